@@ -1,0 +1,26 @@
+//! Internal to Spadger: ids, time, messages, framing, limits and the state-machine contract.
+
+pub mod codec;
+mod ids;
+pub mod limits;
+mod machine;
+mod message;
+mod source;
+mod task;
+mod time;
+
+pub use ids::{Attachment, NodeId, Peer, PeerMap, PoolId, TaskId, TenantId};
+pub use machine::{Action, Input, Machine, Outbox, PeerInfo, Violation};
+pub use message::{Census, Hello, Lead, Load, Member, Message, Role, Traffic, WorkerEntry};
+pub use source::{Source, Spec, Terms};
+pub use task::{Class, Outcome, Policy, ProbeRatio, Status, Task, Work};
+pub use time::{Span, Time, earliest};
+
+/// The generator behind every random choice. A seed gives the same stream on every platform.
+pub type Rng = rand::rngs::Xoshiro256PlusPlus;
+
+/// The generator for `seed`. Each `stream` is independent of the others.
+pub fn seeded(seed: u64, stream: u64) -> Rng {
+    use rand::{RngExt, SeedableRng};
+    Rng::seed_from_u64(Rng::seed_from_u64(seed).random::<u64>().wrapping_add(stream))
+}

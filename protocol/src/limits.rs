@@ -1,0 +1,26 @@
+//! The sizes that every node enforces.
+
+/// Bytes in one task's payload or output.
+pub const PAYLOAD: usize = 1 << 20;
+/// Tasks in one job.
+pub const JOB: usize = 1_000_000;
+/// Tasks, outcomes or ids in one message. Longer lists are split.
+pub const BATCH: usize = 4096;
+/// Senders close a batch once its payloads reach this many bytes, which keeps it within a frame.
+pub const BATCH_BYTES: usize = 1 << 20;
+/// Bytes in one frame.
+pub const FRAME: usize = 4 << 20;
+/// Tasks that one attachment can have outstanding, however much room its scheduler has.
+pub const OUTSTANDING: usize = 1 << 21;
+/// Slots on one worker.
+pub const SLOTS: u32 = 1 << 16;
+/// Workers in one fleet.
+pub const WORKERS: usize = 1 << 16;
+/// Schedulers in one fleet.
+pub const SCHEDULERS: usize = 1024;
+/// Clients of one scheduler.
+pub const CLIENTS: usize = 4096;
+/// Bytes in a name, an address, or a label's key or value.
+pub const NAME: usize = 260;
+/// Labels on one worker.
+pub const LABELS: usize = 32;

@@ -1,0 +1,103 @@
+//! The one shape that schedulers, workers and clients share, so that any driver can run them.
+
+use std::rc::Rc;
+
+use crate::{Hello, Message, Peer, Span, TenantId, Time};
+
+/// A state machine without IO, clocks or unseeded randomness.
+///
+/// A driver works in turns: it hands over every input that is ready, calls [`Machine::advance`]
+/// once, and carries out the actions. Work put off to `advance` is thus batched for free, and the
+/// batches grow with the load.
+pub trait Machine {
+    /// Takes one input. On an error, the driver closes the connection that the input came from.
+    fn handle(&mut self, now: Time, input: Input, out: &mut Outbox) -> Result<(), Violation>;
+
+    /// Ends a turn: fires due timers, and acts on the turn's inputs as a whole.
+    fn advance(&mut self, now: Time, out: &mut Outbox);
+
+    /// When the next turn is due if no input arrives.
+    fn deadline(&self) -> Option<Time>;
+
+    /// Whether work hangs on `peer`, so that its death must be noticed quickly.
+    fn depends_on(&self, peer: Peer) -> bool;
+
+    /// Whether the machine has finished what it could since [`Input::Drain`].
+    fn is_drained(&self) -> bool;
+}
+
+/// Something that happened to a node.
+#[derive(Debug)]
+pub enum Input {
+    /// A peer has proved who it is.
+    Up(Peer, PeerInfo),
+    /// A peer that was up is gone, or is taken to be. Nothing more comes from that connection.
+    Down(Peer),
+    /// A peer's next message.
+    Message(Peer, Message),
+    /// A new estimate of the round trip to a peer.
+    RoundTrip(Peer, Span),
+    /// How many datagrams the node has sent and received so far.
+    Packets(u64),
+    /// The node is to finish its work and stop.
+    Drain,
+}
+
+/// What is known of a peer when it comes up.
+#[derive(Clone, Debug)]
+pub struct PeerInfo {
+    /// How it introduced itself.
+    pub hello: Rc<Hello>,
+    /// Whose key it holds.
+    pub tenant: TenantId,
+    /// The first estimate of the round trip to it.
+    pub round_trip: Span,
+}
+
+/// Something that a machine wants done.
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    /// Sends a message. A connection delivers in order, or goes down.
+    Send(Peer, Message),
+    /// Closes a connection. [`Input::Down`] follows.
+    HangUp(Peer),
+}
+
+/// The actions of one turn, in order.
+#[derive(Debug, Default)]
+pub struct Outbox(Vec<Action>);
+
+impl Outbox {
+    /// Appends [`Action::Send`].
+    #[inline]
+    pub fn send(&mut self, peer: Peer, message: Message) {
+        self.0.push(Action::Send(peer, message));
+    }
+
+    /// Appends [`Action::HangUp`].
+    pub fn hang_up(&mut self, peer: Peer) {
+        self.0.push(Action::HangUp(peer));
+    }
+
+    /// The actions so far.
+    #[inline]
+    pub fn actions(&self) -> &[Action] {
+        &self.0
+    }
+
+    /// Takes the actions out.
+    #[inline]
+    pub fn drain(&mut self) -> std::vec::Drain<'_, Action> {
+        self.0.drain(..)
+    }
+}
+
+/// A peer broke the protocol. Its connection is closed, and no other is affected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("protocol violation: {0}")]
+pub struct Violation(pub &'static str);
+
+impl Violation {
+    /// A message that this kind of peer never sends, or not at this point.
+    pub const UNEXPECTED: Self = Self("unexpected message");
+}

@@ -1,0 +1,190 @@
+//! Tasks, how they ask to be placed, and how they end.
+
+use std::fmt;
+use std::str::FromStr;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{Span, TaskId};
+
+/// One attempt at a piece of work, on its way to a slot.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    /// Names the attempt within its attachment.
+    pub id: TaskId,
+    /// What to run. Only an executor looks inside.
+    pub work: Work,
+    /// The task's input. It travels behind its message: see [`crate::codec`].
+    #[serde(skip)]
+    pub payload: Bytes,
+}
+
+/// What a task does with its slot.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Work {
+    /// Nothing.
+    Noop,
+    /// Holds the slot without using a core.
+    Sleep(Span),
+    /// Holds the slot and burns this much CPU time.
+    Spin(Span),
+}
+
+/// How one attempt ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    /// The attempt.
+    pub id: TaskId,
+    /// Whether it succeeded, and if not, why.
+    pub status: Status,
+    /// How long it ran, by its worker's clock.
+    pub ran: Span,
+    /// What it produced. It travels behind its message: see [`crate::codec`].
+    #[serde(skip)]
+    pub output: Bytes,
+}
+
+impl Outcome {
+    /// The outcome of an attempt that has nothing to show.
+    #[inline]
+    pub fn bare(id: TaskId, status: Status) -> Self {
+        Self { id, status, ran: Span::ZERO, output: Bytes::new() }
+    }
+}
+
+/// The ways in which an attempt ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Status {
+    /// It ran to its end.
+    Succeeded,
+    /// It ran, and reported an error.
+    Failed,
+    /// It was stopped at its timeout.
+    TimedOut,
+    /// Its client cancelled it.
+    Cancelled,
+    /// Its worker went away. It may have run.
+    Lost,
+}
+
+/// What a scheduler needs to know to place a task. Tasks of one class are interchangeable.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Class {
+    /// How a worker is chosen.
+    pub policy: Policy,
+    /// Probes per task.
+    pub probe_ratio: ProbeRatio,
+    /// Whether a task may wait at a worker, whose death would then cost it an attempt.
+    pub prefetch: bool,
+    /// How long an attempt may run.
+    pub timeout: Option<Span>,
+}
+
+/// How a scheduler chooses workers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Policy {
+    /// `Sparrow` with pooled reservations, re-probing and prefetch.
+    #[default]
+    Adaptive,
+    /// Batch sampling and late binding, as published.
+    Sparrow,
+    /// The m least loaded of d·m workers, bound at once.
+    Batch,
+    /// The least loaded of d workers for each task, bound at once.
+    PerTask,
+    /// Any worker, bound at once.
+    Random,
+}
+
+impl Policy {
+    /// Every policy, the default first.
+    pub const ALL: [Self; 5] =
+        [Self::Adaptive, Self::Sparrow, Self::Batch, Self::PerTask, Self::Random];
+
+    /// The name in flags and reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Adaptive => "adaptive",
+            Self::Sparrow => "sparrow",
+            Self::Batch => "batch",
+            Self::PerTask => "per-task",
+            Self::Random => "random",
+        }
+    }
+
+    /// Whether a task stays with its first worker, however long it waits there.
+    pub fn binds_early(self) -> bool {
+        matches!(self, Self::Batch | Self::PerTask | Self::Random)
+    }
+
+    /// Whether each job is sampled by itself, and so travels in a message of its own.
+    pub fn samples_per_job(self) -> bool {
+        matches!(self, Self::Sparrow | Self::Batch | Self::PerTask)
+    }
+}
+
+impl FromStr for Policy {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Self::ALL.into_iter().find(|policy| policy.name() == text).ok_or_else(|| {
+            format!("unknown policy `{text}`: choose from {}", Self::ALL.map(Self::name).join(", "))
+        })
+    }
+}
+
+/// Probes per task, in hundredths, from 1 to 64.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "u16")]
+pub struct ProbeRatio(u16);
+
+impl ProbeRatio {
+    /// The probes for `tasks` tasks, rounded up.
+    #[inline]
+    pub fn ceil(self, tasks: usize) -> usize {
+        (tasks * usize::from(self.0)).div_ceil(100)
+    }
+
+    /// The probes for `tasks` tasks. A fraction is rounded at random, so that the mean is exact.
+    pub fn draw(self, tasks: usize, rng: &mut crate::Rng) -> usize {
+        use rand::RngExt;
+        (tasks * usize::from(self.0) + rng.random_range(0..100)) / 100
+    }
+
+    /// The ratio as a number.
+    pub fn as_f64(self) -> f64 {
+        f64::from(self.0) / 100.0
+    }
+}
+
+impl Default for ProbeRatio {
+    fn default() -> Self {
+        Self(200)
+    }
+}
+
+impl TryFrom<u16> for ProbeRatio {
+    type Error = &'static str;
+
+    fn try_from(hundredths: u16) -> Result<Self, Self::Error> {
+        match hundredths {
+            100..=6400 => Ok(Self(hundredths)),
+            _ => Err("a probe ratio is a number from 1 to 64"),
+        }
+    }
+}
+
+impl FromStr for ProbeRatio {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::try_from(text.parse().map_or(0, |ratio: f64| (ratio * 100.0).round() as u16))
+    }
+}
+
+impl fmt::Display for ProbeRatio {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_f64().fmt(f)
+    }
+}
