@@ -1,0 +1,334 @@
+//! The client: it spreads a source's jobs over the schedulers, and brings back one outcome a task.
+
+use std::collections::BTreeMap;
+
+use rand::RngExt;
+use spadger_protocol::{
+    Attachment, Input, Machine, Message, NodeId, Outbox, Peer, PeerMap, Rng, Source, Task,
+    TenantId, Time, Traffic, Violation, earliest, seeded,
+};
+
+use crate::backlog::Backlog;
+use crate::failover::{Orphan, send_cancels};
+use crate::route::Route;
+use crate::table::{Pending, Table};
+
+/// Tasks sent to one scheduler before the next gets its turn. More saves packets under a heavy
+/// load; fewer spreads a burst more evenly.
+const TASKS_PER_ROUTE: usize = 1024;
+/// Tasks sent in one turn, which bounds how long outcomes and heartbeats wait.
+const TASKS_PER_TURN: usize = 4096;
+
+/// A client's settings.
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// The tenant that its key names.
+    pub tenant: TenantId,
+    /// Whether every worker lives in the client's own process.
+    pub local: bool,
+}
+
+/// The client's state machine.
+#[derive(Debug)]
+pub struct Client<S> {
+    tenant: TenantId,
+    backlog: Backlog<S>,
+    routes: PeerMap<Route>,
+    /// The routes in the order of their turns.
+    rota: std::collections::VecDeque<Peer>,
+    orphans: Vec<Orphan>,
+    ack_at: Option<Time>,
+    scratch: Vec<Task>,
+    failovers: u64,
+    wants_traffic: bool,
+    closed: bool,
+    rng: Rng,
+}
+
+/// The fleet as one client sees it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct View {
+    /// Schedulers that the client is connected to.
+    pub schedulers: usize,
+    /// Workers that any of them has.
+    pub workers: usize,
+    /// Those workers' slots.
+    pub slots: u64,
+    /// Whether every scheduler has every one of the workers.
+    pub uniform: bool,
+}
+
+impl<S: Source> Client<S> {
+    /// A client that has met no scheduler yet.
+    pub fn new(config: Config, source: S, mut rng: Rng) -> Self {
+        Self {
+            tenant: config.tenant,
+            backlog: Backlog::new(source, config.local, seeded(rng.random(), 0)),
+            routes: PeerMap::default(),
+            rota: Default::default(),
+            orphans: Vec::new(),
+            ack_at: None,
+            scratch: Vec::new(),
+            failovers: 0,
+            wants_traffic: false,
+            closed: false,
+            rng,
+        }
+    }
+
+    /// The source of the client's jobs.
+    pub fn source(&mut self) -> &mut S {
+        &mut self.backlog.source
+    }
+
+    /// What the client knows of the fleet.
+    pub fn view(&self) -> View {
+        let workers: BTreeMap<_, _> =
+            self.routes.values().flat_map(|route| &route.roster).collect();
+        View {
+            schedulers: self.routes.len(),
+            workers: workers.len(),
+            slots: workers.values().map(|&&slots| u64::from(slots)).sum(),
+            uniform: self.routes.values().all(|route| route.roster.len() == workers.len()),
+        }
+    }
+
+    /// How often it has moved outstanding tasks away from a scheduler.
+    pub fn failovers(&self) -> u64 {
+        self.failovers
+    }
+
+    /// Asks every scheduler for its traffic, which [`Client::traffic`] then returns.
+    pub fn count_traffic(&mut self) {
+        self.wants_traffic = true;
+        self.routes.iter_mut().for_each(|(_, route)| route.traffic = None);
+    }
+
+    /// Each scheduler's traffic, once all have answered.
+    pub fn traffic(&self) -> Option<BTreeMap<NodeId, Traffic>> {
+        self.routes.values().map(|route| Some((route.scheduler, route.traffic?))).collect()
+    }
+
+    /// Whether every task that it took from its source has had its outcome.
+    pub fn is_idle(&self) -> bool {
+        let outstanding = self.routes.values().any(|route| route.table.len() > 0);
+        !outstanding && self.orphans.is_empty() && self.backlog.is_empty()
+    }
+
+    fn receive(
+        &mut self,
+        now: Time,
+        from: Peer,
+        message: Message,
+        out: &mut Outbox,
+    ) -> Result<(), Violation> {
+        let Some(route) = self.routes.get_mut(from) else { return Ok(()) };
+        match message {
+            Message::Outcomes { attachment, outcomes } => {
+                route.count_outcomes(now);
+                self.ack_at = earliest(self.ack_at, route.ack_at);
+                let table = match adopted_by(&mut self.orphans, from, attachment) {
+                    Some(orphan) => &mut orphan.table,
+                    None if attachment == route.attachment => &mut route.table,
+                    None => return Ok(()),
+                };
+                for outcome in outcomes {
+                    if let Some(task) = table.remove(outcome.id) {
+                        self.backlog.conclude(now, task, outcome);
+                    }
+                }
+            }
+            Message::Roster { version, joined, left } => {
+                route.revise_roster(version, joined, &left, out)
+            }
+            Message::Room { tasks, bytes } => {
+                (route.room_tasks, route.room_bytes) = (tasks as usize, bytes)
+            }
+            Message::Started { attachment, ids, .. } => {
+                if let Some(orphan) = adopted_by(&mut self.orphans, from, attachment) {
+                    orphan.started(from, ids, out);
+                }
+            }
+            Message::Adopted { attachment, certain } => {
+                if let Some(orphan) = adopted_by(&mut self.orphans, from, attachment) {
+                    orphan.adopted(now, certain, &mut self.backlog);
+                }
+            }
+            Message::Traffic(traffic) => route.traffic = Some(traffic),
+            Message::Leaving => route.leaving = true,
+            _ => return Err(Violation::UNEXPECTED),
+        }
+        Ok(())
+    }
+
+    /// Stops using a scheduler. What was outstanding there needs adopting.
+    fn detach(&mut self, peer: Peer) {
+        let Some(route) = self.routes.remove(peer) else { return };
+        self.rota.retain(|&other| other != peer);
+        for orphan in &mut self.orphans {
+            orphan.adopter.take_if(|adopter| *adopter == peer);
+        }
+        if route.table.len() > 0 {
+            self.failovers += 1;
+            self.orphans.push(Orphan::new(route));
+        }
+    }
+
+    /// Leaves a scheduler that is draining or has no workers, if that holds anything up.
+    fn leave_unusable(&mut self, out: &mut Outbox) {
+        while let Some(peer) = self.rota.iter().copied().find(|&peer| self.should_leave(peer)) {
+            out.hang_up(peer);
+            self.detach(peer);
+        }
+    }
+
+    fn should_leave(&self, peer: Peer) -> bool {
+        match &self.routes[peer] {
+            route if route.is_usable() => false,
+            _ if self.depends_on(peer) => self.routes.values().any(Route::is_usable),
+            route => route.leaving && route.ack_at.is_none(),
+        }
+    }
+
+    fn tend_orphans(&mut self, out: &mut Outbox) {
+        for orphan in self.orphans.extract_if(.., |orphan| orphan.table.len() == 0) {
+            if let Some(adopter) = orphan.adopter {
+                out.send(adopter, Message::Close(orphan.attachment));
+            }
+        }
+        for orphan in self.orphans.iter_mut().filter(|orphan| orphan.adopter.is_none()) {
+            // The scheduler with the most workers is the likeliest to reach the whole roster.
+            let usable = self
+                .rota
+                .iter()
+                .filter(|&&peer| !self.routes[peer].leaving && self.routes[peer].room_tasks > 0);
+            if let Some(&adopter) = usable.max_by_key(|&&peer| self.routes[peer].roster.len()) {
+                orphan.entrust(adopter, out);
+            }
+        }
+    }
+
+    fn cancel(&mut self, now: Time, out: &mut Outbox) {
+        let mut tags: Vec<_> = std::iter::from_fn(|| self.backlog.source.next_cancel()).collect();
+        if tags.is_empty() {
+            return;
+        }
+        tags.sort_unstable();
+        let doom = |task: &mut Pending| {
+            tags.binary_search(&task.spec.tag).is_ok()
+                && !std::mem::replace(&mut task.cancelled, true)
+        };
+        let mut cancel_in = |table: &mut Table, scheduler: Option<Peer>, attachment| {
+            let ids = table.select(doom);
+            if let Some(scheduler) = scheduler {
+                send_cancels(scheduler, attachment, &ids, out);
+            }
+        };
+        self.routes
+            .iter_mut()
+            .for_each(|(peer, route)| cancel_in(&mut route.table, Some(peer), route.attachment));
+        self.orphans
+            .iter_mut()
+            .for_each(|orphan| cancel_in(&mut orphan.table, orphan.adopter, orphan.attachment));
+        self.backlog.cancel(now, &tags);
+    }
+
+    fn submit(&mut self, now: Time, out: &mut Outbox) {
+        let mut sent = 0;
+        while sent < TASKS_PER_TURN
+            && let Some(next) = self.rota.iter().position(|&peer| self.routes[peer].has_room())
+        {
+            let route = &mut self.routes[self.rota[next]];
+            match route.submit(now, TASKS_PER_ROUTE, &mut self.backlog, &mut self.scratch, out) {
+                0 => break,
+                tasks => sent += tasks,
+            }
+            self.rota.rotate_left(next + 1);
+        }
+    }
+
+    fn acknowledge(&mut self, now: Time, out: &mut Outbox) {
+        if self.ack_at.take_if(|at| *at <= now).is_some() {
+            for (_, route) in self.routes.iter_mut() {
+                if route.ack_at.is_some_and(|at| at <= now) {
+                    route.acknowledge(out);
+                }
+                self.ack_at = earliest(self.ack_at, route.ack_at);
+            }
+        }
+    }
+
+    /// Gives up every task. Each scheduler stops what it has of them, and then hangs up.
+    fn close(&mut self, out: &mut Outbox) {
+        self.closed = true;
+        for orphan in self.orphans.drain(..) {
+            if let Some(adopter) = orphan.adopter {
+                out.send(adopter, Message::Close(orphan.attachment));
+            }
+        }
+        for (peer, route) in self.routes.iter_mut() {
+            route.acknowledge(out);
+            out.send(peer, Message::Close(route.attachment));
+        }
+    }
+}
+
+fn adopted_by(
+    orphans: &mut [Orphan],
+    adopter: Peer,
+    attachment: Attachment,
+) -> Option<&mut Orphan> {
+    orphans
+        .iter_mut()
+        .find(|orphan| orphan.attachment == attachment && orphan.adopter == Some(adopter))
+}
+
+impl<S: Source> Machine for Client<S> {
+    fn handle(&mut self, now: Time, input: Input, out: &mut Outbox) -> Result<(), Violation> {
+        match input {
+            Input::Down(peer) if self.closed => drop(self.routes.remove(peer)),
+            _ if self.closed => {}
+            Input::Message(from, message) => return self.receive(now, from, message, out),
+            Input::Up(peer, info) => {
+                let attachment = Attachment { tenant: self.tenant, id: self.rng.random() };
+                self.routes.insert(peer, Route::new(peer, info.hello.id, attachment));
+                self.rota.insert(self.rng.random_range(0..=self.rota.len()), peer);
+                out.send(peer, Message::Attach(attachment));
+            }
+            Input::Down(peer) => self.detach(peer),
+            Input::Drain => self.close(out),
+            Input::RoundTrip(..) | Input::Packets(_) => {}
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, now: Time, out: &mut Outbox) {
+        if self.closed {
+            return;
+        }
+        self.backlog.advance(now);
+        self.cancel(now, out);
+        self.acknowledge(now, out);
+        self.tend_orphans(out);
+        self.leave_unusable(out);
+        self.tend_orphans(out);
+        self.submit(now, out);
+        if std::mem::take(&mut self.wants_traffic) {
+            self.rota.iter().for_each(|&peer| out.send(peer, Message::CountTraffic));
+        }
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        let has_room = self.routes.values().any(Route::has_room);
+        earliest(self.backlog.deadline(has_room), self.ack_at).filter(|_| !self.closed)
+    }
+
+    fn depends_on(&self, peer: Peer) -> bool {
+        self.routes.get(peer).is_some_and(|route| route.table.len() > 0)
+            || self.orphans.iter().any(|orphan| orphan.adopter == Some(peer))
+    }
+
+    fn is_drained(&self) -> bool {
+        self.closed && self.routes.is_empty()
+    }
+}

@@ -1,0 +1,79 @@
+//! An attachment whose scheduler is gone, on its way through adoption by another.
+
+use spadger_protocol::{
+    Attachment, Message, NodeId, Outbox, Outcome, Peer, Source, Status, TaskId, Time, limits,
+};
+
+use crate::backlog::Backlog;
+use crate::route::Route;
+use crate::table::{Start, Table};
+
+/// It takes no new tasks, and is closed once the last of its own has an outcome.
+#[derive(Debug)]
+pub(crate) struct Orphan {
+    pub(crate) attachment: Attachment,
+    pub(crate) table: Table,
+    roster: Vec<NodeId>,
+    /// Orders the adoptions, so that workers can ignore a late fence from an earlier one.
+    epoch: u32,
+    pub(crate) adopter: Option<Peer>,
+}
+
+impl Orphan {
+    pub(crate) fn new(route: Route) -> Self {
+        let Route { attachment, table, roster, .. } = route;
+        Self { attachment, table, roster: roster.into_keys().collect(), epoch: 0, adopter: None }
+    }
+
+    pub(crate) fn entrust(&mut self, adopter: Peer, out: &mut Outbox) {
+        self.table.select(|task| {
+            if task.start == Start::Tracked {
+                task.start = Start::Untracked;
+            }
+            false
+        });
+        self.adopter = Some(adopter);
+        self.epoch += 1;
+        let Self { attachment, epoch, .. } = *self;
+        out.send(adopter, Message::Adopt { attachment, epoch, roster: self.roster.clone() });
+    }
+
+    /// Notes the tasks that a worker has named, and repeats any cancel that may have been lost.
+    pub(crate) fn started(&mut self, adopter: Peer, mut ids: Vec<TaskId>, out: &mut Outbox) {
+        ids.retain(|&id| {
+            self.table.get_mut(id).is_some_and(|task| {
+                task.start = Start::Tracked;
+                task.cancelled
+            })
+        });
+        send_cancels(adopter, self.attachment, &ids, out);
+    }
+
+    /// Settles the tasks that no worker named. If `certain`, those never started.
+    pub(crate) fn adopted<S: Source>(
+        &mut self,
+        now: Time,
+        certain: bool,
+        backlog: &mut Backlog<S>,
+    ) {
+        for id in self.table.select(|task| task.start != Start::Tracked) {
+            let task = self.table.remove(id).expect("the task was just selected");
+            if certain && task.start == Start::Unknown {
+                backlog.restore(now, task);
+            } else {
+                backlog.conclude(now, task, Outcome::bare(id, Status::Lost));
+            }
+        }
+    }
+}
+
+pub(crate) fn send_cancels(
+    scheduler: Peer,
+    attachment: Attachment,
+    ids: &[TaskId],
+    out: &mut Outbox,
+) {
+    for ids in ids.chunks(limits::BATCH) {
+        out.send(scheduler, Message::Cancel { attachment, ids: ids.to_vec() });
+    }
+}

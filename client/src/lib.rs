@@ -1,0 +1,14 @@
+//! Internal to Spadger: the client's state machine, which submits, retries and fails over.
+//!
+//! The client alone owns its tasks and their attempt counts. That is why a scheduler can be
+//! replaced by any other.
+
+mod backlog;
+mod client;
+mod failover;
+mod observer;
+mod route;
+mod table;
+
+pub use client::{Client, Config, View};
+pub use observer::{Observer, Sighting};

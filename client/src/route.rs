@@ -1,0 +1,132 @@
+//! One live attachment: a connection to a scheduler, and what has been sent down it.
+
+use std::collections::BTreeMap;
+
+use spadger_protocol::{
+    Attachment, Class, Message, NodeId, Outbox, Peer, Source, Span, Task, Time, Traffic, limits,
+};
+
+use crate::backlog::Backlog;
+use crate::table::Table;
+
+/// How long an acknowledgement waits for a submission to share a packet with.
+const ACK_WITHIN: Span = Span::millis(20);
+
+#[derive(Debug)]
+pub(crate) struct Route {
+    peer: Peer,
+    pub(crate) scheduler: NodeId,
+    pub(crate) attachment: Attachment,
+    pub(crate) table: Table,
+    /// The workers that the scheduler may grant to, and their slots.
+    pub(crate) roster: BTreeMap<NodeId, u32>,
+    roster_version: u64,
+    pub(crate) room_tasks: usize,
+    pub(crate) room_bytes: u64,
+    outcome_messages: u64,
+    pub(crate) ack_at: Option<Time>,
+    pub(crate) leaving: bool,
+    /// The answer to the last `CountTraffic`, once it has come.
+    pub(crate) traffic: Option<Traffic>,
+}
+
+impl Route {
+    pub(crate) fn new(peer: Peer, scheduler: NodeId, attachment: Attachment) -> Self {
+        Self {
+            peer,
+            scheduler,
+            attachment,
+            table: Table::default(),
+            roster: BTreeMap::new(),
+            roster_version: 0,
+            room_tasks: 0,
+            room_bytes: 0,
+            outcome_messages: 0,
+            ack_at: None,
+            leaving: false,
+            traffic: None,
+        }
+    }
+
+    /// Whether the scheduler can place tasks.
+    pub(crate) fn is_usable(&self) -> bool {
+        !self.leaving && !self.roster.is_empty()
+    }
+
+    pub(crate) fn has_room(&self) -> bool {
+        self.is_usable()
+            && self.table.len() < self.room_tasks
+            && self.table.bytes() < self.room_bytes
+    }
+
+    pub(crate) fn revise_roster(
+        &mut self,
+        version: u64,
+        joined: Vec<(NodeId, u32)>,
+        left: &[NodeId],
+        out: &mut Outbox,
+    ) {
+        for id in left {
+            self.roster.remove(id);
+        }
+        self.roster.extend(joined);
+        self.roster_version = version;
+        self.acknowledge(out);
+    }
+
+    pub(crate) fn count_outcomes(&mut self, now: Time) {
+        self.outcome_messages += 1;
+        self.ack_at.get_or_insert(now + ACK_WITHIN);
+    }
+
+    pub(crate) fn acknowledge(&mut self, out: &mut Outbox) {
+        self.ack_at = None;
+        out.send(
+            self.peer,
+            Message::Ack { outcomes: self.outcome_messages, roster: self.roster_version },
+        );
+    }
+
+    /// Submits whole jobs until `enough` tasks have gone, or room runs out. Returns how many went.
+    pub(crate) fn submit<S: Source>(
+        &mut self,
+        now: Time,
+        enough: usize,
+        backlog: &mut Backlog<S>,
+        scratch: &mut Vec<Task>,
+        out: &mut Outbox,
+    ) -> usize {
+        let (mut sent, mut bytes, mut batch_class) = (0, 0, Class::default());
+        while self.has_room()
+            && let Some((class, new_job)) = backlog.peek(now)
+        {
+            let full = scratch.len() == limits::BATCH || bytes >= limits::BATCH_BYTES;
+            if sent >= enough && (new_job || full) {
+                break;
+            }
+            if full || class != batch_class || (new_job && class.policy.samples_per_job()) {
+                self.send(batch_class, scratch, out);
+                (bytes, batch_class) = (0, class);
+            }
+            let task = backlog.pop();
+            let (work, payload) = (task.spec.work, task.spec.payload.clone());
+            bytes += payload.len();
+            sent += 1;
+            scratch.push(Task { id: self.table.insert(task), work, payload });
+        }
+        self.send(batch_class, scratch, out);
+        sent
+    }
+
+    fn send(&mut self, class: Class, scratch: &mut Vec<Task>, out: &mut Outbox) {
+        if scratch.is_empty() {
+            return;
+        }
+        if self.ack_at.is_some() {
+            self.acknowledge(out);
+        }
+        let mut tasks = Vec::with_capacity(scratch.len());
+        tasks.append(scratch);
+        out.send(self.peer, Message::Submit { class, tasks });
+    }
+}

@@ -1,0 +1,269 @@
+//! The record of who has which task, kept true as tasks go out and outcomes come back.
+
+use std::collections::BTreeMap;
+
+use spadger_protocol::{
+    Attachment, Class, Message, Outbox, Outcome, Peer, Status, Task, TaskId, Time, Violation,
+    limits,
+};
+
+use crate::attachments::{Attachments, TableKey};
+use crate::clients::{Clients, Receipt};
+use crate::workers::Workers;
+
+#[derive(Debug, Default)]
+pub(crate) struct Books {
+    pub(crate) workers: Workers,
+    pub(crate) clients: Clients,
+    pub(crate) attachments: Attachments,
+}
+
+/// Unbound tasks of one attachment and one class.
+#[derive(Debug)]
+pub(crate) struct Batch {
+    pub(crate) table: TableKey,
+    pub(crate) class: Class,
+    pub(crate) tasks: Vec<Task>,
+}
+
+impl Books {
+    /// Records a client's new tasks, if it is within its room.
+    pub(crate) fn admit(
+        &mut self,
+        from: Peer,
+        class: Class,
+        tasks: Vec<Task>,
+    ) -> Result<Batch, Violation> {
+        let client = &self.clients.all[from];
+        let key = client.own.ok_or(Violation::UNEXPECTED)?;
+        let table = &mut self.attachments[key];
+        tasks.iter().try_for_each(|task| table.admit(task, client.most_room.tasks))?;
+        if table.bytes() > client.most_room.bytes + limits::PAYLOAD as u64 {
+            return Err(Violation("more payload than there is room for"));
+        }
+        if client.unacked > limits::OUTSTANDING {
+            return Err(Violation("outcomes are not acknowledged"));
+        }
+        Ok(Batch { table: key, class, tasks })
+    }
+
+    /// Binds tasks to a worker, which settles `answers` of its asks.
+    ///
+    /// A successor fences only the workers that the client knows of. So if the client has yet to
+    /// acknowledge this one, the tasks are parked instead, and the result is false.
+    pub(crate) fn grant(
+        &mut self,
+        now: Time,
+        to: Peer,
+        batch: Batch,
+        answers: u32,
+        out: &mut Outbox,
+    ) -> bool {
+        let (table, worker) = (&mut self.attachments[batch.table], &mut self.workers.all[to]);
+        if self.clients.all[table.client].acked_roster < worker.listed_in {
+            self.park(batch);
+            return false;
+        }
+        let Batch { class, tasks, .. } = batch;
+        for task in &tasks {
+            table.row(task.id).expect("a waiting task has a row").worker = Some(to);
+        }
+        if worker.granted == 0 {
+            worker.progressed = now;
+        }
+        worker.granted += tasks.len() as u32;
+        worker.send_releases(to, out);
+        out.send(to, Message::Grant { attachment: table.attachment, class, answers, tasks });
+        true
+    }
+
+    /// Sets tasks aside until their client acknowledges a newer roster.
+    pub(crate) fn park(&mut self, batch: Batch) {
+        self.attachments[batch.table].parked.push((batch.class, batch.tasks));
+    }
+
+    /// Passes a worker's outcomes on. Those of tasks that were given up on are dropped.
+    pub(crate) fn done(
+        &mut self,
+        now: Time,
+        from: Peer,
+        attachment: Attachment,
+        mut outcomes: Vec<Outcome>,
+        out: &mut Outbox,
+    ) {
+        let Some(key) = self.attachments.find(attachment) else {
+            return out.send(from, Message::Orphan(attachment));
+        };
+        let (table, worker) = (&mut self.attachments[key], &mut self.workers.all[from]);
+        if table.adoption.as_ref().is_some_and(|adoption| adoption.awaits(worker.hello.id)) {
+            // These were sent before the fence arrived, and will come again after it.
+            return;
+        }
+        let count = outcomes.len() as u32;
+        outcomes.retain(|outcome| table.settle(outcome.id, Some(from)));
+        worker.granted -= outcomes.len() as u32;
+        worker.progressed = now;
+
+        let peer = table.client;
+        self.deliver(key, outcomes, out);
+        let client = &mut self.clients.all[peer];
+        client.receipts.push_back(Receipt {
+            needs: client.sent_outcomes,
+            worker: from,
+            attachment,
+            count,
+        });
+        client.unacked += count as usize;
+        self.redeem_receipts(now, peer);
+    }
+
+    /// Takes tasks back from a worker, and returns those that are still wanted.
+    pub(crate) fn take_back(
+        &mut self,
+        from: Peer,
+        attachment: Attachment,
+        class: Class,
+        mut tasks: Vec<Task>,
+        out: &mut Outbox,
+    ) -> Option<Batch> {
+        let key = self.attachments.find(attachment)?;
+        let (table, worker) = (&mut self.attachments[key], &mut self.workers.all[from]);
+        let mut cancelled = Vec::new();
+        tasks.retain(|task| {
+            let Some(row) = table.row(task.id).filter(|row| row.worker == Some(from)) else {
+                return false;
+            };
+            row.worker = None;
+            worker.granted -= 1;
+            cancelled.extend(row.cancelled.then_some(task.id));
+            !row.cancelled
+        });
+        self.end(key, &cancelled, None, Status::Cancelled, out);
+        Some(Batch { table: key, class, tasks })
+    }
+
+    /// Takes a client's acknowledgement, and returns the tasks that were parked for it.
+    pub(crate) fn acknowledge(
+        &mut self,
+        now: Time,
+        from: Peer,
+        outcomes: u64,
+        roster: u64,
+    ) -> Result<Vec<Batch>, Violation> {
+        let client = &mut self.clients.all[from];
+        if outcomes > client.sent_outcomes || roster > self.workers.roster_version() {
+            return Err(Violation("an acknowledgement of what was never sent"));
+        }
+        client.acked_outcomes = outcomes;
+        let newer_roster = std::mem::replace(&mut client.acked_roster, roster) < roster;
+        let own = client.own.filter(|_| newer_roster);
+        self.redeem_receipts(now, from);
+        let Some(table) = own else { return Ok(Vec::new()) };
+        let parked = self.attachments[table].parked.drain(..);
+        Ok(parked.map(|(class, tasks)| Batch { table, class, tasks }).collect())
+    }
+
+    /// Passes a cancel on to the workers that have the tasks. Returns those that wait here, sorted.
+    pub(crate) fn cancel(
+        &mut self,
+        key: TableKey,
+        ids: Vec<TaskId>,
+        out: &mut Outbox,
+    ) -> Vec<TaskId> {
+        let table = &mut self.attachments[key];
+        let mut by_worker = BTreeMap::<Option<Peer>, Vec<TaskId>>::new();
+        for id in ids {
+            if let Some(row) = table.row(id).filter(|row| !row.cancelled) {
+                row.cancelled = true;
+                by_worker.entry(row.worker).or_default().push(id);
+            }
+        }
+        let mut waiting = by_worker.remove(&None).unwrap_or_default();
+        waiting.sort_unstable();
+        for (_, tasks) in &mut table.parked {
+            tasks.retain(|task| waiting.binary_search(&task.id).is_err());
+        }
+        for (worker, ids) in by_worker.into_iter().filter_map(|(worker, ids)| Some((worker?, ids)))
+        {
+            out.send(worker, Message::Cancel { attachment: table.attachment, ids });
+        }
+        waiting
+    }
+
+    /// Gives tasks an outcome that no worker reported. They are at `worker`, or wait here.
+    pub(crate) fn end(
+        &mut self,
+        key: TableKey,
+        ids: &[TaskId],
+        worker: Option<Peer>,
+        status: Status,
+        out: &mut Outbox,
+    ) {
+        for ids in ids.chunks(limits::BATCH) {
+            let table = &mut self.attachments[key];
+            let settled = ids.iter().filter(|&&id| table.settle(id, worker));
+            let outcomes = settled.map(|&id| Outcome::bare(id, status)).collect();
+            self.deliver(key, outcomes, out);
+        }
+    }
+
+    /// Reports everything that a worker had as lost, and forgets the worker.
+    pub(crate) fn lose_worker(&mut self, peer: Peer, out: &mut Outbox) {
+        if self.workers.all[peer].granted > 0 {
+            for key in self.attachments.keys() {
+                let table = &mut self.attachments[key];
+                let lost: Vec<_> =
+                    table.granted().filter(|&(_, at)| at == peer).map(|(id, _)| id).collect();
+                table.has_strays |= !lost.is_empty();
+                self.end(key, &lost, Some(peer), Status::Lost, out);
+            }
+        }
+        for (_, client) in self.clients.all.iter_mut() {
+            client.drop_receipts(|receipt| receipt.worker == peer);
+        }
+        self.workers.remove(peer);
+    }
+
+    /// Forgets an attachment. Workers that may have anything of it are sent `parting`.
+    pub(crate) fn close(
+        &mut self,
+        key: TableKey,
+        parting: fn(Attachment) -> Message,
+        out: &mut Outbox,
+    ) {
+        let table = self.attachments.close(key);
+        table.granted().for_each(|(_, worker)| self.workers.all[worker].granted -= 1);
+
+        let client = &mut self.clients.all[table.client];
+        client.own.take_if(|own| *own == key);
+        client.adopted.retain(|&adopted| adopted != key);
+        let unacked = client.unacked;
+        client.drop_receipts(|receipt| receipt.attachment == table.attachment);
+        let settled = table.outstanding() == 0 && client.unacked == unacked && !table.has_strays;
+        self.clients.changed = true;
+
+        // A release that arrived after a later fence would count against the wrong outcomes.
+        self.workers.send_all_releases(out);
+        if !settled {
+            self.workers.broadcast(&parting(table.attachment), out);
+        }
+    }
+
+    fn deliver(&mut self, key: TableKey, outcomes: Vec<Outcome>, out: &mut Outbox) {
+        if !outcomes.is_empty() {
+            let table = &self.attachments[key];
+            self.clients.all[table.client].sent_outcomes += 1;
+            out.send(table.client, Message::Outcomes { attachment: table.attachment, outcomes });
+        }
+    }
+
+    fn redeem_receipts(&mut self, now: Time, peer: Peer) {
+        let client = &mut self.clients.all[peer];
+        while let Some(receipt) =
+            client.receipts.pop_front_if(|receipt| receipt.needs <= client.acked_outcomes)
+        {
+            client.unacked -= receipt.count as usize;
+            self.workers.owe_release(now, receipt.worker, receipt.attachment, receipt.count);
+        }
+    }
+}

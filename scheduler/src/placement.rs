@@ -1,0 +1,119 @@
+//! Choosing workers: everything that differs between policies.
+
+mod adaptive;
+mod early;
+mod hints;
+mod late;
+mod pool;
+
+use spadger_protocol::{Load, Outbox, Outcome, Peer, PoolId, Rng, Task, Time};
+
+use self::early::Early;
+use self::hints::Hints;
+use self::late::Late;
+use crate::attachments::TableKey;
+use crate::books::{Batch, Books};
+
+/// The tasks that are not yet bound, and the probes that are out for them.
+#[derive(Debug, Default)]
+pub(crate) struct Placement {
+    early: Early,
+    late: Late,
+    hints: Hints,
+}
+
+/// What placement acts through.
+#[derive(Debug)]
+pub(crate) struct Turn<'a> {
+    pub(crate) now: Time,
+    pub(crate) books: &'a mut Books,
+    pub(crate) rng: &'a mut Rng,
+    pub(crate) out: &'a mut Outbox,
+}
+
+/// Which end of its queue a batch joins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum End {
+    Front,
+    Back,
+}
+
+impl Placement {
+    pub(crate) fn submit(&mut self, batch: Batch, turn: &mut Turn<'_>) {
+        self.enqueue(batch, End::Back, turn);
+    }
+
+    pub(crate) fn handed_back(&mut self, batch: Batch, turn: &mut Turn<'_>) {
+        // Tasks are longer than the workers thought, and the other windows would bounce them too.
+        self.hints.close_windows();
+        self.enqueue(batch, End::Front, turn);
+    }
+
+    fn enqueue(&mut self, batch: Batch, end: End, turn: &mut Turn<'_>) {
+        match batch.class.policy.binds_early() {
+            _ if batch.tasks.is_empty() => {}
+            true => self.early.submit(batch, turn),
+            false => self.late.enqueue(turn.now, batch, end),
+        }
+    }
+
+    pub(crate) fn ask(&mut self, from: Peer, pool: PoolId, count: u32, turn: &mut Turn<'_>) {
+        self.late.ask(from, pool, count, &self.hints, turn);
+    }
+
+    pub(crate) fn load(&mut self, from: Peer, round: u64, load: Load, turn: &mut Turn<'_>) {
+        self.early.answer(from, round, Some(load), turn);
+    }
+
+    pub(crate) fn offer(&mut self, from: Peer, slots: u32, turn: &Turn<'_>) {
+        if turn.books.workers.is_eligible(from) {
+            self.hints.offer(from, slots);
+            self.late.wake_classes();
+        }
+    }
+
+    pub(crate) fn done(&mut self, from: Peer, window: u32, outcomes: &[Outcome], turn: &Turn<'_>) {
+        self.hints.observe(outcomes);
+        if turn.books.workers.is_eligible(from) {
+            self.hints.set_window(from, window);
+            if window > 0 {
+                self.late.wake_classes();
+            }
+        }
+    }
+
+    pub(crate) fn worker_joined(&mut self, worker: Peer, slots: u32) {
+        if self.late.waiting() > 0 {
+            self.hints.offer(worker, slots);
+            self.late.wake_all();
+        }
+    }
+
+    pub(crate) fn worker_left(&mut self, worker: Peer, turn: &mut Turn<'_>) {
+        self.hints.forget(worker);
+        self.late.forget(worker);
+        self.early.forget(worker, turn);
+    }
+
+    /// Drops the waiting tasks of `table` that `doomed` picks.
+    pub(crate) fn remove(&mut self, table: TableKey, doomed: impl Fn(&Task) -> bool) {
+        self.early.remove(table, &doomed);
+        self.late.remove(table, &doomed);
+    }
+
+    pub(crate) fn advance(&mut self, turn: &mut Turn<'_>) {
+        self.late.advance(&mut self.hints, turn);
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Time> {
+        self.late.deadline()
+    }
+
+    pub(crate) fn waiting(&self) -> usize {
+        self.early.waiting() + self.late.waiting()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.early.is_empty() && self.late.is_empty()
+    }
+}

@@ -1,0 +1,82 @@
+//! What workers have let slip about themselves. All of it may be stale, and none of it is needed
+//! for a task to run.
+
+use std::collections::VecDeque;
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+use spadger_protocol::{Outcome, Peer, Span};
+
+/// Offers remembered. Older ones have most likely been taken by another scheduler's probe.
+const MAX_OFFERS: usize = 1024;
+/// Tasks that the mean length remembers.
+const MEMORY: f64 = 64.0;
+
+#[derive(Debug, Default)]
+pub(super) struct Hints {
+    /// Workers that had idle slots, and how many. The newest is at the back.
+    offers: VecDeque<(Peer, u32)>,
+    /// How many tasks each worker will take unasked.
+    windows: IndexMap<Peer, u32, FxBuildHasher>,
+    next_window: usize,
+    ran_nanos: f64,
+    ended: f64,
+}
+
+impl Hints {
+    pub(super) fn offer(&mut self, worker: Peer, slots: u32) {
+        if self.offers.len() == MAX_OFFERS {
+            self.offers.pop_front();
+        }
+        self.offers.extend((slots > 0).then_some((worker, slots)));
+    }
+
+    /// Takes up to `most` slots of the newest offer.
+    pub(super) fn take_offer(&mut self, most: usize) -> Option<(Peer, u32)> {
+        let (worker, slots) = self.offers.pop_back_if(|_| most > 0)?;
+        let taken = (slots as usize).min(most) as u32;
+        self.offer(worker, slots - taken);
+        Some((worker, taken))
+    }
+
+    pub(super) fn set_window(&mut self, worker: Peer, window: u32) {
+        match window {
+            0 => self.windows.swap_remove(&worker),
+            _ => self.windows.insert(worker, window),
+        };
+    }
+
+    pub(super) fn close_windows(&mut self) {
+        self.windows.clear();
+    }
+
+    pub(super) fn open_windows(&self) -> usize {
+        self.windows.len()
+    }
+
+    /// The next open window, in rotation.
+    pub(super) fn next_window(&mut self) -> Option<(Peer, u32)> {
+        self.next_window = (self.next_window + 1).checked_rem(self.windows.len())?;
+        self.windows.get_index(self.next_window).map(|(&worker, &window)| (worker, window))
+    }
+
+    pub(super) fn forget(&mut self, worker: Peer) {
+        self.offers.retain(|&(other, _)| other != worker);
+        self.windows.swap_remove(&worker);
+    }
+
+    pub(super) fn observe(&mut self, outcomes: &[Outcome]) {
+        self.ran_nanos +=
+            outcomes.iter().fold(Span::ZERO, |sum, outcome| sum + outcome.ran).0 as f64;
+        self.ended += outcomes.len() as f64;
+        if self.ended > MEMORY {
+            self.ran_nanos *= MEMORY / self.ended;
+            self.ended = MEMORY;
+        }
+    }
+
+    /// The mean length of recent tasks, once any has ended.
+    pub(super) fn mean_task(&self) -> Option<Span> {
+        (self.ended > 0.0).then(|| Span((self.ran_nanos / self.ended) as u64))
+    }
+}

@@ -1,0 +1,219 @@
+//! The workers that this scheduler is connected to.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use rand::RngExt;
+use spadger_protocol::{
+    Attachment, Hello, Message, NodeId, Outbox, Peer, PeerInfo, PeerMap, Rng, Span, Time,
+};
+
+/// How long a release waits for a grant to share a packet with. Longer saves packets on a quiet
+/// fleet; shorter lets workers forget outcomes sooner.
+const RELEASE_WITHIN: Span = Span::millis(50);
+
+#[derive(Debug, Default)]
+pub(crate) struct Workers {
+    pub(crate) all: PeerMap<Worker>,
+    by_id: BTreeMap<NodeId, Peer>,
+    /// Those that take new work. Sampling shuffles it.
+    eligible: Vec<Peer>,
+    leaving: Vec<Peer>,
+    total_slots: u64,
+    total_round_trip: Span,
+    roster: RosterChange,
+    owed_releases: Vec<Peer>,
+    release_at: Option<Time>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Worker {
+    pub(crate) hello: Rc<Hello>,
+    pub(crate) slots: u32,
+    pub(crate) round_trip: Span,
+    pub(crate) standing: Standing,
+    /// The first version of the roster that lists it.
+    pub(crate) listed_in: u64,
+    /// Tasks that it has from this scheduler.
+    pub(crate) granted: u32,
+    /// When it last returned a task, or was given its first.
+    pub(crate) progressed: Time,
+    releases: Vec<(Attachment, u32)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Standing {
+    Eligible,
+    /// It takes no new work, and still has some.
+    Leaving,
+    /// It is off the roster, and may go.
+    Dismissed,
+}
+
+/// What has changed in the roster since clients were last told.
+#[derive(Debug, Default)]
+struct RosterChange {
+    version: u64,
+    joined: Vec<(NodeId, u32)>,
+    left: Vec<NodeId>,
+}
+
+impl Workers {
+    pub(crate) fn eligible(&self) -> usize {
+        self.eligible.len()
+    }
+
+    pub(crate) fn is_eligible(&self, peer: Peer) -> bool {
+        self.all.get(peer).is_some_and(|worker| worker.standing == Standing::Eligible)
+    }
+
+    pub(crate) fn find(&self, id: NodeId) -> Option<Peer> {
+        self.by_id.get(&id).copied()
+    }
+
+    pub(crate) fn total_slots(&self) -> u64 {
+        self.total_slots
+    }
+
+    pub(crate) fn mean_round_trip(&self) -> Span {
+        self.total_round_trip / self.all.len().max(1) as u64
+    }
+
+    /// Up to `count` distinct eligible workers, chosen uniformly, at a cost of `count`.
+    pub(crate) fn sample(&mut self, count: usize, rng: &mut Rng) -> &[Peer] {
+        let (all, count) = (self.eligible.len(), count.min(self.eligible.len()));
+        for i in 0..count {
+            self.eligible.swap(i, rng.random_range(i..all));
+        }
+        &self.eligible[..count]
+    }
+
+    pub(crate) fn add(&mut self, peer: Peer, info: PeerInfo, slots: u32) {
+        self.by_id.insert(info.hello.id, peer);
+        self.eligible.push(peer);
+        self.total_slots += u64::from(slots);
+        self.total_round_trip += info.round_trip;
+        self.roster.joined.push((info.hello.id, slots));
+        let worker = Worker {
+            hello: info.hello,
+            slots,
+            round_trip: info.round_trip,
+            standing: Standing::Eligible,
+            listed_in: self.roster.version + 1,
+            granted: 0,
+            progressed: Time::ZERO,
+            releases: Vec::new(),
+        };
+        self.all.insert(peer, worker);
+    }
+
+    pub(crate) fn set_round_trip(&mut self, peer: Peer, round_trip: Span) {
+        if let Some(worker) = self.all.get_mut(peer) {
+            self.total_round_trip = self.total_round_trip - worker.round_trip + round_trip;
+            worker.round_trip = round_trip;
+        }
+    }
+
+    /// Gives the worker no more work.
+    pub(crate) fn retire(&mut self, peer: Peer) {
+        if self.is_eligible(peer) {
+            self.all[peer].standing = Standing::Leaving;
+            self.eligible.retain(|&other| other != peer);
+            self.leaving.push(peer);
+        }
+    }
+
+    pub(crate) fn remove(&mut self, peer: Peer) {
+        self.retire(peer);
+        self.dismiss(peer);
+        self.set_round_trip(peer, Span::ZERO);
+        self.owed_releases.retain(|&other| other != peer);
+        if let Some(worker) = self.all.remove(peer) {
+            self.by_id.remove(&worker.hello.id);
+        }
+    }
+
+    fn dismiss(&mut self, peer: Peer) {
+        let worker = &mut self.all[peer];
+        if std::mem::replace(&mut worker.standing, Standing::Dismissed) == Standing::Leaving {
+            self.total_slots -= u64::from(worker.slots);
+            self.roster.joined.retain(|&(id, _)| id != worker.hello.id);
+            self.roster.left.push(worker.hello.id);
+            self.leaving.retain(|&other| other != peer);
+        }
+    }
+
+    /// Lets the leaving workers go that have returned everything.
+    pub(crate) fn bid_farewells(&mut self, out: &mut Outbox) {
+        while let Some(&peer) = self.leaving.iter().find(|&&peer| self.all[peer].granted == 0) {
+            self.dismiss(peer);
+            out.send(peer, Message::Farewell);
+        }
+    }
+
+    pub(crate) fn roster_version(&self) -> u64 {
+        self.roster.version
+    }
+
+    /// Starts a new version of the roster if it has changed, and returns the difference.
+    pub(crate) fn revise_roster(&mut self) -> Option<Message> {
+        let RosterChange { version, joined, left } = &mut self.roster;
+        if joined.is_empty() && left.is_empty() {
+            return None;
+        }
+        *version += 1;
+        Some(Message::Roster {
+            version: *version,
+            joined: std::mem::take(joined),
+            left: std::mem::take(left),
+        })
+    }
+
+    pub(crate) fn whole_roster(&self) -> Message {
+        let listed = self.all.values().filter(|worker| worker.standing != Standing::Dismissed);
+        let joined = listed.map(|worker| (worker.hello.id, worker.slots)).collect();
+        Message::Roster { version: self.roster.version, joined, left: Vec::new() }
+    }
+
+    /// Notes that the worker may forget `count` outcomes. It is told with its next grant, or soon.
+    pub(crate) fn owe_release(
+        &mut self,
+        now: Time,
+        peer: Peer,
+        attachment: Attachment,
+        count: u32,
+    ) {
+        let releases = &mut self.all[peer].releases;
+        if releases.is_empty() {
+            self.owed_releases.push(peer);
+            self.release_at.get_or_insert(now + RELEASE_WITHIN);
+        }
+        match releases.iter_mut().find(|(owed, _)| *owed == attachment) {
+            Some((_, owed)) => *owed += count,
+            None => releases.push((attachment, count)),
+        }
+    }
+
+    pub(crate) fn release_deadline(&self) -> Option<Time> {
+        self.release_at
+    }
+
+    pub(crate) fn send_all_releases(&mut self, out: &mut Outbox) {
+        self.release_at = None;
+        for peer in self.owed_releases.drain(..) {
+            self.all[peer].send_releases(peer, out);
+        }
+    }
+
+    pub(crate) fn broadcast(&self, message: &Message, out: &mut Outbox) {
+        self.all.iter().for_each(|(peer, _)| out.send(peer, message.clone()));
+    }
+}
+
+impl Worker {
+    pub(crate) fn send_releases(&mut self, peer: Peer, out: &mut Outbox) {
+        for (attachment, count) in self.releases.drain(..) {
+            out.send(peer, Message::Release { attachment, count });
+        }
+    }
+}

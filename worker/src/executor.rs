@@ -1,0 +1,103 @@
+//! What runs the tasks that the worker gives slots to.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use spadger_protocol::{Span, Status, Task, Time, Work};
+
+/// Runs tasks. Only an executor sees what a task is, so placement cannot know how long one takes.
+pub trait Executor {
+    /// Starts `task`. Unless it has ended already, [`Executor::poll`] returns `ticket` once.
+    fn start(&mut self, now: Time, ticket: Ticket, task: Task) -> Start;
+
+    /// Stops a task early. It keeps its slot until [`Executor::poll`] returns it.
+    fn stop(&mut self, now: Time, ticket: Ticket);
+
+    /// The next task that has ended.
+    fn poll(&mut self, now: Time) -> Option<(Ticket, Ending)>;
+
+    /// When a task will end, if the executor knows. Otherwise it must wake the driver itself.
+    fn deadline(&self) -> Option<Time>;
+}
+
+/// Names a running task by its slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub usize);
+
+/// What came of starting a task.
+#[derive(Debug)]
+pub enum Start {
+    /// It holds its slot.
+    Running,
+    /// It is over already.
+    Ended(Ending),
+}
+
+/// How a task ended.
+#[derive(Debug)]
+pub struct Ending {
+    /// [`Status::Cancelled`] if it was stopped.
+    pub status: Status,
+    /// How long it ran.
+    pub ran: Span,
+    /// What it produced.
+    pub output: Bytes,
+}
+
+impl Ending {
+    /// An ending without output.
+    #[inline]
+    pub fn silent(status: Status, ran: Span) -> Self {
+        Self { status, ran, output: Bytes::new() }
+    }
+}
+
+/// Runs synthetic tasks by letting time pass. It has no CPU to burn, so `spin` is `sleep`.
+#[derive(Debug, Default)]
+pub struct Timed {
+    ends: BTreeSet<(Time, Ticket)>,
+    naps: Vec<Nap>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Nap {
+    start: Time,
+    end: Time,
+    status: Status,
+}
+
+impl Executor for Timed {
+    #[inline]
+    fn start(&mut self, now: Time, ticket: Ticket, task: Task) -> Start {
+        let (Work::Sleep(length) | Work::Spin(length)) = task.work else {
+            return Start::Ended(Ending::silent(Status::Succeeded, Span::ZERO));
+        };
+        let nap = Nap { start: now, end: now + length, status: Status::Succeeded };
+        self.naps.resize(self.naps.len().max(ticket.0 + 1), nap);
+        self.naps[ticket.0] = nap;
+        self.ends.insert((nap.end, ticket));
+        Start::Running
+    }
+
+    fn stop(&mut self, now: Time, ticket: Ticket) {
+        if let Some(nap) = self.naps.get_mut(ticket.0)
+            && self.ends.remove(&(nap.end, ticket))
+        {
+            *nap = Nap { end: now, status: Status::Cancelled, ..*nap };
+            self.ends.insert((now, ticket));
+        }
+    }
+
+    #[inline]
+    fn poll(&mut self, now: Time) -> Option<(Ticket, Ending)> {
+        self.deadline().filter(|&end| end <= now)?;
+        let (_, ticket) = self.ends.pop_first()?;
+        let nap = self.naps[ticket.0];
+        Some((ticket, Ending::silent(nap.status, now - nap.start)))
+    }
+
+    #[inline]
+    fn deadline(&self) -> Option<Time> {
+        self.ends.first().map(|&(end, _)| end)
+    }
+}

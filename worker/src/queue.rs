@@ -1,0 +1,80 @@
+//! The FIFO queue of reservations.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use spadger_protocol::{Lead, Peer, PoolId, Violation};
+
+/// Probes that one worker remembers. Schedulers' own limits keep an honest fleet below this.
+const MAX_ENTRIES: usize = 1 << 24;
+
+/// Reservations in order of arrival. Every operation is logarithmic, however deep the backlog.
+#[derive(Debug, Default)]
+pub(crate) struct Queue {
+    entries: BTreeMap<Place, Reservations>,
+    by_pool: BTreeSet<(Peer, PoolId, Place)>,
+    next_place: Place,
+    len: u64,
+}
+
+type Place = u64;
+
+/// The reservations that one probe left.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reservations {
+    pub(crate) scheduler: Peer,
+    pub(crate) pool: PoolId,
+    pub(crate) count: u32,
+    pub(crate) lead: Lead,
+}
+
+impl Queue {
+    pub(crate) fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub(crate) fn push(&mut self, entry: Reservations) -> Result<(), Violation> {
+        if entry.count == 0 || self.entries.len() >= MAX_ENTRIES {
+            return Err(Violation("an empty probe, or too many"));
+        }
+        self.next_place += 1;
+        self.entries.insert(self.next_place, entry);
+        self.by_pool.insert((entry.scheduler, entry.pool, self.next_place));
+        self.len += u64::from(entry.count);
+        Ok(())
+    }
+
+    /// Takes reservations from the front: as many of one probe's as `room` says fit.
+    pub(crate) fn pop(&mut self, room: impl FnOnce(Lead) -> u32) -> Option<Reservations> {
+        let (&place, &front) = self.entries.first_key_value()?;
+        let count = room(front.lead).min(front.count);
+        (count > 0).then(|| Reservations { count: self.take(place, count), ..front })
+    }
+
+    /// Removes the newest `count` of a pool's reservations.
+    pub(crate) fn withdraw(&mut self, scheduler: Peer, pool: PoolId, mut count: u32) {
+        let places = (scheduler, pool, Place::MIN)..=(scheduler, pool, Place::MAX);
+        while count > 0
+            && let Some(&(.., place)) = self.by_pool.range(places.clone()).next_back()
+        {
+            count -= self.take(place, count);
+        }
+    }
+
+    pub(crate) fn remove_scheduler(&mut self, scheduler: Peer) {
+        let theirs = self.entries.extract_if(.., |_, entry| entry.scheduler == scheduler);
+        self.len -= theirs.map(|(_, entry)| u64::from(entry.count)).sum::<u64>();
+        self.by_pool.retain(|&(owner, ..)| owner != scheduler);
+    }
+
+    fn take(&mut self, place: Place, most: u32) -> u32 {
+        let entry = self.entries.get_mut(&place).expect("both indexes hold the same places");
+        let count = most.min(entry.count);
+        entry.count -= count;
+        self.len -= u64::from(count);
+        if entry.count == 0 {
+            self.by_pool.remove(&(entry.scheduler, entry.pool, place));
+            self.entries.remove(&place);
+        }
+        count
+    }
+}

@@ -1,0 +1,127 @@
+//! The schedulers that this worker serves, and the asks that they have yet to answer.
+
+use rand::seq::IndexedRandom;
+use spadger_protocol::{Peer, PeerMap, Rng, Span, Time};
+
+/// How long slots are kept for a scheduler that does not answer, beyond four round trips. Shorter
+/// frees them sooner when it has died; longer overbooks less often when it is only busy.
+const ANSWER_WITHIN: Span = Span::millis(20);
+
+#[derive(Debug, Default)]
+pub(crate) struct Schedulers {
+    known: PeerMap<Scheduler>,
+    all: Vec<Peer>,
+    /// Those with asks that hold slots, and when each is given up on.
+    awaited: Vec<(Peer, Time)>,
+    asked: u32,
+    total_round_trip: Span,
+}
+
+#[derive(Debug)]
+struct Scheduler {
+    round_trip: Span,
+    asked: u32,
+    /// Asks that are overdue. They hold no slot, and nor do new ones until all are answered.
+    overdue: u32,
+    said_farewell: bool,
+}
+
+impl Schedulers {
+    pub(crate) fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    pub(crate) fn all(&self) -> &[Peer] {
+        &self.all
+    }
+
+    pub(crate) fn choose(&self, rng: &mut Rng) -> Option<Peer> {
+        self.all.choose(rng).copied()
+    }
+
+    /// The asks that slots are being kept for.
+    pub(crate) fn asked(&self) -> u32 {
+        self.asked
+    }
+
+    pub(crate) fn is_awaited(&self, peer: Peer) -> bool {
+        self.known.get(peer).is_some_and(|scheduler| scheduler.asked + scheduler.overdue > 0)
+    }
+
+    pub(crate) fn mean_round_trip(&self) -> Span {
+        self.total_round_trip / self.len().max(1) as u64
+    }
+
+    pub(crate) fn add(&mut self, peer: Peer, round_trip: Span) {
+        self.known
+            .insert(peer, Scheduler { round_trip, asked: 0, overdue: 0, said_farewell: false });
+        self.all.push(peer);
+        self.total_round_trip += round_trip;
+    }
+
+    pub(crate) fn remove(&mut self, peer: Peer) {
+        self.set_round_trip(peer, Span::ZERO);
+        self.asked -= self.known.remove(peer).map_or(0, |scheduler| scheduler.asked);
+        self.all.retain(|&other| other != peer);
+        self.awaited.retain(|&(other, _)| other != peer);
+    }
+
+    pub(crate) fn farewell(&mut self, peer: Peer) {
+        self.known[peer].said_farewell = true;
+    }
+
+    pub(crate) fn all_said_farewell(&self) -> bool {
+        self.known.values().all(|scheduler| scheduler.said_farewell)
+    }
+
+    pub(crate) fn set_round_trip(&mut self, peer: Peer, round_trip: Span) {
+        let old = std::mem::replace(&mut self.known[peer].round_trip, round_trip);
+        self.total_round_trip = self.total_round_trip - old + round_trip;
+    }
+
+    pub(crate) fn ask(&mut self, now: Time, peer: Peer, count: u32) {
+        let scheduler = &mut self.known[peer];
+        if scheduler.overdue > 0 {
+            scheduler.overdue = scheduler.overdue.saturating_add(count);
+            return;
+        }
+        if scheduler.asked == 0 {
+            self.awaited.push((peer, scheduler.limit(now)));
+        }
+        scheduler.asked += count;
+        self.asked += count;
+    }
+
+    pub(crate) fn answer(&mut self, now: Time, peer: Peer, count: u32) {
+        let scheduler = &mut self.known[peer];
+        scheduler.overdue = scheduler.overdue.saturating_sub(count);
+        let settled = count.min(scheduler.asked);
+        if settled > 0 {
+            scheduler.asked -= settled;
+            self.asked -= settled;
+            self.awaited.retain(|&(other, _)| other != peer);
+            if scheduler.asked > 0 {
+                self.awaited.push((peer, scheduler.limit(now)));
+            }
+        }
+    }
+
+    /// Frees the slots kept for schedulers that have not answered in time.
+    pub(crate) fn expire(&mut self, now: Time) {
+        for (peer, _) in self.awaited.extract_if(.., |&mut (_, limit)| limit <= now) {
+            let scheduler = &mut self.known[peer];
+            scheduler.overdue = std::mem::take(&mut scheduler.asked);
+            self.asked -= scheduler.overdue;
+        }
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Time> {
+        self.awaited.iter().map(|&(_, limit)| limit).min()
+    }
+}
+
+impl Scheduler {
+    fn limit(&self, now: Time) -> Time {
+        now + ANSWER_WITHIN + self.round_trip * 4
+    }
+}
