@@ -1,0 +1,287 @@
+//! The load generator: it sends a plan's jobs when they are due, and records what comes back.
+//!
+//! Every latency counts from when the job was due, not from when it was sent. So a stall anywhere,
+//! the generator included, shows in all the jobs that it delays.
+
+use bytes::Bytes;
+use slab::Slab;
+use spadger_protocol::{Outcome, Source, Span, Spec, Status, Terms, Time, earliest, limits};
+
+use crate::admission::{BacklogGauge, Vacancies};
+use crate::measurement::record;
+use crate::stream::Stream;
+use crate::{Measurement, Pacing, Plan, Shard};
+
+/// A tag holds the job's key above this many bits of the task's position.
+const POSITION_BITS: u32 = limits::JOB.next_power_of_two().ilog2();
+/// Jobs rejected in one go, which bounds how long outcomes wait.
+const REJECTIONS_PER_TURN: usize = 4096;
+
+/// A [`Source`] that is quiet until it is started.
+#[derive(Debug, Default)]
+pub struct Generator {
+    run: Option<Box<Run>>,
+}
+
+/// How far a run has come.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Progress {
+    /// Tasks that have had an outcome, warm-up included.
+    pub ended: u64,
+    /// Tasks that await one.
+    pub outstanding: u64,
+    /// The 99th percentile of job response in the current interval.
+    pub recent_p99: Option<Span>,
+    /// Whether the run is over.
+    pub finished: bool,
+}
+
+#[derive(Debug)]
+struct Run {
+    stream: Stream,
+    terms: Terms,
+    payload: Bytes,
+    origin: Time,
+    /// The measured time.
+    window: std::ops::Range<Time>,
+    drain: Span,
+    vacancies: Option<Vacancies>,
+    gauge: Option<BacklogGauge>,
+    jobs: Slab<Job>,
+    outstanding: u64,
+    ended: u64,
+    first_measured: Option<u64>,
+    /// The time of the last turn, and whether the client asked for a job in it.
+    turn: (Time, bool),
+    last_outcome: Time,
+    measurement: Measurement,
+}
+
+#[derive(Debug)]
+struct Job {
+    due: Time,
+    left: u32,
+    longest: Span,
+    succeeding: bool,
+}
+
+impl Generator {
+    /// Starts this generator's shard of `plan` at `origin`, on a fleet of `slots` slots.
+    pub fn start(&mut self, plan: &Plan, shard: Shard, slots: u64, origin: Time) {
+        let mut vacancies = None;
+        if let Pacing::Closed { in_flight } = plan.pacing {
+            vacancies.insert(Vacancies::default()).add(origin, shard.share(in_flight));
+        }
+        self.run = Some(Box::new(Run {
+            stream: Stream::new(plan, shard),
+            terms: plan.terms,
+            payload: vec![0; plan.shape.payload].into(),
+            origin,
+            window: origin + plan.warmup..origin + plan.warmup + plan.duration,
+            drain: plan.drain,
+            vacancies,
+            gauge: plan.max_wait.map(|max_wait| BacklogGauge::new(max_wait, shard.share(slots))),
+            jobs: Slab::new(),
+            outstanding: 0,
+            ended: 0,
+            first_measured: None,
+            turn: (origin, true),
+            last_outcome: origin,
+            measurement: Measurement::default(),
+        }));
+    }
+
+    /// Ends the measured time early, and awaits outcomes for no longer than `drain`.
+    pub fn interrupt(&mut self, now: Time, drain: Span) {
+        if let Some(run) = &mut self.run {
+            run.window = run.window.start.min(now)..run.window.end.min(now);
+            run.drain = run.drain.min(now - run.window.end + drain);
+        }
+    }
+
+    /// Whether there is nothing more to send or to wait for.
+    pub fn is_finished(&self, now: Time) -> bool {
+        self.run.as_ref().is_none_or(|run| {
+            let sent_all =
+                run.next_due().is_none() && (run.vacancies.is_none() || now >= run.window.end);
+            (sent_all && run.outstanding == 0) || now >= run.window.end + run.drain
+        })
+    }
+
+    /// How far the run has come.
+    pub fn progress(&self, now: Time) -> Progress {
+        let recent = self.run.as_ref().map(|run| run.measurement.job_response.current());
+        Progress {
+            ended: self.run.as_ref().map_or(0, |run| run.ended),
+            outstanding: self.run.as_ref().map_or(0, |run| run.outstanding),
+            recent_p99: recent
+                .filter(|jobs| !jobs.is_empty())
+                .map(|jobs| Span(jobs.value_at_quantile(0.99))),
+            finished: self.is_finished(now),
+        }
+    }
+
+    /// Ends the run. Tasks that have no outcome yet count as unfinished.
+    pub fn finish(&mut self) -> Measurement {
+        let Some(mut run) = self.run.take() else { return Measurement::default() };
+        let taken = run.stream.taken();
+        run.measurement.jobs.push(run.first_measured.unwrap_or(taken)..taken);
+        if run.vacancies.is_none() {
+            run.skip(run.window.end);
+        }
+        let Run { mut measurement, window, last_outcome, .. } = *run;
+        let end = if window.end == Time::NEVER { last_outcome } else { window.end };
+        measurement.window = end - window.start;
+        measurement.job_response.close();
+        let tasks = &mut measurement.tasks;
+        tasks.unfinished =
+            tasks.submitted - tasks.succeeded - tasks.failed - tasks.lost - tasks.rejected;
+        measurement
+    }
+}
+
+impl Run {
+    /// When the next job is due, if that is known and before the end.
+    #[inline]
+    fn next_due(&self) -> Option<Time> {
+        let head = self.stream.peek()?;
+        let due = match &self.vacancies {
+            Some(_) if self.turn.0 >= self.window.end => return None,
+            Some(vacancies) => vacancies.since(head.width)?,
+            None => self.origin + head.due,
+        };
+        (due < self.window.end).then_some(due)
+    }
+
+    /// Drops the jobs due before `until`. Counts the measured ones' tasks, and returns that count.
+    fn skip(&mut self, until: Time) -> u64 {
+        self.stream.skip(until.min(self.window.start) - self.origin);
+        let tasks = self.stream.skip(until.min(self.window.end) - self.origin);
+        self.measurement.tasks.submitted += tasks;
+        tasks
+    }
+
+    #[inline]
+    fn next_job(&mut self, now: Time, tasks: &mut Vec<Spec>) -> Option<Terms> {
+        self.turn.1 = true;
+        for _ in 0..REJECTIONS_PER_TURN {
+            let due = self.next_due().filter(|&due| due <= now)?;
+            let width = self.stream.peek()?.width;
+            let measured = if due >= self.window.start { u64::from(width) } else { 0 };
+            if measured > 0 {
+                self.first_measured.get_or_insert(self.stream.taken());
+            }
+            self.measurement.tasks.submitted += measured;
+            if self
+                .gauge
+                .as_ref()
+                .is_some_and(|gauge| gauge.rejects(now, now - due, self.outstanding))
+            {
+                self.stream.take(|_| {});
+                self.measurement.tasks.rejected += measured;
+                continue;
+            }
+
+            let job = Job { due, left: width, longest: Span::ZERO, succeeding: true };
+            let mut tag = (self.jobs.insert(job) as u64) << POSITION_BITS;
+            self.stream.take(|work| {
+                tasks.push(Spec { tag, work, payload: self.payload.clone() });
+                tag += 1;
+            });
+            if let Some(vacancies) = &mut self.vacancies {
+                vacancies.fill(width);
+            }
+            self.outstanding += u64::from(width);
+            self.measurement.sent_in_all += u64::from(width);
+            if measured > 0 {
+                self.measurement.tasks.sent += measured;
+                record(&mut self.measurement.generator_lag, now - due);
+            }
+            return Some(self.terms);
+        }
+        None
+    }
+
+    #[inline]
+    fn complete(&mut self, now: Time, tag: u64, outcome: Outcome, retries: u8) {
+        let (key, succeeded) =
+            ((tag >> POSITION_BITS) as usize, outcome.status == Status::Succeeded);
+        let (job, measurement, window) = (&mut self.jobs[key], &mut self.measurement, &self.window);
+        job.left -= 1;
+        job.longest = job.longest.max(outcome.ran);
+        job.succeeding &= succeeded;
+
+        measurement.successes_in_window += u64::from(succeeded && window.contains(&now));
+        if outcome.ran > Span::ZERO {
+            let used = now.min(window.end) - (now - outcome.ran).max(window.start);
+            measurement.slot_seconds += used.as_secs_f64();
+        }
+        if job.due >= window.start {
+            let response = now - job.due;
+            measurement.tasks.retries += u64::from(retries);
+            match outcome.status {
+                Status::Succeeded => {
+                    measurement.tasks.succeeded += 1;
+                    record(&mut measurement.task_delay, response - outcome.ran);
+                }
+                Status::Lost => measurement.tasks.lost += 1,
+                Status::Failed | Status::TimedOut | Status::Cancelled => {
+                    measurement.tasks.failed += 1
+                }
+            }
+            if job.left == 0 && job.succeeding {
+                measurement.job_response.record(now - window.start, response);
+                record(&mut measurement.job_delay, response - job.longest);
+            }
+        }
+
+        if job.left == 0 {
+            self.jobs.remove(key);
+        }
+        if let Some(vacancies) = &mut self.vacancies {
+            vacancies.add(now, 1);
+        }
+        self.outstanding -= 1;
+        self.ended += 1;
+        self.last_outcome = now;
+    }
+
+    fn advance(&mut self, now: Time) {
+        let (last_turn, had_room) = std::mem::replace(&mut self.turn, (now, false));
+        if let Some(due) = self.next_due().filter(|_| !had_room) {
+            self.measurement.pushed_back += now - due.max(last_turn).max(self.window.start);
+        }
+        if let Some(gauge) = &mut self.gauge {
+            gauge.read(now, self.outstanding, self.ended);
+            let too_old = now - gauge.max_wait();
+            self.measurement.tasks.rejected += self.skip(too_old);
+        }
+    }
+}
+
+impl Source for Generator {
+    #[inline]
+    fn next_job(&mut self, now: Time, tasks: &mut Vec<Spec>) -> Option<Terms> {
+        self.run.as_mut()?.next_job(now, tasks)
+    }
+
+    #[inline]
+    fn complete(&mut self, now: Time, tag: u64, outcome: Outcome, retries: u8) {
+        if let Some(run) = &mut self.run {
+            run.complete(now, tag, outcome, retries);
+        }
+    }
+
+    fn advance(&mut self, now: Time) {
+        if let Some(run) = &mut self.run {
+            run.advance(now);
+        }
+    }
+
+    fn deadline(&self, has_room: bool) -> Option<Time> {
+        let run = self.run.as_ref()?;
+        let due = run.next_due()?;
+        let rejection = run.gauge.as_ref().map(|gauge| due + gauge.max_wait() + Span::millis(1));
+        earliest(has_room.then_some(due), rejection)
+    }
+}

@@ -1,0 +1,59 @@
+//! Internal to Spadger: the production state machines under virtual time.
+
+mod agenda;
+mod steady;
+
+use spadger_loadgen::{Measurement, Plan, Progress};
+use spadger_protocol::{Rng, Span};
+
+/// A simulated fleet and its network.
+#[derive(Clone, Copy, Debug)]
+pub struct Fleet {
+    /// How many schedulers.
+    pub schedulers: u32,
+    /// How many workers.
+    pub workers: u32,
+    /// Slots on each worker.
+    pub slots: u32,
+    /// The round trip between a scheduler and a worker. Clients sit beside their schedulers.
+    pub round_trip: Span,
+    /// The mean of an exponential delay that is added to each one-way trip.
+    pub jitter: Span,
+}
+
+/// What came of a simulated run.
+#[derive(Debug)]
+pub struct Simulated {
+    /// What the generator saw.
+    pub measurement: Measurement,
+    /// Messages between schedulers and workers.
+    pub messages: u64,
+}
+
+/// Told now and then of the virtual time and the run's progress. Returning false ends the run.
+pub type Watch<'a> = &'a mut dyn FnMut(Span, Progress) -> bool;
+
+/// Runs `plan` on `fleet` until every task has its outcome.
+pub fn simulate(fleet: Fleet, plan: &Plan, watch: Watch<'_>) -> Simulated {
+    steady::World::new(fleet, plan.seed).run(plan, watch)
+}
+
+impl Fleet {
+    fn total_slots(&self) -> u64 {
+        u64::from(self.workers) * u64::from(self.slots)
+    }
+
+    fn mean_round_trip(&self) -> Span {
+        self.round_trip + self.jitter * 2
+    }
+
+    /// How long one message takes between a scheduler and a worker.
+    #[inline]
+    fn trip(&self, rng: &mut Rng) -> Span {
+        use rand::RngExt;
+        match self.jitter {
+            Span::ZERO => self.round_trip / 2,
+            jitter => self.round_trip / 2 + jitter.scale(-(1.0 - rng.random::<f64>()).ln()),
+        }
+    }
+}
