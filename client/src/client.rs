@@ -54,6 +54,8 @@ pub struct View {
     pub workers: usize,
     /// Those workers' slots.
     pub slots: u64,
+    /// The slots of each, if all have as many.
+    pub slots_each: Option<u32>,
     /// Whether every scheduler has every one of the workers.
     pub uniform: bool,
 }
@@ -89,6 +91,11 @@ impl<S: Source> Client<S> {
             schedulers: self.routes.len(),
             workers: workers.len(),
             slots: workers.values().map(|&&slots| u64::from(slots)).sum(),
+            slots_each: workers
+                .values()
+                .min()
+                .filter(|&least| workers.values().all(|slots| slots == least))
+                .map(|&&slots| slots),
             uniform: self.routes.values().all(|route| route.roster.len() == workers.len()),
         }
     }

@@ -3,6 +3,7 @@
 //! A [`Generator`] emits jobs and takes their outcomes, so it can feed a client or a model.
 
 mod admission;
+mod chaos;
 mod distribution;
 mod generator;
 mod ideal;
@@ -12,6 +13,7 @@ mod series;
 mod stream;
 pub mod trace;
 
+pub use chaos::{Chaos, Fault, Victim, Victims};
 pub use distribution::Distribution;
 pub use generator::{Generator, Progress};
 pub use ideal::Ideal;

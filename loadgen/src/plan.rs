@@ -30,6 +30,16 @@ pub struct Plan {
     pub seed: u64,
 }
 
+impl Plan {
+    /// From the start of the run until the last job can be due.
+    pub fn sending_time(&self) -> Span {
+        match &self.pacing {
+            Pacing::Trace(trace) => trace.last_arrival().min(self.warmup + self.duration),
+            Pacing::Open { .. } | Pacing::Closed { .. } => self.warmup + self.duration,
+        }
+    }
+}
+
 /// When jobs are due.
 #[derive(Clone, Debug)]
 pub enum Pacing {

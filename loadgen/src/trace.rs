@@ -22,6 +22,7 @@ pub const MAX_LINE: usize = 32 << 20;
 #[derive(Debug, PartialEq, Eq)]
 pub struct Trace {
     jobs: Vec<Job<Span>>,
+    tasks: usize,
     skipped: u64,
 }
 
@@ -84,7 +85,7 @@ impl Trace {
 
     /// How many tasks it has.
     pub fn tasks(&self) -> usize {
-        self.jobs.iter().map(|job| job.lengths.len()).sum()
+        self.tasks
     }
 
     /// Rows that the format marks as unknown, or as part of a job that is listed elsewhere.
@@ -161,6 +162,6 @@ impl Draft {
         jobs.chunk_by_mut(|a, b| a.arrival == b.arrival)
             .for_each(|together| together.shuffle(&mut rng));
         jobs.iter_mut().for_each(|job| job.lengths.shuffle(&mut rng));
-        Ok(Trace { jobs, skipped: self.skipped })
+        Ok(Trace { jobs, tasks: self.tasks, skipped: self.skipped })
     }
 }

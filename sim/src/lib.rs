@@ -3,7 +3,7 @@
 mod agenda;
 mod steady;
 
-use spadger_loadgen::{Measurement, Plan, Progress};
+use spadger_loadgen::{Fault, Measurement, Plan, Progress};
 use spadger_protocol::{Rng, Span};
 
 /// A simulated fleet and its network.
@@ -28,18 +28,21 @@ pub struct Simulated {
     pub measurement: Measurement,
     /// Messages between schedulers and workers.
     pub messages: u64,
+    /// How often the client moved its tasks away from a scheduler.
+    pub failovers: u64,
 }
 
 /// Told now and then of the virtual time and the run's progress. Returning false ends the run.
 pub type Watch<'a> = &'a mut dyn FnMut(Span, Progress) -> bool;
 
 /// Runs `plan` on `fleet` until every task has its outcome.
-pub fn simulate(fleet: Fleet, plan: &Plan, watch: Watch<'_>) -> Simulated {
+pub fn simulate(fleet: Fleet, plan: &Plan, _faults: &[Fault], watch: Watch<'_>) -> Simulated {
     steady::World::new(fleet, plan.seed).run(plan, watch)
 }
 
 impl Fleet {
-    fn total_slots(&self) -> u64 {
+    /// The slots of all its workers.
+    pub fn total_slots(&self) -> u64 {
         u64::from(self.workers) * u64::from(self.slots)
     }
 

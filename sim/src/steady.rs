@@ -126,7 +126,7 @@ impl World {
 
     fn results(mut self) -> Simulated {
         let messages = self.schedulers.iter().map(|scheduler| scheduler.traffic().messages).sum();
-        Simulated { measurement: self.client.source().finish(), messages }
+        Simulated { measurement: self.client.source().finish(), messages, failovers: 0 }
     }
 
     /// Delivers what is due at the next instant, and gives the nodes concerned a turn.

@@ -1,0 +1,261 @@
+//! The names and addresses of schedulers, and when to try each again.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use rand::RngExt;
+use spadger_protocol::{NodeId, Peer, Rng, Span, Time, limits};
+
+use crate::Command;
+
+/// The first wait before dialling again. It doubles with each failure, up to `SLOWEST_RETRY`.
+const QUICKEST_RETRY: Span = Span::millis(20);
+const SLOWEST_RETRY: Span = Span::secs(1);
+/// A connection that lasted this long was a success, so its back-off starts afresh.
+const STEADY: Span = Span::secs(1);
+/// How often a name is looked up again: while one of its addresses is down, and while none is.
+const RESOLVE_EVERY: (Span, Span) = (Span::secs(1), Span::secs(30));
+/// How long a scheduler that no one mentions or reaches is still dialled. Seeds are for ever.
+const REMEMBER_FOR: Span = Span::secs(120);
+
+#[derive(Debug, Default)]
+pub(crate) struct AddressBook {
+    names: BTreeMap<String, Name>,
+    addresses: BTreeMap<SocketAddr, Address>,
+    due: Option<Time>,
+}
+
+#[derive(Debug)]
+struct Name {
+    addresses: Vec<SocketAddr>,
+    lookup: Lookup,
+    error: Option<String>,
+    forget_at: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Lookup {
+    /// The name is an address.
+    Needless,
+    Wanted,
+    Underway,
+    Done(Time),
+}
+
+#[derive(Debug)]
+struct Address {
+    state: State,
+    failures: u32,
+    error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    Resting {
+        until: Time,
+    },
+    Dialling,
+    Connected {
+        id: NodeId,
+        peer: Peer,
+        since: Time,
+    },
+    /// It leads to this node itself, or to one that is connected at another address.
+    Alias(NodeId),
+}
+
+/// A name at which no scheduler has answered.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unreachable {
+    /// The `host:port`.
+    pub address: String,
+    /// Why the last try failed, unless the first is still underway.
+    pub cause: Option<String>,
+}
+
+impl AddressBook {
+    pub(crate) fn new(seeds: Vec<String>) -> Self {
+        let mut book = Self::default();
+        for seed in seeds {
+            book.add(seed, Time::NEVER);
+        }
+        book
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Time> {
+        self.due
+    }
+
+    /// Notes that the scheduler `id` is alive at `name`. Returns a connection there to another
+    /// life, which has most likely ended.
+    pub(crate) fn learn(&mut self, now: Time, name: String, id: NodeId) -> Option<Peer> {
+        if self.names.len() >= 4 * limits::SCHEDULERS || name.len() > limits::NAME {
+            return None;
+        }
+        let mut stale = None;
+        for address in self.add(name, now + REMEMBER_FOR) {
+            match self.addresses.get_mut(&address).map(|known| &mut known.state) {
+                Some(State::Resting { until }) => *until = now,
+                Some(State::Connected { id: other, peer, .. }) if *other != id => {
+                    stale = Some(*peer)
+                }
+                _ => {}
+            }
+        }
+        stale
+    }
+
+    fn add(&mut self, name: String, forget_at: Time) -> Vec<SocketAddr> {
+        self.due = Some(Time::ZERO);
+        let literal = name.parse().ok();
+        let name = self.names.entry(name).or_insert_with(|| Name {
+            addresses: Vec::from_iter(literal),
+            lookup: if literal.is_some() { Lookup::Needless } else { Lookup::Wanted },
+            error: None,
+            forget_at,
+        });
+        name.forget_at = name.forget_at.max(forget_at);
+        name.addresses.clone()
+    }
+
+    pub(crate) fn resolved(
+        &mut self,
+        now: Time,
+        name: &str,
+        result: Result<Vec<SocketAddr>, String>,
+    ) {
+        let Some(name) = self.names.get_mut(name) else { return };
+        name.lookup = Lookup::Done(now);
+        name.error = result
+            .map(|found| name.addresses = found.into_iter().take(limits::SCHEDULERS).collect())
+            .err();
+        self.due = Some(Time::ZERO);
+    }
+
+    pub(crate) fn connected(&mut self, now: Time, address: SocketAddr, id: NodeId, peer: Peer) {
+        self.set(address, State::Connected { id, peer, since: now });
+    }
+
+    pub(crate) fn alias(&mut self, address: SocketAddr, id: NodeId) {
+        self.set(address, State::Alias(id));
+    }
+
+    fn set(&mut self, address: SocketAddr, state: State) {
+        if let Some(known) = self.addresses.get_mut(&address) {
+            (known.state, known.error) = (state, None);
+        }
+    }
+
+    /// Notes that a dial failed or a connection ended. Returns whether that is news.
+    pub(crate) fn closed(
+        &mut self,
+        now: Time,
+        address: SocketAddr,
+        cause: &str,
+        rng: &mut Rng,
+    ) -> bool {
+        let Some(known) = self.addresses.get_mut(&address) else { return false };
+        let ended = match known.state {
+            State::Alias(_) => return false,
+            State::Connected { id, since, .. } => Some((id, now - since)),
+            State::Dialling | State::Resting { .. } => None,
+        };
+        known.failures =
+            if ended.is_some_and(|(_, lasted)| lasted >= STEADY) { 0 } else { known.failures + 1 };
+        let longest = (QUICKEST_RETRY * (1 << known.failures.min(16))).min(SLOWEST_RETRY);
+        let resting =
+            State::Resting { until: now + Span(rng.random_range(longest.0 / 2..=longest.0)) };
+        known.state = resting;
+        let news = known.error.replace(cause.to_owned()).is_none_or(|last| last != cause);
+
+        if let Some((id, _)) = ended {
+            let aliases =
+                self.addresses.values_mut().filter(|other| other.state == State::Alias(id));
+            aliases.for_each(|other| other.state = resting);
+            for name in self.names.values_mut().filter(|name| name.addresses.contains(&address)) {
+                name.forget_at = name.forget_at.max(now + REMEMBER_FOR);
+            }
+        }
+        self.due = Some(Time::ZERO);
+        news
+    }
+
+    /// Looks up the names that are due, and returns the addresses to dial.
+    pub(crate) fn advance(&mut self, now: Time, commands: &mut Vec<Command>) -> Vec<SocketAddr> {
+        if self.due.take_if(|due| *due <= now).is_none() {
+            return Vec::new();
+        }
+        self.forget(now);
+        let mut wake_at = |at: Time| self.due = Some(self.due.map_or(at, |due| due.min(at)));
+        for (text, name) in &mut self.names {
+            let healthy = !name.addresses.is_empty()
+                && name.addresses.iter().all(|address| answers(&self.addresses, address));
+            match name.lookup {
+                Lookup::Needless | Lookup::Underway => {}
+                Lookup::Done(at)
+                    if now < at + if healthy { RESOLVE_EVERY.1 } else { RESOLVE_EVERY.0 } =>
+                {
+                    wake_at(at + if healthy { RESOLVE_EVERY.1 } else { RESOLVE_EVERY.0 });
+                }
+                Lookup::Wanted | Lookup::Done(_) => {
+                    name.lookup = Lookup::Underway;
+                    commands.push(Command::Resolve(text.clone()));
+                }
+            }
+            for &address in &name.addresses {
+                let new =
+                    Address { state: State::Resting { until: now }, failures: 0, error: None };
+                self.addresses.entry(address).or_insert(new);
+            }
+        }
+
+        let mut dials = Vec::new();
+        for (&address, known) in &mut self.addresses {
+            match known.state {
+                State::Resting { until } if until > now => wake_at(until),
+                State::Resting { .. } => {
+                    known.state = State::Dialling;
+                    dials.push(address);
+                }
+                _ => {}
+            }
+        }
+        dials
+    }
+
+    /// Drops what is long gone. A node that is cut off keeps everything: any of it may be the way back.
+    fn forget(&mut self, now: Time) {
+        if self.addresses.values().any(|known| matches!(known.state, State::Connected { .. })) {
+            let reached = |name: &Name| {
+                name.addresses.iter().any(|address| answers(&self.addresses, address))
+            };
+            self.names.retain(|_, name| now < name.forget_at || reached(name));
+        }
+        let named: std::collections::BTreeSet<_> =
+            self.names.values().flat_map(|name| &name.addresses).collect();
+        self.addresses.retain(|address, known| {
+            named.contains(address) || !matches!(known.state, State::Resting { .. })
+        });
+    }
+
+    pub(crate) fn unreachable(&self) -> Vec<Unreachable> {
+        let silent = self.names.iter().filter(|(_, name)| {
+            !name.addresses.iter().any(|address| answers(&self.addresses, address))
+        });
+        let describe = |(text, name): (&String, &Name)| {
+            let errors =
+                name.addresses.iter().map(|address| self.addresses.get(address)?.error.clone());
+            let all_failed = errors
+                .collect::<Option<Vec<_>>>()
+                .and_then(|errors| errors.into_iter().max_by_key(String::len));
+            Unreachable { address: text.clone(), cause: all_failed.or_else(|| name.error.clone()) }
+        };
+        silent.map(describe).collect()
+    }
+}
+
+fn answers(addresses: &BTreeMap<SocketAddr, Address>, address: &SocketAddr) -> bool {
+    addresses
+        .get(address)
+        .is_some_and(|known| matches!(known.state, State::Connected { .. } | State::Alias(_)))
+}

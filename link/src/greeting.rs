@@ -1,0 +1,56 @@
+//! The checks that a peer passes before it is up.
+
+use std::net::{IpAddr, SocketAddr};
+
+use spadger_protocol::{Hello, Role, TenantId, limits};
+
+/// Checks that the peer and this build have a protocol version in common.
+pub(crate) fn check_versions(oldest: u16, newest: u16) -> Result<(), String> {
+    if oldest <= Hello::NEWEST && Hello::OLDEST <= newest {
+        return Ok(());
+    }
+    let range = |oldest, newest| {
+        if oldest == newest { format!("{newest}") } else { format!("{oldest} to {newest}") }
+    };
+    Err(format!(
+        "one end speaks protocol version {} and the other version {}: upgrade the older",
+        range(Hello::OLDEST, Hello::NEWEST),
+        range(oldest, newest)
+    ))
+}
+
+/// Checks that a peer with this tenant's key may be what it says it is.
+pub(crate) fn check_hello(
+    hello: &Hello,
+    tenant: TenantId,
+    dialled: bool,
+) -> Result<(), &'static str> {
+    let too_long = |text: &String| text.len() > limits::NAME;
+    match &hello.role {
+        Role::Scheduler { .. } | Role::Worker { .. } if tenant != TenantId::FLEET => {
+            Err("a submit-only key cannot act as a worker or a scheduler")
+        }
+        Role::Worker { .. } | Role::Client if dialled => Err("it is not a scheduler"),
+        Role::Scheduler { address } if too_long(address) => Err("the address is too long"),
+        Role::Worker { slots, .. } if !(1..=limits::SLOTS).contains(slots) => {
+            Err("too few or too many slots")
+        }
+        Role::Worker { name, labels, .. }
+            if too_long(name)
+                || labels.iter().any(|(key, value)| too_long(key) || too_long(value)) =>
+        {
+            Err("the name or a label is too long")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A scheduler's address for others to dial. One that listens on every interface is where it is seen.
+pub(crate) fn dialable(address: &str, seen_at: IpAddr) -> String {
+    match address.parse::<SocketAddr>() {
+        Ok(wildcard) if wildcard.ip().is_unspecified() => {
+            SocketAddr::new(seen_at.to_canonical(), wildcard.port()).to_string()
+        }
+        _ => address.to_owned(),
+    }
+}

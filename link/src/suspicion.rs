@@ -1,0 +1,151 @@
+//! When to ping a peer, and when to give up on it.
+
+use std::collections::VecDeque;
+
+use spadger_protocol::{NodeId, Role, Span, Time};
+
+/// How long a peer that owes an answer may stay silent, beyond four round trips.
+#[derive(Clone, Copy, Debug)]
+pub struct Timeouts {
+    /// For a scheduler, from a client that has another to turn to. A mistake costs nothing but a
+    /// reconnection, so this is short.
+    pub failover: Span,
+    /// For a worker, from a scheduler. A mistake costs the worker's tasks an attempt.
+    pub worker: Span,
+}
+
+impl Timeouts {
+    /// The defaults.
+    pub const DEFAULT: Self = Self { failover: Span::millis(60), worker: Span::millis(500) };
+    /// For a client's only scheduler, and the most that `failover` can be.
+    pub const SOLE_SCHEDULER: Span = Span::secs(2);
+    /// Workers outwait clients. A scheduler that wakes to find its workers gone reports their
+    /// tasks lost, and by then its clients must have stopped listening.
+    const FROM_WORKER: Span = Span::secs(5);
+    const CLIENT: Span = Span::secs(10);
+}
+
+/// The most that false alarms stretch a timeout.
+const MAX_STRETCH: u64 = 16;
+/// How long without a false alarm before the stretch halves.
+const CALM: Span = Span::secs(30);
+/// A suspect that is back within this many timeouts was only busy.
+const SOON: u64 = 8;
+
+/// Chooses timeouts, and lengthens them when they prove too short.
+#[derive(Debug)]
+pub(crate) struct Patience {
+    timeouts: Timeouts,
+    stretch: u64,
+    stretched_at: Time,
+    /// Peers that were given up on, and until when their return makes that a false alarm.
+    suspects: VecDeque<(NodeId, Time)>,
+}
+
+impl Patience {
+    pub(crate) fn new(timeouts: Timeouts) -> Self {
+        Self { timeouts, stretch: 1, stretched_at: Time::ZERO, suspects: VecDeque::new() }
+    }
+
+    /// How long a node in `own` role waits for one in `peer` role, while connected to `schedulers`.
+    pub(crate) fn timeout(
+        &self,
+        own: &Role,
+        peer: &Role,
+        schedulers: usize,
+        round_trip: Span,
+    ) -> Span {
+        let base = match (own, peer) {
+            (Role::Client, _) if schedulers > 1 => {
+                (self.timeouts.failover * self.stretch).min(Timeouts::SOLE_SCHEDULER)
+            }
+            (Role::Worker { .. }, _) => Timeouts::FROM_WORKER,
+            (_, Role::Worker { .. }) => self.timeouts.worker * self.stretch,
+            (_, Role::Client) => Timeouts::CLIENT,
+            (_, Role::Scheduler { .. }) => Timeouts::SOLE_SCHEDULER,
+        };
+        base + round_trip * 4
+    }
+
+    pub(crate) fn suspect(&mut self, now: Time, id: NodeId, timeout: Span) {
+        self.suspects.push_back((id, now + timeout * SOON));
+    }
+
+    pub(crate) fn welcome(&mut self, now: Time, id: NodeId) {
+        if self.suspects.iter().any(|&(suspect, until)| suspect == id && now < until) {
+            self.suspects.clear();
+            self.stretch = (self.stretch * 2).min(MAX_STRETCH);
+            self.stretched_at = now;
+        }
+    }
+
+    pub(crate) fn relax(&mut self, now: Time) {
+        self.suspects.retain(|&(_, until)| now < until);
+        if self.stretch > 1 && now - self.stretched_at >= CALM {
+            self.stretch /= 2;
+            self.stretched_at = now;
+        }
+    }
+}
+
+/// One peer's signs of life.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pulse {
+    heard: Time,
+    pinged: Time,
+    /// Since when something that was sent has gone unanswered.
+    owed_since: Option<Time>,
+}
+
+/// What to do about a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Wait { until: Time },
+    Ping { next: Time },
+    GiveUp,
+}
+
+impl Pulse {
+    /// Pings within one timeout. More survive more loss, and cost more packets.
+    pub(crate) const BEATS: u64 = 4;
+
+    pub(crate) fn new(now: Time) -> Self {
+        Self { heard: now, pinged: now, owed_since: None }
+    }
+
+    pub(crate) fn hear(&mut self, now: Time) {
+        *self = Self::new(now);
+    }
+
+    /// Notes a send, and returns whether the peer owed nothing until now.
+    pub(crate) fn send(&mut self, now: Time) -> bool {
+        let first = self.owed_since.is_none();
+        if first {
+            (self.owed_since, self.pinged) = (Some(now), now);
+        }
+        first
+    }
+
+    /// Does not count against the peer the time for which this node was itself not running.
+    pub(crate) fn excuse(&mut self, now: Time, stalled: Span) {
+        self.owed_since = self.owed_since.map(|since| now.min(since + stalled));
+    }
+
+    /// Judges the peer. While it owes nothing, it is pinged after `quiet` without a sign.
+    pub(crate) fn check(&mut self, now: Time, timeout: Span, quiet: Span) -> Verdict {
+        let beat = timeout / Self::BEATS;
+        let (ping_at, give_up_at) = match self.owed_since {
+            Some(since) => (self.pinged + beat, since + timeout),
+            None => (self.heard + quiet, Time::NEVER),
+        };
+        if now >= give_up_at {
+            return Verdict::GiveUp;
+        }
+        if now < ping_at {
+            return Verdict::Wait { until: ping_at.min(give_up_at) };
+        }
+        self.send(now);
+        self.pinged = now;
+        Verdict::Ping { next: (now + beat.min(quiet)).min(give_up_at) }
+    }
+}

@@ -1,0 +1,61 @@
+//! Numbers for people: three significant figures, and a unit.
+
+/// A whole number with its thousands marked: `1,024`.
+pub fn count(number: u64) -> String {
+    let digits = number.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+/// A count and its noun: `1 worker`, `8 workers`.
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+/// A rate, as `--rate` takes it: `1.25M`.
+pub fn rate(per_second: f64) -> String {
+    scaled(per_second, &[(1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, "")])
+}
+
+/// A time that is given in nanoseconds: `1.25 ms`.
+pub fn time(nanos: f64) -> String {
+    if nanos == 0.0 {
+        return "0".into();
+    }
+    scaled(
+        nanos,
+        &[(86_400e9, " d"), (3600e9, " h"), (1e9, " s"), (1e6, " ms"), (1e3, " µs"), (1.0, " ns")],
+    )
+}
+
+/// A share of one: `80%`.
+pub(crate) fn percent(share: f64) -> String {
+    format!("{:.0}%", share * 100.0)
+}
+
+pub(crate) fn significant(number: f64) -> String {
+    if number == 0.0 {
+        return "0".into();
+    }
+    // The factor moves a number that will round up to a power of ten into the next decade.
+    let decimals = (2.0 - (number * 1.0005).log10().floor()).clamp(0.0, 6.0) as usize;
+    format!("{number:.decimals$}")
+}
+
+fn scaled(number: f64, units: &[(f64, &str)]) -> String {
+    let (size, unit) =
+        units.iter().find(|(size, _)| number * 1.0005 >= *size).unwrap_or(&units[units.len() - 1]);
+    significant(number / size) + unit
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_keep_three_digits_across_the_units() {
+        assert_eq!([999.4, 999.6, 1_250_000.0, 0.5].map(rate), ["999", "1.00k", "1.25M", "0.500"]);
+        assert_eq!([0.0, 87.0, 999_999.0, 7200e9].map(time), ["0", "87.0 ns", "1.00 ms", "2.00 h"]);
+        assert_eq!([0, 999, 1_000, 12_345_678].map(count), ["0", "999", "1,000", "12,345,678"]);
+    }
+}

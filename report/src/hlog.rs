@@ -1,0 +1,48 @@
+//! The HdrHistogram interval log: compressed V2, in nanoseconds.
+//!
+//! Job response is untagged, because other tools read only untagged lines by default. Each run's
+//! whole histograms follow its intervals, tagged `job_delay` or, among several runs, `run2.job_delay`.
+
+use std::io::{self, Write};
+use std::time::{Duration, UNIX_EPOCH};
+
+use hdrhistogram::serialization::V2DeflateSerializer;
+use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
+use spadger_protocol::Span;
+
+use crate::Run;
+
+/// Writes the runs one after another.
+pub fn write(mut output: impl Write, runs: &[Run]) -> io::Result<()> {
+    let began = runs.first().map_or(Span::ZERO, |run| run.seen.began);
+    let mut serializer = V2DeflateSerializer::new();
+    let mut log = IntervalLogWriterBuilder::new()
+        .add_comment("[Histogram log format version 1.3]")
+        .add_comment(
+            "[Spadger job response, in nanoseconds; each line's maximum is in milliseconds]",
+        )
+        .with_start_time(UNIX_EPOCH + Duration::from(began))
+        .with_base_time(UNIX_EPOCH + Duration::from(began))
+        .with_max_value_divisor(1e6)
+        .begin_log_with(&mut output, &mut serializer)?;
+
+    let mut end = Span::ZERO;
+    for (number, run) in (1..).zip(runs) {
+        let start = end.max(run.seen.began - began);
+        end = start + run.measurement.window;
+        for interval in run.measurement.job_response.intervals() {
+            let at = start + interval.start;
+            log.write_histogram(&interval.response, at.into(), interval.length.into(), None)
+                .map_err(io::Error::other)?;
+            end = end.max(at + interval.length);
+        }
+        let prefix = if runs.len() > 1 { format!("run{number}.") } else { String::new() };
+        // A single run's response stands untagged already.
+        for (name, latencies) in run.histograms().into_iter().skip(usize::from(runs.len() == 1)) {
+            let tag = format!("{prefix}{name}");
+            log.write_histogram(latencies, start.into(), (end - start).into(), Tag::new(&tag))
+                .map_err(io::Error::other)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,70 @@
+//! What a run was asked to do, and on what. These types are part of the JSON report.
+
+use serde::Serialize;
+
+/// One run's settings, with the defaults filled in. One that does not apply is `None`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[allow(missing_docs, reason = "each field is the flag of the same name")]
+pub struct Settings {
+    pub policy: String,
+    pub probe_ratio: f64,
+    pub schedulers: u32,
+    pub workers: u32,
+    /// `None` if the workers differ.
+    pub slots: Option<u32>,
+    pub total_slots: u64,
+    pub rate: Option<f64>,
+    pub load: Option<f64>,
+    pub in_flight: Option<u64>,
+    pub trace: Option<TraceSettings>,
+    pub arrivals: Option<String>,
+    pub tasks_per_job: Option<String>,
+    pub task: Option<String>,
+    pub same_duration: bool,
+    pub payload_bytes: usize,
+    pub retries: u8,
+    pub timeout_secs: Option<f64>,
+    pub warmup_secs: f64,
+    pub duration_secs: Option<f64>,
+    pub drain_secs: Option<f64>,
+    pub max_wait_secs: Option<f64>,
+    pub chaos: Option<String>,
+    pub chaos_every_secs: Option<f64>,
+    pub connect: Option<Vec<String>>,
+    pub threads: Option<usize>,
+    pub clients: Option<usize>,
+    pub processes: bool,
+    pub rtt_secs: Option<f64>,
+    pub jitter_secs: Option<f64>,
+    pub seed: u64,
+}
+
+/// The trace that was replayed.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct TraceSettings {
+    /// As it was named.
+    pub file: String,
+    /// What its times were divided by.
+    pub speed: f64,
+    /// Its jobs.
+    pub jobs: u64,
+    /// Their tasks.
+    pub tasks: u64,
+    /// Rows that its format marks as unknown.
+    pub skipped: u64,
+}
+
+/// The machine that generated the load.
+#[derive(Clone, Debug, Serialize)]
+pub struct Hardware {
+    /// The processor's model, where the system tells.
+    pub cpu: Option<String>,
+    /// The cores that the process may use.
+    pub cores: usize,
+    /// The memory that it may use, where the system tells.
+    pub memory_bytes: Option<u64>,
+    /// The system, its release and the architecture.
+    pub os: String,
+    /// The receive buffer that UDP sockets are granted.
+    pub socket_buffer_bytes: Option<usize>,
+}

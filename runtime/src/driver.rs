@@ -1,0 +1,171 @@
+//! The one driver: it gives a node its turns, on real sockets and a real clock.
+
+use std::future::poll_fn;
+use std::io;
+use std::task::{Context, Poll, Waker};
+
+use spadger_link::{Config, Node};
+use spadger_protocol::{Machine, Rng, Time, earliest, seeded};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::timer::Timer;
+use crate::transport::{Listener, Network, Transport};
+use crate::{EventLoops, clock, entropy};
+
+/// Where a node lives, and who it is.
+#[derive(Debug)]
+pub struct NodeOptions {
+    /// Its key and transport settings.
+    pub network: Network,
+    /// The socket that it listens on, if it is a scheduler.
+    pub listener: Option<Listener>,
+    /// Its identity, seeds and timeouts.
+    pub link: Config,
+}
+
+/// What a machine is built from.
+#[derive(Debug)]
+pub struct Host {
+    /// The time of its birth.
+    pub now: Time,
+    /// Its own random stream.
+    pub rng: Rng,
+    /// Gives its node a turn, from any thread.
+    pub waker: Waker,
+}
+
+/// A running node. Dropping this closes its connections and ends it.
+#[derive(Debug)]
+pub struct Handle<M>(mpsc::UnboundedSender<Request<M>>);
+
+type Call<M> = Box<dyn FnOnce(&mut Node<M>, Time) + Send>;
+
+enum Request<M> {
+    Call(Call<M>),
+    Drain,
+    Stop(Manner),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Manner {
+    SayGoodbye,
+    Vanish,
+}
+
+enum Step {
+    Again,
+    Stop(Manner),
+}
+
+struct Driver<M> {
+    node: Node<M>,
+    transport: Transport,
+    timer: Timer,
+    requests: mpsc::UnboundedReceiver<Request<M>>,
+}
+
+impl EventLoops {
+    /// Starts a node on loop `index`, modulo their number. `build` makes its machine there.
+    pub async fn spawn<M: Machine + 'static>(
+        &self,
+        index: usize,
+        options: NodeOptions,
+        build: impl FnOnce(Host) -> M + Send + 'static,
+    ) -> io::Result<Handle<M>> {
+        let (sender, requests) = mpsc::unbounded_channel();
+        self.run(index, move || {
+            let (transport, timer) =
+                (Transport::new(options.network, options.listener)?, Timer::new()?);
+            tokio::task::spawn_local(async move {
+                let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+                let machine = build(Host { now: clock::now(), rng: seeded(entropy(), 0), waker });
+                let node = Node::new(options.link, machine, seeded(entropy(), 0));
+                Driver { node, transport, timer, requests }.run().await;
+            });
+            Ok(Handle(sender))
+        })
+        .await
+    }
+}
+
+impl<M: Machine> Driver<M> {
+    async fn run(mut self) {
+        loop {
+            match poll_fn(|cx| self.turn(cx)).await {
+                // This lets the loop poll its sockets, and its other nodes run, before the next turn.
+                Step::Again => tokio::task::yield_now().await,
+                Step::Stop(Manner::SayGoodbye) => return self.transport.close_all(clock::now()),
+                Step::Stop(Manner::Vanish) => return,
+            }
+        }
+    }
+
+    /// One turn, whatever woke the task. It is pending once there is nothing more to do for now.
+    fn turn(&mut self, cx: &mut Context<'_>) -> Poll<Step> {
+        let more_input = self.transport.receive(cx);
+        // Read after the sockets, so that nothing seems to arrive before it was sent.
+        let now = clock::now();
+        self.transport.deliver(now, &mut self.node, cx);
+        while let Poll::Ready(request) = self.requests.poll_recv(cx) {
+            match request.unwrap_or(Request::Stop(Manner::SayGoodbye)) {
+                Request::Call(call) => call(&mut self.node, now),
+                Request::Drain => self.node.drain(now),
+                Request::Stop(manner) => return Poll::Ready(Step::Stop(manner)),
+            }
+        }
+        self.node.advance(now).for_each(|command| self.transport.execute(now, command));
+        self.transport.transmit(now);
+
+        if self.node.machine().is_drained() {
+            return Poll::Ready(Step::Stop(Manner::SayGoodbye));
+        }
+        let deadline =
+            earliest(self.node.deadline(), self.transport.deadline()).unwrap_or(Time::NEVER);
+        let now = clock::now();
+        if more_input || deadline <= now {
+            return Poll::Ready(Step::Again);
+        }
+        self.timer.wake_at(now, deadline, cx);
+        Poll::Pending
+    }
+}
+
+impl<M> Handle<M> {
+    /// Calls `visit` on the node's own loop, within a turn. The result is `None` if it has ended.
+    pub async fn call<R: Send + 'static>(
+        &self,
+        visit: impl FnOnce(&mut Node<M>, Time) -> R + Send + 'static,
+    ) -> Option<R> {
+        let (reply, result) = oneshot::channel();
+        self.request(Request::Call(Box::new(move |node, now| drop(reply.send(visit(node, now))))));
+        result.await.ok()
+    }
+
+    /// Lets the node finish its work, and waits until it has ended.
+    pub async fn drain(&self) {
+        self.request(Request::Drain);
+        self.ended().await;
+    }
+
+    /// Closes the node's connections, and waits until it has ended.
+    pub async fn stop(&self) {
+        self.request(Request::Stop(Manner::SayGoodbye));
+        self.ended().await;
+    }
+
+    /// Ends the node without a word to its peers, as a crash would.
+    pub async fn kill(&self) {
+        self.request(Request::Stop(Manner::Vanish));
+        self.ended().await;
+    }
+
+    /// Waits until the node has ended.
+    pub async fn ended(&self) {
+        self.0.closed().await;
+    }
+
+    fn request(&self, request: Request<M>) {
+        // A node that has ended needs no telling.
+        let _ = self.0.send(request);
+    }
+}

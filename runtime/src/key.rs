@@ -1,0 +1,170 @@
+//! Keys, and the certificates that they stand for.
+//!
+//! A fleet key is the private key of the fleet's certificate authority: its holder signs itself a
+//! certificate at each start. A submit-only key is a certificate that was signed for a tenant, and
+//! is good for dialling only.
+
+use std::{fmt, io};
+
+use aws_lc_rs::{digest, hmac};
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+};
+use rustls::RootCertStore;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
+use spadger_protocol::TenantId;
+
+/// The name in the certificate of a holder of the fleet key.
+pub(crate) const FLEET_NAME: &str = "fleet.spadger";
+/// A tenant's certificate names it in front of this.
+const TENANT_SUFFIX: &str = ".tenant.spadger";
+
+/// A fleet key, or a submit-only key.
+pub struct Key {
+    pair: KeyPair,
+    issued: Option<Issued>,
+}
+
+struct Issued {
+    tenant: TenantId,
+    certificate: CertificateDer<'static>,
+    authority: CertificateDer<'static>,
+}
+
+/// What TLS needs.
+pub(crate) struct Credentials {
+    pub(crate) roots: RootCertStore,
+    pub(crate) certificate: CertificateDer<'static>,
+    pub(crate) private_key: PrivateKeyDer<'static>,
+}
+
+/// Why a key cannot be read, made or used. No message shows any part of a key.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum KeyError {
+    #[error("it is not a Spadger key: make one with `spadger keygen`")]
+    Malformed,
+    #[error("it exists already, and a key is never overwritten")]
+    Exists,
+    #[error("everyone can read it: run `chmod 600` on it")]
+    Exposed,
+    #[error("it is a submit-only key, and this needs the fleet's own")]
+    SubmitOnly,
+    #[error("a tenant's name has 1 to 63 lower-case letters, digits, `_` and inner `-`")]
+    BadTenant,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Certificate(#[from] rcgen::Error),
+    #[error(transparent)]
+    Tls(#[from] rustls::Error),
+}
+
+impl Key {
+    /// A new fleet's key.
+    pub fn generate() -> Result<Self, KeyError> {
+        Ok(Self { pair: KeyPair::generate_for(&rcgen::PKCS_ED25519)?, issued: None })
+    }
+
+    /// Whose key it is.
+    pub fn tenant(&self) -> TenantId {
+        self.issued.as_ref().map_or(TenantId::FLEET, |issued| issued.tenant)
+    }
+
+    /// A key to this fleet that can only submit, as the tenant `name`.
+    pub fn issue(&self, name: &str) -> Result<Self, KeyError> {
+        let allowed =
+            |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-_".contains(&byte);
+        if !(1..=63).contains(&name.len())
+            || !name.bytes().all(allowed)
+            || name.trim_matches('-') != name
+        {
+            return Err(KeyError::BadTenant);
+        }
+        self.sign(&format!("{name}{TENANT_SUFFIX}"), vec![ExtendedKeyUsagePurpose::ClientAuth])
+    }
+
+    fn sign(&self, name: &str, uses: Vec<ExtendedKeyUsagePurpose>) -> Result<Self, KeyError> {
+        if self.issued.is_some() {
+            return Err(KeyError::SubmitOnly);
+        }
+        let mut authority = CertificateParams::default();
+        authority.distinguished_name.push(DnType::CommonName, "Spadger fleet");
+        authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+
+        let (mut key, mut params) = (Self::generate()?, CertificateParams::new([name.to_owned()])?);
+        params.distinguished_name.push(DnType::CommonName, "Spadger node");
+        params.extended_key_usages = uses;
+        let certificate =
+            params.signed_by(&key.pair, &Issuer::from_params(&authority, &self.pair))?.into();
+        let tenant = tenant_of(&certificate).ok_or(KeyError::BadTenant)?;
+        key.issued = Some(Issued {
+            tenant,
+            certificate,
+            authority: authority.self_signed(&self.pair)?.into(),
+        });
+        Ok(key)
+    }
+
+    pub(crate) fn credentials(&self) -> Result<Credentials, KeyError> {
+        let Some(issued) = &self.issued else {
+            let uses =
+                vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+            return self.sign(FLEET_NAME, uses)?.credentials();
+        };
+        let mut roots = RootCertStore::empty();
+        roots.add(issued.authority.clone())?;
+        let private_key = PrivatePkcs8KeyDer::from(self.pair.serialize_der()).into();
+        Ok(Credentials { roots, certificate: issued.certificate.clone(), private_key })
+    }
+
+    /// A secret that only holders of this key share.
+    pub(crate) fn secret(&self) -> hmac::Key {
+        hmac::Key::new(hmac::HMAC_SHA256, self.pair.serialized_der())
+    }
+
+    /// The private key, then for a submit-only key its certificate and the fleet's.
+    pub fn to_pem(&self) -> String {
+        let certificates =
+            self.issued.iter().flat_map(|issued| [&issued.certificate, &issued.authority]);
+        let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+        let blocks = certificates
+            .map(|der| pem::encode_config(&pem::Pem::new("CERTIFICATE", der.to_vec()), unix));
+        self.pair.serialize_pem() + &blocks.collect::<String>()
+    }
+
+    /// Reads what [`Key::to_pem`] wrote.
+    pub fn from_pem(text: &[u8]) -> Option<Self> {
+        let der = PrivatePkcs8KeyDer::from_pem_slice(text).ok()?;
+        let pair = KeyPair::from_pkcs8_der_and_sign_algo(&der, &rcgen::PKCS_ED25519).ok()?;
+        let certificates =
+            CertificateDer::pem_slice_iter(text).collect::<Result<Vec<_>, _>>().ok()?;
+        if certificates.is_empty() {
+            return Some(Self { pair, issued: None });
+        }
+        let [certificate, authority] = certificates.try_into().ok()?;
+        Some(Self {
+            pair,
+            issued: Some(Issued { tenant: tenant_of(&certificate)?, certificate, authority }),
+        })
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Key").field("tenant", &self.tenant()).finish_non_exhaustive()
+    }
+}
+
+/// The tenant that a certificate names. It is TLS that checks who signed it.
+pub(crate) fn tenant_of(certificate: &CertificateDer<'_>) -> Option<TenantId> {
+    let certificate = webpki::EndEntityCert::try_from(certificate).ok()?;
+    let name = certificate.valid_dns_names().next()?;
+    if name == FLEET_NAME {
+        return Some(TenantId::FLEET);
+    }
+    let hash = digest::digest(&digest::SHA256, name.strip_suffix(TENANT_SUFFIX)?.as_bytes());
+    // The low bit keeps every tenant apart from the fleet.
+    Some(TenantId(u64::from_le_bytes(*hash.as_ref().first_chunk()?) | 1))
+}

@@ -1,0 +1,50 @@
+//! Keys on disk: private to their owner, written whole, and never overwritten.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use crate::{Key, KeyError};
+
+/// Far more than any key takes. It keeps a wrong path, such as a device, from being read for ever.
+const MAX_BYTES: u64 = 64 << 10;
+
+impl Key {
+    /// Reads a key, also one that has been through an editor or a clipboard.
+    pub fn load(path: &Path) -> Result<Self, KeyError> {
+        let file = File::open(path)?;
+        let metadata = file.metadata()?;
+        let mut text = Vec::new();
+        let decoder =
+            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
+        decoder.take(MAX_BYTES).read_to_end(&mut text)?;
+        let lines: Vec<_> =
+            text.split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii).collect();
+        let key = Self::from_pem(&lines.join(&b'\n')).ok_or(KeyError::Malformed)?;
+        if metadata.is_file() && metadata.permissions().mode() & 0o004 != 0 {
+            return Err(KeyError::Exposed);
+        }
+        Ok(key)
+    }
+
+    /// Writes the key to a new file. Of two that race for one path, one fails and neither is torn.
+    pub fn save(&self, path: &Path) -> Result<(), KeyError> {
+        let folder =
+            path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+        // Temporary files are created with mode 600.
+        let mut file = tempfile::NamedTempFile::new_in(folder)
+            .map_err(|error| io::Error::from(error.kind()))?;
+        file.write_all(self.to_pem().as_bytes())?;
+        file.as_file().sync_all()?;
+        match file.persist_noclobber(path) {
+            Ok(_) => Ok(()),
+            Err(refused) if refused.error.kind() == io::ErrorKind::AlreadyExists => {
+                Err(KeyError::Exists)
+            }
+            Err(refused) => Err(refused.error.into()),
+        }
+    }
+}

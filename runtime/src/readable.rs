@@ -1,0 +1,17 @@
+//! Watching a descriptor for input alone.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+/// Registers `fd` with the current event loop.
+///
+/// tokio's safe sockets also watch for room to write, so each send wakes its own node again.
+#[allow(unsafe_code)]
+pub(crate) fn watch(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: an `OwnedFd` is open, and stays the same descriptor until it is dropped. Nothing in
+    // this crate reaches it through `get_mut`, so that happens only when the `AsyncFd` is dropped.
+    Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
+}

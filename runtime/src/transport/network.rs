@@ -1,0 +1,170 @@
+//! QUIC and TLS settings, tuned for short messages between nearby hosts.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_lc_rs::hmac;
+use quinn_proto::congestion::CubicConfig;
+use quinn_proto::crypto::rustls::{QuicClientConfig, QuicServerConfig};
+use quinn_proto::{
+    AckFrequencyConfig, ClientConfig, Endpoint, EndpointConfig, HashedConnectionIdGenerator,
+    MtuDiscoveryConfig, ServerConfig, TransportConfig, VarInt,
+};
+use rustls::crypto::CryptoProvider;
+use rustls::crypto::aws_lc_rs::{cipher_suite, default_provider};
+use rustls::server::WebPkiClientVerifier;
+use spadger_protocol::TenantId;
+
+use crate::key::{Credentials, FLEET_NAME};
+use crate::{Key, KeyError};
+
+const ALPN: &[u8] = b"spadger";
+/// The largest packet on loopback. Above 9,000 bytes, segmentation offload breaks down.
+const LOOPBACK_MTU: u16 = 6000;
+/// Bytes that a peer may send ahead of what has been read.
+const STREAM_WINDOW: u32 = 4 << 20;
+
+/// A key, made ready for connections. Clones share it.
+#[derive(Clone)]
+pub struct Network(Arc<Shared>);
+
+struct Shared {
+    tenant: TenantId,
+    secret: hmac::Key,
+    remote: Path,
+    loopback: Path,
+}
+
+/// The settings for one kind of path.
+struct Path {
+    client: ClientConfig,
+    server: Arc<ServerConfig>,
+}
+
+impl Network {
+    /// Settings for the holder of `key`. `offload` lets the kernel cut sends into packets.
+    pub fn new(key: &Key, offload: bool) -> Result<Self, KeyError> {
+        let Credentials { roots, certificate, private_key } = key.credentials()?;
+        let cipher_suites = vec![cipher_suite::TLS13_AES_128_GCM_SHA256];
+        let (provider, roots) =
+            (Arc::new(CryptoProvider { cipher_suites, ..default_provider() }), Arc::new(roots));
+        let versions = &[&rustls::version::TLS13];
+
+        let mut client = rustls::ClientConfig::builder_with_provider(Arc::clone(&provider))
+            .with_protocol_versions(versions)?
+            .with_root_certificates(Arc::clone(&roots))
+            .with_client_auth_cert(vec![certificate.clone()], private_key.clone_key())?;
+        client.alpn_protocols = vec![ALPN.into()];
+        client.resumption = rustls::client::Resumption::disabled();
+        let client =
+            Arc::new(QuicClientConfig::try_from(client).expect("the cipher suite is QUIC's own"));
+
+        let verifier =
+            WebPkiClientVerifier::builder_with_provider(roots, Arc::clone(&provider)).build();
+        let mut server = rustls::ServerConfig::builder_with_provider(provider)
+            .with_protocol_versions(versions)?
+            .with_client_cert_verifier(verifier.expect("there is a root"))
+            .with_single_cert(vec![certificate], private_key)?;
+        server.alpn_protocols = vec![ALPN.into()];
+        server.send_tls13_tickets = 0;
+        let server =
+            Arc::new(QuicServerConfig::try_from(server).expect("the cipher suite is QUIC's own"));
+
+        let path = |loopback| {
+            let transport = Arc::new(transport(loopback, offload));
+            let (mut client, mut server) =
+                (ClientConfig::new(client.clone()), ServerConfig::with_crypto(server.clone()));
+            client.transport_config(Arc::clone(&transport));
+            server.transport_config(transport);
+            Path { client, server: Arc::new(server) }
+        };
+        Ok(Self(Arc::new(Shared {
+            tenant: key.tenant(),
+            secret: key.secret(),
+            remote: path(false),
+            loopback: path(true),
+        })))
+    }
+
+    /// Whose key it is.
+    pub fn tenant(&self) -> TenantId {
+        self.0.tenant
+    }
+
+    /// An endpoint that dials, and also accepts if it has an address to listen on.
+    pub(super) fn endpoint(&self, listens_on: Option<SocketAddr>) -> Endpoint {
+        let mut config = EndpointConfig::default();
+        if let Some(address) = listens_on {
+            // With the same keys as its last life, a restarted scheduler can reset that life's
+            // connections at once. Otherwise its peers would have to time out.
+            let derive = |purpose: &str| {
+                hmac::sign(&self.0.secret, format!("{purpose} {address}").as_bytes())
+            };
+            let id_key = u64::from_le_bytes(
+                *derive("connection id").as_ref().first_chunk().expect("a tag has 32 bytes"),
+            );
+            config
+                .reset_key(Arc::new(hmac::Key::new(hmac::HMAC_SHA256, derive("reset").as_ref())))
+                .cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(id_key)))
+                .min_reset_interval(Duration::ZERO);
+        }
+        config.max_udp_payload_size(LOOPBACK_MTU).expect("the size is in QUIC's range");
+        Endpoint::new(
+            Arc::new(config),
+            listens_on.map(|_| Arc::clone(&self.0.remote.server)),
+            true,
+            None,
+        )
+    }
+
+    /// How to dial `remote`, and the name that its certificate must have.
+    pub(super) fn client(&self, remote: SocketAddr) -> (ClientConfig, &'static str) {
+        (self.path(remote).client.clone(), FLEET_NAME)
+    }
+
+    pub(super) fn server(&self, remote: SocketAddr) -> Option<Arc<ServerConfig>> {
+        Some(Arc::clone(&self.path(remote).server))
+    }
+
+    fn path(&self, remote: SocketAddr) -> &Path {
+        if remote.ip().to_canonical().is_loopback() { &self.0.loopback } else { &self.0.remote }
+    }
+}
+
+impl fmt::Debug for Network {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Network").field("tenant", &self.0.tenant).finish_non_exhaustive()
+    }
+}
+
+fn transport(loopback: bool, offload: bool) -> TransportConfig {
+    // A lost packet is resent only after the acknowledgement delay, so that sets the tail.
+    let mut acks = AckFrequencyConfig::default();
+    acks.max_ack_delay(Some(Duration::from_millis(1))).ack_eliciting_threshold(VarInt::from_u32(8));
+
+    // A link is quiet until a burst, so the window cannot be left to grow with use.
+    let mut congestion = CubicConfig::default();
+    congestion.initial_window(if loopback { 1 << 20 } else { 128 << 10 });
+
+    let mut mtu = MtuDiscoveryConfig::default();
+    if loopback {
+        mtu.upper_bound(LOOPBACK_MTU).minimum_change(1000);
+    }
+
+    let mut config = TransportConfig::default();
+    config
+        .max_concurrent_bidi_streams(VarInt::from_u32(0))
+        .max_concurrent_uni_streams(VarInt::from_u32(1))
+        .stream_receive_window(STREAM_WINDOW.into())
+        .datagram_receive_buffer_size(None)
+        // The link layer decides when a peer is gone.
+        .max_idle_timeout(None)
+        .initial_rtt(Duration::from_millis(10))
+        .ack_frequency_config(Some(acks))
+        .congestion_controller_factory(Arc::new(congestion))
+        .mtu_discovery_config(Some(mtu))
+        .enable_segmentation_offload(offload);
+    config
+}

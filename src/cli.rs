@@ -1,0 +1,95 @@
+//! The command line: parsing, dispatch and exit statuses.
+
+mod bench;
+mod daemon;
+mod experiment;
+mod failure;
+mod keys;
+mod machine;
+mod nodes;
+mod processes;
+mod signals;
+mod sim;
+mod status;
+mod up;
+mod values;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use clap::{Parser, Subcommand};
+
+use self::failure::{Failure, Outcome};
+
+/// A decentralised scheduler for very short tasks. Start with `spadger bench`.
+#[derive(Debug, Parser)]
+#[command(name = "spadger", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Fire synthetic load at a fleet, and show its latency histograms
+    Bench(bench::Args),
+    /// Run the same workloads in virtual time, on a fleet of any size
+    Sim(sim::Args),
+    /// Run a fleet of local processes until interrupted
+    Up(up::Args),
+    /// Run one scheduler
+    Scheduler(daemon::SchedulerArgs),
+    /// Run one worker
+    Worker(daemon::WorkerArgs),
+    /// Show a fleet's schedulers and workers
+    Status(status::Args),
+    /// Write a fleet key, or a key that can only submit
+    Keygen(keys::KeygenArgs),
+}
+
+pub(crate) fn main() -> ExitCode {
+    let outcome = match Cli::try_parse() {
+        Ok(cli) => run(cli.command),
+        Err(help)
+            if !help.use_stderr()
+                || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
+        {
+            help.exit()
+        }
+        Err(usage) => Err(usage.into()),
+    };
+    outcome.unwrap_or_else(Failure::report)
+}
+
+fn run(command: Command) -> Outcome {
+    machine::raise_file_limit();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Bench(args) => bench::run(args).await,
+            Command::Sim(args) => sim::run(args).await,
+            Command::Up(args) => up::run(args).await,
+            Command::Scheduler(args) => daemon::scheduler(args).await,
+            Command::Worker(args) => daemon::worker(args).await,
+            Command::Status(args) => status::run(args).await,
+            Command::Keygen(args) => keys::keygen(&args),
+        }
+    });
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Prints a result. A reader that has closed the pipe wants no more, which is no error.
+fn print(text: &str) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
+}
+
+/// Tells the user something that is not a result. There is nowhere to report a failure to.
+fn note(text: &str) {
+    let _ = writeln!(io::stderr(), "{text}");
+}

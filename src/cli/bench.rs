@@ -1,0 +1,310 @@
+//! `spadger bench`: synthetic load on a real fleet.
+
+mod fleet;
+mod measure;
+
+use spadger_link::Timeouts;
+use spadger_loadgen::{Pacing, Plan};
+use spadger_protocol::Span;
+use spadger_report::{Observations, Run, Settings};
+use spadger_runtime::Key;
+
+use self::fleet::Fleet;
+pub(super) use self::fleet::{Expected, await_fleet};
+use self::measure::{Measured, measure};
+use super::experiment::{Case, Defaults, Demand, Experiment, Flags, ProgressLine};
+use super::failure::{Failure, Outcome};
+use super::keys::NetworkArgs;
+use super::signals::Signals;
+use super::{machine, values};
+
+pub(super) const DEFAULTS: Defaults =
+    Defaults { schedulers: 2, workers: 8, slots: 1024, task: "noop", width: 100 };
+
+/// The closed loop that finds the peak: its tasks in flight, its warm-up and its measured time.
+const PEAK: (u32, Span, Span) = (32_768, Span::millis(500), Span::millis(2500));
+/// The share of the peak that is then offered. A closed loop sends far fuller packets than an open
+/// one, so a peak that the CPU set needs more headroom than one that the slots set.
+const SHARE_OF_CPU_PEAK: f64 = 0.2;
+const SHARE_OF_SLOT_PEAK: f64 = 0.7;
+/// The open-loop rate that one generator is given before another is added.
+const RATE_PER_CLIENT: f64 = 2e6;
+
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "The default fleet is 2 schedulers and 8 workers × 1,024 slots, with noop tasks. Given no load, \
+    bench finds the peak, and then measures 100-task jobs at a rate that it can hold."
+)]
+pub(super) struct Args {
+    #[command(flatten)]
+    flags: Flags,
+    /// How long to wait for outcomes after the measured time [default: 5s, or until a trace ends]
+    #[arg(long, value_name = "T", allow_hyphen_values = true, help_heading = "Run")]
+    drain: Option<Span>,
+    /// In an open loop, reject new jobs while the backlog is older than this
+    #[arg(long, value_name = "T", default_value = "1s", allow_hyphen_values = true, value_parser = values::positive_span, help_heading = "Run")]
+    max_wait: Span,
+    /// Event loops [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = values::count::<1024>, help_heading = "This machine")]
+    threads: Option<u32>,
+    /// Load generators [default: as many as the load needs, up to one for each loop]
+    #[arg(long, value_name = "N", value_parser = values::count::<1024>, help_heading = "This machine")]
+    clients: Option<u32>,
+    /// Give each scheduler and worker a process of its own
+    #[arg(long, help_heading = "This machine")]
+    processes: bool,
+    /// Use a running fleet, through any of its schedulers
+    #[arg(long, env = "SPADGER_CONNECT", value_name = "ADDRS", value_delimiter = ',', value_parser = values::address,
+        conflicts_with_all = ["schedulers", "workers", "slots", "processes", "chaos"], help_heading = "Network")]
+    connect: Vec<String>,
+    /// How long a scheduler may be silent before its tasks move to another
+    #[arg(long, env = "SPADGER_FAILOVER_TIMEOUT", value_name = "T", default_value_t = Timeouts::DEFAULT.failover,
+        value_parser = values::failover_timeout, help_heading = "Network")]
+    failover_timeout: Span,
+    #[command(flatten)]
+    network: NetworkArgs,
+}
+
+/// Where the fleet is, and how this process is laid out.
+struct Venue {
+    key: Key,
+    network: NetworkArgs,
+    timeouts: Timeouts,
+    threads: usize,
+    connect: Vec<String>,
+    processes: bool,
+}
+
+struct Bench {
+    experiment: Experiment,
+    venue: Venue,
+    drain: Option<Span>,
+    max_wait: Span,
+    clients: Option<u32>,
+    signals: Signals,
+    line: ProgressLine,
+}
+
+pub(super) async fn run(args: Args) -> Outcome {
+    let Args {
+        flags,
+        drain,
+        max_wait,
+        threads,
+        clients,
+        processes,
+        connect,
+        failover_timeout,
+        network,
+    } = args;
+    let experiment = Experiment::new(flags, &DEFAULTS)?;
+    let outputs = experiment.outputs()?;
+    let key = match (connect.is_empty(), &network.key) {
+        (true, None) => Key::generate().map_err(Failure::run)?,
+        (true, Some(_)) => network.fleet_key()?,
+        (false, _) => network.any_key()?,
+    };
+    let threads = threads.map_or_else(machine::cores, |threads| threads as usize);
+    for case in experiment.cases.iter().filter(|_| connect.is_empty()) {
+        machine::check_fleet_fits(
+            case.schedulers,
+            case.workers,
+            clients.map_or(threads, |clients| clients as usize),
+            processes,
+        )?;
+    }
+    if let Some(advice) = machine::socket_buffer_advice() {
+        super::note(&format!("note: {advice}"));
+    }
+
+    let timeouts = Timeouts { failover: failover_timeout, ..Timeouts::DEFAULT };
+    let venue = Venue { key, network, timeouts, threads, connect, processes };
+    let mut bench = Bench {
+        experiment,
+        venue,
+        drain,
+        max_wait,
+        clients,
+        signals: Signals::catch()?,
+        line: ProgressLine::new(),
+    };
+    let mut runs = Vec::new();
+    let result = bench.run_all(&mut runs).await;
+    let complete = runs.len() == bench.experiment.cases.len();
+    drop(bench);
+    if runs.is_empty() {
+        return Err(result
+            .err()
+            .unwrap_or_else(|| Failure::run("interrupted before any load was sent")));
+    }
+    let status = outputs.deliver("bench", Some(&machine::hardware()), &runs, complete)?;
+    result.map(|()| status)
+}
+
+/// What a closed loop showed of a fleet.
+struct Peak {
+    tasks_per_sec: f64,
+    /// A rate that an open loop can hold.
+    sustainable: f64,
+}
+
+impl Bench {
+    /// Adds each run to `runs` as it ends, so that an interruption or an error keeps the earlier ones.
+    async fn run_all(&mut self, runs: &mut Vec<Run>) -> Outcome<()> {
+        let cases = self.experiment.cases.clone();
+        let mut peaks = Vec::new();
+        for repeats in cases
+            .chunk_by(|a, b| *a == Case { seed: a.seed, ..*b })
+            .filter(|repeats| repeats[0].demand.is_none())
+        {
+            let in_flight = self.peak_in_flight(repeats[0]);
+            let Some(trial) =
+                self.trial(repeats[0], in_flight, Some(PEAK), "finding the peak").await?
+            else {
+                return Ok(());
+            };
+            if trial.measured.seen.interrupted {
+                runs.push(trial.into_run(None));
+                return Ok(());
+            }
+            peaks.extend(repeats.iter().map(|_| trial.peak()));
+        }
+
+        // Runs are compared at one rate, so it is one that all of them can hold.
+        let rate = peaks.iter().map(|peak| peak.sustainable).fold(f64::INFINITY, f64::min);
+        for (index, &case) in cases.iter().enumerate() {
+            let title = if cases.len() > 1 {
+                format!("run {} of {}", index + 1, cases.len())
+            } else {
+                "running".into()
+            };
+            let demand = case.demand.unwrap_or_else(|| Demand::Rate(round_down(rate)));
+            let Some(trial) = self.trial(case, demand, None, &title).await? else { break };
+            let interrupted = trial.measured.seen.interrupted;
+            runs.push(trial.into_run(peaks.get(index).map(|peak| peak.tasks_per_sec)));
+            if interrupted {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Enough to fill every slot. Tasks that take time get no more, or they would take long to drain.
+    fn peak_in_flight(&self, case: Case) -> Demand {
+        let shape = &self.experiment.shape;
+        let slots = if shape.task.mean() == Span::ZERO {
+            PEAK.0
+        } else {
+            case.workers.saturating_mul(self.experiment.slots)
+        };
+        Demand::InFlight(slots.saturating_mul(4).min(PEAK.0).max(2 * shape.width.max))
+    }
+
+    /// One run on a fresh fleet, or `None` if it was interrupted before the fleet was ready.
+    async fn trial(
+        &mut self,
+        case: Case,
+        demand: Demand,
+        peak: Option<(u32, Span, Span)>,
+        title: &str,
+    ) -> Outcome<Option<Trial>> {
+        let chaos = self.experiment.chaos().filter(|_| peak.is_none());
+        let clients = self.clients(case, demand);
+        let start = Fleet::start(
+            &self.venue,
+            (case.schedulers, case.workers, self.experiment.slots),
+            clients,
+            chaos.is_some(),
+        );
+        let Some(mut fleet) = self.signals.unless(start).await.transpose()? else {
+            return Ok(None);
+        };
+        let view = fleet.view;
+
+        let mut plan = self.experiment.plan(case, demand, view.slots);
+        plan.drain = self.drain.unwrap_or(if demand == Demand::Trace {
+            Span::FOREVER
+        } else {
+            Span::secs(5)
+        });
+        plan.max_wait = matches!(plan.pacing, Pacing::Open { .. }).then_some(self.max_wait);
+        if let Some((_, warmup, duration)) = peak {
+            (plan.warmup, plan.duration, plan.drain) = (warmup, duration, Span::ZERO);
+        }
+        let faults =
+            chaos.into_iter().flat_map(|chaos| chaos.faults(&plan, case.schedulers, case.workers));
+        let measured =
+            measure(&mut fleet, &plan, faults, &mut self.signals, &mut self.line, title).await;
+        fleet.stop().await;
+
+        let remote = !self.venue.connect.is_empty();
+        let settings = Settings {
+            schedulers: view.schedulers as u32,
+            workers: view.workers as u32,
+            slots: view.slots_each,
+            total_slots: view.slots,
+            connect: remote.then(|| self.venue.connect.clone()),
+            threads: Some(self.venue.threads),
+            clients: Some(clients),
+            processes: self.venue.processes,
+            ..self.experiment.settings(case, demand, &plan)
+        };
+        Ok(Some(Trial { settings, plan, measured: measured? }))
+    }
+
+    fn clients(&self, case: Case, demand: Demand) -> usize {
+        let slots = u64::from(case.workers) * u64::from(self.experiment.slots);
+        let (wanted, most) = match self.experiment.plan(case, demand, slots).pacing {
+            Pacing::Open { tasks_per_sec, .. } => {
+                ((tasks_per_sec / RATE_PER_CLIENT).ceil() as usize, usize::MAX)
+            }
+            // Each needs room for its widest job.
+            Pacing::Closed { in_flight } => {
+                (usize::MAX, (in_flight / u64::from(self.experiment.shape.width.max)) as usize)
+            }
+            Pacing::Trace(_) => (1, usize::MAX),
+        };
+        self.clients
+            .map_or(wanted.clamp(1, self.venue.threads), |clients| clients as usize)
+            .min(most)
+    }
+}
+
+struct Trial {
+    settings: Settings,
+    plan: Plan,
+    measured: Measured,
+}
+
+impl Trial {
+    fn peak(&self) -> Peak {
+        let (measurement, task) = (&self.measured.measurement, self.plan.shape.task.mean());
+        let tasks_per_sec =
+            measurement.successes_in_window as f64 / measurement.window.as_secs_f64();
+        let capacity = self.settings.total_slots as f64 / task.as_secs_f64();
+        // Tasks about as long as the search leave it nothing to count, and the CPU nothing to do.
+        let by_slots = tasks_per_sec > capacity / 2.0 || task > measurement.window / 4;
+        let sustainable = if by_slots {
+            SHARE_OF_SLOT_PEAK * capacity
+        } else {
+            SHARE_OF_CPU_PEAK * tasks_per_sec
+        };
+        Peak { tasks_per_sec, sustainable: if sustainable > 0.0 { sustainable } else { 1.0 } }
+    }
+
+    fn into_run(self, peak_tasks_per_sec: Option<f64>) -> Run {
+        let Measured { measurement, seen } = self.measured;
+        Run::new(
+            self.settings,
+            &self.plan,
+            measurement,
+            Observations { peak_tasks_per_sec, ..seen },
+        )
+    }
+}
+
+/// To two significant figures.
+fn round_down(rate: f64) -> f64 {
+    let unit = 10f64.powi(rate.log10().floor() as i32 - 1);
+    (rate / unit).floor() * unit
+}

@@ -1,0 +1,225 @@
+//! One run on a fleet that is ready: start the generators, watch them, and gather the figures.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use spadger_loadgen::{Fault, Measurement, Plan, Progress, Shard};
+use spadger_protocol::{NodeId, Span, Time, Traffic};
+use spadger_report::figures::{count, rate, time};
+use spadger_report::{Cpu, Observations};
+use spadger_runtime::clock;
+
+use super::fleet::Fleet;
+use crate::cli::experiment::ProgressLine;
+use crate::cli::failure::Outcome;
+use crate::cli::machine::Ticks;
+use crate::cli::nodes::{self, POLL};
+use crate::cli::signals::Signals;
+
+/// How often the generators are looked at. Each look costs them a turn.
+const LOOK_EVERY: Span = Span::millis(50);
+/// The notice that generators get, so that all start at the same instant.
+const NOTICE: Span = Span::millis(10);
+/// How long outcomes are awaited after Ctrl-C.
+const INTERRUPTED_DRAIN: Span = Span::millis(500);
+
+pub(super) struct Measured {
+    pub(super) measurement: Measurement,
+    pub(super) seen: Observations,
+}
+
+pub(super) async fn measure(
+    fleet: &mut Fleet,
+    plan: &Plan,
+    faults: impl Iterator<Item = Fault>,
+    signals: &mut Signals,
+    line: &mut ProgressLine,
+    title: &str,
+) -> Outcome<Measured> {
+    let traffic_before = traffic(fleet).await;
+    let origin = start(fleet, plan).await;
+    let window = origin + plan.warmup..origin + plan.warmup + plan.duration;
+    let mut seen = Observations {
+        began: wall_clock() + (window.start - clock::now()),
+        ..Observations::default()
+    };
+    let mut saboteur = Saboteur { origin, faults: faults.peekable(), down: None };
+    let (mut cpu_before, mut shown) = (None, (origin, 0));
+
+    loop {
+        let wait = (saboteur.next_step() - clock::now()).min(LOOK_EVERY);
+        if signals.unless(tokio::time::sleep(wait.into())).await.is_none() {
+            seen.interrupted = true;
+            for generator in &fleet.generators {
+                generator
+                    .call(|node, now| node.machine().source().interrupt(now, INTERRUPTED_DRAIN))
+                    .await;
+            }
+        }
+        saboteur.step(fleet, &mut seen).await?;
+
+        let (progress, now) = (progress(fleet).await?, clock::now());
+        match &cpu_before {
+            None if now >= window.start => cpu_before = Some(CpuReading::take(fleet).await),
+            Some(before)
+                if seen.cpu.is_none()
+                    && (now + LOOK_EVERY >= window.end
+                        || seen.interrupted
+                        || progress.finished) =>
+            {
+                seen.cpu = Some(CpuReading::take(fleet).await.since(before));
+            }
+            _ => {}
+        }
+        if progress.finished {
+            break;
+        }
+        line.show(|| {
+            let (then, ended) = std::mem::replace(&mut shown, (now, progress.ended));
+            let phase = if now < window.start {
+                "warming up"
+            } else if now < window.end {
+                "measuring"
+            } else {
+                "draining"
+            };
+            format!(
+                "{title}: {phase}, {:.0} of {:.0} s; {} tasks/s, {} in flight{}",
+                (now - origin).as_secs_f64(),
+                plan.sending_time().as_secs_f64(),
+                rate((progress.ended - ended) as f64 / (now - then).as_secs_f64().max(1e-3)),
+                count(progress.outstanding),
+                progress
+                    .recent_p99
+                    .map_or(String::new(), |p99| format!(", p99 {}", time(p99.0 as f64))),
+            )
+        });
+    }
+
+    let mut measurement = Measurement::default();
+    for generator in &fleet.generators {
+        let finish = generator
+            .call(|node, _| (node.machine().source().finish(), node.machine().failovers()));
+        let (part, failovers) = finish.await.ok_or_else(nodes::ended)?;
+        measurement = measurement.merge(part);
+        seen.failovers += failovers;
+    }
+    // A scheduler's counts go with it, so they add up only if the same ones answer both times.
+    if let Some((before, after)) =
+        traffic_before.zip(traffic(fleet).await).filter(|(a, b)| a.keys().eq(b.keys()))
+    {
+        let total = |counts: &BTreeMap<NodeId, Traffic>, of: fn(&Traffic) -> u64| {
+            counts.values().map(of).sum::<u64>()
+        };
+        [seen.messages, seen.packets] =
+            [|counts: &Traffic| counts.messages, |counts: &Traffic| counts.packets]
+                .map(|of: fn(&Traffic) -> u64| total(&after, of).checked_sub(total(&before, of)));
+    }
+    Ok(Measured { measurement, seen })
+}
+
+async fn start(fleet: &Fleet, plan: &Plan) -> Time {
+    let (of, slots) = (fleet.generators.len(), fleet.view.slots);
+    let origin = clock::now() + NOTICE + Span::micros(200) * of as u64;
+    for (index, generator) in fleet.generators.iter().enumerate() {
+        let plan = plan.clone();
+        generator
+            .call(move |node, _| {
+                node.machine().source().start(&plan, Shard { index, of }, slots, origin)
+            })
+            .await;
+    }
+    origin
+}
+
+async fn progress(fleet: &Fleet) -> Outcome<Progress> {
+    let mut all = Progress { finished: true, ..Progress::default() };
+    for generator in &fleet.generators {
+        let one = generator
+            .call(|node, now| node.machine().source().progress(now))
+            .await
+            .ok_or_else(nodes::ended)?;
+        all.ended += one.ended;
+        all.outstanding += one.outstanding;
+        all.recent_p99 = all.recent_p99.max(one.recent_p99);
+        all.finished &= one.finished;
+    }
+    Ok(all)
+}
+
+/// Every scheduler's counts, unless one takes too long to answer.
+async fn traffic(fleet: &Fleet) -> Option<BTreeMap<NodeId, Traffic>> {
+    let client = &fleet.generators[0];
+    client.call(|node, _| node.machine().count_traffic()).await?;
+    let answers = async {
+        loop {
+            tokio::time::sleep(POLL).await;
+            if let Some(counts) = client.call(|node, _| node.machine().traffic()).await? {
+                return Some(counts);
+            }
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(1), answers).await.ok()?
+}
+
+#[allow(clippy::disallowed_methods, reason = "it only dates the log, and no figure depends on it")]
+fn wall_clock() -> Span {
+    SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().into()
+}
+
+/// Carries out the faults of `--chaos`.
+struct Saboteur<I: Iterator> {
+    origin: Time,
+    faults: std::iter::Peekable<I>,
+    down: Option<Fault>,
+}
+
+impl<I: Iterator<Item = Fault>> Saboteur<I> {
+    fn next_step(&mut self) -> Time {
+        let next = self.down.map(|fault| fault.until).or_else(|| Some(self.faults.peek()?.at));
+        self.origin + next.unwrap_or(Span::FOREVER)
+    }
+
+    async fn step(&mut self, fleet: &mut Fleet, seen: &mut Observations) -> Outcome<()> {
+        if clock::now() < self.next_step() {
+            return Ok(());
+        }
+        if let Some(fault) = self.down.take() {
+            fleet.restart(fault.victim).await?;
+        } else if let Some(fault) = self.faults.next().filter(|_| !seen.interrupted) {
+            fleet.kill(fault.victim).await?;
+            seen.faults.push(*self.down.insert(fault));
+        }
+        Ok(())
+    }
+}
+
+struct CpuReading {
+    at: Time,
+    machine: Option<Ticks>,
+    loops: Vec<Span>,
+}
+
+impl CpuReading {
+    async fn take(fleet: &Fleet) -> Self {
+        Self {
+            loops: fleet.nodes.loops.cpu_times().await,
+            machine: Ticks::read(),
+            at: clock::now(),
+        }
+    }
+
+    fn since(&self, earlier: &Self) -> Cpu {
+        let busiest = self
+            .loops
+            .iter()
+            .zip(&earlier.loops)
+            .map(|(&now, &then)| now - then)
+            .max()
+            .unwrap_or_default();
+        Cpu {
+            machine: self.machine.zip(earlier.machine).and_then(|(now, then)| now.busy_since(then)),
+            busiest_loop: (busiest.as_secs_f64() / (self.at - earlier.at).as_secs_f64()).min(1.0),
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! `spadger scheduler` and `spadger worker`: one node, until it is told to stop.
+
+use std::io::{self, BufRead};
+use std::process::ExitCode;
+
+use spadger_link::Timeouts;
+use spadger_protocol::{Span, limits};
+use spadger_runtime::{Handle, Key, entropy};
+use tokio::sync::oneshot;
+use tracing::level_filters::LevelFilter;
+
+use super::failure::{Failure, Outcome};
+use super::keys::NetworkArgs;
+use super::nodes::{self, DEFAULT_ADDRESS, Nodes, WorkerSpec};
+use super::signals::Signals;
+use super::{machine, values};
+
+/// What a scheduler prints before its address, once it has bound it.
+pub(super) const LISTENING: &str = "listening on ";
+
+#[derive(Debug, clap::Args)]
+pub(super) struct SchedulerArgs {
+    /// The UDP address to listen on. Port 0 picks a free one
+    #[arg(long, env = "SPADGER_LISTEN", value_name = "ADDR", default_value = DEFAULT_ADDRESS, value_parser = values::listen_address)]
+    listen: String,
+    /// The address that others are told to dial [default: where they see this scheduler]
+    #[arg(long, env = "SPADGER_ADVERTISE", value_name = "ADDR", value_parser = values::address)]
+    advertise: Option<String>,
+    /// Other schedulers of the fleet. One is enough, and the list may include this one
+    #[arg(long, env = "SPADGER_JOIN", value_name = "ADDRS", value_delimiter = ',', value_parser = values::address)]
+    join: Vec<String>,
+    /// How long a worker may be silent before its tasks are lost
+    #[arg(long, env = "SPADGER_WORKER_TIMEOUT", value_name = "T", default_value_t = Timeouts::DEFAULT.worker, value_parser = values::worker_timeout)]
+    worker_timeout: Span,
+    #[command(flatten)]
+    daemon: DaemonArgs,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct WorkerArgs {
+    /// Schedulers of the fleet. One is enough
+    #[arg(long, env = "SPADGER_JOIN", value_name = "ADDRS", default_value = DEFAULT_ADDRESS, value_delimiter = ',', value_parser = values::address)]
+    join: Vec<String>,
+    /// How many tasks run at once [default: one for each core]
+    #[arg(long, env = "SPADGER_SLOTS", value_name = "K", value_parser = values::slots)]
+    slots: Option<u32>,
+    /// What `status` calls this worker [default: the host's name and a random suffix]
+    #[arg(long, env = "SPADGER_NAME", value_parser = values::name)]
+    name: Option<String>,
+    /// A label that `status` shows. Repeat it, or part several with commas
+    #[arg(long, env = "SPADGER_LABEL", value_name = "K=V", value_delimiter = ',', value_parser = values::label)]
+    label: Vec<(String, String)>,
+    /// How long a silent client's tasks run on before they are cancelled
+    #[arg(long, env = "SPADGER_GRACE", value_name = "T", default_value_t = spadger_worker::Config::GRACE, value_parser = values::positive_span)]
+    grace: Span,
+    #[command(flatten)]
+    daemon: DaemonArgs,
+}
+
+#[derive(Debug, clap::Args)]
+struct DaemonArgs {
+    /// How long running tasks may take to finish after SIGTERM or Ctrl-C
+    #[arg(long, env = "SPADGER_DRAIN", value_name = "T", default_value = "30s")]
+    drain: Span,
+    /// The least that is logged: off, error, warn, info or debug
+    #[arg(long, env = "SPADGER_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    log_level: LevelFilter,
+    /// Take the key from standard input, up to a blank line, and stop when that input ends
+    #[arg(long, hide = true)]
+    supervised: bool,
+    #[command(flatten)]
+    network: NetworkArgs,
+}
+
+pub(super) async fn scheduler(args: SchedulerArgs) -> Outcome {
+    let (mut daemon, key) = Daemon::start(&args.daemon, NetworkArgs::fleet_key_or_new)?;
+    let timeouts = Timeouts { worker: args.worker_timeout, ..Timeouts::DEFAULT };
+    let nodes = Nodes::new(1, args.daemon.network.network(&key)?, timeouts, args.join)?;
+    let listener = nodes::listen(&args.listen)?;
+    super::print(&format!("{LISTENING}{}\n", listener.address()))?;
+    daemon.serve(nodes.scheduler(0, listener, args.advertise).await?).await
+}
+
+pub(super) async fn worker(args: WorkerArgs) -> Outcome {
+    if args.label.len() > limits::LABELS {
+        return Err(Failure::usage(format!("a worker has at most {} labels", limits::LABELS)));
+    }
+    let (mut daemon, key) = Daemon::start(&args.daemon, NetworkArgs::fleet_key)?;
+    let name =
+        args.name.unwrap_or_else(|| format!("{}-{:08x}", machine::hostname(), entropy() as u32));
+    let config = spadger_worker::Config {
+        slots: args.slots.unwrap_or(machine::cores() as u32),
+        grace: args.grace,
+    };
+    tracing::info!(
+        "worker {name:?} with {} slots is joining {}",
+        config.slots,
+        args.join.join(",")
+    );
+    let nodes = Nodes::new(1, args.daemon.network.network(&key)?, Timeouts::DEFAULT, args.join)?;
+    daemon.serve(nodes.worker(0, WorkerSpec { name, labels: args.label, config }).await?).await
+}
+
+struct Daemon {
+    drain: Span,
+    signals: Signals,
+    /// Resolves when the supervisor has gone, if there is one.
+    orphaned: Option<oneshot::Receiver<()>>,
+}
+
+impl Daemon {
+    fn start(args: &DaemonArgs, own_key: fn(&NetworkArgs) -> Outcome<Key>) -> Outcome<(Self, Key)> {
+        let logger =
+            tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(args.log_level);
+        logger.with_target(false).log_internal_errors(false).init();
+        let mut daemon = Self { drain: args.drain, signals: Signals::catch()?, orphaned: None };
+        if !args.supervised {
+            let key = own_key(&args.network)?;
+            machine::socket_buffer_advice().inspect(|advice| tracing::warn!("{advice}"));
+            return Ok((daemon, key));
+        }
+
+        let lines =
+            io::stdin().lock().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+        let key = Key::from_pem(lines.collect::<Vec<_>>().join("\n").as_bytes());
+        let (alive, orphaned) = oneshot::channel();
+        std::thread::spawn(move || drop((io::copy(&mut io::stdin(), &mut io::sink()), alive)));
+        daemon.orphaned = Some(orphaned);
+        Ok((daemon, key.ok_or_else(|| Failure::usage("the supervisor sent no key"))?))
+    }
+
+    async fn serve<M>(&mut self, node: Handle<M>) -> Outcome {
+        let Self { drain, signals, orphaned } = self;
+        let until_signalled = async {
+            if signals.unless(node.ended()).await.is_some() {
+                return Err(nodes::ended());
+            }
+            tracing::info!("draining for up to {drain}; signal again to stop at once");
+            match signals.unless(tokio::time::timeout((*drain).into(), node.drain())).await {
+                Some(Ok(())) => tracing::info!("drained"),
+                Some(Err(_)) | None => tracing::warn!("stopping with work unfinished"),
+            }
+            Ok(())
+        };
+        tokio::select! {
+            result = until_signalled => result?,
+            Some(_) = async { Some(orphaned.as_mut()?.await) } => {}
+        }
+        node.stop().await;
+        Ok(ExitCode::SUCCESS)
+    }
+}

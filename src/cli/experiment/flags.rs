@@ -1,0 +1,99 @@
+//! The flags that `bench` and `sim` share.
+
+use std::path::PathBuf;
+
+use spadger_loadgen::{Arrivals, TaskKind, Victims, Width};
+use spadger_protocol::{Policy, ProbeRatio, Span, limits};
+
+use crate::cli::values;
+
+const FLEET: &str = "Fleet (lists make one run for each combination)";
+const DEMAND: &str = "How much load (one of the first four)";
+const JOBS: &str = "Jobs";
+const RUN: &str = "Run";
+const OUTPUT: &str = "Output";
+
+#[derive(Debug, clap::Args)]
+#[command(allow_negative_numbers = true, group = clap::ArgGroup::new("demand"))]
+pub(in crate::cli) struct Flags {
+    /// How many schedulers
+    #[arg(long, value_name = "N,..", value_delimiter = ',', value_parser = values::count::<{ limits::SCHEDULERS }>, help_heading = FLEET)]
+    pub(super) schedulers: Vec<u32>,
+    /// How many workers
+    #[arg(long, value_name = "M,..", value_delimiter = ',', value_parser = values::count::<{ limits::WORKERS }>, help_heading = FLEET)]
+    pub(super) workers: Vec<u32>,
+    /// Slots on each worker
+    #[arg(long, value_name = "K", value_parser = values::slots, help_heading = FLEET)]
+    pub(super) slots: Option<u32>,
+    /// adaptive (the default), sparrow, batch, per-task or random
+    #[arg(long, value_name = "P,..", value_delimiter = ',', help_heading = FLEET)]
+    pub(super) policy: Vec<Policy>,
+    /// Probes per task, from 1 to 64 [default: 2]
+    #[arg(long, value_name = "D,..", value_delimiter = ',', help_heading = FLEET)]
+    pub(super) probe_ratio: Vec<ProbeRatio>,
+
+    /// Open loop, in tasks a second: 250k, 1.5M
+    #[arg(long, value_name = "R,..", value_delimiter = ',', allow_hyphen_values = true, value_parser = values::rate, group = "demand", help_heading = DEMAND)]
+    pub(super) rate: Vec<f64>,
+    /// Open loop, as a share of the fleet's slot time: 0.8, 80%
+    #[arg(long, value_name = "F,..", value_delimiter = ',', allow_hyphen_values = true, value_parser = values::load, group = "demand", help_heading = DEMAND)]
+    pub(super) load: Vec<f64>,
+    /// Closed loop, with this many tasks outstanding
+    #[arg(long, value_name = "N", value_parser = values::count::<1_000_000_000>, group = "demand", help_heading = DEMAND)]
+    pub(super) in_flight: Option<u32>,
+    /// Replay a .tr, .swf or CSV trace, plain or gzipped
+    #[arg(long, value_name = "FILE", group = "demand", conflicts_with_all = ["tasks_per_job", "task", "same_duration"], help_heading = DEMAND)]
+    pub(super) trace: Option<PathBuf>,
+    /// Divide all of a trace's times by this
+    #[arg(long, value_name = "X", value_parser = values::speed, requires = "trace", conflicts_with_all = ["rate", "load", "in_flight"], help_heading = DEMAND)]
+    pub(super) speed: Option<f64>,
+    /// An open loop's pattern: poisson (the default), even, or bursts of 32 jobs
+    #[arg(long, value_name = "A", conflicts_with_all = ["in_flight", "trace"], help_heading = DEMAND)]
+    pub(super) arrivals: Option<Arrivals>,
+
+    /// Tasks in a job, or a range such as 1..40 [default: 1 with --rate, --load or --in-flight]
+    #[arg(long, value_name = "T", help_heading = JOBS)]
+    pub(super) tasks_per_job: Option<Width>,
+    /// noop, sleep:DIST or spin:DIST. DIST is 10ms, exp:10ms, uniform:1ms..5ms,
+    /// lognormal:10ms:SIGMA, pareto:10ms:ALPHA or mix:2%=5s,98%=exp:50ms
+    #[arg(long, value_name = "KIND", help_heading = JOBS)]
+    pub(super) task: Option<TaskKind>,
+    /// Draw one length for each job, shared by its tasks
+    #[arg(long, help_heading = JOBS)]
+    pub(super) same_duration: bool,
+    /// Bytes that each task carries, up to 1MiB
+    #[arg(long, value_name = "BYTES", default_value = "0", value_parser = values::payload, help_heading = JOBS)]
+    pub(super) payload: usize,
+    /// Further attempts at a task that is lost or times out
+    #[arg(long, value_name = "N", default_value_t = 3, help_heading = JOBS)]
+    pub(super) retries: u8,
+    /// Stop an attempt that has run this long
+    #[arg(long, value_name = "T", allow_hyphen_values = true, value_parser = values::positive_span, help_heading = JOBS)]
+    pub(super) timeout: Option<Span>,
+
+    /// The time that is discarded [default: 1s, or none of a trace]
+    #[arg(long, value_name = "T", allow_hyphen_values = true, help_heading = RUN)]
+    pub(super) warmup: Option<Span>,
+    /// The time that is measured [default: 5s, or all of a trace]
+    #[arg(long, value_name = "T", allow_hyphen_values = true, value_parser = values::positive_span, help_heading = RUN)]
+    pub(super) duration: Option<Span>,
+    /// Repeat each run with the next seeds, and show the spread
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = values::count::<{ super::MAX_RUNS }>, help_heading = RUN)]
+    pub(super) repeat: u32,
+    /// Fixes the jobs, which are the same for every policy
+    #[arg(long, value_name = "S", default_value_t = 1, help_heading = RUN)]
+    pub(super) seed: u64,
+    /// Kill and restart nodes during the run: all (by turns), schedulers or workers
+    #[arg(long, value_name = "NODES", num_args = 0..=1, default_missing_value = "all", help_heading = RUN)]
+    pub(super) chaos: Option<Victims>,
+    /// The time between kills. Each node is down for half of it [default: 2s]
+    #[arg(long, value_name = "T", requires = "chaos", value_parser = values::worker_timeout, help_heading = RUN)]
+    pub(super) chaos_every: Option<Span>,
+
+    /// Save the report. With -, print only the JSON
+    #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
+    pub(super) json: Option<PathBuf>,
+    /// Save an HdrHistogram interval log
+    #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
+    pub(super) hlog: Option<PathBuf>,
+}

@@ -1,0 +1,54 @@
+//! Why a command gives up, and the exit status for it.
+
+use std::fmt::Display;
+use std::process::ExitCode;
+
+/// A command's exit status, or why it could not do its job.
+pub(super) type Outcome<T = ExitCode> = Result<T, Failure>;
+
+#[derive(Debug)]
+pub(super) enum Failure {
+    /// Bad usage or input: status 2.
+    Usage(String),
+    /// Anything else: status 1.
+    Run(String),
+}
+
+impl Failure {
+    pub(super) fn usage(cause: impl Display) -> Self {
+        Self::Usage(cause.to_string())
+    }
+
+    pub(super) fn run(cause: impl Display) -> Self {
+        Self::Run(cause.to_string())
+    }
+
+    /// Prints the cause on one line.
+    pub(super) fn report(self) -> ExitCode {
+        let (status, cause) = match self {
+            Self::Usage(cause) => (2, cause),
+            Self::Run(cause) => (1, cause),
+        };
+        super::note(&format!("error: {}", cause.replace(char::is_control, " ")));
+        ExitCode::from(status)
+    }
+}
+
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        Self::run(error)
+    }
+}
+
+impl From<clap::Error> for Failure {
+    /// Keeps the cause and any tip, and leaves the usage to `--help`.
+    fn from(error: clap::Error) -> Self {
+        let text = error.to_string();
+        let paragraphs = text.trim_start_matches("error: ").split("\n\n");
+        let cause = paragraphs
+            .take_while(|text| !text.starts_with("Usage:") && !text.starts_with("For more"));
+        let lines: Vec<_> =
+            cause.map(|text| text.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+        Self::Usage(lines.join("; "))
+    }
+}

@@ -1,0 +1,107 @@
+//! Finding the key, and `spadger keygen`.
+
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::{env, fs};
+
+use spadger_protocol::TenantId;
+use spadger_runtime::{Key, KeyError, Network};
+
+use super::failure::{Failure, Outcome};
+
+/// The flags of every command that talks to a fleet.
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Network")]
+pub(super) struct NetworkArgs {
+    /// The key file [default: ~/.config/spadger/fleet.key]
+    #[arg(long, env = "SPADGER_KEY", value_name = "FILE")]
+    pub(super) key: Option<PathBuf>,
+    /// Send each packet by itself, for drivers that mishandle UDP segmentation offload
+    #[arg(long, env = "SPADGER_NO_OFFLOAD", value_parser = clap::builder::BoolishValueParser::new())]
+    pub(super) no_offload: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct KeygenArgs {
+    /// The file to write. It must not exist
+    file: PathBuf,
+    /// Write a key that can only submit, as this tenant
+    #[arg(long, value_name = "NAME")]
+    tenant: Option<String>,
+    /// The fleet key that signs the tenant's [default: ~/.config/spadger/fleet.key]
+    #[arg(long, value_name = "FLEET", requires = "tenant")]
+    key: Option<PathBuf>,
+}
+
+pub(super) fn keygen(args: &KeygenArgs) -> Outcome {
+    let (key, what) = match &args.tenant {
+        None => (Key::generate().map_err(Failure::run)?, "a fleet key".into()),
+        Some(tenant) => {
+            let path = args.key.clone().or_else(|| env::var_os("SPADGER_KEY").map(PathBuf::from));
+            let fleet = NetworkArgs { key: path, no_offload: false }.fleet_key()?;
+            (
+                fleet.issue(tenant).map_err(Failure::usage)?,
+                format!("a submit-only key for {tenant}"),
+            )
+        }
+    };
+    key.save(&args.file).map_err(|cause| refusal("write", &args.file, &cause))?;
+    super::note(&format!("wrote {what} to {}", args.file.display()));
+    Ok(ExitCode::SUCCESS)
+}
+
+impl NetworkArgs {
+    /// Any key to the fleet.
+    pub(super) fn any_key(&self) -> Outcome<Key> {
+        let path = self.path()?;
+        if self.key.is_none() && !path.exists() {
+            return Err(Failure::usage(format!(
+                "there is no key at {}: copy the fleet's key there, or give --key",
+                path.display()
+            )));
+        }
+        Key::load(&path).map_err(|cause| refusal("use", &path, &cause))
+    }
+
+    /// The fleet's own key.
+    pub(super) fn fleet_key(&self) -> Outcome<Key> {
+        match self.any_key()? {
+            key if key.tenant() == TenantId::FLEET => Ok(key),
+            _ => Err(refusal("use", &self.path()?, &KeyError::SubmitOnly)),
+        }
+    }
+
+    /// The fleet's own key. The default one is made on first use.
+    pub(super) fn fleet_key_or_new(&self) -> Outcome<Key> {
+        let path = self.path()?;
+        if self.key.is_none() && !path.exists() {
+            let folder = path.parent().expect("the default path has a folder");
+            let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
+            match made.map_err(KeyError::from).and_then(|()| Key::generate()?.save(&path)) {
+                Ok(()) => super::note(&format!("wrote a new fleet key to {}", path.display())),
+                // Another node got there first, and that one's key serves both.
+                Err(KeyError::Exists) => {}
+                Err(cause) => return Err(refusal("write", &path, &cause)),
+            }
+        }
+        self.fleet_key()
+    }
+
+    pub(super) fn network(&self, key: &Key) -> Outcome<Network> {
+        Network::new(key, !self.no_offload)
+            .map_err(|cause| Failure::usage(format!("cannot use the key: {cause}")))
+    }
+
+    fn path(&self) -> Outcome<PathBuf> {
+        let configuration =
+            env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+        let configuration = configuration.or_else(|| Some(env::home_dir()?.join(".config")));
+        let path = self.key.clone().or_else(|| Some(configuration?.join("spadger/fleet.key")));
+        path.ok_or_else(|| Failure::usage("there is no home folder to keep a key in: give --key"))
+    }
+}
+
+fn refusal(verb: &str, path: &Path, cause: &KeyError) -> Failure {
+    Failure::usage(format!("cannot {verb} the key {}: {cause}", path.display()))
+}

@@ -1,0 +1,139 @@
+//! The machine that this runs on: what it is, what fits on it, and how busy it is.
+
+use std::fs;
+use std::num::NonZero;
+
+use rustix::process::{Resource, getrlimit, setrlimit};
+use spadger_report::Hardware;
+use spadger_report::figures::{count, counted};
+
+use super::failure::{Failure, Outcome};
+
+/// What an idle connection takes at its two ends, a node in a shared process, and a process.
+const CONNECTION_BYTES: u64 = 120 << 10;
+const NODE_BYTES: u64 = 64 << 10;
+const PROCESS_BYTES: u64 = 4 << 20;
+/// Every node binds a port, and Linux hands out about this many by default.
+const PORTS: u64 = 28_000;
+
+pub(super) fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZero::get)
+}
+
+pub(super) fn hostname() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}
+
+pub(super) fn hardware() -> Hardware {
+    let uname = rustix::system::uname();
+    Hardware {
+        cpu: field("/proc/cpuinfo", "model name"),
+        cores: cores(),
+        memory_bytes: memory(),
+        os: [uname.sysname(), uname.release(), uname.machine()]
+            .map(|part| part.to_string_lossy())
+            .join(" "),
+        socket_buffer_bytes: spadger_runtime::socket_buffer_bytes()
+            .ok()
+            .map(|(granted, _)| granted),
+    }
+}
+
+/// Advice, if the system grants sockets less buffer than a heavy load needs.
+pub(super) fn socket_buffer_advice() -> Option<String> {
+    let (granted, wanted) =
+        spadger_runtime::socket_buffer_bytes().ok().filter(|(granted, wanted)| granted < wanted)?;
+    Some(format!(
+        "UDP buffers are {} KiB, so bursts may lose packets: sysctl -w net.core.rmem_max={wanted} net.core.wmem_max={wanted}",
+        granted >> 10
+    ))
+}
+
+/// The memory that this process may use, where the system tells.
+pub(super) fn memory() -> Option<u64> {
+    let total =
+        field("/proc/meminfo", "MemTotal")?.trim_end_matches(" kB").parse::<u64>().ok()? << 10;
+    let group = fs::read_to_string("/sys/fs/cgroup/memory.max")
+        .ok()
+        .and_then(|text| text.trim().parse().ok());
+    Some(total.min(group.unwrap_or(u64::MAX)))
+}
+
+fn field(path: &str, name: &str) -> Option<String> {
+    let text = fs::read_to_string(path).ok()?;
+    let (_, value) =
+        text.lines().filter_map(|line| line.split_once(':')).find(|(key, _)| key.trim() == name)?;
+    Some(value.trim().into())
+}
+
+/// Each node has a socket and a timer, and the usual soft limit is only 1,024 files.
+pub(super) fn raise_file_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    // Where that is refused, `check_fleet_fits` goes by the limit that stands.
+    let _ = setrlimit(Resource::Nofile, limit);
+}
+
+/// Refuses a local fleet that would run out of memory, files or ports.
+pub(super) fn check_fleet_fits(
+    schedulers: u32,
+    workers: u32,
+    clients: usize,
+    processes: bool,
+) -> Outcome<()> {
+    let nodes = u64::from(schedulers) + u64::from(workers) + clients as u64;
+    let bytes = u64::from(schedulers) * nodes * CONNECTION_BYTES
+        + nodes * if processes { PROCESS_BYTES } else { NODE_BYTES };
+    let (files, most_files) =
+        (3 * nodes + 64, getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
+    let shortage = match memory_shortage(bytes) {
+        Some(shortage) => shortage,
+        None if files > most_files => {
+            format!("{} open files, and the limit is {}", count(files), count(most_files))
+        }
+        None if nodes > PORTS => format!("{} UDP ports", count(nodes)),
+        None => return Ok(()),
+    };
+    Err(too_large(schedulers, workers, &format!("{shortage}; try `spadger sim`")))
+}
+
+/// What is lacking, if `bytes` would take most of the memory.
+pub(super) fn memory_shortage(bytes: u64) -> Option<String> {
+    let gigabytes = |bytes: u64| bytes as f64 / 1e9;
+    let memory = memory().filter(|&memory| bytes > memory / 4 * 3)?;
+    Some(format!(
+        "about {:.1} GB of memory, and there is {:.1} GB",
+        gigabytes(bytes),
+        gigabytes(memory)
+    ))
+}
+
+pub(super) fn too_large(schedulers: u32, workers: u32, need: &str) -> Failure {
+    let (schedulers, workers) =
+        (counted(schedulers.into(), "scheduler"), counted(workers.into(), "worker"));
+    Failure::usage(format!(
+        "a fleet of {schedulers} and {workers} is too large for this machine: it needs {need}"
+    ))
+}
+
+/// The time that all cores have spent so far, in the kernel's ticks.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ticks {
+    idle: u64,
+    total: u64,
+}
+
+impl Ticks {
+    pub(super) fn read() -> Option<Self> {
+        let text = fs::read_to_string("/proc/stat").ok()?;
+        // user, nice, system, idle, iowait, irq, softirq and steal
+        let ticks: Vec<u64> =
+            text.split_whitespace().skip(1).take(8).map_while(|field| field.parse().ok()).collect();
+        Some(Self { idle: ticks.get(3)? + ticks.get(4)?, total: ticks.iter().sum() })
+    }
+
+    pub(super) fn busy_since(self, earlier: Self) -> Option<f64> {
+        let total = self.total.checked_sub(earlier.total).filter(|&total| total > 0)?;
+        Some(1.0 - self.idle.saturating_sub(earlier.idle).min(total) as f64 / total as f64)
+    }
+}

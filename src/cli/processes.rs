@@ -1,0 +1,176 @@
+//! A local fleet with a process for each node.
+//!
+//! Each child gets the key through a pipe, and stops when that pipe closes. So the key touches no
+//! disk, and no child outlives this process, however it ends.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::process::Stdio;
+use std::time::Duration;
+
+use spadger_loadgen::Victim;
+use spadger_runtime::Key;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, Command};
+
+use super::daemon::LISTENING;
+use super::failure::{Failure, Outcome};
+
+/// How long children get to close their connections before they are killed.
+const STOP_WITHIN: Duration = Duration::from_secs(2);
+
+pub(super) struct Processes {
+    key: String,
+    slots: u32,
+    offload: bool,
+    /// Each scheduler, and the address that it has bound.
+    pub(super) schedulers: Vec<(Child, SocketAddr)>,
+    pub(super) workers: Vec<Child>,
+}
+
+impl Processes {
+    /// Starts the fleet. Schedulers listen from `first` upwards, or on free ports if its port is 0.
+    pub(super) async fn start(
+        key: &Key,
+        first: SocketAddr,
+        (schedulers, workers, slots): (u32, u32, u32),
+        offload: bool,
+    ) -> Outcome<Self> {
+        let mut fleet =
+            Self { key: key.to_pem(), slots, offload, schedulers: Vec::new(), workers: Vec::new() };
+        for index in 0..schedulers {
+            let port = if first.port() == 0 {
+                Ok(0)
+            } else {
+                u16::try_from(u32::from(first.port()) + index)
+            };
+            let port = port.map_err(|_| {
+                Failure::usage(format!("there are not {schedulers} ports from {first} up"))
+            })?;
+            let scheduler = fleet.spawn_scheduler(SocketAddr::new(first.ip(), port)).await?;
+            fleet.schedulers.push(scheduler);
+        }
+        for index in 0..workers {
+            let worker = fleet.spawn_worker(index).await?;
+            fleet.workers.push(worker);
+        }
+        Ok(fleet)
+    }
+
+    /// The schedulers' addresses, to dial from this host.
+    pub(super) fn seeds(&self) -> Vec<String> {
+        let local = |&(_, address): &(Child, SocketAddr)| match address.ip() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => {
+                SocketAddr::new(Ipv4Addr::LOCALHOST.into(), address.port())
+            }
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => {
+                SocketAddr::new(Ipv6Addr::LOCALHOST.into(), address.port())
+            }
+            _ => address,
+        };
+        self.schedulers.iter().map(|scheduler| local(scheduler).to_string()).collect()
+    }
+
+    pub(super) fn children(&mut self) -> impl Iterator<Item = (String, &mut Child)> {
+        let schedulers = self
+            .schedulers
+            .iter_mut()
+            .map(|(child, address)| (format!("scheduler {address}"), child));
+        schedulers
+            .chain((0..).zip(&mut self.workers).map(|(index, child)| (worker_name(index), child)))
+    }
+
+    pub(super) async fn kill(&mut self, victim: Victim) -> Outcome<()> {
+        let child = match victim {
+            Victim::Scheduler(index) => &mut self.schedulers[index as usize].0,
+            Victim::Worker(index) => &mut self.workers[index as usize],
+        };
+        // Waiting for a child closes its input first, which would let it say goodbye.
+        child.start_kill()?;
+        child.wait().await?;
+        Ok(())
+    }
+
+    pub(super) async fn restart(&mut self, victim: Victim) -> Outcome<()> {
+        match victim {
+            Victim::Scheduler(index) => {
+                self.schedulers[index as usize] =
+                    self.spawn_scheduler(self.schedulers[index as usize].1).await?
+            }
+            Victim::Worker(index) => {
+                self.workers[index as usize] = self.spawn_worker(index).await?
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn stop(mut self) {
+        self.children().for_each(|(_, child)| drop(child.stdin.take()));
+        let deadline = tokio::time::Instant::now() + STOP_WITHIN;
+        for (_, child) in self.children() {
+            if tokio::time::timeout_at(deadline, child.wait()).await.is_err() {
+                // It can only fail if the child has gone after all.
+                let _ = child.kill().await;
+            }
+        }
+    }
+
+    async fn spawn_scheduler(&self, address: SocketAddr) -> Outcome<(Child, SocketAddr)> {
+        let mut command = self.command("scheduler")?;
+        command.arg(format!("--listen={address}")).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = self.spawn(&mut command).await?;
+        let (stdout, mut stderr) =
+            child.stdout.take().zip(child.stderr.take()).expect("both are piped");
+
+        let line = BufReader::new(stdout).lines().next_line().await?;
+        if let Some(bound) = line.and_then(|line| line.strip_prefix(LISTENING)?.parse().ok()) {
+            tokio::spawn(
+                async move { tokio::io::copy(&mut stderr, &mut tokio::io::stderr()).await },
+            );
+            return Ok((child, bound));
+        }
+        let mut cause = String::new();
+        stderr.read_to_string(&mut cause).await?;
+        Err(Failure::run(cause.trim().trim_start_matches("error: ")))
+    }
+
+    async fn spawn_worker(&self, index: u32) -> Outcome<Child> {
+        let mut command = self.command("worker")?;
+        command.args([format!("--slots={}", self.slots), format!("--name={}", worker_name(index))]);
+        self.spawn(command.stdout(Stdio::null())).await
+    }
+
+    fn command(&self, role: &str) -> Outcome<Command> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command
+            .args([role, "--supervised", "--log-level=error"])
+            .args((!self.offload).then_some("--no-offload"));
+        if !self.schedulers.is_empty() {
+            command.arg(format!("--join={}", self.seeds().join(",")));
+        }
+        // Its own process group keeps the terminal's Ctrl-C away, so that this process decides.
+        command
+            .env_remove("SPADGER_JOIN")
+            .env_remove("SPADGER_ADVERTISE")
+            .process_group(0)
+            .kill_on_drop(true);
+        Ok(command)
+    }
+
+    async fn spawn(&self, command: &mut Command) -> Outcome<Child> {
+        let spawned = command.stdin(Stdio::piped()).spawn();
+        let mut child =
+            spawned.map_err(|cause| Failure::run(format!("cannot start a process: {cause}")))?;
+        // A child that has failed already says why itself.
+        let _ = child
+            .stdin
+            .as_mut()
+            .expect("it is piped")
+            .write_all(format!("{}\n", self.key).as_bytes())
+            .await;
+        Ok(child)
+    }
+}
+
+pub(super) fn worker_name(index: u32) -> String {
+    format!("worker-{}", index + 1)
+}

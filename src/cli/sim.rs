@@ -1,0 +1,196 @@
+//! `spadger sim`: the same runs in virtual time, side by side on every core.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use spadger_loadgen::Pacing;
+use spadger_protocol::Span;
+use spadger_report::figures::count;
+use spadger_report::{Observations, Run, Settings};
+use spadger_sim::{Fleet, simulate};
+
+use super::experiment::{Case, Defaults, Demand, Experiment, Flags, ProgressLine};
+use super::failure::{Failure, Outcome};
+use super::machine;
+use super::signals::Signals;
+
+const DEFAULTS: Defaults =
+    Defaults { schedulers: 10, workers: 1000, slots: 4, task: "sleep:exp:100ms", width: 10 };
+const DEFAULT_LOAD: f64 = 0.8;
+/// What the simulator needs for each pair of a scheduler and a worker, without and with faults.
+const LINK_BYTES: (u64, u64) = (400, 2000);
+
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "The default fleet is 10 schedulers and 1,000 workers × 4 slots, with sleep:exp:100ms tasks. \
+    Given no load, sim runs 10-task jobs at 80%. The same flags and seed give the same bytes."
+)]
+pub(super) struct Args {
+    #[command(flatten)]
+    flags: Flags,
+    /// The round trip between a scheduler and a worker. Clients sit beside their schedulers
+    #[arg(
+        long,
+        value_name = "T",
+        default_value = "1ms",
+        allow_hyphen_values = true,
+        help_heading = "Network"
+    )]
+    rtt: Span,
+    /// Add an exponential delay with this mean to each one-way trip
+    #[arg(
+        long,
+        value_name = "T",
+        default_value = "0s",
+        allow_hyphen_values = true,
+        help_heading = "Network"
+    )]
+    jitter: Span,
+    /// Taken for the sake of bench's command lines. A simulation waits for every outcome
+    #[arg(long, value_name = "T", hide = true)]
+    drain: Option<Span>,
+    /// Taken for the sake of bench's command lines. A simulation rejects nothing
+    #[arg(long, value_name = "T", hide = true)]
+    max_wait: Option<Span>,
+}
+
+/// The runs, shared by the threads that work through them.
+struct Batch {
+    experiment: Experiment,
+    rtt: Span,
+    jitter: Span,
+    next: AtomicUsize,
+    stop: AtomicBool,
+    tasks: AtomicU64,
+    /// For each run: how much of it is done, in thousandths, and its result.
+    runs: Vec<(AtomicU64, OnceLock<Run>)>,
+}
+
+pub(super) async fn run(Args { flags, rtt, jitter, drain, max_wait }: Args) -> Outcome {
+    let experiment = Experiment::new(flags, &DEFAULTS)?;
+    let (outputs, threads) = (experiment.outputs()?, check(&experiment, rtt)?);
+    if drain.or(max_wait).is_some() {
+        super::note(
+            "note: sim waits for every outcome and rejects nothing, so --drain and --max-wait change nothing",
+        );
+    }
+    let runs = experiment.cases.iter().map(|_| Default::default()).collect();
+    let (next, stop, tasks) = Default::default();
+    let batch = Arc::new(Batch { experiment, rtt, jitter, next, stop, tasks, runs });
+
+    let (mut signals, mut line, mut workers) =
+        (Signals::catch()?, ProgressLine::new(), tokio::task::JoinSet::new());
+    for batch in std::iter::repeat_n(&batch, threads).cloned() {
+        workers.spawn_blocking(move || batch.work());
+    }
+    loop {
+        tokio::select! {
+            ended = workers.join_next() => match ended {
+                Some(result) => result.map_err(Failure::run)?,
+                None => break,
+            },
+            () = signals.next() => batch.stop.store(true, Relaxed),
+            () = tokio::time::sleep(Duration::from_millis(100)) => line.show(|| batch.progress()),
+        }
+    }
+    drop(line);
+
+    let Batch { runs, experiment, .. } = Arc::into_inner(batch).expect("every thread has ended");
+    let runs: Vec<_> = runs.into_iter().filter_map(|(_, run)| run.into_inner()).collect();
+    outputs.deliver("sim", None, &runs, runs.len() == experiment.cases.len())
+}
+
+/// Refuses what cannot be simulated, and returns how many runs fit side by side.
+fn check(experiment: &Experiment, rtt: Span) -> Outcome<usize> {
+    let instant = experiment.shape.task.mean() == Span::ZERO;
+    let link_bytes = if experiment.chaos().is_some() { LINK_BYTES.1 } else { LINK_BYTES.0 };
+    let mut threads = machine::cores().min(experiment.cases.len());
+    for case in &experiment.cases {
+        match case.demand {
+            None if instant => {
+                return Err(Failure::usage("tasks that take no time need --rate or --in-flight"));
+            }
+            Some(Demand::InFlight(_)) if instant && rtt / 2 == Span::ZERO => {
+                return Err(Failure::usage(
+                    "a closed loop of instant tasks with --rtt 0 would never move the clock",
+                ));
+            }
+            _ => {}
+        }
+        let bytes = (u64::from(case.schedulers) + 10) * u64::from(case.workers) * link_bytes;
+        if let Some(need) = machine::memory_shortage(bytes) {
+            return Err(machine::too_large(case.schedulers, case.workers, &need));
+        }
+        while machine::memory_shortage(bytes * threads as u64).is_some() {
+            threads -= 1;
+        }
+    }
+    Ok(threads)
+}
+
+impl Batch {
+    fn work(&self) {
+        while !self.stop.load(Relaxed) {
+            let index = self.next.fetch_add(1, Relaxed);
+            let Some(((done, result), &case)) =
+                self.runs.get(index).zip(self.experiment.cases.get(index))
+            else {
+                break;
+            };
+            result.get_or_init(|| self.simulate(case, done));
+            done.store(1000, Relaxed);
+        }
+    }
+
+    fn simulate(&self, case: Case, done: &AtomicU64) -> Run {
+        let (experiment, demand) =
+            (&self.experiment, case.demand.unwrap_or(Demand::Load(DEFAULT_LOAD)));
+        let Case { schedulers, workers, .. } = case;
+        let fleet = Fleet {
+            schedulers,
+            workers,
+            slots: experiment.slots,
+            round_trip: self.rtt,
+            jitter: self.jitter,
+        };
+        let plan = experiment.plan(case, demand, fleet.total_slots());
+        let faults: Vec<_> = experiment
+            .chaos()
+            .into_iter()
+            .flat_map(|chaos| chaos.faults(&plan, schedulers, workers))
+            .collect();
+
+        let (mut counted, mut interrupted) = (0, false);
+        let simulated = simulate(fleet, &plan, &faults, &mut |elapsed, progress| {
+            self.tasks.fetch_add(
+                progress.ended - std::mem::replace(&mut counted, progress.ended),
+                Relaxed,
+            );
+            let share = match &plan.pacing {
+                Pacing::Trace(trace) => progress.ended as f64 / trace.tasks() as f64,
+                _ => elapsed.as_secs_f64() / plan.sending_time().as_secs_f64(),
+            };
+            done.store((1000.0 * share).min(999.0) as u64, Relaxed);
+            interrupted = self.stop.load(Relaxed);
+            !interrupted
+        });
+
+        let [rtt_secs, jitter_secs] = [self.rtt, self.jitter].map(|span| Some(span.as_secs_f64()));
+        let settings =
+            Settings { rtt_secs, jitter_secs, ..experiment.settings(case, demand, &plan) };
+        let (messages, failovers) = (Some(simulated.messages), simulated.failovers);
+        Run::new(
+            settings,
+            &plan,
+            simulated.measurement,
+            Observations { messages, faults, failovers, interrupted, ..Observations::default() },
+        )
+    }
+
+    fn progress(&self) -> String {
+        let done = self.runs.iter().map(|(done, _)| done.load(Relaxed)).sum::<u64>()
+            / self.runs.len() as u64;
+        format!("simulating: {}%, {} tasks", done / 10, count(self.tasks.load(Relaxed)))
+    }
+}

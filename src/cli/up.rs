@@ -1,0 +1,121 @@
+//! `spadger up`: a fleet of local processes, until interrupted.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::process::ExitCode;
+
+use spadger_link::Timeouts;
+use spadger_protocol::limits;
+use spadger_report::Table;
+use spadger_report::figures::counted;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::bench::{self, Expected};
+use super::failure::{Failure, Outcome};
+use super::keys::NetworkArgs;
+use super::nodes::{self, DEFAULT_ADDRESS, Nodes};
+use super::processes::Processes;
+use super::signals::Signals;
+use super::{machine, values};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// How many schedulers
+    #[arg(long, value_name = "N", default_value_t = bench::DEFAULTS.schedulers, value_parser = values::count::<{ limits::SCHEDULERS }>)]
+    schedulers: u32,
+    /// How many workers
+    #[arg(long, value_name = "M", default_value_t = bench::DEFAULTS.workers, value_parser = values::count::<{ limits::WORKERS }>)]
+    workers: u32,
+    /// Slots on each worker
+    #[arg(long, value_name = "K", default_value_t = bench::DEFAULTS.slots, value_parser = values::slots)]
+    slots: u32,
+    /// The first scheduler's address. The others take the next ports [default: 127.0.0.1:7400, or free ports]
+    #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
+    listen: Option<String>,
+    #[command(flatten)]
+    network: NetworkArgs,
+}
+
+pub(super) async fn run(args: Args) -> Outcome {
+    machine::check_fleet_fits(args.schedulers, args.workers, 1, true)?;
+    let key = args.network.fleet_key_or_new()?;
+    let (mut signals, mut exits) = (Signals::catch()?, signal(SignalKind::child())?);
+    let start = |first| {
+        Processes::start(
+            &key,
+            first,
+            (args.schedulers, args.workers, args.slots),
+            !args.network.no_offload,
+        )
+    };
+    let mut fleet = match &args.listen {
+        Some(address) => {
+            start(
+                nodes::listen(address)
+                    .map(|listener| listener.address())
+                    .map(|bound| first_address(address, bound))?,
+            )
+            .await?
+        }
+        None => match start(DEFAULT_ADDRESS.parse().expect("the default is an address")).await {
+            Ok(fleet) => fleet,
+            Err(_) => start((Ipv4Addr::LOCALHOST, 0).into()).await?,
+        },
+    };
+
+    let serve = async {
+        let nodes = Nodes::new(1, args.network.network(&key)?, Timeouts::DEFAULT, fleet.seeds())?;
+        let probe = nodes.generator(0, false).await?;
+        bench::await_fleet(
+            &probe,
+            Some(Expected { schedulers: args.schedulers, workers: args.workers }),
+        )
+        .await?;
+        probe.drain().await;
+        super::print(&introduce(&mut fleet, &args))?;
+
+        loop {
+            exits.recv().await;
+            // The id of a child that has been waited for is gone, so each is reported once.
+            for (name, child) in fleet.children().filter(|(_, child)| child.id().is_some()) {
+                if let Some(status) = child.try_wait()? {
+                    super::note(&format!("{name} has ended ({status})"));
+                }
+            }
+            if fleet.children().all(|(_, child)| child.id().is_none()) {
+                return Err(Failure::run("every process of the fleet has ended"));
+            }
+        }
+    };
+    let outcome = signals.unless(serve).await.unwrap_or(Ok(ExitCode::SUCCESS));
+    fleet.stop().await;
+    outcome
+}
+
+/// What `asked` resolved to, short of a port that the system picked.
+fn first_address(asked: &str, bound: SocketAddr) -> SocketAddr {
+    SocketAddr::new(bound.ip(), if asked.ends_with(":0") { 0 } else { bound.port() })
+}
+
+fn introduce(fleet: &mut Processes, args: &Args) -> String {
+    let key = args.network.key.as_ref().map(|path| {
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.clone());
+        format!(" --key {}", shell_word(&path.to_string_lossy()))
+    });
+    let connect =
+        format!("--connect {}{}", shell_word(&fleet.seeds().join(",")), key.unwrap_or_default());
+    let mut table = Table::new(1);
+    for (name, child) in fleet.children() {
+        table.row([name, format!("pid {}", child.id().unwrap_or_default())]);
+    }
+    let [schedulers, workers, slots] =
+        [(args.schedulers, "scheduler"), (args.workers, "worker"), (args.slots, "slot")]
+            .map(|(number, noun)| counted(number.into(), noun));
+    format!(
+        "{table}\nThe fleet is up: {schedulers}, {workers} × {slots}. Ctrl-C stops it. Try:\n\n  spadger bench {connect}\n"
+    )
+}
+
+fn shell_word(text: &str) -> String {
+    let plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:,".contains(c));
+    if plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
