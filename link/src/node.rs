@@ -18,6 +18,8 @@ use crate::{Command, Config, Event, Unreachable};
 /// How long a dial may go unanswered, and how long the greeting may take once it is answered.
 const DIAL_WITHIN: Span = Span::secs(1);
 const GREET_WITHIN: Span = Span::secs(10);
+/// How long a peer may be silent in the middle of a greeting.
+const GREETING_SILENCE: Span = Span::secs(3);
 /// Connections of one node, greeted or not.
 const MAX_CONNECTIONS: usize = limits::WORKERS + limits::CLIENTS + 4 * limits::SCHEDULERS;
 /// The idle ping interval for each of a scheduler's connections, which holds it to 200 a second.
@@ -328,28 +330,30 @@ impl<M: Machine> Node<M> {
         let listeners_quiet = self.keep_alive() * 2;
         for (index, connection) in &mut self.connections {
             let peer = Peer(index as u32);
-            let hello = match &connection.stage {
-                Stage::Up(_, hello) => hello,
+            let (id, timeout, quiet) = match &connection.stage {
                 Stage::Closed => continue,
-                _ if now < connection.greet_by => {
-                    next = next.min(connection.greet_by);
-                    continue;
+                Stage::Up(_, hello) => {
+                    let timeout = self.patience.timeout(
+                        &self.hello.role,
+                        &hello.role,
+                        self.up.len(),
+                        connection.round_trip,
+                    );
+                    let quiet = match connection.side {
+                        _ if self.machine.depends_on(peer) => timeout / Pulse::BEATS,
+                        Side::Dialled => connection.keep_alive,
+                        Side::Accepted => listeners_quiet,
+                    };
+                    (Some(hello.id), timeout, quiet)
                 }
-                _ => {
+                _ if now >= connection.greet_by => {
                     silent.push((peer, "nothing answers there".into()));
                     continue;
                 }
-            };
-            let timeout = self.patience.timeout(
-                &self.hello.role,
-                &hello.role,
-                self.up.len(),
-                connection.round_trip,
-            );
-            let quiet = match connection.side {
-                _ if self.machine.depends_on(peer) => timeout / Pulse::BEATS,
-                Side::Dialled => connection.keep_alive,
-                Side::Accepted => listeners_quiet,
+                _ => {
+                    next = next.min(connection.greet_by);
+                    (None, GREETING_SILENCE, MIN_KEEP_ALIVE)
+                }
             };
             connection.pulse.excuse(now, stalled);
             match connection.pulse.check(now, timeout, quiet) {
@@ -359,7 +363,7 @@ impl<M: Machine> Node<M> {
                     self.commands.push(Command::Ping(peer));
                 }
                 Verdict::GiveUp => {
-                    self.patience.suspect(now, hello.id, timeout);
+                    id.inspect(|&id| self.patience.suspect(now, id, timeout));
                     silent.push((peer, format!("silent for {} ms", timeout.0 / 1_000_000)));
                 }
             }

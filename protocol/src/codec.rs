@@ -117,10 +117,16 @@ impl postcard::ser_flavors::Flavor for Append<'_> {
         Ok(())
     }
 
-    /// Nearly every call is a varint of a byte or two, where `memcpy` costs more than a loop.
+    /// Nearly every call is a varint of up to three bytes, which is not worth calling `memcpy` for.
     #[inline]
     fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
-        bytes.iter().try_for_each(|&byte| self.try_push(byte))
+        match *bytes {
+            [a] => self.0.push(a),
+            [a, b] => self.0.extend([a, b]),
+            [a, b, c] => self.0.extend([a, b, c]),
+            _ => self.0.extend_from_slice(bytes),
+        }
+        Ok(())
     }
 
     fn finalize(self) -> postcard::Result<()> {

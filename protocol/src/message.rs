@@ -86,8 +86,10 @@ pub enum Message {
     // ---- Scheduler to worker.
     /// Puts `count` reservations at the back of the worker's queue.
     Probe { pool: PoolId, count: u32, lead: Lead },
-    /// Takes back the pool's newest `count` reservations.
-    Withdraw { pool: PoolId, count: u32 },
+    /// A probe that counts only as far as the worker has room now. It leaves no reservation.
+    Knock { pool: PoolId, count: u32, lead: Lead },
+    /// Takes back all but the pool's newest `keep` reservations.
+    Withdraw { pool: PoolId, keep: u32 },
     /// Binds tasks to the worker, and settles `answers` of its asks.
     Grant {
         attachment: Attachment,
@@ -138,12 +140,15 @@ pub enum Message {
     /// Ends the answer to `Fence`. It is not `certain` if the worker has forgotten some tasks.
     Fenced { attachment: Attachment, epoch: u32, certain: bool },
 
+    /// Follows `Leaving`, once every outcome is with its client. It answers all fences to come.
+    Cleared { certain: bool },
+
     // ---- Worker to scheduler, or scheduler to client.
     /// The sender is draining: send it no more work.
     Leaving,
 
     // ---- Scheduler to worker.
-    /// Answers `Leaving`, once all that the worker was granted has come back.
+    /// Answers `Cleared`, once all that the worker was granted has come back.
     Farewell,
 }
 

@@ -3,7 +3,7 @@
 //! Every worker that the old scheduler could grant to is fenced, and names the tasks that started
 //! there. The client then knows that the rest never did, and never will.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
 use spadger_protocol::{
     Attachment, Message, NodeId, Outbox, Peer, TaskId, Time, Violation, limits,
@@ -11,6 +11,9 @@ use spadger_protocol::{
 
 use crate::attachments::TableKey;
 use crate::books::Books;
+
+/// Departed workers remembered. A roster lists one only until its client hears that it left.
+const MAX_DEPARTED: usize = 4096;
 
 /// An adoption whose workers have not all answered.
 #[derive(Debug)]
@@ -30,7 +33,11 @@ impl Adoption {
 
 /// The adoptions in progress.
 #[derive(Debug, Default)]
-pub(crate) struct Adoptions(Vec<TableKey>);
+pub(crate) struct Adoptions {
+    open: Vec<TableKey>,
+    /// Workers that drained to nothing, and so need no fence. The newest is at the back.
+    departed: VecDeque<NodeId>,
+}
 
 /// A client's request to adopt.
 #[derive(Debug)]
@@ -53,7 +60,10 @@ impl Adoptions {
         if books.clients.all[client].adopted.len() >= limits::SCHEDULERS {
             return Err(Violation("too many adoptions"));
         }
-        let awaited = BTreeSet::from_iter(roster);
+        let mut awaited = BTreeSet::from_iter(roster);
+        for id in &self.departed {
+            awaited.remove(id);
+        }
         for peer in awaited.iter().filter_map(|&id| books.workers.find(id)) {
             out.send(peer, Message::Fence { attachment, epoch });
         }
@@ -63,12 +73,12 @@ impl Adoptions {
             Some(Adoption { epoch, awaited, certain: true, give_up_at: Some(give_up_at) });
         table.has_strays = true;
         books.clients.all[client].adopted.push(key);
-        self.0.push(key);
+        self.open.push(key);
         Ok(())
     }
 
     pub(crate) fn abandon(&mut self, key: TableKey) {
-        self.0.retain(|&other| other != key);
+        self.open.retain(|&other| other != key);
     }
 
     pub(crate) fn awaits(&self, worker: NodeId, books: &Books) -> bool {
@@ -116,9 +126,22 @@ impl Adoptions {
         }
     }
 
+    /// Notes that a worker started nothing that its clients lack the outcome of, and never will.
+    pub(crate) fn depart(&mut self, worker: NodeId, books: &mut Books) {
+        if self.departed.len() == MAX_DEPARTED {
+            self.departed.pop_front();
+        }
+        self.departed.push_back(worker);
+        for &key in &self.open {
+            if let Some(adoption) = &mut books.attachments[key].adoption {
+                adoption.awaited.remove(&worker);
+            }
+        }
+    }
+
     /// Ends the adoptions that have no one left to wait for.
     pub(crate) fn advance(&mut self, now: Time, books: &mut Books, out: &mut Outbox) {
-        self.0.retain(|&key| {
+        self.open.retain(|&key| {
             let table = &mut books.attachments[key];
             let adoption = table.adoption.as_mut().expect("only adoptions in progress are listed");
             adoption.give_up_at.take_if(|at| *at <= now);
@@ -139,7 +162,7 @@ impl Adoptions {
     }
 
     fn each<'a>(&self, books: &'a Books) -> impl Iterator<Item = (Attachment, &'a Adoption)> {
-        let tables = self.0.iter().map(|&key| &books.attachments[key]);
+        let tables = self.open.iter().map(|&key| &books.attachments[key]);
         tables.filter_map(|table| Some((table.attachment, table.adoption.as_ref()?)))
     }
 

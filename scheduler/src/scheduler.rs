@@ -180,6 +180,12 @@ impl Scheduler {
                 Adoptions::fenced(from, attachment, epoch, certain, &mut self.books);
             }
             Message::Leaving => self.retire(now, from, out),
+            Message::Cleared { certain } => {
+                self.books.workers.clear(from);
+                if certain {
+                    self.adoptions.depart(self.books.workers.all[from].hello.id, &mut self.books);
+                }
+            }
             _ => return Err(Violation::UNEXPECTED),
         }
         Ok(())

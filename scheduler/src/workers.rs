@@ -18,7 +18,7 @@ pub(crate) struct Workers {
     by_id: BTreeMap<NodeId, Peer>,
     /// Those that take new work. Sampling shuffles it.
     eligible: Vec<Peer>,
-    leaving: Vec<Peer>,
+    cleared: Vec<Peer>,
     total_slots: u64,
     total_round_trip: Span,
     roster: RosterChange,
@@ -46,6 +46,8 @@ pub(crate) enum Standing {
     Eligible,
     /// It takes no new work, and still has some.
     Leaving,
+    /// It has no more of any scheduler's, but some of this one's may be on their way to it.
+    Cleared,
     /// It is off the roster, and may go.
     Dismissed,
 }
@@ -119,7 +121,14 @@ impl Workers {
         if self.is_eligible(peer) {
             self.all[peer].standing = Standing::Leaving;
             self.eligible.retain(|&other| other != peer);
-            self.leaving.push(peer);
+        }
+    }
+
+    /// Notes that a leaving worker holds nothing.
+    pub(crate) fn clear(&mut self, peer: Peer) {
+        if self.all[peer].standing == Standing::Leaving {
+            self.all[peer].standing = Standing::Cleared;
+            self.cleared.push(peer);
         }
     }
 
@@ -135,17 +144,17 @@ impl Workers {
 
     fn dismiss(&mut self, peer: Peer) {
         let worker = &mut self.all[peer];
-        if std::mem::replace(&mut worker.standing, Standing::Dismissed) == Standing::Leaving {
+        if std::mem::replace(&mut worker.standing, Standing::Dismissed) != Standing::Dismissed {
             self.total_slots -= u64::from(worker.slots);
             self.roster.joined.retain(|&(id, _)| id != worker.hello.id);
             self.roster.left.push(worker.hello.id);
-            self.leaving.retain(|&other| other != peer);
+            self.cleared.retain(|&other| other != peer);
         }
     }
 
     /// Lets the leaving workers go that have returned everything.
     pub(crate) fn bid_farewells(&mut self, out: &mut Outbox) {
-        while let Some(&peer) = self.leaving.iter().find(|&&peer| self.all[peer].granted == 0) {
+        while let Some(&peer) = self.cleared.iter().find(|&&peer| self.all[peer].granted == 0) {
             self.dismiss(peer);
             out.send(peer, Message::Farewell);
         }

@@ -16,12 +16,7 @@ use spadger_scheduler::Scheduler;
 use spadger_worker::{Timed, Worker};
 
 use crate::agenda::{Agenda, Turns};
-use crate::{Fleet, Simulated, Watch};
-
-/// Steps between calls of the watcher.
-const STEPS_PER_LOOK: u32 = 1 << 14;
-/// The nodes' random streams start here, clear of the generators'.
-const NODE_STREAMS: u64 = 1 << 32;
+use crate::{Fleet, NETWORK_STREAM, STEPS_PER_LOOK, Simulated, Watch};
 
 /// Nodes are numbered schedulers first, then the client, then the workers. A node's number is
 /// also its [`Peer`] everywhere. One client stands for all, with no delay to any scheduler.
@@ -48,7 +43,7 @@ struct Letter {
 
 impl World {
     pub(crate) fn new(fleet: Fleet, seed: u64) -> Self {
-        let mut streams = (NODE_STREAMS..).map(|stream| seeded(seed, stream));
+        let mut streams = (NETWORK_STREAM..).map(|stream| seeded(seed, stream));
         let mut rng = || streams.next().expect("the range is endless");
         let scheduler = spadger_scheduler::Config { worker_timeout: Span::FOREVER };
         let client = spadger_client::Config { tenant: TenantId::FLEET, local: false };
@@ -66,7 +61,10 @@ impl World {
                 .collect(),
             remote: Agenda::default(),
             local: VecDeque::new(),
-            last_arrivals: vec![Time::ZERO; if fleet.jitter > Span::ZERO { 2 * links } else { 0 }],
+            last_arrivals: vec![
+                Time::ZERO;
+                if fleet.latency.jitter > Span::ZERO { 2 * links } else { 0 }
+            ],
             turns: Turns::new((fleet.schedulers + 1 + fleet.workers) as usize),
             out: Outbox::default(),
             rng: rng(),
@@ -88,7 +86,7 @@ impl World {
             Rc::new(Hello { id: NodeId(node.into()), role })
         };
         let hellos: Vec<_> = (0..=schedulers + workers).map(hello).collect();
-        let round_trip = self.fleet.mean_round_trip();
+        let round_trip = self.fleet.latency.mean_round_trip();
         for scheduler in 0..schedulers {
             for other in schedulers..=schedulers + workers {
                 for (node, peer) in [(scheduler, other), (other, scheduler)] {
@@ -180,7 +178,7 @@ impl World {
                 self.local.push_back(letter);
                 continue;
             }
-            let mut at = self.now + self.fleet.trip(&mut self.rng);
+            let mut at = self.now + self.fleet.latency.trip(&mut self.rng);
             let link =
                 (from.max(to) - client - 1) as usize * client as usize + from.min(to) as usize;
             if let Some(last) = self.last_arrivals.get_mut(2 * link + usize::from(from < to)) {

@@ -8,7 +8,7 @@ use spadger_loadgen::Pacing;
 use spadger_protocol::Span;
 use spadger_report::figures::count;
 use spadger_report::{Observations, Run, Settings};
-use spadger_sim::{Fleet, simulate};
+use spadger_sim::{Fleet, Latency, simulate};
 
 use super::experiment::{Case, Defaults, Demand, Experiment, Flags, ProgressLine};
 use super::failure::{Failure, Outcome};
@@ -58,8 +58,7 @@ pub(super) struct Args {
 /// The runs, shared by the threads that work through them.
 struct Batch {
     experiment: Experiment,
-    rtt: Span,
-    jitter: Span,
+    latency: Latency,
     next: AtomicUsize,
     stop: AtomicBool,
     tasks: AtomicU64,
@@ -77,7 +76,14 @@ pub(super) async fn run(Args { flags, rtt, jitter, drain, max_wait }: Args) -> O
     }
     let runs = experiment.cases.iter().map(|_| Default::default()).collect();
     let (next, stop, tasks) = Default::default();
-    let batch = Arc::new(Batch { experiment, rtt, jitter, next, stop, tasks, runs });
+    let batch = Arc::new(Batch {
+        experiment,
+        latency: Latency { round_trip: rtt, jitter },
+        next,
+        stop,
+        tasks,
+        runs,
+    });
 
     let (mut signals, mut line, mut workers) =
         (Signals::catch()?, ProgressLine::new(), tokio::task::JoinSet::new());
@@ -147,13 +153,7 @@ impl Batch {
         let (experiment, demand) =
             (&self.experiment, case.demand.unwrap_or(Demand::Load(DEFAULT_LOAD)));
         let Case { schedulers, workers, .. } = case;
-        let fleet = Fleet {
-            schedulers,
-            workers,
-            slots: experiment.slots,
-            round_trip: self.rtt,
-            jitter: self.jitter,
-        };
+        let fleet = Fleet { schedulers, workers, slots: experiment.slots, latency: self.latency };
         let plan = experiment.plan(case, demand, fleet.total_slots());
         let faults: Vec<_> = experiment
             .chaos()
@@ -176,7 +176,8 @@ impl Batch {
             !interrupted
         });
 
-        let [rtt_secs, jitter_secs] = [self.rtt, self.jitter].map(|span| Some(span.as_secs_f64()));
+        let [rtt_secs, jitter_secs] =
+            [self.latency.round_trip, self.latency.jitter].map(|span| Some(span.as_secs_f64()));
         let settings =
             Settings { rtt_secs, jitter_secs, ..experiment.settings(case, demand, &plan) };
         let (messages, failovers) = (Some(simulated.messages), simulated.failovers);

@@ -128,6 +128,10 @@ impl Ledger {
         self.expiries.first().copied()
     }
 
+    pub(crate) fn has_forgotten(&self) -> bool {
+        self.scars.values().any(|scar| scar.forgot)
+    }
+
     pub(crate) fn scar(&self, attachment: Attachment) -> Scar {
         self.scars.get(&attachment).copied().unwrap_or_default()
     }

@@ -9,12 +9,8 @@ const PRIOR: f64 = 8.0;
 /// The most tasks fetched ahead, however short they are.
 const MAX_DEPTH: f64 = limits::BATCH as f64;
 
-pub(crate) fn knob(i: usize, default: f64) -> f64 {
-    static K: std::sync::LazyLock<Vec<Option<f64>>> = std::sync::LazyLock::new(|| {
-        (0..16).map(|i| std::env::var(format!("W{i}")).ok().map(|v| v.parse().unwrap())).collect()
-    });
-    K[i].unwrap_or(default)
-}
+/// Round trips that a task may wait for a slot. Handing it back costs about two.
+const PATIENCE: u64 = 4;
 
 /// The mean task length, as slot time used over tasks ended.
 ///
@@ -80,8 +76,8 @@ impl Pace {
         let depth = match lead {
             Lead::None => 0.0,
             Lead::InTime => expected,
-            // Slots free up unevenly, so add a margin of the order of the count's deviation.
-            Lead::Early => expected + knob(0, 1.5) * expected.sqrt(),
+            // Slots free up unevenly, and asks go out in waves, so add a margin for each.
+            Lead::Early => 1.5 * (expected + expected.sqrt()),
         };
         depth.min(MAX_DEPTH) as u32
     }
@@ -96,6 +92,6 @@ impl Pace {
 
     /// How long a task may wait here before another worker would have served it better.
     pub(crate) fn patience(&self) -> Span {
-        self.round_trip.scale(knob(1, 4.0))
+        self.round_trip * PATIENCE
     }
 }

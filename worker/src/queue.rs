@@ -28,8 +28,8 @@ pub(crate) struct Reservations {
 }
 
 impl Queue {
-    pub(crate) fn len(&self) -> u64 {
-        self.len
+    pub(crate) fn len(&self) -> u32 {
+        self.len.try_into().unwrap_or(u32::MAX)
     }
 
     pub(crate) fn push(&mut self, entry: Reservations) -> Result<(), Violation> {
@@ -43,20 +43,25 @@ impl Queue {
         Ok(())
     }
 
-    /// Takes reservations from the front: as many of one probe's as `room` says fit.
-    pub(crate) fn pop(&mut self, room: impl FnOnce(Lead) -> u32) -> Option<Reservations> {
+    pub(crate) fn front_lead(&self) -> Option<Lead> {
+        self.entries.first_key_value().map(|(_, front)| front.lead)
+    }
+
+    /// Takes up to `most` of the reservations that the oldest probe left.
+    pub(crate) fn pop(&mut self, most: u32) -> Option<Reservations> {
         let (&place, &front) = self.entries.first_key_value()?;
-        let count = room(front.lead).min(front.count);
+        let count = most.min(front.count);
         (count > 0).then(|| Reservations { count: self.take(place, count), ..front })
     }
 
-    /// Removes the newest `count` of a pool's reservations.
-    pub(crate) fn withdraw(&mut self, scheduler: Peer, pool: PoolId, mut count: u32) {
-        let places = (scheduler, pool, Place::MIN)..=(scheduler, pool, Place::MAX);
-        while count > 0
-            && let Some(&(.., place)) = self.by_pool.range(places.clone()).next_back()
-        {
-            count -= self.take(place, count);
+    /// Removes all but the newest `keep` of a pool's reservations.
+    pub(crate) fn withdraw(&mut self, scheduler: Peer, pool: PoolId, mut keep: u32) {
+        let mut places = (scheduler, pool, Place::MIN)..(scheduler, pool, Place::MAX);
+        while let Some(&key @ (.., place)) = self.by_pool.range(places.clone()).next_back() {
+            let count = self.entries[&place].count;
+            self.take(place, count.saturating_sub(keep));
+            keep = keep.saturating_sub(count);
+            places.end = key;
         }
     }
 

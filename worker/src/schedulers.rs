@@ -1,7 +1,7 @@
 //! The schedulers that this worker serves, and the asks that they have yet to answer.
 
 use rand::seq::IndexedRandom;
-use spadger_protocol::{Peer, PeerMap, Rng, Span, Time};
+use spadger_protocol::{Message, Outbox, Peer, PeerMap, Rng, Span, Time};
 
 /// How long slots are kept for a scheduler that does not answer, beyond four round trips. Shorter
 /// frees them sooner when it has died; longer overbooks less often when it is only busy.
@@ -23,6 +23,7 @@ struct Scheduler {
     asked: u32,
     /// Asks that are overdue. They hold no slot, and nor do new ones until all are answered.
     overdue: u32,
+    told_cleared: bool,
     said_farewell: bool,
 }
 
@@ -53,8 +54,16 @@ impl Schedulers {
     }
 
     pub(crate) fn add(&mut self, peer: Peer, round_trip: Span) {
-        self.known
-            .insert(peer, Scheduler { round_trip, asked: 0, overdue: 0, said_farewell: false });
+        self.known.insert(
+            peer,
+            Scheduler {
+                round_trip,
+                asked: 0,
+                overdue: 0,
+                told_cleared: false,
+                said_farewell: false,
+            },
+        );
         self.all.push(peer);
         self.total_round_trip += round_trip;
     }
@@ -64,6 +73,14 @@ impl Schedulers {
         self.asked -= self.known.remove(peer).map_or(0, |scheduler| scheduler.asked);
         self.all.retain(|&other| other != peer);
         self.awaited.retain(|&(other, _)| other != peer);
+    }
+
+    pub(crate) fn announce_cleared(&mut self, certain: bool, out: &mut Outbox) {
+        for (peer, scheduler) in self.known.iter_mut() {
+            if !std::mem::replace(&mut scheduler.told_cleared, true) {
+                out.send(peer, Message::Cleared { certain });
+            }
+        }
     }
 
     pub(crate) fn farewell(&mut self, peer: Peer) {

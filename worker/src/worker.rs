@@ -1,17 +1,20 @@
 //! The worker: it turns reservations into asks, grants into running tasks, and those into outcomes.
 
 use spadger_protocol::{
-    Attachment, Class, Input, Load, Machine, Message, Outbox, Outcome, Peer, Rng, Span, Status,
-    Task, TaskId, Time, Violation, earliest, limits,
+    Attachment, Class, Input, Lead, Load, Machine, Message, Outbox, Outcome, Peer, Rng, Span,
+    Status, Task, TaskId, Time, Violation, earliest, limits,
 };
 
 use crate::Executor;
 use crate::held::{Held, Parcel};
 use crate::ledger::{Account, Ledger};
-use crate::pace::{Pace, knob};
+use crate::pace::Pace;
 use crate::queue::{Queue, Reservations};
 use crate::schedulers::Schedulers;
 use crate::slots::Slots;
+
+/// A worker with this many idle slots offers no more. Random probes find it easily enough.
+const MOST_OFFERED: u32 = 4;
 
 /// A worker's settings.
 #[derive(Clone, Copy, Debug)]
@@ -67,8 +70,9 @@ impl<E: Executor> Worker<E> {
 
     /// How busy the worker is.
     pub fn load(&self) -> Load {
-        let queued = self.queue.len() + self.held.len() as u64 + u64::from(self.schedulers.asked());
-        Load { running: self.slots.running(), queued: queued.try_into().unwrap_or(u32::MAX) }
+        let queued =
+            self.queue.len().saturating_add(self.held.len() as u32 + self.schedulers.asked());
+        Load { running: self.slots.running(), queued }
     }
 
     /// Whether no task, reservation, outcome or timer is left.
@@ -84,11 +88,17 @@ impl<E: Executor> Worker<E> {
         out: &mut Outbox,
     ) -> Result<(), Violation> {
         match message {
-            Message::Probe { .. } if self.draining => {}
+            Message::Probe { .. } | Message::Knock { .. } if self.draining => {}
             Message::Probe { pool, count, lead } => {
                 self.queue.push(Reservations { scheduler: from, pool, count, lead })?;
             }
-            Message::Withdraw { pool, count } => self.queue.withdraw(from, pool, count),
+            Message::Knock { pool, count, lead } => {
+                let count = count.min(self.room(lead).saturating_sub(self.queue.len()));
+                if count > 0 {
+                    self.queue.push(Reservations { scheduler: from, pool, count, lead })?;
+                }
+            }
+            Message::Withdraw { pool, keep } => self.queue.withdraw(from, pool, keep),
             Message::Grant { attachment, class, answers, tasks } => {
                 self.schedulers.answer(now, from, answers);
                 self.accept(now, from, attachment, class, tasks);
@@ -243,13 +253,16 @@ impl<E: Executor> Worker<E> {
         self.slots.running() + self.held.len() as u32 + self.schedulers.asked()
     }
 
+    /// How many more tasks the worker would ask for.
+    fn room(&self, lead: Lead) -> u32 {
+        (self.config.slots + self.pace.depth(lead)).saturating_sub(self.committed())
+    }
+
     fn ask(&mut self, now: Time, out: &mut Outbox) {
-        loop {
-            let committed = self.committed();
-            let room = |lead| (self.config.slots + self.pace.depth(lead)).saturating_sub(committed);
-            let Some(Reservations { scheduler, pool, count, .. }) = self.queue.pop(room) else {
-                break;
-            };
+        while let Some(lead) = self.queue.front_lead()
+            && let Some(Reservations { scheduler, pool, count, .. }) =
+                self.queue.pop(self.room(lead))
+        {
             self.schedulers.ask(now, scheduler, count);
             out.send(scheduler, Message::Ask { pool, count });
         }
@@ -257,10 +270,10 @@ impl<E: Executor> Worker<E> {
 
     /// Tells a random scheduler of slots that have fallen idle.
     fn offer(&mut self, out: &mut Outbox) {
-        let idle = self.config.slots.saturating_sub(self.committed());
+        let idle = if self.queue.len() > 0 { 0 } else { self.room(Lead::None) };
         self.offered = self.offered.min(idle);
         if idle > self.offered
-            && self.offered < knob(2, 4.0) as u32
+            && self.offered < MOST_OFFERED
             && !self.draining
             && self.pace.window(self.schedulers.len()) == 0
             && let Some(scheduler) = self.schedulers.choose(&mut self.rng)
@@ -318,6 +331,9 @@ impl<E: Executor> Machine for Worker<E> {
         self.ledger.flush(|| self.pace.window(self.schedulers.len()), out);
         self.ask(now, out);
         self.offer(out);
+        if self.draining && self.ledger.is_empty() {
+            self.schedulers.announce_cleared(!self.ledger.has_forgotten(), out);
+        }
     }
 
     fn deadline(&self) -> Option<Time> {

@@ -1,33 +1,54 @@
-//! What `adaptive` adds to late binding.
+//! What `adaptive` adds to late binding: where a pool's probes go, how many, and how far ahead.
+//!
+//! Time is counted in rounds: how long a probe takes to draw an ask from an idle worker. A task
+//! that has waited a round is overdue. `docs/scheduling.md` has what each addition is worth.
 
-use spadger_protocol::{Lead, Peer, Span, Time};
+use spadger_protocol::{Lead, Message, Peer, Span, Time};
 
 use super::Turn;
 use super::hints::Hints;
 use super::pool::Pool;
 
-pub(crate) fn knob(i: usize, default: f64) -> f64 {
-    static K: std::sync::LazyLock<Vec<Option<f64>>> = std::sync::LazyLock::new(|| {
-        (0..16).map(|i| std::env::var(format!("S{i}")).ok().map(|v| v.parse().unwrap())).collect()
-    });
-    K[i].unwrap_or(default)
-}
-
-/// The least that a probe is given to draw an ask, however fast the network.
+/// The least that a round takes, however fast the network.
 const SHORTEST_ROUND: Span = Span::micros(200);
+/// A backlog of this many rounds, or tasks shorter than that, make idle slots dearer than waits.
+const EARLY_ROUNDS: u64 = 2;
+/// The most re-probes that a task earns. More find idle slots sooner, and cost a message each.
+const MOST_REPROBES: f64 = 4.0;
+/// After this many rounds a task is re-probed whatever the budget, at ever longer intervals.
+const STRANDED_ROUNDS: u64 = 16;
+/// One offer in this many may go to a spare probe. Where offers are scarce, each must count.
+const OFFERS_PER_SPARE: usize = 10;
+/// A window is closed when its worker has returned nothing for this many rounds.
+const STALLED_ROUNDS: u64 = 8;
 
+/// One pool's probing.
 #[derive(Debug, Default)]
 pub(super) struct Adaptive {
-    /// Tasks that arrived during this turn.
+    /// Tasks that arrived during this turn, and the most that ever did in one.
     fresh: usize,
-    /// Probes to offered slots whose asks are still to be expected, and until when.
-    promised: usize,
-    promises: std::collections::VecDeque<(Time, Peer, usize)>,
+    widest: usize,
+    /// Tasks that have had a knock at an offered slot instead of their reservations.
+    deferred: usize,
+    /// Knocks at offered slots for overdue tasks, during this round.
+    knocked: usize,
+    /// Re-probes that may still be sent.
+    budget: f64,
     reprobe_at: Option<Time>,
+    /// When the task at the front arrived, as of the last turn.
+    front: Option<Time>,
 }
 
-fn round(turn: &Turn<'_>) -> Span {
-    turn.books.workers.mean_round_trip().scale(knob(0, 1.1)).max(SHORTEST_ROUND)
+/// What a turn knows of a pool that has waiting tasks.
+#[derive(Clone, Copy, Debug)]
+struct Backlog {
+    fresh: usize,
+    overdue: usize,
+    /// How long the oldest task has waited.
+    age: Span,
+    round: Span,
+    lead: Lead,
+    workers: usize,
 }
 
 impl Adaptive {
@@ -39,92 +60,160 @@ impl Adaptive {
         self.reprobe_at
     }
 
-    fn lead(pool: &Pool, turn: &Turn<'_>) -> Lead {
-        let age = pool.oldest().map_or(Span::ZERO, |oldest| turn.now - oldest);
-        match pool.class.prefetch {
-            false => Lead::None,
-            true if age >= round(turn).scale(knob(1, 3.0)) => Lead::Early,
-            true => Lead::InTime,
-        }
-    }
-
-    pub(super) fn served(
-        &mut self,
+    /// Renews a worker's last reservations while tasks are overdue. The others may all be stuck
+    /// behind long tasks, and this one has just shown that it is not.
+    pub(super) fn renew(
         pool: &mut Pool,
         worker: Peer,
         granted: u32,
-        _hints: &Hints,
+        hints: &Hints,
         turn: &mut Turn<'_>,
     ) {
-        if let Some(p) = self.promises.iter_mut().find(|p| p.1 == worker && p.2 > 0) {
-            let n = p.2.min(granted as usize);
-            p.2 -= n;
-            self.promised -= n;
-        }
-        let age = pool.oldest().map_or(Span::ZERO, |oldest| turn.now - oldest);
-        if granted > 0 && age >= round(turn).scale(knob(2, 4.0)) && !pool.is_reserved_at(worker) {
-            let count = (granted as usize * knob(3, 1.0) as usize).min(pool.waiting());
-            pool.probe(worker, count as u32, Self::lead(pool, turn), turn.out);
+        let (age, round) =
+            (pool.oldest().map_or(Span::ZERO, |oldest| turn.now - oldest), round(turn));
+        if granted > 0 && age >= round && !pool.is_reserved_at(worker) {
+            let count = (granted as usize).min(pool.waiting()) as u32;
+            pool.probe(worker, count, lead(pool, age, round, hints), turn.out);
         }
     }
 
     pub(super) fn advance(&mut self, pool: &mut Pool, hints: &mut Hints, turn: &mut Turn<'_>) {
-        let round = round(turn);
-        if pool.class.prefetch {
+        let (now, round) = (turn.now, round(turn));
+        if allows_prefetch(pool) {
             fill_windows(pool, hints, round, turn);
         }
         let fresh = std::mem::take(&mut self.fresh).min(pool.waiting());
         let Some(oldest) = pool.oldest() else { return };
-        let (now, ratio, lead) = (turn.now, pool.class.probe_ratio, Self::lead(pool, turn));
-        while let Some(p) = self.promises.pop_front_if(|p| p.0 <= now || p.2 == 0) {
-            self.promised -= p.2;
-        }
+        let (age, workers) = (now - oldest, turn.books.workers.eligible());
+        let overdue = pool.waiting_since(now - round);
+        let backlog =
+            Backlog { fresh, overdue, age, round, lead: lead(pool, age, round, hints), workers };
+
+        // An ask that finds nothing left idles a slot for a round, so short tasks earn fewer.
         let rounds_per_task = hints.mean_task().map_or(0.0, |mean| mean.0 as f64 / round.0 as f64);
-        let spare = (rounds_per_task / knob(4, 12.0)).clamp(knob(10, 1.0), knob(5, 4.0));
-        let ceiling = (ratio.ceil(pool.waiting()) as f64 * spare) as usize;
-
-        let mut offered = 0;
-        while let Some((worker, slots)) =
-            hints.take_offer(pool.waiting().saturating_sub(self.promised))
-        {
-            pool.probe(worker, slots, lead, turn.out);
-            offered += slots as usize;
-            self.promised += slots as usize;
-            self.promises.push_back((now + round, worker, slots as usize));
+        self.budget += fresh as f64 * (rounds_per_task.sqrt() / 3.0).min(MOST_REPROBES);
+        let round_ended = self.reprobe_at.take_if(|at| *at <= now).is_some();
+        if round_ended {
+            self.knocked = 0;
         }
-        let unpromised = pool.waiting().saturating_sub(self.promised);
-        let mut probes = ratio.draw(fresh.saturating_sub(offered), turn.rng)
-            + (offered.min(fresh) as f64 * knob(6, 0.0)) as usize;
-        if self.reprobe_at.is_some_and(|at| at <= now) {
-            let overdue = pool.waiting_since(now - round).min(unpromised);
-            probes += ((ratio.ceil(overdue) as f64 * knob(7, 1.5)) as usize)
-                .min(turn.books.workers.eligible());
-            probes = probes
-                .min(ceiling.saturating_sub(pool.reserved()))
-                .max(usize::from(now - oldest > round * 16));
-            self.reprobe_at = None;
-        } else {
-            probes = probes.min(ceiling.saturating_sub(pool.reserved()));
-        }
-        probes = probes.max(pool.waiting().saturating_sub(pool.reserved()));
-        pool.probe_at_random(probes, lead, turn);
-        pool.trim((ceiling as f64 * knob(8, 2.0)) as usize + knob(9, 8.0) as usize, turn.out);
 
-        let next = now + round.max((now - oldest) / 4);
+        if self.front.replace(oldest).is_some_and(|last| last < oldest) {
+            withdraw_leftovers(pool, backlog, turn);
+        }
+        let served_by_offers = self.take_offers(pool, backlog, hints, turn);
+        self.reserve(pool, backlog, served_by_offers, round_ended, turn);
+        if round_ended {
+            self.reprobe(pool, backlog, turn);
+        }
+        let next = now + round.max(age / 4);
         self.reprobe_at = Some(self.reprobe_at.map_or(next, |at| at.min(next)));
+    }
+
+    /// Knocks where workers have offered slots, and returns how many fresh tasks that provides for.
+    fn take_offers(
+        &mut self,
+        pool: &Pool,
+        backlog: Backlog,
+        hints: &mut Hints,
+        turn: &mut Turn<'_>,
+    ) -> usize {
+        let Backlog { fresh, overdue, lead, workers, .. } = backlog;
+        let probes = pool.class.probe_ratio.ceil(fresh);
+        if pool.reserved() + probes >= workers {
+            // The sample is the whole fleet, so a hint would only bunch the tasks up.
+            return 0;
+        }
+        let spare = (probes - fresh)
+            .min(hints.offers() / OFFERS_PER_SPARE)
+            .min(hints.offers().saturating_sub(fresh));
+        let (wanted, mut taken) = (fresh + spare + overdue.saturating_sub(self.knocked), 0);
+        while let Some((worker, count)) = hints.take_offer(wanted - taken) {
+            turn.out.send(worker, Message::Knock { pool: pool.id, count, lead });
+            taken += count as usize;
+        }
+        self.knocked += taken.saturating_sub(fresh + spare);
+        taken.min(fresh)
+    }
+
+    /// Batch sampling: d reservations for each task, at once or after an offer has let it down.
+    fn reserve(
+        &mut self,
+        pool: &mut Pool,
+        backlog: Backlog,
+        served_by_offers: usize,
+        round_ended: bool,
+        turn: &mut Turn<'_>,
+    ) {
+        let (ratio, mut tasks) = (pool.class.probe_ratio, backlog.fresh - served_by_offers);
+        self.deferred += served_by_offers;
+        if round_ended && backlog.overdue > 0 {
+            tasks += std::mem::take(&mut self.deferred);
+        }
+        self.deferred = self.deferred.min(pool.waiting() - backlog.overdue);
+        self.widest = self.widest.max(backlog.fresh);
+
+        // In a standing queue, more than this would take other schedulers' share of the workers.
+        let most = ratio.ceil(pool.waiting() + self.widest).saturating_sub(pool.reserved());
+        let least = ratio.ceil(pool.waiting() - self.deferred).saturating_sub(pool.reserved());
+        let probes = ratio.draw(tasks, turn.rng).clamp(least, most);
+        pool.probe_at_random(probes, backlog.lead, turn);
+    }
+
+    /// Looks for idle slots that were offered elsewhere. Knocks leave nothing in the queues.
+    fn reprobe(&mut self, pool: &Pool, backlog: Backlog, turn: &mut Turn<'_>) {
+        if pool.reserved() >= 2 * backlog.workers {
+            return;
+        }
+        let ratio = pool.class.probe_ratio;
+        let mut count = (2 * ratio.ceil(backlog.overdue.saturating_sub(self.knocked)))
+            .min(self.budget as usize);
+        self.budget -= count as f64;
+        if backlog.age > backlog.round * STRANDED_ROUNDS {
+            count = count.max(2 * ratio.ceil(1));
+        }
+        for &worker in turn.books.workers.sample(count, turn.rng) {
+            turn.out.send(worker, Message::Knock { pool: pool.id, count: 1, lead: backlog.lead });
+        }
     }
 }
 
-/// Grants tasks to the workers that take them unasked, one worker at a time to save packets.
+fn round(turn: &Turn<'_>) -> Span {
+    let round_trip = turn.books.workers.mean_round_trip();
+    (round_trip + round_trip / 10).max(SHORTEST_ROUND)
+}
+
+/// Tasks that have just bounced would only bounce again, off the next worker that expects short ones.
+fn allows_prefetch(pool: &Pool) -> bool {
+    pool.class.prefetch && !pool.is_all_handed_back()
+}
+
+fn lead(pool: &Pool, age: Span, round: Span, hints: &Hints) -> Lead {
+    let short = round * EARLY_ROUNDS;
+    match allows_prefetch(pool) {
+        false => Lead::None,
+        true if age >= short || hints.mean_task().is_some_and(|mean| mean < short) => Lead::Early,
+        true => Lead::InTime,
+    }
+}
+
+/// A wide job leaves reservations at the front of every queue. With those, the next job of this
+/// pool would overtake older ones at other schedulers.
+fn withdraw_leftovers(pool: &mut Pool, backlog: Backlog, turn: &mut Turn<'_>) {
+    let needed = pool.class.probe_ratio.ceil(pool.waiting() - backlog.fresh);
+    if needed > 0 && pool.reserved() > needed + backlog.workers / 2 {
+        pool.trim(needed.div_ceil(backlog.workers.max(1)) as u32, turn.out);
+    }
+}
+
+/// Grants tasks to the workers that take them unasked, filling one at a time to save packets.
 fn fill_windows(pool: &mut Pool, hints: &mut Hints, round: Span, turn: &mut Turn<'_>) {
-    for _ in 0..hints.open_windows() {
-        if pool.waiting() == 0 {
-            break;
-        }
-        let Some((peer, window)) = hints.next_window() else { break };
+    while pool.waiting() > 0
+        && let Some((peer, window)) = hints.next_window()
+    {
         let worker = &turn.books.workers.all[peer];
-        let stalled = worker.granted > 0 && turn.now - worker.progressed > round * 8;
+        let stalled = worker.granted > 0 && turn.now - worker.progressed > round * STALLED_ROUNDS;
         if stalled || worker.granted >= window {
+            // Its next outcomes open it again.
             hints.set_window(peer, 0);
         } else {
             pool.grant(peer, window - worker.granted, false, turn);

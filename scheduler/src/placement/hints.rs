@@ -31,6 +31,10 @@ impl Hints {
         self.offers.extend((slots > 0).then_some((worker, slots)));
     }
 
+    pub(super) fn offers(&self) -> usize {
+        self.offers.len()
+    }
+
     /// Takes up to `most` slots of the newest offer.
     pub(super) fn take_offer(&mut self, most: usize) -> Option<(Peer, u32)> {
         let (worker, slots) = self.offers.pop_back_if(|_| most > 0)?;
@@ -48,10 +52,6 @@ impl Hints {
 
     pub(super) fn close_windows(&mut self) {
         self.windows.clear();
-    }
-
-    pub(super) fn open_windows(&self) -> usize {
-        self.windows.len()
     }
 
     /// The next open window, in rotation.

@@ -64,8 +64,8 @@ impl Late {
         {
             entry.pool.consume(from, count);
             granted = entry.pool.grant(from, count, true, turn);
-            if let Some(adaptive) = &mut entry.adaptive {
-                adaptive.served(&mut entry.pool, from, granted, hints, turn);
+            if entry.adaptive.is_some() {
+                Adaptive::renew(&mut entry.pool, from, granted, hints, turn);
             }
             entry.wake(&mut self.awake);
         }

@@ -16,7 +16,7 @@ pub(super) struct Pool {
     pub(super) class: Class,
     queue: VecDeque<Run>,
     waiting: usize,
-    /// By worker, roughly the oldest first. An ask that crosses a withdrawal makes a count too
+    /// By worker. An ask that crosses a withdrawal makes a count too
     /// low, which costs a spare probe. None is ever too high, which could strand a task.
     reservations: IndexMap<Peer, u32, FxBuildHasher>,
     reserved: usize,
@@ -27,6 +27,7 @@ pub(super) struct Pool {
 struct Run {
     table: TableKey,
     arrived: Time,
+    handed_back: bool,
     tasks: VecDeque<Task>,
 }
 
@@ -59,6 +60,11 @@ impl Pool {
         self.queue.front().map(|run| run.arrived)
     }
 
+    /// Whether every waiting task has been handed back. Those stand in front of the others.
+    pub(super) fn is_all_handed_back(&self) -> bool {
+        self.queue.back().is_some_and(|run| run.handed_back)
+    }
+
     /// How many tasks have waited since `time` or longer.
     pub(super) fn waiting_since(&self, time: Time) -> usize {
         let newer = self.queue.iter().rev().take_while(|run| run.arrived > time);
@@ -67,7 +73,12 @@ impl Pool {
 
     pub(super) fn push(&mut self, now: Time, batch: Batch, end: End) {
         self.waiting += batch.tasks.len();
-        let run = Run { table: batch.table, arrived: now, tasks: batch.tasks.into() };
+        let run = Run {
+            table: batch.table,
+            arrived: now,
+            handed_back: end == End::Front,
+            tasks: batch.tasks.into(),
+        };
         match end {
             End::Back => self.queue.push_back(run),
             End::Front => {
@@ -140,14 +151,14 @@ impl Pool {
         }
     }
 
-    /// Withdraws reservations, the newest workers' first, until `keep` are left.
-    pub(super) fn trim(&mut self, keep: usize, out: &mut Outbox) {
-        while self.reserved > keep
-            && let Some((&worker, &held)) = self.reservations.last()
-        {
-            let count = (self.reserved - keep).min(held as usize) as u32;
-            self.consume(worker, count);
-            out.send(worker, Message::Withdraw { pool: self.id, count });
-        }
+    /// Withdraws all but the newest `keep` reservations at each worker.
+    pub(super) fn trim(&mut self, keep: u32, out: &mut Outbox) {
+        self.reservations.retain(|&worker, count| {
+            if *count > keep {
+                self.reserved -= (std::mem::replace(count, keep) - keep) as usize;
+                out.send(worker, Message::Withdraw { pool: self.id, keep });
+            }
+            keep > 0
+        });
     }
 }

@@ -1,0 +1,338 @@
+//! Hosts that can crash, pause and be cut off, each running a whole node with its link layer.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{Ipv6Addr, SocketAddr};
+
+use rand::RngExt;
+use spadger_link::{Command, Config, Event, Node, Timeouts};
+use spadger_protocol::{
+    Hello, Machine, NodeId, Peer, PeerMap, Rng, Role, Span, TenantId, Time, earliest, seeded,
+};
+
+use crate::Latency;
+use crate::agenda::{Agenda, Turns};
+use crate::wire::{End, Frame, Packet, Wires};
+
+/// When a dial that went unanswered is first repeated. QUIC doubles it from there.
+const FIRST_REDIAL: Span = Span::millis(30);
+
+/// Simulated hosts, numbered from 0, and the network between them.
+#[derive(Debug)]
+pub struct Cluster<M> {
+    now: Time,
+    hosts: Vec<Host<M>>,
+    listeners: BTreeMap<SocketAddr, u32>,
+    addresses_given: u16,
+    latency: Latency,
+    wires: Wires,
+    packets: Agenda<Packet>,
+    /// The directions in which nothing gets through.
+    cuts: BTreeSet<(u32, u32)>,
+    turns: Turns,
+    violations: Vec<String>,
+    rng: Rng,
+}
+
+#[derive(Debug)]
+struct Host<M> {
+    address: SocketAddr,
+    /// Whether it has no delay to any other host.
+    beside_all: bool,
+    life: Option<Life<M>>,
+}
+
+#[derive(Debug)]
+struct Life<M> {
+    node: Node<M>,
+    ends: PeerMap<End>,
+    /// While it is paused: what waits in its socket.
+    paused: Option<Vec<Packet>>,
+}
+
+impl<M: Machine> Cluster<M> {
+    /// The name that resolves to every running scheduler.
+    pub const NAME: &str = "fleet:7400";
+
+    /// `hosts` hosts with nothing running.
+    pub fn new(hosts: u32, latency: Latency, seed: u64) -> Self {
+        let nowhere = SocketAddr::from((Ipv6Addr::UNSPECIFIED, 0));
+        Self {
+            now: Time::ZERO,
+            hosts: (0..hosts)
+                .map(|_| Host { address: nowhere, beside_all: false, life: None })
+                .collect(),
+            listeners: BTreeMap::new(),
+            addresses_given: 0,
+            latency,
+            wires: Wires::default(),
+            packets: Agenda::default(),
+            cuts: BTreeSet::new(),
+            turns: Turns::new(hosts as usize),
+            violations: Vec::new(),
+            rng: seeded(seed, crate::NETWORK_STREAM),
+        }
+    }
+
+    /// The virtual time.
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    /// A random stream for a new machine.
+    pub fn fork_rng(&mut self) -> Rng {
+        seeded(self.rng.random(), 0)
+    }
+
+    /// The reasons of connections that were closed for breaking the protocol.
+    pub fn violations(&self) -> &[String] {
+        &self.violations
+    }
+
+    /// The host's address, as a seed.
+    pub fn address(&self, host: u32) -> String {
+        self.hosts[host as usize].address.to_string()
+    }
+
+    /// Gives a stopped host a new address, at which it can listen. Nothing answers at the old one.
+    pub fn readdress(&mut self, host: u32) {
+        self.addresses_given += 1;
+        let address = SocketAddr::from((
+            Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, self.addresses_given),
+            7400,
+        ));
+        self.listeners.remove(&std::mem::replace(&mut self.hosts[host as usize].address, address));
+        self.listeners.insert(address, host);
+    }
+
+    /// Puts the host beside every other, with no delay.
+    pub fn colocate(&mut self, host: u32) {
+        self.hosts[host as usize].beside_all = true;
+    }
+
+    /// Starts a new life on a stopped host.
+    pub fn start(&mut self, host: u32, role: Role, seeds: Vec<String>, machine: M) {
+        let config = Config {
+            hello: Hello { id: NodeId(self.rng.random()), role },
+            seeds,
+            timeouts: Timeouts::DEFAULT,
+        };
+        let life = Life {
+            node: Node::new(config, machine, self.fork_rng()),
+            ends: PeerMap::default(),
+            paused: None,
+        };
+        assert!(
+            self.hosts[host as usize].life.replace(life).is_none(),
+            "host {host} is running already"
+        );
+        self.turns.wake(host);
+    }
+
+    /// The host's node, if it is running. It gets a turn, in case the caller changes it.
+    pub fn node(&mut self, host: u32) -> Option<&mut Node<M>> {
+        self.turns.wake(host);
+        self.peek(host)
+    }
+
+    /// The host's node, if it is running, to look at.
+    pub fn peek(&mut self, host: u32) -> Option<&mut Node<M>> {
+        Some(&mut self.hosts[host as usize].life.as_mut()?.node)
+    }
+
+    /// Ends the host's life without a word, and returns its node.
+    pub fn crash(&mut self, host: u32) -> Option<Node<M>> {
+        let life = self.hosts[host as usize].life.take()?;
+        life.ends.values().for_each(|&end| self.shut(end));
+        Some(life.node)
+    }
+
+    /// Stops the host's clock from giving it turns, as SIGSTOP would.
+    pub fn pause(&mut self, host: u32) {
+        if let Some(life) = &mut self.hosts[host as usize].life {
+            life.paused.get_or_insert_default();
+        }
+    }
+
+    /// Undoes [`Cluster::pause`].
+    pub fn resume(&mut self, host: u32) {
+        let waiting = self.hosts[host as usize].life.as_mut().and_then(|life| life.paused.take());
+        waiting.into_iter().flatten().for_each(|packet| self.take_in(host, packet));
+        self.turns.wake(host);
+    }
+
+    /// Drops everything from one host to another.
+    pub fn cut(&mut self, from: u32, to: u32) {
+        self.cuts.insert((from, to));
+    }
+
+    /// Undoes [`Cluster::cut`]. What the streams have not given up on is sent again.
+    pub fn heal(&mut self, from: u32, to: u32) {
+        self.cuts.remove(&(from, to));
+        let ends =
+            self.hosts[from as usize].life.iter().flat_map(|life| life.ends.values().copied());
+        for end in ends.filter(|end| self.wires.host(end.other()) == to).collect::<Vec<_>>() {
+            self.send(end, Frame::Resend);
+        }
+    }
+
+    /// Runs the next instant, unless it is after `limit`. Then the clock stops at `limit`.
+    pub fn step(&mut self, limit: Time) -> bool {
+        let next = earliest(self.packets.next_time(), self.turns.next_time())
+            .filter(|&next| next <= limit);
+        self.now = self.now.max(next.unwrap_or(limit));
+        while let Some(packet) = self.packets.pop(self.now) {
+            self.arrive(packet);
+        }
+        self.turns.fire(self.now);
+        while let Some(host) = self.turns.pop_ready() {
+            self.turn(host);
+        }
+        next.is_some()
+    }
+
+    fn turn(&mut self, host: u32) {
+        let Some(life) =
+            self.hosts[host as usize].life.as_mut().filter(|life| life.paused.is_none())
+        else {
+            return;
+        };
+        let commands: Vec<_> = life.node.advance(self.now).collect();
+        let (deadline, drained) = (life.node.deadline(), life.node.machine().is_drained());
+        self.turns.arm(host, deadline);
+        commands.into_iter().for_each(|command| self.execute(host, command));
+        if drained {
+            for peer in self.life(host).ends.iter().map(|(peer, _)| peer).collect::<Vec<_>>() {
+                self.execute(host, Command::Close(peer, "it has shut down".into()));
+            }
+            self.crash(host);
+        }
+    }
+
+    fn execute(&mut self, host: u32, command: Command) {
+        let end = |cluster: &mut Self, peer| cluster.life(host).ends.get(peer).copied();
+        match command {
+            Command::Send(peer, message) => {
+                end(self, peer).map_or((), |end| self.send(end, Frame::Message(message)))
+            }
+            Command::Ping(peer) => end(self, peer).map_or((), |end| self.send(end, Frame::Ping)),
+            Command::Close(peer, cause) => {
+                self.violations.extend(cause.contains("violation").then(|| cause.clone()));
+                if let Some(end) = self.life(host).ends.remove(peer) {
+                    self.shut(end);
+                    self.send(end, Frame::Close(cause));
+                }
+            }
+            Command::Dial(peer, address) => {
+                if let Some(&listener) = self.listeners.get(&address) {
+                    let end = self.wires.open(host, peer, listener, address);
+                    self.life(host).ends.insert(peer, end);
+                    self.send(end, Frame::Dial(FIRST_REDIAL));
+                }
+            }
+            Command::Resolve(name) => {
+                let running = self
+                    .listeners
+                    .iter()
+                    .filter(|&(_, &host)| self.hosts[host as usize].life.is_some());
+                let found =
+                    (name == Self::NAME).then(|| running.map(|(&address, _)| address).collect());
+                self.tell(host, Event::Resolved(name, found.ok_or("no such name".into())));
+            }
+        }
+    }
+
+    fn life(&mut self, host: u32) -> &mut Life<M> {
+        self.hosts[host as usize].life.as_mut().expect("the host is running")
+    }
+
+    fn tell(&mut self, host: u32, event: Event) {
+        let now = self.now;
+        self.life(host).node.handle(now, event);
+        self.turns.wake(host);
+    }
+
+    fn is_remote(&self, end: End) -> bool {
+        [end, end.other()].iter().all(|&end| !self.hosts[self.wires.host(end) as usize].beside_all)
+    }
+
+    /// Closes one end. Some of what it had sent never gets out.
+    fn shut(&mut self, end: End) {
+        let in_flight = Span(self.rng.random_range(0..=self.latency.round_trip.0));
+        self.wires.shut(end, self.now + in_flight);
+    }
+
+    fn send(&mut self, from: End, frame: Frame) {
+        let trip = if self.is_remote(from) { self.latency.trip(&mut self.rng) } else { Span::ZERO };
+        let at = self.wires.arrival(from, self.now + trip);
+        self.packets.push(at, Packet { from, frame });
+    }
+
+    fn arrive(&mut self, packet: Packet) {
+        let (from, to) = (packet.from, packet.from.other());
+        let host = self.wires.host(to);
+        let reaches = !self.cuts.contains(&(self.wires.host(from), host))
+            && self.wires.still_leads_to(to, self.hosts[host as usize].address);
+        let reaches = reaches && self.hosts[host as usize].life.is_some();
+        if let Frame::Dial(wait) = packet.frame
+            && !reaches
+            && self.wires.peer(from).is_some()
+        {
+            self.packets.push(self.now + wait, Packet { from, frame: Frame::Dial(wait * 2) });
+        }
+        for frame in self.wires.pass(self.now, packet, reaches) {
+            match &mut self.life(host).paused {
+                Some(socket) => socket.push(Packet { from, frame }),
+                None => self.take_in(host, Packet { from, frame }),
+            }
+        }
+    }
+
+    fn take_in(&mut self, host: u32, Packet { from, frame }: Packet) {
+        let (end, now) = (from.other(), self.now);
+        let Some(peer) = self.wires.peer(end) else {
+            match frame {
+                Frame::Dial(_) => self.accept(now, host, end),
+                Frame::Close(_) => {}
+                // The stateless reset of a listener that does not know the connection.
+                _ if end.listens() => self.send(end, Frame::Close("it has restarted".into())),
+                _ => {}
+            }
+            return;
+        };
+        let round_trip =
+            if self.is_remote(end) { self.latency.mean_round_trip() } else { Span::ZERO };
+        self.tell(host, Event::Heard(peer, round_trip));
+        match frame {
+            Frame::Ack => return,
+            Frame::Close(cause) => return self.closed(host, peer, cause),
+            Frame::Open => {
+                if !end.listens() {
+                    self.send(end, Frame::Open);
+                }
+                self.tell(host, Event::Opened(peer, TenantId::FLEET));
+            }
+            Frame::Message(message) => self.tell(host, Event::Message(peer, message)),
+            Frame::Dial(_) | Frame::Ping | Frame::Resend => {}
+        }
+        if self.wires.owe_ack(end) {
+            self.send(end, Frame::Ack);
+        }
+    }
+
+    fn accept(&mut self, now: Time, host: u32, end: End) {
+        let remote = self.hosts[self.wires.host(end.other()) as usize].address;
+        if let Some(peer) = self.life(host).node.accept(now, remote) {
+            self.life(host).ends.insert(peer, end);
+            self.wires.accept(end, peer);
+            self.tell(host, Event::Heard(peer, Span::ZERO));
+            self.send(end, Frame::Open);
+        }
+    }
+
+    fn closed(&mut self, host: u32, peer: Peer, cause: String) {
+        if let Some(end) = self.life(host).ends.remove(peer) {
+            self.shut(end);
+        }
+        self.tell(host, Event::Closed(peer, cause));
+    }
+}

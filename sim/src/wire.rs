@@ -1,0 +1,147 @@
+//! Simulated connections, with QUIC's promises: a stream arrives in order and without gaps, up to
+//! some point, and resends what a partition dropped. Pings, acknowledgements and closes may be lost.
+
+use std::net::SocketAddr;
+
+use spadger_protocol::{Message, Peer, Span, Time};
+
+#[derive(Debug, Default)]
+pub(crate) struct Wires {
+    /// The two ends of each connection stand side by side, the dialler's first.
+    ends: Vec<State>,
+}
+
+/// One end of one connection.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct End(usize);
+
+#[derive(Debug)]
+pub(crate) struct Packet {
+    pub(crate) from: End,
+    pub(crate) frame: Frame,
+}
+
+#[derive(Debug)]
+pub(crate) enum Frame {
+    /// With the wait before it is repeated.
+    Dial(Span),
+    /// The handshake, first on each stream.
+    Open,
+    Message(Message),
+    /// The first packet after a partition, which brings all that was dropped.
+    Resend,
+    Ping,
+    Ack,
+    Close(String),
+}
+
+#[derive(Debug)]
+struct State {
+    host: u32,
+    /// The address that was dialled, if this is the listener's end.
+    dialled_at: Option<SocketAddr>,
+    /// Its name to its node, while it is open.
+    peer: Option<Peer>,
+    last_arrival: Time,
+    /// Nothing of its stream arrives from this time on.
+    silent_from: Time,
+    dropped: Vec<Frame>,
+    ack_in_flight: bool,
+}
+
+impl End {
+    pub(crate) fn other(self) -> Self {
+        Self(self.0 ^ 1)
+    }
+
+    pub(crate) fn listens(self) -> bool {
+        self.0 & 1 == 1
+    }
+}
+
+impl Wires {
+    /// A new connection. Returns the dialler's end.
+    pub(crate) fn open(
+        &mut self,
+        dialler: u32,
+        peer: Peer,
+        listener: u32,
+        address: SocketAddr,
+    ) -> End {
+        let ends = [(dialler, Some(peer), None), (listener, None, Some(address))];
+        self.ends.extend(ends.map(|(host, peer, dialled_at)| State {
+            host,
+            dialled_at,
+            peer,
+            last_arrival: Time::ZERO,
+            silent_from: Time::NEVER,
+            dropped: Vec::new(),
+            ack_in_flight: false,
+        }));
+        End(self.ends.len() - 2)
+    }
+
+    pub(crate) fn accept(&mut self, end: End, peer: Peer) {
+        self.ends[end.0].peer = Some(peer);
+    }
+
+    pub(crate) fn shut(&mut self, end: End, silent_from: Time) {
+        let state = &mut self.ends[end.0];
+        state.peer = None;
+        state.silent_from =
+            if std::mem::take(&mut state.dropped).is_empty() { silent_from } else { Time::ZERO };
+    }
+
+    pub(crate) fn host(&self, end: End) -> u32 {
+        self.ends[end.0].host
+    }
+
+    pub(crate) fn peer(&self, end: End) -> Option<Peer> {
+        self.ends[end.0].peer
+    }
+
+    pub(crate) fn still_leads_to(&self, end: End, hosts_address: SocketAddr) -> bool {
+        self.ends[end.0].dialled_at.is_none_or(|dialled| dialled == hosts_address)
+    }
+
+    /// When a packet arrives that could at `earliest`, but may not overtake.
+    pub(crate) fn arrival(&mut self, from: End, earliest: Time) -> Time {
+        let last = &mut self.ends[from.0].last_arrival;
+        *last = earliest.max(*last);
+        *last
+    }
+
+    /// Whether `end` is to send an acknowledgement. One that is on its way serves for all.
+    pub(crate) fn owe_ack(&mut self, end: End) -> bool {
+        !std::mem::replace(&mut self.ends[end.0].ack_in_flight, true)
+    }
+
+    /// The frames that the far end gets from a packet, given whether that `reaches` it.
+    pub(crate) fn pass(
+        &mut self,
+        now: Time,
+        packet: Packet,
+        reaches: bool,
+    ) -> impl Iterator<Item = Frame> + use<> {
+        let sender = &mut self.ends[packet.from.0];
+        let (resent, frame) = match packet.frame {
+            Frame::Ack => {
+                sender.ack_in_flight = false;
+                (Vec::new(), reaches.then_some(Frame::Ack))
+            }
+            frame @ (Frame::Close(_) | Frame::Dial(_)) => (Vec::new(), reaches.then_some(frame)),
+            _ if now >= sender.silent_from => (Vec::new(), None),
+            frame if reaches => (std::mem::take(&mut sender.dropped), Some(frame)),
+            frame @ (Frame::Open | Frame::Message(_)) if sender.peer.is_some() => {
+                sender.dropped.push(frame);
+                (Vec::new(), None)
+            }
+            Frame::Open | Frame::Message(_) => {
+                sender.silent_from = now;
+                (Vec::new(), None)
+            }
+            Frame::Ping | Frame::Resend => (Vec::new(), None),
+        };
+        resent.into_iter().chain(frame)
+    }
+}

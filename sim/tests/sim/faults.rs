@@ -1,0 +1,240 @@
+//! Random fleets under random faults, then healing, and a demand that everything finishes.
+//!
+//! `SEEDS=17` replays one trial, and `SEEDS=0..100000` runs many.
+
+use std::ops::Range;
+use std::panic::catch_unwind;
+
+use rand::RngExt;
+use rand::seq::{IndexedRandom, SliceRandom};
+use spadger_protocol::{Class, Policy, Rng, Span, Terms, Work, seeded};
+use spadger_sim::Latency;
+
+use crate::rig::{Fence, Joining, Layout, Rig};
+
+const DEFAULT_SEEDS: Range<u64> = 0..600;
+
+/// What may go wrong in a trial. Under the first two, no task may be lost or retried.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Weather {
+    /// Schedulers crash, pause, drain, move and lose their clients. Clients pause.
+    Schedulers,
+    /// Schedulers and workers get SIGTERM.
+    Drains,
+    /// All of that, for every kind of node, with partitions and poisonous tasks.
+    Anything,
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Start(u32),
+    Crash(u32),
+    Move(u32),
+    Drain(u32),
+    Pause(u32),
+    Resume(u32),
+    Cut(u32, u32),
+    Heal(u32, u32),
+    Submit { client: u32, terms: Terms, works: Vec<Work>, poisonous: bool },
+    Cancel,
+}
+
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    *choices.choose(rng).unwrap()
+}
+
+/// Anywhere from a microsecond to `most`, evenly on a logarithmic scale.
+fn some_time(rng: &mut Rng, most: Span) -> Span {
+    Span(rng.random_range(1e3f64.ln()..(most.0 as f64).ln()).exp() as u64)
+}
+
+fn layout(rng: &mut Rng, weather: Weather, fence: Fence, seed: u64) -> Layout {
+    let round_trip = Span::micros(pick(rng, &[50, 1_000, 1_000, 30_000]));
+    let hurried = weather == Weather::Anything && rng.random_bool(0.5);
+    Layout {
+        schedulers: rng.random_range(1..=3),
+        workers: rng.random_range(1..=5),
+        clients: rng.random_range(1..=2),
+        slots: pick(rng, &[1, 2, 4, 32]),
+        latency: Latency { round_trip, jitter: round_trip * pick(rng, &[0, 1]) / 2 },
+        grace: Span::secs(if hurried { 1 } else { 60 }),
+        joining: pick(rng, &[Joining::ByName, Joining::EveryAddress, Joining::FirstAddress]),
+        fence,
+        seed,
+    }
+}
+
+fn job(rng: &mut Rng, rig: &Rig, weather: Weather, longest: Span) -> Step {
+    let policy = if rng.random_bool(0.6) { Policy::Adaptive } else { pick(rng, &Policy::ALL) };
+    let timeout = rng.random_bool(0.1).then(|| some_time(rng, longest));
+    let terms = Terms {
+        class: Class { policy, prefetch: true, timeout, ..Class::default() },
+        retries: pick(rng, &[0, 1, 3]),
+    };
+    let width = pick(rng, &[1, 1, 3, 10, 30]);
+    let works =
+        (0..width)
+            .map(|_| {
+                if rng.random_bool(0.3) { Work::Noop } else { Work::Sleep(some_time(rng, longest)) }
+            })
+            .collect();
+    let poisonous = weather == Weather::Anything && rng.random_bool(0.01);
+    Step::Submit { client: rng.random_range(rig.clients()), terms, works, poisonous }
+}
+
+/// One fault, as the steps that begin it and those that end it.
+fn fault(rng: &mut Rng, rig: &Rig, weather: Weather) -> (Vec<Step>, Vec<Step>) {
+    let (scheduler, client) = (rng.random_range(rig.schedulers()), rng.random_range(rig.clients()));
+    let (host, other) = match weather {
+        Weather::Schedulers => (scheduler, client),
+        Weather::Drains => (rng.random_range(0..rig.workers().end), client),
+        Weather::Anything => (rng.random_range(rig.hosts()), rng.random_range(rig.hosts())),
+    };
+    let cuts = |pairs: Vec<(u32, u32)>| {
+        pairs.into_iter().map(|(from, to)| (Step::Cut(from, to), Step::Heal(from, to))).unzip()
+    };
+    match if weather == Weather::Drains { 0 } else { rng.random_range(0..10) } {
+        0 => (vec![Step::Drain(host)], vec![Step::Start(host)]),
+        1 if matches!(rig.layout.joining, Joining::ByName) => {
+            (vec![Step::Move(scheduler)], vec![Step::Start(scheduler)])
+        }
+        1..=3 => (vec![Step::Crash(host)], vec![Step::Start(host)]),
+        4 | 5 => (vec![Step::Pause(host)], vec![Step::Resume(host)]),
+        6 => cuts(vec![pick(rng, &[(scheduler, other), (other, scheduler)])]),
+        7 => cuts(vec![(scheduler, other), (other, scheduler)]),
+        8 if weather == Weather::Anything => {
+            cuts(rig.hosts().flat_map(|peer| [(host, peer), (peer, host)]).collect())
+        }
+        _ => (vec![Step::Pause(client)], vec![Step::Resume(client)]),
+    }
+}
+
+/// Everything that happens in a trial, in order.
+fn script(rng: &mut Rng, rig: &Rig, weather: Weather) -> Vec<(Span, Step)> {
+    let (length, longest_task) =
+        (Span::millis(pick(rng, &[100, 2_000])), Span::micros(pick(rng, &[5, 5_000, 500_000])));
+    let mut hosts: Vec<_> = rig.hosts().collect();
+    hosts.shuffle(rng);
+    let mut steps: Vec<_> =
+        hosts.into_iter().map(|host| (some_time(rng, length), Step::Start(host))).collect();
+
+    let moment = |rng: &mut Rng| length + Span(rng.random_range(0..length.0));
+    let mut moments: Vec<_> = (0..rng.random_range(5..40)).map(|_| moment(rng)).collect();
+    steps.extend(moments.iter().map(|&at| (at, job(rng, rig, weather, longest_task))));
+    for _ in 0..rng.random_range(0..6) {
+        steps.push((pick(rng, &moments) + some_time(rng, length), Step::Cancel));
+    }
+    // Faults cluster around jobs and each other, where the races are.
+    for _ in 0..rng.random_range(1..8) {
+        let at = pick(rng, &moments) + some_time(rng, Span::millis(200));
+        let until = at
+            + Span::millis(pick(rng, &[1, 50, 100, 700, 3_000, 7_000]))
+                .scale(rng.random_range(0.5..1.5));
+        let (begin, end) = fault(rng, rig, weather);
+        steps.extend(
+            begin
+                .into_iter()
+                .map(|step| (at, step))
+                .chain(end.into_iter().map(|step| (until, step))),
+        );
+        steps.push((at + some_time(rng, Span::millis(50)), job(rng, rig, weather, longest_task)));
+        moments.push(at);
+    }
+    steps.sort_by_key(|&(at, _)| at);
+    steps
+}
+
+fn trial(seed: u64, fence: Fence) -> Result<(), String> {
+    let mut rng = seeded(seed, 0);
+    let weather = pick(
+        &mut rng,
+        &[
+            Weather::Schedulers,
+            Weather::Schedulers,
+            Weather::Drains,
+            Weather::Anything,
+            Weather::Anything,
+        ],
+    );
+    let mut rig = Rig::stopped(layout(&mut rng, weather, fence, seed));
+    let (mut clock, mut leaving) = (Span::ZERO, Vec::new());
+    let replaying = seeds().count() == 1;
+    if replaying {
+        println!("{weather:?} {:?}", rig.layout);
+    }
+
+    for (at, step) in script(&mut rng, &rig, weather) {
+        rig.run_for(at - std::mem::replace(&mut clock, at));
+        if replaying {
+            println!("{at} {step:?}");
+        }
+        match step {
+            Step::Start(host) => rig.start(host),
+            Step::Crash(host) => rig.crash(host),
+            Step::Move(host) => {
+                rig.crash(host);
+                rig.cluster.readdress(host);
+            }
+            Step::Drain(host) => {
+                rig.drain(host);
+                leaving.push(host);
+            }
+            Step::Pause(host) => rig.cluster.pause(host),
+            Step::Resume(host) => rig.cluster.resume(host),
+            Step::Cut(from, to) => rig.cluster.cut(from, to),
+            Step::Heal(from, to) => rig.cluster.heal(from, to),
+            Step::Submit { client, .. } if leaving.contains(&client) => {}
+            Step::Submit { client, terms, works, poisonous } => {
+                let tags = rig.submit_from(client, terms, works);
+                if poisonous {
+                    rig.poison(tags.start);
+                }
+            }
+            Step::Cancel => {
+                let tasks = rig.audit().tasks.len();
+                (tasks.saturating_sub(rng.random_range(0..20))..tasks)
+                    .for_each(|tag| rig.cancel(tag));
+            }
+        }
+    }
+
+    // A host that is still draining comes back once it has gone, as it would under a supervisor.
+    let heal = |rig: &mut Rig| {
+        rig.hosts().for_each(|host| rig.start(host));
+        rig.audit().is_settled()
+    };
+    rig.run_until(Span::secs(900), Span::millis(100), heal);
+    rig.finish(weather != Weather::Anything)
+}
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("SEEDS") else { return DEFAULT_SEEDS };
+    match text.split_once("..") {
+        Some((first, end)) => first.parse().unwrap()..end.parse().unwrap(),
+        None => text.parse().map(|seed| seed..seed + 1).unwrap(),
+    }
+}
+
+#[test]
+fn every_promise_holds_under_random_faults() {
+    let failure = |seed| {
+        let finding = catch_unwind(|| trial(seed, Fence::Sound))
+            .unwrap_or(Err("a machine panicked".into()))
+            .err()?;
+        Some(format!(
+            "{finding}\nreplay it with: SEEDS={seed} cargo test -p spadger-sim every_promise\n"
+        ))
+    };
+    let failures: String = seeds().filter_map(failure).take(10).collect();
+    assert!(failures.is_empty(), "{failures}");
+}
+
+#[test]
+fn the_checkers_catch_a_broken_fence() {
+    for fence in [Fence::Forgetful, Fence::Leaky] {
+        let caught = (0..3_000)
+            .filter_map(|seed| trial(seed, fence).err())
+            .find(|finding| finding.contains(" ran "));
+        assert!(caught.is_some(), "no trial saw a task run twice behind the {fence:?} fence");
+    }
+}

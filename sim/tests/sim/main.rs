@@ -1,0 +1,9 @@
+//! The production machines under virtual time. Every test is seeded, and none waits on a clock.
+
+mod audit;
+mod delivery;
+mod faults;
+mod placement;
+mod reference;
+mod rig;
+mod runs;

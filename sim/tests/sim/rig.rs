@@ -1,0 +1,313 @@
+//! A small fleet with link layers and checkers, for tests to submit to and to break.
+
+use std::cell::Ref;
+use std::ops::Range;
+
+use spadger_client::Client;
+use spadger_link::Timeouts;
+use spadger_protocol::{
+    Class, Input, Machine, Message, Outbox, Peer, Role, Span, Spec, TenantId, Terms, Time,
+    Violation, Work,
+};
+use spadger_scheduler::Scheduler;
+use spadger_sim::{Actor, Cluster, Latency};
+use spadger_worker::Worker;
+
+use crate::audit::{Audit, Record, Script, Shared, Witness};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Layout {
+    pub(crate) schedulers: u32,
+    pub(crate) workers: u32,
+    pub(crate) clients: u32,
+    pub(crate) slots: u32,
+    pub(crate) latency: Latency,
+    pub(crate) grace: Span,
+    pub(crate) joining: Joining,
+    pub(crate) fence: Fence,
+    pub(crate) seed: u64,
+}
+
+/// The seeds that every node is given.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Joining {
+    ByName,
+    EveryAddress,
+    FirstAddress,
+}
+
+/// Deliberate faults in the worker, to show that the checkers would notice them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Fence {
+    Sound,
+    /// It answers without naming the tasks that started.
+    Forgetful,
+    /// An idle worker answers truthfully, and then accepts the old scheduler's grants.
+    Leaky,
+}
+
+impl Default for Layout {
+    fn default() -> Self {
+        Self {
+            schedulers: 2,
+            workers: 4,
+            clients: 1,
+            slots: 2,
+            latency: Latency { round_trip: Span::millis(1), jitter: Span::ZERO },
+            grace: spadger_worker::Config::GRACE,
+            joining: Joining::EveryAddress,
+            fence: Fence::Sound,
+            seed: 1,
+        }
+    }
+}
+
+pub(crate) struct Subject {
+    pub(crate) actor: Actor<Script, Witness>,
+    fence: Fence,
+}
+
+/// Hosts are numbered schedulers first, then workers, then clients.
+pub(crate) struct Rig {
+    pub(crate) layout: Layout,
+    pub(crate) cluster: Cluster<Subject>,
+    audit: Shared,
+}
+
+pub(crate) fn terms(retries: u8) -> Terms {
+    Terms { class: Class { prefetch: true, ..Class::default() }, retries }
+}
+
+pub(crate) fn sleeps(tasks: usize, millis: u64) -> Vec<Work> {
+    vec![Work::Sleep(Span::millis(millis)); tasks]
+}
+
+impl Rig {
+    /// A fleet whose hosts are all stopped.
+    pub(crate) fn stopped(layout: Layout) -> Self {
+        let mut cluster = Cluster::new(
+            layout.schedulers + layout.workers + layout.clients,
+            layout.latency,
+            layout.seed,
+        );
+        (0..layout.schedulers).for_each(|host| cluster.readdress(host));
+        Self { layout, cluster, audit: Shared::default() }
+    }
+
+    /// A fleet that is connected.
+    pub(crate) fn running(layout: Layout) -> Self {
+        let mut rig = Self::stopped(layout);
+        rig.hosts().for_each(|host| rig.start(host));
+        rig.run_for(Span::millis(100) + layout.latency.round_trip * 40);
+        rig
+    }
+
+    pub(crate) fn hosts(&self) -> Range<u32> {
+        0..self.clients().end
+    }
+
+    pub(crate) fn schedulers(&self) -> Range<u32> {
+        0..self.layout.schedulers
+    }
+
+    pub(crate) fn workers(&self) -> Range<u32> {
+        self.layout.schedulers..self.layout.schedulers + self.layout.workers
+    }
+
+    pub(crate) fn clients(&self) -> Range<u32> {
+        self.workers().end..self.workers().end + self.layout.clients
+    }
+
+    pub(crate) fn audit(&self) -> Ref<'_, Audit> {
+        self.audit.borrow()
+    }
+
+    /// Starts the host, unless it is running.
+    pub(crate) fn start(&mut self, host: u32) {
+        if self.cluster.peek(host).is_some() {
+            return;
+        }
+        let (Layout { slots, grace, fence, .. }, rng, audit) =
+            (self.layout, self.cluster.fork_rng(), self.audit.clone());
+        let (role, actor) = if self.schedulers().contains(&host) {
+            let config = spadger_scheduler::Config { worker_timeout: Timeouts::DEFAULT.worker };
+            let scheduler = Scheduler::new(self.cluster.now(), config, rng);
+            (
+                Role::Scheduler { address: self.cluster.address(host) },
+                Actor::Scheduler(scheduler.into()),
+            )
+        } else if self.workers().contains(&host) {
+            let worker = Worker::new(
+                spadger_worker::Config { slots, grace },
+                Witness::new(audit, host, slots),
+                rng,
+            );
+            (
+                Role::Worker { name: host.to_string(), slots, labels: Vec::new() },
+                Actor::Worker(worker.into()),
+            )
+        } else {
+            self.abandon_tasks_of(host);
+            let script = Script { audit, jobs: Default::default(), cancels: Vec::new() };
+            let client = Client::new(
+                spadger_client::Config { tenant: TenantId::FLEET, local: false },
+                script,
+                rng,
+            );
+            (Role::Client, Actor::Client(client.into()))
+        };
+        let seeds = match self.layout.joining {
+            Joining::ByName => vec![Cluster::<Subject>::NAME.into()],
+            Joining::EveryAddress => {
+                self.schedulers().map(|host| self.cluster.address(host)).collect()
+            }
+            Joining::FirstAddress => vec![self.cluster.address(0)],
+        };
+        self.cluster.start(host, role, seeds, Subject { actor, fence });
+    }
+
+    pub(crate) fn crash(&mut self, host: u32) {
+        self.cluster.crash(host);
+        self.abandon_tasks_of(host);
+    }
+
+    /// As SIGTERM. The host stops by itself once it has drained.
+    pub(crate) fn drain(&mut self, host: u32) {
+        let now = self.cluster.now();
+        self.cluster.node(host).into_iter().for_each(|node| node.drain(now));
+        self.abandon_tasks_of(host);
+    }
+
+    fn abandon_tasks_of(&mut self, host: u32) {
+        if self.clients().contains(&host) {
+            self.audit
+                .borrow_mut()
+                .tasks
+                .iter_mut()
+                .for_each(|task| task.abandoned |= task.client == host);
+        }
+    }
+
+    pub(crate) fn client(&mut self, host: u32) -> Option<&mut Client<Script>> {
+        match &mut self.cluster.node(host)?.machine().actor {
+            Actor::Client(client) => Some(client),
+            _ => panic!("host {host} is no client"),
+        }
+    }
+
+    /// Submits a job from the first client, and returns its tags.
+    pub(crate) fn submit(&mut self, terms: Terms, works: Vec<Work>) -> Range<usize> {
+        self.submit_from(self.clients().start, terms, works)
+    }
+
+    pub(crate) fn submit_from(
+        &mut self,
+        host: u32,
+        terms: Terms,
+        works: Vec<Work>,
+    ) -> Range<usize> {
+        let first = self.audit().tasks.len();
+        let tags = first..first + works.len();
+        let spec = |(tag, work)| Spec { tag, work, payload: tag.to_le_bytes().to_vec().into() };
+        let job = (terms, (first as u64..).zip(works).map(spec).collect());
+        let abandoned =
+            self.client(host).map(|client| client.source().jobs.push_back(job)).is_none();
+        self.audit
+            .borrow_mut()
+            .tasks
+            .resize(tags.end, Record { terms, client: host, abandoned, ..Record::default() });
+        tags
+    }
+
+    pub(crate) fn poison(&mut self, tag: usize) {
+        self.audit.borrow_mut().tasks[tag].poisonous = true;
+    }
+
+    pub(crate) fn cancel(&mut self, tag: usize) {
+        let host = self.audit.borrow_mut().tasks.get_mut(tag).map(|task| {
+            task.cancelled = true;
+            task.client
+        });
+        if let Some(client) = self.client(host.unwrap_or(self.clients().start)) {
+            client.source().cancels.push(tag as u64);
+        }
+    }
+
+    /// A worker that starts a poisonous task dies, and is restarted at once.
+    pub(crate) fn run_for(&mut self, span: Span) {
+        let until = self.cluster.now() + span;
+        while self.cluster.step(until) {
+            let poisoned = std::mem::take(&mut self.audit.borrow_mut().poisoned);
+            for host in poisoned {
+                self.crash(host);
+                self.start(host);
+            }
+        }
+    }
+
+    /// Runs until `done`, and returns how long that took, to the nearest `step`.
+    pub(crate) fn run_until(
+        &mut self,
+        limit: Span,
+        step: Span,
+        mut done: impl FnMut(&mut Self) -> bool,
+    ) -> Option<Span> {
+        let began = self.cluster.now();
+        while !done(self) {
+            if self.cluster.now() - began > limit {
+                return None;
+            }
+            self.run_for(step);
+        }
+        Some(self.cluster.now() - began)
+    }
+
+    /// Demands that every task ends and that nothing is left anywhere, and then runs the checkers.
+    pub(crate) fn finish(&mut self, lossless: bool) -> Result<(), String> {
+        let busy = |rig: &mut Self| {
+            rig.hosts().find(|&host| {
+                rig.cluster.peek(host).is_some_and(|node| !node.machine().actor.is_idle())
+            })
+        };
+        self.run_until(Span::secs(900), Span::millis(250), |rig| {
+            rig.audit().is_settled() && busy(rig).is_none()
+        });
+        self.audit().check(lossless)?;
+        match (self.cluster.violations().first().cloned(), busy(self)) {
+            (Some(violation), _) => Err(violation),
+            (None, Some(host)) => {
+                Err(format!("host {host} has something left in a table or a timer"))
+            }
+            (None, None) => Ok(()),
+        }
+    }
+}
+
+impl Machine for Subject {
+    fn handle(&mut self, now: Time, input: Input, out: &mut Outbox) -> Result<(), Violation> {
+        if let Input::Message(from, Message::Fence { attachment, epoch }) = input
+            && (self.fence == Fence::Forgetful
+                || (self.fence == Fence::Leaky && self.actor.is_idle()))
+        {
+            out.send(from, Message::Fenced { attachment, epoch, certain: true });
+            return Ok(());
+        }
+        self.actor.handle(now, input, out)
+    }
+
+    fn advance(&mut self, now: Time, out: &mut Outbox) {
+        self.actor.advance(now, out);
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        self.actor.deadline()
+    }
+
+    fn depends_on(&self, peer: Peer) -> bool {
+        self.actor.depends_on(peer)
+    }
+
+    fn is_drained(&self) -> bool {
+        self.actor.is_drained()
+    }
+}

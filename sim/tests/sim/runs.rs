@@ -1,0 +1,107 @@
+//! Whole runs of the generator on a steady fleet, for the other modules to judge.
+
+use spadger_loadgen::{Arrivals, Ideal, Latencies, Measurement, Pacing, Plan, Shape, TaskKind};
+use spadger_protocol::{Class, Policy, Span, Terms};
+use spadger_sim::{Fleet, Latency, simulate};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Scenario {
+    pub(crate) schedulers: u32,
+    pub(crate) workers: u32,
+    pub(crate) slots: u32,
+    pub(crate) round_trip: Span,
+    pub(crate) policy: Policy,
+    pub(crate) width: &'static str,
+    pub(crate) lengths: &'static str,
+    pub(crate) same_duration: bool,
+    pub(crate) demand: Demand,
+    pub(crate) warmup: f64,
+    pub(crate) seconds: f64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Demand {
+    Load(f64),
+    InFlight(u64),
+}
+
+/// The setting of Sparrow's own simulations, on a smaller fleet.
+pub(crate) const USUAL: Scenario = Scenario {
+    schedulers: 10,
+    workers: 200,
+    slots: 4,
+    round_trip: Span::millis(1),
+    policy: Policy::Adaptive,
+    width: "10",
+    lengths: "exp:100ms",
+    same_duration: true,
+    demand: Demand::Load(0.9),
+    warmup: 0.0,
+    seconds: 5.0,
+};
+
+pub(crate) struct Results {
+    pub(crate) measurement: Measurement,
+    pub(crate) response: Latencies,
+    pub(crate) ideal: Latencies,
+    pub(crate) messages_per_task: f64,
+    pub(crate) utilization: f64,
+}
+
+impl Scenario {
+    pub(crate) fn run(self) -> Results {
+        let latency = Latency { round_trip: self.round_trip, jitter: Span::ZERO };
+        let fleet = Fleet {
+            schedulers: self.schedulers,
+            workers: self.workers,
+            slots: self.slots,
+            latency,
+        };
+        let (task, slots) = (TaskKind::Sleep(self.lengths.parse().unwrap()), fleet.total_slots());
+        let plan = Plan {
+            pacing: match self.demand {
+                Demand::Load(load) => Pacing::Open {
+                    tasks_per_sec: load * slots as f64 / task.mean().as_secs_f64(),
+                    arrivals: Arrivals::Poisson,
+                },
+                Demand::InFlight(in_flight) => Pacing::Closed { in_flight },
+            },
+            shape: Shape {
+                width: self.width.parse().unwrap(),
+                task,
+                same_duration: self.same_duration,
+                payload: 0,
+            },
+            terms: Terms {
+                class: Class { policy: self.policy, prefetch: true, ..Class::default() },
+                retries: 3,
+            },
+            warmup: Span::from_secs_f64(self.warmup),
+            duration: Span::from_secs_f64(self.seconds),
+            drain: Span::FOREVER,
+            max_wait: None,
+            seed: 1,
+        };
+        let simulated = simulate(fleet, &plan, &[], &mut |_, _| true);
+        let measurement = simulated.measurement;
+        assert_eq!(measurement.tasks.succeeded, measurement.tasks.submitted, "{self:?}");
+        Results {
+            response: measurement.job_response.total(),
+            ideal: Ideal::replay(&plan, slots, &measurement).response,
+            messages_per_task: simulated.messages as f64 / measurement.sent_in_all as f64,
+            utilization: measurement.slot_seconds / slots as f64 / self.seconds,
+            measurement,
+        }
+    }
+}
+
+impl Results {
+    pub(crate) fn mean_over_ideal(&self) -> f64 {
+        self.response.mean() / self.ideal.mean()
+    }
+
+    pub(crate) fn over_ideal_at(&self, quantile: f64) -> f64 {
+        self.response.value_at_quantile(quantile) as f64
+            / self.ideal.value_at_quantile(quantile) as f64
+    }
+}
