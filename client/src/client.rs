@@ -192,7 +192,10 @@ impl<S: Source> Client<S> {
     fn should_leave(&self, peer: Peer) -> bool {
         match &self.routes[peer] {
             route if route.is_usable() => false,
-            _ if self.depends_on(peer) => self.routes.values().any(Route::is_usable),
+            // A successor that lacked one of the workers would have to report tasks lost.
+            route if self.depends_on(peer) => self.routes.values().any(|other| {
+                other.is_usable() && other.reaches(route.roster.keys()) == route.roster.len()
+            }),
             route => route.leaving && route.ack_at.is_none(),
         }
     }
@@ -204,12 +207,13 @@ impl<S: Source> Client<S> {
             }
         }
         for orphan in self.orphans.iter_mut().filter(|orphan| orphan.adopter.is_none()) {
-            // The scheduler with the most workers is the likeliest to reach the whole roster.
             let usable = self
                 .rota
                 .iter()
                 .filter(|&&peer| !self.routes[peer].leaving && self.routes[peer].room_tasks > 0);
-            if let Some(&adopter) = usable.max_by_key(|&&peer| self.routes[peer].roster.len()) {
+            if let Some(&adopter) =
+                usable.max_by_key(|&&peer| self.routes[peer].reaches(&orphan.roster))
+            {
                 orphan.entrust(adopter, out);
             }
         }

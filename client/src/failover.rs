@@ -13,7 +13,7 @@ use crate::table::{Start, Table};
 pub(crate) struct Orphan {
     pub(crate) attachment: Attachment,
     pub(crate) table: Table,
-    roster: Vec<NodeId>,
+    pub(crate) roster: Vec<NodeId>,
     /// Orders the adoptions, so that workers can ignore a late fence from an earlier one.
     epoch: u32,
     pub(crate) adopter: Option<Peer>,

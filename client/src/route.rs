@@ -53,6 +53,11 @@ impl Route {
         !self.leaving && !self.roster.is_empty()
     }
 
+    /// How many of `workers` the scheduler has.
+    pub(crate) fn reaches<'a>(&self, workers: impl IntoIterator<Item = &'a NodeId>) -> usize {
+        workers.into_iter().filter(|worker| self.roster.contains_key(worker)).count()
+    }
+
     pub(crate) fn has_room(&self) -> bool {
         self.is_usable()
             && self.table.len() < self.room_tasks

@@ -26,3 +26,6 @@ pub fn entropy() -> u64 {
     aws_lc_rs::rand::fill(&mut bytes).expect("the system has a source of randomness");
     u64::from_le_bytes(bytes)
 }
+
+#[cfg(test)]
+mod tests;

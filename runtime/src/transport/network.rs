@@ -120,7 +120,7 @@ impl Network {
     }
 
     /// How to dial `remote`, and the name that its certificate must have.
-    pub(super) fn client(&self, remote: SocketAddr) -> (ClientConfig, &'static str) {
+    pub(crate) fn client(&self, remote: SocketAddr) -> (ClientConfig, &'static str) {
         (self.path(remote).client.clone(), FLEET_NAME)
     }
 

@@ -1,0 +1,102 @@
+//! The benchmarks behind the manual's figures. They run the release binary as a user would.
+//!
+//! `cargo bench` runs them all, and `cargo bench -- speed failover` those that are named.
+
+#![allow(clippy::disallowed_methods, reason = "benchmarks read the clock")]
+
+mod nats;
+mod placement;
+mod resilience;
+mod speed;
+#[path = "../../tests/cli/support.rs"]
+mod support;
+
+use std::process::ExitCode;
+
+const BENCHMARKS: [(&str, fn()); 8] = [
+    ("speed", speed::beside_nats),
+    ("memory", speed::memory),
+    ("placement", placement::targets),
+    ("reference", placement::reference),
+    ("live", placement::live),
+    ("simulator", placement::simulator),
+    ("failover", resilience::failover),
+    ("overload", resilience::overload),
+];
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    if !arguments.iter().any(|argument| argument == "--bench") {
+        eprintln!("these take minutes, and only `cargo bench` runs them");
+        return ExitCode::SUCCESS;
+    }
+    let wanted: Vec<&String> =
+        arguments.iter().filter(|argument| !argument.starts_with('-')).collect();
+    if let Some(unknown) =
+        wanted.iter().find(|name| !BENCHMARKS.iter().any(|(known, _)| known == *name))
+    {
+        eprintln!(
+            "there is no benchmark `{unknown}`: choose from {}",
+            BENCHMARKS.map(|(name, _)| name).join(", ")
+        );
+        return ExitCode::from(2);
+    }
+    for (name, run) in BENCHMARKS {
+        if wanted.is_empty() || wanted.iter().any(|wanted| *wanted == name) {
+            println!("\n== {name}");
+            run();
+        }
+    }
+    ExitCode::SUCCESS
+}
+
+/// Repeated measurements of one thing.
+#[derive(Clone, Debug, Default)]
+struct Samples(Vec<f64>);
+
+impl Samples {
+    fn push(&mut self, sample: f64) {
+        self.0.push(sample);
+        self.0.sort_by(f64::total_cmp);
+    }
+
+    fn median(&self) -> f64 {
+        self.0[self.0.len() / 2]
+    }
+
+    /// The median, then the least and the most.
+    fn show(&self, figure: impl Fn(f64) -> String) -> String {
+        format!(
+            "{} ({} to {})",
+            figure(self.median()),
+            figure(self.0[0]),
+            figure(self.0[self.0.len() - 1])
+        )
+    }
+}
+
+impl FromIterator<f64> for Samples {
+    fn from_iter<I: IntoIterator<Item = f64>>(samples: I) -> Self {
+        let mut all = Self::default();
+        samples.into_iter().for_each(|sample| all.push(sample));
+        all
+    }
+}
+
+fn micros(micros: f64) -> String {
+    spadger_report::figures::time(micros * 1e3)
+}
+
+/// The first run that `line` reports, and the most megabytes that its process was seen to hold.
+fn run_with_peak_memory(home: &support::Home, line: &str) -> (serde_json::Value, f64) {
+    let (mut process, mut peak) = (home.start(&format!("{line} --json r.json")), 0.0);
+    while process.is_running() {
+        peak = process.memory().map_or(peak, |(_, most)| most);
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+    let report = std::fs::read(home.path("r.json")).expect("the report was written");
+    (
+        serde_json::from_slice::<serde_json::Value>(&report).expect("it is JSON")["runs"][0].take(),
+        peak,
+    )
+}

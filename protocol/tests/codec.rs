@@ -1,0 +1,165 @@
+//! The wire format: its bytes, its limits, and what it makes of any input.
+
+use bytes::Bytes;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use spadger_protocol::codec::{Decoder, FrameError, encode};
+use spadger_protocol::*;
+
+const ATTACHMENT: Attachment = Attachment { tenant: TenantId(1), id: 300 };
+const ID: TaskId = TaskId { index: 2, generation: 3 };
+
+fn bytes_of(message: &Message) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    encode(message.clone(), &mut bytes);
+    bytes
+}
+
+fn decode(chunks: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<Vec<Message>, FrameError> {
+    let (mut decoder, mut messages) = (Decoder::default(), Vec::new());
+    for chunk in chunks {
+        decoder.feed(chunk.as_ref());
+        while let Some(message) = decoder.next_message()? {
+            messages.push(message);
+        }
+    }
+    Ok(messages)
+}
+
+/// One of each message.
+fn samples() -> Vec<Message> {
+    let (attachment, pool, count, epoch, round) = (ATTACHMENT, PoolId(4), 5, 6, 7);
+    let class =
+        Class { policy: Policy::Batch, prefetch: true, timeout: Some(Span(8)), ..Class::default() };
+    let task = |work, payload| Task { id: ID, work, payload: Bytes::from_static(payload) };
+    let tasks = vec![
+        task(Work::Noop, b""),
+        task(Work::Sleep(Span(9)), b"in"),
+        task(Work::Spin(Span(10)), b""),
+    ];
+    let statuses =
+        [Status::Succeeded, Status::Failed, Status::TimedOut, Status::Cancelled, Status::Lost];
+    let outcomes =
+        statuses.map(|status| Outcome { ran: Span(11), ..Outcome::bare(ID, status) }).to_vec();
+    let hello = |role| Hello { id: NodeId(12), role };
+    let worker =
+        hello(Role::Worker { name: "w".into(), slots: 13, labels: vec![("k".into(), "v".into())] });
+    let load = Load { running: 14, queued: 15 };
+    let entry = WorkerEntry {
+        hello: worker.clone(),
+        load: Some(load),
+        round_trip: Span(16),
+        leaving: false,
+    };
+    vec![
+        Message::Versions { oldest: 1, newest: 2 },
+        Message::Hello(hello(Role::Scheduler { address: "a:1".into() }).into()),
+        Message::Hello(worker.into()),
+        Message::Hello(hello(Role::Client).into()),
+        Message::Members {
+            schedulers: vec![Member { id: NodeId(12), address: "a:1".into() }],
+            keep_alive: Span(17),
+        },
+        Message::Attach(attachment),
+        Message::Submit { class, tasks: tasks.clone() },
+        Message::Ack { outcomes: 18, roster: 19 },
+        Message::Adopt { attachment, epoch, roster: vec![NodeId(12)] },
+        Message::CountTraffic,
+        Message::TakeCensus,
+        Message::Cancel { attachment, ids: vec![ID] },
+        Message::Close(attachment),
+        Message::Roster { version: 19, joined: vec![(NodeId(12), 13)], left: vec![NodeId(20)] },
+        Message::Room { tasks: 21, bytes: 22 },
+        Message::Outcomes { attachment, outcomes: outcomes.clone() },
+        Message::Adopted { attachment, certain: true },
+        Message::Traffic(Traffic { messages: 23, packets: 24 }),
+        Message::Census(
+            Census { clients: 25, waiting: 26, workers: vec![entry], more: false }.into(),
+        ),
+        Message::Probe { pool, count, lead: Lead::InTime },
+        Message::Knock { pool, count, lead: Lead::Early },
+        Message::Withdraw { pool, keep: 27 },
+        Message::Grant { attachment, class, answers: 28, tasks: tasks.clone() },
+        Message::Refuse { count },
+        Message::Gauge { round },
+        Message::Release { attachment, count },
+        Message::Orphan(attachment),
+        Message::Fence { attachment, epoch },
+        Message::Ask { pool, count },
+        Message::Offer { slots: 29 },
+        Message::Done { attachment, window: 30, outcomes },
+        Message::HandBack { attachment, class, tasks },
+        Message::Load { round, load },
+        Message::Started { attachment, epoch, ids: vec![ID] },
+        Message::Fenced { attachment, epoch, certain: false },
+        Message::Cleared { certain: true },
+        Message::Leaving,
+        Message::Farewell,
+    ]
+}
+
+/// Peers of other builds rely on these bytes. Lines are added to the file, and never changed.
+#[test]
+fn the_bytes_of_protocol_version_1_stand() {
+    let hex = |message| {
+        bytes_of(message).iter().map(|byte| format!("{byte:02x}")).collect::<String>() + "\n"
+    };
+    let samples = samples();
+    assert_eq!(samples.iter().map(hex).collect::<String>(), include_str!("version-1.hex"));
+    assert_eq!(decode(samples.iter().map(bytes_of)), Ok(samples));
+}
+
+#[test]
+fn an_oversized_frame_is_refused_from_its_length_alone() {
+    assert_eq!(
+        decode([(limits::FRAME as u32 + 1).to_le_bytes()]),
+        Err(FrameError::TooLarge(limits::FRAME + 1))
+    );
+}
+
+#[test]
+fn a_list_or_a_payload_over_its_limit_is_refused() {
+    let submit = |count, payload| {
+        let task = Task { id: ID, work: Work::Noop, payload: vec![0; payload].into() };
+        decode([bytes_of(&Message::Submit { class: Class::default(), tasks: vec![task; count] })])
+            .map(|_| ())
+    };
+    assert_eq!([submit(limits::BATCH, 0), submit(1, limits::PAYLOAD)], [Ok(()), Ok(())]);
+    assert_eq!(
+        [submit(limits::BATCH + 1, 0), submit(1, limits::PAYLOAD + 1)],
+        [Err(FrameError::Malformed), Err(FrameError::Malformed)]
+    );
+}
+
+fn message() -> impl Strategy<Value = Message> {
+    let task = (any::<[u32; 2]>(), any::<u64>(), vec(any::<u8>(), 0..3)).prop_map(
+        |([index, generation], nanos, payload)| Task {
+            id: TaskId { index, generation },
+            work: Work::Sleep(Span(nanos)),
+            payload: payload.into(),
+        },
+    );
+    let submit =
+        vec(task, 0..20).prop_map(|tasks| Message::Submit { class: Class::default(), tasks });
+    prop_oneof![submit, proptest::sample::select(samples())]
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 1000, ..Config::default() })]
+
+    #[test]
+    fn messages_survive_however_the_stream_is_cut(messages in vec(message(), 0..8), chunk in 1..64usize) {
+        let stream: Vec<u8> = messages.iter().flat_map(bytes_of).collect();
+        prop_assert_eq!(decode(stream.chunks(chunk)), Ok(messages));
+    }
+
+    #[test]
+    fn a_damaged_frame_is_refused_or_is_another_message(message in message(), at: prop::sample::Index, byte: u8) {
+        let mut bytes = bytes_of(&message);
+        *at.get_mut(&mut bytes) = byte;
+        for message in decode([bytes]).unwrap_or_default() {
+            prop_assert_eq!(decode([bytes_of(&message)]), Ok(vec![message]));
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! A real scheduler's guards, tried by a plain QUIC client that says whatever a test tells it to.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use quinn::{Connection, ConnectionError, Endpoint, RecvStream, SendStream};
+use spadger_link::{Config, Timeouts};
+use spadger_protocol::codec::{Decoder, encode};
+use spadger_protocol::{
+    Attachment, Class, Hello, Message, NodeId, Role, Task, TaskId, TenantId, Work, limits,
+};
+use spadger_scheduler::Scheduler;
+
+use crate::{EventLoops, Handle, Key, Listener, Network, NodeOptions, entropy};
+
+const VERSIONS: Message = Message::Versions { oldest: Hello::OLDEST, newest: Hello::NEWEST };
+
+struct Served {
+    key: Key,
+    address: SocketAddr,
+    _running: (Handle<Scheduler>, EventLoops),
+}
+
+struct Visitor {
+    connection: Connection,
+    outgoing: SendStream,
+    incoming: Option<RecvStream>,
+    decoder: Decoder,
+}
+
+async fn serve(key: Key) -> Served {
+    let (loops, listener) =
+        (EventLoops::start(1).unwrap(), Listener::bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap());
+    let (address, timeouts) = (listener.address(), Timeouts::DEFAULT);
+    let hello = Hello { id: NodeId(1), role: Role::Scheduler { address: address.to_string() } };
+    let link = Config { hello, seeds: Vec::new(), timeouts };
+    let options =
+        NodeOptions { network: Network::new(&key, true).unwrap(), listener: Some(listener), link };
+    let config = spadger_scheduler::Config { worker_timeout: timeouts.worker };
+    let node = loops
+        .spawn(0, options, move |host| Scheduler::new(host.now, config, host.rng))
+        .await
+        .unwrap();
+    Served { key, address, _running: (node, loops) }
+}
+
+impl Served {
+    async fn dial(&self, key: &Key) -> Result<Visitor, ConnectionError> {
+        let (config, name) = Network::new(key, true).unwrap().client(self.address);
+        let endpoint = Endpoint::client((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+        let connection = endpoint.connect_with(config, self.address, name).unwrap().await?;
+        Ok(Visitor {
+            outgoing: connection.open_uni().await?,
+            connection,
+            incoming: None,
+            decoder: Decoder::default(),
+        })
+    }
+
+    async fn greet(&self, key: &Key, role: Role) -> Visitor {
+        let mut visitor = self.dial(key).await.unwrap();
+        visitor.say([VERSIONS, Message::Hello(Hello { id: NodeId(entropy()), role }.into())]).await;
+        visitor
+    }
+
+    async fn attach(&self, key: &Key, id: u64) -> (Visitor, Attachment) {
+        let (mut visitor, attachment) =
+            (self.greet(key, Role::Client).await, Attachment { tenant: key.tenant(), id });
+        visitor.say([Message::Attach(attachment)]).await;
+        visitor.hear(|message| matches!(message, Message::Room { .. })).await;
+        (visitor, attachment)
+    }
+}
+
+impl Visitor {
+    async fn say(&mut self, messages: impl IntoIterator<Item = Message>) {
+        let mut bytes = Vec::new();
+        messages.into_iter().for_each(|message| encode(message, &mut bytes));
+        self.outgoing.write_all(&bytes).await.unwrap();
+    }
+
+    async fn hear(&mut self, wanted: impl Fn(&Message) -> bool) -> Message {
+        if self.incoming.is_none() {
+            self.incoming = Some(self.connection.accept_uni().await.unwrap());
+        }
+        loop {
+            match self.decoder.next_message().unwrap() {
+                Some(message) if wanted(&message) => return message,
+                Some(_) => {}
+                None => self.decoder.feed(
+                    &self
+                        .incoming
+                        .as_mut()
+                        .unwrap()
+                        .read_chunk(usize::MAX, true)
+                        .await
+                        .unwrap()
+                        .unwrap()
+                        .bytes,
+                ),
+            }
+        }
+    }
+
+    async fn waiting(&mut self) -> u64 {
+        self.say([Message::TakeCensus]).await;
+        let Message::Census(census) =
+            self.hear(|message| matches!(message, Message::Census(_))).await
+        else {
+            unreachable!()
+        };
+        census.waiting
+    }
+
+    async fn is_thrown_out_for(self, cause: &str) {
+        let reason = self.connection.closed().await.to_string();
+        assert!(reason.contains(cause), "{reason}");
+    }
+}
+
+fn submit(index: u32) -> Message {
+    let task =
+        Task { id: TaskId { index, generation: 0 }, work: Work::Noop, payload: Default::default() };
+    Message::Submit { class: Class::default(), tasks: vec![task] }
+}
+
+#[tokio::test]
+async fn a_bad_frame_closes_its_own_connection_and_no_other() {
+    let served = serve(Key::generate().unwrap()).await;
+    let (mut bystander, _) = served.attach(&served.key, 0).await;
+    bystander.say([submit(0)]).await;
+
+    let oversized = (limits::FRAME as u32 + 1).to_le_bytes();
+    for (id, (bytes, cause)) in (1..).zip([
+        (&oversized[..], "over the limit"),
+        (&[1, 0, 0, 0, 0xff], "malformed"),
+        (&[9, 0, 0, 0, 1], "ended"),
+    ]) {
+        let (mut culprit, _) = served.attach(&served.key, id).await;
+        culprit.outgoing.write_all(bytes).await.unwrap();
+        culprit.outgoing.finish().unwrap();
+        culprit.is_thrown_out_for(cause).await;
+    }
+    for (id, (message, cause)) in (10..).zip([
+        (Message::Offer { slots: 1 }, "unexpected"),
+        (submit(u32::MAX), "more tasks than there is room"),
+    ]) {
+        let (mut culprit, _) = served.attach(&served.key, id).await;
+        culprit.say([message]).await;
+        culprit.is_thrown_out_for(cause).await;
+    }
+    assert_eq!(bystander.waiting().await, 1);
+}
+
+#[tokio::test]
+async fn versions_are_negotiated_or_both_are_named() {
+    let served = serve(Key::generate().unwrap()).await;
+    let mut newer = served.dial(&served.key).await.unwrap();
+    newer.say([Message::Versions { oldest: 1, newest: 7 }]).await;
+    newer.hear(|message| matches!(message, Message::Hello(_))).await;
+
+    let mut foreign = served.dial(&served.key).await.unwrap();
+    foreign.say([Message::Versions { oldest: 7, newest: 7 }]).await;
+    foreign.is_thrown_out_for("protocol version 1 and the other version 7").await;
+}
+
+#[tokio::test]
+async fn a_certificate_from_another_fleet_does_not_get_in() {
+    let served = serve(Key::generate().unwrap()).await;
+    // A stranger's key and certificate, with this fleet's authority so that it trusts the scheduler.
+    let blocks = |key: &Key| {
+        key.issue("ann")
+            .unwrap()
+            .to_pem()
+            .split("-----BEGIN")
+            .map(|block| format!("-----BEGIN{block}"))
+            .collect::<Vec<_>>()
+    };
+    let (theirs, ours) = (blocks(&Key::generate().unwrap()), blocks(&served.key));
+    let forged = Key::from_pem([&*theirs[1], &theirs[2], &ours[3]].concat().as_bytes()).unwrap();
+    let refusal = match served.dial(&forged).await {
+        Ok(visitor) => visitor.connection.closed().await,
+        Err(refusal) => refusal,
+    };
+    assert!(refusal.to_string().contains("invalid peer certificate"), "{refusal}");
+}
+
+#[tokio::test]
+async fn a_submit_only_key_is_no_worker_and_no_scheduler() {
+    let served = serve(Key::generate().unwrap()).await;
+    let ann = served.key.issue("ann").unwrap();
+    for role in [
+        Role::Worker { name: "w".into(), slots: 1, labels: Vec::new() },
+        Role::Scheduler { address: "127.0.0.1:1".into() },
+    ] {
+        served.greet(&ann, role).await.is_thrown_out_for("submit-only").await;
+    }
+    let impostor = serve(ann).await;
+    assert!(impostor.dial(&served.key).await.is_err());
+}
+
+#[tokio::test]
+async fn a_tenant_cannot_adopt_cancel_or_close_anothers_tasks() {
+    let served = serve(Key::generate().unwrap()).await;
+    let [ann, bob] = ["ann", "bob"].map(|name| served.key.issue(name).unwrap());
+    assert!(ann.tenant() != bob.tenant() && ann.tenant() != TenantId::FLEET);
+    let (mut owner, attachment) = served.attach(&ann, 1).await;
+    owner.say([submit(0)]).await;
+
+    let (adopt, ids) = (
+        Message::Adopt { attachment, epoch: 1, roster: Vec::new() },
+        vec![TaskId { index: 0, generation: 0 }],
+    );
+    for message in [adopt, Message::Cancel { attachment, ids }, Message::Close(attachment)] {
+        // The same number under another tenant is another attachment.
+        let (mut other, _) = served.attach(&bob, attachment.id).await;
+        other.say([message]).await;
+        other.is_thrown_out_for("attachment").await;
+    }
+    assert_eq!(owner.waiting().await, 1);
+}

@@ -1,0 +1,97 @@
+//! What a task costs on a real fleet, in things that do not depend on the machine's speed.
+
+use std::alloc::System;
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use spadger_client::Client;
+use spadger_link::{Config, Timeouts};
+use spadger_loadgen::{Generator, Pacing, Plan, Shape, Shard};
+use spadger_protocol::{Class, Hello, NodeId, Role, Span, TenantId, Terms};
+use spadger_runtime::{EventLoops, Handle, Key, Listener, Live, Network, NodeOptions, entropy};
+use spadger_scheduler::Scheduler;
+use spadger_worker::Worker;
+use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
+
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+async fn tasks_ended(client: &Handle<Client<Generator>>, at_least: u64) -> u64 {
+    loop {
+        match client.call(|node, now| node.machine().source().progress(now).ended).await.unwrap() {
+            ended if ended >= at_least => return ended,
+            _ => tokio::time::sleep(Duration::from_millis(10)).await,
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_one_task_job_costs_a_small_fraction_of_an_allocation_a_message_and_a_packet() {
+    let (loops, network) =
+        (EventLoops::start(1).unwrap(), Network::new(&Key::generate().unwrap(), true).unwrap());
+    let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+    let address = listener.address().to_string();
+    let options = |role, listener| {
+        let link = Config {
+            hello: Hello { id: NodeId(entropy()), role },
+            seeds: vec![address.clone()],
+            timeouts: Timeouts::DEFAULT,
+        };
+        NodeOptions { network: network.clone(), listener, link }
+    };
+
+    let config = spadger_scheduler::Config { worker_timeout: Timeouts::DEFAULT.worker };
+    let listening = options(Role::Scheduler { address: address.clone() }, Some(listener));
+    let scheduler = loops
+        .spawn(0, listening, move |host| Scheduler::new(host.now, config, host.rng))
+        .await
+        .unwrap();
+    let mut workers = Vec::new();
+    for _ in 0..16 {
+        let role = Role::Worker { name: String::new(), slots: 8, labels: Vec::new() };
+        let build = |host: spadger_runtime::Host| {
+            Worker::new(spadger_worker::Config::new(8), Live::new(host.waker), host.rng)
+        };
+        workers.push(loops.spawn(0, options(role, None), build).await.unwrap());
+    }
+    let config = spadger_client::Config { tenant: TenantId::FLEET, local: true };
+    let client = loops
+        .spawn(0, options(Role::Client, None), move |host| {
+            Client::new(config, Generator::default(), host.rng)
+        })
+        .await
+        .unwrap();
+
+    let plan = Plan {
+        pacing: Pacing::Closed { in_flight: 32_768 },
+        shape: Shape { payload: 16, ..Shape::default() },
+        terms: Terms { class: Class { prefetch: true, ..Class::default() }, retries: 3 },
+        warmup: Span::ZERO,
+        duration: Span::LONGEST,
+        drain: Span::ZERO,
+        max_wait: None,
+        seed: 1,
+    };
+    client
+        .call(move |node, now| node.machine().source().start(&plan, Shard::WHOLE, 128, now))
+        .await;
+
+    let mut readings = Vec::new();
+    for tasks in [300_000, 1_000_000] {
+        let (ended, traffic) = (
+            tasks_ended(&client, tasks).await,
+            scheduler.call(|node, _| node.machine().traffic()).await.unwrap(),
+        );
+        let heap = ALLOCATOR.stats();
+        readings.push([
+            ended,
+            (heap.allocations + heap.reallocations) as u64,
+            traffic.messages,
+            traffic.packets,
+        ]);
+    }
+    let [tasks, allocations, messages, packets] =
+        std::array::from_fn(|i| (readings[1][i] - readings[0][i]) as f64);
+    let per_task = [allocations, messages, packets].map(|total| total / tasks);
+    assert!(per_task[0] < 0.25 && per_task[1] < 0.05 && per_task[2] < 0.1, "{per_task:?}");
+}

@@ -1,0 +1,11 @@
+//! The `spadger` command as people use it: real processes, sockets and signals, all on loopback.
+
+mod bench;
+mod failures;
+mod fleet;
+mod keys;
+mod network;
+mod refusals;
+mod relay;
+mod sim;
+mod support;

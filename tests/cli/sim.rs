@@ -1,0 +1,87 @@
+//! `spadger sim`, and the parts of the report that are easiest to pin in virtual time.
+
+use crate::support::{Home, all_succeeded, figure};
+
+const SMALL: &str = "sim --workers 20 --duration 2s";
+
+#[test]
+fn one_seed_gives_the_same_bytes() {
+    let home = Home::new();
+    let bytes = |flags: &str| {
+        let ended = home.run(&format!("{SMALL} --load 50%,0.9 --policy adaptive,batch --jitter 100us --json r.json --hlog r.hlog {flags}"));
+        (ended.stdout, ["r.json", "r.hlog"].map(|name| std::fs::read(home.path(name)).unwrap()))
+    };
+    assert!(
+        bytes("") == bytes("")
+            && bytes("--chaos") == bytes("--chaos")
+            && bytes("") != bytes("--seed 2")
+    );
+}
+
+#[test]
+fn every_policy_gets_the_same_jobs() {
+    let report =
+        Home::new().run(&format!("{SMALL} --policy adaptive,sparrow,random --json -")).json();
+    let runs = report["runs"].as_array().unwrap();
+    assert!(
+        runs.len() == 3
+            && runs.iter().all(|run| run["histograms"]["ideal_response"]
+                == runs[0]["histograms"]["ideal_response"])
+    );
+}
+
+#[test]
+fn lists_make_one_table_and_repeats_show_their_spread() {
+    let table = Home::new()
+        .run(&format!("{SMALL} --policy adaptive,sparrow --load 0.5,0.7 --repeat 2"))
+        .stdout;
+    let rows = |start: &str| table.lines().filter(|line| line.starts_with(start)).count();
+    assert_eq!(
+        [rows("policy"), rows("adaptive"), rows("sparrow"), rows("  min"), rows("  max")],
+        [1, 2, 2, 4, 4],
+        "{table}"
+    );
+}
+
+#[test]
+fn an_idle_fleet_costs_four_hops() {
+    let run = Home::new()
+        .report("sim --rate 1 --arrivals even --task sleep:1s --rtt 10ms --warmup 0 --duration 1s");
+    assert!(
+        (figure(&run, "job_delay_us/p50") - 20_000.0).abs() < 20.0
+            && run["packets_per_task"].is_null()
+    );
+}
+
+#[test]
+fn no_sample_is_null_and_not_a_number_in_disguise() {
+    let (home, line) = (Home::new(), "sim --rate 0.001 --duration 1ms");
+    let run = home.report(line);
+    assert!(run["job_response_us"]["count"] == 0 && run["job_response_us"]["p99"].is_null());
+    assert!(home.run(line).stdout.contains("No job succeeded"));
+}
+
+#[test]
+fn months_of_virtual_time_cost_only_their_tasks() {
+    let home = Home::new();
+    std::fs::write(home.path("t.csv"), "job,arrival,duration\n1,0,30d\n2,1,30d\n3,90d,2h\n")
+        .unwrap();
+    let run = home.report("sim --trace t.csv --workers 1 --slots 1");
+    all_succeeded(&run);
+    assert!(
+        figure(&run, "messages_per_task") < 20.0
+            && (figure(&run, "job_response_us/max") / 86_400e6 - 60.0).abs() < 0.1
+    );
+}
+
+#[test]
+fn chaos_shows_in_the_tail_and_costs_no_task() {
+    let home = Home::new();
+    let [calm, schedulers, workers] = ["", "--chaos schedulers", "--chaos workers"]
+        .map(|flags| home.report(&format!("{SMALL} --load 0.5 {flags}")));
+    assert_eq!([&calm, &schedulers].map(all_succeeded), [0.0, 0.0]);
+    assert!(
+        all_succeeded(&workers) > 0.0
+            && figure(&schedulers, "job_delay_us/max") > figure(&calm, "job_delay_us/max")
+    );
+}

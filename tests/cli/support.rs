@@ -1,0 +1,270 @@
+//! Running `spadger`, alone or as a fleet of daemons that end with the test.
+
+#![allow(dead_code, reason = "the tests and the benchmarks each use a part")]
+#![allow(clippy::disallowed_methods, reason = "waiting on real processes takes a real clock")]
+
+use std::io::{BufRead, BufReader, Read};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+pub(crate) use rustix::process::Signal;
+use rustix::process::{Pid, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// Long enough for any honest wait on a busy machine.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A folder that serves as the working and the configuration folder.
+pub(crate) struct Home(TempDir);
+
+pub(crate) struct Process(Child);
+
+pub(crate) struct Ended {
+    pub(crate) status: Option<i32>,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+pub(crate) fn wait_until<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+impl Home {
+    pub(crate) fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// Starts `spadger` with the words of `line`.
+    pub(crate) fn start(&self, line: &str) -> Process {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_spadger"));
+        command
+            .args(line.split_whitespace())
+            .current_dir(&self.0)
+            .env_clear()
+            .env("XDG_CONFIG_HOME", self.0.path());
+        Process::spawn(&mut command)
+    }
+
+    pub(crate) fn run(&self, line: &str) -> Ended {
+        self.start(line).end()
+    }
+
+    /// The first run of the report that `line` prints.
+    pub(crate) fn report(&self, line: &str) -> Value {
+        self.run(&format!("{line} --json -")).run()
+    }
+}
+
+impl Process {
+    pub(crate) fn spawn(command: &mut Command) -> Self {
+        let spawned =
+            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        Self(
+            spawned.unwrap_or_else(|error| {
+                panic!("cannot start {:?}: {error}", command.get_program())
+            }),
+        )
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.0.id()
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+
+    pub(crate) fn is_running(&mut self) -> bool {
+        self.0.try_wait().unwrap().is_none()
+    }
+
+    /// The lines of standard output, up to the first that holds `text`.
+    pub(crate) fn lines_until(&mut self, text: &str) -> Vec<String> {
+        lines_until(self.0.stdout.as_mut().unwrap(), text)
+    }
+
+    pub(crate) fn log_until(&mut self, text: &str) -> Vec<String> {
+        lines_until(self.0.stderr.as_mut().unwrap(), text)
+    }
+
+    /// Its resident memory, now and at its peak, in megabytes. Linux only.
+    pub(crate) fn memory(&self) -> Option<(f64, f64)> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).ok()?;
+        let field = |name| {
+            Some(
+                status.split_once(name)?.1.split_whitespace().next()?.parse::<f64>().ok()? * 1024.0
+                    / 1e6,
+            )
+        };
+        field("VmRSS:").zip(field("VmHWM:"))
+    }
+
+    pub(crate) fn end(mut self) -> Ended {
+        let drain = |mut pipe: Box<dyn Read + Send>| {
+            std::thread::spawn(move || std::io::read_to_string(&mut pipe).unwrap())
+        };
+        let [stdout, stderr] = [
+            drain(Box::new(self.0.stdout.take().unwrap())),
+            drain(Box::new(self.0.stderr.take().unwrap())),
+        ];
+        Ended {
+            status: self.0.wait().unwrap().code(),
+            stdout: stdout.join().unwrap(),
+            stderr: stderr.join().unwrap(),
+        }
+    }
+}
+
+fn lines_until(pipe: impl Read, text: &str) -> Vec<String> {
+    let mut lines = Vec::new();
+    for line in BufReader::with_capacity(1, pipe).lines() {
+        lines.push(line.unwrap());
+        if lines.last().unwrap().contains(text) {
+            return lines;
+        }
+    }
+    panic!("the output ended without `{text}`: {lines:?}");
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+impl Ended {
+    pub(crate) fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|error| panic!("{error}: {}{}", self.stdout, self.stderr))
+    }
+
+    pub(crate) fn run(&self) -> Value {
+        self.json()["runs"][0].take()
+    }
+
+    /// Asserts the exit status, and an error on one line that holds each of `causes`.
+    pub(crate) fn assert_refused(&self, status: i32, causes: &[&str]) {
+        let errors: Vec<_> =
+            self.stderr.lines().filter(|line| !line.contains("UDP buffers")).collect();
+        assert_eq!((self.status, errors.len()), (Some(status), 1), "{}", self.stderr);
+        assert!(causes.iter().all(|cause| errors[0].contains(cause)), "{}", self.stderr);
+    }
+}
+
+/// A figure of a report, by a path such as `tasks/lost`.
+pub(crate) fn figure(run: &Value, path: &str) -> f64 {
+    run.pointer(&format!("/{path}"))
+        .and_then(Value::as_f64)
+        .unwrap_or_else(|| panic!("no {path} in {run:#}"))
+}
+
+/// Asserts that there were tasks and that all succeeded. Returns the retries that it took.
+pub(crate) fn all_succeeded(run: &Value) -> f64 {
+    let submitted = figure(run, "tasks/submitted");
+    assert!(
+        submitted > 0.0 && figure(run, "tasks/succeeded") == submitted,
+        "{} {}",
+        run["tasks"],
+        run["problems"]
+    );
+    figure(run, "tasks/retries")
+}
+
+/// Daemons that were started one by one, as on separate hosts.
+pub(crate) struct Daemons {
+    pub(crate) schedulers: Vec<(Process, String)>,
+    pub(crate) workers: Vec<Process>,
+    pub(crate) home: Home,
+    scheduler_flags: &'static str,
+    slots: u32,
+}
+
+impl Daemons {
+    pub(crate) fn start(
+        schedulers: usize,
+        workers: usize,
+        slots: u32,
+        scheduler_flags: &'static str,
+    ) -> Self {
+        let mut fleet = Self {
+            schedulers: Vec::new(),
+            workers: Vec::new(),
+            home: Home::new(),
+            scheduler_flags,
+            slots,
+        };
+        for _ in 0..schedulers {
+            fleet.schedulers.push(fleet.scheduler("127.0.0.1:0"));
+        }
+        fleet.workers = (0..workers).map(|_| fleet.worker()).collect();
+        fleet.await_whole();
+        fleet
+    }
+
+    pub(crate) fn scheduler(&self, listen: &str) -> (Process, String) {
+        let join = if self.schedulers.is_empty() {
+            String::new()
+        } else {
+            format!("--join {}", self.addresses())
+        };
+        let mut process = self
+            .home
+            .start(&format!("scheduler --listen {listen} {join} {}", self.scheduler_flags));
+        let address = process.lines_until("listening on")[0].rsplit(' ').next().unwrap().to_owned();
+        (process, address)
+    }
+
+    pub(crate) fn worker(&self) -> Process {
+        self.home.start(&format!("worker --slots {} --join {}", self.slots, self.addresses()))
+    }
+
+    pub(crate) fn addresses(&self) -> String {
+        self.schedulers.iter().map(|(_, address)| address.as_str()).collect::<Vec<_>>().join(",")
+    }
+
+    pub(crate) fn status(&self) -> Ended {
+        self.home.run(&format!("status --json --connect {}", self.addresses()))
+    }
+
+    /// Waits until every scheduler has every worker.
+    pub(crate) fn await_whole(&self) {
+        wait_until("the fleet is whole", || {
+            let status = self.status().json();
+            let schedulers = status["schedulers"].as_array()?;
+            (schedulers.len() == self.schedulers.len()
+                && schedulers.iter().all(|one| one["workers"] == self.workers.len()))
+            .then_some(())
+        });
+    }
+
+    /// Waits until the workers run at least `tasks` tasks between them.
+    pub(crate) fn await_running(&self, tasks: u64) {
+        wait_until("tasks are running", || {
+            let running: u64 = self.status().json()["workers"]
+                .as_array()?
+                .iter()
+                .filter_map(|worker| worker["running"].as_u64())
+                .sum();
+            (running >= tasks).then_some(())
+        });
+    }
+
+    /// Starts `bench` through the first scheduler.
+    pub(crate) fn bench(&self, flags: &str) -> Process {
+        self.home.start(&format!("bench --connect {} --json - {flags}", self.schedulers[0].1))
+    }
+}
