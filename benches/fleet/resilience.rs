@@ -20,7 +20,7 @@ pub(crate) fn failover() {
             let trial = |_| {
                 let fleet = Daemons::start(2, 4, 32, "");
                 let bench =
-                    fleet.bench("--rate 5k --task sleep:5ms --warmup 200ms --duration 1.5s");
+                    fleet.bench("--rate 4k --task sleep:20ms --warmup 200ms --duration 1.5s");
                 sleep(Duration::from_millis(600));
                 if role == "scheduler" { &fleet.schedulers[0].0 } else { &fleet.workers[0] }
                     .signal(signal);

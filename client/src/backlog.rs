@@ -57,16 +57,23 @@ impl<S: Source> Backlog<S> {
         Some((self.class(&self.terms, 0), new_job))
     }
 
-    /// Takes the task that [`Backlog::peek`] described.
+    /// Passes on the task that [`Backlog::peek`] described, and the rest of its job for as long as
+    /// `send` returns true.
     #[inline]
-    pub(crate) fn pop(&mut self) -> Pending {
-        self.again.pop_front().unwrap_or_else(|| Pending {
-            spec: self.job.pop_front().expect("a task was peeked"),
-            terms: Rc::clone(&self.terms),
-            retries: 0,
-            cancelled: false,
-            start: Start::Unknown,
-        })
+    pub(crate) fn take(&mut self, mut send: impl FnMut(Pending) -> bool) {
+        if let Some(task) = self.again.pop_front() {
+            send(task);
+            return;
+        }
+        while let Some(spec) = self.job.pop_front()
+            && send(Pending {
+                spec,
+                terms: Rc::clone(&self.terms),
+                retries: 0,
+                cancelled: false,
+                start: Start::Unknown,
+            })
+        {}
     }
 
     /// A worker's death costs an attempt of every task that waits there. So a last attempt is

@@ -113,11 +113,17 @@ impl Route {
                 self.send(batch_class, scratch, out);
                 (bytes, batch_class) = (0, class);
             }
-            let task = backlog.pop();
-            let (work, payload) = (task.spec.work, task.spec.payload.clone());
-            bytes += payload.len();
-            sent += 1;
-            scratch.push(Task { id: self.table.insert(task), work, payload });
+            let most = (limits::BATCH - scratch.len()).min(self.room_tasks - self.table.len());
+            let most_bytes =
+                (limits::BATCH_BYTES - bytes).min((self.room_bytes - self.table.bytes()) as usize);
+            let before = (scratch.len(), bytes);
+            backlog.take(|task| {
+                let (work, payload) = (task.spec.work, task.spec.payload.clone());
+                bytes += payload.len();
+                scratch.push(Task { id: self.table.insert(task), work, payload });
+                scratch.len() - before.0 < most && bytes - before.1 < most_bytes
+            });
+            sent += scratch.len() - before.0;
         }
         self.send(batch_class, scratch, out);
         sent

@@ -25,22 +25,26 @@ pub(crate) enum Start {
     Untracked,
 }
 
+/// Rows are handed out in order, lap after lap, past those that are still in use. So the ids in a
+/// batch count up, which keeps them off the wire and every node's table in its cache.
 #[derive(Debug, Default)]
 pub(crate) struct Table {
-    rows: Vec<Row>,
-    vacant: Vec<u32>,
+    rows: Vec<Option<Row>>,
+    next: usize,
+    lap: u32,
+    len: usize,
     bytes: u64,
 }
 
 #[derive(Debug)]
 struct Row {
     generation: u32,
-    task: Option<Pending>,
+    task: Pending,
 }
 
 impl Table {
     pub(crate) fn len(&self) -> usize {
-        self.rows.len() - self.vacant.len()
+        self.len
     }
 
     pub(crate) fn bytes(&self) -> u64 {
@@ -49,27 +53,40 @@ impl Table {
 
     #[inline]
     pub(crate) fn insert(&mut self, task: Pending) -> TaskId {
+        while self.rows.get(self.next).is_none_or(Option::is_some) {
+            self.skip();
+        }
+        let id = TaskId { index: self.next as u32, generation: self.lap };
+        self.len += 1;
         self.bytes += task.spec.payload.len() as u64;
-        let index = self.vacant.pop().unwrap_or_else(|| {
-            self.rows.push(Row { generation: 0, task: None });
-            self.rows.len() as u32 - 1
-        });
-        let row = &mut self.rows[index as usize];
-        row.task = Some(task);
-        TaskId { index, generation: row.generation }
+        self.rows[self.next] = Some(Row { generation: self.lap, task });
+        self.next += 1;
+        id
+    }
+
+    /// Moves past a row that is in use, or past the end. The table grows rather than start a lap
+    /// with over two thirds in use, which keeps the search short.
+    fn skip(&mut self) {
+        if self.next < self.rows.len() {
+            self.next += 1;
+        } else if self.rows.len() <= self.len + self.len / 2 {
+            self.rows.resize_with(self.len + self.len / 2 + 1, || None);
+        } else {
+            (self.next, self.lap) = (0, self.lap.wrapping_add(1));
+        }
     }
 
     pub(crate) fn get_mut(&mut self, id: TaskId) -> Option<&mut Pending> {
-        self.row(id)?.task.as_mut()
+        let row = self.rows.get_mut(id.index as usize)?.as_mut()?;
+        (row.generation == id.generation).then_some(&mut row.task)
     }
 
     /// Takes a task out. Its id is stale from then on, so a second outcome finds nothing.
     #[inline]
     pub(crate) fn remove(&mut self, id: TaskId) -> Option<Pending> {
-        let row = self.row(id)?;
-        let task = row.task.take()?;
-        row.generation = row.generation.wrapping_add(1);
-        self.vacant.push(id.index);
+        let Row { task, .. } =
+            self.rows.get_mut(id.index as usize)?.take_if(|row| row.generation == id.generation)?;
+        self.len -= 1;
         self.bytes -= task.spec.payload.len() as u64;
         Some(task)
     }
@@ -77,13 +94,9 @@ impl Table {
     /// The tasks that `pick` picks. It may change any of them.
     pub(crate) fn select(&mut self, mut pick: impl FnMut(&mut Pending) -> bool) -> Vec<TaskId> {
         let picked = (0..).zip(&mut self.rows).filter_map(|(index, row)| {
-            pick(row.task.as_mut()?).then_some(TaskId { index, generation: row.generation })
+            let Row { generation, task } = row.as_mut()?;
+            pick(task).then_some(TaskId { index, generation: *generation })
         });
         picked.collect()
-    }
-
-    #[inline]
-    fn row(&mut self, id: TaskId) -> Option<&mut Row> {
-        self.rows.get_mut(id.index as usize).filter(|row| row.generation == id.generation)
     }
 }

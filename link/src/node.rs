@@ -20,8 +20,8 @@ const DIAL_WITHIN: Span = Span::secs(1);
 const GREET_WITHIN: Span = Span::secs(10);
 /// How long a peer may be silent in the middle of a greeting.
 const GREETING_SILENCE: Span = Span::secs(3);
-/// Connections of one node, greeted or not.
-const MAX_CONNECTIONS: usize = limits::WORKERS + limits::CLIENTS + 4 * limits::SCHEDULERS;
+/// Connections that have yet to prove who they are. More are refused, and dial again later.
+const MAX_STRANGERS: usize = 2048;
 /// The idle ping interval for each of a scheduler's connections, which holds it to 200 a second.
 const KEEP_ALIVE_EACH: Span = Span::millis(5);
 const MIN_KEEP_ALIVE: Span = Span::millis(500);
@@ -111,7 +111,8 @@ impl<M: Machine> Node<M> {
 
     /// Names an incoming connection, unless there are too many.
     pub fn accept(&mut self, now: Time, remote: SocketAddr) -> Option<Peer> {
-        (self.connections.len() < MAX_CONNECTIONS).then(|| self.open(now, Side::Accepted, remote))
+        (self.connections.len() - self.up.len() < MAX_STRANGERS)
+            .then(|| self.open(now, Side::Accepted, remote))
     }
 
     /// Tells the machine to finish its work.
@@ -249,6 +250,11 @@ impl<M: Machine> Node<M> {
                 self.addresses.connected(now, remote, hello.id, peer);
                 self.send(now, peer, Message::Hello(Box::new(self.hello.clone())));
                 tracing::info!("connected to the scheduler at {remote}");
+            }
+            Side::Accepted
+                if is_scheduler(&hello) && self.members(side).count() >= limits::SCHEDULERS =>
+            {
+                return Err("the fleet has its limit of schedulers".into());
             }
             Side::Accepted => {
                 if let Some(old) = known {

@@ -3,9 +3,10 @@
 //! Every latency counts from when the job was due, not from when it was sent. So a stall anywhere,
 //! the generator included, shows in all the jobs that it delays.
 
-use bytes::Bytes;
 use slab::Slab;
-use spadger_protocol::{Outcome, Source, Span, Spec, Status, Terms, Time, earliest, limits};
+use spadger_protocol::{
+    Outcome, Payload, Source, Span, Spec, Status, Terms, Time, earliest, limits,
+};
 
 use crate::admission::{BacklogGauge, Vacancies};
 use crate::measurement::record;
@@ -40,7 +41,7 @@ pub struct Progress {
 struct Run {
     stream: Stream,
     terms: Terms,
-    payload: Bytes,
+    payload: Payload,
     origin: Time,
     /// The measured time.
     window: std::ops::Range<Time>,

@@ -1,13 +1,15 @@
 //! Frames: messages as bytes on a stream.
 //!
-//! A frame is a little-endian `u32` length, then the message in postcard, then its payloads, each
-//! behind a `u32` length. Keeping payloads out of postcard lets the decoder slice them from the
-//! frame without a copy. When all are empty, that last part is left out.
+//! A frame is a little-endian `u32` length, then the message in postcard, then its tasks or
+//! outcomes, if it is a message that has them. Those have an encoding of their own, which is
+//! several times faster, and whose payloads are sliced from the frame without a copy.
+
+mod records;
 
 use std::fmt;
 use std::marker::PhantomData;
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
 use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
 
 use crate::{Message, limits};
@@ -26,20 +28,19 @@ pub enum FrameError {
 }
 
 /// Appends `message` to `buffer` as one frame.
-pub fn encode(mut message: Message, buffer: &mut Vec<u8>) {
+pub fn encode(message: Message, buffer: &mut Vec<u8>) {
     let start = buffer.len();
     buffer.extend([0; PREFIX]);
-    postcard::serialize_with_flavor(&message, Append(buffer)).expect("a message always encodes");
-
-    let mut carries_bytes = false;
-    for_each_payload(&mut message, |payload| carries_bytes |= !payload.is_empty());
-    if carries_bytes {
-        for_each_payload(&mut message, |payload| {
-            buffer.extend((payload.len() as u32).to_le_bytes());
-            buffer.extend_from_slice(payload);
-        });
+    postcard::to_io(&message, &mut *buffer).expect("a message always encodes");
+    match &message {
+        Message::Submit { tasks, .. }
+        | Message::Grant { tasks, .. }
+        | Message::HandBack { tasks, .. } => records::write(tasks, buffer),
+        Message::Outcomes { outcomes, .. } | Message::Done { outcomes, .. } => {
+            records::write(outcomes, buffer)
+        }
+        _ => {}
     }
-
     let length = buffer.len() - start - PREFIX;
     buffer[start..start + PREFIX].copy_from_slice(&(length as u32).to_le_bytes());
 }
@@ -58,80 +59,32 @@ impl Decoder {
 
     /// The next message, once all of it has been fed.
     pub fn next_message(&mut self) -> Result<Option<Message>, FrameError> {
-        let Some(length) = peek_length(&self.buffer) else { return Ok(None) };
+        let Some(&prefix) = self.buffer.first_chunk() else { return Ok(None) };
+        let length = u32::from_le_bytes(prefix) as usize;
         if length > limits::FRAME {
             return Err(FrameError::TooLarge(length));
         }
-        let Some(body) = self.buffer.get(PREFIX..PREFIX + length) else { return Ok(None) };
-        let (mut message, payloads) =
-            postcard::take_from_bytes(body).map_err(|_| FrameError::Malformed)?;
-
-        let payloads = payloads.len();
-        self.buffer.advance(PREFIX + length - payloads);
-        if payloads > 0 {
-            attach_payloads(&mut message, self.buffer.split_to(payloads).freeze())?;
+        if self.buffer.len() < PREFIX + length {
+            return Ok(None);
         }
-        Ok(Some(message))
+        let frame = self.buffer.split_to(PREFIX + length).freeze();
+        decode(&frame).map(Some).ok_or(FrameError::Malformed)
     }
 }
 
-fn peek_length(bytes: &[u8]) -> Option<usize> {
-    Some(u32::from_le_bytes(*bytes.first_chunk()?) as usize)
-}
-
-fn attach_payloads(message: &mut Message, mut bytes: Bytes) -> Result<(), FrameError> {
-    let mut whole = true;
-    for_each_payload(message, |payload| match peek_length(&bytes) {
-        Some(length) if length <= limits::PAYLOAD && PREFIX + length <= bytes.len() => {
-            bytes.advance(PREFIX);
-            *payload = bytes.split_to(length);
-        }
-        _ => whole = false,
-    });
-    if whole && bytes.is_empty() { Ok(()) } else { Err(FrameError::Malformed) }
-}
-
-fn for_each_payload(message: &mut Message, visit: impl FnMut(&mut Bytes)) {
-    match message {
+fn decode(frame: &Bytes) -> Option<Message> {
+    let (mut message, rest) = postcard::take_from_bytes(&frame[PREFIX..]).ok()?;
+    match &mut message {
         Message::Submit { tasks, .. }
         | Message::Grant { tasks, .. }
-        | Message::HandBack { tasks, .. } => {
-            tasks.iter_mut().map(|task| &mut task.payload).for_each(visit);
-        }
+        | Message::HandBack { tasks, .. } => *tasks = records::read(&frame.slice_ref(rest))?,
         Message::Outcomes { outcomes, .. } | Message::Done { outcomes, .. } => {
-            outcomes.iter_mut().map(|outcome| &mut outcome.output).for_each(visit);
+            *outcomes = records::read(&frame.slice_ref(rest))?
         }
+        _ if !rest.is_empty() => return None,
         _ => {}
     }
-}
-
-/// Lets postcard write at the end of a buffer that it does not own.
-struct Append<'a>(&'a mut Vec<u8>);
-
-impl postcard::ser_flavors::Flavor for Append<'_> {
-    type Output = ();
-
-    #[inline]
-    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
-        self.0.push(byte);
-        Ok(())
-    }
-
-    /// Nearly every call is a varint of up to three bytes, which is not worth calling `memcpy` for.
-    #[inline]
-    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
-        match *bytes {
-            [a] => self.0.push(a),
-            [a, b] => self.0.extend([a, b]),
-            [a, b, c] => self.0.extend([a, b, c]),
-            _ => self.0.extend_from_slice(bytes),
-        }
-        Ok(())
-    }
-
-    fn finalize(self) -> postcard::Result<()> {
-        Ok(())
-    }
+    Some(message)
 }
 
 /// Reads a list of at most `MAX` items, and refuses a longer one before allocating for it.

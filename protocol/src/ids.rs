@@ -38,9 +38,9 @@ pub struct Attachment {
 /// Indices are reused so that every node's table stays a dense array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TaskId {
-    /// The row in the attachment's table.
+    /// The row in the attachment's table. It is below twice the attachment's room.
     pub index: u32,
-    /// How often the row has been used, wrapping.
+    /// Tells the row's uses apart. It rises with each, and wraps.
     pub generation: u32,
 }
 

@@ -31,7 +31,7 @@ pub enum Message {
     /// Tasks to place. Under a policy that samples per job, they are one job.
     Submit {
         class: Class,
-        #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
+        #[serde(skip)]
         tasks: Vec<Task>,
     },
     /// How many `Outcomes` messages the client has taken in, and the roster's version.
@@ -72,7 +72,7 @@ pub enum Message {
     /// Attempts that have ended.
     Outcomes {
         attachment: Attachment,
-        #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
+        #[serde(skip)]
         outcomes: Vec<Outcome>,
     },
     /// Every worker has been fenced or given up on. If `certain`, no task started but those named
@@ -95,7 +95,7 @@ pub enum Message {
         attachment: Attachment,
         class: Class,
         answers: u32,
-        #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
+        #[serde(skip)]
         tasks: Vec<Task>,
     },
     /// Settles `count` asks with "nothing left".
@@ -118,14 +118,14 @@ pub enum Message {
     Done {
         attachment: Attachment,
         window: u32,
-        #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
+        #[serde(skip)]
         outcomes: Vec<Outcome>,
     },
     /// Tasks that the worker did not start, and never will.
     HandBack {
         attachment: Attachment,
         class: Class,
-        #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
+        #[serde(skip)]
         tasks: Vec<Task>,
     },
     /// Answers `Gauge`.

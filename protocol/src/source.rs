@@ -1,8 +1,6 @@
 //! The contract between a client and whatever has work for it.
 
-use bytes::Bytes;
-
-use crate::{Class, Outcome, Time, Work};
+use crate::{Class, Outcome, Payload, Time, Work};
 
 /// Emits jobs and takes their outcomes.
 ///
@@ -34,7 +32,7 @@ pub struct Spec {
     /// What to run.
     pub work: Work,
     /// The task's input.
-    pub payload: Bytes,
+    pub payload: Payload,
 }
 
 /// What holds for all the tasks of a job.

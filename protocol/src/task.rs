@@ -3,25 +3,23 @@
 use std::fmt;
 use std::str::FromStr;
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Span, TaskId};
+use crate::{Payload, Span, TaskId};
 
 /// One attempt at a piece of work, on its way to a slot.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Task {
     /// Names the attempt within its attachment.
     pub id: TaskId,
     /// What to run. Only an executor looks inside.
     pub work: Work,
-    /// The task's input. It travels behind its message: see [`crate::codec`].
-    #[serde(skip)]
-    pub payload: Bytes,
+    /// The task's input.
+    pub payload: Payload,
 }
 
 /// What a task does with its slot.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
     /// Nothing.
     Noop,
@@ -32,7 +30,7 @@ pub enum Work {
 }
 
 /// How one attempt ended.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Outcome {
     /// The attempt.
     pub id: TaskId,
@@ -40,21 +38,20 @@ pub struct Outcome {
     pub status: Status,
     /// How long it ran, by its worker's clock.
     pub ran: Span,
-    /// What it produced. It travels behind its message: see [`crate::codec`].
-    #[serde(skip)]
-    pub output: Bytes,
+    /// What it produced.
+    pub output: Payload,
 }
 
 impl Outcome {
     /// The outcome of an attempt that has nothing to show.
     #[inline]
     pub fn bare(id: TaskId, status: Status) -> Self {
-        Self { id, status, ran: Span::ZERO, output: Bytes::new() }
+        Self { id, status, ran: Span::ZERO, output: Payload::EMPTY }
     }
 }
 
 /// The ways in which an attempt ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     /// It ran to its end.
     Succeeded,
@@ -66,6 +63,12 @@ pub enum Status {
     Cancelled,
     /// Its worker went away. It may have run.
     Lost,
+}
+
+impl Status {
+    /// Every status, at the index that stands for it on the wire.
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Succeeded, Self::Failed, Self::TimedOut, Self::Cancelled, Self::Lost];
 }
 
 /// What a scheduler needs to know to place a task. Tasks of one class are interchangeable.

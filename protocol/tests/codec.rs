@@ -32,7 +32,7 @@ fn samples() -> Vec<Message> {
     let (attachment, pool, count, epoch, round) = (ATTACHMENT, PoolId(4), 5, 6, 7);
     let class =
         Class { policy: Policy::Batch, prefetch: true, timeout: Some(Span(8)), ..Class::default() };
-    let task = |work, payload| Task { id: ID, work, payload: Bytes::from_static(payload) };
+    let task = |work, payload| Task { id: ID, work, payload: Bytes::from_static(payload).into() };
     let tasks = vec![
         task(Work::Noop, b""),
         task(Work::Sleep(Span(9)), b"in"),

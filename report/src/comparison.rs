@@ -18,9 +18,11 @@ const LABELS: [Label; 6] = [
     ("rate", |settings| settings.rate.map(rate).unwrap_or_default()),
 ];
 
+type Reading = dyn Fn(&Run) -> Option<f64>;
+
 struct Column {
     title: String,
-    value: Box<dyn Fn(&Run) -> Option<f64>>,
+    value: Box<Reading>,
     show: fn(f64) -> String,
 }
 

@@ -36,7 +36,8 @@ pub struct Live {
     timed: Timed,
     /// The stop flag of each task that is with the spinners.
     spinning: BTreeMap<Ticket, Arc<AtomicBool>>,
-    endings: (mpsc::Sender<(Ticket, Ending)>, mpsc::Receiver<(Ticket, Ending)>),
+    endings: mpsc::Sender<(Ticket, Ending)>,
+    ended: mpsc::Receiver<(Ticket, Ending)>,
     waker: Waker,
 }
 
@@ -51,13 +52,14 @@ struct Spin {
 impl Live {
     /// An executor that wakes `waker` when a task ends off the event loop.
     pub fn new(waker: Waker) -> Self {
-        Self { timed: Timed::default(), spinning: BTreeMap::new(), endings: mpsc::channel(), waker }
+        let (endings, ended) = mpsc::channel();
+        Self { timed: Timed::default(), spinning: BTreeMap::new(), endings, ended, waker }
     }
 
     fn spin(&mut self, ticket: Ticket, cpu: Span) {
         let stop = Arc::clone(self.spinning.entry(ticket).or_default());
         let spin =
-            Spin { ticket, cpu, stop, endings: self.endings.0.clone(), waker: self.waker.clone() };
+            Spin { ticket, cpu, stop, endings: self.endings.clone(), waker: self.waker.clone() };
         SPINNERS.send(spin).expect("the spinners never end");
     }
 }
@@ -80,7 +82,7 @@ impl Executor for Live {
     #[inline]
     fn poll(&mut self, now: Time) -> Option<(Ticket, Ending)> {
         self.timed.poll(now).or_else(|| {
-            let (ticket, ending) = self.endings.1.try_recv().ok()?;
+            let (ticket, ending) = self.ended.try_recv().ok()?;
             self.spinning.remove(&ticket);
             Some((ticket, ending))
         })

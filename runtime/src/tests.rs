@@ -111,7 +111,7 @@ impl Visitor {
         census.waiting
     }
 
-    async fn is_thrown_out_for(self, cause: &str) {
+    async fn expect_close(self, cause: &str) {
         let reason = self.connection.closed().await.to_string();
         assert!(reason.contains(cause), "{reason}");
     }
@@ -138,7 +138,7 @@ async fn a_bad_frame_closes_its_own_connection_and_no_other() {
         let (mut culprit, _) = served.attach(&served.key, id).await;
         culprit.outgoing.write_all(bytes).await.unwrap();
         culprit.outgoing.finish().unwrap();
-        culprit.is_thrown_out_for(cause).await;
+        culprit.expect_close(cause).await;
     }
     for (id, (message, cause)) in (10..).zip([
         (Message::Offer { slots: 1 }, "unexpected"),
@@ -146,7 +146,7 @@ async fn a_bad_frame_closes_its_own_connection_and_no_other() {
     ]) {
         let (mut culprit, _) = served.attach(&served.key, id).await;
         culprit.say([message]).await;
-        culprit.is_thrown_out_for(cause).await;
+        culprit.expect_close(cause).await;
     }
     assert_eq!(bystander.waiting().await, 1);
 }
@@ -160,7 +160,7 @@ async fn versions_are_negotiated_or_both_are_named() {
 
     let mut foreign = served.dial(&served.key).await.unwrap();
     foreign.say([Message::Versions { oldest: 7, newest: 7 }]).await;
-    foreign.is_thrown_out_for("protocol version 1 and the other version 7").await;
+    foreign.expect_close("protocol version 1 and the other version 7").await;
 }
 
 #[tokio::test]
@@ -192,7 +192,7 @@ async fn a_submit_only_key_is_no_worker_and_no_scheduler() {
         Role::Worker { name: "w".into(), slots: 1, labels: Vec::new() },
         Role::Scheduler { address: "127.0.0.1:1".into() },
     ] {
-        served.greet(&ann, role).await.is_thrown_out_for("submit-only").await;
+        served.greet(&ann, role).await.expect_close("submit-only").await;
     }
     let impostor = serve(ann).await;
     assert!(impostor.dial(&served.key).await.is_err());
@@ -214,7 +214,7 @@ async fn a_tenant_cannot_adopt_cancel_or_close_anothers_tasks() {
         // The same number under another tenant is another attachment.
         let (mut other, _) = served.attach(&bob, attachment.id).await;
         other.say([message]).await;
-        other.is_thrown_out_for("attachment").await;
+        other.expect_close("attachment").await;
     }
     assert_eq!(owner.waiting().await, 1);
 }

@@ -99,10 +99,10 @@ impl Table {
         self.bytes
     }
 
-    /// Adds a task that waits here. Its index must be vacant, and below `room`.
+    /// Adds a task that waits here. Its row must be vacant, and there must be `room`.
     #[inline]
     pub(crate) fn admit(&mut self, task: &Task, room: u32) -> Result<(), Violation> {
-        if task.id.index >= room {
+        if task.id.index / 2 >= room || self.outstanding >= room as usize {
             return Err(Violation("more tasks than there is room for"));
         }
         let bytes = task.payload.len() as u32;
@@ -119,7 +119,7 @@ impl Table {
     /// Adds a task that started at `worker` under another scheduler, and returns the worker of
     /// the row that has to go. Of two with one index, the older has had its outcome already.
     pub(crate) fn inherit(&mut self, id: TaskId, worker: Peer) -> Option<Peer> {
-        if id.index as usize >= limits::OUTSTANDING {
+        if id.index as usize / 2 >= limits::OUTSTANDING {
             return Some(worker);
         }
         let row =

@@ -22,7 +22,9 @@ pub(super) const DEFAULTS: Defaults =
     Defaults { schedulers: 2, workers: 8, slots: 1024, task: "noop", width: 100 };
 
 /// The closed loop that finds the peak: its tasks in flight, its warm-up and its measured time.
-const PEAK: (u32, Span, Span) = (32_768, Span::millis(500), Span::millis(2500));
+const PEAK_IN_FLIGHT: u32 = 32_768;
+const PEAK_WARMUP: Span = Span::millis(500);
+const PEAK_DURATION: Span = Span::millis(2500);
 /// The share of the peak that is then offered. A closed loop sends far fuller packets than an open
 /// one, so a peak that the CPU set needs more headroom than one that the slots set.
 const SHARE_OF_CPU_PEAK: f64 = 0.2;
@@ -141,6 +143,13 @@ pub(super) async fn run(args: Args) -> Outcome {
     result.map(|()| status)
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    FindPeak,
+    /// The case with this index.
+    Measure(usize),
+}
+
 /// What a closed loop showed of a fleet.
 struct Peak {
     tasks_per_sec: f64,
@@ -158,9 +167,7 @@ impl Bench {
             .filter(|repeats| repeats[0].demand.is_none())
         {
             let in_flight = self.peak_in_flight(repeats[0]);
-            let Some(trial) =
-                self.trial(repeats[0], in_flight, Some(PEAK), "finding the peak").await?
-            else {
+            let Some(trial) = self.trial(repeats[0], in_flight, Purpose::FindPeak).await? else {
                 return Ok(());
             };
             if trial.measured.seen.interrupted {
@@ -173,13 +180,10 @@ impl Bench {
         // Runs are compared at one rate, so it is one that all of them can hold.
         let rate = peaks.iter().map(|peak| peak.sustainable).fold(f64::INFINITY, f64::min);
         for (index, &case) in cases.iter().enumerate() {
-            let title = if cases.len() > 1 {
-                format!("run {} of {}", index + 1, cases.len())
-            } else {
-                "running".into()
-            };
             let demand = case.demand.unwrap_or_else(|| Demand::Rate(round_down(rate)));
-            let Some(trial) = self.trial(case, demand, None, &title).await? else { break };
+            let Some(trial) = self.trial(case, demand, Purpose::Measure(index)).await? else {
+                break;
+            };
             let interrupted = trial.measured.seen.interrupted;
             runs.push(trial.into_run(peaks.get(index).map(|peak| peak.tasks_per_sec)));
             if interrupted {
@@ -193,11 +197,11 @@ impl Bench {
     fn peak_in_flight(&self, case: Case) -> Demand {
         let shape = &self.experiment.shape;
         let slots = if shape.task.mean() == Span::ZERO {
-            PEAK.0
+            PEAK_IN_FLIGHT
         } else {
             case.workers.saturating_mul(self.experiment.slots)
         };
-        Demand::InFlight(slots.saturating_mul(4).min(PEAK.0).max(2 * shape.width.max))
+        Demand::InFlight(slots.saturating_mul(4).min(PEAK_IN_FLIGHT).max(2 * shape.width.max))
     }
 
     /// One run on a fresh fleet, or `None` if it was interrupted before the fleet was ready.
@@ -205,10 +209,9 @@ impl Bench {
         &mut self,
         case: Case,
         demand: Demand,
-        peak: Option<(u32, Span, Span)>,
-        title: &str,
+        purpose: Purpose,
     ) -> Outcome<Option<Trial>> {
-        let chaos = self.experiment.chaos().filter(|_| peak.is_none());
+        let chaos = self.experiment.chaos().filter(|_| purpose != Purpose::FindPeak);
         let clients = self.clients(case, demand);
         let start = Fleet::start(
             &self.venue,
@@ -228,13 +231,18 @@ impl Bench {
             Span::secs(5)
         });
         plan.max_wait = matches!(plan.pacing, Pacing::Open { .. }).then_some(self.max_wait);
-        if let Some((_, warmup, duration)) = peak {
-            (plan.warmup, plan.duration, plan.drain) = (warmup, duration, Span::ZERO);
+        if purpose == Purpose::FindPeak {
+            (plan.warmup, plan.duration, plan.drain) = (PEAK_WARMUP, PEAK_DURATION, Span::ZERO);
         }
         let faults =
             chaos.into_iter().flat_map(|chaos| chaos.faults(&plan, case.schedulers, case.workers));
+        let title = match (purpose, self.experiment.cases.len()) {
+            (Purpose::FindPeak, _) => "finding the peak".into(),
+            (Purpose::Measure(_), 1) => "running".into(),
+            (Purpose::Measure(index), runs) => format!("run {} of {runs}", index + 1),
+        };
         let measured =
-            measure(&mut fleet, &plan, faults, &mut self.signals, &mut self.line, title).await;
+            measure(&mut fleet, &plan, faults, &mut self.signals, &mut self.line, &title).await;
         fleet.stop().await;
 
         let remote = !self.venue.connect.is_empty();

@@ -87,7 +87,8 @@ pub(super) async fn run(Args { flags, rtt, jitter, drain, max_wait }: Args) -> O
 
     let (mut signals, mut line, mut workers) =
         (Signals::catch()?, ProgressLine::new(), tokio::task::JoinSet::new());
-    for batch in std::iter::repeat_n(&batch, threads).cloned() {
+    for _ in 0..threads {
+        let batch = Arc::clone(&batch);
         workers.spawn_blocking(move || batch.work());
     }
     loop {

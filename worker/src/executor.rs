@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use bytes::Bytes;
-use spadger_protocol::{Span, Status, Task, Time, Work};
+use spadger_protocol::{Payload, Span, Status, Task, Time, Work};
 
 /// Runs tasks. Only an executor sees what a task is, so placement cannot know how long one takes.
 pub trait Executor {
@@ -41,14 +40,14 @@ pub struct Ending {
     /// How long it ran.
     pub ran: Span,
     /// What it produced.
-    pub output: Bytes,
+    pub output: Payload,
 }
 
 impl Ending {
     /// An ending without output.
     #[inline]
     pub fn silent(status: Status, ran: Span) -> Self {
-        Self { status, ran, output: Bytes::new() }
+        Self { status, ran, output: Payload::EMPTY }
     }
 }
 

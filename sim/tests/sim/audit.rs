@@ -100,7 +100,7 @@ impl Source for Script {
         if audit.tasks[tag as usize].outcome.replace((now, outcome.status, retries)).is_some() {
             audit.findings.push(format!("task {tag} had two outcomes"));
         }
-        if outcome.status == Status::Succeeded && outcome.output != tag.to_le_bytes()[..] {
+        if outcome.status == Status::Succeeded && outcome.output[..] != tag.to_le_bytes()[..] {
             audit.findings.push(format!("task {tag} had another task's outcome"));
         }
     }

@@ -1,0 +1,126 @@
+//! Lists of tasks and of outcomes, which are nearly all that a busy fleet sends.
+//!
+//! A list is a `u32` count and its records. A record is a head byte, then whichever of an id, a
+//! span and a payload the head says follow. Ids mostly count up by one, and are then left out.
+//! Integers are little-endian.
+
+use bytes::Bytes;
+
+use crate::{Outcome, Payload, Span, Status, Task, TaskId, Work, limits};
+
+/// The head's low bits say which kind of work or status it is.
+const KIND: u8 = 0x1f;
+const HAS_ID: u8 = 0x20;
+const HAS_SPAN: u8 = 0x40;
+const HAS_PAYLOAD: u8 = 0x80;
+/// The id that a list's first record has if it gives none.
+const FIRST_ID: TaskId = TaskId { index: 0, generation: 0 };
+
+/// What tasks and outcomes have in common.
+pub(super) trait Record: Sized {
+    fn parts(&self) -> (TaskId, u8, Span, &Payload);
+    fn from_parts(id: TaskId, kind: u8, span: Span, payload: Payload) -> Option<Self>;
+}
+
+impl Record for Task {
+    #[inline]
+    fn parts(&self) -> (TaskId, u8, Span, &Payload) {
+        let (kind, span) = match self.work {
+            Work::Noop => (0, Span::ZERO),
+            Work::Sleep(span) => (1, span),
+            Work::Spin(span) => (2, span),
+        };
+        (self.id, kind, span, &self.payload)
+    }
+
+    #[inline]
+    fn from_parts(id: TaskId, kind: u8, span: Span, payload: Payload) -> Option<Self> {
+        let work = match kind {
+            0 => Work::Noop,
+            1 => Work::Sleep(span),
+            2 => Work::Spin(span),
+            _ => return None,
+        };
+        Some(Self { id, work, payload })
+    }
+}
+
+impl Record for Outcome {
+    #[inline]
+    fn parts(&self) -> (TaskId, u8, Span, &Payload) {
+        (self.id, self.status as u8, self.ran, &self.output)
+    }
+
+    #[inline]
+    fn from_parts(id: TaskId, kind: u8, ran: Span, output: Payload) -> Option<Self> {
+        Some(Self { id, status: *Status::ALL.get(usize::from(kind))?, ran, output })
+    }
+}
+
+pub(super) fn write<R: Record>(records: &[R], buffer: &mut Vec<u8>) {
+    buffer.extend((records.len() as u32).to_le_bytes());
+    let mut expected = FIRST_ID;
+    for record in records {
+        let (id, kind, span, payload) = record.parts();
+        let flag = |flag, present| if present { flag } else { 0 };
+        let flags = flag(HAS_ID, id != expected)
+            | flag(HAS_SPAN, span > Span::ZERO)
+            | flag(HAS_PAYLOAD, !payload.is_empty());
+        buffer.push(kind | flags);
+        if flags & HAS_ID != 0 {
+            buffer.extend(id.index.to_le_bytes());
+            buffer.extend(id.generation.to_le_bytes());
+        }
+        if flags & HAS_SPAN != 0 {
+            buffer.extend(span.0.to_le_bytes());
+        }
+        if flags & HAS_PAYLOAD != 0 {
+            buffer.extend((payload.len() as u32).to_le_bytes());
+            buffer.extend_from_slice(payload);
+        }
+        expected = successor(id);
+    }
+}
+
+/// Reads a list that is all of `list`. Its payloads are slices of that.
+pub(super) fn read<R: Record>(list: &Bytes) -> Option<Vec<R>> {
+    let mut rest = &list[..];
+    let count = read_length(&mut rest, limits::BATCH)?;
+    let (mut records, mut id) = (Vec::with_capacity(count), FIRST_ID);
+    for _ in 0..count {
+        let [head] = take(&mut rest)?;
+        let (mut span, mut payload) = (Span::ZERO, Payload::EMPTY);
+        if head & HAS_ID != 0 {
+            id = TaskId {
+                index: u32::from_le_bytes(take(&mut rest)?),
+                generation: u32::from_le_bytes(take(&mut rest)?),
+            };
+        }
+        if head & HAS_SPAN != 0 {
+            span = Span(u64::from_le_bytes(take(&mut rest)?));
+        }
+        if head & HAS_PAYLOAD != 0 {
+            let length = read_length(&mut rest, limits::PAYLOAD)?;
+            payload = list.slice_ref(rest.split_off(..length)?).into();
+        }
+        records.push(R::from_parts(id, head & KIND, span, payload)?);
+        id = successor(id);
+    }
+    rest.is_empty().then_some(records)
+}
+
+#[inline]
+fn successor(id: TaskId) -> TaskId {
+    TaskId { index: id.index.wrapping_add(1), ..id }
+}
+
+#[inline]
+fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+    let (first, rest) = bytes.split_first_chunk()?;
+    *bytes = rest;
+    Some(*first)
+}
+
+fn read_length(bytes: &mut &[u8], most: usize) -> Option<usize> {
+    Some(u32::from_le_bytes(take(bytes)?) as usize).filter(|&length| length <= most)
+}
