@@ -1,6 +1,6 @@
 //! The client: it spreads a source's jobs over the schedulers, and brings back one outcome a task.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use rand::RngExt;
 use spadger_protocol::{
@@ -35,11 +35,13 @@ pub struct Client<S> {
     backlog: Backlog<S>,
     routes: PeerMap<Route>,
     /// The routes in the order of their turns.
-    rota: std::collections::VecDeque<Peer>,
+    rota: VecDeque<Peer>,
     orphans: Vec<Orphan>,
     ack_at: Option<Time>,
     scratch: Vec<Task>,
     failovers: u64,
+    /// False only while every route is usable.
+    has_unusable: bool,
     wants_traffic: bool,
     closed: bool,
     rng: Rng,
@@ -72,6 +74,7 @@ impl<S: Source> Client<S> {
             ack_at: None,
             scratch: Vec::new(),
             failovers: 0,
+            has_unusable: false,
             wants_traffic: false,
             closed: false,
             rng,
@@ -130,6 +133,7 @@ impl<S: Source> Client<S> {
         out: &mut Outbox,
     ) -> Result<(), Violation> {
         let Some(route) = self.routes.get_mut(from) else { return Ok(()) };
+        self.has_unusable |= matches!(message, Message::Roster { .. } | Message::Leaving);
         match message {
             Message::Outcomes { attachment, outcomes } => {
                 route.count_outcomes(now);
@@ -175,15 +179,19 @@ impl<S: Source> Client<S> {
         for orphan in &mut self.orphans {
             orphan.adopter.take_if(|adopter| *adopter == peer);
         }
-        if route.table.len() > 0 {
-            self.failovers += 1;
+        self.failovers += u64::from(route.table.len() > 0);
+        // Even with nothing outstanding, workers may be keeping outcomes that only a close frees.
+        if route.table.len() > 0 || (route.has_had_outcomes() && !route.leaving) {
             self.orphans.push(Orphan::new(route));
         }
     }
 
     /// Leaves a scheduler that is draining or has no workers, if that holds anything up.
     fn leave_unusable(&mut self, out: &mut Outbox) {
-        while let Some(peer) = self.rota.iter().copied().find(|&peer| self.should_leave(peer)) {
+        self.has_unusable = self.has_unusable && !self.routes.values().all(Route::is_usable);
+        while self.has_unusable
+            && let Some(peer) = self.rota.iter().copied().find(|&peer| self.should_leave(peer))
+        {
             out.hang_up(peer);
             self.detach(peer);
         }
@@ -201,7 +209,10 @@ impl<S: Source> Client<S> {
     }
 
     fn tend_orphans(&mut self, out: &mut Outbox) {
-        for orphan in self.orphans.extract_if(.., |orphan| orphan.table.len() == 0) {
+        for orphan in self
+            .orphans
+            .extract_if(.., |orphan| orphan.table.len() == 0 && orphan.adopter.is_some())
+        {
             if let Some(adopter) = orphan.adopter {
                 out.send(adopter, Message::Close(orphan.attachment));
             }

@@ -79,6 +79,10 @@ impl Route {
         self.acknowledge(out);
     }
 
+    pub(crate) fn has_had_outcomes(&self) -> bool {
+        self.outcome_messages > 0
+    }
+
     pub(crate) fn count_outcomes(&mut self, now: Time) {
         self.outcome_messages += 1;
         self.ack_at.get_or_insert(now + ACK_WITHIN);

@@ -179,7 +179,10 @@ impl Scheduler {
             Message::Fenced { attachment, epoch, certain } => {
                 Adoptions::fenced(from, attachment, epoch, certain, &mut self.books);
             }
-            Message::Leaving => self.retire(now, from, out),
+            Message::Leaving => {
+                self.books.workers.all[from].send_releases(from, out);
+                self.retire(now, from, out);
+            }
             Message::Cleared { certain } => {
                 self.books.workers.clear(from);
                 if certain {

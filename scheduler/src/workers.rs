@@ -10,7 +10,7 @@ use spadger_protocol::{
 
 /// How long a release waits for a grant to share a packet with. Longer saves packets on a quiet
 /// fleet; shorter lets workers forget outcomes sooner.
-const RELEASE_WITHIN: Span = Span::millis(50);
+const RELEASE_WITHIN: Span = Span::millis(500);
 
 #[derive(Debug, Default)]
 pub(crate) struct Workers {
@@ -192,6 +192,10 @@ impl Workers {
         attachment: Attachment,
         count: u32,
     ) {
+        if !self.is_eligible(peer) {
+            // It is waiting for this, to leave.
+            self.release_at = Some(now);
+        }
         let releases = &mut self.all[peer].releases;
         if releases.is_empty() {
             self.owed_releases.push(peer);

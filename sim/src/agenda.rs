@@ -1,9 +1,8 @@
 //! What is going to happen, in order: messages in flight, and nodes' timers.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
-use spadger_protocol::{Time, earliest};
+use spadger_protocol::{Span, Time, earliest};
 
 /// Events by time. Those of one instant come out in the order they went in.
 ///
@@ -51,28 +50,26 @@ impl<T> Agenda<T> {
 /// Which nodes need a turn now, and when each of the others does.
 #[derive(Debug)]
 pub(crate) struct Turns {
-    timers: BinaryHeap<Reverse<(Time, u32)>>,
-    armed: Vec<Time>,
+    /// A tournament: the second half holds each node's deadline, and every other place the earlier
+    /// of the two below it. Unlike in a heap, a deadline that moves leaves nothing stale behind.
+    deadlines: Vec<Time>,
     ready: VecDeque<u32>,
     is_ready: Vec<bool>,
 }
 
 impl Turns {
     pub(crate) fn new(nodes: usize) -> Self {
-        Self {
-            timers: BinaryHeap::new(),
-            armed: vec![Time::NEVER; nodes],
-            ready: VecDeque::new(),
-            is_ready: vec![false; nodes],
-        }
+        let deadlines = vec![Time::NEVER; 2 * nodes.next_power_of_two()];
+        Self { deadlines, ready: VecDeque::new(), is_ready: vec![false; nodes] }
     }
 
-    /// Gives the node a turn at `at` or before. A deadline that moves back costs a spare turn.
+    /// Sets the node's deadline.
     #[inline]
     pub(crate) fn arm(&mut self, node: u32, at: Option<Time>) {
-        if let Some(at) = at.filter(|&at| at < self.armed[node as usize]) {
-            self.armed[node as usize] = at;
-            self.timers.push(Reverse((at, node)));
+        let (mut place, mut at) =
+            (self.deadlines.len() / 2 + node as usize, at.unwrap_or(Time::NEVER));
+        while place > 0 && std::mem::replace(&mut self.deadlines[place], at) != at {
+            (place, at) = (place / 2, at.min(self.deadlines[place ^ 1]));
         }
     }
 
@@ -84,25 +81,30 @@ impl Turns {
     }
 
     pub(crate) fn next_time(&self) -> Option<Time> {
-        if self.ready.is_empty() {
-            self.timers.peek().map(|&Reverse((at, _))| at)
-        } else {
-            Some(Time::ZERO)
-        }
+        Some(if self.ready.is_empty() { self.deadlines[1] } else { Time::ZERO })
+            .filter(|&at| at < Time::NEVER)
     }
 
-    /// Wakes the nodes whose timers are due.
+    /// Wakes the nodes whose deadlines have come. Each stays due until it is armed again.
     #[inline]
     pub(crate) fn fire(&mut self, now: Time) {
-        while let Some(&Reverse((at, node))) = self.timers.peek()
-            && at <= now
-        {
-            self.timers.pop();
-            if self.armed[node as usize] == at {
-                self.armed[node as usize] = Time::NEVER;
-                self.wake(node);
-            }
+        self.fire_below(1, now.min(Time::NEVER - Span(1)));
+    }
+
+    fn fire_below(&mut self, mut place: usize, now: Time) {
+        if self.deadlines[place] > now {
+            return;
         }
+        let leaves = self.deadlines.len() / 2;
+        while place < leaves {
+            let [left, right] =
+                [2 * place, 2 * place + 1].map(|below| self.deadlines[below] <= now);
+            if left & right {
+                self.fire_below(2 * place, now);
+            }
+            place = 2 * place + usize::from(right);
+        }
+        self.wake((place - leaves) as u32);
     }
 
     #[inline]

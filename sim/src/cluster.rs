@@ -194,7 +194,7 @@ impl<M: Machine> Cluster<M> {
         let Some(life) =
             self.hosts[host as usize].life.as_mut().filter(|life| life.paused.is_none())
         else {
-            return;
+            return self.turns.arm(host, None);
         };
         let commands: Vec<_> = life.node.advance(self.now).collect();
         let (deadline, drained) = (life.node.deadline(), life.node.machine().is_drained());
