@@ -168,6 +168,9 @@ impl World {
     }
 
     fn post(&mut self, from: u32) {
+        if self.out.actions().is_empty() {
+            return;
+        }
         let client = self.fleet.schedulers;
         for action in self.out.drain() {
             let Action::Send(Peer(to), message) = action else {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use spadger_protocol::{Payload, Span, Status, Task, Time, Work};
+use spadger_protocol::{Payload, Span, Status, Task, Time, Work, earliest};
 
 /// Runs tasks. Only an executor sees what a task is, so placement cannot know how long one takes.
 pub trait Executor {
@@ -55,6 +55,8 @@ impl Ending {
 #[derive(Debug, Default)]
 pub struct Timed {
     ends: BTreeSet<(Time, Ticket)>,
+    /// The first of `ends`. Every turn reads it, and few change it.
+    first_end: Option<Time>,
     naps: Vec<Nap>,
 }
 
@@ -75,6 +77,7 @@ impl Executor for Timed {
         self.naps.resize(self.naps.len().max(ticket.0 + 1), nap);
         self.naps[ticket.0] = nap;
         self.ends.insert((nap.end, ticket));
+        self.first_end = earliest(self.first_end, Some(nap.end));
         Start::Running
     }
 
@@ -84,19 +87,21 @@ impl Executor for Timed {
         {
             *nap = Nap { end: now, status: Status::Cancelled, ..*nap };
             self.ends.insert((now, ticket));
+            self.first_end = self.ends.first().map(|&(end, _)| end);
         }
     }
 
     #[inline]
     fn poll(&mut self, now: Time) -> Option<(Ticket, Ending)> {
-        self.deadline().filter(|&end| end <= now)?;
+        self.first_end.filter(|&end| end <= now)?;
         let (_, ticket) = self.ends.pop_first()?;
+        self.first_end = self.ends.first().map(|&(end, _)| end);
         let nap = self.naps[ticket.0];
         Some((ticket, Ending::silent(nap.status, now - nap.start)))
     }
 
     #[inline]
     fn deadline(&self) -> Option<Time> {
-        self.ends.first().map(|&(end, _)| end)
+        self.first_end
     }
 }

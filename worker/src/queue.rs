@@ -44,7 +44,8 @@ impl Queue {
     }
 
     pub(crate) fn front_lead(&self) -> Option<Lead> {
-        self.entries.first_key_value().map(|(_, front)| front.lead)
+        // The count is at hand, while even an empty tree is a cache miss away.
+        (self.len > 0).then(|| self.entries.first_key_value())?.map(|(_, front)| front.lead)
     }
 
     /// Takes up to `most` of the reservations that the oldest probe left.
