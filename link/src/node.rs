@@ -295,7 +295,17 @@ impl<M: Machine> Node<M> {
             let connection = &self.connections[peer.0 as usize];
             let Stage::Up(_, hello) = &connection.stage else { return None };
             let Role::Scheduler { address } = &hello.role else { return None };
-            Some(Member { id, address: dialable(address, connection.remote.ip()) })
+            // One on this host is wherever the hearer sees this host, so its wildcard stays.
+            let on_this_host =
+                is_scheduler(&self.hello) && connection.remote.ip().to_canonical().is_loopback();
+            Some(Member {
+                id,
+                address: if on_this_host {
+                    address.clone()
+                } else {
+                    dialable(address, connection.remote.ip())
+                },
+            })
         })
     }
 

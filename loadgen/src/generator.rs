@@ -45,7 +45,8 @@ struct Run {
     origin: Time,
     /// The measured time.
     window: std::ops::Range<Time>,
-    drain: Span,
+    /// When the wait for outcomes ends.
+    give_up_at: Time,
     vacancies: Option<Vacancies>,
     gauge: Option<BacklogGauge>,
     jobs: Slab<Job>,
@@ -79,7 +80,7 @@ impl Generator {
             payload: vec![0; plan.shape.payload].into(),
             origin,
             window: origin + plan.warmup..origin + plan.warmup + plan.duration,
-            drain: plan.drain,
+            give_up_at: origin + plan.sending_time() + plan.drain,
             vacancies,
             gauge: plan.max_wait.map(|max_wait| BacklogGauge::new(max_wait, shard.share(slots))),
             jobs: Slab::new(),
@@ -96,7 +97,7 @@ impl Generator {
     pub fn interrupt(&mut self, now: Time, drain: Span) {
         if let Some(run) = &mut self.run {
             run.window = run.window.start.min(now)..run.window.end.min(now);
-            run.drain = run.drain.min(now - run.window.end + drain);
+            run.give_up_at = run.give_up_at.min(now + drain);
         }
     }
 
@@ -105,7 +106,7 @@ impl Generator {
         self.run.as_ref().is_none_or(|run| {
             let sent_all =
                 run.next_due().is_none() && (run.vacancies.is_none() || now >= run.window.end);
-            (sent_all && run.outstanding == 0) || now >= run.window.end + run.drain
+            (sent_all && run.outstanding == 0) || now >= run.give_up_at
         })
     }
 
@@ -130,8 +131,10 @@ impl Generator {
         if run.vacancies.is_none() {
             run.skip(run.window.end);
         }
-        let Run { mut measurement, window, last_outcome, .. } = *run;
-        let end = if window.end == Time::NEVER { last_outcome } else { window.end };
+        let Run { mut measurement, window, last_outcome, outstanding, stream, .. } = *run;
+        // A trace that has run out is over with its last outcome.
+        let end = if stream.peek().is_none() { window.end.min(last_outcome) } else { window.end };
+        measurement.outstanding = outstanding;
         measurement.window = end - window.start;
         measurement.job_response.close();
         let tasks = &mut measurement.tasks;

@@ -29,7 +29,9 @@ pub struct Measurement {
     pub successes_in_window: u64,
     /// Tasks sent in the whole run, warm-up included.
     pub sent_in_all: u64,
-    /// Slot time used during the measured time, in seconds.
+    /// Tasks that were sent and had no outcome at the end, warm-up included.
+    pub outstanding: u64,
+    /// Slot time used during the measured time, by attempts that gave an outcome, in seconds.
     pub slot_seconds: f64,
     /// How long the fleet had no room for a job that was due.
     pub pushed_back: Span,
@@ -73,6 +75,7 @@ impl Default for Measurement {
             tasks: Tally::default(),
             successes_in_window: 0,
             sent_in_all: 0,
+            outstanding: 0,
             slot_seconds: 0.0,
             pushed_back: Span::ZERO,
             job_response: Series::default(),
@@ -99,6 +102,7 @@ impl Measurement {
         self.window = self.window.max(other.window);
         self.successes_in_window += other.successes_in_window;
         self.sent_in_all += other.sent_in_all;
+        self.outstanding += other.outstanding;
         self.slot_seconds += other.slot_seconds;
         self.pushed_back = self.pushed_back.max(other.pushed_back);
         self.job_response.merge(&other.job_response);

@@ -2,14 +2,14 @@
 //!
 //! A frame is a little-endian `u32` length, then the message in postcard, then its tasks or
 //! outcomes, if it is a message that has them. Those have an encoding of their own, which is
-//! several times faster, and whose payloads are sliced from the frame without a copy.
+//! several times faster, and takes one allocation for all the payloads.
 
 mod records;
 
 use std::fmt;
 use std::marker::PhantomData;
 
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, BytesMut};
 use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
 
 use crate::{Message, limits};
@@ -64,22 +64,21 @@ impl Decoder {
         if length > limits::FRAME {
             return Err(FrameError::TooLarge(length));
         }
-        if self.buffer.len() < PREFIX + length {
-            return Ok(None);
-        }
-        let frame = self.buffer.split_to(PREFIX + length).freeze();
-        decode(&frame).map(Some).ok_or(FrameError::Malformed)
+        let Some(body) = self.buffer.get(PREFIX..PREFIX + length) else { return Ok(None) };
+        let message = decode(body).ok_or(FrameError::Malformed)?;
+        self.buffer.advance(PREFIX + length);
+        Ok(Some(message))
     }
 }
 
-fn decode(frame: &Bytes) -> Option<Message> {
-    let (mut message, rest) = postcard::take_from_bytes(&frame[PREFIX..]).ok()?;
+fn decode(body: &[u8]) -> Option<Message> {
+    let (mut message, rest) = postcard::take_from_bytes(body).ok()?;
     match &mut message {
         Message::Submit { tasks, .. }
         | Message::Grant { tasks, .. }
-        | Message::HandBack { tasks, .. } => *tasks = records::read(&frame.slice_ref(rest))?,
+        | Message::HandBack { tasks, .. } => *tasks = records::read(rest)?,
         Message::Outcomes { outcomes, .. } | Message::Done { outcomes, .. } => {
-            *outcomes = records::read(&frame.slice_ref(rest))?
+            *outcomes = records::read(rest)?
         }
         _ if !rest.is_empty() => return None,
         _ => {}

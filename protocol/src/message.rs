@@ -88,8 +88,8 @@ pub enum Message {
     Probe { pool: PoolId, count: u32, lead: Lead },
     /// A probe that counts only as far as the worker has room now. It leaves no reservation.
     Knock { pool: PoolId, count: u32, lead: Lead },
-    /// Takes back all but the pool's newest `keep` reservations.
-    Withdraw { pool: PoolId, keep: u32 },
+    /// Takes back up to `count` of the pool's reservations, the oldest first.
+    Withdraw { pool: PoolId, count: u32 },
     /// Binds tasks to the worker, and settles `answers` of its asks.
     Grant {
         attachment: Attachment,

@@ -79,7 +79,7 @@ fn samples() -> Vec<Message> {
         ),
         Message::Probe { pool, count, lead: Lead::InTime },
         Message::Knock { pool, count, lead: Lead::Early },
-        Message::Withdraw { pool, keep: 27 },
+        Message::Withdraw { pool, count: 27 },
         Message::Grant { attachment, class, answers: 28, tasks: tasks.clone() },
         Message::Refuse { count },
         Message::Gauge { round },

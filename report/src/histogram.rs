@@ -40,7 +40,7 @@ pub(crate) fn draw(latencies: &Latencies) -> Table {
 fn bands(latencies: &Latencies, steps: &[u64]) -> Vec<(u64, u64)> {
     let decades = (1..=18).map(|power| 10u64.pow(power));
     let mut edges =
-        decades.flat_map(|decade| steps.iter().map(move |step| decade * step / 10)).peekable();
+        decades.flat_map(|decade| steps.iter().map(move |step| decade / 10 * step)).peekable();
     let mut bands = Vec::new();
     for sample in latencies.iter_recorded() {
         let value = latencies.lowest_equivalent(sample.value_iterated_to());

@@ -42,9 +42,16 @@ pub(crate) fn problems(run: &Run) -> Vec<String> {
             )),
         ));
     }
+    if run.settings.in_flight.is_some() && tasks.submitted == 0 && !run.seen.interrupted {
+        problems.push(
+            "no task ended in the measured time, so none was due: give a longer --duration".into(),
+        );
+    }
+    let stuck_since_warmup = run.measurement.outstanding.saturating_sub(tasks.unfinished);
     for (number, fate) in [
         (tasks.rejected, "rejected, because the backlog was older than --max-wait"),
         (tasks.unfinished, "unfinished at the end, so the tail is a lower bound"),
+        (stuck_since_warmup, "from the warm-up still unfinished at the end"),
         (tasks.lost, "lost with a worker, with no retry left"),
         (tasks.failed, "failed or timed out"),
     ] {
@@ -74,6 +81,9 @@ pub(crate) fn limit(run: &Run) -> Limit {
         Limit::Generator
     } else if cpu >= SATURATED {
         Limit::Cpu
+    } else if measurement.outstanding >= run.settings.total_slots {
+        // Tasks that never ended are missing from the slots' use.
+        Limit::Slots
     } else if run.settings.in_flight.is_some() {
         Limit::InFlight
     } else if holds_rate(run) {

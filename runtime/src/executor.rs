@@ -14,8 +14,7 @@ use crate::clock;
 /// How often a spinning thread offers its core to an event loop that has woken.
 const YIELD_EVERY: Span = Span::micros(10);
 
-/// One thread for each core, shared by every worker of the process, and started on first use. Its
-/// queue is bounded by those workers' slots.
+/// One thread for each core, shared by every worker of the process, and started on first use.
 static SPINNERS: LazyLock<mpsc::Sender<Spin>> = LazyLock::new(|| {
     let (sender, queue) = mpsc::channel::<Spin>();
     let queue = Arc::new(Mutex::new(queue));
@@ -34,17 +33,24 @@ static SPINNERS: LazyLock<mpsc::Sender<Spin>> = LazyLock::new(|| {
 #[derive(Debug)]
 pub struct Live {
     timed: Timed,
-    /// The stop flag of each task that is with the spinners.
-    spinning: BTreeMap<Ticket, Arc<AtomicBool>>,
+    /// The tasks that are with the spinners.
+    spinning: BTreeMap<Ticket, Arc<Control>>,
     endings: mpsc::Sender<(Ticket, Ending)>,
     ended: mpsc::Receiver<(Ticket, Ending)>,
     waker: Waker,
 }
 
+#[derive(Debug, Default)]
+struct Control {
+    /// Whoever sets this owes the ending: a spinner, or a stop that comes while all are busy.
+    claimed: AtomicBool,
+    stop: AtomicBool,
+}
+
 struct Spin {
     ticket: Ticket,
     cpu: Span,
-    stop: Arc<AtomicBool>,
+    control: Arc<Control>,
     endings: mpsc::Sender<(Ticket, Ending)>,
     waker: Waker,
 }
@@ -57,9 +63,9 @@ impl Live {
     }
 
     fn spin(&mut self, ticket: Ticket, cpu: Span) {
-        let stop = Arc::clone(self.spinning.entry(ticket).or_default());
+        let control = Arc::clone(self.spinning.entry(ticket).or_default());
         let spin =
-            Spin { ticket, cpu, stop, endings: self.endings.clone(), waker: self.waker.clone() };
+            Spin { ticket, cpu, control, endings: self.endings.clone(), waker: self.waker.clone() };
         SPINNERS.send(spin).expect("the spinners never end");
     }
 }
@@ -74,7 +80,12 @@ impl Executor for Live {
 
     fn stop(&mut self, now: Time, ticket: Ticket) {
         match self.spinning.get(&ticket) {
-            Some(stop) => stop.store(true, Ordering::Relaxed),
+            Some(control) if control.claimed.swap(true, Ordering::Relaxed) => {
+                control.stop.store(true, Ordering::Relaxed)
+            }
+            Some(_) => {
+                drop(self.endings.send((ticket, Ending::silent(Status::Cancelled, Span::ZERO))))
+            }
             None => self.timed.stop(now, ticket),
         }
     }
@@ -95,16 +106,19 @@ impl Executor for Live {
 
 impl Drop for Live {
     fn drop(&mut self) {
-        self.spinning.values().for_each(|stop| stop.store(true, Ordering::Relaxed));
+        self.spinning.values().for_each(|control| control.stop.store(true, Ordering::Relaxed));
     }
 }
 
 impl Spin {
     fn run(self) {
+        if self.control.claimed.swap(true, Ordering::Relaxed) {
+            return;
+        }
         let (began, enough) = (clock::now(), clock::thread_cpu() + self.cpu);
         let status = loop {
             let left = enough - clock::thread_cpu();
-            if self.stop.load(Ordering::Relaxed) {
+            if self.control.stop.load(Ordering::Relaxed) {
                 break Status::Cancelled;
             } else if left == Span::ZERO {
                 break Status::Succeeded;

@@ -140,7 +140,16 @@ async fn a_bad_frame_closes_its_own_connection_and_no_other() {
         culprit.outgoing.finish().unwrap();
         culprit.expect_close(cause).await;
     }
+    let large = |index| Task {
+        id: TaskId { index, generation: 0 },
+        work: Work::Noop,
+        payload: vec![0; limits::PAYLOAD].into(),
+    };
     for (id, (message, cause)) in (10..).zip([
+        (
+            Message::Submit { class: Class::default(), tasks: (0..3).map(large).collect() },
+            "too much payload",
+        ),
         (Message::Offer { slots: 1 }, "unexpected"),
         (submit(u32::MAX), "more tasks than there is room"),
     ]) {

@@ -26,6 +26,16 @@ pub(crate) struct Batch {
     pub(crate) tasks: Vec<Task>,
 }
 
+/// Drops the tasks that `doomed` picks. The rest get their own memory, because what they shared
+/// with the others no longer counts against the client's room.
+pub(crate) fn weed(tasks: &mut Vec<Task>, doomed: impl Fn(&Task) -> bool) {
+    if tasks.iter().any(&doomed) {
+        tasks.retain(|task| !doomed(task));
+        tasks.iter_mut().for_each(|task| task.payload = task.payload.to_vec().into());
+        tasks.shrink_to_fit();
+    }
+}
+
 impl Books {
     /// Records a client's new tasks, if it is within its room.
     pub(crate) fn admit(
@@ -37,7 +47,12 @@ impl Books {
         let client = &self.clients.all[from];
         let key = client.own.ok_or(Violation::UNEXPECTED)?;
         let table = &mut self.attachments[key];
+        let bytes_before = table.bytes();
         tasks.iter().try_for_each(|task| table.admit(task, client.most_room.tasks))?;
+        if table.bytes() - bytes_before > (limits::BATCH_BYTES + limits::PAYLOAD) as u64 {
+            // It fits this frame, but a grant of it might not fit the next.
+            return Err(Violation("too much payload in one batch"));
+        }
         if table.bytes() > client.most_room.bytes + limits::PAYLOAD as u64 {
             return Err(Violation("more payload than there is room for"));
         }
@@ -180,9 +195,10 @@ impl Books {
         }
         let mut waiting = by_worker.remove(&None).unwrap_or_default();
         waiting.sort_unstable();
-        for (_, tasks) in &mut table.parked {
-            tasks.retain(|task| waiting.binary_search(&task.id).is_err());
-        }
+        table.parked.retain_mut(|(_, tasks)| {
+            weed(tasks, |task| waiting.binary_search(&task.id).is_ok());
+            !tasks.is_empty()
+        });
         for (worker, ids) in by_worker.into_iter().filter_map(|(worker, ids)| Some((worker?, ids)))
         {
             out.send(worker, Message::Cancel { attachment: table.attachment, ids });

@@ -18,6 +18,9 @@ use spadger_worker::{Timed, Worker};
 use crate::agenda::{Agenda, Turns};
 use crate::{Fleet, NETWORK_STREAM, STEPS_PER_LOOK, Simulated, Watch};
 
+/// A run ends after a century, well within the clock, and what is left counts as unfinished.
+const HORIZON: Time = Time(10 * Span::LONGEST.0);
+
 /// Nodes are numbered schedulers first, then the client, then the workers. A node's number is
 /// also its [`Peer`] everywhere. One client stands for all, with no delay to any scheduler.
 pub(crate) struct World {
@@ -114,9 +117,10 @@ impl World {
             }
         }
         assert!(
-            self.schedulers.iter().all(Scheduler::is_idle)
-                && self.workers.iter().all(Worker::is_idle)
-                && self.client.is_idle(),
+            self.now >= HORIZON
+                || self.schedulers.iter().all(Scheduler::is_idle)
+                    && self.workers.iter().all(Worker::is_idle)
+                    && self.client.is_idle(),
             "the fleet fell silent with work or state left over"
         );
         self.results()
@@ -134,6 +138,9 @@ impl World {
                 return false;
             };
             self.now = self.now.max(next);
+            if self.now >= HORIZON {
+                return false;
+            }
         }
         while let Some(Letter { from, to, message }) =
             self.local.pop_front().or_else(|| self.remote.pop(self.now))

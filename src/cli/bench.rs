@@ -4,7 +4,7 @@ mod fleet;
 mod measure;
 
 use spadger_link::Timeouts;
-use spadger_loadgen::{Pacing, Plan};
+use spadger_loadgen::{Pacing, Plan, TaskKind};
 use spadger_protocol::Span;
 use spadger_report::{Observations, Run, Settings};
 use spadger_runtime::Key;
@@ -289,7 +289,14 @@ impl Trial {
         let (measurement, task) = (&self.measured.measurement, self.plan.shape.task.mean());
         let tasks_per_sec =
             measurement.successes_in_window as f64 / measurement.window.as_secs_f64();
-        let capacity = self.settings.total_slots as f64 / task.as_secs_f64();
+        let spins_here =
+            matches!(self.plan.shape.task, TaskKind::Spin(_)) && self.settings.connect.is_none();
+        let at_once = self.settings.total_slots.min(if spins_here {
+            machine::cores() as u64
+        } else {
+            u64::MAX
+        });
+        let capacity = at_once as f64 / task.as_secs_f64();
         // Tasks about as long as the search leave it nothing to count, and the CPU nothing to do.
         let by_slots = tasks_per_sec > capacity / 2.0 || task > measurement.window / 4;
         let sustainable = if by_slots {

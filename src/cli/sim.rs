@@ -18,6 +18,7 @@ use super::signals::Signals;
 const DEFAULTS: Defaults =
     Defaults { schedulers: 10, workers: 1000, slots: 4, task: "sleep:exp:100ms", width: 10 };
 const DEFAULT_LOAD: f64 = 0.8;
+const SLOWEST_WITH_CHAOS: Span = Span::millis(500);
 /// What the simulator needs for each pair of a scheduler and a worker, without and with faults.
 const LINK_BYTES: (u64, u64) = (400, 2000);
 
@@ -68,7 +69,7 @@ struct Batch {
 
 pub(super) async fn run(Args { flags, rtt, jitter, drain, max_wait }: Args) -> Outcome {
     let experiment = Experiment::new(flags, &DEFAULTS)?;
-    let (outputs, threads) = (experiment.outputs()?, check(&experiment, rtt)?);
+    let (outputs, threads) = (experiment.outputs()?, check(&experiment, rtt, jitter)?);
     if drain.or(max_wait).is_some() {
         super::note(
             "note: sim waits for every outcome and rejects nothing, so --drain and --max-wait change nothing",
@@ -109,7 +110,12 @@ pub(super) async fn run(Args { flags, rtt, jitter, drain, max_wait }: Args) -> O
 }
 
 /// Refuses what cannot be simulated, and returns how many runs fit side by side.
-fn check(experiment: &Experiment, rtt: Span) -> Outcome<usize> {
+fn check(experiment: &Experiment, rtt: Span, jitter: Span) -> Outcome<usize> {
+    if experiment.chaos().is_some() && rtt + jitter * 2 > SLOWEST_WITH_CHAOS {
+        return Err(Failure::usage(format!(
+            "with --chaos, the mean round trip is at most {SLOWEST_WITH_CHAOS}: slower links do not connect"
+        )));
+    }
     let instant = experiment.shape.task.mean() == Span::ZERO;
     let link_bytes = if experiment.chaos().is_some() { LINK_BYTES.1 } else { LINK_BYTES.0 };
     let mut threads = machine::cores().min(experiment.cases.len());

@@ -83,6 +83,25 @@ fn a_rate_out_of_reach_is_accounted_for_and_is_not_valid() {
 }
 
 #[test]
+fn a_run_in_which_nothing_ends_is_not_valid() {
+    let home = Home::new();
+    std::fs::write(home.path("t.tr"), "0 2 3600 3600 3600\n").unwrap();
+    for load in ["--in-flight 2 --task sleep:1h --warmup 50ms --duration 50ms", "--trace t.tr"] {
+        let run = home.report(&format!("bench --workers 1 --slots 1 --drain 50ms {load}"));
+        assert!(
+            run["valid"] == false && run["problems"].to_string().contains("unfinished"),
+            "{run:#}"
+        );
+    }
+}
+
+#[test]
+fn a_spinning_task_times_out_also_while_it_waits_for_a_core() {
+    let run = Home::new().report("bench --in-flight 2000 --task spin:1h --timeout 50ms --retries 0 --warmup 0 --duration 10ms --drain 60s");
+    assert_eq!(figure(&run, "tasks/failed"), 2000.0);
+}
+
+#[test]
 fn ctrl_c_still_prints_what_was_measured() {
     let home = Home::new();
     let mut bench = home.start("bench --rate 1k --warmup 0 --duration 1h --json -");

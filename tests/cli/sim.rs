@@ -75,6 +75,23 @@ fn months_of_virtual_time_cost_only_their_tasks() {
 }
 
 #[test]
+fn a_trace_is_over_with_its_last_outcome_and_any_run_after_a_century() {
+    let home = Home::new();
+    std::fs::write(home.path("t.tr"), "0 1 10 10\n").unwrap();
+    assert_eq!(
+        figure(&home.report("sim --trace t.tr --duration 1h --rtt 0"), "measured_secs"),
+        10.0
+    );
+    let endless =
+        home.run("sim --workers 1 --slots 1 --task sleep:3650d --in-flight 100 --warmup 0");
+    assert!(
+        endless.status == Some(1) && endless.stdout.contains("unfinished at the end"),
+        "{}",
+        endless.stderr
+    );
+}
+
+#[test]
 fn chaos_shows_in_the_tail_and_costs_no_task() {
     let home = Home::new();
     let [calm, schedulers, workers] = ["", "--chaos schedulers", "--chaos workers"]

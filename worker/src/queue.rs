@@ -55,14 +55,13 @@ impl Queue {
         (count > 0).then(|| Reservations { count: self.take(place, count), ..front })
     }
 
-    /// Removes all but the newest `keep` of a pool's reservations.
-    pub(crate) fn withdraw(&mut self, scheduler: Peer, pool: PoolId, mut keep: u32) {
-        let mut places = (scheduler, pool, Place::MIN)..(scheduler, pool, Place::MAX);
-        while let Some(&key @ (.., place)) = self.by_pool.range(places.clone()).next_back() {
-            let count = self.entries[&place].count;
-            self.take(place, count.saturating_sub(keep));
-            keep = keep.saturating_sub(count);
-            places.end = key;
+    /// Removes up to `count` of a pool's reservations, the oldest first.
+    pub(crate) fn withdraw(&mut self, scheduler: Peer, pool: PoolId, mut count: u32) {
+        let places = (scheduler, pool, Place::MIN)..(scheduler, pool, Place::MAX);
+        while count > 0
+            && let Some(&(.., place)) = self.by_pool.range(places.clone()).next()
+        {
+            count -= self.take(place, count);
         }
     }
 

@@ -98,7 +98,7 @@ impl<E: Executor> Worker<E> {
                     self.queue.push(Reservations { scheduler: from, pool, count, lead })?;
                 }
             }
-            Message::Withdraw { pool, keep } => self.queue.withdraw(from, pool, keep),
+            Message::Withdraw { pool, count } => self.queue.withdraw(from, pool, count),
             Message::Grant { attachment, class, answers, tasks } => {
                 self.schedulers.answer(now, from, answers);
                 self.accept(now, from, attachment, class, tasks);

@@ -82,9 +82,9 @@ pub(super) fn write<R: Record>(records: &[R], buffer: &mut Vec<u8>) {
     }
 }
 
-/// Reads a list that is all of `list`. Its payloads are slices of that.
-pub(super) fn read<R: Record>(list: &Bytes) -> Option<Vec<R>> {
-    let mut rest = &list[..];
+/// Reads a list that is all of `list`. Its payloads share one copy of that, and of nothing else.
+pub(super) fn read<R: Record>(list: &[u8]) -> Option<Vec<R>> {
+    let (mut rest, mut copy) = (list, None);
     let count = read_length(&mut rest, limits::BATCH)?;
     let (mut records, mut id) = (Vec::with_capacity(count), FIRST_ID);
     for _ in 0..count {
@@ -101,7 +101,12 @@ pub(super) fn read<R: Record>(list: &Bytes) -> Option<Vec<R>> {
         }
         if head & HAS_PAYLOAD != 0 {
             let length = read_length(&mut rest, limits::PAYLOAD)?;
-            payload = list.slice_ref(rest.split_off(..length)?).into();
+            let start = list.len() - rest.len();
+            rest = rest.get(length..)?;
+            payload = copy
+                .get_or_insert_with(|| Bytes::copy_from_slice(list))
+                .slice(start..start + length)
+                .into();
         }
         records.push(R::from_parts(id, head & KIND, span, payload)?);
         id = successor(id);

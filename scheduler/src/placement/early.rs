@@ -9,7 +9,7 @@ use spadger_protocol::{Load, Message, Peer, Policy, Task};
 
 use super::Turn;
 use crate::attachments::TableKey;
-use crate::books::Batch;
+use crate::books::{Batch, weed};
 
 /// Jobs that wait for their sampled workers to report their loads.
 #[derive(Debug, Default)]
@@ -92,7 +92,7 @@ impl Early {
     pub(super) fn remove(&mut self, table: TableKey, doomed: &impl Fn(&Task) -> bool) {
         self.rounds.retain(|_, Round { job, .. }| {
             if job.table == table {
-                job.tasks.retain(|task| !doomed(task));
+                weed(&mut job.tasks, doomed);
             }
             !job.tasks.is_empty()
         });

@@ -8,7 +8,7 @@ use spadger_protocol::{Class, Lead, Message, Outbox, Peer, PoolId, Task, Time};
 
 use super::{End, Turn};
 use crate::attachments::TableKey;
-use crate::books::Batch;
+use crate::books::{Batch, weed};
 
 #[derive(Debug)]
 pub(super) struct Pool {
@@ -91,7 +91,9 @@ impl Pool {
         self.queue.retain_mut(|run| {
             if run.table == table {
                 self.waiting -= run.tasks.len();
-                run.tasks.retain(|task| !doomed(task));
+                let mut tasks = std::mem::take(&mut run.tasks).into();
+                weed(&mut tasks, doomed);
+                run.tasks = tasks.into();
                 self.waiting += run.tasks.len();
             }
             !run.tasks.is_empty()
@@ -155,8 +157,16 @@ impl Pool {
     pub(super) fn trim(&mut self, keep: u32, out: &mut Outbox) {
         self.reservations.retain(|&worker, count| {
             if *count > keep {
-                self.reserved -= (std::mem::replace(count, keep) - keep) as usize;
-                out.send(worker, Message::Withdraw { pool: self.id, keep });
+                let surplus = std::mem::replace(count, keep) - keep;
+                self.reserved -= surplus as usize;
+                // The count may be too low, and an empty pool must leave nothing behind.
+                out.send(
+                    worker,
+                    Message::Withdraw {
+                        pool: self.id,
+                        count: if keep == 0 { u32::MAX } else { surplus },
+                    },
+                );
             }
             keep > 0
         });
