@@ -13,7 +13,7 @@ use spadger_protocol::{
 use crate::addresses::AddressBook;
 use crate::greeting::{check_hello, check_versions, dialable};
 use crate::suspicion::{Patience, Pulse, Verdict};
-use crate::{Command, Config, Event, Unreachable};
+use crate::{Command, Config, Event, Timeouts, Unreachable};
 
 /// How long a dial may go unanswered, and how long the greeting may take once it is answered.
 const DIAL_WITHIN: Span = Span::secs(1);
@@ -122,6 +122,9 @@ impl<M: Machine> Node<M> {
 
     /// Takes one event.
     pub fn handle(&mut self, now: Time, event: Event) {
+        if self.check_at.is_some_and(|due| now - due > Timeouts::SOLE_SCHEDULER) {
+            self.wake_from_freeze(now);
+        }
         match event {
             Event::Message(peer, message) => {
                 if let Err(cause) = self.receive(now, peer, message) {
@@ -332,6 +335,23 @@ impl<M: Machine> Node<M> {
         for peer in listeners.map(|(_, &peer)| peer).collect::<Vec<_>>() {
             self.send(now, peer, announcement.clone());
         }
+    }
+
+    /// Workers may have given up on a scheduler that was frozen, and it would report their tasks
+    /// lost. Hanging up first makes even a client that was frozen with it ask the workers instead.
+    fn wake_from_freeze(&mut self, now: Time) {
+        let is_client = |connection: &Connection| matches!(&connection.stage, Stage::Up(_, hello) if hello.role == Role::Client);
+        let clients: Vec<_> = self
+            .up
+            .values()
+            .copied()
+            .filter(|peer| is_client(&self.connections[peer.0 as usize]))
+            .collect();
+        for client in clients {
+            self.close(now, client, "the scheduler was frozen".into());
+        }
+        self.connections.iter_mut().for_each(|(_, connection)| connection.pulse.hear(now));
+        self.check_at = Some(now);
     }
 
     fn check_by(&mut self, at: Time) {

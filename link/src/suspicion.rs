@@ -19,8 +19,8 @@ impl Timeouts {
     pub const DEFAULT: Self = Self { failover: Span::millis(60), worker: Span::millis(500) };
     /// For a client's only scheduler, and the most that `failover` can be.
     pub const SOLE_SCHEDULER: Span = Span::secs(2);
-    /// Workers outwait clients. A scheduler that wakes to find its workers gone reports their
-    /// tasks lost, and by then its clients must have stopped listening.
+    /// Workers outwait clients. A scheduler that finds its workers gone reports their tasks lost,
+    /// and if it was the one at fault, its clients must have stopped listening by then.
     const FROM_WORKER: Span = Span::secs(5);
     const CLIENT: Span = Span::secs(10);
 }

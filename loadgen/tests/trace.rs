@@ -97,6 +97,7 @@ fn a_fault_is_refused_with_its_line_and_cause() {
         (csv("a,0.5,\"1,5\""), "line 3: the duration `1,5` has another decimal mark"),
         (csv("a,0,\"1\nb,0,1"), "line 3: a quote is never closed"),
         (csv("a,0,1e9"), "it lasts over the limit of ten years"),
+        (csv("a,0,1\nb,1,2\nTotal,1,3"), "line 5: the row adds up those above it"),
         (csv(""), "it has no jobs"),
         (("job,arrival,length\n".into(), Format::Csv), "the header has no `duration` column"),
         (("0 2 1 1\n".into(), Format::Tr), "line 1: the job claims 2 tasks, and lists 1"),

@@ -26,7 +26,7 @@ struct Layout {
 pub(super) fn read(lines: &mut Lines<'_>, draft: &mut Draft) -> Result<(), String> {
     let mut layout = find_header(lines)?;
     draft.numbers.expects_commas = layout.splitter.delimiter == b';';
-    let mut jobs = BTreeMap::new();
+    let (mut jobs, mut sum) = (BTreeMap::new(), Span::ZERO);
 
     while let Some(row) = layout.splitter.next_row(lines)? {
         if row.iter().all(String::is_empty) || row == layout.header {
@@ -51,6 +51,11 @@ pub(super) fn read(lines: &mut Lines<'_>, draft: &mut Draft) -> Result<(), Strin
         let (arrival, length) =
             (time(layout.arrival, "arrival")?, time(layout.duration, "duration")?);
 
+        if draft.tasks > 1 && length.is_near(sum) && is_total(field(layout.job)) {
+            return Err("the row adds up those above it, and is no task: delete it".into());
+        }
+        sum += length.value;
+
         let index = match jobs.entry(field(layout.job).to_owned()) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
@@ -68,6 +73,10 @@ pub(super) fn read(lines: &mut Lines<'_>, draft: &mut Draft) -> Result<(), Strin
         draft.jobs[index].lengths.push(length);
     }
     Ok(())
+}
+
+fn is_total(job: &str) -> bool {
+    ["total", "sum"].iter().any(|word| job.to_lowercase().contains(word))
 }
 
 fn find_header(lines: &mut Lines<'_>) -> Result<Layout, String> {

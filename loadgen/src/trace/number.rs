@@ -10,11 +10,16 @@ use super::Error;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Number {
     /// Its value if the separator is the decimal mark.
-    value: Span,
+    pub(super) value: Span,
     doubtful: Option<char>,
 }
 
 impl Number {
+    /// Whether this is `span`, give or take a spreadsheet's rounding.
+    pub(super) fn is_near(self, span: Span) -> bool {
+        self.value.0.abs_diff(span.0) < span.0 / 1000
+    }
+
     /// Whether the two are the same time, under some reading.
     pub(super) fn matches(self, other: Self) -> bool {
         let grouped_as = |a: Self, b: Self| a.doubtful.is_some() && a.value * 1000 == b.value;

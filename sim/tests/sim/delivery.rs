@@ -69,6 +69,18 @@ fn running_tasks_outlive_the_only_scheduler() {
 }
 
 #[test]
+fn a_scheduler_and_its_client_that_freeze_together_lose_nothing() {
+    let mut rig = Rig::running(Layout { schedulers: 1, ..Layout::default() });
+    rig.submit(terms(0), sleeps(20, 1_000));
+    rig.run_for(Span::millis(100));
+    let frozen = [0, rig.clients().start];
+    frozen.iter().for_each(|&host| rig.cluster.pause(host));
+    rig.run_for(Span::secs(20));
+    frozen.iter().for_each(|&host| rig.cluster.resume(host));
+    all_ran_once(&mut rig);
+}
+
+#[test]
 fn a_task_that_outlasts_every_timeout_tenfold_runs_once() {
     let mut rig = Rig::running(Layout::default());
     rig.submit(terms(3), sleeps(1, 600_000));
