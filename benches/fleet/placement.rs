@@ -69,19 +69,24 @@ pub(crate) fn targets() {
 pub(crate) fn reference() {
     let mut table = Table::new(1);
     table.row(["mean job delay in ms", "sparrow", "batch", "per-task"]);
-    for (workers, width, seconds, loads) in
-        [(1_000, 10, 15, &[0.5, 0.8, 0.9, 0.95][..]), (10_000, 100, 5, &[0.8, 0.9])]
+    for (workers, width, seconds, seeds, loads) in
+        [(1_000, 10, 15, 3, &[0.5, 0.8, 0.9, 0.95][..]), (10_000, 100, 5, 1, &[0.8, 0.9])]
     {
         for load in loads {
             let flags = format!(
                 "--workers {workers} --tasks-per-job {width} --load {load} --duration {seconds}s"
             );
             let runs = runs(&format!(
-                "sim --policy sparrow,batch,per-task --same-duration --warmup 2s {flags}"
+                "sim --policy sparrow,batch,per-task --same-duration --warmup 0 --repeat {seeds} {flags}"
             ));
-            table.row([flags].into_iter().chain(
-                runs.iter().map(|run| format!("{:.1}", figure(run, "job_delay_us/mean") / 1e3)),
-            ));
+            let delay = |seeds: &[Value]| {
+                seeds.iter().map(|run| figure(run, "job_delay_us/mean") / 1e3).collect::<Samples>()
+            };
+            table.row(
+                [flags]
+                    .into_iter()
+                    .chain(runs.chunks(seeds).map(|seeds| format!("{:.1}", delay(seeds).median()))),
+            );
         }
     }
     let runs = runs(

@@ -319,7 +319,7 @@ impl<S: Source> Machine for Client<S> {
             }
             Input::Down(peer) => self.detach(peer),
             Input::Drain => self.close(out),
-            Input::RoundTrip(..) | Input::Packets(_) => {}
+            Input::RoundTrip(..) | Input::Packets(_) | Input::Thawed => {}
         }
         Ok(())
     }

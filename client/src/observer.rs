@@ -53,7 +53,7 @@ impl Machine for Observer {
             }
             Input::Message(..) => return Err(Violation::UNEXPECTED),
             Input::Drain => self.draining = true,
-            Input::Packets(_) => {}
+            Input::Packets(_) | Input::Thawed => {}
         }
         Ok(())
     }

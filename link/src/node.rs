@@ -352,6 +352,7 @@ impl<M: Machine> Node<M> {
         }
         self.connections.iter_mut().for_each(|(_, connection)| connection.pulse.hear(now));
         self.check_at = Some(now);
+        self.notify(now, Input::Thawed);
     }
 
     fn check_by(&mut self, at: Time) {

@@ -39,6 +39,8 @@ pub enum Input {
     RoundTrip(Peer, Span),
     /// How many datagrams the node has sent and received so far.
     Packets(u64),
+    /// The node was not running for so long that its peers may have given up on it.
+    Thawed,
     /// The node is to finish its work and stop.
     Drain,
 }

@@ -11,7 +11,7 @@ use crate::books::Books;
 use crate::census::{self, CensusTaker};
 use crate::placement::{Placement, Turn};
 
-/// How long after its start a scheduler expects workers to be still finding it.
+/// How long after it starts or thaws a scheduler expects workers to be still finding it.
 const GATHERING: Span = Span::secs(8);
 
 /// A scheduler's settings.
@@ -25,7 +25,7 @@ pub struct Config {
 #[derive(Debug)]
 pub struct Scheduler {
     config: Config,
-    born: Time,
+    gathered_by: Time,
     books: Books,
     placement: Placement,
     adoptions: Adoptions,
@@ -40,7 +40,7 @@ impl Scheduler {
     pub fn new(now: Time, config: Config, rng: Rng) -> Self {
         Self {
             config,
-            born: now,
+            gathered_by: now + GATHERING,
             books: Books::default(),
             placement: Placement::default(),
             adoptions: Adoptions::default(),
@@ -89,6 +89,7 @@ impl Scheduler {
                 self.books.workers.set_round_trip(peer, round_trip)
             }
             Input::Packets(packets) => self.traffic.packets = packets,
+            Input::Thawed => self.gathered_by = now + GATHERING,
             Input::Drain => {
                 self.draining = true;
                 self.books
@@ -225,7 +226,7 @@ impl Scheduler {
                 if let Some(key) = self.books.attachments.find(attachment) {
                     self.close(key, Message::Orphan, out);
                 }
-                let give_up_at = (now + self.config.worker_timeout).max(self.born + GATHERING);
+                let give_up_at = (now + self.config.worker_timeout).max(self.gathered_by);
                 let request = Request { client: from, attachment, epoch, roster, give_up_at };
                 self.adoptions.begin(request, &mut self.books, out)?;
             }

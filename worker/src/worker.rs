@@ -307,7 +307,7 @@ impl<E: Executor> Machine for Worker<E> {
                 self.queue = Queue::default();
                 self.schedulers.all().iter().for_each(|&peer| out.send(peer, Message::Leaving));
             }
-            Input::Packets(_) => {}
+            Input::Packets(_) | Input::Thawed => {}
         }
         self.pace.set_round_trip(self.schedulers.mean_round_trip());
         Ok(())

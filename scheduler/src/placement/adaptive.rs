@@ -1,7 +1,7 @@
 //! What `adaptive` adds to late binding: where a pool's probes go, how many, and how far ahead.
 //!
 //! Time is counted in rounds: how long a probe takes to draw an ask from an idle worker. A task
-//! that has waited a round is overdue. `docs/scheduling.md` has what each addition is worth.
+//! that has waited a round is overdue. `docs/scheduling.md` explains each addition.
 
 use spadger_protocol::{Lead, Message, Peer, Span, Time};
 
