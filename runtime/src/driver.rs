@@ -80,7 +80,8 @@ impl EventLoops {
                 let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
                 let machine = build(Host { now: clock::now(), rng: seeded(entropy(), 0), waker });
                 let node = Node::new(options.link, machine, seeded(entropy(), 0));
-                Driver { node, transport, timer, requests }.run().await;
+                // A turn bounds its own work, and tokio's budget would cut it short.
+                tokio::task::unconstrained(Driver { node, transport, timer, requests }.run()).await;
             });
             Ok(Handle(sender))
         })

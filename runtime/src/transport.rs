@@ -25,6 +25,10 @@ use crate::clock;
 
 /// QUIC's timers are rounded up to this, so that those of a whole process ring together.
 const TIMER_GRID: Span = Span::micros(500);
+/// Datagrams read in one turn. More makes larger batches; fewer gets replies out sooner. Peers on
+/// the same loop get a turn each for this node's one, so it must keep up with all of them.
+const DATAGRAMS_PER_TURN: usize = 128;
+const DATAGRAMS_PER_PEER: usize = 4;
 /// The reason that peers are given when a node ends.
 const GOODBYE: &str = "it has shut down";
 
@@ -68,9 +72,10 @@ impl Transport {
 
     /// Reads one turn's worth of datagrams, and returns whether more are waiting.
     pub(crate) fn receive(&mut self, cx: &mut Context<'_>) -> bool {
-        let mut more = false;
+        let (enough, mut more) =
+            (DATAGRAMS_PER_TURN + DATAGRAMS_PER_PEER * self.handles.len(), false);
         for (index, socket) in self.sockets.iter().enumerate() {
-            more |= socket.receive(cx, |datagram| self.arrived.push((index, datagram)));
+            more |= socket.receive(cx, enough, |datagram| self.arrived.push((index, datagram)));
         }
         more
     }

@@ -17,8 +17,6 @@ const BUFFER: usize = 4 << 20;
 /// Buffers filled by one system call, and the most that the kernel coalesces into each.
 const BATCH: usize = 16;
 const MAX_COALESCED: usize = 1 << 16;
-/// System calls in one turn. More makes larger batches; fewer gets replies out sooner.
-const BATCHES_PER_TURN: usize = 8;
 /// The most bytes that one send may be segmented from.
 const MAX_SEGMENTED: usize = 65_000;
 
@@ -102,9 +100,14 @@ impl Socket {
         self.state.max_gso_segments().min(MAX_SEGMENTED / usize::from(mtu))
     }
 
-    /// Passes on one turn's worth of datagrams, and returns whether more are waiting.
-    pub(super) fn receive(&self, cx: &mut Context<'_>, mut take: impl FnMut(Datagram)) -> bool {
-        for _ in 0..BATCHES_PER_TURN {
+    /// Passes on about `enough` datagrams, and returns whether more are waiting.
+    pub(super) fn receive(
+        &self,
+        cx: &mut Context<'_>,
+        enough: usize,
+        mut take: impl FnMut(Datagram),
+    ) -> bool {
+        for _ in 0..enough.div_ceil(BATCH) {
             let Poll::Ready(Ok(mut ready)) = self.io.poll_read_ready(cx) else { return false };
             match INBOX.with_borrow_mut(|inbox| self.receive_batch(inbox, &mut take)) {
                 Ok(BATCH) => {}
