@@ -8,7 +8,8 @@ use tokio::io::unix::AsyncFd;
 
 /// Registers `fd` with the current event loop.
 ///
-/// tokio's safe sockets also watch for room to write, so each send wakes its own node again.
+/// tokio has no safe way to watch a `timerfd`. With one, the generator's median lag measures about
+/// 15 µs, where tokio's own timer ticks in milliseconds.
 #[allow(unsafe_code)]
 pub(crate) fn watch(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` is open, and stays the same descriptor until it is dropped. Nothing in

@@ -172,6 +172,7 @@ impl Transport {
         }
     }
 
+    /// Carries out a command. Anything that it queues goes out with [`Transport::transmit`].
     pub(crate) fn execute(&mut self, now: Time, command: Command) {
         match command {
             Command::Send(peer, message) => {
