@@ -8,6 +8,7 @@ mod keys;
 mod machine;
 mod nodes;
 mod processes;
+mod run;
 mod signals;
 mod sim;
 mod status;
@@ -20,7 +21,7 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 
-use self::failure::{Failure, Outcome};
+use self::failure::Outcome;
 
 /// A decentralised scheduler for very short tasks. Start with `spadger bench`.
 #[derive(Debug, Parser)]
@@ -36,6 +37,8 @@ enum Command {
     Bench(bench::Args),
     /// Run the same workloads in virtual time, on a fleet of any size
     Sim(sim::Args),
+    /// Run a command or a handler for each line of input, here or on a fleet
+    Run(Box<run::Args>),
     /// Run a fleet of local processes until interrupted
     Up(up::Args),
     /// Run one scheduler
@@ -50,7 +53,7 @@ enum Command {
 
 pub(crate) fn main() -> ExitCode {
     let outcome = match Cli::try_parse() {
-        Ok(cli) => run(cli.command),
+        Ok(cli) => dispatch(cli.command),
         Err(help)
             if !help.use_stderr()
                 || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
@@ -59,16 +62,22 @@ pub(crate) fn main() -> ExitCode {
         }
         Err(usage) => Err(usage.into()),
     };
-    outcome.unwrap_or_else(Failure::report)
+    outcome.unwrap_or_else(|failure| {
+        let status = failure.report();
+        // The low statuses of `run` count failed tasks.
+        let is_run = std::env::args_os().nth(1).is_some_and(|command| command == "run");
+        ExitCode::from(if is_run { run::TROUBLE } else { status })
+    })
 }
 
-fn run(command: Command) -> Outcome {
+fn dispatch(command: Command) -> Outcome {
     machine::raise_file_limit();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         match command {
             Command::Bench(args) => bench::run(args).await,
             Command::Sim(args) => sim::run(args).await,
+            Command::Run(args) => run::run(*args).await,
             Command::Up(args) => up::run(args).await,
             Command::Scheduler(args) => daemon::scheduler(args).await,
             Command::Worker(args) => daemon::worker(args).await,

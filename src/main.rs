@@ -1,5 +1,7 @@
 //! The `spadger` command.
 
+#![allow(clippy::disallowed_methods, reason = "only the state machines go without a clock")]
+
 mod cli;
 
 fn main() -> std::process::ExitCode {

@@ -6,6 +6,7 @@
 
 mod nats;
 mod placement;
+mod real;
 mod resilience;
 mod speed;
 #[path = "../../tests/cli/support.rs"]
@@ -13,9 +14,12 @@ mod support;
 
 use std::process::ExitCode;
 
-const BENCHMARKS: [(&str, fn()); 8] = [
+const BENCHMARKS: [(&str, fn()); 11] = [
     ("speed", speed::beside_nats),
     ("memory", speed::memory),
+    ("commands", real::commands),
+    ("handlers", real::handlers),
+    ("input", real::long_input),
     ("placement", placement::targets),
     ("reference", placement::reference),
     ("live", placement::live),
@@ -87,13 +91,19 @@ fn micros(micros: f64) -> String {
     spadger_report::figures::time(micros * 1e3)
 }
 
-/// The first run that `line` reports, and the most megabytes that its process was seen to hold.
-fn run_with_peak_memory(home: &support::Home, line: &str) -> (serde_json::Value, f64) {
-    let (mut process, mut peak) = (home.start(&format!("{line} --json r.json")), 0.0);
+/// The most megabytes that a process is seen to hold before it ends.
+fn peak_memory(mut process: support::Process) -> f64 {
+    let mut peak = 0.0;
     while process.is_running() {
         peak = process.memory().map_or(peak, |(_, most)| most);
         std::thread::sleep(std::time::Duration::from_millis(20));
     }
+    peak
+}
+
+/// The first run that `line` reports, and its process's peak memory.
+fn run_with_peak_memory(home: &support::Home, line: &str) -> (serde_json::Value, f64) {
+    let peak = peak_memory(home.start(&format!("{line} --json r.json")));
     let report = std::fs::read(home.path("r.json")).expect("the report was written");
     (
         serde_json::from_slice::<serde_json::Value>(&report).expect("it is JSON")["runs"][0].take(),

@@ -1,11 +1,13 @@
 //! Tasks between their source and a scheduler: new ones, and those that go round again.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::mem::take;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use rand::RngExt;
 use spadger_protocol::{
-    Class, Outcome, Rng, Source, Span, Spec, Status, TaskId, Terms, Time, earliest,
+    Class, Outcome, Profile, Rng, Source, Span, Spec, Status, TaskId, Terms, Time, Trail, earliest,
 };
 
 use crate::table::{Pending, Start};
@@ -15,6 +17,10 @@ use crate::table::{Pending, Start};
 const SPREAD: Span = Span::millis(200);
 /// Later retries are spread up to this many times wider.
 const WIDEST_SPREAD: u64 = 16;
+/// How often a task that no worker could run is offered again.
+const STRANDED_FOR: Span = Span::millis(200);
+/// The id in the outcome of a task that is at no scheduler.
+const NOWHERE: TaskId = TaskId { index: 0, generation: 0 };
 
 #[derive(Debug)]
 pub(crate) struct Backlog<S> {
@@ -47,11 +53,11 @@ impl<S: Source> Backlog<S> {
         let new_job = self.job.is_empty();
         while self.job.is_empty() {
             // The buffer is empty, so these conversions move nothing and keep its allocation.
-            let mut tasks = Vec::from(std::mem::take(&mut self.job));
+            let mut tasks = Vec::from(take(&mut self.job));
             let terms = self.source.next_job(now, &mut tasks);
             self.job = tasks.into();
-            if terms? != *self.terms {
-                self.terms = Rc::new(terms?);
+            if *terms? != *self.terms {
+                self.terms = Rc::new(terms?.clone());
             }
         }
         Some((self.class(&self.terms, 0), new_job))
@@ -66,13 +72,7 @@ impl<S: Source> Backlog<S> {
             return;
         }
         while let Some(spec) = self.job.pop_front()
-            && send(Pending {
-                spec,
-                terms: Rc::clone(&self.terms),
-                retries: 0,
-                cancelled: false,
-                start: Start::Unknown,
-            })
+            && send(Pending::new(spec, &self.terms))
         {}
     }
 
@@ -81,25 +81,39 @@ impl<S: Source> Backlog<S> {
     #[inline]
     fn class(&self, terms: &Terms, retries: u8) -> Class {
         let prefetch = terms.class.prefetch && (retries < terms.retries || self.local);
-        Class { prefetch, ..terms.class }
+        Class { prefetch, ..terms.class.clone() }
     }
 
-    /// Ends an attempt: the task gets its outcome, or goes round again.
+    /// Ends an attempt at `worker`: the task gets its outcome, or goes round again.
     #[inline]
-    pub(crate) fn conclude(&mut self, now: Time, task: Pending, outcome: Outcome) {
+    pub(crate) fn conclude(
+        &mut self,
+        now: Time,
+        task: Pending,
+        outcome: Outcome,
+        worker: Option<&Arc<Profile>>,
+    ) {
         match outcome.status {
-            Status::Succeeded => self.source.complete(now, task.spec.tag, outcome, task.retries),
-            _ => self.conclude_unsuccessful(now, task, outcome),
+            Status::Succeeded => self.complete(now, task, outcome, worker),
+            Status::Unplaced => self.strand(now, task),
+            _ => self.conclude_unsuccessful(now, task, outcome, worker),
         }
     }
 
-    fn conclude_unsuccessful(&mut self, now: Time, task: Pending, mut outcome: Outcome) {
+    fn conclude_unsuccessful(
+        &mut self,
+        now: Time,
+        task: Pending,
+        mut outcome: Outcome,
+        worker: Option<&Arc<Profile>>,
+    ) {
         if task.cancelled || task.retries == task.terms.retries {
             if outcome.status == Status::Cancelled && !task.cancelled {
                 outcome.status = Status::Lost;
             }
-            return self.source.complete(now, task.spec.tag, outcome, task.retries);
+            return self.complete(now, task, outcome, worker);
         }
+        self.source.restart(task.spec.tag);
         let retry = Pending { retries: task.retries + 1, start: Start::Unknown, ..task };
         if outcome.status == Status::Lost {
             let spread = SPREAD * u64::from(retry.retries).pow(3).min(WIDEST_SPREAD);
@@ -113,31 +127,71 @@ impl<S: Source> Backlog<S> {
     /// Takes back a task that is known never to have started. That costs no retry.
     pub(crate) fn restore(&mut self, now: Time, task: Pending) {
         if task.cancelled {
-            self.complete_cancelled(now, task.spec.tag, task.retries);
+            self.give_up(now, task, Status::Cancelled);
         } else {
             self.again.push_back(task);
         }
     }
 
-    /// Cancels those of `tags` that wait here. `tags` is sorted.
-    pub(crate) fn cancel(&mut self, now: Time, tags: &[u64]) {
-        let mut cancelled = Vec::new();
-        let mut keep = |tag: u64, retries: u8| {
-            let doomed = tags.binary_search(&tag).is_ok();
-            cancelled.extend(doomed.then_some((tag, retries)));
-            !doomed
-        };
-        self.job.retain(|spec| keep(spec.tag, 0));
-        self.again.retain(|task| keep(task.spec.tag, task.retries));
-        self.later.retain(|_, task| keep(task.spec.tag, task.retries));
-        for (tag, retries) in cancelled {
-            self.complete_cancelled(now, tag, retries);
+    /// Takes back a task that no worker could run, to offer it again while its patience lasts.
+    fn strand(&mut self, now: Time, mut task: Pending) {
+        if task.cancelled {
+            return self.give_up(now, task, Status::Cancelled);
+        } else if STRANDED_FOR * task.strandings.into() >= task.terms.patience {
+            return self.give_up(now, task, Status::Unplaced);
+        } else if task.strandings > 0 {
+            // The first time, it may only have met a scheduler that a new worker has yet to reach.
+            self.source.stranded(task.spec.tag, &task.terms);
+        }
+        task.strandings = task.strandings.saturating_add(1);
+        self.later.insert((now + STRANDED_FOR, task.spec.tag), task);
+    }
+
+    /// Strands the tasks that have needs, since the fleet has no workers at all. Others just wait.
+    pub(crate) fn strand_all(&mut self, now: Time) {
+        while self.peek(now).is_some_and(|(class, _)| class.needs.is_some()) {
+            let mut tasks = Vec::new();
+            self.take(|task| {
+                tasks.push(task);
+                true
+            });
+            tasks.into_iter().for_each(|task| self.strand(now, task));
         }
     }
 
-    fn complete_cancelled(&mut self, now: Time, tag: u64, retries: u8) {
-        let unplaced = TaskId { index: 0, generation: 0 };
-        self.source.complete(now, tag, Outcome::bare(unplaced, Status::Cancelled), retries);
+    /// Cancels the tasks here that `doomed` picks.
+    pub(crate) fn cancel(&mut self, now: Time, doomed: impl Fn(&Spec) -> bool) {
+        let (mut job, mut again) =
+            (Vec::from(take(&mut self.job)), Vec::from(take(&mut self.again)));
+        let unsent =
+            job.extract_if(.., |spec| doomed(spec)).map(|spec| Pending::new(spec, &self.terms));
+        let cancelled: Vec<_> = unsent
+            .chain(again.extract_if(.., |task| doomed(&task.spec)))
+            .chain(self.later.extract_if(.., |_, task| doomed(&task.spec)).map(|(_, task)| task))
+            .collect();
+        (self.job, self.again) = (job.into(), again.into());
+        cancelled.into_iter().for_each(|task| self.give_up(now, task, Status::Cancelled));
+    }
+
+    fn give_up(&mut self, now: Time, task: Pending, status: Status) {
+        self.complete(now, task, Outcome::bare(NOWHERE, status), None);
+    }
+
+    #[inline]
+    fn complete(
+        &mut self,
+        now: Time,
+        task: Pending,
+        outcome: Outcome,
+        worker: Option<&Arc<Profile>>,
+    ) {
+        let trail = Trail {
+            terms: &task.terms,
+            input_bytes: task.spec.payload.len(),
+            retries: task.retries,
+            worker,
+        };
+        self.source.complete(now, task.spec.tag, outcome, trail);
     }
 
     pub(crate) fn advance(&mut self, now: Time) {

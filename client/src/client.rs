@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use rand::RngExt;
 use spadger_protocol::{
-    Attachment, Input, Machine, Message, NodeId, Outbox, Peer, PeerMap, Rng, Source, Task,
-    TenantId, Time, Traffic, Violation, earliest, seeded,
+    Attachment, Input, Machine, Message, NodeId, Outbox, Peer, PeerMap, Rng, Source, Span, Spec,
+    Status, Task, TenantId, Time, Traffic, Violation, earliest, seeded,
 };
 
 use crate::backlog::Backlog;
@@ -18,6 +18,10 @@ use crate::table::{Pending, Table};
 const TASKS_PER_ROUTE: usize = 1024;
 /// Tasks sent in one turn, which bounds how long outcomes and heartbeats wait.
 const TASKS_PER_TURN: usize = 4096;
+
+/// How long a client that has lost every scheduler waits for one. By then, workers with the default
+/// grace period have cancelled its tasks.
+const OUTAGE: Span = Span::secs(60);
 
 /// A client's settings.
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +42,8 @@ pub struct Client<S> {
     rota: VecDeque<Peer>,
     orphans: Vec<Orphan>,
     ack_at: Option<Time>,
+    /// When it stops waiting for a scheduler, while it has none.
+    give_up_at: Option<Time>,
     scratch: Vec<Task>,
     failovers: u64,
     /// False only while every route is usable.
@@ -50,7 +56,7 @@ pub struct Client<S> {
 /// The fleet as one client sees it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct View {
-    /// Schedulers that the client is connected to.
+    /// Schedulers that the client is connected to, and has the roster of.
     pub schedulers: usize,
     /// Workers that any of them has.
     pub workers: usize,
@@ -72,6 +78,7 @@ impl<S: Source> Client<S> {
             rota: Default::default(),
             orphans: Vec::new(),
             ack_at: None,
+            give_up_at: None,
             scratch: Vec::new(),
             failovers: 0,
             has_unusable: false,
@@ -88,17 +95,21 @@ impl<S: Source> Client<S> {
 
     /// What the client knows of the fleet.
     pub fn view(&self) -> View {
-        let workers: BTreeMap<_, _> =
-            self.routes.values().flat_map(|route| &route.roster).collect();
+        let workers: BTreeMap<_, _> = self
+            .routes
+            .values()
+            .flat_map(|route| &route.roster)
+            .map(|(id, worker)| (id, worker.slots))
+            .collect();
         View {
-            schedulers: self.routes.len(),
+            schedulers: self.routes.values().filter(|route| route.has_roster()).count(),
             workers: workers.len(),
-            slots: workers.values().map(|&&slots| u64::from(slots)).sum(),
+            slots: workers.values().map(|&slots| u64::from(slots)).sum(),
             slots_each: workers
                 .values()
                 .min()
                 .filter(|&least| workers.values().all(|slots| slots == least))
-                .map(|&&slots| slots),
+                .copied(),
             uniform: self.routes.values().all(|route| route.roster.len() == workers.len()),
         }
     }
@@ -135,17 +146,23 @@ impl<S: Source> Client<S> {
         let Some(route) = self.routes.get_mut(from) else { return Ok(()) };
         self.has_unusable |= matches!(message, Message::Roster { .. } | Message::Leaving);
         match message {
-            Message::Outcomes { attachment, outcomes } => {
-                route.count_outcomes(now);
+            Message::Outcomes { attachment, worker, outcomes } => {
+                route
+                    .count_outcomes(now, outcomes.iter().map(|outcome| outcome.output.len()).sum());
                 self.ack_at = earliest(self.ack_at, route.ack_at);
+                let worker = worker.and_then(|id| route.roster.get(&id));
                 let table = match adopted_by(&mut self.orphans, from, attachment) {
                     Some(orphan) => &mut orphan.table,
                     None if attachment == route.attachment => &mut route.table,
                     None => return Ok(()),
                 };
                 for outcome in outcomes {
-                    if let Some(task) = table.remove(outcome.id) {
-                        self.backlog.conclude(now, task, outcome);
+                    if outcome.status == Status::Running {
+                        if let Some(task) = table.get_mut(outcome.id) {
+                            self.backlog.source.output(task.spec.tag, outcome.output);
+                        }
+                    } else if let Some(task) = table.remove(outcome.id) {
+                        self.backlog.conclude(now, task, outcome, worker);
                     }
                 }
             }
@@ -173,9 +190,10 @@ impl<S: Source> Client<S> {
     }
 
     /// Stops using a scheduler. What was outstanding there needs adopting.
-    fn detach(&mut self, peer: Peer) {
+    fn detach(&mut self, now: Time, peer: Peer) {
         let Some(route) = self.routes.remove(peer) else { return };
         self.rota.retain(|&other| other != peer);
+        self.give_up_at = self.routes.is_empty().then_some(now + OUTAGE);
         for orphan in &mut self.orphans {
             orphan.adopter.take_if(|adopter| *adopter == peer);
         }
@@ -187,13 +205,13 @@ impl<S: Source> Client<S> {
     }
 
     /// Leaves a scheduler that is draining or has no workers, if that holds anything up.
-    fn leave_unusable(&mut self, out: &mut Outbox) {
+    fn leave_unusable(&mut self, now: Time, out: &mut Outbox) {
         self.has_unusable = self.has_unusable && !self.routes.values().all(Route::is_usable);
         while self.has_unusable
             && let Some(peer) = self.rota.iter().copied().find(|&peer| self.should_leave(peer))
         {
             out.hang_up(peer);
-            self.detach(peer);
+            self.detach(now, peer);
         }
     }
 
@@ -221,7 +239,7 @@ impl<S: Source> Client<S> {
             let usable = self
                 .rota
                 .iter()
-                .filter(|&&peer| !self.routes[peer].leaving && self.routes[peer].room_tasks > 0);
+                .filter(|&&peer| !self.routes[peer].leaving && self.routes[peer].has_roster());
             if let Some(&adopter) =
                 usable.max_by_key(|&&peer| self.routes[peer].reaches(&orphan.roster))
             {
@@ -235,10 +253,14 @@ impl<S: Source> Client<S> {
         if tags.is_empty() {
             return;
         }
-        tags.sort_unstable();
+        tags.sort_unstable_by_key(|range| range.start);
+        (1..tags.len()).for_each(|i| tags[i].end = tags[i].end.max(tags[i - 1].end));
+        let doomed = |spec: &Spec| {
+            let begun = tags.partition_point(|range| range.start <= spec.tag);
+            tags[..begun].last().is_some_and(|range| spec.tag < range.end)
+        };
         let doom = |task: &mut Pending| {
-            tags.binary_search(&task.spec.tag).is_ok()
-                && !std::mem::replace(&mut task.cancelled, true)
+            doomed(&task.spec) && !std::mem::replace(&mut task.cancelled, true)
         };
         let mut cancel_in = |table: &mut Table, scheduler: Option<Peer>, attachment| {
             let ids = table.select(doom);
@@ -252,7 +274,7 @@ impl<S: Source> Client<S> {
         self.orphans
             .iter_mut()
             .for_each(|orphan| cancel_in(&mut orphan.table, orphan.adopter, orphan.attachment));
-        self.backlog.cancel(now, &tags);
+        self.backlog.cancel(now, doomed);
     }
 
     fn submit(&mut self, now: Time, out: &mut Outbox) {
@@ -266,6 +288,17 @@ impl<S: Source> Client<S> {
                 tasks => sent += tasks,
             }
             self.rota.rotate_left(next + 1);
+        }
+    }
+
+    /// Keeps tasks from waiting for ever, and unannounced, on a fleet that is empty or gone.
+    fn cope_without_workers(&mut self, now: Time) {
+        if self.give_up_at.take_if(|at| *at <= now).is_some() {
+            self.orphans.drain(..).for_each(|orphan| orphan.abandon(now, &mut self.backlog));
+        }
+        let hopeful = |route: &Route| route.is_usable() || !route.has_roster();
+        if self.give_up_at.is_none() && !self.routes.values().any(hopeful) {
+            self.backlog.strand_all(now);
         }
     }
 
@@ -314,10 +347,11 @@ impl<S: Source> Machine for Client<S> {
             Input::Up(peer, info) => {
                 let attachment = Attachment { tenant: self.tenant, id: self.rng.random() };
                 self.routes.insert(peer, Route::new(peer, info.hello.id, attachment));
+                self.give_up_at = None;
                 self.rota.insert(self.rng.random_range(0..=self.rota.len()), peer);
                 out.send(peer, Message::Attach(attachment));
             }
-            Input::Down(peer) => self.detach(peer),
+            Input::Down(peer) => self.detach(now, peer),
             Input::Drain => self.close(out),
             Input::RoundTrip(..) | Input::Packets(_) | Input::Thawed => {}
         }
@@ -332,9 +366,10 @@ impl<S: Source> Machine for Client<S> {
         self.cancel(now, out);
         self.acknowledge(now, out);
         self.tend_orphans(out);
-        self.leave_unusable(out);
+        self.leave_unusable(now, out);
         self.tend_orphans(out);
         self.submit(now, out);
+        self.cope_without_workers(now);
         if std::mem::take(&mut self.wants_traffic) {
             self.rota.iter().for_each(|&peer| out.send(peer, Message::CountTraffic));
         }
@@ -342,7 +377,8 @@ impl<S: Source> Machine for Client<S> {
 
     fn deadline(&self) -> Option<Time> {
         let has_room = self.routes.values().any(Route::has_room);
-        earliest(self.backlog.deadline(has_room), self.ack_at).filter(|_| !self.closed)
+        earliest(self.backlog.deadline(has_room), earliest(self.ack_at, self.give_up_at))
+            .filter(|_| !self.closed)
     }
 
     fn depends_on(&self, peer: Peer) -> bool {

@@ -26,16 +26,26 @@ impl Orphan {
     }
 
     pub(crate) fn entrust(&mut self, adopter: Peer, out: &mut Outbox) {
+        self.lose_track();
+        self.adopter = Some(adopter);
+        self.epoch += 1;
+        let Self { attachment, epoch, .. } = *self;
+        out.send(adopter, Message::Adopt { attachment, epoch, roster: self.roster.clone() });
+    }
+
+    /// Reports every task as lost, for want of any scheduler to adopt them.
+    pub(crate) fn abandon<S: Source>(mut self, now: Time, backlog: &mut Backlog<S>) {
+        self.lose_track();
+        self.adopted(now, false, backlog);
+    }
+
+    fn lose_track(&mut self) {
         self.table.select(|task| {
             if task.start == Start::Tracked {
                 task.start = Start::Untracked;
             }
             false
         });
-        self.adopter = Some(adopter);
-        self.epoch += 1;
-        let Self { attachment, epoch, .. } = *self;
-        out.send(adopter, Message::Adopt { attachment, epoch, roster: self.roster.clone() });
     }
 
     /// Notes the tasks that a worker has named, and repeats any cancel that may have been lost.
@@ -61,7 +71,7 @@ impl Orphan {
             if certain && task.start == Start::Unknown {
                 backlog.restore(now, task);
             } else {
-                backlog.conclude(now, task, Outcome::bare(id, Status::Lost));
+                backlog.conclude(now, task, Outcome::bare(id, Status::Lost), None);
             }
         }
     }

@@ -1,9 +1,11 @@
 //! One live attachment: a connection to a scheduler, and what has been sent down it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use spadger_protocol::{
-    Attachment, Class, Message, NodeId, Outbox, Peer, Source, Span, Task, Time, Traffic, limits,
+    Attachment, Class, Message, NodeId, Outbox, Peer, Profile, Source, Span, Task, Time, Traffic,
+    Work, earliest, limits,
 };
 
 use crate::backlog::Backlog;
@@ -18,12 +20,13 @@ pub(crate) struct Route {
     pub(crate) scheduler: NodeId,
     pub(crate) attachment: Attachment,
     pub(crate) table: Table,
-    /// The workers that the scheduler may grant to, and their slots.
-    pub(crate) roster: BTreeMap<NodeId, u32>,
+    /// The workers that the scheduler may grant to.
+    pub(crate) roster: BTreeMap<NodeId, Arc<Profile>>,
     roster_version: u64,
     pub(crate) room_tasks: usize,
     pub(crate) room_bytes: u64,
     outcome_messages: u64,
+    unacked_bytes: usize,
     pub(crate) ack_at: Option<Time>,
     pub(crate) leaving: bool,
     /// The answer to the last `CountTraffic`, once it has come.
@@ -42,6 +45,7 @@ impl Route {
             room_tasks: 0,
             room_bytes: 0,
             outcome_messages: 0,
+            unacked_bytes: 0,
             ack_at: None,
             leaving: false,
             traffic: None,
@@ -51,6 +55,11 @@ impl Route {
     /// Whether the scheduler can place tasks.
     pub(crate) fn is_usable(&self) -> bool {
         !self.leaving && !self.roster.is_empty()
+    }
+
+    /// Whether the scheduler has answered the attachment. Room follows the roster.
+    pub(crate) fn has_roster(&self) -> bool {
+        self.room_tasks > 0
     }
 
     /// How many of `workers` the scheduler has.
@@ -66,8 +75,8 @@ impl Route {
 
     pub(crate) fn revise_roster(
         &mut self,
-        version: u64,
-        joined: Vec<(NodeId, u32)>,
+        version: Option<u64>,
+        joined: Vec<(NodeId, Arc<Profile>)>,
         left: &[NodeId],
         out: &mut Outbox,
     ) {
@@ -75,21 +84,26 @@ impl Route {
             self.roster.remove(id);
         }
         self.roster.extend(joined);
-        self.roster_version = version;
-        self.acknowledge(out);
+        if let Some(version) = version {
+            self.roster_version = version;
+            self.acknowledge(out);
+        }
     }
 
     pub(crate) fn has_had_outcomes(&self) -> bool {
         self.outcome_messages > 0
     }
 
-    pub(crate) fn count_outcomes(&mut self, now: Time) {
+    pub(crate) fn count_outcomes(&mut self, now: Time, bytes: usize) {
         self.outcome_messages += 1;
-        self.ack_at.get_or_insert(now + ACK_WITHIN);
+        self.unacked_bytes += bytes;
+        let within =
+            if self.unacked_bytes < limits::URGENT_BYTES { ACK_WITHIN } else { Span::ZERO };
+        self.ack_at = earliest(self.ack_at, Some(now + within));
     }
 
     pub(crate) fn acknowledge(&mut self, out: &mut Outbox) {
-        self.ack_at = None;
+        (self.ack_at, self.unacked_bytes) = (None, 0);
         out.send(
             self.peer,
             Message::Ack { outcomes: self.outcome_messages, roster: self.roster_version },
@@ -114,15 +128,19 @@ impl Route {
                 break;
             }
             if full || class != batch_class || (new_job && class.policy.samples_per_job()) {
-                self.send(batch_class, scratch, out);
-                (bytes, batch_class) = (0, class);
+                self.send(std::mem::replace(&mut batch_class, class), scratch, out);
+                bytes = 0;
             }
             let most = (limits::BATCH - scratch.len()).min(self.room_tasks - self.table.len());
             let most_bytes =
                 (limits::BATCH_BYTES - bytes).min((self.room_bytes - self.table.bytes()) as usize);
             let before = (scratch.len(), bytes);
             backlog.take(|task| {
-                let (work, payload) = (task.spec.work, task.spec.payload.clone());
+                let work = match task.spec.work {
+                    Work::Real { .. } => Work::Real { retries: task.retries },
+                    synthetic => synthetic,
+                };
+                let payload = task.spec.payload.clone();
                 bytes += payload.len();
                 scratch.push(Task { id: self.table.insert(task), work, payload });
                 scratch.len() - before.0 < most && bytes - before.1 < most_bytes

@@ -11,8 +11,18 @@ pub(crate) struct Pending {
     pub(crate) terms: Rc<Terms>,
     /// Attempts spent before this one.
     pub(crate) retries: u8,
+    /// How often it has found no worker with what it needs.
+    pub(crate) strandings: u32,
     pub(crate) cancelled: bool,
     pub(crate) start: Start,
+}
+
+impl Pending {
+    #[inline]
+    pub(crate) fn new(spec: Spec, terms: &Rc<Terms>) -> Self {
+        let terms = Rc::clone(terms);
+        Self { spec, terms, retries: 0, strandings: 0, cancelled: false, start: Start::Unknown }
+    }
 }
 
 /// What the client knows of whether an attempt has started.

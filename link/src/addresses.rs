@@ -73,6 +73,13 @@ pub struct Unreachable {
     pub cause: Option<String>,
 }
 
+impl Unreachable {
+    /// The cause, to show.
+    pub fn why(&self) -> &str {
+        self.cause.as_deref().unwrap_or("nothing answers there")
+    }
+}
+
 impl AddressBook {
     pub(crate) fn new(seeds: Vec<String>) -> Self {
         let mut book = Self::default();

@@ -20,27 +20,16 @@ pub(crate) fn check_versions(oldest: u16, newest: u16) -> Result<(), String> {
 }
 
 /// Checks that a peer with this tenant's key may be what it says it is.
-pub(crate) fn check_hello(
-    hello: &Hello,
-    tenant: TenantId,
-    dialled: bool,
-) -> Result<(), &'static str> {
-    let too_long = |text: &String| text.len() > limits::NAME;
+pub(crate) fn check_hello(hello: &Hello, tenant: TenantId, dialled: bool) -> Result<(), String> {
     match &hello.role {
-        Role::Scheduler { .. } | Role::Worker { .. } if tenant != TenantId::FLEET => {
-            Err("a submit-only key cannot act as a worker or a scheduler")
+        Role::Scheduler { .. } | Role::Worker(_) if tenant != TenantId::FLEET => {
+            Err("a submit-only key cannot act as a worker or a scheduler".into())
         }
-        Role::Worker { .. } | Role::Client if dialled => Err("it is not a scheduler"),
-        Role::Scheduler { address } if too_long(address) => Err("the address is too long"),
-        Role::Worker { slots, .. } if !(1..=limits::SLOTS).contains(slots) => {
-            Err("too few or too many slots")
+        Role::Worker(_) | Role::Client if dialled => Err("it is not a scheduler".into()),
+        Role::Scheduler { address } if address.len() > limits::NAME => {
+            Err("the address is too long".into())
         }
-        Role::Worker { name, labels, .. }
-            if too_long(name)
-                || labels.iter().any(|(key, value)| too_long(key) || too_long(value)) =>
-        {
-            Err("the name or a label is too long")
-        }
+        Role::Worker(profile) => profile.check(),
         _ => Ok(()),
     }
 }

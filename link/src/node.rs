@@ -6,8 +6,8 @@ use std::rc::Rc;
 
 use slab::Slab;
 use spadger_protocol::{
-    Action, Hello, Input, Machine, Member, Message, NodeId, Outbox, Peer, PeerInfo, Rng, Role,
-    Span, TenantId, Time, Violation, earliest, limits,
+    Action, Hello, Input, Machine, Member, Message, NodeId, Outbox, Peer, PeerInfo, Profile, Rng,
+    Role, Span, TenantId, Time, Violation, earliest, limits,
 };
 
 use crate::addresses::AddressBook;
@@ -263,7 +263,8 @@ impl<M: Machine> Node<M> {
                 if let Some(old) = known {
                     self.close(now, old, "it has connected again".into());
                 }
-                if let Role::Worker { name, slots, .. } = &hello.role {
+                if let Role::Worker(profile) = &hello.role {
+                    let Profile { name, slots, .. } = &**profile;
                     tracing::info!("worker {name:?} joined from {remote} with {slots} slots");
                 }
             }
@@ -475,7 +476,7 @@ impl<M: Machine> Node<M> {
             self.up.remove(&(side, tenant, hello.id));
             match &hello.role {
                 Role::Scheduler { .. } => self.membership_changed(now),
-                Role::Worker { name, .. } => tracing::info!("worker {name:?} left: {cause}"),
+                Role::Worker(profile) => tracing::info!("worker {:?} left: {cause}", profile.name),
                 Role::Client => tracing::debug!("the client at {remote} left: {cause}"),
             }
             self.notify(now, Input::Down(peer));

@@ -5,7 +5,7 @@
 
 use slab::Slab;
 use spadger_protocol::{
-    Outcome, Payload, Source, Span, Spec, Status, Terms, Time, earliest, limits,
+    Outcome, Payload, Source, Span, Spec, Status, Terms, Time, Trail, earliest, limits,
 };
 
 use crate::admission::{BacklogGauge, Vacancies};
@@ -76,7 +76,7 @@ impl Generator {
         }
         self.run = Some(Box::new(Run {
             stream: Stream::new(plan, shard),
-            terms: plan.terms,
+            terms: plan.terms.clone(),
             payload: vec![0; plan.shape.payload].into(),
             origin,
             window: origin + plan.warmup..origin + plan.warmup + plan.duration,
@@ -166,7 +166,7 @@ impl Run {
     }
 
     #[inline]
-    fn next_job(&mut self, now: Time, tasks: &mut Vec<Spec>) -> Option<Terms> {
+    fn next_job(&mut self, now: Time, tasks: &mut Vec<Spec>) -> Option<&Terms> {
         self.turn.1 = true;
         for _ in 0..REJECTIONS_PER_TURN {
             let due = self.next_due().filter(|&due| due <= now)?;
@@ -201,7 +201,7 @@ impl Run {
                 self.measurement.tasks.sent += measured;
                 record(&mut self.measurement.generator_lag, now - due);
             }
-            return Some(self.terms);
+            return Some(&self.terms);
         }
         None
     }
@@ -229,9 +229,7 @@ impl Run {
                     record(&mut measurement.task_delay, response - outcome.ran);
                 }
                 Status::Lost => measurement.tasks.lost += 1,
-                Status::Failed | Status::TimedOut | Status::Cancelled => {
-                    measurement.tasks.failed += 1
-                }
+                _ => measurement.tasks.failed += 1,
             }
             if job.left == 0 && job.succeeding {
                 measurement.job_response.record(now - window.start, response);
@@ -265,14 +263,14 @@ impl Run {
 
 impl Source for Generator {
     #[inline]
-    fn next_job(&mut self, now: Time, tasks: &mut Vec<Spec>) -> Option<Terms> {
+    fn next_job(&mut self, now: Time, tasks: &mut Vec<Spec>) -> Option<&Terms> {
         self.run.as_mut()?.next_job(now, tasks)
     }
 
     #[inline]
-    fn complete(&mut self, now: Time, tag: u64, outcome: Outcome, retries: u8) {
+    fn complete(&mut self, now: Time, tag: u64, outcome: Outcome, trail: Trail<'_>) {
         if let Some(run) = &mut self.run {
-            run.complete(now, tag, outcome, retries);
+            run.complete(now, tag, outcome, trail.retries);
         }
     }
 

@@ -80,7 +80,7 @@ impl Ideal {
 /// Runs a task in the first slot to come free, and returns when it ends.
 fn occupy(busy: &mut FreeAt, slots: u64, due: Span, work: Work) -> Span {
     let length = match work {
-        Work::Noop => Span::ZERO,
+        Work::Noop | Work::Real { .. } => Span::ZERO,
         Work::Sleep(length) | Work::Spin(length) => length,
     };
     let all_used = busy.len() as u64 >= slots;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use spadger_loadgen::{Arrivals, Generator, Ideal, Measurement, Pacing, Plan, Shape, Shard, Width};
-use spadger_protocol::{Outcome, Source, Span, Status, TaskId, Terms, Time, Work, earliest};
+use spadger_protocol::{Outcome, Source, Span, Status, TaskId, Terms, Time, Trail, Work, earliest};
 
 fn plan(tasks_per_sec: f64, seconds: u64) -> Plan {
     Plan {
@@ -36,7 +36,7 @@ fn run(
                 now,
                 tag,
                 Outcome::bare(TaskId { index: 0, generation: 0 }, status),
-                0,
+                Trail { terms: &Terms::default(), input_bytes: 0, retries: 0, worker: None },
             );
         }
         generator.advance(now);

@@ -2,7 +2,7 @@
 //!
 //! A frame is a little-endian `u32` length, then the message in postcard, then its tasks or
 //! outcomes, if it is a message that has them. Those have an encoding of their own, which is
-//! several times faster, and takes one allocation for all the payloads.
+//! several times faster, and takes one allocation for many small payloads.
 
 mod records;
 

@@ -6,6 +6,8 @@ pub mod limits;
 mod machine;
 mod message;
 mod payload;
+mod profile;
+pub mod real;
 mod source;
 mod task;
 mod time;
@@ -14,7 +16,8 @@ pub use ids::{Attachment, NodeId, Peer, PeerMap, PoolId, TaskId, TenantId};
 pub use machine::{Action, Input, Machine, Outbox, PeerInfo, Violation};
 pub use message::{Census, Hello, Lead, Load, Member, Message, Role, Traffic, WorkerEntry};
 pub use payload::Payload;
-pub use source::{Source, Spec, Terms};
+pub use profile::{Label, Needs, Profile, Runner};
+pub use source::{Source, Spec, Terms, Trail};
 pub use task::{Class, Outcome, Policy, ProbeRatio, Status, Task, Work};
 pub use time::{Span, Time, earliest};
 

@@ -24,3 +24,9 @@ pub const CLIENTS: usize = 4096;
 pub const NAME: usize = 260;
 /// Labels on one worker.
 pub const LABELS: usize = 32;
+/// Handlers on one worker.
+pub const HANDLERS: usize = 64;
+/// Workers described in one message, which keeps it within a frame however long their labels are.
+pub const PAGE: usize = 96;
+/// Bytes of output that are acknowledged at once, because a worker may be waiting to send more.
+pub const URGENT_BYTES: usize = 1 << 20;

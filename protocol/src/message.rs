@@ -3,11 +3,13 @@
 //! The encoding is positional. Never reorder variants or change a field: append a variant, and
 //! raise [`Hello::NEWEST`].
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::codec::at_most;
-use crate::limits::{BATCH, LABELS, SCHEDULERS, WORKERS};
-use crate::{Attachment, Class, NodeId, Outcome, PoolId, Span, Task, TaskId};
+use crate::limits::{BATCH, PAGE, SCHEDULERS, WORKERS};
+use crate::{Attachment, Class, NodeId, Outcome, PoolId, Profile, Span, Task, TaskId};
 
 /// One message. Schedulers are at one end of every connection.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,19 +61,21 @@ pub enum Message {
     Close(Attachment),
 
     // ---- Scheduler to client.
-    /// Changes to the workers that the scheduler may grant to, with their slots. `left` applies first.
+    /// Changes to the workers that the scheduler may grant to. `left` applies first.
+    /// A long change comes in pages, and only the last has the `version`.
     Roster {
-        version: u64,
-        #[serde(deserialize_with = "at_most::<WORKERS, _, _>")]
-        joined: Vec<(NodeId, u32)>,
+        version: Option<u64>,
+        #[serde(deserialize_with = "at_most::<PAGE, _, _>")]
+        joined: Vec<(NodeId, Arc<Profile>)>,
         #[serde(deserialize_with = "at_most::<WORKERS, _, _>")]
         left: Vec<NodeId>,
     },
     /// How many tasks, and bytes of payload, the client may have outstanding here.
     Room { tasks: u32, bytes: u64 },
-    /// Attempts that have ended.
+    /// Attempts that have ended, at `worker` if they reached one.
     Outcomes {
         attachment: Attachment,
+        worker: Option<NodeId>,
         #[serde(skip)]
         outcomes: Vec<Outcome>,
     },
@@ -177,15 +181,7 @@ pub enum Role {
         address: String,
     },
     /// Runs tasks.
-    Worker {
-        /// What people call it.
-        name: String,
-        /// How many tasks it runs at once.
-        slots: u32,
-        /// Keys and values that describe it.
-        #[serde(deserialize_with = "at_most::<LABELS, _, _>")]
-        labels: Vec<(String, String)>,
-    },
+    Worker(Arc<Profile>),
     /// Submits tasks, or looks on.
     Client,
 }
@@ -236,7 +232,7 @@ pub struct Census {
     /// Tasks that wait at the scheduler.
     pub waiting: u64,
     /// Its workers, or some of them if `more` follow.
-    #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
+    #[serde(deserialize_with = "at_most::<PAGE, _, _>")]
     pub workers: Vec<WorkerEntry>,
     /// Whether another `Census` continues this one.
     pub more: bool,
@@ -245,8 +241,10 @@ pub struct Census {
 /// One worker in a [`Census`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WorkerEntry {
-    /// How it introduced itself.
-    pub hello: Hello,
+    /// This life of it.
+    pub id: NodeId,
+    /// How it describes itself.
+    pub profile: Arc<Profile>,
     /// How busy it is, unless it did not answer in time.
     pub load: Option<Load>,
     /// The round trip from the scheduler.

@@ -11,6 +11,12 @@ pub struct Payload(Option<Bytes>);
 impl Payload {
     /// No bytes.
     pub const EMPTY: Self = Self(None);
+
+    /// The same bytes, not copied.
+    #[inline]
+    pub fn into_bytes(self) -> Bytes {
+        self.0.unwrap_or_default()
+    }
 }
 
 impl<T: Into<Bytes>> From<T> for Payload {

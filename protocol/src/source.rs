@@ -1,22 +1,34 @@
 //! The contract between a client and whatever has work for it.
 
-use crate::{Class, Outcome, Payload, Time, Work};
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::{Class, Outcome, Payload, Profile, Span, Time, Work};
 
 /// Emits jobs and takes their outcomes.
 ///
 /// The client pulls a job only when the fleet has room, which is all the back-pressure there is.
 pub trait Source {
     /// Appends the tasks of the next job that is due, if any, and returns their terms.
-    fn next_job(&mut self, now: Time, tasks: &mut Vec<Spec>) -> Option<Terms>;
+    fn next_job(&mut self, now: Time, tasks: &mut Vec<Spec>) -> Option<&Terms>;
 
-    /// Takes a task's one outcome, and how many attempts came before the one that gave it.
-    fn complete(&mut self, now: Time, tag: u64, outcome: Outcome, retries: u8);
+    /// Takes a task's one outcome.
+    fn complete(&mut self, now: Time, tag: u64, outcome: Outcome, trail: Trail<'_>);
+
+    /// Takes part of a running attempt's output. After a failover, parts may come a second time.
+    fn output(&mut self, _tag: u64, _part: Payload) {}
+
+    /// Hears that a task starts over, so that its output so far is void.
+    fn restart(&mut self, _tag: u64) {}
+
+    /// Hears, now and then, that a task waits for a worker that has what it needs.
+    fn stranded(&mut self, _tag: u64, _terms: &Terms) {}
 
     /// Fires due timers. It is called on every turn, also while the fleet has no room.
     fn advance(&mut self, _now: Time) {}
 
-    /// The tag of a task to cancel. Tags that are not outstanding are ignored.
-    fn next_cancel(&mut self) -> Option<u64> {
+    /// The tags of tasks to cancel. Those that are not outstanding are ignored.
+    fn next_cancel(&mut self) -> Option<Range<u64>> {
         None
     }
 
@@ -35,11 +47,26 @@ pub struct Spec {
     pub payload: Payload,
 }
 
+/// How a task came by its outcome.
+#[derive(Clone, Copy, Debug)]
+pub struct Trail<'a> {
+    /// Its terms.
+    pub terms: &'a Terms,
+    /// The length of its payload.
+    pub input_bytes: usize,
+    /// Attempts before the last.
+    pub retries: u8,
+    /// Where the last was, if that is known.
+    pub worker: Option<&'a Arc<Profile>>,
+}
+
 /// What holds for all the tasks of a job.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Terms {
     /// How they are placed. The client turns `prefetch` off for a last attempt.
     pub class: Class,
     /// Further attempts after one that is lost, fails or times out.
     pub retries: u8,
+    /// How long a task waits for the fleet to have a worker with what it needs.
+    pub patience: Span,
 }

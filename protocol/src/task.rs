@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Payload, Span, TaskId};
+use crate::{Needs, Payload, Span, TaskId};
 
 /// One attempt at a piece of work, on its way to a slot.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,6 +28,11 @@ pub enum Work {
     Sleep(Span),
     /// Holds the slot and burns this much CPU time.
     Spin(Span),
+    /// Whatever its class's runner makes of its payload.
+    Real {
+        /// Attempts spent before this one.
+        retries: u8,
+    },
 }
 
 /// How one attempt ended.
@@ -63,16 +69,27 @@ pub enum Status {
     Cancelled,
     /// Its worker went away. It may have run.
     Lost,
+    /// No worker has what it needs. It did not run.
+    Unplaced,
+    /// It has not ended: this is part of its output, and more follows.
+    Running,
 }
 
 impl Status {
     /// Every status, at the index that stands for it on the wire.
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Succeeded, Self::Failed, Self::TimedOut, Self::Cancelled, Self::Lost];
+    pub(crate) const ALL: [Self; 7] = [
+        Self::Succeeded,
+        Self::Failed,
+        Self::TimedOut,
+        Self::Cancelled,
+        Self::Lost,
+        Self::Unplaced,
+        Self::Running,
+    ];
 }
 
 /// What a scheduler needs to know to place a task. Tasks of one class are interchangeable.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Class {
     /// How a worker is chosen.
     pub policy: Policy,
@@ -82,6 +99,8 @@ pub struct Class {
     pub prefetch: bool,
     /// How long an attempt may run.
     pub timeout: Option<Span>,
+    /// What a worker must have, unless any will do.
+    pub needs: Option<Arc<Needs>>,
 }
 
 /// How a scheduler chooses workers.

@@ -1,5 +1,7 @@
 //! The wire format: its bytes, its limits, and what it makes of any input.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -30,24 +32,45 @@ fn decode(chunks: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<Vec<Mess
 /// One of each message.
 fn samples() -> Vec<Message> {
     let (attachment, pool, count, epoch, round) = (ATTACHMENT, PoolId(4), 5, 6, 7);
-    let class =
-        Class { policy: Policy::Batch, prefetch: true, timeout: Some(Span(8)), ..Class::default() };
+    let labels = vec![("k".into(), "v".into())];
+    let needs = Needs { runner: Runner::Handler("h".into()), labels: labels.clone() };
+    let class = Class {
+        policy: Policy::Batch,
+        prefetch: true,
+        timeout: Some(Span(8)),
+        needs: Some(needs.into()),
+        ..Class::default()
+    };
     let task = |work, payload| Task { id: ID, work, payload: Bytes::from_static(payload).into() };
     let tasks = vec![
         task(Work::Noop, b""),
         task(Work::Sleep(Span(9)), b"in"),
         task(Work::Spin(Span(10)), b""),
+        task(Work::Real { retries: 2 }, b"in"),
     ];
-    let statuses =
-        [Status::Succeeded, Status::Failed, Status::TimedOut, Status::Cancelled, Status::Lost];
+    let statuses = [
+        Status::Succeeded,
+        Status::Failed,
+        Status::TimedOut,
+        Status::Cancelled,
+        Status::Lost,
+        Status::Unplaced,
+        Status::Running,
+    ];
     let outcomes =
         statuses.map(|status| Outcome { ran: Span(11), ..Outcome::bare(ID, status) }).to_vec();
     let hello = |role| Hello { id: NodeId(12), role };
-    let worker =
-        hello(Role::Worker { name: "w".into(), slots: 13, labels: vec![("k".into(), "v".into())] });
+    let profile = Arc::new(Profile {
+        labels,
+        commands: true,
+        handlers: vec!["h".into()],
+        ..Profile::plain("w", 13)
+    });
+    let worker = hello(Role::Worker(profile.clone()));
     let load = Load { running: 14, queued: 15 };
     let entry = WorkerEntry {
-        hello: worker.clone(),
+        id: NodeId(12),
+        profile: profile.clone(),
         load: Some(load),
         round_trip: Span(16),
         leaving: false,
@@ -62,16 +85,20 @@ fn samples() -> Vec<Message> {
             keep_alive: Span(17),
         },
         Message::Attach(attachment),
-        Message::Submit { class, tasks: tasks.clone() },
+        Message::Submit { class: class.clone(), tasks: tasks.clone() },
         Message::Ack { outcomes: 18, roster: 19 },
         Message::Adopt { attachment, epoch, roster: vec![NodeId(12)] },
         Message::CountTraffic,
         Message::TakeCensus,
         Message::Cancel { attachment, ids: vec![ID] },
         Message::Close(attachment),
-        Message::Roster { version: 19, joined: vec![(NodeId(12), 13)], left: vec![NodeId(20)] },
+        Message::Roster {
+            version: Some(19),
+            joined: vec![(NodeId(12), profile)],
+            left: vec![NodeId(20)],
+        },
         Message::Room { tasks: 21, bytes: 22 },
-        Message::Outcomes { attachment, outcomes: outcomes.clone() },
+        Message::Outcomes { attachment, worker: Some(NodeId(12)), outcomes: outcomes.clone() },
         Message::Adopted { attachment, certain: true },
         Message::Traffic(Traffic { messages: 23, packets: 24 }),
         Message::Census(
@@ -80,7 +107,7 @@ fn samples() -> Vec<Message> {
         Message::Probe { pool, count, lead: Lead::InTime },
         Message::Knock { pool, count, lead: Lead::Early },
         Message::Withdraw { pool, count: 27 },
-        Message::Grant { attachment, class, answers: 28, tasks: tasks.clone() },
+        Message::Grant { attachment, class: class.clone(), answers: 28, tasks: tasks.clone() },
         Message::Refuse { count },
         Message::Gauge { round },
         Message::Release { attachment, count },
@@ -108,6 +135,40 @@ fn the_bytes_of_protocol_version_1_stand() {
     let samples = samples();
     assert_eq!(samples.iter().map(hex).collect::<String>(), include_str!("version-1.hex"));
     assert_eq!(decode(samples.iter().map(bytes_of)), Ok(samples));
+}
+
+#[test]
+fn the_bytes_of_a_command_and_of_its_output_stand() {
+    let line = real::CommandLine {
+        program: Some("p".into()),
+        arguments: vec!["a".into()],
+        variables: vec![("k".into(), "v".into())],
+        folder: Some("f".into()),
+    };
+    assert_eq!(*real::encode(&line), *b"\x01\x01p\x01\x01a\x01\x01k\x01v\x01\x01f");
+    let printed = real::Printed {
+        part: 2,
+        stdout: "o".into(),
+        stderr: "e".into(),
+        exit: Some(real::Exit::Signal(9)),
+        error: Some("x".into()),
+    };
+    assert_eq!(*real::encode(&printed), *b"\x02\x01o\x01e\x01\x01\x12\x01\x01x");
+}
+
+#[test]
+fn the_largest_page_of_workers_fits_a_frame() {
+    let text = || "x".repeat(limits::NAME);
+    let profile = Profile {
+        labels: vec![(text(), text()); limits::LABELS],
+        handlers: vec![text(); limits::HANDLERS],
+        ..Profile::plain(text(), limits::SLOTS)
+    };
+    assert_eq!(profile.check(), Ok(()));
+    let joined = vec![(NodeId(u64::MAX), Arc::new(profile)); limits::PAGE];
+    let page =
+        Message::Roster { version: None, joined, left: vec![NodeId(u64::MAX); limits::WORKERS] };
+    assert_eq!(decode([bytes_of(&page)]), Ok(vec![page]));
 }
 
 #[test]

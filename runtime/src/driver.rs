@@ -34,14 +34,17 @@ pub struct Host {
     pub waker: Waker,
 }
 
-/// A running node. Dropping this closes its connections and ends it.
+/// A running node. Dropping the last of its handles closes its connections and ends it.
 #[derive(Debug)]
 pub struct Handle<M>(mpsc::UnboundedSender<Request<M>>);
 
 type Call<M> = Box<dyn FnOnce(&mut Node<M>, Time) + Send>;
+/// Called after every turn, until it returns true.
+type Watch<M> = Box<dyn FnMut(&mut Node<M>) -> bool + Send>;
 
 enum Request<M> {
     Call(Call<M>),
+    Watch(Watch<M>),
     Drain,
     Stop(Manner),
 }
@@ -62,6 +65,7 @@ struct Driver<M> {
     transport: Transport,
     timer: Timer,
     requests: mpsc::UnboundedReceiver<Request<M>>,
+    watches: Vec<Watch<M>>,
 }
 
 impl EventLoops {
@@ -81,7 +85,10 @@ impl EventLoops {
                 let machine = build(Host { now: clock::now(), rng: seeded(entropy(), 0), waker });
                 let node = Node::new(options.link, machine, seeded(entropy(), 0));
                 // A turn bounds its own work, and tokio's budget would cut it short.
-                tokio::task::unconstrained(Driver { node, transport, timer, requests }.run()).await;
+                tokio::task::unconstrained(
+                    Driver { node, transport, timer, requests, watches: Vec::new() }.run(),
+                )
+                .await;
             });
             Ok(Handle(sender))
         })
@@ -110,12 +117,14 @@ impl<M: Machine> Driver<M> {
         while let Poll::Ready(request) = self.requests.poll_recv(cx) {
             match request.unwrap_or(Request::Stop(Manner::SayGoodbye)) {
                 Request::Call(call) => call(&mut self.node, now),
+                Request::Watch(watch) => self.watches.push(watch),
                 Request::Drain => self.node.drain(now),
                 Request::Stop(manner) => return Poll::Ready(Step::Stop(manner)),
             }
         }
         self.node.advance(now).for_each(|command| self.transport.execute(now, command));
         self.transport.transmit(now);
+        self.watches.retain_mut(|watch| !watch(&mut self.node));
 
         if self.node.machine().is_drained() {
             return Poll::Ready(Step::Stop(Manner::SayGoodbye));
@@ -131,6 +140,12 @@ impl<M: Machine> Driver<M> {
     }
 }
 
+impl<M> Clone for Handle<M> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
 impl<M> Handle<M> {
     /// Calls `visit` on the node's own loop, within a turn. The result is `None` if it has ended.
     pub async fn call<R: Send + 'static>(
@@ -140,6 +155,19 @@ impl<M> Handle<M> {
         let (reply, result) = oneshot::channel();
         self.request(Request::Call(Box::new(move |node, now| drop(reply.send(visit(node, now))))));
         result.await.ok()
+    }
+
+    /// Waits for the first turn after which `look` finds something, or for the node to end.
+    pub async fn until<R: Send + 'static>(
+        &self,
+        mut look: impl FnMut(&mut Node<M>) -> Option<R> + Send + 'static,
+    ) -> Option<R> {
+        let (reply, mut result) = mpsc::channel(1);
+        let watch = move |node: &mut _| {
+            reply.is_closed() || look(node).map(|found| reply.try_send(found)).is_some()
+        };
+        self.request(Request::Watch(Box::new(watch)));
+        result.recv().await
     }
 
     /// Lets the node finish its work, and waits until it has ended.

@@ -1,100 +1,145 @@
-//! Running tasks for real. `spin` tasks burn CPU on threads of their own, off the event loops.
+//! Running tasks for real. Whatever takes time does so off the node's turn, and reports back.
+
+mod command;
+mod function;
+mod group;
+mod spin;
+mod tether;
+mod warden;
+mod warm;
 
 use std::collections::BTreeMap;
-use std::num::NonZero;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock, Mutex, mpsc};
+use std::ffi::OsString;
+use std::rc::Rc;
+use std::sync::{Arc, mpsc};
 use std::task::Waker;
 
-use spadger_protocol::{Span, Status, Task, Time, Work};
+use spadger_protocol::real::{self, Exit, Printed};
+use spadger_protocol::{Class, Payload, Runner, Span, Status, Task, Time, Work};
 use spadger_worker::{Ending, Executor, Start, Ticket, Timed};
+use tokio::task::spawn_local;
 
-use crate::clock;
+pub use self::function::{Function, Reply};
+use self::tether::{Control, Tether};
+use self::warm::Warm;
+use crate::WorkerSpec;
 
-/// How often a spinning thread offers its core to an event loop that has woken.
-const YIELD_EVERY: Span = Span::micros(10);
-
-/// One thread for each core, shared by every worker of the process, and started on first use.
-static SPINNERS: LazyLock<mpsc::Sender<Spin>> = LazyLock::new(|| {
-    let (sender, queue) = mpsc::channel::<Spin>();
-    let queue = Arc::new(Mutex::new(queue));
-    for _ in 0..std::thread::available_parallelism().map_or(1, NonZero::get) {
-        let queue = Arc::clone(&queue);
-        let next = move || queue.lock().ok()?.recv().ok();
-        let spinner = std::thread::Builder::new().name("spin".into());
-        spinner
-            .spawn(move || std::iter::from_fn(next).for_each(Spin::run))
-            .expect("a thread can be started");
-    }
-    sender
-});
+/// What answers the calls of one name.
+#[derive(Clone, Debug)]
+pub enum Handler {
+    /// Processes that this shell command starts, and that speak the line protocol.
+    Process(OsString),
+    /// A function of this process.
+    Function(Arc<Function>),
+}
 
 /// The executor of a real worker.
 #[derive(Debug)]
 pub struct Live {
     timed: Timed,
-    /// The tasks that are with the spinners.
-    spinning: BTreeMap<Ticket, Arc<Control>>,
-    endings: mpsc::Sender<(Ticket, Ending)>,
-    ended: mpsc::Receiver<(Ticket, Ending)>,
-    waker: Waker,
+    commands: bool,
+    handlers: Vec<(String, Ready)>,
+    tethers: Tethers,
 }
 
-#[derive(Debug, Default)]
-struct Control {
-    /// Whoever sets this owes the ending: a spinner, or a stop that comes while all are busy.
-    claimed: AtomicBool,
-    stop: AtomicBool,
+#[derive(Debug)]
+enum Ready {
+    Processes(Rc<Warm>),
+    Function(Arc<Function>),
 }
 
-struct Spin {
-    ticket: Ticket,
-    cpu: Span,
-    control: Arc<Control>,
-    endings: mpsc::Sender<(Ticket, Ending)>,
+/// The tasks that run off the node's turn.
+#[derive(Debug)]
+struct Tethers {
+    controls: BTreeMap<Ticket, Arc<Control>>,
+    reports: mpsc::Sender<(Ticket, Ending)>,
+    reported: mpsc::Receiver<(Ticket, Ending)>,
     waker: Waker,
 }
 
 impl Live {
-    /// An executor that wakes `waker` when a task ends off the event loop.
-    pub fn new(waker: Waker) -> Self {
-        let (endings, ended) = mpsc::channel();
-        Self { timed: Timed::default(), spinning: BTreeMap::new(), endings, ended, waker }
+    /// An executor that wakes `waker` when a task has something to report.
+    pub(crate) fn new(spec: WorkerSpec, waker: Waker) -> Self {
+        let ready = |(name, handler): (String, _)| match handler {
+            Handler::Function(function) => (name, Ready::Function(function)),
+            Handler::Process(script) => {
+                (name.clone(), Ready::Processes(Warm::start(name, script, spec.slots)))
+            }
+        };
+        let (reports, reported) = mpsc::channel();
+        Self {
+            timed: Timed::default(),
+            commands: spec.commands,
+            handlers: spec.handlers.into_iter().map(ready).collect(),
+            tethers: Tethers { controls: BTreeMap::new(), reports, reported, waker },
+        }
     }
 
-    fn spin(&mut self, ticket: Ticket, cpu: Span) {
-        let control = Arc::clone(self.spinning.entry(ticket).or_default());
-        let spin =
-            Spin { ticket, cpu, control, endings: self.endings.clone(), waker: self.waker.clone() };
-        SPINNERS.send(spin).expect("the spinners never end");
+    /// The scheduler should send only what this worker offers, but it is the worker that decides.
+    fn start_real(&mut self, ticket: Ticket, input: Payload, retries: u8, class: &Class) -> Start {
+        let refusal = || {
+            Start::Ended(failure(Span::ZERO, None, "this worker does not run such tasks".into()))
+        };
+        match class.needs.as_ref().map(|needs| &needs.runner) {
+            Some(Runner::Command) if self.commands => {
+                spawn_local(command::run(input, retries, self.tethers.tie(ticket)));
+            }
+            Some(Runner::Handler(name)) => {
+                match self.handlers.iter().find(|(known, _)| known == name) {
+                    Some((_, Ready::Function(function))) => {
+                        return function.call(input.into_bytes(), || self.tethers.tie(ticket));
+                    }
+                    Some((_, Ready::Processes(warm))) => {
+                        spawn_local(Rc::clone(warm).call(input, self.tethers.tie(ticket)));
+                    }
+                    None => return refusal(),
+                }
+            }
+            _ => return refusal(),
+        }
+        Start::Running
+    }
+}
+
+impl Tethers {
+    fn tie(&mut self, ticket: Ticket) -> Tether {
+        let control = Arc::new(Control::new(ticket, self.reports.clone(), self.waker.clone()));
+        self.controls.insert(ticket, Arc::clone(&control));
+        Tether::new(control)
     }
 }
 
 impl Executor for Live {
     #[inline]
-    fn start(&mut self, now: Time, ticket: Ticket, task: Task) -> Start {
-        let Work::Spin(cpu) = task.work else { return self.timed.start(now, ticket, task) };
-        self.spin(ticket, cpu);
-        Start::Running
+    fn start(&mut self, now: Time, ticket: Ticket, task: Task, class: &Class) -> Start {
+        match task.work {
+            Work::Noop | Work::Sleep(_) => self.timed.start(now, ticket, task, class),
+            Work::Real { retries } => self.start_real(ticket, task.payload, retries, class),
+            Work::Spin(cpu) => {
+                spin::start(cpu, self.tethers.tie(ticket));
+                Start::Running
+            }
+        }
     }
 
     fn stop(&mut self, now: Time, ticket: Ticket) {
-        match self.spinning.get(&ticket) {
-            Some(control) if control.claimed.swap(true, Ordering::Relaxed) => {
-                control.stop.store(true, Ordering::Relaxed)
-            }
-            Some(_) => {
-                drop(self.endings.send((ticket, Ending::silent(Status::Cancelled, Span::ZERO))))
-            }
+        match self.tethers.controls.get(&ticket) {
+            Some(control) => control.stop(),
             None => self.timed.stop(now, ticket),
         }
+    }
+
+    fn resume(&mut self, ticket: Ticket) {
+        self.tethers.controls.get(&ticket).inspect(|control| control.resume());
     }
 
     #[inline]
     fn poll(&mut self, now: Time) -> Option<(Ticket, Ending)> {
         self.timed.poll(now).or_else(|| {
-            let (ticket, ending) = self.ended.try_recv().ok()?;
-            self.spinning.remove(&ticket);
+            let (ticket, ending) = self.tethers.reported.try_recv().ok()?;
+            if ending.status != Status::Running {
+                self.tethers.controls.remove(&ticket);
+            }
             Some((ticket, ending))
         })
     }
@@ -106,29 +151,15 @@ impl Executor for Live {
 
 impl Drop for Live {
     fn drop(&mut self) {
-        self.spinning.values().for_each(|control| control.stop.store(true, Ordering::Relaxed));
+        self.tethers.controls.values().for_each(|control| control.stop());
     }
 }
 
-impl Spin {
-    fn run(self) {
-        if self.control.claimed.swap(true, Ordering::Relaxed) {
-            return;
-        }
-        let (began, enough) = (clock::now(), clock::thread_cpu() + self.cpu);
-        let status = loop {
-            let left = enough - clock::thread_cpu();
-            if self.control.stop.load(Ordering::Relaxed) {
-                break Status::Cancelled;
-            } else if left == Span::ZERO {
-                break Status::Succeeded;
-            }
-            let until = clock::now() + left.min(YIELD_EVERY);
-            while clock::now() < until {}
-            std::thread::yield_now();
-        };
-        if self.endings.send((self.ticket, Ending::silent(status, clock::now() - began))).is_ok() {
-            self.waker.wake();
-        }
-    }
+/// The ending of a real task that has only `error` to show.
+fn failure(ran: Span, exit: Option<Exit>, mut error: String) -> Ending {
+    /// Far more than anyone reads, and well within a payload.
+    const LONGEST: usize = 64 << 10;
+    error.truncate(error.floor_char_boundary(LONGEST));
+    let printed = Printed { exit, error: Some(error), ..Printed::default() };
+    Ending { status: Status::Failed, ran, output: real::encode(&printed) }
 }

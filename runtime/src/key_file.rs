@@ -1,9 +1,10 @@
 //! Keys on disk: private to their owner, written whole, and never overwritten.
 
+use std::env;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
@@ -13,6 +14,13 @@ use crate::{Key, KeyError};
 const MAX_BYTES: u64 = 64 << 10;
 
 impl Key {
+    /// Where the key is kept unless another is named, if the user has a home folder.
+    pub fn default_path() -> Option<PathBuf> {
+        let folder =
+            env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+        Some(folder.or_else(|| Some(env::home_dir()?.join(".config")))?.join("spadger/fleet.key"))
+    }
+
     /// Reads a key, also one that has been through an editor or a clipboard.
     pub fn load(path: &Path) -> Result<Self, KeyError> {
         let file = File::open(path)?;

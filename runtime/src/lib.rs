@@ -10,14 +10,16 @@ mod executor;
 mod key;
 mod key_file;
 mod loops;
+mod nodes;
 mod readable;
 mod timer;
 mod transport;
 
 pub use driver::{Handle, Host, NodeOptions};
-pub use executor::Live;
+pub use executor::{Function, Handler, Live, Reply};
 pub use key::{Key, KeyError};
 pub use loops::EventLoops;
+pub use nodes::{Nodes, WorkerSpec, cores, default_worker_name, describe, hostname};
 pub use transport::{Listener, Network, socket_buffer_bytes};
 
 /// A seed from the operating system.

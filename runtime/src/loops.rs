@@ -10,8 +10,8 @@ use crate::clock;
 
 type Errand = Box<dyn FnOnce() + Send>;
 
-/// Some event loops. Dropping this ends them, and every node on them.
-#[derive(Debug)]
+/// Some event loops. Dropping the last clone ends them, and every node on them.
+#[derive(Clone, Debug)]
 pub struct EventLoops(Vec<mpsc::UnboundedSender<Errand>>);
 
 impl EventLoops {
@@ -45,6 +45,16 @@ impl EventLoops {
             times.push(self.run(index, clock::thread_cpu).await);
         }
         times
+    }
+
+    /// Keeps the loops running until `farewell` is over, without waiting for it.
+    pub fn linger(&self, farewell: impl Future<Output = ()> + Send + 'static) {
+        let loops = self.clone();
+        let linger = async move {
+            farewell.await;
+            drop(loops);
+        };
+        let _ = self.0[0].send(Box::new(move || drop(tokio::task::spawn_local(linger))));
     }
 
     /// Runs `errand` on loop `index`, modulo their number.

@@ -6,7 +6,7 @@ use quinn::{Connection, ConnectionError, Endpoint, RecvStream, SendStream};
 use spadger_link::{Config, Timeouts};
 use spadger_protocol::codec::{Decoder, encode};
 use spadger_protocol::{
-    Attachment, Class, Hello, Message, NodeId, Role, Task, TaskId, TenantId, Work, limits,
+    Attachment, Class, Hello, Message, NodeId, Profile, Role, Task, TaskId, TenantId, Work, limits,
 };
 use spadger_scheduler::Scheduler;
 
@@ -198,7 +198,7 @@ async fn a_submit_only_key_is_no_worker_and_no_scheduler() {
     let served = serve(Key::generate().unwrap()).await;
     let ann = served.key.issue("ann").unwrap();
     for role in [
-        Role::Worker { name: "w".into(), slots: 1, labels: Vec::new() },
+        Role::Worker(Profile::plain("w", 1).into()),
         Role::Scheduler { address: "127.0.0.1:1".into() },
     ] {
         served.greet(&ann, role).await.expect_close("submit-only").await;

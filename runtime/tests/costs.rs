@@ -5,12 +5,10 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use spadger_client::Client;
-use spadger_link::{Config, Timeouts};
+use spadger_link::Timeouts;
 use spadger_loadgen::{Generator, Pacing, Plan, Shape, Shard};
-use spadger_protocol::{Class, Hello, NodeId, Role, Span, TenantId, Terms};
-use spadger_runtime::{EventLoops, Handle, Key, Listener, Live, Network, NodeOptions, entropy};
-use spadger_scheduler::Scheduler;
-use spadger_worker::Worker;
+use spadger_protocol::{Class, Span, Terms};
+use spadger_runtime::{Handle, Key, Listener, Network, Nodes, WorkerSpec};
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
 #[global_allocator]
@@ -27,45 +25,25 @@ async fn tasks_ended(client: &Handle<Client<Generator>>, at_least: u64) -> u64 {
 
 #[tokio::test]
 async fn a_one_task_job_costs_a_small_fraction_of_an_allocation_a_message_and_a_packet() {
-    let (loops, network) =
-        (EventLoops::start(1).unwrap(), Network::new(&Key::generate().unwrap(), true).unwrap());
     let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
-    let address = listener.address().to_string();
-    let options = |role, listener| {
-        let link = Config {
-            hello: Hello { id: NodeId(entropy()), role },
-            seeds: vec![address.clone()],
-            timeouts: Timeouts::DEFAULT,
-        };
-        NodeOptions { network: network.clone(), listener, link }
-    };
-
-    let config = spadger_scheduler::Config { worker_timeout: Timeouts::DEFAULT.worker };
-    let listening = options(Role::Scheduler { address: address.clone() }, Some(listener));
-    let scheduler = loops
-        .spawn(0, listening, move |host| Scheduler::new(host.now, config, host.rng))
-        .await
-        .unwrap();
+    let network = Network::new(&Key::generate().unwrap(), true).unwrap();
+    let nodes =
+        Nodes::new(1, network, Timeouts::DEFAULT, vec![listener.address().to_string()]).unwrap();
+    let scheduler = nodes.scheduler(0, listener, None).await.unwrap();
     let mut workers = Vec::new();
     for _ in 0..16 {
-        let role = Role::Worker { name: String::new(), slots: 8, labels: Vec::new() };
-        let build = |host: spadger_runtime::Host| {
-            Worker::new(spadger_worker::Config::new(8), Live::new(host.waker), host.rng)
-        };
-        workers.push(loops.spawn(0, options(role, None), build).await.unwrap());
+        workers.push(nodes.worker(0, WorkerSpec::plain(String::new(), 8)).await.unwrap());
     }
-    let config = spadger_client::Config { tenant: TenantId::FLEET, local: true };
-    let client = loops
-        .spawn(0, options(Role::Client, None), move |host| {
-            Client::new(config, Generator::default(), host.rng)
-        })
-        .await
-        .unwrap();
+    let client = nodes.client(0, true, |_| Generator::default()).await.unwrap();
 
     let plan = Plan {
         pacing: Pacing::Closed { in_flight: 32_768 },
         shape: Shape { payload: 16, ..Shape::default() },
-        terms: Terms { class: Class { prefetch: true, ..Class::default() }, retries: 3 },
+        terms: Terms {
+            class: Class { prefetch: true, ..Class::default() },
+            retries: 3,
+            ..Terms::default()
+        },
         warmup: Span::ZERO,
         duration: Span::LONGEST,
         drain: Span::ZERO,

@@ -121,7 +121,7 @@ impl Adoptions {
         if let Some(key) = Self::awaiting(from, attachment, epoch, books)
             && let Some(adoption) = &mut books.attachments[key].adoption
         {
-            adoption.awaited.remove(&books.workers.all[from].hello.id);
+            adoption.awaited.remove(&books.workers.all[from].id);
             adoption.certain &= certain;
         }
     }
@@ -169,7 +169,6 @@ impl Adoptions {
     fn awaiting(from: Peer, attachment: Attachment, epoch: u32, books: &Books) -> Option<TableKey> {
         let key = books.attachments.find(attachment)?;
         let adoption = books.attachments[key].adoption.as_ref()?;
-        (adoption.epoch == epoch && adoption.awaits(books.workers.all[from].hello.id))
-            .then_some(key)
+        (adoption.epoch == epoch && adoption.awaits(books.workers.all[from].id)).then_some(key)
     }
 }

@@ -46,6 +46,9 @@ impl Books {
     ) -> Result<Batch, Violation> {
         let client = &self.clients.all[from];
         let key = client.own.ok_or(Violation::UNEXPECTED)?;
+        if class.needs.as_ref().is_some_and(|needs| needs.check().is_err()) {
+            return Err(Violation("needs that are over the limits"));
+        }
         let table = &mut self.attachments[key];
         let bytes_before = table.bytes();
         tasks.iter().try_for_each(|task| table.admit(task, client.most_room.tasks))?;
@@ -97,6 +100,12 @@ impl Books {
         self.attachments[batch.table].parked.push((batch.class, batch.tasks));
     }
 
+    /// Returns tasks that no worker here can run. Their client decides how long to keep trying.
+    pub(crate) fn turn_away(&mut self, batch: Batch, out: &mut Outbox) {
+        let ids: Vec<_> = batch.tasks.iter().map(|task| task.id).collect();
+        self.end(batch.table, &ids, None, Status::Unplaced, out);
+    }
+
     /// Passes a worker's outcomes on. Those of tasks that were given up on are dropped.
     pub(crate) fn done(
         &mut self,
@@ -110,23 +119,32 @@ impl Books {
             return out.send(from, Message::Orphan(attachment));
         };
         let (table, worker) = (&mut self.attachments[key], &mut self.workers.all[from]);
-        if table.adoption.as_ref().is_some_and(|adoption| adoption.awaits(worker.hello.id)) {
+        if table.adoption.as_ref().is_some_and(|adoption| adoption.awaits(worker.id)) {
             // These were sent before the fence arrived, and will come again after it.
             return;
         }
-        let count = outcomes.len() as u32;
-        outcomes.retain(|outcome| table.settle(outcome.id, Some(from)));
-        worker.granted -= outcomes.len() as u32;
+        let (count, outstanding, mut bytes) = (outcomes.len() as u32, table.outstanding(), 0);
+        outcomes.retain(|outcome| {
+            bytes += outcome.output.len();
+            match outcome.status {
+                Status::Running => {
+                    table.row(outcome.id).is_some_and(|row| row.worker == Some(from))
+                }
+                _ => table.settle(outcome.id, Some(from)),
+            }
+        });
+        worker.granted -= (outstanding - table.outstanding()) as u32;
         worker.progressed = now;
 
         let peer = table.client;
-        self.deliver(key, outcomes, out);
+        self.deliver(key, Some(from), outcomes, out);
         let client = &mut self.clients.all[peer];
         client.receipts.push_back(Receipt {
             needs: client.sent_outcomes,
             worker: from,
             attachment,
             count,
+            bytes,
         });
         client.unacked += count as usize;
         self.redeem_receipts(now, peer);
@@ -219,7 +237,7 @@ impl Books {
             let table = &mut self.attachments[key];
             let settled = ids.iter().filter(|&&id| table.settle(id, worker));
             let outcomes = settled.map(|&id| Outcome::bare(id, status)).collect();
-            self.deliver(key, outcomes, out);
+            self.deliver(key, worker, outcomes, out);
         }
     }
 
@@ -265,11 +283,19 @@ impl Books {
         }
     }
 
-    fn deliver(&mut self, key: TableKey, outcomes: Vec<Outcome>, out: &mut Outbox) {
+    fn deliver(
+        &mut self,
+        key: TableKey,
+        from: Option<Peer>,
+        outcomes: Vec<Outcome>,
+        out: &mut Outbox,
+    ) {
         if !outcomes.is_empty() {
             let table = &self.attachments[key];
             self.clients.all[table.client].sent_outcomes += 1;
-            out.send(table.client, Message::Outcomes { attachment: table.attachment, outcomes });
+            let (attachment, worker) =
+                (table.attachment, from.map(|peer| self.workers.all[peer].id));
+            out.send(table.client, Message::Outcomes { attachment, worker, outcomes });
         }
     }
 
@@ -279,7 +305,7 @@ impl Books {
             client.receipts.pop_front_if(|receipt| receipt.needs <= client.acked_outcomes)
         {
             client.unacked -= receipt.count as usize;
-            self.workers.owe_release(now, receipt.worker, receipt.attachment, receipt.count);
+            self.workers.owe_release(now, receipt);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Gathering every worker's load for clients that ask for the fleet's state.
 
+use spadger_protocol::limits::PAGE;
 use spadger_protocol::{Census, Load, Message, Outbox, Peer, PeerMap, Span, Time, WorkerEntry};
 
 use crate::books::Books;
@@ -9,8 +10,6 @@ use crate::workers::Standing;
 pub(crate) const ROUND: u64 = 0;
 /// How long a census waits for silent workers, beyond four round trips.
 const PATIENCE: Span = Span::millis(500);
-/// Workers in one message, which keeps it within a frame however long their labels are.
-const PAGE: usize = 128;
 
 /// The census in progress, if any. Clients that ask meanwhile share it.
 #[derive(Debug, Default)]
@@ -58,7 +57,8 @@ impl CensusTaker {
         }
         let Self { askers, loads, .. } = std::mem::take(self);
         let mut entries = books.workers.all.iter().map(|(peer, worker)| WorkerEntry {
-            hello: (*worker.hello).clone(),
+            id: worker.id,
+            profile: worker.profile.clone(),
             load: loads.get(peer).copied(),
             round_trip: worker.round_trip,
             leaving: worker.standing != Standing::Eligible,

@@ -51,6 +51,8 @@ pub(crate) struct Receipt {
     pub(crate) worker: Peer,
     pub(crate) attachment: Attachment,
     pub(crate) count: u32,
+    /// Their output.
+    pub(crate) bytes: usize,
 }
 
 impl Clients {
@@ -82,11 +84,11 @@ impl Clients {
         }
         let room = Room::share(self.attached(), workers.total_slots());
         for (peer, client) in self.all.iter_mut().filter(|(_, client)| client.own.is_some()) {
-            match (client.room, &change) {
-                (None, _) => out.send(peer, workers.whole_roster()),
-                (Some(_), Some(change)) => out.send(peer, change.clone()),
-                (Some(_), None) => {}
-            }
+            let pages = match client.room {
+                None => workers.whole_roster(),
+                Some(_) => change.clone().unwrap_or_default(),
+            };
+            pages.into_iter().for_each(|page| out.send(peer, page));
             if client.room.replace(room) != Some(room) {
                 client.most_room.tasks = client.most_room.tasks.max(room.tasks);
                 client.most_room.bytes = client.most_room.bytes.max(room.bytes);

@@ -8,6 +8,7 @@ mod attachments;
 mod books;
 mod census;
 mod clients;
+mod groups;
 mod placement;
 mod scheduler;
 mod workers;

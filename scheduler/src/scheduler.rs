@@ -103,14 +103,14 @@ impl Scheduler {
     }
 
     fn welcome(&mut self, peer: Peer, info: PeerInfo, out: &mut Outbox) -> Result<(), Violation> {
-        match info.hello.role {
-            Role::Worker { .. } if self.books.workers.all.len() >= limits::WORKERS => {
+        match &info.hello.role {
+            Role::Worker(_) if self.books.workers.all.len() >= limits::WORKERS => {
                 return Err(Violation("the scheduler has its limit of workers"));
             }
-            Role::Worker { slots, .. } => {
+            Role::Worker(profile) => {
                 self.adoptions.greet(peer, info.hello.id, &self.books, out);
-                self.books.workers.add(peer, info, slots);
-                self.placement.worker_joined(peer, slots);
+                self.books.workers.add(peer, info.hello.id, profile.clone(), info.round_trip);
+                self.placement.worker_joined(peer, profile.slots);
             }
             Role::Client if self.books.clients.all.len() >= limits::CLIENTS => {
                 return Err(Violation("the scheduler has its limit of clients"));
@@ -187,7 +187,7 @@ impl Scheduler {
             Message::Cleared { certain } => {
                 self.books.workers.clear(from);
                 if certain {
-                    self.adoptions.depart(self.books.workers.all[from].hello.id, &mut self.books);
+                    self.adoptions.depart(self.books.workers.all[from].id, &mut self.books);
                 }
             }
             _ => return Err(Violation::UNEXPECTED),
@@ -301,7 +301,7 @@ impl Machine for Scheduler {
 
     fn depends_on(&self, peer: Peer) -> bool {
         if let Some(worker) = self.books.workers.all.get(peer) {
-            return worker.granted > 0 || self.adoptions.awaits(worker.hello.id, &self.books);
+            return worker.granted > 0 || self.adoptions.awaits(worker.id, &self.books);
         }
         let busy = |key| self.books.attachments[key].outstanding() > 0;
         self.books.clients.all.get(peer).is_some_and(|client| client.tables().any(busy))

@@ -1,12 +1,15 @@
 //! The workers that this scheduler is connected to.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use rand::RngExt;
 use spadger_protocol::{
-    Attachment, Hello, Message, NodeId, Outbox, Peer, PeerInfo, PeerMap, Rng, Span, Time,
+    Attachment, Class, Message, NodeId, Outbox, Peer, PeerMap, Profile, Rng, Span, Time, limits,
 };
+
+use crate::clients::Receipt;
+use crate::groups::Groups;
 
 /// How long a release waits for a grant to share a packet with. Longer saves packets on a quiet
 /// fleet; shorter lets workers forget outcomes sooner.
@@ -18,6 +21,7 @@ pub(crate) struct Workers {
     by_id: BTreeMap<NodeId, Peer>,
     /// Those that take new work. Sampling shuffles it.
     eligible: Vec<Peer>,
+    groups: Groups,
     cleared: Vec<Peer>,
     total_slots: u64,
     total_round_trip: Span,
@@ -28,8 +32,8 @@ pub(crate) struct Workers {
 
 #[derive(Debug)]
 pub(crate) struct Worker {
-    pub(crate) hello: Rc<Hello>,
-    pub(crate) slots: u32,
+    pub(crate) id: NodeId,
+    pub(crate) profile: Arc<Profile>,
     pub(crate) round_trip: Span,
     pub(crate) standing: Standing,
     /// The first version of the roster that lists it.
@@ -39,6 +43,8 @@ pub(crate) struct Worker {
     /// When it last returned a task, or was given its first.
     pub(crate) progressed: Time,
     releases: Vec<(Attachment, u32)>,
+    /// The output that those releases cover.
+    release_bytes: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,13 +62,23 @@ pub(crate) enum Standing {
 #[derive(Debug, Default)]
 struct RosterChange {
     version: u64,
-    joined: Vec<(NodeId, u32)>,
+    joined: Vec<(NodeId, Arc<Profile>)>,
     left: Vec<NodeId>,
 }
 
 impl Workers {
-    pub(crate) fn eligible(&self) -> usize {
-        self.eligible.len()
+    /// The eligible workers that have what `class` needs, in no order.
+    #[inline]
+    pub(crate) fn group(&mut self, class: &Class) -> &mut [Peer] {
+        match &class.needs {
+            None => &mut self.eligible,
+            Some(needs) => self.groups.get(needs, &self.eligible, |peer| &self.all[peer].profile),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn suits(&self, peer: Peer, class: &Class) -> bool {
+        class.needs.as_ref().is_none_or(|needs| self.all[peer].profile.meets(needs))
     }
 
     pub(crate) fn is_eligible(&self, peer: Peer) -> bool {
@@ -81,30 +97,33 @@ impl Workers {
         self.total_round_trip / self.all.len().max(1) as u64
     }
 
-    /// Up to `count` distinct eligible workers, chosen uniformly, at a cost of `count`.
-    pub(crate) fn sample(&mut self, count: usize, rng: &mut Rng) -> &[Peer] {
-        let (all, count) = (self.eligible.len(), count.min(self.eligible.len()));
+    /// Up to `count` distinct workers of the class's group, chosen uniformly, at a cost of `count`.
+    pub(crate) fn sample(&mut self, class: &Class, count: usize, rng: &mut Rng) -> &[Peer] {
+        let group = self.group(class);
+        let (all, count) = (group.len(), count.min(group.len()));
         for i in 0..count {
-            self.eligible.swap(i, rng.random_range(i..all));
+            group.swap(i, rng.random_range(i..all));
         }
-        &self.eligible[..count]
+        &group[..count]
     }
 
-    pub(crate) fn add(&mut self, peer: Peer, info: PeerInfo, slots: u32) {
-        self.by_id.insert(info.hello.id, peer);
+    pub(crate) fn add(&mut self, peer: Peer, id: NodeId, profile: Arc<Profile>, round_trip: Span) {
+        self.by_id.insert(id, peer);
+        self.groups = Groups::default();
         self.eligible.push(peer);
-        self.total_slots += u64::from(slots);
-        self.total_round_trip += info.round_trip;
-        self.roster.joined.push((info.hello.id, slots));
+        self.total_slots += u64::from(profile.slots);
+        self.total_round_trip += round_trip;
+        self.roster.joined.push((id, Arc::clone(&profile)));
         let worker = Worker {
-            hello: info.hello,
-            slots,
-            round_trip: info.round_trip,
+            id,
+            profile,
+            round_trip,
             standing: Standing::Eligible,
             listed_in: self.roster.version + 1,
             granted: 0,
             progressed: Time::ZERO,
             releases: Vec::new(),
+            release_bytes: 0,
         };
         self.all.insert(peer, worker);
     }
@@ -121,6 +140,7 @@ impl Workers {
         if self.is_eligible(peer) {
             self.all[peer].standing = Standing::Leaving;
             self.eligible.retain(|&other| other != peer);
+            self.groups = Groups::default();
         }
     }
 
@@ -138,16 +158,16 @@ impl Workers {
         self.set_round_trip(peer, Span::ZERO);
         self.owed_releases.retain(|&other| other != peer);
         if let Some(worker) = self.all.remove(peer) {
-            self.by_id.remove(&worker.hello.id);
+            self.by_id.remove(&worker.id);
         }
     }
 
     fn dismiss(&mut self, peer: Peer) {
         let worker = &mut self.all[peer];
         if std::mem::replace(&mut worker.standing, Standing::Dismissed) != Standing::Dismissed {
-            self.total_slots -= u64::from(worker.slots);
-            self.roster.joined.retain(|&(id, _)| id != worker.hello.id);
-            self.roster.left.push(worker.hello.id);
+            self.total_slots -= u64::from(worker.profile.slots);
+            self.roster.joined.retain(|&(id, _)| id != worker.id);
+            self.roster.left.push(worker.id);
             self.cleared.retain(|&other| other != peer);
         }
     }
@@ -165,35 +185,28 @@ impl Workers {
     }
 
     /// Starts a new version of the roster if it has changed, and returns the difference.
-    pub(crate) fn revise_roster(&mut self) -> Option<Message> {
+    pub(crate) fn revise_roster(&mut self) -> Option<Vec<Message>> {
         let RosterChange { version, joined, left } = &mut self.roster;
         if joined.is_empty() && left.is_empty() {
             return None;
         }
         *version += 1;
-        Some(Message::Roster {
-            version: *version,
-            joined: std::mem::take(joined),
-            left: std::mem::take(left),
-        })
+        Some(roster_pages(*version, &std::mem::take(joined), std::mem::take(left)))
     }
 
-    pub(crate) fn whole_roster(&self) -> Message {
+    pub(crate) fn whole_roster(&self) -> Vec<Message> {
         let listed = self.all.values().filter(|worker| worker.standing != Standing::Dismissed);
-        let joined = listed.map(|worker| (worker.hello.id, worker.slots)).collect();
-        Message::Roster { version: self.roster.version, joined, left: Vec::new() }
+        let joined: Vec<_> =
+            listed.map(|worker| (worker.id, Arc::clone(&worker.profile))).collect();
+        roster_pages(self.roster.version, &joined, Vec::new())
     }
 
-    /// Notes that the worker may forget `count` outcomes. It is told with its next grant, or soon.
-    pub(crate) fn owe_release(
-        &mut self,
-        now: Time,
-        peer: Peer,
-        attachment: Attachment,
-        count: u32,
-    ) {
-        if !self.is_eligible(peer) {
-            // It is waiting for this, to leave.
+    /// Notes that a worker may forget some outcomes. It is told with its next grant, or soon.
+    pub(crate) fn owe_release(&mut self, now: Time, receipt: Receipt) {
+        let Receipt { worker: peer, attachment, count, bytes, .. } = receipt;
+        self.all[peer].release_bytes += bytes;
+        if !self.is_eligible(peer) || self.all[peer].release_bytes >= limits::URGENT_BYTES {
+            // It is waiting for this, to leave or to send more.
             self.release_at = Some(now);
         }
         let releases = &mut self.all[peer].releases;
@@ -225,8 +238,24 @@ impl Workers {
 
 impl Worker {
     pub(crate) fn send_releases(&mut self, peer: Peer, out: &mut Outbox) {
+        self.release_bytes = 0;
         for (attachment, count) in self.releases.drain(..) {
             out.send(peer, Message::Release { attachment, count });
         }
     }
+}
+
+/// A change to the roster. Only the last page names the version, which acknowledges them all.
+fn roster_pages(
+    version: u64,
+    joined: &[(NodeId, Arc<Profile>)],
+    mut left: Vec<NodeId>,
+) -> Vec<Message> {
+    let last = joined.len().saturating_sub(1) / limits::PAGE;
+    let page = |index| Message::Roster {
+        version: (index == last).then_some(version),
+        joined: joined.chunks(limits::PAGE).nth(index).unwrap_or_default().to_vec(),
+        left: std::mem::take(&mut left),
+    };
+    (0..=last).map(page).collect()
 }

@@ -3,7 +3,7 @@
 use spadger_client::Client;
 use spadger_link::Timeouts;
 use spadger_loadgen::{Fault, Generator, Plan, Shard, Victim};
-use spadger_protocol::{Role, Span, TenantId, Time};
+use spadger_protocol::{Profile, Role, Span, TenantId, Time};
 use spadger_scheduler::Scheduler;
 use spadger_worker::{Timed, Worker};
 
@@ -120,10 +120,7 @@ impl World {
             }
             Victim::Worker(_) => {
                 let worker = Worker::new(spadger_worker::Config::new(slots), Timed::default(), rng);
-                (
-                    Role::Worker { name: String::new(), slots, labels: Vec::new() },
-                    Actor::Worker(worker.into()),
-                )
+                (Role::Worker(Profile::plain("", slots).into()), Actor::Worker(worker.into()))
             }
         };
         self.cluster.start(host, role, self.seeds(), actor);

@@ -9,8 +9,8 @@ use std::rc::Rc;
 use spadger_client::Client;
 use spadger_loadgen::{Generator, Plan, Shard};
 use spadger_protocol::{
-    Action, Hello, Input, Machine, Message, NodeId, Outbox, Peer, PeerInfo, Rng, Role, Span,
-    TenantId, Time, earliest, seeded,
+    Action, Hello, Input, Machine, Message, NodeId, Outbox, Peer, PeerInfo, Profile, Rng, Role,
+    Span, TenantId, Time, earliest, seeded,
 };
 use spadger_scheduler::Scheduler;
 use spadger_worker::{Timed, Worker};
@@ -82,9 +82,7 @@ impl World {
             let role = match node.cmp(&schedulers) {
                 std::cmp::Ordering::Less => Role::Scheduler { address: String::new() },
                 std::cmp::Ordering::Equal => Role::Client,
-                std::cmp::Ordering::Greater => {
-                    Role::Worker { name: String::new(), slots, labels: Vec::new() }
-                }
+                std::cmp::Ordering::Greater => Role::Worker(Profile::plain("", slots).into()),
             };
             Rc::new(Hello { id: NodeId(node.into()), role })
         };

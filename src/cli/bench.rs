@@ -106,7 +106,7 @@ pub(super) async fn run(args: Args) -> Outcome {
         (true, Some(_)) => network.fleet_key()?,
         (false, _) => network.any_key()?,
     };
-    let threads = threads.map_or_else(machine::cores, |threads| threads as usize);
+    let threads = threads.map_or_else(spadger_runtime::cores, |threads| threads as usize);
     for case in experiment.cases.iter().filter(|_| connect.is_empty()) {
         machine::check_fleet_fits(
             case.schedulers,
@@ -292,7 +292,7 @@ impl Trial {
         let spins_here =
             matches!(self.plan.shape.task, TaskKind::Spin(_)) && self.settings.connect.is_none();
         let at_once = self.settings.total_slots.min(if spins_here {
-            machine::cores() as u64
+            spadger_runtime::cores() as u64
         } else {
             u64::MAX
         });

@@ -4,14 +4,14 @@ use std::io::{self, BufRead};
 use std::process::ExitCode;
 
 use spadger_link::Timeouts;
-use spadger_protocol::{Span, limits};
-use spadger_runtime::{Handle, Key, entropy};
+use spadger_protocol::Span;
+use spadger_runtime::{Handle, Handler, Key, Nodes, WorkerSpec, cores, default_worker_name};
 use tokio::sync::oneshot;
 use tracing::level_filters::LevelFilter;
 
 use super::failure::{Failure, Outcome};
 use super::keys::NetworkArgs;
-use super::nodes::{self, DEFAULT_ADDRESS, Nodes, WorkerSpec};
+use super::nodes::{self, DEFAULT_ADDRESS};
 use super::signals::Signals;
 use super::{machine, values};
 
@@ -47,14 +47,49 @@ pub(super) struct WorkerArgs {
     /// What `status` calls this worker [default: the host's name and a random suffix]
     #[arg(long, env = "SPADGER_NAME", value_parser = values::name)]
     name: Option<String>,
-    /// A label that `status` shows. Repeat it, or part several with commas
+    /// A label that tasks can require. Repeat it, or part several with commas
     #[arg(long, env = "SPADGER_LABEL", value_name = "K=V", value_delimiter = ',', value_parser = values::label)]
     label: Vec<(String, String)>,
     /// How long a silent client's tasks run on before they are cancelled
     #[arg(long, env = "SPADGER_GRACE", value_name = "T", default_value_t = spadger_worker::Config::GRACE, value_parser = values::positive_span)]
     grace: Span,
     #[command(flatten)]
+    runs: RunsArgs,
+    #[command(flatten)]
     daemon: DaemonArgs,
+}
+
+/// What a worker runs besides synthetic tasks.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub(super) struct RunsArgs {
+    /// Let every holder of a key to the fleet run any command here, as this user
+    #[arg(long, env = "SPADGER_ALLOW_COMMANDS", value_parser = clap::builder::BoolishValueParser::new())]
+    pub(super) allow_commands: bool,
+    /// Keep a process of this shell command for each slot, to answer calls of NAME. Repeatable
+    #[arg(long, env = "SPADGER_HANDLER", value_name = "NAME=COMMAND", value_parser = values::handler)]
+    pub(super) handler: Vec<(String, String)>,
+}
+
+impl RunsArgs {
+    /// `spec` with these added, if it is within the limits.
+    pub(super) fn add_to(&self, spec: WorkerSpec) -> Outcome<WorkerSpec> {
+        let handler =
+            |(name, command): &(String, String)| (name.clone(), Handler::Process(command.into()));
+        let spec = WorkerSpec {
+            commands: self.allow_commands,
+            handlers: self.handler.iter().map(handler).collect(),
+            ..spec
+        };
+        spec.profile().map_err(Failure::usage)?;
+        Ok(spec)
+    }
+
+    /// The flags that say the same.
+    pub(super) fn flags(&self) -> Vec<String> {
+        let handlers =
+            self.handler.iter().map(|(name, command)| format!("--handler={name}={command}"));
+        handlers.chain(self.allow_commands.then(|| "--allow-commands".into())).collect()
+    }
 }
 
 #[derive(Debug, clap::Args)]
@@ -82,23 +117,20 @@ pub(super) async fn scheduler(args: SchedulerArgs) -> Outcome {
 }
 
 pub(super) async fn worker(args: WorkerArgs) -> Outcome {
-    if args.label.len() > limits::LABELS {
-        return Err(Failure::usage(format!("a worker has at most {} labels", limits::LABELS)));
-    }
+    let plain = WorkerSpec::plain(
+        args.name.unwrap_or_else(default_worker_name),
+        args.slots.unwrap_or(cores() as u32),
+    );
+    let spec = args.runs.add_to(WorkerSpec { labels: args.label, grace: args.grace, ..plain })?;
     let (mut daemon, key) = Daemon::start(&args.daemon, NetworkArgs::fleet_key)?;
-    let name =
-        args.name.unwrap_or_else(|| format!("{}-{:08x}", machine::hostname(), entropy() as u32));
-    let config = spadger_worker::Config {
-        slots: args.slots.unwrap_or(machine::cores() as u32),
-        grace: args.grace,
-    };
     tracing::info!(
-        "worker {name:?} with {} slots is joining {}",
-        config.slots,
+        "worker {:?} with {} slots is joining {}",
+        spec.name,
+        spec.slots,
         args.join.join(",")
     );
     let nodes = Nodes::new(1, args.daemon.network.network(&key)?, Timeouts::DEFAULT, args.join)?;
-    daemon.serve(nodes.worker(0, WorkerSpec { name, labels: args.label, config }).await?).await
+    daemon.serve(nodes.worker(0, spec).await?).await
 }
 
 struct Daemon {

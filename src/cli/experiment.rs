@@ -153,11 +153,12 @@ impl Experiment {
             probe_ratio: case.probe_ratio,
             prefetch: true,
             timeout: self.flags.timeout,
+            needs: None,
         };
         Plan {
             pacing,
             shape: self.shape.clone(),
-            terms: Terms { class, retries: self.flags.retries },
+            terms: Terms { class, retries: self.flags.retries, patience: Span::ZERO },
             warmup: self.flags.warmup.unwrap_or(warmup),
             duration: self.flags.duration.unwrap_or(duration),
             drain: Span::FOREVER,

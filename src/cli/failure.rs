@@ -23,14 +23,14 @@ impl Failure {
         Self::Run(cause.to_string())
     }
 
-    /// Prints the cause on one line.
-    pub(super) fn report(self) -> ExitCode {
+    /// Prints the cause on one line, and returns the exit status.
+    pub(super) fn report(self) -> u8 {
         let (status, cause) = match self {
             Self::Usage(cause) => (2, cause),
             Self::Run(cause) => (1, cause),
         };
         super::note(&format!("error: {}", cause.replace(char::is_control, " ")));
-        ExitCode::from(status)
+        status
     }
 }
 

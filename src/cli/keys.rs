@@ -54,6 +54,12 @@ pub(super) fn keygen(args: &KeygenArgs) -> Outcome {
 impl NetworkArgs {
     /// Any key to the fleet.
     pub(super) fn any_key(&self) -> Outcome<Key> {
+        let path = self.existing_path()?;
+        Key::load(&path).map_err(|cause| refusal("use", &path, &cause))
+    }
+
+    /// The key's path, unless it is the default one and nothing is there.
+    pub(super) fn existing_path(&self) -> Outcome<PathBuf> {
         let path = self.path()?;
         if self.key.is_none() && !path.exists() {
             return Err(Failure::usage(format!(
@@ -61,7 +67,7 @@ impl NetworkArgs {
                 path.display()
             )));
         }
-        Key::load(&path).map_err(|cause| refusal("use", &path, &cause))
+        Ok(path)
     }
 
     /// The fleet's own key.
@@ -94,10 +100,7 @@ impl NetworkArgs {
     }
 
     fn path(&self) -> Outcome<PathBuf> {
-        let configuration =
-            env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
-        let configuration = configuration.or_else(|| Some(env::home_dir()?.join(".config")));
-        let path = self.key.clone().or_else(|| Some(configuration?.join("spadger/fleet.key")));
+        let path = self.key.clone().or_else(Key::default_path);
         path.ok_or_else(|| Failure::usage("there is no home folder to keep a key in: give --key"))
     }
 }

@@ -1,11 +1,11 @@
 //! The machine that this runs on: what it is, what fits on it, and how busy it is.
 
 use std::fs;
-use std::num::NonZero;
 
 use rustix::process::{Resource, getrlimit, setrlimit};
 use spadger_report::Hardware;
 use spadger_report::figures::{count, counted};
+use spadger_runtime::cores;
 
 use super::failure::{Failure, Outcome};
 
@@ -15,14 +15,6 @@ const NODE_BYTES: u64 = 64 << 10;
 const PROCESS_BYTES: u64 = 4 << 20;
 /// Every node binds a port, and Linux hands out about this many by default.
 const PORTS: u64 = 28_000;
-
-pub(super) fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, NonZero::get)
-}
-
-pub(super) fn hostname() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into()
-}
 
 pub(super) fn hardware() -> Hardware {
     let uname = rustix::system::uname();

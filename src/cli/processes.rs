@@ -12,7 +12,7 @@ use spadger_runtime::Key;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 
-use super::daemon::LISTENING;
+use super::daemon::{LISTENING, RunsArgs};
 use super::failure::{Failure, Outcome};
 
 /// How long children get to close their connections before they are killed.
@@ -20,7 +20,8 @@ const STOP_WITHIN: Duration = Duration::from_secs(2);
 
 pub(super) struct Processes {
     key: String,
-    slots: u32,
+    /// What each worker is started with.
+    worker_flags: Vec<String>,
     offload: bool,
     /// Each scheduler, and the address that it has bound.
     pub(super) schedulers: Vec<(Child, SocketAddr)>,
@@ -33,10 +34,17 @@ impl Processes {
         key: &Key,
         first: SocketAddr,
         (schedulers, workers, slots): (u32, u32, u32),
+        runs: &RunsArgs,
         offload: bool,
     ) -> Outcome<Self> {
-        let mut fleet =
-            Self { key: key.to_pem(), slots, offload, schedulers: Vec::new(), workers: Vec::new() };
+        let worker_flags = [vec![format!("--slots={slots}")], runs.flags()].concat();
+        let mut fleet = Self {
+            key: key.to_pem(),
+            worker_flags,
+            offload,
+            schedulers: Vec::new(),
+            workers: Vec::new(),
+        };
         for index in 0..schedulers {
             let port = if first.port() == 0 {
                 Ok(0)
@@ -135,7 +143,7 @@ impl Processes {
 
     async fn spawn_worker(&self, index: u32) -> Outcome<Child> {
         let mut command = self.command("worker")?;
-        command.args([format!("--slots={}", self.slots), format!("--name={}", worker_name(index))]);
+        command.args(&self.worker_flags).arg(format!("--name={}", worker_name(index)));
         self.spawn(command.stdout(Stdio::null())).await
     }
 
@@ -151,6 +159,8 @@ impl Processes {
         command
             .env_remove("SPADGER_JOIN")
             .env_remove("SPADGER_ADVERTISE")
+            .env_remove("SPADGER_ALLOW_COMMANDS")
+            .env_remove("SPADGER_HANDLER")
             .process_group(0)
             .kill_on_drop(true);
         Ok(command)

@@ -98,7 +98,7 @@ pub(super) async fn run(Args { flags, rtt, jitter, drain, max_wait }: Args) -> O
                 Some(result) => result.map_err(Failure::run)?,
                 None => break,
             },
-            () = signals.next() => batch.stop.store(true, Relaxed),
+            _ = signals.next() => batch.stop.store(true, Relaxed),
             () = tokio::time::sleep(Duration::from_millis(100)) => line.show(|| batch.progress()),
         }
     }
@@ -118,7 +118,7 @@ fn check(experiment: &Experiment, rtt: Span, jitter: Span) -> Outcome<usize> {
     }
     let instant = experiment.shape.task.mean() == Span::ZERO;
     let link_bytes = if experiment.chaos().is_some() { LINK_BYTES.1 } else { LINK_BYTES.0 };
-    let mut threads = machine::cores().min(experiment.cases.len());
+    let mut threads = spadger_runtime::cores().min(experiment.cases.len());
     for case in &experiment.cases {
         match case.demand {
             None if instant => {

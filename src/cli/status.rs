@@ -7,13 +7,14 @@ use std::time::Duration;
 use serde::Serialize;
 use spadger_client::Sighting;
 use spadger_link::{Timeouts, Unreachable};
-use spadger_protocol::{Member, Role, Span, WorkerEntry};
+use spadger_protocol::{Member, Profile, Span, WorkerEntry};
 use spadger_report::Table;
 use spadger_report::figures::{count, time};
+use spadger_runtime::Nodes;
 
 use super::failure::Outcome;
 use super::keys::NetworkArgs;
-use super::nodes::{self, DEFAULT_ADDRESS, Nodes, POLL};
+use super::nodes::{self, DEFAULT_ADDRESS, POLL};
 use super::values;
 
 /// How long every scheduler has to answer.
@@ -58,6 +59,8 @@ struct Worker {
     running: u32,
     queued: u32,
     labels: BTreeMap<String, String>,
+    commands: bool,
+    handlers: Vec<String>,
     schedulers: usize,
     round_trip_us: f64,
     draining: bool,
@@ -117,7 +120,7 @@ impl Status {
             unreachable: Vec::new(),
         };
         for missing in unreachable {
-            status.miss("scheduler", missing.address.clone(), nodes::cause(missing));
+            status.miss("scheduler", missing.address.clone(), missing.why());
         }
         let mut views = BTreeMap::<_, Vec<WorkerEntry>>::new();
         for Sighting { id, round_trip, leaving, census } in sightings {
@@ -145,7 +148,7 @@ impl Status {
             census
                 .workers
                 .into_iter()
-                .for_each(|entry| views.entry(entry.hello.id).or_default().push(entry));
+                .for_each(|entry| views.entry(entry.id).or_default().push(entry));
         }
         views.into_values().for_each(|views| status.add_worker(views));
         status.schedulers.sort_by(|a, b| a.address.cmp(&b.address));
@@ -160,13 +163,15 @@ impl Status {
             views.iter().fold(Span::ZERO, |sum, view| sum + view.round_trip) / schedulers as u64,
         );
         views.sort_by_key(|view| view.load.is_some());
-        let Some(WorkerEntry { hello, load, leaving: draining, .. }) = views.pop() else { return };
-        let Role::Worker { name, slots, labels } = hello.role else { return };
+        let Some(WorkerEntry { id, profile, load, leaving: draining, .. }) = views.pop() else {
+            return;
+        };
+        let Profile { name, slots, labels, commands, handlers } = (*profile).clone();
         let Some(load) = load else {
             return self.miss("worker", name, "it does not answer its schedulers");
         };
         let (id, labels, running, queued) =
-            (hello.id.to_string(), labels.into_iter().collect(), load.running, load.queued);
+            (id.to_string(), labels.into_iter().collect(), load.running, load.queued);
         self.workers.push(Worker {
             name,
             id,
@@ -174,6 +179,8 @@ impl Status {
             running,
             queued,
             labels,
+            commands,
+            handlers,
             schedulers,
             round_trip_us,
             draining,
@@ -203,7 +210,16 @@ impl Status {
             );
         }
         let mut workers = Table::new(1);
-        workers.row(["worker", "slots", "running", "queued", "schedulers", "round trip", "labels"]);
+        workers.row([
+            "worker",
+            "slots",
+            "running",
+            "queued",
+            "schedulers",
+            "round trip",
+            "runs",
+            "labels",
+        ]);
         for worker in &self.workers {
             let counts = [
                 worker.slots.into(),
@@ -214,12 +230,17 @@ impl Status {
             .map(count);
             let labels: Vec<_> =
                 worker.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-            workers.row(
-                [title(&worker.name, worker.draining)]
-                    .into_iter()
-                    .chain(counts)
-                    .chain([time(worker.round_trip_us * 1e3), labels.join(",")]),
-            );
+            let runs = worker
+                .commands
+                .then_some("commands")
+                .into_iter()
+                .chain(worker.handlers.iter().map(String::as_str));
+            let runs = runs.collect::<Vec<_>>().join(",");
+            workers.row([title(&worker.name, worker.draining)].into_iter().chain(counts).chain([
+                time(worker.round_trip_us * 1e3),
+                runs,
+                labels.join(","),
+            ]));
         }
         if self.workers.is_empty() {
             format!("{schedulers}\nThere are no workers.\n")

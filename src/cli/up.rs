@@ -7,12 +7,14 @@ use spadger_link::Timeouts;
 use spadger_protocol::limits;
 use spadger_report::Table;
 use spadger_report::figures::counted;
+use spadger_runtime::{Nodes, WorkerSpec, cores};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::bench::{self, Expected};
+use super::daemon::RunsArgs;
 use super::failure::{Failure, Outcome};
 use super::keys::NetworkArgs;
-use super::nodes::{self, DEFAULT_ADDRESS, Nodes};
+use super::nodes::{self, DEFAULT_ADDRESS};
 use super::processes::Processes;
 use super::signals::Signals;
 use super::{machine, values};
@@ -25,25 +27,36 @@ pub(super) struct Args {
     /// How many workers
     #[arg(long, value_name = "M", default_value_t = bench::DEFAULTS.workers, value_parser = values::count::<{ limits::WORKERS }>)]
     workers: u32,
-    /// Slots on each worker
-    #[arg(long, value_name = "K", default_value_t = bench::DEFAULTS.slots, value_parser = values::slots)]
-    slots: u32,
+    /// Slots on each worker [default: 1024, or with commands or handlers one for each core]
+    #[arg(long, value_name = "K", value_parser = values::slots)]
+    slots: Option<u32>,
     /// The first scheduler's address. The others take the next ports [default: 127.0.0.1:7400, or free ports]
     #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
     listen: Option<String>,
     #[command(flatten)]
+    runs: RunsArgs,
+    #[command(flatten)]
     network: NetworkArgs,
+}
+
+impl Args {
+    fn slots(&self) -> u32 {
+        let synthetic = self.runs.flags().is_empty();
+        self.slots.unwrap_or(if synthetic { bench::DEFAULTS.slots } else { cores() as u32 })
+    }
 }
 
 pub(super) async fn run(args: Args) -> Outcome {
     machine::check_fleet_fits(args.schedulers, args.workers, 1, true)?;
+    args.runs.add_to(WorkerSpec::plain(String::new(), args.slots()))?;
     let key = args.network.fleet_key_or_new()?;
     let (mut signals, mut exits) = (Signals::catch()?, signal(SignalKind::child())?);
     let start = |first| {
         Processes::start(
             &key,
             first,
-            (args.schedulers, args.workers, args.slots),
+            (args.schedulers, args.workers, args.slots()),
+            &args.runs,
             !args.network.no_offload,
         )
     };
@@ -64,7 +77,7 @@ pub(super) async fn run(args: Args) -> Outcome {
 
     let serve = async {
         let nodes = Nodes::new(1, args.network.network(&key)?, Timeouts::DEFAULT, fleet.seeds())?;
-        let probe = nodes.generator(0, false).await?;
+        let probe = nodes::generator(&nodes, 0, false).await?;
         bench::await_fleet(
             &probe,
             Some(Expected { schedulers: args.schedulers, workers: args.workers }),
@@ -108,10 +121,17 @@ fn introduce(fleet: &mut Processes, args: &Args) -> String {
         table.row([name, format!("pid {}", child.id().unwrap_or_default())]);
     }
     let [schedulers, workers, slots] =
-        [(args.schedulers, "scheduler"), (args.workers, "worker"), (args.slots, "slot")]
+        [(args.schedulers, "scheduler"), (args.workers, "worker"), (args.slots(), "slot")]
             .map(|(number, noun)| counted(number.into(), noun));
+    let run = match &args.runs.handler[..] {
+        _ if args.runs.allow_commands => format!("  spadger run {connect} echo ::: a b c\n"),
+        [(name, _), ..] => {
+            format!("  spadger run {connect} --handler {} ::: a b c\n", shell_word(name))
+        }
+        [] => String::new(),
+    };
     format!(
-        "{table}\nThe fleet is up: {schedulers}, {workers} × {slots}. Ctrl-C stops it. Try:\n\n  spadger bench {connect}\n"
+        "{table}\nThe fleet is up: {schedulers}, {workers} × {slots}. Ctrl-C stops it. Try:\n\n  spadger bench {connect}\n{run}"
     )
 }
 

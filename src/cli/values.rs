@@ -127,3 +127,10 @@ pub(super) fn label(text: &str) -> Result<(String, String), String> {
     let (key, value) = text.split_once('=').ok_or("a label is KEY=VALUE")?;
     Ok((name(key)?, name(value)?))
 }
+
+pub(super) fn handler(text: &str) -> Result<(String, String), String> {
+    let parts = text.split_once('=').filter(|(_, command)| !command.trim().is_empty());
+    let (key, command) =
+        parts.ok_or("a handler is NAME=COMMAND, such as score='python3 score.py'")?;
+    Ok((name(key)?, command.into()))
+}

@@ -3,9 +3,13 @@
 mod bench;
 mod failures;
 mod fleet;
+mod handlers;
+mod joblog;
 mod keys;
 mod network;
 mod refusals;
 mod relay;
+mod remote;
+mod run;
 mod sim;
 mod support;

@@ -4,7 +4,7 @@
 #![allow(clippy::disallowed_methods, reason = "waiting on real processes takes a real clock")]
 
 use std::io::{BufRead, BufReader, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -56,6 +56,27 @@ impl Home {
             .env_clear()
             .env("XDG_CONFIG_HOME", self.0.path());
         Process::spawn(&mut command)
+    }
+
+    /// Starts a bash script that has `spadger` on its path.
+    pub(crate) fn start_script(&self, script: &str) -> Process {
+        let folder = Path::new(env!("CARGO_BIN_EXE_spadger")).parent().unwrap();
+        let mut command = Command::new("bash");
+        command.args(["-c", script]).current_dir(&self.0).env_clear();
+        command.env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()));
+        command
+            .env("XDG_CONFIG_HOME", self.0.path())
+            .env("EXAMPLES", concat!(env!("CARGO_MANIFEST_DIR"), "/examples"));
+        Process::spawn(&mut command)
+    }
+
+    pub(crate) fn script(&self, script: &str) -> Ended {
+        self.start_script(script).end()
+    }
+
+    /// The file's text, which is empty until it exists.
+    pub(crate) fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.path(name)).unwrap_or_default()).into()
     }
 
     pub(crate) fn run(&self, line: &str) -> Ended {
@@ -156,7 +177,19 @@ impl Ended {
         self.json()["runs"][0].take()
     }
 
+    #[track_caller]
+    pub(crate) fn assert(&self, status: i32, stdout: &str) -> &Self {
+        assert_eq!((self.status, &*self.stdout), (Some(status), stdout), "{}", self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_says(&self, text: &str) {
+        assert!(self.stderr.contains(text), "no `{text}` in: {}", self.stderr);
+    }
+
     /// Asserts the exit status, and an error on one line that holds each of `causes`.
+    #[track_caller]
     pub(crate) fn assert_refused(&self, status: i32, causes: &[&str]) {
         let errors: Vec<_> =
             self.stderr.lines().filter(|line| !line.contains("UDP buffers")).collect();
@@ -190,7 +223,7 @@ pub(crate) struct Daemons {
     pub(crate) workers: Vec<Process>,
     pub(crate) home: Home,
     scheduler_flags: &'static str,
-    slots: u32,
+    worker_flags: String,
 }
 
 impl Daemons {
@@ -200,12 +233,22 @@ impl Daemons {
         slots: u32,
         scheduler_flags: &'static str,
     ) -> Self {
+        Self::with_flags(schedulers, workers, scheduler_flags, &format!("--slots {slots}"))
+    }
+
+    /// The workers' flags are read by a shell.
+    pub(crate) fn with_flags(
+        schedulers: usize,
+        workers: usize,
+        scheduler_flags: &'static str,
+        worker_flags: &str,
+    ) -> Self {
         let mut fleet = Self {
             schedulers: Vec::new(),
             workers: Vec::new(),
             home: Home::new(),
             scheduler_flags,
-            slots,
+            worker_flags: worker_flags.into(),
         };
         for _ in 0..schedulers {
             fleet.schedulers.push(fleet.scheduler("127.0.0.1:0"));
@@ -229,7 +272,11 @@ impl Daemons {
     }
 
     pub(crate) fn worker(&self) -> Process {
-        self.home.start(&format!("worker --slots {} --join {}", self.slots, self.addresses()))
+        self.worker_with(&self.worker_flags)
+    }
+
+    pub(crate) fn worker_with(&self, flags: &str) -> Process {
+        self.home.start_script(&format!("exec spadger worker --join {} {flags}", self.addresses()))
     }
 
     pub(crate) fn addresses(&self) -> String {
@@ -261,6 +308,15 @@ impl Daemons {
                 .sum();
             (running >= tasks).then_some(())
         });
+    }
+
+    /// Starts a script in which clients connect to this fleet.
+    pub(crate) fn start_script(&self, script: &str) -> Process {
+        self.home.start_script(&format!("export SPADGER_CONNECT={}\n{script}", self.addresses()))
+    }
+
+    pub(crate) fn script(&self, script: &str) -> Ended {
+        self.start_script(script).end()
     }
 
     /// Starts `bench` through the first scheduler.

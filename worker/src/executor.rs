@@ -2,17 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use spadger_protocol::{Payload, Span, Status, Task, Time, Work, earliest};
+use spadger_protocol::{Class, Payload, Span, Status, Task, Time, Work, earliest};
 
 /// Runs tasks. Only an executor sees what a task is, so placement cannot know how long one takes.
 pub trait Executor {
-    /// Starts `task`. Unless it has ended already, [`Executor::poll`] returns `ticket` once.
-    fn start(&mut self, now: Time, ticket: Ticket, task: Task) -> Start;
+    /// Starts `task`. Unless it has ended already, [`Executor::poll`] returns its ending once.
+    fn start(&mut self, now: Time, ticket: Ticket, task: Task, class: &Class) -> Start;
 
-    /// Stops a task early. It keeps its slot until [`Executor::poll`] returns it.
+    /// Stops a task early, unless it has ended. It keeps its slot until its ending is polled.
     fn stop(&mut self, now: Time, ticket: Ticket);
 
-    /// The next task that has ended.
+    /// Lets a task send another part of its output. Until then, only its ending may follow one.
+    fn resume(&mut self, _ticket: Ticket) {}
+
+    /// The next task that has ended, or that has part of its output to send.
     fn poll(&mut self, now: Time) -> Option<(Ticket, Ending)>;
 
     /// When a task will end, if the executor knows. Otherwise it must wake the driver itself.
@@ -35,7 +38,7 @@ pub enum Start {
 /// How a task ended.
 #[derive(Debug)]
 pub struct Ending {
-    /// [`Status::Cancelled`] if it was stopped.
+    /// [`Status::Cancelled`] if it was stopped, and [`Status::Running`] if this is no ending yet.
     pub status: Status,
     /// How long it ran.
     pub ran: Span,
@@ -69,9 +72,11 @@ struct Nap {
 
 impl Executor for Timed {
     #[inline]
-    fn start(&mut self, now: Time, ticket: Ticket, task: Task) -> Start {
-        let (Work::Sleep(length) | Work::Spin(length)) = task.work else {
-            return Start::Ended(Ending::silent(Status::Succeeded, Span::ZERO));
+    fn start(&mut self, now: Time, ticket: Ticket, task: Task, _class: &Class) -> Start {
+        let length = match task.work {
+            Work::Sleep(length) | Work::Spin(length) => length,
+            Work::Noop => return Start::Ended(Ending::silent(Status::Succeeded, Span::ZERO)),
+            Work::Real { .. } => return Start::Ended(Ending::silent(Status::Failed, Span::ZERO)),
         };
         let nap = Nap { start: now, end: now + length, status: Status::Succeeded };
         self.naps.resize(self.naps.len().max(ticket.0 + 1), nap);

@@ -6,10 +6,14 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use slab::Slab;
-use spadger_protocol::{Attachment, Message, Outbox, Outcome, Peer, TaskId, Time, limits};
+use spadger_protocol::{Attachment, Message, Outbox, Outcome, Peer, Status, TaskId, Time, limits};
 
 /// Attachments remembered after their accounts close. Past this, the oldest is forgotten.
 const MAX_SCARS: usize = 1 << 16;
+
+/// Output kept for one attachment. Past this, its tasks keep their slots until the client catches
+/// up. More rides out a longer round trip at full speed.
+const MAX_OUTPUT: usize = 8 * limits::URGENT_BYTES;
 
 /// Names an open account. It stays open while it has tasks or outcomes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,7 +36,8 @@ pub(crate) struct Book {
     pub(crate) owner: Option<Peer>,
     /// Tasks that are held or running.
     pub(crate) active: usize,
-    pub(crate) outcomes: VecDeque<Outcome>,
+    outcomes: VecDeque<Outcome>,
+    output_bytes: usize,
     /// How many of `outcomes` the owner has been sent.
     sent: usize,
     expires: Option<Time>,
@@ -74,6 +79,7 @@ impl Ledger {
                 owner: None,
                 active: 0,
                 outcomes: VecDeque::new(),
+                output_bytes: 0,
                 sent: 0,
                 expires: None,
                 changed: false,
@@ -107,7 +113,8 @@ impl Ledger {
     pub(crate) fn release(&mut self, account: Account, count: usize) {
         let book = self.book(account);
         let count = count.min(book.sent);
-        book.outcomes.drain(..count);
+        book.output_bytes -=
+            book.outcomes.drain(..count).map(|done| done.output.len()).sum::<usize>();
         book.sent -= count;
     }
 
@@ -115,13 +122,15 @@ impl Ledger {
     pub(crate) fn abandon(&mut self, account: Account) {
         self.set_expiry(account, None);
         let book = self.book(account);
-        book.owner = None;
+        (book.owner, book.sent, book.output_bytes) = (None, 0, 0);
+        book.outcomes.clear();
         let attachment = book.attachment;
         self.accounts.remove(&attachment);
     }
 
     pub(crate) fn ended_ids(&self, account: Account) -> impl Iterator<Item = TaskId> {
-        self.books[account.0].outcomes.iter().map(|outcome| outcome.id)
+        let outcomes = self.books[account.0].outcomes.iter();
+        outcomes.filter(|outcome| outcome.status != Status::Running).map(|outcome| outcome.id)
     }
 
     pub(crate) fn next_expiry(&self) -> Option<(Time, Account)> {
@@ -157,8 +166,7 @@ impl Ledger {
                 let (attachment, outcomes) = (book.attachment, book.next_batch());
                 out.send(owner, Message::Done { attachment, window: window(), outcomes });
             }
-            let abandoned = book.owner.is_none() && book.expires.is_none();
-            if book.active == 0 && (abandoned || book.outcomes.is_empty()) {
+            if book.active == 0 && book.outcomes.is_empty() {
                 self.set_expiry(account, None);
                 let attachment = self.books.remove(account.0).attachment;
                 if self.find(attachment) == Some(account) {
@@ -178,9 +186,18 @@ impl Ledger {
 
 impl Book {
     #[inline]
+    pub(crate) fn has_room(&self) -> bool {
+        self.output_bytes < MAX_OUTPUT
+    }
+
+    #[inline]
     pub(crate) fn record(&mut self, outcome: Outcome) {
-        self.active -= 1;
-        self.outcomes.push_back(outcome);
+        self.active -= usize::from(outcome.status != Status::Running);
+        let abandoned = self.owner.is_none() && self.expires.is_none();
+        if !abandoned {
+            self.output_bytes += outcome.output.len();
+            self.outcomes.push_back(outcome);
+        }
     }
 
     fn next_batch(&mut self) -> Vec<Outcome> {

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use slab::Slab;
-use spadger_protocol::{Outcome, Span, Status, Task, TaskId, Time, earliest};
+use spadger_protocol::{Class, Outcome, Status, Task, TaskId, Time, earliest};
 
-use crate::ledger::Account;
+use crate::ledger::{Account, Book, Ledger};
 use crate::{Ending, Executor, Start, Ticket};
 
 #[derive(Debug)]
@@ -14,6 +14,8 @@ pub(crate) struct Slots<E> {
     capacity: u32,
     running: Slab<Running>,
     timeouts: BTreeSet<(Time, Ticket)>,
+    /// Output that its account had no room for, in order. Its tasks still have their slots.
+    stalled: Vec<(Ticket, Ending)>,
 }
 
 #[derive(Debug)]
@@ -27,7 +29,13 @@ struct Running {
 
 impl<E: Executor> Slots<E> {
     pub(crate) fn new(capacity: u32, executor: E) -> Self {
-        Self { executor, capacity, running: Slab::new(), timeouts: BTreeSet::new() }
+        Self {
+            executor,
+            capacity,
+            running: Slab::new(),
+            timeouts: BTreeSet::new(),
+            stalled: Vec::new(),
+        }
     }
 
     pub(crate) fn running(&self) -> u32 {
@@ -38,45 +46,72 @@ impl<E: Executor> Slots<E> {
         self.capacity - self.running()
     }
 
-    /// Starts a task in a free slot. Returns its outcome if it is over already.
+    /// Starts a task in a free slot. Returns whether it is over already, and in `book`.
     #[inline]
     pub(crate) fn start(
         &mut self,
         now: Time,
-        account: Account,
+        (account, book): (Account, &mut Book),
         task: Task,
-        timeout: Option<Span>,
-    ) -> Option<Outcome> {
+        class: &Class,
+    ) -> bool {
         let (id, ticket) = (task.id, Ticket(self.running.vacant_key()));
-        if let Start::Ended(ending) = self.executor.start(now, ticket, task) {
-            return Some(outcome(id, ending));
+        match self.executor.start(now, ticket, task, class) {
+            Start::Ended(ending) if book.has_room() => {
+                book.record(outcome(id, ending));
+                return true;
+            }
+            Start::Ended(ending) => self.stalled.push((ticket, ending)),
+            Start::Running => {}
         }
-        let timeout = timeout.map(|limit| now + limit);
+        let timeout = class.timeout.map(|limit| now + limit);
         self.timeouts.extend(timeout.map(|at| (at, ticket)));
         self.running.insert(Running { account, id, timeout, stopped_as: None });
-        None
+        false
     }
 
-    /// Frees the slot of the next task that has ended.
-    pub(crate) fn poll(&mut self, now: Time) -> Option<(Account, Outcome)> {
+    /// Records what the tasks have to report, and returns how many ended.
+    pub(crate) fn collect(&mut self, now: Time, ledger: &mut Ledger) -> u32 {
+        let running = self.running();
+        for (ticket, ending) in std::mem::take(&mut self.stalled) {
+            self.record(ticket, ending, ledger);
+        }
         // Endings come first, so that a late turn does not time out a task that finished in time.
-        let (ticket, mut ending) = self.executor.poll(now).or_else(|| {
-            while let Some(&(at, ticket)) = self.timeouts.first()
-                && at <= now
-            {
-                self.timeouts.pop_first();
-                self.running[ticket.0].stop(now, ticket, Status::TimedOut, &mut self.executor);
+        while let Some((ticket, ending)) = self.executor.poll(now).or_else(|| self.time_out(now)) {
+            self.record(ticket, ending, ledger);
+        }
+        running - self.running()
+    }
+
+    /// Stops the tasks that are out of time, and returns the first ending that comes of it.
+    fn time_out(&mut self, now: Time) -> Option<(Ticket, Ending)> {
+        while let Some(&(at, ticket)) = self.timeouts.first()
+            && at <= now
+        {
+            self.timeouts.pop_first();
+            self.running[ticket.0].stop(now, ticket, Status::TimedOut, &mut self.executor);
+        }
+        self.executor.poll(now)
+    }
+
+    fn record(&mut self, ticket: Ticket, mut ending: Ending, ledger: &mut Ledger) {
+        let Running { account, id, timeout, stopped_as } = self.running[ticket.0];
+        let book = ledger.book(account);
+        if !book.has_room() {
+            return self.stalled.push((ticket, ending));
+        }
+        if ending.status == Status::Running {
+            self.executor.resume(ticket);
+        } else {
+            self.running.remove(ticket.0);
+            if let Some(at) = timeout {
+                self.timeouts.remove(&(at, ticket));
             }
-            self.executor.poll(now)
-        })?;
-        let task = self.running.remove(ticket.0);
-        if let Some(at) = task.timeout {
-            self.timeouts.remove(&(at, ticket));
         }
         if ending.status == Status::Cancelled {
-            ending.status = task.stopped_as.unwrap_or(Status::Cancelled);
+            ending.status = stopped_as.unwrap_or(Status::Cancelled);
         }
-        Some((task.account, outcome(task.id, ending)))
+        book.record(outcome(id, ending));
     }
 
     /// Cancels the running tasks of `account` that `doomed` picks.

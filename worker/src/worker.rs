@@ -199,11 +199,7 @@ impl<E: Executor> Worker<E> {
 
     /// Collects the tasks that have ended, and fills their slots. Returns how many ended.
     fn turn_over(&mut self, now: Time) -> u32 {
-        let mut ended = 0;
-        while let Some((account, outcome)) = self.slots.poll(now) {
-            self.ledger.book(account).record(outcome);
-            ended += 1;
-        }
+        let mut ended = self.slots.collect(now, &mut self.ledger);
         while self.slots.free() > 0
             && !self.draining
             && let Some(mut parcel) = self.held.pop()
@@ -212,12 +208,8 @@ impl<E: Executor> Worker<E> {
             while self.slots.free() > 0
                 && let Some(task) = parcel.tasks.pop_front()
             {
-                if let Some(outcome) =
-                    self.slots.start(now, parcel.account, task, parcel.class.timeout)
-                {
-                    book.record(outcome);
-                    ended += 1;
-                }
+                let over = self.slots.start(now, (parcel.account, book), task, &parcel.class);
+                ended += u32::from(over);
             }
             self.held.put_back(parcel);
         }

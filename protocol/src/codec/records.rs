@@ -13,6 +13,8 @@ const KIND: u8 = 0x1f;
 const HAS_ID: u8 = 0x20;
 const HAS_SPAN: u8 = 0x40;
 const HAS_PAYLOAD: u8 = 0x80;
+/// Payloads up to this mean size share one buffer. Any one of them keeps all of it alive.
+const SHARED_BELOW: usize = 256;
 /// The id that a list's first record has if it gives none.
 const FIRST_ID: TaskId = TaskId { index: 0, generation: 0 };
 
@@ -29,6 +31,7 @@ impl Record for Task {
             Work::Noop => (0, Span::ZERO),
             Work::Sleep(span) => (1, span),
             Work::Spin(span) => (2, span),
+            Work::Real { retries } => (3, Span(retries.into())),
         };
         (self.id, kind, span, &self.payload)
     }
@@ -39,6 +42,7 @@ impl Record for Task {
             0 => Work::Noop,
             1 => Work::Sleep(span),
             2 => Work::Spin(span),
+            3 => Work::Real { retries: span.0.try_into().ok()? },
             _ => return None,
         };
         Some(Self { id, work, payload })
@@ -82,7 +86,7 @@ pub(super) fn write<R: Record>(records: &[R], buffer: &mut Vec<u8>) {
     }
 }
 
-/// Reads a list that is all of `list`. Its payloads share one copy of that, and of nothing else.
+/// Reads a list that is all of `list`. Small payloads share one copy of that, and of nothing else.
 pub(super) fn read<R: Record>(list: &[u8]) -> Option<Vec<R>> {
     let (mut rest, mut copy) = (list, None);
     let count = read_length(&mut rest, limits::BATCH)?;
@@ -103,10 +107,13 @@ pub(super) fn read<R: Record>(list: &[u8]) -> Option<Vec<R>> {
             let length = read_length(&mut rest, limits::PAYLOAD)?;
             let start = list.len() - rest.len();
             rest = rest.get(length..)?;
-            payload = copy
-                .get_or_insert_with(|| Bytes::copy_from_slice(list))
-                .slice(start..start + length)
-                .into();
+            payload = if list.len() <= count * SHARED_BELOW {
+                copy.get_or_insert_with(|| Bytes::copy_from_slice(list))
+                    .slice(start..start + length)
+            } else {
+                Bytes::copy_from_slice(&list[start..start + length])
+            }
+            .into();
         }
         records.push(R::from_parts(id, head & KIND, span, payload)?);
         id = successor(id);

@@ -84,7 +84,7 @@ impl Adaptive {
         }
         let fresh = std::mem::take(&mut self.fresh).min(pool.waiting());
         let Some(oldest) = pool.oldest() else { return };
-        let (age, workers) = (now - oldest, turn.books.workers.eligible());
+        let (age, workers) = (now - oldest, turn.books.workers.group(&pool.class).len());
         let overdue = pool.waiting_since(now - round);
         let backlog =
             Backlog { fresh, overdue, age, round, lead: lead(pool, age, round, hints), workers };
@@ -127,7 +127,8 @@ impl Adaptive {
             .min(hints.offers() / OFFERS_PER_SPARE)
             .min(hints.offers().saturating_sub(fresh));
         let (wanted, mut taken) = (fresh + spare + overdue.saturating_sub(self.knocked), 0);
-        while let Some((worker, count)) = hints.take_offer(wanted - taken) {
+        let suits = |worker| turn.books.workers.suits(worker, &pool.class);
+        while let Some((worker, count)) = hints.take_offer(wanted - taken, suits) {
             turn.out.send(worker, Message::Knock { pool: pool.id, count, lead });
             taken += count as usize;
         }
@@ -171,7 +172,7 @@ impl Adaptive {
         if backlog.age > backlog.round * STRANDED_ROUNDS {
             count = count.max(2 * ratio.ceil(1));
         }
-        for &worker in turn.books.workers.sample(count, turn.rng) {
+        for &worker in turn.books.workers.sample(&pool.class, count, turn.rng) {
             turn.out.send(worker, Message::Knock { pool: pool.id, count: 1, lead: backlog.lead });
         }
     }
@@ -208,7 +209,8 @@ fn withdraw_leftovers(pool: &mut Pool, backlog: Backlog, turn: &mut Turn<'_>) {
 /// Grants tasks to the workers that take them unasked, filling one at a time to save packets.
 fn fill_windows(pool: &mut Pool, hints: &mut Hints, round: Span, turn: &mut Turn<'_>) {
     while pool.waiting() > 0
-        && let Some((peer, window)) = hints.next_window()
+        && let Some((peer, window)) =
+            hints.next_window(|worker| turn.books.workers.suits(worker, &pool.class))
     {
         let worker = &turn.books.workers.all[peer];
         let stalled = worker.granted > 0 && turn.now - worker.progressed > round * STALLED_ROUNDS;

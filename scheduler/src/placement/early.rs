@@ -37,19 +37,24 @@ enum Sample {
 impl Early {
     pub(super) fn submit(&mut self, job: Batch, turn: &mut Turn<'_>) {
         let workers = &mut turn.books.workers;
-        if workers.eligible() == 0 {
-            return turn.books.park(job);
+        if workers.group(&job.class).is_empty() {
+            return match job.class.needs {
+                Some(_) => turn.books.turn_away(job, turn.out),
+                None => turn.books.park(job),
+            };
         }
         let (mut samples, mut candidates) = (IndexMap::default(), Vec::new());
         let mut sample = |tasks| -> Vec<usize> {
-            let peers = workers.sample(job.class.probe_ratio.draw(tasks, turn.rng), turn.rng);
+            let peers =
+                workers.sample(&job.class, job.class.probe_ratio.draw(tasks, turn.rng), turn.rng);
             peers.iter().map(|&peer| samples.insert_full(peer, Sample::Unanswered).0).collect()
         };
         match job.class.policy {
             Policy::Batch => drop(sample(job.tasks.len())),
             Policy::PerTask => candidates = job.tasks.iter().map(|_| sample(1)).collect(),
             _ => {
-                let chosen = job.tasks.iter().map(|_| workers.sample(1, turn.rng)[0]).collect();
+                let chosen =
+                    job.tasks.iter().map(|_| workers.sample(&job.class, 1, turn.rng)[0]).collect();
                 return bind(job, chosen, turn);
             }
         }
@@ -71,7 +76,7 @@ impl Early {
         round.unanswered -= usize::from(*sample == Sample::Unanswered);
         *sample = load.map_or(Sample::Gone, |load| Sample::Answered {
             tasks: u64::from(load.running) + u64::from(load.queued),
-            slots: turn.books.workers.all[from].slots.into(),
+            slots: turn.books.workers.all[from].profile.slots.into(),
         });
         if round.unanswered == 0
             && let Some(mut round) = self.rounds.remove(&id)
@@ -161,6 +166,12 @@ fn bind(job: Batch, chosen: Vec<Peer>, turn: &mut Turn<'_>) {
         grants.entry(peer).or_default().push(task);
     }
     for (peer, tasks) in grants {
-        turn.books.grant(turn.now, peer, Batch { tasks, ..job }, 0, turn.out);
+        turn.books.grant(
+            turn.now,
+            peer,
+            Batch { table: job.table, class: job.class.clone(), tasks },
+            0,
+            turn.out,
+        );
     }
 }

@@ -9,6 +9,8 @@ use spadger_protocol::{Outcome, Peer, Span};
 
 /// Offers remembered. Older ones have most likely been taken by another scheduler's probe.
 const MAX_OFFERS: usize = 1024;
+/// Hints looked through for a worker that has what a task needs.
+const SEARCHED: usize = 64;
 /// Tasks that the mean length remembers.
 const MEMORY: f64 = 64.0;
 
@@ -35,11 +37,20 @@ impl Hints {
         self.offers.len()
     }
 
-    /// Takes up to `most` slots of the newest offer.
-    pub(super) fn take_offer(&mut self, most: usize) -> Option<(Peer, u32)> {
-        let (worker, slots) = self.offers.pop_back_if(|_| most > 0)?;
-        let taken = (slots as usize).min(most) as u32;
-        self.offer(worker, slots - taken);
+    /// Takes up to `most` slots of the newest offer from a worker that `suits`.
+    pub(super) fn take_offer(
+        &mut self,
+        most: usize,
+        suits: impl Fn(Peer) -> bool,
+    ) -> Option<(Peer, u32)> {
+        let newest = self.offers.iter_mut().enumerate().rev();
+        let (index, (worker, slots)) =
+            newest.take(SEARCHED).find(|(_, offer)| most > 0 && suits(offer.0))?;
+        let (worker, taken) = (*worker, (*slots as usize).min(most) as u32);
+        *slots -= taken;
+        if *slots == 0 {
+            self.offers.remove(index);
+        }
         Some((worker, taken))
     }
 
@@ -54,10 +65,13 @@ impl Hints {
         self.windows.clear();
     }
 
-    /// The next open window, in rotation.
-    pub(super) fn next_window(&mut self) -> Option<(Peer, u32)> {
-        self.next_window = (self.next_window + 1).checked_rem(self.windows.len())?;
-        self.windows.get_index(self.next_window).map(|(&worker, &window)| (worker, window))
+    /// The next open window of a worker that `suits`, in rotation.
+    pub(super) fn next_window(&mut self, suits: impl Fn(Peer) -> bool) -> Option<(Peer, u32)> {
+        (0..self.windows.len().min(SEARCHED)).find_map(|_| {
+            self.next_window = (self.next_window + 1) % self.windows.len();
+            let (&worker, &window) = self.windows.get_index(self.next_window)?;
+            suits(worker).then_some((worker, window))
+        })
     }
 
     pub(super) fn forget(&mut self, worker: Peer) {

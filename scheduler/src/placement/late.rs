@@ -31,15 +31,19 @@ struct Entry {
 
 impl Late {
     pub(super) fn enqueue(&mut self, now: Time, batch: Batch, end: End) {
-        let class = batch.class;
+        let class = &batch.class;
         let pooled = class.policy == Policy::Adaptive;
         let mut new_id = || {
             self.last_id += 1;
             PoolId(self.last_id)
         };
-        let id = if pooled { *self.classes.entry(class).or_insert_with(new_id) } else { new_id() };
+        let id = if pooled {
+            *self.classes.entry(class.clone()).or_insert_with(new_id)
+        } else {
+            new_id()
+        };
         let entry = self.pools.entry(id).or_insert_with(|| Entry {
-            pool: Pool::new(id, class),
+            pool: Pool::new(id, class.clone()),
             adaptive: pooled.then(Adaptive::default),
             awake: false,
         });
@@ -99,6 +103,7 @@ impl Late {
         for id in self.awake.drain(..) {
             let Entry { pool, adaptive, awake } = &mut self.pools[&id];
             *awake = false;
+            pool.turn_away_if_hopeless(turn);
             match adaptive {
                 Some(adaptive) => adaptive.advance(pool, hints, turn),
                 // A job is short of reservations when it is new, or when workers have left.

@@ -114,6 +114,15 @@ impl Pool {
         granted
     }
 
+    /// Returns every task to its client, if no worker has what they need.
+    pub(super) fn turn_away_if_hopeless(&mut self, turn: &mut Turn<'_>) {
+        if self.class.needs.is_some() && turn.books.workers.group(&self.class).is_empty() {
+            while let Some(batch) = self.take(usize::MAX) {
+                turn.books.turn_away(batch, turn.out);
+            }
+        }
+    }
+
     fn take(&mut self, most: usize) -> Option<Batch> {
         let run = self.queue.front_mut()?;
         let table = run.table;
@@ -123,7 +132,7 @@ impl Pool {
             self.queue.pop_front()?.tasks.into()
         };
         self.waiting -= tasks.len();
-        Some(Batch { table, class: self.class, tasks })
+        Some(Batch { table, class: self.class.clone(), tasks })
     }
 
     pub(super) fn probe(&mut self, worker: Peer, count: u32, lead: Lead, out: &mut Outbox) {
@@ -134,7 +143,7 @@ impl Pool {
 
     /// Sends `count` probes to distinct random workers, or spreads them evenly over all.
     pub(super) fn probe_at_random(&mut self, count: usize, lead: Lead, turn: &mut Turn<'_>) {
-        let workers = turn.books.workers.sample(count, turn.rng);
+        let workers = turn.books.workers.sample(&self.class, count, turn.rng);
         self.reservations.reserve(workers.len());
         for (i, &worker) in workers.iter().enumerate() {
             let share = count / workers.len() + usize::from(i < count % workers.len());

@@ -3,9 +3,12 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::rc::Rc;
 
-use spadger_protocol::{Outcome, Source, Span, Spec, Status, Task, Terms, Time, Work};
+use spadger_protocol::{
+    Class, Outcome, Source, Span, Spec, Status, Task, Terms, Time, Trail, Work,
+};
 use spadger_worker::{Ending, Executor, Start, Ticket, Timed};
 
 pub(crate) type Shared = Rc<RefCell<Audit>>;
@@ -86,16 +89,24 @@ pub(crate) struct Script {
     pub(crate) audit: Shared,
     pub(crate) jobs: VecDeque<(Terms, Vec<Spec>)>,
     pub(crate) cancels: Vec<u64>,
+    pub(crate) terms: Terms,
 }
 
 impl Source for Script {
-    fn next_job(&mut self, _now: Time, tasks: &mut Vec<Spec>) -> Option<Terms> {
+    fn next_job(&mut self, _now: Time, tasks: &mut Vec<Spec>) -> Option<&Terms> {
         let (terms, specs) = self.jobs.pop_front()?;
         tasks.extend(specs);
-        Some(terms)
+        self.terms = terms;
+        Some(&self.terms)
     }
 
-    fn complete(&mut self, now: Time, tag: u64, outcome: Outcome, retries: u8) {
+    fn complete(
+        &mut self,
+        now: Time,
+        tag: u64,
+        outcome: Outcome,
+        Trail { retries, .. }: Trail<'_>,
+    ) {
         let mut audit = self.audit.borrow_mut();
         if audit.tasks[tag as usize].outcome.replace((now, outcome.status, retries)).is_some() {
             audit.findings.push(format!("task {tag} had two outcomes"));
@@ -105,8 +116,8 @@ impl Source for Script {
         }
     }
 
-    fn next_cancel(&mut self) -> Option<u64> {
-        self.cancels.pop()
+    fn next_cancel(&mut self) -> Option<Range<u64>> {
+        self.cancels.pop().map(|tag| tag..tag + 1)
     }
 
     fn deadline(&self, has_room: bool) -> Option<Time> {
@@ -142,7 +153,7 @@ impl Witness {
 }
 
 impl Executor for Witness {
-    fn start(&mut self, now: Time, ticket: Ticket, mut task: Task) -> Start {
+    fn start(&mut self, now: Time, ticket: Ticket, mut task: Task, class: &Class) -> Start {
         let tag = u64::from_le_bytes(task.payload[..].try_into().unwrap());
         let mut audit = self.audit.borrow_mut();
         audit.tasks[tag as usize].starts.push((now, self.host));
@@ -156,7 +167,7 @@ impl Executor for Witness {
             task.work = Work::Sleep(Span::LONGEST);
         }
         drop(audit);
-        match self.timed.start(now, ticket, task) {
+        match self.timed.start(now, ticket, task, class) {
             Start::Ended(ending) => Start::Ended(self.end(tag, ending)),
             Start::Running => {
                 self.running.insert(ticket, tag);

@@ -217,7 +217,8 @@ fn a_cancel_in_any_state_gives_one_outcome_and_frees_the_slot() {
         // From before the submission leaves, through probing and running, to after the outcome.
         for micros in (0..8_000).step_by(250) {
             let mut rig = Rig::running(Layout { workers: 2, slots: 1, ..Layout::default() });
-            let terms = Terms { class: Class { policy, ..terms(3).class }, retries: 3 };
+            let terms =
+                Terms { class: Class { policy, ..terms(3).class }, retries: 3, ..Terms::default() };
             let tags = rig.submit(terms, [sleeps(2, 1), sleeps(4, 3_600_000)].concat());
             rig.run_for(Span::micros(micros));
             for _ in 0..2 {
@@ -237,7 +238,11 @@ fn a_cancel_in_any_state_gives_one_outcome_and_frees_the_slot() {
 fn a_timeout_stops_each_attempt() {
     let mut rig = Rig::running(Layout::default());
     rig.submit(
-        Terms { class: Class { timeout: Some(Span::millis(50)), ..Class::default() }, retries: 2 },
+        Terms {
+            class: Class { timeout: Some(Span::millis(50)), ..Class::default() },
+            retries: 2,
+            ..Terms::default()
+        },
         sleeps(1, 3_600_000),
     );
     rig.run_for(Span::millis(200));
@@ -249,7 +254,7 @@ fn long_timeouts_leave_no_timers_behind() {
     let mut rig = Rig::running(Layout { slots: 256, ..Layout::default() });
     let class = Class { timeout: Some(Span::secs(12 * 3600)), ..terms(3).class };
     rig.submit(
-        Terms { class, retries: 3 },
+        Terms { class, retries: 3, ..Terms::default() },
         [vec![Work::Noop; 990_000], sleeps(10_000, 1)].concat(),
     );
     // Finishing includes that no machine has a deadline.

@@ -70,6 +70,7 @@ fn job(rng: &mut Rng, rig: &Rig, weather: Weather, longest: Span) -> Step {
     let terms = Terms {
         class: Class { policy, prefetch: true, timeout, ..Class::default() },
         retries: pick(rng, &[0, 1, 3]),
+        patience: Span::ZERO,
     };
     let width = pick(rng, &[1, 1, 3, 10, 30]);
     let works =

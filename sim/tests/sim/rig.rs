@@ -6,7 +6,7 @@ use std::ops::Range;
 use spadger_client::Client;
 use spadger_link::Timeouts;
 use spadger_protocol::{
-    Class, Input, Machine, Message, Outbox, Peer, Role, Span, Spec, TenantId, Terms, Time,
+    Class, Input, Machine, Message, Outbox, Peer, Profile, Role, Span, Spec, TenantId, Terms, Time,
     Violation, Work,
 };
 use spadger_scheduler::Scheduler;
@@ -75,7 +75,7 @@ pub(crate) struct Rig {
 }
 
 pub(crate) fn terms(retries: u8) -> Terms {
-    Terms { class: Class { prefetch: true, ..Class::default() }, retries }
+    Terms { class: Class { prefetch: true, ..Class::default() }, retries, ..Terms::default() }
 }
 
 pub(crate) fn sleeps(tasks: usize, millis: u64) -> Vec<Work> {
@@ -143,12 +143,17 @@ impl Rig {
                 rng,
             );
             (
-                Role::Worker { name: host.to_string(), slots, labels: Vec::new() },
+                Role::Worker(Profile::plain(host.to_string(), slots).into()),
                 Actor::Worker(worker.into()),
             )
         } else {
             self.abandon_tasks_of(host);
-            let script = Script { audit, jobs: Default::default(), cancels: Vec::new() };
+            let script = Script {
+                audit,
+                jobs: Default::default(),
+                cancels: Vec::new(),
+                terms: Terms::default(),
+            };
             let client = Client::new(
                 spadger_client::Config { tenant: TenantId::FLEET, local: false },
                 script,
@@ -209,7 +214,7 @@ impl Rig {
         let first = self.audit().tasks.len();
         let tags = first..first + works.len();
         let spec = |(tag, work)| Spec { tag, work, payload: tag.to_le_bytes().to_vec().into() };
-        let job = (terms, (first as u64..).zip(works).map(spec).collect());
+        let job = (terms.clone(), (first as u64..).zip(works).map(spec).collect());
         let abandoned =
             self.client(host).map(|client| client.source().jobs.push_back(job)).is_none();
         self.audit

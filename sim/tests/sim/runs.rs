@@ -75,6 +75,7 @@ impl Scenario {
             terms: Terms {
                 class: Class { policy: self.policy, prefetch: true, ..Class::default() },
                 retries: 3,
+                ..Terms::default()
             },
             warmup: Span::from_secs_f64(self.warmup),
             duration: Span::from_secs_f64(self.seconds),

@@ -5,13 +5,13 @@ use std::net::{Ipv4Addr, SocketAddr};
 use spadger_client::{Client, View};
 use spadger_loadgen::{Generator, Victim};
 use spadger_protocol::Span;
-use spadger_runtime::{Handle, Listener, Live, clock};
+use spadger_runtime::{Handle, Listener, Live, Nodes, WorkerSpec, clock, describe};
 use spadger_scheduler::Scheduler;
 use spadger_worker::Worker;
 
 use super::Venue;
 use crate::cli::failure::{Failure, Outcome};
-use crate::cli::nodes::{self, Nodes, POLL, WorkerSpec};
+use crate::cli::nodes::{self, POLL};
 use crate::cli::note;
 use crate::cli::processes::{Processes, worker_name};
 
@@ -68,8 +68,14 @@ impl Fleet {
         let members = if !venue.connect.is_empty() {
             Members::Remote
         } else if venue.processes {
-            let processes =
-                Processes::start(&venue.key, any_port, size, !venue.network.no_offload).await?;
+            let processes = Processes::start(
+                &venue.key,
+                any_port,
+                size,
+                &Default::default(),
+                !venue.network.no_offload,
+            )
+            .await?;
             nodes.seeds = processes.seeds();
             Members::Processes(processes)
         } else {
@@ -91,7 +97,7 @@ impl Fleet {
         let expected = venue.connect.is_empty().then_some(Expected { schedulers, workers });
         let mut fleet = Self { nodes, generators: Vec::new(), view: View::default(), members };
         for index in 0..clients {
-            fleet.generators.push(fleet.nodes.generator(index, local).await?);
+            fleet.generators.push(nodes::generator(&fleet.nodes, index, local).await?);
         }
         for generator in &fleet.generators {
             fleet.view = await_fleet(generator, expected).await?;
@@ -99,7 +105,7 @@ impl Fleet {
         let unreachable =
             fleet.generators[0].call(|node, _| node.unreachable()).await.unwrap_or_default();
         if !unreachable.is_empty() {
-            note(&format!("note: going on without {}", nodes::describe(&unreachable)));
+            note(&format!("note: going on without {}", describe(&unreachable)));
         }
         Ok(fleet)
     }
@@ -149,12 +155,7 @@ impl Fleet {
 }
 
 async fn start_worker(nodes: &Nodes, index: u32, slots: u32) -> Outcome<Handle<Worker<Live>>> {
-    let spec = WorkerSpec {
-        name: worker_name(index),
-        labels: Vec::new(),
-        config: spadger_worker::Config::new(slots),
-    };
-    Ok(nodes.worker(index as usize, spec).await?)
+    Ok(nodes.worker(index as usize, WorkerSpec::plain(worker_name(index), slots)).await?)
 }
 
 /// Waits until `client` sees the expected fleet or, with none expected, all that it can reach.
@@ -165,8 +166,10 @@ pub(in crate::cli) async fn await_fleet(
     let (mut last, mut changed) = (View::default(), clock::now());
     loop {
         tokio::time::sleep(POLL).await;
-        let look = client.call(|node, _| (node.machine().view(), node.unreachable()));
-        let (view, unreachable) = look.await.ok_or_else(nodes::ended)?;
+        let look = client.call(|node, _| {
+            (node.machine().view(), node.unreachable(), node.schedulers().is_empty())
+        });
+        let (view, unreachable, alone) = look.await.ok_or_else(nodes::ended)?;
         if std::mem::replace(&mut last, view) != view {
             changed = clock::now();
         }
@@ -187,16 +190,13 @@ pub(in crate::cli) async fn await_fleet(
             continue;
         }
         let all_tried = unreachable.iter().all(|missing| missing.cause.is_some());
-        if waited < RUNNING
-            && !(all_tried && (view.schedulers == 0 || (view.workers > 0 && view.uniform)))
-        {
+        if waited < RUNNING && !(all_tried && (alone || (view.workers > 0 && view.uniform))) {
             continue;
         }
         return match view {
-            View { schedulers: 0, .. } => Err(Failure::run(format!(
-                "cannot reach a scheduler at {}",
-                nodes::describe(&unreachable)
-            ))),
+            View { schedulers: 0, .. } => {
+                Err(Failure::run(format!("cannot reach a scheduler at {}", describe(&unreachable))))
+            }
             View { workers: 0, .. } => {
                 Err(Failure::run("the fleet has no workers: start one with `spadger worker`"))
             }

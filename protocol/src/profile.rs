@@ -1,0 +1,131 @@
+//! What a worker has to offer, and what a task needs of one.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::codec::at_most;
+use crate::limits::{HANDLERS, LABELS, NAME, SLOTS};
+
+/// A worker, as it describes itself. Nothing here changes during its life.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Profile {
+    /// What people call it.
+    pub name: String,
+    /// How many tasks it runs at once.
+    pub slots: u32,
+    /// Keys and values that describe it.
+    #[serde(deserialize_with = "at_most::<LABELS, _, _>")]
+    pub labels: Vec<Label>,
+    /// Whether it runs commands.
+    pub commands: bool,
+    /// The names of its handlers.
+    #[serde(deserialize_with = "at_most::<HANDLERS, _, _>")]
+    pub handlers: Vec<String>,
+}
+
+/// A key and its value.
+pub type Label = (String, String);
+
+/// What runs a task.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Runner {
+    /// Any worker, by letting time pass.
+    #[default]
+    Synthetic,
+    /// A process of its own.
+    Command,
+    /// The handler of this name.
+    Handler(String),
+}
+
+/// What a worker must have to be given a task.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Needs {
+    /// What runs it.
+    pub runner: Runner,
+    /// Labels, all of which it must have.
+    #[serde(deserialize_with = "at_most::<LABELS, _, _>")]
+    pub labels: Vec<Label>,
+}
+
+impl Profile {
+    /// The key of the label that every worker has, whose value is its name.
+    pub const NAME_KEY: &str = "name";
+
+    /// A worker that runs only synthetic tasks.
+    pub fn plain(name: impl Into<String>, slots: u32) -> Self {
+        Self { name: name.into(), slots, ..Self::default() }
+    }
+
+    /// Its labels, its name among them.
+    pub fn all_labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        let given = self.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        given.chain([(Self::NAME_KEY, self.name.as_str())])
+    }
+
+    /// Whether it has this label.
+    pub fn has(&self, (key, value): &Label) -> bool {
+        self.all_labels().any(|label| label == (key, value))
+    }
+
+    /// Whether it may be given a task with these needs.
+    pub fn meets(&self, needs: &Needs) -> bool {
+        let runs = match &needs.runner {
+            Runner::Synthetic => true,
+            Runner::Command => self.commands,
+            Runner::Handler(name) => self.handlers.contains(name),
+        };
+        runs && needs.labels.iter().all(|label| self.has(label))
+    }
+
+    /// Checks it against the limits.
+    pub fn check(&self) -> Result<(), String> {
+        if !(1..=SLOTS).contains(&self.slots) {
+            return Err(format!("a worker has from 1 to {SLOTS} slots"));
+        } else if self.handlers.len() > HANDLERS {
+            return Err(format!("a worker has at most {HANDLERS} handlers"));
+        } else if self.labels.iter().any(|(key, _)| key == Self::NAME_KEY) {
+            return Err(format!("the label `{}` is always the worker's name", Self::NAME_KEY));
+        }
+        check_labels(&self.labels)?;
+        self.handlers.iter().chain([&self.name]).try_for_each(check_length)
+    }
+}
+
+impl Needs {
+    /// Checks them against the limits.
+    pub fn check(&self) -> Result<(), String> {
+        if let Runner::Handler(name) = &self.runner {
+            check_length(name)?;
+        }
+        check_labels(&self.labels)
+    }
+}
+
+impl fmt::Display for Needs {
+    /// Completes "no worker ...".
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let runner = match &self.runner {
+            Runner::Synthetic => None,
+            Runner::Command => Some("allows commands".into()),
+            Runner::Handler(name) => Some(format!("has the handler `{name}`")),
+        };
+        let labels = self.labels.iter().map(|(key, value)| format!("has {key}={value}"));
+        f.write_str(&runner.into_iter().chain(labels).collect::<Vec<_>>().join(" and "))
+    }
+}
+
+fn check_labels(labels: &[Label]) -> Result<(), String> {
+    if labels.len() > LABELS {
+        return Err(format!("there are more than {LABELS} labels"));
+    }
+    labels.iter().flat_map(|(key, value)| [key, value]).try_for_each(check_length)
+}
+
+fn check_length(text: impl AsRef<str>) -> Result<(), String> {
+    match text.as_ref().len() {
+        0..=NAME => Ok(()),
+        _ => Err(format!("a name or a label is longer than {NAME} bytes")),
+    }
+}

@@ -1,0 +1,56 @@
+//! Items that have been read and are to run later: in memory at first, and then on disk.
+
+use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
+
+use tempfile::SpooledTempFile;
+
+use crate::{Item, Items};
+
+const IN_MEMORY: usize = 8 << 20;
+
+pub(crate) struct Shelf {
+    file: BufWriter<SpooledTempFile>,
+    len: u64,
+}
+
+/// Reads `items` to their end, and gives them back with their number.
+pub fn count(mut items: Items) -> Result<(Items, u64), String> {
+    let mut shelf = Shelf::new();
+    items.try_for_each(|item| shelf.push(&item?))?;
+    let len = shelf.len;
+    Ok((shelf.into_items()?, len))
+}
+
+impl Shelf {
+    pub(crate) fn new() -> Self {
+        Self { file: BufWriter::new(SpooledTempFile::new(IN_MEMORY)), len: 0 }
+    }
+
+    pub(crate) fn push(&mut self, item: &Item) -> Result<(), String> {
+        let bytes = postcard::to_stdvec(item).expect("an item always encodes");
+        self.len += 1;
+        self.file
+            .write_all(&bytes.len().to_ne_bytes())
+            .and_then(|()| self.file.write_all(&bytes))
+            .map_err(trouble)
+    }
+
+    pub(crate) fn into_items(self) -> Result<Items, String> {
+        let mut file = self.file.into_inner().map_err(|error| trouble(error.into_error()))?;
+        file.rewind().map_err(trouble)?;
+        let mut reader = BufReader::new(file);
+        Ok(Box::new((0..self.len).map(move |_| read(&mut reader).map_err(trouble))))
+    }
+}
+
+fn read(reader: &mut impl Read) -> io::Result<Item> {
+    let mut length = [0; size_of::<usize>()];
+    reader.read_exact(&mut length)?;
+    let mut bytes = vec![0; usize::from_ne_bytes(length)];
+    reader.read_exact(&mut bytes)?;
+    postcard::from_bytes(&bytes).map_err(io::Error::other)
+}
+
+fn trouble(cause: io::Error) -> String {
+    format!("cannot keep the input in {}: {cause}", std::env::temp_dir().display())
+}

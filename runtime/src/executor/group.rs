@@ -1,0 +1,59 @@
+//! A child in a process group of its own, which ends with all that it has started.
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use spadger_protocol::real::Exit;
+use tokio::process::{Child, Command};
+
+use super::warden::Entry;
+
+/// Dropping this kills whatever is left of the group.
+#[derive(Debug)]
+pub(super) struct Group {
+    pub(super) leader: Child,
+    id: Pid,
+    entry: Entry,
+}
+
+impl Group {
+    /// This blocks until the program is loaded, so keep it off the event loop.
+    pub(super) fn spawn(command: &mut Command) -> io::Result<Self> {
+        let entry = Entry::new()?;
+        let leader = command.process_group(0).spawn()?;
+        let id = leader.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+        let group = Self { leader, id: id.expect("a new child has an id"), entry };
+        group.entry.set(group.id)?;
+        Ok(group)
+    }
+
+    /// Waits for the leader to end. It is `None` if something else in this process has reaped it.
+    pub(super) async fn wait(&mut self) -> Option<Exit> {
+        let status = self.leader.wait().await.ok()?;
+        status.code().map(Exit::Code).or(status.signal().map(Exit::Signal))
+    }
+
+    pub(super) fn signal(&self, signal: Signal) {
+        // It fails when the group has gone already.
+        let _ = kill_process_group(self.id, signal);
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.signal(Signal::KILL);
+    }
+}
+
+/// Bash where there is one, since that is what most people's command lines are written for.
+pub(super) fn shell() -> &'static Path {
+    static SHELL: LazyLock<&Path> = LazyLock::new(|| {
+        let mut bashes =
+            ["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"].map(Path::new).into_iter();
+        bashes.find(|path| path.exists()).unwrap_or(Path::new("/bin/sh"))
+    });
+    &SHELL
+}

@@ -1,0 +1,149 @@
+//! Starting each kind of node on an event loop.
+
+use std::io;
+use std::num::NonZero;
+use std::sync::Arc;
+
+use spadger_client::{Client, Observer};
+use spadger_link::{Timeouts, Unreachable};
+use spadger_protocol::{Hello, Label, NodeId, Profile, Role, Source, Span};
+use spadger_scheduler::Scheduler;
+use spadger_worker::Worker;
+
+use crate::{EventLoops, Handle, Handler, Host, Listener, Live, Network, NodeOptions, entropy};
+
+/// What the nodes of one process share.
+#[derive(Clone, Debug)]
+pub struct Nodes {
+    /// Where they run.
+    pub loops: EventLoops,
+    /// Their key and transport settings.
+    pub network: Network,
+    /// How soon they give up on a silent peer.
+    pub timeouts: Timeouts,
+    /// The schedulers that they start from.
+    pub seeds: Vec<String>,
+}
+
+/// A worker's settings.
+#[derive(Clone, Debug)]
+pub struct WorkerSpec {
+    /// What people call it.
+    pub name: String,
+    /// How many tasks it runs at once.
+    pub slots: u32,
+    /// Keys and values that describe it.
+    pub labels: Vec<Label>,
+    /// Whether it runs commands.
+    pub commands: bool,
+    /// Its handlers, by name.
+    pub handlers: Vec<(String, Handler)>,
+    /// How long a silent client's tasks and outcomes are kept.
+    pub grace: Span,
+}
+
+impl WorkerSpec {
+    /// A worker that runs only synthetic tasks.
+    pub fn plain(name: String, slots: u32) -> Self {
+        let (labels, handlers, grace) = (Vec::new(), Vec::new(), spadger_worker::Config::GRACE);
+        Self { name, slots, labels, commands: false, handlers, grace }
+    }
+
+    /// How the worker describes itself, if that is within the limits.
+    pub fn profile(&self) -> Result<Profile, String> {
+        let handlers: Vec<_> = self.handlers.iter().map(|(name, _)| name.clone()).collect();
+        if let Some(twice) = (1..handlers.len()).find(|&i| handlers[..i].contains(&handlers[i])) {
+            return Err(format!("there are two handlers called `{}`", handlers[twice]));
+        }
+        let Self { ref name, slots, ref labels, commands, .. } = *self;
+        let profile =
+            Profile { name: name.clone(), slots, labels: labels.clone(), commands, handlers };
+        profile.check().map(|()| profile)
+    }
+}
+
+impl Nodes {
+    /// Starts `threads` event loops for nodes to run on.
+    pub fn new(
+        threads: usize,
+        network: Network,
+        timeouts: Timeouts,
+        seeds: Vec<String>,
+    ) -> io::Result<Self> {
+        Ok(Self { loops: EventLoops::start(threads)?, network, timeouts, seeds })
+    }
+
+    /// Starts a scheduler.
+    pub async fn scheduler(
+        &self,
+        on_loop: usize,
+        listener: Listener,
+        advertise: Option<String>,
+    ) -> io::Result<Handle<Scheduler>> {
+        let address = advertise.unwrap_or_else(|| listener.address().to_string());
+        let options =
+            NodeOptions { listener: Some(listener), ..self.options(Role::Scheduler { address }) };
+        let config = spadger_scheduler::Config { worker_timeout: self.timeouts.worker };
+        self.loops
+            .spawn(on_loop, options, move |host| Scheduler::new(host.now, config, host.rng))
+            .await
+    }
+
+    /// Starts a worker.
+    pub async fn worker(
+        &self,
+        on_loop: usize,
+        spec: WorkerSpec,
+    ) -> io::Result<Handle<Worker<Live>>> {
+        let profile =
+            spec.profile().map_err(|cause| io::Error::new(io::ErrorKind::InvalidInput, cause))?;
+        let config = spadger_worker::Config { slots: spec.slots, grace: spec.grace };
+        let build = move |host: Host| Worker::new(config, Live::new(spec, host.waker), host.rng);
+        self.loops.spawn(on_loop, self.options(Role::Worker(Arc::new(profile))), build).await
+    }
+
+    /// Starts a client. It is `local` if no worker can die without it.
+    pub async fn client<S: Source + 'static>(
+        &self,
+        on_loop: usize,
+        local: bool,
+        source: impl FnOnce(&Host) -> S + Send + 'static,
+    ) -> io::Result<Handle<Client<S>>> {
+        let config = spadger_client::Config { tenant: self.network.tenant(), local };
+        let build = move |host: Host| Client::new(config, source(&host), host.rng);
+        self.loops.spawn(on_loop, self.options(Role::Client), build).await
+    }
+
+    /// Starts a client that only looks on.
+    pub async fn observer(&self) -> io::Result<Handle<Observer>> {
+        self.loops.spawn(0, self.options(Role::Client), |_| Observer::default()).await
+    }
+
+    fn options(&self, role: Role) -> NodeOptions {
+        let hello = Hello { id: NodeId(entropy()), role };
+        let link =
+            spadger_link::Config { hello, seeds: self.seeds.clone(), timeouts: self.timeouts };
+        NodeOptions { network: self.network.clone(), listener: None, link }
+    }
+}
+
+/// Each address, and why it was not reached.
+pub fn describe(unreachable: &[Unreachable]) -> String {
+    let each = unreachable.iter().map(|missing| format!("{} ({})", missing.address, missing.why()));
+    each.collect::<Vec<_>>().join(", ")
+}
+
+/// The cores that this process may use.
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZero::get)
+}
+
+/// What this host calls itself.
+pub fn hostname() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}
+
+/// The host's name and a random suffix, so that no two workers share one.
+pub fn default_worker_name() -> String {
+    format!("{}-{:08x}", hostname(), entropy() as u32)
+}

@@ -1,0 +1,145 @@
+//! A connection to a fleet.
+
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use spadger_protocol::Policy;
+use spadger_runtime::{Handle, Nodes};
+
+use super::exchange::{Channel, Exchange};
+use super::fleet::reach;
+use super::jobs::Jobs;
+use crate::{Error, Fleet, Job, Outcome, Outcomes, Sender, Task};
+
+/// How long the schedulers get to hear that the client is leaving.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+/// Submits tasks to a fleet, through all of its schedulers. Clones share one connection.
+///
+/// The loss of a scheduler costs no task and runs none twice.
+#[derive(Clone, Debug)]
+pub struct Client(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    node: Handle<spadger_client::Client<Jobs>>,
+    nodes: Nodes,
+    exchange: Arc<Exchange>,
+    fleet: Fleet,
+}
+
+impl Client {
+    pub(super) async fn start(fleet: &Fleet, nodes: Nodes, on_loop: usize) -> Result<Self, Error> {
+        let exchange = Arc::<Exchange>::default();
+        let shared = Arc::clone(&exchange);
+        let local = fleet.local_size();
+        let node = nodes
+            .client(on_loop, local.is_some(), |host| Jobs::new(shared, host.waker.clone()))
+            .await?;
+        reach(&node, move |node| {
+            let view = node.machine().view();
+            local.map_or(view.schedulers > 0, |(schedulers, workers)| {
+                view.uniform && view.schedulers == schedulers && view.workers >= workers
+            })
+        })
+        .await?;
+        Ok(Self(Arc::new(Inner { node, nodes, exchange, fleet: fleet.clone() })))
+    }
+
+    /// Runs one task. The error is [`Error::Closed`]: a task that fails still has an outcome.
+    pub async fn run(&self, job: Job, task: impl Into<Task>) -> Result<Outcome, Error> {
+        self.submit(job, [task.into()]).next().await.ok_or(Error::Closed)
+    }
+
+    /// Submits `tasks`, of which there may be any number.
+    ///
+    /// As many as the job [may have in flight](Job::in_flight) go at once, and the rest as
+    /// outcomes are taken.
+    pub fn submit<I>(&self, job: Job, tasks: I) -> Outcomes
+    where
+        I: IntoIterator<Item: Into<Task>, IntoIter: Send + 'static>,
+    {
+        let ((mut sender, outcomes), mut tasks) = (self.open(job), tasks.into_iter());
+        outcomes.fed_by(Box::new(move || {
+            loop {
+                match sender.poll_room(None) {
+                    Poll::Ready(Ok(room))
+                        if sender.push(&mut tasks.by_ref().map(Into::into), room) => {}
+                    Poll::Ready(_) => return false,
+                    Poll::Pending => return true,
+                }
+            }
+        }))
+    }
+
+    /// Begins a job whose tasks are not yet known.
+    ///
+    /// ```
+    /// use spadger::{Bytes, Fleet, Job, Worker};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), spadger::Error> {
+    /// let worker = Worker::builder().handler("echo", async |input: Bytes| Ok::<_, String>(input));
+    /// let client = Fleet::local([worker]).await?.connect().await?;
+    ///
+    /// let (mut sender, mut outcomes) = client.open(Job::handler("echo").in_flight(10));
+    /// tokio::spawn(async move {
+    ///     for number in 0..100 {
+    ///         sender.send(number.to_string()).await?;
+    ///     }
+    ///     Ok::<_, spadger::Error>(())
+    /// });
+    /// while let Some(outcome) = outcomes.next().await {
+    ///     assert_eq!(outcome.index().to_string(), outcome.into_result()?);
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn open(&self, job: Job) -> (Sender, Outcomes) {
+        let channel = Arc::<Channel>::default();
+        let outcomes = Outcomes::new(self.clone(), Arc::clone(&channel), job.in_order);
+        (Sender::new(self.clone(), channel, job), outcomes)
+    }
+
+    /// The slots of all the workers that the fleet has now.
+    pub async fn slots(&self) -> u64 {
+        self.0.node.call(|node, _| node.machine().view().slots).await.unwrap_or(0)
+    }
+
+    /// Has the fleet stop this client's tasks, and disconnects. Its jobs give no more outcomes.
+    ///
+    /// Dropping the last clone does the same, but a process that exits at once may be too quick
+    /// for the fleet to hear. Running tasks would then go on for up to a minute.
+    pub async fn close(&self) {
+        leave(self.0.node.clone()).await;
+    }
+
+    pub(super) fn exchange(&self) -> &Exchange {
+        &self.0.exchange
+    }
+
+    /// A local fleet of one worker has no choice to make, so tasks go straight to its queue.
+    pub(super) fn policy(&self) -> Policy {
+        match self.0.fleet.local_size() {
+            Some((_, 1)) => Policy::Random,
+            _ => Policy::Adaptive,
+        }
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        let (node, fleet) = (self.node.clone(), self.fleet.clone());
+        self.nodes.loops.linger(async {
+            leave(node).await;
+            drop(fleet);
+        });
+    }
+}
+
+async fn leave(node: Handle<spadger_client::Client<Jobs>>) {
+    if tokio::time::timeout(FAREWELL, node.drain()).await.is_err() {
+        node.stop().await;
+    }
+}

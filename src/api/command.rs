@@ -1,0 +1,72 @@
+//! A task that is a process.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use bytes::Bytes;
+use spadger_protocol::real::CommandLine;
+
+/// A process for a worker to run, in a process group of its own and with no standard input.
+///
+/// It has the worker's environment, with `SPADGER_TASK` (its index plus one, unless that is set
+/// here) and `SPADGER_ATTEMPT` (from 1).
+///
+/// ```
+/// use spadger::{Command, Fleet, Job, Worker};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), spadger::Error> {
+/// let client = Fleet::local([Worker::builder().allow_commands()]).await?.connect().await?;
+/// let count = Command::shell(r#"printf %s "$1" | wc -c"#).arg("any $text; at all");
+/// assert_eq!(client.run(Job::commands(), count).await?.into_result()?.trim_ascii(), b"17");
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Command(pub(super) CommandLine);
+
+impl Command {
+    /// Runs `program`, which the worker looks for on its `PATH`. No shell is involved.
+    pub fn new(program: impl AsRef<OsStr>) -> Self {
+        Self(CommandLine { program: Some(bytes(program)), ..CommandLine::default() })
+    }
+
+    /// Runs `script` in bash, or in `/bin/sh` on a worker without it. Arguments are `$1`, `$2`...
+    pub fn shell(script: impl AsRef<OsStr>) -> Self {
+        let arguments =
+            ["-c", "--"].map(bytes).into_iter().chain([bytes(script), bytes("spadger")]);
+        Self(CommandLine { arguments: arguments.collect(), ..CommandLine::default() })
+    }
+
+    /// Adds an argument.
+    #[must_use]
+    pub fn arg(self, argument: impl AsRef<OsStr>) -> Self {
+        self.args([argument])
+    }
+
+    /// Adds arguments.
+    #[must_use]
+    pub fn args(mut self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        self.0.arguments.extend(arguments.into_iter().map(bytes));
+        self
+    }
+
+    /// Sets an environment variable.
+    #[must_use]
+    pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+        self.0.variables.push((bytes(name), bytes(value)));
+        self
+    }
+
+    /// Runs in this folder of the worker's, which is made if need be.
+    #[must_use]
+    pub fn current_dir(mut self, folder: impl AsRef<Path>) -> Self {
+        self.0.folder = Some(bytes(folder.as_ref()));
+        self
+    }
+}
+
+fn bytes(text: impl AsRef<OsStr>) -> Bytes {
+    Bytes::copy_from_slice(text.as_ref().as_bytes())
+}

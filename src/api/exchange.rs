@@ -1,0 +1,92 @@
+//! What users' threads and the client's event loop share.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::Waker;
+
+use spadger_protocol::{Spec, Terms};
+
+use crate::Outcome;
+
+/// One client's requests, on their way to its event loop.
+#[derive(Debug, Default)]
+pub(super) struct Exchange(Mutex<Inbox>);
+
+#[derive(Debug, Default)]
+pub(super) struct Inbox {
+    pub(super) requests: Vec<(Arc<Channel>, Request)>,
+    /// Gives the client a turn.
+    pub(super) waker: Option<Waker>,
+    pub(super) closed: bool,
+}
+
+#[derive(Debug)]
+pub(super) enum Request {
+    /// Tasks whose tags are their indices.
+    Submit(Arc<Terms>, Vec<Spec>),
+    /// The task with this index, or all.
+    Cancel(Option<u64>),
+}
+
+/// One job's outcomes, on their way back, and the room that they make.
+#[derive(Debug, Default)]
+pub(super) struct Channel(Mutex<Flow>);
+
+#[derive(Debug, Default)]
+pub(super) struct Flow {
+    pub(super) ready: Vec<Outcome>,
+    pub(super) sent: u64,
+    /// Outcomes that the user has taken.
+    pub(super) taken: u64,
+    /// The inputs of the tasks that have not ended.
+    pub(super) input_bytes: usize,
+    /// No more tasks will be sent.
+    pub(super) sealed: bool,
+    /// No more outcomes will come.
+    pub(super) closed: bool,
+    pub(super) sender: Option<Waker>,
+    pub(super) receiver: Option<Waker>,
+}
+
+impl Exchange {
+    pub(super) fn lock(&self) -> MutexGuard<'_, Inbox> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn request(&self, channel: &Arc<Channel>, request: Request) {
+        let mut inbox = self.lock();
+        if inbox.closed {
+            return channel.close();
+        }
+        if let Some((job, Request::Submit(terms, tasks))) = inbox.requests.last_mut()
+            && let Request::Submit(same, more) = &request
+            && Arc::ptr_eq(job, channel)
+            && Arc::ptr_eq(terms, same)
+            && let [task] = &more[..]
+        {
+            return tasks.push(task.clone());
+        }
+        inbox.requests.push((Arc::clone(channel), request));
+        let waker = inbox.waker.clone().filter(|_| inbox.requests.len() == 1);
+        drop(inbox);
+        waker.into_iter().for_each(Waker::wake);
+    }
+}
+
+impl Channel {
+    pub(super) fn lock(&self) -> MutexGuard<'_, Flow> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Changes the flow, and wakes whichever ends are waiting.
+    pub(super) fn update(&self, change: impl FnOnce(&mut Flow)) {
+        let mut flow = self.lock();
+        change(&mut flow);
+        let wakers = [flow.sender.take(), flow.receiver.take()];
+        drop(flow);
+        wakers.into_iter().flatten().for_each(Waker::wake);
+    }
+
+    pub(super) fn close(&self) {
+        self.update(|flow| (flow.sealed, flow.closed) = (true, true));
+    }
+}

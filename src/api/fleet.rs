@@ -1,0 +1,160 @@
+//! Where a fleet is, and how to get in.
+
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use spadger_link::{Node, Timeouts};
+use spadger_protocol::{Machine, Span, TenantId};
+use spadger_runtime::{Handle, Key, KeyError, Listener, Live, Network, Nodes, cores, describe};
+use spadger_scheduler::Scheduler;
+
+use crate::{Client, Error, WorkerBuilder};
+
+/// Schedulers and their workers: running elsewhere, or in this process.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Fleet {
+    place: Place,
+    key_file: Option<PathBuf>,
+    offload: bool,
+    timeouts: Timeouts,
+}
+
+#[derive(Clone, Debug)]
+enum Place {
+    Remote(Vec<String>),
+    Local(Arc<Local>),
+}
+
+#[derive(Debug)]
+struct Local {
+    schedulers: Vec<Handle<Scheduler>>,
+    workers: Vec<Handle<spadger_worker::Worker<Live>>>,
+    nodes: Nodes,
+}
+
+impl Fleet {
+    /// A running fleet, by the `host:port` of any of its schedulers, or several with commas.
+    ///
+    /// ```no_run
+    /// # async fn example() -> Result<(), spadger::Error> {
+    /// let client = spadger::Fleet::at("sched.example.com:7400").key_file("ann.key").connect().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn at(addresses: &str) -> Self {
+        Self::new(Place::Remote(
+            addresses.split(',').map(|address| address.trim().into()).collect(),
+        ))
+    }
+
+    /// Starts a fleet with these workers in this process, for tests or for one machine.
+    ///
+    /// It uses QUIC on loopback with a fresh key, and lives while it or any of its clients does.
+    pub async fn local(workers: impl IntoIterator<Item = WorkerBuilder>) -> Result<Self, Error> {
+        let specs: Vec<_> =
+            workers.into_iter().map(WorkerBuilder::into_spec).collect::<Result<_, _>>()?;
+        let threads = specs.len().clamp(1, cores());
+        let listeners =
+            (0..threads.min(2)).map(|_| Listener::bind((Ipv4Addr::LOCALHOST, 0).into()));
+        let listeners: Vec<_> = listeners.collect::<Result<_, _>>()?;
+        let seeds = listeners.iter().map(|listener| listener.address().to_string()).collect();
+        let network = Key::generate().and_then(|key| Network::new(&key, true));
+        let network = network.map_err(|cause| Error::Key(format!("cannot make a key: {cause}")))?;
+
+        let nodes = Nodes::new(threads, network, Timeouts::DEFAULT, seeds)?;
+        let mut local = Local { schedulers: Vec::new(), workers: Vec::new(), nodes };
+        for (index, listener) in listeners.into_iter().enumerate() {
+            let mut nodes = local.nodes.clone();
+            nodes.seeds.truncate(index);
+            local.schedulers.push(nodes.scheduler(index, listener, None).await?);
+        }
+        for (index, spec) in specs.into_iter().enumerate() {
+            local.workers.push(local.nodes.worker(index + 1, spec).await?);
+        }
+        Ok(Self::new(Place::Local(Arc::new(local))))
+    }
+
+    fn new(place: Place) -> Self {
+        Self { place, key_file: None, offload: true, timeouts: Timeouts::DEFAULT }
+    }
+
+    /// The key to a running fleet. By default it is `~/.config/spadger/fleet.key`.
+    pub fn key_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.key_file = Some(path.into());
+        self
+    }
+
+    /// Whether to use UDP segmentation offload, which some drivers mishandle. It is on by default.
+    pub fn offload(mut self, offload: bool) -> Self {
+        self.offload = offload;
+        self
+    }
+
+    /// How long a scheduler may be silent before its tasks move to another: from 1 ms to 2 s, and
+    /// 60 ms by default.
+    pub fn failover_timeout(mut self, timeout: Duration) -> Self {
+        self.timeouts.failover =
+            Span::from(timeout).clamp(Span::millis(1), Timeouts::SOLE_SCHEDULER);
+        self
+    }
+
+    /// Connects a new client. It fails if no scheduler answers.
+    pub async fn connect(&self) -> Result<Client, Error> {
+        Client::start(self, self.nodes(false)?, 0).await
+    }
+
+    /// How many schedulers and workers it started with, if it is in this process.
+    pub(super) fn local_size(&self) -> Option<(usize, usize)> {
+        let Place::Local(local) = &self.place else { return None };
+        Some((local.schedulers.len(), local.workers.len()))
+    }
+
+    /// What a new node of this fleet is started from.
+    pub(super) fn nodes(&self, worker: bool) -> Result<Nodes, Error> {
+        let seeds = match &self.place {
+            Place::Local(local) => {
+                return Ok(Nodes { timeouts: self.timeouts, ..local.nodes.clone() });
+            }
+            Place::Remote(seeds) => seeds.clone(),
+        };
+        let path = self.key_file.clone().or_else(Key::default_path);
+        let path = path.ok_or_else(|| {
+            Error::Key("there is no home folder to find a key in: name one".into())
+        })?;
+        let network = Key::load(&path).and_then(|key| match key.tenant() {
+            tenant if worker && tenant != TenantId::FLEET => Err(KeyError::SubmitOnly),
+            _ => Network::new(&key, self.offload),
+        });
+        let network = network.map_err(|cause| {
+            Error::Key(format!("cannot use the key {}: {cause}", path.display()))
+        })?;
+        Ok(Nodes::new(1, network, self.timeouts, seeds)?)
+    }
+}
+
+/// Waits until `node` is `ready`, unless every address that it knows of fails first.
+pub(super) async fn reach<M: Machine + 'static>(
+    node: &Handle<M>,
+    ready: impl Fn(&mut Node<M>) -> bool + Send + 'static,
+) -> Result<(), Error> {
+    let look = move |node: &mut Node<M>| {
+        let missing = node.unreachable();
+        if ready(node) {
+            Some(Ok(()))
+        } else if node.schedulers().is_empty()
+            && !missing.is_empty()
+            && missing.iter().all(|one| one.cause.is_some())
+        {
+            Some(Err(Error::Unreachable(format!(
+                "cannot reach a scheduler at {}",
+                describe(&missing)
+            ))))
+        } else {
+            None
+        }
+    };
+    node.until(look).await.unwrap_or(Err(Error::Closed))
+}

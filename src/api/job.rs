@@ -1,0 +1,169 @@
+//! What is submitted: a job's settings, and its tasks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use spadger_protocol::real::{self, CommandLine};
+use spadger_protocol::{Class, Label, Needs, Payload, Policy, Runner, Span, Terms, limits};
+
+use crate::Command;
+
+/// What holds for all the tasks that are submitted together.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Job {
+    needs: Needs,
+    terms: Terms,
+    pub(super) in_flight: usize,
+    pub(super) in_order: bool,
+}
+
+/// One piece of work: a [`Command`], or a handler's input of up to 1 MiB. Make one with `into`.
+#[derive(Clone, Debug)]
+pub struct Task {
+    input: Bytes,
+    /// Apart, so that a plain call is small and allocates nothing.
+    pub(super) extras: Option<Box<Extras>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Extras {
+    command: Option<CommandLine>,
+    required: Vec<Label>,
+}
+
+impl Job {
+    /// A job whose tasks are inputs for the handler `name`.
+    pub fn handler(name: impl Into<String>) -> Self {
+        Self::new(Runner::Handler(name.into()))
+    }
+
+    /// A job whose tasks are [`Command`]s.
+    pub fn commands() -> Self {
+        Self::new(Runner::Command)
+    }
+
+    fn new(runner: Runner) -> Self {
+        let class = Class { prefetch: true, ..Class::default() };
+        let terms = Terms { class, retries: 0, patience: Span::secs(5) };
+        Self {
+            needs: Needs { runner, ..Needs::default() },
+            terms,
+            in_flight: 1 << 15,
+            in_order: false,
+        }
+    }
+
+    /// Further attempts after one that fails, times out or is lost. By default there are none.
+    ///
+    /// Across hosts, tasks that are shorter than the round trip go far faster with a retry to
+    /// spare: only then do workers fetch them ahead.
+    pub fn retries(mut self, retries: u8) -> Self {
+        self.terms.retries = retries;
+        self
+    }
+
+    /// How long an attempt may run. By default there is no limit.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.terms.class.timeout = Some(timeout.into());
+        self
+    }
+
+    /// Runs tasks only on workers with this label. Every worker has its `name` as one.
+    pub fn require(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.needs.labels.push((key.into(), value.into()));
+        self
+    }
+
+    /// How long a task waits while the fleet has no worker that could run it: 5 s by default.
+    /// Waiting for a slot has no limit.
+    pub fn wait_for_worker(mut self, patience: Duration) -> Self {
+        self.terms.patience = patience.into();
+        self
+    }
+
+    /// How many tasks may be sent whose outcomes have not been taken: 32,768 by default.
+    pub fn in_flight(mut self, tasks: usize) -> Self {
+        self.in_flight = tasks.max(1);
+        self
+    }
+
+    /// Gives outcomes in the order of their tasks, rather than as they come.
+    pub fn in_order(mut self) -> Self {
+        self.in_order = true;
+        self
+    }
+
+    /// The terms of a task with these extras, if they are within the limits.
+    pub(super) fn terms(&self, policy: Policy, extras: &Extras) -> Result<Terms, String> {
+        let mut needs = self.needs.clone();
+        needs.labels.extend_from_slice(&extras.required);
+        needs.labels.sort_unstable();
+        needs.labels.dedup();
+        needs.check()?;
+        let class = Class { policy, needs: Some(Arc::new(needs)), ..self.terms.class.clone() };
+        Ok(Terms { class, ..self.terms })
+    }
+
+    /// The payload of this job's task number `index`.
+    #[inline]
+    pub(super) fn payload(&self, task: Task, index: u64) -> Result<Payload, String> {
+        let payload = match (&self.needs.runner, task.extras.and_then(|extras| extras.command)) {
+            (Runner::Handler(_), None) => Payload::from(task.input),
+            (Runner::Command, Some(mut line)) => {
+                line.variables.insert(0, ("SPADGER_TASK".into(), (index + 1).to_string().into()));
+                real::encode(&line)
+            }
+            (_, None) => return Err("a job of commands was given a handler's input".into()),
+            (_, Some(_)) => return Err("a handler's job was given a command".into()),
+        };
+        match payload.len() {
+            0..=limits::PAYLOAD => Ok(payload),
+            bytes => {
+                Err(format!("the task has {bytes} bytes, and the limit is {}", limits::PAYLOAD))
+            }
+        }
+    }
+}
+
+impl Task {
+    /// Runs this task only on a worker with this label, as well as those that its job requires.
+    #[must_use]
+    pub fn require(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.extras.get_or_insert_default().required.push((key.into(), value.into()));
+        self
+    }
+}
+
+impl Extras {
+    pub(super) fn changes_terms(&self) -> bool {
+        !self.required.is_empty()
+    }
+}
+
+impl From<Command> for Task {
+    fn from(command: Command) -> Self {
+        let extras = Extras { command: Some(command.0), ..Extras::default() };
+        Self { input: Bytes::new(), extras: Some(Box::new(extras)) }
+    }
+}
+
+macro_rules! inputs {
+    ($($input:ty => $convert:expr,)*) => {$(
+        impl From<$input> for Task {
+            #[inline]
+            fn from(input: $input) -> Self {
+                Self { input: $convert(input), extras: None }
+            }
+        }
+    )*};
+}
+
+inputs! {
+    Bytes => std::convert::identity,
+    Vec<u8> => Bytes::from,
+    String => Bytes::from,
+    &[u8] => Bytes::copy_from_slice,
+    &str => |text: &str| Bytes::copy_from_slice(text.as_bytes()),
+}

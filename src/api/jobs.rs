@@ -1,0 +1,268 @@
+//! Users' jobs as the client's state machine sees them: a source of tasks.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+use std::task::Waker;
+
+use slab::Slab;
+use spadger_protocol::real::{self, Printed};
+use spadger_protocol::{self as protocol, Payload, Runner, Source, Spec, Terms, Time, Trail};
+
+use super::exchange::{Channel, Exchange, Request};
+use super::outcome::Details;
+use super::spool::{SMALL, Spool};
+use crate::{Outcome, Output, Status};
+
+/// A tag holds the job's key above this many bits of the task's index, which may wrap.
+const INDEX_BITS: u32 = 40;
+const INDEX_MASK: u64 = (1 << INDEX_BITS) - 1;
+
+#[derive(Debug)]
+pub(super) struct Jobs {
+    exchange: Arc<Exchange>,
+    /// The jobs that have tasks without outcomes, and their keys by their channels' addresses.
+    open: Slab<Open>,
+    keys: BTreeMap<usize, usize>,
+    /// Those with outcomes to hand over.
+    changed: Vec<usize>,
+    queue: VecDeque<(Arc<Terms>, Vec<Spec>)>,
+    terms: Arc<Terms>,
+    cancels: Vec<Range<u64>>,
+    /// What running tasks have printed so far, by tag.
+    captures: BTreeMap<u64, Capture>,
+    spool: Spool,
+}
+
+#[derive(Debug)]
+struct Open {
+    channel: Arc<Channel>,
+    newest_index: u64,
+    outstanding: usize,
+    ready: Vec<Outcome>,
+    freed_bytes: usize,
+    warned: bool,
+}
+
+#[derive(Debug, Default)]
+struct Capture {
+    parts: u64,
+    stdout: Output,
+    details: Details,
+    /// Why the output could not be kept.
+    spoiled: Option<String>,
+}
+
+impl Jobs {
+    pub(super) fn new(exchange: Arc<Exchange>, waker: Waker) -> Self {
+        exchange.lock().waker = Some(waker);
+        let (open, keys, changed, queue, terms, cancels, captures, spool) = Default::default();
+        Self { exchange, open, keys, changed, queue, terms, cancels, captures, spool }
+    }
+
+    fn submit(&mut self, channel: Arc<Channel>, terms: Arc<Terms>, mut tasks: Vec<Spec>) {
+        let key = *self.keys.entry(Arc::as_ptr(&channel).addr()).or_insert_with(|| {
+            let (newest_index, outstanding, ready, freed_bytes, warned) = Default::default();
+            self.open.insert(Open {
+                channel,
+                newest_index,
+                outstanding,
+                ready,
+                freed_bytes,
+                warned,
+            })
+        });
+        let job = &mut self.open[key];
+        job.outstanding += tasks.len();
+        for task in &mut tasks {
+            (job.newest_index, task.tag) = (task.tag, tag(key, task.tag));
+        }
+        self.queue.push_back((terms, tasks));
+    }
+
+    fn cancel(&mut self, channel: &Arc<Channel>, index: Option<u64>) {
+        let Some(&key) = self.keys.get(&Arc::as_ptr(channel).addr()) else { return };
+        let tags = tag(key, index.unwrap_or(0))..tag(key, index.unwrap_or(INDEX_MASK)) + 1;
+        let queued = self
+            .queue
+            .iter_mut()
+            .flat_map(|(_, tasks)| tasks.extract_if(.., |task| tags.contains(&task.tag)));
+        for task in queued.collect::<Vec<_>>() {
+            self.deliver(task.tag, task.payload.len(), |index| {
+                Outcome::unsent(index, Status::Cancelled, None)
+            });
+        }
+        self.cancels.push(tags);
+    }
+
+    #[inline]
+    fn deliver(&mut self, tag: u64, input_bytes: usize, outcome: impl FnOnce(u64) -> Outcome) {
+        let key = (tag >> INDEX_BITS) as usize;
+        let job = &mut self.open[key];
+        if job.ready.is_empty() {
+            self.changed.push(key);
+        }
+        job.ready
+            .push(outcome(job.newest_index - (job.newest_index.wrapping_sub(tag) & INDEX_MASK)));
+        job.freed_bytes += input_bytes;
+        job.outstanding -= 1;
+    }
+
+    fn hand_over(&mut self) {
+        for key in self.changed.drain(..) {
+            let Open { channel, ready, freed_bytes, outstanding, .. } = &mut self.open[key];
+            channel.update(|flow| {
+                flow.input_bytes -= std::mem::take(freed_bytes);
+                if flow.ready.is_empty() {
+                    std::mem::swap(&mut flow.ready, ready);
+                }
+                flow.ready.append(ready);
+            });
+            if *outstanding == 0 {
+                self.keys.remove(&Arc::as_ptr(&self.open.remove(key).channel).addr());
+                // They would hit whichever job has the key next.
+                self.cancels.retain(|tags| (tags.start >> INDEX_BITS) as usize != key);
+            }
+        }
+    }
+
+    /// Puts together all that a task's last attempt printed.
+    fn conclude(
+        &mut self,
+        tag: u64,
+        last: protocol::Outcome,
+        terms: &Terms,
+    ) -> (Status, Output, Details) {
+        let mut capture = self.captures.remove(&tag).unwrap_or_default();
+        if is_answer(&last, terms) {
+            capture.spoiled =
+                self.spool.append(&mut capture.stdout, last.output.into_bytes()).err();
+        } else if !last.output.is_empty() {
+            capture.add(&last.output, &mut self.spool);
+        }
+        let Capture { stdout, mut details, spoiled, .. } = capture;
+        let status = match last.status {
+            _ if spoiled.is_some() => Status::Failed,
+            protocol::Status::Succeeded => Status::Succeeded,
+            protocol::Status::Failed | protocol::Status::Running => Status::Failed,
+            protocol::Status::TimedOut => Status::TimedOut,
+            protocol::Status::Cancelled => Status::Cancelled,
+            protocol::Status::Lost => Status::Lost,
+            protocol::Status::Unplaced => {
+                details.error = Some(lack(terms));
+                Status::Unplaced
+            }
+        };
+        (status, stdout, Details { error: spoiled.or(details.error), ..details })
+    }
+}
+
+impl Capture {
+    fn add(&mut self, part: &[u8], spool: &mut Spool) {
+        let kept = match real::decode::<Printed>(part) {
+            _ if self.spoiled.is_some() => Ok(()),
+            Some(printed) if printed.part < self.parts => Ok(()),
+            Some(Printed { part, stdout, stderr, exit, error }) if part == self.parts => {
+                (self.parts, self.details.exit, self.details.error) = (part + 1, exit, error);
+                spool
+                    .append(&mut self.stdout, stdout)
+                    .and_then(|()| spool.append(&mut self.details.stderr, stderr))
+            }
+            _ => Err("part of its output is missing".into()),
+        };
+        if let Err(cause) = kept {
+            *self = Self { spoiled: Some(cause), ..Self::default() };
+        }
+    }
+}
+
+impl Source for Jobs {
+    fn next_job(&mut self, _now: Time, tasks: &mut Vec<Spec>) -> Option<&Terms> {
+        (self.terms, *tasks) = self.queue.pop_front()?;
+        Some(&self.terms)
+    }
+
+    #[inline]
+    fn complete(&mut self, _now: Time, tag: u64, last: protocol::Outcome, trail: Trail<'_>) {
+        let (ran, retries, worker) = (last.ran, trail.retries, trail.worker.cloned());
+        let (status, output, details) =
+            if is_answer(&last, trail.terms) && last.output.len() <= SMALL {
+                (Status::Succeeded, Output::small(last.output.into_bytes()), None)
+            } else {
+                let (status, output, details) = self.conclude(tag, last, trail.terms);
+                (status, output, Some(Box::new(details)))
+            };
+        self.deliver(tag, trail.input_bytes, |index| Outcome {
+            index,
+            status,
+            retries,
+            ran,
+            worker,
+            output,
+            details,
+        });
+    }
+
+    fn output(&mut self, tag: u64, part: Payload) {
+        let capture = self.captures.entry(tag).or_default();
+        if capture.spoiled.is_none() {
+            capture.add(&part, &mut self.spool);
+            self.cancels.extend(capture.spoiled.is_some().then_some(tag..tag + 1));
+        }
+    }
+
+    fn restart(&mut self, tag: u64) {
+        self.captures.remove(&tag);
+    }
+
+    fn stranded(&mut self, tag: u64, terms: &Terms) {
+        if !std::mem::replace(&mut self.open[(tag >> INDEX_BITS) as usize].warned, true) {
+            tracing::warn!("{}; waiting up to {} for one", lack(terms), terms.patience);
+        }
+    }
+
+    fn advance(&mut self, _now: Time) {
+        self.hand_over();
+        let requests = std::mem::take(&mut self.exchange.lock().requests);
+        for (channel, request) in requests {
+            match request {
+                Request::Submit(terms, tasks) => self.submit(channel, terms, tasks),
+                Request::Cancel(index) => self.cancel(&channel, index),
+            }
+        }
+    }
+
+    fn next_cancel(&mut self) -> Option<Range<u64>> {
+        self.cancels.pop()
+    }
+
+    fn deadline(&self, has_room: bool) -> Option<Time> {
+        (!self.changed.is_empty() || (has_room && !self.queue.is_empty())).then_some(Time::ZERO)
+    }
+}
+
+impl Drop for Jobs {
+    fn drop(&mut self) {
+        self.hand_over();
+        let mut inbox = self.exchange.lock();
+        inbox.closed = true;
+        inbox.requests.drain(..).for_each(|(channel, _)| channel.close());
+        self.open.iter().for_each(|(_, job)| job.channel.close());
+    }
+}
+
+#[inline]
+fn tag(key: usize, index: u64) -> u64 {
+    (key as u64) << INDEX_BITS | index & INDEX_MASK
+}
+
+/// Whether the output is a handler's own bytes, rather than a [`Printed`].
+#[inline]
+fn is_answer(outcome: &protocol::Outcome, terms: &Terms) -> bool {
+    outcome.status == protocol::Status::Succeeded
+        && terms.class.needs.as_ref().is_some_and(|needs| needs.runner != Runner::Command)
+}
+
+fn lack(terms: &Terms) -> String {
+    format!("no worker {}", terms.class.needs.clone().unwrap_or_default())
+}

@@ -1,0 +1,143 @@
+//! How a task ended.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use spadger_protocol::real::Exit;
+use spadger_protocol::{Profile, Span};
+
+use crate::{Error, Output};
+
+/// How a task ended, and what it produced. It displays as a short phrase, such as `exit status 3`.
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    pub(super) index: u64,
+    pub(super) status: Status,
+    pub(super) retries: u8,
+    pub(super) ran: Span,
+    pub(super) worker: Option<Arc<Profile>>,
+    pub(super) output: Output,
+    /// Apart, so that a handler's reply is small and allocates nothing.
+    pub(super) details: Option<Box<Details>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Details {
+    pub(super) stderr: Output,
+    pub(super) exit: Option<Exit>,
+    pub(super) error: Option<String>,
+}
+
+/// The ways in which a task ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Status {
+    /// The command exited with 0, or the handler answered.
+    Succeeded,
+    /// The command did not exit with 0, the handler erred or crashed, or the task was malformed.
+    Failed,
+    /// It was stopped at its timeout.
+    TimedOut,
+    /// It was cancelled. It may have started.
+    Cancelled,
+    /// Its worker went away. It may have run.
+    Lost,
+    /// The fleet had no worker that could run it.
+    Unplaced,
+}
+
+impl Outcome {
+    /// The outcome of a task that was never sent.
+    pub(super) fn unsent(index: u64, status: Status, error: Option<String>) -> Self {
+        let details =
+            error.map(|error| Box::new(Details { error: Some(error), ..Details::default() }));
+        Self {
+            index,
+            status,
+            retries: 0,
+            ran: Span::ZERO,
+            worker: None,
+            output: Output::default(),
+            details,
+        }
+    }
+
+    /// The task's position in its job, from 0.
+    pub fn index(&self) -> u64 {
+        self.index
+    }
+
+    /// Whether it succeeded, and if not, how it ended.
+    pub fn status(&self) -> Status {
+        self.status
+    }
+
+    /// The handler's answer, or the command's standard output.
+    pub fn output(&self) -> &Output {
+        &self.output
+    }
+
+    /// The command's standard error.
+    pub fn stderr(&self) -> &Output {
+        static EMPTY: Output = Output::EMPTY;
+        self.details.as_ref().map_or(&EMPTY, |details| &details.stderr)
+    }
+
+    /// The handler's error, or why the task could not be run.
+    pub fn error(&self) -> Option<&str> {
+        self.details.as_ref()?.error.as_deref()
+    }
+
+    /// The status that its process exited with. As in a shell, 127 means that there is no such
+    /// program, and 126 that it cannot be run.
+    pub fn exit_code(&self) -> Option<i32> {
+        let Exit::Code(code) = self.details.as_ref()?.exit? else { return None };
+        Some(code)
+    }
+
+    /// The signal that ended its process.
+    pub fn signal(&self) -> Option<i32> {
+        let Exit::Signal(signal) = self.details.as_ref()?.exit? else { return None };
+        Some(signal)
+    }
+
+    /// How many attempts it took, the last included.
+    pub fn attempts(&self) -> u32 {
+        u32::from(self.retries) + 1
+    }
+
+    /// How long the last attempt ran.
+    pub fn run_time(&self) -> Duration {
+        self.ran.into()
+    }
+
+    /// The name of the worker that had the last attempt, if that is known.
+    pub fn worker(&self) -> Option<&str> {
+        Some(&self.worker.as_ref()?.name)
+    }
+
+    /// The output in memory if the task succeeded, and otherwise [`Error::Task`].
+    pub fn into_result(self) -> Result<Bytes, Error> {
+        match self.status {
+            Status::Succeeded => Ok(self.output.into_bytes()?),
+            _ => Err(Error::Task(Box::new(self))),
+        }
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.status, self.error(), self.exit_code(), self.signal()) {
+            (_, Some(error), ..) if !error.is_empty() => f.write_str(error),
+            (Status::Succeeded, ..) => f.write_str("succeeded"),
+            (Status::Failed, _, Some(code), _) => write!(f, "exit status {code}"),
+            (Status::Failed, _, _, Some(signal)) => write!(f, "killed by signal {signal}"),
+            (Status::Failed | Status::Unplaced, ..) => f.write_str("failed"),
+            (Status::TimedOut, ..) => f.write_str("timed out"),
+            (Status::Cancelled, ..) => f.write_str("cancelled"),
+            (Status::Lost, ..) => f.write_str("lost with its worker, and may have run"),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! A task's output, in memory or on disk.
+
+use std::io::{self, Read};
+
+use bytes::Bytes;
+
+use super::spool::Piece;
+
+/// What a task produced, of any size.
+///
+/// A client keeps 32 MiB of outputs in memory, and the rest in unnamed files in the temporary
+/// folder. Either is freed when this is dropped.
+#[derive(Clone, Debug, Default)]
+pub struct Output {
+    /// All of it, if it is too small to be worth counting.
+    small: Bytes,
+    pieces: Vec<Piece>,
+}
+
+struct Reader<'a> {
+    small: &'a [u8],
+    pieces: &'a [Piece],
+    /// How much of the first piece has been read.
+    offset: usize,
+}
+
+impl Output {
+    pub(super) const EMPTY: Self = Self { small: Bytes::new(), pieces: Vec::new() };
+
+    #[inline]
+    pub(super) fn small(small: Bytes) -> Self {
+        Self { small, pieces: Vec::new() }
+    }
+
+    pub(super) fn push(&mut self, piece: Piece) {
+        if let Some(piece) = match self.pieces.last_mut() {
+            Some(last) => last.absorb(piece),
+            None => Some(piece),
+        } {
+            self.pieces.push(piece);
+        }
+    }
+
+    /// Its length in bytes.
+    pub fn len(&self) -> u64 {
+        self.small.len() as u64 + self.pieces.iter().map(|piece| piece.len() as u64).sum::<u64>()
+    }
+
+    /// Whether it has no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Reads it from the start, without holding all of it in memory.
+    pub fn reader(&self) -> impl Read + Send + '_ {
+        Reader { small: &self.small, pieces: &self.pieces, offset: 0 }
+    }
+
+    /// All of it in memory. This fails only if a temporary file cannot be read.
+    pub fn to_bytes(&self) -> io::Result<Bytes> {
+        match &self.pieces[..] {
+            [] => Ok(self.small.clone()),
+            [Piece::Memory(kept)] if self.small.is_empty() => Ok(kept.bytes.clone()),
+            _ => {
+                let mut bytes = Vec::with_capacity(self.len() as usize);
+                self.reader().read_to_end(&mut bytes).map(|_| bytes.into())
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn into_bytes(self) -> io::Result<Bytes> {
+        if self.pieces.is_empty() { Ok(self.small) } else { self.to_bytes() }
+    }
+}
+
+impl Read for Reader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Some((piece, rest)) = self.pieces.split_first().filter(|_| self.small.is_empty())
+        else {
+            return self.small.read(buffer);
+        };
+        let count = buffer.len().min(piece.len() - self.offset);
+        piece.read_at(&mut buffer[..count], self.offset)?;
+        self.offset += count;
+        if self.offset == piece.len() {
+            (self.pieces, self.offset) = (rest, 0);
+        }
+        Ok(count)
+    }
+}

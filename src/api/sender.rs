@@ -1,0 +1,134 @@
+//! The end of a job that takes its tasks.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use spadger_protocol::{Spec, Terms, Work};
+
+use super::exchange::{Channel, Request};
+use crate::{Client, Error, Job, Outcome, Status, Task};
+
+/// The inputs that one job may have in flight.
+const MAX_INPUT_BYTES: usize = 32 << 20;
+/// Tasks handed over at once. More takes fewer locks; fewer sets the first on their way sooner.
+const BATCH: usize = 1024;
+
+/// Adds tasks to a job that [`Client::open`] began. Dropping it says that there are no more.
+#[derive(Debug)]
+pub struct Sender {
+    client: Client,
+    channel: Arc<Channel>,
+    job: Job,
+    terms: Result<Arc<Terms>, String>,
+    sent: u64,
+}
+
+/// How much more a job may have in flight.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Room {
+    tasks: usize,
+    bytes: usize,
+}
+
+impl Sender {
+    pub(super) fn new(client: Client, channel: Arc<Channel>, job: Job) -> Self {
+        let terms = job.terms(client.policy(), &Default::default()).map(Arc::new);
+        Self { client, channel, job, terms, sent: 0 }
+    }
+
+    /// Submits a task, and returns its index.
+    ///
+    /// This waits while the job has [its limit](Job::in_flight) of tasks in flight, so something
+    /// else must be taking outcomes meanwhile. If it is dropped while waiting, nothing is sent.
+    pub async fn send(&mut self, task: impl Into<Task>) -> Result<u64, Error> {
+        let room = poll_fn(|cx| self.poll_room(Some(cx.waker()))).await?;
+        self.push(&mut [task.into()].into_iter(), room);
+        Ok(self.sent - 1)
+    }
+
+    pub(super) fn poll_room(&self, waker: Option<&Waker>) -> Poll<Result<Room, Error>> {
+        let mut flow = self.channel.lock();
+        let tasks = self.job.in_flight - (self.sent - flow.taken) as usize;
+        let bytes = MAX_INPUT_BYTES.saturating_sub(flow.input_bytes);
+        if flow.sealed {
+            Poll::Ready(Err(Error::Closed))
+        } else if tasks > 0 && bytes > 0 {
+            Poll::Ready(Ok(Room { tasks, bytes }))
+        } else {
+            flow.sender = waker.cloned();
+            Poll::Pending
+        }
+    }
+
+    /// Submits a batch of `tasks`, as far as there is room. Returns whether there may be more.
+    #[inline]
+    pub(super) fn push(&mut self, tasks: &mut impl Iterator<Item = Task>, room: Room) -> bool {
+        let most = room.tasks.min(BATCH);
+        let (mut batch, mut bytes) = (Vec::with_capacity(tasks.size_hint().0.min(most)), 0);
+        let (mut requests, mut refused) = (Vec::new(), Vec::new());
+        let (end, mut more) = (self.sent + most as u64, true);
+        while self.sent < end && bytes < room.bytes {
+            let Some(task) = tasks.next() else {
+                more = false;
+                break;
+            };
+            let own_terms = task.extras.as_ref().filter(|extras| extras.changes_terms());
+            let own_terms = own_terms.map(|extras| self.job.terms(self.client.policy(), extras));
+            let tag = self.sent;
+            self.sent += 1;
+            match (self.job.payload(task, tag), &self.terms, own_terms) {
+                (Ok(payload), Ok(terms), own_terms @ (None | Some(Ok(_)))) => {
+                    bytes += payload.len();
+                    let spec = Spec { tag, work: Work::Real { retries: 0 }, payload };
+                    if let Some(Ok(own)) = own_terms {
+                        requests.extend([
+                            (Arc::clone(terms), std::mem::take(&mut batch)),
+                            (own.into(), vec![spec]),
+                        ]);
+                    } else {
+                        batch.push(spec);
+                    }
+                }
+                (Err(ref cause), ..) | (_, &Err(ref cause), _) | (.., Some(Err(ref cause))) => {
+                    refused.push(Outcome::unsent(tag, Status::Failed, Some(cause.clone())));
+                }
+            }
+        }
+        self.commit(
+            requests.into_iter().chain(self.terms.clone().ok().map(|terms| (terms, batch))),
+            bytes,
+            refused,
+        );
+        more
+    }
+
+    fn commit(
+        &self,
+        batches: impl Iterator<Item = (Arc<Terms>, Vec<Spec>)>,
+        bytes: usize,
+        mut refused: Vec<Outcome>,
+    ) {
+        let mut flow = self.channel.lock();
+        (flow.sent, flow.input_bytes) = (self.sent, flow.input_bytes + bytes);
+        let wake = !refused.is_empty();
+        flow.ready.append(&mut refused);
+        drop(flow);
+        if wake {
+            self.channel.update(|_| {});
+        }
+        for (terms, tasks) in batches.filter(|(_, tasks)| !tasks.is_empty()) {
+            self.client.exchange().request(&self.channel, Request::Submit(terms, tasks));
+        }
+        // A cancel that raced with these tasks may have gone ahead of them.
+        if self.channel.lock().sealed {
+            self.client.exchange().request(&self.channel, Request::Cancel(None));
+        }
+    }
+}
+
+impl Drop for Sender {
+    fn drop(&mut self) {
+        self.channel.update(|flow| flow.sealed = true);
+    }
+}

@@ -1,0 +1,164 @@
+//! A worker inside this process.
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use spadger_runtime::{
+    Function, Handle, Handler, Live, Nodes, WorkerSpec, cores, default_worker_name,
+};
+use tokio::runtime;
+
+use super::fleet::reach;
+use crate::{Error, Fleet};
+
+/// A worker that has joined a fleet. Dropping it stops it, and its tasks are then lost.
+#[derive(Debug)]
+#[must_use = "dropping it stops the worker"]
+pub struct Worker {
+    node: Handle<spadger_worker::Worker<Live>>,
+    nodes: Nodes,
+}
+
+/// A worker's settings, for [`WorkerBuilder::join`] or [`Fleet::local`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct WorkerBuilder {
+    spec: WorkerSpec,
+    name: Option<String>,
+}
+
+impl Worker {
+    /// A worker with a slot for each core, which runs neither commands nor handlers yet.
+    pub fn builder() -> WorkerBuilder {
+        WorkerBuilder { spec: WorkerSpec::plain(String::new(), cores() as u32), name: None }
+    }
+
+    /// Takes no more tasks, and leaves once those that are running have ended. It spends no retry.
+    pub async fn drain(self) {
+        self.node.drain().await;
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let node = self.node.clone();
+        self.nodes.loops.linger(async move { node.stop().await });
+    }
+}
+
+impl WorkerBuilder {
+    /// What `spadger status` calls it. By default, the host's name and a random suffix.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// How many tasks it runs at once.
+    pub fn slots(mut self, slots: u32) -> Self {
+        self.spec.slots = slots;
+        self
+    }
+
+    /// Adds a label, which tasks can [require](crate::Job::require).
+    pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.spec.labels.push((key.into(), value.into()));
+        self
+    }
+
+    /// Lets every holder of a key to the fleet run any command, as this process's user.
+    pub fn allow_commands(mut self) -> Self {
+        self.spec.commands = true;
+        self
+    }
+
+    /// Adds an async handler, which runs on the current Tokio runtime and must not block.
+    ///
+    /// An error or a panic fails that one task, and a cancel or a timeout drops its future. An
+    /// answer may have up to 1 MiB.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn handler<F, O, E>(
+        mut self,
+        name: impl Into<String>,
+        handler: impl Fn(Bytes) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<O, E>> + Send + 'static,
+        O: Into<Bytes>,
+        E: Display,
+    {
+        let function = Function::new(
+            runtime::Handle::current(),
+            Box::new(move |input| {
+                let call = handler(input);
+                Box::pin(async { call.await.map(Into::into).map_err(|error| format!("{error:#}")) })
+            }),
+        );
+        self.spec.handlers.push((name.into(), Handler::Function(Arc::new(function))));
+        self
+    }
+
+    /// Adds a handler that may block or compute, on the current Tokio runtime's blocking threads.
+    ///
+    /// An error or a panic fails that one task. A thread cannot be stopped, so after a cancel or a
+    /// timeout the call runs on, without a slot.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn blocking_handler<O, E>(
+        self,
+        name: impl Into<String>,
+        handler: impl Fn(Bytes) -> Result<O, E> + Send + Sync + 'static,
+    ) -> Self
+    where
+        O: Into<Bytes>,
+        E: Display,
+    {
+        let handler = Arc::new(handler);
+        self.handler(name, move |input| {
+            let handler = Arc::clone(&handler);
+            let call = move || {
+                handler(input).map(Into::<Bytes>::into).map_err(|error| format!("{error:#}"))
+            };
+            async {
+                tokio::task::spawn_blocking(call).await.unwrap_or_else(|error| {
+                    match error.try_into_panic() {
+                        Ok(panic) => std::panic::resume_unwind(panic),
+                        Err(error) => Err(error.to_string()),
+                    }
+                })
+            }
+        })
+    }
+
+    /// Adds a handler in any language: a process for each slot, started by this shell command.
+    ///
+    /// It reads each input as a line, and answers with the line `ok TEXT` or `error TEXT`.
+    pub fn process_handler(
+        mut self,
+        name: impl Into<String>,
+        command: impl Into<OsString>,
+    ) -> Self {
+        self.spec.handlers.push((name.into(), Handler::Process(command.into())));
+        self
+    }
+
+    /// Starts the worker. It needs the fleet's own key, and fails if no scheduler answers.
+    pub async fn join(self, fleet: &Fleet) -> Result<Worker, Error> {
+        let (spec, nodes) = (self.into_spec()?, fleet.nodes(true)?);
+        let node = nodes.worker(0, spec).await?;
+        reach(&node, |node| !node.schedulers().is_empty()).await?;
+        Ok(Worker { node, nodes })
+    }
+
+    pub(super) fn into_spec(self) -> Result<WorkerSpec, Error> {
+        let spec = WorkerSpec { name: self.name.unwrap_or_else(default_worker_name), ..self.spec };
+        spec.profile().map_err(Error::Invalid)?;
+        Ok(spec)
+    }
+}

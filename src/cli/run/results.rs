@@ -1,0 +1,111 @@
+//! `--json`: a line for each task. Outputs are streamed, since they may be larger than memory.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::io::{self, Read, Write};
+
+use base64::display::Base64Display;
+use base64::engine::general_purpose::STANDARD;
+use serde::{Serialize, Serializer};
+use spadger::{Output, Status};
+
+use super::sink::Ended;
+
+/// Bytes read at once. It is a multiple of three, so that the parts' Base64 can be joined.
+const PART: u64 = 3 << 14;
+
+#[derive(Serialize)]
+struct Line<'a> {
+    seq: u64,
+    args: Vec<Cow<'a, str>>,
+    command: &'a str,
+    status: &'static str,
+    exit_code: Option<i32>,
+    signal: Option<i32>,
+    error: Option<&'a str>,
+    attempts: u32,
+    worker: Option<&'a str>,
+    started_unix_secs: f64,
+    run_time_us: f64,
+    stdout: Option<Encoded<'a>>,
+    stdout_base64: Option<Encoded<'a>>,
+    stderr: Option<Encoded<'a>>,
+    stderr_base64: Option<Encoded<'a>>,
+}
+
+enum Encoded<'a> {
+    Text(&'a Output),
+    Base64(&'a Output),
+}
+
+pub(super) fn write(ended: &Ended<'_>, mut writer: impl Write) -> io::Result<()> {
+    let Ended { item, outcome, recipe, .. } = *ended;
+    let [(stdout, stdout_base64), (stderr, stderr_base64)] = [outcome.output(), outcome.stderr()]
+        .map(|output| match each_text(output, |_| Ok(())) {
+            Ok(()) => (Some(Encoded::Text(output)), None),
+            Err(fmt::Error) => (None, Some(Encoded::Base64(output))),
+        });
+    let command = recipe.display(item);
+    let line = Line {
+        seq: item.number,
+        args: item.values.iter().map(|value| String::from_utf8_lossy(value)).collect(),
+        command: &String::from_utf8_lossy(&command),
+        status: match outcome.status() {
+            Status::Succeeded => "succeeded",
+            Status::TimedOut => "timed_out",
+            Status::Lost => "lost",
+            Status::Unplaced => "unplaced",
+            _ => "failed",
+        },
+        exit_code: outcome.exit_code(),
+        signal: outcome.signal(),
+        error: outcome.error(),
+        attempts: outcome.attempts(),
+        worker: outcome.worker(),
+        started_unix_secs: ended.started().as_micros() as f64 / 1e6,
+        run_time_us: outcome.run_time().as_nanos() as f64 / 1e3,
+        stdout,
+        stdout_base64,
+        stderr,
+        stderr_base64,
+    };
+    serde_json::to_writer(&mut writer, &line)?;
+    writer.write_all(b"\n")
+}
+
+/// Passes on `output` as text, in parts. It fails if that is not UTF-8.
+fn each_text(output: &Output, mut take: impl FnMut(&str) -> fmt::Result) -> fmt::Result {
+    let (mut reader, mut part) = (output.reader(), Vec::new());
+    while reader.by_ref().take(PART).read_to_end(&mut part).map_err(|_| fmt::Error)? > 0 {
+        let text = part.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        take(text)?;
+        // What is left may be the start of a character.
+        part.drain(..text.len());
+        if part.len() >= char::MAX_LEN_UTF8 {
+            break;
+        }
+    }
+    part.is_empty().then_some(()).ok_or(fmt::Error)
+}
+
+impl fmt::Display for Encoded<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text(output) => each_text(output, |text| f.write_str(text)),
+            Self::Base64(output) => {
+                let (mut reader, mut part) = (output.reader(), Vec::new());
+                while reader.by_ref().take(PART).read_to_end(&mut part).map_err(|_| fmt::Error)? > 0
+                {
+                    Base64Display::new(&std::mem::take(&mut part), &STANDARD).fmt(f)?;
+                }
+                Ok(())
+            }
+        }
+    }
+}
+
+impl Serialize for Encoded<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}

@@ -1,0 +1,67 @@
+//! Warm handlers.
+
+use crate::support::{Ended, Home};
+
+/// Runs a handler that has `body` for each `$line`.
+fn handle(body: &str, flags: &str) -> Ended {
+    Home::new().script(&format!(
+        "spadger run -k --handler h='while read -r line; do {body}; done' {flags}"
+    ))
+}
+
+#[test]
+fn the_examples_answer_and_report_errors() {
+    let home = Home::new();
+    home.script(
+        r#"spadger run -k --handler score="python3 '$EXAMPLES/handlers/score.py'" ::: 9 x 2.25"#,
+    )
+    .assert(1, "3.0\n1.5\n")
+    .assert_says("task 2: could not convert");
+    home.script(r#"echo abc > ' f'; spadger run --tag --handler size="sh '$EXAMPLES/handlers/size.sh'" ::: ' f' g"#)
+        .assert(1, " f\t4\n")
+        .assert_says("not a file: g");
+}
+
+#[test]
+fn one_process_serves_each_slot() {
+    let ended = handle("echo ok $$", "-j3 ::: {1..300}");
+    let processes: std::collections::BTreeSet<_> = ended.stdout.lines().collect();
+    assert!(ended.stdout.lines().count() == 300 && processes.len() <= 3, "{processes:?}");
+}
+
+#[test]
+fn an_answer_may_have_many_lines_or_none() {
+    handle(r#"echo "more $line"; echo more; echo ok"#, r"::: 'a\n'").assert(0, "a\\n\n\n\n");
+    handle("echo ok $line", r"::: $'a\nb' c").assert(1, "c\n").assert_says("has a newline");
+}
+
+#[test]
+fn a_crash_or_a_hang_costs_one_attempt_and_the_process_is_replaced() {
+    for (fault, cause) in [
+        ("exit 0", "exited with status 0 before it answered"),
+        ("kill -9 $$", "killed by signal 9"),
+        ("echo debugging", "printed \"debugging\""),
+        ("cat /dev/zero", "over 1048576 bytes"),
+        ("sleep 600 & exit", "before it answered"),
+        ("sleep 600", "timed out"),
+    ] {
+        let body = format!(
+            "if [ $line = bad -a ! -e once ]; then touch once; {fault}; else echo ok $line; fi"
+        );
+        handle(&body, "-j1 --timeout 2 ::: a bad b").assert(1, "a\nb\n").assert_says(cause);
+        handle(&body, "-j1 --timeout 2 --retries 2 ::: a bad b").assert(0, "a\nbad\nb\n");
+    }
+}
+
+#[test]
+fn a_second_answer_is_never_taken_for_the_next_tasks() {
+    handle(r#"env printf "ok $line\nok again\n""#, "-j1 ::: a b c").assert(0, "a\nb\nc\n");
+}
+
+#[test]
+fn a_handler_that_cannot_start_ends_the_run() {
+    Home::new()
+        .script("yes | spadger run --handler h=no-such-program")
+        .assert(255, "")
+        .assert_says("status 127");
+}
