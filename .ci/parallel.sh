@@ -11,9 +11,7 @@ export -f greet
 
 attempt() {
     local status=0
-    rm -rf "$work/here"
-    mkdir "$work/here"
-    (cd "$work/here" && bash -c "run() { $1 \"\$@\"; }; $2") 2>/dev/null </dev/null || status=$?
+    (cd "$(mktemp -d -p "$work")" && bash -c "run() { $1 \"\$@\"; }; $2") 2>/dev/null </dev/null || status=$?
     echo "status $status"
 }
 

@@ -5,7 +5,7 @@ import time
 import dask
 from distributed import Client, LocalCluster
 
-TASKS = 20_000
+TASKS = 5_000
 
 
 def echo(value: int) -> int:

@@ -63,7 +63,7 @@ impl Live {
         let ready = |(name, handler): (String, _)| match handler {
             Handler::Function(function) => (name, Ready::Function(function)),
             Handler::Process(script) => {
-                (name.clone(), Ready::Processes(Warm::start(name, script, spec.slots)))
+                (name.clone(), Ready::Processes(Warm::start(name, script, spec.config.slots)))
             }
         };
         let (reports, reported) = mpsc::channel();

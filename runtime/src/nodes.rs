@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use spadger_client::{Client, Observer};
 use spadger_link::{Timeouts, Unreachable};
-use spadger_protocol::{Hello, Label, NodeId, Profile, Role, Source, Span};
+use spadger_protocol::{Hello, Label, NodeId, Profile, Role, Source};
 use spadger_scheduler::Scheduler;
 use spadger_worker::Worker;
 
@@ -30,23 +30,21 @@ pub struct Nodes {
 pub struct WorkerSpec {
     /// What people call it.
     pub name: String,
-    /// How many tasks it runs at once.
-    pub slots: u32,
+    /// Its slots and its timers.
+    pub config: spadger_worker::Config,
     /// Keys and values that describe it.
     pub labels: Vec<Label>,
     /// Whether it runs commands.
     pub commands: bool,
     /// Its handlers, by name.
     pub handlers: Vec<(String, Handler)>,
-    /// How long a silent client's tasks and outcomes are kept.
-    pub grace: Span,
 }
 
 impl WorkerSpec {
     /// A worker that runs only synthetic tasks.
     pub fn plain(name: String, slots: u32) -> Self {
-        let (labels, handlers, grace) = (Vec::new(), Vec::new(), spadger_worker::Config::GRACE);
-        Self { name, slots, labels, commands: false, handlers, grace }
+        let config = spadger_worker::Config::new(slots);
+        Self { name, config, labels: Vec::new(), commands: false, handlers: Vec::new() }
     }
 
     /// How the worker describes itself, if that is within the limits.
@@ -55,9 +53,14 @@ impl WorkerSpec {
         if let Some(twice) = (1..handlers.len()).find(|&i| handlers[..i].contains(&handlers[i])) {
             return Err(format!("there are two handlers called `{}`", handlers[twice]));
         }
-        let Self { ref name, slots, ref labels, commands, .. } = *self;
-        let profile =
-            Profile { name: name.clone(), slots, labels: labels.clone(), commands, handlers };
+        let Self { ref name, config, ref labels, commands, .. } = *self;
+        let profile = Profile {
+            name: name.clone(),
+            slots: config.slots,
+            labels: labels.clone(),
+            commands,
+            handlers,
+        };
         profile.check().map(|()| profile)
     }
 }
@@ -97,8 +100,8 @@ impl Nodes {
     ) -> io::Result<Handle<Worker<Live>>> {
         let profile =
             spec.profile().map_err(|cause| io::Error::new(io::ErrorKind::InvalidInput, cause))?;
-        let config = spadger_worker::Config { slots: spec.slots, grace: spec.grace };
-        let build = move |host: Host| Worker::new(config, Live::new(spec, host.waker), host.rng);
+        let build =
+            move |host: Host| Worker::new(spec.config, Live::new(spec, host.waker), host.rng);
         self.loops.spawn(on_loop, self.options(Role::Worker(Arc::new(profile))), build).await
     }
 

@@ -12,6 +12,10 @@ use spadger_scheduler::Scheduler;
 
 use crate::{Client, Error, WorkerBuilder};
 
+/// A lone worker has the whole backlog in its queue, and shares its cores with the fleet. Reporting
+/// each outcome by itself would cost more than a short task does, and gain a few milliseconds.
+const LINGER: Span = Span::millis(10);
+
 /// Schedulers and their workers: running elsewhere, or in this process.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -54,8 +58,11 @@ impl Fleet {
     ///
     /// It uses QUIC on loopback with a fresh key, and lives while it or any of its clients does.
     pub async fn local(workers: impl IntoIterator<Item = WorkerBuilder>) -> Result<Self, Error> {
-        let specs: Vec<_> =
+        let mut specs: Vec<_> =
             workers.into_iter().map(WorkerBuilder::into_spec).collect::<Result<_, _>>()?;
+        if let [only] = &mut specs[..] {
+            only.config.linger = LINGER;
+        }
         let threads = specs.len().clamp(1, cores());
         let listeners =
             (0..threads.min(2)).map(|_| Listener::bind((Ipv4Addr::LOCALHOST, 0).into()));

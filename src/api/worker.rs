@@ -57,7 +57,7 @@ impl WorkerBuilder {
 
     /// How many tasks it runs at once.
     pub fn slots(mut self, slots: u32) -> Self {
-        self.spec.slots = slots;
+        self.spec.config.slots = slots;
         self
     }
 

@@ -121,12 +121,13 @@ pub(super) async fn worker(args: WorkerArgs) -> Outcome {
         args.name.unwrap_or_else(default_worker_name),
         args.slots.unwrap_or(cores() as u32),
     );
-    let spec = args.runs.add_to(WorkerSpec { labels: args.label, grace: args.grace, ..plain })?;
+    let config = spadger_worker::Config { grace: args.grace, ..plain.config };
+    let spec = args.runs.add_to(WorkerSpec { labels: args.label, config, ..plain })?;
     let (mut daemon, key) = Daemon::start(&args.daemon, NetworkArgs::fleet_key)?;
     tracing::info!(
         "worker {:?} with {} slots is joining {}",
         spec.name,
-        spec.slots,
+        spec.config.slots,
         args.join.join(",")
     );
     let nodes = Nodes::new(1, args.daemon.network.network(&key)?, Timeouts::DEFAULT, args.join)?;

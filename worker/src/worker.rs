@@ -23,6 +23,8 @@ pub struct Config {
     pub slots: u32,
     /// How long a silent client's tasks and outcomes are kept.
     pub grace: Span,
+    /// How long outcomes may wait to share a message, while more tasks than those wait here.
+    pub linger: Span,
 }
 
 impl Config {
@@ -31,7 +33,7 @@ impl Config {
 
     /// The defaults for a worker with `slots` slots.
     pub fn new(slots: u32) -> Self {
-        Self { slots, grace: Self::GRACE }
+        Self { slots, grace: Self::GRACE, linger: Span::ZERO }
     }
 }
 
@@ -48,6 +50,8 @@ pub struct Worker<E> {
     rng: Rng,
     /// Idle slots that some scheduler has been told of.
     offered: u32,
+    /// How many outcomes are lingering, and until when.
+    lingering: Option<(usize, Time)>,
     draining: bool,
 }
 
@@ -64,6 +68,7 @@ impl<E: Executor> Worker<E> {
             pace: Pace::new(config.slots),
             rng,
             offered: config.slots,
+            lingering: None,
             draining: false,
         }
     }
@@ -216,6 +221,16 @@ impl<E: Executor> Worker<E> {
         ended
     }
 
+    fn report(&mut self, now: Time, ended: u32, out: &mut Outbox) {
+        let (earlier, until) = self.lingering.take().unwrap_or((0, now + self.config.linger));
+        let outcomes = earlier + ended as usize;
+        if now < until && (1..self.held.len()).contains(&outcomes) {
+            self.lingering = Some((outcomes, until));
+        } else {
+            self.ledger.flush(|| self.pace.window(self.schedulers.len()), out);
+        }
+    }
+
     /// Returns the tasks that have waited too long, or all of them when draining.
     fn hand_back(&mut self, now: Time, out: &mut Outbox) {
         while let Some(Parcel { account, class, tasks, .. }) = if self.draining {
@@ -320,7 +335,7 @@ impl<E: Executor> Machine for Worker<E> {
         self.pace.count_ended(ended);
         self.hand_back(now, out);
 
-        self.ledger.flush(|| self.pace.window(self.schedulers.len()), out);
+        self.report(now, ended, out);
         self.ask(now, out);
         self.offer(out);
         if self.draining && self.ledger.is_empty() {
@@ -330,6 +345,7 @@ impl<E: Executor> Machine for Worker<E> {
 
     fn deadline(&self) -> Option<Time> {
         let expiry = self.ledger.next_expiry().map(|(at, _)| at);
+        let expiry = earliest(expiry, self.lingering.map(|(_, until)| until));
         let waits = earliest(self.hand_back_deadline(), self.schedulers.deadline());
         earliest(earliest(self.slots.deadline(), expiry), waits)
     }

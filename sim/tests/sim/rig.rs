@@ -138,7 +138,7 @@ impl Rig {
             )
         } else if self.workers().contains(&host) {
             let worker = Worker::new(
-                spadger_worker::Config { slots, grace },
+                spadger_worker::Config { grace, ..spadger_worker::Config::new(slots) },
                 Witness::new(audit, host, slots),
                 rng,
             );
