@@ -9,6 +9,7 @@ mod machine;
 mod nodes;
 mod processes;
 mod run;
+mod sharing;
 mod signals;
 mod sim;
 mod status;
@@ -101,4 +102,11 @@ fn print(text: &str) -> io::Result<()> {
 /// Tells the user something that is not a result. There is nowhere to report a failure to.
 fn note(text: &str) {
     let _ = writeln!(io::stderr(), "{text}");
+}
+
+/// `text` as one word of a command line that the user can paste.
+fn shell_word(text: &str) -> String {
+    let plain = !text.is_empty()
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:,=%".contains(c));
+    if plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }

@@ -8,13 +8,15 @@ mod nats;
 mod placement;
 mod real;
 mod resilience;
+#[path = "../../tests/cli/scenarios.rs"]
+mod scenarios;
 mod speed;
 #[path = "../../tests/cli/support.rs"]
 mod support;
 
 use std::process::ExitCode;
 
-const BENCHMARKS: [(&str, fn()); 11] = [
+const BENCHMARKS: [(&str, fn()); 12] = [
     ("speed", speed::beside_nats),
     ("memory", speed::memory),
     ("commands", real::commands),
@@ -23,6 +25,7 @@ const BENCHMARKS: [(&str, fn()); 11] = [
     ("placement", placement::targets),
     ("reference", placement::reference),
     ("live", placement::live),
+    ("sharing", placement::sharing),
     ("simulator", placement::simulator),
     ("failover", resilience::failover),
     ("overload", resilience::overload),

@@ -7,7 +7,7 @@ use spadger_report::Table;
 use spadger_report::figures::rate;
 
 use crate::support::{Home, all_succeeded, figure};
-use crate::{Samples, micros, run_with_peak_memory};
+use crate::{Samples, micros, run_with_peak_memory, scenarios};
 
 /// Each scenario, and the figure that is compared with the ideal's.
 const TARGETS: [(&str, &str); 8] = [
@@ -40,6 +40,17 @@ fn runs(line: &str) -> Vec<Value> {
 
 fn over_ideal(run: &Value, of: &str) -> f64 {
     figure(run, &format!("job_response_us/{of}")) / figure(run, &format!("ideal_response_us/{of}"))
+}
+
+pub(crate) fn sharing() {
+    let mut table = Table::new(1);
+    table.row(["", "target", "sim, 100 workers", "bench, 20 workers"]);
+    for (sim, live) in scenarios::read("sim").into_iter().zip(scenarios::read("bench --workers 20"))
+    {
+        let [simulated, real] = [sim.value, live.value].map(|value| format!("{value:.3}"));
+        table.row([sim.what, &format!("{:?}", sim.target), &simulated, &real]);
+    }
+    print!("{table}");
 }
 
 pub(crate) fn targets() {

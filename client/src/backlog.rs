@@ -95,6 +95,10 @@ impl<S: Source> Backlog<S> {
     ) {
         match outcome.status {
             Status::Succeeded => self.complete(now, task, outcome, worker),
+            Status::Preempted => {
+                self.source.restart(task.spec.tag, Status::Preempted);
+                self.restore(now, Pending { start: Start::Unknown, ..task });
+            }
             Status::Unplaced => self.strand(now, task),
             _ => self.conclude_unsuccessful(now, task, outcome, worker),
         }
@@ -113,7 +117,7 @@ impl<S: Source> Backlog<S> {
             }
             return self.complete(now, task, outcome, worker);
         }
-        self.source.restart(task.spec.tag);
+        self.source.restart(task.spec.tag, outcome.status);
         let retry = Pending { retries: task.retries + 1, start: Start::Unknown, ..task };
         if outcome.status == Status::Lost {
             let spread = SPREAD * u64::from(retry.retries).pow(3).min(WIDEST_SPREAD);
@@ -124,7 +128,7 @@ impl<S: Source> Backlog<S> {
         }
     }
 
-    /// Takes back a task that is known never to have started. That costs no retry.
+    /// Takes back a task that was preempted, or is known never to have started. That costs no retry.
     pub(crate) fn restore(&mut self, now: Time, task: Pending) {
         if task.cancelled {
             self.give_up(now, task, Status::Cancelled);

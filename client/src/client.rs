@@ -1,11 +1,12 @@
 //! The client: it spreads a source's jobs over the schedulers, and brings back one outcome a task.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use rand::RngExt;
 use spadger_protocol::{
-    Attachment, Input, Machine, Message, NodeId, Outbox, Peer, PeerMap, Rng, Source, Span, Spec,
-    Status, Task, TenantId, Time, Traffic, Violation, earliest, seeded,
+    Attachment, Input, Machine, Message, NodeId, Outbox, Peer, PeerMap, Profile, Rng, Source, Span,
+    Spec, Status, Task, TenantId, Time, Traffic, Violation, earliest, seeded,
 };
 
 use crate::backlog::Backlog;
@@ -62,8 +63,6 @@ pub struct View {
     pub workers: usize,
     /// Those workers' slots.
     pub slots: u64,
-    /// The slots of each, if all have as many.
-    pub slots_each: Option<u32>,
     /// Whether every scheduler has every one of the workers.
     pub uniform: bool,
 }
@@ -95,23 +94,21 @@ impl<S: Source> Client<S> {
 
     /// What the client knows of the fleet.
     pub fn view(&self) -> View {
-        let workers: BTreeMap<_, _> = self
-            .routes
-            .values()
-            .flat_map(|route| &route.roster)
-            .map(|(id, worker)| (id, worker.slots))
-            .collect();
+        let workers = self.workers();
         View {
             schedulers: self.routes.values().filter(|route| route.has_roster()).count(),
             workers: workers.len(),
-            slots: workers.values().map(|&slots| u64::from(slots)).sum(),
-            slots_each: workers
-                .values()
-                .min()
-                .filter(|&least| workers.values().all(|slots| slots == least))
-                .copied(),
+            slots: workers.iter().map(|worker| u64::from(worker.slots)).sum(),
             uniform: self.routes.values().all(|route| route.roster.len() == workers.len()),
         }
+    }
+
+    /// The workers that any of its schedulers has, by name.
+    pub fn workers(&self) -> Vec<Arc<Profile>> {
+        let by_id: BTreeMap<_, _> = self.routes.values().flat_map(|route| &route.roster).collect();
+        let mut workers: Vec<_> = by_id.into_values().cloned().collect();
+        workers.sort_by(|a, b| (a.name.len(), &a.name).cmp(&(b.name.len(), &b.name)));
+        workers
     }
 
     /// How often it has moved outstanding tasks away from a scheduler.

@@ -10,7 +10,7 @@ mod suspicion;
 
 use std::net::SocketAddr;
 
-use spadger_protocol::{Hello, Message, Peer, Span, TenantId};
+use spadger_protocol::{Hello, Message, Peer, Span, Tenant};
 
 pub use addresses::Unreachable;
 pub use node::Node;
@@ -31,7 +31,7 @@ pub struct Config {
 #[derive(Debug)]
 pub enum Event {
     /// The peer has proved that it holds this tenant's key.
-    Opened(Peer, TenantId),
+    Opened(Peer, Tenant),
     /// Something arrived from the peer, if only an acknowledgement. With it, the round trip.
     Heard(Peer, Span),
     /// The peer's next message.

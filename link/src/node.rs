@@ -7,7 +7,7 @@ use std::rc::Rc;
 use slab::Slab;
 use spadger_protocol::{
     Action, Hello, Input, Machine, Member, Message, NodeId, Outbox, Peer, PeerInfo, Profile, Rng,
-    Role, Span, TenantId, Time, Violation, earliest, limits,
+    Role, Span, Tenant, TenantId, Time, Violation, earliest, limits,
 };
 
 use crate::addresses::AddressBook;
@@ -69,8 +69,8 @@ struct Connection {
 #[derive(Debug)]
 enum Stage {
     Opening { answered: bool },
-    AwaitingVersions(TenantId),
-    AwaitingHello(TenantId),
+    AwaitingVersions(Tenant),
+    AwaitingHello(Tenant),
     Up(TenantId, Rc<Hello>),
     Closed,
 }
@@ -217,14 +217,15 @@ impl<M: Machine> Node<M> {
             (Stage::Up(..), message) => {
                 self.tell(now, Input::Message(peer, message)).map_err(|error| error.to_string())?
             }
-            (&Stage::AwaitingVersions(tenant), Message::Versions { oldest, newest }) => {
+            (Stage::AwaitingVersions(tenant), Message::Versions { oldest, newest }) => {
                 check_versions(oldest, newest)?;
-                connection.stage = Stage::AwaitingHello(tenant);
+                connection.stage = Stage::AwaitingHello(tenant.clone());
                 if connection.side == Side::Accepted {
                     self.send(now, peer, Message::Hello(Box::new(self.hello.clone())));
                 }
             }
-            (&Stage::AwaitingHello(tenant), Message::Hello(hello)) => {
+            (Stage::AwaitingHello(tenant), Message::Hello(hello)) => {
+                let tenant = tenant.clone();
                 self.greet(now, peer, tenant, hello.into())?
             }
             (Stage::Closed, _) => {}
@@ -238,12 +239,12 @@ impl<M: Machine> Node<M> {
         &mut self,
         now: Time,
         peer: Peer,
-        tenant: TenantId,
+        tenant: Tenant,
         hello: Rc<Hello>,
     ) -> Result<(), String> {
         let Connection { side, remote, round_trip, .. } = self.connections[peer.0 as usize];
-        check_hello(&hello, tenant, side == Side::Dialled)?;
-        let known = self.up.get(&(side, tenant, hello.id)).copied();
+        check_hello(&hello, tenant.id, side == Side::Dialled)?;
+        let known = self.up.get(&(side, tenant.id, hello.id)).copied();
         match side {
             Side::Dialled if known.is_some() || hello.id == self.hello.id => {
                 self.addresses.alias(remote, hello.id);
@@ -269,8 +270,8 @@ impl<M: Machine> Node<M> {
                 }
             }
         }
-        self.connections[peer.0 as usize].stage = Stage::Up(tenant, Rc::clone(&hello));
-        self.up.insert((side, tenant, hello.id), peer);
+        self.connections[peer.0 as usize].stage = Stage::Up(tenant.id, Rc::clone(&hello));
+        self.up.insert((side, tenant.id, hello.id), peer);
         self.patience.welcome(now, hello.id);
         self.check_by(now + Span::millis(1));
 

@@ -9,9 +9,11 @@ use spadger_protocol::{
 };
 
 use crate::admission::{BacklogGauge, Vacancies};
+use crate::draws::Draws;
 use crate::measurement::record;
-use crate::stream::Stream;
-use crate::{Measurement, Pacing, Plan, Shard};
+use crate::preferences::Preferences;
+use crate::usage::Usage;
+use crate::{Measurement, Pacing, Plan, Shard, WorkerUse};
 
 /// A tag holds the job's key above this many bits of the task's position.
 const POSITION_BITS: u32 = limits::JOB.next_power_of_two().ilog2();
@@ -37,14 +39,29 @@ pub struct Progress {
     pub finished: bool,
 }
 
+impl std::iter::Sum for Progress {
+    /// Several generators' progress together.
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self { finished: true, ..Self::default() }, |all, one| Self {
+            ended: all.ended + one.ended,
+            outstanding: all.outstanding + one.outstanding,
+            recent_p99: all.recent_p99.max(one.recent_p99),
+            finished: all.finished && one.finished,
+        })
+    }
+}
+
 #[derive(Debug)]
 struct Run {
-    stream: Stream,
+    draws: Draws,
     terms: Terms,
     payload: Payload,
+    preferences: Option<Preferences>,
     origin: Time,
     /// The measured time.
     window: std::ops::Range<Time>,
+    /// When jobs stop being due.
+    stop_at: Time,
     /// When the wait for outcomes ends.
     give_up_at: Time,
     vacancies: Option<Vacancies>,
@@ -56,12 +73,14 @@ struct Run {
     /// The time of the last turn, and whether the client asked for a job in it.
     turn: (Time, bool),
     last_outcome: Time,
+    usage: Usage,
     measurement: Measurement,
 }
 
 #[derive(Debug)]
 struct Job {
     due: Time,
+    lag: Span,
     left: u32,
     longest: Span,
     succeeding: bool,
@@ -72,13 +91,17 @@ impl Generator {
     pub fn start(&mut self, plan: &Plan, shard: Shard, slots: u64, origin: Time) {
         let mut vacancies = None;
         if let Pacing::Closed { in_flight } = plan.pacing {
-            vacancies.insert(Vacancies::default()).add(origin, shard.share(in_flight));
+            vacancies
+                .insert(Vacancies::default())
+                .add(origin + plan.stream.active.start, shard.share(in_flight));
         }
         self.run = Some(Box::new(Run {
-            stream: Stream::new(plan, shard),
+            draws: Draws::new(plan, shard),
             terms: plan.terms.clone(),
             payload: vec![0; plan.shape.payload].into(),
+            preferences: Preferences::new(plan, shard),
             origin,
+            stop_at: origin + (plan.warmup + plan.duration).min(plan.stream.active.end),
             window: origin + plan.warmup..origin + plan.warmup + plan.duration,
             give_up_at: origin + plan.sending_time() + plan.drain,
             vacancies,
@@ -89,6 +112,7 @@ impl Generator {
             first_measured: None,
             turn: (origin, true),
             last_outcome: origin,
+            usage: Usage::default(),
             measurement: Measurement::default(),
         }));
     }
@@ -97,6 +121,7 @@ impl Generator {
     pub fn interrupt(&mut self, now: Time, drain: Span) {
         if let Some(run) = &mut self.run {
             run.window = run.window.start.min(now)..run.window.end.min(now);
+            run.stop_at = run.stop_at.min(now);
             run.give_up_at = run.give_up_at.min(now + drain);
         }
     }
@@ -105,7 +130,7 @@ impl Generator {
     pub fn is_finished(&self, now: Time) -> bool {
         self.run.as_ref().is_none_or(|run| {
             let sent_all =
-                run.next_due().is_none() && (run.vacancies.is_none() || now >= run.window.end);
+                run.next_due().is_none() && (run.vacancies.is_none() || now >= run.stop_at);
             (sent_all && run.outstanding == 0) || now >= run.give_up_at
         })
     }
@@ -126,14 +151,15 @@ impl Generator {
     /// Ends the run. Tasks that have no outcome yet count as unfinished.
     pub fn finish(&mut self) -> Measurement {
         let Some(mut run) = self.run.take() else { return Measurement::default() };
-        let taken = run.stream.taken();
+        let taken = run.draws.taken();
         run.measurement.jobs.push(run.first_measured.unwrap_or(taken)..taken);
         if run.vacancies.is_none() {
             run.skip(run.window.end);
         }
-        let Run { mut measurement, window, last_outcome, outstanding, stream, .. } = *run;
+        let Run { mut measurement, window, last_outcome, outstanding, draws, usage, .. } = *run;
+        measurement.workers = usage.by_name();
         // A trace that has run out is over with its last outcome.
-        let end = if stream.peek().is_none() { window.end.min(last_outcome) } else { window.end };
+        let end = if draws.peek().is_none() { window.end.min(last_outcome) } else { window.end };
         measurement.outstanding = outstanding;
         measurement.window = end - window.start;
         measurement.job_response.close();
@@ -148,19 +174,20 @@ impl Run {
     /// When the next job is due, if that is known and before the end.
     #[inline]
     fn next_due(&self) -> Option<Time> {
-        let head = self.stream.peek()?;
+        let head = self.draws.peek()?;
         let due = match &self.vacancies {
-            Some(_) if self.turn.0 >= self.window.end => return None,
+            Some(_) if self.turn.0 >= self.stop_at => return None,
             Some(vacancies) => vacancies.since(head.width)?,
             None => self.origin + head.due,
         };
-        (due < self.window.end).then_some(due)
+        (due < self.stop_at).then_some(due)
     }
 
     /// Drops the jobs due before `until`. Counts the measured ones' tasks, and returns that count.
     fn skip(&mut self, until: Time) -> u64 {
-        self.stream.skip(until.min(self.window.start) - self.origin);
-        let tasks = self.stream.skip(until.min(self.window.end) - self.origin);
+        let until = until.min(self.stop_at);
+        self.draws.skip(until.min(self.window.start) - self.origin);
+        let tasks = self.draws.skip(until - self.origin);
         self.measurement.tasks.submitted += tasks;
         tasks
     }
@@ -168,12 +195,22 @@ impl Run {
     #[inline]
     fn next_job(&mut self, now: Time, tasks: &mut Vec<Spec>) -> Option<&Terms> {
         self.turn.1 = true;
+        if self.preferences.as_ref().is_none_or(|own| own.tasks.is_empty()) {
+            self.draw_job(now, tasks)?;
+        }
+        let Some(own) = &mut self.preferences else { return Some(&self.terms) };
+        own.tasks.extend(tasks.drain(..));
+        own.next(&self.terms, tasks)
+    }
+
+    #[inline]
+    fn draw_job(&mut self, now: Time, tasks: &mut Vec<Spec>) -> Option<()> {
         for _ in 0..REJECTIONS_PER_TURN {
             let due = self.next_due().filter(|&due| due <= now)?;
-            let width = self.stream.peek()?.width;
+            let width = self.draws.peek()?.width;
             let measured = if due >= self.window.start { u64::from(width) } else { 0 };
             if measured > 0 {
-                self.first_measured.get_or_insert(self.stream.taken());
+                self.first_measured.get_or_insert(self.draws.taken());
             }
             self.measurement.tasks.submitted += measured;
             if self
@@ -181,14 +218,15 @@ impl Run {
                 .as_ref()
                 .is_some_and(|gauge| gauge.rejects(now, now - due, self.outstanding))
             {
-                self.stream.take(|_| {});
+                self.draws.take(|_| {});
                 self.measurement.tasks.rejected += measured;
                 continue;
             }
 
-            let job = Job { due, left: width, longest: Span::ZERO, succeeding: true };
+            let job =
+                Job { due, lag: now - due, left: width, longest: Span::ZERO, succeeding: true };
             let mut tag = (self.jobs.insert(job) as u64) << POSITION_BITS;
-            self.stream.take(|work| {
+            self.draws.take(|work| {
                 tasks.push(Spec { tag, work, payload: self.payload.clone() });
                 tag += 1;
             });
@@ -201,13 +239,13 @@ impl Run {
                 self.measurement.tasks.sent += measured;
                 record(&mut self.measurement.generator_lag, now - due);
             }
-            return Some(&self.terms);
+            return Some(());
         }
         None
     }
 
     #[inline]
-    fn complete(&mut self, now: Time, tag: u64, outcome: Outcome, retries: u8) {
+    fn complete(&mut self, now: Time, tag: u64, outcome: Outcome, trail: Trail<'_>) {
         let (key, succeeded) =
             ((tag >> POSITION_BITS) as usize, outcome.status == Status::Succeeded);
         let (job, measurement, window) = (&mut self.jobs[key], &mut self.measurement, &self.window);
@@ -215,24 +253,46 @@ impl Run {
         job.longest = job.longest.max(outcome.ran);
         job.succeeding &= succeeded;
 
-        measurement.successes_in_window += u64::from(succeeded && window.contains(&now));
+        let (mut used, mut slot_seconds) =
+            (WorkerUse { tasks: window.contains(&now).into(), slot_seconds: 0.0 }, 0.0);
         if outcome.ran > Span::ZERO {
-            let used = now.min(window.end) - (now - outcome.ran).max(window.start);
-            measurement.slot_seconds += used.as_secs_f64();
+            let slots = f64::from(trail.terms.class.slots());
+            let within = now.min(window.end) - (now - outcome.ran).max(window.start);
+            [used.slot_seconds, slot_seconds] =
+                [within, outcome.ran].map(|time| time.as_secs_f64() * slots);
+            measurement.slot_seconds += used.slot_seconds;
+        }
+        if let Some(worker) = trail.worker {
+            self.usage.of(worker).add(used);
+        }
+        if succeeded && now >= window.start {
+            measurement.successes_in_window += used.tasks;
+            measurement.job_response.count(now - window.start, slot_seconds);
         }
         if job.due >= window.start {
             let response = now - job.due;
-            measurement.tasks.retries += u64::from(retries);
+            measurement.tasks.retries += u64::from(trail.retries);
             match outcome.status {
                 Status::Succeeded => {
                     measurement.tasks.succeeded += 1;
                     record(&mut measurement.task_delay, response - outcome.ran);
+                    let (spent, in_fleet) =
+                        (&mut measurement.spent, response - outcome.ran - job.lag);
+                    spent.generator += u128::from(job.lag.0);
+                    spent.fleet += u128::from(in_fleet.0);
+                    spent.least_in_fleet = spent.least_in_fleet.min(in_fleet);
+                    spent.running += u128::from(outcome.ran.0);
                 }
                 Status::Lost => measurement.tasks.lost += 1,
                 _ => measurement.tasks.failed += 1,
             }
+            if let (Some(needs), Some(worker)) = (&trail.terms.class.needs, trail.worker) {
+                measurement.tasks.misplaced += u64::from(!worker.meets(needs));
+                measurement.tasks.preferring += u64::from(!needs.preferred.is_empty());
+                measurement.tasks.preferred += u64::from(worker.is_preferred(needs));
+            }
             if job.left == 0 && job.succeeding {
-                measurement.job_response.record(now - window.start, response);
+                measurement.job_response.record(response);
                 record(&mut measurement.job_delay, response - job.longest);
             }
         }
@@ -270,7 +330,13 @@ impl Source for Generator {
     #[inline]
     fn complete(&mut self, now: Time, tag: u64, outcome: Outcome, trail: Trail<'_>) {
         if let Some(run) = &mut self.run {
-            run.complete(now, tag, outcome, trail.retries);
+            run.complete(now, tag, outcome, trail);
+        }
+    }
+
+    fn restart(&mut self, _tag: u64, after: Status) {
+        if let Some(run) = &mut self.run {
+            run.measurement.tasks.preemptions += u64::from(after == Status::Preempted);
         }
     }
 
@@ -282,6 +348,9 @@ impl Source for Generator {
 
     fn deadline(&self, has_room: bool) -> Option<Time> {
         let run = self.run.as_ref()?;
+        if has_room && run.preferences.as_ref().is_some_and(|own| !own.tasks.is_empty()) {
+            return Some(Time::ZERO);
+        }
         let due = run.next_due()?;
         let rejection = run.gauge.as_ref().map(|gauge| due + gauge.max_wait() + Span::millis(1));
         earliest(has_room.then_some(due), rejection)

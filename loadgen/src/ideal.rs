@@ -1,18 +1,21 @@
 //! The ideal scheduler: one FIFO queue over every slot, with no network.
+//!
+//! It knows nothing of workers, so it ignores labels, speeds, priorities and shares.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::ops::Range;
 
 use spadger_protocol::{Span, Work};
 
+use crate::draws::Draws;
 use crate::measurement::{latencies, record};
-use crate::stream::Stream;
 use crate::{Latencies, Measurement, Pacing, Plan, Shard};
 
 /// Tasks replayed at most, which takes a few seconds. A longer run is compared by its beginning.
 const MAX_TASKS: u64 = 100_000_000;
 
-/// How the jobs of a run would have fared.
+/// How the jobs of a run, or of one of its streams, would have fared.
 #[derive(Clone, Debug)]
 pub struct Ideal {
     /// The response times of the measured jobs.
@@ -24,70 +27,132 @@ pub struct Ideal {
 /// When each of some busy things comes free, the earliest first.
 type FreeAt = BinaryHeap<Reverse<Span>>;
 
+/// One stream on its way through the queue.
+struct Replay<'a> {
+    plan: &'a Plan,
+    /// Each generator's jobs, and which of them were measured.
+    shards: Vec<(Draws, Range<u64>)>,
+    window: Range<Span>,
+    in_flight: FreeAt,
+    due: Span,
+    response: Latencies,
+    ended_in_window: u64,
+}
+
 impl Ideal {
-    /// Replays the jobs that the generators behind `measurement` took from `plan`.
-    pub fn replay(plan: &Plan, slots: u64, measurement: &Measurement) -> Self {
-        let (mut response, jobs) = (latencies(), &measurement.jobs);
-        if !matches!(plan.pacing, Pacing::Trace(_)) && plan.shape.task.mean() == Span::ZERO {
-            let count = jobs.iter().map(|measured| measured.end - measured.start).sum();
-            response.record_n(0, count).expect("zero is in range");
-            return Self { response, ended_in_window: Some(measurement.tasks.submitted) };
+    /// Replays the jobs that each stream's generators took from its plan.
+    pub fn replay(streams: &[(&Plan, &Measurement)], slots: u64) -> Vec<Self> {
+        let instant = |plan: &Plan| {
+            !matches!(plan.pacing, Pacing::Trace(_)) && plan.shape.task.mean() == Span::ZERO
+        };
+        if streams.iter().all(|(plan, _)| instant(plan)) {
+            return streams.iter().map(|(_, measurement)| Self::instant(measurement)).collect();
         }
-
-        let of = jobs.len();
-        let mut streams: Vec<_> =
-            (0..of).map(|index| Stream::new(plan, Shard { index, of })).collect();
-        let window = plan.warmup..plan.warmup + measurement.window;
-        let (mut busy_slots, mut in_flight) = (FreeAt::new(), FreeAt::new());
-        let (mut tasks, mut ended_in_window, mut due) = (0, 0, Span::ZERO);
-
-        while tasks < MAX_TASKS {
-            let unspent =
-                streams.iter_mut().zip(jobs).filter(|(stream, jobs)| stream.taken() < jobs.end);
-            let heads = unspent.filter_map(|(stream, jobs)| Some((stream.peek()?, stream, jobs)));
-            let Some((head, stream, jobs)) =
-                heads.min_by_key(|(head, stream, _)| (head.due, stream.taken()))
-            else {
-                break;
-            };
-            due = due.max(head.due);
-            if let Pacing::Closed { in_flight: most } = plan.pacing {
-                while in_flight.len() as u64 + u64::from(head.width) > most
-                    && let Some(Reverse(end)) = in_flight.pop()
-                {
-                    due = due.max(end);
-                }
-            }
-
-            let (measured, mut last_end) = (stream.taken() >= jobs.start, due);
-            stream.take(|work| {
-                let end = occupy(&mut busy_slots, slots, due, work);
-                if let Pacing::Closed { .. } = plan.pacing {
-                    in_flight.push(Reverse(end));
-                }
-                last_end = last_end.max(end);
-                ended_in_window += u64::from(window.contains(&end));
-                tasks += 1;
-            });
-            if measured {
-                record(&mut response, last_end - due);
-            }
+        let mut replays: Vec<_> =
+            streams.iter().map(|(plan, measurement)| Replay::new(plan, measurement)).collect();
+        let (mut busy, mut tasks) = (FreeAt::new(), 0);
+        while tasks < MAX_TASKS
+            && let Some((_, shard, replay)) = replays
+                .iter_mut()
+                .filter_map(|replay| replay.next().map(|shard| (replay.due, shard, replay)))
+                .min_by_key(|&(due, ..)| due)
+        {
+            tasks += replay.run(shard, &mut busy, slots);
         }
-        Self { response, ended_in_window: (tasks < MAX_TASKS).then_some(ended_in_window) }
+        let ideal = |replay: Replay<'_>| Self {
+            response: replay.response,
+            ended_in_window: (tasks < MAX_TASKS).then_some(replay.ended_in_window),
+        };
+        replays.into_iter().map(ideal).collect()
+    }
+
+    fn instant(measurement: &Measurement) -> Self {
+        let mut response = latencies();
+        let jobs = measurement.jobs.iter().map(|measured| measured.end - measured.start).sum();
+        response.record_n(0, jobs).expect("zero is in range");
+        Self { response, ended_in_window: Some(measurement.tasks.submitted) }
+    }
+
+    /// Two streams' figures together.
+    #[must_use]
+    pub fn merge(self, other: Self) -> Self {
+        let ended_in_window = self.ended_in_window.zip(other.ended_in_window).map(|(a, b)| a + b);
+        Self { response: self.response + other.response, ended_in_window }
     }
 }
 
-/// Runs a task in the first slot to come free, and returns when it ends.
-fn occupy(busy: &mut FreeAt, slots: u64, due: Span, work: Work) -> Span {
+impl<'a> Replay<'a> {
+    fn new(plan: &'a Plan, measurement: &Measurement) -> Self {
+        let of = measurement.jobs.len();
+        let shards = (0..of)
+            .map(|index| Draws::new(plan, Shard { index, of }))
+            .zip(measurement.jobs.clone());
+        let (shards, window) = (shards.collect(), plan.warmup..plan.warmup + measurement.window);
+        Self {
+            plan,
+            shards,
+            window,
+            in_flight: FreeAt::new(),
+            due: Span::ZERO,
+            response: latencies(),
+            ended_in_window: 0,
+        }
+    }
+
+    /// The shard that has the next job. That job is due at `self.due`.
+    #[inline]
+    fn next(&mut self) -> Option<usize> {
+        let unspent =
+            self.shards.iter().enumerate().filter(|(_, (draws, jobs))| draws.taken() < jobs.end);
+        let heads =
+            unspent.filter_map(|(shard, (draws, _))| Some((draws.peek()?, draws.taken(), shard)));
+        let (head, _, shard) = heads.min_by_key(|&(head, taken, _)| (head.due, taken))?;
+        self.due = self.due.max(head.due);
+        if let Pacing::Closed { in_flight: most } = self.plan.pacing {
+            while self.in_flight.len() as u64 + u64::from(head.width) > most
+                && let Some(Reverse(end)) = self.in_flight.pop()
+            {
+                self.due = self.due.max(end);
+            }
+        }
+        Some(shard)
+    }
+
+    /// Runs the shard's next job, and returns how many tasks it had.
+    #[inline]
+    fn run(&mut self, shard: usize, busy: &mut FreeAt, slots: u64) -> u64 {
+        let ((draws, jobs), width) = (&mut self.shards[shard], self.plan.terms.class.slots());
+        let (measured, mut last_end, mut tasks) = (draws.taken() >= jobs.start, self.due, 0);
+        draws.take(|work| {
+            let end = occupy(busy, slots, self.due, work, width);
+            if let Pacing::Closed { .. } = self.plan.pacing {
+                self.in_flight.push(Reverse(end));
+            }
+            last_end = last_end.max(end);
+            self.ended_in_window += u64::from(self.window.contains(&end));
+            tasks += 1;
+        });
+        if measured {
+            record(&mut self.response, last_end - self.due);
+        }
+        tasks
+    }
+}
+
+/// Runs a task in the first `width` slots to come free, and returns when it ends.
+#[inline]
+fn occupy(busy: &mut FreeAt, slots: u64, due: Span, work: Work, width: u32) -> Span {
     let length = match work {
         Work::Noop | Work::Real { .. } => Span::ZERO,
         Work::Sleep(length) | Work::Spin(length) => length,
     };
-    let all_used = busy.len() as u64 >= slots;
-    if let Some(mut first) = busy.peek_mut().filter(|first| all_used || first.0 <= due) {
-        first.0 = first.0.max(due) + length;
-        return first.0;
+    let mut start = due;
+    while let Some(&Reverse(first)) = busy.peek()
+        && (first <= due || busy.len() as u64 + u64::from(width) > slots)
+    {
+        start = start.max(first);
+        busy.pop();
     }
-    busy.push(Reverse(due + length));
-    due + length
+    busy.extend(std::iter::repeat_n(Reverse(start + length), width as usize));
+    start + length
 }

@@ -5,18 +5,21 @@
 mod admission;
 mod chaos;
 mod distribution;
+mod draws;
 mod generator;
 mod ideal;
 mod measurement;
 mod plan;
+mod preferences;
 mod series;
-mod stream;
 pub mod trace;
+mod usage;
 
 pub use chaos::{Chaos, Fault, Victim, Victims};
 pub use distribution::Distribution;
 pub use generator::{Generator, Progress};
 pub use ideal::Ideal;
-pub use measurement::{Latencies, Measurement, Tally};
-pub use plan::{Arrivals, Pacing, Plan, Shape, Shard, TaskKind, Width};
+pub use measurement::{Latencies, Measurement, Spent, Tally};
+pub use plan::{Arrivals, Pacing, Plan, Shape, Shard, Stream, TaskKind, Width, WorkerPlan};
 pub use series::{Interval, Series};
+pub use usage::WorkerUse;

@@ -1,9 +1,11 @@
 //! What a generator saw in one run.
 
+use std::collections::BTreeMap;
+
 use hdrhistogram::Histogram;
 use spadger_protocol::Span;
 
-use crate::Series;
+use crate::{Series, WorkerUse};
 
 /// Times in nanoseconds, to three significant figures. It grows to hold any, so none is clamped.
 pub type Latencies = Histogram<u64>;
@@ -43,6 +45,10 @@ pub struct Measurement {
     pub task_delay: Latencies,
     /// From due to sent.
     pub generator_lag: Latencies,
+    /// Where the successful tasks' time went.
+    pub spent: Spent,
+    /// What each worker did, by name.
+    pub workers: BTreeMap<String, WorkerUse>,
     /// For each generator: how many jobs it took before the measured time, and by its end.
     pub(crate) jobs: Vec<std::ops::Range<u64>>,
 }
@@ -66,6 +72,27 @@ pub struct Tally {
     pub retries: u64,
     /// Those that were handed to a scheduler.
     pub sent: u64,
+    /// Attempts that were stopped for a higher priority, in the whole run.
+    pub preemptions: u64,
+    /// Those that ended on a worker without what they needed.
+    pub misplaced: u64,
+    /// Those that ended on some worker, and had a preference.
+    pub preferring: u64,
+    /// Those of them that ended on a preferred one.
+    pub preferred: u64,
+}
+
+/// Sums over the successful tasks, in nanoseconds.
+#[derive(Clone, Copy, Debug)]
+pub struct Spent {
+    /// From due to sent.
+    pub generator: u128,
+    /// From sent to the outcome, less the run time.
+    pub fleet: u128,
+    /// The least of that for any one task, which stands for the hops alone.
+    pub least_in_fleet: Span,
+    /// In a slot.
+    pub running: u128,
 }
 
 impl Default for Measurement {
@@ -82,6 +109,8 @@ impl Default for Measurement {
             job_delay: latencies(),
             task_delay: latencies(),
             generator_lag: latencies(),
+            spent: Spent { generator: 0, fleet: 0, least_in_fleet: Span::FOREVER, running: 0 },
+            workers: BTreeMap::new(),
             jobs: Vec::new(),
         }
     }
@@ -99,6 +128,17 @@ impl Measurement {
         ours.unfinished += theirs.unfinished;
         ours.retries += theirs.retries;
         ours.sent += theirs.sent;
+        ours.preemptions += theirs.preemptions;
+        ours.misplaced += theirs.misplaced;
+        ours.preferring += theirs.preferring;
+        ours.preferred += theirs.preferred;
+        self.spent.generator += other.spent.generator;
+        self.spent.fleet += other.spent.fleet;
+        self.spent.least_in_fleet = self.spent.least_in_fleet.min(other.spent.least_in_fleet);
+        self.spent.running += other.spent.running;
+        for (name, used) in other.workers {
+            self.workers.entry(name).or_default().add(used);
+        }
         self.window = self.window.max(other.window);
         self.successes_in_window += other.successes_in_window;
         self.sent_in_all += other.sent_in_all;

@@ -1,17 +1,20 @@
 //! What one run sends, and for how long.
 
 use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use spadger_protocol::{Span, Terms, limits};
+use spadger_protocol::{Profile, Span, Tenant, Terms, limits};
 
 use crate::Distribution;
 use crate::trace::Trace;
 
-/// Everything that decides a run's jobs.
+/// Everything that decides the jobs of a run, or of one of its streams.
 #[derive(Clone, Debug)]
 pub struct Plan {
+    /// Its part in the run.
+    pub stream: Stream,
     /// When jobs are due.
     pub pacing: Pacing,
     /// What they look like. A trace brings its own widths and lengths.
@@ -28,6 +31,40 @@ pub struct Plan {
     pub max_wait: Option<Span>,
     /// Fixes the jobs.
     pub seed: u64,
+}
+
+/// One of the streams of jobs that share a run.
+#[derive(Clone, Debug)]
+pub struct Stream {
+    /// Which it is, from 0.
+    pub index: u32,
+    /// Whose jobs they are.
+    pub tenant: Tenant,
+    /// When they are due, from the start of the run.
+    pub active: Range<Span>,
+}
+
+impl Default for Stream {
+    fn default() -> Self {
+        Self { index: 0, tenant: Tenant::fleet(), active: Span::ZERO..Span::FOREVER }
+    }
+}
+
+/// A worker that a run starts.
+#[derive(Clone, Debug)]
+pub struct WorkerPlan {
+    /// Its name, slots and labels.
+    pub profile: Arc<Profile>,
+    /// How much faster than they say it runs tasks.
+    pub speed: f64,
+}
+
+impl WorkerPlan {
+    /// `count` workers that are all alike.
+    pub fn alike(count: u32, slots: u32) -> Vec<Self> {
+        let plain = |number| Profile::plain(format!("worker-{number}"), slots).into();
+        (1..=count).map(|number| Self { profile: plain(number), speed: 1.0 }).collect()
+    }
 }
 
 impl Plan {
@@ -125,6 +162,8 @@ pub struct Shape {
     pub same_duration: bool,
     /// Bytes that each task carries.
     pub payload: usize,
+    /// Each task also prefers this many of these workers, drawn at random.
+    pub prefer_random: Option<(u32, Arc<[String]>)>,
 }
 
 /// Tasks in a job: any number from `min` to `max`, equally likely.

@@ -1,47 +1,49 @@
-//! Job response over time, in bounded memory.
+//! Job response, throughput and slot time over time, in bounded memory.
 
 use std::collections::BTreeMap;
 
 use hdrhistogram::serialization::{Deserializer, Serializer, V2Serializer};
 use spadger_protocol::Span;
 
+use crate::WorkerUse;
 use crate::measurement::{Latencies, latencies, record};
 
+/// How long intervals are at first.
+const SHORTEST: Span = Span::millis(250);
 /// Intervals kept. A longer run doubles their length instead.
 const MAX_INTERVALS: u64 = 512;
 
-/// One histogram for each interval in which a job ended.
+/// The figures of each interval in which a task ended.
 #[derive(Clone, Debug)]
 pub struct Series {
     length: Span,
-    /// Encoded, which takes a twentieth of the memory.
-    closed: BTreeMap<u64, Vec<u8>>,
-    open: Latencies,
-    open_index: u64,
-    open_until: Span,
+    /// The histograms are encoded, which takes a twentieth of the memory.
+    closed: BTreeMap<u64, (Vec<u8>, WorkerUse)>,
+    open: Interval,
 }
 
-/// The jobs that ended in one stretch of time.
+/// What ended in one stretch of time.
 #[derive(Clone, Debug)]
 pub struct Interval {
     /// From the start of the measured time.
     pub start: Span,
     /// How long the stretch is.
     pub length: Span,
-    /// Their response times.
+    /// The response times of the measured jobs.
     pub response: Latencies,
+    /// All the successful tasks, and their whole slot time.
+    pub work: WorkerUse,
 }
 
 impl Default for Series {
     fn default() -> Self {
-        let length = Span::secs(1);
-        Self {
-            length,
-            closed: BTreeMap::new(),
-            open: latencies(),
-            open_index: 0,
-            open_until: length,
-        }
+        let open = Interval {
+            start: Span::ZERO,
+            length: SHORTEST,
+            response: latencies(),
+            work: WorkerUse::default(),
+        };
+        Self { length: SHORTEST, closed: BTreeMap::new(), open }
     }
 }
 
@@ -49,10 +51,11 @@ impl Series {
     /// The intervals, in order.
     pub fn intervals(&self) -> impl Iterator<Item = Interval> {
         let length = self.length;
-        (self.closed.iter()).map(move |(&index, bytes)| Interval {
+        (self.closed.iter()).map(move |(&index, (bytes, work))| Interval {
             start: length * index,
             length,
             response: decode(bytes),
+            work: *work,
         })
     }
 
@@ -61,29 +64,36 @@ impl Series {
         self.intervals().fold(latencies(), |total, interval| total + interval.response)
     }
 
-    /// Records a job that ended at `at`, which never goes back.
+    /// Counts a task that succeeded at `at`, which never goes back.
     #[inline]
-    pub(crate) fn record(&mut self, at: Span, response: Span) {
-        if at >= self.open_until {
+    pub(crate) fn count(&mut self, at: Span, slot_seconds: f64) {
+        if at >= self.open.start + self.open.length {
             self.close();
             while at.0 / self.length.0 >= MAX_INTERVALS {
                 self.coarsen();
             }
-            self.open_index = at.0 / self.length.0;
-            self.open_until = self.length * (self.open_index + 1);
+            (self.open.start, self.open.length) =
+                (self.length * (at.0 / self.length.0), self.length);
         }
-        record(&mut self.open, response);
+        self.open.work.add(WorkerUse { tasks: 1, slot_seconds });
+    }
+
+    /// Records the job of the task that was counted last.
+    #[inline]
+    pub(crate) fn record(&mut self, response: Span) {
+        record(&mut self.open.response, response);
     }
 
     /// The interval that is still being recorded.
     pub(crate) fn current(&self) -> &Latencies {
-        &self.open
+        &self.open.response
     }
 
     pub(crate) fn close(&mut self) {
-        if !self.open.is_empty() {
-            add(&mut self.closed, self.open_index, &self.open);
-            self.open.reset();
+        if self.open.work.tasks > 0 {
+            add(&mut self.closed, self.length, &self.open);
+            self.open.response.reset();
+            self.open.work = WorkerUse::default();
         }
     }
 
@@ -91,26 +101,23 @@ impl Series {
         while self.length < other.length {
             self.coarsen();
         }
-        for interval in other.intervals() {
-            add(&mut self.closed, interval.start.0 / self.length.0, &interval.response);
-        }
+        other.intervals().for_each(|interval| add(&mut self.closed, self.length, &interval));
     }
 
     fn coarsen(&mut self) {
-        self.length = self.length * 2;
-        for (index, bytes) in std::mem::take(&mut self.closed) {
-            add(&mut self.closed, index / 2, &decode(&bytes));
-        }
+        let mut coarser = BTreeMap::new();
+        self.intervals().for_each(|interval| add(&mut coarser, self.length * 2, &interval));
+        (self.closed, self.length) = (coarser, self.length * 2);
     }
 }
 
-fn add(intervals: &mut BTreeMap<u64, Vec<u8>>, index: u64, response: &Latencies) {
-    let sum = intervals.get(&index).map(|bytes| decode(bytes) + response);
-    let mut bytes = Vec::new();
+fn add(intervals: &mut BTreeMap<u64, (Vec<u8>, WorkerUse)>, length: Span, more: &Interval) {
+    let (bytes, work) = intervals.entry(more.start.0 / length.0).or_default();
+    let sum = (!bytes.is_empty()).then(|| decode(&std::mem::take(bytes)) + &more.response);
     V2Serializer::new()
-        .serialize(sum.as_ref().unwrap_or(response), &mut bytes)
+        .serialize(sum.as_ref().unwrap_or(&more.response), bytes)
         .expect("counts fit the encoding");
-    intervals.insert(index, bytes);
+    work.add(more.work);
 }
 
 fn decode(mut bytes: &[u8]) -> Latencies {

@@ -7,6 +7,7 @@ use spadger_protocol::{Outcome, Source, Span, Status, TaskId, Terms, Time, Trail
 
 fn plan(tasks_per_sec: f64, seconds: u64) -> Plan {
     Plan {
+        stream: Default::default(),
         pacing: Pacing::Open { tasks_per_sec, arrivals: Arrivals::Even },
         shape: Shape::default(),
         terms: Terms::default(),
@@ -192,5 +193,8 @@ fn the_ideal_is_one_fifo_queue_over_the_same_jobs() {
         free_at = free_at.max(now) + length;
         Some((free_at, Status::Succeeded))
     });
-    assert_eq!(Ideal::replay(&open, 1, &measurement).response, measurement.job_response.total());
+    assert_eq!(
+        Ideal::replay(&[(&open, &measurement)], 1).remove(0).response,
+        measurement.job_response.total()
+    );
 }

@@ -10,6 +10,7 @@ mod profile;
 pub mod real;
 mod source;
 mod task;
+mod tenant;
 mod time;
 
 pub use ids::{Attachment, NodeId, Peer, PeerMap, PoolId, TaskId, TenantId};
@@ -19,6 +20,7 @@ pub use payload::Payload;
 pub use profile::{Label, Needs, Profile, Runner};
 pub use source::{Source, Spec, Terms, Trail};
 pub use task::{Class, Outcome, Policy, ProbeRatio, Status, Task, Work};
+pub use tenant::{Claim, Priority, Tenant};
 pub use time::{Span, Time, earliest};
 
 /// The generator behind every random choice. A seed gives the same stream on every platform.

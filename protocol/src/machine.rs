@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use crate::{Hello, Message, Peer, Span, TenantId, Time};
+use crate::{Hello, Message, Peer, Span, Tenant, Time};
 
 /// A state machine without IO, clocks or unseeded randomness.
 ///
@@ -51,7 +51,7 @@ pub struct PeerInfo {
     /// How it introduced itself.
     pub hello: Rc<Hello>,
     /// Whose key it holds.
-    pub tenant: TenantId,
+    pub tenant: Tenant,
     /// The first estimate of the round trip to it.
     pub round_trip: Span,
 }

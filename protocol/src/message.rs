@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::codec::at_most;
 use crate::limits::{BATCH, PAGE, SCHEDULERS, WORKERS};
-use crate::{Attachment, Class, NodeId, Outcome, PoolId, Profile, Span, Task, TaskId};
+use crate::{Attachment, Claim, Class, NodeId, Outcome, PoolId, Profile, Span, Task, TaskId};
 
 /// One message. Schedulers are at one end of every connection.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -88,16 +88,17 @@ pub enum Message {
     Census(Box<Census>),
 
     // ---- Scheduler to worker.
-    /// Puts `count` reservations at the back of the worker's queue.
-    Probe { pool: PoolId, count: u32, lead: Lead },
-    /// A probe that counts only as far as the worker has room now. It leaves no reservation.
-    Knock { pool: PoolId, count: u32, lead: Lead },
+    /// Puts `count` reservations at the back of the worker's queue for this claim.
+    Probe { pool: PoolId, claim: Claim, count: u32, lead: Lead },
+    /// A probe that counts only as far as the worker has room now, or runs a lower priority.
+    Knock { pool: PoolId, claim: Claim, count: u32, lead: Lead },
     /// Takes back up to `count` of the pool's reservations, the oldest first.
     Withdraw { pool: PoolId, count: u32 },
-    /// Binds tasks to the worker, and settles `answers` of its asks.
+    /// Binds tasks to the worker, and settles `answers` of its asks. `weight` is their tenant's.
     Grant {
         attachment: Attachment,
         class: Class,
+        weight: u32,
         answers: u32,
         #[serde(skip)]
         tasks: Vec<Task>,
@@ -209,7 +210,7 @@ pub enum Lead {
 /// How busy a worker is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Load {
-    /// Tasks in slots.
+    /// Slots in use.
     pub running: u32,
     /// Tasks and reservations that wait for a slot.
     pub queued: u32,

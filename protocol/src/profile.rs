@@ -1,9 +1,11 @@
 //! What a worker has to offer, and what a task needs of one.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Span;
 use crate::codec::at_most;
 use crate::limits::{HANDLERS, LABELS, NAME, SLOTS};
 
@@ -39,14 +41,28 @@ pub enum Runner {
     Handler(String),
 }
 
-/// What a worker must have to be given a task.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// What a worker must have to be given a task, and what it had better have.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Needs {
     /// What runs it.
     pub runner: Runner,
     /// Labels, all of which it must have.
     #[serde(deserialize_with = "at_most::<LABELS, _, _>")]
     pub labels: Vec<Label>,
+    /// The slots that the task takes.
+    pub slots: u32,
+    /// Labels, any of which makes a worker preferred.
+    #[serde(deserialize_with = "at_most::<LABELS, _, _>")]
+    pub preferred: Vec<Label>,
+    /// How long the task waits for a preferred worker alone.
+    pub prefer_wait: Span,
+}
+
+impl Default for Needs {
+    fn default() -> Self {
+        let (runner, labels, preferred) = Default::default();
+        Self { runner, labels, slots: 1, preferred, prefer_wait: Self::PREFER_WAIT }
+    }
 }
 
 impl Profile {
@@ -76,7 +92,17 @@ impl Profile {
             Runner::Command => self.commands,
             Runner::Handler(name) => self.handlers.contains(name),
         };
-        runs && needs.labels.iter().all(|label| self.has(label))
+        runs && needs.slots <= self.slots && needs.labels.iter().all(|label| self.has(label))
+    }
+
+    /// Whether it has a label that is preferred.
+    pub fn is_preferred(&self, needs: &Needs) -> bool {
+        needs.preferred.iter().any(|label| self.has(label))
+    }
+
+    /// Whether it meets these needs, and any preference as well.
+    pub fn suits(&self, needs: &Needs) -> bool {
+        self.meets(needs) && (needs.preferred.is_empty() || self.is_preferred(needs))
     }
 
     /// Checks it against the limits.
@@ -94,12 +120,27 @@ impl Profile {
 }
 
 impl Needs {
+    /// The default for [`Needs::prefer_wait`].
+    pub const PREFER_WAIT: Span = Span::millis(10);
+
+    /// As a class holds them: in one order, and not at all if any worker will do.
+    pub fn shared(mut self) -> Option<Arc<Self>> {
+        for labels in [&mut self.labels, &mut self.preferred] {
+            labels.sort_unstable();
+            labels.dedup();
+        }
+        (self != Self { prefer_wait: self.prefer_wait, ..Self::default() }).then(|| Arc::new(self))
+    }
+
     /// Checks them against the limits.
     pub fn check(&self) -> Result<(), String> {
         if let Runner::Handler(name) = &self.runner {
             check_length(name)?;
         }
-        check_labels(&self.labels)
+        if !(1..=SLOTS).contains(&self.slots) {
+            return Err(format!("a task takes from 1 to {SLOTS} slots"));
+        }
+        check_labels(&self.labels).and(check_labels(&self.preferred))
     }
 }
 
@@ -112,7 +153,10 @@ impl fmt::Display for Needs {
             Runner::Handler(name) => Some(format!("has the handler `{name}`")),
         };
         let labels = self.labels.iter().map(|(key, value)| format!("has {key}={value}"));
-        f.write_str(&runner.into_iter().chain(labels).collect::<Vec<_>>().join(" and "))
+        let slots = (self.slots > 1).then(|| format!("has {} slots", self.slots));
+        f.write_str(
+            &runner.into_iter().chain(labels).chain(slots).collect::<Vec<_>>().join(" and "),
+        )
     }
 }
 

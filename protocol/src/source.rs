@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::{Class, Outcome, Payload, Profile, Span, Time, Work};
+use crate::{Class, Outcome, Payload, Profile, Span, Status, Time, Work};
 
 /// Emits jobs and takes their outcomes.
 ///
@@ -18,8 +18,8 @@ pub trait Source {
     /// Takes part of a running attempt's output. After a failover, parts may come a second time.
     fn output(&mut self, _tag: u64, _part: Payload) {}
 
-    /// Hears that a task starts over, so that its output so far is void.
-    fn restart(&mut self, _tag: u64) {}
+    /// Hears that a task starts over after an attempt that ended so. Its output so far is void.
+    fn restart(&mut self, _tag: u64, _after: Status) {}
 
     /// Hears, now and then, that a task waits for a worker that has what it needs.
     fn stranded(&mut self, _tag: u64, _terms: &Terms) {}
@@ -58,6 +58,14 @@ pub struct Trail<'a> {
     pub retries: u8,
     /// Where the last was, if that is known.
     pub worker: Option<&'a Arc<Profile>>,
+}
+
+impl Trail<'_> {
+    /// Whether the worker was a preferred one, if the task had both.
+    #[inline]
+    pub fn was_preferred(&self) -> Option<bool> {
+        Some(self.worker?.is_preferred(self.terms.class.preference()?))
+    }
 }
 
 /// What holds for all the tasks of a job.

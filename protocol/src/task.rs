@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Needs, Payload, Span, TaskId};
+use crate::{Needs, Payload, Priority, Span, TaskId};
 
 /// One attempt at a piece of work, on its way to a slot.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,19 +71,22 @@ pub enum Status {
     Lost,
     /// No worker has what it needs. It did not run.
     Unplaced,
+    /// It was stopped to make way for a task of a higher priority.
+    Preempted,
     /// It has not ended: this is part of its output, and more follows.
     Running,
 }
 
 impl Status {
     /// Every status, at the index that stands for it on the wire.
-    pub(crate) const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 8] = [
         Self::Succeeded,
         Self::Failed,
         Self::TimedOut,
         Self::Cancelled,
         Self::Lost,
         Self::Unplaced,
+        Self::Preempted,
         Self::Running,
     ];
 }
@@ -99,8 +102,38 @@ pub struct Class {
     pub prefetch: bool,
     /// How long an attempt may run.
     pub timeout: Option<Span>,
+    /// Higher runs first.
+    pub priority: Priority,
+    /// Whether an attempt may be stopped for a task of a higher priority.
+    pub preemptible: bool,
     /// What a worker must have, unless any will do.
     pub needs: Option<Arc<Needs>>,
+}
+
+impl Class {
+    /// The slots that each task takes.
+    #[inline]
+    pub fn slots(&self) -> u32 {
+        self.needs.as_ref().map_or(1, |needs| needs.slots)
+    }
+
+    /// Its needs, if it prefers some workers.
+    #[inline]
+    pub fn preference(&self) -> Option<&Arc<Needs>> {
+        self.needs.as_ref().filter(|needs| !needs.preferred.is_empty())
+    }
+
+    /// The same class, content with any worker that meets its needs.
+    #[must_use]
+    pub fn without_preference(&self) -> Self {
+        let needs = self.needs.as_deref().map(|needs| Needs {
+            runner: needs.runner.clone(),
+            labels: needs.labels.clone(),
+            slots: needs.slots,
+            ..Needs::default()
+        });
+        Self { needs: needs.and_then(Needs::shared), ..self.clone() }
+    }
 }
 
 /// How a scheduler chooses workers.
@@ -172,6 +205,12 @@ impl ProbeRatio {
     pub fn draw(self, tasks: usize, rng: &mut crate::Rng) -> usize {
         use rand::RngExt;
         (tasks * usize::from(self.0) + rng.random_range(0..100)) / 100
+    }
+
+    /// The same ratio, or `probes` if that is more.
+    #[must_use]
+    pub fn at_least(self, probes: u8) -> Self {
+        Self(self.0.max(100 * u16::from(probes.min(64))))
     }
 
     /// The ratio as a number.

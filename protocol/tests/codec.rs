@@ -33,11 +33,20 @@ fn decode(chunks: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<Vec<Mess
 fn samples() -> Vec<Message> {
     let (attachment, pool, count, epoch, round) = (ATTACHMENT, PoolId(4), 5, 6, 7);
     let labels = vec![("k".into(), "v".into())];
-    let needs = Needs { runner: Runner::Handler("h".into()), labels: labels.clone() };
+    let needs = Needs {
+        runner: Runner::Handler("h".into()),
+        labels: labels.clone(),
+        slots: 2,
+        preferred: labels.clone(),
+        prefer_wait: Span(31),
+    };
+    let claim = Claim { tenant: TenantId(1), weight: 3, priority: -1, slots: 2 };
     let class = Class {
         policy: Policy::Batch,
         prefetch: true,
         timeout: Some(Span(8)),
+        priority: -1,
+        preemptible: true,
         needs: Some(needs.into()),
         ..Class::default()
     };
@@ -55,6 +64,7 @@ fn samples() -> Vec<Message> {
         Status::Cancelled,
         Status::Lost,
         Status::Unplaced,
+        Status::Preempted,
         Status::Running,
     ];
     let outcomes =
@@ -104,10 +114,16 @@ fn samples() -> Vec<Message> {
         Message::Census(
             Census { clients: 25, waiting: 26, workers: vec![entry], more: false }.into(),
         ),
-        Message::Probe { pool, count, lead: Lead::InTime },
-        Message::Knock { pool, count, lead: Lead::Early },
+        Message::Probe { pool, claim, count, lead: Lead::InTime },
+        Message::Knock { pool, claim, count, lead: Lead::Early },
         Message::Withdraw { pool, count: 27 },
-        Message::Grant { attachment, class: class.clone(), answers: 28, tasks: tasks.clone() },
+        Message::Grant {
+            attachment,
+            class: class.clone(),
+            weight: 3,
+            answers: 28,
+            tasks: tasks.clone(),
+        },
         Message::Refuse { count },
         Message::Gauge { round },
         Message::Release { attachment, count },

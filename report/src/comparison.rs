@@ -3,8 +3,9 @@
 use spadger_loadgen::Latencies;
 
 use crate::figures::{percent, rate, significant, time};
-use crate::summary::{Figure, fleet, jobs, ratio};
-use crate::{Run, Settings, Table};
+use crate::latency::Figure;
+use crate::summary::{fleet, jobs, ratio};
+use crate::{Run, Settings, Table, streams};
 
 type Label = (&'static str, fn(&Settings) -> String);
 
@@ -49,7 +50,7 @@ pub fn comparison(runs: &[Run]) -> String {
     for repeats in runs.chunk_by(|a, b| label(a) == label(b)) {
         let cells =
             |pick: fn(&[f64]) -> f64| columns.iter().map(move |column| column.cell(repeats, pick));
-        let limit = repeats[0].limit().name().unwrap_or("-").to_owned();
+        let limit = repeats[0].limited_by.clone().unwrap_or("-".into());
         table.row(label(&repeats[0]).into_iter().chain(cells(median)).chain([limit]));
         if repeats.len() > 1 {
             let heading = |title: &str| {
@@ -80,7 +81,19 @@ pub fn comparison(runs: &[Run]) -> String {
         },
     ]);
     let verdict = if problems.is_empty() { "" } else { "\nThese runs are not valid:\n" };
-    format!("{facts}\n{table}{verdict}{problems}")
+    let name = |run: &Run| {
+        label(run)
+            .into_iter()
+            .chain(repeated.then(|| format!("seed {}", run.seed)))
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    let streams = if first.streams.is_empty() {
+        String::new()
+    } else {
+        format!("\n{}", streams::table(runs.iter().map(|run| (name(run), run))))
+    };
+    format!("{facts}\n{table}{streams}{verdict}{problems}")
 }
 
 fn columns() -> Vec<Column> {
@@ -91,18 +104,18 @@ fn columns() -> Vec<Column> {
     };
     let response = |figure: Figure| Column {
         title: figure.title(),
-        value: Box::new(move |run| (!run.response.is_empty()).then(|| figure.of(&run.response))),
+        value: Box::new(move |run| Some(figure.of(run.histogram(Run::RESPONSE)?))),
         show: time,
     };
     vec![
-        column("tasks/s", |run| Some(run.tasks_per_sec()), rate),
+        column("tasks/s", |run| Some(run.tasks_per_sec), rate),
         response(Figure::Mean),
         response(Figure::Percentile(50.0)),
         response(Figure::Percentile(99.0)),
         response(Figure::Percentile(99.9)),
         column("mean/ideal", |run| run.over_ideal(Latencies::mean), |value| ratio(Some(value))),
-        column("msgs/task", |run| run.per_task(run.seen.messages), significant),
-        column("peak", |run| run.seen.peak_tasks_per_sec, rate),
+        column("msgs/task", |run| run.messages_per_task, significant),
+        column("peak", |run| run.peak_tasks_per_sec, rate),
     ]
 }
 

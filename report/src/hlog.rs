@@ -11,10 +11,12 @@ use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 use spadger_protocol::Span;
 
 use crate::Run;
+use crate::latency::Encoded;
 
 /// Writes the runs one after another.
 pub fn write(mut output: impl Write, runs: &[Run]) -> io::Result<()> {
-    let began = runs.first().map_or(Span::ZERO, |run| run.seen.began);
+    let start_of = |run: &Run| Span::from_secs_f64(run.started_unix_secs.unwrap_or(0.0));
+    let began = runs.first().map_or(Span::ZERO, start_of);
     let mut serializer = V2DeflateSerializer::new();
     let mut log = IntervalLogWriterBuilder::new()
         .add_comment("[Histogram log format version 1.3]")
@@ -28,9 +30,9 @@ pub fn write(mut output: impl Write, runs: &[Run]) -> io::Result<()> {
 
     let mut end = Span::ZERO;
     for (number, run) in (1..).zip(runs) {
-        let start = end.max(run.seen.began - began);
-        end = start + run.measurement.window;
-        for interval in run.measurement.job_response.intervals() {
+        let start = end.max(start_of(run) - began);
+        end = start + Span::from_secs_f64(run.measured_secs);
+        for interval in run.intervals.intervals().filter(|interval| !interval.response.is_empty()) {
             let at = start + interval.start;
             log.write_histogram(&interval.response, at.into(), interval.length.into(), None)
                 .map_err(io::Error::other)?;
@@ -38,7 +40,9 @@ pub fn write(mut output: impl Write, runs: &[Run]) -> io::Result<()> {
         }
         let prefix = if runs.len() > 1 { format!("run{number}.") } else { String::new() };
         // A single run's response stands untagged already.
-        for (name, latencies) in run.histograms().into_iter().skip(usize::from(runs.len() == 1)) {
+        for (name, Encoded(latencies)) in
+            run.histograms.iter().filter(|(name, _)| runs.len() > 1 || *name != Run::RESPONSE)
+        {
             let tag = format!("{prefix}{name}");
             log.write_histogram(latencies, start.into(), (end - start).into(), Tag::new(&tag))
                 .map_err(io::Error::other)?;

@@ -1,132 +1,126 @@
-//! One finished run, and the figures that follow from it.
+//! One finished run, as the JSON report has it. Every output is made from this, live or saved.
+//!
+//! Fields are only ever added, and a report that lacks one reads as if it were `null`.
 
-use spadger_loadgen::{Fault, Ideal, Latencies, Measurement, Pacing, Plan};
-use spadger_protocol::Span;
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use spadger_loadgen::{Latencies, Series};
 
 use crate::Settings;
-use crate::verdict::{self, Limit};
+use crate::latency::{Encoded, Micros};
 
-/// One finished run.
-#[derive(Debug)]
+/// One finished run, or one stream of it. `docs/measuring.md` explains the fields.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Run {
+    pub(crate) policy: String,
+    pub(crate) seed: u64,
+    pub(crate) valid: bool,
+    pub(crate) problems: Vec<String>,
+    pub(crate) rate_held: Option<bool>,
+    pub(crate) limited_by: Option<String>,
+    pub(crate) started_unix_secs: Option<f64>,
+    pub(crate) measured_secs: f64,
+    pub(crate) offered_tasks_per_sec: Option<f64>,
+    pub(crate) tasks_per_sec: f64,
+    pub(crate) peak_tasks_per_sec: Option<f64>,
+    pub(crate) tasks: Tasks,
+    pub(crate) job_response_us: Micros,
+    pub(crate) job_delay_us: Micros,
+    pub(crate) task_delay_us: Micros,
+    pub(crate) ideal_response_us: Micros,
+    pub(crate) generator_lag_us: Micros,
+    pub(crate) task_time_us: Option<TaskTime>,
+    pub(crate) slot_utilization: f64,
+    pub(crate) slot_share: Option<f64>,
+    pub(crate) cpu_utilization: Option<f64>,
+    pub(crate) busiest_loop_utilization: Option<f64>,
+    pub(crate) messages_per_task: Option<f64>,
+    pub(crate) packets_per_task: Option<f64>,
+    pub(crate) preferred_share: Option<f64>,
+    pub(crate) misplaced: u64,
+    pub(crate) preemptions: u64,
+    pub(crate) failovers: u64,
+    pub(crate) faults: Vec<Fault>,
     pub(crate) settings: Settings,
-    pub(crate) measurement: Measurement,
-    pub(crate) response: Latencies,
-    pub(crate) ideal: Ideal,
-    pub(crate) seen: Observations,
-    /// In tasks a second, unless the loop is closed.
-    pub(crate) offered: Option<f64>,
-    /// The share of the slots' time that an open loop asks for.
-    pub(crate) offered_load: Option<f64>,
-    pub(crate) widest_job: u32,
+    pub(crate) worker_use: Option<WorkerUse>,
+    pub(crate) timeline: Vec<Moment>,
+    pub(crate) histograms: BTreeMap<String, Encoded>,
+    pub(crate) streams: Vec<Run>,
+    /// Only the histogram log has these.
+    #[serde(skip)]
+    pub(crate) intervals: Series,
 }
 
-/// What was seen of a run from outside its generators.
-#[derive(Clone, Debug, Default)]
-pub struct Observations {
-    /// When the measured time began, from the Unix epoch. Zero in virtual time.
-    pub began: Span,
-    /// Messages between schedulers and workers, in the whole run.
-    pub messages: Option<u64>,
-    /// Datagrams, in the whole run.
-    pub packets: Option<u64>,
-    /// How busy the CPU was in the measured time.
-    pub cpu: Option<Cpu>,
-    /// The closed-loop throughput that the rate was chosen from.
-    pub peak_tasks_per_sec: Option<f64>,
-    /// The faults that were injected.
-    pub faults: Vec<Fault>,
-    /// How often a client moved its tasks away from a scheduler.
-    pub failovers: u64,
-    /// Whether the user cut it short.
-    pub interrupted: bool,
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Tasks {
+    pub(crate) submitted: u64,
+    pub(crate) succeeded: u64,
+    pub(crate) failed: u64,
+    pub(crate) lost: u64,
+    pub(crate) rejected: u64,
+    pub(crate) unfinished: u64,
+    pub(crate) retries: u64,
 }
 
-/// CPU use, as shares of one.
-#[derive(Clone, Copy, Debug)]
-pub struct Cpu {
-    /// Of all the machine's cores, where the system tells.
-    pub machine: Option<f64>,
-    /// Of this process's busiest event loop.
-    pub busiest_loop: f64,
+/// The parts of a successful task's mean response.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct TaskTime {
+    pub(crate) generator: f64,
+    pub(crate) network: f64,
+    pub(crate) waiting: f64,
+    pub(crate) running: f64,
+}
+
+/// Its times count from the start of the measured time.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Fault {
+    pub(crate) role: String,
+    pub(crate) index: u32,
+    pub(crate) killed_secs: f64,
+    pub(crate) restarted_secs: f64,
+}
+
+/// Each list is sorted, and has every worker or evenly spaced ones from the least to the most.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct WorkerUse {
+    pub(crate) tasks: Vec<u64>,
+    pub(crate) slot_utilization: Vec<f64>,
+}
+
+/// One interval of the measured time, or of the drain that follows it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Moment {
+    pub(crate) start_secs: f64,
+    pub(crate) length_secs: f64,
+    pub(crate) tasks_per_sec: f64,
+    pub(crate) slot_utilization: f64,
+    pub(crate) p50_us: Option<f64>,
+    pub(crate) p99_us: Option<f64>,
+    pub(crate) max_us: Option<f64>,
 }
 
 impl Run {
-    /// Puts a run together, and replays its jobs on the ideal scheduler.
-    pub fn new(
-        settings: Settings,
-        plan: &Plan,
-        measurement: Measurement,
-        seen: Observations,
-    ) -> Self {
-        let (offered, offered_load) = match plan.pacing {
-            Pacing::Open { tasks_per_sec, .. } => {
-                let busy_slots = tasks_per_sec * plan.shape.task.mean().as_secs_f64();
-                (Some(tasks_per_sec), Some(busy_slots / settings.total_slots as f64))
-            }
-            Pacing::Trace(_) => (
-                per_second(measurement.tasks.submitted as f64, plan.sending_time() - plan.warmup),
-                None,
-            ),
-            Pacing::Closed { .. } => (None, None),
-        };
-        Self {
-            response: measurement.job_response.total(),
-            ideal: Ideal::replay(plan, settings.total_slots, &measurement),
-            widest_job: plan.shape.width.max,
-            settings,
-            measurement,
-            seen,
-            offered,
-            offered_load,
-        }
-    }
+    pub(crate) const RESPONSE: &str = "job_response";
+    pub(crate) const IDEAL: &str = "ideal_response";
 
     /// Why the run is not valid, if it is not.
-    pub fn problems(&self) -> Vec<String> {
-        verdict::problems(self)
+    pub fn problems(&self) -> &[String] {
+        &self.problems
     }
 
-    pub(crate) fn limit(&self) -> Limit {
-        verdict::limit(self)
-    }
-
-    pub(crate) fn tasks_per_sec(&self) -> f64 {
-        per_second(self.measurement.successes_in_window as f64, self.measurement.window)
-            .unwrap_or(0.0)
-    }
-
-    pub(crate) fn slot_utilization(&self) -> f64 {
-        per_second(
-            self.measurement.slot_seconds / self.settings.total_slots as f64,
-            self.measurement.window,
-        )
-        .unwrap_or(0.0)
-    }
-
-    pub(crate) fn per_task(&self, total: Option<u64>) -> Option<f64> {
-        (self.measurement.sent_in_all > 0)
-            .then_some(total? as f64 / self.measurement.sent_in_all as f64)
+    /// The histogram of this name, unless it is empty.
+    pub(crate) fn histogram(&self, name: &str) -> Option<&Latencies> {
+        self.histograms
+            .get(name)
+            .map(|encoded| &encoded.0)
+            .filter(|latencies| !latencies.is_empty())
     }
 
     /// One figure of the response as a multiple of the ideal's, unless that is zero.
     pub(crate) fn over_ideal(&self, figure: impl Fn(&Latencies) -> f64) -> Option<f64> {
-        let ideal = figure(&self.ideal.response);
-        (ideal > 0.0 && !self.response.is_empty()).then(|| figure(&self.response) / ideal)
+        let ideal = Some(figure(self.histogram(Self::IDEAL)?)).filter(|&ideal| ideal > 0.0)?;
+        Some(figure(self.histogram(Self::RESPONSE)?) / ideal)
     }
-
-    /// The histograms, each with its name in the JSON report and in a log's tags.
-    pub(crate) fn histograms(&self) -> [(&'static str, &Latencies); 5] {
-        [
-            ("job_response", &self.response),
-            ("job_delay", &self.measurement.job_delay),
-            ("task_delay", &self.measurement.task_delay),
-            ("ideal_response", &self.ideal.response),
-            ("generator_lag", &self.measurement.generator_lag),
-        ]
-    }
-}
-
-fn per_second(amount: f64, over: Span) -> Option<f64> {
-    (over > Span::ZERO).then(|| amount / over.as_secs_f64())
 }

@@ -1,9 +1,10 @@
 //! What a run was asked to do, and on what. These types are part of the JSON report.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// One run's settings, with the defaults filled in. One that does not apply is `None`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 #[allow(missing_docs, reason = "each field is the flag of the same name")]
 pub struct Settings {
     pub policy: String,
@@ -13,6 +14,14 @@ pub struct Settings {
     /// `None` if the workers differ.
     pub slots: Option<u32>,
     pub total_slots: u64,
+    pub scenario: Option<String>,
+    /// The name of a scenario's stream.
+    pub stream: Option<String>,
+    pub tenant: Option<String>,
+    pub weight: Option<u32>,
+    pub best_effort: bool,
+    pub start_secs: Option<f64>,
+    pub stop_secs: Option<f64>,
     pub rate: Option<f64>,
     pub load: Option<f64>,
     pub in_flight: Option<u64>,
@@ -22,8 +31,15 @@ pub struct Settings {
     pub task: Option<String>,
     pub same_duration: bool,
     pub payload_bytes: usize,
-    pub retries: u8,
+    pub retries: Option<u8>,
     pub timeout_secs: Option<f64>,
+    pub priority: Option<i8>,
+    pub preemptible: bool,
+    pub require: Vec<String>,
+    pub prefer: Vec<String>,
+    pub prefer_random: Option<u32>,
+    pub prefer_wait_secs: Option<f64>,
+    pub slots_per_task: Option<u32>,
     pub warmup_secs: f64,
     pub duration_secs: Option<f64>,
     pub drain_secs: Option<f64>,
@@ -40,7 +56,7 @@ pub struct Settings {
 }
 
 /// The trace that was replayed.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TraceSettings {
     /// As it was named.
     pub file: String,
@@ -55,7 +71,7 @@ pub struct TraceSettings {
 }
 
 /// The machine that generated the load.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hardware {
     /// The processor's model, where the system tells.
     pub cpu: Option<String>,

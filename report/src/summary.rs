@@ -1,54 +1,28 @@
 //! One run in full, for the terminal.
 
-use spadger_loadgen::{Latencies, Victim};
+use spadger_loadgen::Latencies;
 
 use crate::figures::{count, counted, percent, rate, significant, time};
-use crate::{Run, Settings, Table, histogram};
-
-/// One column of the percentile table.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Figure {
-    Mean,
-    Percentile(f64),
-    Max,
-}
-
-const COLUMNS: [Figure; 7] = {
-    use Figure::{Max, Mean, Percentile as P};
-    [Mean, P(50.0), P(90.0), P(99.0), P(99.9), P(99.99), Max]
-};
-
-impl Figure {
-    pub(crate) fn title(self) -> String {
-        match self {
-            Self::Mean => "mean".into(),
-            Self::Percentile(percentile) => format!("p{percentile}"),
-            Self::Max => "max".into(),
-        }
-    }
-
-    /// In nanoseconds.
-    pub(crate) fn of(self, latencies: &Latencies) -> f64 {
-        match self {
-            Self::Mean => latencies.mean(),
-            Self::Percentile(percentile) => latencies.value_at_percentile(percentile) as f64,
-            Self::Max => latencies.max() as f64,
-        }
-    }
-}
+use crate::latency::Figure;
+use crate::{Run, Settings, Table, histogram, streams, verdict};
 
 /// Everything about one run.
 pub fn summary(run: &Run) -> String {
     let mut text = format!("{}\n", facts(run));
-    if run.response.is_empty() {
-        text += "No job succeeded in the measured time, so there are no latencies.\n";
-    } else {
-        text += &format!("{}\n{}", percentiles(run), histogram::draw(&run.response));
+    if !run.streams.is_empty() {
+        text += &format!("{}\n", streams::table([(String::new(), run)]));
     }
-    let problems = run.problems();
-    if !problems.is_empty() {
+    match run.histogram(Run::RESPONSE) {
+        None => text += "No job succeeded in the measured time, so there are no latencies.\n",
+        Some(response) => text += &format!("{}\n{}", percentiles(run), histogram::draw(response)),
+    }
+    if !run.problems.is_empty() {
         text += "\nThis run is not valid:\n";
-        text.extend(problems.iter().map(|problem| format!("  - {problem}\n")));
+        text.extend(
+            run.problems
+                .iter()
+                .map(|problem| format!("  - {}\n", problem.replace(char::is_control, " "))),
+        );
     }
     text
 }
@@ -66,7 +40,9 @@ pub(crate) fn fleet(settings: &Settings) -> String {
 }
 
 pub(crate) fn jobs(settings: &Settings) -> String {
-    if let Some(trace) = &settings.trace {
+    if let Some(scenario) = &settings.scenario {
+        return scenario.clone();
+    } else if let Some(trace) = &settings.trace {
         let (jobs, tasks) = (counted(trace.jobs, "job"), counted(trace.tasks, "task"));
         return format!(
             "{}: {jobs}, {tasks}, {} skipped",
@@ -79,20 +55,24 @@ pub(crate) fn jobs(settings: &Settings) -> String {
     let shared = if settings.same_duration { ", one length for each job" } else { "" };
     let payload = (settings.payload_bytes > 0)
         .then(|| format!(", {} each", counted(settings.payload_bytes as u64, "byte")));
-    format!("{width} × {task}{shared}{}", payload.unwrap_or_default())
+    let slots = settings
+        .slots_per_task
+        .filter(|&slots| slots > 1)
+        .map_or(String::new(), |slots| format!(" on {slots} slots"));
+    format!("{width} × {task}{slots}{shared}{}", payload.unwrap_or_default())
 }
 
-fn facts(run: &Run) -> Table {
-    let Run { settings, seen, measurement, .. } = run;
+pub(crate) fn facts(run: &Run) -> Table {
+    let Run { settings, tasks, .. } = run;
     let mut table = Table::new(2);
     table.row(["fleet", &format!("{}, {}", fleet(settings), settings.policy)]);
     table.row(["jobs", &jobs(settings)]);
-    if let Some(peak) = seen.peak_tasks_per_sec {
+    if let Some(peak) = run.peak_tasks_per_sec {
         table
             .row(["peak", &format!("{} tasks/s, in a closed loop during the warm-up", rate(peak))]);
     }
 
-    let offered = match (settings.in_flight, run.offered, settings.load) {
+    let offered = match (settings.in_flight, run.offered_tasks_per_sec, settings.load) {
         (Some(in_flight), ..) => format!(" with {} in flight", count(in_flight)),
         (_, Some(offered), Some(load)) => {
             format!(" of {} offered ({} load)", rate(offered), percent(load))
@@ -100,13 +80,12 @@ fn facts(run: &Run) -> Table {
         (_, Some(offered), None) => format!(" of {} offered", rate(offered)),
         (None, None, _) => String::new(),
     };
-    let window = time(measurement.window.0 as f64);
+    let window = time(run.measured_secs * 1e9);
     table.row([
         "throughput",
-        &format!("{} tasks/s{offered}, over {window}", rate(run.tasks_per_sec())),
+        &format!("{} tasks/s{offered}, over {window}", rate(run.tasks_per_sec)),
     ]);
 
-    let tasks = measurement.tasks;
     table.row([
         "tasks",
         &format!("{} submitted, {} succeeded", count(tasks.submitted), count(tasks.succeeded)),
@@ -115,45 +94,50 @@ fn facts(run: &Run) -> Table {
         [tasks.failed, tasks.lost, tasks.rejected, tasks.unfinished, tasks.retries].map(count);
     table.row(["", &format!("{failed} failed, {lost} lost, {rejected} rejected, {unfinished} unfinished; {retries} retries")]);
 
-    if !seen.faults.is_empty() || seen.failovers > 0 {
-        let schedulers =
-            seen.faults.iter().filter(|fault| matches!(fault.victim, Victim::Scheduler(_))).count()
-                as u64;
-        let (workers, failovers) = (
-            counted(seen.faults.len() as u64 - schedulers, "worker"),
-            counted(seen.failovers, "failover"),
-        );
+    if !run.faults.is_empty() || run.failovers > 0 {
+        let [schedulers, workers] = ["scheduler", "worker"].map(|role| {
+            counted(run.faults.iter().filter(|fault| fault.role == role).count() as u64, role)
+        });
         table.row([
             "faults",
-            &format!("{} and {workers} killed; {failovers}", counted(schedulers, "scheduler")),
+            &format!("{schedulers} and {workers} killed; {}", counted(run.failovers, "failover")),
         ]);
     }
-    let costs = [(seen.messages, "messages"), (seen.packets, "packets")];
+    if let Some(share) = run.preferred_share.filter(|_| run.streams.is_empty()) {
+        table.row(["locality", &format!("{:.1}% ran on a preferred worker", 100.0 * share)]);
+    }
+    let costs = [(run.messages_per_task, "messages"), (run.packets_per_task, "packets")];
     let costs: Vec<_> = costs
         .iter()
-        .filter_map(|&(total, noun)| Some(format!("{} {noun}", significant(run.per_task(total)?))))
+        .filter_map(|&(each, noun)| Some(format!("{} {noun}", significant(each?))))
         .collect();
     if !costs.is_empty() {
         table.row(["per task", &costs.join(", ")]);
     }
-    table.row(["limited by", &run.limit().explain(run)]);
+    let (cause, used) = verdict::explain(run);
+    table.row(["limited by", &format!("{cause} ({used})")]);
     table
 }
 
-fn percentiles(run: &Run) -> Table {
+pub(crate) fn percentiles(run: &Run) -> Table {
     let mut table = Table::new(1);
     let mut row = |title: &str, cell: &dyn Fn(Figure) -> String| {
-        table.row([title.to_owned()].into_iter().chain(COLUMNS.map(cell)));
+        table.row([title.to_owned()].into_iter().chain(Figure::ALL.map(cell)));
+    };
+    let of = |name| {
+        move |figure: Figure| {
+            run.histogram(name).map_or("-".into(), |latencies| time(figure.of(latencies)))
+        }
     };
     row("", &Figure::title);
-    row("job response", &|figure| time(figure.of(&run.response)));
-    row("  ideal", &|figure| time(figure.of(&run.ideal.response)));
+    row("job response", &of(Run::RESPONSE));
+    row("  ideal", &of(Run::IDEAL));
     if run.over_ideal(Latencies::mean).is_some() {
         row("  over ideal", &|figure| ratio(run.over_ideal(|latencies| figure.of(latencies))));
     }
-    row("job delay", &|figure| time(figure.of(&run.measurement.job_delay)));
-    row("task delay", &|figure| time(figure.of(&run.measurement.task_delay)));
-    row("generator lag", &|figure| time(figure.of(&run.measurement.generator_lag)));
+    row("job delay", &of("job_delay"));
+    row("task delay", &of("task_delay"));
+    row("generator lag", &of("generator_lag"));
     table
 }
 

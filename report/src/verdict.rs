@@ -1,6 +1,7 @@
 //! Whether a run is valid, and what limited it.
 
 use crate::Run;
+use crate::evidence::Evidence;
 use crate::figures::{count, counted, percent, rate, time};
 
 /// The share of the ideal's throughput that counts as holding the rate.
@@ -8,28 +9,15 @@ const HELD: f64 = 0.95;
 /// The use at which slots or cores count as the limit.
 const SATURATED: f64 = 0.85;
 
-/// What a run ran into first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Limit {
-    Slots,
-    Generator,
-    Cpu,
-    /// A closed loop that used up neither slots nor CPU.
-    InFlight,
-    /// The rate was not held, with slots and local CPU to spare.
-    Fleet,
-    Nothing,
+pub(crate) fn interruption(run: &Evidence<'_>) -> Option<String> {
+    let measured = time(run.measurement.window.0 as f64);
+    run.seen.interrupted.then(|| format!("interrupted after {measured} of measured time"))
 }
 
-pub(crate) fn problems(run: &Run) -> Vec<String> {
-    let (tasks, mut problems) = (run.measurement.tasks, Vec::new());
-    if run.seen.interrupted {
-        problems.push(format!(
-            "interrupted after {} of measured time",
-            time(run.measurement.window.0 as f64)
-        ));
-    }
-    if !holds_rate(run) {
+pub(crate) fn problems(run: &Evidence<'_>) -> Vec<String> {
+    let (tasks, mut problems) = (run.measurement.tasks, Vec::from_iter(interruption(run)));
+    let must_keep_up = !run.settings.best_effort;
+    if must_keep_up && holds_rate(run) == Some(false) {
         let overload = run.offered_load.filter(|&load| load > 1.0);
         problems.push(format!(
             "the rate was not held: {} tasks were due, {} sent, and {} a second finished{}",
@@ -48,80 +36,73 @@ pub(crate) fn problems(run: &Run) -> Vec<String> {
         );
     }
     let stuck_since_warmup = run.measurement.outstanding.saturating_sub(tasks.unfinished);
-    for (number, fate) in [
+    let shed = [
         (tasks.rejected, "rejected, because the backlog was older than --max-wait"),
         (tasks.unfinished, "unfinished at the end, so the tail is a lower bound"),
         (stuck_since_warmup, "from the warm-up still unfinished at the end"),
+    ];
+    let failed = [
         (tasks.lost, "lost with a worker, with no retry left"),
         (tasks.failed, "failed or timed out"),
-    ] {
+        (tasks.misplaced, "placed on a worker without what is required"),
+    ];
+    for (number, fate) in shed.into_iter().filter(|_| must_keep_up).chain(failed) {
         problems.extend((number > 0).then(|| format!("{} {fate}", counted(number, "task"))));
     }
     problems
 }
 
 /// The ideal's throughput allows for long tasks, wide jobs and a start from empty.
-fn holds_rate(run: &Run) -> bool {
-    let Some(load) = run.offered_load else { return true };
+pub(crate) fn holds_rate(run: &Evidence<'_>) -> Option<bool> {
+    let load = run.offered_load?;
     let (measurement, leeway) = (&run.measurement, 2.0 * f64::from(run.widest_job));
     let possible = run.ideal.ended_in_window.unwrap_or(measurement.tasks.submitted) as f64;
     let kept_up =
         run.seen.interrupted || measurement.successes_in_window as f64 + leeway >= HELD * possible;
-    measurement.tasks.rejected == 0 && load <= 1.0 + 1e-9 && kept_up
+    Some(measurement.tasks.rejected == 0 && load <= 1.0 + 1e-9 && kept_up)
 }
 
-pub(crate) fn limit(run: &Run) -> Limit {
+/// What the run ran into first, if anything.
+pub(crate) fn limit(run: &Evidence<'_>) -> Option<&'static str> {
     let measurement = &run.measurement;
     let cpu = run.seen.cpu.map_or(0.0, |cpu| cpu.busiest_loop.max(cpu.machine.unwrap_or(0.0)));
     let lag = measurement.generator_lag.mean();
     let lagging = lag > 1e6 && 2.0 * lag > measurement.task_delay.mean();
     if run.slot_utilization() >= SATURATED {
-        Limit::Slots
+        Some("slots")
     } else if lagging && measurement.pushed_back < measurement.window / 2 {
-        Limit::Generator
+        Some("generator")
     } else if cpu >= SATURATED {
-        Limit::Cpu
+        Some("cpu")
     } else if measurement.outstanding >= run.settings.total_slots {
         // Tasks that never ended are missing from the slots' use.
-        Limit::Slots
-    } else if run.settings.in_flight.is_some() {
-        Limit::InFlight
-    } else if holds_rate(run) {
-        Limit::Nothing
+        Some("slots")
+    } else if run.offered.is_none() && run.settings.trace.is_none() {
+        Some("in-flight")
     } else {
-        Limit::Fleet
+        (holds_rate(run) == Some(false)).then_some("fleet")
     }
 }
 
-impl Limit {
-    pub(crate) fn name(self) -> Option<&'static str> {
-        match self {
-            Self::Slots => Some("slots"),
-            Self::Generator => Some("generator"),
-            Self::Cpu => Some("cpu"),
-            Self::InFlight => Some("in-flight"),
-            Self::Fleet => Some("fleet"),
-            Self::Nothing => None,
-        }
-    }
-
-    pub(crate) fn explain(self, run: &Run) -> String {
-        let cause = match self {
-            Self::Slots => "slots".into(),
-            Self::Generator => format!(
-                "the generator, which ran {} late",
-                time(run.measurement.generator_lag.mean())
-            ),
-            Self::Cpu => "CPU".into(),
-            Self::InFlight => "round trips: raise --in-flight, or add slots".into(),
-            Self::Fleet => "the fleet: its round trips, or another host's CPU".into(),
-            Self::Nothing => "nothing but the offered load".into(),
-        };
-        let mut use_of = vec![format!("slots {}", percent(run.slot_utilization()))];
-        if let Some(cpu) = run.seen.cpu {
-            use_of.extend(cpu.machine.map(|share| format!("CPU {}", percent(share))));
-            use_of.push(format!("busiest loop {}", percent(cpu.busiest_loop)));
-        }
-        format!("{cause} ({})", use_of.join(", "))
-    }
+/// The limit in words, and the use of slots and CPU.
+pub(crate) fn explain(run: &Run) -> (String, String) {
+    let cause = match run.limited_by.as_deref() {
+        None => "nothing but the offered load".into(),
+        Some("generator") => format!(
+            "the generator, which ran {} late",
+            time(1e3 * run.generator_lag_us.mean.unwrap_or(0.0))
+        ),
+        Some("cpu") => "CPU".into(),
+        Some("in-flight") => "round trips: raise --in-flight, or add slots".into(),
+        Some("fleet") => "the fleet: its round trips, or another host's CPU".into(),
+        Some(other) => other.into(),
+    };
+    let shares = [
+        ("slots", Some(run.slot_utilization)),
+        ("CPU", run.cpu_utilization),
+        ("busiest loop", run.busiest_loop_utilization),
+    ];
+    let used =
+        shares.into_iter().filter_map(|(what, share)| Some(format!("{what} {}", percent(share?))));
+    (cause, used.collect::<Vec<_>>().join(", "))
 }

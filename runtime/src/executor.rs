@@ -22,7 +22,7 @@ use tokio::task::spawn_local;
 pub use self::function::{Function, Reply};
 use self::tether::{Control, Tether};
 use self::warm::Warm;
-use crate::WorkerSpec;
+use crate::{WorkerSpec, clock};
 
 /// What answers the calls of one name.
 #[derive(Clone, Debug)]
@@ -40,6 +40,8 @@ pub struct Live {
     commands: bool,
     handlers: Vec<(String, Ready)>,
     tethers: Tethers,
+    /// The turn in which a call last ended at once, and when. That saves the next a clock reading.
+    last_call: Option<(Time, Time)>,
 }
 
 #[derive(Debug)]
@@ -68,18 +70,27 @@ impl Live {
         };
         let (reports, reported) = mpsc::channel();
         Self {
-            timed: Timed::default(),
+            timed: Timed::new(spec.speed),
             commands: spec.commands,
             handlers: spec.handlers.into_iter().map(ready).collect(),
             tethers: Tethers { controls: BTreeMap::new(), reports, reported, waker },
+            last_call: None,
         }
     }
 
     /// The scheduler should send only what this worker offers, but it is the worker that decides.
-    fn start_real(&mut self, ticket: Ticket, input: Payload, retries: u8, class: &Class) -> Start {
+    fn start_real(
+        &mut self,
+        now: Time,
+        ticket: Ticket,
+        input: Payload,
+        retries: u8,
+        class: &Class,
+    ) -> Start {
         let refusal = || {
             Start::Ended(failure(Span::ZERO, None, "this worker does not run such tasks".into()))
         };
+        let last_call = self.last_call.take().filter(|&(turn, _)| turn == now);
         match class.needs.as_ref().map(|needs| &needs.runner) {
             Some(Runner::Command) if self.commands => {
                 spawn_local(command::run(input, retries, self.tethers.tie(ticket)));
@@ -87,7 +98,13 @@ impl Live {
             Some(Runner::Handler(name)) => {
                 match self.handlers.iter().find(|(known, _)| known == name) {
                     Some((_, Ready::Function(function))) => {
-                        return function.call(input.into_bytes(), || self.tethers.tie(ticket));
+                        let began = last_call.map_or_else(clock::now, |(_, ended)| ended);
+                        let start =
+                            function.call(began, input.into_bytes(), || self.tethers.tie(ticket));
+                        if let Start::Ended(ending) = &start {
+                            self.last_call = Some((now, began + ending.ran));
+                        }
+                        return start;
                     }
                     Some((_, Ready::Processes(warm))) => {
                         spawn_local(Rc::clone(warm).call(input, self.tethers.tie(ticket)));
@@ -114,9 +131,9 @@ impl Executor for Live {
     fn start(&mut self, now: Time, ticket: Ticket, task: Task, class: &Class) -> Start {
         match task.work {
             Work::Noop | Work::Sleep(_) => self.timed.start(now, ticket, task, class),
-            Work::Real { retries } => self.start_real(ticket, task.payload, retries, class),
+            Work::Real { retries } => self.start_real(now, ticket, task.payload, retries, class),
             Work::Spin(cpu) => {
-                spin::start(cpu, self.tethers.tie(ticket));
+                spin::start(self.timed.length(cpu), self.tethers.tie(ticket));
                 Start::Running
             }
         }

@@ -13,12 +13,14 @@ use rcgen::{
 use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
-use spadger_protocol::TenantId;
+use spadger_protocol::{Priority, Tenant, TenantId};
 
 /// The name in the certificate of a holder of the fleet key.
 pub(crate) const FLEET_NAME: &str = "fleet.spadger";
 /// A tenant's certificate names it in front of this.
 const TENANT_SUFFIX: &str = ".tenant.spadger";
+/// Its second name has its weight and its highest priority in front of this, as `w3.p-1`.
+const RIGHTS_SUFFIX: &str = ".rights.spadger";
 
 /// A fleet key, or a submit-only key.
 pub struct Key {
@@ -27,7 +29,7 @@ pub struct Key {
 }
 
 struct Issued {
-    tenant: TenantId,
+    tenant: Tenant,
     certificate: CertificateDer<'static>,
     authority: CertificateDer<'static>,
 }
@@ -51,8 +53,8 @@ pub enum KeyError {
     Exposed,
     #[error("it is a submit-only key, and this needs the fleet's own")]
     SubmitOnly,
-    #[error("a tenant's name has 1 to 63 lower-case letters, digits, `_` and inner `-`")]
-    BadTenant,
+    #[error("{0}")]
+    BadTenant(&'static str),
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -68,24 +70,25 @@ impl Key {
     }
 
     /// Whose key it is.
-    pub fn tenant(&self) -> TenantId {
-        self.issued.as_ref().map_or(TenantId::FLEET, |issued| issued.tenant)
+    pub fn tenant(&self) -> Tenant {
+        self.issued.as_ref().map_or_else(Tenant::fleet, |issued| issued.tenant.clone())
     }
 
     /// A key to this fleet that can only submit, as the tenant `name`.
-    pub fn issue(&self, name: &str) -> Result<Self, KeyError> {
-        let allowed =
-            |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-_".contains(&byte);
-        if !(1..=63).contains(&name.len())
-            || !name.bytes().all(allowed)
-            || name.trim_matches('-') != name
-        {
-            return Err(KeyError::BadTenant);
-        }
-        self.sign(&format!("{name}{TENANT_SUFFIX}"), vec![ExtendedKeyUsagePurpose::ClientAuth])
+    pub fn issue(&self, name: &str, weight: u32, max_priority: Priority) -> Result<Self, KeyError> {
+        Tenant::check_name(name).map_err(KeyError::BadTenant)?;
+        let names = vec![
+            format!("{name}{TENANT_SUFFIX}"),
+            format!("w{weight}.p{max_priority}{RIGHTS_SUFFIX}"),
+        ];
+        self.sign(names, vec![ExtendedKeyUsagePurpose::ClientAuth])
     }
 
-    fn sign(&self, name: &str, uses: Vec<ExtendedKeyUsagePurpose>) -> Result<Self, KeyError> {
+    fn sign(
+        &self,
+        names: Vec<String>,
+        uses: Vec<ExtendedKeyUsagePurpose>,
+    ) -> Result<Self, KeyError> {
         if self.issued.is_some() {
             return Err(KeyError::SubmitOnly);
         }
@@ -93,12 +96,13 @@ impl Key {
         authority.distinguished_name.push(DnType::CommonName, "Spadger fleet");
         authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
 
-        let (mut key, mut params) = (Self::generate()?, CertificateParams::new([name.to_owned()])?);
+        let (mut key, mut params) = (Self::generate()?, CertificateParams::new(names)?);
         params.distinguished_name.push(DnType::CommonName, "Spadger node");
         params.extended_key_usages = uses;
         let certificate =
             params.signed_by(&key.pair, &Issuer::from_params(&authority, &self.pair))?.into();
-        let tenant = tenant_of(&certificate).ok_or(KeyError::BadTenant)?;
+        let tenant = tenant_of(&certificate)
+            .ok_or(KeyError::BadTenant("a weight is from 1 to 1,000,000"))?;
         key.issued = Some(Issued {
             tenant,
             certificate,
@@ -111,7 +115,7 @@ impl Key {
         let Some(issued) = &self.issued else {
             let uses =
                 vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
-            return self.sign(FLEET_NAME, uses)?.credentials();
+            return self.sign(vec![FLEET_NAME.into()], uses)?.credentials();
         };
         let mut roots = RootCertStore::empty();
         roots.add(issued.authority.clone())?;
@@ -158,13 +162,21 @@ impl fmt::Debug for Key {
 }
 
 /// The tenant that a certificate names. It is TLS that checks who signed it.
-pub(crate) fn tenant_of(certificate: &CertificateDer<'_>) -> Option<TenantId> {
+pub(crate) fn tenant_of(certificate: &CertificateDer<'_>) -> Option<Tenant> {
     let certificate = webpki::EndEntityCert::try_from(certificate).ok()?;
-    let name = certificate.valid_dns_names().next()?;
-    if name == FLEET_NAME {
-        return Some(TenantId::FLEET);
-    }
-    let hash = digest::digest(&digest::SHA256, name.strip_suffix(TENANT_SUFFIX)?.as_bytes());
-    // The low bit keeps every tenant apart from the fleet.
-    Some(TenantId(u64::from_le_bytes(*hash.as_ref().first_chunk()?) | 1))
+    let mut names = certificate.valid_dns_names();
+    let name = match names.next()? {
+        FLEET_NAME => return Some(Tenant::fleet()),
+        name => name.strip_suffix(TENANT_SUFFIX)?,
+    };
+    let (weight, priority) =
+        names.next()?.strip_suffix(RIGHTS_SUFFIX)?.strip_prefix('w')?.split_once(".p")?;
+    let hash = digest::digest(&digest::SHA256, name.as_bytes());
+    Some(Tenant {
+        // The low bit keeps every tenant apart from the fleet.
+        id: TenantId(u64::from_le_bytes(*hash.as_ref().first_chunk()?) | 1),
+        name: name.into(),
+        weight: weight.parse().ok().filter(|weight| (1..=Tenant::MAX_WEIGHT).contains(weight))?,
+        max_priority: priority.parse().ok()?,
+    })
 }

@@ -32,6 +32,8 @@ pub struct WorkerSpec {
     pub name: String,
     /// Its slots and its timers.
     pub config: spadger_worker::Config,
+    /// How much faster than they say it runs synthetic tasks.
+    pub speed: f64,
     /// Keys and values that describe it.
     pub labels: Vec<Label>,
     /// Whether it runs commands.
@@ -44,7 +46,7 @@ impl WorkerSpec {
     /// A worker that runs only synthetic tasks.
     pub fn plain(name: String, slots: u32) -> Self {
         let config = spadger_worker::Config::new(slots);
-        Self { name, config, labels: Vec::new(), commands: false, handlers: Vec::new() }
+        Self { name, config, speed: 1.0, labels: Vec::new(), commands: false, handlers: Vec::new() }
     }
 
     /// How the worker describes itself, if that is within the limits.
@@ -112,7 +114,7 @@ impl Nodes {
         local: bool,
         source: impl FnOnce(&Host) -> S + Send + 'static,
     ) -> io::Result<Handle<Client<S>>> {
-        let config = spadger_client::Config { tenant: self.network.tenant(), local };
+        let config = spadger_client::Config { tenant: self.network.tenant().id, local };
         let build = move |host: Host| Client::new(config, source(&host), host.rng);
         self.loops.spawn(on_loop, self.options(Role::Client), build).await
     }

@@ -64,7 +64,7 @@ impl Served {
 
     async fn attach(&self, key: &Key, id: u64) -> (Visitor, Attachment) {
         let (mut visitor, attachment) =
-            (self.greet(key, Role::Client).await, Attachment { tenant: key.tenant(), id });
+            (self.greet(key, Role::Client).await, Attachment { tenant: key.tenant().id, id });
         visitor.say([Message::Attach(attachment)]).await;
         visitor.hear(|message| matches!(message, Message::Room { .. })).await;
         (visitor, attachment)
@@ -177,7 +177,7 @@ async fn a_certificate_from_another_fleet_does_not_get_in() {
     let served = serve(Key::generate().unwrap()).await;
     // A stranger's key and certificate, with this fleet's authority so that it trusts the scheduler.
     let blocks = |key: &Key| {
-        key.issue("ann")
+        key.issue("ann", 1, 0)
             .unwrap()
             .to_pem()
             .split("-----BEGIN")
@@ -196,7 +196,7 @@ async fn a_certificate_from_another_fleet_does_not_get_in() {
 #[tokio::test]
 async fn a_submit_only_key_is_no_worker_and_no_scheduler() {
     let served = serve(Key::generate().unwrap()).await;
-    let ann = served.key.issue("ann").unwrap();
+    let ann = served.key.issue("ann", 1, 0).unwrap();
     for role in [
         Role::Worker(Profile::plain("w", 1).into()),
         Role::Scheduler { address: "127.0.0.1:1".into() },
@@ -210,8 +210,8 @@ async fn a_submit_only_key_is_no_worker_and_no_scheduler() {
 #[tokio::test]
 async fn a_tenant_cannot_adopt_cancel_or_close_anothers_tasks() {
     let served = serve(Key::generate().unwrap()).await;
-    let [ann, bob] = ["ann", "bob"].map(|name| served.key.issue(name).unwrap());
-    assert!(ann.tenant() != bob.tenant() && ann.tenant() != TenantId::FLEET);
+    let [ann, bob] = ["ann", "bob"].map(|name| served.key.issue(name, 1, 0).unwrap());
+    assert!(ann.tenant().id != bob.tenant().id && ann.tenant().id != TenantId::FLEET);
     let (mut owner, attachment) = served.attach(&ann, 1).await;
     owner.say([submit(0)]).await;
 
@@ -226,4 +226,17 @@ async fn a_tenant_cannot_adopt_cancel_or_close_anothers_tasks() {
         other.expect_close("attachment").await;
     }
     assert_eq!(owner.waiting().await, 1);
+}
+
+#[tokio::test]
+async fn a_key_carries_its_rights_and_a_client_cannot_go_beyond_them() {
+    let served = serve(Key::generate().unwrap()).await;
+    let ann = Key::from_pem(served.key.issue("ann", 7, -2).unwrap().to_pem().as_bytes()).unwrap();
+    let tenant = ann.tenant();
+    assert_eq!((&*tenant.name, tenant.weight, tenant.max_priority), ("ann", 7, -2));
+    assert!(served.key.issue("fleet", 1, 0).is_err() && served.key.issue("bob", 0, 0).is_err());
+
+    let (mut visitor, _) = served.attach(&ann, 1).await;
+    visitor.say([submit(0)]).await;
+    visitor.expect_close("a priority above").await;
 }

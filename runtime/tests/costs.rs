@@ -37,6 +37,7 @@ async fn a_one_task_job_costs_a_small_fraction_of_an_allocation_a_message_and_a_
     let client = nodes.client(0, true, |_| Generator::default()).await.unwrap();
 
     let plan = Plan {
+        stream: Default::default(),
         pacing: Pacing::Closed { in_flight: 32_768 },
         shape: Shape { payload: 16, ..Shape::default() },
         terms: Terms {

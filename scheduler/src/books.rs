@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use spadger_protocol::{
-    Attachment, Class, Message, Outbox, Outcome, Peer, Status, Task, TaskId, Time, Violation,
-    limits,
+    Attachment, Claim, Class, Message, Outbox, Outcome, Peer, Status, Task, TaskId, Time,
+    Violation, limits,
 };
 
 use crate::attachments::{Attachments, TableKey};
@@ -48,6 +48,8 @@ impl Books {
         let key = client.own.ok_or(Violation::UNEXPECTED)?;
         if class.needs.as_ref().is_some_and(|needs| needs.check().is_err()) {
             return Err(Violation("needs that are over the limits"));
+        } else if class.priority > client.tenant.max_priority {
+            return Err(Violation("a priority above what the key allows"));
         }
         let table = &mut self.attachments[key];
         let bytes_before = table.bytes();
@@ -65,6 +67,13 @@ impl Books {
         Ok(Batch { table: key, class, tasks })
     }
 
+    /// What the batch's tasks may claim of a worker, by their client's key.
+    pub(crate) fn claim(&self, batch: &Batch) -> Claim {
+        let tenant = &self.clients.all[self.attachments[batch.table].client].tenant;
+        let Class { priority, .. } = batch.class;
+        Claim { tenant: tenant.id, weight: tenant.weight, priority, slots: batch.class.slots() }
+    }
+
     /// Binds tasks to a worker, which settles `answers` of its asks.
     ///
     /// A successor fences only the workers that the client knows of. So if the client has yet to
@@ -78,7 +87,8 @@ impl Books {
         out: &mut Outbox,
     ) -> bool {
         let (table, worker) = (&mut self.attachments[batch.table], &mut self.workers.all[to]);
-        if self.clients.all[table.client].acked_roster < worker.listed_in {
+        let client = &self.clients.all[table.client];
+        if client.acked_roster < worker.listed_in {
             self.park(batch);
             return false;
         }
@@ -91,7 +101,8 @@ impl Books {
         }
         worker.granted += tasks.len() as u32;
         worker.send_releases(to, out);
-        out.send(to, Message::Grant { attachment: table.attachment, class, answers, tasks });
+        let (attachment, weight) = (table.attachment, client.tenant.weight);
+        out.send(to, Message::Grant { attachment, class, weight, answers, tasks });
         true
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use spadger_protocol::{Attachment, Message, Outbox, Peer, PeerMap, TenantId, limits};
+use spadger_protocol::{Attachment, Message, Outbox, Peer, PeerMap, Tenant, limits};
 
 use crate::attachments::TableKey;
 use crate::workers::Workers;
@@ -22,7 +22,7 @@ pub(crate) struct Clients {
 
 #[derive(Debug)]
 pub(crate) struct Client {
-    pub(crate) tenant: TenantId,
+    pub(crate) tenant: Tenant,
     /// The table that its submissions go to.
     pub(crate) own: Option<TableKey>,
     pub(crate) adopted: Vec<TableKey>,
@@ -56,7 +56,7 @@ pub(crate) struct Receipt {
 }
 
 impl Clients {
-    pub(crate) fn add(&mut self, peer: Peer, tenant: TenantId) {
+    pub(crate) fn add(&mut self, peer: Peer, tenant: Tenant) {
         let client = Client {
             tenant,
             own: None,

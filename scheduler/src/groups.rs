@@ -24,7 +24,9 @@ enum Feature {
 }
 
 impl Groups {
-    /// Those of `workers` that meet `needs`, in no order. Only the rarest need's are looked at.
+    /// Those of `workers` that suit `needs`, in no order.
+    ///
+    /// Only the preferred ones are looked at, or else those that meet the rarest need.
     pub(crate) fn get<'a>(
         &mut self,
         needs: &Arc<Needs>,
@@ -33,12 +35,28 @@ impl Groups {
     ) -> &mut Vec<Peer> {
         if !self.by_needs.contains_key(needs) {
             let index = self.by_feature.get_or_insert_with(|| index(workers, &profile));
-            let features = needs.labels.iter().cloned().map(Feature::Label);
-            let rarest = (features.chain([Feature::Runner(needs.runner.clone())]))
-                .map(|feature| index.get(&feature).map_or(&[][..], Vec::as_slice))
-                .min_by_key(|workers| workers.len());
-            let mut group = rarest.unwrap_or_default().to_vec();
-            group.retain(|&peer| profile(peer).meets(needs));
+            let having = |feature| index.get(&feature).map_or(&[][..], Vec::as_slice);
+            let mut group: Vec<_> = if needs.preferred.is_empty() {
+                let labels = needs.labels.iter().cloned().map(Feature::Label);
+                let features = labels.chain([Feature::Runner(needs.runner.clone())]);
+                features
+                    .map(having)
+                    .min_by_key(|workers| workers.len())
+                    .unwrap_or_default()
+                    .to_vec()
+            } else {
+                needs
+                    .preferred
+                    .iter()
+                    .cloned()
+                    .map(Feature::Label)
+                    .flat_map(having)
+                    .copied()
+                    .collect()
+            };
+            group.sort_unstable();
+            group.dedup();
+            group.retain(|&peer| profile(peer).suits(needs));
 
             // Even an empty group takes room, and a client may think of ever new needs.
             self.members += group.len() + 256;

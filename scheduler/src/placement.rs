@@ -4,6 +4,7 @@ mod adaptive;
 mod early;
 mod hints;
 mod late;
+mod leanings;
 mod pool;
 
 use spadger_protocol::{Load, Outbox, Outcome, Peer, PoolId, Rng, Task, Time};
@@ -53,7 +54,7 @@ impl Placement {
         match batch.class.policy.binds_early() {
             _ if batch.tasks.is_empty() => {}
             true => self.early.submit(batch, turn),
-            false => self.late.enqueue(turn.now, batch, end),
+            false => self.late.enqueue(batch, None, end, turn),
         }
     }
 

@@ -116,7 +116,7 @@ impl Scheduler {
                 return Err(Violation("the scheduler has its limit of clients"));
             }
             Role::Client => {
-                self.books.clients.add(peer, info.tenant);
+                self.books.clients.add(peer, info.tenant.clone());
                 if self.draining {
                     out.send(peer, Message::Leaving);
                 }
@@ -253,7 +253,7 @@ impl Scheduler {
     }
 
     fn check_tenant(&self, client: Peer, attachment: Attachment) -> Result<(), Violation> {
-        let theirs = attachment.tenant == self.books.clients.all[client].tenant;
+        let theirs = attachment.tenant == self.books.clients.all[client].tenant.id;
         theirs.then_some(()).ok_or(Violation("another tenant's attachment"))
     }
 

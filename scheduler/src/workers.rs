@@ -67,7 +67,7 @@ struct RosterChange {
 }
 
 impl Workers {
-    /// The eligible workers that have what `class` needs, in no order.
+    /// The eligible workers that have what `class` needs and prefers, in no order.
     #[inline]
     pub(crate) fn group(&mut self, class: &Class) -> &mut [Peer] {
         match &class.needs {
@@ -78,7 +78,7 @@ impl Workers {
 
     #[inline]
     pub(crate) fn suits(&self, peer: Peer, class: &Class) -> bool {
-        class.needs.as_ref().is_none_or(|needs| self.all[peer].profile.meets(needs))
+        class.needs.as_ref().is_none_or(|needs| self.all[peer].profile.suits(needs))
     }
 
     pub(crate) fn is_eligible(&self, peer: Peer) -> bool {

@@ -1,52 +1,58 @@
 //! A run in which nodes are killed and restarted, with the real failure detection.
 
+use std::ops::Range;
+
 use spadger_client::Client;
 use spadger_link::Timeouts;
 use spadger_loadgen::{Fault, Generator, Plan, Shard, Victim};
-use spadger_protocol::{Profile, Role, Span, TenantId, Time};
+use spadger_protocol::{Role, Span, Time};
 use spadger_scheduler::Scheduler;
-use spadger_worker::{Timed, Worker};
+use spadger_worker::Timed;
 
-use crate::{Actor, Cluster, Fleet, STEPS_PER_LOOK, Simulated, Watch};
+use crate::{Actor, Cluster, Fleet, STEPS_PER_LOOK, Simulated, Watch, new_client, new_worker};
 
-/// Hosts are numbered schedulers first, then the client, then the workers.
-pub(crate) struct World {
-    fleet: Fleet,
+/// Hosts are numbered schedulers first, then the clients, then the workers.
+pub(crate) struct World<'a> {
+    fleet: &'a Fleet,
+    plans: &'a [Plan],
+    clients: Range<u32>,
     cluster: Cluster<Actor<Generator, Timed>>,
     /// The messages of schedulers that have been killed.
     past_messages: u64,
 }
 
-impl World {
-    pub(crate) fn new(fleet: Fleet, seed: u64) -> Self {
-        let mut cluster = Cluster::new(fleet.schedulers + 1 + fleet.workers, fleet.latency, seed);
+impl<'a> World<'a> {
+    pub(crate) fn new(fleet: &'a Fleet, plans: &'a [Plan]) -> Self {
+        let (clients, workers) =
+            (fleet.schedulers..fleet.schedulers + plans.len() as u32, fleet.workers.len() as u32);
+        let mut cluster = Cluster::new(clients.end + workers, fleet.latency, plans[0].seed);
         (0..fleet.schedulers).for_each(|host| cluster.readdress(host));
-        cluster.colocate(fleet.schedulers);
 
-        let mut world = Self { fleet, cluster, past_messages: 0 };
+        let mut world = Self { fleet, plans, clients, cluster, past_messages: 0 };
         (0..fleet.schedulers)
             .map(Victim::Scheduler)
-            .chain((0..fleet.workers).map(Victim::Worker))
+            .chain((0..workers).map(Victim::Worker))
             .for_each(|node| world.start(node));
-        let config = spadger_client::Config { tenant: TenantId::FLEET, local: false };
-        let client = Client::new(config, Generator::default(), world.cluster.fork_rng());
-        world.cluster.start(
-            fleet.schedulers,
-            Role::Client,
-            world.seeds(),
-            Actor::Client(client.into()),
-        );
+        for (host, plan) in world.clients.clone().zip(plans) {
+            let client = Actor::Client(new_client(plan, world.cluster.fork_rng()).into());
+            world.cluster.colocate(host);
+            world.cluster.give_key(host, plan.stream.tenant.clone());
+            world.cluster.start(host, Role::Client, world.seeds(), client);
+        }
 
-        // Long enough for every handshake, and for the client to acknowledge the rosters.
+        // Long enough for every handshake, and for the clients to acknowledge the rosters.
         let connected = Time::ZERO + Span::millis(100) + fleet.latency.mean_round_trip() * 20;
         while world.cluster.step(connected) {}
         world
     }
 
-    pub(crate) fn run(mut self, plan: &Plan, faults: &[Fault], watch: Watch<'_>) -> Simulated {
-        let (origin, slots) = (self.cluster.now(), self.fleet.total_slots());
-        self.client().source().start(plan, Shard::WHOLE, slots, origin);
-        self.cluster.node(self.fleet.schedulers);
+    pub(crate) fn run(mut self, faults: &[Fault], watch: Watch<'_>) -> Simulated {
+        let (origin, slots, clients) =
+            (self.cluster.now(), self.fleet.total_slots(), self.clients.clone());
+        for (host, plan) in clients.clone().zip(self.plans) {
+            self.client(host).source().start(plan, Shard::WHOLE, slots, origin);
+            self.cluster.node(host);
+        }
 
         let mut changes = faults
             .iter()
@@ -59,12 +65,17 @@ impl World {
                 self.kill_or_restart(victim);
             }
             let now = self.cluster.now();
-            let generator = self.client().source();
-            if step.is_multiple_of(STEPS_PER_LOOK) && !watch(now - origin, generator.progress(now))
+            if step.is_multiple_of(STEPS_PER_LOOK)
+                && !watch(
+                    now - origin,
+                    clients.clone().map(|host| self.client(host).source().progress(now)).sum(),
+                )
             {
-                generator.interrupt(now, Span::ZERO);
+                clients
+                    .clone()
+                    .for_each(|host| self.client(host).source().interrupt(now, Span::ZERO));
             }
-            if generator.is_finished(now) {
+            if clients.clone().all(|host| self.client(host).source().is_finished(now)) {
                 break;
             }
         }
@@ -72,14 +83,17 @@ impl World {
         for host in 0..self.fleet.schedulers {
             self.kill(host);
         }
-        let (messages, client) = (self.past_messages, self.client());
-        Simulated { measurement: client.source().finish(), messages, failovers: client.failovers() }
+        Simulated {
+            failovers: clients.clone().map(|host| self.client(host).failovers()).sum(),
+            measurements: clients.map(|host| self.client(host).source().finish()).collect(),
+            messages: self.past_messages,
+        }
     }
 
-    fn client(&mut self) -> &mut Client<Generator> {
-        match self.cluster.peek(self.fleet.schedulers).map(|node| node.machine()) {
+    fn client(&mut self, host: u32) -> &mut Client<Generator> {
+        match self.cluster.peek(host).map(|node| node.machine()) {
             Some(Actor::Client(client)) => client,
-            _ => unreachable!("the client is never killed"),
+            _ => unreachable!("clients are never killed"),
         }
     }
 
@@ -90,7 +104,7 @@ impl World {
     fn host(&self, node: Victim) -> u32 {
         match node {
             Victim::Scheduler(index) => index,
-            Victim::Worker(index) => self.fleet.schedulers + 1 + index,
+            Victim::Worker(index) => self.clients.end + index,
         }
     }
 
@@ -108,7 +122,7 @@ impl World {
     }
 
     fn start(&mut self, node: Victim) {
-        let (host, slots, rng) = (self.host(node), self.fleet.slots, self.cluster.fork_rng());
+        let (host, rng) = (self.host(node), self.cluster.fork_rng());
         let (role, actor) = match node {
             Victim::Scheduler(_) => {
                 let config = spadger_scheduler::Config { worker_timeout: Timeouts::DEFAULT.worker };
@@ -118,9 +132,9 @@ impl World {
                     Actor::Scheduler(scheduler.into()),
                 )
             }
-            Victim::Worker(_) => {
-                let worker = Worker::new(spadger_worker::Config::new(slots), Timed::default(), rng);
-                (Role::Worker(Profile::plain("", slots).into()), Actor::Worker(worker.into()))
+            Victim::Worker(index) => {
+                let plan = &self.fleet.workers[index as usize];
+                (Role::Worker(plan.profile.clone()), Actor::Worker(new_worker(plan, rng).into()))
             }
         };
         self.cluster.start(host, role, self.seeds(), actor);

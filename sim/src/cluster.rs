@@ -6,7 +6,7 @@ use std::net::{Ipv6Addr, SocketAddr};
 use rand::RngExt;
 use spadger_link::{Command, Config, Event, Node, Timeouts};
 use spadger_protocol::{
-    Hello, Machine, NodeId, Peer, PeerMap, Rng, Role, Span, TenantId, Time, earliest, seeded,
+    Hello, Machine, NodeId, Peer, PeerMap, Rng, Role, Span, Tenant, Time, earliest, seeded,
 };
 
 use crate::Latency;
@@ -38,6 +38,7 @@ struct Host<M> {
     address: SocketAddr,
     /// Whether it has no delay to any other host.
     beside_all: bool,
+    tenant: Tenant,
     life: Option<Life<M>>,
 }
 
@@ -59,7 +60,12 @@ impl<M: Machine> Cluster<M> {
         Self {
             now: Time::ZERO,
             hosts: (0..hosts)
-                .map(|_| Host { address: nowhere, beside_all: false, life: None })
+                .map(|_| Host {
+                    address: nowhere,
+                    beside_all: false,
+                    tenant: Tenant::fleet(),
+                    life: None,
+                })
                 .collect(),
             listeners: BTreeMap::new(),
             addresses_given: 0,
@@ -107,6 +113,11 @@ impl<M: Machine> Cluster<M> {
     /// Puts the host beside every other, with no delay.
     pub fn colocate(&mut self, host: u32) {
         self.hosts[host as usize].beside_all = true;
+    }
+
+    /// Has the host hold this tenant's key, rather than the fleet's.
+    pub fn give_key(&mut self, host: u32, tenant: Tenant) {
+        self.hosts[host as usize].tenant = tenant;
     }
 
     /// Starts a new life on a stopped host.
@@ -309,7 +320,8 @@ impl<M: Machine> Cluster<M> {
                 if !end.listens() {
                     self.send(end, Frame::Open);
                 }
-                self.tell(host, Event::Opened(peer, TenantId::FLEET));
+                let tenant = self.hosts[self.wires.host(from) as usize].tenant.clone();
+                self.tell(host, Event::Opened(peer, tenant));
             }
             Frame::Message(message) => self.tell(host, Event::Message(peer, message)),
             Frame::Dial(_) | Frame::Ping | Frame::Resend => {}

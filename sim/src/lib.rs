@@ -13,8 +13,10 @@ mod wire;
 pub use actor::Actor;
 pub use cluster::Cluster;
 use rand::RngExt;
-use spadger_loadgen::{Fault, Measurement, Plan, Progress};
+use spadger_client::Client;
+use spadger_loadgen::{Fault, Generator, Measurement, Plan, Progress, WorkerPlan};
 use spadger_protocol::{Rng, Span};
+use spadger_worker::{Timed, Worker};
 
 /// Steps between calls of the watcher.
 const STEPS_PER_LOOK: u64 = 1 << 14;
@@ -22,14 +24,12 @@ const STEPS_PER_LOOK: u64 = 1 << 14;
 const NETWORK_STREAM: u64 = 1 << 32;
 
 /// A simulated fleet.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Fleet {
     /// How many schedulers.
     pub schedulers: u32,
-    /// How many workers.
-    pub workers: u32,
-    /// Slots on each worker.
-    pub slots: u32,
+    /// Its workers.
+    pub workers: Vec<WorkerPlan>,
     /// The delay between a scheduler and a worker. Clients sit beside their schedulers.
     pub latency: Latency,
 }
@@ -46,29 +46,38 @@ pub struct Latency {
 /// What came of a simulated run.
 #[derive(Debug)]
 pub struct Simulated {
-    /// What the generator saw.
-    pub measurement: Measurement,
+    /// What each stream's generator saw.
+    pub measurements: Vec<Measurement>,
     /// Messages between schedulers and workers.
     pub messages: u64,
-    /// How often the client moved its tasks away from a scheduler.
+    /// How often a client moved its tasks away from a scheduler.
     pub failovers: u64,
 }
 
 /// Told now and then of the virtual time and the run's progress. Returning false ends the run.
 pub type Watch<'a> = &'a mut dyn FnMut(Span, Progress) -> bool;
 
-/// Runs `plan` on `fleet` until every task has its outcome.
-pub fn simulate(fleet: Fleet, plan: &Plan, faults: &[Fault], watch: Watch<'_>) -> Simulated {
+/// Runs `plans` side by side on `fleet`, a client for each, until every task has its outcome.
+pub fn simulate(fleet: &Fleet, plans: &[Plan], faults: &[Fault], watch: Watch<'_>) -> Simulated {
     match faults {
-        [] => steady::World::new(fleet, plan.seed).run(plan, watch),
-        _ => chaotic::World::new(fleet, plan.seed).run(plan, faults, watch),
+        [] => steady::World::new(fleet, plans).run(watch),
+        _ => chaotic::World::new(fleet, plans).run(faults, watch),
     }
+}
+
+fn new_client(plan: &Plan, rng: Rng) -> Client<Generator> {
+    let config = spadger_client::Config { tenant: plan.stream.tenant.id, local: false };
+    Client::new(config, Generator::default(), rng)
+}
+
+fn new_worker(plan: &WorkerPlan, rng: Rng) -> Worker<Timed> {
+    Worker::new(spadger_worker::Config::new(plan.profile.slots), Timed::new(plan.speed), rng)
 }
 
 impl Fleet {
     /// The slots of all its workers.
     pub fn total_slots(&self) -> u64 {
-        u64::from(self.workers) * u64::from(self.slots)
+        self.workers.iter().map(|worker| u64::from(worker.profile.slots)).sum()
     }
 }
 

@@ -9,25 +9,26 @@ use std::rc::Rc;
 use spadger_client::Client;
 use spadger_loadgen::{Generator, Plan, Shard};
 use spadger_protocol::{
-    Action, Hello, Input, Machine, Message, NodeId, Outbox, Peer, PeerInfo, Profile, Rng, Role,
-    Span, TenantId, Time, earliest, seeded,
+    Action, Hello, Input, Machine, Message, NodeId, Outbox, Peer, PeerInfo, Rng, Role, Span,
+    Tenant, Time, earliest, seeded,
 };
 use spadger_scheduler::Scheduler;
 use spadger_worker::{Timed, Worker};
 
 use crate::agenda::{Agenda, Turns};
-use crate::{Fleet, NETWORK_STREAM, STEPS_PER_LOOK, Simulated, Watch};
+use crate::{Fleet, NETWORK_STREAM, STEPS_PER_LOOK, Simulated, Watch, new_client, new_worker};
 
 /// A run ends after a century, well within the clock, and what is left counts as unfinished.
 const HORIZON: Time = Time(10 * Span::LONGEST.0);
 
-/// Nodes are numbered schedulers first, then the client, then the workers. A node's number is
-/// also its [`Peer`] everywhere. One client stands for all, with no delay to any scheduler.
-pub(crate) struct World {
-    fleet: Fleet,
+/// Nodes are numbered schedulers first, then the clients, then the workers. A node's number is
+/// also its [`Peer`] everywhere. One client stands for all of a stream's, and is beside every scheduler.
+pub(crate) struct World<'a> {
+    fleet: &'a Fleet,
+    plans: &'a [Plan],
     now: Time,
     schedulers: Vec<Scheduler>,
-    client: Client<Generator>,
+    clients: Vec<Client<Generator>>,
     workers: Vec<Worker<Timed>>,
     remote: Agenda<Letter>,
     local: VecDeque<Letter>,
@@ -44,31 +45,28 @@ struct Letter {
     message: Message,
 }
 
-impl World {
-    pub(crate) fn new(fleet: Fleet, seed: u64) -> Self {
-        let mut streams = (NETWORK_STREAM..).map(|stream| seeded(seed, stream));
+impl<'a> World<'a> {
+    pub(crate) fn new(fleet: &'a Fleet, plans: &'a [Plan]) -> Self {
+        let mut streams = (NETWORK_STREAM..).map(|stream| seeded(plans[0].seed, stream));
         let mut rng = || streams.next().expect("the range is endless");
-        let scheduler = spadger_scheduler::Config { worker_timeout: Span::FOREVER };
-        let client = spadger_client::Config { tenant: TenantId::FLEET, local: false };
-        let worker = spadger_worker::Config::new(fleet.slots);
-        let links = fleet.schedulers as usize * fleet.workers as usize;
+        let config = spadger_scheduler::Config { worker_timeout: Span::FOREVER };
+        let links = fleet.schedulers as usize * fleet.workers.len();
         let mut world = Self {
             fleet,
+            plans,
             now: Time::ZERO,
             schedulers: (0..fleet.schedulers)
-                .map(|_| Scheduler::new(Time::ZERO, scheduler, rng()))
+                .map(|_| Scheduler::new(Time::ZERO, config, rng()))
                 .collect(),
-            client: Client::new(client, Generator::default(), rng()),
-            workers: (0..fleet.workers)
-                .map(|_| Worker::new(worker, Timed::default(), rng()))
-                .collect(),
+            clients: plans.iter().map(|plan| new_client(plan, rng())).collect(),
+            workers: fleet.workers.iter().map(|plan| new_worker(plan, rng())).collect(),
             remote: Agenda::default(),
             local: VecDeque::new(),
             last_arrivals: vec![
                 Time::ZERO;
                 if fleet.latency.jitter > Span::ZERO { 2 * links } else { 0 }
             ],
-            turns: Turns::new((fleet.schedulers + 1 + fleet.workers) as usize),
+            turns: Turns::new(fleet.schedulers as usize + plans.len() + fleet.workers.len()),
             out: Outbox::default(),
             rng: rng(),
         };
@@ -77,40 +75,46 @@ impl World {
     }
 
     fn connect(&mut self) {
-        let Fleet { schedulers, workers, slots, .. } = self.fleet;
-        let hello = |node: u32| {
-            let role = match node.cmp(&schedulers) {
-                std::cmp::Ordering::Less => Role::Scheduler { address: String::new() },
-                std::cmp::Ordering::Equal => Role::Client,
-                std::cmp::Ordering::Greater => Role::Worker(Profile::plain("", slots).into()),
-            };
-            Rc::new(Hello { id: NodeId(node.into()), role })
+        let Self { fleet, plans, .. } = *self;
+        let schedulers = (0..fleet.schedulers)
+            .map(|_| (Role::Scheduler { address: String::new() }, Tenant::fleet()));
+        let clients = plans.iter().map(|plan| (Role::Client, plan.stream.tenant.clone()));
+        let workers =
+            fleet.workers.iter().map(|plan| (Role::Worker(plan.profile.clone()), Tenant::fleet()));
+        let round_trip = fleet.latency.mean_round_trip();
+        let info = |(id, (role, tenant))| PeerInfo {
+            hello: Rc::new(Hello { id: NodeId(id), role }),
+            tenant,
+            round_trip,
         };
-        let hellos: Vec<_> = (0..=schedulers + workers).map(hello).collect();
-        let round_trip = self.fleet.latency.mean_round_trip();
-        for scheduler in 0..schedulers {
-            for other in schedulers..=schedulers + workers {
+        let infos: Vec<_> = (0..).zip(schedulers.chain(clients).chain(workers)).map(info).collect();
+        for scheduler in 0..fleet.schedulers {
+            for other in fleet.schedulers..infos.len() as u32 {
                 for (node, peer) in [(scheduler, other), (other, scheduler)] {
-                    let info = PeerInfo {
-                        hello: Rc::clone(&hellos[peer as usize]),
-                        tenant: TenantId::FLEET,
-                        round_trip,
-                    };
-                    self.deliver(node, Input::Up(Peer(peer), info));
+                    self.deliver(node, Input::Up(Peer(peer), infos[peer as usize].clone()));
                 }
             }
         }
         while self.step() {}
     }
 
-    pub(crate) fn run(mut self, plan: &Plan, watch: Watch<'_>) -> Simulated {
+    pub(crate) fn run(mut self, watch: Watch<'_>) -> Simulated {
         let origin = self.now;
-        self.client.source().start(plan, Shard::WHOLE, self.fleet.total_slots(), origin);
-        self.turns.wake(self.fleet.schedulers);
+        for (node, (client, plan)) in
+            (self.fleet.schedulers..).zip(self.clients.iter_mut().zip(self.plans))
+        {
+            client.source().start(plan, Shard::WHOLE, self.fleet.total_slots(), origin);
+            self.turns.wake(node);
+        }
         while (0..STEPS_PER_LOOK).all(|_| self.step()) {
-            let generator = self.client.source();
-            if !watch(self.now - origin, generator.progress(self.now)) {
-                generator.interrupt(self.now, Span::ZERO);
+            let now = self.now;
+            if !watch(
+                now - origin,
+                self.clients.iter_mut().map(|client| client.source().progress(now)).sum(),
+            ) {
+                self.clients
+                    .iter_mut()
+                    .for_each(|client| client.source().interrupt(now, Span::ZERO));
                 return self.results();
             }
         }
@@ -118,7 +122,7 @@ impl World {
             self.now >= HORIZON
                 || self.schedulers.iter().all(Scheduler::is_idle)
                     && self.workers.iter().all(Worker::is_idle)
-                    && self.client.is_idle(),
+                    && self.clients.iter().all(Client::is_idle),
             "the fleet fell silent with work or state left over"
         );
         self.results()
@@ -126,7 +130,8 @@ impl World {
 
     fn results(mut self) -> Simulated {
         let messages = self.schedulers.iter().map(|scheduler| scheduler.traffic().messages).sum();
-        Simulated { measurement: self.client.source().finish(), messages, failovers: 0 }
+        let measurements = self.clients.iter_mut().map(|client| client.source().finish()).collect();
+        Simulated { measurements, messages, failovers: 0 }
     }
 
     /// Delivers what is due at the next instant, and gives the nodes concerned a turn.
@@ -166,8 +171,10 @@ impl World {
     fn machine(&mut self, node: u32) -> (&mut dyn Machine, &mut Outbox) {
         let machine: &mut dyn Machine = match node.checked_sub(self.fleet.schedulers) {
             None => &mut self.schedulers[node as usize],
-            Some(0) => &mut self.client,
-            Some(after_client) => &mut self.workers[after_client as usize - 1],
+            Some(other) => match (other as usize).checked_sub(self.clients.len()) {
+                None => &mut self.clients[other as usize],
+                Some(worker) => &mut self.workers[worker],
+            },
         };
         (machine, &mut self.out)
     }
@@ -176,19 +183,19 @@ impl World {
         if self.out.actions().is_empty() {
             return;
         }
-        let client = self.fleet.schedulers;
+        let (schedulers, first_worker) =
+            (self.fleet.schedulers, self.fleet.schedulers + self.clients.len() as u32);
         for action in self.out.drain() {
             let Action::Send(Peer(to), message) = action else {
                 unreachable!("nothing fails, so no one hangs up")
             };
             let letter = Letter { from, to, message };
-            if from == client || to == client {
+            let Some(worker) = from.max(to).checked_sub(first_worker) else {
                 self.local.push_back(letter);
                 continue;
-            }
+            };
             let mut at = self.now + self.fleet.latency.trip(&mut self.rng);
-            let link =
-                (from.max(to) - client - 1) as usize * client as usize + from.min(to) as usize;
+            let link = worker as usize * schedulers as usize + from.min(to) as usize;
             if let Some(last) = self.last_arrivals.get_mut(2 * link + usize::from(from < to)) {
                 at = at.max(*last);
                 *last = at;

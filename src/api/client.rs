@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use spadger_protocol::Policy;
+use spadger_protocol::{Policy, Terms};
 use spadger_runtime::{Handle, Nodes};
 
 use super::exchange::{Channel, Exchange};
 use super::fleet::reach;
+use super::job::Extras;
 use super::jobs::Jobs;
 use crate::{Error, Fleet, Job, Outcome, Outcomes, Sender, Task};
 
@@ -30,13 +31,12 @@ struct Inner {
 }
 
 impl Client {
-    pub(super) async fn start(fleet: &Fleet, nodes: Nodes, on_loop: usize) -> Result<Self, Error> {
+    pub(super) async fn start(fleet: &Fleet, nodes: Nodes) -> Result<Self, Error> {
         let exchange = Arc::<Exchange>::default();
         let shared = Arc::clone(&exchange);
         let local = fleet.local_size();
-        let node = nodes
-            .client(on_loop, local.is_some(), |host| Jobs::new(shared, host.waker.clone()))
-            .await?;
+        let node =
+            nodes.client(0, local.is_some(), |host| Jobs::new(shared, host.waker.clone())).await?;
         reach(&node, move |node| {
             let view = node.machine().view();
             local.map_or(view.schedulers > 0, |(schedulers, workers)| {
@@ -102,6 +102,12 @@ impl Client {
         (Sender::new(self.clone(), channel, job), outcomes)
     }
 
+    /// Checks a job's settings against the limits and this client's key. Otherwise, each task of a
+    /// job that is wrong fails with the cause.
+    pub fn check(&self, job: &Job) -> Result<(), Error> {
+        self.terms(job, &Extras::default()).map(drop).map_err(Error::Invalid)
+    }
+
     /// The slots of all the workers that the fleet has now.
     pub async fn slots(&self) -> u64 {
         self.0.node.call(|node, _| node.machine().view().slots).await.unwrap_or(0)
@@ -119,12 +125,20 @@ impl Client {
         &self.0.exchange
     }
 
-    /// A local fleet of one worker has no choice to make, so tasks go straight to its queue.
-    pub(super) fn policy(&self) -> Policy {
-        match self.0.fleet.local_size() {
-            Some((_, 1)) => Policy::Random,
-            _ => Policy::Adaptive,
+    /// The terms of a task of `job`, if they are within the limits and the key's rights.
+    pub(super) fn terms(&self, job: &Job, extras: &Extras) -> Result<Terms, String> {
+        let (mut terms, most) = (job.terms(extras)?, self.0.nodes.network.tenant().max_priority);
+        if terms.class.priority > most {
+            return Err(format!(
+                "the priority {} is above this key's highest, {most}",
+                terms.class.priority
+            ));
         }
+        // A lone worker leaves no choice to make, so tasks go straight to its queue.
+        if let Some((_, 1)) = self.0.fleet.local_size() {
+            terms.class.policy = Policy::Random;
+        }
+        Ok(terms)
     }
 }
 

@@ -63,9 +63,13 @@ impl Fleet {
         if let [only] = &mut specs[..] {
             only.config.linger = LINGER;
         }
-        let threads = specs.len().clamp(1, cores());
+        // Clients are the busiest nodes, so they have the first loop to themselves. But a lone
+        // worker gains more from hops that wake no other thread.
+        let others = if specs.len() > 1 { specs.len().min(cores() - 1) } else { 0 };
+        let (threads, on_loop) =
+            (others + 1, |index: usize| index.checked_rem(others).map_or(0, |n| n + 1));
         let listeners =
-            (0..threads.min(2)).map(|_| Listener::bind((Ipv4Addr::LOCALHOST, 0).into()));
+            (0..others.clamp(1, 2)).map(|_| Listener::bind((Ipv4Addr::LOCALHOST, 0).into()));
         let listeners: Vec<_> = listeners.collect::<Result<_, _>>()?;
         let seeds = listeners.iter().map(|listener| listener.address().to_string()).collect();
         let network = Key::generate().and_then(|key| Network::new(&key, true));
@@ -76,10 +80,10 @@ impl Fleet {
         for (index, listener) in listeners.into_iter().enumerate() {
             let mut nodes = local.nodes.clone();
             nodes.seeds.truncate(index);
-            local.schedulers.push(nodes.scheduler(index, listener, None).await?);
+            local.schedulers.push(nodes.scheduler(on_loop(index), listener, None).await?);
         }
         for (index, spec) in specs.into_iter().enumerate() {
-            local.workers.push(local.nodes.worker(index + 1, spec).await?);
+            local.workers.push(local.nodes.worker(on_loop(index), spec).await?);
         }
         Ok(Self::new(Place::Local(Arc::new(local))))
     }
@@ -110,7 +114,7 @@ impl Fleet {
 
     /// Connects a new client. It fails if no scheduler answers.
     pub async fn connect(&self) -> Result<Client, Error> {
-        Client::start(self, self.nodes(false)?, 0).await
+        Client::start(self, self.nodes(false)?).await
     }
 
     /// How many schedulers and workers it started with, if it is in this process.
@@ -131,7 +135,7 @@ impl Fleet {
         let path = path.ok_or_else(|| {
             Error::Key("there is no home folder to find a key in: name one".into())
         })?;
-        let network = Key::load(&path).and_then(|key| match key.tenant() {
+        let network = Key::load(&path).and_then(|key| match key.tenant().id {
             tenant if worker && tenant != TenantId::FLEET => Err(KeyError::SubmitOnly),
             _ => Network::new(&key, self.offload),
         });

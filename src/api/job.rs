@@ -1,11 +1,10 @@
 //! What is submitted: a job's settings, and its tasks.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use spadger_protocol::real::{self, CommandLine};
-use spadger_protocol::{Class, Label, Needs, Payload, Policy, Runner, Span, Terms, limits};
+use spadger_protocol::{Class, Label, Needs, Payload, Runner, Span, Terms, limits};
 
 use crate::Command;
 
@@ -31,6 +30,7 @@ pub struct Task {
 pub(super) struct Extras {
     command: Option<CommandLine>,
     required: Vec<Label>,
+    preferred: Vec<Label>,
 }
 
 impl Job {
@@ -76,6 +76,37 @@ impl Job {
         self
     }
 
+    /// Tries workers with this label first. Given several, a worker with any of them will do.
+    pub fn prefer(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.needs.preferred.push((key.into(), value.into()));
+        self
+    }
+
+    /// How long a task waits for a preferred worker before it takes any: 10 ms by default.
+    pub fn prefer_wait(mut self, wait: Duration) -> Self {
+        self.needs.prefer_wait = wait.into();
+        self
+    }
+
+    /// How many of one worker's slots each task takes: 1 by default.
+    pub fn slots_per_task(mut self, slots: u32) -> Self {
+        self.needs.slots = slots;
+        self
+    }
+
+    /// Higher runs first. It is 0 by default, and a tenant's key sets the highest.
+    pub fn priority(mut self, priority: i8) -> Self {
+        self.terms.class.priority = priority;
+        self
+    }
+
+    /// Lets a task be stopped for one of a higher priority. It then starts over, which spends no
+    /// retry, so it must be safe to run more than once.
+    pub fn preemptible(mut self) -> Self {
+        self.terms.class.preemptible = true;
+        self
+    }
+
     /// How long a task waits while the fleet has no worker that could run it: 5 s by default.
     /// Waiting for a slot has no limit.
     pub fn wait_for_worker(mut self, patience: Duration) -> Self {
@@ -96,13 +127,12 @@ impl Job {
     }
 
     /// The terms of a task with these extras, if they are within the limits.
-    pub(super) fn terms(&self, policy: Policy, extras: &Extras) -> Result<Terms, String> {
+    pub(super) fn terms(&self, extras: &Extras) -> Result<Terms, String> {
         let mut needs = self.needs.clone();
         needs.labels.extend_from_slice(&extras.required);
-        needs.labels.sort_unstable();
-        needs.labels.dedup();
+        needs.preferred.extend_from_slice(&extras.preferred);
         needs.check()?;
-        let class = Class { policy, needs: Some(Arc::new(needs)), ..self.terms.class.clone() };
+        let class = Class { needs: needs.shared(), ..self.terms.class.clone() };
         Ok(Terms { class, ..self.terms })
     }
 
@@ -134,11 +164,18 @@ impl Task {
         self.extras.get_or_insert_default().required.push((key.into(), value.into()));
         self
     }
+
+    /// Tries workers with this label first, as well as those that its job prefers.
+    #[must_use]
+    pub fn prefer(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.extras.get_or_insert_default().preferred.push((key.into(), value.into()));
+        self
+    }
 }
 
 impl Extras {
     pub(super) fn changes_terms(&self) -> bool {
-        !self.required.is_empty()
+        !self.required.is_empty() || !self.preferred.is_empty()
     }
 }
 

@@ -77,7 +77,9 @@ impl Jobs {
         for task in &mut tasks {
             (job.newest_index, task.tag) = (task.tag, tag(key, task.tag));
         }
-        self.queue.push_back((terms, tasks));
+        let place =
+            self.queue.partition_point(|(other, _)| other.class.priority >= terms.class.priority);
+        self.queue.insert(place, (terms, tasks));
     }
 
     fn cancel(&mut self, channel: &Arc<Channel>, index: Option<u64>) {
@@ -144,7 +146,6 @@ impl Jobs {
         let status = match last.status {
             _ if spoiled.is_some() => Status::Failed,
             protocol::Status::Succeeded => Status::Succeeded,
-            protocol::Status::Failed | protocol::Status::Running => Status::Failed,
             protocol::Status::TimedOut => Status::TimedOut,
             protocol::Status::Cancelled => Status::Cancelled,
             protocol::Status::Lost => Status::Lost,
@@ -152,6 +153,7 @@ impl Jobs {
                 details.error = Some(lack(terms));
                 Status::Unplaced
             }
+            _ => Status::Failed,
         };
         (status, stdout, Details { error: spoiled.or(details.error), ..details })
     }
@@ -185,6 +187,7 @@ impl Source for Jobs {
     #[inline]
     fn complete(&mut self, _now: Time, tag: u64, last: protocol::Outcome, trail: Trail<'_>) {
         let (ran, retries, worker) = (last.ran, trail.retries, trail.worker.cloned());
+        let preferred = trail.was_preferred();
         let (status, output, details) =
             if is_answer(&last, trail.terms) && last.output.len() <= SMALL {
                 (Status::Succeeded, Output::small(last.output.into_bytes()), None)
@@ -196,6 +199,7 @@ impl Source for Jobs {
             index,
             status,
             retries,
+            preferred,
             ran,
             worker,
             output,
@@ -211,7 +215,7 @@ impl Source for Jobs {
         }
     }
 
-    fn restart(&mut self, tag: u64) {
+    fn restart(&mut self, tag: u64, _after: protocol::Status) {
         self.captures.remove(&tag);
     }
 

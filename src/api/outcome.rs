@@ -16,6 +16,7 @@ pub struct Outcome {
     pub(super) index: u64,
     pub(super) status: Status,
     pub(super) retries: u8,
+    pub(super) preferred: Option<bool>,
     pub(super) ran: Span,
     pub(super) worker: Option<Arc<Profile>>,
     pub(super) output: Output,
@@ -57,6 +58,7 @@ impl Outcome {
             index,
             status,
             retries: 0,
+            preferred: None,
             ran: Span::ZERO,
             worker: None,
             output: Output::default(),
@@ -116,6 +118,11 @@ impl Outcome {
     /// The name of the worker that had the last attempt, if that is known.
     pub fn worker(&self) -> Option<&str> {
         Some(&self.worker.as_ref()?.name)
+    }
+
+    /// Whether that worker was one that the task preferred. It is `None` without a preference.
+    pub fn ran_where_preferred(&self) -> Option<bool> {
+        self.preferred
     }
 
     /// The output in memory if the task succeeded, and otherwise [`Error::Task`].

@@ -33,7 +33,7 @@ pub(super) struct Room {
 
 impl Sender {
     pub(super) fn new(client: Client, channel: Arc<Channel>, job: Job) -> Self {
-        let terms = job.terms(client.policy(), &Default::default()).map(Arc::new);
+        let terms = client.terms(&job, &Default::default()).map(Arc::new);
         Self { client, channel, job, terms, sent: 0 }
     }
 
@@ -74,7 +74,7 @@ impl Sender {
                 break;
             };
             let own_terms = task.extras.as_ref().filter(|extras| extras.changes_terms());
-            let own_terms = own_terms.map(|extras| self.job.terms(self.client.policy(), extras));
+            let own_terms = own_terms.map(|extras| self.client.terms(&self.job, extras));
             let tag = self.sent;
             self.sent += 1;
             match (self.job.payload(task, tag), &self.terms, own_terms) {

@@ -6,13 +6,13 @@ mod measure;
 use spadger_link::Timeouts;
 use spadger_loadgen::{Pacing, Plan, TaskKind};
 use spadger_protocol::Span;
-use spadger_report::{Observations, Run, Settings};
+use spadger_report::{Run, Settings};
 use spadger_runtime::Key;
 
 use self::fleet::Fleet;
 pub(super) use self::fleet::{Expected, await_fleet};
 use self::measure::{Measured, measure};
-use super::experiment::{Case, Defaults, Demand, Experiment, Flags, ProgressLine};
+use super::experiment::{Case, Defaults, Demand, Experiment, Flags, ProgressLine, Roster};
 use super::failure::{Failure, Outcome};
 use super::keys::NetworkArgs;
 use super::signals::Signals;
@@ -107,13 +107,26 @@ pub(super) async fn run(args: Args) -> Outcome {
         (false, _) => network.any_key()?,
     };
     let threads = threads.map_or_else(spadger_runtime::cores, |threads| threads as usize);
+    if !connect.is_empty() && experiment.has_own_workers() {
+        return Err(Failure::usage(
+            "with --connect, the workers are the fleet's: take [[workers]] out of the scenario",
+        ));
+    }
+    let most = key.tenant().max_priority;
+    if let Some(load) = experiment.loads.iter().find(|load| load.priority > most) {
+        return Err(Failure::usage(format!(
+            "the priority {} is above this key's highest, {most}",
+            load.priority
+        )));
+    }
     for case in experiment.cases.iter().filter(|_| connect.is_empty()) {
         machine::check_fleet_fits(
             case.schedulers,
             case.workers,
-            clients.map_or(threads, |clients| clients as usize),
+            clients.map_or(threads, |clients| clients as usize) * experiment.loads.len(),
             processes,
         )?;
+        experiment.check_fits(&Roster::new(&experiment.workers(*case)))?;
     }
     if let Some(advice) = machine::socket_buffer_advice() {
         super::note(&format!("note: {advice}"));
@@ -139,7 +152,7 @@ pub(super) async fn run(args: Args) -> Outcome {
             .err()
             .unwrap_or_else(|| Failure::run("interrupted before any load was sent")));
     }
-    let status = outputs.deliver("bench", Some(&machine::hardware()), &runs, complete)?;
+    let status = outputs.deliver("bench", Some(machine::hardware()), runs, complete)?;
     result.map(|()| status)
 }
 
@@ -171,10 +184,10 @@ impl Bench {
                 return Ok(());
             };
             if trial.measured.seen.interrupted {
-                runs.push(trial.into_run(None));
+                runs.push(self.report(trial, None));
                 return Ok(());
             }
-            peaks.extend(repeats.iter().map(|_| trial.peak()));
+            peaks.extend(repeats.iter().map(|_| trial.peak(self.venue.connect.is_empty())));
         }
 
         // Runs are compared at one rate, so it is one that all of them can hold.
@@ -185,7 +198,7 @@ impl Bench {
                 break;
             };
             let interrupted = trial.measured.seen.interrupted;
-            runs.push(trial.into_run(peaks.get(index).map(|peak| peak.tasks_per_sec)));
+            runs.push(self.report(trial, peaks.get(index).map(|peak| peak.tasks_per_sec)));
             if interrupted {
                 break;
             }
@@ -195,7 +208,7 @@ impl Bench {
 
     /// Enough to fill every slot. Tasks that take time get no more, or they would take long to drain.
     fn peak_in_flight(&self, case: Case) -> Demand {
-        let shape = &self.experiment.shape;
+        let shape = &self.experiment.loads[0].shape;
         let slots = if shape.task.mean() == Span::ZERO {
             PEAK_IN_FLIGHT
         } else {
@@ -212,63 +225,54 @@ impl Bench {
         purpose: Purpose,
     ) -> Outcome<Option<Trial>> {
         let chaos = self.experiment.chaos().filter(|_| purpose != Purpose::FindPeak);
-        let clients = self.clients(case, demand);
-        let start = Fleet::start(
-            &self.venue,
-            (case.schedulers, case.workers, self.experiment.slots),
-            clients,
-            chaos.is_some(),
-        );
+        let workers = self.experiment.workers(case);
+        let plans = self.experiment.plans(case, demand, &Roster::new(&workers));
+        let streams: Vec<_> =
+            plans.iter().map(|plan| (&plan.stream.tenant, self.clients(plan))).collect();
+        let start =
+            Fleet::start(&self.venue, (case.schedulers, workers), &streams, chaos.is_some());
         let Some(mut fleet) = self.signals.unless(start).await.transpose()? else {
             return Ok(None);
         };
-        let view = fleet.view;
+        self.experiment.check_fits(&fleet.roster)?;
 
-        let mut plan = self.experiment.plan(case, demand, view.slots);
-        plan.drain = self.drain.unwrap_or(if demand == Demand::Trace {
-            Span::FOREVER
-        } else {
-            Span::secs(5)
-        });
-        plan.max_wait = matches!(plan.pacing, Pacing::Open { .. }).then_some(self.max_wait);
-        if purpose == Purpose::FindPeak {
-            (plan.warmup, plan.duration, plan.drain) = (PEAK_WARMUP, PEAK_DURATION, Span::ZERO);
+        // Only now are a running fleet's workers known.
+        let mut plans = self.experiment.plans(case, demand, &fleet.roster);
+        for plan in &mut plans {
+            plan.drain = self.drain.unwrap_or(if demand == Demand::Trace {
+                Span::FOREVER
+            } else {
+                Span::secs(5)
+            });
+            plan.max_wait = matches!(plan.pacing, Pacing::Open { .. }).then_some(self.max_wait);
+            if purpose == Purpose::FindPeak {
+                (plan.warmup, plan.duration, plan.drain) = (PEAK_WARMUP, PEAK_DURATION, Span::ZERO);
+            }
         }
-        let faults =
-            chaos.into_iter().flat_map(|chaos| chaos.faults(&plan, case.schedulers, case.workers));
+        let faults = chaos
+            .into_iter()
+            .flat_map(|chaos| chaos.faults(&plans[0], case.schedulers, case.workers));
         let title = match (purpose, self.experiment.cases.len()) {
             (Purpose::FindPeak, _) => "finding the peak".into(),
             (Purpose::Measure(_), 1) => "running".into(),
             (Purpose::Measure(index), runs) => format!("run {} of {runs}", index + 1),
         };
         let measured =
-            measure(&mut fleet, &plan, faults, &mut self.signals, &mut self.line, &title).await;
+            measure(&mut fleet, &plans, faults, &mut self.signals, &mut self.line, &title).await;
+        let (case, clients) =
+            (Case { schedulers: fleet.schedulers, ..case }, fleet.generators.len());
         fleet.stop().await;
-
-        let remote = !self.venue.connect.is_empty();
-        let settings = Settings {
-            schedulers: view.schedulers as u32,
-            workers: view.workers as u32,
-            slots: view.slots_each,
-            total_slots: view.slots,
-            connect: remote.then(|| self.venue.connect.clone()),
-            threads: Some(self.venue.threads),
-            clients: Some(clients),
-            processes: self.venue.processes,
-            ..self.experiment.settings(case, demand, &plan)
-        };
-        Ok(Some(Trial { settings, plan, measured: measured? }))
+        Ok(Some(Trial { case, demand, clients, plans, measured: measured? }))
     }
 
-    fn clients(&self, case: Case, demand: Demand) -> usize {
-        let slots = u64::from(case.workers) * u64::from(self.experiment.slots);
-        let (wanted, most) = match self.experiment.plan(case, demand, slots).pacing {
+    fn clients(&self, plan: &Plan) -> usize {
+        let (wanted, most) = match plan.pacing {
             Pacing::Open { tasks_per_sec, .. } => {
                 ((tasks_per_sec / RATE_PER_CLIENT).ceil() as usize, usize::MAX)
             }
             // Each needs room for its widest job.
             Pacing::Closed { in_flight } => {
-                (usize::MAX, (in_flight / u64::from(self.experiment.shape.width.max)) as usize)
+                (usize::MAX, (in_flight / u64::from(plan.shape.width.max)) as usize)
             }
             Pacing::Trace(_) => (1, usize::MAX),
         };
@@ -276,26 +280,53 @@ impl Bench {
             .map_or(wanted.clamp(1, self.venue.threads), |clients| clients as usize)
             .min(most)
     }
+
+    fn report(&self, trial: Trial, peak_tasks_per_sec: Option<f64>) -> Run {
+        let Trial { case, demand, clients, plans, measured: Measured { measurements, mut seen } } =
+            trial;
+        let settings = Settings {
+            connect: Some(self.venue.connect.clone()).filter(|addresses| !addresses.is_empty()),
+            threads: Some(self.venue.threads),
+            clients: Some(clients),
+            processes: self.venue.processes,
+            ..Settings::default()
+        };
+        seen.peak_tasks_per_sec = peak_tasks_per_sec;
+        self.experiment.run(
+            (case, demand),
+            settings,
+            plans.into_iter().zip(measurements).collect(),
+            &seen,
+        )
+    }
 }
 
 struct Trial {
-    settings: Settings,
-    plan: Plan,
+    case: Case,
+    demand: Demand,
+    clients: usize,
+    plans: Vec<Plan>,
     measured: Measured,
 }
 
 impl Trial {
-    fn peak(&self) -> Peak {
-        let (measurement, task) = (&self.measured.measurement, self.plan.shape.task.mean());
-        let tasks_per_sec =
-            measurement.successes_in_window as f64 / measurement.window.as_secs_f64();
-        let spins_here =
-            matches!(self.plan.shape.task, TaskKind::Spin(_)) && self.settings.connect.is_none();
-        let at_once = self.settings.total_slots.min(if spins_here {
-            spadger_runtime::cores() as u64
-        } else {
-            u64::MAX
-        });
+    /// The fleet is `local` if it shares this machine's cores.
+    fn peak(&self, local: bool) -> Peak {
+        let (measurement, Plan { shape, terms, .. }) =
+            (&self.measured.measurements[0], &self.plans[0]);
+        let (tasks_per_sec, task) = (
+            measurement.successes_in_window as f64 / measurement.window.as_secs_f64(),
+            shape.task.mean(),
+        );
+        let usable =
+            self.measured.seen.workers.iter().filter(|worker| {
+                terms.class.needs.as_ref().is_none_or(|needs| worker.meets(needs))
+            });
+        let mut at_once: u64 =
+            usable.map(|worker| u64::from(worker.slots / terms.class.slots())).sum();
+        if local && matches!(shape.task, TaskKind::Spin(_)) {
+            at_once = at_once.min(spadger_runtime::cores() as u64);
+        }
         let capacity = at_once as f64 / task.as_secs_f64();
         // Tasks about as long as the search leave it nothing to count, and the CPU nothing to do.
         let by_slots = tasks_per_sec > capacity / 2.0 || task > measurement.window / 4;
@@ -305,16 +336,6 @@ impl Trial {
             SHARE_OF_CPU_PEAK * tasks_per_sec
         };
         Peak { tasks_per_sec, sustainable: if sustainable > 0.0 { sustainable } else { 1.0 } }
-    }
-
-    fn into_run(self, peak_tasks_per_sec: Option<f64>) -> Run {
-        let Measured { measurement, seen } = self.measured;
-        Run::new(
-            self.settings,
-            &self.plan,
-            measurement,
-            Observations { peak_tasks_per_sec, ..seen },
-        )
     }
 }
 

@@ -53,6 +53,9 @@ pub(super) struct WorkerArgs {
     /// How long a silent client's tasks run on before they are cancelled
     #[arg(long, env = "SPADGER_GRACE", value_name = "T", default_value_t = spadger_worker::Config::GRACE, value_parser = values::positive_span)]
     grace: Span,
+    /// How much faster than they say synthetic tasks run, for a scenario's workers
+    #[arg(long, hide = true, default_value_t = 1.0, value_parser = values::speed)]
+    speed: f64,
     #[command(flatten)]
     runs: RunsArgs,
     #[command(flatten)]
@@ -122,7 +125,8 @@ pub(super) async fn worker(args: WorkerArgs) -> Outcome {
         args.slots.unwrap_or(cores() as u32),
     );
     let config = spadger_worker::Config { grace: args.grace, ..plain.config };
-    let spec = args.runs.add_to(WorkerSpec { labels: args.label, config, ..plain })?;
+    let spec =
+        args.runs.add_to(WorkerSpec { labels: args.label, speed: args.speed, config, ..plain })?;
     let (mut daemon, key) = Daemon::start(&args.daemon, NetworkArgs::fleet_key)?;
     tracing::info!(
         "worker {:?} with {} slots is joining {}",

@@ -1,24 +1,30 @@
 //! What `bench` and `sim` share: their flags, the runs that those ask for, and the results.
 
 mod flags;
+mod load;
 mod output;
 mod progress;
+mod scenario;
 
 use std::fs::File;
+use std::path::Path;
 use std::sync::Arc;
 
 use spadger_loadgen::trace::{Format, Trace};
-use spadger_loadgen::{Chaos, Pacing, Plan, Shape, Width};
-use spadger_protocol::{Class, Policy, ProbeRatio, Span, Terms};
-use spadger_report::{Settings, TraceSettings};
+use spadger_loadgen::{Chaos, Measurement, Plan, Shape, Stream, Width, WorkerPlan};
+use spadger_protocol::{Policy, ProbeRatio, Profile, Span};
+use spadger_report::{Observations, Part, Run, Settings, TraceSettings};
 
 pub(super) use self::flags::Flags;
+use self::load::{Load, seconds};
 pub(super) use self::output::Outputs;
 pub(super) use self::progress::ProgressLine;
+use self::scenario::Scenario;
 use super::failure::{Failure, Outcome};
 
 /// Runs in one command.
 const MAX_RUNS: usize = 10_000;
+const DEFAULT_RETRIES: u8 = 3;
 
 /// What a command assumes where its flags are silent.
 #[derive(Debug)]
@@ -35,9 +41,10 @@ pub(super) struct Defaults {
 #[derive(Debug)]
 pub(super) struct Experiment {
     flags: Flags,
+    scenario: Scenario,
     pub(super) slots: u32,
-    pub(super) shape: Shape,
-    trace: Option<Arc<Trace>>,
+    /// At least one.
+    pub(super) loads: Vec<Load>,
     pub(super) cases: Vec<Case>,
 }
 
@@ -60,67 +67,87 @@ pub(super) enum Demand {
     Load(f64),
     InFlight(u32),
     Trace,
+    /// Each stream has its own.
+    Scenario,
+}
+
+/// The workers that a run has.
+#[derive(Debug)]
+pub(super) struct Roster {
+    pub(super) workers: Vec<Arc<Profile>>,
+    /// Their slots, each counted by its speed.
+    capacity: f64,
+}
+
+impl Roster {
+    pub(super) fn new(workers: &[WorkerPlan]) -> Self {
+        let capacity =
+            workers.iter().map(|worker| f64::from(worker.profile.slots) * worker.speed).sum();
+        Self {
+            workers: workers.iter().map(|worker| Arc::clone(&worker.profile)).collect(),
+            capacity,
+        }
+    }
+
+    pub(super) fn slots(&self) -> u64 {
+        self.workers.iter().map(|worker| u64::from(worker.slots)).sum()
+    }
 }
 
 impl Experiment {
     pub(super) fn new(flags: Flags, defaults: &Defaults) -> Outcome<Self> {
-        let rates = flags.rate.iter().copied().map(Demand::Rate);
-        let others = flags
-            .in_flight
-            .map(Demand::InFlight)
-            .into_iter()
-            .chain(flags.trace.as_ref().map(|_| Demand::Trace));
-        let demands: Vec<_> = rates
-            .chain(flags.load.iter().copied().map(Demand::Load))
-            .chain(others)
+        let mut scenario = flags
+            .scenario
+            .as_deref()
+            .map(Scenario::read)
+            .transpose()
+            .map_err(Failure::usage)?
+            .unwrap_or_default();
+        if flags.slots.is_some() && !scenario.groups.is_empty() {
+            return Err(Failure::usage(
+                "--slots has no effect on a scenario that has its own workers",
+            ));
+        }
+        let lists = flags
+            .rate
+            .iter()
+            .copied()
+            .map(Demand::Rate)
+            .chain(flags.load.iter().copied().map(Demand::Load));
+        let files = [
+            flags.trace.as_ref().map(|_| Demand::Trace),
+            flags.scenario.as_ref().map(|_| Demand::Scenario),
+        ];
+        let demands: Vec<_> = lists
+            .chain(flags.in_flight.map(Demand::InFlight))
+            .chain(files.into_iter().flatten())
             .map(Some)
             .collect();
 
-        let shape = Shape {
-            width: flags.tasks_per_job.unwrap_or(Width::exactly(if demands.is_empty() {
-                defaults.width
-            } else {
-                1
-            })),
-            task: flags
-                .task
-                .clone()
-                .unwrap_or_else(|| defaults.task.parse().expect("the default is a task")),
-            same_duration: flags.same_duration,
-            payload: flags.payload,
-        };
-        if !flags.load.is_empty() && shape.task.mean() == Span::ZERO {
-            return Err(Failure::usage(format!(
-                "--load is a share of slot time, and {} tasks take none: give --task sleep:10ms, or use --rate",
-                shape.task
-            )));
+        let workers = Some(scenario.workers()).filter(|&workers| workers > 0);
+        let size = (
+            scenario.schedulers.unwrap_or(defaults.schedulers),
+            workers.unwrap_or(defaults.workers),
+        );
+        let cases = combine(&flags, size, &demands)?;
+        let mut loads = std::mem::take(&mut scenario.loads);
+        if loads.is_empty() {
+            loads.push(load_of(&flags, defaults, &demands)?);
         }
-        if let Some(in_flight) = flags.in_flight.filter(|&in_flight| in_flight < shape.width.max) {
-            return Err(Failure::usage(format!(
-                "--in-flight {in_flight} has no room for a job of {} tasks",
-                shape.width.max
-            )));
+        let experiment =
+            Self { slots: flags.slots.unwrap_or(defaults.slots), flags, scenario, loads, cases };
+        let (warmup, duration) = experiment.times(Demand::Scenario);
+        match experiment.loads.iter().find(|load| load.stream.active.start >= warmup + duration) {
+            Some(Load { name: Some(name), .. }) => {
+                Err(Failure::usage(format!("the stream `{name}` starts after the run has ended")))
+            }
+            _ => Ok(experiment),
         }
-
-        let cases = combine(&flags, defaults, &demands)?;
-        let trace = flags.trace.as_ref().map(|path| {
-            let refuse = |cause: &dyn std::fmt::Display| {
-                Failure::usage(format!("{}: {cause}", path.display()))
-            };
-            let file = File::open(path).map_err(|cause| refuse(&cause))?;
-            Trace::read(file, Format::of(&path.to_string_lossy()), flags.speed.unwrap_or(1.0))
-                .map_err(|cause| refuse(&cause))
-        });
-        let trace = trace.transpose()?.map(Arc::new);
-        Ok(Self { slots: flags.slots.unwrap_or(defaults.slots), flags, shape, trace, cases })
     }
 
     pub(super) fn outputs(&self) -> Outcome<Outputs> {
-        Outputs::check(
-            self.flags.json.clone(),
-            self.flags.hlog.clone(),
-            self.flags.trace.as_deref(),
-        )
+        let input = self.flags.trace.as_deref().or(self.flags.scenario.as_deref());
+        Outputs::check(self.flags.json.clone(), self.flags.hlog.clone(), input)
     }
 
     pub(super) fn chaos(&self) -> Option<Chaos> {
@@ -130,91 +157,139 @@ impl Experiment {
         })
     }
 
-    /// A run's plan on `total_slots` slots. It rejects nothing, and waits for every outcome.
-    pub(super) fn plan(&self, case: Case, demand: Demand, total_slots: u64) -> Plan {
-        let open = |tasks_per_sec| Pacing::Open {
-            tasks_per_sec,
-            arrivals: self.flags.arrivals.unwrap_or_default(),
-        };
-        let pacing = match demand {
-            Demand::Rate(rate) => open(rate),
-            Demand::Load(load) => {
-                open(load * total_slots as f64 / self.shape.task.mean().as_secs_f64())
-            }
-            Demand::InFlight(tasks) => Pacing::Closed { in_flight: tasks.into() },
-            Demand::Trace => Pacing::Trace(self.trace.clone().expect("the trace was read")),
-        };
-        let (warmup, duration) = match demand {
-            Demand::Trace => (Span::ZERO, Span::FOREVER),
-            _ => (Span::secs(1), Span::secs(5)),
-        };
-        let class = Class {
-            policy: case.policy,
-            probe_ratio: case.probe_ratio,
-            prefetch: true,
-            timeout: self.flags.timeout,
-            needs: None,
-        };
-        Plan {
-            pacing,
-            shape: self.shape.clone(),
-            terms: Terms { class, retries: self.flags.retries, patience: Span::ZERO },
-            warmup: self.flags.warmup.unwrap_or(warmup),
-            duration: self.flags.duration.unwrap_or(duration),
-            drain: Span::FOREVER,
-            max_wait: None,
-            seed: case.seed,
+    /// Whether a scenario says what the workers are.
+    pub(super) fn has_own_workers(&self) -> bool {
+        !self.scenario.groups.is_empty()
+    }
+
+    /// The workers to start for a run.
+    pub(super) fn workers(&self, case: Case) -> Vec<WorkerPlan> {
+        if self.has_own_workers() {
+            self.scenario.plans(case.workers)
+        } else {
+            WorkerPlan::alike(case.workers, self.slots)
         }
     }
 
-    /// The settings that `bench` and `sim` have in common.
-    pub(super) fn settings(&self, case: Case, demand: Demand, plan: &Plan) -> Settings {
-        let seconds = |span: Span| (span < Span::FOREVER).then(|| span.as_secs_f64());
-        let synthetic = demand != Demand::Trace;
-        let trace =
-            self.flags.trace.as_ref().zip(self.trace.as_ref()).map(|(path, trace)| TraceSettings {
-                file: path.to_string_lossy().into(),
-                speed: self.flags.speed.unwrap_or(1.0),
-                jobs: trace.jobs() as u64,
-                tasks: trace.tasks() as u64,
-                skipped: trace.skipped(),
-            });
-        Settings {
+    /// Checks that every stream's tasks have somewhere to run.
+    pub(super) fn check_fits(&self, roster: &Roster) -> Outcome<()> {
+        self.loads
+            .iter()
+            .try_for_each(|load| load.check_fits(&roster.workers))
+            .map_err(Failure::usage)
+    }
+
+    /// A plan for each stream. They reject nothing, and wait for every outcome.
+    pub(super) fn plans(&self, case: Case, demand: Demand, roster: &Roster) -> Vec<Plan> {
+        self.loads.iter().map(|load| load.plan(case, demand, self.times(demand), roster)).collect()
+    }
+
+    /// The warm-up and the measured time.
+    fn times(&self, demand: Demand) -> (Span, Span) {
+        let (warmup, duration) = match demand {
+            Demand::Trace => (Span::ZERO, Span::FOREVER),
+            _ => (
+                self.scenario.warmup.unwrap_or(Span::secs(1)),
+                self.scenario.duration.unwrap_or(Span::secs(5)),
+            ),
+        };
+        (self.flags.warmup.unwrap_or(warmup), self.flags.duration.unwrap_or(duration))
+    }
+
+    /// Puts a run together. `own` has the settings that only `bench` or only `sim` has.
+    pub(super) fn run(
+        &self,
+        (case, demand): (Case, Demand),
+        own: Settings,
+        streams: Vec<(Plan, Measurement)>,
+        seen: &Observations,
+    ) -> Run {
+        let (plan, workers) = (&streams[0].0, &seen.workers);
+        let shared = Settings {
             policy: case.policy.name().into(),
             probe_ratio: case.probe_ratio.as_f64(),
             schedulers: case.schedulers,
-            workers: case.workers,
-            slots: Some(self.slots),
-            total_slots: u64::from(case.workers) * u64::from(self.slots),
-            rate: if let Demand::Rate(rate) = demand { Some(rate) } else { None },
-            load: if let Demand::Load(load) = demand { Some(load) } else { None },
-            in_flight: if let Demand::InFlight(tasks) = demand { Some(tasks.into()) } else { None },
-            trace,
-            arrivals: if let Pacing::Open { arrivals, .. } = plan.pacing {
-                Some(arrivals.name().into())
-            } else {
-                None
-            },
-            tasks_per_job: synthetic.then(|| self.shape.width.to_string()),
-            task: synthetic.then(|| self.shape.task.to_string()),
-            same_duration: self.shape.same_duration,
-            payload_bytes: self.shape.payload,
-            retries: self.flags.retries,
-            timeout_secs: self.flags.timeout.and_then(seconds),
+            workers: workers.len() as u32,
+            slots: workers
+                .first()
+                .map(|first| first.slots)
+                .filter(|&slots| workers.iter().all(|worker| worker.slots == slots)),
+            total_slots: workers.iter().map(|worker| u64::from(worker.slots)).sum(),
             warmup_secs: plan.warmup.as_secs_f64(),
             duration_secs: seconds(plan.duration),
             drain_secs: seconds(plan.drain),
-            max_wait_secs: plan.max_wait.and_then(seconds),
+            max_wait_secs: streams.iter().find_map(|(plan, _)| plan.max_wait).and_then(seconds),
             chaos: self.chaos().map(|chaos| chaos.victims.name().into()),
             chaos_every_secs: self.chaos().map(|chaos| chaos.every.as_secs_f64()),
             seed: case.seed,
-            ..Settings::default()
-        }
+            ..own
+        };
+        let part = |(load, (plan, measurement)): (&Load, _)| Part {
+            settings: load.settings(demand, &shared),
+            plan,
+            measurement,
+        };
+        let parts: Vec<_> = self.loads.iter().zip(streams).map(part).collect();
+        let settings = match &self.flags.scenario {
+            Some(path) => Settings { scenario: Some(path.to_string_lossy().into()), ..shared },
+            None => parts[0].settings.clone(),
+        };
+        Run::new(settings, parts, seen)
     }
 }
 
+/// The one stream that the flags describe.
+fn load_of(flags: &Flags, defaults: &Defaults, demands: &[Option<Demand>]) -> Outcome<Load> {
+    let shape = Shape {
+        width: flags.tasks_per_job.unwrap_or(Width::exactly(if demands.is_empty() {
+            defaults.width
+        } else {
+            1
+        })),
+        task: flags
+            .task
+            .clone()
+            .unwrap_or_else(|| defaults.task.parse().expect("the default is a task")),
+        same_duration: flags.same_duration,
+        payload: flags.payload.unwrap_or(0),
+        prefer_random: None,
+    };
+    let load = Load {
+        name: None,
+        stream: Stream::default(),
+        best_effort: false,
+        demand: None,
+        arrivals: flags.arrivals.unwrap_or_default(),
+        trace: None,
+        shape,
+        retries: flags.retries.unwrap_or(DEFAULT_RETRIES),
+        timeout: flags.timeout,
+        priority: flags.sharing.priority.unwrap_or(0),
+        preemptible: flags.sharing.preemptible,
+        needs: flags.sharing.needs(),
+        prefer_random: None,
+    };
+    let demand = demands.first().copied().flatten().unwrap_or(Demand::Rate(1.0));
+    load.check(demand, |key| format!("--{}", key.replace('_', "-"))).map_err(Failure::usage)?;
+    let trace = flags.trace.as_deref().map(|path| read_trace(path, flags.speed.unwrap_or(1.0)));
+    Ok(Load { trace: trace.transpose()?, ..load })
+}
+
+fn read_trace(path: &Path, speed: f64) -> Outcome<(TraceSettings, Arc<Trace>)> {
+    let file = path.to_string_lossy().into_owned();
+    let refuse = |cause: &dyn std::fmt::Display| Failure::usage(format!("{file}: {cause}"));
+    let reader = File::open(path).map_err(|cause| refuse(&cause))?;
+    let trace = Trace::read(reader, Format::of(&file), speed).map_err(|cause| refuse(&cause))?;
+    let (jobs, tasks, skipped) = (trace.jobs() as u64, trace.tasks() as u64, trace.skipped());
+    Ok((TraceSettings { file, speed, jobs, tasks, skipped }, trace.into()))
+}
+
 /// Every combination of the lists, with repeats side by side.
-fn combine(flags: &Flags, defaults: &Defaults, demands: &[Option<Demand>]) -> Outcome<Vec<Case>> {
+fn combine(
+    flags: &Flags,
+    (schedulers, workers): (u32, u32),
+    demands: &[Option<Demand>],
+) -> Outcome<Vec<Case>> {
     /// Replaces each case by one for each of `values`, unless there are none.
     fn vary<T: Copy>(
         cases: &mut Vec<Case>,
@@ -236,7 +311,6 @@ fn combine(flags: &Flags, defaults: &Defaults, demands: &[Option<Demand>]) -> Ou
         Ok(())
     }
 
-    let Defaults { schedulers, workers, .. } = *defaults;
     let (policy, probe_ratio) = Default::default();
     let mut cases =
         vec![Case { schedulers, workers, demand: None, policy, probe_ratio, seed: flags.seed }];

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{env, fs};
 
-use spadger_protocol::TenantId;
+use spadger_protocol::{Priority, Tenant, TenantId};
 use spadger_runtime::{Key, KeyError, Network};
 
 use super::failure::{Failure, Outcome};
+use super::values;
 
 /// The flags of every command that talks to a fleet.
 #[derive(Clone, Debug, clap::Args)]
@@ -29,6 +30,12 @@ pub(super) struct KeygenArgs {
     /// Write a key that can only submit, as this tenant
     #[arg(long, value_name = "NAME")]
     tenant: Option<String>,
+    /// The tenant's share of slot time, beside other tenants' weights [default: 1]
+    #[arg(long, value_name = "W", requires = "tenant", value_parser = values::count::<{ Tenant::MAX_WEIGHT as usize }>)]
+    weight: Option<u32>,
+    /// The highest priority that the tenant may ask for [default: 0]
+    #[arg(long, value_name = "P", requires = "tenant", allow_hyphen_values = true, value_parser = values::priority)]
+    max_priority: Option<Priority>,
     /// The fleet key that signs the tenant's [default: ~/.config/spadger/fleet.key]
     #[arg(long, value_name = "FLEET", requires = "tenant")]
     key: Option<PathBuf>,
@@ -40,9 +47,12 @@ pub(super) fn keygen(args: &KeygenArgs) -> Outcome {
         Some(tenant) => {
             let path = args.key.clone().or_else(|| env::var_os("SPADGER_KEY").map(PathBuf::from));
             let fleet = NetworkArgs { key: path, no_offload: false }.fleet_key()?;
+            let (weight, priority) = (args.weight.unwrap_or(1), args.max_priority.unwrap_or(0));
             (
-                fleet.issue(tenant).map_err(Failure::usage)?,
-                format!("a submit-only key for {tenant}"),
+                fleet.issue(tenant, weight, priority).map_err(Failure::usage)?,
+                format!(
+                    "a submit-only key for {tenant}, with weight {weight} and priorities up to {priority},"
+                ),
             )
         }
     };
@@ -73,7 +83,7 @@ impl NetworkArgs {
     /// The fleet's own key.
     pub(super) fn fleet_key(&self) -> Outcome<Key> {
         match self.any_key()? {
-            key if key.tenant() == TenantId::FLEET => Ok(key),
+            key if key.tenant().id == TenantId::FLEET => Ok(key),
             _ => Err(refusal("use", &self.path()?, &KeyError::SubmitOnly)),
         }
     }

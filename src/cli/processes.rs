@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::process::Stdio;
 use std::time::Duration;
 
-use spadger_loadgen::Victim;
+use spadger_loadgen::{Victim, WorkerPlan};
 use spadger_runtime::Key;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
@@ -20,8 +20,8 @@ const STOP_WITHIN: Duration = Duration::from_secs(2);
 
 pub(super) struct Processes {
     key: String,
-    /// What each worker is started with.
-    worker_flags: Vec<String>,
+    plans: Vec<WorkerPlan>,
+    runs: RunsArgs,
     offload: bool,
     /// Each scheduler, and the address that it has bound.
     pub(super) schedulers: Vec<(Child, SocketAddr)>,
@@ -33,14 +33,15 @@ impl Processes {
     pub(super) async fn start(
         key: &Key,
         first: SocketAddr,
-        (schedulers, workers, slots): (u32, u32, u32),
+        (schedulers, workers): (u32, &[WorkerPlan]),
         runs: &RunsArgs,
         offload: bool,
     ) -> Outcome<Self> {
-        let worker_flags = [vec![format!("--slots={slots}")], runs.flags()].concat();
+        let (plans, runs) = (workers.to_vec(), runs.clone());
         let mut fleet = Self {
             key: key.to_pem(),
-            worker_flags,
+            plans,
+            runs,
             offload,
             schedulers: Vec::new(),
             workers: Vec::new(),
@@ -57,7 +58,7 @@ impl Processes {
             let scheduler = fleet.spawn_scheduler(SocketAddr::new(first.ip(), port)).await?;
             fleet.schedulers.push(scheduler);
         }
-        for index in 0..workers {
+        for index in 0..workers.len() as u32 {
             let worker = fleet.spawn_worker(index).await?;
             fleet.workers.push(worker);
         }
@@ -84,7 +85,7 @@ impl Processes {
             .iter_mut()
             .map(|(child, address)| (format!("scheduler {address}"), child));
         schedulers
-            .chain((0..).zip(&mut self.workers).map(|(index, child)| (worker_name(index), child)))
+            .chain(self.plans.iter().map(|plan| plan.profile.name.clone()).zip(&mut self.workers))
     }
 
     pub(super) async fn kill(&mut self, victim: Victim) -> Outcome<()> {
@@ -143,7 +144,15 @@ impl Processes {
 
     async fn spawn_worker(&self, index: u32) -> Outcome<Child> {
         let mut command = self.command("worker")?;
-        command.args(&self.worker_flags).arg(format!("--name={}", worker_name(index)));
+        let WorkerPlan { profile, speed } = &self.plans[index as usize];
+        command.args([
+            format!("--name={}", profile.name),
+            format!("--slots={}", profile.slots),
+            format!("--speed={speed}"),
+        ]);
+        command
+            .args(profile.labels.iter().map(|(key, value)| format!("--label={key}={value}")))
+            .args(self.runs.flags());
         self.spawn(command.stdout(Stdio::null())).await
     }
 
@@ -179,8 +188,4 @@ impl Processes {
             .await;
         Ok(child)
     }
-}
-
-pub(super) fn worker_name(index: u32) -> String {
-    format!("worker-{}", index + 1)
 }

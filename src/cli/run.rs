@@ -51,6 +51,7 @@ pub(super) async fn run(args: Args) -> Outcome {
 
     let notes = Notes::start(!args.no_progress);
     let client = connect(&args).await?;
+    client.check(&recipe.job).map_err(Failure::usage)?;
     let sink = Sink::open(&args, work.log, notes.clone())?;
     let limits = Limits::new(&args, work.total);
     let pump =

@@ -10,7 +10,7 @@ use spadger_report::figures::count;
 use spadger_report::{Observations, Run, Settings};
 use spadger_sim::{Fleet, Latency, simulate};
 
-use super::experiment::{Case, Defaults, Demand, Experiment, Flags, ProgressLine};
+use super::experiment::{Case, Defaults, Demand, Experiment, Flags, ProgressLine, Roster};
 use super::failure::{Failure, Outcome};
 use super::machine;
 use super::signals::Signals;
@@ -106,7 +106,8 @@ pub(super) async fn run(Args { flags, rtt, jitter, drain, max_wait }: Args) -> O
 
     let Batch { runs, experiment, .. } = Arc::into_inner(batch).expect("every thread has ended");
     let runs: Vec<_> = runs.into_iter().filter_map(|(_, run)| run.into_inner()).collect();
-    outputs.deliver("sim", None, &runs, runs.len() == experiment.cases.len())
+    let complete = runs.len() == experiment.cases.len();
+    outputs.deliver("sim", None, runs, complete)
 }
 
 /// Refuses what cannot be simulated, and returns how many runs fit side by side.
@@ -116,20 +117,23 @@ fn check(experiment: &Experiment, rtt: Span, jitter: Span) -> Outcome<usize> {
             "with --chaos, the mean round trip is at most {SLOWEST_WITH_CHAOS}: slower links do not connect"
         )));
     }
-    let instant = experiment.shape.task.mean() == Span::ZERO;
     let link_bytes = if experiment.chaos().is_some() { LINK_BYTES.1 } else { LINK_BYTES.0 };
     let mut threads = spadger_runtime::cores().min(experiment.cases.len());
     for case in &experiment.cases {
-        match case.demand {
-            None if instant => {
-                return Err(Failure::usage("tasks that take no time need --rate or --in-flight"));
+        for load in experiment.loads.iter().filter(|load| load.shape.task.mean() == Span::ZERO) {
+            match case.demand.map(|demand| load.demand(demand)) {
+                None => {
+                    return Err(Failure::usage(
+                        "tasks that take no time need --rate or --in-flight",
+                    ));
+                }
+                Some(Demand::InFlight(_)) if rtt / 2 == Span::ZERO => {
+                    return Err(Failure::usage(
+                        "a closed loop of instant tasks with --rtt 0 would never move the clock",
+                    ));
+                }
+                _ => {}
             }
-            Some(Demand::InFlight(_)) if instant && rtt / 2 == Span::ZERO => {
-                return Err(Failure::usage(
-                    "a closed loop of instant tasks with --rtt 0 would never move the clock",
-                ));
-            }
-            _ => {}
         }
         let bytes = (u64::from(case.schedulers) + 10) * u64::from(case.workers) * link_bytes;
         if let Some(need) = machine::memory_shortage(bytes) {
@@ -138,6 +142,7 @@ fn check(experiment: &Experiment, rtt: Span, jitter: Span) -> Outcome<usize> {
         while machine::memory_shortage(bytes * threads as u64).is_some() {
             threads -= 1;
         }
+        experiment.check_fits(&Roster::new(&experiment.workers(*case)))?;
     }
     Ok(threads)
 }
@@ -160,16 +165,18 @@ impl Batch {
         let (experiment, demand) =
             (&self.experiment, case.demand.unwrap_or(Demand::Load(DEFAULT_LOAD)));
         let Case { schedulers, workers, .. } = case;
-        let fleet = Fleet { schedulers, workers, slots: experiment.slots, latency: self.latency };
-        let plan = experiment.plan(case, demand, fleet.total_slots());
+        let fleet = Fleet { schedulers, workers: experiment.workers(case), latency: self.latency };
+        let roster = Roster::new(&fleet.workers);
+        let plans = experiment.plans(case, demand, &roster);
+        let plan = &plans[0];
         let faults: Vec<_> = experiment
             .chaos()
             .into_iter()
-            .flat_map(|chaos| chaos.faults(&plan, schedulers, workers))
+            .flat_map(|chaos| chaos.faults(plan, schedulers, workers))
             .collect();
 
         let (mut counted, mut interrupted) = (0, false);
-        let simulated = simulate(fleet, &plan, &faults, &mut |elapsed, progress| {
+        let simulated = simulate(&fleet, &plans, &faults, &mut |elapsed, progress| {
             self.tasks.fetch_add(
                 progress.ended - std::mem::replace(&mut counted, progress.ended),
                 Relaxed,
@@ -185,14 +192,22 @@ impl Batch {
 
         let [rtt_secs, jitter_secs] =
             [self.latency.round_trip, self.latency.jitter].map(|span| Some(span.as_secs_f64()));
-        let settings =
-            Settings { rtt_secs, jitter_secs, ..experiment.settings(case, demand, &plan) };
-        let (messages, failovers) = (Some(simulated.messages), simulated.failovers);
-        Run::new(
+        let (messages, failovers, workers) =
+            (Some(simulated.messages), simulated.failovers, roster.workers);
+        let seen = Observations {
+            workers,
+            messages,
+            faults,
+            failovers,
+            interrupted,
+            ..Observations::default()
+        };
+        let settings = Settings { rtt_secs, jitter_secs, ..Settings::default() };
+        experiment.run(
+            (case, demand),
             settings,
-            &plan,
-            simulated.measurement,
-            Observations { messages, faults, failovers, interrupted, ..Observations::default() },
+            plans.into_iter().zip(simulated.measurements).collect(),
+            &seen,
         )
     }
 

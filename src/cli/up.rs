@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::process::ExitCode;
 
 use spadger_link::Timeouts;
+use spadger_loadgen::WorkerPlan;
 use spadger_protocol::limits;
 use spadger_report::Table;
 use spadger_report::figures::counted;
@@ -17,7 +18,7 @@ use super::keys::NetworkArgs;
 use super::nodes::{self, DEFAULT_ADDRESS};
 use super::processes::Processes;
 use super::signals::Signals;
-use super::{machine, values};
+use super::{machine, shell_word, values};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -51,11 +52,12 @@ pub(super) async fn run(args: Args) -> Outcome {
     args.runs.add_to(WorkerSpec::plain(String::new(), args.slots()))?;
     let key = args.network.fleet_key_or_new()?;
     let (mut signals, mut exits) = (Signals::catch()?, signal(SignalKind::child())?);
+    let workers = WorkerPlan::alike(args.workers, args.slots());
     let start = |first| {
         Processes::start(
             &key,
             first,
-            (args.schedulers, args.workers, args.slots()),
+            (args.schedulers, &workers),
             &args.runs,
             !args.network.no_offload,
         )
@@ -133,9 +135,4 @@ fn introduce(fleet: &mut Processes, args: &Args) -> String {
     format!(
         "{table}\nThe fleet is up: {schedulers}, {workers} × {slots}. Ctrl-C stops it. Try:\n\n  spadger bench {connect}\n{run}"
     )
-}
-
-fn shell_word(text: &str) -> String {
-    let plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:,".contains(c));
-    if plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }

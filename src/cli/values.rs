@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use spadger_link::Timeouts;
-use spadger_protocol::{Span, limits};
+use spadger_protocol::{Priority, Span, limits};
 
 /// A number with an optional multiplier: `250k`, `1.5M`.
 fn quantity(text: &str) -> Option<f64> {
@@ -53,6 +53,10 @@ pub(super) fn count<const MAX: usize>(text: &str) -> Result<u32, String> {
 
 pub(super) fn slots(text: &str) -> Result<u32, String> {
     count::<{ limits::SLOTS as usize }>(text)
+}
+
+pub(super) fn priority(text: &str) -> Result<Priority, &'static str> {
+    text.parse().map_err(|_| "a priority is a whole number from -128 to 127")
 }
 
 pub(super) fn payload(text: &str) -> Result<usize, &'static str> {

@@ -11,5 +11,7 @@ mod refusals;
 mod relay;
 mod remote;
 mod run;
+mod scenarios;
+mod sharing;
 mod sim;
 mod support;

@@ -55,8 +55,9 @@ impl Ending {
 }
 
 /// Runs synthetic tasks by letting time pass. It has no CPU to burn, so `spin` is `sleep`.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Timed {
+    speed: f64,
     ends: BTreeSet<(Time, Ticket)>,
     /// The first of `ends`. Every turn reads it, and few change it.
     first_end: Option<Time>,
@@ -70,11 +71,30 @@ struct Nap {
     status: Status,
 }
 
+impl Default for Timed {
+    fn default() -> Self {
+        Self::new(1.0)
+    }
+}
+
+impl Timed {
+    /// An executor that gets through tasks `speed` times as fast as they say.
+    pub fn new(speed: f64) -> Self {
+        Self { speed, ends: BTreeSet::new(), first_end: None, naps: Vec::new() }
+    }
+
+    /// How long a task of this length takes here.
+    #[inline]
+    pub fn length(&self, length: Span) -> Span {
+        if self.speed == 1.0 { length } else { length.scale(self.speed.recip()) }
+    }
+}
+
 impl Executor for Timed {
     #[inline]
     fn start(&mut self, now: Time, ticket: Ticket, task: Task, _class: &Class) -> Start {
         let length = match task.work {
-            Work::Sleep(length) | Work::Spin(length) => length,
+            Work::Sleep(length) | Work::Spin(length) => self.length(length),
             Work::Noop => return Start::Ended(Ending::silent(Status::Succeeded, Span::ZERO)),
             Work::Real { .. } => return Start::Ended(Ending::silent(Status::Failed, Span::ZERO)),
         };

@@ -15,66 +15,65 @@ pub(crate) struct Parcel {
     pub(crate) tasks: VecDeque<Task>,
 }
 
-/// Parcels in order of arrival. Those that may be handed back are apart, so that the oldest of
-/// them is found at once.
+/// Parcels in order of arrival.
 #[derive(Debug, Default)]
 pub(crate) struct Held {
-    pinned: VecDeque<Parcel>,
-    returnable: VecDeque<Parcel>,
-    len: usize,
+    parcels: VecDeque<Parcel>,
+    slots: u64,
+}
+
+impl Parcel {
+    pub(crate) fn slots(&self) -> u64 {
+        self.tasks.len() as u64 * u64::from(self.class.slots())
+    }
 }
 
 impl Held {
-    pub(crate) fn len(&self) -> usize {
-        self.len
+    /// The slots that its tasks will take.
+    #[inline]
+    pub(crate) fn slots(&self) -> u64 {
+        self.slots
+    }
+
+    #[inline]
+    pub(crate) fn oldest(&self) -> Option<Time> {
+        // The count is at hand, while the parcels are a cache miss away.
+        (self.slots > 0).then(|| self.parcels[0].arrived)
     }
 
     pub(crate) fn push(&mut self, parcel: Parcel) {
-        self.len += parcel.tasks.len();
-        self.line_for(&parcel).push_back(parcel);
+        self.slots += parcel.slots();
+        self.parcels.push_back(parcel);
     }
 
     /// Takes the oldest parcel. What is not started goes back with [`Held::put_back`].
     pub(crate) fn pop(&mut self) -> Option<Parcel> {
-        let arrival = |line: &VecDeque<Parcel>| line.front().map_or(Time::NEVER, |p| p.arrived);
-        let pinned_first = arrival(&self.pinned) < arrival(&self.returnable);
-        let parcel =
-            if pinned_first { &mut self.pinned } else { &mut self.returnable }.pop_front()?;
-        self.len -= parcel.tasks.len();
-        Some(parcel)
+        self.parcels.pop_front().inspect(|parcel| self.slots -= parcel.slots())
     }
 
     pub(crate) fn put_back(&mut self, parcel: Parcel) {
         if !parcel.tasks.is_empty() {
-            self.len += parcel.tasks.len();
-            self.line_for(&parcel).push_front(parcel);
+            self.slots += parcel.slots();
+            self.parcels.push_front(parcel);
         }
     }
 
-    pub(crate) fn oldest_returnable(&self) -> Option<Time> {
-        self.returnable.front().map(|parcel| parcel.arrived)
-    }
-
-    pub(crate) fn pop_returnable(&mut self) -> Option<Parcel> {
-        self.returnable.pop_front().inspect(|parcel| self.len -= parcel.tasks.len())
-    }
-
-    /// Removes and returns the tasks of `account` that `doomed` picks.
-    pub(crate) fn remove(&mut self, account: Account, doomed: impl Fn(&Task) -> bool) -> Vec<Task> {
-        let mut removed = Vec::new();
-        for line in [&mut self.pinned, &mut self.returnable] {
-            for parcel in line.iter_mut().filter(|parcel| parcel.account == account) {
+    /// Moves the tasks of `account` that `doomed` picks to `removed`.
+    pub(crate) fn remove(
+        &mut self,
+        account: Account,
+        doomed: impl Fn(&Task) -> bool,
+        removed: &mut Vec<Task>,
+    ) {
+        self.parcels.retain_mut(|parcel| {
+            if parcel.account == account {
+                self.slots -= parcel.slots();
                 let mut tasks = Vec::from(std::mem::take(&mut parcel.tasks));
                 removed.extend(tasks.extract_if(.., |task| doomed(task)));
                 parcel.tasks = tasks.into();
+                self.slots += parcel.slots();
             }
-            line.retain(|parcel| !parcel.tasks.is_empty());
-        }
-        self.len -= removed.len();
-        removed
-    }
-
-    fn line_for(&mut self, parcel: &Parcel) -> &mut VecDeque<Parcel> {
-        if parcel.class.policy.binds_early() { &mut self.pinned } else { &mut self.returnable }
+            !parcel.tasks.is_empty()
+        });
     }
 }

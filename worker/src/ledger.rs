@@ -155,8 +155,12 @@ impl Ledger {
         self.scars.entry(attachment).or_default()
     }
 
+    pub(crate) fn has_changed(&self) -> bool {
+        !self.changed.is_empty()
+    }
+
     /// Sends new outcomes to their owners, and closes the accounts that owe nothing.
-    pub(crate) fn flush(&mut self, window: impl Fn() -> u32, out: &mut Outbox) {
+    pub(crate) fn flush(&mut self, window: u32, out: &mut Outbox) {
         while let Some(account) = self.changed.pop() {
             let book = &mut self.books[account.0];
             book.changed = false;
@@ -164,7 +168,7 @@ impl Ledger {
                 && book.sent < book.outcomes.len()
             {
                 let (attachment, outcomes) = (book.attachment, book.next_batch());
-                out.send(owner, Message::Done { attachment, window: window(), outcomes });
+                out.send(owner, Message::Done { attachment, window, outcomes });
             }
             if book.active == 0 && book.outcomes.is_empty() {
                 self.set_expiry(account, None);

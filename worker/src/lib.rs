@@ -1,7 +1,9 @@
-//! Internal to Spadger: the worker's state machine, K slots behind a FIFO queue of reservations.
+//! Internal to Spadger: the worker's state machine, K slots behind FIFO queues of reservations.
 
+mod dispatch;
 mod executor;
 mod held;
+mod lanes;
 mod ledger;
 mod pace;
 mod queue;

@@ -90,6 +90,16 @@ impl Pace {
         if turnover > 1.0 { share.min(MAX_DEPTH) as u32 } else { 0 }
     }
 
+    /// The mean task length, or a round trip if that is longer.
+    pub(crate) fn horizon(&self) -> Span {
+        Span((self.busy_nanos / self.ended.max(1.0)) as u64).max(self.round_trip)
+    }
+
+    /// The least slot time that a task costs: its share of the wait for a grant.
+    pub(crate) fn least_cost(&self) -> Span {
+        self.round_trip.scale(self.slots / (self.slots + f64::from(self.depth(Lead::Early))))
+    }
+
     /// How long a task may wait here before another worker would have served it better.
     pub(crate) fn patience(&self) -> Span {
         self.round_trip * PATIENCE

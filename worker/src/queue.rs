@@ -13,7 +13,7 @@ pub(crate) struct Queue {
     entries: BTreeMap<Place, Reservations>,
     by_pool: BTreeSet<(Peer, PoolId, Place)>,
     next_place: Place,
-    len: u64,
+    slots: u64,
 }
 
 type Place = u64;
@@ -24,12 +24,22 @@ pub(crate) struct Reservations {
     pub(crate) scheduler: Peer,
     pub(crate) pool: PoolId,
     pub(crate) count: u32,
+    /// The slots that each is for.
+    pub(crate) width: u32,
     pub(crate) lead: Lead,
 }
 
+impl Reservations {
+    pub(crate) fn slots(&self) -> u64 {
+        u64::from(self.count) * u64::from(self.width)
+    }
+}
+
 impl Queue {
-    pub(crate) fn len(&self) -> u32 {
-        self.len.try_into().unwrap_or(u32::MAX)
+    /// The slots that its reservations are for.
+    #[inline]
+    pub(crate) fn slots(&self) -> u64 {
+        self.slots
     }
 
     pub(crate) fn push(&mut self, entry: Reservations) -> Result<(), Violation> {
@@ -39,13 +49,13 @@ impl Queue {
         self.next_place += 1;
         self.entries.insert(self.next_place, entry);
         self.by_pool.insert((entry.scheduler, entry.pool, self.next_place));
-        self.len += u64::from(entry.count);
+        self.slots += entry.slots();
         Ok(())
     }
 
-    pub(crate) fn front_lead(&self) -> Option<Lead> {
+    pub(crate) fn front(&self) -> Option<&Reservations> {
         // The count is at hand, while even an empty tree is a cache miss away.
-        (self.len > 0).then(|| self.entries.first_key_value())?.map(|(_, front)| front.lead)
+        (self.slots > 0).then(|| self.entries.first_key_value())?.map(|(_, front)| front)
     }
 
     /// Takes up to `most` of the reservations that the oldest probe left.
@@ -67,7 +77,7 @@ impl Queue {
 
     pub(crate) fn remove_scheduler(&mut self, scheduler: Peer) {
         let theirs = self.entries.extract_if(.., |_, entry| entry.scheduler == scheduler);
-        self.len -= theirs.map(|(_, entry)| u64::from(entry.count)).sum::<u64>();
+        self.slots -= theirs.map(|(_, entry)| entry.slots()).sum::<u64>();
         self.by_pool.retain(|&(owner, ..)| owner != scheduler);
     }
 
@@ -75,7 +85,7 @@ impl Queue {
         let entry = self.entries.get_mut(&place).expect("both indexes hold the same places");
         let count = most.min(entry.count);
         entry.count -= count;
-        self.len -= u64::from(count);
+        self.slots -= u64::from(count) * u64::from(entry.width);
         if entry.count == 0 {
             self.by_pool.remove(&(entry.scheduler, entry.pool, place));
             self.entries.remove(&place);

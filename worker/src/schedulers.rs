@@ -1,7 +1,12 @@
 //! The schedulers that this worker serves, and the asks that they have yet to answer.
 
+use std::collections::VecDeque;
+
 use rand::seq::IndexedRandom;
 use spadger_protocol::{Message, Outbox, Peer, PeerMap, Rng, Span, Time};
+
+use crate::lanes::{Lane, LaneKey, Lanes};
+use crate::queue::Reservations;
 
 /// How long slots are kept for a scheduler that does not answer, beyond four round trips. Shorter
 /// frees them sooner when it has died; longer overbooks less often when it is only busy.
@@ -13,7 +18,8 @@ pub(crate) struct Schedulers {
     all: Vec<Peer>,
     /// Those with asks that hold slots, and when each is given up on.
     awaited: Vec<(Peer, Time)>,
-    asked: u32,
+    /// Those asks, the oldest first. Each scheduler answers its own in order.
+    asks: VecDeque<(LaneKey, Reservations)>,
     total_round_trip: Span,
 }
 
@@ -40,11 +46,6 @@ impl Schedulers {
         self.all.choose(rng).copied()
     }
 
-    /// The asks that slots are being kept for.
-    pub(crate) fn asked(&self) -> u32 {
-        self.asked
-    }
-
     pub(crate) fn is_awaited(&self, peer: Peer) -> bool {
         self.known.get(peer).is_some_and(|scheduler| scheduler.asked + scheduler.overdue > 0)
     }
@@ -68,9 +69,10 @@ impl Schedulers {
         self.total_round_trip += round_trip;
     }
 
-    pub(crate) fn remove(&mut self, peer: Peer) {
+    pub(crate) fn remove(&mut self, peer: Peer, lanes: &mut Lanes) {
         self.set_round_trip(peer, Span::ZERO);
-        self.asked -= self.known.remove(peer).map_or(0, |scheduler| scheduler.asked);
+        let asked = self.known.remove(peer).map_or(0, |scheduler| scheduler.asked);
+        release(&mut self.asks, peer, asked, lanes);
         self.all.retain(|&other| other != peer);
         self.awaited.retain(|&(other, _)| other != peer);
     }
@@ -96,7 +98,8 @@ impl Schedulers {
         self.total_round_trip = self.total_round_trip - old + round_trip;
     }
 
-    pub(crate) fn ask(&mut self, now: Time, peer: Peer, count: u32) {
+    pub(crate) fn ask(&mut self, now: Time, ask: Reservations, lane: &mut Lane) {
+        let Reservations { scheduler: peer, count, .. } = ask;
         let scheduler = &mut self.known[peer];
         if scheduler.overdue > 0 {
             scheduler.overdue = scheduler.overdue.saturating_add(count);
@@ -106,16 +109,17 @@ impl Schedulers {
             self.awaited.push((peer, scheduler.limit(now)));
         }
         scheduler.asked += count;
-        self.asked += count;
+        lane.asked += ask.slots();
+        self.asks.push_back((lane.key, ask));
     }
 
-    pub(crate) fn answer(&mut self, now: Time, peer: Peer, count: u32) {
+    pub(crate) fn answer(&mut self, now: Time, peer: Peer, count: u32, lanes: &mut Lanes) {
         let scheduler = &mut self.known[peer];
         scheduler.overdue = scheduler.overdue.saturating_sub(count);
         let settled = count.min(scheduler.asked);
         if settled > 0 {
             scheduler.asked -= settled;
-            self.asked -= settled;
+            release(&mut self.asks, peer, settled, lanes);
             self.awaited.retain(|&(other, _)| other != peer);
             if scheduler.asked > 0 {
                 self.awaited.push((peer, scheduler.limit(now)));
@@ -124,16 +128,36 @@ impl Schedulers {
     }
 
     /// Frees the slots kept for schedulers that have not answered in time.
-    pub(crate) fn expire(&mut self, now: Time) {
+    pub(crate) fn expire(&mut self, now: Time, lanes: &mut Lanes) {
         for (peer, _) in self.awaited.extract_if(.., |&mut (_, limit)| limit <= now) {
             let scheduler = &mut self.known[peer];
             scheduler.overdue = std::mem::take(&mut scheduler.asked);
-            self.asked -= scheduler.overdue;
+            release(&mut self.asks, peer, scheduler.overdue, lanes);
         }
     }
 
     pub(crate) fn deadline(&self) -> Option<Time> {
         self.awaited.iter().map(|&(_, limit)| limit).min()
+    }
+}
+
+/// Frees the slots of the oldest `count` asks to `scheduler`.
+fn release(
+    asks: &mut VecDeque<(LaneKey, Reservations)>,
+    scheduler: Peer,
+    mut count: u32,
+    lanes: &mut Lanes,
+) {
+    while count > 0 {
+        let place = asks.iter().position(|(_, ask)| ask.scheduler == scheduler);
+        let place = place.expect("each ask that is counted is listed");
+        let (lane, ask) = &mut asks[place];
+        let settled = Reservations { count: count.min(ask.count), ..*ask };
+        lanes[*lane].asked -= settled.slots();
+        (count, ask.count) = (count - settled.count, ask.count - settled.count);
+        if ask.count == 0 {
+            asks.remove(place);
+        }
     }
 }
 

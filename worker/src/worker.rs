@@ -1,12 +1,13 @@
 //! The worker: it turns reservations into asks, grants into running tasks, and those into outcomes.
 
 use spadger_protocol::{
-    Attachment, Class, Input, Lead, Load, Machine, Message, Outbox, Outcome, Peer, Rng, Span,
-    Status, Task, TaskId, Time, Violation, earliest, limits,
+    Attachment, Claim, Class, Input, Lead, Load, Machine, Message, Outbox, Outcome, Peer, Priority,
+    Rng, Span, Status, Task, TaskId, Time, Violation, earliest, limits,
 };
 
 use crate::Executor;
-use crate::held::{Held, Parcel};
+use crate::held::Parcel;
+use crate::lanes::{Lane, Lanes};
 use crate::ledger::{Account, Ledger};
 use crate::pace::Pace;
 use crate::queue::{Queue, Reservations};
@@ -41,18 +42,17 @@ impl Config {
 #[derive(Debug)]
 pub struct Worker<E> {
     config: Config,
-    slots: Slots<E>,
-    held: Held,
-    queue: Queue,
-    schedulers: Schedulers,
-    ledger: Ledger,
-    pace: Pace,
+    pub(crate) slots: Slots<E>,
+    pub(crate) lanes: Lanes,
+    pub(crate) schedulers: Schedulers,
+    pub(crate) ledger: Ledger,
+    pub(crate) pace: Pace,
     rng: Rng,
     /// Idle slots that some scheduler has been told of.
     offered: u32,
     /// How many outcomes are lingering, and until when.
-    lingering: Option<(usize, Time)>,
-    draining: bool,
+    lingering: Option<(u64, Time)>,
+    pub(crate) draining: bool,
 }
 
 impl<E: Executor> Worker<E> {
@@ -61,8 +61,7 @@ impl<E: Executor> Worker<E> {
         Self {
             config,
             slots: Slots::new(config.slots, executor),
-            held: Held::default(),
-            queue: Queue::default(),
+            lanes: Lanes::default(),
             schedulers: Schedulers::default(),
             ledger: Ledger::default(),
             pace: Pace::new(config.slots),
@@ -75,9 +74,8 @@ impl<E: Executor> Worker<E> {
 
     /// How busy the worker is.
     pub fn load(&self) -> Load {
-        let queued =
-            self.queue.len().saturating_add(self.held.len() as u32 + self.schedulers.asked());
-        Load { running: self.slots.running(), queued }
+        let queued = self.lanes.sum(|_| true, |lane| lane.queued() + lane.admitted());
+        Load { running: self.slots.used() as u32, queued: queued.try_into().unwrap_or(u32::MAX) }
     }
 
     /// Whether no task, reservation, outcome or timer is left.
@@ -94,21 +92,36 @@ impl<E: Executor> Worker<E> {
     ) -> Result<(), Violation> {
         match message {
             Message::Probe { .. } | Message::Knock { .. } if self.draining => {}
-            Message::Probe { pool, count, lead } => {
-                self.queue.push(Reservations { scheduler: from, pool, count, lead })?;
+            Message::Probe { pool, claim, count, lead } => {
+                let entry = Reservations { scheduler: from, pool, count, width: claim.slots, lead };
+                self.lane(now, claim)?.reservations.push(entry)?;
             }
-            Message::Knock { pool, count, lead } => {
-                let count = count.min(self.room(lead).saturating_sub(self.queue.len()));
-                if count > 0 {
-                    self.queue.push(Reservations { scheduler: from, pool, count, lead })?;
+            Message::Knock { pool, claim, count, lead } => {
+                let ahead = self.lanes.sum(|other| other >= claim.priority, Lane::queued);
+                // A slot that a lower priority has is the next to be had.
+                let below = self
+                    .lanes
+                    .sum(|other| other < claim.priority, |lane| lane.running - lane.preemptible);
+                let room = (self.room(claim.priority, lead) + below).saturating_sub(ahead);
+                if let Some(most @ 1..) = room.checked_div(claim.slots.into()) {
+                    return self.receive(
+                        now,
+                        from,
+                        Message::Probe { pool, claim, count: count.min(most as u32), lead },
+                        out,
+                    );
                 }
             }
-            Message::Withdraw { pool, count } => self.queue.withdraw(from, pool, count),
-            Message::Grant { attachment, class, answers, tasks } => {
-                self.schedulers.answer(now, from, answers);
-                self.accept(now, from, attachment, class, tasks);
+            Message::Withdraw { pool, count } => {
+                self.lanes
+                    .iter_mut()
+                    .for_each(|lane| lane.reservations.withdraw(from, pool, count));
             }
-            Message::Refuse { count } => self.schedulers.answer(now, from, count),
+            Message::Grant { attachment, class, weight, answers, tasks } => {
+                self.schedulers.answer(now, from, answers, &mut self.lanes);
+                self.accept(now, from, (attachment, weight), class, tasks)?;
+            }
+            Message::Refuse { count } => self.schedulers.answer(now, from, count, &mut self.lanes),
             Message::Farewell => self.schedulers.farewell(from),
             Message::Gauge { round } => out.send(from, Message::Load { round, load: self.load() }),
             Message::Fence { attachment, epoch } => self.fence(from, attachment, epoch, out),
@@ -137,24 +150,41 @@ impl<E: Executor> Worker<E> {
         Ok(())
     }
 
+    fn lane(&mut self, now: Time, claim: Claim) -> Result<&mut Lane, Violation> {
+        if !(1..=self.config.slots).contains(&claim.slots) {
+            return Err(Violation("a task that does not fit the worker's slots"));
+        }
+        Ok(self.lanes.open(now, claim))
+    }
+
     fn accept(
         &mut self,
         now: Time,
         from: Peer,
-        attachment: Attachment,
+        (attachment, weight): (Attachment, u32),
         class: Class,
         tasks: Vec<Task>,
-    ) {
+    ) -> Result<(), Violation> {
         // Past a fence, the client has been told that these never started, and placed them again.
         if tasks.is_empty() || self.ledger.scar(attachment).epoch.is_some() {
-            return;
+            return Ok(());
         }
+        let claim = Claim {
+            tenant: attachment.tenant,
+            weight,
+            priority: class.priority,
+            slots: class.slots(),
+        };
+        let key = self.lane(now, claim)?.key;
         let account = self.ledger.open(attachment);
         if self.ledger.book(account).owner != Some(from) {
             self.ledger.assign(account, from);
         }
         self.ledger.book(account).active += tasks.len();
-        self.held.push(Parcel { account, class, arrived: now, tasks: tasks.into() });
+        let lane = &mut self.lanes[key];
+        let line = if class.policy.binds_early() { &mut lane.pinned } else { &mut lane.fetched };
+        line.push(Parcel { account, class, arrived: now, tasks: tasks.into() });
+        Ok(())
     }
 
     /// Hands an attachment to its new scheduler, and names every task of it that started here.
@@ -181,7 +211,7 @@ impl<E: Executor> Worker<E> {
         ids.sort_unstable();
         let doomed = |id| ids.binary_search(&id).is_ok();
         self.slots.cancel(now, account, doomed);
-        for task in self.held.remove(account, |task| doomed(task.id)) {
+        for task in self.take_held(account, |task| doomed(task.id)) {
             self.ledger.book(account).record(Outcome::bare(task.id, Status::Cancelled));
         }
     }
@@ -199,85 +229,34 @@ impl<E: Executor> Worker<E> {
     }
 
     fn drop_held(&mut self, account: Account) {
-        self.ledger.book(account).active -= self.held.remove(account, |_| true).len();
+        self.ledger.book(account).active -= self.take_held(account, |_| true).len();
     }
 
-    /// Collects the tasks that have ended, and fills their slots. Returns how many ended.
-    fn turn_over(&mut self, now: Time) -> u32 {
-        let mut ended = self.slots.collect(now, &mut self.ledger);
-        while self.slots.free() > 0
-            && !self.draining
-            && let Some(mut parcel) = self.held.pop()
-        {
-            let book = self.ledger.book(parcel.account);
-            while self.slots.free() > 0
-                && let Some(task) = parcel.tasks.pop_front()
-            {
-                let over = self.slots.start(now, (parcel.account, book), task, &parcel.class);
-                ended += u32::from(over);
-            }
-            self.held.put_back(parcel);
+    fn take_held(&mut self, account: Account, doomed: impl Fn(&Task) -> bool) -> Vec<Task> {
+        let mut taken = Vec::new();
+        for lane in self.lanes.iter_mut() {
+            lane.pinned.remove(account, &doomed, &mut taken);
+            lane.fetched.remove(account, &doomed, &mut taken);
         }
-        ended
+        taken
     }
 
     fn report(&mut self, now: Time, ended: u32, out: &mut Outbox) {
         let (earlier, until) = self.lingering.take().unwrap_or((0, now + self.config.linger));
-        let outcomes = earlier + ended as usize;
-        if now < until && (1..self.held.len()).contains(&outcomes) {
-            self.lingering = Some((outcomes, until));
-        } else {
-            self.ledger.flush(|| self.pace.window(self.schedulers.len()), out);
-        }
-    }
-
-    /// Returns the tasks that have waited too long, or all of them when draining.
-    fn hand_back(&mut self, now: Time, out: &mut Outbox) {
-        while let Some(Parcel { account, class, tasks, .. }) = if self.draining {
-            self.held.pop()
-        } else {
-            self.hand_back_deadline()
-                .filter(|&at| at <= now)
-                .and_then(|_| self.held.pop_returnable())
-        } {
-            self.pace.reset();
-            let book = self.ledger.book(account);
-            book.active -= tasks.len();
-            let owner = book.owner.expect("an account without an owner holds no tasks");
-            out.send(
-                owner,
-                Message::HandBack { attachment: book.attachment, class, tasks: tasks.into() },
-            );
-        }
-    }
-
-    fn hand_back_deadline(&self) -> Option<Time> {
-        self.held.oldest_returnable().map(|arrived| arrived + self.pace.patience())
-    }
-
-    /// Slots that are in use or spoken for.
-    fn committed(&self) -> u32 {
-        self.slots.running() + self.held.len() as u32 + self.schedulers.asked()
-    }
-
-    /// How many more tasks the worker would ask for.
-    fn room(&self, lead: Lead) -> u32 {
-        (self.config.slots + self.pace.depth(lead)).saturating_sub(self.committed())
-    }
-
-    fn ask(&mut self, now: Time, out: &mut Outbox) {
-        while let Some(lead) = self.queue.front_lead()
-            && let Some(Reservations { scheduler, pool, count, .. }) =
-                self.queue.pop(self.room(lead))
+        let outcomes = earlier + u64::from(ended);
+        if now < until
+            && (1..self.lanes.sum(|_| true, |lane| lane.pinned.slots())).contains(&outcomes)
         {
-            self.schedulers.ask(now, scheduler, count);
-            out.send(scheduler, Message::Ask { pool, count });
+            self.lingering = Some((outcomes, until));
+        } else if self.ledger.has_changed() {
+            self.ledger.flush(self.window(), out);
         }
     }
 
     /// Tells a random scheduler of slots that have fallen idle.
     fn offer(&mut self, out: &mut Outbox) {
-        let idle = if self.queue.len() > 0 { 0 } else { self.room(Lead::None) };
+        let queued = self.lanes.iter().any(|lane| lane.queued() > 0);
+        let idle = if queued { 0 } else { self.room(Priority::MIN, Lead::None) as u32 };
         self.offered = self.offered.min(idle);
         if idle > self.offered
             && self.offered < MOST_OFFERED
@@ -302,8 +281,8 @@ impl<E: Executor> Machine for Worker<E> {
                 }
             }
             Input::Down(peer) => {
-                self.schedulers.remove(peer);
-                self.queue.remove_scheduler(peer);
+                self.schedulers.remove(peer, &mut self.lanes);
+                self.lanes.iter_mut().for_each(|lane| lane.reservations.remove_scheduler(peer));
                 for account in self.ledger.owned_by(peer) {
                     self.orphan(now, account);
                 }
@@ -311,7 +290,7 @@ impl<E: Executor> Machine for Worker<E> {
             Input::RoundTrip(peer, round_trip) => self.schedulers.set_round_trip(peer, round_trip),
             Input::Drain => {
                 self.draining = true;
-                self.queue = Queue::default();
+                self.lanes.iter_mut().for_each(|lane| lane.reservations = Queue::default());
                 self.schedulers.all().iter().for_each(|&peer| out.send(peer, Message::Leaving));
             }
             Input::Packets(_) | Input::Thawed => {}
@@ -328,15 +307,21 @@ impl<E: Executor> Machine for Worker<E> {
             self.ledger.scar_mut(attachment).forgot = true;
             self.abandon(now, account);
         }
-        self.schedulers.expire(now);
+        self.schedulers.expire(now, &mut self.lanes);
 
-        self.pace.elapse(now, self.slots.running());
-        let ended = self.turn_over(now);
+        self.pace.elapse(now, self.slots.used() as u32);
+        self.lanes.elapse(now, self.config.slots);
+        if self.lanes.are_shared() {
+            self.slots.least_cost = self.pace.least_cost();
+        }
+        let ended =
+            self.slots.collect(now, &mut self.ledger, &mut self.lanes) + self.start_fetched(now);
         self.pace.count_ended(ended);
         self.hand_back(now, out);
+        let more = self.start_fetched(now) + self.serve(now, out);
+        self.pace.count_ended(more);
 
-        self.report(now, ended, out);
-        self.ask(now, out);
+        self.report(now, ended + more, out);
         self.offer(out);
         if self.draining && self.ledger.is_empty() {
             self.schedulers.announce_cleared(!self.ledger.has_forgotten(), out);
@@ -346,7 +331,8 @@ impl<E: Executor> Machine for Worker<E> {
     fn deadline(&self) -> Option<Time> {
         let expiry = self.ledger.next_expiry().map(|(at, _)| at);
         let expiry = earliest(expiry, self.lingering.map(|(_, until)| until));
-        let waits = earliest(self.hand_back_deadline(), self.schedulers.deadline());
+        let waits =
+            earliest(self.hand_back_deadline().map(|(at, _)| at), self.schedulers.deadline());
         earliest(earliest(self.slots.deadline(), expiry), waits)
     }
 

@@ -51,9 +51,15 @@ impl Function {
         Self { function, runtime, debt: AtomicU64::new(2 * MOST_DEBT.0) }
     }
 
+    /// Starts a call at about `began`.
     #[inline]
-    pub(super) fn call(self: &Arc<Self>, input: Bytes, tether: impl FnOnce() -> Tether) -> Start {
-        let (mut call, began) = (Call::New(input), clock::now());
+    pub(super) fn call(
+        self: &Arc<Self>,
+        began: Time,
+        input: Bytes,
+        tether: impl FnOnce() -> Tether,
+    ) -> Start {
+        let mut call = Call::New(input);
         if self.debt.load(Ordering::Relaxed) < MOST_DEBT.0 {
             let _context = self.runtime.enter();
             if let Poll::Ready(ending) =

@@ -15,7 +15,7 @@ use quinn_proto::{
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::aws_lc_rs::{cipher_suite, default_provider};
 use rustls::server::WebPkiClientVerifier;
-use spadger_protocol::TenantId;
+use spadger_protocol::Tenant;
 
 use crate::key::{Credentials, FLEET_NAME};
 use crate::{Key, KeyError};
@@ -31,7 +31,7 @@ const STREAM_WINDOW: u32 = 4 << 20;
 pub struct Network(Arc<Shared>);
 
 struct Shared {
-    tenant: TenantId,
+    tenant: Tenant,
     secret: hmac::Key,
     remote: Path,
     loopback: Path,
@@ -89,8 +89,8 @@ impl Network {
     }
 
     /// Whose key it is.
-    pub fn tenant(&self) -> TenantId {
-        self.0.tenant
+    pub fn tenant(&self) -> &Tenant {
+        &self.0.tenant
     }
 
     /// An endpoint that dials, and also accepts if it has an address to listen on.

@@ -118,7 +118,7 @@ impl Adaptive {
         turn: &mut Turn<'_>,
     ) -> usize {
         let Backlog { fresh, overdue, lead, workers, .. } = backlog;
-        let probes = pool.class.probe_ratio.ceil(fresh);
+        let probes = pool.ratio.ceil(fresh);
         if pool.reserved() + probes >= workers {
             // The sample is the whole fleet, so a hint would only bunch the tasks up.
             return 0;
@@ -129,7 +129,7 @@ impl Adaptive {
         let (wanted, mut taken) = (fresh + spare + overdue.saturating_sub(self.knocked), 0);
         let suits = |worker| turn.books.workers.suits(worker, &pool.class);
         while let Some((worker, count)) = hints.take_offer(wanted - taken, suits) {
-            turn.out.send(worker, Message::Knock { pool: pool.id, count, lead });
+            turn.out.send(worker, Message::Knock { pool: pool.id, claim: pool.claim, count, lead });
             taken += count as usize;
         }
         self.knocked += taken.saturating_sub(fresh + spare);
@@ -145,7 +145,7 @@ impl Adaptive {
         round_ended: bool,
         turn: &mut Turn<'_>,
     ) {
-        let (ratio, mut tasks) = (pool.class.probe_ratio, backlog.fresh - served_by_offers);
+        let (ratio, mut tasks) = (pool.ratio, backlog.fresh - served_by_offers);
         self.deferred += served_by_offers;
         if round_ended && backlog.overdue > 0 {
             tasks += std::mem::take(&mut self.deferred);
@@ -165,7 +165,7 @@ impl Adaptive {
         if pool.reserved() >= 2 * backlog.workers {
             return;
         }
-        let ratio = pool.class.probe_ratio;
+        let ratio = pool.ratio;
         let mut count = (2 * ratio.ceil(backlog.overdue.saturating_sub(self.knocked)))
             .min(self.budget as usize);
         self.budget -= count as f64;
@@ -173,7 +173,10 @@ impl Adaptive {
             count = count.max(2 * ratio.ceil(1));
         }
         for &worker in turn.books.workers.sample(&pool.class, count, turn.rng) {
-            turn.out.send(worker, Message::Knock { pool: pool.id, count: 1, lead: backlog.lead });
+            turn.out.send(
+                worker,
+                Message::Knock { pool: pool.id, claim: pool.claim, count: 1, lead: backlog.lead },
+            );
         }
     }
 }
@@ -184,8 +187,9 @@ fn round(turn: &Turn<'_>) -> Span {
 }
 
 /// Tasks that have just bounced would only bounce again, off the next worker that expects short ones.
+/// A wide task that bounced would lose the slots that it had gathered.
 fn allows_prefetch(pool: &Pool) -> bool {
-    pool.class.prefetch && !pool.is_all_handed_back()
+    pool.class.prefetch && pool.claim.slots == 1 && !pool.is_all_handed_back()
 }
 
 fn lead(pool: &Pool, age: Span, round: Span, hints: &Hints) -> Lead {
@@ -200,7 +204,7 @@ fn lead(pool: &Pool, age: Span, round: Span, hints: &Hints) -> Lead {
 /// A wide job leaves reservations at the front of every queue. With those, the next job of this
 /// pool would overtake older ones at other schedulers.
 fn withdraw_leftovers(pool: &mut Pool, backlog: Backlog, turn: &mut Turn<'_>) {
-    let needed = pool.class.probe_ratio.ceil(pool.waiting() - backlog.fresh);
+    let needed = pool.ratio.ceil(pool.waiting() - backlog.fresh);
     if needed > 0 && pool.reserved() > needed + backlog.workers / 2 {
         pool.trim(needed.div_ceil(backlog.workers.max(1)) as u32, turn.out);
     }

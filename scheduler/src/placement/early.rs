@@ -35,8 +35,11 @@ enum Sample {
 }
 
 impl Early {
-    pub(super) fn submit(&mut self, job: Batch, turn: &mut Turn<'_>) {
+    pub(super) fn submit(&mut self, mut job: Batch, turn: &mut Turn<'_>) {
         let workers = &mut turn.books.workers;
+        if job.class.preference().is_some() && workers.group(&job.class).is_empty() {
+            job.class = job.class.without_preference();
+        }
         if workers.group(&job.class).is_empty() {
             return match job.class.needs {
                 Some(_) => turn.books.turn_away(job, turn.out),

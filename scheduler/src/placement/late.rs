@@ -1,10 +1,18 @@
-//! Late binding. `sparrow` keeps a pool for each job, and `adaptive` one for each class.
+//! Late binding. `sparrow` keeps a pool for each job, and `adaptive` one for each tenant's class.
+//!
+//! A task that prefers some workers waits in a pool of those alone, and then moves to the pool of
+//! all that meet its needs.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
-use spadger_protocol::{Class, Lead, Message, Peer, Policy, PoolId, Task, Time};
+use spadger_protocol::{
+    Claim, Class, Lead, Message, Needs, Peer, Policy, PoolId, Priority, Task, TenantId, Time,
+    earliest,
+};
 
 use super::adaptive::Adaptive;
 use super::hints::Hints;
@@ -13,44 +21,64 @@ use super::{End, Turn};
 use crate::attachments::TableKey;
 use crate::books::Batch;
 
+/// Classes that look at each new hint. The others do when their own timers ring.
+const HINTED_CLASSES: usize = 16;
+
 #[derive(Debug, Default)]
 pub(super) struct Late {
     pools: IndexMap<PoolId, Entry, FxBuildHasher>,
-    classes: BTreeMap<Class, PoolId>,
+    classes: BTreeMap<ClassKey, PoolId>,
     /// The pools to look at when the turn ends.
     awake: Vec<PoolId>,
+    timers: BTreeSet<(Time, PoolId)>,
     last_id: u64,
 }
+
+/// The highest priority sorts first.
+type ClassKey = (Reverse<Priority>, TenantId, u32, Class);
 
 #[derive(Debug)]
 struct Entry {
     pool: Pool,
     adaptive: Option<Adaptive>,
     awake: bool,
+    timer: Option<Time>,
+}
+
+fn class_key(claim: Claim, class: &Class) -> ClassKey {
+    (Reverse(claim.priority), claim.tenant, claim.weight, class.clone())
 }
 
 impl Late {
-    pub(super) fn enqueue(&mut self, now: Time, batch: Batch, end: End) {
-        let class = &batch.class;
+    /// Adds tasks to their pool. `leaning` is a preference that they have stopped waiting for.
+    pub(super) fn enqueue(
+        &mut self,
+        batch: Batch,
+        leaning: Option<Arc<Needs>>,
+        end: End,
+        turn: &Turn<'_>,
+    ) {
+        let (class, claim) = (&batch.class, turn.books.claim(&batch));
         let pooled = class.policy == Policy::Adaptive;
         let mut new_id = || {
             self.last_id += 1;
             PoolId(self.last_id)
         };
         let id = if pooled {
-            *self.classes.entry(class.clone()).or_insert_with(new_id)
+            *self.classes.entry(class_key(claim, class)).or_insert_with(new_id)
         } else {
             new_id()
         };
         let entry = self.pools.entry(id).or_insert_with(|| Entry {
-            pool: Pool::new(id, class.clone()),
+            pool: Pool::new(id, class.clone(), claim),
             adaptive: pooled.then(Adaptive::default),
             awake: false,
+            timer: None,
         });
         if let Some(adaptive) = &mut entry.adaptive {
             adaptive.arrive(batch.tasks.len());
         }
-        entry.pool.push(now, batch, end);
+        entry.pool.push(turn.now, batch, leaning, end);
         entry.wake(&mut self.awake);
     }
 
@@ -93,36 +121,83 @@ impl Late {
     }
 
     pub(super) fn wake_classes(&mut self) {
-        self.classes.values().for_each(|id| self.pools[id].wake(&mut self.awake));
+        self.classes
+            .values()
+            .take(HINTED_CLASSES)
+            .for_each(|id| self.pools[id].wake(&mut self.awake));
     }
 
     pub(super) fn advance(&mut self, hints: &mut Hints, turn: &mut Turn<'_>) {
-        if self.deadline().is_some_and(|at| at <= turn.now) {
-            self.wake_classes();
+        for (_, id) in self.timers.iter().take_while(|&&(at, _)| at <= turn.now) {
+            self.pools[id].wake(&mut self.awake);
         }
-        for id in self.awake.drain(..) {
-            let Entry { pool, adaptive, awake } = &mut self.pools[&id];
-            *awake = false;
-            pool.turn_away_if_hopeless(turn);
-            match adaptive {
-                Some(adaptive) => adaptive.advance(pool, hints, turn),
-                // A job is short of reservations when it is new, or when workers have left.
-                None if pool.reserved() < pool.waiting() => {
-                    let probes = pool.class.probe_ratio.draw(pool.waiting(), turn.rng);
-                    pool.probe_at_random(probes - pool.reserved(), Lead::None, turn);
-                }
-                None => {}
+        if self.awake.len() > 1 {
+            self.awake.sort_by_key(|id| Reverse(self.pools[id].pool.claim.priority));
+        }
+        // A pool that gives up on a preference wakes another.
+        let mut next = 0;
+        while let Some(&id) = self.awake.get(next) {
+            let relax_at = self.relax(id, turn);
+            self.probe(id, relax_at, hints, turn);
+            next += 1;
+        }
+        self.awake.clear();
+    }
+
+    /// Moves on the tasks that have waited long enough for a preferred worker, and returns when
+    /// the next will have.
+    fn relax(&mut self, id: PoolId, turn: &mut Turn<'_>) -> Option<Time> {
+        let class = &self.pools[&id].pool.class;
+        let preference = Arc::clone(class.preference()?);
+        // With less, not even an idle worker could ask in time.
+        let wait = preference.prefer_wait.max(turn.books.workers.mean_round_trip() * 2);
+        let hopeless = turn.books.workers.group(class).is_empty();
+        let until =
+            if hopeless { Some(turn.now) } else { turn.now.0.checked_sub(wait.0).map(Time) };
+        while let Some(batch) = until.and_then(|until| self.pools[&id].pool.take_older(until)) {
+            let batch = Batch { class: batch.class.without_preference(), ..batch };
+            self.enqueue(batch, Some(Arc::clone(&preference)), End::Back, turn);
+        }
+        Some(self.pools[&id].pool.oldest()? + wait)
+    }
+
+    fn probe(
+        &mut self,
+        id: PoolId,
+        relax_at: Option<Time>,
+        hints: &mut Hints,
+        turn: &mut Turn<'_>,
+    ) {
+        let Entry { pool, adaptive, awake, timer } = &mut self.pools[&id];
+        *awake = false;
+        pool.turn_away_if_hopeless(turn);
+        match adaptive {
+            Some(adaptive) => adaptive.advance(pool, hints, turn),
+            // A job is short of reservations when it is new, or when workers have left.
+            None if pool.reserved() < pool.waiting() => {
+                let probes = pool.ratio.draw(pool.waiting(), turn.rng);
+                pool.probe_at_random(probes - pool.reserved(), Lead::None, turn);
             }
-            if pool.waiting() == 0 {
-                pool.trim(0, turn.out);
-                self.classes.remove(&pool.class);
-                self.pools.swap_remove(&id);
+            None => {}
+        }
+
+        let next = earliest(relax_at, adaptive.as_ref().and_then(Adaptive::deadline))
+            .filter(|_| pool.waiting() > 0);
+        if *timer != next {
+            if let Some(old) = std::mem::replace(timer, next) {
+                self.timers.remove(&(old, id));
             }
+            self.timers.extend(next.map(|at| (at, id)));
+        }
+        if pool.waiting() == 0 {
+            pool.trim(0, turn.out);
+            self.classes.remove(&class_key(pool.claim, &pool.class));
+            self.pools.swap_remove(&id);
         }
     }
 
     pub(super) fn deadline(&self) -> Option<Time> {
-        self.classes.values().filter_map(|id| self.pools[id].adaptive.as_ref()?.deadline()).min()
+        self.timers.first().map(|&(at, _)| at)
     }
 
     pub(super) fn waiting(&self) -> usize {

@@ -1,20 +1,34 @@
 //! A pool: waiting tasks, and the reservations that any of them can use.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
-use spadger_protocol::{Class, Lead, Message, Outbox, Peer, PoolId, Task, Time};
+use spadger_protocol::{
+    Claim, Class, Lead, Message, Needs, Outbox, Peer, PoolId, ProbeRatio, Task, Time,
+};
 
+use super::leanings::Leanings;
 use super::{End, Turn};
 use crate::attachments::TableKey;
 use crate::books::{Batch, weed};
+use crate::workers::Workers;
+
+/// Up to this many preferred workers are all probed, whatever the probe ratio.
+const PREFERRED_PROBES: usize = 4;
+/// How often the oldest task may be passed over for one that prefers the worker that asks, for each
+/// worker of the fleet. More keeps more tasks where they prefer; fewer keeps them closer to in order.
+const PASSES_PER_WORKER: usize = 8;
 
 #[derive(Debug)]
 pub(super) struct Pool {
     pub(super) id: PoolId,
     pub(super) class: Class,
+    pub(super) claim: Claim,
+    pub(super) ratio: ProbeRatio,
     queue: VecDeque<Run>,
+    leanings: Leanings,
     waiting: usize,
     /// By worker. An ask that crosses a withdrawal makes a count too
     /// low, which costs a spare probe. None is ever too high, which could strand a task.
@@ -25,17 +39,26 @@ pub(super) struct Pool {
 /// Tasks that arrived together.
 #[derive(Debug)]
 struct Run {
+    /// It rises along the queue.
+    place: i64,
     table: TableKey,
     arrived: Time,
     handed_back: bool,
+    /// The preference that they have stopped waiting for.
+    leaning: Option<Arc<Needs>>,
+    passed_over: usize,
     tasks: VecDeque<Task>,
 }
 
 impl Pool {
-    pub(super) fn new(id: PoolId, class: Class) -> Self {
+    pub(super) fn new(id: PoolId, class: Class, claim: Claim) -> Self {
+        let preferred = class.preference().map_or(0, |needs| needs.preferred.len());
         Self {
             id,
+            ratio: class.probe_ratio.at_least(preferred.min(PREFERRED_PROBES) as u8),
             class,
+            claim,
+            leanings: Leanings::default(),
             queue: VecDeque::new(),
             waiting: 0,
             reservations: IndexMap::default(),
@@ -71,12 +94,20 @@ impl Pool {
         self.waiting - newer.map(|run| run.tasks.len()).sum::<usize>()
     }
 
-    pub(super) fn push(&mut self, now: Time, batch: Batch, end: End) {
+    pub(super) fn push(&mut self, now: Time, batch: Batch, leaning: Option<Arc<Needs>>, end: End) {
+        let place = match end {
+            End::Back => self.queue.back().map_or(0, |last| last.place + 1),
+            End::Front => self.queue.front().map_or(0, |first| first.place - 1),
+        };
+        leaning.as_ref().inspect(|needs| self.leanings.add(place, needs));
         self.waiting += batch.tasks.len();
         let run = Run {
+            place,
             table: batch.table,
             arrived: now,
             handed_back: end == End::Front,
+            leaning,
+            passed_over: 0,
             tasks: batch.tasks.into(),
         };
         match end {
@@ -95,6 +126,9 @@ impl Pool {
                 weed(&mut tasks, doomed);
                 run.tasks = tasks.into();
                 self.waiting += run.tasks.len();
+                run.leaning
+                    .take_if(|_| run.tasks.is_empty())
+                    .inspect(|needs| self.leanings.remove(run.place, needs));
             }
             !run.tasks.is_empty()
         });
@@ -104,7 +138,8 @@ impl Pool {
     pub(super) fn grant(&mut self, to: Peer, count: u32, asked: bool, turn: &mut Turn<'_>) -> u32 {
         let mut granted = 0;
         while granted < count
-            && let Some(batch) = self.take((count - granted) as usize)
+            && let index = self.choose(to, &turn.books.workers)
+            && let Some(batch) = self.take(index, (count - granted) as usize)
         {
             let size = batch.tasks.len() as u32;
             if turn.books.grant(turn.now, to, batch, if asked { size } else { 0 }, turn.out) {
@@ -117,20 +152,41 @@ impl Pool {
     /// Returns every task to its client, if no worker has what they need.
     pub(super) fn turn_away_if_hopeless(&mut self, turn: &mut Turn<'_>) {
         if self.class.needs.is_some() && turn.books.workers.group(&self.class).is_empty() {
-            while let Some(batch) = self.take(usize::MAX) {
+            while let Some(batch) = self.take(0, usize::MAX) {
                 turn.books.turn_away(batch, turn.out);
             }
         }
     }
 
-    fn take(&mut self, most: usize) -> Option<Batch> {
-        let run = self.queue.front_mut()?;
+    /// Takes the oldest tasks, if they arrived by `time`.
+    pub(super) fn take_older(&mut self, time: Time) -> Option<Batch> {
+        self.oldest().filter(|&oldest| oldest <= time).and_then(|_| self.take(0, usize::MAX))
+    }
+
+    /// The index of the run that a worker is served from.
+    #[inline]
+    fn choose(&mut self, worker: Peer, workers: &Workers) -> usize {
+        let patient = |front: &&mut Run| {
+            front.leaning.is_some() && front.passed_over < PASSES_PER_WORKER * workers.all.len()
+        };
+        let Some(front) = self.queue.front_mut().filter(patient) else { return 0 };
+        let Some(place) = self.leanings.first(&workers.all[worker].profile) else { return 0 };
+        front.passed_over += usize::from(place != front.place);
+        self.queue.partition_point(|run| run.place < place)
+    }
+
+    fn take(&mut self, index: usize, most: usize) -> Option<Batch> {
+        let run = self.queue.get_mut(index)?;
         let table = run.table;
         let tasks: Vec<_> = if run.tasks.len() > most {
             run.tasks.drain(..most).collect()
         } else {
-            self.queue.pop_front()?.tasks.into()
+            run.leaning.take().inspect(|needs| self.leanings.remove(run.place, needs));
+            std::mem::take(&mut run.tasks).into()
         };
+        // An empty run in the middle stays for now, since closing the gap would move the rest.
+        while self.queue.pop_front_if(|run| run.tasks.is_empty()).is_some() {}
+        while self.queue.pop_back_if(|run| run.tasks.is_empty()).is_some() {}
         self.waiting -= tasks.len();
         Some(Batch { table, class: self.class.clone(), tasks })
     }
@@ -138,7 +194,7 @@ impl Pool {
     pub(super) fn probe(&mut self, worker: Peer, count: u32, lead: Lead, out: &mut Outbox) {
         *self.reservations.entry(worker).or_default() += count;
         self.reserved += count as usize;
-        out.send(worker, Message::Probe { pool: self.id, count, lead });
+        out.send(worker, Message::Probe { pool: self.id, claim: self.claim, count, lead });
     }
 
     /// Sends `count` probes to distinct random workers, or spreads them evenly over all.

@@ -5,9 +5,11 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use spadger_protocol::{
-    Class, Outcome, Source, Span, Spec, Status, Task, Terms, Time, Trail, Work,
+    Class, Outcome, Payload, Profile, Source, Span, Spec, Status, Task, Terms, Time, Trail, Work,
+    limits,
 };
 use spadger_worker::{Ending, Executor, Start, Ticket, Timed};
 
@@ -18,6 +20,8 @@ pub(crate) struct Audit {
     /// By tag.
     pub(crate) tasks: Vec<Record>,
     pub(crate) findings: Vec<String>,
+    /// Whether one task in eight prints more than a worker may keep.
+    pub(crate) chatty: bool,
     /// Hosts that have just started a poisonous task.
     pub(crate) poisoned: Vec<u32>,
 }
@@ -33,6 +37,12 @@ pub(crate) struct Record {
     pub(crate) client: u32,
     pub(crate) starts: Vec<(Time, u32)>,
     pub(crate) finishes: u32,
+    /// How often an executor was told to stop it.
+    pub(crate) stops: usize,
+    /// No worker has what it needs.
+    pub(crate) hopeless: bool,
+    /// The parts of its current attempt's output that have arrived.
+    pub(crate) parts: usize,
     pub(crate) outcome: Option<(Time, Status, u8)>,
 }
 
@@ -47,11 +57,14 @@ impl Audit {
             return Err(finding.clone());
         }
         for (tag, task) in self.tasks.iter().enumerate() {
-            let runs = task.starts.len();
+            let Class { preemptible, timeout, .. } = task.terms.class;
+            let runs = task.starts.len() - if preemptible { task.stops } else { 0 };
+            let stoppable = preemptible || task.cancelled || task.abandoned || timeout.is_some();
             let broken = match task.outcome {
                 _ if runs > 1 + usize::from(task.terms.retries) => {
                     "ran more often than its retries allow"
                 }
+                _ if task.stops > 0 && lossless && !stoppable => "was stopped for no reason",
                 None if task.abandoned => continue,
                 None => "has no outcome",
                 Some((.., retries)) if runs > 1 + usize::from(retries) => {
@@ -63,8 +76,14 @@ impl Audit {
                 Some((_, Status::Succeeded, _)) if task.finishes == 0 => {
                     "succeeded without finishing"
                 }
+                Some((_, Status::Unplaced, _)) if !task.hopeless => {
+                    "was unplaced, and had a worker"
+                }
+                Some((_, Status::Preempted | Status::Running, _)) => {
+                    "had an outcome that is no ending"
+                }
                 Some((_, Status::Cancelled, _)) if !task.cancelled => "was cancelled unasked",
-                Some((_, Status::TimedOut, _)) if task.terms.class.timeout.is_none() => {
+                Some((_, Status::TimedOut, _)) if timeout.is_none() => {
                     "timed out without a timeout"
                 }
                 Some((_, Status::Lost, retries))
@@ -73,7 +92,7 @@ impl Audit {
                     "was lost with retries left"
                 }
                 Some((_, Status::Lost, _)) if lossless => "was lost, and no worker failed",
-                Some((.., 1..)) if lossless && task.terms.class.timeout.is_none() => {
+                Some((.., 1..)) if lossless && timeout.is_none() => {
                     "spent a retry, and no worker failed"
                 }
                 Some(_) => continue,
@@ -111,9 +130,21 @@ impl Source for Script {
         if audit.tasks[tag as usize].outcome.replace((now, outcome.status, retries)).is_some() {
             audit.findings.push(format!("task {tag} had two outcomes"));
         }
-        if outcome.status == Status::Succeeded && outcome.output[..] != tag.to_le_bytes()[..] {
-            audit.findings.push(format!("task {tag} had another task's outcome"));
+        let parts = audit.tasks[tag as usize].parts;
+        if outcome.status == Status::Succeeded && outcome.output != last_words(tag, parts) {
+            audit
+                .findings
+                .push(format!("task {tag} had another task's outcome, or part of its output"));
         }
+    }
+
+    fn output(&mut self, tag: u64, part: Payload) {
+        let parts = &mut self.audit.borrow_mut().tasks[tag as usize].parts;
+        *parts += usize::from(limits::PAYLOAD - part.len() == *parts);
+    }
+
+    fn restart(&mut self, tag: u64, _after: Status) {
+        self.audit.borrow_mut().tasks[tag as usize].parts = 0;
     }
 
     fn next_cancel(&mut self) -> Option<Range<u64>> {
@@ -125,30 +156,39 @@ impl Source for Script {
     }
 }
 
+fn last_words(tag: u64, parts: usize) -> Payload {
+    [tag.to_le_bytes(), (parts as u64).to_le_bytes()].concat().into()
+}
+
 /// An executor that notes what it runs. Each task carries its tag, and echoes it.
+///
+/// The length of a part of its output tells that part's place.
 pub(crate) struct Witness {
     audit: Shared,
     host: u32,
-    slots: usize,
+    profile: Arc<Profile>,
     timed: Timed,
-    running: BTreeMap<Ticket, u64>,
+    running: BTreeMap<Ticket, Attempt>,
+    printing: VecDeque<Ticket>,
+}
+
+#[derive(Clone, Copy)]
+struct Attempt {
+    tag: u64,
+    slots: u32,
+    parts: usize,
 }
 
 impl Witness {
-    pub(crate) fn new(audit: Shared, host: u32, slots: u32) -> Self {
-        Self {
-            audit,
-            host,
-            slots: slots as usize,
-            timed: Timed::default(),
-            running: BTreeMap::new(),
-        }
+    pub(crate) fn new(audit: Shared, host: u32, profile: Arc<Profile>) -> Self {
+        let (timed, running, printing) = Default::default();
+        Self { audit, host, profile, timed, running, printing }
     }
 
-    fn end(&self, tag: u64, ending: Ending) -> Ending {
+    fn end(&self, Attempt { tag, parts, .. }: Attempt, ending: Ending) -> Ending {
         self.audit.borrow_mut().tasks[tag as usize].finishes +=
             u32::from(ending.status == Status::Succeeded);
-        Ending { output: tag.to_le_bytes().to_vec().into(), ..ending }
+        Ending { output: last_words(tag, parts), ..ending }
     }
 }
 
@@ -157,10 +197,16 @@ impl Executor for Witness {
         let tag = u64::from_le_bytes(task.payload[..].try_into().unwrap());
         let mut audit = self.audit.borrow_mut();
         audit.tasks[tag as usize].starts.push((now, self.host));
-        if self.running.len() >= self.slots {
+        let wanted = audit.tasks[tag as usize].terms.class.clone();
+        let attempt = Attempt { tag, slots: wanted.slots(), parts: 0 };
+        if self.running.values().map(|other| other.slots).sum::<u32>() + attempt.slots
+            > self.profile.slots
+        {
             audit
                 .findings
-                .push(format!("task {tag} started on host {} with no slot free", self.host));
+                .push(format!("task {tag} started on host {} with too few slots free", self.host));
+        } else if wanted.needs.is_some_and(|needs| !self.profile.meets(&needs)) {
+            audit.findings.push(format!("task {tag} was misplaced on host {}", self.host));
         }
         if audit.tasks[tag as usize].poisonous {
             audit.poisoned.push(self.host);
@@ -168,25 +214,42 @@ impl Executor for Witness {
         }
         drop(audit);
         match self.timed.start(now, ticket, task, class) {
-            Start::Ended(ending) => Start::Ended(self.end(tag, ending)),
+            Start::Ended(ending) => Start::Ended(self.end(attempt, ending)),
             Start::Running => {
-                self.running.insert(ticket, tag);
+                self.running.insert(ticket, attempt);
+                self.printing
+                    .extend((self.audit.borrow().chatty && tag % 8 == 7).then_some(ticket));
                 Start::Running
             }
         }
     }
 
     fn stop(&mut self, now: Time, ticket: Ticket) {
+        if let Some(attempt) = self.running.get(&ticket) {
+            self.audit.borrow_mut().tasks[attempt.tag as usize].stops += 1;
+        }
         self.timed.stop(now, ticket);
     }
 
+    fn resume(&mut self, ticket: Ticket) {
+        self.printing
+            .extend(self.running.get(&ticket).filter(|attempt| attempt.parts < 12).map(|_| ticket));
+    }
+
     fn poll(&mut self, now: Time) -> Option<(Ticket, Ending)> {
+        static ZEROS: [u8; limits::PAYLOAD] = [0; limits::PAYLOAD];
+        if let Some(ticket) = self.printing.pop_front() {
+            let attempt = self.running.get_mut(&ticket).unwrap();
+            let output = ZEROS[attempt.parts..].into();
+            attempt.parts += 1;
+            return Some((ticket, Ending { status: Status::Running, ran: Span::ZERO, output }));
+        }
         let (ticket, ending) = self.timed.poll(now)?;
-        let tag = self.running.remove(&ticket).unwrap();
-        Some((ticket, self.end(tag, ending)))
+        let attempt = self.running.remove(&ticket).unwrap();
+        Some((ticket, self.end(attempt, ending)))
     }
 
     fn deadline(&self) -> Option<Time> {
-        self.timed.deadline()
+        if self.printing.is_empty() { self.timed.deadline() } else { Some(Time::ZERO) }
     }
 }

@@ -7,7 +7,7 @@ use std::panic::catch_unwind;
 
 use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
-use spadger_protocol::{Class, Policy, Rng, Span, Terms, Work, seeded};
+use spadger_protocol::{Class, Needs, Policy, Rng, Span, Terms, Work, seeded};
 use spadger_sim::Latency;
 
 use crate::rig::{Fence, Joining, Layout, Rig};
@@ -67,11 +67,14 @@ fn layout(rng: &mut Rng, weather: Weather, fence: Fence, seed: u64) -> Layout {
 fn job(rng: &mut Rng, rig: &Rig, weather: Weather, longest: Span) -> Step {
     let policy = if rng.random_bool(0.6) { Policy::Adaptive } else { pick(rng, &Policy::ALL) };
     let timeout = rng.random_bool(0.1).then(|| some_time(rng, longest));
-    let terms = Terms {
+    let mut terms = Terms {
         class: Class { policy, prefetch: true, timeout, ..Class::default() },
         retries: pick(rng, &[0, 1, 3]),
-        patience: Span::ZERO,
+        patience: Span::FOREVER,
     };
+    if rng.random_bool(0.5) {
+        share(rng, rig, &mut terms);
+    }
     let width = pick(rng, &[1, 1, 3, 10, 30]);
     let works =
         (0..width)
@@ -81,6 +84,31 @@ fn job(rng: &mut Rng, rig: &Rig, weather: Weather, longest: Span) -> Step {
             .collect();
     let poisonous = weather == Weather::Anything && rng.random_bool(0.01);
     Step::Submit { client: rng.random_range(rig.clients()), terms, works, poisonous }
+}
+
+/// Gives a job a priority, and at times constraints, preferences or several slots for each task.
+fn share(rng: &mut Rng, rig: &Rig, terms: &mut Terms) {
+    let labels = |rng: &mut Rng, share: f64| {
+        let worker = rig.profile(rng.random_range(rig.workers()));
+        worker
+            .all_labels()
+            .filter(|_| rng.random_bool(share))
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect()
+    };
+    let mut needs = Needs {
+        labels: labels(rng, 0.2),
+        slots: pick(rng, &[1, 1, 1, 2, 4]).min(rig.layout.slots),
+        preferred: labels(rng, 0.3),
+        prefer_wait: some_time(rng, Span::millis(100)),
+        ..Needs::default()
+    };
+    if rng.random_bool(0.05) {
+        needs.labels.push(("zone".into(), "nowhere".into()));
+        terms.patience = some_time(rng, Span::secs(2));
+    }
+    terms.class.needs = needs.shared();
+    (terms.class.priority, terms.class.preemptible) = (rng.random_range(-1..=1), rng.random());
 }
 
 /// One fault, as the steps that begin it and those that end it.
@@ -158,6 +186,9 @@ fn trial(seed: u64, fence: Fence) -> Result<(), String> {
         ],
     );
     let mut rig = Rig::stopped(layout(&mut rng, weather, fence, seed));
+    if rng.random() {
+        rig.make_chatty();
+    }
     let (mut clock, mut leaving) = (Span::ZERO, Vec::new());
     let replaying = seeds().count() == 1;
     if replaying {

@@ -7,3 +7,4 @@ mod placement;
 mod reference;
 mod rig;
 mod runs;
+mod sharing;

@@ -2,12 +2,13 @@
 
 use std::cell::Ref;
 use std::ops::Range;
+use std::sync::Arc;
 
 use spadger_client::Client;
 use spadger_link::Timeouts;
 use spadger_protocol::{
-    Class, Input, Machine, Message, Outbox, Peer, Profile, Role, Span, Spec, TenantId, Terms, Time,
-    Violation, Work,
+    Class, Input, Machine, Message, Outbox, Peer, Profile, Role, Span, Spec, Tenant, TenantId,
+    Terms, Time, Violation, Work,
 };
 use spadger_scheduler::Scheduler;
 use spadger_sim::{Actor, Cluster, Latency};
@@ -122,6 +123,21 @@ impl Rig {
         self.audit.borrow()
     }
 
+    /// A worker is named by its host's number, and is in the zone `0` or `1`.
+    pub(crate) fn profile(&self, host: u32) -> Arc<Profile> {
+        let labels = vec![("zone".into(), (host % 2).to_string())];
+        Profile { labels, ..Profile::plain(host.to_string(), self.layout.slots) }.into()
+    }
+
+    /// Each client is a tenant of its own, and their weights are 1, 3, 5...
+    fn tenant(&self, host: u32) -> Tenant {
+        Tenant {
+            id: TenantId(host.into()),
+            weight: 1 + 2 * (host - self.clients().start),
+            ..Tenant::fleet()
+        }
+    }
+
     /// Starts the host, unless it is running.
     pub(crate) fn start(&mut self, host: u32) {
         if self.cluster.peek(host).is_some() {
@@ -137,15 +153,13 @@ impl Rig {
                 Actor::Scheduler(scheduler.into()),
             )
         } else if self.workers().contains(&host) {
+            let profile = self.profile(host);
             let worker = Worker::new(
                 spadger_worker::Config { grace, ..spadger_worker::Config::new(slots) },
-                Witness::new(audit, host, slots),
+                Witness::new(audit, host, profile.clone()),
                 rng,
             );
-            (
-                Role::Worker(Profile::plain(host.to_string(), slots).into()),
-                Actor::Worker(worker.into()),
-            )
+            (Role::Worker(profile), Actor::Worker(worker.into()))
         } else {
             self.abandon_tasks_of(host);
             let script = Script {
@@ -154,8 +168,10 @@ impl Rig {
                 cancels: Vec::new(),
                 terms: Terms::default(),
             };
+            let tenant = self.tenant(host);
+            self.cluster.give_key(host, tenant.clone());
             let client = Client::new(
-                spadger_client::Config { tenant: TenantId::FLEET, local: false },
+                spadger_client::Config { tenant: tenant.id, local: false },
                 script,
                 rng,
             );
@@ -215,13 +231,22 @@ impl Rig {
         let tags = first..first + works.len();
         let spec = |(tag, work)| Spec { tag, work, payload: tag.to_le_bytes().to_vec().into() };
         let job = (terms.clone(), (first as u64..).zip(works).map(spec).collect());
+        let hopeless = terms
+            .class
+            .needs
+            .as_ref()
+            .is_some_and(|needs| !self.workers().any(|host| self.profile(host).meets(needs)));
         let abandoned =
             self.client(host).map(|client| client.source().jobs.push_back(job)).is_none();
-        self.audit
-            .borrow_mut()
-            .tasks
-            .resize(tags.end, Record { terms, client: host, abandoned, ..Record::default() });
+        self.audit.borrow_mut().tasks.resize(
+            tags.end,
+            Record { terms, hopeless, client: host, abandoned, ..Record::default() },
+        );
         tags
+    }
+
+    pub(crate) fn make_chatty(&mut self) {
+        self.audit.borrow_mut().chatty = true;
     }
 
     pub(crate) fn poison(&mut self, tag: usize) {

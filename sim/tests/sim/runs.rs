@@ -1,6 +1,8 @@
 //! Whole runs of the generator on a steady fleet, for the other modules to judge.
 
-use spadger_loadgen::{Arrivals, Ideal, Latencies, Measurement, Pacing, Plan, Shape, TaskKind};
+use spadger_loadgen::{
+    Arrivals, Ideal, Latencies, Measurement, Pacing, Plan, Shape, TaskKind, WorkerPlan,
+};
 use spadger_protocol::{Class, Policy, Span, Terms};
 use spadger_sim::{Fleet, Latency, simulate};
 
@@ -53,12 +55,12 @@ impl Scenario {
         let latency = Latency { round_trip: self.round_trip, jitter: Span::ZERO };
         let fleet = Fleet {
             schedulers: self.schedulers,
-            workers: self.workers,
-            slots: self.slots,
+            workers: WorkerPlan::alike(self.workers, self.slots),
             latency,
         };
         let (task, slots) = (TaskKind::Sleep(self.lengths.parse().unwrap()), fleet.total_slots());
         let plan = Plan {
+            stream: Default::default(),
             pacing: match self.demand {
                 Demand::Load(load) => Pacing::Open {
                     tasks_per_sec: load * slots as f64 / task.mean().as_secs_f64(),
@@ -70,7 +72,7 @@ impl Scenario {
                 width: self.width.parse().unwrap(),
                 task,
                 same_duration: self.same_duration,
-                payload: 0,
+                ..Shape::default()
             },
             terms: Terms {
                 class: Class { policy: self.policy, prefetch: true, ..Class::default() },
@@ -83,12 +85,12 @@ impl Scenario {
             max_wait: None,
             seed: 1,
         };
-        let simulated = simulate(fleet, &plan, &[], &mut |_, _| true);
-        let measurement = simulated.measurement;
+        let mut simulated = simulate(&fleet, std::slice::from_ref(&plan), &[], &mut |_, _| true);
+        let measurement = simulated.measurements.remove(0);
         assert_eq!(measurement.tasks.succeeded, measurement.tasks.submitted, "{self:?}");
         Results {
             response: measurement.job_response.total(),
-            ideal: Ideal::replay(&plan, slots, &measurement).response,
+            ideal: Ideal::replay(&[(&plan, &measurement)], slots).remove(0).response,
             messages_per_task: simulated.messages as f64 / measurement.sent_in_all as f64,
             utilization: measurement.slot_seconds / slots as f64 / self.seconds,
             measurement,

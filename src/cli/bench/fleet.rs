@@ -3,17 +3,18 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use spadger_client::{Client, View};
-use spadger_loadgen::{Generator, Victim};
-use spadger_protocol::Span;
+use spadger_loadgen::{Generator, Shard, Victim, WorkerPlan};
+use spadger_protocol::{Span, Tenant, TenantId};
 use spadger_runtime::{Handle, Listener, Live, Nodes, WorkerSpec, clock, describe};
 use spadger_scheduler::Scheduler;
 use spadger_worker::Worker;
 
 use super::Venue;
+use crate::cli::experiment::Roster;
 use crate::cli::failure::{Failure, Outcome};
 use crate::cli::nodes::{self, POLL};
 use crate::cli::note;
-use crate::cli::processes::{Processes, worker_name};
+use crate::cli::processes::Processes;
 
 /// How long a fleet may go without a new connection: one that is starting here, and a running one.
 const STARTING: Span = Span::secs(30);
@@ -26,7 +27,10 @@ pub(super) type Source = Handle<Client<Generator>>;
 pub(super) struct Fleet {
     pub(super) nodes: Nodes,
     pub(super) generators: Vec<Source>,
-    pub(super) view: View,
+    /// Each generator's stream, and its part of that.
+    pub(super) parts: Vec<(usize, Shard)>,
+    pub(super) schedulers: u32,
+    pub(super) roster: Roster,
     members: Members,
 }
 
@@ -37,7 +41,7 @@ enum Members {
 }
 
 struct Threads {
-    slots: u32,
+    plans: Vec<WorkerPlan>,
     schedulers: Vec<(Handle<Scheduler>, SocketAddr)>,
     workers: Vec<Handle<Worker<Live>>>,
 }
@@ -51,13 +55,14 @@ pub(in crate::cli) struct Expected {
 
 impl Fleet {
     /// Starts or reaches the fleet, and waits until every generator sees all of it.
+    ///
+    /// Each of `streams` is a tenant and its number of generators.
     pub(super) async fn start(
         venue: &Venue,
-        size: (u32, u32, u32),
-        clients: usize,
+        (schedulers, workers): (u32, Vec<WorkerPlan>),
+        streams: &[(&Tenant, usize)],
         mortal: bool,
     ) -> Outcome<Self> {
-        let (schedulers, workers, slots) = size;
         let mut nodes = Nodes::new(
             venue.threads,
             venue.network.network(&venue.key)?,
@@ -71,7 +76,7 @@ impl Fleet {
             let processes = Processes::start(
                 &venue.key,
                 any_port,
-                size,
+                (schedulers, &workers),
                 &Default::default(),
                 !venue.network.no_offload,
             )
@@ -82,25 +87,56 @@ impl Fleet {
             let listeners =
                 (0..schedulers).map(|_| Listener::bind(any_port)).collect::<Result<Vec<_>, _>>()?;
             nodes.seeds = listeners.iter().map(|listener| listener.address().to_string()).collect();
-            let mut threads = Threads { slots, schedulers: Vec::new(), workers: Vec::new() };
+            let mut threads =
+                Threads { plans: workers.clone(), schedulers: Vec::new(), workers: Vec::new() };
             for (index, listener) in listeners.into_iter().enumerate() {
                 let address = listener.address();
                 threads.schedulers.push((nodes.scheduler(index, listener, None).await?, address));
             }
-            for index in 0..workers {
-                threads.workers.push(start_worker(&nodes, index, slots).await?);
+            for (index, plan) in workers.iter().enumerate() {
+                threads.workers.push(start_worker(&nodes, index, plan).await?);
             }
             Members::Threads(threads)
         };
 
         let local = matches!(members, Members::Threads(_)) && !mortal;
-        let expected = venue.connect.is_empty().then_some(Expected { schedulers, workers });
-        let mut fleet = Self { nodes, generators: Vec::new(), view: View::default(), members };
-        for index in 0..clients {
-            fleet.generators.push(nodes::generator(&fleet.nodes, index, local).await?);
+        let expected = venue
+            .connect
+            .is_empty()
+            .then_some(Expected { schedulers, workers: workers.len() as u32 });
+        let (generators, parts, roster) = (Vec::new(), Vec::new(), Roster::new(&workers));
+        let mut fleet = Self { nodes, generators, parts, schedulers, roster, members };
+        for (stream, &(tenant, of)) in streams.iter().enumerate() {
+            let mut nodes = fleet.nodes.clone();
+            if tenant.id != TenantId::FLEET {
+                let key = venue.key.issue(&tenant.name, tenant.weight, tenant.max_priority);
+                let key = key.map_err(|cause| {
+                    Failure::usage(format!(
+                        "cannot make a key for the tenant {}: {cause}",
+                        tenant.name
+                    ))
+                })?;
+                nodes.network = venue.network.network(&key)?;
+            }
+            for index in 0..of {
+                fleet.generators.push(nodes::generator(&nodes, fleet.parts.len(), local).await?);
+                fleet.parts.push((stream, Shard { index, of }));
+            }
         }
         for generator in &fleet.generators {
-            fleet.view = await_fleet(generator, expected).await?;
+            fleet.schedulers = await_fleet(generator, expected).await?.schedulers as u32;
+        }
+        if expected.is_none() {
+            let found = fleet.generators[0]
+                .call(|node, _| node.machine().workers())
+                .await
+                .ok_or_else(nodes::ended)?;
+            fleet.roster = Roster::new(
+                &found
+                    .into_iter()
+                    .map(|profile| WorkerPlan { profile, speed: 1.0 })
+                    .collect::<Vec<_>>(),
+            );
         }
         let unreachable =
             fleet.generators[0].call(|node, _| node.unreachable()).await.unwrap_or_default();
@@ -133,7 +169,8 @@ impl Fleet {
             }
             (Members::Threads(threads), Victim::Worker(index)) => {
                 threads.workers[index as usize] =
-                    start_worker(&self.nodes, index, threads.slots).await?;
+                    start_worker(&self.nodes, index as usize, &threads.plans[index as usize])
+                        .await?;
             }
             (Members::Processes(processes), _) => processes.restart(victim).await?,
             (Members::Remote, _) => unreachable!("--chaos conflicts with --connect"),
@@ -154,8 +191,14 @@ impl Fleet {
     }
 }
 
-async fn start_worker(nodes: &Nodes, index: u32, slots: u32) -> Outcome<Handle<Worker<Live>>> {
-    Ok(nodes.worker(index as usize, WorkerSpec::plain(worker_name(index), slots)).await?)
+async fn start_worker(
+    nodes: &Nodes,
+    index: usize,
+    plan: &WorkerPlan,
+) -> Outcome<Handle<Worker<Live>>> {
+    let WorkerPlan { ref profile, speed } = *plan;
+    let plain = WorkerSpec::plain(profile.name.clone(), profile.slots);
+    Ok(nodes.worker(index, WorkerSpec { labels: profile.labels.clone(), speed, ..plain }).await?)
 }
 
 /// Waits until `client` sees the expected fleet or, with none expected, all that it can reach.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use spadger_loadgen::{Fault, Measurement, Plan, Progress, Shard};
+use spadger_loadgen::{Fault, Measurement, Plan, Progress};
 use spadger_protocol::{NodeId, Span, Time, Traffic};
 use spadger_report::figures::{count, rate, time};
 use spadger_report::{Cpu, Observations};
@@ -24,23 +24,25 @@ const NOTICE: Span = Span::millis(10);
 const INTERRUPTED_DRAIN: Span = Span::millis(500);
 
 pub(super) struct Measured {
-    pub(super) measurement: Measurement,
+    /// One for each stream.
+    pub(super) measurements: Vec<Measurement>,
     pub(super) seen: Observations,
 }
 
 pub(super) async fn measure(
     fleet: &mut Fleet,
-    plan: &Plan,
+    plans: &[Plan],
     faults: impl Iterator<Item = Fault>,
     signals: &mut Signals,
     line: &mut ProgressLine,
     title: &str,
 ) -> Outcome<Measured> {
     let traffic_before = traffic(fleet).await;
-    let origin = start(fleet, plan).await;
+    let (origin, plan) = (start(fleet, plans).await, &plans[0]);
     let window = origin + plan.warmup..origin + plan.warmup + plan.duration;
     let mut seen = Observations {
-        began: wall_clock() + (window.start - clock::now()),
+        began: Some(wall_clock() + (window.start - clock::now())),
+        workers: fleet.roster.workers.clone(),
         ..Observations::default()
     };
     let mut saboteur = Saboteur { origin, faults: faults.peekable(), down: None };
@@ -96,12 +98,12 @@ pub(super) async fn measure(
         });
     }
 
-    let mut measurement = Measurement::default();
-    for generator in &fleet.generators {
+    let mut measurements = vec![Measurement::default(); plans.len()];
+    for (generator, &(stream, _)) in fleet.generators.iter().zip(&fleet.parts) {
         let finish = generator
             .call(|node, _| (node.machine().source().finish(), node.machine().failovers()));
         let (part, failovers) = finish.await.ok_or_else(nodes::ended)?;
-        measurement = measurement.merge(part);
+        measurements[stream] = std::mem::take(&mut measurements[stream]).merge(part);
         seen.failovers += failovers;
     }
     // A scheduler's counts go with it, so they add up only if the same ones answer both times.
@@ -115,36 +117,32 @@ pub(super) async fn measure(
             [|counts: &Traffic| counts.messages, |counts: &Traffic| counts.packets]
                 .map(|of: fn(&Traffic) -> u64| total(&after, of).checked_sub(total(&before, of)));
     }
-    Ok(Measured { measurement, seen })
+    Ok(Measured { measurements, seen })
 }
 
-async fn start(fleet: &Fleet, plan: &Plan) -> Time {
-    let (of, slots) = (fleet.generators.len(), fleet.view.slots);
+async fn start(fleet: &Fleet, plans: &[Plan]) -> Time {
+    let (of, slots) = (fleet.generators.len(), fleet.roster.slots());
     let origin = clock::now() + NOTICE + Span::micros(200) * of as u64;
-    for (index, generator) in fleet.generators.iter().enumerate() {
-        let plan = plan.clone();
+    for (generator, &(stream, shard)) in fleet.generators.iter().zip(&fleet.parts) {
+        let plan = plans[stream].clone();
         generator
-            .call(move |node, _| {
-                node.machine().source().start(&plan, Shard { index, of }, slots, origin)
-            })
+            .call(move |node, _| node.machine().source().start(&plan, shard, slots, origin))
             .await;
     }
     origin
 }
 
 async fn progress(fleet: &Fleet) -> Outcome<Progress> {
-    let mut all = Progress { finished: true, ..Progress::default() };
+    let mut each = Vec::new();
     for generator in &fleet.generators {
-        let one = generator
-            .call(|node, now| node.machine().source().progress(now))
-            .await
-            .ok_or_else(nodes::ended)?;
-        all.ended += one.ended;
-        all.outstanding += one.outstanding;
-        all.recent_p99 = all.recent_p99.max(one.recent_p99);
-        all.finished &= one.finished;
+        each.push(
+            generator
+                .call(|node, now| node.machine().source().progress(now))
+                .await
+                .ok_or_else(nodes::ended)?,
+        );
     }
-    Ok(all)
+    Ok(each.into_iter().sum())
 }
 
 /// Every scheduler's counts, unless one takes too long to answer.

@@ -5,13 +5,31 @@ use std::path::PathBuf;
 use spadger_loadgen::{Arrivals, TaskKind, Victims, Width};
 use spadger_protocol::{Policy, ProbeRatio, Span, limits};
 
+use crate::cli::sharing::SharingArgs;
 use crate::cli::values;
 
 const FLEET: &str = "Fleet (lists make one run for each combination)";
-const DEMAND: &str = "How much load (one of the first four)";
+const DEMAND: &str = "How much load (one of the first five)";
 const JOBS: &str = "Jobs";
 const RUN: &str = "Run";
 const OUTPUT: &str = "Output";
+/// What a scenario says for each of its streams.
+const STREAM_FLAGS: [&str; 14] = [
+    "speed",
+    "arrivals",
+    "tasks_per_job",
+    "task",
+    "same_duration",
+    "payload",
+    "retries",
+    "timeout",
+    "priority",
+    "preemptible",
+    "require",
+    "prefer",
+    "prefer_wait",
+    "slots_per_task",
+];
 
 #[derive(Debug, clap::Args)]
 #[command(allow_negative_numbers = true, group = clap::ArgGroup::new("demand"))]
@@ -44,6 +62,9 @@ pub(in crate::cli) struct Flags {
     /// Replay a .tr, .swf or CSV trace, plain or gzipped
     #[arg(long, value_name = "FILE", group = "demand", conflicts_with_all = ["tasks_per_job", "task", "same_duration"], help_heading = DEMAND)]
     pub(super) trace: Option<PathBuf>,
+    /// Mix several streams of jobs on groups of workers, from a TOML file. --workers scales the groups
+    #[arg(long, value_name = "FILE", group = "demand", conflicts_with_all = STREAM_FLAGS, help_heading = DEMAND)]
+    pub(super) scenario: Option<PathBuf>,
     /// Divide all of a trace's times by this
     #[arg(long, value_name = "X", value_parser = values::speed, requires = "trace", conflicts_with_all = ["rate", "load", "in_flight"], help_heading = DEMAND)]
     pub(super) speed: Option<f64>,
@@ -62,14 +83,16 @@ pub(in crate::cli) struct Flags {
     #[arg(long, help_heading = JOBS)]
     pub(super) same_duration: bool,
     /// Bytes that each task carries, up to 1MiB
-    #[arg(long, value_name = "BYTES", default_value = "0", value_parser = values::payload, help_heading = JOBS)]
-    pub(super) payload: usize,
-    /// Further attempts at a task that is lost or times out
-    #[arg(long, value_name = "N", default_value_t = 3, help_heading = JOBS)]
-    pub(super) retries: u8,
+    #[arg(long, value_name = "BYTES", value_parser = values::payload, help_heading = JOBS)]
+    pub(super) payload: Option<usize>,
+    /// Further attempts at a task that is lost or times out [default: 3]
+    #[arg(long, value_name = "N", help_heading = JOBS)]
+    pub(super) retries: Option<u8>,
     /// Stop an attempt that has run this long
     #[arg(long, value_name = "T", allow_hyphen_values = true, value_parser = values::positive_span, help_heading = JOBS)]
     pub(super) timeout: Option<Span>,
+    #[command(flatten)]
+    pub(super) sharing: SharingArgs,
 
     /// The time that is discarded [default: 1s, or none of a trace]
     #[arg(long, value_name = "T", allow_hyphen_values = true, help_heading = RUN)]

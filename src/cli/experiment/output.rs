@@ -5,10 +5,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use spadger_report::{Hardware, Run, comparison, hlog, json, summary};
+use spadger_report::{Hardware, Report, Run, comparison, hlog, summary};
 
 use crate::cli::failure::{Failure, Outcome};
-use crate::cli::{note, print};
+use crate::cli::{note, print, shell_word};
 
 #[derive(Debug)]
 pub(in crate::cli) struct Outputs {
@@ -20,9 +20,9 @@ impl Outputs {
     pub(super) fn check(
         json: Option<PathBuf>,
         hlog: Option<PathBuf>,
-        trace: Option<&Path>,
+        input: Option<&Path>,
     ) -> Outcome<Self> {
-        let mut taken = Vec::from_iter(trace.and_then(|path| path.canonicalize().ok()));
+        let mut taken = Vec::from_iter(input.and_then(|path| path.canonicalize().ok()));
         for path in json.iter().chain(&hlog) {
             let resolved = if is_stdout(path) { Ok(path.clone()) } else { probe(path) };
             match resolved.map_err(|cause| {
@@ -44,14 +44,15 @@ impl Outputs {
     pub(in crate::cli) fn deliver(
         &self,
         command: &str,
-        hardware: Option<&Hardware>,
-        runs: &[Run],
+        hardware: Option<Hardware>,
+        runs: Vec<Run>,
         complete: bool,
     ) -> Outcome {
-        let (mut report, mut log) = (Vec::new(), Vec::new());
-        json::write(&mut report, command, hardware, runs)?;
+        let report = Report::new(command, command_line(), hardware, runs);
+        let (runs, mut json, mut log) = (&report.runs[..], Vec::new(), Vec::new());
+        report.write(&mut json)?;
         hlog::write(&mut log, runs)?;
-        let files = [(&self.json, report), (&self.hlog, log)];
+        let files = [(&self.json, json), (&self.hlog, log)];
         let files = files.iter().filter_map(|(path, bytes)| Some((path.as_ref()?, bytes)));
 
         // One output that fails must not cost the others.
@@ -72,6 +73,20 @@ impl Outputs {
         }
         failure.map_or(Ok(ExitCode::from(u8::from(!complete || !problems.is_empty()))), Err)
     }
+}
+
+/// This command as a shell would take it, less the flags that only say where results go.
+fn command_line() -> String {
+    let (mut words, mut line) = (std::env::args_os().skip(1), String::from("spadger"));
+    while let Some(word) = words.next() {
+        match word.to_string_lossy().split('=').next() {
+            Some(flag @ ("--json" | "--hlog" | "--html")) => {
+                drop((word == flag).then(|| words.next()))
+            }
+            _ => line = format!("{line} {}", shell_word(&word.to_string_lossy())),
+        }
+    }
+    line
 }
 
 fn is_stdout(path: &Path) -> bool {

@@ -11,6 +11,7 @@ use spadger_runtime::cores;
 
 use crate::cli::failure::{Failure, Outcome};
 use crate::cli::keys::NetworkArgs;
+use crate::cli::sharing::SharingArgs;
 use crate::cli::values;
 
 /// What `-j 0` stands for.
@@ -24,6 +25,7 @@ const MANY: u32 = 256;
   {}   the value            {.}   without its extension    {/}  its last part
   {//} its folder           {/.}  the last part's stem     {#}  the task's number
   {2}  the second source's value, also as {2.}, {2/}...
+They also work in --workdir, and in the values of --require and --prefer.
 
 Examples:
   find . -name '*.png' | spadger run optipng {}
@@ -106,9 +108,6 @@ pub(in crate::cli) struct Args {
     /// Run on this fleet, through any of its schedulers [default: on this machine]
     #[arg(long, env = "SPADGER_CONNECT", value_name = "ADDRS", value_delimiter = ',', value_parser = values::address, help_heading = "Fleet")]
     pub(super) connect: Vec<String>,
-    /// Run only on workers with this label or name. VALUE may hold replacement strings
-    #[arg(long, value_name = "KEY=VALUE", value_parser = values::label, help_heading = "Fleet")]
-    pub(super) require: Vec<(String, String)>,
     /// How long a task waits while the fleet has no worker that could run it
     #[arg(long, value_name = "T", default_value = "5s", help_heading = "Fleet")]
     pub(super) wait_for_worker: Span,
@@ -116,6 +115,8 @@ pub(in crate::cli) struct Args {
     #[arg(long, env = "SPADGER_FAILOVER_TIMEOUT", value_name = "T", default_value_t = Timeouts::DEFAULT.failover,
         value_parser = values::failover_timeout, help_heading = "Fleet")]
     pub(super) failover_timeout: Span,
+    #[command(flatten)]
+    pub(super) sharing: SharingArgs,
     #[command(flatten)]
     pub(super) network: NetworkArgs,
 }

@@ -28,6 +28,7 @@ const TICK: Duration = Duration::from_millis(200);
 pub(super) struct Limits {
     /// `-j` on a running fleet. A local one has that many slots instead.
     jobs: Option<u64>,
+    slots_per_task: u64,
     halt: Halt,
     total: Option<u64>,
     keep_order: bool,
@@ -62,7 +63,8 @@ struct Held {
 impl Limits {
     pub(super) fn new(args: &Args, total: Option<u64>) -> Self {
         let jobs = args.jobs.filter(|_| !args.connect.is_empty()).map(u64::from);
-        Self { jobs, halt: args.halt, total, keep_order: args.keep_order }
+        let slots_per_task = args.sharing.needs().slots.into();
+        Self { jobs, slots_per_task, halt: args.halt, total, keep_order: args.keep_order }
     }
 }
 
@@ -133,9 +135,13 @@ impl Pump {
     }
 
     async fn submit(&mut self) -> Outcome<()> {
-        let Limits { jobs, halt, .. } = self.limits;
+        let Limits { jobs, halt, slots_per_task, .. } = self.limits;
         // A task that is outstanding will start, so a run that may halt keeps none in reserve.
-        let most = if halt.is_set() { self.slots.max(1) } else { 2 * self.slots + SPARE_TASKS };
+        let most = if halt.is_set() {
+            (self.slots / slots_per_task).max(1)
+        } else {
+            2 * self.slots + SPARE_TASKS
+        };
         while self.outstanding < most.min(jobs.unwrap_or(u64::MAX))
             && self.held.len() < MOST_HELD + self.outstanding as usize
             && self.weight < MOST_WEIGHT

@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use spadger::{Command, Job, Task};
+use spadger_protocol::Label;
 use spadger_run::{Item, Launch, Pattern, Template};
 
 use super::Args;
@@ -17,8 +18,11 @@ pub(super) struct Recipe {
     variables: Vec<(OsString, OsString)>,
     folder: Option<Pattern>,
     /// Labels whose values differ from task to task.
-    required: Vec<(String, Pattern)>,
+    required: Varying,
+    preferred: Varying,
 }
+
+type Varying = Vec<(String, Pattern)>;
 
 impl Recipe {
     pub(super) fn new(args: &Args, words: &[&[u8]], sources: usize) -> Result<Self, String> {
@@ -50,13 +54,17 @@ impl Recipe {
             job = job.timeout(timeout.into());
         }
 
-        let mut required = Vec::new();
-        for (key, value) in &args.require {
-            match Pattern::new(value.as_bytes(), sources)? {
-                pattern if pattern.is_fixed() => job = job.require(key, value),
-                pattern => required.push((key.clone(), pattern)),
-            }
+        let needs = args.sharing.needs();
+        job = job.priority(args.sharing.priority.unwrap_or(0)).slots_per_task(needs.slots);
+        job = job.prefer_wait(needs.prefer_wait.into());
+        if args.sharing.preemptible {
+            job = job.preemptible();
         }
+        let (fixed, required) = patterns(needs.labels, sources)?;
+        job = fixed.into_iter().fold(job, |job, (key, value)| job.require(key, value));
+        let (fixed, preferred) = patterns(needs.preferred, sources)?;
+        job = fixed.into_iter().fold(job, |job, (key, value)| job.prefer(key, value));
+
         let folder = args.workdir.as_ref().map(|folder| match folder.as_bytes() {
             b"..." => Err("--workdir ... (a temporary folder) is not supported".into()),
             b"." => env::current_dir()
@@ -65,7 +73,15 @@ impl Recipe {
             text => Pattern::new(text, sources),
         });
         let (calls_handler, variables) = (args.handler.is_some(), variables(&args.env)?);
-        Ok(Self { job, calls_handler, template, variables, folder: folder.transpose()?, required })
+        Ok(Self {
+            job,
+            calls_handler,
+            template,
+            variables,
+            folder: folder.transpose()?,
+            required,
+            preferred,
+        })
     }
 
     /// Whether a worker that can run one task can run them all.
@@ -83,9 +99,12 @@ impl Recipe {
         } else {
             self.command(item).into()
         };
-        self.required.iter().fold(task, |task: Task, (key, value)| {
-            task.require(key, String::from_utf8_lossy(&value.fill(item)))
-        })
+        let fill = |value: &Pattern| String::from_utf8_lossy(&value.fill(item)).into_owned();
+        let task = self
+            .required
+            .iter()
+            .fold(task, |task: Task, (key, value)| task.require(key, fill(value)));
+        self.preferred.iter().fold(task, |task, (key, value)| task.prefer(key, fill(value)))
     }
 
     fn command(&self, item: &Item) -> Command {
@@ -100,6 +119,18 @@ impl Recipe {
         let command = command.env("SPADGER_TASK", item.number.to_string());
         self.variables.iter().fold(command, |command, (name, value)| command.env(name, value))
     }
+}
+
+/// Parts the labels that are the same for every task from the rest.
+fn patterns(labels: Vec<Label>, sources: usize) -> Result<(Vec<Label>, Varying), String> {
+    let (mut fixed, mut varying) = (Vec::new(), Vec::new());
+    for (key, value) in labels {
+        match Pattern::new(value.as_bytes(), sources)? {
+            pattern if pattern.is_fixed() => fixed.push((key, value)),
+            pattern => varying.push((key, pattern)),
+        }
+    }
+    Ok((fixed, varying))
 }
 
 /// What `--env` asks for: `NAME=VALUE`, or names parted by commas.

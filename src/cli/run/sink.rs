@@ -30,6 +30,8 @@ pub(super) struct Sink {
     tag: bool,
     /// Each cause, how many tasks failed of it, and the first of those.
     failures: Vec<(String, u64, String)>,
+    /// Tasks that ran where they preferred, and all that had a preference.
+    preferred: (u64, u64),
     /// Once a write has failed, nothing more is written, and so nothing more is logged.
     broken: bool,
 }
@@ -76,7 +78,16 @@ impl Sink {
         }
         let [stdout, results] =
             [stdout, results].map(|file| Some(BufWriter::with_capacity(64 << 10, file?)));
-        Ok(Self { notes, stdout, results, log, tag: args.tag, failures: Vec::new(), broken: false })
+        Ok(Self {
+            notes,
+            stdout,
+            results,
+            log,
+            tag: args.tag,
+            failures: Vec::new(),
+            preferred: (0, 0),
+            broken: false,
+        })
     }
 
     pub(super) fn write(&mut self, ended: &Ended<'_>) -> Result<(), Spill> {
@@ -86,6 +97,9 @@ impl Sink {
         self.print(ended).inspect_err(|_| self.broken = true)?;
         if ended.outcome.status() != Status::Succeeded {
             self.count_failure(ended);
+        }
+        if let Some(there) = ended.outcome.ran_where_preferred() {
+            self.preferred = (self.preferred.0 + u64::from(there), self.preferred.1 + 1);
         }
         if let Some(log) = &mut self.log {
             let Ended { item, outcome, recipe, .. } = *ended;
@@ -191,6 +205,13 @@ impl Sink {
     }
 
     pub(super) fn summarise(&self, tally: Tally) {
+        if let (there, all @ 1..) = self.preferred {
+            self.notes.say(&format!(
+                "{} of {} ran on a preferred worker",
+                count(there),
+                counted(all, "task")
+            ));
+        }
         if tally.failed == 0 || self.broken {
             return;
         }

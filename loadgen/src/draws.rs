@@ -7,7 +7,7 @@ use spadger_protocol::{Rng, Span, Work, seeded};
 use crate::{Arrivals, Pacing, Plan, Shape, Shard, TaskKind};
 
 #[derive(Debug)]
-pub(crate) struct Stream {
+pub(crate) struct Draws {
     pacing: Pacing,
     shape: Shape,
     shard: Shard,
@@ -24,34 +24,35 @@ pub(crate) struct Stream {
 /// The next job, short of its tasks.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Head {
-    /// From the start of the run. A closed loop has no schedule, and says zero.
+    /// From the start of the run. A closed loop has no schedule, and gives its own start.
     pub(crate) due: Span,
     pub(crate) width: u32,
 }
 
-impl Stream {
+impl Draws {
     pub(crate) fn new(plan: &Plan, shard: Shard) -> Self {
-        let mut stream = Self {
+        let first = u64::from(plan.stream.index) << 16 | (2 * shard.index as u64);
+        let mut draws = Self {
             pacing: plan.pacing.clone(),
             shape: plan.shape.clone(),
             shard,
-            gaps: seeded(plan.seed, 2 * shard.index as u64),
-            shapes: seeded(plan.seed, 2 * shard.index as u64 + 1),
+            gaps: seeded(plan.seed, first),
+            shapes: seeded(plan.seed, first + 1),
             taken: 0,
             mean_gap_nanos: 0.0,
-            due_nanos: 0.0,
+            due_nanos: plan.stream.active.start.0 as f64,
             next: None,
         };
         if let Pacing::Open { tasks_per_sec, arrivals } = plan.pacing {
             let gap = 1e9 * plan.shape.width.mean() / tasks_per_sec;
-            stream.mean_gap_nanos = gap * shard.of as f64;
+            draws.mean_gap_nanos = gap * shard.of as f64;
             if arrivals == Arrivals::Even {
                 // The generators take turns, and the first job is due at zero.
-                stream.due_nanos = gap * shard.index as f64 - stream.mean_gap_nanos;
+                draws.due_nanos += gap * shard.index as f64 - draws.mean_gap_nanos;
             }
         }
-        stream.draw_head();
-        stream
+        draws.draw_head();
+        draws
     }
 
     #[inline]

@@ -1,0 +1,69 @@
+//! Whose work a task is, and what claim that gives it on a worker.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::TenantId;
+
+/// Who a key says that its holder is. It comes from the key alone, and is never taken on trust.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tenant {
+    /// Stands for the name.
+    pub id: TenantId,
+    /// What people call it.
+    pub name: Arc<str>,
+    /// Its share of slot time, beside other tenants' weights.
+    pub weight: u32,
+    /// The highest priority that it may ask for.
+    pub max_priority: Priority,
+}
+
+/// Higher runs first.
+pub type Priority = i8;
+
+/// What a worker needs to know to put some tasks, or their reservations, in line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claim {
+    /// Whose they are.
+    pub tenant: TenantId,
+    /// That tenant's weight.
+    pub weight: u32,
+    /// Their priority.
+    pub priority: Priority,
+    /// The slots that each takes.
+    pub slots: u32,
+}
+
+impl Tenant {
+    /// The name of whoever holds the fleet's own key.
+    pub const FLEET_NAME: &str = "fleet";
+    /// The greatest weight.
+    pub const MAX_WEIGHT: u32 = 1_000_000;
+
+    /// Whoever holds the fleet's own key.
+    pub fn fleet() -> Self {
+        Self {
+            id: TenantId::FLEET,
+            name: Self::FLEET_NAME.into(),
+            weight: 1,
+            max_priority: Priority::MAX,
+        }
+    }
+
+    /// Checks that a key can carry this name.
+    pub fn check_name(name: &str) -> Result<(), &'static str> {
+        let allowed =
+            |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-_".contains(&byte);
+        if !(1..=63).contains(&name.len())
+            || !name.bytes().all(allowed)
+            || name.trim_matches('-') != name
+        {
+            Err("a tenant's name has 1 to 63 lower-case letters, digits, `_` and inner `-`")
+        } else if name == Self::FLEET_NAME {
+            Err("`fleet` is the tenant of the fleet's own key")
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,302 @@
+//! What was measured and seen of a run, and the figures that follow from it.
+
+use std::sync::Arc;
+
+use spadger_loadgen::{Ideal, Interval, Measurement, Pacing, Plan, Tally, Victim};
+use spadger_protocol::{Profile, Span};
+
+use crate::latency::{Encoded, Figure, Micros};
+use crate::run::{Fault, Moment, TaskTime, Tasks, WorkerUse};
+use crate::{Run, Settings, verdict};
+
+/// Workers whose use a report lists.
+const WORKERS_LISTED: usize = 101;
+
+/// What one stream was to do, and what its generators saw.
+#[derive(Debug)]
+pub struct Part {
+    /// As they are reported.
+    pub settings: Settings,
+    /// As it was carried out.
+    pub plan: Plan,
+    /// What came of it.
+    pub measurement: Measurement,
+}
+
+/// What was seen of a run from outside its generators.
+#[derive(Clone, Debug, Default)]
+pub struct Observations {
+    /// When the measured time began, from the Unix epoch, unless time was virtual.
+    pub began: Option<Span>,
+    /// The workers that it began with.
+    pub workers: Vec<Arc<Profile>>,
+    /// Messages between schedulers and workers, in the whole run.
+    pub messages: Option<u64>,
+    /// Datagrams, in the whole run.
+    pub packets: Option<u64>,
+    /// How busy the CPU was in the measured time.
+    pub cpu: Option<Cpu>,
+    /// The closed-loop throughput that the rate was chosen from.
+    pub peak_tasks_per_sec: Option<f64>,
+    /// The faults that were injected.
+    pub faults: Vec<spadger_loadgen::Fault>,
+    /// How often a client moved its tasks away from a scheduler.
+    pub failovers: u64,
+    /// Whether the user cut it short.
+    pub interrupted: bool,
+}
+
+/// CPU use, as shares of one.
+#[derive(Clone, Copy, Debug)]
+pub struct Cpu {
+    /// Of all the machine's cores, where the system tells.
+    pub machine: Option<f64>,
+    /// Of this process's busiest event loop.
+    pub busiest_loop: f64,
+}
+
+/// All that a verdict on a run, or on one of its streams, rests on.
+#[derive(Clone, Debug)]
+pub(crate) struct Evidence<'a> {
+    pub(crate) settings: Settings,
+    pub(crate) measurement: Measurement,
+    pub(crate) ideal: Ideal,
+    pub(crate) seen: &'a Observations,
+    /// In tasks a second, unless the loop is closed.
+    pub(crate) offered: Option<f64>,
+    /// The share of the slots' time that an open loop asks for.
+    pub(crate) offered_load: Option<f64>,
+    pub(crate) widest_job: u32,
+}
+
+impl Run {
+    /// Puts a run together from its streams, and replays their jobs on the ideal scheduler.
+    pub fn new(settings: Settings, parts: Vec<Part>, seen: &Observations) -> Self {
+        let replayed: Vec<_> = parts.iter().map(|part| (&part.plan, &part.measurement)).collect();
+        let ideals = Ideal::replay(&replayed, settings.total_slots);
+        let streams: Vec<_> = parts
+            .into_iter()
+            .zip(ideals)
+            .map(|(part, ideal)| Evidence::new(part, ideal, seen))
+            .collect();
+        let whole = streams.iter().cloned().reduce(Evidence::merge).expect("a run has a stream");
+        let whole = Evidence { settings, ..whole };
+        let mut run = whole.to_whole_run();
+        if run.settings.scenario.is_none() {
+            return run;
+        }
+
+        run.streams = streams.iter().map(Evidence::to_run).collect();
+        run.problems = verdict::interruption(&whole).into_iter().collect();
+        for stream in &mut run.streams {
+            stream.slot_share = Some(stream.slot_utilization / run.slot_utilization)
+                .filter(|share| share.is_finite());
+            stream.problems.retain(|problem| !run.problems.contains(problem));
+            let name = stream.settings.stream.as_deref().unwrap_or_default();
+            run.problems.extend(stream.problems.iter().map(|problem| format!("{name}: {problem}")));
+        }
+        let judged = run.streams.iter().filter(|stream| !stream.settings.best_effort);
+        run.rate_held = judged.filter_map(|stream| stream.rate_held).min();
+        Self { valid: run.problems.is_empty(), ..run }
+    }
+}
+
+impl<'a> Evidence<'a> {
+    fn new(
+        Part { settings, plan, measurement }: Part,
+        ideal: Ideal,
+        seen: &'a Observations,
+    ) -> Self {
+        let (offered, offered_load) = match plan.pacing {
+            Pacing::Open { tasks_per_sec, .. } => {
+                let (active, end) = (&plan.stream.active, plan.warmup + plan.duration);
+                let share = (active.end.min(end) - active.start.max(plan.warmup)).0 as f64
+                    / plan.duration.0 as f64;
+                let each =
+                    plan.shape.task.mean().as_secs_f64() * f64::from(plan.terms.class.slots());
+                (
+                    Some(tasks_per_sec * share),
+                    Some(
+                        settings.load.unwrap_or(tasks_per_sec * each / settings.total_slots as f64),
+                    ),
+                )
+            }
+            Pacing::Trace(_) => (
+                per_second(measurement.tasks.submitted as f64, plan.sending_time() - plan.warmup),
+                None,
+            ),
+            Pacing::Closed { .. } => (None, None),
+        };
+        Self {
+            settings,
+            measurement,
+            ideal,
+            seen,
+            offered,
+            offered_load,
+            widest_job: plan.shape.width.max,
+        }
+    }
+
+    fn merge(self, other: Self) -> Self {
+        Self {
+            measurement: self.measurement.merge(other.measurement),
+            ideal: self.ideal.merge(other.ideal),
+            offered: self.offered.zip(other.offered).map(|(a, b)| a + b),
+            offered_load: self.offered_load.zip(other.offered_load).map(|(a, b)| a + b),
+            widest_job: self.widest_job.max(other.widest_job),
+            ..self
+        }
+    }
+
+    pub(crate) fn tasks_per_sec(&self) -> f64 {
+        per_second(self.measurement.successes_in_window as f64, self.measurement.window)
+            .unwrap_or(0.0)
+    }
+
+    pub(crate) fn slot_utilization(&self) -> f64 {
+        per_second(
+            self.measurement.slot_seconds / self.settings.total_slots as f64,
+            self.measurement.window,
+        )
+        .unwrap_or(0.0)
+    }
+
+    /// The figures that a stream has too.
+    fn to_run(&self) -> Run {
+        let Self { settings, measurement, .. } = self;
+        let Tally { submitted, succeeded, failed, lost, rejected, unfinished, retries, .. } =
+            measurement.tasks;
+        let Tally { preemptions, misplaced, preferring, preferred, .. } = measurement.tasks;
+        let histograms = [
+            (Run::RESPONSE, measurement.job_response.total()),
+            ("job_delay", measurement.job_delay.clone()),
+            ("task_delay", measurement.task_delay.clone()),
+            (Run::IDEAL, self.ideal.response.clone()),
+            ("generator_lag", measurement.generator_lag.clone()),
+        ];
+        let [job_response_us, job_delay_us, task_delay_us, ideal_response_us, generator_lag_us] =
+            histograms.each_ref().map(|(_, latencies)| Micros::new(latencies));
+        let problems = verdict::problems(self);
+        Run {
+            policy: settings.policy.clone(),
+            seed: settings.seed,
+            valid: problems.is_empty(),
+            problems,
+            rate_held: verdict::holds_rate(self),
+            measured_secs: measurement.window.as_secs_f64(),
+            offered_tasks_per_sec: self.offered,
+            tasks_per_sec: self.tasks_per_sec(),
+            tasks: Tasks { submitted, succeeded, failed, lost, rejected, unfinished, retries },
+            job_response_us,
+            job_delay_us,
+            task_delay_us,
+            ideal_response_us,
+            generator_lag_us,
+            task_time_us: self.task_time(),
+            slot_utilization: self.slot_utilization(),
+            preferred_share: (preferring > 0).then(|| preferred as f64 / preferring as f64),
+            misplaced,
+            preemptions,
+            settings: settings.clone(),
+            timeline: measurement
+                .job_response
+                .intervals()
+                .map(|interval| self.moment(&interval))
+                .collect(),
+            histograms: histograms
+                .map(|(name, latencies)| (name.into(), Encoded(latencies)))
+                .into(),
+            ..Run::default()
+        }
+    }
+
+    fn to_whole_run(&self) -> Run {
+        let Self { settings, measurement, seen, .. } = self;
+        let per_task = |total: Option<u64>| {
+            (measurement.sent_in_all > 0).then_some(total? as f64 / measurement.sent_in_all as f64)
+        };
+        let fault = |fault: &spadger_loadgen::Fault| {
+            let (role, index) = match fault.victim {
+                Victim::Scheduler(index) => ("scheduler".into(), index),
+                Victim::Worker(index) => ("worker".into(), index),
+            };
+            let [killed_secs, restarted_secs] =
+                [fault.at, fault.until].map(|at| at.as_secs_f64() - settings.warmup_secs);
+            Fault { role, index, killed_secs, restarted_secs }
+        };
+        Run {
+            limited_by: verdict::limit(self).map(Into::into),
+            started_unix_secs: seen.began.map(Span::as_secs_f64),
+            peak_tasks_per_sec: seen.peak_tasks_per_sec,
+            cpu_utilization: seen.cpu.and_then(|cpu| cpu.machine),
+            busiest_loop_utilization: seen.cpu.map(|cpu| cpu.busiest_loop),
+            messages_per_task: per_task(seen.messages),
+            packets_per_task: per_task(seen.packets),
+            failovers: seen.failovers,
+            faults: seen.faults.iter().map(fault).collect(),
+            worker_use: self.worker_use(),
+            intervals: measurement.job_response.clone(),
+            ..self.to_run()
+        }
+    }
+
+    fn task_time(&self) -> Option<TaskTime> {
+        let (spent, tasks) = (
+            self.measurement.spent,
+            Some(self.measurement.tasks.succeeded).filter(|&tasks| tasks > 0)?,
+        );
+        let mean = |sum: u128| (sum / u128::from(tasks)) as f64 / 1e3;
+        let network = u128::from(spent.least_in_fleet.0) * u128::from(tasks);
+        let [generator, network, waiting, running] =
+            [spent.generator, network, spent.fleet - network, spent.running].map(mean);
+        Some(TaskTime { generator, network, waiting, running })
+    }
+
+    fn moment(&self, interval: &Interval) -> Moment {
+        let length_secs = interval.length.as_secs_f64();
+        let [p50_us, p99_us, max_us] =
+            [Figure::Percentile(50.0), Figure::Percentile(99.0), Figure::Max]
+                .map(|figure| figure.micros(&interval.response));
+        Moment {
+            start_secs: interval.start.as_secs_f64(),
+            length_secs,
+            tasks_per_sec: interval.work.tasks as f64 / length_secs,
+            slot_utilization: rounded(
+                interval.work.slot_seconds / self.settings.total_slots as f64 / length_secs,
+            ),
+            p50_us,
+            p99_us,
+            max_us,
+        }
+    }
+
+    fn worker_use(&self) -> Option<WorkerUse> {
+        let of = |worker: &Arc<Profile>| {
+            let used = self.measurement.workers.get(&worker.name).copied().unwrap_or_default();
+            Some((
+                used.tasks,
+                rounded(per_second(
+                    used.slot_seconds / f64::from(worker.slots),
+                    self.measurement.window,
+                )?),
+            ))
+        };
+        let (mut tasks, mut shares): (Vec<_>, Vec<_>) =
+            self.seen.workers.iter().map(of).collect::<Option<_>>()?;
+        tasks.sort_unstable();
+        shares.sort_by(f64::total_cmp);
+        let (last, steps) = (tasks.len().checked_sub(1)?, tasks.len().min(WORKERS_LISTED) - 1);
+        let places = (0..=steps).map(|step| step * last / steps.max(1));
+        let (tasks, slot_utilization) = places.map(|place| (tasks[place], shares[place])).unzip();
+        Some(WorkerUse { tasks, slot_utilization })
+    }
+}
+
+fn per_second(amount: f64, over: Span) -> Option<f64> {
+    (over > Span::ZERO).then(|| amount / over.as_secs_f64())
+}
+
+fn rounded(share: f64) -> f64 {
+    (share * 1e4).round() / 1e4
+}

@@ -1,0 +1,64 @@
+//! A scenario's streams in one table.
+
+use crate::figures::{count, rate, time};
+use crate::{Run, Table};
+
+type Column = (&'static str, fn(&Run) -> Option<String>);
+
+/// Those that no stream has anything for are left out.
+const COLUMNS: [Column; 10] = [
+    ("tenant", |stream| {
+        Some(format!("{} × {}", stream.settings.tenant.as_ref()?, stream.settings.weight?))
+    }),
+    ("priority", |stream| {
+        stream
+            .settings
+            .priority
+            .filter(|&priority| priority != 0)
+            .map(|priority| priority.to_string())
+    }),
+    ("tasks/s", |stream| Some(rate(stream.tasks_per_sec))),
+    ("slot time", |stream| stream.slot_share.map(share)),
+    ("p50", |stream| stream.job_response_us.p50.map(micros)),
+    ("p99", |stream| stream.job_response_us.p99.map(micros)),
+    ("max", |stream| stream.job_response_us.max.map(micros)),
+    ("preferred", |stream| stream.preferred_share.map(share)),
+    ("preempted", |stream| (stream.preemptions > 0).then(|| count(stream.preemptions))),
+    ("not done", |stream| {
+        Some(stream.tasks.submitted.saturating_sub(stream.tasks.succeeded))
+            .filter(|&left| left > 0)
+            .map(count)
+    }),
+];
+
+/// A row for each stream of each run, after the run's label.
+pub(crate) fn table<'a>(runs: impl IntoIterator<Item = (String, &'a Run)>) -> Table {
+    let named = |(label, run): (String, &'a Run)| {
+        let name = move |stream: &Run| {
+            format!("{label} {}", stream.settings.stream.as_deref().unwrap_or_default())
+        };
+        run.streams.iter().map(move |stream| (name(stream).trim().to_owned(), stream))
+    };
+    let streams: Vec<_> = runs.into_iter().flat_map(named).collect();
+    let columns =
+        COLUMNS.iter().filter(|(_, cell)| streams.iter().any(|(_, stream)| cell(stream).is_some()));
+
+    let mut table = Table::new(1);
+    table.row(["stream"].into_iter().chain(columns.clone().map(|(title, _)| *title)));
+    for (name, stream) in &streams {
+        table.row(
+            [name.clone()]
+                .into_iter()
+                .chain(columns.clone().map(|(_, cell)| cell(stream).unwrap_or("-".into()))),
+        );
+    }
+    table
+}
+
+fn share(share: f64) -> String {
+    format!("{:.1}%", 100.0 * share)
+}
+
+fn micros(micros: f64) -> String {
+    time(micros * 1e3)
+}

@@ -1,0 +1,330 @@
+//! Scenario files: groups of workers, and streams of jobs that share them.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde::{Deserialize, Deserializer, de};
+use spadger_loadgen::{Shape, Stream, WorkerPlan};
+use spadger_protocol::{Label, Needs, Priority, Profile, Span, Tenant, TenantId, limits};
+use toml::{Spanned, Value};
+
+use super::load::Load;
+use super::{DEFAULT_RETRIES, Demand};
+use crate::cli::values;
+
+const MAX_BYTES: u64 = 1 << 20;
+const MAX_STREAMS: usize = 256;
+
+/// A file, checked. What it leaves out comes from the flags.
+#[derive(Debug, Default)]
+pub(super) struct Scenario {
+    pub(super) schedulers: Option<u32>,
+    pub(super) warmup: Option<Span>,
+    pub(super) duration: Option<Span>,
+    pub(super) groups: Vec<Group>,
+    pub(super) loads: Vec<Load>,
+}
+
+/// Workers that are alike. Each is named after the group, with a number.
+#[derive(Debug)]
+pub(super) struct Group {
+    pub(super) count: u32,
+    profile: Profile,
+    speed: f64,
+}
+
+/// A value as the flag of the same name would take it. It may be written with quotes or without.
+#[derive(Clone, Debug)]
+struct Text(String);
+
+type Field = Option<Spanned<Text>>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Top {
+    schedulers: Field,
+    warmup: Field,
+    duration: Field,
+    #[serde(default)]
+    workers: Vec<Spanned<GroupFields>>,
+    #[serde(default)]
+    stream: Vec<Spanned<StreamFields>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct GroupFields {
+    name: Field,
+    count: Spanned<Text>,
+    slots: Spanned<Text>,
+    speed: Field,
+    #[serde(default)]
+    labels: BTreeMap<String, Spanned<Text>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+struct StreamFields {
+    name: Field,
+    tenant: Field,
+    weight: Field,
+    priority: Field,
+    preemptible: bool,
+    best_effort: bool,
+    rate: Field,
+    load: Field,
+    in_flight: Field,
+    arrivals: Field,
+    start: Field,
+    stop: Field,
+    task: Field,
+    tasks_per_job: Field,
+    same_duration: bool,
+    payload: Field,
+    retries: Field,
+    timeout: Field,
+    slots_per_task: Field,
+    require: Vec<Spanned<Text>>,
+    prefer: Vec<Spanned<Text>>,
+    prefer_random: Field,
+    prefer_wait: Field,
+}
+
+/// Where in the file something is wrong, and what.
+type Fault = (usize, String);
+
+impl Scenario {
+    pub(super) fn read(path: &Path) -> Result<Self, String> {
+        let mut text = String::new();
+        let read = |file| {
+            DecodeReaderBytesBuilder::new()
+                .strip_bom(true)
+                .build(file)
+                .take(MAX_BYTES + 1)
+                .read_to_string(&mut text)
+        };
+        match File::open(path).and_then(read) {
+            Err(cause) => return Err(format!("{}: {cause}", path.display())),
+            Ok(bytes) if bytes as u64 > MAX_BYTES => {
+                return Err(format!("{}: it is over the limit of 1 MiB", path.display()));
+            }
+            Ok(_) => {}
+        }
+        let top = toml::from_str(&text)
+            .map_err(|error| (error.span().map_or(0, |span| span.start), error.message().into()));
+        top.and_then(Self::check).map_err(|(at, cause)| {
+            let line = 1 + text.bytes().take(at).filter(|&byte| byte == b'\n').count();
+            format!("{}, line {line}: {cause}", path.display())
+        })
+    }
+
+    fn check(top: Top) -> Result<Self, Fault> {
+        let mut scenario = Self {
+            schedulers: parse(&top.schedulers, values::count::<{ limits::SCHEDULERS }>)?,
+            warmup: parse(&top.warmup, str::parse)?,
+            duration: parse(&top.duration, values::positive_span)?,
+            ..Self::default()
+        };
+        for fields in &top.workers {
+            scenario.groups.push(group(fields)?);
+            if scenario.workers() > limits::WORKERS as u32 {
+                return Err((
+                    fields.span().start,
+                    format!("a fleet has at most {} workers", limits::WORKERS),
+                ));
+            }
+        }
+        for fields in &top.stream {
+            let load = load(fields, &scenario.loads)?;
+            scenario.loads.push(load);
+        }
+        match top.stream.get(MAX_STREAMS) {
+            Some(extra) => {
+                Err((extra.span().start, format!("a scenario has at most {MAX_STREAMS} streams")))
+            }
+            None if top.stream.is_empty() => {
+                Err((0, "a scenario needs at least one [[stream]]".into()))
+            }
+            None => Ok(scenario),
+        }
+    }
+
+    pub(super) fn workers(&self) -> u32 {
+        self.groups.iter().map(|group| group.count).sum()
+    }
+
+    /// Its workers, with each group scaled so that there are `total` in all.
+    pub(super) fn plans(&self, total: u32) -> Vec<WorkerPlan> {
+        let (mut plans, mut listed, mut numbers) = (Vec::new(), 0, BTreeMap::<_, u32>::new());
+        for Group { count, profile, speed } in &self.groups {
+            listed += u64::from(*count);
+            while (plans.len() as u64) < listed * u64::from(total) / u64::from(self.workers()) {
+                let number =
+                    *numbers.entry(&profile.name).and_modify(|number| *number += 1).or_insert(1);
+                let profile =
+                    Profile { name: format!("{}-{number}", profile.name), ..profile.clone() }
+                        .into();
+                plans.push(WorkerPlan { profile, speed: *speed });
+            }
+        }
+        plans
+    }
+}
+
+fn group(spanned: &Spanned<GroupFields>) -> Result<Group, Fault> {
+    let fields = spanned.get_ref();
+    let label = |(key, value): (&String, _)| {
+        one(value, |value| match values::label(&format!("{key}={value}")) {
+            Ok(_) if key.contains([',', '=']) || value.contains(',') => {
+                Err("a label has no comma, and its key no `=`".into())
+            }
+            label => label,
+        })
+    };
+    let profile = Profile {
+        labels: fields.labels.iter().map(label).collect::<Result<_, _>>()?,
+        ..Profile::plain(
+            parse(&fields.name, values::name)?.unwrap_or("worker".into()),
+            one(&fields.slots, values::slots)?,
+        )
+    };
+    let longest =
+        Profile { name: format!("{}-{}", profile.name, limits::WORKERS), ..profile.clone() };
+    longest.check().map_err(|cause| (spanned.span().start, cause))?;
+    let (count, speed) = (
+        one(&fields.count, values::count::<{ limits::WORKERS }>)?,
+        parse(&fields.speed, values::speed)?,
+    );
+    Ok(Group { count, profile, speed: speed.unwrap_or(1.0) })
+}
+
+fn load(spanned: &Spanned<StreamFields>, earlier: &[Load]) -> Result<Load, Fault> {
+    let (fields, index) = (spanned.get_ref(), earlier.len() as u32);
+    let refuse = |cause: String| (spanned.span().start, cause);
+    let demands = [
+        parse(&fields.rate, values::rate)?.map(Demand::Rate),
+        parse(&fields.load, values::load)?.map(Demand::Load),
+        parse(&fields.in_flight, values::count::<1_000_000_000>)?.map(Demand::InFlight),
+    ];
+    let [demand] = demands.into_iter().flatten().collect::<Vec<_>>()[..] else {
+        return Err(refuse("a stream has exactly one of rate, load and in_flight".into()));
+    };
+    let start = parse(&fields.start, str::parse)?.unwrap_or(Span::ZERO);
+    let after_start = |text: &str| {
+        Some(text.parse()?)
+            .filter(|&stop| stop > start)
+            .ok_or("it must be after `start`".to_owned())
+    };
+    let open_loop = |text: &str| {
+        if fields.in_flight.is_some() { Err("a closed loop has no arrivals") } else { text.parse() }
+    };
+    let labels = |texts: &[Spanned<Text>]| {
+        texts.iter().map(|text| one(text, values::label)).collect::<Result<Vec<Label>, _>>()
+    };
+    let unique = |text: &str| match values::name(text)? {
+        name if earlier.iter().any(|load| load.name.as_ref() == Some(&name)) => {
+            Err("another stream has this name".to_owned())
+        }
+        name => Ok(name),
+    };
+    let load = Load {
+        name: Some(parse(&fields.name, unique)?.unwrap_or(format!("stream-{}", index + 1))),
+        stream: Stream {
+            index,
+            tenant: tenant(fields, earlier)?,
+            active: start..parse(&fields.stop, after_start)?.unwrap_or(Span::FOREVER),
+        },
+        best_effort: fields.best_effort,
+        demand: Some(demand),
+        arrivals: parse(&fields.arrivals, open_loop)?.unwrap_or_default(),
+        trace: None,
+        shape: Shape {
+            width: parse(&fields.tasks_per_job, str::parse)?.unwrap_or_default(),
+            task: parse(&fields.task, str::parse)?.unwrap_or_default(),
+            same_duration: fields.same_duration,
+            payload: parse(&fields.payload, values::payload)?.unwrap_or(0),
+            prefer_random: None,
+        },
+        retries: parse(&fields.retries, |text| {
+            text.parse().map_err(|_| "it must be from 0 to 255")
+        })?
+        .unwrap_or(DEFAULT_RETRIES),
+        timeout: parse(&fields.timeout, values::positive_span)?,
+        priority: parse(&fields.priority, values::priority)?.unwrap_or(0),
+        preemptible: fields.preemptible,
+        needs: Needs {
+            labels: labels(&fields.require)?,
+            slots: parse(&fields.slots_per_task, values::slots)?.unwrap_or(1),
+            preferred: labels(&fields.prefer)?,
+            prefer_wait: parse(&fields.prefer_wait, str::parse)?.unwrap_or(Needs::PREFER_WAIT),
+            ..Needs::default()
+        },
+        prefer_random: parse(&fields.prefer_random, values::count::<{ limits::LABELS }>)?,
+    };
+    load.check(demand, |key| format!("`{key}`")).map_err(refuse)?;
+    Ok(load)
+}
+
+/// A tenant's first stream gives its weight.
+fn tenant(fields: &StreamFields, earlier: &[Load]) -> Result<Tenant, Fault> {
+    let name = parse(&fields.tenant, |name| Tenant::check_name(name).map(|()| name.into()))?;
+    let known = earlier
+        .iter()
+        .map(|load| &load.stream.tenant)
+        .find(|tenant| Some(&tenant.name) == name.as_ref());
+    let weight = parse(&fields.weight, |text| {
+        match (values::count::<{ Tenant::MAX_WEIGHT as usize }>(text)?, known) {
+            _ if name.is_none() => {
+                Err("a weight belongs to a tenant: give `tenant` too".to_owned())
+            }
+            (weight, Some(known)) if weight != known.weight => {
+                Err(format!("an earlier stream gives this tenant the weight {}", known.weight))
+            }
+            (weight, _) => Ok(weight),
+        }
+    })?;
+    let id = TenantId(earlier.len() as u64 + 1);
+    let new = name.map(|name| Tenant {
+        id,
+        name,
+        weight: weight.unwrap_or(1),
+        max_priority: Priority::MAX,
+    });
+    Ok(known.cloned().or(new).unwrap_or_else(Tenant::fleet))
+}
+
+fn one<T, E: Display>(
+    text: &Spanned<Text>,
+    parser: impl Fn(&str) -> Result<T, E>,
+) -> Result<T, Fault> {
+    let Text(value) = text.get_ref();
+    parser(value).map_err(|cause| (text.span().start, format!("invalid value `{value}`: {cause}")))
+}
+
+fn parse<T, E: Display>(
+    field: &Field,
+    parser: impl Fn(&str) -> Result<T, E>,
+) -> Result<Option<T>, Fault> {
+    field.as_ref().map(|text| one(text, parser)).transpose()
+}
+
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(match Value::deserialize(deserializer)? {
+            Value::String(text) => text,
+            Value::Integer(number) => number.to_string(),
+            Value::Float(number) => number.to_string(),
+            Value::Boolean(flag) => flag.to_string(),
+            other => {
+                return Err(de::Error::custom(format!(
+                    "expected text or a number, and found {}",
+                    other.type_str()
+                )));
+            }
+        }))
+    }
+}

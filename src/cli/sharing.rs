@@ -1,0 +1,40 @@
+//! The flags that say how tasks share a fleet, which `run`, `bench` and `sim` all take.
+
+use spadger_protocol::{Label, Needs, Priority, Span};
+
+use super::values;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Sharing")]
+pub(super) struct SharingArgs {
+    /// Higher runs first, from -128 to 127 [default: 0]
+    #[arg(long, value_name = "P", allow_hyphen_values = true, value_parser = values::priority)]
+    pub(super) priority: Option<Priority>,
+    /// Let a task be stopped for one of a higher priority. It starts over, and spends no retry
+    #[arg(long)]
+    pub(super) preemptible: bool,
+    /// Run only on workers with this label, such as gpu=yes or name=worker-1. Repeat it for all of several
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::label)]
+    pub(super) require: Vec<Label>,
+    /// Try workers with this label first. Repeat it for any of several
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::label)]
+    pub(super) prefer: Vec<Label>,
+    /// How long a task waits for a preferred worker before it takes any [default: 10ms]
+    #[arg(long, value_name = "T", requires = "prefer")]
+    pub(super) prefer_wait: Option<Span>,
+    /// The slots of one worker that each task takes [default: 1]
+    #[arg(long, value_name = "N", value_parser = values::slots)]
+    pub(super) slots_per_task: Option<u32>,
+}
+
+impl SharingArgs {
+    pub(super) fn needs(&self) -> Needs {
+        Needs {
+            labels: self.require.clone(),
+            slots: self.slots_per_task.unwrap_or(1),
+            preferred: self.prefer.clone(),
+            prefer_wait: self.prefer_wait.unwrap_or(Needs::PREFER_WAIT),
+            ..Needs::default()
+        }
+    }
+}

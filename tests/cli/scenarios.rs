@@ -1,0 +1,84 @@
+//! What each shipped scenario is meant to show. The tests and the benchmarks both read it here.
+
+use serde_json::Value;
+
+use crate::support::{Home, figure};
+
+/// A figure, and the range that it must be in.
+pub(crate) struct Reading {
+    pub(crate) what: &'static str,
+    pub(crate) value: f64,
+    pub(crate) target: std::ops::RangeInclusive<f64>,
+}
+
+/// The streams of a run of the scenario `name`, once `edit` has had its way with the file.
+fn streams(command: &str, name: &str, edit: impl Fn(&str) -> String) -> Vec<Value> {
+    let path = format!("{}/scenarios/{name}.toml", env!("CARGO_MANIFEST_DIR"));
+    let home = Home::new();
+    std::fs::write(home.path("s.toml"), edit(&std::fs::read_to_string(path).unwrap())).unwrap();
+    let run = home.report(&format!("{command} --scenario s.toml"));
+    assert_eq!(run["valid"], true, "{name}: {}", run["problems"]);
+    run["streams"].as_array().unwrap().clone()
+}
+
+fn without(key: &str) -> impl Fn(&str) -> String {
+    move |text| text.lines().filter(|line| !line.starts_with(key)).collect::<Vec<_>>().join("\n")
+}
+
+fn ratio(of: &str, stream: &Value, baseline: &Value) -> f64 {
+    let path = format!("job_response_us/{of}");
+    figure(stream, &path) / figure(baseline, &path)
+}
+
+/// Runs every scenario with `command`, which is `sim` or `bench` and any flags.
+pub(crate) fn read(command: &str) -> Vec<Reading> {
+    let shipped = |name| streams(command, name, str::to_owned);
+    let fair = shipped("fair-shares");
+    let arriving =
+        streams(&format!("{command} --warmup 2.5s --duration 500ms"), "fair-shares", str::to_owned);
+    let alone =
+        streams(command, "priorities", |text| text[..text.rfind("[[stream]]").unwrap()].into());
+    let (constrained, free) =
+        (shipped("constraints"), streams(command, "constraints", without("require")));
+    let (local, anywhere) = (shipped("locality"), streams(command, "locality", without("prefer")));
+    let longer = streams(&format!("{command} --duration 80s"), "wide-tasks", str::to_owned);
+    [
+        (
+            "fair-shares: the share of the tenant of weight 3",
+            figure(&fair[1], "slot_share"),
+            0.72..=0.78,
+        ),
+        ("  from 0.5 to 1 s after it arrives", figure(&arriving[1], "slot_share"), 0.72..=0.78),
+        (
+            "priorities: the urgent median, over that alone",
+            ratio("p50", &shipped("priorities")[0], &alone[0]),
+            0.0..=1.25,
+        ),
+        ("preemption: the same", ratio("p50", &shipped("preemption")[0], &alone[0]), 0.0..=1.05),
+        ("constraints: tasks misplaced", figure(&constrained[0], "misplaced"), 0.0..=0.0),
+        (
+            "  their median, over that unconstrained",
+            ratio("p50", &constrained[0], &free[0]),
+            0.0..=1.3,
+        ),
+        ("  the others' median", ratio("p50", &constrained[1], &free[1]), 0.0..=1.05),
+        (
+            "locality: the share that ran where preferred",
+            figure(&local[0], "preferred_share"),
+            0.9..=1.0,
+        ),
+        (
+            "  the median, over that without preferences",
+            ratio("p50", &local[0], &anywhere[0]),
+            0.0..=1.2,
+        ),
+        (
+            "wide-tasks: their p99 over 80 s, over that over 20 s",
+            ratio("p99", &longer[0], &shipped("wide-tasks")[0]),
+            0.0..=1.2,
+        ),
+    ]
+    .into_iter()
+    .map(|(what, value, target)| Reading { what, value, target })
+    .collect()
+}

@@ -1,0 +1,212 @@
+//! Who goes next. Each tenant has a FIFO lane for each priority that it uses.
+//!
+//! The highest priority goes first. Within it, the lane goes first that has had the least slot
+//! time for its weight. With one lane, none of this costs anything.
+
+use std::cmp::Reverse;
+use std::ops::{Index, IndexMut};
+
+use spadger_protocol::{Claim, Priority, Span, TenantId, Time};
+
+use crate::held::Held;
+use crate::queue::Queue;
+
+/// How long a lane may have nothing waiting and keep its arrears. Reservations come in waves, so
+/// there are gaps; but this is also the most credit that a tenant can bank.
+const GAP: Span = Span::millis(50);
+
+/// Names a lane. They sort by priority, the highest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct LaneKey(Reverse<Priority>, TenantId);
+
+#[derive(Debug, Default)]
+pub(crate) struct Lanes {
+    lanes: Vec<Lane>,
+    updated: Time,
+}
+
+/// All counts are of slots.
+#[derive(Debug)]
+pub(crate) struct Lane {
+    pub(crate) key: LaneKey,
+    pub(crate) reservations: Queue,
+    /// Tasks that were bound early. Like reservations, they wait for the lane's turn.
+    pub(crate) pinned: Held,
+    pub(crate) asked: u64,
+    /// Tasks that have had their turn, and may be handed back if no slot comes free.
+    pub(crate) fetched: Held,
+    pub(crate) running: u64,
+    /// Those of `running` that a higher priority may take.
+    pub(crate) preemptible: u64,
+    weight: f64,
+    /// Slot time for its weight, beyond that of the waiting lane that has had least.
+    ahead: f64,
+    last_busy: Time,
+}
+
+impl LaneKey {
+    pub(crate) fn priority(self) -> Priority {
+        self.0.0
+    }
+}
+
+impl Lane {
+    /// What waits for the lane's turn.
+    #[inline]
+    pub(crate) fn queued(&self) -> u64 {
+        self.reservations.slots() + self.pinned.slots()
+    }
+
+    /// What has had its turn, and has not started.
+    #[inline]
+    pub(crate) fn admitted(&self) -> u64 {
+        self.asked + self.fetched.slots()
+    }
+
+    /// Adds to what its running tasks are charged by the clock.
+    #[inline]
+    pub(crate) fn charge(&mut self, slot_time: Span) {
+        self.ahead += slot_time.0 as f64 / self.weight;
+    }
+
+    fn is_waiting(&self) -> bool {
+        self.queued() + self.admitted() > 0
+    }
+}
+
+impl Lanes {
+    #[inline]
+    pub(crate) fn iter(&self) -> std::slice::Iter<'_, Lane> {
+        self.lanes.iter()
+    }
+
+    #[inline]
+    pub(crate) fn iter_mut(&mut self) -> std::slice::IterMut<'_, Lane> {
+        self.lanes.iter_mut()
+    }
+
+    /// Whether more than one lane has been in use of late.
+    pub(crate) fn are_shared(&self) -> bool {
+        self.lanes.len() > 1
+    }
+
+    /// The sum of `count` over the lanes whose priority `counts`.
+    #[inline]
+    pub(crate) fn sum(
+        &self,
+        counts: impl Fn(Priority) -> bool,
+        count: impl Fn(&Lane) -> u64,
+    ) -> u64 {
+        self.iter().filter(|lane| counts(lane.key.priority())).map(count).sum()
+    }
+
+    /// The claim's lane. A new one starts level with the lane that has had least.
+    pub(crate) fn open(&mut self, now: Time, claim: Claim) -> &mut Lane {
+        let key = LaneKey(Reverse(claim.priority), claim.tenant);
+        let place = self.place(key).unwrap_or_else(|place| {
+            // A lone lane is charged and never settled, and nobody is owed anything yet.
+            if let [only] = &mut self.lanes[..] {
+                (only.ahead, self.updated) = (0.0, now);
+            }
+            let (reservations, pinned, fetched, [asked, running, preemptible]) = Default::default();
+            let lane = Lane {
+                key,
+                reservations,
+                pinned,
+                asked,
+                fetched,
+                running,
+                preemptible,
+                weight: 1.0,
+                ahead: 0.0,
+                last_busy: now,
+            };
+            self.lanes.reserve_exact(usize::from(self.lanes.is_empty()));
+            self.lanes.insert(place, lane);
+            place
+        });
+        let lane = &mut self.lanes[place];
+        (lane.weight, lane.last_busy) = (claim.weight.max(1).into(), now);
+        lane
+    }
+
+    /// Charges the lanes for the slot time since the last call, and drops those that are idle.
+    #[inline]
+    pub(crate) fn elapse(&mut self, now: Time, slots: u32) {
+        if self.are_shared() {
+            self.settle(now, slots);
+        }
+    }
+
+    fn settle(&mut self, now: Time, slots: u32) {
+        let elapsed = now - std::mem::replace(&mut self.updated, now);
+        for rivals in self.lanes.chunk_by_mut(|a, b| a.key.0 == b.key.0) {
+            rivals.iter_mut().for_each(|lane| lane.charge(elapsed * lane.running));
+            // While nobody waits, slot time is free.
+            let least = rivals
+                .iter()
+                .filter(|lane| lane.is_waiting())
+                .map(|lane| lane.ahead)
+                .reduce(f64::min);
+            for lane in rivals {
+                let most_owed = (GAP * slots.into()).0 as f64 / lane.weight;
+                lane.ahead = least.map_or(0.0, |least| (lane.ahead - least).max(-most_owed));
+                if lane.is_waiting() || lane.running > 0 {
+                    lane.last_busy = now;
+                }
+            }
+        }
+        self.lanes.retain(|lane| now - lane.last_busy < GAP || lane.ahead > 0.0);
+    }
+
+    /// The lane whose turn it is, and whether others of its priority wait too.
+    ///
+    /// Slots that a lane has now count as used for another `horizon`. Otherwise the lane that is
+    /// a little behind would take every free slot, and the shares would swing.
+    #[inline]
+    pub(crate) fn next(&self, horizon: impl FnOnce() -> Span) -> Option<(LaneKey, bool)> {
+        let mut queued = self.iter().filter(|lane| lane.queued() > 0);
+        let first = queued.next()?;
+        let mut rivals = queued.take_while(|lane| lane.key.0 == first.key.0).peekable();
+        if rivals.peek().is_none() {
+            return Some((first.key, false));
+        }
+        let horizon = horizon().0 as f64;
+        let usage = |lane: &Lane| {
+            lane.ahead + (lane.running + lane.admitted()) as f64 * horizon / lane.weight
+        };
+        let least =
+            rivals.fold(first, |least, lane| if usage(lane) < usage(least) { lane } else { least });
+        Some((least.key, true))
+    }
+
+    /// The lane with the fetched task that is to start next.
+    #[inline]
+    pub(crate) fn next_fetched(&self) -> Option<LaneKey> {
+        let fronts =
+            self.iter().filter_map(|lane| Some((lane.key.0, lane.fetched.oldest()?, lane.key)));
+        fronts.min().map(|(.., key)| key)
+    }
+
+    #[inline]
+    fn place(&self, key: LaneKey) -> Result<usize, usize> {
+        self.lanes.binary_search_by_key(&key, |lane| lane.key)
+    }
+}
+
+impl Index<LaneKey> for Lanes {
+    type Output = Lane;
+
+    #[inline]
+    fn index(&self, key: LaneKey) -> &Lane {
+        &self.lanes[self.place(key).expect("a lane stays while it has anything")]
+    }
+}
+
+impl IndexMut<LaneKey> for Lanes {
+    #[inline]
+    fn index_mut(&mut self, key: LaneKey) -> &mut Lane {
+        let place = self.place(key).expect("a lane stays while it has anything");
+        &mut self.lanes[place]
+    }
+}
