@@ -4,15 +4,20 @@ mod bench;
 mod daemon;
 mod experiment;
 mod failure;
+mod files;
 mod keys;
 mod machine;
+mod metrics;
 mod nodes;
 mod processes;
+mod report;
 mod run;
 mod sharing;
 mod signals;
 mod sim;
 mod status;
+mod survey;
+mod top;
 mod up;
 mod values;
 
@@ -48,6 +53,10 @@ enum Command {
     Worker(daemon::WorkerArgs),
     /// Show a fleet's schedulers and workers
     Status(status::Args),
+    /// Watch a fleet's throughput, waits, tenants and workers
+    Top(top::Args),
+    /// Show, merge, compare or convert saved reports and histogram logs
+    Report(report::Args),
     /// Write a fleet key, or a key that can only submit
     Keygen(keys::KeygenArgs),
 }
@@ -83,6 +92,8 @@ fn dispatch(command: Command) -> Outcome {
             Command::Scheduler(args) => daemon::scheduler(args).await,
             Command::Worker(args) => daemon::worker(args).await,
             Command::Status(args) => status::run(args).await,
+            Command::Top(args) => top::run(args).await,
+            Command::Report(args) => report::run(&args),
             Command::Keygen(args) => keys::keygen(&args),
         }
     });

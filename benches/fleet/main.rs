@@ -13,12 +13,14 @@ mod scenarios;
 mod speed;
 #[path = "../../tests/cli/support.rs"]
 mod support;
+mod watching;
 
 use std::process::ExitCode;
 
-const BENCHMARKS: [(&str, fn()); 12] = [
+const BENCHMARKS: [(&str, fn()); 13] = [
     ("speed", speed::beside_nats),
     ("memory", speed::memory),
+    ("watching", watching::cost),
     ("commands", real::commands),
     ("handlers", real::handlers),
     ("input", real::long_input),

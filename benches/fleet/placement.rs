@@ -44,11 +44,12 @@ fn over_ideal(run: &Value, of: &str) -> f64 {
 
 pub(crate) fn sharing() {
     let mut table = Table::new(1);
-    table.row(["", "target", "sim, 100 workers", "bench, 20 workers"]);
-    for (sim, live) in scenarios::read("sim").into_iter().zip(scenarios::read("bench --workers 20"))
-    {
-        let [simulated, real] = [sim.value, live.value].map(|value| format!("{value:.3}"));
-        table.row([sim.what, &format!("{:?}", sim.target), &simulated, &real]);
+    table.row(["", "target", "sim, 100 workers", "bench, 20 workers", "with jobs as wide"]);
+    let columns = [("sim", 10), ("bench --workers 20", 2), ("bench --workers 20", 10)]
+        .map(|(command, width)| scenarios::read(command, width));
+    for (row, reading) in columns[0].iter().enumerate() {
+        let values = columns.iter().map(|column| format!("{:.3}", column[row].value));
+        table.row([reading.what.into(), format!("{:?}", reading.target)].into_iter().chain(values));
     }
     print!("{table}");
 }

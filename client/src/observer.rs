@@ -1,13 +1,15 @@
 //! A client that submits nothing, and takes a census of every scheduler that it meets.
 
 use spadger_protocol::{
-    Census, Input, Machine, Message, NodeId, Outbox, Peer, PeerMap, Span, Time, Violation, limits,
+    Census, Input, Machine, Message, NodeId, Outbox, Peer, PeerMap, Span, Time, Violation,
+    WorkerEntry, limits,
 };
 
 /// The observer's state machine.
 #[derive(Debug, Default)]
 pub struct Observer {
-    sightings: PeerMap<Sighting>,
+    schedulers: PeerMap<Watched>,
+    wants_census: bool,
     draining: bool,
 }
 
@@ -20,36 +22,54 @@ pub struct Sighting {
     pub round_trip: Span,
     /// Whether it is draining.
     pub leaving: bool,
-    /// Its census, which is whole once `more` is false.
-    pub census: Census,
+    /// Its latest whole census, and when that came.
+    pub census: Option<(Time, Census)>,
+}
+
+#[derive(Debug)]
+struct Watched {
+    sighting: Sighting,
+    /// The workers so far of the census that is awaited, if one is.
+    pages: Option<Vec<WorkerEntry>>,
 }
 
 impl Observer {
     /// The connected schedulers.
     pub fn sightings(&self) -> impl Iterator<Item = &Sighting> {
-        self.sightings.values()
+        self.schedulers.values().map(|watched| &watched.sighting)
+    }
+
+    /// Asks for a new census of every scheduler that has answered the last.
+    pub fn refresh(&mut self) {
+        self.wants_census = true;
     }
 }
 
 impl Machine for Observer {
-    fn handle(&mut self, _now: Time, input: Input, out: &mut Outbox) -> Result<(), Violation> {
+    fn handle(&mut self, now: Time, input: Input, out: &mut Outbox) -> Result<(), Violation> {
         match input {
             Input::Up(peer, info) => {
-                let census = Census { more: true, ..Census::default() };
-                let (id, round_trip) = (info.hello.id, info.round_trip);
-                self.sightings.insert(peer, Sighting { id, round_trip, leaving: false, census });
+                let sighting = Sighting {
+                    id: info.hello.id,
+                    round_trip: info.round_trip,
+                    leaving: false,
+                    census: None,
+                };
+                self.schedulers.insert(peer, Watched { sighting, pages: Some(Vec::new()) });
                 out.send(peer, Message::TakeCensus);
             }
-            Input::Down(peer) => drop(self.sightings.remove(peer)),
-            Input::RoundTrip(peer, round_trip) => self.sightings[peer].round_trip = round_trip,
-            Input::Message(peer, Message::Leaving) => self.sightings[peer].leaving = true,
+            Input::Down(peer) => drop(self.schedulers.remove(peer)),
+            Input::RoundTrip(peer, round_trip) => {
+                self.schedulers[peer].sighting.round_trip = round_trip
+            }
+            Input::Message(peer, Message::Leaving) => self.schedulers[peer].sighting.leaving = true,
             Input::Message(peer, Message::Census(mut page)) => {
-                let census = &mut self.sightings[peer].census;
-                if census.workers.len() > limits::WORKERS {
-                    return Err(Violation("a census of too many workers"));
+                let Watched { sighting, pages } = &mut self.schedulers[peer];
+                let workers = pages.as_mut().filter(|workers| workers.len() <= limits::WORKERS);
+                workers.ok_or(Violation::UNEXPECTED)?.append(&mut page.workers);
+                if let Some(workers) = pages.take_if(|_| !page.more) {
+                    sighting.census = Some((now, Census { workers, ..*page }));
                 }
-                census.workers.append(&mut page.workers);
-                *census = Census { workers: std::mem::take(&mut census.workers), ..*page };
             }
             Input::Message(..) => return Err(Violation::UNEXPECTED),
             Input::Drain => self.draining = true,
@@ -58,14 +78,23 @@ impl Machine for Observer {
         Ok(())
     }
 
-    fn advance(&mut self, _now: Time, _out: &mut Outbox) {}
+    fn advance(&mut self, _now: Time, out: &mut Outbox) {
+        if std::mem::take(&mut self.wants_census) {
+            for (peer, watched) in
+                self.schedulers.iter_mut().filter(|(_, watched)| watched.pages.is_none())
+            {
+                watched.pages = Some(Vec::new());
+                out.send(peer, Message::TakeCensus);
+            }
+        }
+    }
 
     fn deadline(&self) -> Option<Time> {
         None
     }
 
     fn depends_on(&self, peer: Peer) -> bool {
-        self.sightings.get(peer).is_some_and(|sighting| sighting.census.more)
+        self.schedulers.get(peer).is_some_and(|watched| watched.pages.is_some())
     }
 
     fn is_drained(&self) -> bool {

@@ -10,10 +10,8 @@ use spadger_protocol::{
 
 use crate::admission::{BacklogGauge, Vacancies};
 use crate::draws::Draws;
-use crate::measurement::record;
 use crate::preferences::Preferences;
-use crate::usage::Usage;
-use crate::{Measurement, Pacing, Plan, Shard, WorkerUse};
+use crate::{JobTimes, Measurement, Pacing, Plan, Recorder, Shard};
 
 /// A tag holds the job's key above this many bits of the task's position.
 const POSITION_BITS: u32 = limits::JOB.next_power_of_two().ilog2();
@@ -58,8 +56,6 @@ struct Run {
     payload: Payload,
     preferences: Option<Preferences>,
     origin: Time,
-    /// The measured time.
-    window: std::ops::Range<Time>,
     /// When jobs stop being due.
     stop_at: Time,
     /// When the wait for outcomes ends.
@@ -73,8 +69,7 @@ struct Run {
     /// The time of the last turn, and whether the client asked for a job in it.
     turn: (Time, bool),
     last_outcome: Time,
-    usage: Usage,
-    measurement: Measurement,
+    recorder: Recorder,
 }
 
 #[derive(Debug)]
@@ -102,7 +97,6 @@ impl Generator {
             preferences: Preferences::new(plan, shard),
             origin,
             stop_at: origin + (plan.warmup + plan.duration).min(plan.stream.active.end),
-            window: origin + plan.warmup..origin + plan.warmup + plan.duration,
             give_up_at: origin + plan.sending_time() + plan.drain,
             vacancies,
             gauge: plan.max_wait.map(|max_wait| BacklogGauge::new(max_wait, shard.share(slots))),
@@ -112,15 +106,15 @@ impl Generator {
             first_measured: None,
             turn: (origin, true),
             last_outcome: origin,
-            usage: Usage::default(),
-            measurement: Measurement::default(),
+            recorder: Recorder::new(origin + plan.warmup..origin + plan.warmup + plan.duration),
         }));
     }
 
     /// Ends the measured time early, and awaits outcomes for no longer than `drain`.
     pub fn interrupt(&mut self, now: Time, drain: Span) {
         if let Some(run) = &mut self.run {
-            run.window = run.window.start.min(now)..run.window.end.min(now);
+            run.recorder.window =
+                run.recorder.window.start.min(now)..run.recorder.window.end.min(now);
             run.stop_at = run.stop_at.min(now);
             run.give_up_at = run.give_up_at.min(now + drain);
         }
@@ -137,7 +131,7 @@ impl Generator {
 
     /// How far the run has come.
     pub fn progress(&self, now: Time) -> Progress {
-        let recent = self.run.as_ref().map(|run| run.measurement.job_response.current());
+        let recent = self.run.as_ref().map(|run| run.recorder.measurement.job_response.current());
         Progress {
             ended: self.run.as_ref().map_or(0, |run| run.ended),
             outstanding: self.run.as_ref().map_or(0, |run| run.outstanding),
@@ -152,17 +146,16 @@ impl Generator {
     pub fn finish(&mut self) -> Measurement {
         let Some(mut run) = self.run.take() else { return Measurement::default() };
         let taken = run.draws.taken();
-        run.measurement.jobs.push(run.first_measured.unwrap_or(taken)..taken);
+        run.recorder.measurement.jobs.push(run.first_measured.unwrap_or(taken)..taken);
         if run.vacancies.is_none() {
-            run.skip(run.window.end);
+            run.skip(run.recorder.window.end);
         }
-        let Run { mut measurement, window, last_outcome, outstanding, draws, usage, .. } = *run;
-        measurement.workers = usage.by_name();
+        let Run { recorder, last_outcome, outstanding, draws, .. } = *run;
+        let (window, mut measurement) = (recorder.window.clone(), recorder.finish());
         // A trace that has run out is over with its last outcome.
         let end = if draws.peek().is_none() { window.end.min(last_outcome) } else { window.end };
         measurement.outstanding = outstanding;
         measurement.window = end - window.start;
-        measurement.job_response.close();
         let tasks = &mut measurement.tasks;
         tasks.unfinished =
             tasks.submitted - tasks.succeeded - tasks.failed - tasks.lost - tasks.rejected;
@@ -186,9 +179,9 @@ impl Run {
     /// Drops the jobs due before `until`. Counts the measured ones' tasks, and returns that count.
     fn skip(&mut self, until: Time) -> u64 {
         let until = until.min(self.stop_at);
-        self.draws.skip(until.min(self.window.start) - self.origin);
+        self.draws.skip(until.min(self.recorder.window.start) - self.origin);
         let tasks = self.draws.skip(until - self.origin);
-        self.measurement.tasks.submitted += tasks;
+        self.recorder.measurement.tasks.submitted += tasks;
         tasks
     }
 
@@ -208,18 +201,18 @@ impl Run {
         for _ in 0..REJECTIONS_PER_TURN {
             let due = self.next_due().filter(|&due| due <= now)?;
             let width = self.draws.peek()?.width;
-            let measured = if due >= self.window.start { u64::from(width) } else { 0 };
+            let measured = if due >= self.recorder.window.start { u64::from(width) } else { 0 };
             if measured > 0 {
                 self.first_measured.get_or_insert(self.draws.taken());
             }
-            self.measurement.tasks.submitted += measured;
+            self.recorder.measurement.tasks.submitted += measured;
             if self
                 .gauge
                 .as_ref()
                 .is_some_and(|gauge| gauge.rejects(now, now - due, self.outstanding))
             {
                 self.draws.take(|_| {});
-                self.measurement.tasks.rejected += measured;
+                self.recorder.measurement.tasks.rejected += measured;
                 continue;
             }
 
@@ -234,10 +227,10 @@ impl Run {
                 vacancies.fill(width);
             }
             self.outstanding += u64::from(width);
-            self.measurement.sent_in_all += u64::from(width);
+            self.recorder.measurement.sent_in_all += u64::from(width);
             if measured > 0 {
-                self.measurement.tasks.sent += measured;
-                record(&mut self.measurement.generator_lag, now - due);
+                self.recorder.measurement.tasks.sent += measured;
+                self.recorder.sent(now - due);
             }
             return Some(());
         }
@@ -246,56 +239,13 @@ impl Run {
 
     #[inline]
     fn complete(&mut self, now: Time, tag: u64, outcome: Outcome, trail: Trail<'_>) {
-        let (key, succeeded) =
-            ((tag >> POSITION_BITS) as usize, outcome.status == Status::Succeeded);
-        let (job, measurement, window) = (&mut self.jobs[key], &mut self.measurement, &self.window);
+        let key = (tag >> POSITION_BITS) as usize;
+        let job = &mut self.jobs[key];
         job.left -= 1;
         job.longest = job.longest.max(outcome.ran);
-        job.succeeding &= succeeded;
-
-        let (mut used, mut slot_seconds) =
-            (WorkerUse { tasks: window.contains(&now).into(), slot_seconds: 0.0 }, 0.0);
-        if outcome.ran > Span::ZERO {
-            let slots = f64::from(trail.terms.class.slots());
-            let within = now.min(window.end) - (now - outcome.ran).max(window.start);
-            [used.slot_seconds, slot_seconds] =
-                [within, outcome.ran].map(|time| time.as_secs_f64() * slots);
-            measurement.slot_seconds += used.slot_seconds;
-        }
-        if let Some(worker) = trail.worker {
-            self.usage.of(worker).add(used);
-        }
-        if succeeded && now >= window.start {
-            measurement.successes_in_window += used.tasks;
-            measurement.job_response.count(now - window.start, slot_seconds);
-        }
-        if job.due >= window.start {
-            let response = now - job.due;
-            measurement.tasks.retries += u64::from(trail.retries);
-            match outcome.status {
-                Status::Succeeded => {
-                    measurement.tasks.succeeded += 1;
-                    record(&mut measurement.task_delay, response - outcome.ran);
-                    let (spent, in_fleet) =
-                        (&mut measurement.spent, response - outcome.ran - job.lag);
-                    spent.generator += u128::from(job.lag.0);
-                    spent.fleet += u128::from(in_fleet.0);
-                    spent.least_in_fleet = spent.least_in_fleet.min(in_fleet);
-                    spent.running += u128::from(outcome.ran.0);
-                }
-                Status::Lost => measurement.tasks.lost += 1,
-                _ => measurement.tasks.failed += 1,
-            }
-            if let (Some(needs), Some(worker)) = (&trail.terms.class.needs, trail.worker) {
-                measurement.tasks.misplaced += u64::from(!worker.meets(needs));
-                measurement.tasks.preferring += u64::from(!needs.preferred.is_empty());
-                measurement.tasks.preferred += u64::from(worker.is_preferred(needs));
-            }
-            if job.left == 0 && job.succeeding {
-                measurement.job_response.record(response);
-                record(&mut measurement.job_delay, response - job.longest);
-            }
-        }
+        job.succeeding &= outcome.status == Status::Succeeded;
+        let longest = (job.left == 0 && job.succeeding).then_some(job.longest);
+        self.recorder.ended(now, JobTimes { due: job.due, lag: job.lag, longest }, &outcome, trail);
 
         if job.left == 0 {
             self.jobs.remove(key);
@@ -311,12 +261,13 @@ impl Run {
     fn advance(&mut self, now: Time) {
         let (last_turn, had_room) = std::mem::replace(&mut self.turn, (now, false));
         if let Some(due) = self.next_due().filter(|_| !had_room) {
-            self.measurement.pushed_back += now - due.max(last_turn).max(self.window.start);
+            self.recorder.measurement.pushed_back +=
+                now - due.max(last_turn).max(self.recorder.window.start);
         }
         if let Some(gauge) = &mut self.gauge {
             gauge.read(now, self.outstanding, self.ended);
             let too_old = now - gauge.max_wait();
-            self.measurement.tasks.rejected += self.skip(too_old);
+            self.recorder.measurement.tasks.rejected += self.skip(too_old);
         }
     }
 }
@@ -336,7 +287,7 @@ impl Source for Generator {
 
     fn restart(&mut self, _tag: u64, after: Status) {
         if let Some(run) = &mut self.run {
-            run.measurement.tasks.preemptions += u64::from(after == Status::Preempted);
+            run.recorder.measurement.tasks.preemptions += u64::from(after == Status::Preempted);
         }
     }
 

@@ -133,7 +133,7 @@ impl<'a> Replay<'a> {
             tasks += 1;
         });
         if measured {
-            record(&mut self.response, last_end - self.due);
+            record(&mut self.response, last_end - self.due, 1);
         }
         tasks
     }

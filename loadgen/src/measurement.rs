@@ -15,9 +15,9 @@ pub(crate) fn latencies() -> Latencies {
 }
 
 #[inline]
-pub(crate) fn record(latencies: &mut Latencies, time: Span) {
+pub(crate) fn record(latencies: &mut Latencies, time: Span, count: u64) {
     // The encoding is signed, and a bucket's upper edge must fit it too. That allows 146 years.
-    latencies.record(time.0.min(1 << 62)).expect("the histogram resizes itself");
+    latencies.record_n(time.0.min(1 << 62), count).expect("the histogram resizes itself");
 }
 
 /// The figures of one run, for the jobs that were due in its measured time.

@@ -64,9 +64,9 @@ impl Series {
         self.intervals().fold(latencies(), |total, interval| total + interval.response)
     }
 
-    /// Counts a task that succeeded at `at`, which never goes back.
+    /// Counts tasks that succeeded at `at`, which never goes back.
     #[inline]
-    pub(crate) fn count(&mut self, at: Span, slot_seconds: f64) {
+    pub(crate) fn count(&mut self, at: Span, work: WorkerUse) {
         if at >= self.open.start + self.open.length {
             self.close();
             while at.0 / self.length.0 >= MAX_INTERVALS {
@@ -75,13 +75,13 @@ impl Series {
             (self.open.start, self.open.length) =
                 (self.length * (at.0 / self.length.0), self.length);
         }
-        self.open.work.add(WorkerUse { tasks: 1, slot_seconds });
+        self.open.work.add(work);
     }
 
-    /// Records the job of the task that was counted last.
+    /// Records the jobs of the tasks that were counted last.
     #[inline]
-    pub(crate) fn record(&mut self, response: Span) {
-        record(&mut self.open.response, response);
+    pub(crate) fn record(&mut self, response: Span, count: u64) {
+        record(&mut self.open.response, response, count);
     }
 
     /// The interval that is still being recorded.

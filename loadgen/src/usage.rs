@@ -25,15 +25,20 @@ pub(crate) struct Usage {
 }
 
 impl Usage {
+    /// The number that stands for the worker.
     #[inline]
-    pub(crate) fn of(&mut self, worker: &Arc<Profile>) -> &mut WorkerUse {
+    pub(crate) fn place(&mut self, worker: &Arc<Profile>) -> usize {
         if !self.workers.get(self.last).is_some_and(|(last, _)| Arc::ptr_eq(last, worker)) {
             self.last = *self.places.entry(Arc::as_ptr(worker).addr()).or_insert_with(|| {
                 self.workers.push((Arc::clone(worker), WorkerUse::default()));
                 self.workers.len() - 1
             });
         }
-        &mut self.workers[self.last].1
+        self.last
+    }
+
+    pub(crate) fn add(&mut self, place: usize, used: WorkerUse) {
+        self.workers[place].1.add(used);
     }
 
     pub(crate) fn by_name(self) -> BTreeMap<String, WorkerUse> {

@@ -1,6 +1,7 @@
 //! Internal to Spadger: ids, time, messages, framing, limits and the state-machine contract.
 
 pub mod codec;
+mod counters;
 mod ids;
 pub mod limits;
 mod machine;
@@ -13,6 +14,7 @@ mod task;
 mod tenant;
 mod time;
 
+pub use counters::{Endings, TenantEntry, Waits};
 pub use ids::{Attachment, NodeId, Peer, PeerMap, PoolId, TaskId, TenantId};
 pub use machine::{Action, Input, Machine, Outbox, PeerInfo, Violation};
 pub use message::{Census, Hello, Lead, Load, Member, Message, Role, Traffic, WorkerEntry};

@@ -30,3 +30,5 @@ pub const HANDLERS: usize = 64;
 pub const PAGE: usize = 96;
 /// Bytes of output that are acknowledged at once, because a worker may be waiting to send more.
 pub const URGENT_BYTES: usize = 1 << 20;
+/// Tenants that a scheduler counts apart. The last place is shared by all the rest.
+pub const COUNTED_TENANTS: usize = 64;

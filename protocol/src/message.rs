@@ -8,8 +8,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::codec::at_most;
-use crate::limits::{BATCH, PAGE, SCHEDULERS, WORKERS};
-use crate::{Attachment, Claim, Class, NodeId, Outcome, PoolId, Profile, Span, Task, TaskId};
+use crate::limits::{BATCH, COUNTED_TENANTS, PAGE, SCHEDULERS, WORKERS};
+use crate::{
+    Attachment, Claim, Class, NodeId, Outcome, PoolId, Profile, Span, Task, TaskId, TenantEntry,
+    Waits,
+};
 
 /// One message. Schedulers are at one end of every connection.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -232,6 +235,11 @@ pub struct Census {
     pub clients: u32,
     /// Tasks that wait at the scheduler.
     pub waiting: u64,
+    /// How long the tasks that it has granted waited there.
+    pub waits: Waits,
+    /// Every tenant that it has served or, for a submit-only key, that key's own.
+    #[serde(deserialize_with = "at_most::<COUNTED_TENANTS, _, _>")]
+    pub tenants: Vec<TenantEntry>,
     /// Its workers, or some of them if `more` follow.
     #[serde(deserialize_with = "at_most::<PAGE, _, _>")]
     pub workers: Vec<WorkerEntry>,

@@ -78,6 +78,10 @@ fn samples() -> Vec<Message> {
     });
     let worker = hello(Role::Worker(profile.clone()));
     let load = Load { running: 14, queued: 15 };
+    let (mut waits, mut ended) = (Waits::default(), Endings::default());
+    waits.record(Span::micros(15), 32);
+    ended.count(Status::Failed, Span::secs(2));
+    let tenant = TenantEntry { name: "t".into(), weight: 3, submitted: 33, outstanding: 34, ended };
     let entry = WorkerEntry {
         id: NodeId(12),
         profile: profile.clone(),
@@ -112,7 +116,15 @@ fn samples() -> Vec<Message> {
         Message::Adopted { attachment, certain: true },
         Message::Traffic(Traffic { messages: 23, packets: 24 }),
         Message::Census(
-            Census { clients: 25, waiting: 26, workers: vec![entry], more: false }.into(),
+            Census {
+                clients: 25,
+                waiting: 26,
+                waits,
+                tenants: vec![tenant],
+                workers: vec![entry],
+                more: false,
+            }
+            .into(),
         ),
         Message::Probe { pool, claim, count, lead: Lead::InTime },
         Message::Knock { pool, claim, count, lead: Lead::Early },

@@ -1,4 +1,4 @@
-//! Several runs in one table, for the terminal.
+//! Several runs in one table, and the labels that tell them apart.
 
 use spadger_loadgen::Latencies;
 
@@ -7,16 +7,17 @@ use crate::latency::Figure;
 use crate::summary::{fleet, jobs, ratio};
 use crate::{Run, Settings, Table, streams};
 
-type Label = (&'static str, fn(&Settings) -> String);
+/// A setting that takes a list: its title, and its value.
+type Label = (&'static str, fn(&Settings) -> Option<String>);
 
-/// The settings that take lists. Those that differ between the runs get a column.
+/// Those that differ between the runs get a column. The demands come last.
 const LABELS: [Label; 6] = [
-    ("policy", |settings| settings.policy.clone()),
-    ("schedulers", |settings| settings.schedulers.to_string()),
-    ("workers", |settings| settings.workers.to_string()),
-    ("probes", |settings| settings.probe_ratio.to_string()),
-    ("load", |settings| settings.load.map(percent).unwrap_or_default()),
-    ("rate", |settings| settings.rate.map(rate).unwrap_or_default()),
+    ("policy", |settings| Some(settings.policy.clone())),
+    ("schedulers", |settings| Some(settings.schedulers.to_string())),
+    ("workers", |settings| Some(settings.workers.to_string())),
+    ("probes", |settings| Some(settings.probe_ratio.to_string())),
+    ("load", |settings| settings.load.map(percent)),
+    ("rate", |settings| settings.rate.map(rate)),
 ];
 
 type Reading = dyn Fn(&Run) -> Option<f64>;
@@ -27,73 +28,112 @@ struct Column {
     show: fn(f64) -> String,
 }
 
-/// A row for each combination. With repeats, that is the median, above the least and the most.
-pub fn comparison(runs: &[Run]) -> String {
-    let Some(first) = runs.first() else { return String::new() };
-    let varies = |label: fn(&Settings) -> String| {
-        runs.iter().any(|run| label(&run.settings) != label(&first.settings))
-    };
-    let labels: Vec<_> =
-        LABELS.iter().filter(|(title, label)| *title == "policy" || varies(*label)).collect();
-    let mut columns = columns();
-    columns.retain(|column| runs.iter().any(|run| (column.value)(run).is_some()));
+/// What tells some runs apart.
+pub(crate) struct Labels {
+    varying: Vec<Label>,
+    repeated: bool,
+}
 
-    let mut table = Table::new(1);
+impl Labels {
+    pub(crate) fn new(runs: &[Run]) -> Self {
+        let differs = |of: &dyn Fn(&Run) -> Option<String>| {
+            runs.windows(2).any(|pair| of(&pair[0]) != of(&pair[1]))
+        };
+        // The rate that a search ends at is a result.
+        let searched = runs.iter().any(|run| run.capacity.is_some());
+        let varies = |&(title, label): &Label| {
+            title == "policy"
+                || (differs(&|run| label(&run.settings)) && !(searched && title == "rate"))
+        };
+        Self {
+            varying: LABELS.into_iter().filter(varies).collect(),
+            repeated: differs(&|run| Some(run.seed.to_string())),
+        }
+    }
+
+    fn cells(&self, run: &Run) -> Vec<String> {
+        self.varying.iter().map(|(_, label)| label(&run.settings).unwrap_or_default()).collect()
+    }
+
+    fn words(&self, run: &Run, wanted: impl Fn(&str) -> bool) -> Vec<String> {
+        let word = |&(title, label): &Label| {
+            label(&run.settings)
+                .map(|value| if title == "policy" { value } else { format!("{title} {value}") })
+        };
+        self.varying.iter().filter(|(title, _)| wanted(title)).filter_map(word).collect()
+    }
+
+    /// Such as `sparrow, load 80%, seed 2`.
+    pub(crate) fn of(&self, run: &Run) -> String {
+        let seed = self.repeated.then(|| format!("seed {}", run.seed));
+        self.words(run, |_| true).into_iter().chain(seed).collect::<Vec<_>>().join(", ")
+    }
+
+    /// The same without the demand and the seed, which is one line of a sweep.
+    pub(crate) fn of_line(&self, run: &Run) -> String {
+        self.words(run, |title| !matches!(title, "load" | "rate")).join(", ")
+    }
+}
+
+/// A row for each combination. With repeats, that is the median, above the least and the most.
+pub(crate) fn table(runs: &[Run]) -> Table {
+    let (labels, mut columns, mut table) = (Labels::new(runs), columns(), Table::new(1));
+    columns.retain(|column| runs.iter().any(|run| (column.value)(run).is_some()));
     let titles = labels
+        .varying
         .iter()
         .map(|(title, _)| *title)
         .chain(columns.iter().map(|column| column.title.as_str()));
     table.row(titles.chain(["limit"]));
-    let mut problems = String::new();
-    let label =
-        |run: &Run| labels.iter().map(|(_, label)| label(&run.settings)).collect::<Vec<_>>();
-    for repeats in runs.chunk_by(|a, b| label(a) == label(b)) {
+    for repeats in runs.chunk_by(|a, b| labels.cells(a) == labels.cells(b)) {
         let cells =
             |pick: fn(&[f64]) -> f64| columns.iter().map(move |column| column.cell(repeats, pick));
         let limit = repeats[0].limited_by.clone().unwrap_or("-".into());
-        table.row(label(&repeats[0]).into_iter().chain(cells(median)).chain([limit]));
+        table.row(labels.cells(&repeats[0]).into_iter().chain(cells(median)).chain([limit]));
         if repeats.len() > 1 {
             let heading = |title: &str| {
-                [title.to_owned()].into_iter().chain(vec![String::new(); labels.len() - 1])
+                [title.to_owned()].into_iter().chain(vec![String::new(); labels.varying.len() - 1])
             };
             table.row(heading("  min").chain(cells(|sorted| sorted[0])));
             table.row(heading("  max").chain(cells(|sorted| sorted[sorted.len() - 1])));
         }
-        for run in repeats {
-            let name = format!("{}, seed {}", label(run).join(" "), run.settings.seed);
-            problems
-                .extend(run.problems().iter().map(|problem| format!("  - {name}: {problem}\n")));
-        }
     }
+    table
+}
 
-    let mut facts = Table::new(2);
-    if !varies(fleet) {
+/// Several runs, for the terminal.
+pub fn comparison(runs: &[Run]) -> String {
+    let Some(first) = runs.first() else { return String::new() };
+    let (labels, mut facts) = (Labels::new(runs), Table::new(2));
+    if runs.iter().all(|run| fleet(&run.settings) == fleet(&first.settings)) {
         facts.row(["fleet", &fleet(&first.settings)]);
     }
     facts.row(["jobs", &jobs(&first.settings)]);
-    let repeated = runs.iter().any(|run| run.settings.seed != first.settings.seed);
     facts.row([
         "times",
-        if repeated {
+        if labels.repeated {
             "job response; the median of the repeats, then their spread"
         } else {
             "job response"
         },
     ]);
-    let verdict = if problems.is_empty() { "" } else { "\nThese runs are not valid:\n" };
-    let name = |run: &Run| {
-        label(run)
-            .into_iter()
-            .chain(repeated.then(|| format!("seed {}", run.seed)))
-            .collect::<Vec<_>>()
-            .join(" ")
+
+    let mut text = format!("{facts}\n{}", table(runs));
+    if !first.streams.is_empty() {
+        text += &format!("\n{}", streams::table(runs.iter().map(|run| (labels.of(run), run))));
+    }
+    let mut list = |heading: &str, items: &dyn Fn(&Run) -> Vec<String>| {
+        let labels = &labels;
+        let lines = runs.iter().flat_map(|run| {
+            items(run).into_iter().map(move |item| format!("{}: {item}", labels.of(run)))
+        });
+        let lines: String =
+            lines.map(|line| format!("  - {}\n", line.replace(char::is_control, " "))).collect();
+        text.extend((!lines.is_empty()).then(|| format!("\n{heading}:\n{lines}")));
     };
-    let streams = if first.streams.is_empty() {
-        String::new()
-    } else {
-        format!("\n{}", streams::table(runs.iter().map(|run| (name(run), run))))
-    };
-    format!("{facts}\n{table}{streams}{verdict}{problems}")
+    list("The objective", &|run| run.slo.iter().map(ToString::to_string).collect());
+    list("These runs are not valid", &|run| run.problems.clone());
+    text
 }
 
 fn columns() -> Vec<Column> {
@@ -108,6 +148,7 @@ fn columns() -> Vec<Column> {
         show: time,
     };
     vec![
+        column("capacity", |run| run.capacity.as_ref()?.tasks_per_sec, rate),
         column("tasks/s", |run| Some(run.tasks_per_sec), rate),
         response(Figure::Mean),
         response(Figure::Percentile(50.0)),
@@ -127,6 +168,6 @@ impl Column {
     }
 }
 
-fn median(sorted: &[f64]) -> f64 {
+pub(crate) fn median(sorted: &[f64]) -> f64 {
     sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
 }

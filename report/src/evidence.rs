@@ -5,7 +5,7 @@ use std::sync::Arc;
 use spadger_loadgen::{Ideal, Interval, Measurement, Pacing, Plan, Tally, Victim};
 use spadger_protocol::{Profile, Span};
 
-use crate::latency::{Encoded, Figure, Micros};
+use crate::latency::{Encoded, Micros};
 use crate::run::{Fault, Moment, TaskTime, Tasks, WorkerUse};
 use crate::{Run, Settings, verdict};
 
@@ -255,19 +255,12 @@ impl<'a> Evidence<'a> {
 
     fn moment(&self, interval: &Interval) -> Moment {
         let length_secs = interval.length.as_secs_f64();
-        let [p50_us, p99_us, max_us] =
-            [Figure::Percentile(50.0), Figure::Percentile(99.0), Figure::Max]
-                .map(|figure| figure.micros(&interval.response));
         Moment {
-            start_secs: interval.start.as_secs_f64(),
-            length_secs,
             tasks_per_sec: interval.work.tasks as f64 / length_secs,
             slot_utilization: rounded(
                 interval.work.slot_seconds / self.settings.total_slots as f64 / length_secs,
             ),
-            p50_us,
-            p99_us,
-            max_us,
+            ..Moment::new(interval.start.as_secs_f64(), length_secs, &interval.response)
         }
     }
 

@@ -28,6 +28,11 @@ pub fn time(nanos: f64) -> String {
     )
 }
 
+/// A time that is given in microseconds, or a dash for none.
+pub(crate) fn micros(micros: Option<f64>) -> String {
+    micros.map_or("-".into(), |micros| time(micros * 1e3))
+}
+
 /// A share of one: `80%`.
 pub(crate) fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)

@@ -13,8 +13,14 @@ use spadger_protocol::Span;
 use crate::Run;
 use crate::latency::Encoded;
 
-/// Writes the runs one after another.
-pub fn write(mut output: impl Write, runs: &[Run]) -> io::Result<()> {
+/// The log of the runs, one after another.
+pub fn text(runs: &[Run]) -> String {
+    let mut bytes = Vec::new();
+    write(&mut bytes, runs).expect("counts fit the encoding");
+    String::from_utf8(bytes).expect("a log is text")
+}
+
+fn write(mut output: impl Write, runs: &[Run]) -> io::Result<()> {
     let start_of = |run: &Run| Span::from_secs_f64(run.started_unix_secs.unwrap_or(0.0));
     let began = runs.first().map_or(Span::ZERO, start_of);
     let mut serializer = V2DeflateSerializer::new();

@@ -1,12 +1,10 @@
 //! The JSON report.
 
-use std::io::{self, Write};
-
 use serde::{Deserialize, Serialize};
 
-use crate::{Hardware, Run};
+use crate::{Hardware, Run, comparison, summary};
 
-const SCHEMA: u32 = 1;
+pub(crate) const SCHEMA: u32 = 1;
 
 /// What one command measured.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,9 +33,16 @@ impl Report {
         Self { schema: SCHEMA, version, command: command.into(), command_line, hardware, runs }
     }
 
-    /// Writes it as JSON.
-    pub fn write(&self, mut output: impl Write) -> io::Result<()> {
-        serde_json::to_writer_pretty(&mut output, self)?;
-        writeln!(output)
+    /// What the terminal shows of it.
+    pub fn text(&self) -> String {
+        match &self.runs[..] {
+            [run] => summary(run),
+            runs => comparison(runs),
+        }
+    }
+
+    /// It as JSON.
+    pub fn json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("every key is text") + "\n"
     }
 }

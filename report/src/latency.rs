@@ -1,10 +1,17 @@
 //! The figures that are read from a histogram, and how a report stores one.
 
+use std::io::Read;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use flate2::read::ZlibDecoder;
 use hdrhistogram::serialization::{Serializer as _, V2DeflateSerializer};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use spadger_loadgen::Latencies;
+
+use crate::run::Moment;
+
+const DAMAGED: &str = "a histogram that is damaged, or not of whole numbers in the V2 encoding";
 
 /// One figure of a histogram.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,6 +67,25 @@ impl Figure {
     }
 }
 
+impl Moment {
+    /// An interval of which only the response times are known.
+    pub(crate) fn new(start_secs: f64, length_secs: f64, response: &Latencies) -> Self {
+        let [p50_us, p99_us, max_us] =
+            [Figure::Percentile(50.0), Figure::Percentile(99.0), Figure::Max]
+                .map(|figure| figure.micros(response));
+        let tasks_per_sec = response.len() as f64 / length_secs.max(1e-9);
+        Self {
+            start_secs,
+            length_secs,
+            tasks_per_sec,
+            slot_utilization: 0.0,
+            p50_us,
+            p99_us,
+            max_us,
+        }
+    }
+}
+
 impl Micros {
     pub(crate) fn new(latencies: &Latencies) -> Self {
         let [mean, p50, p90, p99, p999, p9999, max] =
@@ -71,12 +97,27 @@ impl Micros {
 impl Encoded {
     pub(crate) fn decode(text: &str) -> Result<Latencies, &'static str> {
         let bytes = STANDARD.decode(text).map_err(|_| "a histogram that is not Base64")?;
-        let decoded = hdrhistogram::serialization::Deserializer::new().deserialize(&mut &bytes[..]);
-        let mut latencies: Latencies =
-            decoded.map_err(|_| "a histogram that is damaged, or not in the V2 encoding")?;
+        let plain = inflate(bytes).ok_or(DAMAGED)?;
+        let decoded = hdrhistogram::serialization::Deserializer::new().deserialize(&mut &plain[..]);
+        let mut latencies: Latencies = decoded.map_err(|_| DAMAGED)?;
         latencies.auto(true);
         Ok(latencies)
     }
+}
+
+/// The plain V2 form, if it is as long as it says. The decoder would allocate whatever it says.
+fn inflate(bytes: Vec<u8>) -> Option<Vec<u8>> {
+    const COMPRESSED_V2: [u8; 4] = [0x1c, 0x84, 0x93, 0x14];
+    const LONGEST: u64 = 64 << 20;
+    let mut plain = Vec::new();
+    match bytes.strip_prefix(&COMPRESSED_V2) {
+        Some(rest) => {
+            _ = ZlibDecoder::new(rest.get(4..)?).take(LONGEST).read_to_end(&mut plain).ok()?
+        }
+        None => plain = bytes,
+    }
+    let length = u32::from_be_bytes(*plain.get(4..)?.first_chunk()?);
+    (length as usize <= plain.len() && !plain.starts_with(&COMPRESSED_V2)).then_some(plain)
 }
 
 impl Serialize for Encoded {

@@ -9,6 +9,8 @@ use spadger_loadgen::{Latencies, Series};
 
 use crate::Settings;
 use crate::latency::{Encoded, Micros};
+use crate::objective::Judgement;
+use crate::search::Capacity;
 
 /// One finished run, or one stream of it. `docs/measuring.md` explains the fields.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -19,6 +21,8 @@ pub struct Run {
     pub(crate) valid: bool,
     pub(crate) problems: Vec<String>,
     pub(crate) rate_held: Option<bool>,
+    pub(crate) slo: Option<Judgement>,
+    pub(crate) capacity: Option<Capacity>,
     pub(crate) limited_by: Option<String>,
     pub(crate) started_unix_secs: Option<f64>,
     pub(crate) measured_secs: f64,
@@ -90,7 +94,7 @@ pub(crate) struct WorkerUse {
 }
 
 /// One interval of the measured time, or of the drain that follows it.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Moment {
     pub(crate) start_secs: f64,
     pub(crate) length_secs: f64,
@@ -105,9 +109,16 @@ impl Run {
     pub(crate) const RESPONSE: &str = "job_response";
     pub(crate) const IDEAL: &str = "ideal_response";
 
-    /// Why the run is not valid, if it is not.
-    pub fn problems(&self) -> &[String] {
-        &self.problems
+    /// Why the run did not pass, if it did not.
+    pub fn failures(&self) -> impl Iterator<Item = String> {
+        let missed =
+            self.slo.iter().filter(|slo| !slo.met).map(|slo| format!("the objective {slo}"));
+        self.problems.iter().map(|problem| format!("not valid: {problem}")).chain(missed)
+    }
+
+    /// Whether it is valid, and met any objective that it was given.
+    pub fn passed(&self) -> bool {
+        self.valid && self.slo.as_ref().is_none_or(|slo| slo.met)
     }
 
     /// The histogram of this name, unless it is empty.

@@ -1,6 +1,6 @@
 //! A scenario's streams in one table.
 
-use crate::figures::{count, rate, time};
+use crate::figures::{count, micros, rate};
 use crate::{Run, Table};
 
 type Column = (&'static str, fn(&Run) -> Option<String>);
@@ -19,9 +19,9 @@ const COLUMNS: [Column; 10] = [
     }),
     ("tasks/s", |stream| Some(rate(stream.tasks_per_sec))),
     ("slot time", |stream| stream.slot_share.map(share)),
-    ("p50", |stream| stream.job_response_us.p50.map(micros)),
-    ("p99", |stream| stream.job_response_us.p99.map(micros)),
-    ("max", |stream| stream.job_response_us.max.map(micros)),
+    ("p50", |stream| Some(micros(stream.job_response_us.p50))),
+    ("p99", |stream| Some(micros(stream.job_response_us.p99))),
+    ("max", |stream| Some(micros(stream.job_response_us.max))),
     ("preferred", |stream| stream.preferred_share.map(share)),
     ("preempted", |stream| (stream.preemptions > 0).then(|| count(stream.preemptions))),
     ("not done", |stream| {
@@ -57,8 +57,4 @@ pub(crate) fn table<'a>(runs: impl IntoIterator<Item = (String, &'a Run)>) -> Ta
 
 fn share(share: f64) -> String {
     format!("{:.1}%", 100.0 * share)
-}
-
-fn micros(micros: f64) -> String {
-    time(micros * 1e3)
 }

@@ -16,6 +16,9 @@ pub fn summary(run: &Run) -> String {
         None => text += "No job succeeded in the measured time, so there are no latencies.\n",
         Some(response) => text += &format!("{}\n{}", percentiles(run), histogram::draw(response)),
     }
+    if let Some(capacity) = &run.capacity {
+        text += &format!("\n{}\n{}\n", capacity.table(), sentence(&capacity.verdict()));
+    }
     if !run.problems.is_empty() {
         text += "\nThis run is not valid:\n";
         text.extend(
@@ -25,6 +28,18 @@ pub fn summary(run: &Run) -> String {
         );
     }
     text
+}
+
+/// `text` with a capital and a full stop.
+pub(crate) fn sentence(text: &str) -> String {
+    let mut characters = text.chars();
+    characters
+        .next()
+        .into_iter()
+        .flat_map(char::to_uppercase)
+        .chain(characters)
+        .chain(['.'])
+        .collect()
 }
 
 pub(crate) fn fleet(settings: &Settings) -> String {
@@ -113,6 +128,9 @@ pub(crate) fn facts(run: &Run) -> Table {
         .collect();
     if !costs.is_empty() {
         table.row(["per task", &costs.join(", ")]);
+    }
+    if let Some(slo) = &run.slo {
+        table.row(["objective", &slo.to_string()]);
     }
     let (cause, used) = verdict::explain(run);
     table.row(["limited by", &format!("{cause} ({used})")]);

@@ -5,8 +5,8 @@ use std::fmt;
 /// Rows of cells, each column as wide as its widest.
 #[derive(Debug)]
 pub struct Table {
-    rows: Vec<Vec<String>>,
-    text_columns: usize,
+    pub(crate) rows: Vec<Vec<String>>,
+    pub(crate) text_columns: usize,
 }
 
 impl Table {

@@ -240,3 +240,24 @@ async fn a_key_carries_its_rights_and_a_client_cannot_go_beyond_them() {
     visitor.say([submit(0)]).await;
     visitor.expect_close("a priority above").await;
 }
+
+#[tokio::test]
+async fn a_tenants_census_has_no_other_tenants_figures() {
+    let served = serve(Key::generate().unwrap()).await;
+    let [ann, bob] = ["ann", "bob"].map(|name| served.key.issue(name, 1, 0).unwrap());
+    for (id, (key, seen)) in
+        (1..).zip([(&ann, "ann"), (&bob, "bob"), (&served.key, "ann bob fleet")])
+    {
+        let (mut visitor, _) = served.attach(key, id).await;
+        visitor.say([Message::TakeCensus]).await;
+        let Message::Census(census) =
+            visitor.hear(|message| matches!(message, Message::Census(_))).await
+        else {
+            unreachable!()
+        };
+        assert_eq!(
+            census.tenants.iter().map(|tenant| &*tenant.name).collect::<Vec<_>>().join(" "),
+            seen
+        );
+    }
+}

@@ -67,7 +67,7 @@ impl Adoptions {
         for peer in awaited.iter().filter_map(|&id| books.workers.find(id)) {
             out.send(peer, Message::Fence { attachment, epoch });
         }
-        let key = books.attachments.open(attachment, client);
+        let key = books.open(attachment, client);
         let table = &mut books.attachments[key];
         table.adoption =
             Some(Adoption { epoch, awaited, certain: true, give_up_at: Some(give_up_at) });

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
 use slab::Slab;
-use spadger_protocol::{Attachment, Class, Peer, Task, TaskId, Violation, limits};
+use spadger_protocol::{
+    Attachment, Class, Endings, Outcome, Peer, Task, TaskId, Violation, limits,
+};
 
 use crate::adoption::Adoption;
 
@@ -23,6 +25,8 @@ pub(crate) struct Attachments {
 pub(crate) struct Table {
     pub(crate) attachment: Attachment,
     pub(crate) client: Peer,
+    /// Its tenant's place in the tally.
+    pub(crate) tenant: usize,
     rows: Vec<Option<Row>>,
     outstanding: usize,
     bytes: u64,
@@ -37,6 +41,8 @@ pub(crate) struct Table {
 pub(crate) struct Row {
     generation: u32,
     bytes: u32,
+    /// The slots that it takes, beyond one.
+    extra_slots: u16,
     /// Where the task is, unless it waits here.
     pub(crate) worker: Option<Peer>,
     pub(crate) cancelled: bool,
@@ -55,10 +61,11 @@ impl Attachments {
         self.tables.iter().map(|(_, table)| table)
     }
 
-    pub(crate) fn open(&mut self, attachment: Attachment, client: Peer) -> TableKey {
+    pub(crate) fn open(&mut self, attachment: Attachment, client: Peer, tenant: usize) -> TableKey {
         let key = TableKey(self.tables.insert(Table {
             attachment,
             client,
+            tenant,
             rows: Vec::new(),
             outstanding: 0,
             bytes: 0,
@@ -101,12 +108,18 @@ impl Table {
 
     /// Adds a task that waits here. Its row must be vacant, and there must be `room`.
     #[inline]
-    pub(crate) fn admit(&mut self, task: &Task, room: u32) -> Result<(), Violation> {
+    pub(crate) fn admit(&mut self, task: &Task, slots: u32, room: u32) -> Result<(), Violation> {
         if task.id.index / 2 >= room || self.outstanding >= room as usize {
             return Err(Violation("more tasks than there is room for"));
         }
         let bytes = task.payload.len() as u32;
-        let row = Row { generation: task.id.generation, bytes, worker: None, cancelled: false };
+        let row = Row {
+            generation: task.id.generation,
+            bytes,
+            extra_slots: (slots - 1) as u16,
+            worker: None,
+            cancelled: false,
+        };
         match self.cell(task.id) {
             Some(_) => return Err(Violation("a task id that is in use")),
             vacant => *vacant = Some(row),
@@ -122,8 +135,13 @@ impl Table {
         if id.index as usize / 2 >= limits::OUTSTANDING {
             return Some(worker);
         }
-        let row =
-            Row { generation: id.generation, bytes: 0, worker: Some(worker), cancelled: false };
+        let row = Row {
+            generation: id.generation,
+            bytes: 0,
+            extra_slots: 0,
+            worker: Some(worker),
+            cancelled: false,
+        };
         match self.cell(id) {
             Some(old) if row.generation.wrapping_sub(old.generation).cast_signed() <= 0 => {
                 Some(worker)
@@ -142,10 +160,17 @@ impl Table {
         self.rows.get_mut(id.index as usize)?.as_mut().filter(|row| row.generation == id.generation)
     }
 
-    /// Removes a task's row, if the task is where `worker` says.
+    /// Removes a task's row and counts its outcome, if the task is where `worker` says.
     #[inline]
-    pub(crate) fn settle(&mut self, id: TaskId, worker: Option<Peer>) -> bool {
+    pub(crate) fn settle(
+        &mut self,
+        outcome: &Outcome,
+        worker: Option<Peer>,
+        ended: &mut Endings,
+    ) -> bool {
+        let Outcome { id, status, ran, .. } = *outcome;
         let Some(&mut row) = self.row(id).filter(|row| row.worker == worker) else { return false };
+        ended.count(status, ran * (u64::from(row.extra_slots) + 1));
         self.rows[id.index as usize] = None;
         self.outstanding -= 1;
         self.bytes -= u64::from(row.bytes);

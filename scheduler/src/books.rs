@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use spadger_protocol::{
-    Attachment, Claim, Class, Message, Outbox, Outcome, Peer, Status, Task, TaskId, Time,
-    Violation, limits,
+    Attachment, Claim, Class, Message, Outbox, Outcome, Peer, Status, Task, TaskId, TenantEntry,
+    Time, Violation, limits,
 };
 
 use crate::attachments::{Attachments, TableKey};
 use crate::clients::{Clients, Receipt};
+use crate::tally::Tally;
 use crate::workers::Workers;
 
 #[derive(Debug, Default)]
@@ -16,6 +17,7 @@ pub(crate) struct Books {
     pub(crate) workers: Workers,
     pub(crate) clients: Clients,
     pub(crate) attachments: Attachments,
+    pub(crate) tally: Tally,
 }
 
 /// Unbound tasks of one attachment and one class.
@@ -37,6 +39,20 @@ pub(crate) fn weed(tasks: &mut Vec<Task>, doomed: impl Fn(&Task) -> bool) {
 }
 
 impl Books {
+    pub(crate) fn open(&mut self, attachment: Attachment, client: Peer) -> TableKey {
+        let tenant = self.tally.enrol(&self.clients.all[client].tenant);
+        self.attachments.open(attachment, client, tenant)
+    }
+
+    /// What each tenant has done, and has outstanding.
+    pub(crate) fn tenants(&self) -> Vec<TenantEntry> {
+        let mut tenants = self.tally.tenants.clone();
+        for table in self.attachments.tables() {
+            tenants[table.tenant].outstanding += table.outstanding() as u64;
+        }
+        tenants
+    }
+
     /// Records a client's new tasks, if it is within its room.
     pub(crate) fn admit(
         &mut self,
@@ -53,7 +69,10 @@ impl Books {
         }
         let table = &mut self.attachments[key];
         let bytes_before = table.bytes();
-        tasks.iter().try_for_each(|task| table.admit(task, client.most_room.tasks))?;
+        tasks
+            .iter()
+            .try_for_each(|task| table.admit(task, class.slots(), client.most_room.tasks))?;
+        self.tally.tenants[table.tenant].submitted += tasks.len() as u64;
         if table.bytes() - bytes_before > (limits::BATCH_BYTES + limits::PAYLOAD) as u64 {
             // It fits this frame, but a grant of it might not fit the next.
             return Err(Violation("too much payload in one batch"));
@@ -74,7 +93,7 @@ impl Books {
         Claim { tenant: tenant.id, weight: tenant.weight, priority, slots: batch.class.slots() }
     }
 
-    /// Binds tasks to a worker, which settles `answers` of its asks.
+    /// Binds tasks that have waited here since `since` to a worker, which settles `answers` of its asks.
     ///
     /// A successor fences only the workers that the client knows of. So if the client has yet to
     /// acknowledge this one, the tasks are parked instead, and the result is false.
@@ -82,7 +101,7 @@ impl Books {
         &mut self,
         now: Time,
         to: Peer,
-        batch: Batch,
+        (batch, since): (Batch, Time),
         answers: u32,
         out: &mut Outbox,
     ) -> bool {
@@ -100,6 +119,7 @@ impl Books {
             worker.progressed = now;
         }
         worker.granted += tasks.len() as u32;
+        self.tally.waits.record(now - since, tasks.len() as u64);
         worker.send_releases(to, out);
         let (attachment, weight) = (table.attachment, client.tenant.weight);
         out.send(to, Message::Grant { attachment, class, weight, answers, tasks });
@@ -135,13 +155,14 @@ impl Books {
             return;
         }
         let (count, outstanding, mut bytes) = (outcomes.len() as u32, table.outstanding(), 0);
+        let ended = &mut self.tally.tenants[table.tenant].ended;
         outcomes.retain(|outcome| {
             bytes += outcome.output.len();
             match outcome.status {
                 Status::Running => {
                     table.row(outcome.id).is_some_and(|row| row.worker == Some(from))
                 }
-                _ => table.settle(outcome.id, Some(from)),
+                _ => table.settle(outcome, Some(from), ended),
             }
         });
         worker.granted -= (outstanding - table.outstanding()) as u32;
@@ -246,8 +267,10 @@ impl Books {
     ) {
         for ids in ids.chunks(limits::BATCH) {
             let table = &mut self.attachments[key];
-            let settled = ids.iter().filter(|&&id| table.settle(id, worker));
-            let outcomes = settled.map(|&id| Outcome::bare(id, status)).collect();
+            let ended = &mut self.tally.tenants[table.tenant].ended;
+            let outcomes = ids.iter().map(|&id| Outcome::bare(id, status));
+            let outcomes =
+                outcomes.filter(|outcome| table.settle(outcome, worker, ended)).collect();
             self.deliver(key, worker, outcomes, out);
         }
     }

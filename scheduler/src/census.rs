@@ -1,7 +1,9 @@
 //! Gathering every worker's load for clients that ask for the fleet's state.
 
 use spadger_protocol::limits::PAGE;
-use spadger_protocol::{Census, Load, Message, Outbox, Peer, PeerMap, Span, Time, WorkerEntry};
+use spadger_protocol::{
+    Census, Load, Message, Outbox, Peer, PeerMap, Span, TenantId, Time, WorkerEntry,
+};
 
 use crate::books::Books;
 use crate::workers::Standing;
@@ -66,11 +68,25 @@ impl CensusTaker {
         let (clients, waiting) = (books.clients.attached() as u32, waiting() as u64);
         loop {
             let workers: Vec<_> = entries.by_ref().take(PAGE).collect();
-            let page = Census { clients, waiting, more: workers.len() == PAGE, workers };
-            askers
-                .iter()
-                .for_each(|&asker| out.send(asker, Message::Census(Box::new(page.clone()))));
-            if !page.more {
+            let more = workers.len() == PAGE;
+            for &asker in &askers {
+                let own = &books.clients.all[asker].tenant;
+                let mut tenants = if more { Vec::new() } else { books.tenants() };
+                tenants.retain(|entry| own.id == TenantId::FLEET || entry.name == *own.name);
+                let (waits, workers) = (books.tally.waits.clone(), workers.clone());
+                out.send(
+                    asker,
+                    Message::Census(Box::new(Census {
+                        clients,
+                        waiting,
+                        waits,
+                        tenants,
+                        workers,
+                        more,
+                    })),
+                );
+            }
+            if !more {
                 break;
             }
         }

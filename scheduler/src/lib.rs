@@ -11,6 +11,7 @@ mod clients;
 mod groups;
 mod placement;
 mod scheduler;
+mod tally;
 mod workers;
 
-pub use scheduler::{Config, Scheduler};
+pub use scheduler::{Config, Reading, Scheduler};

@@ -2,7 +2,7 @@
 
 use spadger_protocol::{
     Action, Attachment, Input, Machine, Message, Outbox, Peer, PeerInfo, Rng, Role, Span, Status,
-    Time, Traffic, Violation, earliest, limits,
+    TenantEntry, Time, Traffic, Violation, Waits, earliest, limits,
 };
 
 use crate::adoption::{Adoptions, Request};
@@ -35,6 +35,27 @@ pub struct Scheduler {
     draining: bool,
 }
 
+/// A scheduler's state and counts, for metrics.
+#[derive(Clone, Debug)]
+pub struct Reading {
+    /// Connected workers.
+    pub workers: usize,
+    /// Their slots.
+    pub slots: u64,
+    /// Clients with an attachment.
+    pub clients: usize,
+    /// Tasks that are not yet bound.
+    pub waiting: usize,
+    /// How long those that were bound had waited.
+    pub waits: Waits,
+    /// What each tenant has done.
+    pub tenants: Vec<TenantEntry>,
+    /// What it has sent and received.
+    pub traffic: Traffic,
+    /// Whether it takes no new work.
+    pub draining: bool,
+}
+
 impl Scheduler {
     /// A scheduler that starts at `now`, with no workers or clients.
     pub fn new(now: Time, config: Config, rng: Rng) -> Self {
@@ -56,9 +77,23 @@ impl Scheduler {
         self.traffic
     }
 
+    /// Its state and counts.
+    pub fn reading(&self) -> Reading {
+        Reading {
+            workers: self.books.workers.all.len(),
+            slots: self.books.workers.total_slots(),
+            clients: self.books.clients.attached(),
+            waiting: self.placement.waiting(),
+            waits: self.books.tally.waits.clone(),
+            tenants: self.books.tenants(),
+            traffic: self.traffic,
+            draining: self.draining,
+        }
+    }
+
     /// Whether no task, reservation, receipt or timer is left.
     pub fn is_idle(&self) -> bool {
-        let Books { workers, clients, attachments } = &self.books;
+        let Books { workers, clients, attachments, .. } = &self.books;
         attachments.tables().all(|table| table.outstanding() == 0)
             && workers.all.values().all(|worker| worker.granted == 0)
             && clients
@@ -214,12 +249,14 @@ impl Scheduler {
             }
             Message::Attach(attachment) => {
                 self.check_tenant(from, attachment)?;
-                let Books { clients, attachments, .. } = &mut self.books;
-                if clients.all[from].own.is_some() || attachments.find(attachment).is_some() {
+                let books = &mut self.books;
+                if books.clients.all[from].own.is_some()
+                    || books.attachments.find(attachment).is_some()
+                {
                     return Err(Violation("attached twice"));
                 }
-                clients.all[from].own = Some(attachments.open(attachment, from));
-                clients.changed = true;
+                books.clients.all[from].own = Some(books.open(attachment, from));
+                books.clients.changed = true;
             }
             Message::Adopt { attachment, epoch, roster } => {
                 self.check_tenant(from, attachment)?;

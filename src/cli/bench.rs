@@ -6,7 +6,7 @@ mod measure;
 use spadger_link::Timeouts;
 use spadger_loadgen::{Pacing, Plan, TaskKind};
 use spadger_protocol::Span;
-use spadger_report::{Run, Settings};
+use spadger_report::{Run, Search, Settings};
 use spadger_runtime::Key;
 
 use self::fleet::Fleet;
@@ -18,8 +18,14 @@ use super::keys::NetworkArgs;
 use super::signals::Signals;
 use super::{machine, values};
 
-pub(super) const DEFAULTS: Defaults =
-    Defaults { schedulers: 2, workers: 8, slots: 1024, task: "noop", width: 100 };
+pub(super) const DEFAULTS: Defaults = Defaults {
+    schedulers: 2,
+    workers: 8,
+    slots: 1024,
+    task: "noop",
+    width: 100,
+    step: (Span::millis(500), Span::secs(2)),
+};
 
 /// The closed loop that finds the peak: its tasks in flight, its warm-up and its measured time.
 const PEAK_IN_FLIGHT: u32 = 32_768;
@@ -100,7 +106,6 @@ pub(super) async fn run(args: Args) -> Outcome {
         network,
     } = args;
     let experiment = Experiment::new(flags, &DEFAULTS)?;
-    let outputs = experiment.outputs()?;
     let key = match (connect.is_empty(), &network.key) {
         (true, None) => Key::generate().map_err(Failure::run)?,
         (true, Some(_)) => network.fleet_key()?,
@@ -145,14 +150,14 @@ pub(super) async fn run(args: Args) -> Outcome {
     };
     let mut runs = Vec::new();
     let result = bench.run_all(&mut runs).await;
-    let complete = runs.len() == bench.experiment.cases.len();
-    drop(bench);
+    let Bench { experiment, line, signals, .. } = bench;
+    drop((line, signals));
     if runs.is_empty() {
         return Err(result
             .err()
             .unwrap_or_else(|| Failure::run("interrupted before any load was sent")));
     }
-    let status = outputs.deliver("bench", Some(machine::hardware()), runs, complete)?;
+    let status = experiment.deliver("bench", Some(machine::hardware()), runs)?;
     result.map(|()| status)
 }
 
@@ -168,6 +173,8 @@ struct Peak {
     tasks_per_sec: f64,
     /// A rate that an open loop can hold.
     sustainable: f64,
+    /// A rate that it cannot pass.
+    ceiling: f64,
 }
 
 impl Bench {
@@ -187,12 +194,20 @@ impl Bench {
                 runs.push(self.report(trial, None));
                 return Ok(());
             }
-            peaks.extend(repeats.iter().map(|_| trial.peak(self.venue.connect.is_empty())));
+            peaks.extend(repeats.iter().map(|_| self.peak(&trial)));
         }
 
         // Runs are compared at one rate, so it is one that all of them can hold.
         let rate = peaks.iter().map(|peak| peak.sustainable).fold(f64::INFINITY, f64::min);
         for (index, &case) in cases.iter().enumerate() {
+            if self.experiment.searches() {
+                let (run, interrupted) = self.search(case, index, &peaks[index]).await?;
+                runs.extend(run);
+                if interrupted {
+                    break;
+                }
+                continue;
+            }
             let demand = case.demand.unwrap_or_else(|| Demand::Rate(round_down(rate)));
             let Some(trial) = self.trial(case, demand, Purpose::Measure(index)).await? else {
                 break;
@@ -204,6 +219,29 @@ impl Bench {
             }
         }
         Ok(())
+    }
+
+    /// Finds the highest rate that meets the objective. It also returns whether it was interrupted.
+    async fn search(
+        &mut self,
+        case: Case,
+        index: usize,
+        peak: &Peak,
+    ) -> Outcome<(Option<Run>, bool)> {
+        let mut search = Search::new(peak.ceiling);
+        while let Some(rate) = search.next_rate() {
+            let Some(trial) = self.trial(case, Demand::Rate(rate), Purpose::Measure(index)).await?
+            else {
+                return Ok((None, true));
+            };
+            let interrupted = trial.measured.seen.interrupted;
+            let run = self.report(trial, Some(peak.tasks_per_sec));
+            if interrupted {
+                return Ok((Some(run), true));
+            }
+            self.line.say(&search.record(rate, run));
+        }
+        Ok((search.finish(), false))
     }
 
     /// Enough to fill every slot. Tasks that take time get no more, or they would take long to drain.
@@ -261,8 +299,9 @@ impl Bench {
             measure(&mut fleet, &plans, faults, &mut self.signals, &mut self.line, &title).await;
         let (case, clients) =
             (Case { schedulers: fleet.schedulers, ..case }, fleet.generators.len());
+        let most_per_sec = fleet.roster.most_per_sec(&self.experiment.loads[0]);
         fleet.stop().await;
-        Ok(Some(Trial { case, demand, clients, plans, measured: measured? }))
+        Ok(Some(Trial { case, demand, clients, most_per_sec, plans, measured: measured? }))
     }
 
     fn clients(&self, plan: &Plan) -> usize {
@@ -281,9 +320,33 @@ impl Bench {
             .min(most)
     }
 
+    fn peak(&self, trial: &Trial) -> Peak {
+        let (measurement, task) = (&trial.measured.measurements[0], &trial.plans[0].shape.task);
+        let tasks_per_sec =
+            measurement.successes_in_window as f64 / measurement.window.as_secs_f64();
+        let mut capacity = trial.most_per_sec;
+        if matches!(task, TaskKind::Spin(_)) && self.venue.connect.is_empty() {
+            capacity = capacity.min(spadger_runtime::cores() as f64 / task.mean().as_secs_f64());
+        }
+        // Tasks about as long as the search leave it nothing to count, and the CPU nothing to do.
+        let by_slots = tasks_per_sec > capacity / 2.0 || task.mean() > measurement.window / 4;
+        let (ceiling, share) = if by_slots {
+            (capacity, SHARE_OF_SLOT_PEAK)
+        } else {
+            (tasks_per_sec.max(1.0), SHARE_OF_CPU_PEAK)
+        };
+        Peak { tasks_per_sec, sustainable: share * ceiling, ceiling }
+    }
+
     fn report(&self, trial: Trial, peak_tasks_per_sec: Option<f64>) -> Run {
-        let Trial { case, demand, clients, plans, measured: Measured { measurements, mut seen } } =
-            trial;
+        let Trial {
+            case,
+            demand,
+            clients,
+            plans,
+            measured: Measured { measurements, mut seen },
+            ..
+        } = trial;
         let settings = Settings {
             connect: Some(self.venue.connect.clone()).filter(|addresses| !addresses.is_empty()),
             threads: Some(self.venue.threads),
@@ -305,38 +368,9 @@ struct Trial {
     case: Case,
     demand: Demand,
     clients: usize,
+    most_per_sec: f64,
     plans: Vec<Plan>,
     measured: Measured,
-}
-
-impl Trial {
-    /// The fleet is `local` if it shares this machine's cores.
-    fn peak(&self, local: bool) -> Peak {
-        let (measurement, Plan { shape, terms, .. }) =
-            (&self.measured.measurements[0], &self.plans[0]);
-        let (tasks_per_sec, task) = (
-            measurement.successes_in_window as f64 / measurement.window.as_secs_f64(),
-            shape.task.mean(),
-        );
-        let usable =
-            self.measured.seen.workers.iter().filter(|worker| {
-                terms.class.needs.as_ref().is_none_or(|needs| worker.meets(needs))
-            });
-        let mut at_once: u64 =
-            usable.map(|worker| u64::from(worker.slots / terms.class.slots())).sum();
-        if local && matches!(shape.task, TaskKind::Spin(_)) {
-            at_once = at_once.min(spadger_runtime::cores() as u64);
-        }
-        let capacity = at_once as f64 / task.as_secs_f64();
-        // Tasks about as long as the search leave it nothing to count, and the CPU nothing to do.
-        let by_slots = tasks_per_sec > capacity / 2.0 || task > measurement.window / 4;
-        let sustainable = if by_slots {
-            SHARE_OF_SLOT_PEAK * capacity
-        } else {
-            SHARE_OF_CPU_PEAK * tasks_per_sec
-        };
-        Peak { tasks_per_sec, sustainable: if sustainable > 0.0 { sustainable } else { 1.0 } }
-    }
 }
 
 /// To two significant figures.

@@ -6,11 +6,13 @@ use std::process::ExitCode;
 use spadger_link::Timeouts;
 use spadger_protocol::Span;
 use spadger_runtime::{Handle, Handler, Key, Nodes, WorkerSpec, cores, default_worker_name};
+use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tracing::level_filters::LevelFilter;
 
 use super::failure::{Failure, Outcome};
 use super::keys::NetworkArgs;
+use super::metrics::{self, Metered};
 use super::nodes::{self, DEFAULT_ADDRESS};
 use super::signals::Signals;
 use super::{machine, values};
@@ -103,6 +105,12 @@ struct DaemonArgs {
     /// The least that is logged: off, error, warn, info or debug
     #[arg(long, env = "SPADGER_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     log_level: LevelFilter,
+    /// How each line of the log is written
+    #[arg(long, env = "SPADGER_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+    /// Serve /metrics for Prometheus, /healthz and /readyz at this TCP address, to anyone
+    #[arg(long, env = "SPADGER_METRICS", value_name = "ADDR", value_parser = values::listen_address)]
+    metrics: Option<String>,
     /// Take the key from standard input, up to a blank line, and stop when that input ends
     #[arg(long, hide = true)]
     supervised: bool,
@@ -110,8 +118,14 @@ struct DaemonArgs {
     network: NetworkArgs,
 }
 
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
 pub(super) async fn scheduler(args: SchedulerArgs) -> Outcome {
-    let (mut daemon, key) = Daemon::start(&args.daemon, NetworkArgs::fleet_key_or_new)?;
+    let (mut daemon, key) = Daemon::start(&args.daemon, NetworkArgs::fleet_key_or_new).await?;
     let timeouts = Timeouts { worker: args.worker_timeout, ..Timeouts::DEFAULT };
     let nodes = Nodes::new(1, args.daemon.network.network(&key)?, timeouts, args.join)?;
     let listener = nodes::listen(&args.listen)?;
@@ -127,7 +141,7 @@ pub(super) async fn worker(args: WorkerArgs) -> Outcome {
     let config = spadger_worker::Config { grace: args.grace, ..plain.config };
     let spec =
         args.runs.add_to(WorkerSpec { labels: args.label, speed: args.speed, config, ..plain })?;
-    let (mut daemon, key) = Daemon::start(&args.daemon, NetworkArgs::fleet_key)?;
+    let (mut daemon, key) = Daemon::start(&args.daemon, NetworkArgs::fleet_key).await?;
     tracing::info!(
         "worker {:?} with {} slots is joining {}",
         spec.name,
@@ -141,16 +155,33 @@ pub(super) async fn worker(args: WorkerArgs) -> Outcome {
 struct Daemon {
     drain: Span,
     signals: Signals,
+    metrics: Option<TcpListener>,
     /// Resolves when the supervisor has gone, if there is one.
     orphaned: Option<oneshot::Receiver<()>>,
 }
 
 impl Daemon {
-    fn start(args: &DaemonArgs, own_key: fn(&NetworkArgs) -> Outcome<Key>) -> Outcome<(Self, Key)> {
+    async fn start(
+        args: &DaemonArgs,
+        own_key: fn(&NetworkArgs) -> Outcome<Key>,
+    ) -> Outcome<(Self, Key)> {
         let logger =
             tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(args.log_level);
-        logger.with_target(false).log_internal_errors(false).init();
-        let mut daemon = Self { drain: args.drain, signals: Signals::catch()?, orphaned: None };
+        let logger = logger.with_target(false).log_internal_errors(false);
+        match args.log_format {
+            LogFormat::Text => logger.init(),
+            LogFormat::Json => logger.json().flatten_event(true).init(),
+        }
+        let mut daemon =
+            Self { drain: args.drain, signals: Signals::catch()?, metrics: None, orphaned: None };
+        if let Some(address) = &args.metrics {
+            let bound = TcpListener::bind(address).await;
+            let listener = bound.map_err(|cause| {
+                Failure::run(format!("cannot serve metrics on {address}: {cause}"))
+            })?;
+            tracing::info!("serving metrics at http://{}/metrics", listener.local_addr()?);
+            daemon.metrics = Some(listener);
+        }
         if !args.supervised {
             let key = own_key(&args.network)?;
             machine::socket_buffer_advice().inspect(|advice| tracing::warn!("{advice}"));
@@ -166,8 +197,13 @@ impl Daemon {
         Ok((daemon, key.ok_or_else(|| Failure::usage("the supervisor sent no key"))?))
     }
 
-    async fn serve<M>(&mut self, node: Handle<M>) -> Outcome {
-        let Self { drain, signals, orphaned } = self;
+    async fn serve<M: Metered>(&mut self, node: Handle<M>) -> Outcome {
+        let Self { drain, signals, metrics, orphaned } = self;
+        if let Some(listener) = metrics.take() {
+            // A worker counts from its first reading on.
+            node.call(|node, _| drop(M::read(node))).await;
+            tokio::spawn(metrics::serve(listener, node.clone()));
+        }
         let until_signalled = async {
             if signals.unless(node.ended()).await.is_some() {
                 return Err(nodes::ended());

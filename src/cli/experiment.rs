@@ -17,7 +17,6 @@ use spadger_report::{Observations, Part, Run, Settings, TraceSettings};
 
 pub(super) use self::flags::Flags;
 use self::load::{Load, seconds};
-pub(super) use self::output::Outputs;
 pub(super) use self::progress::ProgressLine;
 use self::scenario::Scenario;
 use super::failure::{Failure, Outcome};
@@ -35,6 +34,8 @@ pub(super) struct Defaults {
     pub(super) task: &'static str,
     /// The width of a job when no demand is given either.
     pub(super) width: u32,
+    /// The warm-up and the measured time of each step of a search.
+    pub(super) step: (Span, Span),
 }
 
 /// The flags, checked, and the runs that they ask for.
@@ -42,6 +43,7 @@ pub(super) struct Defaults {
 pub(super) struct Experiment {
     flags: Flags,
     scenario: Scenario,
+    step: (Span, Span),
     pub(super) slots: u32,
     /// At least one.
     pub(super) loads: Vec<Load>,
@@ -89,6 +91,13 @@ impl Roster {
         }
     }
 
+    /// The most tasks of `load` a second that they could run, if slots were the only limit.
+    pub(super) fn most_per_sec(&self, load: &Load) -> f64 {
+        let usable = self.workers.iter().filter(|worker| worker.meets(&load.needs));
+        usable.map(|worker| f64::from(worker.slots / load.needs.slots)).sum::<f64>()
+            / load.shape.task.mean().as_secs_f64()
+    }
+
     pub(super) fn slots(&self) -> u64 {
         self.workers.iter().map(|worker| u64::from(worker.slots)).sum()
     }
@@ -134,8 +143,15 @@ impl Experiment {
         if loads.is_empty() {
             loads.push(load_of(&flags, defaults, &demands)?);
         }
-        let experiment =
-            Self { slots: flags.slots.unwrap_or(defaults.slots), flags, scenario, loads, cases };
+        let experiment = Self {
+            slots: flags.slots.unwrap_or(defaults.slots),
+            step: defaults.step,
+            flags,
+            scenario,
+            loads,
+            cases,
+        };
+        experiment.check_outputs()?;
         let (warmup, duration) = experiment.times(Demand::Scenario);
         match experiment.loads.iter().find(|load| load.stream.active.start >= warmup + duration) {
             Some(Load { name: Some(name), .. }) => {
@@ -145,9 +161,9 @@ impl Experiment {
         }
     }
 
-    pub(super) fn outputs(&self) -> Outcome<Outputs> {
-        let input = self.flags.trace.as_deref().or(self.flags.scenario.as_deref());
-        Outputs::check(self.flags.json.clone(), self.flags.hlog.clone(), input)
+    /// Whether the runs are to find their own rate, by the objective.
+    pub(super) fn searches(&self) -> bool {
+        self.flags.slo.is_some() && self.cases[0].demand.is_none()
     }
 
     pub(super) fn chaos(&self) -> Option<Chaos> {
@@ -188,6 +204,7 @@ impl Experiment {
     fn times(&self, demand: Demand) -> (Span, Span) {
         let (warmup, duration) = match demand {
             Demand::Trace => (Span::ZERO, Span::FOREVER),
+            _ if self.searches() => self.step,
             _ => (
                 self.scenario.warmup.unwrap_or(Span::secs(1)),
                 self.scenario.duration.unwrap_or(Span::secs(5)),
@@ -234,18 +251,18 @@ impl Experiment {
             Some(path) => Settings { scenario: Some(path.to_string_lossy().into()), ..shared },
             None => parts[0].settings.clone(),
         };
-        Run::new(settings, parts, seen)
+        let mut run = Run::new(settings, parts, seen);
+        self.flags.slo.iter().for_each(|objective| objective.judge(&mut run));
+        run
     }
 }
 
 /// The one stream that the flags describe.
 fn load_of(flags: &Flags, defaults: &Defaults, demands: &[Option<Demand>]) -> Outcome<Load> {
     let shape = Shape {
-        width: flags.tasks_per_job.unwrap_or(Width::exactly(if demands.is_empty() {
-            defaults.width
-        } else {
-            1
-        })),
+        width: flags.tasks_per_job.unwrap_or(Width::exactly(
+            if demands.is_empty() && flags.slo.is_none() { defaults.width } else { 1 },
+        )),
         task: flags
             .task
             .clone()

@@ -95,7 +95,7 @@ impl NetworkArgs {
             let folder = path.parent().expect("the default path has a folder");
             let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
             match made.map_err(KeyError::from).and_then(|()| Key::generate()?.save(&path)) {
-                Ok(()) => super::note(&format!("wrote a new fleet key to {}", path.display())),
+                Ok(()) => tracing::info!("wrote a new fleet key to {}", path.display()),
                 // Another node got there first, and that one's key serves both.
                 Err(KeyError::Exists) => {}
                 Err(cause) => return Err(refusal("write", &path, &cause)),

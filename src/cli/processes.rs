@@ -170,6 +170,7 @@ impl Processes {
             .env_remove("SPADGER_ADVERTISE")
             .env_remove("SPADGER_ALLOW_COMMANDS")
             .env_remove("SPADGER_HANDLER")
+            .env_remove("SPADGER_METRICS")
             .process_group(0)
             .kill_on_drop(true);
         Ok(command)

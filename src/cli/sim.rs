@@ -7,7 +7,7 @@ use std::time::Duration;
 use spadger_loadgen::Pacing;
 use spadger_protocol::Span;
 use spadger_report::figures::count;
-use spadger_report::{Observations, Run, Settings};
+use spadger_report::{Observations, Run, Search, Settings};
 use spadger_sim::{Fleet, Latency, simulate};
 
 use super::experiment::{Case, Defaults, Demand, Experiment, Flags, ProgressLine, Roster};
@@ -15,8 +15,14 @@ use super::failure::{Failure, Outcome};
 use super::machine;
 use super::signals::Signals;
 
-const DEFAULTS: Defaults =
-    Defaults { schedulers: 10, workers: 1000, slots: 4, task: "sleep:exp:100ms", width: 10 };
+const DEFAULTS: Defaults = Defaults {
+    schedulers: 10,
+    workers: 1000,
+    slots: 4,
+    task: "sleep:exp:100ms",
+    width: 10,
+    step: (Span::secs(1), Span::secs(5)),
+};
 const DEFAULT_LOAD: f64 = 0.8;
 const SLOWEST_WITH_CHAOS: Span = Span::millis(500);
 /// What the simulator needs for each pair of a scheduler and a worker, without and with faults.
@@ -69,7 +75,7 @@ struct Batch {
 
 pub(super) async fn run(Args { flags, rtt, jitter, drain, max_wait }: Args) -> Outcome {
     let experiment = Experiment::new(flags, &DEFAULTS)?;
-    let (outputs, threads) = (experiment.outputs()?, check(&experiment, rtt, jitter)?);
+    let threads = check(&experiment, rtt, jitter)?;
     if drain.or(max_wait).is_some() {
         super::note(
             "note: sim waits for every outcome and rejects nothing, so --drain and --max-wait change nothing",
@@ -106,8 +112,10 @@ pub(super) async fn run(Args { flags, rtt, jitter, drain, max_wait }: Args) -> O
 
     let Batch { runs, experiment, .. } = Arc::into_inner(batch).expect("every thread has ended");
     let runs: Vec<_> = runs.into_iter().filter_map(|(_, run)| run.into_inner()).collect();
-    let complete = runs.len() == experiment.cases.len();
-    outputs.deliver("sim", None, runs, complete)
+    if runs.is_empty() {
+        return Err(Failure::run("interrupted before any load was sent"));
+    }
+    experiment.deliver("sim", None, runs)
 }
 
 /// Refuses what cannot be simulated, and returns how many runs fit side by side.
@@ -124,7 +132,7 @@ fn check(experiment: &Experiment, rtt: Span, jitter: Span) -> Outcome<usize> {
             match case.demand.map(|demand| load.demand(demand)) {
                 None => {
                     return Err(Failure::usage(
-                        "tasks that take no time need --rate or --in-flight",
+                        "the simulator has no CPU to run out of, so tasks that take no time need --rate or --in-flight",
                     ));
                 }
                 Some(Demand::InFlight(_)) if rtt / 2 == Span::ZERO => {
@@ -156,15 +164,30 @@ impl Batch {
             else {
                 break;
             };
-            result.get_or_init(|| self.simulate(case, done));
+            result.get_or_init(|| match case.demand {
+                None if self.experiment.searches() => self.search(case, done),
+                demand => self.simulate(case, demand.unwrap_or(Demand::Load(DEFAULT_LOAD)), done),
+            });
             done.store(1000, Relaxed);
         }
     }
 
-    fn simulate(&self, case: Case, done: &AtomicU64) -> Run {
-        let (experiment, demand) =
-            (&self.experiment, case.demand.unwrap_or(Demand::Load(DEFAULT_LOAD)));
-        let Case { schedulers, workers, .. } = case;
+    fn search(&self, case: Case, done: &AtomicU64) -> Run {
+        let mut search = Search::new(
+            Roster::new(&self.experiment.workers(case)).most_per_sec(&self.experiment.loads[0]),
+        );
+        while let Some(rate) = search.next_rate() {
+            let run = self.simulate(case, Demand::Rate(rate), done);
+            if self.stop.load(Relaxed) {
+                return run;
+            }
+            search.record(rate, run);
+        }
+        search.finish().expect("a search takes a step")
+    }
+
+    fn simulate(&self, case: Case, demand: Demand, done: &AtomicU64) -> Run {
+        let (experiment, Case { schedulers, workers, .. }) = (&self.experiment, case);
         let fleet = Fleet { schedulers, workers: experiment.workers(case), latency: self.latency };
         let roster = Roster::new(&fleet.workers);
         let plans = experiment.plans(case, demand, &roster);

@@ -50,7 +50,14 @@ impl Args {
 pub(super) async fn run(args: Args) -> Outcome {
     machine::check_fleet_fits(args.schedulers, args.workers, 1, true)?;
     args.runs.add_to(WorkerSpec::plain(String::new(), args.slots()))?;
+    let is_new = args.network.existing_path().is_err();
     let key = args.network.fleet_key_or_new()?;
+    if is_new {
+        super::note(&format!(
+            "wrote a new fleet key to {}",
+            args.network.existing_path()?.display()
+        ));
+    }
     let (mut signals, mut exits) = (Signals::catch()?, signal(SignalKind::child())?);
     let workers = WorkerPlan::alike(args.workers, args.slots());
     let start = |first| {

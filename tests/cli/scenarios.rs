@@ -12,10 +12,13 @@ pub(crate) struct Reading {
 }
 
 /// The streams of a run of the scenario `name`, once `edit` has had its way with the file.
-fn streams(command: &str, name: &str, edit: impl Fn(&str) -> String) -> Vec<Value> {
+fn streams((command, width): (&str, u32), name: &str, edit: impl Fn(&str) -> String) -> Vec<Value> {
     let path = format!("{}/scenarios/{name}.toml", env!("CARGO_MANIFEST_DIR"));
+    let text = std::fs::read_to_string(path)
+        .unwrap()
+        .replace("tasks_per_job = 10", &format!("tasks_per_job = {width}"));
     let home = Home::new();
-    std::fs::write(home.path("s.toml"), edit(&std::fs::read_to_string(path).unwrap())).unwrap();
+    std::fs::write(home.path("s.toml"), edit(&text)).unwrap();
     let run = home.report(&format!("{command} --scenario s.toml"));
     assert_eq!(run["valid"], true, "{name}: {}", run["problems"]);
     run["streams"].as_array().unwrap().clone()
@@ -31,17 +34,24 @@ fn ratio(of: &str, stream: &Value, baseline: &Value) -> f64 {
 }
 
 /// Runs every scenario with `command`, which is `sim` or `bench` and any flags.
-pub(crate) fn read(command: &str) -> Vec<Reading> {
-    let shipped = |name| streams(command, name, str::to_owned);
+///
+/// Jobs of ten tasks get `width` instead.
+pub(crate) fn read(command: &str, width: u32) -> Vec<Reading> {
+    let streams =
+        |command: &str, name, edit: &dyn Fn(&str) -> String| streams((command, width), name, edit);
+    let shipped = |name| streams(command, name, &str::to_owned);
     let fair = shipped("fair-shares");
-    let arriving =
-        streams(&format!("{command} --warmup 2.5s --duration 500ms"), "fair-shares", str::to_owned);
+    let arriving = streams(
+        &format!("{command} --warmup 2.5s --duration 500ms"),
+        "fair-shares",
+        &str::to_owned,
+    );
     let alone =
-        streams(command, "priorities", |text| text[..text.rfind("[[stream]]").unwrap()].into());
+        streams(command, "priorities", &|text| text[..text.rfind("[[stream]]").unwrap()].into());
     let (constrained, free) =
-        (shipped("constraints"), streams(command, "constraints", without("require")));
-    let (local, anywhere) = (shipped("locality"), streams(command, "locality", without("prefer")));
-    let longer = streams(&format!("{command} --duration 80s"), "wide-tasks", str::to_owned);
+        (shipped("constraints"), streams(command, "constraints", &without("require")));
+    let (local, anywhere) = (shipped("locality"), streams(command, "locality", &without("prefer")));
+    let longer = streams(&format!("{command} --duration 80s"), "wide-tasks", &str::to_owned);
     [
         (
             "fair-shares: the share of the tenant of weight 3",

@@ -45,7 +45,7 @@ fn with_scenario(text: impl AsRef<[u8]>) -> Home {
 
 #[test]
 fn the_shipped_scenarios_reach_their_targets_in_the_simulator() {
-    for Reading { what, value, target } in scenarios::read("sim") {
+    for Reading { what, value, target } in scenarios::read("sim", 10) {
         assert!(target.contains(&value), "{what}: {value}");
     }
 }

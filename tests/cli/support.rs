@@ -3,7 +3,7 @@
 #![allow(dead_code, reason = "the tests and the benchmarks each use a part")]
 #![allow(clippy::disallowed_methods, reason = "waiting on real processes takes a real clock")]
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -121,6 +121,11 @@ impl Process {
         lines_until(self.0.stderr.as_mut().unwrap(), text)
     }
 
+    /// Where a daemon that has `--metrics` says that it serves them.
+    pub(crate) fn metrics_address(&mut self) -> String {
+        self.log_until("serving metrics").pop().unwrap().split('/').nth(2).unwrap().into()
+    }
+
     /// Its resident memory, now and at its peak, in megabytes. Linux only.
     pub(crate) fn memory(&self) -> Option<(f64, f64)> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).ok()?;
@@ -196,6 +201,14 @@ impl Ended {
         assert_eq!((self.status, errors.len()), (Some(status), 1), "{}", self.stderr);
         assert!(causes.iter().all(|cause| errors[0].contains(cause)), "{}", self.stderr);
     }
+}
+
+/// The status and the body of a page.
+pub(crate) fn http_get(address: &str, path: &str) -> (u16, String) {
+    let mut stream = std::net::TcpStream::connect(address).unwrap();
+    write!(stream, "GET {path} HTTP/1.1\r\nHost: {address}\r\n\r\n").unwrap();
+    let response = std::io::read_to_string(stream).unwrap();
+    (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.into())
 }
 
 /// A figure of a report, by a path such as `tasks/lost`.

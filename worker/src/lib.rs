@@ -12,4 +12,4 @@ mod slots;
 mod worker;
 
 pub use executor::{Ending, Executor, Start, Ticket, Timed};
-pub use worker::{Config, Worker};
+pub use worker::{Config, Counts, Worker};

@@ -9,7 +9,7 @@ use spadger_protocol::{Outcome, Priority, Span, Status, TaskId, Time, earliest};
 use crate::held::Parcel;
 use crate::lanes::{Lane, LaneKey, Lanes};
 use crate::ledger::{Account, Book, Ledger};
-use crate::{Ending, Executor, Start, Ticket};
+use crate::{Counts, Ending, Executor, Start, Ticket};
 
 #[derive(Debug)]
 pub(crate) struct Slots<E> {
@@ -24,6 +24,7 @@ pub(crate) struct Slots<E> {
     stalled: Vec<(Ticket, Ending)>,
     /// What a lane is charged for a task that is shorter than this.
     pub(crate) least_cost: Span,
+    pub(crate) counts: Option<Box<Counts>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -41,7 +42,7 @@ struct Running {
 
 impl<E: Executor> Slots<E> {
     pub(crate) fn new(capacity: u32, executor: E) -> Self {
-        let (used, yielding, running, timeouts, stalled, least_cost) = Default::default();
+        let (used, yielding, running, timeouts, stalled, least_cost, counts) = Default::default();
         Self {
             executor,
             capacity: capacity.into(),
@@ -51,6 +52,7 @@ impl<E: Executor> Slots<E> {
             timeouts,
             stalled,
             least_cost,
+            counts,
         }
     }
 
@@ -77,7 +79,8 @@ impl<E: Executor> Slots<E> {
         lane: &mut Lane,
         book: &mut Book,
     ) -> u32 {
-        let Parcel { account, ref class, ref mut tasks, .. } = *parcel;
+        let Parcel { account, ref class, arrived, ref mut tasks } = *parcel;
+        let before = tasks.len();
         let (width, left, mut ended) =
             (u64::from(class.slots()), tasks.len().saturating_sub(most), 0);
         while self.free() >= kept + width
@@ -87,6 +90,9 @@ impl<E: Executor> Slots<E> {
             let (id, ticket) = (task.id, Ticket(self.running.vacant_key()));
             match self.executor.start(now, ticket, task, class) {
                 Start::Ended(ending) if book.has_room() => {
+                    if let Some(counts) = &mut self.counts {
+                        counts.ended.count(ending.status, ending.ran * width);
+                    }
                     book.record(outcome(id, ending));
                     ended += 1;
                     continue;
@@ -109,6 +115,9 @@ impl<E: Executor> Slots<E> {
             self.used += width;
             lane.running += width;
             lane.preemptible += preemptible.map_or(0, |_| width);
+        }
+        if let Some(counts) = &mut self.counts {
+            counts.waits.record(now - arrived, (before - tasks.len()) as u64);
         }
         lane.charge(self.least_cost * width * ended.into());
         ended
@@ -157,6 +166,9 @@ impl<E: Executor> Slots<E> {
         }
         if ending.status == Status::Cancelled {
             ending.status = task.stopped_as.unwrap_or(Status::Cancelled);
+        }
+        if let Some(counts) = &mut self.counts {
+            counts.ended.count(ending.status, ending.ran * task.width.into());
         }
         book.record(outcome(task.id, ending));
     }

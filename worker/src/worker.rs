@@ -1,8 +1,8 @@
 //! The worker: it turns reservations into asks, grants into running tasks, and those into outcomes.
 
 use spadger_protocol::{
-    Attachment, Claim, Class, Input, Lead, Load, Machine, Message, Outbox, Outcome, Peer, Priority,
-    Rng, Span, Status, Task, TaskId, Time, Violation, earliest, limits,
+    Attachment, Claim, Class, Endings, Input, Lead, Load, Machine, Message, Outbox, Outcome, Peer,
+    Priority, Rng, Span, Status, Task, TaskId, Time, Violation, Waits, earliest, limits,
 };
 
 use crate::Executor;
@@ -36,6 +36,15 @@ impl Config {
     pub fn new(slots: u32) -> Self {
         Self { slots, grace: Self::GRACE, linger: Span::ZERO }
     }
+}
+
+/// What a worker has done, for metrics.
+#[derive(Clone, Debug, Default)]
+pub struct Counts {
+    /// The attempts that it has run.
+    pub ended: Endings,
+    /// How long they waited here for a slot.
+    pub waits: Waits,
 }
 
 /// The worker's state machine.
@@ -72,10 +81,25 @@ impl<E: Executor> Worker<E> {
         }
     }
 
+    /// How many slots it has.
+    pub fn slots(&self) -> u32 {
+        self.config.slots
+    }
+
     /// How busy the worker is.
     pub fn load(&self) -> Load {
         let queued = self.lanes.sum(|_| true, |lane| lane.queued() + lane.admitted());
         Load { running: self.slots.used() as u32, queued: queued.try_into().unwrap_or(u32::MAX) }
+    }
+
+    /// What it has done since this was first called. Until then, it counts nothing.
+    pub fn counts(&mut self) -> &Counts {
+        self.slots.counts.get_or_insert_default()
+    }
+
+    /// Whether it takes no new work.
+    pub fn is_draining(&self) -> bool {
+        self.draining
     }
 
     /// Whether no task, reservation, outcome or timer is left.

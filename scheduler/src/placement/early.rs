@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
-use spadger_protocol::{Load, Message, Peer, Policy, Task};
+use spadger_protocol::{Load, Message, Peer, Policy, Task, Time};
 
 use super::Turn;
 use crate::attachments::TableKey;
@@ -21,6 +21,7 @@ pub(super) struct Early {
 #[derive(Debug)]
 struct Round {
     job: Batch,
+    began: Time,
     samples: IndexMap<Peer, Sample, FxBuildHasher>,
     unanswered: usize,
     /// Under `per-task`: each task's own candidates, as indices into `samples`.
@@ -58,15 +59,17 @@ impl Early {
             _ => {
                 let chosen =
                     job.tasks.iter().map(|_| workers.sample(&job.class, 1, turn.rng)[0]).collect();
-                return bind(job, chosen, turn);
+                return bind(job, turn.now, chosen, turn);
             }
         }
         self.last_round += 1;
         samples
             .keys()
             .for_each(|&peer| turn.out.send(peer, Message::Gauge { round: self.last_round }));
-        self.rounds
-            .insert(self.last_round, Round { job, unanswered: samples.len(), samples, candidates });
+        self.rounds.insert(
+            self.last_round,
+            Round { job, began: turn.now, unanswered: samples.len(), samples, candidates },
+        );
     }
 
     /// Takes a worker's load, or `None` if it has gone, and places the job once all are in.
@@ -85,7 +88,7 @@ impl Early {
             && let Some(mut round) = self.rounds.remove(&id)
         {
             match round.choose() {
-                Some(chosen) => bind(round.job, chosen, turn),
+                Some(chosen) => bind(round.job, round.began, chosen, turn),
                 None => self.submit(round.job, turn),
             }
         }
@@ -163,7 +166,7 @@ fn take(samples: &mut IndexMap<Peer, Sample, FxBuildHasher>, index: usize) -> Pe
 }
 
 /// Sends each task to the worker chosen for it, in one grant for each worker.
-fn bind(job: Batch, chosen: Vec<Peer>, turn: &mut Turn<'_>) {
+fn bind(job: Batch, since: Time, chosen: Vec<Peer>, turn: &mut Turn<'_>) {
     let mut grants = BTreeMap::<Peer, Vec<Task>>::new();
     for (task, peer) in job.tasks.into_iter().zip(chosen) {
         grants.entry(peer).or_default().push(task);
@@ -172,7 +175,7 @@ fn bind(job: Batch, chosen: Vec<Peer>, turn: &mut Turn<'_>) {
         turn.books.grant(
             turn.now,
             peer,
-            Batch { table: job.table, class: job.class.clone(), tasks },
+            (Batch { table: job.table, class: job.class.clone(), tasks }, since),
             0,
             turn.out,
         );

@@ -139,10 +139,17 @@ impl Pool {
         let mut granted = 0;
         while granted < count
             && let index = self.choose(to, &turn.books.workers)
+            && let since = self.queue.get(index).map_or(turn.now, |run| run.arrived)
             && let Some(batch) = self.take(index, (count - granted) as usize)
         {
             let size = batch.tasks.len() as u32;
-            if turn.books.grant(turn.now, to, batch, if asked { size } else { 0 }, turn.out) {
+            if turn.books.grant(
+                turn.now,
+                to,
+                (batch, since),
+                if asked { size } else { 0 },
+                turn.out,
+            ) {
                 granted += size;
             }
         }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use spadger_loadgen::{Arrivals, TaskKind, Victims, Width};
 use spadger_protocol::{Policy, ProbeRatio, Span, limits};
+use spadger_report::Objective;
 
 use crate::cli::sharing::SharingArgs;
 use crate::cli::values;
@@ -72,7 +73,7 @@ pub(in crate::cli) struct Flags {
     #[arg(long, value_name = "A", conflicts_with_all = ["in_flight", "trace"], help_heading = DEMAND)]
     pub(super) arrivals: Option<Arrivals>,
 
-    /// Tasks in a job, or a range such as 1..40 [default: 1 with --rate, --load or --in-flight]
+    /// Tasks in a job, or a range such as 1..40 [default: 1 with --rate, --load, --in-flight or --slo]
     #[arg(long, value_name = "T", help_heading = JOBS)]
     pub(super) tasks_per_job: Option<Width>,
     /// noop, sleep:DIST or spin:DIST. DIST is 10ms, exp:10ms, uniform:1ms..5ms,
@@ -100,6 +101,9 @@ pub(in crate::cli) struct Flags {
     /// The time that is measured [default: 5s, or all of a trace]
     #[arg(long, value_name = "T", allow_hyphen_values = true, value_parser = values::positive_span, help_heading = RUN)]
     pub(super) duration: Option<Span>,
+    /// Fail unless job response meets this, such as 'p99<5ms'. With no load, find the highest rate that does
+    #[arg(long, value_name = "OBJECTIVE", help_heading = RUN)]
+    pub(super) slo: Option<Objective>,
     /// Repeat each run with the next seeds, and show the spread
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = values::count::<{ super::MAX_RUNS }>, help_heading = RUN)]
     pub(super) repeat: u32,
@@ -119,4 +123,7 @@ pub(in crate::cli) struct Flags {
     /// Save an HdrHistogram interval log
     #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
     pub(super) hlog: Option<PathBuf>,
+    /// Save a page of plots, which works offline
+    #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
+    pub(super) html: Option<PathBuf>,
 }

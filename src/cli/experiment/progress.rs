@@ -26,6 +26,11 @@ impl ProgressLine {
         Self { columns: capable.then(|| width.unwrap_or(80).into()), shown: clock::now() }
     }
 
+    /// Leaves a line that stays.
+    pub(in crate::cli) fn say(&self, text: &str) {
+        crate::cli::note(&format!("{}{text}", if self.columns.is_some() { CLEAR } else { "" }));
+    }
+
     /// Shows `text`, if it is time to.
     pub(in crate::cli) fn show(&mut self, text: impl FnOnce() -> String) {
         let now = clock::now();

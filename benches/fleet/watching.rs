@@ -1,0 +1,87 @@
+//! What it costs to watch: the generator's recording, and the daemons' metrics.
+
+use std::hint::black_box;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use spadger_loadgen::{JobTimes, Recorder};
+use spadger_protocol::{Outcome, Profile, Span, Status, TaskId, Terms, Time, Trail};
+use spadger_report::Table;
+use spadger_report::figures::{rate, time};
+
+use crate::Samples;
+use crate::support::{Daemons, Home, figure, http_get};
+
+const ROUNDS: usize = 7;
+const PEAK: &str = "--in-flight 32768 --tasks-per-job 100 --duration 2s";
+
+pub(crate) fn cost() {
+    let (mut off, mut on, mut cpu, mut recording) =
+        <(Samples, Samples, Samples, Samples)>::default();
+    for _ in 0..ROUNDS {
+        off.push(peak(""));
+        on.push(peak("--metrics 127.0.0.1:0"));
+        let run = Home::new().report(&format!("bench {PEAK}"));
+        cpu.push(
+            1e9 * figure(&run, "cpu_utilization") * figure(&run, "settings/threads")
+                / figure(&run, "tasks_per_sec"),
+        );
+        recording.push(record());
+    }
+    let mut table = Table::new(1);
+    table.row(["", "median (least to most)", "cost"]);
+    table.row(["A fleet of processes: tasks a second", &off.show(rate)]);
+    table.row([
+        "  with metrics, each scraped every 250 ms",
+        &on.show(rate),
+        &format!("{:.1}%", 100.0 * (1.0 - on.median() / off.median())),
+    ]);
+    table.row(["CPU time for a task, at the peak of one process", &cpu.show(time)]);
+    table.row([
+        "  recording it, timed alone",
+        &recording.show(time),
+        &format!("{:.1}%", 100.0 * recording.median() / cpu.median()),
+    ]);
+    print!("{table}");
+}
+
+fn peak(metrics: &'static str) -> f64 {
+    let mut fleet = Daemons::with_flags(2, 8, metrics, &format!("--slots 1024 {metrics}"));
+    let daemons = fleet.schedulers.iter_mut().map(|(process, _)| process).chain(&mut fleet.workers);
+    let addresses: Vec<_> =
+        daemons.filter(|_| !metrics.is_empty()).map(|daemon| daemon.metrics_address()).collect();
+    let mut bench =
+        fleet.home.start(&format!("bench --connect {} --json r.json {PEAK}", fleet.addresses()));
+    while bench.is_running() {
+        addresses.iter().for_each(|address| assert_eq!(http_get(address, "/metrics").0, 200));
+        std::thread::sleep(Duration::from_millis(250));
+    }
+    figure(&serde_json::from_str(&fleet.home.read("r.json")).unwrap(), "runs/0/tasks_per_sec")
+}
+
+/// Nanoseconds a task, for 100-task jobs that each have times of their own.
+fn record() -> f64 {
+    const JOBS: u64 = 500_000;
+    let (mut recorder, terms, began) =
+        (Recorder::new(Time::ZERO..Time::NEVER), Terms::default(), Instant::now());
+    let workers: Vec<_> =
+        (0..8).map(|number| Arc::new(Profile::plain(number.to_string(), 1024))).collect();
+    let outcome = Outcome::bare(TaskId { index: 0, generation: 0 }, Status::Succeeded);
+    for job in 0..JOBS {
+        let (due, lag) = (Time(7_000 * job), Span(job * 7919 % 50_000));
+        let (at, worker) =
+            (Time(7_000 * job + 2_000_000 + job * 4093 % 7_000), Some(&workers[job as usize % 8]));
+        recorder.sent(lag);
+        for left in (0..100).rev() {
+            let times = JobTimes { due, lag, longest: (left == 0).then_some(Span::ZERO) };
+            recorder.ended(
+                at,
+                times,
+                black_box(&outcome),
+                Trail { terms: &terms, input_bytes: 0, retries: 0, worker },
+            );
+        }
+    }
+    assert_eq!(recorder.finish().tasks.succeeded, 100 * JOBS);
+    began.elapsed().as_nanos() as f64 / (100 * JOBS) as f64
+}

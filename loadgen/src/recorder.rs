@@ -1,0 +1,148 @@
+//! Turning each task's outcome into a run's figures, as cheaply as can be.
+
+use std::ops::Range;
+
+use spadger_protocol::{Outcome, Span, Status, Time, Trail};
+
+use crate::measurement::record;
+use crate::usage::Usage;
+use crate::{Measurement, WorkerUse};
+
+/// Under a heavy load, tasks travel in batches and end alike. So a run of equal samples is only
+/// counted, and goes into the histograms once.
+#[derive(Debug)]
+pub struct Recorder {
+    /// The measured time.
+    pub(crate) window: Range<Time>,
+    pub(crate) measurement: Measurement,
+    usage: Usage,
+    lags: (Span, u64),
+    endings: Option<(Ending, u64)>,
+}
+
+/// What the recorder needs to know of a task's job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct JobTimes {
+    /// When it was due.
+    pub due: Time,
+    /// How late it was sent.
+    pub lag: Span,
+    /// How long its longest task ran, if this task was its last and all succeeded.
+    pub longest: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Ending {
+    at: Time,
+    ran: Span,
+    job: JobTimes,
+    worker: Option<usize>,
+    slots: u32,
+    status: Status,
+    retries: u8,
+    misplaced: bool,
+    preferred: Option<bool>,
+}
+
+impl Recorder {
+    /// A recorder for a run with this measured time.
+    pub fn new(window: Range<Time>) -> Self {
+        let (measurement, usage, lags, endings) = Default::default();
+        Self { window, measurement, usage, lags, endings }
+    }
+
+    /// Records a measured job that was sent `lag` late.
+    #[inline]
+    pub fn sent(&mut self, lag: Span) {
+        if self.lags.0 != lag {
+            self.flush_lags();
+        }
+        self.lags = (lag, self.lags.1 + 1);
+    }
+
+    /// Records a task's outcome.
+    #[inline]
+    pub fn ended(&mut self, at: Time, job: JobTimes, outcome: &Outcome, trail: Trail<'_>) {
+        let (&Outcome { ran, status, .. }, class) = (outcome, &trail.terms.class);
+        let misplaced = class
+            .needs
+            .as_ref()
+            .zip(trail.worker)
+            .is_some_and(|(needs, worker)| !worker.meets(needs));
+        let worker = trail.worker.map(|worker| self.usage.place(worker));
+        let (slots, retries, preferred) = (class.slots(), trail.retries, trail.was_preferred());
+        let ending = Ending { at, ran, job, worker, slots, status, retries, misplaced, preferred };
+        match &mut self.endings {
+            Some((same, count)) if *same == ending => *count += 1,
+            _ => {
+                self.flush_endings();
+                self.endings = Some((ending, 1));
+            }
+        }
+    }
+
+    /// All that has been recorded.
+    pub fn finish(mut self) -> Measurement {
+        self.flush_lags();
+        self.flush_endings();
+        self.measurement.job_response.close();
+        Measurement { workers: self.usage.by_name(), ..self.measurement }
+    }
+
+    fn flush_lags(&mut self) {
+        if let (lag, count @ 1..) = std::mem::take(&mut self.lags) {
+            record(&mut self.measurement.generator_lag, lag, count);
+        }
+    }
+
+    fn flush_endings(&mut self) {
+        let Some((ending, count)) = self.endings.take() else { return };
+        let (Ending { at, ran, job, status, .. }, Self { window, measurement, .. }) =
+            (ending, &mut *self);
+        let slot_seconds = |time: Span| time.as_secs_f64() * f64::from(ending.slots) * count as f64;
+        let used = WorkerUse {
+            tasks: if window.contains(&at) { count } else { 0 },
+            slot_seconds: slot_seconds(at.min(window.end) - (at - ran).max(window.start)),
+        };
+        measurement.slot_seconds += used.slot_seconds;
+        if status == Status::Succeeded && at >= window.start {
+            measurement.successes_in_window += used.tasks;
+            measurement.job_response.count(
+                at - window.start,
+                WorkerUse { tasks: count, slot_seconds: slot_seconds(ran) },
+            );
+        }
+        if job.due >= window.start {
+            count_measured(measurement, ending, count);
+        }
+        if let Some(place) = ending.worker {
+            self.usage.add(place, used);
+        }
+    }
+}
+
+fn count_measured(measurement: &mut Measurement, ending: Ending, count: u64) {
+    let (Ending { at, ran, job, .. }, tasks) = (ending, &mut measurement.tasks);
+    tasks.retries += count * u64::from(ending.retries);
+    tasks.misplaced += count * u64::from(ending.misplaced);
+    tasks.preferring += count * u64::from(ending.preferred.is_some());
+    tasks.preferred += count * u64::from(ending.preferred == Some(true));
+    match ending.status {
+        Status::Succeeded => tasks.succeeded += count,
+        Status::Lost => return tasks.lost += count,
+        _ => return tasks.failed += count,
+    }
+
+    let (response, spent) = (at - job.due, &mut measurement.spent);
+    let (in_fleet, sum) =
+        (response - ran - job.lag, |time: Span| u128::from(time.0) * u128::from(count));
+    spent.generator += sum(job.lag);
+    spent.fleet += sum(in_fleet);
+    spent.least_in_fleet = spent.least_in_fleet.min(in_fleet);
+    spent.running += sum(ran);
+    record(&mut measurement.task_delay, response - ran, count);
+    if let Some(longest) = job.longest {
+        measurement.job_response.record(response, count);
+        record(&mut measurement.job_delay, response - longest, count);
+    }
+}

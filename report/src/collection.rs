@@ -1,0 +1,142 @@
+//! Runs that are shown together: one command's, or those of any saved files.
+
+use crate::comparison::Labels;
+use crate::figures::{count, rate, time};
+use crate::latency::Figure;
+use crate::{Report, Run, Table, histogram};
+
+/// Labelled runs, and the reports that they came from.
+#[derive(Debug, Default)]
+pub struct Collection {
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) reports: Vec<Report>,
+    /// Whether `entries` are just the runs of the one report.
+    whole: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub(crate) file: String,
+    /// What tells it from the others of its file, if there are any.
+    pub(crate) name: String,
+    /// What it shares with the runs of other lines in a sweep's plot.
+    pub(crate) line: String,
+    pub(crate) key: Key,
+    /// If false, `run` has only a histogram and a timeline.
+    pub(crate) is_run: bool,
+    /// Whether its rates are of tasks, rather than of whatever a log has values for.
+    pub(crate) counts_tasks: bool,
+    pub(crate) run: Run,
+    pub(crate) label: String,
+}
+
+/// Which entries of different files correspond. A log's untagged lines are its first run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Key {
+    Run(usize),
+    Tag(String),
+}
+
+impl Collection {
+    /// The runs of a report, which came from `file` if that is not empty.
+    pub fn of(report: Report, file: &str) -> Self {
+        let labels = Labels::new(&report.runs);
+        let entry = |(index, run): (usize, &Run)| Entry {
+            file: file.into(),
+            name: labels.of(run),
+            line: labels.of_line(run),
+            key: Key::Run(index),
+            is_run: true,
+            counts_tasks: true,
+            run: run.clone(),
+            label: String::new(),
+        };
+        let entries = report.runs.iter().enumerate().map(entry).collect();
+        Self { whole: true, ..Self::new(entries, vec![report]) }
+    }
+
+    pub(crate) fn new(mut entries: Vec<Entry>, reports: Vec<Report>) -> Self {
+        let one_file = entries.windows(2).all(|pair| pair[0].file == pair[1].file);
+        let one_name = entries.windows(2).all(|pair| pair[0].name == pair[1].name);
+        for entry in &mut entries {
+            entry.label = match (&*entry.file, &*entry.name) {
+                (file, "") => file.into(),
+                (_, name) if one_file && entry.is_run => name.into(),
+                (file, _) if one_name => file.into(),
+                (file, name) => format!("{file}: {name}"),
+            };
+            if !one_file {
+                entry.line = format!("{}: {}", entry.file, entry.line);
+            }
+        }
+        Self { entries, reports, whole: false }
+    }
+
+    /// Several files' runs side by side.
+    pub fn join(mut files: Vec<Self>) -> Self {
+        if files.len() == 1 {
+            return files.remove(0);
+        }
+        let (entries, reports): (Vec<_>, Vec<_>) =
+            files.into_iter().map(|file| (file.entries, file.reports)).unzip();
+        Self::new(entries.into_iter().flatten().collect(), reports.into_iter().flatten().collect())
+    }
+
+    /// Only the run with this number, from 1, or only a log's lines with this tag.
+    pub fn select(self, wanted: &str) -> Result<Self, String> {
+        let name = |entry: &Entry| match &entry.key {
+            Key::Run(index) => (index + 1).to_string(),
+            Key::Tag(tag) => tag.clone(),
+        };
+        let (chosen, others): (Vec<_>, Vec<_>) =
+            self.entries.into_iter().partition(|entry| name(entry) == wanted);
+        if chosen.is_empty() {
+            let names: Vec<_> = others.iter().take(20).map(name).collect();
+            return Err(format!(
+                "it has no run or tag `{wanted}`: choose from {}",
+                names.join(", ")
+            ));
+        }
+        Ok(Self::new(chosen, self.reports))
+    }
+
+    /// The one report that it holds, if that is all that it holds.
+    pub(crate) fn report(&self) -> Option<&Report> {
+        self.reports.first().filter(|_| self.whole)
+    }
+
+    /// What the terminal shows of it.
+    pub fn text(&self) -> String {
+        match (self.report(), &self.entries[..]) {
+            (Some(report), _) => report.text(),
+            (_, [only]) if let Some(response) = only.run.histogram(Run::RESPONSE) => {
+                format!("{}\n{}", self.table(), histogram::draw(response))
+            }
+            _ => self.table().to_string(),
+        }
+    }
+
+    pub(crate) fn table(&self) -> Table {
+        let mut table = Table::new(1);
+        table.row(
+            ["", "count", "per second"]
+                .map(String::from)
+                .into_iter()
+                .chain(Figure::ALL.map(Figure::title)),
+        );
+        for Entry { label, run, is_run, .. } in &self.entries {
+            let label =
+                if *is_run && !run.valid { format!("{label} (not valid)") } else { label.clone() };
+            let figure = |figure: Figure| {
+                run.histogram(Run::RESPONSE)
+                    .map_or("-".into(), |response| time(figure.of(response)))
+            };
+            table.row(
+                [label, count(run.job_response_us.count), rate(run.tasks_per_sec)]
+                    .into_iter()
+                    .chain(Figure::ALL.map(figure)),
+            );
+        }
+        table
+    }
+}

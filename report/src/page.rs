@@ -1,0 +1,223 @@
+//! The HTML page. It has no script, and loads nothing.
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use spadger_loadgen::Latencies;
+
+use crate::chart::{Mark, Shape};
+use crate::collection::Entry;
+use crate::figures::{count, counted, micros, rate};
+use crate::plots::{self, Curve, PARTS, Plot};
+use crate::summary::{self, fleet, jobs, ratio, sentence};
+use crate::{Collection, Report, Run, Table, comparison, streams, verdict};
+
+/// Small enough for its text to be read on a phone, to whose width it shrinks.
+const CHART: (u32, u32) = (440, 290);
+const LONE_CHART: (u32, u32) = (720, 380);
+/// Runs that get a section of their own.
+const DETAILED: usize = 100;
+
+/// The plot of latency by percentile, as a file of its own.
+pub fn svg(collection: &Collection) -> Result<String, &'static str> {
+    let chart = plots::percentiles(&plots::curves(collection));
+    Ok(chart.ok_or("no job succeeded, so there is nothing to plot")?.svg(LONE_CHART, true))
+}
+
+/// The whole page.
+pub fn html(collection: &Collection) -> String {
+    let (entries, curves) = (&collection.entries, plots::curves(collection));
+    let runs = entries.iter().filter(|entry| entry.is_run);
+    let with_streams = runs.clone().take(DETAILED).filter(|entry| !entry.run.streams.is_empty());
+    let with_streams: Vec<_> = with_streams
+        .map(|entry| {
+            (if entries.len() > 1 { entry.label.clone() } else { String::new() }, &entry.run)
+        })
+        .collect();
+    let headline = headline(entries);
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:";
+                link rel="icon" href="data:,";
+                title { "Spadger: " (headline) }
+                style { (PreEscaped(include_str!("page.css"))) }
+            }
+            body {
+                header.failed[runs.clone().any(|entry| !entry.run.passed())] {
+                    h1 { (headline) }
+                    (subtitle(collection))
+                }
+                @match (&entries[..], collection.report()) {
+                    ([only], _) => (figures(only)),
+                    (_, Some(report)) => (table(&comparison::table(&report.runs))),
+                    _ => (table(&collection.table())),
+                }
+                (findings(entries))
+                @if !with_streams.is_empty() { (table(&streams::table(with_streams))) }
+                @if curves.len() < entries.len() {
+                    p { "The plots of single runs show " (curves.len()) " of the " (count(entries.len() as u64)) "." }
+                }
+                div.plots { @for plot in plots::all(collection) { (figure(&plot, &curves)) } }
+                @if runs.clone().next().is_some() { h2 { "In full" } }
+                @for entry in runs.take(DETAILED) { (details(entry, entries.len() == 1)) }
+                @if !collection.reports.is_empty() { h2 { "To repeat it" } }
+                @for report in &collection.reports { (provenance(report)) }
+            }
+        }
+    };
+    page.into_string()
+}
+
+fn headline(entries: &[Entry]) -> String {
+    let failed = entries.iter().filter(|entry| entry.is_run && !entry.run.passed()).count() as u64;
+    let [Entry { run, is_run: true, .. }] = entries else {
+        let noun = if entries.iter().all(|entry| entry.is_run) { "run" } else { "histogram" };
+        return match (counted(entries.len() as u64, noun), failed) {
+            (all, 0) if noun == "run" => format!("{all}, all valid"),
+            (all, 0) => all,
+            (all, _) => format!("{all}, of which {} did not pass", count(failed)),
+        };
+    };
+    let (finished, offered) =
+        (rate(run.tasks_per_sec), rate(run.offered_tasks_per_sec.unwrap_or(0.0)));
+    match (run.rate_held, &run.capacity, &run.slo) {
+        (_, Some(capacity), _) => sentence(&capacity.verdict()).trim_end_matches('.').into(),
+        (Some(false), ..) => format!("The rate was not held: {finished} of {offered} tasks/s"),
+        _ if !run.valid => "This run is not valid".into(),
+        (.., Some(slo)) if !slo.met => format!("The objective was not met at {finished} tasks/s"),
+        (Some(true), ..) => format!("The rate was held: {finished} tasks/s"),
+        (None, ..) => format!("{finished} tasks/s"),
+    }
+}
+
+fn subtitle(collection: &Collection) -> Markup {
+    let describe = |entry: &Entry| match entry.is_run {
+        true => format!("{}; {}", fleet(&entry.run.settings), jobs(&entry.run.settings)),
+        false => entry.file.clone(),
+    };
+    let mut lines: Vec<_> = collection.entries.iter().map(describe).collect();
+    lines.dedup();
+    html! { @for line in lines.iter().take(4) { p { (line) } } }
+}
+
+fn figures(Entry { run, is_run, .. }: &Entry) -> Markup {
+    let (response, ideal) = (run.job_response_us, run.ideal_response_us);
+    let beside = |ideal: Option<f64>| {
+        ideal.filter(|&ideal| ideal > 0.0).map(|ideal| format!("ideal {}", micros(Some(ideal))))
+    };
+    let mut figures = vec![
+        ("p50", micros(response.p50), beside(ideal.p50)),
+        ("p99", micros(response.p99), beside(ideal.p99)),
+    ];
+    if let Some(over) = run.over_ideal(Latencies::mean) {
+        figures.push((
+            "mean, over the ideal's",
+            ratio(Some(over)),
+            Some(format!("{} against {}", micros(response.mean), micros(ideal.mean))),
+        ));
+    } else if *is_run {
+        figures.push((
+            "mean, above the ideal's",
+            micros(response.mean),
+            Some("ideally these tasks take no time".into()),
+        ));
+    }
+    if *is_run {
+        let (cause, used) = verdict::explain(run);
+        figures.push((
+            "limited by",
+            cause.split([':', ',']).next().unwrap_or_default().replace(" but the offered load", ""),
+            Some(used),
+        ));
+    } else {
+        figures.extend([
+            ("p99.9", micros(response.p999), None),
+            ("max", micros(response.max), None),
+            ("values", count(response.count), None),
+        ]);
+    }
+    html! {
+        dl.figures { @for (title, value, note) in figures { div { dt { (title) } dd { (value) @if let Some(note) = note { small { (note) } } } } } }
+    }
+}
+
+fn findings(entries: &[Entry]) -> Markup {
+    let each = |entry: &Entry| {
+        let whose = if entries.len() > 1 { format!("{}: ", entry.label) } else { String::new() };
+        let slo = entry.run.slo.iter().map(|slo| format!("the objective {slo}"));
+        slo.chain(entry.run.problems.iter().cloned())
+            .map(|finding| format!("{whose}{finding}"))
+            .collect::<Vec<_>>()
+    };
+    let findings: Vec<_> = entries.iter().flat_map(each).take(DETAILED).collect();
+    html! { @if !findings.is_empty() { ul { @for finding in findings { li { (finding) } } } } }
+}
+
+fn figure(Plot { id, title, caption, chart }: &Plot, curves: &[Curve<'_>]) -> Markup {
+    let border = |mark: &Mark| {
+        format!(
+            "border-top: {} {}",
+            if let Shape::Blocks(_) = mark.shape { "0.8rem" } else { "3px" },
+            mark.pen.border()
+        )
+    };
+    html! {
+        figure id=(id) {
+            figcaption { h2 { (title) } p { (caption) } }
+            // plotters escapes whatever text it is given.
+            div role="img" aria-label=(title) { (PreEscaped(chart.svg(CHART, false))) }
+            ul.legend { @for mark in &chart.marks { li { i style=(border(mark)) {} (mark.label) } } }
+            @if *id == "parts" { (table(&parts(curves))) }
+        }
+    }
+}
+
+fn parts(curves: &[Curve<'_>]) -> Table {
+    let mut table = Table::new(1);
+    table.row(
+        [""].into_iter().chain(PARTS.map(|(title, _)| title.split(' ').next().unwrap_or_default())),
+    );
+    for (number, (label, time)) in
+        (1u32..).zip(curves.iter().filter_map(|(label, run)| Some((label, run.task_time_us?))))
+    {
+        table.row(
+            [format!("{number}. {label}")]
+                .into_iter()
+                .chain(PARTS.map(|(_, of)| micros(Some(of(&time))))),
+        );
+    }
+    table
+}
+
+fn details(Entry { label, run, .. }: &Entry, open: bool) -> Markup {
+    html! {
+        details open[open] {
+            summary { (label) }
+            table.facts { @for row in summary::facts(run).rows { tr { @for cell in row { td.text { (cell) } } } } }
+            @if run.histogram(Run::RESPONSE).is_some() { (table(&summary::percentiles(run))) }
+            @if let Some(capacity) = &run.capacity { (table(&capacity.table())) }
+        }
+    }
+}
+
+fn provenance(report: &Report) -> Markup {
+    let machine = report.hardware.as_ref().map_or("in virtual time".into(), |hardware| {
+        let cpu = hardware.cpu.as_deref().unwrap_or("an unknown processor");
+        format!("on {} of {cpu}, under {}", counted(hardware.cores as u64, "core"), hardware.os)
+    });
+    html! { pre { code { (report.command_line) } } footer { "Spadger " (report.version) ", " (machine) "." } }
+}
+
+/// Its first row is its titles.
+fn table(table: &Table) -> Markup {
+    let Some((titles, rows)) = table.rows.split_first() else { return html! {} };
+    let is_text = |column| column < table.text_columns;
+    html! {
+        div.scroll { table {
+            tr { @for (column, title) in titles.iter().enumerate() { th.text[is_text(column)] { (title) } } }
+            @for row in rows { tr { @for (column, cell) in row.iter().enumerate() { td.text[is_text(column)] { (cell) } } } }
+        } }
+    }
+}

@@ -1,0 +1,409 @@
+//! Which charts some runs make. Times are in nanoseconds.
+
+use spadger_loadgen::Latencies;
+
+use crate::chart::{Axis, Chart, MOST_LINES, Mark, Pen, Point, Shape};
+use crate::collection::Entry;
+use crate::comparison::median;
+use crate::figures::{percent, rate, time};
+use crate::run::{Fault, Moment, TaskTime};
+use crate::{Collection, Run};
+
+/// Points on a curve of percentiles, and bands in a histogram.
+const STEPS: u32 = 160;
+const BANDS: u32 = 48;
+const RESPONSE: &str = "job response";
+
+/// A chart, with its heading and a line on how to read it.
+pub(crate) struct Plot {
+    pub(crate) id: &'static str,
+    pub(crate) title: &'static str,
+    pub(crate) caption: &'static str,
+    pub(crate) chart: Chart,
+}
+
+/// A run, or a stream of one, and its label.
+pub(crate) type Curve<'a> = (&'a str, &'a Run);
+
+/// What gets a line: a lone scenario's streams, or as many runs as can be told apart.
+///
+/// Of a sweep with too many, that is the last run of each line, which has its highest load.
+pub(crate) fn curves(collection: &Collection) -> Vec<Curve<'_>> {
+    let entries = &collection.entries;
+    let mut curves: Vec<_> = match &entries[..] {
+        [only] if only.run.streams.len() > 1 => only
+            .run
+            .streams
+            .iter()
+            .map(|stream| (stream.settings.stream.as_deref().unwrap_or_default(), stream))
+            .collect(),
+        _ => {
+            let is_last = |index: usize| {
+                entries[index + 1..].iter().all(|later| later.line != entries[index].line)
+            };
+            let kept = entries.iter().enumerate().filter(|&(index, _)| {
+                entries.len() <= MOST_LINES / 2 || !is_sweep(collection) || is_last(index)
+            });
+            kept.take(MOST_LINES).map(|(_, entry)| (entry.label.as_str(), &entry.run)).collect()
+        }
+    };
+    curves.truncate(MOST_LINES);
+    curves
+}
+
+/// Every plot that has something to show, in the page's order.
+pub(crate) fn all(collection: &Collection) -> Vec<Plot> {
+    let curves = curves(collection);
+    let (first, lone) = (&collection.entries[0], collection.entries.len() == 1);
+    // Faults come at the same times in all of one command's runs.
+    let faults = if lone || collection.report().is_some() { &first.run.faults[..] } else { &[] };
+    let runs = if lone { vec![(first.label.as_str(), &first.run)] } else { curves.clone() };
+    let plot =
+        |id, title, caption, chart: Option<Chart>| Some(Plot { id, title, caption, chart: chart? });
+    [
+        plot("percentiles", "Latency by percentile", "Each step to the right is ten times rarer. Lower and flatter is better.", percentiles(&curves)),
+        plot("histogram", "Histogram", "The share of the jobs in each band of response time.", histogram(&curves)),
+        plot("sweep", "Latency against load", "The 99th percentile of each run. Repeats are shown by their median.", sweep(collection)),
+        plot("search", "The capacity search", "The 99th percentile at each rate that was tried.", search(&curves)),
+        plot("latency", "Latency over time", "Jobs stand at the time when they ended.", latency_over_time(&curves, faults)),
+        plot("throughput", "Throughput over time", "Successes a second.", over_time(&curves, faults, "per second", rate, |moment| moment.tasks_per_sec)),
+        plot("shares", "Slot time over time", "Each stream's share of the fleet's slots.", shares(&curves, faults)),
+        plot("parts", "Where the time went", "The mean task, numbered as in the table below. The network's part is the least that any task spent in the fleet.", parts(&curves)),
+        plot("workers", "How evenly workers were used", "A level line is an even spread.", evenness(&runs)),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+fn points(marks: &[Mark]) -> impl Iterator<Item = Point> + Clone {
+    marks
+        .iter()
+        .flat_map(|mark| match &mark.shape {
+            Shape::Line(points) | Shape::Dots(points) => &points[..],
+            Shape::Blocks(blocks) => blocks.as_flattened(),
+        })
+        .copied()
+}
+
+fn line(label: &str, nth: usize, points: Vec<Point>) -> Mark {
+    let shape = if points.len() == 1 { Shape::Dots(points) } else { Shape::Line(points) };
+    Mark { label: label.into(), pen: Pen::Nth(nth), shape }
+}
+
+/// A line for each curve that `of` has points for.
+fn lines(curves: &[Curve<'_>], of: impl Fn(&Run) -> Option<Vec<Point>>) -> Option<Vec<Mark>> {
+    let each = curves.iter().enumerate().filter_map(|(nth, (label, run))| {
+        Some(line(label, nth, of(run).filter(|points| !points.is_empty())?))
+    });
+    Some(each.collect::<Vec<_>>()).filter(|marks| !marks.is_empty())
+}
+
+fn time_axis(marks: &[Mark], title: &str) -> Axis {
+    Axis::fitting(title, points(marks).map(|(_, y)| y), time)
+}
+
+/// The x axis counts nines: 1 is p90, and 2 is p99.
+pub(crate) fn percentiles(curves: &[Curve<'_>]) -> Option<Chart> {
+    let tail = |values: &Latencies| {
+        let nines = (values.len() as f64).log10().max(0.5);
+        let at = |step| nines * f64::from(step) / f64::from(STEPS);
+        let value = |step| {
+            if step == STEPS {
+                values.max()
+            } else {
+                values.value_at_quantile(1.0 - 10f64.powf(-at(step)))
+            }
+        };
+        (0..=STEPS).map(|step| (at(step), value(step) as f64)).collect::<Vec<_>>()
+    };
+    let mut marks = lines(curves, |run| run.histogram(Run::RESPONSE).map(tail))?;
+
+    let mut ideals: Vec<(usize, &Latencies)> = Vec::new();
+    for (nth, (_, run)) in curves.iter().enumerate() {
+        let new = run
+            .histogram(Run::IDEAL)
+            .filter(|ideal| ideal.max() > 0 && ideals.iter().all(|(_, other)| other != ideal));
+        ideals.extend(new.map(|ideal| (nth, ideal)));
+    }
+    for &(nth, ideal) in &ideals {
+        let (label, like) = if ideals.len() == 1 {
+            ("ideal".into(), None)
+        } else {
+            (format!("ideal for {}", curves[nth].0), Some(nth))
+        };
+        marks.push(Mark { label, pen: Pen::Reference(like), shape: Shape::Line(tail(ideal)) });
+    }
+
+    let most = points(&marks).map(|(x, _)| x).fold(2.0, f64::max);
+    let name = |nines: usize| {
+        format!("p{:.*}", nines.saturating_sub(2), 100.0 - 10f64.powi(2 - nines as i32))
+    };
+    let ticks = (0..=most as usize)
+        .step_by(if most >= 6.0 { 2 } else { 1 })
+        .skip(1)
+        .map(|nines| (nines as f64, name(nines)));
+    let x = Axis::with_ticks(
+        "percentile",
+        0.0..most,
+        [(2f64.log10(), "p50".into())].into_iter().chain(ticks).collect(),
+    );
+    Some(Chart { x, y: time_axis(&marks, RESPONSE), marks })
+}
+
+fn histogram(curves: &[Curve<'_>]) -> Option<Chart> {
+    let ends = curves
+        .iter()
+        .filter_map(|(_, run)| run.histogram(Run::RESPONSE))
+        .flat_map(|values| [values.min_nz().min(values.max()), values.max()]);
+    let (least, most) = (ends.clone().min()?.max(1) as f64, ends.max()?.max(1) as f64);
+    let x = Axis::fitting(RESPONSE, [least, most].into_iter(), time);
+    let edge = |band: u32| {
+        let along = f64::from(band) / f64::from(BANDS);
+        if most > 10.0 * least { least * (most / least).powf(along) } else { x.end() * along }
+    };
+    let steps = |values: &Latencies| {
+        let mut shares = [0.0; BANDS as usize];
+        for sample in values.iter_recorded() {
+            let band = (1..BANDS)
+                .take_while(|&band| edge(band) < sample.value_iterated_to() as f64)
+                .count();
+            shares[band] += sample.count_at_value() as f64 / values.len() as f64;
+        }
+        let tops = (0..)
+            .zip(shares)
+            .flat_map(|(band, share)| [(edge(band), share), (edge(band + 1), share)]);
+        [(edge(0), 0.0)].into_iter().chain(tops).chain([(edge(BANDS), 0.0)]).collect()
+    };
+    let marks = lines(curves, |run| run.histogram(Run::RESPONSE).map(steps))?;
+    Some(Chart {
+        y: Axis::linear("share of jobs", points(&marks).map(|(_, y)| y), fine_percent),
+        x,
+        marks,
+    })
+}
+
+fn fine_percent(share: f64) -> String {
+    format!("{:.2}%", 100.0 * share)
+}
+
+fn demand(entry: &Entry) -> Option<f64> {
+    entry.run.settings.load.or(entry.run.settings.rate).filter(|_| entry.run.capacity.is_none())
+}
+
+fn is_sweep(collection: &Collection) -> bool {
+    let same_unit =
+        |pair: &[Entry]| pair[0].run.settings.load.is_some() == pair[1].run.settings.load.is_some();
+    let entries = &collection.entries;
+    entries.iter().all(|entry| demand(entry).is_some())
+        && entries.windows(2).all(same_unit)
+        && entries.windows(2).any(|pair| demand(&pair[0]) != demand(&pair[1]))
+}
+
+fn sweep(collection: &Collection) -> Option<Chart> {
+    let entries = Some(&collection.entries).filter(|_| is_sweep(collection))?;
+    // Files with one run each are the points of one line.
+    let apart = collection.reports.len() == entries.len();
+    let name = |entry: &Entry| if apart { entry.run.policy.clone() } else { entry.line.clone() };
+    let mut names: Vec<String> = Vec::new();
+    for name in entries.iter().map(name) {
+        names.extend((!names.contains(&name) && names.len() < MOST_LINES).then_some(name));
+    }
+    let medians = |line: &str, of: fn(&Run) -> Option<f64>| {
+        let own = entries.iter().filter(|entry| name(entry) == line);
+        let mut points: Vec<Point> =
+            own.filter_map(|entry| Some((demand(entry)?, of(&entry.run)? * 1e3))).collect();
+        points.sort_by(|a, b| a.partial_cmp(b).expect("figures are numbers"));
+        let middle =
+            |same: &[Point]| (same[0].0, median(&same.iter().map(|&(_, y)| y).collect::<Vec<_>>()));
+        points.chunk_by(|a, b| a.0 == b.0).map(middle).collect::<Vec<_>>()
+    };
+    let mark = |(nth, line): (usize, &String)| Mark {
+        label: line.clone(),
+        pen: Pen::Nth(nth),
+        shape: Shape::Dots(medians(line, |run| run.job_response_us.p99)),
+    };
+    let mut marks: Vec<_> = names.iter().enumerate().map(mark).collect();
+    let ideal = medians(&names[0], |run| run.ideal_response_us.p99.filter(|&p99| p99 > 0.0));
+    marks.extend((!ideal.is_empty()).then(|| Mark {
+        label: "ideal".into(),
+        pen: Pen::Reference(None),
+        shape: Shape::Line(ideal),
+    }));
+    let demands = points(&marks).map(|(x, _)| x);
+    let x = if entries[0].run.settings.load.is_some() {
+        Axis::linear("load", demands, percent)
+    } else {
+        Axis::fitting("tasks a second offered", demands, rate)
+    };
+    Some(Chart { x, y: time_axis(&marks, "p99 of job response"), marks })
+}
+
+fn search(curves: &[Curve<'_>]) -> Option<Chart> {
+    let steps = |run: &Run| {
+        let mut points: Vec<Point> = run
+            .capacity
+            .as_ref()?
+            .steps
+            .iter()
+            .filter_map(|step| Some((step.offered_tasks_per_sec, step.p99_us? * 1e3)))
+            .collect();
+        points.sort_by(|a, b| a.0.total_cmp(&b.0));
+        Some(points)
+    };
+    let mut marks = lines(curves, steps)?;
+    for mark in &mut marks {
+        mark.shape = Shape::Dots(points(std::slice::from_ref(mark)).collect());
+    }
+    let x = Axis::fitting("tasks a second offered", points(&marks).map(|(x, _)| x), rate);
+    Some(Chart { x, y: time_axis(&marks, "p99 of job response"), marks })
+}
+
+fn middle(moment: &Moment) -> f64 {
+    moment.start_secs + moment.length_secs / 2.0
+}
+
+fn latency_over_time(curves: &[Curve<'_>], faults: &[Fault]) -> Option<Chart> {
+    type Reading = fn(&Moment) -> Option<f64>;
+    let series = |run: &Run, of: Reading| {
+        run.timeline
+            .iter()
+            .filter_map(|moment| Some((middle(moment), of(moment)? * 1e3)))
+            .collect::<Vec<_>>()
+    };
+    let (marks, title) = match curves {
+        [(_, run)] => {
+            let figures: [(_, Reading); 3] =
+                [("p50", |at| at.p50_us), ("p99", |at| at.p99_us), ("max", |at| at.max_us)];
+            let each = figures
+                .into_iter()
+                .enumerate()
+                .map(|(nth, (label, of))| (nth, label, series(run, of)));
+            (
+                each.filter(|(.., points)| !points.is_empty())
+                    .map(|(nth, label, points)| line(label, nth, points))
+                    .collect(),
+                RESPONSE,
+            )
+        }
+        _ => (lines(curves, |run| Some(series(run, |at| at.p99_us)))?, "p99 of job response"),
+    };
+    (!marks.is_empty()).then(|| with_faults(time_axis(&marks, title), marks, faults))
+}
+
+/// A figure for each whole interval of the measured time. One in which nothing ended has zero.
+fn over_time(
+    curves: &[Curve<'_>],
+    faults: &[Fault],
+    title: &str,
+    show: fn(f64) -> String,
+    of: fn(&Moment) -> f64,
+) -> Option<Chart> {
+    let series = |run: &Run| {
+        let (mut points, mut end) = (Vec::new(), 0.0);
+        for moment in run
+            .timeline
+            .iter()
+            .filter(|moment| moment.start_secs + moment.length_secs <= run.measured_secs * 1.001)
+        {
+            if moment.start_secs - end > moment.length_secs / 2.0 {
+                points.extend(
+                    [end + moment.length_secs / 2.0, moment.start_secs - moment.length_secs / 2.0]
+                        .map(|at| (at, 0.0)),
+                );
+            }
+            points.push((middle(moment), of(moment)));
+            end = moment.start_secs + moment.length_secs;
+        }
+        Some(points)
+    };
+    let marks = lines(curves, series)?;
+    Some(with_faults(Axis::linear(title, points(&marks).map(|(_, y)| y), show), marks, faults))
+}
+
+fn shares(curves: &[Curve<'_>], faults: &[Fault]) -> Option<Chart> {
+    let are_streams = curves.iter().all(|(_, run)| run.slot_share.is_some());
+    over_time(curves, faults, "share of the slots", percent, |moment| moment.slot_utilization)
+        .filter(|_| are_streams)
+}
+
+fn with_faults(y: Axis, mut marks: Vec<Mark>, faults: &[Fault]) -> Chart {
+    let seconds =
+        Axis::linear("seconds since the measured time began", points(&marks).map(|(x, _)| x), rate);
+    for (role, pen) in [("scheduler", Pen::Band(0)), ("worker", Pen::Band(1))] {
+        let own = faults.iter().filter(|fault| fault.role == role);
+        let blocks: Vec<_> =
+            own.map(|fault| [(fault.killed_secs, 0.0), (fault.restarted_secs, y.end())]).collect();
+        if !blocks.is_empty() {
+            marks.insert(
+                0,
+                Mark { label: format!("a {role} is down"), pen, shape: Shape::Blocks(blocks) },
+            );
+        }
+    }
+    Chart { x: seconds, y, marks }
+}
+
+type TimePart = (&'static str, fn(&TaskTime) -> f64);
+
+/// The parts of a task's time, in order.
+pub(crate) const PARTS: [TimePart; 4] = [
+    ("generator", |time| time.generator),
+    ("waiting for a slot", |time| time.waiting),
+    ("network", |time| time.network),
+    ("running", |time| time.running),
+];
+
+fn parts(curves: &[Curve<'_>]) -> Option<Chart> {
+    let times: Vec<_> = curves.iter().filter_map(|(_, run)| run.task_time_us).collect();
+    let (rows, row) = (Some(times.len() as f64).filter(|&rows| rows > 0.0)?, |index: usize| {
+        (times.len() - index) as f64 - 0.5
+    });
+    let mark = |(nth, (label, _)): (usize, &(&str, _))| {
+        let block = |(index, time): (usize, &TaskTime)| {
+            let [from, to] = [nth, nth + 1]
+                .map(|parts| PARTS[..parts].iter().map(|(_, of)| of(time) * 1e3).sum());
+            [(from, row(index) - 0.3), (to, row(index) + 0.3)]
+        };
+        Mark {
+            label: (*label).into(),
+            pen: Pen::Nth([3, 1, 4, 0][nth]),
+            shape: Shape::Blocks(times.iter().enumerate().map(block).collect()),
+        }
+    };
+    let marks: Vec<_> = PARTS.iter().enumerate().map(mark).collect();
+    let y = Axis::with_ticks(
+        "",
+        0.0..rows,
+        (0..times.len()).map(|index| (row(index), (index + 1).to_string())).collect(),
+    );
+    Some(Chart {
+        x: Axis::linear("mean time of a task", points(&marks).map(|(x, _)| x), time),
+        y,
+        marks,
+    })
+}
+
+fn evenness(runs: &[Curve<'_>]) -> Option<Chart> {
+    let by_slots = runs.iter().all(|(_, run)| run.slot_utilization > 0.0);
+    let spread = |run: &Run| {
+        let used = run.worker_use.as_ref().filter(|used| used.tasks.len() > 1)?;
+        let values = if by_slots {
+            used.slot_utilization.clone()
+        } else {
+            used.tasks.iter().map(|&tasks| tasks as f64).collect()
+        };
+        Some(
+            values
+                .iter()
+                .enumerate()
+                .map(|(place, &value)| (place as f64 / (used.tasks.len() - 1) as f64, value))
+                .collect(),
+        )
+    };
+    let marks = lines(runs, spread)?;
+    let (title, show): (_, fn(f64) -> String) =
+        if by_slots { ("slots in use", percent) } else { ("tasks run", rate) };
+    let x = Axis::linear("workers, from the least used to the most", [1.0].into_iter(), percent);
+    Some(Chart { x, y: Axis::linear(title, points(&marks).map(|(_, y)| y), show), marks })
+}

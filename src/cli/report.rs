@@ -1,0 +1,126 @@
+//! `spadger report`: saved results, shown, merged, compared or converted.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use spadger_protocol::Span;
+use spadger_report::{Collection, compare, export, page};
+
+use super::failure::{Failure, Outcome};
+use super::files;
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// JSON reports, or HdrHistogram interval logs of any tool, plain or gzipped
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// Add up the files, as of generators that ran side by side
+    #[arg(long)]
+    merge: bool,
+    /// Take only each file's run with this number, from 1, or a log's lines with this tag. Its
+    /// untagged lines are run 1
+    #[arg(long, value_name = "RUN|TAG")]
+    only: Option<String>,
+    /// What a log's values count: ns, us, ms or s
+    #[arg(long, default_value = "ns", value_parser = unit)]
+    unit: Span,
+
+    /// Exit 1 if p50, p99 or throughput is worse than in this file
+    #[arg(long, value_name = "FILE", help_heading = "Regressions")]
+    baseline: Option<PathBuf>,
+    /// How much worse they may be
+    #[arg(long, value_name = "SHARE", default_value = "10%", requires = "baseline", allow_hyphen_values = true, value_parser = tolerance, help_heading = "Regressions")]
+    tolerance: f64,
+
+    /// Save a page of plots, which works offline. For any of these four, - prints it instead
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    html: Option<PathBuf>,
+    /// Save the plot of latency by percentile
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    svg: Option<PathBuf>,
+    /// Save a row of figures for each run
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    csv: Option<PathBuf>,
+    /// Save one histogram's percentiles in milliseconds, for HdrHistogram's plotters
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    hgrm: Option<PathBuf>,
+}
+
+type Form = fn(&Collection) -> Result<String, String>;
+
+pub(super) fn run(args: &Args) -> Outcome {
+    let forms: [(_, Form); 4] = [
+        (&args.html, |all| Ok(page::html(all))),
+        (&args.svg, |all| Ok(page::svg(all)?)),
+        (&args.csv, |all| Ok(export::csv(all))),
+        (&args.hgrm, export::hgrm),
+    ];
+    let forms = forms.iter().filter_map(|(path, form)| Some((path.as_ref()?, form)));
+    files::check(forms.clone().map(|(path, _)| path), args.files.iter().chain(&args.baseline))?;
+
+    let each = args.files.iter().map(|path| args.read(path)).collect::<Outcome<_>>()?;
+    let all = if args.merge {
+        Collection::merge(each).map_err(Failure::usage)?
+    } else {
+        Collection::join(each)
+    };
+    let verdict = args
+        .baseline
+        .as_ref()
+        .map(|path| compare(&all, &args.read(path)?, args.tolerance).map_err(Failure::usage));
+    let verdict = verdict.transpose()?;
+    let outputs = forms.map(|(path, form)| match form(&all) {
+        Ok(text) => Ok((path, text)),
+        Err(cause) => Err(Failure::usage(format!("cannot write {}: {cause}", path.display()))),
+    });
+    files::deliver(&outputs.collect::<Outcome<Vec<_>>>()?, || {
+        verdict.as_ref().map_or_else(|| all.text(), |(table, _)| table.to_string())
+    })?;
+
+    match verdict {
+        Some((_, true)) => Err(Failure::run(format!(
+            "a regression: worse than the baseline by more than {}%",
+            100.0 * args.tolerance as f32
+        ))),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+impl Args {
+    fn read(&self, path: &Path) -> Outcome<Collection> {
+        let name =
+            if files::is_stdout(path) { "standard input".into() } else { path.to_string_lossy() };
+        let all = match files::is_stdout(path) {
+            true => Collection::read(io::stdin(), &name, self.unit),
+            false => File::open(path)
+                .map_err(|cause| cause.to_string())
+                .and_then(|file| Collection::read(file, &name, self.unit)),
+        };
+        let chosen = all.and_then(|all| match &self.only {
+            Some(wanted) => all.select(wanted),
+            None => Ok(all),
+        });
+        chosen.map_err(|cause| Failure::usage(format!("{name}: {cause}")))
+    }
+}
+
+fn unit(text: &str) -> Result<Span, &'static str> {
+    format!("1{text}")
+        .parse()
+        .ok()
+        .filter(|_| text.starts_with(char::is_alphabetic))
+        .ok_or("choose from ns, us, ms and s")
+}
+
+fn tolerance(text: &str) -> Result<f64, &'static str> {
+    let share = match text.strip_suffix('%') {
+        Some(percent) => percent.parse().ok().map(|percent: f64| percent / 100.0),
+        // A bare 10 is more likely meant as 10% than as ten times.
+        None => text.parse().ok().filter(|&share| share <= 1.0),
+    };
+    share
+        .filter(|share| share.is_finite() && *share >= 0.0)
+        .ok_or("it is a share such as 10% or 0.1")
+}

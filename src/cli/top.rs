@@ -1,0 +1,88 @@
+//! `spadger top`: the fleet's state, live.
+
+mod pulse;
+mod screen;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use ratatui::DefaultTerminal;
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
+use spadger_protocol::Span;
+use tokio::sync::mpsc;
+use tokio::time::MissedTickBehavior;
+
+use self::pulse::Pulse;
+use self::screen::Screen;
+use super::failure::{Failure, Outcome};
+use super::signals::Signals;
+use super::survey::{FleetArgs, Lookout};
+use super::values;
+
+/// How long answers are given to arrive before they are shown. Later ones show the next time.
+const ANSWERS_WITHIN: Span = Span::millis(100);
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// The time between updates. Each asks every worker once for each scheduler
+    #[arg(long, value_name = "T", default_value = "1s", value_parser = values::worker_timeout)]
+    interval: Span,
+    #[command(flatten)]
+    fleet: FleetArgs,
+}
+
+pub(super) async fn run(args: Args) -> Outcome {
+    if !io::stdout().is_terminal() {
+        return Err(Failure::usage(
+            "top needs a terminal: for a pipe or a file, use `spadger status`",
+        ));
+    }
+    let lookout = Lookout::start(args.fleet).await?;
+    let (survey, _) = lookout.look().await?;
+    if let Some(missing) = survey.unreachable.first().filter(|_| survey.schedulers.is_empty()) {
+        return Err(Failure::run(format!(
+            "cannot reach the scheduler {}: {}",
+            missing.name, missing.cause
+        )));
+    }
+    let mut signals = Signals::catch()?;
+    // This also restores the terminal after a panic.
+    let mut terminal = ratatui::try_init()?;
+    let outcome = signals.unless(watch(&lookout, &mut terminal, args.interval)).await;
+    ratatui::try_restore()?;
+    lookout.observer.stop().await;
+    outcome.transpose().map(|_| ExitCode::SUCCESS)
+}
+
+async fn watch(lookout: &Lookout, terminal: &mut DefaultTerminal, interval: Span) -> Outcome<()> {
+    let (sender, mut events) = mpsc::channel(16);
+    std::thread::spawn(move || {
+        while event::read().is_ok_and(|event| sender.blocking_send(event).is_ok()) {}
+    });
+    let mut ticks = tokio::time::interval(interval.into());
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (mut pulse, mut screen) = (Pulse::default(), Screen::default());
+    let (mut survey, sightings) = lookout.look().await?;
+    pulse.update(&sightings);
+
+    loop {
+        terminal.draw(|frame| screen.draw(frame, &survey, &pulse))?;
+        tokio::select! {
+            _ = ticks.tick() => {
+                lookout.observer.call(|node, _| node.machine().refresh()).await;
+                tokio::time::sleep(ANSWERS_WITHIN.min(interval / 2).into()).await;
+                let sightings;
+                (survey, sightings) = lookout.look().await?;
+                pulse.update(&sightings);
+            }
+            event = events.recv() => match event {
+                None | Some(Event::Key(
+                    KeyEvent { code: KeyCode::Char('q') | KeyCode::Esc, .. }
+                    | KeyEvent { code: KeyCode::Char('c'), modifiers: KeyModifiers::CONTROL, .. },
+                )) => return Ok(()),
+                Some(Event::Key(key)) => screen.press(key.code),
+                Some(_) => {}
+            },
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! What `top` draws. It fits 80 × 24, and gives whatever more there is to the workers.
+
+use std::cmp::Reverse;
+
+use ratatui::Frame;
+use ratatui::crossterm::event::KeyCode;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::style::Stylize;
+use ratatui::text::Line;
+use ratatui::widgets::{Paragraph, Row, Sparkline, Table};
+use spadger_protocol::{Span, Waits};
+use spadger_report::figures::{count, counted, rate, time};
+
+use super::pulse::Pulse;
+use crate::cli::survey::{Survey, Worker};
+
+const ORDERS: [&str; 3] = ["name", "use", "queue"];
+const BAR: usize = 12;
+
+#[derive(Debug, Default)]
+pub(super) struct Screen {
+    order: usize,
+    /// The first worker that is shown, and how many there is room for.
+    first: usize,
+    page: usize,
+}
+
+impl Screen {
+    pub(super) fn press(&mut self, key: KeyCode) {
+        self.first = match key {
+            KeyCode::Down | KeyCode::Char('j') => self.first.saturating_add(1),
+            KeyCode::Up | KeyCode::Char('k') => self.first.saturating_sub(1),
+            KeyCode::PageDown | KeyCode::Char(' ') => self.first.saturating_add(self.page),
+            KeyCode::PageUp => self.first.saturating_sub(self.page),
+            KeyCode::End | KeyCode::Char('G') => usize::MAX,
+            KeyCode::Home | KeyCode::Char('g') => 0,
+            KeyCode::Char('s') => {
+                self.order = (self.order + 1) % ORDERS.len();
+                0
+            }
+            _ => self.first,
+        };
+    }
+
+    pub(super) fn draw(&mut self, frame: &mut Frame<'_>, survey: &Survey, pulse: &Pulse) {
+        let tenants = pulse.tenants().len().min(usize::from(frame.area().height / 6)) as u16;
+        let rows = [Length(3), Length(4), Length(tenants + 2), Fill(1), Length(1)];
+        let [summary, throughput, tenants, workers, keys] =
+            Layout::vertical(rows).areas(frame.area());
+        frame.render_widget(Paragraph::new(summarise(survey, pulse)), summary);
+        draw_throughput(frame, throughput, pulse);
+        draw_tenants(frame, tenants, pulse);
+        self.draw_workers(frame, workers, &survey.workers);
+
+        let (all, order) = (survey.workers.len(), ORDERS[self.order]);
+        let shown = format!(
+            "{}-{} of {}",
+            (self.first + 1).min(all),
+            (self.first + self.page).min(all),
+            count(all as u64)
+        );
+        frame.render_widget(
+            Line::from(format!(
+                "workers {shown}, by {order}   s sort   ↑↓ PgUp PgDn scroll   q quit"
+            ))
+            .dim(),
+            keys,
+        );
+    }
+
+    fn draw_workers(&mut self, frame: &mut Frame<'_>, area: Rect, workers: &[Worker]) {
+        let mut sorted: Vec<_> = workers.iter().collect();
+        match ORDERS[self.order] {
+            "use" => sorted.sort_by_key(|worker| Reverse(1000 * worker.running / worker.slots)),
+            "queue" => sorted.sort_by_key(|worker| Reverse(worker.queued)),
+            _ => {}
+        }
+        self.page = usize::from(area.height.saturating_sub(1));
+        self.first = self.first.min(sorted.len().saturating_sub(self.page));
+        let row = |worker: &&Worker| {
+            let used = (BAR * worker.running as usize).div_ceil(worker.slots as usize).min(BAR);
+            [
+                format!("{}{}", worker.name, if worker.draining { " (draining)" } else { "" }),
+                "█".repeat(used) + &"·".repeat(BAR - used),
+                count(worker.running.into()),
+                count(worker.slots.into()),
+                count(worker.queued.into()),
+                time(worker.round_trip_us * 1e3),
+            ]
+        };
+        let rows = sorted[self.first..].iter().take(self.page).map(row);
+        let titles = ["worker", "", "running", "slots", "queued", "round trip"];
+        frame.render_widget(
+            table(
+                titles,
+                [Fill(1), Length(BAR as u16), Length(8), Length(7), Length(9), Length(11)],
+                rows,
+            ),
+            area,
+        );
+    }
+}
+
+fn summarise(survey: &Survey, pulse: &Pulse) -> Vec<Line<'static>> {
+    let sum = |of: fn(&Worker) -> u32| {
+        count(survey.workers.iter().map(|worker| u64::from(of(worker))).sum())
+    };
+    let (schedulers, workers) = (
+        counted(survey.schedulers.len() as u64, "scheduler"),
+        counted(survey.workers.len() as u64, "worker"),
+    );
+    let fleet = format!(
+        "{schedulers}, {workers}, {} of {} slots in use",
+        sum(|worker| worker.running),
+        sum(|worker| worker.slots)
+    );
+    let wait = |share| match pulse.wait(share) {
+        None => "-".into(),
+        Some(Span::FOREVER) => {
+            format!("over {}", time(Waits::BOUNDS[Waits::BOUNDS.len() - 1].0 as f64))
+        }
+        Some(bound) => format!("≤ {}", time(bound.0 as f64)),
+    };
+    let waiting = count(survey.schedulers.iter().map(|scheduler| scheduler.waiting).sum());
+    let missing = survey
+        .unreachable
+        .iter()
+        .map(|missing| format!("cannot reach the {} {}", missing.role, missing.name));
+    vec![
+        Line::from(fleet).bold(),
+        Line::from(format!(
+            "{waiting} waiting; wait p50 {}, p90 {}, p99 {}",
+            wait(0.5),
+            wait(0.9),
+            wait(0.99)
+        )),
+        Line::from(plain(&missing.collect::<Vec<_>>().join("; "))).reversed().bold(),
+    ]
+    .into_iter()
+    .filter(|line| line.width() > 0)
+    .collect()
+}
+
+fn draw_throughput(frame: &mut Frame<'_>, area: Rect, pulse: &Pulse) {
+    let [figures, graph] = Layout::horizontal([Length(17), Fill(1)])
+        .areas(Rect { height: area.height.saturating_sub(1), ..area });
+    let recent = pulse.history.range(pulse.history.len().saturating_sub(graph.width.into())..);
+    let (now, most) = (
+        recent.clone().last().copied().unwrap_or(0.0),
+        recent.clone().copied().fold(0.0, f64::max),
+    );
+    let lines = vec![
+        Line::from(format!("{} tasks/s", rate(now))).bold(),
+        Line::from(format!("at most {}", rate(most))).dim(),
+    ];
+    frame.render_widget(Paragraph::new(lines), figures);
+    frame
+        .render_widget(Sparkline::default().data(recent.map(|&rate| (rate * 100.0) as u64)), graph);
+}
+
+fn draw_tenants(frame: &mut Frame<'_>, area: Rect, pulse: &Pulse) {
+    let mut tenants: Vec<_> = pulse.tenants().into_iter().collect();
+    tenants.sort_by_key(|(_, tenant)| {
+        Reverse((tenant.slots as u64, tenant.succeeded as u64, tenant.outstanding))
+    });
+    let all: f64 = tenants.iter().map(|(_, tenant)| tenant.slots).sum();
+    let rows = tenants.iter().take(area.height.saturating_sub(2).into()).map(|(name, tenant)| {
+        let share =
+            if all > 0.0 { format!("{:.0}%", 100.0 * tenant.slots / all) } else { "-".into() };
+        [
+            (*name).to_owned(),
+            tenant.weight.to_string(),
+            share,
+            rate(tenant.succeeded),
+            rate(tenant.unsuccessful),
+            count(tenant.outstanding),
+        ]
+    });
+    let titles = ["tenant", "weight", "slot time", "tasks/s", "failed/s", "in flight"];
+    frame.render_widget(
+        table(titles, [Fill(1), Length(7), Length(10), Length(8), Length(9), Length(11)], rows),
+        area,
+    );
+}
+
+/// The first column is text, and the rest are figures.
+fn table<const N: usize>(
+    titles: [&str; N],
+    widths: [Constraint; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Table<'static> {
+    let row = |cells: [String; N]| {
+        let align = |(column, cell): (usize, String)| {
+            if column == 0 { Line::from(plain(&cell)) } else { Line::from(cell).right_aligned() }
+        };
+        Row::new(cells.into_iter().enumerate().map(align))
+    };
+    Table::new(rows.map(row), widths).header(row(titles.map(Into::into)).reversed())
+}
+
+fn plain(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
