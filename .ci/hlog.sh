@@ -24,7 +24,7 @@ save() {
 save bench --in-flight 1000 --tasks-per-job 10 --warmup 200ms --duration 2.5s
 compare '' '.runs[0].job_response_us.count'
 "$spadger" report "$scratch/r.hlog" --hgrm "$scratch/ours.hgrm" >/dev/null
-diff <(grep -v '^#\[\(Overall\|Buckets\)' "$scratch/read.hgrm") <(grep -v '^#\[Buckets' "$scratch/ours.hgrm")
+diff <(grep -v '^#\[\(Overall\|Buckets\|StartTime\)' "$scratch/read.hgrm") <(grep -v '^#\[Buckets' "$scratch/ours.hgrm")
 echo "hgrm: the same as Java's"
 compare task_delay '.runs[0].task_delay_us.count'
 

@@ -21,14 +21,14 @@ def main() -> None:
         }
     )
     with (
-        LocalCluster(
+        LocalCluster(  # type: ignore[no-untyped-call,unused-ignore]
             n_workers=2,
             threads_per_worker=1,
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
             worker_dashboard_address="127.0.0.1:0",
         ) as cluster,
-        Client(cluster) as client,
+        Client(cluster) as client,  # type: ignore[no-untyped-call,unused-ignore]
     ):
         client.gather(client.map(echo, range(1000), pure=False))
         began = time.perf_counter()

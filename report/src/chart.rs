@@ -21,7 +21,7 @@ const BANDS: [RGBColor; 2] = [RGBColor(0xfa, 0xf3, 0xb0), RGBColor(0xdd, 0xdd, 0
 /// Charts are drawn this many times larger than they are shown, since plotters has whole pixels.
 const ZOOM: u32 = 4;
 /// The most ticks on an axis.
-const TICKS: usize = 6;
+const TICKS: usize = 7;
 
 /// How many lines can be told apart: each colour, solid and dotted.
 pub(crate) const MOST_LINES: usize = 2 * PALETTE.len();
@@ -241,7 +241,7 @@ impl Chart {
             .margin(8 * ZOOM)
             .margin_right(26 * ZOOM)
             .x_label_area_size(40 * ZOOM)
-            .y_label_area_size((26 + 7 * widest) * ZOOM)
+            .y_label_area_size((30 + 7 * widest) * ZOOM)
             .build_cartesian_2d(self.x.clone(), self.y.clone())?;
         (chart.configure_mesh().x_desc(&self.x.title).y_desc(&self.y.title))
             .label_style(font)
@@ -282,7 +282,7 @@ impl Chart {
             drawn.label(label.replace(char::is_control, " ")).legend(sample);
         }
         if stand_alone {
-            (chart.configure_series_labels().position(SeriesLabelPosition::UpperLeft))
+            (chart.configure_series_labels().position(SeriesLabelPosition::LowerRight))
                 .label_font(font)
                 .margin(8 * ZOOM)
                 .legend_area_size(26 * ZOOM)

@@ -12,6 +12,8 @@ use crate::{Collection, Run};
 /// Points on a curve of percentiles, and bands in a histogram.
 const STEPS: u32 = 160;
 const BANDS: u32 = 48;
+/// Percentiles start near p20, since the few fastest jobs would stretch the other axis.
+const FEWEST_NINES: f64 = 0.1;
 const RESPONSE: &str = "job response";
 
 /// A chart, with its heading and a line on how to read it.
@@ -115,7 +117,8 @@ pub(crate) fn percentiles(curves: &[Curve<'_>]) -> Option<Chart> {
                 values.value_at_quantile(1.0 - 10f64.powf(-at(step)))
             }
         };
-        (0..=STEPS).map(|step| (at(step), value(step) as f64)).collect::<Vec<_>>()
+        let shown = (0..=STEPS).filter(|&step| at(step) >= FEWEST_NINES);
+        shown.map(|step| (at(step), value(step) as f64)).collect::<Vec<_>>()
     };
     let mut marks = lines(curves, |run| run.histogram(Run::RESPONSE).map(tail))?;
 
@@ -145,7 +148,7 @@ pub(crate) fn percentiles(curves: &[Curve<'_>]) -> Option<Chart> {
         .map(|nines| (nines as f64, name(nines)));
     let x = Axis::with_ticks(
         "percentile",
-        0.0..most,
+        FEWEST_NINES..most,
         [(2f64.log10(), "p50".into())].into_iter().chain(ticks).collect(),
     );
     Some(Chart { x, y: time_axis(&marks, RESPONSE), marks })
@@ -259,6 +262,12 @@ fn search(curves: &[Curve<'_>]) -> Option<Chart> {
     Some(Chart { x, y: time_axis(&marks, "p99 of job response"), marks })
 }
 
+/// The whole intervals of the measured time.
+fn measured(run: &Run) -> impl Iterator<Item = &Moment> {
+    let end = run.measured_secs * 1.001;
+    run.timeline.iter().filter(move |moment| moment.start_secs + moment.length_secs <= end)
+}
+
 fn middle(moment: &Moment) -> f64 {
     moment.start_secs + moment.length_secs / 2.0
 }
@@ -266,8 +275,7 @@ fn middle(moment: &Moment) -> f64 {
 fn latency_over_time(curves: &[Curve<'_>], faults: &[Fault]) -> Option<Chart> {
     type Reading = fn(&Moment) -> Option<f64>;
     let series = |run: &Run, of: Reading| {
-        run.timeline
-            .iter()
+        measured(run)
             .filter_map(|moment| Some((middle(moment), of(moment)? * 1e3)))
             .collect::<Vec<_>>()
     };
@@ -301,11 +309,7 @@ fn over_time(
 ) -> Option<Chart> {
     let series = |run: &Run| {
         let (mut points, mut end) = (Vec::new(), 0.0);
-        for moment in run
-            .timeline
-            .iter()
-            .filter(|moment| moment.start_secs + moment.length_secs <= run.measured_secs * 1.001)
-        {
+        for moment in measured(run) {
             if moment.start_secs - end > moment.length_secs / 2.0 {
                 points.extend(
                     [end + moment.length_secs / 2.0, moment.start_secs - moment.length_secs / 2.0]
@@ -359,11 +363,12 @@ fn parts(curves: &[Curve<'_>]) -> Option<Chart> {
     let (rows, row) = (Some(times.len() as f64).filter(|&rows| rows > 0.0)?, |index: usize| {
         (times.len() - index) as f64 - 0.5
     });
+    let half = (0.12 * rows).min(0.3);
     let mark = |(nth, (label, _)): (usize, &(&str, _))| {
         let block = |(index, time): (usize, &TaskTime)| {
             let [from, to] = [nth, nth + 1]
                 .map(|parts| PARTS[..parts].iter().map(|(_, of)| of(time) * 1e3).sum());
-            [(from, row(index) - 0.3), (to, row(index) + 0.3)]
+            [(from, row(index) - half), (to, row(index) + half)]
         };
         Mark {
             label: (*label).into(),

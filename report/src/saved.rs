@@ -180,23 +180,20 @@ fn sum(lines: &[Line<'_>], unit: Span) -> Result<Run, (usize, &'static str)> {
     Ok(run)
 }
 
-/// The sum keeps the first histogram's precision, and so gives the figures that its own tool does.
+/// The sum has three significant figures, or the first histogram's if those are more.
 pub(crate) fn add(sum: &mut Option<Latencies>, more: &Latencies) -> Result<(), &'static str> {
-    match sum {
-        Some(sum) => sum.add(more).map_err(|_| "values that are too large"),
-        none => {
-            *none = Some(more.clone());
-            Ok(())
-        }
-    }
+    sum.get_or_insert_with(|| empty_like(more)).add(more).map_err(|_| "values that are too large")
+}
+
+fn empty_like(values: &Latencies) -> Latencies {
+    Latencies::new(values.sigfig().max(3)).expect("the precision is one that exists")
 }
 
 fn in_nanoseconds(values: Latencies, unit: Span) -> Result<Latencies, &'static str> {
     if unit == Span(1) {
         return Ok(values);
     }
-    let mut scaled =
-        Latencies::new(values.sigfig().max(3)).expect("the precision is one that exists");
+    let mut scaled = empty_like(&values);
     for sample in values.iter_recorded() {
         let nanos = values
             .median_equivalent(sample.value_iterated_to())

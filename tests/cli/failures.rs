@@ -123,8 +123,9 @@ fn a_worker_that_thaws_rejoins_and_its_late_outcomes_count_for_nothing() {
     let bench = load(&fleet, "");
     fleet.await_running(16);
     fleet.workers[0].signal(Signal::STOP);
-    wait_until("it is given up on", || {
-        (fleet.status().json()["schedulers"][0]["workers"] == 1).then_some(())
+    wait_until("both schedulers give up on it", || {
+        let status = fleet.status().json();
+        (0..2).all(|nth| status["schedulers"][nth]["workers"] == 1).then_some(())
     });
     fleet.workers[0].signal(Signal::CONT);
     assert!(figure(&finish(&fleet, bench), "tasks/retries") > 0.0);

@@ -46,7 +46,7 @@ fn nodes_start_in_any_order_and_one_address_leads_to_all() {
     fleet.schedulers.push(fleet.scheduler(&address));
 
     let worker = wait_until("the worker has both schedulers", || {
-        Some(fleet.status().json()["workers"][0].take()).filter(|worker| worker["schedulers"] == 2)
+        fleet.status().json()["workers"].get(0).cloned().filter(|worker| worker["schedulers"] == 2)
     });
     assert_eq!((&worker["name"], &worker["labels"]["zone"]), (&"early".into(), &"a".into()));
     assert_eq!(["slots", "running", "queued"].map(|field| figure(&worker, field)), [3.0, 0.0, 0.0]);

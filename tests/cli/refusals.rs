@@ -21,7 +21,7 @@ fn bad_input_is_refused_with_its_cause() {
         ("bench --schedulers 1000 --workers 60000", "too large for this machine"),
         ("bench --json nowhere/r.json", "cannot write nowhere/r.json"),
         ("bench --hlog .", "cannot write ."),
-        ("bench --json r --hlog ./r", "names it too"),
+        ("bench --json r --hlog ./r", "names it twice"),
         ("bench --connect 127.0.0.1", "host:port"),
         ("bench --connect 127.0.0.1:1 --workers 2", "cannot be used with"),
         ("bench --connect 127.0.0.1:1", "there is no key"),
@@ -45,7 +45,8 @@ fn a_refused_run_leaves_files_as_they_were() {
         std::fs::write(home.path(name), trace).unwrap();
     }
     home.run("sim --json old.json --hlog nowhere/r.hlog").assert_refused(2, &["nowhere"]);
-    home.run("sim --json new.json --trace t.csv --hlog t.csv").assert_refused(2, &["names it too"]);
+    home.run("sim --json new.json --trace t.csv --hlog t.csv")
+        .assert_refused(2, &["names it twice"]);
     assert_eq!(
         ["old.json", "t.csv"].map(|name| std::fs::read_to_string(home.path(name)).unwrap()),
         [trace, trace]
