@@ -52,7 +52,7 @@ impl Template {
     /// How to start the item's command.
     ///
     /// A script gets its values in variables. The shell never reads those as code, even where it
-    /// disagrees with [`Line::scan`] about what is quoted.
+    /// disagrees with this crate about what is quoted.
     pub fn launch(&self, item: &Item) -> Launch {
         if let Some(words) = &self.0.words {
             return Launch::Direct(words.iter().flat_map(|word| arguments(word, item)).collect());
