@@ -17,7 +17,7 @@ mod watching;
 
 use std::process::ExitCode;
 
-const BENCHMARKS: [(&str, fn()); 13] = [
+const BENCHMARKS: [(&str, fn()); 14] = [
     ("speed", speed::beside_nats),
     ("memory", speed::memory),
     ("watching", watching::cost),
@@ -29,6 +29,7 @@ const BENCHMARKS: [(&str, fn()); 13] = [
     ("live", placement::live),
     ("sharing", placement::sharing),
     ("simulator", placement::simulator),
+    ("models", placement::models),
     ("failover", resilience::failover),
     ("overload", resilience::overload),
 ];

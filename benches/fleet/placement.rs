@@ -154,3 +154,18 @@ pub(crate) fn simulator() {
     }
     print!("{table}");
 }
+
+/// How fast each model of another scheduler simulates, at 1,000 workers.
+pub(crate) fn models() {
+    let (home, mut table) = (Home::new(), Table::new(1));
+    table.row(["sim --warmup 0 --policy ...", "tasks a wall second, on one core"]);
+    for model in spadger_sim::Model::ALL.map(spadger_sim::Model::name) {
+        let speed = |_| {
+            let began = Instant::now();
+            let run = home.report(&format!("sim --warmup 0 --duration 10s --policy {model}"));
+            figure(&run, "tasks/submitted") / began.elapsed().as_secs_f64()
+        };
+        table.row([model.into(), (0..3).map(speed).collect::<Samples>().show(rate)]);
+    }
+    print!("{table}");
+}

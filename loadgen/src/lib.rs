@@ -15,6 +15,7 @@ mod recorder;
 mod series;
 pub mod trace;
 mod usage;
+mod waste;
 
 pub use chaos::{Chaos, Fault, Victim, Victims};
 pub use distribution::Distribution;
@@ -25,3 +26,4 @@ pub use plan::{Arrivals, Pacing, Plan, Shape, Shard, Stream, TaskKind, Width, Wo
 pub use recorder::{JobTimes, Recorder};
 pub use series::{Interval, Series};
 pub use usage::WorkerUse;
+pub use waste::Waste;

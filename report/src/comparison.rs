@@ -2,10 +2,10 @@
 
 use spadger_loadgen::Latencies;
 
-use crate::figures::{percent, rate, significant, time};
+use crate::figures::{count, percent, rate, share, significant, time};
 use crate::latency::Figure;
-use crate::summary::{fleet, jobs, ratio};
-use crate::{Run, Settings, Table, streams};
+use crate::summary::{decisions, fleet, jobs, ratio};
+use crate::{Run, Settings, Table, ranking, streams};
 
 /// A setting that takes a list: its title, and its value.
 type Label = (&'static str, fn(&Settings) -> Option<String>);
@@ -69,6 +69,11 @@ impl Labels {
         self.words(run, |_| true).into_iter().chain(seed).collect::<Vec<_>>().join(", ")
     }
 
+    /// The same without the policy and the seed.
+    pub(crate) fn of_setting(&self, run: &Run) -> String {
+        self.words(run, |title| title != "policy").join(", ")
+    }
+
     /// The same without the demand and the seed, which is one line of a sweep.
     pub(crate) fn of_line(&self, run: &Run) -> String {
         self.words(run, |title| !matches!(title, "load" | "rate")).join(", ")
@@ -79,6 +84,10 @@ impl Labels {
 pub(crate) fn table(runs: &[Run]) -> Table {
     let (labels, mut columns, mut table) = (Labels::new(runs), columns(), Table::new(1));
     columns.retain(|column| runs.iter().any(|run| (column.value)(run).is_some()));
+    if runs.iter().any(|run| run.waste.is_some()) {
+        // They make way for the waste.
+        columns.retain(|column| !matches!(&*column.title, "p99.9" | "msgs/task"));
+    }
     let titles = labels
         .varying
         .iter()
@@ -109,6 +118,9 @@ pub fn comparison(runs: &[Run]) -> String {
         facts.row(["fleet", &fleet(&first.settings)]);
     }
     facts.row(["jobs", &jobs(&first.settings)]);
+    if let Some(costs) = decisions(&first.settings) {
+        facts.row(["decisions", &costs]);
+    }
     facts.row([
         "times",
         if labels.repeated {
@@ -122,6 +134,7 @@ pub fn comparison(runs: &[Run]) -> String {
     if !first.streams.is_empty() {
         text += &format!("\n{}", streams::table(runs.iter().map(|run| (labels.of(run), run))));
     }
+    text.extend(ranking::plot(runs).map(|plot| format!("\n{plot}")));
     let mut list = |heading: &str, items: &dyn Fn(&Run) -> Vec<String>| {
         let labels = &labels;
         let lines = runs.iter().flat_map(|run| {
@@ -133,6 +146,9 @@ pub fn comparison(runs: &[Run]) -> String {
     };
     list("The objective", &|run| run.slo.iter().map(ToString::to_string).collect());
     list("These runs are not valid", &|run| run.problems.clone());
+    for conclusion in ranking::conclusions(runs) {
+        text += &format!("\n{}\n", conclusion.replace(char::is_control, " "));
+    }
     text
 }
 
@@ -147,6 +163,7 @@ fn columns() -> Vec<Column> {
         value: Box::new(move |run| Some(figure.of(run.histogram(Run::RESPONSE)?))),
         show: time,
     };
+    let whole: fn(f64) -> String = |number| count(number as u64);
     vec![
         column("capacity", |run| run.capacity.as_ref()?.tasks_per_sec, rate),
         column("tasks/s", |run| Some(run.tasks_per_sec), rate),
@@ -156,6 +173,11 @@ fn columns() -> Vec<Column> {
         response(Figure::Percentile(99.9)),
         column("mean/ideal", |run| run.over_ideal(Latencies::mean), |value| ratio(Some(value))),
         column("msgs/task", |run| run.messages_per_task, significant),
+        column("idle", |run| Some(run.waste?.idle_slot_share), share),
+        column("deciding", |run| Some(run.waste?.scheduler_utilization), percent),
+        column("conflicts", |run| Some(run.waste?.conflicts? as f64), whole),
+        column("declined", |run| Some(run.waste?.declined_offers? as f64), whole),
+        column("expired", |run| Some(run.waste?.expired_offers? as f64), whole),
         column("peak", |run| run.peak_tasks_per_sec, rate),
     ]
 }

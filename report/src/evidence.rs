@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use spadger_loadgen::{Ideal, Interval, Measurement, Pacing, Plan, Tally, Victim};
+use spadger_loadgen::{Ideal, Interval, Measurement, Pacing, Plan, Tally, Victim, Waste};
 use spadger_protocol::{Profile, Span};
 
 use crate::latency::{Encoded, Micros};
@@ -42,6 +42,8 @@ pub struct Observations {
     pub faults: Vec<spadger_loadgen::Fault>,
     /// How often a client moved its tasks away from a scheduler.
     pub failovers: u64,
+    /// What was wasted, in a study of architectures.
+    pub waste: Option<Waste>,
     /// Whether the user cut it short.
     pub interrupted: bool,
 }
@@ -234,6 +236,7 @@ impl<'a> Evidence<'a> {
             messages_per_task: per_task(seen.messages),
             packets_per_task: per_task(seen.packets),
             failovers: seen.failovers,
+            waste: seen.waste,
             faults: seen.faults.iter().map(fault).collect(),
             worker_use: self.worker_use(),
             intervals: measurement.job_response.clone(),

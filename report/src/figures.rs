@@ -38,6 +38,11 @@ pub(crate) fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
 }
 
+/// A percentage with one decimal.
+pub(crate) fn share(share: f64) -> String {
+    format!("{:.1}%", 100.0 * share)
+}
+
 pub(crate) fn significant(number: f64) -> String {
     if number == 0.0 {
         return "0".into();

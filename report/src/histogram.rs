@@ -28,7 +28,7 @@ pub(crate) fn draw(latencies: &Latencies) -> Table {
         let running = (1e5 * so_far as f64 / total).floor() / 1e3;
         table.row([
             time(edge as f64),
-            bar(jobs, tallest),
+            bar(jobs as f64 / tallest as f64),
             format!("{share}%"),
             format!("{running:.3}%"),
         ]);
@@ -58,8 +58,9 @@ fn bands(latencies: &Latencies, steps: &[u64]) -> Vec<(u64, u64)> {
 }
 
 /// Any band with a job in it gets a sliver, so that the tail shows.
-fn bar(jobs: u64, tallest: u64) -> String {
+/// A bar of this share of the full width.
+pub(crate) fn bar(share: f64) -> String {
     const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
-    let eighths = (jobs as f64 / tallest as f64 * (8 * BAR_WIDTH) as f64).ceil() as usize;
+    let eighths = (share * (8 * BAR_WIDTH) as f64).ceil() as usize;
     format!("{:BAR_WIDTH$}", "█".repeat(eighths / 8) + EIGHTHS[eighths % 8])
 }

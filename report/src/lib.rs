@@ -18,6 +18,7 @@ mod merge;
 mod objective;
 pub mod page;
 mod plots;
+mod ranking;
 mod run;
 mod saved;
 mod search;

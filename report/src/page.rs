@@ -8,7 +8,7 @@ use crate::collection::Entry;
 use crate::figures::{count, counted, micros, rate};
 use crate::plots::{self, Curve, PARTS, Plot};
 use crate::summary::{self, fleet, jobs, ratio, sentence};
-use crate::{Collection, Report, Run, Table, comparison, streams, verdict};
+use crate::{Collection, Report, Run, Table, comparison, ranking, streams, verdict};
 
 /// Small enough for its text to be read on a phone, to whose width it shrinks.
 const CHART: (u32, u32) = (440, 290);
@@ -54,6 +54,7 @@ pub fn html(collection: &Collection) -> String {
                     (_, Some(report)) => (table(&comparison::table(&report.runs))),
                     _ => (table(&collection.table())),
                 }
+                @for conclusion in collection.report().iter().flat_map(|report| ranking::conclusions(&report.runs)) { p { (conclusion) } }
                 (findings(entries))
                 @if !with_streams.is_empty() { (table(&streams::table(with_streams))) }
                 @if curves.len() < entries.len() {

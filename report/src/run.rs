@@ -42,6 +42,7 @@ pub struct Run {
     pub(crate) busiest_loop_utilization: Option<f64>,
     pub(crate) messages_per_task: Option<f64>,
     pub(crate) packets_per_task: Option<f64>,
+    pub(crate) waste: Option<spadger_loadgen::Waste>,
     pub(crate) preferred_share: Option<f64>,
     pub(crate) misplaced: u64,
     pub(crate) preemptions: u64,

@@ -52,6 +52,15 @@ pub struct Settings {
     pub processes: bool,
     pub rtt_secs: Option<f64>,
     pub jitter_secs: Option<f64>,
+    pub decision_per_job_secs: Option<f64>,
+    pub decision_per_task_secs: Option<f64>,
+    pub fit: Option<String>,
+    pub offer_timeout_secs: Option<f64>,
+    pub heartbeat_secs: Option<f64>,
+    pub staleness_secs: Option<f64>,
+    pub commit: Option<String>,
+    pub long_job_secs: Option<f64>,
+    pub short_partition: Option<f64>,
     pub seed: u64,
 }
 

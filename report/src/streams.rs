@@ -1,6 +1,6 @@
 //! A scenario's streams in one table.
 
-use crate::figures::{count, micros, rate};
+use crate::figures::{count, micros, rate, share};
 use crate::{Run, Table};
 
 type Column = (&'static str, fn(&Run) -> Option<String>);
@@ -53,8 +53,4 @@ pub(crate) fn table<'a>(runs: impl IntoIterator<Item = (String, &'a Run)>) -> Ta
         );
     }
     table
-}
-
-fn share(share: f64) -> String {
-    format!("{:.1}%", 100.0 * share)
 }

@@ -42,6 +42,12 @@ pub(crate) fn sentence(text: &str) -> String {
         .collect()
 }
 
+/// What a decision costs, in a study.
+pub(crate) fn decisions(settings: &Settings) -> Option<String> {
+    let (job, task) = (settings.decision_per_job_secs?, settings.decision_per_task_secs?);
+    Some(format!("{} a job, and {} a task", time(job * 1e9), time(task * 1e9)))
+}
+
 pub(crate) fn fleet(settings: &Settings) -> String {
     let workers = counted(settings.workers.into(), "worker");
     let slots = match settings.slots {
@@ -128,6 +134,21 @@ pub(crate) fn facts(run: &Run) -> Table {
         .collect();
     if !costs.is_empty() {
         table.row(["per task", &costs.join(", ")]);
+    }
+    if let Some((waste, costs)) = run.waste.zip(decisions(settings)) {
+        let (busy, idle) =
+            (percent(waste.scheduler_utilization), crate::figures::share(waste.idle_slot_share));
+        table.row(["decisions", &format!("{costs}; the busiest scheduler was {busy} busy")]);
+        let counts = [
+            (waste.conflicts, "conflict"),
+            (waste.declined_offers, "declined offer"),
+            (waste.expired_offers, "expired offer"),
+        ];
+        let counts: String = counts
+            .iter()
+            .filter_map(|&(number, noun)| Some(format!("; {}", counted(number?, noun))))
+            .collect();
+        table.row(["waste", &format!("{idle} of slot time idle while tasks waited{counts}")]);
     }
     if let Some(slo) = &run.slo {
         table.row(["objective", &slo.to_string()]);

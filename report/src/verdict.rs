@@ -70,6 +70,10 @@ pub(crate) fn limit(run: &Evidence<'_>) -> Option<&'static str> {
     let lagging = lag > 1e6 && 2.0 * lag > measurement.task_delay.mean();
     if run.slot_utilization() >= SATURATED {
         Some("slots")
+    } else if run.seen.waste.is_some_and(|waste| {
+        waste.scheduler_utilization >= SATURATED || holds_rate(run) == Some(false)
+    }) {
+        Some("scheduler")
     } else if lagging && measurement.pushed_back < measurement.window / 2 {
         Some("generator")
     } else if cpu >= SATURATED {
@@ -93,6 +97,7 @@ pub(crate) fn explain(run: &Run) -> (String, String) {
             time(1e3 * run.generator_lag_us.mean.unwrap_or(0.0))
         ),
         Some("cpu") => "CPU".into(),
+        Some("scheduler") => "scheduling: slots stood idle while tasks waited".into(),
         Some("in-flight") => "round trips: raise --in-flight, or add slots".into(),
         Some("fleet") => "the fleet: its round trips, or another host's CPU".into(),
         Some(other) => other.into(),

@@ -87,6 +87,7 @@ impl<'a> World<'a> {
             failovers: clients.clone().map(|host| self.client(host).failovers()).sum(),
             measurements: clients.map(|host| self.client(host).source().finish()).collect(),
             messages: self.past_messages,
+            waste: None,
         }
     }
 

@@ -1,27 +1,35 @@
 //! Internal to Spadger: the production state machines under virtual time.
 //!
 //! A run without faults needs only the machines. One with faults gets a [`Cluster`], in which
-//! they also have their link layers, on hosts that can fail.
+//! they also have their link layers, on hosts that can fail. A [`Study`] sets them beside models of
+//! other schedulers.
 
 mod actor;
 mod agenda;
 mod chaotic;
 mod cluster;
+mod intake;
+mod meter;
+mod models;
 mod steady;
 mod wire;
 
 pub use actor::Actor;
 pub use cluster::Cluster;
+pub use meter::Decision;
+pub use models::{Commit, Fit, Model, Tuning};
 use rand::RngExt;
 use spadger_client::Client;
-use spadger_loadgen::{Fault, Generator, Measurement, Plan, Progress, WorkerPlan};
-use spadger_protocol::{Rng, Span};
+use spadger_loadgen::{Fault, Measurement, Plan, Progress, Waste, WorkerPlan};
+use spadger_protocol::{Rng, Source, Span, Time};
 use spadger_worker::{Timed, Worker};
 
 /// Steps between calls of the watcher.
 const STEPS_PER_LOOK: u64 = 1 << 14;
 /// The random streams of the network and the nodes start here, clear of the generators'.
 const NETWORK_STREAM: u64 = 1 << 32;
+/// A run ends after a century, well within the clock, and what is left counts as unfinished.
+const HORIZON: Time = Time(10 * Span::LONGEST.0);
 
 /// A simulated fleet.
 #[derive(Clone, Debug)]
@@ -52,6 +60,19 @@ pub struct Simulated {
     pub messages: u64,
     /// How often a client moved its tasks away from a scheduler.
     pub failovers: u64,
+    /// What was wasted, which only a study measures.
+    pub waste: Option<Waste>,
+}
+
+/// A run in a comparison of architectures, where decisions take time.
+#[derive(Clone, Debug)]
+pub struct Study {
+    /// What schedules, unless that is the production machines.
+    pub model: Option<Model>,
+    /// The model's settings.
+    pub tuning: Tuning,
+    /// What a decision costs, for each stream.
+    pub decisions: Vec<Decision>,
 }
 
 /// Told now and then of the virtual time and the run's progress. Returning false ends the run.
@@ -60,14 +81,22 @@ pub type Watch<'a> = &'a mut dyn FnMut(Span, Progress) -> bool;
 /// Runs `plans` side by side on `fleet`, a client for each, until every task has its outcome.
 pub fn simulate(fleet: &Fleet, plans: &[Plan], faults: &[Fault], watch: Watch<'_>) -> Simulated {
     match faults {
-        [] => steady::World::new(fleet, plans).run(watch),
+        [] => steady::World::new(fleet, plans).run(None, watch),
         _ => chaotic::World::new(fleet, plans).run(faults, watch),
     }
 }
 
-fn new_client(plan: &Plan, rng: Rng) -> Client<Generator> {
+/// Runs `plans` as [`simulate`] does, with no faults. The model must [lack](Model::lacks) nothing.
+pub fn study(fleet: &Fleet, plans: &[Plan], study: &Study, watch: Watch<'_>) -> Simulated {
+    match study.model {
+        Some(model) => model.run(study.tuning, (fleet, plans, &study.decisions), watch),
+        None => steady::World::new(fleet, plans).run(Some(&study.decisions), watch),
+    }
+}
+
+fn new_client<S: Source + Default>(plan: &Plan, rng: Rng) -> Client<S> {
     let config = spadger_client::Config { tenant: plan.stream.tenant.id, local: false };
-    Client::new(config, Generator::default(), rng)
+    Client::new(config, S::default(), rng)
 }
 
 fn new_worker(plan: &WorkerPlan, rng: Rng) -> Worker<Timed> {

@@ -3,11 +3,12 @@
 //! Every node is wired to its peers from the start, and there are no heartbeats. So the cost of a
 //! run follows its tasks, however much virtual time passes.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
 use spadger_client::Client;
-use spadger_loadgen::{Generator, Plan, Shard};
+use spadger_loadgen::{Plan, Shard};
 use spadger_protocol::{
     Action, Hello, Input, Machine, Message, NodeId, Outbox, Peer, PeerInfo, Rng, Role, Span,
     Tenant, Time, earliest, seeded,
@@ -16,10 +17,11 @@ use spadger_scheduler::Scheduler;
 use spadger_worker::{Timed, Worker};
 
 use crate::agenda::{Agenda, Turns};
-use crate::{Fleet, NETWORK_STREAM, STEPS_PER_LOOK, Simulated, Watch, new_client, new_worker};
-
-/// A run ends after a century, well within the clock, and what is left counts as unfinished.
-const HORIZON: Time = Time(10 * Span::LONGEST.0);
+use crate::intake::{Intake, Toll};
+use crate::meter::{Decision, Meter};
+use crate::{
+    Fleet, HORIZON, NETWORK_STREAM, STEPS_PER_LOOK, Simulated, Watch, new_client, new_worker,
+};
 
 /// Nodes are numbered schedulers first, then the clients, then the workers. A node's number is
 /// also its [`Peer`] everywhere. One client stands for all of a stream's, and is beside every scheduler.
@@ -28,7 +30,7 @@ pub(crate) struct World<'a> {
     plans: &'a [Plan],
     now: Time,
     schedulers: Vec<Scheduler>,
-    clients: Vec<Client<Generator>>,
+    clients: Vec<Client<Intake>>,
     workers: Vec<Worker<Timed>>,
     remote: Agenda<Letter>,
     local: VecDeque<Letter>,
@@ -98,24 +100,40 @@ impl<'a> World<'a> {
         while self.step() {}
     }
 
-    pub(crate) fn run(mut self, watch: Watch<'_>) -> Simulated {
+    /// With `decisions`, each stream's jobs pay for theirs, and waste is measured.
+    pub(crate) fn run(mut self, decisions: Option<&[Decision]>, watch: Watch<'_>) -> Simulated {
+        let (origin, slots) = (self.now, self.fleet.total_slots());
+        let meter = Rc::new(RefCell::new(Meter::new(&self.plans[0], slots, origin)));
+        for (client, &decision) in self.clients.iter_mut().zip(decisions.unwrap_or_default()) {
+            client.source().toll = Some(Toll::new(Rc::clone(&meter), decision, self.fleet));
+        }
+        self.play(watch);
+
+        let messages = self.schedulers.iter().map(|scheduler| scheduler.traffic().messages).sum();
+        let measurements: Vec<_> =
+            self.clients.iter_mut().map(|client| client.source().generator.finish()).collect();
+        let waste = decisions.map(|_| meter.borrow_mut().finish(self.now, &measurements));
+        Simulated { measurements, messages, failovers: 0, waste }
+    }
+
+    fn play(&mut self, watch: Watch<'_>) {
         let origin = self.now;
         for (node, (client, plan)) in
             (self.fleet.schedulers..).zip(self.clients.iter_mut().zip(self.plans))
         {
-            client.source().start(plan, Shard::WHOLE, self.fleet.total_slots(), origin);
+            client.source().generator.start(plan, Shard::WHOLE, self.fleet.total_slots(), origin);
             self.turns.wake(node);
         }
         while (0..STEPS_PER_LOOK).all(|_| self.step()) {
             let now = self.now;
             if !watch(
                 now - origin,
-                self.clients.iter_mut().map(|client| client.source().progress(now)).sum(),
+                self.clients.iter_mut().map(|client| client.source().generator.progress(now)).sum(),
             ) {
                 self.clients
                     .iter_mut()
-                    .for_each(|client| client.source().interrupt(now, Span::ZERO));
-                return self.results();
+                    .for_each(|client| client.source().generator.interrupt(now, Span::ZERO));
+                return;
             }
         }
         assert!(
@@ -125,13 +143,6 @@ impl<'a> World<'a> {
                     && self.clients.iter().all(Client::is_idle),
             "the fleet fell silent with work or state left over"
         );
-        self.results()
-    }
-
-    fn results(mut self) -> Simulated {
-        let messages = self.schedulers.iter().map(|scheduler| scheduler.traffic().messages).sum();
-        let measurements = self.clients.iter_mut().map(|client| client.source().finish()).collect();
-        Simulated { measurements, messages, failovers: 0 }
     }
 
     /// Delivers what is due at the next instant, and gives the nodes concerned a turn.

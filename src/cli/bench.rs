@@ -25,6 +25,7 @@ pub(super) const DEFAULTS: Defaults = Defaults {
     task: "noop",
     width: 100,
     step: (Span::millis(500), Span::secs(2)),
+    simulated: false,
 };
 
 /// The closed loop that finds the peak: its tasks in flight, its warm-up and its measured time.

@@ -1,5 +1,6 @@
 //! What `bench` and `sim` share: their flags, the runs that those ask for, and the results.
 
+mod contender;
 mod flags;
 mod load;
 mod output;
@@ -15,6 +16,7 @@ use spadger_loadgen::{Chaos, Measurement, Plan, Shape, Stream, Width, WorkerPlan
 use spadger_protocol::{Policy, ProbeRatio, Profile, Span};
 use spadger_report::{Observations, Part, Run, Settings, TraceSettings};
 
+use self::contender::Contender;
 pub(super) use self::flags::Flags;
 use self::load::{Load, seconds};
 pub(super) use self::progress::ProgressLine;
@@ -36,6 +38,8 @@ pub(super) struct Defaults {
     pub(super) width: u32,
     /// The warm-up and the measured time of each step of a search.
     pub(super) step: (Span, Span),
+    /// Whether it has models of other schedulers, and decision costs.
+    pub(super) simulated: bool,
 }
 
 /// The flags, checked, and the runs that they ask for.
@@ -57,7 +61,7 @@ pub(super) struct Case {
     pub(super) workers: u32,
     /// `None` leaves it to the command.
     pub(super) demand: Option<Demand>,
-    pub(super) policy: Policy,
+    pub(super) policy: Contender,
     pub(super) probe_ratio: ProbeRatio,
     pub(super) seed: u64,
 }
@@ -138,7 +142,8 @@ impl Experiment {
             scenario.schedulers.unwrap_or(defaults.schedulers),
             workers.unwrap_or(defaults.workers),
         );
-        let cases = combine(&flags, size, &demands)?;
+        let policies = policies(&flags, &scenario, defaults.simulated).map_err(Failure::usage)?;
+        let cases = combine(&flags, size, &demands, &policies)?;
         let mut loads = std::mem::take(&mut scenario.loads);
         if loads.is_empty() {
             loads.push(load_of(&flags, defaults, &demands)?);
@@ -257,6 +262,21 @@ impl Experiment {
     }
 }
 
+/// The policies that were asked for, if the command can run them as asked.
+fn policies(flags: &Flags, scenario: &Scenario, simulated: bool) -> Result<Vec<Contender>, String> {
+    let policies = Contender::chosen(&flags.policy, simulated)?;
+    let probes =
+        |policy: &Contender| policy.model().is_none_or(|model| model == spadger_sim::Model::Hybrid);
+    if !simulated && scenario.loads.iter().any(|load| load.decision != [None; 2]) {
+        Err("only `spadger sim` has decision costs, and this scenario sets them".into())
+    } else if !flags.probe_ratio.is_empty() && !policies.is_empty() && !policies.iter().any(probes)
+    {
+        Err("--probe-ratio has no effect, because none of these policies probes".into())
+    } else {
+        Ok(policies)
+    }
+}
+
 /// The one stream that the flags describe.
 fn load_of(flags: &Flags, defaults: &Defaults, demands: &[Option<Demand>]) -> Outcome<Load> {
     let shape = Shape {
@@ -285,6 +305,7 @@ fn load_of(flags: &Flags, defaults: &Defaults, demands: &[Option<Demand>]) -> Ou
         preemptible: flags.sharing.preemptible,
         needs: flags.sharing.needs(),
         prefer_random: None,
+        decision: [None; 2],
     };
     let demand = demands.first().copied().flatten().unwrap_or(Demand::Rate(1.0));
     load.check(demand, |key| format!("--{}", key.replace('_', "-"))).map_err(Failure::usage)?;
@@ -306,6 +327,7 @@ fn combine(
     flags: &Flags,
     (schedulers, workers): (u32, u32),
     demands: &[Option<Demand>],
+    policies: &[Contender],
 ) -> Outcome<Vec<Case>> {
     /// Replaces each case by one for each of `values`, unless there are none.
     fn vary<T: Copy>(
@@ -328,7 +350,7 @@ fn combine(
         Ok(())
     }
 
-    let (policy, probe_ratio) = Default::default();
+    let (policy, probe_ratio) = (Contender::Own(Policy::default()), ProbeRatio::default());
     let mut cases =
         vec![Case { schedulers, workers, demand: None, policy, probe_ratio, seed: flags.seed }];
     let seeds: Vec<_> =
@@ -337,7 +359,7 @@ fn combine(
     vary(&mut cases, &flags.workers, |case, workers| Case { workers, ..case })?;
     vary(&mut cases, demands, |case, demand| Case { demand, ..case })?;
     vary(&mut cases, &flags.probe_ratio, |case, probe_ratio| Case { probe_ratio, ..case })?;
-    vary(&mut cases, &flags.policy, |case, policy| Case { policy, ..case })?;
+    vary(&mut cases, policies, |case, policy| Case { policy, ..case })?;
     vary(&mut cases, &seeds, |case, seed| Case { seed, ..case })?;
     Ok(cases)
 }

@@ -1,15 +1,18 @@
 //! `spadger sim`: the same runs in virtual time, side by side on every core.
 
+mod study;
+
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use spadger_loadgen::Pacing;
+use spadger_loadgen::{Pacing, Progress};
 use spadger_protocol::Span;
 use spadger_report::figures::count;
 use spadger_report::{Observations, Run, Search, Settings};
 use spadger_sim::{Fleet, Latency, simulate};
 
+use self::study::StudyArgs;
 use super::experiment::{Case, Defaults, Demand, Experiment, Flags, ProgressLine, Roster};
 use super::failure::{Failure, Outcome};
 use super::machine;
@@ -22,6 +25,7 @@ const DEFAULTS: Defaults = Defaults {
     task: "sleep:exp:100ms",
     width: 10,
     step: (Span::secs(1), Span::secs(5)),
+    simulated: true,
 };
 const DEFAULT_LOAD: f64 = 0.8;
 const SLOWEST_WITH_CHAOS: Span = Span::millis(500);
@@ -60,12 +64,15 @@ pub(super) struct Args {
     /// Taken for the sake of bench's command lines. A simulation rejects nothing
     #[arg(long, value_name = "T", hide = true)]
     max_wait: Option<Span>,
+    #[command(flatten)]
+    study: StudyArgs,
 }
 
 /// The runs, shared by the threads that work through them.
 struct Batch {
     experiment: Experiment,
     latency: Latency,
+    study: StudyArgs,
     next: AtomicUsize,
     stop: AtomicBool,
     tasks: AtomicU64,
@@ -73,8 +80,9 @@ struct Batch {
     runs: Vec<(AtomicU64, OnceLock<Run>)>,
 }
 
-pub(super) async fn run(Args { flags, rtt, jitter, drain, max_wait }: Args) -> Outcome {
+pub(super) async fn run(Args { flags, rtt, jitter, drain, max_wait, study }: Args) -> Outcome {
     let experiment = Experiment::new(flags, &DEFAULTS)?;
+    study.check(&experiment)?;
     let threads = check(&experiment, rtt, jitter)?;
     if drain.or(max_wait).is_some() {
         super::note(
@@ -86,6 +94,7 @@ pub(super) async fn run(Args { flags, rtt, jitter, drain, max_wait }: Args) -> O
     let batch = Arc::new(Batch {
         experiment,
         latency: Latency { round_trip: rtt, jitter },
+        study,
         next,
         stop,
         tasks,
@@ -150,7 +159,16 @@ fn check(experiment: &Experiment, rtt: Span, jitter: Span) -> Outcome<usize> {
         while machine::memory_shortage(bytes * threads as u64).is_some() {
             threads -= 1;
         }
-        experiment.check_fits(&Roster::new(&experiment.workers(*case)))?;
+        let roster = Roster::new(&experiment.workers(*case));
+        experiment.check_fits(&roster)?;
+        let plans =
+            || experiment.plans(*case, case.demand.unwrap_or(Demand::Load(DEFAULT_LOAD)), &roster);
+        if let Some(feature) = case.policy.model().and_then(|model| model.lacks(&plans())) {
+            let model = case.policy.name();
+            return Err(Failure::usage(format!(
+                "the model {model} has no {feature}: leave it out of --policy"
+            )));
+        }
     }
     Ok(threads)
 }
@@ -199,7 +217,7 @@ impl Batch {
             .collect();
 
         let (mut counted, mut interrupted) = (0, false);
-        let simulated = simulate(&fleet, &plans, &faults, &mut |elapsed, progress| {
+        let watch = &mut |elapsed: Span, progress: Progress| {
             self.tasks.fetch_add(
                 progress.ended - std::mem::replace(&mut counted, progress.ended),
                 Relaxed,
@@ -211,7 +229,13 @@ impl Batch {
             done.store((1000.0 * share).min(999.0) as u64, Relaxed);
             interrupted = self.stop.load(Relaxed);
             !interrupted
-        });
+        };
+        let (simulated, settings) = match self.study.of(experiment, case) {
+            Some((study, settings)) => {
+                (spadger_sim::study(&fleet, &plans, &study, watch), settings)
+            }
+            None => (simulate(&fleet, &plans, &faults, watch), Settings::default()),
+        };
 
         let [rtt_secs, jitter_secs] =
             [self.latency.round_trip, self.latency.jitter].map(|span| Some(span.as_secs_f64()));
@@ -222,10 +246,11 @@ impl Batch {
             messages,
             faults,
             failovers,
+            waste: simulated.waste,
             interrupted,
             ..Observations::default()
         };
-        let settings = Settings { rtt_secs, jitter_secs, ..Settings::default() };
+        let settings = Settings { rtt_secs, jitter_secs, ..settings };
         experiment.run(
             (case, demand),
             settings,

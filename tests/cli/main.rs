@@ -1,5 +1,6 @@
 //! The `spadger` command as people use it: real processes, sockets and signals, all on loopback.
 
+mod architectures;
 mod bench;
 mod failures;
 mod fleet;

@@ -3,6 +3,7 @@
 mod audit;
 mod delivery;
 mod faults;
+mod models;
 mod placement;
 mod reference;
 mod rig;

@@ -51,19 +51,23 @@ pub(crate) struct Results {
 }
 
 impl Scenario {
-    pub(crate) fn run(self) -> Results {
+    pub(crate) fn fleet(self) -> Fleet {
         let latency = Latency { round_trip: self.round_trip, jitter: Span::ZERO };
-        let fleet = Fleet {
+        Fleet {
             schedulers: self.schedulers,
             workers: WorkerPlan::alike(self.workers, self.slots),
             latency,
-        };
-        let (task, slots) = (TaskKind::Sleep(self.lengths.parse().unwrap()), fleet.total_slots());
-        let plan = Plan {
+        }
+    }
+
+    pub(crate) fn plan(self) -> Plan {
+        let (task, slots) =
+            (TaskKind::Sleep(self.lengths.parse().unwrap()), self.workers * self.slots);
+        Plan {
             stream: Default::default(),
             pacing: match self.demand {
                 Demand::Load(load) => Pacing::Open {
-                    tasks_per_sec: load * slots as f64 / task.mean().as_secs_f64(),
+                    tasks_per_sec: load * f64::from(slots) / task.mean().as_secs_f64(),
                     arrivals: Arrivals::Poisson,
                 },
                 Demand::InFlight(in_flight) => Pacing::Closed { in_flight },
@@ -84,7 +88,12 @@ impl Scenario {
             drain: Span::FOREVER,
             max_wait: None,
             seed: 1,
-        };
+        }
+    }
+
+    pub(crate) fn run(self) -> Results {
+        let (fleet, plan) = (self.fleet(), self.plan());
+        let slots = fleet.total_slots();
         let mut simulated = simulate(&fleet, std::slice::from_ref(&plan), &[], &mut |_, _| true);
         let measurement = simulated.measurements.remove(0);
         assert_eq!(measurement.tasks.succeeded, measurement.tasks.submitted, "{self:?}");

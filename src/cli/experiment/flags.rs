@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use spadger_loadgen::{Arrivals, TaskKind, Victims, Width};
-use spadger_protocol::{Policy, ProbeRatio, Span, limits};
+use spadger_protocol::{ProbeRatio, Span, limits};
 use spadger_report::Objective;
 
+use super::contender::Choice;
 use crate::cli::sharing::SharingArgs;
 use crate::cli::values;
 
@@ -44,9 +45,10 @@ pub(in crate::cli) struct Flags {
     /// Slots on each worker
     #[arg(long, value_name = "K", value_parser = values::slots, help_heading = FLEET)]
     pub(super) slots: Option<u32>,
-    /// adaptive (the default), sparrow, batch, per-task or random
+    /// adaptive (the default), sparrow, batch, per-task, random or all. sim also has models of other
+    /// schedulers: monolithic, offers, requests, shared-state and hybrid
     #[arg(long, value_name = "P,..", value_delimiter = ',', help_heading = FLEET)]
-    pub(super) policy: Vec<Policy>,
+    pub(super) policy: Vec<Choice>,
     /// Probes per task, from 1 to 64 [default: 2]
     #[arg(long, value_name = "D,..", value_delimiter = ',', help_heading = FLEET)]
     pub(super) probe_ratio: Vec<ProbeRatio>,

@@ -29,6 +29,8 @@ pub(in crate::cli) struct Load {
     pub(super) preemptible: bool,
     pub(super) needs: Needs,
     pub(super) prefer_random: Option<u32>,
+    /// Its own decision costs, for a job and for a task.
+    pub(in crate::cli) decision: [Option<Span>; 2],
 }
 
 impl Load {
@@ -91,7 +93,7 @@ impl Load {
             }
         };
         let class = Class {
-            policy: case.policy,
+            policy: case.policy.policy(),
             probe_ratio: case.probe_ratio,
             prefetch: true,
             timeout: self.timeout,
@@ -149,6 +151,12 @@ impl Load {
             prefer_random: self.prefer_random,
             prefer_wait_secs: prefers.then(|| self.needs.prefer_wait.as_secs_f64()),
             slots_per_task: Some(self.needs.slots),
+            decision_per_job_secs: self.decision[0]
+                .and_then(seconds)
+                .or(settings.decision_per_job_secs),
+            decision_per_task_secs: self.decision[1]
+                .and_then(seconds)
+                .or(settings.decision_per_task_secs),
             ..settings.clone()
         }
     }

@@ -92,6 +92,8 @@ struct StreamFields {
     prefer: Vec<Spanned<Text>>,
     prefer_random: Field,
     prefer_wait: Field,
+    decision_per_job: Field,
+    decision_per_task: Field,
 }
 
 /// Where in the file something is wrong, and what.
@@ -264,6 +266,10 @@ fn load(spanned: &Spanned<StreamFields>, earlier: &[Load]) -> Result<Load, Fault
             ..Needs::default()
         },
         prefer_random: parse(&fields.prefer_random, values::count::<{ limits::LABELS }>)?,
+        decision: [
+            parse(&fields.decision_per_job, str::parse)?,
+            parse(&fields.decision_per_task, str::parse)?,
+        ],
     };
     load.check(demand, |key| format!("`{key}`")).map_err(refuse)?;
     Ok(load)
