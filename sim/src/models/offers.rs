@@ -123,7 +123,7 @@ impl Offers {
         world.meter.count(world.now, |waste| &mut waste.declined_offers, declined);
         world.meter.count(world.now, |waste| &mut waste.expired_offers, expired);
         self.is_deciding[nth] = true;
-        world.schedule(at, Event::Decided { framework: nth });
         world.schedule(at.min(world.now + self.timeout), Event::Returned(offer));
+        world.schedule(at, Event::Decided { framework: nth });
     }
 }
