@@ -7,9 +7,6 @@ use crate::figures::{micros, rate, share};
 use crate::histogram::bar;
 use crate::{Run, Table};
 
-/// The least difference in idle slot time that is given as a reason.
-const NOTICEABLE: f64 = 0.005;
-
 /// One policy's repeats at one setting.
 struct Entrant<'a>(&'a [Run]);
 
@@ -129,13 +126,15 @@ pub(crate) fn conclusions(runs: &[Run]) -> Vec<String> {
 }
 
 fn reason(best: &Entrant<'_>, next: &Entrant<'_>) -> String {
-    let [idle, busy] = [|it: Waste| it.idle_slot_share, |it: Waste| it.scheduler_utilization]
-        .map(|of: fn(Waste) -> f64| [best, next].map(|entrant| entrant.waste(of)));
+    let idle = [best, next].map(|entrant| entrant.waste(|waste| waste.idle_slot_share));
     let both = |[ours, theirs]: [f64; 2]| format!("{} against {}", share(ours), share(theirs));
-    if next.0.iter().any(|run| run.limited_by.as_deref() == Some("scheduler")) && busy[0] < busy[1]
-    {
-        format!("because its busiest scheduler had time to spare: it was busy {}", both(busy))
-    } else if idle[0] + NOTICEABLE < idle[1] {
+    // Only another order of tasks can beat the ideal, which is a FIFO.
+    let reorders =
+        best.median(|run| run.over_ideal(Latencies::mean)).is_some_and(|over| over < 0.99);
+    if next.0.iter().any(|run| run.limited_by.as_deref() == Some("scheduler")) {
+        let busy = share(next.waste(|waste| waste.scheduler_utilization));
+        format!("because scheduling was the limit there, with the busiest scheduler {busy} busy")
+    } else if idle[0] < idle[1] && !reorders {
         format!("because it left less slot time idle while tasks waited: {}", both(idle))
     } else {
         format!("because of which tasks it ran first: idle slot time was {}", both(idle))
