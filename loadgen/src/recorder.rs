@@ -112,6 +112,11 @@ impl Recorder {
                 WorkerUse { tasks: count, slot_seconds: slot_seconds(ran) },
             );
         }
+        if status == Status::Succeeded {
+            // The warm-up counts here, since under overload every later task has also queued.
+            let least = &mut measurement.spent.least_in_fleet;
+            *least = (at - job.due - ran - job.lag).min(*least);
+        }
         if job.due >= window.start {
             count_measured(measurement, ending, count);
         }
@@ -138,7 +143,6 @@ fn count_measured(measurement: &mut Measurement, ending: Ending, count: u64) {
         (response - ran - job.lag, |time: Span| u128::from(time.0) * u128::from(count));
     spent.generator += sum(job.lag);
     spent.fleet += sum(in_fleet);
-    spent.least_in_fleet = spent.least_in_fleet.min(in_fleet);
     spent.running += sum(ran);
     record(&mut measurement.task_delay, response - ran, count);
     if let Some(longest) = job.longest {

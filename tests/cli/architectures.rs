@@ -54,6 +54,8 @@ fn a_scheduler_that_cannot_keep_up_is_named_as_the_limit() {
         (ended.status, &ended.json()["runs"][0]["limited_by"]),
         (Some(1), &json!("scheduler"))
     );
+    // The backlog is no part of the network's time, which is one decision and a round trip.
+    assert_eq!(figure(&ended.json(), "runs/0/task_time_us/network"), 21_010.0);
 }
 
 #[test]
