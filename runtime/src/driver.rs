@@ -82,8 +82,9 @@ impl EventLoops {
                 (Transport::new(options.network, options.listener)?, Timer::new()?);
             tokio::task::spawn_local(async move {
                 let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-                let machine = build(Host { now: clock::now(), rng: seeded(entropy(), 0), waker });
-                let node = Node::new(options.link, machine, seeded(entropy(), 0));
+                let machine =
+                    build(Host { now: clock::now(), rng: seeded(entropy::seed(), 0), waker });
+                let node = Node::new(options.link, machine, seeded(entropy::seed(), 0));
                 // A turn bounds its own work, and tokio's budget would cut it short.
                 tokio::task::unconstrained(
                     Driver { node, transport, timer, requests, watches: Vec::new() }.run(),

@@ -6,6 +6,7 @@
 
 use std::{fmt, io};
 
+use aws_lc_rs::signature::Ed25519KeyPair;
 use aws_lc_rs::{digest, hmac};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
@@ -14,6 +15,8 @@ use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use spadger_protocol::{Priority, Tenant, TenantId};
+
+use crate::entropy;
 
 /// The name in the certificate of a holder of the fleet key.
 pub(crate) const FLEET_NAME: &str = "fleet.spadger";
@@ -66,7 +69,12 @@ pub enum KeyError {
 impl Key {
     /// A new fleet's key.
     pub fn generate() -> Result<Self, KeyError> {
-        Ok(Self { pair: KeyPair::generate_for(&rcgen::PKCS_ED25519)?, issued: None })
+        let pair = Ed25519KeyPair::from_seed_unchecked(&entropy::bytes::<32>());
+        let der =
+            pair.expect("any 32 bytes are a seed").to_pkcs8().expect("a key has a PKCS #8 form");
+        let pair =
+            KeyPair::from_pkcs8_der_and_sign_algo(&der.as_ref().into(), &rcgen::PKCS_ED25519)?;
+        Ok(Self { pair, issued: None })
     }
 
     /// Whose key it is.

@@ -6,6 +6,7 @@
 
 pub mod clock;
 mod driver;
+mod entropy;
 mod executor;
 mod key;
 mod key_file;
@@ -21,13 +22,6 @@ pub use key::{Key, KeyError};
 pub use loops::EventLoops;
 pub use nodes::{Nodes, WorkerSpec, cores, default_worker_name, describe, hostname};
 pub use transport::{Listener, Network, socket_buffer_bytes};
-
-/// A seed from the operating system.
-pub fn entropy() -> u64 {
-    let mut bytes = [0; 8];
-    aws_lc_rs::rand::fill(&mut bytes).expect("the system has a source of randomness");
-    u64::from_le_bytes(bytes)
-}
 
 #[cfg(test)]
 mod tests;

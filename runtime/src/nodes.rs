@@ -125,7 +125,7 @@ impl Nodes {
     }
 
     fn options(&self, role: Role) -> NodeOptions {
-        let hello = Hello { id: NodeId(entropy()), role };
+        let hello = Hello { id: NodeId(entropy::seed()), role };
         let link =
             spadger_link::Config { hello, seeds: self.seeds.clone(), timeouts: self.timeouts };
         NodeOptions { network: self.network.clone(), listener: None, link }
@@ -150,5 +150,5 @@ pub fn hostname() -> String {
 
 /// The host's name and a random suffix, so that no two workers share one.
 pub fn default_worker_name() -> String {
-    format!("{}-{:08x}", hostname(), entropy() as u32)
+    format!("{}-{:08x}", hostname(), entropy::seed() as u32)
 }

@@ -58,7 +58,9 @@ impl Served {
 
     async fn greet(&self, key: &Key, role: Role) -> Visitor {
         let mut visitor = self.dial(key).await.unwrap();
-        visitor.say([VERSIONS, Message::Hello(Hello { id: NodeId(entropy()), role }.into())]).await;
+        visitor
+            .say([VERSIONS, Message::Hello(Hello { id: NodeId(entropy::seed()), role }.into())])
+            .await;
         visitor
     }
 

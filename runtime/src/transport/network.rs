@@ -18,7 +18,7 @@ use rustls::server::WebPkiClientVerifier;
 use spadger_protocol::Tenant;
 
 use crate::key::{Credentials, FLEET_NAME};
-use crate::{Key, KeyError};
+use crate::{Key, KeyError, entropy};
 
 const ALPN: &[u8] = b"spadger";
 /// The largest packet on loopback. Above 9,000 bytes, segmentation offload breaks down.
@@ -47,9 +47,13 @@ impl Network {
     /// Settings for the holder of `key`. `offload` lets the kernel cut sends into packets.
     pub fn new(key: &Key, offload: bool) -> Result<Self, KeyError> {
         let Credentials { roots, certificate, private_key } = key.credentials()?;
-        let cipher_suites = vec![cipher_suite::TLS13_AES_128_GCM_SHA256];
-        let (provider, roots) =
-            (Arc::new(CryptoProvider { cipher_suites, ..default_provider() }), Arc::new(roots));
+        let provider = Arc::new(CryptoProvider {
+            cipher_suites: vec![cipher_suite::TLS13_AES_128_GCM_SHA256],
+            kx_groups: vec![&entropy::System],
+            secure_random: &entropy::System,
+            ..default_provider()
+        });
+        let roots = Arc::new(roots);
         let versions = &[&rustls::version::TLS13];
 
         let mut client = rustls::ClientConfig::builder_with_provider(Arc::clone(&provider))
