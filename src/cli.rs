@@ -7,6 +7,7 @@ mod failure;
 mod files;
 mod keys;
 mod machine;
+mod manual;
 mod metrics;
 mod nodes;
 mod processes;
@@ -59,6 +60,8 @@ enum Command {
     Report(report::Args),
     /// Write a fleet key, or a key that can only submit
     Keygen(keys::KeygenArgs),
+    /// Print a script that completes these commands in your shell
+    Completions(manual::CompletionsArgs),
 }
 
 pub(crate) fn main() -> ExitCode {
@@ -95,6 +98,7 @@ fn dispatch(command: Command) -> Outcome {
             Command::Top(args) => top::run(args).await,
             Command::Report(args) => report::run(&args),
             Command::Keygen(args) => keys::keygen(&args),
+            Command::Completions(args) => manual::completions(&args),
         }
     });
     runtime.shutdown_background();

@@ -1,0 +1,1 @@
+spadger completions fish | source

@@ -1,0 +1,51 @@
+//! What is made from the flags' definitions: shell completions, and the package's man pages.
+
+use std::process::ExitCode;
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+use super::Cli;
+use super::failure::Outcome;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "For bash, add this to ~/.bashrc:  eval \"$(spadger completions bash)\"")]
+pub(super) struct CompletionsArgs {
+    /// The shell to write a script for
+    shell: Shell,
+}
+
+pub(super) fn completions(args: &CompletionsArgs) -> Outcome {
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut Cli::command(), "spadger", &mut script);
+    super::print(&String::from_utf8_lossy(&script))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{env, fs};
+
+    use super::*;
+
+    /// They are committed, so that a bare `cargo deb` finds them.
+    #[test]
+    fn the_man_pages_match_the_flags() {
+        let mut top = Cli::command().disable_help_subcommand(true);
+        top.build();
+        for command in top.get_subcommands().chain([&top]) {
+            let page = clap_mangen::Man::new(command.clone()).source("Spadger");
+            let path =
+                format!("{}/deploy/debian/man/{}", env!("CARGO_MANIFEST_DIR"), page.get_filename());
+            let mut text = Vec::new();
+            page.render(&mut text).unwrap();
+            if env::var_os("REWRITE").is_some() {
+                fs::write(&path, &text).unwrap();
+            }
+            assert!(
+                fs::read(&path).is_ok_and(|saved| saved == text),
+                "{path} is out of date: test again with REWRITE=1"
+            );
+        }
+    }
+}
