@@ -1,9 +1,11 @@
 //! The benchmarks behind the manual's figures. They run the release binary as a user would.
 //!
 //! `cargo bench` runs them all, and `cargo bench -- speed failover` those that are named.
+//! `benches/peers.sh` first fetches the programs that some of them compare with.
 
 #![allow(clippy::disallowed_methods, reason = "benchmarks read the clock")]
 
+mod footprint;
 mod nats;
 mod placement;
 mod real;
@@ -13,13 +15,17 @@ mod scenarios;
 mod speed;
 #[path = "../../tests/cli/support.rs"]
 mod support;
+mod up;
 mod watching;
 
 use std::process::ExitCode;
 
-const BENCHMARKS: [(&str, fn()); 14] = [
+const BENCHMARKS: [(&str, fn()); 17] = [
     ("speed", speed::beside_nats),
-    ("memory", speed::memory),
+    ("tails", speed::tails),
+    ("soak", footprint::soak),
+    ("scale", footprint::scale),
+    ("roles", footprint::roles),
     ("watching", watching::cost),
     ("commands", real::commands),
     ("handlers", real::handlers),
@@ -70,8 +76,16 @@ impl Samples {
         self.0.sort_by(f64::total_cmp);
     }
 
+    fn count(&self) -> usize {
+        self.0.len()
+    }
+
     fn median(&self) -> f64 {
-        self.0[self.0.len() / 2]
+        self.quantile(0.5)
+    }
+
+    fn quantile(&self, share: f64) -> f64 {
+        self.0[(share * self.0.len() as f64) as usize]
     }
 
     /// The median, then the least and the most.
@@ -87,9 +101,9 @@ impl Samples {
 
 impl FromIterator<f64> for Samples {
     fn from_iter<I: IntoIterator<Item = f64>>(samples: I) -> Self {
-        let mut all = Self::default();
-        samples.into_iter().for_each(|sample| all.push(sample));
-        all
+        let mut all = Vec::from_iter(samples);
+        all.sort_by(f64::total_cmp);
+        Self(all)
     }
 }
 
@@ -101,7 +115,7 @@ fn micros(micros: f64) -> String {
 fn peak_memory(mut process: support::Process) -> f64 {
     let mut peak = 0.0;
     while process.is_running() {
-        peak = process.memory().map_or(peak, |(_, most)| most);
+        peak = support::memory_of(process.id()).map_or(peak, |(_, most)| most);
         std::thread::sleep(std::time::Duration::from_millis(20));
     }
     peak

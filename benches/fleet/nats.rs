@@ -1,63 +1,43 @@
-//! The peer: a NATS queue group that answers empty requests with empty replies, without TLS.
+//! The peer: a NATS queue group that echoes requests, without TLS.
 
 use std::process::Command;
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use async_nats::{Client, Error, Subject, Subscriber};
 use futures_util::StreamExt;
+use rand::RngExt;
 
 use crate::Samples;
 use crate::support::Process;
 
 const SUBJECT: &str = "tasks";
-const RESPONDERS: usize = 8;
 const WARMUP: Duration = Duration::from_secs(1);
-const MEASURED: Duration = Duration::from_secs(3);
+/// How long a reply may take before the benchmark gives up.
+const REPLY_WITHIN: Duration = Duration::from_secs(10);
 
-pub(crate) struct Figures {
-    pub(crate) per_sec: f64,
-    pub(crate) p50_micros: f64,
+/// A server on loopback, its responders, and a requester.
+///
+/// That has one shared inbox and no future for each request, which is the client's fastest way.
+struct Group {
+    client: Client,
+    inbox: Subject,
+    replies: Subscriber,
+    _server: Process,
 }
 
-/// Starts a server on loopback, and keeps `in_flight` requests going with `pause` between replies and requests.
-pub(crate) fn run(in_flight: usize, pause: Duration) -> Figures {
-    let mut server =
-        Process::spawn(Command::new("nats-server").args(["--addr", "127.0.0.1", "--port", "-1"]));
-    let log = server.log_until("Listening for client connections on");
-    let address =
-        log.last().and_then(|line| line.rsplit(' ').next()).expect("the server names its address");
-    tokio::runtime::Runtime::new()
-        .expect("a runtime starts")
-        .block_on(load(address, in_flight, pause))
-        .expect("NATS answers")
-}
-
-async fn load(
-    address: &str,
-    in_flight: usize,
-    pause: Duration,
-) -> Result<Figures, async_nats::Error> {
-    for _ in 0..RESPONDERS {
-        let client = async_nats::connect(address).await?;
-        let mut requests = client.queue_subscribe(SUBJECT, "workers".into()).await?;
-        client.flush().await?;
-        tokio::spawn(async move {
-            while let Some(reply) = requests.next().await.and_then(|request| request.reply) {
-                client.publish(reply, Default::default()).await.expect("the connection stands");
-            }
-        });
-    }
-
-    // One shared inbox and no future for each request, which is the client's fastest way.
-    let client = async_nats::connect(address).await?;
-    let inbox = async_nats::Subject::from(client.new_inbox());
-    let mut replies = client.subscribe(inbox.clone()).await?;
+/// Keeps `in_flight` empty requests going to eight responders, with `pause` between a reply and
+/// the next request. Gives the microseconds from each reply's latest request.
+#[tokio::main]
+pub(crate) async fn closed_loop(in_flight: usize, pause: Duration, measured: Duration) -> Samples {
+    let Group { client, inbox, replies, .. } = &mut Group::start(8, Duration::ZERO).await.unwrap();
     let request = || client.publish_with_reply(SUBJECT, inbox.clone(), Default::default());
     for _ in 0..in_flight {
-        request().await?;
+        request().await.unwrap();
     }
     let (began, mut sent, mut round_trips) = (Instant::now(), Instant::now(), Vec::new());
-    while began.elapsed() < WARMUP + MEASURED {
-        tokio::time::timeout(MEASURED, replies.next()).await?;
+    while began.elapsed() < WARMUP + measured {
+        tokio::time::timeout(REPLY_WITHIN, replies.next()).await.unwrap();
         if began.elapsed() > WARMUP {
             round_trips.push(sent.elapsed().as_secs_f64() * 1e6);
         }
@@ -65,11 +45,79 @@ async fn load(
             tokio::time::sleep(pause).await;
         }
         sent = Instant::now();
-        request().await?;
+        request().await.unwrap();
     }
-    round_trips.sort_by(f64::total_cmp);
-    Ok(Figures {
-        per_sec: round_trips.len() as f64 / MEASURED.as_secs_f64(),
-        p50_micros: Samples(round_trips).median(),
-    })
+    round_trips.into_iter().collect()
+}
+
+/// Sends Poisson arrivals to `responders` that each take one `task` at a time, for a `load` share
+/// of their time. Gives the microseconds from when each request was due until its reply.
+#[tokio::main]
+pub(crate) async fn open_loop(
+    responders: u32,
+    task: Duration,
+    load: f64,
+    measured: Duration,
+    seed: u64,
+) -> Samples {
+    let mut rng = spadger_protocol::seeded(seed, 0);
+    let mut gap =
+        || task.mul_f64(-(1.0 - rng.random::<f64>()).ln() / (load * f64::from(responders)));
+    let arrivals = std::iter::successors(Some(Duration::ZERO), |&due| Some(due + gap()));
+    let arrivals: Vec<_> = arrivals.take_while(|&due| due < WARMUP + measured).collect();
+
+    let mut group = Group::start(responders, task).await.unwrap();
+    let (client, inbox, dues) = (group.client.clone(), group.inbox.clone(), arrivals.clone());
+    let (began, runtime) = (Instant::now(), tokio::runtime::Handle::current());
+    tokio::task::spawn_blocking(move || {
+        for (index, due) in dues.into_iter().enumerate() {
+            sleep(due.saturating_sub(began.elapsed()));
+            let payload = index.to_le_bytes().to_vec().into();
+            runtime.block_on(client.publish_with_reply(SUBJECT, inbox.clone(), payload)).unwrap();
+        }
+    });
+    let mut responses = Vec::new();
+    for _ in &arrivals {
+        let reply =
+            tokio::time::timeout(REPLY_WITHIN, group.replies.next()).await.unwrap().unwrap();
+        let due = arrivals[usize::from_le_bytes(reply.payload[..].try_into().unwrap())];
+        if due > WARMUP {
+            responses.push((began.elapsed() - due).as_secs_f64() * 1e6);
+        }
+    }
+    responses.into_iter().collect()
+}
+
+impl Group {
+    async fn start(responders: u32, task: Duration) -> Result<Self, Error> {
+        let mut server = Process::spawn(Command::new("nats-server").args([
+            "--addr",
+            "127.0.0.1",
+            "--port",
+            "-1",
+        ]));
+        let log = server.log_until("Listening for client connections on");
+        let address = log.last().and_then(|line| line.rsplit(' ').next()).ok_or("no address")?;
+        for _ in 0..responders {
+            let client = async_nats::connect(address).await?;
+            let requests = client.queue_subscribe(SUBJECT, "workers".into()).await?;
+            client.flush().await?;
+            tokio::spawn(respond(client, requests, task));
+        }
+        let client = async_nats::connect(address).await?;
+        let inbox = Subject::from(client.new_inbox());
+        let replies = client.subscribe(inbox.clone()).await?;
+        Ok(Self { client, inbox, replies, _server: server })
+    }
+}
+
+async fn respond(client: Client, mut requests: Subscriber, task: Duration) -> Result<(), Error> {
+    while let Some(request) = requests.next().await {
+        if !task.is_zero() {
+            // Tokio's own sleep is a millisecond late, which would add to the peer's load.
+            tokio::task::spawn_blocking(move || sleep(task)).await?;
+        }
+        client.publish(request.reply.ok_or("no inbox")?, request.payload).await?;
+    }
+    Ok(())
 }

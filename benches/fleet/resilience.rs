@@ -6,7 +6,7 @@ use std::time::Duration;
 use spadger_report::Table;
 use spadger_report::figures::rate;
 
-use crate::support::{Daemons, Signal, all_succeeded, figure};
+use crate::support::{Daemons, Signal, all_succeeded, figure, memory_of};
 use crate::{Samples, micros};
 
 const TRIALS: usize = 9;
@@ -83,7 +83,9 @@ pub(crate) fn overload() {
                 .chain([&flood]);
             format!(
                 "{:.0}",
-                processes.map(|process| process.memory().expect("this needs Linux").0).sum::<f64>()
+                processes
+                    .map(|process| memory_of(process.id()).expect("this needs Linux").0)
+                    .sum::<f64>()
             )
         };
         let (early, late) = (memory_after(10), memory_after(19));

@@ -1,6 +1,6 @@
 //! `spadger run` on the fleet that it starts itself.
 
-use crate::support::{Home, Process, Signal, wait_until};
+use crate::support::{Home, Process, Signal, memory_of, wait_until};
 
 /// A command whose grandchild writes its process id to `pids`, and lives on.
 pub(crate) const FAMILY: &str =
@@ -145,7 +145,7 @@ fn a_large_output_needs_little_memory_and_a_full_disk_is_a_clear_failure() {
     wait_until("the pipe is there", || home.path("out").exists().then_some(()));
     let mut out = std::fs::File::open(home.path("out")).unwrap();
     std::io::Read::read_exact(&mut out, &mut [0]).unwrap();
-    let (_, peak) = run.memory().unwrap();
+    let (_, peak) = memory_of(run.id()).unwrap();
     assert_eq!(std::io::copy(&mut out, &mut std::io::sink()).unwrap(), (300 << 20) - 1);
     assert!(peak < 150.0, "{peak} MB");
     wait_until("it has ended", || (!run.is_running()).then_some(()));

@@ -126,18 +126,6 @@ impl Process {
         self.log_until("serving metrics").pop().unwrap().split('/').nth(2).unwrap().into()
     }
 
-    /// Its resident memory, now and at its peak, in megabytes. Linux only.
-    pub(crate) fn memory(&self) -> Option<(f64, f64)> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).ok()?;
-        let field = |name| {
-            Some(
-                status.split_once(name)?.1.split_whitespace().next()?.parse::<f64>().ok()? * 1024.0
-                    / 1e6,
-            )
-        };
-        field("VmRSS:").zip(field("VmHWM:"))
-    }
-
     pub(crate) fn end(mut self) -> Ended {
         let drain = |mut pipe: Box<dyn Read + Send>| {
             std::thread::spawn(move || std::io::read_to_string(&mut pipe).unwrap())
@@ -152,6 +140,18 @@ impl Process {
             stderr: stderr.join().unwrap(),
         }
     }
+}
+
+/// A process's resident memory, now and at its peak, in megabytes. Linux only.
+pub(crate) fn memory_of(pid: u32) -> Option<(f64, f64)> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let field = |name| {
+        Some(
+            status.split_once(name)?.1.split_whitespace().next()?.parse::<f64>().ok()? * 1024.0
+                / 1e6,
+        )
+    };
+    field("VmRSS:").zip(field("VmHWM:"))
 }
 
 fn lines_until(pipe: impl Read, text: &str) -> Vec<String> {

@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Fetches NATS, GNU parallel and Dask into the build folder, and runs benchmarks beside them.
+# It needs Debian or Ubuntu with package lists and python3-venv, and no root.
+# Usage: benches/peers.sh [BENCHMARK]...
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+peers=$(realpath -m "${CARGO_TARGET_DIR:-target}/peers")
+python3 -m venv "$peers"
+"$peers/bin/pip" install --quiet --disable-pip-version-check 'dask[distributed]'
+# Unpacked rather than installed, which would start a server on every interface.
+for package in nats-server parallel; do
+    (cd "$peers" && apt-get download -qq "$package" && dpkg --extract "$package"_*.deb . && rm "$package"_*.deb)
+done
+export PATH=$peers/bin:$peers/usr/bin:$peers/usr/sbin:$PATH
+
+echo "$(nproc) cores:$(sed -n '/^model name/{s/.*://p;q}' /proc/cpuinfo)"
+for peer in nats-server dask parallel xargs; do
+    "$peer" --version | sed -n 1p
+done
+(($#)) || set -- speed tails soak scale roles commands handlers
+exec cargo bench --locked --package spadger --bench fleet -- "$@"
