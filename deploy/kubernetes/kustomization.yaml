@@ -1,0 +1,18 @@
+# A fleet in the namespace `spadger`. It needs the Secret `spadger-key`: see docs/deploying.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: spadger
+resources:
+  - namespace.yaml
+  - schedulers.yaml
+  - workers.yaml
+patches:
+  - path: pod.yaml
+    target: {kind: Deployment}
+labels:
+  - pairs: {app.kubernetes.io/name: spadger}
+    includeSelectors: true
+images:
+  - name: spadger
+    newName: registry.example.com/spadger
+    newTag: 0.1.0

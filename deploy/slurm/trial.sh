@@ -1,0 +1,223 @@
+#!/usr/bin/env bash
+# Tries fleet.sbatch on a Slurm of three nodes, each a network namespace. Needs root, Slurm, MUNGE,
+# iproute2, procps and jq. It runs in namespaces of its own, so no port, file or process escapes.
+set -euo pipefail
+fail() { echo "slurm: FAILED: $*" >&2; exit 1; }
+
+if [ -z "${INSIDE_TRIAL:-}" ]; then
+    [[ $# = 1 && -f $1 && -x $1 ]] || fail "usage: $0 PATH/TO/spadger"
+    [ "$EUID" = 0 ] || fail 'making namespaces needs root'
+    for tool in slurmctld slurmd sbatch munged ip jq pgrep setpriv unshare; do
+        command -v "$tool" >/dev/null || fail "$tool is not on the PATH"
+    done
+    exec env -i INSIDE_TRIAL=1 PATH="$PATH" timeout --foreground --verbose --signal KILL 300 \
+        unshare --net --uts --pid --mount-proc --kill-child "$0" "$1"
+fi
+
+umask 022
+mount -t tmpfs -o mode=755 trial /run
+scratch=$(mktemp -d -p /run)
+chmod 755 "$scratch"
+install -D -t "$scratch/bin" "$1" "$(dirname "$0")/fleet.sbatch"
+install -d -o nobody "$scratch"/{jobs,tmp}
+export PATH=$scratch/bin:$PATH SLURM_CONF=$scratch/slurm.conf
+fleet=$scratch/bin/fleet.sbatch
+cd "$scratch/jobs"
+declare -A pid=()
+
+clean_up() {
+    local status=$?
+    if [ "$status" != 0 ]; then tail -n 15 "$scratch"/*.log ./*.out >&2 || true; fi
+    kill "${pid[@]}" 2>/dev/null || true
+}
+trap clean_up EXIT
+trap 'exit 130' INT TERM
+
+await() {
+    local deadline=$((SECONDS + ${within:-20}))
+    until "$@" &>/dev/null; do
+        ((SECONDS < deadline)) || fail "gave up waiting for: $*"
+        sleep 0.2
+    done
+}
+same() { [ "$1" = "$2" ] || fail "expected '$2', but got '$1'"; }
+prints() { [ "$("${@:2}")" = "$1" ]; }
+none() { ! pgrep "$@"; }
+
+# Submits a job as an ordinary user, and prints its id.
+submit() {
+    TMPDIR=$scratch/tmp setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups \
+        sbatch --parsable --output %j.out --error %j.err.out "$@"
+}
+
+# Waits for the job $1 to end, and prints its state and exit status.
+ending() {
+    await prints '' squeue --noheader --jobs "$1"
+    scontrol --oneliner show job "$1" | sed 's/.*JobState=\([^ ]*\).* ExitCode=\([^:]*\).*/\1 \2/'
+}
+
+passed() {
+    within=5 await none --uid nobody
+    same "$(ls -A "$scratch/tmp")" ''
+    if grep -rl 'PRIVATE KEY' "$scratch" --exclude-dir bin -D skip; then fail 'a key was left behind'; fi
+    echo "slurm: $*"
+}
+
+# Submits a job whose tasks sleep, and waits until there is one on each node.
+submit_sleepers() {
+    job=$(submit -N3 "$@" "$fleet" spadger run 'sleep {} & sleep {}' ::: 900 900 900)
+    await prints 6 pgrep --count --full --exact 'sleep 900'
+}
+
+hostname head
+ip link set lo up
+ip link add bridge0 up type bridge
+ip address add 10.77.0.254/24 dev bridge0
+printf '127.0.0.1 localhost\n10.77.0.254 head\n' >"$scratch/hosts"
+printf 'passwd: files\ngroup: files\nhosts: files\n' >"$scratch/nsswitch.conf"
+for file in hosts nsswitch.conf; do mount --bind "$scratch/$file" "/etc/$file"; done
+
+# As at some sites, the nodes' names do not resolve, and one task's exit ends its step by default.
+cat >"$SLURM_CONF" <<CONF
+ClusterName=trial
+SlurmctldHost=head
+AuthInfo=socket=$scratch/munge.socket
+StateSaveLocation=$scratch/state
+SlurmdSpoolDir=$scratch/spool-%n
+SlurmctldPidFile=$scratch/slurmctld.pid
+SlurmdPidFile=$scratch/%n.pid
+MailProg=/bin/true
+ProctrackType=proctrack/pgid
+TaskPlugin=task/affinity
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=batch_sched_delay=0,sched_interval=1
+SlurmdParameters=config_overrides
+KillOnBadExit=1
+WaitTime=1
+NodeName=n[1-2] NodeAddr=10.77.0.[1-2] CPUs=4
+NodeName=n3 NodeAddr=10.77.0.3 CPUs=2
+PartitionName=all Nodes=ALL Default=YES
+CONF
+
+(umask 077 && head -c 128 /dev/urandom >"$scratch/munge.key")
+munged --foreground --socket "$scratch/munge.socket" --key-file "$scratch/munge.key" \
+    --pid-file "$scratch/munge.pid" --seed-file "$scratch/munge.seed" &>"$scratch/munged.log" &
+pid[munged]=$!
+await test -S "$scratch/munge.socket"
+slurmctld -D &>"$scratch/slurmctld.log" &
+pid[slurmctld]=$!
+for node in n1 n2 n3; do
+    ip netns add $node
+    ip link add $node up master bridge0 type veth peer name eth0 netns $node
+    ip -n $node address add "10.77.0.${node#n}/24" dev eth0
+    ip -n $node link set eth0 up
+    ip -n $node link set lo up
+    nsenter --net=/run/netns/$node unshare --uts sh -c "hostname $node && exec slurmd -D -N $node" &>"$scratch/$node.log" &
+    pid[$node]=$!
+done
+await prints '3 idle' sinfo --noheader --format '%D %T'
+sinfo --version
+
+slots() { jq -r '[.workers[] | "\(.name)=\(.slots)"] + [.schedulers | length] | join(" ")' "$1.out"; }
+while IFS='|' read -r options expected; do
+    # shellcheck disable=SC2086
+    job=$(submit $options "$fleet" spadger status --json)
+    same "$(ending "$job")" 'COMPLETED 0'
+    same "$(slots "$job")" "$expected"
+    same "$(<"$job.err.out")" ''
+done <<'CASES'
+-N3 --exclusive|n1=4 n2=4 n3=2 2
+-N2 --nodelist=n2,n3 --ntasks-per-node=2|n2=2 n3=2 2
+--nodelist=n1 --ntasks=2 --cpus-per-task=2|n1=4 2
+CASES
+passed 'each worker has as many slots as its node has granted CPUs'
+
+job=$(submit -N3 "$fleet" spadger run -k -q printf '[%s]\n' ::: 'a  b' "it's" '*' '')
+same "$(ending "$job")" 'COMPLETED 0'
+same "$(<"$job.out")" "$(printf '[%s]\n' 'a  b' "it's" '*' '')"
+seq 3 >input
+job=$(submit -N3 --input input "$fleet" sh -c 'srun true </dev/null && spadger run "sleep 1; uname -n #" | sort; exit 7')
+same "$(ending "$job")" 'FAILED 7'
+same "$(xargs <"$job.out")" 'n1 n2 n3'
+passed 'arguments, input and the exit status pass through, and every node works'
+
+# Jobs that run this publish their fleet, and wait for a signal.
+cat >hold <<'SCRIPT'
+trap 'spadger run -k echo ::: 1 2 3 4; exit' USR1
+trap 'echo TERM; sleep 1; ending=true' TERM
+echo "--connect=$SPADGER_CONNECT --key=$SPADGER_KEY" >"$SLURM_JOB_ID.fleet"
+until [ "$ending" ]; do sleep 0.1; done
+exit 0
+SCRIPT
+hold() {
+    job=$(submit "$@" "$fleet" sh hold)
+    await test -s "$job.fleet"
+    read -r connect key <"$job.fleet"
+}
+release() {
+    scancel --batch --signal USR1 "$1"
+    same "$(ending "$1")" 'COMPLETED 0'
+    same "$(xargs <"$1.out")" '1 2 3 4'
+}
+
+hold -N3
+first=$job first_key=$key
+hold -N3
+spadger status "$connect" "$key" >/dev/null
+if spadger status "$connect" "$first_key" &>/dev/null; then fail "one job's key opened another's fleet"; fi
+release "$first"
+release "$job"
+passed 'two jobs share nodes, with ports and keys of their own'
+
+# A daemon of the role $2 on the node $1.
+daemon() { pgrep --oldest --ns "${pid[$1]}" --nslist net --full "^[^ ]*/spadger $2"; }
+hold -N3
+kill -KILL "$(daemon n3 worker)" "$(daemon n1 scheduler)"
+sleep 3
+release "$job"
+passed 'a job outlives a worker and a scheduler'
+
+job=$(submit -N3 "$fleet" spadger run 'sleep 2 #' ::: 1 2 3 4 5 6 7)
+await prints 3 pgrep --count --full --exact 'sleep 2'
+kill -KILL "$(daemon n2 worker)"
+scontrol update NodeName=n2 State=DOWN Reason=trial
+same "$(ending "$job")" 'FAILED 1'
+grep -q '1 of 7 tasks failed' "$job.err.out" || fail 'the run did not finish'
+scontrol update NodeName=n2 State=RESUME
+await prints '3 idle' sinfo --noheader --format '%D %T'
+passed 'the loss of a node costs only the task that ran there'
+
+# shellcheck disable=SC2016
+printf '#!/bin/sh\n[ "$1$SLURMD_NODENAME" != workern3 ] || exit 1\nexec %s "$@"\n' "$scratch/bin/spadger" |
+    install -D /dev/stdin "$scratch/broken/spadger"
+job=$(PATH=$scratch/broken:$PATH SPADGER_START_SECONDS=4 submit -N3 "$fleet" spadger status --json)
+same "$(ending "$job")" 'COMPLETED 0'
+grep -q 'going on with 2 of 3 workers' "$job.err.out" || fail 'no warning of the missing worker'
+job=$(SPADGER_SLOTS=many submit -N3 "$fleet" echo ran)
+same "$(ending "$job") $(<"$job.out")" 'FAILED 255 '
+passed 'a worker that cannot start costs a warning, and a fleet without any fails the job'
+
+hold -N2
+scancel "$job"
+same "$(ending "$job") $(<"$job.out")" 'CANCELLED 0 TERM'
+hold -N2
+scancel --batch --signal TERM "$job"
+same "$(ending "$job") $(<"$job.out")" 'COMPLETED 0 TERM'
+passed 'the command gets SIGTERM once, and time to act on it'
+
+submit_sleepers
+scancel "$job"
+same "$(ending "$job" | cut -d ' ' -f 1)" CANCELLED
+passed 'scancel leaves nothing'
+
+submit_sleepers
+kill -KILL "$(pgrep --oldest --uid nobody --full slurm_script)"
+same "$(ending "$job" | cut -d ' ' -f 1)" FAILED
+passed 'SIGKILL of the script leaves nothing'
+
+# Slurm looks at time limits every 30 s.
+submit_sleepers --time 1
+scontrol update JobId="$job" EndTime=now+2
+same "$(within=100 ending "$job" | cut -d ' ' -f 1)" TIMEOUT
+passed 'a time limit leaves nothing'
