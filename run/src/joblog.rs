@@ -3,6 +3,7 @@
 use std::fs::{File, TryLockError};
 use std::io::{self, BufReader, Write};
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -113,11 +114,7 @@ impl JobLog {
                 history.last
             )));
         }
-        match history.torn {
-            Some(_) if whole => self.unwritten.push(b'\n'),
-            Some(torn) => self.sound_bytes = Some(torn.start),
-            None => {}
-        }
+        self.sound_bytes = history.torn.filter(|_| !whole).map(|torn| torn.start);
         Ok(Box::new(shelf.into_items()?.chain(items)))
     }
 
@@ -127,8 +124,15 @@ impl JobLog {
         if let Some(length) = length.filter(|_| self.size().is_some()) {
             self.file.set_len(length).map_err(|cause| self.trouble(cause))?;
         }
-        if self.size().unwrap_or(0) == 0 {
-            self.unwritten = format!("{COLUMNS}\n").into();
+        let mut last = [0];
+        match self.size().unwrap_or(0) {
+            0 => self.unwritten = format!("{COLUMNS}\n").into(),
+            size => {
+                self.file
+                    .read_exact_at(&mut last, size - 1)
+                    .map_err(|cause| self.trouble(cause))?;
+                self.unwritten.extend((last != *b"\n").then_some(b'\n'));
+            }
         }
         self.flush()
     }

@@ -18,7 +18,7 @@ pub(crate) enum Context {
     Double,
     /// `$'...'`
     Escaping,
-    /// `$((...))`, or parentheses inside that.
+    /// `$((...))` or `((...))`, or parentheses inside those.
     Arithmetic,
 }
 
@@ -41,6 +41,7 @@ impl Line {
         use Context::*;
         let mut line = Self { parts: Vec::new(), words: Some(vec![Vec::new()]) };
         let (mut open, mut here_document, mut in_here_document) = (Vec::new(), false, false);
+        let (mut at_word_start, mut in_comment) = (true, false);
         while let Some(&byte) = text.first() {
             let context = open.last().copied().unwrap_or(Bare);
             // In quotes, the likes of `a{3}` are more likely meant for a regular expression.
@@ -53,12 +54,14 @@ impl Line {
                 let part = Part::Hole(hole.within(sources)?, context);
                 line.word().into_iter().for_each(|word| word.push(part.clone()));
                 line.parts.push(part);
-                text = &text[length..];
+                (text, at_word_start) = (&text[length..], false);
                 continue;
             }
 
             let (mut length, depth) = (1, open.len());
+            in_comment = byte != b'\n' && (in_comment || (at_word_start && byte == b'#'));
             match (context, text) {
+                _ if in_comment => {}
                 (Single | Escaping, [b'\'', ..])
                 | (Double, [b'"', ..])
                 | (Backticks, [b'`', ..]) => _ = open.pop(),
@@ -70,12 +73,15 @@ impl Line {
                 (_, [b'$', b'(', ..]) => (length, _) = (2, open.push(Bare)),
                 (_, [b'`', ..]) => open.push(Backticks),
                 (Double, _) => {}
-                (_, [b'$', b'\'', ..]) => (length, _) = (2, open.push(Escaping)),
-                (_, [b'\'', ..]) => open.push(Single),
-                (_, [b'"', ..]) => open.push(Double),
+                (Bare, [b'(', b'(', ..]) if text.windows(2).any(|pair| pair == b"))") => {
+                    (length, _) = (2, open.extend([Arithmetic; 2]))
+                }
                 (Bare | Arithmetic, [b'(', ..]) => open.push(context),
                 (Bare | Arithmetic, [b')', ..]) => _ = open.pop(),
                 (Arithmetic, _) => {}
+                (_, [b'$', b'\'', ..]) => (length, _) = (2, open.push(Escaping)),
+                (_, [b'\'', ..]) => open.push(Single),
+                (_, [b'"', ..]) => open.push(Double),
                 (_, [b'<', b'<', b'<', ..]) => length = 3,
                 (_, [b'<', b'<', ..]) => here_document = true,
                 (_, [b'\n', ..]) => in_here_document = here_document,
@@ -92,6 +98,7 @@ impl Line {
                 (Double, b'$' | b'`' | b'\\') => line.words = None,
                 _ => line.extend_word(&[byte]),
             }
+            at_word_start = context == Bare && b" \t\n;&|(".contains(&byte);
             extend(&mut line.parts, &text[..length]);
             text = &text[length..];
         }
@@ -134,6 +141,15 @@ impl Context {
             Self::Double => value.iter().flat_map(escape).collect(),
             Self::Escaping => [b"'", &quote(value)[..], b"$'"].concat(),
         }
+    }
+
+    /// Whether the shell takes `value` as data here. Bash evaluates the likes of `a[$(date)]` in a sum.
+    pub(crate) fn admits(self, value: &[u8]) -> bool {
+        let is_sum = |byte: &u8| byte.is_ascii_digit() || b" \t+-*/%()".contains(byte);
+        let is_hex = |digits: &[u8]| digits.iter().all(u8::is_ascii_hexdigit);
+        self != Self::Arithmetic
+            || value.iter().all(is_sum)
+            || value.strip_prefix(b"0x").is_some_and(is_hex)
     }
 
     /// What stands here for the whole of a variable's value.

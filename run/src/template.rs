@@ -62,6 +62,10 @@ impl Template {
             count += 1;
             let variable = format!("spadger_{count}");
             script.extend([variable.as_bytes(), b"=", &quote(value), b"; "].concat());
+            if !context.admits(value) {
+                let cause = r#"printf "spadger: '%s' is not a number, and stands in arithmetic\n""#;
+                script.extend(format!("{cause} \"${variable}\" >&2; exit 2; ").bytes());
+            }
             context.reference(&variable).into()
         });
         script.extend(body);

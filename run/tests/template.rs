@@ -45,6 +45,8 @@ fn a_value_is_literal_wherever_it_stands_in_a_script() {
         (r#"printf %s "$(printf '[%s]' {})""#, &["sh", "bash"]),
         (r#"x=`printf '[%s]' {}`; printf %s "$x""#, &["sh", "bash"]),
         ("f() { printf '[%s]' {}; }; f other # it's a comment", &["sh", "bash"]),
+        ("# don't\nprintf '[%s]' {}", &["sh", "bash"]),
+        (": a#'\n'; printf '[%s]' {}", &["sh", "bash"]),
         (r"printf %s $'\x5b{}\x5d'", &["bash"]),
     ] {
         for (value, shell) in
@@ -60,6 +62,23 @@ fn a_value_is_literal_wherever_it_stands_in_a_script() {
                 assert_eq!(run(shell, &template.display(&item)), expected, "{shell}: {line}");
             }
         }
+    }
+}
+
+#[test]
+fn only_numbers_reach_arithmetic() {
+    for line in ["echo $(( {} + 1 ))", "echo $(( \"{}\" + 1 ))", "(( x = ({}) + 1 )); echo $x"] {
+        let printed = |value| match template(line, 1).unwrap().launch(&item(&[value])) {
+            Launch::Shell(script) => {
+                String::from_utf8(run("bash", &[b"exec 2>&1; ", &*script].concat())).unwrap()
+            }
+            Launch::Direct(_) => panic!("{line} needs a shell"),
+        };
+        assert_eq!([&b"-7"[..], b"2*3", b"0x1f"].map(printed), ["-6\n", "7\n", "32\n"], "{line}");
+        assert_eq!(
+            printed(b"a[$(echo ran >&2)]"),
+            "spadger: 'a[$(echo ran >&2)]' is not a number, and stands in arithmetic\n"
+        );
     }
 }
 

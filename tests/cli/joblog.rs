@@ -74,3 +74,10 @@ fn the_log_survives_a_kill_and_no_second_run_shares_it() {
     first.end();
     home.script(&format!("touch go; {run}; cat ran")).assert(0, "1\n2\n3\n4\n4\n5\n6\n");
 }
+
+#[test]
+fn adding_to_a_log_that_lacks_its_last_newline_starts_a_line() {
+    let lines = "spadger run --joblog log true ::: a; truncate -s -1 log
+        spadger run --joblog +log true ::: a; cut -f 1,9 log";
+    Home::new().script(lines).assert(0, "Seq\tCommand\n1\ttrue a\n1\ttrue a\n");
+}

@@ -97,7 +97,7 @@ fn a_task_knows_its_number_and_attempt_and_only_the_last_is_printed() {
 #[test]
 fn tags_folders_and_variables_are_applied() {
     script(
-        "f() { echo $1$A$B; pwd | grep -o 'w/.*'; echo e >&2; }; export -f f; export A=1
+        "f() { echo $1$A$B; pwd | grep -o 'w/x$'; echo e >&2; }; export -f f; export A=1
         spadger run --tag --workdir 'w/{}' --env A,f --env B=2 f ::: x 2>&1",
     )
     .assert(0, "x\tx12\nx\tw/x\nx\te\n");
