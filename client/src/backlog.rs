@@ -10,7 +10,7 @@ use spadger_protocol::{
     Class, Outcome, Profile, Rng, Source, Span, Spec, Status, TaskId, Terms, Time, Trail, earliest,
 };
 
-use crate::table::{Pending, Start};
+use crate::table::Pending;
 
 /// The span over which the first retries of a dead worker's tasks are spread. If one of those
 /// tasks killed it, that one is then unlikely to meet the same neighbours again.
@@ -97,7 +97,7 @@ impl<S: Source> Backlog<S> {
             Status::Succeeded => self.complete(now, task, outcome, worker),
             Status::Preempted => {
                 self.source.restart(task.spec.tag, Status::Preempted);
-                self.restore(now, Pending { start: Start::Unknown, ..task });
+                self.restore(now, task.afresh());
             }
             Status::Unplaced => self.strand(now, task),
             _ => self.conclude_unsuccessful(now, task, outcome, worker),
@@ -118,7 +118,7 @@ impl<S: Source> Backlog<S> {
             return self.complete(now, task, outcome, worker);
         }
         self.source.restart(task.spec.tag, outcome.status);
-        let retry = Pending { retries: task.retries + 1, start: Start::Unknown, ..task };
+        let retry = Pending { retries: task.retries + 1, ..task.afresh() };
         if outcome.status == Status::Lost {
             let spread = SPREAD * u64::from(retry.retries).pow(3).min(WIDEST_SPREAD);
             let at = now + Span(self.rng.random_range(0..spread.0));
@@ -142,7 +142,9 @@ impl<S: Source> Backlog<S> {
         if task.cancelled {
             return self.give_up(now, task, Status::Cancelled);
         } else if STRANDED_FOR * task.strandings.into() >= task.terms.patience {
-            return self.give_up(now, task, Status::Unplaced);
+            // `Unplaced` promises that the task did not run.
+            let status = if task.tried { Status::Lost } else { Status::Unplaced };
+            return self.give_up(now, task, status);
         } else if task.strandings > 0 {
             // The first time, it may only have met a scheduler that a new worker has yet to reach.
             self.source.stranded(task.spec.tag, &task.terms);

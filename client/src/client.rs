@@ -293,7 +293,8 @@ impl<S: Source> Client<S> {
         if self.give_up_at.take_if(|at| *at <= now).is_some() {
             self.orphans.drain(..).for_each(|orphan| orphan.abandon(now, &mut self.backlog));
         }
-        let hopeful = |route: &Route| route.is_usable() || !route.has_roster();
+        // A draining scheduler's workers are still there for its successor.
+        let hopeful = |route: &Route| !route.roster.is_empty() || !route.has_roster();
         if self.give_up_at.is_none() && !self.routes.values().any(hopeful) {
             self.backlog.strand_all(now);
         }

@@ -11,8 +11,10 @@ pub(crate) struct Pending {
     pub(crate) terms: Rc<Terms>,
     /// Attempts spent before this one.
     pub(crate) retries: u8,
-    /// How often it has found no worker with what it needs.
+    /// How often this attempt has found no worker with what it needs.
     pub(crate) strandings: u32,
+    /// Whether an earlier attempt may have run, which a preempted one does without a retry.
+    pub(crate) tried: bool,
     pub(crate) cancelled: bool,
     pub(crate) start: Start,
 }
@@ -21,7 +23,20 @@ impl Pending {
     #[inline]
     pub(crate) fn new(spec: Spec, terms: &Rc<Terms>) -> Self {
         let terms = Rc::clone(terms);
-        Self { spec, terms, retries: 0, strandings: 0, cancelled: false, start: Start::Unknown }
+        Self {
+            spec,
+            terms,
+            retries: 0,
+            strandings: 0,
+            tried: false,
+            cancelled: false,
+            start: Start::Unknown,
+        }
+    }
+
+    /// The task's next attempt.
+    pub(crate) fn afresh(self) -> Self {
+        Self { strandings: 0, tried: true, start: Start::Unknown, ..self }
     }
 }
 

@@ -16,6 +16,9 @@ pub use addresses::Unreachable;
 pub use node::Node;
 pub use suspicion::Timeouts;
 
+/// Why a node that stops in good order closes its connections.
+pub const GOODBYE: &str = "it has shut down";
+
 /// A node's identity and its way into the fleet.
 #[derive(Clone, Debug)]
 pub struct Config {

@@ -13,8 +13,10 @@ use spadger_protocol::{
 use crate::addresses::AddressBook;
 use crate::greeting::{check_hello, check_versions, dialable};
 use crate::suspicion::{Patience, Pulse, Verdict};
-use crate::{Command, Config, Event, Timeouts, Unreachable};
+use crate::{Command, Config, Event, GOODBYE, Timeouts, Unreachable};
 
+/// Why a connection is closed when a machine is done with it.
+const HUNG_UP: &str = "no longer needed";
 /// How long a dial may go unanswered, and how long the greeting may take once it is answered.
 const DIAL_WITHIN: Span = Span::secs(1);
 const GREET_WITHIN: Span = Span::secs(10);
@@ -452,7 +454,7 @@ impl<M: Machine> Node<M> {
         }
         self.out = out;
         for peer in hang_ups {
-            self.close(now, peer, "no longer needed".into());
+            self.close(now, peer, HUNG_UP.into());
         }
     }
 
@@ -471,7 +473,11 @@ impl<M: Machine> Node<M> {
         }
         self.closed.push(peer);
         if side == Side::Dialled && self.addresses.closed(now, remote, cause, &mut self.rng) {
-            tracing::warn!("no connection to the scheduler at {remote}: {cause}");
+            let news = format!("no connection to the scheduler at {remote}: {cause}");
+            match cause {
+                HUNG_UP | GOODBYE => tracing::info!("{news}"),
+                _ => tracing::warn!("{news}"),
+            }
         }
         if let Stage::Up(tenant, hello) = stage {
             self.up.remove(&(side, tenant, hello.id));

@@ -1,4 +1,5 @@
-//! The sizes that every node enforces.
+//! The fleet's limits. Those on what a message holds are part of the wire protocol: a node refuses
+//! more, so raising one takes a new version.
 
 /// Bytes in one task's payload or output.
 pub const PAYLOAD: usize = 1 << 20;

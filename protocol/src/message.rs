@@ -1,7 +1,8 @@
 //! Everything that one node says to another.
 //!
-//! The encoding is positional. Never reorder variants or change a field: append a variant, and
-//! raise [`Hello::NEWEST`].
+//! The encoding is positional, and a variant that the reader does not know closes the connection.
+//! So never reorder variants or change a field. Append a variant, raise [`Hello::NEWEST`], and send
+//! it only to a peer whose `Versions` reach that far. That includes what a scheduler passes on.
 
 use std::sync::Arc;
 
@@ -33,7 +34,7 @@ pub enum Message {
     // ---- Client to scheduler.
     /// Names the attachment that this connection's submissions belong to.
     Attach(Attachment),
-    /// Tasks to place. Under a policy that samples per job, they are one job.
+    /// Tasks to place. Under a policy that samples per job, they are one job or a piece of one.
     Submit {
         class: Class,
         #[serde(skip)]
@@ -114,8 +115,12 @@ pub enum Message {
     Release { attachment: Attachment, count: u32 },
     /// The client has gone silent. Its tasks run on, for a grace period.
     Orphan(Attachment),
+    /// The attachment lives on at the sender, which the worker has only now reached again.
+    Reclaim(Attachment),
     /// Refuse the attachment's grants from now on, and report its tasks to the sender.
     Fence { attachment: Attachment, epoch: u32 },
+    /// Answers `Cleared`, once all that the worker was granted has come back.
+    Farewell,
 
     // ---- Worker to scheduler.
     /// `count` reservations have reached the front, and the worker has room for their tasks.
@@ -147,17 +152,12 @@ pub enum Message {
     },
     /// Ends the answer to `Fence`. It is not `certain` if the worker has forgotten some tasks.
     Fenced { attachment: Attachment, epoch: u32, certain: bool },
-
     /// Follows `Leaving`, once every outcome is with its client. It answers all fences to come.
     Cleared { certain: bool },
 
     // ---- Worker to scheduler, or scheduler to client.
     /// The sender is draining: send it no more work.
     Leaving,
-
-    // ---- Scheduler to worker.
-    /// Answers `Cleared`, once all that the worker was granted has come back.
-    Farewell,
 }
 
 /// Who is at the other end of a connection.

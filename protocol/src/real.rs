@@ -2,6 +2,9 @@
 //!
 //! A command's input is a [`CommandLine`], and a handler's is the user's own bytes. Output is a
 //! [`Printed`], except for a handler's successful reply, which is again the user's own.
+//!
+//! Clients and workers agree on no version. So a later one may only append to these types, and only
+//! for a task that needs it: an older worker then refuses that task, and never runs half of it.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -50,7 +53,8 @@ pub fn encode(value: &impl Serialize) -> Payload {
     postcard::to_stdvec(value).expect("these types always encode").into()
 }
 
-/// Reads what [`encode`] wrote.
+/// Reads what [`encode`] wrote, if that is all there is.
 pub fn decode<'a, T: Deserialize<'a>>(payload: &'a [u8]) -> Option<T> {
-    postcard::from_bytes(payload).ok()
+    let (value, rest) = postcard::take_from_bytes(payload).ok()?;
+    rest.is_empty().then_some(value)
 }

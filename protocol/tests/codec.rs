@@ -89,7 +89,7 @@ fn samples() -> Vec<Message> {
         round_trip: Span(16),
         leaving: false,
     };
-    vec![
+    let mut samples = vec![
         Message::Versions { oldest: 1, newest: 2 },
         Message::Hello(hello(Role::Scheduler { address: "a:1".into() }).into()),
         Message::Hello(worker.into()),
@@ -151,7 +151,22 @@ fn samples() -> Vec<Message> {
         Message::Cleared { certain: true },
         Message::Leaving,
         Message::Farewell,
-    ]
+        Message::Reclaim(attachment),
+        Message::Probe { pool, claim, count, lead: Lead::None },
+    ];
+    // The policies and runners that those lack, and ids that count up and so are left out.
+    let counting = |index| Task { id: TaskId { index, generation: 0 }, ..task(Work::Noop, b"") };
+    for (policy, runner) in [
+        (Policy::Adaptive, Runner::Synthetic),
+        (Policy::Sparrow, Runner::Command),
+        (Policy::PerTask, Runner::Command),
+        (Policy::Random, Runner::Command),
+    ] {
+        let needs = Some(Needs { runner, ..Needs::default() }.into());
+        let class = Class { policy, needs, ..Class::default() };
+        samples.push(Message::Submit { class, tasks: [0, 1, 5, 6].map(counting).into() });
+    }
+    samples
 }
 
 /// Peers of other builds rely on these bytes. Lines are added to the file, and never changed.
@@ -182,6 +197,11 @@ fn the_bytes_of_a_command_and_of_its_output_stand() {
         error: Some("x".into()),
     };
     assert_eq!(*real::encode(&printed), *b"\x02\x01o\x01e\x01\x01\x12\x01\x01x");
+    assert_eq!(*real::encode(&real::Exit::Code(3)), *b"\x00\x06");
+
+    let extended = [&real::encode(&line)[..], b"\x01"].concat();
+    assert_eq!(real::decode(&real::encode(&line)), Some(line));
+    assert_eq!(real::decode::<real::CommandLine>(&extended), None);
 }
 
 #[test]

@@ -9,7 +9,8 @@ use std::{fmt, io};
 use aws_lc_rs::signature::Ed25519KeyPair;
 use aws_lc_rs::{digest, hmac};
 use rcgen::{
-    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair,
 };
 use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
@@ -100,7 +101,9 @@ impl Key {
         if self.issued.is_some() {
             return Err(KeyError::SubmitOnly);
         }
+        // Issued keys name this subject, so it never changes.
         let mut authority = CertificateParams::default();
+        authority.distinguished_name = DistinguishedName::new();
         authority.distinguished_name.push(DnType::CommonName, "Spadger fleet");
         authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
 
@@ -179,6 +182,8 @@ pub(crate) fn tenant_of(certificate: &CertificateDer<'_>) -> Option<Tenant> {
     };
     let (weight, priority) =
         names.next()?.strip_suffix(RIGHTS_SUFFIX)?.strip_prefix('w')?.split_once(".p")?;
+    // A further name would be a later version's restriction, which this one could not enforce.
+    names.next().is_none().then_some(())?;
     let hash = digest::digest(&digest::SHA256, name.as_bytes());
     Some(Tenant {
         // The low bit keeps every tenant apart from the fleet.

@@ -13,7 +13,7 @@ use std::net::SocketAddr;
 use std::task::{Context, Poll};
 
 use quinn_proto::{ConnectionHandle, DatagramEvent, Endpoint, Incoming};
-use spadger_link::{Command, Event, Node};
+use spadger_link::{Command, Event, GOODBYE, Node};
 use spadger_protocol::{Machine, Peer, PeerMap, Span, Time};
 use tokio::task::JoinSet;
 
@@ -29,8 +29,6 @@ const TIMER_GRID: Span = Span::micros(500);
 /// the same loop get a turn each for this node's one, so it must keep up with all of them.
 const DATAGRAMS_PER_TURN: usize = 128;
 const DATAGRAMS_PER_PEER: usize = 4;
-/// The reason that peers are given when a node ends.
-const GOODBYE: &str = "it has shut down";
 
 pub(crate) struct Transport {
     network: Network,

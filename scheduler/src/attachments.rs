@@ -33,7 +33,7 @@ pub(crate) struct Table {
     /// Tasks that wait for the client to acknowledge a newer roster.
     pub(crate) parked: Vec<(Class, Vec<Task>)>,
     pub(crate) adoption: Option<Adoption>,
-    /// Whether a worker may be running a task that has no row: one that was reported lost.
+    /// Whether a worker that was cut off may have a task that has no row, or a kept outcome.
     pub(crate) has_strays: bool,
 }
 

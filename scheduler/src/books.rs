@@ -10,7 +10,7 @@ use spadger_protocol::{
 use crate::attachments::{Attachments, TableKey};
 use crate::clients::{Clients, Receipt};
 use crate::tally::Tally;
-use crate::workers::Workers;
+use crate::workers::{Standing, Worker, Workers};
 
 #[derive(Debug, Default)]
 pub(crate) struct Books {
@@ -95,8 +95,7 @@ impl Books {
 
     /// Binds tasks that have waited here since `since` to a worker, which settles `answers` of its asks.
     ///
-    /// A successor fences only the workers that the client knows of. So if the client has yet to
-    /// acknowledge this one, the tasks are parked instead, and the result is false.
+    /// Unless it [may](Self::may_grant), the tasks are parked instead, and the result is false.
     pub(crate) fn grant(
         &mut self,
         now: Time,
@@ -105,12 +104,12 @@ impl Books {
         answers: u32,
         out: &mut Outbox,
     ) -> bool {
-        let (table, worker) = (&mut self.attachments[batch.table], &mut self.workers.all[to]);
-        let client = &self.clients.all[table.client];
-        if client.acked_roster < worker.listed_in {
+        if !self.may_grant(batch.table, to) {
             self.park(batch);
             return false;
         }
+        let (table, worker) = (&mut self.attachments[batch.table], &mut self.workers.all[to]);
+        let client = &self.clients.all[table.client];
         let Batch { class, tasks, .. } = batch;
         for task in &tasks {
             table.row(task.id).expect("a waiting task has a row").worker = Some(to);
@@ -124,6 +123,22 @@ impl Books {
         let (attachment, weight) = (table.attachment, client.tenant.weight);
         out.send(to, Message::Grant { attachment, class, weight, answers, tasks });
         true
+    }
+
+    /// A successor fences only the workers that the client has acknowledged, so only those get tasks.
+    #[inline]
+    pub(crate) fn may_grant(&self, table: TableKey, worker: Peer) -> bool {
+        let client = &self.clients.all[self.attachments[table].client];
+        client.acked_roster >= self.workers.all[worker].listed_in
+    }
+
+    /// How many tasks are parked.
+    pub(crate) fn parked(&self) -> usize {
+        self.attachments
+            .tables()
+            .flat_map(|table| &table.parked)
+            .map(|(_, tasks)| tasks.len())
+            .sum()
     }
 
     /// Sets tasks aside until their client acknowledges a newer roster.
@@ -277,12 +292,13 @@ impl Books {
 
     /// Reports everything that a worker had as lost, and forgets the worker.
     pub(crate) fn lose_worker(&mut self, peer: Peer, out: &mut Outbox) {
-        if self.workers.all[peer].granted > 0 {
-            for key in self.attachments.keys() {
-                let table = &mut self.attachments[key];
+        let Worker { granted, standing, .. } = self.workers.all[peer];
+        for key in self.attachments.keys() {
+            let table = &mut self.attachments[key];
+            table.has_strays |= standing != Standing::Dismissed;
+            if granted > 0 {
                 let lost: Vec<_> =
                     table.granted().filter(|&(_, at)| at == peer).map(|(id, _)| id).collect();
-                table.has_strays |= !lost.is_empty();
                 self.end(key, &lost, Some(peer), Status::Lost, out);
             }
         }
@@ -290,6 +306,15 @@ impl Books {
             client.drop_receipts(|receipt| receipt.worker == peer);
         }
         self.workers.remove(peer);
+    }
+
+    /// Asks a worker that may be coming back for what it has kept. Otherwise it would give that up
+    /// after its grace period, and could then never answer a fence for certain.
+    pub(crate) fn reclaim(&self, worker: Peer, out: &mut Outbox) {
+        let own = self.clients.all.values().filter_map(|client| client.own);
+        for table in own.map(|key| &self.attachments[key]).filter(|table| table.has_strays) {
+            out.send(worker, Message::Reclaim(table.attachment));
+        }
     }
 
     /// Forgets an attachment. Workers that may have anything of it are sent `parting`.

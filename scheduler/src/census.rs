@@ -65,7 +65,8 @@ impl CensusTaker {
             round_trip: worker.round_trip,
             leaving: worker.standing != Standing::Eligible,
         });
-        let (clients, waiting) = (books.clients.attached() as u32, waiting() as u64);
+        let (clients, waiting) =
+            (books.clients.attached() as u32, (waiting() + books.parked()) as u64);
         loop {
             let workers: Vec<_> = entries.by_ref().take(PAGE).collect();
             let more = workers.len() == PAGE;

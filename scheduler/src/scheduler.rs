@@ -83,7 +83,7 @@ impl Scheduler {
             workers: self.books.workers.all.len(),
             slots: self.books.workers.total_slots(),
             clients: self.books.clients.attached(),
-            waiting: self.placement.waiting(),
+            waiting: self.placement.waiting() + self.books.parked(),
             waits: self.books.tally.waits.clone(),
             tenants: self.books.tenants(),
             traffic: self.traffic,
@@ -145,6 +145,7 @@ impl Scheduler {
             Role::Worker(profile) => {
                 self.adoptions.greet(peer, info.hello.id, &self.books, out);
                 self.books.workers.add(peer, info.hello.id, profile.clone(), info.round_trip);
+                self.books.reclaim(peer, out);
                 self.placement.worker_joined(peer, profile.slots);
             }
             Role::Client if self.books.clients.all.len() >= limits::CLIENTS => {

@@ -164,6 +164,13 @@ impl<E: Executor> Worker<E> {
                     self.orphan(now, account);
                 }
             }
+            Message::Reclaim(attachment) => {
+                if let Some(account) = self.ledger.find(attachment)
+                    && self.ledger.scar(attachment).epoch.is_none()
+                {
+                    self.ledger.assign(account, from);
+                }
+            }
             Message::Close(attachment) => {
                 if let Some(account) = self.ledger.owned(attachment, from) {
                     self.abandon(now, account);

@@ -45,8 +45,9 @@ pub(super) async fn run(line: Payload, retries: u8, mut tether: Tether) {
 fn start(line: &[u8], retries: u8) -> Result<Group, Ending> {
     // The statuses are those that a shell gives.
     let refuse = |code, error| failure(Span::ZERO, Some(Exit::Code(code)), error);
-    let line: CommandLine =
-        real::decode(line).ok_or_else(|| refuse(126, "a malformed command".into()))?;
+    let line: CommandLine = real::decode(line).ok_or_else(|| {
+        refuse(126, "a command that is malformed, or too new for this worker".into())
+    })?;
     let text = |bytes| OsStr::from_bytes(Bytes::as_ref(bytes));
     let folder = line.folder.as_ref().map(text);
     if let Some(folder) = folder {
@@ -116,7 +117,7 @@ async fn supervise(mut group: Group, began: Time, tether: &Tether) -> Ending {
                 (stopped, kill_at) = (true, Some(Instant::now() + LAST_WORDS));
             }
             () = async { sleep_until(kill_at.unwrap_or_else(Instant::now)).await }, if kill_at.is_some() => {
-                group.signal(Signal::KILL);
+                group.kill();
                 kill_at = None;
                 stdout.seal();
                 stderr.seal();

@@ -15,8 +15,8 @@ use super::warden::Entry;
 #[derive(Debug)]
 pub(super) struct Group {
     pub(super) leader: Child,
-    id: Pid,
-    entry: Entry,
+    /// `None` once the group is over, since another may then get its id.
+    id: Option<(Pid, Entry)>,
 }
 
 impl Group {
@@ -25,8 +25,8 @@ impl Group {
         let entry = Entry::new()?;
         let leader = command.process_group(0).spawn()?;
         let id = leader.id().and_then(|id| Pid::from_raw(id.cast_signed()));
-        let group = Self { leader, id: id.expect("a new child has an id"), entry };
-        group.entry.set(group.id)?;
+        let group = Self { leader, id: Some((id.expect("a new child has an id"), entry)) };
+        group.id.iter().try_for_each(|(id, entry)| entry.set(*id))?;
         Ok(group)
     }
 
@@ -37,14 +37,21 @@ impl Group {
     }
 
     pub(super) fn signal(&self, signal: Signal) {
-        // It fails when the group has gone already.
-        let _ = kill_process_group(self.id, signal);
+        if let Some((id, _)) = self.id {
+            // It fails when the group has gone already.
+            let _ = kill_process_group(id, signal);
+        }
+    }
+
+    pub(super) fn kill(&mut self) {
+        self.signal(Signal::KILL);
+        self.id.take_if(|_| self.leader.id().is_none());
     }
 }
 
 impl Drop for Group {
     fn drop(&mut self) {
-        self.signal(Signal::KILL);
+        self.kill();
     }
 }
 

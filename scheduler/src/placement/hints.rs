@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
-use spadger_protocol::{Outcome, Peer, Span};
+use spadger_protocol::{Outcome, Peer, Span, Status};
 
 /// Offers remembered. Older ones have most likely been taken by another scheduler's probe.
 const MAX_OFFERS: usize = 1024;
@@ -80,9 +80,11 @@ impl Hints {
     }
 
     pub(super) fn observe(&mut self, outcomes: &[Outcome]) {
-        self.ran_nanos +=
-            outcomes.iter().fold(Span::ZERO, |sum, outcome| sum + outcome.ran).0 as f64;
-        self.ended += outcomes.len() as f64;
+        let endings = outcomes.iter().filter(|outcome| outcome.status != Status::Running);
+        let (ran, ended) =
+            endings.fold((Span::ZERO, 0u32), |(ran, ended), one| (ran + one.ran, ended + 1));
+        self.ran_nanos += ran.0 as f64;
+        self.ended += f64::from(ended);
         if self.ended > MEMORY {
             self.ran_nanos *= MEMORY / self.ended;
             self.ended = MEMORY;
@@ -92,5 +94,23 @@ impl Hints {
     /// The mean length of recent tasks, once any has ended.
     pub(super) fn mean_task(&self) -> Option<Span> {
         (self.ended > 0.0).then(|| Span((self.ran_nanos / self.ended) as u64))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use spadger_protocol::TaskId;
+
+    use super::*;
+
+    #[test]
+    fn parts_of_output_do_not_shorten_the_mean_task() {
+        let bare = |status| Outcome::bare(TaskId { index: 0, generation: 0 }, status);
+        let mut hints = Hints::default();
+        hints.observe(&[
+            bare(Status::Running),
+            Outcome { ran: Span::secs(1), ..bare(Status::Succeeded) },
+        ]);
+        assert_eq!(hints.mean_task(), Some(Span::secs(1)));
     }
 }

@@ -139,8 +139,10 @@ impl Pool {
         let mut granted = 0;
         while granted < count
             && let index = self.choose(to, &turn.books.workers)
-            && let since = self.queue.get(index).map_or(turn.now, |run| run.arrived)
-            && let Some(batch) = self.take(index, (count - granted) as usize)
+            && let Some(&Run { table, arrived: since, .. }) = self.queue.get(index)
+            // A run that will be parked goes whole, so that it comes back as it was.
+            && let most = if turn.books.may_grant(table, to) { count - granted } else { u32::MAX }
+            && let Some(batch) = self.take(index, most as usize)
         {
             let size = batch.tasks.len() as u32;
             if turn.books.grant(

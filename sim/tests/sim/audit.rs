@@ -86,6 +86,8 @@ impl Audit {
                 Some((_, Status::TimedOut, _)) if timeout.is_none() => {
                     "timed out without a timeout"
                 }
+                // Its client cannot know that the lost attempt never started.
+                Some((_, Status::Lost, 1..)) if task.hopeless && !lossless => continue,
                 Some((_, Status::Lost, retries))
                     if retries < task.terms.retries && !task.cancelled =>
                 {

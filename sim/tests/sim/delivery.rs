@@ -181,6 +181,24 @@ fn every_slot_works_after_a_link_is_cut_five_times() {
 }
 
 #[test]
+fn a_link_that_was_cut_long_ago_costs_nothing_in_a_failover() {
+    let mut rig = Rig::running(Layout { schedulers: 1, workers: 1, ..Layout::default() });
+    rig.submit(terms(0), sleeps(1, 500));
+    rig.run_for(Span::millis(10));
+    rig.cluster.cut(1, 0);
+    rig.run_for(Span::secs(1));
+    rig.cluster.heal(1, 0);
+    rig.run_for(rig.layout.grace * 2);
+
+    rig.submit(terms(0), sleeps(10, 1_000));
+    rig.run_for(Span::millis(100));
+    rig.crash(0);
+    rig.start(0);
+    rig.finish(false).unwrap();
+    assert_eq!((count(&rig, Status::Lost), count(&rig, Status::Succeeded)), (1, 10));
+}
+
+#[test]
 fn the_fleet_reforms_when_every_scheduler_moves_behind_one_name() {
     let mut rig =
         Rig::running(Layout { schedulers: 3, joining: Joining::ByName, ..Layout::default() });

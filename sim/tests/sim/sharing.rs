@@ -116,6 +116,44 @@ fn a_task_waits_for_a_worker_with_its_label_only_as_long_as_it_may() {
 }
 
 #[test]
+fn each_attempt_waits_anew_for_a_worker_and_a_task_that_ran_is_never_unplaced() {
+    let mut rig = Rig::running(Layout::default());
+    let host = rig.workers().start;
+    rig.drain(host);
+    rig.run_for(Span::millis(100));
+    rig.submit(
+        needing(Needs { labels: label("name", host), ..Needs::default() }),
+        sleeps(1, 9_000),
+    );
+    rig.run_for(Span::millis(700));
+    rig.start(host);
+    rig.run_for(Span::secs(1));
+    rig.crash(host);
+    let waited = rig.run_until(Span::secs(9), Span::millis(10), |rig| rig.audit().is_settled());
+
+    // Half a second to miss the worker, and then the whole second of patience.
+    assert!(waited.unwrap() >= Span::millis(1_500), "{waited:?}");
+    assert_eq!(
+        (starts(&rig, 0..1).len(), rig.audit().tasks[0].outcome.unwrap().1),
+        (1, Status::Lost)
+    );
+}
+
+#[test]
+fn tasks_with_needs_wait_for_a_successor_while_the_only_scheduler_drains() {
+    let mut rig = one_worker(2);
+    let terms = needing(Needs { labels: label("name", rig.workers().start), ..Needs::default() });
+    rig.submit(terms.clone(), sleeps(1, 5_000));
+    rig.run_for(Span::millis(100));
+    rig.drain(0);
+    rig.run_for(Span::millis(100));
+    rig.submit(terms, sleeps(1, 1));
+    rig.run_for(Span::secs(6));
+    rig.start(0);
+    rig.finish(true).unwrap();
+}
+
+#[test]
 fn a_task_takes_another_worker_once_it_has_waited_for_the_preferred_one() {
     let mut rig = Rig::running(Layout::default());
     let (host, sent) = (rig.workers().start, rig.cluster.now());
