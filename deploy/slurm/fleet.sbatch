@@ -66,7 +66,7 @@ await() {
     done
 }
 schedulers() { sed -n "s/^listening on .*:/$host:/p" "$scratch/printed"; }
-workers() { { "$spadger" status --json 2>/dev/null || true; } | sed -n '/"slots":/p'; }
+workers() { "$spadger" status --json 2>/dev/null | grep -o '"slots": *[0-9]' || true; }
 
 # The workers stop first, or each would warn of its schedulers. Slurm kills what is left after 5 s.
 clean_up() {

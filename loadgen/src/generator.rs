@@ -285,8 +285,10 @@ impl Source for Generator {
         }
     }
 
-    fn restart(&mut self, _tag: u64, after: Status) {
-        if let Some(run) = &mut self.run {
+    fn restart(&mut self, tag: u64, after: Status) {
+        if let Some(run) = &mut self.run
+            && run.jobs[(tag >> POSITION_BITS) as usize].due >= run.recorder.window.start
+        {
             run.recorder.measurement.tasks.preemptions += u64::from(after == Status::Preempted);
         }
     }

@@ -7,7 +7,7 @@ use spadger_protocol::Span;
 
 use crate::{Series, WorkerUse};
 
-/// Times in nanoseconds, to three significant figures. It grows to hold any, so none is clamped.
+/// Times in nanoseconds, to three significant figures. It grows to hold any that occurs.
 pub type Latencies = Histogram<u64>;
 
 pub(crate) fn latencies() -> Latencies {

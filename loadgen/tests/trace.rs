@@ -62,6 +62,13 @@ fn files_as_people_save_them_give_the_same_jobs() {
 }
 
 #[test]
+fn grouped_nanoseconds_keep_their_digits_and_a_checksum_is_no_total() {
+    let csv = |rows: &str| read(format!("job,arrival,duration_ns\n{rows}"), Format::Csv).unwrap();
+    assert_eq!(csv("a,0,\"1,499\"\nb,1,\"1,000,000\""), csv("a,0,1499\nb,1,1000000"));
+    assert_eq!(csv("a,0,1000\nb,0,1000\nchecksum,1,2000").tasks(), 3);
+}
+
+#[test]
 fn swf_rows_that_are_unknown_or_partial_are_skipped_and_counted() {
     let row = |submit: i32, run: i32, allocated: i32, requested: i32, status: i32| {
         format!(

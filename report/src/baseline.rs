@@ -64,7 +64,7 @@ pub fn compare(
             ]);
             regressed |= worse;
         }
-        if now.is_run && !now.run.valid && (before.run.valid || !before.is_run) {
+        if !now.run.valid && before.run.valid {
             table.row([now.label.as_str(), "valid", "yes", "no", "", "regression"]);
             regressed = true;
         }

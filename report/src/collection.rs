@@ -1,7 +1,7 @@
 //! Runs that are shown together: one command's, or those of any saved files.
 
-use crate::comparison::Labels;
 use crate::figures::{count, rate, time};
+use crate::labels::Labels;
 use crate::latency::Figure;
 use crate::{Report, Run, Table, histogram};
 

@@ -1,24 +1,12 @@
-//! Several runs in one table, and the labels that tell them apart.
+//! Several runs in one table.
 
 use spadger_loadgen::Latencies;
 
 use crate::figures::{count, percent, rate, share, significant, time};
+use crate::labels::Labels;
 use crate::latency::Figure;
 use crate::summary::{decisions, fleet, jobs, ratio};
-use crate::{Run, Settings, Table, ranking, streams};
-
-/// A setting that takes a list: its title, and its value.
-type Label = (&'static str, fn(&Settings) -> Option<String>);
-
-/// Those that differ between the runs get a column. The demands come last.
-const LABELS: [Label; 6] = [
-    ("policy", |settings| Some(settings.policy.clone())),
-    ("schedulers", |settings| Some(settings.schedulers.to_string())),
-    ("workers", |settings| Some(settings.workers.to_string())),
-    ("probes", |settings| Some(settings.probe_ratio.to_string())),
-    ("load", |settings| settings.load.map(percent)),
-    ("rate", |settings| settings.rate.map(rate)),
-];
+use crate::{Run, Table, ranking, streams};
 
 type Reading = dyn Fn(&Run) -> Option<f64>;
 
@@ -26,58 +14,6 @@ struct Column {
     title: String,
     value: Box<Reading>,
     show: fn(f64) -> String,
-}
-
-/// What tells some runs apart.
-pub(crate) struct Labels {
-    varying: Vec<Label>,
-    repeated: bool,
-}
-
-impl Labels {
-    pub(crate) fn new(runs: &[Run]) -> Self {
-        let differs = |of: &dyn Fn(&Run) -> Option<String>| {
-            runs.windows(2).any(|pair| of(&pair[0]) != of(&pair[1]))
-        };
-        // The rate that a search ends at is a result.
-        let searched = runs.iter().any(|run| run.capacity.is_some());
-        let varies = |&(title, label): &Label| {
-            title == "policy"
-                || (differs(&|run| label(&run.settings)) && !(searched && title == "rate"))
-        };
-        Self {
-            varying: LABELS.into_iter().filter(varies).collect(),
-            repeated: differs(&|run| Some(run.seed.to_string())),
-        }
-    }
-
-    fn cells(&self, run: &Run) -> Vec<String> {
-        self.varying.iter().map(|(_, label)| label(&run.settings).unwrap_or_default()).collect()
-    }
-
-    fn words(&self, run: &Run, wanted: impl Fn(&str) -> bool) -> Vec<String> {
-        let word = |&(title, label): &Label| {
-            label(&run.settings)
-                .map(|value| if title == "policy" { value } else { format!("{title} {value}") })
-        };
-        self.varying.iter().filter(|(title, _)| wanted(title)).filter_map(word).collect()
-    }
-
-    /// Such as `sparrow, load 80%, seed 2`.
-    pub(crate) fn of(&self, run: &Run) -> String {
-        let seed = self.repeated.then(|| format!("seed {}", run.seed));
-        self.words(run, |_| true).into_iter().chain(seed).collect::<Vec<_>>().join(", ")
-    }
-
-    /// The same without the policy and the seed.
-    pub(crate) fn of_setting(&self, run: &Run) -> String {
-        self.words(run, |title| title != "policy").join(", ")
-    }
-
-    /// The same without the demand and the seed, which is one line of a sweep.
-    pub(crate) fn of_line(&self, run: &Run) -> String {
-        self.words(run, |title| !matches!(title, "load" | "rate")).join(", ")
-    }
 }
 
 /// A row for each combination. With repeats, that is the median, above the least and the most.
@@ -89,9 +25,8 @@ pub(crate) fn table(runs: &[Run]) -> Table {
         columns.retain(|column| !matches!(&*column.title, "p99.9" | "msgs/task"));
     }
     let titles = labels
-        .varying
-        .iter()
-        .map(|(title, _)| *title)
+        .titles()
+        .map(|title| -> &str { title })
         .chain(columns.iter().map(|column| column.title.as_str()));
     table.row(titles.chain(["limit"]));
     for repeats in runs.chunk_by(|a, b| labels.cells(a) == labels.cells(b)) {
@@ -101,7 +36,7 @@ pub(crate) fn table(runs: &[Run]) -> Table {
         table.row(labels.cells(&repeats[0]).into_iter().chain(cells(median)).chain([limit]));
         if repeats.len() > 1 {
             let heading = |title: &str| {
-                [title.to_owned()].into_iter().chain(vec![String::new(); labels.varying.len() - 1])
+                [title.to_owned()].into_iter().chain(vec![String::new(); labels.titles().len() - 1])
             };
             table.row(heading("  min").chain(cells(|sorted| sorted[0])));
             table.row(heading("  max").chain(cells(|sorted| sorted[sorted.len() - 1])));
@@ -111,7 +46,7 @@ pub(crate) fn table(runs: &[Run]) -> Table {
 }
 
 /// Several runs, for the terminal.
-pub fn comparison(runs: &[Run]) -> String {
+pub(crate) fn comparison(runs: &[Run]) -> String {
     let Some(first) = runs.first() else { return String::new() };
     let (labels, mut facts) = (Labels::new(runs), Table::new(2));
     if runs.iter().all(|run| fleet(&run.settings) == fleet(&first.settings)) {

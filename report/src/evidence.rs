@@ -30,6 +30,8 @@ pub struct Observations {
     pub began: Option<Span>,
     /// The workers that it began with.
     pub workers: Vec<Arc<Profile>>,
+    /// Their slots, each counted by its worker's speed.
+    pub capacity: f64,
     /// Messages between schedulers and workers, in the whole run.
     pub messages: Option<u64>,
     /// Datagrams, in the whole run.
@@ -89,16 +91,20 @@ impl Run {
         }
 
         run.streams = streams.iter().map(Evidence::to_run).collect();
-        run.problems = verdict::interruption(&whole).into_iter().collect();
+        let interruption = verdict::interruption(&whole);
+        run.problems = Vec::from_iter(interruption.clone());
         for stream in &mut run.streams {
             stream.slot_share = Some(stream.slot_utilization / run.slot_utilization)
                 .filter(|share| share.is_finite());
-            stream.problems.retain(|problem| !run.problems.contains(problem));
             let name = stream.settings.stream.as_deref().unwrap_or_default();
-            run.problems.extend(stream.problems.iter().map(|problem| format!("{name}: {problem}")));
+            let own =
+                stream.problems.iter().filter(|&problem| Some(problem) != interruption.as_ref());
+            run.problems.extend(own.map(|problem| format!("{name}: {problem}")));
         }
         let judged = run.streams.iter().filter(|stream| !stream.settings.best_effort);
         run.rate_held = judged.filter_map(|stream| stream.rate_held).min();
+        // Streams need not overlap, so the sum of their loads says nothing.
+        run.limited_by = verdict::limit(&whole, run.rate_held).map(Into::into);
         Self { valid: run.problems.is_empty(), ..run }
     }
 }
@@ -118,9 +124,7 @@ impl<'a> Evidence<'a> {
                     plan.shape.task.mean().as_secs_f64() * f64::from(plan.terms.class.slots());
                 (
                     Some(tasks_per_sec * share),
-                    Some(
-                        settings.load.unwrap_or(tasks_per_sec * each / settings.total_slots as f64),
-                    ),
+                    Some(settings.load.unwrap_or(tasks_per_sec * each / seen.capacity)),
                 )
             }
             Pacing::Trace(_) => (
@@ -172,10 +176,10 @@ impl<'a> Evidence<'a> {
         let Tally { preemptions, misplaced, preferring, preferred, .. } = measurement.tasks;
         let histograms = [
             (Run::RESPONSE, measurement.job_response.total()),
-            ("job_delay", measurement.job_delay.clone()),
-            ("task_delay", measurement.task_delay.clone()),
+            (Run::JOB_DELAY, measurement.job_delay.clone()),
+            (Run::TASK_DELAY, measurement.task_delay.clone()),
             (Run::IDEAL, self.ideal.response.clone()),
-            ("generator_lag", measurement.generator_lag.clone()),
+            (Run::LAG, measurement.generator_lag.clone()),
         ];
         let [job_response_us, job_delay_us, task_delay_us, ideal_response_us, generator_lag_us] =
             histograms.each_ref().map(|(_, latencies)| Micros::new(latencies));
@@ -225,17 +229,17 @@ impl<'a> Evidence<'a> {
             };
             let [killed_secs, restarted_secs] =
                 [fault.at, fault.until].map(|at| at.as_secs_f64() - settings.warmup_secs);
-            Fault { role, index, killed_secs, restarted_secs }
+            Fault { role, number: index + 1, killed_secs, restarted_secs }
         };
         Run {
-            limited_by: verdict::limit(self).map(Into::into),
+            limited_by: verdict::limit(self, verdict::holds_rate(self)).map(Into::into),
             started_unix_secs: seen.began.map(Span::as_secs_f64),
             peak_tasks_per_sec: seen.peak_tasks_per_sec,
             cpu_utilization: seen.cpu.and_then(|cpu| cpu.machine),
             busiest_loop_utilization: seen.cpu.map(|cpu| cpu.busiest_loop),
             messages_per_task: per_task(seen.messages),
             packets_per_task: per_task(seen.packets),
-            failovers: seen.failovers,
+            failovers: Some(seen.failovers),
             waste: seen.waste,
             faults: seen.faults.iter().map(fault).collect(),
             worker_use: self.worker_use(),
@@ -260,9 +264,7 @@ impl<'a> Evidence<'a> {
         let length_secs = interval.length.as_secs_f64();
         Moment {
             tasks_per_sec: interval.work.tasks as f64 / length_secs,
-            slot_utilization: rounded(
-                interval.work.slot_seconds / self.settings.total_slots as f64 / length_secs,
-            ),
+            slot_seconds: (interval.work.slot_seconds * 1e6).round() / 1e6,
             ..Moment::new(interval.start.as_secs_f64(), length_secs, &interval.response)
         }
     }

@@ -8,38 +8,47 @@ use crate::{Collection, Run};
 /// The rows of a percentile table for each halving of the distance to 100%, as the Java tool has.
 const TICKS_PER_HALF: u32 = 5;
 
+/// A column's title, and its cell for a run or a stream. Columns are only ever added, at the end.
+type Column = (&'static str, fn(&Entry, &Run) -> Option<String>);
+
+const COLUMNS: [Column; 23] = [
+    ("file", |entry, _| Some(inert(&entry.file))),
+    ("run", |entry, _| Some(inert(&entry.name))),
+    ("stream", |_, run| run.settings.stream.as_deref().map(inert)),
+    ("policy", |_, run| Some(inert(&run.policy))),
+    ("schedulers", |entry, run| cell(entry.is_run.then_some(run.settings.schedulers))),
+    ("workers", |entry, run| cell(entry.is_run.then_some(run.settings.workers))),
+    ("probe_ratio", |entry, run| cell(entry.is_run.then_some(run.settings.probe_ratio))),
+    ("load", |_, run| cell(run.settings.load)),
+    ("seed", |entry, run| cell(entry.is_run.then_some(run.seed))),
+    ("valid", |entry, run| cell(entry.counts_tasks.then_some(run.valid))),
+    ("offered_tasks_per_sec", |_, run| cell(run.offered_tasks_per_sec)),
+    ("tasks_per_sec", |entry, run| cell(entry.counts_tasks.then_some(run.tasks_per_sec))),
+    ("count", |_, run| cell(Some(run.job_response_us.count))),
+    ("mean_us", |_, run| cell(run.job_response_us.mean)),
+    ("p50_us", |_, run| cell(run.job_response_us.p50)),
+    ("p90_us", |_, run| cell(run.job_response_us.p90)),
+    ("p99_us", |_, run| cell(run.job_response_us.p99)),
+    ("p999_us", |_, run| cell(run.job_response_us.p999)),
+    ("p9999_us", |_, run| cell(run.job_response_us.p9999)),
+    ("max_us", |_, run| cell(run.job_response_us.max)),
+    ("ideal_mean_us", |_, run| cell(run.ideal_response_us.mean)),
+    ("ideal_p50_us", |_, run| cell(run.ideal_response_us.p50)),
+    ("ideal_p99_us", |_, run| cell(run.ideal_response_us.p99)),
+];
+
+fn cell(value: Option<impl ToString>) -> Option<String> {
+    Some(value?.to_string())
+}
+
 /// A row for each run, and one for each of its streams.
 pub fn csv(collection: &Collection) -> String {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    let mut row = |cells: Vec<String>| writer.write_record(cells).expect("memory takes any record");
-    let titles = "file,run,stream,valid,offered_per_sec,per_sec,count,mean_us,p50_us,p90_us,p99_us,p999_us,p9999_us,max_us,ideal_mean_us,ideal_p50_us,ideal_p99_us";
-    row(titles.split(',').map(Into::into).collect());
-    for Entry { file, name, is_run, run, .. } in &collection.entries {
-        for run in [run].into_iter().chain(&run.streams) {
-            let (us, ideal) = (run.job_response_us, run.ideal_response_us);
-            let texts = [file, name, run.settings.stream.as_deref().unwrap_or_default()].map(inert);
-            let figures = [
-                run.offered_tasks_per_sec,
-                Some(run.tasks_per_sec),
-                Some(us.count as f64),
-                us.mean,
-                us.p50,
-                us.p90,
-                us.p99,
-                us.p999,
-                us.p9999,
-                us.max,
-                ideal.mean,
-                ideal.p50,
-                ideal.p99,
-            ];
-            let figures =
-                figures.map(|figure| figure.map(|figure| figure.to_string()).unwrap_or_default());
-            row(texts
-                .into_iter()
-                .chain([if *is_run { run.valid.to_string() } else { String::new() }])
-                .chain(figures)
-                .collect());
+    writer.write_record(COLUMNS.map(|(title, _)| title)).expect("memory takes any record");
+    for entry in &collection.entries {
+        for run in [&entry.run].into_iter().chain(&entry.run.streams) {
+            let cells = COLUMNS.map(|(_, cell)| cell(entry, run).unwrap_or_default());
+            writer.write_record(cells).expect("memory takes any record");
         }
     }
     String::from_utf8(writer.into_inner().expect("memory takes any record"))

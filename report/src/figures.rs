@@ -38,6 +38,18 @@ pub(crate) fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
 }
 
+/// A share that the user gave, with all its digits: `99.15%`.
+pub(crate) fn exact_percent(share: f64) -> String {
+    format!("{}%", (share * 1e11).round() / 1e9)
+}
+
+/// A rate that the user gave, with all its digits if three are too few.
+pub(crate) fn exact_rate(per_second: f64) -> String {
+    let is_short =
+        format!("{per_second:.2e}") == format!("{per_second:.11e}").replace("000000000e", "e");
+    if is_short { rate(per_second) } else { per_second.to_string() }
+}
+
 /// A percentage with one decimal.
 pub(crate) fn share(share: f64) -> String {
     format!("{:.1}%", 100.0 * share)
@@ -66,6 +78,8 @@ mod tests {
     fn figures_keep_three_digits_across_the_units() {
         assert_eq!([999.4, 999.6, 1_250_000.0, 0.5].map(rate), ["999", "1.00k", "1.25M", "0.500"]);
         assert_eq!([0.0, 87.0, 999_999.0, 7200e9].map(time), ["0", "87.0 ns", "1.00 ms", "2.00 h"]);
+        assert_eq!([1e6, 1_001e3, 0.07].map(exact_rate), ["1.00M", "1001000", "0.0700"]);
+        assert_eq!([0.8, 0.991, 0.57].map(exact_percent), ["80%", "99.1%", "57%"]);
         assert_eq!([0, 999, 1_000, 12_345_678].map(count), ["0", "999", "1,000", "12,345,678"]);
     }
 }

@@ -57,8 +57,7 @@ fn bands(latencies: &Latencies, steps: &[u64]) -> Vec<(u64, u64)> {
     bands
 }
 
-/// Any band with a job in it gets a sliver, so that the tail shows.
-/// A bar of this share of the full width.
+/// A bar of this share of the full width. Any share above zero gets a sliver, so that the tail shows.
 pub(crate) fn bar(share: f64) -> String {
     const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
     let eighths = (share * (8 * BAR_WIDTH) as f64).ceil() as usize;

@@ -3,6 +3,8 @@
 //! Job response is untagged, because other tools read only untagged lines by default. Each run's
 //! whole histograms follow its intervals, tagged `job_delay` or, among several runs, `run2.job_delay`.
 
+mod read;
+
 use std::io::{self, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -10,6 +12,7 @@ use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 use spadger_protocol::Span;
 
+pub(crate) use self::read::entries;
 use crate::Run;
 use crate::latency::Encoded;
 

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Hardware, Run, comparison, summary};
+use crate::comparison::comparison;
+use crate::summary::summary;
+use crate::{Hardware, Run};
 
 pub(crate) const SCHEMA: u32 = 1;
 

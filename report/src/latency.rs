@@ -23,6 +23,7 @@ pub(crate) enum Figure {
 
 /// A histogram's figures in microseconds.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Micros {
     pub(crate) count: u64,
     pub(crate) mean: Option<f64>,
@@ -74,15 +75,7 @@ impl Moment {
             [Figure::Percentile(50.0), Figure::Percentile(99.0), Figure::Max]
                 .map(|figure| figure.micros(response));
         let tasks_per_sec = response.len() as f64 / length_secs.max(1e-9);
-        Self {
-            start_secs,
-            length_secs,
-            tasks_per_sec,
-            slot_utilization: 0.0,
-            p50_us,
-            p99_us,
-            max_us,
-        }
+        Self { start_secs, length_secs, tasks_per_sec, slot_seconds: 0.0, p50_us, p99_us, max_us }
     }
 }
 
@@ -103,6 +96,15 @@ impl Encoded {
         latencies.auto(true);
         Ok(latencies)
     }
+}
+
+/// The sum has three significant figures, or the first histogram's if those are more.
+pub(crate) fn add(sum: &mut Option<Latencies>, more: &Latencies) -> Result<(), &'static str> {
+    sum.get_or_insert_with(|| empty_like(more)).add(more).map_err(|_| "values that are too large")
+}
+
+pub(crate) fn empty_like(values: &Latencies) -> Latencies {
+    Latencies::new(values.sigfig().max(3)).expect("the precision is one that exists")
 }
 
 /// The plain V2 form, if it is as long as it says. The decoder would allocate whatever it says.

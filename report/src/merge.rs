@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::collection::{Entry, Key};
-use crate::latency::{Encoded, Micros};
+use crate::latency::{Encoded, Micros, add};
 use crate::run::Moment;
-use crate::saved::add;
 use crate::{Collection, Run};
 
 impl Collection {
@@ -62,7 +61,12 @@ fn merge(group: &[Entry]) -> Result<Entry, String> {
                 .into(),
         );
     }
-    let all_valid = group.iter().all(|entry| !entry.is_run || entry.run.valid);
-    let file = if all_valid { "merged" } else { "merged (not all valid)" }.into();
+    if let Some(other) = group.iter().find(|entry| entry.run.policy != group[0].run.policy) {
+        let [a, b] =
+            [&group[0], other].map(|entry| format!("{} has {}", entry.file, entry.run.policy));
+        return Err(format!("only runs of one policy can be merged: {a} where {b}"));
+    }
+    run.valid = group.iter().all(|entry| entry.run.valid);
+    let file = if run.valid { "merged" } else { "merged (not all valid)" }.into();
     Ok(Entry { file, is_run: false, run, ..group[0].clone() })
 }

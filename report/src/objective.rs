@@ -15,12 +15,13 @@ use crate::latency::Figure;
 pub struct Objective(Vec<(Figure, Span)>);
 
 /// Whether a run met an objective.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Judgement {
     pub(crate) objective: String,
     pub(crate) met: bool,
     /// The figures that it bounds, in words.
-    pub(crate) measured: String,
+    pub(crate) summary: String,
 }
 
 impl Objective {
@@ -33,8 +34,7 @@ impl Objective {
             figures.push(format!("{} {}", figure.title(), value.map_or("unknown".into(), time)));
         }
         figures.extend((!run.valid).then(|| "the run is not valid".into()));
-        run.slo =
-            Some(Judgement { objective: self.to_string(), met, measured: figures.join(", ") });
+        run.slo = Some(Judgement { objective: self.to_string(), met, summary: figures.join(", ") });
     }
 }
 
@@ -78,7 +78,7 @@ impl fmt::Display for Judgement {
             "{} is {}: {}",
             self.objective,
             if self.met { "met" } else { "not met" },
-            self.measured
+            self.summary
         )
     }
 }

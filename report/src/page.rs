@@ -118,7 +118,7 @@ fn figures(Entry { run, is_run, .. }: &Entry) -> Markup {
             ratio(Some(over)),
             Some(format!("{} against {}", micros(response.mean), micros(ideal.mean))),
         ));
-    } else if *is_run {
+    } else if *is_run && ideal.mean == Some(0.0) {
         figures.push((
             "mean, above the ideal's",
             micros(response.mean),
@@ -126,12 +126,7 @@ fn figures(Entry { run, is_run, .. }: &Entry) -> Markup {
         ));
     }
     if *is_run {
-        let (cause, used) = verdict::explain(run);
-        figures.push((
-            "limited by",
-            cause.split([':', ',']).next().unwrap_or_default().replace(" but the offered load", ""),
-            Some(used),
-        ));
+        figures.push(("limited by", verdict::explain(run).0.into(), Some(verdict::used(run))));
     } else {
         figures.extend([
             ("p99.9", micros(response.p999), None),

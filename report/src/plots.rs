@@ -29,7 +29,7 @@ pub(crate) type Curve<'a> = (&'a str, &'a Run);
 
 /// What gets a line: a lone scenario's streams, or as many runs as can be told apart.
 ///
-/// Of a sweep with too many, that is the last run of each line, which has its highest load.
+/// Of a sweep with too many, that is the run of each line that has its highest load.
 pub(crate) fn curves(collection: &Collection) -> Vec<Curve<'_>> {
     let entries = &collection.entries;
     let mut curves: Vec<_> = match &entries[..] {
@@ -40,11 +40,15 @@ pub(crate) fn curves(collection: &Collection) -> Vec<Curve<'_>> {
             .map(|stream| (stream.settings.stream.as_deref().unwrap_or_default(), stream))
             .collect(),
         _ => {
-            let is_last = |index: usize| {
-                entries[index + 1..].iter().all(|later| later.line != entries[index].line)
+            let is_highest = |index: usize| {
+                let mut line = entries
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, other)| other.line == entries[index].line);
+                line.all(|(at, other)| (demand(other), at) <= (demand(&entries[index]), index))
             };
             let kept = entries.iter().enumerate().filter(|&(index, _)| {
-                entries.len() <= MOST_LINES / 2 || !is_sweep(collection) || is_last(index)
+                entries.len() <= MOST_LINES / 2 || !is_sweep(collection) || is_highest(index)
             });
             kept.take(MOST_LINES).map(|(_, entry)| (entry.label.as_str(), &entry.run)).collect()
         }
@@ -68,7 +72,7 @@ pub(crate) fn all(collection: &Collection) -> Vec<Plot> {
         plot("sweep", "Latency against load", "The 99th percentile of each run. Repeats are shown by their median.", sweep(collection)),
         plot("search", "The capacity search", "The 99th percentile at each rate that was tried.", search(&curves)),
         plot("latency", "Latency over time", "Jobs stand at the time when they ended.", latency_over_time(&curves, faults)),
-        plot("throughput", "Throughput over time", "Successes a second.", over_time(&curves, faults, "per second", rate, |moment| moment.tasks_per_sec)),
+        plot("throughput", "Throughput over time", "Successes a second.", over_time(&curves, faults, "per second", rate, |_, moment| moment.tasks_per_sec)),
         plot("shares", "Slot time over time", "Each stream's share of the fleet's slots.", shares(&curves, faults)),
         plot("parts", "Where the time went", "The mean task, numbered as in the table below. The network's part is the least that any task spent in the fleet.", parts(&curves)),
         plot("workers", "How evenly workers were used", "A level line is an even spread.", evenness(&runs)),
@@ -305,7 +309,7 @@ fn over_time(
     faults: &[Fault],
     title: &str,
     show: fn(f64) -> String,
-    of: fn(&Moment) -> f64,
+    of: fn(&Run, &Moment) -> f64,
 ) -> Option<Chart> {
     let series = |run: &Run| {
         let (mut points, mut end) = (Vec::new(), 0.0);
@@ -316,7 +320,7 @@ fn over_time(
                         .map(|at| (at, 0.0)),
                 );
             }
-            points.push((middle(moment), of(moment)));
+            points.push((middle(moment), of(run, moment)));
             end = moment.start_secs + moment.length_secs;
         }
         Some(points)
@@ -327,8 +331,10 @@ fn over_time(
 
 fn shares(curves: &[Curve<'_>], faults: &[Fault]) -> Option<Chart> {
     let are_streams = curves.iter().all(|(_, run)| run.slot_share.is_some());
-    over_time(curves, faults, "share of the slots", percent, |moment| moment.slot_utilization)
-        .filter(|_| are_streams)
+    over_time(curves, faults, "share of the slots", percent, |run, moment| {
+        moment.slot_seconds / moment.length_secs / run.settings.total_slots as f64
+    })
+    .filter(|_| are_streams)
 }
 
 fn with_faults(y: Axis, mut marks: Vec<Mark>, faults: &[Fault]) -> Chart {

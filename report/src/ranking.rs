@@ -2,9 +2,10 @@
 
 use spadger_loadgen::{Latencies, Waste};
 
-use crate::comparison::{Labels, median};
+use crate::comparison::median;
 use crate::figures::{micros, rate, share};
 use crate::histogram::bar;
+use crate::labels::Labels;
 use crate::{Run, Table};
 
 /// One policy's repeats at one setting.

@@ -1,6 +1,6 @@
 //! One finished run, as the JSON report has it. Every output is made from this, live or saved.
 //!
-//! Fields are only ever added, and a report that lacks one reads as if it were `null`.
+//! Fields are only ever added, and every stored type has a default for those that a report lacks.
 
 use std::collections::BTreeMap;
 
@@ -46,7 +46,7 @@ pub struct Run {
     pub(crate) preferred_share: Option<f64>,
     pub(crate) misplaced: u64,
     pub(crate) preemptions: u64,
-    pub(crate) failovers: u64,
+    pub(crate) failovers: Option<u64>,
     pub(crate) faults: Vec<Fault>,
     pub(crate) settings: Settings,
     pub(crate) worker_use: Option<WorkerUse>,
@@ -59,6 +59,7 @@ pub struct Run {
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Tasks {
     pub(crate) submitted: u64,
     pub(crate) succeeded: u64,
@@ -70,7 +71,8 @@ pub(crate) struct Tasks {
 }
 
 /// The parts of a successful task's mean response.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct TaskTime {
     pub(crate) generator: f64,
     pub(crate) network: f64,
@@ -79,16 +81,19 @@ pub(crate) struct TaskTime {
 }
 
 /// Its times count from the start of the measured time.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Fault {
     pub(crate) role: String,
-    pub(crate) index: u32,
+    /// From 1, as in the names of workers.
+    pub(crate) number: u32,
     pub(crate) killed_secs: f64,
     pub(crate) restarted_secs: f64,
 }
 
 /// Each list is sorted, and has every worker or evenly spaced ones from the least to the most.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct WorkerUse {
     pub(crate) tasks: Vec<u64>,
     pub(crate) slot_utilization: Vec<f64>,
@@ -96,11 +101,13 @@ pub(crate) struct WorkerUse {
 
 /// One interval of the measured time, or of the drain that follows it.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Moment {
     pub(crate) start_secs: f64,
     pub(crate) length_secs: f64,
     pub(crate) tasks_per_sec: f64,
-    pub(crate) slot_utilization: f64,
+    /// The whole slot time of the tasks that succeeded in it.
+    pub(crate) slot_seconds: f64,
     pub(crate) p50_us: Option<f64>,
     pub(crate) p99_us: Option<f64>,
     pub(crate) max_us: Option<f64>,
@@ -109,6 +116,9 @@ pub(crate) struct Moment {
 impl Run {
     pub(crate) const RESPONSE: &str = "job_response";
     pub(crate) const IDEAL: &str = "ideal_response";
+    pub(crate) const JOB_DELAY: &str = "job_delay";
+    pub(crate) const TASK_DELAY: &str = "task_delay";
+    pub(crate) const LAG: &str = "generator_lag";
 
     /// Why the run did not pass, if it did not.
     pub fn failures(&self) -> impl Iterator<Item = String> {

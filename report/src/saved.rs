@@ -1,33 +1,17 @@
 //! Reading saved results: JSON reports, and any tool's HdrHistogram interval logs.
 
-use std::collections::BTreeMap;
 use std::io::Read;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use serde::Deserialize;
-use spadger_loadgen::Latencies;
 use spadger_protocol::Span;
 
-use crate::collection::{Entry, Key};
 use crate::json::SCHEMA;
-use crate::latency::{Encoded, Micros};
-use crate::run::Moment;
-use crate::{Collection, Report, Run};
+use crate::{Collection, Report, Run, hlog};
 
 const MAX_BYTES: u64 = 256 << 20;
-const MAX_TAGS: usize = 1024;
-/// A longer log's intervals are shown a few at a time.
-const MAX_MOMENTS: usize = 512;
-const FOREIGN: &str = "it is neither a Spadger report nor an HdrHistogram interval log";
-
-/// One line of a log, with its number.
-struct Line<'a> {
-    number: usize,
-    start_secs: f64,
-    length_secs: f64,
-    histogram: &'a str,
-}
+pub(crate) const FOREIGN: &str = "it is neither a Spadger report nor an HdrHistogram interval log";
 
 impl Collection {
     /// Reads a file, which may be gzipped. The values in a log are in `unit`.
@@ -40,7 +24,7 @@ impl Collection {
         match String::from_utf8_lossy(&decoded).as_ref() {
             text if text.trim().is_empty() => Err("it is empty".into()),
             text if text.trim_start().starts_with('{') => Ok(Self::of(read_report(text)?, name)),
-            text => Ok(Self::new(read_log(text, name, unit)?, Vec::new())),
+            text => Ok(Self::new(hlog::entries(text, name, unit)?, Vec::new())),
         }
     }
 }
@@ -83,125 +67,4 @@ fn read_report(text: &str) -> Result<Report, String> {
         None if report.runs.is_empty() => Err("it has no runs".into()),
         None => Ok(report),
     }
-}
-
-fn read_log(text: &str, file: &str, unit: Span) -> Result<Vec<Entry>, String> {
-    let (mut tags, mut last) = (BTreeMap::<_, Vec<_>>::new(), 0);
-    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
-        last = number;
-        if line.is_empty()
-            || line.starts_with('#')
-            || line.trim_start_matches('"').starts_with("StartTimestamp")
-        {
-            continue;
-        }
-        match interval(line, number) {
-            Some((tag, interval)) => tags.entry(tag).or_default().push(interval),
-            None if tags.is_empty() => return Err(FOREIGN.into()),
-            None if number == text.lines().count() => {
-                return Err(format!("it is cut short at line {number}"));
-            }
-            None => {
-                return Err(format!(
-                    "line {number} is not a start, a length, a maximum and a histogram"
-                ));
-            }
-        }
-        if tags.len() > MAX_TAGS {
-            return Err(format!("it has over the limit of {MAX_TAGS} tags"));
-        }
-    }
-    if tags.is_empty() {
-        return Err("it has no intervals".into());
-    }
-    let entry = |(tag, lines): (Option<&str>, Vec<Line<'_>>)| {
-        let run = sum(&lines, unit).map_err(|(number, cause)| {
-            match number == last && !text.ends_with('\n') {
-                true => format!("it is cut short at line {number}"),
-                false => format!("line {number} has {cause}"),
-            }
-        })?;
-        let (name, key) =
-            tag.map_or((String::new(), Key::Run(0)), |tag| (tag.into(), Key::Tag(tag.into())));
-        Ok(Entry {
-            file: file.into(),
-            line: name.clone(),
-            name,
-            key,
-            is_run: false,
-            counts_tasks: false,
-            run,
-            label: String::new(),
-        })
-    };
-    tags.into_iter().map(entry).collect()
-}
-
-fn interval(line: &str, number: usize) -> Option<(Option<&str>, Line<'_>)> {
-    let (tag, rest) = match line.strip_prefix("Tag=") {
-        Some(tagged) => tagged.split_once(',').map(|(tag, rest)| (Some(tag), rest))?,
-        None => (None, line),
-    };
-    let [start, length, _max, histogram] = rest.split(',').map(str::trim).collect::<Vec<_>>()[..]
-    else {
-        return None;
-    };
-    let seconds =
-        |text: &str| text.parse::<f64>().ok().filter(|seconds| (0.0..1e15).contains(seconds));
-    let line =
-        Line { number, start_secs: seconds(start)?, length_secs: seconds(length)?, histogram };
-    (histogram.starts_with("HIST") || "HIST".starts_with(histogram)).then_some((tag, line))
-}
-
-/// One tag's intervals as a run, or the number of the line that is wrong and why.
-fn sum(lines: &[Line<'_>], unit: Span) -> Result<Run, (usize, &'static str)> {
-    let first = lines.iter().map(|line| line.start_secs).fold(f64::INFINITY, f64::min);
-    let (mut total, mut run) = (None, Run::default());
-    for group in lines.chunks(lines.len().div_ceil(MAX_MOMENTS)) {
-        let mut response = None;
-        for line in group {
-            let decoded =
-                Encoded::decode(line.histogram).and_then(|values| in_nanoseconds(values, unit));
-            decoded
-                .and_then(|values| add(&mut total, &values).and(add(&mut response, &values)))
-                .map_err(|cause| (line.number, cause))?;
-            run.measured_secs = run.measured_secs.max(line.start_secs + line.length_secs - first);
-        }
-        let length = group.iter().map(|line| line.length_secs).sum();
-        run.timeline.extend(
-            response.map(|response| Moment::new(group[0].start_secs - first, length, &response)),
-        );
-    }
-    run.timeline.sort_by(|a, b| a.start_secs.total_cmp(&b.start_secs));
-    let total = total.expect("a tag has a line");
-    (run.job_response_us, run.tasks_per_sec) =
-        (Micros::new(&total), total.len() as f64 / run.measured_secs.max(1e-9));
-    run.histograms.insert(Run::RESPONSE.into(), Encoded(total));
-    Ok(run)
-}
-
-/// The sum has three significant figures, or the first histogram's if those are more.
-pub(crate) fn add(sum: &mut Option<Latencies>, more: &Latencies) -> Result<(), &'static str> {
-    sum.get_or_insert_with(|| empty_like(more)).add(more).map_err(|_| "values that are too large")
-}
-
-fn empty_like(values: &Latencies) -> Latencies {
-    Latencies::new(values.sigfig().max(3)).expect("the precision is one that exists")
-}
-
-fn in_nanoseconds(values: Latencies, unit: Span) -> Result<Latencies, &'static str> {
-    if unit == Span(1) {
-        return Ok(values);
-    }
-    let mut scaled = empty_like(&values);
-    for sample in values.iter_recorded() {
-        let nanos = values
-            .median_equivalent(sample.value_iterated_to())
-            .checked_mul(unit.0)
-            .filter(|&nanos| nanos < 1 << 62);
-        nanos
-            .and_then(|nanos| scaled.record_n(nanos, sample.count_at_value()).ok())
-            .ok_or("values that are too large for this --unit")?;
-    }
-    Ok(scaled)
 }

@@ -23,17 +23,19 @@ pub struct Search {
 
 /// What a search found.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Capacity {
     pub(crate) tasks_per_sec: Option<f64>,
     pub(crate) steps: Vec<Step>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Step {
     pub(crate) offered_tasks_per_sec: f64,
     pub(crate) tasks_per_sec: f64,
     pub(crate) met: bool,
-    pub(crate) measured: String,
+    pub(crate) summary: String,
     pub(crate) p50_us: Option<f64>,
     pub(crate) p99_us: Option<f64>,
 }
@@ -61,10 +63,10 @@ impl Search {
 
     /// Takes the judged run at `offered`, and returns a line that describes it.
     pub fn record(&mut self, offered: f64, run: Run) -> String {
-        let (met, measured) =
-            run.slo.as_ref().map_or((false, String::new()), |slo| (slo.met, slo.measured.clone()));
+        let (met, summary) =
+            run.slo.as_ref().map_or((false, String::new()), |slo| (slo.met, slo.summary.clone()));
         let line = format!(
-            "{} tasks/s {}: {measured}",
+            "{} tasks/s {}: {summary}",
             rate(offered),
             if met { "passes" } else { "fails" }
         );
@@ -74,7 +76,7 @@ impl Search {
             offered_tasks_per_sec: offered,
             tasks_per_sec,
             met,
-            measured,
+            summary,
             p50_us,
             p99_us,
         });
@@ -133,7 +135,7 @@ mod tests {
         let mut search = Search::new(1e6);
         while let Some(rate) = search.next_rate() {
             let slo =
-                Judgement { objective: String::new(), met: rate <= limit, measured: String::new() };
+                Judgement { objective: String::new(), met: rate <= limit, summary: String::new() };
             search.record(rate, Run { slo: Some(slo), ..Run::default() });
         }
         search.finish().unwrap().capacity.unwrap()

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 /// One run's settings, with the defaults filled in. One that does not apply is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[allow(missing_docs, reason = "each field is the flag of the same name")]
+#[allow(missing_docs, reason = "a field is the flag, or the scenario's key, of the same name")]
 pub struct Settings {
     pub policy: String,
     pub probe_ratio: f64,
@@ -13,6 +13,7 @@ pub struct Settings {
     pub workers: u32,
     /// `None` if the workers differ.
     pub slots: Option<u32>,
+    /// Of all the workers.
     pub total_slots: u64,
     pub scenario: Option<String>,
     /// The name of a scenario's stream.
@@ -29,14 +30,14 @@ pub struct Settings {
     pub arrivals: Option<String>,
     pub tasks_per_job: Option<String>,
     pub task: Option<String>,
-    pub same_duration: bool,
-    pub payload_bytes: usize,
+    pub same_duration: Option<bool>,
+    pub payload_bytes: Option<usize>,
     pub retries: Option<u8>,
     pub timeout_secs: Option<f64>,
     pub priority: Option<i8>,
-    pub preemptible: bool,
-    pub require: Vec<String>,
-    pub prefer: Vec<String>,
+    pub preemptible: Option<bool>,
+    pub require: Option<Vec<String>>,
+    pub prefer: Option<Vec<String>>,
     pub prefer_random: Option<u32>,
     pub prefer_wait_secs: Option<f64>,
     pub slots_per_task: Option<u32>,
@@ -49,7 +50,8 @@ pub struct Settings {
     pub connect: Option<Vec<String>>,
     pub threads: Option<usize>,
     pub clients: Option<usize>,
-    pub processes: bool,
+    pub processes: Option<bool>,
+    pub failover_timeout_secs: Option<f64>,
     pub rtt_secs: Option<f64>,
     pub jitter_secs: Option<f64>,
     pub decision_per_job_secs: Option<f64>,
@@ -65,7 +67,8 @@ pub struct Settings {
 }
 
 /// The trace that was replayed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct TraceSettings {
     /// As it was named.
     pub file: String,
@@ -76,11 +79,12 @@ pub struct TraceSettings {
     /// Their tasks.
     pub tasks: u64,
     /// Rows that its format marks as unknown.
-    pub skipped: u64,
+    pub skipped_rows: u64,
 }
 
 /// The machine that generated the load.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Hardware {
     /// The processor's model, where the system tells.
     pub cpu: Option<String>,

@@ -2,12 +2,12 @@
 
 use spadger_loadgen::Latencies;
 
-use crate::figures::{count, counted, percent, rate, significant, time};
+use crate::figures::{count, counted, percent, rate, share, significant, time};
 use crate::latency::Figure;
 use crate::{Run, Settings, Table, histogram, streams, verdict};
 
 /// Everything about one run.
-pub fn summary(run: &Run) -> String {
+pub(crate) fn summary(run: &Run) -> String {
     let mut text = format!("{}\n", facts(run));
     if !run.streams.is_empty() {
         text += &format!("{}\n", streams::table([(String::new(), run)]));
@@ -68,14 +68,17 @@ pub(crate) fn jobs(settings: &Settings) -> String {
         return format!(
             "{}: {jobs}, {tasks}, {} skipped",
             trace.file,
-            counted(trace.skipped, "row")
+            counted(trace.skipped_rows, "row")
         );
     }
     let [width, task] =
         [&settings.tasks_per_job, &settings.task].map(|text| text.as_deref().unwrap_or_default());
-    let shared = if settings.same_duration { ", one length for each job" } else { "" };
-    let payload = (settings.payload_bytes > 0)
-        .then(|| format!(", {} each", counted(settings.payload_bytes as u64, "byte")));
+    let shared =
+        if settings.same_duration == Some(true) { ", one length for each job" } else { "" };
+    let payload = settings
+        .payload_bytes
+        .filter(|&bytes| bytes > 0)
+        .map(|bytes| format!(", {} each", counted(bytes as u64, "byte")));
     let slots = settings
         .slots_per_task
         .filter(|&slots| slots > 1)
@@ -115,17 +118,18 @@ pub(crate) fn facts(run: &Run) -> Table {
         [tasks.failed, tasks.lost, tasks.rejected, tasks.unfinished, tasks.retries].map(count);
     table.row(["", &format!("{failed} failed, {lost} lost, {rejected} rejected, {unfinished} unfinished; {retries} retries")]);
 
-    if !run.faults.is_empty() || run.failovers > 0 {
+    let failovers = run.failovers.unwrap_or(0);
+    if !run.faults.is_empty() || failovers > 0 {
         let [schedulers, workers] = ["scheduler", "worker"].map(|role| {
             counted(run.faults.iter().filter(|fault| fault.role == role).count() as u64, role)
         });
         table.row([
             "faults",
-            &format!("{schedulers} and {workers} killed; {}", counted(run.failovers, "failover")),
+            &format!("{schedulers} and {workers} killed; {}", counted(failovers, "failover")),
         ]);
     }
-    if let Some(share) = run.preferred_share.filter(|_| run.streams.is_empty()) {
-        table.row(["locality", &format!("{:.1}% ran on a preferred worker", 100.0 * share)]);
+    if let Some(preferred) = run.preferred_share.filter(|_| run.streams.is_empty()) {
+        table.row(["locality", &format!("{} ran on a preferred worker", share(preferred))]);
     }
     let costs = [(run.messages_per_task, "messages"), (run.packets_per_task, "packets")];
     let costs: Vec<_> = costs
@@ -136,8 +140,7 @@ pub(crate) fn facts(run: &Run) -> Table {
         table.row(["per task", &costs.join(", ")]);
     }
     if let Some((waste, costs)) = run.waste.zip(decisions(settings)) {
-        let (busy, idle) =
-            (percent(waste.scheduler_utilization), crate::figures::share(waste.idle_slot_share));
+        let (busy, idle) = (percent(waste.scheduler_utilization), share(waste.idle_slot_share));
         table.row(["decisions", &format!("{costs}; the busiest scheduler was {busy} busy")]);
         let counts = [
             (waste.conflicts, "conflict"),
@@ -153,8 +156,8 @@ pub(crate) fn facts(run: &Run) -> Table {
     if let Some(slo) = &run.slo {
         table.row(["objective", &slo.to_string()]);
     }
-    let (cause, used) = verdict::explain(run);
-    table.row(["limited by", &format!("{cause} ({used})")]);
+    let ((cause, detail), used) = (verdict::explain(run), verdict::used(run));
+    table.row(["limited by", &format!("{cause}{detail} ({used})")]);
     table
 }
 
@@ -174,9 +177,9 @@ pub(crate) fn percentiles(run: &Run) -> Table {
     if run.over_ideal(Latencies::mean).is_some() {
         row("  over ideal", &|figure| ratio(run.over_ideal(|latencies| figure.of(latencies))));
     }
-    row("job delay", &of("job_delay"));
-    row("task delay", &of("task_delay"));
-    row("generator lag", &of("generator_lag"));
+    row("job delay", &of(Run::JOB_DELAY));
+    row("task delay", &of(Run::TASK_DELAY));
+    row("generator lag", &of(Run::LAG));
     table
 }
 

@@ -63,16 +63,18 @@ pub(crate) fn holds_rate(run: &Evidence<'_>) -> Option<bool> {
 }
 
 /// What the run ran into first, if anything.
-pub(crate) fn limit(run: &Evidence<'_>) -> Option<&'static str> {
+pub(crate) fn limit(run: &Evidence<'_>, rate_held: Option<bool>) -> Option<&'static str> {
     let measurement = &run.measurement;
     let cpu = run.seen.cpu.map_or(0.0, |cpu| cpu.busiest_loop.max(cpu.machine.unwrap_or(0.0)));
     let lag = measurement.generator_lag.mean();
     let lagging = lag > 1e6 && 2.0 * lag > measurement.task_delay.mean();
     if run.slot_utilization() >= SATURATED {
         Some("slots")
-    } else if run.seen.waste.is_some_and(|waste| {
-        waste.scheduler_utilization >= SATURATED || holds_rate(run) == Some(false)
-    }) {
+    } else if run
+        .seen
+        .waste
+        .is_some_and(|waste| waste.scheduler_utilization >= SATURATED || rate_held == Some(false))
+    {
         Some("scheduler")
     } else if lagging && measurement.pushed_back < measurement.window / 2 {
         Some("generator")
@@ -84,24 +86,26 @@ pub(crate) fn limit(run: &Evidence<'_>) -> Option<&'static str> {
     } else if run.offered.is_none() && run.settings.trace.is_none() {
         Some("in-flight")
     } else {
-        (holds_rate(run) == Some(false)).then_some("fleet")
+        (rate_held == Some(false)).then_some("fleet")
     }
 }
 
-/// The limit in words, and the use of slots and CPU.
-pub(crate) fn explain(run: &Run) -> (String, String) {
-    let cause = match run.limited_by.as_deref() {
-        None => "nothing but the offered load".into(),
-        Some("generator") => format!(
-            "the generator, which ran {} late",
-            time(1e3 * run.generator_lag_us.mean.unwrap_or(0.0))
-        ),
-        Some("cpu") => "CPU".into(),
-        Some("scheduler") => "scheduling: slots stood idle while tasks waited".into(),
-        Some("in-flight") => "round trips: raise --in-flight, or add slots".into(),
-        Some("fleet") => "the fleet: its round trips, or another host's CPU".into(),
-        Some(other) => other.into(),
-    };
+/// The limit in a word or two, and the rest of the sentence.
+pub(crate) fn explain(run: &Run) -> (&str, String) {
+    let lag = time(1e3 * run.generator_lag_us.mean.unwrap_or(0.0));
+    match run.limited_by.as_deref() {
+        None => ("nothing", " but the offered load".into()),
+        Some("generator") => ("the generator", format!(", which ran {lag} late")),
+        Some("cpu") => ("CPU", String::new()),
+        Some("scheduler") => ("scheduling", ": slots stood idle while tasks waited".into()),
+        Some("in-flight") => ("round trips", ": raise --in-flight, or add slots".into()),
+        Some("fleet") => ("the fleet", ": its round trips, or another host's CPU".into()),
+        Some(other) => (other, String::new()),
+    }
+}
+
+/// The use of slots and CPU, in words.
+pub(crate) fn used(run: &Run) -> String {
     let shares = [
         ("slots", Some(run.slot_utilization)),
         ("CPU", run.cpu_utilization),
@@ -109,5 +113,5 @@ pub(crate) fn explain(run: &Run) -> (String, String) {
     ];
     let used =
         shares.into_iter().filter_map(|(what, share)| Some(format!("{what} {}", percent(share?))));
-    (cause, used.collect::<Vec<_>>().join(", "))
+    used.collect::<Vec<_>>().join(", ")
 }

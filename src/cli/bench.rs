@@ -352,7 +352,8 @@ impl Bench {
             connect: Some(self.venue.connect.clone()).filter(|addresses| !addresses.is_empty()),
             threads: Some(self.venue.threads),
             clients: Some(clients),
-            processes: self.venue.processes,
+            processes: self.venue.connect.is_empty().then_some(self.venue.processes),
+            failover_timeout_secs: Some(self.venue.timeouts.failover.as_secs_f64()),
             ..Settings::default()
         };
         seen.peak_tasks_per_sec = peak_tasks_per_sec;

@@ -32,7 +32,7 @@ pub(super) struct SchedulerArgs {
     #[arg(long, env = "SPADGER_JOIN", value_name = "ADDRS", value_delimiter = ',', value_parser = values::address)]
     join: Vec<String>,
     /// How long a worker may be silent before its tasks are lost
-    #[arg(long, env = "SPADGER_WORKER_TIMEOUT", value_name = "T", default_value_t = Timeouts::DEFAULT.worker, value_parser = values::worker_timeout)]
+    #[arg(long, env = "SPADGER_WORKER_TIMEOUT", value_name = "T", default_value_t = Timeouts::DEFAULT.worker, value_parser = values::period)]
     worker_timeout: Span,
     #[command(flatten)]
     daemon: DaemonArgs,
@@ -43,14 +43,14 @@ pub(super) struct WorkerArgs {
     /// Schedulers of the fleet. One is enough
     #[arg(long, env = "SPADGER_JOIN", value_name = "ADDRS", default_value = DEFAULT_ADDRESS, value_delimiter = ',', value_parser = values::address)]
     join: Vec<String>,
-    /// How many tasks run at once [default: one for each core]
+    /// How many one-slot tasks run at once [default: one for each core]
     #[arg(long, env = "SPADGER_SLOTS", value_name = "K", value_parser = values::slots)]
     slots: Option<u32>,
     /// What `status` calls this worker [default: the host's name and a random suffix]
     #[arg(long, env = "SPADGER_NAME", value_parser = values::name)]
     name: Option<String>,
     /// A label that tasks can require. Repeat it, or part several with commas
-    #[arg(long, env = "SPADGER_LABEL", value_name = "K=V", value_delimiter = ',', value_parser = values::label)]
+    #[arg(long, env = "SPADGER_LABEL", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = values::label)]
     label: Vec<(String, String)>,
     /// How long a silent client's tasks run on before they are cancelled
     #[arg(long, env = "SPADGER_GRACE", value_name = "T", default_value_t = spadger_worker::Config::GRACE, value_parser = values::positive_span)]
@@ -112,7 +112,7 @@ struct DaemonArgs {
     #[arg(long, env = "SPADGER_METRICS", value_name = "ADDR", value_parser = values::listen_address)]
     metrics: Option<String>,
     /// Take the key from standard input, up to a blank line, and stop when that input ends
-    #[arg(long, hide = true)]
+    #[arg(long)]
     supervised: bool,
     #[command(flatten)]
     network: NetworkArgs,
@@ -182,10 +182,9 @@ impl Daemon {
             tracing::info!("serving metrics at http://{}/metrics", listener.local_addr()?);
             daemon.metrics = Some(listener);
         }
+        machine::socket_buffer_advice().inspect(|advice| tracing::warn!("{advice}"));
         if !args.supervised {
-            let key = own_key(&args.network)?;
-            machine::socket_buffer_advice().inspect(|advice| tracing::warn!("{advice}"));
-            return Ok((daemon, key));
+            return Ok((daemon, own_key(&args.network)?));
         }
 
         let lines =

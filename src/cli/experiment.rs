@@ -82,7 +82,7 @@ pub(super) enum Demand {
 pub(super) struct Roster {
     pub(super) workers: Vec<Arc<Profile>>,
     /// Their slots, each counted by its speed.
-    capacity: f64,
+    pub(super) capacity: f64,
 }
 
 impl Roster {
@@ -157,6 +157,7 @@ impl Experiment {
             cases,
         };
         experiment.check_outputs()?;
+        experiment.check_chaos()?;
         let (warmup, duration) = experiment.times(Demand::Scenario);
         match experiment.loads.iter().find(|load| load.stream.active.start >= warmup + duration) {
             Some(Load { name: Some(name), .. }) => {
@@ -175,6 +176,15 @@ impl Experiment {
         self.flags.chaos.map(|victims| Chaos {
             victims,
             every: self.flags.chaos_every.unwrap_or(Span::secs(2)),
+        })
+    }
+
+    fn check_chaos(&self) -> Outcome<()> {
+        let (case, Some(chaos)) = (self.cases[0], self.chaos()) else { return Ok(()) };
+        let demand = case.demand.unwrap_or(Demand::Rate(1.0));
+        let plans = self.plans(case, demand, &Roster::new(&self.workers(case)));
+        chaos.faults(&plans[0], 1, 1).next().map(drop).ok_or_else(|| {
+            Failure::usage("the run would end before --chaos kills anything: give a shorter --chaos-every, or a longer --duration")
         })
     }
 
@@ -318,8 +328,8 @@ fn read_trace(path: &Path, speed: f64) -> Outcome<(TraceSettings, Arc<Trace>)> {
     let refuse = |cause: &dyn std::fmt::Display| Failure::usage(format!("{file}: {cause}"));
     let reader = File::open(path).map_err(|cause| refuse(&cause))?;
     let trace = Trace::read(reader, Format::of(&file), speed).map_err(|cause| refuse(&cause))?;
-    let (jobs, tasks, skipped) = (trace.jobs() as u64, trace.tasks() as u64, trace.skipped());
-    Ok((TraceSettings { file, speed, jobs, tasks, skipped }, trace.into()))
+    let (jobs, tasks, skipped_rows) = (trace.jobs() as u64, trace.tasks() as u64, trace.skipped());
+    Ok((TraceSettings { file, speed, jobs, tasks, skipped_rows }, trace.into()))
 }
 
 /// Every combination of the lists, with repeats side by side.

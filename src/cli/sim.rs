@@ -243,6 +243,7 @@ impl Batch {
             (Some(simulated.messages), simulated.failovers, roster.workers);
         let seen = Observations {
             workers,
+            capacity: roster.capacity,
             messages,
             faults,
             failovers,

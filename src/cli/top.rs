@@ -25,7 +25,7 @@ const ANSWERS_WITHIN: Span = Span::millis(100);
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     /// The time between updates. Each asks every worker once for each scheduler
-    #[arg(long, value_name = "T", default_value = "1s", value_parser = values::worker_timeout)]
+    #[arg(long, value_name = "T", default_value = "1s", value_parser = values::period)]
     interval: Span,
     #[command(flatten)]
     fleet: FleetArgs,

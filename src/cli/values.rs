@@ -88,7 +88,8 @@ pub(super) fn failover_timeout(text: &str) -> Result<Span, String> {
         .ok_or(format!("it must be from 1ms to {}", allowed.end()))
 }
 
-pub(super) fn worker_timeout(text: &str) -> Result<Span, String> {
+/// A time at which something repeats, so that a shorter one would only burn CPU.
+pub(super) fn period(text: &str) -> Result<Span, String> {
     Some(text.parse()?)
         .filter(|&span| span >= Span::millis(10))
         .ok_or("it must be at least 10ms".into())

@@ -176,3 +176,28 @@ fn the_page_of_an_hours_run_is_small_and_a_run_without_samples_has_one() {
         home.read("empty.html").contains("</html>") && !home.read("empty.html").contains("NaN")
     );
 }
+
+#[test]
+fn loads_that_round_alike_are_told_apart() {
+    let csv = saved("--load 0.501,0.504").run("report r.json --csv -").stdout;
+    let rows: Vec<_> = csv.lines().collect();
+    assert!(rows[1].contains("load 50.1%") && rows[2].contains("load 50.4%"), "{csv}");
+}
+
+#[test]
+fn a_merge_keeps_policies_apart_and_an_invalid_run_invalid() {
+    let home = saved("--load 0.5");
+    home.run(&format!("{SMALL} --load 0.5 --policy random --json random.json"));
+    home.run("report --merge r.json random.json").assert_refused(2, &["one policy"]);
+
+    let line = r#"sed 's/"valid": true/"valid": false/' r.json > invalid.json
+        spadger report --merge r.json invalid.json --baseline r.json"#;
+    home.script(line).assert_refused(1, &["regression"]);
+}
+
+#[test]
+fn chaos_that_would_kill_nothing_is_refused() {
+    Home::new()
+        .run(&format!("{SMALL} --chaos --chaos-every 8s"))
+        .assert_refused(2, &["--chaos-every"]);
+}

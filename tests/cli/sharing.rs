@@ -110,6 +110,20 @@ fn a_bad_scenario_is_refused_with_its_line() {
 }
 
 #[test]
+fn fast_workers_and_streams_that_take_turns_are_not_overloaded() {
+    let stream = |when| format!("[[stream]]\nrate = 1200\ntask = 'sleep:10ms'\n{when} = '3s'\n");
+    let workers = "[[workers]]\ncount = 10\nslots = 1\nspeed = 2\n";
+    let home = with_scenario(&[workers.into(), stream("stop"), stream("start")].concat());
+    let run = home.report("sim --scenario s.toml --rtt 0");
+    assert!(
+        run["valid"] == true && run["limited_by"].is_null(),
+        "{} {}",
+        run["problems"],
+        run["limited_by"]
+    );
+}
+
+#[test]
 fn the_sharing_flags_work_without_a_scenario() {
     let run = Home::new().report("sim --workers 4 --load 5% --slots-per-task 2 --prefer name=worker-1 --priority -3 --duration 60s");
     assert!(

@@ -76,7 +76,9 @@ pub(super) fn read(lines: &mut Lines<'_>, draft: &mut Draft) -> Result<(), Strin
 }
 
 fn is_total(job: &str) -> bool {
-    ["total", "sum"].iter().any(|word| job.to_lowercase().contains(word))
+    let job = job.to_lowercase();
+    job.split(|c: char| !c.is_alphabetic())
+        .any(|word| matches!(word, "total" | "totals" | "subtotal" | "sum"))
 }
 
 fn find_header(lines: &mut Lines<'_>) -> Result<Layout, String> {

@@ -12,9 +12,16 @@ pub(super) struct Number {
     /// Its value if the separator is the decimal mark.
     pub(super) value: Span,
     doubtful: Option<char>,
+    /// What rounding took off `value`, in picoseconds. The other reading makes those nanoseconds.
+    rest: i16,
 }
 
 impl Number {
+    /// Its value if the separator groups thousands.
+    fn grouped(self) -> Span {
+        Span((self.value * 1000).0.saturating_add_signed(self.rest.into()))
+    }
+
     /// Whether this is `span`, give or take a spreadsheet's rounding.
     pub(super) fn is_near(self, span: Span) -> bool {
         self.value.0.abs_diff(span.0) < span.0 / 1000
@@ -22,7 +29,7 @@ impl Number {
 
     /// Whether the two are the same time, under some reading.
     pub(super) fn matches(self, other: Self) -> bool {
-        let grouped_as = |a: Self, b: Self| a.doubtful.is_some() && a.value * 1000 == b.value;
+        let grouped_as = |a: Self, b: Self| a.doubtful.is_some() && a.grouped() == b.value;
         self.value == other.value || grouped_as(self, other) || grouped_as(other, self)
     }
 }
@@ -107,7 +114,8 @@ impl Numbers {
                 doubtful = Some(mark);
             }
         }
-        Ok(Number { value: Span(nanos as u64), doubtful })
+        let rest = ((number * unit.0 as f64 - nanos) * 1e3).round() as i16;
+        Ok(Number { value: Span(nanos as u64), doubtful, rest })
     }
 
     /// How to read the numbers, now that all have been seen.
@@ -124,7 +132,7 @@ impl Numbers {
             }
         };
         Ok(move |number: Number| match number.doubtful {
-            Some(mark) if mark != decimal => number.value * 1000,
+            Some(mark) if mark != decimal => number.grouped(),
             _ => number.value,
         })
     }

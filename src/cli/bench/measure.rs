@@ -43,6 +43,7 @@ pub(super) async fn measure(
     let mut seen = Observations {
         began: Some(wall_clock() + (window.start - clock::now())),
         workers: fleet.roster.workers.clone(),
+        capacity: fleet.roster.capacity,
         ..Observations::default()
     };
     let mut saboteur = Saboteur { origin, faults: faults.peekable(), down: None };

@@ -116,7 +116,7 @@ pub(in crate::cli) struct Flags {
     #[arg(long, value_name = "NODES", num_args = 0..=1, default_missing_value = "all", help_heading = RUN)]
     pub(super) chaos: Option<Victims>,
     /// The time between kills. Each node is down for half of it [default: 2s]
-    #[arg(long, value_name = "T", requires = "chaos", value_parser = values::worker_timeout, help_heading = RUN)]
+    #[arg(long, value_name = "T", requires = "chaos", value_parser = values::period, help_heading = RUN)]
     pub(super) chaos_every: Option<Span>,
 
     /// Save the report. With -, print only the JSON
