@@ -28,7 +28,7 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 
-use self::failure::Outcome;
+use self::failure::Fallible;
 
 /// A decentralised scheduler for very short tasks. Start with `spadger bench`.
 #[derive(Debug, Parser)]
@@ -65,7 +65,7 @@ enum Command {
 }
 
 pub(crate) fn main() -> ExitCode {
-    let outcome = match Cli::try_parse() {
+    let result = match Cli::try_parse() {
         Ok(cli) => dispatch(cli.command),
         Err(help)
             if !help.use_stderr()
@@ -75,7 +75,7 @@ pub(crate) fn main() -> ExitCode {
         }
         Err(usage) => Err(usage.into()),
     };
-    outcome.unwrap_or_else(|failure| {
+    result.unwrap_or_else(|failure| {
         let status = failure.report();
         // The low statuses of `run` count failed tasks.
         let is_run = std::env::args_os().nth(1).is_some_and(|command| command == "run");
@@ -83,10 +83,10 @@ pub(crate) fn main() -> ExitCode {
     })
 }
 
-fn dispatch(command: Command) -> Outcome {
+fn dispatch(command: Command) -> Fallible {
     machine::raise_file_limit();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(async {
+    let result = runtime.block_on(async {
         match command {
             Command::Bench(args) => bench::run(args).await,
             Command::Sim(args) => sim::run(args).await,
@@ -102,7 +102,7 @@ fn dispatch(command: Command) -> Outcome {
         }
     });
     runtime.shutdown_background();
-    outcome
+    result
 }
 
 /// Prints a result. A reader that has closed the pipe wants no more, which is no error.

@@ -10,7 +10,7 @@ use spadger_protocol::{
 };
 
 use crate::backlog::Backlog;
-use crate::failover::{Orphan, send_cancels};
+use crate::failover::{Failover, send_cancels};
 use crate::route::Route;
 use crate::table::{Pending, Table};
 
@@ -41,12 +41,12 @@ pub struct Client<S> {
     routes: PeerMap<Route>,
     /// The routes in the order of their turns.
     rota: VecDeque<Peer>,
-    orphans: Vec<Orphan>,
+    failovers: Vec<Failover>,
     ack_at: Option<Time>,
     /// When it stops waiting for a scheduler, while it has none.
     give_up_at: Option<Time>,
     scratch: Vec<Task>,
-    failovers: u64,
+    failover_count: u64,
     /// False only while every route is usable.
     has_unusable: bool,
     wants_traffic: bool,
@@ -75,11 +75,11 @@ impl<S: Source> Client<S> {
             backlog: Backlog::new(source, config.local, seeded(rng.random(), 0)),
             routes: PeerMap::default(),
             rota: Default::default(),
-            orphans: Vec::new(),
+            failovers: Vec::new(),
             ack_at: None,
             give_up_at: None,
             scratch: Vec::new(),
-            failovers: 0,
+            failover_count: 0,
             has_unusable: false,
             wants_traffic: false,
             closed: false,
@@ -113,7 +113,7 @@ impl<S: Source> Client<S> {
 
     /// How often it has moved outstanding tasks away from a scheduler.
     pub fn failovers(&self) -> u64 {
-        self.failovers
+        self.failover_count
     }
 
     /// Asks every scheduler for its traffic, which [`Client::traffic`] then returns.
@@ -130,7 +130,7 @@ impl<S: Source> Client<S> {
     /// Whether every task that it took from its source has had its outcome.
     pub fn is_idle(&self) -> bool {
         let outstanding = self.routes.values().any(|route| route.table.len() > 0);
-        !outstanding && self.orphans.is_empty() && self.backlog.is_empty()
+        !outstanding && self.failovers.is_empty() && self.backlog.is_empty()
     }
 
     fn receive(
@@ -148,8 +148,8 @@ impl<S: Source> Client<S> {
                     .count_outcomes(now, outcomes.iter().map(|outcome| outcome.output.len()).sum());
                 self.ack_at = earliest(self.ack_at, route.ack_at);
                 let worker = worker.and_then(|id| route.roster.get(&id));
-                let table = match adopted_by(&mut self.orphans, from, attachment) {
-                    Some(orphan) => &mut orphan.table,
+                let table = match adopted_by(&mut self.failovers, from, attachment) {
+                    Some(failover) => &mut failover.table,
                     None if attachment == route.attachment => &mut route.table,
                     None => return Ok(()),
                 };
@@ -170,13 +170,13 @@ impl<S: Source> Client<S> {
                 (route.room_tasks, route.room_bytes) = (tasks as usize, bytes)
             }
             Message::Started { attachment, ids, .. } => {
-                if let Some(orphan) = adopted_by(&mut self.orphans, from, attachment) {
-                    orphan.started(from, ids, out);
+                if let Some(failover) = adopted_by(&mut self.failovers, from, attachment) {
+                    failover.started(from, ids, out);
                 }
             }
             Message::Adopted { attachment, certain } => {
-                if let Some(orphan) = adopted_by(&mut self.orphans, from, attachment) {
-                    orphan.adopted(now, certain, &mut self.backlog);
+                if let Some(failover) = adopted_by(&mut self.failovers, from, attachment) {
+                    failover.adopted(now, certain, &mut self.backlog);
                 }
             }
             Message::Traffic(traffic) => route.traffic = Some(traffic),
@@ -191,13 +191,13 @@ impl<S: Source> Client<S> {
         let Some(route) = self.routes.remove(peer) else { return };
         self.rota.retain(|&other| other != peer);
         self.give_up_at = self.routes.is_empty().then_some(now + OUTAGE);
-        for orphan in &mut self.orphans {
-            orphan.adopter.take_if(|adopter| *adopter == peer);
+        for failover in &mut self.failovers {
+            failover.adopter.take_if(|adopter| *adopter == peer);
         }
-        self.failovers += u64::from(route.table.len() > 0);
+        self.failover_count += u64::from(route.table.len() > 0);
         // Even with nothing outstanding, workers may be keeping outcomes that only a close frees.
         if route.table.len() > 0 || (route.has_had_outcomes() && !route.leaving) {
-            self.orphans.push(Orphan::new(route));
+            self.failovers.push(Failover::new(route));
         }
     }
 
@@ -223,24 +223,24 @@ impl<S: Source> Client<S> {
         }
     }
 
-    fn tend_orphans(&mut self, out: &mut Outbox) {
-        for orphan in self
-            .orphans
-            .extract_if(.., |orphan| orphan.table.len() == 0 && orphan.adopter.is_some())
+    fn tend_failovers(&mut self, out: &mut Outbox) {
+        for failover in self
+            .failovers
+            .extract_if(.., |failover| failover.table.len() == 0 && failover.adopter.is_some())
         {
-            if let Some(adopter) = orphan.adopter {
-                out.send(adopter, Message::Close(orphan.attachment));
+            if let Some(adopter) = failover.adopter {
+                out.send(adopter, Message::Close(failover.attachment));
             }
         }
-        for orphan in self.orphans.iter_mut().filter(|orphan| orphan.adopter.is_none()) {
+        for failover in self.failovers.iter_mut().filter(|failover| failover.adopter.is_none()) {
             let usable = self
                 .rota
                 .iter()
                 .filter(|&&peer| !self.routes[peer].leaving && self.routes[peer].has_roster());
             if let Some(&adopter) =
-                usable.max_by_key(|&&peer| self.routes[peer].reaches(&orphan.roster))
+                usable.max_by_key(|&&peer| self.routes[peer].reaches(&failover.roster))
             {
-                orphan.entrust(adopter, out);
+                failover.entrust(adopter, out);
             }
         }
     }
@@ -268,9 +268,9 @@ impl<S: Source> Client<S> {
         self.routes
             .iter_mut()
             .for_each(|(peer, route)| cancel_in(&mut route.table, Some(peer), route.attachment));
-        self.orphans
-            .iter_mut()
-            .for_each(|orphan| cancel_in(&mut orphan.table, orphan.adopter, orphan.attachment));
+        self.failovers.iter_mut().for_each(|failover| {
+            cancel_in(&mut failover.table, failover.adopter, failover.attachment)
+        });
         self.backlog.cancel(now, doomed);
     }
 
@@ -291,7 +291,7 @@ impl<S: Source> Client<S> {
     /// Keeps tasks from waiting for ever, and unannounced, on a fleet that is empty or gone.
     fn cope_without_workers(&mut self, now: Time) {
         if self.give_up_at.take_if(|at| *at <= now).is_some() {
-            self.orphans.drain(..).for_each(|orphan| orphan.abandon(now, &mut self.backlog));
+            self.failovers.drain(..).for_each(|failover| failover.abandon(now, &mut self.backlog));
         }
         // A draining scheduler's workers are still there for its successor.
         let hopeful = |route: &Route| !route.roster.is_empty() || !route.has_roster();
@@ -314,9 +314,9 @@ impl<S: Source> Client<S> {
     /// Gives up every task. Each scheduler stops what it has of them, and then hangs up.
     fn close(&mut self, out: &mut Outbox) {
         self.closed = true;
-        for orphan in self.orphans.drain(..) {
-            if let Some(adopter) = orphan.adopter {
-                out.send(adopter, Message::Close(orphan.attachment));
+        for failover in self.failovers.drain(..) {
+            if let Some(adopter) = failover.adopter {
+                out.send(adopter, Message::Close(failover.attachment));
             }
         }
         for (peer, route) in self.routes.iter_mut() {
@@ -327,13 +327,13 @@ impl<S: Source> Client<S> {
 }
 
 fn adopted_by(
-    orphans: &mut [Orphan],
+    failovers: &mut [Failover],
     adopter: Peer,
     attachment: Attachment,
-) -> Option<&mut Orphan> {
-    orphans
+) -> Option<&mut Failover> {
+    failovers
         .iter_mut()
-        .find(|orphan| orphan.attachment == attachment && orphan.adopter == Some(adopter))
+        .find(|failover| failover.attachment == attachment && failover.adopter == Some(adopter))
 }
 
 impl<S: Source> Machine for Client<S> {
@@ -363,9 +363,9 @@ impl<S: Source> Machine for Client<S> {
         self.backlog.advance(now);
         self.cancel(now, out);
         self.acknowledge(now, out);
-        self.tend_orphans(out);
+        self.tend_failovers(out);
         self.leave_unusable(now, out);
-        self.tend_orphans(out);
+        self.tend_failovers(out);
         self.submit(now, out);
         self.cope_without_workers(now);
         if std::mem::take(&mut self.wants_traffic) {
@@ -381,7 +381,7 @@ impl<S: Source> Machine for Client<S> {
 
     fn depends_on(&self, peer: Peer) -> bool {
         self.routes.get(peer).is_some_and(|route| route.table.len() > 0)
-            || self.orphans.iter().any(|orphan| orphan.adopter == Some(peer))
+            || self.failovers.iter().any(|failover| failover.adopter == Some(peer))
     }
 
     fn is_drained(&self) -> bool {

@@ -10,7 +10,7 @@ use crate::table::{Start, Table};
 
 /// It takes no new tasks, and is closed once the last of its own has an outcome.
 #[derive(Debug)]
-pub(crate) struct Orphan {
+pub(crate) struct Failover {
     pub(crate) attachment: Attachment,
     pub(crate) table: Table,
     pub(crate) roster: Vec<NodeId>,
@@ -19,7 +19,7 @@ pub(crate) struct Orphan {
     pub(crate) adopter: Option<Peer>,
 }
 
-impl Orphan {
+impl Failover {
     pub(crate) fn new(route: Route) -> Self {
         let Route { attachment, table, roster, .. } = route;
         Self { attachment, table, roster: roster.into_keys().collect(), epoch: 0, adopter: None }

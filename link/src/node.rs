@@ -1,5 +1,8 @@
 //! A machine and its connections.
 
+mod liveness;
+mod members;
+
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -10,9 +13,10 @@ use spadger_protocol::{
     Role, Span, Tenant, TenantId, Time, Violation, earliest, limits,
 };
 
+use self::liveness::MIN_KEEP_ALIVE;
 use crate::addresses::AddressBook;
 use crate::greeting::{check_hello, check_versions, dialable};
-use crate::suspicion::{Patience, Pulse, Verdict};
+use crate::suspicion::{Patience, Pulse};
 use crate::{Command, Config, Event, GOODBYE, Timeouts, Unreachable};
 
 /// Why a connection is closed when a machine is done with it.
@@ -20,17 +24,8 @@ const HUNG_UP: &str = "no longer needed";
 /// How long a dial may go unanswered, and how long the greeting may take once it is answered.
 const DIAL_WITHIN: Span = Span::secs(1);
 const GREET_WITHIN: Span = Span::secs(10);
-/// How long a peer may be silent in the middle of a greeting.
-const GREETING_SILENCE: Span = Span::secs(3);
 /// Connections that have yet to prove who they are. More are refused, and dial again later.
 const MAX_STRANGERS: usize = 2048;
-/// The idle ping interval for each of a scheduler's connections, which holds it to 200 a second.
-const KEEP_ALIVE_EACH: Span = Span::millis(5);
-const MIN_KEEP_ALIVE: Span = Span::millis(500);
-/// How long a scheduler gathers changes of membership before it announces them, and how often it
-/// repeats itself.
-const ANNOUNCE_WITHIN: Span = Span::millis(10);
-const ANNOUNCE_EVERY: Span = Span::secs(60);
 
 /// A [`Machine`] with what it needs to live in a fleet. Like the machine, it works in turns.
 #[derive(Debug)]
@@ -286,136 +281,6 @@ impl<M: Machine> Node<M> {
         }
         self.tell(now, Input::Up(peer, PeerInfo { hello, tenant, round_trip }))
             .map_err(|error| error.to_string())
-    }
-
-    fn learn(&mut self, now: Time, address: String, id: NodeId) {
-        if id != self.hello.id
-            && let Some(stale) = self.addresses.learn(now, address, id)
-        {
-            self.commands.push(Command::Ping(stale));
-        }
-    }
-
-    fn members(&self, side: Side) -> impl Iterator<Item = Member> {
-        let keys = (side, TenantId::FLEET, NodeId(0))..=(side, TenantId::FLEET, NodeId(u64::MAX));
-        self.up.range(keys).filter_map(|(&(.., id), peer)| {
-            let connection = &self.connections[peer.0 as usize];
-            let Stage::Up(_, hello) = &connection.stage else { return None };
-            let Role::Scheduler { address } = &hello.role else { return None };
-            // One on this host is wherever the hearer sees this host, so its wildcard stays.
-            let on_this_host =
-                is_scheduler(&self.hello) && connection.remote.ip().to_canonical().is_loopback();
-            Some(Member {
-                id,
-                address: if on_this_host {
-                    address.clone()
-                } else {
-                    dialable(address, connection.remote.ip())
-                },
-            })
-        })
-    }
-
-    fn membership_changed(&mut self, now: Time) {
-        if is_scheduler(&self.hello) {
-            self.announce_at = earliest(self.announce_at, Some(now + ANNOUNCE_WITHIN));
-        }
-    }
-
-    /// A scheduler vouches only for those that it has dialled itself, so the dead drop out.
-    fn announcement(&self) -> Message {
-        let schedulers = self.members(Side::Dialled).take(limits::SCHEDULERS).collect();
-        Message::Members { schedulers, keep_alive: self.keep_alive() }
-    }
-
-    fn keep_alive(&self) -> Span {
-        (KEEP_ALIVE_EACH * self.up.len().next_power_of_two() as u64).max(MIN_KEEP_ALIVE)
-    }
-
-    fn announce(&mut self, now: Time) {
-        self.announce_at = Some(now + ANNOUNCE_EVERY);
-        let announcement = self.announcement();
-        let listeners = self.up.iter().filter(|((side, ..), _)| *side == Side::Accepted);
-        for peer in listeners.map(|(_, &peer)| peer).collect::<Vec<_>>() {
-            self.send(now, peer, announcement.clone());
-        }
-    }
-
-    /// Workers may have given up on a scheduler that was frozen, and it would report their tasks
-    /// lost. Hanging up first makes even a client that was frozen with it ask the workers instead.
-    fn wake_from_freeze(&mut self, now: Time) {
-        let is_client = |connection: &Connection| matches!(&connection.stage, Stage::Up(_, hello) if hello.role == Role::Client);
-        let clients: Vec<_> = self
-            .up
-            .values()
-            .copied()
-            .filter(|peer| is_client(&self.connections[peer.0 as usize]))
-            .collect();
-        for client in clients {
-            self.close(now, client, "the scheduler was frozen".into());
-        }
-        self.connections.iter_mut().for_each(|(_, connection)| connection.pulse.hear(now));
-        self.check_at = Some(now);
-        self.notify(now, Input::Thawed);
-    }
-
-    fn check_by(&mut self, at: Time) {
-        self.check_at = earliest(self.check_at, Some(at));
-    }
-
-    /// Pings the peers that are due a ping, and gives up on those that have been silent too long.
-    fn check(&mut self, now: Time, stalled: Span) {
-        self.patience.relax(now);
-        let (mut silent, mut next) = (Vec::new(), Time::NEVER);
-        // The dialler keeps an idle link alive. The listener pings only when that stops.
-        let listeners_quiet = self.keep_alive() * 2;
-        for (index, connection) in &mut self.connections {
-            let peer = Peer(index as u32);
-            let (id, timeout, quiet) = match &connection.stage {
-                Stage::Closed => continue,
-                Stage::Up(_, hello) => {
-                    let timeout = self.patience.timeout(
-                        &self.hello.role,
-                        &hello.role,
-                        self.up.len(),
-                        connection.round_trip,
-                    );
-                    let quiet = match connection.side {
-                        _ if self.machine.depends_on(peer) => timeout / Pulse::BEATS,
-                        Side::Dialled => connection.keep_alive,
-                        Side::Accepted => listeners_quiet,
-                    };
-                    (Some(hello.id), timeout, quiet)
-                }
-                _ if now >= connection.greet_by => {
-                    silent.push((peer, "nothing answers there".into()));
-                    continue;
-                }
-                _ => {
-                    next = next.min(connection.greet_by);
-                    (None, GREETING_SILENCE, MIN_KEEP_ALIVE)
-                }
-            };
-            connection.pulse.excuse(now, stalled);
-            match connection.pulse.check(now, timeout, quiet) {
-                Verdict::Wait { until } => next = next.min(until),
-                Verdict::Ping { next: until } => {
-                    next = next.min(until);
-                    self.commands.push(Command::Ping(peer));
-                }
-                Verdict::GiveUp => {
-                    id.inspect(|&id| self.patience.suspect(now, id, timeout));
-                    silent.push((peer, format!("silent for {} ms", timeout.0 / 1_000_000)));
-                }
-            }
-        }
-        if next < Time::NEVER {
-            // A check visits every connection, so the more there are, the less often it runs.
-            self.check_by(next.max(now + Span::micros(20) * self.connections.len() as u64));
-        }
-        for (peer, cause) in silent {
-            self.close(now, peer, cause);
-        }
     }
 
     fn send(&mut self, now: Time, peer: Peer, message: Message) {

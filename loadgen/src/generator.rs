@@ -21,7 +21,7 @@ const REJECTIONS_PER_TURN: usize = 4096;
 /// A [`Source`] that is quiet until it is started.
 #[derive(Debug, Default)]
 pub struct Generator {
-    run: Option<Box<Run>>,
+    run: Option<Box<Running>>,
 }
 
 /// How far a run has come.
@@ -50,7 +50,7 @@ impl std::iter::Sum for Progress {
 }
 
 #[derive(Debug)]
-struct Run {
+struct Running {
     draws: Draws,
     terms: Terms,
     payload: Payload,
@@ -90,7 +90,7 @@ impl Generator {
                 .insert(Vacancies::default())
                 .add(origin + plan.stream.active.start, shard.share(in_flight));
         }
-        self.run = Some(Box::new(Run {
+        self.run = Some(Box::new(Running {
             draws: Draws::new(plan, shard),
             terms: plan.terms.clone(),
             payload: vec![0; plan.shape.payload].into(),
@@ -150,7 +150,7 @@ impl Generator {
         if run.vacancies.is_none() {
             run.skip(run.recorder.window.end);
         }
-        let Run { recorder, last_outcome, outstanding, draws, .. } = *run;
+        let Running { recorder, last_outcome, outstanding, draws, .. } = *run;
         let (window, mut measurement) = (recorder.window.clone(), recorder.finish());
         // A trace that has run out is over with its last outcome.
         let end = if draws.peek().is_none() { window.end.min(last_outcome) } else { window.end };
@@ -163,7 +163,7 @@ impl Generator {
     }
 }
 
-impl Run {
+impl Running {
     /// When the next job is due, if that is known and before the end.
     #[inline]
     fn next_due(&self) -> Option<Time> {

@@ -121,10 +121,10 @@ impl<'a> Replay<'a> {
     /// Runs the shard's next job, and returns how many tasks it had.
     #[inline]
     fn run(&mut self, shard: usize, busy: &mut FreeAt, slots: u64) -> u64 {
-        let ((draws, jobs), width) = (&mut self.shards[shard], self.plan.terms.class.slots());
+        let ((draws, jobs), task_slots) = (&mut self.shards[shard], self.plan.terms.class.slots());
         let (measured, mut last_end, mut tasks) = (draws.taken() >= jobs.start, self.due, 0);
         draws.take(|work| {
-            let end = occupy(busy, slots, self.due, work, width);
+            let end = occupy(busy, slots, self.due, work, task_slots);
             if let Pacing::Closed { .. } = self.plan.pacing {
                 self.in_flight.push(Reverse(end));
             }
@@ -139,20 +139,17 @@ impl<'a> Replay<'a> {
     }
 }
 
-/// Runs a task in the first `width` slots to come free, and returns when it ends.
+/// Runs a task in the first `task_slots` slots to come free, and returns when it ends.
 #[inline]
-fn occupy(busy: &mut FreeAt, slots: u64, due: Span, work: Work, width: u32) -> Span {
-    let length = match work {
-        Work::Noop | Work::Real { .. } => Span::ZERO,
-        Work::Sleep(length) | Work::Spin(length) => length,
-    };
+fn occupy(busy: &mut FreeAt, slots: u64, due: Span, work: Work, task_slots: u32) -> Span {
+    let length = work.length();
     let mut start = due;
     while let Some(&Reverse(first)) = busy.peek()
-        && (first <= due || busy.len() as u64 + u64::from(width) > slots)
+        && (first <= due || busy.len() as u64 + u64::from(task_slots) > slots)
     {
         start = start.max(first);
         busy.pop();
     }
-    busy.extend(std::iter::repeat_n(Reverse(start + length), width as usize));
+    busy.extend(std::iter::repeat_n(Reverse(start + length), task_slots as usize));
     start + length
 }

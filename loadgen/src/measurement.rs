@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hdrhistogram::Histogram;
 use spadger_protocol::Span;
 
-use crate::{Series, WorkerUse};
+use crate::{Series, Used};
 
 /// Times in nanoseconds, to three significant figures. It grows to hold any that occurs.
 pub type Latencies = Histogram<u64>;
@@ -48,7 +48,7 @@ pub struct Measurement {
     /// Where the successful tasks' time went.
     pub spent: Spent,
     /// What each worker did, by name.
-    pub workers: BTreeMap<String, WorkerUse>,
+    pub workers: BTreeMap<String, Used>,
     /// For each generator: how many jobs it took before the measured time, and by its end.
     pub(crate) jobs: Vec<std::ops::Range<u64>>,
 }

@@ -6,7 +6,7 @@ use spadger_protocol::{Outcome, Span, Status, Time, Trail};
 
 use crate::measurement::record;
 use crate::usage::Usage;
-use crate::{Measurement, WorkerUse};
+use crate::{Measurement, Used};
 
 /// Under a heavy load, tasks travel in batches and end alike. So a run of equal samples is only
 /// counted, and goes into the histograms once.
@@ -100,17 +100,16 @@ impl Recorder {
         let (Ending { at, ran, job, status, .. }, Self { window, measurement, .. }) =
             (ending, &mut *self);
         let slot_seconds = |time: Span| time.as_secs_f64() * f64::from(ending.slots) * count as f64;
-        let used = WorkerUse {
+        let used = Used {
             tasks: if window.contains(&at) { count } else { 0 },
             slot_seconds: slot_seconds(at.min(window.end) - (at - ran).max(window.start)),
         };
         measurement.slot_seconds += used.slot_seconds;
         if status == Status::Succeeded && at >= window.start {
             measurement.successes_in_window += used.tasks;
-            measurement.job_response.count(
-                at - window.start,
-                WorkerUse { tasks: count, slot_seconds: slot_seconds(ran) },
-            );
+            measurement
+                .job_response
+                .count(at - window.start, Used { tasks: count, slot_seconds: slot_seconds(ran) });
         }
         if status == Status::Succeeded {
             // The warm-up counts here, since under overload every later task has also queued.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hdrhistogram::serialization::{Deserializer, Serializer, V2Serializer};
 use spadger_protocol::Span;
 
-use crate::WorkerUse;
+use crate::Used;
 use crate::measurement::{Latencies, latencies, record};
 
 /// How long intervals are at first.
@@ -18,7 +18,7 @@ const MAX_INTERVALS: u64 = 512;
 pub struct Series {
     length: Span,
     /// The histograms are encoded, which takes a twentieth of the memory.
-    closed: BTreeMap<u64, (Vec<u8>, WorkerUse)>,
+    closed: BTreeMap<u64, (Vec<u8>, Used)>,
     open: Interval,
 }
 
@@ -32,7 +32,7 @@ pub struct Interval {
     /// The response times of the measured jobs.
     pub response: Latencies,
     /// All the successful tasks, and their whole slot time.
-    pub work: WorkerUse,
+    pub work: Used,
 }
 
 impl Default for Series {
@@ -41,7 +41,7 @@ impl Default for Series {
             start: Span::ZERO,
             length: SHORTEST,
             response: latencies(),
-            work: WorkerUse::default(),
+            work: Used::default(),
         };
         Self { length: SHORTEST, closed: BTreeMap::new(), open }
     }
@@ -66,7 +66,7 @@ impl Series {
 
     /// Counts tasks that succeeded at `at`, which never goes back.
     #[inline]
-    pub(crate) fn count(&mut self, at: Span, work: WorkerUse) {
+    pub(crate) fn count(&mut self, at: Span, work: Used) {
         if at >= self.open.start + self.open.length {
             self.close();
             while at.0 / self.length.0 >= MAX_INTERVALS {
@@ -93,7 +93,7 @@ impl Series {
         if self.open.work.tasks > 0 {
             add(&mut self.closed, self.length, &self.open);
             self.open.response.reset();
-            self.open.work = WorkerUse::default();
+            self.open.work = Used::default();
         }
     }
 
@@ -111,7 +111,7 @@ impl Series {
     }
 }
 
-fn add(intervals: &mut BTreeMap<u64, (Vec<u8>, WorkerUse)>, length: Span, more: &Interval) {
+fn add(intervals: &mut BTreeMap<u64, (Vec<u8>, Used)>, length: Span, more: &Interval) {
     let (bytes, work) = intervals.entry(more.start.0 / length.0).or_default();
     let sum = (!bytes.is_empty()).then(|| decode(&std::mem::take(bytes)) + &more.response);
     V2Serializer::new()

@@ -14,7 +14,7 @@ use self::lines::Lines;
 use self::number::{Number, Numbers};
 
 /// Tasks in one trace.
-pub const MAX_TASKS: usize = 50_000_000;
+const MAX_TASKS: usize = 50_000_000;
 /// Bytes in one line.
 pub const MAX_LINE: usize = 32 << 20;
 

@@ -96,10 +96,12 @@ impl Outbox {
 
 /// A peer broke the protocol. Its connection is closed, and no other is affected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("protocol violation: {0}")]
+#[error("{prefix}{0}", prefix = Self::PREFIX)]
 pub struct Violation(pub &'static str);
 
 impl Violation {
+    /// How the reason for closing such a connection starts.
+    pub const PREFIX: &str = "protocol violation: ";
     /// A message that this kind of peer never sends, or not at this point.
     pub const UNEXPECTED: Self = Self("unexpected message");
 }

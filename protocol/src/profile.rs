@@ -14,7 +14,7 @@ use crate::limits::{HANDLERS, LABELS, NAME, SLOTS};
 pub struct Profile {
     /// What people call it.
     pub name: String,
-    /// How many tasks it runs at once.
+    /// How many one-slot tasks it runs at once.
     pub slots: u32,
     /// Keys and values that describe it.
     #[serde(deserialize_with = "at_most::<LABELS, _, _>")]

@@ -35,6 +35,17 @@ pub enum Work {
     },
 }
 
+impl Work {
+    /// How long a synthetic task says that it takes. Only executors and ideal schedulers may ask.
+    #[inline]
+    pub fn length(self) -> Span {
+        match self {
+            Self::Sleep(length) | Self::Spin(length) => length,
+            Self::Noop | Self::Real { .. } => Span::ZERO,
+        }
+    }
+}
+
 /// How one attempt ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Outcome {

@@ -26,7 +26,7 @@ pub(crate) fn from_instant(instant: Instant) -> Time {
 }
 
 /// The CPU time that the calling thread has used.
-pub fn thread_cpu() -> Span {
+pub(crate) fn thread_cpu() -> Span {
     let used = clock_gettime(ClockId::ThreadCPUTime);
     Span::secs(used.tv_sec as u64) + Span(used.tv_nsec as u64)
 }

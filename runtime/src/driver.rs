@@ -14,13 +14,13 @@ use crate::{EventLoops, clock, entropy};
 
 /// Where a node lives, and who it is.
 #[derive(Debug)]
-pub struct NodeOptions {
+pub(crate) struct NodeOptions {
     /// Its key and transport settings.
-    pub network: Network,
+    pub(crate) network: Network,
     /// The socket that it listens on, if it is a scheduler.
-    pub listener: Option<Listener>,
+    pub(crate) listener: Option<Listener>,
     /// Its identity, seeds and timeouts.
-    pub link: Config,
+    pub(crate) link: Config,
 }
 
 /// What a machine is built from.
@@ -70,7 +70,7 @@ struct Driver<M> {
 
 impl EventLoops {
     /// Starts a node on loop `index`, modulo their number. `build` makes its machine there.
-    pub async fn spawn<M: Machine + 'static>(
+    pub(crate) async fn spawn<M: Machine + 'static>(
         &self,
         index: usize,
         options: NodeOptions,

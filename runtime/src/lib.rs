@@ -13,15 +13,19 @@ mod key_file;
 mod loops;
 mod nodes;
 mod readable;
+mod system;
 mod timer;
 mod transport;
+mod worker_spec;
 
-pub use driver::{Handle, Host, NodeOptions};
+pub use driver::{Handle, Host};
 pub use executor::{Function, Handler, Live, Reply};
 pub use key::{Key, KeyError};
 pub use loops::EventLoops;
-pub use nodes::{Nodes, WorkerSpec, cores, default_worker_name, describe, hostname};
+pub use nodes::{Nodes, describe};
+pub use system::{cores, default_worker_name, hostname};
 pub use transport::{Listener, Network, socket_buffer_bytes};
+pub use worker_spec::WorkerSpec;
 
 #[cfg(test)]
 mod tests;

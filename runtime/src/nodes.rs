@@ -1,16 +1,16 @@
 //! Starting each kind of node on an event loop.
 
 use std::io;
-use std::num::NonZero;
 use std::sync::Arc;
 
 use spadger_client::{Client, Observer};
 use spadger_link::{Timeouts, Unreachable};
-use spadger_protocol::{Hello, Label, NodeId, Profile, Role, Source};
+use spadger_protocol::{Hello, NodeId, Role, Source};
 use spadger_scheduler::Scheduler;
 use spadger_worker::Worker;
 
-use crate::{EventLoops, Handle, Handler, Host, Listener, Live, Network, NodeOptions, entropy};
+use crate::driver::NodeOptions;
+use crate::{EventLoops, Handle, Host, Listener, Live, Network, WorkerSpec, entropy};
 
 /// What the nodes of one process share.
 #[derive(Clone, Debug)]
@@ -23,48 +23,6 @@ pub struct Nodes {
     pub timeouts: Timeouts,
     /// The schedulers that they start from.
     pub seeds: Vec<String>,
-}
-
-/// A worker's settings.
-#[derive(Clone, Debug)]
-pub struct WorkerSpec {
-    /// What people call it.
-    pub name: String,
-    /// Its slots and its timers.
-    pub config: spadger_worker::Config,
-    /// How much faster than they say it runs synthetic tasks.
-    pub speed: f64,
-    /// Keys and values that describe it.
-    pub labels: Vec<Label>,
-    /// Whether it runs commands.
-    pub commands: bool,
-    /// Its handlers, by name.
-    pub handlers: Vec<(String, Handler)>,
-}
-
-impl WorkerSpec {
-    /// A worker that runs only synthetic tasks.
-    pub fn plain(name: String, slots: u32) -> Self {
-        let config = spadger_worker::Config::new(slots);
-        Self { name, config, speed: 1.0, labels: Vec::new(), commands: false, handlers: Vec::new() }
-    }
-
-    /// How the worker describes itself, if that is within the limits.
-    pub fn profile(&self) -> Result<Profile, String> {
-        let handlers: Vec<_> = self.handlers.iter().map(|(name, _)| name.clone()).collect();
-        if let Some(twice) = (1..handlers.len()).find(|&i| handlers[..i].contains(&handlers[i])) {
-            return Err(format!("there are two handlers called `{}`", handlers[twice]));
-        }
-        let Self { ref name, config, ref labels, commands, .. } = *self;
-        let profile = Profile {
-            name: name.clone(),
-            slots: config.slots,
-            labels: labels.clone(),
-            commands,
-            handlers,
-        };
-        profile.check().map(|()| profile)
-    }
 }
 
 impl Nodes {
@@ -136,19 +94,4 @@ impl Nodes {
 pub fn describe(unreachable: &[Unreachable]) -> String {
     let each = unreachable.iter().map(|missing| format!("{} ({})", missing.address, missing.why()));
     each.collect::<Vec<_>>().join(", ")
-}
-
-/// The cores that this process may use.
-pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, NonZero::get)
-}
-
-/// What this host calls itself.
-pub fn hostname() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into()
-}
-
-/// The host's name and a random suffix, so that no two workers share one.
-pub fn default_worker_name() -> String {
-    format!("{}-{:08x}", hostname(), entropy::seed() as u32)
 }

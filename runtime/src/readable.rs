@@ -9,7 +9,8 @@ use tokio::io::unix::AsyncFd;
 /// Registers `fd` with the current event loop.
 ///
 /// tokio has no safe way to watch a `timerfd`. With one, the generator's median lag measures about
-/// 15 µs, where tokio's own timer ticks in milliseconds.
+/// 15 µs, where tokio's own timer ticks in milliseconds. Sockets use it too, since they never wait
+/// to write.
 #[allow(unsafe_code)]
 pub(crate) fn watch(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` is open, and stays the same descriptor until it is dropped. Nothing in

@@ -10,7 +10,8 @@ use spadger_protocol::{
 };
 use spadger_scheduler::Scheduler;
 
-use crate::{EventLoops, Handle, Key, Listener, Network, NodeOptions, entropy};
+use crate::driver::NodeOptions;
+use crate::{EventLoops, Handle, Key, Listener, Network, entropy};
 
 const VERSIONS: Message = Message::Versions { oldest: Hello::OLDEST, newest: Hello::NEWEST };
 

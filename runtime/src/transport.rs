@@ -46,6 +46,8 @@ pub(crate) struct Transport {
     /// Events for the next turn: failures found while carrying out this one's commands.
     deferred: Vec<Event>,
     lookups: JoinSet<Event>,
+    /// Whether a socket or a lookup is new. Only a turn starts to wait on it.
+    has_unwatched: bool,
     packets: u64,
 }
 
@@ -64,12 +66,14 @@ impl Transport {
             arrived: Vec::new(),
             deferred: Vec::new(),
             lookups: JoinSet::new(),
+            has_unwatched: false,
             packets: 0,
         })
     }
 
     /// Reads one turn's worth of datagrams, and returns whether more are waiting.
     pub(crate) fn receive(&mut self, cx: &mut Context<'_>) -> bool {
+        self.has_unwatched = false;
         let (enough, mut more) =
             (DATAGRAMS_PER_TURN + DATAGRAMS_PER_PEER * self.handles.len(), false);
         for (index, socket) in self.sockets.iter().enumerate() {
@@ -198,8 +202,7 @@ impl Transport {
                     let found = tokio::net::lookup_host(&name).await.map(Iterator::collect);
                     Event::Resolved(name.clone(), found.map_err(|error| error.to_string()))
                 });
-                // The next turn starts to listen for the answer.
-                self.deferred.push(Event::Packets(self.packets));
+                self.has_unwatched = true;
             }
         }
     }
@@ -210,8 +213,7 @@ impl Transport {
             Some((index, _)) => index,
             None => {
                 self.sockets.push(Socket::dialling(address)?);
-                // The next turn starts to listen on it.
-                self.deferred.push(Event::Packets(self.packets));
+                self.has_unwatched = true;
                 self.sockets.len() - 1
             }
         };
@@ -268,7 +270,7 @@ impl Transport {
     }
 
     pub(crate) fn deadline(&self) -> Option<Time> {
-        if self.deferred.is_empty() {
+        if self.deferred.is_empty() && !self.has_unwatched {
             self.timers.first().map(|&(at, _)| at)
         } else {
             Some(Time::ZERO)

@@ -8,9 +8,9 @@ use spadger_protocol::{
 };
 
 use crate::attachments::{Attachments, TableKey};
-use crate::clients::{Clients, Receipt};
+use crate::clients::Clients;
 use crate::tally::Tally;
-use crate::workers::{Standing, Worker, Workers};
+use crate::workers::{Receipt, Standing, Worker, Workers};
 
 #[derive(Debug, Default)]
 pub(crate) struct Books {

@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
-use spadger_protocol::{Attachment, Message, Outbox, Peer, PeerMap, Tenant, limits};
+use spadger_protocol::{Message, Outbox, Peer, PeerMap, Tenant, limits};
 
 use crate::attachments::TableKey;
-use crate::workers::Workers;
+use crate::workers::{Receipt, Workers};
 
 /// What all clients together may have outstanding, beyond two tasks a slot. More rides out longer
 /// bursts without pushing back; less bounds the scheduler's memory lower.
@@ -42,17 +42,6 @@ pub(crate) struct Client {
 pub(crate) struct Room {
     pub(crate) tasks: u32,
     pub(crate) bytes: u64,
-}
-
-/// Outcomes that a worker keeps until the client has acknowledged `needs` messages.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Receipt {
-    pub(crate) needs: u64,
-    pub(crate) worker: Peer,
-    pub(crate) attachment: Attachment,
-    pub(crate) count: u32,
-    /// Their output.
-    pub(crate) bytes: usize,
 }
 
 impl Clients {

@@ -1,19 +1,19 @@
 //! The workers that this scheduler is connected to.
 
+mod releases;
+mod roster;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rand::RngExt;
 use spadger_protocol::{
-    Attachment, Class, Message, NodeId, Outbox, Peer, PeerMap, Profile, Rng, Span, Time, limits,
+    Attachment, Class, Message, NodeId, Outbox, Peer, PeerMap, Profile, Rng, Span, Time,
 };
 
-use crate::clients::Receipt;
+pub(crate) use self::releases::Receipt;
+use self::roster::RosterChange;
 use crate::groups::Groups;
-
-/// How long a release waits for a grant to share a packet with. Longer saves packets on a quiet
-/// fleet; shorter lets workers forget outcomes sooner.
-const RELEASE_WITHIN: Span = Span::millis(500);
 
 #[derive(Debug, Default)]
 pub(crate) struct Workers {
@@ -56,14 +56,6 @@ pub(crate) enum Standing {
     Cleared,
     /// It is off the roster, and may go.
     Dismissed,
-}
-
-/// What has changed in the roster since clients were last told.
-#[derive(Debug, Default)]
-struct RosterChange {
-    version: u64,
-    joined: Vec<(NodeId, Arc<Profile>)>,
-    left: Vec<NodeId>,
 }
 
 impl Workers {
@@ -180,82 +172,7 @@ impl Workers {
         }
     }
 
-    pub(crate) fn roster_version(&self) -> u64 {
-        self.roster.version
-    }
-
-    /// Starts a new version of the roster if it has changed, and returns the difference.
-    pub(crate) fn revise_roster(&mut self) -> Option<Vec<Message>> {
-        let RosterChange { version, joined, left } = &mut self.roster;
-        if joined.is_empty() && left.is_empty() {
-            return None;
-        }
-        *version += 1;
-        Some(roster_pages(*version, &std::mem::take(joined), std::mem::take(left)))
-    }
-
-    pub(crate) fn whole_roster(&self) -> Vec<Message> {
-        let listed = self.all.values().filter(|worker| worker.standing != Standing::Dismissed);
-        let joined: Vec<_> =
-            listed.map(|worker| (worker.id, Arc::clone(&worker.profile))).collect();
-        roster_pages(self.roster.version, &joined, Vec::new())
-    }
-
-    /// Notes that a worker may forget some outcomes. It is told with its next grant, or soon.
-    pub(crate) fn owe_release(&mut self, now: Time, receipt: Receipt) {
-        let Receipt { worker: peer, attachment, count, bytes, .. } = receipt;
-        self.all[peer].release_bytes += bytes;
-        if !self.is_eligible(peer) || self.all[peer].release_bytes >= limits::URGENT_BYTES {
-            // It is waiting for this, to leave or to send more.
-            self.release_at = Some(now);
-        }
-        let releases = &mut self.all[peer].releases;
-        if releases.is_empty() {
-            self.owed_releases.push(peer);
-            self.release_at.get_or_insert(now + RELEASE_WITHIN);
-        }
-        match releases.iter_mut().find(|(owed, _)| *owed == attachment) {
-            Some((_, owed)) => *owed += count,
-            None => releases.push((attachment, count)),
-        }
-    }
-
-    pub(crate) fn release_deadline(&self) -> Option<Time> {
-        self.release_at
-    }
-
-    pub(crate) fn send_all_releases(&mut self, out: &mut Outbox) {
-        self.release_at = None;
-        for peer in self.owed_releases.drain(..) {
-            self.all[peer].send_releases(peer, out);
-        }
-    }
-
     pub(crate) fn broadcast(&self, message: &Message, out: &mut Outbox) {
         self.all.iter().for_each(|(peer, _)| out.send(peer, message.clone()));
     }
-}
-
-impl Worker {
-    pub(crate) fn send_releases(&mut self, peer: Peer, out: &mut Outbox) {
-        self.release_bytes = 0;
-        for (attachment, count) in self.releases.drain(..) {
-            out.send(peer, Message::Release { attachment, count });
-        }
-    }
-}
-
-/// A change to the roster. Only the last page names the version, which acknowledges them all.
-fn roster_pages(
-    version: u64,
-    joined: &[(NodeId, Arc<Profile>)],
-    mut left: Vec<NodeId>,
-) -> Vec<Message> {
-    let last = joined.len().saturating_sub(1) / limits::PAGE;
-    let page = |index| Message::Roster {
-        version: (index == last).then_some(version),
-        joined: joined.chunks(limits::PAGE).nth(index).unwrap_or_default().to_vec(),
-        left: std::mem::take(&mut left),
-    };
-    (0..=last).map(page).collect()
 }

@@ -51,7 +51,7 @@ impl<'a> World<'a> {
             (self.cluster.now(), self.fleet.total_slots(), self.clients.clone());
         for (host, plan) in clients.clone().zip(self.plans) {
             self.client(host).source().start(plan, Shard::WHOLE, slots, origin);
-            self.cluster.node(host);
+            self.cluster.wake(host);
         }
 
         let mut changes = faults

@@ -6,11 +6,13 @@ use std::net::{Ipv6Addr, SocketAddr};
 use rand::RngExt;
 use spadger_link::{Command, Config, Event, Node, Timeouts};
 use spadger_protocol::{
-    Hello, Machine, NodeId, Peer, PeerMap, Rng, Role, Span, Tenant, Time, earliest, seeded,
+    Hello, Machine, NodeId, Peer, PeerMap, Rng, Role, Span, Tenant, Time, Violation, earliest,
+    seeded,
 };
 
 use crate::Latency;
-use crate::agenda::{Agenda, Turns};
+use crate::agenda::Agenda;
+use crate::turns::Turns;
 use crate::wire::{End, Frame, Packet, Wires};
 
 /// When a dial that went unanswered is first repeated. QUIC doubles it from there.
@@ -141,8 +143,13 @@ impl<M: Machine> Cluster<M> {
 
     /// The host's node, if it is running. It gets a turn, in case the caller changes it.
     pub fn node(&mut self, host: u32) -> Option<&mut Node<M>> {
-        self.turns.wake(host);
+        self.wake(host);
         self.peek(host)
+    }
+
+    /// Gives the host's node a turn.
+    pub(crate) fn wake(&mut self, host: u32) {
+        self.turns.wake(host);
     }
 
     /// The host's node, if it is running, to look at.
@@ -227,7 +234,7 @@ impl<M: Machine> Cluster<M> {
             }
             Command::Ping(peer) => end(self, peer).map_or((), |end| self.send(end, Frame::Ping)),
             Command::Close(peer, cause) => {
-                self.violations.extend(cause.contains("violation").then(|| cause.clone()));
+                self.violations.extend(cause.starts_with(Violation::PREFIX).then(|| cause.clone()));
                 if let Some(end) = self.life(host).ends.remove(peer) {
                     self.shut(end);
                     self.send(end, Frame::Close(cause));

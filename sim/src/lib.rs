@@ -12,6 +12,7 @@ mod intake;
 mod meter;
 mod models;
 mod steady;
+mod turns;
 mod wire;
 
 pub use actor::Actor;

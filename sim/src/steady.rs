@@ -16,9 +16,10 @@ use spadger_protocol::{
 use spadger_scheduler::Scheduler;
 use spadger_worker::{Timed, Worker};
 
-use crate::agenda::{Agenda, Turns};
+use crate::agenda::Agenda;
 use crate::intake::{Intake, Toll};
 use crate::meter::{Decision, Meter};
+use crate::turns::Turns;
 use crate::{
     Fleet, HORIZON, NETWORK_STREAM, STEPS_PER_LOOK, Simulated, Watch, new_client, new_worker,
 };

@@ -12,8 +12,8 @@ use spadger_runtime::Key;
 use self::fleet::Fleet;
 pub(super) use self::fleet::{Expected, await_fleet};
 use self::measure::{Measured, measure};
-use super::experiment::{Case, Defaults, Demand, Experiment, Flags, ProgressLine, Roster};
-use super::failure::{Failure, Outcome};
+use super::experiment::{Case, Defaults, Demand, Experiment, Flags, ProgressLine, Workforce};
+use super::failure::{Failure, Fallible};
 use super::keys::NetworkArgs;
 use super::signals::Signals;
 use super::{machine, values};
@@ -94,7 +94,7 @@ struct Bench {
     line: ProgressLine,
 }
 
-pub(super) async fn run(args: Args) -> Outcome {
+pub(super) async fn run(args: Args) -> Fallible {
     let Args {
         flags,
         drain,
@@ -132,7 +132,7 @@ pub(super) async fn run(args: Args) -> Outcome {
             clients.map_or(threads, |clients| clients as usize) * experiment.loads.len(),
             processes,
         )?;
-        experiment.check_fits(&Roster::new(&experiment.workers(*case)))?;
+        experiment.check_fits(&Workforce::new(&experiment.workers(*case)))?;
     }
     if let Some(advice) = machine::socket_buffer_advice() {
         super::note(&format!("note: {advice}"));
@@ -180,7 +180,7 @@ struct Peak {
 
 impl Bench {
     /// Adds each run to `runs` as it ends, so that an interruption or an error keeps the earlier ones.
-    async fn run_all(&mut self, runs: &mut Vec<Run>) -> Outcome<()> {
+    async fn run_all(&mut self, runs: &mut Vec<Run>) -> Fallible<()> {
         let cases = self.experiment.cases.clone();
         let mut peaks = Vec::new();
         for repeats in cases
@@ -228,7 +228,7 @@ impl Bench {
         case: Case,
         index: usize,
         peak: &Peak,
-    ) -> Outcome<(Option<Run>, bool)> {
+    ) -> Fallible<(Option<Run>, bool)> {
         let mut search = Search::new(peak.ceiling);
         while let Some(rate) = search.next_rate() {
             let Some(trial) = self.trial(case, Demand::Rate(rate), Purpose::Measure(index)).await?
@@ -262,10 +262,10 @@ impl Bench {
         case: Case,
         demand: Demand,
         purpose: Purpose,
-    ) -> Outcome<Option<Trial>> {
+    ) -> Fallible<Option<Trial>> {
         let chaos = self.experiment.chaos().filter(|_| purpose != Purpose::FindPeak);
         let workers = self.experiment.workers(case);
-        let plans = self.experiment.plans(case, demand, &Roster::new(&workers));
+        let plans = self.experiment.plans(case, demand, &Workforce::new(&workers));
         let streams: Vec<_> =
             plans.iter().map(|plan| (&plan.stream.tenant, self.clients(plan))).collect();
         let start =
@@ -273,10 +273,10 @@ impl Bench {
         let Some(mut fleet) = self.signals.unless(start).await.transpose()? else {
             return Ok(None);
         };
-        self.experiment.check_fits(&fleet.roster)?;
+        self.experiment.check_fits(&fleet.workforce)?;
 
         // Only now are a running fleet's workers known.
-        let mut plans = self.experiment.plans(case, demand, &fleet.roster);
+        let mut plans = self.experiment.plans(case, demand, &fleet.workforce);
         for plan in &mut plans {
             plan.drain = self.drain.unwrap_or(if demand == Demand::Trace {
                 Span::FOREVER
@@ -300,7 +300,7 @@ impl Bench {
             measure(&mut fleet, &plans, faults, &mut self.signals, &mut self.line, &title).await;
         let (case, clients) =
             (Case { schedulers: fleet.schedulers, ..case }, fleet.generators.len());
-        let most_per_sec = fleet.roster.most_per_sec(&self.experiment.loads[0]);
+        let most_per_sec = fleet.workforce.most_per_sec(&self.experiment.loads[0]);
         fleet.stop().await;
         Ok(Some(Trial { case, demand, clients, most_per_sec, plans, measured: measured? }))
     }

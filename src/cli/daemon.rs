@@ -10,7 +10,7 @@ use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tracing::level_filters::LevelFilter;
 
-use super::failure::{Failure, Outcome};
+use super::failure::{Failure, Fallible};
 use super::keys::NetworkArgs;
 use super::metrics::{self, Metered};
 use super::nodes::{self, DEFAULT_ADDRESS};
@@ -77,7 +77,7 @@ pub(super) struct RunsArgs {
 
 impl RunsArgs {
     /// `spec` with these added, if it is within the limits.
-    pub(super) fn add_to(&self, spec: WorkerSpec) -> Outcome<WorkerSpec> {
+    pub(super) fn add_to(&self, spec: WorkerSpec) -> Fallible<WorkerSpec> {
         let handler =
             |(name, command): &(String, String)| (name.clone(), Handler::Process(command.into()));
         let spec = WorkerSpec {
@@ -124,7 +124,7 @@ enum LogFormat {
     Json,
 }
 
-pub(super) async fn scheduler(args: SchedulerArgs) -> Outcome {
+pub(super) async fn scheduler(args: SchedulerArgs) -> Fallible {
     let (mut daemon, key) = Daemon::start(&args.daemon, NetworkArgs::fleet_key_or_new).await?;
     let timeouts = Timeouts { worker: args.worker_timeout, ..Timeouts::DEFAULT };
     let nodes = Nodes::new(1, args.daemon.network.network(&key)?, timeouts, args.join)?;
@@ -133,7 +133,7 @@ pub(super) async fn scheduler(args: SchedulerArgs) -> Outcome {
     daemon.serve(nodes.scheduler(0, listener, args.advertise).await?).await
 }
 
-pub(super) async fn worker(args: WorkerArgs) -> Outcome {
+pub(super) async fn worker(args: WorkerArgs) -> Fallible {
     let plain = WorkerSpec::plain(
         args.name.unwrap_or_else(default_worker_name),
         args.slots.unwrap_or(cores() as u32),
@@ -163,8 +163,8 @@ struct Daemon {
 impl Daemon {
     async fn start(
         args: &DaemonArgs,
-        own_key: fn(&NetworkArgs) -> Outcome<Key>,
-    ) -> Outcome<(Self, Key)> {
+        own_key: fn(&NetworkArgs) -> Fallible<Key>,
+    ) -> Fallible<(Self, Key)> {
         let logger =
             tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(args.log_level);
         let logger = logger.with_target(false).log_internal_errors(false);
@@ -196,7 +196,7 @@ impl Daemon {
         Ok((daemon, key.ok_or_else(|| Failure::usage("the supervisor sent no key"))?))
     }
 
-    async fn serve<M: Metered>(&mut self, node: Handle<M>) -> Outcome {
+    async fn serve<M: Metered>(&mut self, node: Handle<M>) -> Fallible {
         let Self { drain, signals, metrics, orphaned } = self;
         if let Some(listener) = metrics.take() {
             // A worker counts from its first reading on.

@@ -21,7 +21,7 @@ pub(super) use self::flags::Flags;
 use self::load::{Load, seconds};
 pub(super) use self::progress::ProgressLine;
 use self::scenario::Scenario;
-use super::failure::{Failure, Outcome};
+use super::failure::{Failure, Fallible};
 
 /// Runs in one command.
 const MAX_RUNS: usize = 10_000;
@@ -79,13 +79,13 @@ pub(super) enum Demand {
 
 /// The workers that a run has.
 #[derive(Debug)]
-pub(super) struct Roster {
+pub(super) struct Workforce {
     pub(super) workers: Vec<Arc<Profile>>,
     /// Their slots, each counted by its speed.
     pub(super) capacity: f64,
 }
 
-impl Roster {
+impl Workforce {
     pub(super) fn new(workers: &[WorkerPlan]) -> Self {
         let capacity =
             workers.iter().map(|worker| f64::from(worker.profile.slots) * worker.speed).sum();
@@ -108,7 +108,7 @@ impl Roster {
 }
 
 impl Experiment {
-    pub(super) fn new(flags: Flags, defaults: &Defaults) -> Outcome<Self> {
+    pub(super) fn new(flags: Flags, defaults: &Defaults) -> Fallible<Self> {
         let mut scenario = flags
             .scenario
             .as_deref()
@@ -179,10 +179,10 @@ impl Experiment {
         })
     }
 
-    fn check_chaos(&self) -> Outcome<()> {
+    fn check_chaos(&self) -> Fallible<()> {
         let (case, Some(chaos)) = (self.cases[0], self.chaos()) else { return Ok(()) };
         let demand = case.demand.unwrap_or(Demand::Rate(1.0));
-        let plans = self.plans(case, demand, &Roster::new(&self.workers(case)));
+        let plans = self.plans(case, demand, &Workforce::new(&self.workers(case)));
         chaos.faults(&plans[0], 1, 1).next().map(drop).ok_or_else(|| {
             Failure::usage("the run would end before --chaos kills anything: give a shorter --chaos-every, or a longer --duration")
         })
@@ -203,16 +203,19 @@ impl Experiment {
     }
 
     /// Checks that every stream's tasks have somewhere to run.
-    pub(super) fn check_fits(&self, roster: &Roster) -> Outcome<()> {
+    pub(super) fn check_fits(&self, workforce: &Workforce) -> Fallible<()> {
         self.loads
             .iter()
-            .try_for_each(|load| load.check_fits(&roster.workers))
+            .try_for_each(|load| load.check_fits(&workforce.workers))
             .map_err(Failure::usage)
     }
 
     /// A plan for each stream. They reject nothing, and wait for every outcome.
-    pub(super) fn plans(&self, case: Case, demand: Demand, roster: &Roster) -> Vec<Plan> {
-        self.loads.iter().map(|load| load.plan(case, demand, self.times(demand), roster)).collect()
+    pub(super) fn plans(&self, case: Case, demand: Demand, workforce: &Workforce) -> Vec<Plan> {
+        self.loads
+            .iter()
+            .map(|load| load.plan(case, demand, self.times(demand), workforce))
+            .collect()
     }
 
     /// The warm-up and the measured time.
@@ -288,7 +291,7 @@ fn policies(flags: &Flags, scenario: &Scenario, simulated: bool) -> Result<Vec<C
 }
 
 /// The one stream that the flags describe.
-fn load_of(flags: &Flags, defaults: &Defaults, demands: &[Option<Demand>]) -> Outcome<Load> {
+fn load_of(flags: &Flags, defaults: &Defaults, demands: &[Option<Demand>]) -> Fallible<Load> {
     let shape = Shape {
         width: flags.tasks_per_job.unwrap_or(Width::exactly(
             if demands.is_empty() && flags.slo.is_none() { defaults.width } else { 1 },
@@ -323,7 +326,7 @@ fn load_of(flags: &Flags, defaults: &Defaults, demands: &[Option<Demand>]) -> Ou
     Ok(Load { trace: trace.transpose()?, ..load })
 }
 
-fn read_trace(path: &Path, speed: f64) -> Outcome<(TraceSettings, Arc<Trace>)> {
+fn read_trace(path: &Path, speed: f64) -> Fallible<(TraceSettings, Arc<Trace>)> {
     let file = path.to_string_lossy().into_owned();
     let refuse = |cause: &dyn std::fmt::Display| Failure::usage(format!("{file}: {cause}"));
     let reader = File::open(path).map_err(|cause| refuse(&cause))?;
@@ -338,13 +341,13 @@ fn combine(
     (schedulers, workers): (u32, u32),
     demands: &[Option<Demand>],
     policies: &[Contender],
-) -> Outcome<Vec<Case>> {
+) -> Fallible<Vec<Case>> {
     /// Replaces each case by one for each of `values`, unless there are none.
     fn vary<T: Copy>(
         cases: &mut Vec<Case>,
         values: &[T],
         set: impl Fn(Case, T) -> Case,
-    ) -> Outcome<()> {
+    ) -> Fallible<()> {
         if cases.len() * values.len() > MAX_RUNS {
             return Err(Failure::usage(format!(
                 "the lists and repeats make over the limit of {MAX_RUNS} runs"

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::process::ExitCode;
 
 /// A command's exit status, or why it could not do its job.
-pub(super) type Outcome<T = ExitCode> = Result<T, Failure>;
+pub(super) type Fallible<T = ExitCode> = Result<T, Failure>;
 
 #[derive(Debug)]
 pub(super) enum Failure {

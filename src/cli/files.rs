@@ -4,13 +4,13 @@ use std::fs::{self, OpenOptions};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::failure::{Failure, Outcome};
+use super::failure::{Failure, Fallible};
 
 /// Checks that each of `outputs` can be written, and is neither another nor one of `inputs`.
 pub(super) fn check<'a>(
     outputs: impl Iterator<Item = &'a PathBuf>,
     inputs: impl Iterator<Item = &'a PathBuf>,
-) -> Outcome<()> {
+) -> Fallible<()> {
     let mut taken: Vec<_> = inputs.filter_map(|path| path.canonicalize().ok()).collect();
     for path in outputs {
         let refuse = |cause: &dyn std::fmt::Display| {
@@ -32,7 +32,7 @@ pub(super) fn check<'a>(
 pub(super) fn deliver(
     outputs: &[(&PathBuf, String)],
     shown: impl FnOnce() -> String,
-) -> Outcome<()> {
+) -> Fallible<()> {
     let mut result = Ok(());
     for (path, text) in outputs.iter().filter(|(path, _)| !is_stdout(path)) {
         if let Err(cause) = fs::write(path, text) {

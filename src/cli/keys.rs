@@ -8,7 +8,7 @@ use std::{env, fs};
 use spadger_protocol::{Priority, Tenant, TenantId};
 use spadger_runtime::{Key, KeyError, Network};
 
-use super::failure::{Failure, Outcome};
+use super::failure::{Failure, Fallible};
 use super::values;
 
 /// The flags of every command that talks to a fleet.
@@ -41,7 +41,7 @@ pub(super) struct KeygenArgs {
     key: Option<PathBuf>,
 }
 
-pub(super) fn keygen(args: &KeygenArgs) -> Outcome {
+pub(super) fn keygen(args: &KeygenArgs) -> Fallible {
     let (key, what) = match &args.tenant {
         None => (Key::generate().map_err(Failure::run)?, "a fleet key".into()),
         Some(tenant) => {
@@ -63,13 +63,13 @@ pub(super) fn keygen(args: &KeygenArgs) -> Outcome {
 
 impl NetworkArgs {
     /// Any key to the fleet.
-    pub(super) fn any_key(&self) -> Outcome<Key> {
+    pub(super) fn any_key(&self) -> Fallible<Key> {
         let path = self.existing_path()?;
         Key::load(&path).map_err(|cause| refusal("use", &path, &cause))
     }
 
     /// The key's path, unless it is the default one and nothing is there.
-    pub(super) fn existing_path(&self) -> Outcome<PathBuf> {
+    pub(super) fn existing_path(&self) -> Fallible<PathBuf> {
         let path = self.path()?;
         if self.key.is_none() && !path.exists() {
             return Err(Failure::usage(format!(
@@ -81,7 +81,7 @@ impl NetworkArgs {
     }
 
     /// The fleet's own key.
-    pub(super) fn fleet_key(&self) -> Outcome<Key> {
+    pub(super) fn fleet_key(&self) -> Fallible<Key> {
         match self.any_key()? {
             key if key.tenant().id == TenantId::FLEET => Ok(key),
             _ => Err(refusal("use", &self.path()?, &KeyError::SubmitOnly)),
@@ -89,7 +89,7 @@ impl NetworkArgs {
     }
 
     /// The fleet's own key. The default one is made on first use.
-    pub(super) fn fleet_key_or_new(&self) -> Outcome<Key> {
+    pub(super) fn fleet_key_or_new(&self) -> Fallible<Key> {
         let path = self.path()?;
         if self.key.is_none() && !path.exists() {
             let folder = path.parent().expect("the default path has a folder");
@@ -104,12 +104,12 @@ impl NetworkArgs {
         self.fleet_key()
     }
 
-    pub(super) fn network(&self, key: &Key) -> Outcome<Network> {
+    pub(super) fn network(&self, key: &Key) -> Fallible<Network> {
         Network::new(key, !self.no_offload)
             .map_err(|cause| Failure::usage(format!("cannot use the key: {cause}")))
     }
 
-    fn path(&self) -> Outcome<PathBuf> {
+    fn path(&self) -> Fallible<PathBuf> {
         let path = self.key.clone().or_else(Key::default_path);
         path.ok_or_else(|| Failure::usage("there is no home folder to keep a key in: give --key"))
     }

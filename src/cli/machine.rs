@@ -7,7 +7,7 @@ use spadger_report::Hardware;
 use spadger_report::figures::{count, counted};
 use spadger_runtime::cores;
 
-use super::failure::{Failure, Outcome};
+use super::failure::{Failure, Fallible};
 
 /// What an idle connection takes at its two ends, a node in a shared process, and a process.
 const CONNECTION_BYTES: u64 = 120 << 10;
@@ -72,7 +72,7 @@ pub(super) fn check_fleet_fits(
     workers: u32,
     clients: usize,
     processes: bool,
-) -> Outcome<()> {
+) -> Fallible<()> {
     let nodes = u64::from(schedulers) + u64::from(workers) + clients as u64;
     let bytes = u64::from(schedulers) * nodes * CONNECTION_BYTES
         + nodes * if processes { PROCESS_BYTES } else { NODE_BYTES };

@@ -6,7 +6,7 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 
 use super::Cli;
-use super::failure::Outcome;
+use super::failure::Fallible;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "For bash, add this to ~/.bashrc:  eval \"$(spadger completions bash)\"")]
@@ -15,7 +15,7 @@ pub(super) struct CompletionsArgs {
     shell: Shell,
 }
 
-pub(super) fn completions(args: &CompletionsArgs) -> Outcome {
+pub(super) fn completions(args: &CompletionsArgs) -> Fallible {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), "spadger", &mut script);
     super::print(&String::from_utf8_lossy(&script))?;

@@ -8,7 +8,7 @@ use spadger_client::Client;
 use spadger_loadgen::Generator;
 use spadger_runtime::{Handle, Listener, Nodes};
 
-use super::failure::{Failure, Outcome};
+use super::failure::{Failure, Fallible};
 
 /// Where a scheduler listens, and where others look for one, unless told otherwise.
 pub(super) const DEFAULT_ADDRESS: &str = "127.0.0.1:7400";
@@ -25,7 +25,7 @@ pub(super) async fn generator(
 }
 
 /// Binds the first of a name's addresses that this host has.
-pub(super) fn listen(address: &str) -> Outcome<Listener> {
+pub(super) fn listen(address: &str) -> Fallible<Listener> {
     let bind = |addresses: std::vec::IntoIter<SocketAddr>| {
         let mut result = Err(io::ErrorKind::AddrNotAvailable.into());
         for address in addresses {

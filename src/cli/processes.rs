@@ -13,7 +13,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 
 use super::daemon::{LISTENING, RunsArgs};
-use super::failure::{Failure, Outcome};
+use super::failure::{Failure, Fallible};
 
 /// How long children get to close their connections before they are killed.
 const STOP_WITHIN: Duration = Duration::from_secs(2);
@@ -36,7 +36,7 @@ impl Processes {
         (schedulers, workers): (u32, &[WorkerPlan]),
         runs: &RunsArgs,
         offload: bool,
-    ) -> Outcome<Self> {
+    ) -> Fallible<Self> {
         let (plans, runs) = (workers.to_vec(), runs.clone());
         let mut fleet = Self {
             key: key.to_pem(),
@@ -88,7 +88,7 @@ impl Processes {
             .chain(self.plans.iter().map(|plan| plan.profile.name.clone()).zip(&mut self.workers))
     }
 
-    pub(super) async fn kill(&mut self, victim: Victim) -> Outcome<()> {
+    pub(super) async fn kill(&mut self, victim: Victim) -> Fallible<()> {
         let child = match victim {
             Victim::Scheduler(index) => &mut self.schedulers[index as usize].0,
             Victim::Worker(index) => &mut self.workers[index as usize],
@@ -99,7 +99,7 @@ impl Processes {
         Ok(())
     }
 
-    pub(super) async fn restart(&mut self, victim: Victim) -> Outcome<()> {
+    pub(super) async fn restart(&mut self, victim: Victim) -> Fallible<()> {
         match victim {
             Victim::Scheduler(index) => {
                 self.schedulers[index as usize] =
@@ -123,7 +123,7 @@ impl Processes {
         }
     }
 
-    async fn spawn_scheduler(&self, address: SocketAddr) -> Outcome<(Child, SocketAddr)> {
+    async fn spawn_scheduler(&self, address: SocketAddr) -> Fallible<(Child, SocketAddr)> {
         let mut command = self.command("scheduler")?;
         command.arg(format!("--listen={address}")).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = self.spawn(&mut command).await?;
@@ -142,7 +142,7 @@ impl Processes {
         Err(Failure::run(cause.trim().trim_start_matches("error: ")))
     }
 
-    async fn spawn_worker(&self, index: u32) -> Outcome<Child> {
+    async fn spawn_worker(&self, index: u32) -> Fallible<Child> {
         let mut command = self.command("worker")?;
         let WorkerPlan { profile, speed } = &self.plans[index as usize];
         command.args([
@@ -156,7 +156,7 @@ impl Processes {
         self.spawn(command.stdout(Stdio::null())).await
     }
 
-    fn command(&self, role: &str) -> Outcome<Command> {
+    fn command(&self, role: &str) -> Fallible<Command> {
         let mut command = Command::new(std::env::current_exe()?);
         command
             .args([role, "--supervised", "--log-level=error"])
@@ -176,7 +176,7 @@ impl Processes {
         Ok(command)
     }
 
-    async fn spawn(&self, command: &mut Command) -> Outcome<Child> {
+    async fn spawn(&self, command: &mut Command) -> Fallible<Child> {
         let spawned = command.stdin(Stdio::piped()).spawn();
         let mut child =
             spawned.map_err(|cause| Failure::run(format!("cannot start a process: {cause}")))?;

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use spadger_protocol::Span;
 use spadger_report::{Collection, compare, export, page};
 
-use super::failure::{Failure, Outcome};
+use super::failure::{Failure, Fallible};
 use super::files;
 
 #[derive(Debug, clap::Args)]
@@ -50,7 +50,7 @@ pub(super) struct Args {
 
 type Form = fn(&Collection) -> Result<String, String>;
 
-pub(super) fn run(args: &Args) -> Outcome {
+pub(super) fn run(args: &Args) -> Fallible {
     let forms: [(_, Form); 4] = [
         (&args.html, |all| Ok(page::html(all))),
         (&args.svg, |all| Ok(page::svg(all)?)),
@@ -60,7 +60,7 @@ pub(super) fn run(args: &Args) -> Outcome {
     let forms = forms.iter().filter_map(|(path, form)| Some((path.as_ref()?, form)));
     files::check(forms.clone().map(|(path, _)| path), args.files.iter().chain(&args.baseline))?;
 
-    let each = args.files.iter().map(|path| args.read(path)).collect::<Outcome<_>>()?;
+    let each = args.files.iter().map(|path| args.read(path)).collect::<Fallible<_>>()?;
     let all = if args.merge {
         Collection::merge(each).map_err(Failure::usage)?
     } else {
@@ -75,7 +75,7 @@ pub(super) fn run(args: &Args) -> Outcome {
         Ok(text) => Ok((path, text)),
         Err(cause) => Err(Failure::usage(format!("cannot write {}: {cause}", path.display()))),
     });
-    files::deliver(&outputs.collect::<Outcome<Vec<_>>>()?, || {
+    files::deliver(&outputs.collect::<Fallible<Vec<_>>>()?, || {
         verdict.as_ref().map_or_else(|| all.text(), |(table, _)| table.to_string())
     })?;
 
@@ -89,7 +89,7 @@ pub(super) fn run(args: &Args) -> Outcome {
 }
 
 impl Args {
-    fn read(&self, path: &Path) -> Outcome<Collection> {
+    fn read(&self, path: &Path) -> Fallible<Collection> {
         let name =
             if files::is_stdout(path) { "standard input".into() } else { path.to_string_lossy() };
         let all = match files::is_stdout(path) {

@@ -25,7 +25,7 @@ use self::notes::Notes;
 use self::pump::{Limits, Pump};
 use self::recipe::Recipe;
 use self::sink::Sink;
-use super::failure::{Failure, Outcome};
+use super::failure::{Failure, Fallible};
 use super::signals::Signals;
 
 /// GNU parallel's exit status for anything but failed tasks.
@@ -41,7 +41,7 @@ struct Work {
     log: Option<JobLog>,
 }
 
-pub(super) async fn run(args: Args) -> Outcome {
+pub(super) async fn run(args: Args) -> Fallible {
     let (words, sources) = args.command_and_sources()?;
     let recipe = Recipe::new(&args, &words, sources.len()).map_err(Failure::usage)?;
     let work = Work::prepare(&args, sources, &recipe).map_err(Failure::usage)?;
@@ -119,7 +119,7 @@ fn same_file(a: &Path, b: &Path) -> bool {
 }
 
 /// `--dry-run`
-fn rehearse(args: &Args, items: Items, recipe: &Recipe) -> Outcome {
+fn rehearse(args: &Args, items: Items, recipe: &Recipe) -> Fallible {
     let mut stdout = io::BufWriter::new(io::stdout().lock());
     let mut written = Ok(());
     for item in items {
@@ -137,7 +137,7 @@ fn rehearse(args: &Args, items: Items, recipe: &Recipe) -> Outcome {
     }
 }
 
-async fn connect(args: &Args) -> Outcome<Client> {
+async fn connect(args: &Args) -> Fallible<Client> {
     let fleet = if args.connect.is_empty() {
         let worker = Worker::builder().name(spadger_runtime::hostname()).slots(args.local_slots());
         let worker = match &args.handler {

@@ -13,8 +13,8 @@ use spadger_report::{Observations, Run, Search, Settings};
 use spadger_sim::{Fleet, Latency, simulate};
 
 use self::study::StudyArgs;
-use super::experiment::{Case, Defaults, Demand, Experiment, Flags, ProgressLine, Roster};
-use super::failure::{Failure, Outcome};
+use super::experiment::{Case, Defaults, Demand, Experiment, Flags, ProgressLine, Workforce};
+use super::failure::{Failure, Fallible};
 use super::machine;
 use super::signals::Signals;
 
@@ -80,7 +80,7 @@ struct Batch {
     runs: Vec<(AtomicU64, OnceLock<Run>)>,
 }
 
-pub(super) async fn run(Args { flags, rtt, jitter, drain, max_wait, study }: Args) -> Outcome {
+pub(super) async fn run(Args { flags, rtt, jitter, drain, max_wait, study }: Args) -> Fallible {
     let experiment = Experiment::new(flags, &DEFAULTS)?;
     study.check(&experiment)?;
     let threads = check(&experiment, rtt, jitter)?;
@@ -128,7 +128,7 @@ pub(super) async fn run(Args { flags, rtt, jitter, drain, max_wait, study }: Arg
 }
 
 /// Refuses what cannot be simulated, and returns how many runs fit side by side.
-fn check(experiment: &Experiment, rtt: Span, jitter: Span) -> Outcome<usize> {
+fn check(experiment: &Experiment, rtt: Span, jitter: Span) -> Fallible<usize> {
     if experiment.chaos().is_some() && rtt + jitter * 2 > SLOWEST_WITH_CHAOS {
         return Err(Failure::usage(format!(
             "with --chaos, the mean round trip is at most {SLOWEST_WITH_CHAOS}: slower links do not connect"
@@ -159,10 +159,11 @@ fn check(experiment: &Experiment, rtt: Span, jitter: Span) -> Outcome<usize> {
         while machine::memory_shortage(bytes * threads as u64).is_some() {
             threads -= 1;
         }
-        let roster = Roster::new(&experiment.workers(*case));
-        experiment.check_fits(&roster)?;
-        let plans =
-            || experiment.plans(*case, case.demand.unwrap_or(Demand::Load(DEFAULT_LOAD)), &roster);
+        let workforce = Workforce::new(&experiment.workers(*case));
+        experiment.check_fits(&workforce)?;
+        let plans = || {
+            experiment.plans(*case, case.demand.unwrap_or(Demand::Load(DEFAULT_LOAD)), &workforce)
+        };
         if let Some(feature) = case.policy.model().and_then(|model| model.lacks(&plans())) {
             let model = case.policy.name();
             return Err(Failure::usage(format!(
@@ -192,7 +193,7 @@ impl Batch {
 
     fn search(&self, case: Case, done: &AtomicU64) -> Run {
         let mut search = Search::new(
-            Roster::new(&self.experiment.workers(case)).most_per_sec(&self.experiment.loads[0]),
+            Workforce::new(&self.experiment.workers(case)).most_per_sec(&self.experiment.loads[0]),
         );
         while let Some(rate) = search.next_rate() {
             let run = self.simulate(case, Demand::Rate(rate), done);
@@ -207,8 +208,8 @@ impl Batch {
     fn simulate(&self, case: Case, demand: Demand, done: &AtomicU64) -> Run {
         let (experiment, Case { schedulers, workers, .. }) = (&self.experiment, case);
         let fleet = Fleet { schedulers, workers: experiment.workers(case), latency: self.latency };
-        let roster = Roster::new(&fleet.workers);
-        let plans = experiment.plans(case, demand, &roster);
+        let workforce = Workforce::new(&fleet.workers);
+        let plans = experiment.plans(case, demand, &workforce);
         let plan = &plans[0];
         let faults: Vec<_> = experiment
             .chaos()
@@ -240,10 +241,10 @@ impl Batch {
         let [rtt_secs, jitter_secs] =
             [self.latency.round_trip, self.latency.jitter].map(|span| Some(span.as_secs_f64()));
         let (messages, failovers, workers) =
-            (Some(simulated.messages), simulated.failovers, roster.workers);
+            (Some(simulated.messages), simulated.failovers, workforce.workers);
         let seen = Observations {
             workers,
-            capacity: roster.capacity,
+            capacity: workforce.capacity,
             messages,
             faults,
             failovers,

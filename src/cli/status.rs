@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use spadger_report::Table;
 use spadger_report::figures::{count, time};
 
-use super::failure::Outcome;
+use super::failure::Fallible;
 use super::survey::{FleetArgs, Lookout, Missing, Survey};
 
 #[derive(Debug, clap::Args)]
@@ -17,7 +17,7 @@ pub(super) struct Args {
     fleet: FleetArgs,
 }
 
-pub(super) async fn run(args: Args) -> Outcome {
+pub(super) async fn run(args: Args) -> Fallible {
     let lookout = Lookout::start(args.fleet).await?;
     let (status, _) = lookout.look().await?;
     lookout.observer.stop().await;

@@ -9,7 +9,7 @@ use spadger_link::{Node, Timeouts, Unreachable};
 use spadger_protocol::{Member, Profile, Span, WorkerEntry};
 use spadger_runtime::{Handle, Nodes};
 
-use super::failure::Outcome;
+use super::failure::Fallible;
 use super::keys::NetworkArgs;
 use super::nodes::{self, DEFAULT_ADDRESS};
 use super::values;
@@ -76,7 +76,7 @@ pub(super) struct Missing {
 
 impl Lookout {
     /// Connects, and waits until every scheduler has answered or has had its time.
-    pub(super) async fn start(args: FleetArgs) -> Outcome<Self> {
+    pub(super) async fn start(args: FleetArgs) -> Fallible<Self> {
         let network = args.network.network(&args.network.any_key()?)?;
         // Nothing is waiting to fail over, so a slow scheduler gets as long as a sole one.
         let timeouts = Timeouts { failover: Timeouts::SOLE_SCHEDULER, ..Timeouts::DEFAULT };
@@ -92,7 +92,7 @@ impl Lookout {
     }
 
     /// The fleet as of the latest answers, and those answers.
-    pub(super) async fn look(&self) -> Outcome<(Survey, Vec<Sighting>)> {
+    pub(super) async fn look(&self) -> Fallible<(Survey, Vec<Sighting>)> {
         let look = self.observer.call(|node, _| {
             (
                 node.schedulers(),

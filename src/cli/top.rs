@@ -14,7 +14,7 @@ use tokio::time::MissedTickBehavior;
 
 use self::pulse::Pulse;
 use self::screen::Screen;
-use super::failure::{Failure, Outcome};
+use super::failure::{Failure, Fallible};
 use super::signals::Signals;
 use super::survey::{FleetArgs, Lookout};
 use super::values;
@@ -31,7 +31,7 @@ pub(super) struct Args {
     fleet: FleetArgs,
 }
 
-pub(super) async fn run(args: Args) -> Outcome {
+pub(super) async fn run(args: Args) -> Fallible {
     if !io::stdout().is_terminal() {
         return Err(Failure::usage(
             "top needs a terminal: for a pipe or a file, use `spadger status`",
@@ -54,7 +54,7 @@ pub(super) async fn run(args: Args) -> Outcome {
     outcome.transpose().map(|_| ExitCode::SUCCESS)
 }
 
-async fn watch(lookout: &Lookout, terminal: &mut DefaultTerminal, interval: Span) -> Outcome<()> {
+async fn watch(lookout: &Lookout, terminal: &mut DefaultTerminal, interval: Span) -> Fallible<()> {
     let (sender, mut events) = mpsc::channel(16);
     std::thread::spawn(move || {
         while event::read().is_ok_and(|event| sender.blocking_send(event).is_ok()) {}

@@ -13,7 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::bench::{self, Expected};
 use super::daemon::RunsArgs;
-use super::failure::{Failure, Outcome};
+use super::failure::{Failure, Fallible};
 use super::keys::NetworkArgs;
 use super::nodes::{self, DEFAULT_ADDRESS};
 use super::processes::Processes;
@@ -47,7 +47,7 @@ impl Args {
     }
 }
 
-pub(super) async fn run(args: Args) -> Outcome {
+pub(super) async fn run(args: Args) -> Fallible {
     machine::check_fleet_fits(args.schedulers, args.workers, 1, true)?;
     args.runs.add_to(WorkerSpec::plain(String::new(), args.slots()))?;
     let is_new = args.network.existing_path().is_err();
@@ -108,9 +108,9 @@ pub(super) async fn run(args: Args) -> Outcome {
             }
         }
     };
-    let outcome = signals.unless(serve).await.unwrap_or(Ok(ExitCode::SUCCESS));
+    let result = signals.unless(serve).await.unwrap_or(Ok(ExitCode::SUCCESS));
     fleet.stop().await;
-    outcome
+    result
 }
 
 /// What `asked` resolved to, short of a port that the system picked.

@@ -113,7 +113,7 @@ fn a_bad_scenario_is_refused_with_its_line() {
 fn fast_workers_and_streams_that_take_turns_are_not_overloaded() {
     let stream = |when| format!("[[stream]]\nrate = 1200\ntask = 'sleep:10ms'\n{when} = '3s'\n");
     let workers = "[[workers]]\ncount = 10\nslots = 1\nspeed = 2\n";
-    let home = with_scenario(&[workers.into(), stream("stop"), stream("start")].concat());
+    let home = with_scenario([workers.into(), stream("stop"), stream("start")].concat());
     let run = home.report("sim --scenario s.toml --rtt 0");
     assert!(
         run["valid"] == true && run["limited_by"].is_null(),

@@ -65,7 +65,7 @@ impl<E: Executor> Worker<E> {
     ) -> (u32, bool) {
         let lane = &mut self.lanes[key];
         let Some(mut parcel) = line(lane).pop() else { return (0, true) };
-        let (tasks, width, book) =
+        let (tasks, task_slots, book) =
             (parcel.tasks.len(), u64::from(parcel.class.slots()), self.ledger.book(parcel.account));
         let ended = self.slots.start(now, &mut parcel, (most, kept), lane, book);
         let blocked = tasks - parcel.tasks.len() < tasks.min(most);
@@ -76,7 +76,7 @@ impl<E: Executor> Worker<E> {
         if blocked && preemptible > 0 {
             let within_reach =
                 (self.slots.free() + self.slots.yielding() + preemptible).saturating_sub(kept);
-            let wanted = waiting.min(within_reach) / width * width;
+            let wanted = waiting.min(within_reach) / task_slots * task_slots;
             if wanted > 0 {
                 self.slots.preempt(now, key.priority(), kept + wanted, &mut self.lanes);
             }
@@ -87,7 +87,7 @@ impl<E: Executor> Worker<E> {
     /// Asks for the tasks of the lane's oldest reservations, if there is room for any.
     fn ask(&mut self, now: Time, key: LaneKey, contested: bool, out: &mut Outbox) -> bool {
         let Some(front) = self.lanes[key].reservations.front() else { return false };
-        let room = self.room(key.priority(), front.lead) / u64::from(front.width);
+        let room = self.room(key.priority(), front.lead) / u64::from(front.task_slots);
         let most = if contested { room.div_ceil(TURNS_PER_ROOM) } else { room };
         let lane = &mut self.lanes[key];
         let Some(ask) = lane.reservations.pop(most as u32) else { return false };
@@ -142,7 +142,7 @@ impl<E: Executor> Worker<E> {
     /// while lanes compete, or while a wide task gathers its slots.
     pub(crate) fn window(&self) -> u32 {
         let gathering =
-            |lane: &Lane| lane.reservations.front().is_some_and(|front| front.width > 1);
+            |lane: &Lane| lane.reservations.front().is_some_and(|front| front.task_slots > 1);
         match self.pace.window(self.schedulers.len()) {
             0 => 0,
             _ if self.lanes.are_shared() || self.lanes.iter().any(gathering) => 0,

@@ -9,7 +9,9 @@ mod pace;
 mod queue;
 mod schedulers;
 mod slots;
+mod timed;
 mod worker;
 
-pub use executor::{Ending, Executor, Start, Ticket, Timed};
+pub use executor::{Ending, Executor, Start, Ticket};
+pub use timed::Timed;
 pub use worker::{Config, Counts, Worker};

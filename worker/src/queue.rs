@@ -25,13 +25,13 @@ pub(crate) struct Reservations {
     pub(crate) pool: PoolId,
     pub(crate) count: u32,
     /// The slots that each is for.
-    pub(crate) width: u32,
+    pub(crate) task_slots: u32,
     pub(crate) lead: Lead,
 }
 
 impl Reservations {
     pub(crate) fn slots(&self) -> u64 {
-        u64::from(self.count) * u64::from(self.width)
+        u64::from(self.count) * u64::from(self.task_slots)
     }
 }
 
@@ -85,7 +85,7 @@ impl Queue {
         let entry = self.entries.get_mut(&place).expect("both indexes hold the same places");
         let count = most.min(entry.count);
         entry.count -= count;
-        self.slots -= u64::from(count) * u64::from(entry.width);
+        self.slots -= u64::from(count) * u64::from(entry.task_slots);
         if entry.count == 0 {
             self.by_pool.remove(&(entry.scheduler, entry.pool, place));
             self.entries.remove(&place);

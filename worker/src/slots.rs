@@ -32,7 +32,7 @@ struct Running {
     account: Account,
     id: TaskId,
     lane: LaneKey,
-    width: u32,
+    task_slots: u32,
     /// When it started, for as long as it may be preempted.
     preemptible: Option<Time>,
     timeout: Option<Time>,
@@ -81,9 +81,9 @@ impl<E: Executor> Slots<E> {
     ) -> u32 {
         let Parcel { account, ref class, arrived, ref mut tasks } = *parcel;
         let before = tasks.len();
-        let (width, left, mut ended) =
+        let (task_slots, left, mut ended) =
             (u64::from(class.slots()), tasks.len().saturating_sub(most), 0);
-        while self.free() >= kept + width
+        while self.free() >= kept + task_slots
             && tasks.len() > left
             && let Some(task) = tasks.pop_front()
         {
@@ -91,7 +91,7 @@ impl<E: Executor> Slots<E> {
             match self.executor.start(now, ticket, task, class) {
                 Start::Ended(ending) if book.has_room() => {
                     if let Some(counts) = &mut self.counts {
-                        counts.ended.count(ending.status, ending.ran * width);
+                        counts.ended.count(ending.status, ending.ran * task_slots);
                     }
                     book.record(outcome(id, ending));
                     ended += 1;
@@ -107,19 +107,19 @@ impl<E: Executor> Slots<E> {
                 account,
                 id,
                 lane: lane.key,
-                width: class.slots(),
+                task_slots: class.slots(),
                 preemptible,
                 timeout,
                 stopped_as: None,
             });
-            self.used += width;
-            lane.running += width;
-            lane.preemptible += preemptible.map_or(0, |_| width);
+            self.used += task_slots;
+            lane.running += task_slots;
+            lane.preemptible += preemptible.map_or(0, |_| task_slots);
         }
         if let Some(counts) = &mut self.counts {
             counts.waits.record(now - arrived, (before - tasks.len()) as u64);
         }
-        lane.charge(self.least_cost * width * ended.into());
+        lane.charge(self.least_cost * task_slots * ended.into());
         ended
     }
 
@@ -168,7 +168,7 @@ impl<E: Executor> Slots<E> {
             ending.status = task.stopped_as.unwrap_or(Status::Cancelled);
         }
         if let Some(counts) = &mut self.counts {
-            counts.ended.count(ending.status, ending.ran * task.width.into());
+            counts.ended.count(ending.status, ending.ran * task.task_slots.into());
         }
         book.record(outcome(task.id, ending));
     }
@@ -178,12 +178,12 @@ impl<E: Executor> Slots<E> {
         if let Some(at) = task.timeout {
             self.timeouts.remove(&(at, ticket));
         }
-        let width = u64::from(task.width);
-        self.used -= width;
-        self.yielding -= if task.stopped_as == Some(Status::Preempted) { width } else { 0 };
-        lane.running -= width;
-        lane.preemptible -= task.preemptible.map_or(0, |_| width);
-        lane.charge((self.least_cost - ran) * width);
+        let task_slots = u64::from(task.task_slots);
+        self.used -= task_slots;
+        self.yielding -= if task.stopped_as == Some(Status::Preempted) { task_slots } else { 0 };
+        lane.running -= task_slots;
+        lane.preemptible -= task.preemptible.map_or(0, |_| task_slots);
+        lane.charge((self.least_cost - ran) * task_slots);
     }
 
     /// Stops tasks below `priority` until `wanted` slots are free or about to be. The lowest
@@ -210,8 +210,8 @@ impl<E: Executor> Slots<E> {
             }
             let task = &mut self.running[key];
             task.preemptible = None;
-            lanes[task.lane].preemptible -= u64::from(task.width);
-            self.yielding += if task.stopped_as.is_none() { task.width.into() } else { 0 };
+            lanes[task.lane].preemptible -= u64::from(task.task_slots);
+            self.yielding += if task.stopped_as.is_none() { task.task_slots.into() } else { 0 };
             task.stop(now, Ticket(key), Status::Preempted, &mut self.executor);
         }
     }

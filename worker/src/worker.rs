@@ -20,7 +20,7 @@ const MOST_OFFERED: u32 = 4;
 /// A worker's settings.
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
-    /// How many tasks run at once.
+    /// How many one-slot tasks run at once.
     pub slots: u32,
     /// How long a silent client's tasks and outcomes are kept.
     pub grace: Span,
@@ -117,7 +117,8 @@ impl<E: Executor> Worker<E> {
         match message {
             Message::Probe { .. } | Message::Knock { .. } if self.draining => {}
             Message::Probe { pool, claim, count, lead } => {
-                let entry = Reservations { scheduler: from, pool, count, width: claim.slots, lead };
+                let entry =
+                    Reservations { scheduler: from, pool, count, task_slots: claim.slots, lead };
                 self.lane(now, claim)?.reservations.push(entry)?;
             }
             Message::Knock { pool, claim, count, lead } => {

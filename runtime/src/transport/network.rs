@@ -47,6 +47,7 @@ impl Network {
     /// Settings for the holder of `key`. `offload` lets the kernel cut sends into packets.
     pub fn new(key: &Key, offload: bool) -> Result<Self, KeyError> {
         let Credentials { roots, certificate, private_key } = key.credentials()?;
+        // Both ends are Spadger, so there is one of each: the fastest that QUIC has.
         let provider = Arc::new(CryptoProvider {
             cipher_suites: vec![cipher_suite::TLS13_AES_128_GCM_SHA256],
             kx_groups: vec![&entropy::System],
@@ -61,6 +62,7 @@ impl Network {
             .with_root_certificates(Arc::clone(&roots))
             .with_client_auth_cert(vec![certificate.clone()], private_key.clone_key())?;
         client.alpn_protocols = vec![ALPN.into()];
+        // Links live long, so resuming one would save nothing.
         client.resumption = rustls::client::Resumption::disabled();
         let client =
             Arc::new(QuicClientConfig::try_from(client).expect("the cipher suite is QUIC's own"));
@@ -144,7 +146,8 @@ impl fmt::Debug for Network {
 }
 
 fn transport(loopback: bool, offload: bool) -> TransportConfig {
-    // A lost packet is resent only after the acknowledgement delay, so that sets the tail.
+    // A lost packet is resent only after the acknowledgement delay, so that sets the tail. Most
+    // acknowledgements ride on replies, and the threshold keeps a burst from drawing its own.
     let mut acks = AckFrequencyConfig::default();
     acks.max_ack_delay(Some(Duration::from_millis(1))).ack_eliciting_threshold(VarInt::from_u32(8));
 
@@ -165,6 +168,7 @@ fn transport(loopback: bool, offload: bool) -> TransportConfig {
         .datagram_receive_buffer_size(None)
         // The link layer decides when a peer is gone.
         .max_idle_timeout(None)
+        // The default of 333 ms would make one lost handshake packet cost a second.
         .initial_rtt(Duration::from_millis(10))
         .ack_frequency_config(Some(acks))
         .congestion_controller_factory(Arc::new(congestion))

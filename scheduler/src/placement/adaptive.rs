@@ -16,7 +16,7 @@ const EARLY_ROUNDS: u64 = 2;
 /// The most re-probes that a task earns. More find idle slots sooner, and cost a message each.
 const MOST_REPROBES: f64 = 4.0;
 /// After this many rounds a task is re-probed whatever the budget, at ever longer intervals.
-const STRANDED_ROUNDS: u64 = 16;
+const STARVED_ROUNDS: u64 = 16;
 /// One offer in this many may go to a spare probe. Where offers are scarce, each must count.
 const OFFERS_PER_SPARE: usize = 10;
 /// A window is closed when its worker has returned nothing for this many rounds.
@@ -169,7 +169,7 @@ impl Adaptive {
         let mut count = (2 * ratio.ceil(backlog.overdue.saturating_sub(self.knocked)))
             .min(self.budget as usize);
         self.budget -= count as f64;
-        if backlog.age > backlog.round * STRANDED_ROUNDS {
+        if backlog.age > backlog.round * STARVED_ROUNDS {
             count = count.max(2 * ratio.ceil(1));
         }
         for &worker in turn.books.workers.sample(&pool.class, count, turn.rng) {

@@ -1,6 +1,6 @@
 //! One scheduler binds long jobs to the workers with the least long work, outside a partition that
 //! is kept for short ones. The others place short jobs anywhere, by probes and late binding.
-//! A worker that falls idle steals probes that wait behind a long task.
+//! A worker that falls idle steals reservations that wait behind a long task.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -35,17 +35,17 @@ struct Worker {
     running_long: u32,
 }
 
-/// A short job's tasks that are not yet bound. All its probes share them.
-type Probe = Rc<RefCell<std::vec::IntoIter<Task>>>;
+/// A short job's tasks that are not yet bound. All its reservations share them.
+type Pool = Rc<RefCell<std::vec::IntoIter<Task>>>;
 
 pub(super) enum Entry {
     Long(Task),
-    Short(Probe),
+    Short(Pool),
 }
 
 pub(super) enum Event {
     Arrived(usize, Entry),
-    Asked(usize, Probe),
+    Asked(usize, Pool),
     /// The job had no task left for this worker.
     Refused(usize),
     /// This thief's requests reach its victims.
@@ -91,7 +91,7 @@ impl Architecture for Hybrid {
                 self.workers[worker].queue.push_back(entry);
                 self.serve(world, worker);
             }
-            Event::Asked(worker, probe) => match probe.borrow_mut().next() {
+            Event::Asked(worker, pool) => match pool.borrow_mut().next() {
                 Some(task) => world.launch(world.now, worker, task),
                 None => world.send(world.now, Event::Refused(worker)),
             },
@@ -127,9 +127,9 @@ impl Hybrid {
         let ratio = world.plans[job[0].stream].terms.class.probe_ratio;
         let (probes, workers) = (ratio.draw(job.len(), &mut world.rng), self.workers.len());
         let sample = rand::seq::index::sample(&mut world.rng, workers, probes.min(workers));
-        let probe = Rc::new(RefCell::new(job.into_iter()));
+        let pool = Rc::new(RefCell::new(job.into_iter()));
         for worker in sample.into_vec().into_iter().cycle().take(probes) {
-            world.send(at, Event::Arrived(worker, Entry::Short(Rc::clone(&probe))));
+            world.send(at, Event::Arrived(worker, Entry::Short(Rc::clone(&pool))));
         }
     }
 
@@ -152,7 +152,7 @@ impl Hybrid {
                     worker.running_long += 1;
                     world.start(nth, task);
                 }
-                Entry::Short(probe) => world.send(world.now, Event::Asked(nth, probe)),
+                Entry::Short(pool) => world.send(world.now, Event::Asked(nth, pool)),
             }
         }
     }
@@ -171,7 +171,7 @@ impl Hybrid {
 }
 
 impl Worker {
-    /// The first run of probes that wait behind a long task.
+    /// The first run of reservations that wait behind a long task.
     fn blocked(&self) -> Option<Range<usize>> {
         let next = |from: usize, long: bool| {
             (from..self.queue.len().min(REACH))

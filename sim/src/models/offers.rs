@@ -20,7 +20,7 @@ pub(super) struct Offers {
     frameworks: Frameworks,
     is_deciding: Vec<bool>,
     /// The free slots that are on offer to no one.
-    pool: Slots,
+    unoffered: Slots,
 }
 
 pub(super) enum Event {
@@ -40,7 +40,7 @@ impl Architecture for Offers {
             timeout: tuning.offer_timeout,
             is_deciding: vec![false; frameworks.all.len()],
             frameworks,
-            pool: world.free().iter().copied().enumerate().collect(),
+            unoffered: world.free().iter().copied().enumerate().collect(),
         }
     }
 
@@ -52,18 +52,18 @@ impl Architecture for Offers {
 
     fn reported(&mut self, world: &mut World<'_, Event>, worker: usize, task: Task) {
         self.frameworks.all[task.owner].using -= u64::from(task.slots);
-        *self.pool.entry(worker).or_default() += task.slots;
+        *self.unoffered.entry(worker).or_default() += task.slots;
         self.allocate(world);
     }
 
     fn handle(&mut self, world: &mut World<'_, Event>, event: Event) {
         match event {
             Event::Returned(mut slots) => {
-                if slots.len() > self.pool.len() {
-                    std::mem::swap(&mut slots, &mut self.pool);
+                if slots.len() > self.unoffered.len() {
+                    std::mem::swap(&mut slots, &mut self.unoffered);
                 }
                 for (worker, free) in slots {
-                    *self.pool.entry(worker).or_default() += free;
+                    *self.unoffered.entry(worker).or_default() += free;
                 }
             }
             Event::Decided { framework } => self.is_deciding[framework] = false,
@@ -73,17 +73,21 @@ impl Architecture for Offers {
 }
 
 impl Offers {
-    /// Offers the pool to one framework after another, until one can use it.
+    /// Offers the free slots to one framework after another, until one can use it.
     fn allocate(&mut self, world: &mut World<'_, Event>) {
         let mut declined = Vec::new();
-        while !self.pool.is_empty()
+        while !self.unoffered.is_empty()
             && let Some(framework) = self
                 .frameworks
                 .neediest(|nth, _| !self.is_deciding[nth] && !declined.contains(&nth))
         {
             match self.choose(world, framework) {
                 chosen if chosen.is_empty() => {
-                    world.meter.count(world.now, |it| &mut it.declined_offers, self.pool.len());
+                    world.meter.count(
+                        world.now,
+                        |it| &mut it.declined_offers,
+                        self.unoffered.len(),
+                    );
                     declined.push(framework);
                 }
                 chosen => self.answer(world, framework, &chosen),
@@ -91,11 +95,12 @@ impl Offers {
         }
     }
 
-    /// A worker in the pool for each task of the framework's first job, as far as there is room.
+    /// An unoffered worker for each task of the framework's first job, as far as there is room.
     fn choose(&self, world: &World<'_, Event>, framework: usize) -> Vec<usize> {
         let queue = &self.frameworks.all[framework].queue;
         let (head, eligible) = (queue[0], &world.eligible[queue[0].stream]);
-        let usable = self.pool.iter().filter(|(worker, _)| eligible.binary_search(worker).is_ok());
+        let usable =
+            self.unoffered.iter().filter(|(worker, _)| eligible.binary_search(worker).is_ok());
         let places = usable
             .flat_map(|(&worker, free)| std::iter::repeat_n(worker, (free / head.slots) as usize));
         let job = queue.iter().take_while(|task| task.job == head.job);
@@ -103,7 +108,7 @@ impl Offers {
     }
 
     fn answer(&mut self, world: &mut World<'_, Event>, nth: usize, chosen: &[usize]) {
-        let (framework, mut offer) = (&mut self.frameworks.all[nth], take(&mut self.pool));
+        let (framework, mut offer) = (&mut self.frameworks.all[nth], take(&mut self.unoffered));
         // A decision that outlasts its offer is kept, so the next offer is accepted at once.
         let tasks = framework.queue.iter_mut().take(chosen.len());
         let cost = tasks.fold(Span::ZERO, |sum, task| sum + take(&mut task.cost));

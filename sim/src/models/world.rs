@@ -168,10 +168,7 @@ impl<'a, E> World<'a, E> {
         room.take(self.now, specs.len() as i64, terms, &mut self.meter);
         self.jobs += 1;
 
-        let length = |spec: &Spec| match spec.work {
-            Work::Sleep(length) | Work::Spin(length) => length,
-            Work::Noop | Work::Real { .. } => Span::ZERO,
-        };
+        let length = |spec: &Spec| spec.work.length();
         let estimate = specs.iter().map(length).fold(Span::ZERO, |a, b| a + b) / specs.len() as u64;
         let (Decision { per_job, per_task }, job) = (self.decisions[stream], self.jobs);
         let task = |(nth, spec): (usize, &Spec)| Task {

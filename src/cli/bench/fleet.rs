@@ -10,8 +10,8 @@ use spadger_scheduler::Scheduler;
 use spadger_worker::Worker;
 
 use super::Venue;
-use crate::cli::experiment::Roster;
-use crate::cli::failure::{Failure, Outcome};
+use crate::cli::experiment::Workforce;
+use crate::cli::failure::{Failure, Fallible};
 use crate::cli::nodes::{self, POLL};
 use crate::cli::note;
 use crate::cli::processes::Processes;
@@ -30,7 +30,7 @@ pub(super) struct Fleet {
     /// Each generator's stream, and its part of that.
     pub(super) parts: Vec<(usize, Shard)>,
     pub(super) schedulers: u32,
-    pub(super) roster: Roster,
+    pub(super) workforce: Workforce,
     members: Members,
 }
 
@@ -62,7 +62,7 @@ impl Fleet {
         (schedulers, workers): (u32, Vec<WorkerPlan>),
         streams: &[(&Tenant, usize)],
         mortal: bool,
-    ) -> Outcome<Self> {
+    ) -> Fallible<Self> {
         let mut nodes = Nodes::new(
             venue.threads,
             venue.network.network(&venue.key)?,
@@ -104,8 +104,8 @@ impl Fleet {
             .connect
             .is_empty()
             .then_some(Expected { schedulers, workers: workers.len() as u32 });
-        let (generators, parts, roster) = (Vec::new(), Vec::new(), Roster::new(&workers));
-        let mut fleet = Self { nodes, generators, parts, schedulers, roster, members };
+        let (generators, parts, workforce) = (Vec::new(), Vec::new(), Workforce::new(&workers));
+        let mut fleet = Self { nodes, generators, parts, schedulers, workforce, members };
         for (stream, &(tenant, of)) in streams.iter().enumerate() {
             let mut nodes = fleet.nodes.clone();
             if tenant.id != TenantId::FLEET {
@@ -131,7 +131,7 @@ impl Fleet {
                 .call(|node, _| node.machine().workers())
                 .await
                 .ok_or_else(nodes::ended)?;
-            fleet.roster = Roster::new(
+            fleet.workforce = Workforce::new(
                 &found
                     .into_iter()
                     .map(|profile| WorkerPlan { profile, speed: 1.0 })
@@ -146,7 +146,7 @@ impl Fleet {
         Ok(fleet)
     }
 
-    pub(super) async fn kill(&mut self, victim: Victim) -> Outcome<()> {
+    pub(super) async fn kill(&mut self, victim: Victim) -> Fallible<()> {
         match (&mut self.members, victim) {
             (Members::Threads(threads), Victim::Scheduler(index)) => {
                 threads.schedulers[index as usize].0.kill().await
@@ -160,7 +160,7 @@ impl Fleet {
         Ok(())
     }
 
-    pub(super) async fn restart(&mut self, victim: Victim) -> Outcome<()> {
+    pub(super) async fn restart(&mut self, victim: Victim) -> Fallible<()> {
         match (&mut self.members, victim) {
             (Members::Threads(threads), Victim::Scheduler(index)) => {
                 let (handle, address) = &mut threads.schedulers[index as usize];
@@ -195,7 +195,7 @@ async fn start_worker(
     nodes: &Nodes,
     index: usize,
     plan: &WorkerPlan,
-) -> Outcome<Handle<Worker<Live>>> {
+) -> Fallible<Handle<Worker<Live>>> {
     let WorkerPlan { ref profile, speed } = *plan;
     let plain = WorkerSpec::plain(profile.name.clone(), profile.slots);
     Ok(nodes.worker(index, WorkerSpec { labels: profile.labels.clone(), speed, ..plain }).await?)
@@ -205,7 +205,7 @@ async fn start_worker(
 pub(in crate::cli) async fn await_fleet(
     client: &Source,
     expected: Option<Expected>,
-) -> Outcome<View> {
+) -> Fallible<View> {
     let (mut last, mut changed) = (View::default(), clock::now());
     loop {
         tokio::time::sleep(POLL).await;

@@ -11,7 +11,7 @@ use spadger_runtime::clock;
 
 use super::fleet::Fleet;
 use crate::cli::experiment::ProgressLine;
-use crate::cli::failure::Outcome;
+use crate::cli::failure::Fallible;
 use crate::cli::machine::Ticks;
 use crate::cli::nodes::{self, POLL};
 use crate::cli::signals::Signals;
@@ -36,14 +36,14 @@ pub(super) async fn measure(
     signals: &mut Signals,
     line: &mut ProgressLine,
     title: &str,
-) -> Outcome<Measured> {
+) -> Fallible<Measured> {
     let traffic_before = traffic(fleet).await;
     let (origin, plan) = (start(fleet, plans).await, &plans[0]);
     let window = origin + plan.warmup..origin + plan.warmup + plan.duration;
     let mut seen = Observations {
         began: Some(wall_clock() + (window.start - clock::now())),
-        workers: fleet.roster.workers.clone(),
-        capacity: fleet.roster.capacity,
+        workers: fleet.workforce.workers.clone(),
+        capacity: fleet.workforce.capacity,
         ..Observations::default()
     };
     let mut saboteur = Saboteur { origin, faults: faults.peekable(), down: None };
@@ -122,7 +122,7 @@ pub(super) async fn measure(
 }
 
 async fn start(fleet: &Fleet, plans: &[Plan]) -> Time {
-    let (of, slots) = (fleet.generators.len(), fleet.roster.slots());
+    let (of, slots) = (fleet.generators.len(), fleet.workforce.slots());
     let origin = clock::now() + NOTICE + Span::micros(200) * of as u64;
     for (generator, &(stream, shard)) in fleet.generators.iter().zip(&fleet.parts) {
         let plan = plans[stream].clone();
@@ -133,7 +133,7 @@ async fn start(fleet: &Fleet, plans: &[Plan]) -> Time {
     origin
 }
 
-async fn progress(fleet: &Fleet) -> Outcome<Progress> {
+async fn progress(fleet: &Fleet) -> Fallible<Progress> {
     let mut each = Vec::new();
     for generator in &fleet.generators {
         each.push(
@@ -179,7 +179,7 @@ impl<I: Iterator<Item = Fault>> Saboteur<I> {
         self.origin + next.unwrap_or(Span::FOREVER)
     }
 
-    async fn step(&mut self, fleet: &mut Fleet, seen: &mut Observations) -> Outcome<()> {
+    async fn step(&mut self, fleet: &mut Fleet, seen: &mut Observations) -> Fallible<()> {
         if clock::now() < self.next_step() {
             return Ok(());
         }

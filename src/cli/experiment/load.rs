@@ -7,7 +7,7 @@ use spadger_loadgen::{Arrivals, Pacing, Plan, Shape, Stream};
 use spadger_protocol::{Class, Label, Needs, Priority, Profile, Span, TenantId, Terms, limits};
 use spadger_report::{Settings, TraceSettings};
 
-use super::{Case, Demand, Roster};
+use super::{Case, Demand, Workforce};
 
 /// How long a task waits for a worker that has what it requires, such as one that `--chaos` killed.
 const PATIENCE: Span = Span::secs(5);
@@ -78,13 +78,13 @@ impl Load {
         case: Case,
         demand: Demand,
         (warmup, duration): (Span, Span),
-        roster: &Roster,
+        workforce: &Workforce,
     ) -> Plan {
         let open = |tasks_per_sec| Pacing::Open { tasks_per_sec, arrivals: self.arrivals };
         let pacing = match self.demand(demand) {
             Demand::Rate(rate) => open(rate),
             Demand::Load(load) => open(
-                load * roster.capacity
+                load * workforce.capacity
                     / (self.shape.task.mean() * self.needs.slots.into()).as_secs_f64(),
             ),
             Demand::InFlight(tasks) => Pacing::Closed { in_flight: tasks.into() },
@@ -101,7 +101,7 @@ impl Load {
             preemptible: self.preemptible,
             needs: self.needs.clone().shared(),
         };
-        let eligible = roster.workers.iter().filter(|worker| worker.meets(&self.needs));
+        let eligible = workforce.workers.iter().filter(|worker| worker.meets(&self.needs));
         let prefer_random = self
             .prefer_random
             .map(|count| (count, eligible.map(|worker| worker.name.clone()).collect()));

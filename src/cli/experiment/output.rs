@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use spadger_report::{Collection, Hardware, Report, Run, hlog, page};
 
 use super::Experiment;
-use crate::cli::failure::Outcome;
+use crate::cli::failure::Fallible;
 use crate::cli::{files, note, shell_word};
 
 impl Experiment {
@@ -14,7 +14,7 @@ impl Experiment {
         [&self.flags.json, &self.flags.hlog, &self.flags.html].map(Option::as_ref)
     }
 
-    pub(super) fn check_outputs(&self) -> Outcome<()> {
+    pub(super) fn check_outputs(&self) -> Fallible<()> {
         files::check(
             self.output_paths().into_iter().flatten(),
             self.flags.trace.iter().chain(&self.flags.scenario),
@@ -27,7 +27,7 @@ impl Experiment {
         command: &str,
         hardware: Option<Hardware>,
         runs: Vec<Run>,
-    ) -> Outcome {
+    ) -> Fallible {
         let passed = runs.len() == self.cases.len() && runs.iter().all(Run::passed);
         let report = Report::new(command, command_line(), hardware, runs);
         let forms: [&dyn Fn() -> String; 3] =

@@ -9,7 +9,7 @@ use spadger_protocol::{Span, limits};
 use spadger_run::{Halt, Resume, Source};
 use spadger_runtime::cores;
 
-use crate::cli::failure::{Failure, Outcome};
+use crate::cli::failure::{Failure, Fallible};
 use crate::cli::keys::NetworkArgs;
 use crate::cli::sharing::SharingArgs;
 use crate::cli::values;
@@ -123,7 +123,7 @@ pub(in crate::cli) struct Args {
 
 impl Args {
     /// The command's words, and at least one source.
-    pub(super) fn command_and_sources(&self) -> Outcome<(Vec<&[u8]>, Vec<Source>)> {
+    pub(super) fn command_and_sources(&self) -> Fallible<(Vec<&[u8]>, Vec<Source>)> {
         let mut sources: Vec<_> = self.arg_file.iter().cloned().map(Source::File).collect();
         let (mut command, mut marker) = (Vec::new(), None);
         for word in &self.words {

@@ -13,7 +13,7 @@ use tokio::time::MissedTickBehavior;
 use super::recipe::Recipe;
 use super::sink::{Ended, READER_GONE, Sink, Spill};
 use super::{Args, TROUBLE};
-use crate::cli::failure::{Failure, Outcome};
+use crate::cli::failure::{Failure, Fallible};
 
 /// Tasks kept outstanding beyond two for each slot, so that no slot waits for this process.
 const SPARE_TASKS: u64 = 2048;
@@ -102,7 +102,7 @@ impl Pump {
     }
 
     /// Runs to the end, and returns the exit status.
-    pub(super) async fn run(mut self, interrupt: &Notify) -> Outcome<u8> {
+    pub(super) async fn run(mut self, interrupt: &Notify) -> Fallible<u8> {
         let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         self.slots = self.client.slots().await;
@@ -134,7 +134,7 @@ impl Pump {
         self.failure.map_or(Ok(self.stop.map_or(self.tally.status(), |stop| stop.status)), Err)
     }
 
-    async fn submit(&mut self) -> Outcome<()> {
+    async fn submit(&mut self) -> Fallible<()> {
         let Limits { jobs, halt, slots_per_task, .. } = self.limits;
         // A task that is outstanding will start, so a run that may halt keeps none in reserve.
         let most = if halt.is_set() {

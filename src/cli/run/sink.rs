@@ -12,7 +12,7 @@ use spadger_run::{Item, JobLog, Record, Tagged, Tally};
 use super::notes::Notes;
 use super::recipe::Recipe;
 use super::{Args, results};
-use crate::cli::failure::{Failure, Outcome};
+use crate::cli::failure::{Failure, Fallible};
 
 /// The exit status once nobody reads the output: that of death by SIGPIPE.
 pub(super) const READER_GONE: u8 = 141;
@@ -51,7 +51,7 @@ pub(super) enum Spill {
 }
 
 impl Sink {
-    pub(super) fn open(args: &Args, mut log: Option<JobLog>, notes: Notes) -> Outcome<Self> {
+    pub(super) fn open(args: &Args, mut log: Option<JobLog>, notes: Notes) -> Fallible<Self> {
         // The standard library's own is flushed at every line.
         let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         let (stdout, results) = match &args.json {

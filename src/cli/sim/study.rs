@@ -5,7 +5,7 @@ use spadger_report::Settings;
 use spadger_sim::{Commit, Decision, Fit, Model, Study, Tuning};
 
 use crate::cli::experiment::{Case, Experiment};
-use crate::cli::failure::{Failure, Outcome};
+use crate::cli::failure::{Failure, Fallible};
 use crate::cli::values;
 
 /// What decisions cost beside a model, unless the flags say.
@@ -69,7 +69,7 @@ fn partition(text: &str) -> Result<f64, &'static str> {
 
 impl StudyArgs {
     /// Refuses a setting that no run would read.
-    pub(super) fn check(&self, experiment: &Experiment) -> Outcome<()> {
+    pub(super) fn check(&self, experiment: &Experiment) -> Fallible<()> {
         let settings = [
             ("fit", self.fit.is_some(), Model::Monolithic),
             ("offer-timeout", self.offer_timeout.is_some(), Model::Offers),

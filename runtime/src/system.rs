@@ -1,0 +1,20 @@
+//! What the operating system says of this host.
+
+use std::num::NonZero;
+
+use crate::entropy;
+
+/// The cores that this process may use.
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZero::get)
+}
+
+/// What this host calls itself.
+pub fn hostname() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}
+
+/// The host's name and a random suffix, so that no two workers share one.
+pub fn default_worker_name() -> String {
+    format!("{}-{:08x}", hostname(), entropy::seed() as u32)
+}

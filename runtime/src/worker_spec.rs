@@ -1,0 +1,47 @@
+//! What a worker is started with.
+
+use spadger_protocol::{Label, Profile};
+
+use crate::Handler;
+
+/// A worker's settings.
+#[derive(Clone, Debug)]
+pub struct WorkerSpec {
+    /// What people call it.
+    pub name: String,
+    /// Its slots and its timers.
+    pub config: spadger_worker::Config,
+    /// How much faster than they say it runs synthetic tasks.
+    pub speed: f64,
+    /// Keys and values that describe it.
+    pub labels: Vec<Label>,
+    /// Whether it runs commands.
+    pub commands: bool,
+    /// Its handlers, by name.
+    pub handlers: Vec<(String, Handler)>,
+}
+
+impl WorkerSpec {
+    /// A worker that runs only synthetic tasks.
+    pub fn plain(name: String, slots: u32) -> Self {
+        let config = spadger_worker::Config::new(slots);
+        Self { name, config, speed: 1.0, labels: Vec::new(), commands: false, handlers: Vec::new() }
+    }
+
+    /// How the worker describes itself, if that is within the limits.
+    pub fn profile(&self) -> Result<Profile, String> {
+        let handlers: Vec<_> = self.handlers.iter().map(|(name, _)| name.clone()).collect();
+        if let Some(twice) = (1..handlers.len()).find(|&i| handlers[..i].contains(&handlers[i])) {
+            return Err(format!("there are two handlers called `{}`", handlers[twice]));
+        }
+        let Self { ref name, config, ref labels, commands, .. } = *self;
+        let profile = Profile {
+            name: name.clone(),
+            slots: config.slots,
+            labels: labels.clone(),
+            commands,
+            handlers,
+        };
+        profile.check().map(|()| profile)
+    }
+}
