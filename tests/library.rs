@@ -1,5 +1,8 @@
 //! The library, as another program would use it.
 
+#[path = "released/0.1/api.rs"]
+mod released;
+
 use std::future::pending;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

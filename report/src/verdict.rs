@@ -52,11 +52,13 @@ pub(crate) fn problems(run: &Evidence<'_>) -> Vec<String> {
     problems
 }
 
-/// The ideal's throughput allows for long tasks, wide jobs and a start from empty.
+/// The ideal's throughput allows for long tasks, wide jobs and a start from empty. Where it is above
+/// what was due, it is working off a backlog that fast workers never had.
 pub(crate) fn holds_rate(run: &Evidence<'_>) -> Option<bool> {
     let load = run.offered_load?;
     let (measurement, leeway) = (&run.measurement, 2.0 * f64::from(run.widest_job));
-    let possible = run.ideal.ended_in_window.unwrap_or(measurement.tasks.submitted) as f64;
+    let due = measurement.tasks.submitted;
+    let possible = run.ideal.ended_in_window.map_or(due, |ended| ended.min(due)) as f64;
     let kept_up =
         run.seen.interrupted || measurement.successes_in_window as f64 + leeway >= HELD * possible;
     Some(measurement.tasks.rejected == 0 && load <= 1.0 + 1e-9 && kept_up)

@@ -28,6 +28,32 @@ mod tests {
 
     use super::*;
 
+    /// Each line is a command, and one way to give it a flag.
+    #[test]
+    fn every_released_flag_stands() {
+        let mut spellings = Vec::new();
+        for command in Cli::command().get_subcommands() {
+            for flag in command.get_arguments() {
+                let longs =
+                    flag.get_long().into_iter().chain(flag.get_all_aliases().unwrap_or_default());
+                let shorts = flag
+                    .get_short()
+                    .into_iter()
+                    .chain(flag.get_all_short_aliases().unwrap_or_default());
+                let all = (longs.map(|long| format!("--{long}")))
+                    .chain(shorts.map(|short| format!("-{short}")))
+                    .chain(flag.get_env().map(|name| format!("${}", name.display())));
+                let value = if flag.get_action().takes_values() { " VALUE" } else { "" };
+                spellings.extend(
+                    all.map(|spelling| format!("{} {spelling}{value}", command.get_name())),
+                );
+            }
+        }
+        for released in include_str!("../../tests/released/0.1/flags.txt").lines() {
+            assert!(spellings.iter().any(|spelling| spelling == released), "{released} is gone");
+        }
+    }
+
     /// They are committed, so that a bare `cargo deb` finds them.
     #[test]
     fn the_man_pages_match_the_flags() {

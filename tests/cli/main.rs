@@ -11,6 +11,7 @@ mod metrics;
 mod network;
 mod refusals;
 mod relay;
+mod released;
 mod remote;
 mod report;
 mod run;

@@ -121,6 +121,11 @@ impl Process {
         lines_until(self.0.stderr.as_mut().unwrap(), text)
     }
 
+    /// Where a scheduler says that it listens.
+    pub(crate) fn address(&mut self) -> String {
+        self.lines_until("listening on")[0].rsplit(' ').next().unwrap().into()
+    }
+
     /// Where a daemon that has `--metrics` says that it serves them.
     pub(crate) fn metrics_address(&mut self) -> String {
         self.log_until("serving metrics").pop().unwrap().split('/').nth(2).unwrap().into()
@@ -280,7 +285,7 @@ impl Daemons {
         let mut process = self
             .home
             .start(&format!("scheduler --listen {listen} {join} {}", self.scheduler_flags));
-        let address = process.lines_until("listening on")[0].rsplit(' ').next().unwrap().to_owned();
+        let address = process.address();
         (process, address)
     }
 

@@ -4,7 +4,7 @@
 
 use spadger_loadgen::{Generator, Plan, Shard};
 use spadger_protocol::{
-    Outcome, Rng, Source, Span, Spec, Status, TaskId, Time, Trail, Work, earliest, seeded,
+    Outcome, Rng, Source, Span, Spec, Status, TaskId, Time, Trail, earliest, seeded,
 };
 
 use super::Tuning;

@@ -1,0 +1,132 @@
+//! What earlier releases stored still opens, and what they printed is still printed.
+
+use std::collections::BTreeMap;
+use std::mem::{Discriminant, discriminant};
+
+use serde_json::Value;
+
+use crate::support::{Home, http_get};
+
+const REPORTS: [&str; 5] = ["bench", "chaos", "scenario", "search", "trace"];
+
+fn samples() -> Home {
+    let home = Home::new();
+    let samples = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/released/0.1");
+    home.script(&format!("cp '{samples}'/* . && chmod 600 *.key")).assert(0, "");
+    home
+}
+
+/// Every field by its path, and its type unless it is always `null`.
+type Fields = BTreeMap<String, Option<Discriminant<Value>>>;
+
+fn collect(value: &Value, path: &str, fields: &mut Fields) {
+    match value {
+        Value::Array(items) => items.iter().for_each(|item| collect(item, path, fields)),
+        Value::Object(object) => {
+            for (key, value) in object {
+                let path = format!("{path}/{key}");
+                let kind = fields.entry(path.clone()).or_default();
+                *kind = kind.or((!value.is_null()).then(|| discriminant(value)));
+                collect(value, &path, fields);
+            }
+        }
+        _ => {}
+    }
+}
+
+#[track_caller]
+fn assert_has_fields(now: &Value, sample: &str) {
+    let [mut released, mut current] = [Fields::new(), Fields::new()];
+    collect(&serde_json::from_str(sample).unwrap(), "", &mut released);
+    collect(now, "", &mut current);
+    assert!(released.len() > 10);
+    for (path, was) in released {
+        let is = *current.get(&path).unwrap_or_else(|| panic!("{path} is gone"));
+        assert!(was.zip(is).is_none_or(|(was, is)| was == is), "{path} has another type");
+    }
+}
+
+#[test]
+fn reports_and_logs_open_with_the_same_figures() {
+    let home = samples();
+    let files = REPORTS.map(|name| format!("{name}.json")).join(" ");
+    let csv = home.run(&format!("report {files} chaos.hlog --csv -")).stdout;
+    let released = home.read("figures.csv");
+    assert_eq!(csv.lines().count(), released.lines().count());
+    // Columns may be added at the end.
+    for (is, was) in csv.lines().zip(released.lines()) {
+        assert!(format!("{is},").starts_with(&format!("{was},")), "{is}\n{was}");
+    }
+    for (name, shown) in
+        REPORTS.into_iter().zip(["packets", "killed", "training", "highest rate", "trace.csv"])
+    {
+        let ended = home.run(&format!("report {name}.json --html page.html"));
+        assert!(
+            ended.status == Some(0) && ended.stdout.contains(shown),
+            "{name}: {}",
+            ended.stdout
+        );
+    }
+}
+
+#[test]
+fn a_report_opens_with_fields_added_and_with_fields_missing() {
+    let home = samples();
+    let changes = r#"s/"valid":/"later": {"a": [1]}, &/; /"(unfinished|p90|killed_secs|cores)":/d"#;
+    for name in ["bench", "chaos"] {
+        let line =
+            format!("sed -E '{changes}' {name}.json | spadger report - --baseline {name}.json");
+        assert_eq!(home.script(&line).status, Some(0));
+    }
+}
+
+#[test]
+fn each_reports_command_line_still_gives_all_of_its_fields() {
+    let home = samples();
+    for sample in REPORTS.map(|name| home.read(&format!("{name}.json"))) {
+        let line = serde_json::from_str::<Value>(&sample).unwrap()["command_line"].take();
+        assert_has_fields(
+            &home.script(&format!("{} --json -", line.as_str().unwrap())).json(),
+            &sample,
+        );
+    }
+}
+
+#[test]
+fn a_job_log_resumes_and_a_tasks_json_has_its_fields() {
+    let home = samples();
+    let line = "spadger run -k --joblog joblog.tsv --resume-failed 'echo {}; [ {} != b ]'";
+    home.script(&format!("{line} ::: a b \"it's\" $'x\\ny' e")).assert(1, "b\ne\n");
+    assert_has_fields(&home.run("run --json - echo ::: a").json(), &home.read("task.json"));
+}
+
+#[test]
+fn the_keys_open_a_fleet_that_has_the_same_status_and_metrics() {
+    let home = samples();
+    let flags = "--key fleet.key --metrics 127.0.0.1:0";
+    let mut scheduler = home.start(&format!("scheduler --listen 127.0.0.1:0 {flags}"));
+    let address = scheduler.address();
+    let mut worker =
+        home.start(&format!("worker --join {address} --allow-commands --label a=b {flags}"));
+
+    let client = format!("--connect {address} --key ann.key");
+    let run = |priority| {
+        home.run(&format!("run {client} --wait-for-worker 1m --priority {priority} echo ::: a"))
+    };
+    run(2).assert(0, "a\n");
+    run(3).assert_refused(255, &["highest, 2"]);
+    let silent = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    let status =
+        home.run(&format!("status --json {client} --connect {}", silent.local_addr().unwrap()));
+    assert_has_fields(&status.json(), &home.read("status.json"));
+
+    let metrics = [&mut scheduler, &mut worker]
+        .map(|daemon| http_get(&daemon.metrics_address(), "/metrics").1)
+        .concat();
+    for series in home.read("metrics.txt").lines() {
+        assert!(
+            metrics.contains(&format!("{series} ")) || metrics.contains(&format!("{series}\n")),
+            "{series} is gone"
+        );
+    }
+}
