@@ -5,6 +5,7 @@ mod daemon;
 mod experiment;
 mod failure;
 mod files;
+mod gathering;
 mod keys;
 mod machine;
 mod manual;

@@ -49,7 +49,7 @@ pub(crate) fn scale() {
         let up = Up::start("--schedulers 4 --workers 1000");
         ready.push(began.elapsed().as_secs_f64() * 1e9);
         sleep(Duration::from_secs(2));
-        let cores = cores_used([&up.schedulers, &up.workers], Duration::from_secs(30));
+        let cores = cores_used([&up.schedulers, &up.workers], Duration::from_secs(60));
         schedulers.push(cores[0]);
         all.push(cores[0] + cores[1]);
         scheduler.push(up.schedulers.iter().copied().map(resident).fold(0.0, f64::max));

@@ -41,6 +41,7 @@ pub struct Node<M> {
     patience: Patience,
     check_at: Option<Time>,
     announce_at: Option<Time>,
+    announced_keep_alive: Span,
     out: Outbox,
     commands: Vec<Command>,
     rng: Rng,
@@ -85,6 +86,7 @@ impl<M: Machine> Node<M> {
             patience: Patience::new(config.timeouts),
             check_at: None,
             announce_at: None,
+            announced_keep_alive: MIN_KEEP_ALIVE,
             out: Outbox::default(),
             commands: Vec::new(),
             rng,
@@ -278,6 +280,9 @@ impl<M: Machine> Node<M> {
         }
         if side == Side::Accepted {
             self.send(now, peer, self.announcement());
+            if self.keep_alive() > self.announced_keep_alive {
+                self.membership_changed(now);
+            }
         }
         self.tell(now, Input::Up(peer, PeerInfo { hello, tenant, round_trip }))
             .map_err(|error| error.to_string())

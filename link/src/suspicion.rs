@@ -117,6 +117,14 @@ impl Pulse {
         *self = Self::new(now);
     }
 
+    pub(crate) fn heard(&self) -> Time {
+        self.heard
+    }
+
+    pub(crate) fn is_owed(&self) -> bool {
+        self.owed_since.is_some()
+    }
+
     /// Notes a send, and returns whether the peer owed nothing until now.
     pub(crate) fn send(&mut self, now: Time) -> bool {
         let first = self.owed_since.is_none();

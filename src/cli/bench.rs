@@ -10,7 +10,6 @@ use spadger_report::{Run, Search, Settings};
 use spadger_runtime::Key;
 
 use self::fleet::Fleet;
-pub(super) use self::fleet::{Expected, await_fleet};
 use self::measure::{Measured, measure};
 use super::experiment::{Case, Defaults, Demand, Experiment, Flags, ProgressLine, Workforce};
 use super::failure::{Failure, Fallible};

@@ -8,15 +8,19 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use spadger_loadgen::{Victim, WorkerPlan};
-use spadger_runtime::Key;
+use spadger_runtime::{Key, Nodes, cores};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 
 use super::daemon::{LISTENING, RunsArgs};
 use super::failure::{Failure, Fallible};
+use super::{gathering, nodes};
 
 /// How long children get to close their connections before they are killed.
 const STOP_WITHIN: Duration = Duration::from_secs(2);
+/// Workers that start together. Many more would starve the schedulers of CPU until dials timed out,
+/// and each dial again would add to the load.
+const WAVE_PER_CORE: usize = 8;
 
 pub(super) struct Processes {
     key: String,
@@ -29,19 +33,18 @@ pub(super) struct Processes {
 }
 
 impl Processes {
-    /// Starts the fleet. Schedulers listen from `first` upwards, or on free ports if its port is 0.
+    /// Starts the schedulers. They listen from `first` upwards, or on free ports if its port is 0.
     pub(super) async fn start(
         key: &Key,
         first: SocketAddr,
-        (schedulers, workers): (u32, &[WorkerPlan]),
+        schedulers: u32,
         runs: &RunsArgs,
         offload: bool,
     ) -> Fallible<Self> {
-        let (plans, runs) = (workers.to_vec(), runs.clone());
         let mut fleet = Self {
             key: key.to_pem(),
-            plans,
-            runs,
+            plans: Vec::new(),
+            runs: runs.clone(),
             offload,
             schedulers: Vec::new(),
             workers: Vec::new(),
@@ -58,11 +61,26 @@ impl Processes {
             let scheduler = fleet.spawn_scheduler(SocketAddr::new(first.ip(), port)).await?;
             fleet.schedulers.push(scheduler);
         }
-        for index in 0..workers.len() as u32 {
-            let worker = fleet.spawn_worker(index).await?;
-            fleet.workers.push(worker);
-        }
         Ok(fleet)
+    }
+
+    /// Starts the workers, and waits until a client among `nodes` sees them at every scheduler.
+    pub(super) async fn start_workers(
+        &mut self,
+        nodes: &Nodes,
+        plans: &[WorkerPlan],
+    ) -> Fallible<()> {
+        self.plans = plans.to_vec();
+        let watcher = nodes::generator(nodes, 0, false).await?;
+        while self.workers.len() < self.plans.len() {
+            for index in (self.workers.len()..self.plans.len()).take(WAVE_PER_CORE * cores()) {
+                let worker = self.spawn_worker(index as u32).await?;
+                self.workers.push(worker);
+            }
+            gathering::whole(&watcher, self.schedulers.len(), self.workers.len()).await?;
+        }
+        watcher.drain().await;
+        Ok(())
     }
 
     /// The schedulers' addresses, to dial from this host.

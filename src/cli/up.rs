@@ -11,14 +11,13 @@ use spadger_report::figures::counted;
 use spadger_runtime::{Nodes, WorkerSpec, cores};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::bench::{self, Expected};
 use super::daemon::RunsArgs;
 use super::failure::{Failure, Fallible};
 use super::keys::NetworkArgs;
 use super::nodes::{self, DEFAULT_ADDRESS};
 use super::processes::Processes;
 use super::signals::Signals;
-use super::{machine, shell_word, values};
+use super::{bench, machine, shell_word, values};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -59,15 +58,8 @@ pub(super) async fn run(args: Args) -> Fallible {
         ));
     }
     let (mut signals, mut exits) = (Signals::catch()?, signal(SignalKind::child())?);
-    let workers = WorkerPlan::alike(args.workers, args.slots());
     let start = |first| {
-        Processes::start(
-            &key,
-            first,
-            (args.schedulers, &workers),
-            &args.runs,
-            !args.network.no_offload,
-        )
+        Processes::start(&key, first, args.schedulers, &args.runs, !args.network.no_offload)
     };
     let mut fleet = match &args.listen {
         Some(address) => {
@@ -86,13 +78,7 @@ pub(super) async fn run(args: Args) -> Fallible {
 
     let serve = async {
         let nodes = Nodes::new(1, args.network.network(&key)?, Timeouts::DEFAULT, fleet.seeds())?;
-        let probe = nodes::generator(&nodes, 0, false).await?;
-        bench::await_fleet(
-            &probe,
-            Some(Expected { schedulers: args.schedulers, workers: args.workers }),
-        )
-        .await?;
-        probe.drain().await;
+        fleet.start_workers(&nodes, &WorkerPlan::alike(args.workers, args.slots())).await?;
         super::print(&introduce(&mut fleet, &args))?;
 
         loop {

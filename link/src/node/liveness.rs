@@ -8,13 +8,31 @@ use crate::suspicion::{Pulse, Verdict};
 
 /// How long a peer may be silent in the middle of a greeting.
 const GREETING_SILENCE: Span = Span::secs(3);
-/// The idle ping interval for each of a scheduler's connections, which holds it to 200 a second.
-const KEEP_ALIVE_EACH: Span = Span::millis(5);
+/// The idle ping interval for each of a scheduler's connections, which holds it to 50 a second.
+const KEEP_ALIVE_EACH: Span = Span::millis(20);
 pub(super) const MIN_KEEP_ALIVE: Span = Span::millis(500);
+/// NATs and firewalls commonly forget a UDP flow after 30 s.
+const MAX_KEEP_ALIVE: Span = Span::secs(25);
+/// How much longer than the dialler the listener lets a link be quiet, at most.
+const LISTENERS_LAG: Span = Span::secs(2);
+/// The longest that a node goes without word from any scheduler before it pings one. If they all
+/// restart, that is how it finds out, and they wait only a little longer for their workers.
+const MAX_SOLITUDE: Span = Span::secs(5);
 
 impl<M: Machine> Node<M> {
     pub(super) fn keep_alive(&self) -> Span {
-        (KEEP_ALIVE_EACH * self.up.len().next_power_of_two() as u64).max(MIN_KEEP_ALIVE)
+        (KEEP_ALIVE_EACH * self.up.len().next_power_of_two() as u64)
+            .clamp(MIN_KEEP_ALIVE, MAX_KEEP_ALIVE)
+    }
+
+    /// The scheduler that has been quiet for longest, and after how much quiet it is to be pinged.
+    fn next_in_turn(&self) -> Option<(Peer, Span)> {
+        let pulses =
+            self.peers(Side::Dialled).map(|peer| (peer, self.connections[peer.0 as usize].pulse));
+        let latest = pulses.clone().map(|(_, pulse)| pulse.heard()).max()?;
+        let (peer, pulse) =
+            pulses.filter(|(_, pulse)| !pulse.is_owed()).min_by_key(|(_, pulse)| pulse.heard())?;
+        Some((peer, latest + MAX_SOLITUDE - pulse.heard()))
     }
 
     /// Workers may have given up on a scheduler that was frozen, and it would report their tasks
@@ -44,7 +62,8 @@ impl<M: Machine> Node<M> {
         self.patience.relax(now);
         let (mut silent, mut next) = (Vec::new(), Time::NEVER);
         // The dialler keeps an idle link alive. The listener pings only when that stops.
-        let listeners_quiet = self.keep_alive() * 2;
+        let listeners_quiet = self.keep_alive() + self.keep_alive().min(LISTENERS_LAG);
+        let in_turn = self.next_in_turn();
         for (index, connection) in &mut self.connections {
             let peer = Peer(index as u32);
             let (id, timeout, quiet) = match &connection.stage {
@@ -58,7 +77,10 @@ impl<M: Machine> Node<M> {
                     );
                     let quiet = match connection.side {
                         _ if self.machine.depends_on(peer) => timeout / Pulse::BEATS,
-                        Side::Dialled => connection.keep_alive,
+                        Side::Dialled => match in_turn {
+                            Some((next, quiet)) if next == peer => quiet.min(connection.keep_alive),
+                            _ => connection.keep_alive,
+                        },
                         Side::Accepted => listeners_quiet,
                     };
                     (Some(hello.id), timeout, quiet)

@@ -1,7 +1,7 @@
 //! Membership: which schedulers a node knows of, and how a scheduler tells others.
 
 use spadger_protocol::{
-    Machine, Member, Message, NodeId, Role, Span, TenantId, Time, earliest, limits,
+    Machine, Member, Message, NodeId, Peer, Role, Span, TenantId, Time, earliest, limits,
 };
 
 use super::{Node, Side, Stage, is_scheduler};
@@ -22,9 +22,14 @@ impl<M: Machine> Node<M> {
         }
     }
 
-    pub(super) fn members(&self, side: Side) -> impl Iterator<Item = Member> {
+    /// The peers on one side that hold the fleet's own key.
+    pub(super) fn peers(&self, side: Side) -> impl Iterator<Item = Peer> + Clone {
         let keys = (side, TenantId::FLEET, NodeId(0))..=(side, TenantId::FLEET, NodeId(u64::MAX));
-        self.up.range(keys).filter_map(|(&(.., id), peer)| {
+        self.up.range(keys).map(|(_, &peer)| peer)
+    }
+
+    pub(super) fn members(&self, side: Side) -> impl Iterator<Item = Member> {
+        self.peers(side).filter_map(|peer| {
             let connection = &self.connections[peer.0 as usize];
             let Stage::Up(_, hello) = &connection.stage else { return None };
             let Role::Scheduler { address } = &hello.role else { return None };
@@ -32,7 +37,7 @@ impl<M: Machine> Node<M> {
             let on_this_host =
                 is_scheduler(&self.hello) && connection.remote.ip().to_canonical().is_loopback();
             Some(Member {
-                id,
+                id: hello.id,
                 address: if on_this_host {
                     address.clone()
                 } else {
@@ -55,7 +60,8 @@ impl<M: Machine> Node<M> {
     }
 
     pub(super) fn announce(&mut self, now: Time) {
-        self.announce_at = Some(now + ANNOUNCE_EVERY);
+        (self.announce_at, self.announced_keep_alive) =
+            (Some(now + ANNOUNCE_EVERY), self.keep_alive());
         let announcement = self.announcement();
         let listeners = self.up.iter().filter(|((side, ..), _)| *side == Side::Accepted);
         for peer in listeners.map(|(_, &peer)| peer).collect::<Vec<_>>() {

@@ -23,6 +23,7 @@ use crate::{Key, KeyError, entropy};
 const ALPN: &[u8] = b"spadger";
 /// The largest packet on loopback. Above 9,000 bytes, segmentation offload breaks down.
 const LOOPBACK_MTU: u16 = 6000;
+const INITIAL_MTU: u16 = 1200;
 /// Bytes that a peer may send ahead of what has been read.
 const STREAM_WINDOW: u32 = 4 << 20;
 
@@ -157,7 +158,8 @@ fn transport(loopback: bool, offload: bool) -> TransportConfig {
 
     let mut mtu = MtuDiscoveryConfig::default();
     if loopback {
-        mtu.upper_bound(LOOPBACK_MTU).minimum_change(1000);
+        // One probe instead of a search, because padding is slow to parse.
+        mtu.upper_bound(LOOPBACK_MTU).minimum_change(LOOPBACK_MTU - INITIAL_MTU);
     }
 
     let mut config = TransportConfig::default();

@@ -58,6 +58,24 @@ fn a_dead_or_frozen_schedulers_work_flows_again_within_100_ms() {
 }
 
 #[test]
+fn a_fleet_so_large_that_it_seldom_pings_still_finds_schedulers_that_all_restarted() {
+    let mut rig = Rig::running(Layout { schedulers: 4, workers: 300, ..Layout::default() });
+    rig.submit(terms(0), sleeps(20, 60_000));
+    rig.run_for(Span::millis(500));
+    let old = rig.cluster.peek(rig.workers().start).unwrap().schedulers();
+    rig.schedulers().for_each(|host| rig.crash(host));
+    rig.schedulers().for_each(|host| rig.start(host));
+    let gathered = rig.run_until(Span::secs(8), Span::millis(100), |rig| {
+        rig.workers().all(|host| {
+            let known = rig.cluster.peek(host).unwrap().schedulers();
+            known.len() == 4 && known.iter().all(|member| !old.contains(member))
+        })
+    });
+    assert!(gathered.is_some());
+    all_ran_once(&mut rig);
+}
+
+#[test]
 fn running_tasks_outlive_the_only_scheduler() {
     let mut rig = Rig::running(Layout { schedulers: 1, ..Layout::default() });
     rig.submit(terms(0), sleeps(20, 3_000));

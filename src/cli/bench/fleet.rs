@@ -2,23 +2,20 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use spadger_client::{Client, View};
+use spadger_client::Client;
 use spadger_loadgen::{Generator, Shard, Victim, WorkerPlan};
 use spadger_protocol::{Span, Tenant, TenantId};
-use spadger_runtime::{Handle, Listener, Live, Nodes, WorkerSpec, clock, describe};
+use spadger_runtime::{Handle, Listener, Live, Nodes, WorkerSpec, describe};
 use spadger_scheduler::Scheduler;
 use spadger_worker::Worker;
 
 use super::Venue;
 use crate::cli::experiment::Workforce;
 use crate::cli::failure::{Failure, Fallible};
-use crate::cli::nodes::{self, POLL};
-use crate::cli::note;
+use crate::cli::nodes;
 use crate::cli::processes::Processes;
+use crate::cli::{gathering, note};
 
-/// How long a fleet may go without a new connection: one that is starting here, and a running one.
-const STARTING: Span = Span::secs(30);
-const RUNNING: Span = Span::secs(2);
 /// How long generators get to take their leave of the schedulers.
 const LEAVING: Span = Span::millis(500);
 
@@ -46,13 +43,6 @@ struct Threads {
     workers: Vec<Handle<Worker<Live>>>,
 }
 
-/// The size of a fleet that was started here.
-#[derive(Clone, Copy, Debug)]
-pub(in crate::cli) struct Expected {
-    pub(in crate::cli) schedulers: u32,
-    pub(in crate::cli) workers: u32,
-}
-
 impl Fleet {
     /// Starts or reaches the fleet, and waits until every generator sees all of it.
     ///
@@ -73,15 +63,16 @@ impl Fleet {
         let members = if !venue.connect.is_empty() {
             Members::Remote
         } else if venue.processes {
-            let processes = Processes::start(
+            let mut processes = Processes::start(
                 &venue.key,
                 any_port,
-                (schedulers, &workers),
+                schedulers,
                 &Default::default(),
                 !venue.network.no_offload,
             )
             .await?;
             nodes.seeds = processes.seeds();
+            processes.start_workers(&nodes, &workers).await?;
             Members::Processes(processes)
         } else {
             let listeners =
@@ -100,10 +91,7 @@ impl Fleet {
         };
 
         let local = matches!(members, Members::Threads(_)) && !mortal;
-        let expected = venue
-            .connect
-            .is_empty()
-            .then_some(Expected { schedulers, workers: workers.len() as u32 });
+        let remote = matches!(members, Members::Remote);
         let (generators, parts, workforce) = (Vec::new(), Vec::new(), Workforce::new(&workers));
         let mut fleet = Self { nodes, generators, parts, schedulers, workforce, members };
         for (stream, &(tenant, of)) in streams.iter().enumerate() {
@@ -124,9 +112,13 @@ impl Fleet {
             }
         }
         for generator in &fleet.generators {
-            fleet.schedulers = await_fleet(generator, expected).await?.schedulers as u32;
+            let view = match remote {
+                true => gathering::reachable(generator).await?,
+                false => gathering::whole(generator, schedulers as usize, workers.len()).await?,
+            };
+            fleet.schedulers = view.schedulers as u32;
         }
-        if expected.is_none() {
+        if remote {
             let found = fleet.generators[0]
                 .call(|node, _| node.machine().workers())
                 .await
@@ -199,51 +191,4 @@ async fn start_worker(
     let WorkerPlan { ref profile, speed } = *plan;
     let plain = WorkerSpec::plain(profile.name.clone(), profile.slots);
     Ok(nodes.worker(index, WorkerSpec { labels: profile.labels.clone(), speed, ..plain }).await?)
-}
-
-/// Waits until `client` sees the expected fleet or, with none expected, all that it can reach.
-pub(in crate::cli) async fn await_fleet(
-    client: &Source,
-    expected: Option<Expected>,
-) -> Fallible<View> {
-    let (mut last, mut changed) = (View::default(), clock::now());
-    loop {
-        tokio::time::sleep(POLL).await;
-        let look = client.call(|node, _| {
-            (node.machine().view(), node.unreachable(), node.schedulers().is_empty())
-        });
-        let (view, unreachable, alone) = look.await.ok_or_else(nodes::ended)?;
-        if std::mem::replace(&mut last, view) != view {
-            changed = clock::now();
-        }
-        let waited = clock::now() - changed;
-
-        if let Some(Expected { schedulers, workers }) = expected {
-            if view.uniform
-                && view.schedulers >= schedulers as usize
-                && view.workers >= workers as usize
-            {
-                return Ok(view);
-            } else if waited > STARTING {
-                let View { schedulers: some, workers: others, .. } = view;
-                return Err(Failure::run(format!(
-                    "only {some} of {schedulers} schedulers and {others} of {workers} workers came up"
-                )));
-            }
-            continue;
-        }
-        let all_tried = unreachable.iter().all(|missing| missing.cause.is_some());
-        if waited < RUNNING && !(all_tried && (alone || (view.workers > 0 && view.uniform))) {
-            continue;
-        }
-        return match view {
-            View { schedulers: 0, .. } => {
-                Err(Failure::run(format!("cannot reach a scheduler at {}", describe(&unreachable))))
-            }
-            View { workers: 0, .. } => {
-                Err(Failure::run("the fleet has no workers: start one with `spadger worker`"))
-            }
-            _ => Ok(view),
-        };
-    }
 }
