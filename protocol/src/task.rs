@@ -20,7 +20,9 @@ pub struct Task {
 }
 
 /// What a task does with its slot.
+// A one-byte tag leaves the rest of a task to be moved from an odd address, which stalls the CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u64)]
 pub enum Work {
     /// Nothing.
     Noop,
@@ -68,7 +70,9 @@ impl Outcome {
 }
 
 /// The ways in which an attempt ends.
+// A whole word, for the same reason as `Work`'s tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u64)]
 pub enum Status {
     /// It ran to its end.
     Succeeded,

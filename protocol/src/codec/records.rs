@@ -61,6 +61,8 @@ impl Record for Outcome {
     }
 }
 
+// Inlined, it loses the knowledge that the bytes it writes cannot be the buffer's own length.
+#[inline(never)]
 pub(super) fn write<R: Record>(records: &[R], buffer: &mut Vec<u8>) {
     buffer.extend((records.len() as u32).to_le_bytes());
     let mut expected = FIRST_ID;
