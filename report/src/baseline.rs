@@ -2,7 +2,7 @@
 
 use crate::collection::{Entry, Key};
 use crate::figures::{micros, rate};
-use crate::{Collection, Run, Table};
+use crate::{Collection, Run, Settings, Table};
 
 /// A figure's title, its value, how it is shown, and whether more of it is better.
 type Check = (&'static str, fn(&Run) -> Option<f64>, fn(Option<f64>) -> String, bool);
@@ -43,6 +43,11 @@ pub fn compare(
                 now.name, before.name
             ));
         }
+        if now.counts_tasks && before.counts_tasks {
+            for [name, was, is] in differences(&before.run.settings, &now.run.settings) {
+                table.row([now.label.as_str(), &name, &was, &is, "", "another setting"]);
+            }
+        }
         // A report counts tasks, and a log counts jobs.
         for (title, value, show, more_is_better) in
             CHECKS.into_iter().filter(|check| !check.3 || now.counts_tasks == before.counts_tasks)
@@ -73,4 +78,15 @@ pub fn compare(
         return Err("the baseline has none of these tags".into());
     }
     Ok((table, regressed))
+}
+
+/// The name and both values of each setting that differs, short of those that vary by themselves.
+fn differences(before: &Settings, now: &Settings) -> Vec<[String; 3]> {
+    let [before, now] = [before, now].map(|settings| {
+        let settled = Settings { seed: 0, connect: None, ..settings.clone() };
+        serde_json::to_value(settled).expect("settings always encode")
+    });
+    let fields = now.as_object().into_iter().flatten();
+    let differing = fields.filter(|&(name, is)| before[name] != *is);
+    differing.map(|(name, is)| [name.clone(), before[name].to_string(), is.to_string()]).collect()
 }

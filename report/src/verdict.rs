@@ -1,8 +1,10 @@
 //! Whether a run is valid, and what limited it.
 
-use crate::Run;
+use spadger_protocol::Policy;
+
 use crate::evidence::Evidence;
 use crate::figures::{count, counted, percent, rate, time};
+use crate::{Run, Settings};
 
 /// The share of the ideal's throughput that counts as holding the rate.
 const HELD: f64 = 0.95;
@@ -100,10 +102,18 @@ pub(crate) fn explain(run: &Run) -> (&str, String) {
         Some("generator") => ("the generator", format!(", which ran {lag} late")),
         Some("cpu") => ("CPU", String::new()),
         Some("scheduler") => ("scheduling", ": slots stood idle while tasks waited".into()),
+        Some("in-flight") if has_deep_queue(&run.settings) => {
+            ("round trips", ", which slots wait out: add slots".into())
+        }
         Some("in-flight") => ("round trips", ": raise --in-flight, or add slots".into()),
         Some("fleet") => ("the fleet", ": its round trips, or another host's CPU".into()),
         Some(other) => (other, String::new()),
     }
+}
+
+/// Whether more tasks in flight would only wait, since no slot asks for one ahead of time.
+fn has_deep_queue(settings: &Settings) -> bool {
+    settings.policy == Policy::Sparrow.name() && settings.in_flight > Some(2 * settings.total_slots)
 }
 
 /// The use of slots and CPU, in words.

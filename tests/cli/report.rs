@@ -132,6 +132,10 @@ fn a_regression_beyond_the_tolerance_exits_1() {
             "{line}"
         );
     }
+    let compared = home.run("report slower.json --baseline r.json").stdout;
+    let differing: Vec<_> =
+        compared.lines().filter(|line| line.ends_with("another setting")).collect();
+    assert!(matches!(differing[..], [only] if only.contains("rtt_secs")), "{compared}");
     home.run("report other.json --baseline r.json").assert_refused(2, &["no run to compare"]);
 }
 

@@ -102,3 +102,16 @@ fn chaos_shows_in_the_tail_and_costs_no_task() {
             && figure(&schedulers, "job_delay_us/max") > figure(&calm, "job_delay_us/max")
     );
 }
+
+#[test]
+fn more_tasks_in_flight_are_advised_only_where_they_would_help() {
+    for (in_flight, helps) in [(10, true), (1000, false)] {
+        let line =
+            "sim --workers 10 --task sleep:1ms --policy sparrow --warmup 100ms --duration 100ms";
+        let said = Home::new().run(&format!("{line} --in-flight {in_flight}")).stdout;
+        assert!(
+            said.contains("round trips") && said.contains("raise --in-flight") == helps,
+            "{said}"
+        );
+    }
+}
