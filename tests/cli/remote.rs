@@ -47,7 +47,7 @@ fn large_and_binary_outputs_come_back_whole() {
     let script = r#"head -c 300000 /dev/urandom > noise
         task='head -c 1M /dev/zero | tr "\0" x; echo {}; cat noise; cat noise >&2; echo {} >&2'
         # A scheduler that other tests starve would be suspected, with a warning.
-        seq 64 | spadger run -k --failover-timeout 10s "$task" > out 2> err
+        seq 64 | spadger run -k --failover-timeout 2s "$task" > out 2> err
         for n in $(seq 64); do bash -c "${task//\{\}/$n}"; done > out.expected 2> err.expected
         cmp out out.expected && cmp err err.expected"#;
     fleet(2, 2).script(script).assert(0, "");
