@@ -21,7 +21,8 @@ cargo install --quiet --locked --git "file://$checkout" --profile "$profile" --r
 bench bin/spadger
 echo 'ok: cargo install --git'
 
-# That left its binary where the package takes it from.
+# The package takes the same binary, which saves a build.
+cp --remove-destination bin/spadger "$CARGO_TARGET_DIR/${profile/dev/debug}/"
 package=$(cd "$checkout" && cargo deb --quiet --no-build --profile "$profile" --output "$scratch")
 # Small images tell dpkg to leave manuals out.
 dpkg --path-include '/usr/share/*' --install "$package" >/dev/null
