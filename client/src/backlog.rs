@@ -85,7 +85,7 @@ impl<S: Source> Backlog<S> {
     }
 
     /// Ends an attempt at `worker`: the task gets its outcome, or goes round again.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn conclude(
         &mut self,
         now: Time,
@@ -183,7 +183,7 @@ impl<S: Source> Backlog<S> {
         self.complete(now, task, Outcome::bare(NOWHERE, status), None);
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete(
         &mut self,
         now: Time,

@@ -111,6 +111,8 @@ impl Route {
     }
 
     /// Submits whole jobs until `enough` tasks have gone, or room runs out. Returns how many went.
+    // Inside the driver's turn, its loop would run out of registers.
+    #[inline(never)]
     pub(crate) fn submit<S: Source>(
         &mut self,
         now: Time,

@@ -12,6 +12,12 @@ impl Payload {
     /// No bytes.
     pub const EMPTY: Self = Self(None);
 
+    /// The bytes, unless there are none.
+    #[inline]
+    pub(crate) fn bytes(&self) -> Option<&[u8]> {
+        self.0.as_deref()
+    }
+
     /// The same bytes, not copied.
     #[inline]
     pub fn into_bytes(self) -> Bytes {

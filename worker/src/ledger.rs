@@ -207,12 +207,15 @@ impl Book {
     fn next_batch(&mut self) -> Vec<Outcome> {
         let unsent = self.outcomes.range(self.sent..).take(limits::BATCH);
         let mut bytes = 0;
-        let count = (unsent.clone())
-            .position(|outcome| {
-                bytes += outcome.output.len();
-                bytes >= limits::BATCH_BYTES
-            })
-            .map_or(unsent.len(), |last| last + 1);
+        let fills_batch = |outcome: &Outcome| {
+            bytes += outcome.output.len();
+            bytes >= limits::BATCH_BYTES
+        };
+        let last = match self.output_bytes {
+            ..limits::BATCH_BYTES => None,
+            _ => unsent.clone().position(fills_batch),
+        };
+        let count = last.map_or(unsent.len(), |last| last + 1);
         self.sent += count;
         unsent.take(count).cloned().collect()
     }

@@ -61,26 +61,26 @@ impl Record for Outcome {
     }
 }
 
-// Inlined, it loses the knowledge that the bytes it writes cannot be the buffer's own length.
+// This loop and the reader's are faster with all the registers to themselves.
 #[inline(never)]
 pub(super) fn write<R: Record>(records: &[R], buffer: &mut Vec<u8>) {
     buffer.extend((records.len() as u32).to_le_bytes());
     let mut expected = FIRST_ID;
     for record in records {
         let (id, kind, span, payload) = record.parts();
-        let flag = |flag, present| if present { flag } else { 0 };
-        let flags = flag(HAS_ID, id != expected)
-            | flag(HAS_SPAN, span > Span::ZERO)
-            | flag(HAS_PAYLOAD, !payload.is_empty());
-        buffer.push(kind | flags);
-        if flags & HAS_ID != 0 {
+        let head = buffer.len();
+        buffer.push(kind);
+        if id != expected {
+            buffer[head] |= HAS_ID;
             buffer.extend(id.index.to_le_bytes());
             buffer.extend(id.generation.to_le_bytes());
         }
-        if flags & HAS_SPAN != 0 {
+        if span > Span::ZERO {
+            buffer[head] |= HAS_SPAN;
             buffer.extend(span.0.to_le_bytes());
         }
-        if flags & HAS_PAYLOAD != 0 {
+        if let Some(payload) = payload.bytes() {
+            buffer[head] |= HAS_PAYLOAD;
             buffer.extend((payload.len() as u32).to_le_bytes());
             buffer.extend_from_slice(payload);
         }
@@ -89,13 +89,14 @@ pub(super) fn write<R: Record>(records: &[R], buffer: &mut Vec<u8>) {
 }
 
 /// Reads a list that is all of `list`. Small payloads share one copy of that, and of nothing else.
+#[inline(never)]
 pub(super) fn read<R: Record>(list: &[u8]) -> Option<Vec<R>> {
     let (mut rest, mut copy) = (list, None);
     let count = read_length(&mut rest, limits::BATCH)?;
     let (mut records, mut id) = (Vec::with_capacity(count), FIRST_ID);
-    for _ in 0..count {
+    while records.len() < count {
         let [head] = take(&mut rest)?;
-        let (mut span, mut payload) = (Span::ZERO, Payload::EMPTY);
+        let mut span = Span::ZERO;
         if head & HAS_ID != 0 {
             id = TaskId {
                 index: u32::from_le_bytes(take(&mut rest)?),
@@ -109,15 +110,16 @@ pub(super) fn read<R: Record>(list: &[u8]) -> Option<Vec<R>> {
             let length = read_length(&mut rest, limits::PAYLOAD)?;
             let start = list.len() - rest.len();
             rest = rest.get(length..)?;
-            payload = if list.len() <= count * SHARED_BELOW {
+            let payload = if list.len() <= count * SHARED_BELOW {
                 copy.get_or_insert_with(|| Bytes::copy_from_slice(list))
                     .slice(start..start + length)
             } else {
                 Bytes::copy_from_slice(&list[start..start + length])
-            }
-            .into();
+            };
+            records.push(R::from_parts(id, head & KIND, span, payload.into())?);
+        } else {
+            records.push(R::from_parts(id, head & KIND, span, Payload::EMPTY)?);
         }
-        records.push(R::from_parts(id, head & KIND, span, payload)?);
         id = successor(id);
     }
     rest.is_empty().then_some(records)
