@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use spadger_protocol::real::Exit;
 use tokio::process::{Child, Command};
 
-use super::warden::Entry;
+use super::warden::{Entry, MARK};
 
 /// Dropping this kills whatever is left of the group.
 #[derive(Debug)]
@@ -22,8 +22,8 @@ pub(super) struct Group {
 impl Group {
     /// This blocks until the program is loaded, so keep it off the event loop.
     pub(super) fn spawn(command: &mut Command) -> io::Result<Self> {
-        let entry = Entry::new()?;
-        let leader = command.process_group(0).spawn()?;
+        let (entry, mark) = Entry::new()?;
+        let leader = command.env(MARK, mark).process_group(0).spawn()?;
         let id = leader.id().and_then(|id| Pid::from_raw(id.cast_signed()));
         let group = Self { leader, id: Some((id.expect("a new child has an id"), entry)) };
         group.id.iter().try_for_each(|(id, entry)| entry.set(*id))?;

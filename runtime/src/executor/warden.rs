@@ -1,7 +1,10 @@
 //! The process that outlives this one, however it dies, and ends the process groups that it leaves.
 //!
 //! The warden is a shell that sleeps on a pipe from this process. The live groups are lines of a
-//! file that both have open. So a command costs two small writes, and never wakes the warden.
+//! file that both have open. So a command costs three small writes, and never wakes the warden.
+//!
+//! A child runs for a moment before its id is known. Until then its line holds a mark that is also
+//! in its environment, where the warden looks for it.
 
 use std::fs::File;
 use std::io;
@@ -13,17 +16,27 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use rustix::process::Pid;
 use slab::Slab;
 
+use crate::entropy;
+
 /// The file comes as standard output, because a child can be given no other spare descriptor.
 const SCRIPT: &str = r#"
 trap '' HUP INT QUIT TERM
 exec 3<&1 >/dev/null
 read -r _
-groups=
-while read -r group <&3; do [ -z "$group" ] || groups="$groups -$group"; done
+groups= marks=
+while read -r line <&3; do
+    case $line in x*) marks="$marks -e SPADGER_MARK=$line" ;; ?*) groups="$groups -$line" ;; esac
+done
+[ -z "$marks" ] || for file in $(sleep 0.1; grep -ls $marks /proc/[0-9]*/environ); do
+    file=${file#/proc/}
+    groups="$groups -${file%/environ}"
+done
 [ -z "$groups" ] || { kill -s TERM -- $groups; sleep 0.2; kill -s KILL -- $groups; }
 "#;
+/// The variable that holds a child's mark.
+pub(super) const MARK: &str = "SPADGER_MARK";
 /// The length of a line of the file.
-const LINE: usize = 16;
+const LINE: usize = 32;
 
 static WARDEN: Mutex<Option<Warden>> = Mutex::new(None);
 
@@ -31,7 +44,7 @@ struct Warden {
     /// It holds this end of the pipe.
     _process: Child,
     file: File,
-    file_length: u64,
+    last_mark: u64,
     lines: Slab<()>,
 }
 
@@ -40,19 +53,15 @@ struct Warden {
 pub(super) struct Entry(usize);
 
 impl Entry {
-    /// Takes a line, and starts the warden if this is the first.
-    pub(super) fn new() -> io::Result<Self> {
+    /// Takes a line, and starts the warden if this is the first. It also returns the child's mark.
+    pub(super) fn new() -> io::Result<(Self, String)> {
         let mut warden = lock();
         let warden = match &mut *warden {
             Some(warden) => warden,
             none => none.insert(Warden::start()?),
         };
-        let line = warden.lines.vacant_key();
-        if line as u64 * LINE as u64 >= warden.file_length {
-            warden.write(line, "")?;
-            warden.file_length += LINE as u64;
-        }
-        Ok(Self(warden.lines.insert(())))
+        let mark = warden.mark(warden.lines.vacant_key())?;
+        Ok((Self(warden.lines.insert(())), mark))
     }
 
     /// Has the warden end `group` if this process dies.
@@ -85,7 +94,13 @@ impl Warden {
             shell.stdin(Stdio::piped()).stdout(file.try_clone()?).stderr(Stdio::null()).spawn();
         let process =
             process.map_err(|cause| io::Error::other(format!("cannot start /bin/sh: {cause}")))?;
-        Ok(Self { _process: process, file, file_length: 0, lines: Slab::new() })
+        Ok(Self { _process: process, file, last_mark: entropy::seed(), lines: Slab::new() })
+    }
+
+    fn mark(&mut self, line: usize) -> io::Result<String> {
+        self.last_mark = self.last_mark.wrapping_add(1);
+        let mark = format!("x{:016x}", self.last_mark);
+        self.write(line, &mark).map(|()| mark)
     }
 
     fn write(&self, line: usize, text: &str) -> io::Result<()> {
@@ -96,4 +111,27 @@ impl Warden {
 
 fn lock() -> MutexGuard<'static, Option<Warden>> {
     WARDEN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+
+    use super::*;
+
+    #[test]
+    fn a_child_whose_id_was_never_written_is_found_by_its_mark() {
+        let mut warden = Warden::start().unwrap();
+        let [mut marked, mut settled] = [0, 1].map(|line| {
+            let mark = warden.mark(line).unwrap();
+            Command::new("sleep").arg("60").env(MARK, mark).process_group(0).spawn().unwrap()
+        });
+        warden.write(1, "").unwrap();
+        // Waiting closes its input, as this process's death would.
+        warden._process.wait().unwrap();
+        assert_eq!(marked.wait().unwrap().signal(), Some(15));
+        assert_eq!(settled.try_wait().unwrap(), None);
+        settled.kill().unwrap();
+        settled.wait().unwrap();
+    }
 }
