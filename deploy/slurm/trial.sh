@@ -18,7 +18,8 @@ umask 022
 mount -t tmpfs -o mode=755 trial /run
 scratch=$(mktemp -d -p /run)
 chmod 755 "$scratch"
-install -D -t "$scratch/bin" "$1" "$(dirname "$0")/fleet.sbatch"
+install -D "$1" "$scratch/bin/spadger"
+install "$(dirname "$0")/fleet.sbatch" "$scratch/bin"
 install -d -o nobody "$scratch"/{jobs,tmp}
 export PATH=$scratch/bin:$PATH SLURM_CONF=$scratch/slurm.conf
 fleet=$scratch/bin/fleet.sbatch
