@@ -29,19 +29,10 @@
 //!
 //! Depend on this crate with `default-features = false` to leave the command line out.
 
-#![allow(clippy::disallowed_methods, reason = "only the state machines go without a clock")]
-
-mod api;
-
-pub use api::client::Client;
-pub use api::command::Command;
-pub use api::error::Error;
-pub use api::fleet::Fleet;
-pub use api::job::{Job, Task};
-pub use api::outcome::{Outcome, Status};
-pub use api::outcomes::Outcomes;
-pub use api::output::Output;
-pub use api::sender::Sender;
-pub use api::worker::{Worker, WorkerBuilder};
 #[doc(no_inline)]
 pub use bytes::Bytes;
+#[doc(inline)]
+pub use spadger_library::{
+    Client, Command, Error, Fleet, Job, Outcome, Outcomes, Output, Sender, Status, Task, Worker,
+    WorkerBuilder,
+};

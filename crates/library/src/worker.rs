@@ -10,7 +10,7 @@ use spadger_runtime::{
 };
 use tokio::runtime;
 
-use super::fleet::reach;
+use crate::fleet::reach;
 use crate::{Error, Fleet};
 
 /// A worker that has joined a fleet. Dropping it stops it, and its tasks are then lost.
@@ -156,7 +156,7 @@ impl WorkerBuilder {
         Ok(Worker { node, nodes })
     }
 
-    pub(super) fn into_spec(self) -> Result<WorkerSpec, Error> {
+    pub(crate) fn into_spec(self) -> Result<WorkerSpec, Error> {
         let spec = WorkerSpec { name: self.name.unwrap_or_else(default_worker_name), ..self.spec };
         spec.profile().map_err(Error::Invalid)?;
         Ok(spec)

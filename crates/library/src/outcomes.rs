@@ -9,11 +9,11 @@ use std::task::{Context, Poll, Waker};
 
 use futures_core::Stream;
 
-use super::exchange::{Channel, Request};
+use crate::exchange::{Channel, Request};
 use crate::{Client, Outcome};
 
 /// Submits more of a job's tasks, as far as there is room. It returns false once all have gone.
-pub(super) type Feed = Box<dyn FnMut() -> bool + Send>;
+pub(crate) type Feed = Box<dyn FnMut() -> bool + Send>;
 
 /// A job's outcomes, one for each task. Dropping this cancels the tasks that have not ended.
 ///
@@ -31,12 +31,12 @@ pub struct Outcomes {
 }
 
 impl Outcomes {
-    pub(super) fn new(client: Client, channel: Arc<Channel>, in_order: bool) -> Self {
+    pub(crate) fn new(client: Client, channel: Arc<Channel>, in_order: bool) -> Self {
         let early = in_order.then(VecDeque::new);
         Self { client, channel, feed: None, ready: VecDeque::new(), early, taken: 0 }
     }
 
-    pub(super) fn fed_by(mut self, feed: Feed) -> Self {
+    pub(crate) fn fed_by(mut self, feed: Feed) -> Self {
         self.feed = Some(feed);
         self.feed.take_if(|feed| !feed());
         self

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use bytes::Bytes;
 
-use super::spool::Piece;
+use crate::spool::Piece;
 
 /// What a task produced, of any size.
 ///
@@ -25,14 +25,14 @@ struct Reader<'a> {
 }
 
 impl Output {
-    pub(super) const EMPTY: Self = Self { small: Bytes::new(), pieces: Vec::new() };
+    pub(crate) const EMPTY: Self = Self { small: Bytes::new(), pieces: Vec::new() };
 
     #[inline]
-    pub(super) fn small(small: Bytes) -> Self {
+    pub(crate) fn small(small: Bytes) -> Self {
         Self { small, pieces: Vec::new() }
     }
 
-    pub(super) fn push(&mut self, piece: Piece) {
+    pub(crate) fn push(&mut self, piece: Piece) {
         if let Some(piece) = match self.pieces.last_mut() {
             Some(last) => last.absorb(piece),
             None => Some(piece),
@@ -69,7 +69,7 @@ impl Output {
     }
 
     #[inline]
-    pub(super) fn into_bytes(self) -> io::Result<Bytes> {
+    pub(crate) fn into_bytes(self) -> io::Result<Bytes> {
         if self.pieces.is_empty() { Ok(self.small) } else { self.to_bytes() }
     }
 }

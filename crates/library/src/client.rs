@@ -7,10 +7,10 @@ use std::time::Duration;
 use spadger_protocol::{Policy, Terms};
 use spadger_runtime::{Handle, Nodes};
 
-use super::exchange::{Channel, Exchange};
-use super::fleet::reach;
-use super::job::Extras;
-use super::jobs::Jobs;
+use crate::exchange::{Channel, Exchange};
+use crate::fleet::reach;
+use crate::job::Extras;
+use crate::jobs::Jobs;
 use crate::{Error, Fleet, Job, Outcome, Outcomes, Sender, Task};
 
 /// How long the schedulers get to hear that the client is leaving.
@@ -31,7 +31,7 @@ struct Inner {
 }
 
 impl Client {
-    pub(super) async fn start(fleet: &Fleet, nodes: Nodes) -> Result<Self, Error> {
+    pub(crate) async fn start(fleet: &Fleet, nodes: Nodes) -> Result<Self, Error> {
         let exchange = Arc::<Exchange>::default();
         let shared = Arc::clone(&exchange);
         let local = fleet.local_size();
@@ -121,12 +121,12 @@ impl Client {
         leave(self.0.node.clone()).await;
     }
 
-    pub(super) fn exchange(&self) -> &Exchange {
+    pub(crate) fn exchange(&self) -> &Exchange {
         &self.0.exchange
     }
 
     /// The terms of a task of `job`, if they are within the limits and the key's rights.
-    pub(super) fn terms(&self, job: &Job, extras: &Extras) -> Result<Terms, String> {
+    pub(crate) fn terms(&self, job: &Job, extras: &Extras) -> Result<Terms, String> {
         let (mut terms, most) = (job.terms(extras)?, self.0.nodes.network.tenant().max_priority);
         if terms.class.priority > most {
             return Err(format!(

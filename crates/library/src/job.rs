@@ -14,8 +14,8 @@ use crate::Command;
 pub struct Job {
     needs: Needs,
     terms: Terms,
-    pub(super) in_flight: usize,
-    pub(super) in_order: bool,
+    pub(crate) in_flight: usize,
+    pub(crate) in_order: bool,
 }
 
 /// One piece of work: a [`Command`], or a handler's input of up to 1 MiB. Make one with `into`.
@@ -23,11 +23,11 @@ pub struct Job {
 pub struct Task {
     input: Bytes,
     /// Apart, so that a plain call is small and allocates nothing.
-    pub(super) extras: Option<Box<Extras>>,
+    pub(crate) extras: Option<Box<Extras>>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Extras {
+pub(crate) struct Extras {
     command: Option<CommandLine>,
     required: Vec<Label>,
     preferred: Vec<Label>,
@@ -127,7 +127,7 @@ impl Job {
     }
 
     /// The terms of a task with these extras, if they are within the limits.
-    pub(super) fn terms(&self, extras: &Extras) -> Result<Terms, String> {
+    pub(crate) fn terms(&self, extras: &Extras) -> Result<Terms, String> {
         let mut needs = self.needs.clone();
         needs.labels.extend_from_slice(&extras.required);
         needs.preferred.extend_from_slice(&extras.preferred);
@@ -138,7 +138,7 @@ impl Job {
 
     /// The payload of this job's task number `index`.
     #[inline]
-    pub(super) fn payload(&self, task: Task, index: u64) -> Result<Payload, String> {
+    pub(crate) fn payload(&self, task: Task, index: u64) -> Result<Payload, String> {
         let payload = match (&self.needs.runner, task.extras.and_then(|extras| extras.command)) {
             (Runner::Handler(_), None) => Payload::from(task.input),
             (Runner::Command, Some(mut line)) => {
@@ -174,7 +174,7 @@ impl Task {
 }
 
 impl Extras {
-    pub(super) fn changes_terms(&self) -> bool {
+    pub(crate) fn changes_terms(&self) -> bool {
         !self.required.is_empty() || !self.preferred.is_empty()
     }
 }

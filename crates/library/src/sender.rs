@@ -6,7 +6,7 @@ use std::task::{Poll, Waker};
 
 use spadger_protocol::{Spec, Terms, Work};
 
-use super::exchange::{Channel, Request};
+use crate::exchange::{Channel, Request};
 use crate::{Client, Error, Job, Outcome, Status, Task};
 
 /// The inputs that one job may have in flight.
@@ -26,13 +26,13 @@ pub struct Sender {
 
 /// How much more a job may have in flight.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Room {
+pub(crate) struct Room {
     tasks: usize,
     bytes: usize,
 }
 
 impl Sender {
-    pub(super) fn new(client: Client, channel: Arc<Channel>, job: Job) -> Self {
+    pub(crate) fn new(client: Client, channel: Arc<Channel>, job: Job) -> Self {
         let terms = client.terms(&job, &Default::default()).map(Arc::new);
         Self { client, channel, job, terms, sent: 0 }
     }
@@ -47,7 +47,7 @@ impl Sender {
         Ok(self.sent - 1)
     }
 
-    pub(super) fn poll_room(&self, waker: Option<&Waker>) -> Poll<Result<Room, Error>> {
+    pub(crate) fn poll_room(&self, waker: Option<&Waker>) -> Poll<Result<Room, Error>> {
         let mut flow = self.channel.lock();
         let tasks = self.job.in_flight - (self.sent - flow.taken) as usize;
         let bytes = MAX_INPUT_BYTES.saturating_sub(flow.input_bytes);
@@ -63,7 +63,7 @@ impl Sender {
 
     /// Submits a batch of `tasks`, as far as there is room. Returns whether there may be more.
     #[inline]
-    pub(super) fn push(&mut self, tasks: &mut impl Iterator<Item = Task>, room: Room) -> bool {
+    pub(crate) fn push(&mut self, tasks: &mut impl Iterator<Item = Task>, room: Room) -> bool {
         let most = room.tasks.min(BATCH);
         let (mut batch, mut bytes) = (Vec::with_capacity(tasks.size_hint().0.min(most)), 0);
         let (mut requests, mut refused) = (Vec::new(), Vec::new());

@@ -13,22 +13,22 @@ use crate::{Error, Output};
 /// How a task ended, and what it produced. It displays as a short phrase, such as `exit status 3`.
 #[derive(Clone, Debug)]
 pub struct Outcome {
-    pub(super) index: u64,
-    pub(super) status: Status,
-    pub(super) retries: u8,
-    pub(super) preferred: Option<bool>,
-    pub(super) ran: Span,
-    pub(super) worker: Option<Arc<Profile>>,
-    pub(super) output: Output,
+    pub(crate) index: u64,
+    pub(crate) status: Status,
+    pub(crate) retries: u8,
+    pub(crate) preferred: Option<bool>,
+    pub(crate) ran: Span,
+    pub(crate) worker: Option<Arc<Profile>>,
+    pub(crate) output: Output,
     /// Apart, so that a handler's reply is small and allocates nothing.
-    pub(super) details: Option<Box<Details>>,
+    pub(crate) details: Option<Box<Details>>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Details {
-    pub(super) stderr: Output,
-    pub(super) exit: Option<Exit>,
-    pub(super) error: Option<String>,
+pub(crate) struct Details {
+    pub(crate) stderr: Output,
+    pub(crate) exit: Option<Exit>,
+    pub(crate) error: Option<String>,
 }
 
 /// The ways in which a task ends.
@@ -51,7 +51,7 @@ pub enum Status {
 
 impl Outcome {
     /// The outcome of a task that was never sent.
-    pub(super) fn unsent(index: u64, status: Status, error: Option<String>) -> Self {
+    pub(crate) fn unsent(index: u64, status: Status, error: Option<String>) -> Self {
         let details =
             error.map(|error| Box::new(Details { error: Some(error), ..Details::default() }));
         Self {

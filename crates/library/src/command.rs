@@ -24,7 +24,7 @@ use spadger_protocol::real::CommandLine;
 /// # }
 /// ```
 #[derive(Clone, Debug)]
-pub struct Command(pub(super) CommandLine);
+pub struct Command(pub(crate) CommandLine);
 
 impl Command {
     /// Runs `program`, which the worker looks for on its `PATH`. No shell is involved.

@@ -9,18 +9,18 @@ use crate::Outcome;
 
 /// One client's requests, on their way to its event loop.
 #[derive(Debug, Default)]
-pub(super) struct Exchange(Mutex<Inbox>);
+pub(crate) struct Exchange(Mutex<Inbox>);
 
 #[derive(Debug, Default)]
-pub(super) struct Inbox {
-    pub(super) requests: Vec<(Arc<Channel>, Request)>,
+pub(crate) struct Inbox {
+    pub(crate) requests: Vec<(Arc<Channel>, Request)>,
     /// Gives the client a turn.
-    pub(super) waker: Option<Waker>,
-    pub(super) closed: bool,
+    pub(crate) waker: Option<Waker>,
+    pub(crate) closed: bool,
 }
 
 #[derive(Debug)]
-pub(super) enum Request {
+pub(crate) enum Request {
     /// Tasks whose tags are their indices.
     Submit(Arc<Terms>, Vec<Spec>),
     /// The task with this index, or all.
@@ -29,30 +29,30 @@ pub(super) enum Request {
 
 /// One job's outcomes, on their way back, and the room that they make.
 #[derive(Debug, Default)]
-pub(super) struct Channel(Mutex<Flow>);
+pub(crate) struct Channel(Mutex<Flow>);
 
 #[derive(Debug, Default)]
-pub(super) struct Flow {
-    pub(super) ready: Vec<Outcome>,
-    pub(super) sent: u64,
+pub(crate) struct Flow {
+    pub(crate) ready: Vec<Outcome>,
+    pub(crate) sent: u64,
     /// Outcomes that the user has taken.
-    pub(super) taken: u64,
+    pub(crate) taken: u64,
     /// The inputs of the tasks that have not ended.
-    pub(super) input_bytes: usize,
+    pub(crate) input_bytes: usize,
     /// No more tasks will be sent.
-    pub(super) sealed: bool,
+    pub(crate) sealed: bool,
     /// No more outcomes will come.
-    pub(super) closed: bool,
-    pub(super) sender: Option<Waker>,
-    pub(super) receiver: Option<Waker>,
+    pub(crate) closed: bool,
+    pub(crate) sender: Option<Waker>,
+    pub(crate) receiver: Option<Waker>,
 }
 
 impl Exchange {
-    pub(super) fn lock(&self) -> MutexGuard<'_, Inbox> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Inbox> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn request(&self, channel: &Arc<Channel>, request: Request) {
+    pub(crate) fn request(&self, channel: &Arc<Channel>, request: Request) {
         let mut inbox = self.lock();
         if inbox.closed {
             return channel.close();
@@ -73,12 +73,12 @@ impl Exchange {
 }
 
 impl Channel {
-    pub(super) fn lock(&self) -> MutexGuard<'_, Flow> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Flow> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Changes the flow, and wakes whichever ends are waiting.
-    pub(super) fn update(&self, change: impl FnOnce(&mut Flow)) {
+    pub(crate) fn update(&self, change: impl FnOnce(&mut Flow)) {
         let mut flow = self.lock();
         change(&mut flow);
         let wakers = [flow.sender.take(), flow.receiver.take()];
@@ -86,7 +86,7 @@ impl Channel {
         wakers.into_iter().flatten().for_each(Waker::wake);
     }
 
-    pub(super) fn close(&self) {
+    pub(crate) fn close(&self) {
         self.update(|flow| (flow.sealed, flow.closed) = (true, true));
     }
 }

@@ -118,13 +118,13 @@ impl Fleet {
     }
 
     /// How many schedulers and workers it started with, if it is in this process.
-    pub(super) fn local_size(&self) -> Option<(usize, usize)> {
+    pub(crate) fn local_size(&self) -> Option<(usize, usize)> {
         let Place::Local(local) = &self.place else { return None };
         Some((local.schedulers.len(), local.workers.len()))
     }
 
     /// What a new node of this fleet is started from.
-    pub(super) fn nodes(&self, worker: bool) -> Result<Nodes, Error> {
+    pub(crate) fn nodes(&self, worker: bool) -> Result<Nodes, Error> {
         let seeds = match &self.place {
             Place::Local(local) => {
                 return Ok(Nodes { timeouts: self.timeouts, ..local.nodes.clone() });
@@ -147,7 +147,7 @@ impl Fleet {
 }
 
 /// Waits until `node` is `ready`, unless every address that it knows of fails first.
-pub(super) async fn reach<M: Machine + 'static>(
+pub(crate) async fn reach<M: Machine + 'static>(
     node: &Handle<M>,
     ready: impl Fn(&mut Node<M>) -> bool + Send + 'static,
 ) -> Result<(), Error> {

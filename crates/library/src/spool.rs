@@ -13,12 +13,12 @@ use crate::Output;
 /// What all of a client's outputs may take of memory.
 const MEMORY: usize = 32 << 20;
 /// A whole output of up to this size is not counted. A job's tasks in flight bound those.
-pub(super) const SMALL: usize = 256;
+pub(crate) const SMALL: usize = 256;
 /// Outputs share files of about this size. More needs fewer descriptors; less frees space sooner.
 const FILE_BYTES: u64 = 256 << 20;
 
 #[derive(Debug, Default)]
-pub(super) struct Spool {
+pub(crate) struct Spool {
     in_memory: Arc<AtomicUsize>,
     /// The file that is being filled, while any output is in it, and its length.
     file: (Weak<File>, u64),
@@ -26,21 +26,21 @@ pub(super) struct Spool {
 
 /// Part of an output. It is never empty.
 #[derive(Clone, Debug)]
-pub(super) enum Piece {
+pub(crate) enum Piece {
     Memory(Arc<Kept>),
     Disk { file: Arc<File>, start: u64, len: usize },
 }
 
 /// Bytes that count against the bound while they live.
 #[derive(Debug)]
-pub(super) struct Kept {
-    pub(super) bytes: Bytes,
+pub(crate) struct Kept {
+    pub(crate) bytes: Bytes,
     in_memory: Arc<AtomicUsize>,
 }
 
 impl Spool {
     /// Adds `bytes` to the end of `output`.
-    pub(super) fn append(&mut self, output: &mut Output, bytes: Bytes) -> Result<(), String> {
+    pub(crate) fn append(&mut self, output: &mut Output, bytes: Bytes) -> Result<(), String> {
         if bytes.is_empty() {
             return Ok(());
         }
@@ -74,7 +74,7 @@ impl Spool {
 }
 
 impl Piece {
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         match self {
             Self::Memory(kept) => kept.bytes.len(),
             Self::Disk { len, .. } => *len,
@@ -82,7 +82,7 @@ impl Piece {
     }
 
     /// Takes in `next` if it follows this piece on disk, and otherwise gives it back.
-    pub(super) fn absorb(&mut self, next: Self) -> Option<Self> {
+    pub(crate) fn absorb(&mut self, next: Self) -> Option<Self> {
         match (self, &next) {
             (
                 Self::Disk { file, start, len },
@@ -95,7 +95,7 @@ impl Piece {
         }
     }
 
-    pub(super) fn read_at(&self, buffer: &mut [u8], offset: usize) -> io::Result<()> {
+    pub(crate) fn read_at(&self, buffer: &mut [u8], offset: usize) -> io::Result<()> {
         match self {
             Self::Memory(kept) => buffer.copy_from_slice(&kept.bytes[offset..][..buffer.len()]),
             Self::Disk { file, start, .. } => file.read_exact_at(buffer, start + offset as u64)?,

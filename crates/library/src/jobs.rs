@@ -9,9 +9,9 @@ use slab::Slab;
 use spadger_protocol::real::{self, Printed};
 use spadger_protocol::{self as protocol, Payload, Runner, Source, Spec, Terms, Time, Trail};
 
-use super::exchange::{Channel, Exchange, Request};
-use super::outcome::Details;
-use super::spool::{SMALL, Spool};
+use crate::exchange::{Channel, Exchange, Request};
+use crate::outcome::Details;
+use crate::spool::{SMALL, Spool};
 use crate::{Outcome, Output, Status};
 
 /// A tag holds the job's key above this many bits of the task's index, which may wrap.
@@ -19,7 +19,7 @@ const INDEX_BITS: u32 = 40;
 const INDEX_MASK: u64 = (1 << INDEX_BITS) - 1;
 
 #[derive(Debug)]
-pub(super) struct Jobs {
+pub(crate) struct Jobs {
     exchange: Arc<Exchange>,
     /// The jobs that have tasks without outcomes, and their keys by their channels' addresses.
     open: Slab<Open>,
@@ -54,7 +54,7 @@ struct Capture {
 }
 
 impl Jobs {
-    pub(super) fn new(exchange: Arc<Exchange>, waker: Waker) -> Self {
+    pub(crate) fn new(exchange: Arc<Exchange>, waker: Waker) -> Self {
         exchange.lock().waker = Some(waker);
         let (open, keys, changed, queue, terms, cancels, captures, spool) = Default::default();
         Self { exchange, open, keys, changed, queue, terms, cancels, captures, spool }

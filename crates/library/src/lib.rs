@@ -1,0 +1,32 @@
+//! Spadger's Rust API. Programs get it through the `spadger` crate, which re-exports all of it.
+//!
+//! A [`Sender`] puts tasks in the client's `Exchange`. On the client's event loop, `Jobs` feeds
+//! them to the state machine, and puts their outcomes in the job's `Channel`, where [`Outcomes`]
+//! finds them. Each crossing between threads moves a batch.
+
+#![allow(clippy::disallowed_methods, reason = "only the state machines go without a clock")]
+
+mod client;
+mod command;
+mod error;
+mod exchange;
+mod fleet;
+mod job;
+mod jobs;
+mod outcome;
+mod outcomes;
+mod output;
+mod sender;
+mod spool;
+mod worker;
+
+pub use client::Client;
+pub use command::Command;
+pub use error::Error;
+pub use fleet::Fleet;
+pub use job::{Job, Task};
+pub use outcome::{Outcome, Status};
+pub use outcomes::Outcomes;
+pub use output::Output;
+pub use sender::Sender;
+pub use worker::{Worker, WorkerBuilder};
