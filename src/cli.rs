@@ -80,7 +80,7 @@ pub(crate) fn main() -> ExitCode {
         let status = failure.report();
         // The low statuses of `run` count failed tasks.
         let is_run = std::env::args_os().nth(1).is_some_and(|command| command == "run");
-        ExitCode::from(if is_run { run::TROUBLE } else { status })
+        ExitCode::from(if is_run { spadger_run::ERROR_STATUS } else { status })
     })
 }
 

@@ -2,6 +2,11 @@
 
 use std::str::FromStr;
 
+/// The exit status for anything but failed tasks.
+pub const ERROR_STATUS: u8 = 255;
+/// The exit status once nobody reads the output: that of death by SIGPIPE.
+pub(crate) const BROKEN_PIPE_STATUS: u8 = 141;
+
 /// A rule such as `now,fail=1`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Halt(Option<Rule>);
@@ -23,42 +28,42 @@ enum Counted {
 
 /// The tasks that have ended.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Tally {
+pub(crate) struct Tally {
     /// All of them.
-    pub ended: u64,
+    pub(crate) ended: u64,
     /// Those that did not succeed.
-    pub failed: u64,
+    pub(crate) failed: u64,
 }
 
 /// The order to start no more tasks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stop {
+pub(crate) struct Stop {
     /// Whether the running ones are cancelled too.
-    pub now: bool,
+    pub(crate) now: bool,
     /// The run's exit status.
-    pub status: u8,
+    pub(crate) status: u8,
 }
 
 impl Tally {
     /// The exit status of a run that was not halted.
-    pub fn status(self) -> u8 {
+    pub(crate) fn status(self) -> u8 {
         self.failed.min(101) as u8
     }
 }
 
 impl Halt {
     /// Whether it can ever stop a run.
-    pub fn is_set(self) -> bool {
+    pub(crate) fn is_set(self) -> bool {
         self.0.is_some()
     }
 
     /// Whether it needs to know how many tasks there are.
-    pub fn needs_total(self) -> bool {
+    pub(crate) fn needs_total(self) -> bool {
         self.0.is_some_and(|rule| rule.percent)
     }
 
     /// Judges a run of `total` tasks, after one has ended with the exit status `last`.
-    pub fn judge(self, tally: Tally, total: u64, last: u8) -> Option<Stop> {
+    pub(crate) fn judge(self, tally: Tally, total: u64, last: u8) -> Option<Stop> {
         let Rule { now, counts, limit, percent } = self.0?;
         let count = match counts {
             Counted::Failures if last != 0 => tally.failed,

@@ -5,8 +5,9 @@ use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, BufRead, Read};
 use std::num::NonZero;
 
-use crate::joblog::{COLUMNS, one_line};
-use crate::lines::UTF8_MARK;
+use encoding_rs::{Encoding, UTF_8};
+
+use crate::record::{HEADER, one_line};
 
 /// Tasks in a page. Logs are dense, but a stray number must not cost memory in proportion.
 const PAGE: u64 = 64;
@@ -15,7 +16,7 @@ const LONGEST_LINE: u64 = 16 << 20;
 
 #[derive(Debug, Default)]
 pub(crate) struct History {
-    pages: BTreeMap<u64, Box<[Option<Mark>; PAGE as usize]>>,
+    pages: BTreeMap<u64, Box<[Option<Entry>; PAGE as usize]>>,
     /// The highest task number, or 0.
     pub(crate) last: u64,
     pub(crate) torn: Option<Torn>,
@@ -25,29 +26,35 @@ pub(crate) struct History {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Torn {
     pub(crate) start: u64,
-    pub(crate) entry: Option<(u64, Mark)>,
+    pub(crate) entry: Option<(u64, Entry)>,
 }
 
 /// A hash of a task's command, and whether it failed.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Mark(NonZero<u32>);
+pub(crate) struct Entry(NonZero<u32>);
 
 impl History {
     /// Of several lines for one task, the last counts.
     pub(crate) fn read(mut reader: impl BufRead) -> io::Result<Self> {
-        let (mut history, mut line, mut start) = (Self::default(), Vec::new(), 0);
+        let mut history = Self::default();
+        let mut line = Vec::new();
+        let mut start = 0;
         for number in 1u64.. {
             line.clear();
             let length = reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? as u64;
             let whole = line.pop_if(|last| *last == b'\n').is_some();
-            let text = line.strip_prefix(UTF8_MARK).unwrap_or(&line);
-            let is_header = COLUMNS.as_bytes().starts_with(text.trim_ascii());
-            match entry(text) {
+            // The log is appended to and cut in place, so its bytes are never transcoded.
+            let text = match Encoding::for_bom(&line) {
+                Some((encoding, bom_len)) if encoding == UTF_8 => &line[bom_len..],
+                _ => &line[..],
+            };
+            let is_header = HEADER.as_bytes().starts_with(text.trim_ascii());
+            match parse(text) {
                 _ if length == 0 => break,
                 entry if !whole && length < LONGEST_LINE && (number > 1 || is_header) => {
                     history.torn = Some(Torn { start, entry });
                 }
-                Some((task, mark)) => history.insert(task, mark),
+                Some((task, entry)) => history.insert(task, entry),
                 None if is_header => {}
                 None => {
                     return Err(io::Error::other(format!(
@@ -60,26 +67,27 @@ impl History {
         Ok(history)
     }
 
-    fn insert(&mut self, task: u64, mark: Mark) {
+    fn insert(&mut self, task: u64, entry: Entry) {
         let page = self.pages.entry(task / PAGE).or_insert_with(|| Box::new([None; PAGE as usize]));
-        page[(task % PAGE) as usize] = Some(mark);
+        page[(task % PAGE) as usize] = Some(entry);
         self.last = self.last.max(task);
     }
 
-    pub(crate) fn get(&self, task: u64) -> Option<Mark> {
+    pub(crate) fn get(&self, task: u64) -> Option<Entry> {
         self.pages.get(&(task / PAGE))?[(task % PAGE) as usize]
     }
 }
 
-fn entry(line: &[u8]) -> Option<(u64, Mark)> {
+/// The task that a line is about, and what it says of it.
+fn parse(line: &[u8]) -> Option<(u64, Entry)> {
     let fields: Vec<_> = line.splitn(9, |&byte| byte == b'\t').collect();
     let [task, _, _, _, _, _, exit, signal, command] = fields[..] else { return None };
     let number = |field: &[u8]| str::from_utf8(field).ok()?.trim().parse::<i64>().ok();
     let task = u64::try_from(number(task)?).ok().filter(|&task| task > 0)?;
-    Some((task, Mark::new(command, (number(exit)?, number(signal)?) != (0, 0))))
+    Some((task, Entry::new(command, (number(exit)?, number(signal)?) != (0, 0))))
 }
 
-impl Mark {
+impl Entry {
     fn new(logged_command: &[u8], failed: bool) -> Self {
         let mut hasher = DefaultHasher::new();
         hasher.write(logged_command.trim_ascii_end());

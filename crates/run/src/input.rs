@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::lines::Lines;
 
 /// What the sources after the first may take of memory. The first is read as it is needed.
-const MAX_HELD: usize = 256 << 20;
+const MAX_LOADED_BYTES: usize = 256 << 20;
 
 /// Where values come from.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,31 +33,31 @@ pub struct Item {
 }
 
 /// Items in order. Nothing is read after an error.
-pub type Items = Box<dyn Iterator<Item = Result<Item, String>> + Send>;
+pub(crate) type Items = Box<dyn Iterator<Item = Result<Item, String>> + Send>;
 
 type Values = Box<dyn Iterator<Item = Result<Vec<u8>, String>> + Send>;
 
 /// The product of some sources, in which the last varies fastest.
-pub struct Input {
+pub(crate) struct Input {
     first: Values,
     value: Vec<u8>,
-    held: Vec<Vec<Vec<u8>>>,
-    /// The place in each of `held`, unless the first source is to move on.
-    places: Option<Vec<usize>>,
+    others: Vec<Vec<Vec<u8>>>,
+    /// The index into each of `others`, unless the first source is to move on.
+    indices: Option<Vec<usize>>,
     count: u64,
-    gauge: Gauge,
+    progress: ReadProgress,
 }
 
 /// How much of the first source has been read, where its size is known.
 #[derive(Clone, Debug, Default)]
-pub struct Gauge {
+pub(crate) struct ReadProgress {
     read: Arc<AtomicU64>,
     size: Option<u64>,
 }
 
 impl Source {
     /// The file that it reads, if any.
-    pub fn path(&self) -> Option<&Path> {
+    pub(crate) fn path(&self) -> Option<&Path> {
         let Self::File(path) = self else { return None };
         Some(if path == Path::new("-") { Path::new("/dev/stdin") } else { path })
     }
@@ -65,31 +65,31 @@ impl Source {
 
 impl Input {
     /// Opens every source, and reads all but the first. With `null`, values end in NUL.
-    pub fn open(sources: Vec<Source>, null: bool) -> Result<Self, String> {
+    pub(crate) fn open(sources: Vec<Source>, null: bool) -> Result<Self, String> {
         let mut opened = sources.into_iter().map(|source| open(source, null));
         let (first, size) = opened.next().ok_or("there is no input")??;
-        let (mut held, mut bytes) = (Vec::new(), 0);
+        let (mut others, mut bytes) = (Vec::new(), 0);
         for source in opened {
             let values = source?.0.map(|value| {
                 bytes += value.as_ref().map_or(0, |value| value.len() + size_of_val(value));
                 let excess = "the input sources after the first are over the limit of 256 MiB: put the largest first";
-                if bytes > MAX_HELD { Err(excess.into()) } else { value }
+                if bytes > MAX_LOADED_BYTES { Err(excess.into()) } else { value }
             });
-            held.push(values.collect::<Result<_, String>>()?);
+            others.push(values.collect::<Result<_, String>>()?);
         }
-        let gauge = Gauge { size, ..Gauge::default() };
-        Ok(Self { first, value: Vec::new(), held, places: None, count: 0, gauge })
+        let progress = ReadProgress { size, ..ReadProgress::default() };
+        Ok(Self { first, value: Vec::new(), others, indices: None, count: 0, progress })
     }
 
     /// Follows how far the reading has come.
-    pub fn gauge(&self) -> Gauge {
-        self.gauge.clone()
+    pub(crate) fn progress(&self) -> ReadProgress {
+        self.progress.clone()
     }
 }
 
-impl Gauge {
+impl ReadProgress {
     /// The share of the input that has been read, roughly.
-    pub fn share(&self) -> Option<f64> {
+    pub(crate) fn share(&self) -> Option<f64> {
         Some((self.read.load(Ordering::Relaxed) as f64 / self.size? as f64).min(1.0))
     }
 }
@@ -123,26 +123,26 @@ impl Iterator for Input {
     type Item = Result<Item, String>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        if self.held.iter().any(Vec::is_empty) {
+        if self.others.iter().any(Vec::is_empty) {
             return None;
         }
-        let mut places = match self.places.take() {
-            Some(places) => places,
+        let mut indices = match self.indices.take() {
+            Some(indices) => indices,
             None => {
                 self.value = match self.first.next()? {
                     Ok(value) => value,
                     Err(cause) => return Some(Err(cause)),
                 };
-                self.gauge.read.fetch_add(self.value.len() as u64 + 1, Ordering::Relaxed);
-                vec![0; self.held.len()]
+                self.progress.read.fetch_add(self.value.len() as u64 + 1, Ordering::Relaxed);
+                vec![0; self.others.len()]
             }
         };
-        let rest = self.held.iter().zip(&places).map(|(values, &place)| values[place].clone());
+        let rest = self.others.iter().zip(&indices).map(|(values, &index)| values[index].clone());
         let values = [self.value.clone()].into_iter().chain(rest).collect();
-        if let Some(moving) = (0..places.len()).rfind(|&i| places[i] + 1 < self.held[i].len()) {
-            places[moving] += 1;
-            places[moving + 1..].fill(0);
-            self.places = Some(places);
+        if let Some(moving) = (0..indices.len()).rfind(|&i| indices[i] + 1 < self.others[i].len()) {
+            indices[moving] += 1;
+            indices[moving + 1..].fill(0);
+            self.indices = Some(indices);
         }
         self.count += 1;
         Some(Ok(Item { number: self.count, values }))
@@ -151,7 +151,7 @@ impl Iterator for Input {
 
 impl Item {
     /// Roughly the memory that it takes.
-    pub fn weight(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         self.values.iter().map(|value| value.len() + 48).sum::<usize>() + 48
     }
 }

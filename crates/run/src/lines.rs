@@ -2,11 +2,11 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
+use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytes;
 
 /// The longest value, which is what a task can carry.
 const LONGEST: usize = 1 << 20;
-pub(crate) const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// Lines are taken as editors save them: with CRLF, a byte-order mark, or in UTF-16. Records that
 /// end in NUL are exact.
@@ -43,14 +43,17 @@ impl Lines {
         Ok(Some(line))
     }
 
+    /// Follows a byte-order mark. Input without one stays as it is, since it need not be text.
     fn decode(&mut self) -> io::Result<()> {
         let start = self.reader.fill_buf()?;
-        if start.starts_with(UTF8_MARK) {
-            self.reader.consume(UTF8_MARK.len());
-        } else if matches!(start, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) && start.contains(&0) {
-            // Without the NULs of UTF-16, those two bytes could be the start of a file's name.
-            let raw = std::mem::replace(&mut self.reader, Box::new(io::empty()));
-            self.reader = Box::new(BufReader::new(DecodeReaderBytes::new(raw)));
+        match Encoding::for_bom(start) {
+            Some((encoding, bom_len)) if encoding == UTF_8 => self.reader.consume(bom_len),
+            // Without the NULs of UTF-16, its mark could be the start of a file's name.
+            Some(_) if start.contains(&0) => {
+                let raw = std::mem::replace(&mut self.reader, Box::new(io::empty()));
+                self.reader = Box::new(BufReader::new(DecodeReaderBytes::new(raw)));
+            }
+            _ => {}
         }
         Ok(())
     }

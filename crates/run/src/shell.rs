@@ -164,7 +164,7 @@ impl Context {
 }
 
 /// `value` as one word. The spelling is GNU parallel's, so that either can resume the other's log.
-pub(crate) fn quote(value: &[u8]) -> Vec<u8> {
+pub fn quote(value: &[u8]) -> Vec<u8> {
     if value.is_empty() {
         return b"''".to_vec();
     } else if value.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_.+/".contains(byte)) {

@@ -2,9 +2,11 @@
 
 use std::io::{self, Write};
 
+use crate::Item;
+
 /// Writes `tag` before every line.
 #[derive(Debug)]
-pub struct Tagged<'a, W> {
+pub(crate) struct Tagged<'a, W> {
     writer: W,
     tag: &'a [u8],
     mid_line: bool,
@@ -12,7 +14,7 @@ pub struct Tagged<'a, W> {
 
 impl<'a, W: Write> Tagged<'a, W> {
     /// An empty tag changes nothing.
-    pub fn new(writer: W, tag: &'a [u8]) -> Self {
+    pub(crate) fn new(writer: W, tag: &'a [u8]) -> Self {
         Self { writer, tag, mid_line: false }
     }
 }
@@ -34,4 +36,11 @@ impl<W: Write> Write for Tagged<'_, W> {
     fn flush(&mut self) -> io::Result<()> {
         self.writer.flush()
     }
+}
+
+/// The prefix for an item's lines: its values and a tab.
+pub(crate) fn tag_of(item: &Item) -> Vec<u8> {
+    let mut tag = item.values.join(&b' ');
+    tag.push(b'\t');
+    tag
 }

@@ -2,11 +2,11 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use spadger_link::Timeouts;
 use spadger_protocol::{Span, limits};
-use spadger_run::{Halt, Resume, Source};
+use spadger_run::{Halt, Handler, JobLogFile, Resume, Settings, Source};
 use spadger_runtime::cores;
 
 use crate::cli::failure::{Failure, Fallible};
@@ -42,28 +42,28 @@ pub(in crate::cli) struct Args {
     /// Call a warm handler with each value, instead of running a command. Without --connect, give
     /// its COMMAND
     #[arg(long, value_name = "NAME[=COMMAND]", value_parser = handler, conflicts_with_all = ["quote", "workdir", "env"])]
-    pub(super) handler: Option<(String, Option<String>)>,
+    handler: Option<Handler>,
 
     /// Read values from this file, or `-`. Several sources give every combination
     #[arg(short, long, value_name = "FILE", help_heading = "Input")]
     arg_file: Vec<PathBuf>,
     /// Values end in NUL, not in a newline
     #[arg(short = '0', long, help_heading = "Input")]
-    pub(super) null: bool,
+    null: bool,
     /// Take the command's words as they are, rather than as a line for the shell
     #[arg(short, long, help_heading = "Input")]
-    pub(super) quote: bool,
+    quote: bool,
 
     /// Tasks at once: N, +N or -N beside the cores, N% of them, or 0 for 256 [default: one for each
     /// core, or all that the fleet can run]
     #[arg(short, long, short_alias = 'P', value_name = "N", allow_hyphen_values = true, value_parser = jobs, help_heading = "Running")]
-    pub(super) jobs: Option<u32>,
+    jobs: Option<u32>,
     /// Attempts in all, for a task that fails, times out or is lost
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = values::count::<256>, help_heading = "Running")]
-    pub(super) retries: u32,
+    retries: u32,
     /// Stop an attempt after this many seconds, or a time such as 500ms or 1h30m
     #[arg(long, value_name = "T", value_parser = seconds, help_heading = "Running")]
-    pub(super) timeout: Option<Span>,
+    timeout: Option<Span>,
     /// Stop early: now,fail=1 or soon,fail=20%, and likewise with success or done
     #[arg(
         long,
@@ -72,26 +72,26 @@ pub(in crate::cli) struct Args {
         default_value = "never",
         help_heading = "Running"
     )]
-    pub(super) halt: Halt,
+    halt: Halt,
     /// Run in this folder, which is made if need be. `.` is the current one, also on other hosts
     #[arg(long, alias = "wd", value_name = "DIR", help_heading = "Running")]
-    pub(super) workdir: Option<OsString>,
+    workdir: Option<OsString>,
     /// Give each command this variable or bash function of yours, or set NAME=VALUE
     #[arg(long, value_name = "NAME", help_heading = "Running")]
-    pub(super) env: Vec<OsString>,
+    env: Vec<OsString>,
     /// Print the commands, and run none
     #[arg(long, alias = "dryrun", help_heading = "Running")]
     pub(super) dry_run: bool,
 
     /// Print outputs in the order of the input
     #[arg(short, long, help_heading = "Output")]
-    pub(super) keep_order: bool,
+    keep_order: bool,
     /// Put the task's values and a tab before each line
     #[arg(long, help_heading = "Output")]
-    pub(super) tag: bool,
+    tag: bool,
     /// Write a line of JSON for each task. `-` prints those instead of the outputs
     #[arg(long, value_name = "FILE", help_heading = "Output")]
-    pub(super) json: Option<PathBuf>,
+    json: Option<PathBuf>,
     /// Log each task that ends. +FILE adds to the log
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     joblog: Option<OsString>,
@@ -110,20 +110,49 @@ pub(in crate::cli) struct Args {
     pub(super) connect: Vec<String>,
     /// How long a task waits while the fleet has no worker that could run it
     #[arg(long, value_name = "T", default_value = "5s", help_heading = "Fleet")]
-    pub(super) wait_for_worker: Span,
+    wait_for_worker: Span,
     /// How long a scheduler may be silent before its tasks move to another
     #[arg(long, env = "SPADGER_FAILOVER_TIMEOUT", value_name = "T", default_value_t = Timeouts::DEFAULT.failover,
         value_parser = values::failover_timeout, help_heading = "Fleet")]
     pub(super) failover_timeout: Span,
     #[command(flatten)]
-    pub(super) sharing: SharingArgs,
+    sharing: SharingArgs,
     #[command(flatten)]
     pub(super) network: NetworkArgs,
 }
 
 impl Args {
+    pub(super) fn settings(&self) -> Fallible<Settings> {
+        let (command, sources) = self.command_and_sources()?;
+        Ok(Settings {
+            command,
+            quote: self.quote,
+            handler: self.handler.clone(),
+            sources,
+            null: self.null,
+            remote: !self.connect.is_empty(),
+            jobs: self.jobs,
+            // As in GNU parallel, the flag counts the first attempt too.
+            retries: (self.retries - 1) as u8,
+            timeout: self.timeout.map(Into::into),
+            wait_for_worker: self.wait_for_worker.into(),
+            halt: self.halt,
+            workdir: self.workdir.clone(),
+            env: self.env.clone(),
+            needs: self.sharing.needs(),
+            priority: self.sharing.priority.unwrap_or(0),
+            preemptible: self.sharing.preemptible,
+            dry_run: self.dry_run,
+            keep_order: self.keep_order,
+            tag: self.tag,
+            json: self.json.clone(),
+            joblog: self.joblog.as_deref().map(joblog),
+            resume: self.resume(),
+        })
+    }
+
     /// The command's words, and at least one source.
-    pub(super) fn command_and_sources(&self) -> Fallible<(Vec<&[u8]>, Vec<Source>)> {
+    fn command_and_sources(&self) -> Fallible<(Vec<Vec<u8>>, Vec<Source>)> {
         let mut sources: Vec<_> = self.arg_file.iter().cloned().map(Source::File).collect();
         let (mut command, mut marker) = (Vec::new(), None);
         for word in &self.words {
@@ -139,7 +168,7 @@ impl Args {
                     marker = Some(":::");
                     sources.push(Source::Values(Vec::new()));
                 }
-                (word, None, _) => command.push(word),
+                (word, None, _) => command.push(word.to_vec()),
                 (word, Some(":::"), Some(Source::Values(values))) => values.push(word.to_vec()),
                 _ => sources.push(Source::File(word.into())),
             }
@@ -153,28 +182,28 @@ impl Args {
         Ok((command, sources))
     }
 
-    pub(super) fn local_slots(&self) -> u32 {
-        self.jobs.unwrap_or(cores() as u32)
-    }
-
-    /// The job log, and whether what it holds is kept.
-    pub(super) fn joblog_path(&self) -> Option<(&Path, bool)> {
-        let text = self.joblog.as_ref()?.as_bytes();
-        let appended = text.strip_prefix(b"+");
-        let path = Path::new(OsStr::from_bytes(appended.unwrap_or(text)));
-        Some((path, appended.is_some() || self.resume().is_some()))
-    }
-
-    pub(super) fn resume(&self) -> Option<Resume> {
-        self.resume_failed.then_some(Resume::Succeeded).or(self.resume.then_some(Resume::Logged))
+    fn resume(&self) -> Option<Resume> {
+        if self.resume_failed {
+            Some(Resume::Succeeded)
+        } else {
+            self.resume.then_some(Resume::Logged)
+        }
     }
 }
 
-fn handler(text: &str) -> Result<(String, Option<String>), String> {
-    match text.contains('=') {
-        true => values::handler(text).map(|(name, command)| (name, Some(command))),
-        false => Ok((values::name(text)?, None)),
+fn joblog(text: &OsStr) -> JobLogFile {
+    match text.as_bytes().strip_prefix(b"+") {
+        Some(path) => JobLogFile { path: OsStr::from_bytes(path).into(), append: true },
+        None => JobLogFile { path: text.into(), append: false },
     }
+}
+
+fn handler(text: &str) -> Result<Handler, String> {
+    if !text.contains('=') {
+        return Ok(Handler { name: values::name(text)?, command: None });
+    }
+    let (name, command) = values::handler(text)?;
+    Ok(Handler { name, command: Some(command) })
 }
 
 fn jobs(text: &str) -> Result<u32, String> {

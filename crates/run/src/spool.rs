@@ -4,24 +4,24 @@ use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 
 use tempfile::SpooledTempFile;
 
-use crate::{Item, Items};
+use crate::input::{Item, Items};
 
 const IN_MEMORY: usize = 8 << 20;
 
-pub(crate) struct Shelf {
+pub(crate) struct Spool {
     file: BufWriter<SpooledTempFile>,
     len: u64,
 }
 
 /// Reads `items` to their end, and gives them back with their number.
-pub fn count(mut items: Items) -> Result<(Items, u64), String> {
-    let mut shelf = Shelf::new();
-    items.try_for_each(|item| shelf.push(&item?))?;
-    let len = shelf.len;
-    Ok((shelf.into_items()?, len))
+pub(crate) fn count(mut items: Items) -> Result<(Items, u64), String> {
+    let mut spool = Spool::new();
+    items.try_for_each(|item| spool.push(&item?))?;
+    let len = spool.len;
+    Ok((spool.into_items()?, len))
 }
 
-impl Shelf {
+impl Spool {
     pub(crate) fn new() -> Self {
         Self { file: BufWriter::new(SpooledTempFile::new(IN_MEMORY)), len: 0 }
     }
@@ -32,14 +32,14 @@ impl Shelf {
         self.file
             .write_all(&bytes.len().to_ne_bytes())
             .and_then(|()| self.file.write_all(&bytes))
-            .map_err(trouble)
+            .map_err(explain)
     }
 
     pub(crate) fn into_items(self) -> Result<Items, String> {
-        let mut file = self.file.into_inner().map_err(|error| trouble(error.into_error()))?;
-        file.rewind().map_err(trouble)?;
+        let mut file = self.file.into_inner().map_err(|error| explain(error.into_error()))?;
+        file.rewind().map_err(explain)?;
         let mut reader = BufReader::new(file);
-        Ok(Box::new((0..self.len).map(move |_| read(&mut reader).map_err(trouble))))
+        Ok(Box::new((0..self.len).map(move |_| read(&mut reader).map_err(explain))))
     }
 }
 
@@ -51,6 +51,6 @@ fn read(reader: &mut impl Read) -> io::Result<Item> {
     postcard::from_bytes(&bytes).map_err(io::Error::other)
 }
 
-fn trouble(cause: io::Error) -> String {
+fn explain(cause: io::Error) -> String {
     format!("cannot keep the input in {}: {cause}", std::env::temp_dir().display())
 }

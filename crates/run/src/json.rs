@@ -7,9 +7,9 @@ use std::io::{self, Read, Write};
 use base64::display::Base64Display;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Serialize, Serializer};
-use spadger::{Output, Status};
+use spadger_library::{Output, Status};
 
-use super::sink::Ended;
+use crate::ended::Ended;
 
 /// Bytes read at once. It is a multiple of three, so that the parts' Base64 can be joined.
 const PART: u64 = 3 << 14;
@@ -39,14 +39,11 @@ enum Encoded<'a> {
     Base64(&'a Output),
 }
 
-pub(super) fn write(ended: &Ended<'_>, mut writer: impl Write) -> io::Result<()> {
-    let Ended { item, outcome, recipe, .. } = *ended;
-    let [(stdout, stdout_base64), (stderr, stderr_base64)] = [outcome.output(), outcome.stderr()]
-        .map(|output| match each_text(output, |_| Ok(())) {
-            Ok(()) => (Some(Encoded::Text(output)), None),
-            Err(fmt::Error) => (None, Some(Encoded::Base64(output))),
-        });
-    let command = recipe.display(item);
+pub(crate) fn write(ended: &Ended<'_>, mut writer: impl Write) -> io::Result<()> {
+    let Ended { item, outcome, .. } = *ended;
+    let (stdout, stdout_base64) = text_or_base64(outcome.output());
+    let (stderr, stderr_base64) = text_or_base64(outcome.stderr());
+    let command = ended.command();
     let line = Line {
         seq: item.number,
         args: item.values.iter().map(|value| String::from_utf8_lossy(value)).collect(),
@@ -75,6 +72,14 @@ pub(super) fn write(ended: &Ended<'_>, mut writer: impl Write) -> io::Result<()>
     writer.write_all(b"\n")
 }
 
+/// `output` for its two fields: the first if it is UTF-8, and otherwise the second.
+fn text_or_base64(output: &Output) -> (Option<Encoded<'_>>, Option<Encoded<'_>>) {
+    match each_text(output, |_| Ok(())) {
+        Ok(()) => (Some(Encoded::Text(output)), None),
+        Err(fmt::Error) => (None, Some(Encoded::Base64(output))),
+    }
+}
+
 /// Passes on `output` as text, in parts. It fails if that is not UTF-8.
 fn each_text(output: &Output, mut take: impl FnMut(&str) -> fmt::Result) -> fmt::Result {
     let (mut reader, mut part) = (output.reader(), Vec::new());
@@ -87,7 +92,7 @@ fn each_text(output: &Output, mut take: impl FnMut(&str) -> fmt::Result) -> fmt:
             break;
         }
     }
-    part.is_empty().then_some(()).ok_or(fmt::Error)
+    if part.is_empty() { Ok(()) } else { Err(fmt::Error) }
 }
 
 impl fmt::Display for Encoded<'_> {

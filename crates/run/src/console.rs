@@ -6,14 +6,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use spadger_report::figures::count;
-use spadger_run::Tally;
-use tracing::Level;
+
+use crate::halt::Tally;
 
 const WITH_TOTAL: &str = "{wide_bar} {human_pos}/{human_len}{msg}, {elapsed} so far, ETA {eta}";
-const WITHOUT: &str = "{human_pos} done{msg}, {elapsed} so far";
+const WITHOUT_TOTAL: &str = "{human_pos} done{msg}, {elapsed} so far";
 
+/// Standard error, shared by notes and the progress bar. What is written to it becomes a note.
 #[derive(Clone)]
-pub(super) struct Notes(Arc<Shared>);
+pub struct Console(Arc<Shared>);
 
 struct Shared {
     bar: Option<ProgressBar>,
@@ -21,37 +22,27 @@ struct Shared {
     finished: AtomicBool,
 }
 
-impl Notes {
-    pub(super) fn start(progress: bool) -> Self {
+impl Console {
+    /// With `progress`, a terminal shows a bar.
+    pub fn new(progress: bool) -> Self {
         let bar = (progress && io::stderr().is_terminal()).then(ProgressBar::hidden);
-        let notes = Self(Arc::new(Shared { bar, drawn: false.into(), finished: false.into() }));
-        let writer = notes.clone();
-        let logger = tracing_subscriber::fmt()
-            .with_max_level(Level::WARN)
-            .with_writer(move || writer.clone());
-        logger
-            .without_time()
-            .with_level(false)
-            .with_target(false)
-            .log_internal_errors(false)
-            .init();
-        notes
+        Self(Arc::new(Shared { bar, drawn: false.into(), finished: false.into() }))
     }
 
-    pub(super) fn say(&self, text: &str) {
-        if !self.0.finished.load(Ordering::Relaxed) {
-            self.make_way();
-            crate::cli::note(&format!(
-                "spadger: {}",
-                text.replace(|c: char| c.is_control() && c != '\n', " ")
-            ));
+    pub(crate) fn say(&self, text: &str) {
+        if self.0.finished.load(Ordering::Relaxed) {
+            return;
         }
+        self.hide_progress();
+        let text = text.replace(|c: char| c.is_control() && c != '\n', " ");
+        // There is nowhere to report a failure to.
+        let _ = writeln!(io::stderr(), "spadger: {text}");
     }
 
-    pub(super) fn progress(&self, tally: Tally, total: Option<u64>) {
+    pub(crate) fn progress(&self, tally: Tally, total: Option<u64>) {
         let Some(bar) = &self.0.bar else { return };
         let style =
-            ProgressStyle::with_template(if total.is_some() { WITH_TOTAL } else { WITHOUT });
+            ProgressStyle::with_template(if total.is_some() { WITH_TOTAL } else { WITHOUT_TOTAL });
         bar.set_style(style.expect("the templates are valid"));
         bar.update(|state| {
             state.set_len(total.unwrap_or(0).max(tally.ended));
@@ -67,11 +58,11 @@ impl Notes {
         });
     }
 
-    /// Takes the bar off the screen until the next [`Notes::progress`].
+    /// Takes the bar off the screen until the next [`Console::progress`].
     #[inline]
-    pub(super) fn make_way(&self) {
-        if let Some(bar) =
-            self.0.bar.as_ref().filter(|_| self.0.drawn.swap(false, Ordering::Relaxed))
+    pub(crate) fn hide_progress(&self) {
+        if let Some(bar) = &self.0.bar
+            && self.0.drawn.swap(false, Ordering::Relaxed)
         {
             bar.set_draw_target(ProgressDrawTarget::hidden());
             let _ = io::stderr().write_all(b"\r\x1b[2K");
@@ -79,13 +70,13 @@ impl Notes {
     }
 
     /// Says nothing more. Connections that close from now on are meant to.
-    pub(super) fn finish(&self) {
-        self.make_way();
+    pub(crate) fn finish(&self) {
+        self.hide_progress();
         self.0.finished.store(true, Ordering::Relaxed);
     }
 }
 
-impl Write for Notes {
+impl Write for Console {
     fn write(&mut self, warning: &[u8]) -> io::Result<usize> {
         self.say(String::from_utf8_lossy(warning).trim());
         Ok(warning.len())

@@ -6,14 +6,18 @@ use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 
-use crate::{Item, Items};
+use crate::input::{Item, Items, ReadProgress};
 
 /// How far ahead it reads. Further finds the end of more inputs early, and so their totals.
-const MAX_WEIGHT: usize = 8 << 20;
+const MAX_BYTES: usize = 8 << 20;
 
 /// Items, as they become available.
 #[derive(Debug)]
-pub struct ReadAhead(Arc<Shared>);
+pub(crate) struct ReadAhead {
+    shared: Arc<Shared>,
+    progress: ReadProgress,
+    known_total: Option<u64>,
+}
 
 #[derive(Debug, Default)]
 struct Shared {
@@ -24,17 +28,21 @@ struct Shared {
 #[derive(Debug, Default)]
 struct State {
     items: VecDeque<Item>,
-    weight: usize,
+    bytes: usize,
     read: u64,
     end: Option<Result<(), String>>,
     waker: Option<Waker>,
 }
 
 impl ReadAhead {
-    /// Starts reading.
-    pub fn start(items: Items) -> io::Result<Self> {
+    /// Starts reading `items`, of which there are `known_total` if they have been counted.
+    pub(crate) fn start(
+        items: Items,
+        progress: ReadProgress,
+        known_total: Option<u64>,
+    ) -> io::Result<Self> {
         let shared = Arc::<Shared>::default();
-        let reader = Self(Arc::clone(&shared));
+        let reader = Self { shared: Arc::clone(&shared), progress, known_total };
         std::thread::Builder::new().name("input".into()).spawn(move || {
             let end = items.into_iter().try_for_each(|item| item.map(|item| shared.add(item)));
             shared.change(shared.lock(), |state| state.end = Some(end));
@@ -43,27 +51,36 @@ impl ReadAhead {
     }
 
     /// All that has been read since the last call, or none at the end of the input.
-    pub async fn take(&self) -> Result<VecDeque<Item>, String> {
+    pub(crate) async fn take(&self) -> Result<VecDeque<Item>, String> {
         poll_fn(|cx| {
-            let mut state = self.0.lock();
+            let mut state = self.shared.lock();
             if !state.items.is_empty() {
-                state.weight = 0;
-                self.0.emptied.notify_one();
+                state.bytes = 0;
+                self.shared.emptied.notify_one();
                 return Poll::Ready(Ok(std::mem::take(&mut state.items)));
             }
             state.waker = Some(cx.waker().clone());
-            state
-                .end
-                .clone()
-                .map_or(Poll::Pending, |end| Poll::Ready(end.map(|()| VecDeque::new())))
+            match &state.end {
+                None => Poll::Pending,
+                Some(Ok(())) => Poll::Ready(Ok(VecDeque::new())),
+                Some(Err(cause)) => Poll::Ready(Err(cause.clone())),
+            }
         })
         .await
     }
 
-    /// How many items have been read, and whether those are all.
-    pub fn count(&self) -> (u64, bool) {
-        let state = self.0.lock();
-        (state.read, state.end.is_some())
+    /// How many items there are, if they were counted beforehand.
+    pub(crate) fn known_total(&self) -> Option<u64> {
+        self.known_total
+    }
+
+    /// How many items there are, as far as can be told by now.
+    pub(crate) fn estimated_total(&self) -> Option<u64> {
+        let state = self.shared.lock();
+        if state.end.is_some() {
+            return Some(state.read);
+        }
+        self.known_total.or_else(|| Some((state.read as f64 / self.progress.share()?) as u64))
     }
 }
 
@@ -73,9 +90,9 @@ impl Shared {
     }
 
     fn add(&self, item: Item) {
-        let state = self.emptied.wait_while(self.lock(), |state| state.weight >= MAX_WEIGHT);
+        let state = self.emptied.wait_while(self.lock(), |state| state.bytes >= MAX_BYTES);
         self.change(state.unwrap_or_else(PoisonError::into_inner), |state| {
-            state.weight += item.weight();
+            state.bytes += item.size();
             state.read += 1;
             state.items.push_back(item);
         });
@@ -85,6 +102,8 @@ impl Shared {
         change(&mut state);
         let waker = state.waker.take();
         drop(state);
-        waker.into_iter().for_each(Waker::wake);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
     }
 }
