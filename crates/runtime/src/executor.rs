@@ -1,12 +1,12 @@
 //! Running tasks for real. Whatever takes time does so off the node's turn, and reports back.
 
 mod command;
+mod control;
 mod function;
-mod group;
+mod line_handler;
+mod process_group;
 mod spin;
-mod tether;
-mod warden;
-mod warm;
+mod watchdog;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -19,9 +19,9 @@ use spadger_protocol::{Class, Payload, Runner, Span, Status, Task, Time, Work};
 use spadger_worker::{Ending, Executor, Start, Ticket, Timed};
 use tokio::task::spawn_local;
 
+use self::control::{Control, TaskHandle};
 pub use self::function::{Function, Reply};
-use self::tether::{Control, Tether};
-use self::warm::Warm;
+use self::line_handler::LineHandler;
 use crate::{WorkerSpec, clock};
 
 /// What answers the calls of one name.
@@ -39,21 +39,21 @@ pub struct Live {
     timed: Timed,
     commands: bool,
     handlers: Vec<(String, Ready)>,
-    tethers: Tethers,
+    controls: Controls,
     /// The turn in which a call last ended at once, and when. That saves the next a clock reading.
     last_call: Option<(Time, Time)>,
 }
 
 #[derive(Debug)]
 enum Ready {
-    Processes(Rc<Warm>),
+    Processes(Rc<LineHandler>),
     Function(Arc<Function>),
 }
 
 /// The tasks that run off the node's turn.
 #[derive(Debug)]
-struct Tethers {
-    controls: BTreeMap<Ticket, Arc<Control>>,
+struct Controls {
+    by_ticket: BTreeMap<Ticket, Arc<Control>>,
     reports: mpsc::Sender<(Ticket, Ending)>,
     reported: mpsc::Receiver<(Ticket, Ending)>,
     waker: Waker,
@@ -64,16 +64,17 @@ impl Live {
     pub(crate) fn new(spec: WorkerSpec, waker: Waker) -> Self {
         let ready = |(name, handler): (String, _)| match handler {
             Handler::Function(function) => (name, Ready::Function(function)),
-            Handler::Process(script) => {
-                (name.clone(), Ready::Processes(Warm::start(name, script, spec.config.slots)))
-            }
+            Handler::Process(script) => (
+                name.clone(),
+                Ready::Processes(LineHandler::start(name, script, spec.config.slots)),
+            ),
         };
         let (reports, reported) = mpsc::channel();
         Self {
             timed: Timed::new(spec.speed),
             commands: spec.commands,
             handlers: spec.handlers.into_iter().map(ready).collect(),
-            tethers: Tethers { controls: BTreeMap::new(), reports, reported, waker },
+            controls: Controls { by_ticket: BTreeMap::new(), reports, reported, waker },
             last_call: None,
         }
     }
@@ -93,21 +94,21 @@ impl Live {
         let last_call = self.last_call.take().filter(|&(turn, _)| turn == now);
         match class.needs.as_ref().map(|needs| &needs.runner) {
             Some(Runner::Command) if self.commands => {
-                spawn_local(command::run(input, retries, self.tethers.tie(ticket)));
+                spawn_local(command::run(input, retries, self.controls.register(ticket)));
             }
             Some(Runner::Handler(name)) => {
                 match self.handlers.iter().find(|(known, _)| known == name) {
                     Some((_, Ready::Function(function))) => {
                         let began = last_call.map_or_else(clock::now, |(_, ended)| ended);
-                        let start =
-                            function.call(began, input.into_bytes(), || self.tethers.tie(ticket));
+                        let start = function
+                            .call(began, input.into_bytes(), || self.controls.register(ticket));
                         if let Start::Ended(ending) = &start {
                             self.last_call = Some((now, began + ending.ran));
                         }
                         return start;
                     }
-                    Some((_, Ready::Processes(warm))) => {
-                        spawn_local(Rc::clone(warm).call(input, self.tethers.tie(ticket)));
+                    Some((_, Ready::Processes(handler))) => {
+                        spawn_local(Rc::clone(handler).call(input, self.controls.register(ticket)));
                     }
                     None => return refusal(),
                 }
@@ -118,11 +119,11 @@ impl Live {
     }
 }
 
-impl Tethers {
-    fn tie(&mut self, ticket: Ticket) -> Tether {
+impl Controls {
+    fn register(&mut self, ticket: Ticket) -> TaskHandle {
         let control = Arc::new(Control::new(ticket, self.reports.clone(), self.waker.clone()));
-        self.controls.insert(ticket, Arc::clone(&control));
-        Tether::new(control)
+        self.by_ticket.insert(ticket, Arc::clone(&control));
+        TaskHandle::new(control)
     }
 }
 
@@ -133,29 +134,29 @@ impl Executor for Live {
             Work::Noop | Work::Sleep(_) => self.timed.start(now, ticket, task, class),
             Work::Real { retries } => self.start_real(now, ticket, task.payload, retries, class),
             Work::Spin(cpu) => {
-                spin::start(self.timed.length(cpu), self.tethers.tie(ticket));
+                spin::start(self.timed.length(cpu), self.controls.register(ticket));
                 Start::Running
             }
         }
     }
 
     fn stop(&mut self, now: Time, ticket: Ticket) {
-        match self.tethers.controls.get(&ticket) {
+        match self.controls.by_ticket.get(&ticket) {
             Some(control) => control.stop(),
             None => self.timed.stop(now, ticket),
         }
     }
 
     fn resume(&mut self, ticket: Ticket) {
-        self.tethers.controls.get(&ticket).inspect(|control| control.resume());
+        self.controls.by_ticket.get(&ticket).inspect(|control| control.resume());
     }
 
     #[inline]
     fn poll(&mut self, now: Time) -> Option<(Ticket, Ending)> {
         self.timed.poll(now).or_else(|| {
-            let (ticket, ending) = self.tethers.reported.try_recv().ok()?;
+            let (ticket, ending) = self.controls.reported.try_recv().ok()?;
             if ending.status != Status::Running {
-                self.tethers.controls.remove(&ticket);
+                self.controls.by_ticket.remove(&ticket);
             }
             Some((ticket, ending))
         })
@@ -168,7 +169,7 @@ impl Executor for Live {
 
 impl Drop for Live {
     fn drop(&mut self) {
-        self.tethers.controls.values().for_each(|control| control.stop());
+        self.controls.by_ticket.values().for_each(|control| control.stop());
     }
 }
 

@@ -17,9 +17,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, Take};
 use tokio::process::Command;
 use tokio::time::{Instant, sleep_until};
 
+use super::control::TaskHandle;
 use super::failure;
-use super::group::{Group, shell};
-use super::tether::Tether;
+use super::process_group::{ProcessGroup, shell};
 use crate::clock;
 
 /// Output is sent on once there is this much. Until the part before has gone, the command waits.
@@ -29,20 +29,20 @@ const READ: usize = 64 << 10;
 /// How long a group has between SIGTERM, or its leader's end, and SIGKILL.
 const LAST_WORDS: Duration = Duration::from_millis(200);
 
-pub(super) async fn run(line: Payload, retries: u8, mut tether: Tether) {
-    if !tether.begin() {
+pub(super) async fn run(line: Payload, retries: u8, mut handle: TaskHandle) {
+    if !handle.begin() {
         return;
     }
     let ending =
         match tokio::task::spawn_blocking(move || (clock::now(), start(&line, retries))).await {
-            Ok((began, Ok(group))) => supervise(group, began, &tether).await,
+            Ok((began, Ok(group))) => supervise(group, began, &handle).await,
             Ok((_, Err(refusal))) => refusal,
             Err(_) => return,
         };
-    tether.end(ending);
+    handle.end(ending);
 }
 
-fn start(line: &[u8], retries: u8) -> Result<Group, Ending> {
+fn start(line: &[u8], retries: u8) -> Result<ProcessGroup, Ending> {
     // The statuses are those that a shell gives.
     let refuse = |code, error| failure(Span::ZERO, Some(Exit::Code(code)), error);
     let line: CommandLine = real::decode(line).ok_or_else(|| {
@@ -61,7 +61,9 @@ fn start(line: &[u8], retries: u8) -> Result<Group, Ending> {
         command.envs(line.variables.iter().map(|(name, value)| (text(name), text(value))));
         command.env("SPADGER_ATTEMPT", (u16::from(retries) + 1).to_string());
         folder.map(|folder| command.current_dir(folder));
-        Group::spawn(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()))
+        ProcessGroup::spawn(
+            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()),
+        )
     };
     let program = line.program.as_ref().map_or(shell().as_os_str(), text);
     let spawned = spawn(&[program]).or_else(|error| match Errno::from_io_error(&error) {
@@ -78,7 +80,7 @@ fn start(line: &[u8], retries: u8) -> Result<Group, Ending> {
 }
 
 /// Waits until the leader has ended and all its output is read.
-async fn supervise(mut group: Group, began: Time, tether: &Tether) -> Ending {
+async fn supervise(mut group: ProcessGroup, began: Time, handle: &TaskHandle) -> Ending {
     let (mut stdout, mut stderr) =
         (Pipe::new(group.leader.stdout.take()), Pipe::new(group.leader.stderr.take()));
     let (mut part, mut may_send, mut stopped) = (0, true, false);
@@ -100,19 +102,19 @@ async fn supervise(mut group: Group, began: Time, tether: &Tether) -> Ending {
             if over.is_some() {
                 return ending;
             }
-            tether.send_part(ending);
+            handle.send_part(ending);
             (part, may_send) = (part + 1, false);
             continue;
         }
         tokio::select! {
             () = stdout.read(), if stdout.is_open() && !full => {}
             () = stderr.read(), if stderr.is_open() && !full => {}
-            () = tether.resumed(), if !may_send => may_send = true,
+            () = handle.resumed(), if !may_send => may_send = true,
             exit = group.wait(), if ended.is_none() => {
                 ended = Some((exit, clock::now() - began));
                 kill_at.get_or_insert(Instant::now() + LAST_WORDS);
             }
-            () = tether.stopped(), if ended.is_none() && !stopped => {
+            () = handle.stopped(), if ended.is_none() && !stopped => {
                 group.signal(Signal::TERM);
                 (stopped, kill_at) = (true, Some(Instant::now() + LAST_WORDS));
             }

@@ -17,8 +17,8 @@ use spadger_protocol::{Span, Status, Time, limits};
 use spadger_worker::{Ending, Start};
 use tokio::runtime;
 
+use super::control::TaskHandle;
 use super::failure;
-use super::tether::Tether;
 use crate::clock;
 
 /// The mean time that a call may take before it first waits, and still begin within the turn.
@@ -57,7 +57,7 @@ impl Function {
         self: &Arc<Self>,
         began: Time,
         input: Bytes,
-        tether: impl FnOnce() -> Tether,
+        handle: impl FnOnce() -> TaskHandle,
     ) -> Start {
         let mut call = Call::New(input);
         if self.debt.load(Ordering::Relaxed) < MOST_DEBT.0 {
@@ -68,17 +68,17 @@ impl Function {
                 return Start::Ended(ending);
             }
         }
-        let (function, mut tether) = (Arc::clone(self), tether());
+        let (function, mut handle) = (Arc::clone(self), handle());
         self.runtime.spawn(async move {
-            if tether.begin() {
+            if handle.begin() {
                 let began = if let Call::New(_) = call { clock::now() } else { began };
                 let ending = tokio::select! {
                     biased;
                     ending = poll_fn(|cx| function.poll(&mut call, began, cx)) => ending,
-                    () = tether.stopped() => Ending::silent(Status::Cancelled, clock::now() - began),
+                    () = handle.stopped() => Ending::silent(Status::Cancelled, clock::now() - began),
                 };
                 drop(call);
-                tether.end(ending);
+                handle.end(ending);
             }
         });
         Start::Running

@@ -9,17 +9,17 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use spadger_protocol::real::Exit;
 use tokio::process::{Child, Command};
 
-use super::warden::{Entry, MARK};
+use super::watchdog::{Entry, MARK};
 
 /// Dropping this kills whatever is left of the group.
 #[derive(Debug)]
-pub(super) struct Group {
+pub(super) struct ProcessGroup {
     pub(super) leader: Child,
     /// `None` once the group is over, since another may then get its id.
     id: Option<(Pid, Entry)>,
 }
 
-impl Group {
+impl ProcessGroup {
     /// This blocks until the program is loaded, so keep it off the event loop.
     pub(super) fn spawn(command: &mut Command) -> io::Result<Self> {
         let (entry, mark) = Entry::new()?;
@@ -49,7 +49,7 @@ impl Group {
     }
 }
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         self.kill();
     }

@@ -23,7 +23,7 @@ pub(super) struct Control {
 
 /// The task's end. If it is dropped without an ending, the task is lost.
 #[derive(Debug)]
-pub(super) struct Tether {
+pub(super) struct TaskHandle {
     control: Arc<Control>,
     owes_ending: bool,
 }
@@ -61,7 +61,7 @@ impl Control {
     }
 }
 
-impl Tether {
+impl TaskHandle {
     pub(super) fn new(control: Arc<Control>) -> Self {
         Self { control, owes_ending: false }
     }
@@ -81,7 +81,7 @@ impl Tether {
         self.control.stop.notified().await;
     }
 
-    /// Sends part of the output. The next part must wait for [`Tether::resumed`].
+    /// Sends part of the output. The next part must wait for [`TaskHandle::resumed`].
     pub(super) fn send_part(&self, part: Ending) {
         self.control.report(part);
     }
@@ -96,7 +96,7 @@ impl Tether {
     }
 }
 
-impl Drop for Tether {
+impl Drop for TaskHandle {
     fn drop(&mut self) {
         if self.owes_ending || self.control.claim() {
             self.control.report(Ending::silent(Status::Lost, Span::ZERO));

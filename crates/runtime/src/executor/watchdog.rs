@@ -1,10 +1,10 @@
 //! The process that outlives this one, however it dies, and ends the process groups that it leaves.
 //!
-//! The warden is a shell that sleeps on a pipe from this process. The live groups are lines of a
-//! file that both have open. So a command costs three small writes, and never wakes the warden.
+//! The watchdog is a shell that sleeps on a pipe from this process. The live groups are lines of a
+//! file that both have open. So a command costs three small writes, and never wakes the watchdog.
 //!
 //! A child runs for a moment before its id is known. Until then its line holds a mark that is also
-//! in its environment, where the warden looks for it.
+//! in its environment, where the watchdog looks for it.
 
 use std::fs::File;
 use std::io;
@@ -38,9 +38,9 @@ pub(super) const MARK: &str = "SPADGER_MARK";
 /// The length of a line of the file.
 const LINE: usize = 32;
 
-static WARDEN: Mutex<Option<Warden>> = Mutex::new(None);
+static WATCHDOG: Mutex<Option<Watchdog>> = Mutex::new(None);
 
-struct Warden {
+struct Watchdog {
     /// It holds this end of the pipe.
     _process: Child,
     file: File,
@@ -48,39 +48,39 @@ struct Warden {
     lines: Slab<()>,
 }
 
-/// A line of the warden's file, which is blank again once this is dropped.
+/// A line of the watchdog's file, which is blank again once this is dropped.
 #[derive(Debug)]
 pub(super) struct Entry(usize);
 
 impl Entry {
-    /// Takes a line, and starts the warden if this is the first. It also returns the child's mark.
+    /// Takes a line, and starts the watchdog if this is the first. It also returns the child's mark.
     pub(super) fn new() -> io::Result<(Self, String)> {
-        let mut warden = lock();
-        let warden = match &mut *warden {
-            Some(warden) => warden,
-            none => none.insert(Warden::start()?),
+        let mut watchdog = lock();
+        let watchdog = match &mut *watchdog {
+            Some(watchdog) => watchdog,
+            none => none.insert(Watchdog::start()?),
         };
-        let mark = warden.mark(warden.lines.vacant_key())?;
-        Ok((Self(warden.lines.insert(())), mark))
+        let mark = watchdog.mark(watchdog.lines.vacant_key())?;
+        Ok((Self(watchdog.lines.insert(())), mark))
     }
 
-    /// Has the warden end `group` if this process dies.
+    /// Has the watchdog end `group` if this process dies.
     pub(super) fn set(&self, group: Pid) -> io::Result<()> {
-        lock().as_ref().map_or(Ok(()), |warden| warden.write(self.0, &group.to_string()))
+        lock().as_ref().map_or(Ok(()), |watchdog| watchdog.write(self.0, &group.to_string()))
     }
 }
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        if let Some(warden) = &mut *lock() {
+        if let Some(watchdog) = &mut *lock() {
             // The line has its space already, so this cannot fail for want of any.
-            let _ = warden.write(self.0, "");
-            warden.lines.remove(self.0);
+            let _ = watchdog.write(self.0, "");
+            watchdog.lines.remove(self.0);
         }
     }
 }
 
-impl Warden {
+impl Watchdog {
     fn start() -> io::Result<Self> {
         #[cfg(target_os = "linux")]
         let file =
@@ -89,7 +89,7 @@ impl Warden {
         let file = tempfile::tempfile()?;
 
         let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", SCRIPT, "spadger-warden"]).current_dir("/").process_group(0);
+        shell.args(["-c", SCRIPT, "spadger-watchdog"]).current_dir("/").process_group(0);
         let process =
             shell.stdin(Stdio::piped()).stdout(file.try_clone()?).stderr(Stdio::null()).spawn();
         let process =
@@ -109,8 +109,8 @@ impl Warden {
     }
 }
 
-fn lock() -> MutexGuard<'static, Option<Warden>> {
-    WARDEN.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock() -> MutexGuard<'static, Option<Watchdog>> {
+    WATCHDOG.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(all(test, target_os = "linux"))]
@@ -121,14 +121,14 @@ mod tests {
 
     #[test]
     fn a_child_whose_id_was_never_written_is_found_by_its_mark() {
-        let mut warden = Warden::start().unwrap();
+        let mut watchdog = Watchdog::start().unwrap();
         let [mut marked, mut settled] = [0, 1].map(|line| {
-            let mark = warden.mark(line).unwrap();
+            let mark = watchdog.mark(line).unwrap();
             Command::new("sleep").arg("60").env(MARK, mark).process_group(0).spawn().unwrap()
         });
-        warden.write(1, "").unwrap();
+        watchdog.write(1, "").unwrap();
         // Waiting closes its input, as this process's death would.
-        warden._process.wait().unwrap();
+        watchdog._process.wait().unwrap();
         assert_eq!(marked.wait().unwrap().signal(), Some(15));
         assert_eq!(settled.try_wait().unwrap(), None);
         settled.kill().unwrap();

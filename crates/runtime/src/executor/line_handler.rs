@@ -1,4 +1,4 @@
-//! Warm handlers: processes that take a line, and answer `ok TEXT` or `error TEXT`.
+//! Line handlers: processes that take a line, and answer `ok TEXT` or `error TEXT`.
 //!
 //! `docs/tasks.md` specifies the protocol.
 
@@ -19,9 +19,9 @@ use tokio::process::{ChildStdin, ChildStdout, Command};
 use tokio::task::{spawn_blocking, spawn_local};
 use tokio::time::{sleep, timeout};
 
+use super::control::TaskHandle;
 use super::failure;
-use super::group::{Group, shell};
-use super::tether::Tether;
+use super::process_group::{ProcessGroup, shell};
 use crate::clock;
 
 /// Processes started before the first call. A worker with more slots starts the rest as needed.
@@ -36,7 +36,7 @@ const QUOTED: usize = 80;
 
 /// One handler's processes on one worker.
 #[derive(Debug)]
-pub(super) struct Warm {
+pub(super) struct LineHandler {
     name: String,
     script: OsString,
     idle: RefCell<Vec<Process>>,
@@ -47,7 +47,7 @@ pub(super) struct Warm {
 
 #[derive(Debug)]
 struct Process {
-    group: Group,
+    group: ProcessGroup,
     stdin: ChildStdin,
     stdout: BufReader<ChildStdout>,
 }
@@ -63,12 +63,12 @@ enum Crash {
     TooLong,
 }
 
-impl Warm {
+impl LineHandler {
     pub(super) fn start(name: String, script: OsString, slots: u32) -> Rc<Self> {
         let (idle, starting) = Default::default();
-        let warm = Rc::new(Self { name, script, idle, starting, rest: Cell::new(FIRST_REST) });
-        spawn_local(Rc::clone(&warm).add(slots.min(STARTED_AHEAD)));
-        warm
+        let handler = Rc::new(Self { name, script, idle, starting, rest: Cell::new(FIRST_REST) });
+        spawn_local(Rc::clone(&handler).add(slots.min(STARTED_AHEAD)));
+        handler
     }
 
     /// Starts processes for calls to come. If that fails, the next call finds out why.
@@ -80,13 +80,13 @@ impl Warm {
         }
     }
 
-    pub(super) async fn call(self: Rc<Self>, input: Payload, mut tether: Tether) {
-        if !tether.begin() {
+    pub(super) async fn call(self: Rc<Self>, input: Payload, mut handle: TaskHandle) {
+        if !handle.begin() {
             return;
         } else if input.contains(&b'\n') {
             let error =
                 format!("the handler `{}` takes lines, and this input has a newline", self.name);
-            return tether.end(failure(Span::ZERO, None, error));
+            return handle.end(failure(Span::ZERO, None, error));
         }
         let (began, mut process) = (clock::now(), None);
         let exchange = async {
@@ -96,14 +96,14 @@ impl Warm {
         let result = tokio::select! {
             biased;
             result = exchange => Some(result),
-            () = tether.stopped() => None,
+            () = handle.stopped() => None,
         };
         let (ran, replacements) = (clock::now() - began, process.is_some().into());
         let ending = match result {
             Some(Ok(answer)) => {
                 self.rest.set(FIRST_REST);
                 self.idle.borrow_mut().extend(process);
-                return tether.end(match answer {
+                return handle.end(match answer {
                     Ok(reply) => Ending { status: Status::Succeeded, ran, output: reply.into() },
                     Err(error) => failure(ran, None, String::from_utf8_lossy(&error).into()),
                 });
@@ -120,7 +120,7 @@ impl Warm {
             }
         };
         self.add(replacements).await;
-        tether.end(ending);
+        handle.end(ending);
     }
 
     /// An idle process that has not died or spoken since its last answer, or else a new one.
@@ -139,7 +139,7 @@ impl Warm {
     async fn spawn(&self) -> io::Result<Process> {
         let mut command = Command::new(shell());
         command.arg("-c").arg(&self.script).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut group = spawn_blocking(move || Group::spawn(&mut command)).await??;
+        let mut group = spawn_blocking(move || ProcessGroup::spawn(&mut command)).await??;
         let (stdin, stdout) =
             group.leader.stdin.take().zip(group.leader.stdout.take()).expect("both are piped");
         Ok(Process { group, stdin, stdout: BufReader::new(stdout) })
