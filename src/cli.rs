@@ -5,13 +5,10 @@ mod daemon;
 mod experiment;
 mod failure;
 mod files;
-mod gathering;
 mod keys;
-mod machine;
 mod manual;
 mod metrics;
 mod nodes;
-mod processes;
 mod report;
 mod run;
 mod sharing;
@@ -85,7 +82,7 @@ pub(crate) fn main() -> ExitCode {
 }
 
 fn dispatch(command: Command) -> Fallible {
-    machine::raise_file_limit();
+    spadger_experiment::host::raise_file_limit();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
         match command {

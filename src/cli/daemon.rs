@@ -5,7 +5,9 @@ use std::process::ExitCode;
 
 use spadger_link::Timeouts;
 use spadger_protocol::Span;
-use spadger_runtime::{Handle, Handler, Key, Nodes, WorkerSpec, cores, default_worker_name};
+use spadger_runtime::{
+    Handle, Handler, Key, LISTENING, Nodes, WorkerSpec, cores, default_worker_name,
+};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tracing::level_filters::LevelFilter;
@@ -15,10 +17,7 @@ use super::keys::NetworkArgs;
 use super::metrics::{self, Metered};
 use super::nodes::{self, DEFAULT_ADDRESS};
 use super::signals::Signals;
-use super::{machine, values};
-
-/// What a scheduler prints before its address, once it has bound it.
-pub(super) const LISTENING: &str = "listening on ";
+use super::values;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct SchedulerArgs {
@@ -87,13 +86,6 @@ impl RunsArgs {
         };
         spec.profile().map_err(Failure::usage)?;
         Ok(spec)
-    }
-
-    /// The flags that say the same.
-    pub(super) fn flags(&self) -> Vec<String> {
-        let handlers =
-            self.handler.iter().map(|(name, command)| format!("--handler={name}={command}"));
-        handlers.chain(self.allow_commands.then(|| "--allow-commands".into())).collect()
     }
 }
 
@@ -182,7 +174,8 @@ impl Daemon {
             tracing::info!("serving metrics at http://{}/metrics", listener.local_addr()?);
             daemon.metrics = Some(listener);
         }
-        machine::socket_buffer_advice().inspect(|advice| tracing::warn!("{advice}"));
+        spadger_experiment::host::socket_buffer_advice()
+            .inspect(|advice| tracing::warn!("{advice}"));
         if !args.supervised {
             return Ok((daemon, own_key(&args.network)?));
         }

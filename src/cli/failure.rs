@@ -40,6 +40,15 @@ impl From<std::io::Error> for Failure {
     }
 }
 
+impl From<spadger_experiment::Error> for Failure {
+    fn from(error: spadger_experiment::Error) -> Self {
+        match error {
+            spadger_experiment::Error::Usage(cause) => Self::Usage(cause),
+            spadger_experiment::Error::Other(cause) => Self::Run(cause),
+        }
+    }
+}
+
 impl From<clap::Error> for Failure {
     /// Keeps the cause and any tip, and leaves the usage to `--help`.
     fn from(error: clap::Error) -> Self {

@@ -2,27 +2,13 @@
 
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::time::Duration;
 
-use spadger_client::Client;
-use spadger_loadgen::Generator;
-use spadger_runtime::{Handle, Listener, Nodes};
+use spadger_runtime::Listener;
 
 use super::failure::{Failure, Fallible};
 
 /// Where a scheduler listens, and where others look for one, unless told otherwise.
 pub(super) const DEFAULT_ADDRESS: &str = "127.0.0.1:7400";
-/// How often a command that waits for its nodes looks at them.
-pub(super) const POLL: Duration = Duration::from_millis(5);
-
-/// A client with a load generator. It is `local` if no worker can die without it.
-pub(super) async fn generator(
-    nodes: &Nodes,
-    on_loop: usize,
-    local: bool,
-) -> io::Result<Handle<Client<Generator>>> {
-    nodes.client(on_loop, local, |_| Generator::default()).await
-}
 
 /// Binds the first of a name's addresses that this host has.
 pub(super) fn listen(address: &str) -> Fallible<Listener> {
@@ -44,5 +30,5 @@ pub(super) fn listen(address: &str) -> Fallible<Listener> {
 
 /// The failure for a node of this process that has ended by itself.
 pub(super) fn ended() -> Failure {
-    Failure::run("a node of this process stopped unexpectedly")
+    spadger_runtime::node_ended().into()
 }

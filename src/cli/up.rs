@@ -1,31 +1,31 @@
 //! `spadger up`: a fleet of local processes, until interrupted.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::process::ExitCode;
 
+use spadger_experiment::{Bench, host};
 use spadger_link::Timeouts;
 use spadger_loadgen::WorkerPlan;
 use spadger_protocol::limits;
 use spadger_report::Table;
 use spadger_report::figures::counted;
-use spadger_runtime::{Nodes, WorkerSpec, cores};
+use spadger_runtime::{Hosting, Key, LocalFleet, Nodes, Spawner, WorkerSpec, cores};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::daemon::RunsArgs;
 use super::failure::{Failure, Fallible};
 use super::keys::NetworkArgs;
 use super::nodes::{self, DEFAULT_ADDRESS};
-use super::processes::Processes;
 use super::signals::Signals;
-use super::{bench, machine, shell_word, values};
+use super::{shell_word, values};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     /// How many schedulers
-    #[arg(long, value_name = "N", default_value_t = bench::DEFAULTS.schedulers, value_parser = values::count::<{ limits::SCHEDULERS }>)]
+    #[arg(long, value_name = "N", default_value_t = Bench::DEFAULTS.schedulers, value_parser = values::count::<{ limits::SCHEDULERS }>)]
     schedulers: u32,
     /// How many workers
-    #[arg(long, value_name = "M", default_value_t = bench::DEFAULTS.workers, value_parser = values::count::<{ limits::WORKERS }>)]
+    #[arg(long, value_name = "M", default_value_t = Bench::DEFAULTS.workers, value_parser = values::count::<{ limits::WORKERS }>)]
     workers: u32,
     /// Slots on each worker [default: 1024, or with commands or handlers one for each core]
     #[arg(long, value_name = "K", value_parser = values::slots)]
@@ -41,14 +41,14 @@ pub(super) struct Args {
 
 impl Args {
     fn slots(&self) -> u32 {
-        let synthetic = self.runs.flags().is_empty();
-        self.slots.unwrap_or(if synthetic { bench::DEFAULTS.slots } else { cores() as u32 })
+        let synthetic = !self.runs.allow_commands && self.runs.handler.is_empty();
+        self.slots.unwrap_or(if synthetic { Bench::DEFAULTS.slots } else { cores() as u32 })
     }
 }
 
 pub(super) async fn run(args: Args) -> Fallible {
-    machine::check_fleet_fits(args.schedulers, args.workers, 1, true)?;
-    args.runs.add_to(WorkerSpec::plain(String::new(), args.slots()))?;
+    host::check_fleet_fits(args.schedulers, args.workers, 1, true)?;
+    let worker = args.runs.add_to(WorkerSpec::plain(String::new(), args.slots()))?;
     let is_new = args.network.existing_path().is_err();
     let key = args.network.fleet_key_or_new()?;
     if is_new {
@@ -57,28 +57,25 @@ pub(super) async fn run(args: Args) -> Fallible {
             args.network.existing_path()?.display()
         ));
     }
-    let (mut signals, mut exits) = (Signals::catch()?, signal(SignalKind::child())?);
-    let start = |first| {
-        Processes::start(&key, first, args.schedulers, &args.runs, !args.network.no_offload)
-    };
+    let mut signals = Signals::catch()?;
+    let mut exits = signal(SignalKind::child())?;
     let mut fleet = match &args.listen {
-        Some(address) => {
-            start(
-                nodes::listen(address)
-                    .map(|listener| listener.address())
-                    .map(|bound| first_address(address, bound))?,
-            )
-            .await?
+        Some(address) => start_schedulers(&args, &key, resolve(address)?).await?,
+        None => {
+            let default = DEFAULT_ADDRESS.parse().expect("the default is an address");
+            match start_schedulers(&args, &key, default).await {
+                Ok(fleet) => fleet,
+                Err(_) => start_schedulers(&args, &key, LocalFleet::ANY_PORT).await?,
+            }
         }
-        None => match start(DEFAULT_ADDRESS.parse().expect("the default is an address")).await {
-            Ok(fleet) => fleet,
-            Err(_) => start((Ipv4Addr::LOCALHOST, 0).into()).await?,
-        },
     };
+    let workers: Vec<_> = WorkerPlan::alike(args.workers, args.slots())
+        .iter()
+        .map(|plan| WorkerSpec { name: plan.profile.name.clone(), ..worker.clone() })
+        .collect();
 
     let serve = async {
-        let nodes = Nodes::new(1, args.network.network(&key)?, Timeouts::DEFAULT, fleet.seeds())?;
-        fleet.start_workers(&nodes, &WorkerPlan::alike(args.workers, args.slots())).await?;
+        fleet.add_workers(&workers).await?;
         super::print(&introduce(&mut fleet, &args))?;
 
         loop {
@@ -99,18 +96,37 @@ pub(super) async fn run(args: Args) -> Fallible {
     result
 }
 
-/// What `asked` resolved to, short of a port that the system picked.
-fn first_address(asked: &str, bound: SocketAddr) -> SocketAddr {
-    SocketAddr::new(bound.ip(), if asked.ends_with(":0") { 0 } else { bound.port() })
+/// Starts the schedulers. They listen from `first` upwards, or on free ports if its port is 0.
+async fn start_schedulers(args: &Args, key: &Key, first: SocketAddr) -> Fallible<LocalFleet> {
+    let mut addresses = Vec::new();
+    for index in 0..args.schedulers {
+        let port = if first.port() == 0 { 0 } else { u32::from(first.port()) + index };
+        let port = u16::try_from(port).map_err(|_| {
+            Failure::usage(format!("there are not {} ports from {first} up", args.schedulers))
+        })?;
+        addresses.push(SocketAddr::new(first.ip(), port));
+    }
+    let nodes = Nodes::new(1, args.network.network(key)?, Timeouts::DEFAULT, Vec::new())?;
+    let hosting = Hosting::Processes(Spawner::new(key, !args.network.no_offload));
+    Ok(LocalFleet::start(nodes, hosting, &addresses).await?)
 }
 
-fn introduce(fleet: &mut Processes, args: &Args) -> String {
+/// The address of this host that `asked` names. Port 0 stays 0.
+fn resolve(asked: &str) -> Fallible<SocketAddr> {
+    let bound = nodes::listen(asked)?.address();
+    Ok(SocketAddr::new(bound.ip(), if asked.ends_with(":0") { 0 } else { bound.port() }))
+}
+
+fn introduce(fleet: &mut LocalFleet, args: &Args) -> String {
     let key = args.network.key.as_ref().map(|path| {
         let path = std::path::absolute(path).unwrap_or_else(|_| path.clone());
         format!(" --key {}", shell_word(&path.to_string_lossy()))
     });
-    let connect =
-        format!("--connect {}{}", shell_word(&fleet.seeds().join(",")), key.unwrap_or_default());
+    let connect = format!(
+        "--connect {}{}",
+        shell_word(&fleet.nodes().seeds.join(",")),
+        key.unwrap_or_default()
+    );
     let mut table = Table::new(1);
     for (name, child) in fleet.children() {
         table.row([name, format!("pid {}", child.id().unwrap_or_default())]);

@@ -1,14 +1,14 @@
 //! Where a fleet is, and how to get in.
 
-use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use spadger_link::{Node, Timeouts};
 use spadger_protocol::{Machine, Span, TenantId};
-use spadger_runtime::{Handle, Key, KeyError, Listener, Live, Network, Nodes, cores, describe};
-use spadger_scheduler::Scheduler;
+use spadger_runtime::{
+    Handle, Hosting, Key, KeyError, LocalFleet, Network, Nodes, cores, describe,
+};
 
 use crate::{Client, Error, WorkerBuilder};
 
@@ -29,14 +29,7 @@ pub struct Fleet {
 #[derive(Clone, Debug)]
 enum Place {
     Remote(Vec<String>),
-    Local(Arc<Local>),
-}
-
-#[derive(Debug)]
-struct Local {
-    schedulers: Vec<Handle<Scheduler>>,
-    workers: Vec<Handle<spadger_worker::Worker<Live>>>,
-    nodes: Nodes,
+    Local(Arc<LocalFleet>),
 }
 
 impl Fleet {
@@ -65,26 +58,15 @@ impl Fleet {
         }
         // Clients are the busiest nodes, so they have the first loop to themselves. But a lone
         // worker gains more from hops that wake no other thread.
-        let others = if specs.len() > 1 { specs.len().min(cores() - 1) } else { 0 };
-        let (threads, on_loop) =
-            (others + 1, |index: usize| index.checked_rem(others).map_or(0, |n| n + 1));
-        let listeners =
-            (0..others.clamp(1, 2)).map(|_| Listener::bind((Ipv4Addr::LOCALHOST, 0).into()));
-        let listeners: Vec<_> = listeners.collect::<Result<_, _>>()?;
-        let seeds = listeners.iter().map(|listener| listener.address().to_string()).collect();
+        let own_loops = if specs.len() > 1 { specs.len().min(cores() - 1) } else { 0 };
+        let loops = if own_loops == 0 { 0..1 } else { 1..1 + own_loops };
+        let addresses = vec![LocalFleet::ANY_PORT; own_loops.clamp(1, 2)];
+
         let network = Key::generate().and_then(|key| Network::new(&key, true));
         let network = network.map_err(|cause| Error::Key(format!("cannot make a key: {cause}")))?;
-
-        let nodes = Nodes::new(threads, network, Timeouts::DEFAULT, seeds)?;
-        let mut local = Local { schedulers: Vec::new(), workers: Vec::new(), nodes };
-        for (index, listener) in listeners.into_iter().enumerate() {
-            let mut nodes = local.nodes.clone();
-            nodes.seeds.truncate(index);
-            local.schedulers.push(nodes.scheduler(on_loop(index), listener, None).await?);
-        }
-        for (index, spec) in specs.into_iter().enumerate() {
-            local.workers.push(local.nodes.worker(on_loop(index), spec).await?);
-        }
+        let nodes = Nodes::new(loops.end, network, Timeouts::DEFAULT, Vec::new())?;
+        let mut local = LocalFleet::start(nodes, Hosting::Loops(loops), &addresses).await?;
+        local.add_workers(&specs).await?;
         Ok(Self::new(Place::Local(Arc::new(local))))
     }
 
@@ -120,14 +102,14 @@ impl Fleet {
     /// How many schedulers and workers it started with, if it is in this process.
     pub(crate) fn local_size(&self) -> Option<(usize, usize)> {
         let Place::Local(local) = &self.place else { return None };
-        Some((local.schedulers.len(), local.workers.len()))
+        Some((local.scheduler_count(), local.worker_count()))
     }
 
     /// What a new node of this fleet is started from.
     pub(crate) fn nodes(&self, worker: bool) -> Result<Nodes, Error> {
         let seeds = match &self.place {
             Place::Local(local) => {
-                return Ok(Nodes { timeouts: self.timeouts, ..local.nodes.clone() });
+                return Ok(Nodes { timeouts: self.timeouts, ..local.nodes().clone() });
             }
             Place::Remote(seeds) => seeds.clone(),
         };

@@ -4,6 +4,7 @@
 //! else reads runs, whether they are fresh or saved.
 
 mod baseline;
+mod capacity;
 mod chart;
 mod collection;
 mod comparison;
@@ -22,7 +23,6 @@ mod plots;
 mod ranking;
 mod run;
 mod saved;
-mod search;
 mod settings;
 mod streams;
 mod summary;
@@ -30,11 +30,11 @@ mod table;
 mod verdict;
 
 pub use baseline::compare;
+pub use capacity::{Capacity, Step};
 pub use collection::Collection;
 pub use evidence::{Cpu, Observations, Part};
 pub use json::Report;
 pub use objective::Objective;
 pub use run::Run;
-pub use search::Search;
 pub use settings::{Hardware, Settings, TraceSettings};
 pub use table::Table;

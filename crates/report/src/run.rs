@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use spadger_loadgen::{Latencies, Series};
 
 use crate::Settings;
+use crate::capacity::{Capacity, Step};
 use crate::latency::{Encoded, Micros};
 use crate::objective::Judgement;
-use crate::search::Capacity;
 
 /// One finished run, or one stream of it. `docs/measuring.md` explains the fields.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -130,6 +130,25 @@ impl Run {
     /// Whether it is valid, and met any objective that it was given.
     pub fn passed(&self) -> bool {
         self.valid && self.slo.as_ref().is_none_or(|slo| slo.met)
+    }
+
+    /// This run as the step of a search that offered `offered_tasks_per_sec`.
+    pub fn to_step(&self, offered_tasks_per_sec: f64) -> Step {
+        let Judgement { met, summary, .. } = self.slo.clone().unwrap_or_default();
+        Step {
+            offered_tasks_per_sec,
+            tasks_per_sec: self.tasks_per_sec,
+            met,
+            summary,
+            p50_us: self.job_response_us.p50,
+            p99_us: self.job_response_us.p99,
+        }
+    }
+
+    /// This run as the result of a search.
+    #[must_use]
+    pub fn with_capacity(self, capacity: Capacity) -> Self {
+        Self { capacity: Some(capacity), ..self }
     }
 
     /// The histogram of this name, unless it is empty.

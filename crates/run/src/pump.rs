@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use spadger_library::{Client, Outcome, Outcomes, Sender, Status};
 use spadger_report::figures::counted;
+use spadger_runtime::node_ended;
 use tokio::sync::Notify;
 use tokio::time::MissedTickBehavior;
 
@@ -25,7 +26,6 @@ const MAX_OUT_OF_ORDER: usize = 1 << 15;
 const MAX_UNPRINTED_BYTES: usize = 16 << 20;
 /// How often the progress bar and the fleet's size are brought up to date.
 const TICK: Duration = Duration::from_millis(200);
-const CLIENT_GONE: &str = "a node of this process stopped unexpectedly";
 
 pub(crate) struct Pump {
     settings: Settings,
@@ -107,7 +107,7 @@ impl Pump {
                 }
                 items = self.input.take(), if wants_input => self.take_input(items),
                 outcome = self.outcomes.next(), if self.outstanding > 0 => {
-                    self.take_outcome(outcome.ok_or(CLIENT_GONE)?);
+                    self.take_outcome(outcome.ok_or_else(|| node_ended().to_string())?);
                     while let Some(outcome) = now_or_never(self.outcomes.next()).flatten() {
                         self.take_outcome(outcome);
                     }

@@ -95,3 +95,8 @@ pub fn describe(unreachable: &[Unreachable]) -> String {
     let each = unreachable.iter().map(|missing| format!("{} ({})", missing.address, missing.why()));
     each.collect::<Vec<_>>().join(", ")
 }
+
+/// The error for a node of this process that has ended by itself.
+pub fn node_ended() -> io::Error {
+    io::Error::other("a node of this process stopped unexpectedly")
+}

@@ -2,13 +2,15 @@
 
 use std::path::PathBuf;
 
+use spadger_experiment::{Choice, Defaults, Experiment, MAX_RUNS, Options};
 use spadger_loadgen::{Arrivals, TaskKind, Victims, Width};
 use spadger_protocol::{ProbeRatio, Span, limits};
 use spadger_report::Objective;
 
-use super::contender::Choice;
+use super::output::Outputs;
+use crate::cli::failure::Fallible;
 use crate::cli::sharing::SharingArgs;
-use crate::cli::values;
+use crate::cli::{files, values};
 
 const FLEET: &str = "Fleet (lists make one run for each combination)";
 const DEMAND: &str = "How much load (one of the first five)";
@@ -38,94 +40,140 @@ const STREAM_FLAGS: [&str; 14] = [
 pub(in crate::cli) struct Flags {
     /// How many schedulers
     #[arg(long, value_name = "N,..", value_delimiter = ',', value_parser = values::count::<{ limits::SCHEDULERS }>, help_heading = FLEET)]
-    pub(super) schedulers: Vec<u32>,
+    schedulers: Vec<u32>,
     /// How many workers
     #[arg(long, value_name = "M,..", value_delimiter = ',', value_parser = values::count::<{ limits::WORKERS }>, help_heading = FLEET)]
-    pub(super) workers: Vec<u32>,
+    workers: Vec<u32>,
     /// Slots on each worker
     #[arg(long, value_name = "K", value_parser = values::slots, help_heading = FLEET)]
-    pub(super) slots: Option<u32>,
+    slots: Option<u32>,
     /// adaptive (the default), sparrow, batch, per-task, random or all. sim also has models of other
     /// schedulers: monolithic, offers, requests, shared-state and hybrid
     #[arg(long, value_name = "P,..", value_delimiter = ',', help_heading = FLEET)]
-    pub(super) policy: Vec<Choice>,
+    policy: Vec<Choice>,
     /// Probes per task, from 1 to 64 [default: 2]
     #[arg(long, value_name = "D,..", value_delimiter = ',', help_heading = FLEET)]
-    pub(super) probe_ratio: Vec<ProbeRatio>,
+    probe_ratio: Vec<ProbeRatio>,
 
     /// Open loop, in tasks a second: 250k, 1.5M
     #[arg(long, value_name = "R,..", value_delimiter = ',', allow_hyphen_values = true, value_parser = values::rate, group = "demand", help_heading = DEMAND)]
-    pub(super) rate: Vec<f64>,
+    rate: Vec<f64>,
     /// Open loop, as a share of the fleet's slot time: 0.8, 80%
     #[arg(long, value_name = "F,..", value_delimiter = ',', allow_hyphen_values = true, value_parser = values::load, group = "demand", help_heading = DEMAND)]
-    pub(super) load: Vec<f64>,
+    load: Vec<f64>,
     /// Closed loop, with this many tasks outstanding
     #[arg(long, value_name = "N", value_parser = values::count::<1_000_000_000>, group = "demand", help_heading = DEMAND)]
-    pub(super) in_flight: Option<u32>,
+    in_flight: Option<u32>,
     /// Replay a .tr, .swf or CSV trace, plain or gzipped
     #[arg(long, value_name = "FILE", group = "demand", conflicts_with_all = ["tasks_per_job", "task", "same_duration"], help_heading = DEMAND)]
-    pub(super) trace: Option<PathBuf>,
+    trace: Option<PathBuf>,
     /// Mix several streams of jobs on groups of workers, from a TOML file. --workers scales the groups
     #[arg(long, value_name = "FILE", group = "demand", conflicts_with_all = STREAM_FLAGS, help_heading = DEMAND)]
-    pub(super) scenario: Option<PathBuf>,
+    scenario: Option<PathBuf>,
     /// Divide all of a trace's times by this
     #[arg(long, value_name = "X", value_parser = values::speed, requires = "trace", conflicts_with_all = ["rate", "load", "in_flight"], help_heading = DEMAND)]
-    pub(super) speed: Option<f64>,
+    speed: Option<f64>,
     /// An open loop's pattern: poisson (the default), even, or bursts of 32 jobs
     #[arg(long, value_name = "A", conflicts_with_all = ["in_flight", "trace"], help_heading = DEMAND)]
-    pub(super) arrivals: Option<Arrivals>,
+    arrivals: Option<Arrivals>,
 
     /// Tasks in a job, or a range such as 1..40 [default: 1 with --rate, --load, --in-flight or --slo]
     #[arg(long, value_name = "T", help_heading = JOBS)]
-    pub(super) tasks_per_job: Option<Width>,
+    tasks_per_job: Option<Width>,
     /// noop, sleep:DIST or spin:DIST. DIST is 10ms, exp:10ms, uniform:1ms..5ms,
     /// lognormal:10ms:SIGMA, pareto:10ms:ALPHA or mix:2%=5s,98%=exp:50ms
     #[arg(long, value_name = "KIND", help_heading = JOBS)]
-    pub(super) task: Option<TaskKind>,
+    task: Option<TaskKind>,
     /// Draw one length for each job, shared by its tasks
     #[arg(long, help_heading = JOBS)]
-    pub(super) same_duration: bool,
+    same_duration: bool,
     /// Bytes that each task carries, up to 1MiB
     #[arg(long, value_name = "BYTES", value_parser = values::payload, help_heading = JOBS)]
-    pub(super) payload: Option<usize>,
+    payload: Option<usize>,
     /// Further attempts at a task that is lost or times out [default: 3]
     #[arg(long, value_name = "N", help_heading = JOBS)]
-    pub(super) retries: Option<u8>,
+    retries: Option<u8>,
     /// Stop an attempt that has run this long
     #[arg(long, value_name = "T", allow_hyphen_values = true, value_parser = values::positive_span, help_heading = JOBS)]
-    pub(super) timeout: Option<Span>,
+    timeout: Option<Span>,
     #[command(flatten)]
-    pub(super) sharing: SharingArgs,
+    sharing: SharingArgs,
 
     /// The time that is discarded [default: 1s, or none of a trace]
     #[arg(long, value_name = "T", allow_hyphen_values = true, help_heading = RUN)]
-    pub(super) warmup: Option<Span>,
+    warmup: Option<Span>,
     /// The time that is measured [default: 5s, or all of a trace]
     #[arg(long, value_name = "T", allow_hyphen_values = true, value_parser = values::positive_span, help_heading = RUN)]
-    pub(super) duration: Option<Span>,
+    duration: Option<Span>,
     /// Fail unless job response meets this, such as 'p99<5ms'. With no load, find the highest rate that does
     #[arg(long, value_name = "OBJECTIVE", help_heading = RUN)]
-    pub(super) slo: Option<Objective>,
+    slo: Option<Objective>,
     /// Repeat each run with the next seeds, and show the spread
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = values::count::<{ super::MAX_RUNS }>, help_heading = RUN)]
-    pub(super) repeat: u32,
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = values::count::<{ MAX_RUNS }>, help_heading = RUN)]
+    repeat: u32,
     /// Fixes the jobs, which are the same for every policy
     #[arg(long, value_name = "S", default_value_t = 1, help_heading = RUN)]
-    pub(super) seed: u64,
+    seed: u64,
     /// Kill and restart nodes during the run: all (by turns), schedulers or workers
     #[arg(long, value_name = "NODES", num_args = 0..=1, default_missing_value = "all", help_heading = RUN)]
-    pub(super) chaos: Option<Victims>,
+    chaos: Option<Victims>,
     /// The time between kills. Each node is down for half of it [default: 2s]
     #[arg(long, value_name = "T", requires = "chaos", value_parser = values::period, help_heading = RUN)]
-    pub(super) chaos_every: Option<Span>,
+    chaos_every: Option<Span>,
 
     /// Save the report. With -, print only the JSON
     #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
-    pub(super) json: Option<PathBuf>,
+    json: Option<PathBuf>,
     /// Save an HdrHistogram interval log
     #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
-    pub(super) hlog: Option<PathBuf>,
+    hlog: Option<PathBuf>,
     /// Save a page of plots, which works offline
     #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
-    pub(super) html: Option<PathBuf>,
+    html: Option<PathBuf>,
+}
+
+impl Flags {
+    /// The experiment that they ask for, and where its results go. Both are checked.
+    pub(in crate::cli) fn check(self, defaults: &Defaults) -> Fallible<(Experiment, Outputs)> {
+        let inputs: Vec<_> = self.trace.iter().chain(&self.scenario).cloned().collect();
+        let options = Options {
+            schedulers: self.schedulers,
+            workers: self.workers,
+            slots: self.slots,
+            policy: self.policy,
+            probe_ratio: self.probe_ratio,
+            rate: self.rate,
+            load: self.load,
+            in_flight: self.in_flight,
+            trace: self.trace,
+            scenario: self.scenario,
+            speed: self.speed,
+            arrivals: self.arrivals,
+            tasks_per_job: self.tasks_per_job,
+            task: self.task,
+            same_duration: self.same_duration,
+            payload: self.payload,
+            retries: self.retries,
+            timeout: self.timeout,
+            needs: self.sharing.needs(),
+            priority: self.sharing.priority.unwrap_or(0),
+            preemptible: self.sharing.preemptible,
+            warmup: self.warmup,
+            duration: self.duration,
+            slo: self.slo,
+            repeat: self.repeat,
+            seed: self.seed,
+            chaos: self.chaos,
+            chaos_every: self.chaos_every,
+        };
+        let experiment = Experiment::new(options, defaults)?;
+        let outputs = Outputs {
+            json: self.json,
+            hlog: self.hlog,
+            html: self.html,
+            expected_runs: experiment.run_count(),
+        };
+        files::check(outputs.paths(), inputs.iter())?;
+        Ok((experiment, outputs))
+    }
 }

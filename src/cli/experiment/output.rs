@@ -5,20 +5,20 @@ use std::process::ExitCode;
 
 use spadger_report::{Collection, Hardware, Report, Run, hlog, page};
 
-use super::Experiment;
-use crate::cli::failure::Fallible;
+use crate::cli::failure::{Failure, Fallible};
 use crate::cli::{files, note, shell_word};
 
-impl Experiment {
-    fn output_paths(&self) -> [Option<&PathBuf>; 3] {
-        [&self.flags.json, &self.flags.hlog, &self.flags.html].map(Option::as_ref)
-    }
+/// The files that the report goes to.
+pub(in crate::cli) struct Outputs {
+    pub(super) json: Option<PathBuf>,
+    pub(super) hlog: Option<PathBuf>,
+    pub(super) html: Option<PathBuf>,
+    pub(super) expected_runs: usize,
+}
 
-    pub(super) fn check_outputs(&self) -> Fallible<()> {
-        files::check(
-            self.output_paths().into_iter().flatten(),
-            self.flags.trace.iter().chain(&self.flags.scenario),
-        )
+impl Outputs {
+    pub(super) fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.json.iter().chain(&self.hlog).chain(&self.html)
     }
 
     /// Prints and saves the runs of `command`. The status is 1 if any is missing or did not pass.
@@ -28,20 +28,26 @@ impl Experiment {
         hardware: Option<Hardware>,
         runs: Vec<Run>,
     ) -> Fallible {
-        let passed = runs.len() == self.cases.len() && runs.iter().all(Run::passed);
+        if runs.is_empty() {
+            return Err(Failure::run("interrupted before any load was sent"));
+        }
+        let passed = runs.len() == self.expected_runs && runs.iter().all(Run::passed);
         let report = Report::new(command, command_line(), hardware, runs);
-        let forms: [&dyn Fn() -> String; 3] =
-            [&|| report.json(), &|| hlog::text(&report.runs), &|| {
-                page::html(&Collection::of(report.clone(), ""))
-            }];
-        let outputs: Vec<_> = self
-            .output_paths()
-            .into_iter()
-            .zip(forms)
-            .filter_map(|(path, form)| Some((path?, form())))
-            .collect();
-        if outputs.iter().any(|(path, _)| files::is_stdout(path)) {
-            report.runs.iter().flat_map(Run::failures).for_each(|failure| note(&failure));
+        let mut outputs = Vec::new();
+        if let Some(path) = &self.json {
+            outputs.push((path, report.json()));
+        }
+        if let Some(path) = &self.hlog {
+            outputs.push((path, hlog::text(&report.runs)));
+        }
+        if let Some(path) = &self.html {
+            outputs.push((path, page::html(&Collection::of(report.clone(), ""))));
+        }
+        // The text, which would say why a run failed, is then not printed.
+        if self.paths().any(|path| files::is_stdout(path)) {
+            for failure in report.runs.iter().flat_map(Run::failures) {
+                note(&failure);
+            }
         }
         files::deliver(&outputs, || report.text())?;
         Ok(ExitCode::from(u8::from(!passed)))
@@ -50,14 +56,15 @@ impl Experiment {
 
 /// This command as a shell would take it, less the flags that only say where results go.
 fn command_line() -> String {
-    let (mut words, mut line) = (std::env::args_os().skip(1), String::from("spadger"));
+    const OUTPUT_FLAGS: [&str; 3] = ["--json", "--hlog", "--html"];
+    let mut words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    let mut kept = vec![String::from("spadger")];
     while let Some(word) = words.next() {
-        match word.to_string_lossy().split('=').next() {
-            Some(flag @ ("--json" | "--hlog" | "--html")) => {
-                drop((word == flag).then(|| words.next()))
-            }
-            _ => line = format!("{line} {}", shell_word(&word.to_string_lossy())),
+        if OUTPUT_FLAGS.contains(&word.as_str()) {
+            words.next();
+        } else if !word.split_once('=').is_some_and(|(flag, _)| OUTPUT_FLAGS.contains(&flag)) {
+            kept.push(shell_word(&word));
         }
     }
-    line
+    kept.join(" ")
 }

@@ -7,7 +7,7 @@ use spadger_report::Hardware;
 use spadger_report::figures::{count, counted};
 use spadger_runtime::cores;
 
-use super::failure::{Failure, Fallible};
+use crate::error::{Error, Result};
 
 /// What an idle connection takes at its two ends, a node in a shared process, and a process.
 const CONNECTION_BYTES: u64 = 120 << 10;
@@ -16,7 +16,8 @@ const PROCESS_BYTES: u64 = 4 << 20;
 /// Every node binds a port, and Linux hands out about this many by default.
 const PORTS: u64 = 28_000;
 
-pub(super) fn hardware() -> Hardware {
+/// What a report says of this machine.
+pub fn hardware() -> Hardware {
     let uname = rustix::system::uname();
     Hardware {
         cpu: field("/proc/cpuinfo", "model name"),
@@ -32,7 +33,7 @@ pub(super) fn hardware() -> Hardware {
 }
 
 /// Advice, if the system grants sockets less buffer than a heavy load needs.
-pub(super) fn socket_buffer_advice() -> Option<String> {
+pub fn socket_buffer_advice() -> Option<String> {
     let (granted, wanted) =
         spadger_runtime::socket_buffer_bytes().ok().filter(|(granted, wanted)| granted < wanted)?;
     Some(format!(
@@ -42,7 +43,7 @@ pub(super) fn socket_buffer_advice() -> Option<String> {
 }
 
 /// The memory that this process may use, where the system tells.
-pub(super) fn memory() -> Option<u64> {
+fn memory() -> Option<u64> {
     let total =
         field("/proc/meminfo", "MemTotal")?.trim_end_matches(" kB").parse::<u64>().ok()? << 10;
     let group = fs::read_to_string("/sys/fs/cgroup/memory.max")
@@ -58,8 +59,10 @@ fn field(path: &str, name: &str) -> Option<String> {
     Some(value.trim().into())
 }
 
+/// Lets this process open as many files as it may.
+///
 /// Each node has a socket and a timer, and the usual soft limit is only 1,024 files.
-pub(super) fn raise_file_limit() {
+pub fn raise_file_limit() {
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.maximum;
     // Where that is refused, `check_fleet_fits` goes by the limit that stands.
@@ -67,17 +70,17 @@ pub(super) fn raise_file_limit() {
 }
 
 /// Refuses a local fleet that would run out of memory, files or ports.
-pub(super) fn check_fleet_fits(
+pub fn check_fleet_fits(
     schedulers: u32,
     workers: u32,
     clients: usize,
     processes: bool,
-) -> Fallible<()> {
+) -> Result<()> {
     let nodes = u64::from(schedulers) + u64::from(workers) + clients as u64;
     let bytes = u64::from(schedulers) * nodes * CONNECTION_BYTES
         + nodes * if processes { PROCESS_BYTES } else { NODE_BYTES };
-    let (files, most_files) =
-        (3 * nodes + 64, getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
+    let files = 3 * nodes + 64;
+    let most_files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let shortage = match memory_shortage(bytes) {
         Some(shortage) => shortage,
         None if files > most_files => {
@@ -90,7 +93,7 @@ pub(super) fn check_fleet_fits(
 }
 
 /// What is lacking, if `bytes` would take most of the memory.
-pub(super) fn memory_shortage(bytes: u64) -> Option<String> {
+pub(crate) fn memory_shortage(bytes: u64) -> Option<String> {
     let gigabytes = |bytes: u64| bytes as f64 / 1e9;
     let memory = memory().filter(|&memory| bytes > memory / 4 * 3)?;
     Some(format!(
@@ -100,23 +103,23 @@ pub(super) fn memory_shortage(bytes: u64) -> Option<String> {
     ))
 }
 
-pub(super) fn too_large(schedulers: u32, workers: u32, need: &str) -> Failure {
-    let (schedulers, workers) =
-        (counted(schedulers.into(), "scheduler"), counted(workers.into(), "worker"));
-    Failure::usage(format!(
+pub(crate) fn too_large(schedulers: u32, workers: u32, need: &str) -> Error {
+    let schedulers = counted(schedulers.into(), "scheduler");
+    let workers = counted(workers.into(), "worker");
+    Error::usage(format!(
         "a fleet of {schedulers} and {workers} is too large for this machine: it needs {need}"
     ))
 }
 
 /// The time that all cores have spent so far, in the kernel's ticks.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Ticks {
+pub(crate) struct Ticks {
     idle: u64,
     total: u64,
 }
 
 impl Ticks {
-    pub(super) fn read() -> Option<Self> {
+    pub(crate) fn read() -> Option<Self> {
         let text = fs::read_to_string("/proc/stat").ok()?;
         // user, nice, system, idle, iowait, irq, softirq and steal
         let ticks: Vec<u64> =
@@ -124,7 +127,7 @@ impl Ticks {
         Some(Self { idle: ticks.get(3)? + ticks.get(4)?, total: ticks.iter().sum() })
     }
 
-    pub(super) fn busy_since(self, earlier: Self) -> Option<f64> {
+    pub(crate) fn busy_since(self, earlier: Self) -> Option<f64> {
         let total = self.total.checked_sub(earlier.total).filter(|&total| total > 0)?;
         Some(1.0 - self.idle.saturating_sub(earlier.idle).min(total) as f64 / total as f64)
     }

@@ -7,15 +7,16 @@ use spadger_loadgen::{Fault, Measurement, Plan, Progress};
 use spadger_protocol::{NodeId, Span, Time, Traffic};
 use spadger_report::figures::{count, rate, time};
 use spadger_report::{Cpu, Observations};
-use spadger_runtime::clock;
+use spadger_runtime::{clock, node_ended};
 
-use super::fleet::Fleet;
-use crate::cli::experiment::ProgressLine;
-use crate::cli::failure::Fallible;
-use crate::cli::machine::Ticks;
-use crate::cli::nodes::{self, POLL};
-use crate::cli::signals::Signals;
+use super::fleet::{Fleet, GeneratorNode};
+use crate::Monitor;
+use crate::error::Result;
+use crate::host::Ticks;
+use crate::monitor::unless_interrupted;
 
+/// How often a generator is asked whether the schedulers have sent their counts.
+const POLL: Duration = Duration::from_millis(5);
 /// How often the generators are looked at. Each look costs them a turn.
 const LOOK_EVERY: Span = Span::millis(50);
 /// The notice that generators get, so that all start at the same instant.
@@ -33,12 +34,12 @@ pub(super) async fn measure(
     fleet: &mut Fleet,
     plans: &[Plan],
     faults: impl Iterator<Item = Fault>,
-    signals: &mut Signals,
-    line: &mut ProgressLine,
+    monitor: &mut impl Monitor,
     title: &str,
-) -> Fallible<Measured> {
+) -> Result<Measured> {
     let traffic_before = traffic(fleet).await;
-    let (origin, plan) = (start(fleet, plans).await, &plans[0]);
+    let origin = start(fleet, plans).await;
+    let plan = &plans[0];
     let window = origin + plan.warmup..origin + plan.warmup + plan.duration;
     let mut seen = Observations {
         began: Some(wall_clock() + (window.start - clock::now())),
@@ -46,22 +47,25 @@ pub(super) async fn measure(
         capacity: fleet.workforce.capacity,
         ..Observations::default()
     };
-    let mut saboteur = Saboteur { origin, faults: faults.peekable(), down: None };
-    let (mut cpu_before, mut shown) = (None, (origin, 0));
+    let mut injector = FaultInjector { origin, faults: faults.peekable(), down: None };
+    let mut cpu_before = None;
+    // When progress was last shown, and how many tasks had ended by then.
+    let mut shown = (origin, 0);
 
     loop {
-        let wait = (saboteur.next_step() - clock::now()).min(LOOK_EVERY);
-        if signals.unless(tokio::time::sleep(wait.into())).await.is_none() {
+        let wait = (injector.next_step() - clock::now()).min(LOOK_EVERY);
+        if unless_interrupted(monitor, tokio::time::sleep(wait.into())).await.is_none() {
             seen.interrupted = true;
-            for generator in &fleet.generators {
-                generator
+            for GeneratorNode { client, .. } in &fleet.generators {
+                client
                     .call(|node, now| node.machine().source().interrupt(now, INTERRUPTED_DRAIN))
                     .await;
             }
         }
-        saboteur.step(fleet, &mut seen).await?;
+        injector.step(fleet, &mut seen).await?;
 
-        let (progress, now) = (progress(fleet).await?, clock::now());
+        let progress = progress(fleet).await?;
+        let now = clock::now();
         match &cpu_before {
             None if now >= window.start => cpu_before = Some(CpuReading::take(fleet).await),
             Some(before)
@@ -77,7 +81,7 @@ pub(super) async fn measure(
         if progress.finished {
             break;
         }
-        line.show(|| {
+        monitor.progress(|| {
             let (then, ended) = std::mem::replace(&mut shown, (now, progress.ended));
             let phase = if now < window.start {
                 "warming up"
@@ -100,47 +104,46 @@ pub(super) async fn measure(
     }
 
     let mut measurements = vec![Measurement::default(); plans.len()];
-    for (generator, &(stream, _)) in fleet.generators.iter().zip(&fleet.parts) {
-        let finish = generator
-            .call(|node, _| (node.machine().source().finish(), node.machine().failovers()));
-        let (part, failovers) = finish.await.ok_or_else(nodes::ended)?;
+    for &GeneratorNode { ref client, stream, .. } in &fleet.generators {
+        let finish =
+            client.call(|node, _| (node.machine().source().finish(), node.machine().failovers()));
+        let (part, failovers) = finish.await.ok_or_else(node_ended)?;
         measurements[stream] = std::mem::take(&mut measurements[stream]).merge(part);
         seen.failovers += failovers;
     }
     // A scheduler's counts go with it, so they add up only if the same ones answer both times.
-    if let Some((before, after)) =
-        traffic_before.zip(traffic(fleet).await).filter(|(a, b)| a.keys().eq(b.keys()))
+    if let (Some(before), Some(after)) = (traffic_before, traffic(fleet).await)
+        && before.keys().eq(after.keys())
     {
-        let total = |counts: &BTreeMap<NodeId, Traffic>, of: fn(&Traffic) -> u64| {
-            counts.values().map(of).sum::<u64>()
+        let growth = |of: fn(&Traffic) -> u64| {
+            after.values().map(of).sum::<u64>().checked_sub(before.values().map(of).sum())
         };
-        [seen.messages, seen.packets] =
-            [|counts: &Traffic| counts.messages, |counts: &Traffic| counts.packets]
-                .map(|of: fn(&Traffic) -> u64| total(&after, of).checked_sub(total(&before, of)));
+        seen.messages = growth(|counts| counts.messages);
+        seen.packets = growth(|counts| counts.packets);
     }
     Ok(Measured { measurements, seen })
 }
 
 async fn start(fleet: &Fleet, plans: &[Plan]) -> Time {
-    let (of, slots) = (fleet.generators.len(), fleet.workforce.slots());
-    let origin = clock::now() + NOTICE + Span::micros(200) * of as u64;
-    for (generator, &(stream, shard)) in fleet.generators.iter().zip(&fleet.parts) {
+    let slots = fleet.workforce.slots();
+    let origin = clock::now() + NOTICE + Span::micros(200) * fleet.generators.len() as u64;
+    for &GeneratorNode { ref client, stream, shard } in &fleet.generators {
         let plan = plans[stream].clone();
-        generator
+        client
             .call(move |node, _| node.machine().source().start(&plan, shard, slots, origin))
             .await;
     }
     origin
 }
 
-async fn progress(fleet: &Fleet) -> Fallible<Progress> {
+async fn progress(fleet: &Fleet) -> Result<Progress> {
     let mut each = Vec::new();
-    for generator in &fleet.generators {
+    for GeneratorNode { client, .. } in &fleet.generators {
         each.push(
-            generator
+            client
                 .call(|node, now| node.machine().source().progress(now))
                 .await
-                .ok_or_else(nodes::ended)?,
+                .ok_or_else(node_ended)?,
         );
     }
     Ok(each.into_iter().sum())
@@ -148,7 +151,7 @@ async fn progress(fleet: &Fleet) -> Fallible<Progress> {
 
 /// Every scheduler's counts, unless one takes too long to answer.
 async fn traffic(fleet: &Fleet) -> Option<BTreeMap<NodeId, Traffic>> {
-    let client = &fleet.generators[0];
+    let client = &fleet.generators[0].client;
     client.call(|node, _| node.machine().count_traffic()).await?;
     let answers = async {
         loop {
@@ -167,19 +170,19 @@ fn wall_clock() -> Span {
 }
 
 /// Carries out the faults of `--chaos`.
-struct Saboteur<I: Iterator> {
+struct FaultInjector<I: Iterator> {
     origin: Time,
     faults: std::iter::Peekable<I>,
     down: Option<Fault>,
 }
 
-impl<I: Iterator<Item = Fault>> Saboteur<I> {
+impl<I: Iterator<Item = Fault>> FaultInjector<I> {
     fn next_step(&mut self) -> Time {
         let next = self.down.map(|fault| fault.until).or_else(|| Some(self.faults.peek()?.at));
         self.origin + next.unwrap_or(Span::FOREVER)
     }
 
-    async fn step(&mut self, fleet: &mut Fleet, seen: &mut Observations) -> Fallible<()> {
+    async fn step(&mut self, fleet: &mut Fleet, seen: &mut Observations) -> Result<()> {
         if clock::now() < self.next_step() {
             return Ok(());
         }
@@ -187,7 +190,8 @@ impl<I: Iterator<Item = Fault>> Saboteur<I> {
             fleet.restart(fault.victim).await?;
         } else if let Some(fault) = self.faults.next().filter(|_| !seen.interrupted) {
             fleet.kill(fault.victim).await?;
-            seen.faults.push(*self.down.insert(fault));
+            self.down = Some(fault);
+            seen.faults.push(fault);
         }
         Ok(())
     }

@@ -5,16 +5,21 @@ use std::str::FromStr;
 use spadger_protocol::Policy;
 use spadger_sim::Model;
 
+/// What places the tasks of a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::cli) enum Contender {
+pub enum Contender {
+    /// Spadger, under this policy.
     Own(Policy),
+    /// A model of another scheduler.
     Model(Model),
 }
 
 /// One item of the flag's list.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Choice {
+pub enum Choice {
+    /// This one.
     One(Contender),
+    /// All that the command can run.
     All,
 }
 
@@ -24,8 +29,9 @@ impl Contender {
     }
 
     /// Those that `choices` name, where a command that is not `simulated` has no models.
-    pub(super) fn chosen(choices: &[Choice], simulated: bool) -> Result<Vec<Self>, String> {
-        let (mut chosen, can_run) = (Vec::new(), |it: &Self| simulated || it.model().is_none());
+    pub(crate) fn chosen(choices: &[Choice], simulated: bool) -> Result<Vec<Self>, String> {
+        let can_run = |contender: &Self| simulated || contender.model().is_none();
+        let mut chosen = Vec::new();
         for choice in choices {
             match choice {
                 Choice::All => chosen.extend(Self::all().filter(can_run)),
@@ -41,19 +47,19 @@ impl Contender {
         Ok(chosen)
     }
 
-    pub(in crate::cli) fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Own(policy) => policy.name(),
             Self::Model(model) => model.name(),
         }
     }
 
-    pub(in crate::cli) fn model(self) -> Option<Model> {
+    pub(crate) fn model(self) -> Option<Model> {
         if let Self::Model(model) = self { Some(model) } else { None }
     }
 
     /// The policy in its tasks' class, which a model does not read.
-    pub(super) fn policy(self) -> Policy {
+    pub(crate) fn policy(self) -> Policy {
         if let Self::Own(policy) = self { policy } else { Policy::default() }
     }
 }

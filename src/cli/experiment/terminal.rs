@@ -1,41 +1,50 @@
-//! The line on standard error that shows a run going by.
+//! An experiment as the user meets it: a line of progress on standard error, and Ctrl-C.
 
 use std::io::{self, IsTerminal, Write};
 
+use spadger_experiment::Monitor;
 use spadger_protocol::{Span, Time};
 use spadger_runtime::clock;
 
+use crate::cli::signals::Signals;
+
 const CLEAR: &str = "\r\x1b[K";
 
-/// On a terminal it rewrites itself. In a log it adds a line now and then.
+/// On a terminal, the line of progress rewrites itself. In a log, a line is added now and then.
 #[derive(Debug)]
-pub(in crate::cli) struct ProgressLine {
+pub(in crate::cli) struct Terminal {
+    signals: Signals,
     /// The terminal's width, if there is one.
     columns: Option<usize>,
     shown: Time,
 }
 
-impl ProgressLine {
-    pub(in crate::cli) fn new() -> Self {
+impl Terminal {
+    pub(in crate::cli) fn new() -> io::Result<Self> {
         let capable = io::stderr().is_terminal()
             && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
         let width = rustix::termios::tcgetwinsize(io::stderr())
             .ok()
             .map(|size| size.ws_col)
             .filter(|&width| width > 0);
-        Self { columns: capable.then(|| width.unwrap_or(80).into()), shown: clock::now() }
+        let columns = capable.then(|| width.unwrap_or(80).into());
+        Ok(Self { signals: Signals::catch()?, columns, shown: clock::now() })
+    }
+}
+
+impl Monitor for Terminal {
+    async fn interrupted(&mut self) {
+        self.signals.next().await;
     }
 
-    /// Leaves a line that stays.
-    pub(in crate::cli) fn say(&self, text: &str) {
+    fn say(&self, text: &str) {
         crate::cli::note(&format!("{}{text}", if self.columns.is_some() { CLEAR } else { "" }));
     }
 
-    /// Shows `text`, if it is time to.
-    pub(in crate::cli) fn show(&mut self, text: impl FnOnce() -> String) {
+    fn progress(&mut self, text: impl FnOnce() -> String) {
         let now = clock::now();
-        if now - self.shown < if self.columns.is_some() { Span::millis(250) } else { Span::secs(2) }
-        {
+        let period = if self.columns.is_some() { Span::millis(250) } else { Span::secs(2) };
+        if now - self.shown < period {
             return;
         }
         self.shown = now;
@@ -47,7 +56,7 @@ impl ProgressLine {
     }
 }
 
-impl Drop for ProgressLine {
+impl Drop for Terminal {
     fn drop(&mut self) {
         if self.columns.is_some() {
             let _ = write!(io::stderr(), "{CLEAR}");

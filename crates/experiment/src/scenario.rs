@@ -12,27 +12,27 @@ use spadger_loadgen::{Shape, Stream, WorkerPlan};
 use spadger_protocol::{Label, Needs, Priority, Profile, Span, Tenant, TenantId, limits};
 use toml::{Spanned, Value};
 
-use super::load::Load;
-use super::{DEFAULT_RETRIES, Demand};
-use crate::cli::values;
+use crate::case::Demand;
+use crate::stream::{DEFAULT_RETRIES, StreamSpec};
+use crate::{DecisionCosts, values};
 
 const MAX_BYTES: u64 = 1 << 20;
 const MAX_STREAMS: usize = 256;
 
 /// A file, checked. What it leaves out comes from the flags.
 #[derive(Debug, Default)]
-pub(super) struct Scenario {
-    pub(super) schedulers: Option<u32>,
-    pub(super) warmup: Option<Span>,
-    pub(super) duration: Option<Span>,
-    pub(super) groups: Vec<Group>,
-    pub(super) loads: Vec<Load>,
+pub(crate) struct Scenario {
+    pub(crate) schedulers: Option<u32>,
+    pub(crate) warmup: Option<Span>,
+    pub(crate) duration: Option<Span>,
+    pub(crate) groups: Vec<Group>,
+    pub(crate) streams: Vec<StreamSpec>,
 }
 
 /// Workers that are alike. Each is named after the group, with a number.
 #[derive(Debug)]
-pub(super) struct Group {
-    pub(super) count: u32,
+pub(crate) struct Group {
+    pub(crate) count: u32,
     profile: Profile,
     speed: f64,
 }
@@ -45,7 +45,7 @@ type Field = Option<Spanned<Text>>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Top {
+struct FileFields {
     schedulers: Field,
     warmup: Field,
     duration: Field,
@@ -97,10 +97,20 @@ struct StreamFields {
 }
 
 /// Where in the file something is wrong, and what.
-type Fault = (usize, String);
+struct Mistake {
+    /// In bytes from the start.
+    at: usize,
+    cause: String,
+}
+
+impl Mistake {
+    fn at<T>(place: &Spanned<T>, cause: String) -> Self {
+        Self { at: place.span().start, cause }
+    }
+}
 
 impl Scenario {
-    pub(super) fn read(path: &Path) -> Result<Self, String> {
+    pub(crate) fn read(path: &Path) -> Result<Self, String> {
         let mut text = String::new();
         let read = |file| {
             DecodeReaderBytesBuilder::new()
@@ -116,15 +126,17 @@ impl Scenario {
             }
             Ok(_) => {}
         }
-        let top = toml::from_str(&text)
-            .map_err(|error| (error.span().map_or(0, |span| span.start), error.message().into()));
-        top.and_then(Self::check).map_err(|(at, cause)| {
+        let top = toml::from_str(&text).map_err(|error| Mistake {
+            at: error.span().map_or(0, |span| span.start),
+            cause: error.message().into(),
+        });
+        top.and_then(Self::check).map_err(|Mistake { at, cause }| {
             let line = 1 + text.bytes().take(at).filter(|&byte| byte == b'\n').count();
             format!("{}, line {line}: {cause}", path.display())
         })
     }
 
-    fn check(top: Top) -> Result<Self, Fault> {
+    fn check(top: FileFields) -> Result<Self, Mistake> {
         let mut scenario = Self {
             schedulers: parse(&top.schedulers, values::count::<{ limits::SCHEDULERS }>)?,
             warmup: parse(&top.warmup, str::parse)?,
@@ -134,34 +146,36 @@ impl Scenario {
         for fields in &top.workers {
             scenario.groups.push(group(fields)?);
             if scenario.workers() > limits::WORKERS as u32 {
-                return Err((
-                    fields.span().start,
+                return Err(Mistake::at(
+                    fields,
                     format!("a fleet has at most {} workers", limits::WORKERS),
                 ));
             }
         }
         for fields in &top.stream {
-            let load = load(fields, &scenario.loads)?;
-            scenario.loads.push(load);
+            let spec = stream(fields, &scenario.streams)?;
+            scenario.streams.push(spec);
         }
         match top.stream.get(MAX_STREAMS) {
             Some(extra) => {
-                Err((extra.span().start, format!("a scenario has at most {MAX_STREAMS} streams")))
+                Err(Mistake::at(extra, format!("a scenario has at most {MAX_STREAMS} streams")))
             }
             None if top.stream.is_empty() => {
-                Err((0, "a scenario needs at least one [[stream]]".into()))
+                Err(Mistake { at: 0, cause: "a scenario needs at least one [[stream]]".into() })
             }
             None => Ok(scenario),
         }
     }
 
-    pub(super) fn workers(&self) -> u32 {
+    pub(crate) fn workers(&self) -> u32 {
         self.groups.iter().map(|group| group.count).sum()
     }
 
     /// Its workers, with each group scaled so that there are `total` in all.
-    pub(super) fn plans(&self, total: u32) -> Vec<WorkerPlan> {
-        let (mut plans, mut listed, mut numbers) = (Vec::new(), 0, BTreeMap::<_, u32>::new());
+    pub(crate) fn plans(&self, total: u32) -> Vec<WorkerPlan> {
+        let mut plans = Vec::new();
+        let mut listed = 0;
+        let mut numbers = BTreeMap::<_, u32>::new();
         for Group { count, profile, speed } in &self.groups {
             listed += u64::from(*count);
             while (plans.len() as u64) < listed * u64::from(total) / u64::from(self.workers()) {
@@ -177,10 +191,10 @@ impl Scenario {
     }
 }
 
-fn group(spanned: &Spanned<GroupFields>) -> Result<Group, Fault> {
+fn group(spanned: &Spanned<GroupFields>) -> Result<Group, Mistake> {
     let fields = spanned.get_ref();
     let label = |(key, value): (&String, _)| {
-        one(value, |value| match values::label(&format!("{key}={value}")) {
+        parse_value(value, |value| match values::label(&format!("{key}={value}")) {
             Ok(_) if key.contains([',', '=']) || value.contains(',') => {
                 Err("a label has no comma, and its key no `=`".into())
             }
@@ -191,22 +205,21 @@ fn group(spanned: &Spanned<GroupFields>) -> Result<Group, Fault> {
         labels: fields.labels.iter().map(label).collect::<Result<_, _>>()?,
         ..Profile::plain(
             parse(&fields.name, values::name)?.unwrap_or("worker".into()),
-            one(&fields.slots, values::slots)?,
+            parse_value(&fields.slots, values::slots)?,
         )
     };
     let longest =
         Profile { name: format!("{}-{}", profile.name, limits::WORKERS), ..profile.clone() };
-    longest.check().map_err(|cause| (spanned.span().start, cause))?;
-    let (count, speed) = (
-        one(&fields.count, values::count::<{ limits::WORKERS }>)?,
-        parse(&fields.speed, values::speed)?,
-    );
+    longest.check().map_err(|cause| Mistake::at(spanned, cause))?;
+    let count = parse_value(&fields.count, values::count::<{ limits::WORKERS }>)?;
+    let speed = parse(&fields.speed, values::speed)?;
     Ok(Group { count, profile, speed: speed.unwrap_or(1.0) })
 }
 
-fn load(spanned: &Spanned<StreamFields>, earlier: &[Load]) -> Result<Load, Fault> {
-    let (fields, index) = (spanned.get_ref(), earlier.len() as u32);
-    let refuse = |cause: String| (spanned.span().start, cause);
+fn stream(spanned: &Spanned<StreamFields>, earlier: &[StreamSpec]) -> Result<StreamSpec, Mistake> {
+    let fields = spanned.get_ref();
+    let index = earlier.len() as u32;
+    let refuse = |cause: String| Mistake::at(spanned, cause);
     let demands = [
         parse(&fields.rate, values::rate)?.map(Demand::Rate),
         parse(&fields.load, values::load)?.map(Demand::Load),
@@ -225,15 +238,15 @@ fn load(spanned: &Spanned<StreamFields>, earlier: &[Load]) -> Result<Load, Fault
         if fields.in_flight.is_some() { Err("a closed loop has no arrivals") } else { text.parse() }
     };
     let labels = |texts: &[Spanned<Text>]| {
-        texts.iter().map(|text| one(text, values::label)).collect::<Result<Vec<Label>, _>>()
+        texts.iter().map(|text| parse_value(text, values::label)).collect::<Result<Vec<Label>, _>>()
     };
     let unique = |text: &str| match values::name(text)? {
-        name if earlier.iter().any(|load| load.name.as_ref() == Some(&name)) => {
+        name if earlier.iter().any(|spec| spec.name.as_ref() == Some(&name)) => {
             Err("another stream has this name".to_owned())
         }
         name => Ok(name),
     };
-    let load = Load {
+    let spec = StreamSpec {
         name: Some(parse(&fields.name, unique)?.unwrap_or(format!("stream-{}", index + 1))),
         stream: Stream {
             index,
@@ -266,21 +279,21 @@ fn load(spanned: &Spanned<StreamFields>, earlier: &[Load]) -> Result<Load, Fault
             ..Needs::default()
         },
         prefer_random: parse(&fields.prefer_random, values::count::<{ limits::LABELS }>)?,
-        decision: [
-            parse(&fields.decision_per_job, str::parse)?,
-            parse(&fields.decision_per_task, str::parse)?,
-        ],
+        decision: DecisionCosts {
+            per_job: parse(&fields.decision_per_job, str::parse)?,
+            per_task: parse(&fields.decision_per_task, str::parse)?,
+        },
     };
-    load.check(demand, |key| format!("`{key}`")).map_err(refuse)?;
-    Ok(load)
+    spec.check(demand, |key| format!("`{key}`")).map_err(refuse)?;
+    Ok(spec)
 }
 
 /// A tenant's first stream gives its weight.
-fn tenant(fields: &StreamFields, earlier: &[Load]) -> Result<Tenant, Fault> {
+fn tenant(fields: &StreamFields, earlier: &[StreamSpec]) -> Result<Tenant, Mistake> {
     let name = parse(&fields.tenant, |name| Tenant::check_name(name).map(|()| name.into()))?;
     let known = earlier
         .iter()
-        .map(|load| &load.stream.tenant)
+        .map(|spec| &spec.stream.tenant)
         .find(|tenant| Some(&tenant.name) == name.as_ref());
     let weight = parse(&fields.weight, |text| {
         match (values::count::<{ Tenant::MAX_WEIGHT as usize }>(text)?, known) {
@@ -303,19 +316,19 @@ fn tenant(fields: &StreamFields, earlier: &[Load]) -> Result<Tenant, Fault> {
     Ok(known.cloned().or(new).unwrap_or_else(Tenant::fleet))
 }
 
-fn one<T, E: Display>(
+fn parse_value<T, E: Display>(
     text: &Spanned<Text>,
     parser: impl Fn(&str) -> Result<T, E>,
-) -> Result<T, Fault> {
+) -> Result<T, Mistake> {
     let Text(value) = text.get_ref();
-    parser(value).map_err(|cause| (text.span().start, format!("invalid value `{value}`: {cause}")))
+    parser(value).map_err(|cause| Mistake::at(text, format!("invalid value `{value}`: {cause}")))
 }
 
 fn parse<T, E: Display>(
     field: &Field,
     parser: impl Fn(&str) -> Result<T, E>,
-) -> Result<Option<T>, Fault> {
-    field.as_ref().map(|text| one(text, parser)).transpose()
+) -> Result<Option<T>, Mistake> {
+    field.as_ref().map(|text| parse_value(text, parser)).transpose()
 }
 
 impl<'de> Deserialize<'de> for Text {

@@ -6,40 +6,64 @@ use spadger_loadgen::trace::Trace;
 use spadger_loadgen::{Arrivals, Pacing, Plan, Shape, Stream};
 use spadger_protocol::{Class, Label, Needs, Priority, Profile, Span, TenantId, Terms, limits};
 use spadger_report::{Settings, TraceSettings};
+use spadger_sim::Decision;
 
-use super::{Case, Demand, Workforce};
+use crate::Phases;
+use crate::case::{Case, Demand, Workforce};
 
+pub(crate) const DEFAULT_RETRIES: u8 = 3;
 /// How long a task waits for a worker that has what it requires, such as one that `--chaos` killed.
 const PATIENCE: Span = Span::secs(5);
 
 #[derive(Clone, Debug)]
-pub(in crate::cli) struct Load {
+pub(crate) struct StreamSpec {
     /// Only a scenario's streams have one.
-    pub(super) name: Option<String>,
-    pub(in crate::cli) stream: Stream,
-    pub(super) best_effort: bool,
+    pub(crate) name: Option<String>,
+    pub(crate) stream: Stream,
+    pub(crate) best_effort: bool,
     /// `None` leaves it to the run.
-    pub(super) demand: Option<Demand>,
-    pub(super) arrivals: Arrivals,
-    pub(super) trace: Option<(TraceSettings, Arc<Trace>)>,
-    pub(in crate::cli) shape: Shape,
-    pub(super) retries: u8,
-    pub(super) timeout: Option<Span>,
-    pub(in crate::cli) priority: Priority,
-    pub(super) preemptible: bool,
-    pub(super) needs: Needs,
-    pub(super) prefer_random: Option<u32>,
-    /// Its own decision costs, for a job and for a task.
-    pub(in crate::cli) decision: [Option<Span>; 2],
+    pub(crate) demand: Option<Demand>,
+    pub(crate) arrivals: Arrivals,
+    pub(crate) trace: Option<(TraceSettings, Arc<Trace>)>,
+    pub(crate) shape: Shape,
+    pub(crate) retries: u8,
+    pub(crate) timeout: Option<Span>,
+    pub(crate) priority: Priority,
+    pub(crate) preemptible: bool,
+    pub(crate) needs: Needs,
+    pub(crate) prefer_random: Option<u32>,
+    pub(crate) decision: DecisionCosts,
 }
 
-impl Load {
-    pub(in crate::cli) fn demand(&self, of_the_run: Demand) -> Demand {
+/// What a scheduler spends on decisions in a study, as far as the user has said.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DecisionCosts {
+    /// On each job.
+    pub per_job: Option<Span>,
+    /// On each task.
+    pub per_task: Option<Span>,
+}
+
+impl DecisionCosts {
+    pub(crate) fn is_given(self) -> bool {
+        self.per_job.is_some() || self.per_task.is_some()
+    }
+
+    pub(crate) fn or(self, default: Decision) -> Decision {
+        Decision {
+            per_job: self.per_job.unwrap_or(default.per_job),
+            per_task: self.per_task.unwrap_or(default.per_task),
+        }
+    }
+}
+
+impl StreamSpec {
+    pub(crate) fn demand(&self, of_the_run: Demand) -> Demand {
         self.demand.unwrap_or(of_the_run)
     }
 
     /// Checks what does not depend on the fleet. `name` spells a setting for the error.
-    pub(super) fn check(&self, demand: Demand, name: fn(&str) -> String) -> Result<(), String> {
+    pub(crate) fn check(&self, demand: Demand, name: fn(&str) -> String) -> Result<(), String> {
         let Shape { task, width, .. } = &self.shape;
         match demand {
             Demand::Load(_) if task.mean() == Span::ZERO => Err(format!(
@@ -63,7 +87,7 @@ impl Load {
     }
 
     /// Checks that some of `workers` can run its tasks.
-    pub(super) fn check_fits(&self, workers: &[Arc<Profile>]) -> Result<(), String> {
+    pub(crate) fn check_fits(&self, workers: &[Arc<Profile>]) -> Result<(), String> {
         let fits = workers.iter().any(|worker| worker.meets(&self.needs));
         let whose = self
             .name
@@ -72,12 +96,19 @@ impl Load {
         fits.then_some(()).ok_or_else(|| format!("no worker {}{whose}", self.needs))
     }
 
+    /// The most of its tasks a second that `workforce` could run, if slots were the only limit.
+    pub(crate) fn most_per_sec(&self, workforce: &Workforce) -> f64 {
+        let usable = workforce.workers.iter().filter(|worker| worker.meets(&self.needs));
+        let at_once: f64 = usable.map(|worker| f64::from(worker.slots / self.needs.slots)).sum();
+        at_once / self.shape.task.mean().as_secs_f64()
+    }
+
     /// Its plan, which rejects nothing and waits for every outcome.
-    pub(super) fn plan(
+    pub(crate) fn plan(
         &self,
         case: Case,
         demand: Demand,
-        (warmup, duration): (Span, Span),
+        phases: Phases,
         workforce: &Workforce,
     ) -> Plan {
         let open = |tasks_per_sec| Pacing::Open { tasks_per_sec, arrivals: self.arrivals };
@@ -110,8 +141,8 @@ impl Load {
             pacing,
             shape: Shape { prefer_random, ..self.shape.clone() },
             terms: Terms { class, retries: self.retries, patience: PATIENCE },
-            warmup,
-            duration,
+            warmup: phases.warmup,
+            duration: phases.duration,
             drain: Span::FOREVER,
             max_wait: None,
             seed: case.seed,
@@ -119,9 +150,11 @@ impl Load {
     }
 
     /// The run's `settings`, with this stream's added.
-    pub(super) fn settings(&self, demand: Demand, settings: &Settings) -> Settings {
-        let (demand, Stream { tenant, active, .. }) = (self.demand(demand), &self.stream);
-        let (synthetic, has_key) = (self.trace.is_none(), tenant.id != TenantId::FLEET);
+    pub(crate) fn settings(&self, demand: Demand, settings: &Settings) -> Settings {
+        let demand = self.demand(demand);
+        let Stream { tenant, active, .. } = &self.stream;
+        let synthetic = self.trace.is_none();
+        let has_key = tenant.id != TenantId::FLEET;
         let prefers = !self.needs.preferred.is_empty() || self.prefer_random.is_some();
         let texts =
             |labels: &[Label]| labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
@@ -151,10 +184,14 @@ impl Load {
             prefer_random: self.prefer_random,
             prefer_wait_secs: prefers.then(|| self.needs.prefer_wait.as_secs_f64()),
             slots_per_task: Some(self.needs.slots),
-            decision_per_job_secs: self.decision[0]
+            decision_per_job_secs: self
+                .decision
+                .per_job
                 .and_then(seconds)
                 .or(settings.decision_per_job_secs),
-            decision_per_task_secs: self.decision[1]
+            decision_per_task_secs: self
+                .decision
+                .per_task
                 .and_then(seconds)
                 .or(settings.decision_per_task_secs),
             ..settings.clone()
@@ -162,6 +199,6 @@ impl Load {
     }
 }
 
-pub(super) fn seconds(span: Span) -> Option<f64> {
+pub(crate) fn seconds(span: Span) -> Option<f64> {
     (span < Span::FOREVER).then(|| span.as_secs_f64())
 }

@@ -1,0 +1,188 @@
+//! The fleet under test, and the generators that are connected to it.
+
+use spadger_client::Client;
+use spadger_link::Timeouts;
+use spadger_loadgen::{Generator, Shard, Victim, WorkerPlan};
+use spadger_protocol::{Span, Tenant, TenantId};
+use spadger_runtime::{
+    Handle, Hosting, Key, LocalFleet, Network, NodeIndex, Nodes, Spawner, WorkerSpec, describe,
+    node_ended, readiness,
+};
+
+use crate::case::Workforce;
+use crate::error::{Error, Result};
+
+/// How long generators get to take their leave of the schedulers.
+const LEAVE_WITHIN: Span = Span::millis(500);
+
+/// Where the fleet is, and how this process is laid out.
+#[derive(Debug)]
+pub struct Testbed {
+    /// The fleet's own key, or for a running fleet any key to it.
+    pub key: Key,
+    /// Whether to use UDP segmentation offload.
+    pub offload: bool,
+    /// How soon this process's nodes give up on a silent peer.
+    pub timeouts: Timeouts,
+    /// Event loops in this process.
+    pub threads: usize,
+    /// Schedulers of a running fleet. Without any, a fleet is started here.
+    pub connect: Vec<String>,
+    /// Whether a fleet that is started here has a process for each node.
+    pub processes: bool,
+}
+
+/// The generators that one stream needs.
+pub(super) struct Generators<'a> {
+    pub(super) tenant: &'a Tenant,
+    pub(super) count: usize,
+}
+
+/// One generator, and its part of the load.
+pub(super) struct GeneratorNode {
+    pub(super) client: Handle<Client<Generator>>,
+    pub(super) stream: usize,
+    pub(super) shard: Shard,
+}
+
+pub(super) struct Fleet {
+    pub(super) nodes: Nodes,
+    pub(super) generators: Vec<GeneratorNode>,
+    pub(super) schedulers: u32,
+    pub(super) workforce: Workforce,
+    /// `None` for a fleet that was running already.
+    local: Option<LocalFleet>,
+}
+
+impl Testbed {
+    pub(super) fn is_remote(&self) -> bool {
+        !self.connect.is_empty()
+    }
+
+    fn network(&self, key: &Key) -> Result<Network> {
+        Network::new(key, self.offload)
+            .map_err(|cause| Error::usage(format!("cannot use the key: {cause}")))
+    }
+
+    /// The network of a generator that submits as `tenant`.
+    fn network_of(&self, tenant: &Tenant) -> Result<Network> {
+        let key = self.key.issue(&tenant.name, tenant.weight, tenant.max_priority);
+        self.network(&key.map_err(|cause| {
+            Error::usage(format!("cannot make a key for the tenant {}: {cause}", tenant.name))
+        })?)
+    }
+
+    fn hosting(&self) -> Hosting {
+        if self.processes {
+            Hosting::Processes(Spawner::new(&self.key, self.offload))
+        } else {
+            Hosting::Loops(0..self.threads)
+        }
+    }
+}
+
+impl Fleet {
+    /// Starts or reaches the fleet, and waits until every generator sees all of it.
+    pub(super) async fn start(
+        testbed: &Testbed,
+        schedulers: u32,
+        workers: &[WorkerPlan],
+        streams: &[Generators<'_>],
+        chaos: bool,
+    ) -> Result<Self> {
+        let network = testbed.network(&testbed.key)?;
+        let mut nodes =
+            Nodes::new(testbed.threads, network, testbed.timeouts, testbed.connect.clone())?;
+        let mut local = None;
+        if !testbed.is_remote() {
+            let addresses = vec![LocalFleet::ANY_PORT; schedulers as usize];
+            let mut started = LocalFleet::start(nodes, testbed.hosting(), &addresses).await?;
+            started.add_workers(&workers.iter().map(worker_spec).collect::<Vec<_>>()).await?;
+            nodes = started.nodes().clone();
+            local = Some(started);
+        }
+        let workforce = Workforce::new(workers);
+        let mut fleet = Self { nodes, generators: Vec::new(), schedulers, workforce, local };
+
+        // No worker can die unless the generators do too.
+        let shares_fate = !testbed.is_remote() && !testbed.processes && !chaos;
+        for (stream, wanted) in streams.iter().enumerate() {
+            let mut nodes = fleet.nodes.clone();
+            if wanted.tenant.id != TenantId::FLEET {
+                nodes.network = testbed.network_of(wanted.tenant)?;
+            }
+            for index in 0..wanted.count {
+                let on_loop = fleet.generators.len();
+                let client = nodes.client(on_loop, shares_fate, |_| Generator::default()).await?;
+                let shard = Shard { index, of: wanted.count };
+                fleet.generators.push(GeneratorNode { client, stream, shard });
+            }
+        }
+
+        if testbed.is_remote() {
+            fleet.discover().await?;
+        } else {
+            for generator in &fleet.generators {
+                readiness::wait_for_all(&generator.client, schedulers as usize, workers.len())
+                    .await?;
+            }
+        }
+        Ok(fleet)
+    }
+
+    /// Learns which schedulers and workers a running fleet has.
+    async fn discover(&mut self) -> Result<()> {
+        for generator in &self.generators {
+            let view = readiness::wait_for_reachable(&generator.client).await?;
+            self.schedulers = view.schedulers as u32;
+        }
+        let profiles = self.generators[0].client.call(|node, _| node.machine().workers());
+        let profiles = profiles.await.ok_or_else(node_ended)?;
+        let workers: Vec<_> =
+            profiles.into_iter().map(|profile| WorkerPlan { profile, speed: 1.0 }).collect();
+        self.workforce = Workforce::new(&workers);
+        Ok(())
+    }
+
+    /// The schedulers that do not answer, and why, if there are any.
+    pub(super) async fn unreachable(&self) -> Option<String> {
+        let missing = self.generators[0].client.call(|node, _| node.unreachable()).await?;
+        (!missing.is_empty()).then(|| describe(&missing))
+    }
+
+    pub(super) async fn kill(&mut self, victim: Victim) -> Result<()> {
+        Ok(self.local().kill(node_index(victim)).await?)
+    }
+
+    pub(super) async fn restart(&mut self, victim: Victim) -> Result<()> {
+        Ok(self.local().restart(node_index(victim)).await?)
+    }
+
+    fn local(&mut self) -> &mut LocalFleet {
+        self.local.as_mut().expect("--chaos conflicts with --connect")
+    }
+
+    /// Has the fleet cancel whatever is left of this run, and stops what was started here.
+    pub(super) async fn stop(self) {
+        for GeneratorNode { client, .. } in &self.generators {
+            // A scheduler that does not answer finds out when the connection closes.
+            let _ = tokio::time::timeout(LEAVE_WITHIN.into(), client.drain()).await;
+            client.stop().await;
+        }
+        if let Some(local) = self.local {
+            local.stop().await;
+        }
+    }
+}
+
+fn worker_spec(WorkerPlan { profile, speed }: &WorkerPlan) -> WorkerSpec {
+    let plain = WorkerSpec::plain(profile.name.clone(), profile.slots);
+    WorkerSpec { labels: profile.labels.clone(), speed: *speed, ..plain }
+}
+
+fn node_index(victim: Victim) -> NodeIndex {
+    match victim {
+        Victim::Scheduler(index) => NodeIndex::Scheduler(index as usize),
+        Victim::Worker(index) => NodeIndex::Worker(index as usize),
+    }
+}

@@ -1,0 +1,54 @@
+//! What sets one run apart from the others of an experiment.
+
+use std::sync::Arc;
+
+use spadger_loadgen::WorkerPlan;
+use spadger_protocol::{ProbeRatio, Profile};
+
+use crate::Contender;
+
+/// The values that one run takes from the lists.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Case {
+    pub(crate) schedulers: u32,
+    pub(crate) workers: u32,
+    /// `None` leaves it to the command.
+    pub(crate) demand: Option<Demand>,
+    pub(crate) policy: Contender,
+    pub(crate) probe_ratio: ProbeRatio,
+    pub(crate) seed: u64,
+}
+
+/// How much load a run asks for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Demand {
+    Rate(f64),
+    Load(f64),
+    InFlight(u32),
+    Trace,
+    /// Each stream has its own.
+    Scenario,
+}
+
+/// The workers that a run has.
+#[derive(Debug)]
+pub(crate) struct Workforce {
+    pub(crate) workers: Vec<Arc<Profile>>,
+    /// Their slots, each counted by its speed.
+    pub(crate) capacity: f64,
+}
+
+impl Workforce {
+    pub(crate) fn new(workers: &[WorkerPlan]) -> Self {
+        let capacity =
+            workers.iter().map(|worker| f64::from(worker.profile.slots) * worker.speed).sum();
+        Self {
+            workers: workers.iter().map(|worker| Arc::clone(&worker.profile)).collect(),
+            capacity,
+        }
+    }
+
+    pub(crate) fn slots(&self) -> u64 {
+        self.workers.iter().map(|worker| u64::from(worker.slots)).sum()
+    }
+}

@@ -1,0 +1,323 @@
+//! The runs that the options ask for: their cases, their plans, and their records.
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+
+use spadger_loadgen::trace::{Format, Trace};
+use spadger_loadgen::{Chaos, Measurement, Plan, Shape, Stream, Width, WorkerPlan};
+use spadger_protocol::{Policy, ProbeRatio, Span};
+use spadger_report::{Observations, Part, Run, Settings, TraceSettings};
+
+use crate::case::{Case, Demand, Workforce};
+use crate::error::{Error, Result};
+use crate::scenario::Scenario;
+use crate::stream::{DEFAULT_RETRIES, StreamSpec, seconds};
+use crate::{Contender, DecisionCosts, Defaults, MAX_RUNS, Options, Phases};
+
+/// The options, checked, and the runs that they ask for.
+#[derive(Debug)]
+pub struct Experiment {
+    options: Options,
+    scenario: Scenario,
+    search_step: Phases,
+    pub(crate) slots: u32,
+    /// At least one.
+    pub(crate) streams: Vec<StreamSpec>,
+    pub(crate) cases: Vec<Case>,
+}
+
+impl Experiment {
+    /// Checks the options, and reads the scenario or trace that they name.
+    pub fn new(options: Options, defaults: &Defaults) -> Result<Self> {
+        let mut scenario = match &options.scenario {
+            Some(path) => Scenario::read(path).map_err(Error::usage)?,
+            None => Scenario::default(),
+        };
+        if options.slots.is_some() && !scenario.groups.is_empty() {
+            return Err(Error::usage(
+                "--slots has no effect on a scenario that has its own workers",
+            ));
+        }
+        let demands = demands(&options);
+        let policies = policies(&options, &scenario, defaults.simulated).map_err(Error::usage)?;
+        let base = Case {
+            schedulers: scenario.schedulers.unwrap_or(defaults.schedulers),
+            workers: if scenario.groups.is_empty() { defaults.workers } else { scenario.workers() },
+            demand: None,
+            policy: Contender::Own(Policy::default()),
+            probe_ratio: ProbeRatio::default(),
+            seed: options.seed,
+        };
+        let cases = combine(base, &options, &demands, &policies)?;
+
+        let mut streams = std::mem::take(&mut scenario.streams);
+        if streams.is_empty() {
+            streams.push(only_stream(&options, defaults, &demands)?);
+        }
+        let experiment = Self {
+            slots: options.slots.unwrap_or(defaults.slots),
+            search_step: defaults.search_step,
+            options,
+            scenario,
+            streams,
+            cases,
+        };
+        experiment.check_chaos()?;
+        experiment.check_starts()?;
+        Ok(experiment)
+    }
+
+    /// How many runs it has.
+    pub fn run_count(&self) -> usize {
+        self.cases.len()
+    }
+
+    fn check_starts(&self) -> Result<()> {
+        let Phases { warmup, duration } = self.phases(Demand::Scenario);
+        match self.streams.iter().find(|spec| spec.stream.active.start >= warmup + duration) {
+            Some(StreamSpec { name: Some(name), .. }) => {
+                Err(Error::usage(format!("the stream `{name}` starts after the run has ended")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the runs are to find their own rate, by the objective.
+    pub(crate) fn searches(&self) -> bool {
+        self.options.slo.is_some() && self.cases[0].demand.is_none()
+    }
+
+    pub(crate) fn chaos(&self) -> Option<Chaos> {
+        self.options.chaos.map(|victims| Chaos {
+            victims,
+            every: self.options.chaos_every.unwrap_or(Span::secs(2)),
+        })
+    }
+
+    fn check_chaos(&self) -> Result<()> {
+        let Some(chaos) = self.chaos() else { return Ok(()) };
+        let case = self.cases[0];
+        let demand = case.demand.unwrap_or(Demand::Rate(1.0));
+        let plans = self.plans(case, demand, &Workforce::new(&self.workers(case)));
+        if chaos.faults(&plans[0], 1, 1).next().is_none() {
+            return Err(Error::usage(
+                "the run would end before --chaos kills anything: give a shorter --chaos-every, or a longer --duration",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Whether a scenario says what the workers are.
+    pub(crate) fn has_own_workers(&self) -> bool {
+        !self.scenario.groups.is_empty()
+    }
+
+    /// The workers to start for a run.
+    pub(crate) fn workers(&self, case: Case) -> Vec<WorkerPlan> {
+        if self.has_own_workers() {
+            self.scenario.plans(case.workers)
+        } else {
+            WorkerPlan::alike(case.workers, self.slots)
+        }
+    }
+
+    /// Checks that every stream's tasks have somewhere to run.
+    pub(crate) fn check_fits(&self, workforce: &Workforce) -> Result<()> {
+        self.streams
+            .iter()
+            .try_for_each(|spec| spec.check_fits(&workforce.workers))
+            .map_err(Error::usage)
+    }
+
+    /// A plan for each stream. They reject nothing, and wait for every outcome.
+    pub(crate) fn plans(&self, case: Case, demand: Demand, workforce: &Workforce) -> Vec<Plan> {
+        self.streams
+            .iter()
+            .map(|spec| spec.plan(case, demand, self.phases(demand), workforce))
+            .collect()
+    }
+
+    fn phases(&self, demand: Demand) -> Phases {
+        let default = match demand {
+            Demand::Trace => Phases { warmup: Span::ZERO, duration: Span::FOREVER },
+            _ if self.searches() => self.search_step,
+            _ => Phases {
+                warmup: self.scenario.warmup.unwrap_or(Span::secs(1)),
+                duration: self.scenario.duration.unwrap_or(Span::secs(5)),
+            },
+        };
+        Phases {
+            warmup: self.options.warmup.unwrap_or(default.warmup),
+            duration: self.options.duration.unwrap_or(default.duration),
+        }
+    }
+
+    /// Makes the record of a run. `own` has the settings that only `bench` or only `sim` has.
+    pub(crate) fn record(
+        &self,
+        case: Case,
+        demand: Demand,
+        own: Settings,
+        streams: Vec<(Plan, Measurement)>,
+        seen: &Observations,
+    ) -> Run {
+        let (plan, _) = &streams[0];
+        let workers = &seen.workers;
+        let shared = Settings {
+            policy: case.policy.name().into(),
+            probe_ratio: case.probe_ratio.as_f64(),
+            schedulers: case.schedulers,
+            workers: workers.len() as u32,
+            slots: workers
+                .first()
+                .map(|first| first.slots)
+                .filter(|&slots| workers.iter().all(|worker| worker.slots == slots)),
+            total_slots: workers.iter().map(|worker| u64::from(worker.slots)).sum(),
+            warmup_secs: plan.warmup.as_secs_f64(),
+            duration_secs: seconds(plan.duration),
+            drain_secs: seconds(plan.drain),
+            max_wait_secs: streams.iter().find_map(|(plan, _)| plan.max_wait).and_then(seconds),
+            chaos: self.chaos().map(|chaos| chaos.victims.name().into()),
+            chaos_every_secs: self.chaos().map(|chaos| chaos.every.as_secs_f64()),
+            seed: case.seed,
+            ..own
+        };
+        let part = |(spec, (plan, measurement)): (&StreamSpec, _)| Part {
+            settings: spec.settings(demand, &shared),
+            plan,
+            measurement,
+        };
+        let parts: Vec<_> = self.streams.iter().zip(streams).map(part).collect();
+        let settings = match &self.options.scenario {
+            Some(path) => Settings { scenario: Some(path.to_string_lossy().into()), ..shared },
+            None => parts[0].settings.clone(),
+        };
+        let mut run = Run::new(settings, parts, seen);
+        if let Some(objective) = &self.options.slo {
+            objective.judge(&mut run);
+        }
+        run
+    }
+}
+
+/// The demands that were asked for. They are all of one kind.
+fn demands(options: &Options) -> Vec<Demand> {
+    let mut demands = Vec::new();
+    demands.extend(options.rate.iter().copied().map(Demand::Rate));
+    demands.extend(options.load.iter().copied().map(Demand::Load));
+    demands.extend(options.in_flight.map(Demand::InFlight));
+    if options.trace.is_some() {
+        demands.push(Demand::Trace);
+    }
+    if options.scenario.is_some() {
+        demands.push(Demand::Scenario);
+    }
+    demands
+}
+
+/// The policies that were asked for, if the command can run them as asked.
+fn policies(
+    options: &Options,
+    scenario: &Scenario,
+    simulated: bool,
+) -> Result<Vec<Contender>, String> {
+    let policies = Contender::chosen(&options.policy, simulated)?;
+    let probes =
+        |policy: &Contender| policy.model().is_none_or(|model| model == spadger_sim::Model::Hybrid);
+    if !simulated && scenario.streams.iter().any(|spec| spec.decision.is_given()) {
+        Err("only `spadger sim` has decision costs, and this scenario sets them".into())
+    } else if !options.probe_ratio.is_empty()
+        && !policies.is_empty()
+        && !policies.iter().any(probes)
+    {
+        Err("--probe-ratio has no effect, because none of these policies probes".into())
+    } else {
+        Ok(policies)
+    }
+}
+
+/// The one stream that the options describe.
+fn only_stream(options: &Options, defaults: &Defaults, demands: &[Demand]) -> Result<StreamSpec> {
+    let shape = Shape {
+        width: options.tasks_per_job.unwrap_or(Width::exactly(
+            if demands.is_empty() && options.slo.is_none() { defaults.width } else { 1 },
+        )),
+        task: options
+            .task
+            .clone()
+            .unwrap_or_else(|| defaults.task.parse().expect("the default is a task")),
+        same_duration: options.same_duration,
+        payload: options.payload.unwrap_or(0),
+        prefer_random: None,
+    };
+    let spec = StreamSpec {
+        name: None,
+        stream: Stream::default(),
+        best_effort: false,
+        demand: None,
+        arrivals: options.arrivals.unwrap_or_default(),
+        trace: None,
+        shape,
+        retries: options.retries.unwrap_or(DEFAULT_RETRIES),
+        timeout: options.timeout,
+        priority: options.priority,
+        preemptible: options.preemptible,
+        needs: options.needs.clone(),
+        prefer_random: None,
+        decision: DecisionCosts::default(),
+    };
+    let demand = demands.first().copied().unwrap_or(Demand::Rate(1.0));
+    spec.check(demand, |key| format!("--{}", key.replace('_', "-"))).map_err(Error::usage)?;
+    let trace = options.trace.as_deref().map(|path| read_trace(path, options.speed.unwrap_or(1.0)));
+    Ok(StreamSpec { trace: trace.transpose()?, ..spec })
+}
+
+fn read_trace(path: &Path, speed: f64) -> Result<(TraceSettings, Arc<Trace>)> {
+    let file = path.to_string_lossy().into_owned();
+    let refuse = |cause: &dyn std::fmt::Display| Error::usage(format!("{file}: {cause}"));
+    let reader = File::open(path).map_err(|cause| refuse(&cause))?;
+    let trace = Trace::read(reader, Format::of(&file), speed).map_err(|cause| refuse(&cause))?;
+    let (jobs, tasks, skipped_rows) = (trace.jobs() as u64, trace.tasks() as u64, trace.skipped());
+    Ok((TraceSettings { file, speed, jobs, tasks, skipped_rows }, trace.into()))
+}
+
+/// Every combination of the lists, with repeats side by side.
+fn combine(
+    base: Case,
+    options: &Options,
+    demands: &[Demand],
+    policies: &[Contender],
+) -> Result<Vec<Case>> {
+    /// Replaces each case by one for each of `values`, unless there are none.
+    fn vary<T: Copy>(
+        cases: &mut Vec<Case>,
+        values: &[T],
+        set: impl Fn(Case, T) -> Case,
+    ) -> Result<()> {
+        if cases.len() * values.len() > MAX_RUNS {
+            return Err(Error::usage(format!(
+                "the lists and repeats make over the limit of {MAX_RUNS} runs"
+            )));
+        }
+        if !values.is_empty() {
+            *cases = cases
+                .iter()
+                .flat_map(|&case| values.iter().map(move |&value| (case, value)))
+                .map(|(case, value)| set(case, value))
+                .collect();
+        }
+        Ok(())
+    }
+
+    let mut cases = vec![base];
+    let seeds: Vec<_> =
+        (0..options.repeat).map(|repeat| options.seed.wrapping_add(repeat.into())).collect();
+    vary(&mut cases, &options.schedulers, |case, schedulers| Case { schedulers, ..case })?;
+    vary(&mut cases, &options.workers, |case, workers| Case { workers, ..case })?;
+    vary(&mut cases, demands, |case, demand| Case { demand: Some(demand), ..case })?;
+    vary(&mut cases, &options.probe_ratio, |case, probe_ratio| Case { probe_ratio, ..case })?;
+    vary(&mut cases, policies, |case, policy| Case { policy, ..case })?;
+    vary(&mut cases, &seeds, |case, seed| Case { seed, ..case })?;
+    Ok(cases)
+}

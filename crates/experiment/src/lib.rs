@@ -1,0 +1,30 @@
+//! Internal to Spadger: the engine of `spadger bench` and `spadger sim`.
+//!
+//! An [`Experiment`] checks the [`Options`] and any scenario file, and lists a case for each
+//! combination of their values. [`Bench`] measures each case on a real fleet, and [`Simulation`] in
+//! virtual time. Either gives a [`spadger_report::Run`] for each case.
+
+mod bench;
+mod case;
+mod contender;
+mod error;
+mod experiment;
+pub mod host;
+mod monitor;
+mod options;
+mod scenario;
+mod search;
+mod sim;
+mod stream;
+mod study;
+pub mod values;
+
+pub use bench::{Bench, BenchOptions, Testbed};
+pub use contender::{Choice, Contender};
+pub use error::Error;
+pub use experiment::Experiment;
+pub use monitor::Monitor;
+pub use options::{Defaults, MAX_RUNS, Options, Phases};
+pub use sim::Simulation;
+pub use stream::DecisionCosts;
+pub use study::StudyOptions;

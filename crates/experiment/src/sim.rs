@@ -1,0 +1,226 @@
+//! Running an experiment in virtual time, with its cases side by side on every core.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use spadger_loadgen::{Pacing, Progress};
+use spadger_protocol::Span;
+use spadger_report::figures::count;
+use spadger_report::{Observations, Run, Settings};
+use spadger_sim::{Fleet, Latency, simulate};
+
+use crate::case::{Case, Demand, Workforce};
+use crate::error::{Error, Result};
+use crate::search::Search;
+use crate::{Defaults, Experiment, Monitor, Phases, StudyOptions, host};
+
+const DEFAULT_LOAD: f64 = 0.8;
+const SLOWEST_WITH_CHAOS: Span = Span::millis(500);
+/// The memory that each pair of a scheduler and a worker takes.
+const LINK_BYTES: u64 = 400;
+const LINK_BYTES_WITH_CHAOS: u64 = 2000;
+const SHOW_EVERY: Duration = Duration::from_millis(100);
+
+/// An experiment that is ready to be simulated. The threads that work through its cases share it.
+#[derive(Debug)]
+pub struct Simulation {
+    experiment: Experiment,
+    latency: Latency,
+    study: StudyOptions,
+    threads: usize,
+    /// The first case that no thread has taken.
+    next_case: AtomicUsize,
+    stop: AtomicBool,
+    tasks_ended: AtomicU64,
+    /// One for each case.
+    states: Vec<CaseState>,
+}
+
+#[derive(Debug, Default)]
+struct CaseState {
+    thousandths_done: AtomicU64,
+    run: OnceLock<Run>,
+}
+
+impl Simulation {
+    /// What is assumed where the options are silent.
+    pub const DEFAULTS: Defaults = Defaults {
+        schedulers: 10,
+        workers: 1000,
+        slots: 4,
+        task: "sleep:exp:100ms",
+        width: 10,
+        search_step: Phases { warmup: Span::secs(1), duration: Span::secs(5) },
+        simulated: true,
+    };
+
+    /// Checks that the experiment can be simulated on this machine.
+    pub fn new(experiment: Experiment, latency: Latency, study: StudyOptions) -> Result<Self> {
+        study.check(&experiment)?;
+        Ok(Self {
+            threads: check(&experiment, latency)?,
+            states: experiment.cases.iter().map(|_| CaseState::default()).collect(),
+            experiment,
+            latency,
+            study,
+            next_case: AtomicUsize::new(0),
+            stop: AtomicBool::new(false),
+            tasks_ended: AtomicU64::new(0),
+        })
+    }
+
+    /// Simulates every case, or after an interruption those that had started.
+    pub async fn measure(self, monitor: &mut impl Monitor) -> Result<Vec<Run>> {
+        let shared = Arc::new(self);
+        let mut threads = tokio::task::JoinSet::new();
+        for _ in 0..shared.threads {
+            let shared = Arc::clone(&shared);
+            threads.spawn_blocking(move || shared.work());
+        }
+        loop {
+            tokio::select! {
+                ended = threads.join_next() => match ended {
+                    Some(result) => result.map_err(Error::other)?,
+                    None => break,
+                },
+                () = monitor.interrupted() => shared.stop.store(true, Relaxed),
+                () = tokio::time::sleep(SHOW_EVERY) => monitor.progress(|| shared.progress()),
+            }
+        }
+        let Self { states, .. } = Arc::into_inner(shared).expect("every thread has ended");
+        Ok(states.into_iter().filter_map(|state| state.run.into_inner()).collect())
+    }
+
+    fn work(&self) {
+        while !self.stop.load(Relaxed) {
+            let index = self.next_case.fetch_add(1, Relaxed);
+            let Some(&case) = self.experiment.cases.get(index) else { break };
+            let CaseState { thousandths_done: done, run } = &self.states[index];
+            run.get_or_init(|| match case.demand {
+                None if self.experiment.searches() => self.search(case, done),
+                demand => self.simulate(case, demand.unwrap_or(Demand::Load(DEFAULT_LOAD)), done),
+            });
+            done.store(1000, Relaxed);
+        }
+    }
+
+    fn search(&self, case: Case, done: &AtomicU64) -> Run {
+        let workforce = Workforce::new(&self.experiment.workers(case));
+        let mut search = Search::new(self.experiment.streams[0].most_per_sec(&workforce));
+        while let Some(rate) = search.next_rate() {
+            let run = self.simulate(case, Demand::Rate(rate), done);
+            if self.stop.load(Relaxed) {
+                return run;
+            }
+            search.record(rate, run);
+        }
+        search.finish().expect("a search takes a step")
+    }
+
+    fn simulate(&self, case: Case, demand: Demand, done: &AtomicU64) -> Run {
+        let experiment = &self.experiment;
+        let Case { schedulers, workers, .. } = case;
+        let fleet = Fleet { schedulers, workers: experiment.workers(case), latency: self.latency };
+        let workforce = Workforce::new(&fleet.workers);
+        let plans = experiment.plans(case, demand, &workforce);
+        let plan = &plans[0];
+        let faults: Vec<_> = experiment
+            .chaos()
+            .into_iter()
+            .flat_map(|chaos| chaos.faults(plan, schedulers, workers))
+            .collect();
+
+        let mut counted = 0;
+        let mut interrupted = false;
+        let watch = &mut |elapsed: Span, progress: Progress| {
+            self.tasks_ended.fetch_add(progress.ended - counted, Relaxed);
+            counted = progress.ended;
+            let share = match &plan.pacing {
+                Pacing::Trace(trace) => progress.ended as f64 / trace.tasks() as f64,
+                _ => elapsed.as_secs_f64() / plan.sending_time().as_secs_f64(),
+            };
+            done.store((1000.0 * share).min(999.0) as u64, Relaxed);
+            interrupted = self.stop.load(Relaxed);
+            !interrupted
+        };
+        let (simulated, settings) = match self.study.of(experiment, case) {
+            Some((study, settings)) => {
+                (spadger_sim::study(&fleet, &plans, &study, watch), settings)
+            }
+            None => (simulate(&fleet, &plans, &faults, watch), Settings::default()),
+        };
+
+        let seen = Observations {
+            workers: workforce.workers,
+            capacity: workforce.capacity,
+            messages: Some(simulated.messages),
+            faults,
+            failovers: simulated.failovers,
+            waste: simulated.waste,
+            interrupted,
+            ..Observations::default()
+        };
+        let settings = Settings {
+            rtt_secs: Some(self.latency.round_trip.as_secs_f64()),
+            jitter_secs: Some(self.latency.jitter.as_secs_f64()),
+            ..settings
+        };
+        let streams = plans.into_iter().zip(simulated.measurements).collect();
+        experiment.record(case, demand, settings, streams, &seen)
+    }
+
+    fn progress(&self) -> String {
+        let done: u64 = self.states.iter().map(|state| state.thousandths_done.load(Relaxed)).sum();
+        let percent = done / self.states.len() as u64 / 10;
+        format!("simulating: {percent}%, {} tasks", count(self.tasks_ended.load(Relaxed)))
+    }
+}
+
+/// Refuses what cannot be simulated, and returns how many runs fit side by side.
+fn check(experiment: &Experiment, latency: Latency) -> Result<usize> {
+    let Latency { round_trip: rtt, jitter } = latency;
+    if experiment.chaos().is_some() && rtt + jitter * 2 > SLOWEST_WITH_CHAOS {
+        return Err(Error::usage(format!(
+            "with --chaos, the mean round trip is at most {SLOWEST_WITH_CHAOS}: slower links do not connect"
+        )));
+    }
+    let link_bytes = if experiment.chaos().is_some() { LINK_BYTES_WITH_CHAOS } else { LINK_BYTES };
+    let mut threads = spadger_runtime::cores().min(experiment.cases.len());
+    for case in &experiment.cases {
+        for spec in experiment.streams.iter().filter(|spec| spec.shape.task.mean() == Span::ZERO) {
+            match case.demand.map(|demand| spec.demand(demand)) {
+                None => {
+                    return Err(Error::usage(
+                        "the simulator has no CPU to run out of, so tasks that take no time need --rate or --in-flight",
+                    ));
+                }
+                Some(Demand::InFlight(_)) if rtt / 2 == Span::ZERO => {
+                    return Err(Error::usage(
+                        "a closed loop of instant tasks with --rtt 0 would never move the clock",
+                    ));
+                }
+                _ => {}
+            }
+        }
+        let bytes = (u64::from(case.schedulers) + 10) * u64::from(case.workers) * link_bytes;
+        if let Some(need) = host::memory_shortage(bytes) {
+            return Err(host::too_large(case.schedulers, case.workers, &need));
+        }
+        while host::memory_shortage(bytes * threads as u64).is_some() {
+            threads -= 1;
+        }
+        let workforce = Workforce::new(&experiment.workers(*case));
+        experiment.check_fits(&workforce)?;
+        let plans = || {
+            experiment.plans(*case, case.demand.unwrap_or(Demand::Load(DEFAULT_LOAD)), &workforce)
+        };
+        if let Some(feature) = case.policy.model().and_then(|model| model.lacks(&plans())) {
+            let model = case.policy.name();
+            return Err(Error::usage(format!(
+                "the model {model} has no {feature}: leave it out of --policy"
+            )));
+        }
+    }
+    Ok(threads)
+}

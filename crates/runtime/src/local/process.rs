@@ -1,0 +1,118 @@
+//! A node of a local fleet as a child process, which runs this same program.
+//!
+//! Each child gets the key through a pipe, and stops when that pipe closes. So the key touches no
+//! disk, and no child outlives this process, however it ends.
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::process::Stdio;
+use std::{fmt, io};
+
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, Command};
+
+use crate::{Handler, Key, WorkerSpec};
+
+/// What a scheduler prints before its address, once it has bound it.
+pub const LISTENING: &str = "listening on ";
+/// Settings in this process's environment that a child must not take for its own.
+const NOT_INHERITED: [&str; 5] = [
+    "SPADGER_JOIN",
+    "SPADGER_ADVERTISE",
+    "SPADGER_ALLOW_COMMANDS",
+    "SPADGER_HANDLER",
+    "SPADGER_METRICS",
+];
+
+/// What every child is started with.
+pub struct Spawner {
+    key_pem: String,
+    offload: bool,
+}
+
+impl fmt::Debug for Spawner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Spawner").field("offload", &self.offload).finish_non_exhaustive()
+    }
+}
+
+impl Spawner {
+    /// Children get `key`, which is the fleet's own, and use UDP segmentation offload if `offload`.
+    pub fn new(key: &Key, offload: bool) -> Self {
+        Self { key_pem: key.to_pem(), offload }
+    }
+
+    /// Starts a scheduler, and returns it with the address that it has bound.
+    pub(super) async fn scheduler(
+        &self,
+        address: SocketAddr,
+        seeds: &[String],
+    ) -> io::Result<(Child, SocketAddr)> {
+        let mut command = self.command("scheduler", seeds)?;
+        command.arg(format!("--listen={address}")).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = self.spawn(&mut command).await?;
+        let stdout = child.stdout.take().expect("it is piped");
+        let mut stderr = child.stderr.take().expect("it is piped");
+
+        let line = BufReader::new(stdout).lines().next_line().await?;
+        if let Some(bound) = line.and_then(|line| line.strip_prefix(LISTENING)?.parse().ok()) {
+            tokio::spawn(
+                async move { tokio::io::copy(&mut stderr, &mut tokio::io::stderr()).await },
+            );
+            return Ok((child, bound));
+        }
+        let mut cause = String::new();
+        stderr.read_to_string(&mut cause).await?;
+        Err(io::Error::other(cause.trim().trim_start_matches("error: ")))
+    }
+
+    /// Starts a worker, with its default timers.
+    pub(super) async fn worker(&self, spec: &WorkerSpec, seeds: &[String]) -> io::Result<Child> {
+        let mut command = self.command("worker", seeds)?;
+        command.arg(format!("--name={}", spec.name));
+        command.arg(format!("--slots={}", spec.config.slots));
+        command.arg(format!("--speed={}", spec.speed));
+        command.args(spec.labels.iter().map(|(key, value)| format!("--label={key}={value}")));
+        for (name, handler) in &spec.handlers {
+            let Handler::Process(script) = handler else {
+                return Err(io::Error::other(format!(
+                    "the handler `{name}` is a function, which another process cannot call"
+                )));
+            };
+            let mut flag = OsString::from(format!("--handler={name}="));
+            flag.push(script);
+            command.arg(flag);
+        }
+        if spec.commands {
+            command.arg("--allow-commands");
+        }
+        self.spawn(command.stdout(Stdio::null())).await
+    }
+
+    fn command(&self, role: &str, seeds: &[String]) -> io::Result<Command> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args([role, "--supervised", "--log-level=error"]);
+        if !self.offload {
+            command.arg("--no-offload");
+        }
+        if !seeds.is_empty() {
+            command.arg(format!("--join={}", seeds.join(",")));
+        }
+        for name in NOT_INHERITED {
+            command.env_remove(name);
+        }
+        // Its own process group keeps the terminal's Ctrl-C away, so that this process decides.
+        command.process_group(0).kill_on_drop(true);
+        Ok(command)
+    }
+
+    async fn spawn(&self, command: &mut Command) -> io::Result<Child> {
+        let spawned = command.stdin(Stdio::piped()).spawn();
+        let mut child = spawned
+            .map_err(|cause| io::Error::other(format!("cannot start a process: {cause}")))?;
+        let stdin = child.stdin.as_mut().expect("it is piped");
+        // A child that has failed already says why itself.
+        let _ = stdin.write_all(format!("{}\n", self.key_pem).as_bytes()).await;
+        Ok(child)
+    }
+}
