@@ -82,7 +82,7 @@ pub(crate) fn main() -> ExitCode {
 }
 
 fn dispatch(command: Command) -> Fallible {
-    spadger_experiment::host::raise_file_limit();
+    spadger_runtime::file_limit::raise();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
         match command {

@@ -16,7 +16,7 @@ use super::failure::{Failure, Fallible};
 use super::keys::NetworkArgs;
 use super::metrics::{self, Metered};
 use super::nodes::{self, DEFAULT_ADDRESS};
-use super::signals::Signals;
+use super::signals::{Signals, survive_user_signals};
 use super::values;
 
 #[derive(Debug, clap::Args)]
@@ -164,6 +164,7 @@ impl Daemon {
             LogFormat::Text => logger.init(),
             LogFormat::Json => logger.json().flatten_event(true).init(),
         }
+        survive_user_signals()?;
         let mut daemon =
             Self { drain: args.drain, signals: Signals::catch()?, metrics: None, orphaned: None };
         if let Some(address) = &args.metrics {

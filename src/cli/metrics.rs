@@ -2,8 +2,10 @@
 
 mod families;
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use hyper::header::CONTENT_TYPE;
@@ -13,35 +15,61 @@ use hyper::{Method, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use prometheus::{TEXT_FORMAT, TextEncoder};
 use spadger_runtime::Handle;
-use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::{JoinHandle, yield_now};
 use tokio::time::{sleep, timeout};
 
 pub(super) use self::families::Metered;
 
-/// Connections at once. More wait to be accepted.
+/// Connections at once. One more closes the oldest that has yet to ask for anything.
 const CONNECTIONS: usize = 64;
 /// How long one connection may take. Each serves one request.
 const CONNECTION_WITHIN: Duration = Duration::from_secs(10);
 /// How long the node's loop may take to answer, and still count as healthy.
 const HEALTHY_WITHIN: Duration = Duration::from_secs(5);
 
+struct Connection {
+    task: JoinHandle<()>,
+    has_asked: Arc<AtomicBool>,
+}
+
 /// Serves `node`'s routes for as long as the runtime lives.
 pub(super) async fn serve<M: Metered>(listener: TcpListener, node: Handle<M>) {
-    let permits = Arc::new(Semaphore::new(CONNECTIONS));
-    while let Ok(permit) = Arc::clone(&permits).acquire_owned().await {
+    let mut connections = VecDeque::<Connection>::new();
+    loop {
         let Ok((stream, _)) = listener.accept().await else {
             // Most likely the process is out of descriptors, and trying at once would spin.
             sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let node = node.clone();
+        connections.retain(|connection| !connection.task.is_finished());
+        if connections.len() >= CONNECTIONS {
+            let idle = connections.iter().position(|one| !one.has_asked.load(Ordering::Relaxed));
+            if let Some(oldest) = connections.remove(idle.unwrap_or(0)) {
+                oldest.task.abort();
+            }
+        }
+        connections.push_back(Connection::serve(stream, node.clone()));
+        // It gets to read its request before a burst of others can close it.
+        yield_now().await;
+    }
+}
+
+impl Connection {
+    fn serve<M: Metered>(stream: TcpStream, node: Handle<M>) -> Self {
+        let has_asked = Arc::<AtomicBool>::default();
+        let asked = Arc::clone(&has_asked);
         let service = service_fn(move |request| {
+            asked.store(true, Ordering::Relaxed);
             respond(node.clone(), request.method().clone(), request.uri().path().to_owned())
         });
-        let connection =
-            http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-        tokio::spawn(async move { drop((timeout(CONNECTION_WITHIN, connection).await, permit)) });
+        // A scraper may close its side as soon as it has sent its request.
+        let connection = http1::Builder::new()
+            .keep_alive(false)
+            .half_close(true)
+            .serve_connection(TokioIo::new(stream), service);
+        let task = tokio::spawn(async move { drop(timeout(CONNECTION_WITHIN, connection).await) });
+        Self { task, has_asked }
     }
 }
 

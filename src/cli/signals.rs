@@ -11,6 +11,17 @@ pub(super) struct Signals {
     terminate: Signal,
 }
 
+/// Makes SIGUSR1 and SIGUSR2 harmless. Batch systems send them to every process of a job, as a
+/// warning that is meant for the user's own.
+///
+/// They are caught rather than ignored, since children would inherit the ignoring.
+pub(super) fn survive_user_signals() -> io::Result<()> {
+    // tokio never removes a handler.
+    drop(signal(SignalKind::user_defined1())?);
+    drop(signal(SignalKind::user_defined2())?);
+    Ok(())
+}
+
 impl Signals {
     pub(super) fn catch() -> io::Result<Self> {
         Ok(Self {

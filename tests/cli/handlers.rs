@@ -1,6 +1,6 @@
-//! Warm handlers.
+//! Line handlers.
 
-use crate::support::{Ended, Home};
+use crate::support::{Daemons, Ended, Home};
 
 /// Runs a handler that has `body` for each `$line`.
 fn handle(body: &str, flags: &str) -> Ended {
@@ -54,8 +54,52 @@ fn a_crash_or_a_hang_costs_one_attempt_and_the_process_is_replaced() {
 }
 
 #[test]
-fn a_second_answer_is_never_taken_for_the_next_tasks() {
-    handle(r#"env printf "ok $line\nok again\n""#, "-j1 ::: a b c").assert(0, "a\nb\nc\n");
+fn a_second_answer_fails_the_next_call_and_says_what_is_in_doubt() {
+    let ended = handle(
+        r#"if [ $line = b ]; then env printf "ok connected\nok b\n"; else echo ok $line; fi"#,
+        "-j1 ::: a b c d",
+    );
+    assert_eq!(ended.stdout, "a\nconnected\nd\n");
+    assert_ne!(ended.status, Some(0));
+    ended.assert_says("task 3: the handler `h` gave more answers than it had calls");
+    ended.assert_says(r#"all 2 answers of that process are in doubt, for "a" to "b""#);
+}
+
+#[test]
+fn an_answer_to_a_call_that_was_never_read_is_not_taken() {
+    Home::new()
+        .script("spadger run -j1 --handler h='echo ok ready; sleep 600' ::: a")
+        .assert(1, "")
+        .assert_says("before it had read any call");
+}
+
+#[test]
+fn loading_does_not_count_against_the_timeout() {
+    Home::new()
+        .script(
+            "spadger run -k -j1 --timeout 1 --handler h='sleep 1.5
+            while read -r line; do sleep $line; echo ok $line; done' ::: 0 600",
+        )
+        .assert(1, "0\n")
+        .assert_says("task 2: timed out");
+}
+
+#[test]
+fn a_handler_that_does_not_flush_gets_a_hint() {
+    Home::new()
+        .start_script("exec spadger run --handler h='sed s/^/ok\\ /' ::: a")
+        .log_until("flush");
+}
+
+#[test]
+fn a_crash_on_a_fleet_shows_the_end_of_its_standard_error() {
+    let flags = "--slots 1 --handler h='read -r line; seq 1000 >&2; echo no $line >&2; exit 3'";
+    let mut fleet = Daemons::with_flags(1, 1, "", flags);
+    fleet
+        .script("spadger run --handler h ::: luck")
+        .assert(1, "")
+        .assert_says("status 3 before it answered; its standard error ended with:\n992\n");
+    fleet.workers[0].log_until("no luck");
 }
 
 #[test]

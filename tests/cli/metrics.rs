@@ -1,6 +1,8 @@
 //! `--metrics`, and the daemons' logs.
 
 use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpStream};
 
 use crate::support::{Daemons, Home, Signal, all_succeeded, figure, http_get, wait_until};
 
@@ -89,4 +91,21 @@ fn logs_can_be_json_and_have_nothing_for_each_task() {
 #[test]
 fn top_says_that_it_needs_a_terminal() {
     Home::new().run("top").assert_refused(2, &["terminal", "status"]);
+}
+
+#[test]
+fn idle_connections_make_way_and_a_scraper_may_half_close() {
+    let mut fleet = Daemons::with_flags(1, 0, "--metrics 127.0.0.1:0", "");
+    let address = fleet.schedulers[0].0.metrics_address();
+    let connect = || TcpStream::connect(&address).unwrap();
+    let mut idle: Vec<_> = (0..100).map(|_| connect()).collect();
+    assert_eq!(http_get(&address, "/healthz").0, 200);
+
+    // The answer did not wait for any to time out, or the 64th would be closed by now.
+    for mut stream in [idle.remove(63)].into_iter().chain((0..20).map(|_| connect())) {
+        stream.write_all(b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n").unwrap();
+        stream.shutdown(Shutdown::Write).unwrap();
+        assert!(std::io::read_to_string(stream).unwrap().starts_with("HTTP/1.1 200"));
+    }
+    assert_eq!(idle[0].read(&mut [0]).unwrap(), 0);
 }

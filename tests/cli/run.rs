@@ -133,7 +133,13 @@ fn grandchildren_end_at_a_timeout_an_interrupt_or_a_kill() {
 #[test]
 fn a_task_is_over_when_its_own_process_is() {
     let home = Home::new();
-    home.script("spadger run 'sleep 600 & echo $! > pids; echo {}' ::: a").assert(0, "a\n");
+    let ended = home.script("spadger run 'sleep 600 &>/dev/null & echo $! > pids; echo {}' ::: a");
+    assert_eq!(ended.assert(0, "a\n").stderr, "");
+    await_no_families(&home);
+
+    home.script("spadger run 'sleep 600 & echo $! > pids; echo {}' ::: a")
+        .assert(0, "a\n")
+        .assert_says("task 1: exit status 0; a background process still held its output");
     await_no_families(&home);
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rustix::process::{Resource, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit};
 use spadger_report::Hardware;
 use spadger_report::figures::{count, counted};
 use spadger_runtime::cores;
@@ -57,16 +57,6 @@ fn field(path: &str, name: &str) -> Option<String> {
     let (_, value) =
         text.lines().filter_map(|line| line.split_once(':')).find(|(key, _)| key.trim() == name)?;
     Some(value.trim().into())
-}
-
-/// Lets this process open as many files as it may.
-///
-/// Each node has a socket and a timer, and the usual soft limit is only 1,024 files.
-pub fn raise_file_limit() {
-    let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.maximum;
-    // Where that is refused, `check_fleet_fits` goes by the limit that stands.
-    let _ = setrlimit(Resource::Nofile, limit);
 }
 
 /// Refuses a local fleet that would run out of memory, files or ports.

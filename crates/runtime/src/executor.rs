@@ -1,15 +1,24 @@
 //! Running tasks for real. Whatever takes time does so off the node's turn, and reports back.
+//!
+//! Commands and line handlers are watched from the worker's event loop, through pipes that never
+//! block. All that can block is elsewhere: [`spawner`] threads start their processes, at a pace
+//! that a [`throttle`] sets, and the [`watchdog`] ends them if this process dies.
 
 mod command;
 mod control;
+mod exec;
 mod function;
 mod line_handler;
 mod process_group;
+mod program;
+mod spawner;
 mod spin;
+mod throttle;
 mod watchdog;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::io;
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::task::Waker;
@@ -19,9 +28,12 @@ use spadger_protocol::{Class, Payload, Runner, Span, Status, Task, Time, Work};
 use spadger_worker::{Ending, Executor, Start, Ticket, Timed};
 use tokio::task::spawn_local;
 
-use self::control::{Control, TaskHandle};
+use self::control::{Control, TaskHandle, Timeout};
 pub use self::function::{Function, Reply};
 use self::line_handler::LineHandler;
+pub use self::line_handler::{SurplusAnswers, finish_handlers};
+pub(crate) use self::process_group::suspend_all_during;
+use self::throttle::Throttle;
 use crate::{WorkerSpec, clock};
 
 /// What answers the calls of one name.
@@ -37,7 +49,8 @@ pub enum Handler {
 #[derive(Debug)]
 pub struct Live {
     timed: Timed,
-    commands: bool,
+    /// `None` if it runs no commands.
+    commands: Option<Rc<Throttle>>,
     handlers: Vec<(String, Ready)>,
     controls: Controls,
     /// The turn in which a call last ended at once, and when. That saves the next a clock reading.
@@ -60,19 +73,32 @@ struct Controls {
 }
 
 impl Live {
+    /// Starts the threads that a worker of `spec` needs. It must come before [`Live::new`].
+    pub(crate) async fn prepare(spec: &WorkerSpec) -> io::Result<()> {
+        let has_line_handlers =
+            spec.handlers.iter().any(|(_, handler)| matches!(handler, Handler::Process(_)));
+        if spec.commands || has_line_handlers {
+            spawner::start_threads().await?;
+        }
+        if has_line_handlers {
+            line_handler::start_thread().await?;
+        }
+        Ok(())
+    }
+
     /// An executor that wakes `waker` when a task has something to report.
     pub(crate) fn new(spec: WorkerSpec, waker: Waker) -> Self {
         let ready = |(name, handler): (String, _)| match handler {
             Handler::Function(function) => (name, Ready::Function(function)),
             Handler::Process(script) => (
                 name.clone(),
-                Ready::Processes(LineHandler::start(name, script, spec.config.slots)),
+                Ready::Processes(LineHandler::start(name, script.into(), spec.config.slots)),
             ),
         };
         let (reports, reported) = mpsc::channel();
         Self {
             timed: Timed::new(spec.speed),
-            commands: spec.commands,
+            commands: spec.commands.then(|| Throttle::new("commands".into(), spec.config.slots)),
             handlers: spec.handlers.into_iter().map(ready).collect(),
             controls: Controls { by_ticket: BTreeMap::new(), reports, reported, waker },
             last_call: None,
@@ -92,23 +118,27 @@ impl Live {
             Start::Ended(failure(Span::ZERO, None, "this worker does not run such tasks".into()))
         };
         let last_call = self.last_call.take().filter(|&(turn, _)| turn == now);
+        let timeout = || class.timeout.map(|limit| Timeout { limit, expires: now + limit });
         match class.needs.as_ref().map(|needs| &needs.runner) {
-            Some(Runner::Command) if self.commands => {
-                spawn_local(command::run(input, retries, self.controls.register(ticket)));
+            Some(Runner::Command) if let Some(throttle) = &self.commands => {
+                let handle = self.controls.register(ticket, timeout());
+                spawn_local(command::run(Rc::clone(throttle), input, retries, handle));
             }
             Some(Runner::Handler(name)) => {
                 match self.handlers.iter().find(|(known, _)| known == name) {
                     Some((_, Ready::Function(function))) => {
                         let began = last_call.map_or_else(clock::now, |(_, ended)| ended);
-                        let start = function
-                            .call(began, input.into_bytes(), || self.controls.register(ticket));
+                        let start = function.call(began, input.into_bytes(), || {
+                            self.controls.register(ticket, None)
+                        });
                         if let Start::Ended(ending) = &start {
                             self.last_call = Some((now, began + ending.ran));
                         }
                         return start;
                     }
                     Some((_, Ready::Processes(handler))) => {
-                        spawn_local(Rc::clone(handler).call(input, self.controls.register(ticket)));
+                        let handle = self.controls.register(ticket, timeout());
+                        spawn_local(Rc::clone(handler).call(input, handle));
                     }
                     None => return refusal(),
                 }
@@ -120,8 +150,9 @@ impl Live {
 }
 
 impl Controls {
-    fn register(&mut self, ticket: Ticket) -> TaskHandle {
-        let control = Arc::new(Control::new(ticket, self.reports.clone(), self.waker.clone()));
+    fn register(&mut self, ticket: Ticket, timeout: Option<Timeout>) -> TaskHandle {
+        let control =
+            Arc::new(Control::new(ticket, timeout, self.reports.clone(), self.waker.clone()));
         self.by_ticket.insert(ticket, Arc::clone(&control));
         TaskHandle::new(control)
     }
@@ -134,7 +165,7 @@ impl Executor for Live {
             Work::Noop | Work::Sleep(_) => self.timed.start(now, ticket, task, class),
             Work::Real { retries } => self.start_real(now, ticket, task.payload, retries, class),
             Work::Spin(cpu) => {
-                spin::start(self.timed.length(cpu), self.controls.register(ticket));
+                spin::start(self.timed.length(cpu), self.controls.register(ticket, None));
                 Start::Running
             }
         }
@@ -142,13 +173,15 @@ impl Executor for Live {
 
     fn stop(&mut self, now: Time, ticket: Ticket) {
         match self.controls.by_ticket.get(&ticket) {
-            Some(control) => control.stop(),
+            Some(control) => control.stop(now),
             None => self.timed.stop(now, ticket),
         }
     }
 
     fn resume(&mut self, ticket: Ticket) {
-        self.controls.by_ticket.get(&ticket).inspect(|control| control.resume());
+        if let Some(control) = self.controls.by_ticket.get(&ticket) {
+            control.resume();
+        }
     }
 
     #[inline]
@@ -169,7 +202,7 @@ impl Executor for Live {
 
 impl Drop for Live {
     fn drop(&mut self) {
-        self.controls.by_ticket.values().for_each(|control| control.stop());
+        self.controls.by_ticket.values().for_each(|control| control.stop_at_once());
     }
 }
 

@@ -60,6 +60,7 @@ impl Nodes {
     ) -> io::Result<Handle<Worker<Live>>> {
         let profile =
             spec.profile().map_err(|cause| io::Error::new(io::ErrorKind::InvalidInput, cause))?;
+        Live::prepare(&spec).await?;
         let build =
             move |host: Host| Worker::new(spec.config, Live::new(spec, host.waker), host.rng);
         self.loops.spawn(on_loop, self.options(Role::Worker(Arc::new(profile))), build).await

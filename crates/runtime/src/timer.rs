@@ -88,7 +88,7 @@ mod alarm {
     use std::task::Context;
 
     use spadger_protocol::Time;
-    use tokio::time::{Sleep, sleep_until};
+    use tokio::time::{Sleep, sleep};
 
     use crate::clock;
 
@@ -105,7 +105,7 @@ mod alarm {
         }
 
         pub(super) fn set(&mut self, at: Time, cx: &mut Context<'_>) {
-            self.0 = Some(Box::pin(sleep_until(clock::to_instant(at).into())));
+            self.0 = Some(Box::pin(sleep((at - clock::now()).into())));
             if self.has_rung(cx) {
                 cx.waker().wake_by_ref();
             }

@@ -1,12 +1,18 @@
 //! What joins a task that runs elsewhere to its worker: orders go one way, and reports the other.
+//!
+//! A worker counts a timeout from when it gives the task a slot. But a process may then have to wait
+//! for descriptors, or to load, and that is not the task's own time. So a task with a [`Timeout`]
+//! takes the worker's stop at that moment only as leave to time out, once its own time is up too.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::task::Waker;
 
-use spadger_protocol::{Span, Status};
+use spadger_protocol::{Span, Status, Time};
 use spadger_worker::{Ending, Ticket};
 use tokio::sync::Notify;
+
+use crate::clock;
 
 /// The worker's end.
 #[derive(Debug)]
@@ -16,9 +22,26 @@ pub(super) struct Control {
     waker: Waker,
     /// Whoever sets this owes the ending: the task, or a stop that comes while it is still queued.
     claimed: AtomicBool,
-    stopped: AtomicBool,
-    stop: Notify,
+    timeout: Option<Timeout>,
+    stopped: Flag,
+    /// The worker has found that the timeout has passed, by its own count.
+    expired: Flag,
     resume: Notify,
+}
+
+/// The timeout of a task that counts its own time.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Timeout {
+    pub(super) limit: Span,
+    /// When the worker will stop the task for it.
+    pub(super) expires: Time,
+}
+
+/// Something that happens once, and that one task can wait for.
+#[derive(Debug, Default)]
+struct Flag {
+    is_set: AtomicBool,
+    changed: Notify,
 }
 
 /// The task's end. If it is dropped without an ending, the task is lost.
@@ -31,19 +54,37 @@ pub(super) struct TaskHandle {
 impl Control {
     pub(super) fn new(
         ticket: Ticket,
+        timeout: Option<Timeout>,
         reports: mpsc::Sender<(Ticket, Ending)>,
         waker: Waker,
     ) -> Self {
-        let (claimed, stopped, stop, resume) = Default::default();
-        Self { ticket, reports, waker, claimed, stopped, stop, resume }
+        Self {
+            ticket,
+            reports,
+            waker,
+            claimed: AtomicBool::new(false),
+            timeout,
+            stopped: Flag::default(),
+            expired: Flag::default(),
+            resume: Notify::new(),
+        }
     }
 
-    pub(super) fn stop(&self) {
+    /// Passes on the worker's order to stop. The first that comes once the timeout has passed is
+    /// taken to be for that, and any other stops the task at once.
+    pub(super) fn stop(&self, now: Time) {
+        if self.timeout.is_some_and(|timeout| timeout.expires <= now) && !self.expired.is_set() {
+            self.expired.set();
+        } else {
+            self.stop_at_once();
+        }
+    }
+
+    pub(super) fn stop_at_once(&self) {
         if self.claim() {
             return self.report(Ending::silent(Status::Cancelled, Span::ZERO));
         }
-        self.stopped.store(true, Ordering::Relaxed);
-        self.stop.notify_one();
+        self.stopped.set();
     }
 
     pub(super) fn resume(&self) {
@@ -73,12 +114,47 @@ impl TaskHandle {
     }
 
     pub(super) fn is_stopped(&self) -> bool {
-        self.control.stopped.load(Ordering::Relaxed)
+        self.control.stopped.is_set()
     }
 
-    /// Waits for the order to stop, which comes once.
+    /// Waits for the order to stop.
     pub(super) async fn stopped(&self) {
-        self.control.stop.notified().await;
+        self.control.stopped.wait().await;
+    }
+
+    /// How long the task may run, if it counts its own time.
+    pub(super) fn time_limit(&self) -> Option<Span> {
+        self.control.timeout.map(|timeout| timeout.limit)
+    }
+
+    /// Waits for the order to stop, or until a task whose own time `began` then is to time out.
+    pub(super) async fn stopped_or_out_of_time(&self, began: Time) {
+        let Some(limit) = self.time_limit() else { return self.stopped().await };
+        let out_of_time = async {
+            self.control.expired.wait().await;
+            clock::sleep_until(began + limit).await;
+        };
+        tokio::select! {
+            () = self.stopped() => {}
+            () = out_of_time => {}
+        }
+    }
+
+    /// Waits for something that the task cannot start without. The error is its ending, if it is
+    /// stopped first.
+    ///
+    /// A task that is still waiting at its timeout goes back to its client as preempted, which
+    /// costs it no attempt.
+    pub(super) async fn wait_to_start<T>(
+        &self,
+        wait: impl Future<Output = T>,
+    ) -> Result<T, Ending> {
+        tokio::select! {
+            biased;
+            () = self.stopped() => Err(Ending::silent(Status::Cancelled, Span::ZERO)),
+            ready = wait => Ok(ready),
+            () = self.control.expired.wait() => Err(Ending::silent(Status::Preempted, Span::ZERO)),
+        }
     }
 
     /// Sends part of the output. The next part must wait for [`TaskHandle::resumed`].
@@ -93,6 +169,23 @@ impl TaskHandle {
     pub(super) fn end(mut self, ending: Ending) {
         self.owes_ending = false;
         self.control.report(ending);
+    }
+}
+
+impl Flag {
+    fn set(&self) {
+        self.is_set.store(true, Ordering::Release);
+        self.changed.notify_one();
+    }
+
+    fn is_set(&self) -> bool {
+        self.is_set.load(Ordering::Acquire)
+    }
+
+    async fn wait(&self) {
+        while !self.is_set() {
+            self.changed.notified().await;
+        }
     }
 }
 

@@ -1,66 +1,214 @@
 //! A child in a process group of its own, which ends with all that it has started.
 
+use std::fs::File;
 use std::io;
-use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
-use std::sync::LazyLock;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::{OnceLock, PoisonError, RwLock};
+use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::io::{Errno, fcntl_dupfd_cloexec, ioctl_fionbio};
+use rustix::process::{Pid, Resource, Signal, WaitOptions, getrlimit, kill_process_group, waitpid};
+use spadger_protocol::Time;
 use spadger_protocol::real::Exit;
-use tokio::process::{Child, Command};
+use tokio::io::unix::AsyncFd;
+use tokio::signal::unix::{SignalKind, signal};
 
-use super::watchdog::{Entry, MARK};
+use super::exec::{self, Streams};
+use super::program::Program;
+use super::watchdog::{self, Entry};
+use crate::{clock, readable};
+
+/// Descriptors that are left for the rest of this process: its sockets, its spool and its user.
+const RESERVED_DESCRIPTORS: u64 = 32;
+/// The lowest descriptor that is not a standard stream.
+const FIRST_SPARE_DESCRIPTOR: i32 = 3;
+/// How often to look for a child's end, where the system gives no word of it.
+const POLL_EVERY: Duration = Duration::from_millis(10);
+
+/// Shared while a group is being started, and exclusive while all are suspended.
+static STARTING: RwLock<()> = RwLock::new(());
 
 /// Dropping this kills whatever is left of the group.
 #[derive(Debug)]
 pub(super) struct ProcessGroup {
-    pub(super) leader: Child,
+    id: Pid,
     /// `None` once the group is over, since another may then get its id.
-    id: Option<(Pid, Entry)>,
+    entry: Option<Entry>,
+    leader: LeaderState,
+}
+
+#[derive(Debug)]
+enum LeaderState {
+    Running(Leader),
+    /// There is no `Exit` if something else in this process has reaped it.
+    Ended(Option<Exit>),
+}
+
+/// A child that has yet to be reaped.
+#[derive(Debug)]
+struct Leader {
+    id: Pid,
+    /// Its `pidfd`, where the system has them, until the first wait turns that into `watched`.
+    pidfd: Option<OwnedFd>,
+    watched: Option<AsyncFd<OwnedFd>>,
+}
+
+/// How to start a process.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Options {
+    /// Whether its standard input is a pipe, rather than empty.
+    pub(super) piped_input: bool,
+    /// Whether it may have descriptors that are reserved, because no work is done otherwise.
+    pub(super) may_use_reserve: bool,
+}
+
+/// A process that has just started, and this end of its pipes, which do not block.
+#[derive(Debug)]
+pub(super) struct Spawned {
+    pub(super) group: ProcessGroup,
+    pub(super) began: Time,
+    pub(super) stdin: Option<OwnedFd>,
+    pub(super) stdout: OwnedFd,
+    pub(super) stderr: OwnedFd,
+}
+
+/// Starts `program`. This blocks until it is loaded, so only a spawner may call it.
+pub(super) fn spawn(program: &Program<'_>, options: Options) -> io::Result<Spawned> {
+    let entry = Entry::new()?;
+    let (child_stdin, stdin) = options.piped_input.then(pipe).transpose()?.unzip();
+    let (stdout, child_stdout) = pipe()?;
+    let (stderr, child_stderr) = pipe()?;
+    if !options.may_use_reserve && is_reserved(child_stderr.as_fd()) {
+        return Err(Errno::MFILE.into());
+    }
+    for own_end in stdin.iter().chain([&stdout, &stderr]) {
+        ioctl_fionbio(own_end, true)?;
+    }
+    let streams = Streams {
+        stdin: child_stdin.as_ref().map_or_else(dev_null, |pipe| Ok(pipe.as_fd()))?,
+        stdout: child_stdout.as_fd(),
+        stderr: child_stderr.as_fd(),
+    };
+
+    let _starting = STARTING.read().unwrap_or_else(PoisonError::into_inner);
+    let began = clock::now();
+    let id = exec::start(program, streams, &entry)?;
+    drop((child_stdin, child_stdout, child_stderr));
+    let leader = LeaderState::Running(Leader { id, pidfd: pidfd(id), watched: None });
+    let group = ProcessGroup { id, entry: Some(entry), leader };
+    Ok(Spawned { group, began, stdin, stdout, stderr })
+}
+
+/// Suspends every group, and starts none, for as long as `pause` takes.
+pub(crate) fn suspend_all_during(pause: impl FnOnce()) -> io::Result<()> {
+    let _none_starting = STARTING.write().unwrap_or_else(PoisonError::into_inner);
+    let groups = watchdog::groups()?;
+    let signal_all = |signal| {
+        for &group in &groups {
+            // It fails when the group has gone already.
+            let _ = kill_process_group(group, signal);
+        }
+    };
+    signal_all(Signal::TSTP);
+    pause();
+    signal_all(Signal::CONT);
+    Ok(())
 }
 
 impl ProcessGroup {
-    /// This blocks until the program is loaded, so keep it off the event loop.
-    pub(super) fn spawn(command: &mut Command) -> io::Result<Self> {
-        let (entry, mark) = Entry::new()?;
-        let leader = command.env(MARK, mark).process_group(0).spawn()?;
-        let id = leader.id().and_then(|id| Pid::from_raw(id.cast_signed()));
-        let group = Self { leader, id: Some((id.expect("a new child has an id"), entry)) };
-        group.id.iter().try_for_each(|(id, entry)| entry.set(*id))?;
-        Ok(group)
-    }
-
     /// Waits for the leader to end. It is `None` if something else in this process has reaped it.
     pub(super) async fn wait(&mut self) -> Option<Exit> {
-        let status = self.leader.wait().await.ok()?;
-        status.code().map(Exit::Code).or(status.signal().map(Exit::Signal))
+        let exit = match &mut self.leader {
+            LeaderState::Running(leader) => leader.wait().await,
+            LeaderState::Ended(exit) => *exit,
+        };
+        self.leader = LeaderState::Ended(exit);
+        exit
     }
 
-    pub(super) fn signal(&self, signal: Signal) {
-        if let Some((id, _)) = self.id {
-            // It fails when the group has gone already.
-            let _ = kill_process_group(id, signal);
-        }
+    /// Returns whether any process was left to take the signal.
+    pub(super) fn signal(&self, signal: Signal) -> bool {
+        self.entry.is_some() && kill_process_group(self.id, signal).is_ok()
     }
 
     pub(super) fn kill(&mut self) {
         self.signal(Signal::KILL);
-        self.id.take_if(|_| self.leader.id().is_none());
+        self.entry = None;
     }
 }
 
 impl Drop for ProcessGroup {
     fn drop(&mut self) {
         self.kill();
+        let state = std::mem::replace(&mut self.leader, LeaderState::Ended(None));
+        if let LeaderState::Running(mut leader) = state {
+            match tokio::runtime::Handle::try_current() {
+                Ok(event_loop) => drop(event_loop.spawn(async move { leader.wait().await })),
+                // This is a spawner, whose task has gone.
+                Err(_) => drop(waitpid(Some(leader.id), WaitOptions::empty())),
+            }
+        }
     }
 }
 
-/// Bash where there is one, since that is what most people's command lines are written for.
-pub(super) fn shell() -> &'static Path {
-    static SHELL: LazyLock<&Path> = LazyLock::new(|| {
-        let mut bashes =
-            ["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"].map(Path::new).into_iter();
-        bashes.find(|path| path.exists()).unwrap_or(Path::new("/bin/sh"))
-    });
-    &SHELL
+impl Leader {
+    async fn wait(&mut self) -> Option<Exit> {
+        if let Some(pidfd) = self.pidfd.take() {
+            self.watched = readable::watch(pidfd).ok();
+        }
+        // Without a `pidfd`, the end of any child wakes all who wait.
+        let mut any_child = match &self.watched {
+            Some(pidfd) => pidfd.readable().await.map(|_| None).unwrap_or_default(),
+            None => signal(SignalKind::child()).ok(),
+        };
+        loop {
+            if let Some((_, status)) = waitpid(Some(self.id), WaitOptions::NOHANG).ok()? {
+                let code = status.exit_status().map(Exit::Code);
+                return code.or(status.terminating_signal().map(Exit::Signal));
+            }
+            match &mut any_child {
+                Some(any_child) => drop(any_child.recv().await),
+                None => tokio::time::sleep(POLL_EVERY).await,
+            }
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn pidfd(id: Pid) -> Option<OwnedFd> {
+    rustix::process::pidfd_open(id, rustix::process::PidfdFlags::empty()).ok()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn pidfd(_id: Pid) -> Option<OwnedFd> {
+    None
+}
+
+/// The end to read from, and the end to write to.
+fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
+    let (reader, writer) = io::pipe()?;
+    Ok((above_standard_streams(reader.into())?, above_standard_streams(writer.into())?))
+}
+
+fn dev_null<'a>() -> io::Result<BorrowedFd<'a>> {
+    static DEV_NULL: OnceLock<OwnedFd> = OnceLock::new();
+    if let Some(open) = DEV_NULL.get() {
+        return Ok(open.as_fd());
+    }
+    let opened = above_standard_streams(File::open("/dev/null")?.into())?;
+    Ok(DEV_NULL.get_or_init(|| opened).as_fd())
+}
+
+/// A program that uses the library may have closed its standard streams, and so freed their numbers.
+fn above_standard_streams(fd: OwnedFd) -> io::Result<OwnedFd> {
+    if fd.as_raw_fd() >= FIRST_SPARE_DESCRIPTOR {
+        return Ok(fd);
+    }
+    Ok(fcntl_dupfd_cloexec(fd, FIRST_SPARE_DESCRIPTOR)?)
+}
+
+/// A new descriptor has the lowest number that is free, so its number says how many are in use.
+fn is_reserved(newest: BorrowedFd<'_>) -> bool {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    newest.as_raw_fd() as u64 + RESERVED_DESCRIPTORS >= limit
 }

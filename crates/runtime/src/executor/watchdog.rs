@@ -1,83 +1,93 @@
 //! The process that outlives this one, however it dies, and ends the process groups that it leaves.
 //!
 //! The watchdog is a shell that sleeps on a pipe from this process. The live groups are lines of a
-//! file that both have open. So a command costs three small writes, and never wakes the watchdog.
+//! file that both have open. So a command costs two small writes, and never wakes the watchdog.
 //!
-//! A child runs for a moment before its id is known. Until then its line holds a mark that is also
-//! in its environment, where the watchdog looks for it.
+//! A child writes its own line before it calls `exec`. Until then it holds a copy of the pipe, so
+//! the watchdog cannot wake too early and miss it.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 
 use rustix::process::Pid;
-use slab::Slab;
-
-use crate::entropy;
 
 /// The file comes as standard output, because a child can be given no other spare descriptor.
 const SCRIPT: &str = r#"
 trap '' HUP INT QUIT TERM
 exec 3<&1 >/dev/null
 read -r _
-groups= marks=
-while read -r line <&3; do
-    case $line in x*) marks="$marks -e SPADGER_MARK=$line" ;; ?*) groups="$groups -$line" ;; esac
-done
-[ -z "$marks" ] || for file in $(sleep 0.1; grep -ls $marks /proc/[0-9]*/environ); do
-    file=${file#/proc/}
-    groups="$groups -${file%/environ}"
-done
+groups=
+while read -r line <&3; do groups="$groups${line:+ -$line}"; done
 [ -z "$groups" ] || { kill -s TERM -- $groups; sleep 0.2; kill -s KILL -- $groups; }
 "#;
-/// The variable that holds a child's mark.
-pub(super) const MARK: &str = "SPADGER_MARK";
-/// The length of a line of the file.
-const LINE: usize = 32;
+const BLANK_LINE: [u8; 12] = *b"           \n";
 
+/// No event loop takes this lock: an [`Entry`] frees its line without it.
 static WATCHDOG: Mutex<Option<Watchdog>> = Mutex::new(None);
 
 struct Watchdog {
     /// It holds this end of the pipe.
     _process: Child,
+    table: Arc<Table>,
+    lines: u64,
+    free_lines: mpsc::Receiver<u64>,
+}
+
+#[derive(Debug)]
+struct Table {
     file: File,
-    last_mark: u64,
-    lines: Slab<()>,
+    freed: mpsc::Sender<u64>,
 }
 
 /// A line of the watchdog's file, which is blank again once this is dropped.
 #[derive(Debug)]
-pub(super) struct Entry(usize);
+pub(super) struct Entry {
+    table: Arc<Table>,
+    line: u64,
+}
 
 impl Entry {
-    /// Takes a line, and starts the watchdog if this is the first. It also returns the child's mark.
-    pub(super) fn new() -> io::Result<(Self, String)> {
+    /// Takes a blank line, and starts the watchdog if this is the first.
+    pub(super) fn new() -> io::Result<Self> {
         let mut watchdog = lock();
         let watchdog = match &mut *watchdog {
             Some(watchdog) => watchdog,
             none => none.insert(Watchdog::start()?),
         };
-        let mark = watchdog.mark(watchdog.lines.vacant_key())?;
-        Ok((Self(watchdog.lines.insert(())), mark))
+        let line = match watchdog.free_lines.try_recv() {
+            Ok(line) => line,
+            Err(_) => watchdog.add_line()?,
+        };
+        Ok(Self { table: Arc::clone(&watchdog.table), line })
     }
 
-    /// Has the watchdog end `group` if this process dies.
+    /// Has the watchdog end `group` if this process dies. It neither allocates nor locks.
     pub(super) fn set(&self, group: Pid) -> io::Result<()> {
-        lock().as_ref().map_or(Ok(()), |watchdog| watchdog.write(self.0, &group.to_string()))
+        let mut text = BLANK_LINE;
+        write!(&mut text[..], "{group}")?;
+        self.table.write(self.line, &text)
     }
 }
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        if let Some(watchdog) = &mut *lock() {
-            // The line has its space already, so this cannot fail for want of any.
-            let _ = watchdog.write(self.0, "");
-            watchdog.lines.remove(self.0);
-        }
+        // The line has its space already, so this cannot fail for want of any.
+        let _ = self.table.write(self.line, &BLANK_LINE);
+        let _ = self.table.freed.send(self.line);
     }
+}
+
+/// Every process group that this process has started, and that is not over.
+pub(super) fn groups() -> io::Result<Vec<Pid>> {
+    let Some(watchdog) = &*lock() else { return Ok(Vec::new()) };
+    let mut text = vec![0; watchdog.lines as usize * BLANK_LINE.len()];
+    watchdog.table.file.read_exact_at(&mut text, 0)?;
+    let text = String::from_utf8_lossy(&text);
+    Ok(text.split_whitespace().filter_map(|id| Pid::from_raw(id.parse().ok()?)).collect())
 }
 
 impl Watchdog {
@@ -90,22 +100,29 @@ impl Watchdog {
 
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", SCRIPT, "spadger-watchdog"]).current_dir("/").process_group(0);
-        let process =
-            shell.stdin(Stdio::piped()).stdout(file.try_clone()?).stderr(Stdio::null()).spawn();
-        let process =
-            process.map_err(|cause| io::Error::other(format!("cannot start /bin/sh: {cause}")))?;
-        Ok(Self { _process: process, file, last_mark: entropy::seed(), lines: Slab::new() })
+        shell.stdin(Stdio::piped()).stdout(file.try_clone()?).stderr(Stdio::null());
+        let process = shell.spawn().map_err(|cause| match cause.kind() {
+            // It must not read as if the task's own program were at fault.
+            io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => {
+                io::Error::other(format!("cannot start /bin/sh: {cause}"))
+            }
+            _ => cause,
+        })?;
+        let (freed, free_lines) = mpsc::channel();
+        Ok(Self { _process: process, table: Arc::new(Table { file, freed }), lines: 0, free_lines })
     }
 
-    fn mark(&mut self, line: usize) -> io::Result<String> {
-        self.last_mark = self.last_mark.wrapping_add(1);
-        let mark = format!("x{:016x}", self.last_mark);
-        self.write(line, &mark).map(|()| mark)
+    fn add_line(&mut self) -> io::Result<u64> {
+        let line = self.lines;
+        self.table.write(line, &BLANK_LINE)?;
+        self.lines += 1;
+        Ok(line)
     }
+}
 
-    fn write(&self, line: usize, text: &str) -> io::Result<()> {
-        let text = format!("{text:width$}\n", width = LINE - 1);
-        self.file.write_all_at(text.as_bytes(), (line * LINE) as u64)
+impl Table {
+    fn write(&self, line: u64, text: &[u8; BLANK_LINE.len()]) -> io::Result<()> {
+        self.file.write_all_at(text, line * text.len() as u64)
     }
 }
 
@@ -113,25 +130,30 @@ fn lock() -> MutexGuard<'static, Option<Watchdog>> {
     WATCHDOG.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
 mod tests {
     use std::os::unix::process::ExitStatusExt;
 
     use super::*;
 
     #[test]
-    fn a_child_whose_id_was_never_written_is_found_by_its_mark() {
+    fn only_the_groups_that_are_still_listed_are_ended() {
         let mut watchdog = Watchdog::start().unwrap();
-        let [mut marked, mut settled] = [0, 1].map(|line| {
-            let mark = watchdog.mark(line).unwrap();
-            Command::new("sleep").arg("60").env(MARK, mark).process_group(0).spawn().unwrap()
-        });
-        watchdog.write(1, "").unwrap();
+        let mut start = || {
+            let child = Command::new("sleep").arg("60").process_group(0).spawn().unwrap();
+            let line = watchdog.add_line().unwrap();
+            let entry = Entry { table: Arc::clone(&watchdog.table), line };
+            entry.set(Pid::from_child(&child)).unwrap();
+            (child, entry)
+        };
+        let (mut unlisted, entry) = start();
+        let (mut listed, _entry) = start();
+        drop(entry);
         // Waiting closes its input, as this process's death would.
         watchdog._process.wait().unwrap();
-        assert_eq!(marked.wait().unwrap().signal(), Some(15));
-        assert_eq!(settled.try_wait().unwrap(), None);
-        settled.kill().unwrap();
-        settled.wait().unwrap();
+        assert_eq!(listed.wait().unwrap().signal(), Some(15));
+        assert_eq!(unlisted.try_wait().unwrap(), None);
+        unlisted.kill().unwrap();
+        unlisted.wait().unwrap();
     }
 }

@@ -103,6 +103,7 @@ impl Spawner {
         }
         // Its own process group keeps the terminal's Ctrl-C away, so that this process decides.
         command.process_group(0).kill_on_drop(true);
+        crate::file_limit::restore_in(command.as_std_mut());
         Ok(command)
     }
 

@@ -1,0 +1,166 @@
+//! Creating a process, as `posix_spawn` does, but with two steps that it lacks.
+//!
+//! Before `exec`, the child puts back the user's limit on open files, and tells the watchdog its
+//! id. The standard library can add such steps only by way of `fork`, which copies the page tables
+//! and holds the allocator's locks meanwhile, so that the event loops would wait for it. Here the
+//! child borrows this process's memory, and only the calling thread waits.
+
+#![allow(unsafe_code, reason = "no safe interface sets a child's limits")]
+
+use std::convert::Infallible;
+use std::ffi::{CString, c_char, c_int};
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::ptr;
+
+use rustix::io::Errno;
+use rustix::process::{Pid, chdir, getpid, setpgid};
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
+
+use super::program::{Program, c_string};
+use super::watchdog::Entry;
+use crate::file_limit;
+use crate::signals::{self, Blocked};
+
+/// A child's standard streams. None of these may itself be descriptor 0, 1 or 2.
+#[derive(Clone, Copy)]
+pub(super) struct Streams<'a> {
+    pub(super) stdin: BorrowedFd<'a>,
+    pub(super) stdout: BorrowedFd<'a>,
+    pub(super) stderr: BorrowedFd<'a>,
+}
+
+/// All that the child needs, made beforehand, since it may neither allocate nor lock.
+struct Launch<'a> {
+    paths: Vec<CString>,
+    words: CStringArray,
+    environment: CStringArray,
+    folder: Option<CString>,
+    streams: Streams<'a>,
+    entry: &'a Entry,
+    /// So that no handler of this process runs in the child, on memory that is not its own.
+    blocked: Blocked,
+}
+
+/// Strings, and the null-terminated array of pointers to them that `execve` takes.
+struct CStringArray {
+    _strings: Vec<CString>,
+    pointers: Vec<*const c_char>,
+}
+
+/// Starts `program` as the leader of a new process group, which is listed in `entry`.
+///
+/// This blocks until the program is loaded.
+pub(super) fn start(program: &Program<'_>, streams: Streams<'_>, entry: &Entry) -> io::Result<Pid> {
+    create_process(&Launch {
+        paths: program.paths().iter().map(c_string).collect::<io::Result<_>>()?,
+        words: CStringArray::new(program.words()?),
+        environment: CStringArray::new(program.environment()?),
+        folder: program.folder.map(c_string).transpose()?,
+        streams,
+        entry,
+        blocked: Blocked::all(),
+    })
+}
+
+impl Launch<'_> {
+    /// The child's whole life, unless it fails.
+    fn exec(&self) -> io::Result<Infallible> {
+        setpgid(None, None)?;
+        self.entry.set(getpid())?;
+        dup2_stdin(self.streams.stdin)?;
+        dup2_stdout(self.streams.stdout)?;
+        dup2_stderr(self.streams.stderr)?;
+        if let Some(folder) = &self.folder {
+            chdir(folder.as_c_str())?;
+        }
+        file_limit::restore()?;
+        signals::reset_for_exec();
+        self.blocked.restore();
+
+        let mut failure = Errno::NOENT;
+        for path in &self.paths {
+            let (words, environment) = (&self.words.pointers, &self.environment.pointers);
+            // SAFETY: the path is a C string, and both arrays are null-terminated and point to C
+            // strings that `self` keeps alive.
+            unsafe { libc::execve(path.as_ptr(), words.as_ptr(), environment.as_ptr()) };
+            let cause = io::Error::last_os_error();
+            // As in `execvp`, the search goes on past these.
+            match Errno::from_io_error(&cause) {
+                Some(Errno::ACCESS) => failure = Errno::ACCESS,
+                Some(Errno::NOENT | Errno::NOTDIR) => {}
+                Some(Errno::STALE | Errno::NODEV | Errno::TIMEDOUT) if self.paths.len() > 1 => {}
+                _ => return Err(cause),
+            }
+        }
+        Err(failure.into())
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn create_process(launch: &Launch<'_>) -> io::Result<Pid> {
+    use std::ffi::c_void;
+    use std::mem::MaybeUninit;
+
+    use rustix::process::{WaitOptions, waitpid};
+
+    /// Far more than [`Launch::exec`] needs, even without optimisation.
+    #[repr(align(16))]
+    struct Stack(MaybeUninit<[u8; 64 << 10]>);
+
+    struct Shared<'a> {
+        launch: &'a Launch<'a>,
+        failure: Option<io::Error>,
+    }
+
+    extern "C" fn child(shared: *mut c_void) -> c_int {
+        // SAFETY: this is the `Shared` below, whose owner is suspended for as long as this runs.
+        let shared = unsafe { &mut *shared.cast::<Shared<'_>>() };
+        shared.failure = shared.launch.exec().err();
+        127
+    }
+
+    let mut stack = Stack(MaybeUninit::uninit());
+    let stack_top = stack.0.as_mut_ptr().wrapping_add(1);
+    let mut shared = Shared { launch, failure: None };
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: `CLONE_VFORK` suspends this thread until the child has called `execve` or exited, so
+    // the stack, `shared` and this thread's `errno` are the child's alone until then. It writes to
+    // no other memory, takes no lock, and runs no signal handler.
+    let id = unsafe { libc::clone(child, stack_top.cast(), flags, (&raw mut shared).cast()) };
+    if id < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    let id = Pid::from_raw(id).expect("only the child gets 0");
+    if let Some(cause) = shared.failure {
+        // It has exited, and only needs reaping.
+        let _ = waitpid(Some(id), WaitOptions::empty());
+        return Err(cause);
+    }
+    Ok(id)
+}
+
+/// Other systems have no `clone`. The standard library forks, and reports the child's failure.
+#[cfg(not(target_os = "linux"))]
+fn create_process(launch: &Launch<'_>) -> io::Result<Pid> {
+    use std::os::unix::process::CommandExt;
+
+    let address = ptr::from_ref(launch).expose_provenance();
+    let mut command = std::process::Command::new("never-run");
+    // SAFETY: the closure runs within `spawn`, while `launch` is alive, and makes only calls that
+    // are safe after `fork`.
+    unsafe {
+        command.pre_exec(move || {
+            let Err(cause) = (*ptr::with_exposed_provenance::<Launch<'_>>(address)).exec();
+            Err(cause)
+        });
+    }
+    Ok(Pid::from_raw(command.spawn()?.id() as c_int).expect("a child has an id"))
+}
+
+impl CStringArray {
+    fn new(strings: Vec<CString>) -> Self {
+        let pointers = strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect();
+        Self { _strings: strings, pointers }
+    }
+}

@@ -1,0 +1,247 @@
+//! One process of a line handler, and the lines that pass to and from it.
+
+use std::ffi::OsStr;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use rustix::io::ioctl_fionread;
+use spadger_protocol::real::Exit;
+use spadger_protocol::{Span, Time, limits};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::unix::pipe;
+use tokio::time::{sleep, timeout};
+
+use super::stderr::Stderr;
+use crate::clock;
+use crate::executor::process_group::{self, Options, ProcessGroup};
+use crate::executor::program::{Program, shell};
+use crate::executor::spawner::Spawner;
+
+/// How long a process that has closed its pipes gets to exit, and so to show why.
+const EXIT_WITHIN: Duration = Duration::from_millis(200);
+/// How often to look whether a new process has read its first call. A pipe gives no word of that.
+const LOOK_EVERY: Duration = Duration::from_millis(10);
+/// How long a process gets to exit once its input has ended, beyond the time for one more answer.
+const FINISH_WITHIN: Span = Span::secs(2);
+/// A process that answers this often after its input has ended is taking that end for a call.
+const ENDLESS_ANSWERS: u32 = 100;
+/// The most of a line that is quoted.
+const QUOTED: usize = 80;
+
+#[derive(Debug)]
+pub(super) struct Process {
+    group: ProcessGroup,
+    /// `None` once it has been told that there are no more calls.
+    stdin: Option<pipe::Sender>,
+    stdout: BufReader<pipe::Receiver>,
+    stderr: Stderr,
+    answered: Option<Answered>,
+}
+
+/// The calls that a process has answered.
+#[derive(Debug)]
+pub(super) struct Answered {
+    pub(super) count: u64,
+    /// As much of each as is quoted.
+    pub(super) first_input: Vec<u8>,
+    pub(super) last_input: Vec<u8>,
+    longest: Span,
+}
+
+/// What a process that keeps to the protocol says.
+pub(super) enum Answer {
+    Ok(Vec<u8>),
+    Error(Vec<u8>),
+}
+
+/// Why a process cannot be used again.
+pub(super) enum Fault {
+    Gone,
+    /// It printed a line that is no part of an answer.
+    Stray(Vec<u8>),
+    TooLong,
+    /// It answered a call that it had not read.
+    Surplus,
+    /// It did not read its first call within this time.
+    NotLoaded(Span),
+}
+
+impl Process {
+    pub(super) async fn start(
+        spawner: Spawner,
+        script: &Arc<OsStr>,
+        may_use_reserve: bool,
+    ) -> io::Result<Self> {
+        let script = Arc::clone(script);
+        let spawn = move || {
+            let arguments = vec!["-c".as_ref(), &*script];
+            let program = Program { name: shell(), arguments, variables: Vec::new(), folder: None };
+            process_group::spawn(&program, Options { piped_input: true, may_use_reserve })
+        };
+        let spawned = spawner.run(spawn).await?;
+        Ok(Self {
+            group: spawned.group,
+            stdin: spawned.stdin.map(pipe::Sender::from_owned_fd_unchecked).transpose()?,
+            stdout: BufReader::new(pipe::Receiver::from_owned_fd_unchecked(spawned.stdout)?),
+            stderr: Stderr::forward(pipe::Receiver::from_owned_fd_unchecked(spawned.stderr)?),
+            answered: None,
+        })
+    }
+
+    pub(super) fn is_new(&self) -> bool {
+        self.answered.is_none()
+    }
+
+    pub(super) fn answered(&self) -> Option<&Answered> {
+        self.answered.as_ref()
+    }
+
+    pub(super) fn count_answer(&mut self, input: &[u8], took: Span) {
+        let input = &input[..input.len().min(QUOTED)];
+        let answered = self.answered.get_or_insert_with(|| Answered {
+            count: 0,
+            first_input: input.into(),
+            last_input: Vec::new(),
+            longest: Span::ZERO,
+        });
+        answered.count += 1;
+        input.clone_into(&mut answered.last_input);
+        answered.longest = answered.longest.max(took);
+    }
+
+    /// Whether, while it was idle, it has ended or printed something that is not an answer.
+    pub(super) fn is_spent(&mut self) -> bool {
+        self.unasked_output().is_some_and(|output| !starts_answer(output))
+    }
+
+    /// What is waiting to be read, which is empty if its output has ended.
+    fn unasked_output(&mut self) -> Option<&[u8]> {
+        match Pin::new(&mut self.stdout).poll_fill_buf(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(output) => Some(output.unwrap_or_default()),
+            Poll::Pending => None,
+        }
+    }
+
+    /// Sends the start of its first call, and waits until it reads that, prints or ends.
+    ///
+    /// Returns how much of `line` was sent. `loading_at` is kept at when it was last seen loading.
+    pub(super) async fn load(
+        &mut self,
+        line: &[u8],
+        loading_at: &mut Time,
+    ) -> Result<usize, Fault> {
+        if self.unasked_output().is_some_and(starts_answer) {
+            return Err(Fault::Surplus);
+        }
+        let stdin = self.stdin.as_mut().ok_or(Fault::Gone)?;
+        let sent = stdin.write(line).await.map_err(|_| Fault::Gone)?;
+        while unread(stdin) == sent {
+            *loading_at = clock::now();
+            tokio::select! {
+                () = sleep(LOOK_EVERY) => {}
+                _ = self.stdout.fill_buf() => break,
+                _ = self.group.wait() => break,
+            }
+        }
+        Ok(sent)
+    }
+
+    /// Sends `line`, but for the bytes that were `sent` already, and reads the answer.
+    pub(super) async fn call(&mut self, line: &[u8], sent: usize) -> Result<Answer, Fault> {
+        if sent == 0 && self.unasked_output().is_some_and(starts_answer) {
+            return Err(Fault::Surplus);
+        }
+        let stdin = self.stdin.as_mut().ok_or(Fault::Gone)?;
+        let write = async { stdin.write_all(&line[sent..]).await.map_err(|_| Fault::Gone) };
+        let exchange = async { tokio::try_join!(write, read_answer(&mut self.stdout)) };
+        // Something that it started may be holding its output open.
+        let exited = async {
+            self.group.wait().await;
+            sleep(EXIT_WITHIN).await;
+        };
+        let ((), answer) = tokio::select! {
+            biased;
+            exchanged = exchange => exchanged?,
+            () = exited => return Err(Fault::Gone),
+        };
+        if unread(stdin) >= line.len() {
+            return Err(Fault::Surplus);
+        }
+        Ok(answer)
+    }
+
+    /// Ends its input, and finds whether it then gives an answer that no call is waiting for.
+    pub(super) async fn has_answer_left(&mut self) -> bool {
+        let Some(Answered { longest, .. }) = self.answered else { return false };
+        self.stdin = None;
+        let mut answers = 0;
+        let read_to_end = async {
+            while answers < ENDLESS_ANSWERS {
+                match read_answer(&mut self.stdout).await {
+                    Ok(_) => answers += 1,
+                    Err(Fault::Stray(_)) => {}
+                    Err(_) => return true,
+                }
+            }
+            false
+        };
+        let ended = tokio::select! {
+            ended = read_to_end => ended,
+            () = clock::sleep_until(clock::now() + FINISH_WITHIN + longest * 2) => false,
+        };
+        // A loop that overlooks the end of its input answers again and again, and never ends.
+        if ended { answers > 0 } else { answers == 1 }
+    }
+
+    /// How it ended, if it does so soon.
+    pub(super) async fn exit(&mut self) -> Option<Exit> {
+        timeout(EXIT_WITHIN, self.group.wait()).await.ok().flatten()
+    }
+
+    /// Kills it, and returns the last lines of its standard error.
+    pub(super) async fn kill(mut self) -> String {
+        self.group.kill();
+        self.stderr.last_lines(EXIT_WITHIN).await
+    }
+}
+
+/// The start of `line`, in quotes.
+pub(super) fn quote(line: &[u8]) -> String {
+    format!("{:?}", String::from_utf8_lossy(&line[..line.len().min(QUOTED)]))
+}
+
+/// The bytes that the process has been sent, and has yet to read.
+fn unread(stdin: &pipe::Sender) -> usize {
+    ioctl_fionread(stdin).unwrap_or(0) as usize
+}
+
+fn starts_answer(output: &[u8]) -> bool {
+    let first_word = output.split(|&byte| byte == b' ' || byte == b'\n').next();
+    matches!(first_word, Some(b"ok" | b"error" | b"more"))
+}
+
+async fn read_answer(reader: &mut (impl AsyncBufRead + Unpin)) -> Result<Answer, Fault> {
+    let (mut text, mut line) = (Vec::new(), Vec::new());
+    loop {
+        let most = limits::PAYLOAD.saturating_sub(text.len()) + "error \n".len();
+        let length =
+            reader.take(most as u64).read_until(b'\n', &mut line).await.map_err(|_| Fault::Gone)?;
+        if line.pop_if(|last| *last == b'\n').is_none() {
+            return Err(if length == most { Fault::TooLong } else { Fault::Gone });
+        }
+        let mut words = line.splitn(2, |&byte| byte == b' ');
+        let (word, rest) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+        text.extend_from_slice(rest);
+        match word {
+            _ if text.len() > limits::PAYLOAD => return Err(Fault::TooLong),
+            b"ok" => return Ok(Answer::Ok(text)),
+            b"error" => return Ok(Answer::Error(text)),
+            b"more" => text.push(b'\n'),
+            _ => return Err(Fault::Stray(line)),
+        }
+        line.clear();
+    }
+}

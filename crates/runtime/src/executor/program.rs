@@ -1,0 +1,137 @@
+//! What a new process is to run, and why it could not.
+
+use std::env;
+use std::ffi::{CString, OsStr};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+/// Where programs are looked for when there is no `PATH`.
+const DEFAULT_PATH: &str = "/bin:/usr/bin";
+/// The most of a `#!` line that Linux reads.
+const INTERPRETER_LINE: u64 = 256;
+
+/// A program, and what it starts with.
+#[derive(Debug)]
+pub(super) struct Program<'a> {
+    /// A path, or a name to look for in `PATH`.
+    pub(super) name: &'a OsStr,
+    pub(super) arguments: Vec<&'a OsStr>,
+    /// Added to this process's environment. Of two with one name, the later counts.
+    pub(super) variables: Vec<(&'a OsStr, &'a OsStr)>,
+    pub(super) folder: Option<&'a Path>,
+}
+
+impl Program<'_> {
+    /// The files that its name may stand for, in the order in which to try them.
+    pub(super) fn paths(&self) -> Vec<PathBuf> {
+        if self.name.is_empty() || self.name.as_bytes().contains(&b'/') {
+            return vec![self.name.into()];
+        }
+        let search = match self.variables.iter().rfind(|(name, _)| *name == "PATH") {
+            Some((_, own)) => own.into(),
+            None => env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into()),
+        };
+        env::split_paths(&search).map(|folder| folder.join(self.name)).collect()
+    }
+
+    /// Its name and its arguments.
+    pub(super) fn words(&self) -> io::Result<Vec<CString>> {
+        std::iter::once(&self.name).chain(&self.arguments).map(c_string).collect()
+    }
+
+    /// Its whole environment, as `NAME=VALUE`.
+    pub(super) fn environment(&self) -> io::Result<Vec<CString>> {
+        let is_among = |name: &OsStr, variables: &[(&OsStr, &OsStr)]| {
+            variables.iter().any(|(other, _)| *other == name)
+        };
+        let mut environment = Vec::new();
+        for (name, value) in env::vars_os() {
+            if !is_among(&name, &self.variables) {
+                environment.push(assignment(&name, &value)?);
+            }
+        }
+        for (index, (name, value)) in self.variables.iter().enumerate() {
+            if !is_among(name, &self.variables[index + 1..]) {
+                environment.push(assignment(name, value)?);
+            }
+        }
+        Ok(environment)
+    }
+
+    /// Says why `exec` failed with `cause`, which by itself can mislead. This may read the disk.
+    pub(super) fn explain(&self, cause: &io::Error) -> String {
+        let detail = match cause.kind() {
+            ErrorKind::NotFound => match self.missing_interpreter() {
+                Some(detail) => detail,
+                None => return format!("{}: command not found", self.name.display()),
+            },
+            ErrorKind::ArgumentListTooLong => self.excess(),
+            _ => cause.to_string(),
+        };
+        format!("cannot run {}: {detail}", self.name.display())
+    }
+
+    /// What was not found, if the program itself is there.
+    fn missing_interpreter(&self) -> Option<String> {
+        let folder = self.folder.unwrap_or(Path::new(""));
+        let path =
+            self.paths().into_iter().map(|path| folder.join(path)).find(|path| path.is_file())?;
+        let mut line = Vec::new();
+        let start = File::open(path).ok()?.take(INTERPRETER_LINE);
+        BufReader::new(start).read_until(b'\n', &mut line).ok()?;
+        let line = String::from_utf8_lossy(&line);
+        let Some(line) = line.strip_prefix("#!") else {
+            return Some("the dynamic loader that it needs is not on this system".into());
+        };
+        let interpreter = line.split([' ', '\t', '\n']).find(|word| !word.is_empty())?;
+        Some(if interpreter.ends_with('\r') {
+            "its `#!` line ends in a carriage return; save it with Unix line endings".into()
+        } else {
+            format!("its interpreter {interpreter} was not found")
+        })
+    }
+
+    /// Which of the system's limits its arguments and variables are over.
+    fn excess(&self) -> String {
+        // Linux's `MAX_ARG_STRLEN`, less the NUL at the end.
+        let most = 32 * rustix::param::page_size() - 1;
+        let arguments = self.arguments.iter().map(|argument| argument.len());
+        let variables = self.variables.iter().map(|(name, value)| name.len() + 1 + value.len());
+        let lengths = arguments.chain(variables);
+        match lengths.clone().max() {
+            Some(longest) if longest > most => format!(
+                "an argument or variable has {longest} bytes, and the system allows {most} in each"
+            ),
+            _ => format!(
+                "its arguments and variables have {} bytes, which with the worker's environment \
+                 is over `getconf ARG_MAX`",
+                lengths.sum::<usize>()
+            ),
+        }
+    }
+}
+
+/// Bash where there is one, since that is what most people's command lines are written for.
+pub(super) fn shell() -> &'static OsStr {
+    static SHELL: LazyLock<&str> = LazyLock::new(|| {
+        let mut bashes = ["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"].into_iter();
+        bashes.find(|path| Path::new(path).exists()).unwrap_or("/bin/sh")
+    });
+    OsStr::new(*SHELL)
+}
+
+pub(super) fn c_string(text: impl AsRef<OsStr>) -> io::Result<CString> {
+    CString::new(text.as_ref().as_bytes()).map_err(|_| has_nul())
+}
+
+fn assignment(name: &OsStr, value: &OsStr) -> io::Result<CString> {
+    CString::from_vec_with_nul([name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat())
+        .map_err(|_| has_nul())
+}
+
+fn has_nul() -> io::Error {
+    io::Error::new(ErrorKind::InvalidInput, "an argument, variable or folder has a NUL byte")
+}
