@@ -5,6 +5,7 @@ use spadger_loadgen::Latencies;
 use crate::figures::{count, percent, rate, share, significant, time};
 use crate::labels::Labels;
 use crate::latency::Figure;
+use crate::statistics::median;
 use crate::summary::{decisions, fleet, jobs, ratio};
 use crate::{Run, Table, ranking, streams};
 
@@ -18,7 +19,9 @@ struct Column {
 
 /// A row for each combination. With repeats, that is the median, above the least and the most.
 pub(crate) fn table(runs: &[Run]) -> Table {
-    let (labels, mut columns, mut table) = (Labels::new(runs), columns(), Table::new(1));
+    let labels = Labels::new(runs);
+    let mut columns = columns();
+    let mut table = Table::new(1);
     columns.retain(|column| runs.iter().any(|run| (column.value)(run).is_some()));
     if runs.iter().any(|run| run.waste.is_some()) {
         // They make way for the waste.
@@ -48,7 +51,8 @@ pub(crate) fn table(runs: &[Run]) -> Table {
 /// Several runs, for the terminal.
 pub(crate) fn comparison(runs: &[Run]) -> String {
     let Some(first) = runs.first() else { return String::new() };
-    let (labels, mut facts) = (Labels::new(runs), Table::new(2));
+    let labels = Labels::new(runs);
+    let mut facts = Table::new(2);
     if runs.iter().all(|run| fleet(&run.settings) == fleet(&first.settings)) {
         facts.row(["fleet", &fleet(&first.settings)]);
     }
@@ -123,8 +127,4 @@ impl Column {
         values.sort_by(f64::total_cmp);
         if values.is_empty() { "-".into() } else { (self.show)(pick(&values)) }
     }
-}
-
-pub(crate) fn median(sorted: &[f64]) -> f64 {
-    sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
 }

@@ -9,8 +9,6 @@ use hdrhistogram::serialization::{Serializer as _, V2DeflateSerializer};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use spadger_loadgen::Latencies;
 
-use crate::run::Moment;
-
 const DAMAGED: &str = "a histogram that is damaged, or not of whole numbers in the V2 encoding";
 
 /// One figure of a histogram.
@@ -65,17 +63,6 @@ impl Figure {
 
     pub(crate) fn micros(self, latencies: &Latencies) -> Option<f64> {
         (!latencies.is_empty()).then(|| self.of(latencies).round() / 1e3)
-    }
-}
-
-impl Moment {
-    /// An interval of which only the response times are known.
-    pub(crate) fn new(start_secs: f64, length_secs: f64, response: &Latencies) -> Self {
-        let [p50_us, p99_us, max_us] =
-            [Figure::Percentile(50.0), Figure::Percentile(99.0), Figure::Max]
-                .map(|figure| figure.micros(response));
-        let tasks_per_sec = response.len() as f64 / length_secs.max(1e-9);
-        Self { start_secs, length_secs, tasks_per_sec, slot_seconds: 0.0, p50_us, p99_us, max_us }
     }
 }
 

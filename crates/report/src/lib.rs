@@ -1,14 +1,14 @@
 //! Internal to Spadger: results as terminal output, JSON, HdrHistogram logs and pages.
 //!
-//! `evidence` turns measurements into a [`Run`], which is also what the JSON report holds. All
+//! `assemble` turns raw results into a [`Run`], which is also what the JSON report holds. All
 //! else reads runs, whether they are fresh or saved.
 
+mod assemble;
 mod baseline;
 mod capacity;
 mod chart;
 mod collection;
 mod comparison;
-mod evidence;
 pub mod export;
 pub mod figures;
 mod histogram;
@@ -21,9 +21,11 @@ mod objective;
 pub mod page;
 mod plots;
 mod ranking;
+mod raw_results;
 mod run;
 mod saved;
 mod settings;
+mod statistics;
 mod streams;
 mod summary;
 mod table;
@@ -32,9 +34,9 @@ mod verdict;
 pub use baseline::compare;
 pub use capacity::{Capacity, Step};
 pub use collection::Collection;
-pub use evidence::{Cpu, Observations, Part};
 pub use json::Report;
 pub use objective::Objective;
+pub use raw_results::{Cpu, Observations, Part};
 pub use run::Run;
 pub use settings::{Hardware, Settings, TraceSettings};
 pub use table::Table;

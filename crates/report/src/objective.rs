@@ -3,31 +3,22 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
 use spadger_protocol::Span;
 
 use crate::Run;
 use crate::figures::time;
 use crate::latency::Figure;
+use crate::run::Judgement;
 
 /// Bounds on figures of the job response, all of which must hold.
 #[derive(Clone, Debug)]
 pub struct Objective(Vec<(Figure, Span)>);
 
-/// Whether a run met an objective.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Judgement {
-    pub(crate) objective: String,
-    pub(crate) met: bool,
-    /// The figures that it bounds, in words.
-    pub(crate) summary: String,
-}
-
 impl Objective {
     /// Adds the verdict to `run`. One that is not valid meets no objective.
     pub fn judge(&self, run: &mut Run) {
-        let (mut met, mut figures) = (run.valid, Vec::new());
+        let mut met = run.valid;
+        let mut figures = Vec::new();
         for &(figure, bound) in &self.0 {
             let value = run.histogram(Run::RESPONSE).map(|response| figure.of(response));
             met &= value.is_some_and(|value| value <= bound.0 as f64);
@@ -68,17 +59,5 @@ impl fmt::Display for Objective {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let bounds = self.0.iter().map(|(figure, bound)| format!("{}<{bound}", figure.title()));
         f.write_str(&bounds.collect::<Vec<_>>().join(","))
-    }
-}
-
-impl fmt::Display for Judgement {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} is {}: {}",
-            self.objective,
-            if self.met { "met" } else { "not met" },
-            self.summary
-        )
     }
 }

@@ -4,9 +4,9 @@ use spadger_loadgen::Latencies;
 
 use crate::chart::{Axis, Chart, MOST_LINES, Mark, Pen, Point, Shape};
 use crate::collection::Entry;
-use crate::comparison::median;
 use crate::figures::{percent, rate, time};
 use crate::run::{Fault, Moment, TaskTime};
+use crate::statistics::median;
 use crate::{Collection, Run};
 
 /// Points on a curve of percentiles, and bands in a histogram.

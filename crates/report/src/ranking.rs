@@ -2,10 +2,10 @@
 
 use spadger_loadgen::{Latencies, Waste};
 
-use crate::comparison::median;
 use crate::figures::{micros, rate, share};
 use crate::histogram::bar;
 use crate::labels::Labels;
+use crate::statistics::median;
 use crate::{Run, Table};
 
 /// One policy's repeats at one setting.

@@ -3,14 +3,14 @@
 //! Fields are only ever added, and every stored type has a default for those that a report lacks.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use spadger_loadgen::{Latencies, Series};
 
 use crate::Settings;
 use crate::capacity::{Capacity, Step};
-use crate::latency::{Encoded, Micros};
-use crate::objective::Judgement;
+use crate::latency::{Encoded, Figure, Micros};
 
 /// One finished run, or one stream of it. `docs/measuring.md` explains the fields.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -68,6 +68,16 @@ pub(crate) struct Tasks {
     pub(crate) rejected: u64,
     pub(crate) unfinished: u64,
     pub(crate) retries: u64,
+}
+
+/// Whether a run met an objective.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Judgement {
+    pub(crate) objective: String,
+    pub(crate) met: bool,
+    /// The figures that it bounds, in words.
+    pub(crate) summary: String,
 }
 
 /// The parts of a successful task's mean response.
@@ -163,5 +173,28 @@ impl Run {
     pub(crate) fn over_ideal(&self, figure: impl Fn(&Latencies) -> f64) -> Option<f64> {
         let ideal = Some(figure(self.histogram(Self::IDEAL)?)).filter(|&ideal| ideal > 0.0)?;
         Some(figure(self.histogram(Self::RESPONSE)?) / ideal)
+    }
+}
+
+impl Moment {
+    /// An interval of which only the response times are known.
+    pub(crate) fn new(start_secs: f64, length_secs: f64, response: &Latencies) -> Self {
+        let [p50_us, p99_us, max_us] =
+            [Figure::Percentile(50.0), Figure::Percentile(99.0), Figure::Max]
+                .map(|figure| figure.micros(response));
+        let tasks_per_sec = response.len() as f64 / length_secs.max(1e-9);
+        Self { start_secs, length_secs, tasks_per_sec, slot_seconds: 0.0, p50_us, p99_us, max_us }
+    }
+}
+
+impl fmt::Display for Judgement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} is {}: {}",
+            self.objective,
+            if self.met { "met" } else { "not met" },
+            self.summary
+        )
     }
 }

@@ -2,8 +2,8 @@
 
 use spadger_protocol::Policy;
 
-use crate::evidence::Evidence;
 use crate::figures::{count, counted, percent, rate, time};
+use crate::raw_results::RawResults;
 use crate::{Run, Settings};
 
 /// The share of the ideal's throughput that counts as holding the rate.
@@ -11,33 +11,34 @@ const HELD: f64 = 0.95;
 /// The use at which slots or cores count as the limit.
 const SATURATED: f64 = 0.85;
 
-pub(crate) fn interruption(run: &Evidence<'_>) -> Option<String> {
-    let measured = time(run.measurement.window.0 as f64);
-    run.seen.interrupted.then(|| format!("interrupted after {measured} of measured time"))
+pub(crate) fn interruption(raw: &RawResults<'_>) -> Option<String> {
+    let measured = time(raw.measurement.window.0 as f64);
+    raw.seen.interrupted.then(|| format!("interrupted after {measured} of measured time"))
 }
 
-pub(crate) fn problems(run: &Evidence<'_>) -> Vec<String> {
-    let (tasks, mut problems) = (run.measurement.tasks, Vec::from_iter(interruption(run)));
-    let must_keep_up = !run.settings.best_effort;
-    if must_keep_up && holds_rate(run) == Some(false) {
-        let overload = run.offered_load.filter(|&load| load > 1.0);
+pub(crate) fn problems(raw: &RawResults<'_>) -> Vec<String> {
+    let tasks = raw.measurement.tasks;
+    let mut problems = Vec::from_iter(interruption(raw));
+    let must_keep_up = !raw.settings.best_effort;
+    if must_keep_up && holds_rate(raw) == Some(false) {
+        let overload = raw.offered_load.filter(|&load| load > 1.0);
         problems.push(format!(
             "the rate was not held: {} tasks were due, {} sent, and {} a second finished{}",
             count(tasks.submitted),
             count(tasks.sent),
-            rate(run.tasks_per_sec()),
+            rate(raw.tasks_per_sec()),
             overload.map_or(String::new(), |load| format!(
                 "; it needs {} of the slots' time",
                 percent(load)
             )),
         ));
     }
-    if run.settings.in_flight.is_some() && tasks.submitted == 0 && !run.seen.interrupted {
+    if raw.settings.in_flight.is_some() && tasks.submitted == 0 && !raw.seen.interrupted {
         problems.push(
             "no task ended in the measured time, so none was due: give a longer --duration".into(),
         );
     }
-    let stuck_since_warmup = run.measurement.outstanding.saturating_sub(tasks.unfinished);
+    let stuck_since_warmup = raw.measurement.outstanding.saturating_sub(tasks.unfinished);
     let shed = [
         (tasks.rejected, "rejected, because the backlog was older than --max-wait"),
         (tasks.unfinished, "unfinished at the end, so the tail is a lower bound"),
@@ -56,25 +57,26 @@ pub(crate) fn problems(run: &Evidence<'_>) -> Vec<String> {
 
 /// The ideal's throughput allows for long tasks, wide jobs and a start from empty. Where it is above
 /// what was due, it is working off a backlog that fast workers never had.
-pub(crate) fn holds_rate(run: &Evidence<'_>) -> Option<bool> {
-    let load = run.offered_load?;
-    let (measurement, leeway) = (&run.measurement, 2.0 * f64::from(run.widest_job));
+pub(crate) fn holds_rate(raw: &RawResults<'_>) -> Option<bool> {
+    let load = raw.offered_load?;
+    let measurement = &raw.measurement;
+    let leeway = 2.0 * f64::from(raw.widest_job);
     let due = measurement.tasks.submitted;
-    let possible = run.ideal.ended_in_window.map_or(due, |ended| ended.min(due)) as f64;
+    let possible = raw.ideal.ended_in_window.map_or(due, |ended| ended.min(due)) as f64;
     let kept_up =
-        run.seen.interrupted || measurement.successes_in_window as f64 + leeway >= HELD * possible;
+        raw.seen.interrupted || measurement.successes_in_window as f64 + leeway >= HELD * possible;
     Some(measurement.tasks.rejected == 0 && load <= 1.0 + 1e-9 && kept_up)
 }
 
 /// What the run ran into first, if anything.
-pub(crate) fn limit(run: &Evidence<'_>, rate_held: Option<bool>) -> Option<&'static str> {
-    let measurement = &run.measurement;
-    let cpu = run.seen.cpu.map_or(0.0, |cpu| cpu.busiest_loop.max(cpu.machine.unwrap_or(0.0)));
+pub(crate) fn limit(raw: &RawResults<'_>, rate_held: Option<bool>) -> Option<&'static str> {
+    let measurement = &raw.measurement;
+    let cpu = raw.seen.cpu.map_or(0.0, |cpu| cpu.busiest_loop.max(cpu.machine.unwrap_or(0.0)));
     let lag = measurement.generator_lag.mean();
     let lagging = lag > 1e6 && 2.0 * lag > measurement.task_delay.mean();
-    if run.slot_utilization() >= SATURATED {
+    if raw.slot_utilization() >= SATURATED {
         Some("slots")
-    } else if run
+    } else if raw
         .seen
         .waste
         .is_some_and(|waste| waste.scheduler_utilization >= SATURATED || rate_held == Some(false))
@@ -84,10 +86,10 @@ pub(crate) fn limit(run: &Evidence<'_>, rate_held: Option<bool>) -> Option<&'sta
         Some("generator")
     } else if cpu >= SATURATED {
         Some("cpu")
-    } else if measurement.outstanding >= run.settings.total_slots {
+    } else if measurement.outstanding >= raw.settings.total_slots {
         // Tasks that never ended are missing from the slots' use.
         Some("slots")
-    } else if run.offered.is_none() && run.settings.trace.is_none() {
+    } else if raw.offered.is_none() && raw.settings.trace.is_none() {
         Some("in-flight")
     } else {
         (rate_held == Some(false)).then_some("fleet")
