@@ -47,8 +47,13 @@ struct Ending {
 impl Recorder {
     /// A recorder for a run with this measured time.
     pub fn new(window: Range<Time>) -> Self {
-        let (measurement, usage, lags, endings) = Default::default();
-        Self { window, measurement, usage, lags, endings }
+        Self {
+            window,
+            measurement: Default::default(),
+            usage: Default::default(),
+            lags: Default::default(),
+            endings: Default::default(),
+        }
     }
 
     /// Records a measured job that was sent `lag` late.

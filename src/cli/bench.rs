@@ -52,7 +52,7 @@ pub(super) async fn run(args: Args) -> Fallible {
     } else if args.network.key.is_some() {
         args.network.fleet_key()?
     } else {
-        Key::generate().map_err(Failure::run)?
+        Key::generate().map_err(Failure::other)?
     };
     let testbed = Testbed {
         key,

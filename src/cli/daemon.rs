@@ -170,7 +170,7 @@ impl Daemon {
         if let Some(address) = &args.metrics {
             let bound = TcpListener::bind(address).await;
             let listener = bound.map_err(|cause| {
-                Failure::run(format!("cannot serve metrics on {address}: {cause}"))
+                Failure::other(format!("cannot serve metrics on {address}: {cause}"))
             })?;
             tracing::info!("serving metrics at http://{}/metrics", listener.local_addr()?);
             daemon.metrics = Some(listener);

@@ -11,7 +11,7 @@ pub(super) enum Failure {
     /// Bad usage or input: status 2.
     Usage(String),
     /// Anything else: status 1.
-    Run(String),
+    Other(String),
 }
 
 impl Failure {
@@ -19,15 +19,15 @@ impl Failure {
         Self::Usage(cause.to_string())
     }
 
-    pub(super) fn run(cause: impl Display) -> Self {
-        Self::Run(cause.to_string())
+    pub(super) fn other(cause: impl Display) -> Self {
+        Self::Other(cause.to_string())
     }
 
     /// Prints the cause on one line, and returns the exit status.
     pub(super) fn report(self) -> u8 {
         let (status, cause) = match self {
             Self::Usage(cause) => (2, cause),
-            Self::Run(cause) => (1, cause),
+            Self::Other(cause) => (1, cause),
         };
         super::note(&format!("error: {}", cause.replace(char::is_control, " ")));
         status
@@ -36,7 +36,7 @@ impl Failure {
 
 impl From<std::io::Error> for Failure {
     fn from(error: std::io::Error) -> Self {
-        Self::run(error)
+        Self::other(error)
     }
 }
 
@@ -44,7 +44,7 @@ impl From<spadger_experiment::Error> for Failure {
     fn from(error: spadger_experiment::Error) -> Self {
         match error {
             spadger_experiment::Error::Usage(cause) => Self::Usage(cause),
-            spadger_experiment::Error::Other(cause) => Self::Run(cause),
+            spadger_experiment::Error::Other(cause) => Self::Other(cause),
         }
     }
 }

@@ -36,7 +36,7 @@ pub(super) fn deliver(
     let mut result = Ok(());
     for (path, text) in outputs.iter().filter(|(path, _)| !is_stdout(path)) {
         if let Err(cause) = fs::write(path, text) {
-            result = Err(Failure::run(format!("cannot write {}: {cause}", path.display())));
+            result = Err(Failure::other(format!("cannot write {}: {cause}", path.display())));
         }
     }
     match outputs.iter().find(|(path, _)| is_stdout(path)) {

@@ -43,7 +43,7 @@ pub(super) struct KeygenArgs {
 
 pub(super) fn keygen(args: &KeygenArgs) -> Fallible {
     let (key, what) = match &args.tenant {
-        None => (Key::generate().map_err(Failure::run)?, "a fleet key".into()),
+        None => (Key::generate().map_err(Failure::other)?, "a fleet key".into()),
         Some(tenant) => {
             let path = args.key.clone().or_else(|| env::var_os("SPADGER_KEY").map(PathBuf::from));
             let fleet = NetworkArgs { key: path, no_offload: false }.fleet_key()?;

@@ -25,7 +25,7 @@ pub(super) fn listen(address: &str) -> Fallible<Listener> {
     address
         .to_socket_addrs()
         .and_then(bind)
-        .map_err(|cause| Failure::run(format!("cannot listen on {address}: {cause}")))
+        .map_err(|cause| Failure::other(format!("cannot listen on {address}: {cause}")))
 }
 
 /// The failure for a node of this process that has ended by itself.

@@ -80,7 +80,7 @@ pub(super) fn run(args: &Args) -> Fallible {
     })?;
 
     match verdict {
-        Some((_, true)) => Err(Failure::run(format!(
+        Some((_, true)) => Err(Failure::other(format!(
             "a regression: worse than the baseline by more than {}%",
             100.0 * args.tolerance as f32
         ))),

@@ -19,20 +19,20 @@ const STOP_WITHIN: Duration = Duration::from_secs(2);
 pub(super) async fn run(args: Args) -> Fallible {
     let work = Work::prepare(args.settings()?).map_err(Failure::usage)?;
     if args.dry_run {
-        return work.print_commands().map(ExitCode::from).map_err(Failure::run);
+        return work.print_commands().map(ExitCode::from).map_err(Failure::other);
     }
 
     let console = Console::new(!args.no_progress);
     show_warnings(console.clone());
     let fleet = if args.connect.is_empty() {
-        work.local_fleet().await.map_err(Failure::run)?
+        work.local_fleet().await.map_err(Failure::other)?
     } else {
         Fleet::at(&args.connect.join(","))
             .key_file(args.network.existing_path()?)
             .offload(!args.network.no_offload)
             .failover_timeout(args.failover_timeout.into())
     };
-    let connected = work.connect(&fleet, console).await.map_err(Failure::run)?;
+    let connected = work.connect(&fleet, console).await.map_err(Failure::other)?;
 
     let mut signals = Signals::catch()?;
     let mut running = connected.start()?;
@@ -45,7 +45,7 @@ pub(super) async fn run(args: Args) -> Fallible {
         }
     };
     running.close().await;
-    status.map(ExitCode::from).map_err(Failure::run)
+    status.map(ExitCode::from).map_err(Failure::other)
 }
 
 /// Has the library's warnings appear as notes.

@@ -40,7 +40,7 @@ pub(super) async fn run(args: Args) -> Fallible {
     let lookout = Lookout::start(args.fleet).await?;
     let (survey, _) = lookout.look().await?;
     if let Some(missing) = survey.unreachable.first().filter(|_| survey.schedulers.is_empty()) {
-        return Err(Failure::run(format!(
+        return Err(Failure::other(format!(
             "cannot reach the scheduler {}: {}",
             missing.name, missing.cause
         )));

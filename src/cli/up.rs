@@ -87,7 +87,7 @@ pub(super) async fn run(args: Args) -> Fallible {
                 }
             }
             if fleet.children().all(|(_, child)| child.id().is_none()) {
-                return Err(Failure::run("every process of the fleet has ended"));
+                return Err(Failure::other("every process of the fleet has ended"));
             }
         }
     };

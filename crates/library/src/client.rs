@@ -60,14 +60,17 @@ impl Client {
     where
         I: IntoIterator<Item: Into<Task>, IntoIter: Send + 'static>,
     {
-        let ((mut sender, outcomes), mut tasks) = (self.open(job), tasks.into_iter());
+        let (mut sender, outcomes) = self.open(job);
+        let mut tasks = tasks.into_iter();
         outcomes.fed_by(Box::new(move || {
             loop {
-                match sender.poll_room(None) {
-                    Poll::Ready(Ok(room))
-                        if sender.push(&mut tasks.by_ref().map(Into::into), room) => {}
-                    Poll::Ready(_) => return false,
+                let credit = match sender.poll_credit(None) {
+                    Poll::Ready(Ok(credit)) => credit,
+                    Poll::Ready(Err(_)) => return false,
                     Poll::Pending => return true,
+                };
+                if !sender.push(&mut tasks.by_ref().map(Into::into), credit) {
+                    return false;
                 }
             }
         }))
@@ -127,7 +130,8 @@ impl Client {
 
     /// The terms of a task of `job`, if they are within the limits and the key's rights.
     pub(crate) fn terms(&self, job: &Job, extras: &Extras) -> Result<Terms, String> {
-        let (mut terms, most) = (job.terms(extras)?, self.0.nodes.network.tenant().max_priority);
+        let mut terms = job.terms(extras)?;
+        let most = self.0.nodes.network.tenant().max_priority;
         if terms.class.priority > most {
             return Err(format!(
                 "the priority {} is above this key's highest, {most}",

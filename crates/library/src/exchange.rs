@@ -68,7 +68,9 @@ impl Exchange {
         inbox.requests.push((Arc::clone(channel), request));
         let waker = inbox.waker.clone().filter(|_| inbox.requests.len() == 1);
         drop(inbox);
-        waker.into_iter().for_each(Waker::wake);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
     }
 }
 
@@ -83,10 +85,15 @@ impl Channel {
         change(&mut flow);
         let wakers = [flow.sender.take(), flow.receiver.take()];
         drop(flow);
-        wakers.into_iter().flatten().for_each(Waker::wake);
+        for waker in wakers.into_iter().flatten() {
+            waker.wake();
+        }
     }
 
     pub(crate) fn close(&self) {
-        self.update(|flow| (flow.sealed, flow.closed) = (true, true));
+        self.update(|flow| {
+            flow.sealed = true;
+            flow.closed = true;
+        });
     }
 }

@@ -32,6 +32,13 @@ enum Place {
     Local(Arc<LocalFleet>),
 }
 
+/// What a node joins a fleet for. Any key can submit, but only the fleet's own can work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Submit,
+    Work,
+}
+
 impl Fleet {
     /// A running fleet, by the `host:port` of any of its schedulers, or several with commas.
     ///
@@ -96,7 +103,7 @@ impl Fleet {
 
     /// Connects a new client. It fails if no scheduler answers.
     pub async fn connect(&self) -> Result<Client, Error> {
-        Client::start(self, self.nodes(false)?).await
+        Client::start(self, self.nodes(Purpose::Submit)?).await
     }
 
     /// How many schedulers and workers it started with, if it is in this process.
@@ -106,7 +113,7 @@ impl Fleet {
     }
 
     /// What a new node of this fleet is started from.
-    pub(crate) fn nodes(&self, worker: bool) -> Result<Nodes, Error> {
+    pub(crate) fn nodes(&self, purpose: Purpose) -> Result<Nodes, Error> {
         let seeds = match &self.place {
             Place::Local(local) => {
                 return Ok(Nodes { timeouts: self.timeouts, ..local.nodes().clone() });
@@ -118,7 +125,9 @@ impl Fleet {
             Error::Key("there is no home folder to find a key in: name one".into())
         })?;
         let network = Key::load(&path).and_then(|key| match key.tenant().id {
-            tenant if worker && tenant != TenantId::FLEET => Err(KeyError::SubmitOnly),
+            tenant if purpose == Purpose::Work && tenant != TenantId::FLEET => {
+                Err(KeyError::SubmitOnly)
+            }
             _ => Network::new(&key, self.offload),
         });
         let network = network.map_err(|cause| {

@@ -22,7 +22,7 @@ const INDEX_MASK: u64 = (1 << INDEX_BITS) - 1;
 pub(crate) struct Jobs {
     exchange: Arc<Exchange>,
     /// The jobs that have tasks without outcomes, and their keys by their channels' addresses.
-    open: Slab<Open>,
+    open: Slab<OpenJob>,
     keys: BTreeMap<usize, usize>,
     /// Those with outcomes to hand over.
     changed: Vec<usize>,
@@ -35,7 +35,7 @@ pub(crate) struct Jobs {
 }
 
 #[derive(Debug)]
-struct Open {
+struct OpenJob {
     channel: Arc<Channel>,
     newest_index: u64,
     outstanding: usize,
@@ -50,32 +50,41 @@ struct Capture {
     stdout: Output,
     details: Details,
     /// Why the output could not be kept.
-    spoiled: Option<String>,
+    write_error: Option<String>,
 }
 
 impl Jobs {
     pub(crate) fn new(exchange: Arc<Exchange>, waker: Waker) -> Self {
         exchange.lock().waker = Some(waker);
-        let (open, keys, changed, queue, terms, cancels, captures, spool) = Default::default();
-        Self { exchange, open, keys, changed, queue, terms, cancels, captures, spool }
+        Self {
+            exchange,
+            open: Slab::new(),
+            keys: BTreeMap::new(),
+            changed: Vec::new(),
+            queue: VecDeque::new(),
+            terms: Arc::default(),
+            cancels: Vec::new(),
+            captures: BTreeMap::new(),
+            spool: Spool::default(),
+        }
     }
 
     fn submit(&mut self, channel: Arc<Channel>, terms: Arc<Terms>, mut tasks: Vec<Spec>) {
         let key = *self.keys.entry(Arc::as_ptr(&channel).addr()).or_insert_with(|| {
-            let (newest_index, outstanding, ready, freed_bytes, warned) = Default::default();
-            self.open.insert(Open {
+            self.open.insert(OpenJob {
                 channel,
-                newest_index,
-                outstanding,
-                ready,
-                freed_bytes,
-                warned,
+                newest_index: 0,
+                outstanding: 0,
+                ready: Vec::new(),
+                freed_bytes: 0,
+                warned: false,
             })
         });
         let job = &mut self.open[key];
         job.outstanding += tasks.len();
         for task in &mut tasks {
-            (job.newest_index, task.tag) = (task.tag, tag(key, task.tag));
+            job.newest_index = task.tag;
+            task.tag = tag(key, task.tag);
         }
         let place =
             self.queue.partition_point(|(other, _)| other.class.priority >= terms.class.priority);
@@ -104,15 +113,16 @@ impl Jobs {
         if job.ready.is_empty() {
             self.changed.push(key);
         }
-        job.ready
-            .push(outcome(job.newest_index - (job.newest_index.wrapping_sub(tag) & INDEX_MASK)));
+        // The tag has only the low bits of the index, which is at most the newest.
+        let index = job.newest_index - (job.newest_index.wrapping_sub(tag) & INDEX_MASK);
+        job.ready.push(outcome(index));
         job.freed_bytes += input_bytes;
         job.outstanding -= 1;
     }
 
     fn hand_over(&mut self) {
         for key in self.changed.drain(..) {
-            let Open { channel, ready, freed_bytes, outstanding, .. } = &mut self.open[key];
+            let OpenJob { channel, ready, freed_bytes, outstanding, .. } = &mut self.open[key];
             channel.update(|flow| {
                 flow.input_bytes -= std::mem::take(freed_bytes);
                 if flow.ready.is_empty() {
@@ -137,35 +147,37 @@ impl Jobs {
     ) -> (Status, Output, Details) {
         let mut capture = self.captures.remove(&tag).unwrap_or_default();
         if is_answer(&last, terms) {
-            capture.spoiled =
+            capture.write_error =
                 self.spool.append(&mut capture.stdout, last.output.into_bytes()).err();
         } else if !last.output.is_empty() {
             capture.add(&last.output, &mut self.spool);
         }
-        let Capture { stdout, mut details, spoiled, .. } = capture;
+        let Capture { stdout, mut details, write_error, .. } = capture;
         let status = match last.status {
-            _ if spoiled.is_some() => Status::Failed,
+            _ if write_error.is_some() => Status::Failed,
             protocol::Status::Succeeded => Status::Succeeded,
             protocol::Status::TimedOut => Status::TimedOut,
             protocol::Status::Cancelled => Status::Cancelled,
             protocol::Status::Lost => Status::Lost,
             protocol::Status::Unplaced => {
-                details.error = Some(lack(terms));
+                details.error = Some(no_worker_for(terms));
                 Status::Unplaced
             }
             _ => Status::Failed,
         };
-        (status, stdout, Details { error: spoiled.or(details.error), ..details })
+        (status, stdout, Details { error: write_error.or(details.error), ..details })
     }
 }
 
 impl Capture {
     fn add(&mut self, part: &[u8], spool: &mut Spool) {
         let kept = match real::decode::<Printed>(part) {
-            _ if self.spoiled.is_some() => Ok(()),
+            _ if self.write_error.is_some() => Ok(()),
             Some(printed) if printed.part < self.parts => Ok(()),
             Some(Printed { part, stdout, stderr, exit, error }) if part == self.parts => {
-                (self.parts, self.details.exit, self.details.error) = (part + 1, exit, error);
+                self.parts += 1;
+                self.details.exit = exit;
+                self.details.error = error;
                 spool
                     .append(&mut self.stdout, stdout)
                     .and_then(|()| spool.append(&mut self.details.stderr, stderr))
@@ -173,7 +185,7 @@ impl Capture {
             _ => Err("part of its output is missing".into()),
         };
         if let Err(cause) = kept {
-            *self = Self { spoiled: Some(cause), ..Self::default() };
+            *self = Self { write_error: Some(cause), ..Self::default() };
         }
     }
 }
@@ -186,7 +198,9 @@ impl Source for Jobs {
 
     #[inline]
     fn complete(&mut self, _now: Time, tag: u64, last: protocol::Outcome, trail: Trail<'_>) {
-        let (ran, retries, worker) = (last.ran, trail.retries, trail.worker.cloned());
+        let ran = last.ran;
+        let retries = trail.retries;
+        let worker = trail.worker.cloned();
         let preferred = trail.was_preferred();
         let (status, output, details) =
             if is_answer(&last, trail.terms) && last.output.len() <= SMALL {
@@ -209,9 +223,11 @@ impl Source for Jobs {
 
     fn output(&mut self, tag: u64, part: Payload) {
         let capture = self.captures.entry(tag).or_default();
-        if capture.spoiled.is_none() {
+        if capture.write_error.is_none() {
             capture.add(&part, &mut self.spool);
-            self.cancels.extend(capture.spoiled.is_some().then_some(tag..tag + 1));
+            if capture.write_error.is_some() {
+                self.cancels.push(tag..tag + 1);
+            }
         }
     }
 
@@ -221,7 +237,7 @@ impl Source for Jobs {
 
     fn stranded(&mut self, tag: u64, terms: &Terms) {
         if !std::mem::replace(&mut self.open[(tag >> INDEX_BITS) as usize].warned, true) {
-            tracing::warn!("{}; waiting up to {} for one", lack(terms), terms.patience);
+            tracing::warn!("{}; waiting up to {} for one", no_worker_for(terms), terms.patience);
         }
     }
 
@@ -267,6 +283,6 @@ fn is_answer(outcome: &protocol::Outcome, terms: &Terms) -> bool {
         && terms.class.needs.as_ref().is_some_and(|needs| needs.runner != Runner::Command)
 }
 
-fn lack(terms: &Terms) -> String {
+fn no_worker_for(terms: &Terms) -> String {
     format!("no worker {}", terms.class.needs.clone().unwrap_or_default())
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 
 use futures_core::Stream;
 
@@ -84,7 +84,9 @@ impl Outcomes {
         flow.taken = self.taken;
         let sender = flow.sender.take();
         drop(flow);
-        sender.into_iter().for_each(Waker::wake);
+        if let Some(sender) = sender {
+            sender.wake();
+        }
     }
 
     /// Takes what is in the channel. It gives false if nothing more will come.

@@ -26,7 +26,7 @@ pub struct Sender {
 
 /// How much more a job may have in flight.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Room {
+pub(crate) struct Credit {
     tasks: usize,
     bytes: usize,
 }
@@ -42,33 +42,37 @@ impl Sender {
     /// This waits while the job has [its limit](Job::in_flight) of tasks in flight, so something
     /// else must be taking outcomes meanwhile. If it is dropped while waiting, nothing is sent.
     pub async fn send(&mut self, task: impl Into<Task>) -> Result<u64, Error> {
-        let room = poll_fn(|cx| self.poll_room(Some(cx.waker()))).await?;
-        self.push(&mut [task.into()].into_iter(), room);
+        let credit = poll_fn(|cx| self.poll_credit(Some(cx.waker()))).await?;
+        self.push(&mut [task.into()].into_iter(), credit);
         Ok(self.sent - 1)
     }
 
-    pub(crate) fn poll_room(&self, waker: Option<&Waker>) -> Poll<Result<Room, Error>> {
+    pub(crate) fn poll_credit(&self, waker: Option<&Waker>) -> Poll<Result<Credit, Error>> {
         let mut flow = self.channel.lock();
         let tasks = self.job.in_flight - (self.sent - flow.taken) as usize;
         let bytes = MAX_INPUT_BYTES.saturating_sub(flow.input_bytes);
         if flow.sealed {
             Poll::Ready(Err(Error::Closed))
         } else if tasks > 0 && bytes > 0 {
-            Poll::Ready(Ok(Room { tasks, bytes }))
+            Poll::Ready(Ok(Credit { tasks, bytes }))
         } else {
             flow.sender = waker.cloned();
             Poll::Pending
         }
     }
 
-    /// Submits a batch of `tasks`, as far as there is room. Returns whether there may be more.
+    /// Submits a batch of `tasks`, as far as `credit` goes. Returns whether there may be more.
     #[inline]
-    pub(crate) fn push(&mut self, tasks: &mut impl Iterator<Item = Task>, room: Room) -> bool {
-        let most = room.tasks.min(BATCH);
-        let (mut batch, mut bytes) = (Vec::with_capacity(tasks.size_hint().0.min(most)), 0);
-        let (mut requests, mut refused) = (Vec::new(), Vec::new());
-        let (end, mut more) = (self.sent + most as u64, true);
-        while self.sent < end && bytes < room.bytes {
+    pub(crate) fn push(&mut self, tasks: &mut impl Iterator<Item = Task>, credit: Credit) -> bool {
+        let most = credit.tasks.min(BATCH);
+        let end = self.sent + most as u64;
+        // Tasks with terms of their own cut the job's tasks into several requests.
+        let mut requests = Vec::new();
+        let mut batch = Vec::with_capacity(tasks.size_hint().0.min(most));
+        let mut refused = Vec::new();
+        let mut bytes = 0;
+        let mut more = true;
+        while self.sent < end && bytes < credit.bytes {
             let Some(task) = tasks.next() else {
                 more = false;
                 break;
@@ -82,10 +86,8 @@ impl Sender {
                     bytes += payload.len();
                     let spec = Spec { tag, work: Work::Real { retries: 0 }, payload };
                     if let Some(Ok(own)) = own_terms {
-                        requests.extend([
-                            (Arc::clone(terms), std::mem::take(&mut batch)),
-                            (own.into(), vec![spec]),
-                        ]);
+                        requests.push((Arc::clone(terms), std::mem::take(&mut batch)));
+                        requests.push((own.into(), vec![spec]));
                     } else {
                         batch.push(spec);
                     }
@@ -95,11 +97,8 @@ impl Sender {
                 }
             }
         }
-        self.commit(
-            requests.into_iter().chain(self.terms.clone().ok().map(|terms| (terms, batch))),
-            bytes,
-            refused,
-        );
+        let rest = self.terms.clone().ok().map(|terms| (terms, batch));
+        self.commit(requests.into_iter().chain(rest), bytes, refused);
         more
     }
 
@@ -110,7 +109,8 @@ impl Sender {
         mut refused: Vec<Outcome>,
     ) {
         let mut flow = self.channel.lock();
-        (flow.sent, flow.input_bytes) = (self.sent, flow.input_bytes + bytes);
+        flow.sent = self.sent;
+        flow.input_bytes += bytes;
         let wake = !refused.is_empty();
         flow.ready.append(&mut refused);
         drop(flow);

@@ -20,8 +20,9 @@ const FILE_BYTES: u64 = 256 << 20;
 #[derive(Debug, Default)]
 pub(crate) struct Spool {
     in_memory: Arc<AtomicUsize>,
-    /// The file that is being filled, while any output is in it, and its length.
-    file: (Weak<File>, u64),
+    /// The file that is being filled, while any output is in it.
+    file: Weak<File>,
+    file_len: u64,
 }
 
 /// Part of an output. It is never empty.
@@ -58,17 +59,13 @@ impl Spool {
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<Piece> {
         // After a failure, the next piece starts a new file.
-        let (file, start) = match std::mem::take(&mut self.file) {
-            (file, length)
-                if length < FILE_BYTES
-                    && let Some(file) = file.upgrade() =>
-            {
-                (file, length)
-            }
+        let (file, start) = match std::mem::take(&mut self.file).upgrade() {
+            Some(file) if self.file_len < FILE_BYTES => (file, self.file_len),
             _ => (Arc::new(tempfile::tempfile()?), 0),
         };
         file.write_all_at(bytes, start)?;
-        self.file = (Arc::downgrade(&file), start + bytes.len() as u64);
+        self.file = Arc::downgrade(&file);
+        self.file_len = start + bytes.len() as u64;
         Ok(Piece::Disk { file, start, len: bytes.len() })
     }
 }

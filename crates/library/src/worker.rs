@@ -10,7 +10,7 @@ use spadger_runtime::{
 };
 use tokio::runtime;
 
-use crate::fleet::reach;
+use crate::fleet::{Purpose, reach};
 use crate::{Error, Fleet};
 
 /// A worker that has joined a fleet. Dropping it stops it, and its tasks are then lost.
@@ -150,7 +150,8 @@ impl WorkerBuilder {
 
     /// Starts the worker. It needs the fleet's own key, and fails if no scheduler answers.
     pub async fn join(self, fleet: &Fleet) -> Result<Worker, Error> {
-        let (spec, nodes) = (self.into_spec()?, fleet.nodes(true)?);
+        let spec = self.into_spec()?;
+        let nodes = fleet.nodes(Purpose::Work)?;
         let node = nodes.worker(0, spec).await?;
         reach(&node, |node| !node.schedulers().is_empty()).await?;
         Ok(Worker { node, nodes })

@@ -29,7 +29,7 @@ impl Outputs {
         runs: Vec<Run>,
     ) -> Fallible {
         if runs.is_empty() {
-            return Err(Failure::run("interrupted before any load was sent"));
+            return Err(Failure::other("interrupted before any load was sent"));
         }
         let passed = runs.len() == self.expected_runs && runs.iter().all(Run::passed);
         let report = Report::new(command, command_line(), hardware, runs);
