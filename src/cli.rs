@@ -118,8 +118,12 @@ fn note(text: &str) {
 }
 
 /// `text` as one word of a command line that the user can paste.
+///
+/// Addresses, lists and flags such as `--load=50%,80%` are safe, and read better, without quotes.
 fn shell_word(text: &str) -> String {
-    let plain = !text.is_empty()
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:,=%".contains(c));
-    if plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-:,=%".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        return text.into();
+    }
+    String::from_utf8_lossy(&spadger_run::quote(text.as_bytes())).into_owned()
 }

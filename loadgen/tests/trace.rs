@@ -62,6 +62,13 @@ fn files_as_people_save_them_give_the_same_jobs() {
 }
 
 #[test]
+fn a_latin1_trace_keeps_its_units_and_tells_its_jobs_apart() {
+    let latin1 = b"job,arrival,duration\n\xe9,0,250\xb5s\n\xe8,0,1\xa0000\xb5s\n";
+    let plain = read("job,arrival,duration\na,0,250us\nb,0,1ms\n", Format::Csv).unwrap();
+    assert_eq!(read(latin1, Format::Csv), Ok(plain));
+}
+
+#[test]
 fn grouped_nanoseconds_keep_their_digits_and_a_checksum_is_no_total() {
     let csv = |rows: &str| read(format!("job,arrival,duration_ns\n{rows}"), Format::Csv).unwrap();
     assert_eq!(csv("a,0,\"1,499\"\nb,1,\"1,000,000\""), csv("a,0,1499\nb,1,1000000"));

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use encoding_rs::UTF_8;
 use flate2::read::MultiGzDecoder;
 use serde::Deserialize;
 use spadger_protocol::Span;
@@ -16,12 +16,13 @@ pub(crate) const FOREIGN: &str = "it is neither a Spadger report nor an HdrHisto
 impl Collection {
     /// Reads a file, which may be gzipped. The values in a log are in `unit`.
     pub fn read(file: impl Read, name: &str, unit: Span) -> Result<Self, String> {
-        let mut bytes = slurp(file)?;
+        let mut bytes = read_all(file)?;
         if bytes.starts_with(&[0x1f, 0x8b]) {
-            bytes = slurp(MultiGzDecoder::new(&bytes[..]))?;
+            bytes = read_all(MultiGzDecoder::new(&bytes[..]))?;
         }
-        let decoded = slurp(DecodeReaderBytesBuilder::new().strip_bom(true).build(&bytes[..]))?;
-        match String::from_utf8_lossy(&decoded).as_ref() {
+        // A byte-order mark overrides UTF-8.
+        let (text, ..) = UTF_8.decode(&bytes);
+        match text.as_ref() {
             text if text.trim().is_empty() => Err("it is empty".into()),
             text if text.trim_start().starts_with('{') => Ok(Self::of(read_report(text)?, name)),
             text => Ok(Self::new(hlog::entries(text, name, unit)?, Vec::new())),
@@ -29,7 +30,7 @@ impl Collection {
     }
 }
 
-fn slurp(reader: impl Read) -> Result<Vec<u8>, String> {
+fn read_all(reader: impl Read) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
     match reader.take(MAX_BYTES + 1).read_to_end(&mut bytes) {
         Ok(length) if length as u64 > MAX_BYTES => Err("it is over the limit of 256 MiB".into()),

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-/// Rows of cells, each column as wide as its widest.
+use unicode_width::UnicodeWidthStr;
+
+/// Rows of cells, each column as wide as its widest is on a terminal.
 #[derive(Debug)]
 pub struct Table {
     pub(crate) rows: Vec<Vec<String>>,
@@ -25,25 +27,32 @@ impl Table {
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let columns = self.rows.iter().map(Vec::len).max().unwrap_or(0);
-        let width = |column| {
-            self.rows
-                .iter()
-                .filter_map(|row| row.get(column))
-                .map(|cell: &String| cell.chars().count())
-                .max()
-        };
-        let widths: Vec<_> = (0..columns).filter_map(width).collect();
+        let mut widths = vec![0; self.rows.iter().map(Vec::len).max().unwrap_or(0)];
         for row in &self.rows {
-            let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
-                if column < self.text_columns {
-                    format!("{cell:<width$}")
-                } else {
-                    format!("{cell:>width$}")
-                }
+            for (width, cell) in widths.iter_mut().zip(row) {
+                *width = cell.width().max(*width);
+            }
+        }
+        for row in &self.rows {
+            let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, width))| {
+                let padding = " ".repeat(width - cell.width());
+                if column < self.text_columns { format!("{cell}{padding}") } else { padding + cell }
             });
             writeln!(f, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wide_and_combining_characters_keep_the_columns_aligned() {
+        let mut table = Table::new(1);
+        table.row(["東京", "1"]);
+        table.row(["e\u{301}", "5 µs"]);
+        assert_eq!(table.to_string(), "東京     1\ne\u{301}     5 µs\n");
     }
 }

@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use encoding_rs::UTF_8;
 
 use crate::{Key, KeyError};
 
@@ -25,13 +25,12 @@ impl Key {
     pub fn load(path: &Path) -> Result<Self, KeyError> {
         let file = File::open(path)?;
         let metadata = file.metadata()?;
-        let mut text = Vec::new();
-        let decoder =
-            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
-        decoder.take(MAX_BYTES).read_to_end(&mut text)?;
-        let lines: Vec<_> =
-            text.split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii).collect();
-        let key = Self::from_pem(&lines.join(&b'\n')).ok_or(KeyError::Malformed)?;
+        let mut bytes = Vec::new();
+        file.take(MAX_BYTES).read_to_end(&mut bytes)?;
+        // A byte-order mark overrides UTF-8.
+        let (text, ..) = UTF_8.decode(&bytes);
+        let lines: Vec<_> = text.split(['\r', '\n']).map(str::trim_ascii).collect();
+        let key = Self::from_pem(lines.join("\n").as_bytes()).ok_or(KeyError::Malformed)?;
         if metadata.is_file() && metadata.permissions().mode() & 0o004 != 0 {
             return Err(KeyError::Exposed);
         }

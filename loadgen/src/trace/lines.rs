@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Cursor, Read};
 
+use encoding_rs::mem::decode_latin1;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
@@ -49,8 +50,9 @@ impl<'a> Lines<'a> {
     /// The next line that is not blank.
     pub(super) fn next(&mut self) -> Result<Option<String>, String> {
         while let Some(line) = self.next_raw()? {
-            let line =
-                String::from_utf8(line).unwrap_or_else(|error| from_latin1(error.as_bytes()));
+            // Western code pages agree with Latin-1 on `µ` and the no-break space.
+            let line = String::from_utf8(line)
+                .unwrap_or_else(|error| decode_latin1(error.as_bytes()).into_owned());
             if line.contains('\0') {
                 return Err("this is not a text file".into());
             }
@@ -96,9 +98,4 @@ impl<'a> Lines<'a> {
             }
         }
     }
-}
-
-/// Western code pages agree with Latin-1 on all that matters here: `µ` and the no-break space.
-fn from_latin1(bytes: &[u8]) -> String {
-    bytes.iter().copied().map(char::from).collect()
 }
