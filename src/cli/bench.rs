@@ -27,7 +27,7 @@ pub(super) struct Args {
     /// Event loops [default: one for each core]
     #[arg(long, value_name = "N", value_parser = values::count::<1024>, help_heading = "This machine")]
     threads: Option<u32>,
-    /// StreamSpec generators [default: as many as the load needs, up to one for each loop]
+    /// Load generators [default: as many as the load needs, up to one for each loop]
     #[arg(long, value_name = "N", value_parser = values::count::<1024>, help_heading = "This machine")]
     clients: Option<u32>,
     /// Give each scheduler and worker a process of its own

@@ -3,6 +3,7 @@
 use std::io::{self, BufRead};
 use std::process::ExitCode;
 
+use spadger_experiment::host;
 use spadger_link::Timeouts;
 use spadger_protocol::Span;
 use spadger_runtime::{
@@ -175,8 +176,9 @@ impl Daemon {
             tracing::info!("serving metrics at http://{}/metrics", listener.local_addr()?);
             daemon.metrics = Some(listener);
         }
-        spadger_experiment::host::socket_buffer_advice()
-            .inspect(|advice| tracing::warn!("{advice}"));
+        if let Some(advice) = host::socket_buffer_advice() {
+            tracing::warn!("{advice}");
+        }
         if !args.supervised {
             return Ok((daemon, own_key(&args.network)?));
         }
