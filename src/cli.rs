@@ -6,6 +6,7 @@ mod experiment;
 mod failure;
 mod files;
 mod keys;
+mod logs;
 mod manual;
 mod metrics;
 mod nodes;
@@ -99,6 +100,7 @@ fn dispatch(command: Command) -> Fallible {
             Command::Completions(args) => manual::completions(&args),
         }
     });
+    logs::flush();
     runtime.shutdown_background();
     result
 }

@@ -33,6 +33,6 @@
 pub use bytes::Bytes;
 #[doc(inline)]
 pub use spadger_library::{
-    Client, Command, Error, Fleet, Job, Outcome, Outcomes, Output, Sender, Status, Task, Worker,
-    WorkerBuilder,
+    Canceller, Client, Command, Error, Fleet, Job, Outcome, Outcomes, Output, Sender, Status, Task,
+    Worker, WorkerBuilder,
 };

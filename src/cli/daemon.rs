@@ -18,7 +18,7 @@ use super::keys::NetworkArgs;
 use super::metrics::{self, Metered};
 use super::nodes::{self, DEFAULT_ADDRESS};
 use super::signals::{Signals, survive_user_signals};
-use super::values;
+use super::{logs, values};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct SchedulerArgs {
@@ -158,8 +158,10 @@ impl Daemon {
         args: &DaemonArgs,
         own_key: fn(&NetworkArgs) -> Fallible<Key>,
     ) -> Fallible<(Self, Key)> {
-        let logger =
-            tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(args.log_level);
+        let log = logs::start(io::stderr())?;
+        let logger = tracing_subscriber::fmt()
+            .with_writer(move || log.clone())
+            .with_max_level(args.log_level);
         let logger = logger.with_target(false).log_internal_errors(false);
         match args.log_format {
             LogFormat::Text => logger.init(),

@@ -2,6 +2,7 @@
 
 mod flags;
 
+use std::io;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -11,7 +12,8 @@ use tracing::Level;
 
 pub(super) use self::flags::Args;
 use super::failure::{Failure, Fallible};
-use super::signals::Signals;
+use super::logs;
+use super::signals::{Signals, suspend_tasks_on_ctrl_z};
 
 /// How long an interrupted run waits for its tasks to stop, and for its output to be taken.
 const STOP_WITHIN: Duration = Duration::from_secs(2);
@@ -23,8 +25,9 @@ pub(super) async fn run(args: Args) -> Fallible {
     }
 
     let console = Console::new(!args.no_progress);
-    show_warnings(console.clone());
+    show_warnings(console.clone())?;
     let fleet = if args.connect.is_empty() {
+        suspend_tasks_on_ctrl_z()?;
         work.local_fleet().await.map_err(Failure::other)?
     } else {
         Fleet::at(&args.connect.join(","))
@@ -44,18 +47,21 @@ pub(super) async fn run(args: Args) -> Fallible {
             Ok(128 + signal)
         }
     };
+    logs::flush();
     running.close().await;
     status.map(ExitCode::from).map_err(Failure::other)
 }
 
 /// Has the library's warnings appear as notes.
-fn show_warnings(console: Console) {
+fn show_warnings(console: Console) -> io::Result<()> {
+    let log = logs::start(console)?;
     tracing_subscriber::fmt()
         .with_max_level(Level::WARN)
-        .with_writer(move || console.clone())
+        .with_writer(move || log.clone())
         .without_time()
         .with_level(false)
         .with_target(false)
         .log_internal_errors(false)
         .init();
+    Ok(())
 }

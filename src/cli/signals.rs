@@ -1,4 +1,4 @@
-//! Requests to stop.
+//! Requests to stop or to pause, and signals that are neither.
 
 use std::io;
 
@@ -19,6 +19,20 @@ pub(super) fn survive_user_signals() -> io::Result<()> {
     // tokio never removes a handler.
     drop(signal(SignalKind::user_defined1())?);
     drop(signal(SignalKind::user_defined2())?);
+    Ok(())
+}
+
+/// Has Ctrl-Z stop this process's tasks along with it. They are in process groups of their own,
+/// which the terminal does not reach.
+pub(super) fn suspend_tasks_on_ctrl_z() -> io::Result<()> {
+    let mut stops = signal(SignalKind::from_raw(rustix::process::Signal::TSTP.as_raw()))?;
+    tokio::spawn(async move {
+        while stops.recv().await.is_some() {
+            if let Err(cause) = spadger_runtime::suspend() {
+                tracing::warn!("cannot suspend the tasks: {cause}");
+            }
+        }
+    });
     Ok(())
 }
 

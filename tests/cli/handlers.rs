@@ -60,7 +60,7 @@ fn a_second_answer_fails_the_next_call_and_says_what_is_in_doubt() {
         "-j1 ::: a b c d",
     );
     assert_eq!(ended.stdout, "a\nconnected\nd\n");
-    assert_ne!(ended.status, Some(0));
+    assert_eq!(ended.status, Some(255));
     ended.assert_says("task 3: the handler `h` gave more answers than it had calls");
     ended.assert_says(r#"all 2 answers of that process are in doubt, for "a" to "b""#);
 }
@@ -108,4 +108,37 @@ fn a_handler_that_cannot_start_ends_the_run() {
         .script("yes | spadger run --handler h=no-such-program")
         .assert(255, "")
         .assert_says("status 127");
+}
+
+#[test]
+fn a_surplus_answer_is_noticed_when_the_run_ends() {
+    // The true answer comes only after the stray one has ended the last task.
+    let ended = handle(
+        "[ $line = b ] && echo ok connected && sleep 0.3; echo ok $line",
+        "-j1 --retries 2 ::: a b",
+    );
+    ended.assert(255, "a\nconnected\n").assert_says(r#"in doubt, for "a" to "b""#);
+}
+
+#[test]
+fn what_a_handler_prints_once_its_input_ends_is_no_surplus() {
+    for handler in [
+        "while read -r line; do echo ok $line; done; echo bye",
+        "while :; do read -r line; echo ok $line; done",
+    ] {
+        Home::new()
+            .script(&format!("spadger run -j1 --handler h='{handler}' ::: a"))
+            .assert(0, "a\n");
+    }
+}
+
+#[test]
+fn a_handler_that_floods_an_unread_standard_error_does_not_silence_its_worker() {
+    // Nothing reads the worker's standard error, and a second scheduler gives it something to log.
+    let flags = "--slots 1 --handler h='yes >&2 & while read -r line; do echo ok $line; done'";
+    let mut fleet = Daemons::with_flags(1, 1, "", flags);
+    fleet.script("spadger run --handler h ::: a").assert(0, "a\n");
+    fleet.schedulers.push(fleet.scheduler("127.0.0.1:0"));
+    fleet.await_whole();
+    fleet.script("spadger run --handler h ::: b").assert(0, "b\n");
 }

@@ -142,3 +142,90 @@ fn a_command_that_waits_for_descriptors_can_be_cancelled() {
     assert_eq!(run.end().status, Some(130));
     assert_eq!(home.read("started").lines().count(), 1);
 }
+
+/// The spool's disk refuses a file of over 20 MiB.
+const SMALL_DISK: &str = "trap '' XFSZ; ulimit -f 20480";
+
+/// Waits until `started` has stopped growing, and returns how many lines it has.
+fn starts_once_stalled(home: &Home) -> usize {
+    let (mut last, mut unchanged) = (0, 0);
+    wait_until("no more tasks start", || {
+        let starts = home.read("started").lines().count();
+        unchanged = if starts == last { unchanged + 1 } else { 0 };
+        last = starts;
+        (starts > 30 && unchanged > 25).then_some(starts)
+    })
+}
+
+#[test]
+fn a_run_waits_for_a_reader_that_pauses() {
+    let home = Home::new();
+    let run = home.start_script(&format!(
+        "{SMALL_DISK}; mkfifo go; set -o pipefail
+        seq 150 | spadger run -j4 'echo {{}} >> started; head -c 1M /dev/zero' | (cat go; wc -c)"
+    ));
+    let starts = starts_once_stalled(&home);
+    std::fs::write(home.path("go"), "").unwrap();
+    run.end().assert(0, &format!("{}\n", 150 << 20));
+    assert!(starts < 120, "{starts}");
+}
+
+#[test]
+fn waiting_for_the_reader_does_not_count_against_a_timeout() {
+    script(&format!(
+        "{SMALL_DISK}; set -o pipefail
+        seq 40 | spadger run -j2 --timeout 1.5 'head -c 2M /dev/zero; : {{}}' | (sleep 3; wc -c)"
+    ))
+    .assert(0, &format!("{}\n", 80 << 20));
+}
+
+#[test]
+fn keeping_the_order_runs_only_as_far_ahead_as_there_is_room() {
+    // A folder that is not there has no space.
+    let home = Home::new();
+    let run = home.start_script(
+        "mkfifo go; set -o pipefail; seq 100 | TMPDIR=/no/such/folder spadger run -k -j4 \
+        'echo {} >> started; [ {} != 1 ] || cat go; head -c 1M /dev/zero' | wc -c",
+    );
+    let starts = starts_once_stalled(&home);
+    std::fs::write(home.path("go"), "").unwrap();
+    run.end().assert(0, &format!("{}\n", 100 << 20));
+    assert!(starts < 80, "{starts}");
+}
+
+#[test]
+fn an_interrupt_cancels_at_once_though_the_reader_has_paused() {
+    let home = Home::new();
+    // The first output is more than the pipe holds. The second task says when it is told to stop.
+    let mut run = home.start_script(
+        r#"exec spadger run -j2 ::: 'head -c 1M /dev/zero | tr "\0" "\n"' \
+        'trap "echo stopped > state; exit" TERM; echo running > state; sleep 600 & wait'"#,
+    );
+    run.lines_until("");
+    wait_until("the second task runs", || (home.read("state") == "running\n").then_some(()));
+    run.signal(Signal::INT);
+    wait_until("it is stopped", || (home.read("state") == "stopped\n").then_some(()));
+    // The run is still waiting for its reader, and so gives all of the first output.
+    assert_eq!(run.end().stdout.len(), (1 << 20) - 1);
+}
+
+#[test]
+fn ctrl_z_suspends_a_local_runs_commands_and_is_not_counted() {
+    // With job control the run has a process group of its own, as it would at a terminal. Its
+    // timeout is shorter than the pause.
+    script(
+        r#"mkfifo go; set -m
+        spadger run --timeout 1.5 'echo $$ > pid; exec cat go; : {}' ::: a & run=$!
+        set +m
+        is_stopped() { grep -qs '^State:.T' /proc/$1/status; }
+        until [ -s pid ]; do sleep 0.01; done
+        kill -TSTP $run
+        until is_stopped $run && is_stopped $(<pid); do sleep 0.01; ((SECONDS < 30)) || exit 9; done
+        sleep 2
+        kill -CONT $run
+        sleep 0.1
+        timeout 30 sh -c 'echo resumed > go'
+        wait -f $run"#,
+    )
+    .assert(0, "resumed\n");
+}

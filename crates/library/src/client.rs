@@ -5,12 +5,14 @@ use std::task::Poll;
 use std::time::Duration;
 
 use spadger_protocol::{Policy, Terms};
-use spadger_runtime::{Handle, Nodes};
+use spadger_runtime::{Handle, Host, Nodes};
 
+use crate::backpressure::Backpressure;
 use crate::exchange::{Channel, Exchange};
 use crate::fleet::reach;
 use crate::job::Extras;
 use crate::jobs::Jobs;
+use crate::spool::Spool;
 use crate::{Error, Fleet, Job, Outcome, Outcomes, Sender, Task};
 
 /// How long the schedulers get to hear that the client is leaving.
@@ -24,7 +26,7 @@ pub struct Client(Arc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
-    node: Handle<spadger_client::Client<Jobs>>,
+    node: Handle<Backpressure>,
     nodes: Nodes,
     exchange: Arc<Exchange>,
     fleet: Fleet,
@@ -35,10 +37,11 @@ impl Client {
         let exchange = Arc::<Exchange>::default();
         let shared = Arc::clone(&exchange);
         let local = fleet.local_size();
-        let node =
-            nodes.client(0, local.is_some(), |host| Jobs::new(shared, host.waker.clone())).await?;
+        let spool = Spool::start()?;
+        let jobs = |host: &Host| Jobs::new(shared, spool, host.waker.clone());
+        let node = nodes.wrapped_client(0, local.is_some(), jobs, Backpressure::new).await?;
         reach(&node, move |node| {
-            let view = node.machine().view();
+            let view = node.machine().client.view();
             local.map_or(view.schedulers > 0, |(schedulers, workers)| {
                 view.uniform && view.schedulers == schedulers && view.workers >= workers
             })
@@ -113,7 +116,7 @@ impl Client {
 
     /// The slots of all the workers that the fleet has now.
     pub async fn slots(&self) -> u64 {
-        self.0.node.call(|node, _| node.machine().view().slots).await.unwrap_or(0)
+        self.0.node.call(|node, _| node.machine().client.view().slots).await.unwrap_or(0)
     }
 
     /// Has the fleet stop this client's tasks, and disconnects. Its jobs give no more outcomes.
@@ -156,7 +159,7 @@ impl Drop for Inner {
     }
 }
 
-async fn leave(node: Handle<spadger_client::Client<Jobs>>) {
+async fn leave(node: Handle<Backpressure>) {
     if tokio::time::timeout(FAREWELL, node.drain()).await.is_err() {
         node.stop().await;
     }

@@ -7,6 +7,9 @@ use spadger_protocol::{Spec, Terms};
 
 use crate::Outcome;
 
+/// The inputs that one job may have in flight.
+pub(crate) const MAX_INPUT_BYTES: usize = 32 << 20;
+
 /// One client's requests, on their way to its event loop.
 #[derive(Debug, Default)]
 pub(crate) struct Exchange(Mutex<Inbox>);
@@ -71,6 +74,13 @@ impl Exchange {
         if let Some(waker) = waker {
             waker.wake();
         }
+    }
+}
+
+impl Flow {
+    /// Whether the user can get no further until a task has ended.
+    pub(crate) fn is_awaited(&self) -> bool {
+        self.receiver.is_some() || (self.sender.is_some() && self.input_bytes >= MAX_INPUT_BYTES)
     }
 }
 

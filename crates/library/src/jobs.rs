@@ -11,7 +11,7 @@ use spadger_protocol::{self as protocol, Payload, Runner, Source, Spec, Terms, T
 
 use crate::exchange::{Channel, Exchange, Request};
 use crate::outcome::Details;
-use crate::spool::{SMALL, Spool};
+use crate::spool::{Pressure, SMALL, Spool};
 use crate::{Outcome, Output, Status};
 
 /// A tag holds the job's key above this many bits of the task's index, which may wrap.
@@ -54,7 +54,7 @@ struct Capture {
 }
 
 impl Jobs {
-    pub(crate) fn new(exchange: Arc<Exchange>, waker: Waker) -> Self {
+    pub(crate) fn new(exchange: Arc<Exchange>, spool: Spool, waker: Waker) -> Self {
         exchange.lock().waker = Some(waker);
         Self {
             exchange,
@@ -65,8 +65,27 @@ impl Jobs {
             terms: Arc::default(),
             cancels: Vec::new(),
             captures: BTreeMap::new(),
-            spool: Spool::default(),
+            spool,
         }
+    }
+
+    /// Whether workers should wait before they send more output.
+    pub(crate) fn is_backed_up(&self) -> bool {
+        match self.spool.pressure() {
+            None => false,
+            Some(Pressure::Behind) => true,
+            // A user who waits for an outcome may free nothing until it has come.
+            Some(Pressure::Full) => !self.is_awaited(),
+        }
+    }
+
+    fn is_awaited(&self) -> bool {
+        self.open.iter().any(|(_, job)| job.channel.lock().is_awaited())
+    }
+
+    /// Why no more output can be kept, if waiting would not help.
+    fn overflow(&self) -> Option<String> {
+        self.spool.overflow().filter(|_| self.is_awaited())
     }
 
     fn submit(&mut self, channel: Arc<Channel>, terms: Arc<Terms>, mut tasks: Vec<Spec>) {
@@ -146,11 +165,14 @@ impl Jobs {
         terms: &Terms,
     ) -> (Status, Output, Details) {
         let mut capture = self.captures.remove(&tag).unwrap_or_default();
-        if is_answer(&last, terms) {
-            capture.write_error =
-                self.spool.append(&mut capture.stdout, last.output.into_bytes()).err();
+        if last.output.len() > SMALL
+            && let Some(cause) = self.overflow()
+        {
+            capture.fail(cause);
+        } else if is_answer(&last, terms) {
+            self.spool.append(&mut capture.stdout, last.output.into_bytes());
         } else if !last.output.is_empty() {
-            capture.add(&last.output, &mut self.spool);
+            capture.add(&last.output, &self.spool);
         }
         let Capture { stdout, mut details, write_error, .. } = capture;
         let status = match last.status {
@@ -170,23 +192,25 @@ impl Jobs {
 }
 
 impl Capture {
-    fn add(&mut self, part: &[u8], spool: &mut Spool) {
-        let kept = match real::decode::<Printed>(part) {
-            _ if self.write_error.is_some() => Ok(()),
-            Some(printed) if printed.part < self.parts => Ok(()),
-            Some(Printed { part, stdout, stderr, exit, error }) if part == self.parts => {
+    fn add(&mut self, part: &[u8], spool: &Spool) {
+        match real::decode::<Printed>(part) {
+            _ if self.write_error.is_some() => {}
+            // After a failover, parts may come a second time.
+            Some(printed) if printed.part < self.parts => {}
+            Some(printed) if printed.part == self.parts => {
                 self.parts += 1;
-                self.details.exit = exit;
-                self.details.error = error;
-                spool
-                    .append(&mut self.stdout, stdout)
-                    .and_then(|()| spool.append(&mut self.details.stderr, stderr))
+                self.details.exit = printed.exit;
+                self.details.error = printed.error;
+                spool.append(&mut self.stdout, printed.stdout);
+                spool.append(&mut self.details.stderr, printed.stderr);
             }
-            _ => Err("part of its output is missing".into()),
-        };
-        if let Err(cause) = kept {
-            *self = Self { write_error: Some(cause), ..Self::default() };
+            _ => self.fail("part of its output is missing".into()),
         }
+    }
+
+    /// Drops what has been kept, and fails the task.
+    fn fail(&mut self, cause: String) {
+        *self = Self { write_error: Some(cause), ..Self::default() };
     }
 }
 
@@ -222,12 +246,17 @@ impl Source for Jobs {
     }
 
     fn output(&mut self, tag: u64, part: Payload) {
+        let overflow = self.overflow();
         let capture = self.captures.entry(tag).or_default();
-        if capture.write_error.is_none() {
-            capture.add(&part, &mut self.spool);
-            if capture.write_error.is_some() {
-                self.cancels.push(tag..tag + 1);
-            }
+        if capture.write_error.is_some() {
+            return;
+        }
+        match overflow {
+            Some(cause) => capture.fail(cause),
+            None => capture.add(&part, &self.spool),
+        }
+        if capture.write_error.is_some() {
+            self.cancels.push(tag..tag + 1);
         }
     }
 

@@ -6,6 +6,7 @@
 
 #![allow(clippy::disallowed_methods, reason = "only the state machines go without a clock")]
 
+mod backpressure;
 mod client;
 mod command;
 mod error;
@@ -26,7 +27,7 @@ pub use error::Error;
 pub use fleet::Fleet;
 pub use job::{Job, Task};
 pub use outcome::{Outcome, Status};
-pub use outcomes::Outcomes;
+pub use outcomes::{Canceller, Outcomes};
 pub use output::Output;
 pub use sender::Sender;
 pub use worker::{Worker, WorkerBuilder};

@@ -30,6 +30,21 @@ pub struct Outcomes {
     taken: u64,
 }
 
+/// Cancels a job from elsewhere than where its [`Outcomes`] are taken, such as a signal's handler.
+#[derive(Clone, Debug)]
+pub struct Canceller {
+    client: Client,
+    channel: Arc<Channel>,
+}
+
+impl Canceller {
+    /// Does as [`Outcomes::cancel`] does.
+    pub fn cancel(&self) {
+        self.channel.update(|flow| flow.sealed = true);
+        self.client.exchange().request(&self.channel, Request::Cancel(None));
+    }
+}
+
 impl Outcomes {
     pub(crate) fn new(client: Client, channel: Arc<Channel>, in_order: bool) -> Self {
         let early = in_order.then(VecDeque::new);
@@ -52,8 +67,12 @@ impl Outcomes {
     /// Cancels every task, and submits no more. Those that were submitted still get an outcome.
     pub fn cancel(&mut self) {
         self.feed = None;
-        self.channel.update(|flow| flow.sealed = true);
-        self.client.exchange().request(&self.channel, Request::Cancel(None));
+        self.canceller().cancel();
+    }
+
+    /// A way to cancel the job from another task or thread.
+    pub fn canceller(&self) -> Canceller {
+        Canceller { client: self.client.clone(), channel: Arc::clone(&self.channel) }
     }
 
     /// Cancels one task, if it has been submitted and has not ended.

@@ -1,6 +1,7 @@
 //! A task's output, in memory or on disk.
 
 use std::io::{self, Read};
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -9,17 +10,18 @@ use crate::spool::Piece;
 /// What a task produced, of any size.
 ///
 /// A client keeps 32 MiB of outputs in memory, and the rest in unnamed files in the temporary
-/// folder. Either is freed when this is dropped.
+/// folder. Either is freed when this is dropped. While that folder is short of space and nothing
+/// awaits an outcome, the client's tasks wait.
 #[derive(Clone, Debug, Default)]
 pub struct Output {
     /// All of it, if it is too small to be worth counting.
     small: Bytes,
-    pieces: Vec<Piece>,
+    pieces: Vec<Arc<Piece>>,
 }
 
 struct Reader<'a> {
     small: &'a [u8],
-    pieces: &'a [Piece],
+    pieces: &'a [Arc<Piece>],
     /// How much of the first piece has been read.
     offset: usize,
 }
@@ -32,13 +34,8 @@ impl Output {
         Self { small, pieces: Vec::new() }
     }
 
-    pub(crate) fn push(&mut self, piece: Piece) {
-        if let Some(piece) = match self.pieces.last_mut() {
-            Some(last) => last.absorb(piece),
-            None => Some(piece),
-        } {
-            self.pieces.push(piece);
-        }
+    pub(crate) fn push(&mut self, piece: Arc<Piece>) {
+        self.pieces.push(piece);
     }
 
     /// Its length in bytes.
@@ -60,7 +57,7 @@ impl Output {
     pub fn to_bytes(&self) -> io::Result<Bytes> {
         match &self.pieces[..] {
             [] => Ok(self.small.clone()),
-            [Piece::Memory(kept)] if self.small.is_empty() => Ok(kept.bytes.clone()),
+            [only] if let Some(bytes) = only.in_memory() => Ok(bytes),
             _ => {
                 let mut bytes = Vec::with_capacity(self.len() as usize);
                 self.reader().read_to_end(&mut bytes).map(|_| bytes.into())

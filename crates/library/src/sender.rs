@@ -6,11 +6,9 @@ use std::task::{Poll, Waker};
 
 use spadger_protocol::{Spec, Terms, Work};
 
-use crate::exchange::{Channel, Request};
+use crate::exchange::{Channel, MAX_INPUT_BYTES, Request};
 use crate::{Client, Error, Job, Outcome, Status, Task};
 
-/// The inputs that one job may have in flight.
-const MAX_INPUT_BYTES: usize = 32 << 20;
 /// Tasks handed over at once. More takes fewer locks; fewer sets the first on their way sooner.
 const BATCH: usize = 1024;
 

@@ -20,6 +20,7 @@ mod pattern;
 mod pump;
 mod read_ahead;
 mod record;
+mod reorder_limit;
 mod settings;
 mod shell;
 mod sink;

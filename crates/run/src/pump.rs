@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, SystemTime};
 
-use spadger_library::{Client, Outcome, Outcomes, Sender, Status};
+use spadger_library::{Canceller, Client, Outcome, Outcomes, Sender, Status};
 use spadger_report::figures::counted;
 use spadger_runtime::node_ended;
 use tokio::sync::Notify;
@@ -14,18 +14,19 @@ use tokio::time::MissedTickBehavior;
 use crate::ended::Ended;
 use crate::halt::{BROKEN_PIPE_STATUS, ERROR_STATUS, Stop, Tally};
 use crate::read_ahead::ReadAhead;
+use crate::reorder_limit::ReorderLimit;
 use crate::sink::{Sink, WriteError};
 use crate::task_builder::TaskBuilder;
 use crate::{Console, Item, Settings};
 
 /// Tasks kept outstanding beyond two for each slot, so that no slot waits for this process.
 const SPARE_TASKS: u64 = 2048;
-/// Outcomes that `-k` keeps behind a slow task before it submits no more.
-const MAX_OUT_OF_ORDER: usize = 1 << 15;
 /// The memory that the items of unprinted tasks may take.
 const MAX_UNPRINTED_BYTES: usize = 16 << 20;
 /// How often the progress bar and the fleet's size are brought up to date.
 const TICK: Duration = Duration::from_millis(200);
+/// How long a fleet's handler may give no answer at all, before the user is told a likely cause.
+const HINT_AFTER: Duration = Duration::from_secs(5);
 
 pub(crate) struct Pump {
     settings: Settings,
@@ -41,10 +42,14 @@ pub(crate) struct Pump {
     /// The tasks that were submitted and have not been printed, by index.
     unprinted: BTreeMap<u64, Unprinted>,
     unprinted_bytes: usize,
-    /// How many of those have not ended.
+    /// With `-k`.
+    reorder_limit: Option<ReorderLimit>,
+    /// How many unprinted tasks have not ended.
     outstanding: u64,
     /// The fleet's slots, as of the last tick.
     slots: u64,
+    /// How much longer calls may wait for a first answer, until the hint has been given or is moot.
+    hint_in: Option<Duration>,
     tally: Tally,
     stop: Option<Stop>,
     /// The first error that was not a task's.
@@ -66,7 +71,11 @@ impl Pump {
         console: Console,
     ) -> Self {
         let (sender, outcomes) = client.open(builder.job.clone());
+        // A worker in this process gives a hint of its own.
+        let may_need_hint = settings.remote && builder.calls_handler;
         Self {
+            reorder_limit: settings.keep_order.then(ReorderLimit::new),
+            hint_in: may_need_hint.then_some(HINT_AFTER),
             settings,
             client,
             sender,
@@ -87,13 +96,17 @@ impl Pump {
         }
     }
 
+    pub(crate) fn canceller(&self) -> Canceller {
+        self.outcomes.canceller()
+    }
+
     /// Runs to the end, and returns the exit status.
     pub(crate) async fn run(mut self, interrupt: &Notify) -> Result<u8, String> {
         let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         self.slots = self.client.slots().await;
         loop {
-            self.submit().await?;
+            self.submit().await;
             let wants_input = self.unsent.is_empty() && !self.input_ended && self.stop.is_none();
             if self.outstanding == 0 && !wants_input {
                 break;
@@ -104,6 +117,7 @@ impl Pump {
                 _ = ticks.tick() => {
                     self.slots = self.client.slots().await;
                     self.console.progress(self.tally, self.input.estimated_total());
+                    self.hint_at_flushing();
                 }
                 items = self.input.take(), if wants_input => self.take_input(items),
                 outcome = self.outcomes.next(), if self.outstanding > 0 => {
@@ -116,6 +130,7 @@ impl Pump {
                 }
             }
         }
+        self.finish_local_handler().await;
         self.sink.summarise(self.tally);
         match (self.error, self.stop) {
             (Some(error), _) => Err(error),
@@ -124,21 +139,46 @@ impl Pump {
         }
     }
 
-    async fn submit(&mut self) -> Result<(), String> {
+    /// A handler's surplus answer may come to light only once its input has ended.
+    async fn finish_local_handler(&mut self) {
+        let is_cut_short = self.stop.is_some_and(|stop| stop.now);
+        if self.builder.calls_handler
+            && !self.settings.remote
+            && !is_cut_short
+            && let Err(surplus) = spadger_runtime::finish_handlers().await
+        {
+            self.error.get_or_insert(surplus.to_string());
+        }
+    }
+
+    /// Counts a tick for which calls have waited in vain.
+    fn hint_at_flushing(&mut self) {
+        let Some(left) = self.hint_in.filter(|_| self.outstanding > 0) else { return };
+        self.hint_in = left.checked_sub(TICK);
+        if self.hint_in.is_none() {
+            self.console.say(
+                "no answer yet; unless the handler is loading, at work or waiting for a slot, \
+                 make it flush its output after each line",
+            );
+        }
+    }
+
+    async fn submit(&mut self) {
         while self.has_room() {
             let Some(item) = self.unsent.pop_front() else { break };
-            let sent = self.sender.send(self.builder.task(&item)).await;
-            let index = sent.map_err(|cause| cause.to_string())?;
+            let index = match self.sender.send(self.builder.task(&item)).await {
+                Ok(index) => index,
+                Err(cause) => return self.abort(cause.to_string()),
+            };
             self.unprinted_bytes += item.size();
             self.unprinted.insert(index, Unprinted { item, ended: None });
             self.outstanding += 1;
         }
-        Ok(())
     }
 
     fn has_room(&self) -> bool {
         self.outstanding < self.max_outstanding()
-            && self.unprinted.len() < MAX_OUT_OF_ORDER + self.outstanding as usize
+            && !self.reorder_limit.as_ref().is_some_and(ReorderLimit::is_reached)
             && self.unprinted_bytes < MAX_UNPRINTED_BYTES
     }
 
@@ -147,7 +187,8 @@ impl Pump {
         let most = if self.settings.halt.is_set() {
             (self.slots / u64::from(self.settings.needs.slots)).max(1)
         } else {
-            2 * self.slots + SPARE_TASKS
+            let spare = self.reorder_limit.as_ref().map_or(SPARE_TASKS, ReorderLimit::spare_tasks);
+            (2 * self.slots + spare.min(SPARE_TASKS)).max(1)
         };
         // A local fleet keeps to `-j` by having that many slots.
         match self.settings.jobs {
@@ -171,6 +212,10 @@ impl Pump {
 
     fn take_outcome(&mut self, outcome: Outcome) {
         self.outstanding -= 1;
+        self.hint_in = None;
+        if let Some(limit) = &mut self.reorder_limit {
+            limit.keep(output_bytes(&outcome));
+        }
         if self.is_fatal(&outcome) {
             self.abort(outcome.to_string());
         }
@@ -220,6 +265,9 @@ impl Pump {
             unreachable!("only a task that has ended is printed");
         };
         self.unprinted_bytes -= item.size();
+        if let Some(limit) = &mut self.reorder_limit {
+            limit.release(output_bytes(&outcome));
+        }
         if self.has_run(&outcome) {
             let ended = Ended { item: &item, outcome: &outcome, at, builder: &self.builder };
             let written = self.sink.write(&ended);
@@ -264,6 +312,10 @@ impl Pump {
             self.outcomes.cancel();
         }
     }
+}
+
+fn output_bytes(outcome: &Outcome) -> u64 {
+    outcome.output().len() + outcome.stderr().len()
 }
 
 /// A task's exit status, as a shell would give it.

@@ -59,7 +59,7 @@ pub struct Settings {
     pub resume: Option<Resume>,
 }
 
-/// A warm handler to call with each value.
+/// A handler to call with each value.
 #[derive(Clone, Debug)]
 pub struct Handler {
     /// What workers call it.

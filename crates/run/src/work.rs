@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use spadger_library::{Client, Fleet, Worker};
+use spadger_library::{Canceller, Client, Fleet, Worker};
 use tokio::sync::{Notify, oneshot};
 
 use crate::halt::{BROKEN_PIPE_STATUS, ERROR_STATUS};
@@ -40,6 +40,7 @@ pub struct Connected {
 pub struct Running {
     client: Client,
     console: Console,
+    canceller: Canceller,
     interrupt: Arc<Notify>,
     status: oneshot::Receiver<Result<u8, String>>,
 }
@@ -122,13 +123,14 @@ impl Connected {
     pub fn start(self) -> io::Result<Running> {
         let Self { pump, client, console } = self;
         let runtime = tokio::runtime::Handle::current();
+        let canceller = pump.canceller();
         let interrupt = Arc::<Notify>::default();
         let interrupted = Arc::clone(&interrupt);
         let (reply, status) = oneshot::channel();
         std::thread::Builder::new()
             .name("pump".into())
             .spawn(move || reply.send(runtime.block_on(pump.run(&interrupted))))?;
-        Ok(Running { client, console, interrupt, status })
+        Ok(Running { client, console, canceller, interrupt, status })
     }
 }
 
@@ -140,6 +142,8 @@ impl Running {
 
     /// Cancels the tasks that have not ended, and starts no more.
     pub fn interrupt(&self) {
+        // The pump may be blocked on its reader, and hear of it only later.
+        self.canceller.cancel();
         self.interrupt.notify_one();
     }
 

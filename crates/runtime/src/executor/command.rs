@@ -30,6 +30,9 @@ const PART: usize = 256 << 10;
 const READ: usize = 64 << 10;
 /// How long processes that still hold a command's output may run on after it has ended.
 const BACKGROUND_GRACE: Span = Span::secs(3);
+/// A wait for the client that is longer than this is not counted against a command's timeout.
+/// Shorter ones are the ordinary cost of sending output.
+const LONG_WAIT: Span = Span::millis(100);
 /// How long a group has between SIGTERM and SIGKILL.
 const KILL_AFTER: Span = Span::millis(200);
 /// The exit statuses that a shell gives.
@@ -144,6 +147,8 @@ fn refusal(code: i32, error: String) -> Ending {
 struct Command {
     group: ProcessGroup,
     began: Time,
+    /// Its long waits for the client, together.
+    waited: Span,
     stdout: Pipe,
     stderr: Pipe,
     parts_sent: u64,
@@ -187,6 +192,7 @@ impl Command {
         Ok(Self {
             group: spawned.group,
             began: spawned.began,
+            waited: Span::ZERO,
             stdout: Pipe::new(spawned.stdout)?,
             stderr: Pipe::new(spawned.stderr)?,
             parts_sent: 0,
@@ -225,13 +231,13 @@ impl Command {
                 () = self.stderr.read(), if reading && self.stderr.is_open() => {}
                 () = handle.resumed(), if !may_send => {
                     may_send = true;
-                    // Waiting for the client is not the background's fault.
-                    if let (Phase::Lingering { until }, Some(since)) = (&mut self.phase, blocked_since) {
-                        *until = *until + (clock::now() - since);
-                    }
+                    self.excuse_wait(blocked_since.map_or(Span::ZERO, |since| clock::now() - since));
                 }
                 exit = self.group.wait(), if self.end.is_none() => self.process_ended(exit),
-                () = handle.stopped_or_out_of_time(self.began), if stoppable => self.terminate(),
+                () = handle.stopped(), if stoppable && !reading => self.terminate(),
+                () = handle.stopped_or_out_of_time(self.began + self.waited), if stoppable && reading => {
+                    self.terminate();
+                }
                 () = clock::sleep_until(deadline.unwrap_or(Time::NEVER)), if deadline.is_some() => {
                     if stoppable { self.terminate() } else { self.kill() }
                 }
@@ -241,6 +247,16 @@ impl Command {
 
     fn is_full(&self) -> bool {
         self.stdout.bytes.len() + self.stderr.bytes.len() >= PART
+    }
+
+    /// Waiting for the client to take its output is not the command's fault.
+    fn excuse_wait(&mut self, wait: Span) {
+        if wait > LONG_WAIT {
+            self.waited += wait;
+        }
+        if let Phase::Lingering { until } = self.phase {
+            self.phase = Phase::Lingering { until: until + wait };
+        }
     }
 
     fn process_ended(&mut self, exit: Option<Exit>) {
