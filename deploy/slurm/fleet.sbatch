@@ -71,15 +71,17 @@ workers() { "$spadger" status --json 2>/dev/null | grep -o '"slots": *[0-9]' || 
 # The workers stop first, or each would warn of its schedulers. Slurm kills what is left after 5 s.
 clean_up() {
     local deadline=$((SECONDS + 5)) index pipe
-    rm -rf "$scratch"
     for ((index = ${#pipes[@]} - 1; index >= 0; index--)); do
         pipe=${pipes[index]}
         exec {pipe}>&-
         while ((SECONDS < deadline)) && kill -0 "${started[index]}" 2>/dev/null; do sleep 0.1; done
     done
+    exec 3<&-
+    rm -rf "$scratch" || true
 }
 pipes=() started=()
-scratch=$(mktemp -d)
+# $TMPDIR may be on NFS, which keeps a deleted file under another name for as long as it is open.
+scratch=$(mktemp -d -p /dev/shm 2>/dev/null || mktemp -d)
 trap clean_up EXIT
 
 # The key is an open file without a name, so not even SIGKILL leaves it behind.
@@ -108,7 +110,8 @@ start env -u SLURM_CPUS_PER_TASK -u SLURM_TRES_PER_TASK -u SLURM_DISTRIBUTION -u
     "$spadger" worker --supervised --allow-commands --join "$addresses"
 export SPADGER_CONNECT=$addresses SPADGER_KEY=$key
 await workers "$nodes"
-rm -r "$scratch"
+# On NFS this fails, and is left to clean_up.
+rm -r "$scratch" 2>/dev/null || true
 
 # `sbatch --signal=B:...` and `scancel --batch` signal only this shell. When the job ends, Slurm
 # signals the command itself.

@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
 # Tries fleet.sbatch on a Slurm of three nodes, each a network namespace. Needs root, Slurm, MUNGE,
-# iproute2, procps and jq. It runs in namespaces of its own, so no port, file or process escapes.
+# bindfs, iproute2, procps and jq. It runs in namespaces of its own, so no port, file or process escapes.
 set -euo pipefail
 fail() { echo "slurm: FAILED: $*" >&2; exit 1; }
 
 if [ -z "${INSIDE_TRIAL:-}" ]; then
     [[ $# = 1 && -f $1 && -x $1 ]] || fail "usage: $0 PATH/TO/spadger"
     [ "$EUID" = 0 ] || fail 'making namespaces needs root'
-    for tool in slurmctld slurmd sbatch munged ip jq pgrep setpriv unshare; do
+    for tool in slurmctld slurmd sbatch munged bindfs ip jq pgrep setpriv unshare; do
         command -v "$tool" >/dev/null || fail "$tool is not on the PATH"
     done
     exec env -i INSIDE_TRIAL=1 PATH="$PATH" timeout --foreground --verbose --signal KILL 300 \
@@ -21,6 +21,9 @@ chmod 755 "$scratch"
 install -D "$1" "$scratch/bin/spadger"
 install "$(dirname "$0")/fleet.sbatch" "$scratch/bin"
 install -d -o nobody "$scratch"/{jobs,tmp}
+# Like NFS, FUSE keeps a deleted file under another name for as long as it is open.
+bindfs "$scratch/tmp" "$scratch/tmp"
+mount -t tmpfs trial /dev/shm
 export PATH=$scratch/bin:$PATH SLURM_CONF=$scratch/slurm.conf
 fleet=$scratch/bin/fleet.sbatch
 cd "$scratch/jobs"
@@ -59,8 +62,8 @@ ending() {
 
 passed() {
     within=5 await none --uid nobody
-    same "$(ls -A "$scratch/tmp")" ''
-    if grep -rl 'PRIVATE KEY' "$scratch" --exclude-dir bin -D skip; then fail 'a key was left behind'; fi
+    same "$(find "$scratch/tmp" /dev/shm -mindepth 1)" ''
+    if grep -rl 'PRIVATE KEY' "$scratch" /dev/shm --exclude-dir bin -D skip; then fail 'a key was left behind'; fi
     echo "slurm: $*"
 }
 
