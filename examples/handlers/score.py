@@ -1,4 +1,4 @@
-"""A warm handler: spadger run --handler score='python3 score.py' ::: 3 4.5 x"""
+"""A handler: spadger run --handler score='python3 score.py' ::: 3 4.5 x"""
 
 import math
 import sys

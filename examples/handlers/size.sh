@@ -1,5 +1,5 @@
 #!/bin/sh
-# A warm handler: find . | spadger run --handler size='sh size.sh'
+# A handler: find . | spadger run --handler size='sh size.sh'
 
 while IFS= read -r path; do
     if [ -f "$path" ]; then
