@@ -77,6 +77,7 @@ fn record() -> f64 {
             recorder.ended(
                 at,
                 times,
+                Span::ZERO,
                 black_box(&outcome),
                 Trail { terms: &terms, input_bytes: 0, retries: 0, worker },
             );

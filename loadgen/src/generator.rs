@@ -52,6 +52,8 @@ impl std::iter::Sum for Progress {
 #[derive(Debug)]
 struct Running {
     draws: Draws,
+    /// Whether the tasks of one job may differ in length.
+    lengths_vary: bool,
     terms: Terms,
     payload: Payload,
     preferences: Option<Preferences>,
@@ -79,6 +81,15 @@ struct Job {
     left: u32,
     longest: Span,
     succeeding: bool,
+    lengths: Lengths,
+}
+
+/// The lengths that a job's tasks asked for. An outcome says only how long its task ran.
+#[derive(Debug)]
+enum Lengths {
+    Same(Span),
+    /// By position.
+    Each(Box<[Span]>),
 }
 
 impl Generator {
@@ -92,6 +103,7 @@ impl Generator {
         }
         self.run = Some(Box::new(Running {
             draws: Draws::new(plan, shard),
+            lengths_vary: matches!(plan.pacing, Pacing::Trace(_)) || plan.shape.lengths_vary(),
             terms: plan.terms.clone(),
             payload: vec![0; plan.shape.payload].into(),
             preferences: Preferences::new(plan, shard),
@@ -216,12 +228,24 @@ impl Running {
                 continue;
             }
 
-            let job =
-                Job { due, lag: now - due, left: width, longest: Span::ZERO, succeeding: true };
-            let mut tag = (self.jobs.insert(job) as u64) << POSITION_BITS;
+            let first = tasks.len();
+            let mut tag = (self.jobs.vacant_key() as u64) << POSITION_BITS;
             self.draws.take(|work| {
                 tasks.push(Spec { tag, work, payload: self.payload.clone() });
                 tag += 1;
+            });
+            let lengths = if width > 1 && self.lengths_vary {
+                Lengths::Each(tasks[first..].iter().map(|task| task.work.length()).collect())
+            } else {
+                Lengths::Same(tasks[first].work.length())
+            };
+            self.jobs.insert(Job {
+                due,
+                lag: now - due,
+                left: width,
+                longest: Span::ZERO,
+                succeeding: true,
+                lengths,
             });
             if let Some(vacancies) = &mut self.vacancies {
                 vacancies.fill(width);
@@ -245,7 +269,12 @@ impl Running {
         job.longest = job.longest.max(outcome.ran);
         job.succeeding &= outcome.status == Status::Succeeded;
         let longest = (job.left == 0 && job.succeeding).then_some(job.longest);
-        self.recorder.ended(now, JobTimes { due: job.due, lag: job.lag, longest }, &outcome, trail);
+        let length = match &job.lengths {
+            Lengths::Same(length) => *length,
+            Lengths::Each(lengths) => lengths[(tag % (1 << POSITION_BITS)) as usize],
+        };
+        let times = JobTimes { due: job.due, lag: job.lag, longest };
+        self.recorder.ended(now, times, length, &outcome, trail);
 
         if job.left == 0 {
             self.jobs.remove(key);

@@ -4,6 +4,7 @@
 
 mod admission;
 mod chaos;
+mod cohorts;
 mod distribution;
 mod draws;
 mod generator;
@@ -19,6 +20,7 @@ mod usage;
 mod waste;
 
 pub use chaos::{Chaos, Fault, Victim, Victims};
+pub use cohorts::Cohorts;
 pub use distribution::Distribution;
 pub use generator::{Generator, Progress};
 pub use ideal::Ideal;

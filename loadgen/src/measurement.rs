@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hdrhistogram::Histogram;
 use spadger_protocol::Span;
 
-use crate::{Series, Used};
+use crate::{Cohorts, Series, Used};
 
 /// Times in nanoseconds, to three significant figures. It grows to hold any that occurs.
 pub type Latencies = Histogram<u64>;
@@ -35,10 +35,14 @@ pub struct Measurement {
     pub outstanding: u64,
     /// Slot time used during the measured time, by attempts that gave an outcome, in seconds.
     pub slot_seconds: f64,
+    /// The part of that which successful tasks asked for.
+    pub useful_slot_seconds: f64,
     /// How long the fleet had no room for a job that was due.
     pub pushed_back: Span,
     /// From due to the last outcome, for successful jobs.
     pub job_response: Series,
+    /// The same, by when the jobs were due.
+    pub cohorts: Cohorts,
     /// The response, less the longest task's run time.
     pub job_delay: Latencies,
     /// From due to a successful task's outcome, less its run time.
@@ -93,6 +97,8 @@ pub struct Spent {
     pub least_in_fleet: Span,
     /// In a slot.
     pub running: u128,
+    /// The lengths that they asked for.
+    pub asked: u128,
 }
 
 impl Default for Measurement {
@@ -104,12 +110,20 @@ impl Default for Measurement {
             sent_in_all: 0,
             outstanding: 0,
             slot_seconds: 0.0,
+            useful_slot_seconds: 0.0,
             pushed_back: Span::ZERO,
             job_response: Series::default(),
+            cohorts: Cohorts::default(),
             job_delay: latencies(),
             task_delay: latencies(),
             generator_lag: latencies(),
-            spent: Spent { generator: 0, fleet: 0, least_in_fleet: Span::FOREVER, running: 0 },
+            spent: Spent {
+                generator: 0,
+                fleet: 0,
+                least_in_fleet: Span::FOREVER,
+                running: 0,
+                asked: 0,
+            },
             workers: BTreeMap::new(),
             jobs: Vec::new(),
         }
@@ -136,6 +150,7 @@ impl Measurement {
         self.spent.fleet += other.spent.fleet;
         self.spent.least_in_fleet = self.spent.least_in_fleet.min(other.spent.least_in_fleet);
         self.spent.running += other.spent.running;
+        self.spent.asked += other.spent.asked;
         for (name, used) in other.workers {
             self.workers.entry(name).or_default().add(used);
         }
@@ -144,8 +159,10 @@ impl Measurement {
         self.sent_in_all += other.sent_in_all;
         self.outstanding += other.outstanding;
         self.slot_seconds += other.slot_seconds;
+        self.useful_slot_seconds += other.useful_slot_seconds;
         self.pushed_back = self.pushed_back.max(other.pushed_back);
         self.job_response.merge(&other.job_response);
+        self.cohorts.merge(other.cohorts);
         self.job_delay += other.job_delay;
         self.task_delay += other.task_delay;
         self.generator_lag += other.generator_lag;

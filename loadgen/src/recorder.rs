@@ -34,6 +34,7 @@ pub struct JobTimes {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Ending {
     at: Time,
+    length: Span,
     ran: Span,
     job: JobTimes,
     worker: Option<usize>,
@@ -65,9 +66,16 @@ impl Recorder {
         self.lags = (lag, self.lags.1 + 1);
     }
 
-    /// Records a task's outcome.
+    /// Records the outcome of a task that asked for `length`.
     #[inline]
-    pub fn ended(&mut self, at: Time, job: JobTimes, outcome: &Outcome, trail: Trail<'_>) {
+    pub fn ended(
+        &mut self,
+        at: Time,
+        job: JobTimes,
+        length: Span,
+        outcome: &Outcome,
+        trail: Trail<'_>,
+    ) {
         let (&Outcome { ran, status, .. }, class) = (outcome, &trail.terms.class);
         let misplaced = class
             .needs
@@ -76,7 +84,8 @@ impl Recorder {
             .is_some_and(|(needs, worker)| !worker.meets(needs));
         let worker = trail.worker.map(|worker| self.usage.place(worker));
         let (slots, retries, preferred) = (class.slots(), trail.retries, trail.was_preferred());
-        let ending = Ending { at, ran, job, worker, slots, status, retries, misplaced, preferred };
+        let ending =
+            Ending { at, length, ran, job, worker, slots, status, retries, misplaced, preferred };
         match &mut self.endings {
             Some((same, count)) if *same == ending => *count += 1,
             _ => {
@@ -112,6 +121,11 @@ impl Recorder {
         measurement.slot_seconds += used.slot_seconds;
         if status == Status::Succeeded && at >= window.start {
             measurement.successes_in_window += used.tasks;
+            if ending.length > Span::ZERO && ran > Span::ZERO {
+                // A task that crosses an edge of the measured time counts in proportion.
+                let useful_share = ending.length.0 as f64 / ran.0 as f64;
+                measurement.useful_slot_seconds += used.slot_seconds * useful_share;
+            }
             measurement
                 .job_response
                 .count(at - window.start, Used { tasks: count, slot_seconds: slot_seconds(ran) });
@@ -122,7 +136,7 @@ impl Recorder {
             *least = (at - job.due - ran - job.lag).min(*least);
         }
         if job.due >= window.start {
-            count_measured(measurement, ending, count);
+            count_measured(measurement, window.start, ending, count);
         }
         if let Some(place) = ending.worker {
             self.usage.add(place, used);
@@ -130,7 +144,8 @@ impl Recorder {
     }
 }
 
-fn count_measured(measurement: &mut Measurement, ending: Ending, count: u64) {
+/// Counts tasks that were due in the measured time, which began at `start`.
+fn count_measured(measurement: &mut Measurement, start: Time, ending: Ending, count: u64) {
     let (Ending { at, ran, job, .. }, tasks) = (ending, &mut measurement.tasks);
     tasks.retries += count * u64::from(ending.retries);
     tasks.misplaced += count * u64::from(ending.misplaced);
@@ -148,9 +163,11 @@ fn count_measured(measurement: &mut Measurement, ending: Ending, count: u64) {
     spent.generator += sum(job.lag);
     spent.fleet += sum(in_fleet);
     spent.running += sum(ran);
+    spent.asked += sum(ending.length);
     record(&mut measurement.task_delay, response - ran, count);
     if let Some(longest) = job.longest {
         measurement.job_response.record(response, count);
+        measurement.cohorts.record(job.due - start, response, count);
         record(&mut measurement.job_delay, response - longest, count);
     }
 }

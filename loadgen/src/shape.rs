@@ -23,6 +23,18 @@ pub struct Shape {
     pub prefer_random: Option<(u32, Arc<[String]>)>,
 }
 
+impl Shape {
+    /// Whether the tasks of one job may differ in length.
+    pub(crate) fn lengths_vary(&self) -> bool {
+        match &self.task {
+            TaskKind::Noop => false,
+            TaskKind::Sleep(lengths) | TaskKind::Spin(lengths) => {
+                !self.same_duration && !matches!(lengths, Distribution::Fixed(_))
+            }
+        }
+    }
+}
+
 /// Tasks in a job: any number from `min` to `max`, equally likely.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Width {

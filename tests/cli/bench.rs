@@ -141,3 +141,18 @@ fn a_trace_is_replayed_whole() {
     );
     assert!(figure(&run, "job_response_us/max") >= 40_000.0);
 }
+
+#[test]
+fn tasks_that_spin_in_more_slots_than_there_are_cores_overrun() {
+    let home = Home::new();
+    let cores = std::thread::available_parallelism().unwrap().get();
+    let slots = 8 * cores;
+    let line = format!("bench --workers 1 --slots {slots} --in-flight {slots} --task spin:2ms");
+    let said = home.run(&format!("{line} {BRIEF} --json r.json")).stdout;
+    assert!(said.contains("tasks overran their length: they asked for 2.00 ms"), "{said}");
+
+    let report: serde_json::Value = serde_json::from_str(&home.read("r.json")).unwrap();
+    let run = &report["runs"][0];
+    let of_cores = figure(run, "tasks_per_sec") * 2e-3 / cores as f64;
+    assert!((0.5..2.0).contains(&(figure(run, "efficiency") / of_cores)), "{run:#}");
+}

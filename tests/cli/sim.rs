@@ -115,3 +115,46 @@ fn more_tasks_in_flight_are_advised_only_where_they_would_help() {
         );
     }
 }
+
+#[test]
+fn efficiency_counts_the_lengths_of_the_tasks_that_succeeded() {
+    let home = Home::new();
+    let line = "sim --workers 10 --tasks-per-job 4 --rate 400 --arrivals even --duration 20s";
+    let halves = "--task sleep:mix:50%=1s,50%=10ms --timeout 30ms --retries 0";
+    for (flags, expected) in [("--task sleep:50ms", 0.5), (halves, 0.05)] {
+        let run = home.report(&format!("{line} {flags}"));
+        let efficiency = figure(&run, "efficiency");
+        assert!((efficiency / expected - 1.0).abs() < 0.03, "{flags}: {efficiency}");
+        assert_eq!(figure(&run, "run_time_ratio"), 1.0);
+    }
+    assert!(home.report(&format!("{line} --task noop"))["efficiency"].is_null());
+    let said = home.run(&format!("{line} --task sleep:50ms")).stdout;
+    assert!(said.contains("efficiency  50.0%") && !said.contains("Warning"), "{said}");
+}
+
+#[test]
+fn failed_jobs_leave_no_ratio_to_the_ideal_and_are_named_as_the_limit() {
+    let line =
+        "sim --workers 10 --task sleep:mix:50%=1s,50%=10ms --timeout 30ms --retries 0 --rate 20";
+    let said = Home::new().run(line).stdout;
+    assert!(said.contains("limited by  failures") && !said.contains("over ideal"), "{said}");
+}
+
+#[test]
+fn tasks_that_queue_beside_idle_slots_are_placed_unevenly() {
+    let home = Home::new();
+    for (in_flight, limit) in [(400, "placement"), (40, "in-flight")] {
+        let line = format!("sim --workers 100 --in-flight {in_flight} --policy random --rtt 1us");
+        assert_eq!(home.report(&line)["limited_by"], limit);
+    }
+}
+
+#[test]
+fn a_run_whose_queues_still_grow_has_not_settled() {
+    let home = Home::new();
+    let line = "sim --workers 100 --tasks-per-job 10 --same-duration --policy random";
+    let growing = home.run(&format!("{line} --load 0.95"));
+    assert!(growing.stdout.contains("has not settled"), "{}", growing.stdout);
+    assert_eq!(growing.status, Some(0));
+    assert_eq!(home.report(&format!("{line} --load 0.5"))["settled"], true);
+}

@@ -36,6 +36,8 @@ pub(crate) struct Workforce {
     pub(crate) workers: Vec<Arc<Profile>>,
     /// Their slots, each counted by its speed.
     pub(crate) capacity: f64,
+    /// Whether any runs tasks faster or slower than they say.
+    pub(crate) has_speeds: bool,
 }
 
 impl Workforce {
@@ -45,6 +47,7 @@ impl Workforce {
         Self {
             workers: workers.iter().map(|worker| Arc::clone(&worker.profile)).collect(),
             capacity,
+            has_speeds: workers.iter().any(|worker| worker.speed != 1.0),
         }
     }
 

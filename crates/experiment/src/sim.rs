@@ -154,6 +154,7 @@ impl Simulation {
         let seen = Observations {
             workers: workforce.workers,
             capacity: workforce.capacity,
+            has_speeds: workforce.has_speeds,
             messages: Some(simulated.messages),
             faults,
             failovers: simulated.failovers,

@@ -7,8 +7,8 @@ use spadger_protocol::{Profile, Span};
 
 use crate::latency::{Encoded, Micros};
 use crate::raw_results::{RawResults, per_second};
-use crate::run::{Fault, Moment, TaskTime, Tasks, WorkerUse};
-use crate::{Observations, Part, Run, Settings, verdict};
+use crate::run::{Cohort, Fault, Moment, Tasks, WorkerUse};
+use crate::{Observations, Part, Run, Settings, limit, verdict};
 
 /// Workers whose use a report lists.
 const WORKERS_LISTED: usize = 101;
@@ -44,7 +44,7 @@ impl Run {
         let judged = run.streams.iter().filter(|stream| !stream.settings.best_effort);
         run.rate_held = judged.filter_map(|stream| stream.rate_held).min();
         // Streams need not overlap, so the sum of their loads says nothing.
-        run.limited_by = verdict::limit(&whole, run.rate_held).map(Into::into);
+        run.limited_by = limit::of(&whole, run.rate_held).map(|limit| limit.name().into());
         Self { valid: run.problems.is_empty(), ..run }
     }
 }
@@ -72,6 +72,7 @@ impl RawResults<'_> {
             valid: problems.is_empty(),
             problems,
             rate_held: verdict::holds_rate(self),
+            settled: verdict::has_settled(self),
             measured_secs: measurement.window.as_secs_f64(),
             offered_tasks_per_sec: self.offered,
             tasks_per_sec: self.tasks_per_sec(),
@@ -82,6 +83,8 @@ impl RawResults<'_> {
             ideal_response_us,
             generator_lag_us,
             task_time_us: self.task_time(),
+            efficiency: self.efficiency(),
+            run_time_ratio: self.run_time_ratio(),
             slot_utilization: self.slot_utilization(),
             preferred_share: (preferring > 0).then(|| preferred as f64 / preferring as f64),
             misplaced,
@@ -92,6 +95,7 @@ impl RawResults<'_> {
                 .intervals()
                 .map(|interval| self.moment(&interval))
                 .collect(),
+            cohorts: self.cohorts(),
             histograms: histograms
                 .map(|(name, latencies)| (name.into(), Encoded(latencies)))
                 .into(),
@@ -114,10 +118,11 @@ impl RawResults<'_> {
             Fault { role, number: index + 1, killed_secs, restarted_secs }
         };
         Run {
-            limited_by: verdict::limit(self, verdict::holds_rate(self)).map(Into::into),
+            limited_by: limit::of(self, verdict::holds_rate(self)).map(|limit| limit.name().into()),
             started_unix_secs: seen.began.map(Span::as_secs_f64),
             peak_tasks_per_sec: seen.peak_tasks_per_sec,
             cpu_utilization: seen.cpu.and_then(|cpu| cpu.machine),
+            other_cpu_utilization: seen.cpu.and_then(|cpu| cpu.others),
             busiest_loop_utilization: seen.cpu.map(|cpu| cpu.busiest_loop),
             messages_per_task: per_task(seen.messages),
             packets_per_task: per_task(seen.packets),
@@ -130,17 +135,14 @@ impl RawResults<'_> {
         }
     }
 
-    fn task_time(&self) -> Option<TaskTime> {
-        let spent = self.measurement.spent;
-        let tasks = self.measurement.tasks.succeeded;
-        if tasks == 0 {
-            return None;
-        }
-        let mean = |sum: u128| (sum / u128::from(tasks)) as f64 / 1e3;
-        let network = u128::from(spent.least_in_fleet.0) * u128::from(tasks);
-        let [generator, network, waiting, running] =
-            [spent.generator, network, spent.fleet - network, spent.running].map(mean);
-        Some(TaskTime { generator, network, waiting, running })
+    fn cohorts(&self) -> Vec<Cohort> {
+        let cohorts = &self.measurement.cohorts;
+        let length_secs = cohorts.length().as_secs_f64();
+        let intervals = cohorts.responses().iter().enumerate();
+        intervals
+            .filter(|(_, response)| !response.is_empty())
+            .map(|(index, response)| Cohort::new(index as f64 * length_secs, length_secs, response))
+            .collect()
     }
 
     fn moment(&self, interval: &Interval) -> Moment {

@@ -1,6 +1,6 @@
 //! Runs that are shown together: one command's, or those of any saved files.
 
-use crate::figures::{count, rate, time};
+use crate::figures::{count, rate, share, time};
 use crate::labels::Labels;
 use crate::latency::Figure;
 use crate::{Report, Run, Table, histogram};
@@ -117,25 +117,27 @@ impl Collection {
     }
 
     pub(crate) fn table(&self) -> Table {
+        let has_efficiency = self.entries.iter().any(|entry| entry.run.efficiency.is_some());
+        let mut titles = ["", "count", "per second"].map(String::from).to_vec();
+        if has_efficiency {
+            titles.push("efficiency".into());
+        }
+        titles.extend(Figure::ALL.map(Figure::title));
+
         let mut table = Table::new(1);
-        table.row(
-            ["", "count", "per second"]
-                .map(String::from)
-                .into_iter()
-                .chain(Figure::ALL.map(Figure::title)),
-        );
+        table.row(titles);
         for Entry { label, run, is_run, .. } in &self.entries {
             let label =
                 if *is_run && !run.valid { format!("{label} (not valid)") } else { label.clone() };
-            let figure = |figure: Figure| {
+            let mut cells = vec![label, count(run.job_response_us.count), rate(run.tasks_per_sec)];
+            if has_efficiency {
+                cells.push(run.efficiency.map_or("-".into(), share));
+            }
+            cells.extend(Figure::ALL.map(|figure| {
                 run.histogram(Run::RESPONSE)
                     .map_or("-".into(), |response| time(figure.of(response)))
-            };
-            table.row(
-                [label, count(run.job_response_us.count), rate(run.tasks_per_sec)]
-                    .into_iter()
-                    .chain(Figure::ALL.map(figure)),
-            );
+            }));
+            table.row(cells);
         }
         table
     }

@@ -7,7 +7,7 @@ use crate::labels::Labels;
 use crate::latency::Figure;
 use crate::statistics::median;
 use crate::summary::{decisions, fleet, jobs, ratio};
-use crate::{Run, Table, ranking, streams};
+use crate::{Run, Table, ranking, streams, verdict};
 
 type Reading = dyn Fn(&Run) -> Option<f64>;
 
@@ -84,6 +84,7 @@ pub(crate) fn comparison(runs: &[Run]) -> String {
         text.extend((!lines.is_empty()).then(|| format!("\n{heading}:\n{lines}")));
     };
     list("The objective", &|run| run.slo.iter().map(ToString::to_string).collect());
+    list("Warnings", &verdict::warnings);
     list("These runs are not valid", &|run| run.problems.clone());
     for conclusion in ranking::conclusions(runs) {
         text += &format!("\n{}\n", conclusion.replace(char::is_control, " "));
@@ -106,6 +107,7 @@ fn columns() -> Vec<Column> {
     vec![
         column("capacity", |run| run.capacity.as_ref()?.tasks_per_sec, rate),
         column("tasks/s", |run| Some(run.tasks_per_sec), rate),
+        column("efficiency", |run| run.efficiency, share),
         response(Figure::Mean),
         response(Figure::Percentile(50.0)),
         response(Figure::Percentile(99.0)),

@@ -11,7 +11,7 @@ const TICKS_PER_HALF: u32 = 5;
 /// A column's title, and its cell for a run or a stream. Columns are only ever added, at the end.
 type Column = (&'static str, fn(&Entry, &Run) -> Option<String>);
 
-const COLUMNS: [Column; 23] = [
+const COLUMNS: [Column; 31] = [
     ("file", |entry, _| Some(inert(&entry.file))),
     ("run", |entry, _| Some(inert(&entry.name))),
     ("stream", |_, run| run.settings.stream.as_deref().map(inert)),
@@ -35,6 +35,14 @@ const COLUMNS: [Column; 23] = [
     ("ideal_mean_us", |_, run| cell(run.ideal_response_us.mean)),
     ("ideal_p50_us", |_, run| cell(run.ideal_response_us.p50)),
     ("ideal_p99_us", |_, run| cell(run.ideal_response_us.p99)),
+    ("efficiency", |_, run| cell(run.efficiency)),
+    ("run_time_ratio", |_, run| cell(run.run_time_ratio)),
+    ("limited_by", |_, run| run.limited_by.as_deref().map(inert)),
+    ("task", |_, run| run.settings.task.as_deref().map(inert)),
+    ("tasks_per_job", |_, run| run.settings.tasks_per_job.as_deref().map(inert)),
+    ("slots", |_, run| cell(run.settings.slots)),
+    ("in_flight", |_, run| cell(run.settings.in_flight)),
+    ("rtt_secs", |_, run| cell(run.settings.rtt_secs)),
 ];
 
 fn cell(value: Option<impl ToString>) -> Option<String> {

@@ -16,6 +16,7 @@ pub mod hlog;
 mod json;
 mod labels;
 mod latency;
+mod limit;
 mod merge;
 mod objective;
 pub mod page;

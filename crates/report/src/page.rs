@@ -5,10 +5,10 @@ use spadger_loadgen::Latencies;
 
 use crate::chart::{Mark, Shape};
 use crate::collection::Entry;
-use crate::figures::{count, counted, micros, rate};
+use crate::figures::{count, counted, micros, rate, share};
 use crate::plots::{self, Curve, PARTS, Plot};
 use crate::summary::{self, fleet, jobs, ratio, sentence};
-use crate::{Collection, Report, Run, Table, comparison, ranking, streams, verdict};
+use crate::{Collection, Report, Run, Table, comparison, limit, ranking, streams, verdict};
 
 /// Small enough for its text to be read on a phone, to whose width it shrinks.
 const CHART: (u32, u32) = (440, 290);
@@ -106,7 +106,9 @@ fn subtitle(collection: &Collection) -> Markup {
 fn figures(Entry { run, is_run, .. }: &Entry) -> Markup {
     let (response, ideal) = (run.job_response_us, run.ideal_response_us);
     let beside = |ideal: Option<f64>| {
-        ideal.filter(|&ideal| ideal > 0.0).map(|ideal| format!("ideal {}", micros(Some(ideal))))
+        ideal
+            .filter(|&ideal| ideal > 0.0 && run.ideal_has_same_jobs())
+            .map(|ideal| format!("ideal {}", micros(Some(ideal))))
     };
     let mut figures = vec![
         ("p50", micros(response.p50), beside(ideal.p50)),
@@ -125,8 +127,11 @@ fn figures(Entry { run, is_run, .. }: &Entry) -> Markup {
             Some("ideally these tasks take no time".into()),
         ));
     }
+    if let Some(efficiency) = run.efficiency {
+        figures.push(("efficiency", share(efficiency), None));
+    }
     if *is_run {
-        figures.push(("limited by", verdict::explain(run).0.into(), Some(verdict::used(run))));
+        figures.push(("limited by", limit::explain(run).0.into(), Some(limit::used(run))));
     } else {
         figures.extend([
             ("p99.9", micros(response.p999), None),
@@ -144,6 +149,7 @@ fn findings(entries: &[Entry]) -> Markup {
         let whose = if entries.len() > 1 { format!("{}: ", entry.label) } else { String::new() };
         let slo = entry.run.slo.iter().map(|slo| format!("the objective {slo}"));
         slo.chain(entry.run.problems.iter().cloned())
+            .chain(verdict::warnings(&entry.run))
             .map(|finding| format!("{whose}{finding}"))
             .collect::<Vec<_>>()
     };

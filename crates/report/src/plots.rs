@@ -129,7 +129,7 @@ pub(crate) fn percentiles(curves: &[Curve<'_>]) -> Option<Chart> {
     let mut ideals: Vec<(usize, &Latencies)> = Vec::new();
     for (nth, (_, run)) in curves.iter().enumerate() {
         let new = run
-            .histogram(Run::IDEAL)
+            .ideal()
             .filter(|ideal| ideal.max() > 0 && ideals.iter().all(|(_, other)| other != ideal));
         ideals.extend(new.map(|ideal| (nth, ideal)));
     }
@@ -231,7 +231,9 @@ fn sweep(collection: &Collection) -> Option<Chart> {
         shape: Shape::Dots(medians(line, |run| run.job_response_us.p99)),
     };
     let mut marks: Vec<_> = names.iter().enumerate().map(mark).collect();
-    let ideal = medians(&names[0], |run| run.ideal_response_us.p99.filter(|&p99| p99 > 0.0));
+    let ideal = medians(&names[0], |run| {
+        run.ideal_response_us.p99.filter(|&p99| p99 > 0.0 && run.ideal_has_same_jobs())
+    });
     marks.extend((!ideal.is_empty()).then(|| Mark {
         label: "ideal".into(),
         pen: Pen::Reference(None),

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use spadger_loadgen::{Ideal, Measurement, Pacing, Plan, Waste};
+use spadger_loadgen::{Ideal, Measurement, Pacing, Plan, TaskKind, Waste};
 use spadger_protocol::{Profile, Span};
 
 use crate::Settings;
+use crate::run::TaskTime;
 
 /// All that a verdict on a run, or on one of its streams, rests on.
 #[derive(Clone, Debug)]
@@ -19,6 +20,12 @@ pub(crate) struct RawResults<'a> {
     /// The share of the slots' time that an open loop asks for.
     pub(crate) offered_load: Option<f64>,
     pub(crate) widest_job: u32,
+    /// Whether any of its tasks ask for time.
+    pub(crate) takes_time: bool,
+    /// The CPU time that successful `spin` tasks asked for, in the measured time.
+    pub(crate) spun_seconds: f64,
+    /// Whether the same load is offered, to the same nodes, from start to end.
+    pub(crate) is_constant_open_loop: bool,
 }
 
 /// What one stream was to do, and what its generators saw.
@@ -41,6 +48,10 @@ pub struct Observations {
     pub workers: Vec<Arc<Profile>>,
     /// Their slots, each counted by its worker's speed.
     pub capacity: f64,
+    /// Whether any of them runs tasks faster or slower than they say.
+    pub has_speeds: bool,
+    /// The cores that they share, if they are real and on this machine.
+    pub cores: Option<usize>,
     /// Messages between schedulers and workers, in the whole run.
     pub messages: Option<u64>,
     /// Datagrams, in the whole run.
@@ -64,6 +75,8 @@ pub struct Observations {
 pub struct Cpu {
     /// Of all the machine's cores, where the system tells.
     pub machine: Option<f64>,
+    /// The part of that which other programs used.
+    pub others: Option<f64>,
     /// Of this process's busiest event loop.
     pub busiest_loop: f64,
 }
@@ -92,6 +105,13 @@ impl<'a> RawResults<'a> {
             ),
             Pacing::Closed { .. } => (None, None),
         };
+        let spun_seconds = match plan.shape.task {
+            TaskKind::Spin(_) => {
+                measurement.useful_slot_seconds / f64::from(plan.terms.class.slots())
+            }
+            TaskKind::Noop | TaskKind::Sleep(_) => 0.0,
+        };
+        let is_always_active = settings.start_secs.is_none() && settings.stop_secs.is_none();
         Self {
             settings,
             measurement,
@@ -100,6 +120,12 @@ impl<'a> RawResults<'a> {
             offered,
             offered_load,
             widest_job: plan.shape.width.max,
+            takes_time: matches!(plan.pacing, Pacing::Trace(_))
+                || plan.shape.task.mean() > Span::ZERO,
+            spun_seconds,
+            is_constant_open_loop: offered_load.is_some()
+                && is_always_active
+                && seen.faults.is_empty(),
         }
     }
 
@@ -110,6 +136,9 @@ impl<'a> RawResults<'a> {
             offered: self.offered.zip(other.offered).map(|(a, b)| a + b),
             offered_load: self.offered_load.zip(other.offered_load).map(|(a, b)| a + b),
             widest_job: self.widest_job.max(other.widest_job),
+            takes_time: self.takes_time || other.takes_time,
+            spun_seconds: self.spun_seconds + other.spun_seconds,
+            is_constant_open_loop: self.is_constant_open_loop && other.is_constant_open_loop,
             ..self
         }
     }
@@ -125,6 +154,42 @@ impl<'a> RawResults<'a> {
             self.measurement.window,
         )
         .unwrap_or(0.0)
+    }
+
+    /// The work that was asked for and done, as a share of the scarcer of slots and cores.
+    pub(crate) fn efficiency(&self) -> Option<f64> {
+        let Measurement { useful_slot_seconds, window, .. } = self.measurement;
+        let of_slots = per_second(useful_slot_seconds / self.seen.capacity, window)?;
+        self.takes_time.then(|| of_slots.max(self.spun_share()))
+    }
+
+    /// The share of a local fleet's cores that successful `spin` tasks asked for.
+    pub(crate) fn spun_share(&self) -> f64 {
+        let Some(cores) = self.seen.cores else { return 0.0 };
+        per_second(self.spun_seconds / cores as f64, self.measurement.window).unwrap_or(0.0)
+    }
+
+    /// How long successful tasks held their slots, over how long they asked to.
+    pub(crate) fn run_time_ratio(&self) -> Option<f64> {
+        let spent = self.measurement.spent;
+        (spent.asked > 0 && !self.seen.has_speeds)
+            .then(|| spent.running as f64 / spent.asked as f64)
+    }
+
+    pub(crate) fn task_time(&self) -> Option<TaskTime> {
+        let spent = self.measurement.spent;
+        let tasks = self.measurement.tasks.succeeded;
+        if tasks == 0 {
+            return None;
+        }
+        let mean = |sum: u128| (sum / u128::from(tasks)) as f64 / 1e3;
+        let network = u128::from(spent.least_in_fleet.0) * u128::from(tasks);
+        Some(TaskTime {
+            generator: mean(spent.generator),
+            network: mean(network),
+            waiting: mean(spent.fleet - network),
+            running: mean(spent.running),
+        })
     }
 }
 

@@ -21,6 +21,7 @@ pub struct Run {
     pub(crate) valid: bool,
     pub(crate) problems: Vec<String>,
     pub(crate) rate_held: Option<bool>,
+    pub(crate) settled: Option<bool>,
     pub(crate) slo: Option<Judgement>,
     pub(crate) capacity: Option<Capacity>,
     pub(crate) limited_by: Option<String>,
@@ -36,9 +37,12 @@ pub struct Run {
     pub(crate) ideal_response_us: Micros,
     pub(crate) generator_lag_us: Micros,
     pub(crate) task_time_us: Option<TaskTime>,
+    pub(crate) efficiency: Option<f64>,
+    pub(crate) run_time_ratio: Option<f64>,
     pub(crate) slot_utilization: f64,
     pub(crate) slot_share: Option<f64>,
     pub(crate) cpu_utilization: Option<f64>,
+    pub(crate) other_cpu_utilization: Option<f64>,
     pub(crate) busiest_loop_utilization: Option<f64>,
     pub(crate) messages_per_task: Option<f64>,
     pub(crate) packets_per_task: Option<f64>,
@@ -51,6 +55,7 @@ pub struct Run {
     pub(crate) settings: Settings,
     pub(crate) worker_use: Option<WorkerUse>,
     pub(crate) timeline: Vec<Moment>,
+    pub(crate) cohorts: Vec<Cohort>,
     pub(crate) histograms: BTreeMap<String, Encoded>,
     pub(crate) streams: Vec<Run>,
     /// Only the histogram log has these.
@@ -123,6 +128,18 @@ pub(crate) struct Moment {
     pub(crate) max_us: Option<f64>,
 }
 
+/// The successful jobs that were due in one interval of the measured time.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Cohort {
+    pub(crate) start_secs: f64,
+    pub(crate) length_secs: f64,
+    pub(crate) jobs: u64,
+    pub(crate) p50_us: Option<f64>,
+    pub(crate) p99_us: Option<f64>,
+    pub(crate) max_us: Option<f64>,
+}
+
 impl Run {
     pub(crate) const RESPONSE: &str = "job_response";
     pub(crate) const IDEAL: &str = "ideal_response";
@@ -169,10 +186,28 @@ impl Run {
             .filter(|latencies| !latencies.is_empty())
     }
 
+    /// Whether the ideal's figures are of the same jobs as the response's. The ideal finishes every
+    /// job, and the response leaves out those that did not succeed.
+    pub(crate) fn ideal_has_same_jobs(&self) -> bool {
+        self.tasks.succeeded == self.tasks.submitted
+    }
+
+    /// The ideal's response, if it can be compared with this run's.
+    pub(crate) fn ideal(&self) -> Option<&Latencies> {
+        self.histogram(Self::IDEAL).filter(|_| self.ideal_has_same_jobs())
+    }
+
     /// One figure of the response as a multiple of the ideal's, unless that is zero.
     pub(crate) fn over_ideal(&self, figure: impl Fn(&Latencies) -> f64) -> Option<f64> {
-        let ideal = Some(figure(self.histogram(Self::IDEAL)?)).filter(|&ideal| ideal > 0.0)?;
+        let ideal = Some(figure(self.ideal()?)).filter(|&ideal| ideal > 0.0)?;
         Some(figure(self.histogram(Self::RESPONSE)?) / ideal)
+    }
+}
+
+impl Cohort {
+    pub(crate) fn new(start_secs: f64, length_secs: f64, response: &Latencies) -> Self {
+        let Micros { count, p50, p99, max, .. } = Micros::new(response);
+        Self { start_secs, length_secs, jobs: count, p50_us: p50, p99_us: p99, max_us: max }
     }
 }
 

@@ -6,7 +6,7 @@ use crate::{Run, Table};
 type Column = (&'static str, fn(&Run) -> Option<String>);
 
 /// Those that no stream has anything for are left out.
-const COLUMNS: [Column; 10] = [
+const COLUMNS: [Column; 11] = [
     ("tenant", |stream| {
         Some(format!("{} × {}", stream.settings.tenant.as_ref()?, stream.settings.weight?))
     }),
@@ -19,6 +19,7 @@ const COLUMNS: [Column; 10] = [
     }),
     ("tasks/s", |stream| Some(rate(stream.tasks_per_sec))),
     ("slot time", |stream| stream.slot_share.map(share)),
+    ("efficiency", |stream| stream.efficiency.map(share)),
     ("p50", |stream| Some(micros(stream.job_response_us.p50))),
     ("p99", |stream| Some(micros(stream.job_response_us.p99))),
     ("max", |stream| Some(micros(stream.job_response_us.max))),

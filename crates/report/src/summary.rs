@@ -4,7 +4,7 @@ use spadger_loadgen::Latencies;
 
 use crate::figures::{count, counted, percent, rate, share, significant, time};
 use crate::latency::Figure;
-use crate::{Run, Settings, Table, histogram, streams, verdict};
+use crate::{Run, Settings, Table, histogram, limit, streams, verdict};
 
 /// Everything about one run.
 pub(crate) fn summary(run: &Run) -> String {
@@ -18,6 +18,9 @@ pub(crate) fn summary(run: &Run) -> String {
     }
     if let Some(capacity) = &run.capacity {
         text += &format!("\n{}\n{}\n", capacity.table(), sentence(&capacity.verdict()));
+    }
+    for warning in verdict::warnings(run) {
+        text += &format!("\nWarning: {warning}.\n");
     }
     if !run.problems.is_empty() {
         text += "\nThis run is not valid:\n";
@@ -109,6 +112,13 @@ pub(crate) fn facts(run: &Run) -> Table {
         "throughput",
         &format!("{} tasks/s{offered}, over {window}", rate(run.tasks_per_sec)),
     ]);
+    if let Some(efficiency) = run.efficiency {
+        let share = share(efficiency);
+        table.row([
+            "efficiency",
+            &format!("{share} of the fleet's time went to the work that tasks asked for"),
+        ]);
+    }
 
     table.row([
         "tasks",
@@ -156,7 +166,8 @@ pub(crate) fn facts(run: &Run) -> Table {
     if let Some(slo) = &run.slo {
         table.row(["objective", &slo.to_string()]);
     }
-    let ((cause, detail), used) = (verdict::explain(run), verdict::used(run));
+    let (cause, detail) = limit::explain(run);
+    let used = limit::used(run);
     table.row(["limited by", &format!("{cause}{detail} ({used})")]);
     table
 }
@@ -173,7 +184,8 @@ pub(crate) fn percentiles(run: &Run) -> Table {
     };
     row("", &Figure::title);
     row("job response", &of(Run::RESPONSE));
-    row("  ideal", &of(Run::IDEAL));
+    let ideal = if run.ideal_has_same_jobs() { "  ideal" } else { "  ideal, had all succeeded" };
+    row(ideal, &of(Run::IDEAL));
     if run.over_ideal(Latencies::mean).is_some() {
         row("  over ideal", &|figure| ratio(run.over_ideal(|latencies| figure.of(latencies))));
     }

@@ -1,15 +1,25 @@
-//! Whether a run is valid, and what limited it.
+//! Whether a run is valid, and how far its figures can be trusted.
 
-use spadger_protocol::Policy;
+use spadger_loadgen::Latencies;
 
-use crate::figures::{count, counted, percent, rate, time};
+use crate::Run;
+use crate::figures::{count, counted, micros, percent, rate, time};
 use crate::raw_results::RawResults;
-use crate::{Run, Settings};
+use crate::run::TaskTime;
 
 /// The share of the ideal's throughput that counts as holding the rate.
-const HELD: f64 = 0.95;
-/// The use at which slots or cores count as the limit.
-const SATURATED: f64 = 0.85;
+pub(crate) const HELD: f64 = 0.95;
+/// Tasks have overrun when they run for this many times their length.
+const OVERRUN: f64 = 1.1;
+
+/// Response counts as growing when it rises by this share of itself,
+const LEAST_RISE: f64 = 0.2;
+/// by this share of the measured time, which a busy machine's hiccups do not reach,
+const LEAST_SLOPE: f64 = 0.005;
+/// and by this many standard errors, which a few long tasks do not,
+const STANDARD_ERRORS: f64 = 3.0;
+/// with at least so many jobs in each third of the run.
+const FEWEST_JOBS: u64 = 30;
 
 pub(crate) fn interruption(raw: &RawResults<'_>) -> Option<String> {
     let measured = time(raw.measurement.window.0 as f64);
@@ -68,64 +78,61 @@ pub(crate) fn holds_rate(raw: &RawResults<'_>) -> Option<bool> {
     Some(measurement.tasks.rejected == 0 && load <= 1.0 + 1e-9 && kept_up)
 }
 
-/// What the run ran into first, if anything.
-pub(crate) fn limit(raw: &RawResults<'_>, rate_held: Option<bool>) -> Option<&'static str> {
-    let measurement = &raw.measurement;
-    let cpu = raw.seen.cpu.map_or(0.0, |cpu| cpu.busiest_loop.max(cpu.machine.unwrap_or(0.0)));
-    let lag = measurement.generator_lag.mean();
-    let lagging = lag > 1e6 && 2.0 * lag > measurement.task_delay.mean();
-    if raw.slot_utilization() >= SATURATED {
-        Some("slots")
-    } else if raw
-        .seen
-        .waste
-        .is_some_and(|waste| waste.scheduler_utilization >= SATURATED || rate_held == Some(false))
+/// Whether response had stopped growing, judged by the jobs due in each third of the measured time.
+///
+/// It is `None` if the load itself changes, or if there are too few jobs or intervals to tell.
+pub(crate) fn has_settled(raw: &RawResults<'_>) -> Option<bool> {
+    let cohorts = raw.measurement.cohorts.responses();
+    let third = cohorts.len() / 3;
+    if !raw.is_constant_open_loop || third == 0 {
+        return None;
+    }
+    let last_start = cohorts.len() - third;
+    let first = Mean::of(&cohorts[..third])?;
+    let middle = Mean::of(&cohorts[third..last_start])?;
+    let last = Mean::of(&cohorts[last_start..])?;
+
+    let rise = last.nanos - first.nanos;
+    let is_growing = (first.nanos..last.nanos).contains(&middle.nanos)
+        && rise > LEAST_RISE * first.nanos
+        && rise > LEAST_SLOPE * raw.measurement.window.0 as f64
+        && rise > STANDARD_ERRORS * first.standard_error.hypot(last.standard_error);
+    Some(!is_growing)
+}
+
+/// The mean response of some jobs.
+struct Mean {
+    nanos: f64,
+    standard_error: f64,
+}
+
+impl Mean {
+    fn of(cohorts: &[Latencies]) -> Option<Self> {
+        let all: Latencies = cohorts.iter().cloned().sum();
+        (all.len() >= FEWEST_JOBS).then(|| Self {
+            nanos: all.mean(),
+            standard_error: all.stdev() / (all.len() as f64).sqrt(),
+        })
+    }
+}
+
+/// What a reader should know before trusting a run's figures, even if it is valid.
+pub(crate) fn warnings(run: &Run) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if let Some(ratio) = run.run_time_ratio.filter(|&ratio| ratio >= OVERRUN)
+        && let Some(TaskTime { running, .. }) = run.task_time_us
     {
-        Some("scheduler")
-    } else if lagging && measurement.pushed_back < measurement.window / 2 {
-        Some("generator")
-    } else if cpu >= SATURATED {
-        Some("cpu")
-    } else if measurement.outstanding >= raw.settings.total_slots {
-        // Tasks that never ended are missing from the slots' use.
-        Some("slots")
-    } else if raw.offered.is_none() && raw.settings.trace.is_none() {
-        Some("in-flight")
-    } else {
-        (rate_held == Some(false)).then_some("fleet")
+        warnings.push(format!(
+            "tasks overran their length: they asked for {} on average, and held a slot for {}",
+            micros(Some(running / ratio)),
+            micros(Some(running)),
+        ));
     }
-}
-
-/// The limit in a word or two, and the rest of the sentence.
-pub(crate) fn explain(run: &Run) -> (&str, String) {
-    let lag = time(1e3 * run.generator_lag_us.mean.unwrap_or(0.0));
-    match run.limited_by.as_deref() {
-        None => ("nothing", " but the offered load".into()),
-        Some("generator") => ("the generator", format!(", which ran {lag} late")),
-        Some("cpu") => ("CPU", String::new()),
-        Some("scheduler") => ("scheduling", ": slots stood idle while tasks waited".into()),
-        Some("in-flight") if has_deep_queue(&run.settings) => {
-            ("round trips", ", which slots wait out: add slots".into())
-        }
-        Some("in-flight") => ("round trips", ": raise --in-flight, or add slots".into()),
-        Some("fleet") => ("the fleet", ": its round trips, or another host's CPU".into()),
-        Some(other) => (other, String::new()),
+    if run.settled == Some(false) {
+        let advice = if run.rate_held == Some(false) { "" } else { ": give a longer --warmup" };
+        warnings.push(format!(
+            "the run has not settled, so its latencies are too low. Response was still growing at the end{advice}"
+        ));
     }
-}
-
-/// Whether more tasks in flight would only wait, since no slot asks for one ahead of time.
-fn has_deep_queue(settings: &Settings) -> bool {
-    settings.policy == Policy::Sparrow.name() && settings.in_flight > Some(2 * settings.total_slots)
-}
-
-/// The use of slots and CPU, in words.
-pub(crate) fn used(run: &Run) -> String {
-    let shares = [
-        ("slots", Some(run.slot_utilization)),
-        ("CPU", run.cpu_utilization),
-        ("busiest loop", run.busiest_loop_utilization),
-    ];
-    let used =
-        shares.into_iter().filter_map(|(what, share)| Some(format!("{what} {}", percent(share?))));
-    used.collect::<Vec<_>>().join(", ")
+    warnings
 }

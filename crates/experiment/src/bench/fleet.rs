@@ -150,6 +150,17 @@ impl Fleet {
         (!missing.is_empty()).then(|| describe(&missing))
     }
 
+    /// The cores that the workers share, unless they may be on other hosts.
+    pub(super) fn cores(&self) -> Option<usize> {
+        self.local.is_some().then(spadger_runtime::cores)
+    }
+
+    /// The ids of the nodes that were started here as processes.
+    pub(super) fn process_ids(&mut self) -> Vec<u32> {
+        let children = self.local.iter_mut().flat_map(LocalFleet::children);
+        children.filter_map(|(_, child)| child.id()).collect()
+    }
+
     pub(super) async fn kill(&mut self, victim: Victim) -> Result<()> {
         Ok(self.local().kill(node_index(victim)).await?)
     }

@@ -45,6 +45,8 @@ pub(super) async fn measure(
         began: Some(wall_clock() + (window.start - clock::now())),
         workers: fleet.workforce.workers.clone(),
         capacity: fleet.workforce.capacity,
+        has_speeds: fleet.workforce.has_speeds,
+        cores: fleet.cores(),
         ..Observations::default()
     };
     let mut injector = FaultInjector { origin, faults: faults.peekable(), down: None };
@@ -204,10 +206,10 @@ struct CpuReading {
 }
 
 impl CpuReading {
-    async fn take(fleet: &Fleet) -> Self {
+    async fn take(fleet: &mut Fleet) -> Self {
         Self {
             loops: fleet.nodes.loops.cpu_times().await,
-            machine: Ticks::read(),
+            machine: Ticks::read(&fleet.process_ids()),
             at: clock::now(),
         }
     }
@@ -220,8 +222,10 @@ impl CpuReading {
             .map(|(&now, &then)| now - then)
             .max()
             .unwrap_or_default();
+        let ticks = self.machine.zip(earlier.machine).and_then(|(now, then)| now.since(then));
         Cpu {
-            machine: self.machine.zip(earlier.machine).and_then(|(now, then)| now.busy_since(then)),
+            machine: ticks.map(Ticks::busy_share),
+            others: ticks.map(Ticks::others_share),
             busiest_loop: (busiest.as_secs_f64() / (self.at - earlier.at).as_secs_f64()).min(1.0),
         }
     }
