@@ -46,7 +46,7 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args) -> Fallible {
-    let (experiment, outputs) = args.flags.check(&Bench::DEFAULTS)?;
+    let (experiment, outputs) = args.flags.check(&Bench::DEFAULTS, Vec::new())?;
     let key = if !args.connect.is_empty() {
         args.network.any_key()?
     } else if args.network.key.is_some() {

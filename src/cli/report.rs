@@ -19,10 +19,10 @@ pub(super) struct Args {
     /// Add up the files, as of generators that ran side by side
     #[arg(long)]
     merge: bool,
-    /// Take only each file's run with this number, from 1, or a log's lines with this tag. Its
+    /// Take only each file's runs with these numbers, from 1, or a log's lines with these tags. Its
     /// untagged lines are run 1
-    #[arg(long, value_name = "RUN|TAG")]
-    only: Option<String>,
+    #[arg(long, value_name = "RUN|TAG,..", value_delimiter = ',')]
+    only: Vec<String>,
     /// What a log's values count: ns, us, ms or s
     #[arg(long, default_value = "ns", value_parser = unit)]
     unit: Span,
@@ -37,9 +37,18 @@ pub(super) struct Args {
     /// Save a page of plots, which works offline. For any of these four, - prints it instead
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     html: Option<PathBuf>,
-    /// Save the plot of latency by percentile
+    /// Save one of the page's plots
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     svg: Option<PathBuf>,
+    /// Which plot --svg saves, such as efficiency, histogram or load-p99
+    #[arg(
+        long,
+        value_name = "NAME",
+        default_value = "percentiles",
+        requires = "svg",
+        help_heading = "Output"
+    )]
+    plot: String,
     /// Save a row of figures for each run
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     csv: Option<PathBuf>,
@@ -48,14 +57,14 @@ pub(super) struct Args {
     hgrm: Option<PathBuf>,
 }
 
-type Form = fn(&Collection) -> Result<String, String>;
+type Form<'a> = &'a dyn Fn(&Collection) -> Result<String, String>;
 
 pub(super) fn run(args: &Args) -> Fallible {
-    let forms: [(_, Form); 4] = [
-        (&args.html, |all| Ok(page::html(all))),
-        (&args.svg, |all| Ok(page::svg(all)?)),
-        (&args.csv, |all| Ok(export::csv(all))),
-        (&args.hgrm, export::hgrm),
+    let forms: [(_, Form<'_>); 4] = [
+        (&args.html, &|all| Ok(page::html(all))),
+        (&args.svg, &|all| page::svg(all, &args.plot)),
+        (&args.csv, &|all| Ok(export::csv(all))),
+        (&args.hgrm, &export::hgrm),
     ];
     let forms = forms.iter().filter_map(|(path, form)| Some((path.as_ref()?, form)));
     files::check(forms.clone().map(|(path, _)| path), args.files.iter().chain(&args.baseline))?;
@@ -98,10 +107,8 @@ impl Args {
                 .map_err(|cause| cause.to_string())
                 .and_then(|file| Collection::read(file, &name, self.unit)),
         };
-        let chosen = all.and_then(|all| match &self.only {
-            Some(wanted) => all.select(wanted),
-            None => Ok(all),
-        });
+        let chosen =
+            all.and_then(|all| if self.only.is_empty() { Ok(all) } else { all.select(&self.only) });
         chosen.map_err(|cause| Failure::usage(format!("{name}: {cause}")))
     }
 }

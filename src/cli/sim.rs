@@ -2,7 +2,7 @@
 
 use spadger_experiment::{DecisionCosts, Simulation, StudyOptions};
 use spadger_protocol::Span;
-use spadger_sim::{Commit, Fit, Latency};
+use spadger_sim::{Commit, Fit};
 
 use super::experiment::{Flags, Terminal};
 use super::failure::Fallible;
@@ -19,12 +19,13 @@ pub(super) struct Args {
     /// The round trip between a scheduler and a worker. Clients sit beside their schedulers
     #[arg(
         long,
-        value_name = "T",
+        value_name = "T,..",
+        value_delimiter = ',',
         default_value = "1ms",
         allow_hyphen_values = true,
         help_heading = "Network"
     )]
-    rtt: Span,
+    rtt: Vec<Span>,
     /// Add an exponential delay with this mean to each one-way trip
     #[arg(
         long,
@@ -77,9 +78,8 @@ struct StudyArgs {
 }
 
 pub(super) async fn run(args: Args) -> Fallible {
-    let (experiment, outputs) = args.flags.check(&Simulation::DEFAULTS)?;
-    let latency = Latency { round_trip: args.rtt, jitter: args.jitter };
-    let simulation = Simulation::new(experiment, latency, args.study.options())?;
+    let (experiment, outputs) = args.flags.check(&Simulation::DEFAULTS, args.rtt)?;
+    let simulation = Simulation::new(experiment, args.jitter, args.study.options())?;
     if args.drain.is_some() || args.max_wait.is_some() {
         super::note(
             "note: sim waits for every outcome and rejects nothing, so --drain and --max-wait change nothing",

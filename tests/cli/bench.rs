@@ -156,3 +156,18 @@ fn tasks_that_spin_in_more_slots_than_there_are_cores_overrun() {
     let of_cores = figure(run, "tasks_per_sec") * 2e-3 / cores as f64;
     assert!((0.5..2.0).contains(&(figure(run, "efficiency") / of_cores)), "{run:#}");
 }
+
+#[test]
+fn slots_and_tasks_can_be_swept_on_a_real_fleet() {
+    let line = "bench --workers 1 --slots 1,2 --task sleep:1ms --task sleep:2ms --in-flight 4";
+    let report =
+        Home::new().run(&format!("{line} --warmup 0 --duration 50ms --drain 60s --json -")).json();
+    let swept = |run: &serde_json::Value| {
+        format!("{} {}", run["settings"]["total_slots"], run["settings"]["task"])
+    };
+    let runs: Vec<_> = report["runs"].as_array().unwrap().iter().map(swept).collect();
+    assert_eq!(
+        runs,
+        [r#"1 "sleep:1ms""#, r#"1 "sleep:2ms""#, r#"2 "sleep:1ms""#, r#"2 "sleep:2ms""#]
+    );
+}

@@ -205,3 +205,44 @@ fn chaos_that_would_kill_nothing_is_refused() {
         .run(&format!("{SMALL} --chaos --chaos-every 8s"))
         .assert_refused(2, &["--chaos-every"]);
 }
+
+#[test]
+fn only_takes_several_runs_and_says_which_there_are() {
+    let home = saved("--load 0.1 --repeat 28");
+    let csv = home.run("report r.json --only 21,22 --csv -").stdout;
+    assert_eq!(["seed 20", "seed 21", "seed 22"].map(|run| csv.contains(run)), [false, true, true]);
+    assert_eq!(csv.lines().count(), 3);
+    home.run("report r.json --only 21,29").assert_refused(2, &["`29`", "runs 1 to 28"]);
+    home.run("report r.hlog --only x").assert_refused(2, &["run 1, and 140 tags"]);
+}
+
+#[test]
+fn a_sweep_of_task_length_plots_efficiency_and_names_the_shortest_task_that_keeps_half() {
+    // Each slot waits out one round trip of 1 ms for each task.
+    let home = Home::new();
+    let line = "sim --schedulers 1 --workers 1 --slots 1 --policy sparrow --in-flight 100";
+    let tasks = "--task sleep:9ms --task sleep:250us --task noop --task sleep:3ms";
+    let said = home.run(&format!("{line} {tasks} --json r.json --html r.html")).stdout;
+    let conclusion = "keeps 50% efficiency is 3.00 ms (75.0%). The next shorter is 250 µs (20.0%).";
+    assert!(said.contains(conclusion), "{said}");
+    let page = home.read("r.html");
+    assert!(page.contains(conclusion) && page.contains(r#"id="efficiency""#));
+
+    let csv = home.run("report r.json --svg e.svg --plot efficiency --csv -").stdout;
+    assert!(home.read("e.svg").contains("task length"));
+    assert!(csv.contains(",sleep:250us,1,1,100,0.001\n"), "{csv}");
+    home.run("report r.json --svg e.svg --plot load-p99").assert_refused(2, &["from efficiency, "]);
+}
+
+#[test]
+fn a_steady_runs_latency_is_level_from_its_start_and_load_has_three_plots() {
+    let home = Home::new();
+    home.run("sim --workers 500 --task sleep:exp:1s --load 0.4,0.5 --json r.json --html r.html");
+    let report: serde_json::Value = serde_json::from_str(&home.read("r.json")).unwrap();
+    let run = &report["runs"][0];
+    let first_over_all = figure(run, "cohorts/0/p50_us") / figure(run, "job_response_us/p50");
+    assert!((0.75..1.25).contains(&first_over_all), "{first_over_all}");
+    for part in ["when they were due", "load-mean", "load-p50", "load-p99"] {
+        assert!(home.read("r.html").contains(part), "no {part}");
+    }
+}

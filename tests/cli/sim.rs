@@ -158,3 +158,22 @@ fn a_run_whose_queues_still_grow_has_not_settled() {
     assert_eq!(growing.status, Some(0));
     assert_eq!(home.report(&format!("{line} --load 0.5"))["settled"], true);
 }
+
+#[test]
+fn each_combination_of_the_lists_is_a_run_and_each_list_a_column() {
+    let home = Home::new();
+    let lists = "--slots 1,2 --rtt 1ms,2ms --tasks-per-job 1,2..3 --in-flight 4,8 \
+        --task sleep:mix:50%=1ms,50%=3ms --task sleep:5ms";
+    let said = home.run(&format!("sim --workers 2 --duration 100ms {lists} --json r.json")).stdout;
+    let starts_a_line = |cells: &str| {
+        let line = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
+        said.lines().map(line).any(|line| line.starts_with(cells))
+    };
+    assert!(starts_a_line("policy slots rtt tasks/job task in flight tasks/s"), "{said}");
+    assert!(starts_a_line("adaptive 2 2ms 2..3 sleep:5ms 8 "), "{said}");
+    let report: serde_json::Value = serde_json::from_str(&home.read("r.json")).unwrap();
+    assert_eq!(report["runs"].as_array().unwrap().len(), 32);
+
+    home.run("sim --in-flight 100,4 --tasks-per-job 1,5").assert_refused(2, &["--in-flight 4"]);
+    home.run("sim --load 0.5 --task sleep:1ms --task noop").assert_refused(2, &["noop"]);
+}

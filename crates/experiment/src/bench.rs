@@ -136,13 +136,16 @@ impl Bench {
             peaks.extend(repeats.iter().map(|_| self.peak(&trial)));
         }
 
-        // Runs are compared at one rate, so it is one that all of them can hold.
-        let rate = peaks.iter().map(|peak| peak.sustainable).fold(f64::INFINITY, f64::min);
+        // Runs of the same jobs are compared at one rate, so it is one that all of them can hold.
+        let shared_rate = |case: Case| {
+            let alike = cases.iter().zip(&peaks).filter(|(other, _)| other.has_jobs_of(case));
+            round_down(alike.map(|(_, peak)| peak.sustainable).fold(f64::INFINITY, f64::min))
+        };
         for (index, &case) in cases.iter().enumerate() {
             let ending = if self.experiment.searches() {
                 self.search(index, &peaks[index], monitor).await?
             } else {
-                let demand = case.demand.unwrap_or_else(|| Demand::Rate(round_down(rate)));
+                let demand = case.demand.unwrap_or_else(|| Demand::Rate(shared_rate(case)));
                 self.measure_case(index, demand, peaks.get(index), monitor).await?
             };
             match ending {
@@ -191,11 +194,11 @@ impl Bench {
 
     /// Enough to fill every slot. Tasks that take time get no more, or they would take long to drain.
     fn peak_in_flight(&self, case: Case) -> Demand {
-        let shape = &self.experiment.streams[0].shape;
+        let shape = &self.experiment.streams_of(case)[0].shape;
         let slots = if shape.task.mean() == Span::ZERO {
             PEAK_IN_FLIGHT
         } else {
-            case.workers.saturating_mul(self.experiment.slots)
+            case.workers.saturating_mul(case.slots)
         };
         Demand::InFlight(slots.saturating_mul(4).min(PEAK_IN_FLIGHT).max(2 * shape.width.max))
     }
@@ -252,7 +255,7 @@ impl Bench {
         let measured = measure(&mut fleet, &plans, faults, monitor, &title).await;
         let case = Case { schedulers: fleet.schedulers, ..case };
         let clients = fleet.generators.len();
-        let most_per_sec = self.experiment.streams[0].most_per_sec(&fleet.workforce);
+        let most_per_sec = self.experiment.streams_of(case)[0].most_per_sec(&fleet.workforce);
         fleet.stop().await;
         Ok(Some(Trial { case, demand, clients, most_per_sec, plans, measured: measured? }))
     }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use spadger_loadgen::WorkerPlan;
-use spadger_protocol::{ProbeRatio, Profile};
+use spadger_loadgen::{Width, WorkerPlan};
+use spadger_protocol::{ProbeRatio, Profile, Span};
 
 use crate::Contender;
 
@@ -12,11 +12,26 @@ use crate::Contender;
 pub(crate) struct Case {
     pub(crate) schedulers: u32,
     pub(crate) workers: u32,
+    /// On each worker, unless a scenario has its own.
+    pub(crate) slots: u32,
+    /// Only a simulation reads it.
+    pub(crate) round_trip: Span,
+    /// The place of its task in the list of tasks, if any were given.
+    pub(crate) task: Option<usize>,
+    /// `None` keeps each stream's own.
+    pub(crate) width: Option<Width>,
     /// `None` leaves it to the command.
     pub(crate) demand: Option<Demand>,
     pub(crate) policy: Contender,
     pub(crate) probe_ratio: ProbeRatio,
     pub(crate) seed: u64,
+}
+
+impl Case {
+    /// Whether the two runs send the same kind of jobs.
+    pub(crate) fn has_jobs_of(self, other: Self) -> bool {
+        self.task == other.task && self.width == other.width
+    }
 }
 
 /// How much load a run asks for.

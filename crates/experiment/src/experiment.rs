@@ -21,8 +21,7 @@ pub struct Experiment {
     options: Options,
     scenario: Scenario,
     search_step: Phases,
-    pub(crate) slots: u32,
-    /// At least one.
+    /// At least one. A case may change their jobs: see [`Self::streams_of`].
     pub(crate) streams: Vec<StreamSpec>,
     pub(crate) cases: Vec<Case>,
 }
@@ -34,7 +33,7 @@ impl Experiment {
             Some(path) => Scenario::read(path).map_err(Error::usage)?,
             None => Scenario::default(),
         };
-        if options.slots.is_some() && !scenario.groups.is_empty() {
+        if !options.slots.is_empty() && !scenario.groups.is_empty() {
             return Err(Error::usage(
                 "--slots has no effect on a scenario that has its own workers",
             ));
@@ -44,6 +43,10 @@ impl Experiment {
         let base = Case {
             schedulers: scenario.schedulers.unwrap_or(defaults.schedulers),
             workers: if scenario.groups.is_empty() { defaults.workers } else { scenario.workers() },
+            slots: defaults.slots,
+            round_trip: Span::ZERO,
+            task: None,
+            width: None,
             demand: None,
             policy: Contender::Own(Policy::default()),
             probe_ratio: ProbeRatio::default(),
@@ -55,14 +58,9 @@ impl Experiment {
         if streams.is_empty() {
             streams.push(only_stream(&options, defaults, &demands)?);
         }
-        let experiment = Self {
-            slots: options.slots.unwrap_or(defaults.slots),
-            search_step: defaults.search_step,
-            options,
-            scenario,
-            streams,
-            cases,
-        };
+        let experiment =
+            Self { search_step: defaults.search_step, options, scenario, streams, cases };
+        experiment.check_jobs()?;
         experiment.check_chaos()?;
         experiment.check_starts()?;
         Ok(experiment)
@@ -71,6 +69,33 @@ impl Experiment {
     /// How many runs it has.
     pub fn run_count(&self) -> usize {
         self.cases.len()
+    }
+
+    /// The streams as a run sends them.
+    pub(crate) fn streams_of(&self, case: Case) -> Vec<StreamSpec> {
+        let mut streams = self.streams.clone();
+        for StreamSpec { shape, .. } in &mut streams {
+            if let Some(index) = case.task {
+                shape.task = self.options.task[index].clone();
+            }
+            if let Some(width) = case.width {
+                shape.width = width;
+            }
+        }
+        streams
+    }
+
+    /// Checks each combination of the flags' jobs and demands. A scenario's are checked as it is read.
+    fn check_jobs(&self) -> Result<()> {
+        if self.options.scenario.is_some() {
+            return Ok(());
+        }
+        let flag = |key: &str| format!("--{}", key.replace('_', "-"));
+        for &case in &self.cases {
+            let demand = case.demand.unwrap_or(Demand::Rate(1.0));
+            self.streams_of(case)[0].check(demand, flag).map_err(Error::usage)?;
+        }
+        Ok(())
     }
 
     fn check_starts(&self) -> Result<()> {
@@ -118,7 +143,7 @@ impl Experiment {
         if self.has_own_workers() {
             self.scenario.plans(case.workers)
         } else {
-            WorkerPlan::alike(case.workers, self.slots)
+            WorkerPlan::alike(case.workers, case.slots)
         }
     }
 
@@ -132,7 +157,7 @@ impl Experiment {
 
     /// A plan for each stream. They reject nothing, and wait for every outcome.
     pub(crate) fn plans(&self, case: Case, demand: Demand, workforce: &Workforce) -> Vec<Plan> {
-        self.streams
+        self.streams_of(case)
             .iter()
             .map(|spec| spec.plan(case, demand, self.phases(demand), workforce))
             .collect()
@@ -188,7 +213,7 @@ impl Experiment {
             plan,
             measurement,
         };
-        let parts: Vec<_> = self.streams.iter().zip(streams).map(part).collect();
+        let parts: Vec<_> = self.streams_of(case).iter().zip(streams).map(part).collect();
         let settings = match &self.options.scenario {
             Some(path) => Settings { scenario: Some(path.to_string_lossy().into()), ..shared },
             None => parts[0].settings.clone(),
@@ -206,7 +231,7 @@ fn demands(options: &Options) -> Vec<Demand> {
     let mut demands = Vec::new();
     demands.extend(options.rate.iter().copied().map(Demand::Rate));
     demands.extend(options.load.iter().copied().map(Demand::Load));
-    demands.extend(options.in_flight.map(Demand::InFlight));
+    demands.extend(options.in_flight.iter().copied().map(Demand::InFlight));
     if options.trace.is_some() {
         demands.push(Demand::Trace);
     }
@@ -237,16 +262,15 @@ fn policies(
     }
 }
 
-/// The one stream that the options describe.
+/// The one stream that the options describe, with the default jobs.
 fn only_stream(options: &Options, defaults: &Defaults, demands: &[Demand]) -> Result<StreamSpec> {
     let shape = Shape {
-        width: options.tasks_per_job.unwrap_or(Width::exactly(
-            if demands.is_empty() && options.slo.is_none() { defaults.width } else { 1 },
-        )),
-        task: options
-            .task
-            .clone()
-            .unwrap_or_else(|| defaults.task.parse().expect("the default is a task")),
+        width: Width::exactly(if demands.is_empty() && options.slo.is_none() {
+            defaults.width
+        } else {
+            1
+        }),
+        task: defaults.task.parse().expect("the default is a task"),
         same_duration: options.same_duration,
         payload: options.payload.unwrap_or(0),
         prefer_random: None,
@@ -267,8 +291,6 @@ fn only_stream(options: &Options, defaults: &Defaults, demands: &[Demand]) -> Re
         prefer_random: None,
         decision: DecisionCosts::default(),
     };
-    let demand = demands.first().copied().unwrap_or(Demand::Rate(1.0));
-    spec.check(demand, |key| format!("--{}", key.replace('_', "-"))).map_err(Error::usage)?;
     let trace = options.trace.as_deref().map(|path| read_trace(path, options.speed.unwrap_or(1.0)));
     Ok(StreamSpec { trace: trace.transpose()?, ..spec })
 }
@@ -311,10 +333,15 @@ fn combine(
     }
 
     let mut cases = vec![base];
+    let tasks: Vec<_> = (0..options.task.len()).collect();
     let seeds: Vec<_> =
         (0..options.repeat).map(|repeat| options.seed.wrapping_add(repeat.into())).collect();
     vary(&mut cases, &options.schedulers, |case, schedulers| Case { schedulers, ..case })?;
     vary(&mut cases, &options.workers, |case, workers| Case { workers, ..case })?;
+    vary(&mut cases, &options.slots, |case, slots| Case { slots, ..case })?;
+    vary(&mut cases, &options.round_trip, |case, round_trip| Case { round_trip, ..case })?;
+    vary(&mut cases, &options.tasks_per_job, |case, width| Case { width: Some(width), ..case })?;
+    vary(&mut cases, &tasks, |case, task| Case { task: Some(task), ..case })?;
     vary(&mut cases, demands, |case, demand| Case { demand: Some(demand), ..case })?;
     vary(&mut cases, &options.probe_ratio, |case, probe_ratio| Case { probe_ratio, ..case })?;
     vary(&mut cases, policies, |case, policy| Case { policy, ..case })?;

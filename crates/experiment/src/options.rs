@@ -19,7 +19,9 @@ pub struct Options {
     /// How many workers.
     pub workers: Vec<u32>,
     /// Slots on each worker.
-    pub slots: Option<u32>,
+    pub slots: Vec<u32>,
+    /// Between a simulated scheduler and a worker.
+    pub round_trip: Vec<Span>,
     /// What places the tasks.
     pub policy: Vec<Choice>,
     /// Probes per task.
@@ -30,7 +32,7 @@ pub struct Options {
     /// An open loop, as a share of the fleet's slot time.
     pub load: Vec<f64>,
     /// A closed loop, with this many tasks outstanding.
-    pub in_flight: Option<u32>,
+    pub in_flight: Vec<u32>,
     /// A trace to replay.
     pub trace: Option<PathBuf>,
     /// A file of streams, and of the workers that they share.
@@ -41,9 +43,9 @@ pub struct Options {
     pub arrivals: Option<Arrivals>,
 
     /// Tasks in a job.
-    pub tasks_per_job: Option<Width>,
+    pub tasks_per_job: Vec<Width>,
     /// What each task does.
-    pub task: Option<TaskKind>,
+    pub task: Vec<TaskKind>,
     /// Whether a job's tasks share one length.
     pub same_duration: bool,
     /// Bytes that each task carries.

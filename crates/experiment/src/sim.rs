@@ -26,7 +26,8 @@ const SHOW_EVERY: Duration = Duration::from_millis(100);
 #[derive(Debug)]
 pub struct Simulation {
     experiment: Experiment,
-    latency: Latency,
+    /// The mean of the delay that is added to each one-way trip.
+    jitter: Span,
     study: StudyOptions,
     threads: usize,
     /// The first case that no thread has taken.
@@ -56,13 +57,13 @@ impl Simulation {
     };
 
     /// Checks that the experiment can be simulated on this machine.
-    pub fn new(experiment: Experiment, latency: Latency, study: StudyOptions) -> Result<Self> {
+    pub fn new(experiment: Experiment, jitter: Span, study: StudyOptions) -> Result<Self> {
         study.check(&experiment)?;
         Ok(Self {
-            threads: check(&experiment, latency)?,
+            threads: check(&experiment, jitter)?,
             states: experiment.cases.iter().map(|_| CaseState::default()).collect(),
             experiment,
-            latency,
+            jitter,
             study,
             next_case: AtomicUsize::new(0),
             stop: AtomicBool::new(false),
@@ -107,7 +108,7 @@ impl Simulation {
 
     fn search(&self, case: Case, done: &AtomicU64) -> Run {
         let workforce = Workforce::new(&self.experiment.workers(case));
-        let mut search = Search::new(self.experiment.streams[0].most_per_sec(&workforce));
+        let mut search = Search::new(self.experiment.streams_of(case)[0].most_per_sec(&workforce));
         while let Some(rate) = search.next_rate() {
             let run = self.simulate(case, Demand::Rate(rate), done);
             if self.stop.load(Relaxed) {
@@ -120,8 +121,9 @@ impl Simulation {
 
     fn simulate(&self, case: Case, demand: Demand, done: &AtomicU64) -> Run {
         let experiment = &self.experiment;
-        let Case { schedulers, workers, .. } = case;
-        let fleet = Fleet { schedulers, workers: experiment.workers(case), latency: self.latency };
+        let Case { schedulers, workers, round_trip, .. } = case;
+        let latency = Latency { round_trip, jitter: self.jitter };
+        let fleet = Fleet { schedulers, workers: experiment.workers(case), latency };
         let workforce = Workforce::new(&fleet.workers);
         let plans = experiment.plans(case, demand, &workforce);
         let plan = &plans[0];
@@ -163,8 +165,8 @@ impl Simulation {
             ..Observations::default()
         };
         let settings = Settings {
-            rtt_secs: Some(self.latency.round_trip.as_secs_f64()),
-            jitter_secs: Some(self.latency.jitter.as_secs_f64()),
+            rtt_secs: Some(round_trip.as_secs_f64()),
+            jitter_secs: Some(self.jitter.as_secs_f64()),
             ..settings
         };
         let streams = plans.into_iter().zip(simulated.measurements).collect();
@@ -179,9 +181,9 @@ impl Simulation {
 }
 
 /// Refuses what cannot be simulated, and returns how many runs fit side by side.
-fn check(experiment: &Experiment, latency: Latency) -> Result<usize> {
-    let Latency { round_trip: rtt, jitter } = latency;
-    if experiment.chaos().is_some() && rtt + jitter * 2 > SLOWEST_WITH_CHAOS {
+fn check(experiment: &Experiment, jitter: Span) -> Result<usize> {
+    let is_too_slow = |case: &Case| case.round_trip + jitter * 2 > SLOWEST_WITH_CHAOS;
+    if experiment.chaos().is_some() && experiment.cases.iter().any(is_too_slow) {
         return Err(Error::usage(format!(
             "with --chaos, the mean round trip is at most {SLOWEST_WITH_CHAOS}: slower links do not connect"
         )));
@@ -189,14 +191,15 @@ fn check(experiment: &Experiment, latency: Latency) -> Result<usize> {
     let link_bytes = if experiment.chaos().is_some() { LINK_BYTES_WITH_CHAOS } else { LINK_BYTES };
     let mut threads = spadger_runtime::cores().min(experiment.cases.len());
     for case in &experiment.cases {
-        for spec in experiment.streams.iter().filter(|spec| spec.shape.task.mean() == Span::ZERO) {
+        let streams = experiment.streams_of(*case);
+        for spec in streams.iter().filter(|spec| spec.shape.task.mean() == Span::ZERO) {
             match case.demand.map(|demand| spec.demand(demand)) {
                 None => {
                     return Err(Error::usage(
                         "the simulator has no CPU to run out of, so tasks that take no time need --rate or --in-flight",
                     ));
                 }
-                Some(Demand::InFlight(_)) if rtt / 2 == Span::ZERO => {
+                Some(Demand::InFlight(_)) if case.round_trip / 2 == Span::ZERO => {
                     return Err(Error::usage(
                         "a closed loop of instant tasks with --rtt 0 would never move the clock",
                     ));

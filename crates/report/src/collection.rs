@@ -5,6 +5,9 @@ use crate::labels::Labels;
 use crate::latency::Figure;
 use crate::{Report, Run, Table, histogram};
 
+/// The most tags that an error lists.
+const TAGS_NAMED: usize = 20;
+
 /// Labelled runs, and the reports that they came from.
 #[derive(Debug, Default)]
 pub struct Collection {
@@ -35,6 +38,16 @@ pub(crate) struct Entry {
 pub(crate) enum Key {
     Run(usize),
     Tag(String),
+}
+
+impl Key {
+    /// As `--only` takes it.
+    fn name(&self) -> String {
+        match self {
+            Self::Run(index) => (index + 1).to_string(),
+            Self::Tag(tag) => tag.clone(),
+        }
+    }
 }
 
 impl Collection {
@@ -82,22 +95,39 @@ impl Collection {
         Self::new(entries.into_iter().flatten().collect(), reports.into_iter().flatten().collect())
     }
 
-    /// Only the run with this number, from 1, or only a log's lines with this tag.
-    pub fn select(self, wanted: &str) -> Result<Self, String> {
-        let name = |entry: &Entry| match &entry.key {
-            Key::Run(index) => (index + 1).to_string(),
-            Key::Tag(tag) => tag.clone(),
-        };
-        let (chosen, others): (Vec<_>, Vec<_>) =
-            self.entries.into_iter().partition(|entry| name(entry) == wanted);
-        if chosen.is_empty() {
-            let names: Vec<_> = others.iter().take(20).map(name).collect();
-            return Err(format!(
-                "it has no run or tag `{wanted}`: choose from {}",
-                names.join(", ")
-            ));
+    /// Only the runs with these numbers, from 1, and a log's lines with these tags.
+    pub fn select(mut self, wanted: &[String]) -> Result<Self, String> {
+        let is_there = |name: &String| self.entries.iter().any(|entry| entry.key.name() == *name);
+        if let Some(missing) = wanted.iter().find(|name| !is_there(name)) {
+            return Err(format!("it has no run or tag `{missing}`: it has {}", self.contents()));
         }
-        Ok(Self::new(chosen, self.reports))
+        self.entries.retain(|entry| wanted.contains(&entry.key.name()));
+        Ok(Self::new(self.entries, self.reports))
+    }
+
+    /// What can be selected from one file, in words.
+    fn contents(&self) -> String {
+        let tags: Vec<_> = self
+            .entries
+            .iter()
+            .filter(|entry| matches!(entry.key, Key::Tag(_)))
+            .map(|entry| entry.key.name())
+            .collect();
+        let mut parts = match self.entries.len() - tags.len() {
+            0 => Vec::new(),
+            1 => vec!["run 1".to_owned()],
+            runs => vec![format!("runs 1 to {runs}")],
+        };
+        if tags.len() > TAGS_NAMED {
+            parts.push(format!(
+                "{} tags, starting with {}",
+                tags.len(),
+                tags[..TAGS_NAMED].join(", ")
+            ));
+        } else if !tags.is_empty() {
+            parts.push(format!("the tags {}", tags.join(", ")));
+        }
+        parts.join(", and ")
     }
 
     /// The one report that it holds, if that is all that it holds.
@@ -112,7 +142,13 @@ impl Collection {
             (_, [only]) if let Some(response) = only.run.histogram(Run::RESPONSE) => {
                 format!("{}\n{}", self.table(), histogram::draw(response))
             }
-            _ => self.table().to_string(),
+            _ => {
+                let mut text = self.table().to_string();
+                for sweep in self.length_sweeps() {
+                    text += &format!("\n{}\n", sweep.conclusion().replace(char::is_control, " "));
+                }
+                text
+            }
         }
     }
 

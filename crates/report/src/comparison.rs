@@ -2,12 +2,13 @@
 
 use spadger_loadgen::Latencies;
 
+use crate::efficiency::LengthSweep;
 use crate::figures::{count, percent, rate, share, significant, time};
-use crate::labels::Labels;
+use crate::labels::{Label, Labels};
 use crate::latency::Figure;
 use crate::statistics::median;
-use crate::summary::{decisions, fleet, jobs, ratio};
-use crate::{Run, Table, ranking, streams, verdict};
+use crate::summary::{GAP, decisions, fleet_with_gaps, jobs, ratio};
+use crate::{Run, Settings, Table, efficiency, ranking, streams, verdict};
 
 type Reading = dyn Fn(&Run) -> Option<f64>;
 
@@ -53,10 +54,8 @@ pub(crate) fn comparison(runs: &[Run]) -> String {
     let Some(first) = runs.first() else { return String::new() };
     let labels = Labels::new(runs);
     let mut facts = Table::new(2);
-    if runs.iter().all(|run| fleet(&run.settings) == fleet(&first.settings)) {
-        facts.row(["fleet", &fleet(&first.settings)]);
-    }
-    facts.row(["jobs", &jobs(&first.settings)]);
+    facts.row(["fleet", &shared_fleet(&first.settings, &labels)]);
+    facts.row(["jobs", &shared_jobs(&first.settings, &labels)]);
     if let Some(costs) = decisions(&first.settings) {
         facts.row(["decisions", &costs]);
     }
@@ -86,10 +85,29 @@ pub(crate) fn comparison(runs: &[Run]) -> String {
     list("The objective", &|run| run.slo.iter().map(ToString::to_string).collect());
     list("Warnings", &verdict::warnings);
     list("These runs are not valid", &|run| run.problems.clone());
-    for conclusion in ranking::conclusions(runs) {
+    let sweeps = efficiency::length_sweeps(runs);
+    let shortest_tasks = sweeps.iter().map(LengthSweep::conclusion);
+    for conclusion in ranking::conclusions(runs).into_iter().chain(shortest_tasks) {
         text += &format!("\n{}\n", conclusion.replace(char::is_control, " "));
     }
     text
+}
+
+/// The fleet of all the runs, with a gap for each setting that has a column.
+pub(crate) fn shared_fleet(settings: &Settings, labels: &Labels) -> String {
+    fleet_with_gaps(settings, |label| labels.shows(label))
+}
+
+/// Likewise their jobs.
+pub(crate) fn shared_jobs(settings: &Settings, labels: &Labels) -> String {
+    let mut shared = settings.clone();
+    if labels.shows(Label::Width) {
+        shared.tasks_per_job = Some(GAP.into());
+    }
+    if labels.shows(Label::Task) {
+        shared.task = Some(GAP.into());
+    }
+    jobs(&shared)
 }
 
 fn columns() -> Vec<Column> {

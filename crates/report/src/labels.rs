@@ -1,73 +1,139 @@
 //! The settings that tell a report's runs apart.
 
+use spadger_protocol::Span;
+
+use crate::Run;
 use crate::figures::{exact_percent, exact_rate};
-use crate::{Run, Settings};
 
-/// A setting that takes a list: its title, and its value.
-type Label = (&'static str, fn(&Settings) -> Option<String>);
+/// A setting that takes a list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Label {
+    Policy,
+    Schedulers,
+    Workers,
+    Slots,
+    RoundTrip,
+    Width,
+    Task,
+    Probes,
+    InFlight,
+    Load,
+    Rate,
+}
 
-/// Those that differ between the runs get a column. The demands come last.
-const LABELS: [Label; 6] = [
-    ("policy", |settings| Some(settings.policy.clone())),
-    ("schedulers", |settings| Some(settings.schedulers.to_string())),
-    ("workers", |settings| Some(settings.workers.to_string())),
-    ("probes", |settings| Some(settings.probe_ratio.to_string())),
-    ("load", |settings| settings.load.map(exact_percent)),
-    ("rate", |settings| settings.rate.map(exact_rate)),
-];
+impl Label {
+    /// In the order of their columns. The demands come last.
+    const ALL: [Self; 11] = [
+        Self::Policy,
+        Self::Schedulers,
+        Self::Workers,
+        Self::Slots,
+        Self::RoundTrip,
+        Self::Width,
+        Self::Task,
+        Self::Probes,
+        Self::InFlight,
+        Self::Load,
+        Self::Rate,
+    ];
+
+    fn title(self) -> &'static str {
+        match self {
+            Self::Policy => "policy",
+            Self::Schedulers => "schedulers",
+            Self::Workers => "workers",
+            Self::Slots => "slots",
+            Self::RoundTrip => "rtt",
+            Self::Width => "tasks/job",
+            Self::Task => "task",
+            Self::Probes => "probes",
+            Self::InFlight => "in flight",
+            Self::Load => "load",
+            Self::Rate => "rate",
+        }
+    }
+
+    fn value(self, run: &Run) -> Option<String> {
+        let settings = &run.settings;
+        match self {
+            Self::Policy => Some(settings.policy.clone()),
+            Self::Schedulers => Some(settings.schedulers.to_string()),
+            Self::Workers => Some(settings.workers.to_string()),
+            Self::Slots => settings.slots.map(|slots| slots.to_string()),
+            Self::RoundTrip => {
+                settings.rtt_secs.map(|rtt| Span((rtt * 1e9).round() as u64).to_string())
+            }
+            Self::Width => settings.tasks_per_job.clone(),
+            Self::Task => settings.task.clone(),
+            Self::Probes => Some(settings.probe_ratio.to_string()),
+            Self::InFlight => settings.in_flight.map(|tasks| tasks.to_string()),
+            Self::Load => settings.load.map(exact_percent),
+            // The rate that a search ends at is a result.
+            Self::Rate => settings.rate.filter(|_| run.capacity.is_none()).map(exact_rate),
+        }
+    }
+
+    /// Such as `workers 8`. A policy or a task needs no title.
+    fn phrase(self, run: &Run) -> Option<String> {
+        let value = self.value(run)?;
+        match self {
+            Self::Policy | Self::Task => Some(value),
+            _ => Some(format!("{} {value}", self.title())),
+        }
+    }
+}
 
 /// What tells some runs apart.
 pub(crate) struct Labels {
-    varying: Vec<Label>,
+    /// The policy, and each setting that differs.
+    shown: Vec<Label>,
     pub(crate) repeated: bool,
 }
 
 impl Labels {
-    pub(crate) fn new(runs: &[Run]) -> Self {
-        let differs = |of: &dyn Fn(&Run) -> Option<String>| {
-            runs.windows(2).any(|pair| of(&pair[0]) != of(&pair[1]))
-        };
-        // The rate that a search ends at is a result.
-        let searched = runs.iter().any(|run| run.capacity.is_some());
-        let varies = |&(title, label): &Label| {
-            title == "policy"
-                || (differs(&|run| label(&run.settings)) && !(searched && title == "rate"))
+    pub(crate) fn new<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Self {
+        let runs: Vec<_> = runs.into_iter().collect();
+        let is_shown = |&label: &Label| {
+            label == Label::Policy
+                || runs.windows(2).any(|pair| label.value(pair[0]) != label.value(pair[1]))
         };
         Self {
-            varying: LABELS.into_iter().filter(varies).collect(),
-            repeated: differs(&|run| Some(run.seed.to_string())),
+            shown: Label::ALL.into_iter().filter(is_shown).collect(),
+            repeated: runs.windows(2).any(|pair| pair[0].seed != pair[1].seed),
         }
     }
 
+    pub(crate) fn shows(&self, label: Label) -> bool {
+        self.shown.contains(&label)
+    }
+
     pub(crate) fn titles(&self) -> impl ExactSizeIterator<Item = &'static str> {
-        self.varying.iter().map(|&(title, _)| title)
+        self.shown.iter().map(|label| label.title())
     }
 
     pub(crate) fn cells(&self, run: &Run) -> Vec<String> {
-        self.varying.iter().map(|(_, label)| label(&run.settings).unwrap_or_default()).collect()
-    }
-
-    fn words(&self, run: &Run, wanted: impl Fn(&str) -> bool) -> Vec<String> {
-        let word = |&(title, label): &Label| {
-            label(&run.settings)
-                .map(|value| if title == "policy" { value } else { format!("{title} {value}") })
-        };
-        self.varying.iter().filter(|(title, _)| wanted(title)).filter_map(word).collect()
+        self.shown.iter().map(|label| label.value(run).unwrap_or_default()).collect()
     }
 
     /// Such as `sparrow, load 80%, seed 2`.
     pub(crate) fn of(&self, run: &Run) -> String {
-        let seed = self.repeated.then(|| format!("seed {}", run.seed));
-        self.words(run, |_| true).into_iter().chain(seed).collect::<Vec<_>>().join(", ")
+        let settings = self.without(&[], run);
+        if self.repeated { format!("{settings}, seed {}", run.seed) } else { settings }
+    }
+
+    /// The same without the seed, and without the settings that are `left_out`.
+    pub(crate) fn without(&self, left_out: &[Label], run: &Run) -> String {
+        let kept = self.shown.iter().filter(|label| !left_out.contains(label));
+        kept.filter_map(|label| label.phrase(run)).collect::<Vec<_>>().join(", ")
     }
 
     /// The same without the policy and the seed.
     pub(crate) fn of_setting(&self, run: &Run) -> String {
-        self.words(run, |title| title != "policy").join(", ")
+        self.without(&[Label::Policy], run)
     }
 
-    /// The same without the demand and the seed, which is one line of a sweep.
+    /// The same without an open loop's demand and the seed, which is one line of a sweep of load.
     pub(crate) fn of_line(&self, run: &Run) -> String {
-        self.words(run, |title| !matches!(title, "load" | "rate")).join(", ")
+        self.without(&[Label::Load, Label::Rate], run)
     }
 }

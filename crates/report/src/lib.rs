@@ -9,6 +9,7 @@ mod capacity;
 mod chart;
 mod collection;
 mod comparison;
+mod efficiency;
 pub mod export;
 pub mod figures;
 mod histogram;

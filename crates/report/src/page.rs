@@ -6,6 +6,7 @@ use spadger_loadgen::Latencies;
 use crate::chart::{Mark, Shape};
 use crate::collection::Entry;
 use crate::figures::{count, counted, micros, rate, share};
+use crate::labels::Labels;
 use crate::plots::{self, Curve, PARTS, Plot};
 use crate::summary::{self, fleet, jobs, ratio, sentence};
 use crate::{Collection, Report, Run, Table, comparison, limit, ranking, streams, verdict};
@@ -16,10 +17,19 @@ const LONE_CHART: (u32, u32) = (720, 380);
 /// Runs that get a section of their own.
 const DETAILED: usize = 100;
 
-/// The plot of latency by percentile, as a file of its own.
-pub fn svg(collection: &Collection) -> Result<String, &'static str> {
-    let chart = plots::percentiles(&plots::curves(collection));
-    Ok(chart.ok_or("no job succeeded, so there is nothing to plot")?.svg(LONE_CHART, true))
+/// The page's plot with this name, as a file of its own.
+pub fn svg(collection: &Collection, name: &str) -> Result<String, String> {
+    if collection.entries.iter().all(|entry| entry.run.histogram(Run::RESPONSE).is_none()) {
+        return Err("no job succeeded, so there is nothing to plot".into());
+    }
+    let plots = plots::all(collection);
+    match plots.iter().find(|plot| plot.id == name) {
+        Some(plot) => Ok(plot.chart.svg(LONE_CHART, true)),
+        None => {
+            let names: Vec<_> = plots.iter().map(|plot| plot.id).collect();
+            Err(format!("these runs have no plot `{name}`: choose from {}", names.join(", ")))
+        }
+    }
 }
 
 /// The whole page.
@@ -55,6 +65,7 @@ pub fn html(collection: &Collection) -> String {
                     _ => (table(&collection.table())),
                 }
                 @for conclusion in collection.report().iter().flat_map(|report| ranking::conclusions(&report.runs)) { p { (conclusion) } }
+                @for sweep in collection.length_sweeps() { p { (sweep.conclusion()) } }
                 (findings(entries))
                 @if !with_streams.is_empty() { (table(&streams::table(with_streams))) }
                 @if curves.len() < entries.len() {
@@ -94,6 +105,12 @@ fn headline(entries: &[Entry]) -> String {
 }
 
 fn subtitle(collection: &Collection) -> Markup {
+    if let Some(report) = collection.report() {
+        let labels = Labels::new(&report.runs);
+        let settings = &report.runs[0].settings;
+        let fleet = comparison::shared_fleet(settings, &labels);
+        return html! { p { (fleet) "; " (comparison::shared_jobs(settings, &labels)) } };
+    }
     let describe = |entry: &Entry| match entry.is_run {
         true => format!("{}; {}", fleet(&entry.run.settings), jobs(&entry.run.settings)),
         false => entry.file.clone(),

@@ -4,8 +4,10 @@ use spadger_loadgen::Latencies;
 
 use crate::chart::{Axis, Chart, MOST_LINES, Mark, Pen, Point, Shape};
 use crate::collection::Entry;
+use crate::efficiency::{HALF, LengthSweep};
 use crate::figures::{percent, rate, time};
-use crate::run::{Fault, Moment, TaskTime};
+use crate::latency::Micros;
+use crate::run::{Cohort, Fault, Moment, TaskTime};
 use crate::statistics::median;
 use crate::{Collection, Run};
 
@@ -15,6 +17,7 @@ const BANDS: u32 = 48;
 /// Percentiles start near p20, since the few fastest jobs would stretch the other axis.
 const FEWEST_NINES: f64 = 0.1;
 const RESPONSE: &str = "job response";
+const REPEATS: &str = "Each dot is a run, or the median of its repeats.";
 
 /// A chart, with its heading and a line on how to read it.
 pub(crate) struct Plot {
@@ -64,14 +67,18 @@ pub(crate) fn all(collection: &Collection) -> Vec<Plot> {
     // Faults come at the same times in all of one command's runs.
     let faults = if lone || collection.report().is_some() { &first.run.faults[..] } else { &[] };
     let runs = if lone { vec![(first.label.as_str(), &first.run)] } else { curves.clone() };
+    let placing = Placing::of(&curves);
     let plot =
         |id, title, caption, chart: Option<Chart>| Some(Plot { id, title, caption, chart: chart? });
     [
+        plot("efficiency", "Efficiency against task length", "The share of the fleet's time that went to the work that tasks asked for.", efficiency(&collection.length_sweeps())),
         plot("percentiles", "Latency by percentile", "Each step to the right is ten times rarer. Lower and flatter is better.", percentiles(&curves)),
         plot("histogram", "Histogram", "The share of the jobs in each band of response time.", histogram(&curves)),
-        plot("sweep", "Latency against load", "The 99th percentile of each run. Repeats are shown by their median.", sweep(collection)),
+        plot("load-mean", "Mean latency against load", REPEATS, sweep(collection, "mean job response", |response| response.mean)),
+        plot("load-p50", "Median latency against load", REPEATS, sweep(collection, "median job response", |response| response.p50)),
+        plot("load-p99", "Tail latency against load", REPEATS, sweep(collection, "p99 of job response", |response| response.p99)),
         plot("search", "The capacity search", "The 99th percentile at each rate that was tried.", search(&curves)),
-        plot("latency", "Latency over time", "Jobs stand at the time when they ended.", latency_over_time(&curves, faults)),
+        plot("latency", "Latency over time", placing.caption(), latency_over_time(&curves, faults, placing)),
         plot("throughput", "Throughput over time", "Successes a second.", over_time(&curves, faults, "per second", rate, |_, moment| moment.tasks_per_sec)),
         plot("shares", "Slot time over time", "Each stream's share of the fleet's slots.", shares(&curves, faults)),
         plot("parts", "Where the time went", "The mean task, numbered as in the table below. The network's part is the least that any task spent in the fleet.", parts(&curves)),
@@ -105,12 +112,22 @@ fn lines(curves: &[Curve<'_>], of: impl Fn(&Run) -> Option<Vec<Point>>) -> Optio
     Some(each.collect::<Vec<_>>()).filter(|marks| !marks.is_empty())
 }
 
+/// The ideal for the `nth` line, or for all the lines if it `is_shared`.
+fn ideal_mark(label: &str, nth: usize, is_shared: bool, points: Vec<Point>) -> Mark {
+    let shape = Shape::Line(points);
+    if is_shared {
+        Mark { label: "ideal".into(), pen: Pen::Reference(None), shape }
+    } else {
+        Mark { label: format!("ideal for {label}"), pen: Pen::Reference(Some(nth)), shape }
+    }
+}
+
 fn time_axis(marks: &[Mark], title: &str) -> Axis {
     Axis::fitting(title, points(marks).map(|(_, y)| y), time)
 }
 
 /// The x axis counts nines: 1 is p90, and 2 is p99.
-pub(crate) fn percentiles(curves: &[Curve<'_>]) -> Option<Chart> {
+fn percentiles(curves: &[Curve<'_>]) -> Option<Chart> {
     let tail = |values: &Latencies| {
         let nines = (values.len() as f64).log10().max(0.5);
         let at = |step| nines * f64::from(step) / f64::from(STEPS);
@@ -134,12 +151,7 @@ pub(crate) fn percentiles(curves: &[Curve<'_>]) -> Option<Chart> {
         ideals.extend(new.map(|ideal| (nth, ideal)));
     }
     for &(nth, ideal) in &ideals {
-        let (label, like) = if ideals.len() == 1 {
-            ("ideal".into(), None)
-        } else {
-            (format!("ideal for {}", curves[nth].0), Some(nth))
-        };
-        marks.push(Mark { label, pen: Pen::Reference(like), shape: Shape::Line(tail(ideal)) });
+        marks.push(ideal_mark(curves[nth].0, nth, ideals.len() == 1, tail(ideal)));
     }
 
     let most = points(&marks).map(|(x, _)| x).fold(2.0, f64::max);
@@ -194,6 +206,26 @@ fn fine_percent(share: f64) -> String {
     format!("{:.2}%", 100.0 * share)
 }
 
+fn efficiency(sweeps: &[LengthSweep]) -> Option<Chart> {
+    let mut marks = Vec::new();
+    for (nth, sweep) in sweeps.iter().take(MOST_LINES).enumerate() {
+        let dots = sweep.samples.iter().map(|sample| (sample.length.0 as f64, sample.efficiency));
+        marks.push(Mark {
+            label: sweep.label.clone(),
+            pen: Pen::Nth(nth),
+            shape: Shape::Dots(dots.collect()),
+        });
+    }
+    let lengths = points(&marks).map(|(length, _)| length);
+    let shortest = lengths.clone().reduce(f64::min)?;
+    let longest = lengths.clone().reduce(f64::max)?;
+    let x = Axis::fitting("task length", lengths, time);
+    let y = Axis::linear("efficiency", [1.0].into_iter(), percent);
+    let half = Shape::Line(vec![(shortest, HALF), (longest, HALF)]);
+    marks.push(Mark { label: percent(HALF), pen: Pen::Reference(None), shape: half });
+    Some(Chart { x, y, marks })
+}
+
 fn demand(entry: &Entry) -> Option<f64> {
     entry.run.settings.load.or(entry.run.settings.rate).filter(|_| entry.run.capacity.is_none())
 }
@@ -207,7 +239,8 @@ fn is_sweep(collection: &Collection) -> bool {
         && entries.windows(2).any(|pair| demand(&pair[0]) != demand(&pair[1]))
 }
 
-fn sweep(collection: &Collection) -> Option<Chart> {
+/// One `figure` of the response against an open loop's demand.
+fn sweep(collection: &Collection, title: &str, figure: fn(Micros) -> Option<f64>) -> Option<Chart> {
     let entries = Some(&collection.entries).filter(|_| is_sweep(collection))?;
     // Files with one run each are the points of one line.
     let apart = collection.reports.len() == entries.len();
@@ -216,7 +249,7 @@ fn sweep(collection: &Collection) -> Option<Chart> {
     for name in entries.iter().map(name) {
         names.extend((!names.contains(&name) && names.len() < MOST_LINES).then_some(name));
     }
-    let medians = |line: &str, of: fn(&Run) -> Option<f64>| {
+    let medians = |line: &str, of: &dyn Fn(&Run) -> Option<f64>| {
         let own = entries.iter().filter(|entry| name(entry) == line);
         let mut points: Vec<Point> =
             own.filter_map(|entry| Some((demand(entry)?, of(&entry.run)? * 1e3))).collect();
@@ -228,24 +261,36 @@ fn sweep(collection: &Collection) -> Option<Chart> {
     let mark = |(nth, line): (usize, &String)| Mark {
         label: line.clone(),
         pen: Pen::Nth(nth),
-        shape: Shape::Dots(medians(line, |run| run.job_response_us.p99)),
+        shape: Shape::Dots(medians(line, &|run| figure(run.job_response_us))),
     };
     let mut marks: Vec<_> = names.iter().enumerate().map(mark).collect();
-    let ideal = medians(&names[0], |run| {
-        run.ideal_response_us.p99.filter(|&p99| p99 > 0.0 && run.ideal_has_same_jobs())
-    });
-    marks.extend((!ideal.is_empty()).then(|| Mark {
-        label: "ideal".into(),
-        pen: Pen::Reference(None),
-        shape: Shape::Line(ideal),
-    }));
+    if points(&marks).count() <= marks.len() {
+        // Each rate was chosen for other jobs, so no line has a second point.
+        return None;
+    }
+
+    // Lines share an ideal unless their jobs or their slots differ.
+    let of_ideal = |run: &Run| {
+        figure(run.ideal_response_us).filter(|&value| value > 0.0 && run.ideal_has_same_jobs())
+    };
+    let mut ideals: Vec<(usize, Vec<Point>)> = Vec::new();
+    for (nth, line) in names.iter().enumerate() {
+        let ideal = medians(line, &of_ideal);
+        if !ideal.is_empty() && ideals.iter().all(|(_, other)| *other != ideal) {
+            ideals.push((nth, ideal));
+        }
+    }
+    let is_shared = ideals.len() == 1;
+    for (nth, ideal) in ideals {
+        marks.push(ideal_mark(&names[nth], nth, is_shared, ideal));
+    }
     let demands = points(&marks).map(|(x, _)| x);
     let x = if entries[0].run.settings.load.is_some() {
         Axis::linear("load", demands, percent)
     } else {
         Axis::fitting("tasks a second offered", demands, rate)
     };
-    Some(Chart { x, y: time_axis(&marks, "p99 of job response"), marks })
+    Some(Chart { x, y: time_axis(&marks, title), marks })
 }
 
 fn search(curves: &[Curve<'_>]) -> Option<Chart> {
@@ -278,12 +323,52 @@ fn middle(moment: &Moment) -> f64 {
     moment.start_secs + moment.length_secs / 2.0
 }
 
-fn latency_over_time(curves: &[Curve<'_>], faults: &[Fault]) -> Option<Chart> {
-    type Reading = fn(&Moment) -> Option<f64>;
+/// Where a job stands on the axis of time.
+#[derive(Clone, Copy)]
+enum Placing {
+    Due,
+    /// Logs, merges and the first release's reports do not say when jobs were due.
+    Ended,
+}
+
+impl Placing {
+    fn of(curves: &[Curve<'_>]) -> Self {
+        let lacks_cohorts = |run: &Run| run.cohorts.is_empty() && run.job_response_us.count > 0;
+        if curves.iter().any(|(_, run)| lacks_cohorts(run)) { Self::Ended } else { Self::Due }
+    }
+
+    fn caption(self) -> &'static str {
+        match self {
+            Self::Due => "Jobs stand at the time when they were due.",
+            Self::Ended => "Jobs stand at the time when they ended, so the first are the quickest.",
+        }
+    }
+
+    fn intervals(self, run: &Run) -> Vec<Cohort> {
+        let ended_in =
+            |&Moment { start_secs, length_secs, p50_us, p99_us, max_us, .. }: &Moment| Cohort {
+                start_secs,
+                length_secs,
+                p50_us,
+                p99_us,
+                max_us,
+                ..Cohort::default()
+            };
+        match self {
+            Self::Due => run.cohorts.clone(),
+            Self::Ended => measured(run).map(ended_in).collect(),
+        }
+    }
+}
+
+fn latency_over_time(curves: &[Curve<'_>], faults: &[Fault], placing: Placing) -> Option<Chart> {
+    type Reading = fn(&Cohort) -> Option<f64>;
     let series = |run: &Run, of: Reading| {
-        measured(run)
-            .filter_map(|moment| Some((middle(moment), of(moment)? * 1e3)))
-            .collect::<Vec<_>>()
+        let point = |interval: &Cohort| {
+            let end = (interval.start_secs + interval.length_secs).min(run.measured_secs);
+            Some((interval.start_secs.midpoint(end), of(interval)? * 1e3))
+        };
+        placing.intervals(run).iter().filter_map(point).collect::<Vec<_>>()
     };
     let (marks, title) = match curves {
         [(_, run)] => {

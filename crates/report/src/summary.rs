@@ -3,8 +3,12 @@
 use spadger_loadgen::Latencies;
 
 use crate::figures::{count, counted, percent, rate, share, significant, time};
+use crate::labels::Label;
 use crate::latency::Figure;
 use crate::{Run, Settings, Table, histogram, limit, streams, verdict};
+
+/// Stands for a setting that differs between runs.
+pub(crate) const GAP: &str = "…";
 
 /// Everything about one run.
 pub(crate) fn summary(run: &Run) -> String {
@@ -52,15 +56,26 @@ pub(crate) fn decisions(settings: &Settings) -> Option<String> {
 }
 
 pub(crate) fn fleet(settings: &Settings) -> String {
-    let workers = counted(settings.workers.into(), "worker");
-    let slots = match settings.slots {
-        Some(each) => format!("× {}", counted(each.into(), "slot")),
-        None => format!("with {} in all", counted(settings.total_slots, "slot")),
+    fleet_with_gaps(settings, |_| false)
+}
+
+pub(crate) fn fleet_with_gaps(settings: &Settings, is_gap: impl Fn(Label) -> bool) -> String {
+    let amount = |label, number: u32, noun| {
+        if is_gap(label) { format!("{GAP} {noun}s") } else { counted(number.into(), noun) }
     };
-    let network = settings
-        .rtt_secs
-        .map_or(String::new(), |rtt| format!(", simulated round trip {}", time(rtt * 1e9)));
-    format!("{}, {workers} {slots}{network}", counted(settings.schedulers.into(), "scheduler"))
+    let schedulers = amount(Label::Schedulers, settings.schedulers, "scheduler");
+    let workers = amount(Label::Workers, settings.workers, "worker");
+    let slots = match settings.slots {
+        Some(each) => format!(" × {}", amount(Label::Slots, each, "slot")),
+        None if is_gap(Label::Workers) => String::new(),
+        None => format!(" with {} in all", counted(settings.total_slots, "slot")),
+    };
+    let network = match settings.rtt_secs {
+        Some(_) if is_gap(Label::RoundTrip) => format!(", simulated round trip {GAP}"),
+        Some(rtt) => format!(", simulated round trip {}", time(rtt * 1e9)),
+        None => String::new(),
+    };
+    format!("{schedulers}, {workers}{slots}{network}")
 }
 
 pub(crate) fn jobs(settings: &Settings) -> String {

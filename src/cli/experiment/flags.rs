@@ -45,8 +45,8 @@ pub(in crate::cli) struct Flags {
     #[arg(long, value_name = "M,..", value_delimiter = ',', value_parser = values::count::<{ limits::WORKERS }>, help_heading = FLEET)]
     workers: Vec<u32>,
     /// Slots on each worker
-    #[arg(long, value_name = "K", value_parser = values::slots, help_heading = FLEET)]
-    slots: Option<u32>,
+    #[arg(long, value_name = "K,..", value_delimiter = ',', value_parser = values::slots, help_heading = FLEET)]
+    slots: Vec<u32>,
     /// adaptive (the default), sparrow, batch, per-task, random or all. sim also has models of other
     /// schedulers: monolithic, offers, requests, shared-state and hybrid
     #[arg(long, value_name = "P,..", value_delimiter = ',', help_heading = FLEET)]
@@ -62,8 +62,8 @@ pub(in crate::cli) struct Flags {
     #[arg(long, value_name = "F,..", value_delimiter = ',', allow_hyphen_values = true, value_parser = values::load, group = "demand", help_heading = DEMAND)]
     load: Vec<f64>,
     /// Closed loop, with this many tasks outstanding
-    #[arg(long, value_name = "N", value_parser = values::count::<1_000_000_000>, group = "demand", help_heading = DEMAND)]
-    in_flight: Option<u32>,
+    #[arg(long, value_name = "N,..", value_delimiter = ',', value_parser = values::count::<1_000_000_000>, group = "demand", help_heading = DEMAND)]
+    in_flight: Vec<u32>,
     /// Replay a .tr, .swf or CSV trace, plain or gzipped
     #[arg(long, value_name = "FILE", group = "demand", conflicts_with_all = ["tasks_per_job", "task", "same_duration"], help_heading = DEMAND)]
     trace: Option<PathBuf>,
@@ -78,12 +78,12 @@ pub(in crate::cli) struct Flags {
     arrivals: Option<Arrivals>,
 
     /// Tasks in a job, or a range such as 1..40 [default: 1 with --rate, --load, --in-flight or --slo]
-    #[arg(long, value_name = "T", help_heading = JOBS)]
-    tasks_per_job: Option<Width>,
+    #[arg(long, value_name = "T,..", value_delimiter = ',', help_heading = JOBS)]
+    tasks_per_job: Vec<Width>,
     /// noop, sleep:DIST or spin:DIST. DIST is 10ms, exp:10ms, uniform:1ms..5ms,
-    /// lognormal:10ms:SIGMA, pareto:10ms:ALPHA or mix:2%=5s,98%=exp:50ms
+    /// lognormal:10ms:SIGMA, pareto:10ms:ALPHA or mix:2%=5s,98%=exp:50ms. Repeat it for a run with each
     #[arg(long, value_name = "KIND", help_heading = JOBS)]
-    task: Option<TaskKind>,
+    task: Vec<TaskKind>,
     /// Draw one length for each job, shared by its tasks
     #[arg(long, help_heading = JOBS)]
     same_duration: bool,
@@ -134,12 +134,19 @@ pub(in crate::cli) struct Flags {
 
 impl Flags {
     /// The experiment that they ask for, and where its results go. Both are checked.
-    pub(in crate::cli) fn check(self, defaults: &Defaults) -> Fallible<(Experiment, Outputs)> {
+    ///
+    /// Only `sim` has a flag for `round_trip`.
+    pub(in crate::cli) fn check(
+        self,
+        defaults: &Defaults,
+        round_trip: Vec<Span>,
+    ) -> Fallible<(Experiment, Outputs)> {
         let inputs: Vec<_> = self.trace.iter().chain(&self.scenario).cloned().collect();
         let options = Options {
             schedulers: self.schedulers,
             workers: self.workers,
             slots: self.slots,
+            round_trip,
             policy: self.policy,
             probe_ratio: self.probe_ratio,
             rate: self.rate,
