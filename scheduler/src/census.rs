@@ -2,16 +2,16 @@
 
 use spadger_protocol::limits::PAGE;
 use spadger_protocol::{
-    Census, Load, Message, Outbox, Peer, PeerMap, Span, TenantId, Time, WorkerEntry,
+    Census, Load, Outbox, Peer, PeerMap, Span, TenantId, Time, ToClient, ToWorker, WorkerEntry,
 };
 
 use crate::books::Books;
 use crate::workers::Standing;
 
-/// The round that a census's gauges carry. Placement counts its own from 1.
-pub(crate) const ROUND: u64 = 0;
+/// The number that a census's gauges carry. Placement counts its own queries from 1.
+pub(crate) const QUERY: u64 = 0;
 /// How long a census waits for silent workers, beyond four round trips.
-const PATIENCE: Span = Span::millis(500);
+const ANSWER_WITHIN: Span = Span::millis(500);
 
 /// The census in progress, if any. Clients that ask meanwhile share it.
 #[derive(Debug, Default)]
@@ -27,8 +27,8 @@ impl CensusTaker {
             self.askers.push(client);
         }
         if self.ends.is_none() {
-            self.ends = Some(now + PATIENCE + books.workers.mean_round_trip() * 4);
-            books.workers.broadcast(&Message::Gauge { round: ROUND }, out);
+            self.ends = Some(now + ANSWER_WITHIN + books.workers().mean_round_trip() * 4);
+            books.workers().broadcast(&ToWorker::Gauge { query: QUERY }, out);
         }
     }
 
@@ -47,48 +47,39 @@ impl CensusTaker {
         self.ends
     }
 
-    pub(crate) fn advance(
-        &mut self,
-        now: Time,
-        books: &Books,
-        waiting: impl FnOnce() -> usize,
-        out: &mut Outbox,
-    ) {
-        if self.ends.is_none_or(|ends| now < ends && self.loads.len() < books.workers.all.len()) {
-            return;
-        }
+    /// Whether every worker has answered, or the time is up.
+    pub(crate) fn is_complete(&self, now: Time, books: &Books) -> bool {
+        self.ends.is_some_and(|ends| now >= ends || self.loads.len() >= books.workers().len())
+    }
+
+    /// Sends the census to all who asked. `waiting` tasks are not yet bound.
+    pub(crate) fn publish(&mut self, books: &Books, waiting: usize, out: &mut Outbox) {
         let Self { askers, loads, .. } = std::mem::take(self);
-        let mut entries = books.workers.all.iter().map(|(peer, worker)| WorkerEntry {
+        let mut entries = books.workers().iter().map(|(peer, worker)| WorkerEntry {
             id: worker.id,
             profile: worker.profile.clone(),
             load: loads.get(peer).copied(),
             round_trip: worker.round_trip,
             leaving: worker.standing != Standing::Eligible,
         });
-        let (clients, waiting) =
-            (books.clients.attached() as u32, (waiting() + books.parked()) as u64);
-        loop {
-            let workers: Vec<_> = entries.by_ref().take(PAGE).collect();
-            let more = workers.len() == PAGE;
-            for &asker in &askers {
-                let own = &books.clients.all[asker].tenant;
-                let mut tenants = if more { Vec::new() } else { books.tenants() };
-                tenants.retain(|entry| own.id == TenantId::FLEET || entry.name == *own.name);
-                let (waits, workers) = (books.tally.waits.clone(), workers.clone());
-                out.send(
-                    asker,
-                    Message::Census(Box::new(Census {
-                        clients,
-                        waiting,
-                        waits,
-                        tenants,
-                        workers,
-                        more,
-                    })),
-                );
+        let mut page = Census {
+            clients: books.clients().attached() as u32,
+            waiting: waiting as u64,
+            waits: books.waits().clone(),
+            more: true,
+            ..Census::default()
+        };
+        while page.more {
+            page.workers = entries.by_ref().take(PAGE).collect();
+            page.more = page.workers.len() == PAGE;
+            if !page.more {
+                page.tenants = books.tenants();
             }
-            if !more {
-                break;
+            for &asker in &askers {
+                let own = books.tenant_of(asker);
+                let mut page = page.clone();
+                page.tenants.retain(|entry| own.id == TenantId::FLEET || entry.name == *own.name);
+                out.send(asker, ToClient::Census(Box::new(page)));
             }
         }
     }

@@ -1,104 +1,209 @@
-//! The clients of this scheduler: how much room each has, and what it has acknowledged.
+//! The clients of this scheduler: how much credit each has, and what it has acknowledged.
 
 use std::collections::VecDeque;
+use std::ops::{Index, IndexMut};
 
-use spadger_protocol::{Message, Outbox, Peer, PeerMap, Tenant, limits};
+use spadger_protocol::{Attachment, Outbox, Peer, PeerMap, Tenant, ToClient, limits};
 
-use crate::attachments::TableKey;
+use crate::batch::AttachmentKey;
 use crate::workers::{Receipt, Workers};
 
 /// What all clients together may have outstanding, beyond two tasks a slot. More rides out longer
 /// bursts without pushing back; less bounds the scheduler's memory lower.
-const SHARED: Room = Room { tasks: 1 << 20, bytes: 256 << 20 };
+const SHARED: Credit = Credit { tasks: 1 << 20, bytes: 256 << 20 };
 /// The most of that which one client gets.
-const EACH: Room = Room { tasks: 1 << 16, bytes: 64 << 20 };
+const EACH: Credit = Credit { tasks: 1 << 16, bytes: 64 << 20 };
 
 #[derive(Debug, Default)]
 pub(crate) struct Clients {
-    pub(crate) all: PeerMap<Client>,
-    /// Whether a client has come or gone since the last turn.
-    pub(crate) changed: bool,
+    all: PeerMap<Client>,
+    /// Whether a client has attached or left since the last turn.
+    changed: bool,
 }
 
 #[derive(Debug)]
 pub(crate) struct Client {
     pub(crate) tenant: Tenant,
-    /// The table that its submissions go to.
-    pub(crate) own: Option<TableKey>,
-    pub(crate) adopted: Vec<TableKey>,
-    /// The last room that it was told of, if it has been told of any.
-    room: Option<Room>,
-    /// The most that it was ever told of, and so may be using.
-    pub(crate) most_room: Room,
+    /// The attachment that its submissions go to.
+    pub(crate) own: Option<AttachmentKey>,
+    pub(crate) adopted: Vec<AttachmentKey>,
+    /// The last credit that it was told of, if it has been told of any.
+    credit: Option<Credit>,
+    most_credit: Credit,
     pub(crate) acked_roster: u64,
+    /// Counts of `Outcomes` messages.
     pub(crate) sent_outcomes: u64,
     pub(crate) acked_outcomes: u64,
-    pub(crate) receipts: VecDeque<Receipt>,
+    /// Each with the count of `Outcomes` messages that the client must acknowledge to redeem it.
+    receipts: VecDeque<(u64, Receipt)>,
     /// The sum of the receipts' counts.
-    pub(crate) unacked: usize,
+    unacknowledged: usize,
 }
 
+/// How much a client may have outstanding.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Room {
+pub(crate) struct Credit {
     pub(crate) tasks: u32,
     pub(crate) bytes: u64,
 }
 
 impl Clients {
+    pub(crate) fn get(&self, peer: Peer) -> Option<&Client> {
+        self.all.get(peer)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Peer, &Client)> {
+        self.all.iter()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    /// How many have an attachment of their own, which those that only look on do not.
+    pub(crate) fn attached(&self) -> usize {
+        self.all.values().filter(|client| client.own.is_some()).count()
+    }
+
     pub(crate) fn add(&mut self, peer: Peer, tenant: Tenant) {
         let client = Client {
             tenant,
             own: None,
             adopted: Vec::new(),
-            room: None,
-            most_room: Room::default(),
+            credit: None,
+            most_credit: Credit::default(),
             acked_roster: 0,
             sent_outcomes: 0,
             acked_outcomes: 0,
             receipts: VecDeque::new(),
-            unacked: 0,
+            unacknowledged: 0,
         };
         self.all.insert(peer, client);
     }
 
-    pub(crate) fn attached(&self) -> usize {
-        self.all.values().filter(|client| client.own.is_some()).count()
+    pub(crate) fn remove(&mut self, peer: Peer) {
+        self.all.remove(peer);
     }
 
-    /// Tells attached clients of changes to the roster and to their room.
+    pub(crate) fn set_own(&mut self, peer: Peer, own: Option<AttachmentKey>) {
+        self.all[peer].own = own;
+        self.changed = true;
+    }
+
+    /// Returns whether workers were still keeping outcomes of it for the client.
+    pub(crate) fn forget_attachment(
+        &mut self,
+        peer: Peer,
+        key: AttachmentKey,
+        attachment: Attachment,
+    ) -> bool {
+        if self.all[peer].own == Some(key) {
+            self.set_own(peer, None);
+        }
+        let client = &mut self.all[peer];
+        client.adopted.retain(|&adopted| adopted != key);
+        let before = client.unacknowledged;
+        client.drop_receipts(|receipt| receipt.attachment == attachment);
+        client.unacknowledged < before
+    }
+
+    pub(crate) fn drop_receipts_of(&mut self, worker: Peer) {
+        for (_, client) in self.all.iter_mut() {
+            client.drop_receipts(|receipt| receipt.worker == worker);
+        }
+    }
+
+    /// Tells attached clients of changes to the roster and to their credit.
     pub(crate) fn inform(&mut self, workers: &mut Workers, out: &mut Outbox) {
         let change = workers.revise_roster();
-        if !std::mem::take(&mut self.changed) && change.is_none() {
+        if !self.changed && change.is_none() {
             return;
         }
-        let room = Room::share(self.attached(), workers.total_slots());
+        self.changed = false;
+        let credit = Credit::share(self.attached(), workers.total_slots());
         for (peer, client) in self.all.iter_mut().filter(|(_, client)| client.own.is_some()) {
-            let pages = match client.room {
+            let pages = match client.credit {
                 None => workers.whole_roster(),
                 Some(_) => change.clone().unwrap_or_default(),
             };
-            pages.into_iter().for_each(|page| out.send(peer, page));
-            if client.room.replace(room) != Some(room) {
-                client.most_room.tasks = client.most_room.tasks.max(room.tasks);
-                client.most_room.bytes = client.most_room.bytes.max(room.bytes);
-                out.send(peer, Message::Room { tasks: room.tasks, bytes: room.bytes });
+            for page in pages {
+                out.send(peer, page);
+            }
+            if client.credit != Some(credit) {
+                client.credit = Some(credit);
+                client.most_credit.tasks = client.most_credit.tasks.max(credit.tasks);
+                client.most_credit.bytes = client.most_credit.bytes.max(credit.bytes);
+                out.send(peer, ToClient::Credit { tasks: credit.tasks, bytes: credit.bytes });
             }
         }
     }
 }
 
-impl Client {
-    pub(crate) fn tables(&self) -> impl Iterator<Item = TableKey> {
-        self.own.into_iter().chain(self.adopted.iter().copied())
-    }
+impl Index<Peer> for Clients {
+    type Output = Client;
 
-    pub(crate) fn drop_receipts(&mut self, doomed: impl Fn(&Receipt) -> bool) {
-        self.receipts.retain(|receipt| !doomed(receipt));
-        self.unacked = self.receipts.iter().map(|receipt| receipt.count as usize).sum();
+    #[inline]
+    fn index(&self, peer: Peer) -> &Client {
+        &self.all[peer]
     }
 }
 
-impl Room {
+impl IndexMut<Peer> for Clients {
+    #[inline]
+    fn index_mut(&mut self, peer: Peer) -> &mut Client {
+        &mut self.all[peer]
+    }
+}
+
+impl Client {
+    pub(crate) fn attachments(&self) -> impl Iterator<Item = AttachmentKey> {
+        self.own.into_iter().chain(self.adopted.iter().copied())
+    }
+
+    /// The most credit that it was ever told of, and so may be using.
+    pub(crate) fn most_credit(&self) -> Credit {
+        self.most_credit
+    }
+
+    /// How many outcomes workers are keeping until it acknowledges them.
+    pub(crate) fn unacknowledged(&self) -> usize {
+        self.unacknowledged
+    }
+
+    pub(crate) fn is_settled(&self) -> bool {
+        self.receipts.is_empty() && self.adopted.is_empty()
+    }
+
+    /// Keeps a receipt until the client has acknowledged all the outcomes sent so far.
+    pub(crate) fn keep_receipt(&mut self, receipt: Receipt) {
+        self.unacknowledged += receipt.count as usize;
+        self.receipts.push_back((self.sent_outcomes, receipt));
+    }
+
+    pub(crate) fn next_acknowledged_receipt(&mut self) -> Option<Receipt> {
+        let (_, receipt) =
+            self.receipts.pop_front_if(|(needed, _)| *needed <= self.acked_outcomes)?;
+        self.unacknowledged -= receipt.count as usize;
+        Some(receipt)
+    }
+
+    pub(crate) fn check_invariants(&self) {
+        assert!(self.acked_outcomes <= self.sent_outcomes);
+        assert!(self.receipts.iter().is_sorted_by_key(|(needed, _)| needed));
+        assert_eq!(self.unacknowledged, self.count_receipts());
+    }
+
+    fn drop_receipts(&mut self, unwanted: impl Fn(&Receipt) -> bool) {
+        self.receipts.retain(|(_, receipt)| !unwanted(receipt));
+        self.unacknowledged = self.count_receipts();
+    }
+
+    fn count_receipts(&self) -> usize {
+        self.receipts.iter().map(|(_, receipt)| receipt.count as usize).sum()
+    }
+}
+
+impl Credit {
     /// One client's share. It moves in powers of two, so that it is seldom announced.
     fn share(clients: usize, slots: u64) -> Self {
         let clients = clients.next_power_of_two() as u64;

@@ -2,16 +2,20 @@
 //!
 //! `placement` decides where tasks go. `books` records where they went, which is what delivery
 //! rests on. Neither outlives the process, and nothing is shared with another scheduler.
+//!
+//! Each module imports only those below it: `scheduler`; `placement`, `adoption` and `census`;
+//! `books`; `clients`; and `workers`, `attachments`, `table`, `batch` and `counters`.
 
 mod adoption;
 mod attachments;
+mod batch;
 mod books;
 mod census;
 mod clients;
-mod groups;
+mod counters;
 mod placement;
 mod scheduler;
-mod tally;
+mod table;
 mod workers;
 
 pub use scheduler::{Config, Reading, Scheduler};

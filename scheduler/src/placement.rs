@@ -4,16 +4,16 @@ mod adaptive;
 mod early;
 mod hints;
 mod late;
-mod leanings;
 mod pool;
+mod preferences;
 
 use spadger_protocol::{Load, Outbox, Outcome, Peer, PoolId, Rng, Task, Time};
 
 use self::early::Early;
 use self::hints::Hints;
 use self::late::Late;
-use crate::attachments::TableKey;
-use crate::books::{Batch, Books};
+use crate::batch::{AttachmentKey, Batch};
+use crate::books::Books;
 
 /// The tasks that are not yet bound, and the probes that are out for them.
 #[derive(Debug, Default)]
@@ -51,10 +51,13 @@ impl Placement {
     }
 
     fn enqueue(&mut self, batch: Batch, end: End, turn: &mut Turn<'_>) {
-        match batch.class.policy.binds_early() {
-            _ if batch.tasks.is_empty() => {}
-            true => self.early.submit(batch, turn),
-            false => self.late.enqueue(batch, None, end, turn),
+        if batch.tasks.is_empty() {
+            return;
+        }
+        if batch.class.policy.binds_early() {
+            self.early.submit(batch, turn);
+        } else {
+            self.late.enqueue(batch, None, end, turn);
         }
     }
 
@@ -62,12 +65,12 @@ impl Placement {
         self.late.ask(from, pool, count, &self.hints, turn);
     }
 
-    pub(crate) fn load(&mut self, from: Peer, round: u64, load: Load, turn: &mut Turn<'_>) {
-        self.early.answer(from, round, Some(load), turn);
+    pub(crate) fn load(&mut self, from: Peer, query: u64, load: Load, turn: &mut Turn<'_>) {
+        self.early.answer(from, query, Some(load), turn);
     }
 
     pub(crate) fn offer(&mut self, from: Peer, slots: u32, turn: &Turn<'_>) {
-        if turn.books.workers.is_eligible(from) {
+        if turn.books.workers().is_eligible(from) {
             self.hints.offer(from, slots);
             self.late.wake_classes();
         }
@@ -75,7 +78,7 @@ impl Placement {
 
     pub(crate) fn done(&mut self, from: Peer, window: u32, outcomes: &[Outcome], turn: &Turn<'_>) {
         self.hints.observe(outcomes);
-        if turn.books.workers.is_eligible(from) {
+        if turn.books.workers().is_eligible(from) {
             self.hints.set_window(from, window);
             if window > 0 {
                 self.late.wake_classes();
@@ -96,10 +99,10 @@ impl Placement {
         self.early.forget(worker, turn);
     }
 
-    /// Drops the waiting tasks of `table` that `doomed` picks.
-    pub(crate) fn remove(&mut self, table: TableKey, doomed: impl Fn(&Task) -> bool) {
-        self.early.remove(table, &doomed);
-        self.late.remove(table, &doomed);
+    /// Drops the waiting tasks of one attachment that `unwanted` picks.
+    pub(crate) fn remove(&mut self, key: AttachmentKey, unwanted: impl Fn(&Task) -> bool) {
+        self.early.remove(key, &unwanted);
+        self.late.remove(key, &unwanted);
     }
 
     pub(crate) fn advance(&mut self, turn: &mut Turn<'_>) {
@@ -116,5 +119,9 @@ impl Placement {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.early.is_empty() && self.late.is_empty()
+    }
+
+    pub(crate) fn check_invariants(&self, books: &Books) {
+        self.late.check_invariants(books);
     }
 }

@@ -1,27 +1,29 @@
 //! The workers that this scheduler is connected to.
 
+mod index;
 mod releases;
 mod roster;
 
 use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use rand::RngExt;
 use spadger_protocol::{
-    Attachment, Class, Message, NodeId, Outbox, Peer, PeerMap, Profile, Rng, Span, Time,
+    Attachment, Class, NodeId, Outbox, Peer, PeerMap, Profile, Rng, Span, Time, ToWorker,
 };
 
+use self::index::WorkerIndex;
 pub(crate) use self::releases::Receipt;
 use self::roster::RosterChange;
-use crate::groups::Groups;
 
 #[derive(Debug, Default)]
 pub(crate) struct Workers {
-    pub(crate) all: PeerMap<Worker>,
+    all: PeerMap<Worker>,
     by_id: BTreeMap<NodeId, Peer>,
     /// Those that take new work. Sampling shuffles it.
     eligible: Vec<Peer>,
-    groups: Groups,
+    index: WorkerIndex,
     cleared: Vec<Peer>,
     total_slots: u64,
     total_round_trip: Span,
@@ -59,12 +61,26 @@ pub(crate) enum Standing {
 }
 
 impl Workers {
+    #[inline]
+    pub(crate) fn get(&self, peer: Peer) -> Option<&Worker> {
+        self.all.get(peer)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Peer, &Worker)> {
+        self.all.iter()
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.all.len()
+    }
+
     /// The eligible workers that have what `class` needs and prefers, in no order.
     #[inline]
-    pub(crate) fn group(&mut self, class: &Class) -> &mut [Peer] {
+    pub(crate) fn candidates(&mut self, class: &Class) -> &mut [Peer] {
         match &class.needs {
             None => &mut self.eligible,
-            Some(needs) => self.groups.get(needs, &self.eligible, |peer| &self.all[peer].profile),
+            Some(needs) => self.index.get(needs, &self.eligible, |peer| &self.all[peer].profile),
         }
     }
 
@@ -89,19 +105,19 @@ impl Workers {
         self.total_round_trip / self.all.len().max(1) as u64
     }
 
-    /// Up to `count` distinct workers of the class's group, chosen uniformly, at a cost of `count`.
+    /// Up to `count` distinct workers of its candidates, chosen uniformly, at a cost of `count`.
     pub(crate) fn sample(&mut self, class: &Class, count: usize, rng: &mut Rng) -> &[Peer] {
-        let group = self.group(class);
-        let (all, count) = (group.len(), count.min(group.len()));
+        let candidates = self.candidates(class);
+        let count = count.min(candidates.len());
         for i in 0..count {
-            group.swap(i, rng.random_range(i..all));
+            candidates.swap(i, rng.random_range(i..candidates.len()));
         }
-        &group[..count]
+        &candidates[..count]
     }
 
     pub(crate) fn add(&mut self, peer: Peer, id: NodeId, profile: Arc<Profile>, round_trip: Span) {
         self.by_id.insert(id, peer);
-        self.groups = Groups::default();
+        self.index = WorkerIndex::default();
         self.eligible.push(peer);
         self.total_slots += u64::from(profile.slots);
         self.total_round_trip += round_trip;
@@ -132,7 +148,7 @@ impl Workers {
         if self.is_eligible(peer) {
             self.all[peer].standing = Standing::Leaving;
             self.eligible.retain(|&other| other != peer);
-            self.groups = Groups::default();
+            self.index = WorkerIndex::default();
         }
     }
 
@@ -156,7 +172,8 @@ impl Workers {
 
     fn dismiss(&mut self, peer: Peer) {
         let worker = &mut self.all[peer];
-        if std::mem::replace(&mut worker.standing, Standing::Dismissed) != Standing::Dismissed {
+        if worker.standing != Standing::Dismissed {
+            worker.standing = Standing::Dismissed;
             self.total_slots -= u64::from(worker.profile.slots);
             self.roster.joined.retain(|&(id, _)| id != worker.id);
             self.roster.left.push(worker.id);
@@ -168,11 +185,43 @@ impl Workers {
     pub(crate) fn bid_farewells(&mut self, out: &mut Outbox) {
         while let Some(&peer) = self.cleared.iter().find(|&&peer| self.all[peer].granted == 0) {
             self.dismiss(peer);
-            out.send(peer, Message::Farewell);
+            out.send(peer, ToWorker::Farewell);
         }
     }
 
-    pub(crate) fn broadcast(&self, message: &Message, out: &mut Outbox) {
-        self.all.iter().for_each(|(peer, _)| out.send(peer, message.clone()));
+    pub(crate) fn broadcast(&self, message: &ToWorker, out: &mut Outbox) {
+        for (peer, _) in self.all.iter() {
+            out.send(peer, message.clone());
+        }
+    }
+
+    pub(crate) fn check_invariants(&self) {
+        let with = |standing| self.all.values().filter(move |worker| worker.standing == standing);
+        assert_eq!(self.by_id.len(), self.all.len());
+        assert_eq!(self.eligible.len(), with(Standing::Eligible).count());
+        assert!(self.eligible.iter().all(|&peer| self.is_eligible(peer)));
+        assert_eq!(self.cleared.len(), with(Standing::Cleared).count());
+        let listed = self.all.values().filter(|worker| worker.standing != Standing::Dismissed);
+        assert_eq!(self.total_slots, listed.map(|worker| u64::from(worker.profile.slots)).sum());
+        for (peer, _) in self.all.iter().filter(|(_, worker)| !worker.releases.is_empty()) {
+            let is_timed = self.release_at.is_some() && self.owed_releases.contains(&peer);
+            assert!(is_timed, "a release is owed, and no timer will send it");
+        }
+    }
+}
+
+impl Index<Peer> for Workers {
+    type Output = Worker;
+
+    #[inline]
+    fn index(&self, peer: Peer) -> &Worker {
+        &self.all[peer]
+    }
+}
+
+impl IndexMut<Peer> for Workers {
+    #[inline]
+    fn index_mut(&mut self, peer: Peer) -> &mut Worker {
+        &mut self.all[peer]
     }
 }

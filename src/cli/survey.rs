@@ -160,7 +160,7 @@ impl Survey {
         let Some(WorkerEntry { id, profile, load, leaving: draining, .. }) = views.pop() else {
             return;
         };
-        let Profile { name, slots, labels, commands, handlers } = (*profile).clone();
+        let Profile { name, slots, labels, commands, handlers, .. } = (*profile).clone();
         let Some(load) = load else {
             return self.miss("worker", name, "it does not answer its schedulers");
         };

@@ -1,99 +1,121 @@
 //! Giving free slots to what waits: starting tasks, asking for more, and handing back the rest.
 //!
-//! Nothing overtakes the task whose turn it is. So a wide one gathers its slots as they come free,
-//! however many narrow ones are behind it.
+//! Work passes through a lane in these stages:
+//!
+//! ```text
+//! reservation ──its turn──▶ asked ──grant──▶ fetched ──a free slot──▶ running
+//! pinned (bound early) ──its turn, and a free slot──────────────────▶ running
+//! ```
+//!
+//! - Reservations and pinned tasks are *queued*: they wait for their lane's turn. Asks and fetched
+//!   tasks are *admitted*: they have had it, and count against the worker's room.
+//! - *Room* is the free slots, plus those that could be preempted, plus the prefetch depth, less what
+//!   is admitted at the same priority or above. The worker asks only for what it has room for.
+//! - Nothing overtakes the task whose turn it is. So a wide one gathers its slots as they come
+//!   free, however many narrow ones are behind it.
+//! - A fetched task that has waited too long is handed back. A pinned one stays.
+//!
+//! For example, a worker with 4 slots runs 3 tasks, and has a prefetch depth of 1. Five reservations
+//! arrive, so it asks for 2. When they are granted, one starts and one is fetched. That one starts
+//! in the next free slot, and the worker asks for another.
 
-use spadger_protocol::{Lead, Message, Outbox, Priority, Time};
+use spadger_protocol::{FromWorker, Lead, Outbox, Priority, Time};
 
-use crate::held::{Held, Parcel};
-use crate::lanes::{Lane, LaneKey};
+use crate::grants::QueuedGrant;
+use crate::lanes::{Lane, LaneKey, Stage, Turn};
+use crate::slots::Quota;
 use crate::{Executor, Worker};
 
 /// While lanes compete, one takes no more than this share of the room before they are compared
 /// again. Finer is fairer from moment to moment, and costs more asks.
 const TURNS_PER_ROOM: u64 = 8;
 
+/// Whether a lane got all that it was allowed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Progress {
+    Served,
+    /// Slots ran out, so whatever is behind it waits too.
+    Blocked,
+}
+
 impl<E: Executor> Worker<E> {
-    /// Starts fetched tasks. Returns how many ended at once.
-    pub(crate) fn start_fetched(&mut self, now: Time) -> u32 {
-        let mut ended = 0;
-        while let Some(key) = self.lanes.next_fetched().filter(|_| !self.draining) {
-            let kept =
-                self.lanes.sum(|other| other > key.priority(), |lane| lane.queued() + lane.asked);
-            let (over, blocked) =
-                self.start(now, key, |lane| &mut lane.fetched, (usize::MAX, kept));
-            ended += over;
-            if blocked {
+    /// Starts fetched tasks, the highest priority and then the oldest first.
+    pub(crate) fn start_fetched(&mut self, now: Time) {
+        if self.draining {
+            return;
+        }
+        while let Some(key) = self.lanes.next_fetched() {
+            let claimed = |lane: &Lane| lane.queued() + lane.asked;
+            let keep_free = self.lanes.sum(|other| other > key.priority(), claimed);
+            let quota = Quota { most_tasks: usize::MAX, keep_free };
+            if self.start(now, key, Stage::Fetched, quota) == Progress::Blocked {
                 break;
             }
         }
-        ended
     }
 
-    /// Gives the lanes their turns, for as long as there is room. Returns how many tasks ended.
-    pub(crate) fn serve(&mut self, now: Time, out: &mut Outbox) -> u32 {
-        let mut ended = 0;
-        while let Some((key, contested)) = self.lanes.next(|| self.pace.horizon()) {
-            let blocked = if self.lanes[key].pinned.slots() > 0 {
-                let kept = self.lanes.sum(|other| other >= key.priority(), Lane::admitted);
-                let (over, blocked) = self.start(
-                    now,
-                    key,
-                    |lane| &mut lane.pinned,
-                    (if contested { 1 } else { usize::MAX }, kept),
-                );
-                ended += over;
-                blocked
+    /// Gives the lanes their turns, for as long as there is room.
+    pub(crate) fn serve_lanes(&mut self, now: Time, out: &mut Outbox) {
+        while let Some(turn) = self.lanes.next_turn(|| self.pace.horizon()) {
+            let progress = if self.lanes[turn.lane].pinned.slots() > 0 {
+                self.start_pinned(now, turn)
             } else {
-                !self.ask(now, key, contested, out)
+                self.ask(now, turn, out)
             };
-            if blocked {
+            if progress == Progress::Blocked {
                 break;
             }
         }
-        ended
     }
 
-    /// Starts from the oldest parcel of a line, and makes way for the rest of it if it can.
-    /// Returns how many tasks ended at once, and whether the slots ran out.
-    fn start(
-        &mut self,
-        now: Time,
-        key: LaneKey,
-        line: fn(&mut Lane) -> &mut Held,
-        (most, kept): (usize, u64),
-    ) -> (u32, bool) {
-        let lane = &mut self.lanes[key];
-        let Some(mut parcel) = line(lane).pop() else { return (0, true) };
-        let (tasks, task_slots, book) =
-            (parcel.tasks.len(), u64::from(parcel.class.slots()), self.ledger.book(parcel.account));
-        let ended = self.slots.start(now, &mut parcel, (most, kept), lane, book);
-        let blocked = tasks - parcel.tasks.len() < tasks.min(most);
-        line(lane).put_back(parcel);
+    fn start_pinned(&mut self, now: Time, turn: Turn) -> Progress {
+        let quota = Quota {
+            most_tasks: if turn.is_contested { 1 } else { usize::MAX },
+            keep_free: self.lanes.sum(|other| other >= turn.lane.priority(), Lane::admitted),
+        };
+        self.start(now, turn.lane, Stage::Pinned, quota)
+    }
 
-        let waiting = line(lane).slots();
+    /// Starts tasks from a lane's oldest grant. If slots run out, it preempts for those that wait.
+    fn start(&mut self, now: Time, key: LaneKey, stage: Stage, quota: Quota) -> Progress {
+        let lane = &mut self.lanes[key];
+        let Some(mut grant) = lane.grants(stage).pop() else { return Progress::Blocked };
+        let allowed = grant.tasks.len().min(quota.most_tasks);
+        let task_slots = u64::from(grant.class.slots());
+        let account = self.ledger.account(grant.account);
+        let started = self.slots.start(now, &mut grant, quota, lane, account);
+        lane.grants(stage).put_back(grant);
+        if started == allowed {
+            return Progress::Served;
+        }
+
+        let waiting = lane.grants(stage).slots();
         let preemptible = self.lanes.sum(|other| other < key.priority(), |lane| lane.preemptible);
-        if blocked && preemptible > 0 {
-            let within_reach =
-                (self.slots.free() + self.slots.yielding() + preemptible).saturating_sub(kept);
-            let wanted = waiting.min(within_reach) / task_slots * task_slots;
-            if wanted > 0 {
-                self.slots.preempt(now, key.priority(), kept + wanted, &mut self.lanes);
+        if preemptible > 0 {
+            let obtainable = self.slots.free() + self.slots.yielding() + preemptible;
+            let usable = waiting.min(obtainable.saturating_sub(quota.keep_free));
+            let for_whole_tasks = usable / task_slots * task_slots;
+            if for_whole_tasks > 0 {
+                let wanted = quota.keep_free + for_whole_tasks;
+                self.slots.preempt(now, key.priority(), wanted, &mut self.lanes);
             }
         }
-        (ended, blocked)
+        Progress::Blocked
     }
 
     /// Asks for the tasks of the lane's oldest reservations, if there is room for any.
-    fn ask(&mut self, now: Time, key: LaneKey, contested: bool, out: &mut Outbox) -> bool {
-        let Some(front) = self.lanes[key].reservations.front() else { return false };
-        let room = self.room(key.priority(), front.lead) / u64::from(front.task_slots);
-        let most = if contested { room.div_ceil(TURNS_PER_ROOM) } else { room };
-        let lane = &mut self.lanes[key];
-        let Some(ask) = lane.reservations.pop(most as u32) else { return false };
+    fn ask(&mut self, now: Time, turn: Turn, out: &mut Outbox) -> Progress {
+        let Some(front) = self.lanes[turn.lane].reservations.front() else {
+            return Progress::Blocked;
+        };
+        let room = self.room(turn.lane.priority(), front.lead) / u64::from(front.task_slots);
+        let most = if turn.is_contested { room.div_ceil(TURNS_PER_ROOM) } else { room };
+        let lane = &mut self.lanes[turn.lane];
+        let Some(ask) = lane.reservations.pop(most as u32) else { return Progress::Blocked };
+        tracing::debug!(pool = ?ask.pool, count = ask.count, room, "asking");
         self.schedulers.ask(now, ask, lane);
-        out.send(ask.scheduler, Message::Ask { pool: ask.pool, count: ask.count });
-        true
+        out.send(ask.scheduler, FromWorker::Ask { pool: ask.pool, count: ask.count });
+        Progress::Served
     }
 
     /// How many more slots' worth of tasks the worker would ask for at this priority.
@@ -106,46 +128,47 @@ impl<E: Executor> Worker<E> {
 
     /// Returns the tasks that have waited too long, or all of them when draining.
     pub(crate) fn hand_back(&mut self, now: Time, out: &mut Outbox) {
-        while let Some(Parcel { account, class, tasks, .. }) = self.next_to_hand_back(now) {
-            self.pace.reset();
-            let book = self.ledger.book(account);
-            book.active -= tasks.len();
-            let owner = book.owner.expect("an account without an owner holds no tasks");
-            out.send(
-                owner,
-                Message::HandBack { attachment: book.attachment, class, tasks: tasks.into() },
-            );
+        while let Some(QueuedGrant { account, class, tasks, .. }) = self.next_to_hand_back(now) {
+            self.pace.forget_short_tasks();
+            let account = self.ledger.account(account);
+            account.drop_tasks(tasks.len());
+            let custodian = account.custodian().expect("an orphan's waiting tasks are dropped");
+            let attachment = account.attachment();
+            tracing::debug!(?attachment, count = tasks.len(), "handing back");
+            out.send(custodian, FromWorker::HandBack { attachment, class, tasks: tasks.into() });
         }
     }
 
-    fn next_to_hand_back(&mut self, now: Time) -> Option<Parcel> {
+    fn next_to_hand_back(&mut self, now: Time) -> Option<QueuedGrant> {
         if self.draining {
             return self
                 .lanes
                 .iter_mut()
                 .find_map(|lane| lane.pinned.pop().or_else(|| lane.fetched.pop()));
         }
-        let (_, key) = self.hand_back_deadline().filter(|&(at, _)| at <= now)?;
+        let (_, key) = self.next_hand_back().filter(|&(at, _)| at <= now)?;
         self.lanes[key].fetched.pop()
     }
 
+    /// When a fetched task is next due to be handed back, and its lane.
+    ///
     /// The tasks that others have been preempted for stay, however long those take to stop.
-    pub(crate) fn hand_back_deadline(&self) -> Option<(Time, LaneKey)> {
-        let awaited = (self.slots.yielding() > 0).then(|| self.lanes.next_fetched()).flatten();
-        let lanes = self.lanes.iter().filter(|lane| Some(lane.key) != awaited);
+    pub(crate) fn next_hand_back(&self) -> Option<(Time, LaneKey)> {
+        let preempting = if self.slots.yielding() > 0 { self.lanes.next_fetched() } else { None };
+        let lanes = self.lanes.iter().filter(|lane| Some(lane.key) != preempting);
         lanes
-            .filter_map(|lane| Some((lane.fetched.oldest()? + self.pace.patience(), lane.key)))
+            .filter_map(|lane| Some((lane.fetched.oldest()? + self.pace.longest_wait(), lane.key)))
             .min()
     }
 
     /// How many tasks each scheduler may keep here unasked. Those take no turn, so there are none
     /// while lanes compete, or while a wide task gathers its slots.
     pub(crate) fn window(&self) -> u32 {
-        let gathering =
+        let has_wide_front =
             |lane: &Lane| lane.reservations.front().is_some_and(|front| front.task_slots > 1);
         match self.pace.window(self.schedulers.len()) {
             0 => 0,
-            _ if self.lanes.are_shared() || self.lanes.iter().any(gathering) => 0,
+            _ if self.lanes.are_shared() || self.lanes.iter().any(has_wide_front) => 0,
             window => window,
         }
     }

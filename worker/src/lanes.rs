@@ -1,15 +1,23 @@
 //! Who goes next. Each tenant has a FIFO lane for each priority that it uses.
 //!
-//! The highest priority goes first. Within it, the lane goes first that has had the least slot
-//! time for its weight. With one lane, none of this costs anything.
+//! - The highest priority that has anything queued goes first.
+//! - Among its lanes, the one goes first that has had the least slot time for its weight. Each
+//!   lane's `ahead` is that time, less that of the waiting lane that has had least.
+//! - Slot time counts only while some lane of that priority waits, and a lane that has been idle
+//!   can be owed no more than `GAP` of the whole worker. So no tenant banks credit.
+//! - With one lane, none of this is computed.
+//!
+//! For example, Ann has weight 3 and Bob weight 1, on four slots. While Ann runs 3 tasks and Bob 1,
+//! both gain `ahead` at the same rate. If Bob gets a second slot, he gains 2 for Ann's 2/3, and the
+//! next free slot is hers.
 
 use std::cmp::Reverse;
 use std::ops::{Index, IndexMut};
 
 use spadger_protocol::{Claim, Priority, Span, TenantId, Time};
 
-use crate::held::Held;
-use crate::queue::Queue;
+use crate::grants::GrantQueue;
+use crate::reservations::ReservationQueue;
 
 /// How long a lane may have nothing waiting and keep its arrears. Reservations come in waves, so
 /// there are gaps; but this is also the most credit that a tenant can bank.
@@ -29,12 +37,12 @@ pub(crate) struct Lanes {
 #[derive(Debug)]
 pub(crate) struct Lane {
     pub(crate) key: LaneKey,
-    pub(crate) reservations: Queue,
+    pub(crate) reservations: ReservationQueue,
     /// Tasks that were bound early. Like reservations, they wait for the lane's turn.
-    pub(crate) pinned: Held,
+    pub(crate) pinned: GrantQueue,
     pub(crate) asked: u64,
     /// Tasks that have had their turn, and may be handed back if no slot comes free.
-    pub(crate) fetched: Held,
+    pub(crate) fetched: GrantQueue,
     pub(crate) running: u64,
     /// Those of `running` that a higher priority may take.
     pub(crate) preemptible: u64,
@@ -44,6 +52,21 @@ pub(crate) struct Lane {
     last_busy: Time,
 }
 
+/// One of a lane's two queues of tasks.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Stage {
+    Pinned,
+    Fetched,
+}
+
+/// The lane that is to be served next.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Turn {
+    pub(crate) lane: LaneKey,
+    /// Whether others of its priority wait too.
+    pub(crate) is_contested: bool,
+}
+
 impl LaneKey {
     pub(crate) fn priority(self) -> Priority {
         self.0.0
@@ -51,6 +74,29 @@ impl LaneKey {
 }
 
 impl Lane {
+    fn new(now: Time, key: LaneKey) -> Self {
+        Self {
+            key,
+            reservations: ReservationQueue::default(),
+            pinned: GrantQueue::default(),
+            asked: 0,
+            fetched: GrantQueue::default(),
+            running: 0,
+            preemptible: 0,
+            weight: 1.0,
+            ahead: 0.0,
+            last_busy: now,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn grants(&mut self, stage: Stage) -> &mut GrantQueue {
+        match stage {
+            Stage::Pinned => &mut self.pinned,
+            Stage::Fetched => &mut self.fetched,
+        }
+    }
+
     /// What waits for the lane's turn.
     #[inline]
     pub(crate) fn queued(&self) -> u64 {
@@ -90,43 +136,35 @@ impl Lanes {
         self.lanes.len() > 1
     }
 
-    /// The sum of `count` over the lanes whose priority `counts`.
+    /// The sum of `slots` over the lanes whose priority `includes` picks.
     #[inline]
     pub(crate) fn sum(
         &self,
-        counts: impl Fn(Priority) -> bool,
-        count: impl Fn(&Lane) -> u64,
+        includes: impl Fn(Priority) -> bool,
+        slots: impl Fn(&Lane) -> u64,
     ) -> u64 {
-        self.iter().filter(|lane| counts(lane.key.priority())).map(count).sum()
+        self.iter().filter(|lane| includes(lane.key.priority())).map(slots).sum()
     }
 
     /// The claim's lane. A new one starts level with the lane that has had least.
     pub(crate) fn open(&mut self, now: Time, claim: Claim) -> &mut Lane {
         let key = LaneKey(Reverse(claim.priority), claim.tenant);
         let place = self.place(key).unwrap_or_else(|place| {
-            // A lone lane is charged and never settled, and nobody is owed anything yet.
+            // Slot time has not been compared while there was one lane, so both start level.
             if let [only] = &mut self.lanes[..] {
-                (only.ahead, self.updated) = (0.0, now);
+                only.ahead = 0.0;
+                self.updated = now;
             }
-            let (reservations, pinned, fetched, [asked, running, preemptible]) = Default::default();
-            let lane = Lane {
-                key,
-                reservations,
-                pinned,
-                asked,
-                fetched,
-                running,
-                preemptible,
-                weight: 1.0,
-                ahead: 0.0,
-                last_busy: now,
-            };
-            self.lanes.reserve_exact(usize::from(self.lanes.is_empty()));
-            self.lanes.insert(place, lane);
+            // Most workers only ever have one, and a simulation has thousands of workers.
+            if self.lanes.is_empty() {
+                self.lanes.reserve_exact(1);
+            }
+            self.lanes.insert(place, Lane::new(now, key));
             place
         });
         let lane = &mut self.lanes[place];
-        (lane.weight, lane.last_busy) = (claim.weight.max(1).into(), now);
+        lane.weight = claim.weight.max(1).into();
+        lane.last_busy = now;
         lane
     }
 
@@ -142,7 +180,7 @@ impl Lanes {
         let elapsed = now - std::mem::replace(&mut self.updated, now);
         for rivals in self.lanes.chunk_by_mut(|a, b| a.key.0 == b.key.0) {
             rivals.iter_mut().for_each(|lane| lane.charge(elapsed * lane.running));
-            // While nobody waits, slot time is free.
+            // If no lane waits, what they have used took nothing from anyone, and is forgiven.
             let least = rivals
                 .iter()
                 .filter(|lane| lane.is_waiting())
@@ -159,17 +197,17 @@ impl Lanes {
         self.lanes.retain(|lane| now - lane.last_busy < GAP || lane.ahead > 0.0);
     }
 
-    /// The lane whose turn it is, and whether others of its priority wait too.
+    /// The lane whose turn it is.
     ///
     /// Slots that a lane has now count as used for another `horizon`. Otherwise the lane that is
     /// a little behind would take every free slot, and the shares would swing.
     #[inline]
-    pub(crate) fn next(&self, horizon: impl FnOnce() -> Span) -> Option<(LaneKey, bool)> {
+    pub(crate) fn next_turn(&self, horizon: impl FnOnce() -> Span) -> Option<Turn> {
         let mut queued = self.iter().filter(|lane| lane.queued() > 0);
         let first = queued.next()?;
         let mut rivals = queued.take_while(|lane| lane.key.0 == first.key.0).peekable();
         if rivals.peek().is_none() {
-            return Some((first.key, false));
+            return Some(Turn { lane: first.key, is_contested: false });
         }
         let horizon = horizon().0 as f64;
         let usage = |lane: &Lane| {
@@ -177,7 +215,7 @@ impl Lanes {
         };
         let least =
             rivals.fold(first, |least, lane| if usage(lane) < usage(least) { lane } else { least });
-        Some((least.key, true))
+        Some(Turn { lane: least.key, is_contested: true })
     }
 
     /// The lane with the fetched task that is to start next.
@@ -186,6 +224,15 @@ impl Lanes {
         let fronts =
             self.iter().filter_map(|lane| Some((lane.key.0, lane.fetched.oldest()?, lane.key)));
         fronts.min().map(|(.., key)| key)
+    }
+
+    pub(crate) fn check_invariants(&self) {
+        assert!(self.lanes.is_sorted_by(|a, b| a.key < b.key));
+        for lane in &self.lanes {
+            lane.reservations.check_invariants();
+            lane.pinned.check_invariants();
+            lane.fetched.check_invariants();
+        }
     }
 
     #[inline]

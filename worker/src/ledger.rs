@@ -1,221 +1,280 @@
-//! What the worker owes each attachment.
+//! What the worker owes each attachment: an *account* of its tasks and of their outcomes.
 //!
 //! An outcome is kept until its client has it. So whichever scheduler adopts the attachment can
 //! learn of every task that started here, and knows that the others did not.
+//!
+//! - An account has one *custodian*: the scheduler that is sent its outcomes. A new custodian is
+//!   sent them all again, from the oldest.
+//! - Outcomes are released by count, the oldest first, and only by the custodian.
+//! - An account whose custodian is gone is an *orphan*. It is kept for a grace period, and then
+//!   abandoned: its outcomes, now and to come, go nowhere.
+//! - An account closes when it has no tasks and no outcomes.
+//!
+//! For example, tasks 0 and 1 end, and both outcomes go to the scheduler S. S releases one, and
+//! dies. The adopter T fences the worker, which names task 1 and sends its outcome again. T passes
+//! it on and releases it, and the account closes.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use slab::Slab;
-use spadger_protocol::{Attachment, Message, Outbox, Outcome, Peer, Status, TaskId, Time, limits};
+use spadger_protocol::{
+    Attachment, FromWorker, Outbox, Outcome, Peer, Status, TaskId, Time, limits,
+};
 
-/// Attachments remembered after their accounts close. Past this, the oldest is forgotten.
-const MAX_SCARS: usize = 1 << 16;
-
-/// Output kept for one attachment. Past this, its tasks keep their slots until the client catches
-/// up. More rides out a longer round trip at full speed.
-const MAX_OUTPUT: usize = 8 * limits::URGENT_BYTES;
-
-/// Names an open account. It stays open while it has tasks or outcomes.
+/// Names an open account.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Account(usize);
+pub(crate) struct AccountKey(usize);
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Ledger {
-    books: Slab<Book>,
-    accounts: BTreeMap<Attachment, Account>,
-    changed: Vec<Account>,
-    expiries: BTreeSet<(Time, Account)>,
-    scars: BTreeMap<Attachment, Scar>,
-    scar_order: VecDeque<Attachment>,
+    accounts: Slab<Account>,
+    /// Those that are not abandoned.
+    keys: BTreeMap<Attachment, AccountKey>,
+    /// Those that the next flush is to look at.
+    changed: Vec<AccountKey>,
+    expiries: BTreeSet<(Time, AccountKey)>,
+    most_output: usize,
 }
 
 #[derive(Debug)]
-pub(crate) struct Book {
-    pub(crate) attachment: Attachment,
-    /// The scheduler that takes this attachment's outcomes, if it is still connected.
-    pub(crate) owner: Option<Peer>,
-    /// Tasks that are held or running.
-    pub(crate) active: usize,
+pub(crate) struct Account {
+    attachment: Attachment,
+    custody: Custody,
+    /// Tasks that wait here or run.
+    tasks: usize,
     outcomes: VecDeque<Outcome>,
     output_bytes: usize,
-    /// How many of `outcomes` the owner has been sent.
+    most_output: usize,
+    /// How many of `outcomes` the custodian has been sent.
     sent: usize,
-    expires: Option<Time>,
     changed: bool,
 }
 
-/// What must outlive an account.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Scar {
-    /// The latest fence. From the first one on, the attachment's grants are refused.
-    pub(crate) epoch: Option<u32>,
-    /// Tasks started here, and their outcomes were dropped unacknowledged.
-    pub(crate) forgot: bool,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Custody {
+    Scheduler(Peer),
+    Orphan { expires: Time },
+    Abandoned,
 }
 
 impl Ledger {
+    /// A ledger whose accounts are full at `most_output` bytes.
+    pub(crate) fn new(most_output: usize) -> Self {
+        Self {
+            accounts: Slab::new(),
+            keys: BTreeMap::new(),
+            changed: Vec::new(),
+            expiries: BTreeSet::new(),
+            most_output,
+        }
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
-        self.books.is_empty()
+        self.accounts.is_empty()
     }
 
-    pub(crate) fn find(&self, attachment: Attachment) -> Option<Account> {
-        self.accounts.get(&attachment).copied()
+    pub(crate) fn find(&self, attachment: Attachment) -> Option<AccountKey> {
+        self.keys.get(&attachment).copied()
     }
 
-    /// The attachment's account, if `scheduler` is the one that speaks for it.
-    pub(crate) fn owned(&self, attachment: Attachment, scheduler: Peer) -> Option<Account> {
-        self.find(attachment).filter(|account| self.books[account.0].owner == Some(scheduler))
+    /// The attachment's account, if `scheduler` is its custodian.
+    pub(crate) fn find_for(&self, scheduler: Peer, attachment: Attachment) -> Option<AccountKey> {
+        self.find(attachment).filter(|key| self.accounts[key.0].custodian() == Some(scheduler))
     }
 
-    pub(crate) fn owned_by(&self, scheduler: Peer) -> Vec<Account> {
-        let theirs = self.books.iter().filter(|(_, book)| book.owner == Some(scheduler));
-        theirs.map(|(key, _)| Account(key)).collect()
+    pub(crate) fn in_custody_of(&self, scheduler: Peer) -> Vec<AccountKey> {
+        let accounts = self.accounts.iter();
+        let theirs = accounts.filter(|(_, account)| account.custodian() == Some(scheduler));
+        theirs.map(|(key, _)| AccountKey(key)).collect()
     }
 
-    pub(crate) fn open(&mut self, attachment: Attachment) -> Account {
-        *self.accounts.entry(attachment).or_insert_with(|| {
-            Account(self.books.insert(Book {
+    /// The attachment's account, which `scheduler` has custody of from now on.
+    pub(crate) fn open(&mut self, attachment: Attachment, scheduler: Peer) -> AccountKey {
+        let key = *self.keys.entry(attachment).or_insert_with(|| {
+            AccountKey(self.accounts.insert(Account {
                 attachment,
-                owner: None,
-                active: 0,
+                custody: Custody::Scheduler(scheduler),
+                tasks: 0,
                 outcomes: VecDeque::new(),
                 output_bytes: 0,
+                most_output: self.most_output,
                 sent: 0,
-                expires: None,
                 changed: false,
             }))
-        })
-    }
-
-    /// The account's book, which the next [`Ledger::flush`] will look at.
-    #[inline]
-    pub(crate) fn book(&mut self, account: Account) -> &mut Book {
-        let book = &mut self.books[account.0];
-        if !std::mem::replace(&mut book.changed, true) {
-            self.changed.push(account);
+        });
+        if self.accounts[key.0].custodian() != Some(scheduler) {
+            self.transfer(key, scheduler);
         }
-        book
+        key
     }
 
-    /// Sends the account's outcomes to `owner` from now on, starting again with the oldest.
-    pub(crate) fn assign(&mut self, account: Account, owner: Peer) {
-        self.set_expiry(account, None);
-        let book = self.book(account);
-        (book.owner, book.sent) = (Some(owner), 0);
+    /// The account, which the next [`Ledger::flush`] will look at.
+    #[inline]
+    pub(crate) fn account(&mut self, key: AccountKey) -> &mut Account {
+        let account = &mut self.accounts[key.0];
+        if !account.changed {
+            account.changed = true;
+            self.changed.push(key);
+        }
+        account
+    }
+
+    /// Sends the account's outcomes to `scheduler` from now on, starting again with the oldest.
+    pub(crate) fn transfer(&mut self, key: AccountKey, scheduler: Peer) {
+        self.set_custody(key, Custody::Scheduler(scheduler));
+        self.account(key).sent = 0;
     }
 
     /// Keeps the account for a successor until `expires`.
-    pub(crate) fn orphan(&mut self, account: Account, expires: Time) {
-        self.book(account).owner = None;
-        self.set_expiry(account, Some(expires));
+    pub(crate) fn orphan(&mut self, key: AccountKey, expires: Time) {
+        self.set_custody(key, Custody::Orphan { expires });
     }
 
-    pub(crate) fn release(&mut self, account: Account, count: usize) {
-        let book = self.book(account);
-        let count = count.min(book.sent);
-        book.output_bytes -=
-            book.outcomes.drain(..count).map(|done| done.output.len()).sum::<usize>();
-        book.sent -= count;
+    pub(crate) fn abandon(&mut self, key: AccountKey) {
+        self.set_custody(key, Custody::Abandoned);
+        let account = self.account(key);
+        account.outcomes.clear();
+        account.output_bytes = 0;
+        account.sent = 0;
+        let attachment = account.attachment;
+        self.keys.remove(&attachment);
     }
 
-    /// Gives the account up: its outcomes, now and to come, go nowhere.
-    pub(crate) fn abandon(&mut self, account: Account) {
-        self.set_expiry(account, None);
-        let book = self.book(account);
-        (book.owner, book.sent, book.output_bytes) = (None, 0, 0);
-        book.outcomes.clear();
-        let attachment = book.attachment;
-        self.accounts.remove(&attachment);
+    /// Forgets the oldest `count` outcomes, which the client has.
+    pub(crate) fn release(&mut self, key: AccountKey, count: usize) {
+        let account = self.account(key);
+        let count = count.min(account.sent);
+        let released = account.outcomes.drain(..count);
+        account.output_bytes -= released.map(|outcome| outcome.output.len()).sum::<usize>();
+        account.sent -= count;
     }
 
-    pub(crate) fn ended_ids(&self, account: Account) -> impl Iterator<Item = TaskId> {
-        let outcomes = self.books[account.0].outcomes.iter();
+    /// The tasks whose endings are kept.
+    pub(crate) fn ended_ids(&self, key: AccountKey) -> impl Iterator<Item = TaskId> {
+        let outcomes = self.accounts[key.0].outcomes.iter();
         outcomes.filter(|outcome| outcome.status != Status::Running).map(|outcome| outcome.id)
     }
 
-    pub(crate) fn next_expiry(&self) -> Option<(Time, Account)> {
+    /// The orphan whose grace period ends first, and when.
+    pub(crate) fn next_expiry(&self) -> Option<(Time, AccountKey)> {
         self.expiries.first().copied()
-    }
-
-    pub(crate) fn has_forgotten(&self) -> bool {
-        self.scars.values().any(|scar| scar.forgot)
-    }
-
-    pub(crate) fn scar(&self, attachment: Attachment) -> Scar {
-        self.scars.get(&attachment).copied().unwrap_or_default()
-    }
-
-    pub(crate) fn scar_mut(&mut self, attachment: Attachment) -> &mut Scar {
-        if !self.scars.contains_key(&attachment) {
-            self.scar_order.push_back(attachment);
-            if let Some(oldest) = self.scar_order.pop_front_if(|_| self.scars.len() >= MAX_SCARS) {
-                self.scars.remove(&oldest);
-            }
-        }
-        self.scars.entry(attachment).or_default()
     }
 
     pub(crate) fn has_changed(&self) -> bool {
         !self.changed.is_empty()
     }
 
-    /// Sends new outcomes to their owners, and closes the accounts that owe nothing.
+    /// Sends new outcomes to their custodians, and closes the accounts that owe nothing.
     pub(crate) fn flush(&mut self, window: u32, out: &mut Outbox) {
-        while let Some(account) = self.changed.pop() {
-            let book = &mut self.books[account.0];
-            book.changed = false;
-            while let Some(owner) = book.owner
-                && book.sent < book.outcomes.len()
-            {
-                let (attachment, outcomes) = (book.attachment, book.next_batch());
-                out.send(owner, Message::Done { attachment, window, outcomes });
-            }
-            if book.active == 0 && book.outcomes.is_empty() {
-                self.set_expiry(account, None);
-                let attachment = self.books.remove(account.0).attachment;
-                if self.find(attachment) == Some(account) {
-                    self.accounts.remove(&attachment);
+        while let Some(key) = self.changed.pop() {
+            let account = &mut self.accounts[key.0];
+            account.changed = false;
+            let attachment = account.attachment;
+            if let Some(custodian) = account.custodian() {
+                while account.sent < account.outcomes.len() {
+                    let outcomes = account.next_batch();
+                    out.send(custodian, FromWorker::Done { attachment, window, outcomes });
                 }
+            }
+            if account.tasks == 0 && account.outcomes.is_empty() {
+                self.close(key);
             }
         }
     }
 
-    fn set_expiry(&mut self, account: Account, expires: Option<Time>) {
-        if let Some(old) = std::mem::replace(&mut self.books[account.0].expires, expires) {
-            self.expiries.remove(&(old, account));
+    /// Checks each account against `tasks`, which has a key for each task that waits here or runs.
+    pub(crate) fn check_invariants(&self, tasks: impl Iterator<Item = AccountKey>) {
+        let mut counts = BTreeMap::new();
+        for key in tasks {
+            *counts.entry(key).or_insert(0) += 1;
         }
-        self.expiries.extend(expires.map(|at| (at, account)));
+        for (index, account) in &self.accounts {
+            let key = AccountKey(index);
+            assert_eq!(account.tasks, counts.remove(&key).unwrap_or(0));
+            assert!(account.sent <= account.outcomes.len());
+            let output = account.outcomes.iter().map(|outcome| outcome.output.len());
+            assert_eq!(account.output_bytes, output.sum());
+            let is_listed = self.find(account.attachment) == Some(key);
+            assert_eq!(is_listed, account.custody != Custody::Abandoned);
+            if let Custody::Orphan { expires } = account.custody {
+                assert!(self.expiries.contains(&(expires, key)), "an orphan never expires");
+            }
+        }
+        assert!(counts.is_empty(), "a task has no account");
+    }
+
+    fn close(&mut self, key: AccountKey) {
+        let account = self.accounts.remove(key.0);
+        if let Custody::Orphan { expires } = account.custody {
+            self.expiries.remove(&(expires, key));
+        }
+        if account.custody != Custody::Abandoned {
+            self.keys.remove(&account.attachment);
+        }
+    }
+
+    fn set_custody(&mut self, key: AccountKey, custody: Custody) {
+        let before = std::mem::replace(&mut self.account(key).custody, custody);
+        if let Custody::Orphan { expires } = before {
+            self.expiries.remove(&(expires, key));
+        }
+        if let Custody::Orphan { expires } = custody {
+            self.expiries.insert((expires, key));
+        }
     }
 }
 
-impl Book {
+impl Account {
+    pub(crate) fn attachment(&self) -> Attachment {
+        self.attachment
+    }
+
     #[inline]
-    pub(crate) fn has_room(&self) -> bool {
-        self.output_bytes < MAX_OUTPUT
+    pub(crate) fn custodian(&self) -> Option<Peer> {
+        match self.custody {
+            Custody::Scheduler(peer) => Some(peer),
+            Custody::Orphan { .. } | Custody::Abandoned => None,
+        }
+    }
+
+    pub(crate) fn add_tasks(&mut self, count: usize) {
+        self.tasks += count;
+    }
+
+    /// Forgets tasks that will not start here, and so have no outcome.
+    pub(crate) fn drop_tasks(&mut self, count: usize) {
+        self.tasks -= count;
+    }
+
+    /// Whether it keeps all the output that it may. Its tasks then wait, in their slots.
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.output_bytes >= self.most_output
     }
 
     #[inline]
     pub(crate) fn record(&mut self, outcome: Outcome) {
-        self.active -= usize::from(outcome.status != Status::Running);
-        let abandoned = self.owner.is_none() && self.expires.is_none();
-        if !abandoned {
+        if outcome.status != Status::Running {
+            self.tasks -= 1;
+        }
+        if self.custody != Custody::Abandoned {
             self.output_bytes += outcome.output.len();
             self.outcomes.push_back(outcome);
         }
     }
 
+    /// The next outcomes to send, as many as fit one message.
     fn next_batch(&mut self) -> Vec<Outcome> {
         let unsent = self.outcomes.range(self.sent..).take(limits::BATCH);
-        let mut bytes = 0;
-        let fills_batch = |outcome: &Outcome| {
-            bytes += outcome.output.len();
-            bytes >= limits::BATCH_BYTES
-        };
-        let last = match self.output_bytes {
-            ..limits::BATCH_BYTES => None,
-            _ => unsent.clone().position(fills_batch),
-        };
-        let count = last.map_or(unsent.len(), |last| last + 1);
+        let mut count = unsent.len();
+        if self.output_bytes >= limits::BATCH_BYTES {
+            let mut bytes = 0;
+            let last = unsent.clone().position(|outcome| {
+                bytes += outcome.output.len();
+                bytes >= limits::BATCH_BYTES
+            });
+            count = last.map_or(count, |last| last + 1);
+        }
         self.sent += count;
         unsent.take(count).cloned().collect()
     }

@@ -1,17 +1,20 @@
 //! Internal to Spadger: the worker's state machine, K slots behind FIFO queues of reservations.
 
+mod custody;
 mod dispatch;
 mod executor;
-mod held;
+mod grants;
 mod lanes;
 mod ledger;
 mod pace;
-mod queue;
+mod reservations;
 mod schedulers;
 mod slots;
 mod timed;
+mod tombstones;
 mod worker;
 
 pub use executor::{Ending, Executor, Start, Ticket};
+pub use slots::Counts;
 pub use timed::Timed;
-pub use worker::{Config, Counts, Worker};
+pub use worker::{Config, Worker};

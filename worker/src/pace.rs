@@ -8,9 +8,10 @@ const MEMORY: f64 = 32.0;
 const PRIOR: f64 = 8.0;
 /// The most tasks fetched ahead, however short they are.
 const MAX_DEPTH: f64 = limits::BATCH as f64;
-
+/// Asks go out in waves, so a backlog is fetched for this many round trips, and not for one.
+const WAVE_MARGIN: f64 = 1.5;
 /// Round trips that a task may wait for a slot. Handing it back costs about two.
-const PATIENCE: u64 = 4;
+const LONGEST_WAIT: u64 = 4;
 
 /// The mean task length, as slot time used over tasks ended.
 ///
@@ -59,7 +60,7 @@ impl Pace {
     }
 
     /// Forgets that tasks were short, because some have had to be handed back.
-    pub(crate) fn reset(&mut self) {
+    pub(crate) fn forget_short_tasks(&mut self) {
         self.busy_nanos = self.busy_nanos.max(self.ended * self.round_trip.0 as f64);
     }
 
@@ -76,8 +77,8 @@ impl Pace {
         let depth = match lead {
             Lead::None => 0.0,
             Lead::InTime => expected,
-            // Slots free up unevenly, and asks go out in waves, so add a margin for each.
-            Lead::Early => 1.5 * (expected + expected.sqrt()),
+            // Slots free up at random, so add a standard deviation of that count.
+            Lead::Early => WAVE_MARGIN * (expected + expected.sqrt()),
         };
         depth.min(MAX_DEPTH) as u32
     }
@@ -101,7 +102,7 @@ impl Pace {
     }
 
     /// How long a task may wait here before another worker would have served it better.
-    pub(crate) fn patience(&self) -> Span {
-        self.round_trip * PATIENCE
+    pub(crate) fn longest_wait(&self) -> Span {
+        self.round_trip * LONGEST_WAIT
     }
 }

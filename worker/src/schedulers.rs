@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 
 use rand::seq::IndexedRandom;
-use spadger_protocol::{Message, Outbox, Peer, PeerMap, Rng, Span, Time};
+use spadger_protocol::{FromWorker, Outbox, Peer, PeerMap, Rng, Span, Time};
 
 use crate::lanes::{Lane, LaneKey, Lanes};
-use crate::queue::Reservations;
+use crate::reservations::Reservations;
 
 /// How long slots are kept for a scheduler that does not answer, beyond four round trips. Shorter
 /// frees them sooner when it has died; longer overbooks less often when it is only busy.
@@ -72,15 +72,16 @@ impl Schedulers {
     pub(crate) fn remove(&mut self, peer: Peer, lanes: &mut Lanes) {
         self.set_round_trip(peer, Span::ZERO);
         let asked = self.known.remove(peer).map_or(0, |scheduler| scheduler.asked);
-        release(&mut self.asks, peer, asked, lanes);
+        free_slots(&mut self.asks, peer, asked, lanes);
         self.all.retain(|&other| other != peer);
         self.awaited.retain(|&(other, _)| other != peer);
     }
 
     pub(crate) fn announce_cleared(&mut self, certain: bool, out: &mut Outbox) {
         for (peer, scheduler) in self.known.iter_mut() {
-            if !std::mem::replace(&mut scheduler.told_cleared, true) {
-                out.send(peer, Message::Cleared { certain });
+            if !scheduler.told_cleared {
+                scheduler.told_cleared = true;
+                out.send(peer, FromWorker::Cleared { certain });
             }
         }
     }
@@ -119,7 +120,7 @@ impl Schedulers {
         let settled = count.min(scheduler.asked);
         if settled > 0 {
             scheduler.asked -= settled;
-            release(&mut self.asks, peer, settled, lanes);
+            free_slots(&mut self.asks, peer, settled, lanes);
             self.awaited.retain(|&(other, _)| other != peer);
             if scheduler.asked > 0 {
                 self.awaited.push((peer, scheduler.limit(now)));
@@ -131,18 +132,32 @@ impl Schedulers {
     pub(crate) fn expire(&mut self, now: Time, lanes: &mut Lanes) {
         for (peer, _) in self.awaited.extract_if(.., |&mut (_, limit)| limit <= now) {
             let scheduler = &mut self.known[peer];
+            tracing::debug!(?peer, asks = scheduler.asked, "a scheduler is late with its answer");
             scheduler.overdue = std::mem::take(&mut scheduler.asked);
-            release(&mut self.asks, peer, scheduler.overdue, lanes);
+            free_slots(&mut self.asks, peer, scheduler.overdue, lanes);
         }
     }
 
     pub(crate) fn deadline(&self) -> Option<Time> {
         self.awaited.iter().map(|&(_, limit)| limit).min()
     }
+
+    pub(crate) fn check_invariants(&self, lanes: &Lanes) {
+        for (peer, scheduler) in self.known.iter() {
+            let asks = self.asks.iter().filter(|(_, ask)| ask.scheduler == peer);
+            assert_eq!(scheduler.asked, asks.map(|(_, ask)| ask.count).sum());
+            let is_timed = self.awaited.iter().any(|&(awaited, _)| awaited == peer);
+            assert_eq!(is_timed, scheduler.asked > 0, "an ask holds a slot only for so long");
+        }
+        for lane in lanes.iter() {
+            let asks = self.asks.iter().filter(|(key, _)| *key == lane.key);
+            assert_eq!(lane.asked, asks.map(|(_, ask)| ask.slots()).sum());
+        }
+    }
 }
 
 /// Frees the slots of the oldest `count` asks to `scheduler`.
-fn release(
+fn free_slots(
     asks: &mut VecDeque<(LaneKey, Reservations)>,
     scheduler: Peer,
     mut count: u32,
@@ -154,7 +169,8 @@ fn release(
         let (lane, ask) = &mut asks[place];
         let settled = Reservations { count: count.min(ask.count), ..*ask };
         lanes[*lane].asked -= settled.slots();
-        (count, ask.count) = (count - settled.count, ask.count - settled.count);
+        count -= settled.count;
+        ask.count -= settled.count;
         if ask.count == 0 {
             asks.remove(place);
         }

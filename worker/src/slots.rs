@@ -4,12 +4,14 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use slab::Slab;
-use spadger_protocol::{Outcome, Priority, Span, Status, TaskId, Time, earliest};
+use spadger_protocol::{
+    Class, Endings, Outcome, Priority, Span, Status, TaskId, Time, Waits, earliest,
+};
 
-use crate::held::Parcel;
+use crate::grants::QueuedGrant;
 use crate::lanes::{Lane, LaneKey, Lanes};
-use crate::ledger::{Account, Book, Ledger};
-use crate::{Counts, Ending, Executor, Start, Ticket};
+use crate::ledger::{Account, AccountKey, Ledger};
+use crate::{Ending, Executor, Start, Ticket};
 
 #[derive(Debug)]
 pub(crate) struct Slots<E> {
@@ -20,16 +22,34 @@ pub(crate) struct Slots<E> {
     yielding: u64,
     running: Slab<Running>,
     timeouts: BTreeSet<(Time, Ticket)>,
-    /// Output that its account had no room for, in order. Its tasks still have their slots.
+    /// Output that its account was too full for, in order. Its tasks still have their slots.
     stalled: Vec<(Ticket, Ending)>,
-    /// What a lane is charged for a task that is shorter than this.
-    pub(crate) least_cost: Span,
-    pub(crate) counts: Option<Box<Counts>>,
+    /// Tasks that have ended since [`Slots::take_ended`].
+    ended: u32,
+    least_cost: Span,
+    counts: Option<Box<Counts>>,
+}
+
+/// What a worker has done, for metrics.
+#[derive(Clone, Debug, Default)]
+pub struct Counts {
+    /// The attempts that it has run.
+    pub ended: Endings,
+    /// How long they waited here for a slot.
+    pub waits: Waits,
+}
+
+/// How far a lane may go in starting tasks.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Quota {
+    pub(crate) most_tasks: usize,
+    /// The slots that others have a prior claim to.
+    pub(crate) keep_free: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
 struct Running {
-    account: Account,
+    account: AccountKey,
     id: TaskId,
     lane: LaneKey,
     task_slots: u32,
@@ -42,18 +62,33 @@ struct Running {
 
 impl<E: Executor> Slots<E> {
     pub(crate) fn new(capacity: u32, executor: E) -> Self {
-        let (used, yielding, running, timeouts, stalled, least_cost, counts) = Default::default();
         Self {
             executor,
             capacity: capacity.into(),
-            used,
-            yielding,
-            running,
-            timeouts,
-            stalled,
-            least_cost,
-            counts,
+            used: 0,
+            yielding: 0,
+            running: Slab::new(),
+            timeouts: BTreeSet::new(),
+            stalled: Vec::new(),
+            ended: 0,
+            least_cost: Span::ZERO,
+            counts: None,
         }
+    }
+
+    /// What has been done since this was first called.
+    pub(crate) fn counts(&mut self) -> &Counts {
+        self.counts.get_or_insert_default()
+    }
+
+    /// Sets what a lane is charged for a task that is shorter than that.
+    pub(crate) fn set_least_cost(&mut self, least_cost: Span) {
+        self.least_cost = least_cost;
+    }
+
+    /// How many tasks have ended since the last call.
+    pub(crate) fn take_ended(&mut self) -> u32 {
+        std::mem::take(&mut self.ended)
     }
 
     pub(crate) fn used(&self) -> u64 {
@@ -68,83 +103,105 @@ impl<E: Executor> Slots<E> {
         self.yielding
     }
 
-    /// Starts up to `most` of the parcel's tasks, leaving `kept` slots free. Returns how many of
-    /// them are over already.
+    /// Starts as many of the grant's tasks as the quota and the free slots allow. Returns how many.
     #[inline]
     pub(crate) fn start(
         &mut self,
         now: Time,
-        parcel: &mut Parcel,
-        (most, kept): (usize, u64),
+        grant: &mut QueuedGrant,
+        quota: Quota,
         lane: &mut Lane,
-        book: &mut Book,
-    ) -> u32 {
-        let Parcel { account, ref class, arrived, ref mut tasks } = *parcel;
-        let before = tasks.len();
-        let (task_slots, left, mut ended) =
-            (u64::from(class.slots()), tasks.len().saturating_sub(most), 0);
-        while self.free() >= kept + task_slots
-            && tasks.len() > left
-            && let Some(task) = tasks.pop_front()
-        {
-            let (id, ticket) = (task.id, Ticket(self.running.vacant_key()));
+        account: &mut Account,
+    ) -> usize {
+        let class = &grant.class;
+        let task_slots = u64::from(class.slots());
+        let mut started = 0;
+        let mut ended_at_once = 0;
+        while started < quota.most_tasks && self.free() >= quota.keep_free + task_slots {
+            let Some(task) = grant.tasks.pop_front() else { break };
+            started += 1;
+            let id = task.id;
+            let ticket = Ticket(self.running.vacant_key());
             match self.executor.start(now, ticket, task, class) {
-                Start::Ended(ending) if book.has_room() => {
+                Start::Ended(ending) if !account.is_full() => {
                     if let Some(counts) = &mut self.counts {
                         counts.ended.count(ending.status, ending.ran * task_slots);
                     }
-                    book.record(outcome(id, ending));
-                    ended += 1;
+                    account.record(outcome(id, ending));
+                    ended_at_once += 1;
                     continue;
                 }
                 Start::Ended(ending) => self.stalled.push((ticket, ending)),
                 Start::Running => {}
             }
-            let (timeout, preemptible) =
-                (class.timeout.map(|limit| now + limit), class.preemptible.then_some(now));
-            self.timeouts.extend(timeout.map(|at| (at, ticket)));
-            self.running.insert(Running {
-                account,
-                id,
-                lane: lane.key,
-                task_slots: class.slots(),
-                preemptible,
-                timeout,
-                stopped_as: None,
-            });
-            self.used += task_slots;
-            lane.running += task_slots;
-            lane.preemptible += preemptible.map_or(0, |_| task_slots);
+            self.occupy(Running::new(now, id, grant.account, lane.key, class), lane);
         }
         if let Some(counts) = &mut self.counts {
-            counts.waits.record(now - arrived, (before - tasks.len()) as u64);
+            counts.waits.record(now - grant.arrived, started as u64);
         }
-        lane.charge(self.least_cost * task_slots * ended.into());
-        ended
+        lane.charge(self.least_cost * task_slots * ended_at_once.into());
+        self.ended += ended_at_once;
+        started
     }
 
-    /// Records what the tasks have to report, and returns how many ended.
-    pub(crate) fn collect(&mut self, now: Time, ledger: &mut Ledger, lanes: &mut Lanes) -> u32 {
-        let running = self.running.len();
+    fn occupy(&mut self, task: Running, lane: &mut Lane) {
+        let ticket = Ticket(self.running.insert(task));
+        if let Some(at) = task.timeout {
+            self.timeouts.insert((at, ticket));
+        }
+        let task_slots = u64::from(task.task_slots);
+        self.used += task_slots;
+        lane.running += task_slots;
+        if task.preemptible.is_some() {
+            lane.preemptible += task_slots;
+        }
+    }
+
+    fn vacate(&mut self, ticket: Ticket, ran: Span, lane: &mut Lane) {
+        let task = self.running.remove(ticket.0);
+        if let Some(at) = task.timeout {
+            self.timeouts.remove(&(at, ticket));
+        }
+        let task_slots = u64::from(task.task_slots);
+        self.used -= task_slots;
+        if task.stopped_as == Some(Status::Preempted) {
+            self.yielding -= task_slots;
+        }
+        lane.running -= task_slots;
+        if task.preemptible.is_some() {
+            lane.preemptible -= task_slots;
+        }
+        lane.charge((self.least_cost - ran) * task_slots);
+        self.ended += 1;
+    }
+
+    /// Records what the running tasks have to report, and stops those that are out of time.
+    pub(crate) fn collect(&mut self, now: Time, ledger: &mut Ledger, lanes: &mut Lanes) {
         for (ticket, ending) in std::mem::take(&mut self.stalled) {
             self.record(ticket, ending, ledger, lanes);
         }
         // Endings come first, so that a late turn does not time out a task that finished in time.
-        while let Some((ticket, ending)) = self.executor.poll(now).or_else(|| self.time_out(now)) {
-            self.record(ticket, ending, ledger, lanes);
+        self.poll(now, ledger, lanes);
+        if self.time_out(now) {
+            self.poll(now, ledger, lanes);
         }
-        (running - self.running.len()) as u32
     }
 
-    /// Stops the tasks that are out of time, and returns the first ending that comes of it.
-    fn time_out(&mut self, now: Time) -> Option<(Ticket, Ending)> {
-        while let Some(&(at, ticket)) = self.timeouts.first()
-            && at <= now
-        {
+    #[inline]
+    fn poll(&mut self, now: Time, ledger: &mut Ledger, lanes: &mut Lanes) {
+        while let Some((ticket, ending)) = self.executor.poll(now) {
+            self.record(ticket, ending, ledger, lanes);
+        }
+    }
+
+    /// Stops the tasks that are out of time, and returns whether there were any.
+    fn time_out(&mut self, now: Time) -> bool {
+        let before = self.timeouts.len();
+        while let Some(&(_, ticket)) = self.timeouts.first().filter(|&&(at, _)| at <= now) {
             self.timeouts.pop_first();
             self.running[ticket.0].stop(now, ticket, Status::TimedOut, &mut self.executor);
         }
-        self.executor.poll(now)
+        self.timeouts.len() < before
     }
 
     fn record(
@@ -155,8 +212,8 @@ impl<E: Executor> Slots<E> {
         lanes: &mut Lanes,
     ) {
         let task = self.running[ticket.0];
-        let book = ledger.book(task.account);
-        if !book.has_room() {
+        let account = ledger.account(task.account);
+        if account.is_full() {
             return self.stalled.push((ticket, ending));
         }
         if ending.status == Status::Running {
@@ -170,20 +227,7 @@ impl<E: Executor> Slots<E> {
         if let Some(counts) = &mut self.counts {
             counts.ended.count(ending.status, ending.ran * task.task_slots.into());
         }
-        book.record(outcome(task.id, ending));
-    }
-
-    fn vacate(&mut self, ticket: Ticket, ran: Span, lane: &mut Lane) {
-        let task = self.running.remove(ticket.0);
-        if let Some(at) = task.timeout {
-            self.timeouts.remove(&(at, ticket));
-        }
-        let task_slots = u64::from(task.task_slots);
-        self.used -= task_slots;
-        self.yielding -= if task.stopped_as == Some(Status::Preempted) { task_slots } else { 0 };
-        lane.running -= task_slots;
-        lane.preemptible -= task.preemptible.map_or(0, |_| task_slots);
-        lane.charge((self.least_cost - ran) * task_slots);
+        account.record(outcome(task.id, ending));
     }
 
     /// Stops tasks below `priority` until `wanted` slots are free or about to be. The lowest
@@ -211,21 +255,28 @@ impl<E: Executor> Slots<E> {
             let task = &mut self.running[key];
             task.preemptible = None;
             lanes[task.lane].preemptible -= u64::from(task.task_slots);
-            self.yielding += if task.stopped_as.is_none() { task.task_slots.into() } else { 0 };
+            if task.stopped_as.is_none() {
+                self.yielding += u64::from(task.task_slots);
+            }
             task.stop(now, Ticket(key), Status::Preempted, &mut self.executor);
         }
     }
 
-    /// Cancels the running tasks of `account` that `doomed` picks.
-    pub(crate) fn cancel(&mut self, now: Time, account: Account, doomed: impl Fn(TaskId) -> bool) {
+    /// Cancels the running tasks of `account` that `unwanted` picks.
+    pub(crate) fn cancel(
+        &mut self,
+        now: Time,
+        account: AccountKey,
+        unwanted: impl Fn(TaskId) -> bool,
+    ) {
         for (slot, task) in &mut self.running {
-            if task.account == account && doomed(task.id) {
+            if task.account == account && unwanted(task.id) {
                 task.stop(now, Ticket(slot), Status::Cancelled, &mut self.executor);
             }
         }
     }
 
-    pub(crate) fn ids(&self, account: Account) -> impl Iterator<Item = TaskId> {
+    pub(crate) fn ids(&self, account: AccountKey) -> impl Iterator<Item = TaskId> {
         self.running
             .iter()
             .filter(move |(_, task)| task.account == account)
@@ -235,11 +286,50 @@ impl<E: Executor> Slots<E> {
     pub(crate) fn deadline(&self) -> Option<Time> {
         earliest(self.executor.deadline(), self.timeouts.first().map(|&(at, _)| at))
     }
+
+    /// The account of each running task.
+    pub(crate) fn accounts(&self) -> impl Iterator<Item = AccountKey> {
+        self.running.iter().map(|(_, task)| task.account)
+    }
+
+    pub(crate) fn check_invariants(&self, lanes: &Lanes) {
+        let slots_of = |counts: &dyn Fn(&Running) -> bool| -> u64 {
+            let tasks = self.running.iter().filter(|(_, task)| counts(task));
+            tasks.map(|(_, task)| u64::from(task.task_slots)).sum()
+        };
+        assert!(self.used <= self.capacity);
+        assert_eq!(self.used, slots_of(&|_| true));
+        assert_eq!(self.used, lanes.sum(|_| true, |lane| lane.running));
+        assert_eq!(self.yielding, slots_of(&|task| task.stopped_as == Some(Status::Preempted)));
+        for lane in lanes.iter() {
+            assert_eq!(lane.running, slots_of(&|task| task.lane == lane.key));
+            let is_preemptible =
+                |task: &Running| task.lane == lane.key && task.preemptible.is_some();
+            assert_eq!(lane.preemptible, slots_of(&is_preemptible));
+        }
+        for &(at, ticket) in &self.timeouts {
+            assert_eq!(self.running[ticket.0].timeout, Some(at));
+        }
+    }
 }
 
 impl Running {
+    #[inline]
+    fn new(now: Time, id: TaskId, account: AccountKey, lane: LaneKey, class: &Class) -> Self {
+        Self {
+            account,
+            id,
+            lane,
+            task_slots: class.slots(),
+            preemptible: class.preemptible.then_some(now),
+            timeout: class.timeout.map(|limit| now + limit),
+            stopped_as: None,
+        }
+    }
+
     fn stop(&mut self, now: Time, ticket: Ticket, status: Status, executor: &mut impl Executor) {
         if self.stopped_as.is_none() {
+            tracing::debug!(task = ?self.id, ?status, "stopping");
             self.stopped_as = Some(status);
             executor.stop(now, ticket);
         }

@@ -1,18 +1,19 @@
 //! The worker: it turns reservations into asks, grants into running tasks, and those into outcomes.
 
 use spadger_protocol::{
-    Attachment, Claim, Class, Endings, Input, Lead, Load, Machine, Message, Outbox, Outcome, Peer,
-    Priority, Rng, Span, Status, Task, TaskId, Time, Violation, Waits, earliest, limits,
+    Claim, FromWorker, Grant, Input, Lead, Load, Machine, Outbox, Peer, Priority, Probe, Rng, Span,
+    Time, ToWorker, Violation, earliest, limits,
 };
 
-use crate::Executor;
-use crate::held::Parcel;
-use crate::lanes::{Lane, Lanes};
-use crate::ledger::{Account, Ledger};
+use crate::grants::QueuedGrant;
+use crate::lanes::{Lane, Lanes, Stage};
+use crate::ledger::Ledger;
 use crate::pace::Pace;
-use crate::queue::{Queue, Reservations};
+use crate::reservations::{ReservationQueue, Reservations};
 use crate::schedulers::Schedulers;
 use crate::slots::Slots;
+use crate::tombstones::Tombstones;
+use crate::{Counts, Executor};
 
 /// A worker with this many idle slots offers no more. Random probes find it easily enough.
 const MOST_OFFERED: u32 = 4;
@@ -26,6 +27,9 @@ pub struct Config {
     pub grace: Span,
     /// How long outcomes may wait to share a message, while more tasks than those wait here.
     pub linger: Span,
+    /// The bytes of output kept for one attachment. Past this, its tasks keep their slots until the
+    /// client catches up. More rides out a longer round trip at full speed.
+    pub most_output: usize,
 }
 
 impl Config {
@@ -34,34 +38,37 @@ impl Config {
 
     /// The defaults for a worker with `slots` slots.
     pub fn new(slots: u32) -> Self {
-        Self { slots, grace: Self::GRACE, linger: Span::ZERO }
+        Self {
+            slots,
+            grace: Self::GRACE,
+            linger: Span::ZERO,
+            most_output: 8 * limits::URGENT_BYTES,
+        }
     }
-}
-
-/// What a worker has done, for metrics.
-#[derive(Clone, Debug, Default)]
-pub struct Counts {
-    /// The attempts that it has run.
-    pub ended: Endings,
-    /// How long they waited here for a slot.
-    pub waits: Waits,
 }
 
 /// The worker's state machine.
 #[derive(Debug)]
 pub struct Worker<E> {
-    config: Config,
+    pub(crate) config: Config,
     pub(crate) slots: Slots<E>,
     pub(crate) lanes: Lanes,
     pub(crate) schedulers: Schedulers,
     pub(crate) ledger: Ledger,
+    pub(crate) tombstones: Tombstones,
     pub(crate) pace: Pace,
     rng: Rng,
     /// Idle slots that some scheduler has been told of.
     offered: u32,
-    /// How many outcomes are lingering, and until when.
-    lingering: Option<(u64, Time)>,
+    lingering: Option<Lingering>,
     pub(crate) draining: bool,
+}
+
+/// Outcomes that wait for more to share a message with.
+#[derive(Clone, Copy, Debug)]
+struct Lingering {
+    outcomes: u64,
+    until: Time,
 }
 
 impl<E: Executor> Worker<E> {
@@ -72,7 +79,8 @@ impl<E: Executor> Worker<E> {
             slots: Slots::new(config.slots, executor),
             lanes: Lanes::default(),
             schedulers: Schedulers::default(),
-            ledger: Ledger::default(),
+            ledger: Ledger::new(config.most_output),
+            tombstones: Tombstones::default(),
             pace: Pace::new(config.slots),
             rng,
             offered: config.slots,
@@ -94,7 +102,7 @@ impl<E: Executor> Worker<E> {
 
     /// What it has done since this was first called. Until then, it counts nothing.
     pub fn counts(&mut self) -> &Counts {
-        self.slots.counts.get_or_insert_default()
+        self.slots.counts()
     }
 
     /// Whether it takes no new work.
@@ -111,75 +119,72 @@ impl<E: Executor> Worker<E> {
         &mut self,
         now: Time,
         from: Peer,
-        message: Message,
+        message: ToWorker,
         out: &mut Outbox,
     ) -> Result<(), Violation> {
         match message {
-            Message::Probe { .. } | Message::Knock { .. } if self.draining => {}
-            Message::Probe { pool, claim, count, lead } => {
-                let entry =
-                    Reservations { scheduler: from, pool, count, task_slots: claim.slots, lead };
-                self.lane(now, claim)?.reservations.push(entry)?;
-            }
-            Message::Knock { pool, claim, count, lead } => {
-                let ahead = self.lanes.sum(|other| other >= claim.priority, Lane::queued);
-                // A slot that a lower priority has is the next to be had.
-                let below = self
-                    .lanes
-                    .sum(|other| other < claim.priority, |lane| lane.running - lane.preemptible);
-                let room = (self.room(claim.priority, lead) + below).saturating_sub(ahead);
-                if let Some(most @ 1..) = room.checked_div(claim.slots.into()) {
-                    return self.receive(
-                        now,
-                        from,
-                        Message::Probe { pool, claim, count: count.min(most as u32), lead },
-                        out,
-                    );
+            ToWorker::Probe(_) | ToWorker::Knock(_) if self.draining => {}
+            ToWorker::Probe(probe) => self.reserve(now, from, probe)?,
+            ToWorker::Knock(probe) => {
+                let count = probe.count.min(self.room_for_knock(probe));
+                if count > 0 {
+                    self.reserve(now, from, Probe { count, ..probe })?;
                 }
             }
-            Message::Withdraw { pool, count } => {
-                self.lanes
-                    .iter_mut()
-                    .for_each(|lane| lane.reservations.withdraw(from, pool, count));
+            ToWorker::Withdraw { pool, count } => {
+                for lane in self.lanes.iter_mut() {
+                    lane.reservations.withdraw(from, pool, count);
+                }
             }
-            Message::Grant { attachment, class, weight, answers, tasks } => {
-                self.schedulers.answer(now, from, answers, &mut self.lanes);
-                self.accept(now, from, (attachment, weight), class, tasks)?;
+            ToWorker::Grant(grant) => {
+                self.schedulers.answer(now, from, grant.answers, &mut self.lanes);
+                self.accept(now, from, grant)?;
             }
-            Message::Refuse { count } => self.schedulers.answer(now, from, count, &mut self.lanes),
-            Message::Farewell => self.schedulers.farewell(from),
-            Message::Gauge { round } => out.send(from, Message::Load { round, load: self.load() }),
-            Message::Fence { attachment, epoch } => self.fence(from, attachment, epoch, out),
-            Message::Release { attachment, count } => {
-                if let Some(account) = self.ledger.owned(attachment, from) {
+            ToWorker::Refuse { count } => self.schedulers.answer(now, from, count, &mut self.lanes),
+            ToWorker::Farewell => self.schedulers.farewell(from),
+            ToWorker::Gauge { query } => {
+                out.send(from, FromWorker::Load { query, load: self.load() });
+            }
+            ToWorker::Fence { attachment, epoch } => self.fence(from, attachment, epoch, out),
+            ToWorker::Reclaim(attachment) => self.reclaim(from, attachment),
+            ToWorker::Release { attachment, count } => {
+                if let Some(account) = self.ledger.find_for(from, attachment) {
                     self.ledger.release(account, count as usize);
                 }
             }
-            Message::Cancel { attachment, ids } => {
-                if let Some(account) = self.ledger.owned(attachment, from) {
+            ToWorker::Cancel { attachment, ids } => {
+                if let Some(account) = self.ledger.find_for(from, attachment) {
                     self.cancel(now, account, ids);
                 }
             }
-            Message::Orphan(attachment) => {
-                if let Some(account) = self.ledger.owned(attachment, from) {
+            ToWorker::Orphan(attachment) => {
+                if let Some(account) = self.ledger.find_for(from, attachment) {
                     self.orphan(now, account);
                 }
             }
-            Message::Reclaim(attachment) => {
-                if let Some(account) = self.ledger.find(attachment)
-                    && self.ledger.scar(attachment).epoch.is_none()
-                {
-                    self.ledger.assign(account, from);
-                }
-            }
-            Message::Close(attachment) => {
-                if let Some(account) = self.ledger.owned(attachment, from) {
+            ToWorker::Close(attachment) => {
+                if let Some(account) = self.ledger.find_for(from, attachment) {
                     self.abandon(now, account);
                 }
             }
-            _ => return Err(Violation::UNEXPECTED),
         }
         Ok(())
+    }
+
+    fn reserve(&mut self, now: Time, scheduler: Peer, probe: Probe) -> Result<(), Violation> {
+        let Probe { pool, claim, count, lead } = probe;
+        let reservations = Reservations { scheduler, pool, count, task_slots: claim.slots, lead };
+        self.lane(now, claim)?.reservations.push(reservations)
+    }
+
+    /// How many of a knock's tasks would be asked for at once, or as soon as a task of a lower
+    /// priority ends.
+    fn room_for_knock(&self, Probe { claim, lead, .. }: Probe) -> u32 {
+        let ahead = self.lanes.sum(|other| other >= claim.priority, Lane::queued);
+        let below =
+            self.lanes.sum(|other| other < claim.priority, |lane| lane.running - lane.preemptible);
+        let room = (self.room(claim.priority, lead) + below).saturating_sub(ahead);
+        room.checked_div(claim.slots.into()).unwrap_or(0) as u32
     }
 
     fn lane(&mut self, now: Time, claim: Claim) -> Result<&mut Lane, Violation> {
@@ -189,16 +194,11 @@ impl<E: Executor> Worker<E> {
         Ok(self.lanes.open(now, claim))
     }
 
-    fn accept(
-        &mut self,
-        now: Time,
-        from: Peer,
-        (attachment, weight): (Attachment, u32),
-        class: Class,
-        tasks: Vec<Task>,
-    ) -> Result<(), Violation> {
+    fn accept(&mut self, now: Time, from: Peer, grant: Grant) -> Result<(), Violation> {
+        let Grant { attachment, class, weight, tasks, .. } = grant;
         // Past a fence, the client has been told that these never started, and placed them again.
-        if tasks.is_empty() || self.ledger.scar(attachment).epoch.is_some() {
+        if tasks.is_empty() || self.tombstones.is_fenced(attachment) {
+            tracing::debug!(?attachment, "ignoring a grant that came too late");
             return Ok(());
         }
         let claim = Claim {
@@ -207,79 +207,52 @@ impl<E: Executor> Worker<E> {
             priority: class.priority,
             slots: class.slots(),
         };
-        let key = self.lane(now, claim)?.key;
-        let account = self.ledger.open(attachment);
-        if self.ledger.book(account).owner != Some(from) {
-            self.ledger.assign(account, from);
-        }
-        self.ledger.book(account).active += tasks.len();
-        let lane = &mut self.lanes[key];
-        let line = if class.policy.binds_early() { &mut lane.pinned } else { &mut lane.fetched };
-        line.push(Parcel { account, class, arrived: now, tasks: tasks.into() });
+        let lane = self.lane(now, claim)?.key;
+        let account = self.ledger.open(attachment, from);
+        self.ledger.account(account).add_tasks(tasks.len());
+        let stage = if class.policy.binds_early() { Stage::Pinned } else { Stage::Fetched };
+        let grant = QueuedGrant { account, class, arrived: now, tasks: tasks.into() };
+        self.lanes[lane].grants(stage).push(grant);
         Ok(())
     }
 
-    /// Hands an attachment to its new scheduler, and names every task of it that started here.
-    fn fence(&mut self, from: Peer, attachment: Attachment, epoch: u32, out: &mut Outbox) {
-        let scar = self.ledger.scar_mut(attachment);
-        if scar.epoch > Some(epoch) {
-            return;
-        }
-        scar.epoch = Some(epoch);
-        let certain = !scar.forgot;
-        if let Some(account) = self.ledger.find(attachment) {
-            self.drop_held(account);
-            self.ledger.assign(account, from);
-            let started: Vec<_> =
-                self.slots.ids(account).chain(self.ledger.ended_ids(account)).collect();
-            for ids in started.chunks(limits::BATCH) {
-                out.send(from, Message::Started { attachment, epoch, ids: ids.to_vec() });
-            }
-        }
-        out.send(from, Message::Fenced { attachment, epoch, certain });
-    }
-
-    fn cancel(&mut self, now: Time, account: Account, mut ids: Vec<TaskId>) {
-        ids.sort_unstable();
-        let doomed = |id| ids.binary_search(&id).is_ok();
-        self.slots.cancel(now, account, doomed);
-        for task in self.take_held(account, |task| doomed(task.id)) {
-            self.ledger.book(account).record(Outcome::bare(task.id, Status::Cancelled));
-        }
-    }
-
-    /// Lets the account's running tasks go on, but starts no more: someone else will place those.
-    fn orphan(&mut self, now: Time, account: Account) {
-        self.drop_held(account);
-        self.ledger.orphan(account, now + self.config.grace);
-    }
-
-    fn abandon(&mut self, now: Time, account: Account) {
-        self.drop_held(account);
-        self.slots.cancel(now, account, |_| true);
-        self.ledger.abandon(account);
-    }
-
-    fn drop_held(&mut self, account: Account) {
-        self.ledger.book(account).active -= self.take_held(account, |_| true).len();
-    }
-
-    fn take_held(&mut self, account: Account, doomed: impl Fn(&Task) -> bool) -> Vec<Task> {
-        let mut taken = Vec::new();
+    fn part_from(&mut self, now: Time, scheduler: Peer) {
+        self.schedulers.remove(scheduler, &mut self.lanes);
         for lane in self.lanes.iter_mut() {
-            lane.pinned.remove(account, &doomed, &mut taken);
-            lane.fetched.remove(account, &doomed, &mut taken);
+            lane.reservations.remove_scheduler(scheduler);
         }
-        taken
+        for account in self.ledger.in_custody_of(scheduler) {
+            self.orphan(now, account);
+        }
     }
 
+    fn begin_draining(&mut self, out: &mut Outbox) {
+        self.draining = true;
+        for lane in self.lanes.iter_mut() {
+            lane.reservations = ReservationQueue::default();
+        }
+        for &scheduler in self.schedulers.all() {
+            out.send(scheduler, FromWorker::Leaving);
+        }
+    }
+
+    /// Tells the pace of the tasks that have ended since the last call, and returns how many.
+    fn count_endings(&mut self) -> u32 {
+        let ended = self.slots.take_ended();
+        self.pace.count_ended(ended);
+        ended
+    }
+
+    /// Sends outcomes, unless they may linger: for a while, and while more tasks than them wait.
     fn report(&mut self, now: Time, ended: u32, out: &mut Outbox) {
-        let (earlier, until) = self.lingering.take().unwrap_or((0, now + self.config.linger));
-        let outcomes = earlier + u64::from(ended);
-        if now < until
-            && (1..self.lanes.sum(|_| true, |lane| lane.pinned.slots())).contains(&outcomes)
+        let fresh = Lingering { outcomes: 0, until: now + self.config.linger };
+        let mut lingering = self.lingering.take().unwrap_or(fresh);
+        lingering.outcomes += u64::from(ended);
+        if now < lingering.until
+            && lingering.outcomes > 0
+            && lingering.outcomes < self.lanes.sum(|_| true, |lane| lane.pinned.slots())
         {
-            self.lingering = Some((outcomes, until));
+            self.lingering = Some(lingering);
         } else if self.ledger.has_changed() {
             self.ledger.flush(self.window(), out);
         }
@@ -296,35 +269,32 @@ impl<E: Executor> Worker<E> {
             && self.pace.window(self.schedulers.len()) == 0
             && let Some(scheduler) = self.schedulers.choose(&mut self.rng)
         {
-            out.send(scheduler, Message::Offer { slots: idle - self.offered });
+            out.send(scheduler, FromWorker::Offer { slots: idle - self.offered });
             self.offered = idle;
         }
     }
 }
 
 impl<E: Executor> Machine for Worker<E> {
-    fn handle(&mut self, now: Time, input: Input, out: &mut Outbox) -> Result<(), Violation> {
+    type Incoming = ToWorker;
+
+    fn handle(
+        &mut self,
+        now: Time,
+        input: Input<ToWorker>,
+        out: &mut Outbox,
+    ) -> Result<(), Violation> {
         match input {
             Input::Message(from, message) => return self.receive(now, from, message, out),
             Input::Up(peer, info) => {
                 self.schedulers.add(peer, info.round_trip);
                 if self.draining {
-                    out.send(peer, Message::Leaving);
+                    out.send(peer, FromWorker::Leaving);
                 }
             }
-            Input::Down(peer) => {
-                self.schedulers.remove(peer, &mut self.lanes);
-                self.lanes.iter_mut().for_each(|lane| lane.reservations.remove_scheduler(peer));
-                for account in self.ledger.owned_by(peer) {
-                    self.orphan(now, account);
-                }
-            }
+            Input::Down(peer) => self.part_from(now, peer),
             Input::RoundTrip(peer, round_trip) => self.schedulers.set_round_trip(peer, round_trip),
-            Input::Drain => {
-                self.draining = true;
-                self.lanes.iter_mut().for_each(|lane| lane.reservations = Queue::default());
-                self.schedulers.all().iter().for_each(|&peer| out.send(peer, Message::Leaving));
-            }
+            Input::Drain => self.begin_draining(out),
             Input::Packets(_) | Input::Thawed => {}
         }
         self.pace.set_round_trip(self.schedulers.mean_round_trip());
@@ -332,40 +302,38 @@ impl<E: Executor> Machine for Worker<E> {
     }
 
     fn advance(&mut self, now: Time, out: &mut Outbox) {
-        while let Some((at, account)) = self.ledger.next_expiry()
-            && at <= now
-        {
-            let attachment = self.ledger.book(account).attachment;
-            self.ledger.scar_mut(attachment).forgot = true;
-            self.abandon(now, account);
-        }
+        self.expire_orphans(now);
         self.schedulers.expire(now, &mut self.lanes);
-
         self.pace.elapse(now, self.slots.used() as u32);
         self.lanes.elapse(now, self.config.slots);
         if self.lanes.are_shared() {
-            self.slots.least_cost = self.pace.least_cost();
+            self.slots.set_least_cost(self.pace.least_cost());
         }
-        let ended =
-            self.slots.collect(now, &mut self.ledger, &mut self.lanes) + self.start_fetched(now);
-        self.pace.count_ended(ended);
-        self.hand_back(now, out);
-        let more = self.start_fetched(now) + self.serve(now, out);
-        self.pace.count_ended(more);
 
-        self.report(now, ended + more, out);
+        // A task that can start now does, however long it has waited.
+        self.slots.collect(now, &mut self.ledger, &mut self.lanes);
+        self.start_fetched(now);
+        let mut ended = self.count_endings();
+        self.hand_back(now, out);
+        // What was handed back may have stood in the way of others.
+        self.start_fetched(now);
+        self.serve_lanes(now, out);
+        ended += self.count_endings();
+
+        self.report(now, ended, out);
         self.offer(out);
         if self.draining && self.ledger.is_empty() {
-            self.schedulers.announce_cleared(!self.ledger.has_forgotten(), out);
+            self.schedulers.announce_cleared(self.tombstones.is_certain_of_all(), out);
         }
     }
 
     fn deadline(&self) -> Option<Time> {
         let expiry = self.ledger.next_expiry().map(|(at, _)| at);
-        let expiry = earliest(expiry, self.lingering.map(|(_, until)| until));
+        let report = self.lingering.map(|lingering| lingering.until);
+        let hand_back = self.next_hand_back().map(|(at, _)| at);
         let waits =
-            earliest(self.hand_back_deadline().map(|(at, _)| at), self.schedulers.deadline());
-        earliest(earliest(self.slots.deadline(), expiry), waits)
+            earliest(earliest(expiry, report), earliest(hand_back, self.schedulers.deadline()));
+        earliest(self.slots.deadline(), waits)
     }
 
     fn depends_on(&self, peer: Peer) -> bool {
@@ -374,5 +342,16 @@ impl<E: Executor> Machine for Worker<E> {
 
     fn is_drained(&self) -> bool {
         self.draining && self.ledger.is_empty() && self.schedulers.all_said_farewell()
+    }
+
+    fn check_invariants(&self) {
+        self.lanes.check_invariants();
+        self.slots.check_invariants(&self.lanes);
+        self.schedulers.check_invariants(&self.lanes);
+        let waiting = self
+            .lanes
+            .iter()
+            .flat_map(|lane| lane.pinned.accounts().chain(lane.fetched.accounts()));
+        self.ledger.check_invariants(waiting.chain(self.slots.accounts()));
     }
 }

@@ -10,6 +10,7 @@ use spadger_protocol::{
     Class, Outcome, Profile, Rng, Source, Span, Spec, Status, TaskId, Terms, Time, Trail, earliest,
 };
 
+use crate::cancels::TagRanges;
 use crate::table::Pending;
 
 /// The span over which the first retries of a dead worker's tasks are spread. If one of those
@@ -18,7 +19,7 @@ const SPREAD: Span = Span::millis(200);
 /// Later retries are spread up to this many times wider.
 const WIDEST_SPREAD: u64 = 16;
 /// How often a task that no worker could run is offered again.
-const STRANDED_FOR: Span = Span::millis(200);
+const OFFER_AGAIN_AFTER: Span = Span::millis(200);
 /// The id in the outcome of a task that is at no scheduler.
 const NOWHERE: TaskId = TaskId { index: 0, generation: 0 };
 
@@ -28,52 +29,71 @@ pub(crate) struct Backlog<S> {
     /// The rest of the job that is being sent, and its terms.
     job: VecDeque<Spec>,
     terms: Rc<Terms>,
-    again: VecDeque<Pending>,
-    later: BTreeMap<(Time, u64), Pending>,
+    /// Tasks that have come back, and go ahead of new ones.
+    ready: VecDeque<Pending>,
+    /// Those that are to wait first, by the time that they are due and their tag.
+    delayed: BTreeMap<(Time, u64), Pending>,
     local: bool,
     rng: Rng,
 }
 
+/// The next task to send.
+#[derive(Debug)]
+pub(crate) struct Next {
+    pub(crate) class: Class,
+    pub(crate) starts_job: bool,
+}
+
 impl<S: Source> Backlog<S> {
     pub(crate) fn new(source: S, local: bool, rng: Rng) -> Self {
-        let (job, again, later) = Default::default();
-        Self { source, job, terms: Rc::default(), again, later, local, rng }
+        Self {
+            source,
+            job: VecDeque::new(),
+            terms: Rc::default(),
+            ready: VecDeque::new(),
+            delayed: BTreeMap::new(),
+            local,
+            rng,
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.job.is_empty() && self.again.is_empty() && self.later.is_empty()
+        self.job.is_empty() && self.ready.is_empty() && self.delayed.is_empty()
     }
 
-    /// The class of the next task to send, and whether that task is the first of a job.
+    /// Describes the next task to send, and takes a job from the source if it needs one.
     #[inline]
-    pub(crate) fn peek(&mut self, now: Time) -> Option<(Class, bool)> {
-        if let Some(task) = self.again.front() {
-            return Some((self.class(&task.terms, task.retries), false));
+    pub(crate) fn peek(&mut self, now: Time) -> Option<Next> {
+        if let Some(task) = self.ready.front() {
+            return Some(Next { class: self.class(&task.terms, task.retries), starts_job: false });
         }
-        let new_job = self.job.is_empty();
+        let starts_job = self.job.is_empty();
         while self.job.is_empty() {
             // The buffer is empty, so these conversions move nothing and keep its allocation.
             let mut tasks = Vec::from(take(&mut self.job));
             let terms = self.source.next_job(now, &mut tasks);
             self.job = tasks.into();
-            if *terms? != *self.terms {
-                self.terms = Rc::new(terms?.clone());
+            let terms = terms?;
+            if *terms != *self.terms {
+                self.terms = Rc::new(terms.clone());
             }
         }
-        Some((self.class(&self.terms, 0), new_job))
+        Some(Next { class: self.class(&self.terms, 0), starts_job })
     }
 
     /// Passes on the task that [`Backlog::peek`] described, and the rest of its job for as long as
     /// `send` returns true.
     #[inline]
     pub(crate) fn take(&mut self, mut send: impl FnMut(Pending) -> bool) {
-        if let Some(task) = self.again.pop_front() {
+        if let Some(task) = self.ready.pop_front() {
             send(task);
             return;
         }
-        while let Some(spec) = self.job.pop_front()
-            && send(Pending::new(spec, &self.terms))
-        {}
+        while let Some(spec) = self.job.pop_front() {
+            if !send(Pending::new(spec, &self.terms)) {
+                break;
+            }
+        }
     }
 
     /// A worker's death costs an attempt of every task that waits there. So a last attempt is
@@ -97,9 +117,9 @@ impl<S: Source> Backlog<S> {
             Status::Succeeded => self.complete(now, task, outcome, worker),
             Status::Preempted => {
                 self.source.restart(task.spec.tag, Status::Preempted);
-                self.restore(now, task.afresh());
+                self.restore(now, task.next_attempt());
             }
-            Status::Unplaced => self.strand(now, task),
+            Status::Unplaced => self.defer(now, task),
             _ => self.conclude_unsuccessful(now, task, outcome, worker),
         }
     }
@@ -117,14 +137,14 @@ impl<S: Source> Backlog<S> {
             }
             return self.complete(now, task, outcome, worker);
         }
+        tracing::debug!(tag = task.spec.tag, status = ?outcome.status, "spending a retry");
         self.source.restart(task.spec.tag, outcome.status);
-        let retry = Pending { retries: task.retries + 1, ..task.afresh() };
+        let retry = Pending { retries: task.retries + 1, ..task.next_attempt() };
         if outcome.status == Status::Lost {
-            let spread = SPREAD * u64::from(retry.retries).pow(3).min(WIDEST_SPREAD);
-            let at = now + Span(self.rng.random_range(0..spread.0));
-            self.later.insert((at, retry.spec.tag), retry);
+            let at = now + Span(self.rng.random_range(0..spread(retry.retries).0));
+            self.delayed.insert((at, retry.spec.tag), retry);
         } else {
-            self.again.push_back(retry);
+            self.ready.push_back(retry);
         }
     }
 
@@ -133,50 +153,65 @@ impl<S: Source> Backlog<S> {
         if task.cancelled {
             self.give_up(now, task, Status::Cancelled);
         } else {
-            self.again.push_back(task);
+            self.ready.push_back(task);
         }
     }
 
     /// Takes back a task that no worker could run, to offer it again while its patience lasts.
-    fn strand(&mut self, now: Time, mut task: Pending) {
+    fn defer(&mut self, now: Time, mut task: Pending) {
         if task.cancelled {
             return self.give_up(now, task, Status::Cancelled);
-        } else if STRANDED_FOR * task.strandings.into() >= task.terms.patience {
+        }
+        if OFFER_AGAIN_AFTER * task.deferrals.into() >= task.terms.patience {
             // `Unplaced` promises that the task did not run.
             let status = if task.tried { Status::Lost } else { Status::Unplaced };
             return self.give_up(now, task, status);
-        } else if task.strandings > 0 {
+        }
+        if task.deferrals > 0 {
             // The first time, it may only have met a scheduler that a new worker has yet to reach.
             self.source.stranded(task.spec.tag, &task.terms);
         }
-        task.strandings = task.strandings.saturating_add(1);
-        self.later.insert((now + STRANDED_FOR, task.spec.tag), task);
+        task.deferrals = task.deferrals.saturating_add(1);
+        self.delayed.insert((now + OFFER_AGAIN_AFTER, task.spec.tag), task);
     }
 
-    /// Strands the tasks that have needs, since the fleet has no workers at all. Others just wait.
-    pub(crate) fn strand_all(&mut self, now: Time) {
-        while self.peek(now).is_some_and(|(class, _)| class.needs.is_some()) {
-            let mut tasks = Vec::new();
-            self.take(|task| {
-                tasks.push(task);
-                true
-            });
-            tasks.into_iter().for_each(|task| self.strand(now, task));
+    /// Defers the tasks that have needs, since the fleet has no workers at all. Others just wait.
+    pub(crate) fn defer_all(&mut self, now: Time) {
+        while self.peek(now).is_some_and(|next| next.class.needs.is_some()) {
+            self.defer_next(now);
         }
     }
 
-    /// Cancels the tasks here that `doomed` picks.
-    pub(crate) fn cancel(&mut self, now: Time, doomed: impl Fn(&Spec) -> bool) {
-        let (mut job, mut again) =
-            (Vec::from(take(&mut self.job)), Vec::from(take(&mut self.again)));
-        let unsent =
-            job.extract_if(.., |spec| doomed(spec)).map(|spec| Pending::new(spec, &self.terms));
-        let cancelled: Vec<_> = unsent
-            .chain(again.extract_if(.., |task| doomed(&task.spec)))
-            .chain(self.later.extract_if(.., |_, task| doomed(&task.spec)).map(|(_, task)| task))
-            .collect();
-        (self.job, self.again) = (job.into(), again.into());
-        cancelled.into_iter().for_each(|task| self.give_up(now, task, Status::Cancelled));
+    /// Defers the task that [`Backlog::peek`] described, and the rest of its job. Returns how many.
+    pub(crate) fn defer_next(&mut self, now: Time) -> usize {
+        let mut tasks = Vec::new();
+        self.take(|task| {
+            tasks.push(task);
+            true
+        });
+        let count = tasks.len();
+        for task in tasks {
+            self.defer(now, task);
+        }
+        count
+    }
+
+    /// Cancels the tasks here that have these tags.
+    pub(crate) fn cancel(&mut self, now: Time, tags: &TagRanges) {
+        let mut job = Vec::from(take(&mut self.job));
+        let unsent = job.extract_if(.., |spec| tags.contains(spec.tag));
+        let mut cancelled: Vec<_> = unsent.map(|spec| Pending::new(spec, &self.terms)).collect();
+        self.job = job.into();
+
+        let mut ready = Vec::from(take(&mut self.ready));
+        cancelled.extend(ready.extract_if(.., |task| tags.contains(task.spec.tag)));
+        self.ready = ready.into();
+
+        let delayed = self.delayed.extract_if(.., |&(_, tag), _| tags.contains(tag));
+        cancelled.extend(delayed.map(|(_, task)| task));
+        for task in cancelled {
+            self.give_up(now, task, Status::Cancelled);
+        }
     }
 
     fn give_up(&mut self, now: Time, task: Pending, status: Status) {
@@ -202,15 +237,21 @@ impl<S: Source> Backlog<S> {
 
     pub(crate) fn advance(&mut self, now: Time) {
         self.source.advance(now);
-        while let Some(entry) = self.later.first_entry().filter(|entry| entry.key().0 <= now) {
-            self.again.push_back(entry.remove());
+        while let Some(entry) = self.delayed.first_entry().filter(|entry| entry.key().0 <= now) {
+            self.ready.push_back(entry.remove());
         }
     }
 
-    pub(crate) fn deadline(&self, has_room: bool) -> Option<Time> {
-        if has_room && !(self.job.is_empty() && self.again.is_empty()) {
+    pub(crate) fn deadline(&self, has_credit: bool) -> Option<Time> {
+        if has_credit && !(self.job.is_empty() && self.ready.is_empty()) {
             return Some(Time::ZERO);
         }
-        earliest(self.source.deadline(has_room), self.later.keys().next().map(|&(at, _)| at))
+        earliest(self.source.deadline(has_credit), self.delayed.keys().next().map(|&(at, _)| at))
     }
+}
+
+/// The span over which a lost task's retry is spread. It widens steeply, because a task that is
+/// lost twice is probably the killer or beside it again.
+fn spread(retry: u8) -> Span {
+    SPREAD * u64::from(retry).pow(3).min(WIDEST_SPREAD)
 }

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use rand::RngExt;
 use spadger_protocol::{
-    Attachment, Input, Machine, Message, NodeId, Outbox, Peer, PeerMap, Profile, Rng, Source, Span,
-    Spec, Status, Task, TenantId, Time, Traffic, Violation, earliest, seeded,
+    Attachment, FromClient, Hello, Input, Machine, NodeId, Outbox, Outcome, Peer, PeerMap, Profile,
+    Rng, Role, Source, Span, Status, Task, TenantId, Time, ToClient, Traffic, Violation, earliest,
+    seeded,
 };
 
-use crate::backlog::Backlog;
-use crate::failover::{Failover, send_cancels};
-use crate::route::Route;
-use crate::table::{Pending, Table};
+use crate::backlog::{Backlog, Next};
+use crate::cancels::{TagRanges, send_cancels};
+use crate::failover::Failover;
+use crate::route::{Credit, Route};
 
 /// Tasks sent to one scheduler before the next gets its turn. More saves packets under a heavy
 /// load; fewer spreads a burst more evenly.
@@ -40,11 +41,13 @@ pub struct Client<S> {
     backlog: Backlog<S>,
     routes: PeerMap<Route>,
     /// The routes in the order of their turns.
-    rota: VecDeque<Peer>,
+    rotation: VecDeque<Peer>,
     failovers: Vec<Failover>,
     ack_at: Option<Time>,
     /// When it stops waiting for a scheduler, while it has none.
     give_up_at: Option<Time>,
+    /// Whether only schedulers that are out of credit are new enough for the next task.
+    is_blocked: bool,
     scratch: Vec<Task>,
     failover_count: u64,
     /// False only while every route is usable.
@@ -74,10 +77,11 @@ impl<S: Source> Client<S> {
             tenant: config.tenant,
             backlog: Backlog::new(source, config.local, seeded(rng.random(), 0)),
             routes: PeerMap::default(),
-            rota: Default::default(),
+            rotation: VecDeque::new(),
             failovers: Vec::new(),
             ack_at: None,
             give_up_at: None,
+            is_blocked: false,
             scratch: Vec::new(),
             failover_count: 0,
             has_unusable: false,
@@ -133,170 +137,201 @@ impl<S: Source> Client<S> {
         !outstanding && self.failovers.is_empty() && self.backlog.is_empty()
     }
 
+    fn attach(&mut self, peer: Peer, hello: &Hello, out: &mut Outbox) -> Result<(), Violation> {
+        let Role::Scheduler(scheduler) = &hello.role else { return Err(Violation::UNEXPECTED) };
+        let attachment = Attachment { tenant: self.tenant, id: self.rng.random() };
+        tracing::debug!(scheduler = ?hello.id, ?attachment, "attaching");
+        let route = Route::new(peer, hello.id, scheduler.capabilities.clone(), attachment);
+        self.routes.insert(peer, route);
+        self.give_up_at = None;
+        self.rotation.insert(self.rng.random_range(0..=self.rotation.len()), peer);
+        out.send(peer, FromClient::Attach(attachment));
+        Ok(())
+    }
+
     fn receive(
         &mut self,
         now: Time,
         from: Peer,
-        message: Message,
+        message: ToClient,
         out: &mut Outbox,
     ) -> Result<(), Violation> {
         let Some(route) = self.routes.get_mut(from) else { return Ok(()) };
-        self.has_unusable |= matches!(message, Message::Roster { .. } | Message::Leaving);
         match message {
-            Message::Outcomes { attachment, worker, outcomes } => {
-                route
-                    .count_outcomes(now, outcomes.iter().map(|outcome| outcome.output.len()).sum());
-                self.ack_at = earliest(self.ack_at, route.ack_at);
-                let worker = worker.and_then(|id| route.roster.get(&id));
-                let table = match adopted_by(&mut self.failovers, from, attachment) {
-                    Some(failover) => &mut failover.table,
-                    None if attachment == route.attachment => &mut route.table,
-                    None => return Ok(()),
-                };
-                for outcome in outcomes {
-                    if outcome.status == Status::Running {
-                        if let Some(task) = table.get_mut(outcome.id) {
-                            self.backlog.source.output(task.spec.tag, outcome.output);
-                        }
-                    } else if let Some(task) = table.remove(outcome.id) {
-                        self.backlog.conclude(now, task, outcome, worker);
-                    }
-                }
+            ToClient::Outcomes { attachment, worker, outcomes } => {
+                self.take_outcomes(now, from, attachment, worker, outcomes);
             }
-            Message::Roster { version, joined, left } => {
-                route.revise_roster(version, joined, &left, out)
+            ToClient::Roster { version, joined, left } => {
+                route.revise_roster(version, joined, &left, out);
+                self.has_unusable = true;
             }
-            Message::Room { tasks, bytes } => {
-                (route.room_tasks, route.room_bytes) = (tasks as usize, bytes)
+            ToClient::Credit { tasks, bytes } => {
+                route.credit = Credit { tasks: tasks as usize, bytes };
             }
-            Message::Started { attachment, ids, .. } => {
+            ToClient::Started { attachment, ids, .. } => {
                 if let Some(failover) = adopted_by(&mut self.failovers, from, attachment) {
                     failover.started(from, ids, out);
                 }
             }
-            Message::Adopted { attachment, certain } => {
+            ToClient::Adopted { attachment, certain } => {
                 if let Some(failover) = adopted_by(&mut self.failovers, from, attachment) {
                     failover.adopted(now, certain, &mut self.backlog);
                 }
             }
-            Message::Traffic(traffic) => route.traffic = Some(traffic),
-            Message::Leaving => route.leaving = true,
-            _ => return Err(Violation::UNEXPECTED),
+            ToClient::Traffic(traffic) => route.traffic = Some(traffic),
+            ToClient::Leaving => {
+                route.leaving = true;
+                self.has_unusable = true;
+            }
+            ToClient::Census(_) => return Err(Violation::UNEXPECTED),
         }
         Ok(())
+    }
+
+    fn take_outcomes(
+        &mut self,
+        now: Time,
+        from: Peer,
+        attachment: Attachment,
+        worker: Option<NodeId>,
+        outcomes: Vec<Outcome>,
+    ) {
+        let route = &mut self.routes[from];
+        route.count_outcomes(now, outcomes.iter().map(|outcome| outcome.output.len()).sum());
+        self.ack_at = earliest(self.ack_at, route.ack_at);
+        let worker = worker.and_then(|id| route.roster.get(&id));
+        let table = match adopted_by(&mut self.failovers, from, attachment) {
+            Some(failover) => &mut failover.table,
+            None if attachment == route.attachment => &mut route.table,
+            None => return,
+        };
+        for outcome in outcomes {
+            if outcome.status == Status::Running {
+                if let Some(task) = table.get_mut(outcome.id) {
+                    self.backlog.source.output(task.spec.tag, outcome.output);
+                }
+            } else if let Some(task) = table.remove(outcome.id) {
+                self.backlog.conclude(now, task, outcome, worker);
+            }
+        }
     }
 
     /// Stops using a scheduler. What was outstanding there needs adopting.
     fn detach(&mut self, now: Time, peer: Peer) {
         let Some(route) = self.routes.remove(peer) else { return };
-        self.rota.retain(|&other| other != peer);
+        self.rotation.retain(|&other| other != peer);
         self.give_up_at = self.routes.is_empty().then_some(now + OUTAGE);
         for failover in &mut self.failovers {
             failover.adopter.take_if(|adopter| *adopter == peer);
         }
-        self.failover_count += u64::from(route.table.len() > 0);
+        let outstanding = route.table.len();
+        tracing::debug!(attachment = ?route.attachment, outstanding, "left a scheduler");
+        if outstanding > 0 {
+            self.failover_count += 1;
+        }
         // Even with nothing outstanding, workers may be keeping outcomes that only a close frees.
-        if route.table.len() > 0 || (route.has_had_outcomes() && !route.leaving) {
+        if outstanding > 0 || (route.has_had_outcomes() && !route.leaving) {
             self.failovers.push(Failover::new(route));
         }
     }
 
     /// Leaves a scheduler that is draining or has no workers, if that holds anything up.
     fn leave_unusable(&mut self, now: Time, out: &mut Outbox) {
-        self.has_unusable = self.has_unusable && !self.routes.values().all(Route::is_usable);
-        while self.has_unusable
-            && let Some(peer) = self.rota.iter().copied().find(|&peer| self.should_leave(peer))
-        {
+        if !self.has_unusable {
+            return;
+        }
+        self.has_unusable = !self.routes.values().all(Route::is_usable);
+        while let Some(peer) = self.rotation.iter().copied().find(|&peer| self.should_leave(peer)) {
             out.hang_up(peer);
             self.detach(now, peer);
         }
     }
 
     fn should_leave(&self, peer: Peer) -> bool {
-        match &self.routes[peer] {
-            route if route.is_usable() => false,
-            // A successor that lacked one of the workers would have to report tasks lost.
-            route if self.depends_on(peer) => self.routes.values().any(|other| {
-                other.is_usable() && other.reaches(route.roster.keys()) == route.roster.len()
-            }),
-            route => route.leaving && route.ack_at.is_none(),
+        let route = &self.routes[peer];
+        if route.is_usable() {
+            return false;
         }
+        if !self.depends_on(peer) {
+            return route.leaving && route.ack_at.is_none();
+        }
+        // A successor that lacked one of the workers would have to report tasks lost.
+        let reaches_all = |other: &Route| other.reaches(route.roster.keys()) == route.roster.len();
+        self.routes.values().any(|other| other.is_usable() && reaches_all(other))
     }
 
+    /// Closes the failovers that are over, and finds an adopter for each that has none.
     fn tend_failovers(&mut self, out: &mut Outbox) {
-        for failover in self
-            .failovers
-            .extract_if(.., |failover| failover.table.len() == 0 && failover.adopter.is_some())
-        {
-            if let Some(adopter) = failover.adopter {
-                out.send(adopter, Message::Close(failover.attachment));
+        self.failovers.retain(|failover| match failover.adopter {
+            Some(adopter) if failover.table.len() == 0 => {
+                out.send(adopter, FromClient::Close(failover.attachment));
+                false
             }
-        }
+            _ => true,
+        });
         for failover in self.failovers.iter_mut().filter(|failover| failover.adopter.is_none()) {
-            let usable = self
-                .rota
-                .iter()
-                .filter(|&&peer| !self.routes[peer].leaving && self.routes[peer].has_roster());
-            if let Some(&adopter) =
-                usable.max_by_key(|&&peer| self.routes[peer].reaches(&failover.roster))
-            {
-                failover.entrust(adopter, out);
+            let candidates = self.rotation.iter().map(|&peer| &self.routes[peer]);
+            let best = candidates
+                .filter(|route| !route.leaving && route.has_roster())
+                .max_by_key(|route| route.reaches(&failover.roster));
+            if let Some(route) = best {
+                failover.entrust(route.peer, out);
             }
         }
     }
 
     fn cancel(&mut self, now: Time, out: &mut Outbox) {
-        let mut tags: Vec<_> = std::iter::from_fn(|| self.backlog.source.next_cancel()).collect();
+        let tags: TagRanges = std::iter::from_fn(|| self.backlog.source.next_cancel()).collect();
         if tags.is_empty() {
             return;
         }
-        tags.sort_unstable_by_key(|range| range.start);
-        (1..tags.len()).for_each(|i| tags[i].end = tags[i].end.max(tags[i - 1].end));
-        let doomed = |spec: &Spec| {
-            let begun = tags.partition_point(|range| range.start <= spec.tag);
-            tags[..begun].last().is_some_and(|range| spec.tag < range.end)
-        };
-        let doom = |task: &mut Pending| {
-            doomed(&task.spec) && !std::mem::replace(&mut task.cancelled, true)
-        };
-        let mut cancel_in = |table: &mut Table, scheduler: Option<Peer>, attachment| {
-            let ids = table.select(doom);
-            if let Some(scheduler) = scheduler {
-                send_cancels(scheduler, attachment, &ids, out);
+        for (peer, route) in self.routes.iter_mut() {
+            send_cancels(peer, route.attachment, &route.table.cancel(&tags), out);
+        }
+        for failover in &mut self.failovers {
+            let ids = failover.table.cancel(&tags);
+            if let Some(adopter) = failover.adopter {
+                send_cancels(adopter, failover.attachment, &ids, out);
             }
-        };
-        self.routes
-            .iter_mut()
-            .for_each(|(peer, route)| cancel_in(&mut route.table, Some(peer), route.attachment));
-        self.failovers.iter_mut().for_each(|failover| {
-            cancel_in(&mut failover.table, failover.adopter, failover.attachment)
-        });
-        self.backlog.cancel(now, doomed);
+        }
+        self.backlog.cancel(now, &tags);
     }
 
+    /// Sends jobs to the schedulers by turns, for as long as one with credit can take the next.
     fn submit(&mut self, now: Time, out: &mut Outbox) {
+        self.is_blocked = false;
         let mut sent = 0;
-        while sent < TASKS_PER_TURN
-            && let Some(next) = self.rota.iter().position(|&peer| self.routes[peer].has_room())
-        {
-            let route = &mut self.routes[self.rota[next]];
-            match route.submit(now, TASKS_PER_ROUTE, &mut self.backlog, &mut self.scratch, out) {
-                0 => break,
-                tasks => sent += tasks,
+        while sent < TASKS_PER_TURN && self.routes.values().any(Route::has_credit) {
+            let Some(Next { class, .. }) = self.backlog.peek(now) else { return };
+            let can_place = |route: &Route| route.is_usable() && route.supports(&class);
+            let can_take = |route: &Route| route.has_credit() && route.supports(&class);
+            if let Some(next) = self.rotation.iter().position(|&peer| can_take(&self.routes[peer]))
+            {
+                let route = &mut self.routes[self.rotation[next]];
+                sent +=
+                    route.submit(now, TASKS_PER_ROUTE, &mut self.backlog, &mut self.scratch, out);
+                self.rotation.rotate_left(next + 1);
+            } else if self.routes.values().any(can_place) {
+                self.is_blocked = true;
+                return;
+            } else {
+                tracing::debug!(?class, "no scheduler is new enough");
+                sent += self.backlog.defer_next(now);
             }
-            self.rota.rotate_left(next + 1);
         }
     }
 
     /// Keeps tasks from waiting for ever, and unannounced, on a fleet that is empty or gone.
     fn cope_without_workers(&mut self, now: Time) {
         if self.give_up_at.take_if(|at| *at <= now).is_some() {
-            self.failovers.drain(..).for_each(|failover| failover.abandon(now, &mut self.backlog));
+            for failover in self.failovers.drain(..) {
+                failover.abandon(now, &mut self.backlog);
+            }
         }
         // A draining scheduler's workers are still there for its successor.
         let hopeful = |route: &Route| !route.roster.is_empty() || !route.has_roster();
         if self.give_up_at.is_none() && !self.routes.values().any(hopeful) {
-            self.backlog.strand_all(now);
+            self.backlog.defer_all(now);
         }
     }
 
@@ -316,12 +351,12 @@ impl<S: Source> Client<S> {
         self.closed = true;
         for failover in self.failovers.drain(..) {
             if let Some(adopter) = failover.adopter {
-                out.send(adopter, Message::Close(failover.attachment));
+                out.send(adopter, FromClient::Close(failover.attachment));
             }
         }
         for (peer, route) in self.routes.iter_mut() {
             route.acknowledge(out);
-            out.send(peer, Message::Close(route.attachment));
+            out.send(peer, FromClient::Close(route.attachment));
         }
     }
 }
@@ -337,18 +372,19 @@ fn adopted_by(
 }
 
 impl<S: Source> Machine for Client<S> {
-    fn handle(&mut self, now: Time, input: Input, out: &mut Outbox) -> Result<(), Violation> {
+    type Incoming = ToClient;
+
+    fn handle(
+        &mut self,
+        now: Time,
+        input: Input<ToClient>,
+        out: &mut Outbox,
+    ) -> Result<(), Violation> {
         match input {
             Input::Down(peer) if self.closed => drop(self.routes.remove(peer)),
             _ if self.closed => {}
             Input::Message(from, message) => return self.receive(now, from, message, out),
-            Input::Up(peer, info) => {
-                let attachment = Attachment { tenant: self.tenant, id: self.rng.random() };
-                self.routes.insert(peer, Route::new(peer, info.hello.id, attachment));
-                self.give_up_at = None;
-                self.rota.insert(self.rng.random_range(0..=self.rota.len()), peer);
-                out.send(peer, Message::Attach(attachment));
-            }
+            Input::Up(peer, info) => return self.attach(peer, &info.hello, out),
             Input::Down(peer) => self.detach(now, peer),
             Input::Drain => self.close(out),
             Input::RoundTrip(..) | Input::Packets(_) | Input::Thawed => {}
@@ -369,14 +405,16 @@ impl<S: Source> Machine for Client<S> {
         self.submit(now, out);
         self.cope_without_workers(now);
         if std::mem::take(&mut self.wants_traffic) {
-            self.rota.iter().for_each(|&peer| out.send(peer, Message::CountTraffic));
+            self.rotation.iter().for_each(|&peer| out.send(peer, FromClient::CountTraffic));
         }
     }
 
     fn deadline(&self) -> Option<Time> {
-        let has_room = self.routes.values().any(Route::has_room);
-        earliest(self.backlog.deadline(has_room), earliest(self.ack_at, self.give_up_at))
-            .filter(|_| !self.closed)
+        if self.closed {
+            return None;
+        }
+        let has_credit = !self.is_blocked && self.routes.values().any(Route::has_credit);
+        earliest(self.backlog.deadline(has_credit), earliest(self.ack_at, self.give_up_at))
     }
 
     fn depends_on(&self, peer: Peer) -> bool {
@@ -386,5 +424,23 @@ impl<S: Source> Machine for Client<S> {
 
     fn is_drained(&self) -> bool {
         self.closed && self.routes.is_empty()
+    }
+
+    fn check_invariants(&self) {
+        if self.closed {
+            return;
+        }
+        assert_eq!(self.rotation.len(), self.routes.len(), "each route has one place in turn");
+        assert!(self.give_up_at.is_none() || self.routes.is_empty());
+        for &peer in &self.rotation {
+            let route = &self.routes[peer];
+            route.table.check_invariants();
+            let is_timed = route.ack_at.is_none() || self.ack_at <= route.ack_at;
+            assert!(is_timed, "an acknowledgement is owed, and no timer will send it");
+        }
+        for failover in &self.failovers {
+            failover.table.check_invariants();
+            assert!(failover.adopter.is_none_or(|adopter| self.routes.get(adopter).is_some()));
+        }
     }
 }

@@ -1,10 +1,11 @@
 //! An attachment whose scheduler is gone, on its way through adoption by another.
 
 use spadger_protocol::{
-    Attachment, Message, NodeId, Outbox, Outcome, Peer, Source, Status, TaskId, Time, limits,
+    Attachment, FromClient, NodeId, Outbox, Outcome, Peer, Source, Status, TaskId, Time,
 };
 
 use crate::backlog::Backlog;
+use crate::cancels::send_cancels;
 use crate::route::Route;
 use crate::table::{Start, Table};
 
@@ -30,7 +31,8 @@ impl Failover {
         self.adopter = Some(adopter);
         self.epoch += 1;
         let Self { attachment, epoch, .. } = *self;
-        out.send(adopter, Message::Adopt { attachment, epoch, roster: self.roster.clone() });
+        tracing::debug!(?attachment, epoch, tasks = self.table.len(), "asking for an adoption");
+        out.send(adopter, FromClient::Adopt { attachment, epoch, roster: self.roster.clone() });
     }
 
     /// Reports every task as lost, for want of any scheduler to adopt them.
@@ -40,23 +42,24 @@ impl Failover {
     }
 
     fn lose_track(&mut self) {
-        self.table.select(|task| {
+        for (_, task) in self.table.iter_mut() {
             if task.start == Start::Tracked {
                 task.start = Start::Untracked;
             }
-            false
-        });
+        }
     }
 
     /// Notes the tasks that a worker has named, and repeats any cancel that may have been lost.
-    pub(crate) fn started(&mut self, adopter: Peer, mut ids: Vec<TaskId>, out: &mut Outbox) {
-        ids.retain(|&id| {
-            self.table.get_mut(id).is_some_and(|task| {
-                task.start = Start::Tracked;
-                task.cancelled
-            })
-        });
-        send_cancels(adopter, self.attachment, &ids, out);
+    pub(crate) fn started(&mut self, adopter: Peer, ids: Vec<TaskId>, out: &mut Outbox) {
+        let mut cancelled = Vec::new();
+        for id in ids {
+            let Some(task) = self.table.get_mut(id) else { continue };
+            task.start = Start::Tracked;
+            if task.cancelled {
+                cancelled.push(id);
+            }
+        }
+        send_cancels(adopter, self.attachment, &cancelled, out);
     }
 
     /// Settles the tasks that no worker named. If `certain`, those never started.
@@ -66,7 +69,9 @@ impl Failover {
         certain: bool,
         backlog: &mut Backlog<S>,
     ) {
-        for id in self.table.select(|task| task.start != Start::Tracked) {
+        let unnamed = self.table.select(|task| task.start != Start::Tracked);
+        tracing::debug!(attachment = ?self.attachment, unnamed = unnamed.len(), certain, "adopted");
+        for id in unnamed {
             let task = self.table.remove(id).expect("the task was just selected");
             if certain && task.start == Start::Unknown {
                 backlog.restore(now, task);
@@ -74,16 +79,5 @@ impl Failover {
                 backlog.conclude(now, task, Outcome::bare(id, Status::Lost), None);
             }
         }
-    }
-}
-
-pub(crate) fn send_cancels(
-    scheduler: Peer,
-    attachment: Attachment,
-    ids: &[TaskId],
-    out: &mut Outbox,
-) {
-    for ids in ids.chunks(limits::BATCH) {
-        out.send(scheduler, Message::Cancel { attachment, ids: ids.to_vec() });
     }
 }

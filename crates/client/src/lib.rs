@@ -4,6 +4,7 @@
 //! replaced by any other.
 
 mod backlog;
+mod cancels;
 mod client;
 mod failover;
 mod observer;

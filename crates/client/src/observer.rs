@@ -1,8 +1,8 @@
 //! A client that submits nothing, and takes a census of every scheduler that it meets.
 
 use spadger_protocol::{
-    Census, Input, Machine, Message, NodeId, Outbox, Peer, PeerMap, Span, Time, Violation,
-    WorkerEntry, limits,
+    Census, FromClient, Input, Machine, NodeId, Outbox, Peer, PeerMap, Span, Time, ToClient,
+    Violation, WorkerEntry, limits,
 };
 
 /// The observer's state machine.
@@ -46,7 +46,14 @@ impl Observer {
 }
 
 impl Machine for Observer {
-    fn handle(&mut self, now: Time, input: Input, out: &mut Outbox) -> Result<(), Violation> {
+    type Incoming = ToClient;
+
+    fn handle(
+        &mut self,
+        now: Time,
+        input: Input<ToClient>,
+        out: &mut Outbox,
+    ) -> Result<(), Violation> {
         match input {
             Input::Up(peer, info) => {
                 let sighting = Sighting {
@@ -56,14 +63,16 @@ impl Machine for Observer {
                     census: None,
                 };
                 self.schedulers.insert(peer, Watched { sighting, pages: Some(Vec::new()) });
-                out.send(peer, Message::TakeCensus);
+                out.send(peer, FromClient::TakeCensus);
             }
             Input::Down(peer) => drop(self.schedulers.remove(peer)),
             Input::RoundTrip(peer, round_trip) => {
                 self.schedulers[peer].sighting.round_trip = round_trip
             }
-            Input::Message(peer, Message::Leaving) => self.schedulers[peer].sighting.leaving = true,
-            Input::Message(peer, Message::Census(mut page)) => {
+            Input::Message(peer, ToClient::Leaving) => {
+                self.schedulers[peer].sighting.leaving = true
+            }
+            Input::Message(peer, ToClient::Census(mut page)) => {
                 let Watched { sighting, pages } = &mut self.schedulers[peer];
                 let workers = pages.as_mut().filter(|workers| workers.len() <= limits::WORKERS);
                 workers.ok_or(Violation::UNEXPECTED)?.append(&mut page.workers);
@@ -84,7 +93,7 @@ impl Machine for Observer {
                 self.schedulers.iter_mut().filter(|(_, watched)| watched.pages.is_none())
             {
                 watched.pages = Some(Vec::new());
-                out.send(peer, Message::TakeCensus);
+                out.send(peer, FromClient::TakeCensus);
             }
         }
     }
@@ -100,4 +109,7 @@ impl Machine for Observer {
     fn is_drained(&self) -> bool {
         self.draining
     }
+
+    /// It has only one table.
+    fn check_invariants(&self) {}
 }

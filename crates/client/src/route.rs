@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use spadger_protocol::{
-    Attachment, Class, Message, NodeId, Outbox, Peer, Profile, Source, Span, Task, Time, Traffic,
-    Work, earliest, limits,
+    Attachment, Capabilities, Class, FromClient, NodeId, Outbox, Peer, Profile, Source, Span, Task,
+    Time, Traffic, Work, earliest, limits,
 };
 
-use crate::backlog::Backlog;
+use crate::backlog::{Backlog, Next};
 use crate::table::Table;
 
 /// How long an acknowledgement waits for a submission to share a packet with.
@@ -16,15 +16,15 @@ const ACK_WITHIN: Span = Span::millis(20);
 
 #[derive(Debug)]
 pub(crate) struct Route {
-    peer: Peer,
+    pub(crate) peer: Peer,
     pub(crate) scheduler: NodeId,
+    capabilities: Capabilities,
     pub(crate) attachment: Attachment,
     pub(crate) table: Table,
     /// The workers that the scheduler may grant to.
     pub(crate) roster: BTreeMap<NodeId, Arc<Profile>>,
     roster_version: u64,
-    pub(crate) room_tasks: usize,
-    pub(crate) room_bytes: u64,
+    pub(crate) credit: Credit,
     outcome_messages: u64,
     unacked_bytes: usize,
     pub(crate) ack_at: Option<Time>,
@@ -33,17 +33,29 @@ pub(crate) struct Route {
     pub(crate) traffic: Option<Traffic>,
 }
 
+/// How much a client may have outstanding at a scheduler.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Credit {
+    pub(crate) tasks: usize,
+    pub(crate) bytes: u64,
+}
+
 impl Route {
-    pub(crate) fn new(peer: Peer, scheduler: NodeId, attachment: Attachment) -> Self {
+    pub(crate) fn new(
+        peer: Peer,
+        scheduler: NodeId,
+        capabilities: Capabilities,
+        attachment: Attachment,
+    ) -> Self {
         Self {
             peer,
             scheduler,
+            capabilities,
             attachment,
             table: Table::default(),
             roster: BTreeMap::new(),
             roster_version: 0,
-            room_tasks: 0,
-            room_bytes: 0,
+            credit: Credit::default(),
             outcome_messages: 0,
             unacked_bytes: 0,
             ack_at: None,
@@ -57,9 +69,15 @@ impl Route {
         !self.leaving && !self.roster.is_empty()
     }
 
-    /// Whether the scheduler has answered the attachment. Room follows the roster.
+    /// Whether the scheduler has answered the attachment. Credit follows the roster.
     pub(crate) fn has_roster(&self) -> bool {
-        self.room_tasks > 0
+        self.credit.tasks > 0
+    }
+
+    /// Whether the scheduler's build can place tasks of `class`.
+    #[inline]
+    pub(crate) fn supports(&self, class: &Class) -> bool {
+        class.needs.as_ref().is_none_or(|needs| self.capabilities.cover(&needs.capabilities))
     }
 
     /// How many of `workers` the scheduler has.
@@ -67,10 +85,10 @@ impl Route {
         workers.into_iter().filter(|worker| self.roster.contains_key(worker)).count()
     }
 
-    pub(crate) fn has_room(&self) -> bool {
+    pub(crate) fn has_credit(&self) -> bool {
         self.is_usable()
-            && self.table.len() < self.room_tasks
-            && self.table.bytes() < self.room_bytes
+            && self.table.len() < self.credit.tasks
+            && self.table.bytes() < self.credit.bytes
     }
 
     pub(crate) fn revise_roster(
@@ -103,14 +121,16 @@ impl Route {
     }
 
     pub(crate) fn acknowledge(&mut self, out: &mut Outbox) {
-        (self.ack_at, self.unacked_bytes) = (None, 0);
+        self.ack_at = None;
+        self.unacked_bytes = 0;
         out.send(
             self.peer,
-            Message::Ack { outcomes: self.outcome_messages, roster: self.roster_version },
+            FromClient::Ack { outcomes: self.outcome_messages, roster: self.roster_version },
         );
     }
 
-    /// Submits whole jobs until `enough` tasks have gone, or room runs out. Returns how many went.
+    /// Submits whole jobs until `enough` tasks have gone, or credit runs out. Returns how many went.
+    /// `batch` is an empty buffer to gather them in.
     // Inside the driver's turn, its loop would run out of registers.
     #[inline(never)]
     pub(crate) fn submit<S: Source>(
@@ -118,50 +138,51 @@ impl Route {
         now: Time,
         enough: usize,
         backlog: &mut Backlog<S>,
-        scratch: &mut Vec<Task>,
+        batch: &mut Vec<Task>,
         out: &mut Outbox,
     ) -> usize {
-        let (mut sent, mut bytes, mut batch_class) = (0, 0, Class::default());
-        while self.has_room()
-            && let Some((class, new_job)) = backlog.peek(now)
-        {
-            let full = scratch.len() == limits::BATCH || bytes >= limits::BATCH_BYTES;
-            if sent >= enough && (new_job || full) {
+        let mut sent = 0;
+        let mut batch_class = Class::default();
+        let mut batch_bytes = 0;
+        while self.has_credit() {
+            let Some(Next { class, starts_job }) = backlog.peek(now) else { break };
+            let is_full = batch.len() == limits::BATCH || batch_bytes >= limits::BATCH_BYTES;
+            if (sent >= enough && (starts_job || is_full)) || !self.supports(&class) {
                 break;
             }
-            if full || class != batch_class || (new_job && class.policy.samples_per_job()) {
-                self.send(std::mem::replace(&mut batch_class, class), scratch, out);
-                bytes = 0;
+            if is_full || class != batch_class || (starts_job && class.policy.samples_per_job()) {
+                self.send(std::mem::replace(&mut batch_class, class), batch, out);
+                batch_bytes = 0;
             }
-            let most = (limits::BATCH - scratch.len()).min(self.room_tasks - self.table.len());
-            let most_bytes =
-                (limits::BATCH_BYTES - bytes).min((self.room_bytes - self.table.bytes()) as usize);
-            let before = (scratch.len(), bytes);
+            let before = batch.len();
+            let most_tasks = limits::BATCH.min(before + self.credit.tasks - self.table.len());
+            let credit_bytes = (self.credit.bytes - self.table.bytes()) as usize;
+            let most_bytes = limits::BATCH_BYTES.min(batch_bytes + credit_bytes);
             backlog.take(|task| {
                 let work = match task.spec.work {
                     Work::Real { .. } => Work::Real { retries: task.retries },
                     synthetic => synthetic,
                 };
                 let payload = task.spec.payload.clone();
-                bytes += payload.len();
-                scratch.push(Task { id: self.table.insert(task), work, payload });
-                scratch.len() - before.0 < most && bytes - before.1 < most_bytes
+                batch_bytes += payload.len();
+                batch.push(Task { id: self.table.insert(task), work, payload });
+                batch.len() < most_tasks && batch_bytes < most_bytes
             });
-            sent += scratch.len() - before.0;
+            sent += batch.len() - before;
         }
-        self.send(batch_class, scratch, out);
+        self.send(batch_class, batch, out);
         sent
     }
 
-    fn send(&mut self, class: Class, scratch: &mut Vec<Task>, out: &mut Outbox) {
-        if scratch.is_empty() {
+    fn send(&mut self, class: Class, batch: &mut Vec<Task>, out: &mut Outbox) {
+        if batch.is_empty() {
             return;
         }
         if self.ack_at.is_some() {
             self.acknowledge(out);
         }
-        let mut tasks = Vec::with_capacity(scratch.len());
-        tasks.append(scratch);
-        out.send(self.peer, Message::Submit { class, tasks });
+        let mut tasks = Vec::with_capacity(batch.len());
+        tasks.append(batch);
+        out.send(self.peer, FromClient::Submit { class, tasks });
     }
 }

@@ -4,6 +4,8 @@ use std::rc::Rc;
 
 use spadger_protocol::{Spec, TaskId, Terms};
 
+use crate::cancels::TagRanges;
+
 /// A task that has no outcome yet.
 #[derive(Debug)]
 pub(crate) struct Pending {
@@ -12,7 +14,7 @@ pub(crate) struct Pending {
     /// Attempts spent before this one.
     pub(crate) retries: u8,
     /// How often this attempt has found no worker with what it needs.
-    pub(crate) strandings: u32,
+    pub(crate) deferrals: u32,
     /// Whether an earlier attempt may have run, which a preempted one does without a retry.
     pub(crate) tried: bool,
     pub(crate) cancelled: bool,
@@ -27,7 +29,7 @@ impl Pending {
             spec,
             terms,
             retries: 0,
-            strandings: 0,
+            deferrals: 0,
             tried: false,
             cancelled: false,
             start: Start::Unknown,
@@ -35,8 +37,8 @@ impl Pending {
     }
 
     /// The task's next attempt.
-    pub(crate) fn afresh(self) -> Self {
-        Self { strandings: 0, tried: true, start: Start::Unknown, ..self }
+    pub(crate) fn next_attempt(self) -> Self {
+        Self { deferrals: 0, tried: true, start: Start::Unknown, ..self }
     }
 }
 
@@ -116,12 +118,34 @@ impl Table {
         Some(task)
     }
 
-    /// The tasks that `pick` picks. It may change any of them.
-    pub(crate) fn select(&mut self, mut pick: impl FnMut(&mut Pending) -> bool) -> Vec<TaskId> {
-        let picked = (0..).zip(&mut self.rows).filter_map(|(index, row)| {
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (TaskId, &mut Pending)> {
+        (0..).zip(&mut self.rows).filter_map(|(index, row)| {
             let Row { generation, task } = row.as_mut()?;
-            pick(task).then_some(TaskId { index, generation: *generation })
-        });
-        picked.collect()
+            Some((TaskId { index, generation: *generation }, task))
+        })
+    }
+
+    /// The tasks that `pick` picks.
+    pub(crate) fn select(&mut self, pick: impl Fn(&Pending) -> bool) -> Vec<TaskId> {
+        self.iter_mut().filter(|(_, task)| pick(task)).map(|(id, _)| id).collect()
+    }
+
+    /// Marks the tasks with these tags as cancelled, and returns those that were not already.
+    pub(crate) fn cancel(&mut self, tags: &TagRanges) -> Vec<TaskId> {
+        let mut ids = Vec::new();
+        for (id, task) in self.iter_mut() {
+            if tags.contains(task.spec.tag) && !task.cancelled {
+                task.cancelled = true;
+                ids.push(id);
+            }
+        }
+        ids
+    }
+
+    pub(crate) fn check_invariants(&self) {
+        let tasks = || self.rows.iter().flatten().map(|row| &row.task);
+        assert_eq!(self.len, tasks().count());
+        assert_eq!(self.bytes, tasks().map(|task| task.spec.payload.len() as u64).sum::<u64>());
+        assert!(tasks().all(|task| task.retries <= task.terms.retries));
     }
 }

@@ -5,7 +5,8 @@
 
 use spadger_client::Client;
 use spadger_protocol::{
-    Action, Input, Machine, Message, Outbox, Peer, Span, Time, Violation, earliest,
+    Action, FromClient, Input, Machine, Message, Outbox, Peer, Span, Time, ToClient, Violation,
+    earliest,
 };
 
 use crate::jobs::Jobs;
@@ -33,7 +34,10 @@ impl Backpressure {
         let is_backed_up = self.client.source().is_backed_up();
         // The last acknowledgement must come before a farewell.
         let is_leaving = |action: &Action| {
-            matches!(action, Action::HangUp(_) | Action::Send(_, Message::Close(_)))
+            matches!(
+                action,
+                Action::HangUp(_) | Action::Send(_, Message::FromClient(FromClient::Close(_)))
+            )
         };
         let hold = is_backed_up && !self.actions.actions().iter().any(is_leaving);
         if !hold {
@@ -43,7 +47,7 @@ impl Backpressure {
         }
         for action in self.actions.drain() {
             match action {
-                Action::Send(peer, ack @ Message::Ack { .. }) if hold => {
+                Action::Send(peer, ack @ Message::FromClient(FromClient::Ack { .. })) if hold => {
                     self.held.retain(|&(other, _)| other != peer);
                     self.held.push((peer, ack));
                 }
@@ -56,7 +60,14 @@ impl Backpressure {
 }
 
 impl Machine for Backpressure {
-    fn handle(&mut self, now: Time, input: Input, out: &mut Outbox) -> Result<(), Violation> {
+    type Incoming = ToClient;
+
+    fn handle(
+        &mut self,
+        now: Time,
+        input: Input<ToClient>,
+        out: &mut Outbox,
+    ) -> Result<(), Violation> {
         if let Input::Down(peer) = input {
             self.held.retain(|&(other, _)| other != peer);
         }
@@ -80,5 +91,9 @@ impl Machine for Backpressure {
 
     fn is_drained(&self) -> bool {
         self.client.is_drained()
+    }
+
+    fn check_invariants(&self) {
+        self.client.check_invariants();
     }
 }

@@ -14,7 +14,8 @@ const SLOWEST_RETRY: Span = Span::secs(1);
 /// A connection that lasted this long was a success, so its back-off starts afresh.
 const STEADY: Span = Span::secs(1);
 /// How often a name is looked up again: while one of its addresses is down, and while none is.
-const RESOLVE_EVERY: (Span, Span) = (Span::secs(1), Span::secs(30));
+const RESOLVE_WHILE_DOWN: Span = Span::secs(1);
+const RESOLVE_WHILE_UP: Span = Span::secs(30);
 /// How long a scheduler that no one mentions or reaches is still dialled. Seeds are for ever.
 const REMEMBER_FOR: Span = Span::secs(120);
 
@@ -133,9 +134,13 @@ impl AddressBook {
     ) {
         let Some(name) = self.names.get_mut(name) else { return };
         name.lookup = Lookup::Done(now);
-        name.error = result
-            .map(|found| name.addresses = found.into_iter().take(limits::SCHEDULERS).collect())
-            .err();
+        match result {
+            Ok(found) => {
+                name.addresses = found.into_iter().take(limits::SCHEDULERS).collect();
+                name.error = None;
+            }
+            Err(cause) => name.error = Some(cause),
+        }
         self.due = Some(Time::ZERO);
     }
 
@@ -149,7 +154,8 @@ impl AddressBook {
 
     fn set(&mut self, address: SocketAddr, state: State) {
         if let Some(known) = self.addresses.get_mut(&address) {
-            (known.state, known.error) = (state, None);
+            known.state = state;
+            known.error = None;
         }
     }
 
@@ -197,13 +203,10 @@ impl AddressBook {
         for (text, name) in &mut self.names {
             let healthy = !name.addresses.is_empty()
                 && name.addresses.iter().all(|address| answers(&self.addresses, address));
+            let interval = if healthy { RESOLVE_WHILE_UP } else { RESOLVE_WHILE_DOWN };
             match name.lookup {
                 Lookup::Needless | Lookup::Underway => {}
-                Lookup::Done(at)
-                    if now < at + if healthy { RESOLVE_EVERY.1 } else { RESOLVE_EVERY.0 } =>
-                {
-                    wake_at(at + if healthy { RESOLVE_EVERY.1 } else { RESOLVE_EVERY.0 });
-                }
+                Lookup::Done(at) if now < at + interval => wake_at(at + interval),
                 Lookup::Wanted | Lookup::Done(_) => {
                     name.lookup = Lookup::Underway;
                     commands.push(Command::Resolve(text.clone()));

@@ -1,20 +1,22 @@
-//! Internal to Spadger: heartbeats, suspicion, reconnection and membership.
+//! Internal to Spadger: greetings, heartbeats, reconnection and membership.
 //!
 //! A [`Node`] stands between a transport and a machine. It turns connections into peers that are
-//! up or down, and keeps one connection to every scheduler that it hears of.
+//! up or down, and their bytes into messages, and keeps one connection to every scheduler that it hears of.
 
 mod addresses;
-mod greeting;
+mod detector;
+mod heartbeat;
 mod node;
-mod suspicion;
 
 use std::net::SocketAddr;
 
-use spadger_protocol::{Hello, Message, Peer, Span, Tenant};
+use bytes::Bytes;
+use spadger_protocol::codec::{Channel, Version};
+use spadger_protocol::{Hello, Peer, Span, Tenant};
 
 pub use addresses::Unreachable;
+pub use detector::Timeouts;
 pub use node::Node;
-pub use suspicion::Timeouts;
 
 /// Why a node that stops in good order closes its connections.
 pub const GOODBYE: &str = "it has shut down";
@@ -28,17 +30,19 @@ pub struct Config {
     pub seeds: Vec<String>,
     /// How soon a silent peer is given up on.
     pub timeouts: Timeouts,
+    /// The newest protocol version that it offers. A simulated old node has an older one.
+    pub newest_version: Version,
 }
 
 /// What the transport reports.
 #[derive(Debug)]
-pub enum Event {
+pub enum Event<'a> {
     /// The peer has proved that it holds this tenant's key.
     Opened(Peer, Tenant),
     /// Something arrived from the peer, if only an acknowledgement. With it, the round trip.
     Heard(Peer, Span),
-    /// The peer's next message.
-    Message(Peer, Message),
+    /// The next bytes of one of the peer's channels.
+    Received(Peer, Channel, &'a [u8]),
     /// The connection is gone or could not be made, for this reason.
     Closed(Peer, String),
     /// The answer to [`Command::Resolve`].
@@ -54,10 +58,11 @@ pub enum Command {
     Resolve(String),
     /// Opens a connection, and calls it `Peer`.
     Dial(Peer, SocketAddr),
-    /// Sends a message.
-    Send(Peer, Message),
+    /// Adds bytes to a channel.
+    Send(Peer, Channel, Bytes),
     /// Sends something that the peer's transport must acknowledge.
     Ping(Peer),
-    /// Closes a connection at once, and tells the peer why. No more is reported of it.
+    /// Sends what the link can take now of what is queued, then closes it and tells the peer why.
+    /// No more is reported of it.
     Close(Peer, String),
 }

@@ -1,5 +1,6 @@
 //! A machine and its connections.
 
+mod greeting;
 mod liveness;
 mod members;
 
@@ -8,16 +9,17 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 
 use slab::Slab;
+use spadger_protocol::codec::{Channel, Decoder, Encoder, Frame, Version};
 use spadger_protocol::{
-    Action, Hello, Input, Machine, Member, Message, NodeId, Outbox, Peer, PeerInfo, Profile, Rng,
-    Role, Span, Tenant, TenantId, Time, Violation, earliest, limits,
+    Action, Hello, Input, Machine, Member, NodeId, Outbox, Peer, Rng, Role, Span, Tenant, TenantId,
+    Time, Violation, earliest,
 };
 
 use self::liveness::MIN_KEEP_ALIVE;
 use crate::addresses::AddressBook;
-use crate::greeting::{check_hello, check_versions, dialable};
-use crate::suspicion::{Patience, Pulse};
-use crate::{Command, Config, Event, GOODBYE, Timeouts, Unreachable};
+use crate::detector::FailureDetector;
+use crate::heartbeat::Heartbeat;
+use crate::{Command, Config, Event, GOODBYE, Unreachable};
 
 /// Why a connection is closed when a machine is done with it.
 const HUNG_UP: &str = "no longer needed";
@@ -32,13 +34,15 @@ const MAX_STRANGERS: usize = 2048;
 pub struct Node<M> {
     machine: M,
     hello: Hello,
+    newest_version: Version,
     connections: Slab<Connection>,
+    /// Connections that have been given frames to send during this turn.
+    sending: Vec<Peer>,
     /// Connections that closed this turn. Their numbers are kept until its commands are out.
     closed: Vec<Peer>,
-    /// Peers that are up. Two schedulers have a connection each way.
-    up: BTreeMap<(Side, TenantId, NodeId), Peer>,
+    up: BTreeMap<Identity, Peer>,
     addresses: AddressBook,
-    patience: Patience,
+    detector: FailureDetector,
     check_at: Option<Time>,
     announce_at: Option<Time>,
     announced_keep_alive: Span,
@@ -47,6 +51,15 @@ pub struct Node<M> {
     rng: Rng,
 }
 
+/// What no two peers that are up share. Two schedulers have a connection each way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Identity {
+    side: Side,
+    tenant: TenantId,
+    id: NodeId,
+}
+
+/// How this node came by a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Side {
     Dialled,
@@ -59,9 +72,11 @@ struct Connection {
     remote: SocketAddr,
     stage: Stage,
     greet_by: Time,
-    pulse: Pulse,
+    heartbeat: Heartbeat,
     round_trip: Span,
     keep_alive: Span,
+    encoder: Encoder,
+    decoder: Decoder,
 }
 
 #[derive(Debug)]
@@ -79,11 +94,13 @@ impl<M: Machine> Node<M> {
         Self {
             machine,
             hello: config.hello,
+            newest_version: config.newest_version,
             connections: Slab::new(),
+            sending: Vec::new(),
             closed: Vec::new(),
             up: BTreeMap::new(),
             addresses: AddressBook::new(config.seeds),
-            patience: Patience::new(config.timeouts),
+            detector: FailureDetector::new(config.timeouts),
             check_at: None,
             announce_at: None,
             announced_keep_alive: MIN_KEEP_ALIVE,
@@ -110,8 +127,8 @@ impl<M: Machine> Node<M> {
 
     /// Names an incoming connection, unless there are too many.
     pub fn accept(&mut self, now: Time, remote: SocketAddr) -> Option<Peer> {
-        (self.connections.len() - self.up.len() < MAX_STRANGERS)
-            .then(|| self.open(now, Side::Accepted, remote))
+        let strangers = self.connections.len() - self.up.len();
+        (strangers < MAX_STRANGERS).then(|| self.open(now, Side::Accepted, remote))
     }
 
     /// Tells the machine to finish its work.
@@ -119,30 +136,27 @@ impl<M: Machine> Node<M> {
         self.notify(now, Input::Drain);
     }
 
+    /// Whether the node can use more of a channel's bytes. The rest should wait in the transport,
+    /// whose flow control then holds the peer back.
+    #[inline]
+    pub fn wants(&self, peer: Peer, channel: Channel) -> bool {
+        let connection = &self.connections[peer.0 as usize];
+        !matches!(connection.stage, Stage::Closed) && connection.decoder.wants(channel)
+    }
+
     /// Takes one event.
-    pub fn handle(&mut self, now: Time, event: Event) {
-        if self.check_at.is_some_and(|due| now - due > Timeouts::SOLE_SCHEDULER) {
-            self.wake_from_freeze(now);
-        }
+    pub fn handle(&mut self, now: Time, event: Event<'_>) {
+        self.notice_freeze(now);
         match event {
-            Event::Message(peer, message) => {
-                if let Err(cause) = self.receive(now, peer, message) {
+            Event::Received(peer, channel, bytes) => {
+                self.connection(peer).decoder.feed(channel, bytes);
+                if let Err(cause) = self.read_frames(now, peer) {
                     self.close(now, peer, cause);
                 }
             }
             Event::Heard(peer, round_trip) => self.hear(now, peer, round_trip),
-            Event::Opened(peer, tenant) => {
-                if let stage @ Stage::Opening { .. } = &mut self.connections[peer.0 as usize].stage
-                {
-                    *stage = Stage::AwaitingVersions(tenant);
-                    self.send(
-                        now,
-                        peer,
-                        Message::Versions { oldest: Hello::OLDEST, newest: Hello::NEWEST },
-                    );
-                }
-            }
-            Event::Closed(peer, cause) => drop(self.forget(now, peer, &cause)),
+            Event::Opened(peer, tenant) => self.offer_versions(now, peer, tenant),
+            Event::Closed(peer, cause) => self.forget(now, peer, &cause),
             Event::Resolved(name, result) => self.addresses.resolved(now, &name, result),
             Event::Packets(packets) => self.notify(now, Input::Packets(packets)),
         }
@@ -162,6 +176,9 @@ impl<M: Machine> Node<M> {
         if self.announce_at.is_some_and(|due| due <= now) {
             self.announce(now);
         }
+        for peer in self.sending.drain(..) {
+            self.connections[peer.0 as usize].flush(peer, &mut self.commands);
+        }
         for peer in self.closed.drain(..) {
             self.connections.remove(peer.0 as usize);
         }
@@ -174,25 +191,51 @@ impl<M: Machine> Node<M> {
         earliest(own, self.machine.deadline())
     }
 
+    /// Panics if the node's tables, or its machine's, contradict each other. Call it between turns.
+    pub fn check_invariants(&self) {
+        let mut up = 0;
+        for (index, connection) in &self.connections {
+            assert!(connection.encoder.is_empty(), "a turn left frames unsent");
+            assert!(self.check_at.is_some(), "a connection has no one watching it");
+            if let Stage::Up(tenant, hello) = &connection.stage {
+                let identity = Identity { side: connection.side, tenant: *tenant, id: hello.id };
+                assert_eq!(self.up.get(&identity), Some(&Peer(index as u32)));
+                up += 1;
+            }
+        }
+        assert_eq!(up, self.up.len(), "a peer is listed as up, and is not");
+        self.machine.check_invariants();
+    }
+
+    #[inline]
+    fn connection(&mut self, peer: Peer) -> &mut Connection {
+        &mut self.connections[peer.0 as usize]
+    }
+
     fn open(&mut self, now: Time, side: Side, remote: SocketAddr) -> Peer {
         self.check_by(now + DIAL_WITHIN);
-        Peer(self.connections.insert(Connection {
+        let index = self.connections.insert(Connection {
             side,
             remote,
             stage: Stage::Opening { answered: false },
             greet_by: now + DIAL_WITHIN,
-            pulse: Pulse::new(now),
+            heartbeat: Heartbeat::new(now),
             round_trip: Span::ZERO,
             keep_alive: MIN_KEEP_ALIVE,
-        }) as u32)
+            encoder: Encoder::default(),
+            decoder: Decoder::default(),
+        });
+        Peer(index as u32)
     }
 
     fn hear(&mut self, now: Time, peer: Peer, round_trip: Span) {
-        let connection = &mut self.connections[peer.0 as usize];
-        connection.pulse.hear(now);
-        if let Stage::Opening { answered: answered @ false } = &mut connection.stage {
-            (*answered, connection.greet_by) = (true, now + GREET_WITHIN);
+        let connection = self.connection(peer);
+        connection.heartbeat.hear(now);
+        if let Stage::Opening { answered: false } = connection.stage {
+            connection.stage = Stage::Opening { answered: true };
+            connection.greet_by = now + GREET_WITHIN;
         }
+        // The machine hears only of changes that are large enough to matter.
         if round_trip.0.abs_diff(connection.round_trip.0) > connection.round_trip.0 / 8 {
             connection.round_trip = round_trip;
             if let Stage::Up(..) = connection.stage {
@@ -201,124 +244,75 @@ impl<M: Machine> Node<M> {
         }
     }
 
-    fn receive(&mut self, now: Time, peer: Peer, message: Message) -> Result<(), String> {
-        let connection = &mut self.connections[peer.0 as usize];
-        match (&connection.stage, message) {
-            (Stage::Up(_, hello), Message::Members { schedulers, keep_alive })
-                if is_scheduler(hello) =>
+    fn read_frames(&mut self, now: Time, peer: Peer) -> Result<(), String> {
+        loop {
+            let connection = self.connection(peer);
+            if let Stage::Closed = connection.stage {
+                return Ok(());
+            }
+            match connection.decoder.next_frame() {
+                Ok(Some(frame)) => self.receive(now, peer, frame)?,
+                Ok(None) => return Ok(()),
+                Err(error) => return Err(format!("{}{error}", Violation::PREFIX)),
+            }
+        }
+    }
+
+    fn receive(&mut self, now: Time, peer: Peer, frame: Frame) -> Result<(), String> {
+        match (&self.connection(peer).stage, frame) {
+            (Stage::Up(..), Frame::Message(message)) => {
+                let input = Input::Message(peer, message).narrow();
+                let heard = input.and_then(|input| self.tell(now, input));
+                heard.map_err(|violation| violation.to_string())
+            }
+            (Stage::Up(_, hello), Frame::Members { schedulers, keep_alive })
+                if hello.role.is_scheduler() =>
             {
-                connection.keep_alive = keep_alive.max(MIN_KEEP_ALIVE);
-                let seen_at = connection.remote.ip();
-                for Member { id, address } in schedulers {
-                    self.learn(now, dialable(&address, seen_at), id);
-                }
+                self.hear_members(now, peer, schedulers, keep_alive);
+                Ok(())
             }
-            (Stage::Up(..), message) => {
-                self.tell(now, Input::Message(peer, message)).map_err(|error| error.to_string())?
-            }
-            (Stage::AwaitingVersions(tenant), Message::Versions { oldest, newest }) => {
-                check_versions(oldest, newest)?;
-                connection.stage = Stage::AwaitingHello(tenant.clone());
-                if connection.side == Side::Accepted {
-                    self.send(now, peer, Message::Hello(Box::new(self.hello.clone())));
-                }
-            }
-            (Stage::AwaitingHello(tenant), Message::Hello(hello)) => {
+            (Stage::AwaitingVersions(tenant), Frame::Versions(theirs)) => {
                 let tenant = tenant.clone();
-                self.greet(now, peer, tenant, hello.into())?
+                self.agree_on_version(now, peer, tenant, &theirs)
             }
-            (Stage::Closed, _) => {}
-            _ => return Err(Violation::UNEXPECTED.to_string()),
+            (Stage::AwaitingHello(tenant), Frame::Hello(hello)) => {
+                let tenant = tenant.clone();
+                self.greet(now, peer, tenant, hello.into())
+            }
+            _ => Err(Violation::UNEXPECTED.to_string()),
         }
-        Ok(())
     }
 
-    /// The listener speaks first, so a dialler drops a second way to one scheduler unnoticed.
-    fn greet(
-        &mut self,
-        now: Time,
-        peer: Peer,
-        tenant: Tenant,
-        hello: Rc<Hello>,
-    ) -> Result<(), String> {
-        let Connection { side, remote, round_trip, .. } = self.connections[peer.0 as usize];
-        check_hello(&hello, tenant.id, side == Side::Dialled)?;
-        let known = self.up.get(&(side, tenant.id, hello.id)).copied();
-        match side {
-            Side::Dialled if known.is_some() || hello.id == self.hello.id => {
-                self.addresses.alias(remote, hello.id);
-                return Err("already connected".into());
-            }
-            Side::Dialled => {
-                self.addresses.connected(now, remote, hello.id, peer);
-                self.send(now, peer, Message::Hello(Box::new(self.hello.clone())));
-                tracing::info!("connected to the scheduler at {remote}");
-            }
-            Side::Accepted
-                if is_scheduler(&hello) && self.members(side).count() >= limits::SCHEDULERS =>
-            {
-                return Err("the fleet has its limit of schedulers".into());
-            }
-            Side::Accepted => {
-                if let Some(old) = known {
-                    self.close(now, old, "it has connected again".into());
-                }
-                if let Role::Worker(profile) = &hello.role {
-                    let Profile { name, slots, .. } = &**profile;
-                    tracing::info!("worker {name:?} joined from {remote} with {slots} slots");
-                }
-            }
-        }
-        self.connections[peer.0 as usize].stage = Stage::Up(tenant.id, Rc::clone(&hello));
-        self.up.insert((side, tenant.id, hello.id), peer);
-        self.patience.welcome(now, hello.id);
-        self.check_by(now + Span::millis(1));
-
-        if let Role::Scheduler { address } = &hello.role {
-            self.learn(now, dialable(address, remote.ip()), hello.id);
-            self.membership_changed(now);
-        }
-        if side == Side::Accepted {
-            self.send(now, peer, self.announcement());
-            if self.keep_alive() > self.announced_keep_alive {
-                self.membership_changed(now);
-            }
-        }
-        self.tell(now, Input::Up(peer, PeerInfo { hello, tenant, round_trip }))
-            .map_err(|error| error.to_string())
-    }
-
-    fn send(&mut self, now: Time, peer: Peer, message: Message) {
+    fn send(&mut self, now: Time, peer: Peer, frame: Frame) {
         let connection = &mut self.connections[peer.0 as usize];
-        if connection.pulse.send(now)
-            && let Stage::Up(_, hello) = &connection.stage
-        {
-            let timeout = self.patience.timeout(
-                &self.hello.role,
-                &hello.role,
-                self.up.len(),
-                connection.round_trip,
-            );
-            self.check_by(now + timeout / Pulse::BEATS);
+        if let Stage::Closed = connection.stage {
+            return;
         }
-        self.commands.push(Command::Send(peer, message));
+        if connection.encoder.is_empty() {
+            self.sending.push(peer);
+        }
+        connection.encoder.encode(frame);
+        if !connection.heartbeat.is_awaiting_answer() {
+            self.await_answer(now, peer);
+        }
     }
 
-    fn tell(&mut self, now: Time, input: Input) -> Result<(), Violation> {
+    fn tell(&mut self, now: Time, input: Input<M::Incoming>) -> Result<(), Violation> {
         let result = self.machine.handle(now, input, &mut self.out);
         self.carry_out(now);
         result
     }
 
-    fn notify(&mut self, now: Time, input: Input) {
+    fn notify(&mut self, now: Time, input: Input<M::Incoming>) {
         self.tell(now, input).expect("only a greeting or a message can break the protocol");
     }
 
     fn carry_out(&mut self, now: Time) {
-        let (mut out, mut hang_ups) = (std::mem::take(&mut self.out), Vec::new());
+        let mut out = std::mem::take(&mut self.out);
+        let mut hang_ups = Vec::new();
         for action in out.drain() {
             match action {
-                Action::Send(peer, message) => self.send(now, peer, message),
+                Action::Send(peer, message) => self.send(now, peer, Frame::Message(message)),
                 Action::HangUp(peer) => hang_ups.push(peer),
             }
         }
@@ -329,17 +323,22 @@ impl<M: Machine> Node<M> {
     }
 
     fn close(&mut self, now: Time, peer: Peer, cause: String) {
-        if self.forget(now, peer, &cause) {
-            self.commands.push(Command::Close(peer, cause));
+        let connection = &mut self.connections[peer.0 as usize];
+        if let Stage::Closed = connection.stage {
+            return;
         }
+        connection.flush(peer, &mut self.commands);
+        self.forget(now, peer, &cause);
+        self.commands.push(Command::Close(peer, cause));
     }
 
-    /// Takes a connection down, and returns whether it was not down already.
-    fn forget(&mut self, now: Time, peer: Peer, cause: &str) -> bool {
-        let Connection { side, remote, ref mut stage, .. } = self.connections[peer.0 as usize];
-        let stage = std::mem::replace(stage, Stage::Closed);
+    /// Takes a connection down, unless it is down already.
+    fn forget(&mut self, now: Time, peer: Peer, cause: &str) {
+        let connection = self.connection(peer);
+        let Connection { side, remote, .. } = *connection;
+        let stage = std::mem::replace(&mut connection.stage, Stage::Closed);
         if let Stage::Closed = stage {
-            return false;
+            return;
         }
         self.closed.push(peer);
         if side == Side::Dialled && self.addresses.closed(now, remote, cause, &mut self.rng) {
@@ -350,18 +349,32 @@ impl<M: Machine> Node<M> {
             }
         }
         if let Stage::Up(tenant, hello) = stage {
-            self.up.remove(&(side, tenant, hello.id));
+            self.up.remove(&Identity { side, tenant, id: hello.id });
             match &hello.role {
-                Role::Scheduler { .. } => self.membership_changed(now),
+                Role::Scheduler(_) => self.membership_changed(now),
                 Role::Worker(profile) => tracing::info!("worker {:?} left: {cause}", profile.name),
                 Role::Client => tracing::debug!("the client at {remote} left: {cause}"),
             }
             self.notify(now, Input::Down(peer));
         }
-        true
     }
 }
 
-fn is_scheduler(hello: &Hello) -> bool {
-    matches!(hello.role, Role::Scheduler { .. })
+impl Connection {
+    /// The peer's greeting, while it is up.
+    fn hello(&self) -> Option<&Hello> {
+        match &self.stage {
+            Stage::Up(_, hello) => Some(hello),
+            _ => None,
+        }
+    }
+
+    /// Hands what has been encoded to the transport.
+    fn flush(&mut self, peer: Peer, commands: &mut Vec<Command>) {
+        for channel in Channel::ALL {
+            if let Some(bytes) = self.encoder.take(channel) {
+                commands.push(Command::Send(peer, channel, bytes));
+            }
+        }
+    }
 }

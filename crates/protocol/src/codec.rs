@@ -1,89 +1,118 @@
-//! Frames: messages as bytes on a stream.
+//! Frames as bytes on a connection, in whichever protocol version its two ends have agreed.
 //!
-//! A frame is a little-endian `u32` length, then the message in postcard, then its tasks or
-//! outcomes, if it is a message that has them. Those have an encoding of their own, which is
-//! several times faster, and takes one allocation for many small payloads.
+//! Every frame starts with its length, as a little-endian `u32`. Each end first sends
+//! [`Frame::Versions`], always in the form of protocol 1, and both then use the newest version that
+//! they share. Frames are converted here, at the edge, so no machine knows which one that is.
+//!
+//! Protocol 1 (`v1`) has one stream each way. Protocol 2 (`v2`) has one for each [`Channel`], so that
+//! a cancel, a fence or a goodbye does not queue behind megabytes of payload.
 
+mod decoder;
+mod encoder;
+mod overtakers;
 mod records;
+mod v1;
+mod v2;
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::RangeInclusive;
 
-use bytes::{Buf, BytesMut};
 use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
 
-use crate::{Message, limits};
+pub use self::decoder::Decoder;
+pub use self::encoder::Encoder;
+use crate::{Hello, Member, Message, Role, Span, limits};
 
+/// The bytes of a frame's length.
 const PREFIX: usize = size_of::<u32>();
 
-/// Why bytes are not a frame. The stream cannot be read further.
+/// All that one end of a connection can say.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Frame {
+    /// Opens a connection: the protocol versions that the sender speaks. Its bytes never change.
+    Versions(RangeInclusive<u16>),
+    /// Follows `Versions`. The listener speaks first.
+    Hello(Box<Hello>),
+    /// From a scheduler's link layer.
+    Members {
+        /// The schedulers that it can reach.
+        schedulers: Vec<Member>,
+        /// How often to ping it while idle.
+        keep_alive: Span,
+    },
+    /// From one machine to the other.
+    Message(Message),
+}
+
+/// A protocol version that this build speaks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Version {
+    #[default]
+    V1 = 1,
+    V2 = 2,
+}
+
+/// One of a connection's streams. Its number is that of the QUIC stream, among the sender's own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Channel {
+    /// Small frames, which are sent first. In protocol 1, it carries everything.
+    Control = 0,
+    /// Tasks, outcomes, and whatever must keep its place among them.
+    Work = 1,
+}
+
+/// Which of the four message types a connection brings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each is named after its message type")]
+pub enum Direction {
+    FromClient,
+    ToClient,
+    ToWorker,
+    FromWorker,
+}
+
+/// Why bytes are not a frame. The connection cannot be read further.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FrameError {
     /// Known from the length alone, before the frame is buffered.
     #[error("a frame of {0} bytes is over the limit of {max}", max = limits::FRAME)]
     TooLarge(usize),
-    /// The frame does not hold exactly one message within the limits.
-    #[error("a malformed frame")]
+    /// It does not hold exactly one thing, within the limits, that this peer may send.
+    #[error("a malformed or unexpected frame")]
     Malformed,
 }
 
-/// Appends `message` to `buffer` as one frame.
-pub fn encode(message: Message, buffer: &mut Vec<u8>) {
-    let start = buffer.len();
-    buffer.extend([0; PREFIX]);
-    postcard::to_io(&message, &mut *buffer).expect("a message always encodes");
-    match &message {
-        Message::Submit { tasks, .. }
-        | Message::Grant { tasks, .. }
-        | Message::HandBack { tasks, .. } => records::write(tasks, buffer),
-        Message::Outcomes { outcomes, .. } | Message::Done { outcomes, .. } => {
-            records::write(outcomes, buffer)
-        }
-        _ => {}
-    }
-    let length = buffer.len() - start - PREFIX;
-    buffer[start..start + PREFIX].copy_from_slice(&(length as u32).to_le_bytes());
-}
+impl Version {
+    /// The oldest that this build speaks.
+    pub const OLDEST: Self = Self::V1;
+    /// The newest that this build speaks.
+    pub const NEWEST: Self = Self::V2;
 
-/// Turns a stream's bytes, however they are cut, back into messages.
-#[derive(Debug, Default)]
-pub struct Decoder {
-    buffer: BytesMut,
-}
-
-impl Decoder {
-    /// Adds the stream's next bytes.
-    pub fn feed(&mut self, bytes: &[u8]) {
-        self.buffer.extend_from_slice(bytes);
-    }
-
-    /// The next message, once all of it has been fed.
-    pub fn next_message(&mut self) -> Result<Option<Message>, FrameError> {
-        let Some(&prefix) = self.buffer.first_chunk() else { return Ok(None) };
-        let length = u32::from_le_bytes(prefix) as usize;
-        if length > limits::FRAME {
-            return Err(FrameError::TooLarge(length));
-        }
-        let Some(body) = self.buffer.get(PREFIX..PREFIX + length) else { return Ok(None) };
-        let message = decode(body).ok_or(FrameError::Malformed)?;
-        self.buffer.advance(PREFIX + length);
-        Ok(Some(message))
+    /// The newest version, up to this one, that a peer which speaks `theirs` shares.
+    pub fn agree(self, theirs: &RangeInclusive<u16>) -> Option<Self> {
+        let mut ours = [Self::V2, Self::V1].into_iter().filter(|&version| version <= self);
+        ours.find(|&version| theirs.contains(&(version as u16)))
     }
 }
 
-fn decode(body: &[u8]) -> Option<Message> {
-    let (mut message, rest) = postcard::take_from_bytes(body).ok()?;
-    match &mut message {
-        Message::Submit { tasks, .. }
-        | Message::Grant { tasks, .. }
-        | Message::HandBack { tasks, .. } => *tasks = records::read(rest)?,
-        Message::Outcomes { outcomes, .. } | Message::Done { outcomes, .. } => {
-            *outcomes = records::read(rest)?
+impl Channel {
+    /// Both, the more urgent first.
+    pub const ALL: [Self; 2] = [Self::Control, Self::Work];
+}
+
+impl Direction {
+    /// That of messages from `sender` to `receiver`, if their machines talk at all.
+    pub fn between(sender: &Role, receiver: &Role) -> Option<Self> {
+        match (sender, receiver) {
+            (Role::Client, Role::Scheduler(_)) => Some(Self::FromClient),
+            (Role::Scheduler(_), Role::Client) => Some(Self::ToClient),
+            (Role::Scheduler(_), Role::Worker(_)) => Some(Self::ToWorker),
+            (Role::Worker(_), Role::Scheduler(_)) => Some(Self::FromWorker),
+            _ => None,
         }
-        _ if !rest.is_empty() => return None,
-        _ => {}
     }
-    Some(message)
 }
 
 /// Reads a list of at most `MAX` items, and refuses a longer one before allocating for it.

@@ -1,7 +1,10 @@
 //! Internal to Spadger: ids, time, messages, framing, limits and the state-machine contract.
 
+mod capabilities;
+mod census;
 pub mod codec;
 mod counters;
+mod greeting;
 mod ids;
 pub mod limits;
 mod machine;
@@ -15,10 +18,15 @@ mod task;
 mod tenant;
 mod time;
 
+pub use capabilities::Capabilities;
+pub use census::{Census, Load, Traffic, WorkerEntry};
 pub use counters::{Endings, TenantEntry, Waits};
+pub use greeting::{Hello, Member, Role, SchedulerProfile};
 pub use ids::{Attachment, NodeId, PoolId, TaskId, TenantId};
 pub use machine::{Action, Input, Machine, Outbox, PeerInfo, Violation};
-pub use message::{Census, Hello, Lead, Load, Member, Message, Role, Traffic, WorkerEntry};
+pub use message::{
+    FromClient, FromWorker, Grant, Lead, Message, Probe, ToClient, ToScheduler, ToWorker,
+};
 pub use payload::Payload;
 pub use peers::{Peer, PeerMap};
 pub use profile::{Label, Needs, Profile, Runner};

@@ -11,7 +11,7 @@ pub const BATCH: usize = 4096;
 pub const BATCH_BYTES: usize = 1 << 20;
 /// Bytes in one frame.
 pub const FRAME: usize = 4 << 20;
-/// Tasks that one attachment can have outstanding, however much room its scheduler has.
+/// Tasks that one attachment can have outstanding, however much credit it has from its scheduler.
 pub const OUTSTANDING: usize = 1 << 21;
 /// Slots on one worker.
 pub const SLOTS: u32 = 1 << 16;
@@ -27,6 +27,10 @@ pub const NAME: usize = 260;
 pub const LABELS: usize = 32;
 /// Handlers on one worker.
 pub const HANDLERS: usize = 64;
+/// Capabilities of one node, or that one task needs.
+pub const CAPABILITIES: usize = 32;
+/// Bytes in the name of a capability.
+pub const CAPABILITY_NAME: usize = 32;
 /// Workers described in one message, which keeps it within a frame however long their labels are.
 pub const PAGE: usize = 96;
 /// Bytes of output that are acknowledged at once, because a worker may be waiting to send more.

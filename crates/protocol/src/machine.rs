@@ -10,8 +10,16 @@ use crate::{Hello, Message, Peer, Span, Tenant, Time};
 /// once, and carries out the actions. Work put off to `advance` is thus batched for free, and the
 /// batches grow with the load.
 pub trait Machine {
+    /// The messages that it hears.
+    type Incoming: TryFrom<Message>;
+
     /// Takes one input. On an error, the driver closes the connection that the input came from.
-    fn handle(&mut self, now: Time, input: Input, out: &mut Outbox) -> Result<(), Violation>;
+    fn handle(
+        &mut self,
+        now: Time,
+        input: Input<Self::Incoming>,
+        out: &mut Outbox,
+    ) -> Result<(), Violation>;
 
     /// Ends a turn: fires due timers, and acts on the turn's inputs as a whole.
     fn advance(&mut self, now: Time, out: &mut Outbox);
@@ -24,17 +32,22 @@ pub trait Machine {
 
     /// Whether the machine has finished what it could since [`Input::Drain`].
     fn is_drained(&self) -> bool;
+
+    /// Panics if the machine's tables contradict each other. It holds after every turn.
+    ///
+    /// It looks at every task, so only transcripts and the fault simulation call it.
+    fn check_invariants(&self);
 }
 
-/// Something that happened to a node.
+/// Something that happened to a node that hears messages of the type `M`.
 #[derive(Debug)]
-pub enum Input {
+pub enum Input<M> {
     /// A peer has proved who it is.
     Up(Peer, PeerInfo),
     /// A peer that was up is gone, or is taken to be. Nothing more comes from that connection.
     Down(Peer),
     /// A peer's next message.
-    Message(Peer, Message),
+    Message(Peer, M),
     /// A new estimate of the round trip to a peer.
     RoundTrip(Peer, Span),
     /// How many datagrams the node has sent and received so far.
@@ -43,6 +56,24 @@ pub enum Input {
     Thawed,
     /// The node is to finish its work and stop.
     Drain,
+}
+
+impl Input<Message> {
+    /// The same input, for a machine that hears only some messages.
+    #[inline]
+    pub fn narrow<M: TryFrom<Message>>(self) -> Result<Input<M>, Violation> {
+        Ok(match self {
+            Self::Message(peer, message) => {
+                Input::Message(peer, message.try_into().map_err(|_| Violation::UNEXPECTED)?)
+            }
+            Self::Up(peer, info) => Input::Up(peer, info),
+            Self::Down(peer) => Input::Down(peer),
+            Self::RoundTrip(peer, round_trip) => Input::RoundTrip(peer, round_trip),
+            Self::Packets(packets) => Input::Packets(packets),
+            Self::Thawed => Input::Thawed,
+            Self::Drain => Input::Drain,
+        })
+    }
 }
 
 /// What is known of a peer when it comes up.
@@ -59,9 +90,12 @@ pub struct PeerInfo {
 /// Something that a machine wants done.
 #[derive(Debug, PartialEq)]
 pub enum Action {
-    /// Sends a message. A connection delivers in order, or goes down.
+    /// Sends a message. A connection delivers each [channel](Message::channel) in order, or goes down.
     Send(Peer, Message),
     /// Closes a connection. [`Input::Down`] follows.
+    ///
+    /// What was sent before gets one chance: it leaves ahead of the close, as far as the link can
+    /// take it now, and is not sent again if it is lost.
     HangUp(Peer),
 }
 
@@ -72,8 +106,8 @@ pub struct Outbox(Vec<Action>);
 impl Outbox {
     /// Appends [`Action::Send`].
     #[inline]
-    pub fn send(&mut self, peer: Peer, message: Message) {
-        self.0.push(Action::Send(peer, message));
+    pub fn send(&mut self, peer: Peer, message: impl Into<Message>) {
+        self.0.push(Action::Send(peer, message.into()));
     }
 
     /// Appends [`Action::HangUp`].
@@ -102,6 +136,6 @@ pub struct Violation(pub &'static str);
 impl Violation {
     /// How the reason for closing such a connection starts.
     pub const PREFIX: &str = "protocol violation: ";
-    /// A message that this kind of peer never sends, or not at this point.
+    /// A message that the peer may not send at this point.
     pub const UNEXPECTED: Self = Self("unexpected message");
 }

@@ -1,41 +1,32 @@
-//! Everything that one node says to another.
+//! What the machines say to each other. Each direction has a type of its own.
 //!
-//! The encoding is positional, and a variant that the reader does not know closes the connection.
-//! So never reorder variants or change a field. Append a variant, raise [`Hello::NEWEST`], and send
-//! it only to a peer whose `Versions` reach that far. That includes what a scheduler passes on.
+//! A scheduler is at one end of every connection. Messages arrive in the order sent, except that a
+//! [control](Message::channel) message may overtake the others. None is ever overtaken by a later
+//! work message, and control messages keep their order among themselves.
+//!
+//! Protocol 2 numbers the variants by position, so only append to these enums, and send a new
+//! variant only to a peer whose [capabilities](crate::Capabilities) show that it knows it. The
+//! fields that `serde` skips have encodings of their own, in [`crate::codec`].
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::codec::at_most;
-use crate::limits::{BATCH, COUNTED_TENANTS, PAGE, SCHEDULERS, WORKERS};
+use crate::codec::{Channel, at_most};
+use crate::limits::{BATCH, WORKERS};
 use crate::{
-    Attachment, Claim, Class, NodeId, Outcome, PoolId, Profile, Span, Task, TaskId, TenantEntry,
-    Waits,
+    Attachment, Census, Claim, Class, Load, NodeId, Outcome, PoolId, Profile, Task, TaskId, Traffic,
 };
 
-/// One message. Schedulers are at one end of every connection.
+/// From a client to a scheduler.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "each variant's comment covers its fields")]
-pub enum Message {
-    // ---- Between links.
-    /// Opens a connection: the protocol versions that the sender speaks. This never changes.
-    Versions { oldest: u16, newest: u16 },
-    /// Follows `Versions`. The listener speaks first.
-    Hello(Box<Hello>),
-    /// The schedulers that the sender can reach, and how often to ping it while idle.
-    Members {
-        #[serde(deserialize_with = "at_most::<SCHEDULERS, _, _>")]
-        schedulers: Vec<Member>,
-        keep_alive: Span,
-    },
-
-    // ---- Client to scheduler.
+pub enum FromClient {
     /// Names the attachment that this connection's submissions belong to.
     Attach(Attachment),
     /// Tasks to place. Under a policy that samples per job, they are one job or a piece of one.
     Submit {
+        #[serde(skip)]
         class: Class,
         #[serde(skip)]
         tasks: Vec<Task>,
@@ -49,12 +40,6 @@ pub enum Message {
         #[serde(deserialize_with = "at_most::<WORKERS, _, _>")]
         roster: Vec<NodeId>,
     },
-    /// Asks for `Traffic`.
-    CountTraffic,
-    /// Asks for `Census`.
-    TakeCensus,
-
-    // ---- Client to scheduler, and on to workers.
     /// Stop these tasks. Each still gets one outcome.
     Cancel {
         attachment: Attachment,
@@ -63,19 +48,27 @@ pub enum Message {
     },
     /// The client wants nothing more of this attachment: stop its tasks and forget them.
     Close(Attachment),
+    /// Asks for `Traffic`.
+    CountTraffic,
+    /// Asks for `Census`.
+    TakeCensus,
+}
 
-    // ---- Scheduler to client.
+/// From a scheduler to a client.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each variant's comment covers its fields")]
+pub enum ToClient {
     /// Changes to the workers that the scheduler may grant to. `left` applies first.
     /// A long change comes in pages, and only the last has the `version`.
     Roster {
         version: Option<u64>,
-        #[serde(deserialize_with = "at_most::<PAGE, _, _>")]
+        #[serde(skip)]
         joined: Vec<(NodeId, Arc<Profile>)>,
         #[serde(deserialize_with = "at_most::<WORKERS, _, _>")]
         left: Vec<NodeId>,
     },
     /// How many tasks, and bytes of payload, the client may have outstanding here.
-    Room { tasks: u32, bytes: u64 },
+    Credit { tasks: u32, bytes: u64 },
     /// Attempts that have ended, at `worker` if they reached one.
     Outcomes {
         attachment: Attachment,
@@ -83,34 +76,48 @@ pub enum Message {
         #[serde(skip)]
         outcomes: Vec<Outcome>,
     },
+    /// Tasks of an adopted attachment that are running or have run.
+    Started {
+        attachment: Attachment,
+        epoch: u32,
+        #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
+        ids: Vec<TaskId>,
+    },
     /// Every worker has been fenced or given up on. If `certain`, no task started but those named
     /// in `Started`.
     Adopted { attachment: Attachment, certain: bool },
     /// Answers `CountTraffic`.
     Traffic(Traffic),
     /// Answers `TakeCensus`.
-    Census(Box<Census>),
+    Census(#[serde(skip)] Box<Census>),
+    /// The scheduler is draining: send it no more work.
+    Leaving,
+}
 
-    // ---- Scheduler to worker.
-    /// Puts `count` reservations at the back of the worker's queue for this claim.
-    Probe { pool: PoolId, claim: Claim, count: u32, lead: Lead },
+/// From a scheduler to a worker.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each variant's comment covers its fields")]
+pub enum ToWorker {
+    /// Puts reservations at the back of the worker's queue.
+    Probe(Probe),
     /// A probe that counts only as far as the worker has room now, or runs a lower priority.
-    Knock { pool: PoolId, claim: Claim, count: u32, lead: Lead },
+    Knock(Probe),
     /// Takes back up to `count` of the pool's reservations, the oldest first.
     Withdraw { pool: PoolId, count: u32 },
-    /// Binds tasks to the worker, and settles `answers` of its asks. `weight` is their tenant's.
-    Grant {
-        attachment: Attachment,
-        class: Class,
-        weight: u32,
-        answers: u32,
-        #[serde(skip)]
-        tasks: Vec<Task>,
-    },
+    /// Binds tasks to the worker.
+    Grant(Grant),
     /// Settles `count` asks with "nothing left".
     Refuse { count: u32 },
-    /// Asks for `Load`.
-    Gauge { round: u64 },
+    /// Asks for `Load`, which repeats the number of the `query`.
+    Gauge { query: u64 },
+    /// Stop these tasks. Each still gets one outcome.
+    Cancel {
+        attachment: Attachment,
+        #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
+        ids: Vec<TaskId>,
+    },
+    /// The client wants nothing more of this attachment: stop its tasks and forget them.
+    Close(Attachment),
     /// The client has the oldest `count` outcomes that the worker kept for it.
     Release { attachment: Attachment, count: u32 },
     /// The client has gone silent. Its tasks run on, for a grace period.
@@ -121,8 +128,12 @@ pub enum Message {
     Fence { attachment: Attachment, epoch: u32 },
     /// Answers `Cleared`, once all that the worker was granted has come back.
     Farewell,
+}
 
-    // ---- Worker to scheduler.
+/// From a worker to a scheduler.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each variant's comment covers its fields")]
+pub enum FromWorker {
     /// `count` reservations have reached the front, and the worker has room for their tasks.
     Ask { pool: PoolId, count: u32 },
     /// The worker has `slots` free and nothing queued: a good place for the next probe.
@@ -137,13 +148,14 @@ pub enum Message {
     /// Tasks that the worker did not start, and never will.
     HandBack {
         attachment: Attachment,
+        #[serde(skip)]
         class: Class,
         #[serde(skip)]
         tasks: Vec<Task>,
     },
     /// Answers `Gauge`.
-    Load { round: u64, load: Load },
-    /// Answers `Fence`, and is passed on to the client: tasks that are running or have run.
+    Load { query: u64, load: Load },
+    /// Answers `Fence`: tasks that are running or have run.
     Started {
         attachment: Attachment,
         epoch: u32,
@@ -152,51 +164,40 @@ pub enum Message {
     },
     /// Ends the answer to `Fence`. It is not `certain` if the worker has forgotten some tasks.
     Fenced { attachment: Attachment, epoch: u32, certain: bool },
+    /// The worker is draining: send it no more work.
+    Leaving,
     /// Follows `Leaving`, once every outcome is with its client. It answers all fences to come.
     Cleared { certain: bool },
-
-    // ---- Worker to scheduler, or scheduler to client.
-    /// The sender is draining: send it no more work.
-    Leaving,
 }
 
-/// Who is at the other end of a connection.
+/// Reservations for some of a pool's tasks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Probe {
+    /// The pool that the worker is to ask.
+    pub pool: PoolId,
+    /// Which of the worker's lanes they join.
+    pub claim: Claim,
+    /// How many tasks they are for.
+    pub count: u32,
+    /// How early the worker may ask.
+    pub lead: Lead,
+}
+
+/// Tasks of one attachment and one class, for one worker.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Hello {
-    /// This life of the sender.
-    pub id: NodeId,
-    /// What it does.
-    pub role: Role,
-}
-
-impl Hello {
-    /// The oldest protocol version that this build speaks.
-    pub const OLDEST: u16 = 1;
-    /// The newest protocol version that this build speaks.
-    pub const NEWEST: u16 = 1;
-}
-
-/// A node's part in the fleet.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Role {
-    /// Places tasks.
-    Scheduler {
-        /// Where others can dial it. An unspecified IP stands for the one that it is seen at.
-        address: String,
-    },
-    /// Runs tasks.
-    Worker(Arc<Profile>),
-    /// Submits tasks, or looks on.
-    Client,
-}
-
-/// A scheduler, and where to dial it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Member {
-    /// This life of the scheduler.
-    pub id: NodeId,
-    /// Its `host:port`.
-    pub address: String,
+pub struct Grant {
+    /// Whose they are.
+    pub attachment: Attachment,
+    /// How they are to be run.
+    #[serde(skip)]
+    pub class: Class,
+    /// Their tenant's weight.
+    pub weight: u32,
+    /// How many of the worker's asks this settles.
+    pub answers: u32,
+    /// The tasks.
+    #[serde(skip)]
+    pub tasks: Vec<Task>,
 }
 
 /// How far ahead of a free slot a reservation may be served.
@@ -210,54 +211,92 @@ pub enum Lead {
     Early,
 }
 
-/// How busy a worker is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Load {
-    /// Slots in use.
-    pub running: u32,
-    /// Tasks and reservations that wait for a slot.
-    pub queued: u32,
+/// A message in any direction, as drivers and codecs carry it.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Message {
+    FromClient(FromClient),
+    ToClient(ToClient),
+    ToWorker(ToWorker),
+    FromWorker(FromWorker),
 }
 
-/// What a scheduler has sent and received since it started.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Traffic {
-    /// Messages to and from workers.
-    pub messages: u64,
-    /// UDP datagrams to and from anyone.
-    pub packets: u64,
+/// What a scheduler hears.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum ToScheduler {
+    Client(FromClient),
+    Worker(FromWorker),
 }
 
-/// One scheduler's view of the fleet.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Census {
-    /// Clients with an attachment.
-    pub clients: u32,
-    /// Tasks that wait at the scheduler.
-    pub waiting: u64,
-    /// How long the tasks that it has granted waited there.
-    pub waits: Waits,
-    /// Every tenant that it has served or, for a submit-only key, that key's own.
-    #[serde(deserialize_with = "at_most::<COUNTED_TENANTS, _, _>")]
-    pub tenants: Vec<TenantEntry>,
-    /// Its workers, or some of them if `more` follow.
-    #[serde(deserialize_with = "at_most::<PAGE, _, _>")]
-    pub workers: Vec<WorkerEntry>,
-    /// Whether another `Census` continues this one.
-    pub more: bool,
+impl Message {
+    /// The stream that it travels on.
+    ///
+    /// Fencing relies on three orders, so these stay on the work channel although they are small:
+    ///
+    /// - A worker's answer to a fence follows the outcomes that it sent before, which the adopter
+    ///   drops because they will come again.
+    /// - A worker leaves the roster only after its tasks' outcomes, lost ones included. Otherwise
+    ///   the client could fail over in between, and take those tasks for unstarted.
+    /// - `Cleared` follows the tasks that the worker handed back.
+    #[inline]
+    pub fn channel(&self) -> Channel {
+        let is_control = match self {
+            Self::FromClient(message) => !matches!(message, FromClient::Submit { .. }),
+            Self::ToClient(message) => matches!(
+                message,
+                ToClient::Started { .. } | ToClient::Adopted { .. } | ToClient::Leaving
+            ),
+            Self::ToWorker(message) => matches!(
+                message,
+                ToWorker::Cancel { .. }
+                    | ToWorker::Close(_)
+                    | ToWorker::Release { .. }
+                    | ToWorker::Orphan(_)
+                    | ToWorker::Reclaim(_)
+                    | ToWorker::Fence { .. }
+            ),
+            Self::FromWorker(message) => matches!(message, FromWorker::Leaving),
+        };
+        if is_control { Channel::Control } else { Channel::Work }
+    }
 }
 
-/// One worker in a [`Census`].
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct WorkerEntry {
-    /// This life of it.
-    pub id: NodeId,
-    /// How it describes itself.
-    pub profile: Arc<Profile>,
-    /// How busy it is, unless it did not answer in time.
-    pub load: Option<Load>,
-    /// The round trip from the scheduler.
-    pub round_trip: Span,
-    /// Whether it is draining.
-    pub leaving: bool,
+/// Lets each direction's type be put into a [`Message`], and taken out again.
+macro_rules! directions {
+    ($($direction:ident),*) => {$(
+        impl From<$direction> for Message {
+            #[inline]
+            fn from(message: $direction) -> Self {
+                Self::$direction(message)
+            }
+        }
+
+        impl TryFrom<Message> for $direction {
+            type Error = Message;
+
+            #[inline]
+            fn try_from(message: Message) -> Result<Self, Message> {
+                match message {
+                    Message::$direction(message) => Ok(message),
+                    other => Err(other),
+                }
+            }
+        }
+    )*};
+}
+
+directions!(FromClient, ToClient, ToWorker, FromWorker);
+
+impl TryFrom<Message> for ToScheduler {
+    type Error = Message;
+
+    #[inline]
+    fn try_from(message: Message) -> Result<Self, Message> {
+        match message {
+            Message::FromClient(message) => Ok(Self::Client(message)),
+            Message::FromWorker(message) => Ok(Self::Worker(message)),
+            other => Err(other),
+        }
+    }
 }

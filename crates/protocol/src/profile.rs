@@ -3,34 +3,31 @@
 use std::fmt;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use crate::Span;
-use crate::codec::at_most;
 use crate::limits::{HANDLERS, LABELS, NAME, SLOTS};
+use crate::{Capabilities, Span};
 
 /// A worker, as it describes itself. Nothing here changes during its life.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Profile {
     /// What people call it.
     pub name: String,
     /// How many one-slot tasks it runs at once.
     pub slots: u32,
     /// Keys and values that describe it.
-    #[serde(deserialize_with = "at_most::<LABELS, _, _>")]
     pub labels: Vec<Label>,
     /// Whether it runs commands.
     pub commands: bool,
     /// The names of its handlers.
-    #[serde(deserialize_with = "at_most::<HANDLERS, _, _>")]
     pub handlers: Vec<String>,
+    /// What its build can do.
+    pub capabilities: Capabilities,
 }
 
 /// A key and its value.
 pub type Label = (String, String);
 
 /// What runs a task.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Runner {
     /// Any worker, by letting time pass.
     #[default]
@@ -42,26 +39,32 @@ pub enum Runner {
 }
 
 /// What a worker must have to be given a task, and what it had better have.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Needs {
     /// What runs it.
     pub runner: Runner,
     /// Labels, all of which it must have.
-    #[serde(deserialize_with = "at_most::<LABELS, _, _>")]
     pub labels: Vec<Label>,
     /// The slots that the task takes.
     pub slots: u32,
     /// Labels, any of which makes a worker preferred.
-    #[serde(deserialize_with = "at_most::<LABELS, _, _>")]
     pub preferred: Vec<Label>,
     /// How long the task waits for a preferred worker alone.
     pub prefer_wait: Span,
+    /// What the builds of its scheduler and its worker must be able to do.
+    pub capabilities: Capabilities,
 }
 
 impl Default for Needs {
     fn default() -> Self {
-        let (runner, labels, preferred) = Default::default();
-        Self { runner, labels, slots: 1, preferred, prefer_wait: Self::PREFER_WAIT }
+        Self {
+            runner: Runner::default(),
+            labels: Vec::new(),
+            slots: 1,
+            preferred: Vec::new(),
+            prefer_wait: Self::PREFER_WAIT,
+            capabilities: Capabilities::default(),
+        }
     }
 }
 
@@ -69,9 +72,10 @@ impl Profile {
     /// The key of the label that every worker has, whose value is its name.
     pub const NAME_KEY: &str = "name";
 
-    /// A worker that runs only synthetic tasks.
+    /// A worker of this build that runs only synthetic tasks.
     pub fn plain(name: impl Into<String>, slots: u32) -> Self {
-        Self { name: name.into(), slots, ..Self::default() }
+        let capabilities = Capabilities::of_this_build();
+        Self { name: name.into(), slots, capabilities, ..Self::default() }
     }
 
     /// Its labels, its name among them.
@@ -92,7 +96,9 @@ impl Profile {
             Runner::Command => self.commands,
             Runner::Handler(name) => self.handlers.contains(name),
         };
-        runs && needs.slots <= self.slots && needs.labels.iter().all(|label| self.has(label))
+        runs && needs.slots <= self.slots
+            && self.capabilities.cover(&needs.capabilities)
+            && needs.labels.iter().all(|label| self.has(label))
     }
 
     /// Whether it has a label that is preferred.
@@ -115,6 +121,7 @@ impl Profile {
             return Err(format!("the label `{}` is always the worker's name", Self::NAME_KEY));
         }
         check_labels(&self.labels)?;
+        self.capabilities.check()?;
         self.handlers.iter().chain([&self.name]).try_for_each(check_length)
     }
 }
@@ -140,23 +147,30 @@ impl Needs {
         if !(1..=SLOTS).contains(&self.slots) {
             return Err(format!("a task takes from 1 to {SLOTS} slots"));
         }
-        check_labels(&self.labels).and(check_labels(&self.preferred))
+        check_labels(&self.labels)?;
+        check_labels(&self.preferred)?;
+        self.capabilities.check()
     }
 }
 
 impl fmt::Display for Needs {
     /// Completes "no worker ...".
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let runner = match &self.runner {
-            Runner::Synthetic => None,
-            Runner::Command => Some("allows commands".into()),
-            Runner::Handler(name) => Some(format!("has the handler `{name}`")),
-        };
-        let labels = self.labels.iter().map(|(key, value)| format!("has {key}={value}"));
-        let slots = (self.slots > 1).then(|| format!("has {} slots", self.slots));
-        f.write_str(
-            &runner.into_iter().chain(labels).chain(slots).collect::<Vec<_>>().join(" and "),
-        )
+        let mut parts = Vec::new();
+        match &self.runner {
+            Runner::Synthetic => {}
+            Runner::Command => parts.push("allows commands".into()),
+            Runner::Handler(name) => parts.push(format!("has the handler `{name}`")),
+        }
+        parts.extend(self.labels.iter().map(|(key, value)| format!("has {key}={value}")));
+        if self.slots > 1 {
+            parts.push(format!("has {} slots", self.slots));
+        }
+        if !self.capabilities.is_empty() {
+            let names = self.capabilities.names().collect::<Vec<_>>().join(" and ");
+            parts.push(format!("is new enough for {names}, as its scheduler must be too"));
+        }
+        f.write_str(&parts.join(" and "))
     }
 }
 

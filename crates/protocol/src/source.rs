@@ -7,7 +7,7 @@ use crate::{Class, Outcome, Payload, Profile, Span, Status, Time, Work};
 
 /// Emits jobs and takes their outcomes.
 ///
-/// The client pulls a job only when the fleet has room, which is all the back-pressure there is.
+/// The client pulls a job only when it has credit, which is all the back-pressure there is.
 pub trait Source {
     /// Appends the tasks of the next job that is due, if any, and returns their terms.
     fn next_job(&mut self, now: Time, tasks: &mut Vec<Spec>) -> Option<&Terms>;
@@ -24,7 +24,7 @@ pub trait Source {
     /// Hears, now and then, that a task waits for a worker that has what it needs.
     fn stranded(&mut self, _tag: u64, _terms: &Terms) {}
 
-    /// Fires due timers. It is called on every turn, also while the fleet has no room.
+    /// Fires due timers. It is called on every turn, also while the client has no credit.
     fn advance(&mut self, _now: Time) {}
 
     /// The tags of tasks to cancel. Those that are not outstanding are ignored.
@@ -32,8 +32,8 @@ pub trait Source {
         None
     }
 
-    /// When the source next needs a turn, given whether the fleet has room for a job.
-    fn deadline(&self, has_room: bool) -> Option<Time>;
+    /// When the source next needs a turn, given whether the client has credit for a job.
+    fn deadline(&self, has_credit: bool) -> Option<Time>;
 }
 
 /// A task as its source describes it.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Needs, Payload, Priority, Span, TaskId};
 
 /// One attempt at a piece of work, on its way to a slot.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Task {
     /// Names the attempt within its attachment.
     pub id: TaskId,
@@ -17,6 +17,19 @@ pub struct Task {
     pub work: Work,
     /// The task's input.
     pub payload: Payload,
+}
+
+impl fmt::Debug for Task {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.id)?;
+        if self.work != Work::Noop {
+            write!(f, " {:?}", self.work)?;
+        }
+        if !self.payload.is_empty() {
+            write!(f, " of {} bytes", self.payload.len())?;
+        }
+        Ok(())
+    }
 }
 
 /// What a task does with its slot.
@@ -49,7 +62,7 @@ impl Work {
 }
 
 /// How one attempt ended.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Outcome {
     /// The attempt.
     pub id: TaskId,
@@ -66,6 +79,19 @@ impl Outcome {
     #[inline]
     pub fn bare(id: TaskId, status: Status) -> Self {
         Self { id, status, ran: Span::ZERO, output: Payload::EMPTY }
+    }
+}
+
+impl fmt::Debug for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} {:?}", self.id, self.status)?;
+        if self.ran > Span::ZERO {
+            write!(f, " after {}", self.ran)?;
+        }
+        if !self.output.is_empty() {
+            write!(f, " with {} bytes", self.output.len())?;
+        }
+        Ok(())
     }
 }
 
@@ -104,10 +130,16 @@ impl Status {
         Self::Preempted,
         Self::Running,
     ];
+
+    /// The status that `number` stands for. One that only a later build knows is a failure.
+    #[inline]
+    pub(crate) fn from_number(number: usize) -> Self {
+        Self::ALL.get(number).copied().unwrap_or(Self::Failed)
+    }
 }
 
 /// What a scheduler needs to know to place a task. Tasks of one class are interchangeable.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Class {
     /// How a worker is chosen.
     pub policy: Policy,
@@ -145,9 +177,38 @@ impl Class {
             runner: needs.runner.clone(),
             labels: needs.labels.clone(),
             slots: needs.slots,
+            capabilities: needs.capabilities.clone(),
             ..Needs::default()
         });
         Self { needs: needs.and_then(Needs::shared), ..self.clone() }
+    }
+}
+
+/// Shows the policy, and whatever else differs from the default.
+impl fmt::Debug for Class {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut parts = vec![self.policy.name().to_owned()];
+        if self.probe_ratio != ProbeRatio::default() {
+            parts.push(format!("{} probes", self.probe_ratio));
+        }
+        for (is_set, name) in [(self.prefetch, "prefetch"), (self.preemptible, "preemptible")] {
+            if is_set {
+                parts.push(name.into());
+            }
+        }
+        if let Some(timeout) = self.timeout {
+            parts.push(format!("timeout {timeout}"));
+        }
+        if self.priority != 0 {
+            parts.push(format!("priority {}", self.priority));
+        }
+        if let Some(needs) = &self.needs {
+            parts.extend(Some(needs.to_string()).filter(|text| !text.is_empty()));
+            parts.extend(
+                needs.preferred.iter().map(|(key, value)| format!("prefers {key}={value}")),
+            );
+        }
+        write!(f, "({})", parts.join(", "))
     }
 }
 
@@ -226,6 +287,10 @@ impl ProbeRatio {
     #[must_use]
     pub fn at_least(self, probes: u8) -> Self {
         Self(self.0.max(100 * u16::from(probes.min(64))))
+    }
+
+    pub(crate) fn hundredths(self) -> u16 {
+        self.0
     }
 
     /// The ratio as a number.

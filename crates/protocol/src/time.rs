@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 pub struct Time(pub u64);
 
 /// A length of time in nanoseconds. Arithmetic saturates.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Span(pub u64);
 
 /// The earlier of two optional deadlines.
@@ -114,6 +114,12 @@ impl fmt::Display for Span {
             Some((unit, nanos)) => write!(f, "{}{unit}", self.0 / nanos),
             None => f.write_str("0s"),
         }
+    }
+}
+
+impl fmt::Debug for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

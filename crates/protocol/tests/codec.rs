@@ -6,32 +6,84 @@ use bytes::Bytes;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use spadger_protocol::codec::{Decoder, FrameError, encode};
+use spadger_protocol::codec::{Channel, Decoder, Direction, Encoder, Frame, FrameError, Version};
 use spadger_protocol::*;
 
 const ATTACHMENT: Attachment = Attachment { tenant: TenantId(1), id: 300 };
 const ID: TaskId = TaskId { index: 2, generation: 3 };
 
-fn bytes_of(message: &Message) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    encode(message.clone(), &mut bytes);
-    bytes
+/// The two ends of one direction of a connection.
+struct Link {
+    encoder: Encoder,
+    decoder: Decoder,
 }
 
-fn decode(chunks: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<Vec<Message>, FrameError> {
-    let (mut decoder, mut messages) = (Decoder::default(), Vec::new());
-    for chunk in chunks {
-        decoder.feed(chunk.as_ref());
-        while let Some(message) = decoder.next_message()? {
-            messages.push(message);
-        }
+impl Link {
+    fn new(version: Version, direction: Direction) -> Self {
+        let mut link = Self { encoder: Encoder::default(), decoder: Decoder::default() };
+        link.encoder.set_version(version);
+        link.decoder.set_version(version);
+        link.decoder.set_direction(Some(direction));
+        link
     }
-    Ok(messages)
+
+    fn send(&mut self, frames: impl IntoIterator<Item = Frame>) -> [Bytes; 2] {
+        frames.into_iter().for_each(|frame| self.encoder.encode(frame));
+        Channel::ALL.map(|channel| self.encoder.take(channel).unwrap_or_default())
+    }
+
+    fn receive(&mut self, channel: Channel, bytes: &[u8]) -> Result<Vec<Frame>, FrameError> {
+        self.decoder.feed(channel, bytes);
+        std::iter::from_fn(|| self.decoder.next_frame().transpose()).collect()
+    }
+
+    /// What comes out when both channels arrive together.
+    fn pass(&mut self, frames: impl IntoIterator<Item = Frame>) -> Result<Vec<Frame>, FrameError> {
+        let [control, work] = self.send(frames);
+        self.decoder.feed(Channel::Control, &control);
+        self.receive(Channel::Work, &work)
+    }
 }
 
-/// One of each message.
-fn samples() -> Vec<Message> {
-    let (attachment, pool, count, epoch, round) = (ATTACHMENT, PoolId(4), 5, 6, 7);
+fn frame(message: impl Into<Message>) -> Frame {
+    Frame::Message(message.into())
+}
+
+fn direction_of(frame: &Frame) -> Direction {
+    match frame {
+        Frame::Message(Message::ToClient(_)) => Direction::ToClient,
+        Frame::Message(Message::ToWorker(_)) => Direction::ToWorker,
+        Frame::Message(Message::FromWorker(_)) => Direction::FromWorker,
+        _ => Direction::FromClient,
+    }
+}
+
+fn pass_alone(version: Version, frame: &Frame) -> Result<Vec<Frame>, FrameError> {
+    Link::new(version, direction_of(frame)).pass([frame.clone()])
+}
+
+fn noops(indices: std::ops::Range<u32>) -> Vec<Task> {
+    let noop = |index| Task {
+        id: TaskId { index, generation: 0 },
+        work: Work::Noop,
+        payload: Payload::EMPTY,
+    };
+    indices.map(noop).collect()
+}
+
+fn grant(tasks: Vec<Task>) -> Frame {
+    frame(ToWorker::Grant(Grant {
+        attachment: ATTACHMENT,
+        class: Class::default(),
+        weight: 1,
+        answers: 2,
+        tasks,
+    }))
+}
+
+/// One of each frame that protocol 1 has.
+fn samples() -> Vec<Frame> {
+    let (attachment, pool, count, epoch, query) = (ATTACHMENT, PoolId(4), 5, 6, 7);
     let labels = vec![("k".into(), "v".into())];
     let needs = Needs {
         runner: Runner::Handler("h".into()),
@@ -39,6 +91,7 @@ fn samples() -> Vec<Message> {
         slots: 2,
         preferred: labels.clone(),
         prefer_wait: Span(31),
+        capabilities: Capabilities::default(),
     };
     let claim = Claim { tenant: TenantId(1), weight: 3, priority: -1, slots: 2 };
     let class = Class {
@@ -74,7 +127,9 @@ fn samples() -> Vec<Message> {
         labels,
         commands: true,
         handlers: vec!["h".into()],
-        ..Profile::plain("w", 13)
+        name: "w".into(),
+        slots: 13,
+        capabilities: Capabilities::default(),
     });
     let worker = hello(Role::Worker(profile.clone()));
     let load = Load { running: 14, queued: 15 };
@@ -89,70 +144,75 @@ fn samples() -> Vec<Message> {
         round_trip: Span(16),
         leaving: false,
     };
+    let probe = |lead| Probe { pool, claim, count, lead };
+    let census = Census {
+        clients: 25,
+        waiting: 26,
+        waits,
+        tenants: vec![tenant],
+        workers: vec![entry],
+        more: false,
+    };
+    let grant =
+        Grant { attachment, class: class.clone(), weight: 3, answers: 28, tasks: tasks.clone() };
     let mut samples = vec![
-        Message::Versions { oldest: 1, newest: 2 },
-        Message::Hello(hello(Role::Scheduler { address: "a:1".into() }).into()),
-        Message::Hello(worker.into()),
-        Message::Hello(hello(Role::Client).into()),
-        Message::Members {
+        Frame::Versions(1..=2),
+        Frame::Hello(
+            hello(Role::Scheduler(SchedulerProfile {
+                address: "a:1".into(),
+                capabilities: Capabilities::default(),
+            }))
+            .into(),
+        ),
+        Frame::Hello(worker.into()),
+        Frame::Hello(hello(Role::Client).into()),
+        Frame::Members {
             schedulers: vec![Member { id: NodeId(12), address: "a:1".into() }],
             keep_alive: Span(17),
         },
-        Message::Attach(attachment),
-        Message::Submit { class: class.clone(), tasks: tasks.clone() },
-        Message::Ack { outcomes: 18, roster: 19 },
-        Message::Adopt { attachment, epoch, roster: vec![NodeId(12)] },
-        Message::CountTraffic,
-        Message::TakeCensus,
-        Message::Cancel { attachment, ids: vec![ID] },
-        Message::Close(attachment),
-        Message::Roster {
+        frame(FromClient::Attach(attachment)),
+        frame(FromClient::Submit { class: class.clone(), tasks: tasks.clone() }),
+        frame(FromClient::Ack { outcomes: 18, roster: 19 }),
+        frame(FromClient::Adopt { attachment, epoch, roster: vec![NodeId(12)] }),
+        frame(FromClient::CountTraffic),
+        frame(FromClient::TakeCensus),
+        frame(FromClient::Cancel { attachment, ids: vec![ID] }),
+        frame(FromClient::Close(attachment)),
+        frame(ToClient::Roster {
             version: Some(19),
             joined: vec![(NodeId(12), profile)],
             left: vec![NodeId(20)],
-        },
-        Message::Room { tasks: 21, bytes: 22 },
-        Message::Outcomes { attachment, worker: Some(NodeId(12)), outcomes: outcomes.clone() },
-        Message::Adopted { attachment, certain: true },
-        Message::Traffic(Traffic { messages: 23, packets: 24 }),
-        Message::Census(
-            Census {
-                clients: 25,
-                waiting: 26,
-                waits,
-                tenants: vec![tenant],
-                workers: vec![entry],
-                more: false,
-            }
-            .into(),
-        ),
-        Message::Probe { pool, claim, count, lead: Lead::InTime },
-        Message::Knock { pool, claim, count, lead: Lead::Early },
-        Message::Withdraw { pool, count: 27 },
-        Message::Grant {
+        }),
+        frame(ToClient::Credit { tasks: 21, bytes: 22 }),
+        frame(ToClient::Outcomes {
             attachment,
-            class: class.clone(),
-            weight: 3,
-            answers: 28,
-            tasks: tasks.clone(),
-        },
-        Message::Refuse { count },
-        Message::Gauge { round },
-        Message::Release { attachment, count },
-        Message::Orphan(attachment),
-        Message::Fence { attachment, epoch },
-        Message::Ask { pool, count },
-        Message::Offer { slots: 29 },
-        Message::Done { attachment, window: 30, outcomes },
-        Message::HandBack { attachment, class, tasks },
-        Message::Load { round, load },
-        Message::Started { attachment, epoch, ids: vec![ID] },
-        Message::Fenced { attachment, epoch, certain: false },
-        Message::Cleared { certain: true },
-        Message::Leaving,
-        Message::Farewell,
-        Message::Reclaim(attachment),
-        Message::Probe { pool, claim, count, lead: Lead::None },
+            worker: Some(NodeId(12)),
+            outcomes: outcomes.clone(),
+        }),
+        frame(ToClient::Adopted { attachment, certain: true }),
+        frame(ToClient::Traffic(Traffic { messages: 23, packets: 24 })),
+        frame(ToClient::Census(census.into())),
+        frame(ToWorker::Probe(probe(Lead::InTime))),
+        frame(ToWorker::Knock(probe(Lead::Early))),
+        frame(ToWorker::Withdraw { pool, count: 27 }),
+        frame(ToWorker::Grant(grant)),
+        frame(ToWorker::Refuse { count }),
+        frame(ToWorker::Gauge { query }),
+        frame(ToWorker::Release { attachment, count }),
+        frame(ToWorker::Orphan(attachment)),
+        frame(ToWorker::Fence { attachment, epoch }),
+        frame(FromWorker::Ask { pool, count }),
+        frame(FromWorker::Offer { slots: 29 }),
+        frame(FromWorker::Done { attachment, window: 30, outcomes }),
+        frame(FromWorker::HandBack { attachment, class, tasks }),
+        frame(FromWorker::Load { query, load }),
+        frame(FromWorker::Started { attachment, epoch, ids: vec![ID] }),
+        frame(FromWorker::Fenced { attachment, epoch, certain: false }),
+        frame(FromWorker::Cleared { certain: true }),
+        frame(FromWorker::Leaving),
+        frame(ToWorker::Farewell),
+        frame(ToWorker::Reclaim(attachment)),
+        frame(ToWorker::Probe(probe(Lead::None))),
     ];
     // The policies and runners that those lack, and ids that count up and so are left out.
     let counting = |index| Task { id: TaskId { index, generation: 0 }, ..task(Work::Noop, b"") };
@@ -164,7 +224,7 @@ fn samples() -> Vec<Message> {
     ] {
         let needs = Some(Needs { runner, ..Needs::default() }.into());
         let class = Class { policy, needs, ..Class::default() };
-        samples.push(Message::Submit { class, tasks: [0, 1, 5, 6].map(counting).into() });
+        samples.push(frame(FromClient::Submit { class, tasks: [0, 1, 5, 6].map(counting).into() }));
     }
     samples
 }
@@ -172,12 +232,108 @@ fn samples() -> Vec<Message> {
 /// Peers of other builds rely on these bytes. Lines are added to the file, and never changed.
 #[test]
 fn the_bytes_of_protocol_version_1_stand() {
-    let hex = |message| {
-        bytes_of(message).iter().map(|byte| format!("{byte:02x}")).collect::<String>() + "\n"
+    let hex = |frame: Frame| {
+        let [bytes, _] = Link::new(Version::V1, direction_of(&frame)).send([frame]);
+        bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>() + "\n"
     };
-    let samples = samples();
-    assert_eq!(samples.iter().map(hex).collect::<String>(), include_str!("version-1.hex"));
-    assert_eq!(decode(samples.iter().map(bytes_of)), Ok(samples));
+    assert_eq!(samples().into_iter().map(hex).collect::<String>(), include_str!("version-1.hex"));
+    for frame in samples() {
+        assert_eq!(pass_alone(Version::V1, &frame), Ok(vec![frame]));
+    }
+}
+
+#[test]
+fn protocol_2_carries_all_that_protocol_1_does_and_capabilities_too() {
+    let capabilities: Capabilities = ["blobs"].into_iter().collect();
+    let profile = Profile { capabilities: capabilities.clone(), ..Profile::plain("w", 1) };
+    let hello = Frame::Hello(Hello { id: NodeId(1), role: Role::Worker(profile.into()) }.into());
+    let class =
+        Class { needs: Needs { capabilities, ..Needs::default() }.shared(), ..Class::default() };
+    let submit = frame(FromClient::Submit { class, tasks: noops(0..1) });
+    for frame in samples().into_iter().skip(1).chain([hello, submit]) {
+        assert_eq!(pass_alone(Version::V2, &frame), Ok(vec![frame]));
+    }
+}
+
+#[test]
+fn the_newest_shared_version_is_agreed() {
+    assert_eq!(Version::V2.agree(&(1..=7)), Some(Version::V2));
+    assert_eq!(Version::V2.agree(&(1..=1)), Some(Version::V1));
+    assert_eq!(Version::V1.agree(&(1..=2)), Some(Version::V1));
+    assert_eq!(Version::V2.agree(&(3..=7)), None);
+}
+
+#[test]
+fn a_message_of_another_direction_is_refused() {
+    let mut link = Link::new(Version::V1, Direction::FromClient);
+    assert_eq!(link.pass([frame(FromWorker::Offer { slots: 1 })]), Err(FrameError::Malformed));
+    let mut link = Link::new(Version::V2, Direction::FromClient);
+    link.decoder.set_direction(None);
+    assert_eq!(link.pass([frame(FromClient::TakeCensus)]), Err(FrameError::Malformed));
+}
+
+#[test]
+fn a_class_is_sent_once_and_again_only_after_many_others() {
+    let submit = |priority| {
+        let needs = Needs { runner: Runner::Handler("a-long-name".into()), ..Needs::default() };
+        let class = Class { priority, needs: needs.shared(), ..Class::default() };
+        frame(FromClient::Submit { class, tasks: noops(0..1) })
+    };
+    let mut link = Link::new(Version::V2, Direction::FromClient);
+    let mut has_name = |priority| {
+        let [_, bytes] = link.send([submit(priority)]);
+        assert_eq!(link.receive(Channel::Work, &bytes), Ok(vec![submit(priority)]));
+        bytes.windows(11).any(|window| window == b"a-long-name")
+    };
+    assert_eq!([0, 0, 1, 0, 1].map(&mut has_name), [true, false, true, false, false]);
+    assert!((2..40).all(&mut has_name));
+    assert_eq!([39, 0].map(has_name), [false, true]);
+}
+
+#[test]
+fn a_later_builds_status_is_a_failure_and_its_added_fields_are_skipped() {
+    let done = |outcomes| frame(FromWorker::Done { attachment: ATTACHMENT, window: 0, outcomes });
+    let mut link = Link::new(Version::V2, Direction::FromWorker);
+    let [_, empty] = link.send([done(Vec::new())]);
+    // One record, of status 15, with three bytes of fields.
+    let records = [1, 0, 0, 0, 0x1f, 3, 0, 0, 0, 9, 9, 9];
+    let mut bytes = [&empty[..empty.len() - 4], &records].concat();
+    bytes[0] += 8;
+    let failed = Outcome::bare(TaskId { index: 0, generation: 0 }, Status::Failed);
+    assert_eq!(link.receive(Channel::Work, &bytes), Ok(vec![done(vec![failed])]));
+}
+
+#[test]
+fn a_cancel_overtakes_work_and_is_repeated_behind_the_tasks_that_it_passed() {
+    let ids = |tasks: Vec<Task>| tasks.iter().map(|task| task.id).collect();
+    let cancel = |tasks| frame(ToWorker::Cancel { attachment: ATTACHMENT, ids: ids(tasks) });
+    let mut link = Link::new(Version::V2, Direction::ToWorker);
+    let [control, work] = link.send([grant(noops(0..2)), grant(noops(2..4)), cancel(noops(3..9))]);
+    assert_eq!(link.receive(Channel::Control, &control), Ok(vec![cancel(noops(3..9))]));
+    assert_eq!(
+        link.receive(Channel::Work, &work),
+        Ok(vec![grant(noops(0..2)), grant(noops(2..4)), cancel(noops(3..4))])
+    );
+}
+
+#[test]
+fn a_grant_that_the_end_of_its_attachment_overtook_still_answers_but_has_no_tasks() {
+    for end in [ToWorker::Close(ATTACHMENT), ToWorker::Orphan(ATTACHMENT)].map(frame) {
+        let mut link = Link::new(Version::V2, Direction::ToWorker);
+        let [control, work] = link.send([grant(noops(0..2)), end.clone()]);
+        assert_eq!(link.receive(Channel::Control, &control), Ok(vec![end]));
+        assert_eq!(link.receive(Channel::Work, &work), Ok(vec![grant(Vec::new())]));
+    }
+}
+
+#[test]
+fn work_never_overtakes_control_and_is_not_read_while_it_waits() {
+    let reclaim = frame(ToWorker::Reclaim(ATTACHMENT));
+    let mut link = Link::new(Version::V2, Direction::ToWorker);
+    let [control, work] = link.send([reclaim.clone(), grant(noops(0..1))]);
+    assert_eq!(link.receive(Channel::Work, &work), Ok(Vec::new()));
+    assert!(!link.decoder.wants(Channel::Work) && link.decoder.wants(Channel::Control));
+    assert_eq!(link.receive(Channel::Control, &control), Ok(vec![reclaim, grant(noops(0..1))]));
 }
 
 #[test]
@@ -210,38 +366,48 @@ fn the_largest_page_of_workers_fits_a_frame() {
     let profile = Profile {
         labels: vec![(text(), text()); limits::LABELS],
         handlers: vec![text(); limits::HANDLERS],
+        capabilities: (0..limits::CAPABILITIES).map(|n| format!("{n:0>32}")).collect(),
         ..Profile::plain(text(), limits::SLOTS)
     };
     assert_eq!(profile.check(), Ok(()));
     let joined = vec![(NodeId(u64::MAX), Arc::new(profile)); limits::PAGE];
-    let page =
-        Message::Roster { version: None, joined, left: vec![NodeId(u64::MAX); limits::WORKERS] };
-    assert_eq!(decode([bytes_of(&page)]), Ok(vec![page]));
+    let page = frame(ToClient::Roster {
+        version: None,
+        joined,
+        left: vec![NodeId(u64::MAX); limits::WORKERS],
+    });
+    assert!(pass_alone(Version::V2, &page) == Ok(vec![page.clone()]));
+    assert!(pass_alone(Version::V1, &page).is_ok());
 }
 
 #[test]
 fn an_oversized_frame_is_refused_from_its_length_alone() {
-    assert_eq!(
-        decode([(limits::FRAME as u32 + 1).to_le_bytes()]),
-        Err(FrameError::TooLarge(limits::FRAME + 1))
-    );
+    for version in [Version::V1, Version::V2] {
+        let length = (limits::FRAME as u32 + 1).to_le_bytes();
+        assert_eq!(
+            Link::new(version, Direction::FromClient).receive(Channel::Control, &length),
+            Err(FrameError::TooLarge(limits::FRAME + 1))
+        );
+    }
 }
 
 #[test]
 fn a_list_or_a_payload_over_its_limit_is_refused() {
-    let submit = |count, payload| {
-        let task = Task { id: ID, work: Work::Noop, payload: vec![0; payload].into() };
-        decode([bytes_of(&Message::Submit { class: Class::default(), tasks: vec![task; count] })])
-            .map(|_| ())
-    };
-    assert_eq!([submit(limits::BATCH, 0), submit(1, limits::PAYLOAD)], [Ok(()), Ok(())]);
-    assert_eq!(
-        [submit(limits::BATCH + 1, 0), submit(1, limits::PAYLOAD + 1)],
-        [Err(FrameError::Malformed), Err(FrameError::Malformed)]
-    );
+    for version in [Version::V1, Version::V2] {
+        let passes = |count, payload| {
+            let task = Task { id: ID, work: Work::Noop, payload: vec![0; payload].into() };
+            pass_alone(version, &grant(vec![task; count])).is_ok()
+        };
+        assert!(passes(limits::BATCH, 0) && passes(1, limits::PAYLOAD));
+        assert!(!passes(limits::BATCH + 1, 0) && !passes(1, limits::PAYLOAD + 1));
+    }
 }
 
-fn message() -> impl Strategy<Value = Message> {
+fn any_version() -> impl Strategy<Value = Version> {
+    proptest::sample::select(vec![Version::V1, Version::V2])
+}
+
+fn frame_to_worker() -> impl Strategy<Value = Frame> {
     let task = (any::<[u32; 2]>(), any::<u64>(), vec(any::<u8>(), 0..3)).prop_map(
         |([index, generation], nanos, payload)| Task {
             id: TaskId { index, generation },
@@ -249,26 +415,43 @@ fn message() -> impl Strategy<Value = Message> {
             payload: payload.into(),
         },
     );
-    let submit =
-        vec(task, 0..20).prop_map(|tasks| Message::Submit { class: Class::default(), tasks });
-    prop_oneof![submit, proptest::sample::select(samples())]
+    let mut others = samples();
+    others.retain(|frame| direction_of(frame) == Direction::ToWorker);
+    prop_oneof![vec(task, 0..20).prop_map(grant), proptest::sample::select(others)]
 }
 
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 1000, ..Config::default() })]
 
     #[test]
-    fn messages_survive_however_the_stream_is_cut(messages in vec(message(), 0..8), chunk in 1..64usize) {
-        let stream: Vec<u8> = messages.iter().flat_map(bytes_of).collect();
-        prop_assert_eq!(decode(stream.chunks(chunk)), Ok(messages));
+    fn frames_keep_their_order_however_the_control_channel_is_cut(
+        version in any_version(),
+        frames in vec(frame_to_worker(), 0..8),
+        chunk in 1..64usize,
+    ) {
+        let mut link = Link::new(version, Direction::ToWorker);
+        let [control, work] = link.send(frames.clone());
+        let mut received = link.receive(Channel::Work, &work).unwrap();
+        for bytes in control.chunks(chunk) {
+            received.extend(link.receive(Channel::Control, bytes).unwrap());
+        }
+        prop_assert_eq!(received, frames);
     }
 
     #[test]
-    fn a_damaged_frame_is_refused_or_is_another_message(message in message(), at: prop::sample::Index, byte: u8) {
-        let mut bytes = bytes_of(&message);
+    fn a_damaged_frame_is_refused_or_is_another_frame(
+        version in any_version(),
+        frame in proptest::sample::select(samples()[1..].to_vec()),
+        at: prop::sample::Index,
+        byte: u8,
+    ) {
+        let mut link = Link::new(version, direction_of(&frame));
+        let mut bytes = link.send([frame]).concat();
         *at.get_mut(&mut bytes) = byte;
-        for message in decode([bytes]).unwrap_or_default() {
-            prop_assert_eq!(decode([bytes_of(&message)]), Ok(vec![message]));
+        for frame in link.receive(Channel::Control, &bytes).unwrap_or_default() {
+            // A float may have become NaN, which is not equal to itself.
+            let again = pass_alone(version, &frame);
+            prop_assert_eq!(format!("{again:?}"), format!("{:?}", Ok::<_, ()>([frame])));
         }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use spadger_client::{Client, Observer};
 use spadger_link::{Timeouts, Unreachable};
+use spadger_protocol::codec::Version;
 use spadger_protocol::{Hello, Machine, NodeId, Role, Source};
 use spadger_scheduler::Scheduler;
 use spadger_worker::Worker;
@@ -45,7 +46,7 @@ impl Nodes {
     ) -> io::Result<Handle<Scheduler>> {
         let address = advertise.unwrap_or_else(|| listener.address().to_string());
         let options =
-            NodeOptions { listener: Some(listener), ..self.options(Role::Scheduler { address }) };
+            NodeOptions { listener: Some(listener), ..self.options(Role::scheduler(address)) };
         let config = spadger_scheduler::Config { worker_timeout: self.timeouts.worker };
         self.loops
             .spawn(on_loop, options, move |host| Scheduler::new(host.now, config, host.rng))
@@ -96,8 +97,12 @@ impl Nodes {
 
     fn options(&self, role: Role) -> NodeOptions {
         let hello = Hello { id: NodeId(entropy::seed()), role };
-        let link =
-            spadger_link::Config { hello, seeds: self.seeds.clone(), timeouts: self.timeouts };
+        let link = spadger_link::Config {
+            hello,
+            seeds: self.seeds.clone(),
+            timeouts: self.timeouts,
+            newest_version: Version::NEWEST,
+        };
         NodeOptions { network: self.network.clone(), listener: None, link }
     }
 }

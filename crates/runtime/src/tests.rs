@@ -1,19 +1,20 @@
 //! A real scheduler's guards, tried by a plain QUIC client that says whatever a test tells it to.
+//!
+//! It speaks protocol 1, which needs only one stream. The checks are the same for both versions.
 
 use std::net::{Ipv4Addr, SocketAddr};
 
 use quinn::{Connection, ConnectionError, Endpoint, RecvStream, SendStream};
 use spadger_link::{Config, Timeouts};
-use spadger_protocol::codec::{Decoder, encode};
+use spadger_protocol::codec::{Channel, Decoder, Direction, Encoder, Frame, Version};
 use spadger_protocol::{
-    Attachment, Class, Hello, Message, NodeId, Profile, Role, Task, TaskId, TenantId, Work, limits,
+    Attachment, Class, FromClient, FromWorker, Hello, Message, NodeId, Profile, Role, Task, TaskId,
+    TenantId, ToClient, Work, limits,
 };
 use spadger_scheduler::Scheduler;
 
 use crate::driver::NodeOptions;
 use crate::{EventLoops, Handle, Key, Listener, Network, entropy};
-
-const VERSIONS: Message = Message::Versions { oldest: Hello::OLDEST, newest: Hello::NEWEST };
 
 struct Served {
     key: Key,
@@ -32,8 +33,8 @@ async fn serve(key: Key) -> Served {
     let (loops, listener) =
         (EventLoops::start(1).unwrap(), Listener::bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap());
     let (address, timeouts) = (listener.address(), Timeouts::DEFAULT);
-    let hello = Hello { id: NodeId(1), role: Role::Scheduler { address: address.to_string() } };
-    let link = Config { hello, seeds: Vec::new(), timeouts };
+    let hello = Hello { id: NodeId(1), role: Role::scheduler(address.to_string()) };
+    let link = Config { hello, seeds: Vec::new(), timeouts, newest_version: Version::NEWEST };
     let options =
         NodeOptions { network: Network::new(&key, true).unwrap(), listener: Some(listener), link };
     let config = spadger_scheduler::Config { worker_timeout: timeouts.worker };
@@ -59,55 +60,59 @@ impl Served {
 
     async fn greet(&self, key: &Key, role: Role) -> Visitor {
         let mut visitor = self.dial(key).await.unwrap();
-        visitor
-            .say([VERSIONS, Message::Hello(Hello { id: NodeId(entropy::seed()), role }.into())])
-            .await;
+        let hello = Hello { id: NodeId(entropy::seed()), role };
+        visitor.send([Frame::Versions(1..=1), Frame::Hello(hello.into())]).await;
+        visitor.decoder.set_direction(Some(Direction::ToClient));
         visitor
     }
 
     async fn attach(&self, key: &Key, id: u64) -> (Visitor, Attachment) {
         let (mut visitor, attachment) =
             (self.greet(key, Role::Client).await, Attachment { tenant: key.tenant().id, id });
-        visitor.say([Message::Attach(attachment)]).await;
-        visitor.hear(|message| matches!(message, Message::Room { .. })).await;
+        visitor.say([FromClient::Attach(attachment)]).await;
+        visitor.hear(|message| matches!(message, ToClient::Credit { .. })).await;
         (visitor, attachment)
     }
 }
 
 impl Visitor {
-    async fn say(&mut self, messages: impl IntoIterator<Item = Message>) {
-        let mut bytes = Vec::new();
-        messages.into_iter().for_each(|message| encode(message, &mut bytes));
-        self.outgoing.write_all(&bytes).await.unwrap();
+    async fn send(&mut self, frames: impl IntoIterator<Item = Frame>) {
+        let mut encoder = Encoder::default();
+        frames.into_iter().for_each(|frame| encoder.encode(frame));
+        self.outgoing.write_all(&encoder.take(Channel::Control).unwrap()).await.unwrap();
     }
 
-    async fn hear(&mut self, wanted: impl Fn(&Message) -> bool) -> Message {
+    async fn say(&mut self, messages: impl IntoIterator<Item: Into<Message>>) {
+        self.send(messages.into_iter().map(|message| Frame::Message(message.into()))).await;
+    }
+
+    async fn next_frame(&mut self) -> Frame {
         if self.incoming.is_none() {
             self.incoming = Some(self.connection.accept_uni().await.unwrap());
         }
         loop {
-            match self.decoder.next_message().unwrap() {
-                Some(message) if wanted(&message) => return message,
-                Some(_) => {}
-                None => self.decoder.feed(
-                    &self
-                        .incoming
-                        .as_mut()
-                        .unwrap()
-                        .read_chunk(usize::MAX, true)
-                        .await
-                        .unwrap()
-                        .unwrap()
-                        .bytes,
-                ),
+            if let Some(frame) = self.decoder.next_frame().unwrap() {
+                return frame;
+            }
+            let chunk = self.incoming.as_mut().unwrap().read_chunk(usize::MAX, true).await;
+            self.decoder.feed(Channel::Control, &chunk.unwrap().unwrap().bytes);
+        }
+    }
+
+    async fn hear(&mut self, wanted: impl Fn(&ToClient) -> bool) -> ToClient {
+        loop {
+            if let Frame::Message(Message::ToClient(message)) = self.next_frame().await
+                && wanted(&message)
+            {
+                return message;
             }
         }
     }
 
     async fn waiting(&mut self) -> u64 {
-        self.say([Message::TakeCensus]).await;
-        let Message::Census(census) =
-            self.hear(|message| matches!(message, Message::Census(_))).await
+        self.say([FromClient::TakeCensus]).await;
+        let ToClient::Census(census) =
+            self.hear(|message| matches!(message, ToClient::Census(_))).await
         else {
             unreachable!()
         };
@@ -120,10 +125,10 @@ impl Visitor {
     }
 }
 
-fn submit(index: u32) -> Message {
+fn submit(index: u32) -> FromClient {
     let task =
         Task { id: TaskId { index, generation: 0 }, work: Work::Noop, payload: Default::default() };
-    Message::Submit { class: Class::default(), tasks: vec![task] }
+    FromClient::Submit { class: Class::default(), tasks: vec![task] }
 }
 
 #[tokio::test]
@@ -150,16 +155,18 @@ async fn a_bad_frame_closes_its_own_connection_and_no_other() {
     };
     for (id, (message, cause)) in (10..).zip([
         (
-            Message::Submit { class: Class::default(), tasks: (0..3).map(large).collect() },
+            FromClient::Submit { class: Class::default(), tasks: (0..3).map(large).collect() },
             "too much payload",
         ),
-        (Message::Offer { slots: 1 }, "unexpected"),
-        (submit(u32::MAX), "more tasks than there is room"),
+        (submit(u32::MAX), "more tasks than there is credit"),
     ]) {
         let (mut culprit, _) = served.attach(&served.key, id).await;
         culprit.say([message]).await;
         culprit.expect_close(cause).await;
     }
+    let (mut culprit, _) = served.attach(&served.key, 20).await;
+    culprit.say([FromWorker::Offer { slots: 1 }]).await;
+    culprit.expect_close("unexpected").await;
     assert_eq!(bystander.waiting().await, 1);
 }
 
@@ -167,12 +174,14 @@ async fn a_bad_frame_closes_its_own_connection_and_no_other() {
 async fn versions_are_negotiated_or_both_are_named() {
     let served = serve(Key::generate().unwrap()).await;
     let mut newer = served.dial(&served.key).await.unwrap();
-    newer.say([Message::Versions { oldest: 1, newest: 7 }]).await;
-    newer.hear(|message| matches!(message, Message::Hello(_))).await;
+    newer.send([Frame::Versions(1..=7)]).await;
+    assert_eq!(newer.next_frame().await, Frame::Versions(1..=2));
+    newer.decoder.set_version(Version::V2);
+    assert!(matches!(newer.next_frame().await, Frame::Hello(_)));
 
     let mut foreign = served.dial(&served.key).await.unwrap();
-    foreign.say([Message::Versions { oldest: 7, newest: 7 }]).await;
-    foreign.expect_close("protocol version 1 and the other version 7").await;
+    foreign.send([Frame::Versions(7..=7)]).await;
+    foreign.expect_close("protocol version 1 to 2 and the other version 7").await;
 }
 
 #[tokio::test]
@@ -200,10 +209,8 @@ async fn a_certificate_from_another_fleet_does_not_get_in() {
 async fn a_submit_only_key_is_no_worker_and_no_scheduler() {
     let served = serve(Key::generate().unwrap()).await;
     let ann = served.key.issue("ann", 1, 0).unwrap();
-    for role in [
-        Role::Worker(Profile::plain("w", 1).into()),
-        Role::Scheduler { address: "127.0.0.1:1".into() },
-    ] {
+    for role in [Role::Worker(Profile::plain("w", 1).into()), Role::scheduler("127.0.0.1:1".into())]
+    {
         served.greet(&ann, role).await.expect_close("submit-only").await;
     }
     let impostor = serve(ann).await;
@@ -219,10 +226,10 @@ async fn a_tenant_cannot_adopt_cancel_or_close_anothers_tasks() {
     owner.say([submit(0)]).await;
 
     let (adopt, ids) = (
-        Message::Adopt { attachment, epoch: 1, roster: Vec::new() },
+        FromClient::Adopt { attachment, epoch: 1, roster: Vec::new() },
         vec![TaskId { index: 0, generation: 0 }],
     );
-    for message in [adopt, Message::Cancel { attachment, ids }, Message::Close(attachment)] {
+    for message in [adopt, FromClient::Cancel { attachment, ids }, FromClient::Close(attachment)] {
         // The same number under another tenant is another attachment.
         let (mut other, _) = served.attach(&bob, attachment.id).await;
         other.say([message]).await;
@@ -252,9 +259,9 @@ async fn a_tenants_census_has_no_other_tenants_figures() {
         (1..).zip([(&ann, "ann"), (&bob, "bob"), (&served.key, "ann bob fleet")])
     {
         let (mut visitor, _) = served.attach(key, id).await;
-        visitor.say([Message::TakeCensus]).await;
-        let Message::Census(census) =
-            visitor.hear(|message| matches!(message, Message::Census(_))).await
+        visitor.say([FromClient::TakeCensus]).await;
+        let ToClient::Census(census) =
+            visitor.hear(|message| matches!(message, ToClient::Census(_))).await
         else {
             unreachable!()
         };

@@ -44,8 +44,8 @@ pub(crate) struct Transport {
     timers: BTreeSet<(Time, ConnectionHandle)>,
     arrived: Vec<(usize, Datagram)>,
     /// Events for the next turn: failures found while carrying out this one's commands.
-    deferred: Vec<Event>,
-    lookups: JoinSet<Event>,
+    deferred: Vec<Event<'static>>,
+    lookups: JoinSet<Event<'static>>,
     /// Whether a socket or a lookup is new. Only a turn starts to wait on it.
     has_unwatched: bool,
     packets: u64,
@@ -177,9 +177,9 @@ impl Transport {
     /// Carries out a command. Anything that it queues goes out with [`Transport::transmit`].
     pub(crate) fn execute(&mut self, now: Time, command: Command) {
         match command {
-            Command::Send(peer, message) => {
+            Command::Send(peer, channel, bytes) => {
                 if let Some(&handle) = self.handles.get(peer) {
-                    self.touch(handle).queue(message);
+                    self.touch(handle).queue(channel, bytes);
                 }
             }
             Command::Ping(peer) => {
@@ -189,6 +189,7 @@ impl Transport {
             }
             Command::Close(peer, cause) => {
                 if let Some(handle) = self.handles.remove(peer) {
+                    self.flush(now, handle);
                     self.touch(handle).close(now, &cause);
                 }
             }
@@ -245,16 +246,12 @@ impl Transport {
 
     /// Sends what the turn has queued: one write, and as few packets as hold it, for each peer.
     pub(crate) fn transmit(&mut self, now: Time) {
-        for handle in self.touched.drain(..) {
+        let mut touched = std::mem::take(&mut self.touched);
+        for handle in touched.drain(..) {
+            self.flush(now, handle);
             let connection =
                 self.connections[handle.0].as_mut().expect("a touched connection exists");
             connection.touched = false;
-            self.packets += connection.transmit(
-                now,
-                &self.sockets[connection.socket],
-                &mut self.endpoint,
-                handle,
-            );
 
             let wanted = connection.deadline().map(|at| Time(at.0.next_multiple_of(TIMER_GRID.0)));
             if connection.is_gone() || wanted.is_some_and(|at| at < connection.armed) {
@@ -267,6 +264,14 @@ impl Transport {
                 }
             }
         }
+        self.touched = touched;
+    }
+
+    /// Sends what one connection can.
+    fn flush(&mut self, now: Time, handle: ConnectionHandle) {
+        let connection = self.connections[handle.0].as_mut().expect("the connection exists");
+        let socket = &self.sockets[connection.socket];
+        self.packets += connection.transmit(now, socket, &mut self.endpoint, handle);
     }
 
     pub(crate) fn deadline(&self) -> Option<Time> {

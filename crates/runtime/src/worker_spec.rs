@@ -36,11 +36,10 @@ impl WorkerSpec {
         }
         let Self { ref name, config, ref labels, commands, .. } = *self;
         let profile = Profile {
-            name: name.clone(),
-            slots: config.slots,
             labels: labels.clone(),
             commands,
             handlers,
+            ..Profile::plain(name, config.slots)
         };
         profile.check().map(|()| profile)
     }

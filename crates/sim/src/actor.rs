@@ -1,7 +1,7 @@
 //! Any of the three machines, so that one simulated host can run whichever it is given.
 
 use spadger_client::Client;
-use spadger_protocol::{Input, Machine, Outbox, Peer, Source, Time, Violation};
+use spadger_protocol::{Input, Machine, Message, Outbox, Peer, Source, Time, Violation};
 use spadger_scheduler::Scheduler;
 use spadger_worker::{Executor, Worker};
 
@@ -32,8 +32,15 @@ impl<S: Source, E: Executor> Actor<S, E> {
 }
 
 impl<S: Source, E: Executor> Machine for Actor<S, E> {
-    fn handle(&mut self, now: Time, input: Input, out: &mut Outbox) -> Result<(), Violation> {
-        each!(self, machine => machine.handle(now, input, out))
+    type Incoming = Message;
+
+    fn handle(
+        &mut self,
+        now: Time,
+        input: Input<Message>,
+        out: &mut Outbox,
+    ) -> Result<(), Violation> {
+        each!(self, machine => machine.handle(now, input.narrow()?, out))
     }
 
     fn advance(&mut self, now: Time, out: &mut Outbox) {
@@ -50,5 +57,9 @@ impl<S: Source, E: Executor> Machine for Actor<S, E> {
 
     fn is_drained(&self) -> bool {
         each!(self, machine => machine.is_drained())
+    }
+
+    fn check_invariants(&self) {
+        each!(self, machine => machine.check_invariants());
     }
 }

@@ -128,10 +128,7 @@ impl<'a> World<'a> {
             Victim::Scheduler(_) => {
                 let config = spadger_scheduler::Config { worker_timeout: Timeouts::DEFAULT.worker };
                 let scheduler = Scheduler::new(self.cluster.now(), config, rng);
-                (
-                    Role::Scheduler { address: self.cluster.address(host) },
-                    Actor::Scheduler(scheduler.into()),
-                )
+                (Role::scheduler(self.cluster.address(host)), Actor::Scheduler(scheduler.into()))
             }
             Victim::Worker(index) => {
                 let plan = &self.fleet.workers[index as usize];

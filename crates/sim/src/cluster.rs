@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv6Addr, SocketAddr};
 
 use rand::RngExt;
-use spadger_link::{Command, Config, Event, Node, Timeouts};
+use spadger_link::{Command, Config, Event, GOODBYE, Node, Timeouts};
+use spadger_protocol::codec::{Channel, Version};
 use spadger_protocol::{
     Hello, Machine, NodeId, Peer, PeerMap, Rng, Role, Span, Tenant, Time, Violation, earliest,
     seeded,
@@ -30,6 +31,9 @@ pub struct Cluster<M> {
     packets: Agenda<Packet>,
     /// The directions in which nothing gets through.
     cuts: BTreeSet<(u32, u32)>,
+    /// The directions in which the work channel is slower, as behind a large payload, and by how much.
+    backlogs: BTreeMap<(u32, u32), Span>,
+    checks_invariants: bool,
     turns: Turns,
     violations: Vec<String>,
     rng: Rng,
@@ -41,6 +45,7 @@ struct Host<M> {
     /// Whether it has no delay to any other host.
     beside_all: bool,
     tenant: Tenant,
+    newest_version: Version,
     life: Option<Life<M>>,
 }
 
@@ -66,6 +71,7 @@ impl<M: Machine> Cluster<M> {
                     address: nowhere,
                     beside_all: false,
                     tenant: Tenant::fleet(),
+                    newest_version: Version::NEWEST,
                     life: None,
                 })
                 .collect(),
@@ -75,6 +81,8 @@ impl<M: Machine> Cluster<M> {
             wires: Wires::default(),
             packets: Agenda::default(),
             cuts: BTreeSet::new(),
+            backlogs: BTreeMap::new(),
+            checks_invariants: false,
             turns: Turns::new(hosts as usize),
             violations: Vec::new(),
             rng: seeded(seed, crate::NETWORK_STREAM),
@@ -122,12 +130,23 @@ impl<M: Machine> Cluster<M> {
         self.hosts[host as usize].tenant = tenant;
     }
 
+    /// Has the host's next lives speak no protocol newer than `version`.
+    pub fn limit_version(&mut self, host: u32, version: Version) {
+        self.hosts[host as usize].newest_version = version;
+    }
+
+    /// Has every node check its invariants after each of its turns.
+    pub fn check_invariants(&mut self) {
+        self.checks_invariants = true;
+    }
+
     /// Starts a new life on a stopped host.
     pub fn start(&mut self, host: u32, role: Role, seeds: Vec<String>, machine: M) {
         let config = Config {
             hello: Hello { id: NodeId(self.rng.random()), role },
             seeds,
             timeouts: Timeouts::DEFAULT,
+            newest_version: self.hosts[host as usize].newest_version,
         };
         let life = Life {
             node: Node::new(config, machine, self.fork_rng()),
@@ -164,6 +183,15 @@ impl<M: Machine> Cluster<M> {
         Some(life.node)
     }
 
+    /// Ends the host's life with a goodbye to each peer, whatever work it has.
+    pub fn stop(&mut self, host: u32) {
+        let Some(life) = &self.hosts[host as usize].life else { return };
+        for peer in life.ends.iter().map(|(peer, _)| peer).collect::<Vec<_>>() {
+            self.execute(host, Command::Close(peer, GOODBYE.into()));
+        }
+        self.crash(host);
+    }
+
     /// Stops the host's clock from giving it turns, as SIGSTOP would.
     pub fn pause(&mut self, host: u32) {
         if let Some(life) = &mut self.hosts[host as usize].life {
@@ -193,6 +221,11 @@ impl<M: Machine> Cluster<M> {
         }
     }
 
+    /// Delays the work channel from one host to another by `delay`, so that control overtakes it.
+    pub fn set_backlog(&mut self, from: u32, to: u32, delay: Span) {
+        self.backlogs.insert((from, to), delay);
+    }
+
     /// Runs the next instant, unless it is after `limit`. Then the clock stops at `limit`.
     pub fn step(&mut self, limit: Time) -> bool {
         let next = earliest(self.packets.next_time(), self.turns.next_time())
@@ -215,26 +248,29 @@ impl<M: Machine> Cluster<M> {
             return self.turns.arm(host, None);
         };
         let commands: Vec<_> = life.node.advance(self.now).collect();
-        let (deadline, drained) = (life.node.deadline(), life.node.machine().is_drained());
-        self.turns.arm(host, deadline);
-        commands.into_iter().for_each(|command| self.execute(host, command));
-        if drained {
-            for peer in self.life(host).ends.iter().map(|(peer, _)| peer).collect::<Vec<_>>() {
-                self.execute(host, Command::Close(peer, "it has shut down".into()));
-            }
-            self.crash(host);
+        if self.checks_invariants {
+            life.node.check_invariants();
+        }
+        let is_drained = life.node.machine().is_drained();
+        self.turns.arm(host, life.node.deadline());
+        for command in commands {
+            self.execute(host, command);
+        }
+        if is_drained {
+            self.stop(host);
         }
     }
 
     fn execute(&mut self, host: u32, command: Command) {
-        let end = |cluster: &mut Self, peer| cluster.life(host).ends.get(peer).copied();
         match command {
-            Command::Send(peer, message) => {
-                end(self, peer).map_or((), |end| self.send(end, Frame::Message(message)))
+            Command::Send(peer, channel, bytes) => {
+                self.send_to(host, peer, Frame::Data(channel, bytes));
             }
-            Command::Ping(peer) => end(self, peer).map_or((), |end| self.send(end, Frame::Ping)),
+            Command::Ping(peer) => self.send_to(host, peer, Frame::Ping),
             Command::Close(peer, cause) => {
-                self.violations.extend(cause.starts_with(Violation::PREFIX).then(|| cause.clone()));
+                if cause.starts_with(Violation::PREFIX) {
+                    self.violations.push(cause.clone());
+                }
                 if let Some(end) = self.life(host).ends.remove(peer) {
                     self.shut(end);
                     self.send(end, Frame::Close(cause));
@@ -263,7 +299,7 @@ impl<M: Machine> Cluster<M> {
         self.hosts[host as usize].life.as_mut().expect("the host is running")
     }
 
-    fn tell(&mut self, host: u32, event: Event) {
+    fn tell(&mut self, host: u32, event: Event<'_>) {
         let now = self.now;
         self.life(host).node.handle(now, event);
         self.turns.wake(host);
@@ -273,15 +309,27 @@ impl<M: Machine> Cluster<M> {
         [end, end.other()].iter().all(|&end| !self.hosts[self.wires.host(end) as usize].beside_all)
     }
 
-    /// Closes one end. Some of what it had sent never gets out.
+    /// Closes one end. What it has sent gets one chance, as in the runtime, so the last of it may be lost.
     fn shut(&mut self, end: End) {
         let in_flight = Span(self.rng.random_range(0..=self.latency.round_trip.0));
         self.wires.shut(end, self.now + in_flight);
     }
 
+    fn send_to(&mut self, host: u32, peer: Peer, frame: Frame) {
+        if let Some(&end) = self.life(host).ends.get(peer) {
+            self.send(end, frame);
+        }
+    }
+
     fn send(&mut self, from: End, frame: Frame) {
-        let trip = if self.is_remote(from) { self.latency.trip(&mut self.rng) } else { Span::ZERO };
-        let at = self.wires.arrival(from, self.now + trip);
+        let mut trip =
+            if self.is_remote(from) { self.latency.trip(&mut self.rng) } else { Span::ZERO };
+        let channel = if let Frame::Data(channel, _) = frame { channel } else { Channel::Control };
+        if channel == Channel::Work {
+            let hosts = (self.wires.host(from), self.wires.host(from.other()));
+            trip += self.backlogs.get(&hosts).copied().unwrap_or_default();
+        }
+        let at = self.wires.arrival(from, channel, self.now + trip);
         self.packets.push(at, Packet { from, frame });
     }
 
@@ -330,7 +378,7 @@ impl<M: Machine> Cluster<M> {
                 let tenant = self.hosts[self.wires.host(from) as usize].tenant.clone();
                 self.tell(host, Event::Opened(peer, tenant));
             }
-            Frame::Message(message) => self.tell(host, Event::Message(peer, message)),
+            Frame::Data(channel, bytes) => self.tell(host, Event::Received(peer, channel, &bytes)),
             Frame::Dial(_) | Frame::Ping | Frame::Resend => {}
         }
         if self.wires.owe_ack(end) {

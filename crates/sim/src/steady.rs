@@ -48,6 +48,25 @@ struct Letter {
     message: Message,
 }
 
+/// Evaluates `$body` with the machine of a node, whose type depends on the node's number.
+macro_rules! on_machine {
+    ($world:ident, $node:ident, $machine:ident => $body:expr) => {{
+        let index = $node as usize;
+        let first_client = $world.schedulers.len();
+        let first_worker = first_client + $world.clients.len();
+        if index >= first_worker {
+            let $machine = &mut $world.workers[index - first_worker];
+            $body
+        } else if index >= first_client {
+            let $machine = &mut $world.clients[index - first_client];
+            $body
+        } else {
+            let $machine = &mut $world.schedulers[index];
+            $body
+        }
+    }};
+}
+
 impl<'a> World<'a> {
     pub(crate) fn new(fleet: &'a Fleet, plans: &'a [Plan]) -> Self {
         let mut streams = (NETWORK_STREAM..).map(|stream| seeded(plans[0].seed, stream));
@@ -79,8 +98,8 @@ impl<'a> World<'a> {
 
     fn connect(&mut self) {
         let Self { fleet, plans, .. } = *self;
-        let schedulers = (0..fleet.schedulers)
-            .map(|_| (Role::Scheduler { address: String::new() }, Tenant::fleet()));
+        let schedulers =
+            (0..fleet.schedulers).map(|_| (Role::scheduler(String::new()), Tenant::fleet()));
         let clients = plans.iter().map(|plan| (Role::Client, plan.stream.tenant.clone()));
         let workers =
             fleet.workers.iter().map(|plan| (Role::Worker(plan.profile.clone()), Tenant::fleet()));
@@ -164,31 +183,23 @@ impl<'a> World<'a> {
         }
         self.turns.fire(self.now);
         while let Some(node) = self.turns.pop_ready() {
-            let (now, (machine, out)) = (self.now, self.machine(node));
-            machine.advance(now, out);
-            let deadline = machine.deadline();
+            let deadline = on_machine!(self, node, machine => {
+                machine.advance(self.now, &mut self.out);
+                machine.deadline()
+            });
             self.turns.arm(node, deadline);
             self.post(node);
         }
         true
     }
 
-    fn deliver(&mut self, node: u32, input: Input) {
-        let (now, (machine, out)) = (self.now, self.machine(node));
-        machine.handle(now, input, out).expect("the machines keep to their own protocol");
+    fn deliver(&mut self, node: u32, input: Input<Message>) {
+        let handled = on_machine!(self, node, machine => {
+            input.narrow().and_then(|input| machine.handle(self.now, input, &mut self.out))
+        });
+        handled.expect("the machines keep to their own protocol");
         self.turns.wake(node);
         self.post(node);
-    }
-
-    fn machine(&mut self, node: u32) -> (&mut dyn Machine, &mut Outbox) {
-        let machine: &mut dyn Machine = match node.checked_sub(self.fleet.schedulers) {
-            None => &mut self.schedulers[node as usize],
-            Some(other) => match (other as usize).checked_sub(self.clients.len()) {
-                None => &mut self.clients[other as usize],
-                Some(worker) => &mut self.workers[worker],
-            },
-        };
-        (machine, &mut self.out)
     }
 
     fn post(&mut self, from: u32) {

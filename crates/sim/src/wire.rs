@@ -1,9 +1,11 @@
 //! Simulated connections, with QUIC's promises: a stream arrives in order and without gaps, up to
-//! some point, and resends what a partition dropped. Pings, acknowledgements and closes may be lost.
+//! some point, and resends what a partition dropped. Its two streams may pass each other. Pings, acknowledgements and closes may be lost.
 
 use std::net::SocketAddr;
 
-use spadger_protocol::{Message, Peer, Span, Time};
+use bytes::Bytes;
+use spadger_protocol::codec::Channel;
+use spadger_protocol::{Peer, Span, Time};
 
 #[derive(Debug, Default)]
 pub(crate) struct Wires {
@@ -27,7 +29,7 @@ pub(crate) enum Frame {
     Dial(Span),
     /// The handshake, first on each stream.
     Open,
-    Message(Message),
+    Data(Channel, Bytes),
     /// The first packet after a partition, which brings all that was dropped.
     Resend,
     Ping,
@@ -42,7 +44,8 @@ struct State {
     dialled_at: Option<SocketAddr>,
     /// Its name to its node, while it is open.
     peer: Option<Peer>,
-    last_arrival: Time,
+    /// By channel.
+    last_arrivals: [Time; 2],
     /// Nothing of its stream arrives from this time on.
     silent_from: Time,
     dropped: Vec<Frame>,
@@ -73,7 +76,7 @@ impl Wires {
             host,
             dialled_at,
             peer,
-            last_arrival: Time::ZERO,
+            last_arrivals: [Time::ZERO; 2],
             silent_from: Time::NEVER,
             dropped: Vec::new(),
             ack_in_flight: false,
@@ -104,9 +107,9 @@ impl Wires {
         self.ends[end.0].dialled_at.is_none_or(|dialled| dialled == hosts_address)
     }
 
-    /// When a packet arrives that could at `earliest`, but may not overtake.
-    pub(crate) fn arrival(&mut self, from: End, earliest: Time) -> Time {
-        let last = &mut self.ends[from.0].last_arrival;
+    /// When a packet arrives that could at `earliest`, but may not overtake on its channel.
+    pub(crate) fn arrival(&mut self, from: End, channel: Channel, earliest: Time) -> Time {
+        let last = &mut self.ends[from.0].last_arrivals[channel as usize];
         *last = earliest.max(*last);
         *last
     }
@@ -132,11 +135,11 @@ impl Wires {
             frame @ (Frame::Close(_) | Frame::Dial(_)) => (Vec::new(), reaches.then_some(frame)),
             _ if now >= sender.silent_from => (Vec::new(), None),
             frame if reaches => (std::mem::take(&mut sender.dropped), Some(frame)),
-            frame @ (Frame::Open | Frame::Message(_)) if sender.peer.is_some() => {
+            frame @ (Frame::Open | Frame::Data(..)) if sender.peer.is_some() => {
                 sender.dropped.push(frame);
                 (Vec::new(), None)
             }
-            Frame::Open | Frame::Message(_) => {
+            Frame::Open | Frame::Data(..) => {
                 sender.silent_from = now;
                 (Vec::new(), None)
             }

@@ -1,9 +1,25 @@
 //! What `adaptive` adds to late binding: where a pool's probes go, how many, and how far ahead.
 //!
-//! Time is counted in rounds: how long a probe takes to draw an ask from an idle worker. A task
-//! that has waited a round is overdue. `docs/scheduling.md` explains each addition.
+//! Time is counted in *rounds*: how long a probe takes to draw an ask from an idle worker. A task is
+//! *fresh* in the turn in which it arrives, and *overdue* once it has waited a round. In each turn
+//! in which a pool is awake, it does these, in order:
+//!
+//! 1. It fills the workers' open windows, which needs no probe.
+//! 2. It withdraws what a wide job has left over, so that its next job overtakes no one.
+//! 3. It knocks where workers have offered idle slots, for fresh and overdue tasks.
+//! 4. It reserves d places for each fresh task that got no offer. One that got an offer is
+//!    *deferred*, and has its reservations only if it becomes overdue.
+//! 5. Once a round, it knocks at random for overdue tasks, out of a budget.
+//!
+//! Whatever the hints say, every task has d reservations after a round. So a stale hint costs time,
+//! and never strands a task. `docs/scheduling.md` gives the reason for each step.
+//!
+//! For example, three tasks arrive, with d = 2 and one slot on offer. The pool knocks there, and
+//! sends four probes. If the knock draws an ask, and two of the probes do, the pool is empty, and
+//! withdraws the other two. If another scheduler took the slot first, two more probes go out a round
+//! later.
 
-use spadger_protocol::{Lead, Message, Peer, Span, Time};
+use spadger_protocol::{Lead, Peer, Span, Time};
 
 use super::Turn;
 use super::hints::Hints;
@@ -69,8 +85,8 @@ impl Adaptive {
         hints: &Hints,
         turn: &mut Turn<'_>,
     ) {
-        let (age, round) =
-            (pool.oldest().map_or(Span::ZERO, |oldest| turn.now - oldest), round(turn));
+        let age = pool.oldest().map_or(Span::ZERO, |oldest| turn.now - oldest);
+        let round = round(turn);
         if granted > 0 && age >= round && !pool.is_reserved_at(worker) {
             let count = (granted as usize).min(pool.waiting()) as u32;
             pool.probe(worker, count, lead(pool, age, round, hints), turn.out);
@@ -78,26 +94,31 @@ impl Adaptive {
     }
 
     pub(super) fn advance(&mut self, pool: &mut Pool, hints: &mut Hints, turn: &mut Turn<'_>) {
-        let (now, round) = (turn.now, round(turn));
+        let now = turn.now;
+        let round = round(turn);
         if allows_prefetch(pool) {
             fill_windows(pool, hints, round, turn);
         }
         let fresh = std::mem::take(&mut self.fresh).min(pool.waiting());
         let Some(oldest) = pool.oldest() else { return };
-        let (age, workers) = (now - oldest, turn.books.workers.group(&pool.class).len());
-        let overdue = pool.waiting_since(now - round);
-        let backlog =
-            Backlog { fresh, overdue, age, round, lead: lead(pool, age, round, hints), workers };
-
-        // An ask that finds nothing left idles a slot for a round, so short tasks earn fewer.
-        let rounds_per_task = hints.mean_task().map_or(0.0, |mean| mean.0 as f64 / round.0 as f64);
-        self.budget += fresh as f64 * (rounds_per_task.sqrt() / 3.0).min(MOST_REPROBES);
+        let age = now - oldest;
+        let backlog = Backlog {
+            fresh,
+            overdue: pool.waiting_since(now - round),
+            age,
+            round,
+            lead: lead(pool, age, round, hints),
+            workers: turn.books.count_candidates(&pool.class),
+        };
+        self.budget += fresh as f64 * reprobes_per_task(hints.mean_task(), round);
         let round_ended = self.reprobe_at.take_if(|at| *at <= now).is_some();
         if round_ended {
             self.knocked = 0;
         }
 
-        if self.front.replace(oldest).is_some_and(|last| last < oldest) {
+        let front_moved_on = self.front.is_some_and(|last| last < oldest);
+        self.front = Some(oldest);
+        if front_moved_on {
             withdraw_leftovers(pool, backlog, turn);
         }
         let served_by_offers = self.take_offers(pool, backlog, hints, turn);
@@ -126,10 +147,11 @@ impl Adaptive {
         let spare = (probes - fresh)
             .min(hints.offers() / OFFERS_PER_SPARE)
             .min(hints.offers().saturating_sub(fresh));
-        let (wanted, mut taken) = (fresh + spare + overdue.saturating_sub(self.knocked), 0);
-        let suits = |worker| turn.books.workers.suits(worker, &pool.class);
+        let wanted = fresh + spare + overdue.saturating_sub(self.knocked);
+        let mut taken = 0;
+        let suits = |worker| turn.books.workers().suits(worker, &pool.class);
         while let Some((worker, count)) = hints.take_offer(wanted - taken, suits) {
-            turn.out.send(worker, Message::Knock { pool: pool.id, claim: pool.claim, count, lead });
+            pool.knock(worker, count, lead, turn.out);
             taken += count as usize;
         }
         self.knocked += taken.saturating_sub(fresh + spare);
@@ -145,7 +167,8 @@ impl Adaptive {
         round_ended: bool,
         turn: &mut Turn<'_>,
     ) {
-        let (ratio, mut tasks) = (pool.ratio, backlog.fresh - served_by_offers);
+        let ratio = pool.ratio;
+        let mut tasks = backlog.fresh - served_by_offers;
         self.deferred += served_by_offers;
         if round_ended && backlog.overdue > 0 {
             tasks += std::mem::take(&mut self.deferred);
@@ -157,6 +180,7 @@ impl Adaptive {
         let most = ratio.ceil(pool.waiting() + self.widest).saturating_sub(pool.reserved());
         let least = ratio.ceil(pool.waiting() - self.deferred).saturating_sub(pool.reserved());
         let probes = ratio.draw(tasks, turn.rng).clamp(least, most);
+        tracing::debug!(pool = ?pool.id, ?backlog, served_by_offers, probes, "probing");
         pool.probe_at_random(probes, backlog.lead, turn);
     }
 
@@ -172,17 +196,26 @@ impl Adaptive {
         if backlog.age > backlog.round * STARVED_ROUNDS {
             count = count.max(2 * ratio.ceil(1));
         }
-        for &worker in turn.books.workers.sample(&pool.class, count, turn.rng) {
-            turn.out.send(
-                worker,
-                Message::Knock { pool: pool.id, claim: pool.claim, count: 1, lead: backlog.lead },
-            );
+        tracing::debug!(pool = ?pool.id, count, "re-probing");
+        for &worker in turn.books.sample(&pool.class, count, turn.rng) {
+            pool.knock(worker, 1, backlog.lead, turn.out);
         }
     }
 }
 
+/// How many re-probes a task earns.
+///
+/// A re-probe may save the task a wait of the order of a task's length. But one that draws an ask
+/// too late idles a slot for a round. So the count grows with the ratio of the two, and by its root,
+/// since each further re-probe is less likely to be the one that helps. The divisor was tuned in the
+/// simulator: it gives one re-probe to tasks of nine rounds, and the most from about 150.
+fn reprobes_per_task(mean_task: Option<Span>, round: Span) -> f64 {
+    let rounds_per_task = mean_task.map_or(0.0, |mean| mean.0 as f64 / round.0 as f64);
+    (rounds_per_task.sqrt() / 3.0).min(MOST_REPROBES)
+}
+
 fn round(turn: &Turn<'_>) -> Span {
-    let round_trip = turn.books.workers.mean_round_trip();
+    let round_trip = turn.books.workers().mean_round_trip();
     (round_trip + round_trip / 10).max(SHORTEST_ROUND)
 }
 
@@ -194,10 +227,12 @@ fn allows_prefetch(pool: &Pool) -> bool {
 
 fn lead(pool: &Pool, age: Span, round: Span, hints: &Hints) -> Lead {
     let short = round * EARLY_ROUNDS;
-    match allows_prefetch(pool) {
-        false => Lead::None,
-        true if age >= short || hints.mean_task().is_some_and(|mean| mean < short) => Lead::Early,
-        true => Lead::InTime,
+    if !allows_prefetch(pool) {
+        Lead::None
+    } else if age >= short || hints.mean_task().is_some_and(|mean| mean < short) {
+        Lead::Early
+    } else {
+        Lead::InTime
     }
 }
 
@@ -214,15 +249,15 @@ fn withdraw_leftovers(pool: &mut Pool, backlog: Backlog, turn: &mut Turn<'_>) {
 fn fill_windows(pool: &mut Pool, hints: &mut Hints, round: Span, turn: &mut Turn<'_>) {
     while pool.waiting() > 0
         && let Some((peer, window)) =
-            hints.next_window(|worker| turn.books.workers.suits(worker, &pool.class))
+            hints.next_window(|worker| turn.books.workers().suits(worker, &pool.class))
     {
-        let worker = &turn.books.workers.all[peer];
+        let worker = &turn.books.workers()[peer];
         let stalled = worker.granted > 0 && turn.now - worker.progressed > round * STALLED_ROUNDS;
         if stalled || worker.granted >= window {
             // Its next outcomes open it again.
             hints.set_window(peer, 0);
         } else {
-            pool.grant(peer, window - worker.granted, false, turn);
+            pool.fill_window(peer, window - worker.granted, turn);
         }
     }
 }

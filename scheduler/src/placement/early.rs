@@ -5,21 +5,23 @@ use std::collections::{BTreeMap, BinaryHeap};
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
-use spadger_protocol::{Load, Message, Peer, Policy, Task, Time};
+use spadger_protocol::{Load, Peer, Policy, Task, Time, ToWorker};
 
 use super::Turn;
-use crate::attachments::TableKey;
-use crate::books::{Batch, weed};
+use crate::batch::{AttachmentKey, Batch, discard};
+use crate::books::Binding;
 
 /// Jobs that wait for their sampled workers to report their loads.
 #[derive(Debug, Default)]
 pub(super) struct Early {
-    rounds: BTreeMap<u64, Round>,
-    last_round: u64,
+    /// By the number of their query.
+    samplings: BTreeMap<u64, Sampling>,
+    last_query: u64,
 }
 
+/// One job, and the workers that have been asked for their loads.
 #[derive(Debug)]
-struct Round {
+struct Sampling {
     job: Batch,
     began: Time,
     samples: IndexMap<Peer, Sample, FxBuildHasher>,
@@ -37,114 +39,139 @@ enum Sample {
 
 impl Early {
     pub(super) fn submit(&mut self, mut job: Batch, turn: &mut Turn<'_>) {
-        let workers = &mut turn.books.workers;
-        if job.class.preference().is_some() && workers.group(&job.class).is_empty() {
+        if job.class.preference().is_some() && turn.books.count_candidates(&job.class) == 0 {
             job.class = job.class.without_preference();
         }
-        if workers.group(&job.class).is_empty() {
+        if turn.books.count_candidates(&job.class) == 0 {
             return match job.class.needs {
                 Some(_) => turn.books.turn_away(job, turn.out),
                 None => turn.books.park(job),
             };
         }
-        let (mut samples, mut candidates) = (IndexMap::default(), Vec::new());
-        let mut sample = |tasks| -> Vec<usize> {
-            let peers =
-                workers.sample(&job.class, job.class.probe_ratio.draw(tasks, turn.rng), turn.rng);
-            peers.iter().map(|&peer| samples.insert_full(peer, Sample::Unanswered).0).collect()
-        };
-        match job.class.policy {
-            Policy::Batch => drop(sample(job.tasks.len())),
-            Policy::PerTask => candidates = job.tasks.iter().map(|_| sample(1)).collect(),
-            _ => {
-                let chosen =
-                    job.tasks.iter().map(|_| workers.sample(&job.class, 1, turn.rng)[0]).collect();
-                return bind(job, turn.now, chosen, turn);
-            }
+        if job.class.policy == Policy::Random {
+            let any = |_| turn.books.sample(&job.class, 1, turn.rng)[0];
+            let chosen = (0..job.tasks.len()).map(any).collect();
+            return bind(job, turn.now, chosen, turn);
         }
-        self.last_round += 1;
-        samples
-            .keys()
-            .for_each(|&peer| turn.out.send(peer, Message::Gauge { round: self.last_round }));
-        self.rounds.insert(
-            self.last_round,
-            Round { job, began: turn.now, unanswered: samples.len(), samples, candidates },
-        );
+
+        let mut sampling = Sampling {
+            job,
+            began: turn.now,
+            samples: IndexMap::default(),
+            unanswered: 0,
+            candidates: Vec::new(),
+        };
+        let tasks = sampling.job.tasks.len();
+        if sampling.job.class.policy == Policy::PerTask {
+            sampling.candidates = (0..tasks).map(|_| sampling.sample(1, turn)).collect();
+        } else {
+            sampling.sample(tasks, turn);
+        }
+        sampling.unanswered = sampling.samples.len();
+        self.last_query += 1;
+        for &peer in sampling.samples.keys() {
+            turn.out.send(peer, ToWorker::Gauge { query: self.last_query });
+        }
+        self.samplings.insert(self.last_query, sampling);
     }
 
     /// Takes a worker's load, or `None` if it has gone, and places the job once all are in.
-    pub(super) fn answer(&mut self, from: Peer, id: u64, load: Option<Load>, turn: &mut Turn<'_>) {
-        let Some(round) = self.rounds.get_mut(&id) else { return };
-        let Some(sample) = round.samples.get_mut(&from).filter(|sample| **sample != Sample::Gone)
+    pub(super) fn answer(
+        &mut self,
+        from: Peer,
+        query: u64,
+        load: Option<Load>,
+        turn: &mut Turn<'_>,
+    ) {
+        let Some(sampling) = self.samplings.get_mut(&query) else { return };
+        let Some(sample) =
+            sampling.samples.get_mut(&from).filter(|sample| **sample != Sample::Gone)
         else {
             return;
         };
-        round.unanswered -= usize::from(*sample == Sample::Unanswered);
+        sampling.unanswered -= usize::from(*sample == Sample::Unanswered);
         *sample = load.map_or(Sample::Gone, |load| Sample::Answered {
             tasks: u64::from(load.running) + u64::from(load.queued),
-            slots: turn.books.workers.all[from].profile.slots.into(),
+            slots: turn.books.workers()[from].profile.slots.into(),
         });
-        if round.unanswered == 0
-            && let Some(mut round) = self.rounds.remove(&id)
+        if sampling.unanswered == 0
+            && let Some(mut sampling) = self.samplings.remove(&query)
         {
-            match round.choose() {
-                Some(chosen) => bind(round.job, round.began, chosen, turn),
-                None => self.submit(round.job, turn),
+            match sampling.choose() {
+                Some(chosen) => bind(sampling.job, sampling.began, chosen, turn),
+                None => self.submit(sampling.job, turn),
             }
         }
     }
 
     pub(super) fn forget(&mut self, worker: Peer, turn: &mut Turn<'_>) {
-        for id in self.rounds.keys().copied().collect::<Vec<_>>() {
-            self.answer(worker, id, None, turn);
+        for query in self.samplings.keys().copied().collect::<Vec<_>>() {
+            self.answer(worker, query, None, turn);
         }
     }
 
-    pub(super) fn remove(&mut self, table: TableKey, doomed: &impl Fn(&Task) -> bool) {
-        self.rounds.retain(|_, Round { job, .. }| {
-            if job.table == table {
-                weed(&mut job.tasks, doomed);
+    pub(super) fn remove(&mut self, key: AttachmentKey, unwanted: &impl Fn(&Task) -> bool) {
+        self.samplings.retain(|_, Sampling { job, .. }| {
+            if job.key == key {
+                discard(&mut job.tasks, unwanted);
             }
             !job.tasks.is_empty()
         });
     }
 
     pub(super) fn waiting(&self) -> usize {
-        self.rounds.values().map(|round| round.job.tasks.len()).sum()
+        self.samplings.values().map(|sampling| sampling.job.tasks.len()).sum()
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.rounds.is_empty()
+        self.samplings.is_empty()
     }
 }
 
-impl Round {
+impl Sampling {
+    /// Adds d workers for each of `tasks` to the sample, and returns their indices in it.
+    fn sample(&mut self, tasks: usize, turn: &mut Turn<'_>) -> Vec<usize> {
+        let count = self.job.class.probe_ratio.draw(tasks, turn.rng);
+        let peers = turn.books.sample(&self.job.class, count, turn.rng);
+        peers.iter().map(|&peer| self.samples.insert_full(peer, Sample::Unanswered).0).collect()
+    }
+
     /// A worker for each task, unless some task's candidates have all gone.
     fn choose(&mut self) -> Option<Vec<Peer>> {
-        let (tasks, samples) = (self.job.tasks.len(), &mut self.samples);
-        if self.job.class.policy == Policy::PerTask {
-            let best = |own: &Vec<usize>| {
-                let (_, index) = own
-                    .iter()
-                    .filter_map(|&i| Some((samples[i].level()?, i)))
-                    .min_by_key(|&(level, _)| level)?;
-                Some(take(samples, index))
-            };
-            return self.candidates[..tasks].iter().map(best).collect();
+        match self.job.class.policy {
+            Policy::PerTask => self.choose_for_each_task(),
+            _ => self.choose_for_the_job(),
         }
-        // Each sampled worker takes one task before any takes a second.
-        let entry =
-            |turns: u32, i: usize, sample: &Sample| Some(Reverse((turns, sample.level()?, i)));
+    }
+
+    fn choose_for_each_task(&mut self) -> Option<Vec<Peer>> {
+        let mut chosen = Vec::new();
+        for own in &self.candidates[..self.job.tasks.len()] {
+            let levels =
+                own.iter().filter_map(|&index| Some((self.samples[index].level()?, index)));
+            let (_, least_loaded) = levels.min_by_key(|&(level, _)| level)?;
+            chosen.push(take(&mut self.samples, least_loaded));
+        }
+        Some(chosen)
+    }
+
+    /// The least loaded workers get a task each. If there are fewer of them than tasks, each task
+    /// goes to whichever is least loaded by then.
+    fn choose_for_the_job(&mut self) -> Option<Vec<Peer>> {
+        let entry = |index: usize, sample: Sample| Some(Reverse((sample.level()?, index)));
+        let samples = self.samples.values().enumerate();
         let mut heap: BinaryHeap<_> =
-            samples.values().enumerate().filter_map(|(i, sample)| entry(0, i, sample)).collect();
-        let reuse_by_load = heap.len() < tasks;
-        let least_loaded = |_| {
-            let Reverse((turns, _, index)) = heap.pop()?;
-            let peer = take(samples, index);
-            heap.extend(entry(turns + u32::from(!reuse_by_load), index, &samples[index]));
-            Some(peer)
-        };
-        (0..tasks).map(least_loaded).collect()
+            samples.filter_map(|(index, &sample)| entry(index, sample)).collect();
+        let reuses_workers = heap.len() < self.job.tasks.len();
+        let mut chosen = Vec::new();
+        for _ in 0..self.job.tasks.len() {
+            let Reverse((_, index)) = heap.pop()?;
+            chosen.push(take(&mut self.samples, index));
+            if reuses_workers {
+                heap.extend(entry(index, self.samples[index]));
+            }
+        }
+        Some(chosen)
     }
 }
 
@@ -171,13 +198,8 @@ fn bind(job: Batch, since: Time, chosen: Vec<Peer>, turn: &mut Turn<'_>) {
     for (task, peer) in job.tasks.into_iter().zip(chosen) {
         grants.entry(peer).or_default().push(task);
     }
-    for (peer, tasks) in grants {
-        turn.books.grant(
-            turn.now,
-            peer,
-            (Batch { table: job.table, class: job.class.clone(), tasks }, since),
-            0,
-            turn.out,
-        );
+    for (worker, tasks) in grants {
+        let batch = Batch { key: job.key, class: job.class.clone(), tasks };
+        turn.books.grant(turn.now, batch, Binding { worker, asked: false, since }, turn.out);
     }
 }

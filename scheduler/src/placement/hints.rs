@@ -1,4 +1,4 @@
-//! What workers have let slip about themselves. All of it may be stale, and none of it is needed
+//! What workers have said of their state. All of it may be stale, and none of it is needed
 //! for a task to run.
 
 use std::collections::VecDeque;
@@ -30,7 +30,9 @@ impl Hints {
         if self.offers.len() == MAX_OFFERS {
             self.offers.pop_front();
         }
-        self.offers.extend((slots > 0).then_some((worker, slots)));
+        if slots > 0 {
+            self.offers.push_back((worker, slots));
+        }
     }
 
     pub(super) fn offers(&self) -> usize {
@@ -43,13 +45,17 @@ impl Hints {
         most: usize,
         suits: impl Fn(Peer) -> bool,
     ) -> Option<(Peer, u32)> {
-        let newest = self.offers.iter_mut().enumerate().rev();
-        let (index, (worker, slots)) =
-            newest.take(SEARCHED).find(|(_, offer)| most > 0 && suits(offer.0))?;
-        let (worker, taken) = (*worker, (*slots as usize).min(most) as u32);
-        *slots -= taken;
-        if *slots == 0 {
+        if most == 0 {
+            return None;
+        }
+        let mut newest = (0..self.offers.len()).rev().take(SEARCHED);
+        let index = newest.find(|&index| suits(self.offers[index].0))?;
+        let (worker, slots) = self.offers[index];
+        let taken = (slots as usize).min(most) as u32;
+        if taken == slots {
             self.offers.remove(index);
+        } else {
+            self.offers[index] = (worker, slots - taken);
         }
         Some((worker, taken))
     }
@@ -80,9 +86,12 @@ impl Hints {
     }
 
     pub(super) fn observe(&mut self, outcomes: &[Outcome]) {
-        let endings = outcomes.iter().filter(|outcome| outcome.status != Status::Running);
-        let (ran, ended) =
-            endings.fold((Span::ZERO, 0u32), |(ran, ended), one| (ran + one.ran, ended + 1));
+        let mut ran = Span::ZERO;
+        let mut ended = 0u32;
+        for outcome in outcomes.iter().filter(|outcome| outcome.status != Status::Running) {
+            ran += outcome.ran;
+            ended += 1;
+        }
         self.ran_nanos += ran.0 as f64;
         self.ended += f64::from(ended);
         if self.ended > MEMORY {

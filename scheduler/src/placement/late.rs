@@ -10,7 +10,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 use spadger_protocol::{
-    Claim, Class, Lead, Message, Needs, Peer, Policy, PoolId, Priority, Task, TenantId, Time,
+    Claim, Class, Lead, Needs, Peer, Policy, PoolId, Priority, Task, TenantId, Time, ToWorker,
     earliest,
 };
 
@@ -18,8 +18,8 @@ use super::adaptive::Adaptive;
 use super::hints::Hints;
 use super::pool::Pool;
 use super::{End, Turn};
-use crate::attachments::TableKey;
-use crate::books::Batch;
+use crate::batch::{AttachmentKey, Batch};
+use crate::books::Books;
 
 /// Classes that look at each new hint. The others do when their own timers ring.
 const HINTED_CLASSES: usize = 16;
@@ -34,8 +34,14 @@ pub(super) struct Late {
     last_id: u64,
 }
 
-/// The highest priority sorts first.
-type ClassKey = (Reverse<Priority>, TenantId, u32, Class);
+/// What the tasks of one `adaptive` pool share. The highest priority sorts first.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct ClassKey {
+    priority: Reverse<Priority>,
+    tenant: TenantId,
+    weight: u32,
+    class: Class,
+}
 
 #[derive(Debug)]
 struct Entry {
@@ -46,19 +52,21 @@ struct Entry {
 }
 
 fn class_key(claim: Claim, class: &Class) -> ClassKey {
-    (Reverse(claim.priority), claim.tenant, claim.weight, class.clone())
+    let Claim { priority, tenant, weight, .. } = claim;
+    ClassKey { priority: Reverse(priority), tenant, weight, class: class.clone() }
 }
 
 impl Late {
-    /// Adds tasks to their pool. `leaning` is a preference that they have stopped waiting for.
+    /// Adds tasks to their pool. `preference` is one that they have stopped waiting for.
     pub(super) fn enqueue(
         &mut self,
         batch: Batch,
-        leaning: Option<Arc<Needs>>,
+        preference: Option<Arc<Needs>>,
         end: End,
         turn: &Turn<'_>,
     ) {
-        let (class, claim) = (&batch.class, turn.books.claim(&batch));
+        let class = &batch.class;
+        let claim = turn.books.claim(&batch);
         let pooled = class.policy == Policy::Adaptive;
         let mut new_id = || {
             self.last_id += 1;
@@ -78,7 +86,7 @@ impl Late {
         if let Some(adaptive) = &mut entry.adaptive {
             adaptive.arrive(batch.tasks.len());
         }
-        entry.pool.push(turn.now, batch, leaning, end);
+        entry.pool.push(turn.now, batch, preference, end);
         entry.wake(&mut self.awake);
     }
 
@@ -92,17 +100,18 @@ impl Late {
     ) {
         let mut granted = 0;
         if let Some(entry) = self.pools.get_mut(&id)
-            && turn.books.workers.is_eligible(from)
+            && turn.books.workers().is_eligible(from)
         {
             entry.pool.consume(from, count);
-            granted = entry.pool.grant(from, count, true, turn);
+            granted = entry.pool.answer_ask(from, count, turn);
             if entry.adaptive.is_some() {
                 Adaptive::renew(&mut entry.pool, from, granted, hints, turn);
             }
             entry.wake(&mut self.awake);
         }
         if granted < count {
-            turn.out.send(from, Message::Refuse { count: count - granted });
+            tracing::debug!(pool = ?id, refused = count - granted, "nothing left for an ask");
+            turn.out.send(from, ToWorker::Refuse { count: count - granted });
         }
     }
 
@@ -111,8 +120,8 @@ impl Late {
         self.wake_all();
     }
 
-    pub(super) fn remove(&mut self, table: TableKey, doomed: &impl Fn(&Task) -> bool) {
-        self.pools.values_mut().for_each(|entry| entry.pool.remove(table, doomed));
+    pub(super) fn remove(&mut self, key: AttachmentKey, unwanted: &impl Fn(&Task) -> bool) {
+        self.pools.values_mut().for_each(|entry| entry.pool.remove(key, unwanted));
         self.wake_all();
     }
 
@@ -150,15 +159,18 @@ impl Late {
         let class = &self.pools[&id].pool.class;
         let preference = Arc::clone(class.preference()?);
         // With less, not even an idle worker could ask in time.
-        let wait = preference.prefer_wait.max(turn.books.workers.mean_round_trip() * 2);
-        let hopeless = turn.books.workers.group(class).is_empty();
-        let until =
-            if hopeless { Some(turn.now) } else { turn.now.0.checked_sub(wait.0).map(Time) };
-        while let Some(batch) = until.and_then(|until| self.pools[&id].pool.take_older(until)) {
+        let wait = preference.prefer_wait.max(turn.books.workers().mean_round_trip() * 2);
+        let hopeless = turn.books.count_candidates(class) == 0;
+        while let Some(oldest) = self.pools[&id].pool.oldest() {
+            if !hopeless && turn.now < oldest + wait {
+                return Some(oldest + wait);
+            }
+            let batch = self.pools[&id].pool.take_oldest()?;
+            tracing::debug!(pool = ?id, count = batch.tasks.len(), "giving up on a preference");
             let batch = Batch { class: batch.class.without_preference(), ..batch };
             self.enqueue(batch, Some(Arc::clone(&preference)), End::Back, turn);
         }
-        Some(self.pools[&id].pool.oldest()? + wait)
+        None
     }
 
     fn probe(
@@ -190,7 +202,7 @@ impl Late {
             self.timers.extend(next.map(|at| (at, id)));
         }
         if pool.waiting() == 0 {
-            pool.trim(0, turn.out);
+            pool.withdraw_all(turn.out);
             self.classes.remove(&class_key(pool.claim, &pool.class));
             self.pools.swap_remove(&id);
         }
@@ -206,6 +218,18 @@ impl Late {
 
     pub(super) fn is_empty(&self) -> bool {
         self.pools.is_empty()
+    }
+
+    pub(super) fn check_invariants(&self, books: &Books) {
+        assert!(self.awake.is_empty());
+        for (&id, Entry { pool, adaptive, timer, .. }) in &self.pools {
+            pool.check_invariants(books);
+            assert!(timer.is_none_or(|at| self.timers.contains(&(at, id))));
+            let is_pooled = self.classes.get(&class_key(pool.claim, &pool.class)) == Some(&id);
+            assert_eq!(is_pooled, adaptive.is_some());
+        }
+        let timed = self.pools.values().filter(|entry| entry.timer.is_some());
+        assert_eq!(self.timers.len(), timed.count());
     }
 }
 

@@ -1,4 +1,16 @@
 //! A pool: waiting tasks, and the reservations that any of them can use.
+//!
+//! A reservation names a pool, not a task. Whichever worker asks first gets the oldest task, so a
+//! task waits only for the first of all the pool's reservations to reach a free slot.
+//!
+//! - Tasks wait in order of arrival. Those that a worker handed back stand in front.
+//! - The pool counts its reservations at each worker. An ask that crosses a withdrawal makes a count
+//!   too low, which costs a spare probe. None is ever too high, which could strand a task.
+//! - A pool that runs empty withdraws all its reservations, and is dropped in the same turn.
+//!
+//! For example, two tasks arrive, and the pool probes A, B, C and D. C asks first and gets task 0,
+//! and then A gets task 1. The pool is empty, so it withdraws from B and D. If B had already asked,
+//! it is refused.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -6,13 +18,13 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 use spadger_protocol::{
-    Claim, Class, Lead, Message, Needs, Outbox, Peer, PoolId, ProbeRatio, Task, Time,
+    Claim, Class, Lead, Needs, Outbox, Peer, PoolId, Probe, ProbeRatio, Task, Time, ToWorker,
 };
 
-use super::leanings::Leanings;
+use super::preferences::Preferences;
 use super::{End, Turn};
-use crate::attachments::TableKey;
-use crate::books::{Batch, weed};
+use crate::batch::{AttachmentKey, Batch, discard};
+use crate::books::{Binding, Books};
 use crate::workers::Workers;
 
 /// Up to this many preferred workers are all probed, whatever the probe ratio.
@@ -27,27 +39,33 @@ pub(super) struct Pool {
     pub(super) class: Class,
     pub(super) claim: Claim,
     pub(super) ratio: ProbeRatio,
-    queue: VecDeque<Run>,
-    leanings: Leanings,
+    queue: VecDeque<Arrival>,
+    preferences: Preferences,
     waiting: usize,
-    /// By worker. An ask that crosses a withdrawal makes a count too
-    /// low, which costs a spare probe. None is ever too high, which could strand a task.
+    /// By worker.
     reservations: IndexMap<Peer, u32, FxBuildHasher>,
     reserved: usize,
 }
 
 /// Tasks that arrived together.
 #[derive(Debug)]
-struct Run {
+struct Arrival {
     /// It rises along the queue.
     place: i64,
-    table: TableKey,
+    key: AttachmentKey,
     arrived: Time,
     handed_back: bool,
     /// The preference that they have stopped waiting for.
-    leaning: Option<Arc<Needs>>,
+    preference: Option<Arc<Needs>>,
     passed_over: usize,
     tasks: VecDeque<Task>,
+}
+
+/// How many tasks to take from the queue.
+#[derive(Clone, Copy, Debug)]
+enum Amount {
+    UpTo(u32),
+    WholeArrival,
 }
 
 impl Pool {
@@ -58,7 +76,7 @@ impl Pool {
             ratio: class.probe_ratio.at_least(preferred.min(PREFERRED_PROBES) as u8),
             class,
             claim,
-            leanings: Leanings::default(),
+            preferences: Preferences::default(),
             queue: VecDeque::new(),
             waiting: 0,
             reservations: IndexMap::default(),
@@ -80,79 +98,90 @@ impl Pool {
 
     /// When the task at the front arrived.
     pub(super) fn oldest(&self) -> Option<Time> {
-        self.queue.front().map(|run| run.arrived)
+        self.queue.front().map(|arrival| arrival.arrived)
     }
 
     /// Whether every waiting task has been handed back. Those stand in front of the others.
     pub(super) fn is_all_handed_back(&self) -> bool {
-        self.queue.back().is_some_and(|run| run.handed_back)
+        self.queue.back().is_some_and(|arrival| arrival.handed_back)
     }
 
     /// How many tasks have waited since `time` or longer.
     pub(super) fn waiting_since(&self, time: Time) -> usize {
-        let newer = self.queue.iter().rev().take_while(|run| run.arrived > time);
-        self.waiting - newer.map(|run| run.tasks.len()).sum::<usize>()
+        let newer = self.queue.iter().rev().take_while(|arrival| arrival.arrived > time);
+        self.waiting - newer.map(|arrival| arrival.tasks.len()).sum::<usize>()
     }
 
-    pub(super) fn push(&mut self, now: Time, batch: Batch, leaning: Option<Arc<Needs>>, end: End) {
+    pub(super) fn push(
+        &mut self,
+        now: Time,
+        batch: Batch,
+        preference: Option<Arc<Needs>>,
+        end: End,
+    ) {
         let place = match end {
             End::Back => self.queue.back().map_or(0, |last| last.place + 1),
             End::Front => self.queue.front().map_or(0, |first| first.place - 1),
         };
-        leaning.as_ref().inspect(|needs| self.leanings.add(place, needs));
+        if let Some(needs) = &preference {
+            self.preferences.add(place, needs);
+        }
         self.waiting += batch.tasks.len();
-        let run = Run {
+        let arrival = Arrival {
             place,
-            table: batch.table,
+            key: batch.key,
             arrived: now,
             handed_back: end == End::Front,
-            leaning,
+            preference,
             passed_over: 0,
             tasks: batch.tasks.into(),
         };
         match end {
-            End::Back => self.queue.push_back(run),
+            End::Back => self.queue.push_back(arrival),
             End::Front => {
-                self.queue.push_front(Run { arrived: self.oldest().unwrap_or(now), ..run })
+                self.queue.push_front(Arrival { arrived: self.oldest().unwrap_or(now), ..arrival })
             }
         }
     }
 
-    pub(super) fn remove(&mut self, table: TableKey, doomed: &impl Fn(&Task) -> bool) {
-        self.queue.retain_mut(|run| {
-            if run.table == table {
-                self.waiting -= run.tasks.len();
-                let mut tasks = std::mem::take(&mut run.tasks).into();
-                weed(&mut tasks, doomed);
-                run.tasks = tasks.into();
-                self.waiting += run.tasks.len();
-                run.leaning
-                    .take_if(|_| run.tasks.is_empty())
-                    .inspect(|needs| self.leanings.remove(run.place, needs));
+    pub(super) fn remove(&mut self, key: AttachmentKey, unwanted: &impl Fn(&Task) -> bool) {
+        for arrival in self.queue.iter_mut().filter(|arrival| arrival.key == key) {
+            let before = arrival.tasks.len();
+            let mut tasks = std::mem::take(&mut arrival.tasks).into();
+            discard(&mut tasks, unwanted);
+            arrival.tasks = tasks.into();
+            self.waiting -= before - arrival.tasks.len();
+            if arrival.tasks.is_empty()
+                && let Some(needs) = arrival.preference.take()
+            {
+                self.preferences.remove(arrival.place, &needs);
             }
-            !run.tasks.is_empty()
-        });
+        }
+        self.queue.retain(|arrival| !arrival.tasks.is_empty());
     }
 
-    /// Grants the worker up to `count` of the oldest tasks, and returns how many it got.
-    pub(super) fn grant(&mut self, to: Peer, count: u32, asked: bool, turn: &mut Turn<'_>) -> u32 {
+    /// Grants up to `count` tasks to a worker that has asked, and returns how many it got.
+    pub(super) fn answer_ask(&mut self, worker: Peer, count: u32, turn: &mut Turn<'_>) -> u32 {
+        self.grant(worker, count, true, turn)
+    }
+
+    /// Grants up to `count` tasks to a worker whose window takes them unasked.
+    pub(super) fn fill_window(&mut self, worker: Peer, count: u32, turn: &mut Turn<'_>) {
+        self.grant(worker, count, false, turn);
+    }
+
+    fn grant(&mut self, worker: Peer, count: u32, asked: bool, turn: &mut Turn<'_>) -> u32 {
         let mut granted = 0;
-        while granted < count
-            && let index = self.choose(to, &turn.books.workers)
-            && let Some(&Run { table, arrived: since, .. }) = self.queue.get(index)
-            // A run that will be parked goes whole, so that it comes back as it was.
-            && let most = if turn.books.may_grant(table, to) { count - granted } else { u32::MAX }
-            && let Some(batch) = self.take(index, most as usize)
-        {
-            let size = batch.tasks.len() as u32;
-            if turn.books.grant(
-                turn.now,
-                to,
-                (batch, since),
-                if asked { size } else { 0 },
-                turn.out,
-            ) {
-                granted += size;
+        while granted < count && self.waiting > 0 {
+            let index = self.choose(worker, turn.books.workers());
+            let Arrival { key, arrived: since, .. } = self.queue[index];
+            if turn.books.may_grant(key, worker) {
+                let batch = self.take(index, Amount::UpTo(count - granted));
+                let binding = Binding { worker, asked, since };
+                granted += turn.books.grant(turn.now, batch, binding, turn.out);
+            } else {
+                // It goes whole, so that it comes back as it was.
+                turn.books.park(self.take(index, Amount::WholeArrival));
             }
         }
         granted
@@ -160,55 +189,70 @@ impl Pool {
 
     /// Returns every task to its client, if no worker has what they need.
     pub(super) fn turn_away_if_hopeless(&mut self, turn: &mut Turn<'_>) {
-        if self.class.needs.is_some() && turn.books.workers.group(&self.class).is_empty() {
-            while let Some(batch) = self.take(0, usize::MAX) {
+        if self.class.needs.is_some() && turn.books.count_candidates(&self.class) == 0 {
+            while let Some(batch) = self.take_oldest() {
                 turn.books.turn_away(batch, turn.out);
             }
         }
     }
 
-    /// Takes the oldest tasks, if they arrived by `time`.
-    pub(super) fn take_older(&mut self, time: Time) -> Option<Batch> {
-        self.oldest().filter(|&oldest| oldest <= time).and_then(|_| self.take(0, usize::MAX))
+    /// Takes the tasks that arrived first.
+    pub(super) fn take_oldest(&mut self) -> Option<Batch> {
+        (self.waiting > 0).then(|| self.take(0, Amount::WholeArrival))
     }
 
-    /// The index of the run that a worker is served from.
+    /// The index of the arrival that a worker is served from.
+    ///
+    /// That is the oldest, unless the oldest would rather be elsewhere and a later one prefers this
+    /// worker. The oldest can be passed over only so often.
     #[inline]
     fn choose(&mut self, worker: Peer, workers: &Workers) -> usize {
-        let patient = |front: &&mut Run| {
-            front.leaning.is_some() && front.passed_over < PASSES_PER_WORKER * workers.all.len()
-        };
-        let Some(front) = self.queue.front_mut().filter(patient) else { return 0 };
-        let Some(place) = self.leanings.first(&workers.all[worker].profile) else { return 0 };
-        front.passed_over += usize::from(place != front.place);
-        self.queue.partition_point(|run| run.place < place)
+        let front = &mut self.queue[0];
+        if front.preference.is_none() || front.passed_over >= PASSES_PER_WORKER * workers.len() {
+            return 0;
+        }
+        let Some(place) = self.preferences.first(&workers[worker].profile) else { return 0 };
+        if place != front.place {
+            front.passed_over += 1;
+        }
+        self.queue.partition_point(|arrival| arrival.place < place)
     }
 
-    fn take(&mut self, index: usize, most: usize) -> Option<Batch> {
-        let run = self.queue.get_mut(index)?;
-        let table = run.table;
-        let tasks: Vec<_> = if run.tasks.len() > most {
-            run.tasks.drain(..most).collect()
-        } else {
-            run.leaning.take().inspect(|needs| self.leanings.remove(run.place, needs));
-            std::mem::take(&mut run.tasks).into()
+    fn take(&mut self, index: usize, amount: Amount) -> Batch {
+        let arrival = &mut self.queue[index];
+        let key = arrival.key;
+        let tasks: Vec<_> = match amount {
+            Amount::UpTo(most) if arrival.tasks.len() > most as usize => {
+                arrival.tasks.drain(..most as usize).collect()
+            }
+            Amount::UpTo(_) | Amount::WholeArrival => {
+                if let Some(needs) = arrival.preference.take() {
+                    self.preferences.remove(arrival.place, &needs);
+                }
+                std::mem::take(&mut arrival.tasks).into()
+            }
         };
-        // An empty run in the middle stays for now, since closing the gap would move the rest.
-        while self.queue.pop_front_if(|run| run.tasks.is_empty()).is_some() {}
-        while self.queue.pop_back_if(|run| run.tasks.is_empty()).is_some() {}
+        // An empty arrival in the middle stays for now, since closing the gap would move the rest.
+        while self.queue.pop_front_if(|arrival| arrival.tasks.is_empty()).is_some() {}
+        while self.queue.pop_back_if(|arrival| arrival.tasks.is_empty()).is_some() {}
         self.waiting -= tasks.len();
-        Some(Batch { table, class: self.class.clone(), tasks })
+        Batch { key, class: self.class.clone(), tasks }
     }
 
     pub(super) fn probe(&mut self, worker: Peer, count: u32, lead: Lead, out: &mut Outbox) {
         *self.reservations.entry(worker).or_default() += count;
         self.reserved += count as usize;
-        out.send(worker, Message::Probe { pool: self.id, claim: self.claim, count, lead });
+        out.send(worker, ToWorker::Probe(Probe { pool: self.id, claim: self.claim, count, lead }));
+    }
+
+    /// A knock is not counted, because the worker may ignore it.
+    pub(super) fn knock(&self, worker: Peer, count: u32, lead: Lead, out: &mut Outbox) {
+        out.send(worker, ToWorker::Knock(Probe { pool: self.id, claim: self.claim, count, lead }));
     }
 
     /// Sends `count` probes to distinct random workers, or spreads them evenly over all.
     pub(super) fn probe_at_random(&mut self, count: usize, lead: Lead, turn: &mut Turn<'_>) {
-        let workers = turn.books.workers.sample(&self.class, count, turn.rng);
+        let workers = turn.books.sample(&self.class, count, turn.rng);
         self.reservations.reserve(workers.len());
         for (i, &worker) in workers.iter().enumerate() {
             let share = count / workers.len() + usize::from(i < count % workers.len());
@@ -229,20 +273,27 @@ impl Pool {
 
     /// Withdraws all but the newest `keep` reservations at each worker.
     pub(super) fn trim(&mut self, keep: u32, out: &mut Outbox) {
-        self.reservations.retain(|&worker, count| {
-            if *count > keep {
-                let surplus = std::mem::replace(count, keep) - keep;
-                self.reserved -= surplus as usize;
-                // The count may be too low, and an empty pool must leave nothing behind.
-                out.send(
-                    worker,
-                    Message::Withdraw {
-                        pool: self.id,
-                        count: if keep == 0 { u32::MAX } else { surplus },
-                    },
-                );
-            }
-            keep > 0
-        });
+        for (&worker, count) in self.reservations.iter_mut().filter(|(_, count)| **count > keep) {
+            let surplus = *count - keep;
+            *count = keep;
+            self.reserved -= surplus as usize;
+            out.send(worker, ToWorker::Withdraw { pool: self.id, count: surplus });
+        }
+    }
+
+    /// Withdraws every reservation, also any that the counts have missed.
+    pub(super) fn withdraw_all(&mut self, out: &mut Outbox) {
+        self.reserved = 0;
+        for (worker, _) in self.reservations.drain(..) {
+            out.send(worker, ToWorker::Withdraw { pool: self.id, count: u32::MAX });
+        }
+    }
+
+    pub(super) fn check_invariants(&self, books: &Books) {
+        assert!(self.waiting > 0, "an empty pool is dropped");
+        assert_eq!(self.waiting, self.queue.iter().map(|arrival| arrival.tasks.len()).sum());
+        assert!(self.queue.iter().is_sorted_by_key(|arrival| arrival.place));
+        assert_eq!(self.reserved, self.reservations.values().map(|&count| count as usize).sum());
+        assert!(self.reservations.keys().all(|&worker| books.workers().is_eligible(worker)));
     }
 }

@@ -1,6 +1,6 @@
 //! Releases: telling workers which outcomes their clients have, so that they can forget those.
 
-use spadger_protocol::{Attachment, Message, Outbox, Peer, Span, Time, limits};
+use spadger_protocol::{Attachment, Outbox, Peer, Span, Time, ToWorker, limits};
 
 use super::{Worker, Workers};
 
@@ -8,10 +8,9 @@ use super::{Worker, Workers};
 /// fleet; shorter lets workers forget outcomes sooner.
 const RELEASE_WITHIN: Span = Span::millis(500);
 
-/// Outcomes that a worker keeps until the client has acknowledged `needs` messages.
+/// Outcomes that a worker keeps until the client has acknowledged them.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Receipt {
-    pub(crate) needs: u64,
     pub(crate) worker: Peer,
     pub(crate) attachment: Attachment,
     pub(crate) count: u32,
@@ -22,7 +21,7 @@ pub(crate) struct Receipt {
 impl Workers {
     /// Notes that a worker may forget some outcomes. It is told with its next grant, or soon.
     pub(crate) fn owe_release(&mut self, now: Time, receipt: Receipt) {
-        let Receipt { worker: peer, attachment, count, bytes, .. } = receipt;
+        let Receipt { worker: peer, attachment, count, bytes } = receipt;
         self.all[peer].release_bytes += bytes;
         if !self.is_eligible(peer) || self.all[peer].release_bytes >= limits::URGENT_BYTES {
             // It is waiting for this, to leave or to send more.
@@ -55,7 +54,7 @@ impl Worker {
     pub(crate) fn send_releases(&mut self, peer: Peer, out: &mut Outbox) {
         self.release_bytes = 0;
         for (attachment, count) in self.releases.drain(..) {
-            out.send(peer, Message::Release { attachment, count });
+            out.send(peer, ToWorker::Release { attachment, count });
         }
     }
 }

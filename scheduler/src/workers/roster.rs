@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use spadger_protocol::{Message, NodeId, Profile, limits};
+use spadger_protocol::{NodeId, Profile, ToClient, limits};
 
 use super::{Standing, Workers};
 
@@ -20,7 +20,7 @@ impl Workers {
     }
 
     /// Starts a new version of the roster if it has changed, and returns the difference.
-    pub(crate) fn revise_roster(&mut self) -> Option<Vec<Message>> {
+    pub(crate) fn revise_roster(&mut self) -> Option<Vec<ToClient>> {
         let RosterChange { version, joined, left } = &mut self.roster;
         if joined.is_empty() && left.is_empty() {
             return None;
@@ -29,7 +29,7 @@ impl Workers {
         Some(roster_pages(*version, &std::mem::take(joined), std::mem::take(left)))
     }
 
-    pub(crate) fn whole_roster(&self) -> Vec<Message> {
+    pub(crate) fn whole_roster(&self) -> Vec<ToClient> {
         let listed = self.all.values().filter(|worker| worker.standing != Standing::Dismissed);
         let joined: Vec<_> =
             listed.map(|worker| (worker.id, Arc::clone(&worker.profile))).collect();
@@ -42,9 +42,9 @@ fn roster_pages(
     version: u64,
     joined: &[(NodeId, Arc<Profile>)],
     mut left: Vec<NodeId>,
-) -> Vec<Message> {
+) -> Vec<ToClient> {
     let last = joined.len().saturating_sub(1) / limits::PAGE;
-    let page = |index| Message::Roster {
+    let page = |index| ToClient::Roster {
         version: (index == last).then_some(version),
         joined: joined.chunks(limits::PAGE).nth(index).unwrap_or_default().to_vec(),
         left: std::mem::take(&mut left),

@@ -3,8 +3,8 @@
 use spadger_protocol::{Input, Machine, Peer, Role, Span, Time, earliest};
 
 use super::{Connection, Node, Side, Stage};
-use crate::Command;
-use crate::suspicion::{Pulse, Verdict};
+use crate::heartbeat::{Heartbeat, Verdict};
+use crate::{Command, Timeouts};
 
 /// How long a peer may be silent in the middle of a greeting.
 const GREETING_SILENCE: Span = Span::secs(3);
@@ -18,6 +18,15 @@ const LISTENERS_LAG: Span = Span::secs(2);
 /// The longest that a node goes without word from any scheduler before it pings one. If they all
 /// restart, that is how it finds out, and they wait only a little longer for their workers.
 const MAX_SOLITUDE: Span = Span::secs(5);
+/// A check visits every connection, so each one puts the next check off by this much.
+const CHECK_COST: Span = Span::micros(20);
+
+/// The scheduler that has been quiet for longest, and after how much quiet it is to be pinged.
+#[derive(Clone, Copy)]
+struct NextInTurn {
+    peer: Peer,
+    quiet: Span,
+}
 
 impl<M: Machine> Node<M> {
     pub(super) fn keep_alive(&self) -> Span {
@@ -25,94 +34,127 @@ impl<M: Machine> Node<M> {
             .clamp(MIN_KEEP_ALIVE, MAX_KEEP_ALIVE)
     }
 
-    /// The scheduler that has been quiet for longest, and after how much quiet it is to be pinged.
-    fn next_in_turn(&self) -> Option<(Peer, Span)> {
-        let pulses =
-            self.peers(Side::Dialled).map(|peer| (peer, self.connections[peer.0 as usize].pulse));
-        let latest = pulses.clone().map(|(_, pulse)| pulse.heard()).max()?;
-        let (peer, pulse) =
-            pulses.filter(|(_, pulse)| !pulse.is_owed()).min_by_key(|(_, pulse)| pulse.heard())?;
-        Some((peer, latest + MAX_SOLITUDE - pulse.heard()))
-    }
-
-    /// Workers may have given up on a scheduler that was frozen, and it would report their tasks
-    /// lost. Hanging up first makes even a client that was frozen with it ask the workers instead.
-    pub(super) fn wake_from_freeze(&mut self, now: Time) {
-        let is_client = |connection: &Connection| matches!(&connection.stage, Stage::Up(_, hello) if hello.role == Role::Client);
-        let clients: Vec<_> = self
-            .up
-            .values()
-            .copied()
-            .filter(|peer| is_client(&self.connections[peer.0 as usize]))
-            .collect();
-        for client in clients {
-            self.close(now, client, "the scheduler was frozen".into());
-        }
-        self.connections.iter_mut().for_each(|(_, connection)| connection.pulse.hear(now));
-        self.check_at = Some(now);
-        self.notify(now, Input::Thawed);
-    }
-
     pub(super) fn check_by(&mut self, at: Time) {
         self.check_at = earliest(self.check_at, Some(at));
     }
 
-    /// Pings the peers that are due a ping, and gives up on those that have been silent too long.
-    pub(super) fn check(&mut self, now: Time, stalled: Span) {
-        self.patience.relax(now);
-        let (mut silent, mut next) = (Vec::new(), Time::NEVER);
-        // The dialler keeps an idle link alive. The listener pings only when that stops.
-        let listeners_quiet = self.keep_alive() + self.keep_alive().min(LISTENERS_LAG);
-        let in_turn = self.next_in_turn();
+    /// Starts the wait for a peer to acknowledge what it has just been sent.
+    pub(super) fn await_answer(&mut self, now: Time, peer: Peer) {
+        self.connection(peer).heartbeat.await_answer(now);
+        if let Some(timeout) = self.timeout(&self.connections[peer.0 as usize]) {
+            self.check_by(now + timeout / Heartbeat::PINGS);
+        }
+    }
+
+    /// Starts afresh if this node has not been running for so long that its peers may have given up.
+    ///
+    /// A scheduler would then report its workers' tasks as lost. Hanging up on its clients first
+    /// makes them ask the workers instead, even a client that was frozen with it.
+    #[inline]
+    pub(super) fn notice_freeze(&mut self, now: Time) {
+        if self.check_at.is_none_or(|due| now - due <= Timeouts::SOLE_SCHEDULER) {
+            return;
+        }
+        tracing::debug!("this node was not running for a while");
+        let mut clients = Vec::new();
         for (index, connection) in &mut self.connections {
-            let peer = Peer(index as u32);
-            let (id, timeout, quiet) = match &connection.stage {
-                Stage::Closed => continue,
-                Stage::Up(_, hello) => {
-                    let timeout = self.patience.timeout(
-                        &self.hello.role,
-                        &hello.role,
-                        self.up.len(),
-                        connection.round_trip,
-                    );
-                    let quiet = match connection.side {
-                        _ if self.machine.depends_on(peer) => timeout / Pulse::BEATS,
-                        Side::Dialled => match in_turn {
-                            Some((next, quiet)) if next == peer => quiet.min(connection.keep_alive),
-                            _ => connection.keep_alive,
-                        },
-                        Side::Accepted => listeners_quiet,
-                    };
-                    (Some(hello.id), timeout, quiet)
-                }
-                _ if now >= connection.greet_by => {
-                    silent.push((peer, "nothing answers there".into()));
-                    continue;
-                }
-                _ => {
-                    next = next.min(connection.greet_by);
-                    (None, GREETING_SILENCE, MIN_KEEP_ALIVE)
-                }
-            };
-            connection.pulse.excuse(now, stalled);
-            match connection.pulse.check(now, timeout, quiet) {
-                Verdict::Wait { until } => next = next.min(until),
-                Verdict::Ping { next: until } => {
-                    next = next.min(until);
-                    self.commands.push(Command::Ping(peer));
-                }
-                Verdict::GiveUp => {
-                    id.inspect(|&id| self.patience.suspect(now, id, timeout));
-                    silent.push((peer, format!("silent for {} ms", timeout.0 / 1_000_000)));
-                }
+            connection.heartbeat.hear(now);
+            if connection.hello().is_some_and(|hello| hello.role == Role::Client) {
+                clients.push(Peer(index as u32));
+            }
+        }
+        for client in clients {
+            self.close(now, client, "the scheduler was frozen".into());
+        }
+        self.check_at = Some(now);
+        self.notify(now, Input::Thawed);
+    }
+
+    /// Pings the peers that are due a ping, and gives up on those that have been silent too long.
+    /// This node has itself been `stalled` for so long, which is not held against them.
+    pub(super) fn check(&mut self, now: Time, stalled: Span) {
+        self.detector.relax(now);
+        let in_turn = self.next_in_turn();
+        let peers: Vec<_> = self.connections.iter().map(|(index, _)| Peer(index as u32)).collect();
+        let mut silent = Vec::new();
+        let mut next = Time::NEVER;
+        for peer in peers {
+            match self.check_peer(now, peer, stalled, in_turn) {
+                Ok(again) => next = next.min(again),
+                Err(cause) => silent.push((peer, cause)),
             }
         }
         if next < Time::NEVER {
-            // A check visits every connection, so the more there are, the less often it runs.
-            self.check_by(next.max(now + Span::micros(20) * self.connections.len() as u64));
+            self.check_by(next.max(now + CHECK_COST * self.connections.len() as u64));
         }
         for (peer, cause) in silent {
             self.close(now, peer, cause);
         }
+    }
+
+    /// Returns when to check the peer again, or why it is given up on.
+    fn check_peer(
+        &mut self,
+        now: Time,
+        peer: Peer,
+        stalled: Span,
+        in_turn: Option<NextInTurn>,
+    ) -> Result<Time, String> {
+        let connection = &self.connections[peer.0 as usize];
+        let (id, quiet, greet_by) = match &connection.stage {
+            Stage::Closed => return Ok(Time::NEVER),
+            Stage::Up(_, hello) => (Some(hello.id), self.longest_quiet(peer, in_turn), Time::NEVER),
+            _ if now >= connection.greet_by => return Err("nothing answers there".into()),
+            _ => (None, Some(MIN_KEEP_ALIVE), connection.greet_by),
+        };
+        let timeout = self.timeout(connection).unwrap_or(GREETING_SILENCE);
+        let quiet = quiet.unwrap_or(timeout / Heartbeat::PINGS);
+        let heartbeat = &mut self.connection(peer).heartbeat;
+        heartbeat.excuse(now, stalled);
+        match heartbeat.check(now, timeout, quiet) {
+            Verdict::Wait { until } => Ok(until.min(greet_by)),
+            Verdict::Ping { next } => {
+                self.commands.push(Command::Ping(peer));
+                Ok(next.min(greet_by))
+            }
+            Verdict::GiveUp => {
+                if let Some(id) = id {
+                    self.detector.suspect(now, id, timeout);
+                }
+                Err(format!("silent for {} ms", timeout.0 / 1_000_000))
+            }
+        }
+    }
+
+    /// How long the peer may take to answer, if it is up.
+    fn timeout(&self, connection: &Connection) -> Option<Span> {
+        let role = &connection.hello()?.role;
+        Some(self.detector.timeout(&self.hello.role, role, self.up.len(), connection.round_trip))
+    }
+
+    /// How long an idle link goes without a ping. It is `None` if work hangs on the peer.
+    fn longest_quiet(&self, peer: Peer, in_turn: Option<NextInTurn>) -> Option<Span> {
+        if self.machine.depends_on(peer) {
+            return None;
+        }
+        let connection = &self.connections[peer.0 as usize];
+        Some(match (connection.side, in_turn) {
+            (Side::Dialled, Some(next)) if next.peer == peer => {
+                next.quiet.min(connection.keep_alive)
+            }
+            (Side::Dialled, _) => connection.keep_alive,
+            // The dialler keeps an idle link alive. The listener pings only when that stops.
+            (Side::Accepted, _) => self.keep_alive() + self.keep_alive().min(LISTENERS_LAG),
+        })
+    }
+
+    fn next_in_turn(&self) -> Option<NextInTurn> {
+        let heartbeat = |peer: Peer| self.connections[peer.0 as usize].heartbeat;
+        let latest = self.peers(Side::Dialled).map(|peer| heartbeat(peer).heard()).max()?;
+        let peer = self
+            .peers(Side::Dialled)
+            .filter(|&peer| !heartbeat(peer).is_awaiting_answer())
+            .min_by_key(|&peer| heartbeat(peer).heard())?;
+        Some(NextInTurn { peer, quiet: latest + MAX_SOLITUDE - heartbeat(peer).heard() })
     }
 }

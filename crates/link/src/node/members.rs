@@ -1,12 +1,15 @@
 //! Membership: which schedulers a node knows of, and how a scheduler tells others.
 
+use std::net::{IpAddr, SocketAddr};
+
+use spadger_protocol::codec::Frame;
 use spadger_protocol::{
-    Machine, Member, Message, NodeId, Peer, Role, Span, TenantId, Time, earliest, limits,
+    Machine, Member, NodeId, Peer, Role, Span, TenantId, Time, earliest, limits,
 };
 
-use super::{Node, Side, Stage, is_scheduler};
+use super::liveness::MIN_KEEP_ALIVE;
+use super::{Identity, Node, Side};
 use crate::Command;
-use crate::greeting::dialable;
 
 /// How long a scheduler gathers changes of membership before it announces them, and how often it
 /// repeats itself.
@@ -14,6 +17,21 @@ const ANNOUNCE_WITHIN: Span = Span::millis(10);
 const ANNOUNCE_EVERY: Span = Span::secs(60);
 
 impl<M: Machine> Node<M> {
+    pub(super) fn hear_members(
+        &mut self,
+        now: Time,
+        from: Peer,
+        schedulers: Vec<Member>,
+        keep_alive: Span,
+    ) {
+        let connection = self.connection(from);
+        connection.keep_alive = keep_alive.max(MIN_KEEP_ALIVE);
+        let seen_at = connection.remote.ip();
+        for Member { id, address } in schedulers {
+            self.learn(now, dialable(&address, seen_at), id);
+        }
+    }
+
     pub(super) fn learn(&mut self, now: Time, address: String, id: NodeId) {
         if id != self.hello.id
             && let Some(stale) = self.addresses.learn(now, address, id)
@@ -23,49 +41,57 @@ impl<M: Machine> Node<M> {
     }
 
     /// The peers on one side that hold the fleet's own key.
-    pub(super) fn peers(&self, side: Side) -> impl Iterator<Item = Peer> + Clone {
-        let keys = (side, TenantId::FLEET, NodeId(0))..=(side, TenantId::FLEET, NodeId(u64::MAX));
-        self.up.range(keys).map(|(_, &peer)| peer)
+    pub(super) fn peers(&self, side: Side) -> impl Iterator<Item = Peer> {
+        let with_id = |id| Identity { side, tenant: TenantId::FLEET, id: NodeId(id) };
+        self.up.range(with_id(u64::MIN)..=with_id(u64::MAX)).map(|(_, &peer)| peer)
     }
 
     pub(super) fn members(&self, side: Side) -> impl Iterator<Item = Member> {
         self.peers(side).filter_map(|peer| {
             let connection = &self.connections[peer.0 as usize];
-            let Stage::Up(_, hello) = &connection.stage else { return None };
-            let Role::Scheduler { address } = &hello.role else { return None };
+            let hello = connection.hello()?;
+            let Role::Scheduler(scheduler) = &hello.role else { return None };
+            let seen_at = connection.remote.ip();
             // One on this host is wherever the hearer sees this host, so its wildcard stays.
-            let on_this_host =
-                is_scheduler(&self.hello) && connection.remote.ip().to_canonical().is_loopback();
-            Some(Member {
-                id: hello.id,
-                address: if on_this_host {
-                    address.clone()
-                } else {
-                    dialable(address, connection.remote.ip())
-                },
-            })
+            let address = if self.hello.role.is_scheduler() && seen_at.to_canonical().is_loopback()
+            {
+                scheduler.address.clone()
+            } else {
+                dialable(&scheduler.address, seen_at)
+            };
+            Some(Member { id: hello.id, address })
         })
     }
 
     pub(super) fn membership_changed(&mut self, now: Time) {
-        if is_scheduler(&self.hello) {
+        if self.hello.role.is_scheduler() {
             self.announce_at = earliest(self.announce_at, Some(now + ANNOUNCE_WITHIN));
         }
     }
 
     /// A scheduler vouches only for those that it has dialled itself, so the dead drop out.
-    pub(super) fn announcement(&self) -> Message {
+    pub(super) fn announcement(&self) -> Frame {
         let schedulers = self.members(Side::Dialled).take(limits::SCHEDULERS).collect();
-        Message::Members { schedulers, keep_alive: self.keep_alive() }
+        Frame::Members { schedulers, keep_alive: self.keep_alive() }
     }
 
     pub(super) fn announce(&mut self, now: Time) {
-        (self.announce_at, self.announced_keep_alive) =
-            (Some(now + ANNOUNCE_EVERY), self.keep_alive());
+        self.announce_at = Some(now + ANNOUNCE_EVERY);
+        self.announced_keep_alive = self.keep_alive();
         let announcement = self.announcement();
-        let listeners = self.up.iter().filter(|((side, ..), _)| *side == Side::Accepted);
-        for peer in listeners.map(|(_, &peer)| peer).collect::<Vec<_>>() {
+        let diallers = self.up.iter().filter(|(identity, _)| identity.side == Side::Accepted);
+        for peer in diallers.map(|(_, &peer)| peer).collect::<Vec<_>>() {
             self.send(now, peer, announcement.clone());
         }
+    }
+}
+
+/// A scheduler's address for others to dial. One that listens on every interface is where it is seen.
+pub(super) fn dialable(address: &str, seen_at: IpAddr) -> String {
+    match address.parse::<SocketAddr>() {
+        Ok(wildcard) if wildcard.ip().is_unspecified() => {
+            SocketAddr::new(seen_at.to_canonical(), wildcard.port()).to_string()
+        }
+        _ => address.to_owned(),
     }
 }

@@ -1,6 +1,7 @@
-//! One QUIC connection, with one long-lived stream of frames in each direction.
+//! One QUIC connection, with a long-lived stream in each direction for each channel.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 
 use bytes::Bytes;
 use quinn_proto::{
@@ -9,16 +10,14 @@ use quinn_proto::{
 };
 use rustls::pki_types::CertificateDer;
 use spadger_link::{Event, Node};
-use spadger_protocol::codec::{self, Decoder};
-use spadger_protocol::{Machine, Message, Peer, Time};
+use spadger_protocol::codec::Channel;
+use spadger_protocol::{Machine, Peer, Time};
 
 use super::socket::Socket;
 use crate::{clock, key};
 
-/// Bytes that may wait for a peer to read them. Room and windows keep an honest peer far below.
+/// Bytes that may wait for a peer to read them. Credit and windows keep an honest peer far below.
 const MAX_UNSENT: usize = 1 << 30;
-/// An outgoing buffer that has grown past this is freed once it is empty.
-const KEPT_CAPACITY: usize = 256 << 10;
 
 thread_local! {
     static PACKETS: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
@@ -33,13 +32,19 @@ pub(super) struct Connection {
     /// When its entry in the transport's timers rings.
     pub(super) armed: Time,
     heard: bool,
-    incoming: Option<StreamId>,
-    decoder: Decoder,
-    outgoing: Option<StreamId>,
-    unsent: Vec<u8>,
-    /// How much of `unsent` the stream has taken.
-    written: usize,
+    /// By channel. Streams open in the order of the channels.
+    incoming: [Option<StreamId>; 2],
+    outgoing: [Outgoing; 2],
+    /// The bytes in all `outgoing` queues.
+    unsent_bytes: usize,
     stream_stopped: bool,
+}
+
+#[derive(Default)]
+struct Outgoing {
+    stream: Option<StreamId>,
+    /// What the stream has yet to take.
+    queue: VecDeque<Bytes>,
 }
 
 impl Connection {
@@ -51,11 +56,9 @@ impl Connection {
             touched: false,
             armed: Time::NEVER,
             heard: false,
-            incoming: None,
-            decoder: Decoder::default(),
-            outgoing: None,
-            unsent: Vec::new(),
-            written: 0,
+            incoming: [None; 2],
+            outgoing: Default::default(),
+            unsent_bytes: 0,
             stream_stopped: false,
         }
     }
@@ -79,8 +82,9 @@ impl Connection {
     }
 
     #[inline]
-    pub(super) fn queue(&mut self, message: Message) {
-        codec::encode(message, &mut self.unsent);
+    pub(super) fn queue(&mut self, channel: Channel, bytes: Bytes) {
+        self.unsent_bytes += bytes.len();
+        self.outgoing[channel as usize].queue.push_back(bytes);
     }
 
     pub(super) fn ping(&mut self) {
@@ -89,7 +93,8 @@ impl Connection {
 
     pub(super) fn close(&mut self, now: Time, cause: &str) {
         self.peer = None;
-        self.unsent = Vec::new();
+        self.outgoing = Default::default();
+        self.unsent_bytes = 0;
         self.quic.close(
             clock::to_instant(now),
             VarInt::from_u32(0),
@@ -140,32 +145,60 @@ impl Connection {
             }
         }
         if readable {
-            self.read_messages(|message| node.handle(now, Event::Message(peer, message)))?;
+            self.read_streams(now, peer, node)?;
         }
-        if self.stream_stopped || self.unsent.len() > MAX_UNSENT {
+        if self.stream_stopped || self.unsent_bytes > MAX_UNSENT {
             return Err("it has stopped reading".into());
         }
         lost.map_or(Ok(()), Err)
     }
 
-    fn read_messages(&mut self, mut deliver: impl FnMut(Message)) -> Result<(), String> {
-        const ENDED: &str = "its stream has ended";
-        self.incoming = self.incoming.or_else(|| self.quic.streams().accept(Dir::Uni));
-        let Some(id) = self.incoming else { return Ok(()) };
-        let mut stream = self.quic.recv_stream(id);
-        let mut chunks = stream.read(true).map_err(|_| ENDED)?;
+    /// Passes on all that has arrived, as far as the node wants it.
+    fn read_streams<M: Machine>(
+        &mut self,
+        now: Time,
+        peer: Peer,
+        node: &mut Node<M>,
+    ) -> Result<(), String> {
+        while let Some(id) = self.quic.streams().accept(Dir::Uni) {
+            self.incoming[id.index() as usize] = Some(id);
+        }
+        // Work frames may be waiting for control frames and, rarely, the other way round.
         loop {
-            match chunks.next(usize::MAX) {
-                Ok(Some(chunk)) => self.decoder.feed(&chunk.bytes),
-                Err(ReadError::Blocked) => return Ok(()),
-                Ok(None) | Err(ReadError::Reset(_)) => return Err(ENDED.into()),
+            let mut held_back = false;
+            let mut progressed = false;
+            for channel in Channel::ALL {
+                progressed |= self.read_stream(now, peer, channel, node)?;
+                held_back |= !node.wants(peer, Channel::Control);
             }
-            while let Some(message) =
-                self.decoder.next_message().map_err(|error| error.to_string())?
-            {
-                deliver(message);
+            if !(held_back && progressed) {
+                return Ok(());
             }
         }
+    }
+
+    /// Returns whether it read anything.
+    fn read_stream<M: Machine>(
+        &mut self,
+        now: Time,
+        peer: Peer,
+        channel: Channel,
+        node: &mut Node<M>,
+    ) -> Result<bool, String> {
+        const ENDED: &str = "its stream has ended";
+        let Some(id) = self.incoming[channel as usize] else { return Ok(false) };
+        let mut stream = self.quic.recv_stream(id);
+        let mut chunks = stream.read(true).map_err(|_| ENDED)?;
+        let mut progressed = false;
+        while node.wants(peer, channel) {
+            match chunks.next(usize::MAX) {
+                Ok(Some(chunk)) => node.handle(now, Event::Received(peer, channel, &chunk.bytes)),
+                Err(ReadError::Blocked) => break,
+                Ok(None) | Err(ReadError::Reset(_)) => return Err(ENDED.into()),
+            }
+            progressed = true;
+        }
+        Ok(progressed)
     }
 
     /// Sends all that it can, and returns how many datagrams that took.
@@ -194,21 +227,30 @@ impl Connection {
         })
     }
 
+    /// Moves queued bytes into the streams, as far as flow control lets it.
     fn write(&mut self) {
-        if self.unsent.is_empty() {
-            return;
-        }
-        self.outgoing = self.outgoing.or_else(|| self.quic.streams().open(Dir::Uni));
-        let Some(id) = self.outgoing else { return };
-        match self.quic.send_stream(id).write(&self.unsent[self.written..]) {
-            Ok(bytes) => self.written += bytes,
-            Err(WriteError::Blocked) => {}
-            Err(WriteError::Stopped(_) | WriteError::ClosedStream) => self.stream_stopped = true,
-        }
-        if 2 * self.written >= self.unsent.len() {
-            self.unsent.drain(..std::mem::take(&mut self.written));
-            if self.unsent.is_empty() && self.unsent.capacity() > KEPT_CAPACITY {
-                self.unsent = Vec::new();
+        for channel in Channel::ALL {
+            let Outgoing { stream, queue } = &mut self.outgoing[channel as usize];
+            if queue.is_empty() {
+                continue;
+            }
+            if stream.is_none() {
+                *stream = self.quic.streams().open(Dir::Uni);
+                if let (Some(id), Channel::Control) = (*stream, channel) {
+                    let urgent = self.quic.send_stream(id).set_priority(1);
+                    urgent.expect("the stream has just been opened");
+                }
+            }
+            let Some(id) = *stream else { return };
+            match self.quic.send_stream(id).write_chunks(queue.make_contiguous()) {
+                Ok(written) => {
+                    queue.drain(..written.chunks);
+                    self.unsent_bytes -= written.bytes;
+                }
+                Err(WriteError::Blocked) => {}
+                Err(WriteError::Stopped(_) | WriteError::ClosedStream) => {
+                    self.stream_stopped = true;
+                }
             }
         }
     }

@@ -16,6 +16,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::crypto::aws_lc_rs::{cipher_suite, default_provider};
 use rustls::server::WebPkiClientVerifier;
 use spadger_protocol::Tenant;
+use spadger_protocol::codec::Channel;
 
 use crate::key::{Credentials, FLEET_NAME};
 use crate::{Key, KeyError, entropy};
@@ -165,7 +166,7 @@ fn transport(loopback: bool, offload: bool) -> TransportConfig {
     let mut config = TransportConfig::default();
     config
         .max_concurrent_bidi_streams(VarInt::from_u32(0))
-        .max_concurrent_uni_streams(VarInt::from_u32(1))
+        .max_concurrent_uni_streams(VarInt::from_u32(Channel::ALL.len() as u32))
         .stream_receive_window(STREAM_WINDOW.into())
         .datagram_receive_buffer_size(None)
         // The link layer decides when a peer is gone.

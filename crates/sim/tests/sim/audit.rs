@@ -9,9 +9,11 @@ use std::sync::Arc;
 
 use spadger_protocol::{
     Class, Outcome, Payload, Profile, Source, Span, Spec, Status, Task, Terms, Time, Trail, Work,
-    limits,
 };
 use spadger_worker::{Ending, Executor, Start, Ticket, Timed};
+
+/// The most bytes in a part of a task's output. The rig's workers keep eight of them.
+pub(crate) const PART: usize = 4096;
 
 pub(crate) type Shared = Rc<RefCell<Audit>>;
 
@@ -142,7 +144,7 @@ impl Source for Script {
 
     fn output(&mut self, tag: u64, part: Payload) {
         let parts = &mut self.audit.borrow_mut().tasks[tag as usize].parts;
-        *parts += usize::from(limits::PAYLOAD - part.len() == *parts);
+        *parts += usize::from(PART - part.len() == *parts);
     }
 
     fn restart(&mut self, tag: u64, _after: Status) {
@@ -239,7 +241,7 @@ impl Executor for Witness {
     }
 
     fn poll(&mut self, now: Time) -> Option<(Ticket, Ending)> {
-        static ZEROS: [u8; limits::PAYLOAD] = [0; limits::PAYLOAD];
+        static ZEROS: [u8; PART] = [0; PART];
         if let Some(ticket) = self.printing.pop_front() {
             let attempt = self.running.get_mut(&ticket).unwrap();
             let output = ZEROS[attempt.parts..].into();

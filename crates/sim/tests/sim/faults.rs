@@ -7,6 +7,7 @@ use std::panic::catch_unwind;
 
 use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
+use spadger_protocol::codec::Version;
 use spadger_protocol::{Class, Needs, Policy, Rng, Span, Terms, Work, seeded};
 use spadger_sim::Latency;
 
@@ -35,7 +36,16 @@ enum Step {
     Resume(u32),
     Cut(u32, u32),
     Heal(u32, u32),
-    Submit { client: u32, terms: Terms, works: Vec<Work>, poisonous: bool },
+    /// The work channel from one host to another takes this much longer.
+    Backlog(u32, u32, Span),
+    /// The host's next lives speak this version.
+    Install(u32, Version),
+    Submit {
+        client: u32,
+        terms: Terms,
+        works: Vec<Work>,
+        poisonous: bool,
+    },
     Cancel,
 }
 
@@ -51,10 +61,12 @@ fn some_time(rng: &mut Rng, most: Span) -> Span {
 fn layout(rng: &mut Rng, weather: Weather, fence: Fence, seed: u64) -> Layout {
     let round_trip = Span::micros(pick(rng, &[50, 1_000, 1_000, 30_000]));
     let hurried = weather == Weather::Anything && rng.random_bool(0.5);
+    // Small fleets meet more races for their cost.
+    let (most_workers, most_clients) = if rng.random_bool(0.03) { (50, 8) } else { (5, 2) };
     Layout {
         schedulers: rng.random_range(1..=3),
-        workers: rng.random_range(1..=5),
-        clients: rng.random_range(1..=2),
+        workers: rng.random_range(1..=most_workers),
+        clients: rng.random_range(1..=most_clients),
         slots: pick(rng, &[1, 2, 4, 32]),
         latency: Latency { round_trip, jitter: round_trip * pick(rng, &[0, 1]) / 2 },
         grace: Span::secs(if hurried { 1 } else { 60 }),
@@ -122,7 +134,7 @@ fn fault(rng: &mut Rng, rig: &Rig, weather: Weather) -> (Vec<Step>, Vec<Step>) {
     let cuts = |pairs: Vec<(u32, u32)>| {
         pairs.into_iter().map(|(from, to)| (Step::Cut(from, to), Step::Heal(from, to))).unzip()
     };
-    match if weather == Weather::Drains { 0 } else { rng.random_range(0..10) } {
+    match if weather == Weather::Drains { 0 } else { rng.random_range(0..11) } {
         0 => (vec![Step::Drain(host)], vec![Step::Start(host)]),
         1 if matches!(rig.layout.joining, Joining::ByName) => {
             (vec![Step::Move(scheduler)], vec![Step::Start(scheduler)])
@@ -133,6 +145,12 @@ fn fault(rng: &mut Rng, rig: &Rig, weather: Weather) -> (Vec<Step>, Vec<Step>) {
         7 => cuts(vec![(scheduler, other), (other, scheduler)]),
         8 if weather == Weather::Anything => {
             cuts(rig.hosts().flat_map(|peer| [(host, peer), (peer, host)]).collect())
+        }
+        10 => {
+            let peer = rng.random_range(rig.hosts());
+            let (from, to) = pick(rng, &[(scheduler, peer), (peer, scheduler)]);
+            let delay = some_time(rng, Span::secs(1));
+            (vec![Step::Backlog(from, to, delay)], vec![Step::Backlog(from, to, Span::ZERO)])
         }
         _ => (vec![Step::Pause(client)], vec![Step::Resume(client)]),
     }
@@ -146,6 +164,15 @@ fn script(rng: &mut Rng, rig: &Rig, weather: Weather) -> Vec<(Span, Step)> {
     hosts.shuffle(rng);
     let mut steps: Vec<_> =
         hosts.into_iter().map(|host| (some_time(rng, length), Step::Start(host))).collect();
+
+    // In a fleet that is being upgraded, a host may come back from a fault with the newer build.
+    if rng.random_bool(0.25) {
+        for host in rig.hosts().filter(|_| rng.random()).collect::<Vec<_>>() {
+            steps.push((Span::ZERO, Step::Install(host, Version::V1)));
+            steps
+                .push((length.scale(rng.random_range(1.0..3.0)), Step::Install(host, Version::V2)));
+        }
+    }
 
     let moment = |rng: &mut Rng| length + Span(rng.random_range(0..length.0));
     let mut moments: Vec<_> = (0..rng.random_range(5..40)).map(|_| moment(rng)).collect();
@@ -215,6 +242,8 @@ fn trial(seed: u64, fence: Fence) -> Result<(), String> {
             Step::Resume(host) => rig.cluster.resume(host),
             Step::Cut(from, to) => rig.cluster.cut(from, to),
             Step::Heal(from, to) => rig.cluster.heal(from, to),
+            Step::Backlog(from, to, delay) => rig.cluster.set_backlog(from, to, delay),
+            Step::Install(host, version) => rig.cluster.limit_version(host, version),
             Step::Submit { client, .. } if leaving.contains(&client) => {}
             Step::Submit { client, terms, works, poisonous } => {
                 let tags = rig.submit_from(client, terms, works);

@@ -7,14 +7,17 @@ use std::sync::Arc;
 use spadger_client::Client;
 use spadger_link::Timeouts;
 use spadger_protocol::{
-    Class, Input, Machine, Message, Outbox, Peer, Profile, Role, Span, Spec, Tenant, TenantId,
-    Terms, Time, Violation, Work,
+    Class, FromWorker, Input, Machine, Message, Outbox, Peer, Profile, Role, Span, Spec, Tenant,
+    TenantId, Terms, Time, ToWorker, Violation, Work,
 };
 use spadger_scheduler::Scheduler;
 use spadger_sim::{Actor, Cluster, Latency};
 use spadger_worker::Worker;
 
-use crate::audit::{Audit, Record, Script, Shared, Witness};
+use crate::audit::{Audit, PART, Record, Script, Shared, Witness};
+
+/// The default of `--drain`.
+const DRAIN: Span = Span::secs(30);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Layout {
@@ -73,6 +76,8 @@ pub(crate) struct Rig {
     pub(crate) layout: Layout,
     pub(crate) cluster: Cluster<Subject>,
     audit: Shared,
+    /// Schedulers and workers that are draining, and when each stops whatever is left.
+    drain_deadlines: Vec<(Time, u32)>,
 }
 
 pub(crate) fn terms(retries: u8) -> Terms {
@@ -91,8 +96,9 @@ impl Rig {
             layout.latency,
             layout.seed,
         );
+        cluster.check_invariants();
         (0..layout.schedulers).for_each(|host| cluster.readdress(host));
-        Self { layout, cluster, audit: Shared::default() }
+        Self { layout, cluster, audit: Shared::default(), drain_deadlines: Vec::new() }
     }
 
     /// A fleet that is connected.
@@ -143,19 +149,21 @@ impl Rig {
         if self.cluster.peek(host).is_some() {
             return;
         }
+        self.drain_deadlines.retain(|&(_, draining)| draining != host);
         let (Layout { slots, grace, fence, .. }, rng, audit) =
             (self.layout, self.cluster.fork_rng(), self.audit.clone());
         let (role, actor) = if self.schedulers().contains(&host) {
             let config = spadger_scheduler::Config { worker_timeout: Timeouts::DEFAULT.worker };
             let scheduler = Scheduler::new(self.cluster.now(), config, rng);
-            (
-                Role::Scheduler { address: self.cluster.address(host) },
-                Actor::Scheduler(scheduler.into()),
-            )
+            (Role::scheduler(self.cluster.address(host)), Actor::Scheduler(scheduler.into()))
         } else if self.workers().contains(&host) {
             let profile = self.profile(host);
             let worker = Worker::new(
-                spadger_worker::Config { grace, ..spadger_worker::Config::new(slots) },
+                spadger_worker::Config {
+                    grace,
+                    most_output: 8 * PART,
+                    ..spadger_worker::Config::new(slots)
+                },
                 Witness::new(audit, host, profile.clone()),
                 rng,
             );
@@ -192,10 +200,13 @@ impl Rig {
         self.abandon_tasks_of(host);
     }
 
-    /// As SIGTERM. The host stops by itself once it has drained.
+    /// As SIGTERM. The host stops by itself once it has drained, or at its deadline.
     pub(crate) fn drain(&mut self, host: u32) {
         let now = self.cluster.now();
         self.cluster.node(host).into_iter().for_each(|node| node.drain(now));
+        if !self.clients().contains(&host) {
+            self.drain_deadlines.push((now + DRAIN, host));
+        }
         self.abandon_tasks_of(host);
     }
 
@@ -266,6 +277,15 @@ impl Rig {
     /// A worker that starts a poisonous task dies, and is restarted at once.
     pub(crate) fn run_for(&mut self, span: Span) {
         let until = self.cluster.now() + span;
+        while let Some(&(at, host)) = self.drain_deadlines.first().filter(|&&(at, _)| at <= until) {
+            self.run_to(at);
+            self.drain_deadlines.retain(|&(_, draining)| draining != host);
+            self.cluster.stop(host);
+        }
+        self.run_to(until);
+    }
+
+    fn run_to(&mut self, until: Time) {
         while self.cluster.step(until) {
             let poisoned = std::mem::take(&mut self.audit.borrow_mut().poisoned);
             for host in poisoned {
@@ -314,12 +334,20 @@ impl Rig {
 }
 
 impl Machine for Subject {
-    fn handle(&mut self, now: Time, input: Input, out: &mut Outbox) -> Result<(), Violation> {
-        if let Input::Message(from, Message::Fence { attachment, epoch }) = input
+    type Incoming = Message;
+
+    fn handle(
+        &mut self,
+        now: Time,
+        input: Input<Message>,
+        out: &mut Outbox,
+    ) -> Result<(), Violation> {
+        if let Input::Message(from, Message::ToWorker(ToWorker::Fence { attachment, epoch })) =
+            input
             && (self.fence == Fence::Forgetful
                 || (self.fence == Fence::Leaky && self.actor.is_idle()))
         {
-            out.send(from, Message::Fenced { attachment, epoch, certain: true });
+            out.send(from, FromWorker::Fenced { attachment, epoch, certain: true });
             return Ok(());
         }
         self.actor.handle(now, input, out)
@@ -339,5 +367,9 @@ impl Machine for Subject {
 
     fn is_drained(&self) -> bool {
         self.actor.is_drained()
+    }
+
+    fn check_invariants(&self) {
+        self.actor.check_invariants();
     }
 }

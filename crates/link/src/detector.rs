@@ -1,4 +1,4 @@
-//! When to ping a peer, and when to give up on it.
+//! How long each kind of peer may be silent.
 
 use std::collections::VecDeque;
 
@@ -34,7 +34,7 @@ const SOON: u64 = 8;
 
 /// Chooses timeouts, and lengthens them when they prove too short.
 #[derive(Debug)]
-pub(crate) struct Patience {
+pub(crate) struct FailureDetector {
     timeouts: Timeouts,
     stretch: u64,
     stretched_at: Time,
@@ -42,7 +42,7 @@ pub(crate) struct Patience {
     suspects: VecDeque<(NodeId, Time)>,
 }
 
-impl Patience {
+impl FailureDetector {
     pub(crate) fn new(timeouts: Timeouts) -> Self {
         Self { timeouts, stretch: 1, stretched_at: Time::ZERO, suspects: VecDeque::new() }
     }
@@ -59,10 +59,10 @@ impl Patience {
             (Role::Client, _) if schedulers > 1 => {
                 (self.timeouts.failover * self.stretch).min(Timeouts::SOLE_SCHEDULER)
             }
-            (Role::Worker { .. }, _) => Timeouts::FROM_WORKER,
-            (_, Role::Worker { .. }) => self.timeouts.worker * self.stretch,
+            (Role::Worker(_), _) => Timeouts::FROM_WORKER,
+            (_, Role::Worker(_)) => self.timeouts.worker * self.stretch,
             (_, Role::Client) => Timeouts::CLIENT,
-            (_, Role::Scheduler { .. }) => Timeouts::SOLE_SCHEDULER,
+            (_, Role::Scheduler(_)) => Timeouts::SOLE_SCHEDULER,
         };
         base + round_trip * 4
     }
@@ -85,75 +85,5 @@ impl Patience {
             self.stretch /= 2;
             self.stretched_at = now;
         }
-    }
-}
-
-/// One peer's signs of life.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Pulse {
-    heard: Time,
-    pinged: Time,
-    /// Since when something that was sent has gone unanswered.
-    owed_since: Option<Time>,
-}
-
-/// What to do about a peer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
-    Wait { until: Time },
-    Ping { next: Time },
-    GiveUp,
-}
-
-impl Pulse {
-    /// Pings within one timeout. More survive more loss, and cost more packets.
-    pub(crate) const BEATS: u64 = 4;
-
-    pub(crate) fn new(now: Time) -> Self {
-        Self { heard: now, pinged: now, owed_since: None }
-    }
-
-    pub(crate) fn hear(&mut self, now: Time) {
-        *self = Self::new(now);
-    }
-
-    pub(crate) fn heard(&self) -> Time {
-        self.heard
-    }
-
-    pub(crate) fn is_owed(&self) -> bool {
-        self.owed_since.is_some()
-    }
-
-    /// Notes a send, and returns whether the peer owed nothing until now.
-    pub(crate) fn send(&mut self, now: Time) -> bool {
-        let first = self.owed_since.is_none();
-        if first {
-            (self.owed_since, self.pinged) = (Some(now), now);
-        }
-        first
-    }
-
-    /// Does not count against the peer the time for which this node was itself not running.
-    pub(crate) fn excuse(&mut self, now: Time, stalled: Span) {
-        self.owed_since = self.owed_since.map(|since| now.min(since + stalled));
-    }
-
-    /// Judges the peer. While it owes nothing, it is pinged after `quiet` without a sign.
-    pub(crate) fn check(&mut self, now: Time, timeout: Span, quiet: Span) -> Verdict {
-        let beat = timeout / Self::BEATS;
-        let (ping_at, give_up_at) = match self.owed_since {
-            Some(since) => (self.pinged + beat, since + timeout),
-            None => (self.heard + quiet, Time::NEVER),
-        };
-        if now >= give_up_at {
-            return Verdict::GiveUp;
-        }
-        if now < ping_at {
-            return Verdict::Wait { until: ping_at.min(give_up_at) };
-        }
-        self.send(now);
-        self.pinged = now;
-        Verdict::Ping { next: (now + beat.min(quiet)).min(give_up_at) }
     }
 }

@@ -9,9 +9,9 @@ use spadger_protocol::{Needs, Profile};
 /// Tasks, by their place in the pool, under the hash of each label that they prefer. Two labels
 /// with one hash would only cost some locality.
 #[derive(Debug, Default)]
-pub(super) struct Leanings(BTreeSet<(u64, i64)>);
+pub(super) struct Preferences(BTreeSet<(u64, i64)>);
 
-impl Leanings {
+impl Preferences {
     pub(super) fn add(&mut self, place: i64, needs: &Needs) {
         self.0.extend(needs.preferred.iter().map(|(key, value)| (hash((key, value)), place)));
     }

@@ -10,7 +10,7 @@ const MAX_MEMBERS: usize = 1 << 20;
 
 /// A cache, filled as classes ask, and emptied whenever a worker comes or goes.
 #[derive(Debug, Default)]
-pub(crate) struct Groups {
+pub(crate) struct WorkerIndex {
     by_feature: Option<BTreeMap<Feature, Vec<Peer>>>,
     by_needs: BTreeMap<Arc<Needs>, Vec<Peer>>,
     members: usize,
@@ -23,7 +23,7 @@ enum Feature {
     Label(Label),
 }
 
-impl Groups {
+impl WorkerIndex {
     /// Those of `workers` that suit `needs`, in no order.
     ///
     /// Only the preferred ones are looked at, or else those that meet the rarest need.

@@ -6,12 +6,12 @@ use spadger_protocol::{Tenant, TenantEntry, Waits, limits};
 const OTHERS: &str = "(others)";
 
 #[derive(Debug, Default)]
-pub(crate) struct Tally {
+pub(crate) struct Counters {
     pub(crate) waits: Waits,
     pub(crate) tenants: Vec<TenantEntry>,
 }
 
-impl Tally {
+impl Counters {
     /// The index of the entry that the tenant is counted in.
     pub(crate) fn enrol(&mut self, tenant: &Tenant) -> usize {
         let find = |name: &str| self.tenants.iter().position(|entry| entry.name == name);
@@ -32,14 +32,14 @@ mod tests {
 
     #[test]
     fn tenants_beyond_the_limit_share_one_entry() {
-        let mut tally = Tally::default();
+        let mut counters = Counters::default();
         let mut enrol = |number: usize| {
-            tally.enrol(&Tenant { name: number.to_string().into(), ..Tenant::fleet() })
+            counters.enrol(&Tenant { name: number.to_string().into(), ..Tenant::fleet() })
         };
         let indices: Vec<_> = (0..1000).chain([5]).map(&mut enrol).collect();
         assert_eq!((indices[62], indices[63], indices[999], indices[1000]), (62, 63, 63, 5));
         assert_eq!(
-            (tally.tenants.len(), &*tally.tenants[63].name),
+            (counters.tenants.len(), &*counters.tenants[63].name),
             (limits::COUNTED_TENANTS, OTHERS)
         );
     }

@@ -9,7 +9,7 @@ const MAX_ENTRIES: usize = 1 << 24;
 
 /// Reservations in order of arrival. Every operation is logarithmic, however deep the backlog.
 #[derive(Debug, Default)]
-pub(crate) struct Queue {
+pub(crate) struct ReservationQueue {
     entries: BTreeMap<Place, Reservations>,
     by_pool: BTreeSet<(Peer, PoolId, Place)>,
     next_place: Place,
@@ -35,7 +35,7 @@ impl Reservations {
     }
 }
 
-impl Queue {
+impl ReservationQueue {
     /// The slots that its reservations are for.
     #[inline]
     pub(crate) fn slots(&self) -> u64 {
@@ -55,7 +55,10 @@ impl Queue {
 
     pub(crate) fn front(&self) -> Option<&Reservations> {
         // The count is at hand, while even an empty tree is a cache miss away.
-        (self.slots > 0).then(|| self.entries.first_key_value())?.map(|(_, front)| front)
+        if self.slots == 0 {
+            return None;
+        }
+        self.entries.values().next()
     }
 
     /// Takes up to `most` of the reservations that the oldest probe left.
@@ -79,6 +82,11 @@ impl Queue {
         let theirs = self.entries.extract_if(.., |_, entry| entry.scheduler == scheduler);
         self.slots -= theirs.map(|(_, entry)| entry.slots()).sum::<u64>();
         self.by_pool.retain(|&(owner, ..)| owner != scheduler);
+    }
+
+    pub(crate) fn check_invariants(&self) {
+        assert_eq!(self.slots, self.entries.values().map(Reservations::slots).sum());
+        assert_eq!(self.by_pool.len(), self.entries.len());
     }
 
     fn take(&mut self, place: Place, most: u32) -> u32 {

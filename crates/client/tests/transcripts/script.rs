@@ -1,0 +1,43 @@
+//! A source that sends what a test queues, and writes down what it is told.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use spadger_protocol::{Outcome, Payload, Source, Spec, Terms, Time, Trail, Work};
+use spadger_transcript::Page;
+
+#[derive(Default)]
+pub(crate) struct Script {
+    pub(crate) page: Page,
+    pub(crate) jobs: VecDeque<(Terms, Range<u64>)>,
+    pub(crate) cancels: Vec<Range<u64>>,
+    terms: Terms,
+}
+
+impl Source for Script {
+    fn next_job(&mut self, _now: Time, tasks: &mut Vec<Spec>) -> Option<&Terms> {
+        let (terms, tags) = self.jobs.pop_front()?;
+        tasks.extend(tags.map(|tag| Spec { tag, work: Work::Noop, payload: Payload::EMPTY }));
+        self.terms = terms;
+        Some(&self.terms)
+    }
+
+    fn complete(&mut self, _now: Time, tag: u64, outcome: Outcome, trail: Trail<'_>) {
+        let (status, retries) = (outcome.status, trail.retries);
+        self.page
+            .line(format!("    the user's task {tag}: {status:?}, with {retries} retries spent"));
+    }
+
+    fn stranded(&mut self, tag: u64, terms: &Terms) {
+        let needs = terms.class.needs.as_ref().unwrap();
+        self.page.line(format!("    the user's task {tag} waits: no worker {needs}"));
+    }
+
+    fn next_cancel(&mut self) -> Option<Range<u64>> {
+        self.cancels.pop()
+    }
+
+    fn deadline(&self, has_credit: bool) -> Option<Time> {
+        (has_credit && !self.jobs.is_empty()).then_some(Time::ZERO)
+    }
+}

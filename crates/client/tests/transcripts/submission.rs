@@ -1,0 +1,74 @@
+//! Credit, retries, cancels and capabilities.
+
+use spadger_protocol::{Capabilities, Input, Needs, SchedulerProfile};
+
+use super::*;
+
+#[test]
+fn tasks_go_out_as_far_as_there_is_credit() {
+    let mut t = start();
+    t.note("The client attaches, and acknowledges the roster.");
+    let s1 = connect(&mut t, "s1", Role::scheduler("s1".into()), 2);
+    t.note("There is credit for two tasks, so the third waits for an outcome.");
+    submit(&mut t, terms(1), 0..3);
+    let ids = submitted(&mut t);
+    t.hear(s1.peer, outcomes(s1.attachment, &ids[..1], Status::Succeeded));
+    t.note("With no submission to share a packet with, an acknowledgement waits a little.");
+    t.hear(s1.peer, outcomes(s1.attachment, &ids[1..], Status::Succeeded));
+    t.wait(Span::millis(20));
+    t.note("A client that is told to stop closes its attachment, and waits to be hung up on.");
+    t.happen(Input::Drain);
+    t.happen(Input::Down(s1.peer));
+    t.check("submission");
+}
+
+#[test]
+fn a_failure_or_a_loss_spends_a_retry_and_a_preemption_does_not() {
+    let mut t = start();
+    let s1 = scheduler(&mut t, "s1");
+    submit(&mut t, terms(2), 0..1);
+    for (status, note) in [
+        (Status::Preempted, "Each attempt has a new id. This one costs nothing."),
+        (Status::Failed, "A failure is retried at once."),
+        (Status::Lost, "A loss is retried after a random wait. That is the last attempt."),
+        (Status::Failed, "No retry is left."),
+    ] {
+        t.note(note);
+        let ids = submitted(&mut t);
+        t.hear(s1.peer, outcomes(s1.attachment, &ids, status));
+        t.wait(Span::secs(2));
+    }
+    assert!(t.machine.is_idle());
+    t.check("retries");
+}
+
+#[test]
+fn a_cancelled_task_gets_one_outcome_wherever_it_is() {
+    let mut t = start();
+    let s1 = connect(&mut t, "s1", Role::scheduler("s1".into()), 1);
+    t.skip_to_here();
+    submit(&mut t, terms(3), 0..2);
+    let ids = submitted(&mut t);
+    t.note("Task 1 has not been sent, so it ends here. Task 0 is not retried, however it ends.");
+    cancel(&mut t, 0..2);
+    t.hear(s1.peer, outcomes(s1.attachment, &ids, Status::Failed));
+    t.check("cancel");
+}
+
+#[test]
+fn a_task_never_goes_to_a_scheduler_that_lacks_a_capability() {
+    let mut t = start();
+    scheduler(&mut t, "old");
+    let capabilities: Capabilities = ["teleport"].into_iter().collect();
+    let mut terms = terms(1);
+    terms.class.needs = Needs { capabilities: capabilities.clone(), ..Needs::default() }.shared();
+    t.note("The only scheduler is too old. The task waits, and says why, until its patience ends.");
+    submit(&mut t, terms.clone(), 0..1);
+    t.wait(Span::secs(1));
+    t.note("Once there is a newer one, such tasks all go there.");
+    let role = Role::Scheduler(SchedulerProfile { address: "new".into(), capabilities });
+    connect(&mut t, "new", role, 100);
+    submit(&mut t, terms.clone(), 1..2);
+    submit(&mut t, terms, 2..3);
+    t.check("capabilities");
+}

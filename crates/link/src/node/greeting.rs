@@ -1,0 +1,161 @@
+//! The greeting: what a peer says, and the checks that it passes, before it is up.
+//!
+//! ```text
+//! dialler                 listener
+//!    Versions ──▶  ◀── Versions      each, once the transport has proved the other's key
+//!                  ◀── Hello         in the newest version that they share
+//!       Hello ──▶                    the listener is up at the dialler
+//!                  ◀── Members       and the dialler at the listener
+//! ```
+//!
+//! The listener introduces itself first. So a dialler that finds a second way to one scheduler can
+//! drop it without that scheduler noticing.
+
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use spadger_protocol::codec::{Direction, Frame, Version};
+use spadger_protocol::{
+    Hello, Input, Machine, Peer, PeerInfo, Profile, Role, Span, Tenant, TenantId, Time, limits,
+};
+
+use super::members::dialable;
+use super::{Connection, Identity, Node, Side, Stage};
+
+impl<M: Machine> Node<M> {
+    pub(super) fn offer_versions(&mut self, now: Time, peer: Peer, tenant: Tenant) {
+        let connection = self.connection(peer);
+        if let Stage::Opening { .. } = connection.stage {
+            connection.stage = Stage::AwaitingVersions(tenant);
+            self.send(now, peer, Frame::Versions(self.versions()));
+        }
+    }
+
+    pub(super) fn agree_on_version(
+        &mut self,
+        now: Time,
+        peer: Peer,
+        tenant: Tenant,
+        theirs: &RangeInclusive<u16>,
+    ) -> Result<(), String> {
+        let Some(version) = self.newest_version.agree(theirs) else {
+            return Err(format!(
+                "one end speaks protocol version {} and the other version {}: upgrade the older",
+                describe(&self.versions()),
+                describe(theirs)
+            ));
+        };
+        let connection = self.connection(peer);
+        tracing::debug!(remote = %connection.remote, ?version, "agreed on a protocol version");
+        connection.stage = Stage::AwaitingHello(tenant);
+        connection.encoder.set_version(version);
+        connection.decoder.set_version(version);
+        if connection.side == Side::Accepted {
+            self.send_hello(now, peer);
+        }
+        Ok(())
+    }
+
+    /// Takes the peer's `Hello`, and brings it up.
+    pub(super) fn greet(
+        &mut self,
+        now: Time,
+        peer: Peer,
+        tenant: Tenant,
+        hello: Rc<Hello>,
+    ) -> Result<(), String> {
+        let Connection { side, remote, round_trip, .. } = *self.connection(peer);
+        check_role(&hello.role, tenant.id, side)?;
+        let identity = Identity { side, tenant: tenant.id, id: hello.id };
+        match side {
+            Side::Dialled => self.greet_listener(now, peer, identity)?,
+            Side::Accepted => self.greet_dialler(now, peer, identity, &hello.role)?,
+        }
+        let direction = Direction::between(&hello.role, &self.hello.role);
+        let connection = self.connection(peer);
+        connection.decoder.set_direction(direction);
+        connection.stage = Stage::Up(tenant.id, Rc::clone(&hello));
+        self.up.insert(identity, peer);
+        self.detector.welcome(now, hello.id);
+        self.check_by(now + Span::millis(1));
+
+        if let Role::Scheduler(scheduler) = &hello.role {
+            self.learn(now, dialable(&scheduler.address, remote.ip()), hello.id);
+            self.membership_changed(now);
+        }
+        if side == Side::Accepted {
+            self.send(now, peer, self.announcement());
+            if self.keep_alive() > self.announced_keep_alive {
+                self.membership_changed(now);
+            }
+        }
+        let up = Input::Up(peer, PeerInfo { hello, tenant, round_trip });
+        self.tell(now, up).map_err(|violation| violation.to_string())
+    }
+
+    fn greet_listener(&mut self, now: Time, peer: Peer, identity: Identity) -> Result<(), String> {
+        let remote = self.connection(peer).remote;
+        if self.up.contains_key(&identity) || identity.id == self.hello.id {
+            self.addresses.alias(remote, identity.id);
+            return Err("already connected".into());
+        }
+        self.addresses.connected(now, remote, identity.id, peer);
+        self.send_hello(now, peer);
+        tracing::info!("connected to the scheduler at {remote}");
+        Ok(())
+    }
+
+    fn greet_dialler(
+        &mut self,
+        now: Time,
+        peer: Peer,
+        identity: Identity,
+        role: &Role,
+    ) -> Result<(), String> {
+        if role.is_scheduler() && self.members(Side::Accepted).count() >= limits::SCHEDULERS {
+            return Err("the fleet has its limit of schedulers".into());
+        }
+        if let Some(&earlier) = self.up.get(&identity) {
+            self.close(now, earlier, "it has connected again".into());
+        }
+        if let Role::Worker(profile) = role {
+            let Profile { name, slots, .. } = &**profile;
+            let remote = self.connection(peer).remote;
+            tracing::info!("worker {name:?} joined from {remote} with {slots} slots");
+        }
+        Ok(())
+    }
+
+    fn send_hello(&mut self, now: Time, peer: Peer) {
+        self.send(now, peer, Frame::Hello(Box::new(self.hello.clone())));
+    }
+
+    fn versions(&self) -> RangeInclusive<u16> {
+        Version::OLDEST as u16..=self.newest_version as u16
+    }
+}
+
+fn describe(versions: &RangeInclusive<u16>) -> String {
+    match (versions.start(), versions.end()) {
+        (oldest, newest) if oldest == newest => newest.to_string(),
+        (oldest, newest) => format!("{oldest} to {newest}"),
+    }
+}
+
+/// Checks that a peer with this tenant's key may be what it says it is.
+fn check_role(role: &Role, tenant: TenantId, side: Side) -> Result<(), String> {
+    match role {
+        Role::Scheduler(_) | Role::Worker(_) if tenant != TenantId::FLEET => {
+            Err("a submit-only key cannot act as a worker or a scheduler".into())
+        }
+        Role::Worker(_) | Role::Client if side == Side::Dialled => {
+            Err("it is not a scheduler".into())
+        }
+        Role::Scheduler(scheduler) if scheduler.address.len() > limits::NAME => {
+            Err("the address is too long".into())
+        }
+        Role::Scheduler(scheduler) => scheduler.capabilities.check(),
+        Role::Worker(profile) => profile.check(),
+        Role::Client => Ok(()),
+    }
+}

@@ -1,0 +1,102 @@
+//! The link layer's part of the protocol. Read the `.txt` files here, starting with `dialling`.
+
+mod rig;
+
+use spadger_link::Event;
+use spadger_protocol::codec::Frame;
+use spadger_protocol::{FromClient, Member, NodeId, Peer, Profile, Role, Span, ToWorker};
+
+use self::rig::Rig;
+
+const FIRST: &str = "192.0.2.1:7400";
+const SECOND: &str = "192.0.2.2:7400";
+
+fn worker() -> Role {
+    Role::Worker(Profile::plain("w", 1).into())
+}
+
+/// A scheduler, and a peer in `role` that has dialled it.
+fn scheduler_with(role: Role) -> (Rig, Peer) {
+    let mut rig = Rig::new(Role::scheduler(FIRST.into()), &[]);
+    let peer = rig.accept("192.0.2.9:5000");
+    rig.open(peer, 1..=2);
+    rig.greet(peer, 9, role);
+    rig.page.clear();
+    (rig, peer)
+}
+
+#[test]
+fn a_node_dials_its_seed_and_then_every_scheduler_that_it_hears_of() {
+    let mut rig = Rig::new(Role::Client, &["fleet:7400"]);
+    rig.event(Event::Resolved("fleet:7400".into(), Ok(vec![FIRST.parse().unwrap()])));
+    rig.page.note("Both ends offer their versions, and then the listener introduces itself first.");
+    rig.open(Peer(0), 1..=2);
+    rig.greet(Peer(0), 1, Role::scheduler(FIRST.into()));
+    rig.page.note("The scheduler tells of another, which does not answer. It is tried again.");
+    let schedulers = vec![Member { id: NodeId(2), address: SECOND.into() }];
+    rig.hear(Peer(0), Frame::Members { schedulers, keep_alive: Span::secs(5) });
+    rig.wait(Span::millis(1100));
+    rig.page.check("dialling");
+}
+
+#[test]
+fn each_peer_is_spoken_to_in_its_own_version() {
+    let mut rig = Rig::new(Role::scheduler(FIRST.into()), &[]);
+    for (id, versions, note) in [
+        (1, 1..=1, "The first release has one channel, and no capabilities."),
+        (2, 1..=7, "A later build is spoken to in the newest version that this one has."),
+    ] {
+        rig.page.note(note);
+        let peer = rig.accept(&format!("192.0.2.9:{id}"));
+        rig.open(peer, versions);
+        rig.greet(peer, id, worker());
+        rig.node.machine().to_send.push((peer, ToWorker::Refuse { count: 1 }.into()));
+        rig.turn();
+    }
+    rig.page.note("With no version in common, both are named.");
+    let peer = rig.accept("192.0.2.9:3");
+    rig.open(peer, 5..=7);
+    rig.page.check("versions");
+}
+
+#[test]
+fn a_worker_with_work_is_pinged_and_given_up_on_when_it_stays_silent() {
+    let (mut rig, peer) = scheduler_with(worker());
+    rig.node.machine().has_work = true;
+    rig.wait(Span::millis(300));
+    rig.set_answering(peer, false);
+    rig.wait(Span::secs(1));
+    rig.page.check("silent_worker");
+}
+
+#[test]
+fn a_client_gives_up_soon_on_a_scheduler_if_it_has_another() {
+    let mut rig = Rig::new(Role::Client, &[FIRST, SECOND]);
+    for (id, address) in [(0, FIRST), (1, SECOND)] {
+        rig.open(Peer(id), 1..=2);
+        rig.greet(Peer(id), id.into(), Role::scheduler(address.into()));
+    }
+    rig.page.clear();
+    rig.set_answering(Peer(0), false);
+    rig.node.machine().to_send.push((Peer(0), FromClient::CountTraffic.into()));
+    rig.turn();
+    rig.wait(Span::millis(120));
+    rig.page.check("silent_scheduler");
+}
+
+#[test]
+fn a_scheduler_that_was_frozen_hangs_up_on_its_clients() {
+    let (mut rig, peer) = scheduler_with(Role::Client);
+    rig.freeze(Span::secs(10));
+    rig.event(Event::Heard(peer, Span::millis(1)));
+    rig.page.check("freeze");
+}
+
+#[test]
+fn what_is_sent_before_hanging_up_goes_ahead_of_the_close() {
+    let (mut rig, peer) = scheduler_with(worker());
+    rig.node.machine().to_send.push((peer, ToWorker::Farewell.into()));
+    rig.node.machine().to_hang_up = Some(peer);
+    rig.turn();
+    rig.page.check("hanging_up");
+}

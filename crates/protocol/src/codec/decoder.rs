@@ -1,0 +1,141 @@
+//! The receiving end of a connection.
+//!
+//! In protocol 2, each frame says how many were sent on the other channel before it. So frames come
+//! out in the order sent whenever both channels have arrived. If the work channel lags, control
+//! frames go ahead. If the control channel lags, work frames wait.
+
+use bytes::{Buf, BytesMut};
+
+use super::overtakers::Overtakers;
+use super::{Channel, Direction, Frame, FrameError, PREFIX, Version, v1, v2};
+use crate::limits;
+
+/// Turns the channels' bytes, however they are cut, back into frames.
+#[derive(Debug, Default)]
+pub struct Decoder {
+    version: Version,
+    direction: Option<Direction>,
+    control: Stream,
+    work: Stream,
+    classes: v2::Classes,
+    overtakers: Overtakers,
+}
+
+#[derive(Debug, Default)]
+struct Stream {
+    buffer: BytesMut,
+    /// How many frames it has given. The count wraps.
+    given: u32,
+}
+
+/// A whole frame of protocol 2, at the front of its stream.
+struct Front<'a> {
+    /// How many frames were sent on the other channel before it.
+    follows: u32,
+    body: &'a [u8],
+}
+
+impl Decoder {
+    /// Reads `version` from the next frame on. Until then, it is the oldest.
+    pub fn set_version(&mut self, version: Version) {
+        self.version = version;
+    }
+
+    /// Accepts the messages of `direction` from now on. Until then, any message is an error.
+    pub fn set_direction(&mut self, direction: Option<Direction>) {
+        self.direction = direction;
+    }
+
+    /// Whether it can use more of `channel`. Feeding it only then bounds its memory.
+    #[inline]
+    pub fn wants(&self, channel: Channel) -> bool {
+        let stream = match channel {
+            Channel::Control => &self.control,
+            Channel::Work => &self.work,
+        };
+        stream.frame() == Ok(None)
+    }
+
+    /// Adds a channel's next bytes.
+    #[inline]
+    pub fn feed(&mut self, channel: Channel, bytes: &[u8]) {
+        match channel {
+            Channel::Control => self.control.buffer.extend_from_slice(bytes),
+            Channel::Work => self.work.buffer.extend_from_slice(bytes),
+        }
+    }
+
+    /// The next frame, once all of it has been fed and its turn has come.
+    #[inline]
+    pub fn next_frame(&mut self) -> Result<Option<Frame>, FrameError> {
+        match self.version {
+            Version::V1 => self.next_in_v1(),
+            Version::V2 => self.next_in_v2(),
+        }
+    }
+
+    fn next_in_v1(&mut self) -> Result<Option<Frame>, FrameError> {
+        let Some(body) = self.control.frame()? else { return Ok(None) };
+        let frame = v1::decode(body, self.direction).ok_or(FrameError::Malformed)?;
+        self.control.pop();
+        Ok(Some(frame))
+    }
+
+    fn next_in_v2(&mut self) -> Result<Option<Frame>, FrameError> {
+        if let Some(cancel) = self.overtakers.next_repeat() {
+            return Ok(Some(Frame::Message(cancel)));
+        }
+        if let Some(Front { follows, body }) = self.work.front()?
+            && self.control.has_given(follows)
+        {
+            let mut frame = v2::decode(body, self.direction, &mut self.classes)?;
+            self.work.pop();
+            self.overtakers.apply(&mut frame, self.work.given);
+            return Ok(Some(frame));
+        }
+        let Some(Front { follows, body }) = self.control.front()? else { return Ok(None) };
+        let overtakes = !self.work.has_given(follows);
+        if overtakes && self.overtakers.is_full() {
+            return Ok(None);
+        }
+        let frame = v2::decode(body, self.direction, &mut self.classes)?;
+        self.control.pop();
+        self.overtakers.note(&frame, overtakes.then_some(follows));
+        Ok(Some(frame))
+    }
+}
+
+impl Stream {
+    /// The first frame, less its length, if all of it is here.
+    #[inline]
+    fn frame(&self) -> Result<Option<&[u8]>, FrameError> {
+        match self.length() {
+            Some(length) if length > limits::FRAME => Err(FrameError::TooLarge(length)),
+            Some(length) => Ok(self.buffer.get(PREFIX..PREFIX + length)),
+            None => Ok(None),
+        }
+    }
+
+    #[inline]
+    fn front(&self) -> Result<Option<Front<'_>>, FrameError> {
+        let Some(frame) = self.frame()? else { return Ok(None) };
+        let (&follows, body) = frame.split_first_chunk().ok_or(FrameError::Malformed)?;
+        Ok(Some(Front { follows: u32::from_le_bytes(follows), body }))
+    }
+
+    #[inline]
+    fn length(&self) -> Option<usize> {
+        Some(u32::from_le_bytes(*self.buffer.first_chunk()?) as usize)
+    }
+
+    #[inline]
+    fn pop(&mut self) {
+        self.buffer.advance(PREFIX + self.length().expect("a whole frame is at the front"));
+        self.given = self.given.wrapping_add(1);
+    }
+
+    #[inline]
+    fn has_given(&self, frames: u32) -> bool {
+        self.given.wrapping_sub(frames).cast_signed() >= 0
+    }
+}

@@ -1,0 +1,69 @@
+//! The sending end of a connection.
+
+use bytes::Bytes;
+
+use super::{Channel, Frame, PREFIX, Version, v1, v2};
+
+/// A buffer that has grown past this is given away with its bytes, rather than kept for reuse.
+const KEPT_CAPACITY: usize = 256 << 10;
+
+/// Turns frames into the bytes of each channel.
+#[derive(Debug, Default)]
+pub struct Encoder {
+    version: Version,
+    buffers: [Vec<u8>; 2],
+    /// How many frames each channel has had. The counts wrap.
+    sent: [u32; 2],
+    classes: v2::Classes,
+}
+
+impl Encoder {
+    /// Uses `version` from the next frame on. Until then, it is the oldest.
+    pub fn set_version(&mut self, version: Version) {
+        self.version = version;
+    }
+
+    /// Adds a frame to its channel's bytes.
+    #[inline]
+    pub fn encode(&mut self, frame: Frame) {
+        let channel = match (&frame, self.version) {
+            (Frame::Message(message), Version::V2) => message.channel(),
+            _ => Channel::Control,
+        };
+        let buffer = &mut self.buffers[channel as usize];
+        let start = buffer.len();
+        buffer.extend([0; PREFIX]);
+        match self.version {
+            Version::V1 => v1::encode(frame, buffer),
+            Version::V2 => {
+                let sent_on_other = self.sent[1 - channel as usize];
+                buffer.extend(sent_on_other.to_le_bytes());
+                v2::encode(&frame, &mut self.classes, buffer);
+            }
+        }
+        let length = (buffer.len() - start - PREFIX) as u32;
+        buffer[start..start + PREFIX].copy_from_slice(&length.to_le_bytes());
+        self.sent[channel as usize] = self.sent[channel as usize].wrapping_add(1);
+    }
+
+    /// Whether there is nothing to take.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.buffers.iter().all(Vec::is_empty)
+    }
+
+    /// Takes the bytes that have gathered for `channel`, if any.
+    #[inline]
+    pub fn take(&mut self, channel: Channel) -> Option<Bytes> {
+        let buffer = &mut self.buffers[channel as usize];
+        if buffer.is_empty() {
+            return None;
+        }
+        if buffer.capacity() > KEPT_CAPACITY {
+            return Some(std::mem::take(buffer).into());
+        }
+        let bytes = Bytes::copy_from_slice(buffer);
+        buffer.clear();
+        Some(bytes)
+    }
+}

@@ -1,0 +1,395 @@
+//! The types of protocol 2 that can gain fields, as Protocol Buffers.
+//!
+//! A reader skips the tags that it does not know, and gives those that are missing their defaults.
+//! So a new field takes a new tag, and its default must mean what older builds do. Never reuse a tag.
+
+use std::sync::Arc;
+
+use prost::{Message, Oneof};
+
+use crate::{self as working, NodeId, Policy, Runner, SchedulerProfile, Span, limits};
+
+/// The most bytes in a greeting or a class. Every limit on their contents together stays below it,
+/// and it bounds what decoding allocates before those limits are checked.
+const SMALL: usize = 64 << 10;
+
+#[derive(Message)]
+pub(super) struct Hello {
+    #[prost(fixed64, tag = "1")]
+    id: u64,
+    #[prost(oneof = "Role", tags = "2, 3, 4")]
+    role: Option<Role>,
+}
+
+#[derive(Oneof)]
+enum Role {
+    #[prost(message, tag = "2")]
+    Scheduler(Scheduler),
+    #[prost(message, tag = "3")]
+    Worker(Profile),
+    #[prost(message, tag = "4")]
+    Client(Client),
+}
+
+#[derive(Message)]
+struct Scheduler {
+    #[prost(string, tag = "1")]
+    address: String,
+    #[prost(string, repeated, tag = "2")]
+    capabilities: Vec<String>,
+}
+
+#[derive(Message)]
+struct Client {}
+
+#[derive(Message)]
+struct Profile {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(uint32, tag = "2")]
+    slots: u32,
+    #[prost(message, repeated, tag = "3")]
+    labels: Vec<Label>,
+    #[prost(bool, tag = "4")]
+    commands: bool,
+    #[prost(string, repeated, tag = "5")]
+    handlers: Vec<String>,
+    #[prost(string, repeated, tag = "6")]
+    capabilities: Vec<String>,
+}
+
+#[derive(Message)]
+struct Label {
+    #[prost(string, tag = "1")]
+    key: String,
+    #[prost(string, tag = "2")]
+    value: String,
+}
+
+#[derive(Message)]
+pub(super) struct Class {
+    /// Its place in [`Policy::ALL`].
+    #[prost(uint32, tag = "1")]
+    policy: u32,
+    #[prost(uint32, tag = "2")]
+    probe_hundredths: u32,
+    #[prost(bool, tag = "3")]
+    prefetch: bool,
+    #[prost(uint64, optional, tag = "4")]
+    timeout_nanos: Option<u64>,
+    #[prost(sint32, tag = "5")]
+    priority: i32,
+    #[prost(bool, tag = "6")]
+    preemptible: bool,
+    #[prost(message, optional, tag = "7")]
+    needs: Option<Needs>,
+}
+
+#[derive(Message)]
+struct Needs {
+    #[prost(bool, tag = "1")]
+    command: bool,
+    #[prost(string, optional, tag = "2")]
+    handler: Option<String>,
+    #[prost(message, repeated, tag = "3")]
+    labels: Vec<Label>,
+    #[prost(uint32, tag = "4")]
+    slots: u32,
+    #[prost(message, repeated, tag = "5")]
+    preferred: Vec<Label>,
+    #[prost(uint64, tag = "6")]
+    prefer_wait_nanos: u64,
+    #[prost(string, repeated, tag = "7")]
+    capabilities: Vec<String>,
+}
+
+/// The workers that have joined a roster.
+#[derive(Message)]
+pub(super) struct Joined {
+    #[prost(message, repeated, tag = "1")]
+    workers: Vec<Worker>,
+}
+
+/// A worker in a roster, which has only its id and its profile, or in a census.
+#[derive(Message)]
+struct Worker {
+    #[prost(fixed64, tag = "1")]
+    id: u64,
+    #[prost(message, required, tag = "2")]
+    profile: Profile,
+    #[prost(message, optional, tag = "3")]
+    load: Option<Load>,
+    #[prost(uint64, tag = "4")]
+    round_trip_nanos: u64,
+    #[prost(bool, tag = "5")]
+    leaving: bool,
+}
+
+#[derive(Message)]
+struct Load {
+    #[prost(uint32, tag = "1")]
+    running: u32,
+    #[prost(uint32, tag = "2")]
+    queued: u32,
+}
+
+#[derive(Message)]
+pub(super) struct Census {
+    #[prost(uint32, tag = "1")]
+    clients: u32,
+    #[prost(uint64, tag = "2")]
+    waiting: u64,
+    #[prost(uint64, repeated, tag = "3")]
+    wait_counts: Vec<u64>,
+    #[prost(double, tag = "4")]
+    wait_seconds: f64,
+    #[prost(message, repeated, tag = "5")]
+    tenants: Vec<Tenant>,
+    #[prost(message, repeated, tag = "6")]
+    workers: Vec<Worker>,
+    #[prost(bool, tag = "7")]
+    more: bool,
+}
+
+#[derive(Message)]
+struct Tenant {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(uint32, tag = "2")]
+    weight: u32,
+    #[prost(uint64, tag = "3")]
+    submitted: u64,
+    #[prost(uint64, tag = "4")]
+    outstanding: u64,
+    #[prost(uint64, repeated, tag = "5")]
+    ended_by_status: Vec<u64>,
+    #[prost(double, tag = "6")]
+    slot_seconds: f64,
+}
+
+fn decode<T: Message + Default>(bytes: &[u8], most_bytes: usize) -> Option<T> {
+    if bytes.len() > most_bytes {
+        return None;
+    }
+    T::decode(bytes).ok()
+}
+
+fn names(capabilities: &working::Capabilities) -> Vec<String> {
+    capabilities.names().map(String::from).collect()
+}
+
+fn wire_labels(labels: &[working::Label]) -> Vec<Label> {
+    labels.iter().cloned().map(|(key, value)| Label { key, value }).collect()
+}
+
+fn working_labels(labels: Vec<Label>) -> Vec<working::Label> {
+    labels.into_iter().map(|Label { key, value }| (key, value)).collect()
+}
+
+impl From<&working::Hello> for Hello {
+    fn from(hello: &working::Hello) -> Self {
+        let role = match &hello.role {
+            working::Role::Scheduler(scheduler) => Role::Scheduler(Scheduler {
+                address: scheduler.address.clone(),
+                capabilities: names(&scheduler.capabilities),
+            }),
+            working::Role::Worker(profile) => Role::Worker(Profile::from(&**profile)),
+            working::Role::Client => Role::Client(Client {}),
+        };
+        Self { id: hello.id.0, role: Some(role) }
+    }
+}
+
+impl Hello {
+    pub(super) fn read(bytes: &[u8]) -> Option<working::Hello> {
+        let hello: Self = decode(bytes, SMALL)?;
+        let role = match hello.role? {
+            Role::Scheduler(scheduler) => working::Role::Scheduler(SchedulerProfile {
+                address: scheduler.address,
+                capabilities: scheduler.capabilities.into_iter().collect(),
+            }),
+            Role::Worker(profile) => working::Role::Worker(profile.into_working()),
+            Role::Client(_) => working::Role::Client,
+        };
+        Some(working::Hello { id: NodeId(hello.id), role })
+    }
+}
+
+impl From<&working::Profile> for Profile {
+    fn from(profile: &working::Profile) -> Self {
+        Self {
+            name: profile.name.clone(),
+            slots: profile.slots,
+            labels: wire_labels(&profile.labels),
+            commands: profile.commands,
+            handlers: profile.handlers.clone(),
+            capabilities: names(&profile.capabilities),
+        }
+    }
+}
+
+impl Profile {
+    fn into_working(self) -> Arc<working::Profile> {
+        Arc::new(working::Profile {
+            name: self.name,
+            slots: self.slots,
+            labels: working_labels(self.labels),
+            commands: self.commands,
+            handlers: self.handlers,
+            capabilities: self.capabilities.into_iter().collect(),
+        })
+    }
+}
+
+impl From<&working::Class> for Class {
+    fn from(class: &working::Class) -> Self {
+        let needs = class.needs.as_deref().map(|needs| Needs {
+            command: needs.runner == Runner::Command,
+            handler: match &needs.runner {
+                Runner::Handler(name) => Some(name.clone()),
+                Runner::Synthetic | Runner::Command => None,
+            },
+            labels: wire_labels(&needs.labels),
+            slots: needs.slots,
+            preferred: wire_labels(&needs.preferred),
+            prefer_wait_nanos: needs.prefer_wait.0,
+            capabilities: names(&needs.capabilities),
+        });
+        Self {
+            policy: class.policy as u32,
+            probe_hundredths: class.probe_ratio.hundredths().into(),
+            prefetch: class.prefetch,
+            timeout_nanos: class.timeout.map(|timeout| timeout.0),
+            priority: class.priority.into(),
+            preemptible: class.preemptible,
+            needs,
+        }
+    }
+}
+
+impl Class {
+    pub(super) fn read(bytes: &[u8]) -> Option<working::Class> {
+        let class: Self = decode(bytes, SMALL)?;
+        let needs = class.needs.map(|needs| working::Needs {
+            runner: match needs.handler {
+                Some(name) => Runner::Handler(name),
+                None if needs.command => Runner::Command,
+                None => Runner::Synthetic,
+            },
+            labels: working_labels(needs.labels),
+            slots: needs.slots,
+            preferred: working_labels(needs.preferred),
+            prefer_wait: Span(needs.prefer_wait_nanos),
+            capabilities: needs.capabilities.into_iter().collect(),
+        });
+        if needs.as_ref().is_some_and(|needs| needs.check().is_err()) {
+            return None;
+        }
+        Some(working::Class {
+            policy: *Policy::ALL.get(class.policy as usize)?,
+            probe_ratio: u16::try_from(class.probe_hundredths).ok()?.try_into().ok()?,
+            prefetch: class.prefetch,
+            timeout: class.timeout_nanos.map(Span),
+            priority: class.priority.try_into().ok()?,
+            preemptible: class.preemptible,
+            needs: needs.map(Arc::new),
+        })
+    }
+}
+
+impl From<&[(NodeId, Arc<working::Profile>)]> for Joined {
+    fn from(joined: &[(NodeId, Arc<working::Profile>)]) -> Self {
+        let workers = joined.iter().map(|(id, profile)| Worker {
+            id: id.0,
+            profile: Profile::from(&**profile),
+            ..Worker::default()
+        });
+        Self { workers: workers.collect() }
+    }
+}
+
+impl Joined {
+    pub(super) fn read(bytes: &[u8]) -> Option<Vec<(NodeId, Arc<working::Profile>)>> {
+        let workers = decode::<Self>(bytes, limits::FRAME)?.workers.into_iter();
+        Some(workers.map(|worker| (NodeId(worker.id), worker.profile.into_working())).collect())
+    }
+}
+
+impl From<&working::Census> for Census {
+    fn from(census: &working::Census) -> Self {
+        let tenants = census.tenants.iter().map(|tenant| Tenant {
+            name: tenant.name.clone(),
+            weight: tenant.weight,
+            submitted: tenant.submitted,
+            outstanding: tenant.outstanding,
+            ended_by_status: tenant.ended.counts().to_vec(),
+            slot_seconds: tenant.ended.slot_seconds,
+        });
+        let workers = census.workers.iter().map(|worker| Worker {
+            id: worker.id.0,
+            profile: Profile::from(&*worker.profile),
+            load: worker.load.map(|load| Load { running: load.running, queued: load.queued }),
+            round_trip_nanos: worker.round_trip.0,
+            leaving: worker.leaving,
+        });
+        Self {
+            clients: census.clients,
+            waiting: census.waiting,
+            wait_counts: census.waits.counts.clone(),
+            wait_seconds: census.waits.seconds,
+            tenants: tenants.collect(),
+            workers: workers.collect(),
+            more: census.more,
+        }
+    }
+}
+
+impl Census {
+    pub(super) fn read(bytes: &[u8]) -> Option<working::Census> {
+        let census: Self = decode(bytes, limits::FRAME)?;
+        let tenants = census.tenants.into_iter().map(|tenant| working::TenantEntry {
+            name: tenant.name,
+            weight: tenant.weight,
+            submitted: tenant.submitted,
+            outstanding: tenant.outstanding,
+            ended: working::Endings::from_counts(&tenant.ended_by_status, tenant.slot_seconds),
+        });
+        let workers = census.workers.into_iter().map(|worker| working::WorkerEntry {
+            id: NodeId(worker.id),
+            profile: worker.profile.into_working(),
+            load: worker.load.map(|Load { running, queued }| working::Load { running, queued }),
+            round_trip: Span(worker.round_trip_nanos),
+            leaving: worker.leaving,
+        });
+        Some(working::Census {
+            clients: census.clients,
+            waiting: census.waiting,
+            waits: working::Waits { counts: census.wait_counts, seconds: census.wait_seconds },
+            tenants: tenants.collect(),
+            workers: workers.collect(),
+            more: census.more,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Field 100, holding the text `new`.
+    const LATER_FIELD: &[u8] = b"\xa2\x06\x03new";
+
+    #[test]
+    fn a_field_from_a_later_build_is_skipped() {
+        let with_more = |bytes: Vec<u8>| [&bytes[..], LATER_FIELD].concat();
+        let class = working::Class { priority: 3, ..Default::default() };
+        assert_eq!(Class::read(&with_more(Class::from(&class).encode_to_vec())), Some(class));
+
+        let profile = working::Profile::plain("w", 4);
+        let bytes = with_more(Profile::from(&profile).encode_to_vec());
+        assert_eq!(*Profile::decode(&bytes[..]).unwrap().into_working(), profile);
+
+        let census = working::Census { waiting: 5, ..Default::default() };
+        assert_eq!(Census::read(&with_more(Census::from(&census).encode_to_vec())), Some(census));
+    }
+}

@@ -1,0 +1,165 @@
+//! Workers, clients and attachments, as they come and go.
+
+use std::sync::Arc;
+
+use spadger_protocol::{
+    Attachment, NodeId, Outbox, Peer, Profile, Span, Status, TaskId, Tenant, ToClient, ToWorker,
+    Violation, limits,
+};
+
+use super::Books;
+use crate::batch::AttachmentKey;
+use crate::table::State;
+use crate::workers::Standing;
+
+/// What becomes of an attachment's running tasks when it closes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Parting {
+    /// They run on, for the client to find through another adoption.
+    Orphan,
+    /// They stop.
+    Close,
+}
+
+impl Books {
+    pub(crate) fn add_worker(
+        &mut self,
+        peer: Peer,
+        id: NodeId,
+        profile: Arc<Profile>,
+        round_trip: Span,
+        out: &mut Outbox,
+    ) {
+        self.workers.add(peer, id, profile, round_trip);
+        // It may be coming back. It would give up what it has kept after its grace period, and
+        // could then never answer a fence for certain.
+        for key in self.clients.iter().filter_map(|(_, client)| client.own) {
+            let entry = &self.attachments[key];
+            if entry.has_untracked {
+                out.send(peer, ToWorker::Reclaim(entry.attachment));
+            }
+        }
+    }
+
+    pub(crate) fn set_round_trip(&mut self, peer: Peer, round_trip: Span) {
+        self.workers.set_round_trip(peer, round_trip);
+    }
+
+    /// Gives a worker no more work, and tells it at once what it may forget.
+    pub(crate) fn retire_worker(&mut self, peer: Peer, out: &mut Outbox) {
+        self.workers[peer].send_releases(peer, out);
+        self.workers.retire(peer);
+    }
+
+    /// Notes that a leaving worker holds nothing.
+    pub(crate) fn clear_worker(&mut self, peer: Peer) {
+        self.workers.clear(peer);
+    }
+
+    /// Reports everything that a worker had as lost, and forgets the worker.
+    pub(crate) fn lose_worker(&mut self, peer: Peer, out: &mut Outbox) {
+        let worker = &self.workers[peer];
+        tracing::debug!(worker = ?worker.id, tasks = worker.granted, "a worker is gone");
+        let has_tasks = worker.granted > 0;
+        let left_in_order = worker.standing == Standing::Dismissed;
+        let there = State::Granted(peer);
+        for key in self.attachments.keys() {
+            let entry = &mut self.attachments[key];
+            entry.has_untracked |= !left_in_order;
+            if has_tasks {
+                let its_own = entry.table.iter().filter(|&(_, state)| state == there);
+                let lost: Vec<_> = its_own.map(|(id, _)| id).collect();
+                self.end(key, &lost, there, Status::Lost, out);
+            }
+        }
+        self.clients.drop_receipts_of(peer);
+        self.workers.remove(peer);
+    }
+
+    pub(crate) fn add_client(&mut self, peer: Peer, tenant: Tenant) {
+        self.clients.add(peer, tenant);
+    }
+
+    /// Forgets a client, whose attachments have been closed.
+    pub(crate) fn remove_client(&mut self, peer: Peer) {
+        self.clients.remove(peer);
+    }
+
+    /// Dismisses the leaving workers that are done, and tells clients what has changed.
+    pub(crate) fn announce_changes(&mut self, out: &mut Outbox) {
+        self.workers.bid_farewells(out);
+        self.clients.inform(&mut self.workers, out);
+    }
+
+    /// Opens the attachment that a client's submissions belong to.
+    pub(crate) fn attach(&mut self, client: Peer, attachment: Attachment) -> Result<(), Violation> {
+        if self.clients[client].own.is_some() || self.find(attachment).is_some() {
+            return Err(Violation("attached twice"));
+        }
+        let key = self.open(client, attachment);
+        self.clients.set_own(client, Some(key));
+        Ok(())
+    }
+
+    /// Opens an attachment whose tasks another scheduler placed.
+    pub(crate) fn adopt(
+        &mut self,
+        client: Peer,
+        attachment: Attachment,
+    ) -> Result<AttachmentKey, Violation> {
+        if self.clients[client].adopted.len() >= limits::SCHEDULERS {
+            return Err(Violation("too many adoptions"));
+        }
+        let key = self.open(client, attachment);
+        self.attachments[key].has_untracked = true;
+        self.clients[client].adopted.push(key);
+        Ok(key)
+    }
+
+    /// Records tasks of an adopted attachment that started at `worker`, and tells the client.
+    pub(crate) fn inherit(
+        &mut self,
+        key: AttachmentKey,
+        worker: Peer,
+        epoch: u32,
+        ids: Vec<TaskId>,
+        out: &mut Outbox,
+    ) {
+        let entry = &mut self.attachments[key];
+        self.workers[worker].granted += ids.len() as u32;
+        for &id in &ids {
+            if let Some(State::Granted(stale)) = entry.table.inherit(id, worker) {
+                self.workers[stale].granted -= 1;
+            }
+        }
+        out.send(entry.client, ToClient::Started { attachment: entry.attachment, epoch, ids });
+    }
+
+    /// Forgets an attachment, and tells the workers if any may have something of it.
+    pub(crate) fn close(&mut self, key: AttachmentKey, parting: Parting, out: &mut Outbox) {
+        let entry = self.attachments.close(key);
+        let attachment = entry.attachment;
+        tracing::debug!(?attachment, ?parting, tasks = entry.table.outstanding(), "closing");
+        for (_, state) in entry.table.iter() {
+            if let State::Granted(worker) = state {
+                self.workers[worker].granted -= 1;
+            }
+        }
+        let had_receipts = self.clients.forget_attachment(entry.client, key, attachment);
+
+        // A release that arrived after a later fence would count against the wrong outcomes.
+        self.workers.send_all_releases(out);
+        if entry.table.outstanding() > 0 || had_receipts || entry.has_untracked {
+            let message = match parting {
+                Parting::Orphan => ToWorker::Orphan(attachment),
+                Parting::Close => ToWorker::Close(attachment),
+            };
+            self.workers.broadcast(&message, out);
+        }
+    }
+
+    fn open(&mut self, client: Peer, attachment: Attachment) -> AttachmentKey {
+        let tenant = self.counters.enrol(&self.clients[client].tenant);
+        self.attachments.open(attachment, client, tenant)
+    }
+}

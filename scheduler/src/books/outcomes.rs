@@ -1,0 +1,122 @@
+//! Outcomes on their way back: passed to the client, acknowledged, and released at the worker.
+
+use spadger_protocol::{Outbox, Outcome, Peer, Status, TaskId, Time, ToClient, Violation, limits};
+
+use super::Books;
+use crate::batch::{AttachmentKey, Batch};
+use crate::table::State;
+use crate::workers::Receipt;
+
+impl Books {
+    /// Passes a worker's outcomes on. Those of tasks that were given up on are dropped.
+    pub(crate) fn done(
+        &mut self,
+        now: Time,
+        from: Peer,
+        key: AttachmentKey,
+        mut outcomes: Vec<Outcome>,
+        out: &mut Outbox,
+    ) {
+        let entry = &mut self.attachments[key];
+        let mut receipt = Receipt {
+            worker: from,
+            attachment: entry.attachment,
+            count: outcomes.len() as u32,
+            bytes: 0,
+        };
+        let there = State::Granted(from);
+        let outstanding_before = entry.table.outstanding();
+        let ended = &mut self.counters.tenants[entry.tenant].ended;
+        outcomes.retain(|outcome| {
+            receipt.bytes += outcome.output.len();
+            match outcome.status {
+                Status::Running => entry.table.state(outcome.id) == Some(there),
+                _ => entry.table.settle(outcome, there, ended),
+            }
+        });
+        let worker = &mut self.workers[from];
+        worker.granted -= (outstanding_before - entry.table.outstanding()) as u32;
+        worker.progressed = now;
+
+        let client = entry.client;
+        self.deliver(key, there, outcomes, out);
+        self.clients[client].keep_receipt(receipt);
+        self.redeem_receipts(now, client);
+    }
+
+    /// Takes a client's acknowledgement, and returns the tasks that were parked for it.
+    pub(crate) fn acknowledge(
+        &mut self,
+        now: Time,
+        from: Peer,
+        outcomes: u64,
+        roster: u64,
+    ) -> Result<Vec<Batch>, Violation> {
+        let client = &mut self.clients[from];
+        if outcomes > client.sent_outcomes || roster > self.workers.roster_version() {
+            return Err(Violation("an acknowledgement of what was never sent"));
+        }
+        let has_newer_roster = roster > client.acked_roster;
+        client.acked_outcomes = outcomes;
+        client.acked_roster = roster;
+        let own = client.own;
+        self.redeem_receipts(now, from);
+        Ok(match own {
+            Some(key) if has_newer_roster => std::mem::take(&mut self.attachments[key].parked),
+            _ => Vec::new(),
+        })
+    }
+
+    /// Gives an outcome that no worker reported to those of the tasks that are in `state`.
+    pub(super) fn end(
+        &mut self,
+        key: AttachmentKey,
+        ids: &[TaskId],
+        state: State,
+        status: Status,
+        out: &mut Outbox,
+    ) {
+        for ids in ids.chunks(limits::BATCH) {
+            let entry = &mut self.attachments[key];
+            let ended = &mut self.counters.tenants[entry.tenant].ended;
+            let mut outcomes: Vec<_> = ids.iter().map(|&id| Outcome::bare(id, status)).collect();
+            outcomes.retain(|outcome| entry.table.settle(outcome, state, ended));
+            self.deliver(key, state, outcomes, out);
+        }
+    }
+
+    fn deliver(
+        &mut self,
+        key: AttachmentKey,
+        from: State,
+        outcomes: Vec<Outcome>,
+        out: &mut Outbox,
+    ) {
+        if outcomes.is_empty() {
+            return;
+        }
+        let entry = &self.attachments[key];
+        let worker = match from {
+            State::Waiting => None,
+            State::Granted(peer) => Some(self.workers[peer].id),
+        };
+        self.clients[entry.client].sent_outcomes += 1;
+        out.send(
+            entry.client,
+            ToClient::Outcomes { attachment: entry.attachment, worker, outcomes },
+        );
+    }
+
+    fn redeem_receipts(&mut self, now: Time, client: Peer) {
+        while let Some(receipt) = self.clients[client].next_acknowledged_receipt() {
+            self.workers.owe_release(now, receipt);
+        }
+    }
+
+    /// Tells workers which outcomes they may forget, if that is due.
+    pub(crate) fn send_due_releases(&mut self, now: Time, out: &mut Outbox) {
+        if self.workers.release_deadline().is_some_and(|at| at <= now) {
+            self.workers.send_all_releases(out);
+        }
+    }
+}

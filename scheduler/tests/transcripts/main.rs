@@ -1,0 +1,72 @@
+//! The scheduler's side of the protocol. Read the `.txt` files here, starting with `late_binding`.
+
+mod delivery;
+mod placement;
+
+use spadger_protocol::{
+    Attachment, Class, FromClient, FromWorker, Message, Outcome, Peer, Policy, PoolId, Profile,
+    Role, Span, Status, TenantId, ToWorker, Work, seeded,
+};
+use spadger_scheduler::{Config, Scheduler};
+use spadger_transcript::{id, tasks};
+
+type Transcript = spadger_transcript::Transcript<Scheduler>;
+
+const ANN: Attachment = Attachment { tenant: TenantId::FLEET, id: 0xa };
+const POOL: PoolId = PoolId(1);
+const NAMES: [&str; 8] = ["w1", "w2", "w3", "w4", "w5", "w6", "w7", "w8"];
+
+fn start() -> Transcript {
+    let config = Config { worker_timeout: Span::millis(500) };
+    Transcript::new(Scheduler::new(Default::default(), config, seeded(1, 0)))
+}
+
+fn worker(t: &mut Transcript, name: &'static str) -> Peer {
+    t.connect(name, Role::Worker(Profile::plain(name, 2).into()))
+}
+
+/// A scheduler with `N` workers of two slots, and the client `ann`, which knows of them all.
+fn fleet<const N: usize>() -> (Transcript, Peer, [Peer; N]) {
+    let mut t = start();
+    let workers = std::array::from_fn(|index| worker(&mut t, NAMES[index]));
+    let ann = t.connect("ann", Role::Client);
+    t.hear(ann, FromClient::Attach(ANN));
+    t.hear(ann, ack(0, N as u64));
+    t.skip_to_here();
+    t.take_sent();
+    (t, ann, workers)
+}
+
+fn ack(outcomes: u64, roster: u64) -> FromClient {
+    FromClient::Ack { outcomes, roster }
+}
+
+/// The class of an attempt that has a retry to spare.
+fn class(policy: Policy) -> Class {
+    Class { policy, prefetch: true, ..Class::default() }
+}
+
+fn submit(class: Class, indices: impl IntoIterator<Item = u32>) -> FromClient {
+    FromClient::Submit { class, tasks: tasks(indices, Work::Noop) }
+}
+
+fn ask(count: u32) -> FromWorker {
+    FromWorker::Ask { pool: POOL, count }
+}
+
+fn done(indices: impl IntoIterator<Item = u32>, ran: Span, window: u32) -> FromWorker {
+    let outcome = |index| Outcome { ran, ..Outcome::bare(id(index), Status::Succeeded) };
+    FromWorker::Done {
+        attachment: ANN,
+        window,
+        outcomes: indices.into_iter().map(outcome).collect(),
+    }
+}
+
+/// The workers that have been probed or gauged since the last call.
+fn sampled(t: &mut Transcript) -> Vec<Peer> {
+    let is_sample = |message: &Message| {
+        matches!(message, Message::ToWorker(ToWorker::Probe(_) | ToWorker::Gauge { .. }))
+    };
+    t.take_sent().into_iter().filter(|(_, message)| is_sample(message)).map(|(to, _)| to).collect()
+}

@@ -1,0 +1,139 @@
+//! Each mechanism of docs/scheduling.md.
+
+use spadger_protocol::{Capabilities, Hello, Load, Needs, NodeId, Tenant};
+
+use super::*;
+
+const MS: Span = Span::millis(1);
+
+#[test]
+fn late_binding_gives_the_tasks_to_the_workers_that_ask_first() {
+    let (mut t, ann, _) = fleet::<6>();
+    t.note("A job of two tasks sends four probes. No task is bound yet.");
+    t.hear(ann, submit(class(Policy::Sparrow), 0..2));
+    let probed = sampled(&mut t);
+    t.note("The first two to ask get the tasks, and the other reservations are withdrawn.");
+    t.hear(probed[2], ask(1));
+    t.hear(probed[0], ask(1));
+    t.note("An ask that crossed its withdrawal is refused.");
+    t.hear(probed[1], ask(1));
+    t.note("Outcomes go to the client. Once it has them, their worker is told to forget them.");
+    t.hear(probed[2], done([0], MS, 0));
+    t.hear(probed[0], done([1], MS, 0));
+    t.hear(ann, ack(2, 6));
+    t.wait(Span::secs(1));
+    assert!(t.machine.is_idle());
+    t.check("late_binding");
+}
+
+#[test]
+fn the_baselines_bind_early() {
+    let (mut t, ann, _) = fleet::<6>();
+    t.note("random asks nobody.");
+    t.hear(ann, submit(class(Policy::Random), 0..2));
+    for (query, policy, indices, note) in [
+        (1, Policy::PerTask, 2..3, "per-task takes the less loaded of two workers."),
+        (2, Policy::Batch, 3..5, "batch takes the two least loaded of four."),
+    ] {
+        t.note(note);
+        t.hear(ann, submit(class(policy), indices));
+        for (worker, queued) in sampled(&mut t).into_iter().zip([5, 1, 7, 0]) {
+            t.hear(worker, FromWorker::Load { query, load: Load { running: 2, queued } });
+        }
+    }
+    t.check("early_binding");
+}
+
+#[test]
+fn a_reservation_takes_the_oldest_task_of_its_class() {
+    let (mut t, ann, _) = fleet::<8>();
+    t.note("Two one-task jobs of one class share a pool.");
+    t.hear(ann, submit(class(Policy::Adaptive), [0]));
+    sampled(&mut t);
+    t.hear(ann, submit(class(Policy::Adaptive), [1]));
+    t.note("A probe that went out for the second job serves the first.");
+    let second = sampled(&mut t)[0];
+    t.hear(second, ask(1));
+    t.check("pooled_reservations");
+}
+
+#[test]
+fn an_offered_slot_is_tried_before_any_reservation_is_made() {
+    let (mut t, ann, [w1, ..]) = fleet::<8>();
+    t.hear(w1, FromWorker::Offer { slots: 1 });
+    t.note("The next task only knocks there.");
+    t.hear(ann, submit(class(Policy::Adaptive), [0]));
+    t.note("Another scheduler has taken the slot, so no ask comes. A round later, the task has its probes.");
+    t.wait(Span::micros(1200));
+    t.check("offers");
+}
+
+#[test]
+fn an_overdue_task_is_reprobed_and_a_worker_that_takes_one_is_probed_again() {
+    let (mut t, ann, [w1, ..]) = fleet::<8>();
+    t.hear(ann, submit(class(Policy::Random), [9]));
+    t.hear(w1, done([9], Span::millis(100), 0));
+    t.take_sent();
+    t.skip_to_here();
+    t.note(
+        "Recent tasks took 100 ms, so these two earn six re-probes, which go out after a round.",
+    );
+    t.hear(ann, submit(class(Policy::Adaptive), 0..2));
+    let probed = sampled(&mut t)[0];
+    t.wait(Span::millis(2));
+    t.note("This worker has shown that its queue moves, so its reservation is renewed.");
+    t.hear(probed, ask(1));
+    t.note("The budget is spent. But after 16 rounds, a task gets a few knocks all the same.");
+    t.wait(Span::millis(20));
+    t.check("reprobing");
+}
+
+#[test]
+fn a_window_is_filled_unasked_until_tasks_are_handed_back() {
+    let (mut t, ann, [w1]) = fleet();
+    let adaptive = class(Policy::Adaptive);
+    t.hear(ann, submit(adaptive.clone(), [0]));
+    t.hear(w1, ask(1));
+    t.note("The task was far shorter than the round trip, so the worker opens a window.");
+    t.hear(w1, done([0], Span::micros(1), 4));
+    t.hear(ann, submit(adaptive.clone(), 1..4));
+    t.note(
+        "These were longer, and two come back. The window closes, and they wait for a free slot.",
+    );
+    let tasks = tasks(2..4, Work::Noop);
+    t.hear(w1, FromWorker::HandBack { attachment: ANN, class: adaptive, tasks });
+    t.hear(w1, FromWorker::Ask { pool: PoolId(3), count: 2 });
+    t.check("windows");
+}
+
+#[test]
+fn a_preference_is_given_up_after_its_wait() {
+    let (mut t, ann, [_, w2, _]) = fleet();
+    let needs = Needs {
+        preferred: vec![("name".into(), "w1".into())],
+        prefer_wait: MS * 2,
+        ..Needs::default()
+    };
+    t.note("Only the preferred worker is probed at first.");
+    t.hear(ann, submit(Class { needs: needs.shared(), ..class(Policy::Adaptive) }, [0]));
+    t.note("It stays busy, so the task moves to the pool of all workers.");
+    t.wait(MS * 2);
+    t.hear(w2, FromWorker::Ask { pool: PoolId(2), count: 1 });
+    t.check("preferences");
+}
+
+#[test]
+fn a_task_never_goes_to_a_worker_that_lacks_a_capability() {
+    let (mut t, ann, [_]) = fleet();
+    let capabilities: Capabilities = ["teleport"].into_iter().collect();
+    let needs = Needs { capabilities: capabilities.clone(), ..Needs::default() };
+    let class = Class { needs: needs.shared(), ..class(Policy::Adaptive) };
+    t.note("The only worker is too old, so the task goes back to its client.");
+    t.hear(ann, submit(class.clone(), [0]));
+    t.note("A newer worker joins, and is the only one that is probed.");
+    let role = Role::Worker(Profile { capabilities, ..Profile::plain("new", 2) }.into());
+    t.connect_as("new", Hello { id: NodeId(9), role }, Tenant::fleet());
+    t.hear(ann, ack(1, 2));
+    t.hear(ann, submit(class, [1]));
+    t.check("capabilities");
+}

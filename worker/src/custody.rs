@@ -1,0 +1,91 @@
+//! Orders about a whole attachment, or some of its tasks: fences, cancels, and its client's leaving.
+
+use spadger_protocol::{
+    Attachment, FromWorker, Outbox, Outcome, Peer, Status, Task, TaskId, Time, limits,
+};
+
+use crate::ledger::AccountKey;
+use crate::{Executor, Worker};
+
+impl<E: Executor> Worker<E> {
+    /// Hands an attachment to its new scheduler, and names every task of it that started here.
+    pub(crate) fn fence(
+        &mut self,
+        from: Peer,
+        attachment: Attachment,
+        epoch: u32,
+        out: &mut Outbox,
+    ) {
+        if !self.tombstones.fence(attachment, epoch) {
+            tracing::debug!(?attachment, epoch, "ignoring a fence that a later one has replaced");
+            return;
+        }
+        if let Some(account) = self.ledger.find(attachment) {
+            self.drop_waiting(account);
+            self.ledger.transfer(account, from);
+            let started: Vec<_> =
+                self.slots.ids(account).chain(self.ledger.ended_ids(account)).collect();
+            for ids in started.chunks(limits::BATCH) {
+                out.send(from, FromWorker::Started { attachment, epoch, ids: ids.to_vec() });
+            }
+        }
+        let certain = self.tombstones.is_certain_of(attachment);
+        tracing::debug!(?attachment, epoch, certain, "fenced");
+        out.send(from, FromWorker::Fenced { attachment, epoch, certain });
+    }
+
+    /// Gives an attachment back to its own scheduler, unless another has adopted it meanwhile.
+    pub(crate) fn reclaim(&mut self, from: Peer, attachment: Attachment) {
+        if let Some(account) = self.ledger.find(attachment)
+            && !self.tombstones.is_fenced(attachment)
+        {
+            self.ledger.transfer(account, from);
+        }
+    }
+
+    pub(crate) fn cancel(&mut self, now: Time, account: AccountKey, mut ids: Vec<TaskId>) {
+        ids.sort_unstable();
+        let is_named = |id| ids.binary_search(&id).is_ok();
+        self.slots.cancel(now, account, is_named);
+        for task in self.take_waiting(account, |task| is_named(task.id)) {
+            self.ledger.account(account).record(Outcome::bare(task.id, Status::Cancelled));
+        }
+    }
+
+    /// Lets the account's running tasks go on, but starts no more: someone else will place those.
+    pub(crate) fn orphan(&mut self, now: Time, account: AccountKey) {
+        self.drop_waiting(account);
+        self.ledger.orphan(account, now + self.config.grace);
+    }
+
+    /// Stops the account's tasks, and drops their outcomes.
+    pub(crate) fn abandon(&mut self, now: Time, account: AccountKey) {
+        self.drop_waiting(account);
+        self.slots.cancel(now, account, |_| true);
+        self.ledger.abandon(account);
+    }
+
+    /// Abandons the orphans whose grace period is over.
+    pub(crate) fn expire_orphans(&mut self, now: Time) {
+        while let Some((_, account)) = self.ledger.next_expiry().filter(|&(at, _)| at <= now) {
+            let attachment = self.ledger.account(account).attachment();
+            tracing::debug!(?attachment, "its client has not come back");
+            self.tombstones.note_dropped_outcomes(attachment);
+            self.abandon(now, account);
+        }
+    }
+
+    fn drop_waiting(&mut self, account: AccountKey) {
+        let dropped = self.take_waiting(account, |_| true);
+        self.ledger.account(account).drop_tasks(dropped.len());
+    }
+
+    fn take_waiting(&mut self, account: AccountKey, unwanted: impl Fn(&Task) -> bool) -> Vec<Task> {
+        let mut taken = Vec::new();
+        for lane in self.lanes.iter_mut() {
+            lane.pinned.remove(account, &unwanted, &mut taken);
+            lane.fetched.remove(account, &unwanted, &mut taken);
+        }
+        taken
+    }
+}

@@ -1,0 +1,89 @@
+//! Tasks that are bound to this worker, and wait for a slot.
+
+use std::collections::VecDeque;
+
+use spadger_protocol::{Class, Task, Time};
+
+use crate::ledger::AccountKey;
+
+/// Grants in order of arrival.
+#[derive(Debug, Default)]
+pub(crate) struct GrantQueue {
+    grants: VecDeque<QueuedGrant>,
+    slots: u64,
+}
+
+/// The tasks of one grant that have not started.
+#[derive(Debug)]
+pub(crate) struct QueuedGrant {
+    pub(crate) account: AccountKey,
+    pub(crate) class: Class,
+    pub(crate) arrived: Time,
+    pub(crate) tasks: VecDeque<Task>,
+}
+
+impl GrantQueue {
+    /// The slots that its tasks will take.
+    #[inline]
+    pub(crate) fn slots(&self) -> u64 {
+        self.slots
+    }
+
+    #[inline]
+    pub(crate) fn oldest(&self) -> Option<Time> {
+        // The count is at hand, while the grants are a cache miss away.
+        (self.slots > 0).then(|| self.grants[0].arrived)
+    }
+
+    pub(crate) fn push(&mut self, grant: QueuedGrant) {
+        self.slots += grant.slots();
+        self.grants.push_back(grant);
+    }
+
+    /// Takes the oldest grant. What is not started goes back with [`GrantQueue::put_back`].
+    pub(crate) fn pop(&mut self) -> Option<QueuedGrant> {
+        let grant = self.grants.pop_front()?;
+        self.slots -= grant.slots();
+        Some(grant)
+    }
+
+    pub(crate) fn put_back(&mut self, grant: QueuedGrant) {
+        if !grant.tasks.is_empty() {
+            self.slots += grant.slots();
+            self.grants.push_front(grant);
+        }
+    }
+
+    /// Moves the tasks of `account` that `unwanted` picks to `removed`.
+    pub(crate) fn remove(
+        &mut self,
+        account: AccountKey,
+        unwanted: impl Fn(&Task) -> bool,
+        removed: &mut Vec<Task>,
+    ) {
+        for grant in self.grants.iter_mut().filter(|grant| grant.account == account) {
+            self.slots -= grant.slots();
+            let mut tasks = Vec::from(std::mem::take(&mut grant.tasks));
+            removed.extend(tasks.extract_if(.., |task| unwanted(task)));
+            grant.tasks = tasks.into();
+            self.slots += grant.slots();
+        }
+        self.grants.retain(|grant| !grant.tasks.is_empty());
+    }
+
+    /// The account of each task.
+    pub(crate) fn accounts(&self) -> impl Iterator<Item = AccountKey> {
+        self.grants.iter().flat_map(|grant| std::iter::repeat_n(grant.account, grant.tasks.len()))
+    }
+
+    pub(crate) fn check_invariants(&self) {
+        assert_eq!(self.slots, self.grants.iter().map(QueuedGrant::slots).sum());
+        assert!(self.grants.iter().all(|grant| !grant.tasks.is_empty()));
+    }
+}
+
+impl QueuedGrant {
+    fn slots(&self) -> u64 {
+        self.tasks.len() as u64 * u64::from(self.class.slots())
+    }
+}

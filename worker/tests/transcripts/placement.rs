@@ -1,0 +1,103 @@
+//! Each mechanism of docs/scheduling.md and docs/sharing.md.
+
+use spadger_protocol::Needs;
+
+use super::*;
+
+#[test]
+fn reservations_are_served_in_order_as_slots_come_free() {
+    let (mut t, s1, s2) = worker(1);
+    t.note("The slot is free, so the first reservation draws an ask. The others wait behind it.");
+    t.hear(s1, ToWorker::Probe(probe(ANN, 1)));
+    t.hear(s2, ToWorker::Probe(probe(ANN, 1)));
+    t.hear(s1, ToWorker::Probe(probe(ANN, 2)));
+    t.hear(s1, ToWorker::Grant(grant(ANN, [0], MS * 10)));
+    t.hear(s1, ToWorker::Gauge { query: 1 });
+    t.wait(MS * 10);
+    t.note("That job has been placed elsewhere, so the next reservation has its turn.");
+    t.hear(s2, ToWorker::Refuse { count: 1 });
+    t.note("With nothing left in the queue, the idle slot is offered to one scheduler.");
+    t.hear(s1, ToWorker::Withdraw { pool: PoolId(ANN.id), count: u32::MAX });
+    t.hear(s1, ToWorker::Refuse { count: 1 });
+    t.hear(s1, ToWorker::Release { attachment: ANN, count: 1 });
+    assert!(t.machine.is_idle());
+    t.check("reservations");
+}
+
+#[test]
+fn a_knock_counts_only_if_there_is_room() {
+    let (mut t, s1, s2) = worker(1);
+    t.hear(s1, ToWorker::Knock(probe(ANN, 3)));
+    t.hear(s1, ToWorker::Grant(grant(ANN, [0], MS * 10)));
+    t.note("The slot is taken, so this one leaves nothing in the queue.");
+    t.hear(s2, ToWorker::Knock(probe(ANN, 1)));
+    t.wait(MS * 10);
+    t.check("knocks");
+}
+
+#[test]
+fn a_slot_is_kept_only_so_long_for_a_scheduler_that_does_not_answer() {
+    let (mut t, s1, s2) = worker(1);
+    t.hear(s1, ToWorker::Probe(probe(ANN, 1)));
+    t.hear(s2, ToWorker::Probe(probe(ANN, 1)));
+    t.wait(MS * 30);
+    t.check("unanswered_ask");
+}
+
+#[test]
+fn short_tasks_are_fetched_ahead_and_handed_back_if_they_turn_out_long() {
+    let (mut t, s1, _) = worker(1);
+    t.note("Tasks that take no time open a window, for tasks that are sent unasked.");
+    t.hear(s1, push(ANN, 0..40, Span::ZERO));
+    t.note("The worker also asks for more than its one slot, if the probe allows it.");
+    t.hear(s1, ToWorker::Probe(Probe { lead: Lead::InTime, ..probe(ANN, 3) }));
+    t.hear(s1, ToWorker::Grant(grant(ANN, 40..43, MS * 10)));
+    t.note("These are long. Those that have waited for four round trips go back.");
+    t.wait(MS * 10);
+    t.check("prefetch");
+}
+
+#[test]
+fn the_lane_that_has_had_least_goes_next() {
+    let (mut t, s1, _) = worker(1);
+    t.hear(s1, ToWorker::Probe(probe(ANN, 5)));
+    t.hear(s1, ToWorker::Grant(grant(ANN, [0], MS * 10)));
+    t.note("Bob's reservation is the newest, but Ann has had the slot meanwhile.");
+    t.hear(s1, ToWorker::Probe(probe(BOB, 5)));
+    t.wait(MS * 10);
+    t.hear(s1, ToWorker::Grant(grant(BOB, [0], MS * 15)));
+    t.note("Now Bob has had more.");
+    t.wait(MS * 15);
+    t.check("fair_shares");
+}
+
+#[test]
+fn a_higher_priority_takes_the_slot_of_a_preemptible_task() {
+    let (mut t, s1, _) = worker(1);
+    let class = Class { preemptible: true, ..Class::default() };
+    t.hear(s1, ToWorker::Grant(Grant { class, ..grant(ANN, [0], MS * 100) }));
+    t.wait(MS);
+    t.note("The worker asks at once, but stops nothing until it has the task.");
+    let urgent = probe(BOB, 1);
+    t.hear(s1, ToWorker::Probe(Probe { claim: Claim { priority: 1, ..urgent.claim }, ..urgent }));
+    let class = Class { priority: 1, ..Class::default() };
+    t.hear(s1, ToWorker::Grant(Grant { class, ..grant(BOB, [0], MS * 5) }));
+    t.wait(MS * 5);
+    t.check("preemption");
+}
+
+#[test]
+fn a_wide_task_gathers_its_slots() {
+    let (mut t, s1, s2) = worker(2);
+    t.hear(s1, push(ANN, [0], MS * 10));
+    t.note("One slot is free, but the narrow reservation may not pass the wide one.");
+    let narrow = probe(ANN, 1);
+    t.hear(s1, ToWorker::Probe(Probe { claim: Claim { slots: 2, ..narrow.claim }, ..narrow }));
+    t.hear(s2, ToWorker::Probe(narrow));
+    t.wait(MS * 10);
+    let class =
+        Class { needs: Needs { slots: 2, ..Needs::default() }.shared(), ..Class::default() };
+    t.hear(s1, ToWorker::Grant(Grant { class, ..grant(ANN, [1], MS * 10) }));
+    t.wait(MS * 10);
+    t.check("wide_tasks");
+}
