@@ -1,4 +1,4 @@
-"""Opens report pages in Chromium. Each must load by itself, fit a phone, and draw its numbers."""
+"""Opens report pages in Chromium. Each must load by itself, fit the window, and draw its numbers."""
 
 import json
 import math
@@ -14,6 +14,8 @@ NANOS = {"ns": 1.0, "µs": 1e3, "ms": 1e6, "s": 1e9}
 COMMANDS = [
     "sim --workers 50 --load 0.9 --chaos --chaos-every 2s",
     "sim --workers 50 --load 0.5,0.9 --policy adaptive,random",
+    "sim --workers 50 --load 0.5,0.8,0.9 --policy adaptive,sparrow",
+    "sim --workers 10 --in-flight 80,400 --task sleep:exp:1ms --task sleep:exp:10ms --rtt 1ms,2ms",
     "bench --rate 5k --warmup 200ms --duration 1s",
 ]
 
@@ -62,6 +64,13 @@ def check(page: Page, command: str, folder: Path) -> None:
     assert response["p90"] * 0.98 < drawn / 1e3 < response["p999"] * 1.02, (drawn, response)
     if command.startswith("sim"):
         assert math.isclose(drawn, response["p99"] * 1e3, rel_tol=0.05), (drawn, response)
+
+    page.set_viewport_size({"width": 1100, "height": 800})
+    clipped = page.eval_on_selector_all(
+        ".scroll",
+        "all => all.filter(box => box.scrollWidth > box.clientWidth).map(box => box.innerText)",
+    )
+    assert not clipped, clipped
 
     for width in [1280, 360]:
         page.set_viewport_size({"width": width, "height": 800})
