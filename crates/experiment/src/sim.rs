@@ -1,7 +1,9 @@
 //! Running an experiment in virtual time, with its cases side by side on every core.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use spadger_loadgen::{Pacing, Progress};
@@ -9,6 +11,7 @@ use spadger_protocol::Span;
 use spadger_report::figures::count;
 use spadger_report::{Observations, Run, Settings};
 use spadger_sim::{Fleet, Latency, simulate};
+use tokio::sync::mpsc;
 
 use crate::case::{Case, Demand, Workforce};
 use crate::error::{Error, Result};
@@ -41,7 +44,8 @@ pub struct Simulation {
 #[derive(Debug, Default)]
 struct CaseState {
     thousandths_done: AtomicU64,
-    run: OnceLock<Run>,
+    /// Whether its load has begun, and its run is yet to be sent.
+    has_figures: AtomicBool,
 }
 
 impl Simulation {
@@ -71,46 +75,62 @@ impl Simulation {
         })
     }
 
-    /// Simulates every case, or after an interruption those that had started.
+    /// Simulates every case, or after an interruption those that had begun to send load.
+    ///
+    /// A large fleet takes many seconds to connect, and as long to free. So an interruption does not
+    /// wait for a thread that has measured nothing, which is left to end with the process.
     pub async fn measure(self, monitor: &mut impl Monitor) -> Result<Vec<Run>> {
         let shared = Arc::new(self);
-        let mut threads = tokio::task::JoinSet::new();
-        for _ in 0..shared.threads {
+        let (sender, mut finished) = mpsc::unbounded_channel();
+        for sender in std::iter::repeat_n(sender, shared.threads) {
             let shared = Arc::clone(&shared);
-            threads.spawn_blocking(move || shared.work());
+            std::thread::Builder::new().spawn(move || shared.work(&sender))?;
         }
-        loop {
+
+        let mut runs = BTreeMap::new();
+        while !(shared.has_nothing_to_wait_for() && finished.is_empty()) {
             tokio::select! {
-                ended = threads.join_next() => match ended {
-                    Some(result) => result.map_err(Error::other)?,
+                next = finished.recv() => match next {
+                    Some((index, run)) => _ = runs.insert(index, run),
                     None => break,
                 },
                 () = monitor.interrupted() => shared.stop.store(true, Relaxed),
                 () = tokio::time::sleep(SHOW_EVERY) => monitor.progress(|| shared.progress()),
             }
         }
-        let Self { states, .. } = Arc::into_inner(shared).expect("every thread has ended");
-        Ok(states.into_iter().filter_map(|state| state.run.into_inner()).collect())
+        if runs.len() < shared.states.len() && !shared.stop.load(Relaxed) {
+            return Err(Error::other("a simulation panicked"));
+        }
+        Ok(runs.into_values().collect())
     }
 
-    fn work(&self) {
+    fn has_nothing_to_wait_for(&self) -> bool {
+        self.stop.load(Relaxed) && !self.states.iter().any(|state| state.has_figures.load(Acquire))
+    }
+
+    /// Takes cases until none is left, and sends each one's index and run.
+    fn work(&self, finished: &mpsc::UnboundedSender<(usize, Run)>) {
         while !self.stop.load(Relaxed) {
             let index = self.next_case.fetch_add(1, Relaxed);
             let Some(&case) = self.experiment.cases.get(index) else { break };
-            let CaseState { thousandths_done: done, run } = &self.states[index];
-            run.get_or_init(|| match case.demand {
-                None if self.experiment.searches() => self.search(case, done),
-                demand => self.simulate(case, demand.unwrap_or(Demand::Load(DEFAULT_LOAD)), done),
-            });
-            done.store(1000, Relaxed);
+            let state = &self.states[index];
+            let run = match case.demand {
+                None if self.experiment.searches() => self.search(case, state),
+                demand => self.simulate(case, demand.unwrap_or(Demand::Load(DEFAULT_LOAD)), state),
+            };
+            if finished.send((index, run)).is_err() {
+                break;
+            }
+            state.thousandths_done.store(1000, Relaxed);
+            state.has_figures.store(false, Release);
         }
     }
 
-    fn search(&self, case: Case, done: &AtomicU64) -> Run {
+    fn search(&self, case: Case, state: &CaseState) -> Run {
         let workforce = Workforce::new(&self.experiment.workers(case));
         let mut search = Search::new(self.experiment.streams_of(case)[0].most_per_sec(&workforce));
         while let Some(rate) = search.next_rate() {
-            let run = self.simulate(case, Demand::Rate(rate), done);
+            let run = self.simulate(case, Demand::Rate(rate), state);
             if self.stop.load(Relaxed) {
                 return run;
             }
@@ -119,7 +139,7 @@ impl Simulation {
         search.finish().expect("a search takes a step")
     }
 
-    fn simulate(&self, case: Case, demand: Demand, done: &AtomicU64) -> Run {
+    fn simulate(&self, case: Case, demand: Demand, state: &CaseState) -> Run {
         let experiment = &self.experiment;
         let Case { schedulers, workers, round_trip, .. } = case;
         let latency = Latency { round_trip, jitter: self.jitter };
@@ -133,16 +153,18 @@ impl Simulation {
             .flat_map(|chaos| chaos.faults(plan, schedulers, workers))
             .collect();
 
+        state.has_figures.store(false, Relaxed);
         let mut counted = 0;
         let mut interrupted = false;
         let watch = &mut |elapsed: Span, progress: Progress| {
+            state.has_figures.store(true, Relaxed);
             self.tasks_ended.fetch_add(progress.ended - counted, Relaxed);
             counted = progress.ended;
             let share = match &plan.pacing {
                 Pacing::Trace(trace) => progress.ended as f64 / trace.tasks() as f64,
                 _ => elapsed.as_secs_f64() / plan.sending_time().as_secs_f64(),
             };
-            done.store((1000.0 * share).min(999.0) as u64, Relaxed);
+            state.thousandths_done.store((1000.0 * share).min(999.0) as u64, Relaxed);
             interrupted = self.stop.load(Relaxed);
             !interrupted
         };
