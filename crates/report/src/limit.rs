@@ -69,8 +69,8 @@ pub(crate) fn of(raw: &RawResults<'_>, rate_held: Option<bool>) -> Option<Limit>
         Limit::Cpu
     } else if raw.slot_utilization() >= SATURATED {
         // Slots also look full when tasks sit in them, waiting for a core.
-        let asked_for = raw.slot_utilization() / raw.run_time_ratio().unwrap_or(1.0);
-        if lacks_cpu && asked_for < SATURATED { Limit::Cpu } else { Limit::Slots }
+        let is_wasteful = raw.efficiency().is_none_or(|efficiency| efficiency < SATURATED);
+        if lacks_cpu && is_wasteful { Limit::Cpu } else { Limit::Slots }
     } else if lacks_scheduling {
         Limit::Scheduler
     } else if runs_all_in_flight(raw) {
@@ -228,8 +228,6 @@ mod tests {
         measurement.window = Span::secs(1);
         measurement.slot_seconds = seen.slots_held;
         measurement.useful_slot_seconds = seen.slots_asked_for;
-        measurement.spent.running = (seen.slots_held * 1e9) as u128;
-        measurement.spent.asked = (seen.slots_asked_for * 1e9) as u128;
         let plan = Plan {
             stream: Default::default(),
             pacing: Pacing::Closed { in_flight: seen.in_flight },
@@ -244,7 +242,8 @@ mod tests {
         let settings =
             Settings { total_slots: 1024, in_flight: Some(seen.in_flight), ..Settings::default() };
         let ideal = Ideal::replay(&[(&plan, &measurement)], 1024).remove(0);
-        let seen = Observations { cpu: Some(seen.cpu), ..Observations::default() };
+        let seen =
+            Observations { capacity: 1024.0, cpu: Some(seen.cpu), ..Observations::default() };
         of(&RawResults::new(Part { settings, plan, measurement }, ideal, &seen), None)
     }
 

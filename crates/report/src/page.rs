@@ -16,6 +16,9 @@ const CHART: (u32, u32) = (440, 290);
 const LONE_CHART: (u32, u32) = (720, 380);
 /// Runs that get a section of their own.
 const DETAILED: usize = 100;
+/// So that tables fit a laptop's window, one with more columns has smaller type, and a longer cell wraps.
+const MOST_COLUMNS: usize = 13;
+const LONGEST_CELL: usize = 20;
 
 /// The page's plot with this name, as a file of its own.
 pub fn svg(collection: &Collection, name: &str) -> Result<String, String> {
@@ -234,9 +237,9 @@ fn table(table: &Table) -> Markup {
     let Some((titles, rows)) = table.rows.split_first() else { return html! {} };
     let is_text = |column| column < table.text_columns;
     html! {
-        div.scroll { table {
+        div.scroll { table.wide[titles.len() > MOST_COLUMNS] {
             tr { @for (column, title) in titles.iter().enumerate() { th.text[is_text(column)] { (title) } } }
-            @for row in rows { tr { @for (column, cell) in row.iter().enumerate() { td.text[is_text(column)] { (cell) } } } }
+            @for row in rows { tr { @for (column, cell) in row.iter().enumerate() { td.text[is_text(column)].long[cell.len() > LONGEST_CELL] { (cell) } } } }
         } }
     }
 }
