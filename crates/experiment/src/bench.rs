@@ -5,7 +5,7 @@ mod measure;
 
 use spadger_loadgen::{Pacing, Plan, TaskKind};
 use spadger_protocol::Span;
-use spadger_report::{Run, Settings};
+use spadger_report::{Record, Settings};
 
 pub use self::fleet::Testbed;
 use self::fleet::{Fleet, Generators};
@@ -54,12 +54,12 @@ enum Purpose {
 }
 
 enum Ending {
-    Finished(Run),
+    Finished(Record),
     /// With what was measured, if any load was sent.
-    Interrupted(Option<Run>),
+    Interrupted(Option<Record>),
 }
 
-/// One measurement, before it is made into a [`Run`].
+/// One measurement, before it is made into a [`Record`].
 struct Trial {
     case: Case,
     demand: Demand,
@@ -116,7 +116,7 @@ impl Bench {
     }
 
     /// Adds each run to `runs` as it ends, so that an interruption or an error keeps the earlier ones.
-    pub async fn measure(&self, monitor: &mut impl Monitor, runs: &mut Vec<Run>) -> Result<()> {
+    pub async fn measure(&self, monitor: &mut impl Monitor, runs: &mut Vec<Record>) -> Result<()> {
         let cases = &self.experiment.cases;
         let mut peaks = Vec::new();
         // Cases that differ only in their seed share one peak.
@@ -296,7 +296,7 @@ impl Bench {
         Peak { tasks_per_sec, sustainable: share * ceiling, ceiling }
     }
 
-    fn record(&self, trial: Trial, peak_tasks_per_sec: Option<f64>) -> Run {
+    fn record(&self, trial: Trial, peak_tasks_per_sec: Option<f64>) -> Record {
         let Trial {
             case,
             demand,

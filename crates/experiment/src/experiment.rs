@@ -7,7 +7,7 @@ use std::sync::Arc;
 use spadger_loadgen::trace::{Format, Trace};
 use spadger_loadgen::{Chaos, Measurement, Plan, Shape, Stream, Width, WorkerPlan};
 use spadger_protocol::{Policy, ProbeRatio, Span};
-use spadger_report::{Observations, Part, Run, Settings, TraceSettings};
+use spadger_report::{Observations, Part, Record, Settings, TraceSettings};
 
 use crate::case::{Case, Demand, Workforce};
 use crate::error::{Error, Result};
@@ -186,7 +186,7 @@ impl Experiment {
         own: Settings,
         streams: Vec<(Plan, Measurement)>,
         seen: &Observations,
-    ) -> Run {
+    ) -> Record {
         let (plan, _) = &streams[0];
         let workers = &seen.workers;
         let shared = Settings {
@@ -218,7 +218,7 @@ impl Experiment {
             Some(path) => Settings { scenario: Some(path.to_string_lossy().into()), ..shared },
             None => parts[0].settings.clone(),
         };
-        let mut run = Run::new(settings, parts, seen);
+        let mut run = Record::new(settings, parts, seen);
         if let Some(objective) = &self.options.slo {
             objective.judge(&mut run);
         }

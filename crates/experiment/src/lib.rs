@@ -2,7 +2,7 @@
 //!
 //! An [`Experiment`] checks the [`Options`] and any scenario file, and lists a case for each
 //! combination of their values. [`Bench`] measures each case on a real fleet, and [`Simulation`] in
-//! virtual time. Either gives a [`spadger_report::Run`] for each case.
+//! virtual time. Either gives a [`spadger_report::Record`] for each case.
 
 mod bench;
 mod case;

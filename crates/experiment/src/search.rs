@@ -1,7 +1,7 @@
 //! The search for the highest rate that meets an objective.
 
 use spadger_report::figures::rate;
-use spadger_report::{Capacity, Run, Step};
+use spadger_report::{Capacity, Record, Step};
 
 /// The search ends once the highest rate that passed is this close to the lowest that failed.
 const PRECISION: f64 = 1.03;
@@ -15,7 +15,7 @@ pub(crate) struct Search {
     /// The lowest rate that failed, or that the fleet cannot reach.
     ceiling: f64,
     /// The run at the highest rate that passed or, until one has, the latest.
-    best: Option<Run>,
+    best: Option<Record>,
     capacity: Capacity,
 }
 
@@ -41,7 +41,7 @@ impl Search {
     }
 
     /// Takes the judged run at `offered`, and returns a line that describes it.
-    pub(crate) fn record(&mut self, offered: f64, run: Run) -> String {
+    pub(crate) fn record(&mut self, offered: f64, run: Record) -> String {
         let step = run.to_step(offered);
         let verdict = if step.met { "passes" } else { "fails" };
         let line = format!("{} tasks/s {verdict}: {}", rate(offered), step.summary);
@@ -62,7 +62,7 @@ impl Search {
     }
 
     /// The run at the highest rate that passed, or else the last, with all the steps.
-    pub(crate) fn finish(self) -> Option<Run> {
+    pub(crate) fn finish(self) -> Option<Record> {
         Some(self.best?.with_capacity(self.capacity))
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use spadger_loadgen::{Pacing, Progress};
 use spadger_protocol::Span;
 use spadger_report::figures::count;
-use spadger_report::{Observations, Run, Settings};
+use spadger_report::{Observations, Record, Settings};
 use spadger_sim::{Fleet, Latency, simulate};
 use tokio::sync::mpsc;
 
@@ -79,7 +79,7 @@ impl Simulation {
     ///
     /// A large fleet takes many seconds to connect, and as long to free. So an interruption does not
     /// wait for a thread that has measured nothing, which is left to end with the process.
-    pub async fn measure(self, monitor: &mut impl Monitor) -> Result<Vec<Run>> {
+    pub async fn measure(self, monitor: &mut impl Monitor) -> Result<Vec<Record>> {
         let shared = Arc::new(self);
         let (sender, mut finished) = mpsc::unbounded_channel();
         for sender in std::iter::repeat_n(sender, shared.threads) {
@@ -109,7 +109,7 @@ impl Simulation {
     }
 
     /// Takes cases until none is left, and sends each one's index and run.
-    fn work(&self, finished: &mpsc::UnboundedSender<(usize, Run)>) {
+    fn work(&self, finished: &mpsc::UnboundedSender<(usize, Record)>) {
         while !self.stop.load(Relaxed) {
             let index = self.next_case.fetch_add(1, Relaxed);
             let Some(&case) = self.experiment.cases.get(index) else { break };
@@ -126,7 +126,7 @@ impl Simulation {
         }
     }
 
-    fn search(&self, case: Case, state: &CaseState) -> Run {
+    fn search(&self, case: Case, state: &CaseState) -> Record {
         let workforce = Workforce::new(&self.experiment.workers(case));
         let mut search = Search::new(self.experiment.streams_of(case)[0].most_per_sec(&workforce));
         while let Some(rate) = search.next_rate() {
@@ -139,7 +139,7 @@ impl Simulation {
         search.finish().expect("a search takes a step")
     }
 
-    fn simulate(&self, case: Case, demand: Demand, state: &CaseState) -> Run {
+    fn simulate(&self, case: Case, demand: Demand, state: &CaseState) -> Record {
         let experiment = &self.experiment;
         let Case { schedulers, workers, round_trip, .. } = case;
         let latency = Latency { round_trip, jitter: self.jitter };

@@ -7,14 +7,14 @@ use spadger_protocol::{Profile, Span};
 
 use crate::latency::{Encoded, Micros};
 use crate::raw_results::{RawResults, per_second};
-use crate::run::{Cohort, Fault, Moment, Tasks, WorkerUse};
-use crate::{Observations, Part, Run, Settings, limit, verdict};
+use crate::record::{Cohort, Fault, Moment, Tasks, WorkerUse};
+use crate::{Observations, Part, Record, Settings, limit, verdict};
 
 /// Workers whose use a report lists.
 const WORKERS_LISTED: usize = 101;
 
-impl Run {
-    /// Puts a run together from its streams, and replays their jobs on the ideal scheduler.
+impl Record {
+    /// Puts a run's record together from its streams, and replays their jobs on the ideal scheduler.
     pub fn new(settings: Settings, parts: Vec<Part>, seen: &Observations) -> Self {
         let replayed: Vec<_> = parts.iter().map(|part| (&part.plan, &part.measurement)).collect();
         let ideals = Ideal::replay(&replayed, settings.total_slots);
@@ -25,12 +25,12 @@ impl Run {
             .collect();
         let whole = streams.iter().cloned().reduce(RawResults::merge).expect("a run has a stream");
         let whole = RawResults { settings, ..whole };
-        let mut run = whole.to_whole_run();
+        let mut run = whole.to_run_record();
         if run.settings.scenario.is_none() {
             return run;
         }
 
-        run.streams = streams.iter().map(RawResults::to_run).collect();
+        run.streams = streams.iter().map(RawResults::to_record).collect();
         let interruption = verdict::interruption(&whole);
         run.problems = Vec::from_iter(interruption.clone());
         for stream in &mut run.streams {
@@ -51,22 +51,22 @@ impl Run {
 
 impl RawResults<'_> {
     /// The figures that a stream has too.
-    fn to_run(&self) -> Run {
+    fn to_record(&self) -> Record {
         let Self { settings, measurement, .. } = self;
         let Tally { submitted, succeeded, failed, lost, rejected, unfinished, retries, .. } =
             measurement.tasks;
         let Tally { preemptions, misplaced, preferring, preferred, .. } = measurement.tasks;
         let histograms = [
-            (Run::RESPONSE, measurement.job_response.total()),
-            (Run::JOB_DELAY, measurement.job_delay.clone()),
-            (Run::TASK_DELAY, measurement.task_delay.clone()),
-            (Run::IDEAL, self.ideal.response.clone()),
-            (Run::LAG, measurement.generator_lag.clone()),
+            (Record::RESPONSE, measurement.job_response.total()),
+            (Record::JOB_DELAY, measurement.job_delay.clone()),
+            (Record::TASK_DELAY, measurement.task_delay.clone()),
+            (Record::IDEAL, self.ideal.response.clone()),
+            (Record::LAG, measurement.generator_lag.clone()),
         ];
         let [job_response_us, job_delay_us, task_delay_us, ideal_response_us, generator_lag_us] =
             histograms.each_ref().map(|(_, latencies)| Micros::new(latencies));
         let problems = verdict::problems(self);
-        Run {
+        Record {
             policy: settings.policy.clone(),
             seed: settings.seed,
             valid: problems.is_empty(),
@@ -99,11 +99,11 @@ impl RawResults<'_> {
             histograms: histograms
                 .map(|(name, latencies)| (name.into(), Encoded(latencies)))
                 .into(),
-            ..Run::default()
+            ..Record::default()
         }
     }
 
-    fn to_whole_run(&self) -> Run {
+    fn to_run_record(&self) -> Record {
         let Self { settings, measurement, seen, .. } = self;
         let per_task = |total: Option<u64>| {
             (measurement.sent_in_all > 0).then_some(total? as f64 / measurement.sent_in_all as f64)
@@ -117,7 +117,7 @@ impl RawResults<'_> {
                 [fault.at, fault.until].map(|at| at.as_secs_f64() - settings.warmup_secs);
             Fault { role, number: index + 1, killed_secs, restarted_secs }
         };
-        Run {
+        Record {
             limited_by: limit::of(self, verdict::holds_rate(self)).map(|limit| limit.name().into()),
             started_unix_secs: seen.began.map(Span::as_secs_f64),
             peak_tasks_per_sec: seen.peak_tasks_per_sec,
@@ -131,7 +131,7 @@ impl RawResults<'_> {
             faults: seen.faults.iter().map(fault).collect(),
             worker_use: self.worker_use(),
             intervals: measurement.job_response.clone(),
-            ..self.to_run()
+            ..self.to_record()
         }
     }
 

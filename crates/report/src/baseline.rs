@@ -2,15 +2,15 @@
 
 use crate::collection::{Entry, Key};
 use crate::figures::{micros, rate};
-use crate::{Collection, Run, Settings, Table};
+use crate::{Collection, Record, Settings, Table};
 
 /// A figure's title, its value, how it is shown, and whether more of it is better.
-type Check = (&'static str, fn(&Run) -> Option<f64>, fn(Option<f64>) -> String, bool);
+type Check = (&'static str, fn(&Record) -> Option<f64>, fn(Option<f64>) -> String, bool);
 
 const CHECKS: [Check; 3] = [
-    ("p50", |run| run.job_response_us.p50, micros, false),
-    ("p99", |run| run.job_response_us.p99, micros, false),
-    ("per second", |run| Some(run.tasks_per_sec), |value| rate(value.unwrap_or(0.0)), true),
+    ("p50", |record| record.job_response_us.p50, micros, false),
+    ("p99", |record| record.job_response_us.p99, micros, false),
+    ("per second", |record| Some(record.tasks_per_sec), |value| rate(value.unwrap_or(0.0)), true),
 ];
 
 /// Compares each run with the baseline's at the same place, and each tag with the same tag.
@@ -44,7 +44,7 @@ pub fn compare(
             ));
         }
         if now.counts_tasks && before.counts_tasks {
-            for [name, was, is] in differences(&before.run.settings, &now.run.settings) {
+            for [name, was, is] in differences(&before.record.settings, &now.record.settings) {
                 table.row([now.label.as_str(), &name, &was, &is, "", "another setting"]);
             }
         }
@@ -52,7 +52,7 @@ pub fn compare(
         for (title, value, show, more_is_better) in
             CHECKS.into_iter().filter(|check| !check.3 || now.counts_tasks == before.counts_tasks)
         {
-            let (was, is) = (value(&before.run), value(&now.run));
+            let (was, is) = (value(&before.record), value(&now.record));
             let change = was.zip(is).map(|(was, is)| if is == was { 0.0 } else { is / was - 1.0 });
             let worse = change.map_or(
                 was.is_some(),
@@ -69,7 +69,7 @@ pub fn compare(
             ]);
             regressed |= worse;
         }
-        if !now.run.valid && before.run.valid {
+        if !now.record.valid && before.record.valid {
             table.row([now.label.as_str(), "valid", "yes", "no", "", "regression"]);
             regressed = true;
         }

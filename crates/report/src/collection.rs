@@ -3,7 +3,7 @@
 use crate::figures::{count, rate, share, time};
 use crate::labels::Labels;
 use crate::latency::Figure;
-use crate::{Report, Run, Table, histogram};
+use crate::{Record, Report, Table, histogram};
 
 /// The most tags that an error lists.
 const TAGS_NAMED: usize = 20;
@@ -17,6 +17,7 @@ pub struct Collection {
     whole: bool,
 }
 
+/// One record, and where it came from.
 #[derive(Clone, Debug)]
 pub(crate) struct Entry {
     pub(crate) file: String,
@@ -25,11 +26,11 @@ pub(crate) struct Entry {
     /// What it shares with the runs of other lines in a sweep's plot.
     pub(crate) line: String,
     pub(crate) key: Key,
-    /// If false, `run` has only a histogram and a timeline.
+    /// If false, `record` is of a log or a merge, and has only a histogram and a timeline.
     pub(crate) is_run: bool,
     /// Whether its rates are of tasks, rather than of whatever a log has values for.
     pub(crate) counts_tasks: bool,
-    pub(crate) run: Run,
+    pub(crate) record: Record,
     pub(crate) label: String,
 }
 
@@ -54,14 +55,14 @@ impl Collection {
     /// The runs of a report, which came from `file` if that is not empty.
     pub fn of(report: Report, file: &str) -> Self {
         let labels = Labels::new(&report.runs);
-        let entry = |(index, run): (usize, &Run)| Entry {
+        let entry = |(index, record): (usize, &Record)| Entry {
             file: file.into(),
-            name: labels.of(run),
-            line: labels.of_line(run),
+            name: labels.of(record),
+            line: labels.of_line(record),
             key: Key::Run(index),
             is_run: true,
             counts_tasks: true,
-            run: run.clone(),
+            record: record.clone(),
             label: String::new(),
         };
         let entries = report.runs.iter().enumerate().map(entry).collect();
@@ -139,7 +140,7 @@ impl Collection {
     pub fn text(&self) -> String {
         match (self.report(), &self.entries[..]) {
             (Some(report), _) => report.text(),
-            (_, [only]) if let Some(response) = only.run.histogram(Run::RESPONSE) => {
+            (_, [only]) if let Some(response) = only.record.histogram(Record::RESPONSE) => {
                 format!("{}\n{}", self.table(), histogram::draw(response))
             }
             _ => {
@@ -153,7 +154,7 @@ impl Collection {
     }
 
     pub(crate) fn table(&self) -> Table {
-        let has_efficiency = self.entries.iter().any(|entry| entry.run.efficiency.is_some());
+        let has_efficiency = self.entries.iter().any(|entry| entry.record.efficiency.is_some());
         let mut titles = ["", "count", "per second"].map(String::from).to_vec();
         if has_efficiency {
             titles.push("efficiency".into());
@@ -162,15 +163,20 @@ impl Collection {
 
         let mut table = Table::new(1);
         table.row(titles);
-        for Entry { label, run, is_run, .. } in &self.entries {
-            let label =
-                if *is_run && !run.valid { format!("{label} (not valid)") } else { label.clone() };
-            let mut cells = vec![label, count(run.job_response_us.count), rate(run.tasks_per_sec)];
+        for Entry { label, record, is_run, .. } in &self.entries {
+            let label = if *is_run && !record.valid {
+                format!("{label} (not valid)")
+            } else {
+                label.clone()
+            };
+            let mut cells =
+                vec![label, count(record.job_response_us.count), rate(record.tasks_per_sec)];
             if has_efficiency {
-                cells.push(run.efficiency.map_or("-".into(), share));
+                cells.push(record.efficiency.map_or("-".into(), share));
             }
             cells.extend(Figure::ALL.map(|figure| {
-                run.histogram(Run::RESPONSE)
+                record
+                    .histogram(Record::RESPONSE)
                     .map_or("-".into(), |response| time(figure.of(response)))
             }));
             table.row(cells);

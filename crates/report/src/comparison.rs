@@ -8,9 +8,9 @@ use crate::labels::{Label, Labels};
 use crate::latency::Figure;
 use crate::statistics::median;
 use crate::summary::{GAP, decisions, fleet_with_gaps, jobs, ratio};
-use crate::{Run, Settings, Table, efficiency, ranking, streams, verdict};
+use crate::{Record, Settings, Table, efficiency, ranking, streams, verdict};
 
-type Reading = dyn Fn(&Run) -> Option<f64>;
+type Reading = dyn Fn(&Record) -> Option<f64>;
 
 struct Column {
     title: String,
@@ -19,7 +19,7 @@ struct Column {
 }
 
 /// A row for each combination. With repeats, that is the median, above the least and the most.
-pub(crate) fn table(runs: &[Run]) -> Table {
+pub(crate) fn table(runs: &[Record]) -> Table {
     let labels = Labels::new(runs);
     let mut columns = columns();
     let mut table = Table::new(1);
@@ -50,7 +50,7 @@ pub(crate) fn table(runs: &[Run]) -> Table {
 }
 
 /// Several runs, for the terminal.
-pub(crate) fn comparison(runs: &[Run]) -> String {
+pub(crate) fn comparison(runs: &[Record]) -> String {
     let Some(first) = runs.first() else { return String::new() };
     let labels = Labels::new(runs);
     let mut facts = Table::new(2);
@@ -73,7 +73,7 @@ pub(crate) fn comparison(runs: &[Run]) -> String {
         text += &format!("\n{}", streams::table(runs.iter().map(|run| (labels.of(run), run))));
     }
     text.extend(ranking::plot(runs).map(|plot| format!("\n{plot}")));
-    let mut list = |heading: &str, items: &dyn Fn(&Run) -> Vec<String>| {
+    let mut list = |heading: &str, items: &dyn Fn(&Record) -> Vec<String>| {
         let labels = &labels;
         let lines = runs.iter().flat_map(|run| {
             items(run).into_iter().map(move |item| format!("{}: {item}", labels.of(run)))
@@ -111,14 +111,14 @@ pub(crate) fn shared_jobs(settings: &Settings, labels: &Labels) -> String {
 }
 
 fn columns() -> Vec<Column> {
-    let column = |title: &str, value: fn(&Run) -> Option<f64>, show| Column {
+    let column = |title: &str, value: fn(&Record) -> Option<f64>, show| Column {
         title: title.into(),
         value: Box::new(value),
         show,
     };
     let response = |figure: Figure| Column {
         title: figure.title(),
-        value: Box::new(move |run| Some(figure.of(run.histogram(Run::RESPONSE)?))),
+        value: Box::new(move |run| Some(figure.of(run.histogram(Record::RESPONSE)?))),
         show: time,
     };
     let whole: fn(f64) -> String = |number| count(number as u64);
@@ -142,7 +142,7 @@ fn columns() -> Vec<Column> {
 }
 
 impl Column {
-    fn cell(&self, repeats: &[Run], pick: fn(&[f64]) -> f64) -> String {
+    fn cell(&self, repeats: &[Record], pick: fn(&[f64]) -> f64) -> String {
         let mut values: Vec<_> = repeats.iter().filter_map(&self.value).collect();
         values.sort_by(f64::total_cmp);
         if values.is_empty() { "-".into() } else { (self.show)(pick(&values)) }

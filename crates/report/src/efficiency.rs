@@ -7,7 +7,7 @@ use crate::figures::{percent, share, time};
 use crate::labels::{Label, Labels};
 use crate::statistics::median;
 use crate::summary::sentence;
-use crate::{Collection, Run};
+use crate::{Collection, Record};
 
 /// The efficiency at which a fleet spends as long on tasks as on all else.
 pub(crate) const HALF: f64 = 0.5;
@@ -33,11 +33,11 @@ struct Measured<'a> {
     label: String,
     length: Span,
     efficiency: f64,
-    run: &'a Run,
+    run: &'a Record,
 }
 
 /// The sweeps of task length among runs, each with the name of its file if that sets it apart.
-fn sweeps(runs: &[(Option<&str>, &Run)]) -> Vec<LengthSweep> {
+fn sweeps(runs: &[(Option<&str>, &Record)]) -> Vec<LengthSweep> {
     let timed = runs.iter().filter(|(_, run)| run.efficiency.is_some());
     let labels = Labels::new(timed.map(|&(_, run)| run));
     let mut groups: Vec<Vec<Measured<'_>>> = Vec::new();
@@ -51,7 +51,7 @@ fn sweeps(runs: &[(Option<&str>, &Run)]) -> Vec<LengthSweep> {
 }
 
 /// The sweeps of task length in one report.
-pub(crate) fn length_sweeps(runs: &[Run]) -> Vec<LengthSweep> {
+pub(crate) fn length_sweeps(runs: &[Record]) -> Vec<LengthSweep> {
     sweeps(&runs.iter().map(|run| (None, run)).collect::<Vec<_>>())
 }
 
@@ -59,13 +59,14 @@ impl Collection {
     /// Each file has its own sweeps, but files with one run each are the samples of one.
     pub(crate) fn length_sweeps(&self) -> Vec<LengthSweep> {
         let by_file = self.reports.len() > 1 && self.reports.len() < self.entries.len();
-        let runs = self.entries.iter().map(|entry| (by_file.then_some(&*entry.file), &entry.run));
+        let runs =
+            self.entries.iter().map(|entry| (by_file.then_some(&*entry.file), &entry.record));
         sweeps(&runs.collect::<Vec<_>>())
     }
 }
 
 impl<'a> Measured<'a> {
-    fn new(file: Option<&str>, run: &'a Run, labels: &Labels) -> Option<Self> {
+    fn new(file: Option<&str>, run: &'a Record, labels: &Labels) -> Option<Self> {
         let task: TaskKind = run.settings.task.as_ref()?.parse().ok()?;
         let settings = match run.peak_tasks_per_sec {
             // `bench` chose the rate to suit the task.

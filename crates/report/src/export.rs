@@ -3,46 +3,46 @@
 use std::fmt::Write;
 
 use crate::collection::{Entry, Key};
-use crate::{Collection, Run};
+use crate::{Collection, Record};
 
 /// The rows of a percentile table for each halving of the distance to 100%, as the Java tool has.
 const TICKS_PER_HALF: u32 = 5;
 
 /// A column's title, and its cell for a run or a stream. Columns are only ever added, at the end.
-type Column = (&'static str, fn(&Entry, &Run) -> Option<String>);
+type Column = (&'static str, fn(&Entry, &Record) -> Option<String>);
 
 const COLUMNS: [Column; 31] = [
     ("file", |entry, _| Some(inert(&entry.file))),
     ("run", |entry, _| Some(inert(&entry.name))),
-    ("stream", |_, run| run.settings.stream.as_deref().map(inert)),
-    ("policy", |_, run| Some(inert(&run.policy))),
-    ("schedulers", |entry, run| cell(entry.is_run.then_some(run.settings.schedulers))),
-    ("workers", |entry, run| cell(entry.is_run.then_some(run.settings.workers))),
-    ("probe_ratio", |entry, run| cell(entry.is_run.then_some(run.settings.probe_ratio))),
-    ("load", |_, run| cell(run.settings.load)),
-    ("seed", |entry, run| cell(entry.is_run.then_some(run.seed))),
-    ("valid", |entry, run| cell(entry.counts_tasks.then_some(run.valid))),
-    ("offered_tasks_per_sec", |_, run| cell(run.offered_tasks_per_sec)),
-    ("tasks_per_sec", |entry, run| cell(entry.counts_tasks.then_some(run.tasks_per_sec))),
-    ("count", |_, run| cell(Some(run.job_response_us.count))),
-    ("mean_us", |_, run| cell(run.job_response_us.mean)),
-    ("p50_us", |_, run| cell(run.job_response_us.p50)),
-    ("p90_us", |_, run| cell(run.job_response_us.p90)),
-    ("p99_us", |_, run| cell(run.job_response_us.p99)),
-    ("p999_us", |_, run| cell(run.job_response_us.p999)),
-    ("p9999_us", |_, run| cell(run.job_response_us.p9999)),
-    ("max_us", |_, run| cell(run.job_response_us.max)),
-    ("ideal_mean_us", |_, run| cell(run.ideal_response_us.mean)),
-    ("ideal_p50_us", |_, run| cell(run.ideal_response_us.p50)),
-    ("ideal_p99_us", |_, run| cell(run.ideal_response_us.p99)),
-    ("efficiency", |_, run| cell(run.efficiency)),
-    ("run_time_ratio", |_, run| cell(run.run_time_ratio)),
-    ("limited_by", |_, run| run.limited_by.as_deref().map(inert)),
-    ("task", |_, run| run.settings.task.as_deref().map(inert)),
-    ("tasks_per_job", |_, run| run.settings.tasks_per_job.as_deref().map(inert)),
-    ("slots", |_, run| cell(run.settings.slots)),
-    ("in_flight", |_, run| cell(run.settings.in_flight)),
-    ("rtt_secs", |_, run| cell(run.settings.rtt_secs)),
+    ("stream", |_, record| record.settings.stream.as_deref().map(inert)),
+    ("policy", |_, record| Some(inert(&record.policy))),
+    ("schedulers", |entry, record| cell(entry.is_run.then_some(record.settings.schedulers))),
+    ("workers", |entry, record| cell(entry.is_run.then_some(record.settings.workers))),
+    ("probe_ratio", |entry, record| cell(entry.is_run.then_some(record.settings.probe_ratio))),
+    ("load", |_, record| cell(record.settings.load)),
+    ("seed", |entry, record| cell(entry.is_run.then_some(record.seed))),
+    ("valid", |entry, record| cell(entry.counts_tasks.then_some(record.valid))),
+    ("offered_tasks_per_sec", |_, record| cell(record.offered_tasks_per_sec)),
+    ("tasks_per_sec", |entry, record| cell(entry.counts_tasks.then_some(record.tasks_per_sec))),
+    ("count", |_, record| cell(Some(record.job_response_us.count))),
+    ("mean_us", |_, record| cell(record.job_response_us.mean)),
+    ("p50_us", |_, record| cell(record.job_response_us.p50)),
+    ("p90_us", |_, record| cell(record.job_response_us.p90)),
+    ("p99_us", |_, record| cell(record.job_response_us.p99)),
+    ("p999_us", |_, record| cell(record.job_response_us.p999)),
+    ("p9999_us", |_, record| cell(record.job_response_us.p9999)),
+    ("max_us", |_, record| cell(record.job_response_us.max)),
+    ("ideal_mean_us", |_, record| cell(record.ideal_response_us.mean)),
+    ("ideal_p50_us", |_, record| cell(record.ideal_response_us.p50)),
+    ("ideal_p99_us", |_, record| cell(record.ideal_response_us.p99)),
+    ("efficiency", |_, record| cell(record.efficiency)),
+    ("run_time_ratio", |_, record| cell(record.run_time_ratio)),
+    ("limited_by", |_, record| record.limited_by.as_deref().map(inert)),
+    ("task", |_, record| record.settings.task.as_deref().map(inert)),
+    ("tasks_per_job", |_, record| record.settings.tasks_per_job.as_deref().map(inert)),
+    ("slots", |_, record| cell(record.settings.slots)),
+    ("in_flight", |_, record| cell(record.settings.in_flight)),
+    ("rtt_secs", |_, record| cell(record.settings.rtt_secs)),
 ];
 
 fn cell(value: Option<impl ToString>) -> Option<String> {
@@ -54,8 +54,8 @@ pub fn csv(collection: &Collection) -> String {
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record(COLUMNS.map(|(title, _)| title)).expect("memory takes any record");
     for entry in &collection.entries {
-        for run in [&entry.run].into_iter().chain(&entry.run.streams) {
-            let cells = COLUMNS.map(|(_, cell)| cell(entry, run).unwrap_or_default());
+        for record in [&entry.record].into_iter().chain(&entry.record.streams) {
+            let cells = COLUMNS.map(|(_, cell)| cell(entry, record).unwrap_or_default());
             writer.write_record(cells).expect("memory takes any record");
         }
     }
@@ -78,7 +78,7 @@ pub fn hgrm(collection: &Collection) -> Result<String, String> {
             "an .hgrm file holds one histogram: choose it with --only, or --merge the files".into(),
         );
     };
-    let values = entry.run.histogram(Run::RESPONSE).ok_or("the histogram is empty")?;
+    let values = entry.record.histogram(Record::RESPONSE).ok_or("the histogram is empty")?;
     let (millis, decimals) = (|nanos: f64| nanos / 1e6, usize::from(values.sigfig()));
 
     let mut text = format!(

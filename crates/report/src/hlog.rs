@@ -13,18 +13,18 @@ use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 use spadger_protocol::Span;
 
 pub(crate) use self::read::entries;
-use crate::Run;
+use crate::Record;
 use crate::latency::Encoded;
 
 /// The log of the runs, one after another.
-pub fn text(runs: &[Run]) -> String {
+pub fn text(runs: &[Record]) -> String {
     let mut bytes = Vec::new();
     write(&mut bytes, runs).expect("counts fit the encoding");
     String::from_utf8(bytes).expect("a log is text")
 }
 
-fn write(mut output: impl Write, runs: &[Run]) -> io::Result<()> {
-    let start_of = |run: &Run| Span::from_secs_f64(run.started_unix_secs.unwrap_or(0.0));
+fn write(mut output: impl Write, runs: &[Record]) -> io::Result<()> {
+    let start_of = |run: &Record| Span::from_secs_f64(run.started_unix_secs.unwrap_or(0.0));
     let began = runs.first().map_or(Span::ZERO, start_of);
     let mut serializer = V2DeflateSerializer::new();
     let mut log = IntervalLogWriterBuilder::new()
@@ -50,7 +50,7 @@ fn write(mut output: impl Write, runs: &[Run]) -> io::Result<()> {
         let prefix = if runs.len() > 1 { format!("run{number}.") } else { String::new() };
         // A single run's response stands untagged already.
         for (name, Encoded(latencies)) in
-            run.histograms.iter().filter(|(name, _)| runs.len() > 1 || *name != Run::RESPONSE)
+            run.histograms.iter().filter(|(name, _)| runs.len() > 1 || *name != Record::RESPONSE)
         {
             let tag = format!("{prefix}{name}");
             log.write_histogram(latencies, start.into(), (end - start).into(), Tag::new(&tag))

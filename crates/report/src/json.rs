@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::comparison::comparison;
 use crate::summary::summary;
-use crate::{Hardware, Run};
+use crate::{Hardware, Record};
 
 pub(crate) const SCHEMA: u32 = 1;
 
@@ -20,7 +20,7 @@ pub struct Report {
     pub(crate) command_line: String,
     pub(crate) hardware: Option<Hardware>,
     /// One for each combination and repeat.
-    pub runs: Vec<Run>,
+    pub runs: Vec<Record>,
 }
 
 impl Report {
@@ -29,7 +29,7 @@ impl Report {
         command: &str,
         command_line: String,
         hardware: Option<Hardware>,
-        runs: Vec<Run>,
+        runs: Vec<Record>,
     ) -> Self {
         let version = env!("CARGO_PKG_VERSION").into();
         Self { schema: SCHEMA, version, command: command.into(), command_line, hardware, runs }

@@ -2,7 +2,7 @@
 
 use spadger_protocol::Span;
 
-use crate::Run;
+use crate::Record;
 use crate::figures::{exact_percent, exact_rate};
 
 /// A setting that takes a list.
@@ -53,7 +53,7 @@ impl Label {
         }
     }
 
-    fn value(self, run: &Run) -> Option<String> {
+    fn value(self, run: &Record) -> Option<String> {
         let settings = &run.settings;
         match self {
             Self::Policy => Some(settings.policy.clone()),
@@ -74,7 +74,7 @@ impl Label {
     }
 
     /// Such as `workers 8`. A policy or a task needs no title.
-    fn phrase(self, run: &Run) -> Option<String> {
+    fn phrase(self, run: &Record) -> Option<String> {
         let value = self.value(run)?;
         match self {
             Self::Policy | Self::Task => Some(value),
@@ -91,7 +91,7 @@ pub(crate) struct Labels {
 }
 
 impl Labels {
-    pub(crate) fn new<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Self {
+    pub(crate) fn new<'a>(runs: impl IntoIterator<Item = &'a Record>) -> Self {
         let runs: Vec<_> = runs.into_iter().collect();
         let is_shown = |&label: &Label| {
             label == Label::Policy
@@ -111,29 +111,29 @@ impl Labels {
         self.shown.iter().map(|label| label.title())
     }
 
-    pub(crate) fn cells(&self, run: &Run) -> Vec<String> {
+    pub(crate) fn cells(&self, run: &Record) -> Vec<String> {
         self.shown.iter().map(|label| label.value(run).unwrap_or_default()).collect()
     }
 
     /// Such as `sparrow, load 80%, seed 2`.
-    pub(crate) fn of(&self, run: &Run) -> String {
+    pub(crate) fn of(&self, run: &Record) -> String {
         let settings = self.without(&[], run);
         if self.repeated { format!("{settings}, seed {}", run.seed) } else { settings }
     }
 
     /// The same without the seed, and without the settings that are `left_out`.
-    pub(crate) fn without(&self, left_out: &[Label], run: &Run) -> String {
+    pub(crate) fn without(&self, left_out: &[Label], run: &Record) -> String {
         let kept = self.shown.iter().filter(|label| !left_out.contains(label));
         kept.filter_map(|label| label.phrase(run)).collect::<Vec<_>>().join(", ")
     }
 
     /// The same without the policy and the seed.
-    pub(crate) fn of_setting(&self, run: &Run) -> String {
+    pub(crate) fn of_setting(&self, run: &Record) -> String {
         self.without(&[Label::Policy], run)
     }
 
     /// The same without an open loop's demand and the seed, which is one line of a sweep of load.
-    pub(crate) fn of_line(&self, run: &Run) -> String {
+    pub(crate) fn of_line(&self, run: &Record) -> String {
         self.without(&[Label::Load, Label::Rate], run)
     }
 }

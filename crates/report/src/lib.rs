@@ -1,7 +1,7 @@
 //! Internal to Spadger: results as terminal output, JSON, HdrHistogram logs and pages.
 //!
-//! `assemble` turns raw results into a [`Run`], which is also what the JSON report holds. All
-//! else reads runs, whether they are fresh or saved.
+//! `assemble` turns raw results into a [`Record`], which is also what the JSON report holds. All
+//! else reads records, whether they are fresh or saved.
 
 mod assemble;
 mod baseline;
@@ -24,7 +24,7 @@ pub mod page;
 mod plots;
 mod ranking;
 mod raw_results;
-mod run;
+mod record;
 mod saved;
 mod settings;
 mod statistics;
@@ -39,6 +39,6 @@ pub use collection::Collection;
 pub use json::Report;
 pub use objective::Objective;
 pub use raw_results::{Cpu, Observations, Part};
-pub use run::Run;
+pub use record::Record;
 pub use settings::{Hardware, Settings, TraceSettings};
 pub use table::Table;

@@ -5,7 +5,7 @@ use spadger_protocol::Policy;
 use crate::figures::{percent, time};
 use crate::raw_results::RawResults;
 use crate::verdict::HELD;
-use crate::{Cpu, Run, Settings};
+use crate::{Cpu, Record, Settings};
 
 /// The use at which slots, cores or places in flight count as the limit.
 const SATURATED: f64 = 0.85;
@@ -149,7 +149,7 @@ fn is_placed_unevenly(raw: &RawResults<'_>) -> bool {
 }
 
 /// The limit in a word or two, and the rest of the sentence.
-pub(crate) fn explain(run: &Run) -> (&str, String) {
+pub(crate) fn explain(run: &Record) -> (&str, String) {
     let Some(name) = run.limited_by.as_deref() else {
         return ("nothing", " but the offered load".into());
     };
@@ -194,7 +194,7 @@ fn has_deep_queue(settings: &Settings) -> bool {
 }
 
 /// The use of slots and CPU, in words.
-pub(crate) fn used(run: &Run) -> String {
+pub(crate) fn used(run: &Record) -> String {
     let others = run.other_cpu_utilization.filter(|&others| others >= OTHERS_NAMED);
     let shares = [
         ("slots", Some(run.slot_utilization)),
@@ -270,8 +270,11 @@ mod tests {
 
     #[test]
     fn the_cpu_use_of_other_programs_is_named_as_theirs() {
-        let run =
-            Run { cpu_utilization: Some(1.0), other_cpu_utilization: Some(0.98), ..Run::default() };
+        let run = Record {
+            cpu_utilization: Some(1.0),
+            other_cpu_utilization: Some(0.98),
+            ..Record::default()
+        };
         assert_eq!(used(&run), "slots 0%, CPU 2%, other programs' CPU 98%");
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::collection::{Entry, Key};
 use crate::latency::{Encoded, Micros, add};
-use crate::run::Moment;
-use crate::{Collection, Run};
+use crate::record::Moment;
+use crate::{Collection, Record};
 
 impl Collection {
     /// Adds up the files' first runs, their second runs and so on, and likewise each tag.
@@ -32,17 +32,17 @@ impl Collection {
 
 /// Only what can be added up is kept. An interval's percentiles cannot, but its maximum can.
 fn merge(group: &[Entry]) -> Result<Entry, String> {
-    let (mut run, mut response, mut moments) =
-        (Run::default(), None, BTreeMap::<u64, Moment>::new());
+    let (mut record, mut response, mut moments) =
+        (Record::default(), None, BTreeMap::<u64, Moment>::new());
     let length_secs = group
         .iter()
-        .filter_map(|entry| Some(entry.run.timeline.first()?.length_secs))
+        .filter_map(|entry| Some(entry.record.timeline.first()?.length_secs))
         .fold(1e-3, f64::max);
-    for Entry { run: part, file, .. } in group {
-        add(&mut response, &part.histograms[Run::RESPONSE].0)
+    for Entry { record: part, file, .. } in group {
+        add(&mut response, &part.histograms[Record::RESPONSE].0)
             .map_err(|cause| format!("{file} has {cause}"))?;
-        run.tasks_per_sec += part.tasks_per_sec;
-        run.measured_secs = run.measured_secs.max(part.measured_secs);
+        record.tasks_per_sec += part.tasks_per_sec;
+        record.measured_secs = record.measured_secs.max(part.measured_secs);
         for moment in &part.timeline {
             let index = ((moment.start_secs + moment.length_secs / 2.0) / length_secs) as u64;
             let blank =
@@ -53,20 +53,21 @@ fn merge(group: &[Entry]) -> Result<Entry, String> {
         }
     }
     let response = response.expect("a group has an entry");
-    (run.job_response_us, run.timeline) = (Micros::new(&response), moments.into_values().collect());
-    run.histograms.insert(Run::RESPONSE.into(), Encoded(response));
+    (record.job_response_us, record.timeline) =
+        (Micros::new(&response), moments.into_values().collect());
+    record.histograms.insert(Record::RESPONSE.into(), Encoded(response));
     if group.iter().any(|entry| entry.counts_tasks != group[0].counts_tasks) {
         return Err(
             "a report cannot be merged with a log, because it counts tasks and a log counts jobs"
                 .into(),
         );
     }
-    if let Some(other) = group.iter().find(|entry| entry.run.policy != group[0].run.policy) {
+    if let Some(other) = group.iter().find(|entry| entry.record.policy != group[0].record.policy) {
         let [a, b] =
-            [&group[0], other].map(|entry| format!("{} has {}", entry.file, entry.run.policy));
+            [&group[0], other].map(|entry| format!("{} has {}", entry.file, entry.record.policy));
         return Err(format!("only runs of one policy can be merged: {a} where {b}"));
     }
-    run.valid = group.iter().all(|entry| entry.run.valid);
-    let file = if run.valid { "merged" } else { "merged (not all valid)" }.into();
-    Ok(Entry { file, is_run: false, run, ..group[0].clone() })
+    record.valid = group.iter().all(|entry| entry.record.valid);
+    let file = if record.valid { "merged" } else { "merged (not all valid)" }.into();
+    Ok(Entry { file, is_run: false, record, ..group[0].clone() })
 }

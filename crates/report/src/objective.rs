@@ -5,10 +5,10 @@ use std::str::FromStr;
 
 use spadger_protocol::Span;
 
-use crate::Run;
+use crate::Record;
 use crate::figures::time;
 use crate::latency::Figure;
-use crate::run::Judgement;
+use crate::record::Judgement;
 
 /// Bounds on figures of the job response, all of which must hold.
 #[derive(Clone, Debug)]
@@ -16,11 +16,11 @@ pub struct Objective(Vec<(Figure, Span)>);
 
 impl Objective {
     /// Adds the verdict to `run`. One that is not valid meets no objective.
-    pub fn judge(&self, run: &mut Run) {
+    pub fn judge(&self, run: &mut Record) {
         let mut met = run.valid;
         let mut figures = Vec::new();
         for &(figure, bound) in &self.0 {
-            let value = run.histogram(Run::RESPONSE).map(|response| figure.of(response));
+            let value = run.histogram(Record::RESPONSE).map(|response| figure.of(response));
             met &= value.is_some_and(|value| value <= bound.0 as f64);
             figures.push(format!("{} {}", figure.title(), value.map_or("unknown".into(), time)));
         }

@@ -9,7 +9,7 @@ use crate::figures::{count, counted, micros, rate, share};
 use crate::labels::Labels;
 use crate::plots::{self, Curve, PARTS, Plot};
 use crate::summary::{self, fleet, jobs, ratio, sentence};
-use crate::{Collection, Report, Run, Table, comparison, limit, ranking, streams, verdict};
+use crate::{Collection, Record, Report, Table, comparison, limit, ranking, streams, verdict};
 
 /// Small enough for its text to be read on a phone, to whose width it shrinks.
 const CHART: (u32, u32) = (440, 290);
@@ -22,7 +22,7 @@ const LONGEST_CELL: usize = 20;
 
 /// The page's plot with this name, as a file of its own.
 pub fn svg(collection: &Collection, name: &str) -> Result<String, String> {
-    if collection.entries.iter().all(|entry| entry.run.histogram(Run::RESPONSE).is_none()) {
+    if collection.entries.iter().all(|entry| entry.record.histogram(Record::RESPONSE).is_none()) {
         return Err("no job succeeded, so there is nothing to plot".into());
     }
     let plots = plots::all(collection);
@@ -39,10 +39,10 @@ pub fn svg(collection: &Collection, name: &str) -> Result<String, String> {
 pub fn html(collection: &Collection) -> String {
     let (entries, curves) = (&collection.entries, plots::curves(collection));
     let runs = entries.iter().filter(|entry| entry.is_run);
-    let with_streams = runs.clone().take(DETAILED).filter(|entry| !entry.run.streams.is_empty());
+    let with_streams = runs.clone().take(DETAILED).filter(|entry| !entry.record.streams.is_empty());
     let with_streams: Vec<_> = with_streams
         .map(|entry| {
-            (if entries.len() > 1 { entry.label.clone() } else { String::new() }, &entry.run)
+            (if entries.len() > 1 { entry.label.clone() } else { String::new() }, &entry.record)
         })
         .collect();
     let headline = headline(entries);
@@ -58,7 +58,7 @@ pub fn html(collection: &Collection) -> String {
                 style { (PreEscaped(include_str!("page.css"))) }
             }
             body {
-                header.failed[runs.clone().any(|entry| !entry.run.passed())] {
+                header.failed[runs.clone().any(|entry| !entry.record.passed())] {
                     h1 { (headline) }
                     (subtitle(collection))
                 }
@@ -86,8 +86,9 @@ pub fn html(collection: &Collection) -> String {
 }
 
 fn headline(entries: &[Entry]) -> String {
-    let failed = entries.iter().filter(|entry| entry.is_run && !entry.run.passed()).count() as u64;
-    let [Entry { run, is_run: true, .. }] = entries else {
+    let failed =
+        entries.iter().filter(|entry| entry.is_run && !entry.record.passed()).count() as u64;
+    let [Entry { record, is_run: true, .. }] = entries else {
         let noun = if entries.iter().all(|entry| entry.is_run) { "run" } else { "histogram" };
         return match (counted(entries.len() as u64, noun), failed) {
             (all, 0) if noun == "run" => format!("{all}, all valid"),
@@ -96,11 +97,11 @@ fn headline(entries: &[Entry]) -> String {
         };
     };
     let (finished, offered) =
-        (rate(run.tasks_per_sec), rate(run.offered_tasks_per_sec.unwrap_or(0.0)));
-    match (run.rate_held, &run.capacity, &run.slo) {
+        (rate(record.tasks_per_sec), rate(record.offered_tasks_per_sec.unwrap_or(0.0)));
+    match (record.rate_held, &record.capacity, &record.slo) {
         (_, Some(capacity), _) => sentence(&capacity.verdict()).trim_end_matches('.').into(),
         (Some(false), ..) => format!("The rate was not held: {finished} of {offered} tasks/s"),
-        _ if !run.valid => "This run is not valid".into(),
+        _ if !record.valid => "This run is not valid".into(),
         (.., Some(slo)) if !slo.met => format!("The objective was not met at {finished} tasks/s"),
         (Some(true), ..) => format!("The rate was held: {finished} tasks/s"),
         (None, ..) => format!("{finished} tasks/s"),
@@ -115,7 +116,7 @@ fn subtitle(collection: &Collection) -> Markup {
         return html! { p { (fleet) "; " (comparison::shared_jobs(settings, &labels)) } };
     }
     let describe = |entry: &Entry| match entry.is_run {
-        true => format!("{}; {}", fleet(&entry.run.settings), jobs(&entry.run.settings)),
+        true => format!("{}; {}", fleet(&entry.record.settings), jobs(&entry.record.settings)),
         false => entry.file.clone(),
     };
     let mut lines: Vec<_> = collection.entries.iter().map(describe).collect();
@@ -123,18 +124,18 @@ fn subtitle(collection: &Collection) -> Markup {
     html! { @for line in lines.iter().take(4) { p { (line) } } }
 }
 
-fn figures(Entry { run, is_run, .. }: &Entry) -> Markup {
-    let (response, ideal) = (run.job_response_us, run.ideal_response_us);
+fn figures(Entry { record, is_run, .. }: &Entry) -> Markup {
+    let (response, ideal) = (record.job_response_us, record.ideal_response_us);
     let beside = |ideal: Option<f64>| {
         ideal
-            .filter(|&ideal| ideal > 0.0 && run.ideal_has_same_jobs())
+            .filter(|&ideal| ideal > 0.0 && record.ideal_has_same_jobs())
             .map(|ideal| format!("ideal {}", micros(Some(ideal))))
     };
     let mut figures = vec![
         ("p50", micros(response.p50), beside(ideal.p50)),
         ("p99", micros(response.p99), beside(ideal.p99)),
     ];
-    if let Some(over) = run.over_ideal(Latencies::mean) {
+    if let Some(over) = record.over_ideal(Latencies::mean) {
         figures.push((
             "mean, over the ideal's",
             ratio(Some(over)),
@@ -147,11 +148,11 @@ fn figures(Entry { run, is_run, .. }: &Entry) -> Markup {
             Some("ideally these tasks take no time".into()),
         ));
     }
-    if let Some(efficiency) = run.efficiency {
+    if let Some(efficiency) = record.efficiency {
         figures.push(("efficiency", share(efficiency), None));
     }
     if *is_run {
-        figures.push(("limited by", limit::explain(run).0.into(), Some(limit::used(run))));
+        figures.push(("limited by", limit::explain(record).0.into(), Some(limit::used(record))));
     } else {
         figures.extend([
             ("p99.9", micros(response.p999), None),
@@ -167,9 +168,9 @@ fn figures(Entry { run, is_run, .. }: &Entry) -> Markup {
 fn findings(entries: &[Entry]) -> Markup {
     let each = |entry: &Entry| {
         let whose = if entries.len() > 1 { format!("{}: ", entry.label) } else { String::new() };
-        let slo = entry.run.slo.iter().map(|slo| format!("the objective {slo}"));
-        slo.chain(entry.run.problems.iter().cloned())
-            .chain(verdict::warnings(&entry.run))
+        let slo = entry.record.slo.iter().map(|slo| format!("the objective {slo}"));
+        slo.chain(entry.record.problems.iter().cloned())
+            .chain(verdict::warnings(&entry.record))
             .map(|finding| format!("{whose}{finding}"))
             .collect::<Vec<_>>()
     };
@@ -201,8 +202,8 @@ fn parts(curves: &[Curve<'_>]) -> Table {
     table.row(
         [""].into_iter().chain(PARTS.map(|(title, _)| title.split(' ').next().unwrap_or_default())),
     );
-    for (number, (label, time)) in
-        (1u32..).zip(curves.iter().filter_map(|(label, run)| Some((label, run.task_time_us?))))
+    for (number, (label, time)) in (1u32..)
+        .zip(curves.iter().filter_map(|(label, record)| Some((label, record.task_time_us?))))
     {
         table.row(
             [format!("{number}. {label}")]
@@ -213,13 +214,13 @@ fn parts(curves: &[Curve<'_>]) -> Table {
     table
 }
 
-fn details(Entry { label, run, .. }: &Entry, open: bool) -> Markup {
+fn details(Entry { label, record, .. }: &Entry, open: bool) -> Markup {
     html! {
         details open[open] {
             summary { (label) }
-            table.facts { @for row in summary::facts(run).rows { tr { @for cell in row { td.text { (cell) } } } } }
-            @if run.histogram(Run::RESPONSE).is_some() { (table(&summary::percentiles(run))) }
-            @if let Some(capacity) = &run.capacity { (table(&capacity.table())) }
+            table.facts { @for row in summary::facts(record).rows { tr { @for cell in row { td.text { (cell) } } } } }
+            @if record.histogram(Record::RESPONSE).is_some() { (table(&summary::percentiles(record))) }
+            @if let Some(capacity) = &record.capacity { (table(&capacity.table())) }
         }
     }
 }

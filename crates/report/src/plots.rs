@@ -7,9 +7,9 @@ use crate::collection::Entry;
 use crate::efficiency::{HALF, LengthSweep};
 use crate::figures::{percent, rate, time};
 use crate::latency::Micros;
-use crate::run::{Cohort, Fault, Moment, TaskTime};
+use crate::record::{Cohort, Fault, Moment, TaskTime};
 use crate::statistics::median;
-use crate::{Collection, Run};
+use crate::{Collection, Record};
 
 /// Points on a curve of percentiles, and bands in a histogram.
 const STEPS: u32 = 160;
@@ -27,8 +27,8 @@ pub(crate) struct Plot {
     pub(crate) chart: Chart,
 }
 
-/// A run, or a stream of one, and its label.
-pub(crate) type Curve<'a> = (&'a str, &'a Run);
+/// A record and its label.
+pub(crate) type Curve<'a> = (&'a str, &'a Record);
 
 /// What gets a line: a lone scenario's streams, or as many runs as can be told apart.
 ///
@@ -36,8 +36,8 @@ pub(crate) type Curve<'a> = (&'a str, &'a Run);
 pub(crate) fn curves(collection: &Collection) -> Vec<Curve<'_>> {
     let entries = &collection.entries;
     let mut curves: Vec<_> = match &entries[..] {
-        [only] if only.run.streams.len() > 1 => only
-            .run
+        [only] if only.record.streams.len() > 1 => only
+            .record
             .streams
             .iter()
             .map(|stream| (stream.settings.stream.as_deref().unwrap_or_default(), stream))
@@ -53,7 +53,7 @@ pub(crate) fn curves(collection: &Collection) -> Vec<Curve<'_>> {
             let kept = entries.iter().enumerate().filter(|&(index, _)| {
                 entries.len() <= MOST_LINES / 2 || !is_sweep(collection) || is_highest(index)
             });
-            kept.take(MOST_LINES).map(|(_, entry)| (entry.label.as_str(), &entry.run)).collect()
+            kept.take(MOST_LINES).map(|(_, entry)| (entry.label.as_str(), &entry.record)).collect()
         }
     };
     curves.truncate(MOST_LINES);
@@ -65,8 +65,8 @@ pub(crate) fn all(collection: &Collection) -> Vec<Plot> {
     let curves = curves(collection);
     let (first, lone) = (&collection.entries[0], collection.entries.len() == 1);
     // Faults come at the same times in all of one command's runs.
-    let faults = if lone || collection.report().is_some() { &first.run.faults[..] } else { &[] };
-    let runs = if lone { vec![(first.label.as_str(), &first.run)] } else { curves.clone() };
+    let faults = if lone || collection.report().is_some() { &first.record.faults[..] } else { &[] };
+    let runs = if lone { vec![(first.label.as_str(), &first.record)] } else { curves.clone() };
     let placing = Placing::of(&curves);
     let plot =
         |id, title, caption, chart: Option<Chart>| Some(Plot { id, title, caption, chart: chart? });
@@ -105,9 +105,9 @@ fn line(label: &str, nth: usize, points: Vec<Point>) -> Mark {
 }
 
 /// A line for each curve that `of` has points for.
-fn lines(curves: &[Curve<'_>], of: impl Fn(&Run) -> Option<Vec<Point>>) -> Option<Vec<Mark>> {
-    let each = curves.iter().enumerate().filter_map(|(nth, (label, run))| {
-        Some(line(label, nth, of(run).filter(|points| !points.is_empty())?))
+fn lines(curves: &[Curve<'_>], of: impl Fn(&Record) -> Option<Vec<Point>>) -> Option<Vec<Mark>> {
+    let each = curves.iter().enumerate().filter_map(|(nth, (label, record))| {
+        Some(line(label, nth, of(record).filter(|points| !points.is_empty())?))
     });
     Some(each.collect::<Vec<_>>()).filter(|marks| !marks.is_empty())
 }
@@ -141,11 +141,11 @@ fn percentiles(curves: &[Curve<'_>]) -> Option<Chart> {
         let shown = (0..=STEPS).filter(|&step| at(step) >= FEWEST_NINES);
         shown.map(|step| (at(step), value(step) as f64)).collect::<Vec<_>>()
     };
-    let mut marks = lines(curves, |run| run.histogram(Run::RESPONSE).map(tail))?;
+    let mut marks = lines(curves, |record| record.histogram(Record::RESPONSE).map(tail))?;
 
     let mut ideals: Vec<(usize, &Latencies)> = Vec::new();
-    for (nth, (_, run)) in curves.iter().enumerate() {
-        let new = run
+    for (nth, (_, record)) in curves.iter().enumerate() {
+        let new = record
             .ideal()
             .filter(|ideal| ideal.max() > 0 && ideals.iter().all(|(_, other)| other != ideal));
         ideals.extend(new.map(|ideal| (nth, ideal)));
@@ -173,7 +173,7 @@ fn percentiles(curves: &[Curve<'_>]) -> Option<Chart> {
 fn histogram(curves: &[Curve<'_>]) -> Option<Chart> {
     let ends = curves
         .iter()
-        .filter_map(|(_, run)| run.histogram(Run::RESPONSE))
+        .filter_map(|(_, record)| record.histogram(Record::RESPONSE))
         .flat_map(|values| [values.min_nz().min(values.max()), values.max()]);
     let (least, most) = (ends.clone().min()?.max(1) as f64, ends.max()?.max(1) as f64);
     let x = Axis::fitting(RESPONSE, [least, most].into_iter(), time);
@@ -194,7 +194,7 @@ fn histogram(curves: &[Curve<'_>]) -> Option<Chart> {
             .flat_map(|(band, share)| [(edge(band), share), (edge(band + 1), share)]);
         [(edge(0), 0.0)].into_iter().chain(tops).chain([(edge(BANDS), 0.0)]).collect()
     };
-    let marks = lines(curves, |run| run.histogram(Run::RESPONSE).map(steps))?;
+    let marks = lines(curves, |record| record.histogram(Record::RESPONSE).map(steps))?;
     Some(Chart {
         y: Axis::linear("share of jobs", points(&marks).map(|(_, y)| y), fine_percent),
         x,
@@ -227,12 +227,18 @@ fn efficiency(sweeps: &[LengthSweep]) -> Option<Chart> {
 }
 
 fn demand(entry: &Entry) -> Option<f64> {
-    entry.run.settings.load.or(entry.run.settings.rate).filter(|_| entry.run.capacity.is_none())
+    entry
+        .record
+        .settings
+        .load
+        .or(entry.record.settings.rate)
+        .filter(|_| entry.record.capacity.is_none())
 }
 
 fn is_sweep(collection: &Collection) -> bool {
-    let same_unit =
-        |pair: &[Entry]| pair[0].run.settings.load.is_some() == pair[1].run.settings.load.is_some();
+    let same_unit = |pair: &[Entry]| {
+        pair[0].record.settings.load.is_some() == pair[1].record.settings.load.is_some()
+    };
     let entries = &collection.entries;
     entries.iter().all(|entry| demand(entry).is_some())
         && entries.windows(2).all(same_unit)
@@ -244,15 +250,15 @@ fn sweep(collection: &Collection, title: &str, figure: fn(Micros) -> Option<f64>
     let entries = Some(&collection.entries).filter(|_| is_sweep(collection))?;
     // Files with one run each are the points of one line.
     let apart = collection.reports.len() == entries.len();
-    let name = |entry: &Entry| if apart { entry.run.policy.clone() } else { entry.line.clone() };
+    let name = |entry: &Entry| if apart { entry.record.policy.clone() } else { entry.line.clone() };
     let mut names: Vec<String> = Vec::new();
     for name in entries.iter().map(name) {
         names.extend((!names.contains(&name) && names.len() < MOST_LINES).then_some(name));
     }
-    let medians = |line: &str, of: &dyn Fn(&Run) -> Option<f64>| {
+    let medians = |line: &str, of: &dyn Fn(&Record) -> Option<f64>| {
         let own = entries.iter().filter(|entry| name(entry) == line);
         let mut points: Vec<Point> =
-            own.filter_map(|entry| Some((demand(entry)?, of(&entry.run)? * 1e3))).collect();
+            own.filter_map(|entry| Some((demand(entry)?, of(&entry.record)? * 1e3))).collect();
         points.sort_by(|a, b| a.partial_cmp(b).expect("figures are numbers"));
         let middle =
             |same: &[Point]| (same[0].0, median(&same.iter().map(|&(_, y)| y).collect::<Vec<_>>()));
@@ -261,7 +267,7 @@ fn sweep(collection: &Collection, title: &str, figure: fn(Micros) -> Option<f64>
     let mark = |(nth, line): (usize, &String)| Mark {
         label: line.clone(),
         pen: Pen::Nth(nth),
-        shape: Shape::Dots(medians(line, &|run| figure(run.job_response_us))),
+        shape: Shape::Dots(medians(line, &|record| figure(record.job_response_us))),
     };
     let mut marks: Vec<_> = names.iter().enumerate().map(mark).collect();
     if points(&marks).count() <= marks.len() {
@@ -270,8 +276,9 @@ fn sweep(collection: &Collection, title: &str, figure: fn(Micros) -> Option<f64>
     }
 
     // Lines share an ideal unless their jobs or their slots differ.
-    let of_ideal = |run: &Run| {
-        figure(run.ideal_response_us).filter(|&value| value > 0.0 && run.ideal_has_same_jobs())
+    let of_ideal = |record: &Record| {
+        figure(record.ideal_response_us)
+            .filter(|&value| value > 0.0 && record.ideal_has_same_jobs())
     };
     let mut ideals: Vec<(usize, Vec<Point>)> = Vec::new();
     for (nth, line) in names.iter().enumerate() {
@@ -285,7 +292,7 @@ fn sweep(collection: &Collection, title: &str, figure: fn(Micros) -> Option<f64>
         marks.push(ideal_mark(&names[nth], nth, is_shared, ideal));
     }
     let demands = points(&marks).map(|(x, _)| x);
-    let x = if entries[0].run.settings.load.is_some() {
+    let x = if entries[0].record.settings.load.is_some() {
         Axis::linear("load", demands, percent)
     } else {
         Axis::fitting("tasks a second offered", demands, rate)
@@ -294,8 +301,8 @@ fn sweep(collection: &Collection, title: &str, figure: fn(Micros) -> Option<f64>
 }
 
 fn search(curves: &[Curve<'_>]) -> Option<Chart> {
-    let steps = |run: &Run| {
-        let mut points: Vec<Point> = run
+    let steps = |record: &Record| {
+        let mut points: Vec<Point> = record
             .capacity
             .as_ref()?
             .steps
@@ -314,9 +321,9 @@ fn search(curves: &[Curve<'_>]) -> Option<Chart> {
 }
 
 /// The whole intervals of the measured time.
-fn measured(run: &Run) -> impl Iterator<Item = &Moment> {
-    let end = run.measured_secs * 1.001;
-    run.timeline.iter().filter(move |moment| moment.start_secs + moment.length_secs <= end)
+fn measured(record: &Record) -> impl Iterator<Item = &Moment> {
+    let end = record.measured_secs * 1.001;
+    record.timeline.iter().filter(move |moment| moment.start_secs + moment.length_secs <= end)
 }
 
 fn middle(moment: &Moment) -> f64 {
@@ -333,8 +340,9 @@ enum Placing {
 
 impl Placing {
     fn of(curves: &[Curve<'_>]) -> Self {
-        let lacks_cohorts = |run: &Run| run.cohorts.is_empty() && run.job_response_us.count > 0;
-        if curves.iter().any(|(_, run)| lacks_cohorts(run)) { Self::Ended } else { Self::Due }
+        let lacks_cohorts =
+            |record: &Record| record.cohorts.is_empty() && record.job_response_us.count > 0;
+        if curves.iter().any(|(_, record)| lacks_cohorts(record)) { Self::Ended } else { Self::Due }
     }
 
     fn caption(self) -> &'static str {
@@ -344,7 +352,7 @@ impl Placing {
         }
     }
 
-    fn intervals(self, run: &Run) -> Vec<Cohort> {
+    fn intervals(self, record: &Record) -> Vec<Cohort> {
         let ended_in =
             |&Moment { start_secs, length_secs, p50_us, p99_us, max_us, .. }: &Moment| Cohort {
                 start_secs,
@@ -355,29 +363,29 @@ impl Placing {
                 ..Cohort::default()
             };
         match self {
-            Self::Due => run.cohorts.clone(),
-            Self::Ended => measured(run).map(ended_in).collect(),
+            Self::Due => record.cohorts.clone(),
+            Self::Ended => measured(record).map(ended_in).collect(),
         }
     }
 }
 
 fn latency_over_time(curves: &[Curve<'_>], faults: &[Fault], placing: Placing) -> Option<Chart> {
     type Reading = fn(&Cohort) -> Option<f64>;
-    let series = |run: &Run, of: Reading| {
+    let series = |record: &Record, of: Reading| {
         let point = |interval: &Cohort| {
-            let end = (interval.start_secs + interval.length_secs).min(run.measured_secs);
+            let end = (interval.start_secs + interval.length_secs).min(record.measured_secs);
             Some((interval.start_secs.midpoint(end), of(interval)? * 1e3))
         };
-        placing.intervals(run).iter().filter_map(point).collect::<Vec<_>>()
+        placing.intervals(record).iter().filter_map(point).collect::<Vec<_>>()
     };
     let (marks, title) = match curves {
-        [(_, run)] => {
+        [(_, record)] => {
             let figures: [(_, Reading); 3] =
                 [("p50", |at| at.p50_us), ("p99", |at| at.p99_us), ("max", |at| at.max_us)];
             let each = figures
                 .into_iter()
                 .enumerate()
-                .map(|(nth, (label, of))| (nth, label, series(run, of)));
+                .map(|(nth, (label, of))| (nth, label, series(record, of)));
             (
                 each.filter(|(.., points)| !points.is_empty())
                     .map(|(nth, label, points)| line(label, nth, points))
@@ -385,7 +393,7 @@ fn latency_over_time(curves: &[Curve<'_>], faults: &[Fault], placing: Placing) -
                 RESPONSE,
             )
         }
-        _ => (lines(curves, |run| Some(series(run, |at| at.p99_us)))?, "p99 of job response"),
+        _ => (lines(curves, |record| Some(series(record, |at| at.p99_us)))?, "p99 of job response"),
     };
     (!marks.is_empty()).then(|| with_faults(time_axis(&marks, title), marks, faults))
 }
@@ -396,18 +404,18 @@ fn over_time(
     faults: &[Fault],
     title: &str,
     show: fn(f64) -> String,
-    of: fn(&Run, &Moment) -> f64,
+    of: fn(&Record, &Moment) -> f64,
 ) -> Option<Chart> {
-    let series = |run: &Run| {
+    let series = |record: &Record| {
         let (mut points, mut end) = (Vec::new(), 0.0);
-        for moment in measured(run) {
+        for moment in measured(record) {
             if moment.start_secs - end > moment.length_secs / 2.0 {
                 points.extend(
                     [end + moment.length_secs / 2.0, moment.start_secs - moment.length_secs / 2.0]
                         .map(|at| (at, 0.0)),
                 );
             }
-            points.push((middle(moment), of(run, moment)));
+            points.push((middle(moment), of(record, moment)));
             end = moment.start_secs + moment.length_secs;
         }
         Some(points)
@@ -417,9 +425,9 @@ fn over_time(
 }
 
 fn shares(curves: &[Curve<'_>], faults: &[Fault]) -> Option<Chart> {
-    let are_streams = curves.iter().all(|(_, run)| run.slot_share.is_some());
-    over_time(curves, faults, "share of the slots", percent, |run, moment| {
-        moment.slot_seconds / moment.length_secs / run.settings.total_slots as f64
+    let are_streams = curves.iter().all(|(_, record)| record.slot_share.is_some());
+    over_time(curves, faults, "share of the slots", percent, |record, moment| {
+        moment.slot_seconds / moment.length_secs / record.settings.total_slots as f64
     })
     .filter(|_| are_streams)
 }
@@ -452,7 +460,7 @@ pub(crate) const PARTS: [TimePart; 4] = [
 ];
 
 fn parts(curves: &[Curve<'_>]) -> Option<Chart> {
-    let times: Vec<_> = curves.iter().filter_map(|(_, run)| run.task_time_us).collect();
+    let times: Vec<_> = curves.iter().filter_map(|(_, record)| record.task_time_us).collect();
     let (rows, row) = (Some(times.len() as f64).filter(|&rows| rows > 0.0)?, |index: usize| {
         (times.len() - index) as f64 - 0.5
     });
@@ -483,9 +491,9 @@ fn parts(curves: &[Curve<'_>]) -> Option<Chart> {
 }
 
 fn evenness(runs: &[Curve<'_>]) -> Option<Chart> {
-    let by_slots = runs.iter().all(|(_, run)| run.slot_utilization > 0.0);
-    let spread = |run: &Run| {
-        let used = run.worker_use.as_ref().filter(|used| used.tasks.len() > 1)?;
+    let by_slots = runs.iter().all(|(_, record)| record.slot_utilization > 0.0);
+    let spread = |record: &Record| {
+        let used = record.worker_use.as_ref().filter(|used| used.tasks.len() > 1)?;
         let values = if by_slots {
             used.slot_utilization.clone()
         } else {

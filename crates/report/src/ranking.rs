@@ -6,10 +6,10 @@ use crate::figures::{micros, rate, share};
 use crate::histogram::bar;
 use crate::labels::Labels;
 use crate::statistics::median;
-use crate::{Run, Table};
+use crate::{Record, Table};
 
 /// One policy's repeats at one setting.
-struct Entrant<'a>(&'a [Run]);
+struct Entrant<'a>(&'a [Record]);
 
 /// Runs that differ only in their policy, and the words for what they have in common.
 struct Heat<'a> {
@@ -19,7 +19,7 @@ struct Heat<'a> {
 }
 
 impl Entrant<'_> {
-    fn median(&self, of: impl Fn(&Run) -> Option<f64>) -> Option<f64> {
+    fn median(&self, of: impl Fn(&Record) -> Option<f64>) -> Option<f64> {
         let mut values: Vec<_> = self.0.iter().filter_map(of).collect();
         values.sort_by(f64::total_cmp);
         (!values.is_empty()).then(|| median(&values))
@@ -30,7 +30,7 @@ impl Entrant<'_> {
     }
 
     fn passed(&self) -> bool {
-        self.0.iter().all(Run::passed)
+        self.0.iter().all(Record::passed)
     }
 
     fn mean(&self) -> Option<f64> {
@@ -61,13 +61,13 @@ impl Entrant<'_> {
     }
 }
 
-fn heats(runs: &[Run]) -> Vec<Heat<'_>> {
+fn heats(runs: &[Record]) -> Vec<Heat<'_>> {
     let labels = Labels::new(runs);
     let heat = |runs| Heat {
-        entrants: <[Run]>::chunk_by(runs, |a, b| a.policy == b.policy).map(Entrant).collect(),
+        entrants: <[Record]>::chunk_by(runs, |a, b| a.policy == b.policy).map(Entrant).collect(),
         setting: labels.of_setting(&runs[0]),
     };
-    let same_setting = |a: &Run, b: &Run| labels.of_setting(a) == labels.of_setting(b);
+    let same_setting = |a: &Record, b: &Record| labels.of_setting(a) == labels.of_setting(b);
     let mut heats: Vec<_> = runs.chunk_by(same_setting).map(heat).collect();
     heats.retain(|heat| heat.entrants.len() > 1 && heat.entrants[0].0[0].waste.is_some());
     for Heat { entrants, .. } in &mut heats {
@@ -77,7 +77,7 @@ fn heats(runs: &[Run]) -> Vec<Heat<'_>> {
 }
 
 /// Bars of mean job delay, if the runs are a study at one setting.
-pub(crate) fn plot(runs: &[Run]) -> Option<Table> {
+pub(crate) fn plot(runs: &[Record]) -> Option<Table> {
     let [Heat { entrants, .. }] = &heats(runs)[..] else { return None };
     let delay = |entrant: &Entrant<'_>| entrant.median(|run| run.job_delay_us.mean);
     let delays = || entrants.iter().filter_map(delay).filter(|&delay| delay > 0.0);
@@ -94,7 +94,7 @@ pub(crate) fn plot(runs: &[Run]) -> Option<Table> {
 }
 
 /// For each setting of a study, which policy did best and why.
-pub(crate) fn conclusions(runs: &[Run]) -> Vec<String> {
+pub(crate) fn conclusions(runs: &[Record]) -> Vec<String> {
     let conclude = |Heat { setting, entrants }: Heat<'_>| {
         let at = if setting.is_empty() { setting } else { format!(" at {setting}") };
         let best = &entrants[0];

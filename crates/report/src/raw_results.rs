@@ -6,7 +6,7 @@ use spadger_loadgen::{Ideal, Measurement, Pacing, Plan, TaskKind, Waste};
 use spadger_protocol::{Profile, Span};
 
 use crate::Settings;
-use crate::run::TaskTime;
+use crate::record::TaskTime;
 
 /// All that a verdict on a run, or on one of its streams, rests on.
 #[derive(Clone, Debug)]

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use spadger_protocol::Span;
 
 use crate::json::SCHEMA;
-use crate::{Collection, Report, Run, hlog};
+use crate::{Collection, Record, Report, hlog};
 
 const MAX_BYTES: u64 = 256 << 20;
 pub(crate) const FOREIGN: &str = "it is neither a Spadger report nor an HdrHistogram interval log";
@@ -63,7 +63,7 @@ fn read_report(text: &str) -> Result<Report, String> {
         _ => return Err(format!("{FOREIGN}: it lacks `schema` or `runs`")),
     }
     let report: Report = serde_json::from_str(text).map_err(explain)?;
-    match report.runs.iter().position(|run| !run.histograms.contains_key(Run::RESPONSE)) {
+    match report.runs.iter().position(|run| !run.histograms.contains_key(Record::RESPONSE)) {
         Some(index) => Err(format!("its run {} has no histogram of job response", index + 1)),
         None if report.runs.is_empty() => Err("it has no runs".into()),
         None => Ok(report),

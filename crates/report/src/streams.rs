@@ -1,9 +1,9 @@
 //! A scenario's streams in one table.
 
 use crate::figures::{count, micros, rate, share};
-use crate::{Run, Table};
+use crate::{Record, Table};
 
-type Column = (&'static str, fn(&Run) -> Option<String>);
+type Column = (&'static str, fn(&Record) -> Option<String>);
 
 /// Those that no stream has anything for are left out.
 const COLUMNS: [Column; 11] = [
@@ -33,9 +33,9 @@ const COLUMNS: [Column; 11] = [
 ];
 
 /// A row for each stream of each run, after the run's label.
-pub(crate) fn table<'a>(runs: impl IntoIterator<Item = (String, &'a Run)>) -> Table {
-    let named = |(label, run): (String, &'a Run)| {
-        let name = move |stream: &Run| {
+pub(crate) fn table<'a>(runs: impl IntoIterator<Item = (String, &'a Record)>) -> Table {
+    let named = |(label, run): (String, &'a Record)| {
+        let name = move |stream: &Record| {
             format!("{label} {}", stream.settings.stream.as_deref().unwrap_or_default())
         };
         run.streams.iter().map(move |stream| (name(stream).trim().to_owned(), stream))

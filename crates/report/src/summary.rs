@@ -5,18 +5,18 @@ use spadger_loadgen::Latencies;
 use crate::figures::{count, counted, percent, rate, share, significant, time};
 use crate::labels::Label;
 use crate::latency::Figure;
-use crate::{Run, Settings, Table, histogram, limit, streams, verdict};
+use crate::{Record, Settings, Table, histogram, limit, streams, verdict};
 
 /// Stands for a setting that differs between runs.
 pub(crate) const GAP: &str = "…";
 
 /// Everything about one run.
-pub(crate) fn summary(run: &Run) -> String {
+pub(crate) fn summary(run: &Record) -> String {
     let mut text = format!("{}\n", facts(run));
     if !run.streams.is_empty() {
         text += &format!("{}\n", streams::table([(String::new(), run)]));
     }
-    match run.histogram(Run::RESPONSE) {
+    match run.histogram(Record::RESPONSE) {
         None => text += "No job succeeded in the measured time, so there are no latencies.\n",
         Some(response) => text += &format!("{}\n{}", percentiles(run), histogram::draw(response)),
     }
@@ -104,8 +104,8 @@ pub(crate) fn jobs(settings: &Settings) -> String {
     format!("{width} × {task}{slots}{shared}{}", payload.unwrap_or_default())
 }
 
-pub(crate) fn facts(run: &Run) -> Table {
-    let Run { settings, tasks, .. } = run;
+pub(crate) fn facts(run: &Record) -> Table {
+    let Record { settings, tasks, .. } = run;
     let mut table = Table::new(2);
     table.row(["fleet", &format!("{}, {}", fleet(settings), settings.policy)]);
     table.row(["jobs", &jobs(settings)]);
@@ -187,7 +187,7 @@ pub(crate) fn facts(run: &Run) -> Table {
     table
 }
 
-pub(crate) fn percentiles(run: &Run) -> Table {
+pub(crate) fn percentiles(run: &Record) -> Table {
     let mut table = Table::new(1);
     let mut row = |title: &str, cell: &dyn Fn(Figure) -> String| {
         table.row([title.to_owned()].into_iter().chain(Figure::ALL.map(cell)));
@@ -198,15 +198,15 @@ pub(crate) fn percentiles(run: &Run) -> Table {
         }
     };
     row("", &Figure::title);
-    row("job response", &of(Run::RESPONSE));
+    row("job response", &of(Record::RESPONSE));
     let ideal = if run.ideal_has_same_jobs() { "  ideal" } else { "  ideal, had all succeeded" };
-    row(ideal, &of(Run::IDEAL));
+    row(ideal, &of(Record::IDEAL));
     if run.over_ideal(Latencies::mean).is_some() {
         row("  over ideal", &|figure| ratio(run.over_ideal(|latencies| figure.of(latencies))));
     }
-    row("job delay", &of(Run::JOB_DELAY));
-    row("task delay", &of(Run::TASK_DELAY));
-    row("generator lag", &of(Run::LAG));
+    row("job delay", &of(Record::JOB_DELAY));
+    row("task delay", &of(Record::TASK_DELAY));
+    row("generator lag", &of(Record::LAG));
     table
 }
 

@@ -2,10 +2,10 @@
 
 use spadger_loadgen::Latencies;
 
-use crate::Run;
+use crate::Record;
 use crate::figures::{count, counted, micros, percent, rate, time};
 use crate::raw_results::RawResults;
-use crate::run::TaskTime;
+use crate::record::TaskTime;
 
 /// The share of the ideal's throughput that counts as holding the rate.
 pub(crate) const HELD: f64 = 0.95;
@@ -117,7 +117,7 @@ impl Mean {
 }
 
 /// What a reader should know before trusting a run's figures, even if it is valid.
-pub(crate) fn warnings(run: &Run) -> Vec<String> {
+pub(crate) fn warnings(run: &Record) -> Vec<String> {
     let mut warnings = Vec::new();
     if let Some(ratio) = run.run_time_ratio.filter(|&ratio| ratio >= OVERRUN)
         && let Some(TaskTime { running, .. }) = run.task_time_us

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use spadger_report::{Collection, Hardware, Report, Run, hlog, page};
+use spadger_report::{Collection, Hardware, Record, Report, hlog, page};
 
 use crate::cli::failure::{Failure, Fallible};
 use crate::cli::{files, note, shell_word};
@@ -26,12 +26,12 @@ impl Outputs {
         &self,
         command: &str,
         hardware: Option<Hardware>,
-        runs: Vec<Run>,
+        runs: Vec<Record>,
     ) -> Fallible {
         if runs.is_empty() {
             return Err(Failure::other("interrupted before any load was sent"));
         }
-        let passed = runs.len() == self.expected_runs && runs.iter().all(Run::passed);
+        let passed = runs.len() == self.expected_runs && runs.iter().all(Record::passed);
         let report = Report::new(command, command_line(), hardware, runs);
         let mut outputs = Vec::new();
         if let Some(path) = &self.json {
@@ -45,7 +45,7 @@ impl Outputs {
         }
         // The text, which would say why a run failed, is then not printed.
         if self.paths().any(|path| files::is_stdout(path)) {
-            for failure in report.runs.iter().flat_map(Run::failures) {
+            for failure in report.runs.iter().flat_map(Record::failures) {
                 note(&failure);
             }
         }

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use spadger_loadgen::Latencies;
 use spadger_protocol::Span;
 
-use crate::Run;
+use crate::Record;
 use crate::collection::{Entry, Key};
 use crate::latency::{Encoded, Micros, add, empty_like};
-use crate::run::Moment;
+use crate::record::Moment;
 use crate::saved::FOREIGN;
 
 const MAX_TAGS: usize = 1024;
@@ -54,7 +54,7 @@ pub(crate) fn entries(text: &str, file: &str, unit: Span) -> Result<Vec<Entry>, 
         return Err("it has no intervals".into());
     }
     let entry = |(tag, lines): (Option<&str>, Vec<Line<'_>>)| {
-        let run = sum(&lines, unit).map_err(|(number, cause)| {
+        let record = sum(&lines, unit).map_err(|(number, cause)| {
             match number == last && !text.ends_with('\n') {
                 true => format!("it is cut short at line {number}"),
                 false => format!("line {number} has {cause}"),
@@ -69,7 +69,7 @@ pub(crate) fn entries(text: &str, file: &str, unit: Span) -> Result<Vec<Entry>, 
             key,
             is_run: false,
             counts_tasks: false,
-            run,
+            record,
             label: String::new(),
         })
     };
@@ -92,10 +92,10 @@ fn interval(line: &str, number: usize) -> Option<(Option<&str>, Line<'_>)> {
     (histogram.starts_with("HIST") || "HIST".starts_with(histogram)).then_some((tag, line))
 }
 
-/// One tag's intervals as a run, or the number of the line that is wrong and why.
-fn sum(lines: &[Line<'_>], unit: Span) -> Result<Run, (usize, &'static str)> {
+/// One tag's intervals as a record, or the number of the line that is wrong and why.
+fn sum(lines: &[Line<'_>], unit: Span) -> Result<Record, (usize, &'static str)> {
     let first = lines.iter().map(|line| line.start_secs).fold(f64::INFINITY, f64::min);
-    let (mut total, mut run) = (None, Run { valid: true, ..Run::default() });
+    let (mut total, mut record) = (None, Record { valid: true, ..Record::default() });
     for group in lines.chunks(lines.len().div_ceil(MAX_MOMENTS)) {
         let mut response = None;
         for line in group {
@@ -104,19 +104,20 @@ fn sum(lines: &[Line<'_>], unit: Span) -> Result<Run, (usize, &'static str)> {
             decoded
                 .and_then(|values| add(&mut total, &values).and(add(&mut response, &values)))
                 .map_err(|cause| (line.number, cause))?;
-            run.measured_secs = run.measured_secs.max(line.start_secs + line.length_secs - first);
+            record.measured_secs =
+                record.measured_secs.max(line.start_secs + line.length_secs - first);
         }
         let length = group.iter().map(|line| line.length_secs).sum();
-        run.timeline.extend(
+        record.timeline.extend(
             response.map(|response| Moment::new(group[0].start_secs - first, length, &response)),
         );
     }
-    run.timeline.sort_by(|a, b| a.start_secs.total_cmp(&b.start_secs));
+    record.timeline.sort_by(|a, b| a.start_secs.total_cmp(&b.start_secs));
     let total = total.expect("a tag has a line");
-    (run.job_response_us, run.tasks_per_sec) =
-        (Micros::new(&total), total.len() as f64 / run.measured_secs.max(1e-9));
-    run.histograms.insert(Run::RESPONSE.into(), Encoded(total));
-    Ok(run)
+    (record.job_response_us, record.tasks_per_sec) =
+        (Micros::new(&total), total.len() as f64 / record.measured_secs.max(1e-9));
+    record.histograms.insert(Record::RESPONSE.into(), Encoded(total));
+    Ok(record)
 }
 
 fn in_nanoseconds(values: Latencies, unit: Span) -> Result<Latencies, &'static str> {

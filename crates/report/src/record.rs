@@ -1,4 +1,4 @@
-//! One finished run, as the JSON report has it. Every output is made from this, live or saved.
+//! The figures of some jobs, as the JSON report has them. Every output is made from this, live or saved.
 //!
 //! Fields are only ever added, and every stored type has a default for those that a report lacks.
 
@@ -12,10 +12,13 @@ use crate::Settings;
 use crate::capacity::{Capacity, Step};
 use crate::latency::{Encoded, Figure, Micros};
 
-/// One finished run, or one stream of it. `docs/measuring.md` explains the fields.
+/// The figures of some jobs. `docs/measuring.md` explains the fields.
+///
+/// A run's record has them all. A stream's lacks those of the whole fleet. One that is made from a
+/// histogram log, or by merging, has only job response, a rate and a timeline.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Run {
+pub struct Record {
     pub(crate) policy: String,
     pub(crate) seed: u64,
     pub(crate) valid: bool,
@@ -57,7 +60,7 @@ pub struct Run {
     pub(crate) timeline: Vec<Moment>,
     pub(crate) cohorts: Vec<Cohort>,
     pub(crate) histograms: BTreeMap<String, Encoded>,
-    pub(crate) streams: Vec<Run>,
+    pub(crate) streams: Vec<Record>,
     /// Only the histogram log has these.
     #[serde(skip)]
     pub(crate) intervals: Series,
@@ -140,7 +143,7 @@ pub(crate) struct Cohort {
     pub(crate) max_us: Option<f64>,
 }
 
-impl Run {
+impl Record {
     pub(crate) const RESPONSE: &str = "job_response";
     pub(crate) const IDEAL: &str = "ideal_response";
     pub(crate) const JOB_DELAY: &str = "job_delay";
