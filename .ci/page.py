@@ -16,7 +16,7 @@ COMMANDS = [
     "sim --workers 50 --load 0.5,0.9 --policy adaptive,random",
     "sim --workers 50 --load 0.5,0.8,0.9 --policy adaptive,sparrow",
     "sim --workers 10 --in-flight 80,400 --task sleep:exp:1ms --task sleep:exp:10ms --rtt 1ms,2ms",
-    "sim --workers 20 --policy all --rtt 1ms,2ms --task sleep:9ms --task sleep:mix:2%=1s,98%=5ms",
+    "sim --workers 20 --policy all --rate 90,99 --task sleep:9ms --task sleep:mix:2%=1s,98%=5ms",
     "bench --rate 5k --warmup 200ms --duration 1s",
 ]
 

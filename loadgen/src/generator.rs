@@ -35,6 +35,8 @@ pub struct Progress {
     pub recent_p99: Option<Span>,
     /// Whether the run is over.
     pub finished: bool,
+    /// Before a simulation's load begins: how much of its fleet has connected, from 0 to 1.
+    pub connecting: Option<f64>,
 }
 
 impl std::iter::Sum for Progress {
@@ -45,6 +47,7 @@ impl std::iter::Sum for Progress {
             outstanding: all.outstanding + one.outstanding,
             recent_p99: all.recent_p99.max(one.recent_p99),
             finished: all.finished && one.finished,
+            connecting: None,
         })
     }
 }
@@ -151,6 +154,7 @@ impl Generator {
                 .filter(|jobs| !jobs.is_empty())
                 .map(|jobs| Span(jobs.value_at_quantile(0.99))),
             finished: self.is_finished(now),
+            connecting: None,
         }
     }
 

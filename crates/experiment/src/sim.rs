@@ -43,6 +43,7 @@ pub struct Simulation {
 
 #[derive(Debug, Default)]
 struct CaseState {
+    percent_connected: AtomicU64,
     thousandths_done: AtomicU64,
     /// Whether its load has begun, and its run is yet to be sent.
     has_figures: AtomicBool,
@@ -118,7 +119,8 @@ impl Simulation {
                 None if self.experiment.searches() => self.search(case, state),
                 demand => self.simulate(case, demand.unwrap_or(Demand::Load(DEFAULT_LOAD)), state),
             };
-            if finished.send((index, run)).is_err() {
+            let is_abandoned = self.stop.load(Relaxed) && !state.has_figures.load(Relaxed);
+            if is_abandoned || finished.send((index, run)).is_err() {
                 break;
             }
             state.thousandths_done.store(1000, Relaxed);
@@ -157,6 +159,11 @@ impl Simulation {
         let mut counted = 0;
         let mut interrupted = false;
         let watch = &mut |elapsed: Span, progress: Progress| {
+            interrupted = self.stop.load(Relaxed);
+            if let Some(share) = progress.connecting {
+                state.percent_connected.store((100.0 * share) as u64, Relaxed);
+                return !interrupted;
+            }
             state.has_figures.store(true, Relaxed);
             self.tasks_ended.fetch_add(progress.ended - counted, Relaxed);
             counted = progress.ended;
@@ -165,7 +172,6 @@ impl Simulation {
                 _ => elapsed.as_secs_f64() / plan.sending_time().as_secs_f64(),
             };
             state.thousandths_done.store((1000.0 * share).min(999.0) as u64, Relaxed);
-            interrupted = self.stop.load(Relaxed);
             !interrupted
         };
         let (simulated, settings) = match self.study.of(experiment, case) {
@@ -196,9 +202,17 @@ impl Simulation {
     }
 
     fn progress(&self) -> String {
-        let done: u64 = self.states.iter().map(|state| state.thousandths_done.load(Relaxed)).sum();
-        let percent = done / self.states.len() as u64 / 10;
-        format!("simulating: {percent}%, {} tasks", count(self.tasks_ended.load(Relaxed)))
+        let done = |state: &CaseState| state.thousandths_done.load(Relaxed);
+        let percent = self.states.iter().map(done).sum::<u64>() / self.states.len() as u64 / 10;
+        let tasks = count(self.tasks_ended.load(Relaxed));
+        let mut line = format!("simulating: {percent}%, {tasks} tasks");
+        if let Some(current) = self.states.iter().find(|state| done(state) < 1000)
+            && !current.has_figures.load(Relaxed)
+        {
+            line +=
+                &format!("; the fleet is {}% connected", current.percent_connected.load(Relaxed));
+        }
+        line
     }
 }
 

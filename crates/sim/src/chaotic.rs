@@ -9,7 +9,10 @@ use spadger_protocol::{Role, Span, Time};
 use spadger_scheduler::Scheduler;
 use spadger_worker::Timed;
 
-use crate::{Actor, Cluster, Fleet, STEPS_PER_LOOK, Simulated, Watch, new_client, new_worker};
+use crate::{
+    Actor, Cluster, Fleet, STEPS_PER_LOOK, Simulated, Watch, new_client, new_worker,
+    watch_connecting,
+};
 
 /// Hosts are numbered schedulers first, then the clients, then the workers.
 pub(crate) struct World<'a> {
@@ -39,14 +42,31 @@ impl<'a> World<'a> {
             world.cluster.give_key(host, plan.stream.tenant.clone());
             world.cluster.start(host, Role::Client, world.seeds(), client);
         }
-
-        // Long enough for every handshake, and for the clients to acknowledge the rosters.
-        let connected = Time::ZERO + Span::millis(100) + fleet.latency.mean_round_trip() * 20;
-        while world.cluster.step(connected) {}
         world
     }
 
+    /// Lets the nodes greet each other. Returns false if `watch` ends the run first.
+    fn connect(&mut self, watch: Watch<'_>) -> bool {
+        // Long enough for every handshake, and for the clients to acknowledge the rosters.
+        let round_trip = self.fleet.latency.mean_round_trip();
+        let connected = Time::ZERO + Span::millis(100) + round_trip * 20;
+        // Nearly all of the work is in the first few round trips, so progress counts those.
+        let busy = round_trip * 5 + Span(1);
+        loop {
+            let elapsed = (self.cluster.now() - Time::ZERO).min(busy);
+            if !watch_connecting(watch, elapsed.as_secs_f64() / busy.as_secs_f64()) {
+                return false;
+            }
+            if !self.cluster.step(connected) {
+                return true;
+            }
+        }
+    }
+
     pub(crate) fn run(mut self, faults: &[Fault], watch: Watch<'_>) -> Simulated {
+        if !self.connect(watch) {
+            return Simulated::unstarted(self.plans);
+        }
         let (origin, slots, clients) =
             (self.cluster.now(), self.fleet.total_slots(), self.clients.clone());
         for (host, plan) in clients.clone().zip(self.plans) {

@@ -95,6 +95,11 @@ pub fn study(fleet: &Fleet, plans: &[Plan], study: &Study, watch: Watch<'_>) -> 
     }
 }
 
+/// Tells `watch` that `share` of the fleet has connected, and returns whether to go on.
+fn watch_connecting(watch: Watch<'_>, share: f64) -> bool {
+    watch(Span::ZERO, Progress { connecting: Some(share), ..Progress::default() })
+}
+
 fn new_client<S: Source + Default>(plan: &Plan, rng: Rng) -> Client<S> {
     let config = spadger_client::Config { tenant: plan.stream.tenant.id, local: false };
     Client::new(config, S::default(), rng)
@@ -102,6 +107,14 @@ fn new_client<S: Source + Default>(plan: &Plan, rng: Rng) -> Client<S> {
 
 fn new_worker(plan: &WorkerPlan, rng: Rng) -> Worker<Timed> {
     Worker::new(spadger_worker::Config::new(plan.profile.slots), Timed::new(plan.speed), rng)
+}
+
+impl Simulated {
+    /// A run that was ended before its load began.
+    fn unstarted(plans: &[Plan]) -> Self {
+        let measurements = vec![Measurement::default(); plans.len()];
+        Self { measurements, messages: 0, failovers: 0, waste: None }
+    }
 }
 
 impl Fleet {

@@ -22,6 +22,7 @@ use crate::meter::{Decision, Meter};
 use crate::turns::Turns;
 use crate::{
     Fleet, HORIZON, NETWORK_STREAM, STEPS_PER_LOOK, Simulated, Watch, new_client, new_worker,
+    watch_connecting,
 };
 
 /// Nodes are numbered schedulers first, then the clients, then the workers. A node's number is
@@ -73,7 +74,7 @@ impl<'a> World<'a> {
         let mut rng = || streams.next().expect("the range is endless");
         let config = spadger_scheduler::Config { worker_timeout: Span::FOREVER };
         let links = fleet.schedulers as usize * fleet.workers.len();
-        let mut world = Self {
+        Self {
             fleet,
             plans,
             now: Time::ZERO,
@@ -91,12 +92,11 @@ impl<'a> World<'a> {
             turns: Turns::new(fleet.schedulers as usize + plans.len() + fleet.workers.len()),
             out: Outbox::default(),
             rng: rng(),
-        };
-        world.connect();
-        world
+        }
     }
 
-    fn connect(&mut self) {
+    /// Wires every node to its peers. Returns false if `watch` ends the run first.
+    fn connect(&mut self, watch: Watch<'_>) -> bool {
         let Self { fleet, plans, .. } = *self;
         let schedulers =
             (0..fleet.schedulers).map(|_| (Role::scheduler(String::new()), Tenant::fleet()));
@@ -111,6 +111,9 @@ impl<'a> World<'a> {
         };
         let infos: Vec<_> = (0..).zip(schedulers.chain(clients).chain(workers)).map(info).collect();
         for scheduler in 0..fleet.schedulers {
+            if !watch_connecting(watch, f64::from(scheduler) / f64::from(fleet.schedulers)) {
+                return false;
+            }
             for other in fleet.schedulers..infos.len() as u32 {
                 for (node, peer) in [(scheduler, other), (other, scheduler)] {
                     self.deliver(node, Input::Up(Peer(peer), infos[peer as usize].clone()));
@@ -118,10 +121,14 @@ impl<'a> World<'a> {
             }
         }
         while self.step() {}
+        true
     }
 
     /// With `decisions`, each stream's jobs pay for theirs, and waste is measured.
     pub(crate) fn run(mut self, decisions: Option<&[Decision]>, watch: Watch<'_>) -> Simulated {
+        if !self.connect(watch) {
+            return Simulated::unstarted(self.plans);
+        }
         let (origin, slots) = (self.now, self.fleet.total_slots());
         let meter = Rc::new(RefCell::new(Meter::new(&self.plans[0], slots, origin)));
         for (client, &decision) in self.clients.iter_mut().zip(decisions.unwrap_or_default()) {
