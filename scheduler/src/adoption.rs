@@ -7,6 +7,8 @@
 //! - A task that is named carries on, and its outcome comes through this scheduler.
 //! - Once every worker has answered, a task that none named never started and never will, even if
 //!   the old scheduler is still alive. The client submits it again, and spends no retry.
+//! - A worker that does not answer may only be cut off, so the adoption waits long for it. But the
+//!   client is soon told which workers those are, and moves on with every task that they cannot have.
 //! - A fence has an *epoch*, which rises with each adopter. A worker ignores an older one, so an
 //!   adopter that was itself given up on cannot take the tasks back.
 //!
@@ -20,20 +22,33 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use spadger_protocol::{Attachment, NodeId, Outbox, Peer, Time, ToClient, ToWorker};
+use spadger_protocol::{Attachment, NodeId, Outbox, Peer, Span, Time, ToClient, ToWorker};
 
 use crate::batch::AttachmentKey;
 use crate::workers::Workers;
 
 /// Departed workers remembered. A roster lists one only until its client hears that it left.
 const MAX_DEPARTED: usize = 4096;
+/// How long a worker whose connection has ended gets to dial again. It may be this scheduler that
+/// was cut off, and its client that came back first.
+const RETURN_WITHIN: Span = Span::secs(3);
 
 /// The adoptions in progress.
 #[derive(Debug, Default)]
 pub(crate) struct Adoptions {
     open: BTreeMap<AttachmentKey, Adoption>,
-    /// Workers that drained to nothing, and so need no fence. The newest is at the back.
-    departed: VecDeque<NodeId>,
+    departed: BTreeMap<NodeId, Departure>,
+    /// The order of the departures, the newest at the back.
+    departure_order: VecDeque<NodeId>,
+}
+
+/// How a worker left this scheduler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Departure {
+    /// It started nothing that its clients lack the outcome of, and never will. It needs no fence.
+    Clean,
+    /// Its connection ended, and it has not dialled again.
+    Abrupt,
 }
 
 /// A client's request to adopt.
@@ -43,43 +58,56 @@ pub(crate) struct Request {
     pub(crate) attachment: Attachment,
     pub(crate) epoch: u32,
     pub(crate) roster: Vec<NodeId>,
+    /// Until when a worker that is not connected is expected to be at any moment.
+    pub(crate) expect_until: Time,
+    /// When such a worker is given up on.
     pub(crate) give_up_at: Time,
 }
 
-/// An adoption whose workers have not all answered.
+/// An adoption whose workers have not all answered. Each time is `None` once it has passed.
 #[derive(Debug)]
 struct Adoption {
     client: Peer,
     attachment: Attachment,
     epoch: u32,
     awaited: BTreeSet<NodeId>,
-    certain: bool,
-    /// When workers that have not connected are given up on. Connected ones answer or go down.
+    /// Workers that have answered, but had forgotten some tasks.
+    forgetful: Vec<NodeId>,
+    has_reported: bool,
+    expect_until: Option<Time>,
+    /// When the workers that departed abruptly are given up on.
+    give_up_departed_at: Option<Time>,
     give_up_at: Option<Time>,
 }
 
 impl Adoptions {
     pub(crate) fn begin(
         &mut self,
+        now: Time,
         key: AttachmentKey,
         request: Request,
         workers: &Workers,
         out: &mut Outbox,
     ) {
-        let Request { client, attachment, epoch, roster, give_up_at } = request;
-        let mut awaited = BTreeSet::from_iter(roster);
-        for id in &self.departed {
-            awaited.remove(id);
-        }
+        let Request { client, attachment, epoch, roster, expect_until, give_up_at } = request;
+        let needs_fence = |id: &NodeId| self.departed.get(id) != Some(&Departure::Clean);
+        let awaited: BTreeSet<_> = roster.into_iter().filter(needs_fence).collect();
         tracing::debug!(?attachment, epoch, workers = awaited.len(), "adopting");
         for peer in awaited.iter().filter_map(|&id| workers.find(id)) {
             out.send(peer, ToWorker::Fence { attachment, epoch });
         }
-        let give_up_at = Some(give_up_at);
-        self.open.insert(
-            key,
-            Adoption { client, attachment, epoch, awaited, certain: true, give_up_at },
-        );
+        let adoption = Adoption {
+            client,
+            attachment,
+            epoch,
+            awaited,
+            forgetful: Vec::new(),
+            has_reported: false,
+            expect_until: Some(expect_until),
+            give_up_departed_at: Some(expect_until.max(now + RETURN_WITHIN).min(give_up_at)),
+            give_up_at: Some(give_up_at),
+        };
+        self.open.insert(key, adoption);
     }
 
     pub(crate) fn abandon(&mut self, key: AttachmentKey) {
@@ -109,39 +137,90 @@ impl Adoptions {
     pub(crate) fn fenced(&mut self, key: AttachmentKey, worker: NodeId, certain: bool) {
         if let Some(adoption) = self.open.get_mut(&key) {
             adoption.awaited.remove(&worker);
-            adoption.certain &= certain;
+            if !certain {
+                adoption.forgetful.push(worker);
+            }
         }
     }
 
-    /// Notes that a worker started nothing that its clients lack the outcome of, and never will.
-    pub(crate) fn depart(&mut self, worker: NodeId) {
-        if self.departed.len() == MAX_DEPARTED {
-            self.departed.pop_front();
+    pub(crate) fn depart(&mut self, now: Time, worker: NodeId, departure: Departure) {
+        match self.departed.get(&worker) {
+            Some(Departure::Clean) => return,
+            Some(Departure::Abrupt) => {}
+            None => self.departure_order.push_back(worker),
         }
-        self.departed.push_back(worker);
-        for adoption in self.open.values_mut() {
-            adoption.awaited.remove(&worker);
+        self.departed.insert(worker, departure);
+        if self.departed.len() > MAX_DEPARTED
+            && let Some(oldest) = self.departure_order.pop_front()
+        {
+            self.departed.remove(&oldest);
+        }
+        for adoption in self.open.values_mut().filter(|open| open.awaited.contains(&worker)) {
+            match departure {
+                Departure::Clean => {
+                    adoption.awaited.remove(&worker);
+                }
+                Departure::Abrupt => {
+                    let at = adoption.give_up_departed_at.max(Some(now + RETURN_WITHIN));
+                    adoption.give_up_departed_at = at.min(adoption.give_up_at);
+                }
+            }
         }
     }
 
-    /// Ends the adoptions that have no one left to wait for.
+    /// Tells clients which workers are holding their adoptions up, and ends those that have no one
+    /// left to wait for.
     pub(crate) fn advance(&mut self, now: Time, workers: &Workers, out: &mut Outbox) {
         self.open.retain(|_, adoption| {
-            adoption.give_up_at.take_if(|at| *at <= now);
-            let may_answer =
-                |&id: &NodeId| adoption.give_up_at.is_some() || workers.find(id).is_some();
-            if adoption.awaited.iter().any(may_answer) {
-                return true;
+            for time in [
+                &mut adoption.expect_until,
+                &mut adoption.give_up_departed_at,
+                &mut adoption.give_up_at,
+            ] {
+                time.take_if(|time| *time <= now);
             }
-            let attachment = adoption.attachment;
-            let certain = adoption.certain && adoption.awaited.is_empty();
-            tracing::debug!(?attachment, certain, "adopted");
-            out.send(adoption.client, ToClient::Adopted { attachment, certain });
-            false
+            // A connected worker answers, or in the end goes down.
+            let may_answer = |id: &NodeId| match workers.find(*id) {
+                Some(_) => true,
+                None if self.departed.contains_key(id) => adoption.give_up_departed_at.is_some(),
+                None => adoption.give_up_at.is_some(),
+            };
+            if !adoption.awaited.iter().any(may_answer) {
+                adoption.conclude(out);
+                return false;
+            }
+            let is_expected = |id: &NodeId| match workers.find(*id) {
+                Some(peer) => !workers[peer].is_silent,
+                None => adoption.expect_until.is_some(),
+            };
+            if !adoption.has_reported && !adoption.awaited.iter().any(is_expected) {
+                adoption.report(out);
+            }
+            true
         });
     }
 
     pub(crate) fn deadline(&self) -> Option<Time> {
-        self.open.values().filter_map(|adoption| adoption.give_up_at).min()
+        let times =
+            |open: &Adoption| [open.expect_until, open.give_up_departed_at, open.give_up_at];
+        self.open.values().flat_map(times).flatten().min()
+    }
+}
+
+impl Adoption {
+    fn report(&mut self, out: &mut Outbox) {
+        self.has_reported = true;
+        let workers: Vec<_> = self.awaited.iter().chain(&self.forgetful).copied().collect();
+        tracing::debug!(attachment = ?self.attachment, ?workers, "these have not vouched");
+        out.send(self.client, ToClient::Unanswered { attachment: self.attachment, workers });
+    }
+
+    fn conclude(&mut self, out: &mut Outbox) {
+        let certain = self.awaited.is_empty() && self.forgetful.is_empty();
+        if !certain {
+            self.report(out);
+        }
+        tracing::debug!(attachment = ?self.attachment, certain, "adopted");
+        out.send(self.client, ToClient::Adopted { attachment: self.attachment, certain });
     }
 }

@@ -6,8 +6,9 @@ use std::ops::{Index, IndexMut};
 use slab::Slab;
 use spadger_protocol::{Attachment, Peer};
 
+use crate::allowance::Allowance;
 use crate::batch::{AttachmentKey, Batch};
-use crate::table::Table;
+use crate::table::{Table, Volume};
 
 #[derive(Debug, Default)]
 pub(crate) struct Attachments {
@@ -23,16 +24,24 @@ pub(crate) struct Entry {
     /// Its tenant's place among the counters.
     pub(crate) tenant: usize,
     pub(crate) table: Table,
-    /// Tasks that cannot be placed until the client's next acknowledgement.
+    pub(crate) allowance: Allowance,
+    /// Cancelled tasks that have no row, and are still in a pool or parked.
+    pub(crate) stale: Volume,
+    /// Tasks that cannot be placed until the client, or a silent worker, is heard from.
     pub(crate) parked: Vec<Batch>,
     /// Whether a worker may have something of it that the table does not show: one that was cut
     /// off, or that served an earlier scheduler.
-    pub(crate) has_untracked: bool,
+    pub(crate) has_leftovers: bool,
 }
 
 impl Attachments {
     pub(crate) fn find(&self, attachment: Attachment) -> Option<AttachmentKey> {
         self.keys.get(&attachment).copied()
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, key: AttachmentKey) -> Option<&Entry> {
+        self.entries.get(key.0)
     }
 
     pub(crate) fn keys(&self) -> Vec<AttachmentKey> {
@@ -54,8 +63,10 @@ impl Attachments {
             client,
             tenant,
             table: Table::default(),
+            allowance: Allowance::default(),
+            stale: Volume::default(),
             parked: Vec::new(),
-            has_untracked: false,
+            has_leftovers: false,
         }));
         self.keys.insert(attachment, key);
         key

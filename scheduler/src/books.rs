@@ -6,10 +6,14 @@
 mod cancels;
 mod grants;
 mod members;
+mod notices;
 mod outcomes;
+mod silence;
+
+use std::collections::BTreeSet;
 
 use spadger_protocol::{
-    Attachment, Claim, Class, Peer, PeerMap, Rng, Tenant, TenantEntry, Violation, Waits,
+    Attachment, Claim, Class, Peer, PeerMap, Rng, Tenant, TenantEntry, Time, Violation, Waits,
 };
 
 pub(crate) use self::grants::Binding;
@@ -26,6 +30,8 @@ pub(crate) struct Books {
     workers: Workers,
     clients: Clients,
     attachments: Attachments,
+    /// The attachments whose allowances have been used this turn, or have a timer.
+    active_allowances: BTreeSet<AttachmentKey>,
     counters: Counters,
 }
 
@@ -45,7 +51,16 @@ impl Books {
         self.workers.candidates(class).len()
     }
 
-    /// Up to `count` of those workers, each once, chosen uniformly.
+    /// Whether `class` has needs that no worker meets, not even a silent one. A task with no needs
+    /// just waits for a worker to join.
+    #[inline]
+    pub(crate) fn is_hopeless(&mut self, class: &Class) -> bool {
+        class.needs.is_some()
+            && self.count_candidates(class) == 0
+            && !self.workers.has_silent_candidate(class)
+    }
+
+    /// Up to `count` of the candidates, each once, chosen uniformly.
     #[inline]
     pub(crate) fn sample(&mut self, class: &Class, count: usize, rng: &mut Rng) -> &[Peer] {
         self.workers.sample(class, count, rng)
@@ -78,6 +93,12 @@ impl Books {
             priority: batch.class.priority,
             slots: batch.class.slots(),
         }
+    }
+
+    /// Whether placement may hold tasks of the attachment.
+    pub(crate) fn may_have_waiting(&self, key: AttachmentKey) -> bool {
+        let entry = &self.attachments[key];
+        entry.table.outstanding() + entry.stale.tasks > 0
     }
 
     /// Whether `peer` is a client with outstanding tasks.
@@ -121,6 +142,7 @@ impl Books {
         let mut waiting = 0;
         for entry in self.attachments.iter() {
             entry.table.check_invariants();
+            entry.allowance.check_invariants(&entry.table);
             let key = self.find(entry.attachment).expect("an open attachment can be found");
             assert!(self.clients[entry.client].attachments().any(|own| own == key));
             for (_, state) in entry.table.iter() {
@@ -130,9 +152,12 @@ impl Books {
                 }
             }
         }
-        assert_eq!(waiting, unbound + self.parked(), "each waiting task is in exactly one place");
+        let placed = unbound + self.parked() - self.stale();
+        assert_eq!(waiting, placed, "each waiting task is in exactly one place");
         for (peer, worker) in self.workers.iter() {
             assert_eq!(worker.granted, granted[peer], "the count of {:?}'s tasks", worker.id);
+            let logged = self.tasks_at(peer, Time::ZERO).into_values().map(|ids| ids.len() as u32);
+            assert_eq!(worker.granted, logged.sum(), "a task is missing from its worker's log");
         }
         self.workers.check_invariants();
         for (_, client) in self.clients.iter() {

@@ -60,7 +60,7 @@ impl CensusTaker {
             profile: worker.profile.clone(),
             load: loads.get(peer).copied(),
             round_trip: worker.round_trip,
-            leaving: worker.standing != Standing::Eligible,
+            leaving: worker.standing != Standing::Serving,
         });
         let mut page = Census {
             clients: books.clients().attached() as u32,

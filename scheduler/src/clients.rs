@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
-use spadger_protocol::{Attachment, Outbox, Peer, PeerMap, Tenant, ToClient, limits};
+use spadger_protocol::{Attachment, Outbox, Peer, PeerMap, Span, Tenant, ToClient, limits};
 
 use crate::batch::AttachmentKey;
 use crate::workers::{Receipt, Workers};
@@ -24,6 +24,8 @@ pub(crate) struct Clients {
 #[derive(Debug)]
 pub(crate) struct Client {
     pub(crate) tenant: Tenant,
+    pub(crate) round_trip: Span,
+    pub(crate) is_silent: bool,
     /// The attachment that its submissions go to.
     pub(crate) own: Option<AttachmentKey>,
     pub(crate) adopted: Vec<AttachmentKey>,
@@ -65,9 +67,22 @@ impl Clients {
         self.all.values().filter(|client| client.own.is_some()).count()
     }
 
-    pub(crate) fn add(&mut self, peer: Peer, tenant: Tenant) {
+    /// Those that have been sent the roster.
+    pub(crate) fn informed(&self) -> impl Iterator<Item = Peer> {
+        self.all.iter().filter(|(_, client)| client.credit.is_some()).map(|(peer, _)| peer)
+    }
+
+    pub(crate) fn set_round_trip(&mut self, peer: Peer, round_trip: Span) {
+        if let Some(client) = self.all.get_mut(peer) {
+            client.round_trip = round_trip;
+        }
+    }
+
+    pub(crate) fn add(&mut self, peer: Peer, tenant: Tenant, round_trip: Span) {
         let client = Client {
             tenant,
+            round_trip,
+            is_silent: false,
             own: None,
             adopted: Vec::new(),
             credit: None,

@@ -4,9 +4,10 @@
 //! rests on. Neither outlives the process, and nothing is shared with another scheduler.
 //!
 //! Each module imports only those below it: `scheduler`; `placement`, `adoption` and `census`;
-//! `books`; `clients`; and `workers`, `attachments`, `table`, `batch` and `counters`.
+//! `books`; `clients` and `attachments`; `workers` and `allowance`; and `table`, `batch` and `counters`.
 
 mod adoption;
+mod allowance;
 mod attachments;
 mod batch;
 mod books;

@@ -47,6 +47,10 @@ impl Placement {
     pub(crate) fn handed_back(&mut self, batch: Batch, turn: &mut Turn<'_>) {
         // Tasks are longer than the workers thought, and the other windows would bounce them too.
         self.hints.close_windows();
+        self.requeue(batch, turn);
+    }
+
+    pub(crate) fn requeue(&mut self, batch: Batch, turn: &mut Turn<'_>) {
         self.enqueue(batch, End::Front, turn);
     }
 
@@ -99,10 +103,10 @@ impl Placement {
         self.early.forget(worker, turn);
     }
 
-    /// Drops the waiting tasks of one attachment that `unwanted` picks.
-    pub(crate) fn remove(&mut self, key: AttachmentKey, unwanted: impl Fn(&Task) -> bool) {
-        self.early.remove(key, &unwanted);
-        self.late.remove(key, &unwanted);
+    /// Drops the waiting tasks that `unwanted` picks.
+    pub(crate) fn remove(&mut self, unwanted: impl Fn(AttachmentKey, &Task) -> bool) {
+        self.early.remove(&unwanted);
+        self.late.remove(&unwanted);
     }
 
     pub(crate) fn advance(&mut self, turn: &mut Turn<'_>) {

@@ -6,11 +6,12 @@ use spadger_protocol::{
     Violation, Waits, earliest, limits,
 };
 
-use crate::adoption::{Adoptions, Request};
-use crate::batch::AttachmentKey;
+use crate::adoption::{Adoptions, Departure, Request};
+use crate::batch::{AttachmentKey, Batch};
 use crate::books::{Books, Parting};
 use crate::census::{self, CensusTaker};
 use crate::placement::{Placement, Turn};
+use crate::workers::Standing;
 
 /// How long after it starts or thaws a scheduler expects workers to be still finding it.
 const WORKERS_ARRIVE_WITHIN: Span = Span::secs(8);
@@ -18,8 +19,10 @@ const WORKERS_ARRIVE_WITHIN: Span = Span::secs(8);
 /// A scheduler's settings.
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
-    /// How long an adoption waits for a worker that is not connected.
+    /// How long a worker that is not connected holds up all of an adoption.
     pub worker_timeout: Span,
+    /// How long it holds up the tasks that it may have, before those are lost.
+    pub lost_after: Span,
 }
 
 /// The scheduler's state machine.
@@ -99,7 +102,7 @@ impl Scheduler {
 
     /// How many tasks are not yet bound.
     fn waiting(&self) -> usize {
-        self.placement.waiting() + self.books.parked()
+        self.placement.waiting() + self.books.parked() - self.books.stale()
     }
 
     /// Placement, and what it acts through.
@@ -123,6 +126,8 @@ impl Scheduler {
             }
             Input::Up(peer, info) => self.welcome(peer, info, out)?,
             Input::Down(peer) => self.part_from(now, peer, out),
+            Input::Silent(peer) => self.suspect(now, peer, out),
+            Input::Answering(peer) => self.welcome_back(now, peer, out),
             Input::RoundTrip(peer, round_trip) => self.books.set_round_trip(peer, round_trip),
             Input::Packets(packets) => self.traffic.packets = packets,
             Input::Thawed => self.workers_arrive_by = now + WORKERS_ARRIVE_WITHIN,
@@ -151,7 +156,7 @@ impl Scheduler {
                 return Err(Violation("the scheduler has its limit of clients"));
             }
             Role::Client => {
-                self.books.add_client(peer, info.tenant);
+                self.books.add_client(peer, info.tenant, info.round_trip);
                 if self.draining {
                     out.send(peer, ToClient::Leaving);
                 }
@@ -163,7 +168,8 @@ impl Scheduler {
 
     fn part_from(&mut self, now: Time, peer: Peer, out: &mut Outbox) {
         self.census.forget(peer);
-        if self.books.workers().get(peer).is_some() {
+        if let Some(worker) = self.books.workers().get(peer) {
+            self.adoptions.depart(now, worker.id, Departure::Abrupt);
             self.retire(now, peer, out);
             self.books.lose_worker(peer, out);
         } else if let Some(client) = self.books.clients().get(peer) {
@@ -174,14 +180,65 @@ impl Scheduler {
         }
     }
 
+    fn suspect(&mut self, now: Time, peer: Peer, out: &mut Outbox) {
+        if self.books.workers().get(peer).is_some() {
+            let recalled = self.books.recall_from_worker(peer, out);
+            self.books.suspect_worker(now, peer, out);
+            self.place_elsewhere(now, peer, recalled, out);
+        } else if self.books.clients().get(peer).is_some() {
+            self.books.suspect_client(peer, out);
+        }
+    }
+
+    fn welcome_back(&mut self, now: Time, peer: Peer, out: &mut Outbox) {
+        let parked = if let Some(worker) = self.books.workers().get(peer) {
+            if worker.standing == Standing::Serving {
+                self.placement.worker_joined(peer, worker.profile.slots);
+            }
+            self.books.welcome_worker_back(peer, out)
+        } else if self.books.clients().get(peer).is_some() {
+            self.books.welcome_client_back(peer)
+        } else {
+            return;
+        };
+        self.resubmit(now, parked, out);
+    }
+
     fn retire(&mut self, now: Time, worker: Peer, out: &mut Outbox) {
+        let recalled = self.books.recall_from_worker(worker, out);
         self.books.retire_worker(worker, out);
+        self.place_elsewhere(now, worker, recalled, out);
+    }
+
+    /// Does without a worker that is no longer eligible, for which `recalled` had been held.
+    fn place_elsewhere(&mut self, now: Time, worker: Peer, recalled: Vec<Batch>, out: &mut Outbox) {
         let (placement, mut turn) = self.place(now, out);
         placement.worker_left(worker, &mut turn);
+        self.requeue(now, recalled, out);
+    }
+
+    /// Places tasks that were parked.
+    fn resubmit(&mut self, now: Time, batches: Vec<Batch>, out: &mut Outbox) {
+        let (placement, mut turn) = self.place(now, out);
+        for batch in batches {
+            placement.submit(batch, &mut turn);
+        }
+    }
+
+    /// Puts tasks whose grants were recalled back at the front.
+    fn requeue(&mut self, now: Time, batches: Vec<Batch>, out: &mut Outbox) {
+        let (placement, mut turn) = self.place(now, out);
+        for batch in batches {
+            placement.requeue(batch, &mut turn);
+        }
     }
 
     fn close(&mut self, key: AttachmentKey, parting: Parting, out: &mut Outbox) {
-        self.placement.remove(key, |_| true);
+        // This answers the asks that its held grants would have.
+        self.books.recall(key, out);
+        if self.books.may_have_waiting(key) {
+            self.placement.remove(|other, _| other == key);
+        }
         self.adoptions.abandon(key);
         self.books.close(key, parting, out);
     }
@@ -216,9 +273,9 @@ impl Scheduler {
             }
             FromWorker::Leaving => self.retire(now, from, out),
             FromWorker::Cleared { certain } => {
-                self.books.clear_worker(from);
+                self.books.clear_worker(from, certain);
                 if certain {
-                    self.adoptions.depart(id);
+                    self.adoptions.depart(now, id, Departure::Clean);
                 }
             }
         }
@@ -265,9 +322,12 @@ impl Scheduler {
                 placement.submit(turn.books.admit(from, class, tasks)?, &mut turn);
             }
             FromClient::Ack { outcomes, roster } => {
-                for batch in turn.books.acknowledge(now, from, outcomes, roster)? {
-                    placement.submit(batch, &mut turn);
-                }
+                let parked = self.books.acknowledge(now, from, outcomes, roster)?;
+                self.resubmit(now, parked, out);
+            }
+            FromClient::Noted => {
+                let parked = self.books.noted(from, out)?;
+                self.resubmit(now, parked, out);
             }
             FromClient::Attach(attachment) => {
                 self.check_tenant(from, attachment)?;
@@ -280,15 +340,21 @@ impl Scheduler {
                     self.close(key, Parting::Orphan, out);
                 }
                 let key = self.books.adopt(from, attachment)?;
-                let give_up_at = (now + self.config.worker_timeout).max(self.workers_arrive_by);
-                let request = Request { client: from, attachment, epoch, roster, give_up_at };
-                self.adoptions.begin(key, request, self.books.workers(), out);
+                let expect_until = (now + self.config.worker_timeout).max(self.workers_arrive_by);
+                let give_up_at = (now + self.config.lost_after).max(expect_until);
+                let request =
+                    Request { client: from, attachment, epoch, roster, expect_until, give_up_at };
+                self.adoptions.begin(now, key, request, self.books.workers(), out);
             }
             FromClient::Cancel { attachment, ids } => {
                 let key = self.books.find_for(from, attachment)?;
-                let waiting = self.books.cancel(key, ids, out);
-                if !waiting.is_empty() {
-                    self.placement.remove(key, |task| waiting.binary_search(&task.id).is_ok());
+                // A cancel must not reach a worker ahead of a grant that has not even been sent.
+                let recalled = self.books.recall(key, out);
+                self.books.cancel(key, ids, out);
+                self.requeue(now, recalled, out);
+                if self.books.is_sweep_due() {
+                    self.placement.remove(|key, task| self.books.is_stale(key, task));
+                    self.books.finish_sweep();
                 }
             }
             FromClient::Close(attachment) => {
@@ -337,8 +403,11 @@ impl Machine for Scheduler {
     fn advance(&mut self, now: Time, out: &mut Outbox) {
         let first = out.actions().len();
         self.books.announce_changes(out);
+        let expired = self.books.expire_held_grants(now, out);
+        self.requeue(now, expired, out);
         let (placement, mut turn) = self.place(now, out);
         placement.advance(&mut turn);
+        self.books.give_notices(now, out);
         self.adoptions.advance(now, self.books.workers(), out);
         if self.census.is_complete(now, &self.books) {
             self.census.publish(&self.books, self.waiting(), out);
@@ -349,7 +418,8 @@ impl Machine for Scheduler {
 
     fn deadline(&self) -> Option<Time> {
         let busy = earliest(self.placement.deadline(), self.books.workers().release_deadline());
-        earliest(busy, earliest(self.adoptions.deadline(), self.census.deadline()))
+        let rare = earliest(self.adoptions.deadline(), self.census.deadline());
+        earliest(earliest(busy, rare), self.books.notice_deadline())
     }
 
     fn depends_on(&self, peer: Peer) -> bool {

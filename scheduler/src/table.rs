@@ -7,7 +7,9 @@
 //!             └──settle──▶ no row, if it is cancelled or no worker can run it
 //! ```
 
-use spadger_protocol::{Endings, Outcome, Peer, Task, TaskId, Violation, limits};
+use std::ops::{AddAssign, Range, Sub};
+
+use spadger_protocol::{Class, Endings, Outcome, Peer, Task, TaskId, Violation, limits};
 
 /// Rows by [`TaskId::index`], which clients keep dense.
 #[derive(Debug, Default)]
@@ -15,6 +17,13 @@ pub(crate) struct Table {
     rows: Vec<Option<Row>>,
     outstanding: usize,
     bytes: u64,
+}
+
+/// Some tasks, and the bytes of their payloads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Volume {
+    pub(crate) tasks: usize,
+    pub(crate) bytes: u64,
 }
 
 /// Where a task is.
@@ -33,6 +42,7 @@ struct Row {
     /// The slots that it takes, beyond one.
     extra_slots: u16,
     state: State,
+    has_retry: bool,
     cancelled: bool,
 }
 
@@ -56,9 +66,23 @@ impl Table {
         self.bytes
     }
 
+    pub(crate) fn volume(&self) -> Volume {
+        Volume { tasks: self.outstanding, bytes: self.bytes }
+    }
+
+    /// Every index is below this.
+    pub(crate) fn capacity(&self) -> usize {
+        self.rows.len()
+    }
+
     /// Adds a task that waits here. Its row must be vacant, and the client must have the `credit`.
     #[inline]
-    pub(crate) fn admit(&mut self, task: &Task, slots: u32, credit: u32) -> Result<(), Violation> {
+    pub(crate) fn admit(
+        &mut self,
+        task: &Task,
+        class: &Class,
+        credit: u32,
+    ) -> Result<(), Violation> {
         if task.id.index / 2 >= credit || self.outstanding >= credit as usize {
             return Err(Violation("more tasks than there is credit for"));
         }
@@ -70,7 +94,8 @@ impl Table {
         *cell = Some(Row {
             generation: task.id.generation,
             bytes,
-            extra_slots: (slots - 1) as u16,
+            extra_slots: (class.slots() - 1) as u16,
+            has_retry: class.has_retry,
             state: State::Waiting,
             cancelled: false,
         });
@@ -88,8 +113,14 @@ impl Table {
         if id.index as usize / 2 >= limits::OUTSTANDING {
             return Some(state);
         }
-        let row =
-            Row { generation: id.generation, bytes: 0, extra_slots: 0, state, cancelled: false };
+        let row = Row {
+            generation: id.generation,
+            bytes: 0,
+            extra_slots: 0,
+            has_retry: false,
+            state,
+            cancelled: false,
+        };
         match self.cell(id) {
             Some(other) if id.generation.wrapping_sub(other.generation).cast_signed() <= 0 => {
                 Some(state)
@@ -107,6 +138,28 @@ impl Table {
     pub(crate) fn state(&self, id: TaskId) -> Option<State> {
         let row = self.rows.get(id.index as usize)?.as_ref()?;
         (row.generation == id.generation).then_some(row.state)
+    }
+
+    pub(crate) fn has_retry(&self, id: TaskId) -> bool {
+        self.rows[id.index as usize].is_some_and(|row| row.has_retry)
+    }
+
+    pub(crate) fn is_cancelled(&self, id: TaskId) -> bool {
+        self.rows[id.index as usize].is_some_and(|row| row.cancelled)
+    }
+
+    /// The tasks with these indices that are at `worker`.
+    #[inline]
+    pub(crate) fn granted_among(
+        &self,
+        indices: Range<u32>,
+        worker: Peer,
+    ) -> impl Iterator<Item = TaskId> {
+        indices.filter_map(move |index| {
+            let row = self.rows.get(index as usize)?.as_ref()?;
+            (row.state == State::Granted(worker))
+                .then_some(TaskId { index, generation: row.generation })
+        })
     }
 
     #[inline]
@@ -169,5 +222,20 @@ impl Table {
             self.rows.resize(index + 1, None);
         }
         &mut self.rows[index]
+    }
+}
+
+impl AddAssign for Volume {
+    fn add_assign(&mut self, other: Self) {
+        self.tasks += other.tasks;
+        self.bytes += other.bytes;
+    }
+}
+
+impl Sub for Volume {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self { tasks: self.tasks - other.tasks, bytes: self.bytes - other.bytes }
     }
 }

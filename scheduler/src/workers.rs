@@ -1,6 +1,7 @@
 //! The workers that this scheduler is connected to.
 
 mod index;
+mod log;
 mod releases;
 mod roster;
 
@@ -14,6 +15,7 @@ use spadger_protocol::{
 };
 
 use self::index::WorkerIndex;
+use self::log::GrantLog;
 pub(crate) use self::releases::Receipt;
 use self::roster::RosterChange;
 
@@ -24,6 +26,7 @@ pub(crate) struct Workers {
     /// Those that take new work. Sampling shuffles it.
     eligible: Vec<Peer>,
     index: WorkerIndex,
+    silent: Vec<Peer>,
     cleared: Vec<Peer>,
     total_slots: u64,
     total_round_trip: Span,
@@ -38,10 +41,13 @@ pub(crate) struct Worker {
     pub(crate) profile: Arc<Profile>,
     pub(crate) round_trip: Span,
     pub(crate) standing: Standing,
+    /// Whether it has stopped answering. It then takes no new work, whatever its standing.
+    pub(crate) is_silent: bool,
     /// The first version of the roster that lists it.
     pub(crate) listed_in: u64,
     /// Tasks that it has from this scheduler.
     pub(crate) granted: u32,
+    pub(crate) log: GrantLog,
     /// When it last returned a task, or was given its first.
     pub(crate) progressed: Time,
     releases: Vec<(Attachment, u32)>,
@@ -51,11 +57,13 @@ pub(crate) struct Worker {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Standing {
-    Eligible,
+    /// It means to take new work.
+    Serving,
     /// It takes no new work, and still has some.
     Leaving,
     /// It has no more of any scheduler's, but some of this one's may be on their way to it.
-    Cleared,
+    /// It is `certain` unless it has dropped outcomes that no client acknowledged.
+    Cleared { certain: bool },
     /// It is off the roster, and may go.
     Dismissed,
 }
@@ -90,7 +98,15 @@ impl Workers {
     }
 
     pub(crate) fn is_eligible(&self, peer: Peer) -> bool {
-        self.all.get(peer).is_some_and(|worker| worker.standing == Standing::Eligible)
+        self.all
+            .get(peer)
+            .is_some_and(|worker| worker.standing == Standing::Serving && !worker.is_silent)
+    }
+
+    /// Whether a silent worker could run tasks of `class`, if it came back.
+    pub(crate) fn has_silent_candidate(&self, class: &Class) -> bool {
+        let would_serve = |peer| self.all[peer].standing == Standing::Serving;
+        self.silent.iter().any(|&peer| would_serve(peer) && self.suits(peer, class))
     }
 
     pub(crate) fn find(&self, id: NodeId) -> Option<Peer> {
@@ -117,8 +133,6 @@ impl Workers {
 
     pub(crate) fn add(&mut self, peer: Peer, id: NodeId, profile: Arc<Profile>, round_trip: Span) {
         self.by_id.insert(id, peer);
-        self.index = WorkerIndex::default();
-        self.eligible.push(peer);
         self.total_slots += u64::from(profile.slots);
         self.total_round_trip += round_trip;
         self.roster.joined.push((id, Arc::clone(&profile)));
@@ -126,7 +140,9 @@ impl Workers {
             id,
             profile,
             round_trip,
-            standing: Standing::Eligible,
+            standing: Standing::Serving,
+            is_silent: false,
+            log: GrantLog::default(),
             listed_in: self.roster.version + 1,
             granted: 0,
             progressed: Time::ZERO,
@@ -134,6 +150,7 @@ impl Workers {
             release_bytes: 0,
         };
         self.all.insert(peer, worker);
+        self.enlist(peer);
     }
 
     pub(crate) fn set_round_trip(&mut self, peer: Peer, round_trip: Span) {
@@ -143,25 +160,51 @@ impl Workers {
         }
     }
 
+    pub(crate) fn set_silent(&mut self, peer: Peer, is_silent: bool) {
+        self.delist(peer);
+        self.all[peer].is_silent = is_silent;
+        self.silent.retain(|&other| other != peer);
+        if is_silent {
+            self.silent.push(peer);
+        }
+        self.enlist(peer);
+    }
+
     /// Gives the worker no more work.
     pub(crate) fn retire(&mut self, peer: Peer) {
-        if self.is_eligible(peer) {
+        if self.all[peer].standing == Standing::Serving {
+            self.delist(peer);
             self.all[peer].standing = Standing::Leaving;
+        }
+    }
+
+    /// Adds a worker that has just become eligible to those that are sampled.
+    fn enlist(&mut self, peer: Peer) {
+        if self.is_eligible(peer) {
+            self.eligible.push(peer);
+            self.index.add(peer, &self.all[peer].profile);
+        }
+    }
+
+    /// Undoes [`Workers::enlist`], for a worker that is about to stop being eligible.
+    fn delist(&mut self, peer: Peer) {
+        if self.is_eligible(peer) {
             self.eligible.retain(|&other| other != peer);
-            self.index = WorkerIndex::default();
+            self.index.remove(peer, &self.all[peer].profile);
         }
     }
 
     /// Notes that a leaving worker holds nothing.
-    pub(crate) fn clear(&mut self, peer: Peer) {
+    pub(crate) fn clear(&mut self, peer: Peer, certain: bool) {
         if self.all[peer].standing == Standing::Leaving {
-            self.all[peer].standing = Standing::Cleared;
+            self.all[peer].standing = Standing::Cleared { certain };
             self.cleared.push(peer);
         }
     }
 
     pub(crate) fn remove(&mut self, peer: Peer) {
         self.retire(peer);
+        self.silent.retain(|&other| other != peer);
         self.dismiss(peer);
         self.set_round_trip(peer, Span::ZERO);
         self.owed_releases.retain(|&other| other != peer);
@@ -196,11 +239,16 @@ impl Workers {
     }
 
     pub(crate) fn check_invariants(&self) {
-        let with = |standing| self.all.values().filter(move |worker| worker.standing == standing);
+        let count = |counts: &dyn Fn(Peer, &Worker) -> bool| {
+            self.all.iter().filter(|&(peer, worker)| counts(peer, worker)).count()
+        };
         assert_eq!(self.by_id.len(), self.all.len());
-        assert_eq!(self.eligible.len(), with(Standing::Eligible).count());
+        assert_eq!(self.eligible.len(), count(&|peer, _| self.is_eligible(peer)));
         assert!(self.eligible.iter().all(|&peer| self.is_eligible(peer)));
-        assert_eq!(self.cleared.len(), with(Standing::Cleared).count());
+        self.index.check_invariants(&self.eligible, |peer| &self.all[peer].profile);
+        assert_eq!(self.silent.len(), count(&|_, worker| worker.is_silent));
+        let is_cleared = |worker: &Worker| matches!(worker.standing, Standing::Cleared { .. });
+        assert_eq!(self.cleared.len(), count(&|_, worker| is_cleared(worker)));
         let listed = self.all.values().filter(|worker| worker.standing != Standing::Dismissed);
         assert_eq!(self.total_slots, listed.map(|worker| u64::from(worker.profile.slots)).sum());
         for (peer, _) in self.all.iter().filter(|(_, worker)| !worker.releases.is_empty()) {

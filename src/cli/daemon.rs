@@ -31,9 +31,12 @@ pub(super) struct SchedulerArgs {
     /// Other schedulers of the fleet. One is enough, and the list may include this one
     #[arg(long, env = "SPADGER_JOIN", value_name = "ADDRS", value_delimiter = ',', value_parser = values::address)]
     join: Vec<String>,
-    /// How long a worker may be silent before its tasks are lost
+    /// How long a worker may be silent before it gets no more tasks, and its short ones are retried
     #[arg(long, env = "SPADGER_WORKER_TIMEOUT", value_name = "T", default_value_t = Timeouts::DEFAULT.worker, value_parser = values::period)]
     worker_timeout: Span,
+    /// How long a worker may be silent before its tasks are lost
+    #[arg(long, env = "SPADGER_LOST_AFTER", value_name = "T", default_value_t = Timeouts::DEFAULT.lost_after, value_parser = values::period)]
+    lost_after: Span,
     #[command(flatten)]
     daemon: DaemonArgs,
 }
@@ -119,7 +122,8 @@ enum LogFormat {
 
 pub(super) async fn scheduler(args: SchedulerArgs) -> Fallible {
     let (mut daemon, key) = Daemon::start(&args.daemon, NetworkArgs::fleet_key_or_new).await?;
-    let timeouts = Timeouts { worker: args.worker_timeout, ..Timeouts::DEFAULT };
+    let timeouts =
+        Timeouts { worker: args.worker_timeout, lost_after: args.lost_after, ..Timeouts::DEFAULT };
     let nodes = Nodes::new(1, args.daemon.network.network(&key)?, timeouts, args.join)?;
     let listener = nodes::listen(&args.listen)?;
     super::print(&format!("{LISTENING}{}\n", listener.address()))?;

@@ -19,10 +19,11 @@
 //! arrive, so it asks for 2. When they are granted, one starts and one is fetched. That one starts
 //! in the next free slot, and the worker asks for another.
 
-use spadger_protocol::{FromWorker, Lead, Outbox, Priority, Time};
+use spadger_protocol::{FromWorker, Lead, Outbox, Priority, Probe, Time};
 
 use crate::grants::QueuedGrant;
 use crate::lanes::{Lane, LaneKey, Stage, Turn};
+use crate::reservations::Reservations;
 use crate::slots::Quota;
 use crate::{Executor, Worker};
 
@@ -108,6 +109,10 @@ impl<E: Executor> Worker<E> {
         let Some(front) = self.lanes[turn.lane].reservations.front() else {
             return Progress::Blocked;
         };
+        if self.schedulers.is_overdue(front.scheduler) {
+            self.set_aside(turn.lane);
+            return Progress::Served;
+        }
         let room = self.room(turn.lane.priority(), front.lead) / u64::from(front.task_slots);
         let most = if turn.is_contested { room.div_ceil(TURNS_PER_ROOM) } else { room };
         let lane = &mut self.lanes[turn.lane];
@@ -116,6 +121,17 @@ impl<E: Executor> Worker<E> {
         self.schedulers.ask(now, ask, lane);
         out.send(ask.scheduler, FromWorker::Ask { pool: ask.pool, count: ask.count });
         Progress::Served
+    }
+
+    /// Takes the lane's oldest reservations out of the way of those behind them.
+    fn set_aside(&mut self, key: LaneKey) {
+        let lane = &mut self.lanes[key];
+        if let Some(Reservations { scheduler, pool, count, task_slots, lead }) =
+            lane.reservations.pop(u32::MAX)
+        {
+            self.schedulers
+                .set_aside(scheduler, Probe { pool, claim: lane.claim(task_slots), count, lead });
+        }
     }
 
     /// How many more slots' worth of tasks the worker would ask for at this priority.

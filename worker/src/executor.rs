@@ -8,6 +8,7 @@ pub trait Executor {
     fn start(&mut self, now: Time, ticket: Ticket, task: Task, class: &Class) -> Start;
 
     /// Stops a task early, unless it has ended. It keeps its slot until its ending is polled.
+    /// After its timeout, a task may be stopped again.
     fn stop(&mut self, now: Time, ticket: Ticket);
 
     /// Lets a task send another part of its output. Until then, only its ending may follow one.

@@ -97,6 +97,12 @@ impl Lane {
         }
     }
 
+    /// What leads tasks of so many slots to this lane.
+    pub(crate) fn claim(&self, slots: u32) -> Claim {
+        let LaneKey(Reverse(priority), tenant) = self.key;
+        Claim { tenant, weight: self.weight as u32, priority, slots }
+    }
+
     /// What waits for the lane's turn.
     #[inline]
     pub(crate) fn queued(&self) -> u64 {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use rand::seq::IndexedRandom;
-use spadger_protocol::{FromWorker, Outbox, Peer, PeerMap, Rng, Span, Time};
+use spadger_protocol::{FromWorker, Outbox, Peer, PeerMap, Probe, Rng, Span, Time};
 
 use crate::lanes::{Lane, LaneKey, Lanes};
 use crate::reservations::Reservations;
@@ -16,6 +16,8 @@ const ANSWER_WITHIN: Span = Span::millis(20);
 pub(crate) struct Schedulers {
     known: PeerMap<Scheduler>,
     all: Vec<Peer>,
+    /// Those that are not silent.
+    answering: Vec<Peer>,
     /// Those with asks that hold slots, and when each is given up on.
     awaited: Vec<(Peer, Time)>,
     /// Those asks, the oldest first. Each scheduler answers its own in order.
@@ -27,8 +29,10 @@ pub(crate) struct Schedulers {
 struct Scheduler {
     round_trip: Span,
     asked: u32,
-    /// Asks that are overdue. They hold no slot, and nor do new ones until all are answered.
+    /// Asks that are overdue, and hold no slot any more.
     overdue: u32,
+    /// Reservations whose turn came while asks were overdue. They queue again once those are answered.
+    set_aside: Vec<Probe>,
     told_cleared: bool,
     said_farewell: bool,
 }
@@ -43,7 +47,7 @@ impl Schedulers {
     }
 
     pub(crate) fn choose(&self, rng: &mut Rng) -> Option<Peer> {
-        self.all.choose(rng).copied()
+        self.answering.choose(rng).copied()
     }
 
     pub(crate) fn is_awaited(&self, peer: Peer) -> bool {
@@ -61,11 +65,13 @@ impl Schedulers {
                 round_trip,
                 asked: 0,
                 overdue: 0,
+                set_aside: Vec::new(),
                 told_cleared: false,
                 said_farewell: false,
             },
         );
         self.all.push(peer);
+        self.answering.push(peer);
         self.total_round_trip += round_trip;
     }
 
@@ -74,6 +80,7 @@ impl Schedulers {
         let asked = self.known.remove(peer).map_or(0, |scheduler| scheduler.asked);
         free_slots(&mut self.asks, peer, asked, lanes);
         self.all.retain(|&other| other != peer);
+        self.set_silent(peer, true);
         self.awaited.retain(|&(other, _)| other != peer);
     }
 
@@ -90,8 +97,36 @@ impl Schedulers {
         self.known[peer].said_farewell = true;
     }
 
+    /// A silent one is not waited for. If it returns, it finds the worker's last words.
     pub(crate) fn all_said_farewell(&self) -> bool {
-        self.known.values().all(|scheduler| scheduler.said_farewell)
+        self.answering.iter().all(|&peer| self.known[peer].said_farewell)
+    }
+
+    pub(crate) fn set_silent(&mut self, peer: Peer, is_silent: bool) {
+        self.answering.retain(|&other| other != peer);
+        if !is_silent {
+            self.answering.push(peer);
+        }
+    }
+
+    /// Whether it is asked for nothing more for now. Asks that held no slot could bind any number
+    /// of tasks to this worker.
+    #[inline]
+    pub(crate) fn is_overdue(&self, peer: Peer) -> bool {
+        self.known[peer].overdue > 0
+    }
+
+    pub(crate) fn set_aside(&mut self, peer: Peer, probe: Probe) {
+        self.known[peer].set_aside.push(probe);
+    }
+
+    /// Takes out the reservations that were set aside, unless asks are still overdue.
+    #[inline]
+    pub(crate) fn take_set_aside(&mut self, peer: Peer) -> Vec<Probe> {
+        match &mut self.known[peer] {
+            Scheduler { overdue: 0, set_aside, .. } => std::mem::take(set_aside),
+            _ => Vec::new(),
+        }
     }
 
     pub(crate) fn set_round_trip(&mut self, peer: Peer, round_trip: Span) {
@@ -102,10 +137,6 @@ impl Schedulers {
     pub(crate) fn ask(&mut self, now: Time, ask: Reservations, lane: &mut Lane) {
         let Reservations { scheduler: peer, count, .. } = ask;
         let scheduler = &mut self.known[peer];
-        if scheduler.overdue > 0 {
-            scheduler.overdue = scheduler.overdue.saturating_add(count);
-            return;
-        }
         if scheduler.asked == 0 {
             self.awaited.push((peer, scheduler.limit(now)));
         }

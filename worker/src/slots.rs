@@ -327,10 +327,12 @@ impl Running {
         }
     }
 
+    /// The first reason is the one that is reported. An executor may let a task that has timed out
+    /// run on for time that was not its own, so a further reason is passed on too.
     fn stop(&mut self, now: Time, ticket: Ticket, status: Status, executor: &mut impl Executor) {
-        if self.stopped_as.is_none() {
+        if self.stopped_as.is_none_or(|first| first == Status::TimedOut) {
             tracing::debug!(task = ?self.id, ?status, "stopping");
-            self.stopped_as = Some(status);
+            self.stopped_as.get_or_insert(status);
             executor.stop(now, ticket);
         }
     }

@@ -137,10 +137,10 @@ impl<E: Executor> Worker<E> {
                 }
             }
             ToWorker::Grant(grant) => {
-                self.schedulers.answer(now, from, grant.answers, &mut self.lanes);
+                self.settle_asks(now, from, grant.answers)?;
                 self.accept(now, from, grant)?;
             }
-            ToWorker::Refuse { count } => self.schedulers.answer(now, from, count, &mut self.lanes),
+            ToWorker::Refuse { count } => self.settle_asks(now, from, count)?,
             ToWorker::Farewell => self.schedulers.farewell(from),
             ToWorker::Gauge { query } => {
                 out.send(from, FromWorker::Load { query, load: self.load() });
@@ -166,6 +166,16 @@ impl<E: Executor> Worker<E> {
                 if let Some(account) = self.ledger.find_for(from, attachment) {
                     self.abandon(now, account);
                 }
+            }
+        }
+        Ok(())
+    }
+
+    fn settle_asks(&mut self, now: Time, scheduler: Peer, count: u32) -> Result<(), Violation> {
+        self.schedulers.answer(now, scheduler, count, &mut self.lanes);
+        for probe in self.schedulers.take_set_aside(scheduler) {
+            if !self.draining {
+                self.reserve(now, scheduler, probe)?;
             }
         }
         Ok(())
@@ -293,6 +303,8 @@ impl<E: Executor> Machine for Worker<E> {
                 }
             }
             Input::Down(peer) => self.part_from(now, peer),
+            Input::Silent(peer) => self.schedulers.set_silent(peer, true),
+            Input::Answering(peer) => self.schedulers.set_silent(peer, false),
             Input::RoundTrip(peer, round_trip) => self.schedulers.set_round_trip(peer, round_trip),
             Input::Drain => self.begin_draining(out),
             Input::Packets(_) | Input::Thawed => {}

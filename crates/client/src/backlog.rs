@@ -97,11 +97,17 @@ impl<S: Source> Backlog<S> {
     }
 
     /// A worker's death costs an attempt of every task that waits there. So a last attempt is
-    /// not prefetched, unless the workers cannot die without the client.
+    /// tracked, and not prefetched, unless the workers cannot die without the client.
     #[inline]
     fn class(&self, terms: &Terms, retries: u8) -> Class {
-        let prefetch = terms.class.prefetch && (retries < terms.retries || self.local);
-        Class { prefetch, ..terms.class.clone() }
+        let has_retry = retries < terms.retries;
+        let tracked = !has_retry && !self.local;
+        Class {
+            prefetch: terms.class.prefetch && !tracked,
+            has_retry,
+            tracked,
+            ..terms.class.clone()
+        }
     }
 
     /// Ends an attempt at `worker`: the task gets its outcome, or goes round again.
@@ -131,7 +137,7 @@ impl<S: Source> Backlog<S> {
         mut outcome: Outcome,
         worker: Option<&Arc<Profile>>,
     ) {
-        if task.cancelled || task.retries == task.terms.retries {
+        if task.cancelled || !task.has_retry() {
             if outcome.status == Status::Cancelled && !task.cancelled {
                 outcome.status = Status::Lost;
             }

@@ -13,6 +13,10 @@ impl TagRanges {
         self.0.is_empty()
     }
 
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Range<u64>> {
+        self.0.iter().cloned()
+    }
+
     pub(crate) fn contains(&self, tag: u64) -> bool {
         let first_not_over = self.0.partition_point(|range| range.end <= tag);
         self.0.get(first_not_over).is_some_and(|range| range.start <= tag)

@@ -21,6 +21,9 @@ const TASKS_PER_ROUTE: usize = 1024;
 /// Tasks sent in one turn, which bounds how long outcomes and heartbeats wait.
 const TASKS_PER_TURN: usize = 4096;
 
+/// How often a source that is backed up is asked again.
+const BACKED_UP_FOR: Span = Span::millis(5);
+
 /// How long a client that has lost every scheduler waits for one. By then, workers with the default
 /// grace period have cancelled its tasks.
 const OUTAGE: Span = Span::secs(60);
@@ -178,6 +181,24 @@ impl<S: Source> Client<S> {
                     failover.adopted(now, certain, &mut self.backlog);
                 }
             }
+            ToClient::Unanswered { attachment, workers } => {
+                if let Some(failover) = adopted_by(&mut self.failovers, from, attachment) {
+                    failover.unanswered(now, &workers, &mut self.backlog);
+                }
+            }
+            ToClient::Notice { frontier, ids } => route.note(frontier, &ids, out),
+            ToClient::Silent { worker, tasks } => {
+                if let Some(profile) = route.roster.get(&worker) {
+                    route.silent.insert(worker);
+                    self.has_unusable = true;
+                    if tasks > 0 {
+                        self.backlog.source.waiting_for(profile, tasks as usize);
+                    }
+                }
+            }
+            ToClient::Answering { worker } => {
+                route.silent.remove(&worker);
+            }
             ToClient::Traffic(traffic) => route.traffic = Some(traffic),
             ToClient::Leaving => {
                 route.leaving = true;
@@ -253,10 +274,12 @@ impl<S: Source> Client<S> {
             return false;
         }
         if !self.depends_on(peer) {
-            return route.leaving && route.ack_at.is_none();
+            let needs_adopter = self.failovers.iter().any(|failover| failover.adopter.is_none());
+            return route.leaving && route.ack_at.is_none() && !needs_adopter;
         }
         // A successor that lacked one of the workers would have to report tasks lost.
-        let reaches_all = |other: &Route| other.reaches(route.roster.keys()) == route.roster.len();
+        let reaches_all =
+            |other: &Route| route.roster.keys().all(|id| other.hears(id) || !route.hears(id));
         self.routes.values().any(|other| other.is_usable() && reaches_all(other))
     }
 
@@ -270,10 +293,12 @@ impl<S: Source> Client<S> {
             _ => true,
         });
         for failover in self.failovers.iter_mut().filter(|failover| failover.adopter.is_none()) {
+            // Tasks that nobody adopts can hold the slots that a drain is waiting for.
+            let all_are_leaving = self.routes.values().all(|route| route.leaving);
             let candidates = self.rotation.iter().map(|&peer| &self.routes[peer]);
             let best = candidates
-                .filter(|route| !route.leaving && route.has_roster())
-                .max_by_key(|route| route.reaches(&failover.roster));
+                .filter(|route| route.has_roster() && (!route.leaving || all_are_leaving))
+                .max_by_key(|route| route.reaches(failover.roster.keys()));
             if let Some(route) = best {
                 failover.entrust(route.peer, out);
             }
@@ -335,14 +360,20 @@ impl<S: Source> Client<S> {
         }
     }
 
+    /// A worker keeps each outcome until it is acknowledged, and its tasks wait once it keeps too
+    /// much. So holding acknowledgements back is all that a source that is backed up needs.
     fn acknowledge(&mut self, now: Time, out: &mut Outbox) {
-        if self.ack_at.take_if(|at| *at <= now).is_some() {
-            for (_, route) in self.routes.iter_mut() {
-                if route.ack_at.is_some_and(|at| at <= now) {
-                    route.acknowledge(out);
-                }
-                self.ack_at = earliest(self.ack_at, route.ack_at);
+        if self.ack_at.take_if(|at| *at <= now).is_none() {
+            return;
+        }
+        let is_backed_up = self.backlog.source.is_backed_up();
+        for (_, route) in self.routes.iter_mut() {
+            match route.ack_at {
+                Some(at) if at <= now && is_backed_up => route.ack_at = Some(now + BACKED_UP_FOR),
+                Some(at) if at <= now => route.acknowledge(out),
+                _ => {}
             }
+            self.ack_at = earliest(self.ack_at, route.ack_at);
         }
     }
 
@@ -387,6 +418,8 @@ impl<S: Source> Machine for Client<S> {
             Input::Up(peer, info) => return self.attach(peer, &info.hello, out),
             Input::Down(peer) => self.detach(now, peer),
             Input::Drain => self.close(out),
+            // It gives up on a scheduler as soon as that is silent.
+            Input::Silent(_) | Input::Answering(_) => {}
             Input::RoundTrip(..) | Input::Packets(_) | Input::Thawed => {}
         }
         Ok(())
@@ -435,6 +468,7 @@ impl<S: Source> Machine for Client<S> {
         for &peer in &self.rotation {
             let route = &self.routes[peer];
             route.table.check_invariants();
+            assert!(route.silent.iter().all(|worker| route.roster.contains_key(worker)));
             let is_timed = route.ack_at.is_none() || self.ack_at <= route.ack_at;
             assert!(is_timed, "an acknowledgement is owed, and no timer will send it");
         }

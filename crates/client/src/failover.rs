@@ -1,52 +1,70 @@
 //! An attachment whose scheduler is gone, on its way through adoption by another.
+//!
+//! Workers name the tasks that started there. Each other task is *in doubt* if it could have
+//! started at a worker that has not vouched for its own:
+//!
+//! - it is below the frontier, so the old scheduler was free to grant it, and
+//! - one of those workers meets its needs.
+//!
+//! A task that is not in doubt is submitted again at once, and spends no retry. One that is waits
+//! for the end of the adoption, unless it has a retry to spend.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
 
 use spadger_protocol::{
-    Attachment, FromClient, NodeId, Outbox, Outcome, Peer, Source, Status, TaskId, Time,
+    Attachment, FromClient, NodeId, Outbox, Outcome, Peer, Profile, Source, Status, TaskId, Terms,
+    Time,
 };
 
 use crate::backlog::Backlog;
 use crate::cancels::send_cancels;
 use crate::route::Route;
-use crate::table::{Start, Table};
+use crate::table::{Pending, Start, Table};
 
 /// It takes no new tasks, and is closed once the last of its own has an outcome.
 #[derive(Debug)]
 pub(crate) struct Failover {
     pub(crate) attachment: Attachment,
     pub(crate) table: Table,
-    pub(crate) roster: Vec<NodeId>,
+    pub(crate) roster: BTreeMap<NodeId, Arc<Profile>>,
+    frontier: u64,
     /// Orders the adoptions, so that workers can ignore a late fence from an earlier one.
     epoch: u32,
     pub(crate) adopter: Option<Peer>,
+    unanswered: Unanswered,
+}
+
+/// The workers that have not vouched for their tasks to the present adopter.
+#[derive(Debug, Default)]
+struct Unanswered {
+    workers: Vec<Arc<Profile>>,
+    /// The terms that were last asked about, and the answer. Most tasks share theirs.
+    last: Option<(Rc<Terms>, bool)>,
 }
 
 impl Failover {
     pub(crate) fn new(route: Route) -> Self {
-        let Route { attachment, table, roster, .. } = route;
-        Self { attachment, table, roster: roster.into_keys().collect(), epoch: 0, adopter: None }
+        let Route { attachment, table, roster, frontier, .. } = route;
+        let unanswered = Unanswered::default();
+        Self { attachment, table, roster, frontier, epoch: 0, adopter: None, unanswered }
     }
 
     pub(crate) fn entrust(&mut self, adopter: Peer, out: &mut Outbox) {
-        self.lose_track();
+        self.forget_answers();
         self.adopter = Some(adopter);
         self.epoch += 1;
         let Self { attachment, epoch, .. } = *self;
         tracing::debug!(?attachment, epoch, tasks = self.table.len(), "asking for an adoption");
-        out.send(adopter, FromClient::Adopt { attachment, epoch, roster: self.roster.clone() });
+        let roster = self.roster.keys().copied().collect();
+        out.send(adopter, FromClient::Adopt { attachment, epoch, roster });
     }
 
-    /// Reports every task as lost, for want of any scheduler to adopt them.
+    /// Settles every task, for want of any scheduler to adopt them.
     pub(crate) fn abandon<S: Source>(mut self, now: Time, backlog: &mut Backlog<S>) {
-        self.lose_track();
+        self.forget_answers();
         self.adopted(now, false, backlog);
-    }
-
-    fn lose_track(&mut self) {
-        for (_, task) in self.table.iter_mut() {
-            if task.start == Start::Tracked {
-                task.start = Start::Untracked;
-            }
-        }
     }
 
     /// Notes the tasks that a worker has named, and repeats any cancel that may have been lost.
@@ -54,7 +72,7 @@ impl Failover {
         let mut cancelled = Vec::new();
         for id in ids {
             let Some(task) = self.table.get_mut(id) else { continue };
-            task.start = Start::Tracked;
+            task.start = Start::Named;
             if task.cancelled {
                 cancelled.push(id);
             }
@@ -62,22 +80,86 @@ impl Failover {
         send_cancels(adopter, self.attachment, &cancelled, out);
     }
 
-    /// Settles the tasks that no worker named. If `certain`, those never started.
+    /// Moves on with the tasks that need not wait for these workers.
+    pub(crate) fn unanswered<S: Source>(
+        &mut self,
+        now: Time,
+        workers: &[NodeId],
+        backlog: &mut Backlog<S>,
+    ) {
+        let workers = workers.iter().filter_map(|id| self.roster.get(id)).cloned().collect();
+        self.unanswered = Unanswered { workers, last: None };
+        let waiting = self.settle(now, backlog, |task| task.has_retry() || task.cancelled);
+        if let Some(worker) = self.unanswered.workers.first().filter(|_| waiting > 0) {
+            backlog.source.waiting_for(worker, waiting);
+        }
+    }
+
+    /// Settles all the tasks that no worker named. If `certain`, every worker has vouched.
     pub(crate) fn adopted<S: Source>(
         &mut self,
         now: Time,
         certain: bool,
         backlog: &mut Backlog<S>,
     ) {
-        let unnamed = self.table.select(|task| task.start != Start::Tracked);
-        tracing::debug!(attachment = ?self.attachment, unnamed = unnamed.len(), certain, "adopted");
-        for id in unnamed {
+        tracing::debug!(attachment = ?self.attachment, certain, "adopted");
+        if certain {
+            self.unanswered = Unanswered::default();
+        }
+        self.settle(now, backlog, |_| true);
+    }
+
+    /// Restores the unnamed tasks that are not in doubt, and ends those in doubt that `gives_up`
+    /// picks. It returns how many are left in doubt.
+    fn settle<S: Source>(
+        &mut self,
+        now: Time,
+        backlog: &mut Backlog<S>,
+        gives_up: impl Fn(&Pending) -> bool,
+    ) -> usize {
+        let mut left = 0;
+        for id in self.table.select(|task| task.start != Start::Named) {
+            let task = self.table.get_mut(id).expect("the task was just selected");
+            let is_in_doubt = task.start == Start::NamedEarlier
+                || (task.number < self.frontier && self.unanswered.could_run(&task.terms));
+            if is_in_doubt && !gives_up(task) {
+                left += 1;
+                continue;
+            }
             let task = self.table.remove(id).expect("the task was just selected");
-            if certain && task.start == Start::Unknown {
-                backlog.restore(now, task);
+            if is_in_doubt {
+                let status = if task.cancelled { Status::Cancelled } else { Status::Lost };
+                backlog.conclude(now, task, Outcome::bare(id, status), None);
             } else {
-                backlog.conclude(now, task, Outcome::bare(id, Status::Lost), None);
+                backlog.restore(now, task);
             }
         }
+        left
+    }
+
+    fn forget_answers(&mut self) {
+        self.unanswered =
+            Unanswered { workers: self.roster.values().cloned().collect(), last: None };
+        for (_, task) in self.table.iter_mut() {
+            if task.start == Start::Named {
+                task.start = Start::NamedEarlier;
+            }
+        }
+    }
+}
+
+impl Unanswered {
+    fn could_run(&mut self, terms: &Rc<Terms>) -> bool {
+        if let Some((last, answer)) = &self.last
+            && Rc::ptr_eq(last, terms)
+        {
+            return *answer;
+        }
+        let meets = |worker: &Arc<Profile>| {
+            terms.class.needs.as_ref().is_none_or(|needs| worker.meets(needs))
+        };
+        let answer = self.workers.iter().any(meets);
+        self.last = Some((Rc::clone(terms), answer));
+        answer
     }
 }

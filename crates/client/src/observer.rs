@@ -82,7 +82,7 @@ impl Machine for Observer {
             }
             Input::Message(..) => return Err(Violation::UNEXPECTED),
             Input::Drain => self.draining = true,
-            Input::Packets(_) | Input::Thawed => {}
+            Input::Silent(_) | Input::Answering(_) | Input::Packets(_) | Input::Thawed => {}
         }
         Ok(())
     }

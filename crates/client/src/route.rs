@@ -1,11 +1,11 @@
 //! One live attachment: a connection to a scheduler, and what has been sent down it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use spadger_protocol::{
     Attachment, Capabilities, Class, FromClient, NodeId, Outbox, Peer, Profile, Source, Span, Task,
-    Time, Traffic, Work, earliest, limits,
+    TaskId, Time, Traffic, Work, earliest, limits,
 };
 
 use crate::backlog::{Backlog, Next};
@@ -23,9 +23,16 @@ pub(crate) struct Route {
     pub(crate) table: Table,
     /// The workers that the scheduler may grant to.
     pub(crate) roster: BTreeMap<NodeId, Arc<Profile>>,
+    /// Those of them that have stopped answering it.
+    pub(crate) silent: BTreeSet<NodeId>,
     roster_version: u64,
+    /// The scheduler may have granted any task whose number is below this, and no other.
+    pub(crate) frontier: u64,
+    next_number: u64,
     pub(crate) credit: Credit,
     outcome_messages: u64,
+    /// How many of those the scheduler has been told of.
+    acked_outcomes: u64,
     unacked_bytes: usize,
     pub(crate) ack_at: Option<Time>,
     pub(crate) leaving: bool,
@@ -47,7 +54,12 @@ impl Route {
         capabilities: Capabilities,
         attachment: Attachment,
     ) -> Self {
+        let keeps_allowance = capabilities.has(Capabilities::ALLOWANCE);
         Self {
+            frontier: if keeps_allowance { limits::LEAST_ALLOWANCE as u64 } else { u64::MAX },
+            next_number: 0,
+            silent: BTreeSet::new(),
+            acked_outcomes: 0,
             peer,
             scheduler,
             capabilities,
@@ -66,7 +78,7 @@ impl Route {
 
     /// Whether the scheduler can place tasks.
     pub(crate) fn is_usable(&self) -> bool {
-        !self.leaving && !self.roster.is_empty()
+        !self.leaving && self.roster.len() > self.silent.len()
     }
 
     /// Whether the scheduler has answered the attachment. Credit follows the roster.
@@ -80,9 +92,14 @@ impl Route {
         class.needs.as_ref().is_none_or(|needs| self.capabilities.cover(&needs.capabilities))
     }
 
-    /// How many of `workers` the scheduler has.
+    /// Whether the scheduler has this worker, and hears from it.
+    pub(crate) fn hears(&self, worker: &NodeId) -> bool {
+        self.roster.contains_key(worker) && !self.silent.contains(worker)
+    }
+
+    /// How many of `workers` the scheduler hears from.
     pub(crate) fn reaches<'a>(&self, workers: impl IntoIterator<Item = &'a NodeId>) -> usize {
-        workers.into_iter().filter(|worker| self.roster.contains_key(worker)).count()
+        workers.into_iter().filter(|worker| self.hears(worker)).count()
     }
 
     pub(crate) fn has_credit(&self) -> bool {
@@ -100,12 +117,24 @@ impl Route {
     ) {
         for id in left {
             self.roster.remove(id);
+            self.silent.remove(id);
         }
         self.roster.extend(joined);
         if let Some(version) = version {
             self.roster_version = version;
-            self.acknowledge(out);
+            self.send_ack(out);
         }
+    }
+
+    /// Takes a notice of which tasks may be granted, and answers it.
+    pub(crate) fn note(&mut self, frontier: u64, ids: &[TaskId], out: &mut Outbox) {
+        self.frontier = frontier;
+        for &id in ids {
+            if let Some(task) = self.table.get_mut(id) {
+                task.number = 0;
+            }
+        }
+        out.send(self.peer, FromClient::Noted);
     }
 
     pub(crate) fn has_had_outcomes(&self) -> bool {
@@ -123,10 +152,13 @@ impl Route {
     pub(crate) fn acknowledge(&mut self, out: &mut Outbox) {
         self.ack_at = None;
         self.unacked_bytes = 0;
-        out.send(
-            self.peer,
-            FromClient::Ack { outcomes: self.outcome_messages, roster: self.roster_version },
-        );
+        self.acked_outcomes = self.outcome_messages;
+        self.send_ack(out);
+    }
+
+    fn send_ack(&self, out: &mut Outbox) {
+        let ack = FromClient::Ack { outcomes: self.acked_outcomes, roster: self.roster_version };
+        out.send(self.peer, ack);
     }
 
     /// Submits whole jobs until `enough` tasks have gone, or credit runs out. Returns how many went.
@@ -141,6 +173,9 @@ impl Route {
         batch: &mut Vec<Task>,
         out: &mut Outbox,
     ) -> usize {
+        if self.ack_at.is_some() && !backlog.source.is_backed_up() {
+            self.acknowledge(out);
+        }
         let mut sent = 0;
         let mut batch_class = Class::default();
         let mut batch_bytes = 0;
@@ -158,7 +193,12 @@ impl Route {
             let most_tasks = limits::BATCH.min(before + self.credit.tasks - self.table.len());
             let credit_bytes = (self.credit.bytes - self.table.bytes()) as usize;
             let most_bytes = limits::BATCH_BYTES.min(batch_bytes + credit_bytes);
-            backlog.take(|task| {
+            backlog.take(|mut task| {
+                task.number = 0;
+                if batch_class.tracked {
+                    task.number = self.next_number;
+                    self.next_number += 1;
+                }
                 let work = match task.spec.work {
                     Work::Real { .. } => Work::Real { retries: task.retries },
                     synthetic => synthetic,
@@ -174,12 +214,9 @@ impl Route {
         sent
     }
 
-    fn send(&mut self, class: Class, batch: &mut Vec<Task>, out: &mut Outbox) {
+    fn send(&self, class: Class, batch: &mut Vec<Task>, out: &mut Outbox) {
         if batch.is_empty() {
             return;
-        }
-        if self.ack_at.is_some() {
-            self.acknowledge(out);
         }
         let mut tasks = Vec::with_capacity(batch.len());
         tasks.append(batch);

@@ -1,5 +1,6 @@
 //! The tasks that are outstanding under one attachment.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use spadger_protocol::{Spec, TaskId, Terms};
@@ -19,6 +20,9 @@ pub(crate) struct Pending {
     pub(crate) tried: bool,
     pub(crate) cancelled: bool,
     pub(crate) start: Start,
+    /// Its place among its attachment's tracked tasks. It is zero, and so below every frontier, if
+    /// it is not tracked or a notice has named it.
+    pub(crate) number: u64,
 }
 
 impl Pending {
@@ -33,7 +37,12 @@ impl Pending {
             tried: false,
             cancelled: false,
             start: Start::Unknown,
+            number: 0,
         }
+    }
+
+    pub(crate) fn has_retry(&self) -> bool {
+        self.retries < self.terms.retries
     }
 
     /// The task's next attempt.
@@ -46,10 +55,10 @@ impl Pending {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Start {
     Unknown,
-    /// The scheduler that has adopted it knows where it runs.
-    Tracked,
-    /// It did start, but the scheduler that knew where is gone.
-    Untracked,
+    /// A worker has named it to the scheduler that has adopted it.
+    Named,
+    /// It did start, but the adopter that knew where is gone.
+    NamedEarlier,
 }
 
 /// Rows are handed out in order, lap after lap, past those that are still in use. So the ids in a
@@ -61,6 +70,15 @@ pub(crate) struct Table {
     lap: u32,
     len: usize,
     bytes: u64,
+    /// Built by a cancel, and dropped after a whole lap without one. So frequent cancels cost no
+    /// scan, and tasks cost nothing to index where there are none.
+    by_tag: Option<TagIndex>,
+}
+
+#[derive(Debug)]
+struct TagIndex {
+    ids: BTreeMap<u64, TaskId>,
+    last_used_in_lap: u32,
 }
 
 #[derive(Debug)]
@@ -86,6 +104,9 @@ impl Table {
         let id = TaskId { index: self.next as u32, generation: self.lap };
         self.len += 1;
         self.bytes += task.spec.payload.len() as u64;
+        if let Some(index) = &mut self.by_tag {
+            index.ids.insert(task.spec.tag, id);
+        }
         self.rows[self.next] = Some(Row { generation: self.lap, task });
         self.next += 1;
         id
@@ -99,7 +120,9 @@ impl Table {
         } else if self.rows.len() <= self.len + self.len / 2 {
             self.rows.resize_with(self.len + self.len / 2 + 1, || None);
         } else {
-            (self.next, self.lap) = (0, self.lap.wrapping_add(1));
+            self.by_tag.take_if(|index| index.last_used_in_lap != self.lap);
+            self.next = 0;
+            self.lap = self.lap.wrapping_add(1);
         }
     }
 
@@ -115,6 +138,9 @@ impl Table {
             self.rows.get_mut(id.index as usize)?.take_if(|row| row.generation == id.generation)?;
         self.len -= 1;
         self.bytes -= task.spec.payload.len() as u64;
+        if let Some(index) = &mut self.by_tag {
+            index.ids.remove(&task.spec.tag);
+        }
         Some(task)
     }
 
@@ -132,13 +158,19 @@ impl Table {
 
     /// Marks the tasks with these tags as cancelled, and returns those that were not already.
     pub(crate) fn cancel(&mut self, tags: &TagRanges) -> Vec<TaskId> {
+        let by_tag = match self.by_tag.take() {
+            Some(index) => index.ids,
+            None => self.iter_mut().map(|(id, task)| (task.spec.tag, id)).collect(),
+        };
         let mut ids = Vec::new();
-        for (id, task) in self.iter_mut() {
-            if tags.contains(task.spec.tag) && !task.cancelled {
+        for (_, &id) in tags.iter().flat_map(|tags| by_tag.range(tags)) {
+            let task = self.get_mut(id).expect("the index has only outstanding tasks");
+            if !task.cancelled {
                 task.cancelled = true;
                 ids.push(id);
             }
         }
+        self.by_tag = Some(TagIndex { ids: by_tag, last_used_in_lap: self.lap });
         ids
     }
 
@@ -146,6 +178,7 @@ impl Table {
         let tasks = || self.rows.iter().flatten().map(|row| &row.task);
         assert_eq!(self.len, tasks().count());
         assert_eq!(self.bytes, tasks().map(|task| task.spec.payload.len() as u64).sum::<u64>());
+        assert!(self.by_tag.as_ref().is_none_or(|index| index.ids.len() == self.len));
         assert!(tasks().all(|task| task.retries <= task.terms.retries));
     }
 }

@@ -131,6 +131,7 @@ impl StreamSpec {
             priority: self.priority,
             preemptible: self.preemptible,
             needs: self.needs.clone().shared(),
+            ..Class::default()
         };
         let eligible = workforce.workers.iter().filter(|worker| worker.meets(&self.needs));
         let prefer_random = self

@@ -7,7 +7,6 @@ use std::time::Duration;
 use spadger_protocol::{Policy, Terms};
 use spadger_runtime::{Handle, Host, Nodes};
 
-use crate::backpressure::Backpressure;
 use crate::exchange::{Channel, Exchange};
 use crate::fleet::reach;
 use crate::job::Extras;
@@ -26,7 +25,7 @@ pub struct Client(Arc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
-    node: Handle<Backpressure>,
+    node: Handle<spadger_client::Client<Jobs>>,
     nodes: Nodes,
     exchange: Arc<Exchange>,
     fleet: Fleet,
@@ -39,9 +38,9 @@ impl Client {
         let local = fleet.local_size();
         let spool = Spool::start()?;
         let jobs = |host: &Host| Jobs::new(shared, spool, host.waker.clone());
-        let node = nodes.wrapped_client(0, local.is_some(), jobs, Backpressure::new).await?;
+        let node = nodes.client(0, local.is_some(), jobs).await?;
         reach(&node, move |node| {
-            let view = node.machine().client.view();
+            let view = node.machine().view();
             local.map_or(view.schedulers > 0, |(schedulers, workers)| {
                 view.uniform && view.schedulers == schedulers && view.workers >= workers
             })
@@ -116,7 +115,7 @@ impl Client {
 
     /// The slots of all the workers that the fleet has now.
     pub async fn slots(&self) -> u64 {
-        self.0.node.call(|node, _| node.machine().client.view().slots).await.unwrap_or(0)
+        self.0.node.call(|node, _| node.machine().view().slots).await.unwrap_or(0)
     }
 
     /// Has the fleet stop this client's tasks, and disconnects. Its jobs give no more outcomes.
@@ -159,7 +158,7 @@ impl Drop for Inner {
     }
 }
 
-async fn leave(node: Handle<Backpressure>) {
+async fn leave(node: Handle<spadger_client::Client<Jobs>>) {
     if tokio::time::timeout(FAREWELL, node.drain()).await.is_err() {
         node.stop().await;
     }

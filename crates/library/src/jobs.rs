@@ -69,16 +69,6 @@ impl Jobs {
         }
     }
 
-    /// Whether workers should wait before they send more output.
-    pub(crate) fn is_backed_up(&self) -> bool {
-        match self.spool.pressure() {
-            None => false,
-            Some(Pressure::Behind) => true,
-            // A user who waits for an outcome may free nothing until it has come.
-            Some(Pressure::Full) => !self.is_awaited(),
-        }
-    }
-
     fn is_awaited(&self) -> bool {
         self.open.iter().any(|(_, job)| job.channel.lock().is_awaited())
     }
@@ -268,6 +258,20 @@ impl Source for Jobs {
         if !std::mem::replace(&mut self.open[(tag >> INDEX_BITS) as usize].warned, true) {
             tracing::warn!("{}; waiting up to {} for one", no_worker_for(terms), terms.patience);
         }
+    }
+
+    fn is_backed_up(&self) -> bool {
+        match self.spool.pressure() {
+            None => false,
+            Some(Pressure::Behind) => true,
+            // A user who waits for an outcome may free nothing until it has come.
+            Some(Pressure::Full) => !self.is_awaited(),
+        }
+    }
+
+    fn waiting_for(&mut self, worker: &protocol::Profile, tasks: usize) {
+        let tasks = if tasks == 1 { "1 task waits".into() } else { format!("{tasks} tasks wait") };
+        tracing::warn!("worker {:?} has stopped answering; {tasks} for it", worker.name);
     }
 
     fn advance(&mut self, _now: Time) {

@@ -6,7 +6,6 @@
 
 #![allow(clippy::disallowed_methods, reason = "only the state machines go without a clock")]
 
-mod backpressure;
 mod client;
 mod command;
 mod error;

@@ -46,6 +46,8 @@ enum Lookup {
 #[derive(Debug)]
 struct Address {
     state: State,
+    /// Whether it is connected, and has stopped answering. Its name may lead elsewhere by now.
+    is_silent: bool,
     failures: u32,
     error: Option<String>,
 }
@@ -152,6 +154,13 @@ impl AddressBook {
         self.set(address, State::Alias(id));
     }
 
+    pub(crate) fn set_silent(&mut self, address: SocketAddr, is_silent: bool) {
+        if let Some(known) = self.addresses.get_mut(&address) {
+            known.is_silent = is_silent;
+            self.due = Some(Time::ZERO);
+        }
+    }
+
     fn set(&mut self, address: SocketAddr, state: State) {
         if let Some(known) = self.addresses.get_mut(&address) {
             known.state = state;
@@ -179,6 +188,7 @@ impl AddressBook {
         let resting =
             State::Resting { until: now + Span(rng.random_range(longest.0 / 2..=longest.0)) };
         known.state = resting;
+        known.is_silent = false;
         let news = known.error.replace(cause.to_owned()).is_none_or(|last| last != cause);
 
         if let Some((id, _)) = ended {
@@ -202,7 +212,9 @@ impl AddressBook {
         let mut wake_at = |at: Time| self.due = Some(self.due.map_or(at, |due| due.min(at)));
         for (text, name) in &mut self.names {
             let healthy = !name.addresses.is_empty()
-                && name.addresses.iter().all(|address| answers(&self.addresses, address));
+                && name.addresses.iter().all(|address| {
+                    answers(&self.addresses, address) && !self.addresses[address].is_silent
+                });
             let interval = if healthy { RESOLVE_WHILE_UP } else { RESOLVE_WHILE_DOWN };
             match name.lookup {
                 Lookup::Needless | Lookup::Underway => {}
@@ -213,8 +225,12 @@ impl AddressBook {
                 }
             }
             for &address in &name.addresses {
-                let new =
-                    Address { state: State::Resting { until: now }, failures: 0, error: None };
+                let new = Address {
+                    state: State::Resting { until: now },
+                    is_silent: false,
+                    failures: 0,
+                    error: None,
+                };
                 self.addresses.entry(address).or_insert(new);
             }
         }

@@ -10,19 +10,49 @@ pub struct Timeouts {
     /// For a scheduler, from a client that has another to turn to. A mistake costs nothing but a
     /// reconnection, so this is short.
     pub failover: Span,
-    /// For a worker, from a scheduler. A mistake costs the worker's tasks an attempt.
+    /// For a worker, before its scheduler counts it as silent. A mistake costs its short tasks a
+    /// retry, if they have one.
     pub worker: Span,
+    /// For a worker, before its scheduler gives up on it. A mistake loses its tasks.
+    pub lost_after: Span,
 }
 
 impl Timeouts {
     /// The defaults.
-    pub const DEFAULT: Self = Self { failover: Span::millis(60), worker: Span::millis(500) };
+    pub const DEFAULT: Self =
+        Self { failover: Span::millis(60), worker: Span::millis(500), lost_after: Span::secs(30) };
     /// For a client's only scheduler, and the most that `failover` can be.
     pub const SOLE_SCHEDULER: Span = Span::secs(2);
-    /// Workers outwait clients. A scheduler that finds its workers gone reports their tasks lost,
-    /// and if it was the one at fault, its clients must have stopped listening by then.
-    const FROM_WORKER: Span = Span::secs(5);
-    const CLIENT: Span = Span::secs(10);
+    /// How much longer a worker waits for a scheduler than that would wait for the worker. So a
+    /// worker never ends a connection whose tasks the scheduler would still have waited for.
+    const WORKERS_MARGIN: Span = Span::secs(5);
+    /// For a client, before no more of its tasks are granted, and before they are orphaned.
+    const CLIENT: Limits = Limits { silent_after: Span::millis(500), gone_after: Span::secs(10) };
+}
+
+/// How long one peer may owe an answer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    /// Until its machine is told that it is silent.
+    pub(crate) silent_after: Span,
+    /// Until its connection is closed.
+    pub(crate) gone_after: Span,
+}
+
+/// What is known of the link to a peer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Link<'a> {
+    pub(crate) peer: &'a Role,
+    pub(crate) round_trip: Span,
+    /// The peer's own [`Timeouts::lost_after`], if it is a scheduler.
+    pub(crate) its_lost_after: Span,
+}
+
+impl Limits {
+    /// For a peer that is given up on as soon as it is silent.
+    pub(crate) fn single(limit: Span) -> Self {
+        Self { silent_after: limit, gone_after: limit }
+    }
 }
 
 /// The most that false alarms stretch a timeout.
@@ -38,7 +68,7 @@ pub(crate) struct FailureDetector {
     timeouts: Timeouts,
     stretch: u64,
     stretched_at: Time,
-    /// Peers that were given up on, and until when their return makes that a false alarm.
+    /// Peers that fell silent, and until when their return makes that a false alarm.
     suspects: VecDeque<(NodeId, Time)>,
 }
 
@@ -47,24 +77,32 @@ impl FailureDetector {
         Self { timeouts, stretch: 1, stretched_at: Time::ZERO, suspects: VecDeque::new() }
     }
 
-    /// How long a node in `own` role waits for one in `peer` role, while connected to `schedulers`.
-    pub(crate) fn timeout(
-        &self,
-        own: &Role,
-        peer: &Role,
-        schedulers: usize,
-        round_trip: Span,
-    ) -> Span {
-        let base = match (own, peer) {
-            (Role::Client, _) if schedulers > 1 => {
-                (self.timeouts.failover * self.stretch).min(Timeouts::SOLE_SCHEDULER)
-            }
-            (Role::Worker(_), _) => Timeouts::FROM_WORKER,
-            (_, Role::Worker(_)) => self.timeouts.worker * self.stretch,
+    pub(crate) fn lost_after(&self) -> Span {
+        self.timeouts.lost_after.max(self.timeouts.worker)
+    }
+
+    /// How long a node in `own` role waits for a peer, while it has so many `peers` in all.
+    pub(crate) fn limits(&self, own: &Role, peers: usize, link: Link<'_>) -> Limits {
+        let Limits { silent_after, gone_after } = match (own, link.peer) {
+            (Role::Client, _) if peers > 1 => Limits::single(
+                (self.timeouts.failover * self.stretch).min(Timeouts::SOLE_SCHEDULER),
+            ),
+            (Role::Worker(_), _) => Limits {
+                silent_after: Timeouts::SOLE_SCHEDULER,
+                gone_after: link.its_lost_after + Timeouts::WORKERS_MARGIN,
+            },
+            (_, Role::Worker(_)) => Limits {
+                silent_after: self.timeouts.worker * self.stretch,
+                gone_after: self.lost_after(),
+            },
             (_, Role::Client) => Timeouts::CLIENT,
-            (_, Role::Scheduler(_)) => Timeouts::SOLE_SCHEDULER,
+            (_, Role::Scheduler(_)) => Limits::single(Timeouts::SOLE_SCHEDULER),
         };
-        base + round_trip * 4
+        let slack = link.round_trip * 4;
+        Limits {
+            silent_after: silent_after + slack,
+            gone_after: gone_after.max(silent_after) + slack,
+        }
     }
 
     pub(crate) fn suspect(&mut self, now: Time, id: NodeId, timeout: Span) {

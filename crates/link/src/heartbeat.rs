@@ -2,6 +2,8 @@
 
 use spadger_protocol::{Span, Time};
 
+use crate::detector::Limits;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Heartbeat {
     heard: Time,
@@ -49,20 +51,28 @@ impl Heartbeat {
         self.unanswered_since = self.unanswered_since.map(|since| now.min(since + stalled));
     }
 
+    /// Whether the peer has owed an answer for `span`.
+    pub(crate) fn has_owed_for(&self, now: Time, span: Span) -> bool {
+        self.unanswered_since.is_some_and(|since| now >= since + span)
+    }
+
     /// Judges the peer. While it owes no answer, it is pinged after `quiet` without a sign.
-    pub(crate) fn check(&mut self, now: Time, timeout: Span, quiet: Span) -> Verdict {
-        let interval = timeout / Self::PINGS;
-        let (ping_at, give_up_at) = match self.unanswered_since {
-            Some(since) => (self.pinged + interval, since + timeout),
-            None => (self.heard + quiet, Time::NEVER),
-        };
-        if now >= give_up_at {
+    pub(crate) fn check(&mut self, now: Time, limits: Limits, quiet: Span) -> Verdict {
+        if self.has_owed_for(now, limits.gone_after) {
             return Verdict::GiveUp;
         }
+        let interval = limits.silent_after / Self::PINGS;
+        let (ping_at, next_limit) = match self.unanswered_since {
+            Some(since) if now < since + limits.silent_after => {
+                (self.pinged + interval, since + limits.silent_after)
+            }
+            Some(since) => (self.pinged + interval, since + limits.gone_after),
+            None => (self.heard + quiet, Time::NEVER),
+        };
         if now < ping_at {
-            return Verdict::Wait { until: ping_at.min(give_up_at) };
+            return Verdict::Wait { until: ping_at.min(next_limit) };
         }
         self.await_answer(now);
-        Verdict::Ping { next: (now + interval.min(quiet)).min(give_up_at) }
+        Verdict::Ping { next: (now + interval.min(quiet)).min(next_limit) }
     }
 }

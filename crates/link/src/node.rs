@@ -73,8 +73,12 @@ struct Connection {
     stage: Stage,
     greet_by: Time,
     heartbeat: Heartbeat,
+    /// Whether the machine has been told that the peer is silent.
+    is_silent: bool,
     round_trip: Span,
+    /// These two are as the peer has announced, if it is a scheduler.
     keep_alive: Span,
+    its_lost_after: Span,
     encoder: Encoder,
     decoder: Decoder,
 }
@@ -221,7 +225,9 @@ impl<M: Machine> Node<M> {
             greet_by: now + DIAL_WITHIN,
             heartbeat: Heartbeat::new(now),
             round_trip: Span::ZERO,
+            is_silent: false,
             keep_alive: MIN_KEEP_ALIVE,
+            its_lost_after: Span::ZERO,
             encoder: Encoder::default(),
             decoder: Decoder::default(),
         });
@@ -229,6 +235,9 @@ impl<M: Machine> Node<M> {
     }
 
     fn hear(&mut self, now: Time, peer: Peer, round_trip: Span) {
+        if self.connection(peer).is_silent {
+            self.welcome_back(now, peer);
+        }
         let connection = self.connection(peer);
         connection.heartbeat.hear(now);
         if let Stage::Opening { answered: false } = connection.stage {
@@ -265,10 +274,13 @@ impl<M: Machine> Node<M> {
                 let heard = input.and_then(|input| self.tell(now, input));
                 heard.map_err(|violation| violation.to_string())
             }
-            (Stage::Up(_, hello), Frame::Members { schedulers, keep_alive })
+            (Stage::Up(_, hello), Frame::Members { schedulers, keep_alive, lost_after })
                 if hello.role.is_scheduler() =>
             {
-                self.hear_members(now, peer, schedulers, keep_alive);
+                let connection = self.connection(peer);
+                connection.keep_alive = keep_alive.max(MIN_KEEP_ALIVE);
+                connection.its_lost_after = lost_after;
+                self.hear_members(now, peer, schedulers);
                 Ok(())
             }
             (Stage::AwaitingVersions(tenant), Frame::Versions(theirs)) => {
@@ -292,6 +304,7 @@ impl<M: Machine> Node<M> {
             self.sending.push(peer);
         }
         connection.encoder.encode(frame);
+        // The peer's version may lack the frame. It is then pinged for its answer.
         if !connection.heartbeat.is_awaiting_answer() {
             self.await_answer(now, peer);
         }

@@ -12,13 +12,13 @@ use crate::limits::{CAPABILITIES, CAPABILITY_NAME};
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Capabilities(Vec<String>);
 
-/// The capabilities of this build.
-const OURS: [&str; 0] = [];
-
 impl Capabilities {
+    /// A scheduler grants [tracked](crate::Class::tracked) tasks only within their allowance.
+    pub const ALLOWANCE: &str = "allowance";
+
     /// What this build can do.
     pub fn of_this_build() -> Self {
-        OURS.into_iter().collect()
+        [Self::ALLOWANCE].into_iter().collect()
     }
 
     /// Whether `name` is one of them.

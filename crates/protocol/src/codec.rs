@@ -40,6 +40,8 @@ pub enum Frame {
         schedulers: Vec<Member>,
         /// How often to ping it while idle.
         keep_alive: Span,
+        /// How long it waits for a silent worker. Protocol 1 does not say, which gives zero.
+        lost_after: Span,
     },
     /// From one machine to the other.
     Message(Message),

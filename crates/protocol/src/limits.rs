@@ -13,6 +13,9 @@ pub const BATCH_BYTES: usize = 1 << 20;
 pub const FRAME: usize = 4 << 20;
 /// Tasks that one attachment can have outstanding, however much credit it has from its scheduler.
 pub const OUTSTANDING: usize = 1 << 21;
+/// Tracked tasks that a scheduler may always grant beyond those that its client knows of. More
+/// lets a wider job start without a round trip to the client; fewer loses less with a host.
+pub const LEAST_ALLOWANCE: usize = 4;
 /// Slots on one worker.
 pub const SLOTS: u32 = 1 << 16;
 /// Workers in one fleet.

@@ -46,6 +46,10 @@ pub enum Input<M> {
     Up(Peer, PeerInfo),
     /// A peer that was up is gone, or is taken to be. Nothing more comes from that connection.
     Down(Peer),
+    /// A peer has stopped answering. Its connection is kept for now, and loses nothing.
+    Silent(Peer),
+    /// A silent peer is heard again. This comes before its next message.
+    Answering(Peer),
     /// A peer's next message.
     Message(Peer, M),
     /// A new estimate of the round trip to a peer.
@@ -68,6 +72,8 @@ impl Input<Message> {
             }
             Self::Up(peer, info) => Input::Up(peer, info),
             Self::Down(peer) => Input::Down(peer),
+            Self::Silent(peer) => Input::Silent(peer),
+            Self::Answering(peer) => Input::Answering(peer),
             Self::RoundTrip(peer, round_trip) => Input::RoundTrip(peer, round_trip),
             Self::Packets(packets) => Input::Packets(packets),
             Self::Thawed => Input::Thawed,

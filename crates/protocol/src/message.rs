@@ -52,6 +52,8 @@ pub enum FromClient {
     CountTraffic,
     /// Asks for `Census`.
     TakeCensus,
+    /// Answers the oldest unanswered `Notice`.
+    Noted,
 }
 
 /// From a scheduler to a client.
@@ -92,6 +94,23 @@ pub enum ToClient {
     Census(#[serde(skip)] Box<Census>),
     /// The scheduler is draining: send it no more work.
     Leaving,
+    /// Which [tracked](Class::tracked) tasks may be granted from now on, once this is `Noted`:
+    /// those that were submitted before the one numbered `frontier`, and those with these `ids`.
+    Notice {
+        frontier: u64,
+        #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
+        ids: Vec<TaskId>,
+    },
+    /// A worker of the roster has stopped answering. `tasks` of this client's wait for it.
+    Silent { worker: NodeId, tasks: u32 },
+    /// A silent worker is back.
+    Answering { worker: NodeId },
+    /// In an adoption, all but these workers have named every task that started there.
+    Unanswered {
+        attachment: Attachment,
+        #[serde(deserialize_with = "at_most::<WORKERS, _, _>")]
+        workers: Vec<NodeId>,
+    },
 }
 
 /// From a scheduler to a worker.
@@ -245,7 +264,11 @@ impl Message {
             Self::FromClient(message) => !matches!(message, FromClient::Submit { .. }),
             Self::ToClient(message) => matches!(
                 message,
-                ToClient::Started { .. } | ToClient::Adopted { .. } | ToClient::Leaving
+                ToClient::Started { .. }
+                    | ToClient::Adopted { .. }
+                    | ToClient::Unanswered { .. }
+                    | ToClient::Notice { .. }
+                    | ToClient::Leaving
             ),
             Self::ToWorker(message) => matches!(
                 message,

@@ -24,6 +24,14 @@ pub trait Source {
     /// Hears, now and then, that a task waits for a worker that has what it needs.
     fn stranded(&mut self, _tag: u64, _terms: &Terms) {}
 
+    /// Hears that so many of its tasks wait for a worker that has stopped answering.
+    fn waiting_for(&mut self, _worker: &Profile, _tasks: usize) {}
+
+    /// Whether it cannot take more output for now. Workers then keep theirs, and in the end wait.
+    fn is_backed_up(&self) -> bool {
+        false
+    }
+
     /// Fires due timers. It is called on every turn, also while the client has no credit.
     fn advance(&mut self, _now: Time) {}
 
@@ -71,7 +79,7 @@ impl Trail<'_> {
 /// What holds for all the tasks of a job.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Terms {
-    /// How they are placed. The client turns `prefetch` off for a last attempt.
+    /// How they are placed. The client sets `has_retry` and `tracked` for each attempt.
     pub class: Class,
     /// Further attempts after one that is lost, fails or times out.
     pub retries: u8,

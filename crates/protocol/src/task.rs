@@ -147,6 +147,10 @@ pub struct Class {
     pub probe_ratio: ProbeRatio,
     /// Whether a task may wait at a worker, whose death would then cost it an attempt.
     pub prefetch: bool,
+    /// Whether another attempt can follow this one, so that giving up on it loses nothing for good.
+    pub has_retry: bool,
+    /// Whether the client must know that a task may start, before it is granted.
+    pub tracked: bool,
     /// How long an attempt may run.
     pub timeout: Option<Span>,
     /// Higher runs first.
@@ -191,7 +195,12 @@ impl fmt::Debug for Class {
         if self.probe_ratio != ProbeRatio::default() {
             parts.push(format!("{} probes", self.probe_ratio));
         }
-        for (is_set, name) in [(self.prefetch, "prefetch"), (self.preemptible, "preemptible")] {
+        for (is_set, name) in [
+            (self.prefetch, "prefetch"),
+            (self.has_retry, "has a retry"),
+            (self.tracked, "tracked"),
+            (self.preemptible, "preemptible"),
+        ] {
             if is_set {
                 parts.push(name.into());
             }

@@ -97,6 +97,7 @@ fn samples() -> Vec<Frame> {
     let class = Class {
         policy: Policy::Batch,
         prefetch: true,
+        has_retry: true,
         timeout: Some(Span(8)),
         priority: -1,
         preemptible: true,
@@ -169,6 +170,7 @@ fn samples() -> Vec<Frame> {
         Frame::Members {
             schedulers: vec![Member { id: NodeId(12), address: "a:1".into() }],
             keep_alive: Span(17),
+            lost_after: Span::ZERO,
         },
         frame(FromClient::Attach(attachment)),
         frame(FromClient::Submit { class: class.clone(), tasks: tasks.clone() }),
@@ -250,9 +252,29 @@ fn protocol_2_carries_all_that_protocol_1_does_and_capabilities_too() {
     let class =
         Class { needs: Needs { capabilities, ..Needs::default() }.shared(), ..Class::default() };
     let submit = frame(FromClient::Submit { class, tasks: noops(0..1) });
-    for frame in samples().into_iter().skip(1).chain([hello, submit]) {
+    for frame in
+        samples().into_iter().skip(1).chain([hello, submit]).chain(news()).chain([
+            frame(ToClient::Notice { frontier: 5, ids: vec![ID] }),
+            frame(FromClient::Noted),
+        ])
+    {
         assert_eq!(pass_alone(Version::V2, &frame), Ok(vec![frame]));
     }
+}
+
+fn news() -> [Frame; 3] {
+    let worker = NodeId(1);
+    [
+        ToClient::Silent { worker, tasks: 2 },
+        ToClient::Answering { worker },
+        ToClient::Unanswered { attachment: ATTACHMENT, workers: vec![worker] },
+    ]
+    .map(frame)
+}
+
+#[test]
+fn news_that_protocol_1_lacks_is_left_out() {
+    assert_eq!(Link::new(Version::V1, Direction::ToClient).pass(news()), Ok(Vec::new()));
 }
 
 #[test]

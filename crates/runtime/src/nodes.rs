@@ -6,7 +6,7 @@ use std::sync::Arc;
 use spadger_client::{Client, Observer};
 use spadger_link::{Timeouts, Unreachable};
 use spadger_protocol::codec::Version;
-use spadger_protocol::{Hello, Machine, NodeId, Role, Source};
+use spadger_protocol::{Hello, NodeId, Role, Source};
 use spadger_scheduler::Scheduler;
 use spadger_worker::Worker;
 
@@ -47,7 +47,10 @@ impl Nodes {
         let address = advertise.unwrap_or_else(|| listener.address().to_string());
         let options =
             NodeOptions { listener: Some(listener), ..self.options(Role::scheduler(address)) };
-        let config = spadger_scheduler::Config { worker_timeout: self.timeouts.worker };
+        let config = spadger_scheduler::Config {
+            worker_timeout: self.timeouts.worker,
+            lost_after: self.timeouts.lost_after,
+        };
         self.loops
             .spawn(on_loop, options, move |host| Scheduler::new(host.now, config, host.rng))
             .await
@@ -74,19 +77,8 @@ impl Nodes {
         local: bool,
         source: impl FnOnce(&Host) -> S + Send + 'static,
     ) -> io::Result<Handle<Client<S>>> {
-        self.wrapped_client(on_loop, local, source, std::convert::identity).await
-    }
-
-    /// Starts a client inside the machine that `wrap` makes.
-    pub async fn wrapped_client<S: Source + 'static, M: Machine + 'static>(
-        &self,
-        on_loop: usize,
-        local: bool,
-        source: impl FnOnce(&Host) -> S + Send + 'static,
-        wrap: fn(Client<S>) -> M,
-    ) -> io::Result<Handle<M>> {
         let config = spadger_client::Config { tenant: self.network.tenant().id, local };
-        let build = move |host: Host| wrap(Client::new(config, source(&host), host.rng));
+        let build = move |host: Host| Client::new(config, source(&host), host.rng);
         self.loops.spawn(on_loop, self.options(Role::Client), build).await
     }
 

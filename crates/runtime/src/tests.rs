@@ -37,7 +37,10 @@ async fn serve(key: Key) -> Served {
     let link = Config { hello, seeds: Vec::new(), timeouts, newest_version: Version::NEWEST };
     let options =
         NodeOptions { network: Network::new(&key, true).unwrap(), listener: Some(listener), link };
-    let config = spadger_scheduler::Config { worker_timeout: timeouts.worker };
+    let config = spadger_scheduler::Config {
+        worker_timeout: timeouts.worker,
+        lost_after: timeouts.lost_after,
+    };
     let node = loops
         .spawn(0, options, move |host| Scheduler::new(host.now, config, host.rng))
         .await

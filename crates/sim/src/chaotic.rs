@@ -146,7 +146,8 @@ impl<'a> World<'a> {
         let (host, rng) = (self.host(node), self.cluster.fork_rng());
         let (role, actor) = match node {
             Victim::Scheduler(_) => {
-                let config = spadger_scheduler::Config { worker_timeout: Timeouts::DEFAULT.worker };
+                let Timeouts { worker: worker_timeout, lost_after, .. } = Timeouts::DEFAULT;
+                let config = spadger_scheduler::Config { worker_timeout, lost_after };
                 let scheduler = Scheduler::new(self.cluster.now(), config, rng);
                 (Role::scheduler(self.cluster.address(host)), Actor::Scheduler(scheduler.into()))
             }

@@ -33,6 +33,7 @@ pub struct Cluster<M> {
     cuts: BTreeSet<(u32, u32)>,
     /// The directions in which the work channel is slower, as behind a large payload, and by how much.
     backlogs: BTreeMap<(u32, u32), Span>,
+    timeouts: Timeouts,
     checks_invariants: bool,
     turns: Turns,
     violations: Vec<String>,
@@ -82,6 +83,7 @@ impl<M: Machine> Cluster<M> {
             packets: Agenda::default(),
             cuts: BTreeSet::new(),
             backlogs: BTreeMap::new(),
+            timeouts: Timeouts::DEFAULT,
             checks_invariants: false,
             turns: Turns::new(hosts as usize),
             violations: Vec::new(),
@@ -135,6 +137,11 @@ impl<M: Machine> Cluster<M> {
         self.hosts[host as usize].newest_version = version;
     }
 
+    /// Sets the timeouts of the lives that start from now on.
+    pub fn set_timeouts(&mut self, timeouts: Timeouts) {
+        self.timeouts = timeouts;
+    }
+
     /// Has every node check its invariants after each of its turns.
     pub fn check_invariants(&mut self) {
         self.checks_invariants = true;
@@ -145,7 +152,7 @@ impl<M: Machine> Cluster<M> {
         let config = Config {
             hello: Hello { id: NodeId(self.rng.random()), role },
             seeds,
-            timeouts: Timeouts::DEFAULT,
+            timeouts: self.timeouts,
             newest_version: self.hosts[host as usize].newest_version,
         };
         let life = Life {
@@ -179,7 +186,7 @@ impl<M: Machine> Cluster<M> {
     /// Ends the host's life without a word, and returns its node.
     pub fn crash(&mut self, host: u32) -> Option<Node<M>> {
         let life = self.hosts[host as usize].life.take()?;
-        life.ends.values().for_each(|&end| self.shut(end));
+        life.ends.values().for_each(|&end| self.sever(end));
         Some(life.node)
     }
 
@@ -309,10 +316,20 @@ impl<M: Machine> Cluster<M> {
         [end, end.other()].iter().all(|&end| !self.hosts[self.wires.host(end) as usize].beside_all)
     }
 
-    /// Closes one end. What it has sent gets one chance, as in the runtime, so the last of it may be lost.
-    fn shut(&mut self, end: End) {
+    /// Ends a connection in a crash. The last of what this end had sent may never get out.
+    fn sever(&mut self, end: End) {
         let in_flight = Span(self.rng.random_range(0..=self.latency.round_trip.0));
         self.wires.shut(end, self.now + in_flight);
+    }
+
+    /// Closes one end. What it has sent gets one chance, as in the runtime: it all arrives over a
+    /// steady network, while over an uneven one the last of it may be lost.
+    fn shut(&mut self, end: End) {
+        if self.latency.jitter == Span::ZERO {
+            self.wires.shut(end, Time::NEVER);
+        } else {
+            self.sever(end);
+        }
     }
 
     fn send_to(&mut self, host: u32, peer: Peer, frame: Frame) {

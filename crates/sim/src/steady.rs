@@ -72,7 +72,8 @@ impl<'a> World<'a> {
     pub(crate) fn new(fleet: &'a Fleet, plans: &'a [Plan]) -> Self {
         let mut streams = (NETWORK_STREAM..).map(|stream| seeded(plans[0].seed, stream));
         let mut rng = || streams.next().expect("the range is endless");
-        let config = spadger_scheduler::Config { worker_timeout: Span::FOREVER };
+        let config =
+            spadger_scheduler::Config { worker_timeout: Span::FOREVER, lost_after: Span::FOREVER };
         let links = fleet.schedulers as usize * fleet.workers.len();
         Self {
             fleet,

@@ -1,10 +1,11 @@
 //! Tasks on their way out: admitted, and then granted, parked or turned away.
 
 use spadger_protocol::{
-    Attachment, Class, Grant, Outbox, Peer, Status, Task, TaskId, Time, ToWorker, Violation, limits,
+    Attachment, Class, Grant, Outbox, Peer, Status, Task, TaskId, Time, Violation, limits,
 };
 
 use super::Books;
+use crate::allowance::HeldGrant;
 use crate::batch::{AttachmentKey, Batch};
 use crate::table::{State, TakenBack};
 
@@ -38,7 +39,10 @@ impl Books {
         let entry = &mut self.attachments[key];
         let bytes_before = entry.table.bytes();
         for task in &tasks {
-            entry.table.admit(task, class.slots(), credit.tasks)?;
+            entry.table.admit(task, &class, credit.tasks)?;
+        }
+        if class.tracked {
+            entry.allowance.number(&tasks, &entry.table);
         }
         self.counters.tenants[entry.tenant].submitted += tasks.len() as u64;
         if entry.table.bytes() - bytes_before > (limits::BATCH_BYTES + limits::PAYLOAD) as u64 {
@@ -54,11 +58,17 @@ impl Books {
         Ok(Batch { key, class, tasks })
     }
 
-    /// A successor fences only the workers that the client has acknowledged, so only those get tasks.
+    /// Whether the client knows of the worker, and is keeping up.
+    ///
+    /// A successor fences only the workers that the client has acknowledged, so only those get
+    /// tasks. And a client that has stopped answering may be dead, so none of its tasks should start.
     #[inline]
     pub(crate) fn may_grant(&self, key: AttachmentKey, worker: Peer) -> bool {
-        let client = &self.clients[self.attachments[key].client];
+        let entry = &self.attachments[key];
+        let client = &self.clients[entry.client];
         client.acked_roster >= self.workers[worker].listed_in
+            && !client.is_silent
+            && !entry.allowance.is_overdue()
     }
 
     /// Binds tasks to a worker, and returns how many.
@@ -76,32 +86,67 @@ impl Books {
             self.park(batch);
             return 0;
         }
-        let Batch { key, class, tasks } = batch;
-        let entry = &mut self.attachments[key];
-        for task in &tasks {
-            entry.table.grant(task.id, peer);
+        let Batch { key, class, mut tasks } = batch;
+        self.drop_stale(key, &mut tasks);
+        if tasks.is_empty() {
+            return 0;
         }
         let count = tasks.len() as u32;
-        let worker = &mut self.workers[peer];
-        tracing::debug!(attachment = ?entry.attachment, worker = ?worker.id, count, asked, "granting");
-        if worker.granted == 0 {
-            worker.progressed = now;
-        }
-        worker.granted += count;
         self.counters.waits.record(now - since, count.into());
-        worker.send_releases(peer, out);
+        self.record_grant(now, key, &tasks, peer);
+
+        let entry = &mut self.attachments[key];
+        let client = &self.clients[entry.client];
+        let is_held = class.tracked && !entry.allowance.covers(now, client.round_trip, &tasks);
+        if class.tracked {
+            self.active_allowances.insert(key);
+        }
+        let worker = &mut self.workers[peer];
+        tracing::debug!(attachment = ?entry.attachment, worker = ?worker.id, count, asked, is_held, "granting");
         let grant = Grant {
             attachment: entry.attachment,
             class,
-            weight: self.clients[entry.client].tenant.weight,
+            weight: client.tenant.weight,
             answers: if asked { count } else { 0 },
             tasks,
         };
-        out.send(peer, ToWorker::Grant(grant));
+        if is_held {
+            entry.allowance.hold(HeldGrant { worker: peer, grant, since: now });
+        } else {
+            worker.send_grant(peer, grant, out);
+        }
         count
     }
 
-    /// Sets tasks aside until their client acknowledges a newer roster.
+    fn record_grant(&mut self, now: Time, key: AttachmentKey, tasks: &[Task], peer: Peer) {
+        let worker = &mut self.workers[peer];
+        if worker.granted == 0 {
+            worker.progressed = now;
+            worker.log.clear();
+        }
+        worker.log.compact(|run| {
+            let entry = self.attachments.get(run.key);
+            entry.is_some_and(|entry| {
+                entry.table.granted_among(run.indices.clone(), peer).next().is_some()
+            })
+        });
+        worker.log.add(now, key, tasks.iter().map(|task| task.id));
+        worker.granted += tasks.len() as u32;
+        let table = &mut self.attachments[key].table;
+        for task in tasks {
+            table.grant(task.id, peer);
+        }
+    }
+
+    /// Takes out a client's parked tasks, to be placed again.
+    pub(super) fn unpark(&mut self, client: Peer) -> Vec<Batch> {
+        match self.clients[client].own {
+            Some(key) => std::mem::take(&mut self.attachments[key].parked),
+            None => Vec::new(),
+        }
+    }
+
+    /// Sets tasks aside until their client, or a silent worker, is heard from.
     pub(crate) fn park(&mut self, batch: Batch) {
         let entry = &mut self.attachments[batch.key];
         tracing::debug!(attachment = ?entry.attachment, count = batch.tasks.len(), "parking");
@@ -109,7 +154,8 @@ impl Books {
     }
 
     /// Returns tasks that no worker here can run. Their client decides how long to keep trying.
-    pub(crate) fn turn_away(&mut self, batch: Batch, out: &mut Outbox) {
+    pub(crate) fn turn_away(&mut self, mut batch: Batch, out: &mut Outbox) {
+        self.drop_stale(batch.key, &mut batch.tasks);
         tracing::debug!(class = ?batch.class, count = batch.tasks.len(), "no worker can run these");
         let ids: Vec<_> = batch.tasks.iter().map(|task| task.id).collect();
         self.end(batch.key, &ids, State::Waiting, Status::Unplaced, out);

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use spadger_protocol::{
-    Attachment, NodeId, Outbox, Peer, Profile, Span, Status, TaskId, Tenant, ToClient, ToWorker,
+    Attachment, NodeId, Outbox, Peer, Profile, Span, TaskId, Tenant, Time, ToClient, ToWorker,
     Violation, limits,
 };
 
 use super::Books;
 use crate::batch::AttachmentKey;
 use crate::table::State;
-use crate::workers::Standing;
 
 /// What becomes of an attachment's running tasks when it closes.
 #[derive(Clone, Copy, Debug)]
@@ -35,7 +34,7 @@ impl Books {
         // could then never answer a fence for certain.
         for key in self.clients.iter().filter_map(|(_, client)| client.own) {
             let entry = &self.attachments[key];
-            if entry.has_untracked {
+            if entry.has_leftovers {
                 out.send(peer, ToWorker::Reclaim(entry.attachment));
             }
         }
@@ -43,6 +42,7 @@ impl Books {
 
     pub(crate) fn set_round_trip(&mut self, peer: Peer, round_trip: Span) {
         self.workers.set_round_trip(peer, round_trip);
+        self.clients.set_round_trip(peer, round_trip);
     }
 
     /// Gives a worker no more work, and tells it at once what it may forget.
@@ -52,32 +52,12 @@ impl Books {
     }
 
     /// Notes that a leaving worker holds nothing.
-    pub(crate) fn clear_worker(&mut self, peer: Peer) {
-        self.workers.clear(peer);
+    pub(crate) fn clear_worker(&mut self, peer: Peer, certain: bool) {
+        self.workers.clear(peer, certain);
     }
 
-    /// Reports everything that a worker had as lost, and forgets the worker.
-    pub(crate) fn lose_worker(&mut self, peer: Peer, out: &mut Outbox) {
-        let worker = &self.workers[peer];
-        tracing::debug!(worker = ?worker.id, tasks = worker.granted, "a worker is gone");
-        let has_tasks = worker.granted > 0;
-        let left_in_order = worker.standing == Standing::Dismissed;
-        let there = State::Granted(peer);
-        for key in self.attachments.keys() {
-            let entry = &mut self.attachments[key];
-            entry.has_untracked |= !left_in_order;
-            if has_tasks {
-                let its_own = entry.table.iter().filter(|&(_, state)| state == there);
-                let lost: Vec<_> = its_own.map(|(id, _)| id).collect();
-                self.end(key, &lost, there, Status::Lost, out);
-            }
-        }
-        self.clients.drop_receipts_of(peer);
-        self.workers.remove(peer);
-    }
-
-    pub(crate) fn add_client(&mut self, peer: Peer, tenant: Tenant) {
-        self.clients.add(peer, tenant);
+    pub(crate) fn add_client(&mut self, peer: Peer, tenant: Tenant, round_trip: Span) {
+        self.clients.add(peer, tenant, round_trip);
     }
 
     /// Forgets a client, whose attachments have been closed.
@@ -111,7 +91,7 @@ impl Books {
             return Err(Violation("too many adoptions"));
         }
         let key = self.open(client, attachment);
-        self.attachments[key].has_untracked = true;
+        self.attachments[key].has_leftovers = true;
         self.clients[client].adopted.push(key);
         Ok(key)
     }
@@ -127,6 +107,7 @@ impl Books {
     ) {
         let entry = &mut self.attachments[key];
         self.workers[worker].granted += ids.len() as u32;
+        self.workers[worker].log.add(Time::ZERO, key, ids.iter().copied());
         for &id in &ids {
             if let Some(State::Granted(stale)) = entry.table.inherit(id, worker) {
                 self.workers[stale].granted -= 1;
@@ -137,6 +118,7 @@ impl Books {
 
     /// Forgets an attachment, and tells the workers if any may have something of it.
     pub(crate) fn close(&mut self, key: AttachmentKey, parting: Parting, out: &mut Outbox) {
+        self.active_allowances.remove(&key);
         let entry = self.attachments.close(key);
         let attachment = entry.attachment;
         tracing::debug!(?attachment, ?parting, tasks = entry.table.outstanding(), "closing");
@@ -149,7 +131,7 @@ impl Books {
 
         // A release that arrived after a later fence would count against the wrong outcomes.
         self.workers.send_all_releases(out);
-        if entry.table.outstanding() > 0 || had_receipts || entry.has_untracked {
+        if entry.table.outstanding() > 0 || had_receipts || entry.has_leftovers {
             let message = match parting {
                 Parting::Orphan => ToWorker::Orphan(attachment),
                 Parting::Close => ToWorker::Close(attachment),

@@ -59,12 +59,8 @@ impl Books {
         let has_newer_roster = roster > client.acked_roster;
         client.acked_outcomes = outcomes;
         client.acked_roster = roster;
-        let own = client.own;
         self.redeem_receipts(now, from);
-        Ok(match own {
-            Some(key) if has_newer_roster => std::mem::take(&mut self.attachments[key].parked),
-            _ => Vec::new(),
-        })
+        Ok(if has_newer_roster { self.unpark(from) } else { Vec::new() })
     }
 
     /// Gives an outcome that no worker reported to those of the tasks that are in `state`.
@@ -81,6 +77,9 @@ impl Books {
             let ended = &mut self.counters.tenants[entry.tenant].ended;
             let mut outcomes: Vec<_> = ids.iter().map(|&id| Outcome::bare(id, status)).collect();
             outcomes.retain(|outcome| entry.table.settle(outcome, state, ended));
+            if let State::Granted(worker) = state {
+                self.workers[worker].granted -= outcomes.len() as u32;
+            }
             self.deliver(key, state, outcomes, out);
         }
     }

@@ -43,10 +43,10 @@ impl Early {
             job.class = job.class.without_preference();
         }
         if turn.books.count_candidates(&job.class) == 0 {
-            return match job.class.needs {
-                Some(_) => turn.books.turn_away(job, turn.out),
-                None => turn.books.park(job),
-            };
+            if turn.books.is_hopeless(&job.class) {
+                return turn.books.turn_away(job, turn.out);
+            }
+            return turn.books.park(job);
         }
         if job.class.policy == Policy::Random {
             let any = |_| turn.books.sample(&job.class, 1, turn.rng)[0];
@@ -110,11 +110,9 @@ impl Early {
         }
     }
 
-    pub(super) fn remove(&mut self, key: AttachmentKey, unwanted: &impl Fn(&Task) -> bool) {
+    pub(super) fn remove(&mut self, unwanted: &impl Fn(AttachmentKey, &Task) -> bool) {
         self.samplings.retain(|_, Sampling { job, .. }| {
-            if job.key == key {
-                discard(&mut job.tasks, unwanted);
-            }
+            discard(&mut job.tasks, |task| unwanted(job.key, task));
             !job.tasks.is_empty()
         });
     }

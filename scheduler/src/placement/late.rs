@@ -120,8 +120,8 @@ impl Late {
         self.wake_all();
     }
 
-    pub(super) fn remove(&mut self, key: AttachmentKey, unwanted: &impl Fn(&Task) -> bool) {
-        self.pools.values_mut().for_each(|entry| entry.pool.remove(key, unwanted));
+    pub(super) fn remove(&mut self, unwanted: &impl Fn(AttachmentKey, &Task) -> bool) {
+        self.pools.values_mut().for_each(|entry| entry.pool.remove(unwanted));
         self.wake_all();
     }
 

@@ -144,11 +144,11 @@ impl Pool {
         }
     }
 
-    pub(super) fn remove(&mut self, key: AttachmentKey, unwanted: &impl Fn(&Task) -> bool) {
-        for arrival in self.queue.iter_mut().filter(|arrival| arrival.key == key) {
+    pub(super) fn remove(&mut self, unwanted: &impl Fn(AttachmentKey, &Task) -> bool) {
+        for arrival in &mut self.queue {
             let before = arrival.tasks.len();
             let mut tasks = std::mem::take(&mut arrival.tasks).into();
-            discard(&mut tasks, unwanted);
+            discard(&mut tasks, |task| unwanted(arrival.key, task));
             arrival.tasks = tasks.into();
             self.waiting -= before - arrival.tasks.len();
             if arrival.tasks.is_empty()
@@ -189,7 +189,7 @@ impl Pool {
 
     /// Returns every task to its client, if no worker has what they need.
     pub(super) fn turn_away_if_hopeless(&mut self, turn: &mut Turn<'_>) {
-        if self.class.needs.is_some() && turn.books.count_candidates(&self.class) == 0 {
+        if turn.books.is_hopeless(&self.class) {
             while let Some(batch) = self.take_oldest() {
                 turn.books.turn_away(batch, turn.out);
             }

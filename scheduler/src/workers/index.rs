@@ -1,18 +1,20 @@
 //! Which workers meet which needs, so that sampling them costs nothing for the rest of the fleet.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use spadger_protocol::{Label, Needs, Peer, Profile, Runner};
 
 /// Members of all groups together that are remembered. Past this, groups are worked out again.
 const MAX_MEMBERS: usize = 1 << 20;
+/// What a group counts as beyond its members, since a client may think of ever new needs.
+const GROUP_OVERHEAD: usize = 256;
 
-/// A cache, filled as classes ask, and emptied whenever a worker comes or goes.
+/// It is filled as classes ask, and then kept up to date as workers come and go.
 #[derive(Debug, Default)]
 pub(crate) struct WorkerIndex {
-    by_feature: Option<BTreeMap<Feature, Vec<Peer>>>,
-    by_needs: BTreeMap<Arc<Needs>, Vec<Peer>>,
+    by_feature: Option<BTreeMap<Feature, BTreeSet<Peer>>>,
+    groups: BTreeMap<Arc<Needs>, Vec<Peer>>,
     members: usize,
 }
 
@@ -25,65 +27,91 @@ enum Feature {
 
 impl WorkerIndex {
     /// Those of `workers` that suit `needs`, in no order.
-    ///
-    /// Only the preferred ones are looked at, or else those that meet the rarest need.
     pub(crate) fn get<'a>(
         &mut self,
         needs: &Arc<Needs>,
         workers: &[Peer],
         profile: impl Fn(Peer) -> &'a Profile,
     ) -> &mut Vec<Peer> {
-        if !self.by_needs.contains_key(needs) {
-            let index = self.by_feature.get_or_insert_with(|| index(workers, &profile));
-            let having = |feature| index.get(&feature).map_or(&[][..], Vec::as_slice);
-            let mut group: Vec<_> = if needs.preferred.is_empty() {
-                let labels = needs.labels.iter().cloned().map(Feature::Label);
-                let features = labels.chain([Feature::Runner(needs.runner.clone())]);
-                features
-                    .map(having)
-                    .min_by_key(|workers| workers.len())
-                    .unwrap_or_default()
-                    .to_vec()
-            } else {
-                needs
-                    .preferred
-                    .iter()
-                    .cloned()
-                    .map(Feature::Label)
-                    .flat_map(having)
-                    .copied()
-                    .collect()
-            };
-            group.sort_unstable();
-            group.dedup();
-            group.retain(|&peer| profile(peer).suits(needs));
-
-            // Even an empty group takes room, and a client may think of ever new needs.
-            self.members += group.len() + 256;
-            if self.members > MAX_MEMBERS {
-                (self.by_needs, self.members) = (BTreeMap::new(), group.len());
+        if !self.groups.contains_key(needs) {
+            if self.by_feature.is_none() {
+                self.by_feature = Some(BTreeMap::new());
+                for &peer in workers {
+                    self.add(peer, profile(peer));
+                }
             }
-            self.by_needs.insert(Arc::clone(needs), group);
+            let mut group = self.shortlist(needs);
+            group.retain(|&peer| profile(peer).suits(needs));
+            if self.members + group.len() > MAX_MEMBERS {
+                self.groups.clear();
+                self.members = 0;
+            }
+            self.members += group.len() + GROUP_OVERHEAD;
+            self.groups.insert(Arc::clone(needs), group);
         }
-        self.by_needs.get_mut(needs).expect("it was just added")
+        self.groups.get_mut(needs).expect("it was just added")
+    }
+
+    pub(crate) fn add(&mut self, peer: Peer, profile: &Profile) {
+        let Some(by_feature) = &mut self.by_feature else { return };
+        for feature in features(profile) {
+            by_feature.entry(feature).or_default().insert(peer);
+        }
+        for (_, group) in self.groups.iter_mut().filter(|(needs, _)| profile.suits(needs)) {
+            group.push(peer);
+            self.members += 1;
+        }
+    }
+
+    pub(crate) fn remove(&mut self, peer: Peer, profile: &Profile) {
+        let Some(by_feature) = &mut self.by_feature else { return };
+        for feature in features(profile) {
+            let Some(workers) = by_feature.get_mut(&feature) else { continue };
+            workers.remove(&peer);
+            if workers.is_empty() {
+                by_feature.remove(&feature);
+            }
+        }
+        for (_, group) in self.groups.iter_mut().filter(|(needs, _)| profile.suits(needs)) {
+            group.retain(|&member| member != peer);
+            self.members -= 1;
+        }
+    }
+
+    /// Checks each group against all of `workers`.
+    pub(crate) fn check_invariants<'a>(
+        &self,
+        workers: &[Peer],
+        profile: impl Fn(Peer) -> &'a Profile,
+    ) {
+        for (needs, group) in &self.groups {
+            let suitable = workers.iter().filter(|&&peer| profile(peer).suits(needs));
+            assert_eq!(suitable.clone().count(), group.len());
+            assert!(suitable.into_iter().all(|peer| group.contains(peer)));
+        }
+    }
+
+    /// The workers that are preferred, or else those that meet the rarest need.
+    fn shortlist(&self, needs: &Needs) -> Vec<Peer> {
+        static NOBODY: BTreeSet<Peer> = BTreeSet::new();
+        let having = |feature| {
+            self.by_feature.as_ref().and_then(|index| index.get(&feature)).unwrap_or(&NOBODY)
+        };
+        if needs.preferred.is_empty() {
+            let labels = needs.labels.iter().cloned().map(Feature::Label);
+            let features = labels.chain([Feature::Runner(needs.runner.clone())]);
+            let rarest = features.map(having).min_by_key(|workers| workers.len());
+            return rarest.into_iter().flatten().copied().collect();
+        }
+        let preferred = needs.preferred.iter().cloned().map(Feature::Label).flat_map(having);
+        Vec::from_iter(preferred.copied().collect::<BTreeSet<_>>())
     }
 }
 
-fn index<'a>(
-    workers: &[Peer],
-    profile: impl Fn(Peer) -> &'a Profile,
-) -> BTreeMap<Feature, Vec<Peer>> {
-    let mut index = BTreeMap::<_, Vec<_>>::new();
-    for &peer in workers {
-        let profile = profile(peer);
-        let runners = (profile.handlers.iter().cloned().map(Runner::Handler))
-            .chain(profile.commands.then_some(Runner::Command))
-            .chain([Runner::Synthetic]);
-        let labels = profile.all_labels().map(|(key, value)| (key.into(), value.into()));
-        for feature in runners.map(Feature::Runner).chain(labels.map(Feature::Label)) {
-            let members = index.entry(feature).or_default();
-            members.extend((members.last() != Some(&peer)).then_some(peer));
-        }
-    }
-    index
+fn features(profile: &Profile) -> impl Iterator<Item = Feature> {
+    let handlers = profile.handlers.iter().cloned().map(Runner::Handler);
+    let runners =
+        handlers.chain(profile.commands.then_some(Runner::Command)).chain([Runner::Synthetic]);
+    let labels = profile.all_labels().map(|(key, value)| (key.into(), value.into()));
+    runners.map(Feature::Runner).chain(labels.map(Feature::Label))
 }

@@ -1,6 +1,6 @@
 //! Releases: telling workers which outcomes their clients have, so that they can forget those.
 
-use spadger_protocol::{Attachment, Outbox, Peer, Span, Time, ToWorker, limits};
+use spadger_protocol::{Attachment, Grant, Outbox, Peer, Span, Time, ToWorker, limits};
 
 use super::{Worker, Workers};
 
@@ -51,6 +51,12 @@ impl Workers {
 }
 
 impl Worker {
+    /// Sends a grant, in one packet with the releases that the worker is owed.
+    pub(crate) fn send_grant(&mut self, peer: Peer, grant: Grant, out: &mut Outbox) {
+        self.send_releases(peer, out);
+        out.send(peer, ToWorker::Grant(grant));
+    }
+
     pub(crate) fn send_releases(&mut self, peer: Peer, out: &mut Outbox) {
         self.release_bytes = 0;
         for (attachment, count) in self.releases.drain(..) {

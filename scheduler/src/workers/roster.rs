@@ -33,7 +33,10 @@ impl Workers {
         let listed = self.all.values().filter(|worker| worker.standing != Standing::Dismissed);
         let joined: Vec<_> =
             listed.map(|worker| (worker.id, Arc::clone(&worker.profile))).collect();
-        roster_pages(self.roster.version, &joined, Vec::new())
+        let mut messages = roster_pages(self.roster.version, &joined, Vec::new());
+        let silent = self.silent.iter().map(|&peer| self.all[peer].id);
+        messages.extend(silent.map(|worker| ToClient::Silent { worker, tasks: 0 }));
+        messages
     }
 }
 

@@ -102,6 +102,7 @@ fn an_adoption_waits_for_a_worker_that_is_not_connected() {
     t.note("One of the missing workers connects, and is fenced. The other never does.");
     let late = worker(&mut t, "late");
     t.hear(late, fenced(1, true));
+    t.note("The client is soon told, but the tasks that may be there wait for much longer.");
     t.wait(Span::secs(60));
     t.check("adoption_with_absentees");
 }

@@ -1,7 +1,9 @@
 //! The scheduler's side of the protocol. Read the `.txt` files here, starting with `late_binding`.
 
+mod allowance;
 mod delivery;
 mod placement;
+mod silence;
 
 use spadger_protocol::{
     Attachment, Class, FromClient, FromWorker, Message, Outcome, Peer, Policy, PoolId, Profile,
@@ -17,7 +19,7 @@ const POOL: PoolId = PoolId(1);
 const NAMES: [&str; 8] = ["w1", "w2", "w3", "w4", "w5", "w6", "w7", "w8"];
 
 fn start() -> Transcript {
-    let config = Config { worker_timeout: Span::millis(500) };
+    let config = Config { worker_timeout: Span::millis(500), lost_after: Span::secs(30) };
     Transcript::new(Scheduler::new(Default::default(), config, seeded(1, 0)))
 }
 
@@ -43,7 +45,7 @@ fn ack(outcomes: u64, roster: u64) -> FromClient {
 
 /// The class of an attempt that has a retry to spare.
 fn class(policy: Policy) -> Class {
-    Class { policy, prefetch: true, ..Class::default() }
+    Class { policy, prefetch: true, has_retry: true, ..Class::default() }
 }
 
 fn submit(class: Class, indices: impl IntoIterator<Item = u32>) -> FromClient {

@@ -79,6 +79,7 @@ fn a_draining_worker_leaves_once_its_clients_have_its_outcomes() {
     t.wait(MS * 2);
     t.hear(s1, ToWorker::Release { attachment: ANN, count: 1 });
     t.hear(s1, ToWorker::Farewell);
-    t.hear(s2, ToWorker::Farewell);
+    t.note("A scheduler that has stopped answering is not waited for.");
+    t.happen(Input::Silent(s2));
     t.check("drain");
 }

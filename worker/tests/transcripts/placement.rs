@@ -40,7 +40,11 @@ fn a_slot_is_kept_only_so_long_for_a_scheduler_that_does_not_answer() {
     let (mut t, s1, s2) = worker(1);
     t.hear(s1, ToWorker::Probe(probe(ANN, 1)));
     t.hear(s2, ToWorker::Probe(probe(ANN, 1)));
+    t.hear(s1, ToWorker::Probe(probe(ANN, 1000)));
     t.wait(MS * 30);
+    t.note("Until it answers, its other reservations draw no ask, however many there are.");
+    t.hear(s2, ToWorker::Refuse { count: 1 });
+    t.hear(s1, ToWorker::Refuse { count: 1 });
     t.check("unanswered_ask");
 }
 

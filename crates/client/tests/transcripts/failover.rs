@@ -1,6 +1,6 @@
 //! Each step of failover, in docs/guarantees.md.
 
-use spadger_protocol::Input;
+use spadger_protocol::{Input, Needs};
 
 use super::*;
 
@@ -32,13 +32,48 @@ fn tasks_that_no_worker_names_are_submitted_again_for_free() {
 }
 
 #[test]
-fn without_every_workers_answer_the_unnamed_tasks_are_lost() {
-    let (mut t, [s1, s2], ids) = three_tasks();
+fn only_tasks_that_could_be_at_an_unanswering_worker_wait_for_it() {
+    let mut t = start();
+    let s1 = scheduler(&mut t, "s1");
+    let mut only_w1 = terms(0);
+    let labels = vec![("name".into(), "w1".into())];
+    only_w1.class.needs = Needs { labels, ..Needs::default() }.shared();
+    submit(&mut t, only_w1, 0..1);
+    submit(&mut t, terms(0), 1..9);
+    submit(&mut t, terms(1), 9..10);
+    let ids = submitted(&mut t);
+    t.note("The scheduler may grant the first three, and task 7.");
+    t.hear(s1.peer, ToClient::Notice { frontier: 3, ids: vec![ids[7]] });
+    let s2 = connect(&mut t, "s2", Role::scheduler("s2".into()), 100);
     let attachment = s1.attachment;
+    t.note("It dies together with w2. Task 1 runs on at w1.");
     t.happen(Input::Down(s1.peer));
-    t.hear(s2.peer, ToClient::Started { attachment, epoch: 1, ids: ids[..1].into() });
+    t.hear(s2.peer, ToClient::Started { attachment, epoch: 1, ids: vec![ids[1]] });
+    t.note(
+        "Tasks 2 and 7 are in doubt. So is task 9, but it has a retry. Task 0 cannot run at w2.",
+    );
+    t.hear(s2.peer, ToClient::Unanswered { attachment, workers: vec![W2] });
+    t.wait(Span::secs(30));
     t.hear(s2.peer, ToClient::Adopted { attachment, certain: false });
     t.check("uncertain_failover");
+}
+
+#[test]
+fn a_scheduler_that_hears_none_of_its_workers_is_left_for_one_that_does() {
+    let (mut t, [s1, _], _) = three_tasks();
+    t.hear(s1.peer, ToClient::Silent { worker: W1, tasks: 1 });
+    t.hear(s1.peer, ToClient::Silent { worker: W2, tasks: 0 });
+    t.check("silent_workers");
+}
+
+#[test]
+fn a_draining_scheduler_adopts_if_there_is_no_other() {
+    let (mut t, [s1, s2], _) = three_tasks();
+    t.together(|t| {
+        t.hear(s2.peer, ToClient::Leaving);
+        t.happen(Input::Down(s1.peer));
+    });
+    t.check("draining_adopter");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use spadger_protocol::{Outcome, Payload, Source, Spec, Terms, Time, Trail, Work};
+use spadger_protocol::{Outcome, Payload, Profile, Source, Spec, Terms, Time, Trail, Work};
 use spadger_transcript::Page;
 
 #[derive(Default)]
@@ -11,6 +11,7 @@ pub(crate) struct Script {
     pub(crate) page: Page,
     pub(crate) jobs: VecDeque<(Terms, Range<u64>)>,
     pub(crate) cancels: Vec<Range<u64>>,
+    pub(crate) is_backed_up: bool,
     terms: Terms,
 }
 
@@ -31,6 +32,14 @@ impl Source for Script {
     fn stranded(&mut self, tag: u64, terms: &Terms) {
         let needs = terms.class.needs.as_ref().unwrap();
         self.page.line(format!("    the user's task {tag} waits: no worker {needs}"));
+    }
+
+    fn waiting_for(&mut self, worker: &Profile, tasks: usize) {
+        self.page.line(format!("    {tasks} of the user's tasks wait for {}", worker.name));
+    }
+
+    fn is_backed_up(&self) -> bool {
+        self.is_backed_up
     }
 
     fn next_cancel(&mut self) -> Option<Range<u64>> {

@@ -72,3 +72,20 @@ fn a_task_never_goes_to_a_scheduler_that_lacks_a_capability() {
     submit(&mut t, terms, 2..3);
     t.check("capabilities");
 }
+
+#[test]
+fn outcomes_are_not_acknowledged_while_the_user_is_backed_up() {
+    let mut t = start();
+    let s1 = scheduler(&mut t, "s1");
+    t.machine.source().is_backed_up = true;
+    submit(&mut t, terms(1), 0..1);
+    let ids = submitted(&mut t);
+    t.hear(s1.peer, outcomes(s1.attachment, &ids, Status::Succeeded));
+    t.wait(Span::secs(1));
+    t.note("A roster is still acknowledged, with the old count of outcomes.");
+    t.hear(s1.peer, ToClient::Roster { version: Some(2), joined: Vec::new(), left: vec![W2] });
+    t.note("The user catches up.");
+    t.machine.source().is_backed_up = false;
+    t.wait(Span::millis(5));
+    t.check("backpressure");
+}

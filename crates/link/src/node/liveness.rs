@@ -1,8 +1,9 @@
-//! Liveness: pinging a node's peers, and giving up on the silent ones.
+//! Liveness: pinging a node's peers, noticing the silent ones, and in the end giving up on them.
 
 use spadger_protocol::{Input, Machine, Peer, Role, Span, Time, earliest};
 
 use super::{Connection, Node, Side, Stage};
+use crate::detector::{Limits, Link};
 use crate::heartbeat::{Heartbeat, Verdict};
 use crate::{Command, Timeouts};
 
@@ -41,8 +42,8 @@ impl<M: Machine> Node<M> {
     /// Starts the wait for a peer to acknowledge what it has just been sent.
     pub(super) fn await_answer(&mut self, now: Time, peer: Peer) {
         self.connection(peer).heartbeat.await_answer(now);
-        if let Some(timeout) = self.timeout(&self.connections[peer.0 as usize]) {
-            self.check_by(now + timeout / Heartbeat::PINGS);
+        if let Some(limits) = self.limits(&self.connections[peer.0 as usize]) {
+            self.check_by(now + limits.silent_after / Heartbeat::PINGS);
         }
     }
 
@@ -76,18 +77,18 @@ impl<M: Machine> Node<M> {
         self.detector.relax(now);
         let in_turn = self.next_in_turn();
         let peers: Vec<_> = self.connections.iter().map(|(index, _)| Peer(index as u32)).collect();
-        let mut silent = Vec::new();
+        let mut gone = Vec::new();
         let mut next = Time::NEVER;
         for peer in peers {
             match self.check_peer(now, peer, stalled, in_turn) {
                 Ok(again) => next = next.min(again),
-                Err(cause) => silent.push((peer, cause)),
+                Err(cause) => gone.push((peer, cause)),
             }
         }
         if next < Time::NEVER {
             self.check_by(next.max(now + CHECK_COST * self.connections.len() as u64));
         }
-        for (peer, cause) in silent {
+        for (peer, cause) in gone {
             self.close(now, peer, cause);
         }
     }
@@ -101,35 +102,76 @@ impl<M: Machine> Node<M> {
         in_turn: Option<NextInTurn>,
     ) -> Result<Time, String> {
         let connection = &self.connections[peer.0 as usize];
-        let (id, quiet, greet_by) = match &connection.stage {
+        let (quiet, greet_by) = match &connection.stage {
             Stage::Closed => return Ok(Time::NEVER),
-            Stage::Up(_, hello) => (Some(hello.id), self.longest_quiet(peer, in_turn), Time::NEVER),
+            Stage::Up(..) => (self.longest_quiet(peer, in_turn), Time::NEVER),
             _ if now >= connection.greet_by => return Err("nothing answers there".into()),
-            _ => (None, Some(MIN_KEEP_ALIVE), connection.greet_by),
+            _ => (Some(MIN_KEEP_ALIVE), connection.greet_by),
         };
-        let timeout = self.timeout(connection).unwrap_or(GREETING_SILENCE);
-        let quiet = quiet.unwrap_or(timeout / Heartbeat::PINGS);
+        let limits = self.limits(connection).unwrap_or(Limits::single(GREETING_SILENCE));
+        let quiet = quiet.unwrap_or(limits.silent_after / Heartbeat::PINGS);
         let heartbeat = &mut self.connection(peer).heartbeat;
         heartbeat.excuse(now, stalled);
-        match heartbeat.check(now, timeout, quiet) {
+        let verdict = heartbeat.check(now, limits, quiet);
+        if heartbeat.has_owed_for(now, limits.silent_after) {
+            self.suspect(now, peer, limits);
+        }
+        match verdict {
             Verdict::Wait { until } => Ok(until.min(greet_by)),
             Verdict::Ping { next } => {
                 self.commands.push(Command::Ping(peer));
                 Ok(next.min(greet_by))
             }
-            Verdict::GiveUp => {
-                if let Some(id) = id {
-                    self.detector.suspect(now, id, timeout);
-                }
-                Err(format!("silent for {} ms", timeout.0 / 1_000_000))
-            }
+            Verdict::GiveUp => Err(format!("silent for {} ms", limits.gone_after.0 / 1_000_000)),
         }
     }
 
+    /// Tells the machine that a peer is silent, unless it knows, or the peer is given up on at once.
+    fn suspect(&mut self, now: Time, peer: Peer, limits: Limits) {
+        let connection = &mut self.connections[peer.0 as usize];
+        let Stage::Up(_, hello) = &connection.stage else { return };
+        if connection.is_silent {
+            return;
+        }
+        connection.is_silent = true;
+        if connection.side == Side::Dialled {
+            self.addresses.set_silent(connection.remote, true);
+        }
+        if hello.role != Role::Client {
+            self.detector.suspect(now, hello.id, limits.silent_after);
+        }
+        if limits.silent_after < limits.gone_after {
+            if let Role::Worker(profile) = &hello.role {
+                let lost_after = self.detector.lost_after();
+                tracing::warn!("worker {:?} is silent; waiting up to {lost_after}", profile.name);
+            }
+            self.notify(now, Input::Silent(peer));
+        }
+    }
+
+    /// Tells the machine that a silent peer has been heard.
+    pub(super) fn welcome_back(&mut self, now: Time, peer: Peer) {
+        let connection = &mut self.connections[peer.0 as usize];
+        connection.is_silent = false;
+        if connection.side == Side::Dialled {
+            self.addresses.set_silent(connection.remote, false);
+        }
+        let Stage::Up(_, hello) = &connection.stage else { return };
+        if let Role::Worker(profile) = &hello.role {
+            tracing::info!("worker {:?} answers again", profile.name);
+        }
+        self.detector.welcome(now, hello.id);
+        self.notify(now, Input::Answering(peer));
+    }
+
     /// How long the peer may take to answer, if it is up.
-    fn timeout(&self, connection: &Connection) -> Option<Span> {
-        let role = &connection.hello()?.role;
-        Some(self.detector.timeout(&self.hello.role, role, self.up.len(), connection.round_trip))
+    fn limits(&self, connection: &Connection) -> Option<Limits> {
+        let link = Link {
+            peer: &connection.hello()?.role,
+            round_trip: connection.round_trip,
+            its_lost_after: connection.its_lost_after,
+        };
+        Some(self.detector.limits(&self.hello.role, self.up.len(), link))
     }
 
     /// How long an idle link goes without a ping. It is `None` if work hangs on the peer.

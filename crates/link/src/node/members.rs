@@ -7,7 +7,6 @@ use spadger_protocol::{
     Machine, Member, NodeId, Peer, Role, Span, TenantId, Time, earliest, limits,
 };
 
-use super::liveness::MIN_KEEP_ALIVE;
 use super::{Identity, Node, Side};
 use crate::Command;
 
@@ -17,16 +16,8 @@ const ANNOUNCE_WITHIN: Span = Span::millis(10);
 const ANNOUNCE_EVERY: Span = Span::secs(60);
 
 impl<M: Machine> Node<M> {
-    pub(super) fn hear_members(
-        &mut self,
-        now: Time,
-        from: Peer,
-        schedulers: Vec<Member>,
-        keep_alive: Span,
-    ) {
-        let connection = self.connection(from);
-        connection.keep_alive = keep_alive.max(MIN_KEEP_ALIVE);
-        let seen_at = connection.remote.ip();
+    pub(super) fn hear_members(&mut self, now: Time, from: Peer, schedulers: Vec<Member>) {
+        let seen_at = self.connection(from).remote.ip();
         for Member { id, address } in schedulers {
             self.learn(now, dialable(&address, seen_at), id);
         }
@@ -36,7 +27,11 @@ impl<M: Machine> Node<M> {
         if id != self.hello.id
             && let Some(stale) = self.addresses.learn(now, address, id)
         {
-            self.commands.push(Command::Ping(stale));
+            if self.connection(stale).is_silent {
+                self.close(now, stale, "another scheduler has its address now".into());
+            } else {
+                self.commands.push(Command::Ping(stale));
+            }
         }
     }
 
@@ -72,7 +67,11 @@ impl<M: Machine> Node<M> {
     /// A scheduler vouches only for those that it has dialled itself, so the dead drop out.
     pub(super) fn announcement(&self) -> Frame {
         let schedulers = self.members(Side::Dialled).take(limits::SCHEDULERS).collect();
-        Frame::Members { schedulers, keep_alive: self.keep_alive() }
+        Frame::Members {
+            schedulers,
+            keep_alive: self.keep_alive(),
+            lost_after: self.detector.lost_after(),
+        }
     }
 
     pub(super) fn announce(&mut self, now: Time) {

@@ -34,7 +34,10 @@ fn a_node_dials_its_seed_and_then_every_scheduler_that_it_hears_of() {
     rig.greet(Peer(0), 1, Role::scheduler(FIRST.into()));
     rig.page.note("The scheduler tells of another, which does not answer. It is tried again.");
     let schedulers = vec![Member { id: NodeId(2), address: SECOND.into() }];
-    rig.hear(Peer(0), Frame::Members { schedulers, keep_alive: Span::secs(5) });
+    rig.hear(
+        Peer(0),
+        Frame::Members { schedulers, keep_alive: Span::secs(5), lost_after: Span::secs(30) },
+    );
     rig.wait(Span::millis(1100));
     rig.page.check("dialling");
 }
@@ -65,7 +68,15 @@ fn a_worker_with_work_is_pinged_and_given_up_on_when_it_stays_silent() {
     rig.node.machine().has_work = true;
     rig.wait(Span::millis(300));
     rig.set_answering(peer, false);
-    rig.wait(Span::secs(1));
+    rig.page.note("The connection is kept, so a worker that answers again has lost nothing.");
+    rig.wait(Span::millis(700));
+    rig.set_answering(peer, true);
+    rig.wait(Span::millis(100));
+    rig.page
+        .note("That was a false alarm, so the next takes twice as long. Its pings are left out.");
+    rig.shows_pings = false;
+    rig.set_answering(peer, false);
+    rig.wait(Span::secs(31));
     rig.page.check("silent_worker");
 }
 

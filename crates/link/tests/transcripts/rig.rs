@@ -13,6 +13,7 @@ use spadger_transcript::{Page, ROUND_TRIP, contents};
 pub(crate) struct Rig {
     pub(crate) node: Node<Recorder>,
     pub(crate) page: Page,
+    pub(crate) shows_pings: bool,
     role: Role,
     now: Time,
     ends: PeerMap<FarEnd>,
@@ -48,7 +49,8 @@ impl Rig {
         let machine =
             Recorder { page: page.clone(), to_send: Vec::new(), to_hang_up: None, has_work: false };
         let node = Node::new(config, machine, seeded(1, 0));
-        let mut rig = Self { node, page, role, now: Time::ZERO, ends: PeerMap::default() };
+        let mut rig =
+            Self { node, page, shows_pings: true, role, now: Time::ZERO, ends: PeerMap::default() };
         rig.turn();
         rig
     }
@@ -127,7 +129,9 @@ impl Rig {
                     owed_answers.push(peer);
                 }
                 Command::Ping(peer) => {
-                    self.page.line(format!("    {peer:?} <- ping"));
+                    if self.shows_pings {
+                        self.page.line(format!("    {peer:?} <- ping"));
+                    }
                     owed_answers.push(peer);
                 }
                 Command::Close(peer, cause) => {

@@ -28,6 +28,7 @@ impl Encoder {
     pub fn encode(&mut self, frame: Frame) {
         let channel = match (&frame, self.version) {
             (Frame::Message(message), Version::V2) => message.channel(),
+            (_, Version::V1) if !v1::has(&frame) => return,
             _ => Channel::Control,
         };
         let buffer = &mut self.buffers[channel as usize];

@@ -9,13 +9,23 @@ use std::sync::Arc;
 
 use self::types::Message as V1;
 use super::{Direction, Frame, records};
-use crate::{FromClient, FromWorker, Grant, Message, ToClient, ToWorker};
+use crate::{FromClient, FromWorker, Grant, Message, Span, ToClient, ToWorker};
+
+/// Whether protocol 1 has the frame. It lacks some news, which its clients do without.
+pub(super) fn has(frame: &Frame) -> bool {
+    !matches!(
+        frame,
+        Frame::Message(Message::ToClient(
+            ToClient::Silent { .. } | ToClient::Answering { .. } | ToClient::Unanswered { .. }
+        ))
+    )
+}
 
 pub(super) fn encode(frame: Frame, buffer: &mut Vec<u8>) {
     let message = match frame {
         Frame::Versions(range) => V1::Versions { oldest: *range.start(), newest: *range.end() },
         Frame::Hello(hello) => V1::Hello(Box::new((*hello).into())),
-        Frame::Members { schedulers, keep_alive } => V1::Members { schedulers, keep_alive },
+        Frame::Members { schedulers, keep_alive, .. } => V1::Members { schedulers, keep_alive },
         Frame::Message(Message::FromClient(message)) => message.into(),
         Frame::Message(Message::ToClient(message)) => message.into(),
         Frame::Message(Message::ToWorker(message)) => message.into(),
@@ -48,7 +58,9 @@ pub(super) fn decode(body: &[u8], direction: Option<Direction>) -> Option<Frame>
     Some(match message {
         V1::Versions { oldest, newest } => Frame::Versions(oldest..=newest),
         V1::Hello(hello) => Frame::Hello(Box::new((*hello).into())),
-        V1::Members { schedulers, keep_alive } => Frame::Members { schedulers, keep_alive },
+        V1::Members { schedulers, keep_alive } => {
+            Frame::Members { schedulers, keep_alive, lost_after: Span::ZERO }
+        }
         message => Frame::Message(match direction? {
             Direction::FromClient => from_client(message)?.into(),
             Direction::ToClient => to_client(message)?.into(),
@@ -71,6 +83,7 @@ impl From<FromClient> for V1 {
             FromClient::Close(attachment) => Self::Close(attachment),
             FromClient::CountTraffic => Self::CountTraffic,
             FromClient::TakeCensus => Self::TakeCensus,
+            FromClient::Noted => unreachable!("protocol 1 has no notice to answer"),
         }
     }
 }
@@ -107,6 +120,10 @@ impl From<ToClient> for V1 {
             ToClient::Traffic(traffic) => Self::Traffic(traffic),
             ToClient::Census(census) => Self::Census(Box::new((*census).into())),
             ToClient::Leaving => Self::Leaving,
+            ToClient::Notice { .. } => unreachable!("protocol 1 has no tracked tasks"),
+            ToClient::Silent { .. } | ToClient::Answering { .. } | ToClient::Unanswered { .. } => {
+                unreachable!("news that protocol 1 lacks is left out")
+            }
         }
     }
 }

@@ -25,6 +25,7 @@ struct Members {
     #[serde(deserialize_with = "at_most::<SCHEDULERS, _, _>")]
     schedulers: Vec<Member>,
     keep_alive: Span,
+    lost_after: Span,
 }
 
 #[inline]
@@ -35,9 +36,9 @@ pub(super) fn encode(frame: &Frame, classes: &mut Classes, buffer: &mut Vec<u8>)
             buffer.push(HELLO);
             buffer.extend(tagged::Hello::from(&**hello).encode_to_vec());
         }
-        Frame::Members { schedulers, keep_alive } => {
+        &Frame::Members { ref schedulers, keep_alive, lost_after } => {
             buffer.push(MEMBERS);
-            write(&Members { schedulers: schedulers.clone(), keep_alive: *keep_alive }, buffer);
+            write(&Members { schedulers: schedulers.clone(), keep_alive, lost_after }, buffer);
         }
         Frame::Message(message) => {
             buffer.push(MESSAGE);
@@ -87,8 +88,8 @@ pub(super) fn decode(
         }
         (Some((&HELLO, body)), _) => tagged::Hello::read(body).map(Box::new).map(Frame::Hello),
         (Some((&MEMBERS, body)), _) => match read(body) {
-            Some((Members { schedulers, keep_alive }, [])) => {
-                Some(Frame::Members { schedulers, keep_alive })
+            Some((Members { schedulers, keep_alive, lost_after }, [])) => {
+                Some(Frame::Members { schedulers, keep_alive, lost_after })
             }
             _ => None,
         },

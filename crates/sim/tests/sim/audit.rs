@@ -26,6 +26,8 @@ pub(crate) struct Audit {
     pub(crate) chatty: bool,
     /// Hosts that have just started a poisonous task.
     pub(crate) poisoned: Vec<u32>,
+    /// Workers that have died or left.
+    pub(crate) gone_workers: Vec<Arc<Profile>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -104,6 +106,34 @@ impl Audit {
             return Err(format!("task {tag} {broken}: {task:?}"));
         }
         Ok(())
+    }
+
+    /// Checks that each lost task could have started at a worker that is really gone.
+    pub(crate) fn check_losses_have_a_cause(&self) -> Result<(), String> {
+        for (tag, task) in self.lost() {
+            let needs = task.terms.class.needs.clone().unwrap_or_default();
+            // An earlier attempt's loss stands for one that could not be placed.
+            let was_retried = task.outcome.is_some_and(|(.., retries)| retries > 0);
+            let has_cause = self.gone_workers.iter().any(|worker| worker.meets(&needs));
+            if !(has_cause || task.hopeless && was_retried) {
+                return Err(format!("task {tag} was lost, and no worker for it is gone: {task:?}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks that at most `most` tasks were lost that never started.
+    pub(crate) fn check_losses_are_few(&self, most: usize) -> Result<(), String> {
+        match self.lost().filter(|(_, task)| task.starts.is_empty()).count() {
+            lost if lost > most => Err(format!("{lost} tasks were lost that never started")),
+            _ => Ok(()),
+        }
+    }
+
+    fn lost(&self) -> impl Iterator<Item = (usize, &Record)> {
+        let is_lost = |task: &Record| matches!(task.outcome, Some((_, Status::Lost, _)));
+        // A cancelled task ends as its attempt did, without a retry.
+        self.tasks.iter().enumerate().filter(move |(_, task)| is_lost(task) && !task.cancelled)
     }
 }
 

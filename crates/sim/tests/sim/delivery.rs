@@ -1,6 +1,6 @@
 //! The delivery promise, one named case at a time.
 
-use spadger_protocol::{Class, Policy, Span, Status, Terms, Work};
+use spadger_protocol::{Class, Needs, Policy, Span, Status, Terms, Work};
 use spadger_sim::{Actor, Latency};
 
 use crate::rig::{Joining, Layout, Rig, sleeps, terms};
@@ -204,7 +204,7 @@ fn a_link_that_was_cut_long_ago_costs_nothing_in_a_failover() {
     rig.submit(terms(0), sleeps(1, 500));
     rig.run_for(Span::millis(10));
     rig.cluster.cut(1, 0);
-    rig.run_for(Span::secs(1));
+    rig.run_for(Span::secs(40));
     rig.cluster.heal(1, 0);
     rig.run_for(rig.layout.grace * 2);
 
@@ -374,4 +374,103 @@ fn clients_that_restart_together_never_take_each_others_outcomes() {
     }
     rig.finish(true).unwrap();
     assert!(count(&rig, Status::Succeeded) >= 40);
+}
+
+#[test]
+fn an_outage_of_any_length_up_to_20_s_loses_nothing_and_repeats_nothing() {
+    for millis in (200..=20_000).step_by(660) {
+        let mut rig = Rig::running(Layout { schedulers: 1, workers: 2, ..Layout::default() });
+        rig.submit(terms(0), sleeps(30, 1_000));
+        rig.run_for(Span::millis(2_500));
+        let links: Vec<_> = (1..rig.hosts().end).flat_map(|host| [(0, host), (host, 0)]).collect();
+        links.iter().for_each(|&(from, to)| rig.cluster.cut(from, to));
+        rig.run_for(Span::millis(millis));
+        links.iter().for_each(|&(from, to)| rig.cluster.heal(from, to));
+        all_ran_once(&mut rig);
+    }
+}
+
+#[test]
+fn a_scheduler_and_a_worker_that_die_together_lose_a_few_tasks_however_long_the_queue() {
+    let only_first = Needs { labels: vec![("name".into(), "2".into())], ..Needs::default() };
+    for (needs, most_lost) in [(None, 10), (only_first.shared(), 0)] {
+        let mut rig = Rig::running(Layout { workers: 2, ..Layout::default() });
+        let terms = Terms { class: Class { needs, ..terms(0).class }, ..terms(0) };
+        rig.submit(terms, sleeps(1_000, 10));
+        rig.run_for(Span::millis(500));
+        let is_busy = |rig: &mut Rig, host| match &rig.cluster.peek(host).unwrap().machine().actor {
+            Actor::Scheduler(scheduler) => scheduler.reading().waiting > 0,
+            _ => false,
+        };
+        let busy = rig.schedulers().find(|&host| is_busy(&mut rig, host)).unwrap();
+        rig.crash(busy);
+        rig.crash(3);
+        rig.finish(false).unwrap();
+        let lost = count(&rig, Status::Lost);
+        assert!(lost <= most_lost && count(&rig, Status::Succeeded) == 1_000 - lost, "{lost} lost");
+    }
+}
+
+#[test]
+fn a_client_that_outstays_the_grace_period_loses_only_what_ran() {
+    let mut rig = Rig::running(Layout::default());
+    rig.submit(terms(0), sleeps(2_000, 1_000));
+    rig.run_for(Span::millis(2_500));
+    rig.cluster.pause(rig.clients().start);
+    rig.run_for(Span::secs(100));
+    rig.cluster.resume(rig.clients().start);
+    rig.finish(false).unwrap();
+    rig.audit().check_losses_are_few(0).unwrap();
+    assert_eq!(count(&rig, Status::Lost) + count(&rig, Status::Succeeded), 2_000);
+}
+
+#[test]
+fn a_dead_clients_waiting_tasks_stop_being_granted_within_a_second() {
+    let mut rig = Rig::running(Layout::default());
+    rig.submit(terms(3), sleeps(2_000, 100));
+    rig.run_for(Span::millis(250));
+    rig.crash(rig.clients().start);
+    rig.run_for(Span::secs(1));
+    let started = starts(&rig);
+    rig.run_for(Span::secs(20));
+    assert_eq!(starts(&rig), started);
+}
+
+/// The cut-off client's tasks hold the only slots, with output that nobody takes. Only an adoption
+/// frees them for the other client, whose tasks keep the drain open.
+#[test]
+fn the_only_scheduler_adopts_while_it_drains() {
+    let mut rig = Rig::running(Layout {
+        schedulers: 1,
+        workers: 1,
+        slots: 1,
+        clients: 2,
+        ..Layout::default()
+    });
+    rig.make_chatty();
+    let (cut_off, other) = (rig.clients().start, rig.clients().start + 1);
+    rig.submit_from(cut_off, terms(0), [vec![Work::Noop; 7], sleeps(1, 3_000)].concat());
+    rig.run_for(Span::millis(100));
+    rig.submit_from(other, terms(0), sleeps(3, 100));
+    rig.run_for(Span::millis(10));
+    rig.cluster.cut(0, cut_off);
+    rig.drain(0);
+    rig.run_for(Span::millis(2_500));
+    rig.cluster.heal(0, cut_off);
+    let drained = rig.run_until(Span::secs(5), MS, |rig| rig.cluster.peek(0).is_none());
+    assert!(drained.is_some());
+    all_ran_once(&mut rig);
+}
+
+#[test]
+fn a_worker_leaves_at_once_after_the_only_scheduler_has_drained() {
+    let mut rig = Rig::running(Layout { schedulers: 1, workers: 1, ..Layout::default() });
+    rig.submit(terms(0), sleeps(1, 1_000));
+    rig.run_for(Span::millis(100));
+    rig.drain(0);
+    rig.run_for(Span::secs(2));
+    rig.drain(1);
+    rig.run_for(Span::millis(10));
+    assert!(rig.cluster.peek(0).is_none() && rig.cluster.peek(1).is_none());
+    all_ran_once(&mut rig);
 }

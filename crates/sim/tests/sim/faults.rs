@@ -8,12 +8,14 @@ use std::panic::catch_unwind;
 use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
 use spadger_protocol::codec::Version;
-use spadger_protocol::{Class, Needs, Policy, Rng, Span, Terms, Work, seeded};
+use spadger_protocol::{Class, Needs, Policy, Rng, Span, Terms, Work, limits, seeded};
 use spadger_sim::Latency;
 
-use crate::rig::{Fence, Joining, Layout, Rig};
+use crate::rig::{Flaw, Joining, Layout, Rig, terms};
 
 const DEFAULT_SEEDS: Range<u64> = 0..600;
+/// The longest outage or pause that is promised to lose nothing.
+const LONGEST_OUTAGE: Span = Span::secs(20);
 
 /// What may go wrong in a trial. Under the first two, no task may be lost or retried.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,6 +24,10 @@ enum Weather {
     Schedulers,
     /// Schedulers and workers get SIGTERM.
     Drains,
+    /// Any node pauses and any link is cut, for up to the longest outage. No task may be lost.
+    Outages,
+    /// Behind a long queue, a scheduler dies with a worker, or the client outstays the grace period.
+    DeadHost,
     /// All of that, for every kind of node, with partitions and poisonous tasks.
     Anything,
 }
@@ -58,20 +64,21 @@ fn some_time(rng: &mut Rng, most: Span) -> Span {
     Span(rng.random_range(1e3f64.ln()..(most.0 as f64).ln()).exp() as u64)
 }
 
-fn layout(rng: &mut Rng, weather: Weather, fence: Fence, seed: u64) -> Layout {
+fn layout(rng: &mut Rng, weather: Weather, flaw: Flaw, seed: u64) -> Layout {
     let round_trip = Span::micros(pick(rng, &[50, 1_000, 1_000, 30_000]));
     let hurried = weather == Weather::Anything && rng.random_bool(0.5);
     // Small fleets meet more races for their cost.
-    let (most_workers, most_clients) = if rng.random_bool(0.03) { (50, 8) } else { (5, 2) };
+    let is_large = rng.random_bool(0.03) && weather != Weather::DeadHost;
+    let (most_workers, most_clients) = if is_large { (50, 8) } else { (5, 2) };
     Layout {
         schedulers: rng.random_range(1..=3),
         workers: rng.random_range(1..=most_workers),
         clients: rng.random_range(1..=most_clients),
-        slots: pick(rng, &[1, 2, 4, 32]),
+        slots: pick(rng, if weather == Weather::DeadHost { &[1, 2] } else { &[1, 2, 4, 32] }),
         latency: Latency { round_trip, jitter: round_trip * pick(rng, &[0, 1]) / 2 },
         grace: Span::secs(if hurried { 1 } else { 60 }),
         joining: pick(rng, &[Joining::ByName, Joining::EveryAddress, Joining::FirstAddress]),
-        fence,
+        flaw,
         seed,
     }
 }
@@ -129,12 +136,18 @@ fn fault(rng: &mut Rng, rig: &Rig, weather: Weather) -> (Vec<Step>, Vec<Step>) {
     let (host, other) = match weather {
         Weather::Schedulers => (scheduler, client),
         Weather::Drains => (rng.random_range(0..rig.workers().end), client),
-        Weather::Anything => (rng.random_range(rig.hosts()), rng.random_range(rig.hosts())),
+        _ => (rng.random_range(rig.hosts()), rng.random_range(rig.hosts())),
     };
     let cuts = |pairs: Vec<(u32, u32)>| {
         pairs.into_iter().map(|(from, to)| (Step::Cut(from, to), Step::Heal(from, to))).unzip()
     };
-    match if weather == Weather::Drains { 0 } else { rng.random_range(0..11) } {
+    let kind = match weather {
+        Weather::Drains => 0,
+        Weather::Outages => rng.random_range(4..12),
+        Weather::Anything => rng.random_range(0..12),
+        _ => rng.random_range(0..11),
+    };
+    match kind {
         0 => (vec![Step::Drain(host)], vec![Step::Start(host)]),
         1 if matches!(rig.layout.joining, Joining::ByName) => {
             (vec![Step::Move(scheduler)], vec![Step::Start(scheduler)])
@@ -143,9 +156,10 @@ fn fault(rng: &mut Rng, rig: &Rig, weather: Weather) -> (Vec<Step>, Vec<Step>) {
         4 | 5 => (vec![Step::Pause(host)], vec![Step::Resume(host)]),
         6 => cuts(vec![pick(rng, &[(scheduler, other), (other, scheduler)])]),
         7 => cuts(vec![(scheduler, other), (other, scheduler)]),
-        8 if weather == Weather::Anything => {
+        8 if weather != Weather::Schedulers => {
             cuts(rig.hosts().flat_map(|peer| [(host, peer), (peer, host)]).collect())
         }
+        11 => cuts(rig.hosts().flat_map(|from| rig.hosts().map(move |to| (from, to))).collect()),
         10 => {
             let peer = rng.random_range(rig.hosts());
             let (from, to) = pick(rng, &[(scheduler, peer), (peer, scheduler)]);
@@ -166,7 +180,7 @@ fn script(rng: &mut Rng, rig: &Rig, weather: Weather) -> Vec<(Span, Step)> {
         hosts.into_iter().map(|host| (some_time(rng, length), Step::Start(host))).collect();
 
     // In a fleet that is being upgraded, a host may come back from a fault with the newer build.
-    if rng.random_bool(0.25) {
+    if weather != Weather::Outages && rng.random_bool(0.25) {
         for host in rig.hosts().filter(|_| rng.random()).collect::<Vec<_>>() {
             steps.push((Span::ZERO, Step::Install(host, Version::V1)));
             steps
@@ -180,12 +194,21 @@ fn script(rng: &mut Rng, rig: &Rig, weather: Weather) -> Vec<(Span, Step)> {
     for _ in 0..rng.random_range(0..6) {
         steps.push((pick(rng, &moments) + some_time(rng, length), Step::Cancel));
     }
+    let mut first_outage = None;
     // Faults cluster around jobs and each other, where the races are.
     for _ in 0..rng.random_range(1..8) {
         let at = pick(rng, &moments) + some_time(rng, Span::millis(200));
-        let until = at
-            + Span::millis(pick(rng, &[1, 50, 100, 700, 3_000, 7_000]))
-                .scale(rng.random_range(0.5..1.5));
+        let at = at.max(first_outage.unwrap_or_default());
+        let until = if weather == Weather::Outages {
+            // Outages that overlap are one longer outage.
+            let first = *first_outage.get_or_insert(at);
+            let any_length = Span(rng.random_range(0..=LONGEST_OUTAGE.0));
+            let length = pick(rng, &[any_length, any_length / 10, LONGEST_OUTAGE]);
+            (at + length).min(first + LONGEST_OUTAGE)
+        } else {
+            let typical = Span::millis(pick(rng, &[1, 50, 100, 700, 3_000, 7_000]));
+            at + typical.scale(rng.random_range(0.5..1.5))
+        };
         let (begin, end) = fault(rng, rig, weather);
         steps.extend(
             begin
@@ -200,7 +223,31 @@ fn script(rng: &mut Rng, rig: &Rig, weather: Weather) -> Vec<(Span, Step)> {
     steps
 }
 
-fn trial(seed: u64, fence: Fence) -> Result<(), String> {
+/// One job that is far wider than the fleet, and one blow in the middle of it.
+fn dead_host_script(rng: &mut Rng, rig: &Rig) -> Vec<(Span, Step)> {
+    let mut steps: Vec<_> = rig.hosts().map(|host| (Span::ZERO, Step::Start(host))).collect();
+    let client = rig.clients().start;
+    let length = (rig.layout.latency.round_trip * 20).max(Span::millis(20));
+    let works = (0..300).map(|_| Work::Sleep(length.scale(rng.random_range(0.5..1.5)))).collect();
+    let terms = Terms { patience: Span::FOREVER, ..terms(0) };
+    let submitted = Span::secs(10);
+    steps.push((submitted, Step::Submit { client, terms, works, poisonous: false }));
+
+    let at = submitted - length + Span(rng.random_range(0..length.0 * 10));
+    if rng.random_bool(0.2) {
+        steps.extend([(at, Step::Pause(client)), (at + Span::secs(80), Step::Resume(client))]);
+    } else {
+        let schedulers = rig.schedulers().filter(|_| rng.random_bool(0.7)).collect::<Vec<_>>();
+        for host in schedulers.into_iter().chain([rng.random_range(rig.workers())]) {
+            let at = at + some_time(rng, Span::millis(600));
+            steps.extend([(at, Step::Crash(host)), (at + Span::secs(2), Step::Start(host))]);
+        }
+    }
+    steps.sort_by_key(|&(at, _)| at);
+    steps
+}
+
+fn trial(seed: u64, flaw: Flaw) -> Result<(), String> {
     let mut rng = seeded(seed, 0);
     let weather = pick(
         &mut rng,
@@ -208,11 +255,14 @@ fn trial(seed: u64, fence: Fence) -> Result<(), String> {
             Weather::Schedulers,
             Weather::Schedulers,
             Weather::Drains,
+            Weather::Outages,
+            Weather::Outages,
+            Weather::DeadHost,
             Weather::Anything,
             Weather::Anything,
         ],
     );
-    let mut rig = Rig::stopped(layout(&mut rng, weather, fence, seed));
+    let mut rig = Rig::stopped(layout(&mut rng, weather, flaw, seed));
     if rng.random() {
         rig.make_chatty();
     }
@@ -222,7 +272,12 @@ fn trial(seed: u64, fence: Fence) -> Result<(), String> {
         println!("{weather:?} {:?}", rig.layout);
     }
 
-    for (at, step) in script(&mut rng, &rig, weather) {
+    let steps = match weather {
+        Weather::DeadHost => dead_host_script(&mut rng, &rig),
+        _ => script(&mut rng, &rig, weather),
+    };
+    let has_old_nodes = steps.iter().any(|(_, step)| matches!(step, Step::Install(..)));
+    for (at, step) in steps {
         rig.run_for(at - std::mem::replace(&mut clock, at));
         if replaying {
             println!("{at} {step:?}");
@@ -265,7 +320,18 @@ fn trial(seed: u64, fence: Fence) -> Result<(), String> {
         rig.audit().is_settled()
     };
     rig.run_until(Span::secs(900), Span::millis(100), heal);
-    rig.finish(weather != Weather::Anything)
+    rig.finish(matches!(weather, Weather::Schedulers | Weather::Drains))?;
+
+    let Layout { schedulers, workers, slots, grace, .. } = rig.layout;
+    match weather {
+        // At each failover, a grant on its way to each slot, and an allowance of twice as many.
+        Weather::DeadHost => {
+            let each = (3 * workers * slots) as usize + limits::LEAST_ALLOWANCE;
+            rig.audit().check_losses_are_few(schedulers as usize * each)
+        }
+        _ if has_old_nodes || grace < LONGEST_OUTAGE => Ok(()),
+        _ => rig.audit().check_losses_have_a_cause(),
+    }
 }
 
 fn seeds() -> Range<u64> {
@@ -279,7 +345,7 @@ fn seeds() -> Range<u64> {
 #[test]
 fn every_promise_holds_under_random_faults() {
     let failure = |seed| {
-        let finding = catch_unwind(|| trial(seed, Fence::Sound))
+        let finding = catch_unwind(|| trial(seed, Flaw::None))
             .unwrap_or(Err("a machine panicked".into()))
             .err()?;
         Some(format!(
@@ -291,11 +357,14 @@ fn every_promise_holds_under_random_faults() {
 }
 
 #[test]
-fn the_checkers_catch_a_broken_fence() {
-    for fence in [Fence::Forgetful, Fence::Leaky] {
-        let caught = (0..3_000)
-            .filter_map(|seed| trial(seed, fence).err())
-            .find(|finding| finding.contains(" ran "));
-        assert!(caught.is_some(), "no trial saw a task run twice behind the {fence:?} fence");
+fn the_checkers_catch_each_flaw() {
+    for (flaw, symptom) in [
+        (Flaw::ForgetfulFence, " ran "),
+        (Flaw::LeakyFence, " ran "),
+        (Flaw::Haste, "no worker for it is gone"),
+        (Flaw::NoAllowance, "were lost that never started"),
+    ] {
+        let mut findings = (0..3_000).filter_map(|seed| trial(seed, flaw).err());
+        assert!(findings.any(|finding| finding.contains(symptom)), "no trial caught {flaw:?}");
     }
 }

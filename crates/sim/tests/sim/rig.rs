@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use spadger_client::Client;
 use spadger_link::Timeouts;
+use spadger_protocol::codec::Version;
 use spadger_protocol::{
     Class, FromWorker, Input, Machine, Message, Outbox, Peer, Profile, Role, Span, Spec, Tenant,
     TenantId, Terms, Time, ToWorker, Violation, Work,
@@ -28,7 +29,7 @@ pub(crate) struct Layout {
     pub(crate) latency: Latency,
     pub(crate) grace: Span,
     pub(crate) joining: Joining,
-    pub(crate) fence: Fence,
+    pub(crate) flaw: Flaw,
     pub(crate) seed: u64,
 }
 
@@ -40,14 +41,18 @@ pub(crate) enum Joining {
     FirstAddress,
 }
 
-/// Deliberate faults in the worker, to show that the checkers would notice them.
+/// Deliberate faults in the product, to show that the checkers would notice them.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Fence {
-    Sound,
-    /// It answers without naming the tasks that started.
-    Forgetful,
+pub(crate) enum Flaw {
+    None,
+    /// A worker answers a fence without naming the tasks that started.
+    ForgetfulFence,
     /// An idle worker answers truthfully, and then accepts the old scheduler's grants.
-    Leaky,
+    LeakyFence,
+    /// A worker is given up on as soon as it is silent.
+    Haste,
+    /// Every node speaks protocol 1, in which any waiting task may have been granted.
+    NoAllowance,
 }
 
 impl Default for Layout {
@@ -60,15 +65,24 @@ impl Default for Layout {
             latency: Latency { round_trip: Span::millis(1), jitter: Span::ZERO },
             grace: spadger_worker::Config::GRACE,
             joining: Joining::EveryAddress,
-            fence: Fence::Sound,
+            flaw: Flaw::None,
             seed: 1,
+        }
+    }
+}
+
+impl Layout {
+    fn timeouts(self) -> Timeouts {
+        match self.flaw {
+            Flaw::Haste => Timeouts { lost_after: Span::ZERO, ..Timeouts::DEFAULT },
+            _ => Timeouts::DEFAULT,
         }
     }
 }
 
 pub(crate) struct Subject {
     pub(crate) actor: Actor<Script, Witness>,
-    fence: Fence,
+    flaw: Flaw,
 }
 
 /// Hosts are numbered schedulers first, then workers, then clients.
@@ -97,6 +111,11 @@ impl Rig {
             layout.seed,
         );
         cluster.check_invariants();
+        cluster.set_timeouts(layout.timeouts());
+        if layout.flaw == Flaw::NoAllowance {
+            let hosts = layout.schedulers + layout.workers + layout.clients;
+            (0..hosts).for_each(|host| cluster.limit_version(host, Version::V1));
+        }
         (0..layout.schedulers).for_each(|host| cluster.readdress(host));
         Self { layout, cluster, audit: Shared::default(), drain_deadlines: Vec::new() }
     }
@@ -150,10 +169,11 @@ impl Rig {
             return;
         }
         self.drain_deadlines.retain(|&(_, draining)| draining != host);
-        let (Layout { slots, grace, fence, .. }, rng, audit) =
+        let (Layout { slots, grace, flaw, .. }, rng, audit) =
             (self.layout, self.cluster.fork_rng(), self.audit.clone());
         let (role, actor) = if self.schedulers().contains(&host) {
-            let config = spadger_scheduler::Config { worker_timeout: Timeouts::DEFAULT.worker };
+            let Timeouts { worker: worker_timeout, lost_after, .. } = self.layout.timeouts();
+            let config = spadger_scheduler::Config { worker_timeout, lost_after };
             let scheduler = Scheduler::new(self.cluster.now(), config, rng);
             (Role::scheduler(self.cluster.address(host)), Actor::Scheduler(scheduler.into()))
         } else if self.workers().contains(&host) {
@@ -192,12 +212,12 @@ impl Rig {
             }
             Joining::FirstAddress => vec![self.cluster.address(0)],
         };
-        self.cluster.start(host, role, seeds, Subject { actor, fence });
+        self.cluster.start(host, role, seeds, Subject { actor, flaw });
     }
 
     pub(crate) fn crash(&mut self, host: u32) {
         self.cluster.crash(host);
-        self.abandon_tasks_of(host);
+        self.note_departure(host);
     }
 
     /// As SIGTERM. The host stops by itself once it has drained, or at its deadline.
@@ -206,6 +226,13 @@ impl Rig {
         self.cluster.node(host).into_iter().for_each(|node| node.drain(now));
         if !self.clients().contains(&host) {
             self.drain_deadlines.push((now + DRAIN, host));
+        }
+        self.note_departure(host);
+    }
+
+    fn note_departure(&mut self, host: u32) {
+        if self.workers().contains(&host) {
+            self.audit.borrow_mut().gone_workers.push(self.profile(host));
         }
         self.abandon_tasks_of(host);
     }
@@ -344,8 +371,8 @@ impl Machine for Subject {
     ) -> Result<(), Violation> {
         if let Input::Message(from, Message::ToWorker(ToWorker::Fence { attachment, epoch })) =
             input
-            && (self.fence == Fence::Forgetful
-                || (self.fence == Fence::Leaky && self.actor.is_idle()))
+            && (self.flaw == Flaw::ForgetfulFence
+                || (self.flaw == Flaw::LeakyFence && self.actor.is_idle()))
         {
             out.send(from, FromWorker::Fenced { attachment, epoch, certain: true });
             return Ok(());

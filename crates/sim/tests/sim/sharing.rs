@@ -129,10 +129,10 @@ fn each_attempt_waits_anew_for_a_worker_and_a_task_that_ran_is_never_unplaced() 
     rig.start(host);
     rig.run_for(Span::secs(1));
     rig.crash(host);
-    let waited = rig.run_until(Span::secs(9), Span::millis(10), |rig| rig.audit().is_settled());
+    let waited = rig.run_until(Span::secs(40), Span::millis(10), |rig| rig.audit().is_settled());
 
-    // Half a second to miss the worker, and then the whole second of patience.
-    assert!(waited.unwrap() >= Span::millis(1_500), "{waited:?}");
+    // 30 s to give the worker up, and then the whole second of patience.
+    assert!(waited.unwrap() >= Span::secs(31), "{waited:?}");
     assert_eq!(
         (starts(&rig, 0..1).len(), rig.audit().tasks[0].outcome.unwrap().1),
         (1, Status::Lost)

@@ -341,6 +341,9 @@ impl From<Class> for working::Class {
             priority: class.priority,
             preemptible: class.preemptible,
             needs: needs.map(Into::into),
+            // Between hosts, the first release prefetches exactly those attempts.
+            has_retry: class.prefetch,
+            tracked: false,
         }
     }
 }

@@ -83,6 +83,10 @@ pub(super) struct Class {
     preemptible: bool,
     #[prost(message, optional, tag = "7")]
     needs: Option<Needs>,
+    #[prost(bool, tag = "8")]
+    has_retry: bool,
+    #[prost(bool, tag = "9")]
+    tracked: bool,
 }
 
 #[derive(Message)]
@@ -263,6 +267,8 @@ impl From<&working::Class> for Class {
             priority: class.priority.into(),
             preemptible: class.preemptible,
             needs,
+            has_retry: class.has_retry,
+            tracked: class.tracked,
         }
     }
 }
@@ -293,6 +299,8 @@ impl Class {
             priority: class.priority.try_into().ok()?,
             preemptible: class.preemptible,
             needs: needs.map(Arc::new),
+            has_retry: class.has_retry,
+            tracked: class.tracked,
         })
     }
 }
