@@ -5,7 +5,7 @@ mod liveness;
 mod members;
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::rc::Rc;
 
 use slab::Slab;
@@ -129,10 +129,32 @@ impl<M: Machine> Node<M> {
         self.addresses.unreachable()
     }
 
-    /// Names an incoming connection, unless there are too many.
+    /// Names an incoming connection, unless there are too many that have yet to prove who they are.
+    /// The last quarter of their places is kept for hosts that have few, so no host can take all.
     pub fn accept(&mut self, now: Time, remote: SocketAddr) -> Option<Peer> {
+        const UNRESERVED: usize = MAX_STRANGERS / 4 * 3;
+        const FEW: usize = 8;
+        /// A host on IPv6 can choose among all the addresses of its /64.
+        fn host(address: SocketAddr) -> IpAddr {
+            match address.ip().to_canonical() {
+                IpAddr::V6(ip) => IpAddr::V6(Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64)),
+                ip => ip,
+            }
+        }
+
         let strangers = self.connections.len() - self.up.len();
-        (strangers < MAX_STRANGERS).then(|| self.open(now, Side::Accepted, remote))
+        if strangers >= MAX_STRANGERS {
+            return None;
+        }
+        if strangers >= UNRESERVED {
+            let from_same_host = self.connections.iter().filter(|(_, connection)| {
+                connection.hello().is_none() && host(connection.remote) == host(remote)
+            });
+            if from_same_host.count() >= FEW {
+                return None;
+            }
+        }
+        Some(self.open(now, Side::Accepted, remote))
     }
 
     /// Tells the machine to finish its work.

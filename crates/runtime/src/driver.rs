@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::io;
+use std::ops::ControlFlow;
 use std::task::{Context, Poll, Waker};
 
 use spadger_link::{Config, Node};
@@ -9,7 +10,7 @@ use spadger_protocol::{Machine, Rng, Time, earliest, seeded};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::timer::Timer;
-use crate::transport::{Listener, Network, Transport};
+use crate::transport::{Ended, GOODBYE_WITHIN, Listener, Network, Transport};
 use crate::{EventLoops, clock, entropy};
 
 /// Where a node lives, and who it is.
@@ -103,10 +104,37 @@ impl<M: Machine> Driver<M> {
             match poll_fn(|cx| self.turn(cx)).await {
                 // This lets the loop poll its sockets, and its other nodes run, before the next turn.
                 Step::Again => tokio::task::yield_now().await,
-                Step::Stop(Manner::SayGoodbye) => return self.transport.close_all(clock::now()),
+                Step::Stop(Manner::SayGoodbye) => return self.say_goodbye().await,
                 Step::Stop(Manner::Vanish) => return,
             }
         }
+    }
+
+    /// Ends the node, and gives its transport turns until the peers know, or the time is up.
+    /// Its handles see it end only then, so a process that waits for them does not exit too soon.
+    async fn say_goodbye(self) {
+        let Self { node, mut transport, mut timer, requests, watches } = self;
+        let give_up_at = clock::now() + GOODBYE_WITHIN;
+        transport.close_all(clock::now());
+        transport.transmit(clock::now());
+        drop((node, watches));
+        let mut turn = |cx: &mut Context<'_>| {
+            let more_input = transport.receive(cx);
+            let now = clock::now();
+            transport.deliver(now, &mut Ended, cx);
+            transport.transmit(now);
+            if transport.is_finished() || now >= give_up_at {
+                return Poll::Ready(ControlFlow::Break(()));
+            }
+            let deadline = transport.deadline().map_or(give_up_at, |at| at.min(give_up_at));
+            wait(&mut timer, more_input, deadline, cx).map(ControlFlow::Continue)
+        };
+        while poll_fn(&mut turn).await.is_continue() {
+            tokio::task::yield_now().await;
+        }
+        // The port must be free by the time that the handles see the end.
+        drop(transport);
+        drop(requests);
     }
 
     /// One turn, whatever woke the task. It is pending once there is nothing more to do for now.
@@ -115,30 +143,39 @@ impl<M: Machine> Driver<M> {
         // Read after the sockets, so that nothing seems to arrive before it was sent.
         let now = clock::now();
         self.transport.deliver(now, &mut self.node, cx);
-        while let Poll::Ready(request) = self.requests.poll_recv(cx) {
+        let mut is_stopping = false;
+        while !is_stopping && let Poll::Ready(request) = self.requests.poll_recv(cx) {
             match request.unwrap_or(Request::Stop(Manner::SayGoodbye)) {
                 Request::Call(call) => call(&mut self.node, now),
                 Request::Watch(watch) => self.watches.push(watch),
                 Request::Drain => self.node.drain(now),
-                Request::Stop(manner) => return Poll::Ready(Step::Stop(manner)),
+                // The turn goes on, so that what the node has said in it precedes the goodbye.
+                Request::Stop(Manner::SayGoodbye) => is_stopping = true,
+                Request::Stop(Manner::Vanish) => return Poll::Ready(Step::Stop(Manner::Vanish)),
             }
         }
         self.node.advance(now).for_each(|command| self.transport.execute(now, command));
         self.transport.transmit(now);
         self.watches.retain_mut(|watch| !watch(&mut self.node));
 
-        if self.node.machine().is_drained() {
+        if is_stopping || self.node.machine().is_drained() {
             return Poll::Ready(Step::Stop(Manner::SayGoodbye));
         }
         let deadline =
             earliest(self.node.deadline(), self.transport.deadline()).unwrap_or(Time::NEVER);
-        let now = clock::now();
-        if more_input || deadline <= now {
-            return Poll::Ready(Step::Again);
-        }
-        self.timer.wake_at(now, deadline, cx);
-        Poll::Pending
+        wait(&mut self.timer, more_input, deadline, cx).map(|()| Step::Again)
     }
+}
+
+/// Ready if the next turn is due already. If not, sets the timer for it.
+#[inline]
+fn wait(timer: &mut Timer, more_input: bool, deadline: Time, cx: &mut Context<'_>) -> Poll<()> {
+    let now = clock::now();
+    if more_input || deadline <= now {
+        return Poll::Ready(());
+    }
+    timer.wake_at(now, deadline, cx);
+    Poll::Pending
 }
 
 impl<M> Clone for Handle<M> {

@@ -3,21 +3,30 @@
 //! It drives `quinn-proto` directly, within the node's turn. So there is no task, lock or channel
 //! between a datagram and the machine, and a turn's replies and acknowledgements share packets.
 
+mod cause;
+mod congestion;
 mod connection;
+mod link;
 mod network;
+mod round_trip;
 mod socket;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 use std::io;
 use std::net::SocketAddr;
+use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use quinn_proto::{ConnectionHandle, DatagramEvent, Endpoint, Incoming};
-use spadger_link::{Command, Event, GOODBYE, Node};
-use spadger_protocol::{Machine, Peer, PeerMap, Span, Time};
+use spadger_link::{Command, Event, GOODBYE};
+use spadger_protocol::{Peer, PeerMap, Span, Time};
 use tokio::task::JoinSet;
 
-use self::connection::Connection;
+use self::connection::{Connection, MAX_FLUSH, STOPPED_READING};
+pub(crate) use self::link::Ended;
+use self::link::Link;
 pub use self::network::Network;
 use self::socket::{Datagram, Socket};
 pub use self::socket::{Listener, socket_buffer_bytes};
@@ -29,16 +38,29 @@ const TIMER_GRID: Span = Span::micros(500);
 /// the same loop get a turn each for this node's one, so it must keep up with all of them.
 const DATAGRAMS_PER_TURN: usize = 128;
 const DATAGRAMS_PER_PEER: usize = 4;
+/// Bytes that may wait for all peers together to read them. Credit and windows keep honest peers
+/// far below. Past it, the peer with the most is disconnected.
+const MAX_UNSENT: usize = 1 << 30;
+/// Handshakes with addresses that may be forged. Further dials must first answer a Retry, which
+/// costs them a round trip and this node no memory.
+const MAX_UNVALIDATED: usize = 256;
+/// The longest that a node waits for its goodbyes: as long for the close as for what precedes it.
+pub(crate) const GOODBYE_WITHIN: Span = Span(2 * MAX_FLUSH.0);
 
 pub(crate) struct Transport {
     network: Network,
     endpoint: Endpoint,
-    /// The listener, if any, comes first. Others are bound as their address families are dialled.
-    sockets: Vec<Socket>,
+    /// The listener, if any, comes first. Others are bound for dials, and last as long as their
+    /// connections.
+    sockets: Vec<Rc<Socket>>,
     listens: bool,
     /// By [`ConnectionHandle`], whose numbers are as small and dense as peers'.
     connections: Vec<Option<Box<Connection>>>,
     handles: PeerMap<ConnectionHandle>,
+    /// Connections that were accepted without a Retry. Some may have ended their handshake since.
+    unvalidated: BTreeSet<ConnectionHandle>,
+    /// The sum of the connections' `counted_bytes`.
+    unsent_bytes: usize,
     /// Connections that may have something to report or to send.
     touched: Vec<ConnectionHandle>,
     timers: BTreeSet<(Time, ConnectionHandle)>,
@@ -57,10 +79,12 @@ impl Transport {
         Ok(Self {
             endpoint: network.endpoint(address),
             network,
-            sockets: Vec::from_iter(listener.map(Socket::listening).transpose()?),
+            sockets: Vec::from_iter(listener.map(Socket::listening).transpose()?.map(Rc::new)),
             listens: address.is_some(),
             connections: Vec::new(),
             handles: PeerMap::default(),
+            unvalidated: BTreeSet::new(),
+            unsent_bytes: 0,
             touched: Vec::new(),
             timers: BTreeSet::new(),
             arrived: Vec::new(),
@@ -74,8 +98,8 @@ impl Transport {
     /// Reads one turn's worth of datagrams, and returns whether more are waiting.
     pub(crate) fn receive(&mut self, cx: &mut Context<'_>) -> bool {
         self.has_unwatched = false;
-        let (enough, mut more) =
-            (DATAGRAMS_PER_TURN + DATAGRAMS_PER_PEER * self.handles.len(), false);
+        let enough = DATAGRAMS_PER_TURN + DATAGRAMS_PER_PEER * self.handles.len();
+        let mut more = false;
         for (index, socket) in self.sockets.iter().enumerate() {
             more |= socket.receive(cx, enough, |datagram| self.arrived.push((index, datagram)));
         }
@@ -83,12 +107,7 @@ impl Transport {
     }
 
     /// Tells the node of everything that has happened.
-    pub(crate) fn deliver<M: Machine>(
-        &mut self,
-        now: Time,
-        node: &mut Node<M>,
-        cx: &mut Context<'_>,
-    ) {
+    pub(crate) fn deliver(&mut self, now: Time, node: &mut impl Link, cx: &mut Context<'_>) {
         self.deferred.drain(..).for_each(|event| node.handle(now, event));
         while let Poll::Ready(Some(Ok(event))) = self.lookups.poll_join_next(cx) {
             node.handle(now, event);
@@ -118,13 +137,7 @@ impl Transport {
         }
     }
 
-    fn route<M: Machine>(
-        &mut self,
-        now: Time,
-        socket: usize,
-        datagram: Datagram,
-        node: &mut Node<M>,
-    ) {
+    fn route(&mut self, now: Time, socket: usize, datagram: Datagram, node: &mut impl Link) {
         let Datagram { from, to, ecn, bytes } = datagram;
         let mut reply = Vec::new();
         let transmit =
@@ -142,18 +155,27 @@ impl Transport {
                 None => None,
             };
         if let Some(transmit) = transmit {
-            self.packets += self.sockets[socket].send(&transmit, &reply);
+            self.packets += socket::datagrams(&transmit);
+            // Anyone can draw such a reply, from any address, so its failure is no news to the user.
+            if let Err(error) = self.sockets[socket].send(&transmit, &reply) {
+                tracing::debug!("cannot reply to {from}: {error}");
+            }
         }
     }
 
-    fn accept<M: Machine>(
+    fn accept(
         &mut self,
         now: Time,
         incoming: Incoming,
-        node: &mut Node<M>,
+        node: &mut impl Link,
         reply: &mut Vec<u8>,
     ) -> Option<quinn_proto::Transmit> {
         let remote = incoming.remote_address();
+        let is_validated = incoming.remote_address_validated();
+        if !is_validated && !self.has_room_for_unvalidated() {
+            let retry = self.endpoint.retry(incoming, reply);
+            return Some(retry.expect("an address that is not validated has had no Retry"));
+        }
         let Some(peer) = node.accept(now, remote) else {
             return Some(self.endpoint.refuse(incoming, reply));
         };
@@ -164,7 +186,10 @@ impl Transport {
             self.network.server(remote),
         ) {
             Ok((handle, quic)) => {
-                self.add(peer, handle, Connection::new(quic, peer, 0));
+                self.add(peer, handle, Connection::new(quic, peer, Rc::clone(&self.sockets[0])));
+                if !is_validated {
+                    self.unvalidated.insert(handle);
+                }
                 None
             }
             Err(error) => {
@@ -172,6 +197,15 @@ impl Transport {
                 error.response
             }
         }
+    }
+
+    fn has_room_for_unvalidated(&mut self) -> bool {
+        if self.unvalidated.len() >= MAX_UNVALIDATED {
+            self.unvalidated.retain(|handle| {
+                self.connections[handle.0].as_ref().is_some_and(|it| it.is_handshaking())
+            });
+        }
+        self.unvalidated.len() < MAX_UNVALIDATED
     }
 
     /// Carries out a command. Anything that it queues goes out with [`Transport::transmit`].
@@ -189,8 +223,7 @@ impl Transport {
             }
             Command::Close(peer, cause) => {
                 if let Some(handle) = self.handles.remove(peer) {
-                    self.flush(now, handle);
-                    self.touch(handle).close(now, &cause);
+                    self.touch(handle).close(now, cause);
                 }
             }
             Command::Dial(peer, address) => {
@@ -209,20 +242,22 @@ impl Transport {
     }
 
     fn dial(&mut self, now: Time, peer: Peer, address: SocketAddr) -> io::Result<()> {
-        let mut usable = self.sockets.iter().enumerate().skip(self.listens.into());
-        let socket = match usable.find(|(_, socket)| socket.reaches(address)) {
-            Some((index, _)) => index,
-            None => {
-                self.sockets.push(Socket::dialling(address)?);
-                self.has_unwatched = true;
-                self.sockets.len() - 1
-            }
+        let mut dialling = self.sockets.iter().skip(self.listens.into());
+        let shared = dialling.find(|socket| socket.can_share_with(address));
+        let is_new = shared.is_none();
+        let socket = match shared {
+            Some(socket) => Rc::clone(socket),
+            None => Rc::new(Socket::dialling(address)?),
         };
         let (config, name) = self.network.client(address);
         let (handle, quic) = self
             .endpoint
             .connect(clock::to_instant(now), config, address, name)
             .map_err(io::Error::other)?;
+        if is_new {
+            self.sockets.push(Rc::clone(&socket));
+            self.has_unwatched = true;
+        }
         self.add(peer, handle, Connection::new(quic, peer, socket));
         Ok(())
     }
@@ -247,45 +282,69 @@ impl Transport {
     /// Sends what the turn has queued: one write, and as few packets as hold it, for each peer.
     pub(crate) fn transmit(&mut self, now: Time) {
         let mut touched = std::mem::take(&mut self.touched);
-        for handle in touched.drain(..) {
-            self.flush(now, handle);
-            let connection =
-                self.connections[handle.0].as_mut().expect("a touched connection exists");
-            connection.touched = false;
-
-            let wanted = connection.deadline().map(|at| Time(at.0.next_multiple_of(TIMER_GRID.0)));
-            if connection.is_gone() || wanted.is_some_and(|at| at < connection.armed) {
-                self.timers.remove(&(connection.armed, handle));
-                if connection.is_gone() {
-                    self.connections[handle.0] = None;
-                } else if let Some(at) = wanted {
-                    connection.armed = at;
-                    self.timers.insert((at, handle));
-                }
-            }
-        }
+        touched.retain(|&handle| self.transmit_one(now, handle));
         self.touched = touched;
+        while self.unsent_bytes > MAX_UNSENT {
+            self.drop_slowest_reader();
+        }
     }
 
-    /// Sends what one connection can.
-    fn flush(&mut self, now: Time, handle: ConnectionHandle) {
-        let connection = self.connections[handle.0].as_mut().expect("the connection exists");
-        let socket = &self.sockets[connection.socket];
-        self.packets += connection.transmit(now, socket, &mut self.endpoint, handle);
+    /// Sends what one connection can, and sets its timer. Returns whether it stays touched, because
+    /// it has a failure to report.
+    fn transmit_one(&mut self, now: Time, handle: ConnectionHandle) -> bool {
+        let connection = self.connections[handle.0].as_mut().expect("a touched connection exists");
+        self.packets += connection.transmit(now, &mut self.endpoint, handle);
+        self.unsent_bytes -= connection.counted_bytes;
+        connection.counted_bytes = connection.unsent_bytes();
+        self.unsent_bytes += connection.counted_bytes;
+
+        if connection.is_gone() {
+            self.timers.remove(&(connection.armed, handle));
+            self.connections[handle.0] = None;
+            self.close_unused_sockets();
+            return false;
+        }
+        let wanted = connection.deadline().map(|at| Time(at.0.next_multiple_of(TIMER_GRID.0)));
+        if let Some(at) = wanted.filter(|&at| at < connection.armed) {
+            self.timers.remove(&(connection.armed, handle));
+            connection.armed = at;
+            self.timers.insert((at, handle));
+        }
+        connection.touched = connection.has_failed();
+        connection.touched
+    }
+
+    fn close_unused_sockets(&mut self) {
+        let dialling = usize::from(self.listens)..;
+        self.sockets.extract_if(dialling, |socket| Rc::strong_count(socket) == 1).for_each(drop);
+    }
+
+    fn drop_slowest_reader(&mut self) {
+        let counted = |&index: &usize| self.connections[index].as_ref().map(|it| it.counted_bytes);
+        let slowest = (0..self.connections.len()).max_by_key(counted);
+        let connection = self.touch(ConnectionHandle(slowest.expect("some connection has bytes")));
+        connection.fail(STOPPED_READING.into());
+        let freed = std::mem::take(&mut connection.counted_bytes);
+        self.unsent_bytes -= freed;
     }
 
     pub(crate) fn deadline(&self) -> Option<Time> {
-        if self.deferred.is_empty() && !self.has_unwatched {
+        if self.deferred.is_empty() && self.touched.is_empty() && !self.has_unwatched {
             self.timers.first().map(|&(at, _)| at)
         } else {
             Some(Time::ZERO)
         }
     }
 
+    /// Starts to close every connection. That takes further turns, until [`Transport::is_finished`].
     pub(crate) fn close_all(&mut self, now: Time) {
         for peer in self.handles.iter().map(|(peer, _)| peer).collect::<Vec<_>>() {
             self.execute(now, Command::Close(peer, GOODBYE.into()));
         }
-        self.transmit(now);
+    }
+
+    /// Whether every connection is closed, and there is no peer left to tell.
+    pub(crate) fn is_finished(&self) -> bool {
+        self.connections.iter().flatten().all(|connection| connection.is_finished())
     }
 }

@@ -4,7 +4,7 @@ mod rig;
 
 use spadger_link::Event;
 use spadger_protocol::codec::Frame;
-use spadger_protocol::{FromClient, Member, NodeId, Peer, Profile, Role, Span, ToWorker};
+use spadger_protocol::{FromClient, Member, NodeId, Peer, Profile, Role, Span, Time, ToWorker};
 
 use self::rig::Rig;
 
@@ -110,4 +110,15 @@ fn what_is_sent_before_hanging_up_goes_ahead_of_the_close() {
     rig.node.machine().to_hang_up = Some(peer);
     rig.turn();
     rig.page.check("hanging_up");
+}
+
+#[test]
+fn no_host_can_take_every_place_in_the_handshake() {
+    let mut rig = Rig::new(Role::scheduler(FIRST.into()), &[]);
+    let mut accepts = |from: String| rig.node.accept(Time::ZERO, from.parse().unwrap()).is_some();
+    let taken = (0..3000).filter(|index| accepts(format!("[2001:db8::{index:x}]:5000"))).count();
+    assert_eq!(taken, 1536);
+    let taken = (0..3000).filter(|port| accepts(format!("192.0.2.9:{port}"))).count();
+    assert_eq!(taken, 8);
+    assert!(accepts("192.0.2.10:5000".into()));
 }

@@ -1,23 +1,44 @@
 //! One QUIC connection, with a long-lived stream in each direction for each channel.
+//!
+//! It outlasts an outage of any length: while anything is unacknowledged it sends a packet at least
+//! every [`PROBE_INTERVAL`], whatever its congestion window. The first to arrive after the outage
+//! is acknowledged, which shows QUIC what was lost.
+//!
+//! It closes in two steps, since QUIC retransmits nothing once it has sent `CONNECTION_CLOSE`.
+//! First it waits, briefly, until what was queued is acknowledged, the control channel first.
+//! Then it sends the close, and repeats it in answer to any packet, until the peer confirms it.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::io;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use quinn_proto::{
-    ConnectionError, ConnectionEvent, ConnectionHandle, Dir, Endpoint, ReadError, StreamEvent,
-    StreamId, VarInt, WriteError,
+    ConnectionEvent, ConnectionHandle, Dir, Endpoint, ReadError, StreamEvent, StreamId, VarInt,
+    WriteError,
 };
 use rustls::pki_types::CertificateDer;
-use spadger_link::{Event, Node};
+use spadger_link::Event;
 use spadger_protocol::codec::Channel;
-use spadger_protocol::{Machine, Peer, Time};
+use spadger_protocol::{Peer, Span, Time, earliest};
 
-use super::socket::Socket;
+use super::cause::describe;
+use super::congestion;
+use super::link::Link;
+use super::round_trip::RoundTrip;
+use super::socket::{self, Socket};
 use crate::{clock, key};
 
-/// Bytes that may wait for a peer to read them. Credit and windows keep an honest peer far below.
-const MAX_UNSENT: usize = 1 << 30;
+/// The longest wait between probes, beyond two round trips. QUIC's own doubles for as long as an
+/// outage lasts. Shorter recovers sooner, and sends more packets to a peer that is gone.
+const PROBE_INTERVAL: Span = Span::millis(250);
+/// After this many unanswered pings, a peer gives way to others when the socket is short of room.
+const PINGS_OF_A_SILENT_PEER: u32 = 4;
+/// How long a close waits for acknowledgements: this beyond three round trips, up to `MAX_FLUSH`.
+const MIN_FLUSH: Span = Span::millis(100);
+pub(super) const MAX_FLUSH: Span = Span::secs(1);
+pub(super) const STOPPED_READING: &str = "it has stopped reading";
 
 thread_local! {
     static PACKETS: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
@@ -25,19 +46,40 @@ thread_local! {
 
 pub(super) struct Connection {
     quic: quinn_proto::Connection,
-    /// Its name to the node, until one of them closes it.
-    peer: Option<Peer>,
-    pub(super) socket: usize,
+    socket: Rc<Socket>,
+    state: State,
     pub(super) touched: bool,
     /// When its entry in the transport's timers rings.
     pub(super) armed: Time,
+    /// Its part of the transport's count of unsent bytes.
+    pub(super) counted_bytes: usize,
     heard: bool,
+    round_trip: RoundTrip,
+    /// When to ping, if nothing else is sent and something is still unacknowledged.
+    probe_at: Time,
+    ping_wanted: bool,
+    unanswered_pings: u32,
     /// By channel. Streams open in the order of the channels.
     incoming: [Option<StreamId>; 2],
     outgoing: [Outgoing; 2],
     /// The bytes in all `outgoing` queues.
     unsent_bytes: usize,
-    stream_stopped: bool,
+}
+
+enum State {
+    /// The node knows it by this name.
+    Open(Peer),
+    /// It can send no more, and the node has yet to be told.
+    Failed {
+        peer: Peer,
+        cause: String,
+    },
+    /// The node has closed it, and what was queued is still on its way.
+    Flushing {
+        cause: String,
+        until: Time,
+    },
+    Closed,
 }
 
 #[derive(Default)]
@@ -48,37 +90,77 @@ struct Outgoing {
 }
 
 impl Connection {
-    pub(super) fn new(quic: quinn_proto::Connection, peer: Peer, socket: usize) -> Self {
+    pub(super) fn new(quic: quinn_proto::Connection, peer: Peer, socket: Rc<Socket>) -> Self {
         Self {
             quic,
-            peer: Some(peer),
             socket,
+            state: State::Open(peer),
             touched: false,
             armed: Time::NEVER,
+            counted_bytes: 0,
             heard: false,
+            round_trip: RoundTrip::new(),
+            probe_at: Time::NEVER,
+            ping_wanted: false,
+            unanswered_pings: 0,
             incoming: [None; 2],
             outgoing: Default::default(),
             unsent_bytes: 0,
-            stream_stopped: false,
         }
     }
 
     pub(super) fn take_in(&mut self, event: ConnectionEvent) {
         self.heard = true;
+        self.unanswered_pings = 0;
         self.quic.handle_event(event);
     }
 
     pub(super) fn ring(&mut self, now: Time) {
         self.armed = Time::NEVER;
         self.quic.handle_timeout(clock::to_instant(now));
+        if self.probe_at <= now {
+            self.probe_at = Time::NEVER;
+            if !self.is_idle() && !self.quic.is_closed() {
+                self.ping();
+            }
+        }
     }
 
     pub(super) fn deadline(&mut self) -> Option<Time> {
-        self.quic.poll_timeout().map(clock::from_instant)
+        let quic = self.quic.poll_timeout().map(|at| clock::from_instant(at).min(self.probe_at));
+        match self.state {
+            State::Flushing { until, .. } => earliest(quic, Some(until)),
+            _ => quic,
+        }
+    }
+
+    /// Whether all that was sent is acknowledged. With no idle timeout, QUIC then has no timer.
+    fn is_idle(&mut self) -> bool {
+        self.quic.poll_timeout().is_none()
+    }
+
+    pub(super) fn is_handshaking(&self) -> bool {
+        self.quic.is_handshaking()
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        matches!(self.state, State::Failed { .. })
+    }
+
+    /// Whether the peer knows that it is closed, or there is no more hope of telling it.
+    pub(super) fn is_finished(&self) -> bool {
+        let stats = self.quic.stats();
+        let was_answered = stats.udp_rx.datagrams > 0;
+        let is_confirmed = stats.frame_rx.connection_close > 0;
+        matches!(self.state, State::Closed) && (is_confirmed || !was_answered || self.is_gone())
     }
 
     pub(super) fn is_gone(&self) -> bool {
-        self.peer.is_none() && self.quic.is_drained()
+        matches!(self.state, State::Closed) && self.quic.is_drained()
+    }
+
+    pub(super) fn unsent_bytes(&self) -> usize {
+        self.unsent_bytes
     }
 
     #[inline]
@@ -89,41 +171,61 @@ impl Connection {
 
     pub(super) fn ping(&mut self) {
         self.quic.ping();
+        self.ping_wanted = true;
+        self.unanswered_pings = self.unanswered_pings.saturating_add(1);
     }
 
-    pub(super) fn close(&mut self, now: Time, cause: &str) {
-        self.peer = None;
-        self.outgoing = Default::default();
+    /// Closes it once what is queued has had its chance. No more is reported of it.
+    pub(super) fn close(&mut self, now: Time, cause: String) {
+        let wait = if self.quic.is_handshaking() {
+            Span::ZERO
+        } else {
+            (MIN_FLUSH + self.round_trip.get() * 3).min(MAX_FLUSH)
+        };
+        self.state = State::Flushing { cause, until: now + wait };
+    }
+
+    /// Drops what is queued. The next [`Connection::report`] closes it, unless it is closing already.
+    pub(super) fn fail(&mut self, cause: String) {
+        self.drop_unsent();
+        if let State::Open(peer) = self.state {
+            self.state = State::Failed { peer, cause };
+        }
+    }
+
+    fn close_now(&mut self, now: Time, cause: String) {
+        self.state = State::Closed;
+        self.drop_unsent();
+        self.quic.close(clock::to_instant(now), VarInt::from_u32(0), cause.into());
+    }
+
+    fn drop_unsent(&mut self) {
+        for outgoing in &mut self.outgoing {
+            outgoing.queue = VecDeque::new();
+        }
         self.unsent_bytes = 0;
-        self.quic.close(
-            clock::to_instant(now),
-            VarInt::from_u32(0),
-            Bytes::copy_from_slice(cause.as_bytes()),
-        );
     }
 
     /// Tells the node what has arrived. If the connection has ended, returns its peer and the cause.
-    pub(super) fn report<M: Machine>(
-        &mut self,
-        now: Time,
-        node: &mut Node<M>,
-    ) -> Option<(Peer, String)> {
-        let peer = self.peer?;
-        let cause = self.read(now, peer, node).err()?;
-        self.close(now, &cause);
+    pub(super) fn report(&mut self, now: Time, node: &mut impl Link) -> Option<(Peer, String)> {
+        let (peer, cause) = match self.state {
+            State::Open(peer) => (peer, self.read(now, peer, node).err()?),
+            State::Failed { peer, ref cause } => (peer, cause.clone()),
+            State::Flushing { .. } | State::Closed => return None,
+        };
+        self.close_now(now, cause.clone());
         Some((peer, cause))
     }
 
-    fn read<M: Machine>(
-        &mut self,
-        now: Time,
-        peer: Peer,
-        node: &mut Node<M>,
-    ) -> Result<(), String> {
+    fn read(&mut self, now: Time, peer: Peer, node: &mut impl Link) -> Result<(), String> {
         if std::mem::take(&mut self.heard) {
-            node.handle(now, Event::Heard(peer, self.quic.rtt().into()));
+            if !self.round_trip.accept(self.quic.rtt().into()) {
+                self.quic.path_changed(clock::to_instant(now));
+            }
+            node.handle(now, Event::Heard(peer, self.round_trip.get()));
         }
-        let (mut readable, mut lost) = (false, None);
+        let mut readable = false;
+        let mut lost = None;
         while let Some(event) = self.quic.poll() {
             match event {
                 quinn_proto::Event::Connected => {
@@ -147,19 +249,11 @@ impl Connection {
         if readable {
             self.read_streams(now, peer, node)?;
         }
-        if self.stream_stopped || self.unsent_bytes > MAX_UNSENT {
-            return Err("it has stopped reading".into());
-        }
         lost.map_or(Ok(()), Err)
     }
 
     /// Passes on all that has arrived, as far as the node wants it.
-    fn read_streams<M: Machine>(
-        &mut self,
-        now: Time,
-        peer: Peer,
-        node: &mut Node<M>,
-    ) -> Result<(), String> {
+    fn read_streams(&mut self, now: Time, peer: Peer, node: &mut impl Link) -> Result<(), String> {
         while let Some(id) = self.quic.streams().accept(Dir::Uni) {
             self.incoming[id.index() as usize] = Some(id);
         }
@@ -178,12 +272,12 @@ impl Connection {
     }
 
     /// Returns whether it read anything.
-    fn read_stream<M: Machine>(
+    fn read_stream(
         &mut self,
         now: Time,
         peer: Peer,
         channel: Channel,
-        node: &mut Node<M>,
+        node: &mut impl Link,
     ) -> Result<bool, String> {
         const ENDED: &str = "its stream has ended";
         let Some(id) = self.incoming[channel as usize] else { return Ok(false) };
@@ -205,7 +299,6 @@ impl Connection {
     pub(super) fn transmit(
         &mut self,
         now: Time,
-        socket: &Socket,
         endpoint: &mut Endpoint,
         handle: ConnectionHandle,
     ) -> u64 {
@@ -215,16 +308,62 @@ impl Connection {
             }
         }
         self.write();
-        let (now, segments) = (clock::to_instant(now), socket.segments(self.quic.current_mtu()));
-        PACKETS.with_borrow_mut(|packets| {
+        let mut sent = self.send(now);
+        if let State::Flushing { ref cause, until } = self.state {
+            let cause = cause.clone();
+            let is_flushed = self.unsent_bytes == 0 && self.is_idle();
+            if is_flushed || now >= until || self.quic.is_closed() {
+                self.close_now(now, cause);
+                sent += self.send(now);
+            }
+        }
+        sent
+    }
+
+    fn send(&mut self, now: Time) -> u64 {
+        let instant = clock::to_instant(now);
+        let segments = self.socket.segments(self.quic.current_mtu());
+        let is_urgent = std::mem::take(&mut self.ping_wanted) || self.quic.is_closed();
+        let sent = PACKETS.with_borrow_mut(|packets| {
             let mut sent = 0;
-            while let Some(transmit) = self.quic.poll_transmit(now, segments, packets) {
-                sent += socket.send(&transmit, packets);
+            while let Some(transmit) = self.quic.poll_transmit(instant, segments, packets) {
+                sent += self.put_on_wire(&transmit, packets);
                 packets.clear();
             }
             packets.clear();
+            if is_urgent && sent == 0 {
+                let transmit = congestion::exempt(|| self.quic.poll_transmit(instant, 1, packets));
+                sent = transmit.map_or(0, |transmit| self.put_on_wire(&transmit, packets));
+                packets.clear();
+            }
             sent
-        })
+        });
+        if sent > 0 {
+            self.probe_at = now + PROBE_INTERVAL + self.round_trip.get() * 2;
+        }
+        sent
+    }
+
+    /// Returns how many datagrams QUIC now takes for sent. It resends those that did not leave.
+    #[inline]
+    fn put_on_wire(&mut self, transmit: &quinn_proto::Transmit, packets: &[u8]) -> u64 {
+        let gives_way =
+            self.unanswered_pings > PINGS_OF_A_SILENT_PEER && self.socket.is_half_full();
+        if !gives_way && let Err(error) = self.socket.send(transmit, packets) {
+            self.send_failed(&error);
+        }
+        socket::datagrams(transmit)
+    }
+
+    /// A dial fails at once. To a connection that is up, it is an outage like any other.
+    #[cold]
+    fn send_failed(&mut self, error: &io::Error) {
+        let is_dialling = self.quic.is_handshaking() && self.quic.side().is_client();
+        if is_dialling && error.kind() != io::ErrorKind::WouldBlock {
+            self.fail(format!("this host cannot send there: {error}"));
+        } else if let State::Open(_) = self.state {
+            self.socket.warn(self.quic.remote_address(), error);
+        }
     }
 
     /// Moves queued bytes into the streams, as far as flow control lets it.
@@ -249,27 +388,9 @@ impl Connection {
                 }
                 Err(WriteError::Blocked) => {}
                 Err(WriteError::Stopped(_) | WriteError::ClosedStream) => {
-                    self.stream_stopped = true;
+                    return self.fail(STOPPED_READING.into());
                 }
             }
         }
-    }
-}
-
-fn describe(error: &ConnectionError) -> String {
-    // QUIC carries TLS alerts as these codes. All that can go wrong here is a certificate.
-    let is_tls_alert = |code| (0x100..0x200).contains(&u64::from(code));
-    match error {
-        ConnectionError::TransportError(error) if is_tls_alert(error.code) => {
-            "it does not hold this fleet's key".into()
-        }
-        ConnectionError::ConnectionClosed(close) if is_tls_alert(close.error_code) => {
-            "it does not accept this key".into()
-        }
-        ConnectionError::ApplicationClosed(close) => {
-            String::from_utf8_lossy(&close.reason).replace(char::is_control, " ")
-        }
-        ConnectionError::Reset => "it has restarted, or has closed the connection".into(),
-        other => other.to_string(),
     }
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lc_rs::hmac;
-use quinn_proto::congestion::CubicConfig;
 use quinn_proto::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn_proto::{
     AckFrequencyConfig, ClientConfig, Endpoint, EndpointConfig, HashedConnectionIdGenerator,
@@ -18,8 +17,9 @@ use rustls::server::WebPkiClientVerifier;
 use spadger_protocol::Tenant;
 use spadger_protocol::codec::Channel;
 
+use super::{congestion, round_trip};
 use crate::key::{Credentials, FLEET_NAME};
-use crate::{Key, KeyError, entropy};
+use crate::{Key, KeyError, entropy, system};
 
 const ALPN: &[u8] = b"spadger";
 /// The largest packet on loopback. Above 9,000 bytes, segmentation offload breaks down.
@@ -27,6 +27,9 @@ const LOOPBACK_MTU: u16 = 6000;
 const INITIAL_MTU: u16 = 1200;
 /// Bytes that a peer may send ahead of what has been read.
 const STREAM_WINDOW: u32 = 4 << 20;
+/// Bytes that QUIC holds until they are acknowledged. It has a window for each channel, and the
+/// connection has no flow control of its own, so work never takes the room that control needs.
+const SEND_WINDOW: u64 = Channel::ALL.len() as u64 * STREAM_WINDOW as u64;
 
 /// A key, made ready for connections. Clones share it.
 #[derive(Clone)]
@@ -105,11 +108,8 @@ impl Network {
     pub(super) fn endpoint(&self, listens_on: Option<SocketAddr>) -> Endpoint {
         let mut config = EndpointConfig::default();
         if let Some(address) = listens_on {
-            // With the same keys as its last life, a restarted scheduler can reset that life's
-            // connections at once. Otherwise its peers would have to time out.
-            let derive = |purpose: &str| {
-                hmac::sign(&self.0.secret, format!("{purpose} {address}").as_bytes())
-            };
+            let host = system::host_identity();
+            let derive = |purpose| self.listeners_secret(purpose, &host, address);
             let id_key = u64::from_le_bytes(
                 *derive("connection id").as_ref().first_chunk().expect("a tag has 32 bytes"),
             );
@@ -125,6 +125,20 @@ impl Network {
             true,
             None,
         )
+    }
+
+    /// A secret that is the same in each life of a scheduler, so that after a restart it can reset
+    /// its old connections at once. Its peers would otherwise have to time out.
+    ///
+    /// No two schedulers may share it, though many listen on `[::]:7400`. Either would give away
+    /// the tokens that reset the other's connections (RFC 9000, section 21.11).
+    pub(super) fn listeners_secret(
+        &self,
+        purpose: &str,
+        host: &[u8],
+        address: SocketAddr,
+    ) -> hmac::Tag {
+        hmac::sign(&self.0.secret, &[format!("{purpose} {address} ").as_bytes(), host].concat())
     }
 
     /// How to dial `remote`, and the name that its certificate must have.
@@ -154,8 +168,7 @@ fn transport(loopback: bool, offload: bool) -> TransportConfig {
     acks.max_ack_delay(Some(Duration::from_millis(1))).ack_eliciting_threshold(VarInt::from_u32(8));
 
     // A link is quiet until a burst, so the window cannot be left to grow with use.
-    let mut congestion = CubicConfig::default();
-    congestion.initial_window(if loopback { 1 << 20 } else { 128 << 10 });
+    let congestion = congestion::Factory::new(if loopback { 1 << 20 } else { 128 << 10 });
 
     let mut mtu = MtuDiscoveryConfig::default();
     if loopback {
@@ -168,11 +181,11 @@ fn transport(loopback: bool, offload: bool) -> TransportConfig {
         .max_concurrent_bidi_streams(VarInt::from_u32(0))
         .max_concurrent_uni_streams(VarInt::from_u32(Channel::ALL.len() as u32))
         .stream_receive_window(STREAM_WINDOW.into())
+        .send_window(SEND_WINDOW)
         .datagram_receive_buffer_size(None)
         // The link layer decides when a peer is gone.
         .max_idle_timeout(None)
-        // The default of 333 ms would make one lost handshake packet cost a second.
-        .initial_rtt(Duration::from_millis(10))
+        .initial_rtt(round_trip::INITIAL.into())
         .ack_frequency_config(Some(acks))
         .congestion_controller_factory(Arc::new(congestion))
         .mtu_discovery_config(Some(mtu))

@@ -1,6 +1,6 @@
 //! UDP sockets, with large buffers and batched system calls.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io::{self, IoSliceMut};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::os::fd::OwnedFd;
@@ -70,6 +70,8 @@ pub(super) struct Socket {
     io: AsyncFd<OwnedFd>,
     state: UdpSocketState,
     bound_to: IpAddr,
+    /// The last kind of failure to send that the user was warned of.
+    warned_of: Cell<Option<io::ErrorKind>>,
 }
 
 pub(super) struct Datagram {
@@ -83,16 +85,39 @@ impl Socket {
     pub(super) fn listening(listener: Listener) -> io::Result<Self> {
         let state = UdpSocketState::new((&listener.socket).into())?;
         let io = crate::readable::watch(listener.socket.into())?;
-        Ok(Self { io, state, bound_to: listener.address.ip() })
+        Ok(Self { io, state, bound_to: listener.address.ip(), warned_of: Cell::new(None) })
     }
 
-    /// A socket that [`Socket::reaches`] `remote`.
+    /// A socket to dial `remote` from.
     pub(super) fn dialling(remote: SocketAddr) -> io::Result<Self> {
         Self::listening(Listener::bind((source_for(remote), 0).into())?)
     }
 
-    pub(super) fn reaches(&self, remote: SocketAddr) -> bool {
-        self.bound_to == source_for(remote)
+    /// Whether a further dial, to `remote`, may use this socket too.
+    ///
+    /// Linux charges a socket for the packets that wait for a neighbour's address to resolve, so a
+    /// few dead hosts would fill its buffer and silence the live ones. Loopback has no neighbours.
+    pub(super) fn can_share_with(&self, remote: SocketAddr) -> bool {
+        remote.ip().is_loopback() && self.bound_to == source_for(remote)
+    }
+
+    /// Whether packets that have yet to leave this host take half of the send buffer.
+    #[cfg(target_os = "linux")]
+    #[allow(unsafe_code, reason = "neither std, socket2 nor rustix has SIOCOUTQ")]
+    pub(super) fn is_half_full(&self) -> bool {
+        use std::os::fd::AsRawFd;
+
+        let mut queued: libc::c_int = 0;
+        // SAFETY: the descriptor is open, and this request writes one `int` through the pointer.
+        let result = unsafe { libc::ioctl(self.io.as_raw_fd(), libc::TIOCOUTQ, &raw mut queued) };
+        let size = socket2::SockRef::from(self.io.get_ref()).send_buffer_size();
+        result == 0 && size.is_ok_and(|size| queued as usize > size / 2)
+    }
+
+    /// Other systems do not hold packets against the socket that sent them.
+    #[cfg(not(target_os = "linux"))]
+    pub(super) fn is_half_full(&self) -> bool {
+        false
     }
 
     /// How many packets of `mtu` bytes one system call can send.
@@ -139,8 +164,7 @@ impl Socket {
         Ok(count)
     }
 
-    /// Sends packets, and returns how many. One that the system refuses is lost, and QUIC resends it.
-    pub(super) fn send(&self, transmit: &quinn_proto::Transmit, buffer: &[u8]) -> u64 {
+    pub(super) fn send(&self, transmit: &quinn_proto::Transmit, buffer: &[u8]) -> io::Result<()> {
         let packets = quinn_udp::Transmit {
             destination: transmit.destination,
             ecn: transmit.ecn.and_then(|ecn| quinn_udp::EcnCodepoint::from_bits(ecn as u8)),
@@ -148,9 +172,30 @@ impl Socket {
             segment_size: transmit.segment_size,
             src_ip: transmit.src_ip,
         };
-        let _ = self.state.try_send(self.io.get_ref().into(), &packets);
-        transmit.segment_size.map_or(1, |size| transmit.size.div_ceil(size)) as u64
+        match self.state.try_send(self.io.get_ref().into(), &packets) {
+            // A probe for a larger MTU has found the limit.
+            Err(error) if error.raw_os_error() == Some(libc::EMSGSIZE) => Ok(()),
+            result => result,
+        }
     }
+
+    /// Tells the user that a packet could not be sent, unless the last warning said the same.
+    pub(super) fn warn(&self, remote: SocketAddr, error: &io::Error) {
+        if self.warned_of.replace(Some(error.kind())) == Some(error.kind()) {
+            return;
+        }
+        match error.kind() {
+            io::ErrorKind::WouldBlock => tracing::warn!(
+                "packets to {remote} are being dropped: the socket's send buffer is full"
+            ),
+            _ => tracing::warn!("packets to {remote} cannot be sent: {error}"),
+        }
+    }
+}
+
+/// How many datagrams `transmit` is cut into.
+pub(super) fn datagrams(transmit: &quinn_proto::Transmit) -> u64 {
+    transmit.segment_size.map_or(1, |size| transmit.size.div_ceil(size)) as u64
 }
 
 /// A socket that only dials loopback stays off the network.
