@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Fetches NATS, GNU parallel and Dask into the build folder, and runs benchmarks beside them.
+# Fetches NATS, GNU parallel and Dask into the build folder, builds the first release there, and
+# runs benchmarks beside them.
 # It needs Debian or Ubuntu with package lists and python3-venv, and no root.
 # Usage: benches/peers.sh [BENCHMARK]...
 set -euo pipefail
@@ -12,11 +13,15 @@ python3 -m venv "$peers"
 for package in nats-server parallel; do
     (cd "$peers" && apt-get download -qq "$package" && dpkg --extract "$package"_*.deb . && rm "$package"_*.deb)
 done
+if [[ ! -e $peers/bin/spadger-0.1 ]]; then
+    cargo install --quiet --locked --git "file://$PWD" --rev cd3d205 --root "$peers/released" spadger
+    ln -s ../released/bin/spadger "$peers/bin/spadger-0.1"
+fi
 export PATH=$peers/bin:$peers/usr/bin:$peers/usr/sbin:$PATH
 
 echo "$(nproc) cores:$(sed -n '/^model name/{s/.*://p;q}' /proc/cpuinfo)"
 for peer in nats-server dask parallel xargs; do
     "$peer" --version | sed -n 1p
 done
-(($#)) || set -- speed tails soak scale roles commands handlers
+(($#)) || set -- speed tails efficiency cliffs soak scale roles commands handlers
 exec cargo bench --locked --package spadger --bench fleet -- "$@"

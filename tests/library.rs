@@ -77,6 +77,26 @@ async fn an_error_a_panic_or_a_hang_fails_one_task_whether_or_not_calls_have_pro
     assert_eq!((outcome.status(), outcome.attempts()), (Status::TimedOut, 3));
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn an_async_handler_that_blocks_leaves_its_worker_serving() {
+    let gate = Arc::new(std::sync::Barrier::new(2));
+    let block = move |input: Bytes| {
+        // A call that is quick at first gives no sign of what a later one does.
+        if !input.is_empty() {
+            gate.wait();
+        }
+        async { Ok::<_, String>(input) }
+    };
+    let opener = block.clone();
+    let open = move |input| opener(input).now_or_never().unwrap();
+    let client = connect([echoer().handler("block", block).blocking_handler("open", open)]).await;
+    assert_eq!(client.submit(Job::handler("block"), [""; 1000]).count().await, 1000);
+    let mut blocked = client.submit(Job::handler("block"), ["blocked"]);
+    let mut opened = client.submit(Job::handler("open"), ["opened"]);
+    let (blocked, opened) = tokio::join!(blocked.next(), opened.next());
+    assert_eq!([blocked, opened].map(|one| text(one.unwrap())), ["blocked", "opened"]);
+}
+
 #[tokio::test]
 async fn no_more_tasks_are_drawn_or_sent_than_may_be_in_flight() {
     let (client, drawn) = (connect([echoer()]).await, Arc::new(AtomicU64::new(0)));

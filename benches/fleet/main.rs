@@ -15,14 +15,17 @@ mod scenarios;
 mod speed;
 #[path = "../../tests/cli/support.rs"]
 mod support;
+mod timed;
 mod up;
 mod watching;
 
 use std::process::ExitCode;
 
-const BENCHMARKS: [(&str, fn()); 17] = [
+const BENCHMARKS: [(&str, fn()); 19] = [
     ("speed", speed::beside_nats),
     ("tails", speed::tails),
+    ("efficiency", timed::efficiency),
+    ("cliffs", timed::cliffs),
     ("soak", footprint::soak),
     ("scale", footprint::scale),
     ("roles", footprint::roles),
@@ -42,6 +45,16 @@ const BENCHMARKS: [(&str, fn()); 17] = [
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
+    // Some benchmarks start this program again, as a process of their fleet.
+    match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["--worker", addresses, key] => timed::serve(addresses, key),
+        ["--responder", address] => nats::serve(address),
+        _ => return run(&arguments),
+    }
+    ExitCode::SUCCESS
+}
+
+fn run(arguments: &[String]) -> ExitCode {
     if !arguments.iter().any(|argument| argument == "--bench") {
         eprintln!("these take minutes, and only `cargo bench` runs them");
         return ExitCode::SUCCESS;

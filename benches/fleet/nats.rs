@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use async_nats::{Client, Error, Subject, Subscriber};
 use futures_util::StreamExt;
 use rand::RngExt;
+use tokio::runtime;
 
 use crate::Samples;
 use crate::support::Process;
@@ -23,14 +24,43 @@ struct Group {
     client: Client,
     inbox: Subject,
     replies: Subscriber,
-    _server: Process,
+    _processes: Vec<Process>,
 }
 
-/// Keeps `in_flight` empty requests going to eight responders, with `pause` between a reply and
-/// the next request. Gives the microseconds from each reply's latest request.
-#[tokio::main]
-pub(crate) async fn closed_loop(in_flight: usize, pause: Duration, measured: Duration) -> Samples {
-    let Group { client, inbox, replies, .. } = &mut Group::start(8, Duration::ZERO).await.unwrap();
+/// Where a group's responders run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Responders {
+    /// So many, in the requester's process.
+    Tasks(u32),
+    /// So many processes of one thread.
+    Processes(u32),
+}
+
+/// Keeps `in_flight` empty requests going, with `pause` between a reply and the next request. Gives
+/// the microseconds from each reply's latest request.
+pub(crate) fn closed_loop(
+    responders: Responders,
+    in_flight: usize,
+    pause: Duration,
+    measured: Duration,
+) -> Samples {
+    let mut runtime = match responders {
+        Responders::Tasks(_) => runtime::Builder::new_multi_thread(),
+        Responders::Processes(_) => runtime::Builder::new_current_thread(),
+    };
+    runtime.enable_all().build().unwrap().block_on(async {
+        let group = Group::start(responders, Duration::ZERO).await.unwrap();
+        keep_in_flight(group, in_flight, pause, measured).await
+    })
+}
+
+async fn keep_in_flight(
+    mut group: Group,
+    in_flight: usize,
+    pause: Duration,
+    measured: Duration,
+) -> Samples {
+    let Group { client, inbox, replies, .. } = &mut group;
     let request = || client.publish_with_reply(SUBJECT, inbox.clone(), Default::default());
     for _ in 0..in_flight {
         request().await.unwrap();
@@ -66,7 +96,7 @@ pub(crate) async fn open_loop(
     let arrivals = std::iter::successors(Some(Duration::ZERO), |&due| Some(due + gap()));
     let arrivals: Vec<_> = arrivals.take_while(|&due| due < WARMUP + measured).collect();
 
-    let mut group = Group::start(responders, task).await.unwrap();
+    let mut group = Group::start(Responders::Tasks(responders), task).await.unwrap();
     let (client, inbox, dues) = (group.client.clone(), group.inbox.clone(), arrivals.clone());
     let (began, runtime) = (Instant::now(), tokio::runtime::Handle::current());
     tokio::task::spawn_blocking(move || {
@@ -89,7 +119,7 @@ pub(crate) async fn open_loop(
 }
 
 impl Group {
-    async fn start(responders: u32, task: Duration) -> Result<Self, Error> {
+    async fn start(responders: Responders, task: Duration) -> Result<Self, Error> {
         let mut server = Process::spawn(Command::new("nats-server").args([
             "--addr",
             "127.0.0.1",
@@ -98,17 +128,45 @@ impl Group {
         ]));
         let log = server.log_until("Listening for client connections on");
         let address = log.last().and_then(|line| line.rsplit(' ').next()).ok_or("no address")?;
-        for _ in 0..responders {
-            let client = async_nats::connect(address).await?;
-            let requests = client.queue_subscribe(SUBJECT, "workers".into()).await?;
-            client.flush().await?;
-            tokio::spawn(respond(client, requests, task));
+        let mut processes = Vec::new();
+        match responders {
+            Responders::Tasks(count) => {
+                for _ in 0..count {
+                    let (client, requests) = subscribe(address).await?;
+                    tokio::spawn(respond(client, requests, task));
+                }
+            }
+            Responders::Processes(count) => {
+                for _ in 0..count {
+                    let mut command = Command::new(std::env::current_exe()?);
+                    let mut responder = Process::spawn(command.args(["--responder", address]));
+                    responder.lines_until("subscribed");
+                    processes.push(responder);
+                }
+            }
         }
+        processes.push(server);
         let client = async_nats::connect(address).await?;
         let inbox = Subject::from(client.new_inbox());
         let replies = client.subscribe(inbox.clone()).await?;
-        Ok(Self { client, inbox, replies, _server: server })
+        Ok(Self { client, inbox, replies, _processes: processes })
     }
+}
+
+/// A responder's process. It serves until it is killed, or for a minute.
+#[tokio::main(flavor = "current_thread")]
+pub(crate) async fn serve(address: &str) {
+    let (client, requests) = subscribe(address).await.unwrap();
+    println!("subscribed");
+    tokio::spawn(respond(client, requests, Duration::ZERO));
+    tokio::time::sleep(Duration::from_secs(60)).await;
+}
+
+async fn subscribe(address: &str) -> Result<(Client, Subscriber), Error> {
+    let client = async_nats::connect(address).await?;
+    let requests = client.queue_subscribe(SUBJECT, "workers".into()).await?;
+    client.flush().await?;
+    Ok((client, requests))
 }
 
 async fn respond(client: Client, mut requests: Subscriber, task: Duration) -> Result<(), Error> {

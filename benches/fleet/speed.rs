@@ -5,6 +5,7 @@ use std::time::Duration;
 use spadger_report::Table;
 use spadger_report::figures::rate;
 
+use crate::nats::Responders;
 use crate::support::{Home, all_succeeded, figure};
 use crate::up::Up;
 use crate::{Samples, micros, nats};
@@ -16,6 +17,9 @@ const CLOSED: [&str; 3] = [
     "--in-flight 32768",
     "--in-flight 32768 --workers 64 --slots 8",
 ];
+/// NATS's set-ups, and how many requests each keeps in flight. The fastest is the one compared with.
+const PEERS: [(Responders, usize); 2] =
+    [(Responders::Tasks(8), 32_768), (Responders::Processes(2), 32_768)];
 /// One task at a time: back to back, and with the machine asleep in between.
 const IDLE: [(&str, Duration); 2] =
     [("--in-flight 1", Duration::ZERO), ("--rate 200 --arrivals even", Duration::from_millis(4))];
@@ -31,8 +35,9 @@ pub(crate) fn beside_nats() {
     let (mut peer, mut closed, mut apart) = <([Samples; 2], [Samples; 3], Samples)>::default();
     let (home, mut idle) = (Home::new(), <[[Samples; 2]; 2]>::default());
     for _ in 0..ROUNDS {
-        for (samples, in_flight) in peer.iter_mut().zip([1024, 32_768]) {
-            let replies = nats::closed_loop(in_flight, Duration::ZERO, MEASURED).count();
+        for (samples, (responders, in_flight)) in peer.iter_mut().zip(PEERS) {
+            let replies =
+                nats::closed_loop(responders, in_flight, Duration::ZERO, MEASURED).count();
             samples.push(replies as f64 / MEASURED.as_secs_f64());
         }
         for (samples, flags) in closed.iter_mut().zip(CLOSED) {
@@ -42,15 +47,15 @@ pub(crate) fn beside_nats() {
         apart.push(measure(&up.home, &format!("{} {}", CLOSED[0], up.connect), "tasks_per_sec"));
         drop(up);
         for ([theirs, ours], (flags, pause)) in idle.iter_mut().zip(IDLE) {
-            theirs.push(nats::closed_loop(1, pause, MEASURED).median());
+            theirs.push(nats::closed_loop(Responders::Tasks(8), 1, pause, MEASURED).median());
             ours.push(measure(&home, flags, "job_response_us/p50"));
         }
     }
 
     let (mut table, best) = (Table::new(1), peer[0].median().max(peer[1].median()));
     table.row(["", "median (least to most)", "over NATS"]);
-    table.row(["NATS, 1,024 in flight: a second", &peer[0].show(rate)]);
-    table.row(["NATS, 32,768 in flight: a second", &peer[1].show(rate)]);
+    table.row(["NATS, 8 responders in one process: a second", &peer[0].show(rate)]);
+    table.row(["NATS, 2 responder processes: a second", &peer[1].show(rate)]);
     for (samples, flags) in
         closed.iter().zip(CLOSED).chain([(&apart, "The first, with up and --connect")])
     {

@@ -10,7 +10,7 @@ mod preferences;
 use spadger_protocol::{Load, Outbox, Outcome, Peer, PoolId, Rng, Task, Time};
 
 use self::early::Early;
-use self::hints::Hints;
+use self::hints::{Hints, Offer};
 use self::late::Late;
 use crate::batch::{AttachmentKey, Batch};
 use crate::books::Books;
@@ -75,7 +75,7 @@ impl Placement {
 
     pub(crate) fn offer(&mut self, from: Peer, slots: u32, turn: &Turn<'_>) {
         if turn.books.workers().is_eligible(from) {
-            self.hints.offer(from, slots);
+            self.hints.offer(Offer { worker: from, slots, made: Some(turn.now) });
             self.late.wake_classes();
         }
     }
@@ -92,7 +92,8 @@ impl Placement {
 
     pub(crate) fn worker_joined(&mut self, worker: Peer, slots: u32) {
         if self.late.waiting() > 0 {
-            self.hints.offer(worker, slots);
+            // It has not said that they are idle, so they get knocks, as an old offer does.
+            self.hints.offer(Offer { worker, slots, made: None });
             self.late.wake_all();
         }
     }

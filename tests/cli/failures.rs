@@ -119,7 +119,7 @@ fn a_drain_gives_up_at_its_deadline() {
 
 #[test]
 fn a_worker_that_thaws_rejoins_and_its_late_outcomes_count_for_nothing() {
-    let fleet = Daemons::start(2, 2, 8, "");
+    let fleet = Daemons::start(2, 2, 8, "--lost-after 1s");
     let bench = load(&fleet, "");
     fleet.await_running(16);
     fleet.workers[0].signal(Signal::STOP);

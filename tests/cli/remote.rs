@@ -83,7 +83,7 @@ fn output_that_is_streaming_survives_the_death_of_its_scheduler() {
 
 #[test]
 fn a_dead_workers_command_is_lost_and_its_grandchildren_end() {
-    let fleet = Daemons::with_flags(1, 1, "", "--allow-commands");
+    let fleet = Daemons::with_flags(1, 1, "--lost-after 2s", "--allow-commands");
     let run = fleet.start_script(&format!("spadger run {FAMILY} ::: a"));
     await_families(&fleet.home, 1);
     fleet.workers[0].signal(Signal::KILL);

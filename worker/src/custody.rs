@@ -11,6 +11,7 @@ impl<E: Executor> Worker<E> {
     /// Hands an attachment to its new scheduler, and names every task of it that started here.
     pub(crate) fn fence(
         &mut self,
+        now: Time,
         from: Peer,
         attachment: Attachment,
         epoch: u32,
@@ -21,7 +22,7 @@ impl<E: Executor> Worker<E> {
             return;
         }
         if let Some(account) = self.ledger.find(attachment) {
-            self.drop_waiting(account);
+            self.drop_waiting(now, account);
             self.ledger.transfer(account, from);
             let started: Vec<_> =
                 self.slots.ids(account).chain(self.ledger.ended_ids(account)).collect();
@@ -44,6 +45,7 @@ impl<E: Executor> Worker<E> {
     }
 
     pub(crate) fn cancel(&mut self, now: Time, account: AccountKey, mut ids: Vec<TaskId>) {
+        self.unstage(now);
         ids.sort_unstable();
         let is_named = |id| ids.binary_search(&id).is_ok();
         self.slots.cancel(now, account, is_named);
@@ -54,13 +56,13 @@ impl<E: Executor> Worker<E> {
 
     /// Lets the account's running tasks go on, but starts no more: someone else will place those.
     pub(crate) fn orphan(&mut self, now: Time, account: AccountKey) {
-        self.drop_waiting(account);
+        self.drop_waiting(now, account);
         self.ledger.orphan(account, now + self.config.grace);
     }
 
     /// Stops the account's tasks, and drops their outcomes.
     pub(crate) fn abandon(&mut self, now: Time, account: AccountKey) {
-        self.drop_waiting(account);
+        self.drop_waiting(now, account);
         self.slots.cancel(now, account, |_| true);
         self.ledger.abandon(account);
     }
@@ -75,7 +77,8 @@ impl<E: Executor> Worker<E> {
         }
     }
 
-    fn drop_waiting(&mut self, account: AccountKey) {
+    fn drop_waiting(&mut self, now: Time, account: AccountKey) {
+        self.unstage(now);
         let dropped = self.take_waiting(account, |_| true);
         self.ledger.account(account).drop_tasks(dropped.len());
     }

@@ -22,7 +22,7 @@
 use spadger_protocol::{FromWorker, Lead, Outbox, Priority, Probe, Time};
 
 use crate::grants::QueuedGrant;
-use crate::lanes::{Lane, LaneKey, Stage, Turn};
+use crate::lanes::{Lane, LaneKey, Queue, Turn};
 use crate::reservations::Reservations;
 use crate::slots::Quota;
 use crate::{Executor, Worker};
@@ -49,7 +49,7 @@ impl<E: Executor> Worker<E> {
             let claimed = |lane: &Lane| lane.queued() + lane.asked;
             let keep_free = self.lanes.sum(|other| other > key.priority(), claimed);
             let quota = Quota { most_tasks: usize::MAX, keep_free };
-            if self.start(now, key, Stage::Fetched, quota) == Progress::Blocked {
+            if self.start(now, key, Queue::Fetched, quota) == Progress::Blocked {
                 break;
             }
         }
@@ -74,23 +74,23 @@ impl<E: Executor> Worker<E> {
             most_tasks: if turn.is_contested { 1 } else { usize::MAX },
             keep_free: self.lanes.sum(|other| other >= turn.lane.priority(), Lane::admitted),
         };
-        self.start(now, turn.lane, Stage::Pinned, quota)
+        self.start(now, turn.lane, Queue::Pinned, quota)
     }
 
     /// Starts tasks from a lane's oldest grant. If slots run out, it preempts for those that wait.
-    fn start(&mut self, now: Time, key: LaneKey, stage: Stage, quota: Quota) -> Progress {
+    fn start(&mut self, now: Time, key: LaneKey, queue: Queue, quota: Quota) -> Progress {
         let lane = &mut self.lanes[key];
-        let Some(mut grant) = lane.grants(stage).pop() else { return Progress::Blocked };
+        let Some(mut grant) = lane.grants(queue).pop() else { return Progress::Blocked };
         let allowed = grant.tasks.len().min(quota.most_tasks);
         let task_slots = u64::from(grant.class.slots());
         let account = self.ledger.account(grant.account);
         let started = self.slots.start(now, &mut grant, quota, lane, account);
-        lane.grants(stage).put_back(grant);
+        lane.grants(queue).put_back(grant);
         if started == allowed {
             return Progress::Served;
         }
 
-        let waiting = lane.grants(stage).slots();
+        let waiting = lane.grants(queue).slots();
         let preemptible = self.lanes.sum(|other| other < key.priority(), |lane| lane.preemptible);
         if preemptible > 0 {
             let obtainable = self.slots.free() + self.slots.yielding() + preemptible;
@@ -172,9 +172,7 @@ impl<E: Executor> Worker<E> {
     pub(crate) fn next_hand_back(&self) -> Option<(Time, LaneKey)> {
         let preempting = if self.slots.yielding() > 0 { self.lanes.next_fetched() } else { None };
         let lanes = self.lanes.iter().filter(|lane| Some(lane.key) != preempting);
-        lanes
-            .filter_map(|lane| Some((lane.fetched.oldest()? + self.pace.longest_wait(), lane.key)))
-            .min()
+        lanes.filter_map(|lane| Some((lane.fetched.expiry()?, lane.key))).min()
     }
 
     /// How many tasks each scheduler may keep here unasked. Those take no turn, so there are none

@@ -14,8 +14,25 @@ pub trait Executor {
     /// Lets a task send another part of its output. Until then, only its ending may follow one.
     fn resume(&mut self, _ticket: Ticket) {}
 
+    /// Takes a copy of a one-slot task that is next in line, if it can start that by itself.
+    ///
+    /// Staged tasks start in order, each in the slot and with the ticket of a task that ends. That
+    /// one's report [says so](Report::has_successor).
+    fn stage(&mut self, _task: &Task, _class: &Class) -> bool {
+        false
+    }
+
+    /// Drops the staged tasks that have not started.
+    fn unstage(&mut self) {}
+
+    /// Comes before a series of calls of [`Executor::poll`], which give all that has happened so far.
+    fn gather(&mut self) {}
+
     /// The next task that has ended, or that has part of its output to send.
-    fn poll(&mut self, now: Time) -> Option<(Ticket, Ending)>;
+    fn poll(&mut self, now: Time) -> Option<Report>;
+
+    /// Ends a turn. Tasks that were started or staged during it may be held back until now.
+    fn flush(&mut self, _now: Time) {}
 
     /// When a task will end, if the executor knows. Otherwise it must wake the driver itself.
     fn deadline(&self) -> Option<Time>;
@@ -32,6 +49,25 @@ pub enum Start {
     Running,
     /// It is over already.
     Ended(Ending),
+}
+
+/// What a running task has to say.
+#[derive(Debug)]
+pub struct Report {
+    /// The task.
+    pub ticket: Ticket,
+    /// Its ending, or part of its output.
+    pub ending: Ending,
+    /// Whether the oldest staged task has started in its place.
+    pub has_successor: bool,
+}
+
+impl Report {
+    /// The report of a task that has no successor.
+    #[inline]
+    pub fn new(ticket: Ticket, ending: Ending) -> Self {
+        Self { ticket, ending, has_successor: false }
+    }
 }
 
 /// How a task ended.

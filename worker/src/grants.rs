@@ -19,6 +19,8 @@ pub(crate) struct QueuedGrant {
     pub(crate) account: AccountKey,
     pub(crate) class: Class,
     pub(crate) arrived: Time,
+    /// When they are handed back, if they were fetched.
+    pub(crate) expires: Time,
     pub(crate) tasks: VecDeque<Task>,
 }
 
@@ -33,6 +35,28 @@ impl GrantQueue {
     pub(crate) fn oldest(&self) -> Option<Time> {
         // The count is at hand, while the grants are a cache miss away.
         (self.slots > 0).then(|| self.grants[0].arrived)
+    }
+
+    /// When the oldest grant expires.
+    #[inline]
+    pub(crate) fn expiry(&self) -> Option<Time> {
+        (self.slots > 0).then(|| self.grants[0].expires)
+    }
+
+    #[inline]
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &QueuedGrant> {
+        self.grants.iter()
+    }
+
+    /// Drops the oldest task, which has started in its copy's place.
+    #[inline]
+    pub(crate) fn drop_front(&mut self) {
+        let grant = &mut self.grants[0];
+        grant.tasks.pop_front();
+        self.slots -= u64::from(grant.class.slots());
+        if grant.tasks.is_empty() {
+            self.grants.pop_front();
+        }
     }
 
     pub(crate) fn push(&mut self, grant: QueuedGrant) {

@@ -53,8 +53,8 @@ pub(crate) struct Lane {
 }
 
 /// One of a lane's two queues of tasks.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Stage {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Queue {
     Pinned,
     Fetched,
 }
@@ -90,10 +90,10 @@ impl Lane {
     }
 
     #[inline]
-    pub(crate) fn grants(&mut self, stage: Stage) -> &mut GrantQueue {
-        match stage {
-            Stage::Pinned => &mut self.pinned,
-            Stage::Fetched => &mut self.fetched,
+    pub(crate) fn grants(&mut self, queue: Queue) -> &mut GrantQueue {
+        match queue {
+            Queue::Pinned => &mut self.pinned,
+            Queue::Fetched => &mut self.fetched,
         }
     }
 

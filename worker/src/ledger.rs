@@ -149,6 +149,11 @@ impl Ledger {
         account.sent -= count;
     }
 
+    #[inline]
+    pub(crate) fn is_full(&self, key: AccountKey) -> bool {
+        self.accounts[key.0].is_full()
+    }
+
     /// The tasks whose endings are kept.
     pub(crate) fn ended_ids(&self, key: AccountKey) -> impl Iterator<Item = TaskId> {
         let outcomes = self.accounts[key.0].outcomes.iter();
@@ -164,8 +169,10 @@ impl Ledger {
         !self.changed.is_empty()
     }
 
-    /// Sends new outcomes to their custodians, and closes the accounts that owe nothing.
-    pub(crate) fn flush(&mut self, window: u32, out: &mut Outbox) {
+    /// Sends new outcomes to their custodians, and closes the accounts that owe nothing. Returns
+    /// the last scheduler that was sent any.
+    pub(crate) fn flush(&mut self, window: u32, out: &mut Outbox) -> Option<Peer> {
+        let mut sent_to = None;
         while let Some(key) = self.changed.pop() {
             let account = &mut self.accounts[key.0];
             account.changed = false;
@@ -174,12 +181,14 @@ impl Ledger {
                 while account.sent < account.outcomes.len() {
                     let outcomes = account.next_batch();
                     out.send(custodian, FromWorker::Done { attachment, window, outcomes });
+                    sent_to = Some(custodian);
                 }
             }
             if account.tasks == 0 && account.outcomes.is_empty() {
                 self.close(key);
             }
         }
+        sent_to
     }
 
     /// Checks each account against `tasks`, which has a key for each task that waits here or runs.

@@ -10,11 +10,12 @@ mod pace;
 mod reservations;
 mod schedulers;
 mod slots;
+mod staging;
 mod timed;
 mod tombstones;
 mod worker;
 
-pub use executor::{Ending, Executor, Start, Ticket};
+pub use executor::{Ending, Executor, Report, Start, Ticket};
 pub use slots::Counts;
 pub use timed::Timed;
 pub use worker::{Config, Worker};

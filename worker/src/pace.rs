@@ -10,8 +10,17 @@ const PRIOR: f64 = 8.0;
 const MAX_DEPTH: f64 = limits::BATCH as f64;
 /// Asks go out in waves, so a backlog is fetched for this many round trips, and not for one.
 const WAVE_MARGIN: f64 = 1.5;
-/// Round trips that a task may wait for a slot. Handing it back costs about two.
+/// Round trips that a task may wait for a slot, or times its bulk's length. Handing it back costs about two.
 const LONGEST_WAIT: u64 = 4;
+
+/// Tasks up to this long cost about as much to fetch and report, one at a time, as a core can notice.
+const SHORT_TASK: Span = Span::millis(2);
+/// The most work that is fetched in bulk, for each slot. More saves packets; less binds tasks later,
+/// and loses fewer last attempts with the worker.
+const MOST_BULK: Span = Span::millis(8);
+/// A bulk is this share of the reservations that wait here. With two for each task, that is half of
+/// this worker's part of the backlog, so that the rest can still go to whichever worker is free.
+const RESERVATIONS_PER_BULK: u64 = 4;
 
 /// The mean task length, as slot time used over tasks ended.
 ///
@@ -24,9 +33,16 @@ pub(crate) struct Pace {
     busy_nanos: f64,
     ended: f64,
     updated: Time,
+    /// How many tasks to have in hand, while a bulk is being fetched, and otherwise zero.
+    bulk_depth: f64,
+    /// How long the latest bulk takes to run, until it has been used up.
+    bulk_time: Span,
 }
 
 impl Pace {
+    /// The next bulk is fetched when one task is left for this many that have started.
+    pub(crate) const BULK_PER_RESERVE: u64 = 3;
+
     pub(crate) fn new(slots: u32) -> Self {
         Self {
             slots: f64::from(slots),
@@ -34,6 +50,8 @@ impl Pace {
             busy_nanos: 0.0,
             ended: 0.0,
             updated: Time::ZERO,
+            bulk_depth: 0.0,
+            bulk_time: Span::ZERO,
         }
     }
 
@@ -73,14 +91,50 @@ impl Pace {
     /// How many tasks to have in hand or on the way, beyond the slots.
     #[inline]
     pub(crate) fn depth(&self, lead: Lead) -> u32 {
-        let expected = self.slots * self.turnover();
         let depth = match lead {
-            Lead::None => 0.0,
-            Lead::InTime => expected,
-            // Slots free up at random, so add a standard deviation of that count.
-            Lead::Early => WAVE_MARGIN * (expected + expected.sqrt()),
+            Lead::None => return 0,
+            Lead::EarlyIfShort if !self.are_tasks_short() => return 0,
+            Lead::InTime => self.slots * self.turnover(),
+            Lead::Early | Lead::EarlyIfShort => self.early_depth(),
         };
-        depth.min(MAX_DEPTH) as u32
+        depth.max(self.bulk_depth).min(MAX_DEPTH) as u32
+    }
+
+    /// Slots free up at random, so this adds a standard deviation of that count.
+    #[inline]
+    fn early_depth(&self) -> f64 {
+        let expected = self.slots * self.turnover();
+        WAVE_MARGIN * (expected + expected.sqrt())
+    }
+
+    /// Decides whether to fetch in bulk now, given the reservations that wait and the tasks in hand.
+    ///
+    /// A round trip's worth at a time keeps the slots busy, but short tasks then spend the cores on
+    /// packets. So behind a long backlog, a worker takes milliseconds of work at once, and asks again
+    /// only when most of that is gone.
+    #[inline]
+    pub(crate) fn plan_bulk(&mut self, reservations: u64, in_hand: u64) {
+        self.bulk_depth = 0.0;
+        if in_hand == 0 {
+            self.bulk_time = Span::ZERO;
+        }
+        if reservations < RESERVATIONS_PER_BULK || self.mean_task() > SHORT_TASK {
+            return;
+        }
+        let task_nanos = self.mean_task().0.max(1) as f64;
+        let most = (self.slots * MOST_BULK.0 as f64 / task_nanos).min(MAX_DEPTH);
+        let depth = ((reservations / RESERVATIONS_PER_BULK) as f64).min(most);
+        let least = self.early_depth();
+        let reserve = least.max(depth / (Self::BULK_PER_RESERVE + 1) as f64);
+        if self.ended >= MEMORY && depth >= 2.0 * least && in_hand as f64 <= reserve.ceil() {
+            self.bulk_depth = depth;
+            self.bulk_time = Span((depth * task_nanos / self.slots) as u64);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn bulk_time(&self) -> Span {
+        self.bulk_time
     }
 
     /// How many tasks each scheduler may keep here unasked. This is zero unless tasks are shorter
@@ -93,7 +147,17 @@ impl Pace {
 
     /// The mean task length, or a round trip if that is longer.
     pub(crate) fn horizon(&self) -> Span {
-        Span((self.busy_nanos / self.ended.max(1.0)) as u64).max(self.round_trip)
+        self.mean_task().max(self.round_trip)
+    }
+
+    #[inline]
+    fn mean_task(&self) -> Span {
+        Span((self.busy_nanos / self.ended.max(1.0)) as u64)
+    }
+
+    #[inline]
+    fn are_tasks_short(&self) -> bool {
+        self.ended > 0.0 && self.mean_task() <= SHORT_TASK.max(self.round_trip)
     }
 
     /// The least slot time that a task costs: its share of the wait for a grant.
@@ -103,6 +167,6 @@ impl Pace {
 
     /// How long a task may wait here before another worker would have served it better.
     pub(crate) fn longest_wait(&self) -> Span {
-        self.round_trip * LONGEST_WAIT
+        (self.round_trip + self.bulk_time) * LONGEST_WAIT
     }
 }

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 
 use slab::Slab;
 use spadger_protocol::{
-    Class, Endings, Outcome, Priority, Span, Status, TaskId, Time, Waits, earliest,
+    Class, Endings, Outcome, Priority, Span, Status, Task, TaskId, Time, Waits, earliest,
 };
 
 use crate::grants::QueuedGrant;
-use crate::lanes::{Lane, LaneKey, Lanes};
+use crate::lanes::{Lane, LaneKey, Lanes, Queue};
 use crate::ledger::{Account, AccountKey, Ledger};
-use crate::{Ending, Executor, Start, Ticket};
+use crate::{Ending, Executor, Report, Start, Ticket};
 
 #[derive(Debug)]
 pub(crate) struct Slots<E> {
@@ -24,6 +24,7 @@ pub(crate) struct Slots<E> {
     timeouts: BTreeSet<(Time, Ticket)>,
     /// Output that its account was too full for, in order. Its tasks still have their slots.
     stalled: Vec<(Ticket, Ending)>,
+    staged: Option<Staged>,
     /// Tasks that have ended since [`Slots::take_ended`].
     ended: u32,
     least_cost: Span,
@@ -37,6 +38,14 @@ pub struct Counts {
     pub ended: Endings,
     /// How long they waited here for a slot.
     pub waits: Waits,
+}
+
+/// The tasks that the executor has copies of: the first `count` of one queue.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Staged {
+    pub(crate) lane: LaneKey,
+    pub(crate) queue: Queue,
+    pub(crate) count: usize,
 }
 
 /// How far a lane may go in starting tasks.
@@ -70,6 +79,7 @@ impl<E: Executor> Slots<E> {
             running: Slab::new(),
             timeouts: BTreeSet::new(),
             stalled: Vec::new(),
+            staged: None,
             ended: 0,
             least_cost: Span::ZERO,
             counts: None,
@@ -178,32 +188,106 @@ impl<E: Executor> Slots<E> {
     /// Records what the running tasks have to report, and stops those that are out of time.
     pub(crate) fn collect(&mut self, now: Time, ledger: &mut Ledger, lanes: &mut Lanes) {
         for (ticket, ending) in std::mem::take(&mut self.stalled) {
-            self.record(ticket, ending, ledger, lanes);
+            self.record_or_stall(ticket, ending, ledger, lanes);
         }
         // Endings come first, so that a late turn does not time out a task that finished in time.
         self.poll(now, ledger, lanes);
-        if self.time_out(now) {
+        if self.timeouts.first().is_some_and(|&(at, _)| at <= now) {
+            self.unstage(now, ledger, lanes);
+            self.time_out(now);
             self.poll(now, ledger, lanes);
         }
     }
 
     #[inline]
     fn poll(&mut self, now: Time, ledger: &mut Ledger, lanes: &mut Lanes) {
-        while let Some((ticket, ending)) = self.executor.poll(now) {
-            self.record(ticket, ending, ledger, lanes);
+        self.executor.gather();
+        while let Some(Report { ticket, ending, has_successor }) = self.executor.poll(now) {
+            if has_successor {
+                // The executor starts few tasks unseen, so the account is not overfilled by much.
+                self.record(ticket, ending, ledger, lanes);
+                self.succeed(now, ticket, lanes);
+            } else {
+                self.record_or_stall(ticket, ending, ledger, lanes);
+            }
         }
     }
 
-    /// Stops the tasks that are out of time, and returns whether there were any.
-    fn time_out(&mut self, now: Time) -> bool {
-        let before = self.timeouts.len();
+    /// Moves the oldest staged task into the slot that has just been vacated.
+    fn succeed(&mut self, now: Time, ticket: Ticket, lanes: &mut Lanes) {
+        let staged = self.staged.as_mut().expect("only a staged task can be a successor");
+        staged.count -= 1;
+        let Staged { lane: key, queue, count } = *staged;
+        if count == 0 {
+            self.staged = None;
+        }
+        let lane = &mut lanes[key];
+        let grant = lane.grants(queue).iter().next().expect("a staged task is in its queue");
+        let task = Running::new(now, grant.tasks[0].id, grant.account, key, &grant.class);
+        if let Some(counts) = &mut self.counts {
+            counts.waits.record(now - grant.arrived, 1);
+        }
+        lane.grants(queue).drop_front();
+        assert_eq!(self.running.vacant_key(), ticket.0, "a slab reuses the key that it freed last");
+        self.occupy(task, lane);
+    }
+
+    pub(crate) fn staged(&self) -> Option<Staged> {
+        self.staged
+    }
+
+    /// Offers the executor further tasks of one queue, and returns how many of them it took.
+    pub(crate) fn stage<'a>(
+        &mut self,
+        lane: LaneKey,
+        queue: Queue,
+        tasks: impl Iterator<Item = &'a Task>,
+        class: &Class,
+    ) -> usize {
+        let taken = tasks.take_while(|task| self.executor.stage(task, class)).count();
+        if taken > 0 {
+            self.staged.get_or_insert(Staged { lane, queue, count: 0 }).count += taken;
+        }
+        taken
+    }
+
+    /// Takes the staged tasks back, and records those that had started.
+    pub(crate) fn unstage(&mut self, now: Time, ledger: &mut Ledger, lanes: &mut Lanes) {
+        if self.staged.is_some() {
+            self.executor.unstage();
+            self.poll(now, ledger, lanes);
+            self.staged = None;
+        }
+    }
+
+    pub(crate) fn flush(&mut self, now: Time) {
+        self.executor.flush(now);
+    }
+
+    /// Stops the tasks that are out of time.
+    fn time_out(&mut self, now: Time) {
         while let Some(&(_, ticket)) = self.timeouts.first().filter(|&&(at, _)| at <= now) {
             self.timeouts.pop_first();
             self.running[ticket.0].stop(now, ticket, Status::TimedOut, &mut self.executor);
         }
-        self.timeouts.len() < before
     }
 
+    #[inline]
+    fn record_or_stall(
+        &mut self,
+        ticket: Ticket,
+        ending: Ending,
+        ledger: &mut Ledger,
+        lanes: &mut Lanes,
+    ) {
+        if ledger.is_full(self.running[ticket.0].account) {
+            self.stalled.push((ticket, ending));
+        } else {
+            self.record(ticket, ending, ledger, lanes);
+        }
+    }
+
+    #[inline]
     fn record(
         &mut self,
         ticket: Ticket,
@@ -213,9 +297,6 @@ impl<E: Executor> Slots<E> {
     ) {
         let task = self.running[ticket.0];
         let account = ledger.account(task.account);
-        if account.is_full() {
-            return self.stalled.push((ticket, ending));
-        }
         if ending.status == Status::Running {
             self.executor.resume(ticket);
         } else {
@@ -298,6 +379,11 @@ impl<E: Executor> Slots<E> {
             tasks.map(|(_, task)| u64::from(task.task_slots)).sum()
         };
         assert!(self.used <= self.capacity);
+        if let Some(Staged { lane, queue, count }) = self.staged {
+            let lane = &lanes[lane];
+            let grants = if queue == Queue::Pinned { &lane.pinned } else { &lane.fetched };
+            assert!((1..=grants.accounts().count()).contains(&count) && self.free() == 0);
+        }
         assert_eq!(self.used, slots_of(&|_| true));
         assert_eq!(self.used, lanes.sum(|_| true, |lane| lane.running));
         assert_eq!(self.yielding, slots_of(&|task| task.stopped_as == Some(Status::Preempted)));

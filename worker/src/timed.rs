@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use spadger_protocol::{Class, Span, Status, Task, Time, Work, earliest};
 
-use crate::{Ending, Executor, Start, Ticket};
+use crate::{Ending, Executor, Report, Start, Ticket};
 
 /// Runs synthetic tasks by letting time pass. It has no CPU to burn, so `spin` is `sleep`.
 #[derive(Debug)]
@@ -69,12 +69,12 @@ impl Executor for Timed {
     }
 
     #[inline]
-    fn poll(&mut self, now: Time) -> Option<(Ticket, Ending)> {
+    fn poll(&mut self, now: Time) -> Option<Report> {
         self.first_end.filter(|&end| end <= now)?;
         let (_, ticket) = self.ends.pop_first()?;
         self.first_end = self.ends.first().map(|&(end, _)| end);
         let nap = self.naps[ticket.0];
-        Some((ticket, Ending::silent(nap.status, now - nap.start)))
+        Some(Report::new(ticket, Ending::silent(nap.status, now - nap.start)))
     }
 
     #[inline]

@@ -6,7 +6,7 @@ use spadger_protocol::{
 };
 
 use crate::grants::QueuedGrant;
-use crate::lanes::{Lane, Lanes, Stage};
+use crate::lanes::{Lane, Lanes, Queue};
 use crate::ledger::Ledger;
 use crate::pace::Pace;
 use crate::reservations::{ReservationQueue, Reservations};
@@ -15,7 +15,7 @@ use crate::slots::Slots;
 use crate::tombstones::Tombstones;
 use crate::{Counts, Executor};
 
-/// A worker with this many idle slots offers no more. Random probes find it easily enough.
+/// A worker with this many idle slots spends no packet on an offer. Random probes find it easily enough.
 const MOST_OFFERED: u32 = 4;
 
 /// A worker's settings.
@@ -25,7 +25,7 @@ pub struct Config {
     pub slots: u32,
     /// How long a silent client's tasks and outcomes are kept.
     pub grace: Span,
-    /// How long outcomes may wait to share a message, while more tasks than those wait here.
+    /// How long outcomes may wait to share a message, while pinned tasks wait here.
     pub linger: Span,
     /// The bytes of output kept for one attachment. Past this, its tasks keep their slots until the
     /// client catches up. More rides out a longer round trip at full speed.
@@ -138,14 +138,14 @@ impl<E: Executor> Worker<E> {
             }
             ToWorker::Grant(grant) => {
                 self.settle_asks(now, from, grant.answers)?;
-                self.accept(now, from, grant)?;
+                self.accept(now, from, grant, out)?;
             }
             ToWorker::Refuse { count } => self.settle_asks(now, from, count)?,
             ToWorker::Farewell => self.schedulers.farewell(from),
             ToWorker::Gauge { query } => {
                 out.send(from, FromWorker::Load { query, load: self.load() });
             }
-            ToWorker::Fence { attachment, epoch } => self.fence(from, attachment, epoch, out),
+            ToWorker::Fence { attachment, epoch } => self.fence(now, from, attachment, epoch, out),
             ToWorker::Reclaim(attachment) => self.reclaim(from, attachment),
             ToWorker::Release { attachment, count } => {
                 if let Some(account) = self.ledger.find_for(from, attachment) {
@@ -204,8 +204,14 @@ impl<E: Executor> Worker<E> {
         Ok(self.lanes.open(now, claim))
     }
 
-    fn accept(&mut self, now: Time, from: Peer, grant: Grant) -> Result<(), Violation> {
-        let Grant { attachment, class, weight, tasks, .. } = grant;
+    fn accept(
+        &mut self,
+        now: Time,
+        from: Peer,
+        grant: Grant,
+        out: &mut Outbox,
+    ) -> Result<(), Violation> {
+        let Grant { attachment, class, weight, answers, mut tasks } = grant;
         // Past a fence, the client has been told that these never started, and placed them again.
         if tasks.is_empty() || self.tombstones.is_fenced(attachment) {
             tracing::debug!(?attachment, "ignoring a grant that came too late");
@@ -218,11 +224,29 @@ impl<E: Executor> Worker<E> {
             slots: class.slots(),
         };
         let lane = self.lane(now, claim)?.key;
+        if answers == 0 && !class.policy.binds_early() && self.makes_offers() {
+            // These answer an offer, which others may have taken up since.
+            let idle = self.idle_slots(claim.priority) / u64::from(claim.slots);
+            if tasks.len() as u64 > idle {
+                let tasks = tasks.split_off(idle as usize);
+                tracing::debug!(?attachment, count = tasks.len(), "the offered slots are taken");
+                out.send(from, FromWorker::HandBack { attachment, class: class.clone(), tasks });
+            }
+            if tasks.is_empty() {
+                return Ok(());
+            }
+        }
         let account = self.ledger.open(attachment, from);
         self.ledger.account(account).add_tasks(tasks.len());
-        let stage = if class.policy.binds_early() { Stage::Pinned } else { Stage::Fetched };
-        let grant = QueuedGrant { account, class, arrived: now, tasks: tasks.into() };
-        self.lanes[lane].grants(stage).push(grant);
+        let queue = if class.policy.binds_early() { Queue::Pinned } else { Queue::Fetched };
+        let grant = QueuedGrant {
+            account,
+            class,
+            arrived: now,
+            expires: now + self.pace.longest_wait(),
+            tasks: tasks.into(),
+        };
+        self.lanes[lane].grants(queue).push(grant);
         Ok(())
     }
 
@@ -253,32 +277,55 @@ impl<E: Executor> Worker<E> {
         ended
     }
 
-    /// Sends outcomes, unless they may linger: for a while, and while more tasks than them wait.
-    fn report(&mut self, now: Time, ended: u32, out: &mut Outbox) {
-        let fresh = Lingering { outcomes: 0, until: now + self.config.linger };
+    /// Sends outcomes, unless they may linger for company. Returns a scheduler that was sent some.
+    ///
+    /// They may while a backlog here is still long beside them, and no packet is leaving anyway. A
+    /// worker that is about to be idle therefore holds nothing back.
+    fn report(&mut self, now: Time, ended: u32, has_asked: bool, out: &mut Outbox) -> Option<Peer> {
+        if ended == 0 && self.lingering.is_none() && !self.ledger.has_changed() {
+            return None;
+        }
+        let longest = self.config.linger.max(self.pace.bulk_time());
+        let fresh = Lingering { outcomes: 0, until: now + longest };
         let mut lingering = self.lingering.take().unwrap_or(fresh);
         lingering.outcomes += u64::from(ended);
+        let backlog =
+            || self.lanes.sum(|_| true, |lane| lane.pinned.slots() + lane.fetched.slots());
         if now < lingering.until
+            && !has_asked
             && lingering.outcomes > 0
-            && lingering.outcomes < self.lanes.sum(|_| true, |lane| lane.pinned.slots())
+            && lingering.outcomes < Pace::BULK_PER_RESERVE * backlog()
         {
             self.lingering = Some(lingering);
-        } else if self.ledger.has_changed() {
-            self.ledger.flush(self.window(), out);
+            return None;
         }
+        self.ledger.flush(self.window(), out)
     }
 
-    /// Tells a random scheduler of slots that have fallen idle.
-    fn offer(&mut self, out: &mut Outbox) {
+    /// The slots that a task of this priority could have now, without overtaking any other.
+    fn idle_slots(&self, priority: Priority) -> u64 {
+        let ahead = self.lanes.sum(|other| other >= priority, Lane::queued);
+        self.room(priority, Lead::None).saturating_sub(ahead)
+    }
+
+    /// Tasks that are shorter than the round trip get windows instead.
+    fn makes_offers(&self) -> bool {
+        self.pace.window(self.schedulers.len()) == 0
+    }
+
+    /// Tells a scheduler of slots that have fallen idle: one that a packet is leaving for, or else any.
+    fn offer(&mut self, reported_to: Option<Peer>, out: &mut Outbox) {
         let queued = self.lanes.iter().any(|lane| lane.queued() > 0);
         let idle = if queued { 0 } else { self.room(Priority::MIN, Lead::None) as u32 };
         self.offered = self.offered.min(idle);
-        if idle > self.offered
-            && self.offered < MOST_OFFERED
-            && !self.draining
-            && self.pace.window(self.schedulers.len()) == 0
-            && let Some(scheduler) = self.schedulers.choose(&mut self.rng)
-        {
+        if idle == self.offered || self.draining || !self.makes_offers() {
+            return;
+        }
+        let scheduler = match reported_to {
+            None if self.offered < MOST_OFFERED => self.schedulers.choose(&mut self.rng),
+            _ => reported_to,
+        };
+        if let Some(scheduler) = scheduler {
             out.send(scheduler, FromWorker::Offer { slots: idle - self.offered });
             self.offered = idle;
         }
@@ -324,16 +371,23 @@ impl<E: Executor> Machine for Worker<E> {
 
         // A task that can start now does, however long it has waited.
         self.slots.collect(now, &mut self.ledger, &mut self.lanes);
+        self.review_staged(now);
         self.start_fetched(now);
         let mut ended = self.count_endings();
         self.hand_back(now, out);
         // What was handed back may have stood in the way of others.
         self.start_fetched(now);
+        let reservations = self.lanes.sum(|_| true, |lane| lane.reservations.slots());
+        self.pace.plan_bulk(reservations, self.lanes.sum(|_| true, Lane::admitted));
+        let messages_before = out.actions().len();
         self.serve_lanes(now, out);
+        let has_asked = out.actions().len() > messages_before;
         ended += self.count_endings();
+        self.stage();
+        self.slots.flush(now);
 
-        self.report(now, ended, out);
-        self.offer(out);
+        let reported_to = self.report(now, ended, has_asked, out);
+        self.offer(reported_to, out);
         if self.draining && self.ledger.is_empty() {
             self.schedulers.announce_cleared(self.tombstones.is_certain_of_all(), out);
         }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use rand::RngExt;
 use spadger_protocol::{
-    Class, Outcome, Profile, Rng, Source, Span, Spec, Status, TaskId, Terms, Time, Trail, earliest,
+    Class, Needs, Outcome, Profile, Rng, Runner, Source, Span, Spec, Status, TaskId, Terms, Time,
+    Trail, earliest,
 };
 
 use crate::cancels::TagRanges;
@@ -97,17 +98,16 @@ impl<S: Source> Backlog<S> {
     }
 
     /// A worker's death costs an attempt of every task that waits there. So a last attempt is
-    /// tracked, and not prefetched, unless the workers cannot die without the client.
+    /// tracked, unless the workers cannot die without the client. It is then prefetched only if it
+    /// is short, and never if it is a command, whose own start takes longer than asking for it does.
     #[inline]
     fn class(&self, terms: &Terms, retries: u8) -> Class {
         let has_retry = retries < terms.retries;
         let tracked = !has_retry && !self.local;
-        Class {
-            prefetch: terms.class.prefetch && !tracked,
-            has_retry,
-            tracked,
-            ..terms.class.clone()
-        }
+        let is_command = |needs: &Arc<Needs>| needs.runner == Runner::Command;
+        let prefetch = terms.class.prefetch
+            && !(tracked && terms.class.needs.as_ref().is_some_and(is_command));
+        Class { prefetch, has_retry, tracked, ..terms.class.clone() }
     }
 
     /// Ends an attempt at `worker`: the task gets its outcome, or goes round again.

@@ -96,7 +96,7 @@ impl Table {
         self.bytes
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn insert(&mut self, task: Pending) -> TaskId {
         while self.rows.get(self.next).is_none_or(Option::is_some) {
             self.skip();
@@ -132,7 +132,7 @@ impl Table {
     }
 
     /// Takes a task out. Its id is stale from then on, so a second outcome finds nothing.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&mut self, id: TaskId) -> Option<Pending> {
         let Row { task, .. } =
             self.rows.get_mut(id.index as usize)?.take_if(|row| row.generation == id.generation)?;

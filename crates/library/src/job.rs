@@ -56,11 +56,18 @@ impl Job {
     }
 
     /// Further attempts after one that fails, times out or is lost. By default there are none.
-    ///
-    /// Across hosts, tasks that are shorter than the round trip go far faster with a retry to
-    /// spare: only then do workers fetch them ahead.
     pub fn retries(mut self, retries: u8) -> Self {
         self.terms.retries = retries;
+        self
+    }
+
+    /// Whether workers may fetch tasks before a slot is free for them. By default they may.
+    ///
+    /// That keeps slots busy when tasks are short. But a worker that dies then takes a few
+    /// milliseconds of waiting tasks with it, and those with no retry left are [lost](crate::Status).
+    /// Without prefetch it takes about one task for each slot.
+    pub fn prefetch(mut self, prefetch: bool) -> Self {
+        self.terms.class.prefetch = prefetch;
         self
     }
 

@@ -91,13 +91,10 @@ impl WorkerBuilder {
         O: Into<Bytes>,
         E: Display,
     {
-        let function = Function::new(
-            runtime::Handle::current(),
-            Box::new(move |input| {
-                let call = handler(input);
-                Box::pin(async { call.await.map(Into::into).map_err(|error| format!("{error:#}")) })
-            }),
-        );
+        let function = Function::asynchronous(runtime::Handle::current(), move |input| {
+            let call = handler(input);
+            Box::pin(async { call.await.map(Into::into).map_err(|error| format!("{error:#}")) })
+        });
         self.spec.handlers.push((name.into(), Handler::Function(Arc::new(function))));
         self
     }
@@ -111,7 +108,7 @@ impl WorkerBuilder {
     ///
     /// Outside a Tokio runtime.
     pub fn blocking_handler<O, E>(
-        self,
+        mut self,
         name: impl Into<String>,
         handler: impl Fn(Bytes) -> Result<O, E> + Send + Sync + 'static,
     ) -> Self
@@ -119,21 +116,11 @@ impl WorkerBuilder {
         O: Into<Bytes>,
         E: Display,
     {
-        let handler = Arc::new(handler);
-        self.handler(name, move |input| {
-            let handler = Arc::clone(&handler);
-            let call = move || {
-                handler(input).map(Into::<Bytes>::into).map_err(|error| format!("{error:#}"))
-            };
-            async {
-                tokio::task::spawn_blocking(call).await.unwrap_or_else(|error| {
-                    match error.try_into_panic() {
-                        Ok(panic) => std::panic::resume_unwind(panic),
-                        Err(error) => Err(error.to_string()),
-                    }
-                })
-            }
-        })
+        let function = Function::blocking(runtime::Handle::current(), move |input| {
+            handler(input).map(Into::into).map_err(|error| format!("{error:#}"))
+        });
+        self.spec.handlers.push((name.into(), Handler::Function(Arc::new(function))));
+        self
     }
 
     /// Adds a handler in any language: a process for each slot, started by this shell command.

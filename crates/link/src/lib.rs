@@ -62,7 +62,7 @@ pub enum Command {
     Send(Peer, Channel, Bytes),
     /// Sends something that the peer's transport must acknowledge.
     Ping(Peer),
-    /// Sends what the link can take now of what is queued, then closes it and tells the peer why.
+    /// Gives what is queued a moment to arrive, then closes the link and tells the peer why.
     /// No more is reported of it.
     Close(Peer, String),
 }

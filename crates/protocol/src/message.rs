@@ -155,7 +155,7 @@ pub enum ToWorker {
 pub enum FromWorker {
     /// `count` reservations have reached the front, and the worker has room for their tasks.
     Ask { pool: PoolId, count: u32 },
-    /// The worker has `slots` free and nothing queued: a good place for the next probe.
+    /// The worker has `slots` free and nothing queued: a good place for the next task.
     Offer { slots: u32 },
     /// Attempts that have ended. The scheduler may keep `window` tasks here without being asked.
     Done {
@@ -228,6 +228,9 @@ pub enum Lead {
     InTime,
     /// Also a little earlier: the scheduler has a backlog, so an idle slot costs more than a wait.
     Early,
+    /// As `Early`, if the worker finds its tasks short, and otherwise as `None`. It is for last
+    /// attempts, which a worker's death would lose.
+    EarlyIfShort,
 }
 
 /// A message in any direction, as drivers and codecs carry it.

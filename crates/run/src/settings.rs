@@ -28,6 +28,8 @@ pub struct Settings {
     pub jobs: Option<u32>,
     /// Further attempts at a task that does not succeed.
     pub retries: u8,
+    /// Whether workers may fetch tasks before a slot is free for them.
+    pub prefetch: bool,
     /// How long an attempt may run.
     pub timeout: Option<Duration>,
     /// How long a task waits while a remote fleet has no worker that could run it.

@@ -124,6 +124,7 @@ fn job(settings: &Settings) -> Job {
     let wait_for_worker = if settings.remote { settings.wait_for_worker } else { Duration::ZERO };
     let mut job = job
         .retries(settings.retries)
+        .prefetch(settings.prefetch)
         .in_flight(usize::MAX)
         .wait_for_worker(wait_for_worker)
         .priority(settings.priority)

@@ -2,8 +2,10 @@
 //!
 //! Commands and line handlers are watched from the worker's event loop, through pipes that never
 //! block. All that can block is elsewhere: [`spawner`] threads start their processes, at a pace
-//! that a [`throttle`] sets, and the [`watchdog`] ends them if this process dies.
+//! that a [`throttle`] sets, and the [`watchdog`] ends them if this process dies. Functions
+//! and `spin` tasks run on other threads, which take their [`calls`] from a queue.
 
+mod calls;
 mod command;
 mod control;
 mod exec;
@@ -24,17 +26,19 @@ use std::sync::{Arc, mpsc};
 use std::task::Waker;
 
 use spadger_protocol::real::{self, Exit, Printed};
-use spadger_protocol::{Class, Payload, Runner, Span, Status, Task, Time, Work};
-use spadger_worker::{Ending, Executor, Start, Ticket, Timed};
+use spadger_protocol::{Class, Payload, Runner, Span, Status, Task, Time, Work, earliest};
+use spadger_worker::{Ending, Executor, Report, Start, Ticket, Timed};
 use tokio::task::spawn_local;
 
+use self::calls::Calls;
 use self::control::{Control, TaskHandle, Timeout};
 pub use self::function::{Function, Reply};
 use self::line_handler::LineHandler;
 pub use self::line_handler::{SurplusAnswers, finish_handlers};
 pub(crate) use self::process_group::suspend_all_during;
+use self::spin::Spinner;
 use self::throttle::Throttle;
-use crate::{WorkerSpec, clock};
+use crate::WorkerSpec;
 
 /// What answers the calls of one name.
 #[derive(Clone, Debug)]
@@ -53,17 +57,23 @@ pub struct Live {
     commands: Option<Rc<Throttle>>,
     handlers: Vec<(String, Ready)>,
     controls: Controls,
-    /// The turn in which a call last ended at once, and when. That saves the next a clock reading.
-    last_call: Option<(Time, Time)>,
+    /// One for `spin` tasks, and then one for each function.
+    queues: Vec<Calls>,
+    /// The queue that has the staged tasks. Their order holds only within one.
+    staging: Option<usize>,
 }
 
 #[derive(Debug)]
 enum Ready {
     Processes(Rc<LineHandler>),
-    Function(Arc<Function>),
+    /// With the index of its queue.
+    Function(usize),
 }
 
-/// The tasks that run off the node's turn.
+/// The index of the queue of `spin` tasks.
+const SPIN: usize = 0;
+
+/// The tasks that are processes, or calls of one.
 #[derive(Debug)]
 struct Controls {
     by_ticket: BTreeMap<Ticket, Arc<Control>>,
@@ -88,25 +98,49 @@ impl Live {
 
     /// An executor that wakes `waker` when a task has something to report.
     pub(crate) fn new(spec: WorkerSpec, waker: Waker) -> Self {
+        let mut queues = vec![Calls::new(Arc::new(Spinner::new(spec.speed)), waker.clone())];
         let ready = |(name, handler): (String, _)| match handler {
-            Handler::Function(function) => (name, Ready::Function(function)),
+            Handler::Function(function) => {
+                queues.push(Calls::new(function, waker.clone()));
+                (name, Ready::Function(queues.len() - 1))
+            }
             Handler::Process(script) => (
                 name.clone(),
                 Ready::Processes(LineHandler::start(name, script.into(), spec.config.slots)),
             ),
         };
+        let handlers = spec.handlers.into_iter().map(ready).collect();
         let (reports, reported) = mpsc::channel();
         Self {
             timed: Timed::new(spec.speed),
             commands: spec.commands.then(|| Throttle::new("commands".into(), spec.config.slots)),
-            handlers: spec.handlers.into_iter().map(ready).collect(),
+            handlers,
             controls: Controls { by_ticket: BTreeMap::new(), reports, reported, waker },
-            last_call: None,
+            queues,
+            staging: None,
         }
     }
 
+    /// The index of the queue that a task goes to, if it runs on another thread.
+    #[inline]
+    fn queue_for(&self, task: &Task, class: &Class) -> Option<usize> {
+        match (task.work, class.needs.as_ref().map(|needs| &needs.runner)) {
+            (Work::Spin(_), _) => Some(SPIN),
+            (Work::Real { .. }, Some(Runner::Handler(name))) => match self.handler(name)? {
+                Ready::Function(queue) => Some(*queue),
+                Ready::Processes(_) => None,
+            },
+            _ => None,
+        }
+    }
+
+    #[inline]
+    fn handler(&self, name: &str) -> Option<&Ready> {
+        self.handlers.iter().find(|(known, _)| known == name).map(|(_, handler)| handler)
+    }
+
     /// The scheduler should send only what this worker offers, but it is the worker that decides.
-    fn start_real(
+    fn start_process(
         &mut self,
         now: Time,
         ticket: Ticket,
@@ -117,31 +151,17 @@ impl Live {
         let refusal = || {
             Start::Ended(failure(Span::ZERO, None, "this worker does not run such tasks".into()))
         };
-        let last_call = self.last_call.take().filter(|&(turn, _)| turn == now);
         let timeout = || class.timeout.map(|limit| Timeout { limit, expires: now + limit });
         match class.needs.as_ref().map(|needs| &needs.runner) {
             Some(Runner::Command) if let Some(throttle) = &self.commands => {
                 let handle = self.controls.register(ticket, timeout());
                 spawn_local(command::run(Rc::clone(throttle), input, retries, handle));
             }
-            Some(Runner::Handler(name)) => {
-                match self.handlers.iter().find(|(known, _)| known == name) {
-                    Some((_, Ready::Function(function))) => {
-                        let began = last_call.map_or_else(clock::now, |(_, ended)| ended);
-                        let start = function.call(began, input.into_bytes(), || {
-                            self.controls.register(ticket, None)
-                        });
-                        if let Start::Ended(ending) = &start {
-                            self.last_call = Some((now, began + ending.ran));
-                        }
-                        return start;
-                    }
-                    Some((_, Ready::Processes(handler))) => {
-                        let handle = self.controls.register(ticket, timeout());
-                        spawn_local(Rc::clone(handler).call(input, handle));
-                    }
-                    None => return refusal(),
-                }
+            Some(Runner::Handler(name))
+                if let Some(Ready::Processes(handler)) = self.handler(name) =>
+            {
+                let handler = Rc::clone(handler);
+                spawn_local(handler.call(input, self.controls.register(ticket, timeout())));
             }
             _ => return refusal(),
         }
@@ -156,25 +176,53 @@ impl Controls {
         self.by_ticket.insert(ticket, Arc::clone(&control));
         TaskHandle::new(control)
     }
+
+    fn poll(&mut self) -> Option<Report> {
+        let (ticket, ending) = self.reported.try_recv().ok()?;
+        if ending.status != Status::Running {
+            self.by_ticket.remove(&ticket);
+        }
+        Some(Report::new(ticket, ending))
+    }
 }
 
 impl Executor for Live {
     #[inline]
     fn start(&mut self, now: Time, ticket: Ticket, task: Task, class: &Class) -> Start {
+        if let Some(queue) = self.queue_for(&task, class) {
+            self.queues[queue].start(ticket, task);
+            return Start::Running;
+        }
         match task.work {
-            Work::Noop | Work::Sleep(_) => self.timed.start(now, ticket, task, class),
-            Work::Real { retries } => self.start_real(now, ticket, task.payload, retries, class),
-            Work::Spin(cpu) => {
-                spin::start(self.timed.length(cpu), self.controls.register(ticket, None));
-                Start::Running
-            }
+            Work::Real { retries } => self.start_process(now, ticket, task.payload, retries, class),
+            _ => self.timed.start(now, ticket, task, class),
+        }
+    }
+
+    #[inline]
+    fn stage(&mut self, task: &Task, class: &Class) -> bool {
+        let Some(queue) = self.queue_for(task, class) else { return false };
+        if self.staging.is_some_and(|other| other != queue && self.queues[other].has_staged()) {
+            return false;
+        }
+        self.staging = Some(queue);
+        self.queues[queue].stage(task.clone());
+        true
+    }
+
+    fn unstage(&mut self) {
+        if let Some(queue) = self.staging.take() {
+            self.queues[queue].unstage();
         }
     }
 
     fn stop(&mut self, now: Time, ticket: Ticket) {
-        match self.controls.by_ticket.get(&ticket) {
-            Some(control) => control.stop(now),
-            None => self.timed.stop(now, ticket),
+        if let Some(control) = self.controls.by_ticket.get(&ticket) {
+            return control.stop(now);
+        }
+        self.timed.stop(now, ticket);
+        for queue in &mut self.queues {
+            queue.stop(now, ticket);
         }
     }
 
@@ -185,18 +233,29 @@ impl Executor for Live {
     }
 
     #[inline]
-    fn poll(&mut self, now: Time) -> Option<(Ticket, Ending)> {
-        self.timed.poll(now).or_else(|| {
-            let (ticket, ending) = self.controls.reported.try_recv().ok()?;
-            if ending.status != Status::Running {
-                self.controls.by_ticket.remove(&ticket);
-            }
-            Some((ticket, ending))
-        })
+    fn gather(&mut self) {
+        for queue in &mut self.queues {
+            queue.gather();
+        }
+    }
+
+    #[inline]
+    fn poll(&mut self, now: Time) -> Option<Report> {
+        self.timed
+            .poll(now)
+            .or_else(|| self.queues.iter_mut().find_map(Calls::poll))
+            .or_else(|| self.controls.poll())
+    }
+
+    #[inline]
+    fn flush(&mut self, now: Time) {
+        for queue in &mut self.queues {
+            queue.flush(now);
+        }
     }
 
     fn deadline(&self) -> Option<Time> {
-        self.timed.deadline()
+        self.queues.iter().map(Calls::deadline).fold(self.timed.deadline(), earliest)
     }
 }
 

@@ -4,9 +4,9 @@
 //! *fresh* in the turn in which it arrives, and *overdue* once it has waited a round. In each turn
 //! in which a pool is awake, it does these, in order:
 //!
-//! 1. It fills the workers' open windows, which needs no probe.
+//! 1. It fills the workers' open windows, and slots that were offered lately. Neither needs a probe.
 //! 2. It withdraws what a wide job has left over, so that its next job overtakes no one.
-//! 3. It knocks where workers have offered idle slots, for fresh and overdue tasks.
+//! 3. It knocks at the slots of older offers, for fresh and overdue tasks.
 //! 4. It reserves d places for each fresh task that got no offer. One that got an offer is
 //!    *deferred*, and has its reservations only if it becomes overdue.
 //! 5. Once a round, it knocks at random for overdue tasks, out of a budget.
@@ -14,7 +14,7 @@
 //! Whatever the hints say, every task has d reservations after a round. So a stale hint costs time,
 //! and never strands a task. `docs/scheduling.md` gives the reason for each step.
 //!
-//! For example, three tasks arrive, with d = 2 and one slot on offer. The pool knocks there, and
+//! For example, three tasks arrive, with d = 2 and an old offer of one slot. The pool knocks there, and
 //! sends four probes. If the knock draws an ask, and two of the probes do, the pool is empty, and
 //! withdraws the other two. If another scheduler took the slot first, two more probes go out a round
 //! later.
@@ -22,7 +22,7 @@
 use spadger_protocol::{Lead, Peer, Span, Time};
 
 use super::Turn;
-use super::hints::Hints;
+use super::hints::{Hints, Offer};
 use super::pool::Pool;
 
 /// The least that a round takes, however fast the network.
@@ -35,6 +35,9 @@ const MOST_REPROBES: f64 = 4.0;
 const STARVED_ROUNDS: u64 = 16;
 /// One offer in this many may go to a spare probe. Where offers are scarce, each must count.
 const OFFERS_PER_SPARE: usize = 10;
+/// How long an offer draws a grant rather than a knock. Longer saves packets on a quiet fleet; shorter
+/// binds fewer tasks to a worker that has died since.
+const OFFER_TRUSTED_FOR: Span = Span::millis(100);
 /// A window is closed when its worker has returned nothing for this many rounds.
 const STALLED_ROUNDS: u64 = 8;
 
@@ -98,6 +101,7 @@ impl Adaptive {
         let round = round(turn);
         if allows_prefetch(pool) {
             fill_windows(pool, hints, round, turn);
+            fill_offers(pool, hints, turn);
         }
         let fresh = std::mem::take(&mut self.fresh).min(pool.waiting());
         let Some(oldest) = pool.oldest() else { return };
@@ -149,10 +153,10 @@ impl Adaptive {
             .min(hints.offers().saturating_sub(fresh));
         let wanted = fresh + spare + overdue.saturating_sub(self.knocked);
         let mut taken = 0;
-        let suits = |worker| turn.books.workers().suits(worker, &pool.class);
-        while let Some((worker, count)) = hints.take_offer(wanted - taken, suits) {
-            pool.knock(worker, count, lead, turn.out);
-            taken += count as usize;
+        let suits = |offer: Offer| turn.books.workers().suits(offer.worker, &pool.class);
+        while let Some(offer) = hints.take_offer(wanted - taken, suits) {
+            pool.knock(offer.worker, offer.slots, lead, turn.out);
+            taken += offer.slots as usize;
         }
         self.knocked += taken.saturating_sub(fresh + spare);
         taken.min(fresh)
@@ -229,6 +233,8 @@ fn lead(pool: &Pool, age: Span, round: Span, hints: &Hints) -> Lead {
     let short = round * EARLY_ROUNDS;
     if !allows_prefetch(pool) {
         Lead::None
+    } else if pool.class.tracked {
+        Lead::EarlyIfShort
     } else if age >= short || hints.mean_task().is_some_and(|mean| mean < short) {
         Lead::Early
     } else {
@@ -257,7 +263,18 @@ fn fill_windows(pool: &mut Pool, hints: &mut Hints, round: Span, turn: &mut Turn
             // Its next outcomes open it again.
             hints.set_window(peer, 0);
         } else {
-            pool.fill_window(peer, window - worker.granted, turn);
+            pool.grant_unasked(peer, window - worker.granted, turn);
         }
+    }
+}
+
+/// Grants tasks straight to slots that were offered lately. A worker hands back at once any that it
+/// has no slot for after all.
+fn fill_offers(pool: &mut Pool, hints: &mut Hints, turn: &mut Turn<'_>) {
+    while let Some(offer) = hints.take_offer(pool.waiting(), |offer| {
+        offer.made.is_some_and(|made| turn.now - made < OFFER_TRUSTED_FOR)
+            && turn.books.workers().suits(offer.worker, &pool.class)
+    }) {
+        pool.grant_unasked(offer.worker, offer.slots, turn);
     }
 }

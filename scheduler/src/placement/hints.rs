@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
-use spadger_protocol::{Outcome, Peer, Span, Status};
+use spadger_protocol::{Outcome, Peer, Span, Status, Time};
 
 /// Offers remembered. Older ones have most likely been taken by another scheduler's probe.
 const MAX_OFFERS: usize = 1024;
@@ -16,8 +16,8 @@ const MEMORY: f64 = 64.0;
 
 #[derive(Debug, Default)]
 pub(super) struct Hints {
-    /// Workers that had idle slots, and how many. The newest is at the back.
-    offers: VecDeque<(Peer, u32)>,
+    /// The newest is at the back.
+    offers: VecDeque<Offer>,
     /// How many tasks each worker will take unasked.
     windows: IndexMap<Peer, u32, FxBuildHasher>,
     next_window: usize,
@@ -25,13 +25,22 @@ pub(super) struct Hints {
     ended: f64,
 }
 
+/// Slots that were idle.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Offer {
+    pub(super) worker: Peer,
+    pub(super) slots: u32,
+    /// When the worker said so, if it did.
+    pub(super) made: Option<Time>,
+}
+
 impl Hints {
-    pub(super) fn offer(&mut self, worker: Peer, slots: u32) {
+    pub(super) fn offer(&mut self, offer: Offer) {
         if self.offers.len() == MAX_OFFERS {
             self.offers.pop_front();
         }
-        if slots > 0 {
-            self.offers.push_back((worker, slots));
+        if offer.slots > 0 {
+            self.offers.push_back(offer);
         }
     }
 
@@ -39,25 +48,25 @@ impl Hints {
         self.offers.len()
     }
 
-    /// Takes up to `most` slots of the newest offer from a worker that `suits`.
+    /// Takes up to `most` slots of the newest offer that `suits`.
     pub(super) fn take_offer(
         &mut self,
         most: usize,
-        suits: impl Fn(Peer) -> bool,
-    ) -> Option<(Peer, u32)> {
+        suits: impl Fn(Offer) -> bool,
+    ) -> Option<Offer> {
         if most == 0 {
             return None;
         }
         let mut newest = (0..self.offers.len()).rev().take(SEARCHED);
-        let index = newest.find(|&index| suits(self.offers[index].0))?;
-        let (worker, slots) = self.offers[index];
-        let taken = (slots as usize).min(most) as u32;
-        if taken == slots {
+        let index = newest.find(|&index| suits(self.offers[index]))?;
+        let offer = self.offers[index];
+        let taken = (offer.slots as usize).min(most) as u32;
+        if taken == offer.slots {
             self.offers.remove(index);
         } else {
-            self.offers[index] = (worker, slots - taken);
+            self.offers[index].slots -= taken;
         }
-        Some((worker, taken))
+        Some(Offer { slots: taken, ..offer })
     }
 
     pub(super) fn set_window(&mut self, worker: Peer, window: u32) {
@@ -81,7 +90,7 @@ impl Hints {
     }
 
     pub(super) fn forget(&mut self, worker: Peer) {
-        self.offers.retain(|&(other, _)| other != worker);
+        self.offers.retain(|offer| offer.worker != worker);
         self.windows.swap_remove(&worker);
     }
 

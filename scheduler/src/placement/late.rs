@@ -141,7 +141,7 @@ impl Late {
             self.pools[id].wake(&mut self.awake);
         }
         if self.awake.len() > 1 {
-            self.awake.sort_by_key(|id| Reverse(self.pools[id].pool.claim.priority));
+            self.awake.sort_by_cached_key(|id| Reverse(self.pools[id].pool.claim.priority));
         }
         // A pool that gives up on a preference wakes another.
         let mut next = 0;

@@ -165,8 +165,8 @@ impl Pool {
         self.grant(worker, count, true, turn)
     }
 
-    /// Grants up to `count` tasks to a worker whose window takes them unasked.
-    pub(super) fn fill_window(&mut self, worker: Peer, count: u32, turn: &mut Turn<'_>) {
+    /// Grants up to `count` tasks to a worker that has opened a window, or offered slots.
+    pub(super) fn grant_unasked(&mut self, worker: Peer, count: u32, turn: &mut Turn<'_>) {
         self.grant(worker, count, false, turn);
     }
 

@@ -61,11 +61,26 @@ fn a_reservation_takes_the_oldest_task_of_its_class() {
 fn an_offered_slot_is_tried_before_any_reservation_is_made() {
     let (mut t, ann, [w1, ..]) = fleet::<8>();
     t.hear(w1, FromWorker::Offer { slots: 1 });
-    t.note("The next task only knocks there.");
+    t.wait(Span::millis(100));
+    t.note("The offer is too old to draw a grant, so the next task only knocks there.");
     t.hear(ann, submit(class(Policy::Adaptive), [0]));
     t.note("Another scheduler has taken the slot, so no ask comes. A round later, the task has its probes.");
     t.wait(Span::micros(1200));
     t.check("offers");
+}
+
+#[test]
+fn a_recent_offer_draws_a_grant_without_a_probe() {
+    let (mut t, ann, [w1, w2, ..]) = fleet::<8>();
+    t.hear(w1, FromWorker::Offer { slots: 1 });
+    t.hear(ann, submit(class(Policy::Adaptive), [0]));
+    t.note("A task that may not be prefetched is bound only when a worker asks.");
+    t.hear(w2, FromWorker::Offer { slots: 1 });
+    t.hear(ann, submit(Class { prefetch: false, ..class(Policy::Adaptive) }, [1]));
+    t.note("Another scheduler had taken the first slot. The task comes back, and has its probes.");
+    let (class, tasks) = (class(Policy::Adaptive), tasks([0], Work::Noop));
+    t.hear(w1, FromWorker::HandBack { attachment: ANN, class, tasks });
+    t.check("direct_grants");
 }
 
 #[test]

@@ -61,6 +61,10 @@ pub(in crate::cli) struct Args {
     /// Attempts in all, for a task that fails, times out or is lost
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = values::count::<256>, help_heading = "Running")]
     retries: u32,
+    /// Send a handler's calls only to free slots. Short calls are slower, but a worker that dies
+    /// loses fewer
+    #[arg(long, help_heading = "Running")]
+    no_prefetch: bool,
     /// Stop an attempt after this many seconds, or a time such as 500ms or 1h30m
     #[arg(long, value_name = "T", value_parser = seconds, help_heading = "Running")]
     timeout: Option<Span>,
@@ -134,6 +138,7 @@ impl Args {
             jobs: self.jobs,
             // As in GNU parallel, the flag counts the first attempt too.
             retries: (self.retries - 1) as u8,
+            prefetch: !self.no_prefetch,
             timeout: self.timeout.map(Into::into),
             wait_for_worker: self.wait_for_worker.into(),
             halt: self.halt,

@@ -2,6 +2,7 @@
 
 mod delivery;
 mod placement;
+mod staging;
 
 use spadger_protocol::{
     Attachment, Claim, Class, Grant, Lead, Peer, PoolId, Probe, Role, Span, TenantId, ToWorker,

@@ -36,6 +36,47 @@ fn a_knock_counts_only_if_there_is_room() {
 }
 
 #[test]
+fn an_offered_slot_goes_to_whoever_comes_first() {
+    let (mut t, s1, s2) = worker(1);
+    t.hear(s1, ToWorker::Grant(grant(ANN, [0], MS * 10)));
+    t.note("The offer goes with the outcome, and draws a grant.");
+    t.wait(MS * 10);
+    t.hear(s1, push(ANN, [1], MS * 10));
+    t.wait(MS * 10);
+    t.note("This time a probe is first, so the grant finds no slot and goes straight back.");
+    t.hear(s2, ToWorker::Probe(probe(BOB, 1)));
+    t.hear(s1, push(ANN, [2], MS * 10));
+    t.check("offers");
+}
+
+#[test]
+fn last_attempts_are_fetched_ahead_only_once_tasks_have_proved_short() {
+    let (mut t, s1, _) = worker(1);
+    t.hear(s1, ToWorker::Probe(Probe { lead: Lead::EarlyIfShort, ..probe(ANN, 8) }));
+    for index in 0..5 {
+        t.hear(s1, ToWorker::Grant(grant(ANN, [index], Span::micros(100))));
+        t.wait(Span::micros(100));
+    }
+    t.check("last_attempts");
+}
+
+#[test]
+fn short_tasks_behind_a_backlog_are_fetched_and_reported_in_bulk() {
+    let (mut t, s1, _) = worker(1);
+    for index in 0..100 {
+        t.hear(s1, ToWorker::Grant(grant(ANN, [index], MS)));
+        t.wait(MS);
+    }
+    t.skip_to_here();
+    t.note("Tasks have been taking 1 ms, so the worker asks for 8 ms of them.");
+    t.hear(s1, ToWorker::Probe(Probe { lead: Lead::Early, ..probe(ANN, 1000) }));
+    t.hear(s1, ToWorker::Grant(grant(ANN, 100..108, MS)));
+    t.note("Outcomes wait until it has to ask again.");
+    t.wait(MS * 8);
+    t.check("bulk");
+}
+
+#[test]
 fn a_slot_is_kept_only_so_long_for_a_scheduler_that_does_not_answer() {
     let (mut t, s1, s2) = worker(1);
     t.hear(s1, ToWorker::Probe(probe(ANN, 1)));
@@ -52,7 +93,7 @@ fn a_slot_is_kept_only_so_long_for_a_scheduler_that_does_not_answer() {
 fn short_tasks_are_fetched_ahead_and_handed_back_if_they_turn_out_long() {
     let (mut t, s1, _) = worker(1);
     t.note("Tasks that take no time open a window, for tasks that are sent unasked.");
-    t.hear(s1, push(ANN, 0..40, Span::ZERO));
+    t.hear(s1, ToWorker::Grant(grant(ANN, 0..40, Span::ZERO)));
     t.note("The worker also asks for more than its one slot, if the probe allows it.");
     t.hear(s1, ToWorker::Probe(Probe { lead: Lead::InTime, ..probe(ANN, 3) }));
     t.hear(s1, ToWorker::Grant(grant(ANN, 40..43, MS * 10)));

@@ -113,10 +113,6 @@ impl TaskHandle {
         self.owes_ending
     }
 
-    pub(super) fn is_stopped(&self) -> bool {
-        self.control.stopped.is_set()
-    }
-
     /// Waits for the order to stop.
     pub(super) async fn stopped(&self) {
         self.control.stopped.wait().await;

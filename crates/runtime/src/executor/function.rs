@@ -1,7 +1,4 @@
-//! Handlers that are functions of this process.
-//!
-//! A call runs on its owner's runtime. Handing it over costs a microsecond or two, which is more
-//! than some calls take. So once calls have proved to be that quick, they begin within the turn.
+//! Handlers that are functions of this process. Their calls run on their owner's Tokio runtime.
 
 use std::any::Any;
 use std::fmt;
@@ -9,108 +6,73 @@ use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use spadger_protocol::{Span, Status, Time, limits};
-use spadger_worker::{Ending, Start};
+use spadger_worker::Ending;
 use tokio::runtime;
 
-use super::control::TaskHandle;
+use super::calls::{Callee, Runner};
 use super::failure;
 use crate::clock;
 
-/// The mean time that a call may take before it first waits, and still begin within the turn.
-const QUICK: Span = Span::micros(5);
-/// How much longer than that recent calls may have taken, together.
-const MOST_DEBT: Span = Span::millis(1);
+/// How long a runner takes call after call before the runtime's other tasks get a turn.
+const TIME_SLICE: Span = Span::micros(200);
 
-/// A call in progress, which ends in the handler's output or its error.
+/// A handler's output, or its error.
+type Answer = Result<Bytes, String>;
+/// A call in progress.
 pub type Reply = Pin<Box<dyn Future<Output = Result<Bytes, String>> + Send>>;
 
-/// An async function from input to output.
+/// A function from input to output.
 pub struct Function {
-    function: Box<dyn Fn(Bytes) -> Reply + Send + Sync>,
+    body: Body,
     runtime: runtime::Handle,
-    /// In nanoseconds. Updates may race, since it is only an estimate.
-    debt: AtomicU64,
+    most_runners: usize,
 }
 
-enum Call {
-    New(Bytes),
-    Begun(Reply),
+enum Body {
+    Async(Box<dyn Fn(Bytes) -> Reply + Send + Sync>),
+    Blocking(Box<dyn Fn(Bytes) -> Answer + Send + Sync>),
 }
 
 impl Function {
-    /// A handler whose calls run on `runtime`.
-    pub fn new(
+    /// A handler whose calls are futures on `runtime`.
+    pub fn asynchronous(
         runtime: runtime::Handle,
-        function: Box<dyn Fn(Bytes) -> Reply + Send + Sync>,
+        function: impl Fn(Bytes) -> Reply + Send + Sync + 'static,
     ) -> Self {
-        Self { function, runtime, debt: AtomicU64::new(2 * MOST_DEBT.0) }
+        let most_runners = runtime.metrics().num_workers();
+        Self { body: Body::Async(Box::new(function)), runtime, most_runners }
     }
 
-    /// Starts a call at about `began`.
-    #[inline]
-    pub(super) fn call(
-        self: &Arc<Self>,
-        began: Time,
-        input: Bytes,
-        handle: impl FnOnce() -> TaskHandle,
-    ) -> Start {
-        let mut call = Call::New(input);
-        if self.debt.load(Ordering::Relaxed) < MOST_DEBT.0 {
-            let _context = self.runtime.enter();
-            if let Poll::Ready(ending) =
-                self.poll(&mut call, began, &mut Context::from_waker(Waker::noop()))
-            {
-                return Start::Ended(ending);
-            }
-        }
-        let (function, mut handle) = (Arc::clone(self), handle());
-        self.runtime.spawn(async move {
-            if handle.begin() {
-                let began = if let Call::New(_) = call { clock::now() } else { began };
-                let ending = tokio::select! {
-                    biased;
-                    ending = poll_fn(|cx| function.poll(&mut call, began, cx)) => ending,
-                    () = handle.stopped() => Ending::silent(Status::Cancelled, clock::now() - began),
-                };
-                drop(call);
-                handle.end(ending);
-            }
-        });
-        Start::Running
+    /// A handler whose calls run on the blocking threads of `runtime`, as many at once as have slots.
+    pub fn blocking(
+        runtime: runtime::Handle,
+        function: impl Fn(Bytes) -> Answer + Send + Sync + 'static,
+    ) -> Self {
+        Self { body: Body::Blocking(Box::new(function)), runtime, most_runners: usize::MAX }
+    }
+}
+
+impl Callee for Function {
+    fn most_runners(&self) -> usize {
+        self.most_runners
     }
 
-    #[inline]
-    fn poll(&self, call: &mut Call, began: Time, cx: &mut Context<'_>) -> Poll<Ending> {
-        let first = matches!(call, Call::New(_));
-        let polled = catch_unwind(AssertUnwindSafe(|| {
-            loop {
-                match call {
-                    Call::New(input) => *call = Call::Begun((self.function)(std::mem::take(input))),
-                    Call::Begun(reply) => return reply.as_mut().poll(cx),
-                }
-            }
-        }));
-        let ran = clock::now() - began;
-        if first {
-            let debt = Span(self.debt.load(Ordering::Relaxed)) + ran - QUICK;
-            self.debt.store(debt.min(MOST_DEBT * 2).0, Ordering::Relaxed);
+    fn spawn(self: Arc<Self>, runner: Runner) {
+        let runtime = self.runtime.clone();
+        match self.body {
+            Body::Async(_) => drop(runtime.spawn(async move {
+                let Body::Async(function) = &self.body else { unreachable!() };
+                run_async(function, runner).await;
+            })),
+            Body::Blocking(_) => drop(runtime.spawn_blocking(move || {
+                let Body::Blocking(function) = &self.body else { unreachable!() };
+                run_blocking(function, runner);
+            })),
         }
-        polled.unwrap_or_else(|panic| Poll::Ready(Err(panicked(&*panic)))).map(
-            |result| match result {
-                Ok(output) if output.len() > limits::PAYLOAD => failure(
-                    ran,
-                    None,
-                    format!("the handler answered with over {} bytes", limits::PAYLOAD),
-                ),
-                Ok(output) => Ending { status: Status::Succeeded, ran, output: output.into() },
-                Err(error) => failure(ran, None, error),
-            },
-        )
     }
 }
 
@@ -120,7 +82,74 @@ impl fmt::Debug for Function {
     }
 }
 
-fn panicked(panic: &(dyn Any + Send)) -> String {
+fn run_blocking(function: &impl Fn(Bytes) -> Answer, mut runner: Runner) {
+    let mut now = clock::now();
+    let mut ended = None;
+    while let Some((id, task)) = runner.next(now, ended.take()) {
+        let began = now;
+        let answer = catch(|| function(task.payload.into_bytes())).flatten();
+        now = clock::now();
+        ended = Some((id, ending(answer, now - began)));
+    }
+}
+
+/// A call that is ready when first polled needs no task of its own. Any other gets one.
+async fn run_async(function: &impl Fn(Bytes) -> Reply, mut runner: Runner) {
+    let mut now = clock::now();
+    let mut slice_ends = now + TIME_SLICE;
+    let mut ended = None;
+    while let Some((id, task)) = runner.next(now, ended.take()) {
+        let began = now;
+        let first_poll = catch(|| {
+            let mut reply = function(task.payload.into_bytes());
+            match reply.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(answer) => Ok(answer),
+                Poll::Pending => Err(reply),
+            }
+        });
+        now = clock::now();
+        match first_poll {
+            Ok(Ok(answer)) => ended = Some((id, ending(answer, now - began))),
+            Err(panic) => ended = Some((id, ending(Err(panic), now - began))),
+            Ok(Err(reply)) => runner.detach(id, |call| {
+                tokio::spawn(async move { call.end(finish(reply, began).await) }).abort_handle()
+            }),
+        }
+        if now >= slice_ends {
+            runner.pause(ended.take());
+            tokio::task::yield_now().await;
+            now = clock::now();
+            slice_ends = now + TIME_SLICE;
+        }
+    }
+}
+
+async fn finish(mut reply: Reply, began: Time) -> Ending {
+    let answer = poll_fn(|cx| match catch(|| reply.as_mut().poll(cx)) {
+        Ok(polled) => polled,
+        Err(panic) => Poll::Ready(Err(panic)),
+    });
+    ending(answer.await, clock::now() - began)
+}
+
+/// Runs user code. The error is what to report if it panics.
+#[inline]
+fn catch<T>(code: impl FnOnce() -> T) -> Result<T, String> {
+    catch_unwind(AssertUnwindSafe(code)).map_err(|panic| describe(&*panic))
+}
+
+#[inline]
+fn ending(answer: Answer, ran: Span) -> Ending {
+    match answer {
+        Ok(output) if output.len() > limits::PAYLOAD => {
+            failure(ran, None, format!("the handler answered with over {} bytes", limits::PAYLOAD))
+        }
+        Ok(output) => Ending { status: Status::Succeeded, ran, output: output.into() },
+        Err(error) => failure(ran, None, error),
+    }
+}
+
+fn describe(panic: &(dyn Any + Send)) -> String {
     let message = panic
         .downcast_ref::<String>()
         .map(String::as_str)

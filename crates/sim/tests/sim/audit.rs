@@ -10,7 +10,7 @@ use std::sync::Arc;
 use spadger_protocol::{
     Class, Outcome, Payload, Profile, Source, Span, Spec, Status, Task, Terms, Time, Trail, Work,
 };
-use spadger_worker::{Ending, Executor, Start, Ticket, Timed};
+use spadger_worker::{Ending, Executor, Report, Start, Ticket, Timed};
 
 /// The most bytes in a part of a task's output. The rig's workers keep eight of them.
 pub(crate) const PART: usize = 4096;
@@ -204,6 +204,7 @@ pub(crate) struct Witness {
     timed: Timed,
     running: BTreeMap<Ticket, Attempt>,
     printing: VecDeque<Ticket>,
+    staged: VecDeque<(Task, Class)>,
 }
 
 #[derive(Clone, Copy)]
@@ -215,8 +216,15 @@ struct Attempt {
 
 impl Witness {
     pub(crate) fn new(audit: Shared, host: u32, profile: Arc<Profile>) -> Self {
-        let (timed, running, printing) = Default::default();
-        Self { audit, host, profile, timed, running, printing }
+        Self {
+            audit,
+            host,
+            profile,
+            timed: Timed::default(),
+            running: BTreeMap::new(),
+            printing: VecDeque::new(),
+            staged: VecDeque::new(),
+        }
     }
 
     fn end(&self, Attempt { tag, parts, .. }: Attempt, ending: Ending) -> Ending {
@@ -258,6 +266,19 @@ impl Executor for Witness {
         }
     }
 
+    /// Workers on odd hosts stage, as those with handlers do.
+    fn stage(&mut self, task: &Task, class: &Class) -> bool {
+        let can_stage = self.host % 2 == 1 && task.work != Work::Noop;
+        if can_stage {
+            self.staged.push_back((task.clone(), class.clone()));
+        }
+        can_stage
+    }
+
+    fn unstage(&mut self) {
+        self.staged.clear();
+    }
+
     fn stop(&mut self, now: Time, ticket: Ticket) {
         if let Some(attempt) = self.running.get(&ticket) {
             self.audit.borrow_mut().tasks[attempt.tag as usize].stops += 1;
@@ -270,17 +291,27 @@ impl Executor for Witness {
             .extend(self.running.get(&ticket).filter(|attempt| attempt.parts < 12).map(|_| ticket));
     }
 
-    fn poll(&mut self, now: Time) -> Option<(Ticket, Ending)> {
+    fn poll(&mut self, now: Time) -> Option<Report> {
         static ZEROS: [u8; PART] = [0; PART];
         if let Some(ticket) = self.printing.pop_front() {
             let attempt = self.running.get_mut(&ticket).unwrap();
             let output = ZEROS[attempt.parts..].into();
             attempt.parts += 1;
-            return Some((ticket, Ending { status: Status::Running, ran: Span::ZERO, output }));
+            return Some(Report::new(
+                ticket,
+                Ending { status: Status::Running, ran: Span::ZERO, output },
+            ));
         }
-        let (ticket, ending) = self.timed.poll(now)?;
+        let Report { ticket, ending, .. } = self.timed.poll(now)?;
         let attempt = self.running.remove(&ticket).unwrap();
-        Some((ticket, self.end(attempt, ending)))
+        let ending = self.end(attempt, ending);
+        // Parts of its output may be waiting at the worker, and must not be taken for a successor's.
+        let successor = if attempt.parts == 0 { self.staged.pop_front() } else { None };
+        let has_successor = successor.is_some();
+        if let Some((task, class)) = successor {
+            self.start(now, ticket, task, &class);
+        }
+        Some(Report { ticket, ending, has_successor })
     }
 
     fn deadline(&self) -> Option<Time> {

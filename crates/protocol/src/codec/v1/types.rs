@@ -281,6 +281,7 @@ impl From<Profile> for working::Profile {
 impl From<working::Probe> for Probe {
     fn from(working::Probe { pool, claim, count, lead }: working::Probe) -> Self {
         let working::Claim { tenant, weight, priority, slots } = claim;
+        let lead = if lead == Lead::EarlyIfShort { Lead::None } else { lead };
         Self { pool, tenant, weight, priority, slots, count, lead }
     }
 }
@@ -310,7 +311,8 @@ impl From<working::Class> for Class {
         Self {
             policy: class.policy,
             probe_ratio: class.probe_ratio,
-            prefetch: class.prefetch,
+            // The first release would prefetch a last attempt however long it takes.
+            prefetch: class.prefetch && !class.tracked,
             timeout: class.timeout,
             priority: class.priority,
             preemptible: class.preemptible,

@@ -1,0 +1,87 @@
+//! Slots that go on to their next task between the worker's turns.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use spadger_protocol::{Status, Task, Time};
+use spadger_transcript::{Transcript, id};
+use spadger_worker::{Ending, Executor, Report, Start, Ticket};
+
+use super::*;
+
+/// An executor of one slot, whose tasks end when the test says so.
+#[derive(Clone, Debug, Default)]
+struct Thread(Rc<RefCell<State>>);
+
+#[derive(Debug, Default)]
+struct State {
+    running: Option<Ticket>,
+    staged: usize,
+    reports: VecDeque<Report>,
+}
+
+impl Thread {
+    fn finish(&self, tasks: usize) {
+        let state = &mut *self.0.borrow_mut();
+        for _ in 0..tasks {
+            let ticket = state.running.unwrap();
+            let has_successor = state.staged > 0;
+            state.staged -= usize::from(has_successor);
+            state.running = has_successor.then_some(ticket);
+            let ending = Ending::silent(Status::Succeeded, Span::ZERO);
+            state.reports.push_back(Report { ticket, ending, has_successor });
+        }
+    }
+}
+
+impl Executor for Thread {
+    fn start(&mut self, _: Time, ticket: Ticket, _: Task, _: &Class) -> Start {
+        assert_eq!(self.0.borrow_mut().running.replace(ticket), None);
+        Start::Running
+    }
+
+    fn stop(&mut self, _: Time, ticket: Ticket) {
+        let state = &mut *self.0.borrow_mut();
+        assert_eq!(state.running.take(), Some(ticket));
+        state.reports.push_back(Report::new(ticket, Ending::silent(Status::Cancelled, Span::ZERO)));
+    }
+
+    fn stage(&mut self, _: &Task, _: &Class) -> bool {
+        self.0.borrow_mut().staged += 1;
+        true
+    }
+
+    fn unstage(&mut self) {
+        self.0.borrow_mut().staged = 0;
+    }
+
+    fn poll(&mut self, _: Time) -> Option<Report> {
+        self.0.borrow_mut().reports.pop_front()
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        None
+    }
+}
+
+#[test]
+fn a_staged_task_starts_or_is_taken_away_and_never_both() {
+    let thread = Thread::default();
+    let mut t = Transcript::new(Worker::new(Config::new(1), thread.clone(), seeded(1, 0)));
+    let [s1, s2] = ["s1", "s2"].map(|name| t.connect(name, Role::scheduler(name.into())));
+    t.skip_to_here();
+    t.hear(s1, ToWorker::Grant(grant(ANN, 0..8, Span::ZERO)));
+    t.note(
+        "Unseen by the worker, the slot gets as far as task 2. So only task 3 can be cancelled.",
+    );
+    thread.finish(2);
+    t.hear(s1, ToWorker::Cancel { attachment: ANN, ids: vec![id(1), id(3)] });
+    t.note("It gets as far as task 5. A fence names that too, and drops the rest.");
+    thread.finish(2);
+    t.hear(s2, ToWorker::Fence { attachment: ANN, epoch: 1 });
+    thread.finish(1);
+    t.turn();
+    assert_eq!(thread.0.borrow().running, None);
+    t.check("staging");
+}
