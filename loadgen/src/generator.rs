@@ -265,7 +265,7 @@ impl Running {
         None
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete(&mut self, now: Time, tag: u64, outcome: Outcome, trail: Trail<'_>) {
         let key = (tag >> POSITION_BITS) as usize;
         let job = &mut self.jobs[key];
@@ -311,7 +311,7 @@ impl Source for Generator {
         self.run.as_mut()?.next_job(now, tasks)
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete(&mut self, now: Time, tag: u64, outcome: Outcome, trail: Trail<'_>) {
         if let Some(run) = &mut self.run {
             run.complete(now, tag, outcome, trail);

@@ -67,7 +67,7 @@ impl Recorder {
     }
 
     /// Records the outcome of a task that asked for `length`.
-    #[inline]
+    #[inline(always)]
     pub fn ended(
         &mut self,
         at: Time,

@@ -86,12 +86,17 @@ impl<S: Source> Backlog<S> {
     /// `send` returns true.
     #[inline]
     pub(crate) fn take(&mut self, mut send: impl FnMut(Pending) -> bool) {
-        if let Some(task) = self.ready.pop_front() {
-            send(task);
-            return;
-        }
-        while let Some(spec) = self.job.pop_front() {
-            if !send(Pending::new(spec, &self.terms)) {
+        // `send` is called in one place only, so that it is inlined. Copying each task to it is slow.
+        let is_again = !self.ready.is_empty();
+        let mut next = || {
+            if is_again {
+                self.ready.pop_front()
+            } else {
+                self.job.pop_front().map(|spec| Pending::new(spec, &self.terms))
+            }
+        };
+        while let Some(task) = next() {
+            if !send(task) || is_again {
                 break;
             }
         }
