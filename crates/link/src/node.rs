@@ -249,7 +249,8 @@ impl<M: Machine> Node<M> {
             round_trip: Span::ZERO,
             is_silent: false,
             keep_alive: MIN_KEEP_ALIVE,
-            its_lost_after: Span::ZERO,
+            // The peer may bind tasks to this node before its own figure has arrived.
+            its_lost_after: crate::Timeouts::DEFAULT.lost_after,
             encoder: Encoder::default(),
             decoder: Decoder::default(),
         });

@@ -81,6 +81,20 @@ fn a_worker_with_work_is_pinged_and_given_up_on_when_it_stays_silent() {
 }
 
 #[test]
+fn a_worker_that_has_yet_to_hear_a_schedulers_patience_assumes_the_default() {
+    let mut rig = Rig::new(worker(), &[FIRST]);
+    rig.open(Peer(0), 1..=2);
+    rig.greet(Peer(0), 1, Role::scheduler(FIRST.into()));
+    rig.page.clear();
+    rig.page.note("An outage begins before `Members` arrives. Grants may be right behind that.");
+    rig.node.machine().has_work = true;
+    rig.shows_pings = false;
+    rig.set_answering(Peer(0), false);
+    rig.wait(Span::secs(34));
+    rig.page.check("outage_in_greeting");
+}
+
+#[test]
 fn a_client_gives_up_soon_on_a_scheduler_if_it_has_another() {
     let mut rig = Rig::new(Role::Client, &[FIRST, SECOND]);
     for (id, address) in [(0, FIRST), (1, SECOND)] {
