@@ -12,7 +12,7 @@ use spadger_protocol::{
 };
 
 use crate::cancels::TagRanges;
-use crate::table::Pending;
+use crate::table::{Pending, Table};
 
 /// The span over which the first retries of a dead worker's tasks are spread. If one of those
 /// tasks killed it, that one is then unlikely to meet the same neighbours again.
@@ -82,21 +82,24 @@ impl<S: Source> Backlog<S> {
         Some(Next { class: self.class(&self.terms, 0), starts_job })
     }
 
-    /// Passes on the task that [`Backlog::peek`] described, and the rest of its job for as long as
-    /// `send` returns true.
+    /// Moves the task that [`Backlog::peek`] described into `table`, and the rest of its job for as
+    /// long as `send` returns true.
     #[inline]
-    pub(crate) fn take(&mut self, mut send: impl FnMut(Pending) -> bool) {
-        // `send` is called in one place only, so that it is inlined. Copying each task to it is slow.
-        let is_again = !self.ready.is_empty();
-        let mut next = || {
-            if is_again {
-                self.ready.pop_front()
-            } else {
-                self.job.pop_front().map(|spec| Pending::new(spec, &self.terms))
-            }
-        };
-        while let Some(task) = next() {
-            if !send(task) || is_again {
+    pub(crate) fn take(
+        &mut self,
+        table: &mut Table,
+        mut send: impl FnMut(TaskId, &mut Pending) -> bool,
+    ) {
+        if let Some(task) = self.ready.pop_front() {
+            let (id, task) = table.insert_with(|| task);
+            send(id, task);
+            return;
+        }
+        while !self.job.is_empty() {
+            let (id, task) = table.insert_with(|| {
+                Pending::new(self.job.pop_front().expect("the job is not empty"), &self.terms)
+            });
+            if !send(id, task) {
                 break;
             }
         }
@@ -195,11 +198,10 @@ impl<S: Source> Backlog<S> {
 
     /// Defers the task that [`Backlog::peek`] described, and the rest of its job. Returns how many.
     pub(crate) fn defer_next(&mut self, now: Time) -> usize {
-        let mut tasks = Vec::new();
-        self.take(|task| {
-            tasks.push(task);
-            true
-        });
+        let tasks: Vec<_> = match self.ready.pop_front() {
+            Some(task) => vec![task],
+            None => self.job.drain(..).map(|spec| Pending::new(spec, &self.terms)).collect(),
+        };
         let count = tasks.len();
         for task in tasks {
             self.defer(now, task);

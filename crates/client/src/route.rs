@@ -193,7 +193,7 @@ impl Route {
             let most_tasks = limits::BATCH.min(before + self.credit.tasks - self.table.len());
             let credit_bytes = (self.credit.bytes - self.table.bytes()) as usize;
             let most_bytes = limits::BATCH_BYTES.min(batch_bytes + credit_bytes);
-            backlog.take(|mut task| {
+            backlog.take(&mut self.table, |id, task| {
                 task.number = 0;
                 if batch_class.tracked {
                     task.number = self.next_number;
@@ -205,7 +205,7 @@ impl Route {
                 };
                 let payload = task.spec.payload.clone();
                 batch_bytes += payload.len();
-                batch.push(Task { id: self.table.insert(task), work, payload });
+                batch.push(Task { id, work, payload });
                 batch.len() < most_tasks && batch_bytes < most_bytes
             });
             sent += batch.len() - before;

@@ -96,20 +96,23 @@ impl Table {
         self.bytes
     }
 
+    /// The task is made in its row, since copying one that has just been made stalls the processor.
     #[inline(always)]
-    pub(crate) fn insert(&mut self, task: Pending) -> TaskId {
+    pub(crate) fn insert_with(&mut self, make: impl FnOnce() -> Pending) -> (TaskId, &mut Pending) {
         while self.rows.get(self.next).is_none_or(Option::is_some) {
             self.skip();
         }
-        let id = TaskId { index: self.next as u32, generation: self.lap };
+        let generation = self.lap;
+        let id = TaskId { index: self.next as u32, generation };
+        let Row { task, .. } =
+            self.rows[self.next].get_or_insert_with(|| Row { generation, task: make() });
+        self.next += 1;
         self.len += 1;
         self.bytes += task.spec.payload.len() as u64;
         if let Some(index) = &mut self.by_tag {
             index.ids.insert(task.spec.tag, id);
         }
-        self.rows[self.next] = Some(Row { generation: self.lap, task });
-        self.next += 1;
-        id
+        (id, task)
     }
 
     /// Moves past a row that is in use, or past the end. The table grows rather than start a lap
