@@ -1,35 +1,45 @@
-//! Recorded workloads: `.tr`, `.swf` and CSV, plain or gzipped.
+//! Recorded workloads: `.tr`, `.swf`, tables such as CSV, and `run`'s results, plain or gzipped.
+//!
+//! Each format's reader passes its rows to a `Draft`, which groups them into jobs.
 
-mod csv;
+mod calendar;
+mod columns;
+mod draft;
+mod header;
+mod layout;
 mod lines;
 mod number;
+mod reading;
+mod refusal;
+mod results;
 mod spaced;
+mod splitter;
+mod table;
+mod tool;
 
-use std::io::Read;
+use std::io::{Cursor, Read};
 
-use rand::seq::SliceRandom;
-use spadger_protocol::{Span, limits, seeded};
+use spadger_protocol::Span;
 
-use self::lines::Lines;
-use self::number::{Number, Numbers};
+pub use self::columns::Columns;
+use self::draft::Draft;
+use self::lines::{Lines, Text, unreadable};
+pub use self::reading::Reading;
 
-/// Tasks in one trace.
-const MAX_TASKS: usize = 50_000_000;
 /// Bytes in one line.
 pub const MAX_LINE: usize = 32 << 20;
 
 /// Jobs in order of arrival, the first at zero.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Trace {
-    jobs: Vec<Job<Span>>,
+    jobs: Vec<Job>,
     tasks: usize,
-    skipped: u64,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Job<T> {
-    arrival: T,
-    lengths: Vec<T>,
+struct Job {
+    arrival: Span,
+    lengths: Vec<Span>,
 }
 
 /// How a trace is laid out.
@@ -39,8 +49,25 @@ pub enum Format {
     Tr,
     /// The Standard Workload Format.
     Swf,
-    /// A task a row, under a header.
-    Csv,
+    /// Rows that say what their fields are: under a header, or as the JSON of `spadger run`.
+    Table,
+}
+
+/// What the user says about a trace.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// What its times are divided by.
+    pub speed: f64,
+    /// Which columns to read. If it names none, the header decides.
+    pub columns: Columns,
+    /// Whether a row that cannot be right is skipped, instead of refusing the file.
+    pub skip_bad_rows: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { speed: 1.0, columns: Columns::default(), skip_bad_rows: false }
+    }
 }
 
 /// Why a trace is refused.
@@ -53,29 +80,56 @@ pub struct Error {
     pub cause: String,
 }
 
+impl Error {
+    fn of_file(cause: impl ToString) -> Self {
+        Self { line: None, cause: cause.to_string() }
+    }
+}
+
 impl Format {
-    /// The format that a file's name implies. Any other name is taken for CSV.
+    /// The format that a file's name implies. Any other name is taken for a table.
     pub fn of(name: &str) -> Self {
         match name.to_lowercase().trim_end_matches(".gz").trim_end_matches(".txt").rsplit_once('.')
         {
             Some((_, "tr")) => Self::Tr,
             Some((_, "swf")) => Self::Swf,
-            _ => Self::Csv,
+            _ => Self::Table,
         }
     }
 }
 
 impl Trace {
-    /// Reads a whole trace, and divides its times by `speed`.
-    pub fn read(input: impl Read, format: Format, speed: f64) -> Result<Self, Error> {
-        let (mut lines, mut draft) = (Lines::new(input)?, Draft::default());
-        let read = match format {
-            Format::Tr => spaced::read_tr(&mut lines, &mut draft),
-            Format::Swf => spaced::read_swf(&mut lines, &mut draft),
-            Format::Csv => csv::read(&mut lines, &mut draft),
+    /// Reads a whole trace, and says how it did.
+    pub fn read(
+        input: impl Read,
+        format: Format,
+        options: &Options,
+    ) -> Result<(Self, Reading), Error> {
+        let (mut text, mut start) = (Text::new(input).map_err(Error::of_file)?, Vec::new());
+        (text.by_ref().take(results::TELLING_BYTES).read_to_end(&mut start))
+            .map_err(|error| Error::of_file(unreadable(error)))?;
+        let is_results = format == Format::Table && results::begin_with(&start);
+        if !options.columns.is_empty() && (is_results || format != Format::Table) {
+            return Err(Error::of_file(
+                "--columns is for tables such as CSV, and not for .tr, .swf or JSON",
+            ));
+        }
+
+        let (text, mut draft) = (Cursor::new(start).chain(text), Draft::new(options));
+        if is_results {
+            results::read(text, &mut draft)?;
+            return draft.finish("the results of `spadger run --json`".into());
+        }
+        let mut lines = Lines::new(text);
+        let form = match format {
+            Format::Tr => {
+                spaced::read(&mut lines, &mut draft, spaced::tr_job).map(|()| "a .tr trace".into())
+            }
+            Format::Swf => spaced::read(&mut lines, &mut draft, spaced::swf_job)
+                .map(|()| "the Standard Workload Format".into()),
+            Format::Table => table::read(&mut lines, &mut draft, &options.columns),
         };
-        read.map_err(|cause| Error { line: lines.number(), cause })?;
-        draft.finish(speed)
+        draft.finish(form.map_err(|cause| Error { line: lines.number(), cause })?)
     }
 
     /// How many jobs it has.
@@ -86,11 +140,6 @@ impl Trace {
     /// How many tasks it has.
     pub fn tasks(&self) -> usize {
         self.tasks
-    }
-
-    /// Rows that the format marks as unknown, or as part of a job that is listed elsewhere.
-    pub fn skipped(&self) -> u64 {
-        self.skipped
     }
 
     /// When the last job arrives.
@@ -104,64 +153,5 @@ impl Trace {
 
     pub(crate) fn lengths(&self, job: usize) -> &[Span] {
         &self.jobs[job].lengths
-    }
-}
-
-/// A trace that is being read. What its numbers mean is known only at the end.
-#[derive(Debug, Default)]
-struct Draft {
-    jobs: Vec<Job<Number>>,
-    numbers: Numbers,
-    tasks: usize,
-    skipped: u64,
-}
-
-impl Draft {
-    /// Checks that a job may grow by `more` tasks to `width`, before any is stored.
-    fn make_room(&mut self, width: usize, more: usize) -> Result<(), String> {
-        if width > limits::JOB {
-            return Err(format!("a job has over the limit of {} tasks", limits::JOB));
-        }
-        self.tasks += more;
-        if self.tasks > MAX_TASKS {
-            return Err(format!("the trace has over the limit of {MAX_TASKS} tasks"));
-        }
-        Ok(())
-    }
-
-    fn finish(self, speed: f64) -> Result<Trace, Error> {
-        let whole_file = |cause: &str| Error { line: None, cause: cause.into() };
-        let value = self.numbers.reading()?;
-        let first = self
-            .jobs
-            .iter()
-            .map(|job| value(job.arrival))
-            .min()
-            .ok_or(whole_file("it has no jobs"))?;
-        let scale = |time: Span| if speed == 1.0 { time } else { time.scale(speed.recip()) };
-
-        let resolve = |job: Job<Number>| {
-            let mut lengths: Vec<_> =
-                job.lengths.into_iter().map(|length| scale(value(length))).collect();
-            lengths.sort_unstable();
-            Job { arrival: scale(value(job.arrival) - first), lengths }
-        };
-        let mut jobs: Vec<_> = self.jobs.into_iter().map(resolve).collect();
-        if jobs
-            .iter()
-            .any(|job| job.arrival > Span::LONGEST || job.lengths.last() > Some(&Span::LONGEST))
-        {
-            return Err(whole_file(
-                "it lasts over the limit of ten years: are its times in seconds?",
-            ));
-        }
-
-        // The order of the rows must not matter, and a sorted order would favour short tasks.
-        jobs.sort_unstable();
-        let mut rng = seeded(0, 0);
-        jobs.chunk_by_mut(|a, b| a.arrival == b.arrival)
-            .for_each(|together| together.shuffle(&mut rng));
-        jobs.iter_mut().for_each(|job| job.lengths.shuffle(&mut rng));
-        Ok(Trace { jobs, tasks: self.tasks, skipped: self.skipped })
     }
 }

@@ -20,3 +20,4 @@ mod scenarios;
 mod sharing;
 mod sim;
 mod support;
+mod traces;

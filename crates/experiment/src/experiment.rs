@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
-use spadger_loadgen::trace::{Format, Trace};
+use spadger_loadgen::trace::{self, Format, Reading, Trace};
 use spadger_loadgen::{Chaos, Measurement, Plan, Shape, Stream, Width, WorkerPlan};
 use spadger_protocol::{Policy, ProbeRatio, Span};
 use spadger_report::{Observations, Part, Record, Settings, TraceSettings};
@@ -69,6 +69,11 @@ impl Experiment {
     /// How many runs it has.
     pub fn run_count(&self) -> usize {
         self.cases.len()
+    }
+
+    /// The trace that it replays, and how that was read.
+    pub fn trace(&self) -> Option<&TraceSettings> {
+        self.streams[0].trace.as_ref().map(|(settings, _)| settings)
     }
 
     /// The streams as a run sends them.
@@ -291,17 +296,31 @@ fn only_stream(options: &Options, defaults: &Defaults, demands: &[Demand]) -> Re
         prefer_random: None,
         decision: DecisionCosts::default(),
     };
-    let trace = options.trace.as_deref().map(|path| read_trace(path, options.speed.unwrap_or(1.0)));
+    let trace = options.trace.as_deref().map(|path| read_trace(path, options));
     Ok(StreamSpec { trace: trace.transpose()?, ..spec })
 }
 
-fn read_trace(path: &Path, speed: f64) -> Result<(TraceSettings, Arc<Trace>)> {
+fn read_trace(path: &Path, options: &Options) -> Result<(TraceSettings, Arc<Trace>)> {
     let file = path.to_string_lossy().into_owned();
     let refuse = |cause: &dyn std::fmt::Display| Error::usage(format!("{file}: {cause}"));
     let reader = File::open(path).map_err(|cause| refuse(&cause))?;
-    let trace = Trace::read(reader, Format::of(&file), speed).map_err(|cause| refuse(&cause))?;
-    let (jobs, tasks, skipped_rows) = (trace.jobs() as u64, trace.tasks() as u64, trace.skipped());
-    Ok((TraceSettings { file, speed, jobs, tasks, skipped_rows }, trace.into()))
+    let options = trace::Options {
+        speed: options.speed.unwrap_or(1.0),
+        columns: options.columns.clone().unwrap_or_default(),
+        skip_bad_rows: options.skip_bad_rows,
+    };
+    let (trace, Reading { notes, warnings, skipped_rows }) =
+        Trace::read(reader, Format::of(&file), &options).map_err(|cause| refuse(&cause))?;
+    let settings = TraceSettings {
+        file,
+        speed: options.speed,
+        jobs: trace.jobs() as u64,
+        tasks: trace.tasks() as u64,
+        skipped_rows,
+        notes,
+        warnings,
+    };
+    Ok((settings, trace.into()))
 }
 
 /// Every combination of the lists, with repeats side by side.

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use spadger_loadgen::trace::Columns;
 use spadger_loadgen::{Arrivals, TaskKind, Victims, Width};
 use spadger_protocol::{Needs, Priority, ProbeRatio, Span};
 use spadger_report::Objective;
@@ -39,6 +40,10 @@ pub struct Options {
     pub scenario: Option<PathBuf>,
     /// What the trace's times are divided by.
     pub speed: Option<f64>,
+    /// Which of the trace's columns to read.
+    pub columns: Option<Columns>,
+    /// Whether the trace's rows that cannot be right are skipped.
+    pub skip_bad_rows: bool,
     /// An open loop's pattern.
     pub arrivals: Option<Arrivals>,
 

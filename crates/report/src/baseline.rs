@@ -83,7 +83,12 @@ pub fn compare(
 /// The name and both values of each setting that differs, short of those that vary by themselves.
 fn differences(before: &Settings, now: &Settings) -> Vec<[String; 3]> {
     let [before, now] = [before, now].map(|settings| {
-        let settled = Settings { seed: 0, connect: None, ..settings.clone() };
+        let mut settled = Settings { seed: 0, connect: None, ..settings.clone() };
+        if let Some(trace) = &mut settled.trace {
+            // Their wording may change from one release to the next.
+            trace.notes.clear();
+            trace.warnings.clear();
+        }
         serde_json::to_value(settled).expect("settings always encode")
     });
     let fields = now.as_object().into_iter().flatten();

@@ -113,7 +113,11 @@ fn subtitle(collection: &Collection) -> Markup {
         let labels = Labels::new(&report.runs);
         let settings = &report.runs[0].settings;
         let fleet = comparison::shared_fleet(settings, &labels);
-        return html! { p { (fleet) "; " (comparison::shared_jobs(settings, &labels)) } };
+        let notes = settings.trace.iter().flat_map(|trace| &trace.notes);
+        return html! {
+            p { (fleet) "; " (comparison::shared_jobs(settings, &labels)) }
+            @for note in notes { p { (sentence(note)) } }
+        };
     }
     let describe = |entry: &Entry| match entry.is_run {
         true => format!("{}; {}", fleet(&entry.record.settings), jobs(&entry.record.settings)),

@@ -78,8 +78,21 @@ pub struct TraceSettings {
     pub jobs: u64,
     /// Their tasks.
     pub tasks: u64,
-    /// Rows that its format marks as unknown.
+    /// Rows that became no task.
     pub skipped_rows: u64,
+    /// What the file was taken for, and then whatever was skipped or assumed.
+    pub notes: Vec<String>,
+    /// What may have been misread.
+    pub warnings: Vec<String>,
+}
+
+impl TraceSettings {
+    /// Lines that tell the user how it was read.
+    pub fn account(&self) -> impl Iterator<Item = String> {
+        let notes = self.notes.iter().map(|note| format!("note: {}: {note}", self.file));
+        let warnings = self.warnings.iter().map(|doubt| format!("warning: {}: {doubt}", self.file));
+        notes.chain(warnings).map(|line| line.replace(char::is_control, " "))
+    }
 }
 
 /// The machine that generated the load.

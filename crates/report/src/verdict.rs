@@ -119,6 +119,10 @@ impl Mean {
 /// What a reader should know before trusting a run's figures, even if it is valid.
 pub(crate) fn warnings(run: &Record) -> Vec<String> {
     let mut warnings = Vec::new();
+    if let Some(trace) = &run.settings.trace {
+        let named = trace.warnings.iter().map(|warning| format!("{}: {warning}", trace.file));
+        warnings.extend(named.map(|warning| warning.replace(char::is_control, " ")));
+    }
     if let Some(ratio) = run.run_time_ratio.filter(|&ratio| ratio >= OVERRUN)
         && let Some(TaskTime { running, .. }) = run.task_time_us
     {

@@ -1,47 +1,63 @@
-//! Times as people write them: with a point or a comma, grouped digits, or a unit.
+//! Times as people write numbers: with a point or a comma, grouped digits, or a unit.
 //!
 //! `1,250` is 1.25 or 1250. The rest of the file decides, and if it cannot, the file is refused.
+
+use std::rc::Rc;
 
 use spadger_protocol::Span;
 
 use super::Error;
 
-/// A time whose one separator may yet turn out to group thousands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A time under each of the two decimal marks. They differ only for a number such as `1,250`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Number {
-    /// Its value if the separator is the decimal mark.
-    pub(super) value: Span,
-    doubtful: Option<char>,
-    /// What rounding took off `value`, in picoseconds. The other reading makes those nanoseconds.
-    rest: i16,
+    if_point: Span,
+    if_comma: Span,
 }
 
 impl Number {
-    /// Its value if the separator groups thousands.
-    fn grouped(self) -> Span {
-        Span((self.value * 1000).0.saturating_add_signed(self.rest.into()))
+    pub(super) fn exactly(value: Span) -> Self {
+        Self { if_point: value, if_comma: value }
     }
 
-    /// Whether this is `span`, give or take a spreadsheet's rounding.
-    pub(super) fn is_near(self, span: Span) -> bool {
-        self.value.0.abs_diff(span.0) < span.0 / 1000
+    /// Its value in a file with this decimal mark.
+    pub(super) fn value(self, mark: char) -> Span {
+        if mark == ',' { self.if_comma } else { self.if_point }
     }
 
-    /// Whether the two are the same time, under some reading.
-    pub(super) fn matches(self, other: Self) -> bool {
-        let grouped_as = |a: Self, b: Self| a.doubtful.is_some() && a.grouped() == b.value;
-        self.value == other.value || grouped_as(self, other) || grouped_as(other, self)
+    pub(super) fn combine(self, other: Self, operation: impl Fn(Span, Span) -> Span) -> Self {
+        Self {
+            if_point: operation(self.if_point, other.if_point),
+            if_comma: operation(self.if_comma, other.if_comma),
+        }
     }
 }
 
 /// What the numbers so far have shown of the file's decimal mark.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Numbers {
     proven: Option<char>,
-    /// Whether the layout suggests decimal commas, as semicolons between fields do.
-    pub(super) expects_commas: bool,
-    first_doubtful_comma: Option<(Option<u64>, String)>,
-    first_doubtful_point: Option<(Option<u64>, String)>,
+    pub(super) separator: Separator,
+    first_doubtful_comma: Option<Rc<Doubt>>,
+    first_doubtful_point: Option<Rc<Doubt>>,
+}
+
+/// What stands between a file's fields, as far as that hints at its decimal mark.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Separator {
+    /// Spreadsheets use them where the decimal mark is a comma.
+    Semicolons,
+    /// Those of `.tr` and `.swf`, whose writers never group digits.
+    Spaces,
+    #[default]
+    Other,
+}
+
+/// A number whose one mark may be decimal, or may group thousands.
+#[derive(Debug)]
+struct Doubt {
+    line: Option<u64>,
+    text: String,
 }
 
 /// A unit's length, from its symbol or its name.
@@ -68,73 +84,84 @@ pub(super) fn excerpt(text: &str) -> String {
 }
 
 impl Numbers {
-    /// Reads the time `what`, which is in `default_unit` unless it names its own.
-    pub(super) fn time(
+    /// Reads a number of `default_unit`, or of a unit that it names. It is `None` if `text` is no
+    /// number, and an error says what is wrong with one that is.
+    pub(super) fn read(
         &mut self,
         text: &str,
-        what: &str,
         default_unit: Span,
         line: Option<u64>,
-    ) -> Result<Number, String> {
-        let text = text.trim();
-        let refuse = |why: &str| format!("the {what} `{}` {why}", excerpt(text));
-        if text.is_empty() {
-            return Err(format!("the {what} is missing"));
-        }
+    ) -> Result<Option<Number>, &'static str> {
         let digits = text.trim_end_matches(char::is_alphabetic);
         let unit = match &text[digits.len()..] {
             "" => Some(default_unit),
             name => unit(name),
         };
-        let (Some(unit), Some((number, mark))) = (unit, split(digits.trim_end())) else {
-            return Err(refuse("is not a number of seconds, nor a time such as 10ms"));
+        let (Some(unit), Some((digits, mark))) = (unit, normalise(digits.trim_end())) else {
+            return Ok(None);
         };
-        let nanos = (number * unit.0 as f64).round();
+        let Some(number) = digits.parse().ok().filter(|number: &f64| number.is_finite()) else {
+            return Ok(None);
+        };
         if number < 0.0 {
-            return Err(refuse("is negative"));
+            return Err("is negative");
         }
-        if nanos >= u64::MAX as f64 {
-            return Err(refuse("is too large: is it in seconds?"));
+        let value = multiply(&digits, number, unit);
+        if value == Span::FOREVER {
+            return Err("is too large: if it is not in seconds, give its unit with --columns");
         }
 
-        let mut doubtful = None;
+        let mut read = Number::exactly(value);
         match mark {
             Mark::Absent => {}
             Mark::Decimal(mark) if *self.proven.get_or_insert(mark) == mark => {}
-            Mark::Decimal(_) => {
-                return Err(refuse("has another decimal mark than the numbers above it"));
-            }
+            Mark::Decimal(_) => return Err("has another decimal mark than the numbers above it"),
             Mark::Doubtful(mark) => {
-                let first = if mark == ',' {
-                    &mut self.first_doubtful_comma
-                } else {
-                    &mut self.first_doubtful_point
+                let (first, if_grouped) = match mark {
+                    ',' => (&mut self.first_doubtful_comma, &mut read.if_point),
+                    _ => (&mut self.first_doubtful_point, &mut read.if_comma),
                 };
-                first.get_or_insert_with(|| (line, excerpt(text)));
-                doubtful = Some(mark);
+                first.get_or_insert_with(|| Rc::new(Doubt { line, text: excerpt(text) }));
+                *if_grouped = unit * (number * 1e3).round() as u64;
             }
         }
-        let rest = ((number * unit.0 as f64 - nanos) * 1e3).round() as i16;
-        Ok(Number { value: Span(nanos as u64), doubtful, rest })
+        Ok(Some(read))
     }
 
-    /// How to read the numbers, now that all have been seen.
-    pub(super) fn reading(&self) -> Result<impl Fn(Number) -> Span + use<>, Error> {
-        let decimal = match (self.proven, &self.first_doubtful_comma, &self.first_doubtful_point) {
-            (Some(mark), ..) => mark,
-            (None, None, _) => '.',
-            (None, Some(_), None) if self.expects_commas => ',',
-            (None, Some((line, text)), _) => {
+    /// What `number` is, as far as can be told yet. A mark that is still in doubt counts as decimal.
+    pub(super) fn likely(&self, number: Number) -> Span {
+        self.proven.map_or(number.if_point.min(number.if_comma), |mark| number.value(mark))
+    }
+
+    /// The file's decimal mark, now that all of its numbers have been seen.
+    pub(super) fn decimal_mark(&self) -> Result<char, Error> {
+        match (self.proven, &self.first_doubtful_comma, &self.first_doubtful_point) {
+            (Some(mark), ..) => Ok(mark),
+            (None, None, _) => Ok('.'),
+            (None, Some(_), None) if self.separator != Separator::Other => Ok(','),
+            (None, Some(doubt), _) => {
                 let cause = format!(
-                    "the comma in `{text}` may mark decimals or thousands: use a point, and no grouping"
+                    "the comma in `{}` may mark decimals or thousands: use a point, and no grouping",
+                    doubt.text
                 );
-                return Err(Error { line: *line, cause });
+                Err(Error { line: doubt.line, cause })
             }
-        };
-        Ok(move |number: Number| match number.doubtful {
-            Some(mark) if mark != decimal => number.grouped(),
-            _ => number.value,
-        })
+        }
+    }
+
+    /// A warning, if points were taken as decimal only for want of proof that they are not.
+    pub(super) fn warning(&self) -> Option<String> {
+        let Doubt { line, text } = self.first_doubtful_point.as_deref()?;
+        if self.proven.is_some() || self.separator != Separator::Semicolons {
+            return None;
+        }
+        let digits = text.trim_end_matches(char::is_alphabetic).trim_end();
+        let decimal = digits.trim_end_matches('0').trim_end_matches('.');
+        let cause = format!(
+            "`{text}` was read as {decimal}, though the semicolons suggest {}. If points group thousands here, remove them",
+            digits.replace('.', "")
+        );
+        Some(Error { line: *line, cause }.to_string())
     }
 }
 
@@ -145,7 +172,8 @@ enum Mark {
     Doubtful(char),
 }
 
-fn split(text: &str) -> Option<(f64, Mark)> {
+/// The number without its grouping and with a point for its decimal mark, and what that mark was.
+fn normalise(text: &str) -> Option<(String, Mark)> {
     let other = |mark| if mark == ',' { '.' } else { ',' };
     let (whole, fraction, mark) = match text.rfind(['.', ',']) {
         None => (text, "", Mark::Absent),
@@ -170,16 +198,40 @@ fn split(text: &str) -> Option<(f64, Mark)> {
         return None;
     }
     let point = if fraction.is_empty() { "" } else { "." };
-    let number: f64 = format!("{first}{}{point}{fraction}", rest.concat()).parse().ok()?;
-    number.is_finite().then_some((number, mark))
+    Some((format!("{first}{}{point}{fraction}", rest.concat()), mark))
+}
+
+/// So many `unit`s, where `digits` are `number` as text.
+fn multiply(digits: &str, number: f64, unit: Span) -> Span {
+    /// Past this, a float skips nanoseconds. Times since 1970 are far past it.
+    const EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+    let nanos = number * unit.0 as f64;
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, "0"));
+    if nanos > EXACT
+        && !digits.contains(['e', 'E'])
+        && let (Ok(whole), Ok(fraction)) = (whole.parse(), format!("0.{fraction}").parse())
+    {
+        return unit * whole + unit.scale(fraction);
+    }
+    Span(nanos.round() as u64)
+}
+
+/// A count, whose digits may be grouped, and which may end in `.0`.
+pub(super) fn count(text: &str) -> Option<usize> {
+    let (digits, mark) = normalise(text)?;
+    let digits = if let Mark::Doubtful(_) = mark { digits.replace('.', "") } else { digits };
+    let number: f64 = digits.parse().ok()?;
+    (number >= 0.0 && number.fract() == 0.0).then_some(number as usize)
+}
+
+pub(super) fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 fn is_group(digits: &str) -> bool {
-    digits.len() == 3 && digits.bytes().all(|byte| byte.is_ascii_digit())
+    digits.len() == 3 && is_digits(digits)
 }
 
 fn is_first_group(digits: &str) -> bool {
-    (1..=3).contains(&digits.len())
-        && !digits.starts_with('0')
-        && digits.bytes().all(|byte| byte.is_ascii_digit())
+    digits.len() <= 3 && !digits.starts_with('0') && is_digits(digits)
 }

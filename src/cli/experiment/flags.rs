@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use spadger_experiment::{Choice, Defaults, Experiment, MAX_RUNS, Options};
+use spadger_loadgen::trace::Columns;
 use spadger_loadgen::{Arrivals, TaskKind, Victims, Width};
 use spadger_protocol::{ProbeRatio, Span, limits};
 use spadger_report::Objective;
@@ -10,7 +11,7 @@ use spadger_report::Objective;
 use super::output::Outputs;
 use crate::cli::failure::Fallible;
 use crate::cli::sharing::SharingArgs;
-use crate::cli::{files, values};
+use crate::cli::{files, note, values};
 
 const FLEET: &str = "Fleet (lists make one run for each combination)";
 const DEMAND: &str = "How much load (one of the first five)";
@@ -18,8 +19,10 @@ const JOBS: &str = "Jobs";
 const RUN: &str = "Run";
 const OUTPUT: &str = "Output";
 /// What a scenario says for each of its streams.
-const STREAM_FLAGS: [&str; 14] = [
+const STREAM_FLAGS: [&str; 16] = [
     "speed",
+    "columns",
+    "skip_bad_rows",
     "arrivals",
     "tasks_per_job",
     "task",
@@ -64,7 +67,8 @@ pub(in crate::cli) struct Flags {
     /// Closed loop, with this many tasks outstanding
     #[arg(long, value_name = "N,..", value_delimiter = ',', value_parser = values::count::<1_000_000_000>, group = "demand", help_heading = DEMAND)]
     in_flight: Vec<u32>,
-    /// Replay a .tr, .swf or CSV trace, plain or gzipped
+    /// Replay a trace, plain or gzipped: CSV, .tr, .swf, sacct -P, Nextflow's, Batsim's, a job log, or
+    /// the results of run --json
     #[arg(long, value_name = "FILE", group = "demand", conflicts_with_all = ["tasks_per_job", "task", "same_duration"], help_heading = DEMAND)]
     trace: Option<PathBuf>,
     /// Mix several streams of jobs on groups of workers, from a TOML file. --workers scales the groups
@@ -73,6 +77,13 @@ pub(in crate::cli) struct Flags {
     /// Divide all of a trace's times by this
     #[arg(long, value_name = "X", value_parser = values::speed, requires = "trace", conflicts_with_all = ["rate", "load", "in_flight"], help_heading = DEMAND)]
     speed: Option<f64>,
+    /// A trace's columns, by name or by number from 1: job=A,arrival=B,duration=C. Also start, end
+    /// and tasks. A unit may follow, as in duration=C:ms. Without job, each row is one
+    #[arg(long, value_name = "ROLE=COLUMN,..", requires = "trace", conflicts_with_all = ["rate", "load", "in_flight"], help_heading = DEMAND)]
+    columns: Option<Columns>,
+    /// Skip and count a trace's rows that cannot be right, instead of refusing the file
+    #[arg(long, requires = "trace", conflicts_with_all = ["rate", "load", "in_flight"], help_heading = DEMAND)]
+    skip_bad_rows: bool,
     /// An open loop's pattern: poisson (the default), even, or bursts of 32 jobs
     #[arg(long, value_name = "A", conflicts_with_all = ["in_flight", "trace"], help_heading = DEMAND)]
     arrivals: Option<Arrivals>,
@@ -155,6 +166,8 @@ impl Flags {
             trace: self.trace,
             scenario: self.scenario,
             speed: self.speed,
+            columns: self.columns,
+            skip_bad_rows: self.skip_bad_rows,
             arrivals: self.arrivals,
             tasks_per_job: self.tasks_per_job,
             task: self.task,
@@ -181,6 +194,9 @@ impl Flags {
             expected_runs: experiment.run_count(),
         };
         files::check(outputs.paths(), inputs.iter())?;
+        if let Some(trace) = experiment.trace() {
+            trace.account().for_each(|line| note(&line));
+        }
         Ok((experiment, outputs))
     }
 }

@@ -1,0 +1,237 @@
+//! The rows of a table, as tools write them and spreadsheets save them.
+
+use std::collections::BTreeMap;
+
+use spadger_protocol::Span;
+
+use super::calendar::{self, Clock, DateOrder};
+use super::columns::{Columns, Role};
+use super::draft::{Draft, LeftOut};
+use super::layout::Layout;
+use super::lines::Lines;
+use super::number::{self, Number, Separator, excerpt};
+use super::reading::STARTS_AS_ARRIVALS;
+use super::splitter::Splitter;
+use super::tool::{Row, Tool};
+
+/// Bytes of text that are held while looking ahead for a date that shows which number is the month.
+const MAX_LOOKAHEAD: usize = 256 << 20;
+const MOMENTS: [Role; 3] = [Role::Arrival, Role::Start, Role::End];
+const MAY_COUNT_DAYS: &str = "its times were read as seconds, but could be a spreadsheet's dates, \
+    which count days. If they are, give the unit as in --columns arrival=NAME:d";
+
+struct Table {
+    layout: Layout,
+    /// What each column of moments has been counted from.
+    clocks: BTreeMap<Role, Clock>,
+    /// Of the durations so far, by which a spreadsheet's total is known.
+    sum: Number,
+    /// Whether every moment so far has no unit, and could be a spreadsheet's number for a date.
+    may_count_days: bool,
+}
+
+/// Reads the whole table, and says what it was taken for.
+pub(super) fn read(
+    lines: &mut Lines<'_>,
+    draft: &mut Draft,
+    chosen: &Columns,
+) -> Result<String, String> {
+    let layout = Layout::find(lines, chosen)?;
+    // A job log has NUL for each newline in a command.
+    lines.allows_nul = layout.tool == Some(Tool::JobLog);
+    if layout.delimiter == b';' {
+        draft.numbers.separator = Separator::Semicolons;
+    }
+    if !layout.columns.contains_key(&Role::Arrival) {
+        draft.notes.push(STARTS_AS_ARRIVALS.into());
+    }
+
+    let mut splitter = Splitter::new(layout.delimiter);
+    let is_unquoted = layout.tool.is_some_and(|tool| tool.writes_unquoted(layout.delimiter));
+    let may_count_days = (MOMENTS.iter().filter_map(|role| layout.columns.get(role)))
+        .all(|column| column.unit.is_none());
+    let mut table =
+        Table { layout, clocks: BTreeMap::new(), sum: Number::default(), may_count_days };
+    let mut has_looked_ahead = false;
+    while let Some(line) = lines.next()? {
+        let number = lines.number();
+        let fields = if is_unquoted {
+            // Quotes count only if they give the right fields, as when a spreadsheet put them there.
+            let width = table.layout.header.titles.len();
+            let quoted = splitter.split(&line).filter(|fields| fields.len() == width);
+            Some(quoted.unwrap_or_else(|| splitter.split_unquoted(&line)))
+        } else {
+            splitter.row(line, lines)?
+        };
+        if let Some(fields) = &fields
+            && !has_looked_ahead
+            && table.moments(fields).any(DateOrder::matters_to)
+        {
+            has_looked_ahead = true;
+            draft.date_order = table.find_date_order(fields, lines, &mut splitter)?;
+            draft.notes.extend(draft.date_order.map(|order| match order {
+                DateOrder::DayFirst => "its dates have the day first".into(),
+                DateOrder::MonthFirst => "its dates have the month first".into(),
+            }));
+        }
+        let added =
+            draft.row(number, |draft| table.add(fields.ok_or("a quote is never closed")?, draft));
+        added.inspect_err(|_| lines.blame(number))?;
+    }
+    draft.warnings.extend(table.may_count_days.then(|| MAY_COUNT_DAYS.into()));
+    Ok(table.layout.describe())
+}
+
+impl Table {
+    fn add(&mut self, mut fields: Vec<String>, draft: &mut Draft) -> Result<(), LeftOut> {
+        if self.is_filler(&fields) {
+            return Ok(());
+        }
+        self.fit_to_header(&mut fields)?;
+        let row = Row { header: &self.layout.header, fields: &fields };
+        if let Some(reason) = self.layout.tool.and_then(|tool| tool.skip(row)) {
+            return Err(reason.into());
+        }
+
+        let id = self.field(&fields, Role::Job);
+        let name = id.map(|id| self.layout.tool.map_or(id, |tool| tool.job(id)));
+        if name == Some("") {
+            return Err("the job is missing".into());
+        }
+        let mut clocks = self.clocks.clone();
+        let (arrival, length) = self.times(row, draft, &mut clocks)?;
+        let tasks = match self.field(&fields, Role::Tasks) {
+            Some("") => return Err("the task count is missing".into()),
+            Some(text) => number::count(text).filter(|&tasks| tasks > 0).ok_or_else(|| {
+                format!("the task count `{}` is not a whole number from 1", excerpt(text))
+            })?,
+            None => 1,
+        };
+        let [this, sum] = [length, self.sum].map(|time| draft.numbers.likely(time).0);
+        // A spreadsheet may have rounded it.
+        let is_sum = draft.tasks() > 1 && this.abs_diff(sum) < sum / 1000;
+        if is_sum && is_total(id.unwrap_or(&fields[0])) {
+            return Err("the row adds up those above it, and is no task: delete it".into());
+        }
+
+        draft.add(name, arrival, std::iter::repeat_n(length, tasks))?;
+        self.sum = self.sum.combine(length, |sum, length| sum + length);
+        self.clocks = clocks;
+        self.may_count_days =
+            self.may_count_days && self.moments(&fields).all(calendar::could_be_day_number);
+        Ok(())
+    }
+
+    fn moments<'a>(&self, fields: &'a [String]) -> impl Iterator<Item = &'a str> {
+        MOMENTS.map(|role| self.field(fields, role)).into_iter().flatten()
+    }
+
+    /// The order of dates that this row or a later one proves. The later ones are left to be read.
+    fn find_date_order(
+        &self,
+        fields: &[String],
+        lines: &mut Lines<'_>,
+        splitter: &mut Splitter,
+    ) -> Result<Option<DateOrder>, String> {
+        let shown_by = |fields: &[String]| self.moments(fields).find_map(DateOrder::shown_by);
+        let (mut order, mut later, mut bytes) = (shown_by(fields), Vec::new(), 0);
+        while order.is_none()
+            && bytes < MAX_LOOKAHEAD
+            && let Some(line) = lines.next()?
+        {
+            order = splitter.split(&line).and_then(|fields| shown_by(&fields));
+            bytes += line.len();
+            later.push((lines.number().unwrap_or_default(), line));
+        }
+        lines.put_back(later);
+        Ok(order)
+    }
+
+    /// Whether the row is empty, a comment, or the header again.
+    fn is_filler(&self, fields: &[String]) -> bool {
+        let length = self.field(fields, Role::Duration).or(self.field(fields, Role::End));
+        fields.iter().all(String::is_empty)
+            || fields == self.layout.header.titles
+            || (fields[0].starts_with('#') && length == Some(""))
+    }
+
+    /// Refuses a row with more fields than titles, unless it is clear where they came from.
+    fn fit_to_header(&self, fields: &mut Vec<String>) -> Result<(), String> {
+        let Layout { header, tool, delimiter, .. } = &self.layout;
+        let width = header.titles.len();
+        if width == 0 || fields.len() <= width {
+            return Ok(());
+        }
+        let tool = tool.filter(|tool| tool.writes_unquoted(*delimiter));
+        let ends_with_delimiter = header.titles[width - 1].is_empty();
+        let has_surplus = fields[width..].iter().any(|field| !field.is_empty())
+            || (ends_with_delimiter && tool.is_some() && !fields[width - 1].is_empty());
+        match tool.and_then(|tool| tool.free_text(header)) {
+            _ if !has_surplus => Ok(()),
+            Some(column) => {
+                fields.drain(column..column + fields.len() - width);
+                Ok(())
+            }
+            None => Err(format!("the row has {} fields, and the header {width}", fields.len())),
+        }
+    }
+
+    /// The field in `role`, if a column has that role. A short row has empty fields.
+    fn field<'a>(&self, fields: &'a [String], role: Role) -> Option<&'a str> {
+        Some(fields.get(self.layout.columns.get(&role)?.index).map_or("", String::as_str))
+    }
+
+    /// The row's arrival and duration. `clocks` learns what its moments are counted from.
+    fn times(
+        &self,
+        row: Row<'_>,
+        draft: &mut Draft,
+        clocks: &mut BTreeMap<Role, Clock>,
+    ) -> Result<(Number, Number), String> {
+        let Layout { columns, tool, .. } = &self.layout;
+        let usual_unit = tool.and_then(|tool| tool.unit(row)).unwrap_or(Span::secs(1));
+        let unit = |role| columns[&role].unit.unwrap_or(usual_unit);
+        let mut moment = |role: Role| {
+            let Some(text) = self.field(row.fields, role) else { return Ok(None) };
+            let (moment, clock) = draft.moment(text, role.name(), unit(role))?;
+            // A start is subtracted from an end, so they share a clock.
+            let column = if role == Role::End { Role::Start } else { role };
+            match *clocks.entry(column).or_insert(clock) {
+                usual if usual == clock => Ok(Some(moment)),
+                usual => Err(format!(
+                    "the {} `{}` is {}, and an earlier one {}",
+                    role.name(),
+                    excerpt(text),
+                    clock.describe(),
+                    usual.describe()
+                )),
+            }
+        };
+        let (arrival, start, end) =
+            (moment(Role::Arrival)?, moment(Role::Start)?, moment(Role::End)?);
+
+        let length = match (self.field(row.fields, Role::Duration), start.zip(end)) {
+            (Some(text), _) => {
+                let text = tool.map_or(text.into(), |tool| tool.duration(text));
+                draft.span(&text, "duration", unit(Role::Duration))?
+            }
+            (None, Some((start, end))) => {
+                if draft.numbers.likely(end) < draft.numbers.likely(start) {
+                    return Err("the end is before the start".into());
+                }
+                end.combine(start, |end, start| end - start)
+            }
+            (None, None) => unreachable!("a layout tells each row's duration"),
+        };
+        // A task may have started before the clock's zero. Moving all alike keeps them above it.
+        let from_end = |end: Number| end.combine(length, |end, ran| end + Span::LONGEST - ran);
+        let arrival = arrival.or(start).or(end.map(from_end));
+        Ok((arrival.expect("a layout tells each row's arrival"), length))
+    }
+}
+
+fn is_total(job: &str) -> bool {
+    let job = job.to_lowercase();
+    job.split(|c: char| !c.is_alphabetic())
+        .any(|word| matches!(word, "total" | "totals" | "subtotal" | "sum"))
+}
