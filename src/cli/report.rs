@@ -23,9 +23,9 @@ pub(super) struct Args {
     /// untagged lines are run 1
     #[arg(long, value_name = "RUN|TAG,..", value_delimiter = ',')]
     only: Vec<String>,
-    /// What a log's values count: ns, us, ms or s
-    #[arg(long, default_value = "ns", value_parser = unit)]
-    unit: Span,
+    /// What a log's values count: ns, us, ms or s [default: ns, unless they are doubles]
+    #[arg(long, value_parser = unit)]
+    unit: Option<Span>,
 
     /// Exit 1 if p50, p99 or throughput is worse than in this file
     #[arg(long, value_name = "FILE", help_heading = "Regressions")]

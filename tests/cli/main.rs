@@ -5,6 +5,7 @@ mod bench;
 mod failures;
 mod fleet;
 mod handlers;
+mod histogram_logs;
 mod host;
 mod joblog;
 mod keys;

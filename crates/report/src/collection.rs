@@ -169,8 +169,9 @@ impl Collection {
             } else {
                 label.clone()
             };
-            let mut cells =
-                vec![label, count(record.job_response_us.count), rate(record.tasks_per_sec)];
+            let has_rate = *is_run || record.measured_secs > 0.0;
+            let per_second = if has_rate { rate(record.tasks_per_sec) } else { "-".into() };
+            let mut cells = vec![label, count(record.job_response_us.count), per_second];
             if has_efficiency {
                 cells.push(record.efficiency.map_or("-".into(), share));
             }

@@ -3,6 +3,7 @@
 //! Job response is untagged, because other tools read only untagged lines by default. Each run's
 //! whole histograms follow its intervals, tagged `job_delay` or, among several runs, `run2.job_delay`.
 
+mod lines;
 mod read;
 
 use std::io::{self, Write};
@@ -15,6 +16,10 @@ use spadger_protocol::Span;
 pub(crate) use self::read::entries;
 use crate::Record;
 use crate::latency::Encoded;
+
+/// The comment that tells our logs from other tools'.
+const SIGNATURE: &str =
+    "[Spadger job response, in nanoseconds; each line's maximum is in milliseconds]";
 
 /// The log of the runs, one after another.
 pub fn text(runs: &[Record]) -> String {
@@ -29,9 +34,7 @@ fn write(mut output: impl Write, runs: &[Record]) -> io::Result<()> {
     let mut serializer = V2DeflateSerializer::new();
     let mut log = IntervalLogWriterBuilder::new()
         .add_comment("[Histogram log format version 1.3]")
-        .add_comment(
-            "[Spadger job response, in nanoseconds; each line's maximum is in milliseconds]",
-        )
+        .add_comment(SIGNATURE)
         .with_start_time(UNIX_EPOCH + Duration::from(began))
         .with_base_time(UNIX_EPOCH + Duration::from(began))
         .with_max_value_divisor(1e6)
@@ -40,20 +43,25 @@ fn write(mut output: impl Write, runs: &[Record]) -> io::Result<()> {
     let mut end = Span::ZERO;
     for (number, run) in (1..).zip(runs) {
         let start = end.max(start_of(run) - began);
-        end = start + Span::from_secs_f64(run.measured_secs);
+        // The whole histograms cover the same time as the intervals, so that their rates agree.
+        let mut covered = None;
         for interval in run.intervals.intervals().filter(|interval| !interval.response.is_empty()) {
             let at = start + interval.start;
             log.write_histogram(&interval.response, at.into(), interval.length.into(), None)
                 .map_err(io::Error::other)?;
-            end = end.max(at + interval.length);
+            covered.get_or_insert(at..at).end = at + interval.length;
         }
+        let measured = start..start + Span::from_secs_f64(run.measured_secs);
+        let covered = covered.unwrap_or(measured.clone());
+        end = measured.end.max(covered.end);
         let prefix = if runs.len() > 1 { format!("run{number}.") } else { String::new() };
         // A single run's response stands untagged already.
         for (name, Encoded(latencies)) in
             run.histograms.iter().filter(|(name, _)| runs.len() > 1 || *name != Record::RESPONSE)
         {
             let tag = format!("{prefix}{name}");
-            log.write_histogram(latencies, start.into(), (end - start).into(), Tag::new(&tag))
+            let length = covered.end - covered.start;
+            log.write_histogram(latencies, covered.start.into(), length.into(), Tag::new(&tag))
                 .map_err(io::Error::other)?;
         }
     }

@@ -1,15 +1,12 @@
 //! The figures that are read from a histogram, and how a report stores one.
 
-use std::io::Read;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use flate2::read::ZlibDecoder;
 use hdrhistogram::serialization::{Serializer as _, V2DeflateSerializer};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use spadger_loadgen::Latencies;
 
-const DAMAGED: &str = "a histogram that is damaged, or not of whole numbers in the V2 encoding";
+use crate::encoding::decode;
 
 /// One figure of a histogram.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -74,17 +71,6 @@ impl Micros {
     }
 }
 
-impl Encoded {
-    pub(crate) fn decode(text: &str) -> Result<Latencies, &'static str> {
-        let bytes = STANDARD.decode(text).map_err(|_| "a histogram that is not Base64")?;
-        let plain = inflate(bytes).ok_or(DAMAGED)?;
-        let decoded = hdrhistogram::serialization::Deserializer::new().deserialize(&mut &plain[..]);
-        let mut latencies: Latencies = decoded.map_err(|_| DAMAGED)?;
-        latencies.auto(true);
-        Ok(latencies)
-    }
-}
-
 /// The sum has three significant figures, or the first histogram's if those are more.
 pub(crate) fn add(sum: &mut Option<Latencies>, more: &Latencies) -> Result<(), &'static str> {
     sum.get_or_insert_with(|| empty_like(more)).add(more).map_err(|_| "values that are too large")
@@ -92,21 +78,6 @@ pub(crate) fn add(sum: &mut Option<Latencies>, more: &Latencies) -> Result<(), &
 
 pub(crate) fn empty_like(values: &Latencies) -> Latencies {
     Latencies::new(values.sigfig().max(3)).expect("the precision is one that exists")
-}
-
-/// The plain V2 form, if it is as long as it says. The decoder would allocate whatever it says.
-fn inflate(bytes: Vec<u8>) -> Option<Vec<u8>> {
-    const COMPRESSED_V2: [u8; 4] = [0x1c, 0x84, 0x93, 0x14];
-    const LONGEST: u64 = 64 << 20;
-    let mut plain = Vec::new();
-    match bytes.strip_prefix(&COMPRESSED_V2) {
-        Some(rest) => {
-            _ = ZlibDecoder::new(rest.get(4..)?).take(LONGEST).read_to_end(&mut plain).ok()?
-        }
-        None => plain = bytes,
-    }
-    let length = u32::from_be_bytes(*plain.get(4..)?.first_chunk()?);
-    (length as usize <= plain.len() && !plain.starts_with(&COMPRESSED_V2)).then_some(plain)
 }
 
 impl Serialize for Encoded {
@@ -119,6 +90,7 @@ impl Serialize for Encoded {
 
 impl<'de> Deserialize<'de> for Encoded {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::decode(&String::deserialize(deserializer)?).map(Self).map_err(de::Error::custom)
+        let decoded = decode(&String::deserialize(deserializer)?).map_err(de::Error::custom)?;
+        Ok(Self(decoded.values))
     }
 }

@@ -10,6 +10,7 @@ mod chart;
 mod collection;
 mod comparison;
 mod efficiency;
+mod encoding;
 pub mod export;
 pub mod figures;
 mod histogram;

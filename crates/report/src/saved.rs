@@ -14,8 +14,9 @@ const MAX_BYTES: u64 = 256 << 20;
 pub(crate) const FOREIGN: &str = "it is neither a Spadger report nor an HdrHistogram interval log";
 
 impl Collection {
-    /// Reads a file, which may be gzipped. The values in a log are in `unit`.
-    pub fn read(file: impl Read, name: &str, unit: Span) -> Result<Self, String> {
+    /// Reads a file, which may be gzipped. The values in a log are in `unit`, or else in
+    /// nanoseconds.
+    pub fn read(file: impl Read, name: &str, unit: Option<Span>) -> Result<Self, String> {
         let mut bytes = read_all(file)?;
         if bytes.starts_with(&[0x1f, 0x8b]) {
             bytes = read_all(MultiGzDecoder::new(&bytes[..]))?;
