@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use spadger_loadgen::{JobTimes, Recorder};
+use spadger_loadgen::{JobTimes, Recorder, Size};
 use spadger_protocol::{Outcome, Profile, Span, Status, TaskId, Terms, Time, Trail};
 use spadger_report::Table;
 use spadger_report::figures::{rate, time};
@@ -73,7 +73,8 @@ fn record() -> f64 {
             (Time(7_000 * job + 2_000_000 + job * 4093 % 7_000), Some(&workers[job as usize % 8]));
         recorder.sent(lag);
         for left in (0..100).rev() {
-            let times = JobTimes { due, lag, longest: (left == 0).then_some(Span::ZERO) };
+            let longest = (left == 0).then_some(Span::ZERO);
+            let times = JobTimes { due, lag, longest, size: Size::default() };
             recorder.ended(
                 at,
                 times,

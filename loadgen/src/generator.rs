@@ -11,7 +11,7 @@ use spadger_protocol::{
 use crate::admission::{BacklogGauge, Vacancies};
 use crate::draws::Draws;
 use crate::preferences::Preferences;
-use crate::{JobTimes, Measurement, Pacing, Plan, Recorder, Shard};
+use crate::{JobTimes, Measurement, Pacing, Plan, Recorder, Shard, Size};
 
 /// A tag holds the job's key above this many bits of the task's position.
 const POSITION_BITS: u32 = limits::JOB.next_power_of_two().ilog2();
@@ -84,6 +84,7 @@ struct Job {
     left: u32,
     longest: Span,
     succeeding: bool,
+    size: Size,
     lengths: Lengths,
 }
 
@@ -93,6 +94,19 @@ enum Lengths {
     Same(Span),
     /// By position.
     Each(Box<[Span]>),
+}
+
+impl Lengths {
+    /// The size of a job of `width` such tasks.
+    #[inline]
+    fn size(&self, width: u32, terms: &Terms) -> Size {
+        let total = match self {
+            Self::Same(Span::ZERO) => return Size::default(),
+            Self::Same(length) => *length * width.into(),
+            Self::Each(lengths) => lengths.iter().fold(Span::ZERO, |sum, &length| sum + length),
+        };
+        Size::of(total * terms.class.slots().into())
+    }
 }
 
 impl Generator {
@@ -243,12 +257,14 @@ impl Running {
             } else {
                 Lengths::Same(tasks[first].work.length())
             };
+            let size = lengths.size(width, &self.terms);
             self.jobs.insert(Job {
                 due,
                 lag: now - due,
                 left: width,
                 longest: Span::ZERO,
                 succeeding: true,
+                size,
                 lengths,
             });
             if let Some(vacancies) = &mut self.vacancies {
@@ -277,7 +293,7 @@ impl Running {
             Lengths::Same(length) => *length,
             Lengths::Each(lengths) => lengths[(tag % (1 << POSITION_BITS)) as usize],
         };
-        let times = JobTimes { due: job.due, lag: job.lag, longest };
+        let times = JobTimes { due: job.due, lag: job.lag, longest, size: job.size };
         self.recorder.ended(now, times, length, &outcome, trail);
 
         if job.left == 0 {

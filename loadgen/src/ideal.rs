@@ -10,7 +10,7 @@ use spadger_protocol::{Span, Work};
 
 use crate::draws::Draws;
 use crate::measurement::{latencies, record};
-use crate::{Latencies, Measurement, Pacing, Plan, Shard};
+use crate::{BySize, Latencies, Measurement, Pacing, Plan, Shard, Size};
 
 /// Tasks replayed at most, which takes a few seconds. A longer run is compared by its beginning.
 const MAX_TASKS: u64 = 100_000_000;
@@ -20,6 +20,8 @@ const MAX_TASKS: u64 = 100_000_000;
 pub struct Ideal {
     /// The response times of the measured jobs.
     pub response: Latencies,
+    /// The same, by the work that the jobs asked for.
+    pub by_size: BySize,
     /// Tasks that would have ended in the measured time, if all were replayed.
     pub ended_in_window: Option<u64>,
 }
@@ -36,6 +38,7 @@ struct Replay<'a> {
     in_flight: FreeAt,
     due: Span,
     response: Latencies,
+    by_size: BySize,
     ended_in_window: u64,
 }
 
@@ -61,6 +64,7 @@ impl Ideal {
         }
         let ideal = |replay: Replay<'_>| Self {
             response: replay.response,
+            by_size: replay.by_size,
             ended_in_window: (tasks < MAX_TASKS).then_some(replay.ended_in_window),
         };
         replays.into_iter().map(ideal).collect()
@@ -70,14 +74,16 @@ impl Ideal {
         let mut response = latencies();
         let jobs = measurement.jobs.iter().map(|measured| measured.end - measured.start).sum();
         response.record_n(0, jobs).expect("zero is in range");
-        Self { response, ended_in_window: Some(measurement.tasks.submitted) }
+        let ended_in_window = Some(measurement.tasks.submitted);
+        Self { response, by_size: BySize::default(), ended_in_window }
     }
 
     /// Two streams' figures together.
     #[must_use]
-    pub fn merge(self, other: Self) -> Self {
+    pub fn merge(mut self, other: Self) -> Self {
         let ended_in_window = self.ended_in_window.zip(other.ended_in_window).map(|(a, b)| a + b);
-        Self { response: self.response + other.response, ended_in_window }
+        self.by_size.merge(other.by_size);
+        Self { response: self.response + other.response, by_size: self.by_size, ended_in_window }
     }
 }
 
@@ -95,6 +101,7 @@ impl<'a> Replay<'a> {
             in_flight: FreeAt::new(),
             due: Span::ZERO,
             response: latencies(),
+            by_size: BySize::default(),
             ended_in_window: 0,
         }
     }
@@ -123,7 +130,9 @@ impl<'a> Replay<'a> {
     fn run(&mut self, shard: usize, busy: &mut FreeAt, slots: u64) -> u64 {
         let ((draws, jobs), task_slots) = (&mut self.shards[shard], self.plan.terms.class.slots());
         let (measured, mut last_end, mut tasks) = (draws.taken() >= jobs.start, self.due, 0);
+        let mut asked = Span::ZERO;
         draws.take(|work| {
+            asked += work.length();
             let end = occupy(busy, slots, self.due, work, task_slots);
             if let Pacing::Closed { .. } = self.plan.pacing {
                 self.in_flight.push(Reverse(end));
@@ -134,6 +143,7 @@ impl<'a> Replay<'a> {
         });
         if measured {
             record(&mut self.response, last_end - self.due, 1);
+            self.by_size.record(Size::of(asked * task_slots.into()), last_end - self.due, 1);
         }
         tasks
     }

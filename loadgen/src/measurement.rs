@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hdrhistogram::Histogram;
 use spadger_protocol::Span;
 
-use crate::{Cohorts, Series, Used};
+use crate::{BySize, Cohorts, Series, Used};
 
 /// Times in nanoseconds, to three significant figures. It grows to hold any that occurs.
 pub type Latencies = Histogram<u64>;
@@ -43,6 +43,8 @@ pub struct Measurement {
     pub job_response: Series,
     /// The same, by when the jobs were due.
     pub cohorts: Cohorts,
+    /// The same, by the work that the jobs asked for.
+    pub by_size: BySize,
     /// The response, less the longest task's run time.
     pub job_delay: Latencies,
     /// From due to a successful task's outcome, less its run time.
@@ -114,6 +116,7 @@ impl Default for Measurement {
             pushed_back: Span::ZERO,
             job_response: Series::default(),
             cohorts: Cohorts::default(),
+            by_size: BySize::default(),
             job_delay: latencies(),
             task_delay: latencies(),
             generator_lag: latencies(),
@@ -163,6 +166,7 @@ impl Measurement {
         self.pushed_back = self.pushed_back.max(other.pushed_back);
         self.job_response.merge(&other.job_response);
         self.cohorts.merge(other.cohorts);
+        self.by_size.merge(other.by_size);
         self.job_delay += other.job_delay;
         self.task_delay += other.task_delay;
         self.generator_lag += other.generator_lag;

@@ -6,7 +6,7 @@ use spadger_protocol::{Outcome, Span, Status, Time, Trail};
 
 use crate::measurement::record;
 use crate::usage::Usage;
-use crate::{Measurement, Used};
+use crate::{Measurement, Size, Used};
 
 /// Under a heavy load, tasks travel in batches and end alike. So a run of equal samples is only
 /// counted, and goes into the histograms once.
@@ -29,6 +29,8 @@ pub struct JobTimes {
     pub lag: Span,
     /// How long its longest task ran, if this task was its last and all succeeded.
     pub longest: Option<Span>,
+    /// How much work it asked for.
+    pub size: Size,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -168,6 +170,7 @@ fn count_measured(measurement: &mut Measurement, start: Time, ending: Ending, co
     if let Some(longest) = job.longest {
         measurement.job_response.record(response, count);
         measurement.cohorts.record(job.due - start, response, count);
+        measurement.by_size.record(job.size, response, count);
         record(&mut measurement.job_delay, response - longest, count);
     }
 }

@@ -198,3 +198,25 @@ fn the_ideal_is_one_fifo_queue_over_the_same_jobs() {
         measurement.job_response.total()
     );
 }
+
+#[test]
+fn jobs_fall_into_sizes_by_their_work_as_they_do_in_the_ideal() {
+    let shape = Shape {
+        task: "sleep:mix:50%=0s,25%=6ms,25%=1s".parse().unwrap(),
+        width: Width::exactly(2),
+        ..Shape::default()
+    };
+    let open = Plan { shape, warmup: Span::secs(1), ..plan(200.0, 5) };
+    let measurement =
+        run(&open, NO_STALL, |now, work| Some((now + work.length(), Status::Succeeded)));
+    let sizes = measurement.by_size.split(&measurement.job_response.total());
+    let slowest: Vec<_> = sizes
+        .iter()
+        .map(|(size, response)| (size.work_secs(), response.max() / 1_000_000))
+        .collect();
+    assert_eq!(slowest, [(0.0..1e-6, 0), (0.001..0.01, 6), (0.01..0.1, 6), (1.0..10.0, 1000)]);
+    assert_eq!(sizes.iter().map(|(_, response)| response.len()).sum::<u64>(), 500);
+
+    let ideal = Ideal::replay(&[(&open, &measurement)], 1000).remove(0);
+    assert_eq!(ideal.by_size.split(&ideal.response), sizes);
+}

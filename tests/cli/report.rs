@@ -81,6 +81,7 @@ fn a_log_has_the_reports_figures_however_it_was_saved() {
         "gzip < r.hlog",
         "gzip < r.json",
         r"sed 's/$/\r\n/' r.hlog",
+        r"tr '\n' '\r' < r.hlog",
         "iconv -t UTF-16 r.json",
         "head -c -1 r.hlog",
     ] {
@@ -245,4 +246,44 @@ fn a_steady_runs_latency_is_level_from_its_start_and_load_has_three_plots() {
     for part in ["when they were due", "load-mean", "load-p50", "load-p99"] {
         assert!(home.read("r.html").contains(part), "no {part}");
     }
+}
+
+#[test]
+fn a_run_that_beats_the_ideal_says_so_and_shows_who_gained_and_who_paid() {
+    let home = Home::new();
+    let scenario = "[[stream]]
+        name = 'short'
+        rate = 200
+        task = 'sleep:2ms'
+        priority = 1
+        [[stream]]
+        name = 'long'
+        rate = 20
+        arrivals = 'bursts'
+        task = 'sleep:30ms'
+        slots_per_task = 4";
+    std::fs::write(home.path("s.toml"), scenario).unwrap();
+    let line = "sim --scenario s.toml --schedulers 1 --workers 1 --rtt 0 --duration 30s";
+    let said = home.run(&format!("{line} --json r.json --html r.html")).stdout;
+    for text in [said, home.read("r.html")] {
+        for part in ["run beat the ideal", "of 1 ms to 10 ms gained", "of 100 ms to 1 s paid"] {
+            assert!(text.contains(part) && text.contains("job size (work)"), "{part}: {text}");
+        }
+    }
+    assert!(home.read("r.html").contains(r#"id="sizes""#));
+
+    let run = home.report(line);
+    assert_eq!(run["beats_ideal"], true);
+    for index in 0..2 {
+        let [band, stream] = [&run["by_size"][index], &run["streams"][index]];
+        assert_eq!(band["job_response_us"], stream["job_response_us"]);
+        assert_eq!(band["ideal_response_us"], stream["ideal_response_us"]);
+    }
+    let compared = home.run(&format!("{line} --repeat 2")).stdout;
+    assert!(compared.contains("These runs beat the ideal") && compared.contains("by job size"));
+
+    let plain = format!("{SMALL} --load 0.5");
+    assert_eq!(home.report(&plain)["beats_ideal"], false);
+    let said = home.run(&plain).stdout;
+    assert!(!said.contains("beat the ideal") && !said.contains("job size"), "{said}");
 }

@@ -8,6 +8,7 @@ use spadger_protocol::{Profile, Span};
 use crate::latency::{Encoded, Micros};
 use crate::raw_results::{RawResults, per_second};
 use crate::record::{Cohort, Fault, Moment, Tasks, WorkerUse};
+use crate::sizes::SizeBand;
 use crate::{Observations, Part, Record, Settings, limit, verdict};
 
 /// Workers whose use a report lists.
@@ -56,8 +57,10 @@ impl RawResults<'_> {
         let Tally { submitted, succeeded, failed, lost, rejected, unfinished, retries, .. } =
             measurement.tasks;
         let Tally { preemptions, misplaced, preferring, preferred, .. } = measurement.tasks;
+        let response = measurement.job_response.total();
+        let by_size = SizeBand::all(measurement, &response, &self.ideal);
         let histograms = [
-            (Record::RESPONSE, measurement.job_response.total()),
+            (Record::RESPONSE, response),
             (Record::JOB_DELAY, measurement.job_delay.clone()),
             (Record::TASK_DELAY, measurement.task_delay.clone()),
             (Record::IDEAL, self.ideal.response.clone()),
@@ -66,7 +69,7 @@ impl RawResults<'_> {
         let [job_response_us, job_delay_us, task_delay_us, ideal_response_us, generator_lag_us] =
             histograms.each_ref().map(|(_, latencies)| Micros::new(latencies));
         let problems = verdict::problems(self);
-        Record {
+        let record = Record {
             policy: settings.policy.clone(),
             seed: settings.seed,
             valid: problems.is_empty(),
@@ -81,6 +84,7 @@ impl RawResults<'_> {
             job_delay_us,
             task_delay_us,
             ideal_response_us,
+            by_size,
             generator_lag_us,
             task_time_us: self.task_time(),
             efficiency: self.efficiency(),
@@ -100,7 +104,8 @@ impl RawResults<'_> {
                 .map(|(name, latencies)| (name.into(), Encoded(latencies)))
                 .into(),
             ..Record::default()
-        }
+        };
+        Record { beats_ideal: record.is_better_than_ideal(), ..record }
     }
 
     fn to_run_record(&self) -> Record {

@@ -3,7 +3,7 @@
 use crate::figures::{count, rate, share, time};
 use crate::labels::Labels;
 use crate::latency::Figure;
-use crate::{Record, Report, Table, histogram};
+use crate::{Record, Report, Table, histogram, sizes};
 
 /// The most tags that an error lists.
 const TAGS_NAMED: usize = 20;
@@ -145,11 +145,20 @@ impl Collection {
             }
             _ => {
                 let mut text = self.table().to_string();
+                text.extend(self.by_size().map(|table| format!("\n{table}")));
                 for sweep in self.length_sweeps() {
                     text += &format!("\n{}\n", sweep.conclusion().replace(char::is_control, " "));
                 }
                 text
             }
+        }
+    }
+
+    /// Response by job size: a lone run's in full, and otherwise a row for each run.
+    pub(crate) fn by_size(&self) -> Option<Table> {
+        match &self.entries[..] {
+            [only] => sizes::table(&only.record),
+            all => sizes::comparison(all.iter().map(|entry| (entry.label.clone(), &entry.record))),
         }
     }
 

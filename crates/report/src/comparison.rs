@@ -8,7 +8,7 @@ use crate::labels::{Label, Labels};
 use crate::latency::Figure;
 use crate::statistics::median;
 use crate::summary::{GAP, decisions, fleet_with_gaps, jobs, ratio};
-use crate::{Record, Settings, Table, efficiency, ranking, streams, verdict};
+use crate::{Record, Settings, Table, efficiency, ranking, sizes, streams, verdict};
 
 type Reading = dyn Fn(&Record) -> Option<f64>;
 
@@ -72,6 +72,12 @@ pub(crate) fn comparison(runs: &[Record]) -> String {
     if !first.streams.is_empty() {
         text += &format!("\n{}", streams::table(runs.iter().map(|run| (labels.of(run), run))));
     }
+    // In a plain sweep, it would double the rows and show only that small jobs feel the network most.
+    let is_mixed = first.settings.trace.is_some() || first.settings.scenario.is_some();
+    if is_mixed || runs.iter().any(|run| run.is_better_than_ideal() == Some(true)) {
+        let by_size = sizes::comparison(runs.iter().map(|run| (labels.of(run), run)));
+        text.extend(by_size.map(|table| format!("\n{table}")));
+    }
     text.extend(ranking::plot(runs).map(|plot| format!("\n{plot}")));
     let mut list = |heading: &str, items: &dyn Fn(&Record) -> Vec<String>| {
         let labels = &labels;
@@ -82,6 +88,7 @@ pub(crate) fn comparison(runs: &[Record]) -> String {
             lines.map(|line| format!("  - {}\n", line.replace(char::is_control, " "))).collect();
         text.extend((!lines.is_empty()).then(|| format!("\n{heading}:\n{lines}")));
     };
+    list("These runs beat the ideal", &|run| Vec::from_iter(sizes::win(run)));
     list("The objective", &|run| run.slo.iter().map(ToString::to_string).collect());
     list("Warnings", &verdict::warnings);
     list("These runs are not valid", &|run| run.problems.clone());

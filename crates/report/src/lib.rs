@@ -28,6 +28,7 @@ mod raw_results;
 mod record;
 mod saved;
 mod settings;
+mod sizes;
 mod statistics;
 mod streams;
 mod summary;

@@ -9,7 +9,9 @@ use crate::figures::{count, counted, micros, rate, share};
 use crate::labels::Labels;
 use crate::plots::{self, Curve, PARTS, Plot};
 use crate::summary::{self, fleet, jobs, ratio, sentence};
-use crate::{Collection, Record, Report, Table, comparison, limit, ranking, streams, verdict};
+use crate::{
+    Collection, Record, Report, Table, comparison, limit, ranking, sizes, streams, verdict,
+};
 
 /// Small enough for its text to be read on a phone, to whose width it shrinks.
 const CHART: (u32, u32) = (440, 290);
@@ -71,6 +73,7 @@ pub fn html(collection: &Collection) -> String {
                 @for sweep in collection.length_sweeps() { p { (sweep.conclusion()) } }
                 (findings(entries))
                 @if !with_streams.is_empty() { (table(&streams::table(with_streams))) }
+                @if let Some(by_size) = collection.by_size() { (table(&by_size)) }
                 @if curves.len() < entries.len() {
                     p { "The plots of single runs show " (curves.len()) " of the " (count(entries.len() as u64)) "." }
                 }
@@ -173,7 +176,9 @@ fn findings(entries: &[Entry]) -> Markup {
     let each = |entry: &Entry| {
         let whose = if entries.len() > 1 { format!("{}: ", entry.label) } else { String::new() };
         let slo = entry.record.slo.iter().map(|slo| format!("the objective {slo}"));
-        slo.chain(entry.record.problems.iter().cloned())
+        let win = sizes::win(&entry.record).map(|win| format!("this run beat the ideal: {win}"));
+        slo.chain(win)
+            .chain(entry.record.problems.iter().cloned())
             .chain(verdict::warnings(&entry.record))
             .map(|finding| format!("{whose}{finding}"))
             .collect::<Vec<_>>()
@@ -218,12 +223,13 @@ fn parts(curves: &[Curve<'_>]) -> Table {
     table
 }
 
-fn details(Entry { label, record, .. }: &Entry, open: bool) -> Markup {
+fn details(Entry { label, record, .. }: &Entry, is_alone: bool) -> Markup {
     html! {
-        details open[open] {
+        details open[is_alone] {
             summary { (label) }
             table.facts { @for row in summary::facts(record).rows { tr { @for cell in row { td.text { (cell) } } } } }
             @if record.histogram(Record::RESPONSE).is_some() { (table(&summary::percentiles(record))) }
+            @if let Some(by_size) = sizes::table(record).filter(|_| !is_alone) { (table(&by_size)) }
             @if let Some(capacity) = &record.capacity { (table(&capacity.table())) }
         }
     }

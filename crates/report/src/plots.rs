@@ -8,6 +8,7 @@ use crate::efficiency::{HALF, LengthSweep};
 use crate::figures::{percent, rate, time};
 use crate::latency::Micros;
 use crate::record::{Cohort, Fault, Moment, TaskTime};
+use crate::sizes::SizeBand;
 use crate::statistics::median;
 use crate::{Collection, Record};
 
@@ -74,6 +75,7 @@ pub(crate) fn all(collection: &Collection) -> Vec<Plot> {
         plot("efficiency", "Efficiency against task length", "The share of the fleet's time that went to the work that tasks asked for.", efficiency(&collection.length_sweeps())),
         plot("percentiles", "Latency by percentile", "Each step to the right is ten times rarer. Lower and flatter is better.", percentiles(&curves)),
         plot("histogram", "Histogram", "The share of the jobs in each band of response time.", histogram(&curves)),
+        plot("sizes", "Latency by job size", "A job's size is the work that it asked for. Jobs below the dashed ideal gained, and those above it paid.", sizes(&runs)),
         plot("load-mean", "Mean latency against load", REPEATS, sweep(collection, "mean job response", |response| response.mean)),
         plot("load-p50", "Median latency against load", REPEATS, sweep(collection, "median job response", |response| response.p50)),
         plot("load-p99", "Tail latency against load", REPEATS, sweep(collection, "p99 of job response", |response| response.p99)),
@@ -200,6 +202,32 @@ fn histogram(curves: &[Curve<'_>]) -> Option<Chart> {
         x,
         marks,
     })
+}
+
+/// Each band of sizes stands at its middle on a logarithmic scale.
+fn sizes(runs: &[Curve<'_>]) -> Option<Chart> {
+    let means = |run: &Record, of: fn(&SizeBand) -> Option<Micros>| {
+        let point = |band: &SizeBand| {
+            let mean = of(band)?.mean.filter(|&mean| mean > 0.0)?;
+            Some((band.to_work_secs * 1e9 / 10f64.sqrt(), mean * 1e3))
+        };
+        let points: Vec<_> = run.by_size.iter().filter_map(point).collect();
+        (points.len() > 1).then_some(points)
+    };
+    let (mut marks, mut ideals) = (Vec::new(), Vec::new());
+    for (nth, (label, run)) in runs.iter().enumerate() {
+        let Some(dots) = means(run, |band| Some(band.job_response_us)) else { continue };
+        marks.push(Mark { label: (*label).into(), pen: Pen::Nth(nth), shape: Shape::Dots(dots) });
+        let ideal = means(run, SizeBand::ideal);
+        let new = ideal.filter(|ideal| ideals.iter().all(|(_, other)| other != ideal));
+        ideals.extend(new.map(|ideal| (nth, ideal)));
+    }
+    let is_shared = ideals.len() == 1;
+    for (nth, ideal) in ideals {
+        marks.push(ideal_mark(runs[nth].0, nth, is_shared, ideal));
+    }
+    let x = Axis::fitting("job size", points(&marks).map(|(x, _)| x), time);
+    (!marks.is_empty()).then(|| Chart { x, y: time_axis(&marks, "mean job response"), marks })
 }
 
 fn fine_percent(share: f64) -> String {

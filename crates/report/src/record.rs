@@ -11,6 +11,7 @@ use spadger_loadgen::{Latencies, Series};
 use crate::Settings;
 use crate::capacity::{Capacity, Step};
 use crate::latency::{Encoded, Figure, Micros};
+use crate::sizes::SizeBand;
 
 /// The figures of some jobs. `docs/measuring.md` explains the fields.
 ///
@@ -38,6 +39,8 @@ pub struct Record {
     pub(crate) job_delay_us: Micros,
     pub(crate) task_delay_us: Micros,
     pub(crate) ideal_response_us: Micros,
+    pub(crate) beats_ideal: Option<bool>,
+    pub(crate) by_size: Vec<SizeBand>,
     pub(crate) generator_lag_us: Micros,
     pub(crate) task_time_us: Option<TaskTime>,
     pub(crate) efficiency: Option<f64>,

@@ -5,7 +5,7 @@ use spadger_loadgen::Latencies;
 use crate::figures::{count, counted, percent, rate, share, significant, time};
 use crate::labels::Label;
 use crate::latency::Figure;
-use crate::{Record, Settings, Table, histogram, limit, streams, verdict};
+use crate::{Record, Settings, Table, histogram, limit, sizes, streams, verdict};
 
 /// Stands for a setting that differs between runs.
 pub(crate) const GAP: &str = "…";
@@ -18,8 +18,13 @@ pub(crate) fn summary(run: &Record) -> String {
     }
     match run.histogram(Record::RESPONSE) {
         None => text += "No job succeeded in the measured time, so there are no latencies.\n",
-        Some(response) => text += &format!("{}\n{}", percentiles(run), histogram::draw(response)),
+        Some(response) => {
+            text += &format!("{}\n", percentiles(run));
+            text.extend(sizes::table(run).map(|table| format!("{table}\n")));
+            text += &histogram::draw(response).to_string();
+        }
     }
+    text.extend(sizes::win(run).map(|win| format!("\nThis run beat the ideal: {win}.\n")));
     if let Some(capacity) = &run.capacity {
         text += &format!("\n{}\n{}\n", capacity.table(), sentence(&capacity.verdict()));
     }
