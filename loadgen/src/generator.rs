@@ -3,9 +3,9 @@
 //! Every latency counts from when the job was due, not from when it was sent. So a stall anywhere,
 //! the generator included, shows in all the jobs that it delays.
 
-use slab::Slab;
 use spadger_protocol::{
-    Outcome, Payload, Source, Span, Spec, Status, Terms, Time, Trail, earliest, limits,
+    Arena, JobId, Outcome, Payload, Source, Span, Spec, Status, Terms, Time, Trail, earliest,
+    limits,
 };
 
 use crate::admission::{BacklogGauge, Vacancies};
@@ -67,7 +67,7 @@ struct Running {
     give_up_at: Time,
     vacancies: Option<Vacancies>,
     gauge: Option<BacklogGauge>,
-    jobs: Slab<Job>,
+    jobs: Arena<Job>,
     outstanding: u64,
     ended: u64,
     first_measured: Option<u64>,
@@ -129,7 +129,7 @@ impl Generator {
             give_up_at: origin + plan.sending_time() + plan.drain,
             vacancies,
             gauge: plan.max_wait.map(|max_wait| BacklogGauge::new(max_wait, shard.share(slots))),
-            jobs: Slab::new(),
+            jobs: Arena::default(),
             outstanding: 0,
             ended: 0,
             first_measured: None,
@@ -247,7 +247,7 @@ impl Running {
             }
 
             let first = tasks.len();
-            let mut tag = (self.jobs.vacant_key() as u64) << POSITION_BITS;
+            let mut tag = (self.jobs.next_index() as u64) << POSITION_BITS;
             self.draws.take(|work| {
                 tasks.push(Spec { tag, work, payload: self.payload.clone() });
                 tag += 1;
@@ -258,7 +258,7 @@ impl Running {
                 Lengths::Same(tasks[first].work.length())
             };
             let size = lengths.size(width, &self.terms);
-            self.jobs.insert(Job {
+            self.jobs.insert_with(|| Job {
                 due,
                 lag: now - due,
                 left: width,
@@ -288,7 +288,8 @@ impl Running {
         job.left -= 1;
         job.longest = job.longest.max(outcome.ran);
         job.succeeding &= outcome.status == Status::Succeeded;
-        let longest = (job.left == 0 && job.succeeding).then_some(job.longest);
+        let is_last = job.left == 0;
+        let longest = (is_last && job.succeeding).then_some(job.longest);
         let length = match &job.lengths {
             Lengths::Same(length) => *length,
             Lengths::Each(lengths) => lengths[(tag % (1 << POSITION_BITS)) as usize],
@@ -296,7 +297,7 @@ impl Running {
         let times = JobTimes { due: job.due, lag: job.lag, longest, size: job.size };
         self.recorder.ended(now, times, length, &outcome, trail);
 
-        if job.left == 0 {
+        if is_last {
             self.jobs.remove(key);
         }
         if let Some(vacancies) = &mut self.vacancies {
@@ -325,6 +326,20 @@ impl Source for Generator {
     #[inline]
     fn next_job(&mut self, now: Time, tasks: &mut Vec<Spec>) -> Option<&Terms> {
         self.run.as_mut()?.next_job(now, tasks)
+    }
+
+    #[inline]
+    fn job_of(&self, tag: u64) -> Option<JobId> {
+        let key = tag >> POSITION_BITS;
+        (self.run.as_ref()?.jobs[key as usize].left > 1).then_some(JobId(key))
+    }
+
+    #[inline]
+    fn warm(&self, tag: u64) {
+        if let Some(run) = &self.run {
+            let job = &run.jobs[(tag >> POSITION_BITS) as usize];
+            std::hint::black_box((job.due, job.left, matches!(job.lengths, Lengths::Same(_))));
+        }
     }
 
     #[inline(always)]

@@ -21,20 +21,28 @@ pub(crate) struct Usage {
     workers: Vec<(Arc<Profile>, Used)>,
     places: FxHashMap<usize, usize>,
     /// Outcomes come in runs from one worker.
-    last: usize,
+    last_address: usize,
+    last_place: usize,
 }
 
 impl Usage {
     /// The number that stands for the worker.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn place(&mut self, worker: &Arc<Profile>) -> usize {
-        if !self.workers.get(self.last).is_some_and(|(last, _)| Arc::ptr_eq(last, worker)) {
-            self.last = *self.places.entry(Arc::as_ptr(worker).addr()).or_insert_with(|| {
-                self.workers.push((Arc::clone(worker), Used::default()));
-                self.workers.len() - 1
-            });
+        let address = Arc::as_ptr(worker).addr();
+        if address != self.last_address {
+            self.last_place = self.look_up(worker);
+            self.last_address = address;
         }
-        self.last
+        self.last_place
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, worker: &Arc<Profile>) -> usize {
+        *self.places.entry(Arc::as_ptr(worker).addr()).or_insert_with(|| {
+            self.workers.push((Arc::clone(worker), Used::default()));
+            self.workers.len() - 1
+        })
     }
 
     pub(crate) fn add(&mut self, place: usize, used: Used) {

@@ -8,6 +8,7 @@ mod grants;
 mod members;
 mod notices;
 mod outcomes;
+mod ranks;
 mod silence;
 
 use std::collections::BTreeSet;
@@ -19,7 +20,7 @@ use spadger_protocol::{
 pub(crate) use self::grants::Binding;
 pub(crate) use self::members::Parting;
 use crate::attachments::Attachments;
-use crate::batch::{AttachmentKey, Batch};
+use crate::batch::AttachmentKey;
 use crate::clients::Clients;
 use crate::counters::Counters;
 use crate::table::State;
@@ -66,6 +67,20 @@ impl Books {
         self.workers.sample(class, count, rng)
     }
 
+    /// Shares `count` out among the candidates: one each to a sample, or else evenly over all.
+    #[inline]
+    pub(crate) fn spread(
+        &mut self,
+        class: &Class,
+        count: usize,
+        rng: &mut Rng,
+    ) -> impl ExactSizeIterator<Item = (Peer, u32)> + use<'_> {
+        let workers = self.workers.sample(class, count, rng);
+        let (each, left_over) = (count / workers.len().max(1), count % workers.len().max(1));
+        let share = move |(i, &worker)| (worker, (each + usize::from(i < left_over)) as u32);
+        workers.iter().enumerate().map(share)
+    }
+
     pub(crate) fn find(&self, attachment: Attachment) -> Option<AttachmentKey> {
         self.attachments.find(attachment)
     }
@@ -84,14 +99,15 @@ impl Books {
         &self.clients[client].tenant
     }
 
-    /// What the batch's tasks may claim of a worker, by their client's key.
-    pub(crate) fn claim(&self, batch: &Batch) -> Claim {
-        let tenant = self.tenant_of(self.attachments[batch.key].client);
+    /// What an attachment's tasks of `class` may claim of a worker, by their client's key.
+    #[inline]
+    pub(crate) fn claim(&self, key: AttachmentKey, class: &Class) -> Claim {
+        let tenant = self.tenant_of(self.attachments[key].client);
         Claim {
             tenant: tenant.id,
             weight: tenant.weight,
-            priority: batch.class.priority,
-            slots: batch.class.slots(),
+            priority: class.priority,
+            slots: class.slots(),
         }
     }
 

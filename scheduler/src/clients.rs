@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
-use spadger_protocol::{Attachment, Outbox, Peer, PeerMap, Span, Tenant, ToClient, limits};
+use spadger_protocol::{Attachment, NodeId, Outbox, Peer, PeerMap, Span, Tenant, ToClient, limits};
 
 use crate::batch::AttachmentKey;
 use crate::workers::{Receipt, Workers};
@@ -23,6 +23,7 @@ pub(crate) struct Clients {
 
 #[derive(Debug)]
 pub(crate) struct Client {
+    pub(crate) id: NodeId,
     pub(crate) tenant: Tenant,
     pub(crate) round_trip: Span,
     pub(crate) is_silent: bool,
@@ -78,8 +79,9 @@ impl Clients {
         }
     }
 
-    pub(crate) fn add(&mut self, peer: Peer, tenant: Tenant, round_trip: Span) {
+    pub(crate) fn add(&mut self, peer: Peer, id: NodeId, tenant: Tenant, round_trip: Span) {
         let client = Client {
+            id,
             tenant,
             round_trip,
             is_silent: false,

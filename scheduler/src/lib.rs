@@ -4,7 +4,7 @@
 //! rests on. Neither outlives the process, and nothing is shared with another scheduler.
 //!
 //! Each module imports only those below it: `scheduler`; `placement`, `adoption` and `census`;
-//! `books`; `clients` and `attachments`; `workers` and `allowance`; and `table`, `batch` and `counters`.
+//! `books`; `clients` and `attachments`; `workers` and `allowance`; `table`; and `jobs`, `batch` and `counters`.
 
 mod adoption;
 mod allowance;
@@ -14,6 +14,7 @@ mod books;
 mod census;
 mod clients;
 mod counters;
+mod jobs;
 mod placement;
 mod scheduler;
 mod table;

@@ -1,17 +1,22 @@
 //! Choosing workers: everything that differs between policies.
 
 mod adaptive;
+mod bundles;
 mod early;
 mod hints;
-mod late;
 mod pool;
+mod pools;
 mod preferences;
+mod sparrow;
 
-use spadger_protocol::{Load, Outbox, Outcome, Peer, PoolId, Rng, Task, Time};
+use spadger_protocol::{
+    Bid, Load, Outbox, Outcome, Peer, Policy, PoolId, Priority, Rng, Task, TenantId, Time, earliest,
+};
 
 use self::early::Early;
 use self::hints::{Hints, Offer};
-use self::late::Late;
+use self::pools::Pools;
+use self::sparrow::Sparrow;
 use crate::batch::{AttachmentKey, Batch};
 use crate::books::Books;
 
@@ -19,8 +24,19 @@ use crate::books::Books;
 #[derive(Debug, Default)]
 pub(crate) struct Placement {
     early: Early,
-    late: Late,
+    sparrow: Sparrow,
+    pools: Pools,
     hints: Hints,
+    /// They are answered when the turn ends. By then the outcomes that came with them have been
+    /// counted, and one grant can answer many.
+    asks: Vec<Ask>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Ask {
+    worker: Peer,
+    pool: PoolId,
+    count: u32,
 }
 
 /// What placement acts through.
@@ -58,15 +74,26 @@ impl Placement {
         if batch.tasks.is_empty() {
             return;
         }
-        if batch.class.policy.binds_early() {
-            self.early.submit(batch, turn);
-        } else {
-            self.late.enqueue(batch, None, end, turn);
+        match batch.class.policy {
+            Policy::Adaptive => self.pools.enqueue(batch, None, end, turn),
+            Policy::Sparrow => self.sparrow.enqueue(batch, turn),
+            Policy::Batch | Policy::PerTask | Policy::Random => self.early.submit(batch, turn),
         }
     }
 
-    pub(crate) fn ask(&mut self, from: Peer, pool: PoolId, count: u32, turn: &mut Turn<'_>) {
-        self.late.ask(from, pool, count, &self.hints, turn);
+    #[inline]
+    pub(crate) fn ask(&mut self, worker: Peer, pool: PoolId, count: u32) {
+        self.asks.push(Ask { worker, pool, count });
+    }
+
+    pub(crate) fn bid(
+        &mut self,
+        from: Peer,
+        tenant: TenantId,
+        priority: Priority,
+        turn: &Turn<'_>,
+    ) -> Option<Bid> {
+        self.pools.bid(from, tenant, priority, turn)
     }
 
     pub(crate) fn load(&mut self, from: Peer, query: u64, load: Load, turn: &mut Turn<'_>) {
@@ -76,7 +103,7 @@ impl Placement {
     pub(crate) fn offer(&mut self, from: Peer, slots: u32, turn: &Turn<'_>) {
         if turn.books.workers().is_eligible(from) {
             self.hints.offer(Offer { worker: from, slots, made: Some(turn.now) });
-            self.late.wake_classes();
+            self.pools.wake_for_hint();
         }
     }
 
@@ -85,48 +112,68 @@ impl Placement {
         if turn.books.workers().is_eligible(from) {
             self.hints.set_window(from, window);
             if window > 0 {
-                self.late.wake_classes();
+                self.pools.wake_for_hint();
             }
         }
     }
 
     pub(crate) fn worker_joined(&mut self, worker: Peer, slots: u32) {
-        if self.late.waiting() > 0 {
+        self.sparrow.review_all();
+        if self.pools.waiting() > 0 {
             // It has not said that they are idle, so they get knocks, as an old offer does.
             self.hints.offer(Offer { worker, slots, made: None });
-            self.late.wake_all();
+            self.pools.wake_all();
         }
     }
 
     pub(crate) fn worker_left(&mut self, worker: Peer, turn: &mut Turn<'_>) {
         self.hints.forget(worker);
-        self.late.forget(worker);
+        self.pools.forget(worker);
+        self.sparrow.forget(worker);
         self.early.forget(worker, turn);
     }
 
     /// Drops the waiting tasks that `unwanted` picks.
     pub(crate) fn remove(&mut self, unwanted: impl Fn(AttachmentKey, &Task) -> bool) {
         self.early.remove(&unwanted);
-        self.late.remove(&unwanted);
+        self.pools.remove(&unwanted);
+        self.sparrow.remove(&unwanted);
     }
 
     pub(crate) fn advance(&mut self, turn: &mut Turn<'_>) {
-        self.late.advance(&mut self.hints, turn);
+        let go_together = |a: &Ask, b: &Ask| {
+            a.worker == b.worker && Sparrow::owns(a.pool) && Sparrow::owns(b.pool)
+        };
+        for asks in self.asks.chunk_by(go_together) {
+            let first = asks[0];
+            if turn.books.workers().get(first.worker).is_none() {
+                continue;
+            }
+            if Sparrow::owns(first.pool) {
+                self.sparrow.answer(first.worker, asks, turn);
+            } else {
+                self.pools.answer(first, &self.hints, turn);
+            }
+        }
+        self.asks.clear();
+        self.sparrow.advance(turn);
+        self.pools.advance(&mut self.hints, turn);
     }
 
     pub(crate) fn deadline(&self) -> Option<Time> {
-        self.late.deadline()
+        earliest(self.pools.deadline(), self.sparrow.deadline())
     }
 
     pub(crate) fn waiting(&self) -> usize {
-        self.early.waiting() + self.late.waiting()
+        self.early.waiting() + self.sparrow.waiting() + self.pools.waiting()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.early.is_empty() && self.late.is_empty()
+        self.early.is_empty() && self.sparrow.is_empty() && self.pools.is_empty()
     }
 
     pub(crate) fn check_invariants(&self, books: &Books) {
-        self.late.check_invariants(books);
+        self.sparrow.check_invariants(books);
+        self.pools.check_invariants(books);
     }
 }

@@ -156,7 +156,7 @@ impl Scheduler {
                 return Err(Violation("the scheduler has its limit of clients"));
             }
             Role::Client => {
-                self.books.add_client(peer, info.tenant, info.round_trip);
+                self.books.add_client(peer, id, info.tenant, info.round_trip);
                 if self.draining {
                     out.send(peer, ToClient::Leaving);
                 }
@@ -247,7 +247,14 @@ impl Scheduler {
         let id = self.books.workers()[from].id;
         let (placement, mut turn) = self.place(now, out);
         match message {
-            FromWorker::Ask { pool, count } => placement.ask(from, pool, count, &mut turn),
+            FromWorker::Ask { pool, count } => placement.ask(from, pool, count),
+            FromWorker::Asks(pools) => {
+                pools.into_iter().for_each(|pool| placement.ask(from, pool, 1));
+            }
+            FromWorker::Auction { auction, tenant, priority } => {
+                let bid = placement.bid(from, tenant, priority, &turn);
+                out.send(from, ToWorker::Bid { auction, bid });
+            }
             FromWorker::Offer { slots } => placement.offer(from, slots, &turn),
             FromWorker::Done { attachment, window, outcomes } => {
                 placement.done(from, window, &outcomes, &turn);
@@ -318,8 +325,8 @@ impl Scheduler {
     ) -> Result<(), Violation> {
         let (placement, mut turn) = self.place(now, out);
         match message {
-            FromClient::Submit { class, tasks } => {
-                placement.submit(turn.books.admit(from, class, tasks)?, &mut turn);
+            FromClient::Submit { class, jobs, tasks } => {
+                placement.submit(turn.books.admit(from, class, &jobs, tasks)?, &mut turn);
             }
             FromClient::Ack { outcomes, roster } => {
                 let parked = self.books.acknowledge(now, from, outcomes, roster)?;

@@ -9,7 +9,13 @@
 
 use std::ops::{AddAssign, Range, Sub};
 
-use spadger_protocol::{Class, Endings, Outcome, Peer, Task, TaskId, Violation, limits};
+use spadger_protocol::{
+    Class, Endings, JobPart, Outcome, Peer, Span, Status, Task, TaskId, Time, Violation, limits,
+};
+
+use crate::jobs::{JobKey, Jobs, Streak};
+
+const OVER_CREDIT: Violation = Violation("more tasks than there is credit for");
 
 /// Rows by [`TaskId::index`], which clients keep dense.
 #[derive(Debug, Default)]
@@ -17,6 +23,10 @@ pub(crate) struct Table {
     rows: Vec<Option<Row>>,
     outstanding: usize,
     bytes: u64,
+    jobs: Jobs,
+    /// The slots that its granted tasks take.
+    granted_slots: u64,
+    last_grant: Time,
 }
 
 /// Some tasks, and the bytes of their payloads.
@@ -42,6 +52,7 @@ struct Row {
     /// The slots that it takes, beyond one.
     extra_slots: u16,
     state: State,
+    job: Option<JobKey>,
     has_retry: bool,
     cancelled: bool,
 }
@@ -75,32 +86,80 @@ impl Table {
         self.rows.len()
     }
 
-    /// Adds a task that waits here. Its row must be vacant, and the client must have the `credit`.
-    #[inline]
+    pub(crate) fn jobs(&self) -> &Jobs {
+        &self.jobs
+    }
+
+    pub(crate) fn granted_slots(&self) -> u64 {
+        self.granted_slots
+    }
+
+    pub(crate) fn last_grant(&self) -> Time {
+        self.last_grant
+    }
+
+    /// Sets the time at which the tasks that are settled next have left their slots.
+    pub(crate) fn set_time(&mut self, now: Time) {
+        self.jobs.set_time(now);
+    }
+
+    /// Adds tasks that wait here. Their rows must be vacant, and the client must have the `credit`.
     pub(crate) fn admit(
         &mut self,
-        task: &Task,
+        tasks: &[Task],
+        parts: &[JobPart],
         class: &Class,
         credit: u32,
     ) -> Result<(), Violation> {
-        if task.id.index / 2 >= credit || self.outstanding >= credit as usize {
-            return Err(Violation("more tasks than there is credit for"));
+        if self.outstanding + tasks.len() > credit as usize {
+            return Err(OVER_CREDIT);
         }
-        let bytes = task.payload.len() as u32;
-        let cell = self.cell(task.id);
-        if cell.is_some() {
-            return Err(Violation("a task id that is in use"));
+        let mut next = 0;
+        for part in parts {
+            let (start, end) = (part.tasks.start as usize, part.tasks.end as usize);
+            if !(next <= start && start < end && end <= tasks.len()) {
+                return Err(Violation("a job's tasks are out of place"));
+            }
+            self.add_rows(&tasks[next..start], None, class, credit)?;
+            let job = self.jobs.add(part.job, (end - start) as u32, class.slots());
+            self.add_rows(&tasks[start..end], Some(job), class, credit)?;
+            next = end;
         }
-        *cell = Some(Row {
-            generation: task.id.generation,
-            bytes,
+        self.add_rows(&tasks[next..], None, class, credit)
+    }
+
+    #[inline]
+    fn add_rows(
+        &mut self,
+        tasks: &[Task],
+        job: Option<JobKey>,
+        class: &Class,
+        credit: u32,
+    ) -> Result<(), Violation> {
+        let row = Row {
+            generation: 0,
+            bytes: 0,
             extra_slots: (class.slots() - 1) as u16,
-            has_retry: class.has_retry,
             state: State::Waiting,
+            job,
+            has_retry: class.has_retry,
             cancelled: false,
-        });
-        self.outstanding += 1;
-        self.bytes += u64::from(bytes);
+        };
+        let mut added = Volume::default();
+        for task in tasks {
+            if task.id.index / 2 >= credit {
+                return Err(OVER_CREDIT);
+            }
+            let bytes = task.payload.len() as u32;
+            let cell = self.cell(task.id);
+            if cell.is_some() {
+                return Err(Violation("a task id that is in use"));
+            }
+            *cell = Some(Row { generation: task.id.generation, bytes, ..row });
+            added += Volume { tasks: 1, bytes: bytes.into() };
+        }
+        self.outstanding += added.tasks;
+        self.bytes += added.bytes;
         Ok(())
     }
 
@@ -119,6 +178,7 @@ impl Table {
             extra_slots: 0,
             has_retry: false,
             state,
+            job: None,
             cancelled: false,
         };
         match self.cell(id) {
@@ -129,6 +189,7 @@ impl Table {
             vacant => {
                 *vacant = Some(row);
                 self.outstanding += 1;
+                self.granted_slots += 1;
                 None
             }
         }
@@ -138,6 +199,12 @@ impl Table {
     pub(crate) fn state(&self, id: TaskId) -> Option<State> {
         let row = self.rows.get(id.index as usize)?.as_ref()?;
         (row.generation == id.generation).then_some(row.state)
+    }
+
+    #[inline]
+    pub(crate) fn job_of(&self, id: TaskId) -> Option<JobKey> {
+        let row = self.rows.get(id.index as usize)?.as_ref()?;
+        row.job.filter(|_| row.generation == id.generation)
     }
 
     pub(crate) fn has_retry(&self, id: TaskId) -> bool {
@@ -162,19 +229,35 @@ impl Table {
         })
     }
 
-    #[inline]
-    pub(crate) fn grant(&mut self, id: TaskId, worker: Peer) {
-        self.row(id).expect("a waiting task has a row").state = State::Granted(worker);
+    pub(crate) fn grant(&mut self, now: Time, tasks: &[Task], worker: Peer) {
+        self.jobs.set_time(now);
+        self.last_grant = now;
+        let (mut streak, mut slots) = (None, 0);
+        for task in tasks {
+            let row = self.rows[task.id.index as usize].as_mut().expect("a waiting task has a row");
+            row.state = State::Granted(worker);
+            slots += row.slots();
+            if let Some(over) = Streak::extend(&mut streak, row.job) {
+                self.jobs.start(over);
+            }
+        }
+        if let Some(last) = streak {
+            self.jobs.start(last);
+        }
+        self.granted_slots += slots;
     }
 
     pub(crate) fn take_back(&mut self, id: TaskId, worker: Peer) -> TakenBack {
-        match self.row(id) {
-            Some(row) if row.state == State::Granted(worker) => {
-                row.state = State::Waiting;
-                if row.cancelled { TakenBack::Cancelled } else { TakenBack::Wanted }
-            }
-            _ => TakenBack::Stale,
+        let Some(row) = self.row(id).filter(|row| row.state == State::Granted(worker)) else {
+            return TakenBack::Stale;
+        };
+        row.state = State::Waiting;
+        let row = *row;
+        self.granted_slots -= row.slots();
+        if let Some(job) = row.job {
+            self.jobs.stop(Streak { job, tasks: 1 });
         }
+        if row.cancelled { TakenBack::Cancelled } else { TakenBack::Wanted }
     }
 
     /// Marks a task as cancelled, and returns its state unless it is gone or was marked already.
@@ -184,16 +267,51 @@ impl Table {
         Some(row.state)
     }
 
-    /// Removes a task's row and counts its outcome, if the task is in `state`.
-    #[inline]
-    pub(crate) fn settle(&mut self, outcome: &Outcome, state: State, ended: &mut Endings) -> bool {
-        let Outcome { id, status, ran, .. } = *outcome;
-        let Some(&mut row) = self.row(id).filter(|row| row.state == state) else { return false };
-        ended.count(status, ran * (u64::from(row.extra_slots) + 1));
-        self.rows[id.index as usize] = None;
-        self.outstanding -= 1;
-        self.bytes -= u64::from(row.bytes);
-        true
+    /// Keeps the outcomes of the tasks that are in `state`. Those that end a task remove its row,
+    /// and are counted.
+    pub(crate) fn settle(
+        &mut self,
+        outcomes: &mut Vec<Outcome>,
+        state: State,
+        ended: &mut Endings,
+    ) {
+        let (mut streak, mut settled, mut slots) = (None, Volume::default(), 0);
+        let (mut successes, mut their_slot_time) = (0, Span::ZERO);
+        let mut end_streak = |streak| {
+            if state != State::Waiting {
+                self.jobs.stop(streak);
+            }
+            self.jobs.remove(streak);
+        };
+        outcomes.retain(|&Outcome { id, status, ran, .. }| {
+            let Some(cell) = self.rows.get_mut(id.index as usize) else { return false };
+            let is_its_row = |row: &Row| row.generation == id.generation && row.state == state;
+            let Some(row) = cell.filter(is_its_row) else { return false };
+            match status {
+                Status::Running => return true,
+                Status::Succeeded => {
+                    successes += 1;
+                    their_slot_time += ran * row.slots();
+                }
+                _ => ended.count(status, ran * row.slots()),
+            }
+            *cell = None;
+            settled += Volume { tasks: 1, bytes: row.bytes.into() };
+            slots += row.slots();
+            if let Some(over) = Streak::extend(&mut streak, row.job) {
+                end_streak(over);
+            }
+            true
+        });
+        if let Some(last) = streak {
+            end_streak(last);
+        }
+        ended.count_successes(successes, their_slot_time);
+        self.outstanding -= settled.tasks;
+        self.bytes -= settled.bytes;
+        if state != State::Waiting {
+            self.granted_slots -= slots;
+        }
     }
 
     /// Every task, and its state.
@@ -208,6 +326,9 @@ impl Table {
         let rows = || self.rows.iter().flatten();
         assert_eq!(self.outstanding, rows().count());
         assert_eq!(self.bytes, rows().map(|row| u64::from(row.bytes)).sum::<u64>());
+        let is_granted = |row: &Row| row.state != State::Waiting;
+        assert_eq!(self.granted_slots, rows().filter(|row| is_granted(row)).map(Row::slots).sum());
+        self.jobs.check_invariants(rows().filter_map(|row| Some((row.job?, is_granted(row)))));
     }
 
     #[inline]
@@ -222,6 +343,13 @@ impl Table {
             self.rows.resize(index + 1, None);
         }
         &mut self.rows[index]
+    }
+}
+
+impl Row {
+    #[inline]
+    fn slots(&self) -> u64 {
+        u64::from(self.extra_slots) + 1
     }
 }
 

@@ -19,7 +19,7 @@
 //! arrive, so it asks for 2. When they are granted, one starts and one is fetched. That one starts
 //! in the next free slot, and the worker asks for another.
 
-use spadger_protocol::{FromWorker, Lead, Outbox, Priority, Probe, Time};
+use spadger_protocol::{FromWorker, Lead, Message, Outbox, Priority, Probe, Time, limits};
 
 use crate::grants::QueuedGrant;
 use crate::lanes::{Lane, LaneKey, Queue, Turn};
@@ -33,7 +33,7 @@ const TURNS_PER_ROOM: u64 = 8;
 
 /// Whether a lane got all that it was allowed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Progress {
+pub(crate) enum Progress {
     Served,
     /// Slots ran out, so whatever is behind it waits too.
     Blocked,
@@ -57,15 +57,22 @@ impl<E: Executor> Worker<E> {
 
     /// Gives the lanes their turns, for as long as there is room.
     pub(crate) fn serve_lanes(&mut self, now: Time, out: &mut Outbox) {
-        while let Some(turn) = self.lanes.next_turn(|| self.pace.horizon()) {
-            let progress = if self.lanes[turn.lane].pinned.slots() > 0 {
-                self.start_pinned(now, turn)
-            } else {
-                self.ask(now, turn, out)
-            };
-            if progress == Progress::Blocked {
-                break;
-            }
+        while self.serve_next(now, out) == Progress::Served {}
+        // If nothing has acted on a closed auction, its slot has gone another way.
+        self.auction.take_if(|auction| !auction.is_open(now));
+    }
+
+    #[inline]
+    fn serve_next(&mut self, now: Time, out: &mut Outbox) -> Progress {
+        match self.lanes.next_turn(|| self.pace.horizon()) {
+            Some(turn) if self.lanes[turn.lane].pinned.slots() > 0 => self.start_pinned(now, turn),
+            Some(turn) if self.is_for_auction(turn.lane) => self.hold_auction(now, turn.lane, out),
+            Some(turn) => self.ask(now, turn, out),
+            // Nothing is queued here, but tasks may be waiting that have probed elsewhere.
+            None => match self.lanes.iter().find(|lane| lane.is_contended).map(|lane| lane.key) {
+                Some(lane) if self.is_for_auction(lane) => self.hold_auction(now, lane, out),
+                _ => Progress::Blocked,
+            },
         }
     }
 
@@ -119,18 +126,19 @@ impl<E: Executor> Worker<E> {
         let Some(ask) = lane.reservations.pop(most as u32) else { return Progress::Blocked };
         tracing::debug!(pool = ?ask.pool, count = ask.count, room, "asking");
         self.schedulers.ask(now, ask, lane);
-        out.send(ask.scheduler, FromWorker::Ask { pool: ask.pool, count: ask.count });
+        send_ask(ask, out);
         Progress::Served
     }
 
     /// Takes the lane's oldest reservations out of the way of those behind them.
     fn set_aside(&mut self, key: LaneKey) {
         let lane = &mut self.lanes[key];
-        if let Some(Reservations { scheduler, pool, count, task_slots, lead }) =
+        if let Some(Reservations { scheduler, pool, count, task_slots, lead, flow }) =
             lane.reservations.pop(u32::MAX)
         {
-            self.schedulers
-                .set_aside(scheduler, Probe { pool, claim: lane.claim(task_slots), count, lead });
+            let claim = lane.claim(task_slots);
+            let probe = Probe { pool, claim, count, lead, flow, contended: false };
+            self.schedulers.set_aside(scheduler, probe);
         }
     }
 
@@ -186,4 +194,22 @@ impl<E: Executor> Worker<E> {
             window => window,
         }
     }
+}
+
+/// Asks for one task each share a message, if they follow each other to one scheduler.
+#[inline]
+fn send_ask(Reservations { scheduler, pool, count, .. }: Reservations, out: &mut Outbox) {
+    if count == 1
+        && let Some(Message::FromWorker(last)) = out.last_for(scheduler)
+    {
+        match last {
+            FromWorker::Asks(pools) if pools.len() < limits::BATCH => return pools.push(pool),
+            &mut FromWorker::Ask { pool: first, count: 1 } => {
+                *last = FromWorker::Asks(vec![first, pool]);
+                return;
+            }
+            _ => {}
+        }
+    }
+    out.send(scheduler, FromWorker::Ask { pool, count });
 }

@@ -46,6 +46,8 @@ pub(crate) struct Lane {
     pub(crate) running: u64,
     /// Those of `running` that a higher priority may take.
     pub(crate) preemptible: u64,
+    /// Whether its tasks are thought to be waiting long, so that its slots are [auctioned](crate::auction).
+    pub(crate) is_contended: bool,
     weight: f64,
     /// Slot time for its weight, beyond that of the waiting lane that has had least.
     ahead: f64,
@@ -71,6 +73,10 @@ impl LaneKey {
     pub(crate) fn priority(self) -> Priority {
         self.0.0
     }
+
+    pub(crate) fn tenant(self) -> TenantId {
+        self.1
+    }
 }
 
 impl Lane {
@@ -83,6 +89,7 @@ impl Lane {
             fetched: GrantQueue::default(),
             running: 0,
             preemptible: 0,
+            is_contended: false,
             weight: 1.0,
             ahead: 0.0,
             last_busy: now,

@@ -1,8 +1,10 @@
 //! Internal to Spadger: the worker's state machine, K slots behind FIFO queues of reservations.
 
+mod auction;
 mod custody;
 mod dispatch;
 mod executor;
+mod forecast;
 mod grants;
 mod lanes;
 mod ledger;
@@ -11,6 +13,8 @@ mod reservations;
 mod schedulers;
 mod slots;
 mod staging;
+mod tallies;
+mod tickets;
 mod timed;
 mod tombstones;
 mod worker;

@@ -15,9 +15,10 @@ const LONGEST_WAIT: u64 = 4;
 
 /// Tasks up to this long cost about as much to fetch and report, one at a time, as a core can notice.
 const SHORT_TASK: Span = Span::millis(2);
-/// The most work that is fetched in bulk, for each slot. More saves packets; less binds tasks later,
-/// and loses fewer last attempts with the worker.
-const MOST_BULK: Span = Span::millis(8);
+/// The most work that is fetched in bulk, for each slot. More saves packets; less binds tasks later.
+const MOST_BULK: Span = Span::millis(16);
+/// The same for last attempts, which are lost with the worker.
+const MOST_BULK_AT_RISK: Span = Span::millis(8);
 /// A bulk is this share of the reservations that wait here. With two for each task, that is half of
 /// this worker's part of the backlog, so that the rest can still go to whichever worker is free.
 const RESERVATIONS_PER_BULK: u64 = 4;
@@ -37,6 +38,10 @@ pub(crate) struct Pace {
     bulk_depth: f64,
     /// How long the latest bulk takes to run, until it has been used up.
     bulk_time: Span,
+    /// Whether any of the reservations that wait may be for last attempts.
+    has_last_attempts: bool,
+    /// How many slots are forecast to be free soon.
+    due: u32,
 }
 
 impl Pace {
@@ -52,6 +57,8 @@ impl Pace {
             updated: Time::ZERO,
             bulk_depth: 0.0,
             bulk_time: Span::ZERO,
+            has_last_attempts: false,
+            due: 0,
         }
     }
 
@@ -67,6 +74,19 @@ impl Pace {
     pub(crate) fn elapse(&mut self, now: Time, running: u32) {
         self.busy_nanos += (now - self.updated).0 as f64 * f64::from(running);
         self.updated = now;
+    }
+
+    pub(crate) fn round_trip(&self) -> Span {
+        self.round_trip
+    }
+
+    #[inline]
+    pub(crate) fn note_reservation(&mut self, lead: Lead) {
+        self.has_last_attempts |= lead == Lead::EarlyIfShort;
+    }
+
+    pub(crate) fn set_due(&mut self, slots: u32) {
+        self.due = slots;
     }
 
     pub(crate) fn count_ended(&mut self, tasks: u32) {
@@ -97,7 +117,7 @@ impl Pace {
             Lead::InTime => self.slots * self.turnover(),
             Lead::Early | Lead::EarlyIfShort => self.early_depth(),
         };
-        depth.max(self.bulk_depth).min(MAX_DEPTH) as u32
+        depth.max(self.bulk_depth).max(self.due.into()).min(MAX_DEPTH) as u32
     }
 
     /// Slots free up at random, so this adds a standard deviation of that count.
@@ -115,6 +135,7 @@ impl Pace {
     #[inline]
     pub(crate) fn plan_bulk(&mut self, reservations: u64, in_hand: u64) {
         self.bulk_depth = 0.0;
+        self.has_last_attempts &= reservations > 0;
         if in_hand == 0 {
             self.bulk_time = Span::ZERO;
         }
@@ -122,7 +143,8 @@ impl Pace {
             return;
         }
         let task_nanos = self.mean_task().0.max(1) as f64;
-        let most = (self.slots * MOST_BULK.0 as f64 / task_nanos).min(MAX_DEPTH);
+        let most_work = if self.has_last_attempts { MOST_BULK_AT_RISK } else { MOST_BULK };
+        let most = (self.slots * most_work.0 as f64 / task_nanos).min(MAX_DEPTH);
         let depth = ((reservations / RESERVATIONS_PER_BULK) as f64).min(most);
         let least = self.early_depth();
         let reserve = least.max(depth / (Self::BULK_PER_RESERVE + 1) as f64);
@@ -153,6 +175,11 @@ impl Pace {
     #[inline]
     fn mean_task(&self) -> Span {
         Span((self.busy_nanos / self.ended.max(1.0)) as u64)
+    }
+
+    /// Whether the mean task takes at least so many round trips.
+    pub(crate) fn tasks_last(&self, round_trips: u64) -> bool {
+        self.mean_task() >= self.round_trip * round_trips
     }
 
     #[inline]

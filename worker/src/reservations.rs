@@ -1,22 +1,34 @@
-//! The FIFO queue of reservations.
+//! A lane's reservations: a FIFO queue for each [`Flow`], and the flows take turns.
+//!
+//! So one client's backlog, or one huge job's, does not stand in front of everything else.
+//!
+//! A withdrawal only marks reservations, which leave the queue when they reach its front. Both go
+//! oldest first, so a count for each pool is enough to say which are marked.
+//!
+//! For example, flow A has reservations 1, 2 and 3, and flow B has 4. Then 2 is withdrawn. They are
+//! served as 1, 4 and 3.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::VecDeque;
 
-use spadger_protocol::{Lead, Peer, PoolId, Violation};
+use spadger_protocol::{Flow, Lead, Peer, PoolId, Violation};
+
+use crate::tallies::{PoolKey, Tallies};
 
 /// Probes that one worker remembers. Schedulers' own limits keep an honest fleet below this.
 const MAX_ENTRIES: usize = 1 << 24;
+/// Withdrawn reservations are first swept out when the queues are this long.
+const LEAST_SWEPT: usize = 64;
 
-/// Reservations in order of arrival. Every operation is logarithmic, however deep the backlog.
 #[derive(Debug, Default)]
 pub(crate) struct ReservationQueue {
-    entries: BTreeMap<Place, Reservations>,
-    by_pool: BTreeSet<(Peer, PoolId, Place)>,
-    next_place: Place,
+    /// It is the first one's turn, and its oldest reservation is not withdrawn. Only a lone one is empty.
+    flows: VecDeque<VecDeque<Reservations>>,
+    pools: Tallies,
+    entries: usize,
+    /// How many entries the last sweep left.
+    kept: usize,
     slots: u64,
 }
-
-type Place = u64;
 
 /// The reservations that one probe left.
 #[derive(Clone, Copy, Debug)]
@@ -27,11 +39,16 @@ pub(crate) struct Reservations {
     /// The slots that each is for.
     pub(crate) task_slots: u32,
     pub(crate) lead: Lead,
+    pub(crate) flow: Flow,
 }
 
 impl Reservations {
     pub(crate) fn slots(&self) -> u64 {
         u64::from(self.count) * u64::from(self.task_slots)
+    }
+
+    fn key(&self) -> PoolKey {
+        PoolKey { scheduler: self.scheduler, pool: self.pool }
     }
 }
 
@@ -43,61 +60,108 @@ impl ReservationQueue {
     }
 
     pub(crate) fn push(&mut self, entry: Reservations) -> Result<(), Violation> {
-        if entry.count == 0 || self.entries.len() >= MAX_ENTRIES {
+        if entry.count == 0 || self.entries >= MAX_ENTRIES {
             return Err(Violation("an empty probe, or too many"));
         }
-        self.next_place += 1;
-        self.entries.insert(self.next_place, entry);
-        self.by_pool.insert((entry.scheduler, entry.pool, self.next_place));
+        if self.entries >= 2 * self.kept + LEAST_SWEPT && self.pools.has_withdrawn() {
+            self.sweep();
+        }
+        self.pools.add(entry.key(), entry.count, entry.task_slots)?;
+        let is_its_flow = |flow: &VecDeque<Reservations>| {
+            flow.front().is_none_or(|oldest| oldest.flow == entry.flow)
+        };
+        match self.flows.iter().position(is_its_flow) {
+            Some(place) => self.flows[place].push_back(entry),
+            None => self.flows.push_back([entry].into()),
+        }
+        self.entries += 1;
         self.slots += entry.slots();
         Ok(())
     }
 
+    /// The reservations whose turn it is.
+    #[inline]
     pub(crate) fn front(&self) -> Option<&Reservations> {
-        // The count is at hand, while even an empty tree is a cache miss away.
-        if self.slots == 0 {
-            return None;
-        }
-        self.entries.values().next()
+        // The count is at hand, while even an empty queue is a cache miss away.
+        (self.slots > 0).then(|| &self.flows[0][0])
     }
 
-    /// Takes up to `most` of the reservations that the oldest probe left.
+    /// Takes up to `most` of the reservations whose turn it is, which ends their flow's turn.
     pub(crate) fn pop(&mut self, most: u32) -> Option<Reservations> {
-        let (&place, &front) = self.entries.first_key_value()?;
-        let count = most.min(front.count);
-        (count > 0).then(|| Reservations { count: self.take(place, count), ..front })
+        let front = *self.front()?;
+        let taken = Reservations { count: most.min(front.count), ..front };
+        if taken.count == 0 {
+            return None;
+        }
+        self.flows[0][0].count -= taken.count;
+        self.pools.take(taken.key(), taken.count);
+        self.slots -= taken.slots();
+        if taken.count == front.count {
+            self.flows[0].pop_front();
+            self.entries -= 1;
+        }
+        self.pass_turn();
+        Some(taken)
+    }
+
+    pub(crate) fn pass_turn(&mut self) {
+        if self.flows.len() > 1 {
+            let flow = self.flows.pop_front().filter(|flow| !flow.is_empty());
+            self.flows.extend(flow);
+        }
+        self.clear_front();
     }
 
     /// Removes up to `count` of a pool's reservations, the oldest first.
-    pub(crate) fn withdraw(&mut self, scheduler: Peer, pool: PoolId, mut count: u32) {
-        let places = (scheduler, pool, Place::MIN)..(scheduler, pool, Place::MAX);
-        while count > 0
-            && let Some(&(.., place)) = self.by_pool.range(places.clone()).next()
-        {
-            count -= self.take(place, count);
-        }
+    pub(crate) fn withdraw(&mut self, scheduler: Peer, pool: PoolId, count: u32) {
+        self.slots -= self.pools.withdraw(PoolKey { scheduler, pool }, count);
+        self.clear_front();
     }
 
     pub(crate) fn remove_scheduler(&mut self, scheduler: Peer) {
-        let theirs = self.entries.extract_if(.., |_, entry| entry.scheduler == scheduler);
-        self.slots -= theirs.map(|(_, entry)| entry.slots()).sum::<u64>();
-        self.by_pool.retain(|&(owner, ..)| owner != scheduler);
+        let theirs = self.flows.iter().flatten().filter(|entry| entry.scheduler == scheduler);
+        for pool in theirs.map(|entry| entry.pool).collect::<Vec<_>>() {
+            self.withdraw(scheduler, pool, u32::MAX);
+        }
+        // The next scheduler with this number may use the same pool ids.
+        self.sweep();
+    }
+
+    /// Drops withdrawn reservations until it is the turn of one that is not.
+    #[inline]
+    fn clear_front(&mut self) {
+        while self.pools.has_withdrawn() {
+            let flow = &mut self.flows[0];
+            flow[0].count -= self.pools.take_withdrawn(flow[0].key(), flow[0].count);
+            if flow[0].count > 0 {
+                return;
+            }
+            flow.pop_front();
+            self.entries -= 1;
+            if flow.is_empty() && self.flows.len() > 1 {
+                self.flows.pop_front();
+            }
+        }
+    }
+
+    /// Drops every withdrawn reservation, since they could pile up behind a long task.
+    fn sweep(&mut self) {
+        for flow in &mut self.flows {
+            flow.retain_mut(|entry| {
+                entry.count -= self.pools.take_withdrawn(entry.key(), entry.count);
+                entry.count > 0
+            });
+        }
+        self.flows.retain(|flow| !flow.is_empty());
+        self.entries = self.flows.iter().map(VecDeque::len).sum();
+        self.kept = self.entries;
     }
 
     pub(crate) fn check_invariants(&self) {
-        assert_eq!(self.slots, self.entries.values().map(Reservations::slots).sum());
-        assert_eq!(self.by_pool.len(), self.entries.len());
-    }
-
-    fn take(&mut self, place: Place, most: u32) -> u32 {
-        let entry = self.entries.get_mut(&place).expect("both indexes hold the same places");
-        let count = most.min(entry.count);
-        entry.count -= count;
-        self.slots -= u64::from(count) * u64::from(entry.task_slots);
-        if entry.count == 0 {
-            self.by_pool.remove(&(entry.scheduler, entry.pool, place));
-            self.entries.remove(&place);
-        }
-        count
+        let entries = || self.flows.iter().flatten();
+        assert_eq!(self.entries, entries().count());
+        assert!(self.flows.len() == 1 || self.flows.iter().all(|flow| !flow.is_empty()));
+        let queued = entries().map(|entry| u64::from(entry.count)).sum();
+        self.pools.check_invariants(queued, self.slots, self.front().map(Reservations::key));
     }
 }

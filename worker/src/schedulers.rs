@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use rand::seq::IndexedRandom;
+use rand::seq::{IndexedRandom, SliceRandom};
 use spadger_protocol::{FromWorker, Outbox, Peer, PeerMap, Probe, Rng, Span, Time};
 
 use crate::lanes::{Lane, LaneKey, Lanes};
@@ -20,14 +20,16 @@ pub(crate) struct Schedulers {
     answering: Vec<Peer>,
     /// Those with asks that hold slots, and when each is given up on.
     awaited: Vec<(Peer, Time)>,
-    /// Those asks, the oldest first. Each scheduler answers its own in order.
-    asks: VecDeque<(LaneKey, Reservations)>,
     total_round_trip: Span,
 }
 
 #[derive(Debug)]
 struct Scheduler {
     round_trip: Span,
+    /// Whether its build takes part in auctions.
+    bids: bool,
+    /// The asks that hold slots, the oldest first, and how many tasks they are for.
+    asks: VecDeque<Asks>,
     asked: u32,
     /// Asks that are overdue, and hold no slot any more.
     overdue: u32,
@@ -35,6 +37,14 @@ struct Scheduler {
     set_aside: Vec<Probe>,
     told_cleared: bool,
     said_farewell: bool,
+}
+
+/// Consecutive asks for tasks of one lane and one width.
+#[derive(Debug)]
+struct Asks {
+    lane: LaneKey,
+    task_slots: u32,
+    count: u32,
 }
 
 impl Schedulers {
@@ -50,6 +60,21 @@ impl Schedulers {
         self.answering.choose(rng).copied()
     }
 
+    /// Up to `most` of those that could be asked after an auction, chosen uniformly.
+    pub(crate) fn choose_bidders(&self, most: usize, rng: &mut Rng) -> Vec<Peer> {
+        let could_bid = |&peer: &Peer| self.known[peer].bids && !self.is_overdue(peer);
+        let mut bidders: Vec<_> = self.answering.iter().copied().filter(could_bid).collect();
+        if bidders.len() > most {
+            bidders = bidders.partial_shuffle(rng, most).0.to_vec();
+        }
+        bidders
+    }
+
+    /// When all of these should have answered what is sent now.
+    pub(crate) fn answer_by(&self, now: Time, peers: &[Peer]) -> Time {
+        peers.iter().map(|&peer| self.known[peer].limit(now)).max().unwrap_or(now)
+    }
+
     pub(crate) fn is_awaited(&self, peer: Peer) -> bool {
         self.known.get(peer).is_some_and(|scheduler| scheduler.asked + scheduler.overdue > 0)
     }
@@ -58,11 +83,13 @@ impl Schedulers {
         self.total_round_trip / self.len().max(1) as u64
     }
 
-    pub(crate) fn add(&mut self, peer: Peer, round_trip: Span) {
+    pub(crate) fn add(&mut self, peer: Peer, round_trip: Span, bids: bool) {
         self.known.insert(
             peer,
             Scheduler {
                 round_trip,
+                bids,
+                asks: VecDeque::new(),
                 asked: 0,
                 overdue: 0,
                 set_aside: Vec::new(),
@@ -77,8 +104,9 @@ impl Schedulers {
 
     pub(crate) fn remove(&mut self, peer: Peer, lanes: &mut Lanes) {
         self.set_round_trip(peer, Span::ZERO);
-        let asked = self.known.remove(peer).map_or(0, |scheduler| scheduler.asked);
-        free_slots(&mut self.asks, peer, asked, lanes);
+        if let Some(mut scheduler) = self.known.remove(peer) {
+            scheduler.settle(scheduler.asked, lanes);
+        }
         self.all.retain(|&other| other != peer);
         self.set_silent(peer, true);
         self.awaited.retain(|&(other, _)| other != peer);
@@ -135,14 +163,19 @@ impl Schedulers {
     }
 
     pub(crate) fn ask(&mut self, now: Time, ask: Reservations, lane: &mut Lane) {
-        let Reservations { scheduler: peer, count, .. } = ask;
+        let Reservations { scheduler: peer, count, task_slots, .. } = ask;
         let scheduler = &mut self.known[peer];
         if scheduler.asked == 0 {
             self.awaited.push((peer, scheduler.limit(now)));
         }
         scheduler.asked += count;
         lane.asked += ask.slots();
-        self.asks.push_back((lane.key, ask));
+        match scheduler.asks.back_mut() {
+            Some(last) if last.lane == lane.key && last.task_slots == task_slots => {
+                last.count += count
+            }
+            _ => scheduler.asks.push_back(Asks { lane: lane.key, task_slots, count }),
+        }
     }
 
     pub(crate) fn answer(&mut self, now: Time, peer: Peer, count: u32, lanes: &mut Lanes) {
@@ -150,8 +183,7 @@ impl Schedulers {
         scheduler.overdue = scheduler.overdue.saturating_sub(count);
         let settled = count.min(scheduler.asked);
         if settled > 0 {
-            scheduler.asked -= settled;
-            free_slots(&mut self.asks, peer, settled, lanes);
+            scheduler.settle(settled, lanes);
             self.awaited.retain(|&(other, _)| other != peer);
             if scheduler.asked > 0 {
                 self.awaited.push((peer, scheduler.limit(now)));
@@ -164,8 +196,8 @@ impl Schedulers {
         for (peer, _) in self.awaited.extract_if(.., |&mut (_, limit)| limit <= now) {
             let scheduler = &mut self.known[peer];
             tracing::debug!(?peer, asks = scheduler.asked, "a scheduler is late with its answer");
-            scheduler.overdue = std::mem::take(&mut scheduler.asked);
-            free_slots(&mut self.asks, peer, scheduler.overdue, lanes);
+            scheduler.overdue = scheduler.asked;
+            scheduler.settle(scheduler.asked, lanes);
         }
     }
 
@@ -175,40 +207,37 @@ impl Schedulers {
 
     pub(crate) fn check_invariants(&self, lanes: &Lanes) {
         for (peer, scheduler) in self.known.iter() {
-            let asks = self.asks.iter().filter(|(_, ask)| ask.scheduler == peer);
-            assert_eq!(scheduler.asked, asks.map(|(_, ask)| ask.count).sum());
+            assert_eq!(scheduler.asked, scheduler.asks.iter().map(|asks| asks.count).sum());
             let is_timed = self.awaited.iter().any(|&(awaited, _)| awaited == peer);
             assert_eq!(is_timed, scheduler.asked > 0, "an ask holds a slot only for so long");
         }
         for lane in lanes.iter() {
-            let asks = self.asks.iter().filter(|(key, _)| *key == lane.key);
-            assert_eq!(lane.asked, asks.map(|(_, ask)| ask.slots()).sum());
-        }
-    }
-}
-
-/// Frees the slots of the oldest `count` asks to `scheduler`.
-fn free_slots(
-    asks: &mut VecDeque<(LaneKey, Reservations)>,
-    scheduler: Peer,
-    mut count: u32,
-    lanes: &mut Lanes,
-) {
-    while count > 0 {
-        let place = asks.iter().position(|(_, ask)| ask.scheduler == scheduler);
-        let place = place.expect("each ask that is counted is listed");
-        let (lane, ask) = &mut asks[place];
-        let settled = Reservations { count: count.min(ask.count), ..*ask };
-        lanes[*lane].asked -= settled.slots();
-        count -= settled.count;
-        ask.count -= settled.count;
-        if ask.count == 0 {
-            asks.remove(place);
+            let all = self.known.values().flat_map(|scheduler| &scheduler.asks);
+            let its = all.filter(|asks| asks.lane == lane.key);
+            assert_eq!(
+                lane.asked,
+                its.map(|asks| u64::from(asks.count) * u64::from(asks.task_slots)).sum()
+            );
         }
     }
 }
 
 impl Scheduler {
+    /// Frees the slots of its oldest `count` asks.
+    fn settle(&mut self, mut count: u32, lanes: &mut Lanes) {
+        self.asked -= count;
+        while count > 0 {
+            let oldest = self.asks.front_mut().expect("each ask that is counted is listed");
+            let settled = count.min(oldest.count);
+            lanes[oldest.lane].asked -= u64::from(settled) * u64::from(oldest.task_slots);
+            count -= settled;
+            oldest.count -= settled;
+            if oldest.count == 0 {
+                self.asks.pop_front();
+            }
+        }
+    }
+
     fn limit(&self, now: Time) -> Time {
         now + ANSWER_WITHIN + self.round_trip * 4
     }

@@ -3,15 +3,19 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use slab::Slab;
 use spadger_protocol::{
     Class, Endings, Outcome, Priority, Span, Status, Task, TaskId, Time, Waits, earliest,
 };
 
+use crate::forecast::Forecast;
 use crate::grants::QueuedGrant;
 use crate::lanes::{Lane, LaneKey, Lanes, Queue};
 use crate::ledger::{Account, AccountKey, Ledger};
+use crate::tickets::Tickets;
 use crate::{Ending, Executor, Report, Start, Ticket};
+
+/// Reports that are taken from the executor before any is recorded.
+const REPORTS_AT_ONCE: usize = 64;
 
 #[derive(Debug)]
 pub(crate) struct Slots<E> {
@@ -20,7 +24,9 @@ pub(crate) struct Slots<E> {
     used: u64,
     /// Those of `used` whose tasks have been preempted, and have yet to end.
     yielding: u64,
-    running: Slab<Running>,
+    running: Tickets<Running>,
+    /// An empty buffer for the executor's reports.
+    reports: Vec<Report>,
     timeouts: BTreeSet<(Time, Ticket)>,
     /// Output that its account was too full for, in order. Its tasks still have their slots.
     stalled: Vec<(Ticket, Ending)>,
@@ -28,6 +34,7 @@ pub(crate) struct Slots<E> {
     /// Tasks that have ended since [`Slots::take_ended`].
     ended: u32,
     least_cost: Span,
+    forecast: Forecast,
     counts: Option<Box<Counts>>,
 }
 
@@ -76,12 +83,14 @@ impl<E: Executor> Slots<E> {
             capacity: capacity.into(),
             used: 0,
             yielding: 0,
-            running: Slab::new(),
+            running: Tickets::new(),
+            reports: Vec::new(),
             timeouts: BTreeSet::new(),
             stalled: Vec::new(),
             staged: None,
             ended: 0,
             least_cost: Span::ZERO,
+            forecast: Forecast::default(),
             counts: None,
         }
     }
@@ -99,6 +108,10 @@ impl<E: Executor> Slots<E> {
     /// How many tasks have ended since the last call.
     pub(crate) fn take_ended(&mut self) -> u32 {
         std::mem::take(&mut self.ended)
+    }
+
+    pub(crate) fn forecast(&self) -> &Forecast {
+        &self.forecast
     }
 
     pub(crate) fn used(&self) -> u64 {
@@ -131,7 +144,7 @@ impl<E: Executor> Slots<E> {
             let Some(task) = grant.tasks.pop_front() else { break };
             started += 1;
             let id = task.id;
-            let ticket = Ticket(self.running.vacant_key());
+            let ticket = self.running.next();
             match self.executor.start(now, ticket, task, class) {
                 Start::Ended(ending) if !account.is_full() => {
                     if let Some(counts) = &mut self.counts {
@@ -144,7 +157,7 @@ impl<E: Executor> Slots<E> {
                 Start::Ended(ending) => self.stalled.push((ticket, ending)),
                 Start::Running => {}
             }
-            self.occupy(Running::new(now, id, grant.account, lane.key, class), lane);
+            self.occupy(now, Running::new(now, id, grant.account, lane.key, class), lane);
         }
         if let Some(counts) = &mut self.counts {
             counts.waits.record(now - grant.arrived, started as u64);
@@ -154,8 +167,9 @@ impl<E: Executor> Slots<E> {
         started
     }
 
-    fn occupy(&mut self, task: Running, lane: &mut Lane) {
-        let ticket = Ticket(self.running.insert(task));
+    fn occupy(&mut self, now: Time, task: Running, lane: &mut Lane) {
+        self.forecast.start(now);
+        let ticket = self.running.insert(task);
         if let Some(at) = task.timeout {
             self.timeouts.insert((at, ticket));
         }
@@ -168,7 +182,8 @@ impl<E: Executor> Slots<E> {
     }
 
     fn vacate(&mut self, ticket: Ticket, ran: Span, lane: &mut Lane) {
-        let task = self.running.remove(ticket.0);
+        self.forecast.end(ran);
+        let task = self.running.remove(ticket);
         if let Some(at) = task.timeout {
             self.timeouts.remove(&(at, ticket));
         }
@@ -202,15 +217,28 @@ impl<E: Executor> Slots<E> {
     #[inline]
     fn poll(&mut self, now: Time, ledger: &mut Ledger, lanes: &mut Lanes) {
         self.executor.gather();
-        while let Some(Report { ticket, ending, has_successor }) = self.executor.poll(now) {
-            if has_successor {
-                // The executor starts few tasks unseen, so the account is not overfilled by much.
-                self.record(ticket, ending, ledger, lanes);
-                self.succeed(now, ticket, lanes);
-            } else {
-                self.record_or_stall(ticket, ending, ledger, lanes);
+        let mut reports = std::mem::take(&mut self.reports);
+        loop {
+            reports.extend(std::iter::from_fn(|| self.executor.poll(now)).take(REPORTS_AT_ONCE));
+            if reports.is_empty() {
+                break;
+            }
+            // Tasks end in no order, so each is a cache miss away. In a loop this short, those overlap.
+            for report in &reports {
+                let task = &self.running[report.ticket];
+                std::hint::black_box((task.account, task.stopped_as, task.timeout.is_some()));
+            }
+            for Report { ticket, ending, has_successor } in reports.drain(..) {
+                if has_successor {
+                    // The executor starts few tasks unseen, so the account is not overfilled by much.
+                    self.record(ticket, ending, ledger, lanes);
+                    self.succeed(now, ticket, lanes);
+                } else {
+                    self.record_or_stall(ticket, ending, ledger, lanes);
+                }
             }
         }
+        self.reports = reports;
     }
 
     /// Moves the oldest staged task into the slot that has just been vacated.
@@ -228,8 +256,8 @@ impl<E: Executor> Slots<E> {
             counts.waits.record(now - grant.arrived, 1);
         }
         lane.grants(queue).drop_front();
-        assert_eq!(self.running.vacant_key(), ticket.0, "a slab reuses the key that it freed last");
-        self.occupy(task, lane);
+        assert_eq!(self.running.next(), ticket, "a successor has the ticket that was just freed");
+        self.occupy(now, task, lane);
     }
 
     pub(crate) fn staged(&self) -> Option<Staged> {
@@ -268,7 +296,7 @@ impl<E: Executor> Slots<E> {
     fn time_out(&mut self, now: Time) {
         while let Some(&(_, ticket)) = self.timeouts.first().filter(|&&(at, _)| at <= now) {
             self.timeouts.pop_first();
-            self.running[ticket.0].stop(now, ticket, Status::TimedOut, &mut self.executor);
+            self.running[ticket].stop(now, ticket, Status::TimedOut, &mut self.executor);
         }
     }
 
@@ -280,7 +308,7 @@ impl<E: Executor> Slots<E> {
         ledger: &mut Ledger,
         lanes: &mut Lanes,
     ) {
-        if ledger.is_full(self.running[ticket.0].account) {
+        if ledger.is_full(self.running[ticket].account) {
             self.stalled.push((ticket, ending));
         } else {
             self.record(ticket, ending, ledger, lanes);
@@ -295,7 +323,7 @@ impl<E: Executor> Slots<E> {
         ledger: &mut Ledger,
         lanes: &mut Lanes,
     ) {
-        let task = self.running[ticket.0];
+        let task = self.running[ticket];
         let account = ledger.account(task.account);
         if ending.status == Status::Running {
             self.executor.resume(ticket);
@@ -323,23 +351,23 @@ impl<E: Executor> Slots<E> {
         if self.free() + self.yielding >= wanted {
             return;
         }
-        let rank = |(key, task): (usize, &Running)| {
-            Some((task.lane.priority(), Reverse(task.preemptible?), key))
+        let rank = |(ticket, task): (Ticket, &Running)| {
+            Some((task.lane.priority(), Reverse(task.preemptible?), ticket))
         };
         let mut victims: Vec<_> =
             self.running.iter().filter_map(rank).filter(|victim| victim.0 < priority).collect();
         victims.sort_unstable();
-        for (.., key) in victims {
+        for (.., ticket) in victims {
             if self.free() + self.yielding >= wanted {
                 break;
             }
-            let task = &mut self.running[key];
+            let task = &mut self.running[ticket];
             task.preemptible = None;
             lanes[task.lane].preemptible -= u64::from(task.task_slots);
             if task.stopped_as.is_none() {
                 self.yielding += u64::from(task.task_slots);
             }
-            task.stop(now, Ticket(key), Status::Preempted, &mut self.executor);
+            task.stop(now, ticket, Status::Preempted, &mut self.executor);
         }
     }
 
@@ -350,9 +378,9 @@ impl<E: Executor> Slots<E> {
         account: AccountKey,
         unwanted: impl Fn(TaskId) -> bool,
     ) {
-        for (slot, task) in &mut self.running {
+        for (ticket, task) in self.running.iter_mut() {
             if task.account == account && unwanted(task.id) {
-                task.stop(now, Ticket(slot), Status::Cancelled, &mut self.executor);
+                task.stop(now, ticket, Status::Cancelled, &mut self.executor);
             }
         }
     }
@@ -394,7 +422,7 @@ impl<E: Executor> Slots<E> {
             assert_eq!(lane.preemptible, slots_of(&is_preemptible));
         }
         for &(at, ticket) in &self.timeouts {
-            assert_eq!(self.running[ticket.0].timeout, Some(at));
+            assert_eq!(self.running[ticket].timeout, Some(at));
         }
     }
 }

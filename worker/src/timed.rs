@@ -1,26 +1,55 @@
 //! The executor of synthetic tasks.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
+use smallvec::SmallVec;
 use spadger_protocol::{Class, Span, Status, Task, Time, Work, earliest};
 
 use crate::{Ending, Executor, Report, Start, Ticket};
+
+/// The naps that end within so long share a bucket. Longer makes fewer buckets to search; shorter
+/// makes less to sort again when a nap joins the first.
+const BUCKET: Span = Span(1 << 18);
 
 /// Runs synthetic tasks by letting time pass. It has no CPU to burn, so `spin` is `sleep`.
 #[derive(Debug)]
 pub struct Timed {
     speed: f64,
-    ends: BTreeSet<(Time, Ticket)>,
-    /// The first of `ends`. Every turn reads it, and few change it.
+    /// By when they end. None is empty.
+    buckets: BTreeMap<u64, Bucket>,
+    /// When the first nap ends. Every turn reads it, and few change it.
     first_end: Option<Time>,
-    naps: Vec<Nap>,
+    /// When each ticket's nap ends, by which a stop finds it.
+    ends: Vec<Time>,
+}
+
+/// Naps are only appended, until their bucket is the first. One sorted tree would cost a few cache
+/// misses for each.
+#[derive(Debug, Default)]
+struct Bucket {
+    naps: SmallVec<[Nap; 1]>,
+    /// Whether the one that ends first is the last.
+    is_sorted: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 struct Nap {
-    start: Time,
     end: Time,
-    status: Status,
+    start: Time,
+    ticket: u32,
+    is_stopped: bool,
+}
+
+impl Bucket {
+    #[inline]
+    fn sorted(&mut self) -> &mut SmallVec<[Nap; 1]> {
+        if !self.is_sorted {
+            self.naps.sort_by_key(|nap| Reverse((nap.end, nap.ticket)));
+            self.is_sorted = true;
+        }
+        &mut self.naps
+    }
 }
 
 impl Default for Timed {
@@ -32,13 +61,37 @@ impl Default for Timed {
 impl Timed {
     /// An executor that gets through tasks `speed` times as fast as they say.
     pub fn new(speed: f64) -> Self {
-        Self { speed, ends: BTreeSet::new(), first_end: None, naps: Vec::new() }
+        Self { speed, buckets: BTreeMap::new(), first_end: None, ends: Vec::new() }
     }
 
     /// How long a task of this length takes here.
     #[inline]
     pub fn length(&self, length: Span) -> Span {
         if self.speed == 1.0 { length } else { length.scale(self.speed.recip()) }
+    }
+
+    #[inline]
+    fn add(&mut self, nap: Nap) {
+        let ticket = nap.ticket as usize;
+        self.ends.resize(self.ends.len().max(ticket + 1), nap.end);
+        self.ends[ticket] = nap.end;
+        let bucket = self.buckets.entry(nap.end.0 / BUCKET.0).or_default();
+        bucket.naps.push(nap);
+        bucket.is_sorted = false;
+        self.first_end = earliest(self.first_end, Some(nap.end));
+    }
+
+    fn remove(&mut self, ticket: Ticket) -> Option<Nap> {
+        let end = *self.ends.get(ticket.0)?;
+        let naps = self.buckets.get_mut(&(end.0 / BUCKET.0))?.sorted();
+        let wanted = Reverse((end, ticket.0 as u32));
+        let place =
+            naps.binary_search_by_key(&wanted, |nap| Reverse((nap.end, nap.ticket))).ok()?;
+        let nap = naps.remove(place);
+        if naps.is_empty() {
+            self.buckets.remove(&(end.0 / BUCKET.0));
+        }
+        Some(nap)
     }
 }
 
@@ -50,31 +103,30 @@ impl Executor for Timed {
             Work::Noop => return Start::Ended(Ending::silent(Status::Succeeded, Span::ZERO)),
             Work::Real { .. } => return Start::Ended(Ending::silent(Status::Failed, Span::ZERO)),
         };
-        let nap = Nap { start: now, end: now + length, status: Status::Succeeded };
-        self.naps.resize(self.naps.len().max(ticket.0 + 1), nap);
-        self.naps[ticket.0] = nap;
-        self.ends.insert((nap.end, ticket));
-        self.first_end = earliest(self.first_end, Some(nap.end));
+        self.add(Nap { end: now + length, start: now, ticket: ticket.0 as u32, is_stopped: false });
         Start::Running
     }
 
     fn stop(&mut self, now: Time, ticket: Ticket) {
-        if let Some(nap) = self.naps.get_mut(ticket.0)
-            && self.ends.remove(&(nap.end, ticket))
-        {
-            *nap = Nap { end: now, status: Status::Cancelled, ..*nap };
-            self.ends.insert((now, ticket));
-            self.first_end = self.ends.first().map(|&(end, _)| end);
+        if let Some(nap) = self.remove(ticket) {
+            self.add(Nap { end: nap.end.min(now), is_stopped: true, ..nap });
         }
     }
 
     #[inline]
     fn poll(&mut self, now: Time) -> Option<Report> {
         self.first_end.filter(|&end| end <= now)?;
-        let (_, ticket) = self.ends.pop_first()?;
-        self.first_end = self.ends.first().map(|&(end, _)| end);
-        let nap = self.naps[ticket.0];
-        Some(Report::new(ticket, Ending::silent(nap.status, now - nap.start)))
+        let mut first = self.buckets.first_entry()?;
+        let naps = first.get_mut().sorted();
+        let nap = naps.pop()?;
+        self.first_end = naps.last().map(|next| next.end);
+        if self.first_end.is_none() {
+            first.remove();
+            let next = self.buckets.values_mut().next();
+            self.first_end = next.and_then(|bucket| Some(bucket.sorted().last()?.end));
+        }
+        let status = if nap.is_stopped { Status::Cancelled } else { Status::Succeeded };
+        Some(Report::new(Ticket(nap.ticket as usize), Ending::silent(status, now - nap.start)))
     }
 
     #[inline]

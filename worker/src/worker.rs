@@ -1,10 +1,12 @@
 //! The worker: it turns reservations into asks, grants into running tasks, and those into outcomes.
 
 use spadger_protocol::{
-    Claim, FromWorker, Grant, Input, Lead, Load, Machine, Outbox, Peer, Priority, Probe, Rng, Span,
-    Time, ToWorker, Violation, earliest, limits,
+    Capabilities, Claim, FromWorker, Grant, Input, Lead, Load, Machine, Outbox, Peer, PoolId,
+    Priority, Probe, Rng, Role, Span, Time, ToWorker, Violation, earliest, limits,
 };
 
+use crate::auction::Auction;
+use crate::forecast::Horizon;
 use crate::grants::QueuedGrant;
 use crate::lanes::{Lane, Lanes, Queue};
 use crate::ledger::Ledger;
@@ -57,10 +59,15 @@ pub struct Worker<E> {
     pub(crate) ledger: Ledger,
     pub(crate) tombstones: Tombstones,
     pub(crate) pace: Pace,
-    rng: Rng,
+    pub(crate) rng: Rng,
+    pub(crate) auction: Option<Auction>,
+    /// How many auctions it has opened. The count wraps.
+    pub(crate) auctions: u32,
     /// Idle slots that some scheduler has been told of.
     offered: u32,
     lingering: Option<Lingering>,
+    /// When a slot can next be asked for ahead of time, while reservations wait.
+    next_ask: Option<Time>,
     pub(crate) draining: bool,
 }
 
@@ -83,8 +90,11 @@ impl<E: Executor> Worker<E> {
             tombstones: Tombstones::default(),
             pace: Pace::new(config.slots),
             rng,
+            auction: None,
+            auctions: 0,
             offered: config.slots,
             lingering: None,
+            next_ask: None,
             draining: false,
         }
     }
@@ -123,24 +133,36 @@ impl<E: Executor> Worker<E> {
         out: &mut Outbox,
     ) -> Result<(), Violation> {
         match message {
-            ToWorker::Probe(_) | ToWorker::Knock(_) if self.draining => {}
+            ToWorker::Probe(_) | ToWorker::Probes { .. } | ToWorker::Knock(_) if self.draining => {}
             ToWorker::Probe(probe) => self.reserve(now, from, probe)?,
+            ToWorker::Probes { first, others } => {
+                for pool in std::iter::once(first.pool).chain(others) {
+                    self.reserve(now, from, Probe { pool, ..first })?;
+                }
+            }
             ToWorker::Knock(probe) => {
+                self.look_ahead(now, Horizon::Ask);
                 let count = probe.count.min(self.room_for_knock(probe));
                 if count > 0 {
                     self.reserve(now, from, Probe { count, ..probe })?;
+                } else if probe.contended {
+                    self.lane(now, probe.claim)?.is_contended = true;
                 }
             }
-            ToWorker::Withdraw { pool, count } => {
-                for lane in self.lanes.iter_mut() {
-                    lane.reservations.withdraw(from, pool, count);
-                }
+            ToWorker::Withdraw { pool, count } => self.withdraw(from, pool, count),
+            ToWorker::Withdrawals(pools) => {
+                pools.into_iter().for_each(|pool| self.withdraw(from, pool, u32::MAX));
             }
             ToWorker::Grant(grant) => {
                 self.settle_asks(now, from, grant.answers)?;
                 self.accept(now, from, grant, out)?;
             }
             ToWorker::Refuse { count } => self.settle_asks(now, from, count)?,
+            ToWorker::Bid { auction: number, bid } => {
+                if let Some(auction) = &mut self.auction {
+                    auction.hear(from, number, bid);
+                }
+            }
             ToWorker::Farewell => self.schedulers.farewell(from),
             ToWorker::Gauge { query } => {
                 out.send(from, FromWorker::Load { query, load: self.load() });
@@ -182,9 +204,25 @@ impl<E: Executor> Worker<E> {
     }
 
     fn reserve(&mut self, now: Time, scheduler: Peer, probe: Probe) -> Result<(), Violation> {
-        let Probe { pool, claim, count, lead } = probe;
-        let reservations = Reservations { scheduler, pool, count, task_slots: claim.slots, lead };
-        self.lane(now, claim)?.reservations.push(reservations)
+        let Probe { pool, claim, count, lead, flow, contended } = probe;
+        self.pace.note_reservation(lead);
+        let lane = self.lane(now, claim)?;
+        lane.is_contended |= contended;
+        lane.reservations.push(Reservations {
+            scheduler,
+            pool,
+            count,
+            task_slots: claim.slots,
+            lead,
+            flow,
+        })
+    }
+
+    #[inline]
+    fn withdraw(&mut self, scheduler: Peer, pool: PoolId, count: u32) {
+        for lane in self.lanes.iter_mut() {
+            lane.reservations.withdraw(scheduler, pool, count);
+        }
     }
 
     /// How many of a knock's tasks would be asked for at once, or as soon as a task of a lower
@@ -226,7 +264,9 @@ impl<E: Executor> Worker<E> {
         let lane = self.lane(now, claim)?.key;
         if answers == 0 && !class.policy.binds_early() && self.makes_offers() {
             // These answer an offer, which others may have taken up since.
-            let idle = self.idle_slots(claim.priority) / u64::from(claim.slots);
+            self.look_ahead(now, Horizon::Keep);
+            let lead = if class.tracked { Lead::None } else { Lead::InTime };
+            let idle = self.idle_slots(claim.priority, lead) / u64::from(claim.slots);
             if tasks.len() as u64 > idle {
                 let tasks = tasks.split_off(idle as usize);
                 tracing::debug!(?attachment, count = tasks.len(), "the offered slots are taken");
@@ -252,6 +292,9 @@ impl<E: Executor> Worker<E> {
 
     fn part_from(&mut self, now: Time, scheduler: Peer) {
         self.schedulers.remove(scheduler, &mut self.lanes);
+        if let Some(auction) = &mut self.auction {
+            auction.forget(scheduler);
+        }
         for lane in self.lanes.iter_mut() {
             lane.reservations.remove_scheduler(scheduler);
         }
@@ -268,6 +311,11 @@ impl<E: Executor> Worker<E> {
         for &scheduler in self.schedulers.all() {
             out.send(scheduler, FromWorker::Leaving);
         }
+    }
+
+    /// Tells the pace how many slots are about to be free.
+    fn look_ahead(&mut self, now: Time, horizon: Horizon) {
+        self.pace.set_due(self.slots.forecast().due(now, self.pace.round_trip(), horizon));
     }
 
     /// Tells the pace of the tasks that have ended since the last call, and returns how many.
@@ -302,10 +350,10 @@ impl<E: Executor> Worker<E> {
         self.ledger.flush(self.window(), out)
     }
 
-    /// The slots that a task of this priority could have now, without overtaking any other.
-    fn idle_slots(&self, priority: Priority) -> u64 {
+    /// The slots that a task of this priority could have in time, without overtaking any other.
+    fn idle_slots(&self, priority: Priority, lead: Lead) -> u64 {
         let ahead = self.lanes.sum(|other| other >= priority, Lane::queued);
-        self.room(priority, Lead::None).saturating_sub(ahead)
+        self.room(priority, lead).saturating_sub(ahead)
     }
 
     /// Tasks that are shorter than the round trip get windows instead.
@@ -315,7 +363,7 @@ impl<E: Executor> Worker<E> {
 
     /// Tells a scheduler of slots that have fallen idle: one that a packet is leaving for, or else any.
     fn offer(&mut self, reported_to: Option<Peer>, out: &mut Outbox) {
-        let queued = self.lanes.iter().any(|lane| lane.queued() > 0);
+        let queued = self.auction.is_some() || self.lanes.iter().any(|lane| lane.queued() > 0);
         let idle = if queued { 0 } else { self.room(Priority::MIN, Lead::None) as u32 };
         self.offered = self.offered.min(idle);
         if idle == self.offered || self.draining || !self.makes_offers() {
@@ -344,7 +392,8 @@ impl<E: Executor> Machine for Worker<E> {
         match input {
             Input::Message(from, message) => return self.receive(now, from, message, out),
             Input::Up(peer, info) => {
-                self.schedulers.add(peer, info.round_trip);
+                let bids = matches!(&info.hello.role, Role::Scheduler(its) if its.capabilities.has(Capabilities::JOBS));
+                self.schedulers.add(peer, info.round_trip, bids);
                 if self.draining {
                     out.send(peer, FromWorker::Leaving);
                 }
@@ -379,10 +428,15 @@ impl<E: Executor> Machine for Worker<E> {
         self.start_fetched(now);
         let reservations = self.lanes.sum(|_| true, |lane| lane.reservations.slots());
         self.pace.plan_bulk(reservations, self.lanes.sum(|_| true, Lane::admitted));
+        self.look_ahead(now, Horizon::Ask);
         let messages_before = out.actions().len();
         self.serve_lanes(now, out);
         let has_asked = out.actions().len() > messages_before;
         ended += self.count_endings();
+        self.next_ask = None;
+        if self.lanes.iter().any(|lane| lane.reservations.slots() > 0) {
+            self.next_ask = self.slots.forecast().next_ask(now, self.pace.round_trip());
+        }
         self.stage();
         self.slots.flush(now);
 
@@ -397,9 +451,10 @@ impl<E: Executor> Machine for Worker<E> {
         let expiry = self.ledger.next_expiry().map(|(at, _)| at);
         let report = self.lingering.map(|lingering| lingering.until);
         let hand_back = self.next_hand_back().map(|(at, _)| at);
-        let waits =
-            earliest(earliest(expiry, report), earliest(hand_back, self.schedulers.deadline()));
-        earliest(self.slots.deadline(), waits)
+        let auction = self.auction.as_ref().map(|auction| auction.until);
+        let answers = earliest(auction, self.schedulers.deadline());
+        let waits = earliest(earliest(expiry, report), earliest(hand_back, answers));
+        earliest(earliest(self.slots.deadline(), self.next_ask), waits)
     }
 
     fn depends_on(&self, peer: Peer) -> bool {

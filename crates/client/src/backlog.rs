@@ -42,6 +42,7 @@ pub(crate) struct Backlog<S> {
 #[derive(Debug)]
 pub(crate) struct Next {
     pub(crate) class: Class,
+    pub(crate) tag: u64,
     pub(crate) starts_job: bool,
 }
 
@@ -66,7 +67,8 @@ impl<S: Source> Backlog<S> {
     #[inline]
     pub(crate) fn peek(&mut self, now: Time) -> Option<Next> {
         if let Some(task) = self.ready.front() {
-            return Some(Next { class: self.class(&task.terms, task.retries), starts_job: false });
+            let class = self.class(&task.terms, task.retries);
+            return Some(Next { class, tag: task.spec.tag, starts_job: false });
         }
         let starts_job = self.job.is_empty();
         while self.job.is_empty() {
@@ -79,7 +81,7 @@ impl<S: Source> Backlog<S> {
                 self.terms = Rc::new(terms.clone());
             }
         }
-        Some(Next { class: self.class(&self.terms, 0), starts_job })
+        Some(Next { class: self.class(&self.terms, 0), tag: self.job[0].tag, starts_job })
     }
 
     /// Moves the task that [`Backlog::peek`] described into `table`, and the rest of its job for as

@@ -226,6 +226,12 @@ impl<S: Source> Client<S> {
             None if attachment == route.attachment => &mut route.table,
             None => return,
         };
+        if are_scattered(&outcomes) {
+            // Each task is then a cache miss away. In a loop this short, the misses overlap.
+            for task in outcomes.iter().filter_map(|outcome| table.get(outcome.id)) {
+                self.backlog.source.warm(task.spec.tag);
+            }
+        }
         for outcome in outcomes {
             if outcome.status == Status::Running {
                 if let Some(task) = table.get_mut(outcome.id) {
@@ -390,6 +396,12 @@ impl<S: Source> Client<S> {
             out.send(peer, FromClient::Close(route.attachment));
         }
     }
+}
+
+/// Whether the tasks seem to be from all over the table, as those of differing lengths are.
+fn are_scattered(outcomes: &[Outcome]) -> bool {
+    let follows = |pair: &[Outcome]| pair[1].id.index == pair[0].id.index.wrapping_add(1);
+    !outcomes.windows(2).take(4).any(follows)
 }
 
 fn adopted_by(

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use spadger_protocol::{
-    Attachment, Capabilities, Class, FromClient, NodeId, Outbox, Peer, Profile, Source, Span, Task,
-    TaskId, Time, Traffic, Work, earliest, limits,
+    Attachment, Capabilities, Class, FromClient, JobPart, NodeId, Outbox, Peer, Profile, Source,
+    Span, Task, TaskId, Time, Traffic, Work, earliest, limits,
 };
 
 use crate::backlog::{Backlog, Next};
@@ -19,6 +19,7 @@ pub(crate) struct Route {
     pub(crate) peer: Peer,
     pub(crate) scheduler: NodeId,
     capabilities: Capabilities,
+    tells_jobs_apart: bool,
     pub(crate) attachment: Attachment,
     pub(crate) table: Table,
     /// The workers that the scheduler may grant to.
@@ -57,6 +58,7 @@ impl Route {
         let keeps_allowance = capabilities.has(Capabilities::ALLOWANCE);
         Self {
             frontier: if keeps_allowance { limits::LEAST_ALLOWANCE as u64 } else { u64::MAX },
+            tells_jobs_apart: capabilities.has(Capabilities::JOBS),
             next_number: 0,
             silent: BTreeSet::new(),
             acked_outcomes: 0,
@@ -179,14 +181,15 @@ impl Route {
         let mut sent = 0;
         let mut batch_class = Class::default();
         let mut batch_bytes = 0;
+        let mut jobs = Vec::new();
         while self.has_credit() {
-            let Some(Next { class, starts_job }) = backlog.peek(now) else { break };
+            let Some(Next { class, tag, starts_job }) = backlog.peek(now) else { break };
             let is_full = batch.len() == limits::BATCH || batch_bytes >= limits::BATCH_BYTES;
             if (sent >= enough && (starts_job || is_full)) || !self.supports(&class) {
                 break;
             }
-            if is_full || class != batch_class || (starts_job && class.policy.samples_per_job()) {
-                self.send(std::mem::replace(&mut batch_class, class), batch, out);
+            if is_full || class != batch_class || (starts_job && self.sends_jobs_apart(&class)) {
+                self.send(std::mem::replace(&mut batch_class, class), &mut jobs, batch, out);
                 batch_bytes = 0;
             }
             let before = batch.len();
@@ -200,7 +203,7 @@ impl Route {
                     self.next_number += 1;
                 }
                 let work = match task.spec.work {
-                    Work::Real { .. } => Work::Real { retries: task.retries },
+                    Work::Real { .. } => Work::Real { retries: task.retries.into() },
                     synthetic => synthetic,
                 };
                 let payload = task.spec.payload.clone();
@@ -209,17 +212,26 @@ impl Route {
                 batch.len() < most_tasks && batch_bytes < most_bytes
             });
             sent += batch.len() - before;
+            if let Some(job) = backlog.source.job_of(tag) {
+                jobs.push(JobPart { job, tasks: before as u32..batch.len() as u32 });
+            }
         }
-        self.send(batch_class, batch, out);
+        self.send(batch_class, &mut jobs, batch, out);
         sent
     }
 
-    fn send(&self, class: Class, batch: &mut Vec<Task>, out: &mut Outbox) {
+    /// Whether the scheduler would sample two jobs as one, if they shared a message.
+    #[inline]
+    fn sends_jobs_apart(&self, class: &Class) -> bool {
+        class.policy.samples_per_job() && (class.policy.binds_early() || !self.tells_jobs_apart)
+    }
+
+    fn send(&self, class: Class, jobs: &mut Vec<JobPart>, batch: &mut Vec<Task>, out: &mut Outbox) {
         if batch.is_empty() {
             return;
         }
-        let mut tasks = Vec::with_capacity(batch.len());
-        tasks.append(batch);
-        out.send(self.peer, FromClient::Submit { class, tasks });
+        // The next batch is likely to be as long.
+        let tasks = std::mem::replace(batch, Vec::with_capacity(batch.len()));
+        out.send(self.peer, FromClient::Submit { class, jobs: std::mem::take(jobs), tasks });
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use spadger_protocol::{Spec, TaskId, Terms};
+use spadger_protocol::{Arena, Spec, TaskId, Terms};
 
 use crate::cancels::TagRanges;
 
@@ -61,14 +61,10 @@ pub(crate) enum Start {
     NamedEarlier,
 }
 
-/// Rows are handed out in order, lap after lap, past those that are still in use. So the ids in a
-/// batch count up, which keeps them off the wire and every node's table in its cache.
+/// The ids in a batch count up, which keeps them off the wire and every node's table in its cache.
 #[derive(Debug, Default)]
 pub(crate) struct Table {
-    rows: Vec<Option<Row>>,
-    next: usize,
-    lap: u32,
-    len: usize,
+    rows: Arena<Row>,
     bytes: u64,
     /// Built by a cancel, and dropped after a whole lap without one. So frequent cancels cost no
     /// scan, and tasks cost nothing to index where there are none.
@@ -89,48 +85,37 @@ struct Row {
 
 impl Table {
     pub(crate) fn len(&self) -> usize {
-        self.len
+        self.rows.len()
     }
 
     pub(crate) fn bytes(&self) -> u64 {
         self.bytes
     }
 
-    /// The task is made in its row, since copying one that has just been made stalls the processor.
     #[inline(always)]
     pub(crate) fn insert_with(&mut self, make: impl FnOnce() -> Pending) -> (TaskId, &mut Pending) {
-        while self.rows.get(self.next).is_none_or(Option::is_some) {
-            self.skip();
-        }
-        let generation = self.lap;
-        let id = TaskId { index: self.next as u32, generation };
-        let Row { task, .. } =
-            self.rows[self.next].get_or_insert_with(|| Row { generation, task: make() });
-        self.next += 1;
-        self.len += 1;
+        let index = self.rows.next_index() as u32;
+        let generation = self.rows.lap();
+        let id = TaskId { index, generation };
+        let Row { task, .. } = self.rows.insert_with(|| Row { generation, task: make() });
         self.bytes += task.spec.payload.len() as u64;
-        if let Some(index) = &mut self.by_tag {
-            index.ids.insert(task.spec.tag, id);
+        if let Some(by_tag) = &mut self.by_tag {
+            by_tag.ids.insert(task.spec.tag, id);
+            if generation.wrapping_sub(by_tag.last_used_in_lap) > 1 {
+                self.by_tag = None;
+            }
         }
         (id, task)
     }
 
-    /// Moves past a row that is in use, or past the end. The table grows rather than start a lap
-    /// with over two thirds in use, which keeps the search short.
-    fn skip(&mut self) {
-        if self.next < self.rows.len() {
-            self.next += 1;
-        } else if self.rows.len() <= self.len + self.len / 2 {
-            self.rows.resize_with(self.len + self.len / 2 + 1, || None);
-        } else {
-            self.by_tag.take_if(|index| index.last_used_in_lap != self.lap);
-            self.next = 0;
-            self.lap = self.lap.wrapping_add(1);
-        }
+    #[inline]
+    pub(crate) fn get(&self, id: TaskId) -> Option<&Pending> {
+        let row = self.rows.get(id.index as usize)?;
+        (row.generation == id.generation).then_some(&row.task)
     }
 
     pub(crate) fn get_mut(&mut self, id: TaskId) -> Option<&mut Pending> {
-        let row = self.rows.get_mut(id.index as usize)?.as_mut()?;
+        let row = self.rows.get_mut(id.index as usize)?;
         (row.generation == id.generation).then_some(&mut row.task)
     }
 
@@ -138,8 +123,7 @@ impl Table {
     #[inline(always)]
     pub(crate) fn remove(&mut self, id: TaskId) -> Option<Pending> {
         let Row { task, .. } =
-            self.rows.get_mut(id.index as usize)?.take_if(|row| row.generation == id.generation)?;
-        self.len -= 1;
+            self.rows.remove_if(id.index as usize, |row| row.generation == id.generation)?;
         self.bytes -= task.spec.payload.len() as u64;
         if let Some(index) = &mut self.by_tag {
             index.ids.remove(&task.spec.tag);
@@ -148,9 +132,8 @@ impl Table {
     }
 
     pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (TaskId, &mut Pending)> {
-        (0..).zip(&mut self.rows).filter_map(|(index, row)| {
-            let Row { generation, task } = row.as_mut()?;
-            Some((TaskId { index, generation: *generation }, task))
+        self.rows.iter_mut().map(|(index, Row { generation, task })| {
+            (TaskId { index: index as u32, generation: *generation }, task)
         })
     }
 
@@ -173,15 +156,15 @@ impl Table {
                 ids.push(id);
             }
         }
-        self.by_tag = Some(TagIndex { ids: by_tag, last_used_in_lap: self.lap });
+        self.by_tag = Some(TagIndex { ids: by_tag, last_used_in_lap: self.rows.lap() });
         ids
     }
 
     pub(crate) fn check_invariants(&self) {
-        let tasks = || self.rows.iter().flatten().map(|row| &row.task);
-        assert_eq!(self.len, tasks().count());
+        let tasks = || self.rows.values().map(|row| &row.task);
+        assert_eq!(self.len(), tasks().count());
         assert_eq!(self.bytes, tasks().map(|task| task.spec.payload.len() as u64).sum::<u64>());
-        assert!(self.by_tag.as_ref().is_none_or(|index| index.ids.len() == self.len));
+        assert!(self.by_tag.as_ref().is_none_or(|index| index.ids.len() == self.len()));
         assert!(tasks().all(|task| task.retries <= task.terms.retries));
     }
 }

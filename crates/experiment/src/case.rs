@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use spadger_loadgen::{Width, WorkerPlan};
-use spadger_protocol::{ProbeRatio, Profile, Span};
+use spadger_protocol::{Order, ProbeRatio, Profile, Span};
 
 use crate::Contender;
 
@@ -24,6 +24,7 @@ pub(crate) struct Case {
     pub(crate) demand: Option<Demand>,
     pub(crate) policy: Contender,
     pub(crate) probe_ratio: ProbeRatio,
+    pub(crate) order: Order,
     pub(crate) seed: u64,
 }
 

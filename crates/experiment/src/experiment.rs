@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use spadger_loadgen::trace::{self, Format, Reading, Trace};
 use spadger_loadgen::{Chaos, Measurement, Plan, Shape, Stream, Width, WorkerPlan};
-use spadger_protocol::{Policy, ProbeRatio, Span};
+use spadger_protocol::{Order, Policy, ProbeRatio, Span};
 use spadger_report::{Observations, Part, Record, Settings, TraceSettings};
 
 use crate::case::{Case, Demand, Workforce};
@@ -14,6 +14,8 @@ use crate::error::{Error, Result};
 use crate::scenario::Scenario;
 use crate::stream::{DEFAULT_RETRIES, StreamSpec, seconds};
 use crate::{Contender, DecisionCosts, Defaults, MAX_RUNS, Options, Phases};
+
+const ADAPTIVE: Contender = Contender::Own(Policy::Adaptive);
 
 /// The options, checked, and the runs that they ask for.
 #[derive(Debug)]
@@ -48,8 +50,9 @@ impl Experiment {
             task: None,
             width: None,
             demand: None,
-            policy: Contender::Own(Policy::default()),
+            policy: ADAPTIVE,
             probe_ratio: ProbeRatio::default(),
+            order: Order::default(),
             seed: options.seed,
         };
         let cases = combine(base, &options, &demands, &policies)?;
@@ -197,6 +200,7 @@ impl Experiment {
         let shared = Settings {
             policy: case.policy.name().into(),
             probe_ratio: case.probe_ratio.as_f64(),
+            order: (case.policy == ADAPTIVE).then(|| case.order.name().into()),
             schedulers: case.schedulers,
             workers: workers.len() as u32,
             slots: workers
@@ -262,6 +266,8 @@ fn policies(
         && !policies.iter().any(probes)
     {
         Err("--probe-ratio has no effect, because none of these policies probes".into())
+    } else if !options.order.is_empty() && !policies.is_empty() && !policies.contains(&ADAPTIVE) {
+        Err("--order has no effect, because only `adaptive` chooses among jobs".into())
     } else {
         Ok(policies)
     }
@@ -364,6 +370,10 @@ fn combine(
     vary(&mut cases, demands, |case, demand| Case { demand: Some(demand), ..case })?;
     vary(&mut cases, &options.probe_ratio, |case, probe_ratio| Case { probe_ratio, ..case })?;
     vary(&mut cases, policies, |case, policy| Case { policy, ..case })?;
+    vary(&mut cases, &options.order, |case, order| Case { order, ..case })?;
+    // The other policies run once, whatever the orders.
+    let first_order = cases[0].order;
+    cases.retain(|case| case.policy == ADAPTIVE || case.order == first_order);
     vary(&mut cases, &seeds, |case, seed| Case { seed, ..case })?;
     Ok(cases)
 }

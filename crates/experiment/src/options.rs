@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use spadger_loadgen::trace::Columns;
 use spadger_loadgen::{Arrivals, TaskKind, Victims, Width};
-use spadger_protocol::{Needs, Priority, ProbeRatio, Span};
+use spadger_protocol::{Needs, Order, Priority, ProbeRatio, Span};
 use spadger_report::Objective;
 
 use crate::Choice;
@@ -27,6 +27,8 @@ pub struct Options {
     pub policy: Vec<Choice>,
     /// Probes per task.
     pub probe_ratio: Vec<ProbeRatio>,
+    /// Which job `adaptive` serves first.
+    pub order: Vec<Order>,
 
     /// An open loop, in tasks a second.
     pub rate: Vec<f64>,

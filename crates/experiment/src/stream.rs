@@ -126,6 +126,7 @@ impl StreamSpec {
         let class = Class {
             policy: case.policy.policy(),
             probe_ratio: case.probe_ratio,
+            order: case.order,
             prefetch: true,
             timeout: self.timeout,
             priority: self.priority,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use spadger_protocol::real::{self, CommandLine};
-use spadger_protocol::{Class, Label, Needs, Payload, Runner, Span, Terms, limits};
+use spadger_protocol::{Class, Label, Needs, Order, Payload, Runner, Span, Terms, limits};
 
 use crate::Command;
 
@@ -104,6 +104,14 @@ impl Job {
     /// Higher runs first. It is 0 by default, and a tenant's key sets the highest.
     pub fn priority(mut self, priority: i8) -> Self {
         self.terms.class.priority = priority;
+        self
+    }
+
+    /// Queues strictly behind the older jobs that ask for this too, and ahead of the newer ones.
+    ///
+    /// By default clients share the slots, and a client's small jobs pass its large ones.
+    pub fn oldest_first(mut self) -> Self {
+        self.terms.class.order = Order::Oldest;
         self
     }
 

@@ -7,7 +7,9 @@ use std::task::Waker;
 
 use slab::Slab;
 use spadger_protocol::real::{self, Printed};
-use spadger_protocol::{self as protocol, Payload, Runner, Source, Spec, Terms, Time, Trail};
+use spadger_protocol::{
+    self as protocol, JobId, Payload, Runner, Source, Spec, Terms, Time, Trail,
+};
 
 use crate::exchange::{Channel, Exchange, Request};
 use crate::outcome::Details;
@@ -208,6 +210,11 @@ impl Source for Jobs {
     fn next_job(&mut self, _now: Time, tasks: &mut Vec<Spec>) -> Option<&Terms> {
         (self.terms, *tasks) = self.queue.pop_front()?;
         Some(&self.terms)
+    }
+
+    fn job_of(&self, tag: u64) -> Option<JobId> {
+        let key = tag >> INDEX_BITS;
+        (self.open[key as usize].outstanding > 1).then_some(JobId(key))
     }
 
     #[inline]

@@ -15,10 +15,12 @@ pub struct Capabilities(Vec<String>);
 impl Capabilities {
     /// A scheduler grants [tracked](crate::Class::tracked) tasks only within their allowance.
     pub const ALLOWANCE: &str = "allowance";
+    /// A scheduler tells the jobs in a submission apart, and bids for slots.
+    pub const JOBS: &str = "jobs";
 
     /// What this build can do.
     pub fn of_this_build() -> Self {
-        [Self::ALLOWANCE].into_iter().collect()
+        [Self::ALLOWANCE, Self::JOBS].into_iter().collect()
     }
 
     /// Whether `name` is one of them.

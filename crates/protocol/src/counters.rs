@@ -89,6 +89,12 @@ impl Endings {
         }
     }
 
+    /// Counts attempts that have succeeded, and the slot time of them all.
+    pub fn count_successes(&mut self, attempts: u64, slot_time: Span) {
+        self.by_status[Status::Succeeded as usize] += attempts;
+        self.slot_seconds += slot_time.as_secs_f64();
+    }
+
     /// How many ended so.
     pub fn of(&self, status: Status) -> u64 {
         self.by_status[status as usize]

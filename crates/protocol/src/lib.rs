@@ -1,5 +1,6 @@
 //! Internal to Spadger: ids, time, messages, framing, limits and the state-machine contract.
 
+mod arena;
 mod capabilities;
 mod census;
 pub mod codec;
@@ -9,6 +10,7 @@ mod ids;
 pub mod limits;
 mod machine;
 mod message;
+mod order;
 mod payload;
 mod peers;
 mod profile;
@@ -18,6 +20,7 @@ mod task;
 mod tenant;
 mod time;
 
+pub use arena::Arena;
 pub use capabilities::Capabilities;
 pub use census::{Census, Load, Traffic, WorkerEntry};
 pub use counters::{Endings, TenantEntry, Waits};
@@ -25,8 +28,9 @@ pub use greeting::{Hello, Member, Role, SchedulerProfile};
 pub use ids::{Attachment, NodeId, PoolId, TaskId, TenantId};
 pub use machine::{Action, Input, Machine, Outbox, PeerInfo, Violation};
 pub use message::{
-    FromClient, FromWorker, Grant, Lead, Message, Probe, ToClient, ToScheduler, ToWorker,
+    Bid, FromClient, FromWorker, Grant, Lead, Message, Probe, ToClient, ToScheduler, ToWorker,
 };
+pub use order::{ClientRank, Flow, JobId, JobPart, JobRank, Order, Rank};
 pub use payload::Payload;
 pub use peers::{Peer, PeerMap};
 pub use profile::{Label, Needs, Profile, Runner};

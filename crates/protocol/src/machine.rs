@@ -127,6 +127,15 @@ impl Outbox {
         &self.0
     }
 
+    /// The message that was appended last, if it is for `peer`.
+    #[inline]
+    pub fn last_for(&mut self, peer: Peer) -> Option<&mut Message> {
+        match self.0.last_mut()? {
+            Action::Send(to, message) if *to == peer => Some(message),
+            _ => None,
+        }
+    }
+
     /// Takes the actions out.
     #[inline]
     pub fn drain(&mut self) -> std::vec::Drain<'_, Action> {

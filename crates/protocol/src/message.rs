@@ -15,7 +15,8 @@ use serde::{Deserialize, Serialize};
 use crate::codec::{Channel, at_most};
 use crate::limits::{BATCH, WORKERS};
 use crate::{
-    Attachment, Census, Claim, Class, Load, NodeId, Outcome, PoolId, Profile, Task, TaskId, Traffic,
+    Attachment, Census, Claim, Class, Flow, JobPart, Load, NodeId, Outcome, PoolId, Priority,
+    Profile, Rank, Task, TaskId, TenantId, Traffic,
 };
 
 /// From a client to a scheduler.
@@ -24,10 +25,13 @@ use crate::{
 pub enum FromClient {
     /// Names the attachment that this connection's submissions belong to.
     Attach(Attachment),
-    /// Tasks to place. Under a policy that samples per job, they are one job or a piece of one.
+    /// Tasks to place. The parts in `jobs` are in order, and a task that is in none is a job by
+    /// itself. Under a policy that binds early, all are sampled together.
     Submit {
         #[serde(skip)]
         class: Class,
+        #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
+        jobs: Vec<JobPart>,
         #[serde(skip)]
         tasks: Vec<Task>,
     },
@@ -147,6 +151,17 @@ pub enum ToWorker {
     Fence { attachment: Attachment, epoch: u32 },
     /// Answers `Cleared`, once all that the worker was granted has come back.
     Farewell,
+    /// Answers `Auction`, with the first of the waiting jobs that the worker could run, if any.
+    Bid { auction: u32, bid: Option<Bid> },
+    /// A `Probe`, and then the same for each of `others`. `sparrow` has a pool for every job, and
+    /// would spend its time on messages without this and the like.
+    Probes {
+        first: Probe,
+        #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
+        others: Vec<PoolId>,
+    },
+    /// A `Withdraw` of all the reservations of each pool.
+    Withdrawals(#[serde(deserialize_with = "at_most::<BATCH, _, _>")] Vec<PoolId>),
 }
 
 /// From a worker to a scheduler.
@@ -187,6 +202,10 @@ pub enum FromWorker {
     Leaving,
     /// Follows `Leaving`, once every outcome is with its client. It answers all fences to come.
     Cleared { certain: bool },
+    /// The worker has a slot free for this lane, and will ask whoever has the first job for it.
+    Auction { auction: u32, tenant: TenantId, priority: Priority },
+    /// An `Ask` for one task of each pool.
+    Asks(#[serde(deserialize_with = "at_most::<BATCH, _, _>")] Vec<PoolId>),
 }
 
 /// Reservations for some of a pool's tasks.
@@ -200,6 +219,21 @@ pub struct Probe {
     pub count: u32,
     /// How early the worker may ask.
     pub lead: Lead,
+    /// Which of the lane's flows they join.
+    pub flow: Flow,
+    /// Whether the pool's tasks have waited so long that free slots are worth an auction.
+    pub contended: bool,
+}
+
+/// A scheduler's claim to the slots that a worker has put up for auction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bid {
+    /// The pool that the worker is to ask.
+    pub pool: PoolId,
+    /// How many one-slot tasks wait there.
+    pub count: u32,
+    /// The rank of the job at its front.
+    pub rank: Rank,
 }
 
 /// Tasks of one attachment and one class, for one worker.

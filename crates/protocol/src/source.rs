@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::{Class, Outcome, Payload, Profile, Span, Status, Time, Work};
+use crate::{Class, JobId, Outcome, Payload, Profile, Span, Status, Time, Work};
 
 /// Emits jobs and takes their outcomes.
 ///
@@ -11,6 +11,13 @@ use crate::{Class, Outcome, Payload, Profile, Span, Status, Time, Work};
 pub trait Source {
     /// Appends the tasks of the next job that is due, if any, and returns their terms.
     fn next_job(&mut self, now: Time, tasks: &mut Vec<Spec>) -> Option<&Terms>;
+
+    /// The job of a task that has no outcome yet, unless the task is all that is left of it.
+    fn job_of(&self, tag: u64) -> Option<JobId>;
+
+    /// Hears that a task's outcome is about to come, with many others in no order. Reading what it
+    /// keeps of each lets their cache misses overlap.
+    fn warm(&self, _tag: u64) {}
 
     /// Takes a task's one outcome.
     fn complete(&mut self, now: Time, tag: u64, outcome: Outcome, trail: Trail<'_>);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Needs, Payload, Priority, Span, TaskId};
+use crate::{Needs, Order, Payload, Priority, Span, TaskId};
 
 /// One attempt at a piece of work, on its way to a slot.
 #[derive(Clone, PartialEq, Eq)]
@@ -45,8 +45,8 @@ pub enum Work {
     Spin(Span),
     /// Whatever its class's runner makes of its payload.
     Real {
-        /// Attempts spent before this one.
-        retries: u8,
+        /// Attempts spent before this one. It is a whole word for the same reason as the tag.
+        retries: u64,
     },
 }
 
@@ -134,7 +134,10 @@ impl Status {
     /// The status that `number` stands for. One that only a later build knows is a failure.
     #[inline]
     pub(crate) fn from_number(number: usize) -> Self {
-        Self::ALL.get(number).copied().unwrap_or(Self::Failed)
+        match number {
+            0 => Self::Succeeded,
+            _ => Self::ALL.get(number).copied().unwrap_or(Self::Failed),
+        }
     }
 }
 
@@ -145,6 +148,8 @@ pub struct Class {
     pub policy: Policy,
     /// Probes per task.
     pub probe_ratio: ProbeRatio,
+    /// Which job goes first.
+    pub order: Order,
     /// Whether a task may wait at a worker, whose death would then cost it an attempt.
     pub prefetch: bool,
     /// Whether another attempt can follow this one, so that giving up on it loses nothing for good.
@@ -196,6 +201,7 @@ impl fmt::Debug for Class {
             parts.push(format!("{} probes", self.probe_ratio));
         }
         for (is_set, name) in [
+            (self.order == Order::Oldest, "oldest first"),
             (self.prefetch, "prefetch"),
             (self.has_retry, "has a retry"),
             (self.tracked, "tracked"),
@@ -258,7 +264,7 @@ impl Policy {
         matches!(self, Self::Batch | Self::PerTask | Self::Random)
     }
 
-    /// Whether each job is sampled by itself, and so travels in a message of its own.
+    /// Whether each job is sampled by itself.
     pub fn samples_per_job(self) -> bool {
         matches!(self, Self::Sparrow | Self::Batch | Self::PerTask)
     }

@@ -49,6 +49,12 @@ fn frame(message: impl Into<Message>) -> Frame {
     Frame::Message(message.into())
 }
 
+/// A submission as protocol 1 has them.
+fn one_job(class: Class, tasks: Vec<Task>) -> Frame {
+    let jobs = vec![JobPart { job: JobId(0), tasks: 0..tasks.len() as u32 }];
+    frame(FromClient::Submit { class, jobs, tasks })
+}
+
 fn direction_of(frame: &Frame) -> Direction {
     match frame {
         Frame::Message(Message::ToClient(_)) => Direction::ToClient,
@@ -145,7 +151,7 @@ fn samples() -> Vec<Frame> {
         round_trip: Span(16),
         leaving: false,
     };
-    let probe = |lead| Probe { pool, claim, count, lead };
+    let probe = |lead| Probe { pool, claim, count, lead, flow: Flow::UNRANKED, contended: false };
     let census = Census {
         clients: 25,
         waiting: 26,
@@ -173,7 +179,7 @@ fn samples() -> Vec<Frame> {
             lost_after: Span::ZERO,
         },
         frame(FromClient::Attach(attachment)),
-        frame(FromClient::Submit { class: class.clone(), tasks: tasks.clone() }),
+        one_job(class.clone(), tasks.clone()),
         frame(FromClient::Ack { outcomes: 18, roster: 19 }),
         frame(FromClient::Adopt { attachment, epoch, roster: vec![NodeId(12)] }),
         frame(FromClient::CountTraffic),
@@ -226,7 +232,7 @@ fn samples() -> Vec<Frame> {
     ] {
         let needs = Some(Needs { runner, ..Needs::default() }.into());
         let class = Class { policy, needs, ..Class::default() };
-        samples.push(frame(FromClient::Submit { class, tasks: [0, 1, 5, 6].map(counting).into() }));
+        samples.push(one_job(class, [0, 1, 5, 6].map(counting).into()));
     }
     samples
 }
@@ -251,7 +257,7 @@ fn protocol_2_carries_all_that_protocol_1_does_and_capabilities_too() {
     let hello = Frame::Hello(Hello { id: NodeId(1), role: Role::Worker(profile.into()) }.into());
     let class =
         Class { needs: Needs { capabilities, ..Needs::default() }.shared(), ..Class::default() };
-    let submit = frame(FromClient::Submit { class, tasks: noops(0..1) });
+    let submit = one_job(class, noops(0..1));
     for frame in
         samples().into_iter().skip(1).chain([hello, submit]).chain(news()).chain([
             frame(ToClient::Notice { frontier: 5, ids: vec![ID] }),
@@ -259,6 +265,65 @@ fn protocol_2_carries_all_that_protocol_1_does_and_capabilities_too() {
         ])
     {
         assert_eq!(pass_alone(Version::V2, &frame), Ok(vec![frame]));
+    }
+}
+
+#[test]
+fn protocol_2_carries_the_order_of_jobs() {
+    let class = Class { order: Order::Oldest, ..Class::default() };
+    let jobs = vec![JobPart { job: JobId(7), tasks: 1..3 }];
+    let claim = Claim { tenant: TenantId(1), weight: 1, priority: 0, slots: 1 };
+    let (pool, waited) = (PoolId(3), std::cmp::Reverse(Span(5)));
+    let rank = Rank {
+        client: ClientRank { slots: 2, passed_over: waited, id: NodeId(4) },
+        job: JobRank { level: 9, running: 1, waited },
+    };
+    let flow = Flow::of(NodeId(4), Some(JobId(7)));
+    for frame in [
+        frame(FromClient::Submit { class, jobs, tasks: noops(0..3) }),
+        frame(ToWorker::Probe(Probe {
+            pool,
+            claim,
+            count: 1,
+            lead: Lead::None,
+            flow,
+            contended: true,
+        })),
+        frame(FromWorker::Auction { auction: 6, tenant: TenantId(1), priority: -1 }),
+        frame(ToWorker::Bid { auction: 6, bid: Some(Bid { pool, count: 8, rank }) }),
+    ] {
+        assert_eq!(pass_alone(Version::V2, &frame), Ok(vec![frame]));
+    }
+}
+
+#[test]
+fn lists_of_pools_are_single_messages_in_protocol_1() {
+    let claim = Claim { tenant: TenantId(1), weight: 1, priority: 0, slots: 1 };
+    let pools = [PoolId(2), PoolId(4)];
+    let probe = |pool| Probe {
+        pool,
+        claim,
+        count: 1,
+        lead: Lead::None,
+        flow: Flow::UNRANKED,
+        contended: false,
+    };
+    for (list, singles) in [
+        (
+            frame(ToWorker::Probes { first: probe(pools[0]), others: vec![pools[1]] }),
+            pools.map(|pool| frame(ToWorker::Probe(probe(pool)))),
+        ),
+        (
+            frame(ToWorker::Withdrawals(pools.into())),
+            pools.map(|pool| frame(ToWorker::Withdraw { pool, count: u32::MAX })),
+        ),
+        (
+            frame(FromWorker::Asks(pools.into())),
+            pools.map(|pool| frame(FromWorker::Ask { pool, count: 1 })),
+        ),
+    ] {
+        assert_eq!(pass_alone(Version::V1, &list), Ok(singles.into()));
+        assert_eq!(pass_alone(Version::V2, &list), Ok(vec![list]));
     }
 }
 
@@ -299,7 +364,7 @@ fn a_class_is_sent_once_and_again_only_after_many_others() {
     let submit = |priority| {
         let needs = Needs { runner: Runner::Handler("a-long-name".into()), ..Needs::default() };
         let class = Class { priority, needs: needs.shared(), ..Class::default() };
-        frame(FromClient::Submit { class, tasks: noops(0..1) })
+        one_job(class, noops(0..1))
     };
     let mut link = Link::new(Version::V2, Direction::FromClient);
     let mut has_name = |priority| {

@@ -9,6 +9,7 @@ use crate::figures::{exact_percent, exact_rate};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Label {
     Policy,
+    Order,
     Schedulers,
     Workers,
     Slots,
@@ -23,8 +24,9 @@ pub(crate) enum Label {
 
 impl Label {
     /// In the order of their columns. The demands come last.
-    const ALL: [Self; 11] = [
+    const ALL: [Self; 12] = [
         Self::Policy,
+        Self::Order,
         Self::Schedulers,
         Self::Workers,
         Self::Slots,
@@ -40,6 +42,7 @@ impl Label {
     fn title(self) -> &'static str {
         match self {
             Self::Policy => "policy",
+            Self::Order => "order",
             Self::Schedulers => "schedulers",
             Self::Workers => "workers",
             Self::Slots => "slots",
@@ -57,6 +60,7 @@ impl Label {
         let settings = &run.settings;
         match self {
             Self::Policy => Some(settings.policy.clone()),
+            Self::Order => settings.order.clone(),
             Self::Schedulers => Some(settings.schedulers.to_string()),
             Self::Workers => Some(settings.workers.to_string()),
             Self::Slots => settings.slots.map(|slots| slots.to_string()),
@@ -94,8 +98,10 @@ impl Labels {
     pub(crate) fn new<'a>(runs: impl IntoIterator<Item = &'a Record>) -> Self {
         let runs: Vec<_> = runs.into_iter().collect();
         let is_shown = |&label: &Label| {
-            label == Label::Policy
-                || runs.windows(2).any(|pair| label.value(pair[0]) != label.value(pair[1]))
+            let mut values: Vec<_> = runs.iter().map(|run| label.value(run)).collect();
+            // Only one policy has an order, which the policy's own column tells.
+            values.retain(|value| value.is_some() || label != Label::Order);
+            label == Label::Policy || values.windows(2).any(|pair| pair[0] != pair[1])
         };
         Self {
             shown: Label::ALL.into_iter().filter(is_shown).collect(),
@@ -129,7 +135,7 @@ impl Labels {
 
     /// The same without the policy and the seed.
     pub(crate) fn of_setting(&self, run: &Record) -> String {
-        self.without(&[Label::Policy], run)
+        self.without(&[Label::Policy, Label::Order], run)
     }
 
     /// The same without an open loop's demand and the seed, which is one line of a sweep of load.

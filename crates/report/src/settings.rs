@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 pub struct Settings {
     pub policy: String,
     pub probe_ratio: f64,
+    pub order: Option<String>,
     pub schedulers: u32,
     pub workers: u32,
     /// `None` if the workers differ.

@@ -194,7 +194,13 @@ impl Executor for Live {
             return Start::Running;
         }
         match task.work {
-            Work::Real { retries } => self.start_process(now, ticket, task.payload, retries, class),
+            Work::Real { retries } => self.start_process(
+                now,
+                ticket,
+                task.payload,
+                retries.try_into().unwrap_or(u8::MAX),
+                class,
+            ),
             _ => self.timed.start(now, ticket, task, class),
         }
     }

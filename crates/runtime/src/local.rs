@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::Range;
 use std::time::Duration;
 
-use spadger_protocol::{Outcome, Source, Spec, Terms, Time, Trail};
+use spadger_protocol::{JobId, Outcome, Source, Spec, Terms, Time, Trail};
 use spadger_scheduler::Scheduler;
 use spadger_worker::Worker;
 use tokio::process::Child;
@@ -222,6 +222,10 @@ struct NoTasks;
 
 impl Source for NoTasks {
     fn next_job(&mut self, _now: Time, _tasks: &mut Vec<Spec>) -> Option<&Terms> {
+        None
+    }
+
+    fn job_of(&self, _tag: u64) -> Option<JobId> {
         None
     }
 

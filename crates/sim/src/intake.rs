@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use spadger_loadgen::Generator;
-use spadger_protocol::{Outcome, Source, Spec, Status, Terms, Time, Trail, earliest};
+use spadger_protocol::{JobId, Outcome, Source, Spec, Status, Terms, Time, Trail, earliest};
 
 use crate::agenda::Agenda;
 use crate::meter::{Decision, Meter};
@@ -84,6 +84,11 @@ impl Source for Intake {
         tasks.extend(job);
         toll.terms = terms;
         Some(&toll.terms)
+    }
+
+    #[inline]
+    fn job_of(&self, tag: u64) -> Option<JobId> {
+        self.generator.job_of(tag)
     }
 
     #[inline]

@@ -1,7 +1,7 @@
 //! Tasks on their way out: admitted, and then granted, parked or turned away.
 
 use spadger_protocol::{
-    Attachment, Class, Grant, Outbox, Peer, Status, Task, TaskId, Time, Violation, limits,
+    Attachment, Class, Grant, JobPart, Outbox, Peer, Status, Task, TaskId, Time, Violation, limits,
 };
 
 use super::Books;
@@ -25,6 +25,7 @@ impl Books {
         &mut self,
         from: Peer,
         class: Class,
+        jobs: &[JobPart],
         tasks: Vec<Task>,
     ) -> Result<Batch, Violation> {
         let client = &self.clients[from];
@@ -38,9 +39,7 @@ impl Books {
         let credit = client.most_credit();
         let entry = &mut self.attachments[key];
         let bytes_before = entry.table.bytes();
-        for task in &tasks {
-            entry.table.admit(task, &class, credit.tasks)?;
-        }
+        entry.table.admit(&tasks, jobs, &class, credit.tasks)?;
         if class.tracked {
             entry.allowance.number(&tasks, &entry.table);
         }
@@ -132,10 +131,7 @@ impl Books {
         });
         worker.log.add(now, key, tasks.iter().map(|task| task.id));
         worker.granted += tasks.len() as u32;
-        let table = &mut self.attachments[key].table;
-        for task in tasks {
-            table.grant(task.id, peer);
-        }
+        self.attachments[key].table.grant(now, tasks, peer);
     }
 
     /// Takes out a client's parked tasks, to be placed again.

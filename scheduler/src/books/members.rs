@@ -56,8 +56,8 @@ impl Books {
         self.workers.clear(peer, certain);
     }
 
-    pub(crate) fn add_client(&mut self, peer: Peer, tenant: Tenant, round_trip: Span) {
-        self.clients.add(peer, tenant, round_trip);
+    pub(crate) fn add_client(&mut self, peer: Peer, id: NodeId, tenant: Tenant, round_trip: Span) {
+        self.clients.add(peer, id, tenant, round_trip);
     }
 
     /// Forgets a client, whose attachments have been closed.

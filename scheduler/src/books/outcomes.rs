@@ -18,22 +18,17 @@ impl Books {
         out: &mut Outbox,
     ) {
         let entry = &mut self.attachments[key];
-        let mut receipt = Receipt {
+        let receipt = Receipt {
             worker: from,
             attachment: entry.attachment,
             count: outcomes.len() as u32,
-            bytes: 0,
+            bytes: outcomes.iter().map(|outcome| outcome.output.len()).sum(),
         };
+        entry.table.set_time(now);
         let there = State::Granted(from);
         let outstanding_before = entry.table.outstanding();
         let ended = &mut self.counters.tenants[entry.tenant].ended;
-        outcomes.retain(|outcome| {
-            receipt.bytes += outcome.output.len();
-            match outcome.status {
-                Status::Running => entry.table.state(outcome.id) == Some(there),
-                _ => entry.table.settle(outcome, there, ended),
-            }
-        });
+        entry.table.settle(&mut outcomes, there, ended);
         let worker = &mut self.workers[from];
         worker.granted -= (outstanding_before - entry.table.outstanding()) as u32;
         worker.progressed = now;
@@ -76,7 +71,7 @@ impl Books {
             let entry = &mut self.attachments[key];
             let ended = &mut self.counters.tenants[entry.tenant].ended;
             let mut outcomes: Vec<_> = ids.iter().map(|&id| Outcome::bare(id, status)).collect();
-            outcomes.retain(|outcome| entry.table.settle(outcome, state, ended));
+            entry.table.settle(&mut outcomes, state, ended);
             if let State::Granted(worker) = state {
                 self.workers[worker].granted -= outcomes.len() as u32;
             }

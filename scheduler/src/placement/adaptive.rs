@@ -49,6 +49,9 @@ pub(super) struct Adaptive {
     widest: usize,
     /// Tasks that have had a knock at an offered slot instead of their reservations.
     deferred: usize,
+    /// Reservations whose asks went to a pool with a better rank. They are not replaced until the round
+    /// ends or a pool does, since the next asks would go the same way.
+    passed_over: usize,
     /// Knocks at offered slots for overdue tasks, during this round.
     knocked: usize,
     /// Re-probes that may still be sent.
@@ -63,9 +66,6 @@ pub(super) struct Adaptive {
 struct Backlog {
     fresh: usize,
     overdue: usize,
-    /// How long the oldest task has waited.
-    age: Span,
-    round: Span,
     lead: Lead,
     workers: usize,
 }
@@ -73,6 +73,15 @@ struct Backlog {
 impl Adaptive {
     pub(super) fn arrive(&mut self, tasks: usize) {
         self.fresh += tasks;
+    }
+
+    pub(super) fn pass_over(&mut self, reservations: u32) {
+        self.passed_over += reservations as usize;
+    }
+
+    /// Lets the reservations that were passed over be replaced, and returns whether there are any.
+    pub(super) fn try_again(&mut self) -> bool {
+        std::mem::take(&mut self.passed_over) > 0
     }
 
     pub(super) fn deadline(&self) -> Option<Time> {
@@ -109,15 +118,15 @@ impl Adaptive {
         let backlog = Backlog {
             fresh,
             overdue: pool.waiting_since(now - round),
-            age,
-            round,
             lead: lead(pool, age, round, hints),
             workers: turn.books.count_candidates(&pool.class),
         };
+        pool.set_contended(is_starved(pool, turn));
         self.budget += fresh as f64 * reprobes_per_task(hints.mean_task(), round);
         let round_ended = self.reprobe_at.take_if(|at| *at <= now).is_some();
         if round_ended {
             self.knocked = 0;
+            self.passed_over = 0;
         }
 
         let front_moved_on = self.front.is_some_and(|last| last < oldest);
@@ -182,7 +191,9 @@ impl Adaptive {
 
         // In a standing queue, more than this would take other schedulers' share of the workers.
         let most = ratio.ceil(pool.waiting() + self.widest).saturating_sub(pool.reserved());
-        let least = ratio.ceil(pool.waiting() - self.deferred).saturating_sub(pool.reserved());
+        let least = ratio
+            .ceil(pool.waiting() - self.deferred)
+            .saturating_sub(pool.reserved() + self.passed_over);
         let probes = ratio.draw(tasks, turn.rng).clamp(least, most);
         tracing::debug!(pool = ?pool.id, ?backlog, served_by_offers, probes, "probing");
         pool.probe_at_random(probes, backlog.lead, turn);
@@ -197,7 +208,7 @@ impl Adaptive {
         let mut count = (2 * ratio.ceil(backlog.overdue.saturating_sub(self.knocked)))
             .min(self.budget as usize);
         self.budget -= count as f64;
-        if backlog.age > backlog.round * STARVED_ROUNDS {
+        if is_starved(pool, turn) {
             count = count.max(2 * ratio.ceil(1));
         }
         tracing::debug!(pool = ?pool.id, count, "re-probing");
@@ -216,6 +227,11 @@ impl Adaptive {
 fn reprobes_per_task(mean_task: Option<Span>, round: Span) -> f64 {
     let rounds_per_task = mean_task.map_or(0.0, |mean| mean.0 as f64 / round.0 as f64);
     (rounds_per_task.sqrt() / 3.0).min(MOST_REPROBES)
+}
+
+/// Whether the oldest task has waited far longer than it takes to find an idle slot.
+pub(super) fn is_starved(pool: &Pool, turn: &Turn<'_>) -> bool {
+    pool.oldest().is_some_and(|oldest| turn.now - oldest > round(turn) * STARVED_ROUNDS)
 }
 
 fn round(turn: &Turn<'_>) -> Span {

@@ -18,17 +18,17 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 use spadger_protocol::{
-    Claim, Class, Lead, Needs, Outbox, Peer, PoolId, Probe, ProbeRatio, Task, Time, ToWorker,
+    Claim, Class, Flow, Lead, Needs, Outbox, Peer, PoolId, Probe, ProbeRatio, Rank, Task, Time,
+    ToWorker,
 };
 
-use super::preferences::Preferences;
+use super::preferences::{Preferences, probe_ratio};
 use super::{End, Turn};
 use crate::batch::{AttachmentKey, Batch, discard};
 use crate::books::{Binding, Books};
+use crate::jobs::JobKey;
 use crate::workers::Workers;
 
-/// Up to this many preferred workers are all probed, whatever the probe ratio.
-const PREFERRED_PROBES: usize = 4;
 /// How often the oldest task may be passed over for one that prefers the worker that asks, for each
 /// worker of the fleet. More keeps more tasks where they prefer; fewer keeps them closer to in order.
 const PASSES_PER_WORKER: usize = 8;
@@ -39,6 +39,9 @@ pub(super) struct Pool {
     pub(super) class: Class,
     pub(super) claim: Claim,
     pub(super) ratio: ProbeRatio,
+    flow: Flow,
+    /// What its probes say. It is true while its tasks wait long, if they have a rank.
+    contended: bool,
     queue: VecDeque<Arrival>,
     preferences: Preferences,
     waiting: usize,
@@ -49,7 +52,7 @@ pub(super) struct Pool {
 
 /// Tasks that arrived together.
 #[derive(Debug)]
-struct Arrival {
+pub(super) struct Arrival {
     /// It rises along the queue.
     place: i64,
     key: AttachmentKey,
@@ -68,12 +71,32 @@ enum Amount {
     WholeArrival,
 }
 
+impl Arrival {
+    /// `preference` is one that the tasks have stopped waiting for.
+    pub(super) fn new(now: Time, batch: Batch, preference: Option<Arc<Needs>>, end: End) -> Self {
+        Self {
+            place: 0,
+            key: batch.key,
+            arrived: now,
+            handed_back: end == End::Front,
+            preference,
+            passed_over: 0,
+            tasks: batch.tasks.into(),
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.tasks.len()
+    }
+}
+
 impl Pool {
-    pub(super) fn new(id: PoolId, class: Class, claim: Claim) -> Self {
-        let preferred = class.preference().map_or(0, |needs| needs.preferred.len());
+    pub(super) fn new(id: PoolId, class: Class, claim: Claim, flow: Flow) -> Self {
         Self {
             id,
-            ratio: class.probe_ratio.at_least(preferred.min(PREFERRED_PROBES) as u8),
+            ratio: probe_ratio(&class),
+            flow,
+            contended: false,
             class,
             claim,
             preferences: Preferences::default(),
@@ -112,36 +135,47 @@ impl Pool {
         self.waiting - newer.map(|arrival| arrival.tasks.len()).sum::<usize>()
     }
 
-    pub(super) fn push(
-        &mut self,
-        now: Time,
-        batch: Batch,
-        preference: Option<Arc<Needs>>,
-        end: End,
-    ) {
-        let place = match end {
-            End::Back => self.queue.back().map_or(0, |last| last.place + 1),
-            End::Front => self.queue.front().map_or(0, |first| first.place - 1),
-        };
-        if let Some(needs) = &preference {
-            self.preferences.add(place, needs);
+    /// The rank of the task at the front, if its tasks have ranks.
+    pub(super) fn rank(&self, turn: &Turn<'_>) -> Option<Rank> {
+        let front = self.queue.front().filter(|_| self.flow != Flow::UNRANKED)?;
+        Some(turn.books.rank(turn.now, front.key, front.tasks[0].id, front.arrived))
+    }
+
+    pub(super) fn set_contended(&mut self, contended: bool) {
+        self.contended = contended && self.flow != Flow::UNRANKED;
+    }
+
+    pub(super) fn push(&mut self, mut arrival: Arrival) {
+        self.waiting += arrival.tasks.len();
+        if let Some(first) = self.queue.front().filter(|_| arrival.handed_back) {
+            arrival.place = first.place - 1;
+            arrival.arrived = arrival.arrived.min(first.arrived);
+        } else {
+            arrival.place = self.queue.back().map_or(0, |last| last.place + 1);
         }
-        self.waiting += batch.tasks.len();
-        let arrival = Arrival {
-            place,
-            key: batch.key,
-            arrived: now,
-            handed_back: end == End::Front,
-            preference,
-            passed_over: 0,
-            tasks: batch.tasks.into(),
-        };
-        match end {
-            End::Back => self.queue.push_back(arrival),
-            End::Front => {
-                self.queue.push_front(Arrival { arrived: self.oldest().unwrap_or(now), ..arrival })
-            }
+        if let Some(needs) = &arrival.preference {
+            self.preferences.add(arrival.place, needs);
         }
+        if arrival.handed_back {
+            self.queue.push_front(arrival);
+        } else {
+            self.queue.push_back(arrival);
+        }
+    }
+
+    /// Takes the tasks at the front that belong to one job, if that has dropped a level.
+    pub(super) fn take_dropped(&mut self, turn: &Turn<'_>) -> Option<(JobKey, Arrival)> {
+        let front = self.queue.front()?;
+        let job_of = |task: &Task| turn.books.job_of(front.key, task.id);
+        let job = job_of(&front.tasks[0])?;
+        if !turn.books.has_dropped(turn.now, front.key, job) {
+            return None;
+        }
+        let count = front.tasks.iter().take_while(|task| job_of(task) == Some(job)).count();
+        let empty =
+            Arrival { preference: front.preference.clone(), tasks: VecDeque::new(), ..*front };
+        let tasks = self.take(0, Amount::UpTo(count as u32)).tasks.into();
+        Some((job, Arrival { tasks, ..empty }))
     }
 
     pub(super) fn remove(&mut self, unwanted: &impl Fn(AttachmentKey, &Task) -> bool) {
@@ -242,21 +276,25 @@ impl Pool {
     pub(super) fn probe(&mut self, worker: Peer, count: u32, lead: Lead, out: &mut Outbox) {
         *self.reservations.entry(worker).or_default() += count;
         self.reserved += count as usize;
-        out.send(worker, ToWorker::Probe(Probe { pool: self.id, claim: self.claim, count, lead }));
+        out.send(worker, ToWorker::Probe(self.reservations_for(count, lead)));
     }
 
     /// A knock is not counted, because the worker may ignore it.
     pub(super) fn knock(&self, worker: Peer, count: u32, lead: Lead, out: &mut Outbox) {
-        out.send(worker, ToWorker::Knock(Probe { pool: self.id, claim: self.claim, count, lead }));
+        out.send(worker, ToWorker::Knock(self.reservations_for(count, lead)));
+    }
+
+    fn reservations_for(&self, count: u32, lead: Lead) -> Probe {
+        let Self { id: pool, claim, flow, contended, .. } = *self;
+        Probe { pool, claim, count, lead, flow, contended }
     }
 
     /// Sends `count` probes to distinct random workers, or spreads them evenly over all.
     pub(super) fn probe_at_random(&mut self, count: usize, lead: Lead, turn: &mut Turn<'_>) {
-        let workers = turn.books.sample(&self.class, count, turn.rng);
-        self.reservations.reserve(workers.len());
-        for (i, &worker) in workers.iter().enumerate() {
-            let share = count / workers.len() + usize::from(i < count % workers.len());
-            self.probe(worker, share as u32, lead, turn.out);
+        let shares = turn.books.spread(&self.class, count, turn.rng);
+        self.reservations.reserve(shares.len());
+        for (worker, share) in shares {
+            self.probe(worker, share, lead, turn.out);
         }
     }
 

@@ -1,10 +1,32 @@
-//! Which of a pool's waiting tasks would still rather be at which workers.
+//! Tasks that prefer some workers: how they probe, how long they wait, and which go where afterwards.
 
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
-use spadger_protocol::{Needs, Profile};
+use spadger_protocol::{Class, Needs, ProbeRatio, Profile, Span};
+
+use crate::books::Books;
+
+/// Up to this many preferred workers are all probed, whatever the probe ratio.
+const PREFERRED_PROBES: usize = 4;
+
+#[inline]
+pub(super) fn probe_ratio(class: &Class) -> ProbeRatio {
+    let preferred = class.preference().map_or(0, |needs| needs.preferred.len());
+    class.probe_ratio.at_least(preferred.min(PREFERRED_PROBES) as u8)
+}
+
+/// How long tasks of `class` wait for a preferred worker, if they prefer any.
+#[inline]
+pub(super) fn preference_wait(class: &Class, books: &mut Books) -> Option<Span> {
+    let wait = class.preference()?.prefer_wait;
+    if books.count_candidates(class) == 0 {
+        return Some(Span::ZERO);
+    }
+    // With less, not even an idle worker could ask in time.
+    Some(wait.max(books.workers().mean_round_trip() * 2))
+}
 
 /// Tasks, by their place in the pool, under the hash of each label that they prefer. Two labels
 /// with one hash would only cost some locality.

@@ -29,7 +29,7 @@ fn a_task_that_passes_the_queue_is_named_by_itself() {
     let (mut t, ann, [w1]) = fleet();
     t.hear(ann, submit(last_attempt(), 0..6));
     t.hear(ann, submit(Class { priority: 1, ..last_attempt() }, [6]));
-    t.hear(w1, FromWorker::Ask { pool: PoolId(2), count: 1 });
+    t.hear(w1, FromWorker::Ask { pool: PoolId(3), count: 1 });
     t.hear(ann, FromClient::Noted);
     t.check("out_of_order");
 }
@@ -45,6 +45,6 @@ fn a_grant_is_held_only_briefly_for_a_client_that_does_not_answer() {
     t.note("Once the client has caught up, they are placed again.");
     t.hear(ann, FromClient::Noted);
     t.hear(ann, FromClient::Noted);
-    t.hear(w1, FromWorker::Ask { pool: PoolId(2), count: 5 });
+    t.hear(w1, FromWorker::Ask { pool: PoolId(3), count: 5 });
     t.check("held_grant");
 }

@@ -36,7 +36,7 @@ fn a_worker_gets_tasks_only_once_the_client_knows_of_it() {
     t.hear(ann, submit(class(Policy::Adaptive), [0]));
     t.hear(w1, ask(1));
     t.hear(ann, ack(0, 1));
-    t.hear(w1, FromWorker::Ask { pool: PoolId(2), count: 1 });
+    t.hear(w1, FromWorker::Ask { pool: PoolId(3), count: 1 });
     t.check("roster");
 }
 
@@ -55,10 +55,10 @@ fn a_cancel_ends_waiting_tasks_here_and_follows_the_others() {
 fn a_worker_that_is_gone_costs_its_tasks_and_not_its_reservations() {
     let (mut t, ann, [w1, w2]) = fleet();
     t.hear(ann, submit(class(Policy::Sparrow), 0..2));
-    t.hear(w1, ask(1));
+    t.hear(w1, ask_job(1));
     t.note("The loss is reported before the worker leaves the roster.");
     t.happen(Input::Down(w1));
-    t.hear(w2, ask(1));
+    t.hear(w2, ask_job(1));
     t.check("worker_gone");
 }
 
@@ -111,7 +111,7 @@ fn an_adoption_waits_for_a_worker_that_is_not_connected() {
 fn a_draining_worker_is_dismissed_once_it_has_returned_everything() {
     let (mut t, ann, [w1, _]) = fleet();
     t.hear(ann, submit(class(Policy::Sparrow), [0]));
-    t.hear(w1, ask(1));
+    t.hear(w1, ask_job(1));
     t.hear(w1, FromWorker::Leaving);
     t.note("It is waiting for its release, so that is sent at once.");
     t.hear(w1, done([0], Span::millis(1), 0));

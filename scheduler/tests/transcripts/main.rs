@@ -2,12 +2,13 @@
 
 mod allowance;
 mod delivery;
+mod order;
 mod placement;
 mod silence;
 
 use spadger_protocol::{
-    Attachment, Class, FromClient, FromWorker, Message, Outcome, Peer, Policy, PoolId, Profile,
-    Role, Span, Status, TenantId, ToWorker, Work, seeded,
+    Attachment, Class, FromClient, FromWorker, JobId, JobPart, Message, Outcome, Peer, Policy,
+    PoolId, Profile, Role, Span, Status, TenantId, ToWorker, Work, seeded,
 };
 use spadger_scheduler::{Config, Scheduler};
 use spadger_transcript::{id, tasks};
@@ -15,7 +16,6 @@ use spadger_transcript::{id, tasks};
 type Transcript = spadger_transcript::Transcript<Scheduler>;
 
 const ANN: Attachment = Attachment { tenant: TenantId::FLEET, id: 0xa };
-const POOL: PoolId = PoolId(1);
 const NAMES: [&str; 8] = ["w1", "w2", "w3", "w4", "w5", "w6", "w7", "w8"];
 
 fn start() -> Transcript {
@@ -48,12 +48,22 @@ fn class(policy: Policy) -> Class {
     Class { policy, prefetch: true, has_retry: true, ..Class::default() }
 }
 
+/// One job, named after its first task.
 fn submit(class: Class, indices: impl IntoIterator<Item = u32>) -> FromClient {
-    FromClient::Submit { class, tasks: tasks(indices, Work::Noop) }
+    let tasks = tasks(indices, Work::Noop);
+    let whole = JobPart { job: JobId(tasks[0].id.index.into()), tasks: 0..tasks.len() as u32 };
+    let jobs = if tasks.len() > 1 { vec![whole] } else { Vec::new() };
+    FromClient::Submit { class, jobs, tasks }
 }
 
+/// An ask for `adaptive`'s first pool. Its later ones are 3, 5 and so on.
 fn ask(count: u32) -> FromWorker {
-    FromWorker::Ask { pool: POOL, count }
+    FromWorker::Ask { pool: PoolId(1), count }
+}
+
+/// An ask for `sparrow`'s first job. Its later ones are 2, 4 and so on.
+fn ask_job(count: u32) -> FromWorker {
+    FromWorker::Ask { pool: PoolId(0), count }
 }
 
 fn done(indices: impl IntoIterator<Item = u32>, ran: Span, window: u32) -> FromWorker {

@@ -13,10 +13,10 @@ fn late_binding_gives_the_tasks_to_the_workers_that_ask_first() {
     t.hear(ann, submit(class(Policy::Sparrow), 0..2));
     let probed = sampled(&mut t);
     t.note("The first two to ask get the tasks, and the other reservations are withdrawn.");
-    t.hear(probed[2], ask(1));
-    t.hear(probed[0], ask(1));
+    t.hear(probed[2], ask_job(1));
+    t.hear(probed[0], ask_job(1));
     t.note("An ask that crossed its withdrawal is refused.");
-    t.hear(probed[1], ask(1));
+    t.hear(probed[1], ask_job(1));
     t.note("Outcomes go to the client. Once it has them, their worker is told to forget them.");
     t.hear(probed[2], done([0], MS, 0));
     t.hear(probed[0], done([1], MS, 0));
@@ -24,6 +24,21 @@ fn late_binding_gives_the_tasks_to_the_workers_that_ask_first() {
     t.wait(Span::secs(1));
     assert!(t.machine.is_idle());
     t.check("late_binding");
+}
+
+#[test]
+fn sparrow_samples_each_job_by_itself_and_grants_them_together() {
+    let (mut t, ann, [w1, _]) = fleet();
+    t.note("Three jobs of one task each arrive in one message.");
+    let tasks = tasks(0..3, Work::Noop);
+    t.hear(ann, FromClient::Submit { class: class(Policy::Sparrow), jobs: Vec::new(), tasks });
+    t.note("The asks of one turn share an answer, and their withdrawals a message.");
+    t.hear(w1, FromWorker::Asks([0, 2, 2].map(PoolId).into()));
+    t.note("In time a job takes an old one's place, under another id. A late ask for the old one gets nothing.");
+    t.hear(ann, submit(class(Policy::Sparrow), [3]));
+    t.hear(ann, submit(class(Policy::Sparrow), [4]));
+    t.hear(w1, ask_job(1));
+    t.check("sparrow_in_bulk");
 }
 
 #[test]
@@ -93,7 +108,8 @@ fn an_overdue_task_is_reprobed_and_a_worker_that_takes_one_is_probed_again() {
     t.note(
         "Recent tasks took 100 ms, so these two earn six re-probes, which go out after a round.",
     );
-    t.hear(ann, submit(class(Policy::Adaptive), 0..2));
+    let (class, tasks) = (class(Policy::Adaptive), tasks(0..2, Work::Noop));
+    t.hear(ann, FromClient::Submit { class, jobs: Vec::new(), tasks });
     let probed = sampled(&mut t)[0];
     t.wait(Span::millis(2));
     t.note("This worker has shown that its queue moves, so its reservation is renewed.");
@@ -117,7 +133,7 @@ fn a_window_is_filled_unasked_until_tasks_are_handed_back() {
     );
     let tasks = tasks(2..4, Work::Noop);
     t.hear(w1, FromWorker::HandBack { attachment: ANN, class: adaptive, tasks });
-    t.hear(w1, FromWorker::Ask { pool: PoolId(3), count: 2 });
+    t.hear(w1, FromWorker::Ask { pool: PoolId(5), count: 2 });
     t.check("windows");
 }
 
@@ -133,7 +149,7 @@ fn a_preference_is_given_up_after_its_wait() {
     t.hear(ann, submit(Class { needs: needs.shared(), ..class(Policy::Adaptive) }, [0]));
     t.note("It stays busy, so the task moves to the pool of all workers.");
     t.wait(MS * 2);
-    t.hear(w2, FromWorker::Ask { pool: PoolId(2), count: 1 });
+    t.hear(w2, FromWorker::Ask { pool: PoolId(3), count: 1 });
     t.check("preferences");
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use spadger_experiment::{Choice, Defaults, Experiment, MAX_RUNS, Options};
 use spadger_loadgen::trace::Columns;
 use spadger_loadgen::{Arrivals, TaskKind, Victims, Width};
-use spadger_protocol::{ProbeRatio, Span, limits};
+use spadger_protocol::{Order, ProbeRatio, Span, limits};
 use spadger_report::Objective;
 
 use super::output::Outputs;
@@ -57,6 +57,10 @@ pub(in crate::cli) struct Flags {
     /// Probes per task, from 1 to 64 [default: 2]
     #[arg(long, value_name = "D,..", value_delimiter = ',', help_heading = FLEET)]
     probe_ratio: Vec<ProbeRatio>,
+    /// Which job adaptive serves first: least-served (the default), so that small jobs pass large
+    /// ones, or oldest
+    #[arg(long, value_name = "O,..", value_delimiter = ',', help_heading = FLEET)]
+    order: Vec<Order>,
 
     /// Open loop, in tasks a second: 250k, 1.5M
     #[arg(long, value_name = "R,..", value_delimiter = ',', allow_hyphen_values = true, value_parser = values::rate, group = "demand", help_heading = DEMAND)]
@@ -160,6 +164,7 @@ impl Flags {
             round_trip,
             policy: self.policy,
             probe_ratio: self.probe_ratio,
+            order: self.order,
             rate: self.rate,
             load: self.load,
             in_flight: self.in_flight,

@@ -1,12 +1,13 @@
 //! The worker's side of the protocol. Read the `.txt` files here, starting with `reservations`.
 
 mod delivery;
+mod order;
 mod placement;
 mod staging;
 
 use spadger_protocol::{
-    Attachment, Claim, Class, Grant, Lead, Peer, PoolId, Probe, Role, Span, TenantId, ToWorker,
-    Work, seeded,
+    Attachment, Claim, Class, Flow, Grant, Lead, Peer, PoolId, Probe, Role, Span, TenantId,
+    ToWorker, Work, seeded,
 };
 use spadger_transcript::tasks;
 use spadger_worker::{Config, Timed, Worker};
@@ -28,7 +29,14 @@ fn worker(slots: u32) -> (Transcript, Peer, Peer) {
 /// Reservations in the pool that is numbered after the attachment.
 fn probe(of: Attachment, count: u32) -> Probe {
     let claim = Claim { tenant: of.tenant, weight: 1, priority: 0, slots: 1 };
-    Probe { pool: PoolId(of.id), claim, count, lead: Lead::None }
+    Probe {
+        pool: PoolId(of.id),
+        claim,
+        count,
+        lead: Lead::None,
+        flow: Flow::UNRANKED,
+        contended: false,
+    }
 }
 
 /// Tasks that sleep for `length`, each of which answers an ask.

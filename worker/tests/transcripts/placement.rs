@@ -146,3 +146,36 @@ fn a_wide_task_gathers_its_slots() {
     t.wait(MS * 10);
     t.check("wide_tasks");
 }
+
+#[test]
+fn a_slot_is_counted_on_shortly_before_a_regular_task_ends() {
+    let (mut t, s1, s2) = worker(1);
+    for index in 0..40 {
+        t.hear(s1, ToWorker::Grant(grant(ANN, [index], MS * 10)));
+        t.wait(MS * 10);
+    }
+    t.skip_to_here();
+    t.note(
+        "Every task so far has taken 10 ms. So the worker asks 2 ms before this one should end.",
+    );
+    t.hear(s1, ToWorker::Grant(grant(ANN, [40], MS * 10)));
+    t.hear(s2, ToWorker::Probe(Probe { lead: Lead::InTime, ..probe(ANN, 1) }));
+    t.wait(MS * 9);
+    t.hear(s2, ToWorker::Refuse { count: 1 });
+    t.note("A task that comes unasked is kept, since the slot is nearly free.");
+    t.hear(s1, push(ANN, [41], MS * 10));
+    t.wait(MS * 2);
+    t.note("This one would wait too long.");
+    t.hear(s1, push(ANN, [42], MS * 10));
+    t.check("forecast");
+}
+
+#[test]
+fn many_pools_share_a_probe_an_ask_and_a_withdrawal() {
+    let (mut t, s1, _) = worker(2);
+    let first = Probe { pool: PoolId(0), ..probe(ANN, 1) };
+    t.hear(s1, ToWorker::Probes { first, others: [2, 4, 6, 8].map(PoolId).into() });
+    t.hear(s1, ToWorker::Withdrawals([4, 6].map(PoolId).into()));
+    t.hear(s1, ToWorker::Refuse { count: 2 });
+    t.check("bundles");
+}

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use spadger_protocol::{Outcome, Payload, Profile, Source, Spec, Terms, Time, Trail, Work};
+use spadger_protocol::{JobId, Outcome, Payload, Profile, Source, Spec, Terms, Time, Trail, Work};
 use spadger_transcript::Page;
 
 #[derive(Default)]
@@ -13,14 +13,22 @@ pub(crate) struct Script {
     pub(crate) cancels: Vec<Range<u64>>,
     pub(crate) is_backed_up: bool,
     terms: Terms,
+    sent: Vec<Range<u64>>,
 }
 
 impl Source for Script {
     fn next_job(&mut self, _now: Time, tasks: &mut Vec<Spec>) -> Option<&Terms> {
         let (terms, tags) = self.jobs.pop_front()?;
+        self.sent.push(tags.clone());
         tasks.extend(tags.map(|tag| Spec { tag, work: Work::Noop, payload: Payload::EMPTY }));
         self.terms = terms;
         Some(&self.terms)
+    }
+
+    /// A job is named after its first task.
+    fn job_of(&self, tag: u64) -> Option<JobId> {
+        let tags = self.sent.iter().find(|tags| tags.contains(&tag))?;
+        (tags.end - tags.start > 1).then_some(JobId(tags.start))
     }
 
     fn complete(&mut self, _now: Time, tag: u64, outcome: Outcome, trail: Trail<'_>) {

@@ -1,6 +1,6 @@
 //! Credit, retries, cancels and capabilities.
 
-use spadger_protocol::{Capabilities, Input, Needs, SchedulerProfile};
+use spadger_protocol::{Capabilities, Input, Needs, Policy, SchedulerProfile};
 
 use super::*;
 
@@ -88,4 +88,28 @@ fn outcomes_are_not_acknowledged_while_the_user_is_backed_up() {
     t.machine.source().is_backed_up = false;
     t.wait(Span::millis(5));
     t.check("backpressure");
+}
+
+#[test]
+fn jobs_share_a_submission_unless_the_scheduler_would_take_them_for_one() {
+    let mut t = start();
+    let sparrow = Class { policy: Policy::Sparrow, ..terms(1).class };
+    let submit_three = |t: &mut Transcript, first: u64| {
+        for tags in [first..first + 2, first + 2..first + 3, first + 3..first + 5] {
+            t.machine.source().jobs.push_back((Terms { class: sparrow.clone(), ..terms(1) }, tags));
+        }
+        t.turn();
+    };
+    let s1 = scheduler(&mut t, "s1");
+    t.note("Three jobs go together. The one in the middle has one task, and needs no name.");
+    submit_three(&mut t, 0);
+    let ids = submitted(&mut t);
+    t.note("A retry is still part of its job.");
+    t.hear(s1.peer, outcomes(s1.attachment, &ids[..1], Status::Failed));
+    t.note("An older scheduler gets a message for each job.");
+    t.hear(s1.peer, ToClient::Credit { tasks: 1, bytes: 1000 });
+    let old = SchedulerProfile { address: "old".into(), capabilities: Capabilities::default() };
+    connect(&mut t, "old", Role::Scheduler(old), 100);
+    submit_three(&mut t, 10);
+    t.check("jobs");
 }

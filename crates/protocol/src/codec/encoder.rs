@@ -26,6 +26,11 @@ impl Encoder {
     /// Adds a frame to its channel's bytes.
     #[inline]
     pub fn encode(&mut self, frame: Frame) {
+        if self.version == Version::V1
+            && let Some(messages) = v1::unbundle(&frame)
+        {
+            return messages.into_iter().for_each(|message| self.encode(Frame::Message(message)));
+        }
         let channel = match (&frame, self.version) {
             (Frame::Message(message), Version::V2) => message.channel(),
             (_, Version::V1) if !v1::has(&frame) => return,

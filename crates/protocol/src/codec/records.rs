@@ -35,7 +35,7 @@ impl Record for Task {
             Work::Noop => (0, Span::ZERO),
             Work::Sleep(span) => (1, span),
             Work::Spin(span) => (2, span),
-            Work::Real { retries } => (3, Span(retries.into())),
+            Work::Real { retries } => (3, Span(retries)),
         };
         (self.id, kind, span, &self.payload)
     }
@@ -46,7 +46,7 @@ impl Record for Task {
             0 => Work::Noop,
             1 => Work::Sleep(span),
             2 => Work::Spin(span),
-            3 => Work::Real { retries: span.0.try_into().ok()? },
+            3 => Work::Real { retries: span.0 },
             _ => return None,
         };
         Some(Self { id, work, payload })

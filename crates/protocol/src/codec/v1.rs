@@ -9,7 +9,9 @@ use std::sync::Arc;
 
 use self::types::Message as V1;
 use super::{Direction, Frame, records};
-use crate::{FromClient, FromWorker, Grant, Message, Span, ToClient, ToWorker};
+use crate::{
+    FromClient, FromWorker, Grant, JobId, JobPart, Message, Probe, Span, ToClient, ToWorker,
+};
 
 /// Whether protocol 1 has the frame. It lacks some news, which its clients do without.
 pub(super) fn has(frame: &Frame) -> bool {
@@ -19,6 +21,24 @@ pub(super) fn has(frame: &Frame) -> bool {
             ToClient::Silent { .. } | ToClient::Answering { .. } | ToClient::Unanswered { .. }
         ))
     )
+}
+
+/// The messages that a list of pools stands for, since protocol 1 has no such lists.
+pub(super) fn unbundle(frame: &Frame) -> Option<Vec<Message>> {
+    let Frame::Message(message) = frame else { return None };
+    Some(match message {
+        Message::ToWorker(ToWorker::Probes { first, others }) => {
+            let pools = std::iter::once(&first.pool).chain(others);
+            pools.map(|&pool| ToWorker::Probe(Probe { pool, ..*first }).into()).collect()
+        }
+        Message::ToWorker(ToWorker::Withdrawals(pools)) => {
+            pools.iter().map(|&pool| ToWorker::Withdraw { pool, count: u32::MAX }.into()).collect()
+        }
+        Message::FromWorker(FromWorker::Asks(pools)) => {
+            pools.iter().map(|&pool| FromWorker::Ask { pool, count: 1 }.into()).collect()
+        }
+        _ => return None,
+    })
 }
 
 pub(super) fn encode(frame: Frame, buffer: &mut Vec<u8>) {
@@ -74,7 +94,7 @@ impl From<FromClient> for V1 {
     fn from(message: FromClient) -> Self {
         match message {
             FromClient::Attach(attachment) => Self::Attach(attachment),
-            FromClient::Submit { class, tasks } => Self::Submit { class: class.into(), tasks },
+            FromClient::Submit { class, tasks, .. } => Self::Submit { class: class.into(), tasks },
             FromClient::Ack { outcomes, roster } => Self::Ack { outcomes, roster },
             FromClient::Adopt { attachment, epoch, roster } => {
                 Self::Adopt { attachment, epoch, roster }
@@ -91,7 +111,12 @@ impl From<FromClient> for V1 {
 fn from_client(message: V1) -> Option<FromClient> {
     Some(match message {
         V1::Attach(attachment) => FromClient::Attach(attachment),
-        V1::Submit { class, tasks } => FromClient::Submit { class: class.into(), tasks },
+        V1::Submit { class, tasks } => {
+            // It does not say where jobs end. `sparrow` has one a message, and `run` has only one.
+            let whole = JobPart { job: JobId(0), tasks: 0..tasks.len() as u32 };
+            let jobs = if tasks.is_empty() { Vec::new() } else { vec![whole] };
+            FromClient::Submit { class: class.into(), jobs, tasks }
+        }
         V1::Ack { outcomes, roster } => FromClient::Ack { outcomes, roster },
         V1::Adopt { attachment, epoch, roster } => FromClient::Adopt { attachment, epoch, roster },
         V1::Cancel { attachment, ids } => FromClient::Cancel { attachment, ids },
@@ -165,6 +190,10 @@ impl From<ToWorker> for V1 {
             ToWorker::Reclaim(attachment) => Self::Reclaim(attachment),
             ToWorker::Fence { attachment, epoch } => Self::Fence { attachment, epoch },
             ToWorker::Farewell => Self::Farewell,
+            ToWorker::Bid { .. } => unreachable!("protocol 1 has no auction to answer"),
+            ToWorker::Probes { .. } | ToWorker::Withdrawals(_) => {
+                unreachable!("lists are unbundled")
+            }
         }
     }
 }
@@ -210,6 +239,8 @@ impl From<FromWorker> for V1 {
             }
             FromWorker::Leaving => Self::Leaving,
             FromWorker::Cleared { certain } => Self::Cleared { certain },
+            FromWorker::Auction { .. } => unreachable!("a scheduler on protocol 1 is not invited"),
+            FromWorker::Asks(_) => unreachable!("lists are unbundled"),
         }
     }
 }

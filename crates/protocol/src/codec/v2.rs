@@ -56,7 +56,7 @@ fn encode_message(message: &Message, classes: &mut Classes, buffer: &mut Vec<u8>
         Message::FromWorker(message) => write(message, buffer),
     }
     match message {
-        Message::FromClient(FromClient::Submit { class, tasks })
+        Message::FromClient(FromClient::Submit { class, tasks, .. })
         | Message::ToWorker(ToWorker::Grant(Grant { class, tasks, .. }))
         | Message::FromWorker(FromWorker::HandBack { class, tasks, .. }) => {
             classes.write(class, buffer);
@@ -107,7 +107,7 @@ fn decode_message(body: &[u8], direction: Direction, classes: &mut Classes) -> O
         Direction::FromWorker => read(body).map(|(head, rest)| (Message::FromWorker(head), rest)),
     }?;
     match &mut message {
-        Message::FromClient(FromClient::Submit { class, tasks })
+        Message::FromClient(FromClient::Submit { class, tasks, .. })
         | Message::ToWorker(ToWorker::Grant(Grant { class, tasks, .. }))
         | Message::FromWorker(FromWorker::HandBack { class, tasks, .. }) => {
             *class = classes.read(&mut rest)?;

@@ -8,7 +8,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use spadger_protocol::{
-    Class, Outcome, Payload, Profile, Source, Span, Spec, Status, Task, Terms, Time, Trail, Work,
+    Class, JobId, Outcome, Payload, Profile, Source, Span, Spec, Status, Task, Terms, Time, Trail,
+    Work,
 };
 use spadger_worker::{Ending, Executor, Report, Start, Ticket, Timed};
 
@@ -33,6 +34,7 @@ pub(crate) struct Audit {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Record {
     pub(crate) terms: Terms,
+    pub(crate) job: Option<JobId>,
     /// It kills whichever worker runs it.
     pub(crate) poisonous: bool,
     pub(crate) cancelled: bool,
@@ -151,6 +153,10 @@ impl Source for Script {
         tasks.extend(specs);
         self.terms = terms;
         Some(&self.terms)
+    }
+
+    fn job_of(&self, tag: u64) -> Option<JobId> {
+        self.audit.borrow().tasks[tag as usize].job
     }
 
     fn complete(

@@ -8,7 +8,7 @@ use std::panic::catch_unwind;
 use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
 use spadger_protocol::codec::Version;
-use spadger_protocol::{Class, Needs, Policy, Rng, Span, Terms, Work, limits, seeded};
+use spadger_protocol::{Class, Needs, Order, Policy, Rng, Span, Terms, Work, limits, seeded};
 use spadger_sim::Latency;
 
 use crate::rig::{Flaw, Joining, Layout, Rig, terms};
@@ -78,6 +78,7 @@ fn layout(rng: &mut Rng, weather: Weather, flaw: Flaw, seed: u64) -> Layout {
         latency: Latency { round_trip, jitter: round_trip * pick(rng, &[0, 1]) / 2 },
         grace: Span::secs(if hurried { 1 } else { 60 }),
         joining: pick(rng, &[Joining::ByName, Joining::EveryAddress, Joining::FirstAddress]),
+        one_key: rng.random(),
         flaw,
         seed,
     }
@@ -85,9 +86,10 @@ fn layout(rng: &mut Rng, weather: Weather, flaw: Flaw, seed: u64) -> Layout {
 
 fn job(rng: &mut Rng, rig: &Rig, weather: Weather, longest: Span) -> Step {
     let policy = if rng.random_bool(0.6) { Policy::Adaptive } else { pick(rng, &Policy::ALL) };
+    let order = if rng.random_bool(0.1) { Order::Oldest } else { Order::LeastServed };
     let timeout = rng.random_bool(0.1).then(|| some_time(rng, longest));
     let mut terms = Terms {
-        class: Class { policy, prefetch: true, timeout, ..Class::default() },
+        class: Class { policy, order, prefetch: true, timeout, ..Class::default() },
         retries: pick(rng, &[0, 1, 3]),
         patience: Span::FOREVER,
     };

@@ -5,6 +5,7 @@ mod connecting;
 mod delivery;
 mod faults;
 mod models;
+mod order;
 mod placement;
 mod reference;
 mod rig;

@@ -8,8 +8,8 @@ use spadger_client::Client;
 use spadger_link::Timeouts;
 use spadger_protocol::codec::Version;
 use spadger_protocol::{
-    Class, FromWorker, Input, Machine, Message, Outbox, Peer, Profile, Role, Span, Spec, Tenant,
-    TenantId, Terms, Time, ToWorker, Violation, Work,
+    Class, FromWorker, Input, JobId, Machine, Message, Outbox, Peer, Profile, Role, Span, Spec,
+    Tenant, TenantId, Terms, Time, ToWorker, Violation, Work,
 };
 use spadger_scheduler::Scheduler;
 use spadger_sim::{Actor, Cluster, Latency};
@@ -25,6 +25,8 @@ pub(crate) struct Layout {
     pub(crate) schedulers: u32,
     pub(crate) workers: u32,
     pub(crate) clients: u32,
+    /// Whether the clients are all one tenant.
+    pub(crate) one_key: bool,
     pub(crate) slots: u32,
     pub(crate) latency: Latency,
     pub(crate) grace: Span,
@@ -61,6 +63,7 @@ impl Default for Layout {
             schedulers: 2,
             workers: 4,
             clients: 1,
+            one_key: false,
             slots: 2,
             latency: Latency { round_trip: Span::millis(1), jitter: Span::ZERO },
             grace: spadger_worker::Config::GRACE,
@@ -154,8 +157,9 @@ impl Rig {
         Profile { labels, ..Profile::plain(host.to_string(), self.layout.slots) }.into()
     }
 
-    /// Each client is a tenant of its own, and their weights are 1, 3, 5...
+    /// Unless they have one key, each client is a tenant of its own, and their weights are 1, 3, 5...
     fn tenant(&self, host: u32) -> Tenant {
+        let host = if self.layout.one_key { self.clients().start } else { host };
         Tenant {
             id: TenantId(host.into()),
             weight: 1 + 2 * (host - self.clients().start),
@@ -276,9 +280,10 @@ impl Rig {
             .is_some_and(|needs| !self.workers().any(|host| self.profile(host).meets(needs)));
         let abandoned =
             self.client(host).map(|client| client.source().jobs.push_back(job)).is_none();
+        let job = (tags.len() > 1).then_some(JobId(first as u64));
         self.audit.borrow_mut().tasks.resize(
             tags.end,
-            Record { terms, hopeless, client: host, abandoned, ..Record::default() },
+            Record { terms, job, hopeless, client: host, abandoned, ..Record::default() },
         );
         tags
     }

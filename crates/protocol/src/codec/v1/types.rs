@@ -279,7 +279,7 @@ impl From<Profile> for working::Profile {
 }
 
 impl From<working::Probe> for Probe {
-    fn from(working::Probe { pool, claim, count, lead }: working::Probe) -> Self {
+    fn from(working::Probe { pool, claim, count, lead, .. }: working::Probe) -> Self {
         let working::Claim { tenant, weight, priority, slots } = claim;
         let lead = if lead == Lead::EarlyIfShort { Lead::None } else { lead };
         Self { pool, tenant, weight, priority, slots, count, lead }
@@ -288,7 +288,8 @@ impl From<working::Probe> for Probe {
 
 impl From<Probe> for working::Probe {
     fn from(Probe { pool, tenant, weight, priority, slots, count, lead }: Probe) -> Self {
-        Self { pool, claim: working::Claim { tenant, weight, priority, slots }, count, lead }
+        let claim = working::Claim { tenant, weight, priority, slots };
+        Self { pool, claim, count, lead, flow: working::Flow::UNRANKED, contended: false }
     }
 }
 
@@ -343,6 +344,7 @@ impl From<Class> for working::Class {
             priority: class.priority,
             preemptible: class.preemptible,
             needs: needs.map(Into::into),
+            order: working::Order::default(),
             // Between hosts, the first release prefetches exactly those attempts.
             has_retry: class.prefetch,
             tracked: false,

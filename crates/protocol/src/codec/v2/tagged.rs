@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use prost::{Message, Oneof};
 
-use crate::{self as working, NodeId, Policy, Runner, SchedulerProfile, Span, limits};
+use crate::{self as working, NodeId, Order, Policy, Runner, SchedulerProfile, Span, limits};
 
 /// The most bytes in a greeting or a class. Every limit on their contents together stays below it,
 /// and it bounds what decoding allocates before those limits are checked.
@@ -87,6 +87,8 @@ pub(super) struct Class {
     has_retry: bool,
     #[prost(bool, tag = "9")]
     tracked: bool,
+    #[prost(bool, tag = "10")]
+    oldest_first: bool,
 }
 
 #[derive(Message)]
@@ -269,6 +271,7 @@ impl From<&working::Class> for Class {
             needs,
             has_retry: class.has_retry,
             tracked: class.tracked,
+            oldest_first: class.order == Order::Oldest,
         }
     }
 }
@@ -301,6 +304,7 @@ impl Class {
             needs: needs.map(Arc::new),
             has_retry: class.has_retry,
             tracked: class.tracked,
+            order: if class.oldest_first { Order::Oldest } else { Order::LeastServed },
         })
     }
 }

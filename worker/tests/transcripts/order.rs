@@ -1,0 +1,91 @@
+//! Flows that take turns, and auctions.
+
+use std::cmp::Reverse;
+
+use spadger_protocol::{Bid, ClientRank, Input, JobRank, NodeId, Rank};
+
+use super::*;
+
+const SECOND: Span = Span::secs(1);
+
+fn in_flow(flow: u16, pool: u64, count: u32) -> Probe {
+    Probe { pool: PoolId(pool), flow: Flow(flow), ..probe(ANN, count) }
+}
+
+fn bid(auction: u32, pool: u64, client: ClientRank, level: u8) -> ToWorker {
+    let job = JobRank { level, running: 0, waited: Reverse(MS) };
+    let bid = Bid { pool: PoolId(pool), count: 5, rank: Rank { client, job } };
+    ToWorker::Bid { auction, bid: Some(bid) }
+}
+
+fn client(id: u64, slots: u32) -> ClientRank {
+    ClientRank { slots, passed_over: Reverse(MS), id: NodeId(id) }
+}
+
+#[test]
+fn flows_take_turns_and_each_keeps_its_order() {
+    let (mut t, s1, s2) = worker(1);
+    t.hear(s1, ToWorker::Grant(grant(ANN, [0], MS * 10)));
+    t.note("Pools 1, 3 and 5 are one client's, and pool 7 is another's.");
+    t.hear(s1, ToWorker::Probe(in_flow(0xa, 1, 2)));
+    t.hear(s2, ToWorker::Probe(in_flow(0xa, 3, 1)));
+    t.hear(s2, ToWorker::Probe(in_flow(0xa, 5, 1)));
+    t.hear(s2, ToWorker::Probe(in_flow(0xb, 7, 1)));
+    t.hear(s2, ToWorker::Withdraw { pool: PoolId(3), count: 1 });
+    t.wait(MS * 10);
+    for scheduler in [s1, s2, s1, s2] {
+        t.hear(scheduler, ToWorker::Refuse { count: 1 });
+    }
+    t.check("flows");
+}
+
+#[test]
+fn a_contended_slot_goes_to_the_best_bid_if_tasks_are_long() {
+    let (mut t, s1, s2) = worker(1);
+    t.hear(s1, ToWorker::Grant(grant(ANN, [0], SECOND)));
+    t.hear(s1, ToWorker::Probe(Probe { contended: true, ..in_flow(0xa, 1, 1) }));
+    t.note("Only s1 has a reservation here, but s2 has the same client's job at a higher level.");
+    t.wait(SECOND);
+    t.hear(s1, bid(1, 1, client(1, 2), 17));
+    t.hear(s2, bid(1, 3, client(1, 9), 0));
+    t.hear(s2, ToWorker::Grant(grant(ANN, [1], SECOND)));
+    t.note("Between two clients, the one with fewer slots wins, whatever the levels.");
+    t.wait(SECOND);
+    t.hear(s1, bid(2, 1, client(1, 2), 17));
+    t.hear(s2, bid(2, 3, client(2, 9), 0));
+    t.hear(s1, ToWorker::Grant(grant(ANN, [2], SECOND)));
+    t.note("That used up the reservation. The lane is still contended, until nobody bids.");
+    t.wait(SECOND);
+    t.hear(s1, ToWorker::Bid { auction: 3, bid: None });
+    t.hear(s2, ToWorker::Bid { auction: 3, bid: None });
+    t.check("auction");
+}
+
+#[test]
+fn an_auction_does_not_wait_long_for_a_scheduler() {
+    let (mut t, s1, s2) = worker(1);
+    t.hear(s1, ToWorker::Grant(grant(ANN, [0], SECOND)));
+    t.note("A knock that finds no room still says that the lane is contended.");
+    t.hear(s1, ToWorker::Knock(Probe { contended: true, ..in_flow(0xa, 1, 1) }));
+    t.wait(SECOND);
+    t.hear(s1, bid(1, 1, client(1, 2), 17));
+    t.wait(MS * 24);
+    t.hear(s1, ToWorker::Grant(grant(ANN, [1], SECOND)));
+    t.wait(SECOND);
+    t.note(
+        "A bid in an earlier auction does not count, nor does that of a scheduler that is gone.",
+    );
+    t.hear(s2, bid(1, 3, client(1, 2), 0));
+    t.hear(s1, bid(2, 1, client(1, 2), 17));
+    t.happen(Input::Down(s1));
+    t.check("late_bids");
+}
+
+#[test]
+fn short_tasks_are_not_worth_an_auction() {
+    let (mut t, s1, _) = worker(1);
+    t.hear(s1, ToWorker::Grant(grant(ANN, [0], MS * 50)));
+    t.hear(s1, ToWorker::Probe(Probe { contended: true, ..in_flow(0xa, 1, 1) }));
+    t.wait(MS * 50);
+    t.check("no_auction");
+}
