@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use spadger_protocol::{Policy, Terms};
+use spadger_protocol::{Policy, Profile, Terms};
 use spadger_runtime::{Handle, Host, Nodes};
 
 use crate::exchange::{Channel, Exchange};
@@ -102,7 +102,10 @@ impl Client {
     /// # }
     /// ```
     pub fn open(&self, job: Job) -> (Sender, Outcomes) {
-        let channel = Arc::<Channel>::default();
+        self.open_on(Arc::default(), job)
+    }
+
+    pub(crate) fn open_on(&self, channel: Arc<Channel>, job: Job) -> (Sender, Outcomes) {
         let outcomes = Outcomes::new(self.clone(), Arc::clone(&channel), job.in_order);
         (Sender::new(self.clone(), channel, job), outcomes)
     }
@@ -124,6 +127,10 @@ impl Client {
     /// for the fleet to hear. Running tasks would then go on for up to a minute.
     pub async fn close(&self) {
         leave(self.0.node.clone()).await;
+    }
+
+    pub(crate) async fn profiles(&self) -> Vec<Arc<Profile>> {
+        self.0.node.call(|node, _| node.machine().workers()).await.unwrap_or_default()
     }
 
     pub(crate) fn exchange(&self) -> &Exchange {

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use bytes::Bytes;
-use spadger_protocol::real::CommandLine;
+use spadger_protocol::real::{CommandLine, CommandTask};
 
 /// A process for a worker to run, in a process group of its own and with no standard input.
 ///
@@ -24,19 +24,23 @@ use spadger_protocol::real::CommandLine;
 /// # }
 /// ```
 #[derive(Clone, Debug)]
-pub struct Command(pub(crate) CommandLine);
+pub struct Command(pub(crate) CommandTask);
 
 impl Command {
     /// Runs `program`, which the worker looks for on its `PATH`. No shell is involved.
     pub fn new(program: impl AsRef<OsStr>) -> Self {
-        Self(CommandLine { program: Some(bytes(program)), ..CommandLine::default() })
+        Self::of(CommandLine { program: Some(bytes(program)), ..CommandLine::default() })
     }
 
     /// Runs `script` in bash, or in `/bin/sh` on a worker without it. Arguments are `$1`, `$2`...
     pub fn shell(script: impl AsRef<OsStr>) -> Self {
         let arguments =
             ["-c", "--"].map(bytes).into_iter().chain([bytes(script), bytes("spadger")]);
-        Self(CommandLine { arguments: arguments.collect(), ..CommandLine::default() })
+        Self::of(CommandLine { arguments: arguments.collect(), ..CommandLine::default() })
+    }
+
+    fn of(line: CommandLine) -> Self {
+        Self(CommandTask { line, ..CommandTask::default() })
     }
 
     /// Adds an argument.
@@ -48,21 +52,21 @@ impl Command {
     /// Adds arguments.
     #[must_use]
     pub fn args(mut self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
-        self.0.arguments.extend(arguments.into_iter().map(bytes));
+        self.0.line.arguments.extend(arguments.into_iter().map(bytes));
         self
     }
 
     /// Sets an environment variable.
     #[must_use]
     pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
-        self.0.variables.push((bytes(name), bytes(value)));
+        self.0.line.variables.push((bytes(name), bytes(value)));
         self
     }
 
     /// Runs in this folder of the worker's, which is made if need be.
     #[must_use]
     pub fn current_dir(mut self, folder: impl AsRef<Path>) -> Self {
-        self.0.folder = Some(bytes(folder.as_ref()));
+        self.0.line.folder = Some(bytes(folder.as_ref()));
         self
     }
 }

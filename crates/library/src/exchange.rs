@@ -6,6 +6,7 @@ use std::task::Waker;
 use spadger_protocol::{Spec, Terms};
 
 use crate::Outcome;
+use crate::live::LiveSender;
 
 /// The inputs that one job may have in flight.
 pub(crate) const MAX_INPUT_BYTES: usize = 32 << 20;
@@ -46,6 +47,8 @@ pub(crate) struct Flow {
     pub(crate) sealed: bool,
     /// No more outcomes will come.
     pub(crate) closed: bool,
+    /// Where its commands' output goes as it comes, if anywhere.
+    pub(crate) live: Option<LiveSender>,
     pub(crate) sender: Option<Waker>,
     pub(crate) receiver: Option<Waker>,
 }

@@ -3,18 +3,22 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use spadger_protocol::real::{self, CommandLine};
+use spadger_protocol::real::{CommandOptions, CommandTask};
 use spadger_protocol::{Class, Label, Needs, Order, Payload, Runner, Span, Terms, limits};
 
 use crate::Command;
+use crate::exchange::MAX_INPUT_BYTES;
 
 /// What holds for all the tasks that are submitted together.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Job {
-    needs: Needs,
+    pub(crate) needs: Needs,
     terms: Terms,
+    /// Those of its commands, but for their standard input.
+    pub(crate) options: CommandOptions,
     pub(crate) in_flight: usize,
+    pub(crate) max_input_bytes: usize,
     pub(crate) in_order: bool,
 }
 
@@ -28,7 +32,9 @@ pub struct Task {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Extras {
-    command: Option<CommandLine>,
+    command: Option<CommandTask>,
+    /// In place of its job's.
+    pub(crate) patience: Option<Span>,
     required: Vec<Label>,
     preferred: Vec<Label>,
 }
@@ -50,7 +56,9 @@ impl Job {
         Self {
             needs: Needs { runner, ..Needs::default() },
             terms,
+            options: CommandOptions::default(),
             in_flight: 1 << 15,
+            max_input_bytes: MAX_INPUT_BYTES,
             in_order: false,
         }
     }
@@ -148,22 +156,32 @@ impl Job {
         needs.preferred.extend_from_slice(&extras.preferred);
         needs.check()?;
         let class = Class { needs: needs.shared(), ..self.terms.class.clone() };
-        Ok(Terms { class, ..self.terms })
+        Ok(Terms { class, patience: extras.patience.unwrap_or(self.terms.patience), ..self.terms })
     }
 
     /// The payload of this job's task number `index`.
     #[inline]
     pub(crate) fn payload(&self, task: Task, index: u64) -> Result<Payload, String> {
+        let mut stdin_bytes = 0;
         let payload = match (&self.needs.runner, task.extras.and_then(|extras| extras.command)) {
             (Runner::Handler(_), None) => Payload::from(task.input),
-            (Runner::Command, Some(mut line)) => {
-                line.variables.insert(0, ("SPADGER_TASK".into(), (index + 1).to_string().into()));
-                real::encode(&line)
+            (Runner::Command, Some(mut command)) => {
+                let number = ("SPADGER_TASK".into(), (index + 1).to_string().into());
+                command.line.variables.insert(0, number);
+                command.options = CommandOptions { stdin: command.options.stdin, ..self.options };
+                stdin_bytes = command.attached.iter().map(Bytes::len).sum();
+                command.encode()
             }
             (_, None) => return Err("a job of commands was given a handler's input".into()),
             (_, Some(_)) => return Err("a handler's job was given a command".into()),
         };
-        match payload.len() {
+        if stdin_bytes > limits::STDIN {
+            return Err(format!(
+                "its input has {stdin_bytes} bytes, and the limit is {}",
+                limits::STDIN
+            ));
+        }
+        match payload.len() - stdin_bytes {
             0..=limits::PAYLOAD => Ok(payload),
             bytes => {
                 Err(format!("the task has {bytes} bytes, and the limit is {}", limits::PAYLOAD))
@@ -190,7 +208,7 @@ impl Task {
 
 impl Extras {
     pub(crate) fn changes_terms(&self) -> bool {
-        !self.required.is_empty() || !self.preferred.is_empty()
+        !self.required.is_empty() || !self.preferred.is_empty() || self.patience.is_some()
     }
 }
 

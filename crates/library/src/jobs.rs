@@ -12,6 +12,7 @@ use spadger_protocol::{
 };
 
 use crate::exchange::{Channel, Exchange, Request};
+use crate::live::{Event, LiveSender, Untaken};
 use crate::outcome::Details;
 use crate::spool::{Pressure, SMALL, Spool};
 use crate::{Outcome, Output, Status};
@@ -34,11 +35,13 @@ pub(crate) struct Jobs {
     /// What running tasks have printed so far, by tag.
     captures: BTreeMap<u64, Capture>,
     spool: Spool,
+    untaken: Untaken,
 }
 
 #[derive(Debug)]
 struct OpenJob {
     channel: Arc<Channel>,
+    live: Option<LiveSender>,
     newest_index: u64,
     outstanding: usize,
     ready: Vec<Outcome>,
@@ -68,6 +71,7 @@ impl Jobs {
             cancels: Vec::new(),
             captures: BTreeMap::new(),
             spool,
+            untaken: Untaken::default(),
         }
     }
 
@@ -82,8 +86,10 @@ impl Jobs {
 
     fn submit(&mut self, channel: Arc<Channel>, terms: Arc<Terms>, mut tasks: Vec<Spec>) {
         let key = *self.keys.entry(Arc::as_ptr(&channel).addr()).or_insert_with(|| {
+            let live = channel.lock().live.clone();
             self.open.insert(OpenJob {
                 channel,
+                live,
                 newest_index: 0,
                 outstanding: 0,
                 ready: Vec::new(),
@@ -124,9 +130,7 @@ impl Jobs {
         if job.ready.is_empty() {
             self.changed.push(key);
         }
-        // The tag has only the low bits of the index, which is at most the newest.
-        let index = job.newest_index - (job.newest_index.wrapping_sub(tag) & INDEX_MASK);
-        job.ready.push(outcome(index));
+        job.ready.push(outcome(job.index(tag)));
         job.freed_bytes += input_bytes;
         job.outstanding -= 1;
     }
@@ -149,6 +153,25 @@ impl Jobs {
         }
     }
 
+    /// Keeps a part of a task's output, or passes it on if its job is live.
+    fn take_part(&self, tag: u64, capture: &mut Capture, part: &[u8]) {
+        let Some(printed) = capture.accept(part) else { return };
+        let job = &self.open[(tag >> INDEX_BITS) as usize];
+        let Some(live) = &job.live else {
+            self.spool.append(&mut capture.stdout, printed.stdout);
+            self.spool.append(&mut capture.details.stderr, printed.stderr);
+            return;
+        };
+        let (mut stdout, mut stderr) = (Output::default(), Output::default());
+        self.spool.append(&mut stdout, printed.stdout);
+        self.spool.append(&mut stderr, printed.stderr);
+        if live.keeps_output {
+            capture.stdout.extend(&stdout);
+            capture.details.stderr.extend(&stderr);
+        }
+        live.send(job.index(tag), Event::Printed { stdout, stderr }, &self.untaken);
+    }
+
     /// Puts together all that a task's last attempt printed.
     fn conclude(
         &mut self,
@@ -164,7 +187,7 @@ impl Jobs {
         } else if is_answer(&last, terms) {
             self.spool.append(&mut capture.stdout, last.output.into_bytes());
         } else if !last.output.is_empty() {
-            capture.add(&last.output, &self.spool);
+            self.take_part(tag, &mut capture, &last.output);
         }
         let Capture { stdout, mut details, write_error, .. } = capture;
         let status = match last.status {
@@ -183,21 +206,30 @@ impl Jobs {
     }
 }
 
+impl OpenJob {
+    /// The tag has only the low bits of the index, which is at most the newest.
+    #[inline]
+    fn index(&self, tag: u64) -> u64 {
+        self.newest_index - (self.newest_index.wrapping_sub(tag) & INDEX_MASK)
+    }
+}
+
 impl Capture {
-    fn add(&mut self, part: &[u8], spool: &Spool) {
+    /// Counts a part, and gives back its output if it is the next one.
+    fn accept(&mut self, part: &[u8]) -> Option<Printed> {
         match real::decode::<Printed>(part) {
             _ if self.write_error.is_some() => {}
             // After a failover, parts may come a second time.
             Some(printed) if printed.part < self.parts => {}
-            Some(printed) if printed.part == self.parts => {
+            Some(mut printed) if printed.part == self.parts => {
                 self.parts += 1;
                 self.details.exit = printed.exit;
-                self.details.error = printed.error;
-                spool.append(&mut self.stdout, printed.stdout);
-                spool.append(&mut self.details.stderr, printed.stderr);
+                self.details.error = printed.error.take();
+                return Some(printed);
             }
             _ => self.fail("part of its output is missing".into()),
         }
+        None
     }
 
     /// Drops what has been kept, and fails the task.
@@ -243,22 +275,25 @@ impl Source for Jobs {
     }
 
     fn output(&mut self, tag: u64, part: Payload) {
-        let overflow = self.overflow();
-        let capture = self.captures.entry(tag).or_default();
-        if capture.write_error.is_some() {
-            return;
+        let mut capture = self.captures.remove(&tag).unwrap_or_default();
+        if capture.write_error.is_none() {
+            match self.overflow() {
+                Some(cause) => capture.fail(cause),
+                None => self.take_part(tag, &mut capture, &part),
+            }
+            if capture.write_error.is_some() {
+                self.cancels.push(tag..tag + 1);
+            }
         }
-        match overflow {
-            Some(cause) => capture.fail(cause),
-            None => capture.add(&part, &self.spool),
-        }
-        if capture.write_error.is_some() {
-            self.cancels.push(tag..tag + 1);
-        }
+        self.captures.insert(tag, capture);
     }
 
-    fn restart(&mut self, tag: u64, _after: protocol::Status) {
+    fn restart(&mut self, tag: u64, after: protocol::Status) {
         self.captures.remove(&tag);
+        let job = &self.open[(tag >> INDEX_BITS) as usize];
+        if let Some(live) = &job.live {
+            live.send(job.index(tag), Event::Restarted { after }, &self.untaken);
+        }
     }
 
     fn stranded(&mut self, tag: u64, terms: &Terms) {
@@ -269,6 +304,7 @@ impl Source for Jobs {
 
     fn is_backed_up(&self) -> bool {
         match self.spool.pressure() {
+            _ if self.untaken.is_too_much() => true,
             None => false,
             Some(Pressure::Behind) => true,
             // A user who waits for an outcome may free nothing until it has come.

@@ -1,4 +1,5 @@
-//! Spadger's Rust API. Programs get it through the `spadger` crate, which re-exports all of it.
+//! Spadger's Rust API. Programs get it through the `spadger` crate, which re-exports all but
+//! [`internal`].
 //!
 //! A [`Sender`] puts tasks in the client's `Exchange`. On the client's event loop, `Jobs` feeds
 //! them to the state machine, and puts their outcomes in the job's `Channel`, where [`Outcomes`]
@@ -11,8 +12,10 @@ mod command;
 mod error;
 mod exchange;
 mod fleet;
+pub mod internal;
 mod job;
 mod jobs;
+mod live;
 mod outcome;
 mod outcomes;
 mod output;

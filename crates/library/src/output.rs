@@ -38,6 +38,11 @@ impl Output {
         self.pieces.push(piece);
     }
 
+    /// Adds all of `more`, which the spool has made.
+    pub(crate) fn extend(&mut self, more: &Self) {
+        self.pieces.extend_from_slice(&more.pieces);
+    }
+
     /// Its length in bytes.
     pub fn len(&self) -> u64 {
         self.small.len() as u64 + self.pieces.iter().map(|piece| piece.len() as u64).sum::<u64>()

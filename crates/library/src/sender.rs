@@ -6,7 +6,7 @@ use std::task::{Poll, Waker};
 
 use spadger_protocol::{Spec, Terms, Work};
 
-use crate::exchange::{Channel, MAX_INPUT_BYTES, Request};
+use crate::exchange::{Channel, Request};
 use crate::{Client, Error, Job, Outcome, Status, Task};
 
 /// Tasks handed over at once. More takes fewer locks; fewer sets the first on their way sooner.
@@ -48,7 +48,7 @@ impl Sender {
     pub(crate) fn poll_credit(&self, waker: Option<&Waker>) -> Poll<Result<Credit, Error>> {
         let mut flow = self.channel.lock();
         let tasks = self.job.in_flight - (self.sent - flow.taken) as usize;
-        let bytes = MAX_INPUT_BYTES.saturating_sub(flow.input_bytes);
+        let bytes = self.job.max_input_bytes.saturating_sub(flow.input_bytes);
         if flow.sealed {
             Poll::Ready(Err(Error::Closed))
         } else if tasks > 0 && bytes > 0 {

@@ -114,7 +114,7 @@ impl Spool {
             return None;
         }
         let cause = lock(&self.usage.failure).clone()?;
-        Some(format!("cannot keep its output in {}: {cause}", std::env::temp_dir().display()))
+        Some(format!("cannot keep its output in {}: {cause}", tempfile::env::temp_dir().display()))
     }
 }
 

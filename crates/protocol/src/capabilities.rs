@@ -15,12 +15,15 @@ pub struct Capabilities(Vec<String>);
 impl Capabilities {
     /// A scheduler grants [tracked](crate::Class::tracked) tasks only within their allowance.
     pub const ALLOWANCE: &str = "allowance";
+    /// A command may have [options](crate::real::CommandOptions), and a payload that is larger by
+    /// its standard input.
+    pub const COMMAND_OPTIONS: &str = "command-options";
     /// A scheduler tells the jobs in a submission apart, and bids for slots.
     pub const JOBS: &str = "jobs";
 
     /// What this build can do.
     pub fn of_this_build() -> Self {
-        [Self::ALLOWANCE, Self::JOBS].into_iter().collect()
+        [Self::ALLOWANCE, Self::COMMAND_OPTIONS, Self::JOBS].into_iter().collect()
     }
 
     /// Whether `name` is one of them.

@@ -22,7 +22,7 @@ use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
 
 pub use self::decoder::Decoder;
 pub use self::encoder::Encoder;
-use crate::{Hello, Member, Message, Role, Span, limits};
+use crate::{Hello, Member, Message, Role, Span};
 
 /// The bytes of a frame's length.
 const PREFIX: usize = size_of::<u32>();
@@ -79,7 +79,7 @@ pub enum Direction {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FrameError {
     /// Known from the length alone, before the frame is buffered.
-    #[error("a frame of {0} bytes is over the limit of {max}", max = limits::FRAME)]
+    #[error("a frame of {0} bytes is over the limit")]
     TooLarge(usize),
     /// It does not hold exactly one thing, within the limits, that this peer may send.
     #[error("a malformed or unexpected frame")]

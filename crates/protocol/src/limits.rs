@@ -3,6 +3,9 @@
 
 /// Bytes in one task's payload or output.
 pub const PAYLOAD: usize = 1 << 20;
+/// Bytes of standard input that a command may carry on top of that, in protocol 2. Each hop copies
+/// them within one turn, so more would hold heartbeats up.
+pub const STDIN: usize = 32 << 20;
 /// Tasks in one job.
 pub const JOB: usize = 1_000_000;
 /// Tasks, outcomes or ids in one message. Longer lists are split.
@@ -11,6 +14,8 @@ pub const BATCH: usize = 4096;
 pub const BATCH_BYTES: usize = 1 << 20;
 /// Bytes in one frame.
 pub const FRAME: usize = 4 << 20;
+/// Bytes in one frame on the work channel of protocol 2, which may hold a command's standard input.
+pub const WORK_FRAME: usize = FRAME + STDIN;
 /// Tasks that one attachment can have outstanding, however much credit it has from its scheduler.
 pub const OUTSTANDING: usize = 1 << 21;
 /// Tracked tasks that a scheduler may always grant beyond those that its client knows of. More

@@ -1,6 +1,6 @@
 //! The payloads of real tasks. Only clients and executors look inside them.
 //!
-//! A command's input is a [`CommandLine`], and a handler's is the user's own bytes. Output is a
+//! A command's input is a [`CommandTask`], and a handler's is the user's own bytes. Output is a
 //! [`Printed`], except for a handler's successful reply, which is again the user's own.
 //!
 //! Clients and workers agree on no version. So a later one may only append to these types, and only
@@ -10,6 +10,42 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::Payload;
+
+/// All of a command's payload: its line, then its options unless they are the default ones, and
+/// then its attached standard input.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CommandTask {
+    /// What to start.
+    pub line: CommandLine,
+    /// How to run it.
+    pub options: CommandOptions,
+    /// The bytes of [`Stdin::Attached`], in any number of pieces.
+    pub attached: Vec<Bytes>,
+}
+
+/// How to run a command. A task with any but the default ones must need
+/// [`Capabilities::COMMAND_OPTIONS`](crate::Capabilities::COMMAND_OPTIONS).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CommandOptions {
+    /// What it reads.
+    pub stdin: Stdin,
+    /// The niceness to run at, if not the worker's own.
+    pub niceness: Option<i8>,
+    /// Whether output is sent on as it comes, rather than in large parts.
+    pub live_output: bool,
+}
+
+/// Where a command's standard input comes from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stdin {
+    /// It has none.
+    #[default]
+    Empty,
+    /// The rest of the payload.
+    Attached,
+    /// What a client in the worker's own process has shared under this number.
+    Shared(u64),
+}
 
 /// A process to start. Its strings are the operating system's, and need not be UTF-8.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +82,37 @@ pub enum Exit {
     Code(i32),
     /// By this signal.
     Signal(i32),
+}
+
+impl CommandTask {
+    /// It as a task's input.
+    pub fn encode(&self) -> Payload {
+        if self.options == CommandOptions::default() {
+            return encode(&self.line);
+        }
+        let mut payload =
+            postcard::to_stdvec(&(&self.line, self.options)).expect("these types always encode");
+        payload.reserve_exact(self.attached.iter().map(Bytes::len).sum());
+        for piece in &self.attached {
+            payload.extend_from_slice(piece);
+        }
+        payload.into()
+    }
+
+    /// Reads what [`CommandTask::encode`] wrote, if that is all there is.
+    pub fn decode(payload: &Bytes) -> Option<Self> {
+        let (line, rest) = postcard::take_from_bytes(payload).ok()?;
+        if rest.is_empty() {
+            return Some(Self { line, ..Self::default() });
+        }
+        let (options, rest): (CommandOptions, _) = postcard::take_from_bytes(rest).ok()?;
+        let attached = match options.stdin {
+            Stdin::Attached => vec![payload.slice_ref(rest)],
+            _ if rest.is_empty() => Vec::new(),
+            _ => return None,
+        };
+        Some(Self { line, options, attached })
+    }
 }
 
 /// `value` as a task's input or output.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Needs, Order, Payload, Priority, Span, TaskId};
+use crate::{Capabilities, Needs, Order, Payload, Priority, Span, TaskId, limits};
 
 /// One attempt at a piece of work, on its way to a slot.
 #[derive(Clone, PartialEq, Eq)]
@@ -171,6 +171,17 @@ impl Class {
     #[inline]
     pub fn slots(&self) -> u32 {
         self.needs.as_ref().map_or(1, |needs| needs.slots)
+    }
+
+    /// The bytes that each task's payload may have. Only nodes that take more are ever sent more.
+    #[inline]
+    pub fn max_payload(&self) -> usize {
+        match &self.needs {
+            Some(needs) if needs.capabilities.has(Capabilities::COMMAND_OPTIONS) => {
+                limits::PAYLOAD + limits::STDIN
+            }
+            _ => limits::PAYLOAD,
+        }
     }
 
     /// Its needs, if it prefers some workers.

@@ -479,6 +479,39 @@ fn an_oversized_frame_is_refused_from_its_length_alone() {
 }
 
 #[test]
+fn only_a_task_that_needs_command_options_may_carry_standard_input() {
+    let capabilities = [Capabilities::COMMAND_OPTIONS].into_iter().collect();
+    let class =
+        Class { needs: Needs { capabilities, ..Needs::default() }.shared(), ..Class::default() };
+    let passes = |payload| {
+        let tasks = vec![Task { id: ID, work: Work::Noop, payload: vec![0; payload].into() }];
+        let hand_back =
+            FromWorker::HandBack { attachment: ATTACHMENT, class: class.clone(), tasks };
+        pass_alone(Version::V2, &frame(hand_back)).is_ok()
+    };
+    assert!(passes(limits::PAYLOAD + limits::STDIN));
+    assert!(!passes(limits::PAYLOAD + limits::STDIN + 1));
+
+    let length = (limits::WORK_FRAME as u32 + 1).to_le_bytes();
+    assert_eq!(
+        Link::new(Version::V2, Direction::FromClient).receive(Channel::Work, &length),
+        Err(FrameError::TooLarge(limits::WORK_FRAME + 1))
+    );
+}
+
+#[test]
+fn a_command_without_options_is_what_the_first_release_reads() {
+    let mut command = real::CommandTask::default();
+    command.line.program = Some("cat".into());
+    assert_eq!(real::decode(&command.encode()), Some(command.line.clone()));
+
+    command.options.stdin = real::Stdin::Attached;
+    command.attached = vec!["input".into()];
+    assert_eq!(real::decode::<real::CommandLine>(&command.encode()), None);
+    assert_eq!(real::CommandTask::decode(&command.encode().into_bytes()), Some(command));
+}
+
+#[test]
 fn a_list_or_a_payload_over_its_limit_is_refused() {
     for version in [Version::V1, Version::V2] {
         let passes = |count, payload| {

@@ -15,6 +15,7 @@ mod process_group;
 mod program;
 mod spawner;
 mod spin;
+mod stdin;
 mod throttle;
 mod watchdog;
 
@@ -37,6 +38,7 @@ use self::line_handler::LineHandler;
 pub use self::line_handler::{SurplusAnswers, finish_handlers};
 pub(crate) use self::process_group::suspend_all_during;
 use self::spin::Spinner;
+pub use self::stdin::{SharedStdin, StdinPiece};
 use self::throttle::Throttle;
 use crate::WorkerSpec;
 

@@ -24,7 +24,9 @@ mod transport;
 mod worker_spec;
 
 pub use driver::{Handle, Host};
-pub use executor::{Function, Handler, Live, Reply, SurplusAnswers, finish_handlers};
+pub use executor::{
+    Function, Handler, Live, Reply, SharedStdin, StdinPiece, SurplusAnswers, finish_handlers,
+};
 pub use key::{Key, KeyError};
 pub use local::{Hosting, LISTENING, LocalFleet, NodeIndex, Spawner};
 pub use loops::EventLoops;

@@ -44,11 +44,11 @@ impl Books {
             entry.allowance.number(&tasks, &entry.table);
         }
         self.counters.tenants[entry.tenant].submitted += tasks.len() as u64;
-        if entry.table.bytes() - bytes_before > (limits::BATCH_BYTES + limits::PAYLOAD) as u64 {
+        if entry.table.bytes() - bytes_before > (limits::BATCH_BYTES + class.max_payload()) as u64 {
             // It fits this frame, but a grant of it might not fit the next.
             return Err(Violation("too much payload in one batch"));
         }
-        if entry.table.bytes() > credit.bytes + limits::PAYLOAD as u64 {
+        if entry.table.bytes() > credit.bytes + class.max_payload() as u64 {
             return Err(Violation("more payload than there is credit for"));
         }
         if client.unacknowledged() > limits::OUTSTANDING {

@@ -15,14 +15,14 @@ use crate::limits;
 pub struct Decoder {
     version: Version,
     direction: Option<Direction>,
-    control: Stream,
-    work: Stream,
+    control: Stream<{ limits::FRAME }>,
+    work: Stream<{ limits::WORK_FRAME }>,
     classes: v2::Classes,
     overtakers: Overtakers,
 }
 
 #[derive(Debug, Default)]
-struct Stream {
+struct Stream<const MAX_FRAME: usize> {
     buffer: BytesMut,
     /// How many frames it has given. The count wraps.
     given: u32,
@@ -49,11 +49,11 @@ impl Decoder {
     /// Whether it can use more of `channel`. Feeding it only then bounds its memory.
     #[inline]
     pub fn wants(&self, channel: Channel) -> bool {
-        let stream = match channel {
-            Channel::Control => &self.control,
-            Channel::Work => &self.work,
+        let frame = match channel {
+            Channel::Control => self.control.frame(),
+            Channel::Work => self.work.frame(),
         };
-        stream.frame() == Ok(None)
+        frame == Ok(None)
     }
 
     /// Adds a channel's next bytes.
@@ -105,12 +105,12 @@ impl Decoder {
     }
 }
 
-impl Stream {
+impl<const MAX_FRAME: usize> Stream<MAX_FRAME> {
     /// The first frame, less its length, if all of it is here.
     #[inline]
     fn frame(&self) -> Result<Option<&[u8]>, FrameError> {
         match self.length() {
-            Some(length) if length > limits::FRAME => Err(FrameError::TooLarge(length)),
+            Some(length) if length > MAX_FRAME => Err(FrameError::TooLarge(length)),
             Some(length) => Ok(self.buffer.get(PREFIX..PREFIX + length)),
             None => Ok(None),
         }
@@ -130,7 +130,12 @@ impl Stream {
 
     #[inline]
     fn pop(&mut self) {
-        self.buffer.advance(PREFIX + self.length().expect("a whole frame is at the front"));
+        let length = self.length().expect("a whole frame is at the front");
+        self.buffer.advance(PREFIX + length);
+        if length > limits::FRAME {
+            // A connection that has once had such a frame should not keep room for another.
+            self.buffer = BytesMut::from(&self.buffer[..]);
+        }
         self.given = self.given.wrapping_add(1);
     }
 

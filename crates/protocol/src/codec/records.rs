@@ -94,7 +94,7 @@ pub(super) fn write<R: Record>(records: &[R], buffer: &mut Vec<u8>) {
 
 /// Reads a list that is all of `list`. Small payloads share one copy of that, and of nothing else.
 #[inline(never)]
-pub(super) fn read<R: Record>(list: &[u8]) -> Option<Vec<R>> {
+pub(super) fn read<R: Record>(list: &[u8], max_payload: usize) -> Option<Vec<R>> {
     let (mut rest, mut copy) = (list, None);
     let count = read_length(&mut rest, limits::BATCH)?;
     let (mut records, mut id) = (Vec::with_capacity(count), FIRST_ID);
@@ -115,7 +115,7 @@ pub(super) fn read<R: Record>(list: &[u8]) -> Option<Vec<R>> {
             span = Span(u64::from_le_bytes(take(&mut rest)?));
         }
         if head & HAS_PAYLOAD != 0 {
-            let length = read_length(&mut rest, limits::PAYLOAD)?;
+            let length = read_length(&mut rest, max_payload)?;
             let start = list.len() - rest.len();
             rest = rest.get(length..)?;
             let payload = if list.len() <= count * SHARED_BELOW {

@@ -11,6 +11,7 @@ use self::types::Message as V1;
 use super::{Direction, Frame, records};
 use crate::{
     FromClient, FromWorker, Grant, JobId, JobPart, Message, Probe, Span, ToClient, ToWorker,
+    limits,
 };
 
 /// Whether protocol 1 has the frame. It lacks some news, which its clients do without.
@@ -67,10 +68,10 @@ pub(super) fn decode(body: &[u8], direction: Option<Direction>) -> Option<Frame>
     let (mut message, rest) = postcard::take_from_bytes(body).ok()?;
     match &mut message {
         V1::Submit { tasks, .. } | V1::Grant { tasks, .. } | V1::HandBack { tasks, .. } => {
-            *tasks = records::read(rest)?;
+            *tasks = records::read(rest, limits::PAYLOAD)?;
         }
         V1::Outcomes { outcomes, .. } | V1::Done { outcomes, .. } => {
-            *outcomes = records::read(rest)?;
+            *outcomes = records::read(rest, limits::PAYLOAD)?;
         }
         _ if !rest.is_empty() => return None,
         _ => {}

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub(super) use self::classes::Classes;
 use super::{Direction, Frame, FrameError, at_most, records};
-use crate::limits::SCHEDULERS;
+use crate::limits::{PAYLOAD, SCHEDULERS};
 use crate::{FromClient, FromWorker, Grant, Member, Message, Span, ToClient, ToWorker};
 
 const HELLO: u8 = 0;
@@ -111,11 +111,11 @@ fn decode_message(body: &[u8], direction: Direction, classes: &mut Classes) -> O
         | Message::ToWorker(ToWorker::Grant(Grant { class, tasks, .. }))
         | Message::FromWorker(FromWorker::HandBack { class, tasks, .. }) => {
             *class = classes.read(&mut rest)?;
-            *tasks = records::read(rest)?;
+            *tasks = records::read(rest, class.max_payload())?;
         }
         Message::ToClient(ToClient::Outcomes { outcomes, .. })
         | Message::FromWorker(FromWorker::Done { outcomes, .. }) => {
-            *outcomes = records::read(rest)?
+            *outcomes = records::read(rest, PAYLOAD)?
         }
         Message::ToClient(ToClient::Roster { joined, .. }) => *joined = tagged::Joined::read(rest)?,
         Message::ToClient(ToClient::Census(census)) => **census = tagged::Census::read(rest)?,

@@ -14,7 +14,7 @@ use std::os::fd::BorrowedFd;
 use std::ptr;
 
 use rustix::io::Errno;
-use rustix::process::{Pid, chdir, getpid, setpgid};
+use rustix::process::{Pid, chdir, getpid, setpgid, setpriority_process};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
 use super::program::{Program, c_string};
@@ -36,6 +36,7 @@ struct Launch<'a> {
     words: CStringArray,
     environment: CStringArray,
     folder: Option<CString>,
+    niceness: Option<i8>,
     streams: Streams<'a>,
     entry: &'a Entry,
     /// So that no handler of this process runs in the child, on memory that is not its own.
@@ -57,6 +58,7 @@ pub(super) fn start(program: &Program<'_>, streams: Streams<'_>, entry: &Entry) 
         words: CStringArray::new(program.words()?),
         environment: CStringArray::new(program.environment()?),
         folder: program.folder.map(c_string).transpose()?,
+        niceness: program.niceness,
         streams,
         entry,
         blocked: Blocked::all(),
@@ -73,6 +75,10 @@ impl Launch<'_> {
         dup2_stderr(self.streams.stderr)?;
         if let Some(folder) = &self.folder {
             chdir(folder.as_c_str())?;
+        }
+        if let Some(niceness) = self.niceness {
+            // As with `nice`, a process that may not go that low runs as it is.
+            let _ = setpriority_process(None, niceness.into());
         }
         file_limit::restore()?;
         signals::reset_for_exec();

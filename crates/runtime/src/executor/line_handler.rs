@@ -1,6 +1,6 @@
 //! Line handlers: processes that take a line, and answer `ok TEXT` or `error TEXT`.
 //!
-//! `docs/tasks.md` specifies the protocol. An answer does not name its call, so one answer too many
+//! `docs/handlers.md` specifies the protocol. An answer does not name its call, so one answer too many
 //! gives each later call its neighbour's. Such a surplus shows in one of three ways: an answer comes
 //! before its call was read, or between calls, or after the last.
 

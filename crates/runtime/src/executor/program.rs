@@ -22,6 +22,8 @@ pub(super) struct Program<'a> {
     /// Added to this process's environment. Of two with one name, the later counts.
     pub(super) variables: Vec<(&'a OsStr, &'a OsStr)>,
     pub(super) folder: Option<&'a Path>,
+    /// If not this process's own.
+    pub(super) niceness: Option<i8>,
 }
 
 impl Program<'_> {

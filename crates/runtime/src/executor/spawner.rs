@@ -1,4 +1,4 @@
-//! The threads that start processes, so that no event loop waits for `exec` or a disk.
+//! The threads that start processes and read their input, so that no event loop waits for `exec` or a disk.
 //!
 //! They are few, and shared by every worker of the process. Tasks wait for one on their event loop,
 //! where a cancel can still reach them, so nothing is ever queued at a thread.

@@ -78,7 +78,13 @@ impl Process {
         let script = Arc::clone(script);
         let spawn = move || {
             let arguments = vec!["-c".as_ref(), &*script];
-            let program = Program { name: shell(), arguments, variables: Vec::new(), folder: None };
+            let program = Program {
+                name: shell(),
+                arguments,
+                variables: Vec::new(),
+                folder: None,
+                niceness: None,
+            };
             process_group::spawn(&program, Options { piped_input: true, may_use_reserve })
         };
         let spawned = spawner.run(spawn).await?;

@@ -1,0 +1,103 @@
+//! What `spadger run` needs beyond the public API. The `spadger` crate exports none of it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use spadger_protocol::real::Stdin;
+use spadger_protocol::{Capabilities, Profile, Span};
+use spadger_runtime::SharedStdin;
+
+use crate::exchange::Channel;
+pub use crate::live::{Event, LiveOutput};
+use crate::{Client, Command, Job, Outcomes, Sender, Task, live};
+
+/// More settings of a job.
+pub trait JobExt {
+    /// Has its tasks go only to nodes that know of command options. A job must say so before its
+    /// commands may have standard input.
+    fn with_command_options(self) -> Self;
+
+    /// Runs its commands at this niceness.
+    fn niceness(self, niceness: i8) -> Self;
+
+    /// Leaves it to the caller to bound the inputs in flight, so that sending never waits for that.
+    fn without_input_limit(self) -> Self;
+}
+
+/// Standard input for a command.
+pub trait CommandExt {
+    /// Sends these bytes with it.
+    fn attach_stdin(self, pieces: Vec<Bytes>) -> Self;
+
+    /// Gives it what this process shares, which must outlive the task. Only a local fleet has that.
+    fn share_stdin(self, shared: &SharedStdin) -> Self;
+}
+
+/// More settings of a task.
+pub trait TaskExt {
+    /// Gives up at once if the fleet has no worker that could run it.
+    fn without_waiting_for_worker(self) -> Self;
+}
+
+/// More of what a client can do.
+pub trait ClientExt {
+    /// As [`Client::open`], for commands whose output is given as it comes. Their outcomes have it
+    /// too only with `keep_output`.
+    fn open_live(&self, job: Job, keep_output: bool) -> (Sender, Outcomes, LiveOutput);
+
+    /// The workers that the fleet has now.
+    fn workers(&self) -> impl Future<Output = Vec<Arc<Profile>>>;
+}
+
+impl JobExt for Job {
+    fn with_command_options(mut self) -> Self {
+        let names = self.needs.capabilities.names().chain([Capabilities::COMMAND_OPTIONS]);
+        self.needs.capabilities = names.collect();
+        self
+    }
+
+    fn niceness(mut self, niceness: i8) -> Self {
+        self.options.niceness = Some(niceness);
+        self.with_command_options()
+    }
+
+    fn without_input_limit(mut self) -> Self {
+        self.max_input_bytes = usize::MAX;
+        self
+    }
+}
+
+impl CommandExt for Command {
+    fn attach_stdin(mut self, pieces: Vec<Bytes>) -> Self {
+        self.0.options.stdin = Stdin::Attached;
+        self.0.attached = pieces;
+        self
+    }
+
+    fn share_stdin(mut self, shared: &SharedStdin) -> Self {
+        self.0.options.stdin = shared.stdin();
+        self
+    }
+}
+
+impl TaskExt for Task {
+    fn without_waiting_for_worker(mut self) -> Self {
+        self.extras.get_or_insert_default().patience = Some(Span::ZERO);
+        self
+    }
+}
+
+impl ClientExt for Client {
+    fn open_live(&self, mut job: Job, keep_output: bool) -> (Sender, Outcomes, LiveOutput) {
+        job.options.live_output = true;
+        let (live, output) = live::channel(keep_output);
+        let channel = Arc::<Channel>::default();
+        channel.lock().live = Some(live);
+        let (sender, outcomes) = self.open_on(channel, job.with_command_options());
+        (sender, outcomes, output)
+    }
+
+    async fn workers(&self) -> Vec<Arc<Profile>> {
+        self.profiles().await
+    }
+}
