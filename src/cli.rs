@@ -64,6 +64,7 @@ enum Command {
 }
 
 pub(crate) fn main() -> ExitCode {
+    let is_run = std::env::args_os().nth(1).is_some_and(|command| command == "run");
     let result = match Cli::try_parse() {
         Ok(cli) => dispatch(cli.command),
         Err(help)
@@ -72,12 +73,12 @@ pub(crate) fn main() -> ExitCode {
         {
             help.exit()
         }
+        Err(usage) if is_run => Err(run::explain(usage)),
         Err(usage) => Err(usage.into()),
     };
     result.unwrap_or_else(|failure| {
         let status = failure.report();
         // The low statuses of `run` count failed tasks.
-        let is_run = std::env::args_os().nth(1).is_some_and(|command| command == "run");
         ExitCode::from(if is_run { spadger_run::ERROR_STATUS } else { status })
     })
 }

@@ -1,6 +1,12 @@
 //! `spadger run`: a command or a handler's call for each item of the input.
 
 mod flags;
+mod full_fleet;
+mod input_flags;
+mod output_flags;
+mod parsers;
+mod replacement_flags;
+mod unsupported;
 
 use std::io;
 use std::process::ExitCode;
@@ -11,31 +17,42 @@ use spadger_run::{Console, Work};
 use tracing::Level;
 
 pub(super) use self::flags::Args;
+pub(super) use self::unsupported::explain;
 use super::failure::{Failure, Fallible};
 use super::logs;
 use super::signals::{Signals, suspend_tasks_on_ctrl_z};
+use super::survey::FleetArgs;
 
 /// How long an interrupted run waits for its tasks to stop, and for its output to be taken.
 const STOP_WITHIN: Duration = Duration::from_secs(2);
 
 pub(super) async fn run(args: Args) -> Fallible {
-    let work = Work::prepare(args.settings()?).map_err(Failure::usage)?;
+    let settings = args.settings()?;
+    let remote = settings.remote;
+    let handler = settings.handler.as_ref().map(|handler| handler.name.clone());
+    let slots = if remote && settings.depends_on_slots() {
+        count_slots(&remote_fleet(&args)?).await?
+    } else {
+        spadger_runtime::cores() as u64
+    };
+    let work = Work::prepare(settings, slots).map_err(Failure::usage)?;
     if args.dry_run {
         return work.print_commands().map(ExitCode::from).map_err(Failure::other);
     }
 
-    let console = Console::new(!args.no_progress);
+    let console = Console::new(args.progress());
     show_warnings(console.clone())?;
-    let fleet = if args.connect.is_empty() {
+    let fleet = if remote {
+        remote_fleet(&args)?
+    } else {
         suspend_tasks_on_ctrl_z()?;
         work.local_fleet().await.map_err(Failure::other)?
-    } else {
-        Fleet::at(&args.connect.join(","))
-            .key_file(args.network.existing_path()?)
-            .offload(!args.network.no_offload)
-            .failover_timeout(args.failover_timeout.into())
     };
-    let connected = work.connect(&fleet, console).await.map_err(Failure::other)?;
+    let connected = work.connect(&fleet, console.clone()).await.map_err(Failure::other)?;
+    if remote && console.shows_progress() {
+        let fleet = FleetArgs { connect: args.schedulers(), network: args.network.clone() };
+        tokio::spawn(full_fleet::watch(fleet, handler, console));
+    }
 
     let mut signals = Signals::catch()?;
     let mut running = connected.start()?;
@@ -50,6 +67,20 @@ pub(super) async fn run(args: Args) -> Fallible {
     logs::flush();
     running.close().await;
     status.map(ExitCode::from).map_err(Failure::other)
+}
+
+fn remote_fleet(args: &Args) -> Fallible<Fleet> {
+    Ok(Fleet::at(&args.schedulers().join(","))
+        .key_file(args.network.existing_path()?)
+        .offload(!args.network.no_offload)
+        .failover_timeout(args.failover_timeout.into()))
+}
+
+async fn count_slots(fleet: &Fleet) -> Fallible<u64> {
+    let client = fleet.connect().await.map_err(Failure::other)?;
+    let slots = client.slots().await;
+    client.close().await;
+    Ok(slots)
 }
 
 /// Has the library's warnings appear as notes.

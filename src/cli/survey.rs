@@ -22,9 +22,9 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub(super) struct FleetArgs {
     /// Schedulers of the fleet. One is enough
     #[arg(long, env = "SPADGER_CONNECT", value_name = "ADDRS", default_value = DEFAULT_ADDRESS, value_delimiter = ',', value_parser = values::address)]
-    connect: Vec<String>,
+    pub(super) connect: Vec<String>,
     #[command(flatten)]
-    network: NetworkArgs,
+    pub(super) network: NetworkArgs,
 }
 
 /// A connection to every scheduler.

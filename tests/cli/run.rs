@@ -1,6 +1,6 @@
 //! `spadger run` on the fleet that it starts itself.
 
-use crate::support::{Home, Process, Signal, memory_of, wait_until};
+use crate::support::{Daemons, Home, Process, Signal, memory_of, wait_until};
 
 /// A command whose grandchild writes its process id to `pids`, and lives on.
 pub(crate) const FAMILY: &str =
@@ -23,8 +23,28 @@ pub(crate) fn await_no_families(home: &Home) {
     });
 }
 
-fn script(script: &str) -> crate::support::Ended {
+pub(crate) fn script(script: &str) -> crate::support::Ended {
     Home::new().script(script)
+}
+
+/// A fleet of four slots, whose workers share their folder with its scripts.
+pub(crate) fn small_fleet() -> Daemons {
+    Daemons::with_flags(1, 2, "--worker-timeout 5s", "--slots 2 --allow-commands")
+}
+
+/// Asserts that each script succeeds with its output, locally and on a fleet. There, `run` is
+/// `spadger run`, and it starts in an empty folder.
+#[track_caller]
+pub(crate) fn assert_everywhere(cases: &[(&str, &str)]) {
+    let fleet = small_fleet();
+    for (script, stdout) in cases {
+        for place in ["SPADGER_CONNECT= spadger run", "spadger run --workdir ."] {
+            let ended =
+                fleet.script(&format!("cd $(mktemp -dp .); run() {{ {place} \"$@\"; }}\n{script}"));
+            let result = (ended.status, &*ended.stdout);
+            assert_eq!(result, (Some(0), *stdout), "{place}: {script}\n{}", ended.stderr);
+        }
+    }
 }
 
 #[test]
@@ -192,9 +212,31 @@ fn results_are_json_lines() {
 #[test]
 fn bad_usage_and_input_are_named_and_exit_255() {
     for (line, causes) in [
-        ("spadger run --sshlogin x echo ::: a", &["--sshlogin"][..]),
-        ("spadger run -X echo ::: a", &["-X"]),
-        ("spadger run echo ::: a :::+ b", &[":::+"]),
+        ("spadger run --sshlogin x echo ::: a", &["--sshlogin is not supported", "--connect"][..]),
+        ("spadger run -kS x echo ::: a", &["-S is not supported", "--connect"]),
+        ("spadger run --round-robin cat", &["--round-robin is not supported", "--pipepart"]),
+        ("spadger run --memfree=1G echo", &["--memfree is not supported", "-j"]),
+        ("spadger run --joblgo x echo", &["--joblgo is not supported", "--joblog?"]),
+        ("spadger run --frobnicate echo", &["--frobnicate is not supported", "--help"]),
+        ("spadger run --delay 1auto echo", &["--delay", "not supported"]),
+        ("spadger run -i echo {} ::: a", &["`echo`", "-I {}"]),
+        ("spadger run --block 1M cat", &["--pipe"]),
+        ("spadger run --pipe -0 cat", &["--null"]),
+        ("spadger run --pipe cat ::: a", &["--pipe", "no other values"]),
+        ("spadger run --pipe", &["need a command"]),
+        ("spadger run --pipe --block -1 cat", &["--pipepart"]),
+        ("echo a | spadger run --pipepart cat", &["--pipepart needs a file"]),
+        ("spadger run -u --tag echo ::: a", &["--line-buffer"]),
+        ("spadger run --lb --json - echo ::: a", &["--json FILE"]),
+        ("spadger run --colsep '|' echo ::: a", &["--colsep", r"'\|'"]),
+        ("spadger run --colsep '(' echo ::: a", &["--colsep", "unclosed group"]),
+        ("spadger run --header 2 echo ::: a", &["--header :"]),
+        ("spadger run -s 8 echo ::: abc", &["9 characters", "-s allows 8"]),
+        ("spadger run -X --results r echo ::: a", &["{#}"]),
+        ("spadger run --shuf --resume --joblog log echo ::: a", &["--shuf"]),
+        ("spadger run --retry-failed --joblog log", &["no job log"]),
+        ("spadger run --tmpdir missing echo ::: a", &["--tmpdir missing"]),
+        ("spadger run --connect '' echo ::: a", &["--connect", "host:port"]),
         ("spadger run --timeout 200% echo ::: a", &["--timeout", "not supported"]),
         ("spadger run --halt later echo ::: a", &["--halt", "now,fail=1"]),
         ("spadger run --resume echo ::: a", &["--joblog"]),

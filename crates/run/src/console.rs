@@ -1,61 +1,164 @@
-//! What `run` itself says on standard error: notes, the library's warnings and the progress bar.
+//! What `run` itself says on standard error: notes, the library's warnings and its progress.
 
 use std::io::{self, IsTerminal, Write};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use indicatif::{HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use spadger_report::figures::count;
 
 use crate::halt::Tally;
 
-const WITH_TOTAL: &str = "{wide_bar} {human_pos}/{human_len}{msg}, {elapsed} so far, ETA {eta}";
-const WITHOUT_TOTAL: &str = "{human_pos} done{msg}, {elapsed} so far";
+/// How often progress is written, where it is not a bar and has changed.
+const LINE_EVERY: Duration = Duration::from_secs(1);
+/// How long no task may end, before it is worth asking why.
+const STALLED_AFTER: Duration = Duration::from_secs(1);
 
-/// Standard error, shared by notes and the progress bar. What is written to it becomes a note.
+/// When progress is shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// Not at all.
+    Never,
+    /// As a bar, if standard error is a terminal.
+    OnTerminal,
+    /// Likewise, and otherwise as lines. The last state stays on the screen.
+    Always,
+}
+
+/// Standard error, shared by notes and progress. What is written to it becomes a note.
 #[derive(Clone)]
 pub struct Console(Arc<Shared>);
 
 struct Shared {
+    progress: Progress,
     bar: Option<ProgressBar>,
+    began: Instant,
     drawn: AtomicBool,
     finished: AtomicBool,
+    state: Mutex<State>,
+}
+
+struct State {
+    ended: u64,
+    last_ended_at: Instant,
+    fleet_is_full: bool,
+    /// When the last line of progress was written, and what it said but for the times.
+    last_line: Option<(Instant, String)>,
 }
 
 impl Console {
-    /// With `progress`, a terminal shows a bar.
-    pub fn new(progress: bool) -> Self {
-        let bar = (progress && io::stderr().is_terminal()).then(ProgressBar::hidden);
-        Self(Arc::new(Shared { bar, drawn: false.into(), finished: false.into() }))
+    /// A console that shows `progress`.
+    pub fn new(progress: Progress) -> Self {
+        let has_bar = progress != Progress::Never && io::stderr().is_terminal();
+        let began = Instant::now();
+        let state = State { ended: 0, last_ended_at: began, fleet_is_full: false, last_line: None };
+        Self(Arc::new(Shared {
+            progress,
+            bar: has_bar.then(ProgressBar::hidden),
+            began,
+            drawn: false.into(),
+            finished: false.into(),
+            state: Mutex::new(state),
+        }))
+    }
+
+    /// Whether anyone sees the progress.
+    pub fn shows_progress(&self) -> bool {
+        self.0.bar.is_some() || self.0.progress == Progress::Always
+    }
+
+    /// Whether no task has ended for a while.
+    pub fn is_stalled(&self) -> bool {
+        self.state().last_ended_at.elapsed() >= STALLED_AFTER
+    }
+
+    /// Has the progress say, until a task ends, whether tasks wait because every slot is busy.
+    pub fn set_fleet_is_full(&self, is_full: bool) {
+        self.state().fleet_is_full = is_full;
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn say(&self, text: &str) {
+        self.write_line(format!("spadger: {}", without_controls(text)).as_bytes());
+    }
+
+    /// Shows a command exactly, unless a terminal would take some of its bytes for orders.
+    pub(crate) fn show_command(&self, command: &[u8]) {
+        if io::stderr().is_terminal() {
+            self.write_line(without_controls(&String::from_utf8_lossy(command)).as_bytes());
+        } else {
+            self.write_line(command);
+        }
+    }
+
+    fn write_line(&self, line: &[u8]) {
         if self.0.finished.load(Ordering::Relaxed) {
             return;
         }
         self.hide_progress();
-        let text = text.replace(|c: char| c.is_control() && c != '\n', " ");
         // There is nowhere to report a failure to.
-        let _ = writeln!(io::stderr(), "spadger: {text}");
+        let _ = io::stderr().write_all(&[line, b"\n"].concat());
     }
 
     pub(crate) fn progress(&self, tally: Tally, total: Option<u64>) {
-        let Some(bar) = &self.0.bar else { return };
-        let style =
-            ProgressStyle::with_template(if total.is_some() { WITH_TOTAL } else { WITHOUT_TOTAL });
-        bar.set_style(style.expect("the templates are valid"));
+        if !self.shows_progress() {
+            return;
+        }
+        let mut state = self.state();
+        if std::mem::replace(&mut state.ended, tally.ended) != tally.ended {
+            state.last_ended_at = Instant::now();
+            state.fleet_is_full = false;
+        }
+        let total = total.map(|total| total.max(tally.ended));
+        let counts = counts(tally, total, state.fleet_is_full);
+        if let Some(bar) = &self.0.bar {
+            drop(state);
+            return self.draw(bar, tally.ended, total, counts);
+        }
+        let is_due = |(at, last): &(Instant, String)| at.elapsed() >= LINE_EVERY && *last != counts;
+        if state.last_line.as_ref().is_none_or(is_due) {
+            state.last_line = Some((Instant::now(), counts.clone()));
+            drop(state);
+            let elapsed = self.0.began.elapsed();
+            let eta = match total {
+                Some(total) if tally.ended > 0 => {
+                    let left = (total - tally.ended) as f64 / tally.ended as f64;
+                    let eta = Duration::try_from_secs_f64(elapsed.as_secs_f64() * left);
+                    eta.map_or(String::new(), |eta| format!(", ETA {:#}", HumanDuration(eta)))
+                }
+                _ => String::new(),
+            };
+            self.say(&format!("{counts}, {:#} so far{eta}", HumanDuration(elapsed)));
+        }
+    }
+
+    fn draw(&self, bar: &ProgressBar, ended: u64, total: Option<u64>, counts: String) {
+        let template = match total {
+            None => "{msg}, {elapsed} so far",
+            Some(_) if ended == 0 => "{wide_bar} {msg}, {elapsed} so far",
+            Some(_) => "{wide_bar} {msg}, {elapsed} so far, ETA {eta}",
+        };
+        bar.set_style(ProgressStyle::with_template(template).expect("the templates are valid"));
         bar.update(|state| {
-            state.set_len(total.unwrap_or(0).max(tally.ended));
-            state.set_pos(tally.ended);
+            state.set_len(total.unwrap_or(ended));
+            state.set_pos(ended);
         });
         if !self.0.drawn.swap(true, Ordering::Relaxed) {
             bar.set_draw_target(ProgressDrawTarget::stderr());
         }
-        bar.set_message(if tally.failed > 0 {
-            format!(", {} failed", count(tally.failed))
-        } else {
-            String::new()
-        });
+        bar.set_message(counts);
+    }
+
+    /// Leaves the last state on the screen, if progress was asked for.
+    pub(crate) fn end_progress(&self, tally: Tally, total: Option<u64>) {
+        if self.0.progress == Progress::Always {
+            let elapsed = HumanDuration(self.0.began.elapsed());
+            self.say(&format!("{} in {elapsed:#}", counts(tally, total, false)));
+        }
     }
 
     /// Takes the bar off the screen until the next [`Console::progress`].
@@ -74,6 +177,28 @@ impl Console {
         self.hide_progress();
         self.0.finished.store(true, Ordering::Relaxed);
     }
+}
+
+fn without_controls(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n', " ")
+}
+
+/// Such as `3/8 done (37%), 1 failed`.
+fn counts(tally: Tally, total: Option<u64>, fleet_is_full: bool) -> String {
+    let ended = count(tally.ended);
+    let mut text = match total {
+        Some(total @ 1..) => {
+            format!("{ended}/{} done ({}%)", count(total), 100 * tally.ended / total)
+        }
+        _ => format!("{ended} done"),
+    };
+    if tally.failed > 0 {
+        text += &format!(", {} failed", count(tally.failed));
+    }
+    if fleet_is_full {
+        text += ", the fleet is full";
+    }
+    text
 }
 
 impl Write for Console {

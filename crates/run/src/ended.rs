@@ -1,10 +1,12 @@
 //! A task that has ended, as the output, the JSON and the job log need it.
 
+use std::io::{self, Write};
 use std::time::{Duration, SystemTime};
 
-use spadger_library::Outcome;
+use spadger_library::{Outcome, Status};
 
 use crate::Item;
+use crate::joblog::Record;
 use crate::task_builder::TaskBuilder;
 
 #[derive(Clone, Copy)]
@@ -14,6 +16,8 @@ pub(crate) struct Ended<'a> {
     /// When the outcome arrived here.
     pub(crate) at: SystemTime,
     pub(crate) builder: &'a TaskBuilder,
+    /// The length of its standard output, if that was printed as it came.
+    pub(crate) live_stdout_len: Option<u64>,
 }
 
 impl Ended<'_> {
@@ -26,5 +30,46 @@ impl Ended<'_> {
     pub(crate) fn started(&self) -> Duration {
         let ended = self.at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         ended.saturating_sub(self.outcome.run_time())
+    }
+
+    pub(crate) fn has_stdout(&self) -> bool {
+        self.is_answer() || !self.outcome.output().is_empty()
+    }
+
+    pub(crate) fn write_stdout(&self, writer: &mut impl Write) -> io::Result<()> {
+        io::copy(&mut self.outcome.output().reader(), writer)?;
+        if self.is_answer() {
+            writer.write_all(b"\n")?;
+        }
+        Ok(())
+    }
+
+    /// A handler's answer is a line, even if it is empty.
+    fn is_answer(&self) -> bool {
+        self.builder.calls_handler && self.outcome.status() == Status::Succeeded
+    }
+
+    /// What the job log says of it.
+    pub(crate) fn record(&self) -> Record<'_> {
+        let outcome = self.outcome;
+        let (exit, signal) = match (outcome.status(), outcome.exit_code(), outcome.signal()) {
+            (Status::Succeeded, ..) => (0, 0),
+            (Status::Failed, _, Some(signal)) => (0, signal),
+            (Status::Failed, Some(code @ 1..), _) => (code, 0),
+            (Status::Failed, ..) => (1, 0),
+            (Status::TimedOut, ..) => (-1, 15),
+            _ => (-1, 0),
+        };
+        Record {
+            number: self.item.number,
+            host: outcome.worker().unwrap_or("-"),
+            started: self.started(),
+            ran: outcome.run_time(),
+            sent: self.item.block_len,
+            received: self.live_stdout_len.unwrap_or(outcome.output().len()),
+            exit,
+            signal,
+            command: self.command(),
+        }
     }
 }

@@ -1,22 +1,46 @@
-//! The input sources, and the items that are every combination of their values.
+//! The input, as items: one task's worth each.
+//!
+//! Values pass through these steps. A source gives [`lines`], and each of those is a row of a
+//! [`table`]. The sources' rows are [`combine`]d, and one or a [`batch`] of them is an item.
+//! A stream is instead cut into [`blocks`], or a file into [`parts`].
+
+mod batch;
+mod blocks;
+mod combine;
+mod lines;
+mod opening;
+mod parts;
+pub(crate) mod read_ahead;
+mod records;
+pub(crate) mod spool;
+mod table;
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::lines::Lines;
-
-/// What the sources after the first may take of memory. The first is read as it is needed.
-const MAX_LOADED_BYTES: usize = 256 << 20;
+pub(crate) use self::opening::Opening;
+pub(crate) use self::parts::load as load_parts;
 
 /// Where values come from.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Source {
+pub struct Source {
+    /// What it reads.
+    pub origin: Origin,
+    /// Whether it moves in step with the source before it, as after `:::+`.
+    pub linked: bool,
+}
+
+/// What a source reads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
     /// The command line.
     Values(Vec<Vec<u8>>),
     /// A file, or standard input for `-`.
@@ -24,29 +48,40 @@ pub enum Source {
 }
 
 /// One task's worth of input.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Item {
     /// Its place in the input, from 1.
     pub number: u64,
-    /// A value from each source.
+    /// What its replacement strings stand for.
     pub values: Vec<Vec<u8>>,
+    /// What `{%}` stands for. It is 1 until its task is submitted.
+    pub(crate) slot: u32,
+    /// Its standard input, until its task is submitted.
+    pub(crate) block: Option<Box<Block>>,
+    /// The length of that.
+    pub(crate) block_len: u64,
+}
+
+/// Records for one command to read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Block {
+    pub(crate) header: Bytes,
+    pub(crate) body: Body,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Body {
+    Bytes(Bytes),
+    /// A range of the file with this path, which has not been read.
+    File(Vec<u8>, Range<u64>),
 }
 
 /// Items in order. Nothing is read after an error.
 pub(crate) type Items = Box<dyn Iterator<Item = Result<Item, String>> + Send>;
 
-type Values = Box<dyn Iterator<Item = Result<Vec<u8>, String>> + Send>;
-
-/// The product of some sources, in which the last varies fastest.
-pub(crate) struct Input {
-    first: Values,
-    value: Vec<u8>,
-    others: Vec<Vec<Vec<u8>>>,
-    /// The index into each of `others`, unless the first source is to move on.
-    indices: Option<Vec<usize>>,
-    count: u64,
-    progress: ReadProgress,
-}
+/// One value, or the columns of one line, or those of one line from each source.
+type Row = Vec<Vec<u8>>;
+type Rows = Box<dyn Iterator<Item = Result<Row, String>> + Send>;
 
 /// How much of the first source has been read, where its size is known.
 #[derive(Clone, Debug, Default)]
@@ -55,103 +90,87 @@ pub(crate) struct ReadProgress {
     size: Option<u64>,
 }
 
+/// A file that is open for reading.
+struct Opened {
+    /// What errors call it.
+    name: String,
+    file: File,
+    /// Unless it is a pipe or the like.
+    size: Option<u64>,
+}
+
 impl Source {
+    /// A file that is not linked.
+    pub fn file(path: impl Into<PathBuf>) -> Self {
+        Self { origin: Origin::File(path.into()), linked: false }
+    }
+
     /// The file that it reads, if any.
     pub(crate) fn path(&self) -> Option<&Path> {
-        let Self::File(path) = self else { return None };
+        let Origin::File(path) = &self.origin else { return None };
         Some(if path == Path::new("-") { Path::new("/dev/stdin") } else { path })
     }
 }
 
-impl Input {
-    /// Opens every source, and reads all but the first. With `null`, values end in NUL.
-    pub(crate) fn open(sources: Vec<Source>, null: bool) -> Result<Self, String> {
-        let mut opened = sources.into_iter().map(|source| open(source, null));
-        let (first, size) = opened.next().ok_or("there is no input")??;
-        let (mut others, mut bytes) = (Vec::new(), 0);
-        for source in opened {
-            let values = source?.0.map(|value| {
-                bytes += value.as_ref().map_or(0, |value| value.len() + size_of_val(value));
-                let excess = "the input sources after the first are over the limit of 256 MiB: put the largest first";
-                if bytes > MAX_LOADED_BYTES { Err(excess.into()) } else { value }
-            });
-            others.push(values.collect::<Result<_, String>>()?);
-        }
-        let progress = ReadProgress { size, ..ReadProgress::default() };
-        Ok(Self { first, value: Vec::new(), others, indices: None, count: 0, progress })
+impl Item {
+    /// An item of values.
+    pub fn new(number: u64, values: Vec<Vec<u8>>) -> Self {
+        Self { number, values, slot: 1, block: None, block_len: 0 }
     }
 
-    /// Follows how far the reading has come.
-    pub(crate) fn progress(&self) -> ReadProgress {
-        self.progress.clone()
+    fn of_block(number: u64, header: Bytes, body: Body) -> Self {
+        let body_len = match &body {
+            Body::Bytes(bytes) => bytes.len() as u64,
+            Body::File(_, range) => range.end - range.start,
+        };
+        let block_len = header.len() as u64 + body_len;
+        let block = Some(Box::new(Block { header, body }));
+        Self { block, block_len, ..Self::new(number, Vec::new()) }
     }
+
+    /// Roughly the memory that it takes.
+    pub(crate) fn size(&self) -> usize {
+        let block = match self.block.as_deref() {
+            Some(Block { header, body: Body::Bytes(body) }) => header.len() + body.len() + 256,
+            _ => 0,
+        };
+        row_size(&self.values) + block
+    }
+}
+
+/// Roughly the memory that `row` takes.
+fn row_size(row: &[Vec<u8>]) -> usize {
+    row.iter().map(|value| value.len() + 48).sum::<usize>() + 48
 }
 
 impl ReadProgress {
+    fn of(size: Option<u64>) -> Self {
+        Self { size, ..Self::default() }
+    }
+
+    /// Only the thread that reads calls this.
+    fn add(&self, bytes: usize) {
+        self.read.store(self.read.load(Ordering::Relaxed) + bytes as u64, Ordering::Relaxed);
+    }
+
     /// The share of the input that has been read, roughly.
     pub(crate) fn share(&self) -> Option<f64> {
-        Some((self.read.load(Ordering::Relaxed) as f64 / self.size? as f64).min(1.0))
+        let read = Some(self.read.load(Ordering::Relaxed)).filter(|&read| read > 0)?;
+        Some((read as f64 / self.size? as f64).min(1.0))
     }
 }
 
-fn open(source: Source, null: bool) -> Result<(Values, Option<u64>), String> {
-    match source {
-        Source::Values(values) => {
-            let size = values.iter().map(|value| value.len() as u64 + 1).sum();
-            Ok((Box::new(values.into_iter().map(Ok)), Some(size)))
-        }
-        Source::File(path) => {
-            let (name, file) = match path.to_str() {
-                Some("-") => (
-                    "standard input".into(),
-                    io::stdin().as_fd().try_clone_to_owned().map(File::from),
-                ),
-                _ => (path.display().to_string(), File::open(&path)),
-            };
-            let opened = file.and_then(|file| Ok((file.metadata()?, file)));
-            let (metadata, file) =
-                opened.map_err(|cause| format!("cannot read {name}: {cause}"))?;
-            Ok((
-                Box::new(Lines::new(name, file, null)),
-                metadata.is_file().then_some(metadata.len()),
-            ))
-        }
-    }
-}
-
-impl Iterator for Input {
-    type Item = Result<Item, String>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        if self.others.iter().any(Vec::is_empty) {
-            return None;
-        }
-        let mut indices = match self.indices.take() {
-            Some(indices) => indices,
-            None => {
-                self.value = match self.first.next()? {
-                    Ok(value) => value,
-                    Err(cause) => return Some(Err(cause)),
-                };
-                self.progress.read.fetch_add(self.value.len() as u64 + 1, Ordering::Relaxed);
-                vec![0; self.others.len()]
+impl Opened {
+    /// Opens `path`, or standard input for `-`.
+    fn new(path: &Path) -> Result<Self, String> {
+        let (name, file) = match path.to_str() {
+            Some("-") => {
+                ("standard input".into(), io::stdin().as_fd().try_clone_to_owned().map(File::from))
             }
+            _ => (path.display().to_string(), File::open(path)),
         };
-        let rest = self.others.iter().zip(&indices).map(|(values, &index)| values[index].clone());
-        let values = [self.value.clone()].into_iter().chain(rest).collect();
-        if let Some(moving) = (0..indices.len()).rfind(|&i| indices[i] + 1 < self.others[i].len()) {
-            indices[moving] += 1;
-            indices[moving + 1..].fill(0);
-            self.indices = Some(indices);
-        }
-        self.count += 1;
-        Some(Ok(Item { number: self.count, values }))
-    }
-}
-
-impl Item {
-    /// Roughly the memory that it takes.
-    pub(crate) fn size(&self) -> usize {
-        self.values.iter().map(|value| value.len() + 48).sum::<usize>() + 48
+        let opened = file.and_then(|file| Ok((file.metadata()?, file)));
+        let (metadata, file) = opened.map_err(|cause| format!("cannot read {name}: {cause}"))?;
+        Ok(Self { name, file, size: metadata.is_file().then_some(metadata.len()) })
     }
 }

@@ -1,16 +1,25 @@
 //! The job log, in GNU parallel's format, and resuming from it.
 
+mod history;
+mod reader;
+mod record;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::fs::{File, TryLockError};
 use std::io::{self, BufReader, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use spadger_protocol::limits;
+
+use self::history::{Entry, History};
+pub(crate) use self::record::{HEADER, Record};
 use crate::Resume;
-use crate::history::History;
+use crate::input::spool::Spool;
 use crate::input::{Item, Items};
-use crate::record::{HEADER, Record};
-use crate::spool::Spool;
+use crate::task_builder::TaskBuilder;
 
 /// A log that is open, and that no other run can open meanwhile.
 #[derive(Debug)]
@@ -40,17 +49,17 @@ impl JobLog {
     }
 
     /// Leaves out the items that the log has dealt with, once all that it names are seen to be
-    /// unchanged. `command` gives an item's command.
+    /// unchanged.
     pub(crate) fn resume(
         &mut self,
         resume: Resume,
         mut items: Items,
-        command: impl Fn(&Item) -> Vec<u8>,
+        builder: &TaskBuilder,
     ) -> Result<Items, String> {
-        let refuse =
-            |cause: &dyn std::fmt::Display| format!("cannot resume from {}: {cause}", self.name);
+        let refuse = |cause: &dyn Display| format!("cannot resume from {}: {cause}", self.name);
         self.size().ok_or_else(|| refuse(&"it is not a file"))?;
-        let history = History::read(BufReader::new(&self.file)).map_err(|cause| refuse(&cause))?;
+        let history = History::read(BufReader::new(&self.file), builder.is_piped);
+        let history = history.map_err(|cause| refuse(&cause))?;
         // A last line without a newline counts only if its whole command is there.
         let unterminated = history.torn.and_then(|torn| torn.entry);
         let mut last_line_is_whole = false;
@@ -59,18 +68,23 @@ impl JobLog {
         let mut seen = 0;
 
         for item in items.by_ref().take(last_task as usize) {
-            let item = item?;
+            let mut item = item?;
             let mut entry = history.get(item.number);
-            if entry.is_some_and(|entry| !entry.is_of(&command(&item))) {
+            if entry.is_some_and(|entry| !is_of(entry, &mut item, builder)) {
+                let command = builder.display(&item);
+                let command: String = String::from_utf8_lossy(&command).chars().take(200).collect();
+                let block = match item.block_len {
+                    0 => String::new(),
+                    len => format!(" on {len} bytes"),
+                };
                 return Err(refuse(&format_args!(
-                    "the input or the command has changed, and task {} is now `{}`",
+                    "the input or the command has changed, and task {} is now `{command}`{block}",
                     item.number,
-                    String::from_utf8_lossy(&command(&item)).chars().take(200).collect::<String>()
                 )));
             }
             if let Some((task, last)) = unterminated
                 && task == item.number
-                && last.is_of(&command(&item))
+                && is_of(last, &mut item, builder)
             {
                 entry = Some(last);
                 last_line_is_whole = true;
@@ -88,6 +102,37 @@ impl JobLog {
         }
         self.intact_len = history.torn.filter(|_| !last_line_is_whole).map(|torn| torn.start);
         Ok(Box::new(to_run.into_items()?.chain(items)))
+    }
+
+    /// An item for each task whose last line is a failure. Its one value is the command.
+    pub(crate) fn failures(&mut self) -> Result<Items, String> {
+        let refuse = |cause: &dyn Display| format!("cannot retry from {}: {cause}", self.name);
+        self.size().ok_or_else(|| refuse(&"it is not a file"))?;
+        let mut failures = BTreeMap::new();
+        let mut intact_len = None;
+        let read = reader::read(BufReader::new(&self.file), |line, torn_at| {
+            match line {
+                None => intact_len = torn_at,
+                Some(line) if !line.failed => drop(failures.remove(&line.task)),
+                Some(_) if torn_at.is_some() => {
+                    return Err(
+                        "its last command may have been cut short: end that line, or remove it"
+                            .into(),
+                    );
+                }
+                Some(line) if line.sent > 0 => {
+                    return Err(format!(
+                        "task {} had input that the log lacks: give --resume-failed, and the input",
+                        line.task
+                    ));
+                }
+                Some(line) => drop(failures.insert(line.task, record::with_newlines(line.command))),
+            }
+            Ok(())
+        });
+        read.map_err(|cause| refuse(&cause))?;
+        self.intact_len = intact_len;
+        Ok(Box::new(failures.into_iter().map(|(task, command)| Ok(Item::new(task, vec![command])))))
     }
 
     /// Makes the log ready for records: after those that it has if `keep`, and otherwise empty.
@@ -133,4 +178,18 @@ impl JobLog {
     fn explain(&self, cause: io::Error) -> String {
         format!("cannot write the job log {}: {cause}", self.name)
     }
+}
+
+/// Whether `entry` is that of `item`, in whichever slot it ran.
+fn is_of(entry: Entry, item: &mut Item, builder: &TaskBuilder) -> bool {
+    let slots = if builder.command_has_slot() { limits::SLOTS } else { 1 };
+    // GNU parallel logs no length for a part of a file.
+    let lengths = [item.block_len, 0];
+    let is_logged = |command: &[u8]| lengths.iter().any(|&sent| entry.is_of(command, sent));
+    let found = (1..=slots).any(|slot| {
+        item.slot = slot;
+        builder.template().is_logged(item, is_logged)
+    });
+    item.slot = 1;
+    found
 }

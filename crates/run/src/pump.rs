@@ -5,24 +5,30 @@ use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, SystemTime};
 
+use spadger_library::internal::{ClientExt, Event, LiveOutput};
 use spadger_library::{Canceller, Client, Outcome, Outcomes, Sender, Status};
 use spadger_report::figures::counted;
-use spadger_runtime::node_ended;
+use spadger_runtime::{SharedStdin, node_ended};
 use tokio::sync::Notify;
 use tokio::time::MissedTickBehavior;
 
 use crate::ended::Ended;
 use crate::halt::{BROKEN_PIPE_STATUS, ERROR_STATUS, Stop, Tally};
-use crate::read_ahead::ReadAhead;
+use crate::input::read_ahead::ReadAhead;
+use crate::output::{LiveTask, Sink, WriteError};
+use crate::pace::Pace;
+use crate::patience::Patience;
 use crate::reorder_limit::ReorderLimit;
-use crate::sink::{Sink, WriteError};
-use crate::task_builder::TaskBuilder;
+use crate::task_builder::{Built, TaskBuilder};
 use crate::{Console, Item, Settings};
 
 /// Tasks kept outstanding beyond two for each slot, so that no slot waits for this process.
 const SPARE_TASKS: u64 = 2048;
 /// The memory that the items of unprinted tasks may take.
 const MAX_UNPRINTED_BYTES: usize = 16 << 20;
+/// What they may take while slots are idle, which is two schedulers' credit. Locally,
+/// each slot gets a block whatever its size.
+const MAX_BYTES_TO_FILL_SLOTS: usize = 128 << 20;
 /// How often the progress bar and the fleet's size are brought up to date.
 const TICK: Duration = Duration::from_millis(200);
 /// How long a fleet's handler may give no answer at all, before the user is told a likely cause.
@@ -33,7 +39,11 @@ pub(crate) struct Pump {
     client: Client,
     sender: Sender,
     outcomes: Outcomes,
+    /// If output is printed as it comes.
+    live: Option<LiveOutput>,
     builder: TaskBuilder,
+    pace: Pace,
+    patience: Patience,
     input: ReadAhead,
     sink: Sink,
     console: Console,
@@ -46,8 +56,6 @@ pub(crate) struct Pump {
     reorder_limit: Option<ReorderLimit>,
     /// How many unprinted tasks have not ended.
     outstanding: u64,
-    /// The fleet's slots, as of the last tick.
-    slots: u64,
     /// How much longer calls may wait for a first answer, until the hint has been given or is moot.
     hint_in: Option<Duration>,
     tally: Tally,
@@ -58,6 +66,10 @@ pub(crate) struct Pump {
 
 struct Unprinted {
     item: Item,
+    /// The memory that its block takes until it ends, and what keeps that for a local worker.
+    block_bytes: usize,
+    stdin: Option<SharedStdin>,
+    live: Option<Box<LiveTask>>,
     ended: Option<(SystemTime, Outcome)>,
 }
 
@@ -66,21 +78,32 @@ impl Pump {
         settings: Settings,
         client: Client,
         builder: TaskBuilder,
+        pace: Pace,
         input: ReadAhead,
         sink: Sink,
         console: Console,
     ) -> Self {
-        let (sender, outcomes) = client.open(builder.job.clone());
+        let (sender, outcomes, live) = if settings.is_live() {
+            let keep_output = settings.output.json.is_some();
+            let (sender, outcomes, live) = client.open_live(builder.job.clone(), keep_output);
+            (sender, outcomes, Some(live))
+        } else {
+            let (sender, outcomes) = client.open(builder.job.clone());
+            (sender, outcomes, None)
+        };
         // A worker in this process gives a hint of its own.
         let may_need_hint = settings.remote && builder.calls_handler;
         Self {
-            reorder_limit: settings.keep_order.then(ReorderLimit::new),
+            reorder_limit: settings.output.keep_order.then(ReorderLimit::new),
             hint_in: may_need_hint.then_some(HINT_AFTER),
             settings,
             client,
             sender,
             outcomes,
+            live,
             builder,
+            pace,
+            patience: Patience::default(),
             input,
             sink,
             console,
@@ -89,7 +112,6 @@ impl Pump {
             unprinted: BTreeMap::new(),
             unprinted_bytes: 0,
             outstanding: 0,
-            slots: 0,
             tally: Tally::default(),
             stop: None,
             error: None,
@@ -104,38 +126,51 @@ impl Pump {
     pub(crate) async fn run(mut self, interrupt: &Notify) -> Result<u8, String> {
         let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        self.slots = self.client.slots().await;
+        self.look_at_fleet().await;
         loop {
+            self.flush();
             self.submit().await;
+            let is_delayed = !self.unsent.is_empty() && self.has_room();
             let wants_input = self.unsent.is_empty() && !self.input_ended && self.stop.is_none();
-            if self.outstanding == 0 && !wants_input {
+            if self.outstanding == 0 && !wants_input && !is_delayed {
                 break;
             }
             tokio::select! {
                 biased;
                 () = interrupt.notified() => self.halt(Stop { now: true, status: ERROR_STATUS }),
                 _ = ticks.tick() => {
-                    self.slots = self.client.slots().await;
+                    self.look_at_fleet().await;
                     self.console.progress(self.tally, self.input.estimated_total());
                     self.hint_at_flushing();
                 }
                 items = self.input.take(), if wants_input => self.take_input(items),
+                () = self.pace.delay(), if is_delayed => {}
                 outcome = self.outcomes.next(), if self.outstanding > 0 => {
                     self.take_outcome(outcome.ok_or_else(|| node_ended().to_string())?);
                     while let Some(outcome) = now_or_never(self.outcomes.next()).flatten() {
                         self.take_outcome(outcome);
                     }
-                    let flushed = self.sink.flush();
-                    self.halt_if_unwritten(flushed);
+                }
+                Some((index, event)) = next_event(&mut self.live) => {
+                    self.take_event(index, event);
+                    self.take_events();
                 }
             }
         }
         self.finish_local_handler().await;
+        self.console.end_progress(self.tally, self.input.estimated_total());
         self.sink.summarise(self.tally);
         match (self.error, self.stop) {
             (Some(error), _) => Err(error),
             (None, Some(stop)) => Ok(stop.status),
             (None, None) => Ok(self.tally.status()),
+        }
+    }
+
+    async fn look_at_fleet(&mut self) {
+        self.pace.set_slots(self.client.slots().await);
+        if !self.builder.is_uniform() {
+            self.patience.see(self.client.workers().await);
         }
     }
 
@@ -164,36 +199,45 @@ impl Pump {
     }
 
     async fn submit(&mut self) {
-        while self.has_room() {
-            let Some(item) = self.unsent.pop_front() else { break };
-            let index = match self.sender.send(self.builder.task(&item)).await {
+        while self.has_room() && !self.pace.is_delayed() {
+            let Some(mut item) = self.unsent.pop_front() else { break };
+            item.slot = self.pace.start();
+            if self.settings.output.announces_commands {
+                self.console.show_command(&self.builder.display(&item));
+            }
+            let bytes = item.size();
+            let Built { task, stdin } = self.builder.task(&mut item, &self.patience);
+            let index = match self.sender.send(task).await {
                 Ok(index) => index,
                 Err(cause) => return self.abort(cause.to_string()),
             };
-            self.unprinted_bytes += item.size();
-            self.unprinted.insert(index, Unprinted { item, ended: None });
+            let block_bytes = bytes - item.size();
+            let live = self.live.is_some().then(Box::default);
+            self.unprinted_bytes += bytes;
+            self.unprinted.insert(index, Unprinted { item, block_bytes, stdin, live, ended: None });
             self.outstanding += 1;
+            if self.settings.output.prints_commands {
+                self.print_live(index);
+                self.flush();
+            }
         }
     }
 
     fn has_room(&self) -> bool {
-        self.outstanding < self.max_outstanding()
+        let spare = self.reorder_limit.as_ref().map_or(SPARE_TASKS, ReorderLimit::spare_tasks);
+        self.outstanding < self.pace.max_outstanding(spare.min(SPARE_TASKS))
             && !self.reorder_limit.as_ref().is_some_and(ReorderLimit::is_reached)
-            && self.unprinted_bytes < MAX_UNPRINTED_BYTES
+            && self.unprinted_bytes < self.max_unprinted_bytes()
     }
 
-    fn max_outstanding(&self) -> u64 {
-        // A task that is outstanding will start, so a run that may halt keeps none in reserve.
-        let most = if self.settings.halt.is_set() {
-            (self.slots / u64::from(self.settings.needs.slots)).max(1)
+    /// Large items must still fill the slots.
+    fn max_unprinted_bytes(&self) -> usize {
+        if self.outstanding >= self.pace.width() {
+            MAX_UNPRINTED_BYTES
+        } else if self.builder.is_piped && !self.settings.remote {
+            usize::MAX
         } else {
-            let spare = self.reorder_limit.as_ref().map_or(SPARE_TASKS, ReorderLimit::spare_tasks);
-            (2 * self.slots + spare.min(SPARE_TASKS)).max(1)
-        };
-        // A local fleet keeps to `-j` by having that many slots.
-        match self.settings.jobs {
-            Some(jobs) if self.settings.remote => most.min(jobs.into()),
-            _ => most,
+            MAX_BYTES_TO_FILL_SLOTS
         }
     }
 
@@ -213,8 +257,9 @@ impl Pump {
     fn take_outcome(&mut self, outcome: Outcome) {
         self.outstanding -= 1;
         self.hint_in = None;
-        if let Some(limit) = &mut self.reorder_limit {
-            limit.keep(output_bytes(&outcome));
+        self.take_events();
+        if outcome.status() == Status::Unplaced {
+            self.patience.give_up();
         }
         if self.is_fatal(&outcome) {
             self.abort(outcome.to_string());
@@ -226,7 +271,13 @@ impl Pump {
         let index = outcome.index();
         let task = self.unprinted.get_mut(&index).expect("a task has one outcome");
         task.ended = Some((SystemTime::now(), outcome));
-        if !self.settings.keep_order {
+        task.stdin = None;
+        self.unprinted_bytes -= task.block_bytes;
+        self.pace.end(task.item.slot);
+        if let Some(limit) = &mut self.reorder_limit {
+            limit.keep(task.output_bytes());
+        }
+        if !self.settings.output.keep_order {
             self.print(index);
             return;
         }
@@ -234,6 +285,37 @@ impl Pump {
             self.unprinted.first_key_value()
         {
             self.print(first);
+        }
+        if self.live.is_some()
+            && let Some((&first, _)) = self.unprinted.first_key_value()
+        {
+            self.print_live(first);
+        }
+    }
+
+    fn take_events(&mut self) {
+        let Some(live) = &mut self.live else { return };
+        for (index, event) in live.take_ready() {
+            self.take_event(index, event);
+        }
+    }
+
+    fn take_event(&mut self, index: u64, event: Event) {
+        let task = self.unprinted.get_mut(&index).and_then(|task| task.live.as_mut());
+        task.expect("a task's events come before its outcome").add(event);
+        self.print_live(index);
+    }
+
+    /// Prints what has come of a task's live output, unless an earlier task's is to come first.
+    fn print_live(&mut self, index: u64) {
+        if self.settings.output.keep_order && self.unprinted.keys().next() != Some(&index) {
+            return;
+        }
+        if let Some(Unprinted { item, live: Some(live), .. }) = self.unprinted.get_mut(&index) {
+            let written = self.sink.write_live(item, &self.builder, live);
+            // A sink that is broken prints nothing, and none of it is to be kept.
+            live.held.clear();
+            self.halt_if_unwritten(written);
         }
     }
 
@@ -260,16 +342,28 @@ impl Pump {
     }
 
     fn print(&mut self, index: u64) {
-        let Some(Unprinted { item, ended: Some((at, outcome)) }) = self.unprinted.remove(&index)
-        else {
+        let task = self.unprinted.remove(&index).expect("a task is printed once");
+        if let Some(limit) = &mut self.reorder_limit {
+            limit.release(task.output_bytes());
+        }
+        let Unprinted { item, mut live, ended: Some((at, outcome)), .. } = task else {
             unreachable!("only a task that has ended is printed");
         };
         self.unprinted_bytes -= item.size();
-        if let Some(limit) = &mut self.reorder_limit {
-            limit.release(output_bytes(&outcome));
+        if let Some(live) = &mut live {
+            let written = self.sink.write_live(&item, &self.builder, live);
+            let written = written.and_then(|()| self.sink.finish_live(&item, live));
+            self.halt_if_unwritten(written);
         }
         if self.has_run(&outcome) {
-            let ended = Ended { item: &item, outcome: &outcome, at, builder: &self.builder };
+            let live_stdout_len = live.map(|live| live.stdout_len);
+            let ended = Ended {
+                item: &item,
+                outcome: &outcome,
+                at,
+                builder: &self.builder,
+                live_stdout_len,
+            };
             let written = self.sink.write(&ended);
             self.halt_if_unwritten(written);
         }
@@ -286,6 +380,11 @@ impl Pump {
     /// Whether the task is counted, printed and logged. A resumed run tries the others again.
     fn has_run(&self, outcome: &Outcome) -> bool {
         outcome.status() != Status::Cancelled && !self.is_fatal(outcome)
+    }
+
+    fn flush(&mut self) {
+        let flushed = self.sink.flush();
+        self.halt_if_unwritten(flushed);
     }
 
     fn halt_if_unwritten(&mut self, written: Result<(), WriteError>) {
@@ -314,8 +413,19 @@ impl Pump {
     }
 }
 
-fn output_bytes(outcome: &Outcome) -> u64 {
-    outcome.output().len() + outcome.stderr().len()
+impl Unprinted {
+    /// The length of all that it has printed, once it has ended.
+    fn output_bytes(&self) -> u64 {
+        match (&self.live, &self.ended) {
+            (Some(live), _) => live.total_len,
+            (None, Some((_, outcome))) => outcome.output().len() + outcome.stderr().len(),
+            (None, None) => 0,
+        }
+    }
+}
+
+async fn next_event(live: &mut Option<LiveOutput>) -> Option<(u64, Event)> {
+    live.as_mut()?.next().await
 }
 
 /// A task's exit status, as a shell would give it.

@@ -23,7 +23,7 @@ pub(crate) struct ReorderLimit {
 impl ReorderLimit {
     /// Outputs may take half of what is free in the temporary folder now.
     pub(crate) fn new() -> Self {
-        let disk = rustix::fs::statvfs(std::env::temp_dir());
+        let disk = rustix::fs::statvfs(tempfile::env::temp_dir());
         let free = disk.map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
         Self {
             outcomes: 0,

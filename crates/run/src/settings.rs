@@ -1,12 +1,13 @@
-//! What the user asks for. `docs/tasks.md` explains the flag behind each setting.
+//! What the user asks for. The manual explains the flag behind each setting, from `docs/tasks.md` on.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use regex::bytes::Regex;
 use spadger_protocol::{Needs, Priority};
 
-use crate::{Halt, Source};
+use crate::{Halt, Jobs, Source, Spellings};
 
 /// What to run, and what to do with the outcomes.
 #[derive(Debug)]
@@ -15,17 +16,23 @@ pub struct Settings {
     pub command: Vec<Vec<u8>>,
     /// Whether those words are literal, rather than a line for the shell.
     pub quote: bool,
+    /// How replacement strings are spelled.
+    pub spellings: Spellings,
     /// What to call instead of running a command.
     pub handler: Option<Handler>,
-    /// Where values come from. There is at least one.
+    /// Where the input comes from. There is at least one.
     pub sources: Vec<Source>,
-    /// Whether values end in NUL, rather than in a newline.
-    pub null: bool,
+    /// What is made of it.
+    pub input: Input,
 
     /// Whether the fleet is running elsewhere, rather than in this process.
     pub remote: bool,
     /// The most tasks at once.
-    pub jobs: Option<u32>,
+    pub jobs: Option<Jobs>,
+    /// The least time between two tasks' starts.
+    pub delay: Option<Duration>,
+    /// The niceness of commands.
+    pub niceness: Option<i8>,
     /// Further attempts at a task that does not succeed.
     pub retries: u8,
     /// Whether workers may fetch tasks before a slot is free for them.
@@ -49,16 +56,162 @@ pub struct Settings {
     /// Whether commands are only to be printed. No job log is then created.
     pub dry_run: bool,
 
-    /// Whether outputs are printed in the order of the input.
-    pub keep_order: bool,
-    /// Whether each line of output starts with its task's values.
-    pub tag: bool,
-    /// Where a line of JSON goes for each task. With `-`, those take the place of the outputs.
-    pub json: Option<PathBuf>,
+    /// What becomes of the tasks' output.
+    pub output: OutputSettings,
+    /// The temporary folder, in place of `$TMPDIR`.
+    pub tmpdir: Option<PathBuf>,
     /// Where each task that ends is logged.
     pub joblog: Option<JobLogFile>,
-    /// Which of the job log's tasks are left out.
+    /// Which tasks are left out, by the job log or else by the results.
     pub resume: Option<Resume>,
+}
+
+/// What is made of the input.
+#[derive(Debug)]
+pub enum Input {
+    /// Values, for the command's replacement strings.
+    Values(ValueSettings),
+    /// Blocks of a stream, for the command's standard input.
+    Blocks(BlockSettings),
+    /// Likewise of files, which are not read beforehand.
+    Parts(BlockSettings),
+    /// Nothing: the commands that failed in the job log run again.
+    Failures,
+}
+
+/// How values are read.
+#[derive(Debug)]
+pub struct ValueSettings {
+    /// What ends a value, if not a newline. It is not empty.
+    pub delimiter: Option<Vec<u8>>,
+    /// The value at which a source ends.
+    pub end: Option<Vec<u8>>,
+    /// Whether blank values are left out.
+    pub skip_blank: bool,
+    /// Whether a line that ends in a blank goes on in the next.
+    pub continue_lines: bool,
+    /// How a line is cut into values.
+    pub columns: Columns,
+    /// Whether each source starts with the names of its columns.
+    pub header: bool,
+    /// Where values lose their white space.
+    pub trim: Trim,
+    /// Whether all sources move in step, and the shorter ones start over.
+    pub link: bool,
+    /// Whether the order is random.
+    pub shuffle: bool,
+    /// How many rows a command takes, unless that is one of any size.
+    pub batch: Option<BatchSettings>,
+}
+
+/// How a line is cut into values.
+#[derive(Clone, Debug)]
+pub enum Columns {
+    /// It is not.
+    One,
+    /// Wherever this matches.
+    Separated(Regex),
+    /// At this byte, outside quotes.
+    Csv(u8),
+}
+
+/// Where a value loses its white space.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Trim {
+    Neither,
+    Left,
+    Right,
+    Both,
+}
+
+/// How many rows a command takes.
+#[derive(Debug)]
+pub struct BatchSettings {
+    /// The most, or `None` for as many as fit.
+    pub max_rows: Option<usize>,
+    /// A command line is shorter than this.
+    pub max_chars: Option<usize>,
+    /// Whether a word with `{}` in it is written once for each value.
+    pub repeats_words: bool,
+    /// Whether the last command's rows are shared out between all the slots.
+    pub spreads: bool,
+}
+
+/// How a stream or a file is cut into blocks.
+#[derive(Clone, Debug)]
+pub struct BlockSettings {
+    /// Roughly how large they are, unless that is left to the default.
+    pub size: Option<BlockSize>,
+    /// What a record starts with.
+    pub record_start: Vec<u8>,
+    /// What a record ends with.
+    pub record_end: Vec<u8>,
+    /// How many of those are taken for one. It is at least 1.
+    pub lines_per_record: usize,
+    /// The records in a block, whatever their size. It is at least 1.
+    pub records: Option<usize>,
+    /// What is repeated at the start of every block.
+    pub header: Header,
+}
+
+/// Roughly how large blocks are. Neither number is 0.
+#[derive(Clone, Copy, Debug)]
+pub enum BlockSize {
+    /// This many bytes.
+    Bytes(u64),
+    /// Such that a file has this many for each slot.
+    PerSlot(u64),
+}
+
+/// The start of a stream.
+#[derive(Clone, Debug)]
+pub enum Header {
+    /// This many lines.
+    Lines(usize),
+    /// What this matches there.
+    Pattern(Regex),
+}
+
+/// What becomes of the tasks' output.
+#[derive(Debug)]
+pub struct OutputSettings {
+    /// When it is printed.
+    pub grouping: Grouping,
+    /// Whether outputs are printed in the order of the input.
+    pub keep_order: bool,
+    /// What each line starts with.
+    pub tag: Option<Tag>,
+    /// Whether each command is shown on standard error as it starts.
+    pub announces_commands: bool,
+    /// Whether each command is printed before its output.
+    pub prints_commands: bool,
+    /// Where outputs are saved instead of being printed. It may have replacement strings.
+    pub results: Option<OsString>,
+    /// Whether each standard output is saved in a file, whose name is printed.
+    pub files: bool,
+    /// Where a line of JSON goes for each task. With `-`, those take the place of the outputs.
+    pub json: Option<PathBuf>,
+}
+
+/// When a task's output is printed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grouping {
+    /// Once it has ended.
+    Whole,
+    /// As each line is complete.
+    Lines,
+    /// As it comes.
+    Bytes,
+}
+
+/// What each line of output starts with, before a tab.
+#[derive(Debug)]
+pub enum Tag {
+    /// Its task's values.
+    Values,
+    /// This, with its replacement strings filled in.
+    Text(Vec<u8>),
 }
 
 /// A handler to call with each value.
@@ -86,4 +239,29 @@ pub enum Resume {
     Logged,
     /// Those that succeeded.
     Succeeded,
+}
+
+impl Settings {
+    /// Whether the input is cut into tasks by how many can run at once.
+    pub fn depends_on_slots(&self) -> bool {
+        match &self.input {
+            Input::Values(values) => values.batch.as_ref().is_some_and(|batch| batch.spreads),
+            Input::Parts(blocks) => !matches!(blocks.size, Some(BlockSize::Bytes(_))),
+            Input::Blocks(_) | Input::Failures => false,
+        }
+    }
+
+    /// Whether commands get the input on their standard input.
+    pub(crate) fn is_piped(&self) -> bool {
+        matches!(self.input, Input::Blocks(_) | Input::Parts(_))
+    }
+
+    /// Whether output is printed while its task runs. A handler's answer comes whole.
+    pub(crate) fn is_live(&self) -> bool {
+        let output = &self.output;
+        output.grouping != Grouping::Whole
+            && self.handler.is_none()
+            && output.results.is_none()
+            && !output.files
+    }
 }

@@ -3,18 +3,25 @@
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::sync::Arc;
 use std::time::Duration;
 
+use spadger_library::internal::{CommandExt, JobExt, TaskExt};
 use spadger_library::{Command, Job, Task};
+use spadger_runtime::{SharedStdin, StdinPiece};
 
-use crate::pattern::Pattern;
-use crate::{Handler, Item, Launch, Settings, Template};
+use crate::input::{Block, Body};
+use crate::patience::Patience;
+use crate::template::Hole;
+use crate::{Handler, Input, Item, Launch, Pattern, Settings, Style, Syntax, Template};
 
 pub(crate) struct TaskBuilder {
     pub(crate) job: Job,
     pub(crate) calls_handler: bool,
+    pub(crate) is_piped: bool,
+    remote: bool,
     /// For a handler, only what the log shows.
-    template: Template,
+    template: Arc<Template>,
     variables: Vec<(OsString, OsString)>,
     folder: Option<Pattern>,
     /// Labels whose values differ from task to task.
@@ -24,34 +31,48 @@ pub(crate) struct TaskBuilder {
 
 type Varying = Vec<(String, Pattern)>;
 
+/// A task, and any standard input that must be kept until it has ended.
+pub(crate) struct Built {
+    pub(crate) task: Task,
+    pub(crate) stdin: Option<SharedStdin>,
+}
+
 impl TaskBuilder {
-    pub(crate) fn new(settings: &Settings) -> Result<Self, String> {
-        let sources = settings.sources.len();
-        let template = template(settings)?;
+    pub(crate) fn new(settings: &Settings, syntax: &Syntax) -> Result<Self, String> {
+        let template = Arc::new(template(settings, syntax)?);
         let mut job = job(settings);
 
         // A label that is the same for every task belongs to the job.
         let mut required = Varying::new();
         for (key, value) in &settings.needs.labels {
-            match Pattern::new(value.as_bytes(), sources)? {
+            match Pattern::new(value.as_bytes(), syntax)? {
                 pattern if pattern.is_fixed() => job = job.require(key, value),
                 pattern => required.push((key.clone(), pattern)),
             }
         }
         let mut preferred = Varying::new();
         for (key, value) in &settings.needs.preferred {
-            match Pattern::new(value.as_bytes(), sources)? {
+            match Pattern::new(value.as_bytes(), syntax)? {
                 pattern if pattern.is_fixed() => job = job.prefer(key, value),
                 pattern => preferred.push((key.clone(), pattern)),
             }
         }
 
+        let mut variables = variables(&settings.env)?;
+        if let Some(folder) = settings.tmpdir.as_ref().filter(|_| !settings.remote) {
+            let folder =
+                std::path::absolute(folder).map_err(|cause| format!("--tmpdir: {cause}"))?;
+            variables.insert(0, ("TMPDIR".into(), folder.into()));
+        }
+
         Ok(Self {
             job,
             calls_handler: settings.handler.is_some(),
+            is_piped: settings.is_piped(),
+            remote: settings.remote,
             template,
-            variables: variables(&settings.env)?,
-            folder: settings.workdir.as_ref().map(|text| folder(text, sources)).transpose()?,
+            variables,
+            folder: settings.workdir.as_ref().map(|text| folder(text, syntax)).transpose()?,
             required,
             preferred,
         })
@@ -66,20 +87,62 @@ impl TaskBuilder {
         self.template.display(item)
     }
 
-    pub(crate) fn task(&self, item: &Item) -> Task {
-        let mut task: Task = if self.calls_handler {
-            item.values.join(&b'\t').into()
-        } else {
-            self.command(item).into()
+    pub(crate) fn template(&self) -> &Arc<Template> {
+        &self.template
+    }
+
+    pub(crate) fn command_has_slot(&self) -> bool {
+        self.template.holes().any(|hole| hole == Hole::Slot)
+    }
+
+    /// The replacement strings outside the command.
+    pub(crate) fn other_holes(&self) -> impl Iterator<Item = Hole> {
+        let labels = self.required.iter().chain(&self.preferred).map(|(_, pattern)| pattern);
+        labels.chain(&self.folder).flat_map(Pattern::holes)
+    }
+
+    /// The bytes of the variables that it gives each command.
+    pub(crate) fn variable_bytes(&self) -> usize {
+        self.variables.iter().map(|(name, value)| name.len() + value.len() + 16).sum()
+    }
+
+    /// Makes the item's task, which takes over its block.
+    pub(crate) fn task(&self, item: &mut Item, patience: &Patience) -> Built {
+        let mut built = match item.block.take() {
+            _ if self.calls_handler => Built { task: item.values.join(&b'\t').into(), stdin: None },
+            None => Built { task: self.command(item).into(), stdin: None },
+            Some(block) => self.piped(self.command(item), *block),
         };
         let fill = |value: &Pattern| String::from_utf8_lossy(&value.fill(item)).into_owned();
-        for (key, value) in &self.required {
-            task = task.require(key, fill(value));
+        if !self.is_uniform() {
+            let labels: Vec<_> =
+                self.required.iter().map(|(key, value)| (key.clone(), fill(value))).collect();
+            if patience.has_run_out(&labels) {
+                built.task = built.task.without_waiting_for_worker();
+            }
+            for (key, value) in labels {
+                built.task = built.task.require(key, value);
+            }
         }
         for (key, value) in &self.preferred {
-            task = task.prefer(key, fill(value));
+            built.task = built.task.prefer(key, fill(value));
         }
-        task
+        built
+    }
+
+    fn piped(&self, command: Command, Block { header, body }: Block) -> Built {
+        let body = match body {
+            Body::Bytes(body) if self.remote => {
+                return Built {
+                    task: command.attach_stdin(vec![header, body]).into(),
+                    stdin: None,
+                };
+            }
+            Body::Bytes(body) => StdinPiece::Bytes(body),
+            Body::File(path, range) => StdinPiece::File(OsString::from_vec(path).into(), range),
+        };
+        let stdin = SharedStdin::new(vec![StdinPiece::Bytes(header), body]);
+        Built { task: command.share_stdin(&stdin).into(), stdin: Some(stdin) }
     }
 
     fn command(&self, item: &Item) -> Command {
@@ -96,13 +159,26 @@ impl TaskBuilder {
     }
 }
 
-fn template(settings: &Settings) -> Result<Template, String> {
-    let sources = settings.sources.len();
+fn template(settings: &Settings, syntax: &Syntax) -> Result<Template, String> {
+    let batch = match &settings.input {
+        Input::Values(values) => values.batch.as_ref(),
+        Input::Blocks(_) | Input::Parts(_) if settings.command.is_empty() => {
+            return Err("blocks of input need a command to read them".into());
+        }
+        Input::Blocks(_) | Input::Parts(_) => None,
+        Input::Failures => return Ok(Template::of_values()),
+    };
+    let style = Style {
+        literal: settings.quote,
+        repeats_words: batch.is_some_and(|batch| batch.repeats_words),
+        fills: batch.is_some_and(|batch| batch.max_rows.is_none()),
+        piped: settings.is_piped(),
+    };
     match &settings.handler {
         None => {
             let words: Vec<_> = settings.command.iter().map(Vec::as_slice).collect();
             let is_function = |name: &[u8]| env::var_os(function(name)).is_some();
-            Template::new(&words, settings.quote, sources, is_function)
+            Template::new(&words, style, syntax, is_function)
         }
         Some(_) if !settings.command.is_empty() => {
             Err("give a command or --handler, not both".into())
@@ -110,7 +186,9 @@ fn template(settings: &Settings) -> Result<Template, String> {
         Some(Handler { name, command: Some(_) }) if settings.remote => Err(format!(
             "a fleet's workers start their own handlers: with --connect, give only --handler {name}"
         )),
-        Some(Handler { name, .. }) => Template::new(&[name.as_bytes()], true, sources, |_| false),
+        Some(Handler { name, .. }) => {
+            Template::new(&[name.as_bytes()], Style { literal: true, ..style }, syntax, |_| false)
+        }
     }
 }
 
@@ -126,12 +204,19 @@ fn job(settings: &Settings) -> Job {
         .retries(settings.retries)
         .prefetch(settings.prefetch)
         .in_flight(usize::MAX)
+        .without_input_limit()
         .wait_for_worker(wait_for_worker)
         .priority(settings.priority)
         .slots_per_task(settings.needs.slots)
         .prefer_wait(settings.needs.prefer_wait.into());
     if let Some(timeout) = settings.timeout {
         job = job.timeout(timeout);
+    }
+    if let Some(niceness) = settings.niceness {
+        job = job.niceness(niceness);
+    }
+    if settings.is_piped() {
+        job = job.with_command_options();
     }
     if settings.preemptible {
         job = job.preemptible();
@@ -140,14 +225,17 @@ fn job(settings: &Settings) -> Job {
 }
 
 /// What `--workdir` asks for.
-fn folder(text: &OsStr, sources: usize) -> Result<Pattern, String> {
+fn folder(text: &OsStr, syntax: &Syntax) -> Result<Pattern, String> {
     match text.as_bytes() {
-        b"..." => Err("--workdir ... (a temporary folder) is not supported".into()),
+        b"..." => {
+            Err("--workdir ... (a temporary folder) is not supported: give --workdir 'tmp/{#}'"
+                .into())
+        }
         b"." => match env::current_dir() {
             Ok(here) => Ok(Pattern::fixed(here.as_os_str().as_bytes())),
             Err(cause) => Err(format!("--workdir .: {cause}")),
         },
-        text => Pattern::new(text, sources),
+        text => Pattern::new(text, syntax),
     }
 }
 

@@ -1,12 +1,46 @@
 //! The user's command line, and the command that it makes of each item.
 
+mod pattern;
+mod replacement;
+mod scanner;
+mod shell;
+mod size;
+mod word;
+
+use std::slice;
+
+pub use self::pattern::Pattern;
+pub(crate) use self::replacement::Hole;
+pub use self::replacement::{Spellings, Syntax};
+use self::scanner::{Line, Part};
+pub use self::shell::quote;
+use self::shell::{Context, Place, is_own_word};
+pub(crate) use self::size::{Meter, Size};
 use crate::Item;
-use crate::pattern::Hole;
-use crate::shell::{Context, Line, Part, is_own_word, quote};
 
 /// A command line with replacement strings. An empty one takes each item as a command line itself.
 #[derive(Debug)]
-pub struct Template(Line);
+pub struct Template {
+    parts: Vec<Part>,
+    /// Its words without their quotes, if it is only a command's name and its arguments.
+    words: Option<Vec<Vec<Part>>>,
+    holes: Vec<Hole>,
+    style: Style,
+    uses_shell: bool,
+}
+
+/// How a command's words are read.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Style {
+    /// Whether they are taken as they are, rather than joined into a line for the shell.
+    pub literal: bool,
+    /// Whether a word such as `out/{}.o` is written once for each value, rather than around them all.
+    pub repeats_words: bool,
+    /// Whether a command takes as many values as fit.
+    pub fills: bool,
+    /// Whether the input goes to standard input, so that `{}` is never added.
+    pub piped: bool,
+}
 
 /// How to start one command.
 #[derive(Debug, PartialEq, Eq)]
@@ -17,98 +51,227 @@ pub enum Launch {
     Shell(Vec<u8>),
 }
 
+/// A script for the shell, as it is put together.
+///
+/// It gets its values in variables. The shell never reads those as code, even where it disagrees
+/// with this crate about what is quoted.
+#[derive(Default)]
+struct Script {
+    assignments: Vec<u8>,
+    variables: usize,
+}
+
 impl Template {
-    /// Reads `words`, which are joined into one line for the shell unless they are `literal`.
-    ///
-    /// Items have `sources` values. `is_function` knows the functions that the shell inherits.
+    /// Reads `words`. `is_function` knows the functions that the shell inherits.
     pub fn new(
         words: &[&[u8]],
-        literal: bool,
-        sources: usize,
+        style: Style,
+        syntax: &Syntax,
         is_function: impl Fn(&[u8]) -> bool,
     ) -> Result<Self, String> {
-        let word = |word: &&[u8]| if literal { quote(word) } else { word.to_vec() };
-        let mut text = words.iter().map(word).collect::<Vec<_>>().join(&b' ');
+        let word = |word: &&[u8]| if style.literal { quote(word) } else { word.to_vec() };
+        let text = words.iter().map(word).collect::<Vec<_>>().join(&b' ');
         if text.is_empty() {
-            return Ok(Self(Line::default()));
+            return Ok(Self::of_values());
         }
-        let mut line = Line::scan(&text, sources)?;
-        if !line.parts.iter().any(|part| matches!(part, Part::Hole(..))) {
-            text.extend(b" {}");
-            line = Line::scan(&text, sources)?;
+        let mut line = Line::scan(&text, syntax, style.repeats_words)?;
+        if line.holes.is_empty() && !style.piped {
+            line = Line::scan(
+                &[&text, &b" "[..], syntax.whole()].concat(),
+                syntax,
+                style.repeats_words,
+            )?;
         }
-        line.words.take_if(|words| match words.first().and_then(|word| word.first()) {
-            Some(Part::Text(first)) => is_own_word(first) || is_function(first),
-            _ => false,
-        });
-        Ok(Self(line))
+        let Line { parts, words, holes } = line;
+        let uses_shell = match words.as_ref().and_then(|words| words.first()?.first()) {
+            Some(Part::Text(first)) if is_function(first) => true,
+            Some(Part::Text(first)) => {
+                is_own_word(first)
+                    && !(style.fills && words.as_deref().is_some_and(is_also_program))
+            }
+            Some(_) => false,
+            None => true,
+        };
+        Ok(Self { parts, words, holes, style, uses_shell })
     }
 
-    /// The item's command as people would type it, for logs and `--dry-run`.
+    /// The empty one.
+    pub(crate) fn of_values() -> Self {
+        Self {
+            parts: vec![Part::Hole(Hole::ALL, Place::CODE)],
+            words: None,
+            holes: vec![Hole::ALL],
+            style: Style::default(),
+            uses_shell: true,
+        }
+    }
+
+    pub(crate) fn holes(&self) -> impl Iterator<Item = Hole> {
+        self.holes.iter().copied()
+    }
+
+    /// The item's command as people would type it, for logs and `--dry-run`. It does what
+    /// [`Template::launch`] does.
     pub fn display(&self, item: &Item) -> Vec<u8> {
-        self.render(item, |value, context| context.literal(value))
+        if let Some(words) = self.words.as_ref().filter(|_| self.style.literal) {
+            let quoted: Vec<_> =
+                self.arguments(words, item).iter().map(|word| quote(word)).collect();
+            return quoted.join(&b' ');
+        }
+        self.render_checked(item, |value, place, text| place.write(value, text))
+    }
+
+    /// Whether `is_logged` knows any way in which a job log may have the item's command: as it is
+    /// displayed, as the first release wrote it, or as GNU parallel does.
+    pub(crate) fn is_logged(&self, item: &Item, is_logged: impl Fn(&[u8]) -> bool) -> bool {
+        let as_released =
+            |value: &[u8], place: Place, text: &mut Vec<u8>| place.context.write(value, text);
+        let as_in_gnu = |value: &[u8], _: Place, text: &mut Vec<u8>| text.extend(quote(value));
+        is_logged(&self.display(item))
+            || is_logged(&self.render(item, as_released))
+            || is_logged(&self.render(item, as_in_gnu))
     }
 
     /// How to start the item's command.
-    ///
-    /// A script gets its values in variables. The shell never reads those as code, even where it
-    /// disagrees with this crate about what is quoted.
     pub fn launch(&self, item: &Item) -> Launch {
-        if let Some(words) = &self.0.words {
-            return Launch::Direct(words.iter().flat_map(|word| arguments(word, item)).collect());
-        }
-        let (mut script, mut count) = (Vec::new(), 0);
-        let body = self.render(item, |value, context| {
-            count += 1;
-            let variable = format!("spadger_{count}");
-            script.extend([variable.as_bytes(), b"=", &quote(value), b"; "].concat());
-            if !context.admits(value) {
-                let cause = r#"printf "spadger: '%s' is not a number, and stands in arithmetic\n""#;
-                script.extend(format!("{cause} \"${variable}\" >&2; exit 2; ").bytes());
+        match &self.words {
+            Some(words) if !self.uses_shell => match self.arguments(words, item) {
+                none if none.is_empty() => Launch::Shell(Vec::new()),
+                // Unlike the builtin, the program would take a lone `--help` for an option.
+                arguments if arguments.len() == 2 && self.style.fills && is_also_program(words) => {
+                    Launch::Shell(self.display(item))
+                }
+                arguments => Launch::Direct(arguments),
+            },
+            Some(_) if self.style.literal => Launch::Shell(self.display(item)),
+            _ => {
+                let mut script = Script::default();
+                let body = self
+                    .render_checked(item, |value, place, text| script.write(value, place, text));
+                script.assignments.extend(body);
+                Launch::Shell(script.assignments)
             }
-            context.reference(&variable).into()
-        });
-        script.extend(body);
-        Launch::Shell(script)
+        }
     }
 
-    fn render(&self, item: &Item, mut fill: impl FnMut(&[u8], Context) -> Vec<u8>) -> Vec<u8> {
-        if self.0.parts.is_empty() {
-            return Hole::ALL.values(item).join(&b' ');
-        }
+    /// As [`Template::render`], but a value that the shell would evaluate gives a command that fails.
+    fn render_checked(
+        &self,
+        item: &Item,
+        mut write: impl FnMut(&[u8], Place, &mut Vec<u8>),
+    ) -> Vec<u8> {
+        let mut refusal = None;
+        let text = self.render(item, |value, place, text| match place.objection(value) {
+            None => write(value, place, text),
+            Some(objection) => {
+                let print = format!(r#"printf "spadger: '%s' {objection}\n" "#);
+                refusal.get_or_insert([print.as_bytes(), &quote(value), b" >&2; exit 2"].concat());
+            }
+        });
+        refusal.unwrap_or(text)
+    }
+
+    fn render(&self, item: &Item, mut write: impl FnMut(&[u8], Place, &mut Vec<u8>)) -> Vec<u8> {
         let mut text = Vec::new();
-        for part in &self.0.parts {
-            match part {
-                Part::Text(more) => text.extend(more),
-                Part::Hole(hole, context) => {
-                    let filled: Vec<_> =
-                        hole.values(item).iter().map(|value| fill(value, *context)).collect();
-                    text.extend(filled.join(&b' '));
+        render(&self.parts, item, &item.values, &mut write, &mut text);
+        text
+    }
+
+    fn arguments(&self, words: &[Vec<Part>], item: &Item) -> Vec<Vec<u8>> {
+        let mut arguments = Vec::with_capacity(words.len() + item.values.len());
+        for word in words {
+            let is_repeated = self.style.repeats_words
+                && !item.values.is_empty()
+                && word.iter().any(|part| matches!(part, Part::Hole(Hole::Each(_), _)));
+            if is_repeated {
+                for value in &item.values {
+                    self.add_arguments(word, item, slice::from_ref(value), &mut arguments);
                 }
+            } else {
+                self.add_arguments(word, item, &item.values, &mut arguments);
             }
         }
-        text
+        arguments
+    }
+
+    /// A word is one argument, except that an unquoted `{}` parts its values, and is no argument
+    /// at all if it has none.
+    fn add_arguments(
+        &self,
+        word: &[Part],
+        item: &Item,
+        values: &[Vec<u8>],
+        arguments: &mut Vec<Vec<u8>>,
+    ) {
+        let mut argument: Option<Vec<u8>> = None;
+        for part in word {
+            match part {
+                Part::Text(text) => argument.get_or_insert_default().extend_from_slice(text),
+                Part::Hole(hole, place) => hole.each_value(item, values, |index, value| {
+                    if index > 0 && (place.context == Context::Bare || self.style.literal) {
+                        arguments.extend(argument.take());
+                    } else if index > 0 {
+                        argument.get_or_insert_default().push(b' ');
+                    }
+                    argument.get_or_insert_default().extend_from_slice(value);
+                }),
+                Part::Repeated(_) => unreachable!("only a line's parts are nested"),
+            }
+        }
+        arguments.extend(argument);
     }
 }
 
-/// A word is one argument, except that an unquoted `{}` parts the values of several sources.
-fn arguments(word: &[Part], item: &Item) -> Vec<Vec<u8>> {
-    let (mut done, mut last) = (Vec::new(), Vec::new());
-    for part in word {
+/// Whether a line's command is a builtin that a program of the same name can stand in for. Bash takes
+/// a microsecond to read each word, so for thousands of values the program is about twice as fast.
+fn is_also_program(words: &[Vec<Part>]) -> bool {
+    let [name, arguments @ ..] = words else { return false };
+    let first_part = arguments.first().and_then(|word| word.first());
+    // Their options differ, as in which escapes `echo -e` knows.
+    let has_option = matches!(first_part, Some(Part::Text(text)) if text.starts_with(b"-"));
+    !has_option
+        && matches!(&name[..], [Part::Text(name)] if matches!(&name[..], b"echo" | b"true" | b"false"))
+}
+
+/// Adds `parts` to `text`, where `{}` stands for `values`, and `write` adds each value.
+fn render(
+    parts: &[Part],
+    item: &Item,
+    values: &[Vec<u8>],
+    write: &mut impl FnMut(&[u8], Place, &mut Vec<u8>),
+    text: &mut Vec<u8>,
+) {
+    for part in parts {
         match part {
-            Part::Text(text) => last.extend(text),
-            Part::Hole(hole, context) => {
-                for (index, value) in hole.values(item).iter().enumerate() {
-                    match (index, context) {
-                        (0, _) => {}
-                        (_, Context::Bare) => done.push(std::mem::take(&mut last)),
-                        _ => last.push(b' '),
+            Part::Text(more) => text.extend_from_slice(more),
+            Part::Hole(hole, place) => hole.each_value(item, values, |index, value| {
+                if index > 0 {
+                    text.push(b' ');
+                }
+                write(value, *place, text);
+            }),
+            Part::Repeated(word) if values.is_empty() => render(word, item, values, write, text),
+            Part::Repeated(word) => {
+                for (index, value) in values.iter().enumerate() {
+                    if index > 0 {
+                        text.push(b' ');
                     }
-                    last.extend(value.iter());
+                    render(word, item, slice::from_ref(value), write, text);
                 }
             }
         }
     }
-    done.push(last);
-    done
+}
+
+impl Script {
+    /// Adds `value` to the script's body, or a variable that holds it.
+    fn write(&mut self, value: &[u8], place: Place, body: &mut Vec<u8>) {
+        if place.takes_inline(value) {
+            return body.extend_from_slice(value);
+        }
+        self.variables += 1;
+        let variable = format!("spadger_{}", self.variables);
+        self.assignments.extend([variable.as_bytes(), b"=", &quote(value), b"; "].concat());
+        body.extend(place.reference(&variable).bytes());
+    }
 }

@@ -1,6 +1,6 @@
 //! From settings to an exit status: checking the input, and starting and stopping the pump.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -9,22 +9,24 @@ use spadger_library::{Canceller, Client, Fleet, Worker};
 use tokio::sync::{Notify, oneshot};
 
 use crate::halt::{BROKEN_PIPE_STATUS, ERROR_STATUS};
-use crate::input::{Input, Items, ReadProgress};
+use crate::input::read_ahead::ReadAhead;
+use crate::input::{self, Items, Opening, ReadProgress, spool};
 use crate::joblog::JobLog;
+use crate::output::{Layout, Sink};
+use crate::pace::Pace;
 use crate::pump::Pump;
-use crate::read_ahead::ReadAhead;
-use crate::sink::Sink;
-use crate::tagged::tag_of;
 use crate::task_builder::TaskBuilder;
-use crate::{Console, Handler, Settings, Source, spool};
+use crate::template::Hole;
+use crate::{Console, Handler, Input, Settings, Source, Syntax};
 
 /// The command and its input, checked as far as they can be before anything runs.
 pub struct Work {
     settings: Settings,
     builder: TaskBuilder,
+    layout: Layout,
     items: Items,
     progress: ReadProgress,
-    /// How many items there are, if `--halt` needs to know.
+    /// How many items there are, if they have been counted.
     total: Option<u64>,
     log: Option<JobLog>,
 }
@@ -47,24 +49,53 @@ pub struct Running {
 
 impl Work {
     /// Opens the input and the job log, and leaves out the tasks that a resumed run has done.
-    pub fn prepare(settings: Settings) -> Result<Self, String> {
-        let builder = TaskBuilder::new(&settings)?;
-        check_inputs(&settings)?;
-        let input = Input::open(settings.sources.clone(), settings.null)?;
-        let progress = input.progress();
-        let mut items: Items = Box::new(input);
+    ///
+    /// There are `slots` cores here, or slots in the fleet, if [that matters](Settings::depends_on_slots).
+    pub fn prepare(settings: Settings, slots: u64) -> Result<Self, String> {
+        use_tmpdir(&settings)?;
+        let width = match settings.jobs {
+            Some(jobs) if settings.remote => u64::from(jobs.of(slots)).min(slots.max(1)),
+            Some(jobs) => jobs.of(slots).into(),
+            None => slots.max(1),
+        };
+        let opened = Opening::new(&settings, width)?;
+        let syntax = Syntax::new(&settings.spellings, opened.names.clone(), opened.max_values);
+        let builder = TaskBuilder::new(&settings, &syntax)?;
+        let layout = Layout::new(&settings, &syntax, opened.names.clone())?;
+        check_files(&settings, &layout)?;
+        let progress = opened.progress.clone();
+        let mut items = opened.into_items(&settings, &builder, width);
 
         let mut log = open_log(&settings)?;
-        if let (Some(log), Some(resume)) = (&mut log, settings.resume) {
-            items = log.resume(resume, items, |item| builder.display(item))?;
+        match (&mut log, settings.resume, &settings.input) {
+            (Some(log), _, Input::Failures) => {
+                if builder.other_holes().chain(layout.holes()).any(Hole::is_value) {
+                    return Err("the job log has no values for a tag or for replacement strings: \
+                                give --resume-failed, and the input"
+                        .into());
+                }
+                items = log.failures()?;
+            }
+            (Some(log), Some(resume), _) => items = log.resume(resume, items, &builder)?,
+            (None, Some(_), _) if settings.joblog.is_none() => {
+                let folders = layout.folders.clone();
+                let folders = folders.ok_or("--resume needs --joblog, or --results in folders")?;
+                items = Box::new(
+                    items.filter(move |item| !item.as_ref().is_ok_and(|item| folders.has(item))),
+                );
+            }
+            _ => {}
         }
         let mut total = None;
-        if settings.halt.needs_total() {
+        if settings.halt.needs_total() || matches!(settings.input, Input::Parts(_)) {
             let (counted_items, count) = spool::count(items)?;
             items = counted_items;
             total = Some(count);
         }
-        Ok(Self { settings, builder, items, progress, total, log })
+        if matches!(settings.input, Input::Parts(_)) && settings.remote && !settings.dry_run {
+            items = input::load_parts(items);
+        }
+        Ok(Self { settings, builder, layout, items, progress, total, log })
     }
 
     /// Prints each command instead of running it, and returns the exit status.
@@ -73,7 +104,7 @@ impl Work {
         let mut written = Ok(());
         for item in self.items {
             let item = item?;
-            let tag = if self.settings.tag { tag_of(&item) } else { Vec::new() };
+            let tag = self.layout.tag(&item);
             written = stdout.write_all(&[&tag[..], &self.builder.display(&item), b"\n"].concat());
             if written.is_err() {
                 break;
@@ -90,7 +121,7 @@ impl Work {
     pub async fn local_fleet(&self) -> Result<Fleet, String> {
         let mut worker = Worker::builder().name(spadger_runtime::hostname());
         if let Some(jobs) = self.settings.jobs {
-            worker = worker.slots(jobs);
+            worker = worker.slots(jobs.of(spadger_runtime::cores() as u64));
         }
         let worker = match &self.settings.handler {
             None => worker.allow_commands(),
@@ -106,12 +137,15 @@ impl Work {
 
     /// Connects to `fleet`, and opens the outputs.
     pub async fn connect(self, fleet: &Fleet, console: Console) -> Result<Connected, String> {
-        let Self { settings, builder, items, progress, total, log } = self;
+        let Self { settings, builder, layout, items, progress, total, log } = self;
         let client = fleet.connect().await.map_err(|cause| cause.to_string())?;
         client.check(&builder.job).map_err(|cause| cause.to_string())?;
-        let sink = Sink::open(&settings, log, console.clone())?;
+        let numbers_slots = builder.command_has_slot()
+            || builder.other_holes().chain(layout.holes()).any(|hole| hole == Hole::Slot);
+        let pace = Pace::new(&settings, numbers_slots);
+        let sink = Sink::open(&settings, layout, log, console.clone())?;
         let input = ReadAhead::start(items, progress, total).map_err(|cause| cause.to_string())?;
-        let pump = Pump::new(settings, client.clone(), builder, input, sink, console.clone());
+        let pump = Pump::new(settings, client.clone(), builder, pace, input, sink, console.clone());
         Ok(Connected { pump, client, console })
     }
 }
@@ -154,27 +188,50 @@ impl Running {
     }
 }
 
-/// Refuses to write over an input, and says so if the user is to type the values.
-fn check_inputs(settings: &Settings) -> Result<(), String> {
-    let inputs: Vec<_> = settings.sources.iter().filter_map(Source::path).collect();
-    if inputs.contains(&Path::new("/dev/stdin")) && io::stdin().is_terminal() {
-        let hint = "reading values from the terminal, one a line; Ctrl-D ends them";
-        let _ = writeln!(io::stderr(), "spadger: {hint}");
-    }
-    for output in settings.joblog.iter().map(|log| &log.path).chain(&settings.json) {
-        if inputs.iter().any(|input| same_file(input, output)) {
+/// Makes `--tmpdir` the temporary folder of this process.
+fn use_tmpdir(settings: &Settings) -> Result<(), String> {
+    let Some(folder) = &settings.tmpdir else { return Ok(()) };
+    tempfile::tempfile_in(folder)
+        .map_err(|cause| format!("cannot write to --tmpdir {}: {cause}", folder.display()))?;
+    tempfile::env::override_temp_dir(folder)
+        .map_err(|_| "the temporary folder is already set".into())
+}
+
+/// Refuses to write over an input, or to write two things to one file.
+fn check_files(settings: &Settings, layout: &Layout) -> Result<(), String> {
+    let outputs = [
+        ("--joblog", settings.joblog.as_ref().map(|log| log.path.as_path())),
+        ("--json", settings.output.json.as_deref()),
+        ("--results", layout.table_path()),
+    ];
+    let outputs: Vec<_> =
+        outputs.into_iter().filter_map(|(flag, path)| Some((flag, path?))).collect();
+    for (index, &(flag, output)) in outputs.iter().enumerate() {
+        if settings.sources.iter().filter_map(Source::path).any(|input| same_file(input, output)) {
             return Err(format!("{} is both an input and an output", output.display()));
+        }
+        let is_same = |other: &Path| {
+            same_file(output, other)
+                || std::path::absolute(output).ok() == std::path::absolute(other).ok()
+        };
+        if let Some((other, _)) = outputs[index + 1..].iter().find(|(_, other)| is_same(other)) {
+            return Err(format!("{flag} and {other} name the same file"));
         }
     }
     Ok(())
 }
 
-/// The job log, if there is one. A dry run opens it only to resume from it.
+/// The job log, if there is one. A dry run opens it only to read it.
 fn open_log(settings: &Settings) -> Result<Option<JobLog>, String> {
     let Some(path) = settings.joblog.as_ref().map(|log| &log.path) else { return Ok(None) };
-    let is_needed = !settings.dry_run || (settings.resume.is_some() && path.exists());
+    let retries = matches!(settings.input, Input::Failures);
+    if retries && !path.exists() {
+        return Err(format!("there is no job log {} to retry from", path.display()));
+    }
+    let is_needed = !settings.dry_run || retries || (settings.resume.is_some() && path.exists());
     let log = if is_needed { Some(JobLog::open(path)?) } else { None };
-    if settings.json.as_ref().is_some_and(|json| path == json || same_file(path, json)) {
+    // It may only now have come to be.
+    if settings.output.json.as_ref().is_some_and(|json| same_file(path, json)) {
         return Err("--joblog and --json name the same file".into());
     }
     Ok(log)

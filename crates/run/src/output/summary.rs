@@ -35,12 +35,20 @@ impl Summary {
         if ended.outcome.status() == Status::Succeeded {
             return;
         }
-        let text = shorten(&ended.outcome.to_string());
+        let cause = shorten(&ended.outcome.to_string());
+        // Each of these may name another label, and they are still one cause.
+        let is_unplaced = ended.outcome.status() == Status::Unplaced;
+        let text =
+            if is_unplaced { "no worker has what it requires".into() } else { cause.clone() };
         if let Some(known) = self.causes.iter_mut().find(|known| known.text == text) {
             known.tasks += 1;
         } else if self.causes.len() < MAX_CAUSES {
-            let command = shorten(&String::from_utf8_lossy(&ended.command()));
-            let example = format!("task {}: {command}", ended.item.number);
+            let detail = if is_unplaced {
+                cause
+            } else {
+                shorten(&String::from_utf8_lossy(&ended.command()))
+            };
+            let example = format!("task {}: {detail}", ended.item.number);
             self.causes.push(Cause { text, tasks: 1, example });
         }
     }

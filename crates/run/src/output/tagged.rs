@@ -2,8 +2,6 @@
 
 use std::io::{self, Write};
 
-use crate::Item;
-
 /// Writes `tag` before every line.
 #[derive(Debug)]
 pub(crate) struct Tagged<'a, W> {
@@ -36,11 +34,4 @@ impl<W: Write> Write for Tagged<'_, W> {
     fn flush(&mut self) -> io::Result<()> {
         self.writer.flush()
     }
-}
-
-/// The prefix for an item's lines: its values and a tab.
-pub(crate) fn tag_of(item: &Item) -> Vec<u8> {
-    let mut tag = item.values.join(&b' ');
-    tag.push(b'\t');
-    tag
 }

@@ -4,7 +4,7 @@ use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 
 use tempfile::SpooledTempFile;
 
-use crate::input::{Item, Items};
+use super::{Item, Items};
 
 const IN_MEMORY: usize = 8 << 20;
 
@@ -24,6 +24,10 @@ pub(crate) fn count(mut items: Items) -> Result<(Items, u64), String> {
 impl Spool {
     pub(crate) fn new() -> Self {
         Self { file: BufWriter::new(SpooledTempFile::new(IN_MEMORY)), len: 0 }
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.len
     }
 
     pub(crate) fn push(&mut self, item: &Item) -> Result<(), String> {
@@ -52,5 +56,5 @@ fn read(reader: &mut impl Read) -> io::Result<Item> {
 }
 
 fn explain(cause: io::Error) -> String {
-    format!("cannot keep the input in {}: {cause}", std::env::temp_dir().display())
+    format!("cannot keep the input in {}: {cause}", tempfile::env::temp_dir().display())
 }

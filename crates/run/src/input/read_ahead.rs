@@ -6,7 +6,7 @@ use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 
-use crate::input::{Item, Items, ReadProgress};
+use super::{Item, Items, ReadProgress};
 
 /// How far ahead it reads. Further finds the end of more inputs early, and so their totals.
 const MAX_BYTES: usize = 8 << 20;

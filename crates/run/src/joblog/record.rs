@@ -17,6 +17,8 @@ pub(crate) struct Record<'a> {
     pub(crate) started: Duration,
     /// How long it ran.
     pub(crate) ran: Duration,
+    /// The bytes of its standard input.
+    pub(crate) sent: u64,
     /// The bytes of its output.
     pub(crate) received: u64,
     /// Its exit status, which is -1 if it did not end by itself.
@@ -24,24 +26,36 @@ pub(crate) struct Record<'a> {
     /// The signal that ended it, or 0.
     pub(crate) signal: i32,
     /// What it ran.
-    pub(crate) command: &'a [u8],
+    pub(crate) command: Vec<u8>,
 }
 
 impl Record<'_> {
+    /// Its columns but the last, which is the command.
+    pub(crate) fn figures(&self) -> [String; 8] {
+        [
+            self.number.to_string(),
+            self.host.replace(char::is_control, " "),
+            format!("{:.3}", self.started.as_secs_f64()),
+            format!("{:10.3}", self.ran.as_secs_f64()),
+            self.sent.to_string(),
+            self.received.to_string(),
+            self.exit.to_string(),
+            self.signal.to_string(),
+        ]
+    }
+
     /// Its columns, and a newline.
-    pub(crate) fn line(&self) -> Vec<u8> {
-        let Self { number, received, exit, signal, .. } = self;
-        let host = self.host.replace(char::is_control, " ");
-        let started = self.started.as_secs_f64();
-        let ran = self.ran.as_secs_f64();
-        let columns = format!(
-            "{number}\t{host}\t{started:.3}\t{ran:10.3}\t0\t{received}\t{exit}\t{signal}\t"
-        );
-        [columns.as_bytes(), &one_line(self.command), b"\n"].concat()
+    pub(super) fn line(&self) -> Vec<u8> {
+        [self.figures().join("\t").as_bytes(), b"\t", &one_line(&self.command), b"\n"].concat()
     }
 }
 
 /// A command as the log has it, with NUL for each newline.
-pub(crate) fn one_line(command: &[u8]) -> Vec<u8> {
+pub(super) fn one_line(command: &[u8]) -> Vec<u8> {
     command.iter().map(|&byte| if byte == b'\n' { 0 } else { byte }).collect()
+}
+
+/// The reverse of [`one_line`].
+pub(super) fn with_newlines(logged: &[u8]) -> Vec<u8> {
+    logged.iter().map(|&byte| if byte == 0 { b'\n' } else { byte }).collect()
 }

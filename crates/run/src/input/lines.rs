@@ -1,0 +1,86 @@
+//! Reading values from a stream, up to a newline or another delimiter at a time.
+
+use std::io::{self, BufRead, BufReader, Read};
+
+use encoding_rs::{Encoding, UTF_8};
+use encoding_rs_io::DecodeReaderBytes;
+
+/// The longest value, which is what a task can carry.
+pub(super) const LONGEST: usize = 1 << 20;
+pub(super) const TOO_LONG: &str = "it is over the limit of 1 MiB";
+
+/// Text is taken as editors save it: with CRLF, a byte-order mark, or in UTF-16. With NUL in the
+/// delimiter, values are exact.
+pub(super) struct Lines {
+    name: String,
+    reader: Box<dyn BufRead + Send>,
+    delimiter: Vec<u8>,
+    is_text: bool,
+    count: u64,
+    /// Kept, so that each value is allocated once and at its own size.
+    line: Vec<u8>,
+}
+
+impl Lines {
+    /// The `delimiter` is not empty.
+    pub(super) fn new(name: String, reader: impl Read + Send + 'static, delimiter: &[u8]) -> Self {
+        Self {
+            name,
+            reader: Box::new(BufReader::with_capacity(64 << 10, reader)),
+            delimiter: delimiter.to_vec(),
+            is_text: !delimiter.contains(&0),
+            count: 0,
+            line: Vec::new(),
+        }
+    }
+
+    fn read(&mut self) -> io::Result<Option<Vec<u8>>> {
+        if self.is_text && self.count == 1 {
+            self.decode()?;
+        }
+        let (line, delimiter) = (&mut self.line, &self.delimiter[..]);
+        line.clear();
+        // Beyond the longest value, there is room for a carriage return.
+        let mut reader = self.reader.by_ref().take((LONGEST + 1 + delimiter.len()) as u64);
+        let last = delimiter[delimiter.len() - 1];
+        while reader.read_until(last, line)? > 0 && !line.ends_with(delimiter) {}
+        let value = match line.strip_suffix(delimiter) {
+            None if line.is_empty() => return Ok(None),
+            None => line,
+            Some([value @ .., b'\r']) if delimiter == b"\n" => value,
+            Some(value) => value,
+        };
+        if self.is_text && value.contains(&0) {
+            return Err(io::Error::other("it has a NUL byte; if those end the values, give -0"));
+        } else if value.len() > LONGEST {
+            return Err(io::Error::other(TOO_LONG));
+        }
+        Ok(Some(value.to_vec()))
+    }
+
+    /// Follows a byte-order mark. Input without one stays as it is, since it need not be text.
+    fn decode(&mut self) -> io::Result<()> {
+        let start = self.reader.fill_buf()?;
+        match Encoding::for_bom(start) {
+            Some((encoding, bom_len)) if encoding == UTF_8 => self.reader.consume(bom_len),
+            // Without the NULs of UTF-16, its mark could be the start of a file's name.
+            Some(_) if start.contains(&0) => {
+                let raw = std::mem::replace(&mut self.reader, Box::new(io::empty()));
+                self.reader = Box::new(BufReader::new(DecodeReaderBytes::new(raw)));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl Iterator for Lines {
+    type Item = Result<Vec<u8>, String>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.count += 1;
+        self.read()
+            .map_err(|cause| format!("{}, line {}: {cause}", self.name, self.count))
+            .transpose()
+    }
+}

@@ -1,0 +1,92 @@
+//! Opening the input, in two steps: the command is read only once the columns' names are known,
+//! and rows are put into batches only once the command is.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use super::batch::{Batches, Limits};
+use super::combine::Combined;
+use super::{Item, Items, ReadProgress, Rows, blocks, parts};
+use crate::task_builder::TaskBuilder;
+use crate::template::Meter;
+use crate::{Columns, Input, Settings, Source, ValueSettings};
+
+pub(crate) struct Opening {
+    /// Those of the values, if the sources have headers.
+    pub(crate) names: Vec<Vec<u8>>,
+    /// The most values that an item can have, if that is known.
+    pub(crate) max_values: Option<usize>,
+    pub(crate) progress: ReadProgress,
+    content: Content,
+}
+
+enum Content {
+    Rows(Rows),
+    Items(Items),
+}
+
+impl Opening {
+    /// Opens the sources, for a fleet that runs `width` tasks at once.
+    pub(crate) fn new(settings: &Settings, width: u64) -> Result<Self, String> {
+        let sources = &settings.sources;
+        let (items, progress): (Items, _) = match &settings.input {
+            Input::Values(values) => {
+                hint_at_terminal(sources, "values from the terminal, one a line; Ctrl-D ends them");
+                let Combined { names, rows, progress } = Combined::open(sources, values)?;
+                let max_values = max_values(sources, values);
+                return Ok(Self { names, max_values, progress, content: Content::Rows(rows) });
+            }
+            Input::Blocks(blocks) => {
+                hint_at_terminal(sources, "the input from the terminal; Ctrl-D ends it");
+                blocks::open(sources, blocks, settings.remote)?
+            }
+            Input::Parts(blocks) => {
+                (parts::open(sources, blocks, width, settings.remote)?, ReadProgress::default())
+            }
+            Input::Failures => (Box::new(std::iter::empty()), ReadProgress::default()),
+        };
+        Ok(Self {
+            names: Vec::new(),
+            max_values: Some(0),
+            progress,
+            content: Content::Items(items),
+        })
+    }
+
+    pub(crate) fn into_items(
+        self,
+        settings: &Settings,
+        builder: &TaskBuilder,
+        width: u64,
+    ) -> Items {
+        let rows = match self.content {
+            Content::Items(items) => return items,
+            Content::Rows(rows) => rows,
+        };
+        let Input::Values(ValueSettings { batch: Some(batch), .. }) = &settings.input else {
+            return Box::new(rows.zip(1..).map(|(row, number)| Ok(Item::new(number, row?))));
+        };
+        let meter = Meter::new(Arc::clone(builder.template()));
+        let limits = Limits {
+            max_rows: batch.max_rows.unwrap_or(usize::MAX),
+            max_chars: batch.max_chars,
+            system_bytes: meter.system_limit(settings.remote, builder.variable_bytes()),
+            spread: if batch.spreads { width as usize } else { 1 },
+        };
+        Box::new(Batches::new(rows, meter, limits))
+    }
+}
+
+fn max_values(sources: &[Source], settings: &ValueSettings) -> Option<usize> {
+    let rows = settings.batch.as_ref().map_or(Some(1), |batch| batch.max_rows)?;
+    matches!(settings.columns, Columns::One).then(|| rows.saturating_mul(sources.len()))
+}
+
+/// Says what the run is waiting for, if the user is to type it.
+fn hint_at_terminal(sources: &[Source], what: &str) {
+    let reads_stdin = sources.iter().any(|source| source.path() == Some(Path::new("/dev/stdin")));
+    if reads_stdin && io::stdin().is_terminal() {
+        let _ = writeln!(io::stderr(), "spadger: reading {what}");
+    }
+}

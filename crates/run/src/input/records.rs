@@ -1,0 +1,153 @@
+//! A stream of records: reading it into a buffer, its header, and where one record meets the next.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+
+use bytes::{Bytes, BytesMut};
+use memchr::memmem;
+use spadger_protocol::limits;
+
+use crate::{BlockSettings, Header};
+
+/// The most that is read at once.
+const READ: usize = 128 << 10;
+const MAX_HEADER: usize = 1 << 20;
+/// The largest block that is held in memory for a local fleet.
+const MAX_LOCAL_BLOCK: u64 = 2 << 30;
+
+/// What stands where two records meet: the end of one, and then the start of the next.
+pub(super) struct Separator {
+    finder: memmem::Finder<'static>,
+    end_len: usize,
+}
+
+/// The largest block that a task can be given.
+#[derive(Clone, Copy)]
+pub(super) struct BlockLimit {
+    pub(super) remote: bool,
+}
+
+pub(super) struct Stream {
+    file: File,
+    /// What has been read and not yet taken.
+    pub(super) buffer: BytesMut,
+    has_ended: bool,
+}
+
+impl Separator {
+    pub(super) fn new(settings: &BlockSettings) -> Self {
+        let text = [&settings.record_end[..], &settings.record_start].concat();
+        Self { finder: memmem::Finder::new(&text).into_owned(), end_len: settings.record_end.len() }
+    }
+
+    /// If it is 0, a block may end anywhere.
+    pub(super) fn len(&self) -> usize {
+        self.finder.needle().len()
+    }
+
+    /// Where the separator that starts at `at` parts the records.
+    pub(super) fn boundary(&self, at: usize) -> usize {
+        at + self.end_len
+    }
+
+    /// Where the first one in `bytes` starts, from `from` on.
+    pub(super) fn find(&self, bytes: &[u8], from: usize) -> Option<usize> {
+        Some(from + self.finder.find(bytes.get(from..)?)?)
+    }
+
+    /// Where the last record that ends within `bytes` does.
+    pub(super) fn last_boundary(&self, bytes: &[u8]) -> Option<usize> {
+        let at = memmem::rfind(bytes, self.finder.needle())?;
+        Some(self.boundary(at)).filter(|&boundary| boundary > 0)
+    }
+}
+
+impl BlockLimit {
+    pub(super) fn bytes(self) -> u64 {
+        if self.remote { limits::STDIN as u64 } else { MAX_LOCAL_BLOCK }
+    }
+
+    /// Says that `what` is too large.
+    pub(super) fn refuse(self, what: &str) -> String {
+        if self.remote {
+            format!(
+                "{what} is over the limit of {} MiB for a block with --connect",
+                self.bytes() >> 20
+            )
+        } else {
+            format!(
+                "{what} is over the limit of {} GiB for --pipe, which --pipepart lacks",
+                self.bytes() >> 30
+            )
+        }
+    }
+}
+
+impl Stream {
+    pub(super) fn new(file: File) -> Self {
+        Self { file, buffer: BytesMut::new(), has_ended: false }
+    }
+
+    /// Waits for anything more to come, and reads up to `most` bytes. Returns false at the end.
+    pub(super) fn read_more(&mut self, most: usize) -> io::Result<bool> {
+        let len = self.buffer.len();
+        while !self.has_ended {
+            self.buffer.resize(len + most.min(READ), 0);
+            let read = self.file.read(&mut self.buffer[len..]);
+            self.buffer.truncate(len + *read.as_ref().unwrap_or(&0));
+            match read {
+                Ok(0) => self.has_ended = true,
+                Ok(_) => return Ok(true),
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(false)
+    }
+
+    /// Reads until the buffer has `len` bytes, or the stream ends.
+    pub(super) fn fill(&mut self, len: usize) -> io::Result<()> {
+        while self.buffer.len() < len && self.read_more(len - self.buffer.len())? {}
+        Ok(())
+    }
+
+    /// Takes the header from the start of the stream.
+    pub(super) fn take_header(&mut self, header: &Header) -> io::Result<Bytes> {
+        let len = match header {
+            Header::Lines(lines) => self.length_of_lines(*lines)?,
+            Header::Pattern(pattern) => {
+                self.fill(MAX_HEADER)?;
+                match pattern.find(&self.buffer).filter(|found| found.start() == 0) {
+                    Some(found) => found.end(),
+                    None if self.buffer.is_empty() => 0,
+                    None => {
+                        return Err(io::Error::other(
+                            "it does not start with what --header matches",
+                        ));
+                    }
+                }
+            }
+        };
+        if len >= MAX_HEADER {
+            return Err(io::Error::other("its header is over the limit of 1 MiB"));
+        }
+        Ok(Bytes::copy_from_slice(&self.buffer.split_to(len)))
+    }
+
+    /// The length of the first `lines` lines, or of all there is, or else more than a header's.
+    fn length_of_lines(&mut self, mut lines: usize) -> io::Result<usize> {
+        let mut len = 0;
+        while lines > 0 && len < MAX_HEADER {
+            if let Some(newline) = memchr::memchr(b'\n', &self.buffer[len..]) {
+                len += newline + 1;
+                lines -= 1;
+            } else {
+                len = self.buffer.len();
+                if !self.read_more(READ)? {
+                    break;
+                }
+            }
+        }
+        Ok(len)
+    }
+}

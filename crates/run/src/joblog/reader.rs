@@ -1,0 +1,66 @@
+//! Reading a job log's lines, as a crash or an editor may have left them.
+
+use std::io::{self, BufRead, Read};
+
+use encoding_rs::{Encoding, UTF_8};
+
+use super::record::HEADER;
+
+/// Far longer than any command that a task can carry.
+const LONGEST_LINE: u64 = 16 << 20;
+
+/// What a line says of a task.
+pub(super) struct Line<'a> {
+    pub(super) task: u64,
+    /// The bytes of its input.
+    pub(super) sent: u64,
+    pub(super) failed: bool,
+    /// As the log has it.
+    pub(super) command: &'a [u8],
+}
+
+/// Gives `take` each line about a task. A last line without a newline comes with where it starts,
+/// and is `None` if too little of it is there.
+pub(super) fn read(
+    mut log: impl BufRead,
+    mut take: impl FnMut(Option<Line<'_>>, Option<u64>) -> Result<(), String>,
+) -> io::Result<()> {
+    let mut line = Vec::new();
+    let mut start = 0;
+    for number in 1u64.. {
+        line.clear();
+        let length = log.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? as u64;
+        let whole = line.pop_if(|last| *last == b'\n').is_some();
+        line.pop_if(|last| *last == b'\r');
+        // The log is appended to and cut in place, so its bytes are never transcoded.
+        let text = match Encoding::for_bom(&line) {
+            Some((encoding, bom_len)) if encoding == UTF_8 => &line[bom_len..],
+            _ => &line[..],
+        };
+        let is_header = HEADER.as_bytes().starts_with(text.trim_ascii());
+        let taken = match parse(text) {
+            _ if length == 0 => break,
+            line if !whole && length < LONGEST_LINE && (number > 1 || is_header) => {
+                take(line, Some(start))
+            }
+            Some(line) => take(Some(line), None),
+            None if is_header => Ok(()),
+            None => Err(format!("line {number} is not a job log's nine columns, parted by tabs")),
+        };
+        taken.map_err(io::Error::other)?;
+        start += length;
+    }
+    Ok(())
+}
+
+fn parse(line: &[u8]) -> Option<Line<'_>> {
+    let fields: Vec<_> = line.splitn(9, |&byte| byte == b'\t').collect();
+    let [task, _, _, _, sent, _, exit, signal, command] = fields[..] else { return None };
+    let number = |field: &[u8]| str::from_utf8(field).ok()?.trim().parse::<i64>().ok();
+    Some(Line {
+        task: u64::try_from(number(task)?).ok().filter(|&task| task > 0)?,
+        sent: number(sent).map_or(0, i64::unsigned_abs),
+        failed: (number(exit)?, number(signal)?) != (0, 0),
+        command,
+    })
+}

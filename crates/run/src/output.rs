@@ -1,0 +1,255 @@
+//! Where tasks' output and endings go: the output streams, files, the JSON and the job log.
+
+mod folders;
+mod json;
+mod layout;
+mod live;
+mod printer;
+mod summary;
+mod table;
+mod tagged;
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+pub(crate) use self::layout::Layout;
+pub(crate) use self::live::LiveTask;
+use self::printer::Printer;
+use self::summary::Summary;
+use self::table::Table;
+use crate::ended::Ended;
+use crate::halt::Tally;
+use crate::joblog::JobLog;
+use crate::task_builder::TaskBuilder;
+use crate::{Console, Input, Item, Settings};
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+pub(crate) struct Sink {
+    console: Console,
+    layout: Layout,
+    /// `None` when the JSON takes its place.
+    printer: Option<Printer>,
+    json: Option<BufWriter<File>>,
+    table: Option<Table>,
+    log: Option<JobLog>,
+    saves_files: bool,
+    prints_commands: bool,
+    summary: Summary,
+    /// Once a write has failed, nothing more is written, and so nothing more is logged.
+    broken: bool,
+}
+
+/// Why something could not be written.
+pub(crate) enum WriteError {
+    BrokenPipe,
+    Other(String),
+}
+
+impl Sink {
+    pub(crate) fn open(
+        settings: &Settings,
+        layout: Layout,
+        mut log: Option<JobLog>,
+        console: Console,
+    ) -> Result<Self, String> {
+        let output = &settings.output;
+        let continues = settings.resume.is_some() || matches!(settings.input, Input::Failures);
+        let json = output.json.as_ref().map(|path| open(path, continues)).transpose()?;
+        let mut table = None;
+        if let Some((path, format)) = &layout.table {
+            table = Some(Table::new(open(path, continues)?, *format, layout.names.clone()));
+        }
+        if let Some(folders) = &layout.folders {
+            folders.prepare()?;
+        }
+        let mut printer = None;
+        if output.json.as_deref() != Some(Path::new("-")) {
+            let stdout = open(Path::new("-"), true)?;
+            printer = Some(Printer::new(stdout, console.clone(), output.grouping));
+        }
+        if let (Some(log), Some(file)) = (&mut log, &settings.joblog) {
+            log.begin(file.append || continues)?;
+        }
+        Ok(Self {
+            console,
+            layout,
+            printer,
+            json,
+            table,
+            log,
+            saves_files: output.files,
+            prints_commands: output.prints_commands,
+            summary: Summary::default(),
+            broken: false,
+        })
+    }
+
+    /// Prints what has come from a task whose turn it is, and which may still be running.
+    pub(crate) fn write_live(
+        &mut self,
+        item: &Item,
+        builder: &TaskBuilder,
+        task: &mut LiveTask,
+    ) -> Result<(), WriteError> {
+        self.unless_broken(|sink| {
+            let Some(printer) = &mut sink.printer else { return Ok(()) };
+            let tag = sink.layout.tag(item);
+            if !std::mem::replace(&mut task.has_begun, true) && sink.prints_commands {
+                printer.print_line(&tag, &builder.display(item)).map_err(of_output)?;
+            }
+            printer.print_live(&tag, item.number, task).map_err(of_output)
+        })
+    }
+
+    /// Prints the rest of a task's live output, once that has all been given to [`Sink::write_live`].
+    pub(crate) fn finish_live(
+        &mut self,
+        item: &Item,
+        task: &mut LiveTask,
+    ) -> Result<(), WriteError> {
+        self.unless_broken(|sink| {
+            let Some(printer) = &mut sink.printer else { return Ok(()) };
+            printer.finish_live(&sink.layout.tag(item), task, b"").map_err(of_output)
+        })
+    }
+
+    /// Takes a task that has ended.
+    pub(crate) fn write(&mut self, ended: &Ended<'_>) -> Result<(), WriteError> {
+        self.unless_broken(|sink| {
+            let file = sink.save(ended)?;
+            sink.print(ended, file).map_err(of_output)?;
+            sink.summary.add(ended);
+            if let Some(log) = &mut sink.log {
+                log.add(&ended.record());
+            }
+            Ok(())
+        })
+    }
+
+    fn unless_broken(
+        &mut self,
+        write: impl FnOnce(&mut Self) -> Result<(), WriteError>,
+    ) -> Result<(), WriteError> {
+        if self.broken {
+            return Ok(());
+        }
+        let written = write(self);
+        self.broken = written.is_err();
+        written
+    }
+
+    /// Writes whatever is not printed. With `--files`, it returns the file that has the output.
+    fn save(&mut self, ended: &Ended<'_>) -> Result<Option<PathBuf>, WriteError> {
+        if let Some(file) = &mut self.json {
+            self.console.hide_progress();
+            json::write(ended, file).map_err(of_results)?;
+        }
+        if let Some(table) = &mut self.table {
+            self.console.hide_progress();
+            table.write(ended).map_err(of_results)?;
+        }
+        let file = match &self.layout.folders {
+            Some(folders) => Some(folders.save(ended).map_err(WriteError::Other)?),
+            None if self.saves_files => Some(save_in_new_file(ended)?),
+            None => None,
+        };
+        Ok(file.filter(|_| self.saves_files))
+    }
+
+    fn print(&mut self, ended: &Ended<'_>, file: Option<PathBuf>) -> io::Result<()> {
+        let Some(printer) = &mut self.printer else { return Ok(()) };
+        if ended.live_stdout_len.is_some() {
+            return printer.note_failure(ended);
+        }
+        let tag = self.layout.tag(ended.item);
+        let has_results = self.layout.folders.is_some() || self.table.is_some();
+        if self.prints_commands {
+            printer.print_line(&tag, &ended.command())?;
+        }
+        if let Some(file) = file {
+            printer.print_line(&tag, file.as_os_str().as_bytes())?;
+        } else if !has_results && ended.has_stdout() {
+            ended.write_stdout(&mut printer.stdout(&tag))?;
+        }
+        if !has_results {
+            printer.print_stderr(&tag, ended)?;
+        }
+        printer.note_failure(ended)
+    }
+
+    /// A task is logged only after its output is out, so a resumed run misses nothing.
+    pub(crate) fn flush(&mut self) -> Result<(), WriteError> {
+        self.unless_broken(|sink| {
+            if let Some(printer) = &mut sink.printer {
+                printer.flush().map_err(of_output)?;
+            }
+            if let Some(json) = &mut sink.json {
+                json.flush().map_err(of_results)?;
+            }
+            if let Some(table) = &mut sink.table {
+                table.flush().map_err(of_results)?;
+            }
+            if let Some(log) = &mut sink.log {
+                log.flush().map_err(WriteError::Other)?;
+            }
+            Ok(())
+        })
+    }
+
+    pub(crate) fn summarise(&self, tally: Tally) {
+        if let Some(text) = self.summary.preferences() {
+            self.console.say(&text);
+        }
+        if !self.broken
+            && let Some(text) = self.summary.failures(tally)
+        {
+            self.console.say(&text);
+        }
+    }
+}
+
+impl WriteError {
+    fn new(what: &str, cause: io::Error) -> Self {
+        match cause.kind() {
+            io::ErrorKind::BrokenPipe => Self::BrokenPipe,
+            _ => Self::Other(format!("cannot write {what}: {cause}")),
+        }
+    }
+}
+
+fn of_output(cause: io::Error) -> WriteError {
+    WriteError::new("the output", cause)
+}
+
+fn of_results(cause: io::Error) -> WriteError {
+    WriteError::new("the results", cause)
+}
+
+/// Opens `path`, or standard output for `-`. The standard library's own is flushed at every line.
+fn open(path: &Path, append: bool) -> Result<BufWriter<File>, String> {
+    let file = match path.to_str() {
+        Some("-") => io::stdout().as_fd().try_clone_to_owned().map(File::from),
+        _ => File::options().create(true).write(true).append(append).truncate(!append).open(path),
+    };
+    let file = file.map_err(|cause| format!("cannot write {}: {cause}", path.display()))?;
+    Ok(BufWriter::with_capacity(BUFFER_BYTES, file))
+}
+
+/// Saves a task's standard output in the temporary folder, under a name like GNU parallel's.
+fn save_in_new_file(ended: &Ended<'_>) -> Result<PathBuf, WriteError> {
+    let save = || {
+        let file = tempfile::Builder::new().prefix("par").suffix(".par").tempfile()?;
+        let mut writer = BufWriter::with_capacity(BUFFER_BYTES, file.as_file());
+        ended.write_stdout(&mut writer)?;
+        writer.flush()?;
+        drop(writer);
+        Ok(file.keep()?.1)
+    };
+    save().map_err(|cause| {
+        WriteError::new(&format!("to {}", tempfile::env::temp_dir().display()), cause)
+    })
+}

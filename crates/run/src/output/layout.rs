@@ -1,0 +1,82 @@
+//! How tasks' output is labelled and where it is saved, as far as that depends on each item.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::folders::Folders;
+use super::table::Format;
+use crate::template::Hole;
+use crate::{Columns, Input, Item, Pattern, Settings, Syntax, Tag};
+
+pub(crate) struct Layout {
+    tag: Option<Pattern>,
+    pub(crate) folders: Option<Folders>,
+    /// The file for a table of results, which is `-` for standard output.
+    pub(super) table: Option<(PathBuf, Format)>,
+    /// Those of the input's columns.
+    pub(super) names: Vec<Vec<u8>>,
+}
+
+impl Layout {
+    pub(crate) fn new(
+        settings: &Settings,
+        syntax: &Syntax,
+        names: Vec<Vec<u8>>,
+    ) -> Result<Self, String> {
+        let tag = match &settings.output.tag {
+            None => None,
+            Some(Tag::Values) => Some(Pattern::values()),
+            Some(Tag::Text(text)) => Some(Pattern::new(text, syntax)?),
+        };
+        let mut layout = Self { tag, folders: None, table: None, names };
+        let Some(results) = &settings.output.results else { return Ok(layout) };
+        let pattern = Pattern::new(results.as_bytes(), syntax)?;
+        match Format::of(results.as_bytes()) {
+            _ if !pattern.is_fixed() => layout.folders = Some(Folders::Named(pattern)),
+            Some((format, b"-")) => layout.table = Some(("-".into(), format)),
+            Some((format, _)) => layout.table = Some((results.into(), format)),
+            None => layout.folders = Some(tree(results, settings, &layout.names)?),
+        }
+        Ok(layout)
+    }
+
+    /// What each line of an item's output starts with.
+    pub(crate) fn tag(&self, item: &Item) -> Vec<u8> {
+        self.tag.as_ref().map_or_else(Vec::new, |tag| [&tag.fill(item)[..], b"\t"].concat())
+    }
+
+    pub(crate) fn table_path(&self) -> Option<&Path> {
+        self.table.as_ref().map(|(path, _)| path.as_path())
+    }
+
+    pub(crate) fn holes(&self) -> impl Iterator<Item = Hole> {
+        let results = match &self.folders {
+            Some(Folders::Named(pattern)) => Some(pattern),
+            _ => None,
+        };
+        self.tag.iter().chain(results).flat_map(Pattern::holes)
+    }
+}
+
+fn tree(root: &OsStr, settings: &Settings, names: &[Vec<u8>]) -> Result<Folders, String> {
+    let row_width = match &settings.input {
+        Input::Values(values) => match &values.batch {
+            None => None,
+            Some(batch) if batch.max_rows.is_none() => {
+                return Err("a command has too many values here to name a folder by them: \
+                            give --results DIR/{#}/"
+                    .into());
+            }
+            Some(_) if !names.is_empty() => Some(names.len()),
+            Some(_) => matches!(values.columns, Columns::One).then_some(settings.sources.len()),
+        },
+        Input::Failures => {
+            return Err("the job log has no values to name a folder by: give --resume-failed and \
+                        the input, or --results DIR/{#}/"
+                .into());
+        }
+        Input::Blocks(_) | Input::Parts(_) => None,
+    };
+    Ok(Folders::Tree { root: root.into(), names: names.to_vec(), row_width })
+}

@@ -1,0 +1,75 @@
+//! Text with replacement strings that no shell reads: a folder, a tag or a label.
+
+use super::replacement::{Found, Hole, Syntax};
+use crate::Item;
+
+/// Text in which replacement strings stand for their values, with no quoting.
+#[derive(Clone, Debug)]
+pub struct Pattern(Vec<Piece>);
+
+#[derive(Clone, Debug)]
+enum Piece {
+    Byte(u8),
+    Hole(Hole),
+}
+
+impl Pattern {
+    /// Reads `text`.
+    pub fn new(mut text: &[u8], syntax: &Syntax) -> Result<Self, String> {
+        let mut pieces = Vec::new();
+        while let Some(&byte) = text.first() {
+            let (piece, length) = match syntax.find(text)? {
+                Found::Hole(hole, length) => (Piece::Hole(hole), length),
+                Found::Doubtful(mistake) => return Err(mistake),
+                Found::Text => (Piece::Byte(byte), 1),
+            };
+            pieces.push(piece);
+            text = &text[length..];
+        }
+        Ok(Self(pieces))
+    }
+
+    /// `text` itself, whatever braces it has.
+    pub(crate) fn fixed(text: &[u8]) -> Self {
+        Self(text.iter().copied().map(Piece::Byte).collect())
+    }
+
+    /// `{}`, however that is spelled.
+    pub(crate) fn values() -> Self {
+        Self(vec![Piece::Hole(Hole::ALL)])
+    }
+
+    /// Whether it comes out the same for every item.
+    pub(crate) fn is_fixed(&self) -> bool {
+        self.fixed_len() == self.0.len()
+    }
+
+    /// How many bytes come before its first replacement string.
+    pub(crate) fn fixed_len(&self) -> usize {
+        self.0.iter().take_while(|piece| matches!(piece, Piece::Byte(_))).count()
+    }
+
+    pub(crate) fn holes(&self) -> impl Iterator<Item = Hole> {
+        self.0.iter().filter_map(|piece| match piece {
+            Piece::Byte(_) => None,
+            Piece::Hole(hole) => Some(*hole),
+        })
+    }
+
+    /// The text for one item.
+    pub fn fill(&self, item: &Item) -> Vec<u8> {
+        let mut text = Vec::new();
+        for piece in &self.0 {
+            match piece {
+                Piece::Byte(byte) => text.push(*byte),
+                Piece::Hole(hole) => hole.each_value(item, &item.values, |index, value| {
+                    if index > 0 {
+                        text.push(b' ');
+                    }
+                    text.extend_from_slice(value);
+                }),
+            }
+        }
+        text
+    }
+}
