@@ -23,5 +23,5 @@ echo "$(nproc) cores:$(sed -n '/^model name/{s/.*://p;q}' /proc/cpuinfo)"
 for peer in nats-server dask parallel xargs; do
     "$peer" --version | sed -n 1p
 done
-(($#)) || set -- speed tails efficiency cliffs soak scale roles commands handlers
+(($#)) || set -- speed tails efficiency cliffs soak scale roles commands pipe batches handlers
 exec cargo bench --locked --package spadger --bench fleet -- "$@"

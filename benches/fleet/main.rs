@@ -21,7 +21,7 @@ mod watching;
 
 use std::process::ExitCode;
 
-const BENCHMARKS: [(&str, fn()); 19] = [
+const BENCHMARKS: [(&str, fn()); 21] = [
     ("speed", speed::beside_nats),
     ("tails", speed::tails),
     ("efficiency", timed::efficiency),
@@ -31,6 +31,8 @@ const BENCHMARKS: [(&str, fn()); 19] = [
     ("roles", footprint::roles),
     ("watching", watching::cost),
     ("commands", real::commands),
+    ("pipe", real::pipe),
+    ("batches", real::batches),
     ("handlers", real::handlers),
     ("input", real::long_input),
     ("placement", placement::targets),

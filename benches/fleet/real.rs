@@ -72,6 +72,53 @@ pub(crate) fn commands() {
     print!("{table}");
 }
 
+fn seconds(seconds: f64) -> String {
+    micros(seconds * 1e6)
+}
+
+/// A gibibyte of short lines, through `wc -l` in blocks of the default size.
+pub(crate) fn pipe() {
+    let (home, mut table) = (Home::new(), Table::new(1));
+    table.row(["", "median (least to most)", "Spadger over it"]);
+    home.script("seq 200000000 | head -c 1G > in").assert(0, "");
+    let count = |runner: &str| {
+        let took = time(&home, &format!("cat in | HOME=. {runner} -j2 --pipe wc -l > out"));
+        home.script("awk '{ lines += $1 } END { print lines }' out").assert(0, "118485292\n");
+        took
+    };
+    let [ours, parallel] = alternate([&|| count("spadger run"), &|| count("parallel")]);
+    compare(
+        &mut table,
+        &[("1 GiB through --pipe wc -l", &ours), ("  GNU parallel", &parallel)],
+        seconds,
+    );
+    let peak =
+        peak_memory(home.start_script("exec spadger run -j2 --pipe wc -l < <(cat in) > out"));
+    table.row(["  Spadger's peak memory".into(), format!("{peak:.1} MB")]);
+    print!("{table}");
+}
+
+/// A million values, as many to a command as fit. Only `echo -E` needs the shell.
+pub(crate) fn batches() {
+    let (home, mut table) = (Home::new(), Table::new(1));
+    table.row(["", "median (least to most)", "Spadger over it"]);
+    home.script("seq 1000000 > in").assert(0, "");
+    for command in ["echo", "echo -E"] {
+        let print = |runner: &str| {
+            let took = time(&home, &format!("{runner} {command} < in > out"));
+            home.script("wc -c < out").assert(0, "6888896\n");
+            took
+        };
+        let [ours, xargs, two] =
+            alternate([&|| print("spadger run -j2 -X"), &|| print("xargs"), &|| {
+                print("xargs -P2")
+            }]);
+        let name = format!("A million values under -X {command}");
+        compare(&mut table, &[(&name, &ours), ("  xargs", &xargs), ("  xargs -P2", &two)], seconds);
+    }
+    print!("{table}");
+}
+
 pub(crate) fn handlers() {
     let (home, mut table) = (Home::new(), Table::new(1));
     table.row(["", "median (least to most)", "Spadger over it"]);
