@@ -39,7 +39,7 @@ impl Command {
         Self::of(CommandLine { arguments: arguments.collect(), ..CommandLine::default() })
     }
 
-    fn of(line: CommandLine) -> Self {
+    pub(crate) fn of(line: CommandLine) -> Self {
         Self(CommandTask { line, ..CommandTask::default() })
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use spadger_protocol::real::Stdin;
+use spadger_protocol::real::{CommandLine, Stdin};
 use spadger_protocol::{Capabilities, Profile, Span};
 use spadger_runtime::SharedStdin;
 
@@ -24,9 +24,12 @@ pub trait JobExt {
     fn without_input_limit(self) -> Self;
 }
 
-/// Standard input for a command.
+/// More ways to make a command.
 pub trait CommandExt {
-    /// Sends these bytes with it.
+    /// A program and its arguments, which are not copied. There is at least one word.
+    fn of_words(words: Vec<Bytes>) -> Self;
+
+    /// Sends these bytes with it, as its standard input.
     fn attach_stdin(self, pieces: Vec<Bytes>) -> Self;
 
     /// Gives it what this process shares, which must outlive the task. Only a local fleet has that.
@@ -68,6 +71,11 @@ impl JobExt for Job {
 }
 
 impl CommandExt for Command {
+    fn of_words(mut words: Vec<Bytes>) -> Self {
+        let program = Some(words.remove(0));
+        Self::of(CommandLine { program, arguments: words, ..CommandLine::default() })
+    }
+
     fn attach_stdin(mut self, pieces: Vec<Bytes>) -> Self {
         self.0.options.stdin = Stdin::Attached;
         self.0.attached = pieces;

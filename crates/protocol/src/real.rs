@@ -14,9 +14,9 @@ use crate::Payload;
 /// All of a command's payload: its line, then its options unless they are the default ones, and
 /// then its attached standard input.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct CommandTask {
+pub struct CommandTask<S = Bytes> {
     /// What to start.
-    pub line: CommandLine,
+    pub line: CommandLine<S>,
     /// How to run it.
     pub options: CommandOptions,
     /// The bytes of [`Stdin::Attached`], in any number of pieces.
@@ -49,15 +49,15 @@ pub enum Stdin {
 
 /// A process to start. Its strings are the operating system's, and need not be UTF-8.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct CommandLine {
+pub struct CommandLine<S = Bytes> {
     /// The program, or `None` for the worker's shell.
-    pub program: Option<Bytes>,
+    pub program: Option<S>,
     /// What follows the program's name.
-    pub arguments: Vec<Bytes>,
+    pub arguments: Vec<S>,
     /// Added to the worker's environment, in order.
-    pub variables: Vec<(Bytes, Bytes)>,
+    pub variables: Vec<(S, S)>,
     /// Where it runs. A relative path starts from the worker's folder.
-    pub folder: Option<Bytes>,
+    pub folder: Option<S>,
 }
 
 /// Some of what a task printed and, in the last part, how it ended.
@@ -98,9 +98,11 @@ impl CommandTask {
         }
         payload.into()
     }
+}
 
-    /// Reads what [`CommandTask::encode`] wrote, if that is all there is.
-    pub fn decode(payload: &Bytes) -> Option<Self> {
+impl<'a> CommandTask<&'a [u8]> {
+    /// Reads what [`CommandTask::encode`] wrote, if that is all there is. It copies no string.
+    pub fn decode(payload: &'a Bytes) -> Option<Self> {
         let (line, rest) = postcard::take_from_bytes(payload).ok()?;
         if rest.is_empty() {
             return Some(Self { line, ..Self::default() });

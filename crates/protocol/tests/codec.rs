@@ -425,7 +425,7 @@ fn work_never_overtakes_control_and_is_not_read_while_it_waits() {
 
 #[test]
 fn the_bytes_of_a_command_and_of_its_output_stand() {
-    let line = real::CommandLine {
+    let line: real::CommandLine = real::CommandLine {
         program: Some("p".into()),
         arguments: vec!["a".into()],
         variables: vec![("k".into(), "v".into())],
@@ -501,14 +501,17 @@ fn only_a_task_that_needs_command_options_may_carry_standard_input() {
 
 #[test]
 fn a_command_without_options_is_what_the_first_release_reads() {
-    let mut command = real::CommandTask::default();
+    let mut command = <real::CommandTask>::default();
     command.line.program = Some("cat".into());
     assert_eq!(real::decode(&command.encode()), Some(command.line.clone()));
 
     command.options.stdin = real::Stdin::Attached;
     command.attached = vec!["input".into()];
     assert_eq!(real::decode::<real::CommandLine>(&command.encode()), None);
-    assert_eq!(real::CommandTask::decode(&command.encode().into_bytes()), Some(command));
+    let payload = command.encode().into_bytes();
+    let read = real::CommandTask::decode(&payload).unwrap();
+    assert_eq!(read.line.program, Some(&b"cat"[..]));
+    assert_eq!((read.options, read.attached), (command.options, command.attached));
 }
 
 #[test]

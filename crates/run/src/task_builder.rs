@@ -148,8 +148,7 @@ impl TaskBuilder {
     fn command(&self, item: &Item) -> Command {
         let mut command = match self.template.launch(item) {
             Launch::Shell(script) => Command::shell(OsStr::from_bytes(&script)),
-            Launch::Direct(words) => Command::new(OsStr::from_bytes(&words[0]))
-                .args(words[1..].iter().map(|word| OsStr::from_bytes(word))),
+            Launch::Direct(words) => Command::of_words(words),
         };
         if let Some(folder) = &self.folder {
             command = command.current_dir(OsStr::from_bytes(&folder.fill(item)));

@@ -1,5 +1,6 @@
 //! The user's command line, and the command that it makes of each item.
 
+mod arguments;
 mod pattern;
 mod replacement;
 mod scanner;
@@ -9,6 +10,9 @@ mod word;
 
 use std::slice;
 
+use bytes::Bytes;
+
+use self::arguments::Arguments;
 pub use self::pattern::Pattern;
 pub(crate) use self::replacement::Hole;
 pub use self::replacement::{Spellings, Syntax};
@@ -46,7 +50,7 @@ pub struct Style {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Launch {
     /// A program and its arguments.
-    Direct(Vec<Vec<u8>>),
+    Direct(Vec<Bytes>),
     /// A script for the shell.
     Shell(Vec<u8>),
 }
@@ -177,8 +181,8 @@ impl Template {
         text
     }
 
-    fn arguments(&self, words: &[Vec<Part>], item: &Item) -> Vec<Vec<u8>> {
-        let mut arguments = Vec::with_capacity(words.len() + item.values.len());
+    fn arguments(&self, words: &[Vec<Part>], item: &Item) -> Vec<Bytes> {
+        let mut arguments = Arguments::default();
         for word in words {
             let is_repeated = self.style.repeats_words
                 && !item.values.is_empty()
@@ -191,7 +195,7 @@ impl Template {
                 self.add_arguments(word, item, &item.values, &mut arguments);
             }
         }
-        arguments
+        arguments.finish()
     }
 
     /// A word is one argument, except that an unquoted `{}` parts its values, and is no argument
@@ -201,24 +205,23 @@ impl Template {
         word: &[Part],
         item: &Item,
         values: &[Vec<u8>],
-        arguments: &mut Vec<Vec<u8>>,
+        arguments: &mut Arguments,
     ) {
-        let mut argument: Option<Vec<u8>> = None;
         for part in word {
             match part {
-                Part::Text(text) => argument.get_or_insert_default().extend_from_slice(text),
+                Part::Text(text) => arguments.extend(text),
                 Part::Hole(hole, place) => hole.each_value(item, values, |index, value| {
                     if index > 0 && (place.context == Context::Bare || self.style.literal) {
-                        arguments.extend(argument.take());
+                        arguments.end();
                     } else if index > 0 {
-                        argument.get_or_insert_default().push(b' ');
+                        arguments.extend(b" ");
                     }
-                    argument.get_or_insert_default().extend_from_slice(value);
+                    arguments.extend(value);
                 }),
                 Part::Repeated(_) => unreachable!("only a line's parts are nested"),
             }
         }
-        arguments.extend(argument);
+        arguments.end();
     }
 }
 

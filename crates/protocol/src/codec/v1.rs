@@ -10,8 +10,7 @@ use std::sync::Arc;
 use self::types::Message as V1;
 use super::{Direction, Frame, records};
 use crate::{
-    FromClient, FromWorker, Grant, JobId, JobPart, Message, Probe, Span, ToClient, ToWorker,
-    limits,
+    FromClient, FromWorker, Grant, JobId, JobPart, Message, Probe, Span, ToClient, ToWorker, limits,
 };
 
 /// Whether protocol 1 has the frame. It lacks some news, which its clients do without.

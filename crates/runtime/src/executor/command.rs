@@ -89,22 +89,22 @@ fn spawn(payload: &Bytes, retries: u8, may_use_reserve: bool) -> Result<Started,
         CommandTask::decode(payload).ok_or_else(malformed)?;
     let stdin = stdin::pieces(asked.stdin, attached).ok_or_else(malformed)?;
     let options = Options { piped_input: !stdin.is_empty(), may_use_reserve };
-    let text = |bytes| OsStr::from_bytes(Bytes::as_ref(bytes));
+    let text = OsStr::from_bytes;
     let make = |folder: &OsStr| {
         make_folder(folder.as_ref()).map_err(|cause| {
             refuse(CANNOT_RUN, format!("cannot work in {}: {cause}", folder.display()))
         })
     };
-    let folder = line.folder.as_ref().map(text).map(make).transpose()?;
+    let folder = line.folder.map(text).map(make).transpose()?;
     let attempt = (u16::from(retries) + 1).to_string();
 
     let mut variables = Vec::new();
     variables.extend(folder.as_ref().map(|folder| ("PWD".as_ref(), folder.as_os_str())));
-    variables.extend(line.variables.iter().map(|(name, value)| (text(name), text(value))));
+    variables.extend(line.variables.into_iter().map(|(name, value)| (text(name), text(value))));
     variables.push(("SPADGER_ATTEMPT".as_ref(), attempt.as_ref()));
     let program = Program {
-        name: line.program.as_ref().map_or(shell(), text),
-        arguments: line.arguments.iter().map(text).collect(),
+        name: line.program.map_or(shell(), text),
+        arguments: line.arguments.into_iter().map(text).collect(),
         variables,
         folder: folder.as_deref(),
         niceness: asked.niceness,

@@ -17,7 +17,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, chdir, getpid, setpgid, setpriority_process};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
-use super::program::{Program, c_string};
+use super::program::{CStrings, Program, c_string};
 use super::watchdog::Entry;
 use crate::file_limit;
 use crate::signals::{self, Blocked};
@@ -45,7 +45,7 @@ struct Launch<'a> {
 
 /// Strings, and the null-terminated array of pointers to them that `execve` takes.
 struct CStringArray {
-    _strings: Vec<CString>,
+    _strings: CStrings,
     pointers: Vec<*const c_char>,
 }
 
@@ -165,8 +165,8 @@ fn create_process(launch: &Launch<'_>) -> io::Result<Pid> {
 }
 
 impl CStringArray {
-    fn new(strings: Vec<CString>) -> Self {
-        let pointers = strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect();
+    fn new(strings: CStrings) -> Self {
+        let pointers = strings.pointers().chain([ptr::null()]).collect();
         Self { _strings: strings, pointers }
     }
 }

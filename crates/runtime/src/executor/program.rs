@@ -1,7 +1,7 @@
 //! What a new process is to run, and why it could not.
 
 use std::env;
-use std::ffi::{CString, OsStr};
+use std::ffi::{CString, OsStr, c_char};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
@@ -26,6 +26,33 @@ pub(super) struct Program<'a> {
     pub(super) niceness: Option<i8>,
 }
 
+/// C strings in one buffer, since a command may have tens of thousands.
+#[derive(Default)]
+pub(super) struct CStrings {
+    bytes: Vec<u8>,
+    starts: Vec<usize>,
+}
+
+impl CStrings {
+    /// Adds one string, which is all of `pieces`.
+    fn push(&mut self, pieces: &[&[u8]]) -> io::Result<()> {
+        if pieces.iter().any(|piece| piece.contains(&0)) {
+            return Err(has_nul());
+        }
+        self.starts.push(self.bytes.len());
+        for piece in pieces {
+            self.bytes.extend_from_slice(piece);
+        }
+        self.bytes.push(0);
+        Ok(())
+    }
+
+    /// Where each string starts. They stay there until this is dropped, even if it is moved.
+    pub(super) fn pointers(&self) -> impl Iterator<Item = *const c_char> {
+        self.starts.iter().map(|&start| self.bytes[start..].as_ptr().cast())
+    }
+}
+
 impl Program<'_> {
     /// The files that its name may stand for, in the order in which to try them.
     pub(super) fn paths(&self) -> Vec<PathBuf> {
@@ -40,24 +67,28 @@ impl Program<'_> {
     }
 
     /// Its name and its arguments.
-    pub(super) fn words(&self) -> io::Result<Vec<CString>> {
-        std::iter::once(&self.name).chain(&self.arguments).map(c_string).collect()
+    pub(super) fn words(&self) -> io::Result<CStrings> {
+        let mut words = CStrings::default();
+        for word in std::iter::once(&self.name).chain(&self.arguments) {
+            words.push(&[word.as_bytes()])?;
+        }
+        Ok(words)
     }
 
     /// Its whole environment, as `NAME=VALUE`.
-    pub(super) fn environment(&self) -> io::Result<Vec<CString>> {
+    pub(super) fn environment(&self) -> io::Result<CStrings> {
         let is_among = |name: &OsStr, variables: &[(&OsStr, &OsStr)]| {
             variables.iter().any(|(other, _)| *other == name)
         };
-        let mut environment = Vec::new();
+        let mut environment = CStrings::default();
         for (name, value) in env::vars_os() {
             if !is_among(&name, &self.variables) {
-                environment.push(assignment(&name, &value)?);
+                environment.push(&[name.as_bytes(), b"=", value.as_bytes()])?;
             }
         }
         for (index, (name, value)) in self.variables.iter().enumerate() {
             if !is_among(name, &self.variables[index + 1..]) {
-                environment.push(assignment(name, value)?);
+                environment.push(&[name.as_bytes(), b"=", value.as_bytes()])?;
             }
         }
         Ok(environment)
@@ -127,11 +158,6 @@ pub(super) fn shell() -> &'static OsStr {
 
 pub(super) fn c_string(text: impl AsRef<OsStr>) -> io::Result<CString> {
     CString::new(text.as_ref().as_bytes()).map_err(|_| has_nul())
-}
-
-fn assignment(name: &OsStr, value: &OsStr) -> io::Result<CString> {
-    CString::from_vec_with_nul([name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat())
-        .map_err(|_| has_nul())
 }
 
 fn has_nul() -> io::Error {
