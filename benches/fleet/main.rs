@@ -7,6 +7,7 @@
 
 mod footprint;
 mod nats;
+mod order;
 mod placement;
 mod real;
 mod resilience;
@@ -21,7 +22,7 @@ mod watching;
 
 use std::process::ExitCode;
 
-const BENCHMARKS: [(&str, fn()); 21] = [
+const BENCHMARKS: [(&str, fn()); 22] = [
     ("speed", speed::beside_nats),
     ("tails", speed::tails),
     ("efficiency", timed::efficiency),
@@ -36,6 +37,7 @@ const BENCHMARKS: [(&str, fn()); 21] = [
     ("handlers", real::handlers),
     ("input", real::long_input),
     ("placement", placement::targets),
+    ("order", order::small_behind_large),
     ("reference", placement::reference),
     ("live", placement::live),
     ("sharing", placement::sharing),

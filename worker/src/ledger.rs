@@ -145,7 +145,12 @@ impl Ledger {
         let account = self.account(key);
         let count = count.min(account.sent);
         let released = account.outcomes.drain(..count);
-        account.output_bytes -= released.map(|outcome| outcome.output.len()).sum::<usize>();
+        if account.output_bytes == 0 {
+            // They own nothing, and dropping them would bring each back into the cache to see that.
+            released.for_each(std::mem::forget);
+        } else {
+            account.output_bytes -= released.map(|outcome| outcome.output.len()).sum::<usize>();
+        }
         account.sent -= count;
     }
 

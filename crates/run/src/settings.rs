@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use regex::bytes::Regex;
-use spadger_protocol::{Needs, Priority};
+use spadger_protocol::{Needs, Order, Priority};
 
 use crate::{Halt, Jobs, Source, Spellings};
 
@@ -37,6 +37,8 @@ pub struct Settings {
     pub retries: u8,
     /// Whether workers may fetch tasks before a slot is free for them.
     pub prefetch: bool,
+    /// Whether it shares the slots with other clients, or queues behind them.
+    pub order: Order,
     /// How long an attempt may run.
     pub timeout: Option<Duration>,
     /// How long a task waits while a remote fleet has no worker that could run it.

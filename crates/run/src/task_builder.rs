@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use spadger_library::internal::{CommandExt, JobExt, TaskExt};
 use spadger_library::{Command, Job, Task};
+use spadger_protocol::Order;
 use spadger_runtime::{SharedStdin, StdinPiece};
 
 use crate::input::{Block, Body};
@@ -208,6 +209,9 @@ fn job(settings: &Settings) -> Job {
         .priority(settings.priority)
         .slots_per_task(settings.needs.slots)
         .prefer_wait(settings.needs.prefer_wait.into());
+    if settings.order == Order::Oldest {
+        job = job.oldest_first();
+    }
     if let Some(timeout) = settings.timeout {
         job = job.timeout(timeout);
     }

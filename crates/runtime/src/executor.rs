@@ -142,12 +142,13 @@ impl Live {
     }
 
     /// The scheduler should send only what this worker offers, but it is the worker that decides.
+    #[inline(never)]
     fn start_process(
         &mut self,
         now: Time,
         ticket: Ticket,
         input: Payload,
-        retries: u8,
+        retries: u64,
         class: &Class,
     ) -> Start {
         let refusal = || {
@@ -157,6 +158,7 @@ impl Live {
         match class.needs.as_ref().map(|needs| &needs.runner) {
             Some(Runner::Command) if let Some(throttle) = &self.commands => {
                 let handle = self.controls.register(ticket, timeout());
+                let retries = retries.try_into().unwrap_or(u8::MAX);
                 spawn_local(command::run(Rc::clone(throttle), input, retries, handle));
             }
             Some(Runner::Handler(name))
@@ -196,13 +198,7 @@ impl Executor for Live {
             return Start::Running;
         }
         match task.work {
-            Work::Real { retries } => self.start_process(
-                now,
-                ticket,
-                task.payload,
-                retries.try_into().unwrap_or(u8::MAX),
-                class,
-            ),
+            Work::Real { retries } => self.start_process(now, ticket, task.payload, retries, class),
             _ => self.timed.start(now, ticket, task, class),
         }
     }

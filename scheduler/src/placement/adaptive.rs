@@ -11,13 +11,15 @@
 //!    *deferred*, and has its reservations only if it becomes overdue.
 //! 5. Once a round, it knocks at random for overdue tasks, out of a budget.
 //!
-//! Whatever the hints say, every task has d reservations after a round. So a stale hint costs time,
+//! Whatever the hints say, every task soon has d reservations. So a stale hint costs time,
 //! and never strands a task. `docs/scheduling.md` gives the reason for each step.
 //!
 //! For example, three tasks arrive, with d = 2 and an old offer of one slot. The pool knocks there, and
 //! sends four probes. If the knock draws an ask, and two of the probes do, the pool is empty, and
 //! withdraws the other two. If another scheduler took the slot first, two more probes go out a round
 //! later.
+
+use std::ops::Range;
 
 use spadger_protocol::{Lead, Peer, Span, Time};
 
@@ -29,6 +31,9 @@ use super::pool::Pool;
 const SHORTEST_ROUND: Span = Span::micros(200);
 /// A backlog of this many rounds, or tasks shorter than that, make idle slots dearer than waits.
 const EARLY_ROUNDS: u64 = 2;
+/// Tasks of so many rounds are probed for in steps, since an ask that finds nothing left idles a slot
+/// for a good part of a task. Shorter ones are asked for ahead of time, which idles nothing.
+const SPARING_LENGTHS: Range<u64> = 4..32;
 /// The most re-probes that a task earns. More find idle slots sooner, and cost a message each.
 const MOST_REPROBES: f64 = 4.0;
 /// After this many rounds a task is re-probed whatever the budget, at ever longer intervals.
@@ -68,6 +73,8 @@ struct Backlog {
     overdue: usize,
     lead: Lead,
     workers: usize,
+    /// Whether only half of the probes that are due go out in each turn.
+    is_sparing: bool,
 }
 
 impl Adaptive {
@@ -120,6 +127,9 @@ impl Adaptive {
             overdue: pool.waiting_since(now - round),
             lead: lead(pool, age, round, hints),
             workers: turn.books.count_candidates(&pool.class),
+            is_sparing: hints
+                .mean_task()
+                .is_some_and(|mean| SPARING_LENGTHS.contains(&(mean.0 / round.0))),
         };
         pool.set_contended(is_starved(pool, turn));
         self.budget += fresh as f64 * reprobes_per_task(hints.mean_task(), round);
@@ -194,7 +204,10 @@ impl Adaptive {
         let least = ratio
             .ceil(pool.waiting() - self.deferred)
             .saturating_sub(pool.reserved() + self.passed_over);
-        let probes = ratio.draw(tasks, turn.rng).clamp(least, most);
+        let mut probes = ratio.draw(tasks, turn.rng).clamp(least, most);
+        if backlog.is_sparing {
+            probes = probes.div_ceil(2);
+        }
         tracing::debug!(pool = ?pool.id, ?backlog, served_by_offers, probes, "probing");
         pool.probe_at_random(probes, backlog.lead, turn);
     }

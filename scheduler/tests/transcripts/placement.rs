@@ -168,3 +168,15 @@ fn a_task_never_goes_to_a_worker_that_lacks_a_capability() {
     t.hear(ann, submit(class, [1]));
     t.check("capabilities");
 }
+
+#[test]
+fn probes_go_out_half_at_a_time_if_tasks_take_only_a_few_rounds() {
+    let (mut t, ann, [w1, ..]) = fleet::<8>();
+    t.hear(ann, submit(class(Policy::Random), [9]));
+    t.hear(w1, done([9], Span::millis(10), 0));
+    t.skip_to_here();
+    t.note("Recent tasks took 10 ms. So these two have two probes at first, and not four.");
+    t.hear(ann, submit(class(Policy::Adaptive), 0..2));
+    t.wait(Span::millis(2));
+    t.check("sparing_probes");
+}

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use spadger_link::Timeouts;
-use spadger_protocol::Span;
+use spadger_protocol::{Order, Span};
 use spadger_run::{Halt, Handler, Input, JobLogFile, Jobs, Progress, Resume, Settings};
 
 use super::input_flags::InputArgs;
@@ -75,6 +75,10 @@ pub(in crate::cli) struct Args {
     /// loses fewer
     #[arg(long, help_heading = "Running")]
     no_prefetch: bool,
+    /// On a shared fleet: least-served, to share the slots with other runs, or oldest, to queue
+    /// behind the older ones that ask for that too
+    #[arg(long, value_name = "ORDER", default_value = "least-served", help_heading = "Running")]
+    order: Order,
     /// Stop an attempt after this many seconds, or a time such as 500ms or 1h30m
     #[arg(long, value_name = "T", value_parser = parsers::timeout, help_heading = "Running")]
     timeout: Option<Span>,
@@ -158,6 +162,7 @@ impl Args {
             // As in GNU parallel, the flag counts the first attempt too.
             retries: (self.retries - 1) as u8,
             prefetch: !self.no_prefetch,
+            order: self.order,
             timeout: self.timeout.map(Into::into),
             wait_for_worker: self.wait_for_worker.into(),
             halt: self.halt,
