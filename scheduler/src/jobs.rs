@@ -4,6 +4,8 @@
 //! - A task has its slots from its grant until it ends or comes back. Its length is never read.
 //! - A job is at the top *level* until it has had twice the slot time of a typical job: the median of
 //!   those that ended lately. It then drops, and drops again at each fourfold.
+//! - Until a job has ended, what is typical is a guess. It starts at zero, and each job that drops
+//!   raises it fourfold. So small jobs pass a huge first one, and few equal ones take turns.
 //! - A job with nothing running is back at the top, as if it had just arrived. So none starves.
 //!
 //! For example, typical jobs have had 1 s. A job with ten running tasks drops after 200 ms. At 20 s of
@@ -54,9 +56,10 @@ struct Job {
     /// The sum of the times at which tasks stopped, less the sum of those at which tasks started.
     stops_less_starts: i128,
     last_stop: Time,
+    has_raised_guess: bool,
 }
 
-/// The median of the latest samples, or zero before the first.
+/// The median of the latest samples, or a guess before the first.
 #[derive(Debug, Default)]
 struct Median {
     samples: Vec<u128>,
@@ -80,6 +83,7 @@ impl Jobs {
                 running: 0,
                 stops_less_starts: 0,
                 last_stop: Time::ZERO,
+                has_raised_guess: false,
             }))
         });
         self.jobs[key.index()].outstanding += tasks;
@@ -125,6 +129,15 @@ impl Jobs {
     /// Whether the job has had more than the top level allows.
     pub(crate) fn has_dropped(&self, now: Time, key: JobKey) -> bool {
         self.jobs[key.index()].slot_time(now) > TYPICAL_JOBS * self.typical.value
+    }
+
+    /// Raises the guess at a typical job, if that is all there is, the first time that a job drops.
+    pub(crate) fn note_drop(&mut self, now: Time, key: JobKey) {
+        let job = &mut self.jobs[key.index()];
+        if self.typical.count == 0 && !job.has_raised_guess {
+            job.has_raised_guess = true;
+            self.typical.value = 2 * job.slot_time(now);
+        }
     }
 
     /// The rank of a job, or of a lone task, whose next task arrived at `arrived`.

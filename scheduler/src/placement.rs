@@ -91,7 +91,7 @@ impl Placement {
         from: Peer,
         tenant: TenantId,
         priority: Priority,
-        turn: &Turn<'_>,
+        turn: &mut Turn<'_>,
     ) -> Option<Bid> {
         self.pools.bid(from, tenant, priority, turn)
     }

@@ -252,7 +252,7 @@ impl Scheduler {
                 pools.into_iter().for_each(|pool| placement.ask(from, pool, 1));
             }
             FromWorker::Auction { auction, tenant, priority } => {
-                let bid = placement.bid(from, tenant, priority, &turn);
+                let bid = placement.bid(from, tenant, priority, &mut turn);
                 out.send(from, ToWorker::Bid { auction, bid });
             }
             FromWorker::Offer { slots } => placement.offer(from, slots, &turn),

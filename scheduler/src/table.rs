@@ -90,6 +90,10 @@ impl Table {
         &self.jobs
     }
 
+    pub(crate) fn note_drop(&mut self, now: Time, job: JobKey) {
+        self.jobs.note_drop(now, job);
+    }
+
     pub(crate) fn granted_slots(&self) -> u64 {
         self.granted_slots
     }

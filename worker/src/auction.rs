@@ -90,6 +90,9 @@ impl<E: Executor> Worker<E> {
             self.open_auction(now, key, out);
             return Progress::Served;
         };
+        for &scheduler in &auction.awaited {
+            self.schedulers.set_owes_bid(scheduler, true);
+        }
         let room = self.room(key.priority(), Lead::None) as u32;
         let lane = &mut self.lanes[key];
         let winner = auction.winner();
@@ -100,9 +103,9 @@ impl<E: Executor> Worker<E> {
             return Progress::Served;
         };
         let (pool, count) = (bid.pool, bid.count.min(room));
+        lane.reservations.pass_turn();
         // The scheduler counts any ask against the pool's reservations here.
         lane.reservations.withdraw(scheduler, pool, count);
-        lane.reservations.pass_turn();
         let ask = Reservations {
             scheduler,
             pool,

@@ -28,6 +28,8 @@ struct Scheduler {
     round_trip: Span,
     /// Whether its build takes part in auctions.
     bids: bool,
+    /// Whether an auction has closed without its answer. It is then left out until that comes.
+    owes_bid: bool,
     /// The asks that hold slots, the oldest first, and how many tasks they are for.
     asks: VecDeque<Asks>,
     asked: u32,
@@ -62,12 +64,19 @@ impl Schedulers {
 
     /// Up to `most` of those that could be asked after an auction, chosen uniformly.
     pub(crate) fn choose_bidders(&self, most: usize, rng: &mut Rng) -> Vec<Peer> {
-        let could_bid = |&peer: &Peer| self.known[peer].bids && !self.is_overdue(peer);
+        let could_bid = |&peer: &Peer| {
+            let scheduler = &self.known[peer];
+            scheduler.bids && !scheduler.owes_bid && scheduler.overdue == 0
+        };
         let mut bidders: Vec<_> = self.answering.iter().copied().filter(could_bid).collect();
         if bidders.len() > most {
             bidders = bidders.partial_shuffle(rng, most).0.to_vec();
         }
         bidders
+    }
+
+    pub(crate) fn set_owes_bid(&mut self, peer: Peer, owes_bid: bool) {
+        self.known[peer].owes_bid = owes_bid;
     }
 
     /// When all of these should have answered what is sent now.
@@ -89,6 +98,7 @@ impl Schedulers {
             Scheduler {
                 round_trip,
                 bids,
+                owes_bid: false,
                 asks: VecDeque::new(),
                 asked: 0,
                 overdue: 0,

@@ -202,9 +202,6 @@ impl<E: Executor> Slots<E> {
 
     /// Records what the running tasks have to report, and stops those that are out of time.
     pub(crate) fn collect(&mut self, now: Time, ledger: &mut Ledger, lanes: &mut Lanes) {
-        for (ticket, ending) in std::mem::take(&mut self.stalled) {
-            self.record_or_stall(ticket, ending, ledger, lanes);
-        }
         // Endings come first, so that a late turn does not time out a task that finished in time.
         self.poll(now, ledger, lanes);
         if self.timeouts.first().is_some_and(|&(at, _)| at <= now) {
@@ -216,6 +213,10 @@ impl<E: Executor> Slots<E> {
 
     #[inline]
     fn poll(&mut self, now: Time, ledger: &mut Ledger, lanes: &mut Lanes) {
+        // What is stalled goes first, or a task's ending could pass a part of its output.
+        for (ticket, ending) in std::mem::take(&mut self.stalled) {
+            self.record_or_stall(ticket, ending, ledger, lanes);
+        }
         self.executor.gather();
         let mut reports = std::mem::take(&mut self.reports);
         loop {

@@ -159,6 +159,7 @@ impl<E: Executor> Worker<E> {
             }
             ToWorker::Refuse { count } => self.settle_asks(now, from, count)?,
             ToWorker::Bid { auction: number, bid } => {
+                self.schedulers.set_owes_bid(from, false);
                 if let Some(auction) = &mut self.auction {
                     auction.hear(from, number, bid);
                 }

@@ -15,10 +15,8 @@ use crate::cancels::{TagRanges, send_cancels};
 use crate::failover::Failover;
 use crate::route::{Credit, Route};
 
-/// Tasks sent to one scheduler before the next gets its turn. More saves packets under a heavy
-/// load; fewer spreads a burst more evenly.
-const TASKS_PER_ROUTE: usize = 1024;
-/// Tasks sent in one turn, which bounds how long outcomes and heartbeats wait.
+/// Tasks sent in one turn, before the next scheduler gets its own. More saves packets under a heavy
+/// load; fewer spreads a burst more evenly, and keeps outcomes and heartbeats waiting less.
 const TASKS_PER_TURN: usize = 4096;
 
 /// How often a source that is backed up is asked again.
@@ -339,8 +337,13 @@ impl<S: Source> Client<S> {
             if let Some(next) = self.rotation.iter().position(|&peer| can_take(&self.routes[peer]))
             {
                 let route = &mut self.routes[self.rotation[next]];
-                sent +=
-                    route.submit(now, TASKS_PER_ROUTE, &mut self.backlog, &mut self.scratch, out);
+                sent += route.submit(
+                    now,
+                    TASKS_PER_TURN - sent,
+                    &mut self.backlog,
+                    &mut self.scratch,
+                    out,
+                );
                 self.rotation.rotate_left(next + 1);
             } else if self.routes.values().any(can_place) {
                 self.is_blocked = true;

@@ -115,7 +115,7 @@ impl Job {
         self
     }
 
-    /// Queues strictly behind the older jobs that ask for this too, and ahead of the newer ones.
+    /// Queues behind the older jobs that ask for this too and have the same settings.
     ///
     /// By default clients share the slots, and a client's small jobs pass its large ones.
     pub fn oldest_first(mut self) -> Self {

@@ -19,6 +19,10 @@ impl Books {
         self.attachments[key].table.jobs().has_dropped(now, job)
     }
 
+    pub(crate) fn note_drop(&mut self, now: Time, key: AttachmentKey, job: JobKey) {
+        self.attachments[key].table.note_drop(now, job);
+    }
+
     /// The flow of the attachment's client, or of one of its jobs.
     pub(crate) fn flow(&self, key: AttachmentKey, job: Option<JobKey>) -> Flow {
         let entry = &self.attachments[key];

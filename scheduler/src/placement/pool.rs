@@ -163,19 +163,21 @@ impl Pool {
         }
     }
 
-    /// Takes the tasks at the front that belong to one job, if that has dropped a level.
-    pub(super) fn take_dropped(&mut self, turn: &Turn<'_>) -> Option<(JobKey, Arrival)> {
+    /// The job of the task at the front, if that has dropped a level.
+    pub(super) fn dropped_job(&self, turn: &Turn<'_>) -> Option<JobKey> {
         let front = self.queue.front()?;
-        let job_of = |task: &Task| turn.books.job_of(front.key, task.id);
-        let job = job_of(&front.tasks[0])?;
-        if !turn.books.has_dropped(turn.now, front.key, job) {
-            return None;
-        }
-        let count = front.tasks.iter().take_while(|task| job_of(task) == Some(job)).count();
+        let job = turn.books.job_of(front.key, front.tasks[0].id)?;
+        turn.books.has_dropped(turn.now, front.key, job).then_some(job)
+    }
+
+    /// Takes the tasks at the front that arrived together and belong to `job`.
+    pub(super) fn take_job(&mut self, job: JobKey, books: &Books) -> Arrival {
+        let front = &self.queue[0];
+        let is_its_own = |task: &&Task| books.job_of(front.key, task.id) == Some(job);
+        let count = front.tasks.iter().take_while(is_its_own).count();
         let empty =
             Arrival { preference: front.preference.clone(), tasks: VecDeque::new(), ..*front };
-        let tasks = self.take(0, Amount::UpTo(count as u32)).tasks.into();
-        Some((job, Arrival { tasks, ..empty }))
+        Arrival { tasks: self.take(0, Amount::UpTo(count as u32)).tasks.into(), ..empty }
     }
 
     pub(super) fn remove(&mut self, unwanted: &impl Fn(AttachmentKey, &Task) -> bool) {

@@ -31,6 +31,7 @@ use super::{Ask, End, Turn};
 use crate::batch::{AttachmentKey, Batch};
 use crate::books::Books;
 use crate::jobs::JobKey;
+use crate::workers::Workers;
 
 /// Pools that look at each new hint. The others do when their own timers ring.
 const HINTED_POOLS: usize = 16;
@@ -105,9 +106,10 @@ impl Pools {
         if class.order == Order::Oldest || class.preference().is_some() {
             return Owner::Tenant;
         }
-        // More tasks of a job that has a pool of its own join those that are there.
+        // More tasks of a job that has a pool of its own go there, unless that could pass older ones.
         if let Some(job) = books.job_of(key, tasks[0].id)
             && self.ids.contains_key(&PoolKey::new(claim, class, Owner::DroppedJob(key, job)))
+            && !self.ids.contains_key(&PoolKey::new(claim, class, Owner::Client(key)))
             && tasks.iter().all(|task| books.job_of(key, task.id) == Some(job))
         {
             return Owner::DroppedJob(key, job);
@@ -157,7 +159,7 @@ impl Pools {
     }
 
     /// The pool that an ask for the pool `asked` is answered from, if any has tasks.
-    fn choose(&mut self, asked: PoolId, turn: &Turn<'_>) -> Option<PoolId> {
+    fn choose(&mut self, asked: PoolId, turn: &mut Turn<'_>) -> Option<PoolId> {
         self.set_dropped_apart(asked, turn);
         let Entry { pool, owner, .. } = &self.entries[&asked];
         if self.entries.len() == 1 || *owner == Owner::Tenant {
@@ -165,7 +167,7 @@ impl Pools {
         }
         let own = pool.rank(turn).map(|rank| (rank, asked));
         let (claim, class) = (pool.claim, pool.class.clone());
-        let best = self.best(|other| other.claim == claim && other.class == class, turn);
+        let best = self.best(|other, _| other.claim == claim && other.class == class, turn);
         own.into_iter().chain(best).min().map(|(_, id)| id)
     }
 
@@ -175,10 +177,9 @@ impl Pools {
         worker: Peer,
         tenant: TenantId,
         priority: Priority,
-        turn: &Turn<'_>,
+        turn: &mut Turn<'_>,
     ) -> Option<Bid> {
-        let workers = turn.books.workers();
-        let could_take_slot = |pool: &Pool| {
+        let could_take_slot = |pool: &Pool, workers: &Workers| {
             let Claim { tenant: its_tenant, priority: its_priority, slots, .. } = pool.claim;
             (its_tenant, its_priority, slots) == (tenant, priority, 1)
                 && workers.is_eligible(worker)
@@ -191,8 +192,8 @@ impl Pools {
     /// The pool with the best rank, of those that `competes` picks.
     fn best(
         &mut self,
-        competes: impl Fn(&Pool) -> bool,
-        turn: &Turn<'_>,
+        competes: impl Fn(&Pool, &Workers) -> bool,
+        turn: &mut Turn<'_>,
     ) -> Option<(Rank, PoolId)> {
         let count = self.entries.len();
         let first = self.next_compared;
@@ -200,7 +201,7 @@ impl Pools {
         let mut ids = Vec::new();
         for step in 0..count.min(COMPARED_POOLS) {
             let pool = &self.entries[(first + step) % count].pool;
-            if competes(pool) {
+            if competes(pool, turn.books.workers()) {
                 let id = pool.id;
                 ids.push(id);
                 ids.extend(self.set_dropped_apart(id, turn));
@@ -210,17 +211,21 @@ impl Pools {
     }
 
     /// Moves dropped jobs from the front of a client's pool to their own. Returns the last of those.
-    fn set_dropped_apart(&mut self, id: PoolId, turn: &Turn<'_>) -> Option<PoolId> {
+    fn set_dropped_apart(&mut self, id: PoolId, turn: &mut Turn<'_>) -> Option<PoolId> {
         let Owner::Client(client) = self.entries[&id].owner else { return None };
         let mut last = None;
-        while is_starved(&self.entries[&id].pool, turn)
-            && let Some((job, arrival)) = self.entries[&id].pool.take_dropped(turn)
-        {
-            tracing::debug!(pool = ?id, count = arrival.len(), "a job has dropped a level");
+        while let Some(job) = self.entries[&id].pool.dropped_job(turn) {
             let entry = &mut self.entries[&id];
-            entry.wake(&mut self.awake);
             let claim = entry.pool.claim;
             let key = PoolKey::new(claim, &entry.pool.class, Owner::DroppedJob(client, job));
+            // A new pool costs its probes again, which a short wait is not worth.
+            if !self.ids.contains_key(&key) && !is_starved(&entry.pool, turn) {
+                break;
+            }
+            let arrival = entry.pool.take_job(job, turn.books);
+            entry.wake(&mut self.awake);
+            tracing::debug!(pool = ?id, count = arrival.len(), "a job has dropped a level");
+            turn.books.note_drop(turn.now, client, job);
             self.add(key.clone(), claim, arrival, turn.books);
             last = Some(self.ids[&key]);
         }

@@ -71,12 +71,14 @@ fn an_auction_does_not_wait_long_for_a_scheduler() {
     t.hear(s1, bid(1, 1, client(1, 2), 17));
     t.wait(MS * 24);
     t.hear(s1, ToWorker::Grant(grant(ANN, [1], SECOND)));
+    t.note("s2 is left out until it has answered. Its bid is then too old to count.");
     t.wait(SECOND);
-    t.note(
-        "A bid in an earlier auction does not count, nor does that of a scheduler that is gone.",
-    );
     t.hear(s2, bid(1, 3, client(1, 2), 0));
     t.hear(s1, bid(2, 1, client(1, 2), 17));
+    t.hear(s1, ToWorker::Grant(grant(ANN, [2], SECOND)));
+    t.note("Nor does the bid of a scheduler that is gone.");
+    t.wait(SECOND);
+    t.hear(s1, bid(3, 1, client(1, 2), 17));
     t.happen(Input::Down(s1));
     t.check("late_bids");
 }
@@ -88,4 +90,20 @@ fn short_tasks_are_not_worth_an_auction() {
     t.hear(s1, ToWorker::Probe(Probe { contended: true, ..in_flow(0xa, 1, 1) }));
     t.wait(MS * 50);
     t.check("no_auction");
+}
+
+#[test]
+fn unranked_reservations_get_their_turn_between_auctions() {
+    let (mut t, s1, s2) = worker(1);
+    t.hear(s1, ToWorker::Grant(grant(ANN, [0], SECOND)));
+    t.hear(s1, ToWorker::Probe(Probe { contended: true, ..in_flow(0xa, 1, 1) }));
+    t.hear(s1, ToWorker::Probe(in_flow(0, 2, 1)));
+    t.hear(s1, ToWorker::Probe(in_flow(0xb, 3, 1)));
+    t.wait(SECOND);
+    t.hear(s1, bid(1, 1, client(1, 2), 0));
+    t.hear(s2, ToWorker::Bid { auction: 1, bid: None });
+    t.hear(s1, ToWorker::Grant(grant(ANN, [1], SECOND)));
+    t.note("Pool 2 cannot bid, so it is asked without an auction.");
+    t.wait(SECOND);
+    t.check("unranked_turn");
 }

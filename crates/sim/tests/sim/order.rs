@@ -78,3 +78,23 @@ fn a_large_job_goes_on_under_an_endless_stream_of_small_ones() {
     }
     assert!(starts(&rig, large).len() >= 12);
 }
+
+#[test]
+fn a_burst_of_equal_jobs_goes_mostly_in_order_before_any_has_ended() {
+    let mut rig = fleet(1, 2, 2);
+    let jobs: Vec<_> = (0..30).map(|_| rig.submit(terms(1), sleeps(40, 100))).collect();
+    // Each takes a second of the whole fleet, so in strict order 15 would have started all their tasks.
+    rig.run_for(Span::secs(15));
+    let started = jobs.into_iter().filter(|job| starts(&rig, job.clone()).len() == 40).count();
+    assert!(started >= 12, "{started}");
+}
+
+#[test]
+fn a_small_job_passes_its_clients_huge_first_one() {
+    let mut rig = fleet(1, 2, 2);
+    rig.submit(terms(1), sleeps(1000, 100));
+    rig.run_for(Span::secs(5));
+    let small = rig.submit(terms(1), sleeps(3, 10));
+    rig.run_for(Span::millis(200));
+    assert_eq!(starts(&rig, small).len(), 3);
+}
