@@ -2,7 +2,7 @@
 //!
 //! A [`Fleet`] is either running elsewhere or started in this process. A [`Client`] submits a
 //! [`Job`]'s tasks to it, and gets one [`Outcome`] for each. A task is a [`Command`], or a call of
-//! a handler that some [`Worker`] has.
+//! a handler that some [`Worker`] has. Large data that tasks share is a [`Blob`].
 //!
 //! ```
 //! use spadger::{Bytes, Fleet, Job, Worker};
@@ -33,6 +33,6 @@
 pub use bytes::Bytes;
 #[doc(inline)]
 pub use spadger_library::{
-    Canceller, Client, Command, Error, Fleet, Job, Outcome, Outcomes, Output, Sender, Status, Task,
-    Worker, WorkerBuilder,
+    Blob, Blobs, Canceller, Client, Command, Error, Fleet, Job, Outcome, Outcomes, Output, Sender,
+    Status, Task, Worker, WorkerBuilder,
 };

@@ -20,7 +20,6 @@ async fn echo(input: Bytes) -> Result<Bytes, String> {
         b"panic" => panic!("as asked"),
         b"hang" => pending().await,
         b"slow" => tokio::time::sleep(Duration::from_millis(50)).map(|()| Ok(input.clone())).await,
-        b"huge" => Ok(vec![0; 2 << 20].into()),
         _ => Ok(input),
     }
 }
@@ -64,12 +63,10 @@ async fn an_error_a_panic_or_a_hang_fails_one_task_whether_or_not_calls_have_pro
     let client = connect([echoer().blocking_handler("blocking", blocking)]).await;
     for (handler, warm_up) in [("echo", 0), ("echo", 10_000), ("blocking", 0)] {
         client.submit(Job::handler(handler), vec![""; warm_up]).count().await;
-        let outcomes =
-            client.submit(Job::handler(handler).in_order(), ["a", "err", "panic", "huge", "b"]);
-        let too_long = "Failed: the handler answered with over 1048576 bytes";
+        let outcomes = client.submit(Job::handler(handler).in_order(), ["a", "err", "panic", "b"]);
         assert_eq!(
             outcomes.map(text).collect::<Vec<_>>().await,
-            ["a", "Failed: as asked", "Failed: the handler panicked: as asked", too_long, "b"]
+            ["a", "Failed: as asked", "Failed: the handler panicked: as asked", "b"]
         );
     }
     let job = Job::handler("echo").timeout(Duration::from_millis(20)).retries(2);
@@ -147,8 +144,7 @@ async fn cancelled_tasks_get_one_outcome_each_and_free_their_slots() {
 #[tokio::test]
 async fn a_task_that_cannot_be_sent_or_placed_says_why() {
     let client = connect([echoer().name("w").label("zone", "a")]).await;
-    let tasks: [Task; 5] = [
-        vec![0; (1 << 20) + 1].into(),
+    let tasks: [Task; 4] = [
         Command::new("true").into(),
         Task::from("there").require("zone", "b"),
         Task::from("long").require("zone", "z".repeat(1000)),
@@ -158,13 +154,14 @@ async fn a_task_that_cannot_be_sent_or_placed_says_why() {
     assert_eq!(
         client.submit(job, tasks).map(text).collect::<Vec<_>>().await,
         [
-            "Failed: the task has 1048577 bytes, and the limit is 1048576",
             "Failed: a handler's job was given a command",
             "Unplaced: no worker has the handler `echo` and has zone=b",
             "Failed: a name or a label is longer than 260 bytes",
             "here"
         ]
     );
+    let too_long = client.run(Job::commands(), Command::new("true").arg("x".repeat(1 << 20)));
+    assert!(text(too_long.await.unwrap()).ends_with("bytes, and the limit is 1048576"));
     assert!(matches!(Fleet::local([echoer().handler("echo", echo)]).await, Err(Error::Invalid(_))));
     assert!(matches!(
         Fleet::at("127.0.0.1:1").key_file("missing").connect().await,

@@ -5,6 +5,7 @@
 
 #![allow(clippy::disallowed_methods, reason = "benchmarks read the clock")]
 
+mod data;
 mod footprint;
 mod nats;
 mod order;
@@ -22,7 +23,7 @@ mod watching;
 
 use std::process::ExitCode;
 
-const BENCHMARKS: [(&str, fn()); 22] = [
+const BENCHMARKS: [(&str, fn()); 24] = [
     ("speed", speed::beside_nats),
     ("tails", speed::tails),
     ("efficiency", timed::efficiency),
@@ -35,6 +36,8 @@ const BENCHMARKS: [(&str, fn()); 22] = [
     ("pipe", real::pipe),
     ("batches", real::batches),
     ("handlers", real::handlers),
+    ("framed", data::framed),
+    ("transfer", data::transfer),
     ("input", real::long_input),
     ("placement", placement::targets),
     ("order", order::small_behind_large),

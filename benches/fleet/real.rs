@@ -10,7 +10,8 @@ use crate::support::{Home, figure};
 use crate::{Samples, micros, peak_memory};
 
 const ROUNDS: usize = 5;
-const ECHO: &str = "import sys\nfor line in sys.stdin:\n    print('ok', line, end='', flush=True)";
+pub(crate) const ECHO: &str =
+    "import sys\nfor line in sys.stdin:\n    print('ok', line, end='', flush=True)";
 
 /// How long a script takes, in seconds. It must succeed.
 fn time(home: &Home, script: &str) -> f64 {

@@ -30,8 +30,10 @@ pub(crate) struct Entry {
     /// Tasks that cannot be placed until the client, or a silent worker, is heard from.
     pub(crate) parked: Vec<Batch>,
     /// Whether a worker may have something of it that the table does not show: one that was cut
-    /// off, or that served an earlier scheduler.
+    /// off, that served an earlier scheduler, or that started a handler for it.
     pub(crate) has_leftovers: bool,
+    /// Whether any of its tasks have had data.
+    pub(crate) has_data: bool,
 }
 
 impl Attachments {
@@ -67,6 +69,7 @@ impl Attachments {
             stale: Volume::default(),
             parked: Vec::new(),
             has_leftovers: false,
+            has_data: false,
         }));
         self.keys.insert(attachment, key);
         key

@@ -95,6 +95,12 @@ impl Books {
         key.ok_or(Violation("an attachment that is not this client's"))
     }
 
+    /// The attachment's client, if it is open and has submitted tasks with data.
+    pub(crate) fn client_with_data(&self, attachment: Attachment) -> Option<Peer> {
+        let entry = &self.attachments[self.find(attachment)?];
+        entry.has_data.then_some(entry.client)
+    }
+
     pub(crate) fn tenant_of(&self, client: Peer) -> &Tenant {
         &self.clients[client].tenant
     }

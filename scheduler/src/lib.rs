@@ -3,7 +3,7 @@
 //! `placement` decides where tasks go. `books` records where they went, which is what delivery
 //! rests on. Neither outlives the process, and nothing is shared with another scheduler.
 //!
-//! Each module imports only those below it: `scheduler`; `placement`, `adoption` and `census`;
+//! Each module imports only those below it: `scheduler`; `placement`, `adoption`, `census` and `relay`;
 //! `books`; `clients` and `attachments`; `workers` and `allowance`; `table`; and `jobs`, `batch` and `counters`.
 
 mod adoption;
@@ -16,6 +16,7 @@ mod clients;
 mod counters;
 mod jobs;
 mod placement;
+mod relay;
 mod scheduler;
 mod table;
 mod workers;

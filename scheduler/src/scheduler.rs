@@ -11,6 +11,7 @@ use crate::batch::{AttachmentKey, Batch};
 use crate::books::{Books, Parting};
 use crate::census::{self, CensusTaker};
 use crate::placement::{Placement, Turn};
+use crate::relay::Relay;
 use crate::workers::Standing;
 
 /// How long after it starts or thaws a scheduler expects workers to be still finding it.
@@ -34,6 +35,7 @@ pub struct Scheduler {
     placement: Placement,
     adoptions: Adoptions,
     census: CensusTaker,
+    relay: Relay,
     traffic: Traffic,
     rng: Rng,
     draining: bool,
@@ -70,6 +72,7 @@ impl Scheduler {
             placement: Placement::default(),
             adoptions: Adoptions::default(),
             census: CensusTaker::default(),
+            relay: Relay::default(),
             traffic: Traffic::default(),
             rng,
             draining: false,
@@ -97,7 +100,10 @@ impl Scheduler {
 
     /// Whether no task, reservation, receipt or timer is left.
     pub fn is_idle(&self) -> bool {
-        self.books.is_empty() && self.placement.is_empty() && self.deadline().is_none()
+        self.books.is_empty()
+            && self.placement.is_empty()
+            && self.relay.is_empty()
+            && self.deadline().is_none()
     }
 
     /// How many tasks are not yet bound.
@@ -168,6 +174,7 @@ impl Scheduler {
 
     fn part_from(&mut self, now: Time, peer: Peer, out: &mut Outbox) {
         self.census.forget(peer);
+        self.relay.forget(peer);
         if let Some(worker) = self.books.workers().get(peer) {
             self.adoptions.depart(now, worker.id, Departure::Abrupt);
             self.retire(now, peer, out);
@@ -278,6 +285,12 @@ impl Scheduler {
                     self.adoptions.fenced(key, id, certain);
                 }
             }
+            FromWorker::SendChunk { attachment, request } => {
+                match self.books.client_with_data(attachment) {
+                    Some(client) => self.relay.request(from, client, request, out),
+                    None => out.send(from, ToWorker::Orphan(attachment)),
+                }
+            }
             FromWorker::Leaving => self.retire(now, from, out),
             FromWorker::Cleared { certain } => {
                 self.books.clear_worker(from, certain);
@@ -371,6 +384,7 @@ impl Scheduler {
                 }
                 self.close(key, Parting::Close, out);
             }
+            FromClient::Chunk(chunk) => self.relay.answer(from, chunk, out)?,
             FromClient::CountTraffic => out.send(from, ToClient::Traffic(self.traffic)),
             FromClient::TakeCensus => self.census.ask(now, from, &self.books, out),
         }

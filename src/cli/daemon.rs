@@ -1,11 +1,12 @@
 //! `spadger scheduler` and `spadger worker`: one node, until it is told to stop.
 
 use std::io::{self, BufRead};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use spadger_experiment::host;
 use spadger_link::Timeouts;
-use spadger_protocol::Span;
+use spadger_protocol::{HandlerProtocol, Span};
 use spadger_runtime::{
     Handle, Handler, Key, LISTENING, Nodes, WorkerSpec, cores, default_worker_name,
 };
@@ -68,24 +69,52 @@ pub(super) struct WorkerArgs {
 }
 
 /// What a worker runs besides synthetic tasks.
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 pub(super) struct RunsArgs {
     /// Let every holder of a key to the fleet run any command here, as this user
     #[arg(long, env = "SPADGER_ALLOW_COMMANDS", value_parser = clap::builder::BoolishValueParser::new())]
     pub(super) allow_commands: bool,
-    /// Keep a process of this shell command for each slot, to answer calls of NAME. Repeatable
+    /// Keep a process of this shell command for each slot, to answer calls of NAME on descriptors 3
+    /// and 4. Repeatable
+    #[arg(long, env = "SPADGER_FRAMED_HANDLER", value_name = "NAME=COMMAND", value_parser = values::handler)]
+    framed_handler: Vec<(String, String)>,
+    /// The same, for a handler that speaks in lines on its standard input and output
     #[arg(long, env = "SPADGER_HANDLER", value_name = "NAME=COMMAND", value_parser = values::handler)]
-    pub(super) handler: Vec<(String, String)>,
+    handler: Vec<(String, String)>,
+    /// The most of clients' files and blobs that a worker keeps on disk
+    #[arg(long, env = "SPADGER_CACHE_SIZE", value_name = "SIZE", default_value = "16GiB", value_parser = values::bytes)]
+    cache_size: u64,
+    /// Where a worker keeps those, and its tasks' scratch folders [default: the temporary folder]
+    #[arg(long, env = "SPADGER_CACHE_DIR", value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
 }
 
 impl RunsArgs {
+    /// The handlers, by name.
+    pub(super) fn handlers(&self) -> impl Iterator<Item = (String, Handler)> {
+        let kinds = [
+            (HandlerProtocol::Frames, &self.framed_handler),
+            (HandlerProtocol::Lines, &self.handler),
+        ];
+        kinds.into_iter().flat_map(|(protocol, handlers)| {
+            handlers.iter().map(move |(name, command)| {
+                (name.clone(), Handler::Process(protocol, command.into()))
+            })
+        })
+    }
+
     /// `spec` with these added, if it is within the limits.
     pub(super) fn add_to(&self, spec: WorkerSpec) -> Fallible<WorkerSpec> {
-        let handler =
-            |(name, command): &(String, String)| (name.clone(), Handler::Process(command.into()));
+        if let Some(folder) = &self.cache_dir {
+            std::fs::create_dir_all(folder).map_err(|cause| {
+                Failure::usage(format!("cannot use --cache-dir {}: {cause}", folder.display()))
+            })?;
+        }
         let spec = WorkerSpec {
             commands: self.allow_commands,
-            handlers: self.handler.iter().map(handler).collect(),
+            handlers: self.handlers().collect(),
+            cache_size: self.cache_size,
+            cache_dir: self.cache_dir.clone(),
             ..spec
         };
         spec.profile().map_err(Failure::usage)?;

@@ -1,5 +1,6 @@
 //! `spadger run`: a command or a handler's call for each item of the input.
 
+mod file_flags;
 mod flags;
 mod full_fleet;
 mod input_flags;
@@ -29,7 +30,8 @@ const STOP_WITHIN: Duration = Duration::from_secs(2);
 pub(super) async fn run(args: Args) -> Fallible {
     let settings = args.settings()?;
     let remote = settings.remote;
-    let handler = settings.handler.as_ref().map(|handler| handler.name.clone());
+    let workers_own = settings.handler.as_ref().filter(|_| !settings.brings_handler());
+    let handler = workers_own.map(|handler| handler.name.clone());
     let slots = if remote && settings.depends_on_slots() {
         count_slots(&remote_fleet(&args)?).await?
     } else {

@@ -41,7 +41,7 @@ pub(super) struct Args {
 
 impl Args {
     fn slots(&self) -> u32 {
-        let synthetic = !self.runs.allow_commands && self.runs.handler.is_empty();
+        let synthetic = !self.runs.allow_commands && self.runs.handlers().next().is_none();
         self.slots.unwrap_or(if synthetic { Bench::DEFAULTS.slots } else { cores() as u32 })
     }
 }
@@ -134,12 +134,12 @@ fn introduce(fleet: &mut LocalFleet, args: &Args) -> String {
     let [schedulers, workers, slots] =
         [(args.schedulers, "scheduler"), (args.workers, "worker"), (args.slots(), "slot")]
             .map(|(number, noun)| counted(number.into(), noun));
-    let run = match &args.runs.handler[..] {
+    let run = match args.runs.handlers().next() {
         _ if args.runs.allow_commands => format!("  spadger run {connect} echo ::: a b c\n"),
-        [(name, _), ..] => {
-            format!("  spadger run {connect} --handler {} ::: a b c\n", shell_word(name))
+        Some((name, _)) => {
+            format!("  spadger run {connect} --handler {} ::: a b c\n", shell_word(&name))
         }
-        [] => String::new(),
+        None => String::new(),
     };
     format!(
         "{table}\nThe fleet is up: {schedulers}, {workers} × {slots}. Ctrl-C stops it. Try:\n\n  spadger bench {connect}\n{run}"

@@ -3,7 +3,8 @@
 use std::net::SocketAddr;
 
 pub(super) use spadger_experiment::values::{
-    count, label, load, name, partition, payload, positive_span, priority, rate, slots, speed,
+    bytes, count, label, load, name, partition, payload, positive_span, priority, rate, slots,
+    speed,
 };
 use spadger_link::Timeouts;
 use spadger_protocol::{Span, limits};

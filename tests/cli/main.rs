@@ -3,7 +3,9 @@
 mod architectures;
 mod bench;
 mod failures;
+mod files;
 mod fleet;
+mod framed;
 mod handlers;
 mod histogram_logs;
 mod host;

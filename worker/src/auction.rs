@@ -72,6 +72,10 @@ impl<E: Executor> Worker<E> {
         if !lane.is_contended || self.draining || self.schedulers.len() < 2 {
             return false;
         }
+        // The winner might be a client whose tasks could only be handed back.
+        if self.loader.as_ref().is_some_and(|loader| loader.is_busy()) {
+            return false;
+        }
         let could_bid =
             |front: &Reservations| front.flow != Flow::UNRANKED && front.task_slots == 1;
         let invited = self.schedulers.len().min(MOST_INVITED) as u64;
@@ -113,6 +117,7 @@ impl<E: Executor> Worker<E> {
             task_slots: 1,
             lead: Lead::None,
             flow: Flow::UNRANKED,
+            data_owner: None,
         };
         self.schedulers.ask(now, ask, lane);
         out.send(scheduler, FromWorker::Ask { pool, count });

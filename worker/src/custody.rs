@@ -80,7 +80,11 @@ impl<E: Executor> Worker<E> {
     fn drop_waiting(&mut self, now: Time, account: AccountKey) {
         self.unstage(now);
         let dropped = self.take_waiting(account, |_| true);
-        self.ledger.account(account).drop_tasks(dropped.len());
+        let account = self.ledger.account(account);
+        account.drop_tasks(dropped.len());
+        if let Some(loader) = &mut self.loader {
+            loader.forget_attachment(account.attachment());
+        }
     }
 
     fn take_waiting(&mut self, account: AccountKey, unwanted: impl Fn(&Task) -> bool) -> Vec<Task> {
@@ -88,6 +92,9 @@ impl<E: Executor> Worker<E> {
         for lane in self.lanes.iter_mut() {
             lane.pinned.remove(account, &unwanted, &mut taken);
             lane.fetched.remove(account, &unwanted, &mut taken);
+        }
+        if let Some(loader) = &mut self.loader {
+            loader.remove(account, &unwanted, &mut taken);
         }
         taken
     }

@@ -116,7 +116,9 @@ impl<E: Executor> Worker<E> {
         let Some(front) = self.lanes[turn.lane].reservations.front() else {
             return Progress::Blocked;
         };
-        if self.schedulers.is_overdue(front.scheduler) {
+        if self.schedulers.is_overdue(front.scheduler)
+            || self.is_loading_for(turn.lane.tenant(), front.data_owner)
+        {
             self.set_aside(turn.lane);
             return Progress::Served;
         }
@@ -133,12 +135,15 @@ impl<E: Executor> Worker<E> {
     /// Takes the lane's oldest reservations out of the way of those behind them.
     fn set_aside(&mut self, key: LaneKey) {
         let lane = &mut self.lanes[key];
-        if let Some(Reservations { scheduler, pool, count, task_slots, lead, flow }) =
-            lane.reservations.pop(u32::MAX)
-        {
-            let claim = lane.claim(task_slots);
-            let probe = Probe { pool, claim, count, lead, flow, contended: false };
-            self.schedulers.set_aside(scheduler, probe);
+        let Some(front) = lane.reservations.pop(u32::MAX) else { return };
+        let Reservations { scheduler, pool, count, task_slots, lead, flow, data_owner } = front;
+        let claim = lane.claim(task_slots);
+        let probe = Probe { pool, claim, count, lead, flow, contended: false, data_owner };
+        match (&mut self.loader, data_owner) {
+            (Some(loader), Some(owner)) if !self.schedulers.is_overdue(scheduler) => {
+                loader.set_aside((claim.tenant, owner), scheduler, probe);
+            }
+            _ => self.schedulers.set_aside(scheduler, probe),
         }
     }
 

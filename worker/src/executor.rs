@@ -1,6 +1,6 @@
 //! What runs the tasks that the worker gives slots to.
 
-use spadger_protocol::{Class, Payload, Span, Status, Task, Time};
+use spadger_protocol::{Class, DataOwner, Payload, Span, Status, Task, TenantId, Time};
 
 /// Runs tasks. Only an executor sees what a task is, so placement cannot know how long one takes.
 pub trait Executor {
@@ -10,6 +10,11 @@ pub trait Executor {
     /// Stops a task early, unless it has ended. It keeps its slot until its ending is polled.
     /// After its timeout, a task may be stopped again.
     fn stop(&mut self, now: Time, ticket: Ticket);
+
+    /// Stops a task that is out of time, unless the executor keeps that task's time itself.
+    fn time_out(&mut self, now: Time, ticket: Ticket) {
+        self.stop(now, ticket);
+    }
 
     /// Lets a task send another part of its output. Until then, only its ending may follow one.
     fn resume(&mut self, _ticket: Ticket) {}
@@ -24,6 +29,22 @@ pub trait Executor {
 
     /// Drops the staged tasks that have not started.
     fn unstage(&mut self) {}
+
+    /// Takes a copy of a one-slot task that is next in line, for good, if it can start that straight
+    /// after a running task and those that were sent ahead before it. Returns their ticket.
+    ///
+    /// They all report under that ticket, one after another. While a part of one's output waits to
+    /// be [resumed](Executor::resume), nothing follows it.
+    fn send_ahead(&mut self, _task: &Task, _class: &Class) -> Option<Ticket> {
+        None
+    }
+
+    /// Stops a task that was sent ahead, unless it has ended. `place` counts from 1, behind the task
+    /// whose ending is the next to be polled.
+    fn stop_ahead(&mut self, _ticket: Ticket, _place: usize) {}
+
+    /// Ends the handlers that a client has brought, once their calls are over.
+    fn end_handlers(&mut self, _tenant: TenantId, _owner: DataOwner) {}
 
     /// Comes before a series of calls of [`Executor::poll`], which give all that has happened so far.
     fn gather(&mut self) {}

@@ -48,7 +48,7 @@ impl GrantQueue {
         self.grants.iter()
     }
 
-    /// Drops the oldest task, which has started in its copy's place.
+    /// Drops the oldest task, which the executor has a copy of.
     #[inline]
     pub(crate) fn drop_front(&mut self) {
         let grant = &mut self.grants[0];
@@ -87,9 +87,7 @@ impl GrantQueue {
     ) {
         for grant in self.grants.iter_mut().filter(|grant| grant.account == account) {
             self.slots -= grant.slots();
-            let mut tasks = Vec::from(std::mem::take(&mut grant.tasks));
-            removed.extend(tasks.extract_if(.., |task| unwanted(task)));
-            grant.tasks = tasks.into();
+            grant.remove(&unwanted, removed);
             self.slots += grant.slots();
         }
         self.grants.retain(|grant| !grant.tasks.is_empty());
@@ -97,7 +95,7 @@ impl GrantQueue {
 
     /// The account of each task.
     pub(crate) fn accounts(&self) -> impl Iterator<Item = AccountKey> {
-        self.grants.iter().flat_map(|grant| std::iter::repeat_n(grant.account, grant.tasks.len()))
+        self.grants.iter().flat_map(QueuedGrant::accounts)
     }
 
     pub(crate) fn check_invariants(&self) {
@@ -107,7 +105,19 @@ impl GrantQueue {
 }
 
 impl QueuedGrant {
-    fn slots(&self) -> u64 {
+    pub(crate) fn slots(&self) -> u64 {
         self.tasks.len() as u64 * u64::from(self.class.slots())
+    }
+
+    /// Moves the tasks that `unwanted` picks to `removed`.
+    pub(crate) fn remove(&mut self, unwanted: impl Fn(&Task) -> bool, removed: &mut Vec<Task>) {
+        let mut tasks = Vec::from(std::mem::take(&mut self.tasks));
+        removed.extend(tasks.extract_if(.., |task| unwanted(task)));
+        self.tasks = tasks.into();
+    }
+
+    /// Its account, once for each task.
+    pub(crate) fn accounts(&self) -> impl Iterator<Item = AccountKey> {
+        std::iter::repeat_n(self.account, self.tasks.len())
     }
 }

@@ -44,6 +44,8 @@ pub(crate) struct Lane {
     /// Tasks that have had their turn, and may be handed back if no slot comes free.
     pub(crate) fetched: GrantQueue,
     pub(crate) running: u64,
+    /// Tasks that were [sent ahead](crate::Executor::send_ahead), and wait behind running ones.
+    pub(crate) sent_ahead: u64,
     /// Those of `running` that a higher priority may take.
     pub(crate) preemptible: u64,
     /// Whether its tasks are thought to be waiting long, so that its slots are [auctioned](crate::auction).
@@ -88,6 +90,7 @@ impl Lane {
             asked: 0,
             fetched: GrantQueue::default(),
             running: 0,
+            sent_ahead: 0,
             preemptible: 0,
             is_contended: false,
             weight: 1.0,
@@ -202,7 +205,7 @@ impl Lanes {
             for lane in rivals {
                 let most_owed = (GAP * slots.into()).0 as f64 / lane.weight;
                 lane.ahead = least.map_or(0.0, |least| (lane.ahead - least).max(-most_owed));
-                if lane.is_waiting() || lane.running > 0 {
+                if lane.is_waiting() || lane.running + lane.sent_ahead > 0 {
                     lane.last_busy = now;
                 }
             }

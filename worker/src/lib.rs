@@ -1,18 +1,23 @@
 //! Internal to Spadger: the worker's state machine, K slots behind FIFO queues of reservations.
 
 mod auction;
+mod cache;
 mod custody;
 mod dispatch;
+mod download;
 mod executor;
 mod forecast;
 mod grants;
 mod lanes;
 mod ledger;
+mod loader;
+mod loading;
 mod pace;
 mod reservations;
 mod schedulers;
 mod slots;
 mod staging;
+mod store;
 mod tallies;
 mod tickets;
 mod timed;
@@ -20,6 +25,8 @@ mod tombstones;
 mod worker;
 
 pub use executor::{Ending, Executor, Report, Start, Ticket};
+pub use loading::CacheReading;
 pub use slots::Counts;
+pub use store::{BlobKey, Store, StoreEvent};
 pub use timed::Timed;
 pub use worker::{Config, Worker};

@@ -10,7 +10,7 @@
 
 use std::collections::VecDeque;
 
-use spadger_protocol::{Flow, Lead, Peer, PoolId, Violation};
+use spadger_protocol::{DataOwner, Flow, Lead, Peer, PoolId, Violation};
 
 use crate::tallies::{PoolKey, Tallies};
 
@@ -40,6 +40,7 @@ pub(crate) struct Reservations {
     pub(crate) task_slots: u32,
     pub(crate) lead: Lead,
     pub(crate) flow: Flow,
+    pub(crate) data_owner: Option<DataOwner>,
 }
 
 impl Reservations {

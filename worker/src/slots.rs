@@ -1,10 +1,14 @@
 //! The slots, the tasks in them, and their timeouts.
+//!
+//! A slot may have a *pipeline* of tasks that were sent ahead. Each takes the slot and its ticket when
+//! the one before it ends, and its timeout counts from then.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use spadger_protocol::{
-    Class, Endings, Outcome, Priority, Span, Status, Task, TaskId, Time, Waits, earliest,
+    Class, DataOwner, Endings, Outcome, Priority, Span, Status, Task, TaskId, TenantId, Time,
+    Waits, earliest,
 };
 
 use crate::forecast::Forecast;
@@ -25,6 +29,8 @@ pub(crate) struct Slots<E> {
     /// Those of `used` whose tasks have been preempted, and have yet to end.
     yielding: u64,
     running: Tickets<Running>,
+    /// None is empty.
+    pipelines: BTreeMap<Ticket, VecDeque<SentAhead>>,
     /// An empty buffer for the executor's reports.
     reports: Vec<Report>,
     timeouts: BTreeSet<(Time, Ticket)>,
@@ -76,6 +82,12 @@ struct Running {
     stopped_as: Option<Status>,
 }
 
+#[derive(Clone, Copy, Debug)]
+struct SentAhead {
+    task: Running,
+    time_limit: Option<Span>,
+}
+
 impl<E: Executor> Slots<E> {
     pub(crate) fn new(capacity: u32, executor: E) -> Self {
         Self {
@@ -84,6 +96,7 @@ impl<E: Executor> Slots<E> {
             used: 0,
             yielding: 0,
             running: Tickets::new(),
+            pipelines: BTreeMap::new(),
             reports: Vec::new(),
             timeouts: BTreeSet::new(),
             stalled: Vec::new(),
@@ -234,6 +247,9 @@ impl<E: Executor> Slots<E> {
                     // The executor starts few tasks unseen, so the account is not overfilled by much.
                     self.record(ticket, ending, ledger, lanes);
                     self.succeed(now, ticket, lanes);
+                } else if ending.status != Status::Running && self.pipelines.contains_key(&ticket) {
+                    self.record(ticket, ending, ledger, lanes);
+                    self.advance_pipeline(now, ticket, lanes);
                 } else {
                     self.record_or_stall(ticket, ending, ledger, lanes);
                 }
@@ -259,6 +275,41 @@ impl<E: Executor> Slots<E> {
         lane.grants(queue).drop_front();
         assert_eq!(self.running.next(), ticket, "a successor has the ticket that was just freed");
         self.occupy(now, task, lane);
+    }
+
+    /// Offers the executor a grant's tasks for good, until it refuses one.
+    #[inline]
+    pub(crate) fn send_ahead(&mut self, now: Time, grant: &mut QueuedGrant, lane: &mut Lane) {
+        let class = &grant.class;
+        while let Some(next) = grant.tasks.front()
+            && let Some(ticket) = self.executor.send_ahead(next, class)
+        {
+            let task = Running::new(now, next.id, grant.account, lane.key, class);
+            let sent = SentAhead { task, time_limit: class.timeout };
+            self.pipelines.entry(ticket).or_default().push_back(sent);
+            grant.tasks.pop_front();
+            lane.sent_ahead += 1;
+            if let Some(counts) = &mut self.counts {
+                counts.waits.record(now - grant.arrived, 1);
+            }
+        }
+    }
+
+    /// Moves the first task of a pipeline into its slot, which has just been vacated.
+    fn advance_pipeline(&mut self, now: Time, ticket: Ticket, lanes: &mut Lanes) {
+        let pipeline = self.pipelines.get_mut(&ticket).expect("the slot has a pipeline");
+        let SentAhead { task, time_limit } = pipeline.pop_front().expect("no pipeline is empty");
+        if pipeline.is_empty() {
+            self.pipelines.remove(&ticket);
+        }
+        let lane = &mut lanes[task.lane];
+        lane.sent_ahead -= 1;
+        assert_eq!(self.running.next(), ticket, "a pipeline keeps its ticket");
+        self.occupy(now, Running { timeout: time_limit.map(|limit| now + limit), ..task }, lane);
+    }
+
+    pub(crate) fn end_handlers(&mut self, tenant: TenantId, owner: DataOwner) {
+        self.executor.end_handlers(tenant, owner);
     }
 
     pub(crate) fn staged(&self) -> Option<Staged> {
@@ -384,22 +435,32 @@ impl<E: Executor> Slots<E> {
                 task.stop(now, ticket, Status::Cancelled, &mut self.executor);
             }
         }
+        for (&ticket, pipeline) in &self.pipelines {
+            for (index, SentAhead { task, .. }) in pipeline.iter().enumerate() {
+                if task.account == account && unwanted(task.id) {
+                    self.executor.stop_ahead(ticket, index + 1);
+                }
+            }
+        }
+    }
+
+    /// The tasks that run, or that were sent ahead.
+    fn started(&self) -> impl Iterator<Item = &Running> {
+        let sent_ahead = self.pipelines.values().flatten().map(|sent| &sent.task);
+        self.running.iter().map(|(_, task)| task).chain(sent_ahead)
     }
 
     pub(crate) fn ids(&self, account: AccountKey) -> impl Iterator<Item = TaskId> {
-        self.running
-            .iter()
-            .filter(move |(_, task)| task.account == account)
-            .map(|(_, task)| task.id)
+        self.started().filter(move |task| task.account == account).map(|task| task.id)
     }
 
     pub(crate) fn deadline(&self) -> Option<Time> {
         earliest(self.executor.deadline(), self.timeouts.first().map(|&(at, _)| at))
     }
 
-    /// The account of each running task.
+    /// The account of each task that has started.
     pub(crate) fn accounts(&self) -> impl Iterator<Item = AccountKey> {
-        self.running.iter().map(|(_, task)| task.account)
+        self.started().map(|task| task.account)
     }
 
     pub(crate) fn check_invariants(&self, lanes: &Lanes) {
@@ -418,6 +479,9 @@ impl<E: Executor> Slots<E> {
         assert_eq!(self.yielding, slots_of(&|task| task.stopped_as == Some(Status::Preempted)));
         for lane in lanes.iter() {
             assert_eq!(lane.running, slots_of(&|task| task.lane == lane.key));
+            let sent_ahead =
+                self.pipelines.values().flatten().filter(|sent| sent.task.lane == lane.key);
+            assert_eq!(lane.sent_ahead, sent_ahead.count() as u64);
             let is_preemptible =
                 |task: &Running| task.lane == lane.key && task.preemptible.is_some();
             assert_eq!(lane.preemptible, slots_of(&is_preemptible));
@@ -448,7 +512,10 @@ impl Running {
         if self.stopped_as.is_none_or(|first| first == Status::TimedOut) {
             tracing::debug!(task = ?self.id, ?status, "stopping");
             self.stopped_as.get_or_insert(status);
-            executor.stop(now, ticket);
+            match status {
+                Status::TimedOut => executor.time_out(now, ticket),
+                _ => executor.stop(now, ticket),
+            }
         }
     }
 }

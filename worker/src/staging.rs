@@ -12,6 +12,9 @@
 //!
 //! For example, task 0 runs in the only slot, and 1 to 9 are staged. A fence arrives. Unstaging shows
 //! that the slot has got as far as task 3. So the worker names 0 to 3, and drops 4 to 9.
+//!
+//! A copy that has gone to another process cannot be taken back. Such a task is instead *sent ahead*:
+//! it leaves its queue for the [pipeline of one slot](crate::slots), and counts as started.
 
 use spadger_protocol::{Time, limits};
 
@@ -21,8 +24,11 @@ use crate::{Executor, Worker};
 
 impl<E: Executor> Worker<E> {
     /// Gives the executor the tasks that are next in line, if they are only waiting for a slot.
-    pub(crate) fn stage(&mut self) {
+    pub(crate) fn stage(&mut self, now: Time) {
         let Some((lane, queue)) = self.next_in_line() else { return };
+        if self.slots.staged().is_none() {
+            self.send_ahead(now, lane, queue);
+        }
         // Another lane's grant may be due before this one's second.
         let most_grants = if self.lanes.are_shared() { 1 } else { usize::MAX };
         let mut skip = self.slots.staged().map_or(0, |staged| staged.count);
@@ -41,6 +47,27 @@ impl<E: Executor> Worker<E> {
             room -= taken;
             skip = 0;
             if taken < offered || room == 0 {
+                return;
+            }
+        }
+    }
+
+    #[inline]
+    fn send_ahead(&mut self, now: Time, key: LaneKey, queue: Queue) {
+        let is_shared = self.lanes.are_shared();
+        let lane = &mut self.lanes[key];
+        while let Some(mut grant) = lane.grants(queue).pop() {
+            let class = &grant.class;
+            if class.prefetch
+                && !class.preemptible
+                && class.slots() == 1
+                && !self.ledger.is_full(grant.account)
+            {
+                self.slots.send_ahead(now, &mut grant, lane);
+            }
+            let is_over = is_shared || !grant.tasks.is_empty();
+            lane.grants(queue).put_back(grant);
+            if is_over {
                 return;
             }
         }

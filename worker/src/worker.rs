@@ -1,15 +1,20 @@
 //! The worker: it turns reservations into asks, grants into running tasks, and those into outcomes.
 
+use std::collections::BTreeMap;
+
 use spadger_protocol::{
-    Capabilities, Claim, FromWorker, Grant, Input, Lead, Load, Machine, Outbox, Peer, PoolId,
-    Priority, Probe, Rng, Role, Span, Time, ToWorker, Violation, earliest, limits,
+    Attachment, Capabilities, Claim, DataOwner, FromWorker, Grant, Input, Lead, Load, Machine,
+    Outbox, Peer, PoolId, Priority, Probe, Rng, Role, Span, Time, ToWorker, Violation, earliest,
+    limits,
 };
 
 use crate::auction::Auction;
+use crate::download::Origin;
 use crate::forecast::Horizon;
 use crate::grants::QueuedGrant;
 use crate::lanes::{Lane, Lanes, Queue};
 use crate::ledger::Ledger;
+use crate::loader::Loader;
 use crate::pace::Pace;
 use crate::reservations::{ReservationQueue, Reservations};
 use crate::schedulers::Schedulers;
@@ -58,6 +63,10 @@ pub struct Worker<E> {
     pub(crate) schedulers: Schedulers,
     pub(crate) ledger: Ledger,
     pub(crate) tombstones: Tombstones,
+    /// If it has a store.
+    pub(crate) loader: Option<Box<Loader>>,
+    /// The attachments that have brought handlers, each with its scheduler and its client.
+    pub(crate) handler_owners: BTreeMap<Attachment, (Peer, DataOwner)>,
     pub(crate) pace: Pace,
     pub(crate) rng: Rng,
     pub(crate) auction: Option<Auction>,
@@ -88,6 +97,8 @@ impl<E: Executor> Worker<E> {
             schedulers: Schedulers::default(),
             ledger: Ledger::new(config.most_output),
             tombstones: Tombstones::default(),
+            loader: None,
+            handler_owners: BTreeMap::new(),
             pace: Pace::new(config.slots),
             rng,
             auction: None,
@@ -106,7 +117,8 @@ impl<E: Executor> Worker<E> {
 
     /// How busy the worker is.
     pub fn load(&self) -> Load {
-        let queued = self.lanes.sum(|_| true, |lane| lane.queued() + lane.admitted());
+        let loading = self.loader.as_ref().map_or(0, |loader| loader.slots());
+        let queued = loading + self.lanes.sum(|_| true, |lane| lane.queued() + lane.admitted());
         Load { running: self.slots.used() as u32, queued: queued.try_into().unwrap_or(u32::MAX) }
     }
 
@@ -140,6 +152,8 @@ impl<E: Executor> Worker<E> {
                     self.reserve(now, from, Probe { pool, ..first })?;
                 }
             }
+            ToWorker::Knock(probe) if self.is_loading_for(probe.claim.tenant, probe.data_owner) => {
+            }
             ToWorker::Knock(probe) => {
                 self.look_ahead(now, Horizon::Ask);
                 let count = probe.count.min(self.room_for_knock(probe));
@@ -154,6 +168,7 @@ impl<E: Executor> Worker<E> {
                 pools.into_iter().for_each(|pool| self.withdraw(from, pool, u32::MAX));
             }
             ToWorker::Grant(grant) => {
+                self.check_data(&grant)?;
                 self.settle_asks(now, from, grant.answers)?;
                 self.accept(now, from, grant, out)?;
             }
@@ -163,6 +178,9 @@ impl<E: Executor> Worker<E> {
                 if let Some(auction) = &mut self.auction {
                     auction.hear(from, number, bid);
                 }
+            }
+            ToWorker::Chunk(chunk) => {
+                self.loader.as_mut().ok_or(Violation::UNEXPECTED)?.receive(from, chunk);
             }
             ToWorker::Farewell => self.schedulers.farewell(from),
             ToWorker::Gauge { query } => {
@@ -184,11 +202,13 @@ impl<E: Executor> Worker<E> {
                 if let Some(account) = self.ledger.find_for(from, attachment) {
                     self.orphan(now, account);
                 }
+                self.end_handlers(|other, _| other == attachment);
             }
             ToWorker::Close(attachment) => {
                 if let Some(account) = self.ledger.find_for(from, attachment) {
                     self.abandon(now, account);
                 }
+                self.end_handlers(|other, _| other == attachment);
             }
         }
         Ok(())
@@ -204,8 +224,13 @@ impl<E: Executor> Worker<E> {
         Ok(())
     }
 
-    fn reserve(&mut self, now: Time, scheduler: Peer, probe: Probe) -> Result<(), Violation> {
-        let Probe { pool, claim, count, lead, flow, contended } = probe;
+    pub(crate) fn reserve(
+        &mut self,
+        now: Time,
+        scheduler: Peer,
+        probe: Probe,
+    ) -> Result<(), Violation> {
+        let Probe { pool, claim, count, lead, flow, contended, data_owner } = probe;
         self.pace.note_reservation(lead);
         let lane = self.lane(now, claim)?;
         lane.is_contended |= contended;
@@ -216,6 +241,7 @@ impl<E: Executor> Worker<E> {
             task_slots: claim.slots,
             lead,
             flow,
+            data_owner,
         })
     }
 
@@ -223,6 +249,9 @@ impl<E: Executor> Worker<E> {
     fn withdraw(&mut self, scheduler: Peer, pool: PoolId, count: u32) {
         for lane in self.lanes.iter_mut() {
             lane.reservations.withdraw(scheduler, pool, count);
+        }
+        if let Some(loader) = self.loader.as_mut().filter(|_| count == u32::MAX) {
+            loader.withdraw(scheduler, pool);
         }
     }
 
@@ -287,7 +316,10 @@ impl<E: Executor> Worker<E> {
             expires: now + self.pace.longest_wait(),
             tasks: tasks.into(),
         };
-        self.lanes[lane].grants(queue).push(grant);
+        let origin = Origin { scheduler: from, attachment };
+        if let Some(grant) = self.load_if_needed(origin, claim, grant, out) {
+            self.lanes[lane].grants(queue).push(grant);
+        }
         Ok(())
     }
 
@@ -302,6 +334,10 @@ impl<E: Executor> Worker<E> {
         for account in self.ledger.in_custody_of(scheduler) {
             self.orphan(now, account);
         }
+        if let Some(loader) = &mut self.loader {
+            loader.forget_scheduler(scheduler);
+        }
+        self.end_handlers(|_, from| from == scheduler);
     }
 
     fn begin_draining(&mut self, out: &mut Outbox) {
@@ -421,6 +457,7 @@ impl<E: Executor> Machine for Worker<E> {
 
         // A task that can start now does, however long it has waited.
         self.slots.collect(now, &mut self.ledger, &mut self.lanes);
+        self.finish_loading(now);
         self.review_staged(now);
         self.start_fetched(now);
         let mut ended = self.count_endings();
@@ -438,7 +475,8 @@ impl<E: Executor> Machine for Worker<E> {
         if self.lanes.iter().any(|lane| lane.reservations.slots() > 0) {
             self.next_ask = self.slots.forecast().next_ask(now, self.pace.round_trip());
         }
-        self.stage();
+        self.fetch_blobs(out);
+        self.stage(now);
         self.slots.flush(now);
 
         let reported_to = self.report(now, ended, has_asked, out);
@@ -474,6 +512,8 @@ impl<E: Executor> Machine for Worker<E> {
             .lanes
             .iter()
             .flat_map(|lane| lane.pinned.accounts().chain(lane.fetched.accounts()));
-        self.ledger.check_invariants(waiting.chain(self.slots.accounts()));
+        self.loader.iter().for_each(|loader| loader.check_invariants());
+        let loading = self.loader.iter().flat_map(|loader| loader.accounts());
+        self.ledger.check_invariants(waiting.chain(loading).chain(self.slots.accounts()));
     }
 }

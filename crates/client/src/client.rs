@@ -197,6 +197,9 @@ impl<S: Source> Client<S> {
             ToClient::Answering { worker } => {
                 route.silent.remove(&worker);
             }
+            ToClient::SendChunk(request) => {
+                self.backlog.source.read_chunk(route.attachment, request)
+            }
             ToClient::Traffic(traffic) => route.traffic = Some(traffic),
             ToClient::Leaving => {
                 route.leaving = true;
@@ -386,6 +389,15 @@ impl<S: Source> Client<S> {
         }
     }
 
+    /// A chunk goes to the scheduler that asked for it, or else nowhere.
+    fn send_chunks(&mut self, out: &mut Outbox) {
+        while let Some((attachment, chunk)) = self.backlog.source.next_chunk() {
+            if let Some(route) = self.routes.values().find(|route| route.attachment == attachment) {
+                out.send(route.peer, FromClient::Chunk(chunk));
+            }
+        }
+    }
+
     /// Gives up every task. Each scheduler stops what it has of them, and then hangs up.
     fn close(&mut self, out: &mut Outbox) {
         self.closed = true;
@@ -451,6 +463,7 @@ impl<S: Source> Machine for Client<S> {
         self.leave_unusable(now, out);
         self.tend_failovers(out);
         self.submit(now, out);
+        self.send_chunks(out);
         self.cope_without_workers(now);
         if std::mem::take(&mut self.wants_traffic) {
             self.rotation.iter().for_each(|&peer| out.send(peer, FromClient::CountTraffic));

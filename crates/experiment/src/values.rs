@@ -61,20 +61,24 @@ pub fn priority(text: &str) -> Result<Priority, &'static str> {
     text.parse().map_err(|_| "a priority is a whole number from -128 to 127")
 }
 
-/// Bytes that a task can carry: `100`, `4k`, `64KiB`.
+/// A number of bytes: `100`, `4k`, `64KiB`, `10GB`.
+pub fn bytes(text: &str) -> Result<u64, &'static str> {
+    let text = text.trim_end_matches('B');
+    let binary = ["Ki", "Mi", "Gi", "Ti"]
+        .into_iter()
+        .zip(1..)
+        .find_map(|(unit, power)| Some(quantity(text.strip_suffix(unit)?)? * 1024f64.powi(power)));
+    let decimal =
+        || text.strip_suffix('T').map_or(quantity(text), |tera| Some(quantity(tera)? * 1e12));
+    let bytes = binary.or_else(decimal).filter(|bytes| (0.0..1e18).contains(bytes));
+    bytes.map(|bytes| bytes.round() as u64).ok_or("a size is in bytes, such as 500MB or 16GiB")
+}
+
+/// Bytes that a task can carry.
 pub fn payload(text: &str) -> Result<usize, &'static str> {
-    let bytes = match text.trim_end_matches('B') {
-        binary if binary.ends_with("Ki") => {
-            quantity(binary.trim_end_matches("Ki")).map(|number| number * 1024.0)
-        }
-        binary if binary.ends_with("Mi") => {
-            quantity(binary.trim_end_matches("Mi")).map(|number| number * 1024.0 * 1024.0)
-        }
-        decimal => quantity(decimal),
-    };
-    let bytes = bytes.filter(|bytes| (0.0..=limits::PAYLOAD as f64).contains(bytes));
+    let bytes = bytes(text).ok().filter(|&bytes| bytes <= limits::PAYLOAD as u64);
     bytes
-        .map(|bytes| bytes.round() as usize)
+        .map(|bytes| bytes as usize)
         .ok_or("a payload is from 0 bytes to 1MiB, such as 100, 4k or 64KiB")
 }
 

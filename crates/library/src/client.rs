@@ -1,11 +1,12 @@
 //! A connection to a fleet.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use spadger_protocol::{Policy, Profile, Terms};
-use spadger_runtime::{Handle, Host, Nodes};
+use spadger_protocol::{Data, DataOwner, Policy, Profile, Terms};
+use spadger_runtime::{Handle, Host, Nodes, random_seed};
 
 use crate::exchange::{Channel, Exchange};
 use crate::fleet::reach;
@@ -29,6 +30,7 @@ struct Inner {
     nodes: Nodes,
     exchange: Arc<Exchange>,
     fleet: Fleet,
+    data_owner: DataOwner,
 }
 
 impl Client {
@@ -46,7 +48,9 @@ impl Client {
             })
         })
         .await?;
-        Ok(Self(Arc::new(Inner { node, nodes, exchange, fleet: fleet.clone() })))
+        let data_owner =
+            DataOwner(NonZeroU32::new(random_seed() as u32).unwrap_or(NonZeroU32::MIN));
+        Ok(Self(Arc::new(Inner { node, nodes, exchange, fleet: fleet.clone(), data_owner })))
     }
 
     /// Runs one task. The error is [`Error::Closed`]: a task that fails still has an outcome.
@@ -106,6 +110,7 @@ impl Client {
     }
 
     pub(crate) fn open_on(&self, channel: Arc<Channel>, job: Job) -> (Sender, Outcomes) {
+        channel.lock().blobs = job.blobs().into();
         let outcomes = Outcomes::new(self.clone(), Arc::clone(&channel), job.in_order);
         (Sender::new(self.clone(), channel, job), outcomes)
     }
@@ -139,8 +144,9 @@ impl Client {
 
     /// The terms of a task of `job`, if they are within the limits and the key's rights.
     pub(crate) fn terms(&self, job: &Job, extras: &Extras) -> Result<Terms, String> {
-        let mut terms = job.terms(extras)?;
-        let most = self.0.nodes.network.tenant().max_priority;
+        let tenant = self.0.nodes.network.tenant();
+        let mut terms = job.terms(extras, Data::of(tenant.id, self.0.data_owner))?;
+        let most = tenant.max_priority;
         if terms.class.priority > most {
             return Err(format!(
                 "the priority {} is above this key's highest, {most}",

@@ -5,11 +5,17 @@ use std::task::Waker;
 
 use spadger_protocol::{Spec, Terms};
 
-use crate::Outcome;
 use crate::live::LiveSender;
+use crate::{Blob, Outcome};
 
 /// The inputs that one job may have in flight.
 pub(crate) const MAX_INPUT_BYTES: usize = 32 << 20;
+
+/// What tasks' own blobs count towards [`MAX_INPUT_BYTES`]. Those in memory may come to 1 GiB: only
+/// this process holds them, and even large ones should fill many slots.
+pub(crate) fn input_bytes_of(blobs: &[Blob]) -> usize {
+    blobs.iter().filter(|blob| blob.is_in_memory()).map(|blob| blob.len() as usize / 32).sum()
+}
 
 /// One client's requests, on their way to its event loop.
 #[derive(Debug, Default)]
@@ -25,10 +31,18 @@ pub(crate) struct Inbox {
 
 #[derive(Debug)]
 pub(crate) enum Request {
-    /// Tasks whose tags are their indices.
-    Submit(Arc<Terms>, Vec<Spec>),
+    Submit(Submission),
     /// The task with this index, or all.
     Cancel(Option<u64>),
+}
+
+#[derive(Debug)]
+pub(crate) struct Submission {
+    pub(crate) terms: Arc<Terms>,
+    /// Their tags are their indices.
+    pub(crate) tasks: Vec<Spec>,
+    /// If there are any, there is one task, and only that lists them.
+    pub(crate) blobs: Vec<Blob>,
 }
 
 /// One job's outcomes, on their way back, and the room that they make.
@@ -49,6 +63,8 @@ pub(crate) struct Flow {
     pub(crate) closed: bool,
     /// Where its commands' output goes as it comes, if anywhere.
     pub(crate) live: Option<LiveSender>,
+    /// The blobs that all its tasks list.
+    pub(crate) blobs: Arc<[Blob]>,
     pub(crate) sender: Option<Waker>,
     pub(crate) receiver: Option<Waker>,
 }
@@ -63,13 +79,13 @@ impl Exchange {
         if inbox.closed {
             return channel.close();
         }
-        if let Some((job, Request::Submit(terms, tasks))) = inbox.requests.last_mut()
-            && let Request::Submit(same, more) = &request
+        if let Some((job, Request::Submit(last))) = inbox.requests.last_mut()
+            && let Request::Submit(more) = &request
             && Arc::ptr_eq(job, channel)
-            && Arc::ptr_eq(terms, same)
-            && let [task] = &more[..]
+            && Arc::ptr_eq(&last.terms, &more.terms)
+            && let [task] = &more.tasks[..]
         {
-            return tasks.push(task.clone());
+            return last.tasks.push(task.clone());
         }
         inbox.requests.push((Arc::clone(channel), request));
         let waker = inbox.waker.clone().filter(|_| inbox.requests.len() == 1);

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use spadger_protocol::real::{CommandLine, Stdin};
-use spadger_protocol::{Capabilities, Profile, Span};
+use spadger_protocol::{BroughtHandler, Capabilities, HandlerProtocol, Profile, Runner, Span};
 use spadger_runtime::SharedStdin;
 
+pub use crate::attached::{Access, Attached};
+pub use crate::capture::Returned;
 use crate::exchange::Channel;
 pub use crate::live::{Event, LiveOutput};
-use crate::{Client, Command, Job, Outcomes, Sender, Task, live};
+use crate::{Client, Command, Job, Outcome, Outcomes, Sender, Status, Task, live};
 
 /// More settings of a job.
 pub trait JobExt {
@@ -22,6 +24,13 @@ pub trait JobExt {
 
     /// Leaves it to the caller to bound the inputs in flight, so that sending never waits for that.
     fn without_input_limit(self) -> Self;
+
+    /// Runs each of its commands in a scratch folder that has these files.
+    fn in_scratch_folder(self, files: Attached) -> Self;
+
+    /// A job whose tasks are inputs for a handler that workers start for this client, with this shell
+    /// command. If there are `files`, it runs in a scratch folder that has them.
+    fn bringing(name: &str, command: &[u8], protocol: HandlerProtocol, files: Attached) -> Self;
 }
 
 /// More ways to make a command.
@@ -34,12 +43,30 @@ pub trait CommandExt {
 
     /// Gives it what this process shares, which must outlive the task. Only a local fleet has that.
     fn share_stdin(self, shared: &SharedStdin) -> Self;
+
+    /// Has these files and folders of its scratch folder sent back, if it succeeds.
+    fn returning(self, paths: Vec<Bytes>) -> Self;
 }
 
 /// More settings of a task.
 pub trait TaskExt {
     /// Gives up at once if the fleet has no worker that could run it.
     fn without_waiting_for_worker(self) -> Self;
+
+    /// Adds these files to its scratch folder.
+    fn with_files(self, files: Attached) -> Self;
+
+    /// Has it fail with this cause, without being sent.
+    fn refused(self, cause: String) -> Self;
+}
+
+/// More of an outcome.
+pub trait OutcomeExt {
+    /// Takes out what its command has returned. Each folder comes before its contents.
+    fn take_returned(&mut self) -> Vec<Returned>;
+
+    /// Makes it a failure after all.
+    fn fail(&mut self, cause: String);
 }
 
 /// More of what a client can do.
@@ -54,8 +81,7 @@ pub trait ClientExt {
 
 impl JobExt for Job {
     fn with_command_options(mut self) -> Self {
-        let names = self.needs.capabilities.names().chain([Capabilities::COMMAND_OPTIONS]);
-        self.needs.capabilities = names.collect();
+        self.needs.capabilities = self.needs.capabilities.with(Capabilities::COMMAND_OPTIONS);
         self
     }
 
@@ -67,6 +93,20 @@ impl JobExt for Job {
     fn without_input_limit(mut self) -> Self {
         self.max_input_bytes = usize::MAX;
         self
+    }
+
+    fn in_scratch_folder(mut self, files: Attached) -> Self {
+        self.in_scratch_folder = true;
+        self.attached = files;
+        self
+    }
+
+    fn bringing(name: &str, command: &[u8], protocol: HandlerProtocol, files: Attached) -> Self {
+        let command = Bytes::copy_from_slice(command);
+        let handler = BroughtHandler { name: name.into(), command, protocol, files: files.names };
+        let mut job = Self::new(Runner::BroughtHandler);
+        job.brought = Some((handler, files.blobs));
+        job
     }
 }
 
@@ -86,12 +126,43 @@ impl CommandExt for Command {
         self.0.options.stdin = shared.stdin();
         self
     }
+
+    fn returning(mut self, paths: Vec<Bytes>) -> Self {
+        self.0.returns = paths;
+        self
+    }
 }
 
 impl TaskExt for Task {
     fn without_waiting_for_worker(mut self) -> Self {
         self.extras.get_or_insert_default().patience = Some(Span::ZERO);
         self
+    }
+
+    fn with_files(mut self, files: Attached) -> Self {
+        self.extras.get_or_insert_default().attached = files;
+        self
+    }
+
+    fn refused(mut self, cause: String) -> Self {
+        self.extras.get_or_insert_default().refusal = Some(cause);
+        self
+    }
+}
+
+impl OutcomeExt for Outcome {
+    fn take_returned(&mut self) -> Vec<Returned> {
+        self.details
+            .as_mut()
+            .map(|details| std::mem::take(&mut details.returned))
+            .unwrap_or_default()
+    }
+
+    fn fail(&mut self, cause: String) {
+        self.status = Status::Failed;
+        let details = self.details.get_or_insert_default();
+        details.exit = None;
+        details.error = Some(cause);
     }
 }
 

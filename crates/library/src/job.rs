@@ -1,13 +1,21 @@
 //! What is submitted: a job's settings, and its tasks.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use spadger_protocol::real::{CommandOptions, CommandTask};
-use spadger_protocol::{Class, Label, Needs, Order, Payload, Runner, Span, Terms, limits};
+use spadger_protocol::{
+    BlobKind, BroughtHandler, Capabilities, Class, Data, Label, NamedBlob, Needs, Order, Payload,
+    Runner, Span, Terms, limits,
+};
+use spadger_runtime::files::relative_path;
 
-use crate::Command;
+use crate::attached::Attached;
 use crate::exchange::MAX_INPUT_BYTES;
+use crate::{Blob, Command};
+
+const HAS_FOLDER: &str = "a command with blobs runs in a scratch folder, and can have no other";
 
 /// What holds for all the tasks that are submitted together.
 #[derive(Clone, Debug)]
@@ -20,9 +28,16 @@ pub struct Job {
     pub(crate) in_flight: usize,
     pub(crate) max_input_bytes: usize,
     pub(crate) in_order: bool,
+    pub(crate) attached: Attached,
+    /// With the blobs of its files.
+    pub(crate) brought: Option<(BroughtHandler, Vec<Blob>)>,
+    /// Whether its commands have a scratch folder, even if nothing is attached.
+    pub(crate) in_scratch_folder: bool,
 }
 
-/// One piece of work: a [`Command`], or a handler's input of up to 1 MiB. Make one with `into`.
+/// One piece of work: a [`Command`], or a handler's input. Make one with `into`.
+///
+/// An input of over 1 MiB travels as a [`Blob`].
 #[derive(Clone, Debug)]
 pub struct Task {
     input: Bytes,
@@ -37,6 +52,11 @@ pub(crate) struct Extras {
     pub(crate) patience: Option<Span>,
     required: Vec<Label>,
     preferred: Vec<Label>,
+    pub(crate) attached: Attached,
+    /// A handler's input, in place of the task's own bytes.
+    input: Option<Blob>,
+    /// Why it is to fail without being sent.
+    pub(crate) refusal: Option<String>,
 }
 
 impl Job {
@@ -50,7 +70,7 @@ impl Job {
         Self::new(Runner::Command)
     }
 
-    fn new(runner: Runner) -> Self {
+    pub(crate) fn new(runner: Runner) -> Self {
         let class = Class { prefetch: true, ..Class::default() };
         let terms = Terms { class, retries: 0, patience: Span::secs(5) };
         Self {
@@ -60,6 +80,9 @@ impl Job {
             in_flight: 1 << 15,
             max_input_bytes: MAX_INPUT_BYTES,
             in_order: false,
+            attached: Attached::default(),
+            brought: None,
+            in_scratch_folder: false,
         }
     }
 
@@ -149,14 +172,67 @@ impl Job {
         self
     }
 
-    /// The terms of a task with these extras, if they are within the limits.
-    pub(crate) fn terms(&self, extras: &Extras) -> Result<Terms, String> {
+    /// Gives every task a blob, under a name such as `model.bin` or `data/table`.
+    ///
+    /// A command then runs in a scratch folder, where that is a file. A Rust handler finds it among
+    /// its [`Blobs`](crate::Blobs), and a framed handler is told its path. The name is a relative
+    /// path with no `..` and no white space.
+    pub fn attach(mut self, name: impl Into<String>, blob: &Blob) -> Self {
+        self.attached.add_named(name.into(), blob);
+        self
+    }
+
+    /// The blobs that all its tasks list.
+    pub(crate) fn blobs(&self) -> Vec<Blob> {
+        let of_handler = self.brought.iter().flat_map(|(_, blobs)| blobs);
+        of_handler.chain(&self.attached.blobs).cloned().collect()
+    }
+
+    /// The terms of a task with these extras, if they are within the limits. `no_data` names the client.
+    pub(crate) fn terms(&self, extras: &Extras, no_data: Data) -> Result<Terms, String> {
+        if let Some(cause) = &extras.refusal {
+            return Err(cause.clone());
+        }
         let mut needs = self.needs.clone();
         needs.labels.extend_from_slice(&extras.required);
         needs.preferred.extend_from_slice(&extras.preferred);
+        let data = self.data(extras, no_data)?;
+        if data.is_some() {
+            needs.capabilities = needs.capabilities.with(Capabilities::BLOBS);
+        }
         needs.check()?;
-        let class = Class { needs: needs.shared(), ..self.terms.class.clone() };
+        let class = Class { needs: needs.shared(), data, ..self.terms.class.clone() };
         Ok(Terms { class, patience: extras.patience.unwrap_or(self.terms.patience), ..self.terms })
+    }
+
+    fn data(&self, extras: &Extras, no_data: Data) -> Result<Option<Arc<Data>>, String> {
+        let data = Data {
+            blobs: [&self.attached.names[..], &extras.attached.names].concat(),
+            input: extras.input.as_ref().map(|blob| blob.id),
+            handler: self.brought.as_ref().map(|(handler, _)| handler.clone()),
+            ..no_data
+        };
+        if data == no_data && !self.in_scratch_folder {
+            return Ok(None);
+        }
+        let is_command = self.needs.runner == Runner::Command;
+        if is_command && data.input.is_some() {
+            return Err("a job of commands was given a handler's input".into());
+        }
+        if extras.command.as_ref().is_some_and(|command| command.line.folder.is_some()) {
+            return Err(HAS_FOLDER.into());
+        }
+        for NamedBlob { name, .. } in data.blobs.iter().filter(|blob| blob.kind != BlobKind::Bundle)
+        {
+            let is_path = relative_path(name).is_some_and(|path| !path.as_os_str().is_empty());
+            if !is_path || (!is_command && name.iter().any(u8::is_ascii_whitespace)) {
+                let name = String::from_utf8_lossy(name);
+                return Err(format!(
+                    "{name:?} cannot name a blob: give a relative path, with no `..` or white space"
+                ));
+            }
+        }
+        data.check().map(|()| Some(Arc::new(data)))
     }
 
     /// The payload of this job's task number `index`.
@@ -164,8 +240,11 @@ impl Job {
     pub(crate) fn payload(&self, task: Task, index: u64) -> Result<Payload, String> {
         let mut stdin_bytes = 0;
         let payload = match (&self.needs.runner, task.extras.and_then(|extras| extras.command)) {
-            (Runner::Handler(_), None) => Payload::from(task.input),
+            (Runner::Handler(_) | Runner::BroughtHandler, None) => Payload::from(task.input),
             (Runner::Command, Some(mut command)) => {
+                if command.line.folder.is_some() && !self.attached.names.is_empty() {
+                    return Err(HAS_FOLDER.into());
+                }
                 let number = ("SPADGER_TASK".into(), (index + 1).to_string().into());
                 command.line.variables.insert(0, number);
                 command.options = CommandOptions { stdin: command.options.stdin, ..self.options };
@@ -204,11 +283,43 @@ impl Task {
         self.extras.get_or_insert_default().preferred.push((key.into(), value.into()));
         self
     }
+
+    /// Gives this task a blob, as well as those that its job [attaches](Job::attach).
+    #[must_use]
+    pub fn attach(mut self, name: impl Into<String>, blob: &Blob) -> Self {
+        self.extras.get_or_insert_default().attached.add_named(name.into(), blob);
+        self
+    }
+
+    /// Makes a blob of an input that is too large for a payload.
+    #[inline]
+    pub(crate) fn share_large_input(&mut self) {
+        if self.input.len() > limits::PAYLOAD {
+            let input = Blob::new(std::mem::take(&mut self.input));
+            self.extras.get_or_insert_default().input = Some(input);
+        }
+    }
 }
 
 impl Extras {
     pub(crate) fn changes_terms(&self) -> bool {
-        !self.required.is_empty() || !self.preferred.is_empty() || self.patience.is_some()
+        !self.required.is_empty()
+            || !self.preferred.is_empty()
+            || self.patience.is_some()
+            || self.refusal.is_some()
+            || self.blobs().next().is_some()
+    }
+
+    /// The blobs that only its own task lists.
+    pub(crate) fn blobs(&self) -> impl Iterator<Item = &Blob> {
+        self.attached.blobs.iter().chain(&self.input)
+    }
+}
+
+impl From<Blob> for Task {
+    fn from(input: Blob) -> Self {
+        let extras = Extras { input: Some(input), ..Extras::default() };
+        Self { input: Bytes::new(), extras: Some(Box::new(extras)) }
     }
 }
 

@@ -6,16 +6,18 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use slab::Slab;
-use spadger_protocol::real::{self, Printed};
 use spadger_protocol::{
-    self as protocol, JobId, Payload, Runner, Source, Spec, Terms, Time, Trail,
+    self as protocol, Attachment, Chunk, ChunkRequest, JobId, Payload, Runner, Source, Spec, Terms,
+    Time, Trail,
 };
 
-use crate::exchange::{Channel, Exchange, Request};
+use crate::blob_server::BlobServer;
+use crate::capture::Capture;
+use crate::exchange::{Channel, Exchange, Request, Submission, input_bytes_of};
 use crate::live::{Event, LiveSender, Untaken};
 use crate::outcome::Details;
 use crate::spool::{Pressure, SMALL, Spool};
-use crate::{Outcome, Output, Status};
+use crate::{Blob, Outcome, Output, Status};
 
 /// A tag holds the job's key above this many bits of the task's index, which may wrap.
 const INDEX_BITS: u32 = 40;
@@ -34,6 +36,9 @@ pub(crate) struct Jobs {
     cancels: Vec<Range<u64>>,
     /// What running tasks have printed so far, by tag.
     captures: BTreeMap<u64, Capture>,
+    /// The blobs that only one task lists, by tag.
+    task_blobs: BTreeMap<u64, Vec<Blob>>,
+    blob_server: BlobServer,
     spool: Spool,
     untaken: Untaken,
 }
@@ -42,6 +47,7 @@ pub(crate) struct Jobs {
 struct OpenJob {
     channel: Arc<Channel>,
     live: Option<LiveSender>,
+    blobs: Arc<[Blob]>,
     newest_index: u64,
     outstanding: usize,
     ready: Vec<Outcome>,
@@ -49,18 +55,9 @@ struct OpenJob {
     warned: bool,
 }
 
-#[derive(Debug, Default)]
-struct Capture {
-    parts: u64,
-    stdout: Output,
-    details: Details,
-    /// Why the output could not be kept.
-    write_error: Option<String>,
-}
-
 impl Jobs {
     pub(crate) fn new(exchange: Arc<Exchange>, spool: Spool, waker: Waker) -> Self {
-        exchange.lock().waker = Some(waker);
+        exchange.lock().waker = Some(waker.clone());
         Self {
             exchange,
             open: Slab::new(),
@@ -70,6 +67,8 @@ impl Jobs {
             terms: Arc::default(),
             cancels: Vec::new(),
             captures: BTreeMap::new(),
+            task_blobs: BTreeMap::new(),
+            blob_server: BlobServer::new(waker),
             spool,
             untaken: Untaken::default(),
         }
@@ -84,12 +83,17 @@ impl Jobs {
         self.spool.overflow().filter(|_| self.is_awaited())
     }
 
-    fn submit(&mut self, channel: Arc<Channel>, terms: Arc<Terms>, mut tasks: Vec<Spec>) {
+    fn submit(&mut self, channel: Arc<Channel>, submission: Submission) {
+        let Submission { terms, mut tasks, blobs } = submission;
         let key = *self.keys.entry(Arc::as_ptr(&channel).addr()).or_insert_with(|| {
-            let live = channel.lock().live.clone();
+            let flow = channel.lock();
+            let (live, blobs) = (flow.live.clone(), Arc::clone(&flow.blobs));
+            drop(flow);
+            self.blob_server.add(&blobs);
             self.open.insert(OpenJob {
                 channel,
                 live,
+                blobs,
                 newest_index: 0,
                 outstanding: 0,
                 ready: Vec::new(),
@@ -102,6 +106,10 @@ impl Jobs {
         for task in &mut tasks {
             job.newest_index = task.tag;
             task.tag = tag(key, task.tag);
+        }
+        if !blobs.is_empty() {
+            self.blob_server.add(&blobs);
+            self.task_blobs.insert(tasks[0].tag, blobs);
         }
         let place =
             self.queue.partition_point(|(other, _)| other.class.priority >= terms.class.priority);
@@ -133,6 +141,12 @@ impl Jobs {
         job.ready.push(outcome(job.index(tag)));
         job.freed_bytes += input_bytes;
         job.outstanding -= 1;
+        if !self.task_blobs.is_empty()
+            && let Some(blobs) = self.task_blobs.remove(&tag)
+        {
+            job.freed_bytes += input_bytes_of(&blobs);
+            self.blob_server.remove(&blobs);
+        }
     }
 
     fn hand_over(&mut self) {
@@ -146,7 +160,9 @@ impl Jobs {
                 flow.ready.append(ready);
             });
             if *outstanding == 0 {
-                self.keys.remove(&Arc::as_ptr(&self.open.remove(key).channel).addr());
+                let job = self.open.remove(key);
+                self.keys.remove(&Arc::as_ptr(&job.channel).addr());
+                self.blob_server.remove(&job.blobs);
                 // They would hit whichever job has the key next.
                 self.cancels.retain(|tags| (tags.start >> INDEX_BITS) as usize != key);
             }
@@ -155,7 +171,7 @@ impl Jobs {
 
     /// Keeps a part of a task's output, or passes it on if its job is live.
     fn take_part(&self, tag: u64, capture: &mut Capture, part: &[u8]) {
-        let Some(printed) = capture.accept(part) else { return };
+        let Some(printed) = capture.accept(part, &self.spool) else { return };
         let job = &self.open[(tag >> INDEX_BITS) as usize];
         let Some(live) = &job.live else {
             self.spool.append(&mut capture.stdout, printed.stdout);
@@ -180,6 +196,7 @@ impl Jobs {
         terms: &Terms,
     ) -> (Status, Output, Details) {
         let mut capture = self.captures.remove(&tag).unwrap_or_default();
+        let last_status = last.status;
         if last.output.len() > SMALL
             && let Some(cause) = self.overflow()
         {
@@ -189,8 +206,12 @@ impl Jobs {
         } else if !last.output.is_empty() {
             self.take_part(tag, &mut capture, &last.output);
         }
-        let Capture { stdout, mut details, write_error, .. } = capture;
-        let status = match last.status {
+        let Capture { mut stdout, mut details, write_error, .. } = capture;
+        if last_status != protocol::Status::Succeeded && calls_handler(terms) {
+            // Half an answer is none.
+            stdout = Output::default();
+        }
+        let status = match last_status {
             _ if write_error.is_some() => Status::Failed,
             protocol::Status::Succeeded => Status::Succeeded,
             protocol::Status::TimedOut => Status::TimedOut,
@@ -211,30 +232,6 @@ impl OpenJob {
     #[inline]
     fn index(&self, tag: u64) -> u64 {
         self.newest_index - (self.newest_index.wrapping_sub(tag) & INDEX_MASK)
-    }
-}
-
-impl Capture {
-    /// Counts a part, and gives back its output if it is the next one.
-    fn accept(&mut self, part: &[u8]) -> Option<Printed> {
-        match real::decode::<Printed>(part) {
-            _ if self.write_error.is_some() => {}
-            // After a failover, parts may come a second time.
-            Some(printed) if printed.part < self.parts => {}
-            Some(mut printed) if printed.part == self.parts => {
-                self.parts += 1;
-                self.details.exit = printed.exit;
-                self.details.error = printed.error.take();
-                return Some(printed);
-            }
-            _ => self.fail("part of its output is missing".into()),
-        }
-        None
-    }
-
-    /// Drops what has been kept, and fails the task.
-    fn fail(&mut self, cause: String) {
-        *self = Self { write_error: Some(cause), ..Self::default() };
     }
 }
 
@@ -317,12 +314,20 @@ impl Source for Jobs {
         tracing::warn!("worker {:?} has stopped answering; {tasks} for it", worker.name);
     }
 
+    fn read_chunk(&mut self, asked_under: Attachment, request: ChunkRequest) {
+        self.blob_server.read(asked_under, request);
+    }
+
+    fn next_chunk(&mut self) -> Option<(Attachment, Chunk)> {
+        self.blob_server.next_chunk()
+    }
+
     fn advance(&mut self, _now: Time) {
         self.hand_over();
         let requests = std::mem::take(&mut self.exchange.lock().requests);
         for (channel, request) in requests {
             match request {
-                Request::Submit(terms, tasks) => self.submit(channel, terms, tasks),
+                Request::Submit(submission) => self.submit(channel, submission),
                 Request::Cancel(index) => self.cancel(&channel, index),
             }
         }
@@ -355,8 +360,12 @@ fn tag(key: usize, index: u64) -> u64 {
 /// Whether the output is a handler's own bytes, rather than a [`Printed`].
 #[inline]
 fn is_answer(outcome: &protocol::Outcome, terms: &Terms) -> bool {
-    outcome.status == protocol::Status::Succeeded
-        && terms.class.needs.as_ref().is_some_and(|needs| needs.runner != Runner::Command)
+    outcome.status == protocol::Status::Succeeded && calls_handler(terms)
+}
+
+#[inline]
+fn calls_handler(terms: &Terms) -> bool {
+    terms.class.needs.as_ref().is_some_and(|needs| needs.runner != Runner::Command)
 }
 
 fn no_worker_for(terms: &Terms) -> String {

@@ -7,6 +7,10 @@
 
 #![allow(clippy::disallowed_methods, reason = "only the state machines go without a clock")]
 
+mod attached;
+mod blob;
+mod blob_server;
+mod capture;
 mod client;
 mod command;
 mod error;
@@ -23,6 +27,7 @@ mod sender;
 mod spool;
 mod worker;
 
+pub use blob::{Blob, Blobs};
 pub use client::Client;
 pub use command::Command;
 pub use error::Error;

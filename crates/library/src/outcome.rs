@@ -8,6 +8,7 @@ use bytes::Bytes;
 use spadger_protocol::real::Exit;
 use spadger_protocol::{Profile, Span};
 
+use crate::capture::Returned;
 use crate::{Error, Output};
 
 /// How a task ended, and what it produced. It displays as a short phrase, such as `exit status 3`.
@@ -29,6 +30,7 @@ pub(crate) struct Details {
     pub(crate) stderr: Output,
     pub(crate) exit: Option<Exit>,
     pub(crate) error: Option<String>,
+    pub(crate) returned: Vec<Returned>,
 }
 
 /// The ways in which a task ends.

@@ -6,7 +6,7 @@ use std::task::{Poll, Waker};
 
 use spadger_protocol::{Spec, Terms, Work};
 
-use crate::exchange::{Channel, Request};
+use crate::exchange::{Channel, Request, Submission, input_bytes_of};
 use crate::{Client, Error, Job, Outcome, Status, Task};
 
 /// Tasks handed over at once. More takes fewer locks; fewer sets the first on their way sooner.
@@ -71,21 +71,26 @@ impl Sender {
         let mut bytes = 0;
         let mut more = true;
         while self.sent < end && bytes < credit.bytes {
-            let Some(task) = tasks.next() else {
+            let Some(mut task) = tasks.next() else {
                 more = false;
                 break;
             };
+            task.share_large_input();
             let own_terms = task.extras.as_ref().filter(|extras| extras.changes_terms());
-            let own_terms = own_terms.map(|extras| self.client.terms(&self.job, extras));
+            let own_terms = own_terms.map(|extras| {
+                let blobs: Vec<_> = extras.blobs().cloned().collect();
+                self.client.terms(&self.job, extras).map(|terms| (Arc::new(terms), blobs))
+            });
             let tag = self.sent;
             self.sent += 1;
             match (self.job.payload(task, tag), &self.terms, own_terms) {
                 (Ok(payload), Ok(terms), own_terms @ (None | Some(Ok(_)))) => {
                     bytes += payload.len();
                     let spec = Spec { tag, work: Work::Real { retries: 0 }, payload };
-                    if let Some(Ok(own)) = own_terms {
-                        requests.push((Arc::clone(terms), std::mem::take(&mut batch)));
-                        requests.push((own.into(), vec![spec]));
+                    if let Some(Ok((own, blobs))) = own_terms {
+                        bytes += input_bytes_of(&blobs);
+                        requests.push(plain(Arc::clone(terms), std::mem::take(&mut batch)));
+                        requests.push(Submission { terms: own, tasks: vec![spec], blobs });
                     } else {
                         batch.push(spec);
                     }
@@ -95,14 +100,14 @@ impl Sender {
                 }
             }
         }
-        let rest = self.terms.clone().ok().map(|terms| (terms, batch));
+        let rest = self.terms.clone().ok().map(|terms| plain(terms, batch));
         self.commit(requests.into_iter().chain(rest), bytes, refused);
         more
     }
 
     fn commit(
         &self,
-        batches: impl Iterator<Item = (Arc<Terms>, Vec<Spec>)>,
+        batches: impl Iterator<Item = Submission>,
         bytes: usize,
         mut refused: Vec<Outcome>,
     ) {
@@ -115,8 +120,8 @@ impl Sender {
         if wake {
             self.channel.update(|_| {});
         }
-        for (terms, tasks) in batches.filter(|(_, tasks)| !tasks.is_empty()) {
-            self.client.exchange().request(&self.channel, Request::Submit(terms, tasks));
+        for batch in batches.filter(|batch| !batch.tasks.is_empty()) {
+            self.client.exchange().request(&self.channel, Request::Submit(batch));
         }
         // A cancel that raced with these tasks may have gone ahead of them.
         if self.channel.lock().sealed {
@@ -129,4 +134,9 @@ impl Drop for Sender {
     fn drop(&mut self) {
         self.channel.update(|flow| flow.sealed = true);
     }
+}
+
+/// Tasks with no blobs of their own.
+fn plain(terms: Arc<Terms>, tasks: Vec<Spec>) -> Submission {
+    Submission { terms, tasks, blobs: Vec::new() }
 }

@@ -2,16 +2,18 @@
 
 use std::ffi::OsString;
 use std::fmt::Display;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use spadger_protocol::HandlerProtocol;
 use spadger_runtime::{
     Function, Handle, Handler, Live, Nodes, WorkerSpec, cores, default_worker_name,
 };
 use tokio::runtime;
 
 use crate::fleet::{Purpose, reach};
-use crate::{Error, Fleet};
+use crate::{Blobs, Error, Fleet};
 
 /// A worker that has joined a fleet. Dropping it stops it, and its tasks are then lost.
 #[derive(Debug)]
@@ -75,14 +77,13 @@ impl WorkerBuilder {
 
     /// Adds an async handler, which runs on the current Tokio runtime and must not block.
     ///
-    /// An error or a panic fails that one task, and a cancel or a timeout drops its future. An
-    /// answer may have up to 1 MiB.
+    /// An error or a panic fails that one task, and a cancel or a timeout drops its future.
     ///
     /// # Panics
     ///
     /// Outside a Tokio runtime.
     pub fn handler<F, O, E>(
-        mut self,
+        self,
         name: impl Into<String>,
         handler: impl Fn(Bytes) -> F + Send + Sync + 'static,
     ) -> Self
@@ -91,8 +92,22 @@ impl WorkerBuilder {
         O: Into<Bytes>,
         E: Display,
     {
-        let function = Function::asynchronous(runtime::Handle::current(), move |input| {
-            let call = handler(input);
+        self.handler_with_blobs(name, move |input, _| handler(input))
+    }
+
+    /// As [`WorkerBuilder::handler`], for a handler that is also given each call's blobs.
+    pub fn handler_with_blobs<F, O, E>(
+        mut self,
+        name: impl Into<String>,
+        handler: impl Fn(Bytes, Blobs) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<O, E>> + Send + 'static,
+        O: Into<Bytes>,
+        E: Display,
+    {
+        let function = Function::asynchronous(runtime::Handle::current(), move |input, blobs| {
+            let call = handler(input, Blobs(blobs));
             Box::pin(async { call.await.map(Into::into).map_err(|error| format!("{error:#}")) })
         });
         self.spec.handlers.push((name.into(), Handler::Function(Arc::new(function))));
@@ -108,7 +123,7 @@ impl WorkerBuilder {
     ///
     /// Outside a Tokio runtime.
     pub fn blocking_handler<O, E>(
-        mut self,
+        self,
         name: impl Into<String>,
         handler: impl Fn(Bytes) -> Result<O, E> + Send + Sync + 'static,
     ) -> Self
@@ -116,8 +131,21 @@ impl WorkerBuilder {
         O: Into<Bytes>,
         E: Display,
     {
-        let function = Function::blocking(runtime::Handle::current(), move |input| {
-            handler(input).map(Into::into).map_err(|error| format!("{error:#}"))
+        self.blocking_handler_with_blobs(name, move |input, _| handler(input))
+    }
+
+    /// As [`WorkerBuilder::blocking_handler`], for a handler that is also given each call's blobs.
+    pub fn blocking_handler_with_blobs<O, E>(
+        mut self,
+        name: impl Into<String>,
+        handler: impl Fn(Bytes, Blobs) -> Result<O, E> + Send + Sync + 'static,
+    ) -> Self
+    where
+        O: Into<Bytes>,
+        E: Display,
+    {
+        let function = Function::blocking(runtime::Handle::current(), move |input, blobs| {
+            handler(input, Blobs(blobs)).map(Into::into).map_err(|error| format!("{error:#}"))
         });
         self.spec.handlers.push((name.into(), Handler::Function(Arc::new(function))));
         self
@@ -125,13 +153,38 @@ impl WorkerBuilder {
 
     /// Adds a handler in any language: a process for each slot, started by this shell command.
     ///
+    /// It writes `ready` to descriptor 4, and then reads calls from descriptor 3 and answers them on 4.
+    /// A call is the line `ID LENGTH` and its input. An answer is `ID ok LENGTH` or `ID error LENGTH`,
+    /// and its bytes.
+    pub fn framed_handler(mut self, name: impl Into<String>, command: impl Into<OsString>) -> Self {
+        let handler = Handler::Process(HandlerProtocol::Frames, command.into());
+        self.spec.handlers.push((name.into(), handler));
+        self
+    }
+
+    /// As [`WorkerBuilder::framed_handler`], for a handler that speaks in lines.
+    ///
     /// It reads each input as a line, and answers with the line `ok TEXT` or `error TEXT`.
     pub fn process_handler(
         mut self,
         name: impl Into<String>,
         command: impl Into<OsString>,
     ) -> Self {
-        self.spec.handlers.push((name.into(), Handler::Process(command.into())));
+        let handler = Handler::Process(HandlerProtocol::Lines, command.into());
+        self.spec.handlers.push((name.into(), handler));
+        self
+    }
+
+    /// The most bytes of [blobs](crate::Blob) that it keeps on disk: 16 GiB by default.
+    pub fn cache_size(mut self, bytes: u64) -> Self {
+        self.spec.cache_size = bytes;
+        self
+    }
+
+    /// Where it keeps blobs and scratch folders, in a folder of its own that goes when it stops.
+    /// By default, that is in the temporary folder.
+    pub fn cache_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.spec.cache_dir = Some(folder.into());
         self
     }
 

@@ -15,6 +15,8 @@ pub struct Capabilities(Vec<String>);
 impl Capabilities {
     /// A scheduler grants [tracked](crate::Class::tracked) tasks only within their allowance.
     pub const ALLOWANCE: &str = "allowance";
+    /// A class may have [data](crate::Data), and a command a scratch folder and files to return.
+    pub const BLOBS: &str = "blobs";
     /// A command may have [options](crate::real::CommandOptions), and a payload that is larger by
     /// its standard input.
     pub const COMMAND_OPTIONS: &str = "command-options";
@@ -23,7 +25,13 @@ impl Capabilities {
 
     /// What this build can do.
     pub fn of_this_build() -> Self {
-        [Self::ALLOWANCE, Self::COMMAND_OPTIONS, Self::JOBS].into_iter().collect()
+        [Self::ALLOWANCE, Self::BLOBS, Self::COMMAND_OPTIONS, Self::JOBS].into_iter().collect()
+    }
+
+    /// The same, and `name`.
+    #[must_use]
+    pub fn with(&self, name: &str) -> Self {
+        self.names().chain([name]).collect()
     }
 
     /// Whether `name` is one of them.

@@ -5,7 +5,8 @@
 //! they share. Frames are converted here, at the edge, so no machine knows which one that is.
 //!
 //! Protocol 1 (`v1`) has one stream each way. Protocol 2 (`v2`) has one for each [`Channel`], so that
-//! a cancel, a fence or a goodbye does not queue behind megabytes of payload.
+//! a cancel, a fence or a goodbye does not queue behind megabytes of payload, nor a task behind
+//! a blob.
 
 mod decoder;
 mod encoder;
@@ -63,6 +64,8 @@ pub enum Channel {
     Control = 0,
     /// Tasks, outcomes, and whatever must keep its place among them.
     Work = 1,
+    /// Chunks of blobs, which are sent last.
+    Data = 2,
 }
 
 /// Which of the four message types a connection brings.
@@ -100,8 +103,8 @@ impl Version {
 }
 
 impl Channel {
-    /// Both, the more urgent first.
-    pub const ALL: [Self; 2] = [Self::Control, Self::Work];
+    /// All, the most urgent first.
+    pub const ALL: [Self; 3] = [Self::Control, Self::Work, Self::Data];
 }
 
 impl Direction {

@@ -5,6 +5,8 @@ mod capabilities;
 mod census;
 pub mod codec;
 mod counters;
+mod data;
+pub mod frames;
 mod greeting;
 mod ids;
 pub mod limits;
@@ -24,6 +26,10 @@ pub use arena::Arena;
 pub use capabilities::Capabilities;
 pub use census::{Census, Load, Traffic, WorkerEntry};
 pub use counters::{Endings, TenantEntry, Waits};
+pub use data::{
+    BlobId, BlobKind, BroughtHandler, Chunk, ChunkRequest, Data, DataOwner, HandlerProtocol,
+    NamedBlob,
+};
 pub use greeting::{Hello, Member, Role, SchedulerProfile};
 pub use ids::{Attachment, NodeId, PoolId, TaskId, TenantId};
 pub use machine::{Action, Input, Machine, Outbox, PeerInfo, Violation};

@@ -1,11 +1,21 @@
 //! The fleet's limits. Those on what a message holds are part of the wire protocol: a node refuses
 //! more, so raising one takes a new version.
 
-/// Bytes in one task's payload or output.
+/// Bytes in one task's payload, or in one part of its output.
 pub const PAYLOAD: usize = 1 << 20;
 /// Bytes of standard input that a command may carry on top of that, in protocol 2. Each hop copies
 /// them within one turn, so more would hold heartbeats up.
 pub const STDIN: usize = 32 << 20;
+/// Bytes in a blob, or in a handler's answer.
+pub const BLOB: u64 = 64 << 30;
+/// Blobs that one task lists.
+pub const BLOBS: usize = 512;
+/// Bytes of a blob that travel in one message.
+pub const CHUNK: usize = 256 << 10;
+/// Files of fewer bytes travel together, in bundles of about this size, and each task gets copies.
+pub const LARGE_FILE: u64 = 4 << 20;
+/// Bytes in the list of a task's blobs, with their names and any handler's command.
+pub const DATA: usize = 64 << 10;
 /// Tasks in one job.
 pub const JOB: usize = 1_000_000;
 /// Tasks, outcomes or ids in one message. Longer lists are split.

@@ -2,12 +2,14 @@
 //!
 //! A scheduler is at one end of every connection. Messages arrive in the order sent, except that a
 //! [control](Message::channel) message may overtake the others. None is ever overtaken by a later
-//! work message, and control messages keep their order among themselves.
+//! work message, and control messages keep their order among themselves. Chunks keep no order with
+//! the rest.
 //!
 //! Protocol 2 numbers the variants by position, so only append to these enums, and send a new
 //! variant only to a peer whose [capabilities](crate::Capabilities) show that it knows it. The
 //! fields that `serde` skips have encodings of their own, in [`crate::codec`].
 
+use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -15,8 +17,8 @@ use serde::{Deserialize, Serialize};
 use crate::codec::{Channel, at_most};
 use crate::limits::{BATCH, WORKERS};
 use crate::{
-    Attachment, Census, Claim, Class, Flow, JobPart, Load, NodeId, Outcome, PoolId, Priority,
-    Profile, Rank, Task, TaskId, TenantId, Traffic,
+    Attachment, Census, Chunk, ChunkRequest, Claim, Class, DataOwner, Flow, JobPart, Load, NodeId,
+    Outcome, PoolId, Priority, Profile, Rank, Task, TaskId, TenantId, Traffic,
 };
 
 /// From a client to a scheduler.
@@ -58,6 +60,8 @@ pub enum FromClient {
     TakeCensus,
     /// Answers the oldest unanswered `Notice`.
     Noted,
+    /// Answers `SendChunk`.
+    Chunk(Chunk),
 }
 
 /// From a scheduler to a client.
@@ -115,6 +119,8 @@ pub enum ToClient {
         #[serde(deserialize_with = "at_most::<WORKERS, _, _>")]
         workers: Vec<NodeId>,
     },
+    /// A worker lacks a blob that some of this client's tasks need.
+    SendChunk(ChunkRequest),
 }
 
 /// From a scheduler to a worker.
@@ -162,6 +168,8 @@ pub enum ToWorker {
     },
     /// A `Withdraw` of all the reservations of each pool.
     Withdrawals(#[serde(deserialize_with = "at_most::<BATCH, _, _>")] Vec<PoolId>),
+    /// Answers `SendChunk`.
+    Chunk(Chunk),
 }
 
 /// From a worker to a scheduler.
@@ -206,10 +214,12 @@ pub enum FromWorker {
     Auction { auction: u32, tenant: TenantId, priority: Priority },
     /// An `Ask` for one task of each pool.
     Asks(#[serde(deserialize_with = "at_most::<BATCH, _, _>")] Vec<PoolId>),
+    /// Asks the attachment's client for part of a blob.
+    SendChunk { attachment: Attachment, request: ChunkRequest },
 }
 
 /// Reservations for some of a pool's tasks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Probe {
     /// The pool that the worker is to ask.
     pub pool: PoolId,
@@ -223,6 +233,22 @@ pub struct Probe {
     pub flow: Flow,
     /// Whether the pool's tasks have waited so long that free slots are worth an auction.
     pub contended: bool,
+    /// The client that has their data, if they need any.
+    pub data_owner: Option<DataOwner>,
+}
+
+/// Few probes have a data owner, so it is shown only then.
+impl fmt::Debug for Probe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { pool, claim, count, lead, flow, contended, data_owner } = self;
+        let mut probe = f.debug_struct("Probe");
+        probe.field("pool", pool).field("claim", claim).field("count", count).field("lead", lead);
+        probe.field("flow", flow).field("contended", contended);
+        if let Some(owner) = data_owner {
+            probe.field("data_owner", &owner.0);
+        }
+        probe.finish()
+    }
 }
 
 /// A scheduler's claim to the slots that a worker has put up for auction.
@@ -298,6 +324,9 @@ impl Message {
     #[inline]
     pub fn channel(&self) -> Channel {
         let is_control = match self {
+            Self::FromClient(FromClient::Chunk(_)) | Self::ToWorker(ToWorker::Chunk(_)) => {
+                return Channel::Data;
+            }
             Self::FromClient(message) => !matches!(message, FromClient::Submit { .. }),
             Self::ToClient(message) => matches!(
                 message,
@@ -306,6 +335,7 @@ impl Message {
                     | ToClient::Unanswered { .. }
                     | ToClient::Notice { .. }
                     | ToClient::Leaving
+                    | ToClient::SendChunk(_)
             ),
             Self::ToWorker(message) => matches!(
                 message,
@@ -316,7 +346,9 @@ impl Message {
                     | ToWorker::Reclaim(_)
                     | ToWorker::Fence { .. }
             ),
-            Self::FromWorker(message) => matches!(message, FromWorker::Leaving),
+            Self::FromWorker(message) => {
+                matches!(message, FromWorker::Leaving | FromWorker::SendChunk { .. })
+            }
         };
         if is_control { Channel::Control } else { Channel::Work }
     }

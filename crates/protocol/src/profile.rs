@@ -36,6 +36,8 @@ pub enum Runner {
     Command,
     /// The handler of this name.
     Handler(String),
+    /// The handler in its class's [data](crate::Data). A worker that runs commands starts that.
+    BroughtHandler,
 }
 
 /// What a worker must have to be given a task, and what it had better have.
@@ -93,7 +95,7 @@ impl Profile {
     pub fn meets(&self, needs: &Needs) -> bool {
         let runs = match &needs.runner {
             Runner::Synthetic => true,
-            Runner::Command => self.commands,
+            Runner::Command | Runner::BroughtHandler => self.commands,
             Runner::Handler(name) => self.handlers.contains(name),
         };
         runs && needs.slots <= self.slots
@@ -159,7 +161,7 @@ impl fmt::Display for Needs {
         let mut parts = Vec::new();
         match &self.runner {
             Runner::Synthetic => {}
-            Runner::Command => parts.push("allows commands".into()),
+            Runner::Command | Runner::BroughtHandler => parts.push("allows commands".into()),
             Runner::Handler(name) => parts.push(format!("has the handler `{name}`")),
         }
         parts.extend(self.labels.iter().map(|(key, value)| format!("has {key}={value}")));

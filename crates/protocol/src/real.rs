@@ -11,14 +11,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::Payload;
 
-/// All of a command's payload: its line, then its options unless they are the default ones, and
-/// then its attached standard input.
+/// All of a command's payload: its line, then its options and the files to return unless it has
+/// neither, and then its attached standard input.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CommandTask<S = Bytes> {
     /// What to start.
     pub line: CommandLine<S>,
     /// How to run it.
     pub options: CommandOptions,
+    /// The files and folders of its scratch folder that go back to the client, if it succeeds.
+    pub returns: Vec<S>,
     /// The bytes of [`Stdin::Attached`], in any number of pieces.
     pub attached: Vec<Bytes>,
 }
@@ -73,6 +75,47 @@ pub struct Printed {
     pub exit: Option<Exit>,
     /// What went wrong, where there is more to say than `exit`.
     pub error: Option<String>,
+    /// The next of the files that it returns. Only [`Printed::encode`] writes these, and only if
+    /// there are any.
+    #[serde(skip)]
+    pub returned: Vec<FilePiece>,
+}
+
+/// A folder, or some of a file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each variant's comment covers its fields")]
+pub enum FilePiece {
+    /// A folder, by its relative path.
+    Folder { path: Bytes },
+    /// A file, by its relative path, and its first bytes.
+    File { path: Bytes, executable: bool, bytes: Bytes },
+    /// The next bytes of the file before.
+    More(Bytes),
+}
+
+impl Printed {
+    /// The ending of a task that has only `error` to show.
+    pub fn failure(exit: Option<Exit>, mut error: String) -> Self {
+        /// Far more than anyone reads, and well within a payload.
+        const LONGEST: usize = 64 << 10;
+        error.truncate(error.floor_char_boundary(LONGEST));
+        Self { exit, error: Some(error), ..Self::default() }
+    }
+
+    /// It as a task's output.
+    pub fn encode(&self) -> Payload {
+        if self.returned.is_empty() { encode(self) } else { encode(&(self, &self.returned)) }
+    }
+
+    /// Reads what [`Printed::encode`] wrote, if that is all there is.
+    pub fn decode(output: &[u8]) -> Option<Self> {
+        let (printed, rest) = postcard::take_from_bytes(output).ok()?;
+        if rest.is_empty() {
+            Some(printed)
+        } else {
+            Some(Self { returned: decode(rest)?, ..printed })
+        }
+    }
 }
 
 /// How a process ended.
@@ -87,11 +130,11 @@ pub enum Exit {
 impl CommandTask {
     /// It as a task's input.
     pub fn encode(&self) -> Payload {
-        if self.options == CommandOptions::default() {
+        if self.options == CommandOptions::default() && self.returns.is_empty() {
             return encode(&self.line);
         }
-        let mut payload =
-            postcard::to_stdvec(&(&self.line, self.options)).expect("these types always encode");
+        let mut payload = postcard::to_stdvec(&(&self.line, self.options, &self.returns))
+            .expect("these types always encode");
         payload.reserve_exact(self.attached.iter().map(Bytes::len).sum());
         for piece in &self.attached {
             payload.extend_from_slice(piece);
@@ -107,13 +150,14 @@ impl<'a> CommandTask<&'a [u8]> {
         if rest.is_empty() {
             return Some(Self { line, ..Self::default() });
         }
-        let (options, rest): (CommandOptions, _) = postcard::take_from_bytes(rest).ok()?;
+        let ((options, returns), rest): ((CommandOptions, _), _) =
+            postcard::take_from_bytes(rest).ok()?;
         let attached = match options.stdin {
             Stdin::Attached => vec![payload.slice_ref(rest)],
             _ if rest.is_empty() => Vec::new(),
             _ => return None,
         };
-        Some(Self { line, options, attached })
+        Some(Self { line, options, returns, attached })
     }
 }
 

@@ -3,7 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::{Class, JobId, Outcome, Payload, Profile, Span, Status, Time, Work};
+use crate::{
+    Attachment, Chunk, ChunkRequest, Class, JobId, Outcome, Payload, Profile, Span, Status, Time,
+    Work,
+};
 
 /// Emits jobs and takes their outcomes.
 ///
@@ -37,6 +40,14 @@ pub trait Source {
     /// Whether it cannot take more output for now. Workers then keep theirs, and in the end wait.
     fn is_backed_up(&self) -> bool {
         false
+    }
+
+    /// Begins to read a chunk of a blob that its tasks list. [`Source::next_chunk`] must answer.
+    fn read_chunk(&mut self, _asked_under: Attachment, _request: ChunkRequest) {}
+
+    /// A chunk that has been read, and the attachment under which it was asked for.
+    fn next_chunk(&mut self) -> Option<(Attachment, Chunk)> {
+        None
     }
 
     /// Fires due timers. It is called on every turn, also while the client has no credit.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Capabilities, Needs, Order, Payload, Priority, Span, TaskId, limits};
+use crate::{Capabilities, Data, DataOwner, Needs, Order, Payload, Priority, Span, TaskId, limits};
 
 /// One attempt at a piece of work, on its way to a slot.
 #[derive(Clone, PartialEq, Eq)]
@@ -164,6 +164,8 @@ pub struct Class {
     pub preemptible: bool,
     /// What a worker must have, unless any will do.
     pub needs: Option<Arc<Needs>>,
+    /// What a worker must get from the client first. Such a class needs [`Capabilities::BLOBS`].
+    pub data: Option<Arc<Data>>,
 }
 
 impl Class {
@@ -182,6 +184,12 @@ impl Class {
             }
             _ => limits::PAYLOAD,
         }
+    }
+
+    /// The client that has its data, if it has any.
+    #[inline]
+    pub fn data_owner(&self) -> Option<DataOwner> {
+        self.data.as_ref().map(|data| data.owner)
     }
 
     /// Its needs, if it prefers some workers.
@@ -233,6 +241,10 @@ impl fmt::Debug for Class {
             parts.extend(
                 needs.preferred.iter().map(|(key, value)| format!("prefers {key}={value}")),
             );
+        }
+        if let Some(data) = &self.data {
+            parts.extend(data.ids().map(|id| format!("{id:?}")));
+            parts.extend(data.handler.iter().map(|handler| format!("brings `{}`", handler.name)));
         }
         write!(f, "({})", parts.join(", "))
     }

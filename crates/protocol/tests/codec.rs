@@ -1,5 +1,6 @@
 //! The wire format: its bytes, its limits, and what it makes of any input.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -29,7 +30,8 @@ impl Link {
 
     fn send(&mut self, frames: impl IntoIterator<Item = Frame>) -> [Bytes; 2] {
         frames.into_iter().for_each(|frame| self.encoder.encode(frame));
-        Channel::ALL.map(|channel| self.encoder.take(channel).unwrap_or_default())
+        [Channel::Control, Channel::Work]
+            .map(|channel| self.encoder.take(channel).unwrap_or_default())
     }
 
     fn receive(&mut self, channel: Channel, bytes: &[u8]) -> Result<Vec<Frame>, FrameError> {
@@ -151,7 +153,15 @@ fn samples() -> Vec<Frame> {
         round_trip: Span(16),
         leaving: false,
     };
-    let probe = |lead| Probe { pool, claim, count, lead, flow: Flow::UNRANKED, contended: false };
+    let probe = |lead| Probe {
+        pool,
+        claim,
+        count,
+        lead,
+        flow: Flow::UNRANKED,
+        contended: false,
+        data_owner: None,
+    };
     let census = Census {
         clients: 25,
         waiting: 26,
@@ -288,6 +298,7 @@ fn protocol_2_carries_the_order_of_jobs() {
             lead: Lead::None,
             flow,
             contended: true,
+            data_owner: None,
         })),
         frame(FromWorker::Auction { auction: 6, tenant: TenantId(1), priority: -1 }),
         frame(ToWorker::Bid { auction: 6, bid: Some(Bid { pool, count: 8, rank }) }),
@@ -307,6 +318,7 @@ fn lists_of_pools_are_single_messages_in_protocol_1() {
         lead: Lead::None,
         flow: Flow::UNRANKED,
         contended: false,
+        data_owner: None,
     };
     for (list, singles) in [
         (
@@ -414,6 +426,40 @@ fn a_grant_that_the_end_of_its_attachment_overtook_still_answers_but_has_no_task
 }
 
 #[test]
+fn a_chunk_waits_for_no_other_frame() {
+    let chunk = frame(ToWorker::Chunk(Chunk { number: 7, content: Ok("abc".into()) }));
+    let mut link = Link::new(Version::V2, Direction::ToWorker);
+    link.send([frame(ToWorker::Reclaim(ATTACHMENT)), grant(noops(0..1)), chunk.clone()]);
+    let data = link.encoder.take(Channel::Data).unwrap();
+    assert_eq!(link.receive(Channel::Data, &data), Ok(vec![chunk]));
+}
+
+#[test]
+fn a_class_has_data_only_with_the_capability_and_within_the_limits() {
+    let id = BlobId { hash: [1; 32], len: 5 };
+    let blob = NamedBlob { name: "a/b".into(), id, kind: BlobKind::Private { executable: true } };
+    let (name, command, files) = ("h".into(), "./h".into(), vec![blob.clone()]);
+    let data = Data {
+        blobs: vec![blob.clone()],
+        input: Some(id),
+        handler: Some(BroughtHandler { name, command, protocol: HandlerProtocol::Frames, files }),
+        ..Data::of(ATTACHMENT.tenant, DataOwner(NonZeroU32::MAX))
+    };
+    let passes = |data: &Data, capabilities: Capabilities| {
+        let needs = Needs { runner: Runner::BroughtHandler, capabilities, ..Needs::default() };
+        let class =
+            Class { needs: needs.shared(), data: Some(data.clone().into()), ..Class::default() };
+        let submit = frame(FromClient::Submit { class, jobs: Vec::new(), tasks: noops(0..1) });
+        Link::new(Version::V2, Direction::FromClient).pass([submit.clone()]) == Ok(vec![submit])
+    };
+    assert!(passes(&data, Capabilities::of_this_build()));
+    assert!(!passes(&data, Capabilities::default()));
+    let too_large = Data { input: Some(BlobId { len: limits::BLOB + 1, ..id }), ..data.clone() };
+    let too_many = Data { blobs: vec![blob; limits::BLOBS], ..data };
+    assert!(![too_large, too_many].iter().any(|data| passes(data, Capabilities::of_this_build())));
+}
+
+#[test]
 fn work_never_overtakes_control_and_is_not_read_while_it_waits() {
     let reclaim = frame(ToWorker::Reclaim(ATTACHMENT));
     let mut link = Link::new(Version::V2, Direction::ToWorker);
@@ -433,6 +479,7 @@ fn the_bytes_of_a_command_and_of_its_output_stand() {
     };
     assert_eq!(*real::encode(&line), *b"\x01\x01p\x01\x01a\x01\x01k\x01v\x01\x01f");
     let printed = real::Printed {
+        returned: Vec::new(),
         part: 2,
         stdout: "o".into(),
         stderr: "e".into(),

@@ -21,6 +21,7 @@ mod reorder_limit;
 mod settings;
 mod task_builder;
 mod template;
+mod transfer;
 mod work;
 
 pub use console::{Console, Progress};
@@ -28,8 +29,8 @@ pub use halt::{ERROR_STATUS, Halt};
 pub use input::{Item, Origin, Source};
 pub use pace::Jobs;
 pub use settings::{
-    BatchSettings, BlockSettings, BlockSize, Columns, Grouping, Handler, Header, Input, JobLogFile,
-    OutputSettings, Resume, Settings, Tag, Trim, ValueSettings,
+    BatchSettings, BlockSettings, BlockSize, Columns, FileSettings, Grouping, Handler, Header,
+    Input, JobLogFile, OutputSettings, Resume, Settings, Tag, Trim, ValueSettings,
 };
 pub use template::{Launch, Pattern, Spellings, Style, Syntax, Template, quote};
 pub use work::{Connected, Running, Work};

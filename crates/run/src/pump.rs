@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, SystemTime};
 
-use spadger_library::internal::{ClientExt, Event, LiveOutput};
+use spadger_library::internal::{ClientExt, Event, LiveOutput, OutcomeExt};
 use spadger_library::{Canceller, Client, Outcome, Outcomes, Sender, Status};
 use spadger_report::figures::counted;
 use spadger_runtime::{SharedStdin, node_ended};
@@ -20,10 +20,13 @@ use crate::pace::Pace;
 use crate::patience::Patience;
 use crate::reorder_limit::ReorderLimit;
 use crate::task_builder::{Built, TaskBuilder};
+use crate::transfer::missing_base_file;
 use crate::{Console, Item, Settings};
 
 /// Tasks kept outstanding beyond two for each slot, so that no slot waits for this process.
 const SPARE_TASKS: u64 = 2048;
+/// The same for tasks that send files, which are read beforehand and may be held in memory.
+const SPARE_TASKS_WITH_FILES: u64 = 4;
 /// The memory that the items of unprinted tasks may take.
 const MAX_UNPRINTED_BYTES: usize = 16 << 20;
 /// What they may take while slots are idle, which is two schedulers' credit. Locally,
@@ -58,6 +61,8 @@ pub(crate) struct Pump {
     outstanding: u64,
     /// How much longer calls may wait for a first answer, until the hint has been given or is moot.
     hint_in: Option<Duration>,
+    /// Until a task's program has not been found.
+    may_lack_base_file: bool,
     tally: Tally,
     stop: Option<Stop>,
     /// The first error that was not a task's.
@@ -112,6 +117,7 @@ impl Pump {
             unprinted: BTreeMap::new(),
             unprinted_bytes: 0,
             outstanding: 0,
+            may_lack_base_file: true,
             tally: Tally::default(),
             stop: None,
             error: None,
@@ -193,7 +199,7 @@ impl Pump {
         if self.hint_in.is_none() {
             self.console.say(
                 "no answer yet; unless the handler is loading, at work or waiting for a slot, \
-                 make it flush its output after each line",
+                 make it flush its output after each answer",
             );
         }
     }
@@ -225,7 +231,9 @@ impl Pump {
 
     fn has_room(&self) -> bool {
         let spare = self.reorder_limit.as_ref().map_or(SPARE_TASKS, ReorderLimit::spare_tasks);
-        self.outstanding < self.pace.max_outstanding(spare.min(SPARE_TASKS))
+        let most =
+            if self.builder.transfers.sends_any() { SPARE_TASKS_WITH_FILES } else { SPARE_TASKS };
+        self.outstanding < self.pace.max_outstanding(spare.min(most))
             && !self.reorder_limit.as_ref().is_some_and(ReorderLimit::is_reached)
             && self.unprinted_bytes < self.max_unprinted_bytes()
     }
@@ -254,10 +262,19 @@ impl Pump {
         }
     }
 
-    fn take_outcome(&mut self, outcome: Outcome) {
+    fn take_outcome(&mut self, mut outcome: Outcome) {
         self.outstanding -= 1;
         self.hint_in = None;
         self.take_events();
+        if self.builder.transfers.returns_any() {
+            self.save_results(&mut outcome);
+        }
+        if outcome.exit_code() == Some(127)
+            && std::mem::take(&mut self.may_lack_base_file)
+            && let Some(hint) = missing_base_file(&self.settings)
+        {
+            self.console.say(&hint);
+        }
         if outcome.status() == Status::Unplaced {
             self.patience.give_up();
         }
@@ -290,6 +307,17 @@ impl Pump {
             && let Some((&first, _)) = self.unprinted.first_key_value()
         {
             self.print_live(first);
+        }
+    }
+
+    /// A task has succeeded only once its results are in place.
+    fn save_results(&self, outcome: &mut Outcome) {
+        let returned = outcome.take_returned();
+        let item = &self.unprinted[&outcome.index()].item;
+        if outcome.status() == Status::Succeeded
+            && let Err(cause) = self.builder.transfers.save(item, &returned)
+        {
+            outcome.fail(cause);
         }
     }
 

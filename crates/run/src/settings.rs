@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use regex::bytes::Regex;
-use spadger_protocol::{Needs, Order, Priority};
+use spadger_protocol::{HandlerProtocol, Needs, Order, Priority};
 
 use crate::{Halt, Jobs, Source, Spellings};
 
@@ -47,6 +47,8 @@ pub struct Settings {
     pub halt: Halt,
     /// The folder that commands run in. It may have replacement strings.
     pub workdir: Option<OsString>,
+    /// What travels with the tasks.
+    pub files: FileSettings,
     /// Variables for commands: each is `NAME=VALUE`, or names parted by commas.
     pub env: Vec<OsString>,
     /// What tasks ask of a worker. The labels' values may have replacement strings.
@@ -88,6 +90,8 @@ pub struct ValueSettings {
     pub delimiter: Option<Vec<u8>>,
     /// The value at which a source ends.
     pub end: Option<Vec<u8>>,
+    /// Whether a value may be longer than any command could take.
+    pub allows_long: bool,
     /// Whether blank values are left out.
     pub skip_blank: bool,
     /// Whether a line that ends in a blank goes on in the next.
@@ -221,8 +225,21 @@ pub enum Tag {
 pub struct Handler {
     /// What workers call it.
     pub name: String,
-    /// The shell command that starts it, for a fleet in this process.
-    pub command: Option<String>,
+    /// The shell command that starts it and what it speaks, unless workers have it already.
+    pub command: Option<(String, HandlerProtocol)>,
+}
+
+/// The files and folders that travel with tasks. All but the base files may have replacement strings.
+#[derive(Debug, Default)]
+pub struct FileSettings {
+    /// What every task finds in its scratch folder.
+    pub base: Vec<OsString>,
+    /// What each task finds there as well.
+    pub sent: Vec<OsString>,
+    /// Whether each value names one of those too.
+    pub sends_values: bool,
+    /// What comes back from there.
+    pub returned: Vec<OsString>,
 }
 
 /// Where the job log is.
@@ -251,6 +268,21 @@ impl Settings {
             Input::Parts(blocks) => !matches!(blocks.size, Some(BlockSize::Bytes(_))),
             Input::Blocks(_) | Input::Failures => false,
         }
+    }
+
+    /// Whether workers start its handler for this run. A worker in this process has it from the
+    /// start, unless it needs files.
+    pub fn brings_handler(&self) -> bool {
+        self.handler.as_ref().is_some_and(|handler| handler.command.is_some())
+            && (self.remote || !self.files.base.is_empty())
+    }
+
+    /// Whether each command runs in a folder of its own, which is removed afterwards.
+    pub(crate) fn uses_scratch_folders(&self) -> bool {
+        let FileSettings { base, sent, sends_values, returned } = &self.files;
+        let has_files =
+            *sends_values || [base, sent, returned].iter().any(|paths| !paths.is_empty());
+        has_files || self.workdir.as_ref().is_some_and(|folder| folder == "...")
     }
 
     /// Whether commands get the input on their standard input.

@@ -6,7 +6,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::Arc;
 use std::time::Duration;
 
-use spadger_library::internal::{CommandExt, JobExt, TaskExt};
+use spadger_library::internal::{Attached, CommandExt, JobExt, TaskExt};
 use spadger_library::{Command, Job, Task};
 use spadger_protocol::Order;
 use spadger_runtime::{SharedStdin, StdinPiece};
@@ -14,6 +14,7 @@ use spadger_runtime::{SharedStdin, StdinPiece};
 use crate::input::{Block, Body};
 use crate::patience::Patience;
 use crate::template::Hole;
+use crate::transfer::{Transfers, base_files};
 use crate::{Handler, Input, Item, Launch, Pattern, Settings, Style, Syntax, Template};
 
 pub(crate) struct TaskBuilder {
@@ -25,6 +26,7 @@ pub(crate) struct TaskBuilder {
     template: Arc<Template>,
     variables: Vec<(OsString, OsString)>,
     folder: Option<Pattern>,
+    pub(crate) transfers: Transfers,
     /// Labels whose values differ from task to task.
     required: Varying,
     preferred: Varying,
@@ -41,7 +43,9 @@ pub(crate) struct Built {
 impl TaskBuilder {
     pub(crate) fn new(settings: &Settings, syntax: &Syntax) -> Result<Self, String> {
         let template = Arc::new(template(settings, syntax)?);
-        let mut job = job(settings);
+        let folder = folder(settings, syntax)?;
+        let transfers = Transfers::new(&settings.files, syntax)?;
+        let mut job = job(settings)?;
 
         // A label that is the same for every task belongs to the job.
         let mut required = Varying::new();
@@ -73,7 +77,8 @@ impl TaskBuilder {
             remote: settings.remote,
             template,
             variables,
-            folder: settings.workdir.as_ref().map(|text| folder(text, syntax)).transpose()?,
+            folder,
+            transfers,
             required,
             preferred,
         })
@@ -99,7 +104,7 @@ impl TaskBuilder {
     /// The replacement strings outside the command.
     pub(crate) fn other_holes(&self) -> impl Iterator<Item = Hole> {
         let labels = self.required.iter().chain(&self.preferred).map(|(_, pattern)| pattern);
-        labels.chain(&self.folder).flat_map(Pattern::holes)
+        labels.chain(&self.folder).flat_map(Pattern::holes).chain(self.transfers.holes())
     }
 
     /// The bytes of the variables that it gives each command.
@@ -109,10 +114,13 @@ impl TaskBuilder {
 
     /// Makes the item's task, which takes over its block.
     pub(crate) fn task(&self, item: &mut Item, patience: &Patience) -> Built {
-        let mut built = match item.block.take() {
-            _ if self.calls_handler => Built { task: item.values.join(&b'\t').into(), stdin: None },
-            None => Built { task: self.command(item).into(), stdin: None },
-            Some(block) => self.piped(self.command(item), *block),
+        let mut built = if self.calls_handler {
+            Built { task: item.values.join(&b'\t').into(), stdin: None }
+        } else {
+            self.command_task(item).unwrap_or_else(|cause| Built {
+                task: Task::from(Command::new("")).refused(cause),
+                stdin: None,
+            })
         };
         let fill = |value: &Pattern| String::from_utf8_lossy(&value.fill(item)).into_owned();
         if !self.is_uniform() {
@@ -129,6 +137,19 @@ impl TaskBuilder {
             built.task = built.task.prefer(key, fill(value));
         }
         built
+    }
+
+    fn command_task(&self, item: &mut Item) -> Result<Built, String> {
+        let block = item.block.take();
+        let command = self.command(item).returning(self.transfers.results(item)?);
+        let mut built = match block {
+            None => Built { task: command.into(), stdin: None },
+            Some(block) => self.piped(command, *block),
+        };
+        if self.transfers.sends_any() {
+            built.task = built.task.with_files(self.transfers.inputs(item)?);
+        }
+        Ok(built)
     }
 
     fn piped(&self, command: Command, Block { header, body }: Block) -> Built {
@@ -183,9 +204,6 @@ fn template(settings: &Settings, syntax: &Syntax) -> Result<Template, String> {
         Some(_) if !settings.command.is_empty() => {
             Err("give a command or --handler, not both".into())
         }
-        Some(Handler { name, command: Some(_) }) if settings.remote => Err(format!(
-            "a fleet's workers start their own handlers: with --connect, give only --handler {name}"
-        )),
         Some(Handler { name, .. }) => {
             Template::new(&[name.as_bytes()], Style { literal: true, ..style }, syntax, |_| false)
         }
@@ -193,10 +211,21 @@ fn template(settings: &Settings, syntax: &Syntax) -> Result<Template, String> {
 }
 
 /// The job, short of its labels.
-fn job(settings: &Settings) -> Job {
+fn job(settings: &Settings) -> Result<Job, String> {
+    let base = &settings.files.base;
+    let files = || if settings.dry_run { Ok(Attached::default()) } else { base_files(base) };
     let job = match &settings.handler {
+        None if settings.uses_scratch_folders() => Job::commands().in_scratch_folder(files()?),
         None => Job::commands(),
-        Some(handler) => Job::handler(&handler.name),
+        Some(Handler { name, command: Some((command, protocol)) }) if settings.brings_handler() => {
+            Job::bringing(name, command.as_bytes(), *protocol, files()?)
+        }
+        Some(Handler { name, .. }) if base.is_empty() => Job::handler(name),
+        Some(Handler { name, .. }) => {
+            return Err(format!(
+                "a worker's own handler gets no --basefile: bring yours, as in --framed-handler {name}=COMMAND"
+            ));
+        }
     };
     // No other worker can join a fleet that is inside this process.
     let wait_for_worker = if settings.remote { settings.wait_for_worker } else { Duration::ZERO };
@@ -224,21 +253,22 @@ fn job(settings: &Settings) -> Job {
     if settings.preemptible {
         job = job.preemptible();
     }
-    job
+    Ok(job)
 }
 
 /// What `--workdir` asks for.
-fn folder(text: &OsStr, syntax: &Syntax) -> Result<Pattern, String> {
-    match text.as_bytes() {
-        b"..." => {
-            Err("--workdir ... (a temporary folder) is not supported: give --workdir 'tmp/{#}'"
-                .into())
-        }
-        b"." => match env::current_dir() {
-            Ok(here) => Ok(Pattern::fixed(here.as_os_str().as_bytes())),
+fn folder(settings: &Settings, syntax: &Syntax) -> Result<Option<Pattern>, String> {
+    match settings.workdir.as_ref().map(|text| text.as_bytes()) {
+        None | Some(b"...") => Ok(None),
+        Some(_) if settings.uses_scratch_folders() => Err(
+            "tasks with files run in scratch folders: leave --workdir out, or give --workdir ..."
+                .into(),
+        ),
+        Some(b".") => match env::current_dir() {
+            Ok(here) => Ok(Some(Pattern::fixed(here.as_os_str().as_bytes()))),
             Err(cause) => Err(format!("--workdir .: {cause}")),
         },
-        text => Pattern::new(text, syntax),
+        Some(text) => Pattern::new(text, syntax).map(Some),
     }
 }
 

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use spadger_library::{Canceller, Client, Fleet, Worker};
+use spadger_protocol::HandlerProtocol;
 use tokio::sync::{Notify, oneshot};
 
 use crate::halt::{BROKEN_PIPE_STATUS, ERROR_STATUS};
@@ -125,10 +126,14 @@ impl Work {
         }
         let worker = match &self.settings.handler {
             None => worker.allow_commands(),
-            Some(Handler { name, command: Some(command) }) => worker.process_handler(name, command),
+            Some(_) if self.settings.brings_handler() => worker.allow_commands(),
+            Some(Handler { name, command: Some((command, protocol)) }) => match protocol {
+                HandlerProtocol::Lines => worker.process_handler(name, command),
+                HandlerProtocol::Frames => worker.framed_handler(name, command),
+            },
             Some(Handler { name, command: None }) => {
                 return Err(format!(
-                    "the handler `{name}` has no command: give --handler {name}=COMMAND, or --connect to a fleet that has it"
+                    "the handler `{name}` has no command: give --framed-handler or --handler {name}=COMMAND, or --connect to a fleet that has it"
                 ));
             }
         };

@@ -22,7 +22,8 @@ pub(crate) fn bytes<const N: usize>() -> [u8; N] {
     bytes
 }
 
-pub(crate) fn seed() -> u64 {
+/// A number from the system's generator.
+pub fn seed() -> u64 {
     u64::from_le_bytes(bytes())
 }
 

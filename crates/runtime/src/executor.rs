@@ -1,21 +1,30 @@
 //! Running tasks for real. Whatever takes time does so off the node's turn, and reports back.
 //!
-//! Commands and line handlers are watched from the worker's event loop, through pipes that never
-//! block. All that can block is elsewhere: [`spawner`] threads start their processes, at a pace
-//! that a [`throttle`] sets, and the [`watchdog`] ends them if this process dies. Functions
-//! and `spin` tasks run on other threads, which take their [`calls`] from a queue.
+//! Commands and handlers' processes are watched from the worker's event loop, through pipes that
+//! never block. All that can block is elsewhere: other [`threads`] start those processes, at a pace
+//! that a [`throttle`] sets, and fill their [`scratch`] folders from the [`store`]. The [`watchdog`]
+//! ends them if this process dies. Functions and `spin` tasks run on threads that take their
+//! [`calls`] from a queue.
 
 mod calls;
 mod command;
 mod control;
 mod exec;
+mod framed_handler;
 mod function;
+mod handlers;
+mod home;
 mod line_handler;
+mod long_answer;
 mod process_group;
+mod process_pool;
 mod program;
-mod spawner;
+mod scratch;
 mod spin;
+mod stderr;
 mod stdin;
+mod store;
+mod threads;
 mod throttle;
 mod watchdog;
 
@@ -26,27 +35,36 @@ use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::task::Waker;
 
-use spadger_protocol::real::{self, Exit, Printed};
-use spadger_protocol::{Class, Payload, Runner, Span, Status, Task, Time, Work, earliest};
+use spadger_protocol::real::{Exit, Printed};
+use spadger_protocol::{
+    Class, DataOwner, HandlerProtocol, Payload, Runner, Span, Status, Task, TenantId, Time, Work,
+    earliest, limits,
+};
 use spadger_worker::{Ending, Executor, Report, Start, Ticket, Timed};
 use tokio::task::spawn_local;
 
-use self::calls::Calls;
+use self::calls::{Call, Calls};
+use self::command::{Attempt, Commands};
 use self::control::{Control, TaskHandle, Timeout};
+use self::framed_handler::Pipelines;
 pub use self::function::{Function, Reply};
-use self::line_handler::LineHandler;
+use self::handlers::{Brought, Processes};
+use self::home::Home;
 pub use self::line_handler::{SurplusAnswers, finish_handlers};
 pub(crate) use self::process_group::suspend_all_during;
+use self::process_pool::Recipe;
 use self::spin::Spinner;
 pub use self::stdin::{SharedStdin, StdinPiece};
+pub use self::store::Blobs;
+use self::store::{CachedFiles, DiskStore};
 use self::throttle::Throttle;
-use crate::WorkerSpec;
+use crate::{WorkerSpec, signals};
 
 /// What answers the calls of one name.
 #[derive(Clone, Debug)]
 pub enum Handler {
-    /// Processes that this shell command starts, and that speak the line protocol.
-    Process(OsString),
+    /// Processes that this shell command starts.
+    Process(HandlerProtocol, OsString),
     /// A function of this process.
     Function(Arc<Function>),
 }
@@ -55,10 +73,13 @@ pub enum Handler {
 #[derive(Debug)]
 pub struct Live {
     timed: Timed,
-    /// `None` if it runs no commands.
-    commands: Option<Rc<Throttle>>,
+    /// `None` if it runs no commands, and so no handlers that clients bring.
+    commands: Option<Rc<Commands>>,
     handlers: Vec<(String, Ready)>,
+    brought: Brought,
+    files: CachedFiles,
     controls: Controls,
+    pipelines: Pipelines,
     /// One for `spin` tasks, and then one for each function.
     queues: Vec<Calls>,
     /// The queue that has the staged tasks. Their order holds only within one.
@@ -67,7 +88,7 @@ pub struct Live {
 
 #[derive(Debug)]
 enum Ready {
-    Processes(Rc<LineHandler>),
+    Processes(Processes),
     /// With the index of its queue.
     Function(usize),
 }
@@ -75,7 +96,7 @@ enum Ready {
 /// The index of the queue of `spin` tasks.
 const SPIN: usize = 0;
 
-/// The tasks that are processes, or calls of one.
+/// The tasks that are commands, calls of a line handler, or long answers on their way.
 #[derive(Debug)]
 struct Controls {
     by_ticket: BTreeMap<Ticket, Arc<Control>>,
@@ -87,39 +108,62 @@ struct Controls {
 impl Live {
     /// Starts the threads that a worker of `spec` needs. It must come before [`Live::new`].
     pub(crate) async fn prepare(spec: &WorkerSpec) -> io::Result<()> {
-        let has_line_handlers =
-            spec.handlers.iter().any(|(_, handler)| matches!(handler, Handler::Process(_)));
-        if spec.commands || has_line_handlers {
-            spawner::start_threads().await?;
-        }
-        if has_line_handlers {
-            line_handler::start_thread().await?;
+        let has_processes =
+            spec.handlers.iter().any(|(_, its)| matches!(its, Handler::Process(..)));
+        if spec.commands || has_processes {
+            signals::keep_exit_statuses();
+            threads::SPAWNERS.start().await?;
+            stderr::start_thread().await?;
         }
         Ok(())
     }
 
-    /// An executor that wakes `waker` when a task has something to report.
-    pub(crate) fn new(spec: WorkerSpec, waker: Waker) -> Self {
+    /// An executor, and the store in which it finds blobs. They wake `waker` when they have
+    /// something to report.
+    pub(crate) fn new(spec: WorkerSpec, waker: Waker) -> (Self, DiskStore) {
+        let slots = spec.config.slots;
+        let home = Arc::new(Home::new(spec.cache_dir));
+        let store = DiskStore::new(Arc::clone(&home), waker.clone());
         let mut queues = vec![Calls::new(Arc::new(Spinner::new(spec.speed)), waker.clone())];
         let ready = |(name, handler): (String, _)| match handler {
             Handler::Function(function) => {
                 queues.push(Calls::new(function, waker.clone()));
                 (name, Ready::Function(queues.len() - 1))
             }
-            Handler::Process(script) => (
-                name.clone(),
-                Ready::Processes(LineHandler::start(name, script.into(), spec.config.slots)),
-            ),
+            Handler::Process(protocol, script) => {
+                let home = Arc::clone(&home);
+                let recipe = Recipe { name: name.clone(), script: script.into(), home, slots };
+                let processes = Processes::new(protocol, recipe);
+                processes.start_ahead();
+                (name, Ready::Processes(processes))
+            }
         };
         let handlers = spec.handlers.into_iter().map(ready).collect();
+        let commands = || {
+            let throttle = Throttle::new("commands".into(), slots);
+            Rc::new(Commands { throttle, home: Arc::clone(&home) })
+        };
         let (reports, reported) = mpsc::channel();
-        Self {
+        let executor = Self {
             timed: Timed::new(spec.speed),
-            commands: spec.commands.then(|| Throttle::new("commands".into(), spec.config.slots)),
+            commands: spec.commands.then(commands),
             handlers,
+            brought: Brought::new(home, slots),
+            files: store.files(),
+            pipelines: Pipelines::new(waker.clone()),
             controls: Controls { by_ticket: BTreeMap::new(), reports, reported, waker },
             queues,
             staging: None,
+        };
+        (executor, store)
+    }
+
+    /// The files of a class's data, unless one has been found altered since its tasks were queued.
+    #[inline]
+    fn blobs_of(&self, class: &Class) -> Option<Blobs> {
+        match &class.data {
+            None => Some(Blobs::default()),
+            Some(data) => Some(Blobs(Some(self.files.find(data)?))),
         }
     }
 
@@ -151,25 +195,53 @@ impl Live {
         retries: u64,
         class: &Class,
     ) -> Start {
-        let refusal = || {
-            Start::Ended(failure(Span::ZERO, None, "this worker does not run such tasks".into()))
-        };
-        let timeout = || class.timeout.map(|limit| Timeout { limit, expires: now + limit });
-        match class.needs.as_ref().map(|needs| &needs.runner) {
-            Some(Runner::Command) if let Some(throttle) = &self.commands => {
-                let handle = self.controls.register(ticket, timeout());
+        let Some(Blobs(found)) = self.blobs_of(class) else { return go_round_again() };
+        let timeout = class.timeout.map(|limit| Timeout { limit, expires: now + limit });
+        let processes = match (class.needs.as_ref().map(|needs| &needs.runner), &self.commands) {
+            (Some(Runner::Command), Some(commands)) => {
                 let retries = retries.try_into().unwrap_or(u8::MAX);
-                spawn_local(command::run(Rc::clone(throttle), input, retries, handle));
+                let attempt = Attempt { payload: input, retries, found };
+                let handle = self.controls.register(ticket, timeout);
+                spawn_local(Rc::clone(commands).run(attempt, handle));
+                return Start::Running;
             }
-            Some(Runner::Handler(name))
-                if let Some(Ready::Processes(handler)) = self.handler(name) =>
-            {
-                let handler = Rc::clone(handler);
-                spawn_local(handler.call(input, self.controls.register(ticket, timeout())));
+            (Some(Runner::BroughtHandler), Some(_)) => {
+                class.data.as_ref().and_then(|data| self.brought.get(data))
             }
-            _ => return refusal(),
+            (Some(Runner::Handler(name)), _) => match self.handler(name) {
+                Some(Ready::Processes(processes)) => Some(processes.clone()),
+                Some(Ready::Function(_)) | None => None,
+            },
+            _ => None,
+        };
+        match processes {
+            Some(Processes::Lines(handler)) => {
+                spawn_local(handler.call(input, found, self.controls.register(ticket, timeout)));
+            }
+            Some(Processes::Frames(handler)) => {
+                self.pipelines.start(ticket, handler, &input, class, found);
+            }
+            None => {
+                let error = "this worker does not run such tasks".into();
+                return Start::Ended(failure(Span::ZERO, None, error));
+            }
         }
         Start::Running
+    }
+
+    /// The next report of a function. A long answer is held back, and sent in parts.
+    #[inline]
+    fn poll_queues(&mut self) -> Option<Report> {
+        loop {
+            let report = self.queues.iter_mut().find_map(Calls::poll)?;
+            if report.ending.output.len() <= limits::PAYLOAD {
+                return Some(report);
+            }
+            assert!(!report.has_successor, "a call with much output keeps its slot");
+            let Ending { ran, output, .. } = report.ending;
+            let handle = self.controls.register(report.ticket, None);
+            spawn_local(long_answer::send(output.into_bytes(), ran, handle));
+        }
     }
 }
 
@@ -194,7 +266,8 @@ impl Executor for Live {
     #[inline]
     fn start(&mut self, now: Time, ticket: Ticket, task: Task, class: &Class) -> Start {
         if let Some(queue) = self.queue_for(&task, class) {
-            self.queues[queue].start(ticket, task);
+            let Some(blobs) = self.blobs_of(class) else { return go_round_again() };
+            self.queues[queue].start(ticket, Call { task, blobs });
             return Start::Running;
         }
         match task.work {
@@ -209,9 +282,18 @@ impl Executor for Live {
         if self.staging.is_some_and(|other| other != queue && self.queues[other].has_staged()) {
             return false;
         }
+        let Some(blobs) = self.blobs_of(class) else { return false };
         self.staging = Some(queue);
-        self.queues[queue].stage(task.clone());
+        self.queues[queue].stage(Call { task: task.clone(), blobs });
         true
+    }
+
+    #[inline]
+    fn send_ahead(&mut self, task: &Task, class: &Class) -> Option<Ticket> {
+        if self.pipelines.is_empty() || !matches!(task.work, Work::Real { .. }) {
+            return None;
+        }
+        self.pipelines.send_ahead(&task.payload, class)
     }
 
     fn unstage(&mut self) {
@@ -224,15 +306,36 @@ impl Executor for Live {
         if let Some(control) = self.controls.by_ticket.get(&ticket) {
             return control.stop(now);
         }
+        if let Some(pipeline) = self.pipelines.get(ticket) {
+            return pipeline.stop(0);
+        }
         self.timed.stop(now, ticket);
         for queue in &mut self.queues {
             queue.stop(now, ticket);
         }
     }
 
+    fn stop_ahead(&mut self, ticket: Ticket, place: usize) {
+        if let Some(pipeline) = self.pipelines.get(ticket) {
+            pipeline.stop(place);
+        }
+    }
+
+    fn time_out(&mut self, now: Time, ticket: Ticket) {
+        if self.pipelines.get(ticket).is_none() {
+            self.stop(now, ticket);
+        }
+    }
+
+    fn end_handlers(&mut self, tenant: TenantId, owner: DataOwner) {
+        self.brought.end(tenant, owner);
+    }
+
     fn resume(&mut self, ticket: Ticket) {
         if let Some(control) = self.controls.by_ticket.get(&ticket) {
             control.resume();
+        } else if let Some(pipeline) = self.pipelines.get(ticket) {
+            pipeline.resume();
         }
     }
 
@@ -247,7 +350,8 @@ impl Executor for Live {
     fn poll(&mut self, now: Time) -> Option<Report> {
         self.timed
             .poll(now)
-            .or_else(|| self.queues.iter_mut().find_map(Calls::poll))
+            .or_else(|| self.poll_queues())
+            .or_else(|| self.pipelines.poll())
             .or_else(|| self.controls.poll())
     }
 
@@ -270,10 +374,12 @@ impl Drop for Live {
 }
 
 /// The ending of a real task that has only `error` to show.
-fn failure(ran: Span, exit: Option<Exit>, mut error: String) -> Ending {
-    /// Far more than anyone reads, and well within a payload.
-    const LONGEST: usize = 64 << 10;
-    error.truncate(error.floor_char_boundary(LONGEST));
-    let printed = Printed { exit, error: Some(error), ..Printed::default() };
-    Ending { status: Status::Failed, ran, output: real::encode(&printed) }
+fn failure(ran: Span, exit: Option<Exit>, error: String) -> Ending {
+    Ending { status: Status::Failed, ran, output: Printed::failure(exit, error).encode() }
+}
+
+/// Has a task's client place it again, at no cost to it.
+#[cold]
+fn go_round_again() -> Start {
+    Start::Ended(Ending::silent(Status::Preempted, Span::ZERO))
 }

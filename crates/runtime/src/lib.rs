@@ -5,10 +5,12 @@
 #![allow(clippy::disallowed_methods, reason = "this is the crate that reads the clock")]
 
 pub mod clock;
+mod digest;
 mod driver;
 mod entropy;
 mod executor;
 pub mod file_limit;
+pub mod files;
 mod key;
 mod key_file;
 mod local;
@@ -23,9 +25,11 @@ mod timer;
 mod transport;
 mod worker_spec;
 
+pub use digest::Digest;
 pub use driver::{Handle, Host};
+pub use entropy::seed as random_seed;
 pub use executor::{
-    Function, Handler, Live, Reply, SharedStdin, StdinPiece, SurplusAnswers, finish_handlers,
+    Blobs, Function, Handler, Live, Reply, SharedStdin, StdinPiece, SurplusAnswers, finish_handlers,
 };
 pub use key::{Key, KeyError};
 pub use local::{Hosting, LISTENING, LocalFleet, NodeIndex, Spawner};

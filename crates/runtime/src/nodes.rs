@@ -65,8 +65,11 @@ impl Nodes {
         let profile =
             spec.profile().map_err(|cause| io::Error::new(io::ErrorKind::InvalidInput, cause))?;
         Live::prepare(&spec).await?;
-        let build =
-            move |host: Host| Worker::new(spec.config, Live::new(spec, host.waker), host.rng);
+        let build = move |host: Host| {
+            let WorkerSpec { config, cache_size, .. } = spec;
+            let (executor, store) = Live::new(spec, host.waker);
+            Worker::new(config, executor, host.rng).with_store(Box::new(store), cache_size)
+        };
         self.loops.spawn(on_loop, self.options(Role::Worker(Arc::new(profile))), build).await
     }
 

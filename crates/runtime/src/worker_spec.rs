@@ -1,5 +1,7 @@
 //! What a worker is started with.
 
+use std::path::PathBuf;
+
 use spadger_protocol::{Label, Profile};
 
 use crate::Handler;
@@ -19,13 +21,29 @@ pub struct WorkerSpec {
     pub commands: bool,
     /// Its handlers, by name.
     pub handlers: Vec<(String, Handler)>,
+    /// The most bytes of blobs that it keeps.
+    pub cache_size: u64,
+    /// Where it makes its folder for blobs and scratch folders, if not in the temporary folder.
+    pub cache_dir: Option<PathBuf>,
 }
 
 impl WorkerSpec {
+    /// The default for [`WorkerSpec::cache_size`].
+    pub const CACHE_SIZE: u64 = 16 << 30;
+
     /// A worker that runs only synthetic tasks.
     pub fn plain(name: String, slots: u32) -> Self {
         let config = spadger_worker::Config::new(slots);
-        Self { name, config, speed: 1.0, labels: Vec::new(), commands: false, handlers: Vec::new() }
+        Self {
+            name,
+            config,
+            speed: 1.0,
+            labels: Vec::new(),
+            commands: false,
+            handlers: Vec::new(),
+            cache_size: Self::CACHE_SIZE,
+            cache_dir: None,
+        }
     }
 
     /// How the worker describes itself, if that is within the limits.

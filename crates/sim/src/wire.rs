@@ -1,5 +1,5 @@
 //! Simulated connections, with QUIC's promises: a stream arrives in order and without gaps, up to
-//! some point, and resends what a partition dropped. Its two streams may pass each other. Pings, acknowledgements and closes may be lost.
+//! some point, and resends what a partition dropped. Its streams may pass each other. Pings, acknowledgements and closes may be lost.
 
 use std::net::SocketAddr;
 
@@ -45,7 +45,7 @@ struct State {
     /// Its name to its node, while it is open.
     peer: Option<Peer>,
     /// By channel.
-    last_arrivals: [Time; 2],
+    last_arrivals: [Time; Channel::ALL.len()],
     /// Nothing of its stream arrives from this time on.
     silent_from: Time,
     dropped: Vec<Frame>,
@@ -76,7 +76,7 @@ impl Wires {
             host,
             dialled_at,
             peer,
-            last_arrivals: [Time::ZERO; 2],
+            last_arrivals: [Time::ZERO; _],
             silent_from: Time::NEVER,
             dropped: Vec::new(),
             ack_in_flight: false,

@@ -38,6 +38,13 @@ impl Books {
         }
         let credit = client.most_credit();
         let entry = &mut self.attachments[key];
+        if let Some(data) = &class.data {
+            if data.tenant != client.tenant.id {
+                return Err(Violation("another tenant's data"));
+            }
+            entry.has_data = true;
+            entry.has_leftovers |= data.handler.is_some();
+        }
         let bytes_before = entry.table.bytes();
         entry.table.admit(&tasks, jobs, &class, credit.tasks)?;
         if class.tracked {

@@ -288,7 +288,7 @@ impl Pool {
 
     fn reservations_for(&self, count: u32, lead: Lead) -> Probe {
         let Self { id: pool, claim, flow, contended, .. } = *self;
-        Probe { pool, claim, count, lead, flow, contended }
+        Probe { pool, claim, count, lead, flow, contended, data_owner: self.class.data_owner() }
     }
 
     /// Sends `count` probes to distinct random workers, or spreads them evenly over all.

@@ -247,8 +247,15 @@ impl Job {
         let claim = turn.books.claim(self.key, &self.class);
         for (worker, count) in turn.books.spread(&self.class, count, turn.rng) {
             let flow = Flow::UNRANKED;
-            let probe =
-                Probe { pool: self.id, claim, count, lead: Lead::None, flow, contended: false };
+            let probe = Probe {
+                pool: self.id,
+                claim,
+                count,
+                lead: Lead::None,
+                flow,
+                contended: false,
+                data_owner: self.class.data_owner(),
+            };
             bundles.probe(worker, probe, turn.out);
             self.reservations.push((worker, count));
             self.reserved += count as usize;

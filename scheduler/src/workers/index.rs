@@ -110,8 +110,9 @@ impl WorkerIndex {
 
 fn features(profile: &Profile) -> impl Iterator<Item = Feature> {
     let handlers = profile.handlers.iter().cloned().map(Runner::Handler);
-    let runners =
-        handlers.chain(profile.commands.then_some(Runner::Command)).chain([Runner::Synthetic]);
+    let processes =
+        [Runner::Command, Runner::BroughtHandler].into_iter().filter(|_| profile.commands);
+    let runners = handlers.chain(processes).chain([Runner::Synthetic]);
     let labels = profile.all_labels().map(|(key, value)| (key.into(), value.into()));
     runners.map(Feature::Runner).chain(labels.map(Feature::Label))
 }

@@ -1,6 +1,7 @@
 //! The scheduler's side of the protocol. Read the `.txt` files here, starting with `late_binding`.
 
 mod allowance;
+mod blobs;
 mod delivery;
 mod order;
 mod placement;

@@ -75,6 +75,7 @@ impl Metered for Worker<Live> {
     fn read(node: &mut Node<Self>) -> (Vec<MetricFamily>, Result<(), &'static str>) {
         let (schedulers, worker, mut all) =
             (node.schedulers().len(), node.machine(), Families::new("worker"));
+        let cache = worker.cache();
         let (load, draining, slots, counts) =
             (worker.load(), worker.is_draining(), worker.slots(), worker.counts());
         all.gauge("draining", "Whether it takes no new work.", [(vec![], draining.into())]);
@@ -99,6 +100,16 @@ impl Metered for Worker<Live> {
         let ended =
             counts.ended.by_name().map(|(status, tasks)| (vec![("status", status)], tasks as f64));
         all.counter("tasks_total", "Attempts that ran here, and ended.", ended);
+        all.gauge(
+            "cache_bytes",
+            "Files and blobs that it has, or is fetching.",
+            [(vec![], cache.used as f64)],
+        );
+        all.counter(
+            "fetched_bytes_total",
+            "Files and blobs that it has fetched.",
+            [(vec![], cache.received as f64)],
+        );
         let ready = match (draining, schedulers) {
             (true, _) => Err("draining"),
             (_, 0) => Err("no scheduler is connected"),

@@ -4,9 +4,10 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use spadger_link::Timeouts;
-use spadger_protocol::{Order, Span};
+use spadger_protocol::{HandlerProtocol, Order, Span};
 use spadger_run::{Halt, Handler, Input, JobLogFile, Jobs, Progress, Resume, Settings};
 
+use super::file_flags::FileArgs;
 use super::input_flags::InputArgs;
 use super::output_flags::OutputArgs;
 use super::parsers;
@@ -16,6 +17,19 @@ use crate::cli::keys::NetworkArgs;
 use crate::cli::sharing::SharingArgs;
 use crate::cli::values;
 
+const NOT_FOR_HANDLERS: [&str; 10] = [
+    "quote",
+    "workdir",
+    "env",
+    "nice",
+    "blocks",
+    "retry_failed",
+    "transferfile",
+    "transfer",
+    "return",
+    "trc",
+];
+
 #[derive(Debug, clap::Args)]
 #[command(
     args_override_self = true,
@@ -24,14 +38,16 @@ use crate::cli::values;
   {}   the value            {.}   without its extension    {/}  its last part
   {//} its folder           {/.}  the last part's stem     {#}  the task's number
   {2}  the second value, also as {2.}, {-1} or {name}      {%}  the task's slot
-They also work in --workdir, --tagstring and --results, and in the values of --require and --prefer.
+They also work in --workdir, --tagstring, --results and the names of each task's files, and in the
+values of --require and --prefer.
 
 Examples:
   find . -name '*.png' | spadger run optipng {}
   spadger run -k 'gzip -c {} | wc -c' ::: *.log
   spadger run --csv --header : align {sample} {reads} :::: samples.csv
   zcat big.gz | spadger run --pipe --block 10M grep -c error
-  spadger run --handler score='python3 score.py' < rows.txt
+  spadger run --connect HOST:7400 --basefile fit.sh --trc {}.out ./fit.sh ::: *.dat
+  spadger run --framed-handler score='python3 score.py' < rows.txt
 
 The exit status is the number of failed tasks, 101 for over 100, and 255 for any other error."
 )]
@@ -40,10 +56,13 @@ pub(in crate::cli) struct Args {
     /// the end. Without a command, each value is one. :::+ and ::::+ link a list to the one before
     #[arg(value_name = "COMMAND", trailing_var_arg = true)]
     words: Vec<OsString>,
-    /// Call a warm handler with each value, instead of running a command. Without --connect, give
-    /// its COMMAND
-    #[arg(long, value_name = "NAME[=COMMAND]", value_parser = parsers::handler,
-        conflicts_with_all = ["quote", "workdir", "env", "nice", "blocks", "retry_failed"])]
+    /// Call a warm handler with each value, instead of running a command. Workers start it with this
+    /// shell command, and it speaks on descriptors 3 and 4
+    #[arg(long, value_name = "NAME=COMMAND", value_parser = values::handler,
+        conflicts_with_all = NOT_FOR_HANDLERS, conflicts_with = "handler")]
+    framed_handler: Option<(String, String)>,
+    /// Call the workers' own handler of this name. With a COMMAND, start one that speaks in lines
+    #[arg(long, value_name = "NAME[=COMMAND]", value_parser = parsers::handler, conflicts_with_all = NOT_FOR_HANDLERS)]
     handler: Option<Handler>,
 
     /// Take the command's words as they are, rather than as a line for the shell
@@ -91,7 +110,8 @@ pub(in crate::cli) struct Args {
         help_heading = "Running"
     )]
     halt: Halt,
-    /// Run in this folder, which is made if need be. `.` is the current one, also on other hosts
+    /// Run in this folder, which is made if need be. `.` is the current one, also on other hosts,
+    /// and `...` a scratch folder
     #[arg(long, aliases = ["wd", "work-dir"], value_name = "DIR", help_heading = "Running")]
     workdir: Option<OsString>,
     /// Give each command this variable or bash function of yours, or set NAME=VALUE
@@ -101,6 +121,8 @@ pub(in crate::cli) struct Args {
     #[arg(long, aliases = ["dryrun", "dr"], help_heading = "Running")]
     pub(super) dry_run: bool,
 
+    #[command(flatten)]
+    files: FileArgs,
     #[command(flatten)]
     output: OutputArgs,
 
@@ -136,7 +158,15 @@ pub(in crate::cli) struct Args {
 impl Args {
     pub(super) fn settings(&self) -> Fallible<Settings> {
         let (command, sources) = self.input.command_and_sources(&self.words)?;
-        let input = if self.retry_failed { Input::Failures } else { self.input.input()? };
+        let framed = self.framed_handler.clone().map(|(name, command)| Handler {
+            name,
+            command: Some((command, HandlerProtocol::Frames)),
+        });
+        let handler = framed.or_else(|| self.handler.clone());
+        let mut input = if self.retry_failed { Input::Failures } else { self.input.input()? };
+        if let Input::Values(values) = &mut input {
+            values.allows_long = handler.is_some();
+        }
         let output = self.output.settings()?;
         let resume = self.resume();
         if resume.is_some() && self.joblog.is_none() && output.results.is_none() {
@@ -152,7 +182,7 @@ impl Args {
             command,
             quote: self.quote,
             spellings: self.replacements.spellings(&self.words)?,
-            handler: self.handler.clone(),
+            handler,
             sources,
             input,
             remote: !self.schedulers().is_empty(),
@@ -167,6 +197,7 @@ impl Args {
             wait_for_worker: self.wait_for_worker.into(),
             halt: self.halt,
             workdir: self.workdir.clone(),
+            files: self.files.settings(),
             env: self.env.clone(),
             needs: self.sharing.needs(),
             priority: self.sharing.priority.unwrap_or(0),

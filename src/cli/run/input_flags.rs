@@ -228,6 +228,7 @@ impl InputArgs {
                 self.delimiter.clone().map(|text| text.0)
             },
             end: end.map(|end| end.as_bytes().to_vec()),
+            allows_long: false,
             skip_blank: self.no_run_if_empty,
             continue_lines: self.lines().is_some(),
             columns,

@@ -6,7 +6,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::parser::ValueSource;
 use regex::bytes::{Regex, RegexBuilder};
-use spadger_protocol::Span;
+use spadger_protocol::{HandlerProtocol, Span};
 use spadger_run::{BlockSize, Handler, Trim};
 
 use crate::cli::failure::{Failure, Fallible};
@@ -166,7 +166,7 @@ pub(super) fn handler(text: &str) -> Result<Handler, String> {
         return Ok(Handler { name: values::name(text)?, command: None });
     }
     let (name, command) = values::handler(text)?;
-    Ok(Handler { name, command: Some(command) })
+    Ok(Handler { name, command: Some((command, HandlerProtocol::Lines)) })
 }
 
 pub(super) fn timeout(text: &str) -> Result<Span, String> {

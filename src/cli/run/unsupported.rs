@@ -12,10 +12,7 @@ const NEAREST: [(&str, &str); 28] = [
     ),
     ("--onall --nonall", "give --connect, --require name={} and the workers' names as values"),
     ("--hostgroups --hostgroup --hgrp --hostgrp", "label the workers, and give --require KEY={}"),
-    (
-        "--transfer --transferfile --transferfiles --tf --return --trc --cleanup --basefile --bf --rsyncopts",
-        "use a file system that the workers share, or send the data with --pipe",
-    ),
+    ("--rsyncopts", "files travel over the fleet's own links, and rsync is not used"),
     (
         "--sql --sqlmaster --sqlworker --sqlandworker",
         "give --connect to share the work, and --json or --results FILE.csv to keep the results",

@@ -1,5 +1,6 @@
 //! The worker's side of the protocol. Read the `.txt` files here, starting with `reservations`.
 
+mod blobs;
 mod delivery;
 mod order;
 mod placement;
@@ -36,6 +37,7 @@ fn probe(of: Attachment, count: u32) -> Probe {
         lead: Lead::None,
         flow: Flow::UNRANKED,
         contended: false,
+        data_owner: None,
     }
 }
 

@@ -18,6 +18,10 @@ struct Thread(Rc<RefCell<State>>);
 struct State {
     running: Option<Ticket>,
     staged: usize,
+    /// Whether it takes tasks for good, rather than as copies.
+    sends_ahead: bool,
+    sent_ahead: usize,
+    stopped_ahead: Vec<usize>,
     reports: VecDeque<Report>,
 }
 
@@ -28,7 +32,8 @@ impl Thread {
             let ticket = state.running.unwrap();
             let has_successor = state.staged > 0;
             state.staged -= usize::from(has_successor);
-            state.running = has_successor.then_some(ticket);
+            state.running = (has_successor || state.sent_ahead > 0).then_some(ticket);
+            state.sent_ahead = state.sent_ahead.saturating_sub(1);
             let ending = Ending::silent(Status::Succeeded, Span::ZERO);
             state.reports.push_back(Report { ticket, ending, has_successor });
         }
@@ -48,8 +53,20 @@ impl Executor for Thread {
     }
 
     fn stage(&mut self, _: &Task, _: &Class) -> bool {
-        self.0.borrow_mut().staged += 1;
-        true
+        let state = &mut *self.0.borrow_mut();
+        state.staged += usize::from(!state.sends_ahead);
+        !state.sends_ahead
+    }
+
+    fn send_ahead(&mut self, _: &Task, _: &Class) -> Option<Ticket> {
+        let state = &mut *self.0.borrow_mut();
+        let ticket = state.running.filter(|_| state.sends_ahead && state.sent_ahead < 3)?;
+        state.sent_ahead += 1;
+        Some(ticket)
+    }
+
+    fn stop_ahead(&mut self, _: Ticket, place: usize) {
+        self.0.borrow_mut().stopped_ahead.push(place);
     }
 
     fn unstage(&mut self) {
@@ -84,4 +101,23 @@ fn a_staged_task_starts_or_is_taken_away_and_never_both() {
     t.turn();
     assert_eq!(thread.0.borrow().running, None);
     t.check("staging");
+}
+
+#[test]
+fn a_task_that_was_sent_ahead_counts_as_started() {
+    let thread = Thread::default();
+    thread.0.borrow_mut().sends_ahead = true;
+    let mut t = Transcript::new(Worker::new(Config::new(1), thread.clone(), seeded(1, 0)));
+    let [s1, s2] = ["s1", "s2"].map(|name| t.connect(name, Role::scheduler(name.into())));
+    t.skip_to_here();
+    let class = Class { prefetch: true, ..Class::default() };
+    t.hear(s1, ToWorker::Grant(Grant { class, ..grant(ANN, 0..8, Span::ZERO) }));
+    t.note("Tasks 1 to 3 have been sent ahead, so it is for the executor to stop task 2.");
+    t.hear(s1, ToWorker::Cancel { attachment: ANN, ids: vec![id(2), id(7)] });
+    assert_eq!(thread.0.borrow().stopped_ahead, [2]);
+    t.note("A fence names them, and drops the rest. They end one after another.");
+    t.hear(s2, ToWorker::Fence { attachment: ANN, epoch: 1 });
+    thread.finish(4);
+    t.turn();
+    t.check("sent_ahead");
 }

@@ -3,7 +3,10 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use spadger_protocol::{JobId, Outcome, Payload, Profile, Source, Spec, Terms, Time, Trail, Work};
+use spadger_protocol::{
+    Attachment, Chunk, ChunkRequest, JobId, Outcome, Payload, Profile, Source, Spec, Terms, Time,
+    Trail, Work,
+};
 use spadger_transcript::Page;
 
 #[derive(Default)]
@@ -12,6 +15,9 @@ pub(crate) struct Script {
     pub(crate) jobs: VecDeque<(Terms, Range<u64>)>,
     pub(crate) cancels: Vec<Range<u64>>,
     pub(crate) is_backed_up: bool,
+    /// Chunks that have been asked for, and those that the test has let it finish reading.
+    pub(crate) reading: Vec<(Attachment, Chunk)>,
+    pub(crate) read: Vec<(Attachment, Chunk)>,
     terms: Terms,
     sent: Vec<Range<u64>>,
 }
@@ -48,6 +54,15 @@ impl Source for Script {
 
     fn is_backed_up(&self) -> bool {
         self.is_backed_up
+    }
+
+    fn read_chunk(&mut self, attachment: Attachment, request: ChunkRequest) {
+        self.reading
+            .push((attachment, Chunk { number: request.number, content: Ok("abc".into()) }));
+    }
+
+    fn next_chunk(&mut self) -> Option<(Attachment, Chunk)> {
+        self.read.pop()
     }
 
     fn next_cancel(&mut self) -> Option<Range<u64>> {

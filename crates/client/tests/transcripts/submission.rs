@@ -113,3 +113,22 @@ fn jobs_share_a_submission_unless_the_scheduler_would_take_them_for_one() {
     submit_three(&mut t, 10);
     t.check("jobs");
 }
+
+#[test]
+fn a_chunk_goes_to_the_scheduler_that_asked_or_else_nowhere() {
+    let mut t = start();
+    let [s1, s2] = ["s1", "s2"].map(|name| scheduler(&mut t, name));
+    let blob = spadger_protocol::BlobId { hash: [0xaa; 32], len: 3 };
+    for (number, Scheduler { peer, .. }) in (0..).zip([s1, s2]) {
+        t.hear(
+            peer,
+            ToClient::SendChunk(spadger_protocol::ChunkRequest { number, blob, index: 0 }),
+        );
+    }
+    t.happen(spadger_protocol::Input::Down(s2.peer));
+    t.note("Both have now been read.");
+    let source = t.machine.source();
+    source.read = std::mem::take(&mut source.reading);
+    t.turn();
+    t.check("chunks");
+}

@@ -1,8 +1,9 @@
 //! The receiving end of a connection.
 //!
-//! In protocol 2, each frame says how many were sent on the other channel before it. So frames come
-//! out in the order sent whenever both channels have arrived. If the work channel lags, control
-//! frames go ahead. If the control channel lags, work frames wait.
+//! In protocol 2, each control or work frame says how many were sent on the other of those channels
+//! before it. So they come out in the order sent whenever both channels have arrived. If the work
+//! channel lags, control frames go ahead. If the control channel lags, work frames wait. Data frames
+//! come out as they arrive.
 
 use bytes::{Buf, BytesMut};
 
@@ -17,6 +18,7 @@ pub struct Decoder {
     direction: Option<Direction>,
     control: Stream<{ limits::FRAME }>,
     work: Stream<{ limits::WORK_FRAME }>,
+    data: Stream<{ limits::FRAME }>,
     classes: v2::Classes,
     overtakers: Overtakers,
 }
@@ -52,6 +54,7 @@ impl Decoder {
         let frame = match channel {
             Channel::Control => self.control.frame(),
             Channel::Work => self.work.frame(),
+            Channel::Data => self.data.frame(),
         };
         frame == Ok(None)
     }
@@ -62,6 +65,7 @@ impl Decoder {
         match channel {
             Channel::Control => self.control.buffer.extend_from_slice(bytes),
             Channel::Work => self.work.buffer.extend_from_slice(bytes),
+            Channel::Data => self.data.buffer.extend_from_slice(bytes),
         }
     }
 
@@ -91,6 +95,11 @@ impl Decoder {
             let mut frame = v2::decode(body, self.direction, &mut self.classes)?;
             self.work.pop();
             self.overtakers.apply(&mut frame, self.work.given);
+            return Ok(Some(frame));
+        }
+        if let Some(Front { body, .. }) = self.data.front()? {
+            let frame = v2::decode(body, self.direction, &mut self.classes)?;
+            self.data.pop();
             return Ok(Some(frame));
         }
         let Some(Front { follows, body }) = self.control.front()? else { return Ok(None) };

@@ -11,9 +11,9 @@ const KEPT_CAPACITY: usize = 256 << 10;
 #[derive(Debug, Default)]
 pub struct Encoder {
     version: Version,
-    buffers: [Vec<u8>; 2],
+    buffers: [Vec<u8>; Channel::ALL.len()],
     /// How many frames each channel has had. The counts wrap.
-    sent: [u32; 2],
+    sent: [u32; Channel::ALL.len()],
     classes: v2::Classes,
 }
 
@@ -42,8 +42,12 @@ impl Encoder {
         match self.version {
             Version::V1 => v1::encode(frame, buffer),
             Version::V2 => {
-                let sent_on_other = self.sent[1 - channel as usize];
-                buffer.extend(sent_on_other.to_le_bytes());
+                let follows = match channel {
+                    Channel::Control => self.sent[Channel::Work as usize],
+                    Channel::Work => self.sent[Channel::Control as usize],
+                    Channel::Data => 0,
+                };
+                buffer.extend(follows.to_le_bytes());
                 v2::encode(&frame, &mut self.classes, buffer);
             }
         }

@@ -104,6 +104,7 @@ impl From<FromClient> for V1 {
             FromClient::CountTraffic => Self::CountTraffic,
             FromClient::TakeCensus => Self::TakeCensus,
             FromClient::Noted => unreachable!("protocol 1 has no notice to answer"),
+            FromClient::Chunk(_) => unreachable!("protocol 1 has no blobs"),
         }
     }
 }
@@ -146,6 +147,7 @@ impl From<ToClient> for V1 {
             ToClient::Census(census) => Self::Census(Box::new((*census).into())),
             ToClient::Leaving => Self::Leaving,
             ToClient::Notice { .. } => unreachable!("protocol 1 has no tracked tasks"),
+            ToClient::SendChunk(_) => unreachable!("only a client that has listed blobs is asked"),
             ToClient::Silent { .. } | ToClient::Answering { .. } | ToClient::Unanswered { .. } => {
                 unreachable!("news that protocol 1 lacks is left out")
             }
@@ -191,6 +193,7 @@ impl From<ToWorker> for V1 {
             ToWorker::Fence { attachment, epoch } => Self::Fence { attachment, epoch },
             ToWorker::Farewell => Self::Farewell,
             ToWorker::Bid { .. } => unreachable!("protocol 1 has no auction to answer"),
+            ToWorker::Chunk(_) => unreachable!("protocol 1 has no blobs"),
             ToWorker::Probes { .. } | ToWorker::Withdrawals(_) => {
                 unreachable!("lists are unbundled")
             }
@@ -241,6 +244,7 @@ impl From<FromWorker> for V1 {
             FromWorker::Cleared { certain } => Self::Cleared { certain },
             FromWorker::Auction { .. } => unreachable!("a scheduler on protocol 1 is not invited"),
             FromWorker::Asks(_) => unreachable!("lists are unbundled"),
+            FromWorker::SendChunk { .. } => unreachable!("protocol 1 has no blobs"),
         }
     }
 }

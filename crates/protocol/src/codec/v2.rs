@@ -1,6 +1,6 @@
 //! Protocol 2.
 //!
-//! After its length and its place among the other channel's frames, a frame has a byte for its
+//! After its length and its place among another channel's frames, a frame has a byte for its
 //! kind. A message is then its direction's enum in postcard, followed by whatever `serde` skips: a
 //! class, by its number on this connection; then tasks or outcomes, as [`records`]; or else
 //! profiles or a census, in [`tagged`] fields.

@@ -5,7 +5,9 @@ use std::io::{self, BufRead, BufReader, Read};
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytes;
 
-/// The longest value, which is what a task can carry.
+/// The longest value for a handler, which this process holds in memory.
+const LONGEST_CALL: usize = 256 << 20;
+/// The longest value otherwise, which is what a command can carry.
 pub(super) const LONGEST: usize = 1 << 20;
 pub(super) const TOO_LONG: &str = "it is over the limit of 1 MiB";
 
@@ -16,6 +18,7 @@ pub(super) struct Lines {
     reader: Box<dyn BufRead + Send>,
     delimiter: Vec<u8>,
     is_text: bool,
+    longest: usize,
     count: u64,
     /// Kept, so that each value is allocated once and at its own size.
     line: Vec<u8>,
@@ -23,8 +26,14 @@ pub(super) struct Lines {
 
 impl Lines {
     /// The `delimiter` is not empty.
-    pub(super) fn new(name: String, reader: impl Read + Send + 'static, delimiter: &[u8]) -> Self {
+    pub(super) fn new(
+        name: String,
+        reader: impl Read + Send + 'static,
+        delimiter: &[u8],
+        allows_long: bool,
+    ) -> Self {
         Self {
+            longest: if allows_long { LONGEST_CALL } else { LONGEST },
             name,
             reader: Box::new(BufReader::with_capacity(64 << 10, reader)),
             delimiter: delimiter.to_vec(),
@@ -41,7 +50,7 @@ impl Lines {
         let (line, delimiter) = (&mut self.line, &self.delimiter[..]);
         line.clear();
         // Beyond the longest value, there is room for a carriage return.
-        let mut reader = self.reader.by_ref().take((LONGEST + 1 + delimiter.len()) as u64);
+        let mut reader = self.reader.by_ref().take((self.longest + 1 + delimiter.len()) as u64);
         let last = delimiter[delimiter.len() - 1];
         while reader.read_until(last, line)? > 0 && !line.ends_with(delimiter) {}
         let value = match line.strip_suffix(delimiter) {
@@ -52,8 +61,15 @@ impl Lines {
         };
         if self.is_text && value.contains(&0) {
             return Err(io::Error::other("it has a NUL byte; if those end the values, give -0"));
+        } else if value.len() > self.longest {
+            return Err(io::Error::other(format!(
+                "it is over the limit of {} MiB",
+                self.longest >> 20
+            )));
         } else if value.len() > LONGEST {
-            return Err(io::Error::other(TOO_LONG));
+            // It is not worth copying, nor its room worth keeping.
+            line.truncate(value.len());
+            return Ok(Some(std::mem::take(line)));
         }
         Ok(Some(value.to_vec()))
     }

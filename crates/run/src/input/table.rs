@@ -22,7 +22,7 @@ pub(super) struct Table {
 impl Table {
     /// Opens a source, and reads its header.
     pub(super) fn open(origin: &Origin, settings: &ValueSettings) -> Result<Self, String> {
-        let (name, values, progress) = open_values(origin, settings.delimiter.as_deref())?;
+        let (name, values, progress) = open_values(origin, settings)?;
         let values = filter(values, settings);
         let mut rows: Rows = match settings.columns.clone() {
             Columns::One => Box::new(values.map(|value| Ok(vec![value?]))),
@@ -51,12 +51,15 @@ impl Table {
 
 fn open_values(
     origin: &Origin,
-    delimiter: Option<&[u8]>,
+    settings: &ValueSettings,
 ) -> Result<(String, Values, ReadProgress), String> {
+    let delimiter = settings.delimiter.as_deref();
     let (name, values, size): (String, Values, _) = match origin {
         Origin::File(path) => {
             let Opened { name, file, size } = Opened::new(path)?;
-            (name.clone(), Box::new(Lines::new(name, file, delimiter.unwrap_or(b"\n"))), size)
+            let lines =
+                Lines::new(name.clone(), file, delimiter.unwrap_or(b"\n"), settings.allows_long);
+            (name, Box::new(lines), size)
         }
         Origin::Values(values) => {
             let size = values.iter().map(|value| value.len() as u64 + 1).sum();

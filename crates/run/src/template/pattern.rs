@@ -58,11 +58,23 @@ impl Pattern {
 
     /// The text for one item.
     pub fn fill(&self, item: &Item) -> Vec<u8> {
+        self.fill_with(item, &item.values)
+    }
+
+    /// The text for each of an item's values, or the one text if it has nothing like `{}`.
+    pub(crate) fn fill_each(&self, item: &Item) -> Vec<Vec<u8>> {
+        if !self.holes().any(|hole| matches!(hole, Hole::Each(_))) {
+            return vec![self.fill(item)];
+        }
+        item.values.chunks(1).map(|value| self.fill_with(item, value)).collect()
+    }
+
+    fn fill_with(&self, item: &Item, values: &[Vec<u8>]) -> Vec<u8> {
         let mut text = Vec::new();
         for piece in &self.0 {
             match piece {
                 Piece::Byte(byte) => text.push(*byte),
-                Piece::Hole(hole) => hole.each_value(item, &item.values, |index, value| {
+                Piece::Hole(hole) => hole.each_value(item, values, |index, value| {
                     if index > 0 {
                         text.push(b' ');
                     }

@@ -16,10 +16,19 @@ use spadger_protocol::{Span, Status, Task, Time, limits};
 use spadger_worker::{Ending, Report, Ticket};
 use tokio::task::AbortHandle;
 
+use super::store::Blobs;
+
 /// The longest that an ending goes unseen, if the calls behind it turn out to be slow.
 const LOOK_WITHIN: Span = Span::millis(10);
 /// The loop is woken when this share of what it last queued is left, in time to fetch more.
 const LOW_WATER_DIVISOR: usize = 4;
+
+/// A task for a runner, with any blobs of its class.
+#[derive(Debug)]
+pub(super) struct Call {
+    pub(super) task: Task,
+    pub(super) blobs: Blobs,
+}
 
 /// What runs the calls of one kind.
 pub(super) trait Callee: Send + Sync + 'static {
@@ -34,8 +43,8 @@ pub(super) trait Callee: Send + Sync + 'static {
 pub(super) struct Calls {
     shared: Arc<Shared>,
     /// What this turn has for the runners, and what it has taken from them.
-    started: Vec<(Ticket, Task)>,
-    staged: Vec<Task>,
+    started: Vec<(Ticket, Call)>,
+    staged: Vec<Call>,
     reports: VecDeque<Report>,
     /// Calls that have a slot, and whose ending the loop has yet to see.
     unfinished: usize,
@@ -81,8 +90,8 @@ struct Shared {
 #[derive(Default)]
 struct State {
     /// Calls that have a slot, and wait for a runner.
-    ready: VecDeque<(CallId, Task)>,
-    staged: VecDeque<Task>,
+    ready: VecDeque<(CallId, Call)>,
+    staged: VecDeque<Call>,
     /// By ticket: the calls that are ready or running.
     active: Vec<Option<Active>>,
     last_serial: u64,
@@ -114,14 +123,14 @@ impl Calls {
     }
 
     #[inline]
-    pub(super) fn start(&mut self, ticket: Ticket, task: Task) {
-        self.started.push((ticket, task));
+    pub(super) fn start(&mut self, ticket: Ticket, call: Call) {
+        self.started.push((ticket, call));
         self.unfinished += 1;
     }
 
     #[inline]
-    pub(super) fn stage(&mut self, task: Task) {
-        self.staged.push(task);
+    pub(super) fn stage(&mut self, call: Call) {
+        self.staged.push(call);
         self.staged_count += 1;
     }
 
@@ -144,8 +153,8 @@ impl Calls {
         }
         let mut state = self.shared.lock();
         if !self.started.is_empty() || !self.staged.is_empty() {
-            for (ticket, task) in self.started.drain(..) {
-                state.make_ready(ticket, task);
+            for (ticket, call) in self.started.drain(..) {
+                state.make_ready(ticket, call);
             }
             state.staged.extend(self.staged.drain(..));
             state.low_water = state.queued() / LOW_WATER_DIVISOR;
@@ -227,7 +236,7 @@ impl Runner {
         &mut self,
         now: Time,
         ended: Option<(CallId, Ending)>,
-    ) -> Option<(CallId, Task)> {
+    ) -> Option<(CallId, Call)> {
         let mut state = self.shared.lock();
         if self.stage == RunnerStage::Starting {
             self.stage = RunnerStage::Running;
@@ -351,23 +360,23 @@ impl State {
     }
 
     #[inline]
-    fn make_ready(&mut self, ticket: Ticket, task: Task) {
+    fn make_ready(&mut self, ticket: Ticket, call: Call) {
         self.last_serial += 1;
         let serial = self.last_serial;
         if ticket.0 >= self.active.len() {
             self.active.resize_with(ticket.0 + 1, || None);
         }
         self.active[ticket.0] = Some(Active { serial, began: None, abort: None });
-        self.ready.push_back((CallId { ticket, serial }, task));
+        self.ready.push_back((CallId { ticket, serial }, call));
     }
 
     #[inline]
-    fn take_ready(&mut self, now: Time) -> Option<(CallId, Task)> {
+    fn take_ready(&mut self, now: Time) -> Option<(CallId, Call)> {
         loop {
-            let (id, task) = self.ready.pop_front()?;
+            let (id, call) = self.ready.pop_front()?;
             if let Some(active) = self.find(id) {
                 active.began = Some(now);
-                return Some((id, task));
+                return Some((id, call));
             }
         }
     }
@@ -383,8 +392,8 @@ impl State {
         let successor = if may_go_on { self.staged.pop_front() } else { None };
         let has_successor = successor.is_some();
         self.reports.push_back(Report { ticket: id.ticket, ending, has_successor });
-        if let Some(task) = successor {
-            self.make_ready(id.ticket, task);
+        if let Some(call) = successor {
+            self.make_ready(id.ticket, call);
         }
     }
 }

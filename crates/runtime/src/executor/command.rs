@@ -1,5 +1,6 @@
 //! Running one command: starting its process, and then seeing it to its end.
 
+mod results;
 mod running;
 
 use std::ffi::OsStr;
@@ -7,40 +8,108 @@ use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use rustix::io::Errno;
 use spadger_protocol::real::{CommandTask, Exit};
-use spadger_protocol::{Payload, Span};
+use spadger_protocol::{Payload, Span, Status};
 use spadger_worker::Ending;
 
 use self::running::Command;
-use super::control::TaskHandle;
+use super::control::{TaskHandle, Waiter};
 use super::failure;
-use super::process_group::{self, Options, Spawned};
+use super::home::Home;
+use super::process_group::{self, Options, Pipes, Spawned};
 use super::program::{Program, shell};
-use super::spawner::Spawner;
+use super::scratch::Scratch;
 use super::stdin::{self, StdinPiece};
+use super::store::Found;
+use super::threads::SPAWNERS;
 use super::throttle::{Permit, Throttle, is_shortage};
 
 /// The exit statuses that a shell gives.
 const CANNOT_RUN: i32 = 126;
 const NOT_FOUND: i32 = 127;
 
-pub(super) async fn run(
-    throttle: Rc<Throttle>,
-    line: Payload,
-    retries: u8,
-    mut handle: TaskHandle,
-) {
-    if !handle.begin() {
-        return;
+/// What all of a worker's commands share.
+#[derive(Debug)]
+pub(super) struct Commands {
+    pub(super) throttle: Rc<Throttle>,
+    pub(super) home: Arc<Home>,
+}
+
+/// One attempt at a command.
+pub(super) struct Attempt {
+    pub(super) payload: Payload,
+    pub(super) retries: u8,
+    /// Its class's data, if it has any. It then runs in a scratch folder.
+    pub(super) found: Option<Arc<Found>>,
+}
+
+impl Commands {
+    pub(super) async fn run(self: Rc<Self>, attempt: Attempt, mut handle: TaskHandle) {
+        if handle.begin() {
+            let Attempt { payload, retries, found } = attempt;
+            let launch = Launch { payload: payload.into_bytes(), retries, scratch: None };
+            let (Ok(ending) | Err(ending)) = match found {
+                None => self.run_plainly(launch, &handle).await,
+                Some(found) => Box::pin(self.run_in_scratch(launch, found, &handle)).await,
+            };
+            handle.end(ending);
+        }
     }
-    let ending = match start(&throttle, line.into_bytes(), retries, &handle).await {
-        Ok((_permit, command)) => command.supervise(&handle).await,
-        Err(ending) => ending,
-    };
-    handle.end(ending);
+
+    async fn run_plainly(&self, launch: Launch, handle: &TaskHandle) -> Result<Ending, Ending> {
+        let (_permit, command) = start(&self.throttle, launch, handle).await?;
+        Ok(command.supervise(handle).await.into_ending())
+    }
+
+    async fn run_in_scratch(
+        &self,
+        mut launch: Launch,
+        found: Arc<Found>,
+        handle: &TaskHandle,
+    ) -> Result<Ending, Ending> {
+        let returns = CommandTask::decode(&launch.payload).ok_or_else(malformed)?.returns;
+        let returns: Vec<_> = returns.into_iter().map(Bytes::copy_from_slice).collect();
+        let files = found.blobs.clone();
+        // The cache may then free what has been copied.
+        drop(found);
+        let scratch = tokio::select! {
+            biased;
+            () = handle.stopped() => return Err(Ending::silent(Status::Cancelled, Span::ZERO)),
+            scratch = Scratch::fill(Arc::clone(&self.home), files) => scratch?,
+        };
+        launch.scratch = Some(scratch.path().to_owned());
+
+        let run = async {
+            let (permit, command) = start(&self.throttle, launch, handle).await?;
+            let mut finished = command.supervise(handle).await;
+            drop(permit);
+            if let Err(cause) = scratch.check_shared_files().await {
+                finished.fail(cause);
+            }
+            if finished.status == Status::Succeeded
+                && !returns.is_empty()
+                && let Err(cause) = results::send(&scratch, returns, &mut finished, handle).await
+            {
+                finished.fail(format!("cannot return {cause}"));
+            }
+            Ok(finished.into_ending())
+        };
+        let ending = run.await;
+        scratch.remove().await;
+        ending
+    }
+}
+
+/// What a command's process is started from.
+#[derive(Clone)]
+struct Launch {
+    payload: Bytes,
+    retries: u8,
+    scratch: Option<PathBuf>,
 }
 
 /// A command's process, and what is still to be done for it.
@@ -58,21 +127,20 @@ enum Unstarted {
 
 async fn start<'a>(
     throttle: &'a Throttle,
-    payload: Bytes,
-    retries: u8,
+    launch: Launch,
     handle: &TaskHandle,
 ) -> Result<(Permit<'a>, Command), Ending> {
     let cannot_start = |cause| refusal(CANNOT_RUN, format!("cannot start a process: {cause}"));
     loop {
         let wait = async {
             let turn = throttle.turn().await;
-            let spawner = Spawner::acquire().await;
+            let spawner = SPAWNERS.acquire().await;
             (turn.admit(), spawner)
         };
         let (permit, spawner) = handle.wait_to_start(wait).await?;
         let may_use_reserve = permit.is_alone();
-        let payload = payload.clone();
-        match spawner.run(move || spawn(&payload, retries, may_use_reserve)).await {
+        let launch = launch.clone();
+        match spawner.run(move || spawn(&launch, may_use_reserve)).await {
             Ok(started) => return Ok((permit, Command::new(started).map_err(cannot_start)?)),
             Err(Unstarted::Shortage(cause)) => permit.back_off(cause).map_err(cannot_start)?,
             Err(Unstarted::Refused(ending)) => return Err(ending),
@@ -81,22 +149,25 @@ async fn start<'a>(
 }
 
 /// The part of starting a command that blocks.
-fn spawn(payload: &Bytes, retries: u8, may_use_reserve: bool) -> Result<Started, Unstarted> {
+fn spawn(launch: &Launch, may_use_reserve: bool) -> Result<Started, Unstarted> {
     let refuse = |code, error| Unstarted::Refused(refusal(code, error));
-    let malformed =
-        || refuse(CANNOT_RUN, "a command that is malformed, or too new for this worker".into());
-    let CommandTask { line, options: asked, attached } =
-        CommandTask::decode(payload).ok_or_else(malformed)?;
+    let malformed = || Unstarted::Refused(malformed());
+    let CommandTask { line, options: asked, attached, .. } =
+        CommandTask::decode(&launch.payload).ok_or_else(malformed)?;
     let stdin = stdin::pieces(asked.stdin, attached).ok_or_else(malformed)?;
-    let options = Options { piped_input: !stdin.is_empty(), may_use_reserve };
+    let pipes = if stdin.is_empty() { Pipes::Output } else { Pipes::InputAndOutput };
+    let options = Options { pipes, may_use_reserve };
     let text = OsStr::from_bytes;
     let make = |folder: &OsStr| {
         make_folder(folder.as_ref()).map_err(|cause| {
             refuse(CANNOT_RUN, format!("cannot work in {}: {cause}", folder.display()))
         })
     };
-    let folder = line.folder.map(text).map(make).transpose()?;
-    let attempt = (u16::from(retries) + 1).to_string();
+    let folder = match &launch.scratch {
+        Some(scratch) => Some(scratch.clone()),
+        None => line.folder.map(text).map(make).transpose()?,
+    };
+    let attempt = (u16::from(launch.retries) + 1).to_string();
 
     let mut variables = Vec::new();
     variables.extend(folder.as_ref().map(|folder| ("PWD".as_ref(), folder.as_os_str())));
@@ -137,6 +208,10 @@ fn through_shell<'a>(script: &Program<'a>) -> Program<'a> {
     let mut arguments = vec!["-c".as_ref(), r#"exec "$0" "$@""#.as_ref(), script.name];
     arguments.extend(&script.arguments);
     Program { name: shell(), arguments, variables: script.variables.clone(), ..*script }
+}
+
+fn malformed() -> Ending {
+    refusal(CANNOT_RUN, "a command that is malformed, or too new for this worker".into())
 }
 
 fn refusal(code: i32, error: String) -> Ending {

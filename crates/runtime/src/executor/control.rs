@@ -44,6 +44,13 @@ struct Flag {
     changed: Notify,
 }
 
+/// A task that has yet to start, and may be stopped meanwhile.
+pub(super) trait Waiter {
+    /// Waits for something that the task cannot start without. The error is its ending, if it is
+    /// stopped first.
+    async fn wait_to_start<T>(&self, wait: impl Future<Output = T>) -> Result<T, Ending>;
+}
+
 /// The task's end. If it is dropped without an ending, the task is lost.
 #[derive(Debug)]
 pub(super) struct TaskHandle {
@@ -136,23 +143,6 @@ impl TaskHandle {
         }
     }
 
-    /// Waits for something that the task cannot start without. The error is its ending, if it is
-    /// stopped first.
-    ///
-    /// A task that is still waiting at its timeout goes back to its client as preempted, which
-    /// costs it no attempt.
-    pub(super) async fn wait_to_start<T>(
-        &self,
-        wait: impl Future<Output = T>,
-    ) -> Result<T, Ending> {
-        tokio::select! {
-            biased;
-            () = self.stopped() => Err(Ending::silent(Status::Cancelled, Span::ZERO)),
-            ready = wait => Ok(ready),
-            () = self.control.expired.wait() => Err(Ending::silent(Status::Preempted, Span::ZERO)),
-        }
-    }
-
     /// Sends part of the output. The next part must wait for [`TaskHandle::resumed`].
     pub(super) fn send_part(&self, part: Ending) {
         self.control.report(part);
@@ -165,6 +155,19 @@ impl TaskHandle {
     pub(super) fn end(mut self, ending: Ending) {
         self.owes_ending = false;
         self.control.report(ending);
+    }
+}
+
+impl Waiter for TaskHandle {
+    /// A task that is still waiting at its timeout goes back to its client as preempted, which
+    /// costs it no attempt.
+    async fn wait_to_start<T>(&self, wait: impl Future<Output = T>) -> Result<T, Ending> {
+        tokio::select! {
+            biased;
+            () = self.stopped() => Err(Ending::silent(Status::Cancelled, Span::ZERO)),
+            ready = wait => Ok(ready),
+            () = self.control.expired.wait() => Err(Ending::silent(Status::Preempted, Span::ZERO)),
+        }
     }
 }
 

@@ -10,7 +10,7 @@
 use std::convert::Infallible;
 use std::ffi::{CString, c_char, c_int};
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr;
 
 use rustix::io::Errno;
@@ -22,12 +22,14 @@ use super::watchdog::Entry;
 use crate::file_limit;
 use crate::signals::{self, Blocked};
 
-/// A child's standard streams. None of these may itself be descriptor 0, 1 or 2.
+/// A child's descriptors. None of these may itself be below 5.
 #[derive(Clone, Copy)]
 pub(super) struct Streams<'a> {
     pub(super) stdin: BorrowedFd<'a>,
     pub(super) stdout: BorrowedFd<'a>,
     pub(super) stderr: BorrowedFd<'a>,
+    /// Descriptors 3 and 4, for a framed handler.
+    pub(super) frames: Option<[BorrowedFd<'a>; 2]>,
 }
 
 /// All that the child needs, made beforehand, since it may neither allocate nor lock.
@@ -73,6 +75,12 @@ impl Launch<'_> {
         dup2_stdin(self.streams.stdin)?;
         dup2_stdout(self.streams.stdout)?;
         dup2_stderr(self.streams.stderr)?;
+        for (pipe, number) in self.streams.frames.into_iter().flatten().zip(3..) {
+            // SAFETY: the child has its own table of descriptors, and uses neither number again.
+            if unsafe { libc::dup2(pipe.as_raw_fd(), number) } < 0 {
+                return Err(io::Error::last_os_error());
+            }
+        }
         if let Some(folder) = &self.folder {
             chdir(folder.as_c_str())?;
         }

@@ -13,8 +13,9 @@ use spadger_protocol::{Span, Status, Time, limits};
 use spadger_worker::Ending;
 use tokio::runtime;
 
-use super::calls::{Callee, Runner};
+use super::calls::{Call, Callee, Runner};
 use super::failure;
+use super::store::Blobs;
 use crate::clock;
 
 /// How long a runner takes call after call before the runtime's other tasks get a turn.
@@ -33,15 +34,15 @@ pub struct Function {
 }
 
 enum Body {
-    Async(Box<dyn Fn(Bytes) -> Reply + Send + Sync>),
-    Blocking(Box<dyn Fn(Bytes) -> Answer + Send + Sync>),
+    Async(Box<dyn Fn(Bytes, Blobs) -> Reply + Send + Sync>),
+    Blocking(Box<dyn Fn(Bytes, Blobs) -> Answer + Send + Sync>),
 }
 
 impl Function {
     /// A handler whose calls are futures on `runtime`.
     pub fn asynchronous(
         runtime: runtime::Handle,
-        function: impl Fn(Bytes) -> Reply + Send + Sync + 'static,
+        function: impl Fn(Bytes, Blobs) -> Reply + Send + Sync + 'static,
     ) -> Self {
         let most_runners = runtime.metrics().num_workers();
         Self { body: Body::Async(Box::new(function)), runtime, most_runners }
@@ -50,7 +51,7 @@ impl Function {
     /// A handler whose calls run on the blocking threads of `runtime`, as many at once as have slots.
     pub fn blocking(
         runtime: runtime::Handle,
-        function: impl Fn(Bytes) -> Answer + Send + Sync + 'static,
+        function: impl Fn(Bytes, Blobs) -> Answer + Send + Sync + 'static,
     ) -> Self {
         Self { body: Body::Blocking(Box::new(function)), runtime, most_runners: usize::MAX }
     }
@@ -82,26 +83,29 @@ impl fmt::Debug for Function {
     }
 }
 
-fn run_blocking(function: &impl Fn(Bytes) -> Answer, mut runner: Runner) {
+fn run_blocking(function: &impl Fn(Bytes, Blobs) -> Answer, mut runner: Runner) {
     let mut now = clock::now();
     let mut ended = None;
-    while let Some((id, task)) = runner.next(now, ended.take()) {
+    while let Some((id, Call { task, blobs })) = runner.next(now, ended.take()) {
         let began = now;
-        let answer = catch(|| function(task.payload.into_bytes())).flatten();
+        let answer = catch(|| function(blobs.load(task.payload.into_bytes())?, blobs)).flatten();
         now = clock::now();
         ended = Some((id, ending(answer, now - began)));
     }
 }
 
 /// A call that is ready when first polled needs no task of its own. Any other gets one.
-async fn run_async(function: &impl Fn(Bytes) -> Reply, mut runner: Runner) {
+async fn run_async(function: &impl Fn(Bytes, Blobs) -> Reply, mut runner: Runner) {
     let mut now = clock::now();
     let mut slice_ends = now + TIME_SLICE;
     let mut ended = None;
-    while let Some((id, task)) = runner.next(now, ended.take()) {
+    while let Some((id, Call { task, blobs })) = runner.next(now, ended.take()) {
         let began = now;
         let first_poll = catch(|| {
-            let mut reply = function(task.payload.into_bytes());
+            let mut reply = match blobs.load(task.payload.into_bytes()) {
+                Ok(input) => function(input, blobs),
+                Err(cause) => return Ok(Err(cause)),
+            };
             match reply.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
                 Poll::Ready(answer) => Ok(answer),
                 Poll::Pending => Err(reply),
@@ -141,8 +145,8 @@ fn catch<T>(code: impl FnOnce() -> T) -> Result<T, String> {
 #[inline]
 fn ending(answer: Answer, ran: Span) -> Ending {
     match answer {
-        Ok(output) if output.len() > limits::PAYLOAD => {
-            failure(ran, None, format!("the handler answered with over {} bytes", limits::PAYLOAD))
+        Ok(output) if output.len() as u64 > limits::BLOB => {
+            failure(ran, None, format!("the handler answered with over {} bytes", limits::BLOB))
         }
         Ok(output) => Ending { status: Status::Succeeded, ran, output: output.into() },
         Err(error) => failure(ran, None, error),

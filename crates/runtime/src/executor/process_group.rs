@@ -20,8 +20,8 @@ use crate::{clock, readable};
 
 /// Descriptors that are left for the rest of this process: its sockets, its spool and its user.
 const RESERVED_DESCRIPTORS: u64 = 32;
-/// The lowest descriptor that is not a standard stream.
-const FIRST_SPARE_DESCRIPTOR: i32 = 3;
+/// The lowest descriptor that is neither a standard stream nor one of a framed handler's.
+const FIRST_SPARE_DESCRIPTOR: i32 = 5;
 /// How often to look for a child's end, where the system gives no word of it.
 const POLL_EVERY: Duration = Duration::from_millis(10);
 
@@ -56,10 +56,21 @@ struct Leader {
 /// How to start a process.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Options {
-    /// Whether its standard input is a pipe, rather than empty.
-    pub(super) piped_input: bool,
+    pub(super) pipes: Pipes,
     /// Whether it may have descriptors that are reserved, because no work is done otherwise.
     pub(super) may_use_reserve: bool,
+}
+
+/// What a process's pipes are to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Pipes {
+    /// Its standard output and error. Its input is empty.
+    Output,
+    /// All three standard streams.
+    InputAndOutput,
+    /// [`Spawned::stdin`] and [`Spawned::stdout`] lead to its descriptors 3 and 4. Its input is
+    /// empty, and its standard output goes where its standard error does.
+    Frames,
 }
 
 /// A process that has just started, and this end of its pipes, which do not block.
@@ -75,7 +86,7 @@ pub(super) struct Spawned {
 /// Starts `program`. This blocks until it is loaded, so only a spawner may call it.
 pub(super) fn spawn(program: &Program<'_>, options: Options) -> io::Result<Spawned> {
     let entry = Entry::new()?;
-    let (child_stdin, stdin) = options.piped_input.then(pipe).transpose()?.unzip();
+    let (child_stdin, stdin) = (options.pipes != Pipes::Output).then(pipe).transpose()?.unzip();
     let (stdout, child_stdout) = pipe()?;
     let (stderr, child_stderr) = pipe()?;
     if !options.may_use_reserve && is_reserved(child_stderr.as_fd()) {
@@ -84,10 +95,16 @@ pub(super) fn spawn(program: &Program<'_>, options: Options) -> io::Result<Spawn
     for own_end in stdin.iter().chain([&stdout, &stderr]) {
         ioctl_fionbio(own_end, true)?;
     }
-    let streams = Streams {
-        stdin: child_stdin.as_ref().map_or_else(dev_null, |pipe| Ok(pipe.as_fd()))?,
-        stdout: child_stdout.as_fd(),
-        stderr: child_stderr.as_fd(),
+    let input = child_stdin.as_ref().map_or_else(dev_null, |pipe| Ok(pipe.as_fd()))?;
+    let (output, errors) = (child_stdout.as_fd(), child_stderr.as_fd());
+    let streams = match options.pipes {
+        Pipes::Frames => Streams {
+            stdin: dev_null()?,
+            stdout: errors,
+            stderr: errors,
+            frames: Some([input, output]),
+        },
+        _ => Streams { stdin: input, stdout: output, stderr: errors, frames: None },
     };
 
     let _starting = STARTING.read().unwrap_or_else(PoisonError::into_inner);
@@ -199,7 +216,7 @@ fn dev_null<'a>() -> io::Result<BorrowedFd<'a>> {
     Ok(DEV_NULL.get_or_init(|| opened).as_fd())
 }
 
-/// A program that uses the library may have closed its standard streams, and so freed their numbers.
+/// A program that uses the library may have freed the numbers that a child is to have.
 fn above_standard_streams(fd: OwnedFd) -> io::Result<OwnedFd> {
     if fd.as_raw_fd() >= FIRST_SPARE_DESCRIPTOR {
         return Ok(fd);

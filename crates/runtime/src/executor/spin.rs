@@ -52,9 +52,9 @@ impl Spinner {
         let mut now = clock::now();
         let slice_ends = now + TIME_SLICE;
         let mut ended = None;
-        while let Some((id, task)) = runner.next(now, ended.take()) {
+        while let Some((id, call)) = runner.next(now, ended.take()) {
             let began = now;
-            spin(task.work.length().scale(self.speed.recip()), id, &runner);
+            spin(call.task.work.length().scale(self.speed.recip()), id, &runner);
             now = clock::now();
             ended = Some((id, Ending::silent(Status::Succeeded, now - began)));
             if now >= slice_ends {

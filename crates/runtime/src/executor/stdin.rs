@@ -18,7 +18,7 @@ use spadger_protocol::real::Stdin;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 
-use super::spawner::Spawner;
+use super::threads::SPAWNERS;
 
 /// How much of a file is read at once. More takes fewer trips to a thread, and more memory a task.
 const FILE_READ: u64 = 1 << 20;
@@ -76,13 +76,13 @@ pub(super) fn pieces(stdin: Stdin, attached: Vec<Bytes>) -> Option<Vec<StdinPiec
 /// Writes the pieces to the pipe, if there is one, and closes it. A command need not read them all.
 pub(super) async fn feed(stdin: Option<(OwnedFd, Vec<StdinPiece>)>) -> io::Result<()> {
     let Some((pipe, pieces)) = stdin else { return Ok(()) };
-    match write(pipe::Sender::from_owned_fd_unchecked(pipe)?, pieces).await {
+    match write(&mut pipe::Sender::from_owned_fd_unchecked(pipe)?, pieces).await {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written,
     }
 }
 
-async fn write(mut pipe: pipe::Sender, pieces: Vec<StdinPiece>) -> io::Result<()> {
+pub(super) async fn write(pipe: &mut pipe::Sender, pieces: Vec<StdinPiece>) -> io::Result<()> {
     for piece in pieces {
         match piece {
             StdinPiece::Bytes(bytes) => pipe.write_all(&bytes).await?,
@@ -90,7 +90,7 @@ async fn write(mut pipe: pipe::Sender, pieces: Vec<StdinPiece>) -> io::Result<()
                 for start in range.clone().step_by(FILE_READ as usize) {
                     let (path, part) = (path.clone(), start..range.end.min(start + FILE_READ));
                     let read = move || StdinPiece::read_file(&path, part);
-                    pipe.write_all(&Spawner::acquire().await.run(read).await?).await?;
+                    pipe.write_all(&SPAWNERS.acquire().await.run(read).await?).await?;
                 }
             }
         }

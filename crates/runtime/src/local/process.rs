@@ -8,6 +8,7 @@ use std::net::SocketAddr;
 use std::process::Stdio;
 use std::{fmt, io};
 
+use spadger_protocol::HandlerProtocol;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 
@@ -16,11 +17,12 @@ use crate::{Handler, Key, WorkerSpec};
 /// What a scheduler prints before its address, once it has bound it.
 pub const LISTENING: &str = "listening on ";
 /// Settings in this process's environment that a child must not take for its own.
-const NOT_INHERITED: [&str; 5] = [
+const NOT_INHERITED: [&str; 6] = [
     "SPADGER_JOIN",
     "SPADGER_ADVERTISE",
     "SPADGER_ALLOW_COMMANDS",
     "SPADGER_HANDLER",
+    "SPADGER_FRAMED_HANDLER",
     "SPADGER_METRICS",
 ];
 
@@ -74,14 +76,21 @@ impl Spawner {
         command.arg(format!("--speed={}", spec.speed));
         command.args(spec.labels.iter().map(|(key, value)| format!("--label={key}={value}")));
         for (name, handler) in &spec.handlers {
-            let Handler::Process(script) = handler else {
+            let Handler::Process(protocol, script) = handler else {
                 return Err(io::Error::other(format!(
                     "the handler `{name}` is a function, which another process cannot call"
                 )));
             };
-            let mut flag = OsString::from(format!("--handler={name}="));
+            let mut flag = OsString::from(match protocol {
+                HandlerProtocol::Lines => format!("--handler={name}="),
+                HandlerProtocol::Frames => format!("--framed-handler={name}="),
+            });
             flag.push(script);
             command.arg(flag);
+        }
+        command.arg(format!("--cache-size={}", spec.cache_size));
+        if let Some(folder) = &spec.cache_dir {
+            command.arg("--cache-dir").arg(folder);
         }
         if spec.commands {
             command.arg("--allow-commands");

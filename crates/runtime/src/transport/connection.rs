@@ -60,8 +60,8 @@ pub(super) struct Connection {
     ping_wanted: bool,
     unanswered_pings: u32,
     /// By channel. Streams open in the order of the channels.
-    incoming: [Option<StreamId>; 2],
-    outgoing: [Outgoing; 2],
+    incoming: [Option<StreamId>; Channel::ALL.len()],
+    outgoing: [Outgoing; Channel::ALL.len()],
     /// The bytes in all `outgoing` queues.
     unsent_bytes: usize,
 }
@@ -103,7 +103,7 @@ impl Connection {
             probe_at: Time::NEVER,
             ping_wanted: false,
             unanswered_pings: 0,
-            incoming: [None; 2],
+            incoming: [None; _],
             outgoing: Default::default(),
             unsent_bytes: 0,
         }
@@ -366,21 +366,26 @@ impl Connection {
         }
     }
 
+    /// The stream that `channel` is sent on, once the peer allows it.
+    #[inline]
+    fn stream(&mut self, channel: Channel) -> Option<StreamId> {
+        while self.outgoing[channel as usize].stream.is_none() {
+            let id = self.quic.streams().open(Dir::Uni)?;
+            let priority = self.quic.send_stream(id).set_priority(1 - id.index() as i32);
+            priority.expect("the stream has just been opened");
+            self.outgoing[id.index() as usize].stream = Some(id);
+        }
+        self.outgoing[channel as usize].stream
+    }
+
     /// Moves queued bytes into the streams, as far as flow control lets it.
     fn write(&mut self) {
         for channel in Channel::ALL {
-            let Outgoing { stream, queue } = &mut self.outgoing[channel as usize];
-            if queue.is_empty() {
+            if self.outgoing[channel as usize].queue.is_empty() {
                 continue;
             }
-            if stream.is_none() {
-                *stream = self.quic.streams().open(Dir::Uni);
-                if let (Some(id), Channel::Control) = (*stream, channel) {
-                    let urgent = self.quic.send_stream(id).set_priority(1);
-                    urgent.expect("the stream has just been opened");
-                }
-            }
-            let Some(id) = *stream else { return };
+            let Some(id) = self.stream(channel) else { return };
+            let queue = &mut self.outgoing[channel as usize].queue;
             match self.quic.send_stream(id).write_chunks(queue.make_contiguous()) {
                 Ok(written) => {
                     queue.drain(..written.chunks);

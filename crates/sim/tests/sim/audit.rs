@@ -8,10 +8,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use spadger_protocol::{
-    Class, JobId, Outcome, Payload, Profile, Source, Span, Spec, Status, Task, Terms, Time, Trail,
-    Work,
+    Attachment, Chunk, ChunkRequest, Class, JobId, Outcome, Payload, Profile, Source, Span, Spec,
+    Status, Task, Terms, Time, Trail, Work,
 };
 use spadger_worker::{Ending, Executor, Report, Start, Ticket, Timed};
+
+use crate::blobs::{self, Disk};
 
 /// The most bytes in a part of a task's output. The rig's workers keep eight of them.
 pub(crate) const PART: usize = 4096;
@@ -25,6 +27,8 @@ pub(crate) struct Audit {
     pub(crate) findings: Vec<String>,
     /// Whether one task in eight prints more than a worker may keep.
     pub(crate) chatty: bool,
+    /// Whether workers on even hosts send tasks ahead, as those with framed handlers do.
+    pub(crate) sends_ahead: bool,
     /// Hosts that have just started a poisonous task.
     pub(crate) poisoned: Vec<u32>,
     /// Workers that have died or left.
@@ -66,6 +70,7 @@ impl Audit {
             let Class { preemptible, timeout, .. } = task.terms.class;
             let runs = task.starts.len() - if preemptible { task.stops } else { 0 };
             let stoppable = preemptible || task.cancelled || task.abandoned || timeout.is_some();
+            let is_unreadable = blobs::is_unreadable(&task.terms.class);
             let broken = match task.outcome {
                 _ if runs > 1 + usize::from(task.terms.retries) => {
                     "ran more often than its retries allow"
@@ -92,6 +97,7 @@ impl Audit {
                 Some((_, Status::TimedOut, _)) if timeout.is_none() => {
                     "timed out without a timeout"
                 }
+                Some((_, Status::Failed, _)) if !is_unreadable => "failed for no reason",
                 // Its client cannot know that the lost attempt never started.
                 Some((_, Status::Lost, 1..)) if task.hopeless && !lossless => continue,
                 Some((_, Status::Lost, retries))
@@ -100,7 +106,7 @@ impl Audit {
                     "was lost with retries left"
                 }
                 Some((_, Status::Lost, _)) if lossless => "was lost, and no worker failed",
-                Some((.., 1..)) if lossless && timeout.is_none() => {
+                Some((.., 1..)) if lossless && timeout.is_none() && !is_unreadable => {
                     "spent a retry, and no worker failed"
                 }
                 Some(_) => continue,
@@ -145,6 +151,7 @@ pub(crate) struct Script {
     pub(crate) jobs: VecDeque<(Terms, Vec<Spec>)>,
     pub(crate) cancels: Vec<u64>,
     pub(crate) terms: Terms,
+    pub(crate) chunks: Vec<(Attachment, Chunk)>,
 }
 
 impl Source for Script {
@@ -187,6 +194,16 @@ impl Source for Script {
         self.audit.borrow_mut().tasks[tag as usize].parts = 0;
     }
 
+    fn read_chunk(&mut self, attachment: Attachment, request: ChunkRequest) {
+        let content = blobs::chunk(request.blob, request.index).map(Into::into);
+        self.chunks.push((attachment, Chunk { number: request.number, content }));
+    }
+
+    /// The latest comes first, since a worker must not rely on their order.
+    fn next_chunk(&mut self) -> Option<(Attachment, Chunk)> {
+        self.chunks.pop()
+    }
+
     fn next_cancel(&mut self) -> Option<Range<u64>> {
         self.cancels.pop().map(|tag| tag..tag + 1)
     }
@@ -211,6 +228,14 @@ pub(crate) struct Witness {
     running: BTreeMap<Ticket, Attempt>,
     printing: VecDeque<Ticket>,
     staged: VecDeque<(Task, Class)>,
+    pipelines: BTreeMap<Ticket, VecDeque<SentAhead>>,
+    disk: Disk,
+}
+
+struct SentAhead {
+    task: Task,
+    class: Class,
+    is_stopped: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -221,7 +246,7 @@ struct Attempt {
 }
 
 impl Witness {
-    pub(crate) fn new(audit: Shared, host: u32, profile: Arc<Profile>) -> Self {
+    pub(crate) fn new(audit: Shared, host: u32, profile: Arc<Profile>, disk: Disk) -> Self {
         Self {
             audit,
             host,
@@ -230,6 +255,8 @@ impl Witness {
             running: BTreeMap::new(),
             printing: VecDeque::new(),
             staged: VecDeque::new(),
+            pipelines: BTreeMap::new(),
+            disk,
         }
     }
 
@@ -255,6 +282,10 @@ impl Executor for Witness {
                 .push(format!("task {tag} started on host {} with too few slots free", self.host));
         } else if wanted.needs.is_some_and(|needs| !self.profile.meets(&needs)) {
             audit.findings.push(format!("task {tag} was misplaced on host {}", self.host));
+        } else if !self.disk.has_blobs_of(class) {
+            audit
+                .findings
+                .push(format!("task {tag} started on host {} without its blobs", self.host));
         }
         if audit.tasks[tag as usize].poisonous {
             audit.poisoned.push(self.host);
@@ -285,6 +316,23 @@ impl Executor for Witness {
         self.staged.clear();
     }
 
+    fn send_ahead(&mut self, task: &Task, class: &Class) -> Option<Ticket> {
+        let sends_ahead = self.audit.borrow().sends_ahead && self.host.is_multiple_of(2);
+        if !sends_ahead || task.work == Work::Noop || class.data.is_some() {
+            return None;
+        }
+        let has_room = |ticket| self.pipelines.get(ticket).is_none_or(|ahead| ahead.len() < 3);
+        let (&ticket, _) =
+            self.running.iter().find(|(ticket, head)| head.slots == 1 && has_room(ticket))?;
+        let sent = SentAhead { task: task.clone(), class: class.clone(), is_stopped: false };
+        self.pipelines.entry(ticket).or_default().push_back(sent);
+        Some(ticket)
+    }
+
+    fn stop_ahead(&mut self, ticket: Ticket, place: usize) {
+        self.pipelines.get_mut(&ticket).unwrap()[place - 1].is_stopped = true;
+    }
+
     fn stop(&mut self, now: Time, ticket: Ticket) {
         if let Some(attempt) = self.running.get(&ticket) {
             self.audit.borrow_mut().tasks[attempt.tag as usize].stops += 1;
@@ -311,6 +359,12 @@ impl Executor for Witness {
         let Report { ticket, ending, .. } = self.timed.poll(now)?;
         let attempt = self.running.remove(&ticket).unwrap();
         let ending = self.end(attempt, ending);
+        if let Some(next) = self.pipelines.get_mut(&ticket).and_then(VecDeque::pop_front) {
+            self.start(now, ticket, next.task, &next.class);
+            if next.is_stopped {
+                self.stop(now, ticket);
+            }
+        }
         // Parts of its output may be waiting at the worker, and must not be taken for a successor's.
         let successor = if attempt.parts == 0 { self.staged.pop_front() } else { None };
         let has_successor = successor.is_some();

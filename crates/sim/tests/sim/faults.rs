@@ -2,15 +2,20 @@
 //!
 //! `SEEDS=17` replays one trial, and `SEEDS=0..100000` runs many.
 
+use std::num::NonZeroU32;
 use std::ops::Range;
 use std::panic::catch_unwind;
 
 use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
 use spadger_protocol::codec::Version;
-use spadger_protocol::{Class, Needs, Order, Policy, Rng, Span, Terms, Work, limits, seeded};
+use spadger_protocol::{
+    BlobKind, Capabilities, Class, Data, DataOwner, NamedBlob, Needs, Order, Policy, Rng, Span,
+    Terms, Work, limits, seeded,
+};
 use spadger_sim::Latency;
 
+use crate::blobs::{BLOBS, blob};
 use crate::rig::{Flaw, Joining, Layout, Rig, terms};
 
 const DEFAULT_SEEDS: Range<u64> = 0..600;
@@ -132,6 +137,18 @@ fn share(rng: &mut Rng, rig: &Rig, terms: &mut Terms) {
     (terms.class.priority, terms.class.preemptible) = (rng.random_range(-1..=1), rng.random());
 }
 
+/// Has a job's tasks need a blob or two of their client's.
+fn add_data(rng: &mut Rng, rig: &Rig, client: u32, class: &mut Class) {
+    let mut data = Data::of(rig.tenant(client).id, DataOwner(NonZeroU32::new(client).unwrap()));
+    for _ in 0..rng.random_range(1..=2) {
+        let id = blob(rng.random_range(0..BLOBS));
+        data.blobs.push(NamedBlob { name: Default::default(), id, kind: BlobKind::Bundle });
+    }
+    let mut needs = class.needs.as_deref().cloned().unwrap_or_default();
+    needs.capabilities = needs.capabilities.with(Capabilities::BLOBS);
+    (class.needs, class.data) = (needs.shared(), Some(data.into()));
+}
+
 /// One fault, as the steps that begin it and those that end it.
 fn fault(rng: &mut Rng, rig: &Rig, weather: Weather) -> (Vec<Step>, Vec<Step>) {
     let (scheduler, client) = (rng.random_range(rig.schedulers()), rng.random_range(rig.clients()));
@@ -221,6 +238,16 @@ fn script(rng: &mut Rng, rig: &Rig, weather: Weather) -> Vec<(Span, Step)> {
         steps.push((at + some_time(rng, Span::millis(50)), job(rng, rig, weather, longest_task)));
         moments.push(at);
     }
+    let has_old_nodes = steps.iter().any(|(_, step)| matches!(step, Step::Install(..)));
+    if !has_old_nodes && rig.layout.flaw == Flaw::None && rng.random() {
+        for (_, step) in &mut steps {
+            if let Step::Submit { client, terms, .. } = step
+                && rng.random()
+            {
+                add_data(rng, rig, *client, &mut terms.class);
+            }
+        }
+    }
     steps.sort_by_key(|&(at, _)| at);
     steps
 }
@@ -267,6 +294,8 @@ fn trial(seed: u64, flaw: Flaw) -> Result<(), String> {
     let mut rig = Rig::stopped(layout(&mut rng, weather, flaw, seed));
     if rng.random() {
         rig.make_chatty();
+    } else if rng.random() {
+        rig.send_ahead();
     }
     let (mut clock, mut leaving) = (Span::ZERO, Vec::new());
     let replaying = seeds().count() == 1;

@@ -1,6 +1,7 @@
 //! The production machines under virtual time. Every test is seeded, and none waits on a clock.
 
 mod audit;
+mod blobs;
 mod connecting;
 mod delivery;
 mod faults;

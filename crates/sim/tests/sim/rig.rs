@@ -16,6 +16,7 @@ use spadger_sim::{Actor, Cluster, Latency};
 use spadger_worker::Worker;
 
 use crate::audit::{Audit, PART, Record, Script, Shared, Witness};
+use crate::blobs::{CACHE_SIZE, CheckedStore, Disk};
 
 /// The default of `--drain`.
 const DRAIN: Span = Span::secs(30);
@@ -158,7 +159,7 @@ impl Rig {
     }
 
     /// Unless they have one key, each client is a tenant of its own, and their weights are 1, 3, 5...
-    fn tenant(&self, host: u32) -> Tenant {
+    pub(crate) fn tenant(&self, host: u32) -> Tenant {
         let host = if self.layout.one_key { self.clients().start } else { host };
         Tenant {
             id: TenantId(host.into()),
@@ -182,15 +183,19 @@ impl Rig {
             (Role::scheduler(self.cluster.address(host)), Actor::Scheduler(scheduler.into()))
         } else if self.workers().contains(&host) {
             let profile = self.profile(host);
+            let disk = Disk::default();
+            let store =
+                CheckedStore { audit: audit.clone(), disk: disk.clone(), stored: [].into() };
             let worker = Worker::new(
                 spadger_worker::Config {
                     grace,
                     most_output: 8 * PART,
                     ..spadger_worker::Config::new(slots)
                 },
-                Witness::new(audit, host, profile.clone()),
+                Witness::new(audit, host, profile.clone(), disk),
                 rng,
-            );
+            )
+            .with_store(Box::new(store), CACHE_SIZE);
             (Role::Worker(profile), Actor::Worker(worker.into()))
         } else {
             self.abandon_tasks_of(host);
@@ -199,6 +204,7 @@ impl Rig {
                 jobs: Default::default(),
                 cancels: Vec::new(),
                 terms: Terms::default(),
+                chunks: Vec::new(),
             };
             let tenant = self.tenant(host);
             self.cluster.give_key(host, tenant.clone());
@@ -290,6 +296,11 @@ impl Rig {
 
     pub(crate) fn make_chatty(&mut self) {
         self.audit.borrow_mut().chatty = true;
+    }
+
+    /// It does not go with [`Rig::make_chatty`].
+    pub(crate) fn send_ahead(&mut self) {
+        self.audit.borrow_mut().sends_ahead = true;
     }
 
     pub(crate) fn poison(&mut self, tag: usize) {

@@ -289,7 +289,8 @@ impl From<working::Probe> for Probe {
 impl From<Probe> for working::Probe {
     fn from(Probe { pool, tenant, weight, priority, slots, count, lead }: Probe) -> Self {
         let claim = working::Claim { tenant, weight, priority, slots };
-        Self { pool, claim, count, lead, flow: working::Flow::UNRANKED, contended: false }
+        let flow = working::Flow::UNRANKED;
+        Self { pool, claim, count, lead, flow, contended: false, data_owner: None }
     }
 }
 
@@ -302,6 +303,7 @@ impl From<working::Class> for Class {
                     working::Runner::Synthetic => Runner::Synthetic,
                     working::Runner::Command => Runner::Command,
                     working::Runner::Handler(name) => Runner::Handler(name),
+                    working::Runner::BroughtHandler => unreachable!("that needs a capability"),
                 },
                 labels: needs.labels,
                 slots: needs.slots,
@@ -348,6 +350,7 @@ impl From<Class> for working::Class {
             // Between hosts, the first release prefetches exactly those attempts.
             has_retry: class.prefetch,
             tracked: false,
+            data: None,
         }
     }
 }

@@ -3,15 +3,19 @@
 //! A reader skips the tags that it does not know, and gives those that are missing their defaults.
 //! So a new field takes a new tag, and its default must mean what older builds do. Never reuse a tag.
 
+mod data;
+
 use std::sync::Arc;
 
 use prost::{Message, Oneof};
 
-use crate::{self as working, NodeId, Order, Policy, Runner, SchedulerProfile, Span, limits};
+use crate::{
+    self as working, Capabilities, NodeId, Order, Policy, Runner, SchedulerProfile, Span, limits,
+};
 
 /// The most bytes in a greeting or a class. Every limit on their contents together stays below it,
 /// and it bounds what decoding allocates before those limits are checked.
-const SMALL: usize = 64 << 10;
+const SMALL: usize = 128 << 10;
 
 #[derive(Message)]
 pub(super) struct Hello {
@@ -89,6 +93,8 @@ pub(super) struct Class {
     tracked: bool,
     #[prost(bool, tag = "10")]
     oldest_first: bool,
+    #[prost(message, optional, tag = "11")]
+    data: Option<data::Data>,
 }
 
 #[derive(Message)]
@@ -107,6 +113,8 @@ struct Needs {
     prefer_wait_nanos: u64,
     #[prost(string, repeated, tag = "7")]
     capabilities: Vec<String>,
+    #[prost(bool, tag = "8")]
+    brought_handler: bool,
 }
 
 /// The workers that have joined a roster.
@@ -253,13 +261,14 @@ impl From<&working::Class> for Class {
             command: needs.runner == Runner::Command,
             handler: match &needs.runner {
                 Runner::Handler(name) => Some(name.clone()),
-                Runner::Synthetic | Runner::Command => None,
+                Runner::Synthetic | Runner::Command | Runner::BroughtHandler => None,
             },
             labels: wire_labels(&needs.labels),
             slots: needs.slots,
             preferred: wire_labels(&needs.preferred),
             prefer_wait_nanos: needs.prefer_wait.0,
             capabilities: names(&needs.capabilities),
+            brought_handler: needs.runner == Runner::BroughtHandler,
         });
         Self {
             policy: class.policy as u32,
@@ -272,6 +281,7 @@ impl From<&working::Class> for Class {
             has_retry: class.has_retry,
             tracked: class.tracked,
             oldest_first: class.order == Order::Oldest,
+            data: class.data.as_deref().map(Into::into),
         }
     }
 }
@@ -283,6 +293,7 @@ impl Class {
             runner: match needs.handler {
                 Some(name) => Runner::Handler(name),
                 None if needs.command => Runner::Command,
+                None if needs.brought_handler => Runner::BroughtHandler,
                 None => Runner::Synthetic,
             },
             labels: working_labels(needs.labels),
@@ -294,7 +305,19 @@ impl Class {
         if needs.as_ref().is_some_and(|needs| needs.check().is_err()) {
             return None;
         }
+        let data = match class.data {
+            Some(data) => Some(Arc::new(data.into_working()?)),
+            None => None,
+        };
+        // Without the capability, it could reach a node that knows nothing of either.
+        let needs_blobs =
+            needs.as_ref().is_some_and(|needs| needs.capabilities.has(Capabilities::BLOBS));
+        let is_brought = needs.as_ref().is_some_and(|needs| needs.runner == Runner::BroughtHandler);
+        if (data.is_some() || is_brought) && !needs_blobs {
+            return None;
+        }
         Some(working::Class {
+            data,
             policy: *Policy::ALL.get(class.policy as usize)?,
             probe_ratio: u16::try_from(class.probe_hundredths).ok()?.try_into().ok()?,
             prefetch: class.prefetch,

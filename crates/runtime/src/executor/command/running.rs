@@ -8,7 +8,7 @@ use std::pin::pin;
 use bytes::{BufMut, Bytes};
 use rustix::io::ioctl_fionread;
 use rustix::process::Signal;
-use spadger_protocol::real::{self, Exit, Printed};
+use spadger_protocol::real::{Exit, Printed};
 use spadger_protocol::{Span, Status, Time};
 use spadger_worker::Ending;
 use tokio::io::{AsyncReadExt, Take};
@@ -53,6 +53,15 @@ pub(super) struct Command {
     end: Option<End>,
     /// Why its group was signalled, if it was.
     cut_short: Option<CutShort>,
+}
+
+/// A command whose processes have all ended, and the last part of its output.
+pub(super) struct Finished {
+    pub(super) status: Status,
+    pub(super) ran: Span,
+    pub(super) printed: Printed,
+    /// Whether the part before has gone, so that another could be sent.
+    pub(super) may_send: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -102,7 +111,7 @@ impl Command {
     }
 
     /// Waits until its process has ended and all its output is read.
-    pub(super) async fn supervise(mut self, handle: &TaskHandle) -> Ending {
+    pub(super) async fn supervise(mut self, handle: &TaskHandle) -> Finished {
         let mut may_send = true;
         let mut is_feeding = self.stdin.is_some();
         let mut feeding = pin!(stdin::feed(self.stdin.take()));
@@ -112,7 +121,7 @@ impl Command {
                 && self.is_all_read()
                 && self.live_part_due().is_none()
             {
-                return self.ending(end);
+                return self.finish(end, may_send);
             }
             if may_send && self.has_part_to_send() {
                 self.send_part(handle);
@@ -175,7 +184,7 @@ impl Command {
     }
 
     fn send_part(&mut self, handle: &TaskHandle) {
-        let output = real::encode(&self.take_output());
+        let output = self.take_output().encode();
         handle.send_part(Ending { status: Status::Running, ran: Span::ZERO, output });
         if let Some(at) = &mut self.live_part_at {
             *at = clock::now() + LIVE_PART_EVERY;
@@ -227,11 +236,11 @@ impl Command {
         }
     }
 
-    fn ending(mut self, End { exit, ran }: End) -> Ending {
+    fn finish(mut self, End { exit, ran }: End, may_send: bool) -> Finished {
         if let Some(cause) = self.stdin_error.take() {
             let error = Some(format!("cannot read its input: {cause}"));
-            let output = real::encode(&Printed { error, ..self.take_output() });
-            return Ending { status: Status::Failed, ran, output };
+            let printed = Printed { error, ..self.take_output() };
+            return Finished { status: Status::Failed, ran, printed, may_send };
         }
         let status = match exit {
             _ if self.cut_short == Some(CutShort::Command) => Status::Cancelled,
@@ -247,7 +256,22 @@ impl Command {
             format!("{own_end}; a background process still held its output, and was killed")
         });
         let printed = Printed { exit, error, ..self.take_output() };
-        Ending { status, ran, output: real::encode(&printed) }
+        Finished { status, ran, printed, may_send }
+    }
+}
+
+impl Finished {
+    /// Fails a command that had succeeded, or adds to why it did not.
+    pub(super) fn fail(&mut self, error: String) {
+        if self.status == Status::Succeeded {
+            self.status = Status::Failed;
+            self.printed.exit = None;
+        }
+        self.printed.error = Printed::failure(None, error).error;
+    }
+
+    pub(super) fn into_ending(self) -> Ending {
+        Ending { status: self.status, ran: self.ran, output: self.printed.encode() }
     }
 }
 

@@ -1,9 +1,7 @@
 //! One process of a line handler, and the lines that pass to and from it.
 
-use std::ffi::OsStr;
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -14,14 +12,11 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufR
 use tokio::net::unix::pipe;
 use tokio::time::{sleep, timeout};
 
-use super::stderr::Stderr;
 use crate::clock;
-use crate::executor::process_group::{self, Options, ProcessGroup};
-use crate::executor::program::{Program, shell};
-use crate::executor::spawner::Spawner;
+use crate::executor::process_group::{Pipes, ProcessGroup, Spawned};
+use crate::executor::process_pool::{EXIT_WITHIN, Pooled};
+use crate::executor::stderr::Stderr;
 
-/// How long a process that has closed its pipes gets to exit, and so to show why.
-const EXIT_WITHIN: Duration = Duration::from_millis(200);
 /// How often to look whether a new process has read its first call. A pipe gives no word of that.
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 /// How long a process gets to exit once its input has ended, beyond the time for one more answer.
@@ -69,25 +64,10 @@ pub(super) enum Fault {
     NotLoaded(Span),
 }
 
-impl Process {
-    pub(super) async fn start(
-        spawner: Spawner,
-        script: &Arc<OsStr>,
-        may_use_reserve: bool,
-    ) -> io::Result<Self> {
-        let script = Arc::clone(script);
-        let spawn = move || {
-            let arguments = vec!["-c".as_ref(), &*script];
-            let program = Program {
-                name: shell(),
-                arguments,
-                variables: Vec::new(),
-                folder: None,
-                niceness: None,
-            };
-            process_group::spawn(&program, Options { piped_input: true, may_use_reserve })
-        };
-        let spawned = spawner.run(spawn).await?;
+impl Pooled for Process {
+    const PIPES: Pipes = Pipes::InputAndOutput;
+
+    fn new(spawned: Spawned) -> io::Result<Self> {
         Ok(Self {
             group: spawned.group,
             stdin: spawned.stdin.map(pipe::Sender::from_owned_fd_unchecked).transpose()?,
@@ -97,6 +77,13 @@ impl Process {
         })
     }
 
+    /// One that has answered again is not spent: its next call is to fail, and say so.
+    fn is_spent(&mut self) -> bool {
+        self.unasked_output().is_some_and(|output| !starts_answer(output))
+    }
+}
+
+impl Process {
     pub(super) fn is_new(&self) -> bool {
         self.answered.is_none()
     }
@@ -116,11 +103,6 @@ impl Process {
         answered.count += 1;
         input.clone_into(&mut answered.last_input);
         answered.longest = answered.longest.max(took);
-    }
-
-    /// Whether, while it was idle, it has ended or printed something that is not an answer.
-    pub(super) fn is_spent(&mut self) -> bool {
-        self.unasked_output().is_some_and(|output| !starts_answer(output))
     }
 
     /// What is waiting to be read, which is empty if its output has ended.

@@ -35,7 +35,7 @@ pub(super) struct Stderr {
 }
 
 /// Starts the thread that writes, unless it runs already.
-pub(in crate::executor) async fn start_thread() -> io::Result<()> {
+pub(super) async fn start_thread() -> io::Result<()> {
     let start = async || {
         let (sender, chunks) = mpsc::channel::<Chunk>();
         std::thread::Builder::new().name("handler-stderr".into()).spawn(move || {
@@ -67,8 +67,17 @@ impl Stderr {
     }
 }
 
+/// Adds the [last lines](Stderr::last_lines) of a handler's to what it has done wrong.
+pub(super) fn with_last_words(what: String, last_lines: &str) -> String {
+    if last_lines.is_empty() {
+        what
+    } else {
+        format!("{what}; its standard error ended with:\n{last_lines}")
+    }
+}
+
 async fn forward(mut pipe: pipe::Receiver, tail: Rc<RefCell<Vec<u8>>>) {
-    let writer = WRITER.get().expect("a worker with line handlers has started the thread");
+    let writer = WRITER.get().expect("a worker that starts processes has started the thread");
     // Most handlers are silent, so there is no buffer until there is something to read.
     while pipe.readable().await.is_ok() {
         let mut bytes = Vec::with_capacity(CHUNK);

@@ -1,0 +1,135 @@
+//! The blobs of a job or a task, with their names, and how files become those.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use spadger_protocol::real::{self, FilePiece};
+use spadger_protocol::{BlobKind, NamedBlob, limits};
+use spadger_runtime::files::{self, Entry};
+
+use crate::Blob;
+
+/// Bundles of one set of files that stay in memory. The rest go to a temporary file.
+const BUNDLES_IN_MEMORY: usize = 2;
+/// What a folder or a file counts towards a bundle, beside its name and its bytes.
+const PIECE_OVERHEAD: usize = 64;
+
+/// Blobs, as their tasks know them.
+#[derive(Clone, Debug, Default)]
+pub struct Attached {
+    pub(crate) names: Vec<NamedBlob>,
+    pub(crate) blobs: Vec<Blob>,
+}
+
+/// Whether a task may change the large files that it is sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// No: a worker's tasks share one copy.
+    Shared,
+    /// Yes: each task has a copy of its own.
+    Private,
+}
+
+/// Gathers folders and small files, so that they take few blobs.
+#[derive(Default)]
+struct Bundler {
+    pieces: Vec<FilePiece>,
+    bytes: usize,
+    bundles: usize,
+    spill: Option<Arc<File>>,
+}
+
+impl Attached {
+    /// Files and folders, each by where it is here and by its name in a scratch folder. This blocks
+    /// while it reads them.
+    pub fn files(roots: Vec<(PathBuf, PathBuf)>, access: Access) -> Result<Self, String> {
+        let (mut attached, mut bundler) = (Self::default(), Bundler::default());
+        for entry in roots.into_iter().flat_map(|(path, name)| files::walk(path, name)) {
+            let entry = entry?;
+            if entry.metadata.is_dir() || entry.metadata.len() < limits::LARGE_FILE {
+                bundler.add(entry)?;
+                if bundler.bytes as u64 >= limits::LARGE_FILE {
+                    bundler.finish(&mut attached)?;
+                }
+                continue;
+            }
+            let executable = entry.is_executable();
+            let kind = match access {
+                Access::Shared => BlobKind::Shared { executable },
+                Access::Private => BlobKind::Private { executable },
+            };
+            let blob = Blob::open(&entry.path).map_err(|cause| cause.to_string())?;
+            attached.add(entry.name, kind, blob);
+            attached.check_count()?;
+        }
+        bundler.finish(&mut attached)?;
+        Ok(attached)
+    }
+
+    pub(crate) fn add(&mut self, name: Bytes, kind: BlobKind, blob: Blob) {
+        self.names.push(NamedBlob { name, id: blob.id, kind });
+        self.blobs.push(blob);
+    }
+
+    /// Adds a blob that a user has named.
+    pub(crate) fn add_named(&mut self, name: String, blob: &Blob) {
+        self.add(name.into(), BlobKind::Shared { executable: false }, blob.clone());
+    }
+
+    /// Refuses a list that no task could carry, before the rest of its files are read.
+    fn check_count(&self) -> Result<(), String> {
+        if self.names.len() <= limits::BLOBS {
+            return Ok(());
+        }
+        Err(format!("it has over {} large files or bundles of small ones", limits::BLOBS))
+    }
+}
+
+impl Bundler {
+    fn add(&mut self, entry: Entry) -> Result<(), String> {
+        let path = entry.name.clone();
+        self.bytes += PIECE_OVERHEAD + path.len();
+        if entry.metadata.is_dir() {
+            self.pieces.push(FilePiece::Folder { path });
+            return Ok(());
+        }
+        let bytes =
+            fs::read(&entry.path).map_err(|cause| format!("{}: {cause}", entry.path.display()))?;
+        self.bytes += bytes.len();
+        self.pieces.push(FilePiece::File {
+            path,
+            executable: entry.is_executable(),
+            bytes: bytes.into(),
+        });
+        Ok(())
+    }
+
+    /// Makes a blob of what it has gathered, if anything.
+    fn finish(&mut self, attached: &mut Attached) -> Result<(), String> {
+        if self.pieces.is_empty() {
+            return Ok(());
+        }
+        let bundle = real::encode(&std::mem::take(&mut self.pieces)).into_bytes();
+        self.bytes = 0;
+        self.bundles += 1;
+        let blob = if self.bundles <= BUNDLES_IN_MEMORY {
+            Blob::new(bundle)
+        } else {
+            self.spill(&bundle).map_err(|cause| {
+                format!("cannot write to {}: {cause}", tempfile::env::temp_dir().display())
+            })?
+        };
+        attached.add(Bytes::new(), BlobKind::Bundle, blob);
+        attached.check_count()
+    }
+
+    fn spill(&mut self, bundle: &[u8]) -> std::io::Result<Blob> {
+        let file = match &mut self.spill {
+            Some(file) => file,
+            none => none.insert(Arc::new(tempfile::tempfile()?)),
+        };
+        Blob::spill(bundle, file)
+    }
+}

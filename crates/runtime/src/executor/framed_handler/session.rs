@@ -1,0 +1,305 @@
+//! Serving a pipeline: finding a process, writing it the calls, and reading its answers.
+
+use std::cell::Cell;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustix::process::Signal;
+use spadger_protocol::frames::{Malformed, Said};
+use spadger_protocol::real::Printed;
+use spadger_protocol::{Span, Status, Time};
+use spadger_worker::Ending;
+use tokio::net::unix::pipe;
+
+use super::pipeline::Pipeline;
+use super::process::{Answers, Gone, Process};
+use crate::clock;
+use crate::executor::control::Waiter;
+use crate::executor::process_pool::{ended_before, time_to_load};
+use crate::executor::stderr::with_last_words;
+use crate::executor::store::Found;
+use crate::executor::threads::with_files;
+use crate::executor::{failure, stdin};
+
+/// How long a process may take to be ready before the worker says what the cause may be.
+const HINT_AFTER: Span = Span::secs(10);
+/// How long a process is frozen before it is killed. By then, all that it wrote has been read.
+const FREEZE_FOR: Span = Span::millis(5);
+
+struct Session<'a> {
+    pipeline: &'a Pipeline,
+    /// When the oldest call began, as far as this side can tell.
+    began: Time,
+    /// How many parts of its answer have been sent.
+    parts: u64,
+    /// An empty buffer for what the process has said.
+    said: Vec<Said>,
+}
+
+/// Why a process cannot be used again.
+enum Fault {
+    /// Its oldest call is to end with this status.
+    Stopped(Status),
+    Gone,
+    Malformed(Malformed),
+    OutOfTurn {
+        answered: u64,
+        oldest: u64,
+    },
+    NotReady(Span),
+}
+
+/// A process is killed to stop one call. If others wait behind that, it must not have gone on to
+/// them meanwhile. So it is frozen first, and runs on if it turns out to have answered.
+#[derive(Clone, Copy)]
+struct Freeze {
+    call: u64,
+    status: Status,
+    until: Time,
+}
+
+pub(super) async fn run(pipeline: Rc<Pipeline>) {
+    let session = Session { pipeline: &pipeline, began: clock::now(), parts: 0, said: Vec::new() };
+    if let Err(ending) = session.serve().await {
+        pipeline.end_all(ending);
+    }
+}
+
+impl Session<'_> {
+    /// Returns once every call is answered. The error is the ending of the oldest that is not.
+    async fn serve(mut self) -> Result<(), Ending> {
+        let pipeline = self.pipeline;
+        let pool = &pipeline.handler.pool;
+        let uses_files = |found: &&Arc<Found>| !found.blobs.is_empty() || found.input.is_some();
+        if let Some(found) = pipeline.found.as_ref().filter(uses_files) {
+            check_intact(Arc::clone(found)).await?;
+        }
+        let (_permit, mut process) = pool.acquire(pipeline, pipeline.found.as_deref()).await?;
+        let has_blobs = pipeline.found.as_ref().is_some_and(|found| !found.blobs.is_empty());
+        let fault = match self.load(&mut process).await {
+            Ok(false) if has_blobs => {
+                pool.release(process);
+                return Err(pool.failure(Span::ZERO, None, "takes no blobs: it says only `ready`"));
+            }
+            Ok(_) => match self.exchange(&mut process).await {
+                Ok(has_read_all) => {
+                    if has_read_all {
+                        pool.release(process);
+                    }
+                    return Ok(());
+                }
+                Err(fault) => fault,
+            },
+            // It may be needed soon, and loading again would take as long.
+            Err(Fault::Stopped(status)) => {
+                pool.release(process);
+                return Err(Ending::silent(status, Span::ZERO));
+            }
+            Err(fault) => fault,
+        };
+        pipeline.close();
+        let ending = self.explain(fault, process).await;
+        pool.add_idle().await;
+        Err(ending)
+    }
+
+    /// Waits until the process is ready, and returns whether it takes blobs.
+    async fn load(&mut self, process: &mut Process) -> Result<bool, Fault> {
+        if let Some(takes_blobs) = process.takes_blobs {
+            return Ok(takes_blobs);
+        }
+        let handler = &self.pipeline.handler;
+        let limit = time_to_load(self.pipeline.class.timeout);
+        let (hint_at, give_up_at) = (self.began + HINT_AFTER, self.began + limit);
+        loop {
+            if let Some(Said::Ready { takes_blobs }) =
+                process.answers.next().map_err(Fault::Malformed)?
+            {
+                handler.may_need_hint.set(false);
+                process.takes_blobs = Some(takes_blobs);
+                return Ok(takes_blobs);
+            }
+            tokio::select! {
+                read = self.pipeline.wait_to_start(process.answers.read()) => match read {
+                    Ok(read) => read.map_err(|Gone| Fault::Gone)?,
+                    Err(ending) => return Err(Fault::Stopped(ending.status)),
+                },
+                () = clock::sleep_until(give_up_at) => return Err(Fault::NotReady(limit)),
+                () = clock::sleep_until(hint_at), if handler.may_need_hint.get() => {
+                    if handler.may_need_hint.replace(false) {
+                        tracing::warn!(
+                            "the handler `{}` has not sent `ready` on descriptor 4 within {HINT_AFTER}; \
+                             unless it is still loading, make it flush what it writes there",
+                            handler.pool.name()
+                        );
+                    }
+                }
+            }
+        }
+    }
+
+    /// Writes calls and reads answers, until none is unanswered. Returns whether the process can
+    /// have read all that it was sent.
+    async fn exchange(&mut self, process: &mut Process) -> Result<bool, Fault> {
+        let pipeline = self.pipeline;
+        let Process { calls, answers, .. } = process;
+        let is_writing = Cell::new(false);
+        let mut writing = pin!(write_calls(pipeline, calls, &is_writing));
+        let mut can_write = true;
+        let mut freeze: Option<Freeze> = None;
+        self.began = clock::now();
+        while let Some(oldest) = pipeline.oldest() {
+            let timeout = pipeline.class.timeout.map(|limit| self.began + limit);
+            let status = tokio::select! {
+                biased;
+                // A process that has closed its input may still have answers on their way.
+                () = &mut writing, if can_write => {
+                    can_write = false;
+                    continue;
+                }
+                read = answers.read() => {
+                    read.map_err(|Gone| Fault::Gone)?;
+                    self.take_answers(answers).await?;
+                    if freeze.take_if(|freeze| pipeline.oldest() != Some(freeze.call)).is_some() {
+                        answers.group.signal(Signal::CONT);
+                    }
+                    continue;
+                }
+                status = frozen(freeze) => return Err(Fault::Stopped(status)),
+                () = pipeline.oldest_is_stopped(), if freeze.is_none() => Status::Cancelled,
+                () = until(timeout), if freeze.is_none() => Status::TimedOut,
+            };
+            if pipeline.unanswered() == 1 {
+                return Err(Fault::Stopped(status));
+            }
+            answers.group.signal(Signal::STOP);
+            freeze = Some(Freeze { call: oldest, status, until: clock::now() + FREEZE_FOR });
+        }
+        Ok(!is_writing.get() && !pipeline.has_unwritten())
+    }
+
+    /// Reports all that has been read. Calls that are answered together share the time evenly.
+    async fn take_answers(&mut self, answers: &mut Answers) -> Result<(), Fault> {
+        let mut all = std::mem::take(&mut self.said);
+        let malformed = loop {
+            match answers.next() {
+                Ok(Some(said)) => all.push(said),
+                Ok(None) => break None,
+                Err(malformed) => break Some(malformed),
+            }
+        };
+        let now = clock::now();
+        let ended = all.iter().filter(|said| !matches!(said, Said::Part(..))).count();
+        let ran = (now - self.began) / ended.max(1) as u64;
+        for said in all.drain(..) {
+            self.take(said, now, ran).await?;
+        }
+        self.said = all;
+        malformed.map_or(Ok(()), |malformed| Err(Fault::Malformed(malformed)))
+    }
+
+    #[inline]
+    async fn take(&mut self, said: Said, now: Time, ran: Span) -> Result<(), Fault> {
+        let pipeline = self.pipeline;
+        let (Said::Part(answered, _) | Said::Answer(answered, _) | Said::Error(answered, _)) = said
+        else {
+            unreachable!("a handler is ready only once");
+        };
+        let oldest = pipeline.oldest().unwrap_or(0);
+        if answered != oldest || oldest == 0 {
+            return Err(Fault::OutOfTurn { answered, oldest });
+        }
+        let ending = match said {
+            Said::Part(_, stdout) => {
+                let output = Printed { part: self.parts, stdout, ..Printed::default() }.encode();
+                self.parts += 1;
+                let waiting_since = clock::now();
+                pipeline
+                    .send_part(Ending { status: Status::Running, ran: Span::ZERO, output })
+                    .await;
+                // Waiting for the client is not the call's own time.
+                self.began = self.began + (clock::now() - waiting_since);
+                return Ok(());
+            }
+            Said::Answer(_, output) => {
+                Ending { status: Status::Succeeded, ran, output: output.into() }
+            }
+            Said::Error(_, text) => failure(ran, None, String::from_utf8_lossy(&text).into()),
+            Said::Ready { .. } => unreachable!("a handler is ready only once"),
+        };
+        pipeline.handler.count_answer(ran);
+        pipeline.end_oldest(ending);
+        self.began = now;
+        self.parts = 0;
+        Ok(())
+    }
+
+    /// Kills the process, and gives the ending of its oldest call.
+    async fn explain(&self, fault: Fault, mut process: Process) -> Ending {
+        let handler = &self.pipeline.handler;
+        let ran = clock::now() - self.began;
+        let exit = if let Fault::Gone = fault { process.exit().await } else { None };
+        let what = match fault {
+            Fault::Stopped(status) => {
+                handler.count_answer(ran);
+                return Ending::silent(status, ran);
+            }
+            Fault::Gone if process.takes_blobs.is_none() => ended_before(exit, "was ready"),
+            Fault::Gone => ended_before(exit, "answered"),
+            Fault::Malformed(malformed) => malformed.to_string(),
+            Fault::OutOfTurn { answered, oldest: 0 } => {
+                format!("answered {answered}, which was no call")
+            }
+            Fault::OutOfTurn { answered, oldest } => {
+                format!("answered {answered}, where call {oldest} was next")
+            }
+            Fault::NotReady(limit) => format!("was not ready within {limit}"),
+        };
+        let what = with_last_words(what, &process.kill().await);
+        let error = format!("the handler `{}` {what}", handler.pool.name());
+        if self.pipeline.oldest().is_none() {
+            tracing::warn!("{error}");
+        }
+        handler.pool.rest().await;
+        let printed = Printed { part: self.parts, ..Printed::failure(exit, error) };
+        Ending { status: Status::Failed, ran, output: printed.encode() }
+    }
+}
+
+/// Ends only if the pipe fails, which leaves `is_writing` set.
+async fn write_calls(pipeline: &Pipeline, pipe: &mut pipe::Sender, is_writing: &Cell<bool>) {
+    loop {
+        let pieces = pipeline.take_unwritten().await;
+        is_writing.set(true);
+        if stdin::write(pipe, pieces).await.is_err() {
+            return;
+        }
+        is_writing.set(false);
+    }
+}
+
+/// The error has the call go round again, and the worker fetch the file anew.
+async fn check_intact(found: Arc<Found>) -> Result<(), Ending> {
+    let check = move || {
+        found.blobs.iter().map(|blob| &blob.file).chain(&found.input).all(|file| file.is_intact())
+    };
+    match with_files(check).await {
+        Ok(true) => Ok(()),
+        Ok(false) => Err(Ending::silent(Status::Preempted, Span::ZERO)),
+        Err(cause) => Err(failure(Span::ZERO, None, cause)),
+    }
+}
+
+async fn frozen(freeze: Option<Freeze>) -> Status {
+    let Some(Freeze { status, until, .. }) = freeze else { return std::future::pending().await };
+    clock::sleep_until(until).await;
+    status
+}
+
+async fn until(time: Option<Time>) {
+    match time {
+        Some(time) => clock::sleep_until(time).await,
+        None => std::future::pending().await,
+    }
+}

@@ -1,0 +1,194 @@
+//! One handler's warm processes, whichever protocol they speak.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::OsStr;
+use std::io;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use spadger_protocol::Span;
+use spadger_protocol::real::Exit;
+use spadger_worker::Ending;
+use tokio::sync::OnceCell;
+
+use super::control::Waiter;
+use super::failure;
+use super::home::Home;
+use super::process_group::{self, Options, Pipes, Spawned};
+use super::program::{Program, shell};
+use super::scratch::Scratch;
+use super::store::Found;
+use super::threads::{IdleThread, SPAWNERS};
+use super::throttle::{Permit, Throttle, is_shortage};
+use crate::clock;
+
+/// Processes started before the first call. A worker with more slots starts the rest as needed.
+const STARTED_AHEAD: u32 = 64;
+/// How long a slot rests after a crash. It doubles with each crash in a row.
+const FIRST_REST: Span = Span::millis(5);
+const LONGEST_REST: Span = Span::secs(1);
+/// How long a new process may take to load for a call that has a timeout, unless that is longer.
+const LOAD_WITHIN: Span = Span::secs(120);
+/// How long a process that has closed its pipes gets to exit, and so to show why.
+pub(super) const EXIT_WITHIN: Duration = Duration::from_millis(200);
+
+/// A process that speaks one of the protocols.
+pub(super) trait Pooled: Sized {
+    const PIPES: Pipes;
+
+    fn new(spawned: Spawned) -> io::Result<Self>;
+
+    /// Whether, while it was idle, it has ended or done something that makes it unfit for a call.
+    fn is_spent(&mut self) -> bool;
+}
+
+/// How a handler's processes are started.
+#[derive(Debug)]
+pub(super) struct Recipe {
+    pub(super) name: String,
+    pub(super) script: Arc<OsStr>,
+    pub(super) home: Arc<Home>,
+    pub(super) slots: u32,
+}
+
+#[derive(Debug)]
+pub(super) struct ProcessPool<P> {
+    recipe: Recipe,
+    throttle: Rc<Throttle>,
+    idle: RefCell<Vec<P>>,
+    rest: Cell<Span>,
+    /// It is dropped after the processes.
+    scratch: OnceCell<Scratch>,
+}
+
+/// How long a new process may take to load for a call with this timeout.
+pub(super) fn time_to_load(timeout: Option<Span>) -> Span {
+    timeout.map_or(Span::LONGEST, |limit| limit.max(LOAD_WITHIN))
+}
+
+/// Says how a process ended that had yet to do `what`.
+pub(super) fn ended_before(exit: Option<Exit>, what: &str) -> String {
+    match exit {
+        Some(Exit::Code(code)) => format!("exited with status {code} before it {what}"),
+        Some(Exit::Signal(signal)) => format!("was killed by signal {signal} before it {what}"),
+        None => format!("closed its input or output before it {what}"),
+    }
+}
+
+impl<P: Pooled> ProcessPool<P> {
+    pub(super) fn new(recipe: Recipe) -> Self {
+        Self {
+            throttle: Throttle::new(format!("calls of `{}`", recipe.name), recipe.slots),
+            recipe,
+            idle: RefCell::default(),
+            rest: Cell::new(FIRST_REST),
+            scratch: OnceCell::new(),
+        }
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.recipe.name
+    }
+
+    /// Starts a process for each slot, so that the first calls need not wait.
+    pub(super) async fn start_ahead(&self) {
+        // Calls wait meanwhile, or they would start processes of their own as well.
+        let _turn = self.throttle.turn().await;
+        for _ in 0..self.throttle.limit().min(STARTED_AHEAD) {
+            if !self.add_idle().await {
+                break;
+            }
+        }
+    }
+
+    /// Starts a process for a call to come. If that fails, the call finds out why.
+    pub(super) async fn add_idle(&self) -> bool {
+        let started = self.start(SPAWNERS.acquire().await, false).await;
+        started.map(|process| self.idle.borrow_mut().push(process)).is_ok()
+    }
+
+    /// An idle process, or else a new one. The error is the ending of a call that gets neither.
+    ///
+    /// The first call that brings files for the handler has them put in a scratch folder, which all
+    /// its processes then run in.
+    pub(super) async fn acquire(
+        &self,
+        call: &impl Waiter,
+        found: Option<&Found>,
+    ) -> Result<(Permit<'_>, P), Ending> {
+        if let Some(found) = found.filter(|found| !found.handler_files.is_empty()) {
+            let fill = || Scratch::fill(Arc::clone(&self.recipe.home), found.handler_files.clone());
+            self.scratch.get_or_try_init(fill).await?;
+        }
+        let cause = loop {
+            let turn = call.wait_to_start(self.throttle.turn()).await?;
+            if let Some(process) = self.take_idle() {
+                return Ok((turn.admit(), process));
+            }
+            let spawner = call.wait_to_start(SPAWNERS.acquire()).await?;
+            let permit = turn.admit();
+            // One may have become idle meanwhile.
+            if let Some(process) = self.take_idle() {
+                return Ok((permit, process));
+            }
+            match self.start(spawner, permit.is_alone()).await {
+                Ok(process) => return Ok((permit, process)),
+                Err(cause) if is_shortage(&cause) => match permit.back_off(cause) {
+                    Ok(()) => {}
+                    Err(cause) => break cause,
+                },
+                Err(cause) => break cause,
+            }
+        };
+        self.rest().await;
+        Err(self.failure(Span::ZERO, None, &format!("cannot be started: {cause}")))
+    }
+
+    /// Keeps a process that has answered for the next call, unless a shortage has made it one too many.
+    pub(super) fn release(&self, process: P) {
+        self.rest.set(FIRST_REST);
+        let mut idle = self.idle.borrow_mut();
+        if idle.len() as u32 + self.throttle.running() <= self.throttle.limit() {
+            idle.push(process);
+        }
+    }
+
+    pub(super) fn take_all_idle(&self) -> Vec<P> {
+        self.idle.take()
+    }
+
+    /// The call that crashed keeps the slot meanwhile, so the next is not kept waiting.
+    pub(super) async fn rest(&self) {
+        let rest = self.rest.replace((self.rest.get() * 2).min(LONGEST_REST));
+        clock::sleep_until(clock::now() + rest).await;
+    }
+
+    /// The ending of a call that failed because the handler did `what`.
+    pub(super) fn failure(&self, ran: Span, exit: Option<Exit>, what: &str) -> Ending {
+        failure(ran, exit, format!("the handler `{}` {what}", self.name()))
+    }
+
+    fn take_idle(&self) -> Option<P> {
+        let mut idle = self.idle.borrow_mut();
+        std::iter::from_fn(|| idle.pop())
+            .find_map(|mut process| (!process.is_spent()).then_some(process))
+    }
+
+    async fn start(&self, spawner: IdleThread, may_use_reserve: bool) -> io::Result<P> {
+        let script = Arc::clone(&self.recipe.script);
+        let folder = self.scratch.get().map(|scratch| PathBuf::from(scratch.path()));
+        let spawn = move || {
+            let program = Program {
+                name: shell(),
+                arguments: vec!["-c".as_ref(), &*script],
+                variables: Vec::new(),
+                folder: folder.as_deref(),
+                niceness: None,
+            };
+            process_group::spawn(&program, Options { pipes: P::PIPES, may_use_reserve })
+        };
+        P::new(spawner.run(spawn).await?)
+    }
+}

@@ -1,0 +1,144 @@
+//! How tasks with data pass between the worker's lanes and its [loader](crate::loader).
+
+use std::collections::BTreeSet;
+
+use spadger_protocol::real::Printed;
+use spadger_protocol::{
+    Attachment, Claim, DataOwner, FromWorker, Grant, Outbox, Outcome, Peer, Status, TenantId, Time,
+    Violation,
+};
+
+use crate::download::Origin;
+use crate::grants::QueuedGrant;
+use crate::lanes::Lanes;
+use crate::loader::{Loader, keys_of};
+use crate::{BlobKey, Executor, Store, Worker};
+
+/// What a worker has of clients' data, for metrics.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CacheReading {
+    /// The bytes of the blobs that it has, or is fetching.
+    pub used: u64,
+    /// The bytes that it has fetched so far.
+    pub received: u64,
+}
+
+impl<E: Executor> Worker<E> {
+    /// The same worker, which keeps up to `capacity` bytes of blobs in `store`. Without one, it
+    /// must be given no task with data.
+    #[must_use]
+    pub fn with_store(mut self, store: Box<dyn Store>, capacity: u64) -> Self {
+        self.loader = Some(Box::new(Loader::new(store, capacity, self.config.slots)));
+        self
+    }
+
+    /// What it has of clients' data.
+    pub fn cache(&self) -> CacheReading {
+        let read =
+            |loader: &Loader| CacheReading { used: loader.cache.used(), received: loader.received };
+        self.loader.as_deref().map(read).unwrap_or_default()
+    }
+
+    /// Has a grant's tasks load, or gives the grant back if they need not.
+    #[inline]
+    pub(crate) fn load_if_needed(
+        &mut self,
+        origin: Origin,
+        claim: Claim,
+        mut grant: QueuedGrant,
+        out: &mut Outbox,
+    ) -> Option<QueuedGrant> {
+        let (Some(data), Some(loader)) = (grant.class.data.clone(), &mut self.loader) else {
+            return Some(grant);
+        };
+        let Origin { scheduler, attachment } = origin;
+        if data.handler.is_some() {
+            self.handler_owners.insert(attachment, (scheduler, data.owner));
+        }
+        if loader.has_blobs_of(&grant.class) {
+            return Some(grant);
+        }
+        let room = loader.room((data.tenant, data.owner)).div_ceil(claim.slots.into()) as usize;
+        if grant.tasks.len() > room && !grant.class.policy.binds_early() {
+            let tasks = Vec::from(grant.tasks.split_off(room));
+            tracing::debug!(?attachment, count = tasks.len(), "too many tasks would be loading");
+            self.ledger.account(grant.account).drop_tasks(tasks.len());
+            let class = grant.class.clone();
+            out.send(scheduler, FromWorker::HandBack { attachment, class, tasks });
+        }
+        if !grant.tasks.is_empty() {
+            loader.add(claim, grant, origin, &data);
+        }
+        None
+    }
+
+    /// Whether a client has all the loading tasks that it may.
+    #[inline]
+    pub(crate) fn is_loading_for(&self, tenant: TenantId, owner: Option<DataOwner>) -> bool {
+        let loading = owner.zip(self.loader.as_ref());
+        loading.is_some_and(|(owner, loader)| loader.room((tenant, owner)) == 0)
+    }
+
+    /// Queues the tasks whose blobs have come, and the reservations that waited for them.
+    #[inline]
+    pub(crate) fn finish_loading(&mut self, now: Time) {
+        let Some(loader) = &mut self.loader else { return };
+        let mut loaded = loader.take_loaded(|| queued_blobs(&self.lanes));
+        if self.draining {
+            loaded.extend(loader.take_all());
+        }
+        for loading in loaded {
+            self.lanes.open(now, loading.claim).pinned.push(loading.grant);
+        }
+        for (grant, cause) in loader.take_failed() {
+            let output = Printed::failure(None, cause).encode();
+            for task in grant.tasks {
+                let outcome =
+                    Outcome { output: output.clone(), ..Outcome::bare(task.id, Status::Failed) };
+                self.ledger.account(grant.account).record(outcome);
+            }
+        }
+        for (scheduler, probe) in loader.take_set_aside() {
+            // They were valid when they came, so only a full queue refuses them.
+            if !self.draining && self.reserve(now, scheduler, probe).is_err() {
+                break;
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn fetch_blobs(&mut self, out: &mut Outbox) {
+        if let Some(loader) = &mut self.loader {
+            loader.fetch(|| queued_blobs(&self.lanes), out);
+        }
+    }
+
+    /// Ends the handlers of the clients that no longer have any attachment here but those that
+    /// `has_ended` picks, with their schedulers.
+    pub(crate) fn end_handlers(&mut self, has_ended: impl Fn(Attachment, Peer) -> bool) {
+        let ended = self
+            .handler_owners
+            .extract_if(.., |&attachment, (from, _)| has_ended(attachment, *from));
+        for (Attachment { tenant, .. }, (_, owner)) in ended.collect::<Vec<_>>() {
+            let mut others = self.handler_owners.iter();
+            if !others.any(|(other, &(_, its))| (other.tenant, its) == (tenant, owner)) {
+                tracing::debug!(?tenant, ?owner, "a client that brought handlers has left");
+                self.slots.end_handlers(tenant, owner);
+            }
+        }
+    }
+
+    pub(crate) fn check_data(&self, grant: &Grant) -> Result<(), Violation> {
+        match &grant.class.data {
+            Some(data) if data.tenant != grant.attachment.tenant || self.loader.is_none() => {
+                Err(Violation("data that this worker may not fetch"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn queued_blobs(lanes: &Lanes) -> BTreeSet<BlobKey> {
+    let grants = lanes.iter().flat_map(|lane| lane.pinned.iter().chain(lane.fetched.iter()));
+    grants.flat_map(|grant| keys_of(&grant.class)).collect()
+}
