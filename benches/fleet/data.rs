@@ -66,7 +66,7 @@ pub(crate) fn transfer() {
         <[Samples; 6]>::default();
     for _ in 0..3 {
         let up = Up::start("--workers 4 --allow-commands");
-        up.home.script(&format!("head -c {FILE_BYTES} /dev/urandom > big")).assert(0, "");
+        up.home.script(&format!("head -c {FILE_BYTES} /dev/urandom > big; sync")).assert(0, "");
         let run = || {
             let (before, began) = (written(&up), Instant::now());
             let script =
@@ -81,7 +81,7 @@ pub(crate) fn transfer() {
         // It starts once the file has been hashed, and ends before the transfer can.
         let wait = "until [ -n \"$(find \"${TMPDIR:-/tmp}\"/spadger-*/blobs -newer big 2>&-)\" ]; do sleep 0.05; done";
         let other = up.home.start_script(&format!(
-            "{wait}; exec spadger bench {} --rate 1k --duration 4s --json -",
+            "{wait}; exec spadger bench {} --rate 1k --duration 8s --json -",
             up.connect
         ));
         let (took, files, client) = run();

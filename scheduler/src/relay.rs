@@ -1,35 +1,62 @@
 //! Passing workers' requests for chunks on to clients, and the chunks back.
 //!
-//! A scheduler keeps no blob, and a chunk only until it has been sent on. A client is asked for
-//! [`AT_ONCE`] chunks at a time, however many workers want some, and may send no others.
+//! - Workers that want the same chunk at about the same time share one request, or a recent answer.
+//!   One that is behind then catches up, so a blob mostly leaves its client once for each scheduler.
+//! - A client is asked on behalf of [`WAITERS_PER_CLIENT`] requests at a time, and may send nothing else.
+//! - Workers say when they have received a chunk. Requests wait while [`MOST_ON_THEIR_WAY`] have not.
 //!
-//! For example, worker W asks for chunk 0 as its request 7. The client is asked for it as request 0,
-//! and its answer goes to W as 7. If W has gone meanwhile, the answer is dropped.
+//! For example, worker W asks for chunk 0 as its request 7, and the client is asked for it as request 0.
+//! V asks for it too. The answer goes to both, under their own numbers, and is kept for the next.
 
 use std::collections::{BTreeMap, VecDeque};
 
-use spadger_protocol::{Chunk, ChunkRequest, Outbox, Peer, ToClient, ToWorker, Violation, limits};
+use spadger_protocol::{
+    BlobId, Chunk, ChunkRequest, Outbox, Payload, Peer, ToClient, ToWorker, Violation, limits,
+};
 
-/// More keeps a long link fuller; fewer bounds the memory of a client and its scheduler lower.
-const AT_ONCE: usize = 32;
+/// More keeps a long link to a client fuller; fewer bounds its memory and its scheduler's lower.
+const WAITERS_PER_CLIENT: usize = 32;
+/// Chunks that have been sent to workers. It bounds the scheduler's memory, however many those are.
+const MOST_ON_THEIR_WAY: u32 = 128;
+/// The recent chunks that are kept. More lets workers drift further apart and still share them.
+const MOST_KEPT: usize = 128;
 /// Far more than the workers of a fleet ask of one client at a time.
-const MOST_WAITING: usize = 32 * limits::WORKERS;
+const MOST_QUEUED: usize = 32 * limits::WORKERS;
 
 #[derive(Debug, Default)]
 pub(crate) struct Relay {
     /// Those that are wanted for any chunk.
     clients: BTreeMap<Peer, Requests>,
     next_number: u64,
+    /// The oldest first. Each is kept under its client, so no tenant is ever sent another's.
+    kept: VecDeque<(Peer, ChunkId, Payload)>,
+    /// By worker, and in all.
+    on_their_way: BTreeMap<Peer, u32>,
+    total_on_their_way: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct ChunkId {
+    blob: BlobId,
+    index: u32,
 }
 
 #[derive(Debug, Default)]
 struct Requests {
-    /// By the number that the client was given. The worker is `None` once it has gone.
-    sent: BTreeMap<u64, (Option<Peer>, u64)>,
-    waiting: VecDeque<(Peer, ChunkRequest)>,
+    /// By the number that the client was given.
+    sent: BTreeMap<u64, Sent>,
+    queued: VecDeque<(Peer, ChunkRequest)>,
+}
+
+#[derive(Debug)]
+struct Sent {
+    id: ChunkId,
+    /// Each worker, and its own number for the request.
+    waiters: Vec<(Peer, u64)>,
 }
 
 impl Relay {
+    /// Whether no request is unanswered.
     pub(crate) fn is_empty(&self) -> bool {
         self.clients.is_empty()
     }
@@ -41,12 +68,11 @@ impl Relay {
         request: ChunkRequest,
         out: &mut Outbox,
     ) {
-        let waiting = &mut self.clients.entry(client).or_default().waiting;
-        if waiting.len() >= MOST_WAITING {
+        let queued = &mut self.clients.entry(client).or_default().queued;
+        if queued.len() >= MOST_QUEUED {
             return out.hang_up(worker);
         }
-        waiting.push_back((worker, request));
-        self.ask(client, out);
+        queued.push_back((worker, request));
     }
 
     pub(crate) fn answer(
@@ -59,38 +85,87 @@ impl Relay {
         if length > limits::CHUNK {
             return Err(Violation("a chunk that is too large"));
         }
-        let asked = self.clients.get_mut(&client).and_then(|its| its.sent.remove(&chunk.number));
-        let (worker, number) = asked.ok_or(Violation("a chunk that was not asked for"))?;
-        if let Some(worker) = worker {
-            out.send(worker, ToWorker::Chunk(Chunk { number, ..chunk }));
+        let sent = self.clients.get_mut(&client).and_then(|its| its.sent.remove(&chunk.number));
+        let Sent { id, waiters } = sent.ok_or(Violation("a chunk that was not asked for"))?;
+        for (worker, number) in waiters {
+            self.send(worker, Chunk { number, content: chunk.content.clone() }, out);
         }
-        self.ask(client, out);
+        if let Ok(bytes) = chunk.content {
+            if self.kept.len() == MOST_KEPT {
+                self.kept.pop_front();
+            }
+            self.kept.push_back((client, id, bytes.into()));
+        }
         Ok(())
+    }
+
+    /// Counts up to `chunks` as no longer on their way to a worker.
+    pub(crate) fn count_received(&mut self, worker: Peer, chunks: u32) {
+        let before = self.on_their_way.remove(&worker).unwrap_or(0);
+        self.total_on_their_way -= before.min(chunks);
+        if before > chunks {
+            self.on_their_way.insert(worker, before - chunks);
+        }
     }
 
     /// Forgets a client or a worker that has gone.
     pub(crate) fn forget(&mut self, peer: Peer) {
         self.clients.remove(&peer);
+        self.kept.retain(|&(client, ..)| client != peer);
+        self.count_received(peer, u32::MAX);
         for requests in self.clients.values_mut() {
-            requests.waiting.retain(|&(worker, _)| worker != peer);
-            for (worker, _) in requests.sent.values_mut() {
-                worker.take_if(|worker| *worker == peer);
+            requests.queued.retain(|&(worker, _)| worker != peer);
+            for sent in requests.sent.values_mut() {
+                sent.waiters.retain(|&(worker, _)| worker != peer);
             }
         }
     }
 
-    fn ask(&mut self, client: Peer, out: &mut Outbox) {
-        let Some(requests) = self.clients.get_mut(&client) else { return };
-        while requests.sent.len() < AT_ONCE
-            && let Some((worker, request)) = requests.waiting.pop_front()
+    /// Serves the clients' queues by turns, as far as there is room.
+    #[inline]
+    pub(crate) fn advance(&mut self, out: &mut Outbox) {
+        if self.clients.is_empty() {
+            return;
+        }
+        let mut turns: VecDeque<_> = self.clients.keys().copied().collect();
+        // Room often comes for one chunk at a time, and the same client must not always get it.
+        turns.rotate_left(self.next_number as usize % self.clients.len());
+        while self.total_on_their_way < MOST_ON_THEIR_WAY
+            && let Some(client) = turns.pop_front()
         {
-            let number = self.next_number;
-            self.next_number += 1;
-            requests.sent.insert(number, (Some(worker), request.number));
+            if self.serve_next(client, out) {
+                turns.push_back(client);
+            }
+        }
+        self.clients.retain(|_, its| !its.sent.is_empty() || !its.queued.is_empty());
+    }
+
+    /// Returns whether the client had a request that could be served.
+    fn serve_next(&mut self, client: Peer, out: &mut Outbox) -> bool {
+        let Requests { sent, queued } = self.clients.get_mut(&client).expect("it has requests");
+        // A request whose worker has gone still counts, until the client has answered it.
+        let waiters: usize = sent.values().map(|sent| sent.waiters.len().max(1)).sum();
+        let Some((worker, request)) = queued.pop_front_if(|_| waiters < WAITERS_PER_CLIENT) else {
+            return false;
+        };
+        let number = self.next_number;
+        self.next_number += 1;
+        let id = ChunkId { blob: request.blob, index: request.index };
+        if let Some((.., bytes)) = self.kept.iter().rfind(|kept| (kept.0, kept.1) == (client, id)) {
+            let content = Ok(bytes.clone().into_bytes());
+            self.send(worker, Chunk { number: request.number, content }, out);
+        } else if let Some(same) = sent.values_mut().find(|sent| sent.id == id) {
+            same.waiters.push((worker, request.number));
+        } else {
+            sent.insert(number, Sent { id, waiters: vec![(worker, request.number)] });
             out.send(client, ToClient::SendChunk(ChunkRequest { number, ..request }));
         }
-        if requests.sent.is_empty() {
-            self.clients.remove(&client);
-        }
+        true
+    }
+
+    fn send(&mut self, worker: Peer, chunk: Chunk, out: &mut Outbox) {
+        *self.on_their_way.entry(worker).or_default() += 1;
+        self.total_on_their_way += 1;
+        out.send(worker, ToWorker::Chunk(chunk));
     }
 }

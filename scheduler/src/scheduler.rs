@@ -191,6 +191,8 @@ impl Scheduler {
         if self.books.workers().get(peer).is_some() {
             let recalled = self.books.recall_from_worker(peer, out);
             self.books.suspect_worker(now, peer, out);
+            // Its chunks must not hold up other workers'.
+            self.relay.count_received(peer, u32::MAX);
             self.place_elsewhere(now, peer, recalled, out);
         } else if self.books.clients().get(peer).is_some() {
             self.books.suspect_client(peer, out);
@@ -291,6 +293,7 @@ impl Scheduler {
                     None => out.send(from, ToWorker::Orphan(attachment)),
                 }
             }
+            FromWorker::ChunkReceived => self.relay.count_received(from, 1),
             FromWorker::Leaving => self.retire(now, from, out),
             FromWorker::Cleared { certain } => {
                 self.books.clear_worker(from, certain);
@@ -433,6 +436,7 @@ impl Machine for Scheduler {
         if self.census.is_complete(now, &self.books) {
             self.census.publish(&self.books, self.waiting(), out);
         }
+        self.relay.advance(out);
         self.books.send_due_releases(now, out);
         self.count_sent(first, out);
     }

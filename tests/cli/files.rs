@@ -106,6 +106,8 @@ fn a_missing_program_that_is_here_gets_a_hint() {
     let apart = Apart::start(1, "");
     let ended = apart.script("echo 'echo $1' > go.sh; chmod +x go.sh; spadger run ./go.sh ::: a");
     ended.assert(1, "").assert_says("send it with --basefile ./go.sh");
+    apart.script("spadger run bash go.sh ::: a").assert(1, "").assert_says("--basefile go.sh");
+    assert!(!apart.script("spadger run 'exit 1; cat go.sh' ::: a").stderr.contains("--basefile"));
     apart.script("spadger run --basefile ./go.sh ./go.sh ::: a").assert(0, "a\n");
 }
 

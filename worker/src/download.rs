@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use spadger_protocol::{Attachment, Payload, Peer};
+use spadger_protocol::{Attachment, BlobId, Payload, Peer};
 
 /// Chunks are asked for, arrive, go to the store in order, and are then stored.
 #[derive(Debug, Default)]
@@ -41,9 +41,9 @@ impl Download {
         self.appended + self.asked.len() as u32
     }
 
-    /// How many chunks have been asked for, and are not yet stored.
-    pub(crate) fn in_flight(&self) -> u32 {
-        self.next_index() - self.stored
+    /// The bytes of `blob` that have been asked for, and are not yet stored.
+    pub(crate) fn bytes_in_flight(&self, blob: BlobId) -> u64 {
+        (self.stored..self.next_index()).map(|index| blob.len_of(index)).sum()
     }
 
     pub(crate) fn note_request(&mut self, number: u64) {

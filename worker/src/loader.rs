@@ -11,7 +11,7 @@
 //!   has been stored is kept, and the next one carries on from there.
 //!
 //! For example, a worker with 2 slots is granted 2 tasks that need a blob of 100 chunks. It sets the
-//! client's other reservations aside, and asks for the first 16 chunks, and one more as each is
+//! client's other reservations aside, and asks for the first 4 chunks, and one more as each is
 //! stored. After 60, the scheduler dies and the tasks are dropped. Another scheduler grants them
 //! again, and the worker asks it for chunks 60 and up.
 
@@ -19,7 +19,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use spadger_protocol::{
     Attachment, Chunk, ChunkRequest, Claim, Class, Data, DataOwner, FromWorker, Outbox, Peer,
-    PoolId, Probe, Task, TenantId,
+    PoolId, Probe, Task, TenantId, limits,
 };
 
 use crate::cache::Cache;
@@ -28,9 +28,9 @@ use crate::grants::QueuedGrant;
 use crate::ledger::AccountKey;
 use crate::{BlobKey, Store, StoreEvent};
 
-/// The chunks that may be on their way from one client. More keeps a long link fuller, and holds
-/// more in memory when the disk is slow.
-const WINDOW: u32 = 16;
+/// The bytes that may be on their way from one client. More keeps a long link fuller. Less keeps other
+/// clients' tasks waiting less, since they queue behind chunks in the sockets' buffers.
+const WINDOW: u64 = 4 * limits::CHUNK as u64;
 
 /// One client, across its schedulers.
 pub(crate) type Owner = (TenantId, DataOwner);
@@ -183,9 +183,8 @@ impl Loader {
         let Some(index) = self.cache.download(key).and_then(|its| its.index_of(number)) else {
             return;
         };
-        let range = key.id.range_of(index);
         match content {
-            Ok(bytes) if bytes.len() as u64 == range.end - range.start => {
+            Ok(bytes) if bytes.len() as u64 == key.id.len_of(index) => {
                 self.received += bytes.len() as u64;
                 self.cache.receive(key, number, bytes.into());
             }
@@ -205,7 +204,7 @@ impl Loader {
             self.has_changed = true;
             match event {
                 StoreEvent::Stored => self.cache.count_stored(key),
-                StoreEvent::Altered => drop(self.cache.remove(key)),
+                StoreEvent::GivenUp => drop(self.cache.remove(key)),
                 StoreEvent::NoSpace(_) if self.free_disk(key.id.len, queued()) => {
                     self.cache.remove(key);
                 }
@@ -227,7 +226,7 @@ impl Loader {
         #[derive(Default)]
         struct Share {
             slots: u64,
-            chunks: u32,
+            bytes: u64,
         }
 
         if !std::mem::take(&mut self.has_changed) {
@@ -250,11 +249,11 @@ impl Loader {
                 self.cache.add(key);
                 let Some(download) = self.cache.download(key) else { continue };
                 download.set_origin(Some(*origin));
-                share.chunks += download.in_flight();
-                while share.chunks < WINDOW && download.next_index() < key.id.chunks() {
+                share.bytes += download.bytes_in_flight(key.id);
+                while share.bytes < WINDOW && download.next_index() < key.id.chunks() {
                     let (number, index) = (self.next_number, download.next_index());
                     self.next_number += 1;
-                    share.chunks += 1;
+                    share.bytes += key.id.len_of(index);
                     download.note_request(number);
                     self.requests.insert(number, (origin.scheduler, key));
                     let request = ChunkRequest { number, blob: key.id, index };

@@ -17,7 +17,10 @@ const LONGEST_WAIT: u64 = 4;
 const SHORT_TASK: Span = Span::millis(2);
 /// The most work that is fetched in bulk, for each slot. More saves packets; less binds tasks later.
 const MOST_BULK: Span = Span::millis(16);
-/// The same for last attempts, which are lost with the worker.
+/// A bulk may be longer than that, to have this many tasks for each slot. Each bulk wakes every loop
+/// on its way several times, which costs about as much as one task of a millisecond.
+const TASKS_PER_BULK: u64 = 48;
+/// The most work in last attempts, which are lost with the worker.
 const MOST_BULK_AT_RISK: Span = Span::millis(8);
 /// A bulk is this share of the reservations that wait here. With two for each task, that is half of
 /// this worker's part of the backlog, so that the rest can still go to whichever worker is free.
@@ -143,7 +146,11 @@ impl Pace {
             return;
         }
         let task_nanos = self.mean_task().0.max(1) as f64;
-        let most_work = if self.has_last_attempts { MOST_BULK_AT_RISK } else { MOST_BULK };
+        let most_work = if self.has_last_attempts {
+            MOST_BULK_AT_RISK
+        } else {
+            MOST_BULK.max(self.mean_task() * TASKS_PER_BULK)
+        };
         let most = (self.slots * most_work.0 as f64 / task_nanos).min(MAX_DEPTH);
         let depth = ((reservations / RESERVATIONS_PER_BULK) as f64).min(most);
         let least = self.early_depth();

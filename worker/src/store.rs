@@ -35,6 +35,6 @@ pub enum StoreEvent {
     NoSpace(String),
     /// It cannot be stored, for this cause.
     Failed(String),
-    /// Something has changed it since it was stored.
-    Altered,
+    /// It was whole, but has been altered since, or its space is needed.
+    GivenUp,
 }

@@ -181,6 +181,7 @@ impl<E: Executor> Worker<E> {
             }
             ToWorker::Chunk(chunk) => {
                 self.loader.as_mut().ok_or(Violation::UNEXPECTED)?.receive(from, chunk);
+                out.send(from, FromWorker::ChunkReceived);
             }
             ToWorker::Farewell => self.schedulers.farewell(from),
             ToWorker::Gauge { query } => {

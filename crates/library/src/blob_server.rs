@@ -75,6 +75,7 @@ impl BlobServer {
             None => {
                 let (reader, reads) = mpsc::channel::<Read>();
                 std::thread::Builder::new().name("blob-reader".into()).spawn(move || {
+                    spadger_runtime::give_way();
                     for (attachment, ChunkRequest { number, index, .. }, blob) in reads {
                         let _ =
                             answer.send((attachment, Chunk { number, content: blob.chunk(index) }));

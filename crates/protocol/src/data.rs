@@ -118,6 +118,12 @@ impl BlobId {
         self.len.div_ceil(limits::CHUNK as u64).max(1) as u32
     }
 
+    /// The bytes in one of its chunks.
+    pub fn len_of(self, index: u32) -> u64 {
+        let range = self.range_of(index);
+        range.end - range.start
+    }
+
     /// Where a chunk is in it. Past its end, that is empty.
     pub fn range_of(self, index: u32) -> Range<u64> {
         let start = u64::from(index) * limits::CHUNK as u64;

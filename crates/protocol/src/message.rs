@@ -216,6 +216,8 @@ pub enum FromWorker {
     Asks(#[serde(deserialize_with = "at_most::<BATCH, _, _>")] Vec<PoolId>),
     /// Asks the attachment's client for part of a blob.
     SendChunk { attachment: Attachment, request: ChunkRequest },
+    /// Answers `Chunk`, which makes room for another.
+    ChunkReceived,
 }
 
 /// Reservations for some of a pool's tasks.
@@ -347,7 +349,10 @@ impl Message {
                     | ToWorker::Fence { .. }
             ),
             Self::FromWorker(message) => {
-                matches!(message, FromWorker::Leaving | FromWorker::SendChunk { .. })
+                matches!(
+                    message,
+                    FromWorker::Leaving | FromWorker::SendChunk { .. } | FromWorker::ChunkReceived
+                )
             }
         };
         if is_control { Channel::Control } else { Channel::Work }

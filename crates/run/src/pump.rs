@@ -61,7 +61,7 @@ pub(crate) struct Pump {
     outstanding: u64,
     /// How much longer calls may wait for a first answer, until the hint has been given or is moot.
     hint_in: Option<Duration>,
-    /// Until a task's program has not been found.
+    /// Until a task has failed.
     may_lack_base_file: bool,
     tally: Tally,
     stop: Option<Stop>,
@@ -269,9 +269,9 @@ impl Pump {
         if self.builder.transfers.returns_any() {
             self.save_results(&mut outcome);
         }
-        if outcome.exit_code() == Some(127)
+        if outcome.status() == Status::Failed
             && std::mem::take(&mut self.may_lack_base_file)
-            && let Some(hint) = missing_base_file(&self.settings)
+            && let Some(hint) = missing_base_file(&self.settings, &outcome)
         {
             self.console.say(&hint);
         }

@@ -5,11 +5,12 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use spadger_library::Outcome;
 use spadger_library::internal::{Access, Attached, Returned};
 use spadger_runtime::files::{self, relative_path};
 
@@ -36,28 +37,37 @@ pub(crate) fn base_files(paths: &[OsString]) -> Result<Attached, String> {
     places.collect::<Result<_, _>>().and_then(read).map_err(|cause| format!("--basefile {cause}"))
 }
 
-/// What to suggest for a task whose program was not found, if that is a relative path to a file
-/// which is here.
-pub(crate) fn missing_base_file(settings: &Settings) -> Option<String> {
+/// What to suggest for a task that did not find a file which its command names, and which is here.
+pub(crate) fn missing_base_file(settings: &Settings, failure: &Outcome) -> Option<String> {
+    /// The most of a task's standard error that is searched.
+    const SEARCHED: u64 = 4096;
+    if !settings.remote && !settings.uses_scratch_folders() {
+        return None;
+    }
     let line = match &settings.handler {
-        Some(handler) => handler.command.as_ref()?.0.as_bytes(),
-        None => settings.command.first()?,
+        Some(handler) => handler.command.as_ref()?.0.as_bytes().to_vec(),
+        None => settings.command.join(&b' '),
     };
-    let word = line.split(u8::is_ascii_whitespace).find(|word| !word.is_empty())?;
-    let program = Path::new(OsStr::from_bytes(word));
-    let is_elsewhere = settings.remote || settings.uses_scratch_folders();
-    let is_sent = |base: &OsString| {
-        relative_path(word)
-            .zip(relative_path(base.as_bytes()))
-            .is_some_and(|(name, base)| name.starts_with(base))
+    let mut said = failure.error().unwrap_or_default().as_bytes().to_vec();
+    failure.stderr().reader().take(SEARCHED).read_to_end(&mut said).ok()?;
+    let said = String::from_utf8_lossy(&said);
+    let complaints =
+        said.lines().filter(|line| line.contains("No such file") || line.contains("not found"));
+
+    let is_sent = |name: &Path| {
+        let mut sent =
+            settings.files.base.iter().filter_map(|base| Place::new(base.as_bytes()).ok());
+        sent.any(|base| name.starts_with(base.name))
     };
-    let is_missing = is_elsewhere && !settings.files.base.iter().any(is_sent);
-    (is_missing && word.contains(&b'/') && program.is_relative() && program.is_file()).then(|| {
-        format!(
-            "{0} is here, but not where its tasks run: send it with --basefile {0}",
-            program.display()
-        )
-    })
+    let word = line
+        .split(u8::is_ascii_whitespace)
+        .filter_map(|word| str::from_utf8(word).ok())
+        .find(|word| {
+            complaints.clone().any(|line| line.contains(word))
+                && relative_path(word.as_bytes())
+                    .is_some_and(|name| name.is_file() && !is_sent(&name))
+        })?;
+    Some(format!("{word} is here, but not where its tasks run: send it with --basefile {word}"))
 }
 
 impl Transfers {

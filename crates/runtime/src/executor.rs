@@ -53,6 +53,7 @@ use self::home::Home;
 pub use self::line_handler::{SurplusAnswers, finish_handlers};
 pub(crate) use self::process_group::suspend_all_during;
 use self::process_pool::Recipe;
+use self::scratch::Disk;
 use self::spin::Spinner;
 pub use self::stdin::{SharedStdin, StdinPiece};
 pub use self::store::Blobs;
@@ -124,6 +125,7 @@ impl Live {
         let slots = spec.config.slots;
         let home = Arc::new(Home::new(spec.cache_dir));
         let store = DiskStore::new(Arc::clone(&home), waker.clone());
+        let disk = Disk { home, cached: store.files() };
         let mut queues = vec![Calls::new(Arc::new(Spinner::new(spec.speed)), waker.clone())];
         let ready = |(name, handler): (String, _)| match handler {
             Handler::Function(function) => {
@@ -131,8 +133,8 @@ impl Live {
                 (name, Ready::Function(queues.len() - 1))
             }
             Handler::Process(protocol, script) => {
-                let home = Arc::clone(&home);
-                let recipe = Recipe { name: name.clone(), script: script.into(), home, slots };
+                let disk = disk.clone();
+                let recipe = Recipe { name: name.clone(), script: script.into(), disk, slots };
                 let processes = Processes::new(protocol, recipe);
                 processes.start_ahead();
                 (name, Ready::Processes(processes))
@@ -141,14 +143,14 @@ impl Live {
         let handlers = spec.handlers.into_iter().map(ready).collect();
         let commands = || {
             let throttle = Throttle::new("commands".into(), slots);
-            Rc::new(Commands { throttle, home: Arc::clone(&home) })
+            Rc::new(Commands { throttle, disk: disk.clone() })
         };
         let (reports, reported) = mpsc::channel();
         let executor = Self {
             timed: Timed::new(spec.speed),
             commands: spec.commands.then(commands),
             handlers,
-            brought: Brought::new(home, slots),
+            brought: Brought::new(disk, slots),
             files: store.files(),
             pipelines: Pipelines::new(waker.clone()),
             controls: Controls { by_ticket: BTreeMap::new(), reports, reported, waker },

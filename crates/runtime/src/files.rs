@@ -104,6 +104,11 @@ pub fn create(path: &Path, executable: bool, mut content: impl Read) -> io::Resu
     Ok(())
 }
 
+/// Whether a write has failed because the disk, or the user's share of it, is full.
+pub(crate) fn is_out_of_space(cause: &io::Error) -> bool {
+    matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}
+
 /// Removes a folder, also if a task has made parts of it read-only.
 pub(crate) fn remove_tree(folder: &Path) -> io::Result<()> {
     match fs::remove_dir_all(folder) {

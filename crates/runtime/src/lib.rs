@@ -36,7 +36,7 @@ pub use local::{Hosting, LISTENING, LocalFleet, NodeIndex, Spawner};
 pub use loops::EventLoops;
 pub use nodes::{Nodes, describe, node_ended};
 pub use suspend::suspend;
-pub use system::{cores, default_worker_name, hostname};
+pub use system::{cores, default_worker_name, give_way, hostname};
 pub use transport::{Listener, Network, socket_buffer_bytes};
 pub use worker_spec::WorkerSpec;
 

@@ -25,3 +25,14 @@ pub(crate) fn host_identity() -> Vec<u8> {
 pub fn default_worker_name() -> String {
     format!("{}-{:08x}", hostname(), entropy::seed() as u32)
 }
+
+/// Has this thread, which moves bulk data, give way to the event loops and to tasks.
+///
+/// Only on Linux is niceness a thread's own, so elsewhere this does nothing.
+pub fn give_way() {
+    /// A thread that is this much nicer gets a tenth of a core that it has to share.
+    const NICER_BY: i32 = 10;
+    if cfg!(target_os = "linux") {
+        let _ = rustix::process::nice(NICER_BY);
+    }
+}

@@ -15,11 +15,8 @@ fn with(data: Data) -> Class {
     Class { data: Some(data.into()), ..class(Policy::Random) }
 }
 
-fn request(number: u64) -> FromWorker {
-    FromWorker::SendChunk {
-        attachment: ANN,
-        request: ChunkRequest { number, blob: BLOB, index: 0 },
-    }
+fn request(number: u64, index: u32) -> FromWorker {
+    FromWorker::SendChunk { attachment: ANN, request: ChunkRequest { number, blob: BLOB, index } }
 }
 
 fn chunk(number: u64) -> FromClient {
@@ -30,14 +27,35 @@ fn chunk(number: u64) -> FromClient {
 fn chunks_go_only_to_the_workers_that_asked() {
     let (mut t, ann, [w1, w2]) = fleet();
     t.hear(ann, submit(with(Data { input: Some(BLOB), ..Data::of(ANN.tenant, OWNER) }), [0]));
-    t.hear(w1, request(7));
-    t.hear(w2, request(7));
-    t.hear(ann, chunk(1));
-    t.note("The answer for a worker that has gone is dropped, and one too many is refused.");
+    t.note("Two workers share a request, and later an answer.");
+    t.hear(w1, request(7, 0));
+    t.hear(w2, request(8, 0));
+    t.hear(w2, request(9, 1));
+    t.hear(ann, chunk(0));
+    t.hear(ann, chunk(2));
+    t.hear(w1, request(10, 1));
+    t.note("The answer for a worker that has gone goes nowhere, and one too many is refused.");
+    t.hear(w1, request(11, 2));
     t.happen(Input::Down(w1));
-    t.hear(ann, chunk(0));
-    t.hear(ann, chunk(0));
+    t.hear(ann, chunk(4));
+    t.hear(ann, chunk(4));
     t.check("chunks");
+}
+
+#[test]
+fn only_so_many_chunks_are_on_their_way_to_workers_that_answer() {
+    let (mut t, ann, [w1, w2]) = fleet();
+    t.hear(ann, submit(with(Data { input: Some(BLOB), ..Data::of(ANN.tenant, OWNER) }), [0]));
+    t.hear(w1, request(0, 0));
+    t.hear(ann, chunk(0));
+    (1..128).for_each(|number| t.hear(w1, request(number, 0)));
+    t.skip_to_here();
+    t.note("w1 has been sent 128, so w2 waits until one has arrived, or w1 is silent.");
+    t.hear(w2, request(0, 0));
+    t.hear(w2, request(1, 0));
+    t.hear(w1, FromWorker::ChunkReceived);
+    t.happen(Input::Silent(w1));
+    t.check("chunks_on_their_way");
 }
 
 #[test]

@@ -244,7 +244,9 @@ impl From<FromWorker> for V1 {
             FromWorker::Cleared { certain } => Self::Cleared { certain },
             FromWorker::Auction { .. } => unreachable!("a scheduler on protocol 1 is not invited"),
             FromWorker::Asks(_) => unreachable!("lists are unbundled"),
-            FromWorker::SendChunk { .. } => unreachable!("protocol 1 has no blobs"),
+            FromWorker::SendChunk { .. } | FromWorker::ChunkReceived => {
+                unreachable!("protocol 1 has no blobs")
+            }
         }
     }
 }

@@ -19,10 +19,9 @@ use spadger_worker::Ending;
 use self::running::Command;
 use super::control::{TaskHandle, Waiter};
 use super::failure;
-use super::home::Home;
 use super::process_group::{self, Options, Pipes, Spawned};
 use super::program::{Program, shell};
-use super::scratch::Scratch;
+use super::scratch::{Disk, Scratch};
 use super::stdin::{self, StdinPiece};
 use super::store::Found;
 use super::threads::SPAWNERS;
@@ -36,7 +35,7 @@ const NOT_FOUND: i32 = 127;
 #[derive(Debug)]
 pub(super) struct Commands {
     pub(super) throttle: Rc<Throttle>,
-    pub(super) home: Arc<Home>,
+    pub(super) disk: Disk,
 }
 
 /// One attempt at a command.
@@ -73,14 +72,13 @@ impl Commands {
     ) -> Result<Ending, Ending> {
         let returns = CommandTask::decode(&launch.payload).ok_or_else(malformed)?.returns;
         let returns: Vec<_> = returns.into_iter().map(Bytes::copy_from_slice).collect();
-        let files = found.blobs.clone();
-        // The cache may then free what has been copied.
-        drop(found);
         let scratch = tokio::select! {
             biased;
             () = handle.stopped() => return Err(Ending::silent(Status::Cancelled, Span::ZERO)),
-            scratch = Scratch::fill(Arc::clone(&self.home), files) => scratch?,
+            scratch = Scratch::fill(&self.disk, &found.blobs) => scratch?,
         };
+        // The cache may now free what has been copied.
+        drop(found);
         launch.scratch = Some(scratch.path().to_owned());
 
         let run = async {

@@ -4,15 +4,14 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use spadger_protocol::{BroughtHandler, Data, DataOwner, HandlerProtocol, TenantId};
 use tokio::task::spawn_local;
 
 use super::framed_handler::FramedHandler;
-use super::home::Home;
 use super::line_handler::LineHandler;
 use super::process_pool::Recipe;
+use super::scratch::Disk;
 
 /// The most that one client has running at a worker. Beyond that, the one that it used longest ago ends.
 const MOST_BROUGHT: usize = 8;
@@ -29,7 +28,7 @@ pub(super) enum Processes {
 pub(super) struct Brought {
     /// The one that was used last comes last.
     by_client: BTreeMap<(TenantId, DataOwner), Vec<(BroughtHandler, Processes)>>,
-    home: Arc<Home>,
+    disk: Disk,
     slots: u32,
 }
 
@@ -51,8 +50,8 @@ impl Processes {
 }
 
 impl Brought {
-    pub(super) fn new(home: Arc<Home>, slots: u32) -> Self {
-        Self { by_client: BTreeMap::new(), home, slots }
+    pub(super) fn new(disk: Disk, slots: u32) -> Self {
+        Self { by_client: BTreeMap::new(), disk, slots }
     }
 
     /// The processes of the handler in `data`, if it has one. They start as calls need them.
@@ -68,7 +67,7 @@ impl Brought {
             let recipe = Recipe {
                 name: wanted.name.clone(),
                 script: OsStr::from_bytes(&wanted.command).into(),
-                home: Arc::clone(&self.home),
+                disk: self.disk.clone(),
                 slots: self.slots,
             };
             known.push((wanted.clone(), Processes::new(wanted.protocol, recipe)));

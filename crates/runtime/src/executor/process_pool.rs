@@ -15,10 +15,9 @@ use tokio::sync::OnceCell;
 
 use super::control::Waiter;
 use super::failure;
-use super::home::Home;
 use super::process_group::{self, Options, Pipes, Spawned};
 use super::program::{Program, shell};
-use super::scratch::Scratch;
+use super::scratch::{Disk, Scratch};
 use super::store::Found;
 use super::threads::{IdleThread, SPAWNERS};
 use super::throttle::{Permit, Throttle, is_shortage};
@@ -49,7 +48,7 @@ pub(super) trait Pooled: Sized {
 pub(super) struct Recipe {
     pub(super) name: String,
     pub(super) script: Arc<OsStr>,
-    pub(super) home: Arc<Home>,
+    pub(super) disk: Disk,
     pub(super) slots: u32,
 }
 
@@ -119,7 +118,7 @@ impl<P: Pooled> ProcessPool<P> {
         found: Option<&Found>,
     ) -> Result<(Permit<'_>, P), Ending> {
         if let Some(found) = found.filter(|found| !found.handler_files.is_empty()) {
-            let fill = || Scratch::fill(Arc::clone(&self.recipe.home), found.handler_files.clone());
+            let fill = || Scratch::fill(&self.recipe.disk, &found.handler_files);
             self.scratch.get_or_try_init(fill).await?;
         }
         let cause = loop {

@@ -13,9 +13,13 @@ use spadger_worker::Ending;
 
 use super::failure;
 use super::home::Home;
-use super::store::Placed;
+use super::store::{CachedFiles, Placed};
 use super::threads::with_files;
+use crate::clock;
 use crate::files::{self, relative_path, remove_tree};
+
+/// How long the store gets to remove blobs, when a folder needs their space.
+const SPACE_FREED_WITHIN: Span = Span::secs(1);
 
 /// Dropping it has the folder removed soon.
 #[derive(Debug)]
@@ -26,20 +30,39 @@ pub(super) struct Scratch {
     linked: Vec<Placed>,
 }
 
+/// What a worker's scratch folders are made from.
+#[derive(Clone, Debug)]
+pub(super) struct Disk {
+    pub(super) home: Arc<Home>,
+    pub(super) cached: CachedFiles,
+}
+
 impl Scratch {
     /// A new folder with these files. The error is the ending of a task that cannot have it.
-    pub(super) async fn fill(home: Arc<Home>, files: Vec<Placed>) -> Result<Self, Ending> {
-        let fill = move || {
-            if !files.iter().all(|placed| placed.file.is_intact()) {
-                // The task goes round again, and the worker fetches that file anew.
-                return Err(Ending::silent(Status::Preempted, Span::ZERO));
-            }
-            Self::fill_now(&home, files).map_err(|cause| {
-                let folder = home.parent();
-                refusal(format!("cannot make its scratch folder in {}: {cause}", folder.display()))
-            })
+    pub(super) async fn fill(disk: &Disk, files: &[Placed]) -> Result<Self, Ending> {
+        let try_once = async || {
+            let (home, files) = (Arc::clone(&disk.home), files.to_vec());
+            let fill = move || {
+                files
+                    .iter()
+                    .all(|placed| placed.file.is_intact())
+                    .then(|| Self::fill_now(&home, files))
+            };
+            // Without its files, the task goes round again, and the worker fetches them anew.
+            with_files(fill)
+                .await
+                .map_err(refusal)?
+                .ok_or(Ending::silent(Status::Preempted, Span::ZERO))
         };
-        with_files(fill).await.map_err(refusal)?
+        let mut filled = try_once().await?;
+        if filled.as_ref().is_err_and(files::is_out_of_space) && disk.cached.give_up_unused() {
+            clock::sleep_until(clock::now() + SPACE_FREED_WITHIN).await;
+            filled = try_once().await?;
+        }
+        filled.map_err(|cause| {
+            let folder = disk.home.parent();
+            refusal(format!("cannot make its scratch folder in {}: {cause}", folder.display()))
+        })
     }
 
     pub(super) fn path(&self) -> &Path {

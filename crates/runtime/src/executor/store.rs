@@ -124,6 +124,17 @@ impl Drop for DiskStore {
 }
 
 impl CachedFiles {
+    /// Has the worker drop the blobs that no running task has, and returns whether there are any.
+    pub(super) fn give_up_unused(&self) -> bool {
+        let whole = self.0.borrow();
+        let unused: Vec<_> =
+            whole.files.values().filter(|file| Arc::strong_count(file) == 1).collect();
+        for file in &unused {
+            file.give_up();
+        }
+        !unused.is_empty()
+    }
+
     /// The files of a task's blobs, unless one has been found altered since the task was queued.
     pub(super) fn find(&self, data: &Arc<Data>) -> Option<Arc<Found>> {
         let mut whole = self.0.borrow_mut();

@@ -23,10 +23,9 @@ pub(crate) fn blob(number: u8) -> BlobId {
 }
 
 pub(crate) fn chunk(blob: BlobId, index: u32) -> Result<Vec<u8>, String> {
-    let range = blob.range_of(index);
     match blob.hash[0] {
         number if number == BLOBS - 1 => Err("it cannot be read".into()),
-        number => Ok(vec![number + index as u8; (range.end - range.start) as usize]),
+        number => Ok(vec![number + index as u8; blob.len_of(index) as usize]),
     }
 }
 

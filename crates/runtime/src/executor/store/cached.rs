@@ -86,9 +86,14 @@ impl CachedFile {
             .metadata()
             .is_ok_and(|now| Stamp::of(&now) == self.stamp && now.mode() & 0o777 == sharing.mode());
         if !is_intact {
-            self.reporter.tell(self.id, News::Event(StoreEvent::Altered));
+            self.give_up();
         }
         is_intact
+    }
+
+    /// Has the worker drop it.
+    pub(super) fn give_up(&self) {
+        self.reporter.tell(self.id, News::Event(StoreEvent::GivenUp));
     }
 
     /// Gives the file another name, and returns true, unless it is shared in another way. This blocks.

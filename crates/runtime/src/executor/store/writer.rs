@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::PathBuf;
 use std::sync::{Arc, Weak, mpsc};
@@ -13,9 +13,9 @@ use spadger_protocol::Payload;
 use spadger_worker::{BlobKey, StoreEvent};
 
 use super::CachedFile;
-use crate::Digest;
 use crate::executor::home::Home;
-use crate::files::Stamp;
+use crate::files::{Stamp, is_out_of_space};
+use crate::{Digest, give_way};
 
 /// A whole blob is dated back by this, so that any write shows, however coarse the clock.
 const BACKDATED_BY: Duration = Duration::from_secs(10);
@@ -82,7 +82,10 @@ pub(super) fn start(home: Arc<Home>, reporter: Reporter) -> io::Result<Arc<mpsc:
     let sender = Arc::new(sender);
     let mut writer =
         Writer { home, partial: BTreeMap::new(), reporter, requests: Arc::downgrade(&sender) };
-    let serve = move || requests.into_iter().for_each(|request| writer.serve(request));
+    let serve = move || {
+        give_way();
+        requests.into_iter().for_each(|request| writer.serve(request));
+    };
     std::thread::Builder::new().name("blobs".into()).spawn(serve)?;
     Ok(sender)
 }
@@ -142,9 +145,10 @@ impl Writer {
         self.abandon(file.serial);
         let (bytes, folder) = (file.key.id.len, self.home.parent());
         let what = format!("its worker cannot keep {bytes} bytes in {}: {cause}", folder.display());
-        News::Event(match cause.kind() {
-            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => StoreEvent::NoSpace(what),
-            _ => StoreEvent::Failed(what),
+        News::Event(if is_out_of_space(cause) {
+            StoreEvent::NoSpace(what)
+        } else {
+            StoreEvent::Failed(what)
         })
     }
 
