@@ -62,7 +62,7 @@ enum Content {
 }
 
 impl Blob {
-    /// Shares a value in memory, which is not copied. Hashing it takes about a second a gigabyte.
+    /// Shares a value in memory, which is not copied. This blocks while it hashes the value.
     pub fn new(value: impl Into<Bytes>) -> Self {
         let bytes = value.into();
         Self { id: id_of(&bytes), content: Arc::new(Content::Memory(bytes)) }
@@ -139,7 +139,7 @@ impl Blob {
         io::copy(&mut BufReader::with_capacity(limits::CHUNK, &file), &mut digest)?;
         check_unchanged(&file, stamp)?;
         let content = Content::Named { path: std::path::absolute(path)?, stamp };
-        Ok(Self { id: digest.finish(), content: Arc::new(content) })
+        Ok(Self { id: digest.id(), content: Arc::new(content) })
     }
 }
 
@@ -159,7 +159,7 @@ impl Blobs {
 fn id_of(bytes: &[u8]) -> BlobId {
     let mut digest = Digest::default();
     digest.update(bytes);
-    digest.finish()
+    digest.id()
 }
 
 fn check_unchanged(file: &File, stamp: Stamp) -> io::Result<()> {

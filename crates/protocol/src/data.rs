@@ -16,7 +16,7 @@ use crate::{TenantId, limits};
 /// Names a blob by its content.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct BlobId {
-    /// Its SHA-256.
+    /// Its BLAKE3 hash.
     pub hash: [u8; 32],
     /// Its length in bytes.
     pub len: u64,

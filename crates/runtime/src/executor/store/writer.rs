@@ -122,7 +122,7 @@ impl Writer {
             return Ok(News::Event(StoreEvent::Stored));
         }
 
-        if std::mem::take(digest).finish() != expected {
+        if digest.id() != expected {
             self.abandon(id.serial);
             let cause = "a file or value has changed while it was sent".into();
             return Ok(News::Event(StoreEvent::Failed(cause)));
