@@ -68,7 +68,9 @@ fn short_tasks_behind_a_backlog_are_fetched_and_reported_in_bulk() {
         t.wait(MS);
     }
     t.skip_to_here();
-    t.note("Tasks have been taking 1 ms, so the worker asks for 48 beyond the one that it can start.");
+    t.note(
+        "Tasks have been taking 1 ms, so the worker asks for 48 beyond the one that it can start.",
+    );
     t.hear(s1, ToWorker::Probe(Probe { lead: Lead::Early, ..probe(ANN, 1000) }));
     t.hear(s1, ToWorker::Grant(grant(ANN, 100..108, MS)));
     t.note("Outcomes wait until it has to ask again.");
