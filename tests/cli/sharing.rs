@@ -51,6 +51,15 @@ fn the_shipped_scenarios_reach_their_targets_in_the_simulator() {
 }
 
 #[test]
+fn one_clients_wide_tasks_leave_a_small_fleet_room_for_anothers_narrow_ones() {
+    let home = with_scenario(include_str!("../../scenarios/wide-tasks.toml"));
+    let run =
+        home.report("sim --workers 20 --schedulers 2 --rtt 200us --duration 80s --scenario s.toml");
+    let narrow_mean = figure(&run["streams"][1], "job_response_us/mean");
+    assert!(narrow_mean < 200_000.0, "tasks of 100 ms took {narrow_mean} µs");
+}
+
+#[test]
 fn a_scenario_runs_everywhere_and_is_reported_by_stream() {
     let home = with_scenario(MIXED);
     for command in ["sim", "sim --chaos --chaos-every 300ms", "bench", "bench --processes"] {

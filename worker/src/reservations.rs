@@ -2,6 +2,10 @@
 //!
 //! So one client's backlog, or one huge job's, does not stand in front of everything else.
 //!
+//! Wide reservations are the exception. Gathering slots idles them, unless a wide task has just left
+//! them all free, and turns would put a narrow task between every two wide ones. So where either of
+//! two reservations is wide, the newer *defers* to the older, for up to [`MOST_DEFERRALS`] turns.
+//!
 //! A withdrawal only marks reservations, which leave the queue when they reach its front. Both go
 //! oldest first, so a count for each pool is enough to say which are marked.
 //!
@@ -18,16 +22,37 @@ use crate::tallies::{PoolKey, Tallies};
 const MAX_ENTRIES: usize = 1 << 24;
 /// Withdrawn reservations are first swept out when the queues are this long.
 const LEAST_SWEPT: usize = 64;
+/// The turns that a reservation gives up to older ones. More keeps wide tasks together, and fewer lets
+/// a client pass another's backlog sooner.
+const MOST_DEFERRALS: u8 = 64;
 
 #[derive(Debug, Default)]
 pub(crate) struct ReservationQueue {
     /// It is the first one's turn, and its oldest reservation is not withdrawn. Only a lone one is empty.
-    flows: VecDeque<VecDeque<Reservations>>,
+    flows: VecDeque<VecDeque<Entry>>,
     pools: Tallies,
     entries: usize,
     /// How many entries the last sweep left.
     kept: usize,
     slots: u64,
+    /// How many entries it has ever had.
+    arrivals: u64,
+}
+
+#[derive(Debug)]
+struct Entry {
+    /// Its place in the order of arrival, across the flows.
+    arrival: u64,
+    /// The turns that it has given up.
+    deferrals: u8,
+    reservations: Reservations,
+}
+
+impl Entry {
+    fn defers_to(&self, other: &Self) -> bool {
+        let is_either_wide = self.reservations.task_slots > 1 || other.reservations.task_slots > 1;
+        is_either_wide && other.arrival < self.arrival && self.deferrals < MOST_DEFERRALS
+    }
 }
 
 /// The reservations that one probe left.
@@ -60,23 +85,25 @@ impl ReservationQueue {
         self.slots
     }
 
-    pub(crate) fn push(&mut self, entry: Reservations) -> Result<(), Violation> {
-        if entry.count == 0 || self.entries >= MAX_ENTRIES {
+    pub(crate) fn push(&mut self, new: Reservations) -> Result<(), Violation> {
+        if new.count == 0 || self.entries >= MAX_ENTRIES {
             return Err(Violation("an empty probe, or too many"));
         }
         if self.entries >= 2 * self.kept + LEAST_SWEPT && self.pools.has_withdrawn() {
             self.sweep();
         }
-        self.pools.add(entry.key(), entry.count, entry.task_slots)?;
-        let is_its_flow = |flow: &VecDeque<Reservations>| {
-            flow.front().is_none_or(|oldest| oldest.flow == entry.flow)
+        self.pools.add(new.key(), new.count, new.task_slots)?;
+        let is_its_flow = |flow: &VecDeque<Entry>| {
+            flow.front().is_none_or(|oldest| oldest.reservations.flow == new.flow)
         };
+        let entry = Entry { arrival: self.arrivals, deferrals: 0, reservations: new };
         match self.flows.iter().position(is_its_flow) {
             Some(place) => self.flows[place].push_back(entry),
             None => self.flows.push_back([entry].into()),
         }
         self.entries += 1;
-        self.slots += entry.slots();
+        self.arrivals += 1;
+        self.slots += new.slots();
         Ok(())
     }
 
@@ -84,7 +111,7 @@ impl ReservationQueue {
     #[inline]
     pub(crate) fn front(&self) -> Option<&Reservations> {
         // The count is at hand, while even an empty queue is a cache miss away.
-        (self.slots > 0).then(|| &self.flows[0][0])
+        (self.slots > 0).then(|| &self.flows[0][0].reservations)
     }
 
     /// Takes up to `most` of the reservations whose turn it is, which ends their flow's turn.
@@ -94,7 +121,7 @@ impl ReservationQueue {
         if taken.count == 0 {
             return None;
         }
-        self.flows[0][0].count -= taken.count;
+        self.flows[0][0].reservations.count -= taken.count;
         self.pools.take(taken.key(), taken.count);
         self.slots -= taken.slots();
         if taken.count == front.count {
@@ -106,6 +133,12 @@ impl ReservationQueue {
     }
 
     pub(crate) fn pass_turn(&mut self) {
+        self.rotate();
+        self.defer();
+    }
+
+    #[inline]
+    fn rotate(&mut self) {
         if self.flows.len() > 1 {
             let flow = self.flows.pop_front().filter(|flow| !flow.is_empty());
             self.flows.extend(flow);
@@ -113,14 +146,24 @@ impl ReservationQueue {
         self.clear_front();
     }
 
+    /// Passes the turn on until it comes to a reservation that defers to no other.
+    #[inline]
+    fn defer(&mut self) {
+        while self.flows.iter().skip(1).any(|other| self.flows[0][0].defers_to(&other[0])) {
+            self.flows[0][0].deferrals += 1;
+            self.rotate();
+        }
+    }
+
     /// Removes up to `count` of a pool's reservations, the oldest first.
     pub(crate) fn withdraw(&mut self, scheduler: Peer, pool: PoolId, count: u32) {
         self.slots -= self.pools.withdraw(PoolKey { scheduler, pool }, count);
         self.clear_front();
+        self.defer();
     }
 
     pub(crate) fn remove_scheduler(&mut self, scheduler: Peer) {
-        let theirs = self.flows.iter().flatten().filter(|entry| entry.scheduler == scheduler);
+        let theirs = self.iter().filter(|entry| entry.scheduler == scheduler);
         for pool in theirs.map(|entry| entry.pool).collect::<Vec<_>>() {
             self.withdraw(scheduler, pool, u32::MAX);
         }
@@ -133,8 +176,9 @@ impl ReservationQueue {
     fn clear_front(&mut self) {
         while self.pools.has_withdrawn() {
             let flow = &mut self.flows[0];
-            flow[0].count -= self.pools.take_withdrawn(flow[0].key(), flow[0].count);
-            if flow[0].count > 0 {
+            let front = &mut flow[0].reservations;
+            front.count -= self.pools.take_withdrawn(front.key(), front.count);
+            if front.count > 0 {
                 return;
             }
             flow.pop_front();
@@ -148,9 +192,10 @@ impl ReservationQueue {
     /// Drops every withdrawn reservation, since they could pile up behind a long task.
     fn sweep(&mut self) {
         for flow in &mut self.flows {
-            flow.retain_mut(|entry| {
-                entry.count -= self.pools.take_withdrawn(entry.key(), entry.count);
-                entry.count > 0
+            flow.retain_mut(|Entry { reservations, .. }| {
+                reservations.count -=
+                    self.pools.take_withdrawn(reservations.key(), reservations.count);
+                reservations.count > 0
             });
         }
         self.flows.retain(|flow| !flow.is_empty());
@@ -158,11 +203,14 @@ impl ReservationQueue {
         self.kept = self.entries;
     }
 
+    fn iter(&self) -> impl Iterator<Item = &Reservations> {
+        self.flows.iter().flatten().map(|entry| &entry.reservations)
+    }
+
     pub(crate) fn check_invariants(&self) {
-        let entries = || self.flows.iter().flatten();
-        assert_eq!(self.entries, entries().count());
+        assert_eq!(self.entries, self.iter().count());
         assert!(self.flows.len() == 1 || self.flows.iter().all(|flow| !flow.is_empty()));
-        let queued = entries().map(|entry| u64::from(entry.count)).sum();
+        let queued = self.iter().map(|entry| u64::from(entry.count)).sum();
         self.pools.check_invariants(queued, self.slots, self.front().map(Reservations::key));
     }
 }

@@ -12,6 +12,10 @@ fn in_flow(flow: u16, pool: u64, count: u32) -> Probe {
     Probe { pool: PoolId(pool), flow: Flow(flow), ..probe(ANN, count) }
 }
 
+fn wide(probe: Probe) -> Probe {
+    Probe { claim: Claim { slots: 2, ..probe.claim }, ..probe }
+}
+
 fn bid(auction: u32, pool: u64, client: ClientRank, level: u8) -> ToWorker {
     let job = JobRank { level, running: 0, waited: Reverse(MS) };
     let bid = Bid { pool: PoolId(pool), count: 5, rank: Rank { client, job } };
@@ -37,6 +41,37 @@ fn flows_take_turns_and_each_keeps_its_order() {
         t.hear(scheduler, ToWorker::Refuse { count: 1 });
     }
     t.check("flows");
+}
+
+#[test]
+fn a_wide_reservation_keeps_its_place_among_the_flows() {
+    let (mut t, s1, s2) = worker(2);
+    t.hear(s1, ToWorker::Grant(grant(ANN, [0, 1], MS * 10)));
+    t.note("One client's two wide reservations are not parted by another's, which came later.");
+    t.hear(s1, ToWorker::Probe(wide(in_flow(0xa, 1, 1))));
+    t.hear(s1, ToWorker::Probe(wide(in_flow(0xa, 3, 1))));
+    t.hear(s2, ToWorker::Probe(in_flow(0xb, 5, 1)));
+    t.wait(MS * 10);
+    t.hear(s1, ToWorker::Refuse { count: 1 });
+    t.hear(s1, ToWorker::Refuse { count: 1 });
+    t.check("wide_in_order");
+}
+
+#[test]
+fn a_reservation_gives_up_only_so_many_turns_to_a_wide_backlog() {
+    let (mut t, s1, s2) = worker(2);
+    t.hear(s1, ToWorker::Grant(grant(ANN, [0, 1], MS * 10)));
+    t.hear(s1, ToWorker::Probe(wide(in_flow(0xa, 1, 1000))));
+    t.hear(s2, ToWorker::Probe(in_flow(0xb, 3, 1)));
+    t.wait(MS * 10);
+    for _ in 0..63 {
+        t.hear(s1, ToWorker::Refuse { count: 1 });
+    }
+    t.skip_to_here();
+    t.note("s2's reservation has given up 64 turns, so it takes the next.");
+    t.hear(s1, ToWorker::Refuse { count: 1 });
+    t.hear(s1, ToWorker::Refuse { count: 1 });
+    t.check("wide_backlog");
 }
 
 #[test]
