@@ -270,7 +270,13 @@ impl<S: Source> Client<S> {
         }
         self.has_unusable = !self.routes.values().all(Route::is_usable);
         while let Some(peer) = self.rotation.iter().copied().find(|&peer| self.should_leave(peer)) {
-            out.hang_up(peer);
+            if self.depends_on(peer) {
+                out.hang_up(peer);
+            } else {
+                // The scheduler hangs up in answer. If the client did, its last acknowledgement could
+                // be lost, and workers would keep those outcomes for the whole grace period.
+                out.send(peer, FromClient::Close(self.routes[peer].attachment));
+            }
             self.detach(now, peer);
         }
     }

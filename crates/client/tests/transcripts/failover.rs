@@ -107,3 +107,13 @@ fn a_draining_scheduler_is_left_for_one_that_reaches_the_same_workers() {
     t.hear(s1.peer, ToClient::Leaving);
     t.check("draining_scheduler");
 }
+
+#[test]
+fn a_draining_scheduler_with_nothing_outstanding_is_asked_to_hang_up() {
+    let mut t = start();
+    let s1 = scheduler(&mut t, "s1");
+    t.note("The connection stays up until s1 ends it, so all that was sent before arrives.");
+    t.hear(s1.peer, ToClient::Leaving);
+    t.happen(Input::Down(s1.peer));
+    t.check("idle_draining_scheduler");
+}
