@@ -45,7 +45,7 @@ await_fleet() {
     local _
     for _ in $(seq 30); do
         on client "$spadger" status --connect fleet:7400 --json >"$scratch/status.json" 2>/dev/null || true
-        if jq -e "[.schedulers[] | select(.workers == 2)] | length == $1" "$scratch/status.json" >/dev/null; then
+        if jq -en "input | [.schedulers[] | select(.workers == 2)] | length == $1" "$scratch/status.json" >/dev/null; then
             jq -c '[.workers[].id]' "$scratch/status.json"
             return
         fi

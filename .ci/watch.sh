@@ -42,7 +42,7 @@ jq -n '{global: {scrape_interval: "1s"}, scrape_configs: [{job_name: "spadger", 
 pids+=($!)
 query() {
     curl -sS --noproxy '*' "http://127.0.0.1:$port/api/v1/query" --data-urlencode "query=$1" 2>/dev/null |
-        jq -e --arg expected "$2" '.data.result[0].value[1] == $expected' >/dev/null
+        jq -en --arg expected "$2" 'input | .data.result[0].value[1] == $expected' >/dev/null 2>&1
 }
 await query 'sum(spadger_scheduler_workers)' 4
 

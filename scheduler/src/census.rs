@@ -32,6 +32,13 @@ impl CensusTaker {
         }
     }
 
+    /// Asks a worker that has only now connected, so that it is not taken for a silent one.
+    pub(crate) fn greet(&self, worker: Peer, out: &mut Outbox) {
+        if self.ends.is_some() {
+            out.send(worker, ToWorker::Gauge { query: QUERY });
+        }
+    }
+
     pub(crate) fn answer(&mut self, worker: Peer, load: Load) {
         if self.ends.is_some() {
             self.loads.insert(worker, load);

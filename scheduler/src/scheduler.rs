@@ -157,6 +157,7 @@ impl Scheduler {
                 self.adoptions.greet(peer, id, out);
                 self.books.add_worker(peer, id, profile.clone(), info.round_trip, out);
                 self.placement.worker_joined(peer, profile.slots);
+                self.census.greet(peer, out);
             }
             Role::Client if self.books.clients().len() >= limits::CLIENTS => {
                 return Err(Violation("the scheduler has its limit of clients"));

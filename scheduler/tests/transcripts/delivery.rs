@@ -133,3 +133,14 @@ fn a_client_that_breaks_the_rules_is_a_violation() {
     t.hear(ann, submit(class(Policy::Adaptive), [u32::MAX]));
     t.check("violations");
 }
+
+#[test]
+fn a_worker_that_joins_during_a_census_is_asked_too() {
+    let (mut t, ann, [w1]) = fleet();
+    let answer = || FromWorker::Load { query: 0, load: Default::default() };
+    t.hear(ann, FromClient::TakeCensus);
+    let w2 = worker(&mut t, "w2");
+    t.hear(w1, answer());
+    t.hear(w2, answer());
+    t.check("census");
+}
