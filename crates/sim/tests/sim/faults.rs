@@ -276,6 +276,16 @@ fn dead_host_script(rng: &mut Rng, rig: &Rig) -> Vec<(Span, Step)> {
     steps
 }
 
+/// Whether a worker has met no scheduler but `dying`, and has no other's address. The rest of the
+/// fleet then sees an outage of that worker, which may spend retries and must lose nothing.
+fn would_strand_a_worker(rig: &mut Rig, dying: u32) -> bool {
+    let is_sole_seed = matches!(rig.layout.joining, Joining::FirstAddress) && dying == 0;
+    let (mut workers, has_others) = (rig.workers(), rig.layout.schedulers > 1);
+    let has_met_one =
+        |host| rig.cluster.peek(host).is_some_and(|node| node.schedulers().len() == 1);
+    is_sole_seed && has_others && workers.any(has_met_one)
+}
+
 fn trial(seed: u64, flaw: Flaw) -> Result<(), String> {
     let mut rng = seeded(seed, 0);
     let weather = pick(
@@ -308,10 +318,14 @@ fn trial(seed: u64, flaw: Flaw) -> Result<(), String> {
         _ => script(&mut rng, &rig, weather),
     };
     let has_old_nodes = steps.iter().any(|(_, step)| matches!(step, Step::Install(..)));
+    let mut has_stranded_worker = false;
     for (at, step) in steps {
         rig.run_for(at - std::mem::replace(&mut clock, at));
         if replaying {
             println!("{at} {step:?}");
+        }
+        if let Step::Crash(host) | Step::Move(host) = step {
+            has_stranded_worker |= would_strand_a_worker(&mut rig, host);
         }
         match step {
             Step::Start(host) => rig.start(host),
@@ -351,7 +365,7 @@ fn trial(seed: u64, flaw: Flaw) -> Result<(), String> {
         rig.audit().is_settled()
     };
     rig.run_until(Span::secs(900), Span::millis(100), heal);
-    rig.finish(matches!(weather, Weather::Schedulers | Weather::Drains))?;
+    rig.finish(matches!(weather, Weather::Schedulers | Weather::Drains) && !has_stranded_worker)?;
 
     let Layout { schedulers, workers, slots, grace, .. } = rig.layout;
     match weather {
