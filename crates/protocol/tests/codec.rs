@@ -372,6 +372,16 @@ fn a_message_of_another_direction_is_refused() {
 }
 
 #[test]
+fn version_1_refuses_a_lead_that_only_version_2_has() {
+    let knock_with = |lead: u8| {
+        let mut link = Link::new(Version::V1, Direction::ToWorker);
+        link.receive(Channel::Control, &[8, 0, 0, 0, 18, 1, 0, 1, 0, 1, 1, lead])
+    };
+    assert_eq!(knock_with(2).map(|frames| frames.len()), Ok(1));
+    assert_eq!(knock_with(3), Err(FrameError::Malformed));
+}
+
+#[test]
 fn a_class_is_sent_once_and_again_only_after_many_others() {
     let submit = |priority| {
         let needs = Needs { runner: Runner::Handler("a-long-name".into()), ..Needs::default() };

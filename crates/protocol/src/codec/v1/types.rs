@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::codec::at_most;
 use crate::limits::{BATCH, COUNTED_TENANTS, HANDLERS, LABELS, PAGE, SCHEDULERS, WORKERS};
 use crate::{
-    self as working, Attachment, Capabilities, Label, Lead, Load, Member, NodeId, Outcome, Policy,
+    self as working, Attachment, Capabilities, Label, Load, Member, NodeId, Outcome, Policy,
     PoolId, Priority, ProbeRatio, SchedulerProfile, Span, Task, TaskId, TenantId, Traffic,
 };
 
@@ -179,6 +179,13 @@ pub(super) struct Probe {
 }
 
 #[derive(Serialize, Deserialize)]
+enum Lead {
+    None,
+    InTime,
+    Early,
+}
+
+#[derive(Serialize, Deserialize)]
 pub(super) struct Class {
     policy: Policy,
     probe_ratio: ProbeRatio,
@@ -281,7 +288,11 @@ impl From<Profile> for working::Profile {
 impl From<working::Probe> for Probe {
     fn from(working::Probe { pool, claim, count, lead, .. }: working::Probe) -> Self {
         let working::Claim { tenant, weight, priority, slots } = claim;
-        let lead = if lead == Lead::EarlyIfShort { Lead::None } else { lead };
+        let lead = match lead {
+            working::Lead::None | working::Lead::EarlyIfShort => Lead::None,
+            working::Lead::InTime => Lead::InTime,
+            working::Lead::Early => Lead::Early,
+        };
         Self { pool, tenant, weight, priority, slots, count, lead }
     }
 }
@@ -289,6 +300,11 @@ impl From<working::Probe> for Probe {
 impl From<Probe> for working::Probe {
     fn from(Probe { pool, tenant, weight, priority, slots, count, lead }: Probe) -> Self {
         let claim = working::Claim { tenant, weight, priority, slots };
+        let lead = match lead {
+            Lead::None => working::Lead::None,
+            Lead::InTime => working::Lead::InTime,
+            Lead::Early => working::Lead::Early,
+        };
         let flow = working::Flow::UNRANKED;
         Self { pool, claim, count, lead, flow, contended: false, data_owner: None }
     }
