@@ -3,7 +3,7 @@
 //! `placement` decides where tasks go. `books` records where they went, which is what delivery
 //! rests on. Neither outlives the process, and nothing is shared with another scheduler.
 //!
-//! Each module imports only those below it: `scheduler`; `placement`, `adoption`, `census` and `relay`;
+//! Each module imports only those below it: `scheduler`; `placement`, `adoption`, `census`, `relay` and `roll_call`;
 //! `books`; `clients` and `attachments`; `workers` and `allowance`; `table`; and `jobs`, `batch` and `counters`.
 
 mod adoption;
@@ -17,6 +17,7 @@ mod counters;
 mod jobs;
 mod placement;
 mod relay;
+mod roll_call;
 mod scheduler;
 mod table;
 mod workers;

@@ -12,9 +12,10 @@ use crate::books::{Books, Parting};
 use crate::census::{self, CensusTaker};
 use crate::placement::{Placement, Turn};
 use crate::relay::Relay;
+use crate::roll_call::{self, RollCall};
 use crate::workers::Standing;
 
-/// How long after it starts or thaws a scheduler expects workers to be still finding it.
+/// How long after it starts, thaws or is found again a scheduler expects workers to be still finding it.
 const WORKERS_ARRIVE_WITHIN: Span = Span::secs(8);
 
 /// A scheduler's settings.
@@ -36,6 +37,7 @@ pub struct Scheduler {
     adoptions: Adoptions,
     census: CensusTaker,
     relay: Relay,
+    roll_call: RollCall,
     traffic: Traffic,
     rng: Rng,
     draining: bool,
@@ -73,6 +75,7 @@ impl Scheduler {
             adoptions: Adoptions::default(),
             census: CensusTaker::default(),
             relay: Relay::default(),
+            roll_call: RollCall::default(),
             traffic: Traffic::default(),
             rng,
             draining: false,
@@ -111,6 +114,11 @@ impl Scheduler {
         self.placement.waiting() + self.books.parked() - self.books.stale()
     }
 
+    /// Clients leave a draining scheduler once their work is done, or can move elsewhere.
+    fn is_ready_to_stop(&self) -> bool {
+        self.draining && self.books.clients().attached() == 0
+    }
+
     /// Placement, and what it acts through.
     fn place<'a>(&'a mut self, now: Time, out: &'a mut Outbox) -> (&'a mut Placement, Turn<'a>) {
         (&mut self.placement, Turn { now, books: &mut self.books, rng: &mut self.rng, out })
@@ -130,7 +138,7 @@ impl Scheduler {
             Input::Message(from, ToScheduler::Client(message)) => {
                 self.hear_client(now, from, message, out)?;
             }
-            Input::Up(peer, info) => self.welcome(peer, info, out)?,
+            Input::Up(peer, info) => self.welcome(now, peer, info, out)?,
             Input::Down(peer) => self.part_from(now, peer, out),
             Input::Silent(peer) => self.suspect(now, peer, out),
             Input::Answering(peer) => self.welcome_back(now, peer, out),
@@ -147,7 +155,17 @@ impl Scheduler {
         Ok(())
     }
 
-    fn welcome(&mut self, peer: Peer, info: PeerInfo, out: &mut Outbox) -> Result<(), Violation> {
+    fn welcome(
+        &mut self,
+        now: Time,
+        peer: Peer,
+        info: PeerInfo,
+        out: &mut Outbox,
+    ) -> Result<(), Violation> {
+        // With no peer to miss, it cannot tell whether it was frozen or cut off until now.
+        if self.books.workers().len() == 0 && self.books.clients().len() == 0 {
+            self.workers_arrive_by = now + WORKERS_ARRIVE_WITHIN;
+        }
         let id = info.hello.id;
         match &info.hello.role {
             Role::Worker(_) if self.books.workers().len() >= limits::WORKERS => {
@@ -176,6 +194,7 @@ impl Scheduler {
     fn part_from(&mut self, now: Time, peer: Peer, out: &mut Outbox) {
         self.census.forget(peer);
         self.relay.forget(peer);
+        self.roll_call.strike_off(peer);
         if let Some(worker) = self.books.workers().get(peer) {
             self.adoptions.depart(now, worker.id, Departure::Abrupt);
             self.retire(now, peer, out);
@@ -277,6 +296,7 @@ impl Scheduler {
                 }
             }
             FromWorker::Load { query: census::QUERY, load } => self.census.answer(from, load),
+            FromWorker::Load { query: roll_call::QUERY, .. } => self.roll_call.strike_off(from),
             FromWorker::Load { query, load } => placement.load(from, query, load, &mut turn),
             FromWorker::Started { attachment, epoch, ids } => {
                 if let Some(key) = self.awaiting_answer(attachment, epoch, id) {
@@ -439,12 +459,18 @@ impl Machine for Scheduler {
         }
         self.relay.advance(out);
         self.books.send_due_releases(now, out);
+        if self.is_ready_to_stop() {
+            self.roll_call.advance(now, self.books.workers(), out);
+        } else {
+            self.roll_call = RollCall::NotBegun;
+        }
         self.count_sent(first, out);
     }
 
     fn deadline(&self) -> Option<Time> {
         let busy = earliest(self.placement.deadline(), self.books.workers().release_deadline());
         let rare = earliest(self.adoptions.deadline(), self.census.deadline());
+        let rare = earliest(rare, self.roll_call.deadline());
         earliest(earliest(busy, rare), self.books.notice_deadline())
     }
 
@@ -455,9 +481,8 @@ impl Machine for Scheduler {
         }
     }
 
-    /// Clients hang up once their work is done, or can move elsewhere.
     fn is_drained(&self) -> bool {
-        self.draining && self.books.clients().attached() == 0
+        self.is_ready_to_stop() && self.roll_call.is_over()
     }
 
     fn check_invariants(&self) {

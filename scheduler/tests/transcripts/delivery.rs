@@ -21,6 +21,7 @@ fn successor() -> (Transcript, Peer, [Peer; 2]) {
     let mut t = start();
     let workers = [worker(&mut t, "w1"), worker(&mut t, "w2")];
     let ann = t.connect("ann", Role::Client);
+    t.wait(Span::secs(10));
     t.skip_to_here();
     (t, ann, workers)
 }
@@ -118,10 +119,30 @@ fn a_draining_worker_is_dismissed_once_it_has_returned_everything() {
     t.hear(ann, ack(1, 2));
     t.hear(w1, FromWorker::Cleared { certain: true });
     t.happen(Input::Down(w1));
-    t.note("A draining scheduler tells its clients, and stops when they have left.");
+    t.check("drain");
+}
+
+#[test]
+fn a_drained_scheduler_stops_once_its_workers_have_had_everything() {
+    let (mut t, ann, [w1, w2]) = fleet();
+    t.note("A draining scheduler tells its clients. When they have left, it calls the roll.");
     t.happen(Input::Drain);
     t.happen(Input::Down(ann));
-    t.check("drain");
+    t.hear(w1, FromWorker::Load { query: u64::MAX, load: Default::default() });
+    t.hear(w2, FromWorker::Load { query: u64::MAX, load: Default::default() });
+    t.check("roll_call");
+}
+
+#[test]
+fn a_scheduler_that_had_no_peers_gives_workers_time_to_find_it() {
+    let mut t = start();
+    t.wait(Span::secs(60));
+    let ann = t.connect("ann", Role::Client);
+    t.hear(ann, adopt(1, &[9]));
+    t.wait(Span::secs(7));
+    t.note("Only now does it report the worker.");
+    t.wait(Span::secs(1));
+    t.check("first_peer");
 }
 
 #[test]
