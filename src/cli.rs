@@ -22,10 +22,10 @@ mod up;
 mod values;
 
 use std::io::{self, Write};
-use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
+use spadger_runtime::invocation;
 
 use self::failure::Fallible;
 
@@ -63,9 +63,10 @@ enum Command {
     Completions(manual::CompletionsArgs),
 }
 
-pub(crate) fn main() -> ExitCode {
-    let is_run = std::env::args_os().nth(1).is_some_and(|command| command == "run");
-    let result = match Cli::try_parse() {
+/// Runs the command line, and returns its exit status.
+pub fn main() -> u8 {
+    let is_run = invocation::words().get(1).is_some_and(|command| command == "run");
+    let result = match Cli::try_parse_from(invocation::words()) {
         Ok(cli) => dispatch(cli.command),
         Err(help)
             if !help.use_stderr()
@@ -79,7 +80,7 @@ pub(crate) fn main() -> ExitCode {
     result.unwrap_or_else(|failure| {
         let status = failure.report();
         // The low statuses of `run` count failed tasks.
-        ExitCode::from(if is_run { spadger_run::ERROR_STATUS } else { status })
+        if is_run { spadger_run::ERROR_STATUS } else { status }
     })
 }
 

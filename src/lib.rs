@@ -29,6 +29,12 @@
 //!
 //! Depend on this crate with `default-features = false` to leave the command line out.
 
+// The binary and the Python package both run this. It is no part of the API.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+#[allow(clippy::disallowed_methods, reason = "only the state machines go without a clock")]
+pub mod cli;
+
 #[doc(no_inline)]
 pub use bytes::Bytes;
 #[doc(inline)]

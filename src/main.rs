@@ -1,9 +1,5 @@
 //! The `spadger` command.
 
-#![allow(clippy::disallowed_methods, reason = "only the state machines go without a clock")]
-
-mod cli;
-
 fn main() -> std::process::ExitCode {
-    cli::main()
+    spadger::cli::main().into()
 }

@@ -1,20 +1,21 @@
 //! `spadger scheduler` and `spadger worker`: one node, until it is told to stop.
 
+use std::ffi::OsString;
 use std::io::{self, BufRead};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use spadger_experiment::host;
 use spadger_link::Timeouts;
 use spadger_protocol::{HandlerProtocol, Span};
 use spadger_runtime::{
-    Handle, Handler, Key, LISTENING, Nodes, WorkerSpec, cores, default_worker_name,
+    Handle, Handler, Key, LISTENING, Nodes, Python, WorkerSpec, cores, default_worker_name,
+    invocation,
 };
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tracing::level_filters::LevelFilter;
 
-use super::failure::{Failure, Fallible};
+use super::failure::{Failure, Fallible, SUCCESS};
 use super::keys::NetworkArgs;
 use super::metrics::{self, Metered};
 use super::nodes::{self, DEFAULT_ADDRESS};
@@ -81,6 +82,10 @@ pub(super) struct RunsArgs {
     /// The same, for a handler that speaks in lines on its standard input and output
     #[arg(long, env = "SPADGER_HANDLER", value_name = "NAME=COMMAND", value_parser = values::handler)]
     handler: Vec<(String, String)>,
+    /// Let every holder of a key to the fleet run any Python call here, as this user. The interpreter
+    /// needs the spadger package [default: the one that this command came with, or python3]
+    #[arg(long, env = "SPADGER_PYTHON", value_name = "INTERPRETER")]
+    python: Option<Option<OsString>>,
     /// The most of clients' files and blobs that a worker keeps on disk
     #[arg(long, env = "SPADGER_CACHE_SIZE", value_name = "SIZE", default_value = "16GiB", value_parser = values::bytes)]
     cache_size: u64,
@@ -90,6 +95,11 @@ pub(super) struct RunsArgs {
 }
 
 impl RunsArgs {
+    /// Whether it runs anything.
+    pub(super) fn any(&self) -> bool {
+        self.allow_commands || self.python.is_some() || self.handlers().next().is_some()
+    }
+
     /// The handlers, by name.
     pub(super) fn handlers(&self) -> impl Iterator<Item = (String, Handler)> {
         let kinds = [
@@ -110,9 +120,15 @@ impl RunsArgs {
                 Failure::usage(format!("cannot use --cache-dir {}: {cause}", folder.display()))
             })?;
         }
+        let mut handlers: Vec<_> = self.handlers().collect();
+        if let Some(interpreter) = &self.python {
+            let interpreter = interpreter.clone().unwrap_or_else(invocation::python);
+            let (name, python) = Python::ask(interpreter, &spec).map_err(Failure::usage)?;
+            handlers.push((name, Handler::Python(python)));
+        }
         let spec = WorkerSpec {
             commands: self.allow_commands,
-            handlers: self.handlers().collect(),
+            handlers,
             cache_size: self.cache_size,
             cache_dir: self.cache_dir.clone(),
             ..spec
@@ -250,6 +266,6 @@ impl Daemon {
             Some(_) = async { Some(orphaned.as_mut()?.await) } => {}
         }
         node.stop().await;
-        Ok(ExitCode::SUCCESS)
+        Ok(SUCCESS)
     }
 }

@@ -1,10 +1,12 @@
 //! Why a command gives up, and the exit status for it.
 
 use std::fmt::Display;
-use std::process::ExitCode;
 
 /// A command's exit status, or why it could not do its job.
-pub(super) type Fallible<T = ExitCode> = Result<T, Failure>;
+pub(super) type Fallible<T = u8> = Result<T, Failure>;
+
+/// The exit status of a command that has done what it was asked.
+pub(super) const SUCCESS: u8 = 0;
 
 #[derive(Debug)]
 pub(super) enum Failure {

@@ -2,13 +2,12 @@
 
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::{env, fs};
 
 use spadger_protocol::{Priority, Tenant, TenantId};
 use spadger_runtime::{Key, KeyError, Network};
 
-use super::failure::{Failure, Fallible};
+use super::failure::{Failure, Fallible, SUCCESS};
 use super::values;
 
 /// The flags of every command that talks to a fleet.
@@ -58,7 +57,7 @@ pub(super) fn keygen(args: &KeygenArgs) -> Fallible {
     };
     key.save(&args.file).map_err(|cause| refusal("write", &args.file, &cause))?;
     super::note(&format!("wrote {what} to {}", args.file.display()));
-    Ok(ExitCode::SUCCESS)
+    Ok(SUCCESS)
 }
 
 impl NetworkArgs {

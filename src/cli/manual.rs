@@ -1,12 +1,10 @@
 //! What is made from the flags' definitions: shell completions, and the package's man pages.
 
-use std::process::ExitCode;
-
 use clap::CommandFactory;
 use clap_complete::Shell;
 
 use super::Cli;
-use super::failure::Fallible;
+use super::failure::{Fallible, SUCCESS};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "For bash, add this to ~/.bashrc:  eval \"$(spadger completions bash)\"")]
@@ -19,7 +17,7 @@ pub(super) fn completions(args: &CompletionsArgs) -> Fallible {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), "spadger", &mut script);
     super::print(&String::from_utf8_lossy(&script))?;
-    Ok(ExitCode::SUCCESS)
+    Ok(SUCCESS)
 }
 
 #[cfg(test)]

@@ -3,12 +3,11 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use spadger_protocol::Span;
 use spadger_report::{Collection, compare, export, page};
 
-use super::failure::{Failure, Fallible};
+use super::failure::{Failure, Fallible, SUCCESS};
 use super::files;
 
 #[derive(Debug, clap::Args)]
@@ -93,7 +92,7 @@ pub(super) fn run(args: &Args) -> Fallible {
             "a regression: worse than the baseline by more than {}%",
             100.0 * args.tolerance as f32
         ))),
-        _ => Ok(ExitCode::SUCCESS),
+        _ => Ok(SUCCESS),
     }
 }
 

@@ -10,10 +10,9 @@ mod replacement_flags;
 mod unsupported;
 
 use std::io;
-use std::process::ExitCode;
 use std::time::Duration;
 
-use spadger::Fleet;
+use spadger_library::Fleet;
 use spadger_run::{Console, Work};
 use tracing::Level;
 
@@ -39,7 +38,7 @@ pub(super) async fn run(args: Args) -> Fallible {
     };
     let work = Work::prepare(settings, slots).map_err(Failure::usage)?;
     if args.dry_run {
-        return work.print_commands().map(ExitCode::from).map_err(Failure::other);
+        return work.print_commands().map_err(Failure::other);
     }
 
     let console = Console::new(args.progress());
@@ -68,7 +67,7 @@ pub(super) async fn run(args: Args) -> Fallible {
     };
     logs::flush();
     running.close().await;
-    status.map(ExitCode::from).map_err(Failure::other)
+    status.map_err(Failure::other)
 }
 
 fn remote_fleet(args: &Args) -> Fallible<Fleet> {

@@ -1,7 +1,5 @@
 //! `spadger status`: the fleet's state, once.
 
-use std::process::ExitCode;
-
 use spadger_report::Table;
 use spadger_report::figures::{count, time};
 
@@ -33,7 +31,7 @@ pub(super) async fn run(args: Args) -> Fallible {
                 .replace(char::is_control, " "),
         );
     }
-    Ok(ExitCode::from(u8::from(!status.unreachable.is_empty())))
+    Ok(u8::from(!status.unreachable.is_empty()))
 }
 
 impl Survey {

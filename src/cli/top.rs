@@ -4,7 +4,6 @@ mod pulse;
 mod screen;
 
 use std::io::{self, IsTerminal};
-use std::process::ExitCode;
 
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
@@ -14,7 +13,7 @@ use tokio::time::MissedTickBehavior;
 
 use self::pulse::Pulse;
 use self::screen::Screen;
-use super::failure::{Failure, Fallible};
+use super::failure::{Failure, Fallible, SUCCESS};
 use super::signals::Signals;
 use super::survey::{FleetArgs, Lookout};
 use super::values;
@@ -51,7 +50,7 @@ pub(super) async fn run(args: Args) -> Fallible {
     let outcome = signals.unless(watch(&lookout, &mut terminal, args.interval)).await;
     ratatui::try_restore()?;
     lookout.observer.stop().await;
-    outcome.transpose().map(|_| ExitCode::SUCCESS)
+    outcome.transpose().map(|_| SUCCESS)
 }
 
 async fn watch(lookout: &Lookout, terminal: &mut DefaultTerminal, interval: Span) -> Fallible<()> {

@@ -1,7 +1,6 @@
 //! `spadger up`: a fleet of local processes, until interrupted.
 
 use std::net::SocketAddr;
-use std::process::ExitCode;
 
 use spadger_experiment::{Bench, host};
 use spadger_link::Timeouts;
@@ -13,7 +12,7 @@ use spadger_runtime::{Hosting, Key, LocalFleet, Nodes, Spawner, WorkerSpec, core
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::daemon::RunsArgs;
-use super::failure::{Failure, Fallible};
+use super::failure::{Failure, Fallible, SUCCESS};
 use super::keys::NetworkArgs;
 use super::nodes::{self, DEFAULT_ADDRESS};
 use super::signals::Signals;
@@ -27,7 +26,7 @@ pub(super) struct Args {
     /// How many workers
     #[arg(long, value_name = "M", default_value_t = Bench::DEFAULTS.workers, value_parser = values::count::<{ limits::WORKERS }>)]
     workers: u32,
-    /// Slots on each worker [default: 1024, or with commands or handlers one for each core]
+    /// Slots on each worker [default: 1024, or with commands, handlers or Python one for each core]
     #[arg(long, value_name = "K", value_parser = values::slots)]
     slots: Option<u32>,
     /// The first scheduler's address. The others take the next ports [default: 127.0.0.1:7400, or free ports]
@@ -41,8 +40,7 @@ pub(super) struct Args {
 
 impl Args {
     fn slots(&self) -> u32 {
-        let synthetic = !self.runs.allow_commands && self.runs.handlers().next().is_none();
-        self.slots.unwrap_or(if synthetic { Bench::DEFAULTS.slots } else { cores() as u32 })
+        self.slots.unwrap_or(if self.runs.any() { cores() as u32 } else { Bench::DEFAULTS.slots })
     }
 }
 
@@ -91,7 +89,7 @@ pub(super) async fn run(args: Args) -> Fallible {
             }
         }
     };
-    let result = signals.unless(serve).await.unwrap_or(Ok(ExitCode::SUCCESS));
+    let result = signals.unless(serve).await.unwrap_or(Ok(SUCCESS));
     fleet.stop().await;
     result
 }

@@ -74,7 +74,7 @@ impl Attached {
     }
 
     /// Adds a blob that a user has named.
-    pub(crate) fn add_named(&mut self, name: String, blob: &Blob) {
+    pub fn add_named(&mut self, name: String, blob: &Blob) {
         self.add(name.into(), BlobKind::Shared { executable: false }, blob.clone());
     }
 

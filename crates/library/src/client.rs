@@ -6,7 +6,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use spadger_protocol::{Data, DataOwner, Policy, Profile, Terms};
-use spadger_runtime::{Handle, Host, Nodes, random_seed};
+use spadger_runtime::{EventLoops, Handle, Host, Nodes, random_seed};
 
 use crate::exchange::{Channel, Exchange};
 use crate::fleet::reach;
@@ -136,6 +136,10 @@ impl Client {
 
     pub(crate) async fn profiles(&self) -> Vec<Arc<Profile>> {
         self.0.node.call(|node, _| node.machine().workers()).await.unwrap_or_default()
+    }
+
+    pub(crate) fn loops(&self) -> &EventLoops {
+        &self.0.nodes.loops
     }
 
     pub(crate) fn exchange(&self) -> &Exchange {

@@ -41,7 +41,7 @@ pub(crate) struct Submission {
     pub(crate) terms: Arc<Terms>,
     /// Their tags are their indices.
     pub(crate) tasks: Vec<Spec>,
-    /// If there are any, there is one task, and only that lists them.
+    /// Those that each of its tasks lists, beside its job's.
     pub(crate) blobs: Vec<Blob>,
 }
 

@@ -1,17 +1,19 @@
-//! What `spadger run` needs beyond the public API. The `spadger` crate exports none of it.
+//! What `spadger run` and the Python package need beyond the public API. The `spadger` crate exports none of it.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use spadger_protocol::real::{CommandLine, Stdin};
 use spadger_protocol::{BroughtHandler, Capabilities, HandlerProtocol, Profile, Runner, Span};
-use spadger_runtime::SharedStdin;
+use spadger_runtime::{Handler, Python, SharedStdin};
 
 pub use crate::attached::{Access, Attached};
 pub use crate::capture::Returned;
 use crate::exchange::Channel;
 pub use crate::live::{Event, LiveOutput};
-use crate::{Client, Command, Job, Outcome, Outcomes, Sender, Status, Task, live};
+use crate::{
+    Blob, Client, Command, Job, Outcome, Outcomes, Sender, Status, Task, WorkerBuilder, live,
+};
 
 /// More settings of a job.
 pub trait JobExt {
@@ -31,6 +33,22 @@ pub trait JobExt {
     /// A job whose tasks are inputs for a handler that workers start for this client, with this shell
     /// command. If there are `files`, it runs in a scratch folder that has them.
     fn bringing(name: &str, command: &[u8], protocol: HandlerProtocol, files: Attached) -> Self;
+
+    /// A job whose tasks are calls for the workers' Python handler `name`. Each worker starts
+    /// processes of that for this client, in a scratch folder that has `files`.
+    fn python(name: &str, files: Attached) -> Self;
+}
+
+/// More settings of a worker.
+pub trait WorkerExt {
+    /// Adds the Python handler `name`.
+    fn python(self, name: &str, python: Python) -> Self;
+}
+
+/// More of a blob.
+pub trait BlobExt {
+    /// The hash of its content.
+    fn hash(&self) -> [u8; 32];
 }
 
 /// More ways to make a command.
@@ -52,6 +70,12 @@ pub trait CommandExt {
 pub trait TaskExt {
     /// Gives up at once if the fleet has no worker that could run it.
     fn without_waiting_for_worker(self) -> Self;
+
+    /// Has these retries, in place of its job's.
+    fn with_retries(self, retries: u8) -> Self;
+
+    /// Is never fetched before a slot is free, nor sent to a handler that is busy.
+    fn without_prefetch(self) -> Self;
 
     /// Adds these files to its scratch folder.
     fn with_files(self, files: Attached) -> Self;
@@ -77,6 +101,9 @@ pub trait ClientExt {
 
     /// The workers that the fleet has now.
     fn workers(&self) -> impl Future<Output = Vec<Arc<Profile>>>;
+
+    /// Resolves once it has been dropped, and so has any local fleet, whose processes are then gone.
+    fn gone(&self) -> impl Future<Output = ()> + Send + use<Self>;
 }
 
 impl JobExt for Job {
@@ -108,6 +135,25 @@ impl JobExt for Job {
         job.brought = Some((handler, files.blobs));
         job
     }
+
+    fn python(name: &str, files: Attached) -> Self {
+        let mut job = Self::bringing(name, b"", HandlerProtocol::Frames, files);
+        job.needs.runner = Runner::Handler(name.into());
+        job
+    }
+}
+
+impl WorkerExt for WorkerBuilder {
+    fn python(mut self, name: &str, python: Python) -> Self {
+        self.spec.handlers.push((name.into(), Handler::Python(python)));
+        self
+    }
+}
+
+impl BlobExt for Blob {
+    fn hash(&self) -> [u8; 32] {
+        self.id.hash
+    }
 }
 
 impl CommandExt for Command {
@@ -135,7 +181,17 @@ impl CommandExt for Command {
 
 impl TaskExt for Task {
     fn without_waiting_for_worker(mut self) -> Self {
-        self.extras.get_or_insert_default().patience = Some(Span::ZERO);
+        self.extras.get_or_insert_default().own.patience = Some(Span::ZERO);
+        self
+    }
+
+    fn with_retries(mut self, retries: u8) -> Self {
+        self.extras.get_or_insert_default().own.retries = Some(retries);
+        self
+    }
+
+    fn without_prefetch(mut self) -> Self {
+        self.extras.get_or_insert_default().own.prefetch = Some(false);
         self
     }
 
@@ -178,5 +234,9 @@ impl ClientExt for Client {
 
     async fn workers(&self) -> Vec<Arc<Profile>> {
         self.profiles().await
+    }
+
+    fn gone(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.loops().ended()
     }
 }

@@ -48,15 +48,29 @@ pub struct Task {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Extras {
     command: Option<CommandTask>,
-    /// In place of its job's.
-    pub(crate) patience: Option<Span>,
-    required: Vec<Label>,
-    preferred: Vec<Label>,
+    pub(crate) own: OwnTerms,
     pub(crate) attached: Attached,
     /// A handler's input, in place of the task's own bytes.
     input: Option<Blob>,
     /// Why it is to fail without being sent.
     pub(crate) refusal: Option<String>,
+}
+
+/// What a task has in place of its job's terms, or beside them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct OwnTerms {
+    pub(crate) patience: Option<Span>,
+    pub(crate) retries: Option<u8>,
+    pub(crate) prefetch: Option<bool>,
+    required: Vec<Label>,
+    preferred: Vec<Label>,
+}
+
+/// All of a task's extras that its terms depend on. It keeps no blob alive.
+#[derive(Debug)]
+pub(crate) struct TermsKey {
+    own: OwnTerms,
+    names: Vec<NamedBlob>,
 }
 
 impl Job {
@@ -194,15 +208,19 @@ impl Job {
             return Err(cause.clone());
         }
         let mut needs = self.needs.clone();
-        needs.labels.extend_from_slice(&extras.required);
-        needs.preferred.extend_from_slice(&extras.preferred);
+        needs.labels.extend_from_slice(&extras.own.required);
+        needs.preferred.extend_from_slice(&extras.own.preferred);
         let data = self.data(extras, no_data)?;
         if data.is_some() {
             needs.capabilities = needs.capabilities.with(Capabilities::BLOBS);
         }
         needs.check()?;
-        let class = Class { needs: needs.shared(), data, ..self.terms.class.clone() };
-        Ok(Terms { class, patience: extras.patience.unwrap_or(self.terms.patience), ..self.terms })
+        let prefetch = extras.own.prefetch.unwrap_or(self.terms.class.prefetch);
+        Ok(Terms {
+            class: Class { needs: needs.shared(), data, prefetch, ..self.terms.class.clone() },
+            retries: extras.own.retries.unwrap_or(self.terms.retries),
+            patience: extras.own.patience.unwrap_or(self.terms.patience),
+        })
     }
 
     fn data(&self, extras: &Extras, no_data: Data) -> Result<Option<Arc<Data>>, String> {
@@ -273,14 +291,14 @@ impl Task {
     /// Runs this task only on a worker with this label, as well as those that its job requires.
     #[must_use]
     pub fn require(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.extras.get_or_insert_default().required.push((key.into(), value.into()));
+        self.extras.get_or_insert_default().own.required.push((key.into(), value.into()));
         self
     }
 
     /// Tries workers with this label first, as well as those that its job prefers.
     #[must_use]
     pub fn prefer(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.extras.get_or_insert_default().preferred.push((key.into(), value.into()));
+        self.extras.get_or_insert_default().own.preferred.push((key.into(), value.into()));
         self
     }
 
@@ -303,11 +321,21 @@ impl Task {
 
 impl Extras {
     pub(crate) fn changes_terms(&self) -> bool {
-        !self.required.is_empty()
-            || !self.preferred.is_empty()
-            || self.patience.is_some()
-            || self.refusal.is_some()
-            || self.blobs().next().is_some()
+        self.own != OwnTerms::default() || self.refusal.is_some() || self.blobs().next().is_some()
+    }
+
+    /// There is none if other tasks are unlikely to have the same terms.
+    pub(crate) fn key(&self) -> Option<TermsKey> {
+        self.may_recur()
+            .then(|| TermsKey { own: self.own.clone(), names: self.attached.names.clone() })
+    }
+
+    pub(crate) fn has_key(&self, key: &TermsKey) -> bool {
+        self.may_recur() && self.own == key.own && self.attached.names == key.names
+    }
+
+    fn may_recur(&self) -> bool {
+        self.command.is_none() && self.input.is_none() && self.refusal.is_none()
     }
 
     /// The blobs that only its own task lists.

@@ -36,8 +36,8 @@ pub(crate) struct Jobs {
     cancels: Vec<Range<u64>>,
     /// What running tasks have printed so far, by tag.
     captures: BTreeMap<u64, Capture>,
-    /// The blobs that only one task lists, by tag.
-    task_blobs: BTreeMap<u64, Vec<Blob>>,
+    /// The blobs that a task lists and its job does not, by tag.
+    task_blobs: BTreeMap<u64, Arc<[Blob]>>,
     blob_server: BlobServer,
     spool: Spool,
     untaken: Untaken,
@@ -108,8 +108,11 @@ impl Jobs {
             task.tag = tag(key, task.tag);
         }
         if !blobs.is_empty() {
-            self.blob_server.add(&blobs);
-            self.task_blobs.insert(tasks[0].tag, blobs);
+            let blobs = Arc::<[Blob]>::from(blobs);
+            for task in &tasks {
+                self.blob_server.add(&blobs);
+                self.task_blobs.insert(task.tag, Arc::clone(&blobs));
+            }
         }
         let place =
             self.queue.partition_point(|(other, _)| other.class.priority >= terms.class.priority);

@@ -7,6 +7,7 @@ use std::task::{Poll, Waker};
 use spadger_protocol::{Spec, Terms, Work};
 
 use crate::exchange::{Channel, Request, Submission, input_bytes_of};
+use crate::job::{Extras, TermsKey};
 use crate::{Client, Error, Job, Outcome, Status, Task};
 
 /// Tasks handed over at once. More takes fewer locks; fewer sets the first on their way sooner.
@@ -19,6 +20,8 @@ pub struct Sender {
     channel: Arc<Channel>,
     job: Job,
     terms: Result<Arc<Terms>, String>,
+    /// The terms of the last task that had its own. Those of a run of such tasks are made once.
+    latest: Option<(TermsKey, Arc<Terms>)>,
     sent: u64,
 }
 
@@ -32,7 +35,7 @@ pub(crate) struct Credit {
 impl Sender {
     pub(crate) fn new(client: Client, channel: Arc<Channel>, job: Job) -> Self {
         let terms = client.terms(&job, &Default::default()).map(Arc::new);
-        Self { client, channel, job, terms, sent: 0 }
+        Self { client, channel, job, terms, latest: None, sent: 0 }
     }
 
     /// Submits a task, and returns its index.
@@ -79,7 +82,7 @@ impl Sender {
             let own_terms = task.extras.as_ref().filter(|extras| extras.changes_terms());
             let own_terms = own_terms.map(|extras| {
                 let blobs: Vec<_> = extras.blobs().cloned().collect();
-                self.client.terms(&self.job, extras).map(|terms| (Arc::new(terms), blobs))
+                self.own_terms(extras).map(|terms| (terms, blobs))
             });
             let tag = self.sent;
             self.sent += 1;
@@ -103,6 +106,17 @@ impl Sender {
         let rest = self.terms.clone().ok().map(|terms| plain(terms, batch));
         self.commit(requests.into_iter().chain(rest), bytes, refused);
         more
+    }
+
+    fn own_terms(&mut self, extras: &Extras) -> Result<Arc<Terms>, String> {
+        if let Some((key, terms)) = &self.latest
+            && extras.has_key(key)
+        {
+            return Ok(Arc::clone(terms));
+        }
+        let terms = Arc::new(self.client.terms(&self.job, extras)?);
+        self.latest = extras.key().map(|key| (key, Arc::clone(&terms)));
+        Ok(terms)
     }
 
     fn commit(

@@ -27,7 +27,7 @@ pub struct Worker {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct WorkerBuilder {
-    spec: WorkerSpec,
+    pub(crate) spec: WorkerSpec,
     name: Option<String>,
 }
 

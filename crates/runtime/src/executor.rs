@@ -59,7 +59,7 @@ pub use self::stdin::{SharedStdin, StdinPiece};
 pub use self::store::Blobs;
 use self::store::{CachedFiles, DiskStore};
 use self::throttle::Throttle;
-use crate::{WorkerSpec, signals};
+use crate::{Python, WorkerSpec, signals};
 
 /// What answers the calls of one name.
 #[derive(Clone, Debug)]
@@ -68,6 +68,8 @@ pub enum Handler {
     Process(HandlerProtocol, OsString),
     /// A function of this process.
     Function(Arc<Function>),
+    /// Python processes, of which each client gets its own.
+    Python(Python),
 }
 
 /// The executor of a real worker.
@@ -90,6 +92,7 @@ pub struct Live {
 #[derive(Debug)]
 enum Ready {
     Processes(Processes),
+    Python(Python),
     /// With the index of its queue.
     Function(usize),
 }
@@ -110,7 +113,7 @@ impl Live {
     /// Starts the threads that a worker of `spec` needs. It must come before [`Live::new`].
     pub(crate) async fn prepare(spec: &WorkerSpec) -> io::Result<()> {
         let has_processes =
-            spec.handlers.iter().any(|(_, its)| matches!(its, Handler::Process(..)));
+            spec.handlers.iter().any(|(_, its)| !matches!(its, Handler::Function(_)));
         if spec.commands || has_processes {
             signals::keep_exit_statuses();
             threads::SPAWNERS.start().await?;
@@ -132,9 +135,15 @@ impl Live {
                 queues.push(Calls::new(function, waker.clone()));
                 (name, Ready::Function(queues.len() - 1))
             }
+            Handler::Python(python) => (name, Ready::Python(python)),
             Handler::Process(protocol, script) => {
-                let disk = disk.clone();
-                let recipe = Recipe { name: name.clone(), script: script.into(), disk, slots };
+                let recipe = Recipe {
+                    name: name.clone(),
+                    script: script.into(),
+                    disk: disk.clone(),
+                    slots,
+                    python: None,
+                };
                 let processes = Processes::new(protocol, recipe);
                 processes.start_ahead();
                 (name, Ready::Processes(processes))
@@ -176,7 +185,7 @@ impl Live {
             (Work::Spin(_), _) => Some(SPIN),
             (Work::Real { .. }, Some(Runner::Handler(name))) => match self.handler(name)? {
                 Ready::Function(queue) => Some(*queue),
-                Ready::Processes(_) => None,
+                Ready::Processes(_) | Ready::Python(_) => None,
             },
             _ => None,
         }
@@ -208,10 +217,14 @@ impl Live {
                 return Start::Running;
             }
             (Some(Runner::BroughtHandler), Some(_)) => {
-                class.data.as_ref().and_then(|data| self.brought.get(data))
+                class.data.as_ref().and_then(|data| self.brought.get(data, None))
             }
             (Some(Runner::Handler(name)), _) => match self.handler(name) {
                 Some(Ready::Processes(processes)) => Some(processes.clone()),
+                Some(Ready::Python(python)) => {
+                    let python = python.clone();
+                    class.data.as_ref().and_then(|data| self.brought.get(data, Some(&python)))
+                }
                 Some(Ready::Function(_)) | None => None,
             },
             _ => None,

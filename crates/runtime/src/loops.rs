@@ -3,7 +3,7 @@
 use std::io;
 
 use spadger_protocol::Span;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::LocalSet;
 
 use crate::clock;
@@ -12,12 +12,18 @@ type Errand = Box<dyn FnOnce() + Send>;
 
 /// Some event loops. Dropping the last clone ends them, and every node on them.
 #[derive(Clone, Debug)]
-pub struct EventLoops(Vec<mpsc::UnboundedSender<Errand>>);
+pub struct EventLoops {
+    errands: Vec<mpsc::UnboundedSender<Errand>>,
+    /// Nothing is sent on this. Each loop holds a sender until it has ended.
+    running: watch::Receiver<()>,
+}
 
 impl EventLoops {
     /// Starts `count` loops.
     pub fn start(count: usize) -> io::Result<Self> {
+        let (is_running, running) = watch::channel(());
         let start = |index| {
+            let is_running = is_running.clone();
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             let (sender, mut errands) = mpsc::unbounded_channel::<Errand>();
             std::thread::Builder::new().name(format!("loop-{index}")).spawn(move || {
@@ -27,15 +33,22 @@ impl EventLoops {
                     }
                 });
                 runtime.shutdown_background();
+                drop(is_running);
             })?;
             Ok(sender)
         };
-        (0..count).map(start).collect::<io::Result<_>>().map(Self)
+        Ok(Self { errands: (0..count).map(start).collect::<io::Result<_>>()?, running })
     }
 
     /// How many loops there are.
     pub fn count(&self) -> usize {
-        self.0.len()
+        self.errands.len()
+    }
+
+    /// Resolves once all have ended. It does not keep them running.
+    pub fn ended(&self) -> impl Future<Output = ()> + Send + use<> {
+        let mut running = self.running.clone();
+        async move { drop(running.changed().await) }
     }
 
     /// The CPU time that each has used.
@@ -54,7 +67,7 @@ impl EventLoops {
             farewell.await;
             drop(loops);
         };
-        let _ = self.0[0].send(Box::new(move || drop(tokio::task::spawn_local(linger))));
+        let _ = self.errands[0].send(Box::new(move || drop(tokio::task::spawn_local(linger))));
     }
 
     /// Runs `errand` on loop `index`, modulo their number.
@@ -64,7 +77,8 @@ impl EventLoops {
         errand: impl FnOnce() -> R + Send + 'static,
     ) -> R {
         let (reply, result) = oneshot::channel();
-        let _ = self.0[index % self.count()].send(Box::new(move || drop(reply.send(errand()))));
+        let _ =
+            self.errands[index % self.count()].send(Box::new(move || drop(reply.send(errand()))));
         result.await.expect("a loop runs until it is dropped")
     }
 }

@@ -1,7 +1,6 @@
 //! What becomes of an experiment's runs: the report, in each form that was asked for.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use spadger_report::{Collection, Hardware, Record, Report, hlog, page};
 
@@ -50,14 +49,17 @@ impl Outputs {
             }
         }
         files::deliver(&outputs, || report.text())?;
-        Ok(ExitCode::from(u8::from(!passed)))
+        Ok(u8::from(!passed))
     }
 }
 
 /// This command as a shell would take it, less the flags that only say where results go.
 fn command_line() -> String {
     const OUTPUT_FLAGS: [&str; 3] = ["--json", "--hlog", "--html"];
-    let mut words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    let mut words = spadger_runtime::invocation::words()
+        .iter()
+        .skip(1)
+        .map(|word| word.to_string_lossy().into_owned());
     let mut kept = vec![String::from("spadger")];
     while let Some(word) = words.next() {
         if OUTPUT_FLAGS.contains(&word.as_str()) {

@@ -12,6 +12,7 @@ use super::framed_handler::FramedHandler;
 use super::line_handler::LineHandler;
 use super::process_pool::Recipe;
 use super::scratch::Disk;
+use crate::Python;
 
 /// The most that one client has running at a worker. Beyond that, the one that it used longest ago ends.
 const MOST_BROUGHT: usize = 8;
@@ -55,7 +56,9 @@ impl Brought {
     }
 
     /// The processes of the handler in `data`, if it has one. They start as calls need them.
-    pub(super) fn get(&mut self, data: &Data) -> Option<Processes> {
+    ///
+    /// With `python`, the client brings only files: it is the worker that says what to start.
+    pub(super) fn get(&mut self, data: &Data, python: Option<&Python>) -> Option<Processes> {
         let wanted = data.handler.as_ref()?;
         let known = self.by_client.entry((data.tenant, data.owner)).or_default();
         if let Some(place) = known.iter().position(|(handler, _)| handler == wanted) {
@@ -64,9 +67,12 @@ impl Brought {
             if known.len() == MOST_BROUGHT {
                 known.remove(0);
             }
+            let script =
+                python.map_or(OsStr::from_bytes(&wanted.command), |python| &python.command);
             let recipe = Recipe {
                 name: wanted.name.clone(),
-                script: OsStr::from_bytes(&wanted.command).into(),
+                script: script.into(),
+                python: python.cloned(),
                 disk: self.disk.clone(),
                 slots: self.slots,
             };

@@ -44,13 +44,14 @@ enum LeaderState {
     Ended(Option<Exit>),
 }
 
-/// A child that has yet to be reaped.
+/// The child that a group began with.
 #[derive(Debug)]
 struct Leader {
     id: Pid,
     /// Its `pidfd`, where the system has them, until the first wait turns that into `watched`.
     pidfd: Option<OwnedFd>,
     watched: Option<AsyncFd<OwnedFd>>,
+    is_reaped: bool,
 }
 
 /// How to start a process.
@@ -71,6 +72,8 @@ pub(super) enum Pipes {
     /// [`Spawned::stdin`] and [`Spawned::stdout`] lead to its descriptors 3 and 4. Its input is
     /// empty, and its standard output goes where its standard error does.
     Frames,
+    /// As `Frames`, but its standard output and error are this process's own.
+    OnlyFrames,
 }
 
 /// A process that has just started, and this end of its pipes, which do not block.
@@ -104,14 +107,23 @@ pub(super) fn spawn(program: &Program<'_>, options: Options) -> io::Result<Spawn
             stderr: errors,
             frames: Some([input, output]),
         },
-        _ => Streams { stdin: input, stdout: output, stderr: errors, frames: None },
+        Pipes::OnlyFrames => Streams {
+            stdin: dev_null()?,
+            stdout: rustix::stdio::stdout(),
+            stderr: rustix::stdio::stderr(),
+            frames: Some([input, output]),
+        },
+        Pipes::Output | Pipes::InputAndOutput => {
+            Streams { stdin: input, stdout: output, stderr: errors, frames: None }
+        }
     };
 
     let _starting = STARTING.read().unwrap_or_else(PoisonError::into_inner);
     let began = clock::now();
     let id = exec::start(program, streams, &entry)?;
     drop((child_stdin, child_stdout, child_stderr));
-    let leader = LeaderState::Running(Leader { id, pidfd: pidfd(id), watched: None });
+    let leader =
+        LeaderState::Running(Leader { id, pidfd: pidfd(id), watched: None, is_reaped: false });
     let group = ProcessGroup { id, entry: Some(entry), leader };
     Ok(Spawned { group, began, stdin, stdout, stderr })
 }
@@ -158,18 +170,31 @@ impl Drop for ProcessGroup {
     fn drop(&mut self) {
         self.kill();
         let state = std::mem::replace(&mut self.leader, LeaderState::Ended(None));
-        if let LeaderState::Running(mut leader) = state {
-            match tokio::runtime::Handle::try_current() {
-                Ok(event_loop) => drop(event_loop.spawn(async move { leader.wait().await })),
-                // This is a spawner, whose task has gone.
-                Err(_) => drop(waitpid(Some(leader.id), WaitOptions::empty())),
-            }
+        if let LeaderState::Running(mut leader) = state
+            && let Ok(event_loop) = tokio::runtime::Handle::try_current()
+        {
+            event_loop.spawn(async move { leader.wait().await });
+        }
+    }
+}
+
+impl Drop for Leader {
+    /// It has been killed. Waiting here is the last resort, where no event loop is left to do so.
+    fn drop(&mut self) {
+        if !self.is_reaped {
+            let _ = waitpid(Some(self.id), WaitOptions::empty());
         }
     }
 }
 
 impl Leader {
     async fn wait(&mut self) -> Option<Exit> {
+        let exit = self.reap().await;
+        self.is_reaped = true;
+        exit
+    }
+
+    async fn reap(&mut self) -> Option<Exit> {
         if let Some(pidfd) = self.pidfd.take() {
             self.watched = readable::watch(pidfd).ok();
         }

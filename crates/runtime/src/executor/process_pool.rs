@@ -21,7 +21,7 @@ use super::scratch::{Disk, Scratch};
 use super::store::Found;
 use super::threads::{IdleThread, SPAWNERS};
 use super::throttle::{Permit, Throttle, is_shortage};
-use crate::clock;
+use crate::{Python, clock};
 
 /// Processes started before the first call. A worker with more slots starts the rest as needed.
 const STARTED_AHEAD: u32 = 64;
@@ -50,6 +50,8 @@ pub(super) struct Recipe {
     pub(super) script: Arc<OsStr>,
     pub(super) disk: Disk,
     pub(super) slots: u32,
+    /// If they answer Python calls.
+    pub(super) python: Option<Python>,
 }
 
 #[derive(Debug)]
@@ -89,6 +91,10 @@ impl<P: Pooled> ProcessPool<P> {
 
     pub(super) fn name(&self) -> &str {
         &self.recipe.name
+    }
+
+    pub(super) fn python(&self) -> Option<&Python> {
+        self.recipe.python.as_ref()
     }
 
     /// Starts a process for each slot, so that the first calls need not wait.
@@ -178,6 +184,12 @@ impl<P: Pooled> ProcessPool<P> {
     async fn start(&self, spawner: IdleThread, may_use_reserve: bool) -> io::Result<P> {
         let script = Arc::clone(&self.recipe.script);
         let folder = self.scratch.get().map(|scratch| PathBuf::from(scratch.path()));
+        let pipes = match P::PIPES {
+            Pipes::Frames if self.python().is_some_and(|python| python.shares_output) => {
+                Pipes::OnlyFrames
+            }
+            pipes => pipes,
+        };
         let spawn = move || {
             let program = Program {
                 name: shell(),
@@ -186,7 +198,7 @@ impl<P: Pooled> ProcessPool<P> {
                 folder: folder.as_deref(),
                 niceness: None,
             };
-            process_group::spawn(&program, Options { pipes: P::PIPES, may_use_reserve })
+            process_group::spawn(&program, Options { pipes, may_use_reserve })
         };
         P::new(spawner.run(spawn).await?)
     }

@@ -17,13 +17,14 @@ use crate::{Handler, Key, WorkerSpec};
 /// What a scheduler prints before its address, once it has bound it.
 pub const LISTENING: &str = "listening on ";
 /// Settings in this process's environment that a child must not take for its own.
-const NOT_INHERITED: [&str; 6] = [
+const NOT_INHERITED: [&str; 7] = [
     "SPADGER_JOIN",
     "SPADGER_ADVERTISE",
     "SPADGER_ALLOW_COMMANDS",
     "SPADGER_HANDLER",
     "SPADGER_FRAMED_HANDLER",
     "SPADGER_METRICS",
+    "SPADGER_PYTHON",
 ];
 
 /// What every child is started with.
@@ -76,16 +77,22 @@ impl Spawner {
         command.arg(format!("--speed={}", spec.speed));
         command.args(spec.labels.iter().map(|(key, value)| format!("--label={key}={value}")));
         for (name, handler) in &spec.handlers {
-            let Handler::Process(protocol, script) = handler else {
-                return Err(io::Error::other(format!(
-                    "the handler `{name}` is a function, which another process cannot call"
-                )));
+            let (flag, value) = match handler {
+                Handler::Process(HandlerProtocol::Lines, script) => {
+                    (format!("--handler={name}="), script)
+                }
+                Handler::Process(HandlerProtocol::Frames, script) => {
+                    (format!("--framed-handler={name}="), script)
+                }
+                Handler::Python(python) => ("--python=".into(), &python.interpreter),
+                Handler::Function(_) => {
+                    return Err(io::Error::other(format!(
+                        "the handler `{name}` is a function, which another process cannot call"
+                    )));
+                }
             };
-            let mut flag = OsString::from(match protocol {
-                HandlerProtocol::Lines => format!("--handler={name}="),
-                HandlerProtocol::Frames => format!("--framed-handler={name}="),
-            });
-            flag.push(script);
+            let mut flag = OsString::from(flag);
+            flag.push(value);
             command.arg(flag);
         }
         command.arg(format!("--cache-size={}", spec.cache_size));
@@ -99,7 +106,7 @@ impl Spawner {
     }
 
     fn command(&self, role: &str, seeds: &[String]) -> io::Result<Command> {
-        let mut command = Command::new(std::env::current_exe()?);
+        let mut command = Command::new(crate::invocation::program()?);
         command.args([role, "--supervised", "--log-level=error"]);
         if !self.offload {
             command.arg("--no-offload");

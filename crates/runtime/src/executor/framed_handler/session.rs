@@ -71,8 +71,11 @@ impl Session<'_> {
     async fn serve(mut self) -> Result<(), Ending> {
         let pipeline = self.pipeline;
         let pool = &pipeline.handler.pool;
-        let uses_files = |found: &&Arc<Found>| !found.blobs.is_empty() || found.input.is_some();
-        if let Some(found) = pipeline.found.as_ref().filter(uses_files) {
+        // A Python call is never told where its blobs are, and every function is one.
+        let may_be_altered = |found: &&Arc<Found>| {
+            pool.python().is_none() && (!found.blobs.is_empty() || found.input.is_some())
+        };
+        if let Some(found) = pipeline.found.as_ref().filter(may_be_altered) {
             check_intact(Arc::clone(found)).await?;
         }
         let (_permit, mut process) = pool.acquire(pipeline, pipeline.found.as_deref()).await?;

@@ -1,0 +1,54 @@
+//! The handler that answers Python calls.
+//!
+//! It is a framed handler, and all of it is in the Python package. So is the choice of its name and
+//! its command, which `python/spadger/_launch.py` prints when a worker asks.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::process::{Command, Stdio};
+
+use crate::WorkerSpec;
+
+/// How a worker starts processes for Python calls.
+#[derive(Clone, Debug)]
+pub struct Python {
+    /// What `--python` names.
+    pub interpreter: OsString,
+    /// The shell command that starts one process.
+    pub command: OsString,
+    /// Whether they write straight to this process's standard output and error.
+    pub shares_output: bool,
+}
+
+impl Python {
+    /// Asks `interpreter` for the handler's name, and how `worker` is to start it. This blocks.
+    pub fn ask(interpreter: OsString, worker: &WorkerSpec) -> Result<(String, Self), String> {
+        let mut command = Command::new(&interpreter);
+        command.args([
+            "-P",
+            "-m",
+            "spadger._launch",
+            &worker.config.slots.to_string(),
+            &worker.name,
+        ]);
+        let shown = interpreter.display();
+        let output = command.stdin(Stdio::null()).output();
+        let output =
+            output.map_err(|cause| format!("cannot start {shown} for --python: {cause}"))?;
+        // Whatever the interpreter prints as it starts comes before these two.
+        let mut fields = output.stdout.rsplit(|&byte| byte == 0);
+        let (true, Some(command), Some(name)) =
+            (output.status.success(), fields.next(), fields.next())
+        else {
+            return Err(format!(
+                "--python needs Python 3.11 or later with the spadger package, and {shown} says: {}",
+                String::from_utf8_lossy(&output.stderr).trim()
+            ));
+        };
+        let command = OsString::from_vec(command.into());
+        Ok((
+            String::from_utf8_lossy(name).into(),
+            Self { interpreter, command, shares_output: false },
+        ))
+    }
+}

@@ -1,0 +1,360 @@
+"""The thread that sends an executor's calls, and gives their futures the answers.
+
+A future can be cancelled only until it is running, and it counts as running once it is sent. So
+calls wait here, and only a *window* of them is in flight: two slow ones for each slot, or as many
+quick ones as take the same few milliseconds.
+
+A call is *waiting* (for the futures among its arguments), then *queued*, then *sent*. Other threads
+only add calls and errands to deques, and wake this one, so a finalizer or a KeyboardInterrupt
+cannot leave anything half done. But a lone call is sent by its own thread, which is sooner.
+"""
+
+from __future__ import annotations
+
+import functools
+import logging
+import pickle
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Collection
+from concurrent.futures import BrokenExecutor, Future
+from typing import Any
+
+from . import _native, _wire
+from ._call import PLAIN_ANSWER, Answer, Call, read_answer
+from ._errors import CallError
+from ._fleet import Workers
+from ._pack import pack
+from ._settings import Terms
+
+# What a slow call costs of the window. A quick one costs less, in proportion, and at least 1.
+_FULL_COST = 1024
+_SLOW_SECONDS = 0.01
+# A call that takes this long gains nothing from waiting behind another in a process's pipe.
+_PREFETCH_BELOW = _FULL_COST // 5
+# How often the fleet's slots are counted, and the library's warnings logged.
+_LOOK_SECONDS = 1.0
+# `submit` waits while unfinished calls of over `_LARGE_CALL` bytes hold this much.
+_MOST_HELD = 1 << 30
+_LARGE_CALL = 64 << 10
+
+_log = logging.getLogger("spadger")
+
+
+class Dispatcher:
+    def __init__(self, connection: _native.Connection, terms: Terms, limit: int | None) -> None:
+        """No more than `limit` calls run at once, however many slots the fleet has."""
+        self.retries = terms.retries
+        self._connection = connection
+        self._require = terms.require
+        self._limit = limit
+        self._refusal = "cannot schedule new futures after shutdown"
+        self._count_slots()
+
+        self._errands: deque[Callable[[], object]] = deque()
+        # With how many futures each still waits for.
+        self._waiting: dict[Call, int] = {}
+        self._queued: deque[Call] = deque()
+        self._sent: dict[int, Call] = {}
+        self._in_flight = 0
+        # The maps that may send more, for whose sake it stays open after `close`.
+        self._maps = 0
+
+        # This guards the next three, and sending.
+        self._lock = threading.RLock()
+        self._gate = threading.Condition(self._lock)
+        self._held = 0
+        self._is_closing = False
+        self._failure: BaseException | None = None
+
+        self._settled = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="spadger", daemon=True)
+        self._thread.start()
+
+    def submit(self, call: Call, *, is_of_map: bool = False) -> None:
+        with self._lock:
+            # A map has bounds of its own, and this thread cannot wait for itself.
+            if call.size > _LARGE_CALL and not is_of_map and not self._is_own_thread():
+                self._gate.wait_for(lambda: self._held < _MOST_HELD or self._failure)
+            if self._is_closing and not is_of_map:
+                raise RuntimeError(self._refusal)
+            if self._failure:
+                raise BrokenExecutor(str(self._failure)) from self._failure
+            if call.arguments.futures:
+                self.post(self._await_inputs, call)
+                return
+            if call.size > _LARGE_CALL:
+                self._held += call.size
+            if self._sent or self._queued:
+                self._queued.append(call)
+                if self._in_flight < self._window:
+                    self._connection.wake()
+            else:
+                call.future.set_running_or_notify_cancel()
+                self._send(call)
+
+    def post(self, errand: Callable[..., object], *args: object) -> None:
+        """Has this thread call `errand`. It takes no lock, so a finalizer may use it."""
+        self._errands.append(functools.partial(errand, *args))
+        self._connection.wake()
+
+    def open_map(self) -> None:
+        with self._gate:
+            if self._is_closing:
+                raise RuntimeError(self._refusal)
+            self.post(self._count_maps, 1)
+
+    def close_map(self) -> None:
+        self.post(self._count_maps, -1)
+
+    def stop(self, futures: Collection[Future[Any]]) -> None:
+        """Cancels these calls, and ends those of them that are running."""
+        for future in futures:
+            future.cancel()
+        self.post(self._stop_sent, set(futures))
+
+    def close(self, *, cancel_futures: bool = False) -> None:
+        """Takes no more calls, and ends once those that it has are over."""
+        with self._gate:
+            self._is_closing = True
+        self.post(self._cancel_unsent if cancel_futures else lambda: None)
+
+    def wait(self) -> None:
+        """After `close`, waits until no call is left."""
+        if self._is_own_thread():
+            raise RuntimeError("a future's callback cannot wait for its own executor")
+        self._settled.wait()
+        if self._failure:
+            self._thread.join()
+
+    def abort(self) -> None:
+        """Ends every call at once, and waits until their processes are gone."""
+        with self._gate:
+            self._is_closing = True
+            self._failure = self._failure or CallError("the executor was stopped")
+        self._connection.wake()
+        self._thread.join()
+
+    def disown(self) -> None:
+        """In a fork, which has none of its threads, and where any lock may be held for ever."""
+        self._lock = threading.RLock()
+        self._gate = threading.Condition(self._lock)
+        self._held = 0
+        self._is_closing = True
+        self._refusal = "an executor cannot be used in a fork of its process"
+
+    def _is_own_thread(self) -> bool:
+        return threading.current_thread() is self._thread
+
+    def _run(self) -> None:
+        failure: BaseException = CallError("the executor was shut down")
+        try:
+            self._serve()
+        except BaseException as error:
+            failure = BrokenExecutor(f"the executor has failed: {error!r}")
+            failure.__cause__ = error
+        with self._gate:
+            self._failure = self._failure or failure
+            self._gate.notify_all()
+        try:
+            self._connection.close()
+            self._run_errands()
+            for call in self._sent.values():
+                call.future.set_exception(self._failure)
+            for call in [*self._waiting, *self._queued]:
+                _fail(call.future, self._failure)
+            for calls in (self._sent, self._waiting, self._queued):
+                calls.clear()
+        finally:
+            self._settled.set()
+
+    def _serve(self) -> None:
+        look_at = time.monotonic() + _LOOK_SECONDS
+        while not self._failure:
+            self._turn()
+            if self._is_closing and self._is_idle():
+                if not self._maps:
+                    return
+                self._settled.set()
+            if time.monotonic() > look_at:
+                look_at = time.monotonic() + _LOOK_SECONDS
+                self._count_slots()
+                for warning in _native.take_warnings():
+                    _log.warning("spadger: %s", warning)
+
+    def _is_idle(self) -> bool:
+        with self._lock:
+            return not (self._errands or self._waiting or self._queued or self._sent)
+
+    def _turn(self) -> None:
+        endings = self._connection.take(_LOOK_SECONDS)
+        with self._lock:
+            # A KeyboardInterrupt can come between sending a call and noting it.
+            calls = [self._sent.pop(ending[0], None) for ending in endings]
+            self._in_flight -= sum([call.cost for call in calls if call])
+            if not self._sent:
+                self._in_flight = 0
+        # Slots get more to do before futures' callbacks have their time.
+        if not self._errands:
+            self._send_queued()
+        for call, (_, status, data, seconds, attempts) in zip(calls, endings, strict=True):
+            if call:
+                self._conclude(call, status, data, seconds, attempts)
+        self._run_errands()
+        self._send_queued()
+
+    def _run_errands(self) -> None:
+        while self._errands:
+            self._errands.popleft()()
+
+    def _send_queued(self) -> None:
+        with self._lock:
+            while self._queued and self._in_flight < self._window:
+                call = self._queued.popleft()
+                if call.future.set_running_or_notify_cancel():
+                    self._send(call)
+                else:
+                    self._let_go(call)
+
+    def _send(self, call: Call) -> None:
+        seconds = call.function.usage.seconds
+        if (
+            seconds is None
+            or seconds > _SLOW_SECONDS
+            or self._is_limited
+            or call.function.flags & _wire.BATCH
+        ):
+            call.cost = _FULL_COST
+        else:
+            call.cost = int(seconds / _SLOW_SECONDS * _FULL_COST) or 1
+        retries = None if call.retries == self.retries else call.retries
+        prefetch = call.cost < _PREFETCH_BELOW
+        index = self._connection.send(call.payload(), call.blobs(), retries, prefetch)
+        if index is None:
+            self.post(call.future.set_exception, BrokenExecutor("the connection has ended"))
+            return
+        self._sent[index] = call
+        self._in_flight += call.cost
+
+    def _conclude(self, call: Call, status: str, data: bytes, seconds: float, tries: int) -> None:
+        is_batch = call.function.flags & _wire.BATCH
+        call.function.usage.record(seconds)
+        if status == "answered" and not is_batch and data.startswith(PLAIN_ANSWER):
+            self._let_go(call)
+            _succeed(call.future, memoryview(data)[len(PLAIN_ANSWER) :])
+            return
+
+        answer = read_answer(status, data, seconds, tries)
+        if status == "unplaced":
+            answer = self._give_up_on_queue(answer)
+        # The library has retried a crash already, but takes an exception for an answer.
+        if (
+            not is_batch
+            and answer.error is not None
+            and status == "answered"
+            and tries <= call.retries
+        ):
+            call.retries -= tries
+            with self._lock:
+                self._send(call)
+            return
+        self._let_go(call)
+        if is_batch:
+            call.future.set_result(answer)
+        elif answer.error is not None:
+            call.future.set_exception(answer.error)
+        else:
+            _succeed(call.future, answer.result)
+
+    def _give_up_on_queue(self, answer: Answer) -> Answer:
+        """No worker can run a call. Those behind it would each wait as long, to learn the same."""
+        cause = Workers(self._connection, self._require).lack_of_python() or str(answer.error)
+        for _ in range(len(self._queued)):
+            call = self._queued.popleft()
+            self._let_go(call)
+            _fail(call.future, CallError(cause))
+        return answer._replace(error=CallError(cause))
+
+    def _await_inputs(self, call: Call) -> None:
+        self._waiting[call] = len(call.arguments.futures)
+        # As errands, a long chain's failure passes down in a loop, and not by recursion.
+        notify = functools.partial(self.post, self._take_input)
+        for future in (call.future, *call.arguments.futures):
+            future.add_done_callback(_once(notify, call))
+
+    def _take_input(self, call: Call, future: Future[Any]) -> None:
+        """`future` is done. It is one of the call's inputs, or else its own."""
+        if call not in self._waiting:
+            return
+        if future.cancelled():
+            del self._waiting[call]
+            call.future.cancel()
+            call.future.set_running_or_notify_cancel()
+        elif (error := future.exception()) is not None:
+            del self._waiting[call]
+            _fail(call.future, error)
+        elif self._waiting[call] > 1:
+            self._waiting[call] -= 1
+        else:
+            del self._waiting[call]
+            self._queue_with_inputs(call)
+
+    def _queue_with_inputs(self, call: Call) -> None:
+        try:
+            call.inputs = pack([future.result() for future in call.arguments.futures])
+        except Exception as error:
+            _fail(call.future, error)
+            return
+        with self._lock:
+            if call.size > _LARGE_CALL:
+                self._held += call.size
+            # It goes first, so that a tree's results are used up as they come.
+            self._queued.appendleft(call)
+
+    def _cancel_unsent(self) -> None:
+        # Whether a call that has a free slot runs should not turn on which thread was quicker.
+        self._send_queued()
+        for call in [*self._waiting, *self._queued.copy()]:
+            call.future.cancel()
+
+    def _stop_sent(self, futures: set[Future[Any]]) -> None:
+        for index, call in self._sent.copy().items():
+            if call.future in futures:
+                self._connection.cancel(index)
+
+    def _count_maps(self, change: int) -> None:
+        self._maps += change
+
+    def _let_go(self, call: Call) -> None:
+        if call.size > _LARGE_CALL:
+            with self._gate:
+                self._held -= call.size
+                self._gate.notify_all()
+
+    def _count_slots(self) -> None:
+        slots = max(1, Workers(self._connection, self._require).slots)
+        self.slots = min(slots, self._limit or slots)
+        self._is_limited = self.slots < slots
+        self._window = _FULL_COST * (self.slots if self._is_limited else 2 * self.slots)
+
+
+def _succeed(future: Future[Any], pickled: bytes | memoryview) -> None:
+    try:
+        result = pickle.loads(pickled)
+    except BaseException as error:
+        error.add_note("The call has returned, and its result cannot be loaded here.")
+        future.set_exception(error)
+    else:
+        future.set_result(result)
+
+
+def _fail(future: Future[Any], error: BaseException) -> None:
+    if future.set_running_or_notify_cancel():
+        future.set_exception(error)
+
+
+def _once(notify: Callable[[Call, Future[Any]], None], call: Call) -> Callable[[Future[Any]], None]:
+    """A future keeps its callbacks for ever. This one then lets go of the call and its inputs."""
+    calls = [call]
+    return lambda future: notify(calls.pop(), future)

@@ -1,0 +1,80 @@
+"""An executor's settings, as the extension module takes them."""
+
+from __future__ import annotations
+
+import datetime
+import os
+import pickle
+import sys
+from collections.abc import Iterable
+from types import ModuleType
+from typing import NamedTuple
+
+from . import _wire
+from ._native import Blob
+from ._pack import Parcel
+
+Module = ModuleType | str | os.PathLike[str]
+
+
+class Local(NamedTuple):
+    """A fleet in this process, with one worker."""
+
+    slots: int
+    interpreter: str
+    command: str
+
+
+class Remote(NamedTuple):
+    """A running fleet."""
+
+    addresses: str
+    key: str | None
+
+
+class Terms(NamedTuple):
+    """What holds for all of an executor's calls."""
+
+    handler: str
+    retries: int
+    timeout: datetime.timedelta | None
+    priority: int
+    require: dict[str, str]
+    prefer: dict[str, str]
+    # What is in the scratch folder of its processes: `module_paths` and `setup_files`.
+    paths: list[tuple[str, str]]
+    blobs: dict[str, Blob]
+
+
+def setup_files(initializer: Parcel | None, *, is_local: bool) -> dict[str, Blob]:
+    """What each process reads as it starts, by its path in the scratch folder."""
+    setup = {
+        "format": _wire.FORMAT,
+        "folder": os.getcwd() if is_local else None,
+        # Local processes write straight to this one's descriptors.
+        "returns_output": not is_local,
+        "initializer": initializer.data if initializer else None,
+    }
+    blobs = {blob.name: blob for blob in initializer.blobs} if initializer else {}
+    blobs[_wire.SETUP] = Blob([pickle.dumps(setup, _wire.PICKLE_PROTOCOL)])
+    return {f"{_wire.SETUP_FOLDER}/{name}": blob for name, blob in blobs.items()}
+
+
+def module_paths(modules: Iterable[Module]) -> list[tuple[str, str]]:
+    """The files and folders of `modules`, each with its name in the scratch folder."""
+    if isinstance(modules, (ModuleType, str, os.PathLike)):
+        raise TypeError("modules takes a list")
+    paths = {os.path.abspath(path): None for module in modules for path in _paths(module)}
+    return [(path, os.path.basename(path)) for path in paths]
+
+
+def _paths(module: Module) -> list[str]:
+    if not isinstance(module, ModuleType):
+        return [os.fspath(module)]
+    top = sys.modules.get(module.__name__.partition(".")[0], module)
+    if hasattr(top, "__path__"):
+        return list(top.__path__)
+    file = getattr(top, "__file__", None)
+    if file is None:
+        raise ValueError(f"the module {module.__name__} has no file to send")
+    return [file]

@@ -1,0 +1,61 @@
+"""How an executor ends: when it is shut down, when it is dropped, and when the interpreter exits."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import weakref
+
+from ._dispatcher import Dispatcher
+from ._map import Map
+
+# A dispatcher's own thread keeps it here while it has work, even if its executor has been dropped.
+_open: weakref.WeakKeyDictionary[Dispatcher, weakref.WeakSet[Map]] = weakref.WeakKeyDictionary()
+
+
+def register(executor: object, dispatcher: Dispatcher) -> None:
+    _open[dispatcher] = weakref.WeakSet()
+    weakref.finalize(executor, dispatcher.post, dispatcher.close).atexit = False
+
+
+def register_map(dispatcher: Dispatcher, work: Map) -> None:
+    _open[dispatcher].add(work)
+
+
+def shutdown(dispatcher: Dispatcher, *, wait: bool, cancel_futures: bool) -> None:
+    """A map that is being read may be endless, so it is left to go on for as far as it is read."""
+    if dispatcher not in _open:
+        return
+    try:
+        for work in list(_open[dispatcher]):
+            if cancel_futures:
+                work.stop()
+            elif not work.is_being_read:
+                work.run_to_end(wait=wait)
+        dispatcher.close(cancel_futures=cancel_futures)
+        if wait:
+            dispatcher.wait()
+    except KeyboardInterrupt:
+        dispatcher.abort()
+        raise
+
+
+def _after_fork() -> None:
+    for dispatcher in _open:
+        dispatcher.disown()
+    _open.clear()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+@atexit.register
+def _at_exit() -> None:
+    try:
+        if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+            for dispatcher in list(_open):
+                shutdown(dispatcher, wait=True, cancel_futures=False)
+    finally:
+        for dispatcher in list(_open):
+            dispatcher.abort()

@@ -1,0 +1,67 @@
+"""What an executor's pickles call as a worker's process loads them, to get what travelled apart."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import pickle
+
+from . import _wire
+
+# The most that is kept for later calls, by number and by size. What the present call lists stays.
+_KEPT_VALUES = 256
+_KEPT_BYTES = 1 << 30
+
+# Of the present call: where its blobs are, and the results of the futures among its arguments.
+paths: dict[str, bytes] = {}
+inputs: list[object] = []
+
+# Each with its size. The one that was used last comes last.
+_kept: dict[str, tuple[object, int]] = {}
+
+
+def result(index: int) -> object:
+    return inputs[index]
+
+
+def with_buffers(data: bytes, names: list[str]) -> object:
+    """A value whose large buffers are blobs. The call may change them, and then has its own copy."""
+    return pickle.loads(data, buffers=[_map(name, mmap.ACCESS_COPY) for name in names])
+
+
+def stowed(name: str) -> object:
+    """The value in a blob. Its buffers are read-only, and a host has one copy of them."""
+    view = _map(name, mmap.ACCESS_READ)
+    (length,) = _wire.STOWED.unpack_from(view)
+    end = _wire.STOWED.size + length
+    data, sizes = pickle.loads(view[_wire.STOWED.size : end])
+    buffers = []
+    for size in sizes:
+        start = end + -end % _wire.ALIGNMENT
+        end = start + size
+        buffers.append(view[start:end])
+    return pickle.loads(data, buffers=buffers)
+
+
+def kept(name: str) -> object:
+    """As `stowed`, but loaded only once."""
+    if name in _kept:
+        _kept[name] = _kept.pop(name)
+    else:
+        size = os.path.getsize(paths[name])
+        _make_room(size)
+        _kept[name] = (stowed(name), size)
+    return _kept[name][0]
+
+
+def _make_room(needed: int) -> None:
+    total = needed + sum(size for _, size in _kept.values())
+    for name in [name for name in _kept if name not in paths]:
+        if total <= _KEPT_BYTES and len(_kept) < _KEPT_VALUES:
+            return
+        total -= _kept.pop(name)[1]
+
+
+def _map(name: str, access: int) -> memoryview:
+    with open(paths[name], "rb") as file:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=access))

@@ -1,0 +1,39 @@
+"""The bytes between an executor and its workers' processes, within the framed protocol.
+
+The two ends may have different releases of this package. So every later one must still read this
+form, and keep the functions of `_unpack` and `_errors` that pickles name.
+
+A call is `CALL`, and then three pickles: its function, the results of the futures among its
+arguments (if there are any), and its arguments. A batch has a list of items as its arguments.
+
+An answer is `ANSWER`, what was printed on standard output and error, the exception (if there was
+one), and the result. A batch's result is a list, which may be shorter than its items.
+"""
+
+import struct
+
+FORMAT = 1
+PICKLE_PROTOCOL = 5
+
+# Flags, and the lengths of the first two pickles.
+CALL = struct.Struct("<BQQ")
+# The process may keep the function for later calls.
+KEEP = 1
+BATCH = 2
+# Each item of the batch is a tuple of arguments.
+STAR = 4
+
+# How many results there are, and the lengths of the next three parts.
+ANSWER = struct.Struct("<IQQI")
+
+# A stowed value starts with the length of a pickle of `(data, sizes of its buffers)`. Each buffer
+# follows, at the next multiple of `ALIGNMENT`.
+STOWED = struct.Struct("<Q")
+ALIGNMENT = 64
+
+# In a process's scratch folder, this has the file `SETUP` and the blobs that it names.
+SETUP_FOLDER = ".spadger"
+SETUP = "setup"
+
+# Values of these types are immutable, and plain `pickle` is right for them and much faster.
+SCALARS = frozenset({int, float, complex, bool, str, bytes, type(None)})

@@ -1,0 +1,125 @@
+"""Importing this registers the joblib backend "spadger".
+
+    import spadger.joblib
+
+    with joblib.parallel_config("spadger", connect="sched.example.com:7400"):
+        search.fit(X, y)
+
+Further keywords of `parallel_config` are those of `spadger.Executor`.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+import joblib
+from joblib.parallel import (
+    AutoBatchingMixin,
+    FallbackToBackend,
+    ParallelBackendBase,
+    SequentialBackend,
+)
+
+from . import _native
+from ._executor import Executor
+
+__all__: list[str] = []
+
+_lock = threading.Lock()
+# The executor that was used last, with all that it was started from. It stays warm for the next loop.
+_latest: tuple[list[object], Executor] | None = None
+
+
+class _Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
+    default_n_jobs = -1
+    supports_retrieve_callback = True
+
+    def __init__(self, nesting_level: int | None = None, **settings: Any) -> None:
+        super().__init__(nesting_level=nesting_level)
+        self._settings = settings
+        self._executor: Executor | None = None
+        self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _restore, (self.nesting_level, self._settings)
+
+    def effective_n_jobs(self, n_jobs: int | None) -> int:
+        if n_jobs == 0:
+            raise ValueError("n_jobs == 0 in Parallel has no meaning")
+        if n_jobs is None:
+            return 1
+        if n_jobs > 0:
+            return n_jobs
+        if self._settings.get("connect") is None:
+            return max(1, _native.cores() + 1 + n_jobs)
+        # With 1, joblib would make the calls in this process.
+        return max(2, self._executor_for(n_jobs)._max_workers + 1 + n_jobs)
+
+    def configure(self, n_jobs: int | None = 1, parallel: object = None, **_: object) -> int:
+        self.parallel = parallel
+        effective = self.effective_n_jobs(n_jobs)
+        if n_jobs is None or effective == 1:
+            raise FallbackToBackend(SequentialBackend(nesting_level=self.nesting_level))
+        self._executor = self._executor_for(n_jobs)
+        return effective
+
+    def submit(
+        self, func: Callable[[], object], callback: Callable[[Future[Any]], object] | None = None
+    ) -> Future[Any]:
+        assert self._executor is not None, "joblib configures a backend before it submits"
+        future: Future[Any] = self._executor.submit(_run, func)
+        with _lock:
+            self._futures.add(future)
+        if callback is not None:
+            future.add_done_callback(callback)
+        return future
+
+    def retrieve_result_callback(self, future: Future[Any]) -> object:
+        return future.result()
+
+    def abort_everything(self, ensure_ready: bool = True) -> None:
+        with _lock:
+            futures = list(self._futures)
+        if self._executor is not None:
+            self._executor._dispatcher.stop(futures)
+
+    def terminate(self) -> None:
+        self.reset_batch_stats()
+
+    def _executor_for(self, n_jobs: int) -> Executor:
+        global _latest
+        is_whole_fleet = n_jobs < 0 and self._settings.get("connect") is not None
+        max_workers = None if is_whole_fleet else self.effective_n_jobs(n_jobs)
+        settings = {"max_workers": max_workers, **self._settings}
+        threads = [os.getenv(variable) for variable in self.MAX_NUM_THREADS_VARS]
+        origin: list[object] = [settings, threads, os.getcwd(), list(sys.path)]
+        with _lock:
+            if _latest is None or not _is_same(_latest[0], origin):
+                _latest = (origin, Executor(**settings))
+            return _latest[1]
+
+
+def _run(batch: Callable[[], object]) -> object:
+    """Loading this imports the module, so a call can name the backend too."""
+    return batch()
+
+
+def _restore(nesting_level: int | None, settings: dict[str, Any]) -> _Backend:
+    return _Backend(nesting_level, **settings)
+
+
+def _is_same(first: list[object], second: list[object]) -> bool:
+    try:
+        return first == second
+    except ValueError:
+        # Arrays among `initargs` have no one truth value.
+        return False
+
+
+joblib.register_parallel_backend("spadger", _Backend)

@@ -1,0 +1,251 @@
+//! One executor's client, and the one job that all its calls are in.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use pyo3::exceptions::{PyConnectionError, PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use spadger::{Client, Error, Fleet, Job, Outcome, Outcomes, Sender, Status, Task, Worker};
+use spadger_library::internal::{Access, Attached, ClientExt, JobExt, TaskExt, WorkerExt};
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::Notify;
+
+use crate::blob::Blob;
+use crate::warnings;
+
+/// How long closing waits for a local fleet's processes to be gone.
+const GONE_WITHIN: Duration = Duration::from_secs(5);
+
+/// The process that has started the library's threads. A fork has none of them.
+static OWNER: OnceLock<u32> = OnceLock::new();
+
+/// Any thread may send and wake. Only one takes, cancels, asks for workers and closes.
+#[pyclass(frozen, module = "spadger._native")]
+pub(crate) struct Connection {
+    runtime: Runtime,
+    sender: Mutex<Option<Sender>>,
+    receiver: Mutex<Option<Receiver>>,
+    woken: Notify,
+}
+
+struct Receiver {
+    client: Client,
+    outcomes: Outcomes,
+}
+
+/// Python's `_settings.Local` and `_settings.Remote`.
+#[derive(FromPyObject)]
+enum Place {
+    Local { slots: u32, interpreter: OsString, command: OsString },
+    Remote { addresses: String, key: Option<PathBuf> },
+}
+
+/// Python's `_settings.Terms`.
+#[derive(FromPyObject)]
+struct Terms {
+    handler: String,
+    retries: u8,
+    timeout: Option<Duration>,
+    priority: i8,
+    require: BTreeMap<String, String>,
+    prefer: BTreeMap<String, String>,
+    /// Files and folders here, each with its name in the scratch folder.
+    paths: Vec<(PathBuf, PathBuf)>,
+    blobs: BTreeMap<String, Py<Blob>>,
+}
+
+/// A task's index, its status, its answer or else the cause, its seconds of running, and its attempts.
+type Ended = (u64, &'static str, Py<PyBytes>, f64, u32);
+
+#[pymethods]
+impl Connection {
+    #[new]
+    fn new(py: Python<'_>, place: Place, terms: Terms) -> PyResult<Self> {
+        if *OWNER.get_or_init(std::process::id) != std::process::id() {
+            return Err(PyRuntimeError::new_err(
+                "this process is a fork of one that has used Spadger, and so cannot: \
+                 start it with multiprocessing's `spawn` or `forkserver` method",
+            ));
+        }
+        warnings::keep();
+        let runtime = Builder::new_current_thread().enable_time().build()?;
+        let open = async {
+            let job = terms.job()?;
+            let client = place.fleet(&terms.handler).await?.connect().await?;
+            client.check(&job)?;
+            let (sender, outcomes) = client.open(job);
+            Ok((sender, Receiver { client, outcomes }))
+        };
+        let (sender, receiver) = py.detach(|| runtime.block_on(open)).map_err(to_exception)?;
+        Ok(Self {
+            runtime,
+            sender: Mutex::new(Some(sender)),
+            receiver: Mutex::new(Some(receiver)),
+            woken: Notify::new(),
+        })
+    }
+
+    /// Submits a task, and returns its index, unless the connection has ended. It never waits.
+    fn send(
+        &self,
+        input: &[u8],
+        blobs: Vec<Py<Blob>>,
+        retries: Option<u8>,
+        prefetch: bool,
+    ) -> Option<u64> {
+        let mut task = Task::from(input);
+        for Blob { name, blob } in blobs.iter().map(Py::get) {
+            task = task.attach(name, blob);
+        }
+        if let Some(retries) = retries {
+            task = task.with_retries(retries);
+        }
+        if !prefetch {
+            task = task.without_prefetch();
+        }
+        let mut sender = lock(&self.sender);
+        sender.as_mut()?.send(task).now_or_never().expect("the job has no limit in flight").ok()
+    }
+
+    /// The tasks that have ended. It waits for one, for `wake`, or for `timeout` seconds.
+    fn take(&self, py: Python<'_>, timeout: f64) -> PyResult<Vec<Ended>> {
+        let outcomes = self.receive(py, async |Receiver { outcomes, .. }| {
+            let first = tokio::select! {
+                biased;
+                outcome = outcomes.next() => outcome.ok_or(Error::Closed)?,
+                () = self.woken.notified() => return Ok(Vec::new()),
+                () = tokio::time::sleep(Duration::from_secs_f64(timeout)) => return Ok(Vec::new()),
+            };
+            let rest = std::iter::from_fn(|| outcomes.next().now_or_never()?);
+            Ok([first].into_iter().chain(rest).collect())
+        })?;
+        Ok(outcomes.iter().map(|outcome| describe(py, outcome)).collect())
+    }
+
+    /// Ends the wait in `take`, or else the next one.
+    fn wake(&self) {
+        self.woken.notify_one();
+    }
+
+    /// Stops a task. It still ends as any does.
+    fn cancel(&self, index: u64) {
+        if let Some(receiver) = &mut *lock(&self.receiver) {
+            receiver.outcomes.cancel_task(index);
+        }
+    }
+
+    /// The name, the slots, the handlers and the labels of each worker that the fleet has now.
+    #[allow(clippy::type_complexity, reason = "Python names the fields")]
+    fn workers(
+        &self,
+        py: Python<'_>,
+    ) -> PyResult<Vec<(String, u32, Vec<String>, Vec<(String, String)>)>> {
+        let profiles = self.receive(py, async |receiver| Ok(receiver.client.workers().await))?;
+        let workers = profiles.iter().map(|profile| {
+            let labels = profile.all_labels().map(|(key, value)| (key.into(), value.into()));
+            (profile.name.clone(), profile.slots, profile.handlers.clone(), labels.collect())
+        });
+        Ok(workers.collect())
+    }
+
+    /// Stops the tasks that are left, and any local fleet.
+    fn close(&self, py: Python<'_>) {
+        let sender = lock(&self.sender).take();
+        let Some(receiver) = lock(&self.receiver).take() else { return };
+        let close = async {
+            receiver.client.close().await;
+            let gone = receiver.client.gone();
+            drop((sender, receiver));
+            let _ = tokio::time::timeout(GONE_WITHIN, gone).await;
+        };
+        py.detach(|| self.runtime.block_on(close));
+    }
+}
+
+impl Connection {
+    /// Runs `wait` without the GIL.
+    fn receive<T: Send>(
+        &self,
+        py: Python<'_>,
+        wait: impl AsyncFnOnce(&mut Receiver) -> Result<T, Error> + Send,
+    ) -> PyResult<T> {
+        let result = py.detach(|| {
+            let mut receiver = lock(&self.receiver);
+            self.runtime.block_on(wait(receiver.as_mut().ok_or(Error::Closed)?))
+        });
+        result.map_err(to_exception)
+    }
+}
+
+impl Place {
+    async fn fleet(self, handler: &str) -> Result<Fleet, Error> {
+        match self {
+            Self::Local { slots, interpreter, command } => {
+                let python = spadger_runtime::Python { interpreter, command, shares_output: true };
+                Fleet::local([Worker::builder().slots(slots).python(handler, python)]).await
+            }
+            Self::Remote { addresses, key: None } => Ok(Fleet::at(&addresses)),
+            Self::Remote { addresses, key: Some(key) } => Ok(Fleet::at(&addresses).key_file(key)),
+        }
+    }
+}
+
+impl Terms {
+    /// Python decides how many tasks are in flight, so the job sets no limit.
+    fn job(&self) -> Result<Job, Error> {
+        let mut files =
+            Attached::files(self.paths.clone(), Access::Shared).map_err(Error::Invalid)?;
+        for (name, blob) in &self.blobs {
+            files.add_named(name.clone(), &blob.get().blob);
+        }
+        let mut job = Job::python(&self.handler, files)
+            .in_flight(usize::MAX)
+            .without_input_limit()
+            .retries(self.retries)
+            .priority(self.priority);
+        if let Some(timeout) = self.timeout {
+            job = job.timeout(timeout);
+        }
+        for (key, value) in &self.require {
+            job = job.require(key, value);
+        }
+        for (key, value) in &self.prefer {
+            job = job.prefer(key, value);
+        }
+        Ok(job)
+    }
+}
+
+fn describe(py: Python<'_>, outcome: &Outcome) -> Ended {
+    let cause = |status| (status, outcome.to_string().into());
+    let (status, bytes) = match outcome.status() {
+        Status::Succeeded => match outcome.output().to_bytes() {
+            Ok(answer) => ("answered", answer),
+            Err(error) => ("lost", format!("its answer cannot be read: {error}").into()),
+        },
+        Status::TimedOut => cause("timed out"),
+        Status::Cancelled => cause("cancelled"),
+        Status::Lost => cause("lost"),
+        Status::Unplaced => cause("unplaced"),
+        _ => cause("failed"),
+    };
+    let bytes = PyBytes::new(py, &bytes).unbind();
+    (outcome.index(), status, bytes, outcome.run_time().as_secs_f64(), outcome.attempts())
+}
+
+fn to_exception(error: Error) -> PyErr {
+    match error {
+        Error::Io(error) => error.into(),
+        Error::Key(_) | Error::Invalid(_) => PyValueError::new_err(error.to_string()),
+        _ => PyConnectionError::new_err(error.to_string()),
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

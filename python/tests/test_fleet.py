@@ -1,0 +1,90 @@
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from conftest import COMMAND, until
+
+import spadger
+
+
+@pytest.fixture
+def package(tmp_path, monkeypatch):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/__init__.py").write_text("")
+    (tmp_path / "mine/maths.py").write_text("def double(x): return 2 * x")
+    monkeypatch.syspath_prepend(tmp_path)
+    yield __import__("mine.maths").maths
+    del sys.modules["mine"], sys.modules["mine.maths"]
+
+
+def test_modules_can_be_sent_and_a_missing_one_is_named(fleet, package):
+    with fleet.executor(modules=[package]) as pool:
+        assert pool.submit(package.double, 4).result() == 8
+    with fleet.executor() as pool:
+        error = pool.submit(package.double, 4).exception()
+    assert (type(error), error.name) == (ModuleNotFoundError, "mine")
+    assert "modules=" in error.__notes__[0]
+
+
+def test_executors_share_no_process(fleet):
+    with fleet.executor() as first, fleet.executor() as second:
+        pids = [set(pool.map(lambda _: os.getpid(), range(100))) for pool in (first, second)]
+    assert not pids[0] & pids[1]
+    until(lambda: not any(os.path.exists(f"/proc/{pid}") for pid in pids[0] | pids[1]))
+
+
+def test_what_calls_print_comes_back(fleet, capsys):
+    with fleet.executor() as pool:
+        pool.submit(print, "é", end="").result()
+        pool.submit(lambda: print("complaint", file=sys.stderr)).result()
+    assert capsys.readouterr() == ("é", "complaint\n")
+
+
+def test_a_label_keeps_calls_on_its_worker(fleet):
+    name, pid = [*fleet.pids.items()][-1]
+    with fleet.executor(require={"name": name}, priority=3) as pool:
+        assert set(pool.map(lambda _: os.getppid(), range(50))) == {pid}
+
+
+def test_calls_that_fill_a_fleet_can_connect_to_it(fleet):
+    address, key = fleet.address, fleet.key
+
+    def outer(count):
+        with spadger.Executor(connect=address, key=key) as inner:
+            return sum(inner.map(abs, range(count)))
+
+    with fleet.executor() as pool:
+        assert list(pool.map(outer, [3, 4, 5])) == [3, 6, 10]
+
+
+@pytest.mark.parametrize(
+    "flag, cause",
+    [
+        ("--allow-commands", "--python"),
+        ("--framed-handler=python-3.99=cat <&3", "only Python 3.99"),
+    ],
+)
+def test_a_fleet_without_this_python_is_explained(new_fleet, flag, cause):
+    with new_fleet("--workers=1", flag) as fleet, fleet.executor() as pool:
+        futures = [pool.submit(abs, number) for number in range(100)]
+        with pytest.raises(spadger.CallError, match=cause):
+            list(pool.map(abs, range(1000)))
+        assert all(cause in str(future.exception()) for future in futures)
+
+
+def test_a_worker_refuses_an_interpreter_without_the_package(tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path], check=True)
+    command = [COMMAND, "worker", "--python", tmp_path / "bin/python"]
+    ended = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert ended.returncode == 2
+    assert "No module named 'spadger'" in ended.stderr
+
+
+def test_a_schedulers_death_costs_no_call(new_fleet):
+    with new_fleet("--python", "--schedulers=2", "--workers=2") as fleet, fleet.executor() as pool:
+        futures = [pool.submit(lambda x: x, number) for number in range(5000)]
+        futures[500].result()
+        os.kill(next(iter(fleet.pids.values())), signal.SIGKILL)
+        assert [future.result() for future in futures] == list(range(5000))

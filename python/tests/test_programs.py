@@ -1,0 +1,134 @@
+"""Whole programs: `__main__`, printing, and every way of ending."""
+
+import os
+import signal
+
+import pytest
+from conftest import is_gone, until
+
+import spadger
+
+
+def test_main_needs_no_guard_and_its_globals_are_current(output_of):
+    text = """
+        class Point:
+            def __init__(self, x): self.x = x
+        def scaled(point): return Point(point.x * SCALE)
+        pool = spadger.Executor(2)
+        for SCALE in (2, 3):
+            point = pool.submit(scaled, Point(5)).result()
+            print(type(point) is Point, point.x)
+    """
+    assert output_of(text) == "True 10\nTrue 15\n"
+
+
+def test_calls_see_what_an_initializer_leaves_in_main(output_of):
+    text = """
+        MODEL, STATE = None, {}
+        def load(name):
+            global MODEL
+            MODEL = name
+            STATE["pid"] = os.getpid()
+        def use(_): return MODEL, STATE["pid"] == os.getpid()
+        with spadger.Executor(2, initializer=load, initargs=["m"]) as pool:
+            print(pool.submit(use, 0).result(), set(pool.map(use, range(50))))
+    """
+    assert output_of(text) == "('m', True) {('m', True)}\n"
+
+
+def test_the_callers_path_and_folder_apply(output_of, tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/helper.py").write_text("def read(): return open('data').read()")
+    (tmp_path / "data").write_text("found")
+    text = """
+        sys.path.append("lib")
+        import helper
+        print(spadger.Executor(1).submit(helper.read).result())
+    """
+    assert output_of(text) == "found\n"
+
+
+def test_what_local_calls_print_goes_to_the_same_streams(script):
+    text = """
+        def work():
+            print("python", end=" ")
+            print("complaint", file=sys.stderr)
+        with spadger.Executor(1) as pool:
+            pool.submit(work)
+            pool.submit(os.system, "echo child")
+    """
+    assert script(text).communicate() == ("python child\n", "complaint\n")
+
+
+def test_calls_are_finished_at_exit(output_of):
+    text = """
+        pool = spadger.Executor(1)
+        pool.submit(print, pool.submit(time.sleep, 0.2))
+        pool.map(print, (number for number in range(20)), chunksize=1)
+    """
+    assert sorted(output_of(text).split()) == sorted(["None", *map(str, range(20))])
+
+
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("waits_in", ["result", "shutdown", "exit"])
+def test_a_signal_leaves_no_process_behind(script, sent, waits_in):
+    text = """
+        def work():
+            print(os.getpid())
+            time.sleep(600)
+        pool = spadger.Executor(2)
+        futures = [pool.submit(work) for _ in range(10)]
+        if sys.argv[1] != "exit":
+            with pool:
+                if sys.argv[1] == "result":
+                    futures[0].result()
+    """
+    process = script(text, waits_in)
+    pids = [int(process.stdout.readline()) for _ in range(2)]
+    process.send_signal(sent)
+    process.communicate(timeout=60)
+    until(lambda: all(map(is_gone, pids)))
+
+
+def test_shutdown_has_reaped_the_processes():
+    for _ in range(5):
+        with spadger.Executor(1) as pool:
+            pid = pool.submit(os.getpid).result()
+        assert not os.path.exists(f"/proc/{pid}")
+
+
+def test_an_executor_that_is_dropped_ends():
+    pid = spadger.Executor(1).submit(os.getpid).result()
+    until(lambda: is_gone(pid))
+
+
+def test_numeric_libraries_get_a_share_of_the_cores_unless_the_user_has_chosen(monkeypatch):
+    monkeypatch.setenv("MKL_NUM_THREADS", "7")
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    with spadger.Executor(os.cpu_count()) as pool:
+        assert list(pool.map(os.getenv, ["OMP_NUM_THREADS", "MKL_NUM_THREADS"])) == ["1", "7"]
+
+
+def test_a_call_can_open_its_own_executor():
+    def outer(count):
+        with spadger.Executor() as inner:
+            return sum(inner.map(abs, range(count)))
+
+    with spadger.Executor(1) as pool:
+        assert list(pool.map(outer, [3, 4])) == [3, 6]
+
+
+def test_a_fork_is_told_that_it_cannot(output_of):
+    text = """
+        import warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        pool = spadger.Executor(1)
+        if os.fork() == 0:
+            for attempt in (lambda: pool.submit(id, 0), spadger.Executor):
+                try: attempt()
+                except RuntimeError as error: print("fork" in str(error))
+            sys.exit()
+        os.wait()
+        print(pool.submit(abs, -1).result())
+    """
+    assert output_of(text) == "True\nTrue\n1\n"
