@@ -23,7 +23,7 @@ mod watching;
 
 use std::process::ExitCode;
 
-const BENCHMARKS: [(&str, fn()); 24] = [
+const BENCHMARKS: [(&str, fn()); 25] = [
     ("speed", speed::beside_nats),
     ("tails", speed::tails),
     ("efficiency", timed::efficiency),
@@ -44,6 +44,7 @@ const BENCHMARKS: [(&str, fn()); 24] = [
     ("reference", placement::reference),
     ("live", placement::live),
     ("sharing", placement::sharing),
+    ("resources", placement::resources),
     ("simulator", placement::simulator),
     ("models", placement::models),
     ("failover", resilience::failover),

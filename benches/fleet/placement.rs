@@ -54,6 +54,18 @@ pub(crate) fn sharing() {
     print!("{table}");
 }
 
+pub(crate) fn resources() {
+    let mut table = Table::new(1);
+    table.row(["", "target", "sim, 100 workers", "bench, 20 workers"]);
+    let (simulated, live) =
+        (scenarios::read_resources("sim", 100), scenarios::read_resources("bench", 20));
+    for (simulated, live) in simulated.iter().zip(live) {
+        let values = [simulated.value, live.value].map(|value| format!("{value:.3}"));
+        table.row([live.what.into(), format!("{:?}", live.target)].into_iter().chain(values));
+    }
+    print!("{table}");
+}
+
 pub(crate) fn targets() {
     let mut table = Table::new(1);
     table.row(["sim --warmup 0 ...", "of", "sparrow", "adaptive", "messages a task"]);

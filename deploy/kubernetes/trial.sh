@@ -135,8 +135,10 @@ container() {
     jq -r '.data["fleet.key"] | @base64d' secret.json >"$secret/fleet.key"
     chgrp "$(spec "$1" .securityContext.fsGroup)" "$secret/fleet.key"
     chmod "$(printf %o "$(spec "$1" '.volumes[].secret.defaultMode // empty')")" "$secret/fleet.key"
-    mapfile -t variables < <(spec "$1" '$c.env[] | .name + "=" + (.value // {"metadata.name": $name,
-        "requests.cpu": $c.resources.requests.cpu}[.valueFrom | .fieldRef.fieldPath // .resourceFieldRef.resource])')
+    mapfile -t variables < <(spec "$1" 'reduce $c.env[] as $e ({}; . as $earlier | .[$e.name] = (
+        $e.value // {"metadata.name": $name, "requests.cpu": $c.resources.requests.cpu, "requests.memory":
+            $c.resources.requests.memory}[$e.valueFrom | .fieldRef.fieldPath // .resourceFieldRef.resource]
+        | gsub("[$][(](?<key>[A-Z_]+)[)]"; $earlier[.key]))) | to_entries[] | .key + "=" + .value')
     exec nsenter --net="/run/netns/$1" unshare --pid --mount --kill-child sh -ec '
         mount --bind -o ro "$0" "$0"
         mount --bind -o ro /usr "$0/usr"

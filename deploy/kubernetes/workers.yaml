@@ -21,9 +21,15 @@ spec:
             - name: SPADGER_SLOTS
               valueFrom:
                 resourceFieldRef: {resource: requests.cpu, divisor: "1"}
+            # Likewise the memory that tasks can ask for. GPUs in the limits are found by themselves.
+            - name: MEMORY_REQUEST
+              valueFrom:
+                resourceFieldRef: {resource: requests.memory, divisor: "1"}
+            - {name: SPADGER_RESOURCE, value: "mem=$(MEMORY_REQUEST)"}
           resources:
             requests: {cpu: "2", memory: 1Gi}
-            limits: {memory: 1Gi}
+            # The rest is for the worker itself, and for a command that overshoots.
+            limits: {memory: 1280Mi}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -102,7 +102,8 @@ await schedulers "$schedulers"
 addresses=$(schedulers | paste -s -d ,)
 
 # One task on each node, with all the job's CPUs there, in a step that outlives any of them and
-# leaves room for the command's own steps.
+# leaves room for the command's own steps. The step has the job's memory and GPUs too, and each worker
+# finds its own in the variables that srun sets.
 start env -u SLURM_CPUS_PER_TASK -u SLURM_TRES_PER_TASK -u SLURM_DISTRIBUTION -u SRUN_CPUS_PER_TASK \
     srun --job-name=workers --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1 --whole --cpu-bind=none \
     --no-kill --kill-on-bad-exit=0 --wait=0 --overlap --mpi=none --export=ALL --input=all --label \

@@ -1,6 +1,6 @@
 //! The ideal scheduler: one FIFO queue over every slot, with no network.
 //!
-//! It knows nothing of workers, so it ignores labels, speeds, priorities and shares.
+//! It knows nothing of workers, so it ignores labels, resources, speeds, priorities and shares.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use spadger_protocol::{Profile, Span, Tenant, Terms};
+use spadger_protocol::{Profile, Resource, Span, Tenant, Terms};
 
 use crate::Shape;
 use crate::trace::Trace;
@@ -52,7 +52,7 @@ impl Default for Stream {
 /// A worker that a run starts.
 #[derive(Clone, Debug)]
 pub struct WorkerPlan {
-    /// Its name, slots and labels.
+    /// Its name, slots, labels and resources.
     pub profile: Arc<Profile>,
     /// How much faster than they say it runs tasks.
     pub speed: f64,
@@ -60,8 +60,14 @@ pub struct WorkerPlan {
 
 impl WorkerPlan {
     /// `count` workers that are all alike.
-    pub fn alike(count: u32, slots: u32) -> Vec<Self> {
-        let plain = |number| Profile::plain(format!("worker-{number}"), slots).into();
+    pub fn alike(count: u32, slots: u32, resources: &[Resource]) -> Vec<Self> {
+        let plain = |number| {
+            Profile {
+                resources: resources.to_vec(),
+                ..Profile::plain(format!("worker-{number}"), slots)
+            }
+            .into()
+        };
         (1..=count).map(|number| Self { profile: plain(number), speed: 1.0 }).collect()
     }
 }

@@ -47,7 +47,6 @@ class Dispatcher:
         """No more than `limit` calls run at once, however many slots the fleet has."""
         self.retries = terms.retries
         self._connection = connection
-        self._require = terms.require
         self._limit = limit
         self._refusal = "cannot schedule new futures after shutdown"
         self._count_slots()
@@ -269,7 +268,7 @@ class Dispatcher:
 
     def _give_up_on_queue(self, answer: Answer) -> Answer:
         """No worker can run a call. Those behind it would each wait as long, to learn the same."""
-        cause = Workers(self._connection, self._require).lack_of_python() or str(answer.error)
+        cause = Workers(self._connection).lack_of_python() or str(answer.error)
         for _ in range(len(self._queued)):
             call = self._queued.popleft()
             self._let_go(call)
@@ -333,7 +332,7 @@ class Dispatcher:
                 self._gate.notify_all()
 
     def _count_slots(self) -> None:
-        slots = max(1, Workers(self._connection, self._require).slots)
+        slots = max(1, Workers(self._connection).slots)
         self.slots = min(slots, self._limit or slots)
         self._is_limited = self.slots < slots
         self._window = _FULL_COST * (self.slots if self._is_limited else 2 * self.slots)

@@ -21,7 +21,17 @@ from ._fleet import Workers
 from ._functions import Functions
 from ._map import Map
 from ._pack import Shared, pack_arguments
-from ._settings import Local, Module, Remote, Terms, module_paths, setup_files
+from ._settings import (
+    Amount,
+    Local,
+    Module,
+    Remote,
+    Supply,
+    Terms,
+    as_flags,
+    module_paths,
+    setup_files,
+)
 
 _T = TypeVar("_T")
 
@@ -44,6 +54,9 @@ class Executor(concurrent.futures.Executor):
         priority: Higher runs first on a shared fleet.
         require: Labels, all of which a worker must have.
         prefer: Labels, any of which has a worker tried first.
+        need: What each call takes of a worker's resources, as in `{"mem": "4GiB", "gpus": 1}`.
+        resources: Without `connect`, what this machine has, as in `{"gpus": [0, 1]}`. By default it
+            has the memory and the GPUs that are found.
     """
 
     __module__ = "spadger"
@@ -62,6 +75,8 @@ class Executor(concurrent.futures.Executor):
         priority: int = 0,
         require: Mapping[str, str] | None = None,
         prefer: Mapping[str, str] | None = None,
+        need: Mapping[str, Amount] | None = None,
+        resources: Mapping[str, Supply] | None = None,
     ) -> None:
         if max_workers is not None and max_workers <= 0:
             raise ValueError("max_workers must be greater than 0")
@@ -73,6 +88,8 @@ class Executor(concurrent.futures.Executor):
             raise TypeError("initializer must be a callable")
         if connect is None and require:
             raise ValueError("require needs connect: this machine has no labels")
+        if connect is not None and resources:
+            raise ValueError("resources is for this machine: a fleet's workers declare their own")
 
         self._functions = Functions(has_initializer=initializer is not None)
         setup = initializer and self._functions.pack(functools.partial(initializer, *initargs))
@@ -83,13 +100,14 @@ class Executor(concurrent.futures.Executor):
             priority=priority,
             require=dict(require or {}),
             prefer=dict(prefer or {}),
+            needs=as_flags(need),
             paths=module_paths(modules),
             blobs=setup_files(setup, is_local=connect is None),
         )
         connection = None if connect is None else _connect(connect, key, terms)
         if connection is None:
             terms = terms._replace(require={}, prefer={}, blobs=setup_files(setup, is_local=True))
-            connection = _start_local(max_workers, terms)
+            connection = _start_local(max_workers, as_flags(resources), terms)
         self._dispatcher = Dispatcher(connection, terms, max_workers)
         _shutdown.register(self, self._dispatcher)
 
@@ -172,18 +190,18 @@ def _connect(
     and then wait for ever for calls of their own."""
     key = os.environ.get("SPADGER_KEY") if key is None else os.path.expanduser(key)
     connection = _native.Connection(Remote(addresses, key or None), terms)
-    if _handler.host and _handler.host[0] in Workers(connection, terms.require).names:
+    if _handler.host and _handler.host[0] in Workers(connection).names:
         connection.close()
         return None
     return connection
 
 
-def _start_local(max_workers: int | None, terms: Terms) -> _native.Connection:
+def _start_local(max_workers: int | None, resources: list[str], terms: Terms) -> _native.Connection:
     cores = _handler.host[1] if _handler.host else _native.cores()
     slots = max_workers or cores
     _check_range("max_workers", slots, 1, _MOST_SLOTS)
     command = _launch.command(slots, cores, os.uname().nodename)
-    return _native.Connection(Local(slots, sys.executable, command), terms)
+    return _native.Connection(Local(slots, sys.executable, command, resources), terms)
 
 
 def _check_range(name: str, value: int, least: int, most: int) -> None:

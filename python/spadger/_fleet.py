@@ -9,20 +9,19 @@ from ._native import Connection
 class Workers:
     """The workers that the fleet had when this was made."""
 
-    def __init__(self, connection: Connection, require: dict[str, str]) -> None:
+    def __init__(self, connection: Connection) -> None:
         self.names: set[str] = set()
-        # Of those that can run the executor's calls.
+        # How many of the executor's calls they can run at once.
         self.slots = 0
         self._versions: set[str] = set()
-        for name, slots, handlers, labels in connection.workers():
+        for name, handlers, slots in connection.workers():
             self.names.add(name)
             self._versions.update(
                 handler.removeprefix(_launch.HANDLER_PREFIX)
                 for handler in handlers
                 if handler.startswith(_launch.HANDLER_PREFIX)
             )
-            if _launch.HANDLER in handlers and set(require.items()) <= set(labels):
-                self.slots += slots
+            self.slots += slots
 
     def lack_of_python(self) -> str | None:
         """Why none can take a call from this interpreter, if none can."""

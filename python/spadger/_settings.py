@@ -6,7 +6,7 @@ import datetime
 import os
 import pickle
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import NamedTuple
 
@@ -15,6 +15,9 @@ from ._native import Blob
 from ._pack import Parcel
 
 Module = ModuleType | str | os.PathLike[str]
+# A number, or text with a unit such as "4GiB".
+Amount = float | str
+Supply = Amount | Sequence[int | str]
 
 
 class Local(NamedTuple):
@@ -23,6 +26,7 @@ class Local(NamedTuple):
     slots: int
     interpreter: str
     command: str
+    resources: list[str]
 
 
 class Remote(NamedTuple):
@@ -41,9 +45,20 @@ class Terms(NamedTuple):
     priority: int
     require: dict[str, str]
     prefer: dict[str, str]
+    needs: list[str]
     # What is in the scratch folder of its processes: `module_paths` and `setup_files`.
     paths: list[tuple[str, str]]
     blobs: dict[str, Blob]
+
+
+def as_flags(amounts: Mapping[str, Amount] | Mapping[str, Supply] | None) -> list[str]:
+    """Each as `--need` and `--resource` take it."""
+    flags = []
+    for name, value in (amounts or {}).items():
+        if isinstance(value, (list, tuple, range)):
+            value = f"[{','.join(map(str, value))}]"
+        flags.append(f"{name}={value}")
+    return flags
 
 
 def setup_files(initializer: Parcel | None, *, is_local: bool) -> dict[str, Blob]:

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use spadger::{Client, Error, Fleet, Job, Outcome, Outcomes, Sender, Status, Task, Worker};
 use spadger_library::internal::{Access, Attached, ClientExt, JobExt, TaskExt, WorkerExt};
+use spadger_protocol::{Need, Needs, Profile};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Notify;
 
@@ -31,6 +33,7 @@ pub(crate) struct Connection {
     sender: Mutex<Option<Sender>>,
     receiver: Mutex<Option<Receiver>>,
     woken: Notify,
+    needs: Needs,
 }
 
 struct Receiver {
@@ -41,7 +44,7 @@ struct Receiver {
 /// Python's `_settings.Local` and `_settings.Remote`.
 #[derive(FromPyObject)]
 enum Place {
-    Local { slots: u32, interpreter: OsString, command: OsString },
+    Local { slots: u32, interpreter: OsString, command: OsString, resources: Vec<String> },
     Remote { addresses: String, key: Option<PathBuf> },
 }
 
@@ -54,6 +57,8 @@ struct Terms {
     priority: i8,
     require: BTreeMap<String, String>,
     prefer: BTreeMap<String, String>,
+    /// Each is `NAME=AMOUNT`.
+    needs: Vec<String>,
     /// Files and folders here, each with its name in the scratch folder.
     paths: Vec<(PathBuf, PathBuf)>,
     blobs: BTreeMap<String, Py<Blob>>,
@@ -74,8 +79,9 @@ impl Connection {
         }
         warnings::keep();
         let runtime = Builder::new_current_thread().enable_time().build()?;
+        let job = py.detach(|| terms.job()).map_err(to_exception)?;
+        let needs = job.needs().clone();
         let open = async {
-            let job = terms.job()?;
             let client = place.fleet(&terms.handler).await?.connect().await?;
             client.check(&job)?;
             let (sender, outcomes) = client.open(job);
@@ -87,6 +93,7 @@ impl Connection {
             sender: Mutex::new(Some(sender)),
             receiver: Mutex::new(Some(receiver)),
             woken: Notify::new(),
+            needs,
         })
     }
 
@@ -139,18 +146,14 @@ impl Connection {
         }
     }
 
-    /// The name, the slots, the handlers and the labels of each worker that the fleet has now.
-    #[allow(clippy::type_complexity, reason = "Python names the fields")]
-    fn workers(
-        &self,
-        py: Python<'_>,
-    ) -> PyResult<Vec<(String, u32, Vec<String>, Vec<(String, String)>)>> {
+    /// The name and the handlers of each worker that the fleet has now, and how many of this
+    /// executor's calls it can run at once.
+    fn workers(&self, py: Python<'_>) -> PyResult<Vec<(String, Vec<String>, u64)>> {
         let profiles = self.receive(py, async |receiver| Ok(receiver.client.workers().await))?;
-        let workers = profiles.iter().map(|profile| {
-            let labels = profile.all_labels().map(|(key, value)| (key.into(), value.into()));
-            (profile.name.clone(), profile.slots, profile.handlers.clone(), labels.collect())
-        });
-        Ok(workers.collect())
+        let describe = |worker: &Profile| {
+            (worker.name.clone(), worker.handlers.clone(), worker.most_at_once(&self.needs))
+        };
+        Ok(profiles.iter().map(|worker| describe(worker)).collect())
     }
 
     /// Stops the tasks that are left, and any local fleet.
@@ -185,9 +188,10 @@ impl Connection {
 impl Place {
     async fn fleet(self, handler: &str) -> Result<Fleet, Error> {
         match self {
-            Self::Local { slots, interpreter, command } => {
+            Self::Local { slots, interpreter, command, resources } => {
                 let python = spadger_runtime::Python { interpreter, command, shares_output: true };
-                Fleet::local([Worker::builder().slots(slots).python(handler, python)]).await
+                let worker = Worker::builder().slots(slots).resources(&parse_all(&resources)?);
+                Fleet::local([worker.python(handler, python)]).await
             }
             Self::Remote { addresses, key: None } => Ok(Fleet::at(&addresses)),
             Self::Remote { addresses, key: Some(key) } => Ok(Fleet::at(&addresses).key_file(key)),
@@ -217,8 +221,17 @@ impl Terms {
         for (key, value) in &self.prefer {
             job = job.prefer(key, value);
         }
+        for Need { name, amount } in parse_all(&self.needs)? {
+            job = job.need(name, amount.as_f64());
+        }
         Ok(job)
     }
+}
+
+fn parse_all<T: FromStr<Err = String>>(texts: &[String]) -> Result<Vec<T>, Error> {
+    let parse =
+        |text: &String| text.parse().map_err(|cause| Error::Invalid(format!("{text}: {cause}")));
+    texts.iter().map(parse).collect()
 }
 
 fn describe(py: Python<'_>, outcome: &Outcome) -> Ended {

@@ -212,6 +212,7 @@ def test_asyncio_can_await_a_call(pool):
         ({"max_workers": 0}, "max_workers"),
         ({"retries": -1}, "retries"),
         ({"timeout": 0}, "timeout"),
+        ({"need": {"mem": "4GX"}}, "unit"),
         ({"priority": 500}, "priority"),
         ({"require": {"zone": "a"}}, "connect"),
         ({"modules": ["nowhere.py"]}, "nowhere.py"),
@@ -221,3 +222,20 @@ def test_asyncio_can_await_a_call(pool):
 def test_a_bad_setting_is_named(settings, text):
     with pytest.raises(ValueError, match=text):
         spadger.Executor(**settings)
+
+
+def test_a_process_keeps_the_device_that_its_calls_need():
+    def look(_):
+        return os.getpid(), os.environ["CUDA_VISIBLE_DEVICES"]
+
+    with spadger.Executor(4, need={"gpus": 1, "mem": "1MB"}, resources={"gpus": [3, 5]}) as pool:
+        pairs = {future.result() for future in [pool.submit(look, call) for call in range(50)]}
+    assert sorted(device for _, device in pairs) == ["3", "5"]
+
+
+def test_a_need_that_no_worker_can_meet_says_what_there_is():
+    with (
+        spadger.Executor(need={"gpus": 3}, resources={"gpus": 2}) as pool,
+        pytest.raises(spadger.CallError, match="the most that any has is gpus=2"),
+    ):
+        pool.submit(abs, 1).result()

@@ -73,6 +73,9 @@ def test_calls_are_finished_at_exit(output_of):
 @pytest.mark.parametrize("waits_in", ["result", "shutdown", "exit"])
 def test_a_signal_leaves_no_process_behind(script, sent, waits_in):
     text = """
+        import signal
+        # A shell has its background jobs ignore it.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         def work():
             print(os.getpid())
             time.sleep(600)

@@ -2,7 +2,8 @@
 
 use spadger_protocol::limits::PAGE;
 use spadger_protocol::{
-    Census, Load, Outbox, Peer, PeerMap, Span, TenantId, Time, ToClient, ToWorker, WorkerEntry,
+    Amount, Census, Load, Outbox, Peer, PeerMap, Span, TenantId, Time, ToClient, ToWorker,
+    WorkerEntry,
 };
 
 use crate::books::Books;
@@ -18,6 +19,7 @@ const ANSWER_WITHIN: Span = Span::millis(500);
 pub(crate) struct CensusTaker {
     askers: Vec<Peer>,
     loads: PeerMap<Load>,
+    in_use: PeerMap<Vec<Amount>>,
     ends: Option<Time>,
 }
 
@@ -45,9 +47,16 @@ impl CensusTaker {
         }
     }
 
+    pub(crate) fn note_in_use(&mut self, worker: Peer, amounts: Vec<Amount>) {
+        if self.ends.is_some() {
+            self.in_use.insert(worker, amounts);
+        }
+    }
+
     pub(crate) fn forget(&mut self, peer: Peer) {
         self.askers.retain(|&asker| asker != peer);
         self.loads.remove(peer);
+        self.in_use.remove(peer);
     }
 
     pub(crate) fn deadline(&self) -> Option<Time> {
@@ -61,11 +70,12 @@ impl CensusTaker {
 
     /// Sends the census to all who asked. `waiting` tasks are not yet bound.
     pub(crate) fn publish(&mut self, books: &Books, waiting: usize, out: &mut Outbox) {
-        let Self { askers, loads, .. } = std::mem::take(self);
+        let Self { askers, loads, mut in_use, .. } = std::mem::take(self);
         let mut entries = books.workers().iter().map(|(peer, worker)| WorkerEntry {
             id: worker.id,
             profile: worker.profile.clone(),
             load: loads.get(peer).copied(),
+            in_use: in_use.remove(peer).unwrap_or_default(),
             round_trip: worker.round_trip,
             leaving: worker.standing != Standing::Serving,
         });

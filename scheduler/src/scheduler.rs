@@ -295,6 +295,7 @@ impl Scheduler {
                     placement.handed_back(batch, &mut turn);
                 }
             }
+            FromWorker::InUse(amounts) => self.census.note_in_use(from, amounts),
             FromWorker::Load { query: census::QUERY, load } => self.census.answer(from, load),
             FromWorker::Load { query: roll_call::QUERY, .. } => self.roll_call.strike_off(from),
             FromWorker::Load { query, load } => placement.load(from, query, load, &mut turn),

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 
 use spadger_experiment::host;
 use spadger_link::Timeouts;
-use spadger_protocol::{HandlerProtocol, Span};
+use spadger_protocol::{HandlerProtocol, Resource, Span};
 use spadger_runtime::{
     Handle, Handler, Key, LISTENING, Nodes, Python, WorkerSpec, cores, default_worker_name,
-    invocation,
+    invocation, with_discovered,
 };
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
@@ -63,6 +63,9 @@ pub(super) struct WorkerArgs {
     /// How much faster than they say synthetic tasks run, for a scenario's workers
     #[arg(long, hide = true, default_value_t = 1.0, value_parser = values::speed)]
     speed: f64,
+    /// Look for no memory or GPUs, since the supervisor has shared those out
+    #[arg(long, hide = true)]
+    only_declared_resources: bool,
     #[command(flatten)]
     runs: RunsArgs,
     #[command(flatten)]
@@ -86,6 +89,10 @@ pub(super) struct RunsArgs {
     /// needs the spadger package [default: the one that this command came with, or python3]
     #[arg(long, env = "SPADGER_PYTHON", value_name = "INTERPRETER")]
     python: Option<Option<OsString>>,
+    /// What a worker has that tasks can need: an amount, such as mem=64GiB or licences=4, or devices,
+    /// such as 'gpus=[0,1]'. Repeat it, or part several with semicolons [default: the mem and gpus that are found]
+    #[arg(long, env = "SPADGER_RESOURCE", value_name = "NAME=AMOUNT", value_delimiter = ';')]
+    resource: Vec<Resource>,
     /// The most of clients' files and blobs that a worker keeps on disk
     #[arg(long, env = "SPADGER_CACHE_SIZE", value_name = "SIZE", default_value = "16GiB", value_parser = values::bytes)]
     cache_size: u64,
@@ -127,6 +134,7 @@ impl RunsArgs {
             handlers.push((name, Handler::Python(python)));
         }
         let spec = WorkerSpec {
+            resources: self.resource.clone(),
             commands: self.allow_commands,
             handlers,
             cache_size: self.cache_size,
@@ -181,8 +189,11 @@ pub(super) async fn worker(args: WorkerArgs) -> Fallible {
         args.slots.unwrap_or(cores() as u32),
     );
     let config = spadger_worker::Config { grace: args.grace, ..plain.config };
-    let spec =
+    let mut spec =
         args.runs.add_to(WorkerSpec { labels: args.label, speed: args.speed, config, ..plain })?;
+    if !args.only_declared_resources {
+        spec.resources = with_discovered(&spec.resources, 0, 1);
+    }
     let (mut daemon, key) = Daemon::start(&args.daemon, NetworkArgs::fleet_key).await?;
     tracing::info!(
         "worker {:?} with {} slots is joining {}",

@@ -1,7 +1,8 @@
 //! The flags that say how tasks share a fleet, which `run`, `bench` and `sim` all take.
 
-use spadger_protocol::{Label, Needs, Priority, Span};
+use spadger_protocol::{Label, Needs, Priority, Resource, Span};
 
+use super::failure::{Failure, Fallible};
 use super::values;
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -25,9 +26,27 @@ pub(super) struct SharingArgs {
     /// The slots of one worker that each task takes [default: 1]
     #[arg(long, value_name = "N", value_parser = values::slots)]
     pub(super) slots_per_task: Option<u32>,
+    /// What each task takes of a worker's resource, such as mem=4GiB or gpus=0.25. Repeatable
+    #[arg(long, value_name = "NAME=AMOUNT")]
+    pub(super) need: Vec<String>,
+    /// What each worker that this starts has, such as mem=64GiB, licences=4 or 'gpus=[0,1]'. Repeatable
+    #[arg(long, value_name = "NAME=AMOUNT")]
+    pub(super) resource: Vec<Resource>,
 }
 
 impl SharingArgs {
+    /// For a command that has no replacement strings.
+    pub(super) fn needs_with_resources(&self) -> Fallible<Needs> {
+        let parse = |text: &String| {
+            text.parse().map_err(|cause| Failure::usage(format!("--need {text}: {cause}")))
+        };
+        Ok(Needs {
+            resources: self.need.iter().map(parse).collect::<Result<_, _>>()?,
+            ..self.needs()
+        })
+    }
+
+    /// All but `--need`.
     pub(super) fn needs(&self) -> Needs {
         Needs {
             labels: self.require.clone(),

@@ -4,7 +4,7 @@ use spadger_report::Table;
 use spadger_report::figures::{count, time};
 
 use super::failure::Fallible;
-use super::survey::{FleetArgs, Lookout, Missing, Survey};
+use super::survey::{FleetArgs, Lookout, Missing, Survey, show_resources};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -62,6 +62,7 @@ impl Survey {
             "schedulers",
             "round trip",
             "runs",
+            "resources",
             "labels",
         ]);
         for worker in &self.workers {
@@ -83,6 +84,7 @@ impl Survey {
             workers.row([title(&worker.name, worker.draining)].into_iter().chain(counts).chain([
                 time(worker.round_trip_us * 1e3),
                 runs,
+                show_resources([worker]),
                 labels.join(","),
             ]));
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 use spadger_client::{Observer, Sighting};
 use spadger_link::{Node, Timeouts, Unreachable};
-use spadger_protocol::{Member, Profile, Span, WorkerEntry};
+use spadger_protocol::{Amount, Member, Profile, Resource, Span, Supply, WorkerEntry};
 use spadger_runtime::{Handle, Nodes};
 
 use super::failure::Fallible;
@@ -60,11 +60,19 @@ pub(super) struct Worker {
     pub(super) running: u32,
     pub(super) queued: u32,
     pub(super) labels: BTreeMap<String, String>,
+    pub(super) resources: BTreeMap<String, ResourceUse>,
     pub(super) commands: bool,
     pub(super) handlers: Vec<String>,
     pub(super) schedulers: usize,
     pub(super) round_trip_us: f64,
     pub(super) draining: bool,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub(super) struct ResourceUse {
+    pub(super) total: f64,
+    pub(super) used: f64,
+    pub(super) devices: Option<Vec<String>>,
 }
 
 #[derive(Debug, Serialize)]
@@ -157,15 +165,18 @@ impl Survey {
             views.iter().fold(Span::ZERO, |sum, view| sum + view.round_trip) / schedulers as u64,
         );
         views.sort_by_key(|view| view.load.is_some());
-        let Some(WorkerEntry { id, profile, load, leaving: draining, .. }) = views.pop() else {
+        let Some(WorkerEntry { id, profile, load, in_use, leaving: draining, .. }) = views.pop()
+        else {
             return;
         };
-        let Profile { name, slots, labels, commands, handlers, .. } = (*profile).clone();
+        let Profile { name, slots, labels, commands, handlers, resources, .. } = (*profile).clone();
         let Some(load) = load else {
             return self.miss("worker", name, "it does not answer its schedulers");
         };
         let (id, labels, running, queued) =
             (id.to_string(), labels.into_iter().collect(), load.running, load.queued);
+        let in_use = in_use.into_iter().chain(std::iter::repeat(Amount::ZERO));
+        let resources = resources.into_iter().zip(in_use).map(ResourceUse::new).collect();
         self.workers.push(Worker {
             name,
             id,
@@ -173,6 +184,7 @@ impl Survey {
             running,
             queued,
             labels,
+            resources,
             commands,
             handlers,
             schedulers,
@@ -184,6 +196,32 @@ impl Survey {
     fn miss(&mut self, role: &'static str, name: String, cause: &str) {
         self.unreachable.push(Missing { role, name, cause: cause.into() });
     }
+}
+
+impl ResourceUse {
+    fn new((resource, used): (Resource, Amount)) -> (String, Self) {
+        let total = resource.total().as_f64();
+        let devices = match resource.supply {
+            Supply::Amount(_) => None,
+            Supply::Devices(devices) => Some(devices),
+        };
+        (resource.name, Self { total, used: used.as_f64(), devices })
+    }
+}
+
+/// Each resource of `workers` together, as in `gpus 1/2, mem 4GiB/64GiB`.
+pub(super) fn show_resources<'a>(workers: impl IntoIterator<Item = &'a Worker>) -> String {
+    let mut sums = BTreeMap::<&str, ResourceUse>::new();
+    for (name, one) in workers.into_iter().flat_map(|worker| &worker.resources) {
+        let sum = sums.entry(name).or_default();
+        sum.used += one.used;
+        sum.total += one.total;
+    }
+    let show = |(name, sum): (&str, ResourceUse)| {
+        let [used, total] = [sum.used, sum.total].map(|amount| Amount::of(amount).show(name));
+        format!("{name} {used}/{total}")
+    };
+    sums.into_iter().map(show).collect::<Vec<_>>().join(", ")
 }
 
 fn micros(span: Span) -> f64 {

@@ -4,11 +4,12 @@ use std::net::SocketAddr;
 
 use spadger_experiment::{Bench, host};
 use spadger_link::Timeouts;
-use spadger_loadgen::WorkerPlan;
 use spadger_protocol::limits;
 use spadger_report::Table;
 use spadger_report::figures::counted;
-use spadger_runtime::{Hosting, Key, LocalFleet, Nodes, Spawner, WorkerSpec, cores};
+use spadger_runtime::{
+    Hosting, Key, LocalFleet, Nodes, Spawner, WorkerSpec, cores, with_discovered,
+};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::daemon::RunsArgs;
@@ -67,10 +68,13 @@ pub(super) async fn run(args: Args) -> Fallible {
             }
         }
     };
-    let workers: Vec<_> = WorkerPlan::alike(args.workers, args.slots())
-        .iter()
-        .map(|plan| WorkerSpec { name: plan.profile.name.clone(), ..worker.clone() })
-        .collect();
+    let count = args.workers as usize;
+    let spec = |index| WorkerSpec {
+        name: format!("worker-{}", index + 1),
+        resources: with_discovered(&worker.resources, index, count),
+        ..worker.clone()
+    };
+    let workers: Vec<_> = (0..count).map(spec).collect();
 
     let serve = async {
         fleet.add_workers(&workers).await?;

@@ -18,6 +18,7 @@ mod relay;
 mod released;
 mod remote;
 mod report;
+mod resources;
 mod run;
 mod run_blocks;
 mod run_output;

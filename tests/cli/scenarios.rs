@@ -92,3 +92,42 @@ pub(crate) fn read(command: &str, width: u32) -> Vec<Reading> {
     .map(|(what, value, target)| Reading { what, value, target })
     .collect()
 }
+
+/// Runs the scenarios that have resources with `command`, on `workers` workers.
+pub(crate) fn read_resources(command: &str, workers: u32) -> Vec<Reading> {
+    let run = |flags: &str, name, edit: &dyn Fn(&str) -> String| {
+        streams((&format!("{command} {flags}"), 1), name, edit)
+    };
+    let fleet = format!("--workers {workers}");
+    let shipped = |name| run(&fleet, name, &str::to_owned);
+    // A stream's tasks that run on a worker, on average.
+    let running = |stream: &Value| {
+        let slots = figure(stream, "settings/total_slots") / figure(stream, "settings/workers");
+        figure(stream, "slot_utilization") * slots / figure(stream, "settings/slots_per_task")
+    };
+    let (one, many) =
+        (run("--workers 1", "dominant-shares", &str::to_owned), shipped("dominant-shares"));
+    let mixed = shipped("mixed-needs");
+    let (cores, memory) = (running(&mixed[0]), running(&mixed[1]));
+    let scarcer = f64::max((4.0 * cores + memory) / 16.0, (2.0 * cores + 12.0 * memory) / 64.0);
+    let alone = run(&fleet, "gpus", &|text| text[..text.rfind("[[stream]]").unwrap()].into());
+    let gpus = shipped("gpus");
+    let longer = run(&format!("{fleet} --duration 80s"), "whole-workers", &str::to_owned);
+    [
+        ("dominant-shares: Ann's tasks on a lone worker", running(&one[0]), 2.7..=3.3),
+        ("  Bob's", running(&one[1]), 1.8..=2.2),
+        ("  Ann's on each of many", running(&many[0]), 2.7..=3.3),
+        ("  Bob's", running(&many[1]), 1.8..=2.2),
+        ("mixed-needs: the use of the scarcer resource", scarcer, 0.9..=1.01),
+        ("gpus: the others' median, over that alone", ratio("p50", &gpus[0], &alone[0]), 0.0..=1.1),
+        ("  the use of the GPUs", running(&gpus[1]), 0.9..=1.01),
+        (
+            "whole-workers: their p99 over 80 s, over that over 20 s",
+            ratio("p99", &longer[0], &shipped("whole-workers")[0]),
+            0.0..=1.2,
+        ),
+    ]
+    .into_iter()
+    .map(|(what, value, target)| Reading { what, value, target })
+    .collect()
+}

@@ -51,6 +51,13 @@ fn the_shipped_scenarios_reach_their_targets_in_the_simulator() {
 }
 
 #[test]
+fn so_do_those_with_resources() {
+    for Reading { what, value, target } in scenarios::read_resources("sim", 20) {
+        assert!(target.contains(&value), "{what}: {value}");
+    }
+}
+
+#[test]
 fn one_clients_wide_tasks_leave_a_small_fleet_room_for_anothers_narrow_ones() {
     let home = with_scenario(include_str!("../../scenarios/wide-tasks.toml"));
     let run =

@@ -12,7 +12,7 @@
 //! - *Room* is the free slots, plus those that could be preempted, plus the prefetch depth, less what
 //!   is admitted at the same priority or above. The worker asks only for what it has room for.
 //! - Nothing overtakes the task whose turn it is. So a wide one gathers its slots as they come
-//!   free, however many narrow ones are behind it.
+//!   free, however many narrow ones are behind it. One that lacks a resource [may be passed](crate::passing).
 //! - A fetched task that has waited too long is handed back. A pinned one stays.
 //!
 //! For example, a worker with 4 slots runs 3 tasks, and has a prefetch depth of 1. Five reservations
@@ -23,7 +23,7 @@ use spadger_protocol::{FromWorker, Lead, Message, Outbox, Priority, Probe, Time,
 
 use crate::grants::QueuedGrant;
 use crate::lanes::{Lane, LaneKey, Queue, Turn};
-use crate::reservations::Reservations;
+use crate::reservations::{Request, Reservations};
 use crate::slots::Quota;
 use crate::{Executor, Worker};
 
@@ -64,7 +64,32 @@ impl<E: Executor> Worker<E> {
 
     #[inline]
     fn serve_next(&mut self, now: Time, out: &mut Outbox) -> Progress {
-        match self.lanes.next_turn(|| self.pace.horizon()) {
+        if !self.lanes.have_demands() {
+            let turn = self.lanes.next_turn(|| self.pace.horizon());
+            return self.serve(now, turn, out);
+        }
+        let turn = self.next_turn_with_resources();
+        if self.serve_and_note(now, turn, out) == Progress::Served {
+            return Progress::Served;
+        }
+        // An auction's slot is spoken for.
+        match self.auction.is_none().then(|| self.next_backfill()).flatten() {
+            None => Progress::Blocked,
+            backfill => self.serve_and_note(now, backfill, out),
+        }
+    }
+
+    fn serve_and_note(&mut self, now: Time, turn: Option<Turn>, out: &mut Outbox) -> Progress {
+        let progress = self.serve(now, turn, out);
+        if let (Some(turn), Progress::Served) = (turn, progress) {
+            self.lanes.note_served(turn.lane);
+        }
+        progress
+    }
+
+    #[inline]
+    fn serve(&mut self, now: Time, turn: Option<Turn>, out: &mut Outbox) -> Progress {
+        match turn {
             Some(turn) if self.lanes[turn.lane].pinned.slots() > 0 => self.start_pinned(now, turn),
             Some(turn) if self.is_for_auction(turn.lane) => self.hold_auction(now, turn.lane, out),
             Some(turn) => self.ask(now, turn, out),
@@ -78,7 +103,11 @@ impl<E: Executor> Worker<E> {
 
     fn start_pinned(&mut self, now: Time, turn: Turn) -> Progress {
         let quota = Quota {
-            most_tasks: if turn.is_contested { 1 } else { usize::MAX },
+            most_tasks: if turn.is_contested || self.lanes[turn.lane].demand.is_some() {
+                1
+            } else {
+                usize::MAX
+            },
             keep_free: self.lanes.sum(|other| other >= turn.lane.priority(), Lane::admitted),
         };
         self.start(now, turn.lane, Queue::Pinned, quota)
@@ -98,6 +127,9 @@ impl<E: Executor> Worker<E> {
         }
 
         let waiting = lane.grants(queue).slots();
+        if let Some(demand) = lane.demand.clone() {
+            self.slots.preempt_for_resources(now, key.priority(), &demand, &mut self.lanes);
+        }
         let preemptible = self.lanes.sum(|other| other < key.priority(), |lane| lane.preemptible);
         if preemptible > 0 {
             let obtainable = self.slots.free() + self.slots.yielding() + preemptible;
@@ -123,8 +155,13 @@ impl<E: Executor> Worker<E> {
             return Progress::Served;
         }
         let room = self.room(turn.lane.priority(), front.lead) / u64::from(front.task_slots);
-        let most = if turn.is_contested { room.div_ceil(TURNS_PER_ROOM) } else { room };
         let lane = &mut self.lanes[turn.lane];
+        let most = match lane.demand {
+            // Its turn says only that one task has its resources.
+            Some(_) => room.min(1),
+            None if turn.is_contested => room.div_ceil(TURNS_PER_ROOM),
+            None => room,
+        };
         let Some(ask) = lane.reservations.pop(most as u32) else { return Progress::Blocked };
         tracing::debug!(pool = ?ask.pool, count = ask.count, room, "asking");
         self.schedulers.ask(now, ask, lane);
@@ -139,11 +176,12 @@ impl<E: Executor> Worker<E> {
         let Reservations { scheduler, pool, count, task_slots, lead, flow, data_owner } = front;
         let claim = lane.claim(task_slots);
         let probe = Probe { pool, claim, count, lead, flow, contended: false, data_owner };
+        let request = Request { probe, demand: lane.demand.clone() };
         match (&mut self.loader, data_owner) {
             (Some(loader), Some(owner)) if !self.schedulers.is_overdue(scheduler) => {
-                loader.set_aside((claim.tenant, owner), scheduler, probe);
+                loader.set_aside((claim.tenant, owner), scheduler, request);
             }
-            _ => self.schedulers.set_aside(scheduler, probe),
+            _ => self.schedulers.set_aside(scheduler, request),
         }
     }
 

@@ -2,10 +2,24 @@
 
 use spadger_protocol::{Class, DataOwner, Payload, Span, Status, Task, TenantId, Time};
 
+use crate::Allocation;
+
 /// Runs tasks. Only an executor sees what a task is, so placement cannot know how long one takes.
 pub trait Executor {
     /// Starts `task`. Unless it has ended already, [`Executor::poll`] returns its ending once.
     fn start(&mut self, now: Time, ticket: Ticket, task: Task, class: &Class) -> Start;
+
+    /// As [`Executor::start`], for a task that has been given resources. It is never staged or sent ahead.
+    fn start_with(
+        &mut self,
+        now: Time,
+        ticket: Ticket,
+        task: Task,
+        class: &Class,
+        _given: Vec<Allocation>,
+    ) -> Start {
+        self.start(now, ticket, task, class)
+    }
 
     /// Stops a task early, unless it has ended. It keeps its slot until its ending is polled.
     /// After its timeout, a task may be stopped again.

@@ -6,6 +6,9 @@
 //! - Slot time counts only while some lane of that priority waits, and a lane that has been idle
 //!   can be owed no more than `GAP` of the whole worker. So no tenant banks credit.
 //! - With one lane, none of this is computed.
+//! - Tasks that need resources have a lane for each [`Demand`]. A tenant's lanes are then charged
+//!   together, for its *dominant share*: the greatest part that it has of the slots or of any resource.
+//!   That is weighted dominant-resource fairness. Between its own lanes, the oldest goes first.
 //!
 //! For example, Ann has weight 3 and Bob weight 1, on four slots. While Ann runs 3 tasks and Bob 1,
 //! both gain `ahead` at the same rate. If Bob gets a second slot, he gains 2 for Ann's 2/3, and the
@@ -13,30 +16,48 @@
 
 use std::cmp::Reverse;
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 
-use spadger_protocol::{Claim, Priority, Span, TenantId, Time};
+use spadger_protocol::{Claim, Priority, Span, TenantId, Time, limits};
 
 use crate::grants::GrantQueue;
 use crate::reservations::ReservationQueue;
+use crate::resources::Demand;
 
 /// How long a lane may have nothing waiting and keep its arrears. Reservations come in waves, so
 /// there are gaps; but this is also the most credit that a tenant can bank.
 const GAP: Span = Span::millis(50);
+/// A tenant can be ahead by the whole worker for this many tasks' lengths, while any lane needs
+/// resources. It may be ahead of one that waits for something else, which no waiting would mend.
+const MOST_AHEAD: f64 = 8.0;
+/// The turns that a lane gives up to older ones of its tenant. More keeps large tasks in their order,
+/// and fewer lets one kind of task pass another's backlog sooner.
+const MOST_PASSED_OVER: u32 = 64;
 
-/// Names a lane. They sort by priority, the highest first.
+/// Names a lane. They sort by priority, the highest first. The number is 0 unless it has a demand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct LaneKey(Reverse<Priority>, TenantId);
+pub(crate) struct LaneKey(Reverse<Priority>, TenantId, u32);
 
 #[derive(Debug, Default)]
 pub(crate) struct Lanes {
     lanes: Vec<Lane>,
     updated: Time,
+    /// The number of the latest lane that has a demand.
+    latest: u32,
 }
 
 /// All counts are of slots.
 #[derive(Debug)]
 pub(crate) struct Lane {
     pub(crate) key: LaneKey,
+    /// What each of its tasks takes, if that is more than slots.
+    pub(crate) demand: Option<Arc<Demand>>,
+    /// Whether its next task lacks a resource, so that others [may pass](crate::passing).
+    pub(crate) is_held_up: bool,
+    /// How often its next task has been [backfilled](crate::passing) past.
+    pub(crate) backfills: usize,
+    /// The turns in a row that it has given up to older lanes of its tenant.
+    passed_over: u32,
     pub(crate) reservations: ReservationQueue,
     /// Tasks that were bound early. Like reservations, they wait for the lane's turn.
     pub(crate) pinned: GrantQueue,
@@ -82,9 +103,13 @@ impl LaneKey {
 }
 
 impl Lane {
-    fn new(now: Time, key: LaneKey) -> Self {
+    fn new(now: Time, key: LaneKey, demand: Option<Arc<Demand>>) -> Self {
         Self {
             key,
+            demand,
+            is_held_up: false,
+            backfills: 0,
+            passed_over: 0,
             reservations: ReservationQueue::default(),
             pinned: GrantQueue::default(),
             asked: 0,
@@ -109,14 +134,26 @@ impl Lane {
 
     /// What leads tasks of so many slots to this lane.
     pub(crate) fn claim(&self, slots: u32) -> Claim {
-        let LaneKey(Reverse(priority), tenant) = self.key;
+        let LaneKey(Reverse(priority), tenant, _) = self.key;
         Claim { tenant, weight: self.weight as u32, priority, slots }
+    }
+
+    /// What waits for the lane's turn, and needs only slots to be free.
+    #[inline]
+    pub(crate) fn queued(&self) -> u64 {
+        if self.is_held_up { 0 } else { self.all_queued() }
     }
 
     /// What waits for the lane's turn.
     #[inline]
-    pub(crate) fn queued(&self) -> u64 {
+    pub(crate) fn all_queued(&self) -> u64 {
         self.reservations.slots() + self.pinned.slots()
+    }
+
+    /// The slots of the task whose turn is next.
+    pub(crate) fn next_slots(&self) -> u64 {
+        let pinned = self.pinned.iter().next().map(|grant| grant.class.slots());
+        pinned.or(self.reservations.front().map(|front| front.task_slots)).unwrap_or(0).into()
     }
 
     /// What has had its turn, and has not started.
@@ -132,7 +169,11 @@ impl Lane {
     }
 
     fn is_waiting(&self) -> bool {
-        self.queued() + self.admitted() > 0
+        self.all_queued() + self.admitted() > 0
+    }
+
+    fn is_sibling_of(&self, other: &Self) -> bool {
+        (self.key.0, self.key.1) == (other.key.0, other.key.1)
     }
 }
 
@@ -162,9 +203,19 @@ impl Lanes {
         self.iter().filter(|lane| includes(lane.key.priority())).map(slots).sum()
     }
 
-    /// The claim's lane. A new one starts level with the lane that has had least.
-    pub(crate) fn open(&mut self, now: Time, claim: Claim) -> &mut Lane {
-        let key = LaneKey(Reverse(claim.priority), claim.tenant);
+    /// The lane of a claim and a demand. A new one starts level with its tenant's others, or else
+    /// with the lane that has had least.
+    #[inline]
+    pub(crate) fn open(
+        &mut self,
+        now: Time,
+        claim: Claim,
+        demand: Option<Arc<Demand>>,
+    ) -> &mut Lane {
+        let mut key = LaneKey(Reverse(claim.priority), claim.tenant, 0);
+        if demand.is_some() {
+            key = self.key_for(key, &demand);
+        }
         let place = self.place(key).unwrap_or_else(|place| {
             // Slot time has not been compared while there was one lane, so both start level.
             if let [only] = &mut self.lanes[..] {
@@ -175,7 +226,7 @@ impl Lanes {
             if self.lanes.is_empty() {
                 self.lanes.reserve_exact(1);
             }
-            self.lanes.insert(place, Lane::new(now, key));
+            self.lanes.insert(place, Lane::new(now, key, demand));
             place
         });
         let lane = &mut self.lanes[place];
@@ -184,18 +235,47 @@ impl Lanes {
         lane
     }
 
-    /// Charges the lanes for the slot time since the last call, and drops those that are idle.
-    #[inline]
-    pub(crate) fn elapse(&mut self, now: Time, slots: u32) {
-        if self.are_shared() {
-            self.settle(now, slots);
+    /// The key of the lane like `plain` that has this demand, or else a new one.
+    fn key_for(&mut self, plain: LaneKey, demand: &Option<Arc<Demand>>) -> LaneKey {
+        let is_it =
+            |lane: &&Lane| LaneKey(lane.key.0, lane.key.1, 0) == plain && lane.demand == *demand;
+        if let Some(lane) = self.iter().find(is_it) {
+            return lane.key;
+        }
+        loop {
+            self.latest = self.latest.checked_add(1).unwrap_or(1);
+            let key = LaneKey(plain.0, plain.1, self.latest);
+            if self.place(key).is_err() {
+                return key;
+            }
         }
     }
 
-    fn settle(&mut self, now: Time, slots: u32) {
+    #[inline]
+    pub(crate) fn have_demands(&self) -> bool {
+        self.iter().any(|lane| lane.demand.is_some())
+    }
+
+    /// Charges the lanes for the slot time since the last call, and drops those that are idle.
+    #[inline]
+    pub(crate) fn elapse(&mut self, now: Time, slots: u32, horizon: impl FnOnce() -> Span) {
+        if self.are_shared() {
+            self.settle(now, slots, horizon());
+        }
+    }
+
+    fn settle(&mut self, now: Time, slots: u32, horizon: Span) {
         let elapsed = now - std::mem::replace(&mut self.updated, now);
+        let most_ahead = if self.have_demands() {
+            MOST_AHEAD * horizon.0 as f64 * f64::from(slots)
+        } else {
+            f64::INFINITY
+        };
         for rivals in self.lanes.chunk_by_mut(|a, b| a.key.0 == b.key.0) {
-            rivals.iter_mut().for_each(|lane| lane.charge(elapsed * lane.running));
+            for siblings in rivals.chunk_by_mut(Lane::is_sibling_of) {
+                let ahead = usage(siblings, |lane| lane.running, elapsed, slots);
+                siblings.iter_mut().for_each(|lane| lane.ahead = ahead);
+            }
             // If no lane waits, what they have used took nothing from anyone, and is forgiven.
             let least = rivals
                 .iter()
@@ -204,13 +284,21 @@ impl Lanes {
                 .reduce(f64::min);
             for lane in rivals {
                 let most_owed = (GAP * slots.into()).0 as f64 / lane.weight;
-                lane.ahead = least.map_or(0.0, |least| (lane.ahead - least).max(-most_owed));
+                lane.ahead = least.map_or(0.0, |least| {
+                    (lane.ahead - least).clamp(-most_owed, most_ahead / lane.weight)
+                });
                 if lane.is_waiting() || lane.running + lane.sent_ahead > 0 {
                     lane.last_busy = now;
                 }
             }
         }
-        self.lanes.retain(|lane| now - lane.last_busy < GAP || lane.ahead > 0.0);
+        // One lane is enough to remember that a tenant is ahead.
+        let mut previous = None;
+        self.lanes.retain(|lane| {
+            let tenant = Some((lane.key.0, lane.key.1));
+            let is_first = std::mem::replace(&mut previous, tenant) != tenant;
+            now - lane.last_busy < GAP || (is_first && lane.ahead > 0.0)
+        });
     }
 
     /// The lane whose turn it is.
@@ -234,6 +322,32 @@ impl Lanes {
         Some(Turn { lane: least.key, is_contested: true })
     }
 
+    /// The lanes that have anything queued, in the order of their turns. `horizon` is as for
+    /// [`Lanes::next_turn`], which is the quick way to the first while no lane has a demand.
+    pub(crate) fn in_order(&self, horizon: Span, slots: u32) -> Vec<LaneKey> {
+        let mut queued = Vec::new();
+        for siblings in self.lanes.chunk_by(Lane::is_sibling_of) {
+            let used = usage(siblings, |lane| lane.running + lane.admitted(), horizon, slots);
+            for lane in siblings {
+                if let Some(arrived) = lane.pinned.oldest().or(lane.reservations.front_arrived()) {
+                    let may_defer = lane.passed_over < MOST_PASSED_OVER;
+                    queued.push((lane.key, used, (may_defer, arrived)));
+                }
+            }
+        }
+        queued.sort_by(|a, b| a.0.0.cmp(&b.0.0).then(a.1.total_cmp(&b.1)).then(a.2.cmp(&b.2)));
+        queued.into_iter().map(|(key, ..)| key).collect()
+    }
+
+    /// Counts a turn against the other lanes of the same tenant.
+    pub(crate) fn note_served(&mut self, key: LaneKey) {
+        self[key].backfills = 0;
+        for lane in self.iter_mut().filter(|lane| (lane.key.0, lane.key.1) == (key.0, key.1)) {
+            let is_passed = lane.key != key && lane.queued() > 0;
+            lane.passed_over = if is_passed { lane.passed_over.saturating_add(1) } else { 0 };
+        }
+    }
+
     /// The lane with the fetched task that is to start next.
     #[inline]
     pub(crate) fn next_fetched(&self) -> Option<LaneKey> {
@@ -255,6 +369,23 @@ impl Lanes {
     fn place(&self, key: LaneKey) -> Result<usize, usize> {
         self.lanes.binary_search_by_key(&key, |lane| lane.key)
     }
+}
+
+/// How far ahead a tenant is once it has had what `held` counts of its `lanes` for so much longer.
+fn usage(lanes: &[Lane], held: impl Fn(&Lane) -> u64, time: Span, all_slots: u32) -> f64 {
+    let mut slots = 0.0;
+    let mut shares = [0.0; limits::RESOURCES];
+    for lane in lanes {
+        slots += held(lane) as f64;
+        let Some(demand) = &lane.demand else { continue };
+        for part in &demand.parts {
+            shares[part.resource] += held(lane) as f64 / f64::from(demand.slots) * part.share;
+        }
+    }
+    let dominant =
+        shares.into_iter().fold(slots, |most, share| f64::max(most, share * f64::from(all_slots)));
+    let ahead = lanes.iter().map(|lane| lane.ahead).fold(f64::MIN, f64::max);
+    ahead + dominant * time.0 as f64 / lanes[0].weight
 }
 
 impl Index<LaneKey> for Lanes {

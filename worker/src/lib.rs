@@ -13,7 +13,9 @@ mod ledger;
 mod loader;
 mod loading;
 mod pace;
+mod passing;
 mod reservations;
+mod resources;
 mod schedulers;
 mod slots;
 mod staging;
@@ -26,6 +28,7 @@ mod worker;
 
 pub use executor::{Ending, Executor, Report, Start, Ticket};
 pub use loading::CacheReading;
+pub use resources::Allocation;
 pub use slots::Counts;
 pub use store::{BlobKey, Store, StoreEvent};
 pub use timed::Timed;

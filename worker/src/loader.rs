@@ -19,13 +19,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use spadger_protocol::{
     Attachment, Chunk, ChunkRequest, Claim, Class, Data, DataOwner, FromWorker, Outbox, Peer,
-    PoolId, Probe, Task, TenantId, limits,
+    PoolId, Task, TenantId, limits,
 };
 
 use crate::cache::Cache;
 use crate::download::Origin;
 use crate::grants::QueuedGrant;
 use crate::ledger::AccountKey;
+use crate::reservations::Request;
 use crate::{BlobKey, Store, StoreEvent};
 
 /// The bytes that may be on their way from one client. More keeps a long link fuller. Less keeps other
@@ -44,7 +45,7 @@ pub(crate) struct Loader {
     grants: Vec<LoadingGrant>,
     /// The slots of those grants.
     slots: BTreeMap<Owner, u64>,
-    set_aside: BTreeMap<Owner, Vec<(Peer, Probe)>>,
+    set_aside: BTreeMap<Owner, Vec<(Peer, Request)>>,
     /// The blob of each request that may still be answered, and the scheduler that has it.
     requests: BTreeMap<u64, (Peer, BlobKey)>,
     next_number: u64,
@@ -125,19 +126,19 @@ impl Loader {
     }
 
     /// Keeps reservations until their client may load more tasks.
-    pub(crate) fn set_aside(&mut self, owner: Owner, scheduler: Peer, probe: Probe) {
-        self.set_aside.entry(owner).or_default().push((scheduler, probe));
+    pub(crate) fn set_aside(&mut self, owner: Owner, scheduler: Peer, request: Request) {
+        self.set_aside.entry(owner).or_default().push((scheduler, request));
     }
 
     /// Drops the reservations of a pool that has ended.
     pub(crate) fn withdraw(&mut self, scheduler: Peer, pool: PoolId) {
         for probes in self.set_aside.values_mut() {
-            probes.retain(|(from, probe)| (*from, probe.pool) != (scheduler, pool));
+            probes.retain(|(from, request)| (*from, request.probe.pool) != (scheduler, pool));
         }
     }
 
     /// Takes out the reservations that need wait no longer.
-    pub(crate) fn take_set_aside(&mut self) -> Vec<(Peer, Probe)> {
+    pub(crate) fn take_set_aside(&mut self) -> Vec<(Peer, Request)> {
         let (slots, limit) = (&self.slots, self.limit);
         let has_room = |owner: &Owner, _: &mut _| slots.get(owner).is_none_or(|&its| its < limit);
         self.set_aside.extract_if(.., has_room).flat_map(|(_, probes)| probes).collect()

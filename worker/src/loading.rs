@@ -87,10 +87,13 @@ impl<E: Executor> Worker<E> {
         if self.draining {
             loaded.extend(loader.take_all());
         }
+        let (failed, set_aside) = (loader.take_failed(), loader.take_set_aside());
         for loading in loaded {
-            self.lanes.open(now, loading.claim).pinned.push(loading.grant);
+            let demand = self.demand(loading.claim, loading.grant.class.resources());
+            let demand = demand.expect("it fitted when it was granted");
+            self.lanes.open(now, loading.claim, demand).pinned.push(loading.grant);
         }
-        for (grant, cause) in loader.take_failed() {
+        for (grant, cause) in failed {
             let output = Printed::failure(None, cause).encode();
             for task in grant.tasks {
                 let outcome =
@@ -98,9 +101,9 @@ impl<E: Executor> Worker<E> {
                 self.ledger.account(grant.account).record(outcome);
             }
         }
-        for (scheduler, probe) in loader.take_set_aside() {
+        for (scheduler, request) in set_aside {
             // They were valid when they came, so only a full queue refuses them.
-            if !self.draining && self.reserve(now, scheduler, probe).is_err() {
+            if !self.draining && self.reserve(now, scheduler, request).is_err() {
                 break;
             }
         }

@@ -13,9 +13,11 @@
 //! served as 1, 4 and 3.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
-use spadger_protocol::{DataOwner, Flow, Lead, Peer, PoolId, Violation};
+use spadger_protocol::{DataOwner, Flow, Lead, Peer, PoolId, Probe, Time, Violation};
 
+use crate::resources::Demand;
 use crate::tallies::{PoolKey, Tallies};
 
 /// Probes that one worker remembers. Schedulers' own limits keep an honest fleet below this.
@@ -43,6 +45,7 @@ pub(crate) struct ReservationQueue {
 struct Entry {
     /// Its place in the order of arrival, across the flows.
     arrival: u64,
+    arrived: Time,
     /// The turns that it has given up.
     deferrals: u8,
     reservations: Reservations,
@@ -68,6 +71,20 @@ pub(crate) struct Reservations {
     pub(crate) data_owner: Option<DataOwner>,
 }
 
+/// A probe that is not in a queue, with the resources that its tasks take.
+#[derive(Debug)]
+pub(crate) struct Request {
+    pub(crate) probe: Probe,
+    pub(crate) demand: Option<Arc<Demand>>,
+}
+
+impl From<Probe> for Request {
+    #[inline]
+    fn from(probe: Probe) -> Self {
+        Self { probe, demand: None }
+    }
+}
+
 impl Reservations {
     pub(crate) fn slots(&self) -> u64 {
         u64::from(self.count) * u64::from(self.task_slots)
@@ -85,7 +102,7 @@ impl ReservationQueue {
         self.slots
     }
 
-    pub(crate) fn push(&mut self, new: Reservations) -> Result<(), Violation> {
+    pub(crate) fn push(&mut self, now: Time, new: Reservations) -> Result<(), Violation> {
         if new.count == 0 || self.entries >= MAX_ENTRIES {
             return Err(Violation("an empty probe, or too many"));
         }
@@ -96,7 +113,7 @@ impl ReservationQueue {
         let is_its_flow = |flow: &VecDeque<Entry>| {
             flow.front().is_none_or(|oldest| oldest.reservations.flow == new.flow)
         };
-        let entry = Entry { arrival: self.arrivals, deferrals: 0, reservations: new };
+        let entry = Entry { arrival: self.arrivals, arrived: now, deferrals: 0, reservations: new };
         match self.flows.iter().position(is_its_flow) {
             Some(place) => self.flows[place].push_back(entry),
             None => self.flows.push_back([entry].into()),
@@ -112,6 +129,11 @@ impl ReservationQueue {
     pub(crate) fn front(&self) -> Option<&Reservations> {
         // The count is at hand, while even an empty queue is a cache miss away.
         (self.slots > 0).then(|| &self.flows[0][0].reservations)
+    }
+
+    /// When the reservations whose turn it is arrived.
+    pub(crate) fn front_arrived(&self) -> Option<Time> {
+        (self.slots > 0).then(|| self.flows[0][0].arrived)
     }
 
     /// Takes up to `most` of the reservations whose turn it is, which ends their flow's turn.

@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 
 use rand::seq::{IndexedRandom, SliceRandom};
-use spadger_protocol::{FromWorker, Outbox, Peer, PeerMap, Probe, Rng, Span, Time};
+use spadger_protocol::{Capabilities, FromWorker, Outbox, Peer, PeerMap, Rng, Span, Time};
 
 use crate::lanes::{Lane, LaneKey, Lanes};
-use crate::reservations::Reservations;
+use crate::reservations::{Request, Reservations};
 
 /// How long slots are kept for a scheduler that does not answer, beyond four round trips. Shorter
 /// frees them sooner when it has died; longer overbooks less often when it is only busy.
@@ -28,6 +28,7 @@ struct Scheduler {
     round_trip: Span,
     /// Whether its build takes part in auctions.
     bids: bool,
+    knows_resources: bool,
     /// Whether an auction has closed without its answer. It is then left out until that comes.
     owes_bid: bool,
     /// The asks that hold slots, the oldest first, and how many tasks they are for.
@@ -36,7 +37,7 @@ struct Scheduler {
     /// Asks that are overdue, and hold no slot any more.
     overdue: u32,
     /// Reservations whose turn came while asks were overdue. They queue again once those are answered.
-    set_aside: Vec<Probe>,
+    set_aside: Vec<Request>,
     told_cleared: bool,
     said_farewell: bool,
 }
@@ -75,6 +76,10 @@ impl Schedulers {
         bidders
     }
 
+    pub(crate) fn knows_resources(&self, peer: Peer) -> bool {
+        self.known[peer].knows_resources
+    }
+
     pub(crate) fn set_owes_bid(&mut self, peer: Peer, owes_bid: bool) {
         self.known[peer].owes_bid = owes_bid;
     }
@@ -92,12 +97,13 @@ impl Schedulers {
         self.total_round_trip / self.len().max(1) as u64
     }
 
-    pub(crate) fn add(&mut self, peer: Peer, round_trip: Span, bids: bool) {
+    pub(crate) fn add(&mut self, peer: Peer, round_trip: Span, capabilities: &Capabilities) {
         self.known.insert(
             peer,
             Scheduler {
                 round_trip,
-                bids,
+                bids: capabilities.has(Capabilities::JOBS),
+                knows_resources: capabilities.has(Capabilities::RESOURCES),
                 owes_bid: false,
                 asks: VecDeque::new(),
                 asked: 0,
@@ -154,13 +160,13 @@ impl Schedulers {
         self.known[peer].overdue > 0
     }
 
-    pub(crate) fn set_aside(&mut self, peer: Peer, probe: Probe) {
-        self.known[peer].set_aside.push(probe);
+    pub(crate) fn set_aside(&mut self, peer: Peer, request: Request) {
+        self.known[peer].set_aside.push(request);
     }
 
     /// Takes out the reservations that were set aside, unless asks are still overdue.
     #[inline]
-    pub(crate) fn take_set_aside(&mut self, peer: Peer) -> Vec<Probe> {
+    pub(crate) fn take_set_aside(&mut self, peer: Peer) -> Vec<Request> {
         match &mut self.known[peer] {
             Scheduler { overdue: 0, set_aside, .. } => std::mem::take(set_aside),
             _ => Vec::new(),

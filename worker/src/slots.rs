@@ -3,18 +3,20 @@
 //! A slot may have a *pipeline* of tasks that were sent ahead. Each takes the slot and its ticket when
 //! the one before it ends, and its timeout counts from then.
 
-use std::cmp::Reverse;
+mod holding;
+mod preemption;
+
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use spadger_protocol::{
-    Class, DataOwner, Endings, Outcome, Priority, Span, Status, Task, TaskId, TenantId, Time,
-    Waits, earliest,
+    Class, DataOwner, Endings, Outcome, Span, Status, Task, TaskId, TenantId, Time, Waits, earliest,
 };
 
 use crate::forecast::Forecast;
 use crate::grants::QueuedGrant;
 use crate::lanes::{Lane, LaneKey, Lanes, Queue};
 use crate::ledger::{Account, AccountKey, Ledger};
+use crate::resources::{Holding, Resources};
 use crate::tickets::Tickets;
 use crate::{Ending, Executor, Report, Start, Ticket};
 
@@ -29,6 +31,9 @@ pub(crate) struct Slots<E> {
     /// Those of `used` whose tasks have been preempted, and have yet to end.
     yielding: u64,
     running: Tickets<Running>,
+    pub(crate) resources: Resources,
+    /// Of the running tasks that need resources.
+    holdings: BTreeMap<Ticket, Holding>,
     /// None is empty.
     pipelines: BTreeMap<Ticket, VecDeque<SentAhead>>,
     /// An empty buffer for the executor's reports.
@@ -96,6 +101,8 @@ impl<E: Executor> Slots<E> {
             used: 0,
             yielding: 0,
             running: Tickets::new(),
+            resources: Resources::default(),
+            holdings: BTreeMap::new(),
             pipelines: BTreeMap::new(),
             reports: Vec::new(),
             timeouts: BTreeSet::new(),
@@ -131,6 +138,10 @@ impl<E: Executor> Slots<E> {
         self.used
     }
 
+    pub(crate) fn running_tasks(&self) -> usize {
+        self.running.iter().count()
+    }
+
     pub(crate) fn free(&self) -> u64 {
         self.capacity - self.used
     }
@@ -139,7 +150,7 @@ impl<E: Executor> Slots<E> {
         self.yielding
     }
 
-    /// Starts as many of the grant's tasks as the quota and the free slots allow. Returns how many.
+    /// Starts as many of the grant's tasks as the quota and what is free allow. Returns how many.
     #[inline]
     pub(crate) fn start(
         &mut self,
@@ -154,12 +165,20 @@ impl<E: Executor> Slots<E> {
         let mut started = 0;
         let mut ended_at_once = 0;
         while started < quota.most_tasks && self.free() >= quota.keep_free + task_slots {
+            if lane.demand.as_ref().is_some_and(|demand| !self.resources.free.fits(demand)) {
+                break;
+            }
             let Some(task) = grant.tasks.pop_front() else { break };
             started += 1;
             let id = task.id;
             let ticket = self.running.next();
-            match self.executor.start(now, ticket, task, class) {
+            let start = match &lane.demand {
+                None => self.executor.start(now, ticket, task, class),
+                Some(demand) => self.start_with_resources(now, ticket, task, class, demand),
+            };
+            match start {
                 Start::Ended(ending) if !account.is_full() => {
+                    self.free_resources(ticket);
                     if let Some(counts) = &mut self.counts {
                         counts.ended.count(ending.status, ending.ran * task_slots);
                     }
@@ -197,6 +216,7 @@ impl<E: Executor> Slots<E> {
     fn vacate(&mut self, ticket: Ticket, ran: Span, lane: &mut Lane) {
         self.forecast.end(ran);
         let task = self.running.remove(ticket);
+        self.free_resources(ticket);
         if let Some(at) = task.timeout {
             self.timeouts.remove(&(at, ticket));
         }
@@ -391,38 +411,6 @@ impl<E: Executor> Slots<E> {
         account.record(outcome(task.id, ending));
     }
 
-    /// Stops tasks below `priority` until `wanted` slots are free or about to be. The lowest
-    /// priority goes first, and within it the task that has least to lose.
-    pub(crate) fn preempt(
-        &mut self,
-        now: Time,
-        priority: Priority,
-        wanted: u64,
-        lanes: &mut Lanes,
-    ) {
-        if self.free() + self.yielding >= wanted {
-            return;
-        }
-        let rank = |(ticket, task): (Ticket, &Running)| {
-            Some((task.lane.priority(), Reverse(task.preemptible?), ticket))
-        };
-        let mut victims: Vec<_> =
-            self.running.iter().filter_map(rank).filter(|victim| victim.0 < priority).collect();
-        victims.sort_unstable();
-        for (.., ticket) in victims {
-            if self.free() + self.yielding >= wanted {
-                break;
-            }
-            let task = &mut self.running[ticket];
-            task.preemptible = None;
-            lanes[task.lane].preemptible -= u64::from(task.task_slots);
-            if task.stopped_as.is_none() {
-                self.yielding += u64::from(task.task_slots);
-            }
-            task.stop(now, ticket, Status::Preempted, &mut self.executor);
-        }
-    }
-
     /// Cancels the running tasks of `account` that `unwanted` picks.
     pub(crate) fn cancel(
         &mut self,
@@ -469,6 +457,10 @@ impl<E: Executor> Slots<E> {
             tasks.map(|(_, task)| u64::from(task.task_slots)).sum()
         };
         assert!(self.used <= self.capacity);
+        self.resources.check_invariants(self.holdings.values());
+        let needs_resources = |(_, task): &(_, &Running)| lanes[task.lane].demand.is_some();
+        let holders = self.running.iter().filter(needs_resources).map(|(ticket, _)| ticket);
+        assert_eq!(holders.collect::<BTreeSet<_>>(), self.holdings.keys().copied().collect());
         if let Some(Staged { lane, queue, count }) = self.staged {
             let lane = &lanes[lane];
             let grants = if queue == Queue::Pinned { &lane.pinned } else { &lane.fetched };

@@ -26,6 +26,9 @@ impl<E: Executor> Worker<E> {
     /// Gives the executor the tasks that are next in line, if they are only waiting for a slot.
     pub(crate) fn stage(&mut self, now: Time) {
         let Some((lane, queue)) = self.next_in_line() else { return };
+        if self.lanes[lane].demand.is_some() {
+            return;
+        }
         if self.slots.staged().is_none() {
             self.send_ahead(now, lane, queue);
         }

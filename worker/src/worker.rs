@@ -1,11 +1,12 @@
 //! The worker: it turns reservations into asks, grants into running tasks, and those into outcomes.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use spadger_protocol::{
-    Attachment, Capabilities, Claim, DataOwner, FromWorker, Grant, Input, Lead, Load, Machine,
-    Outbox, Peer, PoolId, Priority, Probe, Rng, Role, Span, Time, ToWorker, Violation, earliest,
-    limits,
+    Amount, Attachment, Claim, DataOwner, FromWorker, Grant, Input, Lead, Load, Machine, Need,
+    Outbox, Peer, PoolId, Priority, Probe, Resource, Rng, Role, Span, Time, ToWorker, Violation,
+    earliest, limits,
 };
 
 use crate::auction::Auction;
@@ -16,7 +17,8 @@ use crate::lanes::{Lane, Lanes, Queue};
 use crate::ledger::Ledger;
 use crate::loader::Loader;
 use crate::pace::Pace;
-use crate::reservations::{ReservationQueue, Reservations};
+use crate::reservations::{Request, ReservationQueue, Reservations};
+use crate::resources::{Demand, Resources};
 use crate::schedulers::Schedulers;
 use crate::slots::Slots;
 use crate::tombstones::Tombstones;
@@ -110,6 +112,18 @@ impl<E: Executor> Worker<E> {
         }
     }
 
+    /// The same worker, which has these besides its slots.
+    #[must_use]
+    pub fn with_resources(mut self, resources: Vec<Resource>) -> Self {
+        self.slots.resources = Resources::new(resources);
+        self
+    }
+
+    /// Each of its resources, with how much of that is in use.
+    pub fn resources(&self) -> impl Iterator<Item = (&Resource, Amount)> {
+        self.slots.resources.in_use()
+    }
+
     /// How many slots it has.
     pub fn slots(&self) -> u32 {
         self.config.slots
@@ -118,7 +132,7 @@ impl<E: Executor> Worker<E> {
     /// How busy the worker is.
     pub fn load(&self) -> Load {
         let loading = self.loader.as_ref().map_or(0, |loader| loader.slots());
-        let queued = loading + self.lanes.sum(|_| true, |lane| lane.queued() + lane.admitted());
+        let queued = loading + self.lanes.sum(|_| true, |lane| lane.all_queued() + lane.admitted());
         Load { running: self.slots.used() as u32, queued: queued.try_into().unwrap_or(u32::MAX) }
     }
 
@@ -145,22 +159,25 @@ impl<E: Executor> Worker<E> {
         out: &mut Outbox,
     ) -> Result<(), Violation> {
         match message {
-            ToWorker::Probe(_) | ToWorker::Probes { .. } | ToWorker::Knock(_) if self.draining => {}
-            ToWorker::Probe(probe) => self.reserve(now, from, probe)?,
+            ToWorker::Probe(_)
+            | ToWorker::Probes { .. }
+            | ToWorker::Knock(_)
+            | ToWorker::ResourceProbe { .. }
+                if self.draining => {}
+            ToWorker::Probe(probe) => self.reserve(now, from, probe.into())?,
             ToWorker::Probes { first, others } => {
                 for pool in std::iter::once(first.pool).chain(others) {
-                    self.reserve(now, from, Probe { pool, ..first })?;
+                    self.reserve(now, from, Probe { pool, ..first }.into())?;
                 }
             }
-            ToWorker::Knock(probe) if self.is_loading_for(probe.claim.tenant, probe.data_owner) => {
-            }
-            ToWorker::Knock(probe) => {
-                self.look_ahead(now, Horizon::Ask);
-                let count = probe.count.min(self.room_for_knock(probe));
-                if count > 0 {
-                    self.reserve(now, from, Probe { count, ..probe })?;
-                } else if probe.contended {
-                    self.lane(now, probe.claim)?.is_contended = true;
+            ToWorker::Knock(probe) => self.knock(now, from, probe.into())?,
+            ToWorker::ResourceProbe { probe, is_knock, needs } => {
+                let demand = self.demand(probe.claim, &needs)?;
+                let probe = Probe { lead: Lead::None, contended: false, ..probe };
+                if is_knock {
+                    self.knock(now, from, Request { probe, demand })?;
+                } else {
+                    self.reserve(now, from, Request { probe, demand })?;
                 }
             }
             ToWorker::Withdraw { pool, count } => self.withdraw(from, pool, count),
@@ -185,6 +202,12 @@ impl<E: Executor> Worker<E> {
             }
             ToWorker::Farewell => self.schedulers.farewell(from),
             ToWorker::Gauge { query } => {
+                let in_use = || self.resources().map(|(_, amount)| amount);
+                if in_use().any(|amount| amount > Amount::ZERO)
+                    && self.schedulers.knows_resources(from)
+                {
+                    out.send(from, FromWorker::InUse(in_use().collect()));
+                }
                 out.send(from, FromWorker::Load { query, load: self.load() });
             }
             ToWorker::Fence { attachment, epoch } => self.fence(now, from, attachment, epoch, out),
@@ -217,33 +240,55 @@ impl<E: Executor> Worker<E> {
 
     fn settle_asks(&mut self, now: Time, scheduler: Peer, count: u32) -> Result<(), Violation> {
         self.schedulers.answer(now, scheduler, count, &mut self.lanes);
-        for probe in self.schedulers.take_set_aside(scheduler) {
+        for request in self.schedulers.take_set_aside(scheduler) {
             if !self.draining {
-                self.reserve(now, scheduler, probe)?;
+                self.reserve(now, scheduler, request)?;
             }
         }
         Ok(())
     }
 
+    fn knock(&mut self, now: Time, scheduler: Peer, request: Request) -> Result<(), Violation> {
+        let Request { probe, demand } = request;
+        if self.is_loading_for(probe.claim.tenant, probe.data_owner) {
+            return Ok(());
+        }
+        self.look_ahead(now, Horizon::Ask);
+        let mut count = probe.count.min(self.room_for_knock(probe));
+        if let Some(demand) = &demand {
+            count = self.spare_for(demand, count);
+        }
+        if count > 0 {
+            self.reserve(now, scheduler, Request { probe: Probe { count, ..probe }, demand })?;
+        } else if probe.contended {
+            self.lane(now, probe.claim, demand)?.is_contended = true;
+        }
+        Ok(())
+    }
+
+    #[inline]
     pub(crate) fn reserve(
         &mut self,
         now: Time,
         scheduler: Peer,
-        probe: Probe,
+        Request { probe, demand }: Request,
     ) -> Result<(), Violation> {
         let Probe { pool, claim, count, lead, flow, contended, data_owner } = probe;
         self.pace.note_reservation(lead);
-        let lane = self.lane(now, claim)?;
+        let lane = self.lane(now, claim, demand)?;
         lane.is_contended |= contended;
-        lane.reservations.push(Reservations {
-            scheduler,
-            pool,
-            count,
-            task_slots: claim.slots,
-            lead,
-            flow,
-            data_owner,
-        })
+        lane.reservations.push(
+            now,
+            Reservations {
+                scheduler,
+                pool,
+                count,
+                task_slots: claim.slots,
+                lead,
+                flow,
+                data_owner,
+            },
+        )
     }
 
     #[inline]
@@ -266,11 +311,30 @@ impl<E: Executor> Worker<E> {
         room.checked_div(claim.slots.into()).unwrap_or(0) as u32
     }
 
-    fn lane(&mut self, now: Time, claim: Claim) -> Result<&mut Lane, Violation> {
+    /// What each task of a claim takes, if it has any `needs`.
+    #[inline]
+    pub(crate) fn demand(
+        &self,
+        claim: Claim,
+        needs: &[Need],
+    ) -> Result<Option<Arc<Demand>>, Violation> {
+        if needs.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Arc::new(self.slots.resources.demand(claim.slots, needs)?)))
+    }
+
+    #[inline]
+    fn lane(
+        &mut self,
+        now: Time,
+        claim: Claim,
+        demand: Option<Arc<Demand>>,
+    ) -> Result<&mut Lane, Violation> {
         if !(1..=self.config.slots).contains(&claim.slots) {
             return Err(Violation("a task that does not fit the worker's slots"));
         }
-        Ok(self.lanes.open(now, claim))
+        Ok(self.lanes.open(now, claim, demand))
     }
 
     fn accept(
@@ -292,7 +356,7 @@ impl<E: Executor> Worker<E> {
             priority: class.priority,
             slots: class.slots(),
         };
-        let lane = self.lane(now, claim)?.key;
+        let lane = self.lane(now, claim, self.demand(claim, class.resources())?)?.key;
         if answers == 0 && !class.policy.binds_early() && self.makes_offers() {
             // These answer an offer, which others may have taken up since.
             self.look_ahead(now, Horizon::Keep);
@@ -430,8 +494,11 @@ impl<E: Executor> Machine for Worker<E> {
         match input {
             Input::Message(from, message) => return self.receive(now, from, message, out),
             Input::Up(peer, info) => {
-                let bids = matches!(&info.hello.role, Role::Scheduler(its) if its.capabilities.has(Capabilities::JOBS));
-                self.schedulers.add(peer, info.round_trip, bids);
+                let capabilities = match &info.hello.role {
+                    Role::Scheduler(profile) => profile.capabilities.clone(),
+                    Role::Worker(_) | Role::Client => Default::default(),
+                };
+                self.schedulers.add(peer, info.round_trip, &capabilities);
                 if self.draining {
                     out.send(peer, FromWorker::Leaving);
                 }
@@ -451,7 +518,7 @@ impl<E: Executor> Machine for Worker<E> {
         self.expire_orphans(now);
         self.schedulers.expire(now, &mut self.lanes);
         self.pace.elapse(now, self.slots.used() as u32);
-        self.lanes.elapse(now, self.config.slots);
+        self.lanes.elapse(now, self.config.slots, || self.pace.horizon());
         if self.lanes.are_shared() {
             self.slots.set_least_cost(self.pace.least_cost());
         }
@@ -465,7 +532,10 @@ impl<E: Executor> Machine for Worker<E> {
         self.hand_back(now, out);
         // What was handed back may have stood in the way of others.
         self.start_fetched(now);
-        let reservations = self.lanes.sum(|_| true, |lane| lane.reservations.slots());
+        let reservations = self.lanes.sum(
+            |_| true,
+            |lane| if lane.demand.is_some() { 0 } else { lane.reservations.slots() },
+        );
         self.pace.plan_bulk(reservations, self.lanes.sum(|_| true, Lane::admitted));
         self.look_ahead(now, Horizon::Ask);
         let messages_before = out.actions().len();

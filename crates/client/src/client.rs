@@ -163,6 +163,7 @@ impl<S: Source> Client<S> {
                 self.take_outcomes(now, from, attachment, worker, outcomes);
             }
             ToClient::Roster { version, joined, left } => {
+                self.backlog.source.roster_changed(&joined, &left);
                 route.revise_roster(version, joined, &left, out);
                 self.has_unusable = true;
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use spadger_loadgen::trace::{self, Format, Reading, Trace};
 use spadger_loadgen::{Chaos, Measurement, Plan, Shape, Stream, Width, WorkerPlan};
-use spadger_protocol::{Order, Policy, ProbeRatio, Span};
+use spadger_protocol::{Order, Policy, ProbeRatio, Resource, Span};
 use spadger_report::{Observations, Part, Record, Settings, TraceSettings};
 
 use crate::case::{Case, Demand, Workforce};
@@ -40,6 +40,12 @@ impl Experiment {
                 "--slots has no effect on a scenario that has its own workers",
             ));
         }
+        if !options.resources.is_empty() && !scenario.groups.is_empty() {
+            return Err(Error::usage(
+                "--resource has no effect on a scenario that has its own workers",
+            ));
+        }
+        Resource::check_all(&options.resources).map_err(Error::usage)?;
         let demands = demands(&options);
         let policies = policies(&options, &scenario, defaults.simulated).map_err(Error::usage)?;
         let base = Case {
@@ -151,7 +157,7 @@ impl Experiment {
         if self.has_own_workers() {
             self.scenario.plans(case.workers)
         } else {
-            WorkerPlan::alike(case.workers, case.slots)
+            WorkerPlan::alike(case.workers, case.slots, &self.options.resources)
         }
     }
 

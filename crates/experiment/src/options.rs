@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use spadger_loadgen::trace::Columns;
 use spadger_loadgen::{Arrivals, TaskKind, Victims, Width};
-use spadger_protocol::{Needs, Order, Priority, ProbeRatio, Span};
+use spadger_protocol::{Needs, Order, Priority, ProbeRatio, Resource, Span};
 use spadger_report::Objective;
 
 use crate::Choice;
@@ -21,6 +21,8 @@ pub struct Options {
     pub workers: Vec<u32>,
     /// Slots on each worker.
     pub slots: Vec<u32>,
+    /// What each worker has besides slots.
+    pub resources: Vec<Resource>,
     /// Between a simulated scheduler and a worker.
     pub round_trip: Vec<Span>,
     /// What places the tasks.

@@ -9,7 +9,7 @@ use std::path::Path;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::{Deserialize, Deserializer, de};
 use spadger_loadgen::{Shape, Stream, WorkerPlan};
-use spadger_protocol::{Label, Needs, Priority, Profile, Span, Tenant, TenantId, limits};
+use spadger_protocol::{Needs, Priority, Profile, Span, Tenant, TenantId, limits};
 use toml::{Spanned, Value};
 
 use crate::case::Demand;
@@ -64,6 +64,8 @@ struct GroupFields {
     speed: Field,
     #[serde(default)]
     labels: BTreeMap<String, Spanned<Text>>,
+    #[serde(default)]
+    resource: Vec<Spanned<Text>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -88,6 +90,7 @@ struct StreamFields {
     retries: Field,
     timeout: Field,
     slots_per_task: Field,
+    need: Vec<Spanned<Text>>,
     require: Vec<Spanned<Text>>,
     prefer: Vec<Spanned<Text>>,
     prefer_random: Field,
@@ -203,6 +206,7 @@ fn group(spanned: &Spanned<GroupFields>) -> Result<Group, Mistake> {
     };
     let profile = Profile {
         labels: fields.labels.iter().map(label).collect::<Result<_, _>>()?,
+        resources: parse_all(&fields.resource, str::parse)?,
         ..Profile::plain(
             parse(&fields.name, values::name)?.unwrap_or("worker".into()),
             parse_value(&fields.slots, values::slots)?,
@@ -237,9 +241,6 @@ fn stream(spanned: &Spanned<StreamFields>, earlier: &[StreamSpec]) -> Result<Str
     let open_loop = |text: &str| {
         if fields.in_flight.is_some() { Err("a closed loop has no arrivals") } else { text.parse() }
     };
-    let labels = |texts: &[Spanned<Text>]| {
-        texts.iter().map(|text| parse_value(text, values::label)).collect::<Result<Vec<Label>, _>>()
-    };
     let unique = |text: &str| match values::name(text)? {
         name if earlier.iter().any(|spec| spec.name.as_ref() == Some(&name)) => {
             Err("another stream has this name".to_owned())
@@ -272,9 +273,10 @@ fn stream(spanned: &Spanned<StreamFields>, earlier: &[StreamSpec]) -> Result<Str
         priority: parse(&fields.priority, values::priority)?.unwrap_or(0),
         preemptible: fields.preemptible,
         needs: Needs {
-            labels: labels(&fields.require)?,
+            labels: parse_all(&fields.require, values::label)?,
             slots: parse(&fields.slots_per_task, values::slots)?.unwrap_or(1),
-            preferred: labels(&fields.prefer)?,
+            resources: parse_all(&fields.need, str::parse)?,
+            preferred: parse_all(&fields.prefer, values::label)?,
             prefer_wait: parse(&fields.prefer_wait, str::parse)?.unwrap_or(Needs::PREFER_WAIT),
             ..Needs::default()
         },
@@ -322,6 +324,13 @@ fn parse_value<T, E: Display>(
 ) -> Result<T, Mistake> {
     let Text(value) = text.get_ref();
     parser(value).map_err(|cause| Mistake::at(text, format!("invalid value `{value}`: {cause}")))
+}
+
+fn parse_all<T, E: Display>(
+    texts: &[Spanned<Text>],
+    parser: impl Fn(&str) -> Result<T, E>,
+) -> Result<Vec<T>, Mistake> {
+    texts.iter().map(|text| parse_value(text, &parser)).collect()
 }
 
 fn parse<T, E: Display>(

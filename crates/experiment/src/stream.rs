@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use spadger_loadgen::trace::Trace;
 use spadger_loadgen::{Arrivals, Pacing, Plan, Shape, Stream};
-use spadger_protocol::{Class, Label, Needs, Priority, Profile, Span, TenantId, Terms, limits};
+use spadger_protocol::{
+    Class, Label, Need, Needs, Priority, Profile, Span, TenantId, Terms, limits,
+};
 use spadger_report::{Settings, TraceSettings};
 use spadger_sim::Decision;
 
@@ -93,13 +95,14 @@ impl StreamSpec {
             .name
             .as_ref()
             .map_or(String::new(), |name| format!(", as the stream `{name}` requires"));
-        fits.then_some(()).ok_or_else(|| format!("no worker {}{whose}", self.needs))
+        let lack = || self.needs.explain_lack(workers.iter().map(Arc::as_ref));
+        fits.then_some(()).ok_or_else(|| format!("{}{whose}", lack()))
     }
 
-    /// The most of its tasks a second that `workforce` could run, if slots were the only limit.
+    /// The most of its tasks a second that `workforce` could run, if its slots and resources were the only limit.
     pub(crate) fn most_per_sec(&self, workforce: &Workforce) -> f64 {
-        let usable = workforce.workers.iter().filter(|worker| worker.meets(&self.needs));
-        let at_once: f64 = usable.map(|worker| f64::from(worker.slots / self.needs.slots)).sum();
+        let at_once: f64 =
+            workforce.workers.iter().map(|worker| worker.most_at_once(&self.needs) as f64).sum();
         at_once / self.shape.task.mean().as_secs_f64()
     }
 
@@ -158,6 +161,7 @@ impl StreamSpec {
         let synthetic = self.trace.is_none();
         let has_key = tenant.id != TenantId::FLEET;
         let prefers = !self.needs.preferred.is_empty() || self.prefer_random.is_some();
+        let needs = &self.needs.resources;
         let texts =
             |labels: &[Label]| labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         Settings {
@@ -186,6 +190,7 @@ impl StreamSpec {
             prefer_random: self.prefer_random,
             prefer_wait_secs: prefers.then(|| self.needs.prefer_wait.as_secs_f64()),
             slots_per_task: Some(self.needs.slots),
+            need: (!needs.is_empty()).then(|| needs.iter().map(Need::to_string).collect()),
             decision_per_job_secs: self
                 .decision
                 .per_job

@@ -37,6 +37,7 @@ impl Capture {
             Some(mut printed) if printed.part == self.parts => {
                 self.parts += 1;
                 self.details.exit = printed.exit;
+                self.details.usage = printed.usage;
                 self.details.error = printed.error.take();
                 printed.returned.drain(..).for_each(|piece| self.keep(piece, spool));
                 return Some(printed);

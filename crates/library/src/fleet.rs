@@ -57,9 +57,12 @@ impl Fleet {
     /// Starts a fleet with these workers in this process, for tests or for one machine.
     ///
     /// It uses QUIC on loopback with a fresh key, and lives while it or any of its clients does.
+    /// The workers share out the memory and GPUs that are found.
     pub async fn local(workers: impl IntoIterator<Item = WorkerBuilder>) -> Result<Self, Error> {
-        let mut specs: Vec<_> =
-            workers.into_iter().map(WorkerBuilder::into_spec).collect::<Result<_, _>>()?;
+        let workers: Vec<_> = workers.into_iter().collect();
+        let count = workers.len();
+        let specs = workers.into_iter().enumerate().map(|(index, its)| its.into_spec(index, count));
+        let mut specs: Vec<_> = specs.collect::<Result<_, _>>()?;
         if let [only] = &mut specs[..] {
             only.config.linger = LINGER;
         }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use spadger_protocol::real::{CommandLine, Stdin};
-use spadger_protocol::{BroughtHandler, Capabilities, HandlerProtocol, Profile, Runner, Span};
+use spadger_protocol::{
+    BroughtHandler, Capabilities, HandlerProtocol, Needs, Profile, Resource, Runner, Span,
+};
 use spadger_runtime::{Handler, Python, SharedStdin};
 
 pub use crate::attached::{Access, Attached};
@@ -20,6 +22,9 @@ pub trait JobExt {
     /// Has its tasks go only to nodes that know of command options. A job must say so before its
     /// commands may have standard input.
     fn with_command_options(self) -> Self;
+
+    /// What its tasks ask of a worker.
+    fn needs(&self) -> &Needs;
 
     /// Runs its commands at this niceness.
     fn niceness(self, niceness: i8) -> Self;
@@ -43,6 +48,9 @@ pub trait JobExt {
 pub trait WorkerExt {
     /// Adds the Python handler `name`.
     fn python(self, name: &str, python: Python) -> Self;
+
+    /// Declares these resources.
+    fn resources(self, resources: &[Resource]) -> Self;
 }
 
 /// More of a blob.
@@ -112,6 +120,10 @@ impl JobExt for Job {
         self
     }
 
+    fn needs(&self) -> &Needs {
+        &self.needs
+    }
+
     fn niceness(mut self, niceness: i8) -> Self {
         self.options.niceness = Some(niceness);
         self.with_command_options()
@@ -147,6 +159,10 @@ impl WorkerExt for WorkerBuilder {
     fn python(mut self, name: &str, python: Python) -> Self {
         self.spec.handlers.push((name.into(), Handler::Python(python)));
         self
+    }
+
+    fn resources(self, resources: &[Resource]) -> Self {
+        resources.iter().cloned().fold(self, Self::declare)
     }
 }
 

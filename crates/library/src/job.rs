@@ -6,8 +6,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use spadger_protocol::real::{CommandOptions, CommandTask};
 use spadger_protocol::{
-    BlobKind, BroughtHandler, Capabilities, Class, Data, Label, NamedBlob, Needs, Order, Payload,
-    Runner, Span, Terms, limits,
+    Amount, BlobKind, BroughtHandler, Capabilities, Class, Data, Label, NamedBlob, Need, Needs,
+    Order, Payload, Runner, Span, Terms, limits,
 };
 use spadger_runtime::files::relative_path;
 
@@ -64,6 +64,7 @@ pub(crate) struct OwnTerms {
     pub(crate) prefetch: Option<bool>,
     required: Vec<Label>,
     preferred: Vec<Label>,
+    needs: Vec<Need>,
 }
 
 /// All of a task's extras that its terms depend on. It keeps no blob alive.
@@ -81,7 +82,9 @@ impl Job {
 
     /// A job whose tasks are [`Command`]s.
     pub fn commands() -> Self {
-        Self::new(Runner::Command)
+        let mut job = Self::new(Runner::Command);
+        job.terms.class.reports_usage = true;
+        job
     }
 
     pub(crate) fn new(runner: Runner) -> Self {
@@ -143,6 +146,15 @@ impl Job {
     /// How many of one worker's slots each task takes: 1 by default.
     pub fn slots_per_task(mut self, slots: u32) -> Self {
         self.needs.slots = slots;
+        self
+    }
+
+    /// Has each task take `amount` of a worker's [resource](crate::WorkerBuilder::resource).
+    ///
+    /// `mem` is in bytes, and a command that uses more is stopped. A fraction of a device, such as
+    /// 0.25 of `gpus`, shares it with other tasks. A process finds what it was given in `SPADGER_RESOURCE_<NAME>`.
+    pub fn need(mut self, name: impl Into<String>, amount: f64) -> Self {
+        set_need(&mut self.needs.resources, Need { name: name.into(), amount: Amount::of(amount) });
         self
     }
 
@@ -210,6 +222,9 @@ impl Job {
         let mut needs = self.needs.clone();
         needs.labels.extend_from_slice(&extras.own.required);
         needs.preferred.extend_from_slice(&extras.own.preferred);
+        for need in &extras.own.needs {
+            set_need(&mut needs.resources, need.clone());
+        }
         let data = self.data(extras, no_data)?;
         if data.is_some() {
             needs.capabilities = needs.capabilities.with(Capabilities::BLOBS);
@@ -302,6 +317,14 @@ impl Task {
         self
     }
 
+    /// As [`Job::need`], for this task alone. It replaces any need that its job has of that resource.
+    #[must_use]
+    pub fn need(mut self, name: impl Into<String>, amount: f64) -> Self {
+        let needs = &mut self.extras.get_or_insert_default().own.needs;
+        set_need(needs, Need { name: name.into(), amount: Amount::of(amount) });
+        self
+    }
+
     /// Gives this task a blob, as well as those that its job [attaches](Job::attach).
     #[must_use]
     pub fn attach(mut self, name: impl Into<String>, blob: &Blob) -> Self {
@@ -342,6 +365,11 @@ impl Extras {
     pub(crate) fn blobs(&self) -> impl Iterator<Item = &Blob> {
         self.attached.blobs.iter().chain(&self.input)
     }
+}
+
+fn set_need(needs: &mut Vec<Need>, need: Need) {
+    needs.retain(|other| other.name != need.name);
+    needs.push(need);
 }
 
 impl From<Blob> for Task {

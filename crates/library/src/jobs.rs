@@ -7,8 +7,8 @@ use std::task::Waker;
 
 use slab::Slab;
 use spadger_protocol::{
-    self as protocol, Attachment, Chunk, ChunkRequest, JobId, Payload, Runner, Source, Spec, Terms,
-    Time, Trail,
+    self as protocol, Attachment, Chunk, ChunkRequest, JobId, NodeId, Payload, Profile, Runner,
+    Source, Spec, Terms, Time, Trail,
 };
 
 use crate::blob_server::BlobServer;
@@ -39,6 +39,8 @@ pub(crate) struct Jobs {
     /// The blobs that a task lists and its job does not, by tag.
     task_blobs: BTreeMap<u64, Arc<[Blob]>>,
     blob_server: BlobServer,
+    /// For saying what they lack.
+    workers: BTreeMap<NodeId, Arc<Profile>>,
     spool: Spool,
     untaken: Untaken,
 }
@@ -69,9 +71,15 @@ impl Jobs {
             captures: BTreeMap::new(),
             task_blobs: BTreeMap::new(),
             blob_server: BlobServer::new(waker),
+            workers: BTreeMap::new(),
             spool,
             untaken: Untaken::default(),
         }
+    }
+
+    fn no_worker_for(&self, terms: &Terms) -> String {
+        let needs = terms.class.needs.clone().unwrap_or_default();
+        needs.explain_lack(self.workers.values().map(Arc::as_ref))
     }
 
     fn is_awaited(&self) -> bool {
@@ -221,7 +229,7 @@ impl Jobs {
             protocol::Status::Cancelled => Status::Cancelled,
             protocol::Status::Lost => Status::Lost,
             protocol::Status::Unplaced => {
-                details.error = Some(no_worker_for(terms));
+                details.error = Some(self.no_worker_for(terms));
                 Status::Unplaced
             }
             _ => Status::Failed,
@@ -298,8 +306,19 @@ impl Source for Jobs {
 
     fn stranded(&mut self, tag: u64, terms: &Terms) {
         if !std::mem::replace(&mut self.open[(tag >> INDEX_BITS) as usize].warned, true) {
-            tracing::warn!("{}; waiting up to {} for one", no_worker_for(terms), terms.patience);
+            tracing::warn!(
+                "{}; waiting up to {} for one",
+                self.no_worker_for(terms),
+                terms.patience
+            );
         }
+    }
+
+    fn roster_changed(&mut self, joined: &[(NodeId, Arc<Profile>)], left: &[NodeId]) {
+        for id in left {
+            self.workers.remove(id);
+        }
+        self.workers.extend(joined.iter().cloned());
     }
 
     fn is_backed_up(&self) -> bool {
@@ -312,7 +331,7 @@ impl Source for Jobs {
         }
     }
 
-    fn waiting_for(&mut self, worker: &protocol::Profile, tasks: usize) {
+    fn waiting_for(&mut self, worker: &Profile, tasks: usize) {
         let tasks = if tasks == 1 { "1 task waits".into() } else { format!("{tasks} tasks wait") };
         tracing::warn!("worker {:?} has stopped answering; {tasks} for it", worker.name);
     }
@@ -369,8 +388,4 @@ fn is_answer(outcome: &protocol::Outcome, terms: &Terms) -> bool {
 #[inline]
 fn calls_handler(terms: &Terms) -> bool {
     terms.class.needs.as_ref().is_some_and(|needs| needs.runner != Runner::Command)
-}
-
-fn no_worker_for(terms: &Terms) -> String {
-    format!("no worker {}", terms.class.needs.clone().unwrap_or_default())
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use spadger_protocol::real::Exit;
+use spadger_protocol::real::{Exit, Usage};
 use spadger_protocol::{Profile, Span};
 
 use crate::capture::Returned;
@@ -31,6 +31,7 @@ pub(crate) struct Details {
     pub(crate) exit: Option<Exit>,
     pub(crate) error: Option<String>,
     pub(crate) returned: Vec<Returned>,
+    pub(crate) usage: Option<Usage>,
 }
 
 /// The ways in which a task ends.
@@ -115,6 +116,16 @@ impl Outcome {
     /// How long the last attempt ran.
     pub fn run_time(&self) -> Duration {
         self.ran.into()
+    }
+
+    /// The most bytes of memory that its command used, with its children.
+    pub fn peak_memory(&self) -> Option<u64> {
+        Some(self.details.as_ref()?.usage?.peak_memory)
+    }
+
+    /// The CPU time that its command used, with the children that it waited for.
+    pub fn cpu_time(&self) -> Option<Duration> {
+        Some(self.details.as_ref()?.usage?.cpu_time.into())
     }
 
     /// The name of the worker that had the last attempt, if that is known.

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use spadger_protocol::HandlerProtocol;
+use spadger_protocol::{Amount, HandlerProtocol, Resource, Supply};
 use spadger_runtime::{
-    Function, Handle, Handler, Live, Nodes, WorkerSpec, cores, default_worker_name,
+    Function, Handle, Handler, Live, Nodes, WorkerSpec, cores, default_worker_name, with_discovered,
 };
 use tokio::runtime;
 
@@ -67,6 +67,23 @@ impl WorkerBuilder {
     pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.spec.labels.push((key.into(), value.into()));
         self
+    }
+
+    /// Declares an amount of something that tasks can [need](crate::Job::need), such as `licences`.
+    ///
+    /// Unless they are declared, it has the `mem`, in bytes, and the `gpus` that this process may use.
+    pub fn resource(self, name: impl Into<String>, amount: f64) -> Self {
+        self.declare(Resource::new(name.into(), Supply::Amount(Amount::of(amount))))
+    }
+
+    /// Declares devices that tasks can [need](crate::Job::need), such as `gpus`. A process is told which it has.
+    pub fn devices(
+        self,
+        name: impl Into<String>,
+        devices: impl IntoIterator<Item: Into<String>>,
+    ) -> Self {
+        let devices = devices.into_iter().map(Into::into).collect();
+        self.declare(Resource::new(name.into(), Supply::Devices(devices)))
     }
 
     /// Lets every holder of a key to the fleet run any command, as this process's user.
@@ -190,15 +207,25 @@ impl WorkerBuilder {
 
     /// Starts the worker. It needs the fleet's own key, and fails if no scheduler answers.
     pub async fn join(self, fleet: &Fleet) -> Result<Worker, Error> {
-        let spec = self.into_spec()?;
+        let spec = self.into_spec(0, 1)?;
         let nodes = fleet.nodes(Purpose::Work)?;
         let node = nodes.worker(0, spec).await?;
         reach(&node, |node| !node.schedulers().is_empty()).await?;
         Ok(Worker { node, nodes })
     }
 
-    pub(crate) fn into_spec(self) -> Result<WorkerSpec, Error> {
-        let spec = WorkerSpec { name: self.name.unwrap_or_else(default_worker_name), ..self.spec };
+    pub(crate) fn declare(mut self, resource: Resource) -> Self {
+        self.spec.resources.push(resource);
+        self
+    }
+
+    /// It is number `index` of `sharers` workers that share this host.
+    pub(crate) fn into_spec(self, index: usize, sharers: usize) -> Result<WorkerSpec, Error> {
+        let spec = WorkerSpec {
+            name: self.name.unwrap_or_else(default_worker_name),
+            resources: with_discovered(&self.spec.resources, index, sharers),
+            ..self.spec
+        };
         spec.profile().map_err(Error::Invalid)?;
         Ok(spec)
     }

@@ -22,10 +22,14 @@ impl Capabilities {
     pub const COMMAND_OPTIONS: &str = "command-options";
     /// A scheduler tells the jobs in a submission apart, and bids for slots.
     pub const JOBS: &str = "jobs";
+    /// A worker may have [resources](crate::Resource), and a task may need them.
+    pub const RESOURCES: &str = "resources";
 
     /// What this build can do.
     pub fn of_this_build() -> Self {
-        [Self::ALLOWANCE, Self::BLOBS, Self::COMMAND_OPTIONS, Self::JOBS].into_iter().collect()
+        [Self::ALLOWANCE, Self::BLOBS, Self::COMMAND_OPTIONS, Self::JOBS, Self::RESOURCES]
+            .into_iter()
+            .collect()
     }
 
     /// The same, and `name`.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{NodeId, Profile, Span, TenantEntry, Waits};
+use crate::{Amount, NodeId, Profile, Span, TenantEntry, Waits};
 
 /// One scheduler's view of the fleet.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -32,6 +32,8 @@ pub struct WorkerEntry {
     pub profile: Arc<Profile>,
     /// How busy it is, unless it did not answer in time.
     pub load: Option<Load>,
+    /// How much is in use of each of its profile's resources. It is empty if none is.
+    pub in_use: Vec<Amount>,
     /// The round trip from the scheduler.
     pub round_trip: Span,
     /// Whether it is draining.

@@ -45,6 +45,14 @@ pub const NAME: usize = 260;
 pub const LABELS: usize = 32;
 /// Handlers on one worker.
 pub const HANDLERS: usize = 64;
+/// Resources of one worker, or that one task needs.
+pub const RESOURCES: usize = 16;
+/// Bytes in the name of a resource.
+pub const RESOURCE_NAME: usize = 32;
+/// Devices of one worker, over all its resources.
+pub const DEVICES: usize = 128;
+/// Bytes in the name of a device.
+pub const DEVICE_NAME: usize = 48;
 /// Capabilities of one node, or that one task needs.
 pub const CAPABILITIES: usize = 32;
 /// Bytes in the name of a capability.

@@ -15,10 +15,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::codec::{Channel, at_most};
-use crate::limits::{BATCH, WORKERS};
+use crate::limits::{BATCH, RESOURCES, WORKERS};
 use crate::{
-    Attachment, Census, Chunk, ChunkRequest, Claim, Class, DataOwner, Flow, JobPart, Load, NodeId,
-    Outcome, PoolId, Priority, Profile, Rank, Task, TaskId, TenantId, Traffic,
+    Amount, Attachment, Census, Chunk, ChunkRequest, Claim, Class, DataOwner, Flow, JobPart, Load,
+    Need, NodeId, Outcome, PoolId, Priority, Profile, Rank, Task, TaskId, TenantId, Traffic,
 };
 
 /// From a client to a scheduler.
@@ -170,6 +170,13 @@ pub enum ToWorker {
     Withdrawals(#[serde(deserialize_with = "at_most::<BATCH, _, _>")] Vec<PoolId>),
     /// Answers `SendChunk`.
     Chunk(Chunk),
+    /// A `Probe` or a `Knock`, for tasks that each take these resources as well.
+    ResourceProbe {
+        probe: Probe,
+        is_knock: bool,
+        #[serde(deserialize_with = "at_most::<RESOURCES, _, _>")]
+        needs: Vec<Need>,
+    },
 }
 
 /// From a worker to a scheduler.
@@ -218,6 +225,8 @@ pub enum FromWorker {
     SendChunk { attachment: Attachment, request: ChunkRequest },
     /// Answers `Chunk`, which makes room for another.
     ChunkReceived,
+    /// Comes before `Load`, if any resource is in use: how much of each of its profile's.
+    InUse(#[serde(deserialize_with = "at_most::<RESOURCES, _, _>")] Vec<Amount>),
 }
 
 /// Reservations for some of a pool's tasks.
@@ -311,6 +320,18 @@ pub enum Message {
 pub enum ToScheduler {
     Client(FromClient),
     Worker(FromWorker),
+}
+
+impl ToWorker {
+    /// A probe or a knock for tasks of `class`.
+    #[inline]
+    pub fn probe_for(class: &Class, probe: Probe, is_knock: bool) -> Self {
+        match class.resources() {
+            [] if is_knock => Self::Knock(probe),
+            [] => Self::Probe(probe),
+            needs => Self::ResourceProbe { probe, is_knock, needs: needs.to_vec() },
+        }
+    }
 }
 
 impl Message {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::limits::{HANDLERS, LABELS, NAME, SLOTS};
-use crate::{Capabilities, Span};
+use crate::{Amount, Capabilities, Need, Resource, Span};
 
 /// A worker, as it describes itself. Nothing here changes during its life.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -19,6 +19,8 @@ pub struct Profile {
     pub commands: bool,
     /// The names of its handlers.
     pub handlers: Vec<String>,
+    /// What it has besides slots.
+    pub resources: Vec<Resource>,
     /// What its build can do.
     pub capabilities: Capabilities,
 }
@@ -49,6 +51,8 @@ pub struct Needs {
     pub labels: Vec<Label>,
     /// The slots that the task takes.
     pub slots: u32,
+    /// What else it takes. In a class, they are in the order of their names, and none is zero.
+    pub resources: Vec<Need>,
     /// Labels, any of which makes a worker preferred.
     pub preferred: Vec<Label>,
     /// How long the task waits for a preferred worker alone.
@@ -63,6 +67,7 @@ impl Default for Needs {
             runner: Runner::default(),
             labels: Vec::new(),
             slots: 1,
+            resources: Vec::new(),
             preferred: Vec::new(),
             prefer_wait: Self::PREFER_WAIT,
             capabilities: Capabilities::default(),
@@ -101,6 +106,22 @@ impl Profile {
         runs && needs.slots <= self.slots
             && self.capabilities.cover(&needs.capabilities)
             && needs.labels.iter().all(|label| self.has(label))
+            && needs.resources.iter().all(|need| need.amount <= self.total_of(&need.name))
+    }
+
+    /// At most how many tasks with these needs it can run at once.
+    pub fn most_at_once(&self, needs: &Needs) -> u64 {
+        if !self.meets(needs) {
+            return 0;
+        }
+        let most_by = |need: &Need| self.total_of(&need.name).0.checked_div(need.amount.0);
+        needs.resources.iter().filter_map(most_by).fold((self.slots / needs.slots).into(), u64::min)
+    }
+
+    /// How much it has of a resource.
+    pub fn total_of(&self, name: &str) -> Amount {
+        let resource = self.resources.iter().find(|resource| resource.name == name);
+        resource.map_or(Amount::ZERO, Resource::total)
     }
 
     /// Whether it has a label that is preferred.
@@ -123,6 +144,7 @@ impl Profile {
             return Err(format!("the label `{}` is always the worker's name", Self::NAME_KEY));
         }
         check_labels(&self.labels)?;
+        Resource::check_all(&self.resources)?;
         self.capabilities.check()?;
         self.handlers.iter().chain([&self.name]).try_for_each(check_length)
     }
@@ -138,6 +160,11 @@ impl Needs {
             labels.sort_unstable();
             labels.dedup();
         }
+        self.resources.retain(|need| need.amount > Amount::ZERO);
+        self.resources.sort_unstable();
+        if !self.resources.is_empty() {
+            self.capabilities = self.capabilities.with(Capabilities::RESOURCES);
+        }
         (self != Self { prefer_wait: self.prefer_wait, ..Self::default() }).then(|| Arc::new(self))
     }
 
@@ -151,7 +178,20 @@ impl Needs {
         }
         check_labels(&self.labels)?;
         check_labels(&self.preferred)?;
+        Need::check_all(&self.resources)?;
         self.capabilities.check()
+    }
+
+    /// Says that none of `workers` meets them, and the most that any has of each resource.
+    pub fn explain_lack<'a>(&self, workers: impl Iterator<Item = &'a Profile> + Clone) -> String {
+        let most = |Need { name, .. }: &Need| {
+            let amount = workers.clone().map(|worker| worker.total_of(name)).max();
+            Need { name: name.clone(), amount: amount.unwrap_or_default() }.to_string()
+        };
+        match self.resources.iter().map(most).collect::<Vec<_>>().join(" and ") {
+            most if most.is_empty() => format!("no worker {self}"),
+            most => format!("no worker {self} (the most that any has is {most})"),
+        }
     }
 }
 
@@ -168,8 +208,11 @@ impl fmt::Display for Needs {
         if self.slots > 1 {
             parts.push(format!("has {} slots", self.slots));
         }
-        if !self.capabilities.is_empty() {
-            let names = self.capabilities.names().collect::<Vec<_>>().join(" and ");
+        parts.extend(self.resources.iter().map(|need| format!("has {need}")));
+        // A worker that has a resource is new enough for it.
+        let names = self.capabilities.names().filter(|&name| name != Capabilities::RESOURCES);
+        let names = names.collect::<Vec<_>>().join(" and ");
+        if !names.is_empty() {
             parts.push(format!("is new enough for {names}, as its scheduler must be too"));
         }
         f.write_str(&parts.join(" and "))

@@ -9,7 +9,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::Payload;
+use crate::{Payload, Span};
 
 /// All of a command's payload: its line, then its options and the files to return unless it has
 /// neither, and then its attached standard input.
@@ -79,6 +79,18 @@ pub struct Printed {
     /// there are any.
     #[serde(skip)]
     pub returned: Vec<FilePiece>,
+    /// What its command used, if its class [asks](crate::Class::reports_usage). It is written likewise.
+    #[serde(skip)]
+    pub usage: Option<Usage>,
+}
+
+/// What a command used, with its children.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    /// In bytes.
+    pub peak_memory: u64,
+    /// In the program and in the kernel.
+    pub cpu_time: Span,
 }
 
 /// A folder, or some of a file.
@@ -104,17 +116,22 @@ impl Printed {
 
     /// It as a task's output.
     pub fn encode(&self) -> Payload {
-        if self.returned.is_empty() { encode(self) } else { encode(&(self, &self.returned)) }
+        match self.usage {
+            Some(usage) => encode(&(self, &self.returned, usage)),
+            None if self.returned.is_empty() => encode(self),
+            None => encode(&(self, &self.returned)),
+        }
     }
 
     /// Reads what [`Printed::encode`] wrote, if that is all there is.
     pub fn decode(output: &[u8]) -> Option<Self> {
         let (printed, rest) = postcard::take_from_bytes(output).ok()?;
         if rest.is_empty() {
-            Some(printed)
-        } else {
-            Some(Self { returned: decode(rest)?, ..printed })
+            return Some(printed);
         }
+        let (returned, rest) = postcard::take_from_bytes(rest).ok()?;
+        let usage = if rest.is_empty() { None } else { Some(decode(rest)?) };
+        Some(Self { returned, usage, ..printed })
     }
 }
 

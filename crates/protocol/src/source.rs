@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::{
-    Attachment, Chunk, ChunkRequest, Class, JobId, Outcome, Payload, Profile, Span, Status, Time,
-    Work,
+    Attachment, Chunk, ChunkRequest, Class, JobId, NodeId, Outcome, Payload, Profile, Span, Status,
+    Time, Work,
 };
 
 /// Emits jobs and takes their outcomes.
@@ -33,6 +33,9 @@ pub trait Source {
 
     /// Hears, now and then, that a task waits for a worker that has what it needs.
     fn stranded(&mut self, _tag: u64, _terms: &Terms) {}
+
+    /// Hears of the workers that have joined a scheduler's roster, and those that have left it.
+    fn roster_changed(&mut self, _joined: &[(NodeId, Arc<Profile>)], _left: &[NodeId]) {}
 
     /// Hears that so many of its tasks wait for a worker that has stopped answering.
     fn waiting_for(&mut self, _worker: &Profile, _tasks: usize) {}

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Capabilities, Data, DataOwner, Needs, Order, Payload, Priority, Span, TaskId, limits};
+use crate::{
+    Capabilities, Data, DataOwner, Need, Needs, Order, Payload, Priority, Span, TaskId, limits,
+};
 
 /// One attempt at a piece of work, on its way to a slot.
 #[derive(Clone, PartialEq, Eq)]
@@ -162,6 +164,9 @@ pub struct Class {
     pub priority: Priority,
     /// Whether an attempt may be stopped for a task of a higher priority.
     pub preemptible: bool,
+    /// Whether a command's output ends with its [usage](crate::real::Usage), which an older client
+    /// could not read.
+    pub reports_usage: bool,
     /// What a worker must have, unless any will do.
     pub needs: Option<Arc<Needs>>,
     /// What a worker must get from the client first. Such a class needs [`Capabilities::BLOBS`].
@@ -173,6 +178,12 @@ impl Class {
     #[inline]
     pub fn slots(&self) -> u32 {
         self.needs.as_ref().map_or(1, |needs| needs.slots)
+    }
+
+    /// What else each task takes.
+    #[inline]
+    pub fn resources(&self) -> &[Need] {
+        self.needs.as_ref().map_or(&[], |needs| &needs.resources)
     }
 
     /// The bytes that each task's payload may have. Only nodes that take more are ever sent more.
@@ -205,6 +216,7 @@ impl Class {
             runner: needs.runner.clone(),
             labels: needs.labels.clone(),
             slots: needs.slots,
+            resources: needs.resources.clone(),
             capabilities: needs.capabilities.clone(),
             ..Needs::default()
         });
@@ -225,6 +237,7 @@ impl fmt::Debug for Class {
             (self.has_retry, "has a retry"),
             (self.tracked, "tracked"),
             (self.preemptible, "preemptible"),
+            (self.reports_usage, "reports usage"),
         ] {
             if is_set {
                 parts.push(name.into());

@@ -94,6 +94,7 @@ fn samples() -> Vec<Frame> {
     let (attachment, pool, count, epoch, query) = (ATTACHMENT, PoolId(4), 5, 6, 7);
     let labels = vec![("k".into(), "v".into())];
     let needs = Needs {
+        resources: Vec::new(),
         runner: Runner::Handler("h".into()),
         labels: labels.clone(),
         slots: 2,
@@ -133,6 +134,7 @@ fn samples() -> Vec<Frame> {
         statuses.map(|status| Outcome { ran: Span(11), ..Outcome::bare(ID, status) }).to_vec();
     let hello = |role| Hello { id: NodeId(12), role };
     let profile = Arc::new(Profile {
+        resources: Vec::new(),
         labels,
         commands: true,
         handlers: vec!["h".into()],
@@ -147,6 +149,7 @@ fn samples() -> Vec<Frame> {
     ended.count(Status::Failed, Span::secs(2));
     let tenant = TenantEntry { name: "t".into(), weight: 3, submitted: 33, outstanding: 34, ended };
     let entry = WorkerEntry {
+        in_use: Vec::new(),
         id: NodeId(12),
         profile: profile.clone(),
         load: Some(load),
@@ -382,6 +385,24 @@ fn version_1_refuses_a_lead_that_only_version_2_has() {
 }
 
 #[test]
+fn protocol_2_carries_resources_and_refuses_needs_that_are_out_of_order() {
+    let resources = ["mem=4GiB", "gpus=[0,1]"].map(|text| text.parse().unwrap()).into();
+    let role = Role::Worker(Profile { resources, ..Profile::plain("w", 1) }.into());
+    let needs = ["mem=1GB", "gpus=0.5"].map(|text| text.parse().unwrap()).into();
+    let needs = Needs { resources: needs, ..Needs::default() };
+    let class = Class { needs: needs.clone().shared(), reports_usage: true, ..Class::default() };
+    for frame in [
+        Frame::Hello(Hello { id: NodeId(1), role }.into()),
+        one_job(class, noops(0..1)),
+        frame(FromWorker::InUse(vec![Amount::ONE, Amount::ZERO])),
+    ] {
+        assert_eq!(pass_alone(Version::V2, &frame), Ok(vec![frame]));
+    }
+    let unsorted = one_job(Class { needs: Some(needs.into()), ..Class::default() }, noops(0..1));
+    assert!(pass_alone(Version::V2, &unsorted).is_err());
+}
+
+#[test]
 fn a_class_is_sent_once_and_again_only_after_many_others() {
     let submit = |priority| {
         let needs = Needs { runner: Runner::Handler("a-long-name".into()), ..Needs::default() };
@@ -489,6 +510,7 @@ fn the_bytes_of_a_command_and_of_its_output_stand() {
     };
     assert_eq!(*real::encode(&line), *b"\x01\x01p\x01\x01a\x01\x01k\x01v\x01\x01f");
     let printed = real::Printed {
+        usage: None,
         returned: Vec::new(),
         part: 2,
         stdout: "o".into(),

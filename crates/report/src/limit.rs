@@ -21,6 +21,7 @@ const REAL_ROUND_TRIP_SECS: f64 = 1e-3;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Limit {
     Slots,
+    Resource,
     Cpu,
     Scheduler,
     Generator,
@@ -31,8 +32,9 @@ pub(crate) enum Limit {
 }
 
 impl Limit {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::Slots,
+        Self::Resource,
         Self::Cpu,
         Self::Scheduler,
         Self::Generator,
@@ -46,6 +48,7 @@ impl Limit {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Slots => "slots",
+            Self::Resource => "resource",
             Self::Cpu => "cpu",
             Self::Scheduler => "scheduler",
             Self::Generator => "generator",
@@ -71,6 +74,8 @@ pub(crate) fn of(raw: &RawResults<'_>, rate_held: Option<bool>) -> Option<Limit>
         // Slots also look full when tasks sit in them, waiting for a core.
         let is_wasteful = raw.efficiency().is_none_or(|efficiency| efficiency < SATURATED);
         if lacks_cpu && is_wasteful { Limit::Cpu } else { Limit::Slots }
+    } else if raw.resource_utilization() >= SATURATED {
+        Limit::Resource
     } else if lacks_scheduling {
         Limit::Scheduler
     } else if runs_all_in_flight(raw) {
@@ -166,6 +171,7 @@ pub(crate) fn explain(run: &Record) -> (&str, String) {
             return ("the generator", format!(", which ran {lag} late"));
         }
         Limit::Slots => ("slots", ""),
+        Limit::Resource => ("a resource", " that the tasks need"),
         Limit::Cpu => ("CPU", ""),
         Limit::Scheduler => ("scheduling", ": slots stood idle while tasks waited"),
         Limit::Placement => {

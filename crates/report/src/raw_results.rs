@@ -1,5 +1,6 @@
 //! What was measured and seen of a run, before it is judged or summed up.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use spadger_loadgen::{Ideal, Measurement, Pacing, Plan, TaskKind, Waste};
@@ -24,6 +25,8 @@ pub(crate) struct RawResults<'a> {
     pub(crate) takes_time: bool,
     /// The CPU time that successful `spin` tasks asked for, in the measured time.
     pub(crate) spun_seconds: f64,
+    /// The seconds that successful tasks had of each resource, times their amounts.
+    pub(crate) resource_seconds: BTreeMap<String, f64>,
     /// Whether the same load is offered, to the same nodes, from start to end.
     pub(crate) is_constant_open_loop: bool,
 }
@@ -111,6 +114,10 @@ impl<'a> RawResults<'a> {
             }
             TaskKind::Noop | TaskKind::Sleep(_) => 0.0,
         };
+        let task_seconds = measurement.useful_slot_seconds / f64::from(plan.terms.class.slots());
+        let needs = plan.terms.class.resources().iter();
+        let resource_seconds =
+            needs.map(|need| (need.name.clone(), task_seconds * need.amount.as_f64())).collect();
         let is_always_active = settings.start_secs.is_none() && settings.stop_secs.is_none();
         Self {
             settings,
@@ -123,13 +130,17 @@ impl<'a> RawResults<'a> {
             takes_time: matches!(plan.pacing, Pacing::Trace(_))
                 || plan.shape.task.mean() > Span::ZERO,
             spun_seconds,
+            resource_seconds,
             is_constant_open_loop: offered_load.is_some()
                 && is_always_active
                 && seen.faults.is_empty(),
         }
     }
 
-    pub(crate) fn merge(self, other: Self) -> Self {
+    pub(crate) fn merge(mut self, other: Self) -> Self {
+        for (name, seconds) in other.resource_seconds {
+            *self.resource_seconds.entry(name).or_default() += seconds;
+        }
         Self {
             measurement: self.measurement.merge(other.measurement),
             ideal: self.ideal.merge(other.ideal),
@@ -141,6 +152,15 @@ impl<'a> RawResults<'a> {
             is_constant_open_loop: self.is_constant_open_loop && other.is_constant_open_loop,
             ..self
         }
+    }
+
+    /// The share that was used of the resource that was used most.
+    pub(crate) fn resource_utilization(&self) -> f64 {
+        let share = |(name, seconds): (&String, &f64)| {
+            let total: f64 = self.seen.workers.iter().map(|its| its.total_of(name).as_f64()).sum();
+            seconds / (total * self.measurement.window.as_secs_f64())
+        };
+        self.resource_seconds.iter().map(share).fold(0.0, f64::max)
     }
 
     pub(crate) fn tasks_per_sec(&self) -> f64 {

@@ -42,6 +42,7 @@ pub struct Settings {
     pub prefer_random: Option<u32>,
     pub prefer_wait_secs: Option<f64>,
     pub slots_per_task: Option<u32>,
+    pub need: Option<Vec<String>>,
     pub warmup_secs: f64,
     pub duration_secs: Option<f64>,
     pub drain_secs: Option<f64>,

@@ -106,7 +106,11 @@ pub(crate) fn jobs(settings: &Settings) -> String {
         .slots_per_task
         .filter(|&slots| slots > 1)
         .map_or(String::new(), |slots| format!(" on {slots} slots"));
-    format!("{width} × {task}{slots}{shared}{}", payload.unwrap_or_default())
+    let need = settings
+        .need
+        .as_ref()
+        .map_or(String::new(), |need| format!(" with {}", need.join(" and ")));
+    format!("{width} × {task}{slots}{need}{shared}{}", payload.unwrap_or_default())
 }
 
 pub(crate) fn facts(run: &Record) -> Table {

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use spadger_protocol::{Label, Profile};
+use spadger_protocol::{Label, Need, Profile};
 
 /// How soon after one task is given up on another must come, to count as having waited with it.
 const TOGETHER: Duration = Duration::from_secs(1);
@@ -30,9 +30,13 @@ impl Patience {
         self.gave_up_at = Some(Instant::now());
     }
 
-    /// Whether the wait is already over for a task that requires these labels.
-    pub(crate) fn has_run_out(&self, labels: &[Label]) -> bool {
+    /// Whether the wait is already over for a task that requires these labels and resources.
+    pub(crate) fn has_run_out(&self, labels: &[Label], resources: &[Need]) -> bool {
+        let would_do = |worker: &Arc<Profile>| {
+            labels.iter().all(|label| worker.has(label))
+                && resources.iter().all(|need| need.amount <= worker.total_of(&need.name))
+        };
         self.gave_up_at.is_some_and(|at| at.elapsed() < TOGETHER)
-            && !self.seen.values().any(|worker| labels.iter().all(|label| worker.has(label)))
+            && !self.seen.values().any(would_do)
     }
 }

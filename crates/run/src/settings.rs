@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use regex::bytes::Regex;
-use spadger_protocol::{HandlerProtocol, Needs, Order, Priority};
+use spadger_protocol::{HandlerProtocol, Needs, Order, Priority, Resource};
 
 use crate::{Halt, Jobs, Source, Spellings};
 
@@ -53,6 +53,10 @@ pub struct Settings {
     pub env: Vec<OsString>,
     /// What tasks ask of a worker. The labels' values may have replacement strings.
     pub needs: Needs,
+    /// What they take of its resources: `NAME=AMOUNT`, with any replacement strings.
+    pub resource_needs: Vec<String>,
+    /// What is declared for the worker of a local run.
+    pub resources: Vec<Resource>,
     /// Higher runs first.
     pub priority: Priority,
     /// Whether a task may be stopped for one of a higher priority.

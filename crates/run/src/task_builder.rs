@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use spadger_library::internal::{Attached, CommandExt, JobExt, TaskExt};
 use spadger_library::{Command, Job, Task};
-use spadger_protocol::Order;
+use spadger_protocol::{Amount, Need, Order};
 use spadger_runtime::{SharedStdin, StdinPiece};
 
 use crate::input::{Block, Body};
@@ -30,6 +30,8 @@ pub(crate) struct TaskBuilder {
     /// Labels whose values differ from task to task.
     required: Varying,
     preferred: Varying,
+    /// Likewise amounts, by their resources.
+    needs: Varying,
 }
 
 type Varying = Vec<(String, Pattern)>;
@@ -62,6 +64,10 @@ impl TaskBuilder {
                 pattern => preferred.push((key.clone(), pattern)),
             }
         }
+        let (fixed, needs) = resource_needs(&settings.resource_needs, syntax)?;
+        for Need { name, amount } in fixed {
+            job = job.need(name, amount.as_f64());
+        }
 
         let mut variables = variables(&settings.env)?;
         if let Some(folder) = settings.tmpdir.as_ref().filter(|_| !settings.remote) {
@@ -81,12 +87,13 @@ impl TaskBuilder {
             transfers,
             required,
             preferred,
+            needs,
         })
     }
 
     /// Whether a worker that can run one task can run them all.
     pub(crate) fn is_uniform(&self) -> bool {
-        self.required.is_empty()
+        self.required.is_empty() && self.needs.is_empty()
     }
 
     pub(crate) fn display(&self, item: &Item) -> Vec<u8> {
@@ -103,7 +110,12 @@ impl TaskBuilder {
 
     /// The replacement strings outside the command.
     pub(crate) fn other_holes(&self) -> impl Iterator<Item = Hole> {
-        let labels = self.required.iter().chain(&self.preferred).map(|(_, pattern)| pattern);
+        let labels = self
+            .required
+            .iter()
+            .chain(&self.preferred)
+            .chain(&self.needs)
+            .map(|(_, pattern)| pattern);
         labels.chain(&self.folder).flat_map(Pattern::holes).chain(self.transfers.holes())
     }
 
@@ -126,11 +138,23 @@ impl TaskBuilder {
         if !self.is_uniform() {
             let labels: Vec<_> =
                 self.required.iter().map(|(key, value)| (key.clone(), fill(value))).collect();
-            if patience.has_run_out(&labels) {
+            let mut resources = Vec::new();
+            for (name, amount) in &self.needs {
+                match fill(amount).parse() {
+                    Ok(amount) => resources.push(Need { name: name.clone(), amount }),
+                    Err(cause) => {
+                        built.task = built.task.refused(format!("--need {name}: {cause}"))
+                    }
+                }
+            }
+            if patience.has_run_out(&labels, &resources) {
                 built.task = built.task.without_waiting_for_worker();
             }
             for (key, value) in labels {
                 built.task = built.task.require(key, value);
+            }
+            for Need { name, amount } in resources {
+                built.task = built.task.need(name, amount.as_f64());
             }
         }
         for (key, value) in &self.preferred {
@@ -254,6 +278,22 @@ fn job(settings: &Settings) -> Result<Job, String> {
         job = job.preemptible();
     }
     Ok(job)
+}
+
+/// What `--need` asks for: the needs that all tasks have, and those that come from the input.
+fn resource_needs(flags: &[String], syntax: &Syntax) -> Result<(Vec<Need>, Varying), String> {
+    let (mut fixed, mut varying, mut all) = (Vec::new(), Varying::new(), Vec::new());
+    for flag in flags {
+        let explain = |cause| format!("--need {flag}: {cause}");
+        let (name, amount) = flag.split_once('=').unwrap_or((flag, ""));
+        match Pattern::new(amount.as_bytes(), syntax)? {
+            pattern if pattern.is_fixed() => fixed.push(flag.parse().map_err(explain)?),
+            pattern => varying.push((name.into(), pattern)),
+        }
+        all.push(Need { name: name.into(), amount: Amount::ZERO });
+        Need::check_all(&all).map_err(explain)?;
+    }
+    Ok((fixed, varying))
 }
 
 /// What `--workdir` asks for.

@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use spadger_library::internal::WorkerExt;
 use spadger_library::{Canceller, Client, Fleet, Worker};
 use spadger_protocol::HandlerProtocol;
 use tokio::sync::{Notify, oneshot};
@@ -120,7 +121,8 @@ impl Work {
 
     /// Starts a fleet in this process, with one worker that can run the tasks.
     pub async fn local_fleet(&self) -> Result<Fleet, String> {
-        let mut worker = Worker::builder().name(spadger_runtime::hostname());
+        let mut worker =
+            Worker::builder().name(spadger_runtime::hostname()).resources(&self.settings.resources);
         if let Some(jobs) = self.settings.jobs {
             worker = worker.slots(jobs.of(spadger_runtime::cores() as u64));
         }

@@ -12,13 +12,16 @@ mod control;
 mod exec;
 mod framed_handler;
 mod function;
+mod given;
 mod handlers;
 mod home;
 mod line_handler;
 mod long_answer;
+mod memory;
 mod process_group;
 mod process_pool;
 mod program;
+mod reaping;
 mod scratch;
 mod spin;
 mod stderr;
@@ -40,7 +43,7 @@ use spadger_protocol::{
     Class, DataOwner, HandlerProtocol, Payload, Runner, Span, Status, Task, TenantId, Time, Work,
     earliest, limits,
 };
-use spadger_worker::{Ending, Executor, Report, Start, Ticket, Timed};
+use spadger_worker::{Allocation, Ending, Executor, Report, Start, Ticket, Timed};
 use tokio::task::spawn_local;
 
 use self::calls::{Call, Calls};
@@ -118,6 +121,9 @@ impl Live {
             signals::keep_exit_statuses();
             threads::SPAWNERS.start().await?;
             stderr::start_thread().await?;
+        }
+        if spec.commands {
+            memory::start_thread().await?;
         }
         Ok(())
     }
@@ -205,13 +211,20 @@ impl Live {
         input: Payload,
         retries: u64,
         class: &Class,
+        given: Vec<Allocation>,
     ) -> Start {
         let Some(Blobs(found)) = self.blobs_of(class) else { return go_round_again() };
         let timeout = class.timeout.map(|limit| Timeout { limit, expires: now + limit });
         let processes = match (class.needs.as_ref().map(|needs| &needs.runner), &self.commands) {
             (Some(Runner::Command), Some(commands)) => {
                 let retries = retries.try_into().unwrap_or(u8::MAX);
-                let attempt = Attempt { payload: input, retries, found };
+                let attempt = Attempt {
+                    payload: input,
+                    retries,
+                    found,
+                    given,
+                    reports_usage: class.reports_usage,
+                };
                 let handle = self.controls.register(ticket, timeout);
                 spawn_local(Rc::clone(commands).run(attempt, handle));
                 return Start::Running;
@@ -229,12 +242,18 @@ impl Live {
             },
             _ => None,
         };
+        let devices = given::device_variables(&given);
         match processes {
             Some(Processes::Lines(handler)) => {
-                spawn_local(handler.call(input, found, self.controls.register(ticket, timeout)));
+                spawn_local(handler.call(
+                    input,
+                    found,
+                    devices,
+                    self.controls.register(ticket, timeout),
+                ));
             }
             Some(Processes::Frames(handler)) => {
-                self.pipelines.start(ticket, handler, &input, class, found);
+                self.pipelines.start(ticket, handler, &input, class, found, devices);
             }
             None => {
                 let error = "this worker does not run such tasks".into();
@@ -280,13 +299,27 @@ impl Controls {
 impl Executor for Live {
     #[inline]
     fn start(&mut self, now: Time, ticket: Ticket, task: Task, class: &Class) -> Start {
+        self.start_with(now, ticket, task, class, Vec::new())
+    }
+
+    #[inline]
+    fn start_with(
+        &mut self,
+        now: Time,
+        ticket: Ticket,
+        task: Task,
+        class: &Class,
+        given: Vec<Allocation>,
+    ) -> Start {
         if let Some(queue) = self.queue_for(&task, class) {
             let Some(blobs) = self.blobs_of(class) else { return go_round_again() };
             self.queues[queue].start(ticket, Call { task, blobs });
             return Start::Running;
         }
         match task.work {
-            Work::Real { retries } => self.start_process(now, ticket, task.payload, retries, class),
+            Work::Real { retries } => {
+                self.start_process(now, ticket, task.payload, retries, class, given)
+            }
             _ => self.timed.start(now, ticket, task, class),
         }
     }

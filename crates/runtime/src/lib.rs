@@ -6,6 +6,7 @@
 
 pub mod clock;
 mod digest;
+mod discovery;
 mod driver;
 mod entropy;
 mod executor;
@@ -28,6 +29,7 @@ mod transport;
 mod worker_spec;
 
 pub use digest::Digest;
+pub use discovery::with_discovered;
 pub use driver::{Handle, Host};
 pub use entropy::seed as random_seed;
 pub use executor::{

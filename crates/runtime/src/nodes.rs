@@ -67,8 +67,11 @@ impl Nodes {
         Live::prepare(&spec).await?;
         let build = move |host: Host| {
             let WorkerSpec { config, cache_size, .. } = spec;
+            let resources = spec.resources.clone();
             let (executor, store) = Live::new(spec, host.waker);
-            Worker::new(config, executor, host.rng).with_store(Box::new(store), cache_size)
+            Worker::new(config, executor, host.rng)
+                .with_resources(resources)
+                .with_store(Box::new(store), cache_size)
         };
         self.loops.spawn(on_loop, self.options(Role::Worker(Arc::new(profile))), build).await
     }

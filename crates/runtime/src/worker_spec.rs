@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use spadger_protocol::{Label, Profile};
+use spadger_protocol::{Label, Profile, Resource};
 
 use crate::Handler;
 
@@ -17,6 +17,8 @@ pub struct WorkerSpec {
     pub speed: f64,
     /// Keys and values that describe it.
     pub labels: Vec<Label>,
+    /// What it has besides slots.
+    pub resources: Vec<Resource>,
     /// Whether it runs commands.
     pub commands: bool,
     /// Its handlers, by name.
@@ -39,6 +41,7 @@ impl WorkerSpec {
             config,
             speed: 1.0,
             labels: Vec::new(),
+            resources: Vec::new(),
             commands: false,
             handlers: Vec::new(),
             cache_size: Self::CACHE_SIZE,
@@ -57,6 +60,7 @@ impl WorkerSpec {
             labels: labels.clone(),
             commands,
             handlers,
+            resources: self.resources.clone(),
             ..Profile::plain(name, config.slots)
         };
         profile.check().map(|()| profile)

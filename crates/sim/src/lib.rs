@@ -107,6 +107,7 @@ fn new_client<S: Source + Default>(plan: &Plan, rng: Rng) -> Client<S> {
 
 fn new_worker(plan: &WorkerPlan, rng: Rng) -> Worker<Timed> {
     Worker::new(spadger_worker::Config::new(plan.profile.slots), Timed::new(plan.speed), rng)
+        .with_resources(plan.profile.resources.clone())
 }
 
 impl Simulated {

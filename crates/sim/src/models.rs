@@ -114,6 +114,7 @@ impl Model {
                 ("fair shares between tenants", is_shared && !has_shares),
                 ("constraints", needs.is_some_and(|needs| !needs.labels.is_empty()) && !has_rules),
                 ("tasks of several slots", class.slots() > 1 && !has_rules),
+                ("resources", !class.resources().is_empty()),
                 ("preferred workers", prefers),
                 ("preemption", class.preemptible),
                 ("timeouts", class.timeout.is_some()),

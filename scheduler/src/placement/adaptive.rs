@@ -166,6 +166,9 @@ impl Adaptive {
         if pool.reserved() + probes >= workers {
             // The sample is the whole fleet, so a hint would only bunch the tasks up.
             return 0;
+        } else if !pool.class.resources().is_empty() {
+            // An offer says nothing of resources, and other tasks can use it.
+            return 0;
         }
         let spare = (probes - fresh)
             .min(hints.offers() / OFFERS_PER_SPARE)
@@ -253,9 +256,13 @@ fn round(turn: &Turn<'_>) -> Span {
 }
 
 /// Tasks that have just bounced would only bounce again, off the next worker that expects short ones.
-/// A wide task that bounced would lose the slots that it had gathered.
+/// A wide task that bounced would lose the slots that it had gathered, and only a worker knows
+/// whether it has resources free.
 fn allows_prefetch(pool: &Pool) -> bool {
-    pool.class.prefetch && pool.claim.slots == 1 && !pool.is_all_handed_back()
+    pool.class.prefetch
+        && pool.claim.slots == 1
+        && pool.class.resources().is_empty()
+        && !pool.is_all_handed_back()
 }
 
 fn lead(pool: &Pool, age: Span, round: Span, hints: &Hints) -> Lead {

@@ -278,12 +278,18 @@ impl Pool {
     pub(super) fn probe(&mut self, worker: Peer, count: u32, lead: Lead, out: &mut Outbox) {
         *self.reservations.entry(worker).or_default() += count;
         self.reserved += count as usize;
-        out.send(worker, ToWorker::Probe(self.reservations_for(count, lead)));
+        out.send(
+            worker,
+            ToWorker::probe_for(&self.class, self.reservations_for(count, lead), false),
+        );
     }
 
     /// A knock is not counted, because the worker may ignore it.
     pub(super) fn knock(&self, worker: Peer, count: u32, lead: Lead, out: &mut Outbox) {
-        out.send(worker, ToWorker::Knock(self.reservations_for(count, lead)));
+        out.send(
+            worker,
+            ToWorker::probe_for(&self.class, self.reservations_for(count, lead), true),
+        );
     }
 
     fn reservations_for(&self, count: u32, lead: Lead) -> Probe {

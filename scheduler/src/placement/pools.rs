@@ -182,6 +182,7 @@ impl Pools {
         let could_take_slot = |pool: &Pool, workers: &Workers| {
             let Claim { tenant: its_tenant, priority: its_priority, slots, .. } = pool.claim;
             (its_tenant, its_priority, slots) == (tenant, priority, 1)
+                && pool.class.resources().is_empty()
                 && workers.is_eligible(worker)
                 && workers.suits(worker, &pool.class)
         };

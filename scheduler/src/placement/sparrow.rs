@@ -256,7 +256,11 @@ impl Job {
                 contended: false,
                 data_owner: self.class.data_owner(),
             };
-            bundles.probe(worker, probe, turn.out);
+            if self.class.resources().is_empty() {
+                bundles.probe(worker, probe, turn.out);
+            } else {
+                turn.out.send(worker, ToWorker::probe_for(&self.class, probe, false));
+            }
             self.reservations.push((worker, count));
             self.reserved += count as usize;
         }

@@ -180,3 +180,28 @@ fn probes_go_out_half_at_a_time_if_tasks_take_only_a_few_rounds() {
     t.wait(Span::millis(2));
     t.check("sparing_probes");
 }
+
+#[test]
+fn a_task_with_needs_probes_only_workers_that_could_hold_it_and_takes_no_offer() {
+    let (mut t, ann, [w1]) = fleet();
+    let resources = vec!["gpus=[0,1]".parse().unwrap()];
+    let gpu =
+        t.connect("gpu", Role::Worker(Profile { resources, ..Profile::plain("gpu", 2) }.into()));
+    t.hear(ann, ack(0, 2));
+    t.skip_to_here();
+    let needing = |policy, need: &str| {
+        let needs = Needs { resources: vec![need.parse().unwrap()], ..Needs::default() };
+        Class { needs: needs.shared(), ..class(policy) }
+    };
+    t.hear(gpu, FromWorker::Offer { slots: 1 });
+    t.hear(ann, submit(needing(Policy::Adaptive, "gpus=1"), [0]));
+    t.hear(ann, submit(needing(Policy::Sparrow, "gpus=0.5"), [1]));
+    t.hear(ann, submit(needing(Policy::Adaptive, "gpus=3"), [2]));
+    t.note("A census has what each worker says is in use.");
+    t.hear(ann, FromClient::TakeCensus);
+    t.hear(gpu, FromWorker::InUse(vec![spadger_protocol::Amount::ONE]));
+    for worker in [w1, gpu] {
+        t.hear(worker, FromWorker::Load { query: 0, load: Load::default() });
+    }
+    t.check("resources");
+}

@@ -19,7 +19,7 @@ const JOBS: &str = "Jobs";
 const RUN: &str = "Run";
 const OUTPUT: &str = "Output";
 /// What a scenario says for each of its streams.
-const STREAM_FLAGS: [&str; 16] = [
+const STREAM_FLAGS: [&str; 17] = [
     "speed",
     "columns",
     "skip_bad_rows",
@@ -36,6 +36,7 @@ const STREAM_FLAGS: [&str; 16] = [
     "prefer",
     "prefer_wait",
     "slots_per_task",
+    "need",
 ];
 
 #[derive(Debug, clap::Args)]
@@ -180,7 +181,8 @@ impl Flags {
             payload: self.payload,
             retries: self.retries,
             timeout: self.timeout,
-            needs: self.sharing.needs(),
+            needs: self.sharing.needs_with_resources()?,
+            resources: self.sharing.resource,
             priority: self.sharing.priority.unwrap_or(0),
             preemptible: self.sharing.preemptible,
             warmup: self.warmup,

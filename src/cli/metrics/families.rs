@@ -76,6 +76,21 @@ impl Metered for Worker<Live> {
         let (schedulers, worker, mut all) =
             (node.schedulers().len(), node.machine(), Families::new("worker"));
         let cache = worker.cache();
+        let resources = || {
+            worker.resources().map(|(resource, used)| {
+                (vec![("resource", &*resource.name)], resource.total().as_f64(), used.as_f64())
+            })
+        };
+        all.gauge(
+            "resource_capacity",
+            "What it has of each resource.",
+            resources().map(|(labels, total, _)| (labels, total)),
+        );
+        all.gauge(
+            "resource_used",
+            "What its running tasks have been given of each.",
+            resources().map(|(labels, _, used)| (labels, used)),
+        );
         let (load, draining, slots, counts) =
             (worker.load(), worker.is_draining(), worker.slots(), worker.counts());
         all.gauge("draining", "Whether it takes no new work.", [(vec![], draining.into())]);

@@ -178,6 +178,11 @@ impl Args {
                 "--shuf numbers the tasks anew, so a job log cannot resume it: shuffle the input once, into a file",
             ));
         }
+        if !self.sharing.resource.is_empty() && !self.schedulers().is_empty() {
+            return Err(Failure::usage(
+                "--resource is for a local run: a fleet's workers declare their own",
+            ));
+        }
         Ok(Settings {
             command,
             quote: self.quote,
@@ -200,6 +205,8 @@ impl Args {
             files: self.files.settings(),
             env: self.env.clone(),
             needs: self.sharing.needs(),
+            resource_needs: self.sharing.need.clone(),
+            resources: self.sharing.resource.clone(),
             priority: self.sharing.priority.unwrap_or(0),
             preemptible: self.sharing.preemptible,
             dry_run: self.dry_run,

@@ -13,7 +13,7 @@ use spadger_protocol::{Span, Waits};
 use spadger_report::figures::{count, counted, rate, time};
 
 use super::pulse::Pulse;
-use crate::cli::survey::{Survey, Worker};
+use crate::cli::survey::{Survey, Worker, show_resources};
 
 const ORDERS: [&str; 3] = ["name", "use", "queue"];
 const BAR: usize = 12;
@@ -129,6 +129,7 @@ fn summarise(survey: &Survey, pulse: &Pulse) -> Vec<Line<'static>> {
         .map(|missing| format!("cannot reach the {} {}", missing.role, missing.name));
     vec![
         Line::from(fleet).bold(),
+        Line::from(plain(&show_resources(&survey.workers))),
         Line::from(format!(
             "{waiting} waiting; wait p50 {}, p90 {}, p99 {}",
             wait(0.5),

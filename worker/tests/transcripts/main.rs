@@ -4,6 +4,7 @@ mod blobs;
 mod delivery;
 mod order;
 mod placement;
+mod resources;
 mod staging;
 
 use spadger_protocol::{

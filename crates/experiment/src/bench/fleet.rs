@@ -188,7 +188,12 @@ impl Fleet {
 
 fn worker_spec(WorkerPlan { profile, speed }: &WorkerPlan) -> WorkerSpec {
     let plain = WorkerSpec::plain(profile.name.clone(), profile.slots);
-    WorkerSpec { labels: profile.labels.clone(), speed: *speed, ..plain }
+    WorkerSpec {
+        labels: profile.labels.clone(),
+        resources: profile.resources.clone(),
+        speed: *speed,
+        ..plain
+    }
 }
 
 fn node_index(victim: Victim) -> NodeIndex {

@@ -193,6 +193,7 @@ impl From<ToWorker> for V1 {
             ToWorker::Fence { attachment, epoch } => Self::Fence { attachment, epoch },
             ToWorker::Farewell => Self::Farewell,
             ToWorker::Bid { .. } => unreachable!("protocol 1 has no auction to answer"),
+            ToWorker::ResourceProbe { .. } => unreachable!("protocol 1 has no resources"),
             ToWorker::Chunk(_) => unreachable!("protocol 1 has no blobs"),
             ToWorker::Probes { .. } | ToWorker::Withdrawals(_) => {
                 unreachable!("lists are unbundled")
@@ -243,6 +244,7 @@ impl From<FromWorker> for V1 {
             FromWorker::Leaving => Self::Leaving,
             FromWorker::Cleared { certain } => Self::Cleared { certain },
             FromWorker::Auction { .. } => unreachable!("a scheduler on protocol 1 is not invited"),
+            FromWorker::InUse(_) => unreachable!("a scheduler on protocol 1 is not told"),
             FromWorker::Asks(_) => unreachable!("lists are unbundled"),
             FromWorker::SendChunk { .. } | FromWorker::ChunkReceived => {
                 unreachable!("protocol 1 has no blobs")

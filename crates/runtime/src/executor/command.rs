@@ -13,12 +13,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use rustix::io::Errno;
 use spadger_protocol::real::{CommandTask, Exit};
+use spadger_protocol::resource::MEMORY;
 use spadger_protocol::{Payload, Span, Status};
-use spadger_worker::Ending;
+use spadger_worker::{Allocation, Ending};
 
 use self::running::Command;
 use super::control::{TaskHandle, Waiter};
-use super::failure;
+use super::memory::Watch;
 use super::process_group::{self, Options, Pipes, Spawned};
 use super::program::{Program, shell};
 use super::scratch::{Disk, Scratch};
@@ -26,6 +27,7 @@ use super::stdin::{self, StdinPiece};
 use super::store::Found;
 use super::threads::SPAWNERS;
 use super::throttle::{Permit, Throttle, is_shortage};
+use super::{failure, given};
 
 /// The exit statuses that a shell gives.
 const CANNOT_RUN: i32 = 126;
@@ -44,13 +46,21 @@ pub(super) struct Attempt {
     pub(super) retries: u8,
     /// Its class's data, if it has any. It then runs in a scratch folder.
     pub(super) found: Option<Arc<Found>>,
+    pub(super) given: Vec<Allocation>,
+    pub(super) reports_usage: bool,
 }
 
 impl Commands {
     pub(super) async fn run(self: Rc<Self>, attempt: Attempt, mut handle: TaskHandle) {
         if handle.begin() {
-            let Attempt { payload, retries, found } = attempt;
-            let launch = Launch { payload: payload.into_bytes(), retries, scratch: None };
+            let Attempt { payload, retries, found, given, reports_usage } = attempt;
+            let launch = Launch {
+                payload: payload.into_bytes(),
+                retries,
+                scratch: None,
+                given,
+                reports_usage,
+            };
             let (Ok(ending) | Err(ending)) = match found {
                 None => self.run_plainly(launch, &handle).await,
                 Some(found) => Box::pin(self.run_in_scratch(launch, found, &handle)).await,
@@ -108,6 +118,8 @@ struct Launch {
     payload: Bytes,
     retries: u8,
     scratch: Option<PathBuf>,
+    given: Vec<Allocation>,
+    reports_usage: bool,
 }
 
 /// A command's process, and what is still to be done for it.
@@ -115,6 +127,8 @@ struct Started {
     process: Spawned,
     stdin: Vec<StdinPiece>,
     live_output: bool,
+    memory: Watch,
+    reports_usage: bool,
 }
 
 /// Why a command's process was not started.
@@ -166,11 +180,13 @@ fn spawn(launch: &Launch, may_use_reserve: bool) -> Result<Started, Unstarted> {
         None => line.folder.map(text).map(make).transpose()?,
     };
     let attempt = (u16::from(launch.retries) + 1).to_string();
+    let given = given::variables(&launch.given);
 
     let mut variables = Vec::new();
     variables.extend(folder.as_ref().map(|folder| ("PWD".as_ref(), folder.as_os_str())));
     variables.extend(line.variables.into_iter().map(|(name, value)| (text(name), text(value))));
     variables.push(("SPADGER_ATTEMPT".as_ref(), attempt.as_ref()));
+    variables.extend(given.iter().map(|(name, value)| (name.as_ref(), value.as_ref())));
     let program = Program {
         name: line.program.map_or(shell(), text),
         arguments: line.arguments.into_iter().map(text).collect(),
@@ -189,7 +205,10 @@ fn spawn(launch: &Launch, may_use_reserve: bool) -> Result<Started, Unstarted> {
         ErrorKind::NotFound => refuse(NOT_FOUND, program.explain(&cause)),
         _ => refuse(CANNOT_RUN, program.explain(&cause)),
     })?;
-    Ok(Started { process, stdin, live_output: asked.live_output })
+    let limit = launch.given.iter().find(|allocation| allocation.name == MEMORY);
+    let memory = Watch::new(process.group.id(), limit.map(|limit| limit.amount.as_f64() as u64));
+    let reports_usage = launch.reports_usage;
+    Ok(Started { process, stdin, live_output: asked.live_output, memory, reports_usage })
 }
 
 /// Makes `folder` if it is missing, and returns the path that a shell would put in `PWD`.

@@ -28,6 +28,7 @@ use tokio::task::{AbortHandle, spawn_local};
 
 use self::pipeline::{Pipeline, Reports};
 use self::process::Process;
+use super::given::Variables;
 use super::process_pool::{ProcessPool, Recipe};
 use super::store::Found;
 
@@ -122,9 +123,16 @@ impl Pipelines {
         input: &Payload,
         class: &Class,
         found: Option<Arc<Found>>,
+        devices: Variables,
     ) {
-        let pipeline =
-            Rc::new(Pipeline::new(ticket, handler, class, found, Rc::clone(&self.reports)));
+        let pipeline = Rc::new(Pipeline::new(
+            ticket,
+            handler,
+            class,
+            found,
+            devices,
+            Rc::clone(&self.reports),
+        ));
         pipeline.add(input);
         let session = spawn_local(session::run(Rc::clone(&pipeline))).abort_handle();
         self.by_ticket.insert(ticket, (pipeline, session));

@@ -18,6 +18,7 @@ use tokio::task::{JoinSet, spawn_local};
 use self::process::{Answer, Fault, Process, quote};
 use super::control::TaskHandle;
 use super::failure;
+use super::given::Variables;
 use super::process_pool::{ProcessPool, Recipe, ended_before, time_to_load};
 use super::stderr::with_last_words;
 use super::store::Found;
@@ -80,10 +81,12 @@ impl LineHandler {
         self: Rc<Self>,
         input: Payload,
         found: Option<Arc<Found>>,
+        devices: Variables,
         mut handle: TaskHandle,
     ) {
         if handle.begin() {
-            let (Ok(ending) | Err(ending)) = self.answer(&input, found.as_deref(), &handle).await;
+            let (Ok(ending) | Err(ending)) =
+                self.answer(&input, found.as_deref(), &devices, &handle).await;
             handle.end(ending);
         }
     }
@@ -93,6 +96,7 @@ impl LineHandler {
         &self,
         input: &[u8],
         found: Option<&Found>,
+        devices: &Variables,
         handle: &TaskHandle,
     ) -> Result<Ending, Ending> {
         let refuse = |what| Err(self.pool.failure(Span::ZERO, None, what));
@@ -102,7 +106,7 @@ impl LineHandler {
         if found.is_some_and(|found| found.input.is_some() || !found.blobs.is_empty()) {
             return refuse("takes lines of up to 1 MiB, and no blobs: a framed handler takes more");
         }
-        let (_permit, mut process) = self.pool.acquire(handle, found).await?;
+        let (_permit, mut process) = self.pool.acquire(handle, found, devices).await?;
         let mut began = clock::now();
         let result = self.exchange(&mut process, input, handle, &mut began).await;
         let ran = clock::now() - began;
@@ -111,7 +115,7 @@ impl LineHandler {
             Ok(answer) => {
                 self.may_need_hint.set(false);
                 process.count_answer(input, ran);
-                self.pool.release(process);
+                self.pool.release(process, devices);
                 return Ok(match answer {
                     Answer::Ok(text) => {
                         Ending { status: Status::Succeeded, ran, output: text.into() }
@@ -131,7 +135,7 @@ impl LineHandler {
                 ending
             }
         };
-        self.pool.add_idle().await;
+        self.pool.add_idle(devices).await;
         Ok(ending)
     }
 

@@ -9,12 +9,13 @@ use std::time::Duration;
 use rustix::io::{Errno, fcntl_dupfd_cloexec, ioctl_fionbio};
 use rustix::process::{Pid, Resource, Signal, WaitOptions, getrlimit, kill_process_group, waitpid};
 use spadger_protocol::Time;
-use spadger_protocol::real::Exit;
+use spadger_protocol::real::{Exit, Usage};
 use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::exec::{self, Streams};
 use super::program::Program;
+use super::reaping;
 use super::watchdog::{self, Entry};
 use crate::{clock, readable};
 
@@ -41,7 +42,7 @@ pub(super) struct ProcessGroup {
 enum LeaderState {
     Running(Leader),
     /// There is no `Exit` if something else in this process has reaped it.
-    Ended(Option<Exit>),
+    Ended(Option<Exit>, Usage),
 }
 
 /// The child that a group began with.
@@ -147,12 +148,24 @@ pub(crate) fn suspend_all_during(pause: impl FnOnce()) -> io::Result<()> {
 impl ProcessGroup {
     /// Waits for the leader to end. It is `None` if something else in this process has reaped it.
     pub(super) async fn wait(&mut self) -> Option<Exit> {
-        let exit = match &mut self.leader {
+        let (exit, usage) = match &mut self.leader {
             LeaderState::Running(leader) => leader.wait().await,
-            LeaderState::Ended(exit) => *exit,
+            LeaderState::Ended(exit, usage) => (*exit, *usage),
         };
-        self.leader = LeaderState::Ended(exit);
+        self.leader = LeaderState::Ended(exit, usage);
         exit
+    }
+
+    pub(super) fn id(&self) -> Pid {
+        self.id
+    }
+
+    /// What the system says that its leader has used, once that has ended.
+    pub(super) fn usage(&self) -> Usage {
+        match self.leader {
+            LeaderState::Running(_) => Usage::default(),
+            LeaderState::Ended(_, usage) => usage,
+        }
     }
 
     /// Returns whether any process was left to take the signal.
@@ -169,7 +182,7 @@ impl ProcessGroup {
 impl Drop for ProcessGroup {
     fn drop(&mut self) {
         self.kill();
-        let state = std::mem::replace(&mut self.leader, LeaderState::Ended(None));
+        let state = std::mem::replace(&mut self.leader, LeaderState::Ended(None, Usage::default()));
         if let LeaderState::Running(mut leader) = state
             && let Ok(event_loop) = tokio::runtime::Handle::try_current()
         {
@@ -188,13 +201,7 @@ impl Drop for Leader {
 }
 
 impl Leader {
-    async fn wait(&mut self) -> Option<Exit> {
-        let exit = self.reap().await;
-        self.is_reaped = true;
-        exit
-    }
-
-    async fn reap(&mut self) -> Option<Exit> {
+    async fn wait(&mut self) -> (Option<Exit>, Usage) {
         if let Some(pidfd) = self.pidfd.take() {
             self.watched = readable::watch(pidfd).ok();
         }
@@ -204,9 +211,9 @@ impl Leader {
             None => signal(SignalKind::child()).ok(),
         };
         loop {
-            if let Some((_, status)) = waitpid(Some(self.id), WaitOptions::NOHANG).ok()? {
-                let code = status.exit_status().map(Exit::Code);
-                return code.or(status.terminating_signal().map(Exit::Signal));
+            if let Some(reaped) = reaping::try_reap(self.id).transpose() {
+                self.is_reaped = true;
+                return reaped.unwrap_or_default();
             }
             match &mut any_child {
                 Some(any_child) => drop(any_child.recv().await),

@@ -1,4 +1,6 @@
 //! One handler's warm processes, whichever protocol they speak.
+//!
+//! A process is told of its devices as it starts, and serves only calls that are given the same ones.
 
 use std::cell::{Cell, RefCell};
 use std::ffi::OsStr;
@@ -15,6 +17,7 @@ use tokio::sync::OnceCell;
 
 use super::control::Waiter;
 use super::failure;
+use super::given::Variables;
 use super::process_group::{self, Options, Pipes, Spawned};
 use super::program::{Program, shell};
 use super::scratch::{Disk, Scratch};
@@ -58,7 +61,8 @@ pub(super) struct Recipe {
 pub(super) struct ProcessPool<P> {
     recipe: Recipe,
     throttle: Rc<Throttle>,
-    idle: RefCell<Vec<P>>,
+    /// Each with its devices. The one that was used last comes last.
+    idle: RefCell<Vec<(P, Variables)>>,
     rest: Cell<Span>,
     /// It is dropped after the processes.
     scratch: OnceCell<Scratch>,
@@ -102,16 +106,16 @@ impl<P: Pooled> ProcessPool<P> {
         // Calls wait meanwhile, or they would start processes of their own as well.
         let _turn = self.throttle.turn().await;
         for _ in 0..self.throttle.limit().min(STARTED_AHEAD) {
-            if !self.add_idle().await {
+            if !self.add_idle(&Variables::new()).await {
                 break;
             }
         }
     }
 
     /// Starts a process for a call to come. If that fails, the call finds out why.
-    pub(super) async fn add_idle(&self) -> bool {
-        let started = self.start(SPAWNERS.acquire().await, false).await;
-        started.map(|process| self.idle.borrow_mut().push(process)).is_ok()
+    pub(super) async fn add_idle(&self, devices: &Variables) -> bool {
+        let started = self.start(SPAWNERS.acquire().await, false, devices).await;
+        started.map(|process| self.idle.borrow_mut().push((process, devices.clone()))).is_ok()
     }
 
     /// An idle process, or else a new one. The error is the ending of a call that gets neither.
@@ -122,6 +126,7 @@ impl<P: Pooled> ProcessPool<P> {
         &self,
         call: &impl Waiter,
         found: Option<&Found>,
+        devices: &Variables,
     ) -> Result<(Permit<'_>, P), Ending> {
         if let Some(found) = found.filter(|found| !found.handler_files.is_empty()) {
             let fill = || Scratch::fill(&self.recipe.disk, &found.handler_files);
@@ -129,16 +134,17 @@ impl<P: Pooled> ProcessPool<P> {
         }
         let cause = loop {
             let turn = call.wait_to_start(self.throttle.turn()).await?;
-            if let Some(process) = self.take_idle() {
+            if let Some(process) = self.take_idle(devices) {
                 return Ok((turn.admit(), process));
             }
             let spawner = call.wait_to_start(SPAWNERS.acquire()).await?;
             let permit = turn.admit();
             // One may have become idle meanwhile.
-            if let Some(process) = self.take_idle() {
+            if let Some(process) = self.take_idle(devices) {
                 return Ok((permit, process));
             }
-            match self.start(spawner, permit.is_alone()).await {
+            self.end_surplus();
+            match self.start(spawner, permit.is_alone(), devices).await {
                 Ok(process) => return Ok((permit, process)),
                 Err(cause) if is_shortage(&cause) => match permit.back_off(cause) {
                     Ok(()) => {}
@@ -152,16 +158,16 @@ impl<P: Pooled> ProcessPool<P> {
     }
 
     /// Keeps a process that has answered for the next call, unless a shortage has made it one too many.
-    pub(super) fn release(&self, process: P) {
+    pub(super) fn release(&self, process: P, devices: &Variables) {
         self.rest.set(FIRST_REST);
         let mut idle = self.idle.borrow_mut();
         if idle.len() as u32 + self.throttle.running() <= self.throttle.limit() {
-            idle.push(process);
+            idle.push((process, devices.clone()));
         }
     }
 
     pub(super) fn take_all_idle(&self) -> Vec<P> {
-        self.idle.take()
+        self.idle.take().into_iter().map(|(process, _)| process).collect()
     }
 
     /// The call that crashed keeps the slot meanwhile, so the next is not kept waiting.
@@ -175,13 +181,32 @@ impl<P: Pooled> ProcessPool<P> {
         failure(ran, exit, format!("the handler `{}` {what}", self.name()))
     }
 
-    fn take_idle(&self) -> Option<P> {
+    fn take_idle(&self, devices: &Variables) -> Option<P> {
         let mut idle = self.idle.borrow_mut();
-        std::iter::from_fn(|| idle.pop())
-            .find_map(|mut process| (!process.is_spent()).then_some(process))
+        loop {
+            let place = idle.iter().rposition(|(_, its)| its == devices)?;
+            let (mut process, _) = idle.remove(place);
+            if !process.is_spent() {
+                return Some(process);
+            }
+        }
     }
 
-    async fn start(&self, spawner: IdleThread, may_use_reserve: bool) -> io::Result<P> {
+    /// Ends the idle processes, with other devices, that a new one would make too many.
+    fn end_surplus(&self) {
+        let mut idle = self.idle.borrow_mut();
+        let most = self.throttle.limit().saturating_sub(self.throttle.running()) as usize;
+        let surplus = idle.len().saturating_sub(most);
+        idle.drain(..surplus);
+    }
+
+    async fn start(
+        &self,
+        spawner: IdleThread,
+        may_use_reserve: bool,
+        devices: &Variables,
+    ) -> io::Result<P> {
+        let devices = devices.clone();
         let script = Arc::clone(&self.recipe.script);
         let folder = self.scratch.get().map(|scratch| PathBuf::from(scratch.path()));
         let pipes = match P::PIPES {
@@ -194,7 +219,10 @@ impl<P: Pooled> ProcessPool<P> {
             let program = Program {
                 name: shell(),
                 arguments: vec!["-c".as_ref(), &*script],
-                variables: Vec::new(),
+                variables: devices
+                    .iter()
+                    .map(|(name, value)| (name.as_ref(), value.as_ref()))
+                    .collect(),
                 folder: folder.as_deref(),
                 niceness: None,
             };

@@ -17,7 +17,7 @@ use crate::{Handler, Key, WorkerSpec};
 /// What a scheduler prints before its address, once it has bound it.
 pub const LISTENING: &str = "listening on ";
 /// Settings in this process's environment that a child must not take for its own.
-const NOT_INHERITED: [&str; 7] = [
+const NOT_INHERITED: [&str; 8] = [
     "SPADGER_JOIN",
     "SPADGER_ADVERTISE",
     "SPADGER_ALLOW_COMMANDS",
@@ -25,6 +25,7 @@ const NOT_INHERITED: [&str; 7] = [
     "SPADGER_FRAMED_HANDLER",
     "SPADGER_METRICS",
     "SPADGER_PYTHON",
+    "SPADGER_RESOURCE",
 ];
 
 /// What every child is started with.
@@ -76,6 +77,8 @@ impl Spawner {
         command.arg(format!("--slots={}", spec.config.slots));
         command.arg(format!("--speed={}", spec.speed));
         command.args(spec.labels.iter().map(|(key, value)| format!("--label={key}={value}")));
+        command.args(spec.resources.iter().map(|resource| format!("--resource={resource}")));
+        command.arg("--only-declared-resources");
         for (name, handler) in &spec.handlers {
             let (flag, value) = match handler {
                 Handler::Process(HandlerProtocol::Lines, script) => {

@@ -8,10 +8,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use spadger_protocol::{
-    Attachment, Chunk, ChunkRequest, Class, JobId, Outcome, Payload, Profile, Source, Span, Spec,
-    Status, Task, Terms, Time, Trail, Work,
+    Amount, Attachment, Chunk, ChunkRequest, Class, JobId, Need, Outcome, Payload, Profile, Source,
+    Span, Spec, Status, Task, Terms, Time, Trail, Work,
 };
-use spadger_worker::{Ending, Executor, Report, Start, Ticket, Timed};
+use spadger_worker::{Allocation, Ending, Executor, Report, Start, Ticket, Timed};
 
 use crate::blobs::{self, Disk};
 
@@ -226,6 +226,8 @@ pub(crate) struct Witness {
     profile: Arc<Profile>,
     timed: Timed,
     running: BTreeMap<Ticket, Attempt>,
+    /// What each ticket's latest task was given.
+    given: BTreeMap<Ticket, Vec<Allocation>>,
     printing: VecDeque<Ticket>,
     staged: VecDeque<(Task, Class)>,
     pipelines: BTreeMap<Ticket, VecDeque<SentAhead>>,
@@ -253,11 +255,35 @@ impl Witness {
             profile,
             timed: Timed::default(),
             running: BTreeMap::new(),
+            given: BTreeMap::new(),
             printing: VecDeque::new(),
             staged: VecDeque::new(),
             pipelines: BTreeMap::new(),
             disk,
         }
+    }
+
+    /// What is wrong with giving a task this, beside all that the running tasks have.
+    fn fault_in(&self, given: &[Allocation], needs: &[Need]) -> Option<&'static str> {
+        let is_as_needed = |(allocation, need): (&Allocation, &Need)| {
+            let of_devices: u64 = allocation.devices.iter().map(|(_, amount)| amount.0).sum();
+            (&allocation.name, allocation.amount) == (&need.name, need.amount)
+                && of_devices == if need.name == "gpus" { need.amount.0 } else { 0 }
+        };
+        if given.len() != needs.len() || !given.iter().zip(needs).all(is_as_needed) {
+            return Some("it was not given what it needs");
+        }
+        let mut taken = BTreeMap::<(&str, Option<&str>), u64>::new();
+        for allocation in self.running.keys().flat_map(|ticket| &self.given[ticket]).chain(given) {
+            *taken.entry((&allocation.name, None)).or_default() += allocation.amount.0;
+            for (device, amount) in &allocation.devices {
+                *taken.entry((&allocation.name, Some(device))).or_default() += amount.0;
+            }
+        }
+        let is_overdrawn = |((name, device), amount): ((&str, Option<&str>), u64)| {
+            amount > device.map_or(self.profile.total_of(name), |_| Amount::ONE).0
+        };
+        taken.into_iter().any(is_overdrawn).then_some("a resource is overdrawn")
     }
 
     fn end(&self, Attempt { tag, parts, .. }: Attempt, ending: Ending) -> Ending {
@@ -268,7 +294,18 @@ impl Witness {
 }
 
 impl Executor for Witness {
-    fn start(&mut self, now: Time, ticket: Ticket, mut task: Task, class: &Class) -> Start {
+    fn start(&mut self, now: Time, ticket: Ticket, task: Task, class: &Class) -> Start {
+        self.start_with(now, ticket, task, class, Vec::new())
+    }
+
+    fn start_with(
+        &mut self,
+        now: Time,
+        ticket: Ticket,
+        mut task: Task,
+        class: &Class,
+        given: Vec<Allocation>,
+    ) -> Start {
         let tag = u64::from_le_bytes(task.payload[..].try_into().unwrap());
         let mut audit = self.audit.borrow_mut();
         audit.tasks[tag as usize].starts.push((now, self.host));
@@ -280,6 +317,8 @@ impl Executor for Witness {
             audit
                 .findings
                 .push(format!("task {tag} started on host {} with too few slots free", self.host));
+        } else if let Some(fault) = self.fault_in(&given, wanted.resources()) {
+            audit.findings.push(format!("task {tag} on host {}: {fault}", self.host));
         } else if wanted.needs.is_some_and(|needs| !self.profile.meets(&needs)) {
             audit.findings.push(format!("task {tag} was misplaced on host {}", self.host));
         } else if !self.disk.has_blobs_of(class) {
@@ -292,6 +331,7 @@ impl Executor for Witness {
             task.work = Work::Sleep(Span::LONGEST);
         }
         drop(audit);
+        self.given.insert(ticket, given);
         match self.timed.start(now, ticket, task, class) {
             Start::Ended(ending) => Start::Ended(self.end(attempt, ending)),
             Start::Running => {

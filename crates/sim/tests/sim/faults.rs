@@ -137,6 +137,19 @@ fn share(rng: &mut Rng, rig: &Rig, terms: &mut Terms) {
     (terms.class.priority, terms.class.preemptible) = (rng.random_range(-1..=1), rng.random());
 }
 
+/// Has a job's tasks need some memory, GPUs or both, if any worker would then do.
+fn add_resources(rng: &mut Rng, rig: &Rig, class: &mut Class) {
+    let mut needs = class.needs.as_deref().cloned().unwrap_or_default();
+    for choices in [["mem=1", "mem=3", "mem=8"], ["gpus=0.25", "gpus=1", "gpus=1.5"]] {
+        if rng.random() {
+            needs.resources.push(pick(rng, &choices).parse().unwrap());
+        }
+    }
+    if rig.workers().any(|host| rig.profile(host).meets(&needs)) {
+        class.needs = needs.shared();
+    }
+}
+
 /// Has a job's tasks need a blob or two of their client's.
 fn add_data(rng: &mut Rng, rig: &Rig, client: u32, class: &mut Class) {
     let mut data = Data::of(rig.tenant(client).id, DataOwner(NonZeroU32::new(client).unwrap()));
@@ -245,6 +258,13 @@ fn script(rng: &mut Rng, rig: &Rig, weather: Weather) -> Vec<(Span, Step)> {
                 && rng.random()
             {
                 add_data(rng, rig, *client, &mut terms.class);
+            }
+        }
+    }
+    if !has_old_nodes && rig.layout.flaw == Flaw::None && rng.random() {
+        for (_, step) in &mut steps {
+            if let Step::Submit { terms, .. } = step {
+                add_resources(rng, rig, &mut terms.class);
             }
         }
     }

@@ -152,10 +152,12 @@ impl Rig {
         self.audit.borrow()
     }
 
-    /// A worker is named by its host's number, and is in the zone `0` or `1`.
+    /// A worker is named by its host's number, and is in the zone `0` or `1`. Those in the second have GPUs.
     pub(crate) fn profile(&self, host: u32) -> Arc<Profile> {
         let labels = vec![("zone".into(), (host % 2).to_string())];
-        Profile { labels, ..Profile::plain(host.to_string(), self.layout.slots) }.into()
+        let resources = ["mem=8", "gpus=[a,b]"][..1 + host as usize % 2].iter();
+        let resources = resources.map(|text| text.parse().unwrap()).collect();
+        Profile { labels, resources, ..Profile::plain(host.to_string(), self.layout.slots) }.into()
     }
 
     /// Unless they have one key, each client is a tenant of its own, and their weights are 1, 3, 5...
@@ -195,6 +197,7 @@ impl Rig {
                 Witness::new(audit, host, profile.clone(), disk),
                 rng,
             )
+            .with_resources(profile.resources.clone())
             .with_store(Box::new(store), CACHE_SIZE);
             (Role::Worker(profile), Actor::Worker(worker.into()))
         } else {

@@ -55,7 +55,7 @@ impl Scenario {
         let latency = Latency { round_trip: self.round_trip, jitter: Span::ZERO };
         Fleet {
             schedulers: self.schedulers,
-            workers: WorkerPlan::alike(self.workers, self.slots),
+            workers: WorkerPlan::alike(self.workers, self.slots, &[]),
             latency,
         }
     }

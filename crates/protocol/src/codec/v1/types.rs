@@ -281,7 +281,7 @@ impl From<&working::Profile> for Profile {
 
 impl From<Profile> for working::Profile {
     fn from(Profile { name, slots, labels, commands, handlers }: Profile) -> Self {
-        Self { name, slots, labels, commands, handlers, capabilities: Capabilities::default() }
+        Self { name, slots, labels, commands, handlers, ..Self::default() }
     }
 }
 
@@ -352,7 +352,7 @@ impl From<Class> for working::Class {
             slots: needs.slots,
             preferred: needs.preferred,
             prefer_wait: needs.prefer_wait,
-            capabilities: Capabilities::default(),
+            ..working::Needs::default()
         });
         Self {
             policy: class.policy,
@@ -362,6 +362,7 @@ impl From<Class> for working::Class {
             priority: class.priority,
             preemptible: class.preemptible,
             needs: needs.map(Into::into),
+            reports_usage: false,
             order: working::Order::default(),
             // Between hosts, the first release prefetches exactly those attempts.
             has_retry: class.prefetch,
@@ -410,6 +411,7 @@ impl From<Census> for working::Census {
             ended: working::Endings::from_counts(&tenant.ended_by_status, tenant.slot_seconds),
         });
         let workers = census.workers.into_iter().map(|worker| working::WorkerEntry {
+            in_use: Vec::new(),
             id: worker.id,
             profile: working::Profile::from(worker.profile).into(),
             load: worker.load,

@@ -4,6 +4,7 @@
 //! So a new field takes a new tag, and its default must mean what older builds do. Never reuse a tag.
 
 mod data;
+mod resources;
 
 use std::sync::Arc;
 
@@ -60,6 +61,8 @@ struct Profile {
     handlers: Vec<String>,
     #[prost(string, repeated, tag = "6")]
     capabilities: Vec<String>,
+    #[prost(message, repeated, tag = "7")]
+    resources: Vec<resources::Resource>,
 }
 
 #[derive(Message)]
@@ -95,6 +98,8 @@ pub(super) struct Class {
     oldest_first: bool,
     #[prost(message, optional, tag = "11")]
     data: Option<data::Data>,
+    #[prost(bool, tag = "12")]
+    reports_usage: bool,
 }
 
 #[derive(Message)]
@@ -115,6 +120,8 @@ struct Needs {
     capabilities: Vec<String>,
     #[prost(bool, tag = "8")]
     brought_handler: bool,
+    #[prost(message, repeated, tag = "9")]
+    resources: Vec<resources::Need>,
 }
 
 /// The workers that have joined a roster.
@@ -137,6 +144,8 @@ struct Worker {
     round_trip_nanos: u64,
     #[prost(bool, tag = "5")]
     leaving: bool,
+    #[prost(uint64, repeated, tag = "6")]
+    thousandths_in_use: Vec<u64>,
 }
 
 #[derive(Message)]
@@ -237,6 +246,7 @@ impl From<&working::Profile> for Profile {
             labels: wire_labels(&profile.labels),
             commands: profile.commands,
             handlers: profile.handlers.clone(),
+            resources: profile.resources.iter().map(Into::into).collect(),
             capabilities: names(&profile.capabilities),
         }
     }
@@ -250,6 +260,7 @@ impl Profile {
             labels: working_labels(self.labels),
             commands: self.commands,
             handlers: self.handlers,
+            resources: self.resources.into_iter().map(Into::into).collect(),
             capabilities: self.capabilities.into_iter().collect(),
         })
     }
@@ -265,6 +276,7 @@ impl From<&working::Class> for Class {
             },
             labels: wire_labels(&needs.labels),
             slots: needs.slots,
+            resources: needs.resources.iter().map(Into::into).collect(),
             preferred: wire_labels(&needs.preferred),
             prefer_wait_nanos: needs.prefer_wait.0,
             capabilities: names(&needs.capabilities),
@@ -280,6 +292,7 @@ impl From<&working::Class> for Class {
             needs,
             has_retry: class.has_retry,
             tracked: class.tracked,
+            reports_usage: class.reports_usage,
             oldest_first: class.order == Order::Oldest,
             data: class.data.as_deref().map(Into::into),
         }
@@ -298,11 +311,15 @@ impl Class {
             },
             labels: working_labels(needs.labels),
             slots: needs.slots,
+            resources: needs.resources.into_iter().map(Into::into).collect(),
             preferred: working_labels(needs.preferred),
             prefer_wait: Span(needs.prefer_wait_nanos),
             capabilities: needs.capabilities.into_iter().collect(),
         });
-        if needs.as_ref().is_some_and(|needs| needs.check().is_err()) {
+        if needs
+            .as_ref()
+            .is_some_and(|needs| needs.check().is_err() || !resources::are_well_formed(needs))
+        {
             return None;
         }
         let data = match class.data {
@@ -327,6 +344,7 @@ impl Class {
             needs: needs.map(Arc::new),
             has_retry: class.has_retry,
             tracked: class.tracked,
+            reports_usage: class.reports_usage,
             order: if class.oldest_first { Order::Oldest } else { Order::LeastServed },
         })
     }
@@ -364,6 +382,7 @@ impl From<&working::Census> for Census {
             id: worker.id.0,
             profile: Profile::from(&*worker.profile),
             load: worker.load.map(|load| Load { running: load.running, queued: load.queued }),
+            thousandths_in_use: worker.in_use.iter().map(|amount| amount.0).collect(),
             round_trip_nanos: worker.round_trip.0,
             leaving: worker.leaving,
         });
@@ -393,6 +412,7 @@ impl Census {
             id: NodeId(worker.id),
             profile: worker.profile.into_working(),
             load: worker.load.map(|Load { running, queued }| working::Load { running, queued }),
+            in_use: worker.thousandths_in_use.into_iter().map(working::Amount).collect(),
             round_trip: Span(worker.round_trip_nanos),
             leaving: worker.leaving,
         });

@@ -8,8 +8,9 @@ use std::pin::pin;
 use bytes::{BufMut, Bytes};
 use rustix::io::ioctl_fionread;
 use rustix::process::Signal;
-use spadger_protocol::real::{Exit, Printed};
-use spadger_protocol::{Span, Status, Time};
+use spadger_protocol::real::{Exit, Printed, Usage};
+use spadger_protocol::resource::MEMORY;
+use spadger_protocol::{Amount, Span, Status, Time};
 use spadger_worker::Ending;
 use tokio::io::{AsyncReadExt, Take};
 use tokio::net::unix::pipe;
@@ -17,7 +18,9 @@ use tokio::net::unix::pipe;
 use super::Started;
 use crate::clock;
 use crate::executor::control::TaskHandle;
+use crate::executor::memory::Watch;
 use crate::executor::process_group::ProcessGroup;
+use crate::executor::reaping::own_peak_memory;
 use crate::executor::stdin::{self, StdinPiece};
 
 /// Output is sent on once there is this much. Until the part before has gone, the command waits.
@@ -36,6 +39,8 @@ const KILL_AFTER: Span = Span::millis(200);
 
 pub(super) struct Command {
     group: ProcessGroup,
+    memory: Watch,
+    reports_usage: bool,
     began: Time,
     /// Its long waits for the client, together.
     waited: Span,
@@ -90,12 +95,18 @@ enum CutShort {
     Command,
     /// What it had left in the background was.
     Background,
+    /// It used more memory than it had asked for.
+    Memory,
 }
 
 impl Command {
-    pub(super) fn new(Started { process, stdin, live_output }: Started) -> io::Result<Self> {
+    pub(super) fn new(
+        Started { process, stdin, live_output, memory, reports_usage }: Started,
+    ) -> io::Result<Self> {
         Ok(Self {
             group: process.group,
+            memory,
+            reports_usage,
             began: process.began,
             waited: Span::ZERO,
             stdin: process.stdin.map(|pipe| (pipe, stdin)),
@@ -154,6 +165,10 @@ impl Command {
                     self.excuse_wait(blocked_since.map_or(Span::ZERO, |since| clock::now() - since));
                 }
                 exit = self.group.wait(), if self.end.is_none() => self.process_ended(exit),
+                () = self.memory.exceeded(), if stoppable => {
+                    self.cut_short = Some(CutShort::Memory);
+                    self.kill();
+                }
                 () = handle.stopped(), if stoppable && !reading => self.terminate(),
                 () = handle.stopped_or_out_of_time(self.began + self.waited), if stoppable && reading => {
                     self.terminate();
@@ -244,6 +259,7 @@ impl Command {
         }
         let status = match exit {
             _ if self.cut_short == Some(CutShort::Command) => Status::Cancelled,
+            _ if self.cut_short == Some(CutShort::Memory) => Status::Failed,
             Some(Exit::Code(0)) => Status::Succeeded,
             _ => Status::Failed,
         };
@@ -255,8 +271,26 @@ impl Command {
             };
             format!("{own_end}; a background process still held its output, and was killed")
         });
-        let printed = Printed { exit, error, ..self.take_output() };
+        let usage = self.reports_usage.then(|| self.usage());
+        let mut printed = Printed { exit, error, usage, ..self.take_output() };
+        if self.cut_short == Some(CutShort::Memory) {
+            let [used, limit] = [self.memory.peak(), self.memory.limit()]
+                .map(|bytes| Amount::whole(bytes.unwrap_or(0)).show(MEMORY));
+            printed.exit = Some(Exit::Signal(Signal::KILL.as_raw()));
+            printed.error =
+                Some(format!("out of memory: it asked for {limit}, and was stopped at {used}"));
+        }
         Finished { status, ran, printed, may_send }
+    }
+
+    /// The system knows the peak of its largest process, and the watch that of them all, now and then.
+    fn usage(&self) -> Usage {
+        let usage = self.group.usage();
+        let peak_memory = match self.memory.peak() {
+            Some(seen) if usage.peak_memory <= own_peak_memory() => seen,
+            seen => usage.peak_memory.max(seen.unwrap_or(0)),
+        };
+        Usage { peak_memory, ..usage }
     }
 }
 

@@ -13,6 +13,7 @@ use tokio::sync::Notify;
 
 use super::FramedHandler;
 use crate::executor::control::Waiter;
+use crate::executor::given::Variables;
 use crate::executor::stdin::StdinPiece;
 use crate::executor::store::Found;
 
@@ -26,6 +27,7 @@ pub(in crate::executor) struct Pipeline {
     /// That of all its calls.
     pub(super) class: Class,
     pub(super) found: Option<Arc<Found>>,
+    pub(super) devices: Variables,
     state: RefCell<State>,
     has_unwritten: Notify,
     has_stop: Notify,
@@ -63,6 +65,7 @@ impl Pipeline {
         handler: Rc<FramedHandler>,
         class: &Class,
         found: Option<Arc<Found>>,
+        devices: Variables,
         reports: Rc<Reports>,
     ) -> Self {
         Self {
@@ -70,6 +73,7 @@ impl Pipeline {
             handler,
             class: class.clone(),
             found,
+            devices,
             state: RefCell::default(),
             has_unwritten: Notify::new(),
             has_stop: Notify::new(),

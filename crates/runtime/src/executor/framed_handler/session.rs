@@ -70,7 +70,7 @@ impl Session<'_> {
     /// Returns once every call is answered. The error is the ending of the oldest that is not.
     async fn serve(mut self) -> Result<(), Ending> {
         let pipeline = self.pipeline;
-        let pool = &pipeline.handler.pool;
+        let (pool, devices) = (&pipeline.handler.pool, &pipeline.devices);
         // A Python call is never told where its blobs are, and every function is one.
         let may_be_altered = |found: &&Arc<Found>| {
             pool.python().is_none() && (!found.blobs.is_empty() || found.input.is_some())
@@ -78,17 +78,18 @@ impl Session<'_> {
         if let Some(found) = pipeline.found.as_ref().filter(may_be_altered) {
             check_intact(Arc::clone(found)).await?;
         }
-        let (_permit, mut process) = pool.acquire(pipeline, pipeline.found.as_deref()).await?;
+        let (_permit, mut process) =
+            pool.acquire(pipeline, pipeline.found.as_deref(), devices).await?;
         let has_blobs = pipeline.found.as_ref().is_some_and(|found| !found.blobs.is_empty());
         let fault = match self.load(&mut process).await {
             Ok(false) if has_blobs => {
-                pool.release(process);
+                pool.release(process, devices);
                 return Err(pool.failure(Span::ZERO, None, "takes no blobs: it says only `ready`"));
             }
             Ok(_) => match self.exchange(&mut process).await {
                 Ok(has_read_all) => {
                     if has_read_all {
-                        pool.release(process);
+                        pool.release(process, devices);
                     }
                     return Ok(());
                 }
@@ -96,14 +97,14 @@ impl Session<'_> {
             },
             // It may be needed soon, and loading again would take as long.
             Err(Fault::Stopped(status)) => {
-                pool.release(process);
+                pool.release(process, devices);
                 return Err(Ending::silent(status, Span::ZERO));
             }
             Err(fault) => fault,
         };
         pipeline.close();
         let ending = self.explain(fault, process).await;
-        pool.add_idle().await;
+        pool.add_idle(devices).await;
         Err(ending)
     }
 

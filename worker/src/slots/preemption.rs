@@ -1,0 +1,86 @@
+//! Stopping tasks of a lower priority, for their slots or their resources.
+
+use std::cmp::Reverse;
+
+use spadger_protocol::{Priority, Status, Time};
+
+use super::{Running, Slots};
+use crate::lanes::Lanes;
+use crate::resources::{Demand, Free};
+use crate::{Executor, Ticket};
+
+impl<E: Executor> Slots<E> {
+    /// Stops tasks below `priority` until `wanted` slots are free or about to be.
+    pub(crate) fn preempt(
+        &mut self,
+        now: Time,
+        priority: Priority,
+        wanted: u64,
+        lanes: &mut Lanes,
+    ) {
+        if self.free() + self.yielding >= wanted {
+            return;
+        }
+        for ticket in self.victims(priority) {
+            if self.free() + self.yielding >= wanted {
+                break;
+            }
+            self.make_way(now, ticket, lanes);
+        }
+    }
+
+    /// Stops tasks below `priority` until one task's resources are free or about to be, if that is enough.
+    pub(crate) fn preempt_for_resources(
+        &mut self,
+        now: Time,
+        priority: Priority,
+        demand: &Demand,
+        lanes: &mut Lanes,
+    ) {
+        let mut free = self.free_after_preempting(Priority::MIN);
+        if free.fits(demand) || !self.free_after_preempting(priority).fits(demand) {
+            return;
+        }
+        for ticket in self.victims(priority) {
+            let Some(holding) = self.holdings.get(&ticket) else { continue };
+            if demand.parts.iter().any(|part| !free.has(part) && holding.has_any(part)) {
+                free.give_back(holding);
+                self.make_way(now, ticket, lanes);
+            }
+        }
+    }
+
+    /// The resources that are free, or about to be, or that tasks below `priority` can be stopped for.
+    pub(crate) fn free_after_preempting(&self, priority: Priority) -> Free {
+        let mut free = self.resources.free.clone();
+        for (&ticket, holding) in &self.holdings {
+            let task = &self.running[ticket];
+            let may_be_stopped = task.preemptible.is_some() && task.lane.priority() < priority;
+            if may_be_stopped || task.stopped_as == Some(Status::Preempted) {
+                free.give_back(holding);
+            }
+        }
+        free
+    }
+
+    /// The lowest priority goes first, and within it the task that has least to lose.
+    fn victims(&self, priority: Priority) -> Vec<Ticket> {
+        let rank = |(ticket, task): (Ticket, &Running)| {
+            Some((task.lane.priority(), Reverse(task.preemptible?), ticket))
+        };
+        let mut victims: Vec<_> =
+            self.running.iter().filter_map(rank).filter(|victim| victim.0 < priority).collect();
+        victims.sort_unstable();
+        victims.into_iter().map(|(.., ticket)| ticket).collect()
+    }
+
+    fn make_way(&mut self, now: Time, ticket: Ticket, lanes: &mut Lanes) {
+        let task = &mut self.running[ticket];
+        task.preemptible = None;
+        lanes[task.lane].preemptible -= u64::from(task.task_slots);
+        if task.stopped_as.is_none() {
+            self.yielding += u64::from(task.task_slots);
+        }
+        task.stop(now, ticket, Status::Preempted, &mut self.executor);
+    }
+}

@@ -1,0 +1,97 @@
+//! Tasks that need resources: passing, gathering, dominant shares and preemption.
+
+use std::ops::Range;
+
+use spadger_protocol::{Need, Needs};
+
+use super::*;
+
+/// A worker with `slots` slots and `resources`, and its scheduler `s1`.
+fn worker_with(slots: u32, resources: &[&str]) -> (Transcript, Peer) {
+    let resources = resources.iter().map(|text| text.parse().unwrap()).collect();
+    let worker = Worker::new(Config::new(slots), Timed::default(), seeded(1, 0));
+    let mut t = Transcript::new(worker.with_resources(resources));
+    let s1 = t.connect("s1", Role::scheduler("s1".into()));
+    t.skip_to_here();
+    (t, s1)
+}
+
+fn class(need: &str) -> Class {
+    let resources: Vec<Need> = vec![need.parse().unwrap()];
+    Class { needs: Needs { resources, ..Needs::default() }.shared(), ..Class::default() }
+}
+
+fn probe_for(class: &Class, pool: u64, of: Attachment, count: u32) -> ToWorker {
+    let plain = probe(of, count);
+    let claim = Claim { priority: class.priority, ..plain.claim };
+    ToWorker::probe_for(class, Probe { pool: PoolId(pool), claim, ..plain }, false)
+}
+
+fn grant_of(class: &Class, of: Attachment, indices: Range<u32>, length: Span) -> ToWorker {
+    ToWorker::Grant(Grant { class: class.clone(), ..grant(of, indices, length) })
+}
+
+#[test]
+fn tasks_that_need_no_gpu_pass_those_that_wait_for_one() {
+    let (mut t, s1) = worker_with(3, &["gpus=[0]"]);
+    let gpu = class("gpus=1");
+    t.note("It asks for only as many as it has GPUs for.");
+    t.hear(s1, probe_for(&gpu, 1, ANN, 3));
+    t.hear(s1, grant_of(&gpu, ANN, 0..1, MS));
+    t.hear(s1, ToWorker::Gauge { query: 0 });
+    t.hear(s1, ToWorker::Probe(probe(ANN, 2)));
+    t.hear(s1, ToWorker::Grant(grant(ANN, 1..3, MS * 5)));
+    t.note("A knock finds no GPU free, and leaves nothing behind.");
+    t.hear(s1, ToWorker::probe_for(&gpu, probe(BOB, 1), true));
+    t.wait(MS);
+    t.check("passing");
+}
+
+#[test]
+fn a_large_task_gathers_its_memory_while_small_ones_wait() {
+    let (mut t, s1) = worker_with(4, &["mem=4GB"]);
+    let (small, large) = (class("mem=1GB"), class("mem=4GB"));
+    t.hear(s1, probe_for(&small, 1, ANN, 1));
+    t.hear(s1, grant_of(&small, ANN, 0..1, MS * 2));
+    t.hear(s1, probe_for(&large, 3, ANN, 1));
+    t.wait(MS);
+    t.note("This would fit, but the older one is gathering memory.");
+    t.hear(s1, probe_for(&small, 1, ANN, 1));
+    t.wait(MS);
+    t.hear(s1, grant_of(&large, ANN, 1..2, MS));
+    t.wait(MS);
+    t.check("gathering");
+}
+
+#[test]
+fn tenants_are_served_by_their_dominant_shares() {
+    let (mut t, s1) = worker_with(9, &["mem=18GB"]);
+    let mut wide = class("mem=1GB");
+    wide.needs = Needs { slots: 3, ..(*wide.needs.unwrap()).clone() }.shared();
+    let bobs = probe(BOB, 9);
+    let bobs = Probe { claim: Claim { slots: 3, ..bobs.claim }, ..bobs };
+    t.note("Ann gets three tasks and Bob two, so each has two thirds of something.");
+    t.together(|t| {
+        t.hear(s1, probe_for(&class("mem=4GB"), 10, ANN, 9));
+        t.hear(s1, ToWorker::probe_for(&wide, bobs, false));
+    });
+    t.check("dominant_shares");
+}
+
+#[test]
+fn a_higher_priority_preempts_the_task_that_has_the_device() {
+    let (mut t, s1) = worker_with(4, &["gpus=[0]"]);
+    let spare = Class { preemptible: true, ..Class::default() };
+    let low = Class { preemptible: true, ..class("gpus=1") };
+    let high = Class { priority: 1, ..class("gpus=1") };
+    t.hear(s1, probe_for(&low, 1, ANN, 1));
+    t.hear(s1, grant_of(&low, ANN, 0..1, MS * 100));
+    t.hear(s1, probe_for(&spare, 3, ANN, 1));
+    t.hear(s1, grant_of(&spare, ANN, 1..2, MS * 100));
+    t.hear(s1, probe_for(&high, 5, BOB, 1));
+    t.hear(s1, grant_of(&high, BOB, 0..1, MS));
+    t.wait(MS);
+    t.note("More than the worker has is its scheduler's fault.");
+    t.hear(s1, probe_for(&class("gpus=2"), 7, BOB, 1));
+    t.check("preempting_for_a_device");
+}
