@@ -14,8 +14,6 @@ from ._native import Blob
 from ._pack import Parcel
 
 _NO_INPUTS = Parcel(b"")
-# How an answer starts that has one result and nothing else, as nearly all do.
-PLAIN_ANSWER = _wire.ANSWER.pack(1, 0, 0, 0)
 
 
 class Call:
@@ -37,9 +35,9 @@ class Call:
         self.cost = 0
 
     def payload(self) -> bytes:
-        function, flags, _ = self.function
-        head = _wire.CALL.pack(flags, len(function.data), len(self.inputs.data))
-        return b"".join((head, function.data, self.inputs.data, self.arguments.data))
+        function, inputs = self.function.parcel.data, self.inputs.data
+        head = _wire.CALL.pack(self.function.flags, len(function), len(inputs))
+        return head + function + inputs + self.arguments.data
 
     def blobs(self) -> tuple[Blob, ...]:
         blobs = self.function.parcel.blobs + self.inputs.blobs + self.arguments.blobs

@@ -22,7 +22,7 @@ from concurrent.futures import BrokenExecutor, Future
 from typing import Any
 
 from . import _native, _wire
-from ._call import PLAIN_ANSWER, Answer, Call, read_answer
+from ._call import Answer, Call, read_answer
 from ._errors import CallError
 from ._fleet import Workers
 from ._pack import pack
@@ -239,9 +239,9 @@ class Dispatcher:
     def _conclude(self, call: Call, status: str, data: bytes, seconds: float, tries: int) -> None:
         is_batch = call.function.flags & _wire.BATCH
         call.function.usage.record(seconds)
-        if status == "answered" and not is_batch and data.startswith(PLAIN_ANSWER):
+        if status == "answered" and not is_batch and data.startswith(_wire.PLAIN_ANSWER):
             self._let_go(call)
-            _succeed(call.future, memoryview(data)[len(PLAIN_ANSWER) :])
+            _succeed(call.future, memoryview(data)[len(_wire.PLAIN_ANSWER) :])
             return
 
         answer = read_answer(status, data, seconds, tries)

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from . import _wire
@@ -42,7 +42,8 @@ class Usage:
         self.seconds = seconds if mean is None else mean + (seconds - mean) * _LATEST_WEIGHT
 
 
-class Function(NamedTuple):
+@dataclass(slots=True)
+class Function:
     """A function, as one call names it."""
 
     parcel: Parcel
@@ -68,7 +69,8 @@ class Functions:
         snapshot = Snapshot.of(function)
         named = self._count(self.pack(function), keep=True)
         if snapshot and len(named.parcel.data) <= _NAME_BYTES:
-            self._unchanged[function] = (snapshot, named._replace(parcel=_paid_for(named.parcel)))
+            paid_for = Function(_paid_for(named.parcel), named.flags, named.usage)
+            self._unchanged[function] = (snapshot, paid_for)
         return named
 
     def for_map(self, function: Callable[..., Any]) -> Parcel:
@@ -95,4 +97,4 @@ class Functions:
 
 def _paid_for(parcel: Parcel) -> Parcel:
     """For calls that share it, and so hold no more memory."""
-    return parcel._replace(copied=0)
+    return Parcel(parcel.data, parcel.blobs)

@@ -50,16 +50,22 @@ def main(threads: int, worker: str) -> None:
         answers.write(b"ready blobs\n")
         answers.flush()
         for line in calls:
-            first, rest = line[:-1].split(b" ", 1)
-            if first == b"blob":
-                name, path = rest.split(b" ", 1)
-                _unpack.paths[name.decode()] = path
+            if line.startswith(b"blob "):
+                name, path = _read_blob_line(line)
+                _unpack.paths[name] = path
                 continue
-            answer = handler.answer(calls.read(int(rest)))
-            answers.write(b"%b ok %d\n" % (first, len(answer)))
+            number, length = line.split()
+            answer = handler.answer(calls.read(int(length)))
+            answers.write(b"%b ok %d\n" % (number, len(answer)))
             answers.write(answer)
             answers.flush()
             del answer
+
+
+@functools.lru_cache(_KEPT_FUNCTIONS)
+def _read_blob_line(line: bytes) -> tuple[str, bytes]:
+    _, name, path = line[:-1].split(b" ", 2)
+    return name.decode(), path
 
 
 class _Handler:
@@ -100,8 +106,9 @@ class _Handler:
         _unpack.inputs.clear()
         self._stdout.text.flush()
         self._stderr.text.flush()
-        stdout = self._stdout.take_copy() if self._stdout.copy else b""
-        stderr = self._stderr.take_copy() if self._stderr.copy else b""
+        if count == 1 and not (error or self._stdout.copy or self._stderr.copy):
+            return _wire.PLAIN_ANSWER + result
+        stdout, stderr = self._stdout.take_copy(), self._stderr.take_copy()
         head = _wire.ANSWER.pack(count, len(stdout), len(stderr), len(error))
         return b"".join((head, stdout, stderr, error, result))
 

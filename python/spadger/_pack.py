@@ -7,7 +7,8 @@ import pickle
 import sys
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, NamedTuple, NoReturn
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import cloudpickle
 
@@ -20,7 +21,8 @@ _LARGE_BUFFER = 1 << 20
 _MOST_BUFFERS = 64
 
 
-class Parcel(NamedTuple):
+@dataclass(slots=True)
+class Parcel:
     """A pickle, and what must be at hand to load it."""
 
     data: bytes

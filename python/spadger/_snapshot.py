@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import sys
+from dataclasses import dataclass
 from operator import is_
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import cloudpickle
 
@@ -17,7 +18,8 @@ from ._pack import Shared
 _UNSET = object()
 
 
-class Snapshot(NamedTuple):
+@dataclass(slots=True)
+class Snapshot:
     """The objects that went into a function's pickle, all of which are immutable."""
 
     # The function's own, unless it is pickled by name. It is not kept alive itself.

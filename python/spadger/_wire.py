@@ -25,6 +25,8 @@ STAR = 4
 
 # How many results there are, and the lengths of the next three parts.
 ANSWER = struct.Struct("<IQQI")
+# How an answer starts that has one result and nothing else, as nearly all do.
+PLAIN_ANSWER = ANSWER.pack(1, 0, 0, 0)
 
 # A stowed value starts with the length of a pickle of `(data, sizes of its buffers)`. Each buffer
 # follows, at the next multiple of `ALIGNMENT`.
