@@ -49,7 +49,7 @@ class Answer(NamedTuple):
 
     # How many results are in `result`, which is a pickle.
     results: int
-    result: bytes | memoryview
+    result: bytes
     error: BaseException | None
     # Whether the error has nothing to do with the call, as when its worker has gone.
     is_fleets_fault: bool
@@ -72,8 +72,8 @@ def read_answer(status: str, data: bytes, seconds: float, attempts: int) -> Answ
         _print(sys.stdout, rest[:stdout])
         _print(sys.stderr, rest[stdout : stdout + stderr])
         rest = rest[stdout + stderr :]
-    error = unpack_error(rest[:error_length]) if error_length else None
-    return Answer(results, rest[error_length:], error, False, seconds, attempts)
+    error = unpack_error(bytes(rest[:error_length])) if error_length else None
+    return Answer(results, bytes(rest[error_length:]), error, False, seconds, attempts)
 
 
 def _print(stream: TextIO | None, printed: memoryview) -> None:

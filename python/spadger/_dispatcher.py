@@ -13,7 +13,6 @@ from __future__ import annotations
 
 import functools
 import logging
-import pickle
 import threading
 import time
 from collections import deque
@@ -21,7 +20,7 @@ from collections.abc import Callable, Collection
 from concurrent.futures import BrokenExecutor, Future
 from typing import Any
 
-from . import _native, _wire
+from . import _native, _results, _wire
 from ._call import Answer, Call, read_answer
 from ._errors import CallError
 from ._fleet import Workers
@@ -241,7 +240,7 @@ class Dispatcher:
         call.function.usage.record(seconds)
         if status == "answered" and not is_batch and data.startswith(_wire.PLAIN_ANSWER):
             self._let_go(call)
-            _succeed(call.future, memoryview(data)[len(_wire.PLAIN_ANSWER) :])
+            _succeed(call.future, data[len(_wire.PLAIN_ANSWER) :])
             return
 
         answer = read_answer(status, data, seconds, tries)
@@ -338,9 +337,9 @@ class Dispatcher:
         self._window = _FULL_COST * (self.slots if self._is_limited else 2 * self.slots)
 
 
-def _succeed(future: Future[Any], pickled: bytes | memoryview) -> None:
+def _succeed(future: Future[Any], pickled: bytes) -> None:
     try:
-        result = pickle.loads(pickled)
+        result = _results.loads(pickled)
     except BaseException as error:
         error.add_note("The call has returned, and its result cannot be loaded here.")
         future.set_exception(error)

@@ -7,7 +7,7 @@ import traceback
 
 import cloudpickle
 
-from . import _wire
+from . import _results, _wire
 
 
 class CallError(RuntimeError):
@@ -30,12 +30,12 @@ def pack_error(error: BaseException, worker: str) -> bytes:
     return pickle.dumps((pickled, summary, where), _wire.PICKLE_PROTOCOL)
 
 
-def unpack_error(data: bytes | memoryview) -> BaseException:
+def unpack_error(data: bytes) -> BaseException:
     pickled, summary, where = pickle.loads(data)
     error: BaseException = CallError(f"{summary} (this exception cannot be pickled)")
     if pickled:
         try:
-            error = pickle.loads(pickled)
+            error = _results.loads(pickled)
         except Exception as cause:
             error = CallError(f"{summary} (this exception cannot be loaded here: {cause})")
     error.__cause__ = RemoteTraceback(where)

@@ -20,7 +20,7 @@ from ._dispatcher import Dispatcher
 from ._fleet import Workers
 from ._functions import Functions
 from ._map import Map
-from ._pack import Shared, pack_arguments
+from ._pack import Shared, pack, pack_arguments
 from ._settings import (
     Amount,
     Local,
@@ -86,13 +86,17 @@ class Executor(concurrent.futures.Executor):
             raise ValueError("timeout must be a number of seconds above 0, or None")
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
+        if connect is not None and not isinstance(connect, str):
+            raise TypeError(
+                f"connect must be text such as 'host:7400', not {type(connect).__name__}"
+            )
         if connect is None and require:
             raise ValueError("require needs connect: this machine has no labels")
         if connect is not None and resources:
             raise ValueError("resources is for this machine: a fleet's workers declare their own")
 
-        self._functions = Functions(has_initializer=initializer is not None)
-        setup = initializer and self._functions.pack(functools.partial(initializer, *initargs))
+        self._functions = Functions()
+        setup = initializer and pack(functools.partial(initializer, *initargs))
         terms = Terms(
             handler=_launch.HANDLER,
             retries=retries,
@@ -174,6 +178,8 @@ class Executor(concurrent.futures.Executor):
     ) -> None:
         if isinstance(error, KeyboardInterrupt):
             self._dispatcher.abort()
+        elif error is not None:
+            _shutdown.shutdown(self._dispatcher, wait=True, has_failed=True)
         else:
             self.shutdown()
 

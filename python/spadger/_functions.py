@@ -7,7 +7,6 @@ is used again only while a `Snapshot` of it holds. Any other function is pickled
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType
@@ -52,8 +51,7 @@ class Function:
 
 
 class Functions:
-    def __init__(self, *, has_initializer: bool) -> None:
-        self._has_initializer = has_initializer
+    def __init__(self) -> None:
         self._usage: Callable[[bytes], Usage] = functools.lru_cache(_REMEMBERED)(lambda _: Usage())
         self._unchanged: WeakKeyDictionary[FunctionType, tuple[Snapshot, Function]] = (
             WeakKeyDictionary()
@@ -62,37 +60,39 @@ class Functions:
     def for_call(self, function: Callable[..., Any]) -> Function:
         if type(function) is not FunctionType:
             # Each call of a method gets its own copy of the object, as it does of an argument.
-            return self._count(self.pack(function), keep=False)
+            return self._count(pack(function), keep=False)
         known = self._unchanged.get(function)
         if known and known[0].holds(function):
             return known[1]
         snapshot = Snapshot.of(function)
-        named = self._count(self.pack(function), keep=True)
+        named = self._count(pack(function), keep=True)
         if snapshot and len(named.parcel.data) <= _NAME_BYTES:
             paid_for = Function(_paid_for(named.parcel), named.flags, named.usage)
             self._unchanged[function] = (snapshot, paid_for)
         return named
 
-    def for_map(self, function: Callable[..., Any]) -> Parcel:
-        parcel = self.pack(function)
-        return _paid_for(as_blob(parcel, keep=True) if len(parcel.data) > _NAME_BYTES else parcel)
-
-    def pack(self, function: Callable[..., Any]) -> Parcel:
-        """Pickles `(function, window)`. The window's globals are the copy of `__main__` that the
-        function has, into which a process puts what the initializer has left in its own."""
-        window = None
-        if self._has_initializer:
-            window = FunctionType((lambda: None).__code__, vars(sys.modules["__main__"]))
-        return pack((function, window))
+    def for_map(self, function: Callable[..., Any]) -> Function:
+        parcel = pack(function)
+        flags = _flags(parcel, keep=True) | _wire.BATCH
+        if len(parcel.data) > _NAME_BYTES:
+            parcel = as_blob(parcel)
+        return Function(_paid_for(parcel), flags, Usage())
 
     def _count(self, parcel: Parcel, *, keep: bool) -> Function:
+        flags = _flags(parcel, keep=keep)
         if len(parcel.data) > _SMALL_BYTES:
-            parcel = as_blob(parcel, keep=keep)
+            parcel = as_blob(parcel)
         usage = self._usage(parcel.data)
         usage.calls += 1
         if len(parcel.data) > _NAME_BYTES and usage.calls > _FEW_CALLS:
-            parcel = as_blob(parcel, keep=keep)
-        return Function(parcel, _wire.KEEP if keep else 0, usage)
+            parcel = as_blob(parcel)
+        return Function(parcel, flags, usage)
+
+
+def _flags(parcel: Parcel, *, keep: bool) -> int:
+    if not keep:
+        return 0
+    return _wire.KEEP | (_wire.HAS_CLASSES if _wire.CLASS_SETTER_BYTES in parcel.data else 0)
 
 
 def _paid_for(parcel: Parcel) -> Parcel:

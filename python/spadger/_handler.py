@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _CALLS, _ANSWERS = 3, 4
 # A batch gives back the items that it has not begun by then, so that other slots can take them.
 _BATCH_SECONDS = 0.02
-_KEPT_FUNCTIONS = 64
+_KEPT_FUNCTIONS = 32
 _THREAD_COUNTS = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -71,9 +71,9 @@ def _read_blob_line(line: bytes) -> tuple[str, bytes]:
 class _Handler:
     def __init__(self, worker: str) -> None:
         self._worker = worker
-        self._kept_function = functools.lru_cache(_KEPT_FUNCTIONS)(self._load_function)
-        # What the initializer has left in its copy of `__main__`.
-        self._initialized: dict[str, object] = {}
+        self._kept_function = functools.lru_cache(_KEPT_FUNCTIONS)(pickle.loads)
+        # The latest function that has classes, with its pickle, while they are as it left them.
+        self._with_classes: tuple[bytes, Any] | None = None
         # The answer to every call, if it could not be set up.
         self._refusal = b""
 
@@ -88,6 +88,7 @@ class _Handler:
         sys.path.insert(0, os.getcwd())
         if setup["folder"] is not None:
             os.chdir(setup["folder"])
+        sys.argv = setup["argv"]
         if setup["initializer"] is not None:
             _unpack.paths.update(
                 {name: os.fsencode(os.path.join(folder, name)) for name in os.listdir(folder)}
@@ -104,8 +105,9 @@ class _Handler:
                 error = self._pack_error(raised)
         _unpack.paths.clear()
         _unpack.inputs.clear()
-        self._stdout.text.flush()
-        self._stderr.text.flush()
+        for stream in (self._stdout, self._stderr):
+            if not stream.closed:
+                stream.text.flush()
         if count == 1 and not (error or self._stdout.copy or self._stderr.copy):
             return _wire.PLAIN_ANSWER + result
         stdout, stderr = self._stdout.take_copy(), self._stderr.take_copy()
@@ -116,9 +118,10 @@ class _Handler:
         flags, function_length, inputs_length = _wire.CALL.unpack_from(call)
         inputs_start = _wire.CALL.size + function_length
         arguments_start = inputs_start + inputs_length
-        load = self._kept_function if flags & _wire.KEEP else self._load_function
         try:
-            function = load(call[_wire.CALL.size : inputs_start])
+            function = self._load_function(call[_wire.CALL.size : inputs_start], flags)
+            if self._with_classes and call.find(_wire.CLASS_SETTER_BYTES, inputs_start) >= 0:
+                self._with_classes = None
             if inputs_length:
                 _unpack.inputs += pickle.loads(call[inputs_start:arguments_start])
             arguments = pickle.loads(memoryview(call)[arguments_start:])
@@ -153,14 +156,23 @@ class _Handler:
                 try:
                     _pickle_result(result)
                 except Exception as raised:
-                    return count, self._pack_error(raised), _pickle_result(results[:count])
+                    pair = (results[:count], self._pack_error(raised))
+                    return len(results), error, _pickle_result(pair)
             raise
 
     def _initialize(self, pickled: bytes) -> None:
         try:
-            initializer, window = pickle.loads(pickled)
+            initializer = pickle.loads(pickled)
+            main = _unpack.latest_main
+            before = {name: (value, _fingerprint(value)) for name, value in main.items()}
             initializer()
-            self._initialized = window.__globals__
+            for name, value in main.items():
+                if (
+                    name not in before
+                    or before[name][0] is not value
+                    or before[name][1] != _fingerprint(value)
+                ):
+                    _unpack.initialized[name] = value
         except BaseException as raised:
             from concurrent.futures import BrokenExecutor
 
@@ -168,11 +180,15 @@ class _Handler:
             broken.__cause__ = raised
             self._refusal = self._pack_error(broken)
 
-    def _load_function(self, pickled: bytes) -> Any:
-        function, window = pickle.loads(pickled)
-        if window is not None:
-            window.__globals__.update(self._initialized)
-        return function
+    def _load_function(self, pickled: bytes, flags: int) -> Any:
+        if not flags & _wire.KEEP:
+            self._with_classes = None
+            return pickle.loads(pickled)
+        if not flags & _wire.HAS_CLASSES:
+            return self._kept_function(pickled)
+        if self._with_classes is None or self._with_classes[0] != pickled:
+            self._with_classes = (pickled, pickle.loads(pickled))
+        return self._with_classes[1]
 
     def _pack_error(self, error: BaseException) -> bytes:
         from ._errors import pack_error
@@ -204,6 +220,18 @@ class _Stream(io.FileIO):
     def take_copy(self) -> bytes:
         copy, self.copy = self.copy, []
         return b"".join(copy)
+
+
+def _fingerprint(value: object) -> object:
+    """What differs once a global has been changed in place."""
+    if isinstance(value, (type(_fingerprint), type(sys))):
+        return None
+    import cloudpickle
+
+    try:
+        return hash(cloudpickle.dumps(value))
+    except Exception:
+        return object()
 
 
 def _pickle_result(result: object) -> bytes:

@@ -12,7 +12,8 @@ from __future__ import annotations
 
 import heapq
 import itertools
-import pickle
+import logging
+import math
 import threading
 import time
 from collections import deque
@@ -20,11 +21,12 @@ from collections.abc import Iterable, Iterator, MappingView
 from concurrent.futures import BrokenExecutor, CancelledError, Future
 from typing import Any, NamedTuple
 
-from . import _wire
+from . import _results, _wire
 from ._call import Answer, Call
 from ._dispatcher import Dispatcher
-from ._functions import Function, Usage
-from ._pack import Parcel, pack
+from ._errors import unpack_error
+from ._functions import Function
+from ._pack import pack
 
 # What a batch aims at. Longer spends less on each; shorter shares the last of the work better.
 _BATCH_SECONDS = 0.008
@@ -37,9 +39,16 @@ _BATCHES_PER_SLOT = 3
 _UNREAD_ITEMS = 1 << 20
 _UNREAD_BYTES = 32 << 20
 
+# So much of an iterator is read before `map` returns. Programs that were written for an executor that
+# reads it all may then close their file, or change what their generator refers to.
+_FIRST_ITEMS = 1024
+_FIRST_SECONDS = 0.02
+
 _UNCHANGING = (tuple, range, str, bytes, frozenset)
 # The caller may change these as soon as `map` has returned, so they are copied.
 _CHANGING = (list, set, dict, deque, MappingView)
+
+_log = logging.getLogger("spadger")
 
 
 class _Span(NamedTuple):
@@ -56,7 +65,7 @@ class _Done(NamedTuple):
     """Some results, still pickled, or else the exception of one item."""
 
     length: int
-    results: bytes | memoryview = b""
+    results: bytes = b""
     error: BaseException | None = None
 
 
@@ -64,15 +73,15 @@ class Map:
     def __init__(
         self,
         dispatcher: Dispatcher,
-        function: Parcel,
+        function: Function,
         iterables: tuple[Iterable[Any], ...],
         chunksize: int | None,
         buffersize: int | None,
     ) -> None:
         inputs = [tuple(each) if isinstance(each, _CHANGING) else each for each in iterables]
-        flags = _wire.KEEP | _wire.BATCH | (0 if len(inputs) == 1 else _wire.STAR)
+        flags = function.flags | (0 if len(inputs) == 1 else _wire.STAR)
         self._dispatcher = dispatcher
-        self._function = Function(function, flags, Usage())
+        self._function = Function(function.parcel, flags, function.usage)
         self._input: Iterator[Any] | None
         self._input = iter(inputs[0]) if len(inputs) == 1 else zip(*inputs, strict=False)
         self._feeds_itself = all(isinstance(each, _UNCHANGING) for each in inputs)
@@ -103,6 +112,8 @@ class Map:
 
         dispatcher.open_map()
         try:
+            if not self._feeds_itself:
+                self._read_ahead(min(_FIRST_ITEMS, buffersize or _FIRST_ITEMS), _FIRST_SECONDS)
             self._advance()
         except BaseException:
             self._cancel()
@@ -115,8 +126,11 @@ class Map:
             while (done := self._take(deadline)) is not None:
                 if done.error is not None:
                     raise done.error
+                results = _results.loads(done.results)
+                if isinstance(results, tuple):
+                    yield from results[0]
+                    raise unpack_error(results[1])
                 # Each is let go of as it is given.
-                results = pickle.loads(done.results)
                 results.reverse()
                 while results:
                     yield results.pop()
@@ -141,8 +155,14 @@ class Map:
     def forget(self) -> None:
         """Nothing can take its results any more. If none was taken, the calls were the point."""
         if not self.is_being_read:
-            self._discards = True
+            self._discards = self._runs_to_end = True
+            # This is most often just after `map` has returned, while its input is still open.
+            if not self._feeds_itself:
+                self._read_ahead(None, math.inf)
             self.run_to_end(wait=False)
+
+    def may_be_endless(self) -> bool:
+        return not self._feeds_itself and self._input is not None
 
     def stop(self) -> None:
         """Sends no more. After the results of what has begun, its reader gets `CancelledError`."""
@@ -225,20 +245,35 @@ class Map:
                 return None
             if self._buffersize is not None:
                 size = min(size, self._taken + self._buffersize - self._read)
-        if self._input is None or size == 0:
+        if size <= 0:
             return None
-
-        span = _Span(self._read, [], self._dispatcher.retries)
         began = time.monotonic()
+        span = self._read_span(size)
+        self._seconds_to_read_one = (time.monotonic() - began) / size
+        return span if span.items else None
+
+    def _read_ahead(self, items: int | None, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        with self._lock:
+            span = _Span(self._read, [], self._dispatcher.retries)
+            while self._input is not None and len(span.items) != items and time.monotonic() < until:
+                span.items.extend(self._read_span(1).items)
+            for start in range(0, len(span.items), _BATCH_ITEMS):
+                part = span.items[start : start + _BATCH_ITEMS]
+                self._put_back(span._replace(start=span.start + start, items=part), 0)
+
+    def _read_span(self, size: int) -> _Span:
+        span = _Span(self._read, [], self._dispatcher.retries)
         try:
-            span.items.extend(itertools.islice(self._input, size))
+            span.items.extend(itertools.islice(() if self._input is None else self._input, size))
         except Exception as error:
             self._finish(span.start + len(span.items), _Done(1, error=error))
+            if self._runs_to_end:
+                _log.error("spadger: the input of a map has failed", exc_info=error)
         self._read += len(span.items)
         if len(span.items) < size:
             self._input = None
-        self._seconds_to_read_one = (time.monotonic() - began) / size
-        return span if span.items else None
+        return span
 
     def _send(self, span: _Span) -> None:
         try:

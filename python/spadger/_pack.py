@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import pickle
 import sys
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any, NoReturn
 
 import cloudpickle
 
-from . import _unpack, _wire
+from . import _results, _unpack, _wire
 from ._native import Blob
 
 # A buffer of this size is a blob, so the same array in many calls reaches each worker once.
 _LARGE_BUFFER = 1 << 20
 # A call can list only so many blobs. Further buffers stay in its pickle.
 _MOST_BUFFERS = 64
+_CACHED_FUNCTION = type(functools.cache(id))
 
 
 @dataclass(slots=True)
@@ -72,10 +75,10 @@ def pack_arguments(args: tuple[object, ...], kwargs: dict[str, object]) -> Parce
     return pack((args, kwargs), awaits_futures=True)
 
 
-def as_blob(parcel: Parcel, *, keep: bool) -> Parcel:
+def as_blob(parcel: Parcel) -> Parcel:
     """The same value, with its pickle moved into a blob."""
     blob = _stow(parcel.data, [])
-    data = _pickle_call(_unpack.kept if keep else _unpack.stowed, blob.name)
+    data = _pickle_call(_unpack.stowed, blob.name)
     return Parcel(data, (blob, *parcel.blobs), copied=parcel.copied + len(parcel.data))
 
 
@@ -102,7 +105,18 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 raise TypeError("a future can be sent only as an argument of a call")
             self.futures.append(value)
             return _unpack.result, (len(self.futures) - 1,)
-        return super().reducer_override(value)
+        if isinstance(value, _CACHED_FUNCTION) and value.__module__ == "__main__":
+            settings = value.cache_parameters()
+            return _unpack.cached, (value.__wrapped__, settings["maxsize"], settings["typed"])
+        reduced = super().reducer_override(value)
+        if reduced is NotImplemented:
+            return reduced
+        if isinstance(value, type):
+            _results.sent_classes.add(value)
+        elif isinstance(value, FunctionType) and value.__globals__.get("__name__") == "__main__":
+            *rest, fill = reduced
+            return *rest, functools.partial(_unpack.fill_main_function, fill)
+        return reduced
 
 
 class _SharingPickler(_Pickler):

@@ -66,6 +66,7 @@ def setup_files(initializer: Parcel | None, *, is_local: bool) -> dict[str, Blob
     setup = {
         "format": _wire.FORMAT,
         "folder": os.getcwd() if is_local else None,
+        "argv": list(sys.argv),
         # Local processes write straight to this one's descriptors.
         "returns_output": not is_local,
         "initializer": initializer.data if initializer else None,

@@ -23,13 +23,16 @@ def register_map(dispatcher: Dispatcher, work: Map) -> None:
     _open[dispatcher].add(work)
 
 
-def shutdown(dispatcher: Dispatcher, *, wait: bool, cancel_futures: bool) -> None:
-    """A map that is being read may be endless, so it is left to go on for as far as it is read."""
+def shutdown(
+    dispatcher: Dispatcher, *, wait: bool, cancel_futures: bool = False, has_failed: bool = False
+) -> None:
+    """A map that is being read may be endless, so it is left to go on for as far as it is read.
+    So may one that the program, which `has_failed`, never came to read."""
     if dispatcher not in _open:
         return
     try:
         for work in list(_open[dispatcher]):
-            if cancel_futures:
+            if cancel_futures or (has_failed and not work.is_being_read and work.may_be_endless()):
                 work.stop()
             elif not work.is_being_read:
                 work.run_to_end(wait=wait)
@@ -52,10 +55,12 @@ os.register_at_fork(after_in_child=_after_fork)
 
 @atexit.register
 def _at_exit() -> None:
+    # At a prompt, the latest exception is not what has ended the program.
+    error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
     try:
-        if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        if not isinstance(error, KeyboardInterrupt):
             for dispatcher in list(_open):
-                shutdown(dispatcher, wait=True, cancel_futures=False)
+                shutdown(dispatcher, wait=True, has_failed=error is not None)
     finally:
         for dispatcher in list(_open):
             dispatcher.abort()

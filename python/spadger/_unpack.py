@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import mmap
 import os
 import pickle
 
 from . import _wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import FunctionType
 
 # The most that is kept for later calls, by number and by size. What the present call lists stays.
 _KEPT_VALUES = 256
@@ -16,12 +22,30 @@ _KEPT_BYTES = 1 << 30
 paths: dict[str, bytes] = {}
 inputs: list[object] = []
 
+# Each pickle has its own copy of the globals of `__main__`. These are the latest copy, and what the
+# initializer has changed in its own, which every later copy is given.
+latest_main: dict[str, object] = {}
+initialized: dict[str, object] = {}
+
 # Each with its size. The one that was used last comes last.
 _kept: dict[str, tuple[object, int]] = {}
 
 
 def result(index: int) -> object:
     return inputs[index]
+
+
+def fill_main_function(
+    fill: Callable[[FunctionType, object], object], function: FunctionType, state: object
+) -> None:
+    global latest_main
+    fill(function, state)
+    latest_main = function.__globals__
+    latest_main.update(initialized)
+
+
+def cached(function: Callable[..., object], maxsize: int | None, typed: bool) -> object:
+    return functools.lru_cache(maxsize, typed)(function)
 
 
 def with_buffers(data: bytes, names: list[str]) -> object:

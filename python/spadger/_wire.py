@@ -7,7 +7,8 @@ A call is `CALL`, and then three pickles: its function, the results of the futur
 arguments (if there are any), and its arguments. A batch has a list of items as its arguments.
 
 An answer is `ANSWER`, what was printed on standard output and error, the exception (if there was
-one), and the result. A batch's result is a list, which may be shorter than its items.
+one), and the result. A batch's result is a list, which may be shorter than its items. If one of
+them cannot be pickled, it is a pair: the results before that one, and the packed error.
 """
 
 import struct
@@ -22,6 +23,8 @@ KEEP = 1
 BATCH = 2
 # Each item of the batch is a tuple of arguments.
 STAR = 4
+# The function has classes by value. Loading any other pickle of those changes them.
+HAS_CLASSES = 8
 
 # How many results there are, and the lengths of the next three parts.
 ANSWER = struct.Struct("<IQQI")
@@ -39,3 +42,7 @@ SETUP = "setup"
 
 # Values of these types are immutable, and plain `pickle` is right for them and much faster.
 SCALARS = frozenset({int, float, complex, bool, str, bytes, type(None)})
+
+# What cloudpickle has a pickle call, to fill in a class that travels by value.
+CLASS_SETTER = "_class_setstate"
+CLASS_SETTER_BYTES = CLASS_SETTER.encode()

@@ -50,6 +50,28 @@ def test_every_call_is_made_once_although_no_result_is_taken(pool, tmp_path, kin
     assert sorted(map(int, (tmp_path / "calls").read_text().split())) == list(range(3000))
 
 
+def test_a_map_that_is_dropped_reads_its_file_before_that_is_closed(pool, tmp_path):
+    (tmp_path / "lines").write_text("x\n" * 2000)
+
+    def work(line):
+        with open(tmp_path / "calls", "a") as file:
+            file.write(line)
+        return threading.Lock()
+
+    with open(tmp_path / "lines") as lines:
+        pool.map(work, lines)
+    pool.shutdown()
+    assert (tmp_path / "calls").read_text() == "x\n" * 2000
+
+
+def test_an_exception_does_not_wait_for_an_endless_map(executor):
+    with pytest.raises(KeyError), executor() as pool:
+        results = pool.map(abs, itertools.count())
+        raise KeyError
+    with pytest.raises(CancelledError):
+        list(results)
+
+
 def test_a_list_may_be_changed_once_map_has_returned(pool):
     numbers = list(range(1000))
     results = pool.map(abs, numbers)

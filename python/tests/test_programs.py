@@ -36,6 +36,51 @@ def test_calls_see_what_an_initializer_leaves_in_main(output_of):
     assert output_of(text) == "('m', True) {('m', True)}\n"
 
 
+def test_only_what_an_initializer_changes_is_kept_and_arguments_see_it_too(output_of):
+    text = """
+        SCALE = 1
+        def load():
+            global MODEL
+            MODEL = 10 * SCALE
+        class User:
+            def use(self): return MODEL, SCALE
+        with spadger.Executor(1, initializer=load) as pool:
+            SCALE = 5
+            print(pool.submit(lambda user: user.use(), User()).result())
+    """
+    assert output_of(text) == "(10, 5)\n"
+
+
+def test_a_class_is_unharmed_by_coming_back_and_calls_see_its_current_state(output_of):
+    text = """
+        RATE = 1
+        class Thing(Exception):
+            size = 0
+            def rate(self): return RATE
+        def fail(): raise Thing
+        def size(): return Thing.size
+        pool = spadger.Executor(1)
+        pool.submit(Thing).result(), pool.submit(fail).exception(), list(pool.map(Thing, "ab"))
+        RATE = 2
+        print(Thing().rate())
+        for Thing.size in (1, 2, 1, 2):
+            print(pool.submit(size).result(), end="")
+    """
+    assert output_of(text) == "2\n1212"
+
+
+def test_a_cached_function_the_arguments_and_a_closed_stream_are_as_in_the_standard_pool(output_of):
+    text = """
+        import functools
+        @functools.cache
+        def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
+        with spadger.Executor(1) as pool:
+            print(pool.submit(fib, 80).result(), pool.submit(lambda: sys.argv[1:]).result())
+            pool.submit(lambda: sys.stdout.close()).result()
+    """
+    assert output_of(text, "word") == "23416728348467685 ['word']\n"
+
+
 def test_the_callers_path_and_folder_apply(output_of, tmp_path):
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib/helper.py").write_text("def read(): return open('data').read()")

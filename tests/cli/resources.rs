@@ -35,7 +35,9 @@ fn a_task_is_told_what_it_has_and_its_needs_may_come_from_a_column() {
     );
     ended.assert(2, "a 1073741824\na,b 5000000\n");
     ended.assert_says("--need mem: \"lots\" is no amount");
-    ended.assert_says("has gpus=3 and has mem=1GB (the most that any has is gpus=2 and mem=2GiB)");
+    ended.assert_says(
+        "no worker has gpus=3 and mem=1GB (the most that any has is gpus=2 and mem=2GiB)",
+    );
 }
 
 #[test]

@@ -14,6 +14,7 @@ mod loader;
 mod loading;
 mod pace;
 mod passing;
+mod probes;
 mod reservations;
 mod resources;
 mod schedulers;

@@ -1,12 +1,10 @@
 //! The worker: it turns reservations into asks, grants into running tasks, and those into outcomes.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use spadger_protocol::{
-    Amount, Attachment, Claim, DataOwner, FromWorker, Grant, Input, Lead, Load, Machine, Need,
-    Outbox, Peer, PoolId, Priority, Probe, Resource, Rng, Role, Span, Time, ToWorker, Violation,
-    earliest, limits,
+    Amount, Attachment, Claim, DataOwner, FromWorker, Grant, Input, Lead, Load, Machine, Outbox,
+    Peer, Priority, Probe, Resource, Rng, Role, Span, Time, ToWorker, Violation, earliest, limits,
 };
 
 use crate::auction::Auction;
@@ -17,8 +15,8 @@ use crate::lanes::{Lane, Lanes, Queue};
 use crate::ledger::Ledger;
 use crate::loader::Loader;
 use crate::pace::Pace;
-use crate::reservations::{Request, ReservationQueue, Reservations};
-use crate::resources::{Demand, Resources};
+use crate::reservations::{Request, ReservationQueue};
+use crate::resources::Resources;
 use crate::schedulers::Schedulers;
 use crate::slots::Slots;
 use crate::tombstones::Tombstones;
@@ -248,95 +246,6 @@ impl<E: Executor> Worker<E> {
         Ok(())
     }
 
-    fn knock(&mut self, now: Time, scheduler: Peer, request: Request) -> Result<(), Violation> {
-        let Request { probe, demand } = request;
-        if self.is_loading_for(probe.claim.tenant, probe.data_owner) {
-            return Ok(());
-        }
-        self.look_ahead(now, Horizon::Ask);
-        let mut count = probe.count.min(self.room_for_knock(probe));
-        if let Some(demand) = &demand {
-            count = self.spare_for(demand, count);
-        }
-        if count > 0 {
-            self.reserve(now, scheduler, Request { probe: Probe { count, ..probe }, demand })?;
-        } else if probe.contended {
-            self.lane(now, probe.claim, demand)?.is_contended = true;
-        }
-        Ok(())
-    }
-
-    #[inline]
-    pub(crate) fn reserve(
-        &mut self,
-        now: Time,
-        scheduler: Peer,
-        Request { probe, demand }: Request,
-    ) -> Result<(), Violation> {
-        let Probe { pool, claim, count, lead, flow, contended, data_owner } = probe;
-        self.pace.note_reservation(lead);
-        let lane = self.lane(now, claim, demand)?;
-        lane.is_contended |= contended;
-        lane.reservations.push(
-            now,
-            Reservations {
-                scheduler,
-                pool,
-                count,
-                task_slots: claim.slots,
-                lead,
-                flow,
-                data_owner,
-            },
-        )
-    }
-
-    #[inline]
-    fn withdraw(&mut self, scheduler: Peer, pool: PoolId, count: u32) {
-        for lane in self.lanes.iter_mut() {
-            lane.reservations.withdraw(scheduler, pool, count);
-        }
-        if let Some(loader) = self.loader.as_mut().filter(|_| count == u32::MAX) {
-            loader.withdraw(scheduler, pool);
-        }
-    }
-
-    /// How many of a knock's tasks would be asked for at once, or as soon as a task of a lower
-    /// priority ends.
-    fn room_for_knock(&self, Probe { claim, lead, .. }: Probe) -> u32 {
-        let ahead = self.lanes.sum(|other| other >= claim.priority, Lane::queued);
-        let below =
-            self.lanes.sum(|other| other < claim.priority, |lane| lane.running - lane.preemptible);
-        let room = (self.room(claim.priority, lead) + below).saturating_sub(ahead);
-        room.checked_div(claim.slots.into()).unwrap_or(0) as u32
-    }
-
-    /// What each task of a claim takes, if it has any `needs`.
-    #[inline]
-    pub(crate) fn demand(
-        &self,
-        claim: Claim,
-        needs: &[Need],
-    ) -> Result<Option<Arc<Demand>>, Violation> {
-        if needs.is_empty() {
-            return Ok(None);
-        }
-        Ok(Some(Arc::new(self.slots.resources.demand(claim.slots, needs)?)))
-    }
-
-    #[inline]
-    fn lane(
-        &mut self,
-        now: Time,
-        claim: Claim,
-        demand: Option<Arc<Demand>>,
-    ) -> Result<&mut Lane, Violation> {
-        if !(1..=self.config.slots).contains(&claim.slots) {
-            return Err(Violation("a task that does not fit the worker's slots"));
-        }
-        Ok(self.lanes.open(now, claim, demand))
-    }
-
     fn accept(
         &mut self,
         now: Time,
@@ -416,7 +325,7 @@ impl<E: Executor> Worker<E> {
     }
 
     /// Tells the pace how many slots are about to be free.
-    fn look_ahead(&mut self, now: Time, horizon: Horizon) {
+    pub(crate) fn look_ahead(&mut self, now: Time, horizon: Horizon) {
         self.pace.set_due(self.slots.forecast().due(now, self.pace.round_trip(), horizon));
     }
 

@@ -58,7 +58,7 @@ pub const CAPABILITIES: usize = 32;
 /// Bytes in the name of a capability.
 pub const CAPABILITY_NAME: usize = 32;
 /// Workers described in one message, which keeps it within a frame however long their labels are.
-pub const PAGE: usize = 96;
+pub const PAGE: usize = 80;
 /// Bytes of output that are acknowledged at once, because a worker may be waiting to send more.
 pub const URGENT_BYTES: usize = 1 << 20;
 /// Tenants that a scheduler counts apart. The last place is shared by all the rest.

@@ -182,16 +182,26 @@ impl Needs {
         self.capabilities.check()
     }
 
-    /// Says that none of `workers` meets them, and the most that any has of each resource.
+    /// Says that none of `workers` meets them. If it is resources that they lack, it names only
+    /// those, and the most that any has of each.
     pub fn explain_lack<'a>(&self, workers: impl Iterator<Item = &'a Profile> + Clone) -> String {
+        let otherwise = Self { resources: Vec::new(), ..self.clone() };
+        let suitable = workers.clone().filter(|worker| worker.meets(&otherwise));
         let most = |Need { name, .. }: &Need| {
-            let amount = workers.clone().map(|worker| worker.total_of(name)).max();
-            Need { name: name.clone(), amount: amount.unwrap_or_default() }.to_string()
+            let amount = suitable.clone().map(|worker| worker.total_of(name)).max()?;
+            Some(Need { name: name.clone(), amount }.to_string())
         };
-        match self.resources.iter().map(most).collect::<Vec<_>>().join(" and ") {
-            most if most.is_empty() => format!("no worker {self}"),
-            most => format!("no worker {self} (the most that any has is {most})"),
+        let most: Vec<_> = self.resources.iter().filter_map(most).collect();
+        if most.is_empty() {
+            return format!("no worker {self}");
         }
+        let needed: Vec<_> = self.resources.iter().map(Need::to_string).collect();
+        let which = if suitable.count() < workers.count() { " that could run it" } else { "" };
+        format!(
+            "no worker{which} has {} (the most that any has is {})",
+            needed.join(" and "),
+            most.join(" and ")
+        )
     }
 }
 

@@ -178,6 +178,11 @@ impl Resource {
             let devices = match supply {
                 Supply::Amount(amount) => {
                     amount.check(name)?;
+                    if name == GPUS {
+                        return Err(format!(
+                            "`{GPUS}` are a whole number, or a list such as [0,1]"
+                        ));
+                    }
                     continue;
                 }
                 Supply::Devices(_) if name == MEMORY => {
@@ -320,6 +325,7 @@ mod tests {
             ("gpus=[0,]", "cannot name a device"),
             ("gpus=[$(x)]", "cannot name a device"),
             ("gpus=1000000", "at most"),
+            ("gpus=1.5", "whole number"),
             ("mem=[a]", "is an amount"),
             ("Mem=1", "cannot name a resource"),
             ("slots=2", "--slots"),

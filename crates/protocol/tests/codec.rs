@@ -529,9 +529,14 @@ fn the_bytes_of_a_command_and_of_its_output_stand() {
 #[test]
 fn the_largest_page_of_workers_fits_a_frame() {
     let text = || "x".repeat(limits::NAME);
+    let resource = |number| {
+        let devices = (0..limits::DEVICES / limits::RESOURCES).map(|n| format!("{n:0>48}"));
+        Resource { name: format!("{number:0>32}"), supply: Supply::Devices(devices.collect()) }
+    };
     let profile = Profile {
         labels: vec![(text(), text()); limits::LABELS],
         handlers: vec![text(); limits::HANDLERS],
+        resources: (0..limits::RESOURCES).map(resource).collect(),
         capabilities: (0..limits::CAPABILITIES).map(|n| format!("{n:0>32}")).collect(),
         ..Profile::plain(text(), limits::SLOTS)
     };

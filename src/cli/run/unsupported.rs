@@ -52,7 +52,8 @@ const NEAREST: [(&str, &str); 28] = [
         "--compress --compressprogram --decompressprogram",
         "give --tmpdir a larger disk, or compress in the command",
     ),
-    ("--load --memfree --memsuspend --noswap --limit", "give a lower -j, --delay or --nice"),
+    ("--load --limit", "give a lower -j, --delay or --nice"),
+    ("--memfree --memsuspend --noswap", "say what each task takes, as in --need mem=4GiB"),
     ("--termseq", "a command gets SIGTERM, and SIGKILL 200 ms later"),
     (
         "--totaljobs --total",

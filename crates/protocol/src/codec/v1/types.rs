@@ -3,11 +3,14 @@
 use serde::{Deserialize, Serialize};
 
 use crate::codec::at_most;
-use crate::limits::{BATCH, COUNTED_TENANTS, HANDLERS, LABELS, PAGE, SCHEDULERS, WORKERS};
+use crate::limits::{BATCH, COUNTED_TENANTS, HANDLERS, LABELS, SCHEDULERS, WORKERS};
 use crate::{
     self as working, Attachment, Capabilities, Label, Load, Member, NodeId, Outcome, Policy,
     PoolId, Priority, ProbeRatio, SchedulerProfile, Span, Task, TaskId, TenantId, Traffic,
 };
+
+/// The most workers in one message. They have no resources here, so more fit than we send.
+const PAGE: usize = 96;
 
 const WAIT_BUCKETS: usize = 44;
 const STATUSES: usize = 8;

@@ -1,0 +1,140 @@
+//! Which lane goes next.
+//!
+//! - The highest priority that has anything queued goes first.
+//! - Among its lanes, the one goes first that has had the least slot time for its weight. Each
+//!   lane's `ahead` is that time, less that of the waiting lane that has had least.
+//! - Slot time counts only while some lane of that priority waits, and a lane that has been idle
+//!   can be owed no more than `GAP` of the whole worker. So no tenant banks credit.
+//! - With one lane, none of this is computed.
+//! - Tasks that need resources have a lane for each demand. A tenant's lanes are then charged
+//!   together, for its *dominant share*: the greatest part that it has of the slots or of any resource.
+//!   That is weighted dominant-resource fairness. Between its own lanes, the oldest goes first.
+//!
+//! For example, Ann has weight 3 and Bob weight 1, on four slots. While Ann runs 3 tasks and Bob 1,
+//! both gain `ahead` at the same rate. If Bob gets a second slot, he gains 2 for Ann's 2/3, and the
+//! next free slot is hers.
+
+use spadger_protocol::{Span, Time, limits};
+
+use super::{Lane, LaneKey, Lanes, Turn};
+
+/// How long a lane may have nothing waiting and keep its arrears. Reservations come in waves, so
+/// there are gaps; but this is also the most credit that a tenant can bank.
+const GAP: Span = Span::millis(50);
+/// A tenant can be ahead by the whole worker for this many tasks' lengths, while any lane needs
+/// resources. It may be ahead of one that waits for something else, which no waiting would mend.
+const MOST_AHEAD: f64 = 8.0;
+/// The turns that a lane gives up to older ones of its tenant. More keeps large tasks in their order,
+/// and fewer lets one kind of task pass another's backlog sooner.
+const MOST_PASSED_OVER: u32 = 64;
+
+impl Lanes {
+    /// Charges the lanes for the slot time since the last call, and drops those that are idle.
+    #[inline]
+    pub(crate) fn elapse(&mut self, now: Time, slots: u32, horizon: impl FnOnce() -> Span) {
+        if self.are_shared() {
+            self.settle(now, slots, horizon());
+        }
+    }
+
+    fn settle(&mut self, now: Time, slots: u32, horizon: Span) {
+        let elapsed = now - std::mem::replace(&mut self.updated, now);
+        let most_ahead = if self.have_demands() {
+            MOST_AHEAD * horizon.0 as f64 * f64::from(slots)
+        } else {
+            f64::INFINITY
+        };
+        for rivals in self.lanes.chunk_by_mut(|a, b| a.key.0 == b.key.0) {
+            for siblings in rivals.chunk_by_mut(Lane::is_sibling_of) {
+                let ahead = usage(siblings, |lane| lane.running, elapsed, slots);
+                siblings.iter_mut().for_each(|lane| lane.ahead = ahead);
+            }
+            // If no lane waits, what they have used took nothing from anyone, and is forgiven.
+            let least = rivals
+                .iter()
+                .filter(|lane| lane.is_waiting())
+                .map(|lane| lane.ahead)
+                .reduce(f64::min);
+            for lane in rivals {
+                let most_owed = (GAP * slots.into()).0 as f64 / lane.weight;
+                lane.ahead = least.map_or(0.0, |least| {
+                    (lane.ahead - least).clamp(-most_owed, most_ahead / lane.weight)
+                });
+                if lane.is_waiting() || lane.running + lane.sent_ahead > 0 {
+                    lane.last_busy = now;
+                }
+            }
+        }
+        // One lane is enough to remember that a tenant is ahead.
+        let mut previous = None;
+        self.lanes.retain(|lane| {
+            let tenant = Some((lane.key.0, lane.key.1));
+            let is_first = std::mem::replace(&mut previous, tenant) != tenant;
+            now - lane.last_busy < GAP || (is_first && lane.ahead > 0.0)
+        });
+    }
+
+    /// The lane whose turn it is.
+    ///
+    /// Slots that a lane has now count as used for another `horizon`. Otherwise the lane that is
+    /// a little behind would take every free slot, and the shares would swing.
+    #[inline]
+    pub(crate) fn next_turn(&self, horizon: impl FnOnce() -> Span) -> Option<Turn> {
+        let mut queued = self.iter().filter(|lane| lane.queued() > 0);
+        let first = queued.next()?;
+        let mut rivals = queued.take_while(|lane| lane.key.0 == first.key.0).peekable();
+        if rivals.peek().is_none() {
+            return Some(Turn { lane: first.key, is_contested: false });
+        }
+        let horizon = horizon().0 as f64;
+        let usage = |lane: &Lane| {
+            lane.ahead + (lane.running + lane.admitted()) as f64 * horizon / lane.weight
+        };
+        let least =
+            rivals.fold(first, |least, lane| if usage(lane) < usage(least) { lane } else { least });
+        Some(Turn { lane: least.key, is_contested: true })
+    }
+
+    /// The lanes that have anything queued, in the order of their turns. `horizon` is as for
+    /// [`Lanes::next_turn`], which is the quick way to the first while no lane has a demand.
+    pub(crate) fn in_order(&self, horizon: Span, slots: u32) -> Vec<LaneKey> {
+        let mut queued = Vec::new();
+        for siblings in self.lanes.chunk_by(Lane::is_sibling_of) {
+            let used = usage(siblings, |lane| lane.running + lane.admitted(), horizon, slots);
+            for lane in siblings {
+                if let Some(arrived) = lane.pinned.oldest().or(lane.reservations.front_arrived()) {
+                    let may_defer = lane.passed_over < MOST_PASSED_OVER;
+                    queued.push((lane.key, used, (may_defer, arrived)));
+                }
+            }
+        }
+        queued.sort_by(|a, b| a.0.0.cmp(&b.0.0).then(a.1.total_cmp(&b.1)).then(a.2.cmp(&b.2)));
+        queued.into_iter().map(|(key, ..)| key).collect()
+    }
+
+    /// Counts a turn against the other lanes of the same tenant.
+    pub(crate) fn note_served(&mut self, key: LaneKey) {
+        self[key].backfills = 0;
+        for lane in self.iter_mut().filter(|lane| (lane.key.0, lane.key.1) == (key.0, key.1)) {
+            let is_passed = lane.key != key && lane.queued() > 0;
+            lane.passed_over = if is_passed { lane.passed_over.saturating_add(1) } else { 0 };
+        }
+    }
+}
+
+/// How far ahead a tenant is once it has had what `held` counts of its `lanes` for so much longer.
+fn usage(lanes: &[Lane], held: impl Fn(&Lane) -> u64, time: Span, all_slots: u32) -> f64 {
+    let mut slots = 0.0;
+    let mut shares = [0.0; limits::RESOURCES];
+    for lane in lanes {
+        slots += held(lane) as f64;
+        let Some(demand) = &lane.demand else { continue };
+        for part in &demand.parts {
+            shares[part.resource] += held(lane) as f64 / f64::from(demand.slots) * part.share;
+        }
+    }
+    let dominant =
+        shares.into_iter().fold(slots, |most, share| f64::max(most, share * f64::from(all_slots)));
+    let ahead = lanes.iter().map(|lane| lane.ahead).fold(f64::MIN, f64::max);
+    ahead + dominant * time.0 as f64 / lanes[0].weight
+}
