@@ -160,25 +160,45 @@ impl<E: Executor> Slots<E> {
         lane: &mut Lane,
         account: &mut Account,
     ) -> usize {
+        if lane.demand.is_some() {
+            self.start_tasks::<true>(now, grant, quota, lane, account)
+        } else {
+            self.start_tasks::<false>(now, grant, quota, lane, account)
+        }
+    }
+
+    /// It is compiled twice, so that tasks with no demand pay nothing for those that have one.
+    #[inline]
+    fn start_tasks<const HAS_DEMAND: bool>(
+        &mut self,
+        now: Time,
+        grant: &mut QueuedGrant,
+        quota: Quota,
+        lane: &mut Lane,
+        account: &mut Account,
+    ) -> usize {
         let class = &grant.class;
         let task_slots = u64::from(class.slots());
         let mut started = 0;
         let mut ended_at_once = 0;
         while started < quota.most_tasks && self.free() >= quota.keep_free + task_slots {
-            if lane.demand.as_ref().is_some_and(|demand| !self.resources.free.fits(demand)) {
+            let demand = lane.demand.as_ref().filter(|_| HAS_DEMAND);
+            if demand.is_some_and(|demand| !self.resources.free.fits(demand)) {
                 break;
             }
             let Some(task) = grant.tasks.pop_front() else { break };
             started += 1;
             let id = task.id;
             let ticket = self.running.next();
-            let start = match &lane.demand {
+            let start = match demand {
                 None => self.executor.start(now, ticket, task, class),
                 Some(demand) => self.start_with_resources(now, ticket, task, class, demand),
             };
             match start {
                 Start::Ended(ending) if !account.is_full() => {
-                    self.free_resources(ticket);
+                    if HAS_DEMAND {
+                        self.free_resources(ticket);
+                    }
                     if let Some(counts) = &mut self.counts {
                         counts.ended.count(ending.status, ending.ran * task_slots);
                     }

@@ -299,10 +299,20 @@ impl Controls {
 impl Executor for Live {
     #[inline]
     fn start(&mut self, now: Time, ticket: Ticket, task: Task, class: &Class) -> Start {
-        self.start_with(now, ticket, task, class, Vec::new())
+        if let Some(queue) = self.queue_for(&task, class) {
+            let Some(blobs) = self.blobs_of(class) else { return go_round_again() };
+            self.queues[queue].start(ticket, Call { task, blobs });
+            return Start::Running;
+        }
+        match task.work {
+            Work::Real { retries } => {
+                self.start_process(now, ticket, task.payload, retries, class, Vec::new())
+            }
+            _ => self.timed.start(now, ticket, task, class),
+        }
     }
 
-    #[inline]
+    /// Only a process can be told what it has been given.
     fn start_with(
         &mut self,
         now: Time,
@@ -311,16 +321,11 @@ impl Executor for Live {
         class: &Class,
         given: Vec<Allocation>,
     ) -> Start {
-        if let Some(queue) = self.queue_for(&task, class) {
-            let Some(blobs) = self.blobs_of(class) else { return go_round_again() };
-            self.queues[queue].start(ticket, Call { task, blobs });
-            return Start::Running;
-        }
         match task.work {
-            Work::Real { retries } => {
+            Work::Real { retries } if self.queue_for(&task, class).is_none() => {
                 self.start_process(now, ticket, task.payload, retries, class, given)
             }
-            _ => self.timed.start(now, ticket, task, class),
+            _ => self.start(now, ticket, task, class),
         }
     }
 

@@ -5,7 +5,7 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 use crate::cli::failure::Failure;
 
 /// Options, parted by spaces and with no hyphens inside their names, and what to do instead.
-const NEAREST: [(&str, &str); 28] = [
+const NEAREST: [(&str, &str); 29] = [
     (
         "-S --sshlogin --slf --sshloginfile --ssh --sshdelay -M --controlmaster --filterhosts --filterhost",
         "run `spadger worker --allow-commands` on each host, and give --connect",
