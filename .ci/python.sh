@@ -16,7 +16,7 @@ cd "$scratch"
 wheel/bin/pip wheel --quiet --no-deps --wheel-dir . "$checkout/python"
 wheel/bin/pip install --quiet spadger-*-cp311-abi3-*.whl dask joblib==1.6.0 mypy pytest pytest-timeout scikit-learn
 (cd "$checkout/python" && "$scratch/wheel/bin/mypy" --cache-dir "$scratch/mypy" spadger)
-pytest=("$scratch/wheel/bin/pytest" --quiet -p no:cacheprovider --timeout 120)
+pytest=("$scratch/wheel/bin/python" -m pytest --color no --quiet -p no:cacheprovider --timeout 120)
 "${pytest[@]}" "$checkout/python/tests"
 wheel/bin/spadger bench --processes --workers 2 --rate 1k --warmup 0 --duration 1s >/dev/null
 echo 'ok: the wheel'
