@@ -215,7 +215,7 @@ fn bad_usage_and_input_are_named_and_exit_255() {
         ("spadger run --sshlogin x echo ::: a", &["--sshlogin is not supported", "--connect"][..]),
         ("spadger run -kS x echo ::: a", &["-S is not supported", "--connect"]),
         ("spadger run --round-robin cat", &["--round-robin is not supported", "--pipepart"]),
-        ("spadger run --memfree=1G echo", &["--memfree is not supported", "-j"]),
+        ("spadger run --memfree=1G echo", &["--memfree is not supported", "--need mem="]),
         ("spadger run --joblgo x echo", &["--joblgo is not supported", "--joblog?"]),
         ("spadger run --frobnicate echo", &["--frobnicate is not supported", "--help"]),
         ("spadger run --delay 1auto echo", &["--delay", "not supported"]),
