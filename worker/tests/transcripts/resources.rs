@@ -48,17 +48,18 @@ fn tasks_that_need_no_gpu_pass_those_that_wait_for_one() {
 }
 
 #[test]
-fn a_large_task_gathers_its_memory_while_small_ones_wait() {
+fn a_large_task_is_backfilled_past_only_so_often_and_then_gathers_its_memory() {
     let (mut t, s1) = worker_with(4, &["mem=4GB"]);
     let (small, large) = (class("mem=1GB"), class("mem=4GB"));
     t.hear(s1, probe_for(&small, 1, ANN, 1));
     t.hear(s1, grant_of(&small, ANN, 0..1, MS * 2));
     t.hear(s1, probe_for(&large, 3, ANN, 1));
     t.wait(MS);
-    t.note("This would fit, but the older one is gathering memory.");
-    t.hear(s1, probe_for(&small, 1, ANN, 1));
+    t.note("One task runs, so two may pass. The third would fit too, and waits.");
+    t.hear(s1, probe_for(&small, 1, ANN, 3));
+    t.hear(s1, grant_of(&small, ANN, 1..3, Span::ZERO));
     t.wait(MS);
-    t.hear(s1, grant_of(&large, ANN, 1..2, MS));
+    t.hear(s1, grant_of(&large, ANN, 3..4, MS));
     t.wait(MS);
     t.check("gathering");
 }
