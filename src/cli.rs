@@ -1,12 +1,16 @@
 //! The command line: parsing, dispatch and exit statuses.
 
 mod bench;
+mod cancel;
 mod daemon;
+mod drain;
 mod experiment;
 mod failure;
 mod files;
+mod jobs;
 mod keys;
 mod logs;
+mod lookout;
 mod manual;
 mod metrics;
 mod nodes;
@@ -53,7 +57,13 @@ enum Command {
     Worker(daemon::WorkerArgs),
     /// Show a fleet's schedulers and workers
     Status(status::Args),
-    /// Watch a fleet's throughput, waits, tenants and workers
+    /// List the jobs on a fleet, and why they wait
+    Jobs(jobs::Args),
+    /// Stop jobs, and tell their clients
+    Cancel(cancel::Args),
+    /// Have workers finish their tasks and leave
+    Drain(drain::Args),
+    /// Watch a fleet's throughput, waits, tenants, jobs and workers
     Top(top::Args),
     /// Show, merge, compare or convert saved reports and histogram logs
     Report(report::Args),
@@ -96,6 +106,9 @@ fn dispatch(command: Command) -> Fallible {
             Command::Scheduler(args) => daemon::scheduler(args).await,
             Command::Worker(args) => daemon::worker(args).await,
             Command::Status(args) => status::run(args).await,
+            Command::Jobs(args) => jobs::run(args).await,
+            Command::Cancel(args) => cancel::run(args).await,
+            Command::Drain(args) => drain::run(args).await,
             Command::Top(args) => top::run(args).await,
             Command::Report(args) => report::run(&args),
             Command::Keygen(args) => keys::keygen(&args),
@@ -114,6 +127,10 @@ fn print(text: &str) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result,
     }
+}
+
+fn to_json(result: &impl serde::Serialize) -> io::Result<String> {
+    Ok(serde_json::to_string_pretty(result)? + "\n")
 }
 
 /// Tells the user something that is not a result. There is nowhere to report a failure to.

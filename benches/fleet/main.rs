@@ -23,7 +23,7 @@ mod watching;
 
 use std::process::ExitCode;
 
-const BENCHMARKS: [(&str, fn()); 25] = [
+const BENCHMARKS: [(&str, fn()); 26] = [
     ("speed", speed::beside_nats),
     ("tails", speed::tails),
     ("efficiency", timed::efficiency),
@@ -32,6 +32,7 @@ const BENCHMARKS: [(&str, fn()); 25] = [
     ("scale", footprint::scale),
     ("roles", footprint::roles),
     ("watching", watching::cost),
+    ("jobs", watching::jobs),
     ("commands", real::commands),
     ("pipe", real::pipe),
     ("batches", real::batches),

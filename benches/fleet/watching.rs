@@ -1,4 +1,4 @@
-//! What it costs to watch: the generator's recording, and the daemons' metrics.
+//! What it costs to watch: the generator's recording, the daemons' metrics, and `spadger jobs`.
 
 use std::hint::black_box;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use spadger_report::Table;
 use spadger_report::figures::{rate, time};
 
 use crate::Samples;
-use crate::support::{Daemons, Home, figure, http_get};
+use crate::support::{Daemons, Home, figure, http_get, wait_until};
 
 const ROUNDS: usize = 7;
 const PEAK: &str = "--in-flight 32768 --tasks-per-job 100 --duration 2s";
@@ -43,6 +43,40 @@ pub(crate) fn cost() {
         &format!("{:.1}%", 100.0 * recording.median() / cpu.median()),
     ]);
     print!("{table}");
+}
+
+/// How long `spadger jobs` takes, from its start to its exit, on a fleet with a long queue.
+pub(crate) fn jobs() {
+    const CLIENTS: u64 = 1000;
+    const WAITING: u64 = 1_000_000;
+    let fleet = Daemons::start(2, 8, 4, "--log-level warn");
+    let in_flight = WAITING + CLIENTS;
+    let _load = fleet.bench(&format!(
+        "--clients {CLIENTS} --in-flight {in_flight} --task sleep:1h --duration 10m"
+    ));
+    let line = format!("jobs --json --connect {}", fleet.addresses());
+    let list = || {
+        let began = Instant::now();
+        let ended = fleet.home.run(&line);
+        let took = began.elapsed();
+        let listed = ended.json();
+        let jobs = listed["jobs"].as_array().expect("there is a list");
+        let waiting: u64 = jobs.iter().filter_map(|job| job["waiting"].as_u64()).sum();
+        let is_whole =
+            ended.status == Some(0) && jobs.len() as u64 == CLIENTS && waiting >= WAITING;
+        is_whole.then_some(took.as_nanos() as f64)
+    };
+    wait_until("every task is waiting at a scheduler", || {
+        let status = fleet.status().json();
+        let waiting =
+            status["schedulers"].as_array()?.iter().filter_map(|it| it["waiting"].as_u64());
+        (waiting.sum::<u64>() >= WAITING).then(list)?
+    });
+    let times: Samples = (0..3 * ROUNDS).map(|_| list().expect("every job is listed")).collect();
+    println!(
+        "`spadger jobs`, with 1,000 clients and a million waiting tasks: {}",
+        times.show(time)
+    );
 }
 
 fn peak(metrics: &'static str) -> f64 {

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Tries fleet.sbatch on a Slurm of three nodes, each a network namespace. Needs root, Slurm, MUNGE,
+# Tries fleet.sbatch and worker.sbatch on a Slurm of three nodes, each a network namespace. Needs root, Slurm, MUNGE,
 # bindfs, iproute2, procps and jq. It runs in namespaces of its own, so no port, file or process escapes.
 set -euo pipefail
 fail() { echo "slurm: FAILED: $*" >&2; exit 1; }
@@ -10,7 +10,7 @@ if [ -z "${INSIDE_TRIAL:-}" ]; then
     for tool in slurmctld slurmd sbatch munged bindfs ip jq pgrep setpriv unshare; do
         command -v "$tool" >/dev/null || fail "$tool is not on the PATH"
     done
-    exec env -i INSIDE_TRIAL=1 PATH="$PATH" timeout --foreground --verbose --signal KILL 300 \
+    exec env -i INSIDE_TRIAL=1 PATH="$PATH" timeout --foreground --verbose --signal KILL 400 \
         unshare --net --uts --pid --mount-proc --kill-child "$0" "$1"
 fi
 
@@ -19,7 +19,7 @@ mount -t tmpfs -o mode=755 trial /run
 scratch=$(mktemp -d -p /run)
 chmod 755 "$scratch"
 install -D "$1" "$scratch/bin/spadger"
-install "$(dirname "$0")/fleet.sbatch" "$scratch/bin"
+install "$(dirname "$0")"/{fleet,worker}.sbatch "$scratch/bin"
 install -d -o nobody "$scratch"/{jobs,tmp}
 # Like NFS, FUSE keeps a deleted file under another name for as long as it is open.
 bindfs "$scratch/tmp" "$scratch/tmp"
@@ -219,6 +219,34 @@ submit_sleepers
 kill -KILL "$(pgrep --oldest --uid nobody --full slurm_script)"
 same "$(ending "$job" | cut -d ' ' -f 1)" FAILED
 passed 'SIGKILL of the script leaves nothing'
+
+# A fleet that stands outside Slurm, to which jobs lend their nodes.
+key=$scratch/bin/standing.key
+spadger keygen "$key" 2>/dev/null
+chown nobody "$key"
+spadger scheduler --key "$key" --listen 10.77.0.254:7400 &>"$scratch/standing.log" &
+pid[standing]=$!
+standing() { SPADGER_CONNECT=head:7400 SPADGER_JOIN=head:7400 SPADGER_KEY=$key "$@"; }
+lend() { standing submit --exclusive "$@" "$scratch/bin/worker.sbatch" --allow-commands; }
+
+job=$(SPADGER_IDLE_TIMEOUT=5s lend --array 1-3)
+standing spadger status --wait-for-workers 3 >/dev/null
+same "$(standing spadger run 'sleep 1; uname -n #' ::: {1..10} | sort | xargs)" 'n1 n1 n1 n1 n2 n2 n2 n2 n3 n3'
+await prints '3 idle' sinfo --noheader --format '%D %T'
+same "$(squeue --noheader --states all --jobs "$job" --format %T | xargs)" 'COMPLETED COMPLETED COMPLETED'
+passed 'jobs lend their nodes to a standing fleet, and give them back when idle'
+
+job=$(lend --array 1-2 --time 1)
+standing spadger status --wait-for-workers 2 >/dev/null
+same "$(standing spadger run --timeout 5 echo ::: short)" short
+if standing spadger run --timeout 30 --wait-for-worker 1s echo ::: long 2>"$scratch/long.log"; then
+    fail 'a task was started that its worker had no time for'
+fi
+grep -q 'has 30s left' "$scratch/long.log" || fail 'the run did not say that time was short'
+within=40 await prints '3 idle' sinfo --noheader --format '%D %T'
+same "$(squeue --noheader --states all --jobs "$job" --format %T | xargs)" 'COMPLETED COMPLETED'
+kill "${pid[standing]}"
+passed 'a lent node takes only tasks that it has time for, and leaves before its time limit'
 
 # Slurm looks at time limits every 30 s.
 submit_sleepers --time 1

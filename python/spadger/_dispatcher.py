@@ -149,6 +149,8 @@ class Dispatcher:
         failure: BaseException = CallError("the executor was shut down")
         try:
             self._serve()
+        except ConnectionError as error:
+            failure = BrokenExecutor(str(error))
         except BaseException as error:
             failure = BrokenExecutor(f"the executor has failed: {error!r}")
             failure.__cause__ = error
@@ -228,9 +230,10 @@ class Dispatcher:
             call.cost = int(seconds / _SLOW_SECONDS * _FULL_COST) or 1
         retries = None if call.retries == self.retries else call.retries
         prefetch = call.cost < _PREFETCH_BELOW
-        index = self._connection.send(call.payload(), call.blobs(), retries, prefetch)
-        if index is None:
-            self.post(call.future.set_exception, BrokenExecutor("the connection has ended"))
+        try:
+            index = self._connection.send(call.payload(), call.blobs(), retries, prefetch)
+        except ConnectionError as error:
+            self.post(call.future.set_exception, BrokenExecutor(str(error)))
             return
         self._sent[index] = call
         self._in_flight += call.cost

@@ -51,6 +51,7 @@ class Executor(concurrent.futures.Executor):
         timeout: The seconds that one attempt may run, before its process is killed.
         initializer: What each process calls with `initargs`, before its first call.
         modules: Modules, or the paths of files and packages, that the workers are sent.
+        name: What `spadger jobs` calls its work. By default it is the name of the script.
         priority: Higher runs first on a shared fleet.
         require: Labels, all of which a worker must have.
         prefer: Labels, any of which has a worker tried first.
@@ -72,6 +73,7 @@ class Executor(concurrent.futures.Executor):
         initializer: Callable[..., object] | None = None,
         initargs: Iterable[object] = (),
         modules: Iterable[Module] = (),
+        name: str | None = None,
         priority: int = 0,
         require: Mapping[str, str] | None = None,
         prefer: Mapping[str, str] | None = None,
@@ -90,6 +92,8 @@ class Executor(concurrent.futures.Executor):
             raise TypeError(
                 f"connect must be text such as 'host:7400', not {type(connect).__name__}"
             )
+        if name is not None and not isinstance(name, str):
+            raise TypeError(f"name must be text, not {type(name).__name__}")
         if connect is None and require:
             raise ValueError("require needs connect: this machine has no labels")
         if connect is not None and resources:
@@ -108,7 +112,7 @@ class Executor(concurrent.futures.Executor):
             paths=module_paths(modules),
             blobs=setup_files(setup, is_local=connect is None),
         )
-        connection = None if connect is None else _connect(connect, key, terms)
+        connection = None if connect is None else _connect(connect, key, name, terms)
         if connection is None:
             terms = terms._replace(require={}, prefer={}, blobs=setup_files(setup, is_local=True))
             connection = _start_local(max_workers, as_flags(resources), terms)
@@ -190,16 +194,21 @@ class Executor(concurrent.futures.Executor):
 
 
 def _connect(
-    addresses: str, key: str | os.PathLike[str] | None, terms: Terms
+    addresses: str, key: str | os.PathLike[str] | None, name: str | None, terms: Terms
 ) -> _native.Connection | None:
     """It is `None` within a call that runs on this very fleet. Such calls could fill every slot,
     and then wait for ever for calls of their own."""
     key = os.environ.get("SPADGER_KEY") if key is None else os.path.expanduser(key)
-    connection = _native.Connection(Remote(addresses, key or None), terms)
+    connection = _native.Connection(Remote(addresses, key or None, name or _script_name()), terms)
     if _handler.host and _handler.host[0] in Workers(connection).names:
         connection.close()
         return None
     return connection
+
+
+def _script_name() -> str:
+    path = getattr(sys.modules.get("__main__"), "__file__", None) or "python"
+    return os.fsencode(os.path.basename(path)).decode(errors="ignore")
 
 
 def _start_local(max_workers: int | None, resources: list[str], terms: Terms) -> _native.Connection:

@@ -34,6 +34,7 @@ class Remote(NamedTuple):
 
     addresses: str
     key: str | None
+    name: str
 
 
 class Terms(NamedTuple):

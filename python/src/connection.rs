@@ -45,7 +45,7 @@ struct Receiver {
 #[derive(FromPyObject)]
 enum Place {
     Local { slots: u32, interpreter: OsString, command: OsString, resources: Vec<String> },
-    Remote { addresses: String, key: Option<PathBuf> },
+    Remote { addresses: String, key: Option<PathBuf>, name: String },
 }
 
 /// Python's `_settings.Terms`.
@@ -97,14 +97,14 @@ impl Connection {
         })
     }
 
-    /// Submits a task, and returns its index, unless the connection has ended. It never waits.
+    /// Submits a task, and returns its index. It never waits, and fails if the connection has ended.
     fn send(
         &self,
         input: &[u8],
         blobs: Vec<Py<Blob>>,
         retries: Option<u8>,
         prefetch: bool,
-    ) -> Option<u64> {
+    ) -> PyResult<u64> {
         let mut task = Task::from(input);
         for Blob { name, blob } in blobs.iter().map(Py::get) {
             task = task.attach(name, blob);
@@ -116,15 +116,21 @@ impl Connection {
             task = task.without_prefetch();
         }
         let mut sender = lock(&self.sender);
-        sender.as_mut()?.send(task).now_or_never().expect("the job has no limit in flight").ok()
+        let sender = sender.as_mut().ok_or(Error::Closed).map_err(to_exception)?;
+        sender
+            .send(task)
+            .now_or_never()
+            .expect("the job has no limit in flight")
+            .map_err(to_exception)
     }
 
     /// The tasks that have ended. It waits for one, for `wake`, or for `timeout` seconds.
     fn take(&self, py: Python<'_>, timeout: f64) -> PyResult<Vec<Ended>> {
-        let outcomes = self.receive(py, async |Receiver { outcomes, .. }| {
+        let outcomes = self.receive(py, async |Receiver { client, outcomes }| {
+            let closed = || client.dismissal().map_or(Error::Closed, Error::Dismissed);
             let first = tokio::select! {
                 biased;
-                outcome = outcomes.next() => outcome.ok_or(Error::Closed)?,
+                outcome = outcomes.next() => outcome.ok_or_else(closed)?,
                 () = self.woken.notified() => return Ok(Vec::new()),
                 () = tokio::time::sleep(Duration::from_secs_f64(timeout)) => return Ok(Vec::new()),
             };
@@ -193,8 +199,13 @@ impl Place {
                 let worker = Worker::builder().slots(slots).resources(&parse_all(&resources)?);
                 Fleet::local([worker.python(handler, python)]).await
             }
-            Self::Remote { addresses, key: None } => Ok(Fleet::at(&addresses)),
-            Self::Remote { addresses, key: Some(key) } => Ok(Fleet::at(&addresses).key_file(key)),
+            Self::Remote { addresses, key, name } => {
+                let fleet = Fleet::at(&addresses).job_name(name);
+                Ok(match key {
+                    Some(key) => fleet.key_file(key),
+                    None => fleet,
+                })
+            }
         }
     }
 }

@@ -101,6 +101,18 @@ impl Books {
         entry.has_data.then_some(entry.client)
     }
 
+    pub(crate) fn client_of(&self, key: AttachmentKey) -> Peer {
+        self.attachments[key].client
+    }
+
+    /// How many of a client's tasks wait here, or have been granted.
+    pub(crate) fn outstanding(&self, client: Peer) -> usize {
+        self.clients[client]
+            .attachments()
+            .map(|key| self.attachments[key].table.outstanding())
+            .sum()
+    }
+
     pub(crate) fn tenant_of(&self, client: Peer) -> &Tenant {
         &self.clients[client].tenant
     }
@@ -125,12 +137,16 @@ impl Books {
 
     /// Whether `peer` is a client with outstanding tasks.
     pub(crate) fn has_tasks_of(&self, peer: Peer) -> bool {
-        let has_tasks = |key| self.attachments[key].table.outstanding() > 0;
-        self.clients.get(peer).is_some_and(|client| client.attachments().any(has_tasks))
+        self.clients.get(peer).is_some() && self.outstanding(peer) > 0
+    }
+
+    /// How many tasks are not yet bound, if placement holds `unbound`.
+    pub(crate) fn waiting(&self, unbound: usize) -> usize {
+        unbound + self.parked() - self.stale()
     }
 
     /// How many tasks are parked.
-    pub(crate) fn parked(&self) -> usize {
+    fn parked(&self) -> usize {
         let batches = self.attachments.iter().flat_map(|entry| &entry.parked);
         batches.map(|batch| batch.tasks.len()).sum()
     }
@@ -174,8 +190,7 @@ impl Books {
                 }
             }
         }
-        let placed = unbound + self.parked() - self.stale();
-        assert_eq!(waiting, placed, "each waiting task is in exactly one place");
+        assert_eq!(waiting, self.waiting(unbound), "each waiting task is in exactly one place");
         for (peer, worker) in self.workers.iter() {
             assert_eq!(worker.granted, granted[peer], "the count of {:?}'s tasks", worker.id);
             let logged = self.tasks_at(peer, Time::ZERO).into_values().map(|ids| ids.len() as u32);

@@ -1,103 +1,200 @@
-//! Gathering every worker's load for clients that ask for the fleet's state.
+//! Gathering the fleet's state for clients that ask for it.
+//!
+//! Nothing is kept up to date for this. Each census asks every worker how busy it is. One that lists
+//! clients also asks the workers whose tasks they run, and the clients how far they have got.
 
-use spadger_protocol::limits::PAGE;
+mod listing;
+
+use std::collections::BTreeSet;
+
+use spadger_protocol::limits::{BATCH, CLIENT_PAGE, PAGE};
 use spadger_protocol::{
-    Amount, Census, Load, Outbox, Peer, PeerMap, Span, TenantId, Time, ToClient, ToWorker,
-    WorkerEntry,
+    Amount, Attachment, Capabilities, Census, Listing, Load, Occupancy, Outbox, Peer, PeerMap,
+    Progress, Span, TenantId, Time, ToClient, ToWorker, WorkerEntry,
 };
 
+use self::listing::Findings;
 use crate::books::Books;
+use crate::placement::Placement;
 use crate::workers::Standing;
 
 /// The number that a census's gauges carry. Placement counts its own queries from 1.
 pub(crate) const QUERY: u64 = 0;
-/// How long a census waits for silent workers, beyond four round trips.
+/// How long a census waits for silent peers, beyond four round trips.
 const ANSWER_WITHIN: Span = Span::millis(500);
 
-/// The census in progress, if any. Clients that ask meanwhile share it.
 #[derive(Debug, Default)]
 pub(crate) struct CensusTaker {
-    askers: Vec<Peer>,
+    /// The census in progress, if any.
+    current: Option<Answers>,
+    /// Those who wait for the next. They share it.
+    next: Vec<Asker>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Asker {
+    peer: Peer,
+    listing: Option<Listing>,
+}
+
+#[derive(Debug, Default)]
+struct Answers {
+    askers: Vec<Asker>,
+    ends: Time,
+    lists_clients: bool,
     loads: PeerMap<Load>,
     in_use: PeerMap<Vec<Amount>>,
-    ends: Option<Time>,
+    occupants: PeerMap<Vec<(Attachment, Occupancy)>>,
+    awaited_clients: BTreeSet<Peer>,
+    progress: PeerMap<Progress>,
 }
 
 impl CensusTaker {
-    pub(crate) fn ask(&mut self, now: Time, client: Peer, books: &Books, out: &mut Outbox) {
-        if !self.askers.contains(&client) {
-            self.askers.push(client);
-        }
-        if self.ends.is_none() {
-            self.ends = Some(now + ANSWER_WITHIN + books.workers().mean_round_trip() * 4);
-            books.workers().broadcast(&ToWorker::Gauge { query: QUERY }, out);
-        }
+    /// An asker that wants no listing shares a census that is in progress.
+    pub(crate) fn ask(&mut self, peer: Peer, listing: Option<Listing>) {
+        let askers = match &mut self.current {
+            Some(current) if listing.is_none() => &mut current.askers,
+            _ => &mut self.next,
+        };
+        askers.retain(|asker| asker.peer != peer);
+        askers.push(Asker { peer, listing });
     }
 
     /// Asks a worker that has only now connected, so that it is not taken for a silent one.
     pub(crate) fn greet(&self, worker: Peer, out: &mut Outbox) {
-        if self.ends.is_some() {
+        if self.current.is_some() {
             out.send(worker, ToWorker::Gauge { query: QUERY });
         }
     }
 
-    pub(crate) fn answer(&mut self, worker: Peer, load: Load) {
-        if self.ends.is_some() {
-            self.loads.insert(worker, load);
+    pub(crate) fn note_load(&mut self, worker: Peer, load: Load) {
+        if let Some(current) = &mut self.current {
+            current.loads.insert(worker, load);
         }
     }
 
     pub(crate) fn note_in_use(&mut self, worker: Peer, amounts: Vec<Amount>) {
-        if self.ends.is_some() {
-            self.in_use.insert(worker, amounts);
+        if let Some(current) = &mut self.current {
+            current.in_use.insert(worker, amounts);
+        }
+    }
+
+    pub(crate) fn note_occupants(&mut self, worker: Peer, occupants: Vec<(Attachment, Occupancy)>) {
+        if let Some(current) = &mut self.current {
+            current.occupants.insert(worker, occupants);
+        }
+    }
+
+    pub(crate) fn note_progress(&mut self, client: Peer, progress: Progress) {
+        if let Some(current) = &mut self.current
+            && current.awaited_clients.remove(&client)
+        {
+            current.progress.insert(client, progress);
         }
     }
 
     pub(crate) fn forget(&mut self, peer: Peer) {
-        self.askers.retain(|&asker| asker != peer);
-        self.loads.remove(peer);
-        self.in_use.remove(peer);
+        self.next.retain(|asker| asker.peer != peer);
+        if let Some(current) = &mut self.current {
+            current.askers.retain(|asker| asker.peer != peer);
+            current.loads.remove(peer);
+            current.in_use.remove(peer);
+            current.occupants.remove(peer);
+            current.awaited_clients.remove(&peer);
+            current.progress.remove(peer);
+        }
     }
 
+    #[inline]
     pub(crate) fn deadline(&self) -> Option<Time> {
-        self.ends
+        self.current.as_ref().map(|current| current.ends)
     }
 
-    /// Whether every worker has answered, or the time is up.
-    pub(crate) fn is_complete(&self, now: Time, books: &Books) -> bool {
-        self.ends.is_some_and(|ends| now >= ends || self.loads.len() >= books.workers().len())
+    /// Publishes a census once all have answered or the time is up, and begins the next.
+    #[inline]
+    pub(crate) fn advance(
+        &mut self,
+        now: Time,
+        books: &Books,
+        placement: &Placement,
+        out: &mut Outbox,
+    ) {
+        loop {
+            if let Some(over) = self.current.take_if(|current| current.is_complete(now, books)) {
+                over.publish(now, books, placement, out);
+            }
+            if self.current.is_some() || self.next.is_empty() {
+                return;
+            }
+            self.current = Some(Answers::ask_for(now, std::mem::take(&mut self.next), books, out));
+        }
+    }
+}
+
+impl Answers {
+    fn ask_for(now: Time, askers: Vec<Asker>, books: &Books, out: &mut Outbox) -> Self {
+        let lists_clients = askers.iter().any(|asker| asker.listing.is_some());
+        for (peer, worker) in books.workers().iter() {
+            if lists_clients && worker.profile.capabilities.has(Capabilities::OPERATIONS) {
+                out.send(peer, ToWorker::ListOccupants);
+            }
+            out.send(peer, ToWorker::Gauge { query: QUERY });
+        }
+        let mut awaited_clients = BTreeSet::new();
+        for (peer, client) in books.clients().iter() {
+            let can_answer = client.has_operations() && !client.is_silent;
+            if can_answer && askers.iter().any(|asker| asker.asks_about(client, books)) {
+                awaited_clients.insert(peer);
+                out.send(peer, ToClient::ReportProgress);
+            }
+        }
+        let ends = now + ANSWER_WITHIN + books.workers().mean_round_trip() * 4;
+        Self { askers, ends, lists_clients, awaited_clients, ..Self::default() }
     }
 
-    /// Sends the census to all who asked. `waiting` tasks are not yet bound.
-    pub(crate) fn publish(&mut self, books: &Books, waiting: usize, out: &mut Outbox) {
-        let Self { askers, loads, mut in_use, .. } = std::mem::take(self);
-        let mut entries = books.workers().iter().map(|(peer, worker)| WorkerEntry {
+    fn is_complete(&self, now: Time, books: &Books) -> bool {
+        now >= self.ends
+            || (self.loads.len() >= books.workers().len() && self.awaited_clients.is_empty())
+    }
+
+    fn publish(self, now: Time, books: &Books, placement: &Placement, out: &mut Outbox) {
+        let workers = books.workers().iter().map(|(peer, worker)| WorkerEntry {
             id: worker.id,
             profile: worker.profile.clone(),
-            load: loads.get(peer).copied(),
-            in_use: in_use.remove(peer).unwrap_or_default(),
+            load: self.loads.get(peer).copied(),
+            in_use: self.in_use.get(peer).cloned().unwrap_or_default(),
             round_trip: worker.round_trip,
             leaving: worker.standing != Standing::Serving,
+            time_left: books.workers().time_left(peer),
         });
-        let mut page = Census {
+        let workers: Vec<_> = workers.collect();
+        let findings = self.lists_clients.then(|| Findings::new(now, &self, books, placement));
+        let summary = Census {
             clients: books.clients().attached() as u32,
-            waiting: waiting as u64,
+            waiting: books.waiting(placement.waiting()) as u64,
             waits: books.waits().clone(),
-            more: true,
+            tenants: books.tenants(),
             ..Census::default()
         };
-        while page.more {
-            page.workers = entries.by_ref().take(PAGE).collect();
-            page.more = page.workers.len() == PAGE;
-            if !page.more {
-                page.tenants = books.tenants();
+        for &asker in &self.askers {
+            let mut send = |page| out.send(asker.peer, ToClient::Census(Box::new(page)));
+            let page = || Census { more: true, ..Census::default() };
+            if let Some(findings) = findings.as_ref().filter(|_| asker.listing.is_some()) {
+                for listed in findings.clients_for(asker).chunks(CLIENT_PAGE) {
+                    send(Census { listed: listed.to_vec(), ..page() });
+                }
+                for occupants in findings.occupants_for(asker).chunks(BATCH) {
+                    send(Census { occupants: occupants.to_vec(), ..page() });
+                }
             }
-            for &asker in &askers {
-                let own = books.tenant_of(asker);
-                let mut page = page.clone();
-                page.tenants.retain(|entry| own.id == TenantId::FLEET || entry.name == *own.name);
-                out.send(asker, ToClient::Census(Box::new(page)));
+            let full_pages = workers.chunks_exact(PAGE);
+            let mut last = Census { workers: full_pages.remainder().to_vec(), ..summary.clone() };
+            for workers in full_pages {
+                send(Census { workers: workers.to_vec(), ..page() });
             }
+            let own = books.tenant_of(asker.peer);
+            last.tenants.retain(|entry| own.id == TenantId::FLEET || entry.name == *own.name);
+            send(last);
         }
     }
 }

@@ -2,8 +2,12 @@
 
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 
-use spadger_protocol::{Attachment, NodeId, Outbox, Peer, PeerMap, Span, Tenant, ToClient, limits};
+use spadger_protocol::{
+    Attachment, Capabilities, ClientProfile, NodeId, Outbox, Peer, PeerInfo, PeerMap, Span, Tenant,
+    Time, ToClient, limits, printable,
+};
 
 use crate::batch::AttachmentKey;
 use crate::workers::{Receipt, Workers};
@@ -24,9 +28,13 @@ pub(crate) struct Clients {
 #[derive(Debug)]
 pub(crate) struct Client {
     pub(crate) id: NodeId,
+    pub(crate) profile: Arc<ClientProfile>,
     pub(crate) tenant: Tenant,
+    pub(crate) connected: Time,
     pub(crate) round_trip: Span,
     pub(crate) is_silent: bool,
+    /// Whether it has been told to cancel its work and leave.
+    pub(crate) is_dismissed: bool,
     /// The attachment that its submissions go to.
     pub(crate) own: Option<AttachmentKey>,
     pub(crate) adopted: Vec<AttachmentKey>,
@@ -79,11 +87,20 @@ impl Clients {
         }
     }
 
-    pub(crate) fn add(&mut self, peer: Peer, id: NodeId, tenant: Tenant, round_trip: Span) {
+    pub(crate) fn add(
+        &mut self,
+        now: Time,
+        peer: Peer,
+        profile: Arc<ClientProfile>,
+        info: &PeerInfo,
+    ) {
         let client = Client {
-            id,
-            tenant,
-            round_trip,
+            id: info.hello.id,
+            profile,
+            tenant: info.tenant.clone(),
+            connected: now,
+            round_trip: info.round_trip,
+            is_dismissed: false,
             is_silent: false,
             own: None,
             adopted: Vec::new(),
@@ -175,6 +192,16 @@ impl IndexMut<Peer> for Clients {
 impl Client {
     pub(crate) fn attachments(&self) -> impl Iterator<Item = AttachmentKey> {
         self.own.into_iter().chain(self.adopted.iter().copied())
+    }
+
+    pub(crate) fn has_operations(&self) -> bool {
+        self.profile.capabilities.has(Capabilities::OPERATIONS)
+    }
+
+    /// Who it says that it is, and what its key proves.
+    pub(crate) fn describe(&self) -> String {
+        let ClientProfile { user, host, .. } = &*self.profile;
+        printable(&format!("{user}@{host} with {}", self.tenant.describe_key()))
     }
 
     /// The most credit that it was ever told of, and so may be using.

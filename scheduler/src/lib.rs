@@ -14,6 +14,7 @@ mod books;
 mod census;
 mod clients;
 mod counters;
+mod dismissals;
 mod jobs;
 mod placement;
 mod relay;

@@ -10,7 +10,8 @@ mod preferences;
 mod sparrow;
 
 use spadger_protocol::{
-    Bid, Load, Outbox, Outcome, Peer, Policy, PoolId, Priority, Rng, Task, TenantId, Time, earliest,
+    Bid, Class, Load, Outbox, Outcome, Peer, Policy, PoolId, Priority, Rng, Task, TenantId, Time,
+    earliest,
 };
 
 use self::early::Early;
@@ -166,6 +167,11 @@ impl Placement {
 
     pub(crate) fn waiting(&self) -> usize {
         self.early.waiting() + self.sparrow.waiting() + self.pools.waiting()
+    }
+
+    /// Attachments that have tasks waiting under `adaptive`, each with a class of those.
+    pub(crate) fn waiting_classes(&self) -> impl Iterator<Item = (AttachmentKey, &Class)> {
+        self.pools.waiting_classes()
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -1,5 +1,7 @@
 //! The scheduler: it routes each input to placement or to the books.
 
+mod orders;
+
 use spadger_protocol::{
     Action, Attachment, FromClient, FromWorker, Input, Machine, Message, NodeId, Outbox, Outcome,
     Peer, PeerInfo, Rng, Role, Span, TenantEntry, Time, ToClient, ToScheduler, ToWorker, Traffic,
@@ -10,6 +12,7 @@ use crate::adoption::{Adoptions, Departure, Request};
 use crate::batch::{AttachmentKey, Batch};
 use crate::books::{Books, Parting};
 use crate::census::{self, CensusTaker};
+use crate::dismissals::Dismissals;
 use crate::placement::{Placement, Turn};
 use crate::relay::Relay;
 use crate::roll_call::{self, RollCall};
@@ -36,6 +39,7 @@ pub struct Scheduler {
     placement: Placement,
     adoptions: Adoptions,
     census: CensusTaker,
+    dismissals: Dismissals,
     relay: Relay,
     roll_call: RollCall,
     traffic: Traffic,
@@ -74,6 +78,7 @@ impl Scheduler {
             placement: Placement::default(),
             adoptions: Adoptions::default(),
             census: CensusTaker::default(),
+            dismissals: Dismissals::default(),
             relay: Relay::default(),
             roll_call: RollCall::default(),
             traffic: Traffic::default(),
@@ -93,7 +98,7 @@ impl Scheduler {
             workers: self.books.workers().len(),
             slots: self.books.workers().total_slots(),
             clients: self.books.clients().attached(),
-            waiting: self.waiting(),
+            waiting: self.books.waiting(self.placement.waiting()),
             waits: self.books.waits().clone(),
             tenants: self.books.tenants(),
             traffic: self.traffic,
@@ -107,11 +112,6 @@ impl Scheduler {
             && self.placement.is_empty()
             && self.relay.is_empty()
             && self.deadline().is_none()
-    }
-
-    /// How many tasks are not yet bound.
-    fn waiting(&self) -> usize {
-        self.placement.waiting() + self.books.parked() - self.books.stale()
     }
 
     /// Clients leave a draining scheduler once their work is done, or can move elsewhere.
@@ -142,6 +142,7 @@ impl Scheduler {
             Input::Down(peer) => self.part_from(now, peer, out),
             Input::Silent(peer) => self.suspect(now, peer, out),
             Input::Answering(peer) => self.welcome_back(now, peer, out),
+            Input::Key(peer, change) => self.change_key(peer, change, out),
             Input::RoundTrip(peer, round_trip) => self.books.set_round_trip(peer, round_trip),
             Input::Packets(packets) => self.traffic.packets = packets,
             Input::Thawed => self.workers_arrive_by = now + WORKERS_ARRIVE_WITHIN,
@@ -177,12 +178,14 @@ impl Scheduler {
                 self.placement.worker_joined(peer, profile.slots);
                 self.census.greet(peer, out);
             }
-            Role::Client if self.books.clients().len() >= limits::CLIENTS => {
+            Role::Client(_) if self.books.clients().len() >= limits::CLIENTS => {
                 return Err(Violation("the scheduler has its limit of clients"));
             }
-            Role::Client => {
-                self.books.add_client(peer, id, info.tenant, info.round_trip);
-                if self.draining {
+            Role::Client(profile) => {
+                self.books.add_client(now, peer, profile.clone(), &info);
+                if let Some(reason) = self.dismissals.reason_for(info.tenant.id, id) {
+                    self.expel(peer, reason.into(), out);
+                } else if self.draining {
                     out.send(peer, ToClient::Leaving);
                 }
             }
@@ -193,6 +196,7 @@ impl Scheduler {
 
     fn part_from(&mut self, now: Time, peer: Peer, out: &mut Outbox) {
         self.census.forget(peer);
+        self.dismissals.forget(peer);
         self.relay.forget(peer);
         self.roll_call.strike_off(peer);
         if let Some(worker) = self.books.workers().get(peer) {
@@ -295,8 +299,10 @@ impl Scheduler {
                     placement.handed_back(batch, &mut turn);
                 }
             }
+            FromWorker::Deadline { time_left } => self.books.set_deadline(from, now + time_left),
+            FromWorker::Occupants(occupants) => self.census.note_occupants(from, occupants),
             FromWorker::InUse(amounts) => self.census.note_in_use(from, amounts),
-            FromWorker::Load { query: census::QUERY, load } => self.census.answer(from, load),
+            FromWorker::Load { query: census::QUERY, load } => self.census.note_load(from, load),
             FromWorker::Load { query: roll_call::QUERY, .. } => self.roll_call.strike_off(from),
             FromWorker::Load { query, load } => placement.load(from, query, load, &mut turn),
             FromWorker::Started { attachment, epoch, ids } => {
@@ -411,7 +417,11 @@ impl Scheduler {
             }
             FromClient::Chunk(chunk) => self.relay.answer(from, chunk, out)?,
             FromClient::CountTraffic => out.send(from, ToClient::Traffic(self.traffic)),
-            FromClient::TakeCensus => self.census.ask(now, from, &self.books, out),
+            FromClient::TakeCensus => self.census.ask(from, None),
+            FromClient::ListClients(listing) => self.census.ask(from, Some(listing)),
+            FromClient::Progress(progress) => self.census.note_progress(from, *progress),
+            FromClient::CancelClients(clients) => self.cancel_clients(now, from, &clients, out)?,
+            FromClient::DrainWorkers(workers) => self.drain_workers(from, &workers, out)?,
         }
         Ok(())
     }
@@ -441,6 +451,7 @@ impl Machine for Scheduler {
         out: &mut Outbox,
     ) -> Result<(), Violation> {
         let first = out.actions().len();
+        self.books.set_time(now);
         let result = self.dispatch(now, input, out);
         self.count_sent(first, out);
         result
@@ -448,6 +459,8 @@ impl Machine for Scheduler {
 
     fn advance(&mut self, now: Time, out: &mut Outbox) {
         let first = out.actions().len();
+        self.books.set_time(now);
+        self.expel_overdue(now, out);
         self.books.announce_changes(out);
         let expired = self.books.expire_held_grants(now, out);
         self.requeue(now, expired, out);
@@ -455,9 +468,7 @@ impl Machine for Scheduler {
         placement.advance(&mut turn);
         self.books.give_notices(now, out);
         self.adoptions.advance(now, self.books.workers(), out);
-        if self.census.is_complete(now, &self.books) {
-            self.census.publish(&self.books, self.waiting(), out);
-        }
+        self.census.advance(now, &self.books, &self.placement, out);
         self.relay.advance(out);
         self.books.send_due_releases(now, out);
         if self.is_ready_to_stop() {
@@ -471,7 +482,7 @@ impl Machine for Scheduler {
     fn deadline(&self) -> Option<Time> {
         let busy = earliest(self.placement.deadline(), self.books.workers().release_deadline());
         let rare = earliest(self.adoptions.deadline(), self.census.deadline());
-        let rare = earliest(rare, self.roll_call.deadline());
+        let rare = earliest(rare, earliest(self.roll_call.deadline(), self.dismissals.deadline()));
         earliest(earliest(busy, rare), self.books.notice_deadline())
     }
 

@@ -1,5 +1,6 @@
 //! The workers that this scheduler is connected to.
 
+mod deadlines;
 mod index;
 mod log;
 mod releases;
@@ -14,6 +15,7 @@ use spadger_protocol::{
     Attachment, Class, NodeId, Outbox, Peer, PeerMap, Profile, Rng, Span, Time, ToWorker,
 };
 
+use self::deadlines::Deadlines;
 use self::index::WorkerIndex;
 use self::log::GrantLog;
 pub(crate) use self::releases::Receipt;
@@ -26,6 +28,7 @@ pub(crate) struct Workers {
     /// Those that take new work. Sampling shuffles it.
     eligible: Vec<Peer>,
     index: WorkerIndex,
+    deadlines: Deadlines,
     silent: Vec<Peer>,
     cleared: Vec<Peer>,
     total_slots: u64,
@@ -83,18 +86,39 @@ impl Workers {
         self.all.len()
     }
 
-    /// The eligible workers that have what `class` needs and prefers, in no order.
+    /// The eligible workers that have what `class` needs and prefers, and time for it, in no order.
     #[inline]
     pub(crate) fn candidates(&mut self, class: &Class) -> &mut [Peer] {
-        match &class.needs {
+        let suitable = match &class.needs {
             None => &mut self.eligible,
             Some(needs) => self.index.get(needs, &self.eligible, |peer| &self.all[peer].profile),
-        }
+        };
+        self.deadlines.with_time_for(class, suitable)
     }
 
     #[inline]
     pub(crate) fn suits(&self, peer: Peer, class: &Class) -> bool {
         class.needs.as_ref().is_none_or(|needs| self.all[peer].profile.suits(needs))
+            && self.has_time_for(peer, class)
+    }
+
+    /// Whether a task of `class` that started now would reach its timeout by the worker's deadline.
+    #[inline]
+    pub(crate) fn has_time_for(&self, peer: Peer, class: &Class) -> bool {
+        self.deadlines.has_time_for(peer, class)
+    }
+
+    pub(crate) fn time_left(&self, peer: Peer) -> Option<Span> {
+        self.deadlines.time_left(peer)
+    }
+
+    #[inline]
+    pub(crate) fn set_time(&mut self, now: Time) {
+        self.deadlines.set_time(now);
+    }
+
+    pub(crate) fn set_deadline(&mut self, peer: Peer, deadline: Time) {
+        self.deadlines.set(peer, deadline);
     }
 
     pub(crate) fn is_eligible(&self, peer: Peer) -> bool {
@@ -174,6 +198,7 @@ impl Workers {
     pub(crate) fn retire(&mut self, peer: Peer) {
         if self.all[peer].standing == Standing::Serving {
             self.delist(peer);
+            self.deadlines.remove(peer);
             self.all[peer].standing = Standing::Leaving;
         }
     }
@@ -204,6 +229,7 @@ impl Workers {
 
     pub(crate) fn remove(&mut self, peer: Peer) {
         self.retire(peer);
+        self.deadlines.remove(peer);
         self.silent.retain(|&other| other != peer);
         self.dismiss(peer);
         self.set_round_trip(peer, Span::ZERO);

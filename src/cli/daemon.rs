@@ -8,8 +8,8 @@ use spadger_experiment::host;
 use spadger_link::Timeouts;
 use spadger_protocol::{HandlerProtocol, Resource, Span};
 use spadger_runtime::{
-    Handle, Handler, Key, LISTENING, Nodes, Python, WorkerSpec, cores, default_worker_name,
-    invocation, with_discovered,
+    Handle, Handler, Key, LISTENING, Network, Nodes, Python, WorkerSpec, clock, cores,
+    default_worker_name, invocation, with_discovered,
 };
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
@@ -39,6 +39,9 @@ pub(super) struct SchedulerArgs {
     /// How long a worker may be silent before its tasks are lost
     #[arg(long, env = "SPADGER_LOST_AFTER", value_name = "T", default_value_t = Timeouts::DEFAULT.lost_after, value_parser = values::period)]
     lost_after: Span,
+    /// Refuse the keys in this file: a key's id, or `tenant NAME`, on each line. It is read again when it changes
+    #[arg(long, env = "SPADGER_REVOKED", value_name = "FILE")]
+    revoked: Option<PathBuf>,
     #[command(flatten)]
     daemon: DaemonArgs,
 }
@@ -60,6 +63,12 @@ pub(super) struct WorkerArgs {
     /// How long a silent client's tasks run on before they are cancelled
     #[arg(long, env = "SPADGER_GRACE", value_name = "T", default_value_t = spadger_worker::Config::GRACE, value_parser = values::positive_span)]
     grace: Span,
+    /// Drain and exit after this long without a task
+    #[arg(long, env = "SPADGER_IDLE_TIMEOUT", value_name = "T", value_parser = values::positive_span)]
+    idle_timeout: Option<Span>,
+    /// Drain and exit this long after starting. Until then, take no task whose timeout would pass that
+    #[arg(long, env = "SPADGER_DEADLINE", value_name = "T", value_parser = values::positive_span)]
+    deadline: Option<Span>,
     /// How much faster than they say synthetic tasks run, for a scenario's workers
     #[arg(long, hide = true, default_value_t = 1.0, value_parser = values::speed)]
     speed: f64,
@@ -148,7 +157,7 @@ impl RunsArgs {
 
 #[derive(Debug, clap::Args)]
 struct DaemonArgs {
-    /// How long running tasks may take to finish after SIGTERM or Ctrl-C
+    /// How long running tasks may take to finish once it drains, as on SIGTERM or Ctrl-C
     #[arg(long, env = "SPADGER_DRAIN", value_name = "T", default_value = "30s")]
     drain: Span,
     /// The least that is logged: off, error, warn, info or debug
@@ -174,13 +183,18 @@ enum LogFormat {
 }
 
 pub(super) async fn scheduler(args: SchedulerArgs) -> Fallible {
-    let (mut daemon, key) = Daemon::start(&args.daemon, NetworkArgs::fleet_key_or_new).await?;
+    let (mut daemon, network) = Daemon::start(&args.daemon, NetworkArgs::fleet_key_or_new).await?;
+    if let Some(path) = &args.revoked {
+        network.follow_revoked(path).map_err(|cause| {
+            Failure::usage(format!("cannot use --revoked {}: {cause}", path.display()))
+        })?;
+    }
     let timeouts =
         Timeouts { worker: args.worker_timeout, lost_after: args.lost_after, ..Timeouts::DEFAULT };
-    let nodes = Nodes::new(1, args.daemon.network.network(&key)?, timeouts, args.join)?;
+    let nodes = Nodes::new(1, network, timeouts, args.join)?;
     let listener = nodes::listen(&args.listen)?;
     super::print(&format!("{LISTENING}{}\n", listener.address()))?;
-    daemon.serve(nodes.scheduler(0, listener, args.advertise).await?).await
+    daemon.serve(nodes.scheduler(0, listener, args.advertise).await?, std::future::pending()).await
 }
 
 pub(super) async fn worker(args: WorkerArgs) -> Fallible {
@@ -188,21 +202,28 @@ pub(super) async fn worker(args: WorkerArgs) -> Fallible {
         args.name.unwrap_or_else(default_worker_name),
         args.slots.unwrap_or(cores() as u32),
     );
-    let config = spadger_worker::Config { grace: args.grace, ..plain.config };
+    let config = spadger_worker::Config {
+        grace: args.grace,
+        idle_timeout: args.idle_timeout,
+        deadline: args.deadline.map(|after| clock::now() + after),
+        ..plain.config
+    };
     let mut spec =
         args.runs.add_to(WorkerSpec { labels: args.label, speed: args.speed, config, ..plain })?;
     if !args.only_declared_resources {
         spec.resources = with_discovered(&spec.resources, 0, 1);
     }
-    let (mut daemon, key) = Daemon::start(&args.daemon, NetworkArgs::fleet_key).await?;
+    let (mut daemon, network) = Daemon::start(&args.daemon, NetworkArgs::fleet_key).await?;
     tracing::info!(
         "worker {:?} with {} slots is joining {}",
         spec.name,
         spec.config.slots,
         args.join.join(",")
     );
-    let nodes = Nodes::new(1, args.daemon.network.network(&key)?, Timeouts::DEFAULT, args.join)?;
-    daemon.serve(nodes.worker(0, spec).await?).await
+    let nodes = Nodes::new(1, network, Timeouts::DEFAULT, args.join)?;
+    let worker = nodes.worker(0, spec).await?;
+    let draining = worker.until(|node| node.machine().is_draining().then_some(()));
+    daemon.serve(worker, draining).await
 }
 
 struct Daemon {
@@ -217,7 +238,7 @@ impl Daemon {
     async fn start(
         args: &DaemonArgs,
         own_key: fn(&NetworkArgs) -> Fallible<Key>,
-    ) -> Fallible<(Self, Key)> {
+    ) -> Fallible<(Self, Network)> {
         let log = logs::start(io::stderr())?;
         let logger = tracing_subscriber::fmt()
             .with_writer(move || log.clone())
@@ -242,7 +263,7 @@ impl Daemon {
             tracing::warn!("{advice}");
         }
         if !args.supervised {
-            return Ok((daemon, own_key(&args.network)?));
+            return Ok((daemon, args.network.following(&own_key(&args.network)?)?));
         }
 
         let lines =
@@ -251,10 +272,16 @@ impl Daemon {
         let (alive, orphaned) = oneshot::channel();
         std::thread::spawn(move || drop((io::copy(&mut io::stdin(), &mut io::sink()), alive)));
         daemon.orphaned = Some(orphaned);
-        Ok((daemon, key.ok_or_else(|| Failure::usage("the supervisor sent no key"))?))
+        let key = key.ok_or_else(|| Failure::usage("the supervisor sent no key"))?;
+        Ok((daemon, args.network.network(&key)?))
     }
 
-    async fn serve<M: Metered>(&mut self, node: Handle<M>) -> Fallible {
+    /// Serves until a signal, or until `draining` says that the node has begun to drain by itself.
+    async fn serve<M: Metered>(
+        &mut self,
+        node: Handle<M>,
+        draining: impl Future<Output = Option<()>>,
+    ) -> Fallible {
         let Self { drain, signals, metrics, orphaned } = self;
         if let Some(listener) = metrics.take() {
             // A worker counts from its first reading on.
@@ -262,10 +289,17 @@ impl Daemon {
             tokio::spawn(metrics::serve(listener, node.clone()));
         }
         let until_signalled = async {
-            if signals.unless(node.ended()).await.is_some() {
+            let has_failed = async {
+                tokio::select! {
+                    biased;
+                    began = draining => began.is_none(),
+                    () = node.ended() => true,
+                }
+            };
+            if signals.unless(has_failed).await == Some(true) {
                 return Err(nodes::ended());
             }
-            tracing::info!("draining for up to {drain}; signal again to stop at once");
+            tracing::info!("draining for up to {drain}; a signal now stops it at once");
             match signals.unless(tokio::time::timeout((*drain).into(), node.drain())).await {
                 Some(Ok(())) => tracing::info!("drained"),
                 Some(Err(_)) | None => tracing::warn!("stopping with work unfinished"),

@@ -2,6 +2,10 @@
 
 use std::fmt::Display;
 
+use spadger_protocol::printable;
+
+use super::lookout::{Missing, report_missing};
+
 /// A command's exit status, or why it could not do its job.
 pub(super) type Fallible<T = u8> = Result<T, Failure>;
 
@@ -25,13 +29,19 @@ impl Failure {
         Self::Other(cause.to_string())
     }
 
+    /// For something that the schedulers do not list. That is bad input, unless some are `missing`.
+    pub(super) fn not_found(cause: String, missing: &[Missing]) -> Self {
+        report_missing(missing);
+        if missing.is_empty() { Self::Usage(cause) } else { Self::Other(cause) }
+    }
+
     /// Prints the cause on one line, and returns the exit status.
     pub(super) fn report(self) -> u8 {
         let (status, cause) = match self {
             Self::Usage(cause) => (2, cause),
             Self::Other(cause) => (1, cause),
         };
-        super::note(&format!("error: {}", cause.replace(char::is_control, " ")));
+        super::note(&format!("error: {}", printable(&cause)));
         status
     }
 }

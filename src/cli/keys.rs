@@ -4,7 +4,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use spadger_protocol::{Priority, Tenant, TenantId};
+use spadger_protocol::{Priority, Span, Tenant, TenantId};
 use spadger_runtime::{Key, KeyError, Network};
 
 use super::failure::{Failure, Fallible, SUCCESS};
@@ -26,6 +26,9 @@ pub(super) struct NetworkArgs {
 pub(super) struct KeygenArgs {
     /// The file to write. It must not exist
     file: PathBuf,
+    /// Write nothing, and describe the key that is in the file: its id, tenant and expiry
+    #[arg(long, conflicts_with = "tenant")]
+    show: bool,
     /// Write a key that can only submit, as this tenant
     #[arg(long, value_name = "NAME")]
     tenant: Option<String>,
@@ -35,28 +38,33 @@ pub(super) struct KeygenArgs {
     /// The highest priority that the tenant may ask for [default: 0]
     #[arg(long, value_name = "P", requires = "tenant", allow_hyphen_values = true, value_parser = values::priority)]
     max_priority: Option<Priority>,
+    /// How long the tenant's key is good for, such as 12h or 90d [default: for ever]
+    #[arg(long, value_name = "T", requires = "tenant", value_parser = values::positive_span)]
+    expires: Option<Span>,
     /// The fleet key that signs the tenant's [default: ~/.config/spadger/fleet.key]
     #[arg(long, value_name = "FLEET", requires = "tenant")]
     key: Option<PathBuf>,
 }
 
 pub(super) fn keygen(args: &KeygenArgs) -> Fallible {
-    let (key, what) = match &args.tenant {
-        None => (Key::generate().map_err(Failure::other)?, "a fleet key".into()),
+    if args.show {
+        let key = Key::load(&args.file).map_err(|cause| refusal("read", &args.file, &cause))?;
+        super::print(&format!("{key}\n"))?;
+        return Ok(SUCCESS);
+    }
+    let key = match &args.tenant {
+        None => Key::generate().map_err(Failure::other)?,
         Some(tenant) => {
             let path = args.key.clone().or_else(|| env::var_os("SPADGER_KEY").map(PathBuf::from));
             let fleet = NetworkArgs { key: path, no_offload: false }.fleet_key()?;
             let (weight, priority) = (args.weight.unwrap_or(1), args.max_priority.unwrap_or(0));
-            (
-                fleet.issue(tenant, weight, priority).map_err(Failure::usage)?,
-                format!(
-                    "a submit-only key for {tenant}, with weight {weight} and priorities up to {priority},"
-                ),
-            )
+            fleet
+                .issue(tenant, weight, priority, args.expires.map(Into::into))
+                .map_err(Failure::usage)?
         }
     };
     key.save(&args.file).map_err(|cause| refusal("write", &args.file, &cause))?;
-    super::note(&format!("wrote {what} to {}", args.file.display()));
+    super::note(&format!("wrote {key} to {}", args.file.display()));
     Ok(SUCCESS)
 }
 
@@ -106,6 +114,13 @@ impl NetworkArgs {
     pub(super) fn network(&self, key: &Key) -> Fallible<Network> {
         Network::new(key, !self.no_offload)
             .map_err(|cause| Failure::usage(format!("cannot use the key: {cause}")))
+    }
+
+    /// The same, for a `key` that came from its file. It takes up any new key that is written there.
+    pub(super) fn following(&self, key: &Key) -> Fallible<Network> {
+        let network = self.network(key)?;
+        network.follow_key(&self.path()?)?;
+        Ok(network)
     }
 
     fn path(&self) -> Fallible<PathBuf> {

@@ -2,12 +2,12 @@
 
 mod file_flags;
 mod flags;
-mod full_fleet;
 mod input_flags;
 mod output_flags;
 mod parsers;
 mod replacement_flags;
 mod unsupported;
+mod waiting;
 
 use std::io;
 use std::time::Duration;
@@ -20,8 +20,8 @@ pub(super) use self::flags::Args;
 pub(super) use self::unsupported::explain;
 use super::failure::{Failure, Fallible};
 use super::logs;
+use super::lookout::FleetArgs;
 use super::signals::{Signals, suspend_tasks_on_ctrl_z};
-use super::survey::FleetArgs;
 
 /// How long an interrupted run waits for its tasks to stop, and for its output to be taken.
 const STOP_WITHIN: Duration = Duration::from_secs(2);
@@ -29,10 +29,9 @@ const STOP_WITHIN: Duration = Duration::from_secs(2);
 pub(super) async fn run(args: Args) -> Fallible {
     let settings = args.settings()?;
     let remote = settings.remote;
-    let workers_own = settings.handler.as_ref().filter(|_| !settings.brings_handler());
-    let handler = workers_own.map(|handler| handler.name.clone());
+    let name = args.name.clone().unwrap_or_else(|| settings.default_name());
     let slots = if remote && settings.depends_on_slots() {
-        count_slots(&remote_fleet(&args)?).await?
+        count_slots(&remote_fleet(&args, &name)?).await?
     } else {
         spadger_runtime::cores() as u64
     };
@@ -44,15 +43,18 @@ pub(super) async fn run(args: Args) -> Fallible {
     let console = Console::new(args.progress());
     show_warnings(console.clone())?;
     let fleet = if remote {
-        remote_fleet(&args)?
+        remote_fleet(&args, &name)?
     } else {
         suspend_tasks_on_ctrl_z()?;
         work.local_fleet().await.map_err(Failure::other)?
     };
     let connected = work.connect(&fleet, console.clone()).await.map_err(Failure::other)?;
-    if remote && console.shows_progress() {
+    if remote
+        && console.shows_progress()
+        && let Some(client) = connected.client_id().await
+    {
         let fleet = FleetArgs { connect: args.schedulers(), network: args.network.clone() };
-        tokio::spawn(full_fleet::watch(fleet, handler, console));
+        tokio::spawn(waiting::watch(fleet, client, console));
     }
 
     let mut signals = Signals::catch()?;
@@ -70,9 +72,10 @@ pub(super) async fn run(args: Args) -> Fallible {
     status.map_err(Failure::other)
 }
 
-fn remote_fleet(args: &Args) -> Fallible<Fleet> {
+fn remote_fleet(args: &Args, job_name: &str) -> Fallible<Fleet> {
     Ok(Fleet::at(&args.schedulers().join(","))
         .key_file(args.network.existing_path()?)
+        .job_name(job_name)
         .offload(!args.network.no_offload)
         .failover_timeout(args.failover_timeout.into()))
 }

@@ -1,40 +1,72 @@
 //! `spadger status`: the fleet's state, once.
 
-use spadger_report::Table;
-use spadger_report::figures::{count, time};
+use std::time::Duration;
 
-use super::failure::Fallible;
-use super::survey::{FleetArgs, Lookout, Missing, Survey, show_resources};
+use spadger_protocol::{Span, limits};
+use spadger_report::Table;
+use spadger_report::figures::{count, counted, time};
+use tokio::time::{Instant, sleep};
+
+use super::failure::{Failure, Fallible};
+use super::lookout::{FleetArgs, Lookout, report_missing};
+use super::survey::{Survey, Worker, show_resources};
+use super::values;
+
+/// How often the schedulers are asked, while workers are awaited.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// First wait until this many workers take tasks from every scheduler that answers
+    #[arg(long, value_name = "N", value_parser = values::count::<{ limits::WORKERS }>)]
+    wait_for_workers: Option<u32>,
+    /// How long to wait for them
+    #[arg(long, value_name = "T", default_value = "60s", requires = "wait_for_workers")]
+    timeout: Span,
     #[command(flatten)]
     fleet: FleetArgs,
 }
 
 pub(super) async fn run(args: Args) -> Fallible {
-    let lookout = Lookout::start(args.fleet).await?;
-    let (status, _) = lookout.look().await?;
-    lookout.observer.stop().await;
-
-    super::print(&if args.json {
-        serde_json::to_string_pretty(&status).map_err(std::io::Error::from)? + "\n"
-    } else {
-        status.tables()
-    })?;
-    for Missing { role, name, cause } in &status.unreachable {
-        super::note(
-            &format!("error: cannot reach the {role} {name}: {cause}")
-                .replace(char::is_control, " "),
-        );
+    let wanted = args.wait_for_workers.unwrap_or(0) as usize;
+    let give_up_at = Instant::now() + args.timeout.into();
+    // A fleet that is starting beside this command may have yet to write the default key.
+    while wanted > 0 && args.fleet.network.existing_path().is_err() && Instant::now() < give_up_at {
+        sleep(LOOK_EVERY).await;
     }
-    Ok(u8::from(!status.unreachable.is_empty()))
+    let lookout =
+        Lookout::start(&args.fleet, &args.fleet.network.any_key()?, "status", None).await?;
+    let mut survey = Survey::new(&lookout.look().await?);
+    while survey.ready_workers() < wanted && Instant::now() < give_up_at {
+        lookout.refresh().await;
+        sleep(LOOK_EVERY).await;
+        survey = Survey::new(&lookout.look().await?);
+    }
+    lookout.stop().await;
+
+    super::print(&if args.json { super::to_json(&survey)? } else { survey.tables() })?;
+    let status = report_missing(&survey.unreachable);
+    match survey.ready_workers() {
+        ready if ready < wanted => Err(Failure::other(format!(
+            "only {} of {} came within {}",
+            count(ready as u64),
+            counted(wanted as u64, "worker"),
+            args.timeout
+        ))),
+        _ => Ok(status),
+    }
 }
 
 impl Survey {
+    fn ready_workers(&self) -> usize {
+        let is_ready =
+            |worker: &&Worker| !worker.draining && worker.schedulers == self.schedulers.len();
+        self.workers.iter().filter(is_ready).count()
+    }
+
     fn tables(&self) -> String {
         if self.schedulers.is_empty() {
             return String::new();
@@ -81,7 +113,7 @@ impl Survey {
                 .into_iter()
                 .chain(worker.handlers.iter().map(String::as_str));
             let runs = runs.collect::<Vec<_>>().join(",");
-            workers.row([title(&worker.name, worker.draining)].into_iter().chain(counts).chain([
+            workers.row([worker.title()].into_iter().chain(counts).chain([
                 time(worker.round_trip_us * 1e3),
                 runs,
                 show_resources([worker]),

@@ -7,23 +7,24 @@ use std::io::{self, IsTerminal};
 
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
-use spadger_protocol::Span;
+use spadger_protocol::{Listing, Span};
 use tokio::sync::mpsc;
 use tokio::time::MissedTickBehavior;
 
 use self::pulse::Pulse;
 use self::screen::Screen;
 use super::failure::{Failure, Fallible, SUCCESS};
+use super::lookout::{FleetArgs, Lookout};
 use super::signals::Signals;
-use super::survey::{FleetArgs, Lookout};
-use super::values;
+use super::survey::Survey;
+use super::{jobs, values};
 
 /// How long answers are given to arrive before they are shown. Later ones show the next time.
 const ANSWERS_WITHIN: Span = Span::millis(100);
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
-    /// The time between updates. Each asks every worker once for each scheduler
+    /// The time between updates. Each asks every worker and client once for each scheduler
     #[arg(long, value_name = "T", default_value = "1s", value_parser = values::period)]
     interval: Span,
     #[command(flatten)]
@@ -36,8 +37,9 @@ pub(super) async fn run(args: Args) -> Fallible {
             "top needs a terminal: for a pipe or a file, use `spadger status`",
         ));
     }
-    let lookout = Lookout::start(args.fleet).await?;
-    let (survey, _) = lookout.look().await?;
+    let key = args.fleet.network.any_key()?;
+    let lookout = Lookout::start(&args.fleet, &key, "top", Some(Listing::All)).await?;
+    let survey = Survey::new(&lookout.look().await?);
     if let Some(missing) = survey.unreachable.first().filter(|_| survey.schedulers.is_empty()) {
         return Err(Failure::other(format!(
             "cannot reach the scheduler {}: {}",
@@ -49,7 +51,7 @@ pub(super) async fn run(args: Args) -> Fallible {
     let mut terminal = ratatui::try_init()?;
     let outcome = signals.unless(watch(&lookout, &mut terminal, args.interval)).await;
     ratatui::try_restore()?;
-    lookout.observer.stop().await;
+    lookout.stop().await;
     outcome.transpose().map(|_| SUCCESS)
 }
 
@@ -61,18 +63,20 @@ async fn watch(lookout: &Lookout, terminal: &mut DefaultTerminal, interval: Span
     let mut ticks = tokio::time::interval(interval.into());
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut pulse, mut screen) = (Pulse::default(), Screen::default());
-    let (mut survey, sightings) = lookout.look().await?;
-    pulse.update(&sightings);
+    let look = async |pulse: &mut Pulse| -> Fallible<_> {
+        let view = lookout.look().await?;
+        pulse.update(&view.sightings);
+        Ok((Survey::new(&view), jobs::list(&view)))
+    };
+    let (mut survey, mut jobs) = look(&mut pulse).await?;
 
     loop {
-        terminal.draw(|frame| screen.draw(frame, &survey, &pulse))?;
+        terminal.draw(|frame| screen.draw(frame, &survey, &jobs, &pulse))?;
         tokio::select! {
             _ = ticks.tick() => {
-                lookout.observer.call(|node, _| node.machine().refresh()).await;
+                lookout.refresh().await;
                 tokio::time::sleep(ANSWERS_WITHIN.min(interval / 2).into()).await;
-                let sightings;
-                (survey, sightings) = lookout.look().await?;
-                pulse.update(&sightings);
+                (survey, jobs) = look(&mut pulse).await?;
             }
             event = events.recv() => match event {
                 None | Some(Event::Key(

@@ -1,9 +1,9 @@
-//! Key files, and what each kind of key may do.
+//! Key files, what each kind of key may do, and shutting keys out.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
-use crate::support::{Daemons, Home, all_succeeded};
+use crate::support::{Daemons, Home, Process, all_succeeded};
 
 #[test]
 fn a_key_is_private_and_never_overwritten_or_shown() {
@@ -58,4 +58,85 @@ fn another_fleets_key_is_turned_away() {
     let fleet = Daemons::start(1, 1, 1, "");
     fleet.home.run("keygen other.key");
     fleet.bench("--key other.key --rate 1").end().assert_refused(1, &[&fleet.addresses(), "key"]);
+}
+
+/// Starts a run of one task that ends once there is a file called `go`.
+fn waiting_run(fleet: &Daemons, key: &str) -> Process {
+    let run = fleet.start_script(&format!(
+        "exec spadger run --key {key} --name {key} 'until test -e go; do sleep 0.05; done; echo' ::: done"
+    ));
+    fleet.await_job(key, |job| job["running"] == 1);
+    run
+}
+
+#[test]
+fn a_revoked_key_is_dropped_and_refused_and_others_run_on() {
+    let home = Home::new();
+    fs::write(home.path("revoked"), "# nobody yet\n").unwrap();
+    let flags = format!("--revoked {}", home.path("revoked").display());
+    let mut fleet = Daemons::with_flags(2, 1, flags.leak(), "--slots 4 --allow-commands");
+    fleet.script("for key in lost kept; do spadger keygen $key --tenant ann; done");
+    let (lost, kept) = (waiting_run(&fleet, "lost"), waiting_run(&fleet, "kept"));
+    let id = fleet.await_job("lost", |_| true)["key"].as_str().unwrap().to_owned();
+    assert!(fleet.home.run("keygen --show lost").stdout.starts_with(&format!("ann's key {id} ")));
+
+    fs::write(home.path("revoked"), format!("{id}\n")).unwrap();
+    lost.end().assert(255, "").assert_says(&format!("ann's key {id} has been revoked"));
+    fs::write(home.path("revoked"), "oops\n").unwrap();
+    for (scheduler, _) in &mut fleet.schedulers {
+        scheduler.log_until("line 1 is neither");
+    }
+    fleet
+        .script("spadger run --key lost echo ::: a")
+        .assert(255, "")
+        .assert_says("has been revoked");
+    fleet.script("touch go");
+    kept.end().assert(0, "done\n");
+    home.run("scheduler --listen 127.0.0.1:0 --log-level error --revoked revoked")
+        .assert_refused(2, &["line 1"]);
+}
+
+#[test]
+fn a_key_stops_working_when_it_expires() {
+    let fleet = Daemons::with_flags(1, 1, "", "--allow-commands");
+    // On a busy machine, the key may expire before the run has connected. The cause is the same.
+    let run = fleet
+        .script("spadger keygen k --tenant ann --expires 3s && spadger run --key k sleep ::: 600");
+    run.assert(255, "").assert_says("expired");
+    fleet.script("spadger status --key k").assert_refused(2, &["it expired at 20"]);
+}
+
+#[test]
+fn a_fleet_moves_to_a_new_key_and_its_tasks_run_on() {
+    let mut fleet = Daemons::with_flags(2, 1, "", "--slots 4 --allow-commands");
+    fleet.script("cp spadger/fleet.key old; spadger keygen new; for name in ann bob; do spadger keygen $name --tenant $name; done");
+    let runs = ["spadger/fleet.key", "ann", "bob"].map(|key| waiting_run(&fleet, key));
+    let mut write = |keys: &str, logged: &str| {
+        fleet.script(&format!("umask 077; cat {keys} > next && mv next spadger/fleet.key"));
+        let schedulers = fleet.schedulers.iter_mut().map(|(scheduler, _)| scheduler);
+        for daemon in schedulers.chain(&mut fleet.workers) {
+            daemon.log_until(logged);
+        }
+    };
+    write("new", "add the new key first");
+    write("old new", "now using 2 fleet keys");
+    for key in ["old", "new", "ann"] {
+        fleet.script(&format!("spadger run --key {key} echo ::: a")).assert(0, "a\n");
+    }
+
+    fleet.script("spadger keygen next --tenant ann && mv next ann");
+    let shown = fleet.home.run("keygen --show ann").stdout;
+    fleet.await_job("ann", |job| shown.contains(job["key"].as_str().unwrap()));
+    fleet.script("umask 077; cp new next && mv next spadger/fleet.key");
+    let [own, anns, bobs] = runs;
+    bobs.end().assert(255, "").assert_says("was signed by a fleet key that has been replaced");
+    crate::support::wait_until("the old key is refused", || {
+        (fleet.script("spadger status --key old --json").json()["schedulers"]
+            == serde_json::json!([]))
+        .then_some(())
+    });
+    fleet.script("touch go");
+    for run in [own, anns] {
+        run.end().assert(0, "done\n");
+    }
 }

@@ -13,6 +13,7 @@ mod joblog;
 mod keys;
 mod metrics;
 mod network;
+mod operations;
 mod refusals;
 mod relay;
 mod released;

@@ -81,11 +81,9 @@ fn logs_can_be_json_and_have_nothing_for_each_task() {
     scheduler.signal(Signal::TERM);
     let lines: Vec<serde_json::Value> =
         scheduler.end().stderr.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert!(
-        lines.len() < 10
-            && lines.iter().any(|line| line["message"].as_str().unwrap().contains("joined")),
-        "{lines:?}"
-    );
+    let messages = lines.iter().map(|line| line["message"].as_str().unwrap());
+    let others: Vec<_> = messages.filter(|message| !message.contains("\"status\"")).collect();
+    assert!(others.len() < 15 && others.iter().any(|line| line.contains("joined")), "{others:?}");
 }
 
 #[test]

@@ -50,7 +50,8 @@ fn progress_says_that_the_fleet_is_full() {
     let _others = fleet.start_script("exec spadger run sleep ::: 600 600 600 600");
     fleet.await_running(4);
     let mut waiting = fleet.start_script("exec spadger run --eta echo ::: a");
-    let lines = waiting.log_until("0/1 done (0%), the fleet is full");
+    let lines =
+        waiting.log_until("0/1 done (0%), the fleet is full: sleep (fleet) has 4 of 4 slots");
     assert!(!lines.concat().contains("ETA"), "{lines:?}");
 }
 

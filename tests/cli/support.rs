@@ -328,6 +328,18 @@ impl Daemons {
         });
     }
 
+    /// Waits until `spadger jobs` lists a job called `name` that `is_ready`, and returns it.
+    pub(crate) fn await_job(&self, name: &str, is_ready: impl Fn(&Value) -> bool) -> Value {
+        wait_until(&format!("the job {name} is as expected"), || {
+            let listed = self.script("spadger jobs --json").json();
+            listed["jobs"]
+                .as_array()?
+                .iter()
+                .find(|job| job["name"] == name && is_ready(job))
+                .cloned()
+        })
+    }
+
     /// Starts a script in which clients connect to this fleet.
     pub(crate) fn start_script(&self, script: &str) -> Process {
         self.home.start_script(&format!("export SPADGER_CONNECT={}\n{script}", self.addresses()))

@@ -195,15 +195,20 @@ impl<E: Executor> Worker<E> {
 
     /// Returns the tasks that have waited too long, or all of them when draining.
     pub(crate) fn hand_back(&mut self, now: Time, out: &mut Outbox) {
-        while let Some(QueuedGrant { account, class, tasks, .. }) = self.next_to_hand_back(now) {
+        while let Some(grant) = self.next_to_hand_back(now) {
             self.pace.forget_short_tasks();
-            let account = self.ledger.account(account);
-            account.drop_tasks(tasks.len());
-            let custodian = account.custodian().expect("an orphan's waiting tasks are dropped");
-            let attachment = account.attachment();
-            tracing::debug!(?attachment, count = tasks.len(), "handing back");
-            out.send(custodian, FromWorker::HandBack { attachment, class, tasks: tasks.into() });
+            self.return_grant(grant, out);
         }
+    }
+
+    pub(crate) fn return_grant(&mut self, grant: QueuedGrant, out: &mut Outbox) {
+        let QueuedGrant { account, class, tasks, .. } = grant;
+        let account = self.ledger.account(account);
+        account.drop_tasks(tasks.len());
+        let custodian = account.custodian().expect("an orphan's waiting tasks are dropped");
+        let attachment = account.attachment();
+        tracing::debug!(?attachment, count = tasks.len(), "handing back");
+        out.send(custodian, FromWorker::HandBack { attachment, class, tasks: tasks.into() });
     }
 
     fn next_to_hand_back(&mut self, now: Time) -> Option<QueuedGrant> {

@@ -93,6 +93,16 @@ impl GrantQueue {
         self.grants.retain(|grant| !grant.tasks.is_empty());
     }
 
+    /// Takes out the oldest grant that `unwanted` picks.
+    pub(crate) fn take_first(
+        &mut self,
+        unwanted: impl Fn(&QueuedGrant) -> bool,
+    ) -> Option<QueuedGrant> {
+        let grant = self.grants.remove(self.grants.iter().position(unwanted)?)?;
+        self.slots -= grant.slots();
+        Some(grant)
+    }
+
     /// The account of each task.
     pub(crate) fn accounts(&self) -> impl Iterator<Item = AccountKey> {
         self.grants.iter().flat_map(QueuedGrant::accounts)

@@ -108,6 +108,10 @@ impl Ledger {
         key
     }
 
+    pub(crate) fn get(&self, key: AccountKey) -> &Account {
+        &self.accounts[key.0]
+    }
+
     /// The account, which the next [`Ledger::flush`] will look at.
     #[inline]
     pub(crate) fn account(&mut self, key: AccountKey) -> &mut Account {

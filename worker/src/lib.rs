@@ -9,6 +9,7 @@ mod executor;
 mod forecast;
 mod grants;
 mod lanes;
+mod leaving;
 mod ledger;
 mod loader;
 mod loading;

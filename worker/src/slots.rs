@@ -4,6 +4,7 @@
 //! the one before it ends, and its timeout counts from then.
 
 mod holding;
+mod occupancy;
 mod preemption;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -80,8 +81,9 @@ struct Running {
     id: TaskId,
     lane: LaneKey,
     task_slots: u32,
-    /// When it started, for as long as it may be preempted.
-    preemptible: Option<Time>,
+    started: Time,
+    /// Whether it may yet be preempted.
+    is_preemptible: bool,
     timeout: Option<Time>,
     /// The status to report, once the task has been told to stop.
     stopped_as: Option<Status>,
@@ -228,7 +230,7 @@ impl<E: Executor> Slots<E> {
         let task_slots = u64::from(task.task_slots);
         self.used += task_slots;
         lane.running += task_slots;
-        if task.preemptible.is_some() {
+        if task.is_preemptible {
             lane.preemptible += task_slots;
         }
     }
@@ -246,7 +248,7 @@ impl<E: Executor> Slots<E> {
             self.yielding -= task_slots;
         }
         lane.running -= task_slots;
-        if task.preemptible.is_some() {
+        if task.is_preemptible {
             lane.preemptible -= task_slots;
         }
         lane.charge((self.least_cost - ran) * task_slots);
@@ -345,7 +347,8 @@ impl<E: Executor> Slots<E> {
         let lane = &mut lanes[task.lane];
         lane.sent_ahead -= 1;
         assert_eq!(self.running.next(), ticket, "a pipeline keeps its ticket");
-        self.occupy(now, Running { timeout: time_limit.map(|limit| now + limit), ..task }, lane);
+        let timeout = time_limit.map(|limit| now + limit);
+        self.occupy(now, Running { started: now, timeout, ..task }, lane);
     }
 
     pub(crate) fn end_handlers(&mut self, tenant: TenantId, owner: DataOwner) {
@@ -494,8 +497,7 @@ impl<E: Executor> Slots<E> {
             let sent_ahead =
                 self.pipelines.values().flatten().filter(|sent| sent.task.lane == lane.key);
             assert_eq!(lane.sent_ahead, sent_ahead.count() as u64);
-            let is_preemptible =
-                |task: &Running| task.lane == lane.key && task.preemptible.is_some();
+            let is_preemptible = |task: &Running| task.lane == lane.key && task.is_preemptible;
             assert_eq!(lane.preemptible, slots_of(&is_preemptible));
         }
         for &(at, ticket) in &self.timeouts {
@@ -512,7 +514,8 @@ impl Running {
             id,
             lane,
             task_slots: class.slots(),
-            preemptible: class.preemptible.then_some(now),
+            started: now,
+            is_preemptible: class.preemptible,
             timeout: class.timeout.map(|limit| now + limit),
             stopped_as: None,
         }

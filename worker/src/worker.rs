@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use spadger_protocol::{
     Amount, Attachment, Claim, DataOwner, FromWorker, Grant, Input, Lead, Load, Machine, Outbox,
-    Peer, Priority, Probe, Resource, Rng, Role, Span, Time, ToWorker, Violation, earliest, limits,
+    Peer, Priority, Probe, Resource, Rng, Span, Time, ToWorker, Violation, earliest, limits,
+    printable,
 };
 
 use crate::auction::Auction;
@@ -15,7 +16,7 @@ use crate::lanes::{Lane, Lanes, Queue};
 use crate::ledger::Ledger;
 use crate::loader::Loader;
 use crate::pace::Pace;
-use crate::reservations::{Request, ReservationQueue};
+use crate::reservations::Request;
 use crate::resources::Resources;
 use crate::schedulers::Schedulers;
 use crate::slots::Slots;
@@ -37,6 +38,10 @@ pub struct Config {
     /// The bytes of output kept for one attachment. Past this, its tasks keep their slots until the
     /// client catches up. More rides out a longer round trip at full speed.
     pub most_output: usize,
+    /// How long it may go without a task before it drains.
+    pub idle_timeout: Option<Span>,
+    /// When it drains. Until then, it starts no task whose timeout would pass that.
+    pub deadline: Option<Time>,
 }
 
 impl Config {
@@ -50,6 +55,8 @@ impl Config {
             grace: Self::GRACE,
             linger: Span::ZERO,
             most_output: 8 * limits::URGENT_BYTES,
+            idle_timeout: None,
+            deadline: None,
         }
     }
 }
@@ -77,6 +84,8 @@ pub struct Worker<E> {
     lingering: Option<Lingering>,
     /// When a slot can next be asked for ahead of time, while reservations wait.
     next_ask: Option<Time>,
+    /// Since when it has had no task, if it has an idle timeout.
+    pub(crate) idle_since: Option<Time>,
     pub(crate) draining: bool,
 }
 
@@ -106,6 +115,7 @@ impl<E: Executor> Worker<E> {
             offered: config.slots,
             lingering: None,
             next_ask: None,
+            idle_since: None,
             draining: false,
         }
     }
@@ -207,6 +217,13 @@ impl<E: Executor> Worker<E> {
                     out.send(from, FromWorker::InUse(in_use().collect()));
                 }
                 out.send(from, FromWorker::Load { query, load: self.load() });
+            }
+            ToWorker::ListOccupants => {
+                let occupants = self.slots.occupants(now, from, &self.ledger, &self.lanes);
+                out.send(from, FromWorker::Occupants(occupants));
+            }
+            ToWorker::Drain { by } => {
+                self.leave_because(&format!("{} has asked it to", printable(&by)), out)
             }
             ToWorker::Fence { attachment, epoch } => self.fence(now, from, attachment, epoch, out),
             ToWorker::Reclaim(attachment) => self.reclaim(from, attachment),
@@ -314,16 +331,6 @@ impl<E: Executor> Worker<E> {
         self.end_handlers(|_, from| from == scheduler);
     }
 
-    fn begin_draining(&mut self, out: &mut Outbox) {
-        self.draining = true;
-        for lane in self.lanes.iter_mut() {
-            lane.reservations = ReservationQueue::default();
-        }
-        for &scheduler in self.schedulers.all() {
-            out.send(scheduler, FromWorker::Leaving);
-        }
-    }
-
     /// Tells the pace how many slots are about to be free.
     pub(crate) fn look_ahead(&mut self, now: Time, horizon: Horizon) {
         self.pace.set_due(self.slots.forecast().due(now, self.pace.round_trip(), horizon));
@@ -403,21 +410,16 @@ impl<E: Executor> Machine for Worker<E> {
         match input {
             Input::Message(from, message) => return self.receive(now, from, message, out),
             Input::Up(peer, info) => {
-                let capabilities = match &info.hello.role {
-                    Role::Scheduler(profile) => profile.capabilities.clone(),
-                    Role::Worker(_) | Role::Client => Default::default(),
-                };
-                self.schedulers.add(peer, info.round_trip, &capabilities);
-                if self.draining {
-                    out.send(peer, FromWorker::Leaving);
-                }
+                let capabilities = info.hello.role.capabilities();
+                self.schedulers.add(peer, info.round_trip, capabilities);
+                self.announce_leaving(now, peer, capabilities, out);
             }
             Input::Down(peer) => self.part_from(now, peer),
             Input::Silent(peer) => self.schedulers.set_silent(peer, true),
             Input::Answering(peer) => self.schedulers.set_silent(peer, false),
             Input::RoundTrip(peer, round_trip) => self.schedulers.set_round_trip(peer, round_trip),
             Input::Drain => self.begin_draining(out),
-            Input::Packets(_) | Input::Thawed => {}
+            Input::Key(..) | Input::Packets(_) | Input::Thawed => {}
         }
         self.pace.set_round_trip(self.schedulers.mean_round_trip());
         Ok(())
@@ -435,6 +437,7 @@ impl<E: Executor> Machine for Worker<E> {
         // A task that can start now does, however long it has waited.
         self.slots.collect(now, &mut self.ledger, &mut self.lanes);
         self.finish_loading(now);
+        self.mind_deadline(now, out);
         self.review_staged(now);
         self.start_fetched(now);
         let mut ended = self.count_endings();
@@ -460,6 +463,7 @@ impl<E: Executor> Machine for Worker<E> {
         self.slots.flush(now);
 
         let reported_to = self.report(now, ended, has_asked, out);
+        self.mind_idle_timeout(now, out);
         self.offer(reported_to, out);
         if self.draining && self.ledger.is_empty() {
             self.schedulers.announce_cleared(self.tombstones.is_certain_of_all(), out);
@@ -473,6 +477,7 @@ impl<E: Executor> Machine for Worker<E> {
         let auction = self.auction.as_ref().map(|auction| auction.until);
         let answers = earliest(auction, self.schedulers.deadline());
         let waits = earliest(earliest(expiry, report), earliest(hand_back, answers));
+        let waits = earliest(waits, self.leaves_at());
         earliest(earliest(self.slots.deadline(), self.next_ask), waits)
     }
 

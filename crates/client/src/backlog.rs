@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use rand::RngExt;
 use spadger_protocol::{
-    Class, Needs, Outcome, Profile, Rng, Runner, Source, Span, Spec, Status, TaskId, Terms, Time,
-    Trail, earliest,
+    Class, Needs, Outcome, Profile, Progress, Rng, Runner, Source, Span, Spec, Status, TaskId,
+    Terms, Time, Trail, earliest,
 };
 
 use crate::cancels::TagRanges;
@@ -36,6 +36,10 @@ pub(crate) struct Backlog<S> {
     delayed: BTreeMap<(Time, u64), Pending>,
     local: bool,
     rng: Rng,
+    /// What has ended so far, for [`Progress`].
+    succeeded: u64,
+    failed: u64,
+    slot_nanos: u128,
 }
 
 /// The next task to send.
@@ -56,6 +60,24 @@ impl<S: Source> Backlog<S> {
             delayed: BTreeMap::new(),
             local,
             rng,
+            succeeded: 0,
+            failed: 0,
+            slot_nanos: 0,
+        }
+    }
+
+    /// How far a client of this `age` has got, that has `outstanding` tasks at schedulers.
+    pub(crate) fn progress(&self, age: Span, outstanding: usize) -> Progress {
+        let here = self.source.queued() + self.job.len() + self.ready.len() + self.delayed.len();
+        let stranded = self.delayed.values().find(|task| task.deferrals > 0);
+        Progress {
+            age,
+            unfinished: (outstanding + here) as u64,
+            succeeded: self.succeeded,
+            failed: self.failed,
+            slot_seconds: self.slot_nanos as f64 / 1e9,
+            class: stranded.map_or(&self.terms, |task| &task.terms).class.without_data(),
+            is_stranded: stranded.is_some(),
         }
     }
 
@@ -129,8 +151,14 @@ impl<S: Source> Backlog<S> {
         outcome: Outcome,
         worker: Option<&Arc<Profile>>,
     ) {
+        if outcome.ran > Span::ZERO {
+            self.slot_nanos += u128::from(outcome.ran.0) * u128::from(task.terms.class.slots());
+        }
         match outcome.status {
-            Status::Succeeded => self.complete(now, task, outcome, worker),
+            Status::Succeeded => {
+                self.succeeded += 1;
+                self.complete(now, task, outcome, worker);
+            }
             Status::Preempted => {
                 self.source.restart(task.spec.tag, Status::Preempted);
                 self.restore(now, task.next_attempt());
@@ -151,6 +179,7 @@ impl<S: Source> Backlog<S> {
             if outcome.status == Status::Cancelled && !task.cancelled {
                 outcome.status = Status::Lost;
             }
+            self.failed += u64::from(outcome.status != Status::Cancelled);
             return self.complete(now, task, outcome, worker);
         }
         tracing::debug!(tag = task.spec.tag, status = ?outcome.status, "spending a retry");
@@ -229,7 +258,8 @@ impl<S: Source> Backlog<S> {
         }
     }
 
-    fn give_up(&mut self, now: Time, task: Pending, status: Status) {
+    pub(crate) fn give_up(&mut self, now: Time, task: Pending, status: Status) {
+        self.failed += u64::from(status != Status::Cancelled);
         self.complete(now, task, Outcome::bare(NOWHERE, status), None);
     }
 

@@ -9,6 +9,10 @@ use spadger_protocol::{Attachment, FromClient, Outbox, Peer, TaskId, limits};
 pub(crate) struct TagRanges(Vec<Range<u64>>);
 
 impl TagRanges {
+    pub(crate) fn all() -> Self {
+        std::iter::once(0..u64::MAX).collect()
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

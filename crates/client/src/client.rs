@@ -7,7 +7,7 @@ use rand::RngExt;
 use spadger_protocol::{
     Attachment, FromClient, Hello, Input, Machine, NodeId, Outbox, Outcome, Peer, PeerMap, Profile,
     Rng, Role, Source, Span, Status, Task, TenantId, Time, ToClient, Traffic, Violation, earliest,
-    seeded,
+    printable, seeded,
 };
 
 use crate::backlog::{Backlog, Next};
@@ -25,6 +25,9 @@ const BACKED_UP_FOR: Span = Span::millis(5);
 /// How long a client that has lost every scheduler waits for one. By then, workers with the default
 /// grace period have cancelled its tasks.
 const OUTAGE: Span = Span::secs(60);
+
+/// How long a client that has been dismissed waits to hear how its running tasks have ended.
+const WIND_UP_WITHIN: Span = Span::secs(2);
 
 /// A client's settings.
 #[derive(Clone, Copy, Debug)]
@@ -54,8 +57,18 @@ pub struct Client<S> {
     /// False only while every route is usable.
     has_unusable: bool,
     wants_traffic: bool,
+    /// When it first reached a scheduler.
+    began: Option<Time>,
+    dismissal: Option<Dismissal>,
     closed: bool,
     rng: Rng,
+}
+
+/// A scheduler's word that the fleet takes no more of the client's work.
+#[derive(Debug)]
+struct Dismissal {
+    reason: String,
+    wind_up_by: Time,
 }
 
 /// The fleet as one client sees it.
@@ -87,6 +100,8 @@ impl<S: Source> Client<S> {
             failover_count: 0,
             has_unusable: false,
             wants_traffic: false,
+            began: None,
+            dismissal: None,
             closed: false,
             rng,
         }
@@ -132,10 +147,19 @@ impl<S: Source> Client<S> {
         self.routes.values().map(|route| Some((route.scheduler, route.traffic?))).collect()
     }
 
+    /// Why the fleet takes no more of its work, if it does not. The client then ends by itself.
+    pub fn dismissal(&self) -> Option<&str> {
+        self.dismissal.as_ref().map(|dismissal| dismissal.reason.as_str())
+    }
+
     /// Whether every task that it took from its source has had its outcome.
     pub fn is_idle(&self) -> bool {
-        let outstanding = self.routes.values().any(|route| route.table.len() > 0);
-        !outstanding && self.failovers.is_empty() && self.backlog.is_empty()
+        self.outstanding() == 0 && self.failovers.is_empty() && self.backlog.is_empty()
+    }
+
+    fn outstanding(&self) -> usize {
+        let adopted = self.failovers.iter().map(|failover| failover.table.len());
+        self.routes.values().map(|route| route.table.len()).chain(adopted).sum()
     }
 
     fn attach(&mut self, peer: Peer, hello: &Hello, out: &mut Outbox) -> Result<(), Violation> {
@@ -206,6 +230,12 @@ impl<S: Source> Client<S> {
                 route.leaving = true;
                 self.has_unusable = true;
             }
+            ToClient::ReportProgress => {
+                let age = now - self.began.unwrap_or(now);
+                let progress = self.backlog.progress(age, self.outstanding());
+                out.send(from, FromClient::Progress(Box::new(progress)));
+            }
+            ToClient::Dismissed(reason) => self.take_dismissal(now, &reason, out),
             ToClient::Census(_) => return Err(Violation::UNEXPECTED),
         }
         Ok(())
@@ -319,21 +349,45 @@ impl<S: Source> Client<S> {
         }
     }
 
-    fn cancel(&mut self, now: Time, out: &mut Outbox) {
-        let tags: TagRanges = std::iter::from_fn(|| self.backlog.source.next_cancel()).collect();
+    /// Cancels every task in the usual way, so that those which have ended keep their outcomes.
+    fn take_dismissal(&mut self, now: Time, reason: &str, out: &mut Outbox) {
+        if self.dismissal.is_none() {
+            let reason = printable(reason);
+            self.backlog.source.dismissed(&reason);
+            self.dismissal = Some(Dismissal { reason, wind_up_by: now + WIND_UP_WITHIN });
+            self.cancel(now, &TagRanges::all(), out);
+        }
+    }
+
+    /// Leaves after a dismissal, once there is no more to hear or the time is up.
+    fn wind_up(&mut self, now: Time, by: Time, out: &mut Outbox) {
+        if !self.is_idle() && !self.routes.is_empty() && now < by {
+            return;
+        }
+        let adopted = self.failovers.iter_mut().map(|failover| &mut failover.table);
+        for table in self.routes.iter_mut().map(|(_, route)| &mut route.table).chain(adopted) {
+            for id in table.select(|_| true) {
+                let task = table.remove(id).expect("the task was just selected");
+                self.backlog.give_up(now, task, Status::Cancelled);
+            }
+        }
+        self.close(out);
+    }
+
+    fn cancel(&mut self, now: Time, tags: &TagRanges, out: &mut Outbox) {
         if tags.is_empty() {
             return;
         }
         for (peer, route) in self.routes.iter_mut() {
-            send_cancels(peer, route.attachment, &route.table.cancel(&tags), out);
+            send_cancels(peer, route.attachment, &route.table.cancel(tags), out);
         }
         for failover in &mut self.failovers {
-            let ids = failover.table.cancel(&tags);
+            let ids = failover.table.cancel(tags);
             if let Some(adopter) = failover.adopter {
                 send_cancels(adopter, failover.attachment, &ids, out);
             }
         }
-        self.backlog.cancel(now, &tags);
+        self.backlog.cancel(now, tags);
     }
 
     /// Sends jobs to the schedulers by turns, for as long as one with credit can take the next.
@@ -449,12 +503,15 @@ impl<S: Source> Machine for Client<S> {
             Input::Down(peer) if self.closed => drop(self.routes.remove(peer)),
             _ if self.closed => {}
             Input::Message(from, message) => return self.receive(now, from, message, out),
-            Input::Up(peer, info) => return self.attach(peer, &info.hello, out),
+            Input::Up(peer, info) => {
+                self.began.get_or_insert(now);
+                return self.attach(peer, &info.hello, out);
+            }
             Input::Down(peer) => self.detach(now, peer),
             Input::Drain => self.close(out),
             // It gives up on a scheduler as soon as that is silent.
             Input::Silent(_) | Input::Answering(_) => {}
-            Input::RoundTrip(..) | Input::Packets(_) | Input::Thawed => {}
+            Input::Key(..) | Input::RoundTrip(..) | Input::Packets(_) | Input::Thawed => {}
         }
         Ok(())
     }
@@ -464,11 +521,15 @@ impl<S: Source> Machine for Client<S> {
             return;
         }
         self.backlog.advance(now);
-        self.cancel(now, out);
+        let tags = std::iter::from_fn(|| self.backlog.source.next_cancel()).collect();
+        self.cancel(now, &tags, out);
         self.acknowledge(now, out);
         self.tend_failovers(out);
         self.leave_unusable(now, out);
         self.tend_failovers(out);
+        if let Some(Dismissal { wind_up_by, .. }) = self.dismissal {
+            return self.wind_up(now, wind_up_by, out);
+        }
         self.submit(now, out);
         self.send_chunks(out);
         self.cope_without_workers(now);
@@ -480,6 +541,9 @@ impl<S: Source> Machine for Client<S> {
     fn deadline(&self) -> Option<Time> {
         if self.closed {
             return None;
+        }
+        if let Some(dismissal) = &self.dismissal {
+            return earliest(self.ack_at, Some(dismissal.wind_up_by));
         }
         let has_credit = !self.is_blocked && self.routes.values().any(Route::has_credit);
         earliest(self.backlog.deadline(has_credit), earliest(self.ack_at, self.give_up_at))

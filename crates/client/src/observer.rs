@@ -1,14 +1,20 @@
-//! A client that submits nothing, and takes a census of every scheduler that it meets.
+//! A client that submits nothing. It takes a census of every scheduler that it meets, and passes an
+//! operator's orders on to them.
 
 use spadger_protocol::{
-    Census, FromClient, Input, Machine, NodeId, Outbox, Peer, PeerMap, Span, Time, ToClient,
-    Violation, WorkerEntry, limits,
+    Capabilities, Census, FromClient, Input, Listing, Machine, NodeId, Outbox, Peer, PeerMap, Span,
+    Time, ToClient, Violation, limits,
 };
+
+/// The most occupants in one scheduler's census: one for each task that a fleet could be running.
+const MOST_OCCUPANTS: usize = limits::OUTSTANDING;
 
 /// The observer's state machine.
 #[derive(Debug, Default)]
 pub struct Observer {
+    listing: Option<Listing>,
     schedulers: PeerMap<Watched>,
+    orders: Vec<FromClient>,
     wants_census: bool,
     draining: bool,
 }
@@ -22,6 +28,8 @@ pub struct Sighting {
     pub round_trip: Span,
     /// Whether it is draining.
     pub leaving: bool,
+    /// Whether its build lists clients, and takes orders.
+    pub has_operations: bool,
     /// Its latest whole census, and when that came.
     pub census: Option<(Time, Census)>,
 }
@@ -29,11 +37,16 @@ pub struct Sighting {
 #[derive(Debug)]
 struct Watched {
     sighting: Sighting,
-    /// The workers so far of the census that is awaited, if one is.
-    pages: Option<Vec<WorkerEntry>>,
+    /// The pages so far of the census that is awaited, if one is.
+    pages: Option<Census>,
 }
 
 impl Observer {
+    /// An observer whose censuses list these clients, if any.
+    pub fn new(listing: Option<Listing>) -> Self {
+        Self { listing, ..Self::default() }
+    }
+
     /// The connected schedulers.
     pub fn sightings(&self) -> impl Iterator<Item = &Sighting> {
         self.schedulers.values().map(|watched| &watched.sighting)
@@ -42,6 +55,42 @@ impl Observer {
     /// Asks for a new census of every scheduler that has answered the last.
     pub fn refresh(&mut self) {
         self.wants_census = true;
+    }
+
+    /// Sends an order to every scheduler that takes orders. The census that follows shows its effect.
+    pub fn order(&mut self, order: FromClient) {
+        self.orders.push(order);
+        self.refresh();
+    }
+
+    /// Whether every connected scheduler has answered all that it was asked.
+    pub fn is_answered(&self) -> bool {
+        !self.wants_census && self.schedulers.values().all(|watched| watched.pages.is_none())
+    }
+}
+
+impl Watched {
+    fn ask(&mut self, peer: Peer, listing: Option<Listing>, out: &mut Outbox) {
+        self.pages = Some(Census::default());
+        let listing = listing.filter(|_| self.sighting.has_operations);
+        out.send(peer, listing.map_or(FromClient::TakeCensus, FromClient::ListClients));
+    }
+
+    fn add_page(&mut self, now: Time, mut page: Census) -> Result<(), Violation> {
+        let has_room = |pages: &&mut Census| {
+            pages.workers.len() <= limits::WORKERS
+                && pages.listed.len() <= limits::CLIENTS
+                && pages.occupants.len() <= MOST_OCCUPANTS
+        };
+        let pages = self.pages.as_mut().filter(has_room).ok_or(Violation::UNEXPECTED)?;
+        pages.workers.append(&mut page.workers);
+        pages.listed.append(&mut page.listed);
+        pages.occupants.append(&mut page.occupants);
+        if let Some(Census { workers, listed, occupants, .. }) = self.pages.take_if(|_| !page.more)
+        {
+            self.sighting.census = Some((now, Census { workers, listed, occupants, ..page }));
+        }
+        Ok(())
     }
 }
 
@@ -60,10 +109,12 @@ impl Machine for Observer {
                     id: info.hello.id,
                     round_trip: info.round_trip,
                     leaving: false,
+                    has_operations: info.hello.role.capabilities().has(Capabilities::OPERATIONS),
                     census: None,
                 };
-                self.schedulers.insert(peer, Watched { sighting, pages: Some(Vec::new()) });
-                out.send(peer, FromClient::TakeCensus);
+                let mut watched = Watched { sighting, pages: None };
+                watched.ask(peer, self.listing, out);
+                self.schedulers.insert(peer, watched);
             }
             Input::Down(peer) => drop(self.schedulers.remove(peer)),
             Input::RoundTrip(peer, round_trip) => {
@@ -72,28 +123,31 @@ impl Machine for Observer {
             Input::Message(peer, ToClient::Leaving) => {
                 self.schedulers[peer].sighting.leaving = true
             }
-            Input::Message(peer, ToClient::Census(mut page)) => {
-                let Watched { sighting, pages } = &mut self.schedulers[peer];
-                let workers = pages.as_mut().filter(|workers| workers.len() <= limits::WORKERS);
-                workers.ok_or(Violation::UNEXPECTED)?.append(&mut page.workers);
-                if let Some(workers) = pages.take_if(|_| !page.more) {
-                    sighting.census = Some((now, Census { workers, ..*page }));
-                }
+            Input::Message(peer, ToClient::Census(page)) => {
+                self.schedulers[peer].add_page(now, *page)?
             }
+            // The scheduler hangs up next, and gives the same reason.
+            Input::Message(_, ToClient::Dismissed(_)) => {}
             Input::Message(..) => return Err(Violation::UNEXPECTED),
             Input::Drain => self.draining = true,
-            Input::Silent(_) | Input::Answering(_) | Input::Packets(_) | Input::Thawed => {}
+            Input::Silent(_)
+            | Input::Answering(_)
+            | Input::Key(..)
+            | Input::Packets(_)
+            | Input::Thawed => {}
         }
         Ok(())
     }
 
     fn advance(&mut self, _now: Time, out: &mut Outbox) {
+        for order in self.orders.drain(..) {
+            for (peer, _) in self.schedulers.iter().filter(|(_, it)| it.sighting.has_operations) {
+                out.send(peer, order.clone());
+            }
+        }
         if std::mem::take(&mut self.wants_census) {
-            for (peer, watched) in
-                self.schedulers.iter_mut().filter(|(_, watched)| watched.pages.is_none())
-            {
-                watched.pages = Some(Vec::new());
-                out.send(peer, FromClient::TakeCensus);
+            for (peer, watched) in self.schedulers.iter_mut().filter(|(_, it)| it.pages.is_none()) {
+                watched.ask(peer, self.listing, out);
             }
         }
     }

@@ -310,6 +310,7 @@ fn tenant(fields: &StreamFields, earlier: &[StreamSpec]) -> Result<Tenant, Mista
     })?;
     let id = TenantId(earlier.len() as u64 + 1);
     let new = name.map(|name| Tenant {
+        key: None,
         id,
         name,
         weight: weight.unwrap_or(1),

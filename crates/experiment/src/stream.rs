@@ -95,7 +95,7 @@ impl StreamSpec {
             .name
             .as_ref()
             .map_or(String::new(), |name| format!(", as the stream `{name}` requires"));
-        let lack = || self.needs.explain_lack(workers.iter().map(Arc::as_ref));
+        let lack = || self.needs.explain_lack(workers.iter().map(Arc::as_ref), None);
         fits.then_some(()).ok_or_else(|| format!("{}{whose}", lack()))
     }
 

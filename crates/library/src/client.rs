@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use spadger_protocol::{Data, DataOwner, Policy, Profile, Terms};
+use spadger_protocol::{Data, DataOwner, NodeId, Policy, Profile, Terms};
 use spadger_runtime::{EventLoops, Handle, Host, Nodes, random_seed};
 
 use crate::exchange::{Channel, Exchange};
@@ -34,13 +34,13 @@ struct Inner {
 }
 
 impl Client {
-    pub(crate) async fn start(fleet: &Fleet, nodes: Nodes) -> Result<Self, Error> {
+    pub(crate) async fn start(fleet: &Fleet, name: &str, nodes: Nodes) -> Result<Self, Error> {
         let exchange = Arc::<Exchange>::default();
         let shared = Arc::clone(&exchange);
         let local = fleet.local_size();
         let spool = Spool::start()?;
         let jobs = |host: &Host| Jobs::new(shared, spool, host.waker.clone());
-        let node = nodes.client(0, local.is_some(), jobs).await?;
+        let node = nodes.client(0, name, local.is_some(), jobs).await?;
         reach(&node, move |node| {
             let view = node.machine().view();
             local.map_or(view.schedulers > 0, |(schedulers, workers)| {
@@ -53,9 +53,10 @@ impl Client {
         Ok(Self(Arc::new(Inner { node, nodes, exchange, fleet: fleet.clone(), data_owner })))
     }
 
-    /// Runs one task. The error is [`Error::Closed`]: a task that fails still has an outcome.
+    /// Runs one task. The error is [`Error::Closed`] or [`Error::Dismissed`]: a task that fails still
+    /// has an outcome.
     pub async fn run(&self, job: Job, task: impl Into<Task>) -> Result<Outcome, Error> {
-        self.submit(job, [task.into()]).next().await.ok_or(Error::Closed)
+        self.submit(job, [task.into()]).next().await.ok_or_else(|| self.closed())
     }
 
     /// Submits `tasks`, of which there may be any number.
@@ -136,6 +137,15 @@ impl Client {
 
     pub(crate) async fn profiles(&self) -> Vec<Arc<Profile>> {
         self.0.node.call(|node, _| node.machine().workers()).await.unwrap_or_default()
+    }
+
+    pub(crate) async fn node_id(&self) -> Option<NodeId> {
+        self.0.node.call(|node, _| node.id()).await
+    }
+
+    /// The error for a job that takes no more tasks.
+    pub(crate) fn closed(&self) -> Error {
+        self.exchange().lock().dismissal.clone().map_or(Error::Closed, Error::Dismissed)
     }
 
     pub(crate) fn loops(&self) -> &EventLoops {

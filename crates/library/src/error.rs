@@ -20,6 +20,10 @@ pub enum Error {
     /// The job takes no more tasks: it was cancelled, or its client was closed.
     #[error("the job was cancelled, or its client was closed")]
     Closed,
+    /// The fleet takes no more of this client's tasks: `spadger cancel` has stopped its work, or its
+    /// key is no longer accepted.
+    #[error("{0}")]
+    Dismissed(String),
     /// A task did not succeed. Only [`Outcome::into_result`] gives this.
     #[error("task {}: {}", .0.index(), .0)]
     Task(Box<Outcome>),

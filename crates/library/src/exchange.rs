@@ -27,6 +27,8 @@ pub(crate) struct Inbox {
     /// Gives the client a turn.
     pub(crate) waker: Option<Waker>,
     pub(crate) closed: bool,
+    /// Why the fleet takes no more of the client's tasks, if it does not.
+    pub(crate) dismissal: Option<String>,
 }
 
 #[derive(Debug)]

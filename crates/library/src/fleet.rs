@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use spadger_link::{Node, Timeouts};
-use spadger_protocol::{Machine, Span, TenantId};
+use spadger_protocol::{Machine, Span, TenantId, limits};
 use spadger_runtime::{
     Handle, Hosting, Key, KeyError, LocalFleet, Network, Nodes, cores, describe,
 };
@@ -22,6 +22,7 @@ const LINGER: Span = Span::millis(10);
 pub struct Fleet {
     place: Place,
     key_file: Option<PathBuf>,
+    job_name: Option<String>,
     offload: bool,
     timeouts: Timeouts,
 }
@@ -81,12 +82,21 @@ impl Fleet {
     }
 
     fn new(place: Place) -> Self {
-        Self { place, key_file: None, offload: true, timeouts: Timeouts::DEFAULT }
+        Self { place, key_file: None, job_name: None, offload: true, timeouts: Timeouts::DEFAULT }
     }
 
     /// The key to a running fleet. By default it is `~/.config/spadger/fleet.key`.
+    ///
+    /// If the file is given a new key later, clients and workers take that up as they run.
     pub fn key_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.key_file = Some(path.into());
+        self
+    }
+
+    /// What `spadger jobs` calls the work of each client that connects from now on. By default it is
+    /// this program's name.
+    pub fn job_name(mut self, name: impl Into<String>) -> Self {
+        self.job_name = Some(name.into());
         self
     }
 
@@ -106,7 +116,11 @@ impl Fleet {
 
     /// Connects a new client. It fails if no scheduler answers.
     pub async fn connect(&self) -> Result<Client, Error> {
-        Client::start(self, self.nodes(Purpose::Submit)?).await
+        let name = self.job_name.clone().unwrap_or_else(program_name);
+        if name.len() > limits::NAME {
+            return Err(Error::Invalid(format!("a job's name has at most {} bytes", limits::NAME)));
+        }
+        Client::start(self, &name, self.nodes(Purpose::Submit)?).await
     }
 
     /// How many schedulers and workers it started with, if it is in this process.
@@ -136,8 +150,14 @@ impl Fleet {
         let network = network.map_err(|cause| {
             Error::Key(format!("cannot use the key {}: {cause}", path.display()))
         })?;
+        network.follow_key(&path)?;
         Ok(Nodes::new(1, network, self.timeouts, seeds)?)
     }
+}
+
+fn program_name() -> String {
+    let path = std::env::current_exe().unwrap_or_default();
+    path.file_name().unwrap_or_default().to_string_lossy().into()
 }
 
 /// Waits until `node` is `ready`, unless every address that it knows of fails first.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use spadger_protocol::real::{CommandLine, Stdin};
 use spadger_protocol::{
-    BroughtHandler, Capabilities, HandlerProtocol, Needs, Profile, Resource, Runner, Span,
+    BroughtHandler, Capabilities, HandlerProtocol, Needs, NodeId, Profile, Resource, Runner, Span,
 };
 use spadger_runtime::{Handler, Python, SharedStdin};
 
@@ -106,6 +106,12 @@ pub trait ClientExt {
     /// As [`Client::open`], for commands whose output is given as it comes. Their outcomes have it
     /// too only with `keep_output`.
     fn open_live(&self, job: Job, keep_output: bool) -> (Sender, Outcomes, LiveOutput);
+
+    /// What its schedulers know it by, unless it has ended.
+    fn id(&self) -> impl Future<Output = Option<NodeId>>;
+
+    /// Why the fleet takes no more of its tasks, if it does not.
+    fn dismissal(&self) -> Option<String>;
 
     /// The workers that the fleet has now.
     fn workers(&self) -> impl Future<Output = Vec<Arc<Profile>>>;
@@ -246,6 +252,14 @@ impl ClientExt for Client {
         channel.lock().live = Some(live);
         let (sender, outcomes) = self.open_on(channel, job.with_command_options());
         (sender, outcomes, output)
+    }
+
+    async fn id(&self) -> Option<NodeId> {
+        self.node_id().await
+    }
+
+    fn dismissal(&self) -> Option<String> {
+        self.exchange().lock().dismissal.clone()
     }
 
     async fn workers(&self) -> Vec<Arc<Profile>> {

@@ -43,6 +43,7 @@ pub(crate) struct Jobs {
     workers: BTreeMap<NodeId, Arc<Profile>>,
     spool: Spool,
     untaken: Untaken,
+    dismissal: Option<String>,
 }
 
 #[derive(Debug)]
@@ -74,12 +75,13 @@ impl Jobs {
             workers: BTreeMap::new(),
             spool,
             untaken: Untaken::default(),
+            dismissal: None,
         }
     }
 
     fn no_worker_for(&self, terms: &Terms) -> String {
         let needs = terms.class.needs.clone().unwrap_or_default();
-        needs.explain_lack(self.workers.values().map(Arc::as_ref))
+        needs.explain_lack(self.workers.values().map(Arc::as_ref), terms.class.timeout)
     }
 
     fn is_awaited(&self) -> bool {
@@ -135,11 +137,18 @@ impl Jobs {
             .iter_mut()
             .flat_map(|(_, tasks)| tasks.extract_if(.., |task| tags.contains(&task.tag)));
         for task in queued.collect::<Vec<_>>() {
+            let cause = self.dismissal.clone();
             self.deliver(task.tag, task.payload.len(), |index| {
-                Outcome::unsent(index, Status::Cancelled, None)
+                Outcome::unsent(index, Status::Cancelled, cause)
             });
         }
         self.cancels.push(tags);
+    }
+
+    /// Cancels a job's tasks, and has it take no more.
+    fn end_job(&mut self, channel: &Arc<Channel>) {
+        channel.update(|flow| flow.sealed = true);
+        self.cancel(channel, None);
     }
 
     #[inline]
@@ -226,7 +235,10 @@ impl Jobs {
             _ if write_error.is_some() => Status::Failed,
             protocol::Status::Succeeded => Status::Succeeded,
             protocol::Status::TimedOut => Status::TimedOut,
-            protocol::Status::Cancelled => Status::Cancelled,
+            protocol::Status::Cancelled => {
+                details.error = self.dismissal.clone().or(details.error);
+                Status::Cancelled
+            }
             protocol::Status::Lost => Status::Lost,
             protocol::Status::Unplaced => {
                 details.error = Some(self.no_worker_for(terms));
@@ -321,6 +333,19 @@ impl Source for Jobs {
         self.workers.extend(joined.iter().cloned());
     }
 
+    fn dismissed(&mut self, reason: &str) {
+        self.dismissal = Some(reason.into());
+        self.exchange.lock().dismissal = Some(reason.into());
+        let channels: Vec<_> = self.open.iter().map(|(_, job)| Arc::clone(&job.channel)).collect();
+        for channel in channels {
+            self.end_job(&channel);
+        }
+    }
+
+    fn queued(&self) -> usize {
+        self.queue.iter().map(|(_, tasks)| tasks.len()).sum()
+    }
+
     fn is_backed_up(&self) -> bool {
         match self.spool.pressure() {
             _ if self.untaken.is_too_much() => true,
@@ -349,6 +374,10 @@ impl Source for Jobs {
         let requests = std::mem::take(&mut self.exchange.lock().requests);
         for (channel, request) in requests {
             match request {
+                Request::Submit(submission) if self.dismissal.is_some() => {
+                    self.submit(Arc::clone(&channel), submission);
+                    self.end_job(&channel);
+                }
                 Request::Submit(submission) => self.submit(channel, submission),
                 Request::Cancel(index) => self.cancel(&channel, index),
             }

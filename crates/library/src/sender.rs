@@ -53,7 +53,8 @@ impl Sender {
         let tasks = self.job.in_flight - (self.sent - flow.taken) as usize;
         let bytes = self.job.max_input_bytes.saturating_sub(flow.input_bytes);
         if flow.sealed {
-            Poll::Ready(Err(Error::Closed))
+            drop(flow);
+            Poll::Ready(Err(self.client.closed()))
         } else if tasks > 0 && bytes > 0 {
             Poll::Ready(Ok(Credit { tasks, bytes }))
         } else {

@@ -84,7 +84,7 @@ impl FailureDetector {
     /// How long a node in `own` role waits for a peer, while it has so many `peers` in all.
     pub(crate) fn limits(&self, own: &Role, peers: usize, link: Link<'_>) -> Limits {
         let Limits { silent_after, gone_after } = match (own, link.peer) {
-            (Role::Client, _) if peers > 1 => Limits::single(
+            (Role::Client(_), _) if peers > 1 => Limits::single(
                 (self.timeouts.failover * self.stretch).min(Timeouts::SOLE_SCHEDULER),
             ),
             (Role::Worker(_), _) => Limits {
@@ -95,7 +95,7 @@ impl FailureDetector {
                 silent_after: self.timeouts.worker * self.stretch,
                 gone_after: self.lost_after(),
             },
-            (_, Role::Client) => Timeouts::CLIENT,
+            (_, Role::Client(_)) => Timeouts::CLIENT,
             (_, Role::Scheduler(_)) => Limits::single(Timeouts::SOLE_SCHEDULER),
         };
         let slack = link.round_trip * 4;

@@ -12,7 +12,7 @@ use std::net::SocketAddr;
 
 use bytes::Bytes;
 use spadger_protocol::codec::{Channel, Version};
-use spadger_protocol::{Hello, Peer, Span, Tenant};
+use spadger_protocol::{Hello, KeyChange, Peer, Span, Tenant};
 
 pub use addresses::Unreachable;
 pub use detector::Timeouts;
@@ -39,6 +39,8 @@ pub struct Config {
 pub enum Event<'a> {
     /// The peer has proved that it holds this tenant's key.
     Opened(Peer, Tenant),
+    /// Something has become of the peer's key. If it is refused, the node closes the connection.
+    Key(Peer, KeyChange),
     /// Something arrived from the peer, if only an acknowledgement. With it, the round trip.
     Heard(Peer, Span),
     /// The next bytes of one of the peer's channels.

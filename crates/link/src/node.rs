@@ -88,7 +88,7 @@ enum Stage {
     Opening { answered: bool },
     AwaitingVersions(Tenant),
     AwaitingHello(Tenant),
-    Up(TenantId, Rc<Hello>),
+    Up(Tenant, Rc<Hello>),
     Closed,
 }
 
@@ -117,6 +117,11 @@ impl<M: Machine> Node<M> {
     /// The machine.
     pub fn machine(&mut self) -> &mut M {
         &mut self.machine
+    }
+
+    /// This life of the node.
+    pub fn id(&self) -> NodeId {
+        self.hello.id
     }
 
     /// The schedulers that this node has dialled and greeted.
@@ -182,6 +187,7 @@ impl<M: Machine> Node<M> {
             }
             Event::Heard(peer, round_trip) => self.hear(now, peer, round_trip),
             Event::Opened(peer, tenant) => self.offer_versions(now, peer, tenant),
+            Event::Key(peer, change) => self.change_key(now, peer, change),
             Event::Closed(peer, cause) => self.forget(now, peer, &cause),
             Event::Resolved(name, result) => self.addresses.resolved(now, &name, result),
             Event::Packets(packets) => self.notify(now, Input::Packets(packets)),
@@ -224,7 +230,7 @@ impl<M: Machine> Node<M> {
             assert!(connection.encoder.is_empty(), "a turn left frames unsent");
             assert!(self.check_at.is_some(), "a connection has no one watching it");
             if let Stage::Up(tenant, hello) = &connection.stage {
-                let identity = Identity { side: connection.side, tenant: *tenant, id: hello.id };
+                let identity = Identity { side: connection.side, tenant: tenant.id, id: hello.id };
                 assert_eq!(self.up.get(&identity), Some(&Peer(index as u32)));
                 up += 1;
             }
@@ -349,12 +355,12 @@ impl<M: Machine> Node<M> {
         for action in out.drain() {
             match action {
                 Action::Send(peer, message) => self.send(now, peer, Frame::Message(message)),
-                Action::HangUp(peer) => hang_ups.push(peer),
+                Action::HangUp(peer, reason) => hang_ups.push((peer, reason)),
             }
         }
         self.out = out;
-        for peer in hang_ups {
-            self.close(now, peer, HUNG_UP.into());
+        for (peer, reason) in hang_ups {
+            self.close(now, peer, reason.unwrap_or_else(|| HUNG_UP.into()));
         }
     }
 
@@ -385,11 +391,14 @@ impl<M: Machine> Node<M> {
             }
         }
         if let Stage::Up(tenant, hello) = stage {
-            self.up.remove(&Identity { side, tenant, id: hello.id });
+            self.up.remove(&Identity { side, tenant: tenant.id, id: hello.id });
             match &hello.role {
                 Role::Scheduler(_) => self.membership_changed(now),
                 Role::Worker(profile) => tracing::info!("worker {:?} left: {cause}", profile.name),
-                Role::Client => tracing::debug!("the client at {remote} left: {cause}"),
+                Role::Client(client) => {
+                    let (id, key) = (hello.id.short(), tenant.describe_key());
+                    tracing::info!("client {id} {:?} with {key} left: {cause}", client.name);
+                }
             }
             self.notify(now, Input::Down(peer));
         }

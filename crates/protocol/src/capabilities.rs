@@ -6,7 +6,7 @@ use crate::limits::{CAPABILITIES, CAPABILITY_NAME};
 
 /// A set of names, each for something that a build can do. A peer on protocol 1 has none.
 ///
-/// Schedulers and workers list theirs in their greetings. A task lists those that it needs, and
+/// Nodes list theirs in their greetings. A task lists those that it needs, and
 /// goes only through a scheduler, and to a worker, that has them all. So a node may ignore the
 /// fields that it does not know: no task that depends on one reaches it.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,14 +22,22 @@ impl Capabilities {
     pub const COMMAND_OPTIONS: &str = "command-options";
     /// A scheduler tells the jobs in a submission apart, and bids for slots.
     pub const JOBS: &str = "jobs";
+    /// A scheduler lists and cancels clients' work, and drains workers. A worker or a client answers
+    /// its questions about that, and takes its orders.
+    pub const OPERATIONS: &str = "operations";
     /// A worker may have [resources](crate::Resource), and a task may need them.
     pub const RESOURCES: &str = "resources";
 
     /// What this build can do.
     pub fn of_this_build() -> Self {
-        [Self::ALLOWANCE, Self::BLOBS, Self::COMMAND_OPTIONS, Self::JOBS, Self::RESOURCES]
-            .into_iter()
-            .collect()
+        Self::from_iter([
+            Self::ALLOWANCE,
+            Self::BLOBS,
+            Self::COMMAND_OPTIONS,
+            Self::JOBS,
+            Self::OPERATIONS,
+            Self::RESOURCES,
+        ])
     }
 
     /// The same, and `name`.
@@ -79,8 +87,9 @@ impl<S: Into<String>> FromIterator<S> for Capabilities {
     }
 }
 
+/// Most nodes have those of this build, which a trace need not spell out.
 impl fmt::Debug for Capabilities {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        if *self == Self::of_this_build() { f.write_str("all") } else { self.0.fmt(f) }
     }
 }

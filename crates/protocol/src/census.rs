@@ -1,10 +1,22 @@
-//! What a scheduler tells clients that look on: `status`, `top` and `bench`.
+//! What a scheduler tells clients that look on: `status`, `jobs`, `top` and `bench`.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Amount, NodeId, Profile, Span, TenantEntry, Waits};
+use crate::{
+    Amount, Class, ClientProfile, KeyId, NodeId, Priority, Profile, Span, TenantEntry, TenantId,
+    Waits,
+};
+
+/// Which clients a census lists. A submit-only key is shown only its own tenant's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Listing {
+    /// All that have an attachment.
+    All,
+    /// This one. Those with running tasks are listed too, but are not asked for their progress.
+    One(NodeId),
+}
 
 /// One scheduler's view of the fleet.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,6 +31,10 @@ pub struct Census {
     pub tenants: Vec<TenantEntry>,
     /// Its workers, or some of them if `more` follow.
     pub workers: Vec<WorkerEntry>,
+    /// The clients of a [`Listing`], or likewise some of them.
+    pub listed: Vec<ClientEntry>,
+    /// With a listing, what its clients are running at each worker, or likewise some of that.
+    pub occupants: Vec<Occupant>,
     /// Whether another `Census` continues this one.
     pub more: bool,
 }
@@ -38,6 +54,78 @@ pub struct WorkerEntry {
     pub round_trip: Span,
     /// Whether it is draining.
     pub leaving: bool,
+    /// How long it has until its deadline, if it has one.
+    pub time_left: Option<Span>,
+}
+
+/// One client in a [`Census`]. `spadger jobs` shows all its work as one job.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClientEntry {
+    /// This life of it.
+    pub id: NodeId,
+    /// How it describes itself.
+    pub profile: Arc<ClientProfile>,
+    /// Whose key it holds.
+    pub tenant: TenantId,
+    /// That tenant's name.
+    pub tenant_name: String,
+    /// Which key, if it is a submit-only key.
+    pub key: Option<KeyId>,
+    /// How long it has been connected to this scheduler.
+    pub connected_for: Span,
+    /// Whether it has stopped answering.
+    pub is_silent: bool,
+    /// Its tasks that wait at this scheduler, or that this scheduler has granted.
+    pub outstanding: u64,
+    /// The class of some that wait, without its data.
+    pub waiting_class: Option<Class>,
+    /// What it says itself, if it was asked and has answered.
+    pub progress: Option<Progress>,
+}
+
+/// How far a client has got, through all of its schedulers.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Progress {
+    /// How long ago it first reached a scheduler.
+    pub age: Span,
+    /// Tasks that it has been given, and that have no outcome yet.
+    pub unfinished: u64,
+    /// Tasks that have succeeded.
+    pub succeeded: u64,
+    /// Tasks that have ended otherwise, and were not cancelled.
+    pub failed: u64,
+    /// The slot time of the attempts that have ended.
+    pub slot_seconds: f64,
+    /// The class of a task that no worker could run, or else of its latest. It is without its data.
+    pub class: Class,
+    /// Whether it has a task that no worker could run.
+    pub is_stranded: bool,
+}
+
+/// Running tasks of one client at one worker.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Occupant {
+    /// The worker.
+    pub worker: NodeId,
+    /// The client, unless it is of a tenant that the asker may not see.
+    pub client: Option<NodeId>,
+    /// What they take.
+    pub occupancy: Occupancy,
+}
+
+/// What some running tasks take of a worker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Occupancy {
+    /// Their priority.
+    pub priority: Priority,
+    /// How many there are.
+    pub tasks: u32,
+    /// Their slots.
+    pub slots: u32,
+    /// Their slot time so far.
+    pub slot_seconds: f64,
+    /// A bit for each resource that they hold some of, by its place in the worker's profile.
+    pub resources: u32,
 }
 
 /// How busy a worker is.

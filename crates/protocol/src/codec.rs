@@ -111,8 +111,8 @@ impl Direction {
     /// That of messages from `sender` to `receiver`, if their machines talk at all.
     pub fn between(sender: &Role, receiver: &Role) -> Option<Self> {
         match (sender, receiver) {
-            (Role::Client, Role::Scheduler(_)) => Some(Self::FromClient),
-            (Role::Scheduler(_), Role::Client) => Some(Self::ToClient),
+            (Role::Client(_), Role::Scheduler(_)) => Some(Self::FromClient),
+            (Role::Scheduler(_), Role::Client(_)) => Some(Self::ToClient),
             (Role::Scheduler(_), Role::Worker(_)) => Some(Self::ToWorker),
             (Role::Worker(_), Role::Scheduler(_)) => Some(Self::FromWorker),
             _ => None,

@@ -1,4 +1,4 @@
-//! The names of nodes, attachments, tasks and pools.
+//! The names of nodes, keys, attachments, tasks and pools.
 
 use std::fmt;
 
@@ -9,6 +9,24 @@ use serde::{Deserialize, Serialize};
 pub struct NodeId(pub u64);
 
 impl fmt::Display for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl NodeId {
+    /// What people call a client's work: ten hexadecimal digits, which tell apart the few thousand
+    /// clients that a fleet can have at once.
+    pub fn short(self) -> String {
+        format!("{:010x}", self.0 >> 24)
+    }
+}
+
+/// Names a submit-only key. It is public: the start of a hash of the public key.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct KeyId(pub u64);
+
+impl fmt::Display for KeyId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:016x}", self.0)
     }
@@ -52,6 +70,12 @@ pub struct PoolId(pub u64);
 impl fmt::Debug for NodeId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "node-{:x}", self.0)
+    }
+}
+
+impl fmt::Debug for KeyId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "key-{:x}", self.0)
     }
 }
 

@@ -21,19 +21,22 @@ pub mod resource;
 mod source;
 mod task;
 mod tenant;
+mod text;
 mod time;
 
 pub use arena::Arena;
 pub use capabilities::Capabilities;
-pub use census::{Census, Load, Traffic, WorkerEntry};
+pub use census::{
+    Census, ClientEntry, Listing, Load, Occupancy, Occupant, Progress, Traffic, WorkerEntry,
+};
 pub use counters::{Endings, TenantEntry, Waits};
 pub use data::{
     BlobId, BlobKind, BroughtHandler, Chunk, ChunkRequest, Data, DataOwner, HandlerProtocol,
     NamedBlob,
 };
-pub use greeting::{Hello, Member, Role, SchedulerProfile};
-pub use ids::{Attachment, NodeId, PoolId, TaskId, TenantId};
-pub use machine::{Action, Input, Machine, Outbox, PeerInfo, Violation};
+pub use greeting::{ClientProfile, Hello, Member, Role, SchedulerProfile};
+pub use ids::{Attachment, KeyId, NodeId, PoolId, TaskId, TenantId};
+pub use machine::{Action, Input, KeyChange, Machine, Outbox, PeerInfo, Violation};
 pub use message::{
     Bid, FromClient, FromWorker, Grant, Lead, Message, Probe, ToClient, ToScheduler, ToWorker,
 };
@@ -45,6 +48,7 @@ pub use resource::{Amount, Need, Resource, Supply};
 pub use source::{Source, Spec, Terms, Trail};
 pub use task::{Class, Outcome, Policy, ProbeRatio, Status, Task, Work};
 pub use tenant::{Claim, Priority, Tenant};
+pub use text::printable;
 pub use time::{Span, Time, earliest};
 
 /// The generator behind every random choice. A seed gives the same stream on every platform.

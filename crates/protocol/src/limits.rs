@@ -59,6 +59,8 @@ pub const CAPABILITIES: usize = 32;
 pub const CAPABILITY_NAME: usize = 32;
 /// Workers described in one message, which keeps it within a frame however long their labels are.
 pub const PAGE: usize = 80;
+/// Clients described in one message, for the same reason.
+pub const CLIENT_PAGE: usize = 32;
 /// Bytes of output that are acknowledged at once, because a worker may be waiting to send more.
 pub const URGENT_BYTES: usize = 1 << 20;
 /// Tenants that a scheduler counts apart. The last place is shared by all the rest.

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use crate::{Hello, Message, Peer, Span, Tenant, Time};
+use crate::{Hello, KeyId, Message, Peer, Span, Tenant, Time};
 
 /// A state machine without IO, clocks or unseeded randomness.
 ///
@@ -52,6 +52,8 @@ pub enum Input<M> {
     Answering(Peer),
     /// A peer's next message.
     Message(Peer, M),
+    /// Something has become of a peer's key.
+    Key(Peer, KeyChange),
     /// A new estimate of the round trip to a peer.
     RoundTrip(Peer, Span),
     /// How many datagrams the node has sent and received so far.
@@ -74,12 +76,22 @@ impl Input<Message> {
             Self::Down(peer) => Input::Down(peer),
             Self::Silent(peer) => Input::Silent(peer),
             Self::Answering(peer) => Input::Answering(peer),
+            Self::Key(peer, change) => Input::Key(peer, change),
             Self::RoundTrip(peer, round_trip) => Input::RoundTrip(peer, round_trip),
             Self::Packets(packets) => Input::Packets(packets),
             Self::Thawed => Input::Thawed,
             Self::Drain => Input::Drain,
         })
     }
+}
+
+/// What can become of a peer's key while it is connected.
+#[derive(Clone, Debug, PartialEq)]
+pub enum KeyChange {
+    /// It has proved that it holds this other key of the same tenant.
+    Replaced(KeyId),
+    /// Its key is no longer accepted, for this reason. [`Input::Down`] follows.
+    Refused(String),
 }
 
 /// What is known of a peer when it comes up.
@@ -98,11 +110,11 @@ pub struct PeerInfo {
 pub enum Action {
     /// Sends a message. A connection delivers each [channel](Message::channel) in order, or goes down.
     Send(Peer, Message),
-    /// Closes a connection. [`Input::Down`] follows.
+    /// Closes a connection, and gives the peer this reason, if any. [`Input::Down`] follows.
     ///
     /// What was sent before gets one chance: it leaves ahead of the close, as far as the link can
     /// take it now, and is not sent again if it is lost.
-    HangUp(Peer),
+    HangUp(Peer, Option<String>),
 }
 
 /// The actions of one turn, in order.
@@ -118,7 +130,12 @@ impl Outbox {
 
     /// Appends [`Action::HangUp`].
     pub fn hang_up(&mut self, peer: Peer) {
-        self.0.push(Action::HangUp(peer));
+        self.0.push(Action::HangUp(peer, None));
+    }
+
+    /// Appends [`Action::HangUp`], with a reason.
+    pub fn hang_up_because(&mut self, peer: Peer, reason: String) {
+        self.0.push(Action::HangUp(peer, Some(reason)));
     }
 
     /// The actions so far.

@@ -15,10 +15,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::codec::{Channel, at_most};
-use crate::limits::{BATCH, RESOURCES, WORKERS};
+use crate::limits::{BATCH, CLIENTS, RESOURCES, WORKERS};
 use crate::{
-    Amount, Attachment, Census, Chunk, ChunkRequest, Claim, Class, DataOwner, Flow, JobPart, Load,
-    Need, NodeId, Outcome, PoolId, Priority, Profile, Rank, Task, TaskId, TenantId, Traffic,
+    Amount, Attachment, Census, Chunk, ChunkRequest, Claim, Class, DataOwner, Flow, JobPart,
+    Listing, Load, Need, NodeId, Occupancy, Outcome, PoolId, Priority, Profile, Progress, Rank,
+    Span, Task, TaskId, TenantId, Traffic,
 };
 
 /// From a client to a scheduler.
@@ -62,6 +63,14 @@ pub enum FromClient {
     Noted,
     /// Answers `SendChunk`.
     Chunk(Chunk),
+    /// Asks for a `Census` that lists clients too. It is begun after all that was sent before.
+    ListClients(Listing),
+    /// Answers `ReportProgress`.
+    Progress(#[serde(skip)] Box<Progress>),
+    /// Stop all the work of these clients, each of which is of the tenant beside it.
+    CancelClients(#[serde(deserialize_with = "at_most::<CLIENTS, _, _>")] Vec<(TenantId, NodeId)>),
+    /// Have these workers drain.
+    DrainWorkers(#[serde(deserialize_with = "at_most::<WORKERS, _, _>")] Vec<NodeId>),
 }
 
 /// From a scheduler to a client.
@@ -121,6 +130,10 @@ pub enum ToClient {
     },
     /// A worker lacks a blob that some of this client's tasks need.
     SendChunk(ChunkRequest),
+    /// Asks for `Progress`.
+    ReportProgress,
+    /// The fleet takes no more of this client's work, for this reason. Cancel all of it, and leave.
+    Dismissed(String),
 }
 
 /// From a scheduler to a worker.
@@ -177,6 +190,10 @@ pub enum ToWorker {
         #[serde(deserialize_with = "at_most::<RESOURCES, _, _>")]
         needs: Vec<Need>,
     },
+    /// Asks for `Occupants`.
+    ListOccupants,
+    /// Drain, on the order of the person who is described.
+    Drain { by: String },
 }
 
 /// From a worker to a scheduler.
@@ -227,6 +244,10 @@ pub enum FromWorker {
     ChunkReceived,
     /// Comes before `Load`, if any resource is in use: how much of each of its profile's.
     InUse(#[serde(deserialize_with = "at_most::<RESOURCES, _, _>")] Vec<Amount>),
+    /// Answers `ListOccupants`: the running tasks whose outcomes will go to this scheduler.
+    Occupants(#[serde(deserialize_with = "at_most::<BATCH, _, _>")] Vec<(Attachment, Occupancy)>),
+    /// The worker drains after this long, and until then takes no task whose timeout would pass that.
+    Deadline { time_left: Span },
 }
 
 /// Reservations for some of a pool's tasks.
@@ -359,6 +380,8 @@ impl Message {
                     | ToClient::Notice { .. }
                     | ToClient::Leaving
                     | ToClient::SendChunk(_)
+                    | ToClient::ReportProgress
+                    | ToClient::Dismissed(_)
             ),
             Self::ToWorker(message) => matches!(
                 message,
@@ -368,6 +391,7 @@ impl Message {
                     | ToWorker::Orphan(_)
                     | ToWorker::Reclaim(_)
                     | ToWorker::Fence { .. }
+                    | ToWorker::Drain { .. }
             ),
             Self::FromWorker(message) => {
                 matches!(

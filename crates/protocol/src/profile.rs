@@ -183,8 +183,17 @@ impl Needs {
     }
 
     /// Says that none of `workers` meets them. If it is resources that they lack, it names only
-    /// those, and the most that any has of each.
-    pub fn explain_lack<'a>(&self, workers: impl Iterator<Item = &'a Profile> + Clone) -> String {
+    /// those, and the most that any has of each. If one does meet them, it lacks time for the `timeout`.
+    pub fn explain_lack<'a>(
+        &self,
+        workers: impl Iterator<Item = &'a Profile> + Clone,
+        timeout: Option<Span>,
+    ) -> String {
+        if let Some(timeout) = timeout
+            && workers.clone().any(|worker| worker.meets(self))
+        {
+            return format!("no worker that could run it has {timeout} left, which is its timeout");
+        }
         let otherwise = Self { resources: Vec::new(), ..self.clone() };
         let suitable = workers.clone().filter(|worker| worker.meets(&otherwise));
         let most = |Need { name, .. }: &Need| {

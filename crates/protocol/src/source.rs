@@ -40,6 +40,15 @@ pub trait Source {
     /// Hears that so many of its tasks wait for a worker that has stopped answering.
     fn waiting_for(&mut self, _worker: &Profile, _tasks: usize) {}
 
+    /// Hears why the fleet takes no more of its work. Each task that it has given out still gets an
+    /// outcome, and no more jobs are asked for.
+    fn dismissed(&mut self, _reason: &str) {}
+
+    /// How many tasks it has, that it has yet to be asked for.
+    fn queued(&self) -> usize {
+        0
+    }
+
     /// Whether it cannot take more output for now. Workers then keep theirs, and in the end wait.
     fn is_backed_up(&self) -> bool {
         false

@@ -209,6 +209,12 @@ impl Class {
         self.needs.as_ref().filter(|needs| !needs.preferred.is_empty())
     }
 
+    /// The same class without its data, which only workers need to be told of.
+    #[must_use]
+    pub fn without_data(&self) -> Self {
+        Self { data: None, ..self.clone() }
+    }
+
     /// The same class, content with any worker that meets its needs.
     #[must_use]
     pub fn without_preference(&self) -> Self {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::TenantId;
+use crate::{KeyId, TenantId};
 
 /// Who a key says that its holder is. It comes from the key alone, and is never taken on trust.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,6 +17,8 @@ pub struct Tenant {
     pub weight: u32,
     /// The highest priority that it may ask for.
     pub max_priority: Priority,
+    /// Which of its keys says so, if that is a submit-only key.
+    pub key: Option<KeyId>,
 }
 
 /// Higher runs first.
@@ -48,6 +50,25 @@ impl Tenant {
             name: Self::FLEET_NAME.into(),
             weight: 1,
             max_priority: Priority::MAX,
+            key: None,
+        }
+    }
+
+    /// Whether its key lets it see, and cancel, the work of the tenant `other`.
+    pub fn oversees(&self, other: TenantId) -> bool {
+        self.id == TenantId::FLEET || self.id == other
+    }
+
+    /// Whether the two differ in nothing but their keys.
+    pub fn has_same_rights(&self, other: &Self) -> bool {
+        Self { key: other.key, ..self.clone() } == *other
+    }
+
+    /// Its key, for people: `the fleet key`, or `ann's key 6f1d09c2a7b3e845`.
+    pub fn describe_key(&self) -> String {
+        match self.key {
+            Some(key) => format!("{}'s key {key}", self.name),
+            None => format!("the {} key", self.name),
         }
     }
 

@@ -28,6 +28,15 @@ pub fn time(nanos: f64) -> String {
     )
 }
 
+/// A time as a clock shows it, from seconds: `0:05`, `12:00`, `31:02:45`.
+pub fn elapsed(seconds: f64) -> String {
+    let seconds = seconds as u64;
+    match seconds / 3600 {
+        0 => format!("{}:{:02}", seconds / 60, seconds % 60),
+        hours => format!("{hours}:{:02}:{:02}", seconds / 60 % 60, seconds % 60),
+    }
+}
+
 /// A time that is given in microseconds, or a dash for none.
 pub(crate) fn micros(micros: Option<f64>) -> String {
     micros.map_or("-".into(), |micros| time(micros * 1e3))
@@ -80,6 +89,7 @@ mod tests {
         assert_eq!([0.0, 87.0, 999_999.0, 7200e9].map(time), ["0", "87.0 ns", "1.00 ms", "2.00 h"]);
         assert_eq!([1e6, 1_001e3, 0.07].map(exact_rate), ["1.00M", "1001000", "0.0700"]);
         assert_eq!([0.8, 0.991, 0.57].map(exact_percent), ["80%", "99.1%", "57%"]);
+        assert_eq!([5.9, 720.0, 111_765.0].map(elapsed), ["0:05", "12:00", "31:02:45"]);
         assert_eq!([0, 999, 1_000, 12_345_678].map(count), ["0", "999", "1,000", "12,345,678"]);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use spadger_protocol::printable;
 use unicode_width::UnicodeWidthStr;
 
 /// Rows of cells, each column as wide as its widest is on a terminal.
@@ -9,19 +10,24 @@ use unicode_width::UnicodeWidthStr;
 pub struct Table {
     pub(crate) rows: Vec<Vec<String>>,
     pub(crate) text_columns: usize,
+    ends_in_text: bool,
 }
 
 impl Table {
     /// A table whose first `text_columns` columns align left, and the rest right.
     pub fn new(text_columns: usize) -> Self {
-        Self { rows: Vec::new(), text_columns }
+        Self { rows: Vec::new(), text_columns, ends_in_text: false }
+    }
+
+    /// The same table, whose last column aligns left too.
+    #[must_use]
+    pub fn ending_in_text(self) -> Self {
+        Self { ends_in_text: true, ..self }
     }
 
     /// Adds a row. Control characters become spaces, so that no name can drive the terminal.
     pub fn row(&mut self, cells: impl IntoIterator<Item = impl AsRef<str>>) {
-        self.rows.push(
-            cells.into_iter().map(|cell| cell.as_ref().replace(char::is_control, " ")).collect(),
-        );
+        self.rows.push(cells.into_iter().map(|cell| printable(cell.as_ref())).collect());
     }
 }
 
@@ -36,7 +42,9 @@ impl fmt::Display for Table {
         for row in &self.rows {
             let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, width))| {
                 let padding = " ".repeat(width - cell.width());
-                if column < self.text_columns { format!("{cell}{padding}") } else { padding + cell }
+                let is_text =
+                    column < self.text_columns || (self.ends_in_text && column + 1 == widths.len());
+                if is_text { format!("{cell}{padding}") } else { padding + cell }
             });
             writeln!(f, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
         }

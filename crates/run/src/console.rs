@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use spadger_protocol::printable;
 use spadger_report::figures::count;
 
 use crate::halt::Tally;
@@ -42,7 +43,7 @@ struct Shared {
 struct State {
     ended: u64,
     last_ended_at: Instant,
-    fleet_is_full: bool,
+    waiting_for: Option<String>,
     /// When the last line of progress was written, and what it said but for the times.
     last_line: Option<(Instant, String)>,
 }
@@ -52,7 +53,7 @@ impl Console {
     pub fn new(progress: Progress) -> Self {
         let has_bar = progress != Progress::Never && io::stderr().is_terminal();
         let began = Instant::now();
-        let state = State { ended: 0, last_ended_at: began, fleet_is_full: false, last_line: None };
+        let state = State { ended: 0, last_ended_at: began, waiting_for: None, last_line: None };
         Self(Arc::new(Shared {
             progress,
             bar: has_bar.then(ProgressBar::hidden),
@@ -73,9 +74,9 @@ impl Console {
         self.state().last_ended_at.elapsed() >= STALLED_AFTER
     }
 
-    /// Has the progress say, until a task ends, whether tasks wait because every slot is busy.
-    pub fn set_fleet_is_full(&self, is_full: bool) {
-        self.state().fleet_is_full = is_full;
+    /// Has the progress say why tasks wait, until one ends.
+    pub fn set_waiting_for(&self, reason: Option<String>) {
+        self.state().waiting_for = reason.as_deref().map(printable);
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -111,13 +112,20 @@ impl Console {
         let mut state = self.state();
         if std::mem::replace(&mut state.ended, tally.ended) != tally.ended {
             state.last_ended_at = Instant::now();
-            state.fleet_is_full = false;
+            state.waiting_for = None;
         }
         let total = total.map(|total| total.max(tally.ended));
-        let counts = counts(tally, total, state.fleet_is_full);
+        let counts = counts(tally, total, state.waiting_for.as_deref());
         if let Some(bar) = &self.0.bar {
+            // A reason takes the bar's place, and is cut at the edge of the terminal.
+            let template = match total {
+                _ if state.waiting_for.is_some() => "{wide_msg} {elapsed} so far",
+                None => "{msg}, {elapsed} so far",
+                Some(_) if tally.ended == 0 => "{wide_bar} {msg}, {elapsed} so far",
+                Some(_) => "{wide_bar} {msg}, {elapsed} so far, ETA {eta}",
+            };
             drop(state);
-            return self.draw(bar, tally.ended, total, counts);
+            return self.draw(bar, template, tally.ended, total, counts);
         }
         let is_due = |(at, last): &(Instant, String)| at.elapsed() >= LINE_EVERY && *last != counts;
         if state.last_line.as_ref().is_none_or(is_due) {
@@ -136,12 +144,14 @@ impl Console {
         }
     }
 
-    fn draw(&self, bar: &ProgressBar, ended: u64, total: Option<u64>, counts: String) {
-        let template = match total {
-            None => "{msg}, {elapsed} so far",
-            Some(_) if ended == 0 => "{wide_bar} {msg}, {elapsed} so far",
-            Some(_) => "{wide_bar} {msg}, {elapsed} so far, ETA {eta}",
-        };
+    fn draw(
+        &self,
+        bar: &ProgressBar,
+        template: &str,
+        ended: u64,
+        total: Option<u64>,
+        counts: String,
+    ) {
         bar.set_style(ProgressStyle::with_template(template).expect("the templates are valid"));
         bar.update(|state| {
             state.set_len(total.unwrap_or(ended));
@@ -157,7 +167,7 @@ impl Console {
     pub(crate) fn end_progress(&self, tally: Tally, total: Option<u64>) {
         if self.0.progress == Progress::Always {
             let elapsed = HumanDuration(self.0.began.elapsed());
-            self.say(&format!("{} in {elapsed:#}", counts(tally, total, false)));
+            self.say(&format!("{} in {elapsed:#}", counts(tally, total, None)));
         }
     }
 
@@ -180,11 +190,11 @@ impl Console {
 }
 
 fn without_controls(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n', " ")
+    text.split('\n').map(printable).collect::<Vec<_>>().join("\n")
 }
 
 /// Such as `3/8 done (37%), 1 failed`.
-fn counts(tally: Tally, total: Option<u64>, fleet_is_full: bool) -> String {
+fn counts(tally: Tally, total: Option<u64>, waiting_for: Option<&str>) -> String {
     let ended = count(tally.ended);
     let mut text = match total {
         Some(total @ 1..) => {
@@ -195,8 +205,8 @@ fn counts(tally: Tally, total: Option<u64>, fleet_is_full: bool) -> String {
     if tally.failed > 0 {
         text += &format!(", {} failed", count(tally.failed));
     }
-    if fleet_is_full {
-        text += ", the fleet is full";
+    if let Some(reason) = waiting_for {
+        text += &format!(", {reason}");
     }
     text
 }

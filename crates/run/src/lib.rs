@@ -12,6 +12,7 @@ mod console;
 mod ended;
 mod halt;
 mod input;
+mod job_name;
 mod joblog;
 mod output;
 mod pace;

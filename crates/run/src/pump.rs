@@ -152,7 +152,11 @@ impl Pump {
                 items = self.input.take(), if wants_input => self.take_input(items),
                 () = self.pace.delay(), if is_delayed => {}
                 outcome = self.outcomes.next(), if self.outstanding > 0 => {
-                    self.take_outcome(outcome.ok_or_else(|| node_ended().to_string())?);
+                    let Some(outcome) = outcome else {
+                        self.abort(self.client.dismissal().unwrap_or_else(|| node_ended().to_string()));
+                        break;
+                    };
+                    self.take_outcome(outcome);
                     while let Some(outcome) = now_or_never(self.outcomes.next()).flatten() {
                         self.take_outcome(outcome);
                     }
@@ -163,6 +167,7 @@ impl Pump {
                 }
             }
         }
+        self.flush();
         self.finish_local_handler().await;
         self.console.end_progress(self.tally, self.input.estimated_total());
         self.sink.summarise(self.tally);
@@ -173,7 +178,15 @@ impl Pump {
         }
     }
 
+    /// Ends the run if an operator has cancelled it, or its key is no longer accepted.
+    fn heed_dismissal(&mut self) {
+        if let Some(reason) = self.client.dismissal() {
+            self.abort(reason);
+        }
+    }
+
     async fn look_at_fleet(&mut self) {
+        self.heed_dismissal();
         self.pace.set_slots(self.client.slots().await);
         if !self.builder.is_uniform() {
             self.patience.see(self.client.workers().await);
@@ -274,6 +287,9 @@ impl Pump {
             && let Some(hint) = missing_base_file(&self.settings, &outcome)
         {
             self.console.say(&hint);
+        }
+        if outcome.status() == Status::Cancelled {
+            self.heed_dismissal();
         }
         if outcome.status() == Status::Unplaced {
             self.patience.give_up();

@@ -5,9 +5,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use spadger_library::internal::WorkerExt;
+use spadger_library::internal::{ClientExt, WorkerExt};
 use spadger_library::{Canceller, Client, Fleet, Worker};
-use spadger_protocol::HandlerProtocol;
+use spadger_protocol::{HandlerProtocol, NodeId};
 use tokio::sync::{Notify, oneshot};
 
 use crate::halt::{BROKEN_PIPE_STATUS, ERROR_STATUS};
@@ -158,6 +158,11 @@ impl Work {
 }
 
 impl Connected {
+    /// What the fleet's schedulers know its client by.
+    pub async fn client_id(&self) -> Option<NodeId> {
+        self.client.id().await
+    }
+
     /// Starts to submit tasks and print their outcomes.
     ///
     /// That has a thread of its own, since writing output blocks for as long as its reader likes.

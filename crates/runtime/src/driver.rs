@@ -46,6 +46,7 @@ type Watch<M> = Box<dyn FnMut(&mut Node<M>) -> bool + Send>;
 enum Request<M> {
     Call(Call<M>),
     Watch(Watch<M>),
+    ReviewKeys,
     Drain,
     Stop(Manner),
 }
@@ -79,6 +80,15 @@ impl EventLoops {
     ) -> io::Result<Handle<M>> {
         let (sender, requests) = mpsc::unbounded_channel();
         self.run(index, move || {
+            let mut changes = options.network.subscribe();
+            let node = sender.downgrade();
+            let reviews = tokio::task::spawn_local(async move {
+                while changes.changed().await.is_ok()
+                    && let Some(node) = node.upgrade()
+                {
+                    Handle(node).request(Request::ReviewKeys);
+                }
+            });
             let (transport, timer) =
                 (Transport::new(options.network, options.listener)?, Timer::new()?);
             tokio::task::spawn_local(async move {
@@ -91,6 +101,7 @@ impl EventLoops {
                     Driver { node, transport, timer, requests, watches: Vec::new() }.run(),
                 )
                 .await;
+                reviews.abort();
             });
             Ok(Handle(sender))
         })
@@ -148,6 +159,7 @@ impl<M: Machine> Driver<M> {
             match request.unwrap_or(Request::Stop(Manner::SayGoodbye)) {
                 Request::Call(call) => call(&mut self.node, now),
                 Request::Watch(watch) => self.watches.push(watch),
+                Request::ReviewKeys => self.transport.review_keys(now),
                 Request::Drain => self.node.drain(now),
                 // The turn goes on, so that what the node has said in it precedes the goodbye.
                 Request::Stop(Manner::SayGoodbye) => is_stopping = true,
@@ -195,17 +207,18 @@ impl<M> Handle<M> {
         result.await.ok()
     }
 
-    /// Waits for the first turn after which `look` finds something, or for the node to end.
-    pub async fn until<R: Send + 'static>(
+    /// Waits for the first turn after which `look` finds something, or for the node to end. It looks
+    /// from now on, even before it is awaited.
+    pub fn until<R: Send + 'static, F: FnMut(&mut Node<M>) -> Option<R> + Send + 'static>(
         &self,
-        mut look: impl FnMut(&mut Node<M>) -> Option<R> + Send + 'static,
-    ) -> Option<R> {
+        mut look: F,
+    ) -> impl Future<Output = Option<R>> + use<M, R, F> {
         let (reply, mut result) = mpsc::channel(1);
         let watch = move |node: &mut _| {
             reply.is_closed() || look(node).map(|found| reply.try_send(found)).is_some()
         };
         self.request(Request::Watch(Box::new(watch)));
-        result.recv().await
+        async move { result.recv().await }
     }
 
     /// Lets the node finish its work, and waits until it has ended.

@@ -3,46 +3,53 @@
 //! A fleet key is the private key of the fleet's certificate authority: its holder signs itself a
 //! certificate at each start. A submit-only key is a certificate that was signed for a tenant, and
 //! is good for dialling only.
+//!
+//! While a fleet moves to a new key, its nodes hold both. Each then signs its certificate with a
+//! throwaway authority, which both keys vouch for. So a peer that trusts either accepts it, and
+//! neither key can be made to vouch for the other.
 
+mod credentials;
+mod file;
+mod holder;
+mod revoked;
+
+use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
+use aws_lc_rs::hmac;
 use aws_lc_rs::signature::Ed25519KeyPair;
-use aws_lc_rs::{digest, hmac};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair,
 };
-use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
-use spadger_protocol::{Priority, Tenant, TenantId};
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
+use spadger_protocol::{Priority, Tenant};
 
+pub(crate) use self::credentials::{Chain, Credentials};
+pub(crate) use self::holder::{FLEET_NAME, Holder};
+pub use self::revoked::RevokedKeys;
 use crate::entropy;
 
-/// The name in the certificate of a holder of the fleet key.
-pub(crate) const FLEET_NAME: &str = "fleet.spadger";
-/// A tenant's certificate names it in front of this.
-const TENANT_SUFFIX: &str = ".tenant.spadger";
-/// Its second name has its weight and its highest priority in front of this, as `w3.p-1`.
-const RIGHTS_SUFFIX: &str = ".rights.spadger";
+/// The subject of every fleet's authority. Issued keys name it, so it never changes.
+const FLEET_SUBJECT: &str = "Spadger fleet";
+/// The most fleet keys in one file.
+const MOST_FLEET_KEYS: usize = 4;
 
-/// A fleet key, or a submit-only key.
-pub struct Key {
-    pair: KeyPair,
-    issued: Option<Issued>,
+/// One or more fleet keys, or a submit-only key.
+pub struct Key(Kind);
+
+enum Kind {
+    /// The oldest is first. There is at least one.
+    Fleet(Vec<KeyPair>),
+    SubmitOnly(Box<Issued>),
 }
 
 struct Issued {
-    tenant: Tenant,
+    pair: KeyPair,
+    holder: Holder,
     certificate: CertificateDer<'static>,
     authority: CertificateDer<'static>,
-}
-
-/// What TLS needs.
-pub(crate) struct Credentials {
-    pub(crate) roots: RootCertStore,
-    pub(crate) certificate: CertificateDer<'static>,
-    pub(crate) private_key: PrivateKeyDer<'static>,
 }
 
 /// Why a key cannot be read, made or used. No message shows any part of a key.
@@ -57,6 +64,14 @@ pub enum KeyError {
     Exposed,
     #[error("it is a submit-only key, and this needs the fleet's own")]
     SubmitOnly,
+    #[error("it expired at {0}")]
+    Expired(jiff::Timestamp),
+    #[error("it is not for the same tenant, weight and priority")]
+    OtherTenant,
+    #[error(
+        "it has none of the fleet keys that are in use: add the new key first, and remove the old one later"
+    )]
+    Unrelated,
     #[error("{0}")]
     BadTenant(&'static str),
     #[error(transparent)]
@@ -70,99 +85,114 @@ pub enum KeyError {
 impl Key {
     /// A new fleet's key.
     pub fn generate() -> Result<Self, KeyError> {
-        let pair = Ed25519KeyPair::from_seed_unchecked(&entropy::bytes::<32>());
-        let der =
-            pair.expect("any 32 bytes are a seed").to_pkcs8().expect("a key has a PKCS #8 form");
-        let pair =
-            KeyPair::from_pkcs8_der_and_sign_algo(&der.as_ref().into(), &rcgen::PKCS_ED25519)?;
-        Ok(Self { pair, issued: None })
+        Ok(Self(Kind::Fleet(vec![new_pair()?])))
     }
 
     /// Whose key it is.
     pub fn tenant(&self) -> Tenant {
-        self.issued.as_ref().map_or_else(Tenant::fleet, |issued| issued.tenant.clone())
-    }
-
-    /// A key to this fleet that can only submit, as the tenant `name`.
-    pub fn issue(&self, name: &str, weight: u32, max_priority: Priority) -> Result<Self, KeyError> {
-        Tenant::check_name(name).map_err(KeyError::BadTenant)?;
-        let names = vec![
-            format!("{name}{TENANT_SUFFIX}"),
-            format!("w{weight}.p{max_priority}{RIGHTS_SUFFIX}"),
-        ];
-        self.sign(names, vec![ExtendedKeyUsagePurpose::ClientAuth])
-    }
-
-    fn sign(
-        &self,
-        names: Vec<String>,
-        uses: Vec<ExtendedKeyUsagePurpose>,
-    ) -> Result<Self, KeyError> {
-        if self.issued.is_some() {
-            return Err(KeyError::SubmitOnly);
+        match &self.0 {
+            Kind::Fleet(_) => Tenant::fleet(),
+            Kind::SubmitOnly(issued) => issued.holder.tenant.clone(),
         }
-        // Issued keys name this subject, so it never changes.
-        let mut authority = CertificateParams::default();
-        authority.distinguished_name = DistinguishedName::new();
-        authority.distinguished_name.push(DnType::CommonName, "Spadger fleet");
-        authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    }
 
-        let (mut key, mut params) = (Self::generate()?, CertificateParams::new(names)?);
-        params.distinguished_name.push(DnType::CommonName, "Spadger node");
-        params.extended_key_usages = uses;
-        let certificate =
-            params.signed_by(&key.pair, &Issuer::from_params(&authority, &self.pair))?.into();
-        let tenant = tenant_of(&certificate)
+    /// A key to this fleet that can only submit, as the tenant `name`, for `lifetime` or for ever.
+    /// The newest fleet key signs it.
+    pub fn issue(
+        &self,
+        name: &str,
+        weight: u32,
+        max_priority: Priority,
+        lifetime: Option<Duration>,
+    ) -> Result<Self, KeyError> {
+        Tenant::check_name(name).map_err(KeyError::BadTenant)?;
+        let Kind::Fleet(fleet) = &self.0 else { return Err(KeyError::SubmitOnly) };
+        let newest = fleet.last().expect("there is a fleet key");
+
+        let mut params = node_params(holder::names_for(name, weight, max_priority))?;
+        if let Some(lifetime) = lifetime {
+            params.not_after = (SystemTime::now() + lifetime).into();
+        }
+        let authority = authority_params(FLEET_SUBJECT);
+        let pair = new_pair()?;
+        let certificate = params.signed_by(&pair, &Issuer::from_params(&authority, newest))?.into();
+        let holder = Holder::of(&certificate)
             .ok_or(KeyError::BadTenant("a weight is from 1 to 1,000,000"))?;
-        key.issued = Some(Issued {
-            tenant,
-            certificate,
-            authority: authority.self_signed(&self.pair)?.into(),
-        });
-        Ok(key)
+        let authority = authority.self_signed(newest)?.into();
+        Ok(Self(Kind::SubmitOnly(Box::new(Issued { pair, holder, certificate, authority }))))
     }
 
     pub(crate) fn credentials(&self) -> Result<Credentials, KeyError> {
-        let Some(issued) = &self.issued else {
-            let uses =
-                vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
-            return self.sign(vec![FLEET_NAME.into()], uses)?.credentials();
-        };
-        let mut roots = RootCertStore::empty();
-        roots.add(issued.authority.clone())?;
-        let private_key = PrivatePkcs8KeyDer::from(self.pair.serialize_der()).into();
-        Ok(Credentials { roots, certificate: issued.certificate.clone(), private_key })
+        match &self.0 {
+            Kind::Fleet(fleet) => fleet_credentials(fleet),
+            Kind::SubmitOnly(issued) => {
+                if let Some(at) = issued.holder.expires.filter(|_| issued.holder.has_expired()) {
+                    return Err(KeyError::Expired(at));
+                }
+                let chain = vec![issued.certificate.clone()];
+                Credentials::new(vec![issued.authority.clone()], chain, &issued.pair)
+            }
+        }
     }
 
     /// A secret that only holders of this key share.
     pub(crate) fn secret(&self) -> hmac::Key {
-        hmac::Key::new(hmac::HMAC_SHA256, self.pair.serialized_der())
+        let newest = self.pairs().last().expect("there is a private key");
+        hmac::Key::new(hmac::HMAC_SHA256, newest.serialized_der())
     }
 
-    /// The private key, then for a submit-only key its certificate and the fleet's.
+    /// The private keys, then for a submit-only key its certificate and the fleet's.
     pub fn to_pem(&self) -> String {
-        let certificates =
-            self.issued.iter().flat_map(|issued| [&issued.certificate, &issued.authority]);
-        let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
-        let blocks = certificates
-            .map(|der| pem::encode_config(&pem::Pem::new("CERTIFICATE", der.to_vec()), unix));
-        self.pair.serialize_pem() + &blocks.collect::<String>()
+        let mut text: String = self.pairs().iter().map(KeyPair::serialize_pem).collect();
+        if let Kind::SubmitOnly(issued) = &self.0 {
+            let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+            for der in [&issued.certificate, &issued.authority] {
+                text += &pem::encode_config(&pem::Pem::new("CERTIFICATE", der.to_vec()), unix);
+            }
+        }
+        text
     }
 
-    /// Reads what [`Key::to_pem`] wrote.
+    /// Reads what [`Key::to_pem`] wrote, or several fleet keys one after the other.
     pub fn from_pem(text: &[u8]) -> Option<Self> {
-        let der = PrivatePkcs8KeyDer::from_pem_slice(text).ok()?;
-        let pair = KeyPair::from_pkcs8_der_and_sign_algo(&der, &rcgen::PKCS_ED25519).ok()?;
-        let certificates =
-            CertificateDer::pem_slice_iter(text).collect::<Result<Vec<_>, _>>().ok()?;
+        let pairs = PrivatePkcs8KeyDer::pem_slice_iter(text).map(|der| {
+            KeyPair::from_pkcs8_der_and_sign_algo(&der.ok()?, &rcgen::PKCS_ED25519).ok()
+        });
+        let pairs: Vec<_> = pairs.collect::<Option<_>>()?;
+        let certificates: Vec<_> =
+            CertificateDer::pem_slice_iter(text).collect::<Result<_, _>>().ok()?;
         if certificates.is_empty() {
-            return Some(Self { pair, issued: None });
+            return (1..=MOST_FLEET_KEYS).contains(&pairs.len()).then(|| Self(Kind::Fleet(pairs)));
         }
+        let [pair] = pairs.try_into().ok()?;
         let [certificate, authority] = certificates.try_into().ok()?;
-        Some(Self {
-            pair,
-            issued: Some(Issued { tenant: tenant_of(&certificate)?, certificate, authority }),
-        })
+        let holder = Holder::of(&certificate)?;
+        Some(Self(Kind::SubmitOnly(Box::new(Issued { pair, holder, certificate, authority }))))
+    }
+
+    fn pairs(&self) -> &[KeyPair] {
+        match &self.0 {
+            Kind::Fleet(pairs) => pairs,
+            Kind::SubmitOnly(issued) => std::slice::from_ref(&issued.pair),
+        }
+    }
+}
+
+/// Says what kind of key it is, and what it allows.
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Holder { tenant, expires } = match &self.0 {
+            Kind::Fleet(pairs) if pairs.len() == 1 => return f.write_str("a fleet key"),
+            Kind::Fleet(pairs) => return write!(f, "{} fleet keys", pairs.len()),
+            Kind::SubmitOnly(issued) => &issued.holder,
+        };
+        let Tenant { weight, max_priority, .. } = tenant;
+        let key = tenant.describe_key();
+        write!(f, "{key} (submit-only, weight {weight}, priorities up to {max_priority}")?;
+        match expires {
+            Some(at) => write!(f, ", until {at})"),
+            None => f.write_str(")"),
+        }
     }
 }
 
@@ -172,24 +202,50 @@ impl fmt::Debug for Key {
     }
 }
 
-/// The tenant that a certificate names. It is TLS that checks who signed it.
-pub(crate) fn tenant_of(certificate: &CertificateDer<'_>) -> Option<Tenant> {
-    let certificate = webpki::EndEntityCert::try_from(certificate).ok()?;
-    let mut names = certificate.valid_dns_names();
-    let name = match names.next()? {
-        FLEET_NAME => return Some(Tenant::fleet()),
-        name => name.strip_suffix(TENANT_SUFFIX)?,
-    };
-    let (weight, priority) =
-        names.next()?.strip_suffix(RIGHTS_SUFFIX)?.strip_prefix('w')?.split_once(".p")?;
-    // A further name would be a later version's restriction, which this one could not enforce.
-    names.next().is_none().then_some(())?;
-    let hash = digest::digest(&digest::SHA256, name.as_bytes());
-    Some(Tenant {
-        // The low bit keeps every tenant apart from the fleet.
-        id: TenantId(u64::from_le_bytes(*hash.as_ref().first_chunk()?) | 1),
-        name: name.into(),
-        weight: weight.parse().ok().filter(|weight| (1..=Tenant::MAX_WEIGHT).contains(weight))?,
-        max_priority: priority.parse().ok()?,
-    })
+/// A new certificate for a holder of these fleet keys.
+fn fleet_credentials(fleet: &[KeyPair]) -> Result<Credentials, KeyError> {
+    let authority = authority_params(FLEET_SUBJECT);
+    let roots = fleet.iter().map(|key| Ok(authority.self_signed(key)?.into()));
+    let roots = roots.collect::<Result<_, KeyError>>()?;
+
+    let pair = new_pair()?;
+    let mut params = node_params(vec![FLEET_NAME.into()])?;
+    params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
+    if let [only] = fleet {
+        let certificate = params.signed_by(&pair, &Issuer::from_params(&authority, only))?;
+        return Credentials::new(roots, vec![certificate.into()], &pair);
+    }
+
+    let throwaway = authority_params("Spadger node authority");
+    let throwaway_pair = new_pair()?;
+    let certificate = params.signed_by(&pair, &Issuer::from_params(&throwaway, &throwaway_pair))?;
+    let mut chain = vec![certificate.into()];
+    for key in fleet {
+        chain.push(
+            throwaway.signed_by(&throwaway_pair, &Issuer::from_params(&authority, key))?.into(),
+        );
+    }
+    Credentials::new(roots, chain, &pair)
+}
+
+fn new_pair() -> Result<KeyPair, KeyError> {
+    let pair = Ed25519KeyPair::from_seed_unchecked(&entropy::bytes::<32>());
+    let der = pair.expect("any 32 bytes are a seed").to_pkcs8().expect("a key has a PKCS #8 form");
+    Ok(KeyPair::from_pkcs8_der_and_sign_algo(&der.as_ref().into(), &rcgen::PKCS_ED25519)?)
+}
+
+fn authority_params(subject: &str) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, subject);
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params
+}
+
+/// For a certificate that is good for dialling.
+fn node_params(names: Vec<String>) -> Result<CertificateParams, KeyError> {
+    let mut params = CertificateParams::new(names)?;
+    params.distinguished_name.push(DnType::CommonName, "Spadger node");
+    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+    Ok(params)
 }

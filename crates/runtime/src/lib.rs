@@ -14,7 +14,6 @@ pub mod file_limit;
 pub mod files;
 pub mod invocation;
 mod key;
-mod key_file;
 mod local;
 mod loops;
 mod nodes;
@@ -35,7 +34,7 @@ pub use entropy::seed as random_seed;
 pub use executor::{
     Blobs, Function, Handler, Live, Reply, SharedStdin, StdinPiece, SurplusAnswers, finish_handlers,
 };
-pub use key::{Key, KeyError};
+pub use key::{Key, KeyError, RevokedKeys};
 pub use local::{Hosting, LISTENING, LocalFleet, NodeIndex, Spawner};
 pub use loops::EventLoops;
 pub use nodes::{Nodes, describe, node_ended};

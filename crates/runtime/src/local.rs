@@ -80,7 +80,7 @@ impl LocalFleet {
         if let Hosting::Loops(_) = self.hosting {
             return self.start_workers(specs).await;
         }
-        let watcher = self.nodes.client(0, false, |_| NoTasks).await?;
+        let watcher = self.nodes.client(0, "starting", false, |_| NoTasks).await?;
         for wave in specs.chunks(WAVE_PER_CORE * cores()) {
             self.start_workers(wave).await?;
             readiness::wait_for_all(&watcher, self.scheduler_count(), self.worker_count()).await?;

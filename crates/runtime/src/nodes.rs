@@ -6,12 +6,12 @@ use std::sync::Arc;
 use spadger_client::{Client, Observer};
 use spadger_link::{Timeouts, Unreachable};
 use spadger_protocol::codec::Version;
-use spadger_protocol::{Hello, NodeId, Role, Source};
+use spadger_protocol::{Capabilities, ClientProfile, Hello, Listing, NodeId, Role, Source, limits};
 use spadger_scheduler::Scheduler;
 use spadger_worker::Worker;
 
 use crate::driver::NodeOptions;
-use crate::{EventLoops, Handle, Host, Listener, Live, Network, WorkerSpec, entropy};
+use crate::{EventLoops, Handle, Host, Listener, Live, Network, WorkerSpec, entropy, system};
 
 /// What the nodes of one process share.
 #[derive(Clone, Debug)]
@@ -76,21 +76,26 @@ impl Nodes {
         self.loops.spawn(on_loop, self.options(Role::Worker(Arc::new(profile))), build).await
     }
 
-    /// Starts a client. It is `local` if no worker can die without it.
+    /// Starts a client, whose work is called `name`. It is `local` if no worker can die without it.
     pub async fn client<S: Source + 'static>(
         &self,
         on_loop: usize,
+        name: &str,
         local: bool,
         source: impl FnOnce(&Host) -> S + Send + 'static,
     ) -> io::Result<Handle<Client<S>>> {
         let config = spadger_client::Config { tenant: self.network.tenant().id, local };
         let build = move |host: Host| Client::new(config, source(&host), host.rng);
-        self.loops.spawn(on_loop, self.options(Role::Client), build).await
+        self.loops.spawn(on_loop, self.options(client_role(name)), build).await
     }
 
-    /// Starts a client that only looks on.
-    pub async fn observer(&self) -> io::Result<Handle<Observer>> {
-        self.loops.spawn(0, self.options(Role::Client), |_| Observer::default()).await
+    /// Starts a client that submits nothing, and whose censuses list these clients, if any.
+    pub async fn observer(
+        &self,
+        name: &str,
+        listing: Option<Listing>,
+    ) -> io::Result<Handle<Observer>> {
+        self.loops.spawn(0, self.options(client_role(name)), move |_| Observer::new(listing)).await
     }
 
     fn options(&self, role: Role) -> NodeOptions {
@@ -103,6 +108,16 @@ impl Nodes {
         };
         NodeOptions { network: self.network.clone(), listener: None, link }
     }
+}
+
+fn client_role(name: &str) -> Role {
+    let shorten = |text: &str| text[..text.floor_char_boundary(limits::NAME)].to_owned();
+    Role::Client(Arc::new(ClientProfile {
+        name: shorten(name),
+        user: shorten(&system::user_name()),
+        host: shorten(&system::hostname()),
+        capabilities: Capabilities::of_this_build(),
+    }))
 }
 
 /// Each address, and why it was not reached.

@@ -14,6 +14,11 @@ pub fn hostname() -> String {
     rustix::system::uname().nodename().to_string_lossy().into()
 }
 
+/// Who runs this process, by `$USER` or else by number.
+pub(crate) fn user_name() -> String {
+    std::env::var("USER").unwrap_or_else(|_| format!("uid-{}", rustix::process::getuid().as_raw()))
+}
+
 /// What tells this host from others, and outlasts a restart. Containers of one image can share a
 /// machine id, or have none, and unconfigured hosts can share a name, so it has both.
 pub(crate) fn host_identity() -> Vec<u8> {

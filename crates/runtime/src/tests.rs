@@ -70,8 +70,10 @@ impl Served {
     }
 
     async fn attach(&self, key: &Key, id: u64) -> (Visitor, Attachment) {
-        let (mut visitor, attachment) =
-            (self.greet(key, Role::Client).await, Attachment { tenant: key.tenant().id, id });
+        let (mut visitor, attachment) = (
+            self.greet(key, Role::client("test")).await,
+            Attachment { tenant: key.tenant().id, id },
+        );
         visitor.say([FromClient::Attach(attachment)]).await;
         visitor.hear(|message| matches!(message, ToClient::Credit { .. })).await;
         (visitor, attachment)
@@ -196,7 +198,7 @@ async fn a_certificate_from_another_fleet_does_not_get_in() {
     let served = serve(Key::generate().unwrap()).await;
     // A stranger's key and certificate, with this fleet's authority so that it trusts the scheduler.
     let blocks = |key: &Key| {
-        key.issue("ann", 1, 0)
+        key.issue("ann", 1, 0, None)
             .unwrap()
             .to_pem()
             .split("-----BEGIN")
@@ -215,7 +217,7 @@ async fn a_certificate_from_another_fleet_does_not_get_in() {
 #[tokio::test]
 async fn a_submit_only_key_is_no_worker_and_no_scheduler() {
     let served = serve(Key::generate().unwrap()).await;
-    let ann = served.key.issue("ann", 1, 0).unwrap();
+    let ann = served.key.issue("ann", 1, 0, None).unwrap();
     for role in [Role::Worker(Profile::plain("w", 1).into()), Role::scheduler("127.0.0.1:1".into())]
     {
         served.greet(&ann, role).await.expect_close("submit-only").await;
@@ -227,7 +229,7 @@ async fn a_submit_only_key_is_no_worker_and_no_scheduler() {
 #[tokio::test]
 async fn a_tenant_cannot_adopt_cancel_or_close_anothers_tasks() {
     let served = serve(Key::generate().unwrap()).await;
-    let [ann, bob] = ["ann", "bob"].map(|name| served.key.issue(name, 1, 0).unwrap());
+    let [ann, bob] = ["ann", "bob"].map(|name| served.key.issue(name, 1, 0, None).unwrap());
     assert!(ann.tenant().id != bob.tenant().id && ann.tenant().id != TenantId::FLEET);
     let (mut owner, attachment) = served.attach(&ann, 1).await;
     owner.say([submit(0)]).await;
@@ -248,10 +250,14 @@ async fn a_tenant_cannot_adopt_cancel_or_close_anothers_tasks() {
 #[tokio::test]
 async fn a_key_carries_its_rights_and_a_client_cannot_go_beyond_them() {
     let served = serve(Key::generate().unwrap()).await;
-    let ann = Key::from_pem(served.key.issue("ann", 7, -2).unwrap().to_pem().as_bytes()).unwrap();
+    let ann =
+        Key::from_pem(served.key.issue("ann", 7, -2, None).unwrap().to_pem().as_bytes()).unwrap();
     let tenant = ann.tenant();
     assert_eq!((&*tenant.name, tenant.weight, tenant.max_priority), ("ann", 7, -2));
-    assert!(served.key.issue("fleet", 1, 0).is_err() && served.key.issue("bob", 0, 0).is_err());
+    assert!(
+        served.key.issue("fleet", 1, 0, None).is_err()
+            && served.key.issue("bob", 0, 0, None).is_err()
+    );
 
     let (mut visitor, _) = served.attach(&ann, 1).await;
     visitor.say([submit(0)]).await;
@@ -261,7 +267,7 @@ async fn a_key_carries_its_rights_and_a_client_cannot_go_beyond_them() {
 #[tokio::test]
 async fn a_tenants_census_has_no_other_tenants_figures() {
     let served = serve(Key::generate().unwrap()).await;
-    let [ann, bob] = ["ann", "bob"].map(|name| served.key.issue(name, 1, 0).unwrap());
+    let [ann, bob] = ["ann", "bob"].map(|name| served.key.issue(name, 1, 0, None).unwrap());
     for (id, (key, seen)) in
         (1..).zip([(&ann, "ann"), (&bob, "bob"), (&served.key, "ann bob fleet")])
     {

@@ -8,10 +8,12 @@ mod congestion;
 mod connection;
 mod link;
 mod network;
+mod reloading;
 mod round_trip;
 mod socket;
 #[cfg(test)]
 mod tests;
+mod vetting;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -30,6 +32,7 @@ use self::link::Link;
 pub use self::network::Network;
 use self::socket::{Datagram, Socket};
 pub use self::socket::{Listener, socket_buffer_bytes};
+use self::vetting::Vetting;
 use crate::clock;
 
 /// QUIC's timers are rounded up to this, so that those of a whole process ring together.
@@ -44,6 +47,8 @@ const MAX_UNSENT: usize = 1 << 30;
 /// Handshakes with addresses that may be forged. Further dials must first answer a Retry, which
 /// costs them a round trip and this node no memory.
 const MAX_UNVALIDATED: usize = 256;
+/// A review may check a few signatures. This much time for each keeps a large fleet's turns short.
+const REVIEW_SPACING: Span = Span::micros(500);
 /// The longest that a node waits for its goodbyes: as long for the close as for what precedes it.
 pub(crate) const GOODBYE_WITHIN: Span = Span(2 * MAX_FLUSH.0);
 
@@ -179,14 +184,20 @@ impl Transport {
         let Some(peer) = node.accept(now, remote) else {
             return Some(self.endpoint.refuse(incoming, reply));
         };
+        let identity = self.network.trust().identity;
         match self.endpoint.accept(
             incoming,
             clock::to_instant(now),
             reply,
-            self.network.server(remote),
+            Some(identity.server(remote)),
         ) {
             Ok((handle, quic)) => {
-                self.add(peer, handle, Connection::new(quic, peer, Rc::clone(&self.sockets[0])));
+                let vetting = Vetting::new(self.network.clone(), identity);
+                self.add(
+                    peer,
+                    handle,
+                    Connection::new(quic, peer, Rc::clone(&self.sockets[0]), vetting),
+                );
                 if !is_validated {
                     self.unvalidated.insert(handle);
                 }
@@ -249,7 +260,8 @@ impl Transport {
             Some(socket) => Rc::clone(socket),
             None => Rc::new(Socket::dialling(address)?),
         };
-        let (config, name) = self.network.client(address);
+        let identity = self.network.trust().identity;
+        let (config, name) = identity.client(address);
         let (handle, quic) = self
             .endpoint
             .connect(clock::to_instant(now), config, address, name)
@@ -258,7 +270,8 @@ impl Transport {
             self.sockets.push(Rc::clone(&socket));
             self.has_unwatched = true;
         }
-        self.add(peer, handle, Connection::new(quic, peer, socket));
+        let vetting = Vetting::new(self.network.clone(), identity);
+        self.add(peer, handle, Connection::new(quic, peer, socket, vetting));
         Ok(())
     }
 
@@ -333,6 +346,14 @@ impl Transport {
             self.timers.first().map(|&(at, _)| at)
         } else {
             Some(Time::ZERO)
+        }
+    }
+
+    /// Has every peer's key reviewed, one after the other.
+    pub(crate) fn review_keys(&mut self, now: Time) {
+        let handles: Vec<_> = self.handles.values().copied().collect();
+        for (place, handle) in (0..).zip(handles) {
+            self.touch(handle).review_by(now + REVIEW_SPACING * place);
         }
     }
 

@@ -34,7 +34,7 @@ async fn a_one_task_job_costs_a_small_fraction_of_an_allocation_a_message_and_a_
     for _ in 0..16 {
         workers.push(nodes.worker(0, WorkerSpec::plain(String::new(), 8)).await.unwrap());
     }
-    let client = nodes.client(0, true, |_| Generator::default()).await.unwrap();
+    let client = nodes.client(0, "test", true, |_| Generator::default()).await.unwrap();
 
     let plan = Plan {
         stream: Default::default(),

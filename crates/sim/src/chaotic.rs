@@ -40,7 +40,7 @@ impl<'a> World<'a> {
             let client = Actor::Client(new_client(plan, world.cluster.fork_rng()).into());
             world.cluster.colocate(host);
             world.cluster.give_key(host, plan.stream.tenant.clone());
-            world.cluster.start(host, Role::Client, world.seeds(), client);
+            world.cluster.start(host, Role::client("sim"), world.seeds(), client);
         }
         world
     }

@@ -101,7 +101,7 @@ impl<'a> World<'a> {
         let Self { fleet, plans, .. } = *self;
         let schedulers =
             (0..fleet.schedulers).map(|_| (Role::scheduler(String::new()), Tenant::fleet()));
-        let clients = plans.iter().map(|plan| (Role::Client, plan.stream.tenant.clone()));
+        let clients = plans.iter().map(|plan| (Role::client("sim"), plan.stream.tenant.clone()));
         let workers =
             fleet.workers.iter().map(|plan| (Role::Worker(plan.profile.clone()), Tenant::fleet()));
         let round_trip = fleet.latency.mean_round_trip();

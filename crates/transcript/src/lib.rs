@@ -169,8 +169,9 @@ impl<M: Machine> Transcript<M> {
                     self.page.line(format!("    {} <- {:?}", self.name(peer), contents(&message)));
                     self.sent.push((peer, message));
                 }
-                Action::HangUp(peer) => {
-                    self.page.line(format!("    hangs up on {}", self.name(peer)))
+                Action::HangUp(peer, reason) => {
+                    let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+                    self.page.line(format!("    hangs up on {}{reason}", self.name(peer)))
                 }
             }
         }

@@ -74,6 +74,7 @@ impl Books {
         let client = &self.clients[entry.client];
         client.acked_roster >= self.workers[worker].listed_in
             && !client.is_silent
+            && !client.is_dismissed
             && !entry.allowance.is_overdue()
     }
 

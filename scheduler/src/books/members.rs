@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use spadger_protocol::{
-    Attachment, NodeId, Outbox, Peer, Profile, Span, TaskId, Tenant, Time, ToClient, ToWorker,
-    Violation, limits,
+    Attachment, ClientProfile, KeyId, NodeId, Outbox, Peer, PeerInfo, Profile, Span, TaskId, Time,
+    ToClient, ToWorker, Violation, limits,
 };
 
 use super::Books;
@@ -45,6 +45,16 @@ impl Books {
         self.clients.set_round_trip(peer, round_trip);
     }
 
+    /// Sets the time from which workers' deadlines are judged.
+    #[inline]
+    pub(crate) fn set_time(&mut self, now: Time) {
+        self.workers.set_time(now);
+    }
+
+    pub(crate) fn set_deadline(&mut self, worker: Peer, deadline: Time) {
+        self.workers.set_deadline(worker, deadline);
+    }
+
     /// Gives a worker no more work, and tells it at once what it may forget.
     pub(crate) fn retire_worker(&mut self, peer: Peer, out: &mut Outbox) {
         self.workers[peer].send_releases(peer, out);
@@ -56,8 +66,23 @@ impl Books {
         self.workers.clear(peer, certain);
     }
 
-    pub(crate) fn add_client(&mut self, peer: Peer, id: NodeId, tenant: Tenant, round_trip: Span) {
-        self.clients.add(peer, id, tenant, round_trip);
+    pub(crate) fn add_client(
+        &mut self,
+        now: Time,
+        peer: Peer,
+        profile: Arc<ClientProfile>,
+        info: &PeerInfo,
+    ) {
+        self.clients.add(now, peer, profile, info);
+    }
+
+    pub(crate) fn set_key(&mut self, client: Peer, key: KeyId) {
+        self.clients[client].tenant.key = Some(key);
+    }
+
+    /// Grants none of the client's tasks from now on.
+    pub(crate) fn dismiss_client(&mut self, peer: Peer) {
+        self.clients[peer].is_dismissed = true;
     }
 
     /// Forgets a client, whose attachments have been closed.

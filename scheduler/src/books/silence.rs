@@ -102,7 +102,7 @@ impl Books {
     }
 
     /// The tasks at a worker that were granted at `since` or later, sorted.
-    pub(super) fn tasks_at(&self, peer: Peer, since: Time) -> BTreeMap<AttachmentKey, Vec<TaskId>> {
+    pub(crate) fn tasks_at(&self, peer: Peer, since: Time) -> BTreeMap<AttachmentKey, Vec<TaskId>> {
         let mut tasks = BTreeMap::<_, Vec<_>>::new();
         for run in self.workers[peer].log.since(since) {
             if let Some(entry) = self.attachments.get(run.key) {

@@ -119,6 +119,11 @@ impl Pool {
         self.reservations.contains_key(&worker)
     }
 
+    /// The attachment of each arrival.
+    pub(super) fn attachments(&self) -> impl Iterator<Item = AttachmentKey> {
+        self.queue.iter().map(|arrival| arrival.key)
+    }
+
     /// When the task at the front arrived.
     pub(super) fn oldest(&self) -> Option<Time> {
         self.queue.front().map(|arrival| arrival.arrived)

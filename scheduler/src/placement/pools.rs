@@ -136,8 +136,10 @@ impl Pools {
         let mut granted = 0;
         if self.entries.contains_key(&id) && turn.books.workers().is_eligible(from) {
             self.entries[&id].pool.consume(from, count);
+            let has_time = turn.books.workers().has_time_for(from, &self.entries[&id].pool.class);
             let mut from_others = 0;
-            while granted < count
+            while has_time
+                && granted < count
                 && let Some(chosen) = self.choose(id, turn)
             {
                 let entry = &mut self.entries[&chosen];
@@ -338,6 +340,14 @@ impl Pools {
 
     pub(super) fn waiting(&self) -> usize {
         self.entries.values().map(|entry| entry.pool.waiting()).sum()
+    }
+
+    /// Each attachment that has tasks in a pool, with their class. The highest priority is first.
+    pub(super) fn waiting_classes(&self) -> impl Iterator<Item = (AttachmentKey, &Class)> {
+        self.ids.iter().flat_map(|(key, id)| {
+            let arrivals = if key.owner == Owner::Tenant { usize::MAX } else { 1 };
+            self.entries[id].pool.attachments().take(arrivals).map(|owner| (owner, &key.class))
+        })
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -143,6 +143,9 @@ impl Sparrow {
             let Some(job) = find(&mut self.jobs, ask.pool) else { continue };
             job.consume(worker, ask.count);
             self.changed.push(job.id);
+            if !turn.books.workers().has_time_for(worker, &job.class) {
+                continue;
+            }
             if !job.tasks.is_empty() && !turn.books.may_grant(job.key, worker) {
                 turn.books.park(job.take_all());
             }

@@ -20,7 +20,7 @@ fn fenced(epoch: u32, certain: bool) -> FromWorker {
 fn successor() -> (Transcript, Peer, [Peer; 2]) {
     let mut t = start();
     let workers = [worker(&mut t, "w1"), worker(&mut t, "w2")];
-    let ann = t.connect("ann", Role::Client);
+    let ann = t.connect("ann", Role::client("test"));
     t.wait(Span::secs(10));
     t.skip_to_here();
     (t, ann, workers)
@@ -29,7 +29,7 @@ fn successor() -> (Transcript, Peer, [Peer; 2]) {
 #[test]
 fn a_worker_gets_tasks_only_once_the_client_knows_of_it() {
     let mut t = start();
-    let ann = t.connect("ann", Role::Client);
+    let ann = t.connect("ann", Role::client("test"));
     t.note("A client that attaches is told of the workers, and of its credit.");
     t.hear(ann, FromClient::Attach(ANN));
     let w1 = worker(&mut t, "w1");
@@ -137,7 +137,7 @@ fn a_drained_scheduler_stops_once_its_workers_have_had_everything() {
 fn a_scheduler_that_had_no_peers_gives_workers_time_to_find_it() {
     let mut t = start();
     t.wait(Span::secs(60));
-    let ann = t.connect("ann", Role::Client);
+    let ann = t.connect("ann", Role::client("test"));
     t.hear(ann, adopt(1, &[9]));
     t.wait(Span::secs(7));
     t.note("Only now does it report the worker.");

@@ -3,6 +3,7 @@
 mod allowance;
 mod blobs;
 mod delivery;
+mod operations;
 mod order;
 mod placement;
 mod silence;
@@ -32,7 +33,7 @@ fn worker(t: &mut Transcript, name: &'static str) -> Peer {
 fn fleet<const N: usize>() -> (Transcript, Peer, [Peer; N]) {
     let mut t = start();
     let workers = std::array::from_fn(|index| worker(&mut t, NAMES[index]));
-    let ann = t.connect("ann", Role::Client);
+    let ann = t.connect("ann", Role::client("test"));
     t.hear(ann, FromClient::Attach(ANN));
     t.hear(ann, ack(0, N as u64));
     t.skip_to_here();

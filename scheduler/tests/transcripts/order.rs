@@ -69,7 +69,7 @@ fn oldest_first_lets_no_job_pass() {
 #[test]
 fn clients_of_one_tenant_share_the_slots() {
     let (mut t, ann, [w1]) = fleet();
-    let bob = t.connect("bob", Role::Client);
+    let bob = t.connect("bob", Role::client("test"));
     t.hear(bob, FromClient::Attach(Attachment { id: 0xb, ..ANN }));
     t.hear(bob, ack(0, 1));
     t.skip_to_here();

@@ -142,6 +142,9 @@ pub(in crate::cli) struct Args {
     /// Run on this fleet, through any of its schedulers [default: on this machine]
     #[arg(long, env = "SPADGER_CONNECT", value_name = "ADDRS", value_delimiter = ',', value_parser = parsers::Address, help_heading = "Fleet")]
     connect: Vec<Option<String>>,
+    /// What `spadger jobs` calls this run [default: the program's name, without its arguments]
+    #[arg(long, value_name = "TEXT", value_parser = parsers::job_name, help_heading = "Fleet")]
+    pub(super) name: Option<String>,
     /// How long a task waits while the fleet has no worker that could run it
     #[arg(long, value_name = "T", default_value = "5s", help_heading = "Fleet")]
     wait_for_worker: Span,

@@ -6,7 +6,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::parser::ValueSource;
 use regex::bytes::{Regex, RegexBuilder};
-use spadger_protocol::{HandlerProtocol, Span};
+use spadger_protocol::{HandlerProtocol, Span, limits};
 use spadger_run::{BlockSize, Handler, Trim};
 
 use crate::cli::failure::{Failure, Fallible};
@@ -45,6 +45,11 @@ impl TypedValueParser for Address {
             _ => self.parse_ref(command, flag, text),
         }
     }
+}
+
+pub(super) fn job_name(text: &str) -> Result<String, String> {
+    let is_valid = (1..=limits::NAME).contains(&text.len());
+    is_valid.then(|| text.into()).ok_or(format!("a name has 1 to {} bytes", limits::NAME))
 }
 
 /// Text that is not empty.

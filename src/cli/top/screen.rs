@@ -1,6 +1,7 @@
 //! What `top` draws. It fits 80 × 24, and gives whatever more there is to the workers.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use ratatui::Frame;
 use ratatui::crossterm::event::KeyCode;
@@ -9,10 +10,11 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::widgets::{Paragraph, Row, Sparkline, Table};
-use spadger_protocol::{Span, Waits};
+use spadger_protocol::{Span, Waits, printable};
 use spadger_report::figures::{count, counted, rate, time};
 
 use super::pulse::Pulse;
+use crate::cli::jobs::Job;
 use crate::cli::survey::{Survey, Worker, show_resources};
 
 const ORDERS: [&str; 3] = ["name", "use", "queue"];
@@ -21,7 +23,9 @@ const BAR: usize = 12;
 #[derive(Debug, Default)]
 pub(super) struct Screen {
     order: usize,
-    /// The first worker that is shown, and how many there is room for.
+    /// Whether the jobs have the workers' place, and so are what scrolls.
+    shows_all_jobs: bool,
+    /// The first row that is shown, and how many there is room for.
     first: usize,
     page: usize,
 }
@@ -39,34 +43,57 @@ impl Screen {
                 self.order = (self.order + 1) % ORDERS.len();
                 0
             }
+            KeyCode::Tab => {
+                self.shows_all_jobs = !self.shows_all_jobs;
+                0
+            }
             _ => self.first,
         };
     }
 
-    pub(super) fn draw(&mut self, frame: &mut Frame<'_>, survey: &Survey, pulse: &Pulse) {
-        let tenants = pulse.tenants().len().min(usize::from(frame.area().height / 6)) as u16;
-        let rows = [Length(3), Length(4), Length(tenants + 2), Fill(1), Length(1)];
-        let [summary, throughput, tenants, workers, keys] =
+    pub(super) fn draw(
+        &mut self,
+        frame: &mut Frame<'_>,
+        survey: &Survey,
+        jobs: &[Job],
+        pulse: &Pulse,
+    ) {
+        let most_rows = usize::from(frame.area().height / 8);
+        let tenants = pulse.tenants().len().min(most_rows) as u16;
+        let busiest = if self.shows_all_jobs { 0 } else { jobs.len().min(most_rows) as u16 };
+        let busiest = if busiest == 0 { 0 } else { busiest + 2 };
+        let rows = [Length(3), Length(4), Length(tenants + 2), Length(busiest), Fill(1), Length(1)];
+        let [summary, throughput, tenants, busiest, main, keys] =
             Layout::vertical(rows).areas(frame.area());
-        frame.render_widget(Paragraph::new(summarise(survey, pulse)), summary);
+        frame.render_widget(Paragraph::new(summarise(survey, jobs, pulse)), summary);
         draw_throughput(frame, throughput, pulse);
         draw_tenants(frame, tenants, pulse);
-        self.draw_workers(frame, workers, &survey.workers);
 
-        let (all, order) = (survey.workers.len(), ORDERS[self.order]);
-        let shown = format!(
-            "{}-{} of {}",
-            (self.first + 1).min(all),
-            (self.first + self.page).min(all),
-            count(all as u64)
-        );
-        frame.render_widget(
-            Line::from(format!(
-                "workers {shown}, by {order}   s sort   ↑↓ PgUp PgDn scroll   q quit"
-            ))
-            .dim(),
-            keys,
-        );
+        let mut jobs: Vec<_> = jobs.iter().collect();
+        jobs.sort_by_key(|job| Reverse(job.running));
+        let help = if self.shows_all_jobs {
+            let shown = self.scroll(main, jobs.len());
+            draw_jobs(frame, main, &jobs[shown]);
+            format!("jobs {}   Tab workers", self.describe_page(jobs.len()))
+        } else {
+            draw_jobs(frame, busiest, &jobs[..busiest.height.saturating_sub(2).into()]);
+            self.draw_workers(frame, main, &survey.workers);
+            let page = self.describe_page(survey.workers.len());
+            format!("workers {page}, by {}   s sort   Tab jobs", ORDERS[self.order])
+        };
+        frame.render_widget(Line::from(format!("{help}   ↑↓ scroll   q quit")).dim(), keys);
+    }
+
+    /// Which of so many `rows` there is room for in `area`, under their titles.
+    fn scroll(&mut self, area: Rect, rows: usize) -> Range<usize> {
+        self.page = usize::from(area.height.saturating_sub(1));
+        self.first = self.first.min(rows.saturating_sub(self.page));
+        self.first..(self.first + self.page).min(rows)
+    }
+
+    fn describe_page(&self, rows: usize) -> String {
+        let (first, last) = ((self.first + 1).min(rows), (self.first + self.page).min(rows));
+        format!("{first}-{last} of {}", count(rows as u64))
     }
 
     fn draw_workers(&mut self, frame: &mut Frame<'_>, area: Rect, workers: &[Worker]) {
@@ -76,12 +103,10 @@ impl Screen {
             "queue" => sorted.sort_by_key(|worker| Reverse(worker.queued)),
             _ => {}
         }
-        self.page = usize::from(area.height.saturating_sub(1));
-        self.first = self.first.min(sorted.len().saturating_sub(self.page));
         let row = |worker: &&Worker| {
             let used = (BAR * worker.running as usize).div_ceil(worker.slots as usize).min(BAR);
             [
-                format!("{}{}", worker.name, if worker.draining { " (draining)" } else { "" }),
+                worker.title(),
                 "█".repeat(used) + &"·".repeat(BAR - used),
                 count(worker.running.into()),
                 count(worker.slots.into()),
@@ -89,7 +114,7 @@ impl Screen {
                 time(worker.round_trip_us * 1e3),
             ]
         };
-        let rows = sorted[self.first..].iter().take(self.page).map(row);
+        let rows = sorted[self.scroll(area, workers.len())].iter().map(row);
         let titles = ["worker", "", "running", "slots", "queued", "round trip"];
         frame.render_widget(
             table(
@@ -102,7 +127,7 @@ impl Screen {
     }
 }
 
-fn summarise(survey: &Survey, pulse: &Pulse) -> Vec<Line<'static>> {
+fn summarise(survey: &Survey, jobs: &[Job], pulse: &Pulse) -> Vec<Line<'static>> {
     let sum = |of: fn(&Worker) -> u32| {
         count(survey.workers.iter().map(|worker| u64::from(of(worker))).sum())
     };
@@ -111,9 +136,10 @@ fn summarise(survey: &Survey, pulse: &Pulse) -> Vec<Line<'static>> {
         counted(survey.workers.len() as u64, "worker"),
     );
     let fleet = format!(
-        "{schedulers}, {workers}, {} of {} slots in use",
+        "{schedulers}, {workers}, {} of {} slots in use, {}",
         sum(|worker| worker.running),
-        sum(|worker| worker.slots)
+        sum(|worker| worker.slots),
+        counted(jobs.len() as u64, "job")
     );
     let wait = |share| match pulse.wait(share) {
         None => "-".into(),
@@ -129,14 +155,14 @@ fn summarise(survey: &Survey, pulse: &Pulse) -> Vec<Line<'static>> {
         .map(|missing| format!("cannot reach the {} {}", missing.role, missing.name));
     vec![
         Line::from(fleet).bold(),
-        Line::from(plain(&show_resources(&survey.workers))),
+        Line::from(printable(&show_resources(&survey.workers))),
         Line::from(format!(
             "{waiting} waiting; wait p50 {}, p90 {}, p99 {}",
             wait(0.5),
             wait(0.9),
             wait(0.99)
         )),
-        Line::from(plain(&missing.collect::<Vec<_>>().join("; "))).reversed().bold(),
+        Line::from(printable(&missing.collect::<Vec<_>>().join("; "))).reversed().bold(),
     ]
     .into_iter()
     .filter(|line| line.width() > 0)
@@ -185,6 +211,38 @@ fn draw_tenants(frame: &mut Frame<'_>, area: Rect, pulse: &Pulse) {
     );
 }
 
+/// A narrow terminal has only the columns that say which job it is, and what holds it up.
+fn draw_jobs(frame: &mut Frame<'_>, area: Rect, jobs: &[&Job]) {
+    const WIDE: u16 = 130;
+    // For each of `Job::TITLES`: its width, and whether it is shown in any case.
+    const COLUMNS: [(Constraint, bool); Job::TITLES.len()] = [
+        (Length(10), true),
+        (Fill(1), true),
+        (Length(8), true),
+        (Length(10), false),
+        (Length(8), false),
+        (Length(7), true),
+        (Length(9), true),
+        (Length(11), false),
+        (Length(7), false),
+        (Length(9), false),
+        (Fill(3), true),
+    ];
+    let is_shown = |column: usize| COLUMNS[column].1 || area.width >= WIDE;
+    let row = |cells: [String; Job::TITLES.len()]| {
+        let figures = Job::TEXT_COLUMNS..cells.len() - 1;
+        let cells = cells.iter().enumerate().filter(|&(column, _)| is_shown(column));
+        Row::new(cells.map(|(column, cell)| {
+            let line = Line::from(printable(cell));
+            if figures.contains(&column) { line.right_aligned() } else { line }
+        }))
+    };
+    let widths =
+        (0..COLUMNS.len()).filter(|&column| is_shown(column)).map(|column| COLUMNS[column].0);
+    let table = Table::new(jobs.iter().map(|job| row(job.cells())), widths);
+    frame.render_widget(table.header(row(Job::TITLES.map(Into::into)).reversed()), area);
+}
+
 /// The first column is text, and the rest are figures.
 fn table<const N: usize>(
     titles: [&str; N],
@@ -193,13 +251,13 @@ fn table<const N: usize>(
 ) -> Table<'static> {
     let row = |cells: [String; N]| {
         let align = |(column, cell): (usize, String)| {
-            if column == 0 { Line::from(plain(&cell)) } else { Line::from(cell).right_aligned() }
+            if column == 0 {
+                Line::from(printable(&cell))
+            } else {
+                Line::from(cell).right_aligned()
+            }
         };
         Row::new(cells.into_iter().enumerate().map(align))
     };
     Table::new(rows.map(row), widths).header(row(titles.map(Into::into)).reversed())
-}
-
-fn plain(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }

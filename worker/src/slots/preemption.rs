@@ -55,7 +55,7 @@ impl<E: Executor> Slots<E> {
         let mut free = self.resources.free.clone();
         for (&ticket, holding) in &self.holdings {
             let task = &self.running[ticket];
-            let may_be_stopped = task.preemptible.is_some() && task.lane.priority() < priority;
+            let may_be_stopped = task.is_preemptible && task.lane.priority() < priority;
             if may_be_stopped || task.stopped_as == Some(Status::Preempted) {
                 free.give_back(holding);
             }
@@ -66,7 +66,7 @@ impl<E: Executor> Slots<E> {
     /// The lowest priority goes first, and within it the task that has least to lose.
     fn victims(&self, priority: Priority) -> Vec<Ticket> {
         let rank = |(ticket, task): (Ticket, &Running)| {
-            Some((task.lane.priority(), Reverse(task.preemptible?), ticket))
+            task.is_preemptible.then_some((task.lane.priority(), Reverse(task.started), ticket))
         };
         let mut victims: Vec<_> =
             self.running.iter().filter_map(rank).filter(|victim| victim.0 < priority).collect();
@@ -76,7 +76,7 @@ impl<E: Executor> Slots<E> {
 
     fn make_way(&mut self, now: Time, ticket: Ticket, lanes: &mut Lanes) {
         let task = &mut self.running[ticket];
-        task.preemptible = None;
+        task.is_preemptible = false;
         lanes[task.lane].preemptible -= u64::from(task.task_slots);
         if task.stopped_as.is_none() {
             self.yielding += u64::from(task.task_slots);

@@ -2,6 +2,7 @@
 
 mod blobs;
 mod delivery;
+mod operations;
 mod order;
 mod placement;
 mod resources;
@@ -22,7 +23,11 @@ const MS: Span = Span::millis(1);
 
 /// A worker with `slots` slots, and its schedulers `s1` and `s2`.
 fn worker(slots: u32) -> (Transcript, Peer, Peer) {
-    let mut t = Transcript::new(Worker::new(Config::new(slots), Timed::default(), seeded(1, 0)));
+    worker_with(Config::new(slots))
+}
+
+fn worker_with(config: Config) -> (Transcript, Peer, Peer) {
+    let mut t = Transcript::new(Worker::new(config, Timed::default(), seeded(1, 0)));
     let [s1, s2] = ["s1", "s2"].map(|name| t.connect(name, Role::scheduler(name.into())));
     t.skip_to_here();
     (t, s1, s2)

@@ -1,6 +1,7 @@
 //! The client's side of the protocol. Read the `.txt` files here, starting with `submission`.
 
 mod failover;
+mod operations;
 mod script;
 mod submission;
 

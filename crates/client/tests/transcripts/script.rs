@@ -52,6 +52,10 @@ impl Source for Script {
         self.page.line(format!("    {tasks} of the user's tasks wait for {}", worker.name));
     }
 
+    fn dismissed(&mut self, reason: &str) {
+        self.page.line(format!("    the user hears: {reason}"));
+    }
+
     fn is_backed_up(&self) -> bool {
         self.is_backed_up
     }

@@ -1,5 +1,8 @@
 //! The fleet under test, and the generators that are connected to it.
 
+use std::io;
+use std::sync::{Arc, OnceLock};
+
 use spadger_client::Client;
 use spadger_link::Timeouts;
 use spadger_loadgen::{Generator, Shard, Victim, WorkerPlan};
@@ -52,6 +55,8 @@ pub(super) struct Fleet {
     pub(super) workforce: Workforce,
     /// `None` for a fleet that was running already.
     local: Option<LocalFleet>,
+    /// Why a running fleet takes no more of the load, once it does not.
+    dismissal: Arc<OnceLock<String>>,
 }
 
 impl Testbed {
@@ -66,7 +71,7 @@ impl Testbed {
 
     /// The network of a generator that submits as `tenant`.
     fn network_of(&self, tenant: &Tenant) -> Result<Network> {
-        let key = self.key.issue(&tenant.name, tenant.weight, tenant.max_priority);
+        let key = self.key.issue(&tenant.name, tenant.weight, tenant.max_priority, None);
         self.network(&key.map_err(|cause| {
             Error::usage(format!("cannot make a key for the tenant {}: {cause}", tenant.name))
         })?)
@@ -102,7 +107,14 @@ impl Fleet {
             local = Some(started);
         }
         let workforce = Workforce::new(workers);
-        let mut fleet = Self { nodes, generators: Vec::new(), schedulers, workforce, local };
+        let mut fleet = Self {
+            nodes,
+            generators: Vec::new(),
+            schedulers,
+            workforce,
+            local,
+            dismissal: Arc::default(),
+        };
 
         // No worker can die unless the generators do too.
         let shares_fate = !testbed.is_remote() && !testbed.processes && !chaos;
@@ -113,7 +125,8 @@ impl Fleet {
             }
             for index in 0..wanted.count {
                 let on_loop = fleet.generators.len();
-                let client = nodes.client(on_loop, shares_fate, |_| Generator::default()).await?;
+                let client =
+                    nodes.client(on_loop, "bench", shares_fate, |_| Generator::default()).await?;
                 let shard = Shard { index, of: wanted.count };
                 fleet.generators.push(GeneratorNode { client, stream, shard });
             }
@@ -135,6 +148,10 @@ impl Fleet {
         for generator in &self.generators {
             let view = readiness::wait_for_reachable(&generator.client).await?;
             self.schedulers = view.schedulers as u32;
+            let dismissal = Arc::clone(&self.dismissal);
+            tokio::spawn(generator.client.until(move |node| {
+                node.machine().dismissal().map(|reason| dismissal.set(reason.into()))
+            }));
         }
         let profiles = self.generators[0].client.call(|node, _| node.machine().workers());
         let profiles = profiles.await.ok_or_else(node_ended)?;
@@ -142,6 +159,11 @@ impl Fleet {
             profiles.into_iter().map(|profile| WorkerPlan { profile, speed: 1.0 }).collect();
         self.workforce = Workforce::new(&workers);
         Ok(())
+    }
+
+    /// Why a generator has ended by itself.
+    pub(super) fn ended(&self) -> io::Error {
+        self.dismissal.get().map_or_else(node_ended, |reason| io::Error::other(reason.clone()))
     }
 
     /// The schedulers that do not answer, and why, if there are any.

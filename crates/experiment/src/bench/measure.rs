@@ -7,7 +7,7 @@ use spadger_loadgen::{Fault, Measurement, Plan, Progress};
 use spadger_protocol::{NodeId, Span, Time, Traffic};
 use spadger_report::figures::{count, rate, time};
 use spadger_report::{Cpu, Observations};
-use spadger_runtime::{clock, node_ended};
+use spadger_runtime::clock;
 
 use super::fleet::{Fleet, GeneratorNode};
 use crate::Monitor;
@@ -109,7 +109,7 @@ pub(super) async fn measure(
     for &GeneratorNode { ref client, stream, .. } in &fleet.generators {
         let finish =
             client.call(|node, _| (node.machine().source().finish(), node.machine().failovers()));
-        let (part, failovers) = finish.await.ok_or_else(node_ended)?;
+        let (part, failovers) = finish.await.ok_or_else(|| fleet.ended())?;
         measurements[stream] = std::mem::take(&mut measurements[stream]).merge(part);
         seen.failovers += failovers;
     }
@@ -145,7 +145,7 @@ async fn progress(fleet: &Fleet) -> Result<Progress> {
             client
                 .call(|node, now| node.machine().source().progress(now))
                 .await
-                .ok_or_else(node_ended)?,
+                .ok_or_else(|| fleet.ended())?,
         );
     }
     Ok(each.into_iter().sum())

@@ -16,7 +16,8 @@ use std::rc::Rc;
 
 use spadger_protocol::codec::{Direction, Frame, Version};
 use spadger_protocol::{
-    Hello, Input, Machine, Peer, PeerInfo, Profile, Role, Span, Tenant, TenantId, Time, limits,
+    ClientProfile, Hello, Input, KeyChange, Machine, Peer, PeerInfo, Profile, Role, Span, Tenant,
+    TenantId, Time, limits,
 };
 
 use super::members::dialable;
@@ -69,12 +70,12 @@ impl<M: Machine> Node<M> {
         let identity = Identity { side, tenant: tenant.id, id: hello.id };
         match side {
             Side::Dialled => self.greet_listener(now, peer, identity)?,
-            Side::Accepted => self.greet_dialler(now, peer, identity, &hello.role)?,
+            Side::Accepted => self.greet_dialler(now, peer, identity, &hello.role, &tenant)?,
         }
         let direction = Direction::between(&hello.role, &self.hello.role);
         let connection = self.connection(peer);
         connection.decoder.set_direction(direction);
-        connection.stage = Stage::Up(tenant.id, Rc::clone(&hello));
+        connection.stage = Stage::Up(tenant.clone(), Rc::clone(&hello));
         self.up.insert(identity, peer);
         self.detector.welcome(now, hello.id);
         self.check_by(now + Span::millis(1));
@@ -111,6 +112,7 @@ impl<M: Machine> Node<M> {
         peer: Peer,
         identity: Identity,
         role: &Role,
+        tenant: &Tenant,
     ) -> Result<(), String> {
         if role.is_scheduler() && self.members(Side::Accepted).count() >= limits::SCHEDULERS {
             return Err("the fleet has its limit of schedulers".into());
@@ -118,12 +120,42 @@ impl<M: Machine> Node<M> {
         if let Some(&earlier) = self.up.get(&identity) {
             self.close(now, earlier, "it has connected again".into());
         }
-        if let Role::Worker(profile) = role {
-            let Profile { name, slots, .. } = &**profile;
-            let remote = self.connection(peer).remote;
-            tracing::info!("worker {name:?} joined from {remote} with {slots} slots");
+        let remote = self.connection(peer).remote;
+        match role {
+            Role::Worker(profile) => {
+                let Profile { name, slots, .. } = &**profile;
+                tracing::info!("worker {name:?} joined from {remote} with {slots} slots");
+            }
+            Role::Client(client) => {
+                let ClientProfile { name, user, host, .. } = &**client;
+                let (id, key) = (identity.id.short(), tenant.describe_key());
+                let who = format!("{user}@{host}");
+                tracing::info!("client {id} {name:?} of {who:?} joined from {remote} with {key}");
+            }
+            Role::Scheduler(_) => {}
         }
         Ok(())
+    }
+
+    /// Takes the transport's word that a peer has another key now, or that its key is refused.
+    pub(super) fn change_key(&mut self, now: Time, peer: Peer, change: KeyChange) {
+        let stage = &mut self.connection(peer).stage;
+        if let KeyChange::Replaced(key) = change
+            && let Stage::AwaitingVersions(tenant)
+            | Stage::AwaitingHello(tenant)
+            | Stage::Up(tenant, _) = stage
+        {
+            tenant.key = Some(key);
+        }
+        if let Stage::Up(tenant, hello) = stage {
+            if let KeyChange::Replaced(_) = change {
+                tracing::info!("client {} now has {}", hello.id.short(), tenant.describe_key());
+            }
+            self.notify(now, Input::Key(peer, change.clone()));
+        }
+        if let KeyChange::Refused(cause) = change {
+            self.close(now, peer, cause);
+        }
     }
 
     fn send_hello(&mut self, now: Time, peer: Peer) {
@@ -148,7 +180,7 @@ fn check_role(role: &Role, tenant: TenantId, side: Side) -> Result<(), String> {
         Role::Scheduler(_) | Role::Worker(_) if tenant != TenantId::FLEET => {
             Err("a submit-only key cannot act as a worker or a scheduler".into())
         }
-        Role::Worker(_) | Role::Client if side == Side::Dialled => {
+        Role::Worker(_) | Role::Client(_) if side == Side::Dialled => {
             Err("it is not a scheduler".into())
         }
         Role::Scheduler(scheduler) if scheduler.address.len() > limits::NAME => {
@@ -156,6 +188,6 @@ fn check_role(role: &Role, tenant: TenantId, side: Side) -> Result<(), String> {
         }
         Role::Scheduler(scheduler) => scheduler.capabilities.check(),
         Role::Worker(profile) => profile.check(),
-        Role::Client => Ok(()),
+        Role::Client(client) => client.check(),
     }
 }

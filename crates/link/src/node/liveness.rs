@@ -60,7 +60,7 @@ impl<M: Machine> Node<M> {
         let mut clients = Vec::new();
         for (index, connection) in &mut self.connections {
             connection.heartbeat.hear(now);
-            if connection.hello().is_some_and(|hello| hello.role == Role::Client) {
+            if connection.hello().is_some_and(|hello| hello.role.is_client()) {
                 clients.push(Peer(index as u32));
             }
         }
@@ -137,7 +137,7 @@ impl<M: Machine> Node<M> {
         if connection.side == Side::Dialled {
             self.addresses.set_silent(connection.remote, true);
         }
-        if hello.role != Role::Client {
+        if !hello.role.is_client() {
             self.detector.suspect(now, hello.id, limits.silent_after);
         }
         if limits.silent_after < limits.gone_after {

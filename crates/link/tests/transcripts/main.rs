@@ -4,7 +4,9 @@ mod rig;
 
 use spadger_link::Event;
 use spadger_protocol::codec::Frame;
-use spadger_protocol::{FromClient, Member, NodeId, Peer, Profile, Role, Span, Time, ToWorker};
+use spadger_protocol::{
+    FromClient, KeyChange, KeyId, Member, NodeId, Peer, Profile, Role, Span, Time, ToWorker,
+};
 
 use self::rig::Rig;
 
@@ -27,7 +29,7 @@ fn scheduler_with(role: Role) -> (Rig, Peer) {
 
 #[test]
 fn a_node_dials_its_seed_and_then_every_scheduler_that_it_hears_of() {
-    let mut rig = Rig::new(Role::Client, &["fleet:7400"]);
+    let mut rig = Rig::new(Role::client("test"), &["fleet:7400"]);
     rig.event(Event::Resolved("fleet:7400".into(), Ok(vec![FIRST.parse().unwrap()])));
     rig.page.note("Both ends offer their versions, and then the listener introduces itself first.");
     rig.open(Peer(0), 1..=2);
@@ -96,7 +98,7 @@ fn a_worker_that_has_yet_to_hear_a_schedulers_patience_assumes_the_default() {
 
 #[test]
 fn a_client_gives_up_soon_on_a_scheduler_if_it_has_another() {
-    let mut rig = Rig::new(Role::Client, &[FIRST, SECOND]);
+    let mut rig = Rig::new(Role::client("test"), &[FIRST, SECOND]);
     for (id, address) in [(0, FIRST), (1, SECOND)] {
         rig.open(Peer(id), 1..=2);
         rig.greet(Peer(id), id.into(), Role::scheduler(address.into()));
@@ -111,10 +113,18 @@ fn a_client_gives_up_soon_on_a_scheduler_if_it_has_another() {
 
 #[test]
 fn a_scheduler_that_was_frozen_hangs_up_on_its_clients() {
-    let (mut rig, peer) = scheduler_with(Role::Client);
+    let (mut rig, peer) = scheduler_with(Role::client("test"));
     rig.freeze(Span::secs(10));
     rig.event(Event::Heard(peer, Span::millis(1)));
     rig.page.check("freeze");
+}
+
+#[test]
+fn the_machine_hears_of_a_refused_key_before_the_connection_closes() {
+    let (mut rig, peer) = scheduler_with(Role::client("test"));
+    rig.event(Event::Key(peer, KeyChange::Replaced(KeyId(0xa2))));
+    rig.event(Event::Key(peer, KeyChange::Refused("the key has expired".into())));
+    rig.page.check("keys");
 }
 
 #[test]

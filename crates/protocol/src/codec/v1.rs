@@ -13,6 +13,8 @@ use crate::{
     FromClient, FromWorker, Grant, JobId, JobPart, Message, Probe, Span, ToClient, ToWorker, limits,
 };
 
+const NO_OPERATIONS: &str = "a peer on protocol 1 lacks the capability for operations";
+
 /// Whether protocol 1 has the frame. It lacks some news, which its clients do without.
 pub(super) fn has(frame: &Frame) -> bool {
     !matches!(
@@ -105,6 +107,10 @@ impl From<FromClient> for V1 {
             FromClient::TakeCensus => Self::TakeCensus,
             FromClient::Noted => unreachable!("protocol 1 has no notice to answer"),
             FromClient::Chunk(_) => unreachable!("protocol 1 has no blobs"),
+            FromClient::ListClients(_)
+            | FromClient::Progress(_)
+            | FromClient::CancelClients(_)
+            | FromClient::DrainWorkers(_) => unreachable!("{NO_OPERATIONS}"),
         }
     }
 }
@@ -146,6 +152,7 @@ impl From<ToClient> for V1 {
             ToClient::Traffic(traffic) => Self::Traffic(traffic),
             ToClient::Census(census) => Self::Census(Box::new((*census).into())),
             ToClient::Leaving => Self::Leaving,
+            ToClient::ReportProgress | ToClient::Dismissed(_) => unreachable!("{NO_OPERATIONS}"),
             ToClient::Notice { .. } => unreachable!("protocol 1 has no tracked tasks"),
             ToClient::SendChunk(_) => unreachable!("only a client that has listed blobs is asked"),
             ToClient::Silent { .. } | ToClient::Answering { .. } | ToClient::Unanswered { .. } => {
@@ -192,6 +199,7 @@ impl From<ToWorker> for V1 {
             ToWorker::Reclaim(attachment) => Self::Reclaim(attachment),
             ToWorker::Fence { attachment, epoch } => Self::Fence { attachment, epoch },
             ToWorker::Farewell => Self::Farewell,
+            ToWorker::ListOccupants | ToWorker::Drain { .. } => unreachable!("{NO_OPERATIONS}"),
             ToWorker::Bid { .. } => unreachable!("protocol 1 has no auction to answer"),
             ToWorker::ResourceProbe { .. } => unreachable!("protocol 1 has no resources"),
             ToWorker::Chunk(_) => unreachable!("protocol 1 has no blobs"),
@@ -244,6 +252,9 @@ impl From<FromWorker> for V1 {
             FromWorker::Leaving => Self::Leaving,
             FromWorker::Cleared { certain } => Self::Cleared { certain },
             FromWorker::Auction { .. } => unreachable!("a scheduler on protocol 1 is not invited"),
+            FromWorker::Occupants(_) | FromWorker::Deadline { .. } => {
+                unreachable!("{NO_OPERATIONS}")
+            }
             FromWorker::InUse(_) => unreachable!("a scheduler on protocol 1 is not told"),
             FromWorker::Asks(_) => unreachable!("lists are unbundled"),
             FromWorker::SendChunk { .. } | FromWorker::ChunkReceived => {

@@ -3,7 +3,7 @@
 //! After its length and its place among another channel's frames, a frame has a byte for its
 //! kind. A message is then its direction's enum in postcard, followed by whatever `serde` skips: a
 //! class, by its number on this connection; then tasks or outcomes, as [`records`]; or else
-//! profiles or a census, in [`tagged`] fields.
+//! profiles, progress or a census, in [`tagged`] fields.
 
 mod classes;
 mod tagged;
@@ -72,6 +72,9 @@ fn encode_message(message: &Message, classes: &mut Classes, buffer: &mut Vec<u8>
         Message::ToClient(ToClient::Census(census)) => {
             buffer.extend(tagged::Census::from(&**census).encode_to_vec());
         }
+        Message::FromClient(FromClient::Progress(progress)) => {
+            buffer.extend(tagged::Progress::from(&**progress).encode_to_vec());
+        }
         _ => {}
     }
 }
@@ -119,6 +122,9 @@ fn decode_message(body: &[u8], direction: Direction, classes: &mut Classes) -> O
         }
         Message::ToClient(ToClient::Roster { joined, .. }) => *joined = tagged::Joined::read(rest)?,
         Message::ToClient(ToClient::Census(census)) => **census = tagged::Census::read(rest)?,
+        Message::FromClient(FromClient::Progress(progress)) => {
+            **progress = tagged::Progress::read(rest)?
+        }
         _ if !rest.is_empty() => return None,
         _ => {}
     }

@@ -9,7 +9,7 @@ pub(super) fn describe(error: &ConnectionError) -> String {
             "this host's clock is wrong: keys are valid from 1975 to 4095".into()
         }
         ConnectionError::ConnectionClosed(close) if is_out_of_date(close.error_code) => {
-            "its clock is wrong: keys are valid from 1975 to 4095".into()
+            "it finds that this key has expired, or else its clock is wrong".into()
         }
         ConnectionError::TransportError(error) if is_tls_alert(error.code) => {
             "it does not hold this fleet's key".into()

@@ -18,17 +18,17 @@ use quinn_proto::{
     ConnectionEvent, ConnectionHandle, Dir, Endpoint, ReadError, StreamEvent, StreamId, VarInt,
     WriteError,
 };
-use rustls::pki_types::CertificateDer;
 use spadger_link::Event;
 use spadger_protocol::codec::Channel;
-use spadger_protocol::{Peer, Span, Time, earliest};
+use spadger_protocol::{KeyChange, Peer, Span, Time, earliest};
 
 use super::cause::describe;
 use super::congestion;
 use super::link::Link;
 use super::round_trip::RoundTrip;
 use super::socket::{self, Socket};
-use crate::{clock, key};
+use super::vetting::Vetting;
+use crate::clock;
 
 /// The longest wait between probes, beyond two round trips. QUIC's own doubles for as long as an
 /// outage lasts. Shorter recovers sooner, and sends more packets to a peer that is gone.
@@ -48,6 +48,7 @@ pub(super) struct Connection {
     quic: quinn_proto::Connection,
     socket: Rc<Socket>,
     state: State,
+    vetting: Vetting,
     pub(super) touched: bool,
     /// When its entry in the transport's timers rings.
     pub(super) armed: Time,
@@ -90,8 +91,14 @@ struct Outgoing {
 }
 
 impl Connection {
-    pub(super) fn new(quic: quinn_proto::Connection, peer: Peer, socket: Rc<Socket>) -> Self {
+    pub(super) fn new(
+        quic: quinn_proto::Connection,
+        peer: Peer,
+        socket: Rc<Socket>,
+        vetting: Vetting,
+    ) -> Self {
         Self {
+            vetting,
             quic,
             socket,
             state: State::Open(peer),
@@ -130,8 +137,16 @@ impl Connection {
         let quic = self.quic.poll_timeout().map(|at| clock::from_instant(at).min(self.probe_at));
         match self.state {
             State::Flushing { until, .. } => earliest(quic, Some(until)),
+            State::Open(_) if self.vetting.review_at < Time::NEVER => {
+                earliest(quic, Some(self.vetting.review_at))
+            }
             _ => quic,
         }
+    }
+
+    /// Has the peer's key reviewed by this time.
+    pub(super) fn review_by(&mut self, at: Time) {
+        self.vetting.review_at = self.vetting.review_at.min(at);
     }
 
     /// Whether all that was sent is acknowledged. With no idle timeout, QUIC then has no timer.
@@ -225,19 +240,23 @@ impl Connection {
             node.handle(now, Event::Heard(peer, self.round_trip.get()));
         }
         let mut readable = false;
+        let mut has_proof = false;
         let mut lost = None;
         while let Some(event) = self.quic.poll() {
             match event {
                 quinn_proto::Event::Connected => {
-                    let identity = self.quic.crypto_session().peer_identity();
-                    let chain = identity.and_then(|identity| {
-                        identity.downcast::<Vec<CertificateDer<'static>>>().ok()
-                    });
-                    let tenant = chain.and_then(|chain| key::tenant_of(chain.first()?));
-                    node.handle(
-                        now,
-                        Event::Opened(peer, tenant.ok_or("its certificate names no tenant")?),
-                    );
+                    let tenant = self.vetting.admit(now, &mut self.quic)?;
+                    node.handle(now, Event::Opened(peer, tenant));
+                }
+                quinn_proto::Event::Stream(StreamEvent::Opened { dir: Dir::Bi }) => {
+                    has_proof = true
+                }
+                quinn_proto::Event::Stream(StreamEvent::Readable { id }) if id.dir() == Dir::Bi => {
+                    has_proof = true
+                }
+                // A proof may have been waiting for it.
+                quinn_proto::Event::Stream(StreamEvent::Available { dir: Dir::Bi }) => {
+                    self.review_by(now)
                 }
                 quinn_proto::Event::Stream(
                     StreamEvent::Opened { .. } | StreamEvent::Readable { .. },
@@ -245,6 +264,14 @@ impl Connection {
                 quinn_proto::Event::ConnectionLost { reason } => lost = Some(describe(&reason)),
                 _ => {}
             }
+        }
+        if has_proof && let Some(key) = self.vetting.read_proof(now, &mut self.quic)? {
+            node.handle(now, Event::Key(peer, KeyChange::Replaced(key)));
+        }
+        if self.vetting.review_at <= now
+            && let Err(cause) = self.vetting.review(now, &mut self.quic)
+        {
+            node.handle(now, Event::Key(peer, KeyChange::Refused(cause)));
         }
         if readable {
             self.read_streams(now, peer, node)?;

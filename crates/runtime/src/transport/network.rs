@@ -14,12 +14,13 @@ use quinn_proto::{
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::aws_lc_rs::{cipher_suite, default_provider};
 use rustls::server::WebPkiClientVerifier;
-use spadger_protocol::Tenant;
 use spadger_protocol::codec::Channel;
+use spadger_protocol::{Tenant, TenantId};
+use tokio::sync::watch;
 
 use super::{congestion, round_trip};
 use crate::key::{Credentials, FLEET_NAME};
-use crate::{Key, KeyError, entropy, system};
+use crate::{Key, KeyError, RevokedKeys, entropy, system};
 
 const ALPN: &[u8] = b"spadger";
 /// The largest packet on loopback. Above 9,000 bytes, segmentation offload breaks down.
@@ -31,13 +32,29 @@ const STREAM_WINDOW: u32 = 4 << 20;
 /// connection has no flow control of its own, so work never takes the room that control needs.
 const SEND_WINDOW: u64 = Channel::ALL.len() as u64 * STREAM_WINDOW as u64;
 
-/// A key, made ready for connections. Clones share it.
+/// A key, made ready for connections. Clones share it, and any key that replaces it.
 #[derive(Clone)]
-pub struct Network(Arc<Shared>);
+pub struct Network(pub(super) Arc<Shared>);
 
-struct Shared {
+pub(super) struct Shared {
     tenant: Tenant,
     secret: hmac::Key,
+    offload: bool,
+    trust: watch::Sender<Trust>,
+}
+
+/// What decides whether a peer is accepted. Either part may be replaced while nodes run.
+#[derive(Clone)]
+pub(crate) struct Trust {
+    pub(super) identity: Arc<Identity>,
+    pub(super) revoked: Arc<RevokedKeys>,
+}
+
+/// The settings that come from one key.
+pub(super) struct Identity {
+    pub(super) credentials: Credentials,
+    /// Tells this key from others.
+    fingerprint: blake3::Hash,
     remote: Path,
     loopback: Path,
 }
@@ -48,10 +65,10 @@ struct Path {
     server: Arc<ServerConfig>,
 }
 
-impl Network {
-    /// Settings for the holder of `key`. `offload` lets the kernel cut sends into packets.
-    pub fn new(key: &Key, offload: bool) -> Result<Self, KeyError> {
-        let Credentials { roots, certificate, private_key } = key.credentials()?;
+impl Identity {
+    fn new(key: &Key, offload: bool) -> Result<Self, KeyError> {
+        let credentials = key.credentials()?;
+        let Credentials { roots, chain, private_key } = &credentials;
         // Both ends are Spadger, so there is one of each: the fastest that QUIC has.
         let provider = Arc::new(CryptoProvider {
             cipher_suites: vec![cipher_suite::TLS13_AES_128_GCM_SHA256],
@@ -59,13 +76,13 @@ impl Network {
             secure_random: &entropy::System,
             ..default_provider()
         });
-        let roots = Arc::new(roots);
+        let roots = Arc::new(roots.clone());
         let versions = &[&rustls::version::TLS13];
 
         let mut client = rustls::ClientConfig::builder_with_provider(Arc::clone(&provider))
             .with_protocol_versions(versions)?
             .with_root_certificates(Arc::clone(&roots))
-            .with_client_auth_cert(vec![certificate.clone()], private_key.clone_key())?;
+            .with_client_auth_cert(chain.clone(), private_key.clone_key())?;
         client.alpn_protocols = vec![ALPN.into()];
         // Links live long, so resuming one would save nothing.
         client.resumption = rustls::client::Resumption::disabled();
@@ -77,7 +94,7 @@ impl Network {
         let mut server = rustls::ServerConfig::builder_with_provider(provider)
             .with_protocol_versions(versions)?
             .with_client_cert_verifier(verifier.expect("there is a root"))
-            .with_single_cert(vec![certificate], private_key)?;
+            .with_single_cert(chain.clone(), private_key.clone_key())?;
         server.alpn_protocols = vec![ALPN.into()];
         server.send_tls13_tickets = 0;
         let server =
@@ -91,17 +108,76 @@ impl Network {
             server.transport_config(transport);
             Path { client, server: Arc::new(server) }
         };
-        Ok(Self(Arc::new(Shared {
-            tenant: key.tenant(),
-            secret: key.secret(),
+        Ok(Self {
+            credentials,
+            fingerprint: fingerprint(key),
             remote: path(false),
             loopback: path(true),
-        })))
+        })
+    }
+
+    /// How to dial `remote`, and the name that its certificate must have.
+    pub(super) fn client(&self, remote: SocketAddr) -> (ClientConfig, &'static str) {
+        (self.path(remote).client.clone(), FLEET_NAME)
+    }
+
+    pub(super) fn server(&self, remote: SocketAddr) -> Arc<ServerConfig> {
+        Arc::clone(&self.path(remote).server)
+    }
+
+    fn path(&self, remote: SocketAddr) -> &Path {
+        if remote.ip().to_canonical().is_loopback() { &self.loopback } else { &self.remote }
+    }
+}
+
+impl Network {
+    /// Settings for the holder of `key`. `offload` lets the kernel cut sends into packets.
+    pub fn new(key: &Key, offload: bool) -> Result<Self, KeyError> {
+        let trust =
+            Trust { identity: Arc::new(Identity::new(key, offload)?), revoked: Arc::default() };
+        let trust = watch::Sender::new(trust);
+        Ok(Self(Arc::new(Shared { tenant: key.tenant(), secret: key.secret(), offload, trust })))
     }
 
     /// Whose key it is.
     pub fn tenant(&self) -> &Tenant {
         &self.0.tenant
+    }
+
+    /// Has its nodes use `key` from now on, also on the connections that they have. Returns whether
+    /// that is a change. It refuses a key that would cut them off from their fleet.
+    pub(crate) fn replace_key(&self, key: &Key) -> Result<bool, KeyError> {
+        let current = self.trust().identity;
+        if current.fingerprint == fingerprint(key) {
+            return Ok(false);
+        }
+        if !key.tenant().has_same_rights(self.tenant()) {
+            return Err(KeyError::OtherTenant);
+        }
+        let identity = Identity::new(key, self.0.offload)?;
+        let is_fleets = self.tenant().id == TenantId::FLEET;
+        if is_fleets && !identity.credentials.shares_a_root_with(&current.credentials) {
+            return Err(KeyError::Unrelated);
+        }
+        self.0.trust.send_modify(|trust| trust.identity = Arc::new(identity));
+        Ok(true)
+    }
+
+    /// Has its nodes refuse these keys, and drop the peers that hold one. Returns whether that is a change.
+    pub(crate) fn revoke(&self, revoked: RevokedKeys) -> bool {
+        self.0.trust.send_if_modified(|trust| {
+            let before = std::mem::replace(&mut trust.revoked, Arc::new(revoked));
+            before != trust.revoked
+        })
+    }
+
+    pub(super) fn trust(&self) -> Trust {
+        self.0.trust.borrow().clone()
+    }
+
+    /// Hears of each change of key, or of the revoked keys.
+    pub(crate) fn subscribe(&self) -> watch::Receiver<Trust> {
+        self.0.trust.subscribe()
     }
 
     /// An endpoint that dials, and also accepts if it has an address to listen on.
@@ -121,7 +197,7 @@ impl Network {
         config.max_udp_payload_size(LOOPBACK_MTU).expect("the size is in QUIC's range");
         Endpoint::new(
             Arc::new(config),
-            listens_on.map(|_| Arc::clone(&self.0.remote.server)),
+            listens_on.map(|_| Arc::clone(&self.trust().identity.remote.server)),
             true,
             None,
         )
@@ -141,18 +217,15 @@ impl Network {
         hmac::sign(&self.0.secret, &[format!("{purpose} {address} ").as_bytes(), host].concat())
     }
 
-    /// How to dial `remote`, and the name that its certificate must have.
+    /// How a plain QUIC client dials `remote`.
+    #[cfg(test)]
     pub(crate) fn client(&self, remote: SocketAddr) -> (ClientConfig, &'static str) {
-        (self.path(remote).client.clone(), FLEET_NAME)
+        self.trust().identity.client(remote)
     }
+}
 
-    pub(super) fn server(&self, remote: SocketAddr) -> Option<Arc<ServerConfig>> {
-        Some(Arc::clone(&self.path(remote).server))
-    }
-
-    fn path(&self, remote: SocketAddr) -> &Path {
-        if remote.ip().to_canonical().is_loopback() { &self.0.loopback } else { &self.0.remote }
-    }
+fn fingerprint(key: &Key) -> blake3::Hash {
+    blake3::hash(key.to_pem().as_bytes())
 }
 
 impl fmt::Debug for Network {
@@ -178,7 +251,8 @@ fn transport(loopback: bool, offload: bool) -> TransportConfig {
 
     let mut config = TransportConfig::default();
     config
-        .max_concurrent_bidi_streams(VarInt::from_u32(0))
+        // For the proof of a new key.
+        .max_concurrent_bidi_streams(VarInt::from_u32(1))
         .max_concurrent_uni_streams(VarInt::from_u32(Channel::ALL.len() as u32))
         .stream_receive_window(STREAM_WINDOW.into())
         .send_window(SEND_WINDOW)

@@ -41,6 +41,7 @@ impl Link for Record {
     fn handle(&mut self, _: Time, event: Event<'_>) {
         match event {
             Event::Opened(..) => self.opened += 1,
+            Event::Key(..) => panic!("no key changes here"),
             Event::Heard(_, round_trip) => {
                 self.heard += 1;
                 self.round_trip = round_trip;
@@ -295,7 +296,7 @@ fn a_certificate_that_is_not_valid_yet_blames_the_clock() {
     let error = TransportError { code, frame: None, reason: String::new() };
     let theirs = ConnectionError::ConnectionClosed(ConnectionClose::from(error.clone()));
     assert!(cause::describe(&error.into()).starts_with("this host's clock is wrong"));
-    assert!(cause::describe(&theirs).starts_with("its clock is wrong"));
+    assert!(cause::describe(&theirs).ends_with("its clock is wrong"));
 }
 
 #[test]

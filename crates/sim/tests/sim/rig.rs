@@ -164,6 +164,7 @@ impl Rig {
     pub(crate) fn tenant(&self, host: u32) -> Tenant {
         let host = if self.layout.one_key { self.clients().start } else { host };
         Tenant {
+            key: None,
             id: TenantId(host.into()),
             weight: 1 + 2 * (host - self.clients().start),
             ..Tenant::fleet()
@@ -216,7 +217,7 @@ impl Rig {
                 script,
                 rng,
             );
-            (Role::Client, Actor::Client(client.into()))
+            (Role::client("test"), Actor::Client(client.into()))
         };
         let seeds = match self.layout.joining {
             Joining::ByName => vec![Cluster::<Subject>::NAME.into()],

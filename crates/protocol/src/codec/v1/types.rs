@@ -255,7 +255,7 @@ impl From<working::Hello> for Hello {
         let role = match hello.role {
             working::Role::Scheduler(scheduler) => Role::Scheduler { address: scheduler.address },
             working::Role::Worker(profile) => Role::Worker(Profile::from(&*profile)),
-            working::Role::Client => Role::Client,
+            working::Role::Client(_) => Role::Client,
         };
         Self { id: hello.id, role }
     }
@@ -269,7 +269,7 @@ impl From<Hello> for working::Hello {
                 capabilities: Capabilities::default(),
             }),
             Role::Worker(profile) => working::Role::Worker(working::Profile::from(profile).into()),
-            Role::Client => working::Role::Client,
+            Role::Client => working::Role::Client(Default::default()),
         };
         Self { id: hello.id, role }
     }
@@ -415,6 +415,7 @@ impl From<Census> for working::Census {
         });
         let workers = census.workers.into_iter().map(|worker| working::WorkerEntry {
             in_use: Vec::new(),
+            time_left: None,
             id: worker.id,
             profile: working::Profile::from(worker.profile).into(),
             load: worker.load,
@@ -427,6 +428,8 @@ impl From<Census> for working::Census {
             waits: working::Waits { counts: census.wait_counts, seconds: census.wait_seconds },
             tenants: tenants.collect(),
             workers: workers.collect(),
+            listed: Vec::new(),
+            occupants: Vec::new(),
             more: census.more,
         }
     }

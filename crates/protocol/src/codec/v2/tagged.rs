@@ -3,6 +3,7 @@
 //! A reader skips the tags that it does not know, and gives those that are missing their defaults.
 //! So a new field takes a new tag, and its default must mean what older builds do. Never reuse a tag.
 
+mod census;
 mod data;
 mod resources;
 
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 use prost::{Message, Oneof};
 
+pub(super) use self::census::{Census, Progress};
 use crate::{
     self as working, Capabilities, NodeId, Order, Policy, Runner, SchedulerProfile, Span, limits,
 };
@@ -45,7 +47,16 @@ struct Scheduler {
 }
 
 #[derive(Message)]
-struct Client {}
+struct Client {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(string, tag = "2")]
+    user: String,
+    #[prost(string, tag = "3")]
+    host: String,
+    #[prost(string, repeated, tag = "4")]
+    capabilities: Vec<String>,
+}
 
 #[derive(Message)]
 struct Profile {
@@ -131,63 +142,12 @@ pub(super) struct Joined {
     workers: Vec<Worker>,
 }
 
-/// A worker in a roster, which has only its id and its profile, or in a census.
 #[derive(Message)]
 struct Worker {
     #[prost(fixed64, tag = "1")]
     id: u64,
     #[prost(message, required, tag = "2")]
     profile: Profile,
-    #[prost(message, optional, tag = "3")]
-    load: Option<Load>,
-    #[prost(uint64, tag = "4")]
-    round_trip_nanos: u64,
-    #[prost(bool, tag = "5")]
-    leaving: bool,
-    #[prost(uint64, repeated, tag = "6")]
-    thousandths_in_use: Vec<u64>,
-}
-
-#[derive(Message)]
-struct Load {
-    #[prost(uint32, tag = "1")]
-    running: u32,
-    #[prost(uint32, tag = "2")]
-    queued: u32,
-}
-
-#[derive(Message)]
-pub(super) struct Census {
-    #[prost(uint32, tag = "1")]
-    clients: u32,
-    #[prost(uint64, tag = "2")]
-    waiting: u64,
-    #[prost(uint64, repeated, tag = "3")]
-    wait_counts: Vec<u64>,
-    #[prost(double, tag = "4")]
-    wait_seconds: f64,
-    #[prost(message, repeated, tag = "5")]
-    tenants: Vec<Tenant>,
-    #[prost(message, repeated, tag = "6")]
-    workers: Vec<Worker>,
-    #[prost(bool, tag = "7")]
-    more: bool,
-}
-
-#[derive(Message)]
-struct Tenant {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(uint32, tag = "2")]
-    weight: u32,
-    #[prost(uint64, tag = "3")]
-    submitted: u64,
-    #[prost(uint64, tag = "4")]
-    outstanding: u64,
-    #[prost(uint64, repeated, tag = "5")]
-    ended_by_status: Vec<u64>,
-    #[prost(double, tag = "6")]
-    slot_seconds: f64,
 }
 
 fn decode<T: Message + Default>(bytes: &[u8], most_bytes: usize) -> Option<T> {
@@ -217,7 +177,7 @@ impl From<&working::Hello> for Hello {
                 capabilities: names(&scheduler.capabilities),
             }),
             working::Role::Worker(profile) => Role::Worker(Profile::from(&**profile)),
-            working::Role::Client => Role::Client(Client {}),
+            working::Role::Client(client) => Role::Client(Client::from(&**client)),
         };
         Self { id: hello.id.0, role: Some(role) }
     }
@@ -232,9 +192,24 @@ impl Hello {
                 capabilities: scheduler.capabilities.into_iter().collect(),
             }),
             Role::Worker(profile) => working::Role::Worker(profile.into_working()),
-            Role::Client(_) => working::Role::Client,
+            Role::Client(client) => working::Role::Client(client.into_working()),
         };
         Some(working::Hello { id: NodeId(hello.id), role })
+    }
+}
+
+impl From<&working::ClientProfile> for Client {
+    fn from(client: &working::ClientProfile) -> Self {
+        let working::ClientProfile { name, user, host, capabilities } = client.clone();
+        Self { name, user, host, capabilities: names(&capabilities) }
+    }
+}
+
+impl Client {
+    fn into_working(self) -> Arc<working::ClientProfile> {
+        let Self { name, user, host, capabilities } = self;
+        let capabilities = capabilities.into_iter().collect();
+        Arc::new(working::ClientProfile { name, user, host, capabilities })
     }
 }
 
@@ -301,8 +276,11 @@ impl From<&working::Class> for Class {
 
 impl Class {
     pub(super) fn read(bytes: &[u8]) -> Option<working::Class> {
-        let class: Self = decode(bytes, SMALL)?;
-        let needs = class.needs.map(|needs| working::Needs {
+        decode::<Self>(bytes, SMALL)?.into_working()
+    }
+
+    fn into_working(self) -> Option<working::Class> {
+        let needs = self.needs.map(|needs| working::Needs {
             runner: match needs.handler {
                 Some(name) => Runner::Handler(name),
                 None if needs.command => Runner::Command,
@@ -322,7 +300,7 @@ impl Class {
         {
             return None;
         }
-        let data = match class.data {
+        let data = match self.data {
             Some(data) => Some(Arc::new(data.into_working()?)),
             None => None,
         };
@@ -335,28 +313,26 @@ impl Class {
         }
         Some(working::Class {
             data,
-            policy: *Policy::ALL.get(class.policy as usize)?,
-            probe_ratio: u16::try_from(class.probe_hundredths).ok()?.try_into().ok()?,
-            prefetch: class.prefetch,
-            timeout: class.timeout_nanos.map(Span),
-            priority: class.priority.try_into().ok()?,
-            preemptible: class.preemptible,
+            policy: *Policy::ALL.get(self.policy as usize)?,
+            probe_ratio: u16::try_from(self.probe_hundredths).ok()?.try_into().ok()?,
+            prefetch: self.prefetch,
+            timeout: self.timeout_nanos.map(Span),
+            priority: self.priority.try_into().ok()?,
+            preemptible: self.preemptible,
             needs: needs.map(Arc::new),
-            has_retry: class.has_retry,
-            tracked: class.tracked,
-            reports_usage: class.reports_usage,
-            order: if class.oldest_first { Order::Oldest } else { Order::LeastServed },
+            has_retry: self.has_retry,
+            tracked: self.tracked,
+            reports_usage: self.reports_usage,
+            order: if self.oldest_first { Order::Oldest } else { Order::LeastServed },
         })
     }
 }
 
 impl From<&[(NodeId, Arc<working::Profile>)]> for Joined {
     fn from(joined: &[(NodeId, Arc<working::Profile>)]) -> Self {
-        let workers = joined.iter().map(|(id, profile)| Worker {
-            id: id.0,
-            profile: Profile::from(&**profile),
-            ..Worker::default()
-        });
+        let workers = joined
+            .iter()
+            .map(|(id, profile)| Worker { id: id.0, profile: Profile::from(&**profile) });
         Self { workers: workers.collect() }
     }
 }
@@ -365,65 +341,6 @@ impl Joined {
     pub(super) fn read(bytes: &[u8]) -> Option<Vec<(NodeId, Arc<working::Profile>)>> {
         let workers = decode::<Self>(bytes, limits::FRAME)?.workers.into_iter();
         Some(workers.map(|worker| (NodeId(worker.id), worker.profile.into_working())).collect())
-    }
-}
-
-impl From<&working::Census> for Census {
-    fn from(census: &working::Census) -> Self {
-        let tenants = census.tenants.iter().map(|tenant| Tenant {
-            name: tenant.name.clone(),
-            weight: tenant.weight,
-            submitted: tenant.submitted,
-            outstanding: tenant.outstanding,
-            ended_by_status: tenant.ended.counts().to_vec(),
-            slot_seconds: tenant.ended.slot_seconds,
-        });
-        let workers = census.workers.iter().map(|worker| Worker {
-            id: worker.id.0,
-            profile: Profile::from(&*worker.profile),
-            load: worker.load.map(|load| Load { running: load.running, queued: load.queued }),
-            thousandths_in_use: worker.in_use.iter().map(|amount| amount.0).collect(),
-            round_trip_nanos: worker.round_trip.0,
-            leaving: worker.leaving,
-        });
-        Self {
-            clients: census.clients,
-            waiting: census.waiting,
-            wait_counts: census.waits.counts.clone(),
-            wait_seconds: census.waits.seconds,
-            tenants: tenants.collect(),
-            workers: workers.collect(),
-            more: census.more,
-        }
-    }
-}
-
-impl Census {
-    pub(super) fn read(bytes: &[u8]) -> Option<working::Census> {
-        let census: Self = decode(bytes, limits::FRAME)?;
-        let tenants = census.tenants.into_iter().map(|tenant| working::TenantEntry {
-            name: tenant.name,
-            weight: tenant.weight,
-            submitted: tenant.submitted,
-            outstanding: tenant.outstanding,
-            ended: working::Endings::from_counts(&tenant.ended_by_status, tenant.slot_seconds),
-        });
-        let workers = census.workers.into_iter().map(|worker| working::WorkerEntry {
-            id: NodeId(worker.id),
-            profile: worker.profile.into_working(),
-            load: worker.load.map(|Load { running, queued }| working::Load { running, queued }),
-            in_use: worker.thousandths_in_use.into_iter().map(working::Amount).collect(),
-            round_trip: Span(worker.round_trip_nanos),
-            leaving: worker.leaving,
-        });
-        Some(working::Census {
-            clients: census.clients,
-            waiting: census.waiting,
-            waits: working::Waits { counts: census.wait_counts, seconds: census.wait_seconds },
-            tenants: tenants.collect(),
-            workers: workers.collect(),
-            more: census.more,
-        })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Keys on disk: private to their owner, written whole, and never overwritten.
 
 use std::env;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -23,14 +23,11 @@ impl Key {
 
     /// Reads a key, also one that has been through an editor or a clipboard.
     pub fn load(path: &Path) -> Result<Self, KeyError> {
-        let file = File::open(path)?;
-        let metadata = file.metadata()?;
-        let mut bytes = Vec::new();
-        file.take(MAX_BYTES).read_to_end(&mut bytes)?;
-        // A byte-order mark overrides UTF-8.
-        let (text, ..) = UTF_8.decode(&bytes);
-        let lines: Vec<_> = text.split(['\r', '\n']).map(str::trim_ascii).collect();
-        let key = Self::from_pem(lines.join("\n").as_bytes()).ok_or(KeyError::Malformed)?;
+        let (text, metadata) = read_text(path, MAX_BYTES).map_err(|cause| match cause.kind() {
+            io::ErrorKind::FileTooLarge => KeyError::Malformed,
+            _ => cause.into(),
+        })?;
+        let key = Self::from_pem(text.as_bytes()).ok_or(KeyError::Malformed)?;
         if metadata.is_file() && metadata.permissions().mode() & 0o004 != 0 {
             return Err(KeyError::Exposed);
         }
@@ -54,4 +51,19 @@ impl Key {
             Err(refused) => Err(refused.error.into()),
         }
     }
+}
+
+/// A short file's text, with any line endings made `\n`, and no spaces around its lines.
+pub(super) fn read_text(path: &Path, max_bytes: u64) -> io::Result<(String, Metadata)> {
+    let file = File::open(path)?;
+    let metadata = file.metadata()?;
+    let mut bytes = Vec::new();
+    if file.take(max_bytes + 1).read_to_end(&mut bytes)? as u64 > max_bytes {
+        let cause = format!("it has over {max_bytes} bytes");
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
+    }
+    // A byte-order mark overrides UTF-8.
+    let (text, ..) = UTF_8.decode(&bytes);
+    let lines = text.lines().flat_map(|line| line.split('\r')).map(str::trim_ascii);
+    Ok((lines.collect::<Vec<_>>().join("\n"), metadata))
 }

@@ -1,0 +1,64 @@
+//! `spadger drain`: having workers finish their tasks and leave.
+
+use std::collections::BTreeSet;
+
+use spadger_protocol::{Capabilities, FromClient, Listing, WorkerEntry, printable};
+
+use super::failure::{Failure, Fallible};
+use super::lookout::{FleetArgs, Lookout, Missing, report_missing};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// The workers, as `spadger status` names them
+    #[arg(value_name = "WORKER", required = true)]
+    names: Vec<String>,
+    #[command(flatten)]
+    fleet: FleetArgs,
+}
+
+pub(super) async fn run(args: Args) -> Fallible {
+    let key = args.fleet.network.fleet_key()?;
+    // A census with a listing is begun only after the order, and so shows what came of that.
+    let lookout = Lookout::start(&args.fleet, &key, "drain", Some(Listing::All)).await?;
+    let result = drain(&lookout, &args.names.iter().map(String::as_str).collect()).await;
+    lookout.stop().await;
+    result
+}
+
+async fn drain(lookout: &Lookout, names: &BTreeSet<&str>) -> Fallible {
+    let view = lookout.look().await?;
+    let workers = view.workers().into_values().map(|entries| entries[0]);
+    let mut named: Vec<&WorkerEntry> =
+        workers.filter(|it| names.contains(it.profile.name.as_str())).collect();
+    named.sort_by_key(|worker| &worker.profile.name);
+
+    let found: BTreeSet<_> = named.iter().map(|worker| worker.profile.name.as_str()).collect();
+    if let Some(unknown) = names.difference(&found).next() {
+        let cause =
+            format!("no worker is called `{unknown}`, so none was drained: see `spadger status`");
+        return Err(Failure::not_found(cause, &view.missing_for_operations()));
+    }
+    if let Some(old) =
+        named.iter().find(|it| !it.profile.capabilities.has(Capabilities::OPERATIONS))
+    {
+        let name = &old.profile.name;
+        return Err(Failure::other(format!(
+            "the worker `{name}` is too old for this command, so none was drained: send it SIGTERM"
+        )));
+    }
+
+    lookout.order(FromClient::DrainWorkers(named.iter().map(|worker| worker.id).collect())).await;
+    let after = lookout.look().await?;
+    let left = after.workers();
+    let mut missing = after.missing_for_operations();
+    for worker in named {
+        let name = worker.profile.name.clone();
+        if left.get(&worker.id).is_none_or(|entries| entries.iter().any(|entry| entry.leaving)) {
+            super::print(&format!("draining {}\n", printable(&name)))?;
+        } else {
+            let cause = "it has not begun to drain, and will if it answers again".into();
+            missing.push(Missing { role: "worker", name, cause });
+        }
+    }
+    Ok(report_missing(&missing))
+}

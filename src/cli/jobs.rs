@@ -1,0 +1,55 @@
+//! `spadger jobs`: whose work is on a fleet, and why it waits.
+
+mod list;
+mod waiting;
+
+use serde::Serialize;
+use spadger_protocol::Listing;
+use spadger_report::Table;
+
+pub(super) use self::list::{Job, list};
+use super::failure::Fallible;
+use super::lookout::{FleetArgs, Lookout, Missing, report_missing};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    fleet: FleetArgs,
+}
+
+#[derive(Serialize)]
+struct Json<'a> {
+    schema: u32,
+    jobs: &'a [Job],
+    unreachable: &'a [Missing],
+}
+
+pub(super) async fn run(args: Args) -> Fallible {
+    let key = args.fleet.network.any_key()?;
+    let lookout = Lookout::start(&args.fleet, &key, "jobs", Some(Listing::All)).await?;
+    let view = lookout.look().await?;
+    lookout.stop().await;
+
+    let jobs = list(&view);
+    let missing = view.missing_for_operations();
+    if args.json {
+        super::print(&super::to_json(&Json { schema: 1, jobs: &jobs, unreachable: &missing })?)?;
+    } else if !jobs.is_empty() {
+        super::print(&table(&jobs).to_string())?;
+    } else if view.censuses().any(|(scheduler, _)| scheduler.has_operations) {
+        super::print("There are no jobs.\n")?;
+    }
+    Ok(report_missing(&missing))
+}
+
+fn table(jobs: &[Job]) -> Table {
+    let mut table = Table::new(Job::TEXT_COLUMNS).ending_in_text();
+    table.row(Job::TITLES);
+    for job in jobs {
+        table.row(job.cells());
+    }
+    table
+}

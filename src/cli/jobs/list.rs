@@ -1,0 +1,147 @@
+//! Merging what each scheduler says of a client into one job.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use spadger_protocol::{Class, ClientEntry, NodeId, Occupant, TenantId};
+use spadger_report::figures::{count, elapsed};
+
+use super::waiting::{Explainer, Reason};
+use crate::cli::lookout::View;
+
+/// All the work of one client. What only the client knows is `None` if it has not said.
+#[derive(Debug, Serialize)]
+pub(in crate::cli) struct Job {
+    pub(in crate::cli) id: String,
+    pub(in crate::cli) name: String,
+    pub(in crate::cli) tenant: String,
+    key: Option<String>,
+    user: String,
+    host: String,
+    age_seconds: f64,
+    priority: i8,
+    pub(in crate::cli) running: u64,
+    pub(super) waiting: u64,
+    succeeded: Option<u64>,
+    failed: Option<u64>,
+    slot_seconds: Option<f64>,
+    reason: Option<Reason>,
+    pub(in crate::cli) waiting_for: Option<String>,
+    #[serde(skip)]
+    pub(in crate::cli) client: (TenantId, NodeId),
+    /// That of its waiting tasks.
+    #[serde(skip)]
+    pub(super) class: Class,
+    #[serde(skip)]
+    pub(super) is_silent: bool,
+}
+
+/// The jobs that the schedulers have listed, the oldest first.
+pub(in crate::cli) fn list(view: &View) -> Vec<Job> {
+    let mut entries = BTreeMap::<_, Vec<&ClientEntry>>::new();
+    let mut occupants = BTreeMap::<_, Vec<&Occupant>>::new();
+    for (_, census) in view.censuses() {
+        for entry in &census.listed {
+            entries.entry((entry.tenant, entry.id)).or_default().push(entry);
+        }
+        for occupant in &census.occupants {
+            occupants.entry(occupant.client).or_default().push(occupant);
+        }
+    }
+    let merge = |((_, id), entries): (_, Vec<_>)| {
+        Job::new(&entries, occupants.get(&Some(id)).map_or(&[], Vec::as_slice))
+    };
+    let mut jobs: Vec<_> = entries.into_iter().map(merge).collect();
+    jobs.sort_by(|a, b| b.age_seconds.total_cmp(&a.age_seconds));
+
+    let explainer = Explainer::new(view, &jobs);
+    let explanations: Vec<_> = jobs.iter().map(|job| explainer.explain(job)).collect();
+    for (job, explanation) in jobs.iter_mut().zip(explanations) {
+        (job.reason, job.waiting_for) = explanation.unzip();
+    }
+    jobs
+}
+
+impl Job {
+    pub(in crate::cli) const TITLES: [&str; 11] = [
+        "id",
+        "name",
+        "tenant",
+        "host",
+        "age",
+        "running",
+        "waiting",
+        "succeeded",
+        "failed",
+        "slot time",
+        "why it waits",
+    ];
+    /// How many of the first columns are text. The last is too.
+    pub(in crate::cli) const TEXT_COLUMNS: usize = 4;
+
+    /// There is one entry for each scheduler that has the client, and so at least one.
+    fn new(entries: &[&ClientEntry], occupants: &[&Occupant]) -> Self {
+        let first = entries[0];
+        let answers = entries.iter().filter_map(|entry| entry.progress.as_ref());
+        let progress = answers.max_by_key(|progress| progress.age);
+        let ages = entries.iter().map(|entry| entry.connected_for).chain(progress.map(|it| it.age));
+
+        let running = occupants.iter().map(|it| u64::from(it.occupancy.tasks)).sum();
+        let running_seconds: f64 = occupants.iter().map(|it| it.occupancy.slot_seconds).sum();
+        let unfinished = match progress {
+            Some(progress) => progress.unfinished,
+            None => entries.iter().map(|entry| entry.outstanding).sum(),
+        };
+
+        let stranded =
+            progress.filter(|progress| progress.is_stranded).map(|progress| &progress.class);
+        let at_scheduler = entries.iter().find_map(|entry| entry.waiting_class.as_ref());
+        let class = stranded.or(at_scheduler).or(progress.map(|progress| &progress.class));
+        let class = class.cloned().unwrap_or_default();
+        Self {
+            id: first.id.short(),
+            name: first.profile.name.clone(),
+            tenant: first.tenant_name.clone(),
+            key: first.key.map(|key| key.to_string()),
+            user: first.profile.user.clone(),
+            host: first.profile.host.clone(),
+            age_seconds: ages.max().unwrap_or_default().as_secs_f64(),
+            priority: class.priority,
+            running,
+            waiting: unfinished.saturating_sub(running),
+            succeeded: progress.map(|progress| progress.succeeded),
+            failed: progress.map(|progress| progress.failed),
+            slot_seconds: progress.map(|progress| progress.slot_seconds + running_seconds),
+            reason: None,
+            waiting_for: None,
+            client: (first.tenant, first.id),
+            class,
+            is_silent: entries.iter().all(|entry| entry.is_silent),
+        }
+    }
+
+    /// Its name and its tenant, as in `train (ann)`. A client of the first release has no name.
+    pub(in crate::cli) fn title(&self) -> String {
+        let name = if self.name.is_empty() { &self.id } else { &self.name };
+        format!("{name} ({})", self.tenant)
+    }
+
+    /// Its row under [`Job::TITLES`].
+    pub(in crate::cli) fn cells(&self) -> [String; 11] {
+        let or_dash =
+            |cell: Option<String>| cell.filter(|cell| !cell.is_empty()).unwrap_or("-".into());
+        [
+            self.id.clone(),
+            or_dash(Some(self.name.clone())),
+            self.tenant.clone(),
+            or_dash(Some(self.host.clone())),
+            elapsed(self.age_seconds),
+            count(self.running),
+            count(self.waiting),
+            or_dash(self.succeeded.map(count)),
+            or_dash(self.failed.map(count)),
+            or_dash(self.slot_seconds.map(elapsed)),
+            self.waiting_for.clone().unwrap_or_default(),
+        ]
+    }
+}

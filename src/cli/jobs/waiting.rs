@@ -1,0 +1,226 @@
+//! Working out why a job's tasks wait, from what the workers have and whose tasks they are running.
+//!
+//! The first of these that holds is the reason:
+//!
+//! 1. Its client has stopped answering, so none of its tasks is started.
+//! 2. No worker could run the tasks.
+//! 3. Some workers that could run them have free slots, but none of those has enough of a resource free.
+//! 4. Those workers are not full, so the tasks are only waiting for their turn.
+//! 5. A higher priority has most of their slots, or waits for them too.
+//! 6. They are full.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use spadger_protocol::{Amount, Class, Need, Needs, NodeId, Occupant, Priority, WorkerEntry};
+use spadger_report::figures::{count, counted};
+
+use super::Job;
+use crate::cli::lookout::View;
+
+/// The share of slots in use from which workers count as full. Short tasks always leave a few free.
+const FULL: f64 = 0.9;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Reason {
+    Client,
+    NoWorker,
+    Resource,
+    Turn,
+    Priority,
+    Full,
+}
+
+pub(super) struct Explainer<'a> {
+    jobs: BTreeMap<NodeId, &'a Job>,
+    /// What holds for all the waiting jobs of each class.
+    situations: BTreeMap<&'a Class, Situation>,
+}
+
+/// A worker that takes tasks, and what it runs.
+struct Worker<'a> {
+    entry: &'a WorkerEntry,
+    occupants: Vec<&'a Occupant>,
+}
+
+enum Situation {
+    NoWorker(String),
+    Resource(Need, Holders),
+    Turn,
+    Priority(Option<NodeId>, Priority),
+    Full { is_whole_fleet: bool, slots: u64, holders: Holders },
+}
+
+/// Clients and their slots, the most first. `None` stands for all the tenants that cannot be seen.
+type Holders = Vec<(Option<NodeId>, u64)>;
+
+impl<'a> Explainer<'a> {
+    pub(super) fn new(view: &'a View, jobs: &'a [Job]) -> Self {
+        let mut workers = BTreeMap::new();
+        for (id, entries) in view.workers() {
+            if !entries.iter().any(|entry| entry.leaving) {
+                workers.insert(id, Worker { entry: entries[0], occupants: Vec::new() });
+            }
+        }
+        for occupant in view.censuses().flat_map(|(_, census)| &census.occupants) {
+            if let Some(worker) = workers.get_mut(&occupant.worker) {
+                worker.occupants.push(occupant);
+            }
+        }
+        let workers: Vec<_> = workers.into_values().collect();
+
+        let waiting = jobs.iter().filter(|job| job.waiting > 0 && !job.is_silent);
+        let rivals: BTreeMap<_, _> = waiting.map(|job| (&job.class, job.client.1)).collect();
+        let situations =
+            rivals.keys().map(|&class| (class, situation(class, &workers, &rivals))).collect();
+        Self { jobs: jobs.iter().map(|job| (job.client.1, job)).collect(), situations }
+    }
+
+    /// Why the job waits, if it does: for programs, and for people.
+    pub(super) fn explain(&self, job: &Job) -> Option<(Reason, String)> {
+        if job.waiting == 0 {
+            return None;
+        }
+        if job.is_silent {
+            return Some((Reason::Client, "its client has stopped answering".into()));
+        }
+        let name = |client: Option<NodeId>| match client.and_then(|client| self.jobs.get(&client)) {
+            Some(other) if other.client == job.client => "this job".into(),
+            Some(other) => other.title(),
+            None => "other tenants' work".into(),
+        };
+        Some(match &self.situations[&job.class] {
+            Situation::NoWorker(lack) => (Reason::NoWorker, lack.clone()),
+            Situation::Turn => (Reason::Turn, "slots are free, and it waits for its turn".into()),
+            Situation::Resource(need, holders) => {
+                let users: Vec<_> =
+                    holders.iter().take(2).map(|&(client, _)| name(client)).collect();
+                let users = if users.is_empty() {
+                    String::new()
+                } else {
+                    format!(": in use by {}", users.join(" and "))
+                };
+                (Reason::Resource, format!("no worker has {need} free{users}"))
+            }
+            &Situation::Priority(client, priority) => (
+                Reason::Priority,
+                format!("a higher priority goes first: {} has priority {priority}", name(client)),
+            ),
+            Situation::Full { is_whole_fleet, slots, holders } => {
+                let mut text = String::from(if *is_whole_fleet {
+                    "the fleet is full"
+                } else {
+                    "the workers that could run it are full"
+                });
+                if let Some(&(client, held)) = holders.first() {
+                    text += &format!(
+                        ": {} has {} of {}",
+                        name(client),
+                        count(held),
+                        counted(*slots, "slot")
+                    );
+                }
+                if let Some(&(client, held)) = holders.get(1) {
+                    text += &format!(", and {} {}", name(client), count(held));
+                }
+                (Reason::Full, text)
+            }
+        })
+    }
+}
+
+/// `rivals` has each class of which tasks wait, with one of its clients.
+fn situation(
+    class: &Class,
+    workers: &[Worker<'_>],
+    rivals: &BTreeMap<&Class, NodeId>,
+) -> Situation {
+    let needs = class.needs.clone().unwrap_or_default();
+    let able: Vec<_> = workers.iter().filter(|worker| worker.could_run(class)).collect();
+    if workers.is_empty() {
+        return Situation::NoWorker("the fleet has no workers".into());
+    } else if able.is_empty() {
+        let profiles = workers.iter().map(|worker| &*worker.entry.profile);
+        return Situation::NoWorker(needs.explain_lack(profiles, class.timeout));
+    }
+
+    let with_slots = || able.iter().filter(|worker| worker.free_slots() >= needs.slots);
+    let has_room = with_slots().any(|worker| worker.lacks(&needs).is_none());
+    if !has_room && let Some(need) = with_slots().find_map(|worker| worker.lacks(&needs)) {
+        let users = able.iter().flat_map(|worker| worker.users_of(&need.name));
+        return Situation::Resource(need.clone(), holders(users));
+    }
+
+    let slots: u64 = able.iter().map(|worker| u64::from(worker.entry.profile.slots)).sum();
+    let used = slots - able.iter().map(|worker| u64::from(worker.free_slots())).sum::<u64>();
+    if has_room && (used as f64) < FULL * slots as f64 {
+        return Situation::Turn;
+    }
+
+    let occupants = || able.iter().flat_map(|worker| worker.occupants.iter().copied());
+    let higher = || occupants().filter(|occupant| occupant.occupancy.priority > class.priority);
+    let higher_holders = holders(higher());
+    if 2 * higher_holders.iter().map(|&(_, held)| held).sum::<u64>() > used {
+        let (client, _) = higher_holders[0];
+        let priority =
+            higher().filter(|it| it.client == client).map(|it| it.occupancy.priority).max();
+        return Situation::Priority(client, priority.expect("it holds slots"));
+    }
+    let goes_first = |rival: &Class| {
+        rival.priority > class.priority && able.iter().any(|worker| worker.could_run(rival))
+    };
+    if let Some((rival, &client)) = rivals.iter().find(|(rival, _)| goes_first(rival)) {
+        return Situation::Priority(Some(client), rival.priority);
+    }
+    Situation::Full {
+        is_whole_fleet: able.len() == workers.len(),
+        slots,
+        holders: holders(occupants()),
+    }
+}
+
+fn holders<'a>(occupants: impl Iterator<Item = &'a Occupant>) -> Holders {
+    let mut slots = BTreeMap::new();
+    for occupant in occupants {
+        *slots.entry(occupant.client).or_default() += u64::from(occupant.occupancy.slots);
+    }
+    let mut holders: Holders = slots.into_iter().collect();
+    holders.sort_by_key(|&(_, slots)| Reverse(slots));
+    holders
+}
+
+impl Worker<'_> {
+    fn could_run(&self, class: &Class) -> bool {
+        let has_time =
+            class.timeout.zip(self.entry.time_left).is_none_or(|(limit, left)| limit <= left);
+        has_time && class.needs.as_ref().is_none_or(|needs| self.entry.profile.meets(needs))
+    }
+
+    /// One that does not answer has none.
+    fn free_slots(&self) -> u32 {
+        self.entry.load.map_or(0, |load| self.entry.profile.slots.saturating_sub(load.running))
+    }
+
+    /// The first of the needs of which too little is free.
+    fn lacks<'a>(&self, needs: &'a Needs) -> Option<&'a Need> {
+        needs.resources.iter().find(|need| {
+            let in_use = self.place_of(&need.name).and_then(|place| self.entry.in_use.get(place));
+            let in_use = in_use.copied().unwrap_or(Amount::ZERO);
+            in_use.0.saturating_add(need.amount.0) > self.entry.profile.total_of(&need.name).0
+        })
+    }
+
+    fn users_of(&self, resource: &str) -> impl Iterator<Item = &Occupant> {
+        let bit = self.place_of(resource).map_or(0, |place| 1 << place);
+        self.occupants
+            .iter()
+            .copied()
+            .filter(move |occupant| occupant.occupancy.resources & bit != 0)
+    }
+
+    fn place_of(&self, resource: &str) -> Option<usize> {
+        self.entry.profile.resources.iter().position(|own| own.name == resource)
+    }
+}

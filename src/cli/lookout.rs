@@ -1,0 +1,152 @@
+//! Asking every scheduler of a fleet what it sees, for the commands that look on or give orders.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+use spadger_client::{Observer, Sighting};
+use spadger_link::{Node, Timeouts};
+use spadger_protocol::{Census, FromClient, Listing, Member, NodeId, WorkerEntry, printable};
+use spadger_runtime::{Handle, Key, Nodes};
+
+use super::failure::Fallible;
+use super::keys::NetworkArgs;
+use super::nodes::{self, DEFAULT_ADDRESS};
+use super::values;
+
+/// How long every scheduler has to answer.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Which fleet to look at.
+#[derive(Debug, clap::Args)]
+pub(super) struct FleetArgs {
+    /// Schedulers of the fleet. One is enough
+    #[arg(long, env = "SPADGER_CONNECT", value_name = "ADDRS", default_value = DEFAULT_ADDRESS, value_delimiter = ',', value_parser = values::address)]
+    pub(super) connect: Vec<String>,
+    #[command(flatten)]
+    pub(super) network: NetworkArgs,
+}
+
+/// A connection to every scheduler.
+pub(super) struct Lookout {
+    observer: Handle<Observer>,
+    _nodes: Nodes,
+}
+
+/// The schedulers' latest answers.
+pub(super) struct View {
+    pub(super) sightings: Vec<Sighting>,
+    /// The schedulers that have given none.
+    pub(super) missing: Vec<Missing>,
+    members: Vec<Member>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct Missing {
+    pub(super) role: &'static str,
+    pub(super) name: String,
+    pub(super) cause: String,
+}
+
+impl Lookout {
+    /// Connects for the command `name`, and waits until every scheduler has answered or has had its time.
+    pub(super) async fn start(
+        args: &FleetArgs,
+        key: &Key,
+        name: &str,
+        listing: Option<Listing>,
+    ) -> Fallible<Self> {
+        // Nothing is waiting to fail over, so a slow scheduler gets as long as a sole one.
+        let timeouts = Timeouts { failover: Timeouts::SOLE_SCHEDULER, ..Timeouts::DEFAULT };
+        let nodes = Nodes::new(1, args.network.following(key)?, timeouts, args.connect.clone())?;
+        let lookout = Self { observer: nodes.observer(name, listing).await?, _nodes: nodes };
+        lookout.await_answers().await;
+        Ok(lookout)
+    }
+
+    /// Asks the schedulers again, and does not wait.
+    pub(super) async fn refresh(&self) {
+        self.observer.call(|node, _| node.machine().refresh()).await;
+    }
+
+    /// Gives the schedulers an order, and waits until they have carried it out.
+    pub(super) async fn order(&self, order: FromClient) {
+        self.observer.call(|node, _| node.machine().order(order)).await;
+        self.await_answers().await;
+    }
+
+    pub(super) async fn await_answers(&self) {
+        let settled = |node: &mut Node<Observer>| {
+            let all_tried = node.unreachable().iter().all(|missing| missing.cause.is_some());
+            (all_tried && node.machine().is_answered()).then_some(())
+        };
+        let _ = tokio::time::timeout(PATIENCE, self.observer.until(settled)).await;
+    }
+
+    /// The fleet as of the latest answers.
+    pub(super) async fn look(&self) -> Fallible<View> {
+        let look = self.observer.call(|node, _| {
+            let sightings: Vec<_> = node.machine().sightings().cloned().collect();
+            (node.schedulers(), node.unreachable(), sightings)
+        });
+        let (members, unreachable, sightings) = look.await.ok_or_else(nodes::ended)?;
+        let mut view = View { sightings, missing: Vec::new(), members };
+        let unreached =
+            unreachable.iter().map(|it| Missing::scheduler(it.address.clone(), it.why()));
+        let late = view.sightings.iter().filter(|sighting| sighting.census.is_none());
+        let late =
+            late.map(|it| Missing::scheduler(view.address_of(it.id), "it did not answer in time"));
+        view.missing = unreached.chain(late).collect();
+        Ok(view)
+    }
+
+    pub(super) async fn stop(self) {
+        self.observer.stop().await;
+    }
+}
+
+impl View {
+    pub(super) fn censuses(&self) -> impl Iterator<Item = (&Sighting, &Census)> {
+        self.sightings.iter().filter_map(|sighting| Some((sighting, &sighting.census.as_ref()?.1)))
+    }
+
+    pub(super) fn address_of(&self, scheduler: NodeId) -> String {
+        let member = self.members.iter().find(|member| member.id == scheduler);
+        member.map(|member| member.address.clone()).unwrap_or_default()
+    }
+
+    /// What each scheduler says of each worker. The first of a worker's has its load, if any has.
+    pub(super) fn workers(&self) -> BTreeMap<NodeId, Vec<&WorkerEntry>> {
+        let mut workers = BTreeMap::<_, Vec<_>>::new();
+        for entry in self.censuses().flat_map(|(_, census)| &census.workers) {
+            workers.entry(entry.id).or_default().push(entry);
+        }
+        for entries in workers.values_mut() {
+            entries.sort_by_key(|entry| entry.load.is_none());
+        }
+        workers
+    }
+
+    /// The schedulers that are missing, and those that are too old to list jobs or to take orders.
+    pub(super) fn missing_for_operations(&self) -> Vec<Missing> {
+        let old = self.censuses().filter(|(sighting, _)| !sighting.has_operations);
+        let old = old.map(|(it, _)| {
+            Missing::scheduler(self.address_of(it.id), "it is too old for this command")
+        });
+        self.missing.iter().cloned().chain(old).collect()
+    }
+}
+
+impl Missing {
+    fn scheduler(address: String, cause: &str) -> Self {
+        Self { role: "scheduler", name: address, cause: cause.into() }
+    }
+}
+
+/// Names each on standard error, and returns the exit status for that.
+pub(super) fn report_missing(missing: &[Missing]) -> u8 {
+    for Missing { role, name, cause } in missing {
+        super::note(&printable(&format!("error: cannot reach the {role} {name}: {cause}")));
+    }
+    u8::from(!missing.is_empty())
+}

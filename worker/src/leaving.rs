@@ -1,0 +1,93 @@
+//! When a worker drains: on a signal, on an operator's order, after an idle time, or at a deadline.
+
+use spadger_protocol::{Capabilities, FromWorker, Outbox, Peer, Time, earliest};
+
+use crate::grants::QueuedGrant;
+use crate::lanes::Queue;
+use crate::reservations::ReservationQueue;
+use crate::{Executor, Worker};
+
+impl<E: Executor> Worker<E> {
+    pub(crate) fn begin_draining(&mut self, out: &mut Outbox) {
+        if std::mem::replace(&mut self.draining, true) {
+            return;
+        }
+        for lane in self.lanes.iter_mut() {
+            lane.reservations = ReservationQueue::default();
+        }
+        for &scheduler in self.schedulers.all() {
+            out.send(scheduler, FromWorker::Leaving);
+        }
+    }
+
+    pub(crate) fn leave_because(&mut self, reason: &str, out: &mut Outbox) {
+        if !self.draining {
+            tracing::info!("the worker is leaving: {reason}");
+            self.begin_draining(out);
+        }
+    }
+
+    /// Tells a scheduler that has just come up that the worker is draining, or when it will.
+    pub(crate) fn announce_leaving(
+        &self,
+        now: Time,
+        scheduler: Peer,
+        capabilities: &Capabilities,
+        out: &mut Outbox,
+    ) {
+        if self.draining {
+            out.send(scheduler, FromWorker::Leaving);
+        } else if let Some(deadline) = self.config.deadline
+            && capabilities.has(Capabilities::OPERATIONS)
+        {
+            out.send(scheduler, FromWorker::Deadline { time_left: deadline - now });
+        }
+    }
+
+    /// When it drains by itself, unless a task comes first.
+    #[inline]
+    pub(crate) fn leaves_at(&self) -> Option<Time> {
+        let idle = self.idle_since.zip(self.config.idle_timeout).map(|(since, most)| since + most);
+        earliest(idle, self.config.deadline).filter(|_| !self.draining)
+    }
+
+    /// Drains at the deadline. Before it, hands back the tasks that there is no longer time for.
+    /// Schedulers grant no such task, but one may have waited here.
+    #[inline]
+    pub(crate) fn mind_deadline(&mut self, now: Time, out: &mut Outbox) {
+        let Some(deadline) = self.config.deadline else { return };
+        if now >= deadline {
+            return self.leave_because("it has reached its deadline", out);
+        }
+        let is_too_long =
+            |grant: &QueuedGrant| grant.class.timeout.is_some_and(|limit| now + limit > deadline);
+        if !self
+            .lanes
+            .iter()
+            .any(|lane| lane.pinned.iter().chain(lane.fetched.iter()).any(is_too_long))
+        {
+            return;
+        }
+        self.unstage(now);
+        let mut grants = Vec::new();
+        for lane in self.lanes.iter_mut() {
+            for queue in [Queue::Pinned, Queue::Fetched] {
+                grants.extend(std::iter::from_fn(|| lane.grants(queue).take_first(is_too_long)));
+            }
+        }
+        for grant in grants {
+            self.return_grant(grant, out);
+        }
+    }
+
+    /// It is idle while it has no task, and keeps no outcome.
+    #[inline]
+    pub(crate) fn mind_idle_timeout(&mut self, now: Time, out: &mut Outbox) {
+        let Some(timeout) = self.config.idle_timeout else { return };
+        if !self.ledger.is_empty() {
+            self.idle_since = None;
+        } else if now - *self.idle_since.get_or_insert(now) >= timeout {
+            self.leave_because(&format!("it has been idle for {timeout}"), out);
+        }
+    }
+}
