@@ -7,7 +7,7 @@ scratch=$(mktemp -d)
 export XDG_CONFIG_HOME=$scratch
 pids=()
 terminal() { tmux -S "$scratch/tmux" "$@"; }
-trap 'terminal kill-server 2>/dev/null || true; kill "${pids[@]}" 2>/dev/null; wait; rm -rf "$scratch"' EXIT
+trap 'terminal kill-server 2>/dev/null || true; kill "${pids[@]}" 2>/dev/null || true; wait; rm -rf "$scratch"' EXIT
 
 # Runs a command until it succeeds, for up to half a minute.
 await() {
@@ -61,8 +61,13 @@ terminal -u -f /dev/null new-session -d -x 80 -y 24 \
     "before=\$(stty -g); '$spadger' top; echo status \$?; [ \$(stty -g) = \$before ] && echo restored; sleep 60"
 await shows '2 schedulers, 2 workers, 0 of 8 slots'
 await shows '^second'
+"$spadger" bench --clients 1 --in-flight 20 --task sleep:1m --duration 1m &>/dev/null &
+pids+=($!)
+await shows ' bench +fleet +8 +12 the fleet is full'
+kill -KILL "${pids[1]}"
+await shows 'cannot reach the scheduler'
 terminal send-keys q
 await shows 'status 0'
 await shows restored
 if shows 'slots in use'; then exit 1; fi
-echo "top shows the fleet, and restores the terminal"
+echo "top shows the fleet, a job and a dead scheduler, and restores the terminal"

@@ -29,6 +29,7 @@ use std::io::{self, Write};
 
 use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
+use spadger_protocol::is_printable;
 use spadger_runtime::invocation;
 
 use self::failure::Fallible;
@@ -129,8 +130,17 @@ fn print(text: &str) -> io::Result<()> {
     }
 }
 
+/// JSON that is safe on a terminal too. By itself, it escapes only the first 32 control characters.
 fn to_json(result: &impl serde::Serialize) -> io::Result<String> {
-    Ok(serde_json::to_string_pretty(result)? + "\n")
+    let mut json = String::new();
+    for c in serde_json::to_string_pretty(result)?.chars() {
+        if c == '\n' || is_printable(c) {
+            json.push(c);
+        } else {
+            json += &format!("\\u{:04x}", u32::from(c));
+        }
+    }
+    Ok(json + "\n")
 }
 
 /// Tells the user something that is not a result. There is nowhere to report a failure to.

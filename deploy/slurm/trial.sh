@@ -186,7 +186,7 @@ job=$(submit -N3 "$fleet" spadger run 'sleep 2 #' ::: 1 2 3 4 5 6 7)
 await prints 3 pgrep --count --full --exact 'sleep 2'
 kill -KILL "$(daemon n2 worker)"
 scontrol update NodeName=n2 State=DOWN Reason=trial
-same "$(ending "$job")" 'FAILED 1'
+same "$(within=60 ending "$job")" 'FAILED 1'
 grep -q '1 of 7 tasks failed' "$job.err.out" || fail 'the run did not finish'
 scontrol update NodeName=n2 State=RESUME
 await prints '3 idle' sinfo --noheader --format '%D %T'

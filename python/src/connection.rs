@@ -200,7 +200,7 @@ impl Place {
                 Fleet::local([worker.python(handler, python)]).await
             }
             Self::Remote { addresses, key, name } => {
-                let fleet = Fleet::at(&addresses).job_name(name);
+                let fleet = Fleet::at(&addresses).client_name(name);
                 Ok(match key {
                     Some(key) => fleet.key_file(key),
                     None => fleet,

@@ -20,11 +20,12 @@
 //! client ◀─Adopted──────── adopter ◀─Fenced─────────────── B      tasks 1 and 2 start afresh
 //! ```
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
 use spadger_protocol::{Attachment, NodeId, Outbox, Peer, Span, Time, ToClient, ToWorker};
 
 use crate::batch::AttachmentKey;
+use crate::recent::Recent;
 use crate::workers::Workers;
 
 /// Departed workers remembered. A roster lists one only until its client hears that it left.
@@ -37,9 +38,7 @@ const RETURN_WITHIN: Span = Span::secs(3);
 #[derive(Debug, Default)]
 pub(crate) struct Adoptions {
     open: BTreeMap<AttachmentKey, Adoption>,
-    departed: BTreeMap<NodeId, Departure>,
-    /// The order of the departures, the newest at the back.
-    departure_order: VecDeque<NodeId>,
+    departed: Recent<NodeId, Departure, MAX_DEPARTED>,
 }
 
 /// How a worker left this scheduler.
@@ -121,7 +120,7 @@ impl Adoptions {
         adoption.awaited.contains(&worker).then_some(adoption.epoch)
     }
 
-    pub(crate) fn await_worker(&self, worker: NodeId) -> bool {
+    pub(crate) fn is_awaiting(&self, worker: NodeId) -> bool {
         self.open.values().any(|adoption| adoption.awaited.contains(&worker))
     }
 
@@ -144,17 +143,10 @@ impl Adoptions {
     }
 
     pub(crate) fn depart(&mut self, now: Time, worker: NodeId, departure: Departure) {
-        match self.departed.get(&worker) {
-            Some(Departure::Clean) => return,
-            Some(Departure::Abrupt) => {}
-            None => self.departure_order.push_back(worker),
+        if self.departed.get(&worker) == Some(&Departure::Clean) {
+            return;
         }
         self.departed.insert(worker, departure);
-        if self.departed.len() > MAX_DEPARTED
-            && let Some(oldest) = self.departure_order.pop_front()
-        {
-            self.departed.remove(&oldest);
-        }
         for adoption in self.open.values_mut().filter(|open| open.awaited.contains(&worker)) {
             match departure {
                 Departure::Clean => {
@@ -182,7 +174,7 @@ impl Adoptions {
             // A connected worker answers, or in the end goes down.
             let may_answer = |id: &NodeId| match workers.find(*id) {
                 Some(_) => true,
-                None if self.departed.contains_key(id) => adoption.give_up_departed_at.is_some(),
+                None if self.departed.get(id).is_some() => adoption.give_up_departed_at.is_some(),
                 None => adoption.give_up_at.is_some(),
             };
             if !adoption.awaited.iter().any(may_answer) {

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use spadger_protocol::limits::{BATCH, CLIENT_PAGE, PAGE};
 use spadger_protocol::{
     Amount, Attachment, Capabilities, Census, Listing, Load, Occupancy, Outbox, Peer, PeerMap,
-    Progress, Span, TenantId, Time, ToClient, ToWorker, WorkerEntry,
+    Progress, TenantId, Time, ToClient, ToWorker, WorkerEntry,
 };
 
 use self::listing::Findings;
@@ -20,8 +20,6 @@ use crate::workers::Standing;
 
 /// The number that a census's gauges carry. Placement counts its own queries from 1.
 pub(crate) const QUERY: u64 = 0;
-/// How long a census waits for silent peers, beyond four round trips.
-const ANSWER_WITHIN: Span = Span::millis(500);
 
 #[derive(Debug, Default)]
 pub(crate) struct CensusTaker {
@@ -148,7 +146,7 @@ impl Answers {
                 out.send(peer, ToClient::ReportProgress);
             }
         }
-        let ends = now + ANSWER_WITHIN + books.workers().mean_round_trip() * 4;
+        let ends = now + books.workers().answer_within();
         Self { askers, ends, lists_clients, awaited_clients, ..Self::default() }
     }
 

@@ -2,10 +2,12 @@
 //!
 //! They are remembered, because one that was frozen or cut off may come back without having heard.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use spadger_protocol::{NodeId, Peer, Span, TenantId, Time, limits};
+
+use crate::recent::Recent;
 
 /// How long a client has to cancel its own tasks, before the scheduler does.
 const LEAVE_WITHIN: Span = Span::secs(1);
@@ -14,26 +16,18 @@ const REMEMBERED: usize = 4 * limits::CLIENTS;
 
 #[derive(Debug, Default)]
 pub(crate) struct Dismissals {
-    reasons: BTreeMap<(TenantId, NodeId), Arc<str>>,
-    oldest_first: VecDeque<(TenantId, NodeId)>,
+    reasons: Recent<(TenantId, NodeId), Arc<str>, REMEMBERED>,
     /// Those that are still connected, each with when its time is up, and the reason.
     leaving: VecDeque<(Time, Peer, Arc<str>)>,
 }
 
 impl Dismissals {
-    pub(crate) fn remember(&mut self, tenant: TenantId, client: NodeId, reason: Arc<str>) {
-        if self.reasons.insert((tenant, client), reason).is_none() {
-            self.oldest_first.push_back((tenant, client));
-        }
-        if self.oldest_first.len() > REMEMBERED
-            && let Some(oldest) = self.oldest_first.pop_front()
-        {
-            self.reasons.remove(&oldest);
-        }
+    pub(crate) fn remember(&mut self, client: (TenantId, NodeId), reason: Arc<str>) {
+        self.reasons.insert(client, reason);
     }
 
-    pub(crate) fn reason_for(&self, tenant: TenantId, client: NodeId) -> Option<&str> {
-        self.reasons.get(&(tenant, client)).map(Arc::as_ref)
+    pub(crate) fn reason_for(&self, client: (TenantId, NodeId)) -> Option<Arc<str>> {
+        self.reasons.get(&client).cloned()
     }
 
     /// Starts the time that a client has to leave.

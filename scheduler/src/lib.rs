@@ -3,8 +3,9 @@
 //! `placement` decides where tasks go. `books` records where they went, which is what delivery
 //! rests on. Neither outlives the process, and nothing is shared with another scheduler.
 //!
-//! Each module imports only those below it: `scheduler`; `placement`, `adoption`, `census`, `relay` and `roll_call`;
-//! `books`; `clients` and `attachments`; `workers` and `allowance`; `table`; and `jobs`, `batch` and `counters`.
+//! Each module imports only those below it: `scheduler`; `census`; `placement`, `adoption`, `dismissals`, `relay` and
+//! `roll_call`; `books`; `clients` and `attachments`; `workers` and `allowance`; `table`; and `jobs`, `batch`,
+//! `counters` and `recent`.
 
 mod adoption;
 mod allowance;
@@ -17,6 +18,7 @@ mod counters;
 mod dismissals;
 mod jobs;
 mod placement;
+mod recent;
 mod relay;
 mod roll_call;
 mod scheduler;

@@ -6,14 +6,12 @@
 
 use std::collections::BTreeSet;
 
-use spadger_protocol::{Outbox, Peer, Span, Time, ToWorker};
+use spadger_protocol::{Outbox, Peer, Time, ToWorker};
 
 use crate::workers::Workers;
 
 /// The number that a roll call's gauges carry. Placement never counts this far.
 pub(crate) const QUERY: u64 = u64::MAX;
-/// How long it waits for silent workers, beyond four round trips.
-const ANSWER_WITHIN: Span = Span::millis(500);
 
 #[derive(Debug, Default)]
 pub(crate) enum RollCall {
@@ -32,7 +30,7 @@ impl RollCall {
         if let Self::NotBegun = self {
             workers.broadcast(&ToWorker::Gauge { query: QUERY }, out);
             let awaited = workers.iter().map(|(peer, _)| peer).collect();
-            let ends = now + ANSWER_WITHIN + workers.mean_round_trip() * 4;
+            let ends = now + workers.answer_within();
             *self = Self::Open { awaited, ends };
         }
         if let Self::Open { awaited, ends } = self

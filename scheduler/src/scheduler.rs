@@ -183,8 +183,8 @@ impl Scheduler {
             }
             Role::Client(profile) => {
                 self.books.add_client(now, peer, profile.clone(), &info);
-                if let Some(reason) = self.dismissals.reason_for(info.tenant.id, id) {
-                    self.expel(peer, reason.into(), out);
+                if let Some(reason) = self.dismissals.reason_for((info.tenant.id, id)) {
+                    self.dismiss(now, peer, &reason, out);
                 } else if self.draining {
                     out.send(peer, ToClient::Leaving);
                 }
@@ -370,7 +370,12 @@ impl Scheduler {
         let (placement, mut turn) = self.place(now, out);
         match message {
             FromClient::Submit { class, jobs, tasks } => {
-                placement.submit(turn.books.admit(from, class, &jobs, tasks)?, &mut turn);
+                let batch = turn.books.admit(from, class, &jobs, tasks)?;
+                if turn.books.clients()[from].is_dismissed {
+                    turn.books.turn_away(batch, turn.out);
+                } else {
+                    placement.submit(batch, &mut turn);
+                }
             }
             FromClient::Ack { outcomes, roster } => {
                 let parked = self.books.acknowledge(now, from, outcomes, roster)?;
@@ -488,7 +493,7 @@ impl Machine for Scheduler {
 
     fn depends_on(&self, peer: Peer) -> bool {
         match self.books.workers().get(peer) {
-            Some(worker) => worker.granted > 0 || self.adoptions.await_worker(worker.id),
+            Some(worker) => worker.granted > 0 || self.adoptions.is_awaiting(worker.id),
             None => self.books.has_tasks_of(peer),
         }
     }

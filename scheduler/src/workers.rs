@@ -68,7 +68,7 @@ pub(crate) enum Standing {
     /// It is `certain` unless it has dropped outcomes that no client acknowledged.
     Cleared { certain: bool },
     /// It is off the roster, and may go.
-    Dismissed,
+    OffRoster,
 }
 
 impl Workers {
@@ -143,6 +143,11 @@ impl Workers {
 
     pub(crate) fn mean_round_trip(&self) -> Span {
         self.total_round_trip / self.all.len().max(1) as u64
+    }
+
+    /// How long to wait for every worker's answer, which a silent one will not give.
+    pub(crate) fn answer_within(&self) -> Span {
+        Span::millis(500) + self.mean_round_trip() * 4
     }
 
     /// Up to `count` distinct workers of its candidates, chosen uniformly, at a cost of `count`.
@@ -231,7 +236,7 @@ impl Workers {
         self.retire(peer);
         self.deadlines.remove(peer);
         self.silent.retain(|&other| other != peer);
-        self.dismiss(peer);
+        self.take_off_roster(peer);
         self.set_round_trip(peer, Span::ZERO);
         self.owed_releases.retain(|&other| other != peer);
         if let Some(worker) = self.all.remove(peer) {
@@ -239,10 +244,10 @@ impl Workers {
         }
     }
 
-    fn dismiss(&mut self, peer: Peer) {
+    fn take_off_roster(&mut self, peer: Peer) {
         let worker = &mut self.all[peer];
-        if worker.standing != Standing::Dismissed {
-            worker.standing = Standing::Dismissed;
+        if worker.standing != Standing::OffRoster {
+            worker.standing = Standing::OffRoster;
             self.total_slots -= u64::from(worker.profile.slots);
             self.roster.joined.retain(|&(id, _)| id != worker.id);
             self.roster.left.push(worker.id);
@@ -253,7 +258,7 @@ impl Workers {
     /// Lets the leaving workers go that have returned everything.
     pub(crate) fn bid_farewells(&mut self, out: &mut Outbox) {
         while let Some(&peer) = self.cleared.iter().find(|&&peer| self.all[peer].granted == 0) {
-            self.dismiss(peer);
+            self.take_off_roster(peer);
             out.send(peer, ToWorker::Farewell);
         }
     }
@@ -275,7 +280,7 @@ impl Workers {
         assert_eq!(self.silent.len(), count(&|_, worker| worker.is_silent));
         let is_cleared = |worker: &Worker| matches!(worker.standing, Standing::Cleared { .. });
         assert_eq!(self.cleared.len(), count(&|_, worker| is_cleared(worker)));
-        let listed = self.all.values().filter(|worker| worker.standing != Standing::Dismissed);
+        let listed = self.all.values().filter(|worker| worker.standing != Standing::OffRoster);
         assert_eq!(self.total_slots, listed.map(|worker| u64::from(worker.profile.slots)).sum());
         for (peer, _) in self.all.iter().filter(|(_, worker)| !worker.releases.is_empty()) {
             let is_timed = self.release_at.is_some() && self.owed_releases.contains(&peer);

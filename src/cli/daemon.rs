@@ -40,8 +40,8 @@ pub(super) struct SchedulerArgs {
     #[arg(long, env = "SPADGER_LOST_AFTER", value_name = "T", default_value_t = Timeouts::DEFAULT.lost_after, value_parser = values::period)]
     lost_after: Span,
     /// Refuse the keys in this file: a key's id, or `tenant NAME`, on each line. It is read again when it changes
-    #[arg(long, env = "SPADGER_REVOKED", value_name = "FILE")]
-    revoked: Option<PathBuf>,
+    #[arg(long, env = "SPADGER_REVOKED_KEYS", value_name = "FILE")]
+    revoked_keys: Option<PathBuf>,
     #[command(flatten)]
     daemon: DaemonArgs,
 }
@@ -184,9 +184,9 @@ enum LogFormat {
 
 pub(super) async fn scheduler(args: SchedulerArgs) -> Fallible {
     let (mut daemon, network) = Daemon::start(&args.daemon, NetworkArgs::fleet_key_or_new).await?;
-    if let Some(path) = &args.revoked {
+    if let Some(path) = &args.revoked_keys {
         network.follow_revoked(path).map_err(|cause| {
-            Failure::usage(format!("cannot use --revoked {}: {cause}", path.display()))
+            Failure::usage(format!("cannot use --revoked-keys {}: {cause}", path.display()))
         })?;
     }
     let timeouts =

@@ -40,7 +40,7 @@ pub(super) struct KeygenArgs {
     max_priority: Option<Priority>,
     /// How long the tenant's key is good for, such as 12h or 90d [default: for ever]
     #[arg(long, value_name = "T", requires = "tenant", value_parser = values::positive_span)]
-    expires: Option<Span>,
+    expires_after: Option<Span>,
     /// The fleet key that signs the tenant's [default: ~/.config/spadger/fleet.key]
     #[arg(long, value_name = "FLEET", requires = "tenant")]
     key: Option<PathBuf>,
@@ -59,7 +59,7 @@ pub(super) fn keygen(args: &KeygenArgs) -> Fallible {
             let fleet = NetworkArgs { key: path, no_offload: false }.fleet_key()?;
             let (weight, priority) = (args.weight.unwrap_or(1), args.max_priority.unwrap_or(0));
             fleet
-                .issue(tenant, weight, priority, args.expires.map(Into::into))
+                .issue(tenant, weight, priority, args.expires_after.map(Into::into))
                 .map_err(Failure::usage)?
         }
     };

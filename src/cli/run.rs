@@ -75,7 +75,7 @@ pub(super) async fn run(args: Args) -> Fallible {
 fn remote_fleet(args: &Args, job_name: &str) -> Fallible<Fleet> {
     Ok(Fleet::at(&args.schedulers().join(","))
         .key_file(args.network.existing_path()?)
-        .job_name(job_name)
+        .client_name(job_name)
         .offload(!args.network.no_offload)
         .failover_timeout(args.failover_timeout.into()))
 }

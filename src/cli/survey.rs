@@ -42,7 +42,7 @@ pub(super) struct Worker {
     pub(super) schedulers: usize,
     pub(super) round_trip_us: f64,
     pub(super) draining: bool,
-    pub(super) seconds_left: Option<f64>,
+    pub(super) time_left_secs: Option<f64>,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -108,7 +108,7 @@ impl Survey {
             schedulers,
             round_trip_us,
             draining,
-            seconds_left: time_left.map(Span::as_secs_f64),
+            time_left_secs: time_left.map(Span::as_secs_f64),
         });
     }
 }
@@ -116,7 +116,7 @@ impl Survey {
 impl Worker {
     /// Its name, and whether it is leaving.
     pub(super) fn title(&self) -> String {
-        match self.seconds_left {
+        match self.time_left_secs {
             _ if self.draining => format!("{} (draining)", self.name),
             Some(left) => format!("{} ({} left)", self.name, elapsed(left)),
             None => self.name.clone(),

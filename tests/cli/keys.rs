@@ -73,11 +73,11 @@ fn waiting_run(fleet: &Daemons, key: &str) -> Process {
 fn a_revoked_key_is_dropped_and_refused_and_others_run_on() {
     let home = Home::new();
     fs::write(home.path("revoked"), "# nobody yet\n").unwrap();
-    let flags = format!("--revoked {}", home.path("revoked").display());
+    let flags = format!("--revoked-keys {}", home.path("revoked").display());
     let mut fleet = Daemons::with_flags(2, 1, flags.leak(), "--slots 4 --allow-commands");
     fleet.script("for key in lost kept; do spadger keygen $key --tenant ann; done");
     let (lost, kept) = (waiting_run(&fleet, "lost"), waiting_run(&fleet, "kept"));
-    let id = fleet.await_job("lost", |_| true)["key"].as_str().unwrap().to_owned();
+    let id = fleet.await_job("lost", |_| true)["key_id"].as_str().unwrap().to_owned();
     assert!(fleet.home.run("keygen --show lost").stdout.starts_with(&format!("ann's key {id} ")));
 
     fs::write(home.path("revoked"), format!("{id}\n")).unwrap();
@@ -92,7 +92,7 @@ fn a_revoked_key_is_dropped_and_refused_and_others_run_on() {
         .assert_says("has been revoked");
     fleet.script("touch go");
     kept.end().assert(0, "done\n");
-    home.run("scheduler --listen 127.0.0.1:0 --log-level error --revoked revoked")
+    home.run("scheduler --listen 127.0.0.1:0 --log-level error --revoked-keys revoked")
         .assert_refused(2, &["line 1"]);
 }
 
@@ -100,8 +100,9 @@ fn a_revoked_key_is_dropped_and_refused_and_others_run_on() {
 fn a_key_stops_working_when_it_expires() {
     let fleet = Daemons::with_flags(1, 1, "", "--allow-commands");
     // On a busy machine, the key may expire before the run has connected. The cause is the same.
-    let run = fleet
-        .script("spadger keygen k --tenant ann --expires 3s && spadger run --key k sleep ::: 600");
+    let run = fleet.script(
+        "spadger keygen k --tenant ann --expires-after 3s && spadger run --key k sleep ::: 600",
+    );
     run.assert(255, "").assert_says("expired");
     fleet.script("spadger status --key k").assert_refused(2, &["it expired at 20"]);
 }
@@ -111,6 +112,8 @@ fn a_fleet_moves_to_a_new_key_and_its_tasks_run_on() {
     let mut fleet = Daemons::with_flags(2, 1, "", "--slots 4 --allow-commands");
     fleet.script("cp spadger/fleet.key old; spadger keygen new; for name in ann bob; do spadger keygen $name --tenant $name; done");
     let runs = ["spadger/fleet.key", "ann", "bob"].map(|key| waiting_run(&fleet, key));
+    // Ann gets her new key before the schedulers have heard of its signer.
+    fleet.script("cp ann old-ann; spadger keygen next --key new --tenant ann && mv next ann");
     let mut write = |keys: &str, logged: &str| {
         fleet.script(&format!("umask 077; cat {keys} > next && mv next spadger/fleet.key"));
         let schedulers = fleet.schedulers.iter_mut().map(|(scheduler, _)| scheduler);
@@ -120,13 +123,12 @@ fn a_fleet_moves_to_a_new_key_and_its_tasks_run_on() {
     };
     write("new", "add the new key first");
     write("old new", "now using 2 fleet keys");
-    for key in ["old", "new", "ann"] {
+    for key in ["old", "new", "old-ann", "ann"] {
         fleet.script(&format!("spadger run --key {key} echo ::: a")).assert(0, "a\n");
     }
 
-    fleet.script("spadger keygen next --tenant ann && mv next ann");
     let shown = fleet.home.run("keygen --show ann").stdout;
-    fleet.await_job("ann", |job| shown.contains(job["key"].as_str().unwrap()));
+    fleet.await_job("ann", |job| shown.contains(job["key_id"].as_str().unwrap()));
     fleet.script("umask 077; cp new next && mv next spadger/fleet.key");
     let [own, anns, bobs] = runs;
     bobs.end().assert(255, "").assert_says("was signed by a fleet key that has been replaced");

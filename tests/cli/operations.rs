@@ -19,7 +19,7 @@ fn id_of(job: &Value) -> &str {
 }
 
 fn await_reason(fleet: &Daemons, name: &str, reason: &str, text: &str) {
-    fleet.await_job(name, |job| job["reason"] == reason && job["waiting_for"] == text);
+    fleet.await_job(name, |job| job["waiting_reason"] == reason && job["waiting_for"] == text);
 }
 
 fn await_nothing_running(fleet: &Daemons) {
@@ -73,6 +73,27 @@ fn it_says_what_is_missing_or_in_use() {
         "late",
         "resource",
         "no worker has licences=1 free: in use by holder (fleet)",
+    );
+}
+
+#[test]
+fn it_says_when_slots_are_scattered_or_a_worker_is_silent() {
+    let fleet = Daemons::with_flags(1, 1, "", "--slots 4 --allow-commands");
+    let _narrow = hog(&fleet, "--name narrow", 1);
+    fleet.await_running(1);
+    let _wide = hog(&fleet, "--name wide --slots-per-task 4", 1);
+    await_reason(
+        &fleet,
+        "wide",
+        "resource",
+        "no worker has 4 slots free: in use by narrow (fleet)",
+    );
+    fleet.workers[0].signal(Signal::STOP);
+    await_reason(
+        &fleet,
+        "wide",
+        "no_worker",
+        "the workers that could run it have stopped answering",
     );
 }
 
@@ -134,7 +155,7 @@ fn a_frozen_clients_tasks_are_stopped_and_it_hears_why_when_it_thaws() {
     let run = hog(&fleet, "--retries 3", 6);
     fleet.await_running(4);
     run.signal(Signal::STOP);
-    let job = fleet.await_job("sleep", |job| job["reason"] == "client");
+    let job = fleet.await_job("sleep", |job| job["waiting_reason"] == "client");
     assert_eq!(fleet.script(&format!("spadger cancel {}", id_of(&job))).status, Some(0));
     await_nothing_running(&fleet);
     run.signal(Signal::CONT);
@@ -158,9 +179,10 @@ fn bench_and_a_run_that_waits_for_input_are_cancelled_too() {
 fn a_submit_only_key_sees_and_cancels_only_its_own_and_names_stay_text() {
     let mut fleet = fleet();
     fleet.script("spadger keygen ann.key --tenant ann; spadger keygen bob.key --tenant bob");
-    let _anns = hog(&fleet, "--key ann.key --name $'a\\e[2J\\nb'", 4);
-    let anns = fleet.await_job("a\x1b[2J\nb", |job| job["running"] == 4);
-    assert!(fleet.script("spadger jobs").stdout.contains("  a [2J b  ann"));
+    let _anns = hog(&fleet, "--key ann.key --name $'a\\e[2J\\nb\\xc2\\x9b'", 4);
+    let anns = fleet.await_job("a\x1b[2J\nb\u{9b}", |job| job["running"] == 4);
+    assert!(fleet.script("spadger jobs").stdout.contains("  a [2J b   ann"));
+    assert!(fleet.script("spadger jobs --json").stdout.contains(r#""a\u001b[2J\nb\u009b""#));
     let _bobs = hog(&fleet, "--key bob.key --name bobs", 1);
     let bobs = fleet.await_job("bobs", |job| job["waiting"] == 1);
 
@@ -172,12 +194,12 @@ fn a_submit_only_key_sees_and_cancels_only_its_own_and_names_stay_text() {
     as_bob("drain anyone".into()).assert_refused(2, &["submit-only"]);
     assert_eq!(as_bob(format!("cancel {}", id_of(&bobs))).status, Some(0));
 
-    let key = format!("bob's key {}", bobs["key"].as_str().unwrap());
+    let key = format!("bob's key {}", bobs["key_id"].as_str().unwrap());
     let log = fleet.schedulers[0].0.log_until(&format!("\"bobs\" with {key} left"));
     let has_line =
         |text: &str, key: &str| log.iter().any(|line| line.contains(text) && line.contains(key));
     assert!(
-        has_line(r#""a\u{1b}[2J\nb""#, "ann's key") && has_line("is cancelled by", &key),
+        has_line(r#""a\u{1b}[2J\nb\u{9b}""#, "ann's key") && has_line("is cancelled by", &key),
         "{log:#?}"
     );
 }

@@ -37,10 +37,16 @@ impl<E: Executor> Worker<E> {
     ) {
         if self.draining {
             out.send(scheduler, FromWorker::Leaving);
-        } else if let Some(deadline) = self.config.deadline
-            && capabilities.has(Capabilities::OPERATIONS)
-        {
-            out.send(scheduler, FromWorker::Deadline { time_left: deadline - now });
+        } else if let Some(deadline) = self.config.deadline {
+            if capabilities.has(Capabilities::OPERATIONS) {
+                out.send(scheduler, FromWorker::Deadline { time_left: deadline - now });
+            } else {
+                // It would grant the same task again each time that it was handed back.
+                tracing::warn!(
+                    "taking no tasks from a scheduler that is too old to know of deadlines"
+                );
+                out.send(scheduler, FromWorker::Leaving);
+            }
         }
     }
 

@@ -13,6 +13,7 @@ mod leaving;
 mod ledger;
 mod loader;
 mod loading;
+mod occupants;
 mod pace;
 mod passing;
 mod probes;

@@ -283,7 +283,11 @@ impl Loader {
 
     /// The account of each task.
     pub(crate) fn accounts(&self) -> impl Iterator<Item = AccountKey> {
-        self.grants.iter().flat_map(|loading| loading.grant.accounts())
+        self.grants().flat_map(QueuedGrant::accounts)
+    }
+
+    pub(crate) fn grants(&self) -> impl Iterator<Item = &QueuedGrant> {
+        self.grants.iter().map(|loading| &loading.grant)
     }
 
     pub(crate) fn check_invariants(&self) {

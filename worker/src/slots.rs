@@ -4,7 +4,6 @@
 //! the one before it ends, and its timeout counts from then.
 
 mod holding;
-mod occupancy;
 mod preemption;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -453,6 +452,13 @@ impl<E: Executor> Slots<E> {
                 }
             }
         }
+    }
+
+    /// Each running task's account and lane, its slots, and when it started.
+    pub(crate) fn running(&self) -> impl Iterator<Item = (AccountKey, LaneKey, u32, Time)> {
+        self.running
+            .iter()
+            .map(|(_, task)| (task.account, task.lane, task.task_slots, task.started))
     }
 
     /// The tasks that run, or that were sent ahead.

@@ -219,8 +219,7 @@ impl<E: Executor> Worker<E> {
                 out.send(from, FromWorker::Load { query, load: self.load() });
             }
             ToWorker::ListOccupants => {
-                let occupants = self.slots.occupants(now, from, &self.ledger, &self.lanes);
-                out.send(from, FromWorker::Occupants(occupants));
+                out.send(from, FromWorker::Occupants(self.occupants(now, from)))
             }
             ToWorker::Drain { by } => {
                 self.leave_because(&format!("{} has asked it to", printable(&by)), out)

@@ -22,7 +22,7 @@ const LINGER: Span = Span::millis(10);
 pub struct Fleet {
     place: Place,
     key_file: Option<PathBuf>,
-    job_name: Option<String>,
+    client_name: Option<String>,
     offload: bool,
     timeouts: Timeouts,
 }
@@ -82,7 +82,13 @@ impl Fleet {
     }
 
     fn new(place: Place) -> Self {
-        Self { place, key_file: None, job_name: None, offload: true, timeouts: Timeouts::DEFAULT }
+        Self {
+            place,
+            key_file: None,
+            client_name: None,
+            offload: true,
+            timeouts: Timeouts::DEFAULT,
+        }
     }
 
     /// The key to a running fleet. By default it is `~/.config/spadger/fleet.key`.
@@ -95,8 +101,8 @@ impl Fleet {
 
     /// What `spadger jobs` calls the work of each client that connects from now on. By default it is
     /// this program's name.
-    pub fn job_name(mut self, name: impl Into<String>) -> Self {
-        self.job_name = Some(name.into());
+    pub fn client_name(mut self, name: impl Into<String>) -> Self {
+        self.client_name = Some(name.into());
         self
     }
 
@@ -116,9 +122,12 @@ impl Fleet {
 
     /// Connects a new client. It fails if no scheduler answers.
     pub async fn connect(&self) -> Result<Client, Error> {
-        let name = self.job_name.clone().unwrap_or_else(program_name);
+        let name = self.client_name.clone().unwrap_or_else(program_name);
         if name.len() > limits::NAME {
-            return Err(Error::Invalid(format!("a job's name has at most {} bytes", limits::NAME)));
+            return Err(Error::Invalid(format!(
+                "a client's name has at most {} bytes",
+                limits::NAME
+            )));
         }
         Client::start(self, &name, self.nodes(Purpose::Submit)?).await
     }

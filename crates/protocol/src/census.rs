@@ -126,6 +126,8 @@ pub struct Occupancy {
     pub slot_seconds: f64,
     /// A bit for each resource that they hold some of, by its place in the worker's profile.
     pub resources: u32,
+    /// Further tasks, which wait there for their blobs.
+    pub loading: u32,
 }
 
 /// How busy a worker is.

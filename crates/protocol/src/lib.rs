@@ -48,7 +48,7 @@ pub use resource::{Amount, Need, Resource, Supply};
 pub use source::{Source, Spec, Terms, Trail};
 pub use task::{Class, Outcome, Policy, ProbeRatio, Status, Task, Work};
 pub use tenant::{Claim, Priority, Tenant};
-pub use text::printable;
+pub use text::{excerpt, is_printable, printable};
 pub use time::{Span, Time, earliest};
 
 /// The generator behind every random choice. A seed gives the same stream on every platform.

@@ -1,9 +1,21 @@
 //! Showing text that came from users.
 
-/// `text`, with a space for each character that could drive a terminal, or reorder or break a line.
+/// Whether `c` can neither drive a terminal, nor reorder or break a line.
+pub fn is_printable(c: char) -> bool {
+    !c.is_control() && !matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// `text`, with a space for each character that is not printable.
 pub fn printable(text: &str) -> String {
-    let is_layout = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.replace(|c: char| c.is_control() || is_layout(c), " ")
+    text.replace(|c| !is_printable(c), " ")
+}
+
+/// The start of `text`, fit to quote in a message.
+pub fn excerpt(text: &str, most_chars: usize) -> String {
+    match text.char_indices().nth(most_chars) {
+        Some((end, _)) => printable(&text[..end]) + "…",
+        None => printable(text),
+    }
 }
 
 #[cfg(test)]

@@ -26,7 +26,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use spadger_protocol::{Priority, Tenant};
 
-pub(crate) use self::credentials::{Chain, Credentials};
+pub(crate) use self::credentials::{Chain, Credentials, check_proof};
 pub(crate) use self::holder::{FLEET_NAME, Holder};
 pub use self::revoked::RevokedKeys;
 use crate::entropy;

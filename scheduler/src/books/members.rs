@@ -90,7 +90,7 @@ impl Books {
         self.clients.remove(peer);
     }
 
-    /// Dismisses the leaving workers that are done, and tells clients what has changed.
+    /// Lets the leaving workers go that are done, and tells clients what has changed.
     pub(crate) fn announce_changes(&mut self, out: &mut Outbox) {
         self.workers.bid_farewells(out);
         self.clients.inform(&mut self.workers, out);

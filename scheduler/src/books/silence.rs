@@ -75,7 +75,7 @@ impl Books {
             Standing::Cleared { certain: true } => Status::Unplaced,
             _ => Status::Lost,
         };
-        if worker.standing != Standing::Dismissed {
+        if worker.standing != Standing::OffRoster {
             for key in self.attachments.keys() {
                 self.attachments[key].has_leftovers = true;
             }

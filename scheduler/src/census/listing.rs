@@ -72,13 +72,24 @@ impl<'a> Findings<'a> {
         self.books.clients().iter().filter(is_wanted).map(entry).collect()
     }
 
+    /// Of those that the asker may not list, it learns only what they take of each worker together.
     pub(super) fn occupants_for(&self, asker: Asker) -> Vec<Occupant> {
-        let occupant = |&(worker, client, occupancy): &(NodeId, Peer, Occupancy)| {
+        let mut occupants = Vec::new();
+        let mut hidden_slots = BTreeMap::<_, u32>::new();
+        for &(worker, client, occupancy) in &self.occupants {
             let client = &self.books.clients()[client];
-            let client = asker.may_list(client, self.books).then_some(client.id);
-            Occupant { worker, client, occupancy }
-        };
-        self.occupants.iter().map(occupant).collect()
+            if asker.may_list(client, self.books) {
+                occupants.push(Occupant { worker, client: Some(client.id), occupancy });
+            } else {
+                let slots = hidden_slots.entry((worker, occupancy.priority, occupancy.resources));
+                *slots.or_default() += occupancy.slots;
+            }
+        }
+        for ((worker, priority, resources), slots) in hidden_slots {
+            let occupancy = Occupancy { priority, slots, resources, ..Occupancy::default() };
+            occupants.push(Occupant { worker, client: None, occupancy });
+        }
+        occupants
     }
 }
 

@@ -3,7 +3,7 @@
 //! A client is first *dismissed*: it is told why, and is granted nothing more. It then cancels its own
 //! tasks, which reaches those of a scheduler that has died, and keeps the outcomes of those that have
 //! ended. One that does not leave in time, or cannot be told, is *expelled*: its tasks are stopped
-//! from here, and its connection is closed.
+//! from here, and its connection is closed. If it connects again, it is dismissed again.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -29,20 +29,27 @@ impl Scheduler {
         }
         let by = operator.describe();
         let reason = Arc::<str>::from(format!("the job was cancelled by {by}"));
-        for &(tenant, id) in clients {
-            tracing::info!("the job of client {} is cancelled by {by}", id.short());
-            self.dismissals.remember(tenant, id, Arc::clone(&reason));
+        let named: BTreeSet<_> = clients.iter().copied().collect();
+        // One that is not here may yet come. Only the fleet's key is trusted with the room for those.
+        if operator.tenant.id == TenantId::FLEET {
+            for &client in &named {
+                self.dismissals.remember(client, Arc::clone(&reason));
+            }
         }
 
-        let named: BTreeSet<_> = clients.iter().copied().collect();
         let connected = self.books.clients().iter().filter(|(_, client)| {
             !client.is_dismissed && named.contains(&(client.tenant.id, client.id))
         });
         for peer in connected.map(|(peer, _)| peer).collect::<Vec<_>>() {
             let client = &self.books.clients()[peer];
+            tracing::info!(
+                "client {} {:?} is cancelled by {by}",
+                client.id.short(),
+                client.profile.name
+            );
+            self.dismissals.remember((client.tenant.id, client.id), Arc::clone(&reason));
             if client.has_operations() && !client.is_silent {
-                self.dismiss(peer, &reason, out);
-                self.dismissals.await_leaving(now, peer, Arc::clone(&reason));
+                self.dismiss(now, peer, &reason, out);
             } else {
                 self.expel(peer, reason.to_string(), out);
             }
@@ -86,15 +93,24 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn expel(&mut self, peer: Peer, reason: String, out: &mut Outbox) {
-        self.dismiss(peer, &reason, out);
+    /// A client that cannot be told is left connected, since it would only dial again. Its tasks are
+    /// turned away, until it gives up.
+    pub(super) fn dismiss(&mut self, now: Time, peer: Peer, reason: &Arc<str>, out: &mut Outbox) {
+        self.tell_of_dismissal(peer, reason, out);
+        if self.books.clients()[peer].has_operations() {
+            self.dismissals.await_leaving(now, peer, Arc::clone(reason));
+        }
+    }
+
+    fn expel(&mut self, peer: Peer, reason: String, out: &mut Outbox) {
+        self.tell_of_dismissal(peer, &reason, out);
         for key in self.books.clients()[peer].attachments().collect::<Vec<_>>() {
             self.close(key, Parting::Close, out);
         }
         out.hang_up_because(peer, reason);
     }
 
-    fn dismiss(&mut self, peer: Peer, reason: &str, out: &mut Outbox) {
+    fn tell_of_dismissal(&mut self, peer: Peer, reason: &str, out: &mut Outbox) {
         let client = &self.books.clients()[peer];
         if !client.is_dismissed && client.has_operations() {
             out.send(peer, ToClient::Dismissed(reason.into()));

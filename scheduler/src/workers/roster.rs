@@ -30,7 +30,7 @@ impl Workers {
     }
 
     pub(crate) fn whole_roster(&self) -> Vec<ToClient> {
-        let listed = self.all.values().filter(|worker| worker.standing != Standing::Dismissed);
+        let listed = self.all.values().filter(|worker| worker.standing != Standing::OffRoster);
         let joined: Vec<_> =
             listed.map(|worker| (worker.id, Arc::clone(&worker.profile))).collect();
         let mut messages = roster_pages(self.roster.version, &joined, Vec::new());

@@ -15,23 +15,26 @@ pub(in crate::cli) struct Job {
     pub(in crate::cli) id: String,
     pub(in crate::cli) name: String,
     pub(in crate::cli) tenant: String,
-    key: Option<String>,
+    key_id: Option<String>,
     user: String,
     host: String,
-    age_seconds: f64,
+    age_secs: f64,
     priority: i8,
     pub(in crate::cli) running: u64,
     pub(super) waiting: u64,
     succeeded: Option<u64>,
     failed: Option<u64>,
     slot_seconds: Option<f64>,
-    reason: Option<Reason>,
+    waiting_reason: Option<Reason>,
     pub(in crate::cli) waiting_for: Option<String>,
     #[serde(skip)]
     pub(in crate::cli) client: (TenantId, NodeId),
     /// That of its waiting tasks.
     #[serde(skip)]
     pub(super) class: Class,
+    /// How many of those wait at workers for their files.
+    #[serde(skip)]
+    pub(super) loading: u64,
     #[serde(skip)]
     pub(super) is_silent: bool,
 }
@@ -52,12 +55,12 @@ pub(in crate::cli) fn list(view: &View) -> Vec<Job> {
         Job::new(&entries, occupants.get(&Some(id)).map_or(&[], Vec::as_slice))
     };
     let mut jobs: Vec<_> = entries.into_iter().map(merge).collect();
-    jobs.sort_by(|a, b| b.age_seconds.total_cmp(&a.age_seconds));
+    jobs.sort_by(|a, b| b.age_secs.total_cmp(&a.age_secs));
 
     let explainer = Explainer::new(view, &jobs);
     let explanations: Vec<_> = jobs.iter().map(|job| explainer.explain(job)).collect();
     for (job, explanation) in jobs.iter_mut().zip(explanations) {
-        (job.reason, job.waiting_for) = explanation.unzip();
+        (job.waiting_reason, job.waiting_for) = explanation.unzip();
     }
     jobs
 }
@@ -102,20 +105,21 @@ impl Job {
             id: first.id.short(),
             name: first.profile.name.clone(),
             tenant: first.tenant_name.clone(),
-            key: first.key.map(|key| key.to_string()),
+            key_id: first.key.map(|key| key.to_string()),
             user: first.profile.user.clone(),
             host: first.profile.host.clone(),
-            age_seconds: ages.max().unwrap_or_default().as_secs_f64(),
+            age_secs: ages.max().unwrap_or_default().as_secs_f64(),
             priority: class.priority,
             running,
             waiting: unfinished.saturating_sub(running),
             succeeded: progress.map(|progress| progress.succeeded),
             failed: progress.map(|progress| progress.failed),
             slot_seconds: progress.map(|progress| progress.slot_seconds + running_seconds),
-            reason: None,
+            waiting_reason: None,
             waiting_for: None,
             client: (first.tenant, first.id),
             class,
+            loading: occupants.iter().map(|it| u64::from(it.occupancy.loading)).sum(),
             is_silent: entries.iter().all(|entry| entry.is_silent),
         }
     }
@@ -135,7 +139,7 @@ impl Job {
             or_dash(Some(self.name.clone())),
             self.tenant.clone(),
             or_dash(Some(self.host.clone())),
-            elapsed(self.age_seconds),
+            elapsed(self.age_secs),
             count(self.running),
             count(self.waiting),
             or_dash(self.succeeded.map(count)),

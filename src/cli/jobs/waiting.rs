@@ -3,9 +3,9 @@
 //! The first of these that holds is the reason:
 //!
 //! 1. Its client has stopped answering, so none of its tasks is started.
-//! 2. No worker could run the tasks.
-//! 3. Some workers that could run them have free slots, but none of those has enough of a resource free.
-//! 4. Those workers are not full, so the tasks are only waiting for their turn.
+//! 2. No worker that answers could run the tasks.
+//! 3. Some of those that could have free slots, but none of them has enough of a resource free.
+//! 4. They are not full. The tasks wait for their files, for enough slots on one worker, or for their turn.
 //! 5. A higher priority has most of their slots, or waits for them too.
 //! 6. They are full.
 
@@ -28,6 +28,7 @@ pub(super) enum Reason {
     Client,
     NoWorker,
     Resource,
+    Files,
     Turn,
     Priority,
     Full,
@@ -47,10 +48,15 @@ struct Worker<'a> {
 
 enum Situation {
     NoWorker(String),
-    Resource(Need, Holders),
+    /// What no worker has free, and who has it.
+    Resource(String, Holders),
     Turn,
     Priority(Option<NodeId>, Priority),
-    Full { is_whole_fleet: bool, slots: u64, holders: Holders },
+    Full {
+        is_whole_fleet: bool,
+        slots: u64,
+        holders: Holders,
+    },
 }
 
 /// Clients and their slots, the most first. `None` stands for all the tenants that cannot be seen.
@@ -93,6 +99,9 @@ impl<'a> Explainer<'a> {
         };
         Some(match &self.situations[&job.class] {
             Situation::NoWorker(lack) => (Reason::NoWorker, lack.clone()),
+            Situation::Turn if job.loading > 0 => {
+                (Reason::Files, "its files are on their way to the workers".into())
+            }
             Situation::Turn => (Reason::Turn, "slots are free, and it waits for its turn".into()),
             Situation::Resource(need, holders) => {
                 let users: Vec<_> =
@@ -138,28 +147,37 @@ fn situation(
     rivals: &BTreeMap<&Class, NodeId>,
 ) -> Situation {
     let needs = class.needs.clone().unwrap_or_default();
-    let able: Vec<_> = workers.iter().filter(|worker| worker.could_run(class)).collect();
+    let mut able: Vec<_> = workers.iter().filter(|worker| worker.could_run(class)).collect();
     if workers.is_empty() {
-        return Situation::NoWorker("the fleet has no workers".into());
+        return Situation::NoWorker("the fleet has no worker that takes tasks".into());
     } else if able.is_empty() {
         let profiles = workers.iter().map(|worker| &*worker.entry.profile);
         return Situation::NoWorker(needs.explain_lack(profiles, class.timeout));
+    }
+    able.retain(|worker| worker.entry.load.is_some());
+    if able.is_empty() {
+        return Situation::NoWorker("the workers that could run it have stopped answering".into());
     }
 
     let with_slots = || able.iter().filter(|worker| worker.free_slots() >= needs.slots);
     let has_room = with_slots().any(|worker| worker.lacks(&needs).is_none());
     if !has_room && let Some(need) = with_slots().find_map(|worker| worker.lacks(&needs)) {
         let users = able.iter().flat_map(|worker| worker.users_of(&need.name));
-        return Situation::Resource(need.clone(), holders(users));
+        return Situation::Resource(need.to_string(), holders(users));
     }
 
     let slots: u64 = able.iter().map(|worker| u64::from(worker.entry.profile.slots)).sum();
     let used = slots - able.iter().map(|worker| u64::from(worker.free_slots())).sum::<u64>();
-    if has_room && (used as f64) < FULL * slots as f64 {
-        return Situation::Turn;
+    let occupants = || able.iter().flat_map(|worker| worker.occupants.iter().copied());
+    if (used as f64) < FULL * slots as f64 {
+        let lack = counted(needs.slots.into(), "slot");
+        return if has_room {
+            Situation::Turn
+        } else {
+            Situation::Resource(lack, holders(occupants()))
+        };
     }
 
-    let occupants = || able.iter().flat_map(|worker| worker.occupants.iter().copied());
     let higher = || occupants().filter(|occupant| occupant.occupancy.priority > class.priority);
     let higher_holders = holders(higher());
     if 2 * higher_holders.iter().map(|&(_, held)| held).sum::<u64>() > used {
@@ -183,7 +201,7 @@ fn situation(
 
 fn holders<'a>(occupants: impl Iterator<Item = &'a Occupant>) -> Holders {
     let mut slots = BTreeMap::new();
-    for occupant in occupants {
+    for occupant in occupants.filter(|occupant| occupant.occupancy.slots > 0) {
         *slots.entry(occupant.client).or_default() += u64::from(occupant.occupancy.slots);
     }
     let mut holders: Holders = slots.into_iter().collect();
@@ -198,7 +216,6 @@ impl Worker<'_> {
         has_time && class.needs.as_ref().is_none_or(|needs| self.entry.profile.meets(needs))
     }
 
-    /// One that does not answer has none.
     fn free_slots(&self) -> u32 {
         self.entry.load.map_or(0, |load| self.entry.profile.slots.saturating_sub(load.running))
     }

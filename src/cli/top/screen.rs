@@ -62,10 +62,18 @@ impl Screen {
         let tenants = pulse.tenants().len().min(most_rows) as u16;
         let busiest = if self.shows_all_jobs { 0 } else { jobs.len().min(most_rows) as u16 };
         let busiest = if busiest == 0 { 0 } else { busiest + 2 };
-        let rows = [Length(3), Length(4), Length(tenants + 2), Length(busiest), Fill(1), Length(1)];
+        let lines = summarise(survey, jobs, pulse);
+        let rows = [
+            Length(lines.len().max(3) as u16),
+            Length(4),
+            Length(tenants + 2),
+            Length(busiest),
+            Fill(1),
+            Length(1),
+        ];
         let [summary, throughput, tenants, busiest, main, keys] =
             Layout::vertical(rows).areas(frame.area());
-        frame.render_widget(Paragraph::new(summarise(survey, jobs, pulse)), summary);
+        frame.render_widget(Paragraph::new(lines), summary);
         draw_throughput(frame, throughput, pulse);
         draw_tenants(frame, tenants, pulse);
 

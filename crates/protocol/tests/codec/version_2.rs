@@ -3,7 +3,7 @@
 use super::*;
 
 const OCCUPANCY: Occupancy =
-    Occupancy { priority: -2, tasks: 3, slots: 6, slot_seconds: 1.5, resources: 0b10 };
+    Occupancy { priority: -2, tasks: 3, slots: 6, slot_seconds: 1.5, resources: 0b10, loading: 4 };
 
 /// One of each frame, and every field. Those that protocol 1 has come first.
 pub(crate) fn samples() -> Vec<Frame> {

@@ -61,15 +61,15 @@ impl Credentials {
         let chain: Vec<&[u8]> = self.chain.iter().map(AsRef::as_ref).collect();
         postcard::to_stdvec(&(chain, signature.as_ref())).expect("memory takes any proof")
     }
+}
 
-    /// The chain in a peer's proof, if the proof is good and the chain is trusted.
-    pub(crate) fn check_proof(&self, proof: &[u8], challenge: &[u8]) -> Option<Chain> {
-        let (chain, signature): (Vec<Vec<u8>>, &[u8]) = postcard::from_bytes(proof).ok()?;
-        let chain: Chain = chain.into_iter().map(Into::into).collect();
-        let own = EndEntityCert::try_from(chain.first()?).ok()?;
-        own.verify_signature(ED25519, challenge, signature).ok()?;
-        self.trusts(&chain).then_some(chain)
-    }
+/// The chain in a peer's proof, if the peer holds its key. That does not make the chain trusted.
+pub(crate) fn check_proof(proof: &[u8], challenge: &[u8]) -> Option<Chain> {
+    let (chain, signature): (Vec<Vec<u8>>, &[u8]) = postcard::from_bytes(proof).ok()?;
+    let chain: Chain = chain.into_iter().map(Into::into).collect();
+    let own = EndEntityCert::try_from(chain.first()?).ok()?;
+    own.verify_signature(ED25519, challenge, signature).ok()?;
+    Some(chain)
 }
 
 #[cfg(test)]
@@ -105,15 +105,11 @@ mod tests {
     }
 
     #[test]
-    fn a_proof_holds_only_for_its_own_challenge_key_and_fleet() {
-        let key = Key::generate().unwrap();
-        let [prover, checker] = [(); 2].map(|()| key.credentials().unwrap());
-        assert_eq!(checker.check_proof(&prover.prove(b"one"), b"one"), Some(prover.chain.clone()));
-        assert_eq!(checker.check_proof(&prover.prove(b"one"), b"two"), None);
-
-        let stranger = Key::generate().unwrap().credentials().unwrap();
-        assert_eq!(checker.check_proof(&stranger.prove(b"one"), b"one"), None);
-        let borrowed = Credentials { chain: prover.chain, ..stranger };
-        assert_eq!(checker.check_proof(&borrowed.prove(b"one"), b"one"), None);
+    fn a_proof_holds_only_for_its_own_challenge_and_key() {
+        let [prover, other] = [(); 2].map(|()| Key::generate().unwrap().credentials().unwrap());
+        assert_eq!(check_proof(&prover.prove(b"one"), b"one"), Some(prover.chain.clone()));
+        assert_eq!(check_proof(&prover.prove(b"one"), b"two"), None);
+        let borrowed = Credentials { chain: prover.chain, ..other };
+        assert_eq!(check_proof(&borrowed.prove(b"one"), b"one"), None);
     }
 }

@@ -17,7 +17,9 @@ use crate::{Handler, Key, WorkerSpec};
 /// What a scheduler prints before its address, once it has bound it.
 pub const LISTENING: &str = "listening on ";
 /// Settings in this process's environment that a child must not take for its own.
-const NOT_INHERITED: [&str; 8] = [
+const NOT_INHERITED: [&str; 10] = [
+    "SPADGER_DEADLINE",
+    "SPADGER_IDLE_TIMEOUT",
     "SPADGER_JOIN",
     "SPADGER_ADVERTISE",
     "SPADGER_ALLOW_COMMANDS",
@@ -70,7 +72,7 @@ impl Spawner {
         Err(io::Error::other(cause.trim().trim_start_matches("error: ")))
     }
 
-    /// Starts a worker, with its default timers.
+    /// Starts a worker. Its timers are not those of `spec`.
     pub(super) async fn worker(&self, spec: &WorkerSpec, seeds: &[String]) -> io::Result<Child> {
         let mut command = self.command("worker", seeds)?;
         command.arg(format!("--name={}", spec.name));

@@ -2,9 +2,11 @@
 
 use quinn_proto::{ConnectionError, TransportErrorCode};
 use rustls::AlertDescription;
+use spadger_protocol::printable;
 
+/// Some of it may be the peer's own text.
 pub(super) fn describe(error: &ConnectionError) -> String {
-    match error {
+    let cause: String = match error {
         ConnectionError::TransportError(error) if is_out_of_date(error.code) => {
             "this host's clock is wrong: keys are valid from 1975 to 4095".into()
         }
@@ -17,12 +19,11 @@ pub(super) fn describe(error: &ConnectionError) -> String {
         ConnectionError::ConnectionClosed(close) if is_tls_alert(close.error_code) => {
             "it does not accept this key".into()
         }
-        ConnectionError::ApplicationClosed(close) => {
-            String::from_utf8_lossy(&close.reason).replace(char::is_control, " ")
-        }
+        ConnectionError::ApplicationClosed(close) => String::from_utf8_lossy(&close.reason).into(),
         ConnectionError::Reset => "it has restarted, or has closed the connection".into(),
         other => other.to_string(),
-    }
+    };
+    printable(&cause)
 }
 
 /// QUIC carries TLS alerts as these codes. All that can go wrong here is a certificate.

@@ -265,18 +265,26 @@ impl Connection {
                 _ => {}
             }
         }
-        if has_proof && let Some(key) = self.vetting.read_proof(now, &mut self.quic)? {
-            node.handle(now, Event::Key(peer, KeyChange::Replaced(key)));
+        if has_proof {
+            self.vetting.read_proof(now, &mut self.quic)?;
         }
-        if self.vetting.review_at <= now
-            && let Err(cause) = self.vetting.review(now, &mut self.quic)
-        {
-            node.handle(now, Event::Key(peer, KeyChange::Refused(cause)));
+        if self.vetting.review_at <= now {
+            self.review_key(now, peer, node);
         }
         if readable {
             self.read_streams(now, peer, node)?;
         }
         lost.map_or(Ok(()), Err)
+    }
+
+    #[cold]
+    fn review_key(&mut self, now: Time, peer: Peer, node: &mut impl Link) {
+        if let Some(key) = self.vetting.accept_offer() {
+            node.handle(now, Event::Key(peer, KeyChange::Replaced(key)));
+        }
+        if let Err(cause) = self.vetting.review(now, &mut self.quic) {
+            node.handle(now, Event::Key(peer, KeyChange::Refused(cause)));
+        }
     }
 
     /// Passes on all that has arrived, as far as the node wants it.

@@ -14,12 +14,13 @@ use spadger_protocol::{KeyId, Span, Tenant, TenantId, Time};
 
 use super::Network;
 use super::network::{Identity, Trust};
-use crate::key::{Chain, Holder};
+use crate::key::{self, Chain, Holder};
 
 /// The label under which TLS derives the secret that a proof signs (RFC 8446, section 7.5).
 const PROOF_LABEL: &[u8] = b"EXPORTER-spadger-key-proof";
 /// Several times what the longest proof takes.
 const MAX_PROOF_BYTES: usize = 16 << 10;
+const MALFORMED: &str = "its proof of a new key is malformed";
 /// The longest between two reviews of a key that expires, in case the wall clock is stepped.
 const REVIEW_EVERY: Span = Span::secs(60);
 
@@ -31,6 +32,8 @@ pub(super) struct Vetting {
     checked_by: Arc<Identity>,
     /// The peer's key, from the end of the handshake on.
     peer: Option<(Chain, Holder)>,
+    /// A key that it has since proved to hold, and that is not trusted yet.
+    offered: Option<Chain>,
     /// A proof that has begun to arrive.
     proof: Option<(StreamId, Vec<u8>)>,
     pub(super) review_at: Time,
@@ -45,6 +48,7 @@ impl Vetting {
             shown,
             checked_by: identity,
             peer: None,
+            offered: None,
             proof: None,
             review_at: Time::NEVER,
         }
@@ -108,37 +112,40 @@ impl Vetting {
         Ok(())
     }
 
-    /// Reads what has come of a proof. If that gives the peer another submit-only key, returns which.
-    ///
-    /// A proof that does not hold is ignored: the peer may be ahead of this node in a change of keys.
+    /// Reads what has come of a proof. The next review takes up the key in it.
     #[cold]
     pub(super) fn read_proof(
         &mut self,
         now: Time,
         quic: &mut quinn_proto::Connection,
-    ) -> Result<Option<KeyId>, String> {
-        let Some(proof) = self.receive_proof(quic)? else { return Ok(None) };
-        let identity = self.network.trust().identity;
-        let chain = identity.credentials.check_proof(&proof, &challenge(quic, !quic.side()));
-        let proved = chain.and_then(|chain| Some((Holder::of(&chain[0])?, chain)));
-        let Some(((holder, chain), (_, before))) = proved.zip(self.peer.as_ref()) else {
-            return Ok(None);
-        };
-        if !holder.tenant.has_same_rights(&before.tenant) {
-            return Ok(None);
+    ) -> Result<(), String> {
+        if let Some(proof) = self.receive_proof(quic)? {
+            let chain = key::check_proof(&proof, &challenge(quic, !quic.side()));
+            self.offered = Some(chain.ok_or(MALFORMED)?);
+            self.review_at = now;
         }
+        Ok(())
+    }
+
+    /// Takes up the key that the peer has offered, once it is trusted. The peer may be ahead of this
+    /// node in a change of keys. If that is another submit-only key, it returns which.
+    #[cold]
+    pub(super) fn accept_offer(&mut self) -> Option<KeyId> {
+        let identity = self.network.trust().identity;
+        let chain = self.offered.take_if(|chain| identity.credentials.trusts(chain))?;
+        let (_, before) = self.peer.as_ref()?;
+        let holder =
+            Holder::of(&chain[0]).filter(|new| new.tenant.has_same_rights(&before.tenant))?;
         let key = holder.tenant.key;
         self.peer = Some((chain, holder));
         self.checked_by = identity;
-        self.review_at = now;
-        Ok(key)
+        key
     }
 
     fn receive_proof(
         &mut self,
         quic: &mut quinn_proto::Connection,
     ) -> Result<Option<Vec<u8>>, String> {
-        const MALFORMED: &str = "its proof of a new key is malformed";
         if self.proof.is_none()
             && let Some(id) = quic.streams().accept(Dir::Bi)
         {

@@ -127,6 +127,8 @@ struct Occupant {
     slot_seconds: f64,
     #[prost(uint32, tag = "7")]
     resources: u32,
+    #[prost(uint32, tag = "8")]
+    loading: u32,
 }
 
 impl From<&working::Census> for Census {
@@ -267,7 +269,7 @@ impl Progress {
 
 impl From<&working::Occupant> for Occupant {
     fn from(occupant: &working::Occupant) -> Self {
-        let working::Occupancy { priority, tasks, slots, slot_seconds, resources } =
+        let working::Occupancy { priority, tasks, slots, slot_seconds, resources, loading } =
             occupant.occupancy;
         Self {
             worker: occupant.worker.0,
@@ -277,18 +279,27 @@ impl From<&working::Occupant> for Occupant {
             slots,
             slot_seconds,
             resources,
+            loading,
         }
     }
 }
 
 impl Occupant {
     fn into_working(self) -> Option<working::Occupant> {
-        let Self { worker, client, priority, tasks, slots, slot_seconds, resources } = self;
+        let Self { worker, client, priority, tasks, slots, slot_seconds, resources, loading } =
+            self;
         let priority = priority.try_into().ok()?;
         Some(working::Occupant {
             worker: NodeId(worker),
             client: client.map(NodeId),
-            occupancy: working::Occupancy { priority, tasks, slots, slot_seconds, resources },
+            occupancy: working::Occupancy {
+                priority,
+                tasks,
+                slots,
+                slot_seconds,
+                resources,
+                loading,
+            },
         })
     }
 }
