@@ -2,18 +2,20 @@
 
 mod bench;
 mod cancel;
+mod completions;
 mod daemon;
 mod drain;
+mod execution_flags;
 mod experiment;
 mod failure;
 mod files;
 mod jobs;
-mod keys;
+mod keygen;
 mod logs;
-mod lookout;
-mod manual;
 mod metrics;
+mod network_flags;
 mod nodes;
+mod observer;
 mod report;
 mod run;
 mod sharing;
@@ -21,6 +23,8 @@ mod signals;
 mod sim;
 mod status;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod top;
 mod up;
 mod values;
@@ -69,9 +73,9 @@ enum Command {
     /// Show, merge, compare or convert saved reports and histogram logs
     Report(report::Args),
     /// Write a fleet key, or a key that can only submit
-    Keygen(keys::KeygenArgs),
+    Keygen(keygen::Args),
     /// Print a script that completes these commands in your shell
-    Completions(manual::CompletionsArgs),
+    Completions(completions::Args),
 }
 
 /// Runs the command line, and returns its exit status.
@@ -112,8 +116,8 @@ fn dispatch(command: Command) -> Fallible {
             Command::Drain(args) => drain::run(args).await,
             Command::Top(args) => top::run(args).await,
             Command::Report(args) => report::run(&args),
-            Command::Keygen(args) => keys::keygen(&args),
-            Command::Completions(args) => manual::completions(&args),
+            Command::Keygen(args) => keygen::run(&args),
+            Command::Completions(args) => completions::run(&args),
         }
     });
     logs::flush();

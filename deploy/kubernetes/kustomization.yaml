@@ -15,4 +15,4 @@ labels:
 images:
   - name: spadger
     newName: registry.example.com/spadger
-    newTag: 0.1.0
+    newTag: 0.2.0

@@ -42,7 +42,7 @@ impl Vacancies {
 
 /// Judges whether the backlog is older than `max_wait`.
 ///
-/// Waiting for the oldest task to come of age would let a much longer queue build up behind it.
+/// Rejecting only once the oldest task is that old would let a much longer queue build up behind it.
 /// So this asks how long the queue takes to clear, at the pace of the last `max_wait`.
 #[derive(Debug)]
 pub(crate) struct BacklogGauge {

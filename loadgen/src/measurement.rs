@@ -78,7 +78,7 @@ pub struct Tally {
     pub retries: u64,
     /// Those that were handed to a scheduler.
     pub sent: u64,
-    /// Attempts that were stopped for a higher priority, in the whole run.
+    /// Attempts that were stopped for a higher priority.
     pub preemptions: u64,
     /// Those that ended on a worker without what they needed.
     pub misplaced: u64,

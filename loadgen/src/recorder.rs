@@ -8,6 +8,8 @@ use crate::measurement::record;
 use crate::usage::Usage;
 use crate::{Measurement, Size, Used};
 
+/// Turns outcomes into a [`Measurement`].
+///
 /// Under a heavy load, tasks travel in batches and end alike. So a run of equal samples is only
 /// counted, and goes into the histograms once.
 #[derive(Debug)]

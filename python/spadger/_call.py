@@ -27,7 +27,7 @@ class Call:
         self.arguments = arguments
         # The results of the futures among its arguments, once they all have one.
         self.inputs = _NO_INPUTS
-        # Those that it has left.
+        # The retries that it has left.
         self.retries = retries
         # The memory that it holds.
         self.size = len(arguments.data) + arguments.copied + function.parcel.copied

@@ -6,7 +6,8 @@ quick ones as take the same few milliseconds.
 
 A call is *waiting* (for the futures among its arguments), then *queued*, then *sent*. Other threads
 only add calls and errands to deques, and wake this one, so a finalizer or a KeyboardInterrupt
-cannot leave anything half done. But a lone call is sent by its own thread, which is sooner.
+cannot leave anything half done. But when nothing is in flight, the submitting thread sends its call
+itself, which saves a wake-up.
 """
 
 from __future__ import annotations

@@ -153,7 +153,7 @@ class Map:
                 self._news.wait()
 
     def forget(self) -> None:
-        """Nothing can take its results any more. If none was taken, the calls were the point."""
+        """Its iterator was dropped. If that was never read, the calls still run, for their effects."""
         if not self.is_being_read:
             self._discards = self._runs_to_end = True
             # This is most often just after `map` has returned, while its input is still open.

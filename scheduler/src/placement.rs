@@ -1,12 +1,12 @@
 //! Choosing workers: everything that differs between policies.
 
 mod adaptive;
-mod bundles;
 mod early;
 mod hints;
 mod pool;
 mod pools;
 mod preferences;
+mod probe_batches;
 mod sparrow;
 
 use spadger_protocol::{

@@ -7,7 +7,7 @@ use spadger_runtime::{Key, cores};
 
 use super::experiment::{Flags, Terminal};
 use super::failure::{Failure, Fallible};
-use super::keys::NetworkArgs;
+use super::network_flags::NetworkArgs;
 use super::values;
 
 #[derive(Debug, clap::Args)]

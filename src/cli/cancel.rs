@@ -6,7 +6,7 @@ use spadger_protocol::{FromClient, Listing, TenantId, limits, printable};
 
 use super::failure::{Failure, Fallible};
 use super::jobs::{self, Job};
-use super::lookout::{FleetArgs, Lookout, report_missing};
+use super::observer::{FleetArgs, FleetObserver, report_missing};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -19,15 +19,15 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> Fallible {
     let key = args.fleet.network.any_key()?;
-    let lookout = Lookout::start(&args.fleet, &key, "cancel", Some(Listing::All)).await?;
-    let view = lookout.look().await?;
+    let observer = FleetObserver::start(&args.fleet, &key, "cancel", Some(Listing::All)).await?;
+    let view = observer.look().await?;
     let listed = jobs::list(&view);
     let ids: BTreeSet<_> = args.ids.iter().map(String::as_str).collect();
     let named: Vec<&Job> = listed.iter().filter(|job| ids.contains(job.id.as_str())).collect();
 
     let found: BTreeSet<_> = named.iter().map(|job| job.id.as_str()).collect();
     if let Some(unknown) = ids.difference(&found).next() {
-        lookout.stop().await;
+        observer.stop().await;
         let tenant = key.tenant();
         let whose = if tenant.id == TenantId::FLEET {
             String::new()
@@ -41,10 +41,12 @@ pub(super) async fn run(args: Args) -> Fallible {
     }
 
     for jobs in named.chunks(limits::CLIENTS) {
-        lookout.order(FromClient::CancelClients(jobs.iter().map(|job| job.client).collect())).await;
+        observer
+            .order(FromClient::CancelClients(jobs.iter().map(|job| job.client).collect()))
+            .await;
     }
-    let missing = lookout.look().await?.missing_for_operations();
-    lookout.stop().await;
+    let missing = observer.look().await?.missing_for_operations();
+    observer.stop().await;
     for job in named {
         super::print(&format!("cancelled {}, {}\n", job.id, printable(&job.title())))?;
     }

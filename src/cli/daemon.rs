@@ -1,23 +1,23 @@
 //! `spadger scheduler` and `spadger worker`: one node, until it is told to stop.
 
-use std::ffi::OsString;
 use std::io::{self, BufRead};
 use std::path::PathBuf;
 
 use spadger_experiment::host;
 use spadger_link::Timeouts;
-use spadger_protocol::{HandlerProtocol, Resource, Span};
+use spadger_protocol::Span;
 use spadger_runtime::{
-    Handle, Handler, Key, LISTENING, Network, Nodes, Python, WorkerSpec, clock, cores,
-    default_worker_name, invocation, with_discovered,
+    Handle, Key, LISTENING, Network, Nodes, WorkerSpec, clock, cores, default_worker_name,
+    with_discovered,
 };
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tracing::level_filters::LevelFilter;
 
+use super::execution_flags::ExecutionArgs;
 use super::failure::{Failure, Fallible, SUCCESS};
-use super::keys::NetworkArgs;
 use super::metrics::{self, Metered};
+use super::network_flags::NetworkArgs;
 use super::nodes::{self, DEFAULT_ADDRESS};
 use super::signals::{Signals, survive_user_signals};
 use super::{logs, values};
@@ -76,83 +76,9 @@ pub(super) struct WorkerArgs {
     #[arg(long, hide = true)]
     only_declared_resources: bool,
     #[command(flatten)]
-    runs: RunsArgs,
+    execution: ExecutionArgs,
     #[command(flatten)]
     daemon: DaemonArgs,
-}
-
-/// What a worker runs besides synthetic tasks.
-#[derive(Clone, Debug, clap::Args)]
-pub(super) struct RunsArgs {
-    /// Let every holder of a key to the fleet run any command here, as this user
-    #[arg(long, env = "SPADGER_ALLOW_COMMANDS", value_parser = clap::builder::BoolishValueParser::new())]
-    pub(super) allow_commands: bool,
-    /// Keep a process of this shell command for each slot, to answer calls of NAME on descriptors 3
-    /// and 4. Repeatable
-    #[arg(long, env = "SPADGER_FRAMED_HANDLER", value_name = "NAME=COMMAND", value_parser = values::handler)]
-    framed_handler: Vec<(String, String)>,
-    /// The same, for a handler that speaks in lines on its standard input and output
-    #[arg(long, env = "SPADGER_HANDLER", value_name = "NAME=COMMAND", value_parser = values::handler)]
-    handler: Vec<(String, String)>,
-    /// Let every holder of a key to the fleet run any Python call here, as this user. The interpreter
-    /// needs the spadger package [default: the one that this command came with, or python3]
-    #[arg(long, env = "SPADGER_PYTHON", value_name = "INTERPRETER")]
-    python: Option<Option<OsString>>,
-    /// What a worker has that tasks can need: an amount, such as mem=64GiB or licences=4, or devices,
-    /// such as 'gpus=[0,1]'. Repeat it, or part several with semicolons [default: the mem and gpus that are found]
-    #[arg(long, env = "SPADGER_RESOURCE", value_name = "NAME=AMOUNT", value_delimiter = ';')]
-    resource: Vec<Resource>,
-    /// The most of clients' files and blobs that a worker keeps on disk
-    #[arg(long, env = "SPADGER_CACHE_SIZE", value_name = "SIZE", default_value = "16GiB", value_parser = values::bytes)]
-    cache_size: u64,
-    /// Where a worker keeps those, and its tasks' scratch folders [default: the temporary folder]
-    #[arg(long, env = "SPADGER_CACHE_DIR", value_name = "DIR")]
-    cache_dir: Option<PathBuf>,
-}
-
-impl RunsArgs {
-    /// Whether it runs anything.
-    pub(super) fn any(&self) -> bool {
-        self.allow_commands || self.python.is_some() || self.handlers().next().is_some()
-    }
-
-    /// The handlers, by name.
-    pub(super) fn handlers(&self) -> impl Iterator<Item = (String, Handler)> {
-        let kinds = [
-            (HandlerProtocol::Frames, &self.framed_handler),
-            (HandlerProtocol::Lines, &self.handler),
-        ];
-        kinds.into_iter().flat_map(|(protocol, handlers)| {
-            handlers.iter().map(move |(name, command)| {
-                (name.clone(), Handler::Process(protocol, command.into()))
-            })
-        })
-    }
-
-    /// `spec` with these added, if it is within the limits.
-    pub(super) fn add_to(&self, spec: WorkerSpec) -> Fallible<WorkerSpec> {
-        if let Some(folder) = &self.cache_dir {
-            std::fs::create_dir_all(folder).map_err(|cause| {
-                Failure::usage(format!("cannot use --cache-dir {}: {cause}", folder.display()))
-            })?;
-        }
-        let mut handlers: Vec<_> = self.handlers().collect();
-        if let Some(interpreter) = &self.python {
-            let interpreter = interpreter.clone().unwrap_or_else(invocation::python);
-            let (name, python) = Python::ask(interpreter, &spec).map_err(Failure::usage)?;
-            handlers.push((name, Handler::Python(python)));
-        }
-        let spec = WorkerSpec {
-            resources: self.resource.clone(),
-            commands: self.allow_commands,
-            handlers,
-            cache_size: self.cache_size,
-            cache_dir: self.cache_dir.clone(),
-            ..spec
-        };
-        spec.profile().map_err(Failure::usage)?;
-        Ok(spec)
-    }
 }
 
 #[derive(Debug, clap::Args)]
@@ -208,8 +134,12 @@ pub(super) async fn worker(args: WorkerArgs) -> Fallible {
         deadline: args.deadline.map(|after| clock::now() + after),
         ..plain.config
     };
-    let mut spec =
-        args.runs.add_to(WorkerSpec { labels: args.label, speed: args.speed, config, ..plain })?;
+    let mut spec = args.execution.add_to(WorkerSpec {
+        labels: args.label,
+        speed: args.speed,
+        config,
+        ..plain
+    })?;
     if !args.only_declared_resources {
         spec.resources = with_discovered(&spec.resources, 0, 1);
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use spadger_protocol::{Capabilities, FromClient, Listing, WorkerEntry, printable};
 
 use super::failure::{Failure, Fallible};
-use super::lookout::{FleetArgs, Lookout, Missing, report_missing};
+use super::observer::{FleetArgs, FleetObserver, Missing, report_missing};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -18,15 +18,15 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> Fallible {
     let key = args.fleet.network.fleet_key()?;
-    // A census with a listing is begun only after the order, and so shows what came of that.
-    let lookout = Lookout::start(&args.fleet, &key, "drain", Some(Listing::All)).await?;
-    let result = drain(&lookout, &args.names.iter().map(String::as_str).collect()).await;
-    lookout.stop().await;
+    // With a listing, a scheduler takes its census after the order, and so shows who is draining.
+    let observer = FleetObserver::start(&args.fleet, &key, "drain", Some(Listing::All)).await?;
+    let result = drain(&observer, &args.names.iter().map(String::as_str).collect()).await;
+    observer.stop().await;
     result
 }
 
-async fn drain(lookout: &Lookout, names: &BTreeSet<&str>) -> Fallible {
-    let view = lookout.look().await?;
+async fn drain(observer: &FleetObserver, names: &BTreeSet<&str>) -> Fallible {
+    let view = observer.look().await?;
     let workers = view.workers().into_values().map(|entries| entries[0]);
     let mut named: Vec<&WorkerEntry> =
         workers.filter(|it| names.contains(it.profile.name.as_str())).collect();
@@ -47,8 +47,8 @@ async fn drain(lookout: &Lookout, names: &BTreeSet<&str>) -> Fallible {
         )));
     }
 
-    lookout.order(FromClient::DrainWorkers(named.iter().map(|worker| worker.id).collect())).await;
-    let after = lookout.look().await?;
+    observer.order(FromClient::DrainWorkers(named.iter().map(|worker| worker.id).collect())).await;
+    let after = observer.look().await?;
     let left = after.workers();
     let mut missing = after.missing_for_operations();
     for worker in named {

@@ -16,7 +16,7 @@ pub(super) fn check<'a>(
         let refuse = |cause: &dyn std::fmt::Display| {
             Failure::usage(format!("cannot write {}: {cause}", path.display()))
         };
-        match if is_stdout(path) { Ok(path.clone()) } else { probe(path) }
+        match if is_dash(path) { Ok(path.clone()) } else { probe(path) }
             .map_err(|cause| refuse(&cause))?
         {
             same if taken.contains(&same) => return Err(refuse(&"the command names it twice")),
@@ -34,19 +34,19 @@ pub(super) fn deliver(
     shown: impl FnOnce() -> String,
 ) -> Fallible<()> {
     let mut result = Ok(());
-    for (path, text) in outputs.iter().filter(|(path, _)| !is_stdout(path)) {
+    for (path, text) in outputs.iter().filter(|(path, _)| !is_dash(path)) {
         if let Err(cause) = fs::write(path, text) {
             result = Err(Failure::other(format!("cannot write {}: {cause}", path.display())));
         }
     }
-    match outputs.iter().find(|(path, _)| is_stdout(path)) {
+    match outputs.iter().find(|(path, _)| is_dash(path)) {
         Some((_, text)) => super::print(text)?,
         None => super::print(&shown())?,
     }
     result
 }
 
-pub(super) fn is_stdout(path: &Path) -> bool {
+pub(super) fn is_dash(path: &Path) -> bool {
     path == Path::new("-")
 }
 

@@ -9,7 +9,7 @@ use spadger_report::Table;
 
 pub(super) use self::list::{Job, list};
 use super::failure::Fallible;
-use super::lookout::{FleetArgs, Lookout, Missing, report_missing};
+use super::observer::{FleetArgs, FleetObserver, Missing, report_missing};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -29,9 +29,9 @@ struct Json<'a> {
 
 pub(super) async fn run(args: Args) -> Fallible {
     let key = args.fleet.network.any_key()?;
-    let lookout = Lookout::start(&args.fleet, &key, "jobs", Some(Listing::All)).await?;
-    let view = lookout.look().await?;
-    lookout.stop().await;
+    let observer = FleetObserver::start(&args.fleet, &key, "jobs", Some(Listing::All)).await?;
+    let view = observer.look().await?;
+    observer.stop().await;
 
     let jobs = list(&view);
     let missing = view.missing_for_operations();

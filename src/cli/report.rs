@@ -90,7 +90,7 @@ pub(super) fn run(args: &Args) -> Fallible {
     match verdict {
         Some((_, true)) => Err(Failure::other(format!(
             "a regression: worse than the baseline by more than {}%",
-            100.0 * args.tolerance as f32
+            (100.0 * args.tolerance) as f32
         ))),
         _ => Ok(SUCCESS),
     }
@@ -99,8 +99,8 @@ pub(super) fn run(args: &Args) -> Fallible {
 impl Args {
     fn read(&self, path: &Path) -> Fallible<Collection> {
         let name =
-            if files::is_stdout(path) { "standard input".into() } else { path.to_string_lossy() };
-        let all = match files::is_stdout(path) {
+            if files::is_dash(path) { "standard input".into() } else { path.to_string_lossy() };
+        let all = match files::is_dash(path) {
             true => Collection::read(io::stdin(), &name, self.unit),
             false => File::open(path)
                 .map_err(|cause| cause.to_string())

@@ -6,8 +6,8 @@ mod input_flags;
 mod output_flags;
 mod parsers;
 mod replacement_flags;
+mod stall_reason;
 mod unsupported;
-mod waiting;
 
 use std::io;
 use std::time::Duration;
@@ -20,7 +20,7 @@ pub(super) use self::flags::Args;
 pub(super) use self::unsupported::explain;
 use super::failure::{Failure, Fallible};
 use super::logs;
-use super::lookout::FleetArgs;
+use super::observer::FleetArgs;
 use super::signals::{Signals, suspend_tasks_on_ctrl_z};
 
 /// How long an interrupted run waits for its tasks to stop, and for its output to be taken.
@@ -54,7 +54,7 @@ pub(super) async fn run(args: Args) -> Fallible {
         && let Some(client) = connected.client_id().await
     {
         let fleet = FleetArgs { connect: args.schedulers(), network: args.network.clone() };
-        tokio::spawn(waiting::watch(fleet, client, console));
+        tokio::spawn(stall_reason::watch(fleet, client, console));
     }
 
     let mut signals = Signals::catch()?;

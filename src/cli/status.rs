@@ -8,7 +8,7 @@ use spadger_report::figures::{count, counted, time};
 use tokio::time::{Instant, sleep};
 
 use super::failure::{Failure, Fallible};
-use super::lookout::{FleetArgs, Lookout, report_missing};
+use super::observer::{FleetArgs, FleetObserver, report_missing};
 use super::survey::{Survey, Worker, show_resources};
 use super::values;
 
@@ -37,15 +37,15 @@ pub(super) async fn run(args: Args) -> Fallible {
     while wanted > 0 && args.fleet.network.existing_path().is_err() && Instant::now() < give_up_at {
         sleep(LOOK_EVERY).await;
     }
-    let lookout =
-        Lookout::start(&args.fleet, &args.fleet.network.any_key()?, "status", None).await?;
-    let mut survey = Survey::new(&lookout.look().await?);
+    let observer =
+        FleetObserver::start(&args.fleet, &args.fleet.network.any_key()?, "status", None).await?;
+    let mut survey = Survey::new(&observer.look().await?);
     while survey.ready_workers() < wanted && Instant::now() < give_up_at {
-        lookout.refresh().await;
+        observer.refresh().await;
         sleep(LOOK_EVERY).await;
-        survey = Survey::new(&lookout.look().await?);
+        survey = Survey::new(&observer.look().await?);
     }
-    lookout.stop().await;
+    observer.stop().await;
 
     super::print(&if args.json { super::to_json(&survey)? } else { survey.tables() })?;
     let status = report_missing(&survey.unreachable);

@@ -7,7 +7,7 @@ use spadger_client::Sighting;
 use spadger_protocol::{Amount, Profile, Resource, Span, Supply, WorkerEntry};
 use spadger_report::figures::elapsed;
 
-use super::lookout::{Missing, View};
+use super::observer::{Missing, View};
 
 #[derive(Debug, Serialize)]
 pub(super) struct Survey {

@@ -1,6 +1,6 @@
 //! `spadger top`: the fleet's state, live.
 
-mod pulse;
+mod rates;
 mod screen;
 
 use std::io::{self, IsTerminal};
@@ -11,10 +11,10 @@ use spadger_protocol::{Listing, Span};
 use tokio::sync::mpsc;
 use tokio::time::MissedTickBehavior;
 
-use self::pulse::Pulse;
+use self::rates::Rates;
 use self::screen::Screen;
 use super::failure::{Failure, Fallible, SUCCESS};
-use super::lookout::{FleetArgs, Lookout};
+use super::observer::{FleetArgs, FleetObserver};
 use super::signals::Signals;
 use super::survey::Survey;
 use super::{jobs, values};
@@ -38,8 +38,8 @@ pub(super) async fn run(args: Args) -> Fallible {
         ));
     }
     let key = args.fleet.network.any_key()?;
-    let lookout = Lookout::start(&args.fleet, &key, "top", Some(Listing::All)).await?;
-    let survey = Survey::new(&lookout.look().await?);
+    let observer = FleetObserver::start(&args.fleet, &key, "top", Some(Listing::All)).await?;
+    let survey = Survey::new(&observer.look().await?);
     if let Some(missing) = survey.unreachable.first().filter(|_| survey.schedulers.is_empty()) {
         return Err(Failure::other(format!(
             "cannot reach the scheduler {}: {}",
@@ -49,34 +49,38 @@ pub(super) async fn run(args: Args) -> Fallible {
     let mut signals = Signals::catch()?;
     // This also restores the terminal after a panic.
     let mut terminal = ratatui::try_init()?;
-    let outcome = signals.unless(watch(&lookout, &mut terminal, args.interval)).await;
+    let outcome = signals.unless(watch(&observer, &mut terminal, args.interval)).await;
     ratatui::try_restore()?;
-    lookout.stop().await;
+    observer.stop().await;
     outcome.transpose().map(|_| SUCCESS)
 }
 
-async fn watch(lookout: &Lookout, terminal: &mut DefaultTerminal, interval: Span) -> Fallible<()> {
+async fn watch(
+    observer: &FleetObserver,
+    terminal: &mut DefaultTerminal,
+    interval: Span,
+) -> Fallible<()> {
     let (sender, mut events) = mpsc::channel(16);
     std::thread::spawn(move || {
         while event::read().is_ok_and(|event| sender.blocking_send(event).is_ok()) {}
     });
     let mut ticks = tokio::time::interval(interval.into());
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (mut pulse, mut screen) = (Pulse::default(), Screen::default());
-    let look = async |pulse: &mut Pulse| -> Fallible<_> {
-        let view = lookout.look().await?;
-        pulse.update(&view.sightings);
+    let (mut rates, mut screen) = (Rates::default(), Screen::default());
+    let look = async |rates: &mut Rates| -> Fallible<_> {
+        let view = observer.look().await?;
+        rates.update(&view.sightings);
         Ok((Survey::new(&view), jobs::list(&view)))
     };
-    let (mut survey, mut jobs) = look(&mut pulse).await?;
+    let (mut survey, mut jobs) = look(&mut rates).await?;
 
     loop {
-        terminal.draw(|frame| screen.draw(frame, &survey, &jobs, &pulse))?;
+        terminal.draw(|frame| screen.draw(frame, &survey, &jobs, &rates))?;
         tokio::select! {
             _ = ticks.tick() => {
-                lookout.refresh().await;
+                observer.refresh().await;
                 tokio::time::sleep(ANSWERS_WITHIN.min(interval / 2).into()).await;
-                (survey, jobs) = look(&mut pulse).await?;
+                (survey, jobs) = look(&mut rates).await?;
             }
             event = events.recv() => match event {
                 None | Some(Event::Key(

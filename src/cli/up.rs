@@ -12,9 +12,9 @@ use spadger_runtime::{
 };
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::daemon::RunsArgs;
+use super::execution_flags::ExecutionArgs;
 use super::failure::{Failure, Fallible, SUCCESS};
-use super::keys::NetworkArgs;
+use super::network_flags::NetworkArgs;
 use super::nodes::{self, DEFAULT_ADDRESS};
 use super::signals::Signals;
 use super::{shell_word, values};
@@ -34,20 +34,24 @@ pub(super) struct Args {
     #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
     listen: Option<String>,
     #[command(flatten)]
-    runs: RunsArgs,
+    execution: ExecutionArgs,
     #[command(flatten)]
     network: NetworkArgs,
 }
 
 impl Args {
     fn slots(&self) -> u32 {
-        self.slots.unwrap_or(if self.runs.any() { cores() as u32 } else { Bench::DEFAULTS.slots })
+        self.slots.unwrap_or(if self.execution.any() {
+            cores() as u32
+        } else {
+            Bench::DEFAULTS.slots
+        })
     }
 }
 
 pub(super) async fn run(args: Args) -> Fallible {
     host::check_fleet_fits(args.schedulers, args.workers, 1, true)?;
-    let worker = args.runs.add_to(WorkerSpec::plain(String::new(), args.slots()))?;
+    let worker = args.execution.add_to(WorkerSpec::plain(String::new(), args.slots()))?;
     let is_new = args.network.existing_path().is_err();
     let key = args.network.fleet_key_or_new()?;
     if is_new {
@@ -136,8 +140,8 @@ fn introduce(fleet: &mut LocalFleet, args: &Args) -> String {
     let [schedulers, workers, slots] =
         [(args.schedulers, "scheduler"), (args.workers, "worker"), (args.slots(), "slot")]
             .map(|(number, noun)| counted(number.into(), noun));
-    let run = match args.runs.handlers().next() {
-        _ if args.runs.allow_commands => format!("  spadger run {connect} echo ::: a b c\n"),
+    let run = match args.execution.handlers().next() {
+        _ if args.execution.allow_commands => format!("  spadger run {connect} echo ::: a b c\n"),
         Some((name, _)) => {
             format!("  spadger run {connect} --handler {} ::: a b c\n", shell_word(&name))
         }

@@ -95,8 +95,8 @@ fn status_and_the_metrics_show_what_is_in_use() {
     assert!(figure(&resources, "mem/total") > 1e6);
     assert!(fleet.script("spadger status").stdout.contains("gpus 1/2, licences 1.5/4, mem 0/"));
     let (_, page) = http_get(&metrics, "/metrics");
-    assert!(page.contains("spadger_worker_resource_used{resource=\"licences\"} 1.5\n"));
-    assert!(page.contains("spadger_worker_resource_capacity{resource=\"gpus\"} 2\n"));
+    assert!(page.contains("spadger_worker_used_resources{resource=\"licences\"} 1.5\n"));
+    assert!(page.contains("spadger_worker_resources{resource=\"gpus\"} 2\n"));
 }
 
 #[test]

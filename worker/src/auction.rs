@@ -16,7 +16,7 @@
 
 use spadger_protocol::{Bid, Flow, FromWorker, Lead, Outbox, Peer, Time};
 
-use crate::dispatch::Progress;
+use crate::dispatch::Service;
 use crate::lanes::LaneKey;
 use crate::reservations::Reservations;
 use crate::{Executor, Worker};
@@ -55,8 +55,8 @@ impl Auction {
         !self.awaited.is_empty() && now < self.until
     }
 
-    /// Each scheduler knows only its own part of a client's slots. So those choose the client, and
-    /// do not come between that client's jobs.
+    /// The client with the best rank wins, and then its best job. The two are compared apart, since
+    /// each scheduler counts only the slots that it has granted itself.
     fn winner(&self) -> Option<(Peer, Bid)> {
         let client = self.bids.iter().map(|(_, bid)| bid.rank.client).min()?.id;
         let its_bids = self.bids.iter().filter(|(_, bid)| bid.rank.client.id == client);
@@ -86,13 +86,13 @@ impl<E: Executor> Worker<E> {
     }
 
     /// Opens an auction for the lane, waits for it, or acts on its result.
-    pub(crate) fn hold_auction(&mut self, now: Time, key: LaneKey, out: &mut Outbox) -> Progress {
+    pub(crate) fn hold_auction(&mut self, now: Time, key: LaneKey, out: &mut Outbox) -> Service {
         if self.auction.as_ref().is_some_and(|auction| auction.is_open(now)) {
-            return Progress::Blocked;
+            return Service::Blocked;
         }
         let Some(auction) = self.auction.take().filter(|auction| auction.lane == key) else {
             self.open_auction(now, key, out);
-            return Progress::Served;
+            return Service::Served;
         };
         for &scheduler in &auction.awaited {
             self.schedulers.set_owes_bid(scheduler, true);
@@ -104,7 +104,7 @@ impl<E: Executor> Worker<E> {
         let Some((scheduler, bid)) = winner.filter(|&(from, _)| !self.schedulers.is_overdue(from))
         else {
             lane.is_contended = false;
-            return Progress::Served;
+            return Service::Served;
         };
         let (pool, count) = (bid.pool, bid.count.min(room));
         lane.reservations.pass_turn();
@@ -121,7 +121,7 @@ impl<E: Executor> Worker<E> {
         };
         self.schedulers.ask(now, ask, lane);
         out.send(scheduler, FromWorker::Ask { pool, count });
-        Progress::Served
+        Service::Served
     }
 
     fn open_auction(&mut self, now: Time, lane: LaneKey, out: &mut Outbox) {

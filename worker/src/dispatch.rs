@@ -12,7 +12,7 @@
 //! - *Room* is the free slots, plus those that could be preempted, plus the prefetch depth, less what
 //!   is admitted at the same priority or above. The worker asks only for what it has room for.
 //! - Nothing overtakes the task whose turn it is. So a wide one gathers its slots as they come
-//!   free, however many narrow ones are behind it. One that lacks a resource [may be passed](crate::passing).
+//!   free, however many narrow ones are behind it. One that lacks a resource [may be passed](crate::backfill).
 //! - A fetched task that has waited too long is handed back. A pinned one stays.
 //!
 //! For example, a worker with 4 slots runs 3 tasks, and has a prefetch depth of 1. Five reservations
@@ -33,7 +33,7 @@ const TURNS_PER_ROOM: u64 = 8;
 
 /// Whether a lane got all that it was allowed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Progress {
+pub(crate) enum Service {
     Served,
     /// Slots ran out, so whatever is behind it waits too.
     Blocked,
@@ -46,10 +46,9 @@ impl<E: Executor> Worker<E> {
             return;
         }
         while let Some(key) = self.lanes.next_fetched() {
-            let claimed = |lane: &Lane| lane.queued() + lane.asked;
-            let keep_free = self.lanes.sum(|other| other > key.priority(), claimed);
+            let keep_free = self.lanes.claimed_above(key.priority());
             let quota = Quota { most_tasks: usize::MAX, keep_free };
-            if self.start(now, key, Queue::Fetched, quota) == Progress::Blocked {
+            if self.start(now, key, Queue::Fetched, quota) == Service::Blocked {
                 break;
             }
         }
@@ -57,38 +56,38 @@ impl<E: Executor> Worker<E> {
 
     /// Gives the lanes their turns, for as long as there is room.
     pub(crate) fn serve_lanes(&mut self, now: Time, out: &mut Outbox) {
-        while self.serve_next(now, out) == Progress::Served {}
+        while self.serve_next(now, out) == Service::Served {}
         // If nothing has acted on a closed auction, its slot has gone another way.
         self.auction.take_if(|auction| !auction.is_open(now));
     }
 
     #[inline]
-    fn serve_next(&mut self, now: Time, out: &mut Outbox) -> Progress {
+    fn serve_next(&mut self, now: Time, out: &mut Outbox) -> Service {
         if !self.lanes.have_demands() {
             let turn = self.lanes.next_turn(|| self.pace.horizon());
             return self.serve(now, turn, out);
         }
         let turn = self.next_turn_with_resources();
-        if self.serve_and_note(now, turn, out) == Progress::Served {
-            return Progress::Served;
+        if self.serve_and_note(now, turn, out) == Service::Served {
+            return Service::Served;
         }
         // An auction's slot is spoken for.
         match self.auction.is_none().then(|| self.next_backfill()).flatten() {
-            None => Progress::Blocked,
+            None => Service::Blocked,
             backfill => self.serve_and_note(now, backfill, out),
         }
     }
 
-    fn serve_and_note(&mut self, now: Time, turn: Option<Turn>, out: &mut Outbox) -> Progress {
+    fn serve_and_note(&mut self, now: Time, turn: Option<Turn>, out: &mut Outbox) -> Service {
         let progress = self.serve(now, turn, out);
-        if let (Some(turn), Progress::Served) = (turn, progress) {
+        if let (Some(turn), Service::Served) = (turn, progress) {
             self.lanes.note_served(turn.lane);
         }
         progress
     }
 
     #[inline]
-    fn serve(&mut self, now: Time, turn: Option<Turn>, out: &mut Outbox) -> Progress {
+    fn serve(&mut self, now: Time, turn: Option<Turn>, out: &mut Outbox) -> Service {
         match turn {
             Some(turn) if self.lanes[turn.lane].pinned.slots() > 0 => self.start_pinned(now, turn),
             Some(turn) if self.is_for_auction(turn.lane) => self.hold_auction(now, turn.lane, out),
@@ -96,12 +95,12 @@ impl<E: Executor> Worker<E> {
             // Nothing is queued here, but tasks may be waiting that have probed elsewhere.
             None => match self.lanes.iter().find(|lane| lane.is_contended).map(|lane| lane.key) {
                 Some(lane) if self.is_for_auction(lane) => self.hold_auction(now, lane, out),
-                _ => Progress::Blocked,
+                _ => Service::Blocked,
             },
         }
     }
 
-    fn start_pinned(&mut self, now: Time, turn: Turn) -> Progress {
+    fn start_pinned(&mut self, now: Time, turn: Turn) -> Service {
         let quota = Quota {
             most_tasks: if turn.is_contested || self.lanes[turn.lane].demand.is_some() {
                 1
@@ -114,16 +113,16 @@ impl<E: Executor> Worker<E> {
     }
 
     /// Starts tasks from a lane's oldest grant. If slots run out, it preempts for those that wait.
-    fn start(&mut self, now: Time, key: LaneKey, queue: Queue, quota: Quota) -> Progress {
+    fn start(&mut self, now: Time, key: LaneKey, queue: Queue, quota: Quota) -> Service {
         let lane = &mut self.lanes[key];
-        let Some(mut grant) = lane.grants(queue).pop() else { return Progress::Blocked };
+        let Some(mut grant) = lane.grants(queue).pop() else { return Service::Blocked };
         let allowed = grant.tasks.len().min(quota.most_tasks);
         let task_slots = u64::from(grant.class.slots());
         let account = self.ledger.account(grant.account);
         let started = self.slots.start(now, &mut grant, quota, lane, account);
         lane.grants(queue).put_back(grant);
         if started == allowed {
-            return Progress::Served;
+            return Service::Served;
         }
 
         let waiting = lane.grants(queue).slots();
@@ -140,19 +139,19 @@ impl<E: Executor> Worker<E> {
                 self.slots.preempt(now, key.priority(), wanted, &mut self.lanes);
             }
         }
-        Progress::Blocked
+        Service::Blocked
     }
 
     /// Asks for the tasks of the lane's oldest reservations, if there is room for any.
-    fn ask(&mut self, now: Time, turn: Turn, out: &mut Outbox) -> Progress {
+    fn ask(&mut self, now: Time, turn: Turn, out: &mut Outbox) -> Service {
         let Some(front) = self.lanes[turn.lane].reservations.front() else {
-            return Progress::Blocked;
+            return Service::Blocked;
         };
         if self.schedulers.is_overdue(front.scheduler)
             || self.is_loading_for(turn.lane.tenant(), front.data_owner)
         {
             self.set_aside(turn.lane);
-            return Progress::Served;
+            return Service::Served;
         }
         let room = self.room(turn.lane.priority(), front.lead) / u64::from(front.task_slots);
         let lane = &mut self.lanes[turn.lane];
@@ -162,11 +161,11 @@ impl<E: Executor> Worker<E> {
             None if turn.is_contested => room.div_ceil(TURNS_PER_ROOM),
             None => room,
         };
-        let Some(ask) = lane.reservations.pop(most as u32) else { return Progress::Blocked };
+        let Some(ask) = lane.reservations.pop(most as u32) else { return Service::Blocked };
         tracing::debug!(pool = ?ask.pool, count = ask.count, room, "asking");
         self.schedulers.ask(now, ask, lane);
         send_ask(ask, out);
-        Progress::Served
+        Service::Served
     }
 
     /// Takes the lane's oldest reservations out of the way of those behind them.

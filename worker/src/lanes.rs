@@ -32,9 +32,9 @@ pub(crate) struct Lane {
     pub(crate) key: LaneKey,
     /// What each of its tasks takes, if that is more than slots.
     pub(crate) demand: Option<Arc<Demand>>,
-    /// Whether its next task lacks a resource, so that others [may pass](crate::passing).
+    /// Whether its next task lacks a resource, so that others [may pass](crate::backfill).
     pub(crate) is_held_up: bool,
-    /// How often its next task has been [backfilled](crate::passing) past.
+    /// How often its next task has been [backfilled](crate::backfill) past.
     pub(crate) backfills: usize,
     /// The turns in a row that it has given up to older lanes of its tenant.
     passed_over: u32,
@@ -171,6 +171,12 @@ impl Lanes {
     /// Whether more than one lane has been in use of late.
     pub(crate) fn are_shared(&self) -> bool {
         self.lanes.len() > 1
+    }
+
+    /// The slots that tasks above this priority wait for, or have been asked for.
+    #[inline]
+    pub(crate) fn claimed_above(&self, priority: Priority) -> u64 {
+        self.sum(|other| other > priority, |lane| lane.queued() + lane.asked)
     }
 
     /// The sum of `slots` over the lanes whose priority `includes` picks.

@@ -1,6 +1,7 @@
 //! Internal to Spadger: the worker's state machine, K slots behind FIFO queues of reservations.
 
 mod auction;
+mod backfill;
 mod cache;
 mod custody;
 mod dispatch;
@@ -15,7 +16,6 @@ mod loader;
 mod loading;
 mod occupants;
 mod pace;
-mod passing;
 mod probes;
 mod reservations;
 mod resources;

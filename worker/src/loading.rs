@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use spadger_protocol::real::Printed;
+use spadger_protocol::task_io::Printed;
 use spadger_protocol::{
     Attachment, Claim, DataOwner, FromWorker, Grant, Outbox, Outcome, Peer, Status, TenantId, Time,
     Violation,

@@ -10,10 +10,11 @@ const PRIOR: f64 = 8.0;
 const MAX_DEPTH: f64 = limits::BATCH as f64;
 /// Asks go out in waves, so a backlog is fetched for this many round trips, and not for one.
 const WAVE_MARGIN: f64 = 1.5;
-/// Round trips that a task may wait for a slot, or times its bulk's length. Handing it back costs about two.
+/// A fetched task is handed back once it has waited this many times as long as expected. Handing it
+/// back costs about two round trips.
 const LONGEST_WAIT: u64 = 4;
 
-/// Tasks up to this long cost about as much to fetch and report, one at a time, as a core can notice.
+/// Tasks up to this long are fetched in bulk, since a packet for each would take a good part of a core.
 const SHORT_TASK: Span = Span::millis(2);
 /// The most work that is fetched in bulk, for each slot. More saves packets; less binds tasks later.
 const MOST_BULK: Span = Span::millis(16);

@@ -18,7 +18,7 @@
 
 use spadger_protocol::{Time, limits};
 
-use crate::lanes::{Lane, LaneKey, Queue};
+use crate::lanes::{LaneKey, Queue};
 use crate::slots::Staged;
 use crate::{Executor, Worker};
 
@@ -99,8 +99,7 @@ impl<E: Executor> Worker<E> {
             return None;
         }
         if let Some(lane) = self.lanes.next_fetched() {
-            let claimed = |lane: &Lane| lane.queued() + lane.asked;
-            let is_first = self.lanes.sum(|other| other > lane.priority(), claimed) == 0;
+            let is_first = self.lanes.claimed_above(lane.priority()) == 0;
             return is_first.then_some((lane, Queue::Fetched));
         }
         let lane = self.lanes.iter().next().filter(|_| !self.lanes.are_shared())?;

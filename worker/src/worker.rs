@@ -31,7 +31,7 @@ const MOST_OFFERED: u32 = 4;
 pub struct Config {
     /// How many one-slot tasks run at once.
     pub slots: u32,
-    /// How long a silent client's tasks and outcomes are kept.
+    /// How long tasks and outcomes are kept once their client or their scheduler is gone.
     pub grace: Span,
     /// How long outcomes may wait to share a message, while pinned tasks wait here.
     pub linger: Span,

@@ -524,6 +524,7 @@ impl<S: Source> Machine for Client<S> {
         let tags = std::iter::from_fn(|| self.backlog.source.next_cancel()).collect();
         self.cancel(now, &tags, out);
         self.acknowledge(now, out);
+        // A failover with no adopter keeps the client at a draining scheduler, and leaving one makes a failover.
         self.tend_failovers(out);
         self.leave_unusable(now, out);
         self.tend_failovers(out);

@@ -164,6 +164,6 @@ impl Machine for Observer {
         self.draining
     }
 
-    /// It has only one table.
+    /// It keeps no two tables that could disagree.
     fn check_invariants(&self) {}
 }

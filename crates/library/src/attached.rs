@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use spadger_protocol::real::{self, FilePiece};
+use spadger_protocol::task_io::{self, FilePiece};
 use spadger_protocol::{BlobKind, NamedBlob, limits};
 use spadger_runtime::files::{self, Entry};
 
@@ -111,7 +111,7 @@ impl Bundler {
         if self.pieces.is_empty() {
             return Ok(());
         }
-        let bundle = real::encode(&std::mem::take(&mut self.pieces)).into_bytes();
+        let bundle = task_io::encode(&std::mem::take(&mut self.pieces)).into_bytes();
         self.bytes = 0;
         self.bundles += 1;
         let blob = if self.bundles <= BUNDLES_IN_MEMORY {

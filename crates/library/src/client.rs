@@ -8,11 +8,11 @@ use std::time::Duration;
 use spadger_protocol::{Data, DataOwner, NodeId, Policy, Profile, Terms};
 use spadger_runtime::{EventLoops, Handle, Host, Nodes, random_seed};
 
-use crate::exchange::{Channel, Exchange};
+use crate::exchange::{Exchange, Mailbox};
 use crate::fleet::reach;
-use crate::job::Extras;
-use crate::jobs::Jobs;
+use crate::source::JobSource;
 use crate::spool::Spool;
+use crate::task::Extras;
 use crate::{Error, Fleet, Job, Outcome, Outcomes, Sender, Task};
 
 /// How long the schedulers get to hear that the client is leaving.
@@ -26,7 +26,7 @@ pub struct Client(Arc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
-    node: Handle<spadger_client::Client<Jobs>>,
+    node: Handle<spadger_client::Client<JobSource>>,
     nodes: Nodes,
     exchange: Arc<Exchange>,
     fleet: Fleet,
@@ -39,7 +39,7 @@ impl Client {
         let shared = Arc::clone(&exchange);
         let local = fleet.local_size();
         let spool = Spool::start()?;
-        let jobs = |host: &Host| Jobs::new(shared, spool, host.waker.clone());
+        let jobs = |host: &Host| JobSource::new(shared, spool, host.waker.clone());
         let node = nodes.client(0, name, local.is_some(), jobs).await?;
         reach(&node, move |node| {
             let view = node.machine().view();
@@ -110,10 +110,10 @@ impl Client {
         self.open_on(Arc::default(), job)
     }
 
-    pub(crate) fn open_on(&self, channel: Arc<Channel>, job: Job) -> (Sender, Outcomes) {
-        channel.lock().blobs = job.blobs().into();
-        let outcomes = Outcomes::new(self.clone(), Arc::clone(&channel), job.in_order);
-        (Sender::new(self.clone(), channel, job), outcomes)
+    pub(crate) fn open_on(&self, mailbox: Arc<Mailbox>, job: Job) -> (Sender, Outcomes) {
+        mailbox.lock().blobs = job.blobs().into();
+        let outcomes = Outcomes::new(self.clone(), Arc::clone(&mailbox), job.in_order);
+        (Sender::new(self.clone(), mailbox, job), outcomes)
     }
 
     /// Checks a job's settings against the limits and this client's key. Otherwise, each task of a
@@ -185,7 +185,7 @@ impl Drop for Inner {
     }
 }
 
-async fn leave(node: Handle<spadger_client::Client<Jobs>>) {
+async fn leave(node: Handle<spadger_client::Client<JobSource>>) {
     if tokio::time::timeout(FAREWELL, node.drain()).await.is_err() {
         node.stop().await;
     }

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use bytes::Bytes;
-use spadger_protocol::real::{CommandLine, CommandTask};
+use spadger_protocol::task_io::{CommandLine, CommandTask};
 
 /// A process for a worker to run, in a process group of its own and with no standard input.
 ///

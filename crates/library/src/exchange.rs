@@ -23,7 +23,7 @@ pub(crate) struct Exchange(Mutex<Inbox>);
 
 #[derive(Debug, Default)]
 pub(crate) struct Inbox {
-    pub(crate) requests: Vec<(Arc<Channel>, Request)>,
+    pub(crate) requests: Vec<(Arc<Mailbox>, Request)>,
     /// Gives the client a turn.
     pub(crate) waker: Option<Waker>,
     pub(crate) closed: bool,
@@ -49,10 +49,10 @@ pub(crate) struct Submission {
 
 /// One job's outcomes, on their way back, and the room that they make.
 #[derive(Debug, Default)]
-pub(crate) struct Channel(Mutex<Flow>);
+pub(crate) struct Mailbox(Mutex<MailboxState>);
 
 #[derive(Debug, Default)]
-pub(crate) struct Flow {
+pub(crate) struct MailboxState {
     pub(crate) ready: Vec<Outcome>,
     pub(crate) sent: u64,
     /// Outcomes that the user has taken.
@@ -76,20 +76,20 @@ impl Exchange {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn request(&self, channel: &Arc<Channel>, request: Request) {
+    pub(crate) fn request(&self, mailbox: &Arc<Mailbox>, request: Request) {
         let mut inbox = self.lock();
         if inbox.closed {
-            return channel.close();
+            return mailbox.close();
         }
         if let Some((job, Request::Submit(last))) = inbox.requests.last_mut()
             && let Request::Submit(more) = &request
-            && Arc::ptr_eq(job, channel)
+            && Arc::ptr_eq(job, mailbox)
             && Arc::ptr_eq(&last.terms, &more.terms)
             && let [task] = &more.tasks[..]
         {
             return last.tasks.push(task.clone());
         }
-        inbox.requests.push((Arc::clone(channel), request));
+        inbox.requests.push((Arc::clone(mailbox), request));
         let waker = inbox.waker.clone().filter(|_| inbox.requests.len() == 1);
         drop(inbox);
         if let Some(waker) = waker {
@@ -98,33 +98,33 @@ impl Exchange {
     }
 }
 
-impl Flow {
+impl MailboxState {
     /// Whether the user can get no further until a task has ended.
     pub(crate) fn is_awaited(&self) -> bool {
         self.receiver.is_some() || (self.sender.is_some() && self.input_bytes >= MAX_INPUT_BYTES)
     }
 }
 
-impl Channel {
-    pub(crate) fn lock(&self) -> MutexGuard<'_, Flow> {
+impl Mailbox {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, MailboxState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Changes the flow, and wakes whichever ends are waiting.
-    pub(crate) fn update(&self, change: impl FnOnce(&mut Flow)) {
-        let mut flow = self.lock();
-        change(&mut flow);
-        let wakers = [flow.sender.take(), flow.receiver.take()];
-        drop(flow);
+    /// Changes the state, and wakes whichever ends are waiting.
+    pub(crate) fn update(&self, change: impl FnOnce(&mut MailboxState)) {
+        let mut state = self.lock();
+        change(&mut state);
+        let wakers = [state.sender.take(), state.receiver.take()];
+        drop(state);
         for waker in wakers.into_iter().flatten() {
             waker.wake();
         }
     }
 
     pub(crate) fn close(&self) {
-        self.update(|flow| {
-            flow.sealed = true;
-            flow.closed = true;
+        self.update(|state| {
+            state.sealed = true;
+            state.closed = true;
         });
     }
 }

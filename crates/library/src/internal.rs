@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use spadger_protocol::real::{CommandLine, Stdin};
+use spadger_protocol::task_io::{CommandLine, Stdin};
 use spadger_protocol::{
     BroughtHandler, Capabilities, HandlerProtocol, Needs, NodeId, Profile, Resource, Runner, Span,
 };
@@ -11,7 +11,7 @@ use spadger_runtime::{Handler, Python, SharedStdin};
 
 pub use crate::attached::{Access, Attached};
 pub use crate::capture::Returned;
-use crate::exchange::Channel;
+use crate::exchange::Mailbox;
 pub use crate::live::{Event, LiveOutput};
 use crate::{
     Blob, Client, Command, Job, Outcome, Outcomes, Sender, Status, Task, WorkerBuilder, live,
@@ -248,9 +248,9 @@ impl ClientExt for Client {
     fn open_live(&self, mut job: Job, keep_output: bool) -> (Sender, Outcomes, LiveOutput) {
         job.options.live_output = true;
         let (live, output) = live::channel(keep_output);
-        let channel = Arc::<Channel>::default();
-        channel.lock().live = Some(live);
-        let (sender, outcomes) = self.open_on(channel, job.with_command_options());
+        let mailbox = Arc::<Mailbox>::default();
+        mailbox.lock().live = Some(live);
+        let (sender, outcomes) = self.open_on(mailbox, job.with_command_options());
         (sender, outcomes, output)
     }
 

@@ -1,20 +1,22 @@
-//! What is submitted: a job's settings, and its tasks.
+//! A job's settings, and what they make of each of its tasks.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use spadger_protocol::real::{CommandOptions, CommandTask};
+use spadger_protocol::task_io::CommandOptions;
 use spadger_protocol::{
-    Amount, BlobKind, BroughtHandler, Capabilities, Class, Data, Label, NamedBlob, Need, Needs,
-    Order, Payload, Runner, Span, Terms, limits,
+    Amount, BlobKind, BroughtHandler, Capabilities, Class, Data, NamedBlob, Need, Needs, Order,
+    Payload, Runner, Span, Terms, limits,
 };
 use spadger_runtime::files::relative_path;
 
 use crate::attached::Attached;
 use crate::exchange::MAX_INPUT_BYTES;
-use crate::{Blob, Command};
+use crate::task::{Extras, set_need};
+use crate::{Blob, Task};
 
+const NOT_A_COMMAND: &str = "a job of commands was given a handler's input";
 const HAS_FOLDER: &str = "a command with blobs runs in a scratch folder, and can have no other";
 
 /// What holds for all the tasks that are submitted together.
@@ -35,52 +37,13 @@ pub struct Job {
     pub(crate) in_scratch_folder: bool,
 }
 
-/// One piece of work: a [`Command`], or a handler's input. Make one with `into`.
-///
-/// An input of over 1 MiB travels as a [`Blob`].
-#[derive(Clone, Debug)]
-pub struct Task {
-    input: Bytes,
-    /// Apart, so that a plain call is small and allocates nothing.
-    pub(crate) extras: Option<Box<Extras>>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Extras {
-    command: Option<CommandTask>,
-    pub(crate) own: OwnTerms,
-    pub(crate) attached: Attached,
-    /// A handler's input, in place of the task's own bytes.
-    input: Option<Blob>,
-    /// Why it is to fail without being sent.
-    pub(crate) refusal: Option<String>,
-}
-
-/// What a task has in place of its job's terms, or beside them.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct OwnTerms {
-    pub(crate) patience: Option<Span>,
-    pub(crate) retries: Option<u8>,
-    pub(crate) prefetch: Option<bool>,
-    required: Vec<Label>,
-    preferred: Vec<Label>,
-    needs: Vec<Need>,
-}
-
-/// All of a task's extras that its terms depend on. It keeps no blob alive.
-#[derive(Debug)]
-pub(crate) struct TermsKey {
-    own: OwnTerms,
-    names: Vec<NamedBlob>,
-}
-
 impl Job {
     /// A job whose tasks are inputs for the handler `name`.
     pub fn handler(name: impl Into<String>) -> Self {
         Self::new(Runner::Handler(name.into()))
     }
 
-    /// A job whose tasks are [`Command`]s.
+    /// A job whose tasks are [`Command`](crate::Command)s.
     pub fn commands() -> Self {
         let mut job = Self::new(Runner::Command);
         job.terms.class.reports_usage = true;
@@ -250,7 +213,7 @@ impl Job {
         }
         let is_command = self.needs.runner == Runner::Command;
         if is_command && data.input.is_some() {
-            return Err("a job of commands was given a handler's input".into());
+            return Err(NOT_A_COMMAND.into());
         }
         if extras.command.as_ref().is_some_and(|command| command.line.folder.is_some()) {
             return Err(HAS_FOLDER.into());
@@ -275,7 +238,9 @@ impl Job {
         let payload = match (&self.needs.runner, task.extras.and_then(|extras| extras.command)) {
             (Runner::Handler(_) | Runner::BroughtHandler, None) => Payload::from(task.input),
             (Runner::Command, Some(mut command)) => {
-                if command.line.folder.is_some() && !self.attached.names.is_empty() {
+                if command.line.folder.is_some()
+                    && (self.in_scratch_folder || !self.attached.names.is_empty())
+                {
                     return Err(HAS_FOLDER.into());
                 }
                 let number = ("SPADGER_TASK".into(), (index + 1).to_string().into());
@@ -284,7 +249,7 @@ impl Job {
                 stdin_bytes = command.attached.iter().map(Bytes::len).sum();
                 command.encode()
             }
-            (_, None) => return Err("a job of commands was given a handler's input".into()),
+            (_, None) => return Err(NOT_A_COMMAND.into()),
             (_, Some(_)) => return Err("a handler's job was given a command".into()),
         };
         if stdin_bytes > limits::STDIN {
@@ -300,107 +265,4 @@ impl Job {
             }
         }
     }
-}
-
-impl Task {
-    /// Runs this task only on a worker with this label, as well as those that its job requires.
-    #[must_use]
-    pub fn require(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.extras.get_or_insert_default().own.required.push((key.into(), value.into()));
-        self
-    }
-
-    /// Tries workers with this label first, as well as those that its job prefers.
-    #[must_use]
-    pub fn prefer(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.extras.get_or_insert_default().own.preferred.push((key.into(), value.into()));
-        self
-    }
-
-    /// As [`Job::need`], for this task alone. It replaces any need that its job has of that resource.
-    #[must_use]
-    pub fn need(mut self, name: impl Into<String>, amount: f64) -> Self {
-        let needs = &mut self.extras.get_or_insert_default().own.needs;
-        set_need(needs, Need { name: name.into(), amount: Amount::of(amount) });
-        self
-    }
-
-    /// Gives this task a blob, as well as those that its job [attaches](Job::attach).
-    #[must_use]
-    pub fn attach(mut self, name: impl Into<String>, blob: &Blob) -> Self {
-        self.extras.get_or_insert_default().attached.add_named(name.into(), blob);
-        self
-    }
-
-    /// Makes a blob of an input that is too large for a payload.
-    #[inline]
-    pub(crate) fn share_large_input(&mut self) {
-        if self.input.len() > limits::PAYLOAD {
-            let input = Blob::new(std::mem::take(&mut self.input));
-            self.extras.get_or_insert_default().input = Some(input);
-        }
-    }
-}
-
-impl Extras {
-    pub(crate) fn changes_terms(&self) -> bool {
-        self.own != OwnTerms::default() || self.refusal.is_some() || self.blobs().next().is_some()
-    }
-
-    /// There is none if other tasks are unlikely to have the same terms.
-    pub(crate) fn key(&self) -> Option<TermsKey> {
-        self.may_recur()
-            .then(|| TermsKey { own: self.own.clone(), names: self.attached.names.clone() })
-    }
-
-    pub(crate) fn has_key(&self, key: &TermsKey) -> bool {
-        self.may_recur() && self.own == key.own && self.attached.names == key.names
-    }
-
-    fn may_recur(&self) -> bool {
-        self.command.is_none() && self.input.is_none() && self.refusal.is_none()
-    }
-
-    /// The blobs that only its own task lists.
-    pub(crate) fn blobs(&self) -> impl Iterator<Item = &Blob> {
-        self.attached.blobs.iter().chain(&self.input)
-    }
-}
-
-fn set_need(needs: &mut Vec<Need>, need: Need) {
-    needs.retain(|other| other.name != need.name);
-    needs.push(need);
-}
-
-impl From<Blob> for Task {
-    fn from(input: Blob) -> Self {
-        let extras = Extras { input: Some(input), ..Extras::default() };
-        Self { input: Bytes::new(), extras: Some(Box::new(extras)) }
-    }
-}
-
-impl From<Command> for Task {
-    fn from(command: Command) -> Self {
-        let extras = Extras { command: Some(command.0), ..Extras::default() };
-        Self { input: Bytes::new(), extras: Some(Box::new(extras)) }
-    }
-}
-
-macro_rules! inputs {
-    ($($input:ty => $convert:expr,)*) => {$(
-        impl From<$input> for Task {
-            #[inline]
-            fn from(input: $input) -> Self {
-                Self { input: $convert(input), extras: None }
-            }
-        }
-    )*};
-}
-
-inputs! {
-    Bytes => std::convert::identity,
-    Vec<u8> => Bytes::from,
-    String => Bytes::from,
-    &[u8] => Bytes::copy_from_slice,
-    &str => |text: &str| Bytes::copy_from_slice(text.as_bytes()),
 }

@@ -1,8 +1,8 @@
 //! Spadger's Rust API. Programs get it through the `spadger` crate, which re-exports all but
 //! [`internal`].
 //!
-//! A [`Sender`] puts tasks in the client's `Exchange`. On the client's event loop, `Jobs` feeds
-//! them to the state machine, and puts their outcomes in the job's `Channel`, where [`Outcomes`]
+//! A [`Sender`] puts tasks in the client's `Exchange`. On the client's event loop, `JobSource` feeds
+//! them to the state machine, and puts their outcomes in the job's `Mailbox`, where [`Outcomes`]
 //! finds them. Each crossing between threads moves a batch.
 
 #![allow(clippy::disallowed_methods, reason = "only the state machines go without a clock")]
@@ -18,13 +18,14 @@ mod exchange;
 mod fleet;
 pub mod internal;
 mod job;
-mod jobs;
 mod live;
 mod outcome;
 mod outcomes;
 mod output;
 mod sender;
+mod source;
 mod spool;
+mod task;
 mod worker;
 
 pub use blob::{Blob, Blobs};
@@ -32,9 +33,10 @@ pub use client::Client;
 pub use command::Command;
 pub use error::Error;
 pub use fleet::Fleet;
-pub use job::{Job, Task};
+pub use job::Job;
 pub use outcome::{Outcome, Status};
 pub use outcomes::{Canceller, Outcomes};
 pub use output::Output;
 pub use sender::Sender;
+pub use task::Task;
 pub use worker::{Worker, WorkerBuilder};

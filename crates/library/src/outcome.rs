@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use spadger_protocol::real::{Exit, Usage};
+use spadger_protocol::task_io::{Exit, Usage};
 use spadger_protocol::{Profile, Span};
 
 use crate::capture::Returned;

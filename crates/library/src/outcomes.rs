@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 
 use futures_core::Stream;
 
-use crate::exchange::{Channel, Request};
+use crate::exchange::{Mailbox, Request};
 use crate::{Client, Outcome};
 
 /// Submits more of a job's tasks, as far as there is room. It returns false once all have gone.
@@ -21,9 +21,9 @@ pub(crate) type Feed = Box<dyn FnMut() -> bool + Send>;
 #[must_use = "dropping it cancels the job"]
 pub struct Outcomes {
     client: Client,
-    channel: Arc<Channel>,
+    mailbox: Arc<Mailbox>,
     feed: Option<Feed>,
-    /// What can be given out without a look at the channel.
+    /// What can be given out without a look at the mailbox.
     ready: VecDeque<Outcome>,
     /// For a job that is in order: the outcomes from the next index on.
     early: Option<VecDeque<Option<Outcome>>>,
@@ -34,21 +34,21 @@ pub struct Outcomes {
 #[derive(Clone, Debug)]
 pub struct Canceller {
     client: Client,
-    channel: Arc<Channel>,
+    mailbox: Arc<Mailbox>,
 }
 
 impl Canceller {
     /// Does as [`Outcomes::cancel`] does.
     pub fn cancel(&self) {
-        self.channel.update(|flow| flow.sealed = true);
-        self.client.exchange().request(&self.channel, Request::Cancel(None));
+        self.mailbox.update(|state| state.sealed = true);
+        self.client.exchange().request(&self.mailbox, Request::Cancel(None));
     }
 }
 
 impl Outcomes {
-    pub(crate) fn new(client: Client, channel: Arc<Channel>, in_order: bool) -> Self {
+    pub(crate) fn new(client: Client, mailbox: Arc<Mailbox>, in_order: bool) -> Self {
         let early = in_order.then(VecDeque::new);
-        Self { client, channel, feed: None, ready: VecDeque::new(), early, taken: 0 }
+        Self { client, mailbox, feed: None, ready: VecDeque::new(), early, taken: 0 }
     }
 
     pub(crate) fn fed_by(mut self, feed: Feed) -> Self {
@@ -72,13 +72,13 @@ impl Outcomes {
 
     /// A way to cancel the job from another task or thread.
     pub fn canceller(&self) -> Canceller {
-        Canceller { client: self.client.clone(), channel: Arc::clone(&self.channel) }
+        Canceller { client: self.client.clone(), mailbox: Arc::clone(&self.mailbox) }
     }
 
     /// Cancels one task, if it has been submitted and has not ended.
     pub fn cancel_task(&mut self, index: u64) {
-        if index < self.channel.lock().sent {
-            self.client.exchange().request(&self.channel, Request::Cancel(Some(index)));
+        if index < self.mailbox.lock().sent {
+            self.client.exchange().request(&self.mailbox, Request::Cancel(Some(index)));
         }
     }
 
@@ -99,30 +99,30 @@ impl Outcomes {
     }
 
     fn make_room(&mut self) {
-        let mut flow = self.channel.lock();
-        flow.taken = self.taken;
-        let sender = flow.sender.take();
-        drop(flow);
+        let mut state = self.mailbox.lock();
+        state.taken = self.taken;
+        let sender = state.sender.take();
+        drop(state);
         if let Some(sender) = sender {
             sender.wake();
         }
     }
 
-    /// Takes what is in the channel. It gives false if nothing more will come.
+    /// Takes what is in the mailbox. It gives false if nothing more will come.
     fn refill(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
         self.feed.take_if(|feed| !feed());
-        let mut flow = self.channel.lock();
-        if flow.ready.is_empty() {
-            if flow.closed || (flow.sealed && flow.sent == self.taken) {
+        let mut state = self.mailbox.lock();
+        if state.ready.is_empty() {
+            if state.closed || (state.sealed && state.sent == self.taken) {
                 return Poll::Ready(false);
             }
-            flow.receiver = Some(cx.waker().clone());
+            state.receiver = Some(cx.waker().clone());
             return Poll::Pending;
         }
         // The two ends swap buffers, and neither allocates.
         self.ready =
-            std::mem::replace(&mut flow.ready, std::mem::take(&mut self.ready).into()).into();
-        drop(flow);
+            std::mem::replace(&mut state.ready, std::mem::take(&mut self.ready).into()).into();
+        drop(state);
 
         if let Some(early) = &mut self.early {
             for outcome in self.ready.drain(..) {
@@ -146,9 +146,9 @@ impl Stream for Outcomes {
 
 impl Drop for Outcomes {
     fn drop(&mut self) {
-        let flow = self.channel.lock();
-        let over = flow.sealed && flow.sent == self.taken;
-        drop(flow);
+        let state = self.mailbox.lock();
+        let over = state.sealed && state.sent == self.taken;
+        drop(state);
         if !over {
             self.cancel();
         }

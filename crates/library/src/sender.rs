@@ -6,8 +6,8 @@ use std::task::{Poll, Waker};
 
 use spadger_protocol::{Spec, Terms, Work};
 
-use crate::exchange::{Channel, Request, Submission, input_bytes_of};
-use crate::job::{Extras, TermsKey};
+use crate::exchange::{Mailbox, Request, Submission, input_bytes_of};
+use crate::task::{Extras, TermsKey};
 use crate::{Client, Error, Job, Outcome, Status, Task};
 
 /// Tasks handed over at once. More takes fewer locks; fewer sets the first on their way sooner.
@@ -17,7 +17,7 @@ const BATCH: usize = 1024;
 #[derive(Debug)]
 pub struct Sender {
     client: Client,
-    channel: Arc<Channel>,
+    mailbox: Arc<Mailbox>,
     job: Job,
     terms: Result<Arc<Terms>, String>,
     /// The terms of the last task that had its own. Those of a run of such tasks are made once.
@@ -33,9 +33,9 @@ pub(crate) struct Credit {
 }
 
 impl Sender {
-    pub(crate) fn new(client: Client, channel: Arc<Channel>, job: Job) -> Self {
+    pub(crate) fn new(client: Client, mailbox: Arc<Mailbox>, job: Job) -> Self {
         let terms = client.terms(&job, &Default::default()).map(Arc::new);
-        Self { client, channel, job, terms, latest: None, sent: 0 }
+        Self { client, mailbox, job, terms, latest: None, sent: 0 }
     }
 
     /// Submits a task, and returns its index.
@@ -49,16 +49,16 @@ impl Sender {
     }
 
     pub(crate) fn poll_credit(&self, waker: Option<&Waker>) -> Poll<Result<Credit, Error>> {
-        let mut flow = self.channel.lock();
-        let tasks = self.job.in_flight - (self.sent - flow.taken) as usize;
-        let bytes = self.job.max_input_bytes.saturating_sub(flow.input_bytes);
-        if flow.sealed {
-            drop(flow);
+        let mut state = self.mailbox.lock();
+        let tasks = self.job.in_flight - (self.sent - state.taken) as usize;
+        let bytes = self.job.max_input_bytes.saturating_sub(state.input_bytes);
+        if state.sealed {
+            drop(state);
             Poll::Ready(Err(self.client.closed()))
         } else if tasks > 0 && bytes > 0 {
             Poll::Ready(Ok(Credit { tasks, bytes }))
         } else {
-            flow.sender = waker.cloned();
+            state.sender = waker.cloned();
             Poll::Pending
         }
     }
@@ -126,28 +126,28 @@ impl Sender {
         bytes: usize,
         mut refused: Vec<Outcome>,
     ) {
-        let mut flow = self.channel.lock();
-        flow.sent = self.sent;
-        flow.input_bytes += bytes;
+        let mut state = self.mailbox.lock();
+        state.sent = self.sent;
+        state.input_bytes += bytes;
         let wake = !refused.is_empty();
-        flow.ready.append(&mut refused);
-        drop(flow);
+        state.ready.append(&mut refused);
+        drop(state);
         if wake {
-            self.channel.update(|_| {});
+            self.mailbox.update(|_| {});
         }
         for batch in batches.filter(|batch| !batch.tasks.is_empty()) {
-            self.client.exchange().request(&self.channel, Request::Submit(batch));
+            self.client.exchange().request(&self.mailbox, Request::Submit(batch));
         }
         // A cancel that raced with these tasks may have gone ahead of them.
-        if self.channel.lock().sealed {
-            self.client.exchange().request(&self.channel, Request::Cancel(None));
+        if self.mailbox.lock().sealed {
+            self.client.exchange().request(&self.mailbox, Request::Cancel(None));
         }
     }
 }
 
 impl Drop for Sender {
     fn drop(&mut self) {
-        self.channel.update(|flow| flow.sealed = true);
+        self.mailbox.update(|state| state.sealed = true);
     }
 }
 

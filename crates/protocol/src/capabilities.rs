@@ -17,7 +17,7 @@ impl Capabilities {
     pub const ALLOWANCE: &str = "allowance";
     /// A class may have [data](crate::Data), and a command a scratch folder and files to return.
     pub const BLOBS: &str = "blobs";
-    /// A command may have [options](crate::real::CommandOptions), and a payload that is larger by
+    /// A command may have [options](crate::task_io::CommandOptions), and a payload that is larger by
     /// its standard input.
     pub const COMMAND_OPTIONS: &str = "command-options";
     /// A scheduler tells the jobs in a submission apart, and bids for slots.

@@ -135,7 +135,7 @@ pub struct Occupancy {
 pub struct Load {
     /// Slots in use.
     pub running: u32,
-    /// Tasks and reservations that wait for a slot.
+    /// The slots that waiting tasks and reservations would take.
     pub queued: u32,
 }
 

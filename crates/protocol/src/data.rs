@@ -66,7 +66,7 @@ pub enum BlobKind {
         /// Whether it has its run bit.
         executable: bool,
     },
-    /// Folders and small files, as a list of [`FilePiece`](crate::real::FilePiece). It has no name.
+    /// Folders and small files, as a list of [`FilePiece`](crate::task_io::FilePiece). It has no name.
     Bundle,
 }
 

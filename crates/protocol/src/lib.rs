@@ -3,6 +3,7 @@
 mod arena;
 mod capabilities;
 mod census;
+mod class;
 pub mod codec;
 mod counters;
 mod data;
@@ -16,10 +17,10 @@ mod order;
 mod payload;
 mod peers;
 mod profile;
-pub mod real;
 pub mod resource;
 mod source;
 mod task;
+pub mod task_io;
 mod tenant;
 mod text;
 mod time;
@@ -29,6 +30,7 @@ pub use capabilities::Capabilities;
 pub use census::{
     Census, ClientEntry, Listing, Load, Occupancy, Occupant, Progress, Traffic, WorkerEntry,
 };
+pub use class::{Class, Policy, ProbeRatio};
 pub use counters::{Endings, TenantEntry, Waits};
 pub use data::{
     BlobId, BlobKind, BroughtHandler, Chunk, ChunkRequest, Data, DataOwner, HandlerProtocol,
@@ -46,7 +48,7 @@ pub use peers::{Peer, PeerMap};
 pub use profile::{Label, Needs, Profile, Runner};
 pub use resource::{Amount, Need, Resource, Supply};
 pub use source::{Source, Spec, Terms, Trail};
-pub use task::{Class, Outcome, Policy, ProbeRatio, Status, Task, Work};
+pub use task::{Outcome, Status, Task, Work};
 pub use tenant::{Claim, Priority, Tenant};
 pub use text::{excerpt, is_printable, printable};
 pub use time::{Span, Time, earliest};

@@ -112,8 +112,7 @@ pub enum Action {
     Send(Peer, Message),
     /// Closes a connection, and gives the peer this reason, if any. [`Input::Down`] follows.
     ///
-    /// What was sent before gets one chance: it leaves ahead of the close, as far as the link can
-    /// take it now, and is not sent again if it is lost.
+    /// What was sent before gets up to a second to be acknowledged, and is lost after that.
     HangUp(Peer, Option<String>),
 }
 

@@ -162,7 +162,7 @@ pub enum ToWorker {
     Close(Attachment),
     /// The client has the oldest `count` outcomes that the worker kept for it.
     Release { attachment: Attachment, count: u32 },
-    /// The client has gone silent. Its tasks run on, for a grace period.
+    /// The sender no longer has the attachment's client. Its running tasks go on, for a grace period.
     Orphan(Attachment),
     /// The attachment lives on at the sender, which the worker has only now reached again.
     Reclaim(Attachment),
@@ -172,8 +172,8 @@ pub enum ToWorker {
     Farewell,
     /// Answers `Auction`, with the first of the waiting jobs that the worker could run, if any.
     Bid { auction: u32, bid: Option<Bid> },
-    /// A `Probe`, and then the same for each of `others`. `sparrow` has a pool for every job, and
-    /// would spend its time on messages without this and the like.
+    /// A `Probe`, and then the same for each of `others`. It saves messages under `sparrow`, which has
+    /// a pool for each job.
     Probes {
         first: Probe,
         #[serde(deserialize_with = "at_most::<BATCH, _, _>")]

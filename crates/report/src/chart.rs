@@ -1,5 +1,6 @@
 //! Charts as SVG, drawn by plotters. This knows axes and colours, and nothing of runs.
 
+use spadger_protocol::printable;
 use std::ops::Range;
 
 use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, ValueFormatter};
@@ -279,7 +280,7 @@ impl Chart {
                     stroke,
                 )
             };
-            drawn.label(label.replace(char::is_control, " ")).legend(sample);
+            drawn.label(printable(label)).legend(sample);
         }
         if stand_alone {
             (chart.configure_series_labels().position(SeriesLabelPosition::LowerRight))

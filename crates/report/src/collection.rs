@@ -4,6 +4,7 @@ use crate::figures::{count, rate, share, time};
 use crate::labels::Labels;
 use crate::latency::Figure;
 use crate::{Record, Report, Table, histogram, sizes};
+use spadger_protocol::printable;
 
 /// The most tags that an error lists.
 const TAGS_NAMED: usize = 20;
@@ -147,7 +148,7 @@ impl Collection {
                 let mut text = self.table().to_string();
                 text.extend(self.by_size().map(|table| format!("\n{table}")));
                 for sweep in self.length_sweeps() {
-                    text += &format!("\n{}\n", sweep.conclusion().replace(char::is_control, " "));
+                    text += &format!("\n{}\n", printable(&sweep.conclusion()));
                 }
                 text
             }

@@ -1,14 +1,16 @@
 //! Several runs in one table.
 
 use spadger_loadgen::Latencies;
+use spadger_protocol::printable;
 
 use crate::efficiency::LengthSweep;
+use crate::figures::ratio;
 use crate::figures::{count, percent, rate, share, significant, time};
-use crate::labels::{Label, Labels};
+use crate::labels::Labels;
 use crate::latency::Figure;
+use crate::phrases::{decisions, shared_fleet, shared_jobs};
 use crate::statistics::median;
-use crate::summary::{GAP, decisions, fleet_with_gaps, jobs, ratio};
-use crate::{Record, Settings, Table, efficiency, ranking, sizes, streams, verdict};
+use crate::{Record, Table, efficiency, ranking, sizes, streams, verdict};
 
 type Reading = dyn Fn(&Record) -> Option<f64>;
 
@@ -18,6 +20,9 @@ struct Column {
     show: fn(f64) -> String,
 }
 
+/// Chooses one figure from those of the repeats.
+type Pick = fn(Vec<f64>) -> Option<f64>;
+
 /// A row for each combination. With repeats, that is the median, above the least and the most.
 pub(crate) fn table(runs: &[Record]) -> Table {
     let labels = Labels::new(runs);
@@ -25,7 +30,7 @@ pub(crate) fn table(runs: &[Record]) -> Table {
     let mut table = Table::new(1);
     columns.retain(|column| runs.iter().any(|run| (column.value)(run).is_some()));
     if runs.iter().any(|run| run.waste.is_some()) {
-        // They make way for the waste.
+        // Two columns go, so that those of the waste fit.
         columns.retain(|column| !matches!(&*column.title, "p99.9" | "msgs/task"));
     }
     let titles = labels
@@ -34,16 +39,15 @@ pub(crate) fn table(runs: &[Record]) -> Table {
         .chain(columns.iter().map(|column| column.title.as_str()));
     table.row(titles.chain(["limit"]));
     for repeats in runs.chunk_by(|a, b| labels.cells(a) == labels.cells(b)) {
-        let cells =
-            |pick: fn(&[f64]) -> f64| columns.iter().map(move |column| column.cell(repeats, pick));
+        let cells = |pick: Pick| columns.iter().map(move |column| column.cell(repeats, pick));
         let limit = repeats[0].limited_by.clone().unwrap_or("-".into());
         table.row(labels.cells(&repeats[0]).into_iter().chain(cells(median)).chain([limit]));
         if repeats.len() > 1 {
             let heading = |title: &str| {
                 [title.to_owned()].into_iter().chain(vec![String::new(); labels.titles().len() - 1])
             };
-            table.row(heading("  min").chain(cells(|sorted| sorted[0])));
-            table.row(heading("  max").chain(cells(|sorted| sorted[sorted.len() - 1])));
+            table.row(heading("  min").chain(cells(|values| values.into_iter().reduce(f64::min))));
+            table.row(heading("  max").chain(cells(|values| values.into_iter().reduce(f64::max))));
         }
     }
     table
@@ -72,7 +76,7 @@ pub(crate) fn comparison(runs: &[Record]) -> String {
     if !first.streams.is_empty() {
         text += &format!("\n{}", streams::table(runs.iter().map(|run| (labels.of(run), run))));
     }
-    // In a plain sweep, it would double the rows and show only that small jobs feel the network most.
+    // Response by job size is worth its rows only for a mixed workload, or to explain a win over the ideal.
     let is_mixed = first.settings.trace.is_some() || first.settings.scenario.is_some();
     if is_mixed || runs.iter().any(|run| run.is_better_than_ideal() == Some(true)) {
         let by_size = sizes::comparison(runs.iter().map(|run| (labels.of(run), run)));
@@ -84,8 +88,7 @@ pub(crate) fn comparison(runs: &[Record]) -> String {
         let lines = runs.iter().flat_map(|run| {
             items(run).into_iter().map(move |item| format!("{}: {item}", labels.of(run)))
         });
-        let lines: String =
-            lines.map(|line| format!("  - {}\n", line.replace(char::is_control, " "))).collect();
+        let lines: String = lines.map(|line| format!("  - {}\n", printable(&line))).collect();
         text.extend((!lines.is_empty()).then(|| format!("\n{heading}:\n{lines}")));
     };
     list("These runs beat the ideal", &|run| Vec::from_iter(sizes::win(run)));
@@ -95,26 +98,9 @@ pub(crate) fn comparison(runs: &[Record]) -> String {
     let sweeps = efficiency::length_sweeps(runs);
     let shortest_tasks = sweeps.iter().map(LengthSweep::conclusion);
     for conclusion in ranking::conclusions(runs).into_iter().chain(shortest_tasks) {
-        text += &format!("\n{}\n", conclusion.replace(char::is_control, " "));
+        text += &format!("\n{}\n", printable(&conclusion));
     }
     text
-}
-
-/// The fleet of all the runs, with a gap for each setting that has a column.
-pub(crate) fn shared_fleet(settings: &Settings, labels: &Labels) -> String {
-    fleet_with_gaps(settings, |label| labels.shows(label))
-}
-
-/// Likewise their jobs.
-pub(crate) fn shared_jobs(settings: &Settings, labels: &Labels) -> String {
-    let mut shared = settings.clone();
-    if labels.shows(Label::Width) {
-        shared.tasks_per_job = Some(GAP.into());
-    }
-    if labels.shows(Label::Task) {
-        shared.task = Some(GAP.into());
-    }
-    jobs(&shared)
 }
 
 fn columns() -> Vec<Column> {
@@ -149,9 +135,7 @@ fn columns() -> Vec<Column> {
 }
 
 impl Column {
-    fn cell(&self, repeats: &[Record], pick: fn(&[f64]) -> f64) -> String {
-        let mut values: Vec<_> = repeats.iter().filter_map(&self.value).collect();
-        values.sort_by(f64::total_cmp);
-        if values.is_empty() { "-".into() } else { (self.show)(pick(&values)) }
+    fn cell(&self, repeats: &[Record], pick: Pick) -> String {
+        pick(repeats.iter().filter_map(&self.value).collect()).map_or("-".into(), self.show)
     }
 }

@@ -5,8 +5,8 @@ use spadger_protocol::Span;
 
 use crate::figures::{percent, share, time};
 use crate::labels::{Label, Labels};
+use crate::phrases::sentence;
 use crate::statistics::median;
-use crate::summary::sentence;
 use crate::{Collection, Record};
 
 /// The efficiency at which a fleet spends as long on tasks as on all else.
@@ -98,10 +98,10 @@ fn family(task: &TaskKind) -> Option<String> {
 
 impl LengthSweep {
     fn new(mut runs: Vec<Measured<'_>>) -> Self {
-        runs.sort_by(|a, b| a.length.cmp(&b.length).then(a.efficiency.total_cmp(&b.efficiency)));
+        runs.sort_by_key(|run| run.length);
         let sample = |repeats: &[Measured<'_>]| Sample {
             length: repeats[0].length,
-            efficiency: median(&repeats.iter().map(|one| one.efficiency).collect::<Vec<_>>()),
+            efficiency: median(repeats.iter().map(|one| one.efficiency)).expect("there is a run"),
             had_room: repeats
                 .iter()
                 .all(|one| one.run.limited_by.is_none() && one.run.capacity.is_none()),

@@ -1,5 +1,6 @@
 //! Results for other tools: CSV, and HdrHistogram's table of percentiles.
 
+use spadger_protocol::printable;
 use std::fmt::Write;
 
 use crate::collection::{Entry, Key};
@@ -11,7 +12,7 @@ const TICKS_PER_HALF: u32 = 5;
 /// A column's title, and its cell for a run or a stream. Columns are only ever added, at the end.
 type Column = (&'static str, fn(&Entry, &Record) -> Option<String>);
 
-const COLUMNS: [Column; 31] = [
+const COLUMNS: [Column; 32] = [
     ("file", |entry, _| Some(inert(&entry.file))),
     ("run", |entry, _| Some(inert(&entry.name))),
     ("stream", |_, record| record.settings.stream.as_deref().map(inert)),
@@ -43,6 +44,7 @@ const COLUMNS: [Column; 31] = [
     ("slots", |_, record| cell(record.settings.slots)),
     ("in_flight", |_, record| cell(record.settings.in_flight)),
     ("rtt_secs", |_, record| cell(record.settings.rtt_secs)),
+    ("order", |_, record| record.settings.order.as_deref().map(inert)),
 ];
 
 fn cell(value: Option<impl ToString>) -> Option<String> {
@@ -66,7 +68,7 @@ pub fn csv(collection: &Collection) -> String {
 /// `text` such that a spreadsheet does not take it for a formula.
 fn inert(text: &str) -> String {
     let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-    format!("{guard}{}", text.replace(char::is_control, " "))
+    format!("{guard}{}", printable(text))
 }
 
 /// The one run's percentiles in milliseconds, as `HistogramLogProcessor` writes them.

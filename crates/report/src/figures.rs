@@ -64,6 +64,13 @@ pub(crate) fn share(share: f64) -> String {
     format!("{:.1}%", 100.0 * share)
 }
 
+/// One figure over another, or a dash for none: `1.020×`.
+pub(crate) fn ratio(ratio: Option<f64>) -> String {
+    ratio.map_or("-".into(), |ratio| {
+        if ratio < 10.0 { format!("{ratio:.3}×") } else { format!("{ratio:.0}×") }
+    })
+}
+
 pub(crate) fn significant(number: f64) -> String {
     if number == 0.0 {
         return "0".into();

@@ -5,10 +5,12 @@ use spadger_loadgen::Latencies;
 
 use crate::chart::{Mark, Shape};
 use crate::collection::Entry;
+use crate::figures::ratio;
 use crate::figures::{count, counted, micros, rate, share};
 use crate::labels::Labels;
+use crate::phrases::{fleet, jobs, sentence, shared_fleet, shared_jobs};
 use crate::plots::{self, Curve, PARTS, Plot};
-use crate::summary::{self, fleet, jobs, ratio, sentence};
+use crate::summary;
 use crate::{
     Collection, Record, Report, Table, comparison, limit, ranking, sizes, streams, verdict,
 };
@@ -115,10 +117,10 @@ fn subtitle(collection: &Collection) -> Markup {
     if let Some(report) = collection.report() {
         let labels = Labels::new(&report.runs);
         let settings = &report.runs[0].settings;
-        let fleet = comparison::shared_fleet(settings, &labels);
+        let fleet = shared_fleet(settings, &labels);
         let notes = settings.trace.iter().flat_map(|trace| &trace.notes);
         return html! {
-            p { (fleet) "; " (comparison::shared_jobs(settings, &labels)) }
+            p { (fleet) "; " (shared_jobs(settings, &labels)) }
             @for note in notes { p { (sentence(note)) } }
         };
     }

@@ -1,13 +1,16 @@
 //! Which charts some runs make. Times are in nanoseconds.
 
+mod over_time;
+
 use spadger_loadgen::Latencies;
 
+use self::over_time::{Placing, latency_over_time, over_time, shares};
 use crate::chart::{Axis, Chart, MOST_LINES, Mark, Pen, Point, Shape};
 use crate::collection::Entry;
 use crate::efficiency::{HALF, LengthSweep};
 use crate::figures::{percent, rate, time};
 use crate::latency::Micros;
-use crate::record::{Cohort, Fault, Moment, TaskTime};
+use crate::record::TaskTime;
 use crate::sizes::SizeBand;
 use crate::statistics::median;
 use crate::{Collection, Record};
@@ -114,14 +117,25 @@ fn lines(curves: &[Curve<'_>], of: impl Fn(&Record) -> Option<Vec<Point>>) -> Op
     Some(each.collect::<Vec<_>>()).filter(|marks| !marks.is_empty())
 }
 
-/// The ideal for the `nth` line, or for all the lines if it `is_shared`.
-fn ideal_mark(label: &str, nth: usize, is_shared: bool, points: Vec<Point>) -> Mark {
-    let shape = Shape::Line(points);
-    if is_shared {
-        Mark { label: "ideal".into(), pen: Pen::Reference(None), shape }
-    } else {
-        Mark { label: format!("ideal for {label}"), pen: Pen::Reference(Some(nth)), shape }
+/// A mark for each different one among the lines' ideals. Each comes with its line's label.
+fn ideal_marks<'a>(ideals: impl Iterator<Item = (&'a str, Option<Vec<Point>>)>) -> Vec<Mark> {
+    let mut distinct: Vec<(usize, &str, Vec<Point>)> = Vec::new();
+    for (nth, (label, ideal)) in ideals.enumerate() {
+        let is_new = |ideal: &Vec<Point>| distinct.iter().all(|(.., other)| other != ideal);
+        if let Some(ideal) = ideal.filter(|ideal| !ideal.is_empty() && is_new(ideal)) {
+            distinct.push((nth, label, ideal));
+        }
     }
+    let is_shared = distinct.len() == 1;
+    let mark = |(nth, label, points)| {
+        let shape = Shape::Line(points);
+        if is_shared {
+            Mark { label: "ideal".into(), pen: Pen::Reference(None), shape }
+        } else {
+            Mark { label: format!("ideal for {label}"), pen: Pen::Reference(Some(nth)), shape }
+        }
+    };
+    distinct.into_iter().map(mark).collect()
 }
 
 fn time_axis(marks: &[Mark], title: &str) -> Axis {
@@ -144,17 +158,8 @@ fn percentiles(curves: &[Curve<'_>]) -> Option<Chart> {
         shown.map(|step| (at(step), value(step) as f64)).collect::<Vec<_>>()
     };
     let mut marks = lines(curves, |record| record.histogram(Record::RESPONSE).map(tail))?;
-
-    let mut ideals: Vec<(usize, &Latencies)> = Vec::new();
-    for (nth, (_, record)) in curves.iter().enumerate() {
-        let new = record
-            .ideal()
-            .filter(|ideal| ideal.max() > 0 && ideals.iter().all(|(_, other)| other != ideal));
-        ideals.extend(new.map(|ideal| (nth, ideal)));
-    }
-    for &(nth, ideal) in &ideals {
-        marks.push(ideal_mark(curves[nth].0, nth, ideals.len() == 1, tail(ideal)));
-    }
+    let ideal = |record: &Record| record.ideal().filter(|ideal| ideal.max() > 0).map(tail);
+    marks.extend(ideal_marks(curves.iter().map(|&(label, record)| (label, ideal(record)))));
 
     let most = points(&marks).map(|(x, _)| x).fold(2.0, f64::max);
     let name = |nines: usize| {
@@ -214,18 +219,13 @@ fn sizes(runs: &[Curve<'_>]) -> Option<Chart> {
         let points: Vec<_> = run.by_size.iter().filter_map(point).collect();
         (points.len() > 1).then_some(points)
     };
-    let (mut marks, mut ideals) = (Vec::new(), Vec::new());
+    let mut marks = Vec::new();
     for (nth, (label, run)) in runs.iter().enumerate() {
         let Some(dots) = means(run, |band| Some(band.job_response_us)) else { continue };
         marks.push(Mark { label: (*label).into(), pen: Pen::Nth(nth), shape: Shape::Dots(dots) });
-        let ideal = means(run, SizeBand::ideal);
-        let new = ideal.filter(|ideal| ideals.iter().all(|(_, other)| other != ideal));
-        ideals.extend(new.map(|ideal| (nth, ideal)));
     }
-    let is_shared = ideals.len() == 1;
-    for (nth, ideal) in ideals {
-        marks.push(ideal_mark(runs[nth].0, nth, is_shared, ideal));
-    }
+    marks
+        .extend(ideal_marks(runs.iter().map(|&(label, run)| (label, means(run, SizeBand::ideal)))));
     let x = Axis::fitting("job size", points(&marks).map(|(x, _)| x), time);
     (!marks.is_empty()).then(|| Chart { x, y: time_axis(&marks, "mean job response"), marks })
 }
@@ -288,9 +288,8 @@ fn sweep(collection: &Collection, title: &str, figure: fn(Micros) -> Option<f64>
         let mut points: Vec<Point> =
             own.filter_map(|entry| Some((demand(entry)?, of(&entry.record)? * 1e3))).collect();
         points.sort_by(|a, b| a.partial_cmp(b).expect("figures are numbers"));
-        let middle =
-            |same: &[Point]| (same[0].0, median(&same.iter().map(|&(_, y)| y).collect::<Vec<_>>()));
-        points.chunk_by(|a, b| a.0 == b.0).map(middle).collect::<Vec<_>>()
+        let middle = |same: &[Point]| Some((same[0].0, median(same.iter().map(|&(_, y)| y))?));
+        points.chunk_by(|a, b| a.0 == b.0).filter_map(middle).collect::<Vec<_>>()
     };
     let mark = |(nth, line): (usize, &String)| Mark {
         label: line.clone(),
@@ -308,17 +307,9 @@ fn sweep(collection: &Collection, title: &str, figure: fn(Micros) -> Option<f64>
         figure(record.ideal_response_us)
             .filter(|&value| value > 0.0 && record.ideal_has_same_jobs())
     };
-    let mut ideals: Vec<(usize, Vec<Point>)> = Vec::new();
-    for (nth, line) in names.iter().enumerate() {
-        let ideal = medians(line, &of_ideal);
-        if !ideal.is_empty() && ideals.iter().all(|(_, other)| *other != ideal) {
-            ideals.push((nth, ideal));
-        }
-    }
-    let is_shared = ideals.len() == 1;
-    for (nth, ideal) in ideals {
-        marks.push(ideal_mark(&names[nth], nth, is_shared, ideal));
-    }
+    marks.extend(ideal_marks(
+        names.iter().map(|line| (line.as_str(), Some(medians(line, &of_ideal)))),
+    ));
     let demands = points(&marks).map(|(x, _)| x);
     let x = if entries[0].record.settings.load.is_some() {
         Axis::linear("load", demands, percent)
@@ -346,135 +337,6 @@ fn search(curves: &[Curve<'_>]) -> Option<Chart> {
     }
     let x = Axis::fitting("tasks a second offered", points(&marks).map(|(x, _)| x), rate);
     Some(Chart { x, y: time_axis(&marks, "p99 of job response"), marks })
-}
-
-/// The whole intervals of the measured time.
-fn measured(record: &Record) -> impl Iterator<Item = &Moment> {
-    let end = record.measured_secs * 1.001;
-    record.timeline.iter().filter(move |moment| moment.start_secs + moment.length_secs <= end)
-}
-
-fn middle(moment: &Moment) -> f64 {
-    moment.start_secs + moment.length_secs / 2.0
-}
-
-/// Where a job stands on the axis of time.
-#[derive(Clone, Copy)]
-enum Placing {
-    Due,
-    /// Logs, merges and the first release's reports do not say when jobs were due.
-    Ended,
-}
-
-impl Placing {
-    fn of(curves: &[Curve<'_>]) -> Self {
-        let lacks_cohorts =
-            |record: &Record| record.cohorts.is_empty() && record.job_response_us.count > 0;
-        if curves.iter().any(|(_, record)| lacks_cohorts(record)) { Self::Ended } else { Self::Due }
-    }
-
-    fn caption(self) -> &'static str {
-        match self {
-            Self::Due => "Jobs stand at the time when they were due.",
-            Self::Ended => "Jobs stand at the time when they ended, so the first are the quickest.",
-        }
-    }
-
-    fn intervals(self, record: &Record) -> Vec<Cohort> {
-        let ended_in =
-            |&Moment { start_secs, length_secs, p50_us, p99_us, max_us, .. }: &Moment| Cohort {
-                start_secs,
-                length_secs,
-                p50_us,
-                p99_us,
-                max_us,
-                ..Cohort::default()
-            };
-        match self {
-            Self::Due => record.cohorts.clone(),
-            Self::Ended => measured(record).map(ended_in).collect(),
-        }
-    }
-}
-
-fn latency_over_time(curves: &[Curve<'_>], faults: &[Fault], placing: Placing) -> Option<Chart> {
-    type Reading = fn(&Cohort) -> Option<f64>;
-    let series = |record: &Record, of: Reading| {
-        let point = |interval: &Cohort| {
-            let end = (interval.start_secs + interval.length_secs).min(record.measured_secs);
-            Some((interval.start_secs.midpoint(end), of(interval)? * 1e3))
-        };
-        placing.intervals(record).iter().filter_map(point).collect::<Vec<_>>()
-    };
-    let (marks, title) = match curves {
-        [(_, record)] => {
-            let figures: [(_, Reading); 3] =
-                [("p50", |at| at.p50_us), ("p99", |at| at.p99_us), ("max", |at| at.max_us)];
-            let each = figures
-                .into_iter()
-                .enumerate()
-                .map(|(nth, (label, of))| (nth, label, series(record, of)));
-            (
-                each.filter(|(.., points)| !points.is_empty())
-                    .map(|(nth, label, points)| line(label, nth, points))
-                    .collect(),
-                RESPONSE,
-            )
-        }
-        _ => (lines(curves, |record| Some(series(record, |at| at.p99_us)))?, "p99 of job response"),
-    };
-    (!marks.is_empty()).then(|| with_faults(time_axis(&marks, title), marks, faults))
-}
-
-/// A figure for each whole interval of the measured time. One in which nothing ended has zero.
-fn over_time(
-    curves: &[Curve<'_>],
-    faults: &[Fault],
-    title: &str,
-    show: fn(f64) -> String,
-    of: fn(&Record, &Moment) -> f64,
-) -> Option<Chart> {
-    let series = |record: &Record| {
-        let (mut points, mut end) = (Vec::new(), 0.0);
-        for moment in measured(record) {
-            if moment.start_secs - end > moment.length_secs / 2.0 {
-                points.extend(
-                    [end + moment.length_secs / 2.0, moment.start_secs - moment.length_secs / 2.0]
-                        .map(|at| (at, 0.0)),
-                );
-            }
-            points.push((middle(moment), of(record, moment)));
-            end = moment.start_secs + moment.length_secs;
-        }
-        Some(points)
-    };
-    let marks = lines(curves, series)?;
-    Some(with_faults(Axis::linear(title, points(&marks).map(|(_, y)| y), show), marks, faults))
-}
-
-fn shares(curves: &[Curve<'_>], faults: &[Fault]) -> Option<Chart> {
-    let are_streams = curves.iter().all(|(_, record)| record.slot_share.is_some());
-    over_time(curves, faults, "share of the slots", percent, |record, moment| {
-        moment.slot_seconds / moment.length_secs / record.settings.total_slots as f64
-    })
-    .filter(|_| are_streams)
-}
-
-fn with_faults(y: Axis, mut marks: Vec<Mark>, faults: &[Fault]) -> Chart {
-    let seconds =
-        Axis::linear("seconds since the measured time began", points(&marks).map(|(x, _)| x), rate);
-    for (role, pen) in [("scheduler", Pen::Band(0)), ("worker", Pen::Band(1))] {
-        let own = faults.iter().filter(|fault| fault.role == role);
-        let blocks: Vec<_> =
-            own.map(|fault| [(fault.killed_secs, 0.0), (fault.restarted_secs, y.end())]).collect();
-        if !blocks.is_empty() {
-            marks.insert(
-                0,
-                Mark { label: format!("a {role} is down"), pen, shape: Shape::Blocks(blocks) },
-            );
-        }
-    }
-    Chart { x: seconds, y, marks }
 }
 
 type TimePart = (&'static str, fn(&TaskTime) -> f64);

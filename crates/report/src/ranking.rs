@@ -4,33 +4,39 @@ use spadger_loadgen::{Latencies, Waste};
 
 use crate::figures::{micros, rate, share};
 use crate::histogram::bar;
-use crate::labels::Labels;
+use crate::labels::{Label, Labels};
+use crate::sizes::BETTER;
 use crate::statistics::median;
 use crate::{Record, Table};
 
 /// One policy's repeats at one setting.
-struct Entrant<'a>(&'a [Record]);
-
-/// Runs that differ only in their policy, and the words for what they have in common.
-struct Heat<'a> {
-    setting: String,
-    /// The best comes first.
-    entrants: Vec<Entrant<'a>>,
+struct PolicyRuns<'a> {
+    name: String,
+    runs: &'a [Record],
 }
 
-impl Entrant<'_> {
-    fn median(&self, of: impl Fn(&Record) -> Option<f64>) -> Option<f64> {
-        let mut values: Vec<_> = self.0.iter().filter_map(of).collect();
-        values.sort_by(f64::total_cmp);
-        (!values.is_empty()).then(|| median(&values))
+/// Runs that differ only in their policy, and the words for what they have in common.
+struct Ranking<'a> {
+    setting: String,
+    /// The best comes first.
+    policies: Vec<PolicyRuns<'a>>,
+}
+
+impl<'a> PolicyRuns<'a> {
+    fn new(runs: &'a [Record], labels: &Labels) -> Self {
+        let name = match &runs[0].settings.order {
+            Some(order) if labels.shows(Label::Order) => format!("{} ({order})", runs[0].policy),
+            _ => runs[0].policy.clone(),
+        };
+        Self { name, runs }
     }
 
-    fn name(&self) -> &str {
-        &self.0[0].policy
+    fn median(&self, of: impl Fn(&Record) -> Option<f64>) -> Option<f64> {
+        median(self.runs.iter().filter_map(of))
     }
 
     fn passed(&self) -> bool {
-        self.0.iter().all(Record::passed)
+        self.runs.iter().all(Record::passed)
     }
 
     fn mean(&self) -> Option<f64> {
@@ -61,43 +67,49 @@ impl Entrant<'_> {
     }
 }
 
-fn heats(runs: &[Record]) -> Vec<Heat<'_>> {
+fn rankings(runs: &[Record]) -> Vec<Ranking<'_>> {
     let labels = Labels::new(runs);
-    let heat = |runs| Heat {
-        entrants: <[Record]>::chunk_by(runs, |a, b| a.policy == b.policy).map(Entrant).collect(),
+    let are_repeats =
+        |a: &Record, b: &Record| a.policy == b.policy && a.settings.order == b.settings.order;
+    let ranking = |runs| Ranking {
+        policies: <[Record]>::chunk_by(runs, are_repeats)
+            .map(|runs| PolicyRuns::new(runs, &labels))
+            .collect(),
         setting: labels.of_setting(&runs[0]),
     };
     let same_setting = |a: &Record, b: &Record| labels.of_setting(a) == labels.of_setting(b);
-    let mut heats: Vec<_> = runs.chunk_by(same_setting).map(heat).collect();
-    heats.retain(|heat| heat.entrants.len() > 1 && heat.entrants[0].0[0].waste.is_some());
-    for Heat { entrants, .. } in &mut heats {
-        entrants.sort_by(|a, b| a.rank().partial_cmp(&b.rank()).expect("figures are numbers"));
+    let mut rankings: Vec<_> = runs.chunk_by(same_setting).map(ranking).collect();
+    rankings.retain(|ranking| {
+        ranking.policies.len() > 1 && ranking.policies[0].runs[0].waste.is_some()
+    });
+    for Ranking { policies, .. } in &mut rankings {
+        policies.sort_by(|a, b| a.rank().partial_cmp(&b.rank()).expect("figures are numbers"));
     }
-    heats
+    rankings
 }
 
 /// Bars of mean job delay, if the runs are a study at one setting.
 pub(crate) fn plot(runs: &[Record]) -> Option<Table> {
-    let [Heat { entrants, .. }] = &heats(runs)[..] else { return None };
-    let delay = |entrant: &Entrant<'_>| entrant.median(|run| run.job_delay_us.mean);
-    let delays = || entrants.iter().filter_map(delay).filter(|&delay| delay > 0.0);
+    let [Ranking { policies, .. }] = &rankings(runs)[..] else { return None };
+    let delay = |policy: &PolicyRuns<'_>| policy.median(|run| run.job_delay_us.mean);
+    let delays = || policies.iter().filter_map(delay).filter(|&delay| delay > 0.0);
     let floor = delays().reduce(f64::min)? / 2.0;
     let length = |delay: f64| (delay / floor).ln().max(0.0);
     let longest = length(delays().reduce(f64::max)?);
     let mut table = Table::new(2);
     table.row(["", "mean job delay (log scale)"]);
-    for entrant in entrants {
-        let drawn = bar(delay(entrant).map_or(0.0, length) / longest);
-        table.row([entrant.name(), &drawn, &micros(delay(entrant))]);
+    for policy in policies {
+        let drawn = bar(delay(policy).map_or(0.0, length) / longest);
+        table.row([&policy.name, &drawn, &micros(delay(policy))]);
     }
     Some(table)
 }
 
 /// For each setting of a study, which policy did best and why.
 pub(crate) fn conclusions(runs: &[Record]) -> Vec<String> {
-    let conclude = |Heat { setting, entrants }: Heat<'_>| {
+    let conclude = |Ranking { setting, policies }: Ranking<'_>| {
         let at = if setting.is_empty() { setting } else { format!(" at {setting}") };
-        let best = &entrants[0];
+        let best = &policies[0];
         if !best.passed() {
             return format!("No policy passed{at}.");
         }
@@ -106,33 +118,33 @@ pub(crate) fn conclusions(runs: &[Record]) -> Vec<String> {
             .median(|run| run.over_ideal(Latencies::mean))
             .filter(|_| best.capacity().is_none());
         let ideal = ideal.map_or(String::new(), |over| format!(" ({over:.2}× the ideal's)"));
-        let (level, behind) = entrants[1..]
-            .split_at(entrants[1..].iter().take_while(|it| it.is_level_with(best)).count());
-        let names: Vec<_> = level.iter().map(Entrant::name).collect();
+        let (level, behind) = policies[1..]
+            .split_at(policies[1..].iter().take_while(|it| it.is_level_with(best)).count());
+        let names: Vec<_> = level.iter().map(|it| it.name.as_str()).collect();
         let near = if names.is_empty() {
             String::new()
         } else {
             format!(" Within 1% of it: {}.", names.join(", "))
         };
         let lead = behind.first().map_or(String::new(), |next| {
-            format!(" It beat {} ({}) {}.", next.name(), next.score(), reason(best, next))
+            format!(" It beat {} ({}) {}.", next.name, next.score(), reason(best, next))
         });
         format!(
             "{} did best{at}, with a {figure} of {}{ideal}.{near}{lead}",
-            best.name(),
+            best.name,
             best.score()
         )
     };
-    heats(runs).into_iter().map(conclude).collect()
+    rankings(runs).into_iter().map(conclude).collect()
 }
 
-fn reason(best: &Entrant<'_>, next: &Entrant<'_>) -> String {
-    let idle = [best, next].map(|entrant| entrant.waste(|waste| waste.idle_slot_share));
+fn reason(best: &PolicyRuns<'_>, next: &PolicyRuns<'_>) -> String {
+    let idle = [best, next].map(|policy| policy.waste(|waste| waste.idle_slot_share));
     let both = |[ours, theirs]: [f64; 2]| format!("{} against {}", share(ours), share(theirs));
     // Only another order of tasks can beat the ideal, which is a FIFO.
     let reorders =
-        best.median(|run| run.over_ideal(Latencies::mean)).is_some_and(|over| over < 0.99);
-    if next.0.iter().any(|run| run.limited_by.as_deref() == Some("scheduler")) {
+        best.median(|run| run.over_ideal(Latencies::mean)).is_some_and(|over| over < BETTER);
+    if next.runs.iter().any(|run| run.limited_by.as_deref() == Some("scheduler")) {
         let busy = share(next.waste(|waste| waste.scheduler_utilization));
         format!("because scheduling was the limit there, with the busiest scheduler {busy} busy")
     } else if idle[0] < idle[1] && !reorders {

@@ -108,13 +108,8 @@ impl<'a> RawResults<'a> {
             ),
             Pacing::Closed { .. } => (None, None),
         };
-        let spun_seconds = match plan.shape.task {
-            TaskKind::Spin(_) => {
-                measurement.useful_slot_seconds / f64::from(plan.terms.class.slots())
-            }
-            TaskKind::Noop | TaskKind::Sleep(_) => 0.0,
-        };
         let task_seconds = measurement.useful_slot_seconds / f64::from(plan.terms.class.slots());
+        let spun_seconds = if let TaskKind::Spin(_) = plan.shape.task { task_seconds } else { 0.0 };
         let needs = plan.terms.class.resources().iter();
         let resource_seconds =
             needs.map(|need| (need.name.clone(), task_seconds * need.amount.as_f64())).collect();

@@ -7,7 +7,7 @@ use flate2::read::MultiGzDecoder;
 use serde::Deserialize;
 use spadger_protocol::Span;
 
-use crate::json::SCHEMA;
+use crate::report::SCHEMA;
 use crate::{Collection, Record, Report, hlog};
 
 const MAX_BYTES: u64 = 256 << 20;

@@ -1,6 +1,7 @@
 //! What a run was asked to do, and on what. These types are part of the JSON report.
 
 use serde::{Deserialize, Serialize};
+use spadger_protocol::printable;
 
 /// One run's settings, with the defaults filled in. One that does not apply is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -93,7 +94,7 @@ impl TraceSettings {
     pub fn account(&self) -> impl Iterator<Item = String> {
         let notes = self.notes.iter().map(|note| format!("note: {}: {note}", self.file));
         let warnings = self.warnings.iter().map(|doubt| format!("warning: {}: {doubt}", self.file));
-        notes.chain(warnings).map(|line| line.replace(char::is_control, " "))
+        notes.chain(warnings).map(|line| printable(&line))
     }
 }
 

@@ -3,13 +3,13 @@
 use serde::{Deserialize, Serialize};
 use spadger_loadgen::{Ideal, Latencies, Measurement};
 
+use crate::figures::ratio;
 use crate::figures::{count, micros};
 use crate::latency::Micros;
-use crate::summary::ratio;
 use crate::{Record, Table};
 
 /// Mean response counts as better than the ideal's below this multiple of it.
-const BETTER: f64 = 0.99;
+pub(crate) const BETTER: f64 = 0.99;
 /// Jobs of one size count as having gained, or paid, by this factor or more.
 const NOTABLE: f64 = 1.1;
 

@@ -1,6 +1,7 @@
 //! Whether a run is valid, and how far its figures can be trusted.
 
 use spadger_loadgen::Latencies;
+use spadger_protocol::printable;
 
 use crate::Record;
 use crate::figures::{count, counted, micros, percent, rate, time};
@@ -65,8 +66,8 @@ pub(crate) fn problems(raw: &RawResults<'_>) -> Vec<String> {
     problems
 }
 
-/// The ideal's throughput allows for long tasks, wide jobs and a start from empty. Where it is above
-/// what was due, it is working off a backlog that fast workers never had.
+/// Whether throughput came near the ideal's, which allows for long tasks, wide jobs and a start from
+/// empty. The ideal's is capped at what was due, since it may include a backlog from the warm-up.
 pub(crate) fn holds_rate(raw: &RawResults<'_>) -> Option<bool> {
     let load = raw.offered_load?;
     let measurement = &raw.measurement;
@@ -121,7 +122,7 @@ pub(crate) fn warnings(run: &Record) -> Vec<String> {
     let mut warnings = Vec::new();
     if let Some(trace) = &run.settings.trace {
         let named = trace.warnings.iter().map(|warning| format!("{}: {warning}", trace.file));
-        warnings.extend(named.map(|warning| warning.replace(char::is_control, " ")));
+        warnings.extend(named.map(|warning| printable(&warning)));
     }
     if let Some(ratio) = run.run_time_ratio.filter(|&ratio| ratio >= OVERRUN)
         && let Some(TaskTime { running, .. }) = run.task_time_us

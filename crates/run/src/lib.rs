@@ -1,4 +1,4 @@
-//! Internal to Spadger: all of `spadger run` but its flags. It uses the library as any program would.
+//! Internal to Spadger: all of `spadger run` but its flags. It is built on the library, with its `internal` part.
 //!
 //! [`Work::prepare`] checks the [`Settings`] and opens the input. Once the work is started, the
 //! `pump` turns each item of the `input` into a task by the `template`, and hands each outcome to

@@ -61,7 +61,7 @@ pub(crate) struct Pump {
     outstanding: u64,
     /// How much longer calls may wait for a first answer, until the hint has been given or is moot.
     hint_in: Option<Duration>,
-    /// Until a task has failed.
+    /// Whether the first failure is still to be checked for a missing `--basefile`.
     may_lack_base_file: bool,
     tally: Tally,
     stop: Option<Stop>,

@@ -25,14 +25,14 @@ pub(crate) struct Transfers {
 
 /// Where a file is here, and what it is called in a scratch folder.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
+struct FilePaths {
     path: PathBuf,
     name: PathBuf,
 }
 
 /// Reads the files that all tasks share.
 pub(crate) fn base_files(paths: &[OsString]) -> Result<Attached, String> {
-    let places = paths.iter().map(|path| Place::new(path.as_bytes()).map(Place::into_pair));
+    let places = paths.iter().map(|path| FilePaths::new(path.as_bytes()).map(FilePaths::into_pair));
     let read = |places| Attached::files(places, Access::Shared);
     places.collect::<Result<_, _>>().and_then(read).map_err(|cause| format!("--basefile {cause}"))
 }
@@ -56,7 +56,7 @@ pub(crate) fn missing_base_file(settings: &Settings, failure: &Outcome) -> Optio
 
     let is_sent = |name: &Path| {
         let mut sent =
-            settings.files.base.iter().filter_map(|base| Place::new(base.as_bytes()).ok());
+            settings.files.base.iter().filter_map(|base| FilePaths::new(base.as_bytes()).ok());
         sent.any(|base| name.starts_with(base.name))
     };
     let word = line
@@ -75,9 +75,9 @@ impl Transfers {
         let read = |flag: &str, texts: &[OsString]| -> Result<Vec<_>, String> {
             let each = |text: &OsString| {
                 let pattern = Pattern::new(text.as_bytes(), syntax)?;
-                // Values cannot mend a path that is wrong without them, except by a `/./`.
+                // A path without replacement strings can be checked now. The others are checked for each task.
                 if pattern.is_fixed() {
-                    Place::new(text.as_bytes()).map_err(|cause| format!("{flag} {cause}"))?;
+                    FilePaths::new(text.as_bytes()).map_err(|cause| format!("{flag} {cause}"))?;
                 }
                 Ok(pattern)
             };
@@ -103,15 +103,15 @@ impl Transfers {
 
     /// Reads the files that an item's task is sent.
     pub(crate) fn inputs(&self, item: &Item) -> Result<Attached, String> {
-        let read = |places: Vec<Place>| {
-            Attached::files(places.into_iter().map(Place::into_pair).collect(), Access::Private)
+        let read = |places: Vec<FilePaths>| {
+            Attached::files(places.into_iter().map(FilePaths::into_pair).collect(), Access::Private)
         };
         places(&self.sent, item).and_then(read).map_err(|cause| format!("cannot send {cause}"))
     }
 
     /// The names of what an item's task is to return.
     pub(crate) fn results(&self, item: &Item) -> Result<Vec<Bytes>, String> {
-        let name = |place: Place| Bytes::copy_from_slice(place.name.as_os_str().as_bytes());
+        let name = |place: FilePaths| Bytes::copy_from_slice(place.name.as_os_str().as_bytes());
         Ok(self.result_places(item)?.into_iter().map(name).collect())
     }
 
@@ -129,7 +129,7 @@ impl Transfers {
         Ok(())
     }
 
-    fn result_places(&self, item: &Item) -> Result<Vec<Place>, String> {
+    fn result_places(&self, item: &Item) -> Result<Vec<FilePaths>, String> {
         let places =
             places(&self.returned, item).map_err(|cause| format!("cannot return {cause}"))?;
         match places.iter().find(|place| place.name.as_os_str().is_empty()) {
@@ -142,7 +142,7 @@ impl Transfers {
 /// What a result is called while it is being written.
 const DRAFT: &str = "result";
 
-impl Place {
+impl FilePaths {
     fn new(text: &[u8]) -> Result<Self, String> {
         let path = Path::new(OsStr::from_bytes(text));
         let start = memchr::memmem::find(text, b"/./").map_or(0, |marker| marker + 1);
@@ -189,9 +189,9 @@ impl Place {
 }
 
 /// What the patterns name for one item, each once. With several values, `{}` stands for each in turn.
-fn places(patterns: &[Pattern], item: &Item) -> Result<Vec<Place>, String> {
+fn places(patterns: &[Pattern], item: &Item) -> Result<Vec<FilePaths>, String> {
     let texts = patterns.iter().flat_map(|pattern| pattern.fill_each(item));
-    let mut places = texts.map(|text| Place::new(&text)).collect::<Result<Vec<_>, _>>()?;
+    let mut places = texts.map(|text| FilePaths::new(&text)).collect::<Result<Vec<_>, _>>()?;
     places.sort_unstable();
     places.dedup();
     Ok(places)
@@ -215,7 +215,7 @@ mod tests {
     #[test]
     fn only_what_was_asked_for_is_written_whatever_a_worker_sends() {
         let home = tempfile::tempdir().unwrap();
-        let place = Place::new(format!("{}/./out", home.path().display()).as_bytes()).unwrap();
+        let place = FilePaths::new(format!("{}/./out", home.path().display()).as_bytes()).unwrap();
         let file = |path: &'static str| Returned {
             path: path.into(),
             executable: false,

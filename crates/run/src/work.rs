@@ -242,7 +242,7 @@ fn open_log(settings: &Settings) -> Result<Option<JobLog>, String> {
     }
     let is_needed = !settings.dry_run || retries || (settings.resume.is_some() && path.exists());
     let log = if is_needed { Some(JobLog::open(path)?) } else { None };
-    // It may only now have come to be.
+    // Opening the log may only now have made the file.
     if settings.output.json.as_ref().is_some_and(|json| same_file(path, json)) {
         return Err("--joblog and --json name the same file".into());
     }

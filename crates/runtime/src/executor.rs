@@ -12,7 +12,6 @@ mod control;
 mod exec;
 mod framed_handler;
 mod function;
-mod given;
 mod handlers;
 mod home;
 mod line_handler;
@@ -22,6 +21,7 @@ mod process_group;
 mod process_pool;
 mod program;
 mod reaping;
+mod resource_variables;
 mod scratch;
 mod spin;
 mod stderr;
@@ -38,7 +38,7 @@ use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::task::Waker;
 
-use spadger_protocol::real::{Exit, Printed};
+use spadger_protocol::task_io::{Exit, Printed};
 use spadger_protocol::{
     Class, DataOwner, HandlerProtocol, Payload, Runner, Span, Status, Task, TenantId, Time, Work,
     earliest, limits,
@@ -48,7 +48,7 @@ use tokio::task::spawn_local;
 
 use self::calls::{Call, Calls};
 use self::command::{Attempt, Commands};
-use self::control::{Control, TaskHandle, Timeout};
+use self::control::{Control, TaskHandle};
 use self::framed_handler::Pipelines;
 pub use self::function::{Function, Reply};
 use self::handlers::{Brought, Processes};
@@ -206,7 +206,6 @@ impl Live {
     #[inline(never)]
     fn start_process(
         &mut self,
-        now: Time,
         ticket: Ticket,
         input: Payload,
         retries: u64,
@@ -214,7 +213,6 @@ impl Live {
         given: Vec<Allocation>,
     ) -> Start {
         let Some(Blobs(found)) = self.blobs_of(class) else { return go_round_again() };
-        let timeout = class.timeout.map(|limit| Timeout { limit, expires: now + limit });
         let processes = match (class.needs.as_ref().map(|needs| &needs.runner), &self.commands) {
             (Some(Runner::Command), Some(commands)) => {
                 let retries = retries.try_into().unwrap_or(u8::MAX);
@@ -225,7 +223,7 @@ impl Live {
                     given,
                     reports_usage: class.reports_usage,
                 };
-                let handle = self.controls.register(ticket, timeout);
+                let handle = self.controls.register(ticket, class.timeout);
                 spawn_local(Rc::clone(commands).run(attempt, handle));
                 return Start::Running;
             }
@@ -242,14 +240,14 @@ impl Live {
             },
             _ => None,
         };
-        let devices = given::device_variables(&given);
+        let devices = resource_variables::device_variables(&given);
         match processes {
             Some(Processes::Lines(handler)) => {
                 spawn_local(handler.call(
                     input,
                     found,
                     devices,
-                    self.controls.register(ticket, timeout),
+                    self.controls.register(ticket, class.timeout),
                 ));
             }
             Some(Processes::Frames(handler)) => {
@@ -280,7 +278,7 @@ impl Live {
 }
 
 impl Controls {
-    fn register(&mut self, ticket: Ticket, timeout: Option<Timeout>) -> TaskHandle {
+    fn register(&mut self, ticket: Ticket, timeout: Option<Span>) -> TaskHandle {
         let control =
             Arc::new(Control::new(ticket, timeout, self.reports.clone(), self.waker.clone()));
         self.by_ticket.insert(ticket, Arc::clone(&control));
@@ -306,7 +304,7 @@ impl Executor for Live {
         }
         match task.work {
             Work::Real { retries } => {
-                self.start_process(now, ticket, task.payload, retries, class, Vec::new())
+                self.start_process(ticket, task.payload, retries, class, Vec::new())
             }
             _ => self.timed.start(now, ticket, task, class),
         }
@@ -323,7 +321,7 @@ impl Executor for Live {
     ) -> Start {
         match task.work {
             Work::Real { retries } if self.queue_for(&task, class).is_none() => {
-                self.start_process(now, ticket, task.payload, retries, class, given)
+                self.start_process(ticket, task.payload, retries, class, given)
             }
             _ => self.start(now, ticket, task, class),
         }
@@ -357,7 +355,7 @@ impl Executor for Live {
 
     fn stop(&mut self, now: Time, ticket: Ticket) {
         if let Some(control) = self.controls.by_ticket.get(&ticket) {
-            return control.stop(now);
+            return control.stop();
         }
         if let Some(pipeline) = self.pipelines.get(ticket) {
             return pipeline.stop(0);
@@ -375,7 +373,9 @@ impl Executor for Live {
     }
 
     fn time_out(&mut self, now: Time, ticket: Ticket) {
-        if self.pipelines.get(ticket).is_none() {
+        if let Some(control) = self.controls.by_ticket.get(&ticket) {
+            control.time_out();
+        } else if self.pipelines.get(ticket).is_none() {
             self.stop(now, ticket);
         }
     }
@@ -422,7 +422,7 @@ impl Executor for Live {
 
 impl Drop for Live {
     fn drop(&mut self) {
-        self.controls.by_ticket.values().for_each(|control| control.stop_at_once());
+        self.controls.by_ticket.values().for_each(|control| control.stop());
     }
 }
 

@@ -4,6 +4,7 @@
 
 #![allow(clippy::disallowed_methods, reason = "this is the crate that reads the clock")]
 
+mod async_fd;
 pub mod clock;
 mod digest;
 mod discovery;
@@ -12,14 +13,13 @@ mod entropy;
 mod executor;
 pub mod file_limit;
 pub mod files;
+pub mod fleet_wait;
 pub mod invocation;
 mod key;
 mod local;
 mod loops;
 mod nodes;
 mod python;
-mod readable;
-pub mod readiness;
 mod signals;
 mod suspend;
 mod system;

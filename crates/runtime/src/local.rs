@@ -13,7 +13,7 @@ use spadger_worker::Worker;
 use tokio::process::Child;
 
 pub use self::process::{LISTENING, Spawner};
-use crate::{Handle, Listener, Live, Nodes, WorkerSpec, cores, readiness};
+use crate::{Handle, Listener, Live, Nodes, WorkerSpec, cores, fleet_wait};
 
 /// How long children get to close their connections before they are killed.
 const STOP_WITHIN: Duration = Duration::from_secs(2);
@@ -83,7 +83,7 @@ impl LocalFleet {
         let watcher = self.nodes.client(0, "starting", false, |_| NoTasks).await?;
         for wave in specs.chunks(WAVE_PER_CORE * cores()) {
             self.start_workers(wave).await?;
-            readiness::wait_for_all(&watcher, self.scheduler_count(), self.worker_count()).await?;
+            fleet_wait::wait_for_all(&watcher, self.scheduler_count(), self.worker_count()).await?;
         }
         watcher.drain().await;
         Ok(())

@@ -56,7 +56,7 @@ mod alarm {
                 TimerfdClockId::Monotonic,
                 TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC,
             )?;
-            crate::readable::watch(fd).map(Self)
+            crate::async_fd::watch(fd).map(Self)
         }
 
         /// Every expiry is an edge for epoll, so the descriptor never needs reading.

@@ -6,8 +6,10 @@
 mod cause;
 mod congestion;
 mod connection;
+mod identity;
 mod link;
 mod network;
+mod quic_settings;
 mod reloading;
 mod round_trip;
 mod socket;

@@ -31,7 +31,7 @@ pub struct WorkerSpec {
 
 impl WorkerSpec {
     /// The default for [`WorkerSpec::cache_size`].
-    pub const CACHE_SIZE: u64 = 16 << 30;
+    const CACHE_SIZE: u64 = 16 << 30;
 
     /// A worker that runs only synthetic tasks.
     pub fn plain(name: String, slots: u32) -> Self {

@@ -15,9 +15,9 @@ const BACKLOG: u64 = 1 << 18;
 
 /// How many more of a stream's tasks may be outstanding. A job that is let in may overdraw it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Room(i64);
+pub(crate) struct Credit(i64);
 
-impl Room {
+impl Credit {
     pub(crate) fn new(slots: u64) -> Self {
         Self((2 * slots + BACKLOG) as i64)
     }
@@ -33,30 +33,30 @@ impl Room {
     }
 }
 
-/// The source of a production client. With a toll, each job first waits for a scheduler's decision.
+/// The source of a production client. With a queue of decisions, each job first waits for a scheduler's decision.
 #[derive(Debug, Default)]
 pub(crate) struct Intake {
     pub(crate) generator: Generator,
-    pub(crate) toll: Option<Toll>,
+    pub(crate) decisions: Option<DecisionQueue>,
 }
 
 #[derive(Debug)]
-pub(crate) struct Toll {
+pub(crate) struct DecisionQueue {
     meter: Rc<RefCell<Meter>>,
     decision: Decision,
-    room: Room,
+    credit: Credit,
     /// The schedulers, which take jobs by turns.
     turns: std::iter::Cycle<std::ops::Range<usize>>,
     decided: Agenda<(Terms, Vec<Spec>)>,
     terms: Terms,
 }
 
-impl Toll {
+impl DecisionQueue {
     pub(crate) fn new(meter: Rc<RefCell<Meter>>, decision: Decision, fleet: &crate::Fleet) -> Self {
         Self {
             meter,
             decision,
-            room: Room::new(fleet.total_slots()),
+            credit: Credit::new(fleet.total_slots()),
             turns: (0..fleet.schedulers as usize).cycle(),
             decided: Agenda::default(),
             terms: Terms::default(),
@@ -65,10 +65,10 @@ impl Toll {
 
     fn take_in(&mut self, now: Time, generator: &mut Generator) {
         let (mut tasks, meter) = (Vec::new(), &mut *self.meter.borrow_mut());
-        while self.room.is_left()
+        while self.credit.is_left()
             && let Some(terms) = generator.next_job(now, &mut tasks)
         {
-            self.room.take(now, tasks.len() as i64, terms, meter);
+            self.credit.take(now, tasks.len() as i64, terms, meter);
             let cost = self.decision.per_job + self.decision.per_task * tasks.len() as u64;
             let at = meter.decide(now, self.turns.next().expect("there is a scheduler"), cost);
             self.decided.push(at, (terms.clone(), std::mem::take(&mut tasks)));
@@ -79,11 +79,13 @@ impl Toll {
 impl Source for Intake {
     #[inline]
     fn next_job(&mut self, now: Time, tasks: &mut Vec<Spec>) -> Option<&Terms> {
-        let Some(toll) = &mut self.toll else { return self.generator.next_job(now, tasks) };
-        let (terms, job) = toll.decided.pop(now)?;
+        let Some(decisions) = &mut self.decisions else {
+            return self.generator.next_job(now, tasks);
+        };
+        let (terms, job) = decisions.decided.pop(now)?;
         tasks.extend(job);
-        toll.terms = terms;
-        Some(&toll.terms)
+        decisions.terms = terms;
+        Some(&decisions.terms)
     }
 
     #[inline]
@@ -93,8 +95,8 @@ impl Source for Intake {
 
     #[inline]
     fn complete(&mut self, now: Time, tag: u64, outcome: Outcome, trail: Trail<'_>) {
-        if let Some(toll) = &mut self.toll {
-            toll.room.take(now, -1, trail.terms, &mut toll.meter.borrow_mut());
+        if let Some(decisions) = &mut self.decisions {
+            decisions.credit.take(now, -1, trail.terms, &mut decisions.meter.borrow_mut());
         }
         self.generator.complete(now, tag, outcome, trail);
     }
@@ -105,14 +107,14 @@ impl Source for Intake {
 
     fn advance(&mut self, now: Time) {
         self.generator.advance(now);
-        if let Some(toll) = &mut self.toll {
-            toll.take_in(now, &mut self.generator);
+        if let Some(decisions) = &mut self.decisions {
+            decisions.take_in(now, &mut self.generator);
         }
     }
 
     fn deadline(&self, has_room: bool) -> Option<Time> {
-        let Some(toll) = &self.toll else { return self.generator.deadline(has_room) };
-        let decided = toll.decided.next_time().filter(|_| has_room);
-        earliest(self.generator.deadline(toll.room.is_left()), decided)
+        let Some(decisions) = &self.decisions else { return self.generator.deadline(has_room) };
+        let decided = decisions.decided.next_time().filter(|_| has_room);
+        earliest(self.generator.deadline(decisions.credit.is_left()), decided)
     }
 }

@@ -17,7 +17,7 @@ use spadger_scheduler::Scheduler;
 use spadger_worker::{Timed, Worker};
 
 use crate::agenda::Agenda;
-use crate::intake::{Intake, Toll};
+use crate::intake::{DecisionQueue, Intake};
 use crate::meter::{Decision, Meter};
 use crate::turns::Turns;
 use crate::{
@@ -133,7 +133,8 @@ impl<'a> World<'a> {
         let (origin, slots) = (self.now, self.fleet.total_slots());
         let meter = Rc::new(RefCell::new(Meter::new(&self.plans[0], slots, origin)));
         for (client, &decision) in self.clients.iter_mut().zip(decisions.unwrap_or_default()) {
-            client.source().toll = Some(Toll::new(Rc::clone(&meter), decision, self.fleet));
+            client.source().decisions =
+                Some(DecisionQueue::new(Rc::clone(&meter), decision, self.fleet));
         }
         self.play(watch);
 

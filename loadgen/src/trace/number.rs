@@ -77,10 +77,7 @@ pub(super) fn unit(name: &str) -> Option<Span> {
 
 /// The start of `text`, fit to quote in a message.
 pub(super) fn excerpt(text: &str) -> String {
-    let mut shown: String =
-        text.chars().take(40).map(|c| if c.is_control() { ' ' } else { c }).collect();
-    shown.extend(text.chars().nth(40).map(|_| '…'));
-    shown
+    spadger_protocol::excerpt(text, 40)
 }
 
 impl Numbers {

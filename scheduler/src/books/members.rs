@@ -30,8 +30,8 @@ impl Books {
         out: &mut Outbox,
     ) {
         self.workers.add(peer, id, profile, round_trip);
-        // It may be coming back. It would give up what it has kept after its grace period, and
-        // could then never answer a fence for certain.
+        // It may be reconnecting with tasks of these attachments. They must be reclaimed before its grace
+        // period ends, and it drops their outcomes.
         for key in self.clients.iter().filter_map(|(_, client)| client.own) {
             let entry = &self.attachments[key];
             if entry.has_leftovers {

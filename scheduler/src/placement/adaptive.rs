@@ -29,7 +29,7 @@ use super::pool::Pool;
 
 /// The least that a round takes, however fast the network.
 const SHORTEST_ROUND: Span = Span::micros(200);
-/// A backlog of this many rounds, or tasks shorter than that, make idle slots dearer than waits.
+/// Workers may ask early once the oldest task has waited this many rounds, or if tasks are shorter than that.
 const EARLY_ROUNDS: u64 = 2;
 /// Tasks of so many rounds are probed for in steps, since an ask that finds nothing left idles a slot
 /// for a good part of a task. Shorter ones are asked for ahead of time, which idles nothing.

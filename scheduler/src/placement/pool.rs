@@ -66,7 +66,7 @@ pub(super) struct Arrival {
 
 /// How many tasks to take from the queue.
 #[derive(Clone, Copy, Debug)]
-enum Amount {
+enum HowMany {
     UpTo(u32),
     WholeArrival,
 }
@@ -182,7 +182,7 @@ impl Pool {
         let count = front.tasks.iter().take_while(is_its_own).count();
         let empty =
             Arrival { preference: front.preference.clone(), tasks: VecDeque::new(), ..*front };
-        Arrival { tasks: self.take(0, Amount::UpTo(count as u32)).tasks.into(), ..empty }
+        Arrival { tasks: self.take(0, HowMany::UpTo(count as u32)).tasks.into(), ..empty }
     }
 
     pub(super) fn remove(&mut self, unwanted: &impl Fn(AttachmentKey, &Task) -> bool) {
@@ -217,12 +217,12 @@ impl Pool {
             let index = self.choose(worker, turn.books.workers());
             let Arrival { key, arrived: since, .. } = self.queue[index];
             if turn.books.may_grant(key, worker) {
-                let batch = self.take(index, Amount::UpTo(count - granted));
+                let batch = self.take(index, HowMany::UpTo(count - granted));
                 let binding = Binding { worker, asked, since };
                 granted += turn.books.grant(turn.now, batch, binding, turn.out);
             } else {
                 // It goes whole, so that it comes back as it was.
-                turn.books.park(self.take(index, Amount::WholeArrival));
+                turn.books.park(self.take(index, HowMany::WholeArrival));
             }
         }
         granted
@@ -239,7 +239,7 @@ impl Pool {
 
     /// Takes the tasks that arrived first.
     pub(super) fn take_oldest(&mut self) -> Option<Batch> {
-        (self.waiting > 0).then(|| self.take(0, Amount::WholeArrival))
+        (self.waiting > 0).then(|| self.take(0, HowMany::WholeArrival))
     }
 
     /// The index of the arrival that a worker is served from.
@@ -259,14 +259,14 @@ impl Pool {
         self.queue.partition_point(|arrival| arrival.place < place)
     }
 
-    fn take(&mut self, index: usize, amount: Amount) -> Batch {
+    fn take(&mut self, index: usize, amount: HowMany) -> Batch {
         let arrival = &mut self.queue[index];
         let key = arrival.key;
         let tasks: Vec<_> = match amount {
-            Amount::UpTo(most) if arrival.tasks.len() > most as usize => {
+            HowMany::UpTo(most) if arrival.tasks.len() > most as usize => {
                 arrival.tasks.drain(..most as usize).collect()
             }
-            Amount::UpTo(_) | Amount::WholeArrival => {
+            HowMany::UpTo(_) | HowMany::WholeArrival => {
                 if let Some(needs) = arrival.preference.take() {
                     self.preferences.remove(arrival.place, &needs);
                 }

@@ -16,8 +16,8 @@ use spadger_protocol::{
     Arena, Class, Flow, Lead, Peer, PoolId, Probe, Task, Time, ToWorker, limits,
 };
 
-use super::bundles::Bundles;
 use super::preferences::{preference_wait, probe_ratio};
+use super::probe_batches::ProbeBatches;
 use super::{Ask, Turn};
 use crate::batch::{AttachmentKey, Batch, discard};
 use crate::books::{Binding, Books};
@@ -25,7 +25,7 @@ use crate::books::{Binding, Books};
 #[derive(Debug, Default)]
 pub(super) struct Sparrow {
     jobs: Arena<Job>,
-    bundles: Bundles,
+    batches: ProbeBatches,
     /// The jobs to look at when the turn ends. Some may be gone by then.
     changed: Vec<PoolId>,
     /// When jobs stop waiting for a preferred worker.
@@ -127,7 +127,7 @@ impl Sparrow {
             next += 1;
         }
         self.changed.clear();
-        self.bundles.flush(turn.out);
+        self.batches.flush(turn.out);
     }
 
     /// Answers some asks of one worker.
@@ -188,7 +188,7 @@ impl Sparrow {
             turn.books.turn_away(job.take_all(), turn.out);
             self.end(id);
         } else if job.reserved < job.tasks.len() {
-            job.probe(&mut self.bundles, turn);
+            job.probe(&mut self.batches, turn);
         }
     }
 
@@ -199,7 +199,7 @@ impl Sparrow {
             self.timers.remove(&(at, id));
         }
         for &(worker, _) in job.reservations.iter().filter(|&&(_, count)| count > 0) {
-            self.bundles.withdraw(worker, id);
+            self.batches.withdraw(worker, id);
         }
         job
     }
@@ -245,7 +245,7 @@ fn find(jobs: &mut Arena<Job>, id: PoolId) -> Option<&mut Job> {
 
 impl Job {
     /// Brings its reservations up to d for each task, at distinct workers or evenly over all.
-    fn probe(&mut self, bundles: &mut Bundles, turn: &mut Turn<'_>) {
+    fn probe(&mut self, batches: &mut ProbeBatches, turn: &mut Turn<'_>) {
         let count = probe_ratio(&self.class).draw(self.tasks.len(), turn.rng) - self.reserved;
         let claim = turn.books.claim(self.key, &self.class);
         for (worker, count) in turn.books.spread(&self.class, count, turn.rng) {
@@ -260,7 +260,7 @@ impl Job {
                 data_owner: self.class.data_owner(),
             };
             if self.class.resources().is_empty() {
-                bundles.probe(worker, probe, turn.out);
+                batches.probe(worker, probe, turn.out);
             } else {
                 turn.out.send(worker, ToWorker::probe_for(&self.class, probe, false));
             }

@@ -43,7 +43,7 @@ impl Outputs {
             outputs.push((path, page::html(&Collection::of(report.clone(), ""))));
         }
         // The text, which would say why a run failed, is then not printed.
-        if self.paths().any(|path| files::is_stdout(path)) {
+        if self.paths().any(|path| files::is_dash(path)) {
             for failure in report.runs.iter().flat_map(Record::failures) {
                 note(&failure);
             }

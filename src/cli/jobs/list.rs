@@ -7,7 +7,7 @@ use spadger_protocol::{Class, ClientEntry, NodeId, Occupant, TenantId};
 use spadger_report::figures::{count, elapsed};
 
 use super::waiting::{Explainer, Reason};
-use crate::cli::lookout::View;
+use crate::cli::observer::View;
 
 /// All the work of one client. What only the client knows is `None` if it has not said.
 #[derive(Debug, Serialize)]

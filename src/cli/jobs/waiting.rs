@@ -17,7 +17,7 @@ use spadger_protocol::{Amount, Class, Need, Needs, NodeId, Occupant, Priority, W
 use spadger_report::figures::{count, counted};
 
 use super::Job;
-use crate::cli::lookout::View;
+use crate::cli::observer::View;
 
 /// The share of slots in use from which workers count as full. Short tasks always leave a few free.
 const FULL: f64 = 0.9;

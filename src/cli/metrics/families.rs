@@ -82,12 +82,12 @@ impl Metered for Worker<Live> {
             })
         };
         all.gauge(
-            "resource_capacity",
+            "resources",
             "What it has of each resource.",
             resources().map(|(labels, total, _)| (labels, total)),
         );
         all.gauge(
-            "resource_used",
+            "used_resources",
             "What its running tasks have been given of each.",
             resources().map(|(labels, _, used)| (labels, used)),
         );

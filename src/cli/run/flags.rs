@@ -13,7 +13,7 @@ use super::output_flags::OutputArgs;
 use super::parsers;
 use super::replacement_flags::ReplacementArgs;
 use crate::cli::failure::{Failure, Fallible};
-use crate::cli::keys::NetworkArgs;
+use crate::cli::network_flags::NetworkArgs;
 use crate::cli::sharing::SharingArgs;
 use crate::cli::values;
 

@@ -13,7 +13,7 @@ use ratatui::widgets::{Paragraph, Row, Sparkline, Table};
 use spadger_protocol::{Span, Waits, printable};
 use spadger_report::figures::{count, counted, rate, time};
 
-use super::pulse::Pulse;
+use super::rates::Rates;
 use crate::cli::jobs::Job;
 use crate::cli::survey::{Survey, Worker, show_resources};
 
@@ -56,13 +56,13 @@ impl Screen {
         frame: &mut Frame<'_>,
         survey: &Survey,
         jobs: &[Job],
-        pulse: &Pulse,
+        rates: &Rates,
     ) {
         let most_rows = usize::from(frame.area().height / 8);
-        let tenants = pulse.tenants().len().min(most_rows) as u16;
+        let tenants = rates.tenants().len().min(most_rows) as u16;
         let busiest = if self.shows_all_jobs { 0 } else { jobs.len().min(most_rows) as u16 };
         let busiest = if busiest == 0 { 0 } else { busiest + 2 };
-        let lines = summarise(survey, jobs, pulse);
+        let lines = summarise(survey, jobs, rates);
         let rows = [
             Length(lines.len().max(3) as u16),
             Length(4),
@@ -74,8 +74,8 @@ impl Screen {
         let [summary, throughput, tenants, busiest, main, keys] =
             Layout::vertical(rows).areas(frame.area());
         frame.render_widget(Paragraph::new(lines), summary);
-        draw_throughput(frame, throughput, pulse);
-        draw_tenants(frame, tenants, pulse);
+        draw_throughput(frame, throughput, rates);
+        draw_tenants(frame, tenants, rates);
 
         let mut jobs: Vec<_> = jobs.iter().collect();
         jobs.sort_by_key(|job| Reverse(job.running));
@@ -135,7 +135,7 @@ impl Screen {
     }
 }
 
-fn summarise(survey: &Survey, jobs: &[Job], pulse: &Pulse) -> Vec<Line<'static>> {
+fn summarise(survey: &Survey, jobs: &[Job], rates: &Rates) -> Vec<Line<'static>> {
     let sum = |of: fn(&Worker) -> u32| {
         count(survey.workers.iter().map(|worker| u64::from(of(worker))).sum())
     };
@@ -149,7 +149,7 @@ fn summarise(survey: &Survey, jobs: &[Job], pulse: &Pulse) -> Vec<Line<'static>>
         sum(|worker| worker.slots),
         counted(jobs.len() as u64, "job")
     );
-    let wait = |share| match pulse.wait(share) {
+    let wait = |share| match rates.wait(share) {
         None => "-".into(),
         Some(Span::FOREVER) => {
             format!("over {}", time(Waits::BOUNDS[Waits::BOUNDS.len() - 1].0 as f64))
@@ -177,10 +177,10 @@ fn summarise(survey: &Survey, jobs: &[Job], pulse: &Pulse) -> Vec<Line<'static>>
     .collect()
 }
 
-fn draw_throughput(frame: &mut Frame<'_>, area: Rect, pulse: &Pulse) {
+fn draw_throughput(frame: &mut Frame<'_>, area: Rect, rates: &Rates) {
     let [figures, graph] = Layout::horizontal([Length(17), Fill(1)])
         .areas(Rect { height: area.height.saturating_sub(1), ..area });
-    let recent = pulse.history.range(pulse.history.len().saturating_sub(graph.width.into())..);
+    let recent = rates.history.range(rates.history.len().saturating_sub(graph.width.into())..);
     let (now, most) = (
         recent.clone().last().copied().unwrap_or(0.0),
         recent.clone().copied().fold(0.0, f64::max),
@@ -194,8 +194,8 @@ fn draw_throughput(frame: &mut Frame<'_>, area: Rect, pulse: &Pulse) {
         .render_widget(Sparkline::default().data(recent.map(|&rate| (rate * 100.0) as u64)), graph);
 }
 
-fn draw_tenants(frame: &mut Frame<'_>, area: Rect, pulse: &Pulse) {
-    let mut tenants: Vec<_> = pulse.tenants().into_iter().collect();
+fn draw_tenants(frame: &mut Frame<'_>, area: Rect, rates: &Rates) {
+    let mut tenants: Vec<_> = rates.tenants().into_iter().collect();
     tenants.sort_by_key(|(_, tenant)| {
         Reverse((tenant.slots as u64, tenant.succeeded as u64, tenant.outstanding))
     });

@@ -21,8 +21,8 @@ use super::{Lane, LaneKey, Lanes, Turn};
 /// How long a lane may have nothing waiting and keep its arrears. Reservations come in waves, so
 /// there are gaps; but this is also the most credit that a tenant can bank.
 const GAP: Span = Span::millis(50);
-/// A tenant can be ahead by the whole worker for this many tasks' lengths, while any lane needs
-/// resources. It may be ahead of one that waits for something else, which no waiting would mend.
+/// While any lane needs resources, a tenant's lead is capped at this many mean tasks on every slot. It
+/// would otherwise grow without limit beside a tenant that waits for a scarce resource.
 const MOST_AHEAD: f64 = 8.0;
 /// The turns that a lane gives up to older ones of its tenant. More keeps large tasks in their order,
 /// and fewer lets one kind of task pass another's backlog sooner.

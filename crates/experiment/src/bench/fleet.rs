@@ -9,7 +9,7 @@ use spadger_loadgen::{Generator, Shard, Victim, WorkerPlan};
 use spadger_protocol::{Span, Tenant, TenantId};
 use spadger_runtime::{
     Handle, Hosting, Key, LocalFleet, Network, NodeIndex, Nodes, Spawner, WorkerSpec, describe,
-    node_ended, readiness,
+    fleet_wait, node_ended,
 };
 
 use crate::case::Workforce;
@@ -136,7 +136,7 @@ impl Fleet {
             fleet.discover().await?;
         } else {
             for generator in &fleet.generators {
-                readiness::wait_for_all(&generator.client, schedulers as usize, workers.len())
+                fleet_wait::wait_for_all(&generator.client, schedulers as usize, workers.len())
                     .await?;
             }
         }
@@ -146,7 +146,7 @@ impl Fleet {
     /// Learns which schedulers and workers a running fleet has.
     async fn discover(&mut self) -> Result<()> {
         for generator in &self.generators {
-            let view = readiness::wait_for_reachable(&generator.client).await?;
+            let view = fleet_wait::wait_for_reachable(&generator.client).await?;
             self.schedulers = view.schedulers as u32;
             let dismissal = Arc::clone(&self.dismissal);
             tokio::spawn(generator.client.until(move |node| {

@@ -232,41 +232,41 @@ fn version_1_refuses_a_lead_that_only_version_2_has() {
 
 #[test]
 fn the_bytes_of_a_command_and_of_its_output_stand() {
-    let line: real::CommandLine = real::CommandLine {
+    let line: task_io::CommandLine = task_io::CommandLine {
         program: Some("p".into()),
         arguments: vec!["a".into()],
         variables: vec![("k".into(), "v".into())],
         folder: Some("f".into()),
     };
-    assert_eq!(*real::encode(&line), *b"\x01\x01p\x01\x01a\x01\x01k\x01v\x01\x01f");
-    let printed = real::Printed {
+    assert_eq!(*task_io::encode(&line), *b"\x01\x01p\x01\x01a\x01\x01k\x01v\x01\x01f");
+    let printed = task_io::Printed {
         usage: None,
         returned: Vec::new(),
         part: 2,
         stdout: "o".into(),
         stderr: "e".into(),
-        exit: Some(real::Exit::Signal(9)),
+        exit: Some(task_io::Exit::Signal(9)),
         error: Some("x".into()),
     };
-    assert_eq!(*real::encode(&printed), *b"\x02\x01o\x01e\x01\x01\x12\x01\x01x");
-    assert_eq!(*real::encode(&real::Exit::Code(3)), *b"\x00\x06");
+    assert_eq!(*task_io::encode(&printed), *b"\x02\x01o\x01e\x01\x01\x12\x01\x01x");
+    assert_eq!(*task_io::encode(&task_io::Exit::Code(3)), *b"\x00\x06");
 
-    let extended = [&real::encode(&line)[..], b"\x01"].concat();
-    assert_eq!(real::decode(&real::encode(&line)), Some(line));
-    assert_eq!(real::decode::<real::CommandLine>(&extended), None);
+    let extended = [&task_io::encode(&line)[..], b"\x01"].concat();
+    assert_eq!(task_io::decode(&task_io::encode(&line)), Some(line));
+    assert_eq!(task_io::decode::<task_io::CommandLine>(&extended), None);
 }
 
 #[test]
 fn a_command_without_options_is_what_the_first_release_reads() {
-    let mut command = <real::CommandTask>::default();
+    let mut command = <task_io::CommandTask>::default();
     command.line.program = Some("cat".into());
-    assert_eq!(real::decode(&command.encode()), Some(command.line.clone()));
+    assert_eq!(task_io::decode(&command.encode()), Some(command.line.clone()));
 
-    command.options.stdin = real::Stdin::Attached;
+    command.options.stdin = task_io::Stdin::Attached;
     command.attached = vec!["input".into()];
-    assert_eq!(real::decode::<real::CommandLine>(&command.encode()), None);
+    assert_eq!(task_io::decode::<task_io::CommandLine>(&command.encode()), None);
     let payload = command.encode().into_bytes();
-    let read = real::CommandTask::decode(&payload).unwrap();
+    let read = task_io::CommandTask::decode(&payload).unwrap();
     assert_eq!(read.line.program, Some(&b"cat"[..]));
     assert_eq!((read.options, read.attached), (command.options, command.attached));
 }

@@ -1,5 +1,6 @@
 //! Making one sequence of rows from several sources: linked, in every combination, or shuffled.
 
+use spadger_protocol::printable;
 use std::io::{self, Write};
 
 use super::table::Table;
@@ -89,7 +90,7 @@ fn warn_if_too_wide(Table { name, header, rows, .. }: Table) -> Rows {
 }
 
 fn too_wide(name: &str, number: u64, row: &Row, width: usize) -> String {
-    let name = name.replace(char::is_control, " ");
+    let name = printable(name);
     format!("{name}: row {number} has {} columns, and the header {width}", row.len())
 }
 

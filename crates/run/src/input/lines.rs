@@ -11,6 +11,8 @@ const LONGEST_CALL: usize = 256 << 20;
 pub(super) const LONGEST: usize = 1 << 20;
 pub(super) const TOO_LONG: &str = "it is over the limit of 1 MiB";
 
+/// Values, one for each delimiter.
+///
 /// Text is taken as editors save it: with CRLF, a byte-order mark, or in UTF-16. With NUL in the
 /// delimiter, values are exact.
 pub(super) struct Lines {

@@ -1,5 +1,6 @@
 //! The lines of a job log, in GNU parallel's format.
 
+use spadger_protocol::printable;
 use std::time::Duration;
 
 /// The first line, which names the columns.
@@ -34,7 +35,7 @@ impl Record<'_> {
     pub(crate) fn figures(&self) -> [String; 8] {
         [
             self.number.to_string(),
-            self.host.replace(char::is_control, " "),
+            printable(self.host),
             format!("{:.3}", self.started.as_secs_f64()),
             format!("{:10.3}", self.ran.as_secs_f64()),
             self.sent.to_string(),

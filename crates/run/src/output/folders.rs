@@ -5,13 +5,13 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use crate::ended::Ended;
 use crate::{Item, Pattern};
+use spadger_runtime::Digest;
 
 /// The longest name of a file, and how much of a longer one is kept beside its hash.
 const MAX_NAME: usize = 255;
@@ -138,9 +138,12 @@ fn harmless(name: Vec<u8>, max_len: usize) -> Vec<u8> {
     match &name[..] {
         b"" | b"." | b".." => [br"\", &name[..]].concat(),
         _ if name.len() > max_len => {
-            let mut hasher = DefaultHasher::new();
-            hasher.write(&name);
-            [&name[..KEPT_OF_NAME], format!(r"\-{:016x}", hasher.finish()).as_bytes()].concat()
+            // `--resume` looks for this name, so the hash must be the same in every build.
+            let mut digest = Digest::default();
+            digest.update(&name);
+            let hash =
+                u64::from_be_bytes(*digest.id().hash.first_chunk().expect("it has 32 bytes"));
+            [&name[..KEPT_OF_NAME], format!(r"\-{hash:016x}").as_bytes()].concat()
         }
         _ => name,
     }
@@ -165,4 +168,16 @@ fn create(
 fn explain(path: &Path, cause: io::Error) -> String {
     let path: String = path.to_string_lossy().chars().take(300).collect();
     format!("cannot write the results to {path}: {cause}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_is_cut_ends_in_the_start_of_its_blake3_hash() {
+        // The hash is from BLAKE3's own test vectors, whose inputs count from 0 to 250 over and over.
+        let name: Vec<u8> = (0..=250).cycle().take(1024).collect();
+        assert!(harmless(name, MAX_NAME).ends_with(br"\-42214739f095a406"));
+    }
 }

@@ -1,6 +1,7 @@
 //! What is said once all tasks have ended: how many ran where they preferred, and why any failed.
 
 use spadger_library::Status;
+use spadger_protocol::excerpt;
 use spadger_report::figures::{count, counted};
 
 use crate::ended::Ended;
@@ -35,7 +36,7 @@ impl Summary {
         if ended.outcome.status() == Status::Succeeded {
             return;
         }
-        let cause = shorten(&ended.outcome.to_string());
+        let cause = excerpt(&ended.outcome.to_string(), MAX_QUOTED);
         // Each of these may name another label, and they are still one cause.
         let is_unplaced = ended.outcome.status() == Status::Unplaced;
         let text =
@@ -46,7 +47,7 @@ impl Summary {
             let detail = if is_unplaced {
                 cause
             } else {
-                shorten(&String::from_utf8_lossy(&ended.command()))
+                excerpt(&String::from_utf8_lossy(&ended.command()), MAX_QUOTED)
             };
             let example = format!("task {}: {detail}", ended.item.number);
             self.causes.push(Cause { text, tasks: 1, example });
@@ -78,11 +79,4 @@ impl Summary {
         }
         Some(lines.join("\n"))
     }
-}
-
-/// The start of `text`, on one line.
-fn shorten(text: &str) -> String {
-    let start: String =
-        text.chars().take(MAX_QUOTED).map(|c| if c.is_control() { ' ' } else { c }).collect();
-    if text.chars().nth(MAX_QUOTED).is_some() { start + "…" } else { start }
 }

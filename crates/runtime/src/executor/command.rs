@@ -12,8 +12,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use rustix::io::Errno;
-use spadger_protocol::real::{CommandTask, Exit};
 use spadger_protocol::resource::MEMORY;
+use spadger_protocol::task_io::{CommandTask, Exit};
 use spadger_protocol::{Payload, Span, Status};
 use spadger_worker::{Allocation, Ending};
 
@@ -27,7 +27,7 @@ use super::stdin::{self, StdinPiece};
 use super::store::Found;
 use super::threads::SPAWNERS;
 use super::throttle::{Permit, Throttle, is_shortage};
-use super::{failure, given};
+use super::{failure, resource_variables};
 
 /// The exit statuses that a shell gives.
 const CANNOT_RUN: i32 = 126;
@@ -180,7 +180,7 @@ fn spawn(launch: &Launch, may_use_reserve: bool) -> Result<Started, Unstarted> {
         None => line.folder.map(text).map(make).transpose()?,
     };
     let attempt = (u16::from(launch.retries) + 1).to_string();
-    let given = given::variables(&launch.given);
+    let given = resource_variables::variables(&launch.given);
 
     let mut variables = Vec::new();
     variables.extend(folder.as_ref().map(|folder| ("PWD".as_ref(), folder.as_os_str())));

@@ -1,8 +1,8 @@
 //! What joins a task that runs elsewhere to its worker: orders go one way, and reports the other.
 //!
 //! A worker counts a timeout from when it gives the task a slot. But a process may then have to wait
-//! for descriptors, or to load, and that is not the task's own time. So a task with a [`Timeout`]
-//! takes the worker's stop at that moment only as leave to time out, once its own time is up too.
+//! for descriptors, or to load, and that is not the task's own time. So a task takes the worker's
+//! word that its timeout has passed only as leave to time out, once its own time is up too.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
@@ -22,19 +22,12 @@ pub(super) struct Control {
     waker: Waker,
     /// Whoever sets this owes the ending: the task, or a stop that comes while it is still queued.
     claimed: AtomicBool,
-    timeout: Option<Timeout>,
+    /// How long the task may run, if it counts its own time.
+    time_limit: Option<Span>,
     stopped: Flag,
     /// The worker has found that the timeout has passed, by its own count.
     expired: Flag,
     resume: Notify,
-}
-
-/// The timeout of a task that counts its own time.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Timeout {
-    pub(super) limit: Span,
-    /// When the worker will stop the task for it.
-    pub(super) expires: Time,
 }
 
 /// Something that happens once, and that one task can wait for.
@@ -61,7 +54,7 @@ pub(super) struct TaskHandle {
 impl Control {
     pub(super) fn new(
         ticket: Ticket,
-        timeout: Option<Timeout>,
+        time_limit: Option<Span>,
         reports: mpsc::Sender<(Ticket, Ending)>,
         waker: Waker,
     ) -> Self {
@@ -70,24 +63,23 @@ impl Control {
             reports,
             waker,
             claimed: AtomicBool::new(false),
-            timeout,
+            time_limit,
             stopped: Flag::default(),
             expired: Flag::default(),
             resume: Notify::new(),
         }
     }
 
-    /// Passes on the worker's order to stop. The first that comes once the timeout has passed is
-    /// taken to be for that, and any other stops the task at once.
-    pub(super) fn stop(&self, now: Time) {
-        if self.timeout.is_some_and(|timeout| timeout.expires <= now) && !self.expired.is_set() {
+    /// Passes on the worker's word that the timeout has passed.
+    pub(super) fn time_out(&self) {
+        if self.time_limit.is_some() {
             self.expired.set();
         } else {
-            self.stop_at_once();
+            self.stop();
         }
     }
 
-    pub(super) fn stop_at_once(&self) {
+    pub(super) fn stop(&self) {
         if self.claim() {
             return self.report(Ending::silent(Status::Cancelled, Span::ZERO));
         }
@@ -127,7 +119,7 @@ impl TaskHandle {
 
     /// How long the task may run, if it counts its own time.
     pub(super) fn time_limit(&self) -> Option<Span> {
-        self.control.timeout.map(|timeout| timeout.limit)
+        self.control.time_limit
     }
 
     /// Waits for the order to stop, or until a task whose own time `began` then is to time out.
@@ -193,5 +185,23 @@ impl Drop for TaskHandle {
         if self.owes_ending || self.control.claim() {
             self.control.report(Ending::silent(Status::Lost, Span::ZERO));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timeout_leaves_a_task_its_own_time_and_a_cancel_does_not() {
+        let (reports, _endings) = mpsc::channel();
+        let limit = Some(Span::ZERO);
+        let control = Arc::new(Control::new(Ticket(0), limit, reports, Waker::noop().clone()));
+        let mut task = TaskHandle::new(Arc::clone(&control));
+        assert!(task.begin());
+        control.time_out();
+        assert!(control.expired.is_set() && !control.stopped.is_set());
+        control.stop();
+        assert!(control.stopped.is_set());
     }
 }

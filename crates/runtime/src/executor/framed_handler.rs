@@ -28,8 +28,8 @@ use tokio::task::{AbortHandle, spawn_local};
 
 use self::pipeline::{Pipeline, Reports};
 use self::process::Process;
-use super::given::Variables;
 use super::process_pool::{ProcessPool, Recipe};
+use super::resource_variables::Variables;
 use super::store::Found;
 
 /// The work that may wait in one pipeline. More wakes each side less often; less keeps fewer calls

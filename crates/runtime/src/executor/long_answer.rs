@@ -1,7 +1,7 @@
 //! Sending a function's answer in parts, when it is too long for one message.
 
 use bytes::Bytes;
-use spadger_protocol::real::Printed;
+use spadger_protocol::task_io::Printed;
 use spadger_protocol::{Span, Status, limits};
 use spadger_worker::Ending;
 

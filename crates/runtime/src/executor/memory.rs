@@ -115,10 +115,10 @@ fn look(groups: &BTreeMap<i32, Arc<Gauge>>) {
     }
     for (group, processes) in members {
         let gauge = &groups[&group];
-        let mut used = sum(&processes, "status", ["RssAnon", "RssShmem"]);
+        let mut used = processes.iter().map(|&process| resident(process)).sum();
         // That counts a shared page for each process that has it. Dividing such pages up is slow.
         if processes.len() > 1 && used > gauge.peak.load(Ordering::Relaxed) {
-            used = sum(&processes, "smaps_rollup", ["Pss_Anon", "Pss_Shmem"]);
+            used = processes.iter().map(|&process| proportional(process)).sum();
         }
         gauge.peak.fetch_max(used, Ordering::Relaxed);
         if gauge.limit.is_some_and(|limit| used > limit) {
@@ -134,14 +134,22 @@ fn group_of(process: i32) -> Option<i32> {
     str::from_utf8(after_name).ok()?.split_whitespace().nth(2)?.parse().ok()
 }
 
-/// Adds up two lines of a file that each process has. One that has just ended counts for nothing.
-fn sum(processes: &[i32], file: &str, keys: [&str; 2]) -> u64 {
-    let of = |process: &i32| {
-        let bytes = fs::read(format!("/proc/{process}/{file}")).unwrap_or_default();
-        let text = String::from_utf8_lossy(&bytes);
-        keys.iter().filter_map(|key| bytes_in(&text, key)).sum::<u64>()
-    };
-    processes.iter().map(of).sum()
+/// One that has just ended counts for nothing.
+fn resident(process: i32) -> u64 {
+    add_up(process, "status", ["RssAnon", "RssShmem"]).unwrap_or(0)
+}
+
+/// With its part of each shared page. The kernel does not say that of a process that has changed its
+/// user, nor before Linux 5.3.
+fn proportional(process: i32) -> u64 {
+    add_up(process, "smaps_rollup", ["Pss_Anon", "Pss_Shmem"]).unwrap_or_else(|| resident(process))
+}
+
+/// The sum of two lines of one of a process's files.
+fn add_up(process: i32, file: &str, keys: [&str; 2]) -> Option<u64> {
+    let bytes = fs::read(format!("/proc/{process}/{file}")).ok()?;
+    let text = String::from_utf8_lossy(&bytes);
+    keys.iter().map(|key| bytes_in(&text, key)).sum()
 }
 
 fn watched() -> MutexGuard<'static, BTreeMap<i32, Arc<Gauge>>> {

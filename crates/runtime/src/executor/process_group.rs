@@ -9,7 +9,7 @@ use std::time::Duration;
 use rustix::io::{Errno, fcntl_dupfd_cloexec, ioctl_fionbio};
 use rustix::process::{Pid, Resource, Signal, WaitOptions, getrlimit, kill_process_group, waitpid};
 use spadger_protocol::Time;
-use spadger_protocol::real::{Exit, Usage};
+use spadger_protocol::task_io::{Exit, Usage};
 use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -17,12 +17,14 @@ use super::exec::{self, Streams};
 use super::program::Program;
 use super::reaping;
 use super::watchdog::{self, Entry};
-use crate::{clock, readable};
+use crate::{async_fd, clock};
 
 /// Descriptors that are left for the rest of this process: its sockets, its spool and its user.
 const RESERVED_DESCRIPTORS: u64 = 32;
 /// The lowest descriptor that is neither a standard stream nor one of a framed handler's.
 const FIRST_SPARE_DESCRIPTOR: i32 = 5;
+/// How long a process that has closed its pipes gets to exit, and so to show why.
+pub(super) const EXIT_WITHIN: Duration = Duration::from_millis(200);
 /// How often to look for a child's end, where the system gives no word of it.
 const POLL_EVERY: Duration = Duration::from_millis(10);
 
@@ -146,6 +148,18 @@ pub(crate) fn suspend_all_during(pause: impl FnOnce()) -> io::Result<()> {
 }
 
 impl ProcessGroup {
+    /// How the leader ended, if it does so soon.
+    pub(super) async fn exit_soon(&mut self) -> Option<Exit> {
+        tokio::time::timeout(EXIT_WITHIN, self.wait()).await.ok().flatten()
+    }
+
+    /// Waits until a moment after the leader has ended. Its pipes are then closed, unless something
+    /// that it started is holding them open.
+    pub(super) async fn wait_past_exit(&mut self) {
+        self.wait().await;
+        tokio::time::sleep(EXIT_WITHIN).await;
+    }
+
     /// Waits for the leader to end. It is `None` if something else in this process has reaped it.
     pub(super) async fn wait(&mut self) -> Option<Exit> {
         let (exit, usage) = match &mut self.leader {
@@ -203,7 +217,7 @@ impl Drop for Leader {
 impl Leader {
     async fn wait(&mut self) -> (Option<Exit>, Usage) {
         if let Some(pidfd) = self.pidfd.take() {
-            self.watched = readable::watch(pidfd).ok();
+            self.watched = async_fd::watch(pidfd).ok();
         }
         // Without a `pidfd`, the end of any child wakes all who wait.
         let mut any_child = match &self.watched {

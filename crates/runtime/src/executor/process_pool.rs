@@ -8,18 +8,17 @@ use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use spadger_protocol::Span;
-use spadger_protocol::real::Exit;
+use spadger_protocol::task_io::Exit;
 use spadger_worker::Ending;
 use tokio::sync::OnceCell;
 
 use super::control::Waiter;
 use super::failure;
-use super::given::Variables;
 use super::process_group::{self, Options, Pipes, Spawned};
 use super::program::{Program, shell};
+use super::resource_variables::Variables;
 use super::scratch::{Disk, Scratch};
 use super::store::Found;
 use super::threads::{IdleThread, SPAWNERS};
@@ -33,8 +32,6 @@ const FIRST_REST: Span = Span::millis(5);
 const LONGEST_REST: Span = Span::secs(1);
 /// How long a new process may take to load for a call that has a timeout, unless that is longer.
 const LOAD_WITHIN: Span = Span::secs(120);
-/// How long a process that has closed its pipes gets to exit, and so to show why.
-pub(super) const EXIT_WITHIN: Duration = Duration::from_millis(200);
 
 /// A process that speaks one of the protocols.
 pub(super) trait Pooled: Sized {
@@ -170,7 +167,8 @@ impl<P: Pooled> ProcessPool<P> {
         self.idle.take().into_iter().map(|(process, _)| process).collect()
     }
 
-    /// The call that crashed keeps the slot meanwhile, so the next is not kept waiting.
+    /// Backs off after a crash. The call that crashed holds its slot meanwhile, so the pause does not
+    /// count against the next call.
     pub(super) async fn rest(&self) {
         let rest = self.rest.replace((self.rest.get() * 2).min(LONGEST_REST));
         clock::sleep_until(clock::now() + rest).await;

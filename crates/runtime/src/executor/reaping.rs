@@ -8,7 +8,7 @@ use std::{io, mem};
 
 use rustix::process::Pid;
 use spadger_protocol::Span;
-use spadger_protocol::real::{Exit, Usage};
+use spadger_protocol::task_io::{Exit, Usage};
 
 /// How the child has ended, if it has, and what it used with the children that it waited for.
 ///

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use spadger_protocol::real::{self, FilePiece};
+use spadger_protocol::task_io::{self, FilePiece};
 use spadger_protocol::{BlobKind, Span, Status, limits};
 use spadger_worker::Ending;
 
@@ -120,7 +120,7 @@ impl Scratch {
     }
 
     fn unpack(&self, bundle: &[u8]) -> io::Result<()> {
-        for piece in real::decode::<Vec<FilePiece>>(bundle).ok_or_else(malformed)? {
+        for piece in task_io::decode::<Vec<FilePiece>>(bundle).ok_or_else(malformed)? {
             match piece {
                 FilePiece::Folder { path } => fs::create_dir_all(self.join(&path)?)?,
                 FilePiece::File { path, executable, bytes } => {

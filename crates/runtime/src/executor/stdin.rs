@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
-use spadger_protocol::real::Stdin;
+use spadger_protocol::task_io::Stdin;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 

@@ -1,6 +1,6 @@
 //! Running fewer tasks at once while the host is short of descriptors, processes or memory.
 //!
-//! A worker has a throttle for its commands, and one for each line handler. A task takes its
+//! A worker has a throttle for its commands, and one for each handler that is a process. A task takes its
 //! [`Turn`], and then holds a [`Permit`] while it has a process. One that meets a shortage lowers
 //! the limit and queues again. The limit never falls below one, and recovers by itself.
 

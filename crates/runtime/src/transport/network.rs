@@ -1,4 +1,4 @@
-//! QUIC and TLS settings, tuned for short messages between nearby hosts.
+//! What the nodes of a process share to reach their fleet: their key, and the keys that they refuse.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -6,31 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lc_rs::hmac;
-use quinn_proto::crypto::rustls::{QuicClientConfig, QuicServerConfig};
-use quinn_proto::{
-    AckFrequencyConfig, ClientConfig, Endpoint, EndpointConfig, HashedConnectionIdGenerator,
-    MtuDiscoveryConfig, ServerConfig, TransportConfig, VarInt,
-};
-use rustls::crypto::CryptoProvider;
-use rustls::crypto::aws_lc_rs::{cipher_suite, default_provider};
-use rustls::server::WebPkiClientVerifier;
-use spadger_protocol::codec::Channel;
+use quinn_proto::{Endpoint, EndpointConfig, HashedConnectionIdGenerator};
 use spadger_protocol::{Tenant, TenantId};
 use tokio::sync::watch;
 
-use super::{congestion, round_trip};
-use crate::key::{Credentials, FLEET_NAME};
-use crate::{Key, KeyError, RevokedKeys, entropy, system};
-
-const ALPN: &[u8] = b"spadger";
-/// The largest packet on loopback. Above 9,000 bytes, segmentation offload breaks down.
-const LOOPBACK_MTU: u16 = 6000;
-const INITIAL_MTU: u16 = 1200;
-/// Bytes that a peer may send ahead of what has been read.
-const STREAM_WINDOW: u32 = 4 << 20;
-/// Bytes that QUIC holds until they are acknowledged. It has a window for each channel, and the
-/// connection has no flow control of its own, so work never takes the room that control needs.
-const SEND_WINDOW: u64 = Channel::ALL.len() as u64 * STREAM_WINDOW as u64;
+use super::identity::Identity;
+use super::quic_settings::LOOPBACK_MTU;
+use crate::{Key, KeyError, RevokedKeys, system};
 
 /// A key, made ready for connections. Clones share it, and any key that replaces it.
 #[derive(Clone)]
@@ -48,86 +30,6 @@ pub(super) struct Shared {
 pub(crate) struct Trust {
     pub(super) identity: Arc<Identity>,
     pub(super) revoked: Arc<RevokedKeys>,
-}
-
-/// The settings that come from one key.
-pub(super) struct Identity {
-    pub(super) credentials: Credentials,
-    /// Tells this key from others.
-    fingerprint: blake3::Hash,
-    remote: Path,
-    loopback: Path,
-}
-
-/// The settings for one kind of path.
-struct Path {
-    client: ClientConfig,
-    server: Arc<ServerConfig>,
-}
-
-impl Identity {
-    fn new(key: &Key, offload: bool) -> Result<Self, KeyError> {
-        let credentials = key.credentials()?;
-        let Credentials { roots, chain, private_key } = &credentials;
-        // Both ends are Spadger, so there is one of each: the fastest that QUIC has.
-        let provider = Arc::new(CryptoProvider {
-            cipher_suites: vec![cipher_suite::TLS13_AES_128_GCM_SHA256],
-            kx_groups: vec![&entropy::System],
-            secure_random: &entropy::System,
-            ..default_provider()
-        });
-        let roots = Arc::new(roots.clone());
-        let versions = &[&rustls::version::TLS13];
-
-        let mut client = rustls::ClientConfig::builder_with_provider(Arc::clone(&provider))
-            .with_protocol_versions(versions)?
-            .with_root_certificates(Arc::clone(&roots))
-            .with_client_auth_cert(chain.clone(), private_key.clone_key())?;
-        client.alpn_protocols = vec![ALPN.into()];
-        // Links live long, so resuming one would save nothing.
-        client.resumption = rustls::client::Resumption::disabled();
-        let client =
-            Arc::new(QuicClientConfig::try_from(client).expect("the cipher suite is QUIC's own"));
-
-        let verifier =
-            WebPkiClientVerifier::builder_with_provider(roots, Arc::clone(&provider)).build();
-        let mut server = rustls::ServerConfig::builder_with_provider(provider)
-            .with_protocol_versions(versions)?
-            .with_client_cert_verifier(verifier.expect("there is a root"))
-            .with_single_cert(chain.clone(), private_key.clone_key())?;
-        server.alpn_protocols = vec![ALPN.into()];
-        server.send_tls13_tickets = 0;
-        let server =
-            Arc::new(QuicServerConfig::try_from(server).expect("the cipher suite is QUIC's own"));
-
-        let path = |loopback| {
-            let transport = Arc::new(transport(loopback, offload));
-            let (mut client, mut server) =
-                (ClientConfig::new(client.clone()), ServerConfig::with_crypto(server.clone()));
-            client.transport_config(Arc::clone(&transport));
-            server.transport_config(transport);
-            Path { client, server: Arc::new(server) }
-        };
-        Ok(Self {
-            credentials,
-            fingerprint: fingerprint(key),
-            remote: path(false),
-            loopback: path(true),
-        })
-    }
-
-    /// How to dial `remote`, and the name that its certificate must have.
-    pub(super) fn client(&self, remote: SocketAddr) -> (ClientConfig, &'static str) {
-        (self.path(remote).client.clone(), FLEET_NAME)
-    }
-
-    pub(super) fn server(&self, remote: SocketAddr) -> Arc<ServerConfig> {
-        Arc::clone(&self.path(remote).server)
-    }
-
-    fn path(&self, remote: SocketAddr) -> &Path {
-        if remote.ip().to_canonical().is_loopback() { &self.loopback } else { &self.remote }
-    }
 }
 
 impl Network {
@@ -148,7 +50,7 @@ impl Network {
     /// that is a change. It refuses a key that would cut them off from their fleet.
     pub(crate) fn replace_key(&self, key: &Key) -> Result<bool, KeyError> {
         let current = self.trust().identity;
-        if current.fingerprint == fingerprint(key) {
+        if current.is_of(key) {
             return Ok(false);
         }
         if !key.tenant().has_same_rights(self.tenant()) {
@@ -197,7 +99,7 @@ impl Network {
         config.max_udp_payload_size(LOOPBACK_MTU).expect("the size is in QUIC's range");
         Endpoint::new(
             Arc::new(config),
-            listens_on.map(|_| Arc::clone(&self.trust().identity.remote.server)),
+            listens_on.map(|_| self.trust().identity.default_server()),
             true,
             None,
         )
@@ -219,50 +121,13 @@ impl Network {
 
     /// How a plain QUIC client dials `remote`.
     #[cfg(test)]
-    pub(crate) fn client(&self, remote: SocketAddr) -> (ClientConfig, &'static str) {
+    pub(crate) fn client(&self, remote: SocketAddr) -> (quinn_proto::ClientConfig, &'static str) {
         self.trust().identity.client(remote)
     }
-}
-
-fn fingerprint(key: &Key) -> blake3::Hash {
-    blake3::hash(key.to_pem().as_bytes())
 }
 
 impl fmt::Debug for Network {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Network").field("tenant", &self.0.tenant).finish_non_exhaustive()
     }
-}
-
-fn transport(loopback: bool, offload: bool) -> TransportConfig {
-    // A lost packet is resent only after the acknowledgement delay, so that sets the tail. Most
-    // acknowledgements ride on replies, and the threshold keeps a burst from drawing its own.
-    let mut acks = AckFrequencyConfig::default();
-    acks.max_ack_delay(Some(Duration::from_millis(1))).ack_eliciting_threshold(VarInt::from_u32(8));
-
-    // A link is quiet until a burst, so the window cannot be left to grow with use.
-    let congestion = congestion::Factory::new(if loopback { 1 << 20 } else { 128 << 10 });
-
-    let mut mtu = MtuDiscoveryConfig::default();
-    if loopback {
-        // One probe instead of a search, because padding is slow to parse.
-        mtu.upper_bound(LOOPBACK_MTU).minimum_change(LOOPBACK_MTU - INITIAL_MTU);
-    }
-
-    let mut config = TransportConfig::default();
-    config
-        // For the proof of a new key.
-        .max_concurrent_bidi_streams(VarInt::from_u32(1))
-        .max_concurrent_uni_streams(VarInt::from_u32(Channel::ALL.len() as u32))
-        .stream_receive_window(STREAM_WINDOW.into())
-        .send_window(SEND_WINDOW)
-        .datagram_receive_buffer_size(None)
-        // The link layer decides when a peer is gone.
-        .max_idle_timeout(None)
-        .initial_rtt(round_trip::INITIAL.into())
-        .ack_frequency_config(Some(acks))
-        .congestion_controller_factory(Arc::new(congestion))
-        .mtu_discovery_config(Some(mtu))
-        .enable_segmentation_offload(offload);
-    config
 }

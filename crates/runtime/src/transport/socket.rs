@@ -84,7 +84,7 @@ pub(super) struct Datagram {
 impl Socket {
     pub(super) fn listening(listener: Listener) -> io::Result<Self> {
         let state = UdpSocketState::new((&listener.socket).into())?;
-        let io = crate::readable::watch(listener.socket.into())?;
+        let io = crate::async_fd::watch(listener.socket.into())?;
         Ok(Self { io, state, bound_to: listener.address.ip(), warned_of: Cell::new(None) })
     }
 

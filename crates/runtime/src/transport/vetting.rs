@@ -13,7 +13,8 @@ use quinn_proto::{Dir, ReadError, Side, StreamId, VarInt};
 use spadger_protocol::{KeyId, Span, Tenant, TenantId, Time};
 
 use super::Network;
-use super::network::{Identity, Trust};
+use super::identity::Identity;
+use super::network::Trust;
 use crate::key::{self, Chain, Holder};
 
 /// The label under which TLS derives the secret that a proof signs (RFC 8446, section 7.5).

@@ -9,7 +9,7 @@ use spadger_protocol::{
 
 use super::Tuning;
 use crate::agenda::Agenda;
-use crate::intake::Room;
+use crate::intake::Credit;
 use crate::meter::{Decision, Meter};
 use crate::{Fleet, HORIZON, NETWORK_STREAM, STEPS_PER_LOOK, Simulated, Watch};
 
@@ -58,7 +58,7 @@ pub(super) struct World<'a, E> {
     pub(super) rng: Rng,
     pub(super) messages: u64,
     decisions: &'a [Decision],
-    streams: Vec<(Generator, Room)>,
+    streams: Vec<(Generator, Credit)>,
     /// Each worker's slots that have no task running in them.
     free: Vec<u32>,
     jobs: u64,
@@ -87,7 +87,7 @@ impl<'a, E> World<'a, E> {
             interrupted = !watch(world.now - Time::ZERO, progress);
         }
         let now = world.now;
-        let finish = |(generator, _): &mut (Generator, Room)| {
+        let finish = |(generator, _): &mut (Generator, Credit)| {
             if interrupted {
                 generator.interrupt(now, Span::ZERO);
             }
@@ -111,7 +111,7 @@ impl<'a, E> World<'a, E> {
         let stream = |plan| {
             let mut generator = Generator::default();
             generator.start(plan, Shard::WHOLE, slots, Time::ZERO);
-            (generator, Room::new(slots))
+            (generator, Credit::new(slots))
         };
         Self {
             now: Time::ZERO,

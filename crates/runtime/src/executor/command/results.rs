@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 
 use bytes::Bytes;
-use spadger_protocol::real::{FilePiece, Printed};
+use spadger_protocol::task_io::{FilePiece, Printed};
 use spadger_protocol::{Span, Status, limits};
 use spadger_worker::Ending;
 

@@ -8,8 +8,8 @@ use std::pin::pin;
 use bytes::{BufMut, Bytes};
 use rustix::io::ioctl_fionread;
 use rustix::process::Signal;
-use spadger_protocol::real::{Exit, Printed, Usage};
 use spadger_protocol::resource::MEMORY;
+use spadger_protocol::task_io::{Exit, Printed, Usage};
 use spadger_protocol::{Amount, Span, Status, Time};
 use spadger_worker::Ending;
 use tokio::io::{AsyncReadExt, Take};
@@ -283,7 +283,8 @@ impl Command {
         Finished { status, ran, printed, may_send }
     }
 
-    /// The system knows the peak of its largest process, and the watch that of them all, now and then.
+    /// The peak is the larger of the system's, which is of one process, and the sampled one of the whole
+    /// group. The first is ignored if it may be this process's own, which a child starts with.
     fn usage(&self) -> Usage {
         let usage = self.group.usage();
         let peak_memory = match self.memory.peak() {
@@ -301,7 +302,8 @@ impl Finished {
             self.status = Status::Failed;
             self.printed.exit = None;
         }
-        self.printed.error = Printed::failure(None, error).error;
+        let causes: Vec<_> = self.printed.error.take().into_iter().chain([error]).collect();
+        self.printed.error = Printed::failure(None, causes.join("; ")).error;
     }
 
     pub(super) fn into_ending(self) -> Ending {

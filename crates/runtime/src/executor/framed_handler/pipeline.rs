@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 
 use super::FramedHandler;
 use crate::executor::control::Waiter;
-use crate::executor::given::Variables;
+use crate::executor::resource_variables::Variables;
 use crate::executor::stdin::StdinPiece;
 use crate::executor::store::Found;
 

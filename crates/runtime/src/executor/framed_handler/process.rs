@@ -6,13 +6,13 @@ use std::task::{Context, Waker};
 
 use bytes::BytesMut;
 use spadger_protocol::frames::{Malformed, Reader, Said};
-use spadger_protocol::real::Exit;
+use spadger_protocol::task_io::Exit;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
-use tokio::time::{sleep, timeout};
 
+use crate::executor::process_group::EXIT_WITHIN;
 use crate::executor::process_group::{Pipes, ProcessGroup, Spawned};
-use crate::executor::process_pool::{EXIT_WITHIN, Pooled};
+use crate::executor::process_pool::Pooled;
 use crate::executor::stderr::Stderr;
 
 /// The buffer gets room for what a pipe holds whenever it has less than a page left.
@@ -71,7 +71,7 @@ impl Pooled for Process {
 impl Process {
     /// How it ended, if it does so soon.
     pub(super) async fn exit(&mut self) -> Option<Exit> {
-        timeout(EXIT_WITHIN, self.answers.group.wait()).await.ok().flatten()
+        self.answers.group.exit_soon().await
     }
 
     /// Kills it, and returns the last lines of its log.
@@ -87,15 +87,10 @@ impl Answers {
         if self.buffer.capacity() - self.buffer.len() < LEAST_ROOM {
             self.buffer.reserve(READ);
         }
-        // Something that it started may be holding the pipe open.
-        let exited = async {
-            self.group.wait().await;
-            sleep(EXIT_WITHIN).await;
-        };
         tokio::select! {
             biased;
             read = self.pipe.read_buf(&mut self.buffer) => read.ok().filter(|&bytes| bytes > 0).map(drop).ok_or(Gone),
-            () = exited => Err(Gone),
+            () = self.group.wait_past_exit() => Err(Gone),
         }
     }
 

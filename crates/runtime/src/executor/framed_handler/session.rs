@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rustix::process::Signal;
 use spadger_protocol::frames::{Malformed, Said};
-use spadger_protocol::real::Printed;
+use spadger_protocol::task_io::Printed;
 use spadger_protocol::{Span, Status, Time};
 use spadger_worker::Ending;
 use tokio::net::unix::pipe;

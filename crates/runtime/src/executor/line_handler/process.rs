@@ -6,15 +6,16 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use rustix::io::ioctl_fionread;
-use spadger_protocol::real::Exit;
+use spadger_protocol::task_io::Exit;
 use spadger_protocol::{Span, Time, limits};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::unix::pipe;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::clock;
+use crate::executor::process_group::EXIT_WITHIN;
 use crate::executor::process_group::{Pipes, ProcessGroup, Spawned};
-use crate::executor::process_pool::{EXIT_WITHIN, Pooled};
+use crate::executor::process_pool::Pooled;
 use crate::executor::stderr::Stderr;
 
 /// How often to look whether a new process has read its first call. A pipe gives no word of that.
@@ -145,15 +146,10 @@ impl Process {
         let stdin = self.stdin.as_mut().ok_or(Fault::Gone)?;
         let write = async { stdin.write_all(&line[sent..]).await.map_err(|_| Fault::Gone) };
         let exchange = async { tokio::try_join!(write, read_answer(&mut self.stdout)) };
-        // Something that it started may be holding its output open.
-        let exited = async {
-            self.group.wait().await;
-            sleep(EXIT_WITHIN).await;
-        };
         let ((), answer) = tokio::select! {
             biased;
             exchanged = exchange => exchanged?,
-            () = exited => return Err(Fault::Gone),
+            () = self.group.wait_past_exit() => return Err(Fault::Gone),
         };
         if unread(stdin) >= line.len() {
             return Err(Fault::Surplus);
@@ -186,7 +182,7 @@ impl Process {
 
     /// How it ended, if it does so soon.
     pub(super) async fn exit(&mut self) -> Option<Exit> {
-        timeout(EXIT_WITHIN, self.group.wait()).await.ok().flatten()
+        self.group.exit_soon().await
     }
 
     /// Kills it, and returns the last lines of its standard error.

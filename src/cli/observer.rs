@@ -10,7 +10,7 @@ use spadger_protocol::{Census, FromClient, Listing, Member, NodeId, WorkerEntry,
 use spadger_runtime::{Handle, Key, Nodes};
 
 use super::failure::Fallible;
-use super::keys::NetworkArgs;
+use super::network_flags::NetworkArgs;
 use super::nodes::{self, DEFAULT_ADDRESS};
 use super::values;
 
@@ -28,8 +28,8 @@ pub(super) struct FleetArgs {
 }
 
 /// A connection to every scheduler.
-pub(super) struct Lookout {
-    observer: Handle<Observer>,
+pub(super) struct FleetObserver {
+    node: Handle<Observer>,
     _nodes: Nodes,
 }
 
@@ -48,7 +48,7 @@ pub(super) struct Missing {
     pub(super) cause: String,
 }
 
-impl Lookout {
+impl FleetObserver {
     /// Connects for the command `name`, and waits until every scheduler has answered or has had its time.
     pub(super) async fn start(
         args: &FleetArgs,
@@ -59,19 +59,19 @@ impl Lookout {
         // Nothing is waiting to fail over, so a slow scheduler gets as long as a sole one.
         let timeouts = Timeouts { failover: Timeouts::SOLE_SCHEDULER, ..Timeouts::DEFAULT };
         let nodes = Nodes::new(1, args.network.following(key)?, timeouts, args.connect.clone())?;
-        let lookout = Self { observer: nodes.observer(name, listing).await?, _nodes: nodes };
-        lookout.await_answers().await;
-        Ok(lookout)
+        let observer = Self { node: nodes.observer(name, listing).await?, _nodes: nodes };
+        observer.await_answers().await;
+        Ok(observer)
     }
 
     /// Asks the schedulers again, and does not wait.
     pub(super) async fn refresh(&self) {
-        self.observer.call(|node, _| node.machine().refresh()).await;
+        self.node.call(|node, _| node.machine().refresh()).await;
     }
 
     /// Gives the schedulers an order, and waits until they have carried it out.
     pub(super) async fn order(&self, order: FromClient) {
-        self.observer.call(|node, _| node.machine().order(order)).await;
+        self.node.call(|node, _| node.machine().order(order)).await;
         self.await_answers().await;
     }
 
@@ -80,12 +80,12 @@ impl Lookout {
             let all_tried = node.unreachable().iter().all(|missing| missing.cause.is_some());
             (all_tried && node.machine().is_answered()).then_some(())
         };
-        let _ = tokio::time::timeout(PATIENCE, self.observer.until(settled)).await;
+        let _ = tokio::time::timeout(PATIENCE, self.node.until(settled)).await;
     }
 
     /// The fleet as of the latest answers.
     pub(super) async fn look(&self) -> Fallible<View> {
-        let look = self.observer.call(|node, _| {
+        let look = self.node.call(|node, _| {
             let sightings: Vec<_> = node.machine().sightings().cloned().collect();
             (node.schedulers(), node.unreachable(), sightings)
         });
@@ -101,7 +101,7 @@ impl Lookout {
     }
 
     pub(super) async fn stop(self) {
-        self.observer.stop().await;
+        self.node.stop().await;
     }
 }
 

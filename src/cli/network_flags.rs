@@ -1,16 +1,14 @@
-//! Finding the key, and `spadger keygen`.
+//! The flags of every command that talks to a fleet, and finding the key.
 
+use std::fs;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
-use spadger_protocol::{Priority, Span, Tenant, TenantId};
+use spadger_protocol::TenantId;
 use spadger_runtime::{Key, KeyError, Network};
 
-use super::failure::{Failure, Fallible, SUCCESS};
-use super::values;
+use super::failure::{Failure, Fallible};
 
-/// The flags of every command that talks to a fleet.
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Network")]
 pub(super) struct NetworkArgs {
@@ -20,52 +18,6 @@ pub(super) struct NetworkArgs {
     /// Send each packet by itself, for drivers that mishandle UDP segmentation offload
     #[arg(long, env = "SPADGER_NO_OFFLOAD", value_parser = clap::builder::BoolishValueParser::new())]
     pub(super) no_offload: bool,
-}
-
-#[derive(Debug, clap::Args)]
-pub(super) struct KeygenArgs {
-    /// The file to write. It must not exist
-    file: PathBuf,
-    /// Write nothing, and describe the key that is in the file: its id, tenant and expiry
-    #[arg(long, conflicts_with = "tenant")]
-    show: bool,
-    /// Write a key that can only submit, as this tenant
-    #[arg(long, value_name = "NAME")]
-    tenant: Option<String>,
-    /// The tenant's share of slot time, beside other tenants' weights [default: 1]
-    #[arg(long, value_name = "W", requires = "tenant", value_parser = values::count::<{ Tenant::MAX_WEIGHT as usize }>)]
-    weight: Option<u32>,
-    /// The highest priority that the tenant may ask for [default: 0]
-    #[arg(long, value_name = "P", requires = "tenant", allow_hyphen_values = true, value_parser = values::priority)]
-    max_priority: Option<Priority>,
-    /// How long the tenant's key is good for, such as 12h or 90d [default: for ever]
-    #[arg(long, value_name = "T", requires = "tenant", value_parser = values::positive_span)]
-    expires_after: Option<Span>,
-    /// The fleet key that signs the tenant's [default: ~/.config/spadger/fleet.key]
-    #[arg(long, value_name = "FLEET", requires = "tenant")]
-    key: Option<PathBuf>,
-}
-
-pub(super) fn keygen(args: &KeygenArgs) -> Fallible {
-    if args.show {
-        let key = Key::load(&args.file).map_err(|cause| refusal("read", &args.file, &cause))?;
-        super::print(&format!("{key}\n"))?;
-        return Ok(SUCCESS);
-    }
-    let key = match &args.tenant {
-        None => Key::generate().map_err(Failure::other)?,
-        Some(tenant) => {
-            let path = args.key.clone().or_else(|| env::var_os("SPADGER_KEY").map(PathBuf::from));
-            let fleet = NetworkArgs { key: path, no_offload: false }.fleet_key()?;
-            let (weight, priority) = (args.weight.unwrap_or(1), args.max_priority.unwrap_or(0));
-            fleet
-                .issue(tenant, weight, priority, args.expires_after.map(Into::into))
-                .map_err(Failure::usage)?
-        }
-    };
-    key.save(&args.file).map_err(|cause| refusal("write", &args.file, &cause))?;
-    super::note(&format!("wrote {key} to {}", args.file.display()));
-    Ok(SUCCESS)
 }
 
 impl NetworkArgs {
@@ -129,6 +81,6 @@ impl NetworkArgs {
     }
 }
 
-fn refusal(verb: &str, path: &Path, cause: &KeyError) -> Failure {
+pub(super) fn refusal(verb: &str, path: &Path, cause: &KeyError) -> Failure {
     Failure::usage(format!("cannot {verb} the key {}: {cause}", path.display()))
 }

@@ -10,7 +10,7 @@ use spadger_run::Console;
 
 use crate::cli::failure::Fallible;
 use crate::cli::jobs;
-use crate::cli::lookout::{FleetArgs, Lookout};
+use crate::cli::observer::{FleetArgs, FleetObserver};
 
 /// How often to look while the run is stalled. Each look costs every worker a packet.
 const LOOK_EVERY: Duration = Duration::from_secs(2);
@@ -21,15 +21,17 @@ const CHECK_EVERY: Duration = Duration::from_millis(250);
 pub(super) async fn watch(fleet: FleetArgs, client: NodeId, console: Console) -> Fallible<()> {
     until_stalled(&console).await;
     let key = fleet.network.any_key()?;
-    let lookout = Lookout::start(&fleet, &key, "progress", Some(Listing::One(client))).await?;
+    let observer =
+        FleetObserver::start(&fleet, &key, "progress", Some(Listing::One(client))).await?;
     loop {
-        let own = jobs::list(&lookout.look().await?).into_iter().find(|job| job.client.1 == client);
+        let own =
+            jobs::list(&observer.look().await?).into_iter().find(|job| job.client.1 == client);
         console
             .set_waiting_for(own.and_then(|job| job.waiting_for).filter(|_| console.is_stalled()));
         tokio::time::sleep(LOOK_EVERY).await;
         until_stalled(&console).await;
-        lookout.refresh().await;
-        lookout.await_answers().await;
+        observer.refresh().await;
+        observer.await_answers().await;
     }
 }
 

@@ -3,32 +3,32 @@
 use spadger_protocol::{Outbox, Peer, PoolId, Probe, ToWorker, limits};
 
 #[derive(Debug, Default)]
-pub(super) struct Bundles {
+pub(super) struct ProbeBatches {
     /// By the worker's number.
-    bundles: Vec<Bundle>,
-    /// The workers whose bundles have something.
+    batches: Vec<ProbeBatch>,
+    /// The workers whose batches have something.
     workers: Vec<Peer>,
 }
 
 #[derive(Debug, Default)]
-struct Bundle {
+struct ProbeBatch {
     /// The oldest probe, which the others differ from only in their pools.
     probe: Option<Probe>,
     also_probed: Vec<PoolId>,
     withdrawn: Vec<PoolId>,
 }
 
-impl Bundles {
+impl ProbeBatches {
     #[inline]
     pub(super) fn probe(&mut self, worker: Peer, probe: Probe, out: &mut Outbox) {
-        let bundle = self.open(worker);
+        let batch = self.open(worker);
         let is_alike =
-            bundle.probe.is_some_and(|first| Probe { pool: probe.pool, ..first } == probe);
-        if is_alike && bundle.also_probed.len() < limits::BATCH {
-            bundle.also_probed.push(probe.pool);
+            batch.probe.is_some_and(|first| Probe { pool: probe.pool, ..first } == probe);
+        if is_alike && batch.also_probed.len() < limits::BATCH {
+            batch.also_probed.push(probe.pool);
         } else {
-            bundle.send_probes(worker, out);
-            bundle.probe = Some(probe);
+            batch.send_probes(worker, out);
+            batch.probe = Some(probe);
         }
     }
 
@@ -40,33 +40,33 @@ impl Bundles {
 
     pub(super) fn flush(&mut self, out: &mut Outbox) {
         for worker in self.workers.drain(..) {
-            let bundle = &mut self.bundles[worker.0 as usize];
-            bundle.send_probes(worker, out);
-            for pools in bundle.withdrawn.chunks(limits::BATCH) {
+            let batch = &mut self.batches[worker.0 as usize];
+            batch.send_probes(worker, out);
+            for pools in batch.withdrawn.chunks(limits::BATCH) {
                 match *pools {
                     [pool] => out.send(worker, ToWorker::Withdraw { pool, count: u32::MAX }),
                     _ => out.send(worker, ToWorker::Withdrawals(pools.to_vec())),
                 }
             }
-            bundle.withdrawn.clear();
+            batch.withdrawn.clear();
         }
     }
 
     #[inline]
-    fn open(&mut self, worker: Peer) -> &mut Bundle {
+    fn open(&mut self, worker: Peer) -> &mut ProbeBatch {
         let index = worker.0 as usize;
-        if index >= self.bundles.len() {
-            self.bundles.resize_with(index + 1, Bundle::default);
+        if index >= self.batches.len() {
+            self.batches.resize_with(index + 1, ProbeBatch::default);
         }
-        let bundle = &mut self.bundles[index];
-        if bundle.probe.is_none() && bundle.withdrawn.is_empty() {
+        let batch = &mut self.batches[index];
+        if batch.probe.is_none() && batch.withdrawn.is_empty() {
             self.workers.push(worker);
         }
-        bundle
+        batch
     }
 }
 
-impl Bundle {
+impl ProbeBatch {
     fn send_probes(&mut self, worker: Peer, out: &mut Outbox) {
         let Some(first) = self.probe.take() else { return };
         if self.also_probed.is_empty() {

@@ -9,16 +9,17 @@ use spadger_protocol::{Census, NodeId, Span, Status, Time, Waits};
 const HISTORY: usize = 1024;
 
 #[derive(Debug, Default)]
-pub(super) struct Pulse {
-    schedulers: BTreeMap<NodeId, Beat>,
+pub(super) struct Rates {
+    schedulers: BTreeMap<NodeId, Sample>,
     /// Successes a second at each update, the latest last.
     pub(super) history: VecDeque<f64>,
 }
 
 /// One scheduler's latest census, and what changed up to it.
 #[derive(Debug)]
-struct Beat {
+struct Sample {
     at: Time,
+    /// Only its counters.
     census: Census,
     tenants: BTreeMap<String, TenantRates>,
     waits: Vec<u64>,
@@ -34,16 +35,16 @@ pub(super) struct TenantRates {
     pub(super) slots: f64,
 }
 
-impl Pulse {
+impl Rates {
     pub(super) fn update(&mut self, sightings: &[Sighting]) {
         let mut earlier = std::mem::take(&mut self.schedulers);
         for Sighting { id, census, .. } in sightings {
             let Some((at, census)) = census else { continue };
-            let beat = match earlier.remove(id) {
+            let sample = match earlier.remove(id) {
                 Some(same) if same.at == *at => same,
-                before => Beat::new(*at, census, before.as_ref()),
+                before => Sample::new(*at, census, before.as_ref()),
             };
-            self.schedulers.insert(*id, beat);
+            self.schedulers.insert(*id, sample);
         }
         self.history.push_back(self.tenants().values().map(|tenant| tenant.succeeded).sum());
         self.history.drain(..self.history.len().saturating_sub(HISTORY));
@@ -52,7 +53,7 @@ impl Pulse {
     /// Over all the schedulers.
     pub(super) fn tenants(&self) -> BTreeMap<&str, TenantRates> {
         let mut all = BTreeMap::<_, TenantRates>::new();
-        for (name, one) in self.schedulers.values().flat_map(|beat| &beat.tenants) {
+        for (name, one) in self.schedulers.values().flat_map(|sample| &sample.tenants) {
             let sum = all.entry(name.as_str()).or_default();
             sum.weight = one.weight;
             sum.outstanding += one.outstanding;
@@ -65,8 +66,9 @@ impl Pulse {
 
     /// The time within which this share of the latest tasks were bound, if there were any.
     pub(super) fn wait(&self, share: f64) -> Option<Span> {
-        let count =
-            |bucket: usize| self.schedulers.values().map(|beat| beat.waits[bucket]).sum::<u64>();
+        let count = |bucket: usize| {
+            self.schedulers.values().map(|sample| sample.waits[bucket]).sum::<u64>()
+        };
         let total =
             Some((0..=Waits::BOUNDS.len()).map(count).sum::<u64>()).filter(|&total| total > 0)?;
         let mut so_far = 0;
@@ -78,7 +80,7 @@ impl Pulse {
     }
 }
 
-impl Beat {
+impl Sample {
     fn new(at: Time, census: &Census, before: Option<&Self>) -> Self {
         let (then, earlier) =
             before.map_or((Time::ZERO, census), |before| (before.at, &before.census));
@@ -114,7 +116,11 @@ impl Beat {
             at,
             tenants: tenants.collect(),
             waits: waits.collect(),
-            census: Census { workers: Vec::new(), ..census.clone() },
+            census: Census {
+                tenants: census.tenants.clone(),
+                waits: census.waits.clone(),
+                ..Census::default()
+            },
         }
     }
 }

@@ -13,7 +13,7 @@ use spadger_protocol::{
 
 use crate::blob_server::BlobServer;
 use crate::capture::Capture;
-use crate::exchange::{Channel, Exchange, Request, Submission, input_bytes_of};
+use crate::exchange::{Exchange, Mailbox, Request, Submission, input_bytes_of};
 use crate::live::{Event, LiveSender, Untaken};
 use crate::outcome::Details;
 use crate::spool::{Pressure, SMALL, Spool};
@@ -24,9 +24,9 @@ const INDEX_BITS: u32 = 40;
 const INDEX_MASK: u64 = (1 << INDEX_BITS) - 1;
 
 #[derive(Debug)]
-pub(crate) struct Jobs {
+pub(crate) struct JobSource {
     exchange: Arc<Exchange>,
-    /// The jobs that have tasks without outcomes, and their keys by their channels' addresses.
+    /// The jobs that have tasks without outcomes, and their keys by their mailboxes' addresses.
     open: Slab<OpenJob>,
     keys: BTreeMap<usize, usize>,
     /// Those with outcomes to hand over.
@@ -48,7 +48,7 @@ pub(crate) struct Jobs {
 
 #[derive(Debug)]
 struct OpenJob {
-    channel: Arc<Channel>,
+    mailbox: Arc<Mailbox>,
     live: Option<LiveSender>,
     blobs: Arc<[Blob]>,
     newest_index: u64,
@@ -58,7 +58,7 @@ struct OpenJob {
     warned: bool,
 }
 
-impl Jobs {
+impl JobSource {
     pub(crate) fn new(exchange: Arc<Exchange>, spool: Spool, waker: Waker) -> Self {
         exchange.lock().waker = Some(waker.clone());
         Self {
@@ -85,7 +85,7 @@ impl Jobs {
     }
 
     fn is_awaited(&self) -> bool {
-        self.open.iter().any(|(_, job)| job.channel.lock().is_awaited())
+        self.open.iter().any(|(_, job)| job.mailbox.lock().is_awaited())
     }
 
     /// Why no more output can be kept, if waiting would not help.
@@ -93,15 +93,15 @@ impl Jobs {
         self.spool.overflow().filter(|_| self.is_awaited())
     }
 
-    fn submit(&mut self, channel: Arc<Channel>, submission: Submission) {
+    fn submit(&mut self, mailbox: Arc<Mailbox>, submission: Submission) {
         let Submission { terms, mut tasks, blobs } = submission;
-        let key = *self.keys.entry(Arc::as_ptr(&channel).addr()).or_insert_with(|| {
-            let flow = channel.lock();
-            let (live, blobs) = (flow.live.clone(), Arc::clone(&flow.blobs));
-            drop(flow);
+        let key = *self.keys.entry(Arc::as_ptr(&mailbox).addr()).or_insert_with(|| {
+            let state = mailbox.lock();
+            let (live, blobs) = (state.live.clone(), Arc::clone(&state.blobs));
+            drop(state);
             self.blob_server.add(&blobs);
             self.open.insert(OpenJob {
-                channel,
+                mailbox,
                 live,
                 blobs,
                 newest_index: 0,
@@ -129,8 +129,8 @@ impl Jobs {
         self.queue.insert(place, (terms, tasks));
     }
 
-    fn cancel(&mut self, channel: &Arc<Channel>, index: Option<u64>) {
-        let Some(&key) = self.keys.get(&Arc::as_ptr(channel).addr()) else { return };
+    fn cancel(&mut self, mailbox: &Arc<Mailbox>, index: Option<u64>) {
+        let Some(&key) = self.keys.get(&Arc::as_ptr(mailbox).addr()) else { return };
         let tags = tag(key, index.unwrap_or(0))..tag(key, index.unwrap_or(INDEX_MASK)) + 1;
         let queued = self
             .queue
@@ -146,9 +146,9 @@ impl Jobs {
     }
 
     /// Cancels a job's tasks, and has it take no more.
-    fn end_job(&mut self, channel: &Arc<Channel>) {
-        channel.update(|flow| flow.sealed = true);
-        self.cancel(channel, None);
+    fn end_job(&mut self, mailbox: &Arc<Mailbox>) {
+        mailbox.update(|state| state.sealed = true);
+        self.cancel(mailbox, None);
     }
 
     #[inline]
@@ -171,17 +171,17 @@ impl Jobs {
 
     fn hand_over(&mut self) {
         for key in self.changed.drain(..) {
-            let OpenJob { channel, ready, freed_bytes, outstanding, .. } = &mut self.open[key];
-            channel.update(|flow| {
-                flow.input_bytes -= std::mem::take(freed_bytes);
-                if flow.ready.is_empty() {
-                    std::mem::swap(&mut flow.ready, ready);
+            let OpenJob { mailbox, ready, freed_bytes, outstanding, .. } = &mut self.open[key];
+            mailbox.update(|state| {
+                state.input_bytes -= std::mem::take(freed_bytes);
+                if state.ready.is_empty() {
+                    std::mem::swap(&mut state.ready, ready);
                 }
-                flow.ready.append(ready);
+                state.ready.append(ready);
             });
             if *outstanding == 0 {
                 let job = self.open.remove(key);
-                self.keys.remove(&Arc::as_ptr(&job.channel).addr());
+                self.keys.remove(&Arc::as_ptr(&job.mailbox).addr());
                 self.blob_server.remove(&job.blobs);
                 // They would hit whichever job has the key next.
                 self.cancels.retain(|tags| (tags.start >> INDEX_BITS) as usize != key);
@@ -258,7 +258,7 @@ impl OpenJob {
     }
 }
 
-impl Source for Jobs {
+impl Source for JobSource {
     fn next_job(&mut self, _now: Time, tasks: &mut Vec<Spec>) -> Option<&Terms> {
         (self.terms, *tasks) = self.queue.pop_front()?;
         Some(&self.terms)
@@ -336,9 +336,9 @@ impl Source for Jobs {
     fn dismissed(&mut self, reason: &str) {
         self.dismissal = Some(reason.into());
         self.exchange.lock().dismissal = Some(reason.into());
-        let channels: Vec<_> = self.open.iter().map(|(_, job)| Arc::clone(&job.channel)).collect();
-        for channel in channels {
-            self.end_job(&channel);
+        let mailboxes: Vec<_> = self.open.iter().map(|(_, job)| Arc::clone(&job.mailbox)).collect();
+        for mailbox in mailboxes {
+            self.end_job(&mailbox);
         }
     }
 
@@ -372,14 +372,14 @@ impl Source for Jobs {
     fn advance(&mut self, _now: Time) {
         self.hand_over();
         let requests = std::mem::take(&mut self.exchange.lock().requests);
-        for (channel, request) in requests {
+        for (mailbox, request) in requests {
             match request {
                 Request::Submit(submission) if self.dismissal.is_some() => {
-                    self.submit(Arc::clone(&channel), submission);
-                    self.end_job(&channel);
+                    self.submit(Arc::clone(&mailbox), submission);
+                    self.end_job(&mailbox);
                 }
-                Request::Submit(submission) => self.submit(channel, submission),
-                Request::Cancel(index) => self.cancel(&channel, index),
+                Request::Submit(submission) => self.submit(mailbox, submission),
+                Request::Cancel(index) => self.cancel(&mailbox, index),
             }
         }
     }
@@ -393,13 +393,13 @@ impl Source for Jobs {
     }
 }
 
-impl Drop for Jobs {
+impl Drop for JobSource {
     fn drop(&mut self) {
         self.hand_over();
         let mut inbox = self.exchange.lock();
         inbox.closed = true;
-        inbox.requests.drain(..).for_each(|(channel, _)| channel.close());
-        self.open.iter().for_each(|(_, job)| job.channel.close());
+        inbox.requests.drain(..).for_each(|(mailbox, _)| mailbox.close());
+        self.open.iter().for_each(|(_, job)| job.mailbox.close());
     }
 }
 

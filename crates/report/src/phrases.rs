@@ -1,0 +1,96 @@
+//! The words for a run's fleet and its jobs, which the terminal and the page share.
+
+use crate::Settings;
+use crate::figures::{counted, time};
+use crate::labels::{Label, Labels};
+
+/// Stands for a setting that differs between runs.
+const GAP: &str = "…";
+
+/// `text` with a capital and a full stop.
+pub(crate) fn sentence(text: &str) -> String {
+    let mut characters = text.chars();
+    characters
+        .next()
+        .into_iter()
+        .flat_map(char::to_uppercase)
+        .chain(characters)
+        .chain(['.'])
+        .collect()
+}
+
+/// What a decision costs, in a study.
+pub(crate) fn decisions(settings: &Settings) -> Option<String> {
+    let (job, task) = (settings.decision_per_job_secs?, settings.decision_per_task_secs?);
+    Some(format!("{} a job, and {} a task", time(job * 1e9), time(task * 1e9)))
+}
+
+pub(crate) fn fleet(settings: &Settings) -> String {
+    fleet_with_gaps(settings, |_| false)
+}
+
+fn fleet_with_gaps(settings: &Settings, is_gap: impl Fn(Label) -> bool) -> String {
+    let amount = |label, number: u32, noun| {
+        if is_gap(label) { format!("{GAP} {noun}s") } else { counted(number.into(), noun) }
+    };
+    let schedulers = amount(Label::Schedulers, settings.schedulers, "scheduler");
+    let workers = amount(Label::Workers, settings.workers, "worker");
+    let slots = match settings.slots {
+        Some(each) => format!(" × {}", amount(Label::Slots, each, "slot")),
+        None if is_gap(Label::Workers) => String::new(),
+        None => format!(" with {} in all", counted(settings.total_slots, "slot")),
+    };
+    let network = match settings.rtt_secs {
+        Some(_) if is_gap(Label::RoundTrip) => format!(", simulated round trip {GAP}"),
+        Some(rtt) => format!(", simulated round trip {}", time(rtt * 1e9)),
+        None => String::new(),
+    };
+    format!("{schedulers}, {workers}{slots}{network}")
+}
+
+pub(crate) fn jobs(settings: &Settings) -> String {
+    if let Some(scenario) = &settings.scenario {
+        return scenario.clone();
+    } else if let Some(trace) = &settings.trace {
+        let (jobs, tasks) = (counted(trace.jobs, "job"), counted(trace.tasks, "task"));
+        return format!(
+            "{}: {jobs}, {tasks}, {} skipped",
+            trace.file,
+            counted(trace.skipped_rows, "row")
+        );
+    }
+    let [width, task] =
+        [&settings.tasks_per_job, &settings.task].map(|text| text.as_deref().unwrap_or_default());
+    let shared =
+        if settings.same_duration == Some(true) { ", one length for each job" } else { "" };
+    let payload = settings
+        .payload_bytes
+        .filter(|&bytes| bytes > 0)
+        .map(|bytes| format!(", {} each", counted(bytes as u64, "byte")));
+    let slots = settings
+        .slots_per_task
+        .filter(|&slots| slots > 1)
+        .map_or(String::new(), |slots| format!(" on {slots} slots"));
+    let need = settings
+        .need
+        .as_ref()
+        .map_or(String::new(), |need| format!(" with {}", need.join(" and ")));
+    format!("{width} × {task}{slots}{need}{shared}{}", payload.unwrap_or_default())
+}
+
+/// The fleet of all the runs, with a gap for each setting that has a column.
+pub(crate) fn shared_fleet(settings: &Settings, labels: &Labels) -> String {
+    fleet_with_gaps(settings, |label| labels.shows(label))
+}
+
+/// Likewise their jobs.
+pub(crate) fn shared_jobs(settings: &Settings, labels: &Labels) -> String {
+    let mut shared = settings.clone();
+    if labels.shows(Label::Width) {
+        shared.tasks_per_job = Some(GAP.into());
+    }
+    if labels.shows(Label::Task) {
+        shared.task = Some(GAP.into());
+    }
+    jobs(&shared)
+}
