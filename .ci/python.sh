@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the Python package outside the checkout, as a wheel and from a git URL, and runs its tests,
-# CPython's and joblib's on it. It needs Debian's python3-venv and libpython3.11-testsuite.
+# the tutorial, and CPython's and joblib's tests on it. It needs root, and Debian's python3-venv and libpython3.11-testsuite.
 # Usage: python.sh [dev|python]. The first shares the tests' build, and saves minutes.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -20,6 +20,7 @@ pytest=("$scratch/wheel/bin/python" -m pytest --color no --quiet -p no:cacheprov
 "${pytest[@]}" "$checkout/python/tests"
 wheel/bin/spadger bench --processes --workers 2 --rate 1k --warmup 0 --duration 1s >/dev/null
 echo 'ok: the wheel'
+bash "$checkout/.ci/tutorial.sh" wheel/bin
 
 wheel/bin/python "$checkout/.ci/cpython_executor.py"
 echo "ok: CPython's tests of executors"

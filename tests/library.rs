@@ -1,7 +1,9 @@
 //! The library, as another program would use it.
 
 #[path = "released/0.1/api.rs"]
-mod released;
+mod released_0_1;
+#[path = "released/0.2/api.rs"]
+mod released_0_2;
 
 use std::future::pending;
 use std::sync::Arc;

@@ -91,7 +91,7 @@ rm "$scratch/key"
 key=/proc/$$/fd/3
 
 # The schedulers stay on this node, which the job cannot outlive anyway. A node that died with both
-# a scheduler and a worker would cost that scheduler's waiting tasks too.
+# a scheduler and a worker would cost some of that scheduler's waiting tasks too.
 host=$(scontrol show node "$SLURMD_NODENAME" | sed -n 's/.*NodeAddr=\([^ ]*\).*/\1/p') || true
 host=${host:-$HOSTNAME}
 if [[ $host == *:* ]]; then host="[$host]"; fi

@@ -1,7 +1,9 @@
+import json
 import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 from conftest import COMMAND, until
@@ -17,6 +19,20 @@ def package(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     yield __import__("mine.maths").maths
     del sys.modules["mine"], sys.modules["mine.maths"]
+
+
+def test_a_cancel_fails_its_calls_and_says_by_whom(fleet):
+    flags = ["--connect", fleet.address, "--key", fleet.key]
+
+    def own_jobs():
+        listed = subprocess.run([COMMAND, "jobs", "--json", *flags], capture_output=True).stdout
+        return [job for job in json.loads(listed)["jobs"] if job["name"] == "naps"]
+
+    with fleet.executor(name="naps") as pool:
+        futures = [pool.submit(time.sleep, 600) for _ in range(10)]
+        until(lambda: any(job["running"] for job in own_jobs()))
+        subprocess.run([COMMAND, "cancel", own_jobs()[0]["id"], *flags], check=True)
+        assert all("cancelled by" in str(future.exception()) for future in futures)
 
 
 def test_modules_can_be_sent_and_a_missing_one_is_named(fleet, package):

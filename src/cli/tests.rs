@@ -26,7 +26,11 @@ fn every_released_flag_stands() {
                 .extend(all.map(|spelling| format!("{} {spelling}{value}", command.get_name())));
         }
     }
-    for released in include_str!("../../tests/released/0.1/flags.txt").lines() {
+    let releases = [
+        include_str!("../../tests/released/0.1/flags.txt"),
+        include_str!("../../tests/released/0.2/flags.txt"),
+    ];
+    for released in releases.into_iter().flat_map(str::lines) {
         assert!(spellings.iter().any(|spelling| spelling == released), "{released} is gone");
     }
 }

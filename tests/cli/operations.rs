@@ -68,12 +68,13 @@ fn it_says_what_is_missing_or_in_use() {
     await_reason(&fleet, "score", "no_worker", "no worker has the handler `score`");
     fleet.await_job("holder", |job| job["running"] == 2 && job["waiting_for"].is_null());
     let _late = hog(&fleet, "--name late --need licences=1", 1);
-    await_reason(
-        &fleet,
-        "late",
-        "resource",
-        "no worker has licences=1 free: in use by holder (fleet)",
-    );
+    let in_use = "no worker has licences=1 free: in use by holder (fleet)";
+    await_reason(&fleet, "late", "resource", in_use);
+
+    // With the slots full too, it is still the licence that the job waits for.
+    let _filler = hog(&fleet, "--name filler", 2);
+    fleet.await_running(4);
+    await_reason(&fleet, "late", "resource", in_use);
 }
 
 #[test]

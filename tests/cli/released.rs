@@ -5,15 +5,40 @@ use std::mem::{Discriminant, discriminant};
 
 use serde_json::Value;
 
-use crate::support::{Home, http_get};
+use crate::support::{Home, http_get, wait_until};
 
 const REPORTS: [&str; 5] = ["bench", "chaos", "scenario", "search", "trace"];
 
-fn samples() -> Home {
+fn samples(release: &str) -> Home {
     let home = Home::new();
-    let samples = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/released/0.1");
-    home.script(&format!("cp '{samples}'/* . && chmod 600 *.key")).assert(0, "");
+    let samples = format!("{}/tests/released/{release}", env!("CARGO_MANIFEST_DIR"));
+    home.script(&format!("cp -r '{samples}'/* . && chmod 600 *.key")).assert(0, "");
     home
+}
+
+/// Makes a test of each of these functions, for each release.
+macro_rules! for_each_release {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn release_0_1() {
+                super::$test(super::samples("0.1"));
+            }
+
+            #[test]
+            fn release_0_2() {
+                super::$test(super::samples("0.2"));
+            }
+        }
+    )*};
+}
+
+for_each_release! {
+    reports_and_logs_open_with_the_same_figures,
+    a_report_opens_with_fields_added_and_with_fields_missing,
+    each_reports_command_line_still_gives_all_of_its_fields,
+    a_job_log_resumes_and_a_tasks_json_has_its_fields,
+    the_keys_open_a_fleet_that_has_the_same_status_and_metrics,
 }
 
 /// Every field by its path, and its type unless it is always `null`.
@@ -46,9 +71,7 @@ fn assert_has_fields(now: &Value, sample: &str) {
     }
 }
 
-#[test]
-fn reports_and_logs_open_with_the_same_figures() {
-    let home = samples();
+fn reports_and_logs_open_with_the_same_figures(home: Home) {
     let files = REPORTS.map(|name| format!("{name}.json")).join(" ");
     let csv = home.run(&format!("report {files} chaos.hlog --csv -")).stdout;
     let released = home.read("figures.csv");
@@ -69,9 +92,7 @@ fn reports_and_logs_open_with_the_same_figures() {
     }
 }
 
-#[test]
-fn a_report_opens_with_fields_added_and_with_fields_missing() {
-    let home = samples();
+fn a_report_opens_with_fields_added_and_with_fields_missing(home: Home) {
     let changes = r#"s/"valid":/"later": {"a": [1]}, &/; /"(unfinished|p90|killed_secs|cores)":/d"#;
     for name in ["bench", "chaos"] {
         let line =
@@ -80,9 +101,7 @@ fn a_report_opens_with_fields_added_and_with_fields_missing() {
     }
 }
 
-#[test]
-fn each_reports_command_line_still_gives_all_of_its_fields() {
-    let home = samples();
+fn each_reports_command_line_still_gives_all_of_its_fields(home: Home) {
     for sample in REPORTS.map(|name| home.read(&format!("{name}.json"))) {
         let line = serde_json::from_str::<Value>(&sample).unwrap()["command_line"].take();
         assert_has_fields(
@@ -92,22 +111,18 @@ fn each_reports_command_line_still_gives_all_of_its_fields() {
     }
 }
 
-#[test]
-fn a_job_log_resumes_and_a_tasks_json_has_its_fields() {
-    let home = samples();
+fn a_job_log_resumes_and_a_tasks_json_has_its_fields(home: Home) {
     let line = "spadger run -k --joblog joblog.tsv --resume-failed 'echo {}; [ {} != b ]'";
     home.script(&format!("{line} ::: a b \"it's\" $'x\\ny' e")).assert(1, "b\ne\n");
     assert_has_fields(&home.run("run --json - echo ::: a").json(), &home.read("task.json"));
 }
 
-#[test]
-fn the_keys_open_a_fleet_that_has_the_same_status_and_metrics() {
-    let home = samples();
+fn the_keys_open_a_fleet_that_has_the_same_status_and_metrics(home: Home) {
     let flags = "--key fleet.key --metrics 127.0.0.1:0";
     let mut scheduler = home.start(&format!("scheduler --listen 127.0.0.1:0 {flags}"));
     let address = scheduler.address();
-    let mut worker =
-        home.start(&format!("worker --join {address} --allow-commands --label a=b {flags}"));
+    let offers = "--allow-commands --label a=b --resource gpus=1 --deadline 1h";
+    let mut worker = home.start(&format!("worker --join {address} {offers} {flags}"));
 
     let client = format!("--connect {address} --key ann.key");
     let run = |priority| {
@@ -129,4 +144,36 @@ fn the_keys_open_a_fleet_that_has_the_same_status_and_metrics() {
             "{series} is gone"
         );
     }
+}
+
+#[test]
+fn release_0_2s_keys_keep_their_ids_and_expiry_and_its_jobs_have_their_fields() {
+    let home = samples("0.2");
+    for line in home.read("keys.txt").lines() {
+        let (file, fact) = line.split_once(' ').unwrap();
+        let shown = home.run(&format!("keygen --show {file}")).stdout;
+        assert!(shown.contains(fact), "{shown} lacks {fact}");
+    }
+    let mut scheduler =
+        home.start("scheduler --listen 127.0.0.1:0 --key fleet.key --revoked-keys revoked.txt");
+    let client = format!("--connect {}", scheduler.address());
+    home.run(&format!("jobs {client} --key expired.key")).assert_refused(2, &["expired"]);
+    home.run(&format!("jobs {client} --key revoked.key")).assert_refused(1, &["revoked"]);
+
+    let _run = home.start(&format!("run {client} --key ann.key --wait-for-worker 10m echo ::: a"));
+    let listed = wait_until("the job waits", || {
+        let listed = home.run(&format!("jobs --json {client} --key ann.key")).json();
+        listed["jobs"][0]["waiting_for"].is_string().then_some(listed)
+    });
+    assert_has_fields(&listed, &home.read("jobs.json"));
+}
+
+#[test]
+fn release_0_2s_results_resume_and_its_framed_handler_answers() {
+    let home = samples("0.2");
+    home.script("tar -xzf results.tar.gz").assert(0, "");
+    home.script("spadger run --resume --results results echo ::: a b/c $(seq -s _ 100) new")
+        .assert(0, "new\n");
+    home.script("spadger run -k --framed-handler 'echo=bash framed.sh' ::: a 'b c'")
+        .assert(0, "a\nb c\n");
 }

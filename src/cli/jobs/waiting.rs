@@ -4,7 +4,7 @@
 //!
 //! 1. Its client has stopped answering, so none of its tasks is started.
 //! 2. No worker that answers could run the tasks.
-//! 3. Some of those that could have free slots, but none of them has enough of a resource free.
+//! 3. A resource is short at all of those that could, or at all of them that have free slots.
 //! 4. They are not full. The tasks wait for their files, for enough slots on one worker, or for their turn.
 //! 5. A higher priority has most of their slots, or waits for them too.
 //! 6. They are full.
@@ -161,7 +161,13 @@ fn situation(
 
     let with_slots = || able.iter().filter(|worker| worker.free_slots() >= needs.slots);
     let has_room = with_slots().any(|worker| worker.lacks(&needs).is_none());
-    if !has_room && let Some(need) = with_slots().find_map(|worker| worker.lacks(&needs)) {
+    // Where the resource is short everywhere, a free slot would not help.
+    let short_everywhere = || {
+        let lacks: Option<Vec<_>> = able.iter().map(|worker| worker.lacks(&needs)).collect();
+        lacks?.first().copied()
+    };
+    let short_beside_a_slot = || with_slots().find_map(|worker| worker.lacks(&needs));
+    if !has_room && let Some(need) = short_beside_a_slot().or_else(short_everywhere) {
         let users = able.iter().flat_map(|worker| worker.users_of(&need.name));
         return Situation::Resource(need.to_string(), holders(users));
     }

@@ -179,11 +179,37 @@ fn operations() -> Vec<Frame> {
     ]
 }
 
+/// Peers of other builds rely on these bytes. Lines are added to the file, and never changed.
 #[test]
-fn every_frame_arrives_as_it_was_sent() {
+fn the_bytes_of_protocol_version_2_stand() {
+    assert_eq!(hex(Version::V2, samples()), include_str!("../version-2.hex"));
     for frame in samples() {
         assert_eq!(pass_alone(Version::V2, &frame), Ok(vec![frame]));
     }
+}
+
+#[test]
+fn the_bytes_of_a_commands_options_and_of_what_it_returns_stand() {
+    use task_io::{CommandOptions, CommandTask, FilePiece, Printed, Stdin, Usage};
+
+    let options = CommandOptions { stdin: Stdin::Attached, niceness: Some(5), live_output: true };
+    let command = CommandTask {
+        options,
+        returns: vec!["r".into()],
+        attached: vec!["in".into()],
+        ..Default::default()
+    };
+    assert_eq!(*command.encode(), *b"\0\0\0\0\x01\x01\x05\x01\x01\x01rin");
+    let printed = Printed {
+        returned: vec![
+            FilePiece::Folder { path: "d".into() },
+            FilePiece::File { path: "f".into(), executable: true, bytes: "a".into() },
+            FilePiece::More("b".into()),
+        ],
+        usage: Some(Usage { peak_memory: 7, cpu_time: Span(8) }),
+        ..Printed::default()
+    };
+    assert_eq!(*printed.encode(), *b"\0\0\0\0\0\x03\0\x01d\x01\x01f\x01\x01a\x02\x01b\x07\x08");
 }
 
 #[test]
