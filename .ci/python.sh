@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the Python package outside the checkout, as a wheel and from a git URL, and runs its tests,
-# the tutorial, and CPython's and joblib's tests on it. It needs root, and Debian's python3-venv and libpython3.11-testsuite.
+# the tutorial, and CPython's and joblib's tests on it. It needs root, and Debian's python3-venv and
+# libpython3.11-testsuite.
 # Usage: python.sh [dev|python]. The first shares the tests' build, and saves minutes.
 set -euo pipefail
 cd "$(dirname "$0")/.."
