@@ -71,6 +71,7 @@ pub(crate) fn scale() {
 
 /// The CPU time that a task costs each role, from the fullest packets to the emptiest.
 pub(crate) fn roles() {
+    const SHORT_BACKLOG: &str = "--in-flight 32768 --tasks-per-job 100 --task sleep:1ms";
     let mut table = Table::new(1);
     table.row(["up; bench", "tasks a second", "packets a task", "client", "scheduler", "worker"]);
     for (fleet, load) in [
@@ -79,6 +80,13 @@ pub(crate) fn roles() {
         ("--workers 64 --slots 8", "--in-flight 32768"),
         ("--workers 8", "--rate 1M"),
         ("--workers 256 --slots 1", "--rate 2k --task sleep:100ms"),
+        ("--workers 4 --slots 64", SHORT_BACKLOG),
+        // With more schedulers, each link carries less.
+        ("--schedulers 32 --workers 4 --slots 64", SHORT_BACKLOG),
+        (
+            "--schedulers 32 --workers 32 --slots 64",
+            "--load 0.8 --tasks-per-job 100 --task sleep:100ms",
+        ),
     ] {
         let (up, [mut speed, mut packets]) = (Up::start(fleet), <[Samples; 2]>::default());
         let mut costs = <[Samples; 3]>::default();

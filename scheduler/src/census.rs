@@ -4,6 +4,7 @@
 //! clients also asks the workers whose tasks they run, and the clients how far they have got.
 
 mod listing;
+mod waves;
 
 use std::collections::BTreeSet;
 
@@ -14,6 +15,7 @@ use spadger_protocol::{
 };
 
 use self::listing::Findings;
+use self::waves::Waves;
 use crate::books::Books;
 use crate::placement::Placement;
 use crate::workers::Standing;
@@ -38,6 +40,8 @@ struct Asker {
 #[derive(Debug, Default)]
 struct Answers {
     askers: Vec<Asker>,
+    waves: Waves,
+    /// When to stop waiting for answers, once the last wave has gone.
     ends: Time,
     lists_clients: bool,
     loads: PeerMap<Load>,
@@ -68,6 +72,7 @@ impl CensusTaker {
     pub(crate) fn note_load(&mut self, worker: Peer, load: Load) {
         if let Some(current) = &mut self.current {
             current.loads.insert(worker, load);
+            current.waves.note_answer(worker);
         }
     }
 
@@ -95,6 +100,7 @@ impl CensusTaker {
         self.next.retain(|asker| asker.peer != peer);
         if let Some(current) = &mut self.current {
             current.askers.retain(|asker| asker.peer != peer);
+            current.waves.forget(peer);
             current.loads.remove(peer);
             current.in_use.remove(peer);
             current.occupants.remove(peer);
@@ -105,7 +111,7 @@ impl CensusTaker {
 
     #[inline]
     pub(crate) fn deadline(&self) -> Option<Time> {
-        self.current.as_ref().map(|current| current.ends)
+        self.current.as_ref().map(|current| current.waves.deadline().unwrap_or(current.ends))
     }
 
     /// Publishes a census once all have answered or the time is up, and begins the next.
@@ -118,6 +124,9 @@ impl CensusTaker {
         out: &mut Outbox,
     ) {
         loop {
+            if let Some(current) = &mut self.current {
+                current.ask_workers(now, books, out);
+            }
             if let Some(over) = self.current.take_if(|current| current.is_complete(now, books)) {
                 over.publish(now, books, placement, out);
             }
@@ -132,27 +141,35 @@ impl CensusTaker {
 impl Answers {
     fn ask_for(now: Time, askers: Vec<Asker>, books: &Books, out: &mut Outbox) -> Self {
         let lists_clients = askers.iter().any(|asker| asker.listing.is_some());
-        for (peer, worker) in books.workers().iter() {
-            if lists_clients && worker.profile.capabilities.has(Capabilities::OPERATIONS) {
-                out.send(peer, ToWorker::ListOccupants);
-            }
-            out.send(peer, ToWorker::Gauge { query: QUERY });
-        }
-        let mut awaited_clients = BTreeSet::new();
+        let waves = Waves::new(books.workers().iter().map(|(peer, _)| peer).collect());
+        let ends = now + books.workers().answer_within();
+        let mut answers = Self { askers, waves, ends, lists_clients, ..Self::default() };
+        answers.ask_workers(now, books, out);
         for (peer, client) in books.clients().iter() {
             let can_answer = client.has_operations() && !client.is_silent;
-            if can_answer && askers.iter().any(|asker| asker.asks_about(client, books)) {
-                awaited_clients.insert(peer);
+            if can_answer && answers.askers.iter().any(|asker| asker.asks_about(client, books)) {
+                answers.awaited_clients.insert(peer);
                 out.send(peer, ToClient::ReportProgress);
             }
         }
-        let ends = now + books.workers().answer_within();
-        Self { askers, ends, lists_clients, awaited_clients, ..Self::default() }
+        answers
+    }
+
+    /// Asks the next wave of workers, if it is due.
+    fn ask_workers(&mut self, now: Time, books: &Books, out: &mut Outbox) {
+        for peer in self.waves.take_due(now) {
+            let capabilities = &books.workers()[peer].profile.capabilities;
+            if self.lists_clients && capabilities.has(Capabilities::OPERATIONS) {
+                out.send(peer, ToWorker::ListOccupants);
+            }
+            out.send(peer, ToWorker::Gauge { query: QUERY });
+            self.ends = now + books.workers().answer_within();
+        }
     }
 
     fn is_complete(&self, now: Time, books: &Books) -> bool {
-        now >= self.ends
-            || (self.loads.len() >= books.workers().len() && self.awaited_clients.is_empty())
+        let is_late = self.waves.deadline().is_none() && now >= self.ends;
+        is_late || (self.loads.len() >= books.workers().len() && self.awaited_clients.is_empty())
     }
 
     fn publish(self, now: Time, books: &Books, placement: &Placement, out: &mut Outbox) {

@@ -57,7 +57,7 @@ pub(super) struct WorkerArgs {
     /// What `status` calls this worker [default: the host's name and a random suffix]
     #[arg(long, env = "SPADGER_NAME", value_parser = values::name)]
     name: Option<String>,
-    /// A label that tasks can require. Repeat it, or part several with commas
+    /// A label that tasks can require. Repeat it, or separate several with commas
     #[arg(long, env = "SPADGER_LABEL", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = values::label)]
     label: Vec<(String, String)>,
     /// How long a silent client's tasks run on before they are cancelled

@@ -26,7 +26,7 @@ pub(super) struct ExecutionArgs {
     #[arg(long, env = "SPADGER_PYTHON", value_name = "INTERPRETER")]
     python: Option<Option<OsString>>,
     /// What a worker has that tasks can need: an amount, such as mem=64GiB or licences=4, or devices,
-    /// such as 'gpus=[0,1]'. Repeat it, or part several with semicolons [default: the mem and gpus that are found]
+    /// such as 'gpus=[0,1]'. Repeat it, or separate several with semicolons [default: the mem and gpus that are found]
     #[arg(long, env = "SPADGER_RESOURCE", value_name = "NAME=AMOUNT", value_delimiter = ';')]
     resource: Vec<Resource>,
     /// The most of clients' files and blobs that a worker keeps on disk

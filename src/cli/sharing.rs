@@ -29,7 +29,7 @@ pub(super) struct SharingArgs {
     /// What each task takes of a worker's resource, such as mem=4GiB or gpus=0.25. Repeatable
     #[arg(long, value_name = "NAME=AMOUNT")]
     pub(super) need: Vec<String>,
-    /// What each worker that this starts has, such as mem=64GiB, licences=4 or 'gpus=[0,1]'. Repeat it, or part several with semicolons
+    /// What each worker that this starts has, such as mem=64GiB, licences=4 or 'gpus=[0,1]'. Repeat it, or separate several with semicolons
     #[arg(long, value_name = "NAME=AMOUNT", value_delimiter = ';')]
     pub(super) resource: Vec<Resource>,
 }

@@ -49,7 +49,7 @@ pub struct Settings {
     pub workdir: Option<OsString>,
     /// What travels with the tasks.
     pub files: FileSettings,
-    /// Variables for commands: each is `NAME=VALUE`, or names parted by commas.
+    /// Variables for commands: each is `NAME=VALUE`, or names separated by commas.
     pub env: Vec<OsString>,
     /// What tasks ask of a worker. The labels' values may have replacement strings.
     pub needs: Needs,

@@ -312,7 +312,7 @@ fn folder(settings: &Settings, syntax: &Syntax) -> Result<Option<Pattern>, Strin
     }
 }
 
-/// What `--env` asks for: `NAME=VALUE`, or names parted by commas.
+/// What `--env` asks for: `NAME=VALUE`, or names separated by commas.
 fn variables(flags: &[OsString]) -> Result<Vec<(OsString, OsString)>, String> {
     let mut variables = Vec::new();
     for flag in flags.iter().map(|flag| flag.as_bytes()) {

@@ -57,6 +57,30 @@ fn a_listing_asks_workers_and_clients_and_hides_other_tenants() {
 }
 
 #[test]
+fn a_large_fleet_is_asked_in_waves() {
+    let mut t = start();
+    let workers: Vec<_> = (1..=67).map(|n| worker(&mut t, format!("w{n}").leak())).collect();
+    let operator = t.connect("operator", Role::client("status"));
+    t.take_sent();
+    t.hear(operator, FromClient::TakeCensus);
+    let first = sampled(&mut t);
+    assert_eq!(first, workers[..32]);
+
+    let answer = || FromWorker::Load { query: 0, load: Default::default() };
+    for &worker in &first {
+        assert_eq!(sampled(&mut t), []);
+        t.hear(worker, answer());
+    }
+    assert_eq!(sampled(&mut t), workers[32..64]);
+
+    t.skip_to_here();
+    t.note("The second wave does not answer, and a worker of the third leaves unasked.");
+    t.happen(Input::Down(workers[65]));
+    t.wait(Span::millis(100));
+    t.check("census_in_waves");
+}
+
+#[test]
 fn a_cancelled_client_is_told_and_then_expelled_and_kept_out() {
     let (mut t, ann, w1) = busy_fleet();
     let operator = t.connect("operator", Role::client("cancel"));

@@ -4,7 +4,7 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 use crate::cli::failure::Failure;
 
-/// Options, parted by spaces and with no hyphens inside their names, and what to do instead.
+/// Options, separated by spaces and with no hyphens inside their names, and what to do instead.
 const NEAREST: [(&str, &str); 29] = [
     (
         "-S --sshlogin --slf --sshloginfile --ssh --sshdelay -M --controlmaster --filterhosts --filterhost",

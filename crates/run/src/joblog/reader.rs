@@ -45,7 +45,9 @@ pub(super) fn read(
             }
             Some(line) => take(Some(line), None),
             None if is_header => Ok(()),
-            None => Err(format!("line {number} is not a job log's nine columns, parted by tabs")),
+            None => {
+                Err(format!("line {number} is not a job log's nine columns, separated by tabs"))
+            }
         };
         taken.map_err(io::Error::other)?;
         start += length;
