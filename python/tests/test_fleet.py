@@ -25,7 +25,7 @@ def test_a_cancel_fails_its_calls_and_says_by_whom(fleet):
     flags = ["--connect", fleet.address, "--key", fleet.key]
 
     def own_jobs():
-        listed = subprocess.run([COMMAND, "jobs", "--json", *flags], capture_output=True).stdout
+        listed = subprocess.check_output([COMMAND, "jobs", "--json", *flags])
         return [job for job in json.loads(listed)["jobs"] if job["name"] == "naps"]
 
     with fleet.executor(name="naps") as pool:
