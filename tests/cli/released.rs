@@ -161,8 +161,10 @@ fn release_0_2s_keys_keep_their_ids_and_expiry_and_its_jobs_have_their_fields() 
     home.run(&format!("jobs {client} --key revoked.key")).assert_refused(1, &["revoked"]);
 
     let _run = home.start(&format!("run {client} --key ann.key --wait-for-worker 10m echo ::: a"));
+    let silent = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    let silent = format!("--connect {}", silent.local_addr().unwrap());
     let listed = wait_until("the job waits", || {
-        let listed = home.run(&format!("jobs --json {client} --key ann.key")).json();
+        let listed = home.run(&format!("jobs --json {client} {silent} --key ann.key")).json();
         listed["jobs"][0]["waiting_for"].is_string().then_some(listed)
     });
     assert_has_fields(&listed, &home.read("jobs.json"));
@@ -172,8 +174,9 @@ fn release_0_2s_keys_keep_their_ids_and_expiry_and_its_jobs_have_their_fields() 
 fn release_0_2s_results_resume_and_its_framed_handler_answers() {
     let home = samples("0.2");
     home.script("tar -xzf results.tar.gz").assert(0, "");
-    home.script("spadger run --resume --results results echo ::: a b/c $(seq -s _ 100) new")
-        .assert(0, "new\n");
+    let run =
+        "spadger run --resume --results results 'echo {} >> ran' ::: a b/c $(seq -s _ 100) new";
+    home.script(&format!("{run} && cat ran")).assert(0, "new\n");
     home.script("spadger run -k --framed-handler 'echo=bash framed.sh' ::: a 'b c'")
         .assert(0, "a\nb c\n");
 }
