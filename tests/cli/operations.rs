@@ -117,7 +117,9 @@ fn it_says_whose_work_is_in_the_way() {
 #[test]
 fn a_cancelled_run_says_by_whom_and_can_be_resumed() {
     let fleet = fleet();
-    let line = "spadger run --resume --joblog log 'test {} -le 2 -o -e go || sleep 600; echo {}' ::: $(seq 8)";
+    // Two schedulers keep no order between them, so whichever two tasks start first are the quick ones.
+    let task = "test -e go || mkdir one 2>&- || mkdir two 2>&- || sleep 600; echo {} >> ended";
+    let line = format!("spadger run --resume --joblog log '{task}' ::: $(seq 8)");
     let run = fleet.start_script(&format!("exec {line}"));
     let job = fleet.await_job("test", |job| job["succeeded"] == 2 && job["running"] == 4);
 
@@ -130,7 +132,7 @@ fn a_cancelled_run_says_by_whom_and_can_be_resumed() {
     fleet.script("spadger jobs").assert(0, "There are no jobs.\n");
     run.end().assert_refused(255, &["cancelled by bob@", "the fleet key"]);
     await_nothing_running(&fleet);
-    fleet.script(&format!("touch go; {line} | sort | xargs")).assert(0, "3 4 5 6 7 8\n");
+    fleet.script(&format!("touch go; {line}; sort ended | xargs")).assert(0, "1 2 3 4 5 6 7 8\n");
 }
 
 #[test]
