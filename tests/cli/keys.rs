@@ -82,6 +82,9 @@ fn a_revoked_key_is_dropped_and_refused_and_others_run_on() {
 
     fs::write(home.path("revoked"), format!("{id}\n")).unwrap();
     lost.end().assert(255, "").assert_says(&format!("ann's key {id} has been revoked"));
+    for (scheduler, _) in &mut fleet.schedulers {
+        scheduler.log_until("entries: 1");
+    }
     fs::write(home.path("revoked"), "oops\n").unwrap();
     for (scheduler, _) in &mut fleet.schedulers {
         scheduler.log_until("line 1 is neither");

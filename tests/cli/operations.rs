@@ -198,7 +198,10 @@ fn a_submit_only_key_sees_and_cancels_only_its_own_and_names_stay_text() {
     assert_eq!(as_bob(format!("cancel {}", id_of(&bobs))).status, Some(0));
 
     let key = format!("bob's key {}", bobs["key_id"].as_str().unwrap());
-    let log = fleet.schedulers[0].0.log_until(&format!("\"bobs\" with {key} left"));
+    // The run leaves as soon as one scheduler tells it, so the other may have nothing left to cancel.
+    let left = format!("\"bobs\" with {key} left");
+    let log: Vec<_> =
+        fleet.schedulers.iter_mut().flat_map(|(scheduler, _)| scheduler.log_until(&left)).collect();
     let has_line =
         |text: &str, key: &str| log.iter().any(|line| line.contains(text) && line.contains(key));
     assert!(
