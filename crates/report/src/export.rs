@@ -1,7 +1,9 @@
 //! Results for other tools: CSV, and HdrHistogram's table of percentiles.
 
-use spadger_protocol::printable;
 use std::fmt::Write;
+
+use hdrhistogram::Histogram;
+use spadger_protocol::printable;
 
 use crate::collection::{Entry, Key};
 use crate::{Collection, Record};
@@ -87,13 +89,11 @@ pub fn hgrm(collection: &Collection) -> Result<String, String> {
         "{:>12} {:>14} {:>10} {:>14}\n\n",
         "Value", "Percentile", "TotalCount", "1/(1-Percentile)"
     );
-    let mut so_far = 0;
-    for step in values.iter_quantiles(TICKS_PER_HALF) {
-        so_far += step.count_since_last_iteration();
-        let (value, share) = (millis(step.value_iterated_to() as f64), step.quantile_iterated_to());
+    for Row { value, percentile, count } in rows(&values) {
+        let (value, share) = (millis(value as f64), percentile / 100.0);
         let rarity =
             if share < 1.0 { format!(" {:14.2}", 1.0 / (1.0 - share)) } else { String::new() };
-        let _ = writeln!(text, "{value:12.decimals$} {share:2.12} {so_far:10}{rarity}");
+        let _ = writeln!(text, "{value:12.decimals$} {share:2.12} {count:10}{rarity}");
     }
     let [mean, deviation, max] = [values.mean(), values.stdev(), values.max() as f64].map(millis);
     let sub_buckets = (2 * 10u64.pow(values.sigfig().into())).next_power_of_two();
@@ -105,4 +105,49 @@ pub fn hgrm(collection: &Collection) -> Result<String, String> {
     let _ =
         writeln!(text, "#[Buckets = {:12}, SubBuckets     = {sub_buckets:12}]", values.buckets());
     Ok(text)
+}
+
+/// A row of a percentile table: `count` values are at most `value`.
+#[derive(Debug, PartialEq)]
+struct Row {
+    value: u64,
+    percentile: f64,
+    count: u64,
+}
+
+/// The steps are taken in percent, where they are exact. `Histogram::iter_quantiles` adds tenths,
+/// so it passes over a value that has exactly 30% at or below it.
+fn rows(values: &Histogram<u64>) -> Vec<Row> {
+    let mut rows = Vec::new();
+    let (mut percentile, mut count) = (0.0, 0);
+    for recorded in values.iter_recorded() {
+        let value = recorded.value_iterated_to();
+        count += recorded.count_at_value();
+        if count == values.len() {
+            rows.push(Row { value, percentile, count });
+            rows.push(Row { value, percentile: 100.0, count });
+            break;
+        }
+        while percentile <= 100.0 * count as f64 / values.len() as f64 {
+            rows.push(Row { value, percentile, count });
+            let halvings = (100.0 / (100.0 - percentile)).log2().floor();
+            percentile += 50.0 / halvings.exp2() / f64::from(TICKS_PER_HALF);
+        }
+    }
+    rows
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_percentile_that_falls_exactly_on_a_value_takes_that_value() {
+        let mut values = Histogram::new(3).unwrap();
+        (1..=1000).for_each(|value| values.record(value).unwrap());
+        let rows = rows(&values);
+        let first: Vec<_> = rows[..12].iter().map(|row| row.value).collect();
+        assert_eq!(first, [1, 100, 200, 300, 400, 500, 550, 600, 650, 700, 750, 775]);
+        assert_eq!(rows.last(), Some(&Row { value: 1000, percentile: 100.0, count: 1000 }));
+    }
 }
