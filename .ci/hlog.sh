@@ -21,13 +21,22 @@ save() {
     "$spadger" "$@" --json "$scratch/r.json" --hlog "$scratch/r.hlog" >/dev/null
 }
 
+compare_tables() {
+    "$spadger" report "$scratch/r.hlog" --hgrm "$scratch/ours.hgrm" >/dev/null
+    diff <(grep -v '^#\[\(Overall\|Buckets\|StartTime\)' "$scratch/read.hgrm") <(grep -v '^#\[Buckets' "$scratch/ours.hgrm")
+    echo "hgrm: the same as Java's"
+}
+
 save bench --in-flight 1000 --tasks-per-job 10 --warmup 200ms --duration 2.5s
 compare '' '.runs[0].job_response_us.count'
-"$spadger" report "$scratch/r.hlog" --hgrm "$scratch/ours.hgrm" >/dev/null
-diff <(grep -v '^#\[\(Overall\|Buckets\|StartTime\)' "$scratch/read.hgrm") <(grep -v '^#\[Buckets' "$scratch/ours.hgrm")
-echo "hgrm: the same as Java's"
+compare_tables
 compare task_delay '.runs[0].task_delay_us.count'
 
 save sim --workers 50 --policy adaptive,sparrow --duration 3s
 compare '' '[.runs[].job_response_us.count] | add'
 compare run2.job_response '.runs[1].job_response_us.count'
+
+# With a round number of jobs, many percentiles fall exactly on a value.
+save sim --workers 50 --rate 1k --arrivals even --task sleep:exp:100ms --warmup 0 --duration 1s
+compare '' 1000
+compare_tables

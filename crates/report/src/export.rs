@@ -93,6 +93,8 @@ pub fn hgrm(collection: &Collection) -> Result<String, String> {
         let (value, share) = (millis(value as f64), percentile / 100.0);
         let rarity =
             if share < 1.0 { format!(" {:14.2}", 1.0 / (1.0 - share)) } else { String::new() };
+        // Java rounds a half up, and Rust would not always.
+        let share = (percentile * 1e10).round() / 1e12;
         let _ = writeln!(text, "{value:12.decimals$} {share:2.12} {count:10}{rarity}");
     }
     let [mean, deviation, max] = [values.mean(), values.stdev(), values.max() as f64].map(millis);
