@@ -64,6 +64,8 @@ pub enum Command {
     Send(Peer, Channel, Bytes),
     /// Sends something that the peer's transport must acknowledge.
     Ping(Peer),
+    /// Pings an idle link. The transport need not repeat it, since the node does if it is lost.
+    KeepAlive(Peer),
     /// Gives what is queued a moment to arrive, then closes the link and tells the peer why.
     /// No more is reported of it.
     Close(Peer, String),

@@ -75,6 +75,10 @@ struct Connection {
     heartbeat: Heartbeat,
     /// Whether the machine has been told that the peer is silent.
     is_silent: bool,
+    /// Whether it has been sent a keep-alive, and nothing has been heard since.
+    awaits_keep_alive: bool,
+    /// From when a dialler is due the scheduler's announcement again.
+    announce_again_at: Time,
     round_trip: Span,
     /// These two are as the peer has announced, if it is a scheduler.
     keep_alive: Span,
@@ -254,6 +258,8 @@ impl<M: Machine> Node<M> {
             heartbeat: Heartbeat::new(now),
             round_trip: Span::ZERO,
             is_silent: false,
+            awaits_keep_alive: false,
+            announce_again_at: Time::NEVER,
             keep_alive: MIN_KEEP_ALIVE,
             // The peer may bind tasks to this node before its own figure has arrived.
             its_lost_after: crate::Timeouts::DEFAULT.lost_after,
@@ -273,6 +279,14 @@ impl<M: Machine> Node<M> {
             connection.stage = Stage::Opening { answered: true };
             connection.greet_by = now + GREET_WITHIN;
         }
+        if std::mem::take(&mut connection.awaits_keep_alive) {
+            self.call_off_follow_up(now);
+        }
+        // The repeat answers a sign of life, so a large fleet is not woken all at once.
+        if self.connection(peer).announce_again_at <= now {
+            self.announce_to(now, peer, self.announcement());
+        }
+        let connection = self.connection(peer);
         // The machine hears only of changes that are large enough to matter.
         if round_trip.0.abs_diff(connection.round_trip.0) > connection.round_trip.0 / 8 {
             connection.round_trip = round_trip;

@@ -3,7 +3,10 @@
 use std::io;
 use std::task::Context;
 
-use spadger_protocol::Time;
+use spadger_protocol::{Span, Time};
+
+/// A node whose deadline moves back by this much is falling idle.
+const LONG_SLEEP: Span = Span::secs(1);
 
 #[derive(Debug)]
 pub(crate) struct Timer {
@@ -18,13 +21,13 @@ impl Timer {
 
     /// Wakes the task at `deadline` or before.
     ///
-    /// A deadline that moves back leaves the alarm alone: one early turn costs less than a system
-    /// call on every turn.
+    /// A deadline that moves back a little leaves the alarm alone: one early turn costs less than a
+    /// system call on every turn. Waking an idle process costs far more than either.
     pub(crate) fn wake_at(&mut self, now: Time, deadline: Time, cx: &mut Context<'_>) {
         if self.alarm.has_rung(cx) || self.armed <= now {
             self.armed = Time::NEVER;
         }
-        if deadline < self.armed {
+        if deadline < self.armed || deadline - self.armed > LONG_SLEEP {
             self.armed = deadline;
             self.alarm.set(deadline, cx);
         }

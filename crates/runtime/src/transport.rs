@@ -234,6 +234,11 @@ impl Transport {
                     self.touch(handle).ping();
                 }
             }
+            Command::KeepAlive(peer) => {
+                if let Some(&handle) = self.handles.get(peer) {
+                    self.touch(handle).keep_alive();
+                }
+            }
             Command::Close(peer, cause) => {
                 if let Some(handle) = self.handles.remove(peer) {
                     self.touch(handle).close(now, cause);

@@ -273,7 +273,7 @@ impl<M: Machine> Cluster<M> {
             Command::Send(peer, channel, bytes) => {
                 self.send_to(host, peer, Frame::Data(channel, bytes));
             }
-            Command::Ping(peer) => self.send_to(host, peer, Frame::Ping),
+            Command::Ping(peer) | Command::KeepAlive(peer) => self.send_to(host, peer, Frame::Ping),
             Command::Close(peer, cause) => {
                 if cause.starts_with(Violation::PREFIX) {
                     self.violations.push(cause.clone());

@@ -85,7 +85,7 @@ impl<M: Machine> Node<M> {
             self.membership_changed(now);
         }
         if side == Side::Accepted {
-            self.send(now, peer, self.announcement());
+            self.announce_to(now, peer, self.announcement());
             if self.keep_alive() > self.announced_keep_alive {
                 self.membership_changed(now);
             }

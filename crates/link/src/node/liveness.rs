@@ -47,6 +47,14 @@ impl<M: Machine> Node<M> {
         }
     }
 
+    /// A keep-alive has been answered. A worker checks now, so that it need not wake only to find
+    /// that out. A scheduler has too many connections to visit for each answer.
+    pub(super) fn call_off_follow_up(&mut self, now: Time) {
+        if let Role::Worker(_) = self.hello.role {
+            self.check_by(now);
+        }
+    }
+
     /// Starts afresh if this node has not been running for so long that its peers may have given up.
     ///
     /// A scheduler would then report its workers' tasks as lost. Hanging up on its clients first
@@ -109,6 +117,9 @@ impl<M: Machine> Node<M> {
             _ => (Some(MIN_KEEP_ALIVE), connection.greet_by),
         };
         let limits = self.limits(connection).unwrap_or(Limits::single(GREETING_SILENCE));
+        let is_idle = connection.hello().is_some()
+            && quiet.is_some()
+            && !connection.heartbeat.is_awaiting_answer();
         let quiet = quiet.unwrap_or(limits.silent_after / Heartbeat::PINGS);
         let heartbeat = &mut self.connection(peer).heartbeat;
         heartbeat.excuse(now, stalled);
@@ -118,6 +129,11 @@ impl<M: Machine> Node<M> {
         }
         match verdict {
             Verdict::Wait { until } => Ok(until.min(greet_by)),
+            Verdict::Ping { next } if is_idle => {
+                self.connection(peer).awaits_keep_alive = true;
+                self.commands.push(Command::KeepAlive(peer));
+                Ok(next)
+            }
             Verdict::Ping { next } => {
                 self.commands.push(Command::Ping(peer));
                 Ok(next.min(greet_by))

@@ -10,10 +10,11 @@ use spadger_protocol::{
 use super::{Identity, Node, Side};
 use crate::Command;
 
-/// How long a scheduler gathers changes of membership before it announces them, and how often it
-/// repeats itself.
+/// How long a scheduler gathers changes of membership before it announces them.
 const ANNOUNCE_WITHIN: Span = Span::millis(10);
-const ANNOUNCE_EVERY: Span = Span::secs(60);
+/// How soon it repeats itself. With the longest keep-alive added, that is still before a dialler
+/// forgets a scheduler that it cannot reach.
+const REPEAT_AFTER: Span = Span::secs(60);
 
 impl<M: Machine> Node<M> {
     pub(super) fn hear_members(&mut self, now: Time, from: Peer, schedulers: Vec<Member>) {
@@ -75,13 +76,18 @@ impl<M: Machine> Node<M> {
     }
 
     pub(super) fn announce(&mut self, now: Time) {
-        self.announce_at = Some(now + ANNOUNCE_EVERY);
+        self.announce_at = None;
         self.announced_keep_alive = self.keep_alive();
         let announcement = self.announcement();
         let diallers = self.up.iter().filter(|(identity, _)| identity.side == Side::Accepted);
         for peer in diallers.map(|(_, &peer)| peer).collect::<Vec<_>>() {
-            self.send(now, peer, announcement.clone());
+            self.announce_to(now, peer, announcement.clone());
         }
+    }
+
+    pub(super) fn announce_to(&mut self, now: Time, dialler: Peer, announcement: Frame) {
+        self.connection(dialler).announce_again_at = now + REPEAT_AFTER;
+        self.send(now, dialler, announcement);
     }
 }
 

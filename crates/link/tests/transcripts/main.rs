@@ -97,6 +97,35 @@ fn a_worker_that_has_yet_to_hear_a_schedulers_patience_assumes_the_default() {
 }
 
 #[test]
+fn an_idle_worker_sleeps_between_keep_alives_and_follows_up_one_that_is_lost() {
+    let mut rig = Rig::new(worker(), &[FIRST]);
+    rig.open(Peer(0), 1..=2);
+    rig.greet(Peer(0), 1, Role::scheduler(FIRST.into()));
+    let (keep_alive, lost_after) = (Span::secs(4), Span::secs(30));
+    rig.hear(Peer(0), Frame::Members { schedulers: Vec::new(), keep_alive, lost_after });
+    rig.wait(Span::secs(1));
+    rig.page.clear();
+    rig.wait(Span::millis(3100));
+    assert_eq!(rig.node.deadline(), Some(Time::ZERO + keep_alive * 2));
+    rig.set_answering(Peer(0), false);
+    rig.wait(Span::secs(5));
+    rig.page.check("idle_worker");
+}
+
+#[test]
+fn a_scheduler_repeats_its_announcement_to_each_dialler_when_it_next_hears_from_it() {
+    let (mut rig, _) = scheduler_with(worker());
+    rig.shows_pings = false;
+    rig.wait(Span::secs(20));
+    let later = rig.accept("192.0.2.9:2");
+    rig.open(later, 1..=2);
+    rig.greet(later, 99, worker());
+    rig.page.clear();
+    rig.wait(Span::secs(65));
+    rig.page.check("announcing_again");
+}
+
+#[test]
 fn a_client_gives_up_soon_on_a_scheduler_if_it_has_another() {
     let mut rig = Rig::new(Role::client("test"), &[FIRST, SECOND]);
     for (id, address) in [(0, FIRST), (1, SECOND)] {

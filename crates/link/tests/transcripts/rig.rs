@@ -128,9 +128,11 @@ impl Rig {
                     self.write_frames(peer, channel, &bytes);
                     owed_answers.push(peer);
                 }
-                Command::Ping(peer) => {
+                Command::Ping(peer) | Command::KeepAlive(peer) => {
                     if self.shows_pings {
-                        self.page.line(format!("    {peer:?} <- ping"));
+                        let is_ping = matches!(command, Command::Ping(_));
+                        let kind = if is_ping { "ping" } else { "keep-alive" };
+                        self.page.line(format!("    {peer:?} <- {kind}"));
                     }
                     owed_answers.push(peer);
                 }

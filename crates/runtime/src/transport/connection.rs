@@ -1,8 +1,8 @@
 //! One QUIC connection, with a long-lived stream in each direction for each channel.
 //!
-//! It outlasts an outage of any length: while anything is unacknowledged it sends a packet at least
-//! every [`PROBE_INTERVAL`], whatever its congestion window. The first to arrive after the outage
-//! is acknowledged, which shows QUIC what was lost.
+//! It outlasts an outage of any length: while anything but a keep-alive is unacknowledged, it sends
+//! a packet at least every [`PROBE_INTERVAL`], whatever its congestion window. The first to arrive
+//! after the outage is acknowledged, which shows QUIC what was lost.
 //!
 //! It closes in two steps, since QUIC retransmits nothing once it has sent `CONNECTION_CLOSE`.
 //! First it waits, briefly, until what was queued is acknowledged, the control channel first.
@@ -59,6 +59,8 @@ pub(super) struct Connection {
     /// When to ping, if nothing else is sent and something is still unacknowledged.
     probe_at: Time,
     ping_wanted: bool,
+    /// Whether this turn sends a keep-alive and nothing else.
+    only_keeps_alive: bool,
     unanswered_pings: u32,
     /// By channel. Streams open in the order of the channels.
     incoming: [Option<StreamId>; Channel::ALL.len()],
@@ -109,6 +111,7 @@ impl Connection {
             round_trip: RoundTrip::new(),
             probe_at: Time::NEVER,
             ping_wanted: false,
+            only_keeps_alive: false,
             unanswered_pings: 0,
             incoming: [None; _],
             outgoing: Default::default(),
@@ -134,7 +137,13 @@ impl Connection {
     }
 
     pub(super) fn deadline(&mut self) -> Option<Time> {
-        let quic = self.quic.poll_timeout().map(|at| clock::from_instant(at).min(self.probe_at));
+        let needs_no_timer = std::mem::take(&mut self.only_keeps_alive);
+        let quic = self.quic.poll_timeout().filter(|_| !needs_no_timer);
+        if quic.is_none() {
+            // Or the next packet to arrive would find a probe overdue.
+            self.probe_at = Time::NEVER;
+        }
+        let quic = quic.map(|at| clock::from_instant(at).min(self.probe_at));
         match self.state {
             State::Flushing { until, .. } => earliest(quic, Some(until)),
             State::Open(_) if self.vetting.review_at < Time::NEVER => {
@@ -180,6 +189,7 @@ impl Connection {
 
     #[inline]
     pub(super) fn queue(&mut self, channel: Channel, bytes: Bytes) {
+        self.only_keeps_alive = false;
         self.unsent_bytes += bytes.len();
         self.outgoing[channel as usize].queue.push_back(bytes);
     }
@@ -188,6 +198,13 @@ impl Connection {
         self.quic.ping();
         self.ping_wanted = true;
         self.unanswered_pings = self.unanswered_pings.saturating_add(1);
+    }
+
+    /// Pings, and sets no timer for that. QUIC would send two more packets within a few
+    /// milliseconds, which is often sooner than a sleeping peer can answer.
+    pub(super) fn keep_alive(&mut self) {
+        self.only_keeps_alive = self.unsent_bytes == 0 && self.is_idle();
+        self.ping();
     }
 
     /// Closes it once what is queued has had its chance. No more is reported of it.

@@ -199,6 +199,51 @@ async fn a_ping_leaves_through_a_full_window() {
 }
 
 #[tokio::test]
+async fn a_message_on_a_quiet_link_draws_one_acknowledgement_and_no_more() {
+    let mut pair = Pair::connected(1).await;
+    for _ in 0..3 {
+        pair.pass(Span::secs(1)).await;
+        let before = pair.dialler.transport.packets;
+        pair.dialler.send(pair.now, FIRST, Channel::Control, b"!");
+        // Steps this short come before the acknowledgement is due.
+        for _ in 0..40 {
+            pair.now = pair.now + Span::micros(250);
+            pair.dialler.turn(pair.now).await;
+            pair.listener.turn(pair.now).await;
+        }
+        assert_eq!(pair.dialler.transport.packets, before + 2);
+    }
+}
+
+#[tokio::test]
+async fn a_keep_alive_is_not_repeated_until_the_node_pings() {
+    let mut pair = Pair::connected(1).await;
+    pair.pass(Span::secs(1)).await;
+    pair.set_capacity(0);
+    let before = pair.dialler.transport.packets;
+    pair.dialler.transport.execute(pair.now, Command::KeepAlive(FIRST));
+    pair.pass(Span::secs(1)).await;
+    assert_eq!(pair.dialler.transport.packets, before + 1);
+
+    pair.dialler.transport.execute(pair.now, Command::Ping(FIRST));
+    pair.pass(Span::millis(100)).await;
+    pair.set_capacity(usize::MAX);
+    let heard = pair.dialler.record.heard;
+    pair.within(Span::millis(500), |pair| pair.dialler.record.heard > heard).await;
+}
+
+#[tokio::test]
+async fn bytes_that_leave_with_a_keep_alive_are_sent_again_if_lost() {
+    let mut pair = Pair::connected(1).await;
+    pair.set_capacity(0);
+    pair.dialler.transport.execute(pair.now, Command::KeepAlive(FIRST));
+    pair.dialler.send(pair.now, FIRST, Channel::Control, b"stop");
+    pair.step().await;
+    pair.set_capacity(usize::MAX);
+    pair.within(Span::millis(200), |pair| pair.listener.record.received[0] == 5).await;
+}
+
+#[tokio::test]
 async fn control_passes_work_that_the_peer_is_not_reading_yet() {
     let mut pair = Pair::connected(1).await;
     pair.set_capacity(1);
