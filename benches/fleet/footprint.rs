@@ -54,10 +54,12 @@ pub(crate) fn scale() {
         all.push(cores[0] + cores[1]);
         scheduler.push(up.schedulers.iter().copied().map(resident).fold(0.0, f64::max));
         worker.push(up.workers.iter().copied().map(resident).fold(0.0, f64::max));
-        let run = up
-            .home
-            .report(&format!("bench {} --rate 1k --task sleep:10ms --duration 1s", up.connect));
-        assert_eq!((all_succeeded(&run), figure(&run, "settings/workers")), (0.0, 1000.0));
+        // The first load wakes every worker at once.
+        for load in ["--rate 1k --tasks-per-job 1000 --arrivals even --warmup 0", "--rate 1k"] {
+            let flags = format!("{} {load} --task sleep:10ms --duration 2s", up.connect);
+            let run = up.home.report(&format!("bench {flags}"));
+            assert_eq!((all_succeeded(&run), figure(&run, "settings/workers")), (0.0, 1000.0));
+        }
     }
     let (mut table, share) = (Table::new(1), |cores: f64| format!("{:.1}%", 100.0 * cores));
     table.row(["up --schedulers 4 --workers 1000", "median (least to most)"]);

@@ -33,6 +33,26 @@ fn up_prints_a_line_that_works_and_takes_its_processes_with_it() {
     }
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_crowd_of_local_workers_gives_way_to_the_schedulers() {
+    use rustix::process::getpriority_process;
+
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let allowed = status.split_once("Cpus_allowed_list:").unwrap().1.trim_start();
+    let core = allowed.split(['-', ',', '\n']).next().unwrap();
+    let home = Home::new();
+    let mut up = home.start_script(&format!(
+        "exec taskset -c {core} spadger up --schedulers 1 --workers 129 --listen 127.0.0.1:0"
+    ));
+    let niceness: Vec<_> = (up.lines_until("--connect").iter())
+        .filter_map(|line| Pid::from_raw(line.split_once("pid ")?.1.parse().ok()?))
+        .map(|child| getpriority_process(Some(child)).unwrap())
+        .collect();
+    assert_eq!(niceness[0], getpriority_process(None).unwrap());
+    assert_eq!(niceness[1..], [19; 129]);
+}
+
 #[test]
 fn nodes_start_in_any_order_and_one_address_leads_to_all() {
     let mut fleet = Daemons::start(1, 0, 2, "");

@@ -20,6 +20,9 @@ const STOP_WITHIN: Duration = Duration::from_secs(2);
 /// Worker processes that start together. Many more would starve the schedulers of CPU until dials
 /// timed out, and each dial again would add to the load.
 const WAVE_PER_CORE: usize = 8;
+/// More worker processes than this give way to the schedulers. As one among hundreds, a scheduler
+/// gets too little CPU to answer them, and their repeated pings then keep it so.
+const CROWD_PER_CORE: usize = 128;
 
 /// Schedulers and workers that this process has started. None outlives it.
 #[derive(Debug)]
@@ -86,6 +89,13 @@ impl LocalFleet {
             fleet_wait::wait_for_all(&watcher, self.scheduler_count(), self.worker_count()).await?;
         }
         watcher.drain().await;
+        if self.worker_count() > CROWD_PER_CORE * cores() {
+            for (instance, _) in &self.workers {
+                if let Instance::Process(child) = instance {
+                    process::lower_priority(child);
+                }
+            }
+        }
         Ok(())
     }
 

@@ -8,6 +8,7 @@ use std::net::SocketAddr;
 use std::process::Stdio;
 use std::{fmt, io};
 
+use rustix::process::{Pid, setpriority_pgrp};
 use spadger_protocol::HandlerProtocol;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
@@ -136,5 +137,14 @@ impl Spawner {
         // A child that has failed already says why itself.
         let _ = stdin.write_all(format!("{}\n", self.key_pem).as_bytes()).await;
         Ok(child)
+    }
+}
+
+/// Gives all of a child's threads the lowest priority.
+pub(super) fn lower_priority(child: &Child) {
+    const NICEST: i32 = 19;
+    if let Some(group) = child.id().and_then(|id| Pid::from_raw(id as i32)) {
+        // It can only fail if the child has gone.
+        let _ = setpriority_pgrp(Some(group), NICEST);
     }
 }
