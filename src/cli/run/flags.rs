@@ -45,7 +45,7 @@ Examples:
   find . -name '*.png' | spadger run optipng {}
   spadger run -k 'gzip -c {} | wc -c' ::: *.log
   spadger run --csv --header : align {sample} {reads} :::: samples.csv
-  zcat big.gz | spadger run --pipe --block 10M grep -c error
+  zcat big.gz | spadger run --pipe --block 10M awk /error/
   spadger run --connect HOST:7400 --basefile fit.sh --trc {}.out ./fit.sh ::: *.dat
   spadger run --framed-handler score='python3 score.py' < rows.txt
 
