@@ -89,7 +89,7 @@ pub fn hgrm(collection: &Collection) -> Result<String, String> {
         "{:>12} {:>14} {:>10} {:>14}\n\n",
         "Value", "Percentile", "TotalCount", "1/(1-Percentile)"
     );
-    for Row { value, percentile, count } in rows(&values) {
+    for Row { value, percentile, count } in rows(values) {
         let (value, share) = (millis(value as f64), percentile / 100.0);
         let rarity =
             if share < 1.0 { format!(" {:14.2}", 1.0 / (1.0 - share)) } else { String::new() };
