@@ -33,8 +33,10 @@ fn await_nothing_running(fleet: &Daemons) {
 fn a_run_is_one_row_with_its_counts_and_without_its_arguments() {
     let fleet = fleet();
     fleet.script("spadger jobs").assert(0, "There are no jobs.\n");
+    // Tasks start in any order. The first to start succeeds, the second fails, and the rest stay.
     let _run = fleet.start_script(
-        "USER=ann exec spadger run /bin/sh -c {} secret ::: true false 'sleep 600'{,,,,,}",
+        r#"task="mkdir '$PWD/1' && exit 0; mkdir '$PWD/2' && exit 1; sleep 600"
+        USER=ann exec spadger run /bin/sh -c {} secret ::: "$task"{,,,,,,,}"#,
     );
     let job = fleet.await_job("sh", |job| job["running"] == 4 && job["waiting"] == 2);
     assert_eq!(
