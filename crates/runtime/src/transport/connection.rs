@@ -1,8 +1,8 @@
 //! One QUIC connection, with a long-lived stream in each direction for each channel.
 //!
 //! It outlasts an outage of any length: while anything but a keep-alive is unacknowledged, it sends
-//! a packet at least every [`PROBE_INTERVAL`], whatever its congestion window. The first to arrive
-//! after the outage is acknowledged, which shows QUIC what was lost.
+//! a packet at least every [`SLOW_PROBE_INTERVAL`], whatever its congestion window. The first to
+//! arrive after the outage is acknowledged, which shows QUIC what was lost.
 //!
 //! It closes in two steps, since QUIC retransmits nothing once it has sent `CONNECTION_CLOSE`.
 //! First it waits, briefly, until what was queued is acknowledged, the control channel first.
@@ -30,9 +30,11 @@ use super::socket::{self, Socket};
 use super::vetting::Vetting;
 use crate::clock;
 
-/// The longest wait between probes, beyond two round trips. QUIC's own doubles for as long as an
-/// outage lasts. Shorter recovers sooner, and sends more packets to a peer that is gone.
+/// The wait for a probe, beyond two round trips. QUIC's own doubles for as long as an outage lasts.
 const PROBE_INTERVAL: Span = Span::millis(250);
+/// The same, while a ping is unanswered. It is longer than a node's own wait between pings, so that
+/// a thousand workers do not send both kinds to a scheduler that is already behind.
+const SLOW_PROBE_INTERVAL: Span = Span::millis(600);
 /// After this many unanswered pings, a peer gives way to others when the socket is short of room.
 const PINGS_OF_A_SILENT_PEER: u32 = 4;
 /// How long a close waits for acknowledgements: this beyond three round trips, up to `MAX_FLUSH`.
@@ -56,8 +58,8 @@ pub(super) struct Connection {
     pub(super) counted_bytes: usize,
     heard: bool,
     round_trip: RoundTrip,
-    /// When to ping, if nothing else is sent and something is still unacknowledged.
-    probe_at: Time,
+    /// When it last sent a packet, unless it has no need of a probe.
+    sent_at: Option<Time>,
     ping_wanted: bool,
     /// Whether this turn sends a keep-alive and nothing else.
     only_keeps_alive: bool,
@@ -109,7 +111,7 @@ impl Connection {
             counted_bytes: 0,
             heard: false,
             round_trip: RoundTrip::new(),
-            probe_at: Time::NEVER,
+            sent_at: None,
             ping_wanted: false,
             only_keeps_alive: false,
             unanswered_pings: 0,
@@ -128,8 +130,8 @@ impl Connection {
     pub(super) fn ring(&mut self, now: Time) {
         self.armed = Time::NEVER;
         self.quic.handle_timeout(clock::to_instant(now));
-        if self.probe_at <= now {
-            self.probe_at = Time::NEVER;
+        if self.probe_at() <= now {
+            self.sent_at = None;
             if !self.is_idle() && !self.quic.is_closed() {
                 self.ping();
             }
@@ -141,9 +143,9 @@ impl Connection {
         let quic = self.quic.poll_timeout().filter(|_| !needs_no_timer);
         if quic.is_none() {
             // Or the next packet to arrive would find a probe overdue.
-            self.probe_at = Time::NEVER;
+            self.sent_at = None;
         }
-        let quic = quic.map(|at| clock::from_instant(at).min(self.probe_at));
+        let quic = quic.map(|at| clock::from_instant(at).min(self.probe_at()));
         match self.state {
             State::Flushing { until, .. } => earliest(quic, Some(until)),
             State::Open(_) if self.vetting.review_at < Time::NEVER => {
@@ -151,6 +153,13 @@ impl Connection {
             }
             _ => quic,
         }
+    }
+
+    /// When to ping, if nothing else is sent and something is still unacknowledged.
+    fn probe_at(&self) -> Time {
+        let interval =
+            if self.unanswered_pings == 0 { PROBE_INTERVAL } else { SLOW_PROBE_INTERVAL };
+        self.sent_at.map_or(Time::NEVER, |at| at + interval + self.round_trip.get() * 2)
     }
 
     /// Has the peer's key reviewed by this time.
@@ -251,7 +260,7 @@ impl Connection {
 
     fn read(&mut self, now: Time, peer: Peer, node: &mut impl Link) -> Result<(), String> {
         if std::mem::take(&mut self.heard) {
-            if !self.round_trip.accept(self.quic.rtt().into()) {
+            if !self.round_trip.update(now, self.quic.rtt().into()) {
                 self.quic.path_changed(clock::to_instant(now));
             }
             node.handle(now, Event::Heard(peer, self.round_trip.get()));
@@ -391,7 +400,7 @@ impl Connection {
             sent
         });
         if sent > 0 {
-            self.probe_at = now + PROBE_INTERVAL + self.round_trip.get() * 2;
+            self.sent_at = Some(now);
         }
         sent
     }

@@ -199,6 +199,21 @@ async fn a_ping_leaves_through_a_full_window() {
 }
 
 #[tokio::test]
+async fn a_peer_that_the_node_pings_is_not_probed_as_well() {
+    let mut pair = Pair::connected(1).await;
+    pair.listener.capacity = 0;
+    pair.dialler.send(pair.now, FIRST, Channel::Control, b"!");
+    // By then, QUIC's own retransmissions are far apart.
+    pair.pass(Span::secs(30)).await;
+    let before = pair.dialler.transport.packets;
+    for _ in 0..20 {
+        pair.dialler.transport.execute(pair.now, Command::Ping(FIRST));
+        pair.pass(Span::millis(500)).await;
+    }
+    assert_eq!(pair.dialler.transport.packets, before + 20);
+}
+
+#[tokio::test]
 async fn a_message_on_a_quiet_link_draws_one_acknowledgement_and_no_more() {
     let mut pair = Pair::connected(1).await;
     for _ in 0..3 {
