@@ -4,17 +4,24 @@
 
 use spadger_loadgen::trace::{Format, Options, Trace};
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let by_header = [Format::Tr, Format::Swf, Format::Table].map(|format| (format, None));
-    let by_choice = ["start=1,end=2,tasks=3", "job=a,end=b,duration=c:ms", "tasks=n"]
-        .map(|columns| (Format::Table, columns.parse().ok()));
-    for (format, columns) in by_header.into_iter().chain(by_choice) {
-        for skip_bad_rows in [false, true] {
-            let columns = columns.clone().unwrap_or_default();
-            match Trace::read(bytes, format, &Options { speed: 1.0, columns, skip_bad_rows }) {
-                Ok((trace, _)) => assert!(trace.jobs() >= 1 && trace.tasks() >= trace.jobs()),
-                Err(error) => assert!(!error.to_string().contains(['\r', '\n'])),
-            }
-        }
+/// Each format, with the value of `--columns` if there is one.
+const FORMS: [(Format, Option<&str>); 6] = [
+    (Format::Tr, None),
+    (Format::Swf, None),
+    (Format::Table, None),
+    (Format::Table, Some("start=1,end=2,tasks=3")),
+    (Format::Table, Some("job=a,end=b,duration=c:ms")),
+    (Format::Table, Some("tasks=n")),
+];
+
+// The last byte chooses one form, since an instrumented CSV reader is slow to build.
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let Some((&choice, bytes)) = input.split_last() else { return };
+    let (format, columns) = FORMS[usize::from(choice / 2) % FORMS.len()];
+    let skip_bad_rows = choice % 2 == 1;
+    let columns = columns.map(|text| text.parse().expect("they are valid")).unwrap_or_default();
+    match Trace::read(bytes, format, &Options { speed: 1.0, columns, skip_bad_rows }) {
+        Ok((trace, _)) => assert!(trace.jobs() >= 1 && trace.tasks() >= trace.jobs()),
+        Err(error) => assert!(!error.to_string().contains(['\r', '\n'])),
     }
 });
