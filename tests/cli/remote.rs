@@ -93,6 +93,18 @@ fn a_dead_workers_command_is_lost_and_its_grandchildren_end() {
 }
 
 #[test]
+fn a_client_that_returns_after_the_grace_period_is_told_that_it_was_away() {
+    let fleet = Daemons::with_flags(1, 1, "", "--allow-commands --grace 100ms");
+    let run = fleet.start_script(&format!("exec spadger run {FAMILY} ::: a"));
+    await_families(&fleet.home, 1);
+    run.signal(Signal::STOP);
+    await_no_families(&fleet.home);
+    run.signal(Signal::CONT);
+    run.end().assert(1, "").assert_says("while its client was away");
+    assert_eq!(fleet.home.read("pids").lines().count(), 1);
+}
+
+#[test]
 fn an_interrupt_ends_the_commands_on_other_hosts() {
     let fleet = fleet(2, 2);
     let run = fleet.start_script(&format!("exec spadger run {FAMILY} ::: a b c"));

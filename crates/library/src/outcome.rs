@@ -46,7 +46,8 @@ pub enum Status {
     TimedOut,
     /// It was cancelled. It may have started.
     Cancelled,
-    /// Its worker went away. It may have run.
+    /// Its worker went away, or its client did for longer than the worker's grace period. It may
+    /// have run.
     Lost,
     /// The fleet had no worker that could run it.
     Unplaced,
@@ -157,7 +158,9 @@ impl fmt::Display for Outcome {
             (Status::Failed | Status::Unplaced, ..) => f.write_str("failed"),
             (Status::TimedOut, ..) => f.write_str("timed out"),
             (Status::Cancelled, ..) => f.write_str("cancelled"),
-            (Status::Lost, ..) => f.write_str("lost with its worker, and may have run"),
+            (Status::Lost, ..) => {
+                f.write_str("lost with its worker, or while its client was away, and may have run")
+            }
         }
     }
 }

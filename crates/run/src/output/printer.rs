@@ -94,7 +94,7 @@ impl Printer {
                     self.finish_live(tag, task, b"\n")?;
                     let cause = match after {
                         AttemptStatus::TimedOut => "timed out",
-                        AttemptStatus::Lost => "was lost with its worker",
+                        AttemptStatus::Lost => "was lost",
                         AttemptStatus::Preempted => "was preempted",
                         _ => "failed",
                     };
