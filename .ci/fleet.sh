@@ -3,9 +3,9 @@
 #
 # A lane is a private network of hosts, each a network namespace. A case is a function and its
 # arguments. Each lane runs its share of the cases, one after another, each in a folder of its own.
-# The sourcing script sets `spadger` to today's binary.
+# The sourcing script sets `spadger` to the binary.
 
-declare -A number=([s1]=1 [s2]=2 [w1]=3 [w2]=4 [client]=5) pid=() binary=()
+declare -A number=([s1]=1 [s2]=2 [w1]=3 [w2]=4 [client]=5) pid=()
 fleet=10.77.0.1:7400
 prefix=spadger-$$
 scratch=$(mktemp -d)
@@ -44,9 +44,9 @@ COMMANDS
     done
 }
 
-# Starts spadger on the host $1, which runs `binary[$1]` if that is set. It cannot outlive its case.
+# Starts spadger on the host $1. It cannot outlive its case.
 start() {
-    ip netns exec "$prefix-$lane-$1" setpriv --pdeathsig KILL "${binary[$1]:-${spadger:?}}" "${@:2}" >"$1.log" 2>&1 &
+    ip netns exec "$prefix-$lane-$1" setpriv --pdeathsig KILL "${spadger:?}" "${@:2}" >"$1.log" 2>&1 &
     pid[$1]=$!
 }
 

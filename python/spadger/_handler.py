@@ -80,8 +80,11 @@ class _Handler:
         folder = os.path.abspath(_wire.SETUP_FOLDER)
         with open(os.path.join(folder, _wire.SETUP), "rb") as file:
             setup = pickle.load(file)
-        if setup["format"] > _wire.FORMAT:
-            sys.exit(f"the spadger package of the worker {worker} is older than the caller's")
+        if setup["format"] != _wire.FORMAT:
+            sys.exit(
+                f"the spadger package of the worker {worker} reads calls of format {_wire.FORMAT}, "
+                f"and the caller's writes format {setup['format']}: install one release on both"
+            )
         self._stdout = _Stream(sys.stdout.fileno(), keeps_copy=setup["returns_output"])
         self._stderr = _Stream(sys.stderr.fileno(), keeps_copy=setup["returns_output"])
         sys.stdout, sys.stderr = self._stdout.text, self._stderr.text

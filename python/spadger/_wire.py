@@ -1,7 +1,7 @@
 """The bytes between an executor and its workers' processes, within the framed protocol.
 
-The two ends may have different releases of this package. So every later one must still read this
-form, and keep the functions of `_unpack` and `_errors` that pickles name.
+Both ends must have the same `FORMAT`. Raise it in any release that changes this form, or the
+functions of `_unpack` and `_errors` that pickles name.
 
 A call is `CALL`, and then three pickles: its function, the results of the futures among its
 arguments (if there are any), and its arguments. A batch has a list of items as its arguments.

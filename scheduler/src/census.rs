@@ -10,8 +10,8 @@ use std::collections::BTreeSet;
 
 use spadger_protocol::limits::{BATCH, CLIENT_PAGE, PAGE};
 use spadger_protocol::{
-    Amount, Attachment, Capabilities, Census, Listing, Load, Occupancy, Outbox, Peer, PeerMap,
-    Progress, TenantId, Time, ToClient, ToWorker, WorkerEntry,
+    Amount, Attachment, Census, Listing, Load, Occupancy, Outbox, Peer, PeerMap, Progress,
+    TenantId, Time, ToClient, ToWorker, WorkerEntry,
 };
 
 use self::listing::Findings;
@@ -146,8 +146,9 @@ impl Answers {
         let mut answers = Self { askers, waves, ends, lists_clients, ..Self::default() };
         answers.ask_workers(now, books, out);
         for (peer, client) in books.clients().iter() {
-            let can_answer = client.has_operations() && !client.is_silent;
-            if can_answer && answers.askers.iter().any(|asker| asker.asks_about(client, books)) {
+            if !client.is_silent
+                && answers.askers.iter().any(|asker| asker.asks_about(client, books))
+            {
                 answers.awaited_clients.insert(peer);
                 out.send(peer, ToClient::ReportProgress);
             }
@@ -158,8 +159,7 @@ impl Answers {
     /// Asks the next wave of workers, if it is due.
     fn ask_workers(&mut self, now: Time, books: &Books, out: &mut Outbox) {
         for peer in self.waves.take_due(now) {
-            let capabilities = &books.workers()[peer].profile.capabilities;
-            if self.lists_clients && capabilities.has(Capabilities::OPERATIONS) {
+            if self.lists_clients {
                 out.send(peer, ToWorker::ListOccupants);
             }
             out.send(peer, ToWorker::Gauge { query: QUERY });

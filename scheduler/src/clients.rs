@@ -5,8 +5,8 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use spadger_protocol::{
-    Attachment, Capabilities, ClientProfile, NodeId, Outbox, Peer, PeerInfo, PeerMap, Span, Tenant,
-    Time, ToClient, limits, printable,
+    Attachment, ClientProfile, NodeId, Outbox, Peer, PeerInfo, PeerMap, Span, Tenant, Time,
+    ToClient, limits, printable,
 };
 
 use crate::batch::AttachmentKey;
@@ -192,10 +192,6 @@ impl IndexMut<Peer> for Clients {
 impl Client {
     pub(crate) fn attachments(&self) -> impl Iterator<Item = AttachmentKey> {
         self.own.into_iter().chain(self.adopted.iter().copied())
-    }
-
-    pub(crate) fn has_operations(&self) -> bool {
-        self.profile.capabilities.has(Capabilities::OPERATIONS)
     }
 
     /// Who it says that it is, and what its key proves.

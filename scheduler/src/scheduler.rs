@@ -189,7 +189,7 @@ impl Scheduler {
                     out.send(peer, ToClient::Leaving);
                 }
             }
-            Role::Scheduler(_) => {}
+            Role::Scheduler { .. } => {}
         }
         Ok(())
     }

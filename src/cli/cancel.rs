@@ -37,7 +37,7 @@ pub(super) async fn run(args: Args) -> Fallible {
         let cause = format!(
             "no job{whose} has the id `{unknown}`, so nothing was cancelled: see `spadger jobs`"
         );
-        return Err(Failure::not_found(cause, &view.missing_for_operations()));
+        return Err(Failure::not_found(cause, &view.missing));
     }
 
     for jobs in named.chunks(limits::CLIENTS) {
@@ -45,7 +45,7 @@ pub(super) async fn run(args: Args) -> Fallible {
             .order(FromClient::CancelClients(jobs.iter().map(|job| job.client).collect()))
             .await;
     }
-    let missing = observer.look().await?.missing_for_operations();
+    let missing = observer.look().await?.missing;
     observer.stop().await;
     for job in named {
         super::print(&format!("cancelled {}, {}\n", job.id, printable(&job.title())))?;

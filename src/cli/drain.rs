@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use spadger_protocol::{Capabilities, FromClient, Listing, WorkerEntry, printable};
+use spadger_protocol::{FromClient, Listing, WorkerEntry, printable};
 
 use super::failure::{Failure, Fallible};
 use super::observer::{FleetArgs, FleetObserver, Missing, report_missing};
@@ -36,21 +36,13 @@ async fn drain(observer: &FleetObserver, names: &BTreeSet<&str>) -> Fallible {
     if let Some(unknown) = names.difference(&found).next() {
         let cause =
             format!("no worker is called `{unknown}`, so none was drained: see `spadger status`");
-        return Err(Failure::not_found(cause, &view.missing_for_operations()));
-    }
-    if let Some(old) =
-        named.iter().find(|it| !it.profile.capabilities.has(Capabilities::OPERATIONS))
-    {
-        let name = &old.profile.name;
-        return Err(Failure::other(format!(
-            "the worker `{name}` is too old for this command, so none was drained: send it SIGTERM"
-        )));
+        return Err(Failure::not_found(cause, &view.missing));
     }
 
     observer.order(FromClient::DrainWorkers(named.iter().map(|worker| worker.id).collect())).await;
     let after = observer.look().await?;
     let left = after.workers();
-    let mut missing = after.missing_for_operations();
+    let mut missing = after.missing.clone();
     for worker in named {
         let name = worker.profile.name.clone();
         if left.get(&worker.id).is_none_or(|entries| entries.iter().any(|entry| entry.leaving)) {

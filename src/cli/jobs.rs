@@ -34,15 +34,19 @@ pub(super) async fn run(args: Args) -> Fallible {
     observer.stop().await;
 
     let jobs = list(&view);
-    let missing = view.missing_for_operations();
+
     if args.json {
-        super::print(&super::to_json(&Json { schema: 1, jobs: &jobs, unreachable: &missing })?)?;
+        super::print(&super::to_json(&Json {
+            schema: 1,
+            jobs: &jobs,
+            unreachable: &view.missing,
+        })?)?;
     } else if !jobs.is_empty() {
         super::print(&table(&jobs).to_string())?;
-    } else if view.censuses().any(|(scheduler, _)| scheduler.has_operations) {
+    } else if view.censuses().next().is_some() {
         super::print("There are no jobs.\n")?;
     }
-    Ok(report_missing(&missing))
+    Ok(report_missing(&view.missing))
 }
 
 fn table(jobs: &[Job]) -> Table {

@@ -126,15 +126,6 @@ impl View {
         }
         workers
     }
-
-    /// The schedulers that are missing, and those that are too old to list jobs or to take orders.
-    pub(super) fn missing_for_operations(&self) -> Vec<Missing> {
-        let old = self.censuses().filter(|(sighting, _)| !sighting.has_operations);
-        let old = old.map(|(it, _)| {
-            Missing::scheduler(self.address_of(it.id), "it is too old for this command")
-        });
-        self.missing.iter().cloned().chain(old).collect()
-    }
 }
 
 impl Missing {

@@ -1,6 +1,6 @@
 //! When a worker drains: on a signal, on an operator's order, after an idle time, or at a deadline.
 
-use spadger_protocol::{Capabilities, FromWorker, Outbox, Peer, Time, earliest};
+use spadger_protocol::{FromWorker, Outbox, Peer, Time, earliest};
 
 use crate::grants::QueuedGrant;
 use crate::lanes::Queue;
@@ -28,25 +28,11 @@ impl<E: Executor> Worker<E> {
     }
 
     /// Tells a scheduler that has just come up that the worker is draining, or when it will.
-    pub(crate) fn announce_leaving(
-        &self,
-        now: Time,
-        scheduler: Peer,
-        capabilities: &Capabilities,
-        out: &mut Outbox,
-    ) {
+    pub(crate) fn announce_leaving(&self, now: Time, scheduler: Peer, out: &mut Outbox) {
         if self.draining {
             out.send(scheduler, FromWorker::Leaving);
         } else if let Some(deadline) = self.config.deadline {
-            if capabilities.has(Capabilities::OPERATIONS) {
-                out.send(scheduler, FromWorker::Deadline { time_left: deadline - now });
-            } else {
-                // It would grant the same task again each time that it was handed back.
-                tracing::warn!(
-                    "taking no tasks from a scheduler that is too old to know of deadlines"
-                );
-                out.send(scheduler, FromWorker::Leaving);
-            }
+            out.send(scheduler, FromWorker::Deadline { time_left: deadline - now });
         }
     }
 

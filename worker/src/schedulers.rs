@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use rand::seq::{IndexedRandom, SliceRandom};
-use spadger_protocol::{Capabilities, FromWorker, Outbox, Peer, PeerMap, Rng, Span, Time};
+use spadger_protocol::{FromWorker, Outbox, Peer, PeerMap, Rng, Span, Time};
 
 use crate::lanes::{Lane, LaneKey, Lanes};
 use crate::reservations::{Request, Reservations};
@@ -26,9 +26,7 @@ pub(crate) struct Schedulers {
 #[derive(Debug)]
 struct Scheduler {
     round_trip: Span,
-    /// Whether its build takes part in auctions.
-    bids: bool,
-    knows_resources: bool,
+
     /// Whether an auction has closed without its answer. It is then left out until that comes.
     owes_bid: bool,
     /// The asks that hold slots, the oldest first, and how many tasks they are for.
@@ -67,17 +65,13 @@ impl Schedulers {
     pub(crate) fn choose_bidders(&self, most: usize, rng: &mut Rng) -> Vec<Peer> {
         let could_bid = |&peer: &Peer| {
             let scheduler = &self.known[peer];
-            scheduler.bids && !scheduler.owes_bid && scheduler.overdue == 0
+            !scheduler.owes_bid && scheduler.overdue == 0
         };
         let mut bidders: Vec<_> = self.answering.iter().copied().filter(could_bid).collect();
         if bidders.len() > most {
             bidders = bidders.partial_shuffle(rng, most).0.to_vec();
         }
         bidders
-    }
-
-    pub(crate) fn knows_resources(&self, peer: Peer) -> bool {
-        self.known[peer].knows_resources
     }
 
     pub(crate) fn set_owes_bid(&mut self, peer: Peer, owes_bid: bool) {
@@ -97,13 +91,12 @@ impl Schedulers {
         self.total_round_trip / self.len().max(1) as u64
     }
 
-    pub(crate) fn add(&mut self, peer: Peer, round_trip: Span, capabilities: &Capabilities) {
+    pub(crate) fn add(&mut self, peer: Peer, round_trip: Span) {
         self.known.insert(
             peer,
             Scheduler {
                 round_trip,
-                bids: capabilities.has(Capabilities::JOBS),
-                knows_resources: capabilities.has(Capabilities::RESOURCES),
+
                 owes_bid: false,
                 asks: VecDeque::new(),
                 asked: 0,

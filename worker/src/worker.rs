@@ -211,9 +211,7 @@ impl<E: Executor> Worker<E> {
             ToWorker::Farewell => self.schedulers.farewell(from),
             ToWorker::Gauge { query } => {
                 let in_use = || self.resources().map(|(_, amount)| amount);
-                if in_use().any(|amount| amount > Amount::ZERO)
-                    && self.schedulers.knows_resources(from)
-                {
+                if in_use().any(|amount| amount > Amount::ZERO) {
                     out.send(from, FromWorker::InUse(in_use().collect()));
                 }
                 out.send(from, FromWorker::Load { query, load: self.load() });
@@ -409,9 +407,8 @@ impl<E: Executor> Machine for Worker<E> {
         match input {
             Input::Message(from, message) => return self.receive(now, from, message, out),
             Input::Up(peer, info) => {
-                let capabilities = info.hello.role.capabilities();
-                self.schedulers.add(peer, info.round_trip, capabilities);
-                self.announce_leaving(now, peer, capabilities, out);
+                self.schedulers.add(peer, info.round_trip);
+                self.announce_leaving(now, peer, out);
             }
             Input::Down(peer) => self.part_from(now, peer),
             Input::Silent(peer) => self.schedulers.set_silent(peer, true),

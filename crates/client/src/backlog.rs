@@ -227,17 +227,16 @@ impl<S: Source> Backlog<S> {
         }
     }
 
-    /// Defers the task that [`Backlog::peek`] described, and the rest of its job. Returns how many.
-    pub(crate) fn defer_next(&mut self, now: Time) -> usize {
+    /// Defers the task that [`Backlog::peek`] described, and the rest of its job.
+    fn defer_next(&mut self, now: Time) {
         let tasks: Vec<_> = match self.ready.pop_front() {
             Some(task) => vec![task],
             None => self.job.drain(..).map(|spec| Pending::new(spec, &self.terms)).collect(),
         };
-        let count = tasks.len();
+
         for task in tasks {
             self.defer(now, task);
         }
-        count
     }
 
     /// Cancels the tasks here that have these tags.

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use rand::RngExt;
 use spadger_protocol::{
     Attachment, FromClient, Hello, Input, Machine, NodeId, Outbox, Outcome, Peer, PeerMap, Profile,
-    Rng, Role, Source, Span, Status, Task, TenantId, Time, ToClient, Traffic, Violation, earliest,
+    Rng, Source, Span, Status, Task, TenantId, Time, ToClient, Traffic, Violation, earliest,
     printable, seeded,
 };
 
-use crate::backlog::{Backlog, Next};
+use crate::backlog::Backlog;
 use crate::cancels::{TagRanges, send_cancels};
 use crate::failover::Failover;
 use crate::route::{Credit, Route};
@@ -50,8 +50,6 @@ pub struct Client<S> {
     ack_at: Option<Time>,
     /// When it stops waiting for a scheduler, while it has none.
     give_up_at: Option<Time>,
-    /// Whether only schedulers that are out of credit are new enough for the next task.
-    is_blocked: bool,
     scratch: Vec<Task>,
     failover_count: u64,
     /// False only while every route is usable.
@@ -95,7 +93,7 @@ impl<S: Source> Client<S> {
             failovers: Vec::new(),
             ack_at: None,
             give_up_at: None,
-            is_blocked: false,
+
             scratch: Vec::new(),
             failover_count: 0,
             has_unusable: false,
@@ -163,10 +161,12 @@ impl<S: Source> Client<S> {
     }
 
     fn attach(&mut self, peer: Peer, hello: &Hello, out: &mut Outbox) -> Result<(), Violation> {
-        let Role::Scheduler(scheduler) = &hello.role else { return Err(Violation::UNEXPECTED) };
+        if !hello.role.is_scheduler() {
+            return Err(Violation::UNEXPECTED);
+        }
         let attachment = Attachment { tenant: self.tenant, id: self.rng.random() };
         tracing::debug!(scheduler = ?hello.id, ?attachment, "attaching");
-        let route = Route::new(peer, hello.id, scheduler.capabilities.clone(), attachment);
+        let route = Route::new(peer, hello.id, attachment);
         self.routes.insert(peer, route);
         self.give_up_at = None;
         self.rotation.insert(self.rng.random_range(0..=self.rotation.len()), peer);
@@ -390,32 +390,18 @@ impl<S: Source> Client<S> {
         self.backlog.cancel(now, tags);
     }
 
-    /// Sends jobs to the schedulers by turns, for as long as one with credit can take the next.
+    /// Sends jobs to the schedulers by turns, for as long as one has credit.
     fn submit(&mut self, now: Time, out: &mut Outbox) {
-        self.is_blocked = false;
         let mut sent = 0;
-        while sent < TASKS_PER_TURN && self.routes.values().any(Route::has_credit) {
-            let Some(Next { class, .. }) = self.backlog.peek(now) else { return };
-            let can_place = |route: &Route| route.is_usable() && route.supports(&class);
-            let can_take = |route: &Route| route.has_credit() && route.supports(&class);
-            if let Some(next) = self.rotation.iter().position(|&peer| can_take(&self.routes[peer]))
-            {
-                let route = &mut self.routes[self.rotation[next]];
-                sent += route.submit(
-                    now,
-                    TASKS_PER_TURN - sent,
-                    &mut self.backlog,
-                    &mut self.scratch,
-                    out,
-                );
-                self.rotation.rotate_left(next + 1);
-            } else if self.routes.values().any(can_place) {
-                self.is_blocked = true;
-                return;
-            } else {
-                tracing::debug!(?class, "no scheduler is new enough");
-                sent += self.backlog.defer_next(now);
-            }
+        while sent < TASKS_PER_TURN
+            && let Some(next) =
+                self.rotation.iter().position(|&peer| self.routes[peer].has_credit())
+            && self.backlog.peek(now).is_some()
+        {
+            let route = &mut self.routes[self.rotation[next]];
+            sent +=
+                route.submit(now, TASKS_PER_TURN - sent, &mut self.backlog, &mut self.scratch, out);
+            self.rotation.rotate_left(next + 1);
         }
     }
 
@@ -546,7 +532,7 @@ impl<S: Source> Machine for Client<S> {
         if let Some(dismissal) = &self.dismissal {
             return earliest(self.ack_at, Some(dismissal.wind_up_by));
         }
-        let has_credit = !self.is_blocked && self.routes.values().any(Route::has_credit);
+        let has_credit = self.routes.values().any(Route::has_credit);
         earliest(self.backlog.deadline(has_credit), earliest(self.ack_at, self.give_up_at))
     }
 

@@ -2,8 +2,8 @@
 //! operator's orders on to them.
 
 use spadger_protocol::{
-    Capabilities, Census, FromClient, Input, Listing, Machine, NodeId, Outbox, Peer, PeerMap, Span,
-    Time, ToClient, Violation, limits,
+    Census, FromClient, Input, Listing, Machine, NodeId, Outbox, Peer, PeerMap, Span, Time,
+    ToClient, Violation, limits,
 };
 
 /// The most occupants in one scheduler's census: one for each task that a fleet could be running.
@@ -28,8 +28,6 @@ pub struct Sighting {
     pub round_trip: Span,
     /// Whether it is draining.
     pub leaving: bool,
-    /// Whether its build lists clients, and takes orders.
-    pub has_operations: bool,
     /// Its latest whole census, and when that came.
     pub census: Option<(Time, Census)>,
 }
@@ -57,7 +55,7 @@ impl Observer {
         self.wants_census = true;
     }
 
-    /// Sends an order to every scheduler that takes orders. The census that follows shows its effect.
+    /// Sends an order to every scheduler. The census that follows shows its effect.
     pub fn order(&mut self, order: FromClient) {
         self.orders.push(order);
         self.refresh();
@@ -72,7 +70,7 @@ impl Observer {
 impl Watched {
     fn ask(&mut self, peer: Peer, listing: Option<Listing>, out: &mut Outbox) {
         self.pages = Some(Census::default());
-        let listing = listing.filter(|_| self.sighting.has_operations);
+
         out.send(peer, listing.map_or(FromClient::TakeCensus, FromClient::ListClients));
     }
 
@@ -109,7 +107,7 @@ impl Machine for Observer {
                     id: info.hello.id,
                     round_trip: info.round_trip,
                     leaving: false,
-                    has_operations: info.hello.role.capabilities().has(Capabilities::OPERATIONS),
+
                     census: None,
                 };
                 let mut watched = Watched { sighting, pages: None };
@@ -141,7 +139,7 @@ impl Machine for Observer {
 
     fn advance(&mut self, _now: Time, out: &mut Outbox) {
         for order in self.orders.drain(..) {
-            for (peer, _) in self.schedulers.iter().filter(|(_, it)| it.sighting.has_operations) {
+            for (peer, _) in self.schedulers.iter() {
                 out.send(peer, order.clone());
             }
         }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use spadger_protocol::{
-    Attachment, Capabilities, Class, FromClient, JobPart, NodeId, Outbox, Peer, Profile, Source,
-    Span, Task, TaskId, Time, Traffic, Work, earliest, limits,
+    Attachment, Class, FromClient, JobPart, NodeId, Outbox, Peer, Profile, Source, Span, Task,
+    TaskId, Time, Traffic, Work, earliest, limits,
 };
 
 use crate::backlog::{Backlog, Next};
@@ -18,8 +18,7 @@ const ACK_WITHIN: Span = Span::millis(20);
 pub(crate) struct Route {
     pub(crate) peer: Peer,
     pub(crate) scheduler: NodeId,
-    capabilities: Capabilities,
-    tells_jobs_apart: bool,
+
     pub(crate) attachment: Attachment,
     pub(crate) table: Table,
     /// The workers that the scheduler may grant to.
@@ -49,22 +48,15 @@ pub(crate) struct Credit {
 }
 
 impl Route {
-    pub(crate) fn new(
-        peer: Peer,
-        scheduler: NodeId,
-        capabilities: Capabilities,
-        attachment: Attachment,
-    ) -> Self {
-        let keeps_allowance = capabilities.has(Capabilities::ALLOWANCE);
+    pub(crate) fn new(peer: Peer, scheduler: NodeId, attachment: Attachment) -> Self {
         Self {
-            frontier: if keeps_allowance { limits::LEAST_ALLOWANCE as u64 } else { u64::MAX },
-            tells_jobs_apart: capabilities.has(Capabilities::JOBS),
+            frontier: limits::LEAST_ALLOWANCE as u64,
             next_number: 0,
             silent: BTreeSet::new(),
             acked_outcomes: 0,
             peer,
             scheduler,
-            capabilities,
+
             attachment,
             table: Table::default(),
             roster: BTreeMap::new(),
@@ -86,12 +78,6 @@ impl Route {
     /// Whether the scheduler has answered the attachment. Credit follows the roster.
     pub(crate) fn has_roster(&self) -> bool {
         self.credit.tasks > 0
-    }
-
-    /// Whether the scheduler's build can place tasks of `class`.
-    #[inline]
-    pub(crate) fn supports(&self, class: &Class) -> bool {
-        class.needs.as_ref().is_none_or(|needs| self.capabilities.cover(&needs.capabilities))
     }
 
     /// Whether the scheduler has this worker, and hears from it.
@@ -185,10 +171,10 @@ impl Route {
         while self.has_credit() {
             let Some(Next { class, tag, starts_job }) = backlog.peek(now) else { break };
             let is_full = batch.len() == limits::BATCH || batch_bytes >= limits::BATCH_BYTES;
-            if (sent >= enough && (starts_job || is_full)) || !self.supports(&class) {
+            if sent >= enough && (starts_job || is_full) {
                 break;
             }
-            if is_full || class != batch_class || (starts_job && self.sends_jobs_apart(&class)) {
+            if is_full || class != batch_class || (starts_job && class.policy.gauges_loads()) {
                 self.send(std::mem::replace(&mut batch_class, class), &mut jobs, batch, out);
                 batch_bytes = 0;
             }
@@ -218,12 +204,6 @@ impl Route {
         }
         self.send(batch_class, &mut jobs, batch, out);
         sent
-    }
-
-    /// Whether the scheduler would sample two jobs as one, if they shared a message.
-    #[inline]
-    fn sends_jobs_apart(&self, class: &Class) -> bool {
-        class.policy.samples_per_job() && (class.policy.binds_early() || !self.tells_jobs_apart)
     }
 
     fn send(&self, class: Class, jobs: &mut Vec<JobPart>, batch: &mut Vec<Task>, out: &mut Outbox) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use spadger_protocol::task_io::{CommandLine, Stdin};
 use spadger_protocol::{
-    BroughtHandler, Capabilities, HandlerProtocol, Needs, NodeId, Profile, Resource, Runner, Span,
+    BroughtHandler, HandlerProtocol, Needs, NodeId, Profile, Resource, Runner, Span,
 };
 use spadger_runtime::{Handler, Python, SharedStdin};
 
@@ -19,10 +19,6 @@ use crate::{
 
 /// More settings of a job.
 pub trait JobExt {
-    /// Has its tasks go only to nodes that know of command options. A job must say so before its
-    /// commands may have standard input.
-    fn with_command_options(self) -> Self;
-
     /// What its tasks ask of a worker.
     fn needs(&self) -> &Needs;
 
@@ -121,18 +117,13 @@ pub trait ClientExt {
 }
 
 impl JobExt for Job {
-    fn with_command_options(mut self) -> Self {
-        self.needs.capabilities = self.needs.capabilities.with(Capabilities::COMMAND_OPTIONS);
-        self
-    }
-
     fn needs(&self) -> &Needs {
         &self.needs
     }
 
     fn niceness(mut self, niceness: i8) -> Self {
         self.options.niceness = Some(niceness);
-        self.with_command_options()
+        self
     }
 
     fn without_input_limit(mut self) -> Self {
@@ -250,7 +241,7 @@ impl ClientExt for Client {
         let (live, output) = live::channel(keep_output);
         let mailbox = Arc::<Mailbox>::default();
         mailbox.lock().live = Some(live);
-        let (sender, outcomes) = self.open_on(mailbox, job.with_command_options());
+        let (sender, outcomes) = self.open_on(mailbox, job);
         (sender, outcomes, output)
     }
 

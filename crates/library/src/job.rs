@@ -6,8 +6,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use spadger_protocol::task_io::CommandOptions;
 use spadger_protocol::{
-    Amount, BlobKind, BroughtHandler, Capabilities, Class, Data, NamedBlob, Need, Needs, Order,
-    Payload, Runner, Span, Terms, limits,
+    Amount, BlobKind, BroughtHandler, Class, Data, NamedBlob, Need, Needs, Order, Payload, Runner,
+    Span, Terms, limits,
 };
 use spadger_runtime::files::relative_path;
 
@@ -45,9 +45,7 @@ impl Job {
 
     /// A job whose tasks are [`Command`](crate::Command)s.
     pub fn commands() -> Self {
-        let mut job = Self::new(Runner::Command);
-        job.terms.class.reports_usage = true;
-        job
+        Self::new(Runner::Command)
     }
 
     pub(crate) fn new(runner: Runner) -> Self {
@@ -189,9 +187,6 @@ impl Job {
             set_need(&mut needs.resources, need.clone());
         }
         let data = self.data(extras, no_data)?;
-        if data.is_some() {
-            needs.capabilities = needs.capabilities.with(Capabilities::BLOBS);
-        }
         needs.check()?;
         let prefetch = extras.own.prefetch.unwrap_or(self.terms.class.prefetch);
         Ok(Terms {

@@ -96,7 +96,7 @@ impl FailureDetector {
                 gone_after: self.lost_after(),
             },
             (_, Role::Client(_)) => Timeouts::CLIENT,
-            (_, Role::Scheduler(_)) => Limits::single(Timeouts::SOLE_SCHEDULER),
+            (_, Role::Scheduler { .. }) => Limits::single(Timeouts::SOLE_SCHEDULER),
         };
         let slack = link.round_trip * 4;
         Limits {

@@ -11,7 +11,7 @@ mod node;
 use std::net::SocketAddr;
 
 use bytes::Bytes;
-use spadger_protocol::codec::{Channel, Version};
+use spadger_protocol::codec::Channel;
 use spadger_protocol::{Hello, KeyChange, Peer, Span, Tenant};
 
 pub use addresses::Unreachable;
@@ -30,8 +30,6 @@ pub struct Config {
     pub seeds: Vec<String>,
     /// How soon a silent peer is given up on.
     pub timeouts: Timeouts,
-    /// The newest protocol version that it offers. A simulated old node has an older one.
-    pub newest_version: Version,
 }
 
 /// What the transport reports.

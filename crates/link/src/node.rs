@@ -9,7 +9,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::rc::Rc;
 
 use slab::Slab;
-use spadger_protocol::codec::{Channel, Decoder, Encoder, Frame, Version};
+use spadger_protocol::codec::{Channel, Decoder, Encoder, Frame};
 use spadger_protocol::{
     Action, Hello, Input, Machine, Member, NodeId, Outbox, Peer, Rng, Role, Span, Tenant, TenantId,
     Time, Violation, earliest,
@@ -34,7 +34,7 @@ const MAX_STRANGERS: usize = 2048;
 pub struct Node<M> {
     machine: M,
     hello: Hello,
-    newest_version: Version,
+
     connections: Slab<Connection>,
     /// Connections that have been given frames to send during this turn.
     sending: Vec<Peer>,
@@ -90,7 +90,7 @@ struct Connection {
 #[derive(Debug)]
 enum Stage {
     Opening { answered: bool },
-    AwaitingVersions(Tenant),
+    AwaitingVersion(Tenant),
     AwaitingHello(Tenant),
     Up(Tenant, Rc<Hello>),
     Closed,
@@ -102,7 +102,7 @@ impl<M: Machine> Node<M> {
         Self {
             machine,
             hello: config.hello,
-            newest_version: config.newest_version,
+
             connections: Slab::new(),
             sending: Vec::new(),
             closed: Vec::new(),
@@ -190,7 +190,7 @@ impl<M: Machine> Node<M> {
                 }
             }
             Event::Heard(peer, round_trip) => self.hear(now, peer, round_trip),
-            Event::Opened(peer, tenant) => self.offer_versions(now, peer, tenant),
+            Event::Opened(peer, tenant) => self.send_version(now, peer, tenant),
             Event::Key(peer, change) => self.change_key(now, peer, change),
             Event::Closed(peer, cause) => self.forget(now, peer, &cause),
             Event::Resolved(name, result) => self.addresses.resolved(now, &name, result),
@@ -326,9 +326,9 @@ impl<M: Machine> Node<M> {
                 self.hear_members(now, peer, schedulers);
                 Ok(())
             }
-            (Stage::AwaitingVersions(tenant), Frame::Versions(theirs)) => {
+            (Stage::AwaitingVersion(tenant), Frame::Version(theirs)) => {
                 let tenant = tenant.clone();
-                self.agree_on_version(now, peer, tenant, &theirs)
+                self.check_version(now, peer, tenant, theirs)
             }
             (Stage::AwaitingHello(tenant), Frame::Hello(hello)) => {
                 let tenant = tenant.clone();
@@ -347,7 +347,7 @@ impl<M: Machine> Node<M> {
             self.sending.push(peer);
         }
         connection.encoder.encode(frame);
-        // The peer's version may lack the frame. It is then pinged for its answer.
+
         if !connection.heartbeat.is_awaiting_answer() {
             self.await_answer(now, peer);
         }
@@ -407,7 +407,7 @@ impl<M: Machine> Node<M> {
         if let Stage::Up(tenant, hello) = stage {
             self.up.remove(&Identity { side, tenant: tenant.id, id: hello.id });
             match &hello.role {
-                Role::Scheduler(_) => self.membership_changed(now),
+                Role::Scheduler { .. } => self.membership_changed(now),
                 Role::Worker(profile) => tracing::info!("worker {:?} left: {cause}", profile.name),
                 Role::Client(client) => {
                     let (id, key) = (hello.id.short(), tenant.describe_key());

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::codec::at_most;
+use crate::limits::{BATCH, CLIENT_PAGE, COUNTED_TENANTS, PAGE, RESOURCES};
 use crate::{
     Amount, Class, ClientProfile, KeyId, NodeId, Priority, Profile, Span, TenantEntry, TenantId,
     Waits,
@@ -19,7 +21,7 @@ pub enum Listing {
 }
 
 /// One scheduler's view of the fleet.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Census {
     /// Clients with an attachment.
     pub clients: u32,
@@ -28,19 +30,23 @@ pub struct Census {
     /// How long the tasks that it has granted waited there.
     pub waits: Waits,
     /// Every tenant that it has served or, for a submit-only key, that key's own.
+    #[serde(deserialize_with = "at_most::<COUNTED_TENANTS, _, _>")]
     pub tenants: Vec<TenantEntry>,
     /// Its workers, or some of them if `more` follow.
+    #[serde(deserialize_with = "at_most::<PAGE, _, _>")]
     pub workers: Vec<WorkerEntry>,
     /// The clients of a [`Listing`], or likewise some of them.
+    #[serde(deserialize_with = "at_most::<CLIENT_PAGE, _, _>")]
     pub listed: Vec<ClientEntry>,
     /// With a listing, what its clients are running at each worker, or likewise some of that.
+    #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
     pub occupants: Vec<Occupant>,
     /// Whether another `Census` continues this one.
     pub more: bool,
 }
 
 /// One worker in a [`Census`].
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WorkerEntry {
     /// This life of it.
     pub id: NodeId,
@@ -49,6 +55,7 @@ pub struct WorkerEntry {
     /// How busy it is, unless it did not answer in time.
     pub load: Option<Load>,
     /// How much is in use of each of its profile's resources. It is empty if none is.
+    #[serde(deserialize_with = "at_most::<RESOURCES, _, _>")]
     pub in_use: Vec<Amount>,
     /// The round trip from the scheduler.
     pub round_trip: Span,
@@ -59,7 +66,7 @@ pub struct WorkerEntry {
 }
 
 /// One client in a [`Census`]. `spadger jobs` shows all its work as one job.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ClientEntry {
     /// This life of it.
     pub id: NodeId,
@@ -84,7 +91,7 @@ pub struct ClientEntry {
 }
 
 /// How far a client has got, through all of its schedulers.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     /// How long ago it first reached a scheduler.
     pub age: Span,
@@ -103,7 +110,7 @@ pub struct Progress {
 }
 
 /// Running tasks of one client at one worker.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Occupant {
     /// The worker.
     pub worker: NodeId,

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Capabilities, Data, DataOwner, Need, Needs, Order, Priority, Span, limits};
+use crate::{Amount, Data, DataOwner, Need, Needs, Order, Priority, Runner, Span, limits};
 
 /// What a scheduler needs to know to place a task. Tasks of one class are interchangeable.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Class {
     /// How a worker is chosen.
     pub policy: Policy,
@@ -29,12 +29,9 @@ pub struct Class {
     pub priority: Priority,
     /// Whether an attempt may be stopped for a task of a higher priority.
     pub preemptible: bool,
-    /// Whether a command's output ends with its [usage](crate::task_io::Usage), which an older client
-    /// could not read.
-    pub reports_usage: bool,
     /// What a worker must have, unless any will do.
     pub needs: Option<Arc<Needs>>,
-    /// What a worker must get from the client first. Such a class needs [`Capabilities::BLOBS`].
+    /// What a worker must get from the client first.
     pub data: Option<Arc<Data>>,
 }
 
@@ -51,15 +48,22 @@ impl Class {
         self.needs.as_ref().map_or(&[], |needs| &needs.resources)
     }
 
-    /// The bytes that each task's payload may have. Only nodes that take more are ever sent more.
+    /// The bytes that each task's payload may have. A command's may hold its standard input too.
     #[inline]
     pub fn max_payload(&self) -> usize {
         match &self.needs {
-            Some(needs) if needs.capabilities.has(Capabilities::COMMAND_OPTIONS) => {
-                limits::PAYLOAD + limits::STDIN
-            }
+            Some(needs) if needs.runner == Runner::Command => limits::PAYLOAD + limits::STDIN,
             _ => limits::PAYLOAD,
         }
+    }
+
+    /// Whether it is within the limits, and its resources are as [`Needs::shared`] leaves them. A
+    /// worker would take any others for its scheduler's fault.
+    pub(crate) fn is_valid(&self) -> bool {
+        self.needs.as_ref().is_none_or(|needs| needs.check().is_ok())
+            && self.data.as_ref().is_none_or(|data| data.check().is_ok())
+            && self.resources().is_sorted()
+            && self.resources().iter().all(|need| need.amount > Amount::ZERO)
     }
 
     /// The client that has its data, if it has any.
@@ -88,7 +92,7 @@ impl Class {
             labels: needs.labels.clone(),
             slots: needs.slots,
             resources: needs.resources.clone(),
-            capabilities: needs.capabilities.clone(),
+
             ..Needs::default()
         });
         Self { needs: needs.and_then(Needs::shared), ..self.clone() }
@@ -108,7 +112,6 @@ impl fmt::Debug for Class {
             (self.has_retry, "has a retry"),
             (self.tracked, "tracked"),
             (self.preemptible, "preemptible"),
-            (self.reports_usage, "reports usage"),
         ] {
             if is_set {
                 parts.push(name.into());
@@ -171,9 +174,9 @@ impl Policy {
         matches!(self, Self::Batch | Self::PerTask | Self::Random)
     }
 
-    /// Whether each job is sampled by itself.
-    pub fn samples_per_job(self) -> bool {
-        matches!(self, Self::Sparrow | Self::Batch | Self::PerTask)
+    /// Whether it asks workers for their loads, which it does once for all the tasks of a message.
+    pub fn gauges_loads(self) -> bool {
+        matches!(self, Self::Batch | Self::PerTask)
     }
 }
 
@@ -209,10 +212,6 @@ impl ProbeRatio {
     #[must_use]
     pub fn at_least(self, probes: u8) -> Self {
         Self(self.0.max(100 * u16::from(probes.min(64))))
-    }
-
-    pub(crate) fn hundredths(self) -> u16 {
-        self.0
     }
 
     /// The ratio as a number.

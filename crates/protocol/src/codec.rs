@@ -1,23 +1,20 @@
-//! Frames as bytes on a connection, in whichever protocol version its two ends have agreed.
+//! Frames as bytes on a connection.
 //!
 //! Every frame starts with its length, as a little-endian `u32`. Each end first sends
-//! [`Frame::Versions`], always in the form of protocol 1, and both then use the newest version that
-//! they share. Frames are converted here, at the edge, so no machine knows which one that is.
+//! [`Frame::Version`], and the two go on only if they have the same one.
 //!
-//! Protocol 1 (`v1`) has one stream each way. Protocol 2 (`v2`) has one for each [`Channel`], so that
-//! a cancel, a fence or a goodbye does not queue behind megabytes of payload, nor a task behind
-//! a blob.
+//! A connection has a stream each way for each [`Channel`], so that a cancel, a fence or a goodbye
+//! does not queue behind megabytes of payload, nor a task behind a blob.
 
+mod body;
+mod classes;
 mod decoder;
 mod encoder;
 mod overtakers;
 mod records;
-mod v1;
-mod v2;
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::RangeInclusive;
 
 use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
 
@@ -25,15 +22,18 @@ pub use self::decoder::Decoder;
 pub use self::encoder::Encoder;
 use crate::{Hello, Member, Message, Role, Span};
 
+/// The protocol version. Raise it in any release that changes the bytes of a frame or their meaning.
+pub const VERSION: u16 = 3;
+
 /// The bytes of a frame's length.
 const PREFIX: usize = size_of::<u32>();
 
 /// All that one end of a connection can say.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Frame {
-    /// Opens a connection: the protocol versions that the sender speaks. Its bytes never change.
-    Versions(RangeInclusive<u16>),
-    /// Follows `Versions`. The listener speaks first.
+    /// Opens a connection: the sender's protocol version.
+    Version(u16),
+    /// Follows `Version`. The listener speaks first.
     Hello(Box<Hello>),
     /// From a scheduler's link layer.
     Members {
@@ -41,26 +41,17 @@ pub enum Frame {
         schedulers: Vec<Member>,
         /// How often to ping it while idle.
         keep_alive: Span,
-        /// How long it waits for a silent worker. Protocol 1 does not say, which gives zero.
+        /// How long it waits for a silent worker.
         lost_after: Span,
     },
     /// From one machine to the other.
     Message(Message),
 }
 
-/// A protocol version that this build speaks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-#[allow(missing_docs, reason = "the names say it")]
-pub enum Version {
-    #[default]
-    V1 = 1,
-    V2 = 2,
-}
-
 /// One of a connection's streams. Its number is that of the QUIC stream, among the sender's own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Channel {
-    /// Small frames, which are sent first. In protocol 1, it carries everything.
+    /// Small frames, which are sent first.
     Control = 0,
     /// Tasks, outcomes, and whatever must keep its place among them.
     Work = 1,
@@ -89,19 +80,6 @@ pub enum FrameError {
     Malformed,
 }
 
-impl Version {
-    /// The oldest that this build speaks.
-    pub const OLDEST: Self = Self::V1;
-    /// The newest that this build speaks.
-    pub const NEWEST: Self = Self::V2;
-
-    /// The newest version, up to this one, that a peer which speaks `theirs` shares.
-    pub fn agree(self, theirs: &RangeInclusive<u16>) -> Option<Self> {
-        let mut ours = [Self::V2, Self::V1].into_iter().filter(|&version| version <= self);
-        ours.find(|&version| theirs.contains(&(version as u16)))
-    }
-}
-
 impl Channel {
     /// All, the most urgent first.
     pub const ALL: [Self; 3] = [Self::Control, Self::Work, Self::Data];
@@ -111,10 +89,10 @@ impl Direction {
     /// That of messages from `sender` to `receiver`, if their machines talk at all.
     pub fn between(sender: &Role, receiver: &Role) -> Option<Self> {
         match (sender, receiver) {
-            (Role::Client(_), Role::Scheduler(_)) => Some(Self::FromClient),
-            (Role::Scheduler(_), Role::Client(_)) => Some(Self::ToClient),
-            (Role::Scheduler(_), Role::Worker(_)) => Some(Self::ToWorker),
-            (Role::Worker(_), Role::Scheduler(_)) => Some(Self::FromWorker),
+            (Role::Client(_), Role::Scheduler { .. }) => Some(Self::FromClient),
+            (Role::Scheduler { .. }, Role::Client(_)) => Some(Self::ToClient),
+            (Role::Scheduler { .. }, Role::Worker(_)) => Some(Self::ToWorker),
+            (Role::Worker(_), Role::Scheduler { .. }) => Some(Self::FromWorker),
             _ => None,
         }
     }

@@ -1,5 +1,8 @@
 //! What nodes count as they work. They count by the batch, so it costs next to nothing.
 
+use serde::{Deserialize, Serialize};
+
+use crate::codec::at_most;
 use crate::{Span, Status};
 
 /// The bounds within each decade, in tenths.
@@ -7,16 +10,17 @@ const STEPS: [u64; 6] = [10, 15, 20, 30, 50, 70];
 const BUCKETS: usize = Waits::BOUNDS.len() + 1;
 
 /// A histogram of how long tasks have waited.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Waits {
     /// Tasks up to each bound and above the one before, and then the rest. Trailing zeros are left out.
+    #[serde(deserialize_with = "at_most::<BUCKETS, _, _>")]
     pub counts: Vec<u64>,
     /// The sum of the waits.
     pub seconds: f64,
 }
 
 /// Attempts that have ended.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Endings {
     by_status: [u64; Status::ALL.len()],
     /// The slot time that they used.
@@ -24,7 +28,7 @@ pub struct Endings {
 }
 
 /// What one tenant has done through one scheduler.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TenantEntry {
     /// What people call it.
     pub name: String,
@@ -66,20 +70,6 @@ impl Waits {
 }
 
 impl Endings {
-    /// From a count for each status, by its number. Those that this build lacks count as failures.
-    pub(crate) fn from_counts(counts: &[u64], slot_seconds: f64) -> Self {
-        let mut endings = Self { slot_seconds, ..Self::default() };
-        for (number, &count) in counts.iter().enumerate() {
-            let total = &mut endings.by_status[Status::from_number(number) as usize];
-            *total = total.saturating_add(count);
-        }
-        endings
-    }
-
-    pub(crate) fn counts(&self) -> &[u64] {
-        &self.by_status
-    }
-
     /// Counts one attempt.
     #[inline]
     pub fn count(&mut self, status: Status, slot_time: Span) {

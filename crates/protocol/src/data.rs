@@ -11,6 +11,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::codec::at_most;
 use crate::{TenantId, limits};
 
 /// Names a blob by its content.
@@ -24,13 +25,14 @@ pub struct BlobId {
 
 /// What a worker must have of a client's, before it can start the tasks of a class. A command with
 /// data runs in a scratch folder, even if that is to be empty.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Data {
     /// Whose blobs these are. Schedulers and workers check it against the tasks' attachment.
     pub tenant: TenantId,
     /// The client that has them.
     pub owner: DataOwner,
     /// What each command finds in its scratch folder, or each call is given beside its input.
+    #[serde(deserialize_with = "at_most::<{ limits::BLOBS }, _, _>")]
     pub blobs: Vec<NamedBlob>,
     /// A call's input, if that is not its payload.
     pub input: Option<BlobId>,
@@ -43,7 +45,7 @@ pub struct Data {
 pub struct DataOwner(pub NonZeroU32);
 
 /// A blob, as a task knows it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct NamedBlob {
     /// For a command, a path within its scratch folder.
     pub name: Bytes,
@@ -54,7 +56,7 @@ pub struct NamedBlob {
 }
 
 /// What becomes of a blob in a scratch folder.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum BlobKind {
     /// A file that many tasks read. If it is large, they share one copy, which is read-only.
     Shared {
@@ -71,7 +73,7 @@ pub enum BlobKind {
 }
 
 /// A handler that a worker starts for one client.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct BroughtHandler {
     /// What errors call it.
     pub name: String,
@@ -80,11 +82,12 @@ pub struct BroughtHandler {
     /// What those speak.
     pub protocol: HandlerProtocol,
     /// If there are any, it runs in a scratch folder that has them.
+    #[serde(deserialize_with = "at_most::<{ limits::BLOBS }, _, _>")]
     pub files: Vec<NamedBlob>,
 }
 
 /// How a worker talks to a handler's process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum HandlerProtocol {
     /// A line each way, on its standard input and output.
     Lines,

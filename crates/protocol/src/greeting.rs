@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Capabilities, NodeId, Profile, limits};
+use crate::{NodeId, Profile, limits};
 
 /// Who is at the other end of a connection.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hello {
     /// This life of the sender.
     pub id: NodeId,
@@ -16,18 +16,21 @@ pub struct Hello {
 }
 
 /// A node's part in the fleet.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Role {
     /// Places tasks.
-    Scheduler(SchedulerProfile),
+    Scheduler {
+        /// Where others can dial it. An unspecified IP stands for the one that it is seen at.
+        address: String,
+    },
     /// Runs tasks.
     Worker(Arc<Profile>),
     /// Submits tasks, or looks on.
     Client(Arc<ClientProfile>),
 }
 
-/// A client, as it describes itself. Nothing proves any of it. On protocol 1, all of it is empty.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// A client, as it describes itself. Nothing proves any of it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ClientProfile {
     /// What people call its work.
     pub name: String,
@@ -35,17 +38,6 @@ pub struct ClientProfile {
     pub user: String,
     /// Where it runs.
     pub host: String,
-    /// What its build can do.
-    pub capabilities: Capabilities,
-}
-
-/// A scheduler, as it describes itself.
-#[derive(Clone, Debug, PartialEq)]
-pub struct SchedulerProfile {
-    /// Where others can dial it. An unspecified IP stands for the one that it is seen at.
-    pub address: String,
-    /// What its build can do.
-    pub capabilities: Capabilities,
 }
 
 /// A scheduler, and where to dial it.
@@ -58,28 +50,14 @@ pub struct Member {
 }
 
 impl Role {
-    /// A scheduler of this build, which others can dial at `address`.
+    /// A scheduler that others can dial at `address`.
     pub fn scheduler(address: String) -> Self {
-        Self::Scheduler(SchedulerProfile { address, capabilities: Capabilities::of_this_build() })
+        Self::Scheduler { address }
     }
 
-    /// A client of this build, which gives only a name.
+    /// A client that gives only a name.
     pub fn client(name: impl Into<String>) -> Self {
-        let capabilities = Capabilities::of_this_build();
-        Self::Client(Arc::new(ClientProfile {
-            name: name.into(),
-            capabilities,
-            ..Default::default()
-        }))
-    }
-
-    /// What the node's build can do.
-    pub fn capabilities(&self) -> &Capabilities {
-        match self {
-            Self::Scheduler(scheduler) => &scheduler.capabilities,
-            Self::Worker(worker) => &worker.capabilities,
-            Self::Client(client) => &client.capabilities,
-        }
+        Self::Client(Arc::new(ClientProfile { name: name.into(), ..Default::default() }))
     }
 
     /// Whether it is a client.
@@ -89,7 +67,7 @@ impl Role {
 
     /// Whether it is a scheduler.
     pub fn is_scheduler(&self) -> bool {
-        matches!(self, Self::Scheduler(_))
+        matches!(self, Self::Scheduler { .. })
     }
 }
 
@@ -99,6 +77,6 @@ impl ClientProfile {
         if [&self.name, &self.user, &self.host].iter().any(|text| text.len() > limits::NAME) {
             return Err(format!("a name is longer than {} bytes", limits::NAME));
         }
-        self.capabilities.check()
+        Ok(())
     }
 }

@@ -23,7 +23,7 @@ impl NodeId {
 }
 
 /// Names a submit-only key. It is public: the start of a hash of the public key.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct KeyId(pub u64);
 
 impl fmt::Display for KeyId {

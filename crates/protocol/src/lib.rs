@@ -1,7 +1,7 @@
 //! Internal to Spadger: ids, time, messages, framing, limits and the state-machine contract.
 
 mod arena;
-mod capabilities;
+
 mod census;
 mod class;
 pub mod codec;
@@ -26,7 +26,7 @@ mod text;
 mod time;
 
 pub use arena::Arena;
-pub use capabilities::Capabilities;
+
 pub use census::{
     Census, ClientEntry, Listing, Load, Occupancy, Occupant, Progress, Traffic, WorkerEntry,
 };
@@ -36,7 +36,7 @@ pub use data::{
     BlobId, BlobKind, BroughtHandler, Chunk, ChunkRequest, Data, DataOwner, HandlerProtocol,
     NamedBlob,
 };
-pub use greeting::{ClientProfile, Hello, Member, Role, SchedulerProfile};
+pub use greeting::{ClientProfile, Hello, Member, Role};
 pub use ids::{Attachment, KeyId, NodeId, PoolId, TaskId, TenantId};
 pub use machine::{Action, Input, KeyChange, Machine, Outbox, PeerInfo, Violation};
 pub use message::{

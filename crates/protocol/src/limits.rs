@@ -3,7 +3,7 @@
 
 /// Bytes in one task's payload, or in one part of its output.
 pub const PAYLOAD: usize = 1 << 20;
-/// Bytes of standard input that a command may carry on top of that, in protocol 2. Each hop copies
+/// Bytes of standard input that a command may carry on top of that. Each hop copies
 /// them within one turn, so more would hold heartbeats up.
 pub const STDIN: usize = 32 << 20;
 /// Bytes in a blob, or in a handler's answer.
@@ -24,7 +24,7 @@ pub const BATCH: usize = 4096;
 pub const BATCH_BYTES: usize = 1 << 20;
 /// Bytes in one frame.
 pub const FRAME: usize = 4 << 20;
-/// Bytes in one frame on the work channel of protocol 2, which may hold a command's standard input.
+/// Bytes in one frame on the work channel , which may hold a command's standard input.
 pub const WORK_FRAME: usize = FRAME + STDIN;
 /// Tasks that one attachment can have outstanding, however much credit it has from its scheduler.
 pub const OUTSTANDING: usize = 1 << 21;
@@ -53,10 +53,6 @@ pub const RESOURCE_NAME: usize = 32;
 pub const DEVICES: usize = 128;
 /// Bytes in the name of a device.
 pub const DEVICE_NAME: usize = 48;
-/// Capabilities of one node, or that one task needs.
-pub const CAPABILITIES: usize = 32;
-/// Bytes in the name of a capability.
-pub const CAPABILITY_NAME: usize = 32;
 /// Workers described in one message, which keeps it within a frame however long their labels are.
 pub const PAGE: usize = 80;
 /// Clients described in one message, for the same reason.

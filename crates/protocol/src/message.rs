@@ -5,9 +5,7 @@
 //! work message, and control messages keep their order among themselves. Chunks keep no order with
 //! the rest.
 //!
-//! Protocol 2 numbers the variants by position, so only append to these enums, and send a new
-//! variant only to a peer whose [capabilities](crate::Capabilities) show that it knows it. The
-//! fields that `serde` skips have encodings of their own, in [`crate::codec`].
+//! The fields that `serde` skips have encodings of their own, in [`crate::codec`].
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,7 +13,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::codec::{Channel, at_most};
-use crate::limits::{BATCH, CLIENTS, RESOURCES, WORKERS};
+use crate::limits::{BATCH, CLIENTS, PAGE, RESOURCES, WORKERS};
 use crate::{
     Amount, Attachment, Census, Chunk, ChunkRequest, Claim, Class, DataOwner, Flow, JobPart,
     Listing, Load, Need, NodeId, Occupancy, Outcome, PoolId, Priority, Profile, Progress, Rank,
@@ -66,7 +64,7 @@ pub enum FromClient {
     /// Asks for a `Census` that lists clients too. It is begun after all that was sent before.
     ListClients(Listing),
     /// Answers `ReportProgress`.
-    Progress(#[serde(skip)] Box<Progress>),
+    Progress(Box<Progress>),
     /// Stop all the work of these clients, each of which is of the tenant beside it.
     CancelClients(#[serde(deserialize_with = "at_most::<CLIENTS, _, _>")] Vec<(TenantId, NodeId)>),
     /// Have these workers drain.
@@ -81,7 +79,7 @@ pub enum ToClient {
     /// A long change comes in pages, and only the last has the `version`.
     Roster {
         version: Option<u64>,
-        #[serde(skip)]
+        #[serde(deserialize_with = "at_most::<PAGE, _, _>")]
         joined: Vec<(NodeId, Arc<Profile>)>,
         #[serde(deserialize_with = "at_most::<WORKERS, _, _>")]
         left: Vec<NodeId>,
@@ -108,7 +106,7 @@ pub enum ToClient {
     /// Answers `CountTraffic`.
     Traffic(Traffic),
     /// Answers `TakeCensus`.
-    Census(#[serde(skip)] Box<Census>),
+    Census(Box<Census>),
     /// The scheduler is draining: send it no more work.
     Leaving,
     /// Which [tracked](Class::tracked) tasks may be granted from now on, once this is `Noted`:

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{NodeId, Span};
 
 /// Which of the waiting jobs `adaptive` gives a free slot to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Order {
     /// The first by [`Rank`]: clients share the slots, and small jobs pass large ones.
     #[default]

@@ -3,33 +3,37 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::limits::{HANDLERS, LABELS, NAME, SLOTS};
-use crate::{Amount, Capabilities, Need, Resource, Span};
+use serde::{Deserialize, Serialize};
+
+use crate::codec::at_most;
+use crate::limits::{HANDLERS, LABELS, NAME, RESOURCES, SLOTS};
+use crate::{Amount, Need, Resource, Span};
 
 /// A worker, as it describes itself. Nothing here changes during its life.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Profile {
     /// What people call it.
     pub name: String,
     /// How many one-slot tasks it runs at once.
     pub slots: u32,
     /// Keys and values that describe it.
+    #[serde(deserialize_with = "at_most::<LABELS, _, _>")]
     pub labels: Vec<Label>,
     /// Whether it runs commands.
     pub commands: bool,
     /// The names of its handlers.
+    #[serde(deserialize_with = "at_most::<HANDLERS, _, _>")]
     pub handlers: Vec<String>,
     /// What it has besides slots.
+    #[serde(deserialize_with = "at_most::<RESOURCES, _, _>")]
     pub resources: Vec<Resource>,
-    /// What its build can do.
-    pub capabilities: Capabilities,
 }
 
 /// A key and its value.
 pub type Label = (String, String);
 
 /// What runs a task.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Runner {
     /// Any worker, by letting time pass.
     #[default]
@@ -43,22 +47,23 @@ pub enum Runner {
 }
 
 /// What a worker must have to be given a task, and what it had better have.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Needs {
     /// What runs it.
     pub runner: Runner,
     /// Labels, all of which it must have.
+    #[serde(deserialize_with = "at_most::<LABELS, _, _>")]
     pub labels: Vec<Label>,
     /// The slots that the task takes.
     pub slots: u32,
     /// What else it takes. In a class, they are in the order of their names, and none is zero.
+    #[serde(deserialize_with = "at_most::<RESOURCES, _, _>")]
     pub resources: Vec<Need>,
     /// Labels, any of which makes a worker preferred.
+    #[serde(deserialize_with = "at_most::<LABELS, _, _>")]
     pub preferred: Vec<Label>,
     /// How long the task waits for a preferred worker alone.
     pub prefer_wait: Span,
-    /// What the builds of its scheduler and its worker must be able to do.
-    pub capabilities: Capabilities,
 }
 
 impl Default for Needs {
@@ -70,7 +75,6 @@ impl Default for Needs {
             resources: Vec::new(),
             preferred: Vec::new(),
             prefer_wait: Self::PREFER_WAIT,
-            capabilities: Capabilities::default(),
         }
     }
 }
@@ -79,10 +83,9 @@ impl Profile {
     /// The key of the label that every worker has, whose value is its name.
     pub const NAME_KEY: &str = "name";
 
-    /// A worker of this build that runs only synthetic tasks.
+    /// A worker that runs only synthetic tasks.
     pub fn plain(name: impl Into<String>, slots: u32) -> Self {
-        let capabilities = Capabilities::of_this_build();
-        Self { name: name.into(), slots, capabilities, ..Self::default() }
+        Self { name: name.into(), slots, ..Self::default() }
     }
 
     /// Its labels, its name among them.
@@ -104,7 +107,6 @@ impl Profile {
             Runner::Handler(name) => self.handlers.contains(name),
         };
         runs && needs.slots <= self.slots
-            && self.capabilities.cover(&needs.capabilities)
             && needs.labels.iter().all(|label| self.has(label))
             && needs.resources.iter().all(|need| need.amount <= self.total_of(&need.name))
     }
@@ -145,7 +147,7 @@ impl Profile {
         }
         check_labels(&self.labels)?;
         Resource::check_all(&self.resources)?;
-        self.capabilities.check()?;
+
         self.handlers.iter().chain([&self.name]).try_for_each(check_length)
     }
 }
@@ -162,9 +164,6 @@ impl Needs {
         }
         self.resources.retain(|need| need.amount > Amount::ZERO);
         self.resources.sort_unstable();
-        if !self.resources.is_empty() {
-            self.capabilities = self.capabilities.with(Capabilities::RESOURCES);
-        }
         (self != Self { prefer_wait: self.prefer_wait, ..Self::default() }).then(|| Arc::new(self))
     }
 
@@ -178,8 +177,7 @@ impl Needs {
         }
         check_labels(&self.labels)?;
         check_labels(&self.preferred)?;
-        Need::check_all(&self.resources)?;
-        self.capabilities.check()
+        Need::check_all(&self.resources)
     }
 
     /// Says that none of `workers` meets them. If it is resources that they lack, it names only
@@ -228,12 +226,6 @@ impl fmt::Display for Needs {
             parts.push(format!("has {} slots", self.slots));
         }
         parts.extend(self.resources.iter().map(|need| format!("has {need}")));
-        // A worker that has a resource is new enough for it.
-        let names = self.capabilities.names().filter(|&name| name != Capabilities::RESOURCES);
-        let names = names.collect::<Vec<_>>().join(" and ");
-        if !names.is_empty() {
-            parts.push(format!("is new enough for {names}, as its scheduler must be too"));
-        }
         f.write_str(&parts.join(" and "))
     }
 }

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::codec::at_most;
 use crate::limits::{DEVICE_NAME, DEVICES, RESOURCE_NAME, RESOURCES};
 
 /// The resource whose amount is bytes of memory. A command that takes more is stopped.
@@ -30,7 +31,7 @@ const UNITS: [(&str, u64); 9] = [
 pub struct Amount(pub u64);
 
 /// One of a worker's resources.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resource {
     /// What tasks ask for it by.
     pub name: String,
@@ -39,12 +40,12 @@ pub struct Resource {
 }
 
 /// What a worker has of one resource.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Supply {
     /// Any part of it is as good as another.
     Amount(Amount),
     /// Devices, by name. Each counts as 1. A task is told which it has, and a fraction is of one.
-    Devices(Vec<String>),
+    Devices(#[serde(deserialize_with = "at_most::<DEVICES, _, _>")] Vec<String>),
 }
 
 /// What each task takes of one resource.

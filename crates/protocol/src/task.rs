@@ -127,13 +127,4 @@ impl Status {
         Self::Preempted,
         Self::Running,
     ];
-
-    /// The status that `number` stands for. One that only a later build knows is a failure.
-    #[inline]
-    pub(crate) fn from_number(number: usize) -> Self {
-        match number {
-            0 => Self::Succeeded,
-            _ => Self::ALL.get(number).copied().unwrap_or(Self::Failed),
-        }
-    }
 }

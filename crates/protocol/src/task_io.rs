@@ -2,17 +2,14 @@
 //!
 //! A command's input is a [`CommandTask`], and a handler's is the user's own bytes. Output is a
 //! [`Printed`], except for a handler's successful reply, which is again the user's own.
-//!
-//! Clients and workers agree on no version. So a later one may only append to these types, and only
-//! for a task that needs it: an older worker then refuses that task, and never runs half of it.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{Payload, Span};
 
-/// All of a command's payload: its line, then its options and the files to return unless it has
-/// neither, and then its attached standard input.
+/// All of a command's payload: its line, its options, the files to return, and then its attached
+/// standard input.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CommandTask<S = Bytes> {
     /// What to start.
@@ -25,8 +22,7 @@ pub struct CommandTask<S = Bytes> {
     pub attached: Vec<Bytes>,
 }
 
-/// How to run a command. A task with any but the default ones must need
-/// [`Capabilities::COMMAND_OPTIONS`](crate::Capabilities::COMMAND_OPTIONS).
+/// How to run a command.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CommandOptions {
     /// What it reads.
@@ -75,12 +71,9 @@ pub struct Printed {
     pub exit: Option<Exit>,
     /// What went wrong, where there is more to say than `exit`.
     pub error: Option<String>,
-    /// The next of the files that it returns. Only [`Printed::encode`] writes these, and only if
-    /// there are any.
-    #[serde(skip)]
+    /// The next of the files that it returns.
     pub returned: Vec<FilePiece>,
-    /// What its command used, if its class [asks](crate::Class::reports_usage). It is written likewise.
-    #[serde(skip)]
+    /// What its command used, in the last part.
     pub usage: Option<Usage>,
 }
 
@@ -116,22 +109,12 @@ impl Printed {
 
     /// It as a task's output.
     pub fn encode(&self) -> Payload {
-        match self.usage {
-            Some(usage) => encode(&(self, &self.returned, usage)),
-            None if self.returned.is_empty() => encode(self),
-            None => encode(&(self, &self.returned)),
-        }
+        encode(self)
     }
 
     /// Reads what [`Printed::encode`] wrote, if that is all there is.
     pub fn decode(output: &[u8]) -> Option<Self> {
-        let (printed, rest) = postcard::take_from_bytes(output).ok()?;
-        if rest.is_empty() {
-            return Some(printed);
-        }
-        let (returned, rest) = postcard::take_from_bytes(rest).ok()?;
-        let usage = if rest.is_empty() { None } else { Some(decode(rest)?) };
-        Some(Self { returned, usage, ..printed })
+        decode(output)
     }
 }
 
@@ -147,9 +130,6 @@ pub enum Exit {
 impl CommandTask {
     /// It as a task's input.
     pub fn encode(&self) -> Payload {
-        if self.options == CommandOptions::default() && self.returns.is_empty() {
-            return encode(&self.line);
-        }
         let mut payload = postcard::to_stdvec(&(&self.line, self.options, &self.returns))
             .expect("these types always encode");
         payload.reserve_exact(self.attached.iter().map(Bytes::len).sum());
@@ -163,12 +143,8 @@ impl CommandTask {
 impl<'a> CommandTask<&'a [u8]> {
     /// Reads what [`CommandTask::encode`] wrote, if that is all there is. It copies no string.
     pub fn decode(payload: &'a Bytes) -> Option<Self> {
-        let (line, rest) = postcard::take_from_bytes(payload).ok()?;
-        if rest.is_empty() {
-            return Some(Self { line, ..Self::default() });
-        }
-        let ((options, returns), rest): ((CommandOptions, _), _) =
-            postcard::take_from_bytes(rest).ok()?;
+        let ((line, options, returns), rest): ((_, CommandOptions, _), _) =
+            postcard::take_from_bytes(payload).ok()?;
         let attached = match options.stdin {
             Stdin::Attached => vec![payload.slice_ref(rest)],
             _ if rest.is_empty() => Vec::new(),

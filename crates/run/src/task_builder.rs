@@ -271,9 +271,7 @@ fn job(settings: &Settings) -> Result<Job, String> {
     if let Some(niceness) = settings.niceness {
         job = job.niceness(niceness);
     }
-    if settings.is_piped() {
-        job = job.with_command_options();
-    }
+
     if settings.preemptible {
         job = job.preemptible();
     }

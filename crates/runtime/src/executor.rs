@@ -216,13 +216,7 @@ impl Live {
         let processes = match (class.needs.as_ref().map(|needs| &needs.runner), &self.commands) {
             (Some(Runner::Command), Some(commands)) => {
                 let retries = retries.try_into().unwrap_or(u8::MAX);
-                let attempt = Attempt {
-                    payload: input,
-                    retries,
-                    found,
-                    given,
-                    reports_usage: class.reports_usage,
-                };
+                let attempt = Attempt { payload: input, retries, found, given };
                 let handle = self.controls.register(ticket, class.timeout);
                 spawn_local(Rc::clone(commands).run(attempt, handle));
                 return Start::Running;

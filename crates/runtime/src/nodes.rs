@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use spadger_client::{Client, Observer};
 use spadger_link::{Timeouts, Unreachable};
-use spadger_protocol::codec::Version;
-use spadger_protocol::{Capabilities, ClientProfile, Hello, Listing, NodeId, Role, Source, limits};
+
+use spadger_protocol::{ClientProfile, Hello, Listing, NodeId, Role, Source, limits};
 use spadger_scheduler::Scheduler;
 use spadger_worker::Worker;
 
@@ -100,12 +100,8 @@ impl Nodes {
 
     fn options(&self, role: Role) -> NodeOptions {
         let hello = Hello { id: NodeId(entropy::seed()), role };
-        let link = spadger_link::Config {
-            hello,
-            seeds: self.seeds.clone(),
-            timeouts: self.timeouts,
-            newest_version: Version::NEWEST,
-        };
+        let link =
+            spadger_link::Config { hello, seeds: self.seeds.clone(), timeouts: self.timeouts };
         NodeOptions { network: self.network.clone(), listener: None, link }
     }
 }
@@ -116,7 +112,6 @@ fn client_role(name: &str) -> Role {
         name: shorten(name),
         user: shorten(&system::user_name()),
         host: shorten(&system::hostname()),
-        capabilities: Capabilities::of_this_build(),
     }))
 }
 

@@ -1,17 +1,17 @@
 //! A real scheduler's guards, tried by a plain QUIC client that says whatever a test tells it to.
-//!
-//! It speaks protocol 1, which needs only one stream. The checks are the same for both versions.
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use quinn::{Connection, ConnectionError, Endpoint, RecvStream, SendStream};
+use bytes::Bytes;
+use quinn::{Connection, ConnectionError, Endpoint, SendStream};
 use spadger_link::{Config, Timeouts};
-use spadger_protocol::codec::{Channel, Decoder, Direction, Encoder, Frame, Version};
+use spadger_protocol::codec::{Channel, Decoder, Direction, Encoder, Frame, VERSION};
 use spadger_protocol::{
-    Attachment, Class, FromClient, FromWorker, Hello, Message, NodeId, Profile, Role, Task, TaskId,
+    Attachment, Class, FromClient, Hello, Message, NodeId, Profile, Role, Span, Task, TaskId,
     TenantId, ToClient, Work, limits,
 };
 use spadger_scheduler::Scheduler;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::driver::NodeOptions;
 use crate::{EventLoops, Handle, Key, Listener, Network, entropy};
@@ -22,10 +22,13 @@ struct Served {
     _running: (Handle<Scheduler>, EventLoops),
 }
 
+/// It has the control and work channels, in that order.
 struct Visitor {
     connection: Connection,
-    outgoing: SendStream,
-    incoming: Option<RecvStream>,
+    outgoing: [SendStream; 2],
+    encoder: Encoder,
+    /// What arrives on any channel.
+    incoming: UnboundedReceiver<(Channel, Bytes)>,
     decoder: Decoder,
 }
 
@@ -34,7 +37,7 @@ async fn serve(key: Key) -> Served {
         (EventLoops::start(1).unwrap(), Listener::bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap());
     let (address, timeouts) = (listener.address(), Timeouts::DEFAULT);
     let hello = Hello { id: NodeId(1), role: Role::scheduler(address.to_string()) };
-    let link = Config { hello, seeds: Vec::new(), timeouts, newest_version: Version::NEWEST };
+    let link = Config { hello, seeds: Vec::new(), timeouts };
     let options =
         NodeOptions { network: Network::new(&key, true).unwrap(), listener: Some(listener), link };
     let config = spadger_scheduler::Config {
@@ -53,10 +56,13 @@ impl Served {
         let (config, name) = Network::new(key, true).unwrap().client(self.address);
         let endpoint = Endpoint::client((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
         let connection = endpoint.connect_with(config, self.address, name).unwrap().await?;
+        let (arrivals, incoming) = unbounded_channel();
+        tokio::spawn(read_channels(connection.clone(), arrivals));
         Ok(Visitor {
-            outgoing: connection.open_uni().await?,
+            outgoing: [connection.open_uni().await?, connection.open_uni().await?],
+            encoder: Encoder::default(),
             connection,
-            incoming: None,
+            incoming,
             decoder: Decoder::default(),
         })
     }
@@ -64,7 +70,7 @@ impl Served {
     async fn greet(&self, key: &Key, role: Role) -> Visitor {
         let mut visitor = self.dial(key).await.unwrap();
         let hello = Hello { id: NodeId(entropy::seed()), role };
-        visitor.send([Frame::Versions(1..=1), Frame::Hello(hello.into())]).await;
+        visitor.send([Frame::Version(VERSION), Frame::Hello(hello.into())]).await;
         visitor.decoder.set_direction(Some(Direction::ToClient));
         visitor
     }
@@ -80,11 +86,24 @@ impl Served {
     }
 }
 
+async fn read_channels(connection: Connection, arrivals: UnboundedSender<(Channel, Bytes)>) {
+    for channel in Channel::ALL {
+        let Ok(mut stream) = connection.accept_uni().await else { return };
+        let arrivals = arrivals.clone();
+        tokio::spawn(async move {
+            while let Ok(Some(chunk)) = stream.read_chunk(usize::MAX, true).await
+                && arrivals.send((channel, chunk.bytes)).is_ok()
+            {}
+        });
+    }
+}
+
 impl Visitor {
     async fn send(&mut self, frames: impl IntoIterator<Item = Frame>) {
-        let mut encoder = Encoder::default();
-        frames.into_iter().for_each(|frame| encoder.encode(frame));
-        self.outgoing.write_all(&encoder.take(Channel::Control).unwrap()).await.unwrap();
+        frames.into_iter().for_each(|frame| self.encoder.encode(frame));
+        for (channel, stream) in Channel::ALL.into_iter().zip(&mut self.outgoing) {
+            stream.write_all(&self.encoder.take(channel).unwrap_or_default()).await.unwrap();
+        }
     }
 
     async fn say(&mut self, messages: impl IntoIterator<Item: Into<Message>>) {
@@ -92,15 +111,12 @@ impl Visitor {
     }
 
     async fn next_frame(&mut self) -> Frame {
-        if self.incoming.is_none() {
-            self.incoming = Some(self.connection.accept_uni().await.unwrap());
-        }
         loop {
             if let Some(frame) = self.decoder.next_frame().unwrap() {
                 return frame;
             }
-            let chunk = self.incoming.as_mut().unwrap().read_chunk(usize::MAX, true).await;
-            self.decoder.feed(Channel::Control, &chunk.unwrap().unwrap().bytes);
+            let (channel, bytes) = self.incoming.recv().await.unwrap();
+            self.decoder.feed(channel, &bytes);
         }
     }
 
@@ -149,8 +165,8 @@ async fn a_bad_frame_closes_its_own_connection_and_no_other() {
         (&[9, 0, 0, 0, 1], "ended"),
     ]) {
         let (mut culprit, _) = served.attach(&served.key, id).await;
-        culprit.outgoing.write_all(bytes).await.unwrap();
-        culprit.outgoing.finish().unwrap();
+        culprit.outgoing[0].write_all(bytes).await.unwrap();
+        culprit.outgoing[0].finish().unwrap();
         culprit.expect_close(cause).await;
     }
     let large = |index| Task {
@@ -174,23 +190,25 @@ async fn a_bad_frame_closes_its_own_connection_and_no_other() {
         culprit.expect_close(cause).await;
     }
     let (mut culprit, _) = served.attach(&served.key, 20).await;
-    culprit.say([FromWorker::Offer { slots: 1 }]).await;
+    culprit
+        .send([Frame::Members {
+            schedulers: Vec::new(),
+            keep_alive: Span::ZERO,
+            lost_after: Span::ZERO,
+        }])
+        .await;
     culprit.expect_close("unexpected").await;
     assert_eq!(bystander.waiting().await, 1);
 }
 
 #[tokio::test]
-async fn versions_are_negotiated_or_both_are_named() {
+async fn a_peer_of_another_version_is_told_of_both() {
     let served = serve(Key::generate().unwrap()).await;
-    let mut newer = served.dial(&served.key).await.unwrap();
-    newer.send([Frame::Versions(1..=7)]).await;
-    assert_eq!(newer.next_frame().await, Frame::Versions(1..=2));
-    newer.decoder.set_version(Version::V2);
-    assert!(matches!(newer.next_frame().await, Frame::Hello(_)));
-
-    let mut foreign = served.dial(&served.key).await.unwrap();
-    foreign.send([Frame::Versions(7..=7)]).await;
-    foreign.expect_close("protocol version 1 to 2 and the other version 7").await;
+    let mut older = served.dial(&served.key).await.unwrap();
+    // The first bytes that release 0.2 sends.
+    older.outgoing[0].write_all(&[3, 0, 0, 0, 0, 1, 2]).await.unwrap();
+    assert_eq!(older.next_frame().await, Frame::Version(VERSION));
+    older.expect_close(&format!("protocol version 2 and the other version {VERSION}")).await;
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::net::{Ipv6Addr, SocketAddr};
 
 use rand::RngExt;
 use spadger_link::{Command, Config, Event, GOODBYE, Node, Timeouts};
-use spadger_protocol::codec::{Channel, Version};
+use spadger_protocol::codec::Channel;
 use spadger_protocol::{
     Hello, Machine, NodeId, Peer, PeerMap, Rng, Role, Span, Tenant, Time, Violation, earliest,
     seeded,
@@ -46,7 +46,6 @@ struct Host<M> {
     /// Whether it has no delay to any other host.
     beside_all: bool,
     tenant: Tenant,
-    newest_version: Version,
     life: Option<Life<M>>,
 }
 
@@ -72,7 +71,6 @@ impl<M: Machine> Cluster<M> {
                     address: nowhere,
                     beside_all: false,
                     tenant: Tenant::fleet(),
-                    newest_version: Version::NEWEST,
                     life: None,
                 })
                 .collect(),
@@ -132,11 +130,6 @@ impl<M: Machine> Cluster<M> {
         self.hosts[host as usize].tenant = tenant;
     }
 
-    /// Has the host's next lives speak no protocol newer than `version`.
-    pub fn limit_version(&mut self, host: u32, version: Version) {
-        self.hosts[host as usize].newest_version = version;
-    }
-
     /// Sets the timeouts of the lives that start from now on.
     pub fn set_timeouts(&mut self, timeouts: Timeouts) {
         self.timeouts = timeouts;
@@ -153,7 +146,6 @@ impl<M: Machine> Cluster<M> {
             hello: Hello { id: NodeId(self.rng.random()), role },
             seeds,
             timeouts: self.timeouts,
-            newest_version: self.hosts[host as usize].newest_version,
         };
         let life = Life {
             node: Node::new(config, machine, self.fork_rng()),

@@ -30,9 +30,6 @@ impl Books {
     ) -> Result<Batch, Violation> {
         let client = &self.clients[from];
         let key = client.own.ok_or(Violation::UNEXPECTED)?;
-        if class.needs.as_ref().is_some_and(|needs| needs.check().is_err()) {
-            return Err(Violation("needs that are over the limits"));
-        }
         if class.priority > client.tenant.max_priority {
             return Err(Violation("a priority above what the key allows"));
         }

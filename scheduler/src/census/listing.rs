@@ -39,7 +39,7 @@ impl<'a> Findings<'a> {
                     occupants.extend(client.map(|client| (worker.id, client, occupancy)));
                 }
             } else {
-                // It is silent, or too old to say. What it was granted is the best guess.
+                // It is silent. What it was granted is the best guess.
                 for (key, ids) in books.tasks_at(peer, Time::ZERO) {
                     let tasks = ids.len() as u32;
                     let occupancy = Occupancy { tasks, slots: tasks, ..Occupancy::default() };

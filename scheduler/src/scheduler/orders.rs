@@ -2,14 +2,14 @@
 //!
 //! A client is first *dismissed*: it is told why, and is granted nothing more. It then cancels its own
 //! tasks, which reaches those of a scheduler that has died, and keeps the outcomes of those that have
-//! ended. One that does not leave in time, or cannot be told, is *expelled*: its tasks are stopped
+//! ended. One that does not leave in time, or is silent, is *expelled*: its tasks are stopped
 //! from here, and its connection is closed. If it connects again, it is dismissed again.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use spadger_protocol::{
-    Capabilities, KeyChange, NodeId, Outbox, Peer, TenantId, Time, ToClient, ToWorker, Violation,
+    KeyChange, NodeId, Outbox, Peer, TenantId, Time, ToClient, ToWorker, Violation,
 };
 
 use super::Scheduler;
@@ -48,7 +48,7 @@ impl Scheduler {
                 client.profile.name
             );
             self.dismissals.remember((client.tenant.id, client.id), Arc::clone(&reason));
-            if client.has_operations() && !client.is_silent {
+            if !client.is_silent {
                 self.dismiss(now, peer, &reason, out);
             } else {
                 self.expel(peer, reason.to_string(), out);
@@ -70,10 +70,9 @@ impl Scheduler {
         let by = operator.describe();
         for peer in workers.iter().filter_map(|&id| self.books.workers().find(id)) {
             let profile = &self.books.workers()[peer].profile;
-            if profile.capabilities.has(Capabilities::OPERATIONS) {
-                tracing::info!("worker {:?} is told to drain by {by}", profile.name);
-                out.send(peer, ToWorker::Drain { by: by.clone() });
-            }
+
+            tracing::info!("worker {:?} is told to drain by {by}", profile.name);
+            out.send(peer, ToWorker::Drain { by: by.clone() });
         }
         Ok(())
     }
@@ -93,13 +92,9 @@ impl Scheduler {
         }
     }
 
-    /// A client that cannot be told is left connected, since it would only dial again. Its tasks are
-    /// turned away, until it gives up.
     pub(super) fn dismiss(&mut self, now: Time, peer: Peer, reason: &Arc<str>, out: &mut Outbox) {
         self.tell_of_dismissal(peer, reason, out);
-        if self.books.clients()[peer].has_operations() {
-            self.dismissals.await_leaving(now, peer, Arc::clone(reason));
-        }
+        self.dismissals.await_leaving(now, peer, Arc::clone(reason));
     }
 
     fn expel(&mut self, peer: Peer, reason: String, out: &mut Outbox) {
@@ -112,7 +107,7 @@ impl Scheduler {
 
     fn tell_of_dismissal(&mut self, peer: Peer, reason: &str, out: &mut Outbox) {
         let client = &self.books.clients()[peer];
-        if !client.is_dismissed && client.has_operations() {
+        if !client.is_dismissed {
             out.send(peer, ToClient::Dismissed(reason.into()));
         }
         self.books.dismiss_client(peer);

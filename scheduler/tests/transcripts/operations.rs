@@ -96,20 +96,6 @@ fn a_cancelled_client_is_told_and_then_expelled_and_kept_out() {
 }
 
 #[test]
-fn a_client_that_cannot_be_told_has_its_tasks_turned_away_when_it_is_back() {
-    let (mut t, _, [_]) = fleet();
-    let old = || Hello { id: NodeId(0x01d), role: Role::Client(Default::default()) };
-    let first = t.connect_as("old", old(), Tenant::fleet());
-    let operator = t.connect("operator", Role::client("cancel"));
-    t.hear(operator, FromClient::CancelClients(vec![(TenantId::FLEET, old().id)]));
-    t.happen(Input::Down(first));
-    let again = t.connect_as("old again", old(), Tenant::fleet());
-    t.hear(again, FromClient::Attach(Attachment { id: 0x01d, ..ANN }));
-    t.hear(again, submit(class(Policy::Adaptive), [0]));
-    t.check("cancelled_old_client");
-}
-
-#[test]
 fn a_silent_client_is_expelled_at_once() {
     let (mut t, ann, _) = busy_fleet();
     t.happen(Input::Silent(ann));

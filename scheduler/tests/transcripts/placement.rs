@@ -1,6 +1,6 @@
 //! Each mechanism of docs/scheduling.md.
 
-use spadger_protocol::{Capabilities, Hello, Load, Needs, NodeId, Tenant};
+use spadger_protocol::{Load, Needs};
 
 use super::*;
 
@@ -151,22 +151,6 @@ fn a_preference_is_given_up_after_its_wait() {
     t.wait(MS * 2);
     t.hear(w2, FromWorker::Ask { pool: PoolId(3), count: 1 });
     t.check("preferences");
-}
-
-#[test]
-fn a_task_never_goes_to_a_worker_that_lacks_a_capability() {
-    let (mut t, ann, [_]) = fleet();
-    let capabilities: Capabilities = ["teleport"].into_iter().collect();
-    let needs = Needs { capabilities: capabilities.clone(), ..Needs::default() };
-    let class = Class { needs: needs.shared(), ..class(Policy::Adaptive) };
-    t.note("The only worker is too old, so the task goes back to its client.");
-    t.hear(ann, submit(class.clone(), [0]));
-    t.note("A newer worker joins, and is the only one that is probed.");
-    let role = Role::Worker(Profile { capabilities, ..Profile::plain("new", 2) }.into());
-    t.connect_as("new", Hello { id: NodeId(9), role }, Tenant::fleet());
-    t.hear(ann, ack(1, 2));
-    t.hear(ann, submit(class, [1]));
-    t.check("capabilities");
 }
 
 #[test]

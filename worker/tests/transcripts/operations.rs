@@ -1,6 +1,6 @@
 //! Saying whose tasks run, and leaving: on an order, when idle, or at a deadline.
 
-use spadger_protocol::{Policy, SchedulerProfile};
+use spadger_protocol::Policy;
 use spadger_transcript::START;
 
 use super::*;
@@ -36,8 +36,7 @@ fn the_idle_time_counts_from_the_release_of_the_last_outcome() {
 fn a_task_that_has_waited_until_there_is_no_time_for_it_goes_back() {
     let (mut t, s1, _) = worker_with(Config { deadline: Some(START + MS * 100), ..Config::new(1) });
     t.connect("s3", Role::scheduler("s3".into()));
-    let old = SchedulerProfile { address: "old".into(), capabilities: Default::default() };
-    t.connect("old", Role::Scheduler(old));
+
     let class = Class { policy: Policy::Random, timeout: Some(MS * 70), ..Class::default() };
     t.hear(s1, ToWorker::Grant(Grant { class, answers: 0, ..grant(ANN, 0..2, MS * 40) }));
     t.wait(MS * 40);

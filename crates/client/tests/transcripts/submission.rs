@@ -1,6 +1,6 @@
-//! Credit, retries, cancels and capabilities.
+//! Credit, retries and cancels.
 
-use spadger_protocol::{Capabilities, Input, Needs, Policy, SchedulerProfile};
+use spadger_protocol::{Input, Policy};
 
 use super::*;
 
@@ -56,24 +56,6 @@ fn a_cancelled_task_gets_one_outcome_wherever_it_is() {
 }
 
 #[test]
-fn a_task_never_goes_to_a_scheduler_that_lacks_a_capability() {
-    let mut t = start();
-    scheduler(&mut t, "old");
-    let capabilities: Capabilities = ["teleport"].into_iter().collect();
-    let mut terms = terms(1);
-    terms.class.needs = Needs { capabilities: capabilities.clone(), ..Needs::default() }.shared();
-    t.note("The only scheduler is too old. The task waits, and says why, until its patience ends.");
-    submit(&mut t, terms.clone(), 0..1);
-    t.wait(Span::secs(1));
-    t.note("Once there is a newer one, such tasks all go there.");
-    let role = Role::Scheduler(SchedulerProfile { address: "new".into(), capabilities });
-    connect(&mut t, "new", role, 100);
-    submit(&mut t, terms.clone(), 1..2);
-    submit(&mut t, terms, 2..3);
-    t.check("capabilities");
-}
-
-#[test]
 fn outcomes_are_not_acknowledged_while_the_user_is_backed_up() {
     let mut t = start();
     let s1 = scheduler(&mut t, "s1");
@@ -106,11 +88,7 @@ fn jobs_share_a_submission_unless_the_scheduler_would_take_them_for_one() {
     let ids = submitted(&mut t);
     t.note("A retry is still part of its job.");
     t.hear(s1.peer, outcomes(s1.attachment, &ids[..1], Status::Failed));
-    t.note("An older scheduler gets a message for each job.");
-    t.hear(s1.peer, ToClient::Credit { tasks: 1, bytes: 1000 });
-    let old = SchedulerProfile { address: "old".into(), capabilities: Capabilities::default() };
-    connect(&mut t, "old", Role::Scheduler(old), 100);
-    submit_three(&mut t, 10);
+
     t.check("jobs");
 }
 

@@ -2,8 +2,8 @@
 //!
 //! ```text
 //! dialler                 listener
-//!    Versions ──▶  ◀── Versions      each, once the transport has proved the other's key
-//!                  ◀── Hello         in the newest version that they share
+//!     Version ──▶  ◀── Version       each, once the transport has proved the other's key
+//!                  ◀── Hello         if the two are the same
 //!       Hello ──▶                    the listener is up at the dialler
 //!                  ◀── Members       and the dialler at the listener
 //! ```
@@ -11,10 +11,9 @@
 //! The listener introduces itself first. So a dialler that finds a second way to one scheduler can
 //! drop it without that scheduler noticing.
 
-use std::ops::RangeInclusive;
 use std::rc::Rc;
 
-use spadger_protocol::codec::{Direction, Frame, Version};
+use spadger_protocol::codec::{Direction, Frame, VERSION};
 use spadger_protocol::{
     ClientProfile, Hello, Input, KeyChange, Machine, Peer, PeerInfo, Profile, Role, Span, Tenant,
     TenantId, Time, limits,
@@ -24,33 +23,32 @@ use super::members::dialable;
 use super::{Connection, Identity, Node, Side, Stage};
 
 impl<M: Machine> Node<M> {
-    pub(super) fn offer_versions(&mut self, now: Time, peer: Peer, tenant: Tenant) {
+    pub(super) fn send_version(&mut self, now: Time, peer: Peer, tenant: Tenant) {
         let connection = self.connection(peer);
         if let Stage::Opening { .. } = connection.stage {
-            connection.stage = Stage::AwaitingVersions(tenant);
-            self.send(now, peer, Frame::Versions(self.versions()));
+            connection.stage = Stage::AwaitingVersion(tenant);
+            self.send(now, peer, Frame::Version(VERSION));
         }
     }
 
-    pub(super) fn agree_on_version(
+    pub(super) fn check_version(
         &mut self,
         now: Time,
         peer: Peer,
         tenant: Tenant,
-        theirs: &RangeInclusive<u16>,
+        theirs: u16,
     ) -> Result<(), String> {
-        let Some(version) = self.newest_version.agree(theirs) else {
+        if theirs != VERSION {
+            // Both ends show this, so it does not say which is which.
+            let (older, newer) = (theirs.min(VERSION), theirs.max(VERSION));
             return Err(format!(
-                "one end speaks protocol version {} and the other version {}: upgrade the older",
-                describe(&self.versions()),
-                describe(theirs)
+                "one end speaks protocol version {older} and the other version {newer}, and a fleet \
+                 speaks only one: start schedulers of the newer release beside the old, and move \
+                 the workers and clients over"
             ));
-        };
+        }
         let connection = self.connection(peer);
-        tracing::debug!(remote = %connection.remote, ?version, "agreed on a protocol version");
         connection.stage = Stage::AwaitingHello(tenant);
-        connection.encoder.set_version(version);
-        connection.decoder.set_version(version);
         if connection.side == Side::Accepted {
             self.send_hello(now, peer);
         }
@@ -80,8 +78,8 @@ impl<M: Machine> Node<M> {
         self.detector.welcome(now, hello.id);
         self.check_by(now + Span::millis(1));
 
-        if let Role::Scheduler(scheduler) = &hello.role {
-            self.learn(now, dialable(&scheduler.address, remote.ip()), hello.id);
+        if let Role::Scheduler { address } = &hello.role {
+            self.learn(now, dialable(address, remote.ip()), hello.id);
             self.membership_changed(now);
         }
         if side == Side::Accepted {
@@ -132,7 +130,7 @@ impl<M: Machine> Node<M> {
                 let who = format!("{user}@{host}");
                 tracing::info!("client {id} {name:?} of {who:?} joined from {remote} with {key}");
             }
-            Role::Scheduler(_) => {}
+            Role::Scheduler { .. } => {}
         }
         Ok(())
     }
@@ -141,7 +139,7 @@ impl<M: Machine> Node<M> {
     pub(super) fn change_key(&mut self, now: Time, peer: Peer, change: KeyChange) {
         let stage = &mut self.connection(peer).stage;
         if let KeyChange::Replaced(key) = change
-            && let Stage::AwaitingVersions(tenant)
+            && let Stage::AwaitingVersion(tenant)
             | Stage::AwaitingHello(tenant)
             | Stage::Up(tenant, _) = stage
         {
@@ -161,32 +159,21 @@ impl<M: Machine> Node<M> {
     fn send_hello(&mut self, now: Time, peer: Peer) {
         self.send(now, peer, Frame::Hello(Box::new(self.hello.clone())));
     }
-
-    fn versions(&self) -> RangeInclusive<u16> {
-        Version::OLDEST as u16..=self.newest_version as u16
-    }
-}
-
-fn describe(versions: &RangeInclusive<u16>) -> String {
-    match (versions.start(), versions.end()) {
-        (oldest, newest) if oldest == newest => newest.to_string(),
-        (oldest, newest) => format!("{oldest} to {newest}"),
-    }
 }
 
 /// Checks that a peer with this tenant's key may be what it says it is.
 fn check_role(role: &Role, tenant: TenantId, side: Side) -> Result<(), String> {
     match role {
-        Role::Scheduler(_) | Role::Worker(_) if tenant != TenantId::FLEET => {
+        Role::Scheduler { .. } | Role::Worker(_) if tenant != TenantId::FLEET => {
             Err("a submit-only key cannot act as a worker or a scheduler".into())
         }
         Role::Worker(_) | Role::Client(_) if side == Side::Dialled => {
             Err("it is not a scheduler".into())
         }
-        Role::Scheduler(scheduler) if scheduler.address.len() > limits::NAME => {
+        Role::Scheduler { address } if address.len() > limits::NAME => {
             Err("the address is too long".into())
         }
-        Role::Scheduler(scheduler) => scheduler.capabilities.check(),
+        Role::Scheduler { .. } => Ok(()),
         Role::Worker(profile) => profile.check(),
         Role::Client(client) => client.check(),
     }

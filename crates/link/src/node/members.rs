@@ -46,14 +46,14 @@ impl<M: Machine> Node<M> {
         self.peers(side).filter_map(|peer| {
             let connection = &self.connections[peer.0 as usize];
             let hello = connection.hello()?;
-            let Role::Scheduler(scheduler) = &hello.role else { return None };
+            let Role::Scheduler { address } = &hello.role else { return None };
             let seen_at = connection.remote.ip();
             // One on this host is wherever the hearer sees this host, so its wildcard stays.
             let address = if self.hello.role.is_scheduler() && seen_at.to_canonical().is_loopback()
             {
-                scheduler.address.clone()
+                address.clone()
             } else {
-                dialable(&scheduler.address, seen_at)
+                dialable(address, seen_at)
             };
             Some(Member { id: hello.id, address })
         })

@@ -3,7 +3,7 @@
 mod rig;
 
 use spadger_link::Event;
-use spadger_protocol::codec::Frame;
+use spadger_protocol::codec::{Frame, VERSION};
 use spadger_protocol::{
     FromClient, KeyChange, KeyId, Member, NodeId, Peer, Profile, Role, Span, Time, ToWorker,
 };
@@ -21,7 +21,7 @@ fn worker() -> Role {
 fn scheduler_with(role: Role) -> (Rig, Peer) {
     let mut rig = Rig::new(Role::scheduler(FIRST.into()), &[]);
     let peer = rig.accept("192.0.2.9:5000");
-    rig.open(peer, 1..=2);
+    rig.open(peer, VERSION);
     rig.greet(peer, 9, role);
     rig.page.clear();
     (rig, peer)
@@ -31,8 +31,8 @@ fn scheduler_with(role: Role) -> (Rig, Peer) {
 fn a_node_dials_its_seed_and_then_every_scheduler_that_it_hears_of() {
     let mut rig = Rig::new(Role::client("test"), &["fleet:7400"]);
     rig.event(Event::Resolved("fleet:7400".into(), Ok(vec![FIRST.parse().unwrap()])));
-    rig.page.note("Both ends offer their versions, and then the listener introduces itself first.");
-    rig.open(Peer(0), 1..=2);
+    rig.page.note("Both ends give their versions, and then the listener introduces itself first.");
+    rig.open(Peer(0), VERSION);
     rig.greet(Peer(0), 1, Role::scheduler(FIRST.into()));
     rig.page.note("The scheduler tells of another, which does not answer. It is tried again.");
     let schedulers = vec![Member { id: NodeId(2), address: SECOND.into() }];
@@ -45,22 +45,12 @@ fn a_node_dials_its_seed_and_then_every_scheduler_that_it_hears_of() {
 }
 
 #[test]
-fn each_peer_is_spoken_to_in_its_own_version() {
+fn a_peer_of_another_version_is_refused_and_both_are_named() {
     let mut rig = Rig::new(Role::scheduler(FIRST.into()), &[]);
-    for (id, versions, note) in [
-        (1, 1..=1, "The first release has one channel, and no capabilities."),
-        (2, 1..=7, "A later build is spoken to in the newest version that this one has."),
-    ] {
-        rig.page.note(note);
-        let peer = rig.accept(&format!("192.0.2.9:{id}"));
-        rig.open(peer, versions);
-        rig.greet(peer, id, worker());
-        rig.node.machine().to_send.push((peer, ToWorker::Refuse { count: 1 }.into()));
-        rig.turn();
+    for version in [VERSION - 1, VERSION + 1] {
+        let peer = rig.accept(&format!("192.0.2.9:{version}"));
+        rig.open(peer, version);
     }
-    rig.page.note("With no version in common, both are named.");
-    let peer = rig.accept("192.0.2.9:3");
-    rig.open(peer, 5..=7);
     rig.page.check("versions");
 }
 
@@ -85,7 +75,7 @@ fn a_worker_with_work_is_pinged_and_given_up_on_when_it_stays_silent() {
 #[test]
 fn a_worker_that_has_yet_to_hear_a_schedulers_patience_assumes_the_default() {
     let mut rig = Rig::new(worker(), &[FIRST]);
-    rig.open(Peer(0), 1..=2);
+    rig.open(Peer(0), VERSION);
     rig.greet(Peer(0), 1, Role::scheduler(FIRST.into()));
     rig.page.clear();
     rig.page.note("An outage begins before `Members` arrives. Grants may be right behind that.");
@@ -99,7 +89,7 @@ fn a_worker_that_has_yet_to_hear_a_schedulers_patience_assumes_the_default() {
 #[test]
 fn an_idle_worker_sleeps_between_keep_alives_and_follows_up_one_that_is_lost() {
     let mut rig = Rig::new(worker(), &[FIRST]);
-    rig.open(Peer(0), 1..=2);
+    rig.open(Peer(0), VERSION);
     rig.greet(Peer(0), 1, Role::scheduler(FIRST.into()));
     let (keep_alive, lost_after) = (Span::secs(4), Span::secs(30));
     rig.hear(Peer(0), Frame::Members { schedulers: Vec::new(), keep_alive, lost_after });
@@ -118,7 +108,7 @@ fn a_scheduler_repeats_its_announcement_to_each_dialler_when_it_next_hears_from_
     rig.shows_pings = false;
     rig.wait(Span::secs(20));
     let later = rig.accept("192.0.2.9:2");
-    rig.open(later, 1..=2);
+    rig.open(later, VERSION);
     rig.greet(later, 99, worker());
     rig.page.clear();
     rig.wait(Span::secs(65));
@@ -129,7 +119,7 @@ fn a_scheduler_repeats_its_announcement_to_each_dialler_when_it_next_hears_from_
 fn a_client_gives_up_soon_on_a_scheduler_if_it_has_another() {
     let mut rig = Rig::new(Role::client("test"), &[FIRST, SECOND]);
     for (id, address) in [(0, FIRST), (1, SECOND)] {
-        rig.open(Peer(id), 1..=2);
+        rig.open(Peer(id), VERSION);
         rig.greet(Peer(id), id.into(), Role::scheduler(address.into()));
     }
     rig.page.clear();

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use spadger_link::{Command, Config, Event, Node, Timeouts};
-use spadger_protocol::codec::{Channel, Decoder, Direction, Encoder, Frame, Version};
+use spadger_protocol::codec::{Channel, Decoder, Direction, Encoder, Frame};
 use spadger_protocol::{
     Hello, Input, Machine, Message, NodeId, Outbox, Peer, PeerMap, Role, Span, Tenant, Time,
     Violation, seeded,
@@ -31,9 +31,7 @@ pub(crate) struct Recorder {
 struct FarEnd {
     encoder: Encoder,
     decoder: Decoder,
-    /// The version that both ends use once the node's `Versions` has been read.
-    version: Option<Version>,
-    has_versions: bool,
+
     answers_pings: bool,
 }
 
@@ -44,7 +42,6 @@ impl Rig {
             hello: Hello { id: NodeId(0xaa), role: role.clone() },
             seeds: seeds.iter().map(|&seed| seed.into()).collect(),
             timeouts: Timeouts::DEFAULT,
-            newest_version: Version::NEWEST,
         };
         let machine =
             Recorder { page: page.clone(), to_send: Vec::new(), to_hang_up: None, has_work: false };
@@ -61,17 +58,15 @@ impl Rig {
         peer
     }
 
-    /// Completes the transport's handshake, and offers `versions`.
-    pub(crate) fn open(&mut self, peer: Peer, versions: std::ops::RangeInclusive<u16>) {
+    /// Completes the transport's handshake, and gives this `version`.
+    pub(crate) fn open(&mut self, peer: Peer, version: u16) {
         self.ends.insert(peer, FarEnd { answers_pings: true, ..FarEnd::default() });
         self.page.line(format!("{peer:?} has proved its key"));
         self.node.handle(self.now, Event::Heard(peer, ROUND_TRIP));
         self.node.handle(self.now, Event::Opened(peer, Tenant::fleet()));
-        self.ends[peer].version = Version::NEWEST.agree(&versions);
+
         self.turn();
-        self.hear(peer, Frame::Versions(versions));
-        let end = &mut self.ends[peer];
-        end.encoder.set_version(end.version.unwrap_or_default());
+        self.hear(peer, Frame::Version(version));
     }
 
     pub(crate) fn greet(&mut self, peer: Peer, id: u64, role: Role) {
@@ -164,9 +159,6 @@ impl Rig {
         while let Some(frame) = end.decoder.next_frame().unwrap() {
             let stream = if channel == Channel::Work { ", on the work channel" } else { "" };
             self.page.line(format!("    {peer:?} <- {}{stream}", describe(&frame)));
-            if !std::mem::replace(&mut end.has_versions, true) {
-                end.decoder.set_version(end.version.unwrap_or_default());
-            }
         }
     }
 }

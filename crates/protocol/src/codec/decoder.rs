@@ -1,25 +1,27 @@
 //! The receiving end of a connection.
 //!
-//! In protocol 2, each control or work frame says how many were sent on the other of those channels
+//! Each control or work frame says how many were sent on the other of those channels
 //! before it. So they come out in the order sent whenever both channels have arrived. If the work
 //! channel lags, control frames go ahead. If the control channel lags, work frames wait. Data frames
 //! come out as they arrive.
 
 use bytes::{Buf, BytesMut};
 
+use super::classes::Classes;
 use super::overtakers::Overtakers;
-use super::{Channel, Direction, Frame, FrameError, PREFIX, Version, v1, v2};
+use super::{Channel, Direction, Frame, FrameError, PREFIX, body};
 use crate::limits;
 
 /// Turns the channels' bytes, however they are cut, back into frames.
 #[derive(Debug, Default)]
 pub struct Decoder {
-    version: Version,
+    /// Whether the first frame, which is the version, has been given.
+    has_version: bool,
     direction: Option<Direction>,
     control: Stream<{ limits::FRAME }>,
     work: Stream<{ limits::WORK_FRAME }>,
     data: Stream<{ limits::FRAME }>,
-    classes: v2::Classes,
+    classes: Classes,
     overtakers: Overtakers,
 }
 
@@ -30,7 +32,7 @@ struct Stream<const MAX_FRAME: usize> {
     given: u32,
 }
 
-/// A whole frame of protocol 2, at the front of its stream.
+/// A whole frame , at the front of its stream.
 struct Front<'a> {
     /// How many frames were sent on the other channel before it.
     follows: u32,
@@ -38,11 +40,6 @@ struct Front<'a> {
 }
 
 impl Decoder {
-    /// Reads `version` from the next frame on. Until then, it is the oldest.
-    pub fn set_version(&mut self, version: Version) {
-        self.version = version;
-    }
-
     /// Accepts the messages of `direction` from now on. Until then, any message is an error.
     pub fn set_direction(&mut self, direction: Option<Direction>) {
         self.direction = direction;
@@ -72,33 +69,26 @@ impl Decoder {
     /// The next frame, once all of it has been fed and its turn has come.
     #[inline]
     pub fn next_frame(&mut self) -> Result<Option<Frame>, FrameError> {
-        match self.version {
-            Version::V1 => self.next_in_v1(),
-            Version::V2 => self.next_in_v2(),
+        if !self.has_version {
+            let Some(body) = self.control.frame()? else { return Ok(None) };
+            let version = body::decode_version(body)?;
+            self.control.pop();
+            self.has_version = true;
+            return Ok(Some(version));
         }
-    }
-
-    fn next_in_v1(&mut self) -> Result<Option<Frame>, FrameError> {
-        let Some(body) = self.control.frame()? else { return Ok(None) };
-        let frame = v1::decode(body, self.direction).ok_or(FrameError::Malformed)?;
-        self.control.pop();
-        Ok(Some(frame))
-    }
-
-    fn next_in_v2(&mut self) -> Result<Option<Frame>, FrameError> {
         if let Some(cancel) = self.overtakers.next_repeat() {
             return Ok(Some(Frame::Message(cancel)));
         }
         if let Some(Front { follows, body }) = self.work.front()?
             && self.control.has_given(follows)
         {
-            let mut frame = v2::decode(body, self.direction, &mut self.classes)?;
+            let mut frame = body::decode(body, self.direction, &mut self.classes)?;
             self.work.pop();
             self.overtakers.apply(&mut frame, self.work.given);
             return Ok(Some(frame));
         }
         if let Some(Front { body, .. }) = self.data.front()? {
-            let frame = v2::decode(body, self.direction, &mut self.classes)?;
+            let frame = body::decode(body, self.direction, &mut self.classes)?;
             self.data.pop();
             return Ok(Some(frame));
         }
@@ -107,7 +97,7 @@ impl Decoder {
         if overtakes && self.overtakers.is_full() {
             return Ok(None);
         }
-        let frame = v2::decode(body, self.direction, &mut self.classes)?;
+        let frame = body::decode(body, self.direction, &mut self.classes)?;
         self.control.pop();
         self.overtakers.note(&frame, overtakes.then_some(follows));
         Ok(Some(frame))

@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 
-use super::{Channel, Frame, PREFIX, Version, v1, v2};
+use super::classes::Classes;
+use super::{Channel, Frame, PREFIX, body};
 
 /// A buffer that has grown past this is given away with its bytes, rather than kept for reuse.
 const KEPT_CAPACITY: usize = 256 << 10;
@@ -10,47 +11,29 @@ const KEPT_CAPACITY: usize = 256 << 10;
 /// Turns frames into the bytes of each channel.
 #[derive(Debug, Default)]
 pub struct Encoder {
-    version: Version,
     buffers: [Vec<u8>; Channel::ALL.len()],
     /// How many frames each channel has had. The counts wrap.
     sent: [u32; Channel::ALL.len()],
-    classes: v2::Classes,
+    classes: Classes,
 }
 
 impl Encoder {
-    /// Uses `version` from the next frame on. Until then, it is the oldest.
-    pub fn set_version(&mut self, version: Version) {
-        self.version = version;
-    }
-
     /// Adds a frame to its channel's bytes.
     #[inline]
     pub fn encode(&mut self, frame: Frame) {
-        if self.version == Version::V1
-            && let Some(messages) = v1::unbundle(&frame)
-        {
-            return messages.into_iter().for_each(|message| self.encode(Frame::Message(message)));
-        }
-        let channel = match (&frame, self.version) {
-            (Frame::Message(message), Version::V2) => message.channel(),
-            (_, Version::V1) if !v1::has(&frame) => return,
+        let channel = match &frame {
+            Frame::Message(message) => message.channel(),
             _ => Channel::Control,
+        };
+        let follows = match channel {
+            Channel::Control => self.sent[Channel::Work as usize],
+            Channel::Work => self.sent[Channel::Control as usize],
+            Channel::Data => 0,
         };
         let buffer = &mut self.buffers[channel as usize];
         let start = buffer.len();
         buffer.extend([0; PREFIX]);
-        match self.version {
-            Version::V1 => v1::encode(frame, buffer),
-            Version::V2 => {
-                let follows = match channel {
-                    Channel::Control => self.sent[Channel::Work as usize],
-                    Channel::Work => self.sent[Channel::Control as usize],
-                    Channel::Data => 0,
-                };
-                buffer.extend(follows.to_le_bytes());
-                v2::encode(&frame, &mut self.classes, buffer);
-            }
-        }
+        body::encode(&frame, follows, &mut self.classes, buffer);
         let length = (buffer.len() - start - PREFIX) as u32;
         buffer[start..start + PREFIX].copy_from_slice(&length.to_le_bytes());
         self.sent[channel as usize] = self.sent[channel as usize].wrapping_add(1);

@@ -3,17 +3,14 @@
 //! A list is a `u32` count and its records. A record is a head byte, then whichever of an id, a
 //! span and a payload the head says follow. Ids mostly count up by one, and are then left out.
 //! Integers are little-endian.
-//!
-//! A later build may add to a record: the head then says that a length and tagged fields come first,
-//! and this build skips them. It takes a status that it does not know for a failure.
 
 use bytes::Bytes;
 
 use crate::{Outcome, Payload, Span, Status, Task, TaskId, Work, limits};
 
 /// The head's low bits say which kind of work or status it is.
-const KIND: u8 = 0x0f;
-const HAS_FIELDS: u8 = 0x10;
+const KIND: u8 = 0x1f;
+
 const HAS_ID: u8 = 0x20;
 const HAS_SPAN: u8 = 0x40;
 const HAS_PAYLOAD: u8 = 0x80;
@@ -61,7 +58,7 @@ impl Record for Outcome {
 
     #[inline]
     fn from_parts(id: TaskId, kind: u8, ran: Span, output: Payload) -> Option<Self> {
-        Some(Self { id, status: Status::from_number(kind.into()), ran, output })
+        Some(Self { id, status: *Status::ALL.get(usize::from(kind))?, ran, output })
     }
 }
 
@@ -101,10 +98,6 @@ pub(super) fn read<R: Record>(list: &[u8], max_payload: usize) -> Option<Vec<R>>
     while records.len() < count {
         let [head] = take(&mut rest)?;
         let mut span = Span::ZERO;
-        if head & HAS_FIELDS != 0 {
-            let length = read_length(&mut rest, limits::PAYLOAD)?;
-            rest = rest.get(length..)?;
-        }
         if head & HAS_ID != 0 {
             id = TaskId {
                 index: u32::from_le_bytes(take(&mut rest)?),

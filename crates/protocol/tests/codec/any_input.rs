@@ -6,16 +6,6 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 
-fn any_version() -> impl Strategy<Value = Version> {
-    proptest::sample::select(vec![Version::V1, Version::V2])
-}
-
-fn any_sample() -> impl Strategy<Value = (Version, Frame)> {
-    let old = version_1::samples().into_iter().skip(1).map(|frame| (Version::V1, frame));
-    let new = version_2::samples().into_iter().map(|frame| (Version::V2, frame));
-    proptest::sample::select(old.chain(new).collect::<Vec<_>>())
-}
-
 fn frame_to_worker() -> impl Strategy<Value = Frame> {
     let task = (any::<[u32; 2]>(), any::<u64>(), vec(any::<u8>(), 0..3)).prop_map(
         |([index, generation], nanos, payload)| Task {
@@ -24,8 +14,8 @@ fn frame_to_worker() -> impl Strategy<Value = Frame> {
             payload: payload.into(),
         },
     );
-    let mut others = version_1::samples();
-    others.retain(|frame| direction_of(frame) == Direction::ToWorker);
+    let mut others = samples::samples();
+    others.retain(|frame| matches!(frame, Frame::Message(message @ Message::ToWorker(_)) if message.channel() != Channel::Data));
     prop_oneof![vec(task, 0..20).prop_map(grant), proptest::sample::select(others)]
 }
 
@@ -34,11 +24,10 @@ proptest! {
 
     #[test]
     fn frames_keep_their_order_however_the_control_channel_is_cut(
-        version in any_version(),
         frames in vec(frame_to_worker(), 0..8),
         chunk in 1..64usize,
     ) {
-        let mut link = Link::new(version, Direction::ToWorker);
+        let mut link = Link::new(Direction::ToWorker);
         let [control, work] = link.send(frames.clone());
         let mut received = link.receive(Channel::Work, &work).unwrap();
         for bytes in control.chunks(chunk) {
@@ -49,17 +38,17 @@ proptest! {
 
     #[test]
     fn a_damaged_frame_is_refused_or_is_another_frame(
-        (version, frame) in any_sample(),
+        frame in proptest::sample::select(samples::samples()),
         at: prop::sample::Index,
         byte: u8,
     ) {
-        let mut link = Link::new(version, direction_of(&frame));
+        let mut link = Link::new(direction_of(&frame));
         let mut bytes = link.send([frame]).concat();
         prop_assume!(!bytes.is_empty());
         *at.get_mut(&mut bytes) = byte;
         for frame in link.receive(Channel::Control, &bytes).unwrap_or_default() {
             // A float may have become NaN, which is not equal to itself.
-            let again = pass_alone(version, &frame);
+            let again = pass_alone(&frame);
             prop_assert_eq!(format!("{again:?}"), format!("{:?}", Ok::<_, ()>([frame])));
         }
     }

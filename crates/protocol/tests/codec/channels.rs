@@ -6,7 +6,7 @@ use super::*;
 fn a_cancel_overtakes_work_and_is_repeated_behind_the_tasks_that_it_passed() {
     let ids = |tasks: Vec<Task>| tasks.iter().map(|task| task.id).collect();
     let cancel = |tasks| frame(ToWorker::Cancel { attachment: ATTACHMENT, ids: ids(tasks) });
-    let mut link = Link::new(Version::V2, Direction::ToWorker);
+    let mut link = Link::new(Direction::ToWorker);
     let [control, work] = link.send([grant(noops(0..2)), grant(noops(2..4)), cancel(noops(3..9))]);
     assert_eq!(link.receive(Channel::Control, &control), Ok(vec![cancel(noops(3..9))]));
     assert_eq!(
@@ -18,7 +18,7 @@ fn a_cancel_overtakes_work_and_is_repeated_behind_the_tasks_that_it_passed() {
 #[test]
 fn a_grant_that_the_end_of_its_attachment_overtook_still_answers_but_has_no_tasks() {
     for end in [ToWorker::Close(ATTACHMENT), ToWorker::Orphan(ATTACHMENT)].map(frame) {
-        let mut link = Link::new(Version::V2, Direction::ToWorker);
+        let mut link = Link::new(Direction::ToWorker);
         let [control, work] = link.send([grant(noops(0..2)), end.clone()]);
         assert_eq!(link.receive(Channel::Control, &control), Ok(vec![end]));
         assert_eq!(link.receive(Channel::Work, &work), Ok(vec![grant(Vec::new())]));
@@ -28,7 +28,7 @@ fn a_grant_that_the_end_of_its_attachment_overtook_still_answers_but_has_no_task
 #[test]
 fn a_chunk_waits_for_no_other_frame() {
     let chunk = frame(ToWorker::Chunk(Chunk { number: 7, content: Ok("abc".into()) }));
-    let mut link = Link::new(Version::V2, Direction::ToWorker);
+    let mut link = Link::new(Direction::ToWorker);
     link.send([frame(ToWorker::Reclaim(ATTACHMENT)), grant(noops(0..1)), chunk.clone()]);
     let data = link.encoder.take(Channel::Data).unwrap();
     assert_eq!(link.receive(Channel::Data, &data), Ok(vec![chunk]));
@@ -37,7 +37,7 @@ fn a_chunk_waits_for_no_other_frame() {
 #[test]
 fn work_never_overtakes_control_and_is_not_read_while_it_waits() {
     let reclaim = frame(ToWorker::Reclaim(ATTACHMENT));
-    let mut link = Link::new(Version::V2, Direction::ToWorker);
+    let mut link = Link::new(Direction::ToWorker);
     let [control, work] = link.send([reclaim.clone(), grant(noops(0..1))]);
     assert_eq!(link.receive(Channel::Work, &work), Ok(Vec::new()));
     assert!(!link.decoder.wants(Channel::Work) && link.decoder.wants(Channel::Control));

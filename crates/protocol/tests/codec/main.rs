@@ -3,14 +3,13 @@
 mod any_input;
 mod channels;
 mod refusals;
-mod version_1;
-mod version_2;
+mod samples;
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use spadger_protocol::codec::{Channel, Decoder, Direction, Encoder, Frame, FrameError, Version};
+use spadger_protocol::codec::{Channel, Decoder, Direction, Encoder, Frame, FrameError, VERSION};
 use spadger_protocol::*;
 
 const ATTACHMENT: Attachment = Attachment { tenant: TenantId(1), id: 300 };
@@ -23,10 +22,9 @@ struct Link {
 }
 
 impl Link {
-    fn new(version: Version, direction: Direction) -> Self {
+    fn new(direction: Direction) -> Self {
         let mut link = Self { encoder: Encoder::default(), decoder: Decoder::default() };
-        link.encoder.set_version(version);
-        link.decoder.set_version(version);
+        link.pass([Frame::Version(VERSION)]).unwrap();
         link.decoder.set_direction(Some(direction));
         link
     }
@@ -55,7 +53,6 @@ fn frame(message: impl Into<Message>) -> Frame {
     Frame::Message(message.into())
 }
 
-/// A submission as protocol 1 has them.
 fn one_job(class: Class, tasks: Vec<Task>) -> Frame {
     let jobs = vec![JobPart { job: JobId(0), tasks: 0..tasks.len() as u32 }];
     frame(FromClient::Submit { class, jobs, tasks })
@@ -70,8 +67,8 @@ fn direction_of(frame: &Frame) -> Direction {
     }
 }
 
-fn pass_alone(version: Version, frame: &Frame) -> Result<Vec<Frame>, FrameError> {
-    Link::new(version, direction_of(frame)).pass([frame.clone()])
+fn pass_alone(frame: &Frame) -> Result<Vec<Frame>, FrameError> {
+    Link::new(direction_of(frame)).pass([frame.clone()])
 }
 
 fn noops(indices: std::ops::Range<u32>) -> Vec<Task> {
@@ -94,21 +91,54 @@ fn grant(tasks: Vec<Task>) -> Frame {
 }
 
 #[test]
-fn the_newest_shared_version_is_agreed() {
-    assert_eq!(Version::V2.agree(&(1..=7)), Some(Version::V2));
-    assert_eq!(Version::V2.agree(&(1..=1)), Some(Version::V1));
-    assert_eq!(Version::V1.agree(&(1..=2)), Some(Version::V1));
-    assert_eq!(Version::V2.agree(&(3..=7)), None);
+fn every_frame_comes_out_as_it_went_in() {
+    for frame in samples::samples() {
+        assert_eq!(pass_alone(&frame), Ok(vec![frame]));
+    }
 }
 
-/// Each frame as the first on its connection, in hexadecimal, one on each line.
-fn hex(version: Version, frames: Vec<Frame>) -> String {
-    let line = |frame: Frame| {
-        let mut link = Link::new(version, direction_of(&frame));
-        link.encoder.encode(frame);
-        let bytes =
-            Channel::ALL.into_iter().filter_map(|channel| link.encoder.take(channel)).flatten();
-        bytes.map(|byte| format!("{byte:02x}")).collect::<String>() + "\n"
+/// Every release reads this frame, to say that it speaks another version.
+#[test]
+fn the_bytes_of_the_version_stand() {
+    let mut encoder = Encoder::default();
+    encoder.encode(Frame::Version(3));
+    assert_eq!(*encoder.take(Channel::Control).unwrap(), [3, 0, 0, 0, 0, 3, 3]);
+}
+
+#[test]
+fn a_command_comes_out_with_its_standard_input() {
+    let mut command = <task_io::CommandTask>::default();
+    command.line.program = Some("cat".into());
+    command.options.stdin = task_io::Stdin::Attached;
+    command.attached = vec!["input".into()];
+    let payload = command.encode().into_bytes();
+    let read = task_io::CommandTask::decode(&payload).unwrap();
+    assert_eq!(read.line.program, Some(&b"cat"[..]));
+    assert_eq!((read.options, read.attached), (command.options, command.attached));
+}
+
+#[test]
+fn needs_that_are_out_of_order_are_refused() {
+    let needs =
+        Needs { resources: samples::needs().into_iter().rev().collect(), ..Needs::default() };
+    let unsorted = one_job(Class { needs: Some(needs.into()), ..Class::default() }, noops(0..1));
+    assert!(pass_alone(&unsorted).is_err());
+}
+
+#[test]
+fn a_class_is_sent_once_and_again_only_after_many_others() {
+    let submit = |priority| {
+        let needs = Needs { runner: Runner::Handler("a-long-name".into()), ..Needs::default() };
+        let class = Class { priority, needs: needs.shared(), ..Class::default() };
+        one_job(class, noops(0..1))
     };
-    frames.into_iter().map(line).collect()
+    let mut link = Link::new(Direction::FromClient);
+    let mut has_name = |priority| {
+        let [_, bytes] = link.send([submit(priority)]);
+        assert_eq!(link.receive(Channel::Work, &bytes), Ok(vec![submit(priority)]));
+        bytes.windows(11).any(|window| window == b"a-long-name")
+    };
+    assert_eq!([0, 0, 1, 0, 1].map(&mut has_name), [true, false, true, false, false]);
+    assert!((2..40).all(&mut has_name));
+    assert_eq!([39, 0].map(has_name), [false, true]);
 }

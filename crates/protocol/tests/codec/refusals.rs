@@ -3,16 +3,14 @@
 use super::*;
 
 #[test]
-fn a_message_of_another_direction_is_refused() {
-    let mut link = Link::new(Version::V1, Direction::FromClient);
-    assert_eq!(link.pass([frame(FromWorker::Offer { slots: 1 })]), Err(FrameError::Malformed));
-    let mut link = Link::new(Version::V2, Direction::FromClient);
+fn a_message_before_the_greeting_is_refused() {
+    let mut link = Link::new(Direction::FromClient);
     link.decoder.set_direction(None);
     assert_eq!(link.pass([frame(FromClient::TakeCensus)]), Err(FrameError::Malformed));
 }
 
 #[test]
-fn a_class_has_data_only_with_the_capability_and_within_the_limits() {
+fn a_class_has_data_only_within_the_limits() {
     let id = BlobId { hash: [1; 32], len: 5 };
     let blob = NamedBlob { name: "a/b".into(), id, kind: BlobKind::Private { executable: true } };
     let (name, command, files) = ("h".into(), "./h".into(), vec![blob.clone()]);
@@ -22,18 +20,18 @@ fn a_class_has_data_only_with_the_capability_and_within_the_limits() {
         handler: Some(BroughtHandler { name, command, protocol: HandlerProtocol::Frames, files }),
         ..Data::of(ATTACHMENT.tenant, DataOwner(NonZeroU32::MAX))
     };
-    let passes = |data: &Data, capabilities: Capabilities| {
-        let needs = Needs { runner: Runner::BroughtHandler, capabilities, ..Needs::default() };
+    let passes = |data: &Data| {
+        let needs = Needs { runner: Runner::BroughtHandler, ..Needs::default() };
         let class =
             Class { needs: needs.shared(), data: Some(data.clone().into()), ..Class::default() };
         let submit = frame(FromClient::Submit { class, jobs: Vec::new(), tasks: noops(0..1) });
-        Link::new(Version::V2, Direction::FromClient).pass([submit.clone()]) == Ok(vec![submit])
+        Link::new(Direction::FromClient).pass([submit.clone()]) == Ok(vec![submit])
     };
-    assert!(passes(&data, Capabilities::of_this_build()));
-    assert!(!passes(&data, Capabilities::default()));
+    assert!(passes(&data));
+
     let too_large = Data { input: Some(BlobId { len: limits::BLOB + 1, ..id }), ..data.clone() };
     let too_many = Data { blobs: vec![blob; limits::BLOBS], ..data };
-    assert!(![too_large, too_many].iter().any(|data| passes(data, Capabilities::of_this_build())));
+    assert!(![too_large, too_many].iter().any(passes));
 }
 
 #[test]
@@ -47,7 +45,7 @@ fn the_largest_page_of_workers_fits_a_frame() {
         labels: vec![(text(), text()); limits::LABELS],
         handlers: vec![text(); limits::HANDLERS],
         resources: (0..limits::RESOURCES).map(resource).collect(),
-        capabilities: (0..limits::CAPABILITIES).map(|n| format!("{n:0>32}")).collect(),
+
         ..Profile::plain(text(), limits::SLOTS)
     };
     assert_eq!(profile.check(), Ok(()));
@@ -57,74 +55,64 @@ fn the_largest_page_of_workers_fits_a_frame() {
         joined,
         left: vec![NodeId(u64::MAX); limits::WORKERS],
     });
-    assert!(pass_alone(Version::V2, &page) == Ok(vec![page.clone()]));
-    assert!(pass_alone(Version::V1, &page).is_ok());
+    assert!(pass_alone(&page) == Ok(vec![page.clone()]));
 }
 
 #[test]
 fn an_oversized_frame_is_refused_from_its_length_alone() {
-    for version in [Version::V1, Version::V2] {
-        let length = (limits::FRAME as u32 + 1).to_le_bytes();
-        assert_eq!(
-            Link::new(version, Direction::FromClient).receive(Channel::Control, &length),
-            Err(FrameError::TooLarge(limits::FRAME + 1))
-        );
-    }
+    let length = (limits::FRAME as u32 + 1).to_le_bytes();
+    assert_eq!(
+        Link::new(Direction::FromClient).receive(Channel::Control, &length),
+        Err(FrameError::TooLarge(limits::FRAME + 1))
+    );
 }
 
 #[test]
-fn only_a_task_that_needs_command_options_may_carry_standard_input() {
-    let capabilities = [Capabilities::COMMAND_OPTIONS].into_iter().collect();
-    let class =
-        Class { needs: Needs { capabilities, ..Needs::default() }.shared(), ..Class::default() };
+fn only_a_command_may_carry_standard_input() {
+    let class = Class {
+        needs: Needs { runner: Runner::Command, ..Needs::default() }.shared(),
+        ..Class::default()
+    };
     let passes = |payload| {
         let tasks = vec![Task { id: ID, work: Work::Noop, payload: vec![0; payload].into() }];
         let hand_back =
             FromWorker::HandBack { attachment: ATTACHMENT, class: class.clone(), tasks };
-        pass_alone(Version::V2, &frame(hand_back)).is_ok()
+        pass_alone(&frame(hand_back)).is_ok()
     };
     assert!(passes(limits::PAYLOAD + limits::STDIN));
     assert!(!passes(limits::PAYLOAD + limits::STDIN + 1));
 
     let length = (limits::WORK_FRAME as u32 + 1).to_le_bytes();
     assert_eq!(
-        Link::new(Version::V2, Direction::FromClient).receive(Channel::Work, &length),
+        Link::new(Direction::FromClient).receive(Channel::Work, &length),
         Err(FrameError::TooLarge(limits::WORK_FRAME + 1))
     );
 }
 
 #[test]
 fn a_list_or_a_payload_over_its_limit_is_refused() {
-    for version in [Version::V1, Version::V2] {
-        let passes = |count, payload| {
-            let task = Task { id: ID, work: Work::Noop, payload: vec![0; payload].into() };
-            pass_alone(version, &grant(vec![task; count])).is_ok()
-        };
-        assert!(passes(limits::BATCH, 0) && passes(1, limits::PAYLOAD));
-        assert!(!passes(limits::BATCH + 1, 0) && !passes(1, limits::PAYLOAD + 1));
-    }
+    let passes = |count, payload| {
+        let task = Task { id: ID, work: Work::Noop, payload: vec![0; payload].into() };
+        pass_alone(&grant(vec![task; count])).is_ok()
+    };
+    assert!(passes(limits::BATCH, 0) && passes(1, limits::PAYLOAD));
+    assert!(!passes(limits::BATCH + 1, 0) && !passes(1, limits::PAYLOAD + 1));
 }
 
 #[test]
 fn the_largest_page_of_clients_fits_a_frame() {
     let text = || "x".repeat(limits::NAME);
     let labels = vec![(text(), text()); limits::LABELS];
-    let capabilities: Capabilities =
-        (0..limits::CAPABILITIES).map(|n| format!("{n:0>32}")).collect();
-    let needs = Needs {
-        preferred: labels.clone(),
-        labels,
-        capabilities: capabilities.clone(),
-        ..Needs::default()
-    };
+
+    let needs = Needs { preferred: labels.clone(), labels, ..Needs::default() };
     let class = Class { needs: Some(needs.into()), ..Class::default() };
     let client = ClientEntry {
-        profile: ClientProfile { name: text(), user: text(), host: text(), capabilities }.into(),
+        profile: ClientProfile { name: text(), user: text(), host: text() }.into(),
         waiting_class: Some(class.clone()),
         progress: Some(Progress { class, ..Progress::default() }),
-        ..version_2::client_entry()
+        ..samples::client_entry()
     };
     let page = Census { listed: vec![client; limits::CLIENT_PAGE], ..Census::default() };
     let page = frame(ToClient::Census(page.into()));
-    assert!(pass_alone(Version::V2, &page) == Ok(vec![page]));
+    assert!(pass_alone(&page) == Ok(vec![page]));
 }

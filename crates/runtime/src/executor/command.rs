@@ -47,20 +47,13 @@ pub(super) struct Attempt {
     /// Its class's data, if it has any. It then runs in a scratch folder.
     pub(super) found: Option<Arc<Found>>,
     pub(super) given: Vec<Allocation>,
-    pub(super) reports_usage: bool,
 }
 
 impl Commands {
     pub(super) async fn run(self: Rc<Self>, attempt: Attempt, mut handle: TaskHandle) {
         if handle.begin() {
-            let Attempt { payload, retries, found, given, reports_usage } = attempt;
-            let launch = Launch {
-                payload: payload.into_bytes(),
-                retries,
-                scratch: None,
-                given,
-                reports_usage,
-            };
+            let Attempt { payload, retries, found, given } = attempt;
+            let launch = Launch { payload: payload.into_bytes(), retries, scratch: None, given };
             let (Ok(ending) | Err(ending)) = match found {
                 None => self.run_plainly(launch, &handle).await,
                 Some(found) => Box::pin(self.run_in_scratch(launch, found, &handle)).await,
@@ -119,7 +112,6 @@ struct Launch {
     retries: u8,
     scratch: Option<PathBuf>,
     given: Vec<Allocation>,
-    reports_usage: bool,
 }
 
 /// A command's process, and what is still to be done for it.
@@ -128,7 +120,6 @@ struct Started {
     stdin: Vec<StdinPiece>,
     live_output: bool,
     memory: Watch,
-    reports_usage: bool,
 }
 
 /// Why a command's process was not started.
@@ -207,8 +198,8 @@ fn spawn(launch: &Launch, may_use_reserve: bool) -> Result<Started, Unstarted> {
     })?;
     let limit = launch.given.iter().find(|allocation| allocation.name == MEMORY);
     let memory = Watch::new(process.group.id(), limit.map(|limit| limit.amount.as_f64() as u64));
-    let reports_usage = launch.reports_usage;
-    Ok(Started { process, stdin, live_output: asked.live_output, memory, reports_usage })
+
+    Ok(Started { process, stdin, live_output: asked.live_output, memory })
 }
 
 /// Makes `folder` if it is missing, and returns the path that a shell would put in `PWD`.
@@ -228,7 +219,7 @@ fn through_shell<'a>(script: &Program<'a>) -> Program<'a> {
 }
 
 fn malformed() -> Ending {
-    refusal(CANNOT_RUN, "a command that is malformed, or too new for this worker".into())
+    refusal(CANNOT_RUN, "a command that is malformed".into())
 }
 
 fn refusal(code: i32, error: String) -> Ending {

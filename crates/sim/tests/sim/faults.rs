@@ -8,10 +8,10 @@ use std::panic::catch_unwind;
 
 use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
-use spadger_protocol::codec::Version;
+
 use spadger_protocol::{
-    BlobKind, Capabilities, Class, Data, DataOwner, NamedBlob, Needs, Order, Policy, Rng, Span,
-    Terms, Work, limits, seeded,
+    BlobKind, Class, Data, DataOwner, NamedBlob, Needs, Order, Policy, Rng, Span, Terms, Work,
+    limits, seeded,
 };
 use spadger_sim::Latency;
 
@@ -49,8 +49,6 @@ enum Step {
     Heal(u32, u32),
     /// The work channel from one host to another takes this much longer.
     Backlog(u32, u32, Span),
-    /// The host's next lives speak this version.
-    Install(u32, Version),
     Submit {
         client: u32,
         terms: Terms,
@@ -157,9 +155,7 @@ fn add_data(rng: &mut Rng, rig: &Rig, client: u32, class: &mut Class) {
         let id = blob(rng.random_range(0..BLOBS));
         data.blobs.push(NamedBlob { name: Default::default(), id, kind: BlobKind::Bundle });
     }
-    let mut needs = class.needs.as_deref().cloned().unwrap_or_default();
-    needs.capabilities = needs.capabilities.with(Capabilities::BLOBS);
-    (class.needs, class.data) = (needs.shared(), Some(data.into()));
+    class.data = Some(data.into());
 }
 
 /// One fault, as the steps that begin it and those that end it.
@@ -211,15 +207,6 @@ fn script(rng: &mut Rng, rig: &Rig, weather: Weather) -> Vec<(Span, Step)> {
     let mut steps: Vec<_> =
         hosts.into_iter().map(|host| (some_time(rng, length), Step::Start(host))).collect();
 
-    // In a fleet that is being upgraded, a host may come back from a fault with the newer build.
-    if weather != Weather::Outages && rng.random_bool(0.25) {
-        for host in rig.hosts().filter(|_| rng.random()).collect::<Vec<_>>() {
-            steps.push((Span::ZERO, Step::Install(host, Version::V1)));
-            steps
-                .push((length.scale(rng.random_range(1.0..3.0)), Step::Install(host, Version::V2)));
-        }
-    }
-
     let moment = |rng: &mut Rng| length + Span(rng.random_range(0..length.0));
     let mut moments: Vec<_> = (0..rng.random_range(5..40)).map(|_| moment(rng)).collect();
     steps.extend(moments.iter().map(|&at| (at, job(rng, rig, weather, longest_task))));
@@ -251,8 +238,7 @@ fn script(rng: &mut Rng, rig: &Rig, weather: Weather) -> Vec<(Span, Step)> {
         steps.push((at + some_time(rng, Span::millis(50)), job(rng, rig, weather, longest_task)));
         moments.push(at);
     }
-    let has_old_nodes = steps.iter().any(|(_, step)| matches!(step, Step::Install(..)));
-    if !has_old_nodes && rig.layout.flaw == Flaw::None && rng.random() {
+    if rig.layout.flaw == Flaw::None && rng.random() {
         for (_, step) in &mut steps {
             if let Step::Submit { client, terms, .. } = step
                 && rng.random()
@@ -261,7 +247,7 @@ fn script(rng: &mut Rng, rig: &Rig, weather: Weather) -> Vec<(Span, Step)> {
             }
         }
     }
-    if !has_old_nodes && rig.layout.flaw == Flaw::None && rng.random() {
+    if rig.layout.flaw == Flaw::None && rng.random() {
         for (_, step) in &mut steps {
             if let Step::Submit { terms, .. } = step {
                 add_resources(rng, rig, &mut terms.class);
@@ -337,7 +323,6 @@ fn trial(seed: u64, flaw: Flaw) -> Result<(), String> {
         Weather::DeadHost => dead_host_script(&mut rng, &rig),
         _ => script(&mut rng, &rig, weather),
     };
-    let has_old_nodes = steps.iter().any(|(_, step)| matches!(step, Step::Install(..)));
     let mut has_stranded_worker = false;
     for (at, step) in steps {
         rig.run_for(at - std::mem::replace(&mut clock, at));
@@ -363,7 +348,6 @@ fn trial(seed: u64, flaw: Flaw) -> Result<(), String> {
             Step::Cut(from, to) => rig.cluster.cut(from, to),
             Step::Heal(from, to) => rig.cluster.heal(from, to),
             Step::Backlog(from, to, delay) => rig.cluster.set_backlog(from, to, delay),
-            Step::Install(host, version) => rig.cluster.limit_version(host, version),
             Step::Submit { client, .. } if leaving.contains(&client) => {}
             Step::Submit { client, terms, works, poisonous } => {
                 let tags = rig.submit_from(client, terms, works);
@@ -394,7 +378,7 @@ fn trial(seed: u64, flaw: Flaw) -> Result<(), String> {
             let each = (3 * workers * slots) as usize + limits::LEAST_ALLOWANCE;
             rig.audit().check_losses_are_few(schedulers as usize * each)
         }
-        _ if has_old_nodes || grace < LONGEST_OUTAGE => Ok(()),
+        _ if grace < LONGEST_OUTAGE => Ok(()),
         _ => rig.audit().check_losses_have_a_cause(),
     }
 }

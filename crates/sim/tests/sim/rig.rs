@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use spadger_client::Client;
 use spadger_link::Timeouts;
-use spadger_protocol::codec::Version;
+
 use spadger_protocol::{
     Class, FromWorker, Input, JobId, Machine, Message, Outbox, Peer, Profile, Role, Span, Spec,
-    Tenant, TenantId, Terms, Time, ToWorker, Violation, Work,
+    Tenant, TenantId, Terms, Time, ToClient, ToWorker, Violation, Work,
 };
 use spadger_scheduler::Scheduler;
 use spadger_sim::{Actor, Cluster, Latency};
@@ -54,7 +54,7 @@ pub(crate) enum Flaw {
     LeakyFence,
     /// A worker is given up on as soon as it is silent.
     Haste,
-    /// Every node speaks protocol 1, in which any waiting task may have been granted.
+    /// A client takes it that any waiting task may have been granted.
     NoAllowance,
 }
 
@@ -116,10 +116,6 @@ impl Rig {
         );
         cluster.check_invariants();
         cluster.set_timeouts(layout.timeouts());
-        if layout.flaw == Flaw::NoAllowance {
-            let hosts = layout.schedulers + layout.workers + layout.clients;
-            (0..hosts).for_each(|host| cluster.limit_version(host, Version::V1));
-        }
         (0..layout.schedulers).for_each(|host| cluster.readdress(host));
         Self { layout, cluster, audit: Shared::default(), drain_deadlines: Vec::new() }
     }
@@ -386,9 +382,14 @@ impl Machine for Subject {
     fn handle(
         &mut self,
         now: Time,
-        input: Input<Message>,
+        mut input: Input<Message>,
         out: &mut Outbox,
     ) -> Result<(), Violation> {
+        if let Input::Message(_, Message::ToClient(ToClient::Notice { frontier, .. })) = &mut input
+            && self.flaw == Flaw::NoAllowance
+        {
+            *frontier = u64::MAX;
+        }
         if let Input::Message(from, Message::ToWorker(ToWorker::Fence { attachment, epoch })) =
             input
             && (self.flaw == Flaw::ForgetfulFence

@@ -40,7 +40,6 @@ const KILL_AFTER: Span = Span::millis(200);
 pub(super) struct Command {
     group: ProcessGroup,
     memory: Watch,
-    reports_usage: bool,
     began: Time,
     /// Its long waits for the client, together.
     waited: Span,
@@ -101,12 +100,11 @@ enum CutShort {
 
 impl Command {
     pub(super) fn new(
-        Started { process, stdin, live_output, memory, reports_usage }: Started,
+        Started { process, stdin, live_output, memory }: Started,
     ) -> io::Result<Self> {
         Ok(Self {
             group: process.group,
             memory,
-            reports_usage,
             began: process.began,
             waited: Span::ZERO,
             stdin: process.stdin.map(|pipe| (pipe, stdin)),
@@ -271,7 +269,7 @@ impl Command {
             };
             format!("{own_end}; a background process still held its output, and was killed")
         });
-        let usage = self.reports_usage.then(|| self.usage());
+        let usage = Some(self.usage());
         let mut printed = Printed { exit, error, usage, ..self.take_output() };
         if self.cut_short == Some(CutShort::Memory) {
             let [used, limit] = [self.memory.peak(), self.memory.limit()]

@@ -1,17 +1,15 @@
-//! Protocol 2.
+//! What a frame has after its length.
 //!
-//! After its length and its place among another channel's frames, a frame has a byte for its
-//! kind. A message is then its direction's enum in postcard, followed by whatever `serde` skips: a
-//! class, by its number on this connection; then tasks or outcomes, as [`records`]; or else
-//! profiles, progress or a census, in [`tagged`] fields.
+//! First come its place among another channel's frames, and a byte for its kind. A message is then
+//! its direction's enum in postcard, followed by whatever `serde` skips: a class, by its number on
+//! this connection, and then tasks or outcomes, as [`records`].
+//!
+//! The version has a form of its own, which never changes, so that any two releases can tell each
+//! other theirs: a zero, and then the number twice.
 
-mod classes;
-mod tagged;
-
-use prost::Message as _;
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::classes::Classes;
+use super::classes::Classes;
 use super::{Direction, Frame, FrameError, at_most, records};
 use crate::limits::{PAYLOAD, SCHEDULERS};
 use crate::{FromClient, FromWorker, Grant, Member, Message, Span, ToClient, ToWorker};
@@ -28,22 +26,34 @@ struct Members {
     lost_after: Span,
 }
 
+/// `follows` is how many frames the other channel has had.
 #[inline]
-pub(super) fn encode(frame: &Frame, classes: &mut Classes, buffer: &mut Vec<u8>) {
+pub(super) fn encode(frame: &Frame, follows: u32, classes: &mut Classes, buffer: &mut Vec<u8>) {
+    let mut begin = |kind| {
+        buffer.extend(follows.to_le_bytes());
+        buffer.push(kind);
+    };
     match frame {
-        Frame::Versions(_) => unreachable!("versions are sent before any is agreed"),
+        Frame::Version(version) => write(&(0u8, version, version), buffer),
         Frame::Hello(hello) => {
-            buffer.push(HELLO);
-            buffer.extend(tagged::Hello::from(&**hello).encode_to_vec());
+            begin(HELLO);
+            write(hello, buffer);
         }
         &Frame::Members { ref schedulers, keep_alive, lost_after } => {
-            buffer.push(MEMBERS);
+            begin(MEMBERS);
             write(&Members { schedulers: schedulers.clone(), keep_alive, lost_after }, buffer);
         }
         Frame::Message(message) => {
-            buffer.push(MESSAGE);
+            begin(MESSAGE);
             encode_message(message, classes, buffer);
         }
+    }
+}
+
+pub(super) fn decode_version(body: &[u8]) -> Result<Frame, FrameError> {
+    match read_all::<(u8, u16, u16)>(body) {
+        Some((0, _, version)) => Ok(Frame::Version(version)),
+        _ => Err(FrameError::Malformed),
     }
 }
 
@@ -66,15 +76,6 @@ fn encode_message(message: &Message, classes: &mut Classes, buffer: &mut Vec<u8>
         | Message::FromWorker(FromWorker::Done { outcomes, .. }) => {
             records::write(outcomes, buffer)
         }
-        Message::ToClient(ToClient::Roster { joined, .. }) => {
-            buffer.extend(tagged::Joined::from(&joined[..]).encode_to_vec());
-        }
-        Message::ToClient(ToClient::Census(census)) => {
-            buffer.extend(tagged::Census::from(&**census).encode_to_vec());
-        }
-        Message::FromClient(FromClient::Progress(progress)) => {
-            buffer.extend(tagged::Progress::from(&**progress).encode_to_vec());
-        }
         _ => {}
     }
 }
@@ -85,19 +86,19 @@ pub(super) fn decode(
     direction: Option<Direction>,
     classes: &mut Classes,
 ) -> Result<Frame, FrameError> {
-    let frame = match (body.split_first(), direction) {
-        (Some((&MESSAGE, body)), Some(direction)) => {
-            decode_message(body, direction, classes).map(Frame::Message)
-        }
-        (Some((&HELLO, body)), _) => tagged::Hello::read(body).map(Box::new).map(Frame::Hello),
-        (Some((&MEMBERS, body)), _) => match read(body) {
-            Some((Members { schedulers, keep_alive, lost_after }, [])) => {
-                Some(Frame::Members { schedulers, keep_alive, lost_after })
+    let frame =
+        match (body.split_first(), direction) {
+            (Some((&MESSAGE, body)), Some(direction)) => {
+                decode_message(body, direction, classes).map(Frame::Message)
+            }
+            (Some((&HELLO, body)), _) => read_all(body).map(Frame::Hello),
+            (Some((&MEMBERS, body)), _) => {
+                read_all(body).map(|Members { schedulers, keep_alive, lost_after }| {
+                    Frame::Members { schedulers, keep_alive, lost_after }
+                })
             }
             _ => None,
-        },
-        _ => None,
-    };
+        };
     frame.ok_or(FrameError::Malformed)
 }
 
@@ -120,10 +121,11 @@ fn decode_message(body: &[u8], direction: Direction, classes: &mut Classes) -> O
         | Message::FromWorker(FromWorker::Done { outcomes, .. }) => {
             *outcomes = records::read(rest, PAYLOAD)?
         }
-        Message::ToClient(ToClient::Roster { joined, .. }) => *joined = tagged::Joined::read(rest)?,
-        Message::ToClient(ToClient::Census(census)) => **census = tagged::Census::read(rest)?,
-        Message::FromClient(FromClient::Progress(progress)) => {
-            **progress = tagged::Progress::read(rest)?
+        // A scheduler passes this class on, in pages that must fit a frame.
+        Message::FromClient(FromClient::Progress(progress))
+            if !progress.class.is_valid() || progress.class.data.is_some() =>
+        {
+            return None;
         }
         _ if !rest.is_empty() => return None,
         _ => {}
@@ -132,12 +134,17 @@ fn decode_message(body: &[u8], direction: Direction, classes: &mut Classes) -> O
 }
 
 #[inline]
-fn write(value: &impl Serialize, buffer: &mut Vec<u8>) {
+pub(super) fn write(value: &impl Serialize, buffer: &mut Vec<u8>) {
     postcard::to_io(value, buffer).expect("memory takes any message");
 }
 
 /// The value at the start of `bytes`, and what follows it.
 #[inline]
-fn read<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Option<(T, &'a [u8])> {
+pub(super) fn read<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Option<(T, &'a [u8])> {
     postcard::take_from_bytes(bytes).ok()
+}
+
+/// The value that is all of `bytes`.
+fn read_all<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Option<T> {
+    read(bytes).and_then(|(value, rest)| rest.is_empty().then_some(value))
 }

@@ -1,9 +1,15 @@
-//! Protocol 1, which the first release speaks.
+//! One of each frame, and every field.
 
 use super::*;
 
-/// One of each frame that protocol 1 has.
+const OCCUPANCY: Occupancy =
+    Occupancy { priority: -2, tasks: 3, slots: 6, slot_seconds: 1.5, resources: 0b10, loading: 4 };
+
 pub(crate) fn samples() -> Vec<Frame> {
+    [delivery(), placement(), data(), operations()].concat()
+}
+
+fn delivery() -> Vec<Frame> {
     let (attachment, pool, count, epoch, query) = (ATTACHMENT, PoolId(4), 5, 6, 7);
     let labels = vec![("k".into(), "v".into())];
     let needs = Needs {
@@ -13,7 +19,6 @@ pub(crate) fn samples() -> Vec<Frame> {
         slots: 2,
         preferred: labels.clone(),
         prefer_wait: Span(31),
-        capabilities: Capabilities::default(),
     };
     let claim = Claim { tenant: TenantId(1), weight: 3, priority: -1, slots: 2 };
     let class = Class {
@@ -53,7 +58,6 @@ pub(crate) fn samples() -> Vec<Frame> {
         handlers: vec!["h".into()],
         name: "w".into(),
         slots: 13,
-        capabilities: Capabilities::default(),
     });
     let worker = hello(Role::Worker(profile.clone()));
     let load = Load { running: 14, queued: 15 };
@@ -90,14 +94,7 @@ pub(crate) fn samples() -> Vec<Frame> {
     let grant =
         Grant { attachment, class: class.clone(), weight: 3, answers: 28, tasks: tasks.clone() };
     let mut samples = vec![
-        Frame::Versions(1..=2),
-        Frame::Hello(
-            hello(Role::Scheduler(SchedulerProfile {
-                address: "a:1".into(),
-                capabilities: Capabilities::default(),
-            }))
-            .into(),
-        ),
+        Frame::Hello(hello(Role::scheduler("a:1".into())).into()),
         Frame::Hello(worker.into()),
         Frame::Hello(hello(Role::Client(Default::default())).into()),
         Frame::Members {
@@ -145,6 +142,9 @@ pub(crate) fn samples() -> Vec<Frame> {
         frame(FromWorker::Fenced { attachment, epoch, certain: false }),
         frame(FromWorker::Cleared { certain: true }),
         frame(FromWorker::Leaving),
+        frame(ToClient::Silent { worker: NodeId(12), tasks: 2 }),
+        frame(ToClient::Answering { worker: NodeId(12) }),
+        frame(ToClient::Unanswered { attachment, workers: vec![NodeId(12)] }),
         frame(ToWorker::Farewell),
         frame(ToWorker::Reclaim(attachment)),
         frame(ToWorker::Probe(probe(Lead::None))),
@@ -164,109 +164,141 @@ pub(crate) fn samples() -> Vec<Frame> {
     samples
 }
 
-/// Peers of other builds rely on these bytes. Lines are added to the file, and never changed.
-#[test]
-fn the_bytes_of_protocol_version_1_stand() {
-    assert_eq!(hex(Version::V1, samples()), include_str!("../version-1.hex"));
-    for frame in samples() {
-        assert_eq!(pass_alone(Version::V1, &frame), Ok(vec![frame]));
+fn worker() -> Arc<Profile> {
+    let resources = ["mem=4GiB", "gpus=[0,1]"].map(|text| text.parse().unwrap()).into();
+    Profile { resources, ..Profile::plain("w", 1) }.into()
+}
+
+pub(crate) fn needs() -> Vec<Need> {
+    ["gpus=0.5", "mem=1GB"].map(|text| text.parse().unwrap()).into()
+}
+
+fn progress() -> Progress {
+    let class = Class { priority: 4, ..Class::default() };
+    Progress {
+        age: Span(1),
+        unfinished: 2,
+        succeeded: 3,
+        failed: 4,
+        slot_seconds: 0.5,
+        class,
+        is_stranded: true,
     }
 }
 
-#[test]
-fn lists_of_pools_are_single_messages_in_protocol_1() {
-    let claim = Claim { tenant: TenantId(1), weight: 1, priority: 0, slots: 1 };
-    let pools = [PoolId(2), PoolId(4)];
-    let probe = |pool| Probe {
+pub(crate) fn client_entry() -> ClientEntry {
+    let profile = ClientProfile { name: "n".into(), user: "u".into(), host: "h".into() };
+    ClientEntry {
+        id: NodeId(5),
+        profile: profile.into(),
+        tenant: TenantId(1),
+        tenant_name: "t".into(),
+        key: Some(KeyId(6)),
+        connected_for: Span(7),
+        is_silent: true,
+        outstanding: 8,
+        waiting_class: Some(Class::default()),
+        progress: Some(progress()),
+    }
+}
+
+fn placement() -> Vec<Frame> {
+    let class = Class {
+        order: Order::Oldest,
+        tracked: true,
+
+        needs: Needs { resources: needs(), ..Needs::default() }.shared(),
+        ..Class::default()
+    };
+    let jobs = vec![JobPart { job: JobId(7), tasks: 1..3 }];
+    let (pool, waited) = (PoolId(3), std::cmp::Reverse(Span(5)));
+    let rank = Rank {
+        client: ClientRank { slots: 2, passed_over: waited, id: NodeId(4) },
+        job: JobRank { level: 9, running: 1, waited },
+    };
+    let probe = Probe {
         pool,
-        claim,
+        claim: Claim { tenant: TenantId(1), weight: 1, priority: 0, slots: 1 },
         count: 1,
-        lead: Lead::None,
-        flow: Flow::UNRANKED,
-        contended: false,
-        data_owner: None,
+        lead: Lead::EarlyIfShort,
+        flow: Flow::of(NodeId(4), Some(JobId(7))),
+        contended: true,
+        data_owner: Some(DataOwner(NonZeroU32::MIN)),
     };
-    for (list, singles) in [
-        (
-            frame(ToWorker::Probes { first: probe(pools[0]), others: vec![pools[1]] }),
-            pools.map(|pool| frame(ToWorker::Probe(probe(pool)))),
-        ),
-        (
-            frame(ToWorker::Withdrawals(pools.into())),
-            pools.map(|pool| frame(ToWorker::Withdraw { pool, count: u32::MAX })),
-        ),
-        (
-            frame(FromWorker::Asks(pools.into())),
-            pools.map(|pool| frame(FromWorker::Ask { pool, count: 1 })),
-        ),
-    ] {
-        assert_eq!(pass_alone(Version::V1, &list), Ok(singles.into()));
-        assert_eq!(pass_alone(Version::V2, &list), Ok(vec![list]));
-    }
-}
-
-pub(crate) fn news() -> [Frame; 3] {
-    let worker = NodeId(1);
-    [
-        ToClient::Silent { worker, tasks: 2 },
-        ToClient::Answering { worker },
-        ToClient::Unanswered { attachment: ATTACHMENT, workers: vec![worker] },
+    vec![
+        frame(FromClient::Submit { class, jobs, tasks: noops(0..3) }),
+        frame(ToClient::Notice { frontier: 5, ids: vec![ID] }),
+        frame(FromClient::Noted),
+        frame(ToClient::Started { attachment: ATTACHMENT, epoch: 2, ids: vec![ID] }),
+        frame(ToClient::Leaving),
+        frame(ToWorker::Cancel { attachment: ATTACHMENT, ids: vec![ID] }),
+        frame(ToWorker::Close(ATTACHMENT)),
+        frame(ToWorker::Probes { first: probe, others: vec![pool] }),
+        frame(ToWorker::ResourceProbe { probe, is_knock: true, needs: needs() }),
+        frame(ToWorker::Withdrawals(vec![pool])),
+        frame(FromWorker::Asks(vec![pool])),
+        frame(FromWorker::Auction { auction: 6, tenant: TenantId(1), priority: -1 }),
+        frame(ToWorker::Bid { auction: 6, bid: Some(Bid { pool, count: 8, rank }) }),
+        frame(FromWorker::InUse(vec![Amount::ONE, Amount::ZERO])),
     ]
-    .map(frame)
 }
 
-#[test]
-fn news_that_protocol_1_lacks_is_left_out() {
-    assert_eq!(Link::new(Version::V1, Direction::ToClient).pass(news()), Ok(Vec::new()));
-}
-
-#[test]
-fn version_1_refuses_a_lead_that_only_version_2_has() {
-    let knock_with = |lead: u8| {
-        let mut link = Link::new(Version::V1, Direction::ToWorker);
-        link.receive(Channel::Control, &[8, 0, 0, 0, 18, 1, 0, 1, 0, 1, 1, lead])
+fn data() -> Vec<Frame> {
+    let id = BlobId { hash: [1; 32], len: 5 };
+    let blob = NamedBlob { name: "a/b".into(), id, kind: BlobKind::Private { executable: true } };
+    let (name, command, files) = ("h".into(), "./h".into(), vec![blob.clone()]);
+    let data = Data {
+        blobs: vec![blob],
+        input: Some(id),
+        handler: Some(BroughtHandler { name, command, protocol: HandlerProtocol::Frames, files }),
+        ..Data::of(ATTACHMENT.tenant, DataOwner(NonZeroU32::MAX))
     };
-    assert_eq!(knock_with(2).map(|frames| frames.len()), Ok(1));
-    assert_eq!(knock_with(3), Err(FrameError::Malformed));
+    let needs = Needs { runner: Runner::BroughtHandler, ..Needs::default() };
+    let class = Class { needs: needs.shared(), data: Some(data.into()), ..Class::default() };
+    let request = ChunkRequest { number: 7, blob: id, index: 2 };
+    vec![
+        one_job(class, noops(0..1)),
+        frame(FromWorker::SendChunk { attachment: ATTACHMENT, request }),
+        frame(ToClient::SendChunk(request)),
+        frame(FromClient::Chunk(Chunk { number: 7, content: Ok("abc".into()) })),
+        frame(ToWorker::Chunk(Chunk { number: 7, content: Err("gone".into()) })),
+        frame(FromWorker::ChunkReceived),
+    ]
 }
 
-#[test]
-fn the_bytes_of_a_command_and_of_its_output_stand() {
-    let line: task_io::CommandLine = task_io::CommandLine {
-        program: Some("p".into()),
-        arguments: vec!["a".into()],
-        variables: vec![("k".into(), "v".into())],
-        folder: Some("f".into()),
+fn operations() -> Vec<Frame> {
+    let worker = WorkerEntry {
+        id: NodeId(9),
+        profile: worker(),
+        load: None,
+        in_use: vec![Amount::ONE],
+        round_trip: Span(10),
+        leaving: true,
+        time_left: Some(Span(11)),
     };
-    assert_eq!(*task_io::encode(&line), *b"\x01\x01p\x01\x01a\x01\x01k\x01v\x01\x01f");
-    let printed = task_io::Printed {
-        usage: None,
-        returned: Vec::new(),
-        part: 2,
-        stdout: "o".into(),
-        stderr: "e".into(),
-        exit: Some(task_io::Exit::Signal(9)),
-        error: Some("x".into()),
+    let census = Census {
+        workers: vec![worker],
+        listed: vec![client_entry()],
+        occupants: vec![Occupant {
+            worker: NodeId(9),
+            client: Some(NodeId(5)),
+            occupancy: OCCUPANCY,
+        }],
+        more: true,
+        ..Census::default()
     };
-    assert_eq!(*task_io::encode(&printed), *b"\x02\x01o\x01e\x01\x01\x12\x01\x01x");
-    assert_eq!(*task_io::encode(&task_io::Exit::Code(3)), *b"\x00\x06");
-
-    let extended = [&task_io::encode(&line)[..], b"\x01"].concat();
-    assert_eq!(task_io::decode(&task_io::encode(&line)), Some(line));
-    assert_eq!(task_io::decode::<task_io::CommandLine>(&extended), None);
-}
-
-#[test]
-fn a_command_without_options_is_what_the_first_release_reads() {
-    let mut command = <task_io::CommandTask>::default();
-    command.line.program = Some("cat".into());
-    assert_eq!(task_io::decode(&command.encode()), Some(command.line.clone()));
-
-    command.options.stdin = task_io::Stdin::Attached;
-    command.attached = vec!["input".into()];
-    assert_eq!(task_io::decode::<task_io::CommandLine>(&command.encode()), None);
-    let payload = command.encode().into_bytes();
-    let read = task_io::CommandTask::decode(&payload).unwrap();
-    assert_eq!(read.line.program, Some(&b"cat"[..]));
-    assert_eq!((read.options, read.attached), (command.options, command.attached));
+    vec![
+        frame(FromClient::ListClients(Listing::All)),
+        frame(FromClient::ListClients(Listing::One(NodeId(5)))),
+        frame(ToClient::ReportProgress),
+        frame(FromClient::Progress(progress().into())),
+        frame(ToWorker::ListOccupants),
+        frame(FromWorker::Occupants(vec![(ATTACHMENT, OCCUPANCY)])),
+        frame(ToClient::Census(census.into())),
+        frame(FromClient::CancelClients(vec![(TenantId(1), NodeId(5))])),
+        frame(ToClient::Dismissed("why".into())),
+        frame(FromClient::DrainWorkers(vec![NodeId(9)])),
+        frame(ToWorker::Drain { by: "who".into() }),
+        frame(FromWorker::Deadline { time_left: Span(11) }),
+    ]
 }

@@ -1,11 +1,9 @@
 //! The classes that one direction of a connection has carried, so that each is sent only once.
 //!
-//! A class is a byte: its number. If the top bit is set, the class is new, and its length and its
-//! tagged fields follow. It then replaces whichever had that number.
+//! A class is a byte: its number. If the top bit is set, the class is new, and follows in
+//! postcard. It then replaces whichever had that number.
 
-use prost::Message as _;
-
-use super::tagged;
+use super::body;
 use crate::Class;
 
 /// How many are remembered. A job has one or two, so more would only lengthen the search.
@@ -13,7 +11,7 @@ const CAPACITY: usize = 16;
 const IS_NEW: u8 = 0x80;
 
 #[derive(Debug, Default)]
-pub(in crate::codec) struct Classes {
+pub(super) struct Classes {
     known: Vec<Class>,
     /// The number that the sender gives the next new class.
     next: usize,
@@ -30,7 +28,7 @@ impl Classes {
         self.next = (number + 1) % CAPACITY;
         self.remember(number, class.clone());
         buffer.push(IS_NEW | number as u8);
-        buffer.extend(tagged::Class::from(class).encode_length_delimited_to_vec());
+        body::write(class, buffer);
     }
 
     /// Reads a class from the start of `bytes`, and moves past it.
@@ -39,8 +37,9 @@ impl Classes {
         let head = *bytes.split_off_first()?;
         let number = usize::from(head & !IS_NEW);
         if head & IS_NEW != 0 && number < CAPACITY {
-            let length = prost::decode_length_delimiter(&mut *bytes).ok()?;
-            self.remember(number, tagged::Class::read(bytes.split_off(..length)?)?);
+            let (class, rest) = body::read::<Class>(bytes).filter(|(class, _)| class.is_valid())?;
+            *bytes = rest;
+            self.remember(number, class);
         }
         self.known.get(number).cloned()
     }
