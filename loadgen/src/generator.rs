@@ -4,8 +4,7 @@
 //! the generator included, shows in all the jobs that it delays.
 
 use spadger_protocol::{
-    Arena, JobId, Outcome, Payload, Source, Span, Spec, Status, Terms, Time, Trail, earliest,
-    limits,
+    Arena, Band, Outcome, Payload, Source, Span, Spec, Status, Terms, Time, Trail, earliest, limits,
 };
 
 use crate::admission::{BacklogGauge, Vacancies};
@@ -82,6 +81,7 @@ struct Job {
     due: Time,
     lag: Span,
     left: u32,
+    band: Band,
     longest: Span,
     succeeding: bool,
     size: Size,
@@ -262,6 +262,7 @@ impl Running {
                 due,
                 lag: now - due,
                 left: width,
+                band: Band::of_size(width),
                 longest: Span::ZERO,
                 succeeding: true,
                 size,
@@ -329,9 +330,10 @@ impl Source for Generator {
     }
 
     #[inline]
-    fn job_of(&self, tag: u64) -> Option<JobId> {
-        let key = tag >> POSITION_BITS;
-        (self.run.as_ref()?.jobs[key as usize].left > 1).then_some(JobId(key))
+    fn band_of(&self, tag: u64) -> Band {
+        self.run
+            .as_ref()
+            .map_or(Band::default(), |run| run.jobs[(tag >> POSITION_BITS) as usize].band)
     }
 
     #[inline]

@@ -19,9 +19,11 @@ _NO_INPUTS = Parcel(b"")
 class Call:
     """A call of a function, or a batch of them. A batch's future gets its whole `Answer`."""
 
-    __slots__ = ("arguments", "cost", "function", "future", "inputs", "retries", "size")
+    __slots__ = ("arguments", "avoided", "cost", "function", "future", "inputs", "retries", "size")
 
-    def __init__(self, function: Function, arguments: Parcel, retries: int) -> None:
+    def __init__(
+        self, function: Function, arguments: Parcel, retries: int, avoided: str | None = None
+    ) -> None:
         self.future: Future[Any] = new_future()
         self.function = function
         self.arguments = arguments
@@ -29,6 +31,8 @@ class Call:
         self.inputs = _NO_INPUTS
         # The retries that it has left.
         self.retries = retries
+        # The worker at which it has just raised an exception, if any.
+        self.avoided = avoided
         # The memory that it holds.
         self.size = len(arguments.data) + arguments.copied + function.parcel.copied
         # Its part of the dispatcher's window, while it is in flight.
@@ -55,6 +59,8 @@ class Answer(NamedTuple):
     is_fleets_fault: bool
     seconds: float
     attempts: int
+    # Where it ran, if it raised an exception there.
+    worker: str | None = None
 
 
 def read_answer(status: str, data: bytes, seconds: float, attempts: int) -> Answer:
@@ -66,8 +72,9 @@ def read_answer(status: str, data: bytes, seconds: float, attempts: int) -> Answ
     if status != "answered":
         return Answer(0, b"", CallError(data.decode()), status != "failed", seconds, attempts)
 
-    results, stdout, stderr, error_length = _wire.ANSWER.unpack_from(data)
-    rest = memoryview(data)[_wire.ANSWER.size :]
+    rest = memoryview(data)[1 + data[0] :]
+    results, stdout, stderr, error_length = _wire.ANSWER.unpack_from(rest)
+    rest = rest[_wire.ANSWER.size :]
     if stdout or stderr:
         _print(sys.stdout, rest[:stdout])
         _print(sys.stderr, rest[stdout : stdout + stderr])

@@ -199,9 +199,9 @@ class Dispatcher:
         # Slots get more to do before futures' callbacks have their time.
         if not self._errands:
             self._send_queued()
-        for call, (_, status, data, seconds, attempts) in zip(calls, endings, strict=True):
+        for call, (_, status, data, seconds, attempts, worker) in zip(calls, endings, strict=True):
             if call:
-                self._conclude(call, status, data, seconds, attempts)
+                self._conclude(call, status, data, seconds, attempts, worker)
         self._run_errands()
         self._send_queued()
 
@@ -232,14 +232,18 @@ class Dispatcher:
         retries = None if call.retries == self.retries else call.retries
         prefetch = call.cost < _PREFETCH_BELOW
         try:
-            index = self._connection.send(call.payload(), call.blobs(), retries, prefetch)
+            index = self._connection.send(
+                call.payload(), call.blobs(), retries, prefetch, call.avoided
+            )
         except ConnectionError as error:
             self.post(call.future.set_exception, BrokenExecutor(str(error)))
             return
         self._sent[index] = call
         self._in_flight += call.cost
 
-    def _conclude(self, call: Call, status: str, data: bytes, seconds: float, tries: int) -> None:
+    def _conclude(
+        self, call: Call, status: str, data: bytes, seconds: float, tries: int, worker: str | None
+    ) -> None:
         is_batch = call.function.flags & _wire.BATCH
         call.function.usage.record(seconds)
         if status == "answered" and not is_batch and data.startswith(_wire.PLAIN_ANSWER):
@@ -247,7 +251,7 @@ class Dispatcher:
             _succeed(call.future, data[len(_wire.PLAIN_ANSWER) :])
             return
 
-        answer = read_answer(status, data, seconds, tries)
+        answer = read_answer(status, data, seconds, tries)._replace(worker=worker)
         if status == "unplaced":
             answer = self._give_up_on_queue(answer)
         # The library has retried a crash already, but takes an exception for an answer.
@@ -258,6 +262,7 @@ class Dispatcher:
             and tries <= call.retries
         ):
             call.retries -= tries
+            call.avoided = worker
             with self._lock:
                 self._send(call)
             return

@@ -81,3 +81,9 @@ def _or_repr(value: object) -> object:
     except Exception:
         return repr(value)
     return value
+
+
+def summarise(error: BaseException) -> bytes:
+    """The exception's type and message, in up to 255 bytes."""
+    line = traceback.format_exception_only(error)[0].strip()
+    return line.encode(errors="backslashreplace")[:255]

@@ -54,6 +54,7 @@ class Executor(concurrent.futures.Executor):
         name: What `spadger jobs` calls its work. By default it is the name of the script.
         priority: Higher runs first on a shared fleet.
         require: Labels, all of which a worker must have.
+        exclude: Labels, none of which it may have. A key may be given a list of values.
         prefer: Labels, any of which has a worker tried first.
         need: What each call takes of a worker's resources, as in `{"mem": "4GiB", "gpus": 1}`.
         resources: Without `connect`, what this machine has, as in `{"gpus": [0, 1]}`. By default it
@@ -76,6 +77,7 @@ class Executor(concurrent.futures.Executor):
         name: str | None = None,
         priority: int = 0,
         require: Mapping[str, str] | None = None,
+        exclude: Mapping[str, str | Iterable[str]] | None = None,
         prefer: Mapping[str, str] | None = None,
         need: Mapping[str, Amount] | None = None,
         resources: Mapping[str, Supply] | None = None,
@@ -107,6 +109,11 @@ class Executor(concurrent.futures.Executor):
             timeout=None if timeout is None else datetime.timedelta(seconds=timeout),
             priority=priority,
             require=dict(require or {}),
+            exclude=[
+                (key, value)
+                for key, values in (exclude or {}).items()
+                for value in ([values] if isinstance(values, str) else values)
+            ],
             prefer=dict(prefer or {}),
             needs=as_flags(need),
             paths=module_paths(modules),
@@ -114,7 +121,9 @@ class Executor(concurrent.futures.Executor):
         )
         connection = None if connect is None else _connect(connect, key, name, terms)
         if connection is None:
-            terms = terms._replace(require={}, prefer={}, blobs=setup_files(setup, is_local=True))
+            terms = terms._replace(
+                require={}, exclude=[], prefer={}, blobs=setup_files(setup, is_local=True)
+            )
             connection = _start_local(max_workers, as_flags(resources), terms)
         self._dispatcher = Dispatcher(connection, terms, max_workers)
         _shutdown.register(self, self._dispatcher)

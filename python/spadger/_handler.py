@@ -76,6 +76,8 @@ class _Handler:
         self._with_classes: tuple[bytes, Any] | None = None
         # The answer to every call, if it could not be set up.
         self._refusal = b""
+        # A few words on the exception that was packed last.
+        self._summary = b""
 
         folder = os.path.abspath(_wire.SETUP_FOLDER)
         with open(os.path.join(folder, _wire.SETUP), "rb") as file:
@@ -115,7 +117,8 @@ class _Handler:
             return _wire.PLAIN_ANSWER + result
         stdout, stderr = self._stdout.take_copy(), self._stderr.take_copy()
         head = _wire.ANSWER.pack(count, len(stdout), len(stderr), len(error))
-        return b"".join((head, stdout, stderr, error, result))
+        summary = self._summary if error else b""
+        return b"".join((bytes([len(summary)]), summary, head, stdout, stderr, error, result))
 
     def _run(self, call: bytes) -> tuple[int, bytes, bytes]:
         flags, function_length, inputs_length = _wire.CALL.unpack_from(call)
@@ -194,8 +197,9 @@ class _Handler:
         return self._with_classes[1]
 
     def _pack_error(self, error: BaseException) -> bytes:
-        from ._errors import pack_error
+        from ._errors import pack_error, summarise
 
+        self._summary = summarise(error)
         frames = error.__traceback__
         while frames and frames.tb_next and frames.tb_frame.f_globals is globals():
             frames = frames.tb_next

@@ -59,6 +59,8 @@ class _Span(NamedTuple):
     retries: int
     # Whether each is to have a batch of its own, because one of them spoils any that it is in.
     singly: bool = False
+    # The worker at which it has raised an exception, if any.
+    avoided: str | None = None
 
 
 class _Done(NamedTuple):
@@ -284,7 +286,7 @@ class Map:
         if arguments.futures and len(span.items) > 1:
             self._put_back(span._replace(singly=True), 0)
             return
-        call = Call(self._function, arguments, span.retries)
+        call = Call(self._function, arguments, span.retries, span.avoided)
         try:
             self._dispatcher.submit(call, is_of_map=True)
         except RuntimeError as error:
@@ -303,6 +305,7 @@ class Map:
             self._fail(span, error, is_of_one=False)
             return
 
+        span = span._replace(avoided=answer.worker)
         if answer.error is not None and not answer.result:
             # It has not got as far as its items, or has not said how far.
             self._fail(span, answer.error, is_of_one=not answer.is_fleets_fault)
@@ -316,11 +319,11 @@ class Map:
         if answer.error is not None:
             failed = _Span(span.start + count, [span.items[count]], span.retries - answer.attempts)
             if failed.retries >= 0:
-                self._put_back(failed, 0)
+                self._put_back(failed._replace(avoided=answer.worker), 0)
             else:
                 self._finish(failed.start, _Done(1, error=answer.error))
             count += 1
-        self._put_back(span, count)
+        self._put_back(span._replace(avoided=None), count)
 
     def _resize(self, count: int, seconds: float, input_each: float, output: int) -> None:
         by_time = _BATCH_SECONDS * count / max(seconds, 1e-6)

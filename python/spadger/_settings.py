@@ -45,6 +45,7 @@ class Terms(NamedTuple):
     timeout: datetime.timedelta | None
     priority: int
     require: dict[str, str]
+    exclude: list[tuple[str, str]]
     prefer: dict[str, str]
     needs: list[str]
     # What is in the scratch folder of its processes: `module_paths` and `setup_files`.

@@ -6,14 +6,15 @@ functions of `_unpack` and `_errors` that pickles name.
 A call is `CALL`, and then three pickles: its function, the results of the futures among its
 arguments (if there are any), and its arguments. A batch has a list of items as its arguments.
 
-An answer is `ANSWER`, what was printed on standard output and error, the exception (if there was
-one), and the result. A batch's result is a list, which may be shorter than its items. If one of
-them cannot be pickled, it is a pair: the results before that one, and the packed error.
+An answer is a byte and that many more, which sum up its exception for the library to judge the
+worker by. Then come `ANSWER`, what was printed on standard output and error, the exception (if
+there was one), and the result. A batch's result is a list, which may be shorter than its items. If
+one of them cannot be pickled, it is a pair: the results before that one, and the packed error.
 """
 
 import struct
 
-FORMAT = 1
+FORMAT = 2
 PICKLE_PROTOCOL = 5
 
 # Flags, and the lengths of the first two pickles.
@@ -29,7 +30,7 @@ HAS_CLASSES = 8
 # How many results there are, and the lengths of the next three parts.
 ANSWER = struct.Struct("<IQQI")
 # How an answer starts that has one result and nothing else, as nearly all do.
-PLAIN_ANSWER = ANSWER.pack(1, 0, 0, 0)
+PLAIN_ANSWER = b"\0" + ANSWER.pack(1, 0, 0, 0)
 
 # A stowed value starts with the length of a pickle of `(data, sizes of its buffers)`. Each buffer
 # follows, at the next multiple of `ALIGNMENT`.

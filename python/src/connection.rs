@@ -56,6 +56,8 @@ struct Terms {
     timeout: Option<Duration>,
     priority: i8,
     require: BTreeMap<String, String>,
+    /// Each is a key and a value.
+    exclude: Vec<(String, String)>,
     prefer: BTreeMap<String, String>,
     /// Each is `NAME=AMOUNT`.
     needs: Vec<String>,
@@ -64,8 +66,9 @@ struct Terms {
     blobs: BTreeMap<String, Py<Blob>>,
 }
 
-/// A task's index, its status, its answer or else the cause, its seconds of running, and its attempts.
-type Ended = (u64, &'static str, Py<PyBytes>, f64, u32);
+/// A task's index, its status, its answer or else the cause, its seconds of running, its attempts,
+/// and its worker if it raised an exception there.
+type Ended = (u64, &'static str, Py<PyBytes>, f64, u32, Option<String>);
 
 #[pymethods]
 impl Connection {
@@ -104,6 +107,7 @@ impl Connection {
         blobs: Vec<Py<Blob>>,
         retries: Option<u8>,
         prefetch: bool,
+        avoided: Option<String>,
     ) -> PyResult<u64> {
         let mut task = Task::from(input);
         for Blob { name, blob } in blobs.iter().map(Py::get) {
@@ -111,6 +115,9 @@ impl Connection {
         }
         if let Some(retries) = retries {
             task = task.with_retries(retries);
+        }
+        if let Some(worker) = avoided {
+            task = task.avoiding(worker);
         }
         if !prefetch {
             task = task.without_prefetch();
@@ -219,6 +226,7 @@ impl Terms {
             files.add_named(name.clone(), &blob.get().blob);
         }
         let mut job = Job::python(&self.handler, files)
+            .with_error_reader(exception_in)
             .in_flight(usize::MAX)
             .without_input_limit()
             .retries(self.retries)
@@ -228,6 +236,9 @@ impl Terms {
         }
         for (key, value) in &self.require {
             job = job.require(key, value);
+        }
+        for (key, value) in &self.exclude {
+            job = job.exclude(key, value);
         }
         for (key, value) in &self.prefer {
             job = job.prefer(key, value);
@@ -258,8 +269,17 @@ fn describe(py: Python<'_>, outcome: &Outcome) -> Ended {
         Status::Unplaced => cause("unplaced"),
         _ => cause("failed"),
     };
+    let has_raised = status == "answered" && exception_in(&bytes).is_some();
+    let worker = outcome.worker().filter(|_| has_raised).map(String::from);
     let bytes = PyBytes::new(py, &bytes).unbind();
-    (outcome.index(), status, bytes, outcome.run_time().as_secs_f64(), outcome.attempts())
+    (outcome.index(), status, bytes, outcome.run_time().as_secs_f64(), outcome.attempts(), worker)
+}
+
+/// The summary of the exception in an answer, if it has one. `_wire.py` gives the form.
+fn exception_in(answer: &[u8]) -> Option<String> {
+    let (&length, rest) = answer.split_first()?;
+    let summary = rest.get(..length.into()).filter(|summary| !summary.is_empty())?;
+    Some(String::from_utf8_lossy(summary).into())
 }
 
 fn to_exception(error: Error) -> PyErr {

@@ -104,3 +104,36 @@ def test_a_schedulers_death_costs_no_call(new_fleet):
         futures[500].result()
         os.kill(next(iter(fleet.pids.values())), signal.SIGKILL)
         assert [future.result() for future in futures] == list(range(5000))
+
+
+def test_a_worker_that_raises_what_others_do_not_is_left_out(new_fleet):
+    with new_fleet("--python", "--workers=3", "--slots=1") as fleet:
+        with fleet.executor(require={"name": "worker-1"}) as pool:
+            sick = pool.submit(os.getppid).result()
+
+        def work(number):
+            if os.getppid() == sick:
+                raise ImportError("no module named numpy")
+            time.sleep(0.05)
+            return number
+
+        with fleet.executor() as pool:
+            futures = [pool.submit(work, number) for number in range(60)]
+            assert sum(future.exception() is not None for future in futures) <= 8
+        with fleet.executor(retries=1) as pool:
+            futures = [pool.submit(work, number) for number in range(30)]
+            assert [future.result() for future in futures] == list(range(30))
+        with fleet.executor(retries=1) as pool:
+            assert list(pool.map(work, range(30))) == list(range(30))
+        with fleet.executor(exclude={"name": ["worker-1", "worker-2"]}) as pool:
+            assert list(pool.map(work, range(10))) == list(range(10))
+
+
+def test_a_shared_value_is_fetched_again_if_its_file_is_deleted(new_fleet, tmp_path):
+    flags = ["--python", "--workers=1", "--slots=1", f"--cache-dir={tmp_path}/cache"]
+    with new_fleet(*flags) as fleet, fleet.executor() as pool:
+        value = bytes(4 << 20)
+        for _ in range(3):
+            assert pool.submit(len, value).result() == len(value)
+            for path in tmp_path.glob("cache/*/blobs/*"):
+                path.unlink()

@@ -20,10 +20,13 @@ use std::collections::VecDeque;
 
 use spadger_protocol::{Grant, Outbox, Peer, Span, Task, TaskId, Time, ToClient, limits};
 
+use crate::batch::Age;
 use crate::table::{State, Table};
 
-/// How long a grant is held. A worker keeps a slot for an unanswered ask for twice as long.
+/// How long a grant is held, beyond three round trips to its client, and at most. Longer keeps a
+/// distant client's place in the order; shorter idles a slot less for one that has stopped.
 const HOLD_FOR: Span = Span::millis(10);
+const LONGEST_HOLD: Span = Span::millis(250);
 /// The shortest time over which the rate is measured, however near the client is.
 const SHORTEST_PERIOD: Span = Span::millis(1);
 /// With this many notices unanswered, only held grants cause more.
@@ -55,7 +58,9 @@ pub(crate) struct Allowance {
 pub(crate) struct HeldGrant {
     pub(crate) worker: Peer,
     pub(crate) grant: Grant,
-    pub(crate) since: Time,
+    pub(crate) until: Time,
+    /// That of its tasks.
+    pub(crate) age: Age,
 }
 
 #[derive(Debug)]
@@ -74,6 +79,11 @@ struct Rate {
     period_ends: Time,
     current: usize,
     previous: usize,
+}
+
+/// How long a grant is held for a client that is so far away.
+pub(crate) fn hold_time(round_trip: Span) -> Span {
+    (HOLD_FOR + round_trip * 3).min(LONGEST_HOLD)
 }
 
 impl Default for Allowance {
@@ -256,7 +266,7 @@ impl Allowance {
 
     fn hold_deadline(&self) -> Option<Time> {
         let oldest = self.unnoted.iter().find_map(|notice| notice.held.first())?;
-        Some(oldest.since + HOLD_FOR)
+        Some(oldest.until)
     }
 
     fn send(&mut self, notice: Notice, client: Peer, out: &mut Outbox) {

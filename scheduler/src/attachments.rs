@@ -8,6 +8,7 @@ use spadger_protocol::{Attachment, Peer};
 
 use crate::allowance::Allowance;
 use crate::batch::{AttachmentKey, Batch};
+use crate::shuns::Shuns;
 use crate::table::{Table, Volume};
 
 #[derive(Debug, Default)]
@@ -25,6 +26,7 @@ pub(crate) struct Entry {
     pub(crate) tenant: usize,
     pub(crate) table: Table,
     pub(crate) allowance: Allowance,
+    pub(crate) shuns: Shuns,
     /// Cancelled tasks that have no row, and are still in a pool or parked.
     pub(crate) stale: Volume,
     /// Tasks that cannot be placed until the client, or a silent worker, is heard from.
@@ -66,6 +68,7 @@ impl Attachments {
             tenant,
             table: Table::default(),
             allowance: Allowance::default(),
+            shuns: Shuns::default(),
             stale: Volume::default(),
             parked: Vec::new(),
             has_leftovers: false,

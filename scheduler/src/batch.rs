@@ -1,6 +1,6 @@
 //! Tasks that wait at the scheduler, as they are passed around in it.
 
-use spadger_protocol::{Class, Task};
+use spadger_protocol::{Class, Task, Time};
 
 /// Names an open attachment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -11,7 +11,23 @@ pub(crate) struct AttachmentKey(pub(crate) usize);
 pub(crate) struct Batch {
     pub(crate) key: AttachmentKey,
     pub(crate) class: Class,
+    pub(crate) age: Age,
     pub(crate) tasks: Vec<Task>,
+}
+
+/// When some tasks were submitted.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Age {
+    pub(crate) since: Time,
+    /// Their submission's place among all of its client's. It is zero if that is not known.
+    pub(crate) serial: u64,
+}
+
+impl Age {
+    /// The age of tasks of which only the time is known.
+    pub(crate) fn since(since: Time) -> Self {
+        Self { since, serial: 0 }
+    }
 }
 
 /// Drops the tasks that `unwanted` picks. The rest get their own memory, because what they shared

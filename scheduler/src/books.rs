@@ -4,6 +4,7 @@
 //! Each part below keeps the tables, and the counts beside them, in step for one kind of event.
 
 mod cancels;
+mod candidates;
 mod grants;
 mod members;
 mod notices;
@@ -14,7 +15,7 @@ mod silence;
 use std::collections::BTreeSet;
 
 use spadger_protocol::{
-    Attachment, Claim, Class, Peer, PeerMap, Rng, Tenant, TenantEntry, Time, Violation, Waits,
+    Attachment, Claim, Class, Peer, PeerMap, Tenant, TenantEntry, Time, Violation, Waits,
 };
 
 pub(crate) use self::grants::Binding;
@@ -44,41 +45,6 @@ impl Books {
 
     pub(crate) fn clients(&self) -> &Clients {
         &self.clients
-    }
-
-    /// How many workers take new work, and have what `class` needs and prefers.
-    #[inline]
-    pub(crate) fn count_candidates(&mut self, class: &Class) -> usize {
-        self.workers.candidates(class).len()
-    }
-
-    /// Whether `class` has needs that no worker meets, not even a silent one. A task with no needs
-    /// just waits for a worker to join.
-    #[inline]
-    pub(crate) fn is_hopeless(&mut self, class: &Class) -> bool {
-        class.needs.is_some()
-            && self.count_candidates(class) == 0
-            && !self.workers.has_silent_candidate(class)
-    }
-
-    /// Up to `count` of the candidates, each once, chosen uniformly.
-    #[inline]
-    pub(crate) fn sample(&mut self, class: &Class, count: usize, rng: &mut Rng) -> &[Peer] {
-        self.workers.sample(class, count, rng)
-    }
-
-    /// Shares `count` out among the candidates: one each to a sample, or else evenly over all.
-    #[inline]
-    pub(crate) fn spread(
-        &mut self,
-        class: &Class,
-        count: usize,
-        rng: &mut Rng,
-    ) -> impl ExactSizeIterator<Item = (Peer, u32)> + use<'_> {
-        let workers = self.workers.sample(class, count, rng);
-        let (each, left_over) = (count / workers.len().max(1), count % workers.len().max(1));
-        let share = move |(i, &worker)| (worker, (each + usize::from(i < left_over)) as u32);
-        workers.iter().enumerate().map(share)
     }
 
     pub(crate) fn find(&self, attachment: Attachment) -> Option<AttachmentKey> {

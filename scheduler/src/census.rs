@@ -8,10 +8,10 @@ mod waves;
 
 use std::collections::BTreeSet;
 
-use spadger_protocol::limits::{BATCH, CLIENT_PAGE, PAGE};
+use spadger_protocol::limits::{BATCH, CAUSE, CLIENT_PAGE, PAGE};
 use spadger_protocol::{
     Amount, Attachment, Census, Listing, Load, Occupancy, Outbox, Peer, PeerMap, Progress,
-    TenantId, Time, ToClient, ToWorker, WorkerEntry,
+    TenantId, Time, ToClient, ToWorker, Trouble, WorkerEntry,
 };
 
 use self::listing::Findings;
@@ -46,6 +46,7 @@ struct Answers {
     lists_clients: bool,
     loads: PeerMap<Load>,
     in_use: PeerMap<Vec<Amount>>,
+    troubles: PeerMap<Trouble>,
     occupants: PeerMap<Vec<(Attachment, Occupancy)>>,
     awaited_clients: BTreeSet<Peer>,
     progress: PeerMap<Progress>,
@@ -82,6 +83,12 @@ impl CensusTaker {
         }
     }
 
+    pub(crate) fn note_trouble(&mut self, worker: Peer, trouble: Trouble) {
+        if let Some(current) = self.current.as_mut().filter(|_| trouble.cause.len() <= CAUSE) {
+            current.troubles.insert(worker, trouble);
+        }
+    }
+
     pub(crate) fn note_occupants(&mut self, worker: Peer, occupants: Vec<(Attachment, Occupancy)>) {
         if let Some(current) = &mut self.current {
             current.occupants.insert(worker, occupants);
@@ -103,6 +110,7 @@ impl CensusTaker {
             current.waves.forget(peer);
             current.loads.remove(peer);
             current.in_use.remove(peer);
+            current.troubles.remove(peer);
             current.occupants.remove(peer);
             current.awaited_clients.remove(&peer);
             current.progress.remove(peer);
@@ -173,6 +181,7 @@ impl Answers {
     }
 
     fn publish(self, now: Time, books: &Books, placement: &Placement, out: &mut Outbox) {
+        let sick = books.sick_workers();
         let workers = books.workers().iter().map(|(peer, worker)| WorkerEntry {
             id: worker.id,
             profile: worker.profile.clone(),
@@ -181,6 +190,8 @@ impl Answers {
             round_trip: worker.round_trip,
             leaving: worker.standing != Standing::Serving,
             time_left: books.workers().time_left(peer),
+            shunned_by: sick.get(&peer).map_or(0, |causes| causes.len() as u32),
+            trouble: self.troubles.get(peer).cloned(),
         });
         let workers: Vec<_> = workers.collect();
         let findings = self.lists_clients.then(|| Findings::new(now, &self, books, placement));
@@ -202,12 +213,19 @@ impl Answers {
                     send(Census { occupants: occupants.to_vec(), ..page() });
                 }
             }
+            let own = books.tenant_of(asker.peer);
+            let mut workers = workers.clone();
+            for trouble in workers.iter_mut().filter_map(|worker| worker.trouble.as_mut()) {
+                if trouble.tenant.take_if(|tenant| !own.oversees(*tenant)).is_some() {
+                    trouble.cause = "it has failed another tenant's tasks".into();
+                }
+            }
             let full_pages = workers.chunks_exact(PAGE);
             let mut last = Census { workers: full_pages.remainder().to_vec(), ..summary.clone() };
             for workers in full_pages {
                 send(Census { workers: workers.to_vec(), ..page() });
             }
-            let own = books.tenant_of(asker.peer);
+
             last.tenants.retain(|entry| own.id == TenantId::FLEET || entry.name == *own.name);
             send(last);
         }

@@ -4,8 +4,8 @@
 //! rests on. Neither outlives the process, and nothing is shared with another scheduler.
 //!
 //! Each module imports only those below it: `scheduler`; `census`; `placement`, `adoption`, `dismissals`, `relay` and
-//! `roll_call`; `books`; `clients` and `attachments`; `workers` and `allowance`; `table`; and `jobs`, `batch`,
-//! `counters` and `recent`.
+//! `roll_call`; `books`; `clients` and `attachments`; `workers` and `allowance`; `table`; and `batch`,
+//! `counters`, `recent` and `shuns`.
 
 mod adoption;
 mod allowance;
@@ -16,12 +16,13 @@ mod census;
 mod clients;
 mod counters;
 mod dismissals;
-mod jobs;
+
 mod placement;
 mod recent;
 mod relay;
 mod roll_call;
 mod scheduler;
+mod shuns;
 mod table;
 mod workers;
 

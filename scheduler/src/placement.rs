@@ -7,16 +7,18 @@ mod pool;
 mod pools;
 mod preferences;
 mod probe_batches;
+mod queue;
 mod sparrow;
 
 use spadger_protocol::{
-    Bid, Class, Load, Outbox, Outcome, Peer, Policy, PoolId, Priority, Rng, Task, TenantId, Time,
+    Bid, Class, JobPart, Load, Outbox, Peer, Policy, PoolId, Priority, Rng, Task, TenantId, Time,
     earliest,
 };
 
 use self::early::Early;
 use self::hints::{Hints, Offer};
 use self::pools::Pools;
+use self::queue::Origin;
 use self::sparrow::Sparrow;
 use crate::batch::{AttachmentKey, Batch};
 use crate::books::Books;
@@ -49,36 +51,35 @@ pub(crate) struct Turn<'a> {
     pub(crate) out: &'a mut Outbox,
 }
 
-/// Which end of its queue a batch joins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum End {
-    Front,
-    Back,
-}
-
 impl Placement {
-    pub(crate) fn submit(&mut self, batch: Batch, turn: &mut Turn<'_>) {
-        self.enqueue(batch, End::Back, turn);
-    }
-
-    pub(crate) fn handed_back(&mut self, batch: Batch, turn: &mut Turn<'_>) {
-        // Tasks are longer than the workers thought, and the other windows would bounce them too.
-        self.hints.close_windows();
-        self.requeue(batch, turn);
-    }
-
-    pub(crate) fn requeue(&mut self, batch: Batch, turn: &mut Turn<'_>) {
-        self.enqueue(batch, End::Front, turn);
-    }
-
-    fn enqueue(&mut self, batch: Batch, end: End, turn: &mut Turn<'_>) {
-        if batch.tasks.is_empty() {
-            return;
-        }
+    pub(crate) fn submit(&mut self, batch: Batch, jobs: &[JobPart], turn: &mut Turn<'_>) {
         match batch.class.policy {
-            Policy::Adaptive => self.pools.enqueue(batch, None, end, turn),
-            Policy::Sparrow => self.sparrow.enqueue(batch, turn),
+            _ if batch.tasks.is_empty() => {}
+            Policy::Adaptive => self.pools.submit(batch, jobs, turn.books),
+            Policy::Sparrow => self.sparrow.enqueue(batch, jobs),
             Policy::Batch | Policy::PerTask | Policy::Random => self.early.submit(batch, turn),
+        }
+    }
+
+    pub(crate) fn handed_back(&mut self, from: Peer, batch: Batch, turn: &mut Turn<'_>) {
+        self.hints.set_window(from, 0);
+        if is_pooled(&batch) {
+            self.pools
+                .enqueue(batch, Origin::HandedBack, turn.books)
+                .aim_worker_at_oldest(from, turn);
+        } else {
+            self.submit(batch, &[], turn);
+        }
+    }
+
+    /// Takes back tasks that were parked, or whose grants were recalled. The oldest come first.
+    pub(crate) fn take_back(&mut self, batches: Vec<Batch>, turn: &mut Turn<'_>) {
+        let (pooled, others): (Vec<_>, Vec<_>) = batches.into_iter().partition(is_pooled);
+        for batch in pooled.into_iter().rev() {
+            self.pools.enqueue(batch, Origin::Returned, turn.books);
+        }
+        for batch in others {
+            self.submit(batch, &[], turn);
         }
     }
 
@@ -87,14 +88,14 @@ impl Placement {
         self.asks.push(Ask { worker, pool, count });
     }
 
-    pub(crate) fn bid(
-        &mut self,
+    pub(crate) fn bids(
+        &self,
         from: Peer,
         tenant: TenantId,
         priority: Priority,
-        turn: &mut Turn<'_>,
-    ) -> Option<Bid> {
-        self.pools.bid(from, tenant, priority, turn)
+        turn: &Turn<'_>,
+    ) -> Vec<Bid> {
+        self.pools.bids(from, tenant, priority, turn)
     }
 
     pub(crate) fn load(&mut self, from: Peer, query: u64, load: Load, turn: &mut Turn<'_>) {
@@ -103,13 +104,13 @@ impl Placement {
 
     pub(crate) fn offer(&mut self, from: Peer, slots: u32, turn: &Turn<'_>) {
         if turn.books.workers().is_eligible(from) {
-            self.hints.offer(Offer { worker: from, slots, made: Some(turn.now) });
+            let most = turn.books.workers().total_slots() as usize;
+            self.hints.offer(Offer { worker: from, slots, made: turn.now }, most);
             self.pools.wake_for_hint();
         }
     }
 
-    pub(crate) fn done(&mut self, from: Peer, window: u32, outcomes: &[Outcome], turn: &Turn<'_>) {
-        self.hints.observe(outcomes);
+    pub(crate) fn done(&mut self, from: Peer, window: u32, turn: &Turn<'_>) {
         if turn.books.workers().is_eligible(from) {
             self.hints.set_window(from, window);
             if window > 0 {
@@ -118,13 +119,17 @@ impl Placement {
         }
     }
 
-    pub(crate) fn worker_joined(&mut self, worker: Peer, slots: u32) {
+    /// Takes a worker that is new, or that answers again.
+    pub(crate) fn worker_joined(&mut self, worker: Peer, books: &Books) {
         self.sparrow.review_all();
-        if self.pools.waiting() > 0 {
-            // It has not said that they are idle, so they get knocks, as an old offer does.
-            self.hints.offer(Offer { worker, slots, made: None });
-            self.pools.wake_all();
-        }
+        self.pools.regroup_for(&books.workers()[worker].profile, books);
+        self.pools.review(|_| true);
+    }
+
+    /// Notes that a client's tasks may go to workers that they could not before.
+    pub(crate) fn review(&mut self, client: Peer, books: &Books) {
+        let own = books.clients()[client].own;
+        self.pools.review(|key| Some(key) == own);
     }
 
     pub(crate) fn worker_left(&mut self, worker: Peer, turn: &mut Turn<'_>) {
@@ -153,7 +158,7 @@ impl Placement {
             if Sparrow::owns(first.pool) {
                 self.sparrow.answer(first.worker, asks, turn);
             } else {
-                self.pools.answer(first, &self.hints, turn);
+                self.pools.answer(first, turn);
             }
         }
         self.asks.clear();
@@ -182,4 +187,8 @@ impl Placement {
         self.sparrow.check_invariants(books);
         self.pools.check_invariants(books);
     }
+}
+
+fn is_pooled(batch: &Batch) -> bool {
+    batch.class.policy == Policy::Adaptive && !batch.tasks.is_empty()
 }

@@ -9,14 +9,13 @@ use spadger_protocol::{
 };
 
 use crate::adoption::{Adoptions, Departure, Request};
-use crate::batch::{AttachmentKey, Batch};
+use crate::batch::{Age, AttachmentKey, Batch};
 use crate::books::{Books, Parting};
 use crate::census::{self, CensusTaker};
 use crate::dismissals::Dismissals;
 use crate::placement::{Placement, Turn};
 use crate::relay::Relay;
 use crate::roll_call::{self, RollCall};
-use crate::workers::Standing;
 
 /// How long after it starts, thaws or is found again a scheduler expects workers to be still finding it.
 const WORKERS_ARRIVE_WITHIN: Span = Span::secs(8);
@@ -66,6 +65,8 @@ pub struct Reading {
     pub traffic: Traffic,
     /// Whether it takes no new work.
     pub draining: bool,
+    /// The name of each worker that a client has found sick, and the cause.
+    pub sick: Vec<(String, String)>,
 }
 
 impl Scheduler {
@@ -94,7 +95,13 @@ impl Scheduler {
 
     /// Its state and counts.
     pub fn reading(&self) -> Reading {
+        let mut sick = Vec::new();
+        for (worker, causes) in self.books.sick_workers() {
+            let name = &self.books.workers()[worker].profile.name;
+            sick.extend(causes.into_iter().map(|cause| (name.clone(), cause.to_owned())));
+        }
         Reading {
+            sick,
             workers: self.books.workers().len(),
             slots: self.books.workers().total_slots(),
             clients: self.books.clients().attached(),
@@ -175,7 +182,7 @@ impl Scheduler {
             Role::Worker(profile) => {
                 self.adoptions.greet(peer, id, out);
                 self.books.add_worker(peer, id, profile.clone(), info.round_trip, out);
-                self.placement.worker_joined(peer, profile.slots);
+                self.placement.worker_joined(peer, &self.books);
                 self.census.greet(peer, out);
             }
             Role::Client(_) if self.books.clients().len() >= limits::CLIENTS => {
@@ -224,17 +231,14 @@ impl Scheduler {
     }
 
     fn welcome_back(&mut self, now: Time, peer: Peer, out: &mut Outbox) {
-        let parked = if let Some(worker) = self.books.workers().get(peer) {
-            if worker.standing == Standing::Serving {
-                self.placement.worker_joined(peer, worker.profile.slots);
-            }
-            self.books.welcome_worker_back(peer, out)
+        if self.books.workers().get(peer).is_some() {
+            let parked = self.books.welcome_worker_back(peer, out);
+            self.placement.worker_joined(peer, &self.books);
+            self.requeue(now, parked, out);
         } else if self.books.clients().get(peer).is_some() {
-            self.books.welcome_client_back(peer)
-        } else {
-            return;
-        };
-        self.resubmit(now, parked, out);
+            let parked = self.books.welcome_client_back(peer);
+            self.resume(now, peer, parked, out);
+        }
     }
 
     fn retire(&mut self, now: Time, worker: Peer, out: &mut Outbox) {
@@ -250,19 +254,18 @@ impl Scheduler {
         self.requeue(now, recalled, out);
     }
 
-    /// Places tasks that were parked.
-    fn resubmit(&mut self, now: Time, batches: Vec<Batch>, out: &mut Outbox) {
-        let (placement, mut turn) = self.place(now, out);
-        for batch in batches {
-            placement.submit(batch, &mut turn);
-        }
+    /// Goes on with a client that placement has had to wait for, and the tasks that were `parked`.
+    fn resume(&mut self, now: Time, client: Peer, parked: Vec<Batch>, out: &mut Outbox) {
+        self.placement.review(client, &self.books);
+        self.requeue(now, parked, out);
     }
 
-    /// Puts tasks whose grants were recalled back at the front.
+    /// Gives tasks their places back, if they were parked or their grants were recalled.
+    #[inline]
     fn requeue(&mut self, now: Time, batches: Vec<Batch>, out: &mut Outbox) {
-        let (placement, mut turn) = self.place(now, out);
-        for batch in batches {
-            placement.requeue(batch, &mut turn);
+        if !batches.is_empty() {
+            let (placement, mut turn) = self.place(now, out);
+            placement.take_back(batches, &mut turn);
         }
     }
 
@@ -285,22 +288,24 @@ impl Scheduler {
                 pools.into_iter().for_each(|pool| placement.ask(from, pool, 1));
             }
             FromWorker::Auction { auction, tenant, priority } => {
-                let bid = placement.bid(from, tenant, priority, &mut turn);
-                out.send(from, ToWorker::Bid { auction, bid });
+                let bids = placement.bids(from, tenant, priority, &turn);
+                out.send(from, ToWorker::Bids { auction, bids });
             }
             FromWorker::Offer { slots } => placement.offer(from, slots, &turn),
             FromWorker::Done { attachment, window, outcomes } => {
-                placement.done(from, window, &outcomes, &turn);
+                placement.done(from, window, &turn);
                 self.done(now, from, attachment, outcomes, out);
             }
             FromWorker::HandBack { attachment, class, tasks } => {
-                if let Some(batch) = turn.books.take_back(from, attachment, class, tasks, turn.out)
+                if let Some(batch) =
+                    turn.books.take_back(from, attachment, Age::since(now), class, tasks, turn.out)
                 {
-                    placement.handed_back(batch, &mut turn);
+                    placement.handed_back(from, batch, &mut turn);
                 }
             }
             FromWorker::Deadline { time_left } => self.books.set_deadline(from, now + time_left),
             FromWorker::Occupants(occupants) => self.census.note_occupants(from, occupants),
+            FromWorker::Trouble(trouble) => self.census.note_trouble(from, trouble),
             FromWorker::InUse(amounts) => self.census.note_in_use(from, amounts),
             FromWorker::Load { query: census::QUERY, load } => self.census.note_load(from, load),
             FromWorker::Load { query: roll_call::QUERY, .. } => self.roll_call.strike_off(from),
@@ -369,21 +374,28 @@ impl Scheduler {
     ) -> Result<(), Violation> {
         let (placement, mut turn) = self.place(now, out);
         match message {
-            FromClient::Submit { class, jobs, tasks } => {
-                let batch = turn.books.admit(from, class, &jobs, tasks)?;
+            FromClient::Submit { serial, class, jobs, tasks } => {
+                let batch =
+                    turn.books.admit(from, Age { since: now, serial }, class, &jobs, tasks)?;
                 if turn.books.clients()[from].is_dismissed {
                     turn.books.turn_away(batch, turn.out);
                 } else {
-                    placement.submit(batch, &mut turn);
+                    placement.submit(batch, &jobs, &mut turn);
                 }
             }
             FromClient::Ack { outcomes, roster } => {
-                let parked = self.books.acknowledge(now, from, outcomes, roster)?;
-                self.resubmit(now, parked, out);
+                if let Some(parked) = self.books.acknowledge(now, from, outcomes, roster)? {
+                    self.resume(now, from, parked, out);
+                }
             }
             FromClient::Noted => {
-                let parked = self.books.noted(from, out)?;
-                self.resubmit(now, parked, out);
+                if let Some(parked) = self.books.noted(from, out)? {
+                    self.resume(now, from, parked, out);
+                }
+            }
+            FromClient::Judge { worker, runner, verdict } => {
+                self.books.judge(from, worker, runner, verdict, out)?;
+                self.placement.review(from, &self.books);
             }
             FromClient::Attach(attachment) => {
                 self.check_tenant(from, attachment)?;

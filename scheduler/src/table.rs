@@ -10,10 +10,12 @@
 use std::ops::{AddAssign, Range, Sub};
 
 use spadger_protocol::{
-    Class, Endings, JobPart, Outcome, Peer, Span, Status, Task, TaskId, Time, Violation, limits,
+    Band, Class, Endings, JobPart, Outcome, Peer, Span, Status, Task, TaskId, Time, Violation,
+    limits,
 };
 
-use crate::jobs::{JobKey, Jobs, Streak};
+/// The tasks that the mean length remembers. Fewer follow a change sooner; more are steadier.
+const MEMORY: u32 = 64;
 
 const OVER_CREDIT: Violation = Violation("more tasks than there is credit for");
 
@@ -23,10 +25,25 @@ pub(crate) struct Table {
     rows: Vec<Option<Row>>,
     outstanding: usize,
     bytes: u64,
-    jobs: Jobs,
-    /// The slots that its granted tasks take.
-    granted_slots: u64,
-    last_grant: Time,
+    /// What all its tasks have been granted, and then what those of each band have, by its index.
+    granted: Holding,
+    bands: Vec<Holding>,
+    /// The run time of recent tasks, and how many those are.
+    ran: (Span, u32),
+}
+
+/// What some tasks have been granted.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Holding {
+    pub(crate) slots: u64,
+    pub(crate) last_grant: Time,
+}
+
+/// Tasks of one band that follow each other, and so are counted at once.
+#[derive(Clone, Copy, Debug, Default)]
+struct Streak {
+    band: Band,
+    slots: u64,
 }
 
 /// Some tasks, and the bytes of their payloads.
@@ -52,7 +69,7 @@ struct Row {
     /// The slots that it takes, beyond one.
     extra_slots: u16,
     state: State,
-    job: Option<JobKey>,
+    band: Band,
     has_retry: bool,
     cancelled: bool,
 }
@@ -86,25 +103,15 @@ impl Table {
         self.rows.len()
     }
 
-    pub(crate) fn jobs(&self) -> &Jobs {
-        &self.jobs
+    /// What all its tasks have been granted, and what those of `band` have.
+    pub(crate) fn holdings(&self, band: Band) -> (Holding, Holding) {
+        (self.granted, self.bands[band.index()])
     }
 
-    pub(crate) fn note_drop(&mut self, now: Time, job: JobKey) {
-        self.jobs.note_drop(now, job);
-    }
-
-    pub(crate) fn granted_slots(&self) -> u64 {
-        self.granted_slots
-    }
-
-    pub(crate) fn last_grant(&self) -> Time {
-        self.last_grant
-    }
-
-    /// Sets the time at which the tasks that are settled next have left their slots.
-    pub(crate) fn set_time(&mut self, now: Time) {
-        self.jobs.set_time(now);
+    /// The mean length of recent tasks, once any has ended.
+    pub(crate) fn mean_task(&self) -> Option<Span> {
+        let (ran, tasks) = self.ran;
+        (tasks > 0).then(|| ran / tasks.into())
     }
 
     /// Adds tasks that wait here. Their rows must be vacant, and the client must have the `credit`.
@@ -124,19 +131,18 @@ impl Table {
             if !(next <= start && start < end && end <= tasks.len()) {
                 return Err(Violation("a job's tasks are out of place"));
             }
-            self.add_rows(&tasks[next..start], None, class, credit)?;
-            let job = self.jobs.add(part.job, (end - start) as u32, class.slots());
-            self.add_rows(&tasks[start..end], Some(job), class, credit)?;
+            self.add_rows(&tasks[next..start], Band::of_size(1), class, credit)?;
+            self.add_rows(&tasks[start..end], part.band, class, credit)?;
             next = end;
         }
-        self.add_rows(&tasks[next..], None, class, credit)
+        self.add_rows(&tasks[next..], Band::of_size(1), class, credit)
     }
 
     #[inline]
     fn add_rows(
         &mut self,
         tasks: &[Task],
-        job: Option<JobKey>,
+        band: Band,
         class: &Class,
         credit: u32,
     ) -> Result<(), Violation> {
@@ -145,10 +151,11 @@ impl Table {
             bytes: 0,
             extra_slots: (class.slots() - 1) as u16,
             state: State::Waiting,
-            job,
+            band,
             has_retry: class.has_retry,
             cancelled: false,
         };
+        self.open(band);
         let mut added = Volume::default();
         for task in tasks {
             if task.id.index / 2 >= credit {
@@ -182,9 +189,10 @@ impl Table {
             extra_slots: 0,
             has_retry: false,
             state,
-            job: None,
+            band: Band::default(),
             cancelled: false,
         };
+        self.open(row.band);
         match self.cell(id) {
             Some(other) if id.generation.wrapping_sub(other.generation).cast_signed() <= 0 => {
                 Some(state)
@@ -193,7 +201,8 @@ impl Table {
             vacant => {
                 *vacant = Some(row);
                 self.outstanding += 1;
-                self.granted_slots += 1;
+                self.granted.slots += 1;
+                self.bands[row.band.index()].slots += 1;
                 None
             }
         }
@@ -205,10 +214,10 @@ impl Table {
         (row.generation == id.generation).then_some(row.state)
     }
 
+    /// The band of a task, or any band if the task has no row.
     #[inline]
-    pub(crate) fn job_of(&self, id: TaskId) -> Option<JobKey> {
-        let row = self.rows.get(id.index as usize)?.as_ref()?;
-        row.job.filter(|_| row.generation == id.generation)
+    pub(crate) fn band_of(&self, id: TaskId) -> Band {
+        self.rows[id.index as usize].map_or(Band::default(), |row| row.band)
     }
 
     pub(crate) fn has_retry(&self, id: TaskId) -> bool {
@@ -234,21 +243,18 @@ impl Table {
     }
 
     pub(crate) fn grant(&mut self, now: Time, tasks: &[Task], worker: Peer) {
-        self.jobs.set_time(now);
-        self.last_grant = now;
-        let (mut streak, mut slots) = (None, 0);
+        let mut hold = |Streak { band, slots }| {
+            for holding in [&mut self.granted, &mut self.bands[band.index()]] {
+                *holding = Holding { slots: holding.slots + slots, last_grant: now };
+            }
+        };
+        let mut streak = Streak::default();
         for task in tasks {
             let row = self.rows[task.id.index as usize].as_mut().expect("a waiting task has a row");
             row.state = State::Granted(worker);
-            slots += row.slots();
-            if let Some(over) = Streak::extend(&mut streak, row.job) {
-                self.jobs.start(over);
-            }
+            streak.extend(row, &mut hold);
         }
-        if let Some(last) = streak {
-            self.jobs.start(last);
-        }
-        self.granted_slots += slots;
+        streak.end(hold);
     }
 
     pub(crate) fn take_back(&mut self, id: TaskId, worker: Peer) -> TakenBack {
@@ -257,10 +263,8 @@ impl Table {
         };
         row.state = State::Waiting;
         let row = *row;
-        self.granted_slots -= row.slots();
-        if let Some(job) = row.job {
-            self.jobs.stop(Streak { job, tasks: 1 });
-        }
+        self.granted.slots -= row.slots();
+        self.bands[row.band.index()].slots -= row.slots();
         if row.cancelled { TakenBack::Cancelled } else { TakenBack::Wanted }
     }
 
@@ -279,14 +283,17 @@ impl Table {
         state: State,
         ended: &mut Endings,
     ) {
-        let (mut streak, mut settled, mut slots) = (None, Volume::default(), 0);
-        let (mut successes, mut their_slot_time) = (0, Span::ZERO);
-        let mut end_streak = |streak| {
-            if state != State::Waiting {
-                self.jobs.stop(streak);
+        let (mut settled, mut streak) = (Volume::default(), Streak::default());
+        let was_granted = state != State::Waiting;
+        let mut release = |Streak { band, slots }| {
+            if was_granted {
+                self.granted.slots -= slots;
+                self.bands[band.index()].slots -= slots;
             }
-            self.jobs.remove(streak);
         };
+        let mut run_time = Span::ZERO;
+        let (mut successes, mut their_slot_time) = (0, Span::ZERO);
+
         outcomes.retain(|&Outcome { id, status, ran, .. }| {
             let Some(cell) = self.rows.get_mut(id.index as usize) else { return false };
             let is_its_row = |row: &Row| row.generation == id.generation && row.state == state;
@@ -301,20 +308,32 @@ impl Table {
             }
             *cell = None;
             settled += Volume { tasks: 1, bytes: row.bytes.into() };
-            slots += row.slots();
-            if let Some(over) = Streak::extend(&mut streak, row.job) {
-                end_streak(over);
-            }
+            run_time += ran;
+            streak.extend(&row, &mut release);
             true
         });
-        if let Some(last) = streak {
-            end_streak(last);
-        }
+        streak.end(release);
         ended.count_successes(successes, their_slot_time);
         self.outstanding -= settled.tasks;
         self.bytes -= settled.bytes;
-        if state != State::Waiting {
-            self.granted_slots -= slots;
+        if was_granted {
+            self.count_run_time(run_time, settled.tasks as u32);
+        }
+    }
+
+    fn count_run_time(&mut self, run_time: Span, tasks: u32) {
+        let (ran, tasks) = (self.ran.0 + run_time, self.ran.1 + tasks);
+        self.ran = if tasks > MEMORY {
+            (ran / tasks.into() * MEMORY.into(), MEMORY)
+        } else {
+            (ran, tasks)
+        };
+    }
+
+    #[inline]
+    fn open(&mut self, band: Band) {
+        if self.bands.len() <= band.index() {
+            self.bands.resize(band.index() + 1, Holding::default());
         }
     }
 
@@ -330,9 +349,12 @@ impl Table {
         let rows = || self.rows.iter().flatten();
         assert_eq!(self.outstanding, rows().count());
         assert_eq!(self.bytes, rows().map(|row| u64::from(row.bytes)).sum::<u64>());
-        let is_granted = |row: &Row| row.state != State::Waiting;
-        assert_eq!(self.granted_slots, rows().filter(|row| is_granted(row)).map(Row::slots).sum());
-        self.jobs.check_invariants(rows().filter_map(|row| Some((row.job?, is_granted(row)))));
+        let granted = || rows().filter(|row| row.state != State::Waiting);
+        assert_eq!(self.granted.slots, granted().map(Row::slots).sum());
+        for (index, band) in self.bands.iter().enumerate().filter(|(_, band)| band.slots > 0) {
+            let own = granted().filter(|row| row.band.index() == index);
+            assert_eq!(band.slots, own.map(Row::slots).sum());
+        }
     }
 
     #[inline]
@@ -347,6 +369,24 @@ impl Table {
             self.rows.resize(index + 1, None);
         }
         &mut self.rows[index]
+    }
+}
+
+impl Streak {
+    /// Adds a task. If that is of another band, the streak so far goes to `count`.
+    #[inline]
+    fn extend(&mut self, row: &Row, count: impl FnMut(Self)) {
+        if row.band != self.band {
+            std::mem::replace(self, Self { band: row.band, slots: 0 }).end(count);
+        }
+        self.slots += row.slots();
+    }
+
+    #[inline]
+    fn end(self, mut count: impl FnMut(Self)) {
+        if self.slots > 0 {
+            count(self);
+        }
     }
 }
 

@@ -5,14 +5,14 @@ mod index;
 mod log;
 mod releases;
 mod roster;
+mod totals;
 
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use rand::RngExt;
 use spadger_protocol::{
-    Attachment, Class, NodeId, Outbox, Peer, PeerMap, Profile, Rng, Span, Time, ToWorker,
+    Attachment, Class, Data, NodeId, Outbox, Peer, PeerMap, Profile, Span, Time, ToWorker,
 };
 
 use self::deadlines::Deadlines;
@@ -20,6 +20,7 @@ use self::index::WorkerIndex;
 use self::log::GrantLog;
 pub(crate) use self::releases::Receipt;
 use self::roster::RosterChange;
+use self::totals::Totals;
 
 #[derive(Debug, Default)]
 pub(crate) struct Workers {
@@ -29,6 +30,7 @@ pub(crate) struct Workers {
     eligible: Vec<Peer>,
     index: WorkerIndex,
     deadlines: Deadlines,
+    totals: Totals,
     silent: Vec<Peer>,
     cleared: Vec<Peer>,
     total_slots: u64,
@@ -51,8 +53,6 @@ pub(crate) struct Worker {
     /// Tasks that it has from this scheduler.
     pub(crate) granted: u32,
     pub(crate) log: GrantLog,
-    /// When it last returned a task, or was given its first.
-    pub(crate) progressed: Time,
     releases: Vec<(Attachment, u32)>,
     /// The output that those releases cover.
     release_bytes: usize,
@@ -129,8 +129,28 @@ impl Workers {
 
     /// Whether a silent worker could run tasks of `class`, if it came back.
     pub(crate) fn has_silent_candidate(&self, class: &Class) -> bool {
-        let would_serve = |peer| self.all[peer].standing == Standing::Serving;
-        self.silent.iter().any(|&peer| would_serve(peer) && self.suits(peer, class))
+        self.silent.iter().any(|&peer| self.would_serve(peer, class))
+    }
+
+    /// Whether a worker takes tasks of `class` whenever it is answering.
+    pub(crate) fn would_serve(&self, peer: Peer, class: &Class) -> bool {
+        self.all[peer].standing == Standing::Serving && self.suits(peer, class)
+    }
+
+    /// What tasks of `class` have in common with all that can share their pool: everything but their
+    /// blobs and their exact amounts. The same workers meet it as meet `class`.
+    #[inline]
+    pub(crate) fn shape_of(&self, class: &Class) -> Class {
+        let mut shape = class.clone();
+        if let Some(data) = &mut shape.data {
+            *data = Data::of(data.tenant, data.owner).into();
+        }
+        if let Some(needs) = shape.needs.as_mut().filter(|needs| !needs.resources.is_empty()) {
+            for need in &mut Arc::make_mut(needs).resources {
+                need.amount = self.totals.round_up(need);
+            }
+        }
+        shape
     }
 
     pub(crate) fn find(&self, id: NodeId) -> Option<Peer> {
@@ -150,18 +170,9 @@ impl Workers {
         Span::millis(500) + self.mean_round_trip() * 4
     }
 
-    /// Up to `count` distinct workers of its candidates, chosen uniformly, at a cost of `count`.
-    pub(crate) fn sample(&mut self, class: &Class, count: usize, rng: &mut Rng) -> &[Peer] {
-        let candidates = self.candidates(class);
-        let count = count.min(candidates.len());
-        for i in 0..count {
-            candidates.swap(i, rng.random_range(i..candidates.len()));
-        }
-        &candidates[..count]
-    }
-
     pub(crate) fn add(&mut self, peer: Peer, id: NodeId, profile: Arc<Profile>, round_trip: Span) {
         self.by_id.insert(id, peer);
+        self.totals.add(&profile);
         self.total_slots += u64::from(profile.slots);
         self.total_round_trip += round_trip;
         self.roster.joined.push((id, Arc::clone(&profile)));
@@ -174,7 +185,7 @@ impl Workers {
             log: GrantLog::default(),
             listed_in: self.roster.version + 1,
             granted: 0,
-            progressed: Time::ZERO,
+
             releases: Vec::new(),
             release_bytes: 0,
         };
@@ -241,6 +252,7 @@ impl Workers {
         self.owed_releases.retain(|&other| other != peer);
         if let Some(worker) = self.all.remove(peer) {
             self.by_id.remove(&worker.id);
+            self.totals.remove(&worker.profile);
         }
     }
 

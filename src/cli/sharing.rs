@@ -17,6 +17,9 @@ pub(super) struct SharingArgs {
     /// Run only on workers with this label, such as gpu=yes or name=worker-1. Repeat it for all of several
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::label)]
     pub(super) require: Vec<Label>,
+    /// Run on no worker with this label, such as name=worker-3. Repeat it for none of several
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::label)]
+    pub(super) exclude: Vec<Label>,
     /// Try workers with this label first. Repeat it for any of several
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::label)]
     pub(super) prefer: Vec<Label>,
@@ -50,6 +53,7 @@ impl SharingArgs {
     pub(super) fn needs(&self) -> Needs {
         Needs {
             labels: self.require.clone(),
+            excluded: self.exclude.clone(),
             slots: self.slots_per_task.unwrap_or(1),
             preferred: self.prefer.clone(),
             prefer_wait: self.prefer_wait.unwrap_or(Needs::PREFER_WAIT),

@@ -123,7 +123,9 @@ impl Survey {
         if self.workers.is_empty() {
             format!("{schedulers}\nThere are no workers.\n")
         } else {
-            format!("{schedulers}\n{workers}")
+            let warnings = self.workers.iter().filter_map(Worker::warning);
+            let warnings: String = warnings.map(|line| format!("\n{line}\n")).collect();
+            format!("{schedulers}\n{workers}{warnings}")
         }
     }
 }

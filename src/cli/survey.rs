@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use spadger_client::Sighting;
-use spadger_protocol::{Amount, Profile, Resource, Span, Supply, WorkerEntry};
-use spadger_report::figures::elapsed;
+use spadger_protocol::{Amount, Profile, Resource, Span, Supply, WorkerEntry, printable};
+use spadger_report::figures::{counted, elapsed};
 
 use super::observer::{Missing, View};
 
@@ -43,6 +43,10 @@ pub(super) struct Worker {
     pub(super) round_trip_us: f64,
     pub(super) draining: bool,
     pub(super) time_left_secs: Option<f64>,
+    /// The jobs that have stopped using it.
+    pub(super) shunned_by: u32,
+    pub(super) trouble: Option<String>,
+    pub(super) trouble_secs_ago: Option<f64>,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -84,8 +88,9 @@ impl Survey {
         let schedulers = entries.len();
         let round_trips = entries.iter().fold(Span::ZERO, |sum, entry| sum + entry.round_trip);
         let round_trip_us = micros(round_trips / schedulers as u64);
-        let WorkerEntry { id, profile, load, in_use, leaving: draining, time_left, .. } =
-            entries[0].clone();
+        let WorkerEntry {
+            id, profile, load, in_use, leaving: draining, time_left, trouble, ..
+        } = entries[0].clone();
         let Profile { name, slots, labels, commands, handlers, resources, .. } = (*profile).clone();
         let Some(load) = load else {
             let cause = "it does not answer its schedulers".into();
@@ -109,18 +114,32 @@ impl Survey {
             round_trip_us,
             draining,
             time_left_secs: time_left.map(Span::as_secs_f64),
+            shunned_by: entries.iter().map(|entry| entry.shunned_by).max().unwrap_or(0),
+            trouble_secs_ago: trouble.as_ref().map(|trouble| trouble.ago.as_secs_f64()),
+            trouble: trouble.map(|trouble| trouble.cause),
         });
     }
 }
 
 impl Worker {
-    /// Its name, and whether it is leaving.
+    /// Its name, and whether it is leaving or shunned.
     pub(super) fn title(&self) -> String {
         match self.time_left_secs {
             _ if self.draining => format!("{} (draining)", self.name),
+            _ if self.shunned_by > 0 => format!("{} (shunned)", self.name),
             Some(left) => format!("{} ({} left)", self.name, elapsed(left)),
             None => self.name.clone(),
         }
+    }
+
+    /// A line that says what is wrong with it, or lately was.
+    pub(super) fn warning(&self) -> Option<String> {
+        let state = match (self.shunned_by, self.trouble_secs_ago) {
+            (0, ago) => format!("had trouble {} ago", elapsed(ago?)),
+            (jobs, _) => format!("is shunned by {}", counted(jobs.into(), "job")),
+        };
+        let cause = self.trouble.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default();
+        Some(printable(&format!("worker {} {state}{cause}", self.name)))
     }
 }
 

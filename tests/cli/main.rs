@@ -27,6 +27,7 @@ mod run_pace;
 mod run_values;
 mod scenarios;
 mod sharing;
+mod sickness;
 mod sim;
 mod support;
 mod traces;

@@ -1,7 +1,7 @@
 //! Orders about a whole attachment, or some of its tasks: fences, cancels, and its client's leaving.
 
 use spadger_protocol::{
-    Attachment, FromWorker, Outbox, Outcome, Peer, Status, Task, TaskId, Time, limits,
+    Attachment, FromWorker, Outbox, Outcome, Peer, Status, Task, TaskId, Time, Verdict, limits,
 };
 
 use crate::ledger::AccountKey;
@@ -51,6 +51,33 @@ impl<E: Executor> Worker<E> {
         self.slots.cancel(now, account, is_named);
         for task in self.take_waiting(account, |task| is_named(task.id)) {
             self.ledger.account(account).record(Outcome::bare(task.id, Status::Cancelled));
+        }
+    }
+
+    /// Takes a client's verdict on this worker. If it is shunned, that client's waiting tasks go back.
+    pub(crate) fn hear_verdict(
+        &mut self,
+        now: Time,
+        from: Peer,
+        attachment: Attachment,
+        verdict: Verdict,
+        out: &mut Outbox,
+    ) {
+        match verdict {
+            Verdict::Cleared | Verdict::Trial => return self.health.clear(attachment.tenant),
+            Verdict::Sick(cause) => self.health.note(now, &cause, Some(attachment.tenant)),
+            Verdict::Paused => {}
+        }
+        let Some(account) = self.ledger.find_for(from, attachment) else { return };
+        self.unstage(now);
+        let mut grants = Vec::new();
+        for lane in self.lanes.iter_mut() {
+            grants
+                .extend(std::iter::from_fn(|| lane.fetched.take_first(|it| it.account == account)));
+        }
+        // Each goes to the front of its pool, so the oldest goes last.
+        for grant in grants.into_iter().rev() {
+            self.return_grant(grant, out);
         }
     }
 

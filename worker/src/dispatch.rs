@@ -13,7 +13,7 @@
 //!   is admitted at the same priority or above. The worker asks only for what it has room for.
 //! - Nothing overtakes the task whose turn it is. So a wide one gathers its slots as they come
 //!   free, however many narrow ones are behind it. One that lacks a resource [may be passed](crate::backfill).
-//! - A fetched task that has waited too long is handed back. A pinned one stays.
+//! - A task that has waited too long is handed back, unless it was bound early.
 //!
 //! For example, a worker with 4 slots runs 3 tasks, and has a prefetch depth of 1. Five reservations
 //! arrive, so it asks for 2. When they are granted, one starts and one is fetched. That one starts
@@ -26,10 +26,6 @@ use crate::lanes::{Lane, LaneKey, Queue, Turn};
 use crate::reservations::{Request, Reservations};
 use crate::slots::Quota;
 use crate::{Executor, Worker};
-
-/// While lanes compete, one takes no more than this share of the room before they are compared
-/// again. Finer is fairer from moment to moment, and costs more asks.
-const TURNS_PER_ROOM: u64 = 8;
 
 /// Whether a lane got all that it was allowed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,13 +86,9 @@ impl<E: Executor> Worker<E> {
     fn serve(&mut self, now: Time, turn: Option<Turn>, out: &mut Outbox) -> Service {
         match turn {
             Some(turn) if self.lanes[turn.lane].pinned.slots() > 0 => self.start_pinned(now, turn),
-            Some(turn) if self.is_for_auction(turn.lane) => self.hold_auction(now, turn.lane, out),
+            Some(turn) if self.is_for_auction(now, turn.lane) => self.hold_auction(now, turn, out),
             Some(turn) => self.ask(now, turn, out),
-            // Nothing is queued here, but tasks may be waiting that have probed elsewhere.
-            None => match self.lanes.iter().find(|lane| lane.is_contended).map(|lane| lane.key) {
-                Some(lane) if self.is_for_auction(lane) => self.hold_auction(now, lane, out),
-                _ => Service::Blocked,
-            },
+            None => Service::Blocked,
         }
     }
 
@@ -143,22 +135,23 @@ impl<E: Executor> Worker<E> {
     }
 
     /// Asks for the tasks of the lane's oldest reservations, if there is room for any.
-    fn ask(&mut self, now: Time, turn: Turn, out: &mut Outbox) -> Service {
+    pub(crate) fn ask(&mut self, now: Time, turn: Turn, out: &mut Outbox) -> Service {
         let Some(front) = self.lanes[turn.lane].reservations.front() else {
             return Service::Blocked;
         };
-        if self.schedulers.is_overdue(front.scheduler)
-            || self.is_loading_for(turn.lane.tenant(), front.data_owner)
-        {
+        let loading_room = self.loading_room(turn.lane.tenant(), front.data_owner);
+        if self.schedulers.is_overdue(front.scheduler) || loading_room == 0 {
             self.set_aside(turn.lane);
             return Service::Served;
         }
         let room = self.room(turn.lane.priority(), front.lead) / u64::from(front.task_slots);
+        let room = room.min(loading_room.div_ceil(front.task_slots.into()));
         let lane = &mut self.lanes[turn.lane];
         let most = match lane.demand {
             // Its turn says only that one task has its resources.
             Some(_) => room.min(1),
-            None if turn.is_contested => room.div_ceil(TURNS_PER_ROOM),
+            // The lanes are compared again before the rest is given out.
+            None if turn.is_contested => room.div_ceil(2),
             None => room,
         };
         let Some(ask) = lane.reservations.pop(most as u32) else { return Service::Blocked };
@@ -174,7 +167,7 @@ impl<E: Executor> Worker<E> {
         let Some(front) = lane.reservations.pop(u32::MAX) else { return };
         let Reservations { scheduler, pool, count, task_slots, lead, flow, data_owner } = front;
         let claim = lane.claim(task_slots);
-        let probe = Probe { pool, claim, count, lead, flow, contended: false, data_owner };
+        let probe = Probe { lead, flow, data_owner, ..Probe::plain(pool, claim, count) };
         let request = Request { probe, demand: lane.demand.clone() };
         match (&mut self.loader, data_owner) {
             (Some(loader), Some(owner)) if !self.schedulers.is_overdue(scheduler) => {
@@ -217,17 +210,22 @@ impl<E: Executor> Worker<E> {
                 .iter_mut()
                 .find_map(|lane| lane.pinned.pop().or_else(|| lane.fetched.pop()));
         }
-        let (_, key) = self.next_hand_back().filter(|&(at, _)| at <= now)?;
-        self.lanes[key].fetched.pop()
+        let (_, key, queue) = self.next_hand_back().filter(|&(at, ..)| at <= now)?;
+        self.lanes[key].grants(queue).pop()
     }
 
-    /// When a fetched task is next due to be handed back, and its lane.
+    /// When a task is next due to be handed back, and where it is.
     ///
     /// The tasks that others have been preempted for stay, however long those take to stop.
-    pub(crate) fn next_hand_back(&self) -> Option<(Time, LaneKey)> {
+    pub(crate) fn next_hand_back(&self) -> Option<(Time, LaneKey, Queue)> {
         let preempting = if self.slots.yielding() > 0 { self.lanes.next_fetched() } else { None };
         let lanes = self.lanes.iter().filter(|lane| Some(lane.key) != preempting);
-        lanes.filter_map(|lane| Some((lane.fetched.expiry()?, lane.key))).min()
+        let next = |lane: &Lane| {
+            let fetched = lane.fetched.expiry().map(|at| (at, lane.key, Queue::Fetched));
+            let pinned = lane.pinned.expiry();
+            fetched.into_iter().chain(pinned.map(|at| (at, lane.key, Queue::Pinned))).min()
+        };
+        lanes.filter_map(next).min()
     }
 
     /// How many tasks each scheduler may keep here unasked. Those take no turn, so there are none

@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use spadger_protocol::{Span, Time};
 
-/// Tasks that the estimates remember.
+/// Tasks that the estimates remember. They are few, since one odd task spoils a forecast until it is forgotten.
 const MEMORY: f64 = 8.0;
 /// The lengths that are forecast, in round trips. Shorter tasks are prefetched anyway, and beside
 /// longer ones an idle round trip is not worth a timer.

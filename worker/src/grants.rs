@@ -19,7 +19,7 @@ pub(crate) struct QueuedGrant {
     pub(crate) account: AccountKey,
     pub(crate) class: Class,
     pub(crate) arrived: Time,
-    /// When they are handed back, if they were fetched.
+    /// When they are handed back.
     pub(crate) expires: Time,
     pub(crate) tasks: VecDeque<Task>,
 }
@@ -37,10 +37,10 @@ impl GrantQueue {
         (self.slots > 0).then(|| self.grants[0].arrived)
     }
 
-    /// When the oldest grant expires.
+    /// When the oldest grant expires, if it does.
     #[inline]
     pub(crate) fn expiry(&self) -> Option<Time> {
-        (self.slots > 0).then(|| self.grants[0].expires)
+        (self.slots > 0).then(|| self.grants[0].expires).filter(|&at| at < Time::NEVER)
     }
 
     #[inline]

@@ -49,8 +49,6 @@ pub(crate) struct Lane {
     pub(crate) sent_ahead: u64,
     /// Those of `running` that a higher priority may take.
     pub(crate) preemptible: u64,
-    /// Whether its tasks are thought to be waiting long, so that its slots are [auctioned](crate::auction).
-    pub(crate) is_contended: bool,
     weight: f64,
     /// Slot time for its weight, beyond that of the waiting lane that has had least.
     ahead: f64,
@@ -58,7 +56,7 @@ pub(crate) struct Lane {
 }
 
 /// One of a lane's two queues of tasks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Queue {
     Pinned,
     Fetched,
@@ -97,7 +95,7 @@ impl Lane {
             running: 0,
             sent_ahead: 0,
             preemptible: 0,
-            is_contended: false,
+
             weight: 1.0,
             ahead: 0.0,
             last_busy: now,

@@ -12,6 +12,7 @@ impl<E: Executor> Worker<E> {
         if std::mem::replace(&mut self.draining, true) {
             return;
         }
+        self.standbys.clear();
         for lane in self.lanes.iter_mut() {
             lane.reservations = ReservationQueue::default();
         }

@@ -9,6 +9,7 @@ mod download;
 mod executor;
 mod forecast;
 mod grants;
+mod health;
 mod lanes;
 mod leaving;
 mod ledger;

@@ -2,7 +2,7 @@
 //!
 //! - A granted task that lacks a blob is *loading*. It holds no slot, and has not started: a fence
 //!   drops it, and a drain hands it back. Once its blobs are whole, it is pinned in its lane.
-//! - A client may have as many slots' worth of loading tasks as the worker has slots. While it does,
+//! - A client may have only so many slots' worth of loading tasks. While it has those,
 //!   its reservations are set aside. So its other tasks go to workers that have the data, and the
 //!   slots here go to other work.
 //! - Loading grants get room in the cache oldest first, each for all its blobs at once. No blob is
@@ -39,7 +39,7 @@ pub(crate) type Owner = (TenantId, DataOwner);
 #[derive(Debug)]
 pub(crate) struct Loader {
     pub(crate) cache: Cache,
-    /// The slots' worth of tasks that one client may have loading.
+    /// The slots' worth of one client's tasks whose blobs are fetched at once.
     limit: u64,
     /// The oldest first.
     grants: Vec<LoadingGrant>,
@@ -50,7 +50,7 @@ pub(crate) struct Loader {
     requests: BTreeMap<u64, (Peer, BlobKey)>,
     next_number: u64,
     /// Grants that cannot be loaded, each with the cause.
-    failed: Vec<(QueuedGrant, String)>,
+    failed: Vec<(QueuedGrant, Failure)>,
     /// Whether the grants need another look.
     has_changed: bool,
     /// The bytes of all chunks so far.
@@ -64,6 +64,15 @@ pub(crate) struct LoadingGrant {
     origin: Origin,
     owner: Owner,
     keys: BTreeSet<BlobKey>,
+}
+
+/// Why a blob cannot be had.
+#[derive(Clone, Debug)]
+pub(crate) enum Failure {
+    /// Its client cannot send it, so no worker could do better.
+    Client(String),
+    /// This worker cannot keep it.
+    Worker(String),
 }
 
 /// The blobs that a class's tasks need.
@@ -92,14 +101,14 @@ impl Loader {
         self.slots.values().sum()
     }
 
-    /// How many more slots' worth of a client's tasks may load.
-    pub(crate) fn room(&self, owner: Owner) -> u64 {
-        self.limit.saturating_sub(self.slots.get(&owner).copied().unwrap_or(0))
+    /// The slots that one client's loading tasks will take.
+    pub(crate) fn slots_of(&self, owner: Owner) -> u64 {
+        self.slots.get(&owner).copied().unwrap_or(0)
     }
 
-    /// Whether any client has all the loading tasks that it may.
-    pub(crate) fn is_busy(&self) -> bool {
-        self.slots.values().any(|&slots| slots >= self.limit)
+    /// Whether any client has `limit` slots' worth of loading tasks.
+    pub(crate) fn is_busy(&self, limit: u64) -> bool {
+        self.slots.values().any(|&slots| slots >= limit)
     }
 
     /// Whether all of a class's blobs are here. They count as used.
@@ -114,10 +123,10 @@ impl Loader {
             (keys.iter().map(|key| key.id.len).sum::<u64>(), self.cache.capacity());
         if bytes > capacity {
             let cause = format!(
-                "it needs {bytes} bytes of data, and its worker's cache holds {capacity}: \
+                "the task needs {bytes} bytes of data, and the worker's cache holds {capacity}: \
                  start that with a larger --cache-size"
             );
-            return self.failed.push((grant, cause));
+            return self.failed.push((grant, Failure::Worker(cause)));
         }
         let owner = (data.tenant, data.owner);
         *self.slots.entry(owner).or_default() += grant.slots();
@@ -138,8 +147,8 @@ impl Loader {
     }
 
     /// Takes out the reservations that need wait no longer.
-    pub(crate) fn take_set_aside(&mut self) -> Vec<(Peer, Request)> {
-        let (slots, limit) = (&self.slots, self.limit);
+    pub(crate) fn take_set_aside(&mut self, limit: u64) -> Vec<(Peer, Request)> {
+        let slots = &self.slots;
         let has_room = |owner: &Owner, _: &mut _| slots.get(owner).is_none_or(|&its| its < limit);
         self.set_aside.extract_if(.., has_room).flat_map(|(_, probes)| probes).collect()
     }
@@ -189,8 +198,10 @@ impl Loader {
                 self.received += bytes.len() as u64;
                 self.cache.receive(key, number, bytes.into());
             }
-            Ok(_) => self.fail(key, "its client sent a chunk of the wrong size"),
-            Err(cause) => self.fail(key, &cause),
+            Ok(_) => {
+                self.fail(key, Failure::Client("its client sent a chunk of the wrong size".into()))
+            }
+            Err(cause) => self.fail(key, Failure::Client(cause)),
         }
     }
 
@@ -209,7 +220,13 @@ impl Loader {
                 StoreEvent::NoSpace(_) if self.free_disk(key.id.len, queued()) => {
                     self.cache.remove(key);
                 }
-                StoreEvent::NoSpace(cause) | StoreEvent::Failed(cause) => self.fail(key, &cause),
+                StoreEvent::NoSpace(cause) | StoreEvent::Failed(cause) => {
+                    self.fail(key, Failure::Worker(cause))
+                }
+                StoreEvent::Mismatch => self.fail(
+                    key,
+                    Failure::Client("a file or value has changed while it was sent".into()),
+                ),
             }
         }
         if !self.has_changed {
@@ -218,7 +235,7 @@ impl Loader {
         self.take_grants(|cache, loading| loading.keys.iter().all(|&key| cache.is_whole(key)))
     }
 
-    pub(crate) fn take_failed(&mut self) -> Vec<(QueuedGrant, String)> {
+    pub(crate) fn take_failed(&mut self) -> Vec<(QueuedGrant, Failure)> {
         std::mem::take(&mut self.failed)
     }
 
@@ -294,18 +311,18 @@ impl Loader {
         self.cache.check_invariants();
         assert!(self.failed.is_empty(), "a turn left failures unrecorded");
         assert_eq!(self.slots(), self.grants.iter().map(|loading| loading.grant.slots()).sum());
-        assert!(self.set_aside.keys().all(|&owner| self.room(owner) == 0));
+        assert!(self.set_aside.keys().all(|&owner| self.slots_of(owner) > 0));
     }
 
     /// Gives up on a blob, and fails the grants that it was being fetched for. Any others fetch it
     /// from their own clients.
-    fn fail(&mut self, key: BlobKey, cause: &str) {
-        tracing::debug!(blob = ?key.id, cause, "a blob cannot be fetched");
+    fn fail(&mut self, key: BlobKey, failure: Failure) {
+        tracing::debug!(blob = ?key.id, ?failure, "a blob cannot be fetched");
         let origin = self.cache.remove(key);
         let failed = self.take_grants(|_, loading| {
             Some(loading.origin) == origin && loading.keys.contains(&key)
         });
-        self.failed.extend(failed.into_iter().map(|loading| (loading.grant, cause.into())));
+        self.failed.extend(failed.into_iter().map(|loading| (loading.grant, failure.clone())));
     }
 
     /// Evicts about `bytes` of what no task here needs, and returns whether there was any.

@@ -4,15 +4,19 @@ use std::collections::BTreeSet;
 
 use spadger_protocol::task_io::Printed;
 use spadger_protocol::{
-    Attachment, Claim, DataOwner, FromWorker, Grant, Outbox, Outcome, Peer, Status, TenantId, Time,
-    Violation,
+    Attachment, Claim, DataOwner, FromWorker, Grant, Outbox, Outcome, Peer, Span, Status, TenantId,
+    Time, Violation,
 };
 
 use crate::download::Origin;
 use crate::grants::QueuedGrant;
 use crate::lanes::Lanes;
-use crate::loader::{Loader, keys_of};
+use crate::loader::{Failure, Loader, keys_of};
 use crate::{BlobKey, Executor, Store, Worker};
+
+/// How long a task that has its blobs waits here for a slot, before it is handed back. Longer wastes
+/// fewer transfers; shorter leaves it less time beside another worker's free slot.
+const LOADED_WAITS: Span = Span::millis(500);
 
 /// What a worker has of clients' data, for metrics.
 #[derive(Clone, Copy, Debug, Default)]
@@ -48,6 +52,7 @@ impl<E: Executor> Worker<E> {
         mut grant: QueuedGrant,
         out: &mut Outbox,
     ) -> Option<QueuedGrant> {
+        let limit = self.loading_limit();
         let (Some(data), Some(loader)) = (grant.class.data.clone(), &mut self.loader) else {
             return Some(grant);
         };
@@ -58,8 +63,9 @@ impl<E: Executor> Worker<E> {
         if loader.has_blobs_of(&grant.class) {
             return Some(grant);
         }
-        let room = loader.room((data.tenant, data.owner)).div_ceil(claim.slots.into()) as usize;
-        if grant.tasks.len() > room && !grant.class.policy.binds_early() {
+        let room = limit.saturating_sub(loader.slots_of((data.tenant, data.owner)));
+        let room = room.div_ceil(claim.slots.into()) as usize;
+        if grant.tasks.len() > room && grant.expires < Time::NEVER {
             let tasks = Vec::from(grant.tasks.split_off(room));
             tracing::debug!(?attachment, count = tasks.len(), "too many tasks would be loading");
             self.ledger.account(grant.account).drop_tasks(tasks.len());
@@ -72,32 +78,58 @@ impl<E: Executor> Worker<E> {
         None
     }
 
-    /// Whether a client has all the loading tasks that it may.
+    /// How many more slots' worth of a client's tasks the worker would take while others load.
     #[inline]
-    pub(crate) fn is_loading_for(&self, tenant: TenantId, owner: Option<DataOwner>) -> bool {
+    pub(crate) fn loading_room(&self, tenant: TenantId, owner: Option<DataOwner>) -> u64 {
         let loading = owner.zip(self.loader.as_ref());
-        loading.is_some_and(|(owner, loader)| loader.room((tenant, owner)) == 0)
+        match loading
+            .map(|(owner, loader)| (loader.slots_of((tenant, owner)), self.loading_limit()))
+        {
+            None | Some((0, _)) => u64::MAX,
+            Some((slots, limit)) => limit.saturating_sub(slots),
+        }
+    }
+
+    /// The slots' worth of tasks that one client may have loading: as many as will find a slot in time.
+    pub(crate) fn loading_limit(&self) -> u64 {
+        if self.pace.are_tasks_within(LOADED_WAITS) {
+            return self.config.slots.into();
+        }
+        (self.slots.free() + self.lanes.sum(|_| true, |lane| lane.preemptible)).max(1)
     }
 
     /// Queues the tasks whose blobs have come, and the reservations that waited for them.
     #[inline]
     pub(crate) fn finish_loading(&mut self, now: Time) {
-        let Some(loader) = &mut self.loader else { return };
+        let limit = self.loader.as_ref().map(|_| self.loading_limit());
+        let (Some(loader), Some(limit)) = (&mut self.loader, limit) else { return };
         let mut loaded = loader.take_loaded(|| queued_blobs(&self.lanes));
         if self.draining {
             loaded.extend(loader.take_all());
         }
-        let (failed, set_aside) = (loader.take_failed(), loader.take_set_aside());
-        for loading in loaded {
+        let (failed, set_aside) = (loader.take_failed(), loader.take_set_aside(limit));
+        if let Some(cause) = loader.cache.store.take_trouble() {
+            self.health.note(now, &cause, None);
+        }
+        for mut loading in loaded {
+            if loading.grant.expires < Time::NEVER {
+                loading.grant.expires = now + LOADED_WAITS;
+            }
             let demand = self.demand(loading.claim, loading.grant.class.resources());
             let demand = demand.expect("it fitted when it was granted");
             self.lanes.open(now, loading.claim, demand).pinned.push(loading.grant);
         }
-        for (grant, cause) in failed {
+        for (grant, failure) in failed {
+            let (status, cause) = match failure {
+                Failure::Client(cause) => (Status::Failed, cause),
+                Failure::Worker(cause) => {
+                    self.health.note(now, &cause, None);
+                    (Status::Unstarted, cause)
+                }
+            };
             let output = Printed::failure(None, cause).encode();
             for task in grant.tasks {
-                let outcome =
-                    Outcome { output: output.clone(), ..Outcome::bare(task.id, Status::Failed) };
+                let outcome = Outcome { output: output.clone(), ..Outcome::bare(task.id, status) };
                 self.ledger.account(grant.account).record(outcome);
             }
         }

@@ -6,7 +6,7 @@ use spadger_protocol::{Lead, Span, Time, limits};
 const MEMORY: f64 = 32.0;
 /// Round trips of slot time assumed at the start, so that one lucky task turns nothing on.
 const PRIOR: f64 = 8.0;
-/// The most tasks fetched ahead, however short they are.
+/// No more are fetched ahead than one message holds.
 const MAX_DEPTH: f64 = limits::BATCH as f64;
 /// Asks go out in waves, so a backlog is fetched for this many round trips, and not for one.
 const WAVE_MARGIN: f64 = 1.5;
@@ -16,13 +16,12 @@ const LONGEST_WAIT: u64 = 4;
 
 /// Tasks up to this long are fetched in bulk, since a packet for each would take a good part of a core.
 const SHORT_TASK: Span = Span::millis(2);
-/// The most work that is fetched in bulk, for each slot. More saves packets; less binds tasks later.
-const MOST_BULK: Span = Span::millis(16);
-/// A bulk may be longer than that, to have this many tasks for each slot. Each bulk wakes every loop
-/// on its way several times, which costs about as much as one task of a millisecond.
+/// The most work that is fetched in bulk, for each slot. More saves packets; less binds tasks later,
+/// and loses fewer last attempts with the worker.
+const MOST_BULK: Span = Span::millis(8);
+/// Without last attempts, a bulk may be longer than that, to have this many tasks for each slot. Each
+/// bulk wakes every loop on its way several times, which costs about as much as one task of a millisecond.
 const TASKS_PER_BULK: u64 = 48;
-/// The most work in last attempts, which are lost with the worker.
-const MOST_BULK_AT_RISK: Span = Span::millis(8);
 /// A bulk is this share of the reservations that wait here. With two for each task, that is half of
 /// this worker's part of the backlog, so that the rest can still go to whichever worker is free.
 const RESERVATIONS_PER_BULK: u64 = 4;
@@ -49,7 +48,8 @@ pub(crate) struct Pace {
 }
 
 impl Pace {
-    /// The next bulk is fetched when one task is left for this many that have started.
+    /// The next bulk is fetched when one task is left for this many that have started. Fewer makes
+    /// smaller bulks; more risks running dry before the next one comes.
     pub(crate) const BULK_PER_RESERVE: u64 = 3;
 
     pub(crate) fn new(slots: u32) -> Self {
@@ -148,7 +148,7 @@ impl Pace {
         }
         let task_nanos = self.mean_task().0.max(1) as f64;
         let most_work = if self.has_last_attempts {
-            MOST_BULK_AT_RISK
+            MOST_BULK
         } else {
             MOST_BULK.max(self.mean_task() * TASKS_PER_BULK)
         };
@@ -192,7 +192,13 @@ impl Pace {
 
     #[inline]
     fn are_tasks_short(&self) -> bool {
-        self.ended > 0.0 && self.mean_task() <= SHORT_TASK.max(self.round_trip)
+        self.are_tasks_within(SHORT_TASK.max(self.round_trip))
+    }
+
+    /// Whether the mean task is known to take no longer than this.
+    #[inline]
+    pub(crate) fn are_tasks_within(&self, length: Span) -> bool {
+        self.ended > 0.0 && self.mean_task() <= length
     }
 
     /// The least slot time that a task costs: its share of the wait for a grant.

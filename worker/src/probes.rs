@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use spadger_protocol::{Claim, Need, Peer, PoolId, Probe, Time, Violation};
+use spadger_protocol::{Claim, Lead, Need, Peer, PoolId, Probe, ProbeKind, Time, Violation};
 
 use crate::forecast::Horizon;
 use crate::lanes::Lane;
@@ -11,27 +11,60 @@ use crate::resources::Demand;
 use crate::{Executor, Worker};
 
 impl<E: Executor> Worker<E> {
-    pub(crate) fn knock(
+    #[inline]
+    pub(crate) fn take_probe(
         &mut self,
         now: Time,
         scheduler: Peer,
-        request: Request,
+        mut probe: Probe,
     ) -> Result<(), Violation> {
+        let demand = self.demand(probe.claim, &std::mem::take(&mut probe.needs))?;
+        // A task that waited here for a resource might have found it free at another worker.
+        if demand.is_some() {
+            probe.lead = if self.config.is_alone { Lead::EarlyIfShort } else { Lead::None };
+        }
+        let others = std::mem::take(&mut probe.others);
+        for pool in std::iter::once(probe.pool).chain(others) {
+            let request =
+                Request { probe: Probe { pool, ..probe.clone() }, demand: demand.clone() };
+            match probe.kind {
+                ProbeKind::Reserve => self.reserve(now, scheduler, request)?,
+                ProbeKind::Knock => {
+                    self.knock(now, scheduler, &request)?;
+                }
+                ProbeKind::Standby => self.standbys.push((scheduler, request)),
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn try_standbys(&mut self, now: Time) {
+        if self.standbys.is_empty() {
+            return;
+        }
+        let mut standbys = std::mem::take(&mut self.standbys);
+        // One that is invalid is dropped too.
+        standbys.retain(|(scheduler, request)| self.knock(now, *scheduler, request) == Ok(false));
+        self.standbys = standbys;
+    }
+
+    /// Returns whether it counts.
+    fn knock(&mut self, now: Time, scheduler: Peer, request: &Request) -> Result<bool, Violation> {
         let Request { probe, demand } = request;
-        if self.is_loading_for(probe.claim.tenant, probe.data_owner) {
-            return Ok(());
+        if self.loading_room(probe.claim.tenant, probe.data_owner) == 0 {
+            return Ok(false);
         }
         self.look_ahead(now, Horizon::Ask);
         let mut count = probe.count.min(self.room_for_knock(probe));
-        if let Some(demand) = &demand {
+        if let Some(demand) = demand.as_ref().filter(|_| count > 0) {
             count = self.spare_for(demand, count);
         }
         if count > 0 {
-            self.reserve(now, scheduler, Request { probe: Probe { count, ..probe }, demand })?;
-        } else if probe.contended {
-            self.lane(now, probe.claim, demand)?.is_contended = true;
+            let probe = Probe { count, ..probe.clone() };
+            self.reserve(now, scheduler, Request { probe, demand: demand.clone() })?;
         }
-        Ok(())
+        Ok(count > 0)
     }
 
     #[inline]
@@ -41,12 +74,12 @@ impl<E: Executor> Worker<E> {
         scheduler: Peer,
         Request { probe, demand }: Request,
     ) -> Result<(), Violation> {
-        let Probe { pool, claim, count, lead, flow, contended, data_owner } = probe;
+        let Probe { pool, claim, count, lead, flow, waited, data_owner, .. } = probe;
         self.pace.note_reservation(lead);
         let lane = self.lane(now, claim, demand)?;
-        lane.is_contended |= contended;
+
         lane.reservations.push(
-            now,
+            now - waited,
             Reservations {
                 scheduler,
                 pool,
@@ -64,14 +97,16 @@ impl<E: Executor> Worker<E> {
         for lane in self.lanes.iter_mut() {
             lane.reservations.withdraw(scheduler, pool, count);
         }
-        if let Some(loader) = self.loader.as_mut().filter(|_| count == u32::MAX) {
-            loader.withdraw(scheduler, pool);
+        if count == u32::MAX {
+            self.standbys
+                .retain(|(from, request)| (*from, request.probe.pool) != (scheduler, pool));
+            self.loader.iter_mut().for_each(|loader| loader.withdraw(scheduler, pool));
         }
     }
 
     /// How many of a knock's tasks would be asked for at once, or as soon as a task of a lower
     /// priority ends.
-    fn room_for_knock(&self, Probe { claim, lead, .. }: Probe) -> u32 {
+    fn room_for_knock(&self, &Probe { claim, lead, .. }: &Probe) -> u32 {
         let ahead = self.lanes.sum(|other| other >= claim.priority, Lane::queued);
         let below =
             self.lanes.sum(|other| other < claim.priority, |lane| lane.running - lane.preemptible);

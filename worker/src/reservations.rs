@@ -24,13 +24,14 @@ use crate::tallies::{PoolKey, Tallies};
 const MAX_ENTRIES: usize = 1 << 24;
 /// Withdrawn reservations are first swept out when the queues are this long.
 const LEAST_SWEPT: usize = 64;
-/// The turns that a reservation gives up to older ones. More keeps wide tasks together, and fewer lets
+/// The turns that a reservation, or a lane, gives up to older ones. More keeps wide tasks together, and fewer lets
 /// a client pass another's backlog sooner.
-const MOST_DEFERRALS: u8 = 64;
+pub(crate) const MOST_DEFERRALS: u8 = 64;
 
 #[derive(Debug, Default)]
 pub(crate) struct ReservationQueue {
-    /// It is the first one's turn, and its oldest reservation is not withdrawn. Only a lone one is empty.
+    /// The flow at the front is served next, and its oldest reservation is not withdrawn. A flow is
+    /// empty only if it is the only one.
     flows: VecDeque<VecDeque<Entry>>,
     pools: Tallies,
     entries: usize,
@@ -78,13 +79,6 @@ pub(crate) struct Request {
     pub(crate) demand: Option<Arc<Demand>>,
 }
 
-impl From<Probe> for Request {
-    #[inline]
-    fn from(probe: Probe) -> Self {
-        Self { probe, demand: None }
-    }
-}
-
 impl Reservations {
     pub(crate) fn slots(&self) -> u64 {
         u64::from(self.count) * u64::from(self.task_slots)
@@ -102,7 +96,8 @@ impl ReservationQueue {
         self.slots
     }
 
-    pub(crate) fn push(&mut self, now: Time, new: Reservations) -> Result<(), Violation> {
+    /// Adds reservations behind those of their flow that `arrived` no later.
+    pub(crate) fn push(&mut self, arrived: Time, new: Reservations) -> Result<(), Violation> {
         if new.count == 0 || self.entries >= MAX_ENTRIES {
             return Err(Violation("an empty probe, or too many"));
         }
@@ -113,14 +108,19 @@ impl ReservationQueue {
         let is_its_flow = |flow: &VecDeque<Entry>| {
             flow.front().is_none_or(|oldest| oldest.reservations.flow == new.flow)
         };
-        let entry = Entry { arrival: self.arrivals, arrived: now, deferrals: 0, reservations: new };
+        let entry = Entry { arrival: self.arrivals, arrived, deferrals: 0, reservations: new };
         match self.flows.iter().position(is_its_flow) {
-            Some(place) => self.flows[place].push_back(entry),
+            Some(place) => {
+                let flow = &mut self.flows[place];
+                let newer = flow.iter().rev().take_while(|other| other.arrived > arrived).count();
+                flow.insert(flow.len() - newer, entry);
+            }
             None => self.flows.push_back([entry].into()),
         }
         self.entries += 1;
         self.arrivals += 1;
         self.slots += new.slots();
+        self.clear_front();
         Ok(())
     }
 

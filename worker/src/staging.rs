@@ -82,7 +82,7 @@ impl<E: Executor> Worker<E> {
         let Some(Staged { lane, queue, .. }) = self.slots.staged() else { return };
         let front = self.lanes[lane].grants(queue).iter().next();
         let is_backed_up = front.is_some_and(|grant| self.ledger.is_full(grant.account));
-        let is_due_back = self.next_hand_back().is_some_and(|(at, _)| at <= now);
+        let is_due_back = self.next_hand_back().is_some_and(|(at, ..)| at <= now);
         if is_backed_up || is_due_back || self.next_in_line() != Some((lane, queue)) {
             self.unstage(now);
         }

@@ -15,6 +15,11 @@ pub trait Store: Debug {
 
     /// The next thing that has happened.
     fn poll(&mut self) -> Option<(BlobKey, StoreEvent)>;
+
+    /// What has gone wrong with the worker's disk since the last call, if anything that no event tells of.
+    fn take_trouble(&mut self) -> Option<String> {
+        None
+    }
 }
 
 /// Names a blob in a worker. No tenant can name another's, even with its hash.
@@ -35,6 +40,8 @@ pub enum StoreEvent {
     NoSpace(String),
     /// It cannot be stored, for this cause.
     Failed(String),
+    /// Its chunks do not match its hash.
+    Mismatch,
     /// It was whole, but has been altered since, or its space is needed.
     GivenUp,
 }

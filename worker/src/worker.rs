@@ -3,28 +3,27 @@
 use std::collections::BTreeMap;
 
 use spadger_protocol::{
-    Amount, Attachment, Claim, DataOwner, FromWorker, Grant, Input, Lead, Load, Machine, Outbox,
-    Peer, Priority, Probe, Resource, Rng, Span, Time, ToWorker, Violation, earliest, limits,
-    printable,
+    Amount, Attachment, Claim, Class, DataOwner, FromWorker, Grant, Input, Lead, Load, Machine,
+    Outbox, Peer, Priority, Resource, Rng, Span, Time, ToWorker, Trouble, Violation, earliest,
+    limits, printable,
 };
 
 use crate::auction::Auction;
 use crate::download::Origin;
 use crate::forecast::Horizon;
 use crate::grants::QueuedGrant;
+use crate::health::Health;
 use crate::lanes::{Lane, Lanes, Queue};
 use crate::ledger::Ledger;
 use crate::loader::Loader;
 use crate::pace::Pace;
+
 use crate::reservations::Request;
 use crate::resources::Resources;
 use crate::schedulers::Schedulers;
 use crate::slots::Slots;
 use crate::tombstones::Tombstones;
 use crate::{Counts, Executor};
-
-/// A worker with this many idle slots spends no packet on an offer. Random probes find it easily enough.
-const MOST_OFFERED: u32 = 4;
 
 /// A worker's settings.
 #[derive(Clone, Copy, Debug)]
@@ -33,8 +32,10 @@ pub struct Config {
     pub slots: u32,
     /// How long tasks and outcomes are kept once their client or their scheduler is gone.
     pub grace: Span,
-    /// How long outcomes may wait to share a message, while pinned tasks wait here.
+    /// How long outcomes may wait to share a message, while tasks wait here.
     pub linger: Span,
+    /// Whether it is its fleet's only worker. It then hands no task back, so they start in order.
+    pub is_alone: bool,
     /// The bytes of output kept for one attachment. Past this, its tasks keep their slots until the
     /// client catches up. More rides out a longer round trip at full speed.
     pub most_output: usize,
@@ -54,6 +55,7 @@ impl Config {
             slots,
             grace: Self::GRACE,
             linger: Span::ZERO,
+            is_alone: false,
             most_output: 8 * limits::URGENT_BYTES,
             idle_timeout: None,
             deadline: None,
@@ -67,6 +69,8 @@ pub struct Worker<E> {
     pub(crate) config: Config,
     pub(crate) slots: Slots<E>,
     pub(crate) lanes: Lanes,
+    /// Knocks that are tried again in each turn, until they count.
+    pub(crate) standbys: Vec<(Peer, Request)>,
     pub(crate) schedulers: Schedulers,
     pub(crate) ledger: Ledger,
     pub(crate) tombstones: Tombstones,
@@ -74,6 +78,7 @@ pub struct Worker<E> {
     pub(crate) loader: Option<Box<Loader>>,
     /// The attachments that have brought handlers, each with its scheduler and its client.
     pub(crate) handler_owners: BTreeMap<Attachment, (Peer, DataOwner)>,
+    pub(crate) health: Health,
     pub(crate) pace: Pace,
     pub(crate) rng: Rng,
     pub(crate) auction: Option<Auction>,
@@ -103,11 +108,13 @@ impl<E: Executor> Worker<E> {
             config,
             slots: Slots::new(config.slots, executor),
             lanes: Lanes::default(),
+            standbys: Vec::new(),
             schedulers: Schedulers::default(),
             ledger: Ledger::new(config.most_output),
             tombstones: Tombstones::default(),
             loader: None,
             handler_owners: BTreeMap::new(),
+            health: Health::default(),
             pace: Pace::new(config.slots),
             rng,
             auction: None,
@@ -149,6 +156,11 @@ impl<E: Executor> Worker<E> {
         self.slots.counts()
     }
 
+    /// What has lately gone wrong with it, if anything.
+    pub fn trouble(&self, now: Time) -> Option<Trouble> {
+        self.health.trouble(now)
+    }
+
     /// Whether it takes no new work.
     pub fn is_draining(&self) -> bool {
         self.draining
@@ -167,26 +179,10 @@ impl<E: Executor> Worker<E> {
         out: &mut Outbox,
     ) -> Result<(), Violation> {
         match message {
-            ToWorker::Probe(_)
-            | ToWorker::Probes { .. }
-            | ToWorker::Knock(_)
-            | ToWorker::ResourceProbe { .. }
-                if self.draining => {}
-            ToWorker::Probe(probe) => self.reserve(now, from, probe.into())?,
-            ToWorker::Probes { first, others } => {
-                for pool in std::iter::once(first.pool).chain(others) {
-                    self.reserve(now, from, Probe { pool, ..first }.into())?;
-                }
-            }
-            ToWorker::Knock(probe) => self.knock(now, from, probe.into())?,
-            ToWorker::ResourceProbe { probe, is_knock, needs } => {
-                let demand = self.demand(probe.claim, &needs)?;
-                let probe = Probe { lead: Lead::None, contended: false, ..probe };
-                if is_knock {
-                    self.knock(now, from, Request { probe, demand })?;
-                } else {
-                    self.reserve(now, from, Request { probe, demand })?;
-                }
+            ToWorker::Probe(_) if self.draining => {}
+            ToWorker::Probe(probe) => self.take_probe(now, from, probe)?,
+            ToWorker::Judged { attachment, verdict } => {
+                self.hear_verdict(now, from, attachment, verdict, out)
             }
             ToWorker::Withdraw { pool, count } => self.withdraw(from, pool, count),
             ToWorker::Withdrawals(pools) => {
@@ -198,10 +194,10 @@ impl<E: Executor> Worker<E> {
                 self.accept(now, from, grant, out)?;
             }
             ToWorker::Refuse { count } => self.settle_asks(now, from, count)?,
-            ToWorker::Bid { auction: number, bid } => {
+            ToWorker::Bids { auction: number, bids } => {
                 self.schedulers.set_owes_bid(from, false);
                 if let Some(auction) = &mut self.auction {
-                    auction.hear(from, number, bid);
+                    auction.hear(from, number, bids);
                 }
             }
             ToWorker::Chunk(chunk) => {
@@ -213,6 +209,9 @@ impl<E: Executor> Worker<E> {
                 let in_use = || self.resources().map(|(_, amount)| amount);
                 if in_use().any(|amount| amount > Amount::ZERO) {
                     out.send(from, FromWorker::InUse(in_use().collect()));
+                }
+                if let Some(trouble) = self.trouble(now) {
+                    out.send(from, FromWorker::Trouble(trouble));
                 }
                 out.send(from, FromWorker::Load { query, load: self.load() });
             }
@@ -280,7 +279,8 @@ impl<E: Executor> Worker<E> {
             slots: class.slots(),
         };
         let lane = self.lane(now, claim, self.demand(claim, class.resources())?)?.key;
-        if answers == 0 && !class.policy.binds_early() && self.makes_offers() {
+        let stays = self.keeps(&class);
+        if answers == 0 && !stays && self.makes_offers() {
             // These answer an offer, which others may have taken up since.
             self.look_ahead(now, Horizon::Keep);
             let lead = if class.tracked { Lead::None } else { Lead::InTime };
@@ -297,13 +297,8 @@ impl<E: Executor> Worker<E> {
         let account = self.ledger.open(attachment, from);
         self.ledger.account(account).add_tasks(tasks.len());
         let queue = if class.policy.binds_early() { Queue::Pinned } else { Queue::Fetched };
-        let grant = QueuedGrant {
-            account,
-            class,
-            arrived: now,
-            expires: now + self.pace.longest_wait(),
-            tasks: tasks.into(),
-        };
+        let expires = if stays { Time::NEVER } else { now + self.pace.longest_wait() };
+        let grant = QueuedGrant { account, class, arrived: now, expires, tasks: tasks.into() };
         let origin = Origin { scheduler: from, attachment };
         if let Some(grant) = self.load_if_needed(origin, claim, grant, out) {
             self.lanes[lane].grants(queue).push(grant);
@@ -311,8 +306,15 @@ impl<E: Executor> Worker<E> {
         Ok(())
     }
 
+    /// Whether tasks of `class` stay here once they are granted, however long they wait.
+    #[inline]
+    pub(crate) fn keeps(&self, class: &Class) -> bool {
+        class.policy.binds_early() || self.config.is_alone
+    }
+
     fn part_from(&mut self, now: Time, scheduler: Peer) {
         self.schedulers.remove(scheduler, &mut self.lanes);
+        self.standbys.retain(|(from, _)| *from != scheduler);
         if let Some(auction) = &mut self.auction {
             auction.forget(scheduler);
         }
@@ -384,11 +386,7 @@ impl<E: Executor> Worker<E> {
         if idle == self.offered || self.draining || !self.makes_offers() {
             return;
         }
-        let scheduler = match reported_to {
-            None if self.offered < MOST_OFFERED => self.schedulers.choose(&mut self.rng),
-            _ => reported_to,
-        };
-        if let Some(scheduler) = scheduler {
+        if let Some(scheduler) = reported_to.or_else(|| self.schedulers.choose(&mut self.rng)) {
             out.send(scheduler, FromWorker::Offer { slots: idle - self.offered });
             self.offered = idle;
         }
@@ -442,10 +440,17 @@ impl<E: Executor> Machine for Worker<E> {
         self.start_fetched(now);
         let reservations = self.lanes.sum(
             |_| true,
-            |lane| if lane.demand.is_some() { 0 } else { lane.reservations.slots() },
+            |lane| {
+                if lane.demand.is_some() && !self.config.is_alone {
+                    0
+                } else {
+                    lane.reservations.slots()
+                }
+            },
         );
         self.pace.plan_bulk(reservations, self.lanes.sum(|_| true, Lane::admitted));
         self.look_ahead(now, Horizon::Ask);
+        self.try_standbys(now);
         let messages_before = out.actions().len();
         self.serve_lanes(now, out);
         let has_asked = out.actions().len() > messages_before;
@@ -469,7 +474,7 @@ impl<E: Executor> Machine for Worker<E> {
     fn deadline(&self) -> Option<Time> {
         let expiry = self.ledger.next_expiry().map(|(at, _)| at);
         let report = self.lingering.map(|lingering| lingering.until);
-        let hand_back = self.next_hand_back().map(|(at, _)| at);
+        let hand_back = self.next_hand_back().map(|(at, ..)| at);
         let auction = self.auction.as_ref().map(|auction| auction.until);
         let answers = earliest(auction, self.schedulers.deadline());
         let waits = earliest(earliest(expiry, report), earliest(hand_back, answers));

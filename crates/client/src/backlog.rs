@@ -6,12 +6,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use rand::RngExt;
+use spadger_protocol::task_io::Printed;
 use spadger_protocol::{
-    Class, Needs, Outcome, Profile, Progress, Rng, Runner, Source, Span, Spec, Status, TaskId,
-    Terms, Time, Trail, earliest,
+    Class, Needs, Outcome, Progress, Rng, Runner, Source, Span, Spec, Status, TaskId, Terms, Time,
+    Trail, earliest,
 };
 
 use crate::cancels::TagRanges;
+use crate::suspects::{Setback, Site, Suspects};
 use crate::table::{Pending, Table};
 
 /// The span over which the first retries of a dead worker's tasks are spread. If one of those
@@ -27,6 +29,7 @@ const NOWHERE: TaskId = TaskId { index: 0, generation: 0 };
 #[derive(Debug)]
 pub(crate) struct Backlog<S> {
     pub(crate) source: S,
+    pub(crate) suspects: Suspects,
     /// The rest of the job that is being sent, and its terms.
     job: VecDeque<Spec>,
     terms: Rc<Terms>,
@@ -35,6 +38,8 @@ pub(crate) struct Backlog<S> {
     /// Those that are to wait first, by the time that they are due and their tag.
     delayed: BTreeMap<(Time, u64), Pending>,
     local: bool,
+    /// The serial of the latest submission.
+    serial: u64,
     rng: Rng,
     /// What has ended so far, for [`Progress`].
     succeeded: u64,
@@ -54,11 +59,13 @@ impl<S: Source> Backlog<S> {
     pub(crate) fn new(source: S, local: bool, rng: Rng) -> Self {
         Self {
             source,
+            suspects: Suspects::default(),
             job: VecDeque::new(),
             terms: Rc::default(),
             ready: VecDeque::new(),
             delayed: BTreeMap::new(),
             local,
+            serial: 0,
             rng,
             succeeded: 0,
             failed: 0,
@@ -76,9 +83,14 @@ impl<S: Source> Backlog<S> {
             succeeded: self.succeeded,
             failed: self.failed,
             slot_seconds: self.slot_nanos as f64 / 1e9,
-            class: stranded.map_or(&self.terms, |task| &task.terms).class.without_data(),
+            class: stranded.map_or(&self.terms, |task| &task.terms).class.in_brief(),
             is_stranded: stranded.is_some(),
         }
+    }
+
+    pub(crate) fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -142,48 +154,97 @@ impl<S: Source> Backlog<S> {
         Class { prefetch, has_retry, tracked, ..terms.class.clone() }
     }
 
-    /// Ends an attempt at `worker`: the task gets its outcome, or goes round again.
+    /// Ends an attempt at `site`: the task gets its outcome, or goes round again.
     #[inline(always)]
     pub(crate) fn conclude(
         &mut self,
         now: Time,
         task: Pending,
         outcome: Outcome,
-        worker: Option<&Arc<Profile>>,
+        site: Option<Site<'_>>,
     ) {
         if outcome.ran > Span::ZERO {
             self.slot_nanos += u128::from(outcome.ran.0) * u128::from(task.terms.class.slots());
         }
         match outcome.status {
             Status::Succeeded => {
+                let error = self.source.error_in(task.spec.tag, &outcome);
+                if (error.is_some() || !self.suspects.is_empty())
+                    && let Some(site) = site
+                {
+                    self.note_answer(now, &task, site, error);
+                }
                 self.succeeded += 1;
-                self.complete(now, task, outcome, worker);
+                self.complete(now, task, outcome, site);
             }
             Status::Preempted => {
                 self.source.restart(task.spec.tag, Status::Preempted);
                 self.restore(now, task.next_attempt());
             }
             Status::Unplaced => self.defer(now, task),
-            _ => self.conclude_unsuccessful(now, task, outcome, worker),
+            _ => self.conclude_unsuccessful(now, task, outcome, site),
         }
+    }
+
+    /// Counts an attempt that has succeeded for its worker, unless its answer reports an `error`.
+    #[inline(never)]
+    fn note_answer(&mut self, now: Time, task: &Pending, site: Site<'_>, error: Option<String>) {
+        let class = &task.terms.class;
+        let Some(error) = error else {
+            return self.suspects.note_success(class.runner(), site.id, &mut self.source);
+        };
+        let output = Printed::failure(None, error).encode();
+        let outcome = &Outcome { output, ..Outcome::bare(NOWHERE, Status::Failed) };
+        let setback = Setback { class, outcome, is_final: !task.has_retry() };
+        self.suspects.note_setback(now, site, setback, self.succeeded);
     }
 
     fn conclude_unsuccessful(
         &mut self,
         now: Time,
-        task: Pending,
+        mut task: Pending,
         mut outcome: Outcome,
-        worker: Option<&Arc<Profile>>,
+        site: Option<Site<'_>>,
     ) {
+        let class = &task.terms.class;
+        let mut elsewhere = None;
+        if outcome.status == Status::Unstarted {
+            let site = site.filter(|_| !task.is_out_of_workers);
+            elsewhere =
+                site.and_then(|site| self.suspects.class_for_restart(class, site, &outcome.output));
+            outcome.status = if elsewhere.is_some() { Status::Unstarted } else { Status::Failed };
+        }
+        // A synthetic task takes as long on any worker that is not meant to be slower.
+        let is_setback = match outcome.status {
+            Status::TimedOut => *class.runner() != Runner::Synthetic,
+            status => matches!(status, Status::Failed | Status::Unstarted),
+        };
+        let blamed = site.filter(|_| is_setback && !task.cancelled);
+        if let Some(site) = blamed {
+            let setback = Setback {
+                class,
+                outcome: &outcome,
+                is_final: elsewhere.is_none() && !task.has_retry(),
+            };
+            self.suspects.note_setback(now, site, setback, self.succeeded);
+        }
+        if let Some(class) = elsewhere {
+            tracing::debug!(tag = task.spec.tag, "a worker could not start a task");
+            return self.restore(now, task.with_class(class));
+        }
         if task.cancelled || !task.has_retry() {
             if outcome.status == Status::Cancelled && !task.cancelled {
                 outcome.status = Status::Lost;
             }
             self.failed += u64::from(outcome.status != Status::Cancelled);
-            return self.complete(now, task, outcome, worker);
+            return self.complete(now, task, outcome, site);
         }
         tracing::debug!(tag = task.spec.tag, status = ?outcome.status, "spending a retry");
         self.source.restart(task.spec.tag, outcome.status);
+        if let Some(site) = blamed {
+            let class = self.suspects.class_for_retry(class, site);
+            task = task.with_class(class);
+        }
         let retry = Pending { retries: task.retries + 1, ..task.next_attempt() };
         if outcome.status == Status::Lost {
             let at = now + Span(self.rng.random_range(0..spread(retry.retries).0));
@@ -206,6 +267,12 @@ impl<S: Source> Backlog<S> {
     fn defer(&mut self, now: Time, mut task: Pending) {
         if task.cancelled {
             return self.give_up(now, task, Status::Cancelled);
+        }
+        if !task.terms.class.avoided().is_empty() {
+            let class = task.terms.class.avoiding(Vec::new());
+            return self
+                .ready
+                .push_back(Pending { is_out_of_workers: true, ..task.with_class(class) });
         }
         if OFFER_AGAIN_AFTER * task.deferrals.into() >= task.terms.patience {
             // `Unplaced` promises that the task did not run.
@@ -263,18 +330,12 @@ impl<S: Source> Backlog<S> {
     }
 
     #[inline(always)]
-    fn complete(
-        &mut self,
-        now: Time,
-        task: Pending,
-        outcome: Outcome,
-        worker: Option<&Arc<Profile>>,
-    ) {
+    fn complete(&mut self, now: Time, task: Pending, outcome: Outcome, site: Option<Site<'_>>) {
         let trail = Trail {
             terms: &task.terms,
             input_bytes: task.spec.payload.len(),
             retries: task.retries,
-            worker,
+            worker: site.map(|site| site.profile),
         };
         self.source.complete(now, task.spec.tag, outcome, trail);
     }

@@ -14,6 +14,7 @@ use crate::backlog::Backlog;
 use crate::cancels::{TagRanges, send_cancels};
 use crate::failover::Failover;
 use crate::route::{Credit, Route};
+use crate::suspects::Site;
 
 /// Tasks sent in one turn, before the next scheduler gets its own. More saves packets under a heavy
 /// load; fewer spreads a burst more evenly, and keeps outcomes and heartbeats waiting less.
@@ -171,6 +172,7 @@ impl<S: Source> Client<S> {
         self.give_up_at = None;
         self.rotation.insert(self.rng.random_range(0..=self.rotation.len()), peer);
         out.send(peer, FromClient::Attach(attachment));
+        self.backlog.suspects.verdicts().for_each(|verdict| out.send(peer, verdict));
         Ok(())
     }
 
@@ -189,6 +191,11 @@ impl<S: Source> Client<S> {
             ToClient::Roster { version, joined, left } => {
                 self.backlog.source.roster_changed(&joined, &left);
                 route.revise_roster(version, joined, &left, out);
+                for worker in left {
+                    if !self.routes.values().any(|route| route.roster.contains_key(&worker)) {
+                        self.backlog.suspects.forget(worker);
+                    }
+                }
                 self.has_unusable = true;
             }
             ToClient::Credit { tasks, bytes } => {
@@ -252,7 +259,8 @@ impl<S: Source> Client<S> {
         let route = &mut self.routes[from];
         route.count_outcomes(now, outcomes.iter().map(|outcome| outcome.output.len()).sum());
         self.ack_at = earliest(self.ack_at, route.ack_at);
-        let worker = worker.and_then(|id| route.roster.get(&id));
+        let roster = &route.roster;
+        let site = worker.and_then(|id| Some(Site { id, profile: roster.get(&id)?, roster }));
         let table = match adopted_by(&mut self.failovers, from, attachment) {
             Some(failover) => &mut failover.table,
             None if attachment == route.attachment => &mut route.table,
@@ -270,7 +278,7 @@ impl<S: Source> Client<S> {
                     self.backlog.source.output(task.spec.tag, outcome.output);
                 }
             } else if let Some(task) = table.remove(outcome.id) {
-                self.backlog.conclude(now, task, outcome, worker);
+                self.backlog.conclude(now, task, outcome, site);
             }
         }
     }
@@ -405,6 +413,26 @@ impl<S: Source> Client<S> {
         }
     }
 
+    /// Tells the schedulers which workers to stop using, or to use again.
+    fn judge_workers(&mut self, now: Time, out: &mut Outbox) {
+        let Backlog { suspects, source, .. } = &mut self.backlog;
+        if suspects.is_empty() {
+            return;
+        }
+        for verdict in suspects.review(source) {
+            self.rotation.iter().for_each(|&peer| out.send(peer, verdict.clone()));
+        }
+        // The busiest scheduler is the likeliest to have a task to try a worker with.
+        if let Some(route) = self
+            .routes
+            .values()
+            .filter(|route| route.table.len() > 0)
+            .max_by_key(|route| route.table.len())
+        {
+            suspects.trials(now).into_iter().for_each(|trial| out.send(route.peer, trial));
+        }
+    }
+
     /// Keeps tasks from waiting for ever, and unannounced, on a fleet that is empty or gone.
     fn cope_without_workers(&mut self, now: Time) {
         if self.give_up_at.take_if(|at| *at <= now).is_some() {
@@ -517,6 +545,7 @@ impl<S: Source> Machine for Client<S> {
         if let Some(Dismissal { wind_up_by, .. }) = self.dismissal {
             return self.wind_up(now, wind_up_by, out);
         }
+        self.judge_workers(now, out);
         self.submit(now, out);
         self.send_chunks(out);
         self.cope_without_workers(now);
@@ -533,7 +562,12 @@ impl<S: Source> Machine for Client<S> {
             return earliest(self.ack_at, Some(dismissal.wind_up_by));
         }
         let has_credit = self.routes.values().any(Route::has_credit);
-        earliest(self.backlog.deadline(has_credit), earliest(self.ack_at, self.give_up_at))
+        let has_tasks = |_: &Time| self.routes.values().any(|route| route.table.len() > 0);
+        let trial = self.backlog.suspects.next_trial().filter(has_tasks);
+        earliest(
+            earliest(self.backlog.deadline(has_credit), trial),
+            earliest(self.ack_at, self.give_up_at),
+        )
     }
 
     fn depends_on(&self, peer: Peer) -> bool {

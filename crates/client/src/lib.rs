@@ -9,6 +9,7 @@ mod client;
 mod failover;
 mod observer;
 mod route;
+mod suspects;
 mod table;
 
 pub use client::{Client, Config, View};

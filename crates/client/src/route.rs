@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use spadger_protocol::{
-    Attachment, Class, FromClient, JobPart, NodeId, Outbox, Peer, Profile, Source, Span, Task,
-    TaskId, Time, Traffic, Work, earliest, limits,
+    Attachment, Band, Class, FromClient, JobPart, NodeId, Outbox, Peer, Profile, Source, Span,
+    Task, TaskId, Time, Traffic, Work, earliest, limits,
 };
 
 use crate::backlog::{Backlog, Next};
@@ -175,7 +175,8 @@ impl Route {
                 break;
             }
             if is_full || class != batch_class || (starts_job && class.policy.gauges_loads()) {
-                self.send(std::mem::replace(&mut batch_class, class), &mut jobs, batch, out);
+                let class = std::mem::replace(&mut batch_class, class);
+                self.send(backlog, class, &mut jobs, batch, out);
                 batch_bytes = 0;
             }
             let before = batch.len();
@@ -198,20 +199,32 @@ impl Route {
                 batch.len() < most_tasks && batch_bytes < most_bytes
             });
             sent += batch.len() - before;
-            if let Some(job) = backlog.source.job_of(tag) {
-                jobs.push(JobPart { job, tasks: before as u32..batch.len() as u32 });
+            let band = backlog.source.band_of(tag);
+            if band != Band::of_size(1) {
+                jobs.push(JobPart { band, tasks: before as u32..batch.len() as u32 });
             }
         }
-        self.send(batch_class, &mut jobs, batch, out);
+        self.send(backlog, batch_class, &mut jobs, batch, out);
         sent
     }
 
-    fn send(&self, class: Class, jobs: &mut Vec<JobPart>, batch: &mut Vec<Task>, out: &mut Outbox) {
+    fn send<S: Source>(
+        &self,
+        backlog: &mut Backlog<S>,
+        class: Class,
+        jobs: &mut Vec<JobPart>,
+        batch: &mut Vec<Task>,
+        out: &mut Outbox,
+    ) {
         if batch.is_empty() {
             return;
         }
         // The next batch is likely to be as long.
         let tasks = std::mem::replace(batch, Vec::with_capacity(batch.len()));
-        out.send(self.peer, FromClient::Submit { class, jobs: std::mem::take(jobs), tasks });
+        let serial = backlog.next_serial();
+        out.send(
+            self.peer,
+            FromClient::Submit { serial, class, jobs: std::mem::take(jobs), tasks },
+        );
     }
 }

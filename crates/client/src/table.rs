@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use spadger_protocol::{Arena, Spec, TaskId, Terms};
+use spadger_protocol::{Arena, Class, Spec, TaskId, Terms};
 
 use crate::cancels::TagRanges;
 
@@ -19,6 +19,8 @@ pub(crate) struct Pending {
     /// Whether an earlier attempt may have run, which a preempted one does without a retry.
     pub(crate) tried: bool,
     pub(crate) cancelled: bool,
+    /// Whether no worker was left once it avoided those at which it had gone wrong.
+    pub(crate) is_out_of_workers: bool,
     pub(crate) start: Start,
     /// Its place among its attachment's tracked tasks. It is zero, and so below every frontier, if
     /// it is not tracked or a notice has named it.
@@ -36,6 +38,7 @@ impl Pending {
             deferrals: 0,
             tried: false,
             cancelled: false,
+            is_out_of_workers: false,
             start: Start::Unknown,
             number: 0,
         }
@@ -43,6 +46,13 @@ impl Pending {
 
     pub(crate) fn has_retry(&self) -> bool {
         self.retries < self.terms.retries
+    }
+
+    /// The same attempt, to be placed as one of `class`.
+    pub(crate) fn with_class(self, class: Class) -> Self {
+        let is_same = class == self.terms.class;
+        let terms = if is_same { self.terms } else { Rc::new(Terms { class, ..*self.terms }) };
+        Self { terms, start: Start::Unknown, ..self }
     }
 
     /// The task's next attempt.

@@ -92,6 +92,7 @@ struct StreamFields {
     slots_per_task: Field,
     need: Vec<Spanned<Text>>,
     require: Vec<Spanned<Text>>,
+    exclude: Vec<Spanned<Text>>,
     prefer: Vec<Spanned<Text>>,
     prefer_random: Field,
     prefer_wait: Field,
@@ -274,6 +275,7 @@ fn stream(spanned: &Spanned<StreamFields>, earlier: &[StreamSpec]) -> Result<Str
         preemptible: fields.preemptible,
         needs: Needs {
             labels: parse_all(&fields.require, values::label)?,
+            excluded: parse_all(&fields.exclude, values::label)?,
             slots: parse(&fields.slots_per_task, values::slots)?.unwrap_or(1),
             resources: parse_all(&fields.need, str::parse)?,
             preferred: parse_all(&fields.prefer, values::label)?,

@@ -186,6 +186,7 @@ impl StreamSpec {
             priority: Some(self.priority),
             preemptible: Some(self.preemptible),
             require: Some(texts(&self.needs.labels)),
+            exclude: Some(texts(&self.needs.excluded)),
             prefer: Some(texts(&self.needs.preferred)),
             prefer_random: self.prefer_random,
             prefer_wait_secs: prefers.then(|| self.needs.prefer_wait.as_secs_f64()),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use spadger_protocol::{Data, DataOwner, NodeId, Policy, Profile, Terms};
+use spadger_protocol::{Data, DataOwner, NodeId, Profile, Terms};
 use spadger_runtime::{EventLoops, Handle, Host, Nodes, random_seed};
 
 use crate::exchange::{Exchange, Mailbox};
@@ -67,8 +67,10 @@ impl Client {
     where
         I: IntoIterator<Item: Into<Task>, IntoIter: Send + 'static>,
     {
-        let (mut sender, outcomes) = self.open(job);
         let mut tasks = tasks.into_iter();
+        let mailbox = Arc::<Mailbox>::default();
+        mailbox.lock().most_tasks = tasks.size_hint().1.and_then(|most| most.try_into().ok());
+        let (mut sender, outcomes) = self.open_on(mailbox, job);
         outcomes.fed_by(Box::new(move || {
             loop {
                 let credit = match sender.poll_credit(None) {
@@ -112,6 +114,7 @@ impl Client {
 
     pub(crate) fn open_on(&self, mailbox: Arc<Mailbox>, job: Job) -> (Sender, Outcomes) {
         mailbox.lock().blobs = job.blobs().into();
+        mailbox.lock().error_reader = job.error_reader;
         let outcomes = Outcomes::new(self.clone(), Arc::clone(&mailbox), job.in_order);
         (Sender::new(self.clone(), mailbox, job), outcomes)
     }
@@ -159,17 +162,13 @@ impl Client {
     /// The terms of a task of `job`, if they are within the limits and the key's rights.
     pub(crate) fn terms(&self, job: &Job, extras: &Extras) -> Result<Terms, String> {
         let tenant = self.0.nodes.network.tenant();
-        let mut terms = job.terms(extras, Data::of(tenant.id, self.0.data_owner))?;
+        let terms = job.terms(extras, Data::of(tenant.id, self.0.data_owner))?;
         let most = tenant.max_priority;
         if terms.class.priority > most {
             return Err(format!(
                 "the priority {} is above this key's highest, {most}",
                 terms.class.priority
             ));
-        }
-        // A lone worker leaves no choice to make, so tasks go straight to its queue.
-        if let Some((_, 1)) = self.0.fleet.local_size() {
-            terms.class.policy = Policy::Random;
         }
         Ok(terms)
     }

@@ -1,10 +1,12 @@
 //! What users' threads and the client's event loop share.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
 use spadger_protocol::{Spec, Terms};
 
+use crate::job::ErrorReader;
 use crate::live::LiveSender;
 use crate::{Blob, Outcome};
 
@@ -29,6 +31,8 @@ pub(crate) struct Inbox {
     pub(crate) closed: bool,
     /// Why the fleet takes no more of the client's tasks, if it does not.
     pub(crate) dismissal: Option<String>,
+    /// The workers that the client has found sick, by name, each with the cause.
+    pub(crate) sick: BTreeMap<String, String>,
 }
 
 #[derive(Debug)]
@@ -55,6 +59,10 @@ pub(crate) struct Mailbox(Mutex<MailboxState>);
 pub(crate) struct MailboxState {
     pub(crate) ready: Vec<Outcome>,
     pub(crate) sent: u64,
+    /// How many tasks it can come to, if that was known when it began.
+    pub(crate) most_tasks: Option<u32>,
+    /// What finds the errors in its answers, if they can have any.
+    pub(crate) error_reader: Option<ErrorReader>,
     /// Outcomes that the user has taken.
     pub(crate) taken: u64,
     /// The inputs of the tasks that have not ended.

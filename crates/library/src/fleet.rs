@@ -12,8 +12,8 @@ use spadger_runtime::{
 
 use crate::{Client, Error, WorkerBuilder};
 
-/// A lone worker has the whole backlog in its queue, and shares its cores with the fleet. Reporting
-/// each outcome by itself would cost more than a short task does, and gain a few milliseconds.
+/// A lone worker shares its cores with the fleet. Reporting each outcome by itself would cost more
+/// than a short task does, and gain a few milliseconds.
 const LINGER: Span = Span::millis(10);
 
 /// Schedulers and their workers: running elsewhere, or in this process.
@@ -66,6 +66,7 @@ impl Fleet {
         let mut specs: Vec<_> = specs.collect::<Result<_, _>>()?;
         if let [only] = &mut specs[..] {
             only.config.linger = LINGER;
+            only.config.is_alone = true;
         }
         // Clients are the busiest nodes, so they have the first loop to themselves. But a lone
         // worker gains more from hops that wake no other thread.

@@ -38,6 +38,9 @@ pub trait JobExt {
     /// A job whose tasks are calls for the workers' Python handler `name`. Each worker starts
     /// processes of that for this client, in a scratch folder that has `files`.
     fn python(name: &str, files: Attached) -> Self;
+
+    /// Has the answers in which `read` finds an error count against their workers, as failures do.
+    fn with_error_reader(self, read: fn(&[u8]) -> Option<String>) -> Self;
 }
 
 /// More settings of a worker.
@@ -81,6 +84,9 @@ pub trait TaskExt {
     /// Is never fetched before a slot is free, nor sent to a handler that is busy.
     fn without_prefetch(self) -> Self;
 
+    /// Goes to another worker than the one of this name, if there is one.
+    fn avoiding(self, worker: String) -> Self;
+
     /// Adds these files to its scratch folder.
     fn with_files(self, files: Attached) -> Self;
 
@@ -109,6 +115,9 @@ pub trait ClientExt {
     /// Why the fleet takes no more of its tasks, if it does not.
     fn dismissal(&self) -> Option<String>;
 
+    /// The workers that it has found sick at any time, by name, each with the cause.
+    fn sick_workers(&self) -> Vec<(String, String)>;
+
     /// The workers that the fleet has now.
     fn workers(&self) -> impl Future<Output = Vec<Arc<Profile>>>;
 
@@ -119,6 +128,11 @@ pub trait ClientExt {
 impl JobExt for Job {
     fn needs(&self) -> &Needs {
         &self.needs
+    }
+
+    fn with_error_reader(mut self, read: fn(&[u8]) -> Option<String>) -> Self {
+        self.error_reader = Some(read);
+        self
     }
 
     fn niceness(mut self, niceness: i8) -> Self {
@@ -203,6 +217,11 @@ impl TaskExt for Task {
         self
     }
 
+    fn avoiding(mut self, worker: String) -> Self {
+        self.extras.get_or_insert_default().own.avoided = Some(worker);
+        self
+    }
+
     fn without_prefetch(mut self) -> Self {
         self.extras.get_or_insert_default().own.prefetch = Some(false);
         self
@@ -251,6 +270,10 @@ impl ClientExt for Client {
 
     fn dismissal(&self) -> Option<String> {
         self.exchange().lock().dismissal.clone()
+    }
+
+    fn sick_workers(&self) -> Vec<(String, String)> {
+        self.exchange().lock().sick.clone().into_iter().collect()
     }
 
     async fn workers(&self) -> Vec<Arc<Profile>> {

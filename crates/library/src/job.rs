@@ -35,7 +35,11 @@ pub struct Job {
     pub(crate) brought: Option<(BroughtHandler, Vec<Blob>)>,
     /// Whether its commands have a scratch folder, even if nothing is attached.
     pub(crate) in_scratch_folder: bool,
+    pub(crate) error_reader: Option<ErrorReader>,
 }
+
+/// Gives the error that a handler's answer reports, if any.
+pub(crate) type ErrorReader = fn(&[u8]) -> Option<String>;
 
 impl Job {
     /// A job whose tasks are inputs for the handler `name`.
@@ -61,6 +65,7 @@ impl Job {
             attached: Attached::default(),
             brought: None,
             in_scratch_folder: false,
+            error_reader: None,
         }
     }
 
@@ -89,6 +94,12 @@ impl Job {
     /// Runs tasks only on workers with this label. Every worker has its `name` as one.
     pub fn require(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.needs.labels.push((key.into(), value.into()));
+        self
+    }
+
+    /// Runs its tasks on no worker that has this label. A worker's name is its label `name`.
+    pub fn exclude(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.needs.excluded.push((key.into(), value.into()));
         self
     }
 
@@ -182,6 +193,8 @@ impl Job {
         }
         let mut needs = self.needs.clone();
         needs.labels.extend_from_slice(&extras.own.required);
+        needs.excluded.extend_from_slice(&extras.own.excluded);
+        needs.avoided.extend(extras.own.avoided.clone());
         needs.preferred.extend_from_slice(&extras.own.preferred);
         for need in &extras.own.needs {
             set_need(&mut needs.resources, need.clone());

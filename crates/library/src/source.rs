@@ -7,13 +7,14 @@ use std::task::Waker;
 
 use slab::Slab;
 use spadger_protocol::{
-    self as protocol, Attachment, Chunk, ChunkRequest, JobId, NodeId, Payload, Profile, Runner,
+    self as protocol, Attachment, Band, Chunk, ChunkRequest, NodeId, Payload, Profile, Runner,
     Source, Spec, Terms, Time, Trail,
 };
 
 use crate::blob_server::BlobServer;
 use crate::capture::Capture;
 use crate::exchange::{Exchange, Mailbox, Request, Submission, input_bytes_of};
+use crate::job::ErrorReader;
 use crate::live::{Event, LiveSender, Untaken};
 use crate::outcome::Details;
 use crate::spool::{Pressure, SMALL, Spool};
@@ -51,6 +52,8 @@ struct OpenJob {
     mailbox: Arc<Mailbox>,
     live: Option<LiveSender>,
     blobs: Arc<[Blob]>,
+    band: Band,
+    error_reader: Option<ErrorReader>,
     newest_index: u64,
     outstanding: usize,
     ready: Vec<Outcome>,
@@ -98,12 +101,17 @@ impl JobSource {
         let key = *self.keys.entry(Arc::as_ptr(&mailbox).addr()).or_insert_with(|| {
             let state = mailbox.lock();
             let (live, blobs) = (state.live.clone(), Arc::clone(&state.blobs));
+            let stream = Band::of_stream(self.open.vacant_key());
+            let (band, error_reader) =
+                (state.most_tasks.map_or(stream, Band::of_size), state.error_reader);
             drop(state);
             self.blob_server.add(&blobs);
             self.open.insert(OpenJob {
                 mailbox,
                 live,
                 blobs,
+                band,
+                error_reader,
                 newest_index: 0,
                 outstanding: 0,
                 ready: Vec::new(),
@@ -264,9 +272,26 @@ impl Source for JobSource {
         Some(&self.terms)
     }
 
-    fn job_of(&self, tag: u64) -> Option<JobId> {
-        let key = tag >> INDEX_BITS;
-        (self.open[key as usize].outstanding > 1).then_some(JobId(key))
+    fn band_of(&self, tag: u64) -> Band {
+        self.open[(tag >> INDEX_BITS) as usize].band
+    }
+
+    #[inline]
+    fn error_in(&self, tag: u64, answer: &protocol::Outcome) -> Option<String> {
+        let read = self.open[(tag >> INDEX_BITS) as usize].error_reader?;
+        // The last part of a long answer is not its beginning.
+        if self.captures.contains_key(&tag) { None } else { read(&answer.output) }
+    }
+
+    fn shunned(&mut self, worker: &Profile, cause: Option<&str>) {
+        let Some(cause) = cause else {
+            return tracing::warn!(
+                "worker {:?} has completed a task, and is used again",
+                worker.name
+            );
+        };
+        tracing::warn!("no longer using worker {:?}: {cause}", worker.name);
+        self.exchange.lock().sick.insert(worker.name.clone(), cause.into());
     }
 
     #[inline]

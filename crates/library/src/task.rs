@@ -35,6 +35,9 @@ pub(crate) struct OwnTerms {
     pub(crate) retries: Option<u8>,
     pub(crate) prefetch: Option<bool>,
     pub(crate) required: Vec<Label>,
+    pub(crate) excluded: Vec<Label>,
+    /// The name of a worker to keep clear of, unless no other could run it.
+    pub(crate) avoided: Option<String>,
     pub(crate) preferred: Vec<Label>,
     pub(crate) needs: Vec<Need>,
 }
@@ -51,6 +54,13 @@ impl Task {
     #[must_use]
     pub fn require(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.extras.get_or_insert_default().own.required.push((key.into(), value.into()));
+        self
+    }
+
+    /// Runs this task on no worker that has this label, nor one that its job excludes.
+    #[must_use]
+    pub fn exclude(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.extras.get_or_insert_default().own.excluded.push((key.into(), value.into()));
         self
     }
 

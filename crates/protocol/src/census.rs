@@ -8,7 +8,7 @@ use crate::codec::at_most;
 use crate::limits::{BATCH, CLIENT_PAGE, COUNTED_TENANTS, PAGE, RESOURCES};
 use crate::{
     Amount, Class, ClientProfile, KeyId, NodeId, Priority, Profile, Span, TenantEntry, TenantId,
-    Waits,
+    Trouble, Waits,
 };
 
 /// Which clients a census lists. A submit-only key is shown only its own tenant's.
@@ -63,6 +63,10 @@ pub struct WorkerEntry {
     pub leaving: bool,
     /// How long it has until its deadline, if it has one.
     pub time_left: Option<Span>,
+    /// The clients of this scheduler that have stopped using it, because it is sick.
+    pub shunned_by: u32,
+    /// What has lately gone wrong with it, if anything.
+    pub trouble: Option<Trouble>,
 }
 
 /// One client in a [`Census`]. `spadger jobs` shows all its work as one job.

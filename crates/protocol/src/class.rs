@@ -51,8 +51,8 @@ impl Class {
     /// The bytes that each task's payload may have. A command's may hold its standard input too.
     #[inline]
     pub fn max_payload(&self) -> usize {
-        match &self.needs {
-            Some(needs) if needs.runner == Runner::Command => limits::PAYLOAD + limits::STDIN,
+        match self.runner() {
+            Runner::Command => limits::PAYLOAD + limits::STDIN,
             _ => limits::PAYLOAD,
         }
     }
@@ -78,22 +78,38 @@ impl Class {
         self.needs.as_ref().filter(|needs| !needs.preferred.is_empty())
     }
 
-    /// The same class without its data, which only workers need to be told of.
+    /// The same class without its data or the workers that it avoids, which may be long.
     #[must_use]
-    pub fn without_data(&self) -> Self {
-        Self { data: None, ..self.clone() }
+    pub fn in_brief(&self) -> Self {
+        Self { data: None, ..self.avoiding(Vec::new()) }
+    }
+
+    /// The workers that its tasks avoid, by name.
+    pub fn avoided(&self) -> &[String] {
+        self.needs.as_ref().map_or(&[], |needs| &needs.avoided)
+    }
+
+    /// The same class, which avoids these workers and no others.
+    #[must_use]
+    pub fn avoiding(&self, avoided: Vec<String>) -> Self {
+        let needs = self.needs.as_deref().cloned().unwrap_or_default();
+        Self { needs: Needs { avoided, ..needs }.shared(), ..self.clone() }
+    }
+
+    /// What runs its tasks.
+    #[inline]
+    pub fn runner(&self) -> &Runner {
+        static SYNTHETIC: Runner = Runner::Synthetic;
+        self.needs.as_ref().map_or(&SYNTHETIC, |needs| &needs.runner)
     }
 
     /// The same class, content with any worker that meets its needs.
     #[must_use]
     pub fn without_preference(&self) -> Self {
         let needs = self.needs.as_deref().map(|needs| Needs {
-            runner: needs.runner.clone(),
-            labels: needs.labels.clone(),
-            slots: needs.slots,
-            resources: needs.resources.clone(),
-
-            ..Needs::default()
+            preferred: Vec::new(),
+            prefer_wait: Needs::PREFER_WAIT,
+            ..needs.clone()
         });
         Self { needs: needs.and_then(Needs::shared), ..self.clone() }
     }
@@ -129,6 +145,7 @@ impl fmt::Debug for Class {
                 needs.preferred.iter().map(|(key, value)| format!("prefers {key}={value}")),
             );
         }
+        parts.extend(self.avoided().iter().map(|worker| format!("avoids {worker}")));
         if let Some(data) = &self.data {
             parts.extend(data.ids().map(|id| format!("{id:?}")));
             parts.extend(data.handler.iter().map(|handler| format!("brings `{}`", handler.name)));

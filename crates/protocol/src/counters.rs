@@ -91,7 +91,7 @@ impl Endings {
     }
 
     /// Each way to end, by its name in metrics, and how many did.
-    pub fn by_name(&self) -> [(&'static str, u64); 7] {
+    pub fn by_name(&self) -> [(&'static str, u64); 8] {
         use Status::*;
         [
             (Succeeded, "succeeded"),
@@ -101,6 +101,7 @@ impl Endings {
             (Lost, "lost"),
             (Unplaced, "unplaced"),
             (Preempted, "preempted"),
+            (Unstarted, "unstarted"),
         ]
         .map(|(status, name)| (name, self.of(status)))
     }

@@ -9,6 +9,7 @@ mod counters;
 mod data;
 pub mod frames;
 mod greeting;
+mod health;
 mod ids;
 pub mod limits;
 mod machine;
@@ -37,12 +38,14 @@ pub use data::{
     NamedBlob,
 };
 pub use greeting::{ClientProfile, Hello, Member, Role};
+pub use health::{Trouble, Verdict};
 pub use ids::{Attachment, KeyId, NodeId, PoolId, TaskId, TenantId};
 pub use machine::{Action, Input, KeyChange, Machine, Outbox, PeerInfo, Violation};
 pub use message::{
-    Bid, FromClient, FromWorker, Grant, Lead, Message, Probe, ToClient, ToScheduler, ToWorker,
+    Bid, FromClient, FromWorker, Grant, Lead, Message, Probe, ProbeKind, ToClient, ToScheduler,
+    ToWorker,
 };
-pub use order::{ClientRank, Flow, JobId, JobPart, JobRank, Order, Rank};
+pub use order::{Band, BandRank, ClientRank, Flow, JobPart, Order, Rank};
 pub use payload::Payload;
 pub use peers::{Peer, PeerMap};
 pub use profile::{Label, Needs, Profile, Runner};

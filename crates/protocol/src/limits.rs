@@ -61,3 +61,7 @@ pub const CLIENT_PAGE: usize = 32;
 pub const URGENT_BYTES: usize = 1 << 20;
 /// Tenants that a scheduler counts apart. The last place is shared by all the rest.
 pub const COUNTED_TENANTS: usize = 64;
+/// Workers that one attempt avoids, because earlier ones went wrong there.
+pub const AVOIDED: usize = 1024;
+/// Bytes in what is said to be wrong with a worker.
+pub const CAUSE: usize = 1024;

@@ -15,9 +15,9 @@ use serde::{Deserialize, Serialize};
 use crate::codec::{Channel, at_most};
 use crate::limits::{BATCH, CLIENTS, PAGE, RESOURCES, WORKERS};
 use crate::{
-    Amount, Attachment, Census, Chunk, ChunkRequest, Claim, Class, DataOwner, Flow, JobPart,
+    Amount, Attachment, Band, Census, Chunk, ChunkRequest, Claim, Class, DataOwner, Flow, JobPart,
     Listing, Load, Need, NodeId, Occupancy, Outcome, PoolId, Priority, Profile, Progress, Rank,
-    Span, Task, TaskId, TenantId, Traffic,
+    Runner, Span, Task, TaskId, TenantId, Traffic, Trouble, Verdict,
 };
 
 /// From a client to a scheduler.
@@ -27,8 +27,10 @@ pub enum FromClient {
     /// Names the attachment that this connection's submissions belong to.
     Attach(Attachment),
     /// Tasks to place. The parts in `jobs` are in order, and a task that is in none is a job by
-    /// itself. Under a policy that binds early, all are sampled together.
+    /// itself. Under a policy that binds early, all are sampled together. `serial` counts the
+    /// client's submissions, through all its schedulers.
     Submit {
+        serial: u64,
         #[serde(skip)]
         class: Class,
         #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
@@ -69,6 +71,8 @@ pub enum FromClient {
     CancelClients(#[serde(deserialize_with = "at_most::<CLIENTS, _, _>")] Vec<(TenantId, NodeId)>),
     /// Have these workers drain.
     DrainWorkers(#[serde(deserialize_with = "at_most::<WORKERS, _, _>")] Vec<NodeId>),
+    /// Says how far to use a worker, for the client's tasks that have this `runner`.
+    Judge { worker: NodeId, runner: Runner, verdict: Verdict },
 }
 
 /// From a scheduler to a client.
@@ -138,10 +142,8 @@ pub enum ToClient {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "each variant's comment covers its fields")]
 pub enum ToWorker {
-    /// Puts reservations at the back of the worker's queue.
+    /// Puts reservations in the worker's queue.
     Probe(Probe),
-    /// A probe that counts only as far as the worker has room now, or runs a lower priority.
-    Knock(Probe),
     /// Takes back up to `count` of the pool's reservations, the oldest first.
     Withdraw { pool: PoolId, count: u32 },
     /// Binds tasks to the worker.
@@ -168,30 +170,22 @@ pub enum ToWorker {
     Fence { attachment: Attachment, epoch: u32 },
     /// Answers `Cleared`, once all that the worker was granted has come back.
     Farewell,
-    /// Answers `Auction`, with the first of the waiting jobs that the worker could run, if any.
-    Bid { auction: u32, bid: Option<Bid> },
-    /// A `Probe`, and then the same for each of `others`. It saves messages under `sparrow`, which has
-    /// a pool for each job.
-    Probes {
-        first: Probe,
-        #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
-        others: Vec<PoolId>,
+    /// Answers `Auction`: a bid for each band of the first client whose tasks the worker could run.
+    Bids {
+        auction: u32,
+        #[serde(deserialize_with = "at_most::<{ Band::COUNT }, _, _>")]
+        bids: Vec<Bid>,
     },
     /// A `Withdraw` of all the reservations of each pool.
     Withdrawals(#[serde(deserialize_with = "at_most::<BATCH, _, _>")] Vec<PoolId>),
     /// Answers `SendChunk`.
     Chunk(Chunk),
-    /// A `Probe` or a `Knock`, for tasks that each take these resources as well.
-    ResourceProbe {
-        probe: Probe,
-        is_knock: bool,
-        #[serde(deserialize_with = "at_most::<RESOURCES, _, _>")]
-        needs: Vec<Need>,
-    },
     /// Asks for `Occupants`.
     ListOccupants,
     /// Drain, on the order of the person who is described.
     Drain { by: String },
+    /// What the attachment's client has decided about the worker.
+    Judged { attachment: Attachment, verdict: Verdict },
 }
 
 /// From a worker to a scheduler.
@@ -246,34 +240,84 @@ pub enum FromWorker {
     Occupants(#[serde(deserialize_with = "at_most::<BATCH, _, _>")] Vec<(Attachment, Occupancy)>),
     /// The worker drains after this long, and until then takes no task whose timeout would pass that.
     Deadline { time_left: Span },
+    /// Comes before `Load`, if anything has lately gone wrong with the worker.
+    Trouble(Trouble),
 }
 
 /// Reservations for some of a pool's tasks.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Probe {
     /// The pool that the worker is to ask.
     pub pool: PoolId,
+    /// Further pools, which each get the same. It saves messages under `sparrow`, which has a pool
+    /// for each job.
+    #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
+    pub others: Vec<PoolId>,
     /// Which of the worker's lanes they join.
     pub claim: Claim,
+    /// The resources that each task takes.
+    #[serde(deserialize_with = "at_most::<RESOURCES, _, _>")]
+    pub needs: Vec<Need>,
     /// How many tasks they are for.
     pub count: u32,
     /// How early the worker may ask.
     pub lead: Lead,
     /// Which of the lane's flows they join.
     pub flow: Flow,
-    /// Whether the pool's tasks have waited so long that free slots are worth an auction.
-    pub contended: bool,
+    /// They go ahead of that flow's reservations which have waited less than this.
+    pub waited: Span,
+    /// When they count.
+    pub kind: ProbeKind,
     /// The client that has their data, if they need any.
     pub data_owner: Option<DataOwner>,
 }
 
-/// Few probes have a data owner, so it is shown only then.
+/// When a probe's reservations count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ProbeKind {
+    /// They join the queue, and room is gathered for them when their turn comes.
+    Reserve,
+    /// Only as far as the worker has room now, or runs a lower priority.
+    Knock,
+    /// As a knock, at the first moment when that would count. Until then, nothing is kept free for them.
+    Standby,
+}
+
+impl Probe {
+    /// Reservations that are served in order of arrival, and only for a free slot.
+    #[inline]
+    pub fn plain(pool: PoolId, claim: Claim, count: u32) -> Self {
+        Self {
+            pool,
+            others: Vec::new(),
+            claim,
+            needs: Vec::new(),
+            count,
+            lead: Lead::None,
+            flow: Flow::UNRANKED,
+            waited: Span::ZERO,
+            kind: ProbeKind::Reserve,
+            data_owner: None,
+        }
+    }
+}
+
+/// It leaves out the fields that few probes use, unless this one does.
 impl fmt::Debug for Probe {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { pool, claim, count, lead, flow, contended, data_owner } = self;
-        let mut probe = f.debug_struct("Probe");
-        probe.field("pool", pool).field("claim", claim).field("count", count).field("lead", lead);
-        probe.field("flow", flow).field("contended", contended);
+        let Self { pool, others, claim, needs, count, lead, flow, waited, kind, data_owner } = self;
+        let mut probe = f.debug_struct(&format!("{kind:?}"));
+        probe.field("pool", pool).field("claim", claim).field("count", count);
+        probe.field("lead", lead).field("flow", flow);
+        if !others.is_empty() {
+            probe.field("others", others);
+        }
+        if !needs.is_empty() {
+            probe.field("needs", needs);
+        }
+        if *waited > Span::ZERO {
+            probe.field("waited", waited);
+        }
         if let Some(owner) = data_owner {
             probe.field("data_owner", &owner.0);
         }
@@ -341,18 +385,6 @@ pub enum ToScheduler {
     Worker(FromWorker),
 }
 
-impl ToWorker {
-    /// A probe or a knock for tasks of `class`.
-    #[inline]
-    pub fn probe_for(class: &Class, probe: Probe, is_knock: bool) -> Self {
-        match class.resources() {
-            [] if is_knock => Self::Knock(probe),
-            [] => Self::Probe(probe),
-            needs => Self::ResourceProbe { probe, is_knock, needs: needs.to_vec() },
-        }
-    }
-}
-
 impl Message {
     /// The stream that it travels on.
     ///
@@ -390,6 +422,7 @@ impl Message {
                     | ToWorker::Reclaim(_)
                     | ToWorker::Fence { .. }
                     | ToWorker::Drain { .. }
+                    | ToWorker::Judged { .. }
             ),
             Self::FromWorker(message) => {
                 matches!(

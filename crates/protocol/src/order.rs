@@ -40,22 +40,54 @@ impl FromStr for Order {
     }
 }
 
-/// Tells one of a client's jobs from the others that have outstanding tasks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct JobId(pub u64);
+/// A client's jobs that wait in one queue, oldest first. Its bands share its slots equally.
+///
+/// Jobs are banded by their number of tasks, so small ones never queue behind large ones. That
+/// number is known when a job arrives, and every scheduler is told the same.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Band(u8);
+
+impl Band {
+    /// How many there are. The first half are for sizes, and the rest for streams.
+    pub const COUNT: usize = 64;
+
+    /// The band of jobs that have so many tasks, to within a factor of two.
+    #[inline]
+    pub fn of_size(tasks: u32) -> Self {
+        Self(tasks.max(1).ilog2() as u8)
+    }
+
+    /// A band of its own, for a job whose length is not known. Streams that are numbered far
+    /// apart may share one.
+    pub fn of_stream(number: usize) -> Self {
+        Self((Self::COUNT / 2 + number % (Self::COUNT / 2)) as u8)
+    }
+
+    /// Its place, below [`Band::COUNT`].
+    #[inline]
+    pub fn index(self) -> usize {
+        usize::from(self.0) % Self::COUNT
+    }
+}
+
+impl fmt::Debug for Band {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "band {}", self.0)
+    }
+}
 
 /// The tasks of a submission that belong to one job.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobPart {
-    /// The job.
-    pub job: JobId,
+    /// The job's band.
+    pub band: Band,
     /// Their places in the submission.
     pub tasks: Range<u32>,
 }
 
 impl fmt::Debug for JobPart {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} of job {}", self.tasks, self.job.0)
+        write!(f, "{:?} in {:?}", self.tasks, self.band)
     }
 }
 
@@ -69,9 +101,9 @@ impl Flow {
     /// The flow of all tasks that have no [`Rank`].
     pub const UNRANKED: Self = Self(0);
 
-    /// The flow of a client's tasks, or of one job that has been set apart from them.
-    pub fn of(client: NodeId, job: Option<JobId>) -> Self {
-        Self((FxBuildHasher.hash_one((client.0, job)) as u16).max(1))
+    /// The flow of one of a client's bands.
+    pub fn of(client: NodeId, band: Band) -> Self {
+        Self((FxBuildHasher.hash_one((client.0, band)) as u16).max(1))
     }
 }
 
@@ -87,7 +119,7 @@ pub struct Rank {
     /// It decides between two clients' jobs.
     pub client: ClientRank,
     /// It decides between two jobs of one client.
-    pub job: JobRank,
+    pub band: BandRank,
 }
 
 /// The client with the fewest slots goes first, and then the one that has gone longest without a grant.
@@ -101,16 +133,18 @@ pub struct ClientRank {
     pub id: NodeId,
 }
 
-/// The job at the highest level goes first. At the top it is then the oldest, and further down the
-/// one with the fewest running tasks.
+/// Likewise, the band with the fewest slots goes first, and then the one that has gone longest
+/// without a grant. Within a band, the job that was submitted first does.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct JobRank {
-    /// Zero is the top.
-    pub level: u8,
-    /// Its running tasks, or zero at the top level.
-    pub running: u32,
-    /// How long it has waited for a slot.
-    pub waited: Reverse<Span>,
+pub struct BandRank {
+    /// The slots that its tasks have been granted.
+    pub slots: u32,
+    /// The time since its last grant.
+    pub passed_over: Reverse<Span>,
+    /// Which band it is.
+    pub band: Band,
+    /// The [serial](crate::FromClient::Submit) of the job's submission.
+    pub serial: u64,
 }
 
 impl fmt::Debug for ClientRank {
@@ -119,8 +153,8 @@ impl fmt::Debug for ClientRank {
     }
 }
 
-impl fmt::Debug for JobRank {
+impl fmt::Debug for BandRank {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "(level {}, {} running, waited {})", self.level, self.running, self.waited.0)
+        write!(f, "({:?} has {} slots, submission {})", self.band, self.slots, self.serial)
     }
 }

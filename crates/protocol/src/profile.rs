@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::codec::at_most;
-use crate::limits::{HANDLERS, LABELS, NAME, RESOURCES, SLOTS};
+use crate::limits::{AVOIDED, HANDLERS, LABELS, NAME, RESOURCES, SLOTS};
 use crate::{Amount, Need, Resource, Span};
 
 /// A worker, as it describes itself. Nothing here changes during its life.
@@ -54,6 +54,13 @@ pub struct Needs {
     /// Labels, all of which it must have.
     #[serde(deserialize_with = "at_most::<LABELS, _, _>")]
     pub labels: Vec<Label>,
+    /// Labels, none of which it may have.
+    #[serde(deserialize_with = "at_most::<LABELS, _, _>")]
+    pub excluded: Vec<Label>,
+    /// The names of workers at which the task has gone wrong. Its client drops these if no other
+    /// worker will do.
+    #[serde(deserialize_with = "at_most::<AVOIDED, _, _>")]
+    pub avoided: Vec<String>,
     /// The slots that the task takes.
     pub slots: u32,
     /// What else it takes. In a class, they are in the order of their names, and none is zero.
@@ -71,6 +78,8 @@ impl Default for Needs {
         Self {
             runner: Runner::default(),
             labels: Vec::new(),
+            excluded: Vec::new(),
+            avoided: Vec::new(),
             slots: 1,
             resources: Vec::new(),
             preferred: Vec::new(),
@@ -108,6 +117,8 @@ impl Profile {
         };
         runs && needs.slots <= self.slots
             && needs.labels.iter().all(|label| self.has(label))
+            && !needs.excluded.iter().any(|label| self.has(label))
+            && !needs.avoided.contains(&self.name)
             && needs.resources.iter().all(|need| need.amount <= self.total_of(&need.name))
     }
 
@@ -158,7 +169,7 @@ impl Needs {
 
     /// As a class holds them: in one order, and not at all if any worker will do.
     pub fn shared(mut self) -> Option<Arc<Self>> {
-        for labels in [&mut self.labels, &mut self.preferred] {
+        for labels in [&mut self.labels, &mut self.excluded, &mut self.preferred] {
             labels.sort_unstable();
             labels.dedup();
         }
@@ -176,7 +187,9 @@ impl Needs {
             return Err(format!("a task takes from 1 to {SLOTS} slots"));
         }
         check_labels(&self.labels)?;
+        check_labels(&self.excluded)?;
         check_labels(&self.preferred)?;
+        self.avoided.iter().try_for_each(check_length)?;
         Need::check_all(&self.resources)
     }
 
@@ -222,6 +235,7 @@ impl fmt::Display for Needs {
             Runner::Handler(name) => parts.push(format!("has the handler `{name}`")),
         }
         parts.extend(self.labels.iter().map(|(key, value)| format!("has {key}={value}")));
+        parts.extend(self.excluded.iter().map(|(key, value)| format!("lacks {key}={value}")));
         if self.slots > 1 {
             parts.push(format!("has {} slots", self.slots));
         }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::{
-    Attachment, Chunk, ChunkRequest, Class, JobId, NodeId, Outcome, Payload, Profile, Span, Status,
+    Attachment, Band, Chunk, ChunkRequest, Class, NodeId, Outcome, Payload, Profile, Span, Status,
     Time, Work,
 };
 
@@ -15,8 +15,9 @@ pub trait Source {
     /// Appends the tasks of the next job that is due, if any, and returns their terms.
     fn next_job(&mut self, now: Time, tasks: &mut Vec<Spec>) -> Option<&Terms>;
 
-    /// The job of a task that has no outcome yet, unless the task is all that is left of it.
-    fn job_of(&self, tag: u64) -> Option<JobId>;
+    /// The band of the job of a task that has no outcome yet. It stays the same while the job has
+    /// such tasks, or they would not start in order.
+    fn band_of(&self, tag: u64) -> Band;
 
     /// Hears that a task's outcome is about to come, with many others in no order. Reading what it
     /// keeps of each lets their cache misses overlap.
@@ -24,6 +25,17 @@ pub trait Source {
 
     /// Takes a task's one outcome.
     fn complete(&mut self, now: Time, tag: u64, outcome: Outcome, trail: Trail<'_>);
+
+    /// What went wrong in an attempt, if that is an answer which reports an error. Such an attempt
+    /// has succeeded as far as retries go, and still counts against its worker.
+    #[inline]
+    fn error_in(&self, _tag: u64, _answer: &Outcome) -> Option<String> {
+        None
+    }
+
+    /// Hears that the client has stopped using a worker, for this cause, or with `None` that it uses
+    /// that worker again.
+    fn shunned(&mut self, _worker: &Profile, _cause: Option<&str>) {}
 
     /// Takes part of a running attempt's output. After a failover, parts may come a second time.
     fn output(&mut self, _tag: u64, _part: Payload) {}

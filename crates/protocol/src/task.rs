@@ -113,11 +113,13 @@ pub enum Status {
     Preempted,
     /// It has not ended: this is part of its output, and more follows.
     Running,
+    /// Its worker could not start it, and says why in its output. Another may, and it spends no retry.
+    Unstarted,
 }
 
 impl Status {
     /// Every status, at the index that stands for it on the wire.
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 9] = [
         Self::Succeeded,
         Self::Failed,
         Self::TimedOut,
@@ -126,5 +128,6 @@ impl Status {
         Self::Unplaced,
         Self::Preempted,
         Self::Running,
+        Self::Unstarted,
     ];
 }

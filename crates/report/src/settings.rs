@@ -39,6 +39,7 @@ pub struct Settings {
     pub priority: Option<i8>,
     pub preemptible: Option<bool>,
     pub require: Option<Vec<String>>,
+    pub exclude: Option<Vec<String>>,
     pub prefer: Option<Vec<String>>,
     pub prefer_random: Option<u32>,
     pub prefer_wait_secs: Option<f64>,

@@ -200,7 +200,8 @@ impl Sink {
         })
     }
 
-    pub(crate) fn summarise(&self, tally: Tally) {
+    /// `sick` has the workers that the run stopped using, by name, each with the cause.
+    pub(crate) fn summarise(&self, tally: Tally, sick: &[(String, String)]) {
         if let Some(text) = self.summary.preferences() {
             self.console.say(&text);
         }
@@ -208,6 +209,9 @@ impl Sink {
             && let Some(text) = self.summary.failures(tally)
         {
             self.console.say(&text);
+        }
+        for (worker, cause) in sick {
+            self.console.say(&format!("worker {worker:?} was shunned: {cause}"));
         }
     }
 }

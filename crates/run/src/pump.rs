@@ -170,7 +170,7 @@ impl Pump {
         self.flush();
         self.finish_local_handler().await;
         self.console.end_progress(self.tally, self.input.estimated_total());
-        self.sink.summarise(self.tally);
+        self.sink.summarise(self.tally, &self.client.sick_workers());
         match (self.error, self.stop) {
             (Some(error), _) => Err(error),
             (None, Some(stop)) => Ok(stop.status),

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use spadger_library::internal::{Attached, CommandExt, JobExt, TaskExt};
 use spadger_library::{Command, Job, Task};
-use spadger_protocol::{Amount, Need, Order};
+use spadger_protocol::{Amount, Label, Need, Order};
 use spadger_runtime::{SharedStdin, StdinPiece};
 
 use crate::input::{Block, Body};
@@ -29,6 +29,7 @@ pub(crate) struct TaskBuilder {
     pub(crate) transfers: Transfers,
     /// Labels whose values differ from task to task.
     required: Varying,
+    excluded: Varying,
     preferred: Varying,
     /// Likewise amounts, by their resources.
     needs: Varying,
@@ -50,20 +51,21 @@ impl TaskBuilder {
         let mut job = job(settings)?;
 
         // A label that is the same for every task belongs to the job.
-        let mut required = Varying::new();
-        for (key, value) in &settings.needs.labels {
-            match Pattern::new(value.as_bytes(), syntax)? {
-                pattern if pattern.is_fixed() => job = job.require(key, value),
-                pattern => required.push((key.clone(), pattern)),
+        let mut varying = |labels: &[Label], add: fn(Job, String, String) -> Job| {
+            let mut varying = Varying::new();
+            for (key, value) in labels {
+                match Pattern::new(value.as_bytes(), syntax)? {
+                    pattern if pattern.is_fixed() => {
+                        job = add(job.clone(), key.clone(), value.clone())
+                    }
+                    pattern => varying.push((key.clone(), pattern)),
+                }
             }
-        }
-        let mut preferred = Varying::new();
-        for (key, value) in &settings.needs.preferred {
-            match Pattern::new(value.as_bytes(), syntax)? {
-                pattern if pattern.is_fixed() => job = job.prefer(key, value),
-                pattern => preferred.push((key.clone(), pattern)),
-            }
-        }
+            Ok::<_, String>(varying)
+        };
+        let required = varying(&settings.needs.labels, Job::require)?;
+        let excluded = varying(&settings.needs.excluded, Job::exclude)?;
+        let preferred = varying(&settings.needs.preferred, Job::prefer)?;
         let (fixed, needs) = resource_needs(&settings.resource_needs, syntax)?;
         for Need { name, amount } in fixed {
             job = job.need(name, amount.as_f64());
@@ -86,6 +88,7 @@ impl TaskBuilder {
             folder,
             transfers,
             required,
+            excluded,
             preferred,
             needs,
         })
@@ -93,7 +96,7 @@ impl TaskBuilder {
 
     /// Whether a worker that can run one task can run them all.
     pub(crate) fn is_uniform(&self) -> bool {
-        self.required.is_empty() && self.needs.is_empty()
+        self.required.is_empty() && self.excluded.is_empty() && self.needs.is_empty()
     }
 
     pub(crate) fn display(&self, item: &Item) -> Vec<u8> {
@@ -113,6 +116,7 @@ impl TaskBuilder {
         let labels = self
             .required
             .iter()
+            .chain(&self.excluded)
             .chain(&self.preferred)
             .chain(&self.needs)
             .map(|(_, pattern)| pattern);
@@ -156,6 +160,9 @@ impl TaskBuilder {
             for Need { name, amount } in resources {
                 built.task = built.task.need(name, amount.as_f64());
             }
+        }
+        for (key, value) in &self.excluded {
+            built.task = built.task.exclude(key, fill(value));
         }
         for (key, value) in &self.preferred {
             built.task = built.task.prefer(key, fill(value));

@@ -425,6 +425,11 @@ fn failure(ran: Span, exit: Option<Exit>, error: String) -> Ending {
     Ending { status: Status::Failed, ran, output: Printed::failure(exit, error).encode() }
 }
 
+/// The ending of a task that this worker could not start, and another might.
+fn unstarted(exit: Option<Exit>, error: String) -> Ending {
+    Ending { status: Status::Unstarted, ..failure(Span::ZERO, exit, error) }
+}
+
 /// Has a task's client place it again, at no cost to it.
 #[cold]
 fn go_round_again() -> Start {

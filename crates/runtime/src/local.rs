@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::Range;
 use std::time::Duration;
 
-use spadger_protocol::{JobId, Outcome, Source, Spec, Terms, Time, Trail};
+use spadger_protocol::{Band, Outcome, Source, Spec, Terms, Time, Trail};
 use spadger_scheduler::Scheduler;
 use spadger_worker::Worker;
 use tokio::process::Child;
@@ -235,8 +235,8 @@ impl Source for NoTasks {
         None
     }
 
-    fn job_of(&self, _tag: u64) -> Option<JobId> {
-        None
+    fn band_of(&self, _tag: u64) -> Band {
+        unreachable!("no task was submitted")
     }
 
     fn complete(&mut self, _now: Time, _tag: u64, _outcome: Outcome, _trail: Trail<'_>) {

@@ -149,7 +149,7 @@ impl Visitor {
 fn submit(index: u32) -> FromClient {
     let task =
         Task { id: TaskId { index, generation: 0 }, work: Work::Noop, payload: Default::default() };
-    FromClient::Submit { class: Class::default(), jobs: Vec::new(), tasks: vec![task] }
+    FromClient::Submit { serial: 1, class: Class::default(), jobs: Vec::new(), tasks: vec![task] }
 }
 
 #[tokio::test]
@@ -177,6 +177,7 @@ async fn a_bad_frame_closes_its_own_connection_and_no_other() {
     for (id, (message, cause)) in (10..).zip([
         (
             FromClient::Submit {
+                serial: 1,
                 class: Class::default(),
                 jobs: Vec::new(),
                 tasks: (0..3).map(large).collect(),

@@ -198,6 +198,11 @@ impl<M: Machine> Cluster<M> {
         }
     }
 
+    /// Whether the host is paused.
+    pub fn is_paused(&self, host: u32) -> bool {
+        self.hosts[host as usize].life.as_ref().is_some_and(|life| life.paused.is_some())
+    }
+
     /// Undoes [`Cluster::pause`].
     pub fn resume(&mut self, host: u32) {
         let waiting = self.hosts[host as usize].life.as_mut().and_then(|life| life.paused.take());

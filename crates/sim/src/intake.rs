@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use spadger_loadgen::Generator;
-use spadger_protocol::{JobId, Outcome, Source, Spec, Status, Terms, Time, Trail, earliest};
+use spadger_protocol::{Band, Outcome, Source, Spec, Status, Terms, Time, Trail, earliest};
 
 use crate::agenda::Agenda;
 use crate::meter::{Decision, Meter};
@@ -89,8 +89,8 @@ impl Source for Intake {
     }
 
     #[inline]
-    fn job_of(&self, tag: u64) -> Option<JobId> {
-        self.generator.job_of(tag)
+    fn band_of(&self, tag: u64) -> Band {
+        self.generator.band_of(tag)
     }
 
     #[inline]

@@ -112,7 +112,12 @@ impl Model {
             let lacking = [
                 ("priorities", class.priority != 0 && self != Self::Monolithic),
                 ("fair shares between tenants", is_shared && !has_shares),
-                ("constraints", needs.is_some_and(|needs| !needs.labels.is_empty()) && !has_rules),
+                (
+                    "constraints",
+                    needs.is_some_and(|needs| {
+                        !(needs.labels.is_empty() && needs.excluded.is_empty())
+                    }) && !has_rules,
+                ),
                 ("tasks of several slots", class.slots() > 1 && !has_rules),
                 ("resources", !class.resources().is_empty()),
                 ("preferred workers", prefers),

@@ -5,8 +5,8 @@ use spadger_protocol::{
 };
 
 use super::Books;
-use crate::allowance::HeldGrant;
-use crate::batch::{AttachmentKey, Batch};
+use crate::allowance::{HeldGrant, hold_time};
+use crate::batch::{Age, AttachmentKey, Batch};
 use crate::table::{State, TakenBack};
 
 /// The terms on which a batch is granted.
@@ -15,8 +15,6 @@ pub(crate) struct Binding {
     pub(crate) worker: Peer,
     /// Whether each task settles one of the worker's asks.
     pub(crate) asked: bool,
-    /// Since when the tasks have waited here.
-    pub(crate) since: Time,
 }
 
 impl Books {
@@ -24,6 +22,7 @@ impl Books {
     pub(crate) fn admit(
         &mut self,
         from: Peer,
+        age: Age,
         class: Class,
         jobs: &[JobPart],
         tasks: Vec<Task>,
@@ -58,7 +57,7 @@ impl Books {
         if client.unacknowledged() > limits::OUTSTANDING {
             return Err(Violation("outcomes are not acknowledged"));
         }
-        Ok(Batch { key, class, tasks })
+        Ok(Batch { key, class, age, tasks })
     }
 
     /// Whether the client knows of the worker, and is keeping up.
@@ -85,18 +84,18 @@ impl Books {
         binding: Binding,
         out: &mut Outbox,
     ) -> u32 {
-        let Binding { worker: peer, asked, since } = binding;
+        let Binding { worker: peer, asked } = binding;
         if !self.may_grant(batch.key, peer) {
             self.park(batch);
             return 0;
         }
-        let Batch { key, class, mut tasks } = batch;
+        let Batch { key, class, age, mut tasks } = batch;
         self.drop_stale(key, &mut tasks);
         if tasks.is_empty() {
             return 0;
         }
         let count = tasks.len() as u32;
-        self.counters.waits.record(now - since, count.into());
+        self.counters.waits.record(now - age.since, count.into());
         self.record_grant(now, key, &tasks, peer);
 
         let entry = &mut self.attachments[key];
@@ -106,6 +105,7 @@ impl Books {
             self.active_allowances.insert(key);
         }
         let worker = &mut self.workers[peer];
+        entry.shuns.note_grant(worker.id, class.runner());
         tracing::debug!(attachment = ?entry.attachment, worker = ?worker.id, count, asked, is_held, "granting");
         let grant = Grant {
             attachment: entry.attachment,
@@ -115,7 +115,12 @@ impl Books {
             tasks,
         };
         if is_held {
-            entry.allowance.hold(HeldGrant { worker: peer, grant, since: now });
+            entry.allowance.hold(HeldGrant {
+                worker: peer,
+                grant,
+                until: now + hold_time(client.round_trip),
+                age,
+            });
         } else {
             worker.send_grant(peer, grant, out);
         }
@@ -125,7 +130,6 @@ impl Books {
     fn record_grant(&mut self, now: Time, key: AttachmentKey, tasks: &[Task], peer: Peer) {
         let worker = &mut self.workers[peer];
         if worker.granted == 0 {
-            worker.progressed = now;
             worker.log.clear();
         }
         worker.log.compact(|run| {
@@ -167,6 +171,7 @@ impl Books {
         &mut self,
         from: Peer,
         attachment: Attachment,
+        age: Age,
         class: Class,
         mut tasks: Vec<Task>,
         out: &mut Outbox,
@@ -184,6 +189,6 @@ impl Books {
         });
         self.workers[from].granted -= (tasks.len() + cancelled.len()) as u32;
         self.end(key, &cancelled, State::Waiting, Status::Cancelled, out);
-        Some(Batch { key, class, tasks })
+        Some(Batch { key, class, age, tasks })
     }
 }

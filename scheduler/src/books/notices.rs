@@ -46,8 +46,13 @@ impl Books {
         allowances.filter_map(|allowance| allowance.deadline()).min()
     }
 
-    /// Takes a client's answer to a notice. It returns the tasks that were parked for that.
-    pub(crate) fn noted(&mut self, from: Peer, out: &mut Outbox) -> Result<Vec<Batch>, Violation> {
+    /// Takes a client's answer to a notice. If that lets its tasks be granted again, it returns those
+    /// that were parked.
+    pub(crate) fn noted(
+        &mut self,
+        from: Peer,
+        out: &mut Outbox,
+    ) -> Result<Option<Vec<Batch>>, Violation> {
         let key = self.clients[from].own.ok_or(Violation::UNEXPECTED)?;
         let entry = &mut self.attachments[key];
         let was_overdue = entry.allowance.is_overdue();
@@ -56,19 +61,19 @@ impl Books {
         for HeldGrant { worker, grant, .. } in held {
             self.workers[worker].send_grant(worker, grant, out);
         }
-        Ok(if has_caught_up { self.unpark(from) } else { Vec::new() })
+        Ok(has_caught_up.then(|| self.unpark(from)))
     }
 
-    /// The result is the newest first, so that each can be put at the front of its pool.
+    /// The result is the oldest first.
     fn undo(&mut self, held: Vec<HeldGrant>, out: &mut Outbox) -> Vec<Batch> {
         let mut batches = Vec::new();
-        for HeldGrant { worker, grant, .. } in held.into_iter().rev() {
+        for HeldGrant { worker, grant, age, .. } in held {
             let Grant { attachment, class, answers, tasks, .. } = grant;
             tracing::debug!(?attachment, count = tasks.len(), "recalling a held grant");
             if answers > 0 {
                 out.send(worker, ToWorker::Refuse { count: answers });
             }
-            batches.extend(self.take_back(worker, attachment, class, tasks, out));
+            batches.extend(self.take_back(worker, attachment, age, class, tasks, out));
         }
         batches
     }

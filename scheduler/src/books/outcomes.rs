@@ -24,14 +24,13 @@ impl Books {
             count: outcomes.len() as u32,
             bytes: outcomes.iter().map(|outcome| outcome.output.len()).sum(),
         };
-        entry.table.set_time(now);
+
         let there = State::Granted(from);
         let outstanding_before = entry.table.outstanding();
         let ended = &mut self.counters.tenants[entry.tenant].ended;
         entry.table.settle(&mut outcomes, there, ended);
         let worker = &mut self.workers[from];
         worker.granted -= (outstanding_before - entry.table.outstanding()) as u32;
-        worker.progressed = now;
 
         let client = entry.client;
         self.deliver(key, there, outcomes, out);
@@ -39,14 +38,15 @@ impl Books {
         self.redeem_receipts(now, client);
     }
 
-    /// Takes a client's acknowledgement, and returns the tasks that were parked for it.
+    /// Takes a client's acknowledgement. If it is of a newer roster, this returns the tasks that
+    /// were parked.
     pub(crate) fn acknowledge(
         &mut self,
         now: Time,
         from: Peer,
         outcomes: u64,
         roster: u64,
-    ) -> Result<Vec<Batch>, Violation> {
+    ) -> Result<Option<Vec<Batch>>, Violation> {
         let client = &mut self.clients[from];
         if outcomes > client.sent_outcomes || roster > self.workers.roster_version() {
             return Err(Violation("an acknowledgement of what was never sent"));
@@ -55,7 +55,7 @@ impl Books {
         client.acked_outcomes = outcomes;
         client.acked_roster = roster;
         self.redeem_receipts(now, from);
-        Ok(if has_newer_roster { self.unpark(from) } else { Vec::new() })
+        Ok(has_newer_roster.then(|| self.unpark(from)))
     }
 
     /// Gives an outcome that no worker reported to those of the tasks that are in `state`.

@@ -2,42 +2,44 @@
 
 use std::cmp::Reverse;
 
-use spadger_protocol::{ClientRank, Flow, Rank, TaskId, Time};
+use spadger_protocol::{Band, BandRank, ClientRank, Flow, Rank, Span, TaskId, Time};
 
 use super::Books;
 use crate::batch::AttachmentKey;
-use crate::jobs::JobKey;
 
 impl Books {
-    /// The job of a waiting task, unless it is a job by itself.
     #[inline]
-    pub(crate) fn job_of(&self, key: AttachmentKey, task: TaskId) -> Option<JobKey> {
-        self.attachments[key].table.job_of(task)
+    pub(crate) fn band_of(&self, key: AttachmentKey, task: TaskId) -> Band {
+        self.attachments[key].table.band_of(task)
     }
 
-    pub(crate) fn has_dropped(&self, now: Time, key: AttachmentKey, job: JobKey) -> bool {
-        self.attachments[key].table.jobs().has_dropped(now, job)
+    pub(crate) fn flow(&self, key: AttachmentKey, band: Band) -> Flow {
+        Flow::of(self.clients[self.attachments[key].client].id, band)
     }
 
-    pub(crate) fn note_drop(&mut self, now: Time, key: AttachmentKey, job: JobKey) {
-        self.attachments[key].table.note_drop(now, job);
+    /// The mean length of the attachment's recent tasks, once any has ended.
+    pub(crate) fn mean_task(&self, key: AttachmentKey) -> Option<Span> {
+        self.attachments[key].table.mean_task()
     }
 
-    /// The flow of the attachment's client, or of one of its jobs.
-    pub(crate) fn flow(&self, key: AttachmentKey, job: Option<JobKey>) -> Flow {
+    /// The rank of a task of `band`, whose submission has this `serial`.
+    pub(crate) fn rank(&self, now: Time, key: AttachmentKey, band: Band, serial: u64) -> Rank {
         let entry = &self.attachments[key];
-        Flow::of(self.clients[entry.client].id, job.map(|job| entry.table.jobs().id(job)))
-    }
-
-    /// The rank of a task that has waited since `arrived`.
-    pub(crate) fn rank(&self, now: Time, key: AttachmentKey, task: TaskId, arrived: Time) -> Rank {
-        let entry = &self.attachments[key];
-        let table = &entry.table;
-        let client = ClientRank {
-            slots: table.granted_slots().try_into().unwrap_or(u32::MAX),
-            passed_over: Reverse(now - table.last_grant()),
-            id: self.clients[entry.client].id,
-        };
-        Rank { client, job: table.jobs().rank(now, table.job_of(task), arrived) }
+        let (all, own) = entry.table.holdings(band);
+        let narrow = |slots: u64| slots.try_into().unwrap_or(u32::MAX);
+        let id = self.clients[entry.client].id;
+        Rank {
+            client: ClientRank {
+                slots: narrow(all.slots),
+                passed_over: Reverse(now - all.last_grant),
+                id,
+            },
+            band: BandRank {
+                slots: narrow(own.slots),
+                passed_over: Reverse(now - own.last_grant),
+                band,
+                serial,
+            },
+        }
     }
 }

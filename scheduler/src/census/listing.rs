@@ -66,7 +66,7 @@ impl<'a> Findings<'a> {
             connected_for: self.now - client.connected,
             is_silent: client.is_silent || self.answers.awaited_clients.contains(&peer),
             outstanding: self.books.outstanding(peer) as u64,
-            waiting_class: self.waiting_classes.get(&peer).map(|class| class.without_data()),
+            waiting_class: self.waiting_classes.get(&peer).map(|class| class.in_brief()),
             progress: self.answers.progress.get(peer).cloned(),
         };
         self.books.clients().iter().filter(is_wanted).map(entry).collect()

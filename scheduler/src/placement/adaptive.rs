@@ -10,41 +10,42 @@
 //! 4. It reserves d places for each fresh task that got no offer. One that got an offer is
 //!    *deferred*, and has its reservations only if it becomes overdue.
 //! 5. Once a round, it knocks at random for overdue tasks, out of a budget.
+//! 6. Once its oldest task has waited [`SWEEP_AFTER`], it *sweeps*: it reserves a place at every
+//!    candidate that has none, and from then on replaces each that is used.
 //!
-//! Whatever the hints say, every task soon has d reservations. So a stale hint costs time,
-//! and never strands a task. `docs/scheduling.md` gives the reason for each step.
+//! Whatever the hints say, every task soon has d reservations, and then every worker with room hears
+//! of it. So a stale hint costs time, and never strands a task. `docs/scheduling.md` gives the reason
+//! for each step.
 //!
 //! For example, three tasks arrive, with d = 2 and an old offer of one slot. The pool knocks there, and
 //! sends four probes. If the knock draws an ask, and two of the probes do, the pool is empty, and
 //! withdraws the other two. If another scheduler took the slot first, two more probes go out a round
 //! later.
 
-use std::ops::Range;
-
-use spadger_protocol::{Lead, Peer, Span, Time};
+use spadger_protocol::{Lead, Peer, Span, Time, earliest};
 
 use super::Turn;
 use super::hints::{Hints, Offer};
-use super::pool::Pool;
+use super::pool::{Pool, Urgency};
+use super::queue::{Arrival, Origin};
+use crate::books::{Binding, Books};
 
-/// The least that a round takes, however fast the network.
+/// The least that a round takes, however fast the network. A busy event loop needs about this long to answer.
 const SHORTEST_ROUND: Span = Span::micros(200);
-/// Workers may ask early once the oldest task has waited this many rounds, or if tasks are shorter than that.
+/// Workers may ask early once the oldest task has waited this many rounds, or if tasks are shorter than
+/// that. After one round a task may only have been unlucky; after two there is a backlog.
 const EARLY_ROUNDS: u64 = 2;
-/// Tasks of so many rounds are probed for in steps, since an ask that finds nothing left idles a slot
-/// for a good part of a task. Shorter ones are asked for ahead of time, which idles nothing.
-const SPARING_LENGTHS: Range<u64> = 4..32;
-/// The most re-probes that a task earns. More find idle slots sooner, and cost a message each.
-const MOST_REPROBES: f64 = 4.0;
-/// After this many rounds a task is re-probed whatever the budget, at ever longer intervals.
-const STARVED_ROUNDS: u64 = 16;
-/// One offer in this many may go to a spare probe. Where offers are scarce, each must count.
-const OFFERS_PER_SPARE: usize = 10;
+/// The re-probes that a long task earns. More find a slot of a lower priority sooner, and cost a message each.
+const REPROBES: usize = 3;
+/// Tasks are long from this many rounds. A re-probe that draws an ask too late idles a slot for a
+/// round, which costs shorter tasks more than it gains them.
+const LONG_ROUNDS: u64 = 32;
+/// How long a task waits before every worker that could run it is probed. Sooner finds the last
+/// free slot sooner; later spares a message to each worker, for tasks that sampling will soon place.
+const SWEEP_AFTER: Span = Span::millis(250);
 /// How long an offer draws a grant rather than a knock. Longer saves packets on a quiet fleet; shorter
 /// binds fewer tasks to a worker that has died since.
 const OFFER_TRUSTED_FOR: Span = Span::millis(100);
-/// A window is closed when its worker has returned nothing for this many rounds.
-const STALLED_ROUNDS: u64 = 8;
 
 /// One pool's probing.
 #[derive(Debug, Default)]
@@ -54,16 +55,19 @@ pub(super) struct Adaptive {
     widest: usize,
     /// Tasks that have had a knock at an offered slot instead of their reservations.
     deferred: usize,
-    /// Reservations whose asks went to a pool with a better rank. They are not replaced until the round
-    /// ends or a pool does, since the next asks would go the same way.
-    passed_over: usize,
     /// Knocks at offered slots for overdue tasks, during this round.
     knocked: usize,
     /// Re-probes that may still be sent.
-    budget: f64,
+    budget: usize,
     reprobe_at: Option<Time>,
     /// When the task at the front arrived, as of the last turn.
     front: Option<Time>,
+    /// When the oldest of the fresh tasks first arrived, if it has been here before.
+    returned: Option<Time>,
+    /// Whether every candidate has a reservation.
+    is_swept: bool,
+    /// When its reservations were last aimed at the oldest task.
+    aimed: Time,
 }
 
 /// What a turn knows of a pool that has waiting tasks.
@@ -71,74 +75,76 @@ pub(super) struct Adaptive {
 struct Backlog {
     fresh: usize,
     overdue: usize,
-    lead: Lead,
+    urgency: Urgency,
     workers: usize,
-    /// Whether only half of the probes that are due go out in each turn.
-    is_sparing: bool,
 }
 
 impl Adaptive {
-    pub(super) fn arrive(&mut self, tasks: usize) {
-        self.fresh += tasks;
+    pub(super) fn arrive(&mut self, arrival: &Arrival) {
+        self.fresh += arrival.tasks.len();
+        if arrival.origin == Origin::Returned {
+            self.returned = earliest(self.returned, Some(arrival.age.since));
+        }
     }
 
-    pub(super) fn pass_over(&mut self, reservations: u32) {
-        self.passed_over += reservations as usize;
-    }
-
-    /// Lets the reservations that were passed over be replaced, and returns whether there are any.
-    pub(super) fn try_again(&mut self) -> bool {
-        std::mem::take(&mut self.passed_over) > 0
-    }
-
-    pub(super) fn deadline(&self) -> Option<Time> {
-        self.reprobe_at
+    /// Notes that the pool may have candidates that it has not probed.
+    pub(super) fn sweep_again(&mut self) {
+        self.is_swept = false;
     }
 
     /// Renews a worker's last reservations while tasks are overdue. The others may all be stuck
     /// behind long tasks, and this one has just shown that it is not.
-    pub(super) fn renew(
-        pool: &mut Pool,
-        worker: Peer,
-        granted: u32,
-        hints: &Hints,
-        turn: &mut Turn<'_>,
-    ) {
-        let age = pool.oldest().map_or(Span::ZERO, |oldest| turn.now - oldest);
-        let round = round(turn);
-        if granted > 0 && age >= round && !pool.is_reserved_at(worker) {
-            let count = (granted as usize).min(pool.waiting()) as u32;
-            pool.probe(worker, count, lead(pool, age, round, hints), turn.out);
+    pub(super) fn renew(&self, pool: &mut Pool, worker: Peer, granted: u32, turn: &mut Turn<'_>) {
+        let Some(oldest) = pool.queue.oldest() else { return };
+        let age = turn.now - oldest;
+        if pool.most_for(worker, turn.books) == 0 {
+            pool.withdraw_from(worker, turn.out);
+        } else if age >= round(turn).min(SWEEP_AFTER) && !pool.is_known_at(worker) {
+            let count = (granted as usize).clamp(1, pool.waiting()) as u32;
+            pool.probe(
+                worker,
+                count,
+                Urgency { lead: lead(pool, age, turn), waited: Span::ZERO },
+                turn.out,
+            );
         }
     }
 
-    pub(super) fn advance(&mut self, pool: &mut Pool, hints: &mut Hints, turn: &mut Turn<'_>) {
+    /// Returns when the pool is next to be woken.
+    pub(super) fn advance(
+        &mut self,
+        pool: &mut Pool,
+        hints: &mut Hints,
+        turn: &mut Turn<'_>,
+    ) -> Option<Time> {
         let now = turn.now;
         let round = round(turn);
         if allows_prefetch(pool) {
-            fill_windows(pool, hints, round, turn);
+            fill_windows(pool, hints, turn);
             fill_offers(pool, hints, turn);
         }
         let fresh = std::mem::take(&mut self.fresh).min(pool.waiting());
-        let Some(oldest) = pool.oldest() else { return };
+        let oldest = pool.queue.oldest()?;
         let age = now - oldest;
+        if pool.is_off_aim() && now >= self.aimed.max(oldest) + SWEEP_AFTER {
+            pool.aim_at_oldest(turn.out);
+            (self.aimed, self.returned, self.is_swept) = (now, Some(oldest), false);
+        }
+
+        let waited = self.returned.take().map_or(Span::ZERO, |since| now - since);
         let backlog = Backlog {
             fresh,
-            overdue: pool.waiting_since(now - round),
-            lead: lead(pool, age, round, hints),
-            workers: turn.books.count_candidates(&pool.class),
-            is_sparing: hints
-                .mean_task()
-                .is_some_and(|mean| SPARING_LENGTHS.contains(&(mean.0 / round.0))),
+            overdue: pool.queue.waiting_since(now - round),
+            urgency: Urgency { lead: lead(pool, age, turn), waited },
+            workers: turn.books.candidates(pool.key, &pool.class).len(),
         };
-        pool.set_contended(is_starved(pool, turn));
-        self.budget += fresh as f64 * reprobes_per_task(hints.mean_task(), round);
+        if turn.books.mean_task(pool.key).is_some_and(|mean| mean >= round * LONG_ROUNDS) {
+            self.budget += fresh * REPROBES;
+        }
         let round_ended = self.reprobe_at.take_if(|at| *at <= now).is_some();
         if round_ended {
             self.knocked = 0;
-            self.passed_over = 0;
         }
-
         let front_moved_on = self.front.is_some_and(|last| last < oldest);
         self.front = Some(oldest);
         if front_moved_on {
@@ -149,8 +155,28 @@ impl Adaptive {
         if round_ended {
             self.reprobe(pool, backlog, turn);
         }
-        let next = now + round.max(age / 4);
-        self.reprobe_at = Some(self.reprobe_at.map_or(next, |at| at.min(next)));
+        if age >= SWEEP_AFTER && !self.is_swept {
+            sweep(pool, backlog, turn);
+        }
+        self.is_swept = age >= SWEEP_AFTER;
+        if self.is_swept {
+            return pool.is_off_aim().then(|| self.aimed + SWEEP_AFTER);
+        }
+        // The rounds lengthen with the wait, so that a pool that waits long is seldom woken.
+        let next = (now + round.max(age / 4)).min(oldest + SWEEP_AFTER);
+        self.reprobe_at = earliest(self.reprobe_at, Some(next));
+        self.reprobe_at
+    }
+
+    /// Checks that every candidate has a reservation, or that a `timer` will see to that.
+    pub(super) fn check_invariants(&self, pool: &Pool, timer: Option<Time>, books: &Books) {
+        assert!(self.is_swept || timer.is_some(), "nothing would sweep a pool");
+        for (worker, _) in books.workers().iter().filter(|_| self.is_swept) {
+            let is_candidate =
+                pool.most_for(worker, books) > 0 && books.may_grant(pool.key, worker);
+            // A deadline that passes can end a shun, by leaving no other worker.
+            assert!(pool.is_known_at(worker) || !is_candidate || pool.class.timeout.is_some());
+        }
     }
 
     /// Knocks where workers have offered slots, and returns how many fresh tasks that provides for.
@@ -161,7 +187,7 @@ impl Adaptive {
         hints: &mut Hints,
         turn: &mut Turn<'_>,
     ) -> usize {
-        let Backlog { fresh, overdue, lead, workers, .. } = backlog;
+        let Backlog { fresh, overdue, urgency, workers, .. } = backlog;
         let probes = pool.ratio.ceil(fresh);
         if pool.reserved() + probes >= workers {
             // The sample is the whole fleet, so a hint would only bunch the tasks up.
@@ -170,17 +196,15 @@ impl Adaptive {
             // An offer says nothing of resources, and other tasks can use it.
             return 0;
         }
-        let spare = (probes - fresh)
-            .min(hints.offers() / OFFERS_PER_SPARE)
-            .min(hints.offers().saturating_sub(fresh));
-        let wanted = fresh + spare + overdue.saturating_sub(self.knocked);
+
+        let wanted = fresh + overdue.saturating_sub(self.knocked);
         let mut taken = 0;
-        let suits = |offer: Offer| turn.books.workers().suits(offer.worker, &pool.class);
+        let suits = |offer: Offer| pool.most_for(offer.worker, turn.books) > 0;
         while let Some(offer) = hints.take_offer(wanted - taken, suits) {
-            pool.knock(offer.worker, offer.slots, lead, turn.out);
+            pool.knock(offer.worker, offer.slots, urgency, turn.out);
             taken += offer.slots as usize;
         }
-        self.knocked += taken.saturating_sub(fresh + spare);
+        self.knocked += taken.saturating_sub(fresh);
         taken.min(fresh)
     }
 
@@ -204,54 +228,46 @@ impl Adaptive {
 
         // In a standing queue, more than this would take other schedulers' share of the workers.
         let most = ratio.ceil(pool.waiting() + self.widest).saturating_sub(pool.reserved());
-        let least = ratio
-            .ceil(pool.waiting() - self.deferred)
-            .saturating_sub(pool.reserved() + self.passed_over);
-        let mut probes = ratio.draw(tasks, turn.rng).clamp(least, most);
-        if backlog.is_sparing {
-            probes = probes.div_ceil(2);
-        }
+        let least = ratio.ceil(pool.waiting() - self.deferred).saturating_sub(pool.reserved());
+        let probes = ratio.draw(tasks, turn.rng).clamp(least, most);
         tracing::debug!(pool = ?pool.id, ?backlog, served_by_offers, probes, "probing");
-        pool.probe_at_random(probes, backlog.lead, turn);
+        pool.probe_at_random(probes, backlog.urgency, turn);
     }
 
     /// Looks for idle slots that were offered elsewhere. Knocks leave nothing in the queues.
     fn reprobe(&mut self, pool: &Pool, backlog: Backlog, turn: &mut Turn<'_>) {
-        if pool.reserved() >= 2 * backlog.workers {
-            return;
-        }
-        let ratio = pool.ratio;
-        let mut count = (2 * ratio.ceil(backlog.overdue.saturating_sub(self.knocked)))
-            .min(self.budget as usize);
-        self.budget -= count as f64;
-        if is_starved(pool, turn) {
-            count = count.max(2 * ratio.ceil(1));
-        }
+        // Twice the probes, since a knock counts only at a worker that has room.
+        let count =
+            (2 * pool.ratio.ceil(backlog.overdue.saturating_sub(self.knocked))).min(self.budget);
+        self.budget -= count;
         tracing::debug!(pool = ?pool.id, count, "re-probing");
-        for &worker in turn.books.sample(&pool.class, count, turn.rng) {
-            pool.knock(worker, 1, backlog.lead, turn.out);
+        for &worker in turn.books.sample(pool.key, &pool.class, count, turn.rng) {
+            pool.knock(worker, 1, backlog.urgency, turn.out);
         }
     }
 }
 
-/// How many re-probes a task earns.
-///
-/// A re-probe may save the task a wait of the order of a task's length. But one that draws an ask
-/// too late idles a slot for a round. So the count grows with the ratio of the two, and by its root,
-/// since each further re-probe is less likely to be the one that helps. The divisor was tuned in the
-/// simulator: it gives one re-probe to tasks of nine rounds, and the most from about 150.
-fn reprobes_per_task(mean_task: Option<Span>, round: Span) -> f64 {
-    let rounds_per_task = mean_task.map_or(0.0, |mean| mean.0 as f64 / round.0 as f64);
-    (rounds_per_task.sqrt() / 3.0).min(MOST_REPROBES)
-}
-
-/// Whether the oldest task has waited far longer than it takes to find an idle slot.
-pub(super) fn is_starved(pool: &Pool, turn: &Turn<'_>) -> bool {
-    pool.oldest().is_some_and(|oldest| turn.now - oldest > round(turn) * STARVED_ROUNDS)
+/// Reserves as many places as it could use at each candidate that has none.
+fn sweep(pool: &mut Pool, backlog: Backlog, turn: &mut Turn<'_>) {
+    let mut workers = turn.books.candidates(pool.key, &pool.class).to_vec();
+    // An ask from a worker that the client has yet to hear of would park the whole pool.
+    workers.retain(|&worker| !pool.is_known_at(worker) && turn.books.may_grant(pool.key, worker));
+    tracing::debug!(pool = ?pool.id, workers = workers.len(), "sweeping");
+    for worker in workers {
+        let most = turn.books.workers()[worker].profile.slots / pool.claim.slots;
+        let count = most.min(pool.waiting() as u32);
+        // If every worker gathered room for a large task, nearly all of that would stand idle in vain.
+        if pool.claim.slots > 1 || !pool.class.resources().is_empty() {
+            pool.stand_by(worker, count, backlog.urgency, turn.out);
+        } else {
+            pool.probe(worker, count, backlog.urgency, turn.out);
+        }
+    }
 }
 
 fn round(turn: &Turn<'_>) -> Span {
     let round_trip = turn.books.workers().mean_round_trip();
+    // The margin lets an ask that is on time arrive before its task counts as overdue.
     (round_trip + round_trip / 10).max(SHORTEST_ROUND)
 }
 
@@ -262,16 +278,16 @@ fn allows_prefetch(pool: &Pool) -> bool {
     pool.class.prefetch
         && pool.claim.slots == 1
         && pool.class.resources().is_empty()
-        && !pool.is_all_handed_back()
+        && !pool.queue.is_all_handed_back()
 }
 
-fn lead(pool: &Pool, age: Span, round: Span, hints: &Hints) -> Lead {
-    let short = round * EARLY_ROUNDS;
+fn lead(pool: &Pool, age: Span, turn: &Turn<'_>) -> Lead {
+    let short = round(turn) * EARLY_ROUNDS;
     if !allows_prefetch(pool) {
         Lead::None
     } else if pool.class.tracked {
         Lead::EarlyIfShort
-    } else if age >= short || hints.mean_task().is_some_and(|mean| mean < short) {
+    } else if age >= short || turn.books.mean_task(pool.key).is_some_and(|mean| mean < short) {
         Lead::Early
     } else {
         Lead::InTime
@@ -288,18 +304,18 @@ fn withdraw_leftovers(pool: &mut Pool, backlog: Backlog, turn: &mut Turn<'_>) {
 }
 
 /// Grants tasks to the workers that take them unasked, filling one at a time to save packets.
-fn fill_windows(pool: &mut Pool, hints: &mut Hints, round: Span, turn: &mut Turn<'_>) {
+fn fill_windows(pool: &mut Pool, hints: &mut Hints, turn: &mut Turn<'_>) {
     while pool.waiting() > 0
         && let Some((peer, window)) =
-            hints.next_window(|worker| turn.books.workers().suits(worker, &pool.class))
+            hints.next_window(|worker| pool.most_for(worker, turn.books) > 0)
     {
         let worker = &turn.books.workers()[peer];
-        let stalled = worker.granted > 0 && turn.now - worker.progressed > round * STALLED_ROUNDS;
-        if stalled || worker.granted >= window {
+
+        if worker.granted >= window {
             // Its next outcomes open it again.
             hints.set_window(peer, 0);
         } else {
-            pool.grant_unasked(peer, window - worker.granted, turn);
+            pool.grant(Binding { worker: peer, asked: false }, window - worker.granted, turn);
         }
     }
 }
@@ -308,9 +324,8 @@ fn fill_windows(pool: &mut Pool, hints: &mut Hints, round: Span, turn: &mut Turn
 /// has no slot for after all.
 fn fill_offers(pool: &mut Pool, hints: &mut Hints, turn: &mut Turn<'_>) {
     while let Some(offer) = hints.take_offer(pool.waiting(), |offer| {
-        offer.made.is_some_and(|made| turn.now - made < OFFER_TRUSTED_FOR)
-            && turn.books.workers().suits(offer.worker, &pool.class)
+        turn.now - offer.made < OFFER_TRUSTED_FOR && pool.most_for(offer.worker, turn.books) > 0
     }) {
-        pool.grant_unasked(offer.worker, offer.slots, turn);
+        pool.grant(Binding { worker: offer.worker, asked: false }, offer.slots, turn);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
-use spadger_protocol::{Load, Peer, Policy, Task, Time, ToWorker};
+use spadger_protocol::{Load, Peer, Policy, Task, ToWorker};
 
 use super::Turn;
 use crate::batch::{AttachmentKey, Batch, discard};
@@ -23,7 +23,7 @@ pub(super) struct Early {
 #[derive(Debug)]
 struct Sampling {
     job: Batch,
-    began: Time,
+
     samples: IndexMap<Peer, Sample, FxBuildHasher>,
     unanswered: usize,
     /// Under `per-task`: each task's own candidates, as indices into `samples`.
@@ -39,28 +39,24 @@ enum Sample {
 
 impl Early {
     pub(super) fn submit(&mut self, mut job: Batch, turn: &mut Turn<'_>) {
-        if job.class.preference().is_some() && turn.books.count_candidates(&job.class) == 0 {
+        if job.class.preference().is_some() && turn.books.candidates(job.key, &job.class).is_empty()
+        {
             job.class = job.class.without_preference();
         }
-        if turn.books.count_candidates(&job.class) == 0 {
+        if turn.books.candidates(job.key, &job.class).is_empty() {
             if turn.books.is_hopeless(&job.class) {
                 return turn.books.turn_away(job, turn.out);
             }
             return turn.books.park(job);
         }
         if job.class.policy == Policy::Random {
-            let any = |_| turn.books.sample(&job.class, 1, turn.rng)[0];
+            let any = |_| turn.books.sample(job.key, &job.class, 1, turn.rng)[0];
             let chosen = (0..job.tasks.len()).map(any).collect();
-            return bind(job, turn.now, chosen, turn);
+            return bind(job, chosen, turn);
         }
 
-        let mut sampling = Sampling {
-            job,
-            began: turn.now,
-            samples: IndexMap::default(),
-            unanswered: 0,
-            candidates: Vec::new(),
-        };
+        let mut sampling =
+            Sampling { job, samples: IndexMap::default(), unanswered: 0, candidates: Vec::new() };
         let tasks = sampling.job.tasks.len();
         if sampling.job.class.policy == Policy::PerTask {
             sampling.candidates = (0..tasks).map(|_| sampling.sample(1, turn)).collect();
@@ -98,7 +94,7 @@ impl Early {
             && let Some(mut sampling) = self.samplings.remove(&query)
         {
             match sampling.choose() {
-                Some(chosen) => bind(sampling.job, sampling.began, chosen, turn),
+                Some(chosen) => bind(sampling.job, chosen, turn),
                 None => self.submit(sampling.job, turn),
             }
         }
@@ -130,7 +126,7 @@ impl Sampling {
     /// Adds d workers for each of `tasks` to the sample, and returns their indices in it.
     fn sample(&mut self, tasks: usize, turn: &mut Turn<'_>) -> Vec<usize> {
         let count = self.job.class.probe_ratio.draw(tasks, turn.rng);
-        let peers = turn.books.sample(&self.job.class, count, turn.rng);
+        let peers = turn.books.sample(self.job.key, &self.job.class, count, turn.rng);
         peers.iter().map(|&peer| self.samples.insert_full(peer, Sample::Unanswered).0).collect()
     }
 
@@ -191,13 +187,13 @@ fn take(samples: &mut IndexMap<Peer, Sample, FxBuildHasher>, index: usize) -> Pe
 }
 
 /// Sends each task to the worker chosen for it, in one grant for each worker.
-fn bind(job: Batch, since: Time, chosen: Vec<Peer>, turn: &mut Turn<'_>) {
+fn bind(job: Batch, chosen: Vec<Peer>, turn: &mut Turn<'_>) {
     let mut grants = BTreeMap::<Peer, Vec<Task>>::new();
     for (task, peer) in job.tasks.into_iter().zip(chosen) {
         grants.entry(peer).or_default().push(task);
     }
     for (worker, tasks) in grants {
-        let batch = Batch { key: job.key, class: job.class.clone(), tasks };
-        turn.books.grant(turn.now, batch, Binding { worker, asked: false, since }, turn.out);
+        let batch = Batch { key: job.key, class: job.class.clone(), age: job.age, tasks };
+        turn.books.grant(turn.now, batch, Binding { worker, asked: false }, turn.out);
     }
 }

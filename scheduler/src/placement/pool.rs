@@ -1,228 +1,140 @@
-//! A pool: waiting tasks, and the reservations that any of them can use.
+//! A pool: waiting tasks of one client, and the reservations that any of them can use.
 //!
 //! A reservation names a pool, not a task. Whichever worker asks first gets the oldest task, so a
 //! task waits only for the first of all the pool's reservations to reach a free slot.
 //!
-//! - Tasks wait in order of arrival. Those that a worker handed back stand in front.
 //! - The pool counts its reservations at each worker. An ask that crosses a withdrawal makes a count
 //!   too low, which costs a spare probe. None is ever too high, which could strand a task.
 //! - A pool that runs empty withdraws all its reservations, and is dropped in the same turn.
+//! - Its tasks' amounts of a resource may differ, by up to twofold. Its probes ask for those of one
+//!   task, which is its *aim*. A worker hands back a task that turns out not to fit, and its
+//!   reservations are then aimed at that task.
 //!
 //! For example, two tasks arrive, and the pool probes A, B, C and D. C asks first and gets task 0,
 //! and then A gets task 1. The pool is empty, so it withdraws from B and D. If B had already asked,
 //! it is refused.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
-
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
 use spadger_protocol::{
-    Claim, Class, Flow, Lead, Needs, Outbox, Peer, PoolId, Probe, ProbeRatio, Rank, Task, Time,
-    ToWorker,
+    Band, Claim, Class, Flow, Lead, Need, Order, Outbox, Peer, PoolId, Probe, ProbeKind,
+    ProbeRatio, Rank, Span, ToWorker,
 };
 
-use super::preferences::{Preferences, probe_ratio};
-use super::{End, Turn};
-use crate::batch::{AttachmentKey, Batch, discard};
+use super::Turn;
+use super::preferences::probe_ratio;
+use super::queue::{Arrival, Queue};
+use crate::batch::{AttachmentKey, Batch};
 use crate::books::{Binding, Books};
-use crate::jobs::JobKey;
-use crate::workers::Workers;
-
-/// How often the oldest task may be passed over for one that prefers the worker that asks, for each
-/// worker of the fleet. More keeps more tasks where they prefer; fewer keeps them closer to in order.
-const PASSES_PER_WORKER: usize = 8;
 
 #[derive(Debug)]
 pub(super) struct Pool {
     pub(super) id: PoolId,
+    pub(super) key: AttachmentKey,
+    pub(super) band: Band,
+    /// The [shape](crate::workers::Workers::shape_of) of its tasks' classes.
     pub(super) class: Class,
     pub(super) claim: Claim,
     pub(super) ratio: ProbeRatio,
+    pub(super) queue: Queue,
     flow: Flow,
-    /// What its probes say. It is true while its tasks wait long, if they have a rank.
-    contended: bool,
-    queue: VecDeque<Arrival>,
-    preferences: Preferences,
-    waiting: usize,
+    aim: Vec<Need>,
+    /// Whether it has had tasks whose amounts differ.
+    is_mixed: bool,
+    /// Whether some worker's reservations have another aim than the pool's.
+    has_other_aims: bool,
     /// By worker.
     reservations: IndexMap<Peer, u32, FxBuildHasher>,
     reserved: usize,
+    /// The workers at which it stands by.
+    standbys: IndexSet<Peer, FxBuildHasher>,
 }
 
-/// Tasks that arrived together.
-#[derive(Debug)]
-pub(super) struct Arrival {
-    /// It rises along the queue.
-    place: i64,
-    key: AttachmentKey,
-    arrived: Time,
-    handed_back: bool,
-    /// The preference that they have stopped waiting for.
-    preference: Option<Arc<Needs>>,
-    passed_over: usize,
-    tasks: VecDeque<Task>,
-}
-
-/// How many tasks to take from the queue.
+/// How a probe asks to be served.
 #[derive(Clone, Copy, Debug)]
-enum HowMany {
-    UpTo(u32),
-    WholeArrival,
-}
-
-impl Arrival {
-    /// `preference` is one that the tasks have stopped waiting for.
-    pub(super) fn new(now: Time, batch: Batch, preference: Option<Arc<Needs>>, end: End) -> Self {
-        Self {
-            place: 0,
-            key: batch.key,
-            arrived: now,
-            handed_back: end == End::Front,
-            preference,
-            passed_over: 0,
-            tasks: batch.tasks.into(),
-        }
-    }
-
-    pub(super) fn len(&self) -> usize {
-        self.tasks.len()
-    }
+pub(super) struct Urgency {
+    pub(super) lead: Lead,
+    /// How long its tasks have waited, if it stands in for reservations that they have lost.
+    pub(super) waited: Span,
 }
 
 impl Pool {
-    pub(super) fn new(id: PoolId, class: Class, claim: Claim, flow: Flow) -> Self {
+    /// An empty pool, for tasks like `first`.
+    pub(super) fn new(
+        id: PoolId,
+        key: AttachmentKey,
+        band: Band,
+        class: Class,
+        first: &Arrival,
+        books: &Books,
+    ) -> Self {
+        let is_ranked = class.order == Order::LeastServed && class.preference().is_none();
         Self {
             id,
+            key,
+            band,
+            claim: books.claim(key, &class),
             ratio: probe_ratio(&class),
-            flow,
-            contended: false,
             class,
-            claim,
-            preferences: Preferences::default(),
-            queue: VecDeque::new(),
-            waiting: 0,
+            queue: Queue::default(),
+            flow: if is_ranked { books.flow(key, band) } else { Flow::UNRANKED },
+            aim: first.class.resources().to_vec(),
+            is_mixed: false,
+            has_other_aims: false,
             reservations: IndexMap::default(),
             reserved: 0,
+            standbys: IndexSet::default(),
         }
     }
 
     pub(super) fn waiting(&self) -> usize {
-        self.waiting
+        self.queue.len()
     }
 
     pub(super) fn reserved(&self) -> usize {
         self.reserved
     }
 
-    pub(super) fn is_reserved_at(&self, worker: Peer) -> bool {
-        self.reservations.contains_key(&worker)
+    /// Whether the worker will ask for its tasks, once that has room.
+    pub(super) fn is_known_at(&self, worker: Peer) -> bool {
+        self.reservations.contains_key(&worker) || self.standbys.contains(&worker)
     }
 
-    /// The attachment of each arrival.
-    pub(super) fn attachments(&self) -> impl Iterator<Item = AttachmentKey> {
-        self.queue.iter().map(|arrival| arrival.key)
-    }
-
-    /// When the task at the front arrived.
-    pub(super) fn oldest(&self) -> Option<Time> {
-        self.queue.front().map(|arrival| arrival.arrived)
-    }
-
-    /// Whether every waiting task has been handed back. Those stand in front of the others.
-    pub(super) fn is_all_handed_back(&self) -> bool {
-        self.queue.back().is_some_and(|arrival| arrival.handed_back)
-    }
-
-    /// How many tasks have waited since `time` or longer.
-    pub(super) fn waiting_since(&self, time: Time) -> usize {
-        let newer = self.queue.iter().rev().take_while(|arrival| arrival.arrived > time);
-        self.waiting - newer.map(|arrival| arrival.tasks.len()).sum::<usize>()
+    /// The most of its tasks that a worker may be granted now.
+    #[inline]
+    pub(super) fn most_for(&self, worker: Peer, books: &Books) -> u32 {
+        books.most_for(self.key, &self.class, worker)
     }
 
     /// The rank of the task at the front, if its tasks have ranks.
     pub(super) fn rank(&self, turn: &Turn<'_>) -> Option<Rank> {
         let front = self.queue.front().filter(|_| self.flow != Flow::UNRANKED)?;
-        Some(turn.books.rank(turn.now, front.key, front.tasks[0].id, front.arrived))
+        Some(turn.books.rank(turn.now, self.key, self.band, front.age.serial))
     }
 
-    pub(super) fn set_contended(&mut self, contended: bool) {
-        self.contended = contended && self.flow != Flow::UNRANKED;
+    /// Whether room that a worker has found for a task of `other`, which has the same shape, is
+    /// certain to do for one of this pool.
+    pub(super) fn takes_same_room_as(&self, other: &Self) -> bool {
+        !self.is_mixed && !other.is_mixed && self.aim == other.aim
     }
 
-    pub(super) fn push(&mut self, mut arrival: Arrival) {
-        self.waiting += arrival.tasks.len();
-        if let Some(first) = self.queue.front().filter(|_| arrival.handed_back) {
-            arrival.place = first.place - 1;
-            arrival.arrived = arrival.arrived.min(first.arrived);
-        } else {
-            arrival.place = self.queue.back().map_or(0, |last| last.place + 1);
-        }
-        if let Some(needs) = &arrival.preference {
-            self.preferences.add(arrival.place, needs);
-        }
-        if arrival.handed_back {
-            self.queue.push_front(arrival);
-        } else {
-            self.queue.push_back(arrival);
-        }
+    pub(super) fn push(&mut self, arrival: Arrival) {
+        self.is_mixed |= arrival.class.resources() != self.aim;
+        self.queue.push(arrival);
     }
 
-    /// The job of the task at the front, if that has dropped a level.
-    pub(super) fn dropped_job(&self, turn: &Turn<'_>) -> Option<JobKey> {
-        let front = self.queue.front()?;
-        let job = turn.books.job_of(front.key, front.tasks[0].id)?;
-        turn.books.has_dropped(turn.now, front.key, job).then_some(job)
-    }
-
-    /// Takes the tasks at the front that arrived together and belong to `job`.
-    pub(super) fn take_job(&mut self, job: JobKey, books: &Books) -> Arrival {
-        let front = &self.queue[0];
-        let is_its_own = |task: &&Task| books.job_of(front.key, task.id) == Some(job);
-        let count = front.tasks.iter().take_while(is_its_own).count();
-        let empty =
-            Arrival { preference: front.preference.clone(), tasks: VecDeque::new(), ..*front };
-        Arrival { tasks: self.take(0, HowMany::UpTo(count as u32)).tasks.into(), ..empty }
-    }
-
-    pub(super) fn remove(&mut self, unwanted: &impl Fn(AttachmentKey, &Task) -> bool) {
-        for arrival in &mut self.queue {
-            let before = arrival.tasks.len();
-            let mut tasks = std::mem::take(&mut arrival.tasks).into();
-            discard(&mut tasks, |task| unwanted(arrival.key, task));
-            arrival.tasks = tasks.into();
-            self.waiting -= before - arrival.tasks.len();
-            if arrival.tasks.is_empty()
-                && let Some(needs) = arrival.preference.take()
-            {
-                self.preferences.remove(arrival.place, &needs);
-            }
-        }
-        self.queue.retain(|arrival| !arrival.tasks.is_empty());
-    }
-
-    /// Grants up to `count` tasks to a worker that has asked, and returns how many it got.
-    pub(super) fn answer_ask(&mut self, worker: Peer, count: u32, turn: &mut Turn<'_>) -> u32 {
-        self.grant(worker, count, true, turn)
-    }
-
-    /// Grants up to `count` tasks to a worker that has opened a window, or offered slots.
-    pub(super) fn grant_unasked(&mut self, worker: Peer, count: u32, turn: &mut Turn<'_>) {
-        self.grant(worker, count, false, turn);
-    }
-
-    fn grant(&mut self, worker: Peer, count: u32, asked: bool, turn: &mut Turn<'_>) -> u32 {
+    /// Grants up to `count` tasks to a worker, and returns how many it got.
+    pub(super) fn grant(&mut self, binding: Binding, count: u32, turn: &mut Turn<'_>) -> u32 {
+        let count = count.min(self.most_for(binding.worker, turn.books));
         let mut granted = 0;
-        while granted < count && self.waiting > 0 {
-            let index = self.choose(worker, turn.books.workers());
-            let Arrival { key, arrived: since, .. } = self.queue[index];
-            if turn.books.may_grant(key, worker) {
-                let batch = self.take(index, HowMany::UpTo(count - granted));
-                let binding = Binding { worker, asked, since };
+        while granted < count && self.waiting() > 0 {
+            if turn.books.may_grant(self.key, binding.worker) {
+                let workers = turn.books.workers();
+                let index = self.queue.choose(&workers[binding.worker].profile, workers.len());
+                let batch = self.take(index, (count - granted) as usize);
                 granted += turn.books.grant(turn.now, batch, binding, turn.out);
             } else {
-                // It goes whole, so that it comes back as it was.
-                turn.books.park(self.take(index, HowMany::WholeArrival));
+                turn.books.park(self.take(0, usize::MAX));
             }
         }
         granted
@@ -231,95 +143,112 @@ impl Pool {
     /// Returns every task to its client, if no worker has what they need.
     pub(super) fn turn_away_if_hopeless(&mut self, turn: &mut Turn<'_>) {
         if turn.books.is_hopeless(&self.class) {
-            while let Some(batch) = self.take_oldest() {
-                turn.books.turn_away(batch, turn.out);
+            while self.waiting() > 0 {
+                turn.books.turn_away(self.take(0, usize::MAX), turn.out);
             }
         }
     }
 
-    /// Takes the tasks that arrived first.
-    pub(super) fn take_oldest(&mut self) -> Option<Batch> {
-        (self.waiting > 0).then(|| self.take(0, HowMany::WholeArrival))
+    /// Takes up to `most` tasks of the arrival at `index`.
+    pub(super) fn take(&mut self, index: usize, most: usize) -> Batch {
+        let (class, age, tasks) = self.queue.take(index, most);
+        Batch { key: self.key, class, age, tasks }
     }
 
-    /// The index of the arrival that a worker is served from.
-    ///
-    /// That is the oldest, unless the oldest would rather be elsewhere and a later one prefers this
-    /// worker. The oldest can be passed over only so often.
-    #[inline]
-    fn choose(&mut self, worker: Peer, workers: &Workers) -> usize {
-        let front = &mut self.queue[0];
-        if front.preference.is_none() || front.passed_over >= PASSES_PER_WORKER * workers.len() {
-            return 0;
-        }
-        let Some(place) = self.preferences.first(&workers[worker].profile) else { return 0 };
-        if place != front.place {
-            front.passed_over += 1;
-        }
-        self.queue.partition_point(|arrival| arrival.place < place)
+    pub(super) fn probe(&mut self, worker: Peer, count: u32, urgency: Urgency, out: &mut Outbox) {
+        self.reserve(worker, self.probe_for(count, urgency), out);
     }
 
-    fn take(&mut self, index: usize, amount: HowMany) -> Batch {
-        let arrival = &mut self.queue[index];
-        let key = arrival.key;
-        let tasks: Vec<_> = match amount {
-            HowMany::UpTo(most) if arrival.tasks.len() > most as usize => {
-                arrival.tasks.drain(..most as usize).collect()
-            }
-            HowMany::UpTo(_) | HowMany::WholeArrival => {
-                if let Some(needs) = arrival.preference.take() {
-                    self.preferences.remove(arrival.place, &needs);
-                }
-                std::mem::take(&mut arrival.tasks).into()
-            }
-        };
-        // An empty arrival in the middle stays for now, since closing the gap would move the rest.
-        while self.queue.pop_front_if(|arrival| arrival.tasks.is_empty()).is_some() {}
-        while self.queue.pop_back_if(|arrival| arrival.tasks.is_empty()).is_some() {}
-        self.waiting -= tasks.len();
-        Batch { key, class: self.class.clone(), tasks }
-    }
-
-    pub(super) fn probe(&mut self, worker: Peer, count: u32, lead: Lead, out: &mut Outbox) {
-        *self.reservations.entry(worker).or_default() += count;
-        self.reserved += count as usize;
-        out.send(
-            worker,
-            ToWorker::probe_for(&self.class, self.reservations_for(count, lead), false),
-        );
+    fn reserve(&mut self, worker: Peer, probe: Probe, out: &mut Outbox) {
+        *self.reservations.entry(worker).or_default() += probe.count;
+        self.reserved += probe.count as usize;
+        out.send(worker, ToWorker::Probe(probe));
     }
 
     /// A knock is not counted, because the worker may ignore it.
-    pub(super) fn knock(&self, worker: Peer, count: u32, lead: Lead, out: &mut Outbox) {
+    pub(super) fn knock(&self, worker: Peer, count: u32, urgency: Urgency, out: &mut Outbox) {
         out.send(
             worker,
-            ToWorker::probe_for(&self.class, self.reservations_for(count, lead), true),
+            ToWorker::Probe(Probe { kind: ProbeKind::Knock, ..self.probe_for(count, urgency) }),
         );
     }
 
-    fn reservations_for(&self, count: u32, lead: Lead) -> Probe {
-        let Self { id: pool, claim, flow, contended, .. } = *self;
-        Probe { pool, claim, count, lead, flow, contended, data_owner: self.class.data_owner() }
+    /// Has a worker ask for up to `count` tasks when it happens to have room for them.
+    pub(super) fn stand_by(
+        &mut self,
+        worker: Peer,
+        count: u32,
+        urgency: Urgency,
+        out: &mut Outbox,
+    ) {
+        self.standbys.insert(worker);
+        out.send(
+            worker,
+            ToWorker::Probe(Probe { kind: ProbeKind::Standby, ..self.probe_for(count, urgency) }),
+        );
     }
 
-    /// Sends `count` probes to distinct random workers, or spreads them evenly over all.
-    pub(super) fn probe_at_random(&mut self, count: usize, lead: Lead, turn: &mut Turn<'_>) {
-        let shares = turn.books.spread(&self.class, count, turn.rng);
-        self.reservations.reserve(shares.len());
-        for (worker, share) in shares {
-            self.probe(worker, share, lead, turn.out);
+    fn probe_for(&self, count: u32, Urgency { lead, waited }: Urgency) -> Probe {
+        let (needs, data_owner) = (self.aim.clone(), self.class.data_owner());
+        Probe {
+            needs,
+            lead,
+            flow: self.flow,
+            waited,
+            data_owner,
+            ..Probe::plain(self.id, self.claim, count)
         }
     }
 
-    /// Notes that up to `count` reservations at a worker are used up or gone.
-    pub(super) fn consume(&mut self, worker: Peer, count: u32) {
-        let Some(left) = self.reservations.get_mut(&worker) else { return };
+    /// Sends `count` probes to distinct random workers, or spreads them evenly over all.
+    pub(super) fn probe_at_random(&mut self, count: usize, urgency: Urgency, turn: &mut Turn<'_>) {
+        let shares = turn.books.spread(self.key, &self.class, count, turn.rng);
+        self.reservations.reserve(shares.len());
+        for (worker, share) in shares {
+            self.probe(worker, share, urgency, turn.out);
+        }
+    }
+
+    /// Whether some reservations may ask for other amounts than the oldest task needs.
+    pub(super) fn is_off_aim(&self) -> bool {
+        self.is_mixed && (self.has_other_aims || self.front_needs() != self.aim)
+    }
+
+    /// Withdraws every reservation, so that the next ones are for the oldest task's amounts.
+    pub(super) fn aim_at_oldest(&mut self, out: &mut Outbox) {
+        self.withdraw_all(out);
+        self.aim = self.front_needs().to_vec();
+        self.has_other_aims = false;
+    }
+
+    /// Has one worker's reservations ask for the oldest task's amounts, since it has handed that back.
+    pub(super) fn aim_worker_at_oldest(&mut self, worker: Peer, turn: &mut Turn<'_>) {
+        let Some(oldest) = self.queue.oldest() else { return };
+        if self.is_mixed && self.most_for(worker, turn.books) > 0 {
+            let count = self.withdraw_from(worker, turn.out) + 1;
+            let probe =
+                self.probe_for(count, Urgency { lead: Lead::None, waited: turn.now - oldest });
+            let needs = self.front_needs().to_vec();
+            self.has_other_aims |= needs != self.aim;
+            self.reserve(worker, Probe { needs, ..probe }, turn.out);
+        }
+    }
+
+    fn front_needs(&self) -> &[Need] {
+        self.queue.front().map_or(&[], |front| front.class.resources())
+    }
+
+    /// Notes that up to `count` reservations at a worker are used up or gone. Returns how many.
+    pub(super) fn consume(&mut self, worker: Peer, count: u32) -> u32 {
+        self.standbys.swap_remove(&worker);
+        let Some(left) = self.reservations.get_mut(&worker) else { return 0 };
         let used = count.min(*left);
         *left -= used;
         self.reserved -= used as usize;
         if *left == 0 {
             self.reservations.swap_remove(&worker);
         }
+        used
     }
 
     /// Withdraws all but the newest `keep` reservations at each worker.
@@ -332,18 +261,28 @@ impl Pool {
         }
     }
 
+    /// Withdraws the reservations at one worker, and returns how many there were.
+    pub(super) fn withdraw_from(&mut self, worker: Peer, out: &mut Outbox) -> u32 {
+        if self.is_known_at(worker) {
+            out.send(worker, ToWorker::Withdraw { pool: self.id, count: u32::MAX });
+        }
+        self.consume(worker, u32::MAX)
+    }
+
     /// Withdraws every reservation, also any that the counts have missed.
     pub(super) fn withdraw_all(&mut self, out: &mut Outbox) {
         self.reserved = 0;
-        for (worker, _) in self.reservations.drain(..) {
+        self.standbys.retain(|worker| !self.reservations.contains_key(worker));
+        for worker in
+            self.reservations.drain(..).map(|(worker, _)| worker).chain(self.standbys.drain(..))
+        {
             out.send(worker, ToWorker::Withdraw { pool: self.id, count: u32::MAX });
         }
     }
 
     pub(super) fn check_invariants(&self, books: &Books) {
-        assert!(self.waiting > 0, "an empty pool is dropped");
-        assert_eq!(self.waiting, self.queue.iter().map(|arrival| arrival.tasks.len()).sum());
-        assert!(self.queue.iter().is_sorted_by_key(|arrival| arrival.place));
+        assert!(self.waiting() > 0, "an empty pool is dropped");
+        self.queue.check_invariants();
         assert_eq!(self.reserved, self.reservations.values().map(|&count| count as usize).sum());
         assert!(self.reservations.keys().all(|&worker| books.workers().is_eligible(worker)));
     }

@@ -6,22 +6,25 @@ use std::hash::BuildHasher;
 use rustc_hash::FxBuildHasher;
 use spadger_protocol::{Class, Needs, ProbeRatio, Profile, Span};
 
+use crate::batch::AttachmentKey;
 use crate::books::Books;
 
-/// Up to this many preferred workers are all probed, whatever the probe ratio.
-const PREFERRED_PROBES: usize = 4;
-
+/// A task has a probe for each label that it prefers, whatever its class's ratio.
 #[inline]
 pub(super) fn probe_ratio(class: &Class) -> ProbeRatio {
     let preferred = class.preference().map_or(0, |needs| needs.preferred.len());
-    class.probe_ratio.at_least(preferred.min(PREFERRED_PROBES) as u8)
+    class.probe_ratio.at_least(preferred as u8)
 }
 
 /// How long tasks of `class` wait for a preferred worker, if they prefer any.
 #[inline]
-pub(super) fn preference_wait(class: &Class, books: &mut Books) -> Option<Span> {
+pub(super) fn preference_wait(
+    key: AttachmentKey,
+    class: &Class,
+    books: &mut Books,
+) -> Option<Span> {
     let wait = class.preference()?.prefer_wait;
-    if books.count_candidates(class) == 0 {
+    if books.candidates(key, class).is_empty() {
         return Some(Span::ZERO);
     }
     // With less, not even an idle worker could ask in time.

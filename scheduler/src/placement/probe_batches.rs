@@ -12,9 +12,7 @@ pub(super) struct ProbeBatches {
 
 #[derive(Debug, Default)]
 struct ProbeBatch {
-    /// The oldest probe, which the others differ from only in their pools.
     probe: Option<Probe>,
-    also_probed: Vec<PoolId>,
     withdrawn: Vec<PoolId>,
 }
 
@@ -22,13 +20,19 @@ impl ProbeBatches {
     #[inline]
     pub(super) fn probe(&mut self, worker: Peer, probe: Probe, out: &mut Outbox) {
         let batch = self.open(worker);
-        let is_alike =
-            batch.probe.is_some_and(|first| Probe { pool: probe.pool, ..first } == probe);
-        if is_alike && batch.also_probed.len() < limits::BATCH {
-            batch.also_probed.push(probe.pool);
-        } else {
-            batch.send_probes(worker, out);
-            batch.probe = Some(probe);
+        let is_alike = |first: &Probe| {
+            (first.claim, first.count, first.data_owner)
+                == (probe.claim, probe.count, probe.data_owner)
+                && first.needs == probe.needs
+        };
+        match &mut batch.probe {
+            Some(first) if is_alike(first) && first.others.len() < limits::BATCH => {
+                first.others.push(probe.pool)
+            }
+            _ => {
+                batch.send_probes(worker, out);
+                batch.probe = Some(probe);
+            }
         }
     }
 
@@ -68,14 +72,8 @@ impl ProbeBatches {
 
 impl ProbeBatch {
     fn send_probes(&mut self, worker: Peer, out: &mut Outbox) {
-        let Some(first) = self.probe.take() else { return };
-        if self.also_probed.is_empty() {
-            out.send(worker, ToWorker::Probe(first));
-        } else {
-            out.send(
-                worker,
-                ToWorker::Probes { first, others: std::mem::take(&mut self.also_probed) },
-            );
+        if let Some(probe) = self.probe.take() {
+            out.send(worker, ToWorker::Probe(probe));
         }
     }
 }

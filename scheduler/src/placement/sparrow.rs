@@ -12,14 +12,12 @@
 use std::collections::BTreeSet;
 
 use smallvec::SmallVec;
-use spadger_protocol::{
-    Arena, Class, Flow, Lead, Peer, PoolId, Probe, Task, Time, ToWorker, limits,
-};
+use spadger_protocol::{Arena, Class, JobPart, Peer, PoolId, Probe, Task, Time, ToWorker, limits};
 
 use super::preferences::{preference_wait, probe_ratio};
 use super::probe_batches::ProbeBatches;
 use super::{Ask, Turn};
-use crate::batch::{AttachmentKey, Batch, discard};
+use crate::batch::{Age, AttachmentKey, Batch, discard};
 use crate::books::{Binding, Books};
 
 #[derive(Debug, Default)]
@@ -39,7 +37,7 @@ struct Job {
     class: Class,
     arrived: Time,
     timer: Option<Time>,
-    /// The next is the last.
+    /// In reverse, so that the next to be granted is popped from the end.
     tasks: SmallVec<[Task; 1]>,
     /// Counts by worker, in order. As in a [pool](super::pool), none is ever too high.
     reservations: SmallVec<[(Peer, u32); 2]>,
@@ -60,18 +58,18 @@ impl Sparrow {
         pool.0.is_multiple_of(2)
     }
 
-    pub(super) fn enqueue(&mut self, batch: Batch, turn: &Turn<'_>) {
-        let Batch { key, class, tasks } = batch;
-        let job_of = |task: &Task| turn.books.job_of(key, task.id);
-        let mut rest = tasks.into_iter();
-        while let Some(first) = rest.as_slice().first() {
-            let count = match job_of(first) {
-                None => 1,
-                job => rest.as_slice().iter().take_while(|task| job_of(task) == job).count(),
-            };
+    /// A task that is in none of `jobs` is a job by itself.
+    pub(super) fn enqueue(&mut self, batch: Batch, mut jobs: &[JobPart]) {
+        let Batch { key, class, age, tasks } = batch;
+        let (all, mut rest) = (tasks.len(), tasks.into_iter());
+        while rest.len() > 0 {
+            let mut count = 1;
+            if jobs.first().is_some_and(|job| job.tasks.start as usize == all - rest.len()) {
+                (count, jobs) = (jobs[0].tasks.len(), &jobs[1..]);
+            }
             let mut tasks: SmallVec<_> = rest.by_ref().take(count).collect();
             tasks.reverse();
-            self.add(turn.now, key, class.clone(), tasks);
+            self.add(age.since, key, class.clone(), tasks);
         }
     }
 
@@ -172,7 +170,7 @@ impl Sparrow {
             self.end(id);
             return;
         }
-        if let Some(wait) = preference_wait(&job.class, turn.books) {
+        if let Some(wait) = preference_wait(job.key, &job.class, turn.books) {
             let until = job.arrived + wait;
             if turn.now >= until {
                 let job = self.end(id);
@@ -248,22 +246,10 @@ impl Job {
     fn probe(&mut self, batches: &mut ProbeBatches, turn: &mut Turn<'_>) {
         let count = probe_ratio(&self.class).draw(self.tasks.len(), turn.rng) - self.reserved;
         let claim = turn.books.claim(self.key, &self.class);
-        for (worker, count) in turn.books.spread(&self.class, count, turn.rng) {
-            let flow = Flow::UNRANKED;
-            let probe = Probe {
-                pool: self.id,
-                claim,
-                count,
-                lead: Lead::None,
-                flow,
-                contended: false,
-                data_owner: self.class.data_owner(),
-            };
-            if self.class.resources().is_empty() {
-                batches.probe(worker, probe, turn.out);
-            } else {
-                turn.out.send(worker, ToWorker::probe_for(&self.class, probe, false));
-            }
+        for (worker, count) in turn.books.spread(self.key, &self.class, count, turn.rng) {
+            let (needs, data_owner) = (self.class.resources().to_vec(), self.class.data_owner());
+            let probe = Probe { needs, data_owner, ..Probe::plain(self.id, claim, count) };
+            batches.probe(worker, probe, turn.out);
             self.reservations.push((worker, count));
             self.reserved += count as usize;
         }
@@ -290,24 +276,29 @@ impl Job {
 
     fn take_all(&mut self) -> Batch {
         let tasks = self.tasks.drain(..).rev().collect();
-        Batch { key: self.key, class: self.class.clone(), tasks }
+        Batch { key: self.key, class: self.class.clone(), age: Age::since(self.arrived), tasks }
     }
 }
 
 impl Answer {
     fn new(worker: Peer, job: &Job) -> Self {
         Self {
-            batch: Batch { key: job.key, class: job.class.clone(), tasks: Vec::new() },
-            binding: Binding { worker, asked: true, since: job.arrived },
+            batch: Batch {
+                key: job.key,
+                class: job.class.clone(),
+                age: Age::since(job.arrived),
+                tasks: Vec::new(),
+            },
+            binding: Binding { worker, asked: true },
             bytes: 0,
         }
     }
 
     #[inline]
     fn has_room_for(&self, job: &Job) -> bool {
-        let Self { batch, binding, bytes } = self;
+        let Self { batch, bytes, .. } = self;
         let is_alike =
-            batch.key == job.key && binding.since == job.arrived && batch.class == job.class;
+            batch.key == job.key && batch.age.since == job.arrived && batch.class == job.class;
         is_alike && batch.tasks.len() < limits::BATCH && *bytes < limits::BATCH_BYTES
     }
 

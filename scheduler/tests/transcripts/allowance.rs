@@ -40,7 +40,7 @@ fn a_grant_is_held_only_briefly_for_a_client_that_does_not_answer() {
     t.hear(ann, submit(last_attempt(), 0..6));
     t.hear(w1, ask(5));
     t.note("The worker's slots are not kept waiting, and the client's tasks are parked.");
-    t.wait(Span::millis(10));
+    t.wait(Span::millis(13));
     t.hear(w1, ask(1));
     t.note("Once the client has caught up, they are placed again.");
     t.hear(ann, FromClient::Noted);

@@ -6,11 +6,13 @@ mod delivery;
 mod operations;
 mod order;
 mod placement;
+mod shuns;
 mod silence;
+mod sweeps;
 
 use spadger_protocol::{
-    Attachment, Class, FromClient, FromWorker, JobId, JobPart, Message, Outcome, Peer, Policy,
-    PoolId, Profile, Role, Span, Status, TenantId, ToWorker, Work, seeded,
+    Attachment, Band, Class, FromClient, FromWorker, JobPart, Message, Outcome, Peer, Policy,
+    PoolId, Probe, ProbeKind, Profile, Role, Span, Status, TenantId, ToWorker, Work, seeded,
 };
 use spadger_scheduler::{Config, Scheduler};
 use spadger_transcript::{id, tasks};
@@ -50,12 +52,12 @@ fn class(policy: Policy) -> Class {
     Class { policy, prefetch: true, has_retry: true, ..Class::default() }
 }
 
-/// One job, named after its first task.
+/// One job, whose serial is that of its first task.
 fn submit(class: Class, indices: impl IntoIterator<Item = u32>) -> FromClient {
     let tasks = tasks(indices, Work::Noop);
-    let whole = JobPart { job: JobId(tasks[0].id.index.into()), tasks: 0..tasks.len() as u32 };
+    let whole = JobPart { band: Band::of_size(tasks.len() as u32), tasks: 0..tasks.len() as u32 };
     let jobs = if tasks.len() > 1 { vec![whole] } else { Vec::new() };
-    FromClient::Submit { class, jobs, tasks }
+    FromClient::Submit { serial: tasks[0].id.index.into(), class, jobs, tasks }
 }
 
 /// An ask for `adaptive`'s first pool. Its later ones are 3, 5 and so on.
@@ -80,7 +82,12 @@ fn done(indices: impl IntoIterator<Item = u32>, ran: Span, window: u32) -> FromW
 /// The workers that have been probed or gauged since the last call.
 fn sampled(t: &mut Transcript) -> Vec<Peer> {
     let is_sample = |message: &Message| {
-        matches!(message, Message::ToWorker(ToWorker::Probe(_) | ToWorker::Gauge { .. }))
+        matches!(
+            message,
+            Message::ToWorker(
+                ToWorker::Probe(Probe { kind: ProbeKind::Reserve, .. }) | ToWorker::Gauge { .. }
+            )
+        )
     };
     t.take_sent().into_iter().filter(|(_, message)| is_sample(message)).map(|(to, _)| to).collect()
 }

@@ -15,54 +15,44 @@ fn auction(number: u32) -> FromWorker {
     FromWorker::Auction { auction: number, tenant: TenantId::FLEET, priority: 0 }
 }
 
-/// Ann's jobs have had 20 ms each so far.
-fn with_history() -> (Transcript, Peer, Peer) {
-    let (mut t, ann, [w1]) = fleet();
-    t.hear(ann, submit(commands(), 20..22));
-    t.hear(w1, ask(2));
-    t.wait(MS * 10);
-    t.hear(w1, done(20..22, MS * 10, 0));
-    t.skip_to_here();
-    (t, ann, w1)
-}
-
 #[test]
-fn a_job_that_has_had_twice_the_usual_slot_time_is_passed() {
-    let (mut t, ann, w1) = with_history();
-    let ask = |pool| FromWorker::Ask { pool: PoolId(pool), count: 1 };
+fn a_clients_bands_share_its_slots() {
+    let (mut t, ann, [w1]) = fleet();
+    t.note("A large job takes two slots. Two small ones arrive, and share a pool of their own.");
+    t.hear(ann, submit(commands(), 0..8));
+    t.hear(w1, ask(2));
+    t.hear(ann, submit(commands(), 8..10));
+    t.hear(ann, submit(commands(), 10..12));
     t.note(
-        "A typical job has had 20 ms. One of this job's tasks starts, and a second job arrives.",
+        "Asks go to the band with fewer slots, and to its oldest job. On a tie they take turns.",
     );
-    t.hear(ann, submit(commands(), 0..4));
-    t.hear(w1, ask(3));
-    t.hear(ann, submit(commands(), 4..6));
-    t.note("After 40 ms of slot time the first job drops, and moves to a pool of its own.");
-    t.wait(MS * 50);
-    t.note("Even an ask for that pool goes to the second job.");
-    t.hear(w1, ask(5));
-    t.note("Once the first has nothing running, it queues again as if it had just arrived.");
-    t.hear(w1, done([0], MS * 50, 0));
-    t.wait(MS);
-    t.hear(ann, submit(commands(), [6]));
-    for _ in 0..3 {
-        t.hear(w1, ask(5));
+    for _ in 0..4 {
+        t.wait(Span::micros(100));
+        t.hear(w1, ask(1));
     }
-    t.check("levels");
+    t.note("Each band bids.");
+    t.hear(w1, auction(1));
+    t.check("bands");
 }
 
 #[test]
 fn oldest_first_lets_no_job_pass() {
-    let (mut t, ann, w1) = with_history();
+    let (mut t, ann, [w1]) = fleet();
     let oldest = Class { order: Order::Oldest, ..commands() };
-    let ask = FromWorker::Ask { pool: PoolId(3), count: 1 };
-    t.hear(ann, submit(oldest.clone(), 0..4));
-    t.hear(w1, ask.clone());
-    t.hear(ann, submit(oldest, 4..6));
+    t.hear(ann, submit(oldest.clone(), 0..8));
+    t.hear(w1, ask(1));
+    t.hear(ann, submit(oldest, 8..10));
     t.wait(MS * 50);
     t.skip_to_here();
-    t.note("The first job has had far more than is typical. It keeps its place, and makes no bid.");
+    t.note("The first job is the larger. It keeps its place, and makes no bid.");
     t.hear(w1, auction(1));
-    t.hear(w1, ask);
+    t.hear(w1, ask(1));
+    t.note("Its tasks are parked while Ann is silent. Their next probes say how long they have waited.");
+    t.happen(spadger_protocol::Input::Silent(ann));
+    t.hear(w1, ask(1));
+    t.wait(MS * 50);
+    t.happen(spadger_protocol::Input::Answering(ann));
+    t.hear(w1, FromWorker::Ask { pool: PoolId(3), count: 1 });
     t.check("oldest_first");
 }
 
@@ -103,7 +93,10 @@ fn a_bid_is_for_the_first_job_that_could_take_the_slot() {
 #[test]
 fn jobs_that_overlap_are_refused() {
     let (mut t, ann, [_]) = fleet();
-    let jobs = [0..2, 1..3].map(|tasks| JobPart { job: JobId(0), tasks }).into();
-    t.hear(ann, FromClient::Submit { class: commands(), jobs, tasks: tasks(0..3, Work::Noop) });
+    let jobs = [0..2, 1..3].map(|tasks| JobPart { band: Band::default(), tasks }).into();
+    t.hear(
+        ann,
+        FromClient::Submit { serial: 0, class: commands(), jobs, tasks: tasks(0..3, Work::Noop) },
+    );
     t.check("overlapping_jobs");
 }

@@ -31,7 +31,10 @@ fn sparrow_samples_each_job_by_itself_and_grants_them_together() {
     let (mut t, ann, [w1, _]) = fleet();
     t.note("Three jobs of one task each arrive in one message.");
     let tasks = tasks(0..3, Work::Noop);
-    t.hear(ann, FromClient::Submit { class: class(Policy::Sparrow), jobs: Vec::new(), tasks });
+    t.hear(
+        ann,
+        FromClient::Submit { serial: 0, class: class(Policy::Sparrow), jobs: Vec::new(), tasks },
+    );
     t.note("The asks of one turn share an answer, and their withdrawals a message.");
     t.hear(w1, FromWorker::Asks([0, 2, 2].map(PoolId).into()));
     t.note("In time a job takes an old one's place, under another id. A late ask for the old one gets nothing.");
@@ -106,16 +109,15 @@ fn an_overdue_task_is_reprobed_and_a_worker_that_takes_one_is_probed_again() {
     t.take_sent();
     t.skip_to_here();
     t.note(
-        "Recent tasks took 100 ms, so these two earn six re-probes, which go out after a round.",
+        "Recent tasks took 100 ms, so these two earn eight re-probes, which go out after a round.",
     );
     let (class, tasks) = (class(Policy::Adaptive), tasks(0..2, Work::Noop));
-    t.hear(ann, FromClient::Submit { class, jobs: Vec::new(), tasks });
+    t.hear(ann, FromClient::Submit { serial: 0, class, jobs: Vec::new(), tasks });
     let probed = sampled(&mut t)[0];
     t.wait(Span::millis(2));
     t.note("This worker has shown that its queue moves, so its reservation is renewed.");
     t.hear(probed, ask(1));
-    t.note("The budget is spent. But after 16 rounds, a task gets a few knocks all the same.");
-    t.wait(Span::millis(20));
+
     t.check("reprobing");
 }
 
@@ -151,18 +153,6 @@ fn a_preference_is_given_up_after_its_wait() {
     t.wait(MS * 2);
     t.hear(w2, FromWorker::Ask { pool: PoolId(3), count: 1 });
     t.check("preferences");
-}
-
-#[test]
-fn probes_go_out_half_at_a_time_if_tasks_take_only_a_few_rounds() {
-    let (mut t, ann, [w1, ..]) = fleet::<8>();
-    t.hear(ann, submit(class(Policy::Random), [9]));
-    t.hear(w1, done([9], Span::millis(10), 0));
-    t.skip_to_here();
-    t.note("Recent tasks took 10 ms. So these two have two probes at first, and not four.");
-    t.hear(ann, submit(class(Policy::Adaptive), 0..2));
-    t.wait(Span::millis(2));
-    t.check("sparing_probes");
 }
 
 #[test]

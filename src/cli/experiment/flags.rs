@@ -19,7 +19,7 @@ const JOBS: &str = "Jobs";
 const RUN: &str = "Run";
 const OUTPUT: &str = "Output";
 /// What a scenario says for each of its streams.
-const STREAM_FLAGS: [&str; 17] = [
+const STREAM_FLAGS: [&str; 18] = [
     "speed",
     "columns",
     "skip_bad_rows",
@@ -33,6 +33,7 @@ const STREAM_FLAGS: [&str; 17] = [
     "priority",
     "preemptible",
     "require",
+    "exclude",
     "prefer",
     "prefer_wait",
     "slots_per_task",

@@ -1,5 +1,7 @@
 //! The metrics of each kind of node. Their names are a promise: only add to them.
 
+use std::collections::BTreeMap;
+
 use prometheus::proto::{
     Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,
 };
@@ -41,6 +43,18 @@ impl Metered for Scheduler {
             "packets_total",
             "Datagrams to and from anyone.",
             [(vec![], now.traffic.packets as f64)],
+        );
+
+        let mut sick = BTreeMap::<_, f64>::new();
+        for (worker, cause) in &now.sick {
+            *sick.entry((worker, cause)).or_default() += 1.0;
+        }
+        all.gauge(
+            "shunning_clients",
+            "Clients that have stopped using a worker, because it fails what others complete.",
+            sick.into_iter().map(|((worker, cause), clients)| {
+                (vec![("worker", &**worker), ("cause", &**cause)], clients)
+            }),
         );
 
         let each = |of: fn(&TenantEntry) -> f64| {

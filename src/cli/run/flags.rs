@@ -39,7 +39,7 @@ const NOT_FOR_HANDLERS: [&str; 10] = [
   {//} its folder           {/.}  the last part's stem     {#}  the task's number
   {2}  the second value, also as {2.}, {-1} or {name}      {%}  the task's slot
 They also work in --workdir, --tagstring, --results and the names of each task's files, and in the
-values of --require and --prefer.
+values of --require, --exclude and --prefer.
 
 Examples:
   find . -name '*.png' | spadger run optipng {}

@@ -161,6 +161,7 @@ fn summarise(survey: &Survey, jobs: &[Job], rates: &Rates) -> Vec<Line<'static>>
         .unreachable
         .iter()
         .map(|missing| format!("cannot reach the {} {}", missing.role, missing.name));
+    let troubles = missing.chain(survey.workers.iter().filter_map(|worker| worker.warning()));
     vec![
         Line::from(fleet).bold(),
         Line::from(printable(&show_resources(&survey.workers))),
@@ -170,7 +171,7 @@ fn summarise(survey: &Survey, jobs: &[Job], rates: &Rates) -> Vec<Line<'static>>
             wait(0.9),
             wait(0.99)
         )),
-        Line::from(printable(&missing.collect::<Vec<_>>().join("; "))).reversed().bold(),
+        Line::from(printable(&troubles.collect::<Vec<_>>().join("; "))).reversed().bold(),
     ]
     .into_iter()
     .filter(|line| line.width() > 0)

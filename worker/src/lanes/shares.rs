@@ -8,15 +8,19 @@
 //! - With one lane, none of this is computed.
 //! - Tasks that need resources have a lane for each demand. A tenant's lanes are then charged
 //!   together, for its *dominant share*: the greatest part that it has of the slots or of any resource.
-//!   That is weighted dominant-resource fairness. Between its own lanes, the oldest goes first.
+//!   That is weighted dominant-resource fairness. Between its own lanes, the oldest goes first,
+//!   unless they are different clients' and their tasks are equally wide. Those share the slots.
 //!
 //! For example, Ann has weight 3 and Bob weight 1, on four slots. While Ann runs 3 tasks and Bob 1,
 //! both gain `ahead` at the same rate. If Bob gets a second slot, he gains 2 for Ann's 2/3, and the
 //! next free slot is hers.
 
+use std::cmp::Reverse;
+
 use spadger_protocol::{Span, Time, limits};
 
 use super::{Lane, LaneKey, Lanes, Turn};
+use crate::reservations::MOST_DEFERRALS;
 
 /// How long a lane may have nothing waiting and keep its arrears. Reservations come in waves, so
 /// there are gaps; but this is also the most credit that a tenant can bank.
@@ -24,9 +28,6 @@ const GAP: Span = Span::millis(50);
 /// While any lane needs resources, a tenant's lead is capped at this many mean tasks on every slot. It
 /// would otherwise grow without limit beside a tenant that waits for a scarce resource.
 const MOST_AHEAD: f64 = 8.0;
-/// The turns that a lane gives up to older ones of its tenant. More keeps large tasks in their order,
-/// and fewer lets one kind of task pass another's backlog sooner.
-const MOST_PASSED_OVER: u32 = 64;
 
 impl Lanes {
     /// Charges the lanes for the slot time since the last call, and drops those that are idle.
@@ -65,12 +66,12 @@ impl Lanes {
                 }
             }
         }
-        // One lane is enough to remember that a tenant is ahead.
+        // One lane is enough to remember how far a tenant is ahead or behind.
         let mut previous = None;
         self.lanes.retain(|lane| {
             let tenant = Some((lane.key.0, lane.key.1));
             let is_first = std::mem::replace(&mut previous, tenant) != tenant;
-            now - lane.last_busy < GAP || (is_first && lane.ahead > 0.0)
+            lane.last_busy == now || (is_first && (now - lane.last_busy < GAP || lane.ahead > 0.0))
         });
     }
 
@@ -101,10 +102,13 @@ impl Lanes {
         let mut queued = Vec::new();
         for siblings in self.lanes.chunk_by(Lane::is_sibling_of) {
             let used = usage(siblings, |lane| lane.running + lane.admitted(), horizon, slots);
+            let take_turns = take_turns(siblings, slots);
             for lane in siblings {
                 if let Some(arrived) = lane.pinned.oldest().or(lane.reservations.front_arrived()) {
-                    let may_defer = lane.passed_over < MOST_PASSED_OVER;
-                    queued.push((lane.key, used, (may_defer, arrived)));
+                    let may_defer = lane.passed_over < MOST_DEFERRALS.into();
+                    let share = take_turns
+                        .then(|| (lane.running + lane.admitted(), Reverse(lane.passed_over)));
+                    queued.push((lane.key, used, (may_defer, share, arrived)));
                 }
             }
         }
@@ -120,6 +124,21 @@ impl Lanes {
             lane.passed_over = if is_passed { lane.passed_over.saturating_add(1) } else { 0 };
         }
     }
+}
+
+/// Whether a tenant's lanes share its slots, in place of going oldest first. They do if they are
+/// for different flows, and none would have to gather what another has left.
+fn take_turns(lanes: &[Lane], all_slots: u32) -> bool {
+    let describe = |lane: &Lane| {
+        let front = lane.reservations.front()?;
+        let parts = lane.demand.iter().flat_map(|demand| &demand.parts);
+        let widths = parts.map(|part| (part.share * f64::from(all_slots)).ceil() as u32);
+        Some((front.flow, widths.fold(front.task_slots, u32::max)))
+    };
+    let mut fronts = lanes.iter().filter_map(describe);
+    fronts.next().is_some_and(|(flow, width)| {
+        fronts.clone().all(|other| other.1 == width) && fronts.any(|other| other.0 != flow)
+    })
 }
 
 /// How far ahead a tenant is once it has had what `held` counts of its `lanes` for so much longer.

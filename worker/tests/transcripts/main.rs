@@ -9,8 +9,8 @@ mod resources;
 mod staging;
 
 use spadger_protocol::{
-    Attachment, Claim, Class, Flow, Grant, Lead, Peer, PoolId, Probe, Role, Span, TenantId,
-    ToWorker, Work, seeded,
+    Attachment, Claim, Class, Flow, Grant, Lead, Peer, PoolId, Probe, ProbeKind, Role, Span,
+    TenantId, ToWorker, Work, seeded,
 };
 use spadger_transcript::tasks;
 use spadger_worker::{Config, Timed, Worker};
@@ -36,15 +36,11 @@ fn worker_with(config: Config) -> (Transcript, Peer, Peer) {
 /// Reservations in the pool that is numbered after the attachment.
 fn probe(of: Attachment, count: u32) -> Probe {
     let claim = Claim { tenant: of.tenant, weight: 1, priority: 0, slots: 1 };
-    Probe {
-        pool: PoolId(of.id),
-        claim,
-        count,
-        lead: Lead::None,
-        flow: Flow::UNRANKED,
-        contended: false,
-        data_owner: None,
-    }
+    Probe::plain(PoolId(of.id), claim, count)
+}
+
+fn knock(probe: Probe) -> ToWorker {
+    ToWorker::Probe(Probe { kind: ProbeKind::Knock, ..probe })
 }
 
 /// Tasks that sleep for `length`, each of which answers an ask.

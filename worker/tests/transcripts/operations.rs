@@ -1,6 +1,6 @@
 //! Saying whose tasks run, and leaving: on an order, when idle, or at a deadline.
 
-use spadger_protocol::Policy;
+use spadger_protocol::{Policy, Verdict};
 use spadger_transcript::START;
 
 use super::*;
@@ -44,4 +44,17 @@ fn a_task_that_has_waited_until_there_is_no_time_for_it_goes_back() {
     t.hear(s1, push(ANN, 2..3, MS * 80));
     t.wait(MS * 80);
     t.check("deadline");
+}
+
+#[test]
+fn a_shunned_worker_hands_back_what_waits_and_reports_the_cause_until_it_is_cleared() {
+    let (mut t, s1, _) = worker(1);
+    let judged = |verdict| ToWorker::Judged { attachment: ANN, verdict };
+    t.hear(s1, ToWorker::Grant(grant(ANN, 0..3, MS * 2)));
+    t.hear(s1, judged(Verdict::Sick("it fails".into())));
+    t.wait(MS);
+    t.hear(s1, ToWorker::Gauge { query: 0 });
+    t.hear(s1, judged(Verdict::Cleared));
+    t.hear(s1, ToWorker::Gauge { query: 0 });
+    t.check("shunned");
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use spadger_protocol::{Bid, ClientRank, Input, JobRank, NodeId, Rank};
+use spadger_protocol::{Band, BandRank, Bid, ClientRank, Input, NodeId, Rank};
 
 use super::*;
 
@@ -16,10 +16,13 @@ fn wide(probe: Probe) -> Probe {
     Probe { claim: Claim { slots: 2, ..probe.claim }, ..probe }
 }
 
-fn bid(auction: u32, pool: u64, client: ClientRank, level: u8) -> ToWorker {
-    let job = JobRank { level, running: 0, waited: Reverse(MS) };
-    let bid = Bid { pool: PoolId(pool), count: 5, rank: Rank { client, job } };
-    ToWorker::Bid { auction, bid: Some(bid) }
+/// A bid for each band, which is given as the size of its jobs, its slots and its oldest job's serial.
+fn bids(auction: u32, client: ClientRank, bands: &[(u32, u32, u64)]) -> ToWorker {
+    let bid = |&(size, slots, serial): &(u32, u32, u64)| {
+        let band = BandRank { slots, passed_over: Reverse(MS), band: Band::of_size(size), serial };
+        Bid { pool: PoolId(size.into()), count: 5, rank: Rank { client, band } }
+    };
+    ToWorker::Bids { auction, bids: bands.iter().map(bid).collect() }
 }
 
 fn client(id: u64, slots: u32) -> ClientRank {
@@ -75,45 +78,60 @@ fn a_reservation_gives_up_only_so_many_turns_to_a_wide_backlog() {
 }
 
 #[test]
-fn a_contended_slot_goes_to_the_best_bid_if_tasks_are_long() {
+fn a_slot_that_reservations_have_waited_for_goes_to_the_best_bid_if_tasks_are_long() {
     let (mut t, s1, s2) = worker(1);
     t.hear(s1, ToWorker::Grant(grant(ANN, [0], SECOND)));
-    t.hear(s1, ToWorker::Probe(Probe { contended: true, ..in_flow(0xa, 1, 1) }));
-    t.note("Only s1 has a reservation here, but s2 has the same client's job at a higher level.");
+    t.hear(s1, ToWorker::Probe(in_flow(0xa, 100, 2)));
+    t.note("Only s1 has reservations here, but s2 has a band of that client's with fewer slots in all.");
     t.wait(SECOND);
-    t.hear(s1, bid(1, 1, client(1, 2), 17));
-    t.hear(s2, bid(1, 3, client(1, 9), 0));
+    t.hear(s1, bids(1, client(1, 2), &[(100, 2, 1)]));
+    t.hear(s2, bids(1, client(1, 5), &[(100, 2, 2), (3, 3, 9)]));
     t.hear(s2, ToWorker::Grant(grant(ANN, [1], SECOND)));
-    t.note("Between two clients, the one with fewer slots wins, whatever the levels.");
+    t.note("Within a band, the job that was submitted first wins.");
     t.wait(SECOND);
-    t.hear(s1, bid(2, 1, client(1, 2), 17));
-    t.hear(s2, bid(2, 3, client(2, 9), 0));
-    t.hear(s1, ToWorker::Grant(grant(ANN, [2], SECOND)));
-    t.note("That used up the reservation. The lane is still contended, until nobody bids.");
+    t.hear(s1, bids(2, client(1, 2), &[(100, 2, 3)]));
+    t.hear(s2, bids(2, client(1, 9), &[(100, 9, 2)]));
+    t.hear(s2, ToWorker::Grant(grant(ANN, [2], SECOND)));
+    t.note("Between two clients, the one with fewer slots wins, whatever the bands.");
     t.wait(SECOND);
-    t.hear(s1, ToWorker::Bid { auction: 3, bid: None });
-    t.hear(s2, ToWorker::Bid { auction: 3, bid: None });
+    t.hear(s1, bids(3, client(1, 2), &[(100, 2, 3)]));
+    t.hear(s2, bids(3, client(2, 9), &[(3, 0, 1)]));
+    t.hear(s1, ToWorker::Grant(grant(ANN, [3], SECOND)));
+    t.note("If nobody bids, the oldest reservation has its turn.");
+    t.wait(SECOND);
+    t.hear(s1, bids(4, client(1, 0), &[]));
+    t.hear(s2, bids(4, client(1, 0), &[]));
     t.check("auction");
+}
+
+#[test]
+fn reservations_that_have_waited_elsewhere_go_ahead_of_newer_ones() {
+    let (mut t, s1, s2) = worker(1);
+    t.hear(s1, ToWorker::Grant(grant(ANN, [0], MS * 10)));
+    t.hear(s1, ToWorker::Probe(in_flow(0, 1, 1)));
+    t.wait(MS);
+    t.hear(s2, ToWorker::Probe(Probe { waited: MS * 2, ..in_flow(0, 3, 1) }));
+    t.wait(MS * 9);
+    t.check("old_reservations");
 }
 
 #[test]
 fn an_auction_does_not_wait_long_for_a_scheduler() {
     let (mut t, s1, s2) = worker(1);
     t.hear(s1, ToWorker::Grant(grant(ANN, [0], SECOND)));
-    t.note("A knock that finds no room still says that the lane is contended.");
-    t.hear(s1, ToWorker::Knock(Probe { contended: true, ..in_flow(0xa, 1, 1) }));
+    t.hear(s1, ToWorker::Probe(in_flow(0xa, 1, 3)));
     t.wait(SECOND);
-    t.hear(s1, bid(1, 1, client(1, 2), 17));
+    t.hear(s1, bids(1, client(1, 2), &[(1, 2, 1)]));
     t.wait(MS * 24);
     t.hear(s1, ToWorker::Grant(grant(ANN, [1], SECOND)));
     t.note("s2 is left out until it has answered. Its bid is then too old to count.");
     t.wait(SECOND);
-    t.hear(s2, bid(1, 3, client(1, 2), 0));
-    t.hear(s1, bid(2, 1, client(1, 2), 17));
+    t.hear(s2, bids(1, client(1, 2), &[(3, 2, 1)]));
+    t.hear(s1, bids(2, client(1, 2), &[(1, 2, 1)]));
     t.hear(s1, ToWorker::Grant(grant(ANN, [2], SECOND)));
     t.note("Nor does the bid of a scheduler that is gone.");
     t.wait(SECOND);
-    t.hear(s1, bid(3, 1, client(1, 2), 17));
+    t.hear(s1, bids(3, client(1, 2), &[(1, 2, 1)]));
     t.happen(Input::Down(s1));
     t.check("late_bids");
 }
@@ -122,7 +140,7 @@ fn an_auction_does_not_wait_long_for_a_scheduler() {
 fn short_tasks_are_not_worth_an_auction() {
     let (mut t, s1, _) = worker(1);
     t.hear(s1, ToWorker::Grant(grant(ANN, [0], MS * 50)));
-    t.hear(s1, ToWorker::Probe(Probe { contended: true, ..in_flow(0xa, 1, 1) }));
+    t.hear(s1, ToWorker::Probe(in_flow(0xa, 1, 1)));
     t.wait(MS * 50);
     t.check("no_auction");
 }
@@ -131,12 +149,12 @@ fn short_tasks_are_not_worth_an_auction() {
 fn unranked_reservations_get_their_turn_between_auctions() {
     let (mut t, s1, s2) = worker(1);
     t.hear(s1, ToWorker::Grant(grant(ANN, [0], SECOND)));
-    t.hear(s1, ToWorker::Probe(Probe { contended: true, ..in_flow(0xa, 1, 1) }));
+    t.hear(s1, ToWorker::Probe(in_flow(0xa, 1, 1)));
     t.hear(s1, ToWorker::Probe(in_flow(0, 2, 1)));
     t.hear(s1, ToWorker::Probe(in_flow(0xb, 3, 1)));
     t.wait(SECOND);
-    t.hear(s1, bid(1, 1, client(1, 2), 0));
-    t.hear(s2, ToWorker::Bid { auction: 1, bid: None });
+    t.hear(s1, bids(1, client(1, 2), &[(1, 2, 1)]));
+    t.hear(s2, bids(1, client(1, 0), &[]));
     t.hear(s1, ToWorker::Grant(grant(ANN, [1], SECOND)));
     t.note("Pool 2 cannot bid, so it is asked without an auction.");
     t.wait(SECOND);

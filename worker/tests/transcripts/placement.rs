@@ -27,10 +27,10 @@ fn reservations_are_served_in_order_as_slots_come_free() {
 #[test]
 fn a_knock_counts_only_if_there_is_room() {
     let (mut t, s1, s2) = worker(1);
-    t.hear(s1, ToWorker::Knock(probe(ANN, 3)));
+    t.hear(s1, knock(probe(ANN, 3)));
     t.hear(s1, ToWorker::Grant(grant(ANN, [0], MS * 10)));
     t.note("The slot is taken, so this one leaves nothing in the queue.");
-    t.hear(s2, ToWorker::Knock(probe(ANN, 1)));
+    t.hear(s2, knock(probe(ANN, 1)));
     t.wait(MS * 10);
     t.check("knocks");
 }
@@ -139,7 +139,10 @@ fn a_wide_task_gathers_its_slots() {
     t.hear(s1, push(ANN, [0], MS * 10));
     t.note("One slot is free, but the narrow reservation may not pass the wide one.");
     let narrow = probe(ANN, 1);
-    t.hear(s1, ToWorker::Probe(Probe { claim: Claim { slots: 2, ..narrow.claim }, ..narrow }));
+    t.hear(
+        s1,
+        ToWorker::Probe(Probe { claim: Claim { slots: 2, ..narrow.claim }, ..narrow.clone() }),
+    );
     t.hear(s2, ToWorker::Probe(narrow));
     t.wait(MS * 10);
     let class =
@@ -176,7 +179,7 @@ fn a_slot_is_counted_on_shortly_before_a_regular_task_ends() {
 fn many_pools_share_a_probe_an_ask_and_a_withdrawal() {
     let (mut t, s1, _) = worker(2);
     let first = Probe { pool: PoolId(0), ..probe(ANN, 1) };
-    t.hear(s1, ToWorker::Probes { first, others: [2, 4, 6, 8].map(PoolId).into() });
+    t.hear(s1, ToWorker::Probe(Probe { others: [2, 4, 6, 8].map(PoolId).into(), ..first }));
     t.hear(s1, ToWorker::Withdrawals([4, 6].map(PoolId).into()));
     t.hear(s1, ToWorker::Refuse { count: 2 });
     t.check("bundles");

@@ -24,7 +24,11 @@ fn class(need: &str) -> Class {
 fn probe_for(class: &Class, pool: u64, of: Attachment, count: u32) -> ToWorker {
     let plain = probe(of, count);
     let claim = Claim { priority: class.priority, ..plain.claim };
-    ToWorker::probe_for(class, Probe { pool: PoolId(pool), claim, ..plain }, false)
+    needing(class, Probe { pool: PoolId(pool), claim, ..plain }, ProbeKind::Reserve)
+}
+
+fn needing(class: &Class, probe: Probe, kind: ProbeKind) -> ToWorker {
+    ToWorker::Probe(Probe { needs: class.resources().to_vec(), kind, ..probe })
 }
 
 fn grant_of(class: &Class, of: Attachment, indices: Range<u32>, length: Span) -> ToWorker {
@@ -42,7 +46,7 @@ fn tasks_that_need_no_gpu_pass_those_that_wait_for_one() {
     t.hear(s1, ToWorker::Probe(probe(ANN, 2)));
     t.hear(s1, ToWorker::Grant(grant(ANN, 1..3, MS * 5)));
     t.note("A knock finds no GPU free, and leaves nothing behind.");
-    t.hear(s1, ToWorker::probe_for(&gpu, probe(BOB, 1), true));
+    t.hear(s1, needing(&gpu, probe(BOB, 1), ProbeKind::Knock));
     t.wait(MS);
     t.check("passing");
 }
@@ -74,7 +78,7 @@ fn tenants_are_served_by_their_dominant_shares() {
     t.note("Ann gets three tasks and Bob two, so each has two thirds of something.");
     t.together(|t| {
         t.hear(s1, probe_for(&class("mem=4GB"), 10, ANN, 9));
-        t.hear(s1, ToWorker::probe_for(&wide, bobs, false));
+        t.hear(s1, needing(&wide, bobs, ProbeKind::Reserve));
     });
     t.check("dominant_shares");
 }
@@ -95,4 +99,17 @@ fn a_higher_priority_preempts_the_task_that_has_the_device() {
     t.note("More than the worker has is its scheduler's fault.");
     t.hear(s1, probe_for(&class("gpus=2"), 7, BOB, 1));
     t.check("preempting_for_a_device");
+}
+
+#[test]
+fn a_standby_gathers_nothing_and_is_asked_for_once_it_fits() {
+    let (mut t, s1) = worker_with(3, &["mem=4"]);
+    let (small, large) = (class("mem=2"), class("mem=4"));
+    t.hear(s1, grant_of(&small, ANN, 0..1, MS * 2));
+    t.hear(s1, needing(&large, probe(BOB, 1), ProbeKind::Standby));
+    t.note("A reservation would have kept the free half for the large task.");
+    t.hear(s1, probe_for(&small, 1, ANN, 1));
+    t.hear(s1, grant_of(&small, ANN, 1..2, MS * 3));
+    t.wait(MS * 3);
+    t.check("standby");
 }

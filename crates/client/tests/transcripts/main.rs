@@ -4,6 +4,7 @@ mod failover;
 mod operations;
 mod script;
 mod submission;
+mod suspects;
 
 use std::ops::Range;
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use spadger_protocol::{
-    Attachment, Chunk, ChunkRequest, JobId, Outcome, Payload, Profile, Source, Spec, Terms, Time,
+    Attachment, Band, Chunk, ChunkRequest, Outcome, Payload, Profile, Source, Spec, Terms, Time,
     Trail, Work,
 };
 use spadger_transcript::Page;
@@ -31,10 +31,13 @@ impl Source for Script {
         Some(&self.terms)
     }
 
-    /// A job is named after its first task.
-    fn job_of(&self, tag: u64) -> Option<JobId> {
-        let tags = self.sent.iter().find(|tags| tags.contains(&tag))?;
-        (tags.end - tags.start > 1).then_some(JobId(tags.start))
+    fn band_of(&self, tag: u64) -> Band {
+        let tags = self.sent.iter().find(|tags| tags.contains(&tag)).unwrap();
+        Band::of_size((tags.end - tags.start) as u32)
+    }
+
+    fn shunned(&mut self, worker: &Profile, cause: Option<&str>) {
+        self.page.line(format!("    the user hears of {}: {cause:?}", worker.name));
     }
 
     fn complete(&mut self, _now: Time, tag: u64, outcome: Outcome, trail: Trail<'_>) {

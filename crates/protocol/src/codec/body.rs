@@ -123,7 +123,7 @@ fn decode_message(body: &[u8], direction: Direction, classes: &mut Classes) -> O
         }
         // A scheduler passes this class on, in pages that must fit a frame.
         Message::FromClient(FromClient::Progress(progress))
-            if !progress.class.is_valid() || progress.class.data.is_some() =>
+            if !progress.class.is_valid() || progress.class != progress.class.in_brief() =>
         {
             return None;
         }

@@ -54,8 +54,9 @@ fn frame(message: impl Into<Message>) -> Frame {
 }
 
 fn one_job(class: Class, tasks: Vec<Task>) -> Frame {
-    let jobs = vec![JobPart { job: JobId(0), tasks: 0..tasks.len() as u32 }];
-    frame(FromClient::Submit { class, jobs, tasks })
+    let jobs =
+        vec![JobPart { band: Band::of_size(tasks.len() as u32), tasks: 0..tasks.len() as u32 }];
+    frame(FromClient::Submit { serial: 1, class, jobs, tasks })
 }
 
 fn direction_of(frame: &Frame) -> Direction {

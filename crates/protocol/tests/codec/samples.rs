@@ -18,6 +18,8 @@ fn delivery() -> Vec<Frame> {
         labels: labels.clone(),
         slots: 2,
         preferred: labels.clone(),
+        excluded: labels.clone(),
+        avoided: vec!["w".into()],
         prefer_wait: Span(31),
     };
     let claim = Claim { tenant: TenantId(1), weight: 3, priority: -1, slots: 2 };
@@ -47,6 +49,7 @@ fn delivery() -> Vec<Frame> {
         Status::Unplaced,
         Status::Preempted,
         Status::Running,
+        Status::Unstarted,
     ];
     let outcomes =
         statuses.map(|status| Outcome { ran: Span(11), ..Outcome::bare(ID, status) }).to_vec();
@@ -73,16 +76,10 @@ fn delivery() -> Vec<Frame> {
         round_trip: Span(16),
         leaving: false,
         time_left: None,
+        shunned_by: 0,
+        trouble: None,
     };
-    let probe = |lead| Probe {
-        pool,
-        claim,
-        count,
-        lead,
-        flow: Flow::UNRANKED,
-        contended: false,
-        data_owner: None,
-    };
+    let probe = |lead| Probe { lead, ..Probe::plain(pool, claim, count) };
     let census = Census {
         clients: 25,
         waiting: 26,
@@ -125,7 +122,7 @@ fn delivery() -> Vec<Frame> {
         frame(ToClient::Traffic(Traffic { messages: 23, packets: 24 })),
         frame(ToClient::Census(census.into())),
         frame(ToWorker::Probe(probe(Lead::InTime))),
-        frame(ToWorker::Knock(probe(Lead::Early))),
+        frame(ToWorker::Probe(Probe { kind: ProbeKind::Knock, ..probe(Lead::Early) })),
         frame(ToWorker::Withdraw { pool, count: 27 }),
         frame(ToWorker::Grant(grant)),
         frame(ToWorker::Refuse { count }),
@@ -173,6 +170,10 @@ pub(crate) fn needs() -> Vec<Need> {
     ["gpus=0.5", "mem=1GB"].map(|text| text.parse().unwrap()).into()
 }
 
+fn trouble() -> Trouble {
+    Trouble { cause: "why".into(), ago: Span(3), tenant: Some(TenantId(1)) }
+}
+
 fn progress() -> Progress {
     let class = Class { priority: 4, ..Class::default() };
     Progress {
@@ -210,35 +211,44 @@ fn placement() -> Vec<Frame> {
         needs: Needs { resources: needs(), ..Needs::default() }.shared(),
         ..Class::default()
     };
-    let jobs = vec![JobPart { job: JobId(7), tasks: 1..3 }];
+    let jobs = vec![JobPart { band: Band::of_stream(7), tasks: 1..3 }];
     let (pool, waited) = (PoolId(3), std::cmp::Reverse(Span(5)));
     let rank = Rank {
         client: ClientRank { slots: 2, passed_over: waited, id: NodeId(4) },
-        job: JobRank { level: 9, running: 1, waited },
+        band: BandRank { slots: 9, passed_over: waited, band: Band::of_size(5), serial: 1 },
     };
     let probe = Probe {
         pool,
         claim: Claim { tenant: TenantId(1), weight: 1, priority: 0, slots: 1 },
         count: 1,
         lead: Lead::EarlyIfShort,
-        flow: Flow::of(NodeId(4), Some(JobId(7))),
-        contended: true,
+        flow: Flow::of(NodeId(4), Band::default()),
+        others: vec![pool],
+        needs: needs(),
+        waited: Span(2),
+        kind: ProbeKind::Standby,
         data_owner: Some(DataOwner(NonZeroU32::MIN)),
     };
     vec![
-        frame(FromClient::Submit { class, jobs, tasks: noops(0..3) }),
+        frame(FromClient::Submit { serial: 1, class, jobs, tasks: noops(0..3) }),
         frame(ToClient::Notice { frontier: 5, ids: vec![ID] }),
         frame(FromClient::Noted),
         frame(ToClient::Started { attachment: ATTACHMENT, epoch: 2, ids: vec![ID] }),
         frame(ToClient::Leaving),
         frame(ToWorker::Cancel { attachment: ATTACHMENT, ids: vec![ID] }),
         frame(ToWorker::Close(ATTACHMENT)),
-        frame(ToWorker::Probes { first: probe, others: vec![pool] }),
-        frame(ToWorker::ResourceProbe { probe, is_knock: true, needs: needs() }),
+        frame(ToWorker::Probe(probe)),
+        frame(FromClient::Judge {
+            worker: NodeId(4),
+            runner: Runner::Command,
+            verdict: Verdict::Trial,
+        }),
+        frame(ToWorker::Judged { attachment: ATTACHMENT, verdict: Verdict::Sick("why".into()) }),
+        frame(FromWorker::Trouble(trouble())),
         frame(ToWorker::Withdrawals(vec![pool])),
         frame(FromWorker::Asks(vec![pool])),
         frame(FromWorker::Auction { auction: 6, tenant: TenantId(1), priority: -1 }),
-        frame(ToWorker::Bid { auction: 6, bid: Some(Bid { pool, count: 8, rank }) }),
+        frame(ToWorker::Bids { auction: 6, bids: vec![Bid { pool, count: 8, rank }] }),
         frame(FromWorker::InUse(vec![Amount::ONE, Amount::ZERO])),
     ]
 }
@@ -275,6 +285,8 @@ fn operations() -> Vec<Frame> {
         round_trip: Span(10),
         leaving: true,
         time_left: Some(Span(11)),
+        shunned_by: 1,
+        trouble: Some(trouble()),
     };
     let census = Census {
         workers: vec![worker],

@@ -27,7 +27,7 @@ use super::stdin::{self, StdinPiece};
 use super::store::Found;
 use super::threads::SPAWNERS;
 use super::throttle::{Permit, Throttle, is_shortage};
-use super::{failure, resource_variables};
+use super::{failure, resource_variables, unstarted};
 
 /// The exit statuses that a shell gives.
 const CANNOT_RUN: i32 = 126;
@@ -144,7 +144,11 @@ async fn start<'a>(
         let may_use_reserve = permit.is_alone();
         let launch = launch.clone();
         match spawner.run(move || spawn(&launch, may_use_reserve)).await {
-            Ok(started) => return Ok((permit, Command::new(started).map_err(cannot_start)?)),
+            Ok(started) => {
+                // Its process has begun, so it must not go elsewhere for nothing.
+                let failed = |cause| Ending { status: Status::Failed, ..cannot_start(cause) };
+                return Ok((permit, Command::new(started).map_err(failed)?));
+            }
             Err(Unstarted::Shortage(cause)) => permit.back_off(cause).map_err(cannot_start)?,
             Err(Unstarted::Refused(ending)) => return Err(ending),
         }
@@ -191,11 +195,16 @@ fn spawn(launch: &Launch, may_use_reserve: bool) -> Result<Started, Unstarted> {
         }
         spawned => spawned,
     };
-    let process = spawned.map_err(|cause| match cause.kind() {
-        _ if is_shortage(&cause) => Unstarted::Shortage(cause),
-        ErrorKind::NotFound => refuse(NOT_FOUND, program.explain(&cause)),
-        _ => refuse(CANNOT_RUN, program.explain(&cause)),
-    })?;
+    let process =
+        spawned.map_err(|cause| match cause.kind() {
+            _ if is_shortage(&cause) => Unstarted::Shortage(cause),
+            ErrorKind::NotFound => refuse(NOT_FOUND, program.explain(&cause)),
+            // These would be the same on any worker.
+            ErrorKind::ArgumentListTooLong | ErrorKind::InvalidInput => Unstarted::Refused(
+                failure(Span::ZERO, Some(Exit::Code(CANNOT_RUN)), program.explain(&cause)),
+            ),
+            _ => refuse(CANNOT_RUN, program.explain(&cause)),
+        })?;
     let limit = launch.given.iter().find(|allocation| allocation.name == MEMORY);
     let memory = Watch::new(process.group.id(), limit.map(|limit| limit.amount.as_f64() as u64));
 
@@ -219,9 +228,9 @@ fn through_shell<'a>(script: &Program<'a>) -> Program<'a> {
 }
 
 fn malformed() -> Ending {
-    refusal(CANNOT_RUN, "a command that is malformed".into())
+    failure(Span::ZERO, Some(Exit::Code(CANNOT_RUN)), "a command that is malformed".into())
 }
 
 fn refusal(code: i32, error: String) -> Ending {
-    failure(Span::ZERO, Some(Exit::Code(code)), error)
+    unstarted(Some(Exit::Code(code)), error)
 }

@@ -1,6 +1,6 @@
 //! A worker's own folder, for its blobs and its tasks' scratch folders.
 //!
-//! It is made when first needed, and only its user can enter it. It goes with the worker: if the
+//! It is made when first needed, and again if it has been deleted. Only its user can enter it. It goes with the worker: if the
 //! process is killed, a shell that sleeps on a pipe from it removes the folder.
 
 use std::fs::{self, File};
@@ -27,6 +27,8 @@ pub(super) struct Home {
     /// The folder that it is in, if not the temporary one.
     parent: Option<PathBuf>,
     made: Mutex<Option<Made>>,
+    /// What has gone wrong with it, for the worker to report.
+    trouble: Mutex<Option<String>>,
 }
 
 #[derive(Debug)]
@@ -39,12 +41,19 @@ struct Made {
 
 impl Home {
     pub(super) fn new(parent: Option<PathBuf>) -> Self {
-        Self { parent, made: Mutex::new(None) }
+        Self { parent, made: Mutex::new(None), trouble: Mutex::new(None) }
     }
 
     /// The path of one of its subfolders, which is made if need be. This blocks.
     pub(super) fn folder(&self, name: &str) -> io::Result<PathBuf> {
         let mut made = self.lock();
+        if let Some(Made { path, mut remover, .. }) = made.take_if(|made| !made.path.exists()) {
+            self.note_trouble(format!(
+                "its cache folder {} had been deleted, and is made again",
+                path.display()
+            ));
+            let _ = remover.kill().and_then(|()| remover.wait());
+        }
         let made = match &mut *made {
             Some(made) => made,
             none => none.insert(self.make()?),
@@ -54,6 +63,15 @@ impl Home {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
             _ => Ok(folder),
         }
+    }
+
+    pub(super) fn note_trouble(&self, cause: String) {
+        *self.trouble.lock().unwrap_or_else(PoisonError::into_inner) = Some(cause);
+    }
+
+    #[inline]
+    pub(super) fn take_trouble(&self) -> Option<String> {
+        self.trouble.lock().unwrap_or_else(PoisonError::into_inner).take()
     }
 
     /// Where it is, for an error.
@@ -71,6 +89,7 @@ impl Home {
     }
 
     fn make(&self) -> io::Result<Made> {
+        fs::create_dir_all(self.parent())?;
         let folder = tempfile::Builder::new()
             .prefix("spadger-")
             .permissions(PermissionsExt::from_mode(0o700))

@@ -12,17 +12,17 @@ use std::sync::Arc;
 use spadger_protocol::Span;
 use spadger_protocol::task_io::Exit;
 use spadger_worker::Ending;
-use tokio::sync::OnceCell;
+use tokio::sync::Mutex;
 
 use super::control::Waiter;
-use super::failure;
 use super::process_group::{self, Options, Pipes, Spawned};
 use super::program::{Program, shell};
 use super::resource_variables::Variables;
 use super::scratch::{Disk, Scratch};
 use super::store::Found;
-use super::threads::{IdleThread, SPAWNERS};
+use super::threads::{IdleThread, SPAWNERS, with_files};
 use super::throttle::{Permit, Throttle, is_shortage};
+use super::{failure, unstarted};
 use crate::{Python, clock};
 
 /// Processes started before the first call. A worker with more slots starts the rest as needed.
@@ -62,7 +62,9 @@ pub(super) struct ProcessPool<P> {
     idle: RefCell<Vec<(P, Variables)>>,
     rest: Cell<Span>,
     /// It is dropped after the processes.
-    scratch: OnceCell<Scratch>,
+    scratch: RefCell<Option<Scratch>>,
+    /// It is held while that is being filled.
+    filling: Mutex<()>,
 }
 
 /// How long a new process may take to load for a call with this timeout.
@@ -86,7 +88,8 @@ impl<P: Pooled> ProcessPool<P> {
             recipe,
             idle: RefCell::default(),
             rest: Cell::new(FIRST_REST),
-            scratch: OnceCell::new(),
+            scratch: RefCell::default(),
+            filling: Mutex::new(()),
         }
     }
 
@@ -126,8 +129,7 @@ impl<P: Pooled> ProcessPool<P> {
         devices: &Variables,
     ) -> Result<(Permit<'_>, P), Ending> {
         if let Some(found) = found.filter(|found| !found.handler_files.is_empty()) {
-            let fill = || Scratch::fill(&self.recipe.disk, &found.handler_files);
-            self.scratch.get_or_try_init(fill).await?;
+            self.fill_scratch(found).await?;
         }
         let cause = loop {
             let turn = call.wait_to_start(self.throttle.turn()).await?;
@@ -150,8 +152,9 @@ impl<P: Pooled> ProcessPool<P> {
                 Err(cause) => break cause,
             }
         };
+        self.check_scratch().await;
         self.rest().await;
-        Err(self.failure(Span::ZERO, None, &format!("cannot be started: {cause}")))
+        Err(unstarted(None, format!("the handler `{}` cannot be started: {cause}", self.name())))
     }
 
     /// Keeps a process that has answered for the next call, unless a shortage has made it one too many.
@@ -177,6 +180,30 @@ impl<P: Pooled> ProcessPool<P> {
     /// The ending of a call that failed because the handler did `what`.
     pub(super) fn failure(&self, ran: Span, exit: Option<Exit>, what: &str) -> Ending {
         failure(ran, exit, format!("the handler `{}` {what}", self.name()))
+    }
+
+    /// Makes the scratch folder, unless that is there.
+    async fn fill_scratch(&self, found: &Found) -> Result<(), Ending> {
+        let _only = self.filling.lock().await;
+        if self.scratch.borrow().is_none() {
+            let scratch = Scratch::fill(&self.recipe.disk, &found.handler_files).await?;
+            self.scratch.replace(Some(scratch));
+        }
+        Ok(())
+    }
+
+    /// Drops the scratch folder and the idle processes that run in it, if it has been deleted.
+    pub(super) async fn check_scratch(&self) {
+        let Some(folder) = self.folder() else { return };
+        let path = folder.clone();
+        if with_files(move || path.exists()).await == Ok(false) && self.folder() == Some(folder) {
+            self.idle.take();
+            self.scratch.take();
+        }
+    }
+
+    fn folder(&self) -> Option<PathBuf> {
+        self.scratch.borrow().as_ref().map(|scratch| scratch.path().to_owned())
     }
 
     fn take_idle(&self, devices: &Variables) -> Option<P> {
@@ -206,7 +233,7 @@ impl<P: Pooled> ProcessPool<P> {
     ) -> io::Result<P> {
         let devices = devices.clone();
         let script = Arc::clone(&self.recipe.script);
-        let folder = self.scratch.get().map(|scratch| PathBuf::from(scratch.path()));
+        let folder = self.folder();
         let pipes = match P::PIPES {
             Pipes::Frames if self.python().is_some_and(|python| python.shares_output) => {
                 Pipes::OnlyFrames

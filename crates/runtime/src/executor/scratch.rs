@@ -11,10 +11,10 @@ use spadger_protocol::task_io::{self, FilePiece};
 use spadger_protocol::{BlobKind, Span, Status, limits};
 use spadger_worker::Ending;
 
-use super::failure;
 use super::home::Home;
-use super::store::{CachedFiles, Placed};
+use super::store::{CachedFiles, Placed, are_intact};
 use super::threads::with_files;
+use super::unstarted;
 use crate::clock;
 use crate::files::{self, relative_path, remove_tree};
 
@@ -43,9 +43,7 @@ impl Scratch {
         let try_once = async || {
             let (home, files) = (Arc::clone(&disk.home), files.to_vec());
             let fill = move || {
-                files
-                    .iter()
-                    .all(|placed| placed.file.is_intact())
+                are_intact(files.iter().map(|placed| &placed.file))
                     .then(|| Self::fill_now(&home, files))
             };
             // Without its files, the task goes round again, and the worker fetches them anew.
@@ -61,7 +59,9 @@ impl Scratch {
         }
         filled.map_err(|cause| {
             let folder = disk.home.parent();
-            refusal(format!("cannot make its scratch folder in {}: {cause}", folder.display()))
+            let cause = format!("cannot make its scratch folder in {}: {cause}", folder.display());
+            disk.home.note_trouble(cause.clone());
+            refusal(cause)
         })
     }
 
@@ -167,5 +167,5 @@ fn malformed() -> io::Error {
 }
 
 fn refusal(error: String) -> Ending {
-    failure(Span::ZERO, None, error)
+    unstarted(None, error)
 }

@@ -16,7 +16,7 @@ use spadger_protocol::{Data, NamedBlob, Payload};
 use spadger_worker::{BlobKey, Store, StoreEvent};
 
 pub use self::cached::Blobs;
-pub(super) use self::cached::{CachedFile, Found, Placed};
+pub(super) use self::cached::{CachedFile, Found, Placed, are_intact};
 use self::writer::{FileId, News, Reporter, Request};
 use super::home::Home;
 
@@ -69,7 +69,7 @@ impl DiskStore {
             match writer::start(Arc::clone(&self.home), self.reporter.clone()) {
                 Ok(writer) => self.writer = Some(writer),
                 Err(cause) => {
-                    let cause = format!("its worker cannot start a thread: {cause}");
+                    let cause = format!("the worker cannot start a thread: {cause}");
                     self.reporter.tell(file, News::Event(StoreEvent::Failed(cause)));
                 }
             }
@@ -97,6 +97,11 @@ impl Store for DiskStore {
         {
             let _ = writer.send(Request::Abandon(serial));
         }
+    }
+
+    #[inline]
+    fn take_trouble(&mut self) -> Option<String> {
+        self.home.take_trouble()
     }
 
     #[inline]

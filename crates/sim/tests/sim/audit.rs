@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use spadger_protocol::{
-    Amount, Attachment, Chunk, ChunkRequest, Class, JobId, Need, Outcome, Payload, Profile, Source,
+    Amount, Attachment, Band, Chunk, ChunkRequest, Class, Need, Outcome, Payload, Profile, Source,
     Span, Spec, Status, Task, Terms, Time, Trail, Work,
 };
 use spadger_worker::{Allocation, Ending, Executor, Report, Start, Ticket, Timed};
@@ -31,22 +31,39 @@ pub(crate) struct Audit {
     pub(crate) sends_ahead: bool,
     /// Hosts that have just started a poisonous task.
     pub(crate) poisoned: Vec<u32>,
+    /// The workers that are sick, by host.
+    pub(crate) sick: BTreeMap<u32, Sickness>,
+    /// Whether a client has said so of each worker, by name.
+    pub(crate) shunned: BTreeMap<String, bool>,
     /// Workers that have died or left.
     pub(crate) gone_workers: Vec<Arc<Profile>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Sickness {
+    FailsAtOnce,
+    CannotStart,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Record {
     pub(crate) terms: Terms,
-    pub(crate) job: Option<JobId>,
+    pub(crate) band: Band,
     /// It kills whichever worker runs it.
     pub(crate) poisonous: bool,
     pub(crate) cancelled: bool,
     /// Its client died or left before its outcome.
     pub(crate) abandoned: bool,
     pub(crate) client: u32,
+    /// When its client first took it from its source.
+    pub(crate) sent: Option<Time>,
     pub(crate) starts: Vec<(Time, u32)>,
+    /// The host that last started it, until it ends there.
+    pub(crate) running_on: Option<u32>,
     pub(crate) finishes: u32,
+    /// The sick workers that have failed it, and those that could not start it.
+    pub(crate) failed_on: Vec<u32>,
+    pub(crate) refused_on: Vec<u32>,
     /// How often an executor was told to stop it.
     pub(crate) stops: usize,
     /// No worker has what it needs.
@@ -70,7 +87,8 @@ impl Audit {
             let Class { preemptible, timeout, .. } = task.terms.class;
             let runs = task.starts.len() - if preemptible { task.stops } else { 0 };
             let stoppable = preemptible || task.cancelled || task.abandoned || timeout.is_some();
-            let is_unreadable = blobs::is_unreadable(&task.terms.class);
+            let met_sickness = !task.failed_on.is_empty() || !task.refused_on.is_empty();
+            let may_fail = blobs::is_unreadable(&task.terms.class) || met_sickness;
             let broken = match task.outcome {
                 _ if runs > 1 + usize::from(task.terms.retries) => {
                     "ran more often than its retries allow"
@@ -90,14 +108,14 @@ impl Audit {
                 Some((_, Status::Unplaced, _)) if !task.hopeless => {
                     "was unplaced, and had a worker"
                 }
-                Some((_, Status::Preempted | Status::Running, _)) => {
+                Some((_, Status::Preempted | Status::Running | Status::Unstarted, _)) => {
                     "had an outcome that is no ending"
                 }
                 Some((_, Status::Cancelled, _)) if !task.cancelled => "was cancelled unasked",
                 Some((_, Status::TimedOut, _)) if timeout.is_none() => {
                     "timed out without a timeout"
                 }
-                Some((_, Status::Failed, _)) if !is_unreadable => "failed for no reason",
+                Some((_, Status::Failed, _)) if !may_fail => "failed for no reason",
                 // Its client cannot know that the lost attempt never started.
                 Some((_, Status::Lost, 1..)) if task.hopeless && !lossless => continue,
                 Some((_, Status::Lost, retries))
@@ -106,7 +124,7 @@ impl Audit {
                     "was lost with retries left"
                 }
                 Some((_, Status::Lost, _)) if lossless => "was lost, and no worker failed",
-                Some((.., 1..)) if lossless && timeout.is_none() && !is_unreadable => {
+                Some((.., 1..)) if lossless && timeout.is_none() && !may_fail => {
                     "spent a retry, and no worker failed"
                 }
                 Some(_) => continue,
@@ -114,6 +132,22 @@ impl Audit {
             return Err(format!("task {tag} {broken}: {task:?}"));
         }
         Ok(())
+    }
+
+    /// Checks that a sick worker cost no task more than one attempt, and none that it could not start.
+    /// It holds if one worker is sick, and another that could run every task is always there.
+    pub(crate) fn check_sickness_is_contained(&self) -> Result<(), String> {
+        let is_hurt = |task: &Record| {
+            let Some((_, status, retries)) = task.outcome else { return false };
+            let spent = usize::from(retries) + usize::from(status == Status::Failed);
+            task.failed_on.len() > 1 || spent > task.failed_on.len()
+        };
+        match self.tasks.iter().position(is_hurt) {
+            Some(tag) => {
+                Err(format!("task {tag} lost too much to a sick worker: {:?}", self.tasks[tag]))
+            }
+            None => Ok(()),
+        }
     }
 
     /// Checks that each lost task could have started at a worker that is really gone.
@@ -155,15 +189,18 @@ pub(crate) struct Script {
 }
 
 impl Source for Script {
-    fn next_job(&mut self, _now: Time, tasks: &mut Vec<Spec>) -> Option<&Terms> {
+    fn next_job(&mut self, now: Time, tasks: &mut Vec<Spec>) -> Option<&Terms> {
         let (terms, specs) = self.jobs.pop_front()?;
+        for spec in &specs {
+            self.audit.borrow_mut().tasks[spec.tag as usize].sent = Some(now);
+        }
         tasks.extend(specs);
         self.terms = terms;
         Some(&self.terms)
     }
 
-    fn job_of(&self, tag: u64) -> Option<JobId> {
-        self.audit.borrow().tasks[tag as usize].job
+    fn band_of(&self, tag: u64) -> Band {
+        self.audit.borrow().tasks[tag as usize].band
     }
 
     fn complete(
@@ -192,6 +229,10 @@ impl Source for Script {
 
     fn restart(&mut self, tag: u64, _after: Status) {
         self.audit.borrow_mut().tasks[tag as usize].parts = 0;
+    }
+
+    fn shunned(&mut self, worker: &Profile, cause: Option<&str>) {
+        self.audit.borrow_mut().shunned.insert(worker.name.clone(), cause.is_some());
     }
 
     fn read_chunk(&mut self, attachment: Attachment, request: ChunkRequest) {
@@ -287,8 +328,9 @@ impl Witness {
     }
 
     fn end(&self, Attempt { tag, parts, .. }: Attempt, ending: Ending) -> Ending {
-        self.audit.borrow_mut().tasks[tag as usize].finishes +=
-            u32::from(ending.status == Status::Succeeded);
+        let task = &mut self.audit.borrow_mut().tasks[tag as usize];
+        task.finishes += u32::from(ending.status == Status::Succeeded);
+        task.running_on.take_if(|host| *host == self.host);
         Ending { output: last_words(tag, parts), ..ending }
     }
 }
@@ -308,7 +350,17 @@ impl Executor for Witness {
     ) -> Start {
         let tag = u64::from_le_bytes(task.payload[..].try_into().unwrap());
         let mut audit = self.audit.borrow_mut();
+        let sickness = audit.sick.get(&self.host).copied();
+        if sickness == Some(Sickness::CannotStart) {
+            audit.tasks[tag as usize].refused_on.push(self.host);
+            return Start::Ended(Ending::silent(Status::Unstarted, Span::ZERO));
+        }
         audit.tasks[tag as usize].starts.push((now, self.host));
+        if sickness == Some(Sickness::FailsAtOnce) {
+            audit.tasks[tag as usize].failed_on.push(self.host);
+            return Start::Ended(Ending::silent(Status::Failed, Span::ZERO));
+        }
+        audit.tasks[tag as usize].running_on = Some(self.host);
         let wanted = audit.tasks[tag as usize].terms.class.clone();
         let attempt = Attempt { tag, slots: wanted.slots(), parts: 0 };
         if self.running.values().map(|other| other.slots).sum::<u32>() + attempt.slots

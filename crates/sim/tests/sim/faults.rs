@@ -10,12 +10,14 @@ use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
 
 use spadger_protocol::{
-    BlobKind, Class, Data, DataOwner, NamedBlob, Needs, Order, Policy, Rng, Span, Terms, Work,
-    limits, seeded,
+    BlobKind, Class, Data, DataOwner, NamedBlob, Needs, Order, Policy, Rng, Span, Terms, Time,
+    Work, limits, seeded,
 };
 use spadger_sim::Latency;
 
+use crate::audit::Sickness;
 use crate::blobs::{BLOBS, blob};
+use crate::progress::{LOOK_EVERY, check_oldest_first};
 use crate::rig::{Flaw, Joining, Layout, Rig, terms};
 
 const DEFAULT_SEEDS: Range<u64> = 0..600;
@@ -33,6 +35,12 @@ enum Weather {
     Outages,
     /// Behind a long queue, a scheduler dies with a worker, or the client outstays the grace period.
     DeadHost,
+    /// Behind long tasks, workers join, restart and pause. No task may wait beside one with room.
+    Churn,
+    /// Jobs go oldest first through one scheduler, and their clients pause. Each must keep its place.
+    Queue,
+    /// One worker fails every task, or can start none. That may cost a task one attempt, or none.
+    Sickness,
     /// All of that, for every kind of node, with partitions and poisonous tasks.
     Anything,
 }
@@ -74,14 +82,20 @@ fn layout(rng: &mut Rng, weather: Weather, flaw: Flaw, seed: u64) -> Layout {
     let is_large = rng.random_bool(0.03) && weather != Weather::DeadHost;
     let (most_workers, most_clients) = if is_large { (50, 8) } else { (5, 2) };
     Layout {
-        schedulers: rng.random_range(1..=3),
-        workers: rng.random_range(1..=most_workers),
-        clients: rng.random_range(1..=most_clients),
-        slots: pick(rng, if weather == Weather::DeadHost { &[1, 2] } else { &[1, 2, 4, 32] }),
+        schedulers: if weather == Weather::Queue { 1 } else { rng.random_range(1..=3) },
+        workers: rng.random_range(1..=most_workers) + u32::from(weather == Weather::Sickness),
+        clients: rng.random_range(1..=most_clients) + u32::from(weather == Weather::Queue),
+        slots: pick(
+            rng,
+            match weather {
+                Weather::DeadHost | Weather::Queue => &[1, 2],
+                _ => &[1, 2, 4, 32],
+            },
+        ),
         latency: Latency { round_trip, jitter: round_trip * pick(rng, &[0, 1]) / 2 },
         grace: Span::secs(if hurried { 1 } else { 60 }),
         joining: pick(rng, &[Joining::ByName, Joining::EveryAddress, Joining::FirstAddress]),
-        one_key: rng.random(),
+        one_key: rng.random() || weather == Weather::Queue,
         flaw,
         seed,
     }
@@ -138,9 +152,12 @@ fn share(rng: &mut Rng, rig: &Rig, terms: &mut Terms) {
 /// Has a job's tasks need some memory, GPUs or both, if any worker would then do.
 fn add_resources(rng: &mut Rng, rig: &Rig, class: &mut Class) {
     let mut needs = class.needs.as_deref().cloned().unwrap_or_default();
-    for choices in [["mem=1", "mem=3", "mem=8"], ["gpus=0.25", "gpus=1", "gpus=1.5"]] {
+    for choices in [
+        &["mem=1", "mem=3", "mem=4", "mem=5", "mem=7", "mem=8"][..],
+        &["gpus=0.25", "gpus=1", "gpus=1.5"],
+    ] {
         if rng.random() {
-            needs.resources.push(pick(rng, &choices).parse().unwrap());
+            needs.resources.push(pick(rng, choices).parse().unwrap());
         }
     }
     if rig.workers().any(|host| rig.profile(host).meets(&needs)) {
@@ -282,6 +299,92 @@ fn dead_host_script(rng: &mut Rng, rig: &Rig) -> Vec<(Span, Step)> {
     steps
 }
 
+/// Jobs of long tasks, on workers that come late, restart and pause.
+fn churn_script(rng: &mut Rng, rig: &Rig) -> Vec<(Span, Step)> {
+    let within = |rng: &mut Rng, seconds| Span(rng.random_range(0..Span::secs(seconds).0));
+    let mut steps = Vec::new();
+    for host in rig.hosts() {
+        let is_worker = rig.workers().contains(&host);
+        let joins = if is_worker && rng.random() { within(rng, 15) } else { Span::ZERO };
+        steps.push((joins, Step::Start(host)));
+        if is_worker && rng.random_bool(0.3) {
+            let (begin, end) = if rng.random() {
+                (Step::Drain(host), Step::Start(host))
+            } else {
+                (Step::Pause(host), Step::Resume(host))
+            };
+            let at = joins + within(rng, 10);
+            steps.extend([(at, begin), (at + within(rng, 8), end)]);
+        }
+    }
+    for _ in 0..rng.random_range(1..6) {
+        let client = rng.random_range(rig.clients());
+        let mut terms = Terms { patience: Span::FOREVER, ..terms(pick(rng, &[0, 1])) };
+        terms.class.order = pick(rng, &[Order::LeastServed, Order::LeastServed, Order::Oldest]);
+        if rng.random_bool(0.3) {
+            share(rng, rig, &mut terms);
+        }
+        if rng.random_bool(0.4) {
+            add_resources(rng, rig, &mut terms.class);
+        }
+        if rng.random_bool(0.3) {
+            add_data(rng, rig, client, &mut terms.class);
+            terms.class.data.take_if(|data| data.ids().any(|id| id == blob(BLOBS - 1)));
+        }
+        let longest = pick(rng, &[1, 10]);
+        let works =
+            (0..pick(rng, &[1, 3, 12])).map(|_| Work::Sleep(within(rng, longest))).collect();
+        steps.push((within(rng, 10), Step::Submit { client, terms, works, poisonous: false }));
+    }
+    steps.sort_by_key(|&(at, _)| at);
+    steps
+}
+
+/// A job from each client in turn, all oldest first, and pauses of those clients.
+fn queue_script(rng: &mut Rng, rig: &Rig) -> Vec<(Span, Step)> {
+    let mut steps: Vec<_> = rig.hosts().map(|host| (Span::ZERO, Step::Start(host))).collect();
+    let mut terms = Terms { patience: Span::FOREVER, ..terms(pick(rng, &[0, 1])) };
+    terms.class.order = Order::Oldest;
+    let width = 12 * (rig.layout.workers * rig.layout.slots).min(10);
+    for (second, client) in (2..).zip(rig.clients()) {
+        let works =
+            (0..width).map(|_| Work::Sleep(Span::millis(rng.random_range(500..1000)))).collect();
+        let submitted = Span::secs(second);
+        steps.push((
+            submitted,
+            Step::Submit { client, terms: terms.clone(), works, poisonous: false },
+        ));
+        let at = submitted + Span::millis(rng.random_range(100..4000));
+        let until = at + Span::millis(pick(rng, &[20, 700, 2000]));
+        steps.extend([(at, Step::Pause(client)), (until, Step::Resume(client))]);
+    }
+    steps.sort_by_key(|&(at, _)| at);
+    steps
+}
+
+/// Jobs that any worker can run, on a fleet that has settled, and pauses of their clients.
+fn sickness_script(rng: &mut Rng, rig: &Rig) -> Vec<(Span, Step)> {
+    let mut steps: Vec<_> = rig.hosts().map(|host| (Span::ZERO, Step::Start(host))).collect();
+    for _ in 0..rng.random_range(1..10) {
+        let (client, at) =
+            (rng.random_range(rig.clients()), Span::secs(5) + some_time(rng, Span::secs(10)));
+        let terms = Terms { patience: Span::FOREVER, ..terms(pick(rng, &[0, 1, 3])) };
+        let works = (0..pick(rng, &[1, 3, 30]))
+            .map(|_| Work::Sleep(some_time(rng, Span::secs(1))))
+            .collect();
+        steps.push((at, Step::Submit { client, terms, works, poisonous: false }));
+        if rng.random_bool(0.1) {
+            let at = at + some_time(rng, Span::secs(1));
+            steps.extend([
+                (at, Step::Pause(client)),
+                (at + some_time(rng, Span::secs(2)), Step::Resume(client)),
+            ]);
+        }
+    }
+    steps.sort_by_key(|&(at, _)| at);
+    steps
+}
+
 /// Whether a worker has met no scheduler but `dying`, and has no other's address. The rest of the
 /// fleet then sees an outage of that worker, which may spend retries and must lose nothing.
 fn would_strand_a_worker(rig: &mut Rig, dying: u32) -> bool {
@@ -290,6 +393,17 @@ fn would_strand_a_worker(rig: &mut Rig, dying: u32) -> bool {
     let has_met_one =
         |host| rig.cluster.peek(host).is_some_and(|node| node.schedulers().len() == 1);
     is_sole_seed && has_others && workers.any(has_met_one)
+}
+
+/// Each pause of a host, until it is next resumed.
+fn pauses_in(steps: &[(Span, Step)]) -> Vec<(u32, Range<Time>)> {
+    let pause = |(index, (at, step)): (usize, &(Span, Step))| {
+        let &Step::Pause(host) = step else { return None };
+        let resumes = |(_, step): &&(Span, Step)| matches!(step, Step::Resume(it) if *it == host);
+        let (until, _) = steps[index..].iter().find(resumes)?;
+        Some((host, Time::ZERO + *at..Time::ZERO + *until))
+    };
+    steps.iter().enumerate().filter_map(pause).collect()
 }
 
 fn trial(seed: u64, flaw: Flaw) -> Result<(), String> {
@@ -303,6 +417,10 @@ fn trial(seed: u64, flaw: Flaw) -> Result<(), String> {
             Weather::Outages,
             Weather::Outages,
             Weather::DeadHost,
+            Weather::Churn,
+            Weather::Churn,
+            Weather::Queue,
+            Weather::Sickness,
             Weather::Anything,
             Weather::Anything,
         ],
@@ -321,8 +439,19 @@ fn trial(seed: u64, flaw: Flaw) -> Result<(), String> {
 
     let steps = match weather {
         Weather::DeadHost => dead_host_script(&mut rng, &rig),
+        Weather::Churn => churn_script(&mut rng, &rig),
+        Weather::Queue => queue_script(&mut rng, &rig),
+        Weather::Sickness => sickness_script(&mut rng, &rig),
         _ => script(&mut rng, &rig, weather),
     };
+    if weather == Weather::Sickness || (weather == Weather::Anything && rng.random_bool(0.3)) {
+        let sickness = pick(&mut rng, &[Sickness::FailsAtOnce, Sickness::CannotStart]);
+        rig.set_sickness(rng.random_range(rig.workers()), Some(sickness));
+    }
+    if weather == Weather::Churn {
+        rig.watch_for_idle_room();
+    }
+    let pauses = pauses_in(&steps);
     let mut has_stranded_worker = false;
     for (at, step) in steps {
         rig.run_for(at - std::mem::replace(&mut clock, at));
@@ -368,7 +497,7 @@ fn trial(seed: u64, flaw: Flaw) -> Result<(), String> {
         rig.hosts().for_each(|host| rig.start(host));
         rig.audit().is_settled()
     };
-    rig.run_until(Span::secs(900), Span::millis(100), heal);
+    rig.run_until(Span::secs(900), LOOK_EVERY, heal);
     rig.finish(matches!(weather, Weather::Schedulers | Weather::Drains) && !has_stranded_worker)?;
 
     let Layout { schedulers, workers, slots, grace, .. } = rig.layout;
@@ -378,6 +507,8 @@ fn trial(seed: u64, flaw: Flaw) -> Result<(), String> {
             let each = (3 * workers * slots) as usize + limits::LEAST_ALLOWANCE;
             rig.audit().check_losses_are_few(schedulers as usize * each)
         }
+        Weather::Sickness => rig.audit().check_sickness_is_contained(),
+        Weather::Queue => check_oldest_first(&rig.audit(), &pauses),
         _ if grace < LONGEST_OUTAGE => Ok(()),
         _ => rig.audit().check_losses_have_a_cause(),
     }

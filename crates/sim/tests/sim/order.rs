@@ -80,13 +80,13 @@ fn a_large_job_goes_on_under_an_endless_stream_of_small_ones() {
 }
 
 #[test]
-fn a_burst_of_equal_jobs_goes_mostly_in_order_before_any_has_ended() {
-    let mut rig = fleet(1, 2, 2);
+fn a_burst_of_equal_jobs_goes_in_order() {
+    let mut rig = fleet(3, 2, 2);
     let jobs: Vec<_> = (0..30).map(|_| rig.submit(terms(1), sleeps(40, 100))).collect();
     // Each takes a second of the whole fleet, so in strict order 15 would have started all their tasks.
     rig.run_for(Span::secs(15));
     let started = jobs.into_iter().filter(|job| starts(&rig, job.clone()).len() == 40).count();
-    assert!(started >= 12, "{started}");
+    assert!(started >= 14, "{started}");
 }
 
 #[test]
@@ -97,4 +97,35 @@ fn a_small_job_passes_its_clients_huge_first_one() {
     let small = rig.submit(terms(1), sleeps(3, 10));
     rig.run_for(Span::millis(200));
     assert_eq!(starts(&rig, small).len(), 3);
+}
+
+#[test]
+fn an_older_job_keeps_its_place_while_its_client_is_paused() {
+    for schedulers in [1, 2] {
+        let terms = Terms { class: Class { order: Order::Oldest, ..terms(0).class }, ..terms(0) };
+        let mut rig = fleet(schedulers, 2, 2);
+        let (first, second) = (rig.clients().start, rig.clients().start + 1);
+        let older = rig.submit(terms.clone(), sleeps(40, 500));
+        rig.run_for(Span::millis(100));
+        let younger = rig.submit_from(second, terms, sleeps(200, 500));
+        rig.run_for(Span::secs(1));
+        rig.cluster.pause(first);
+        rig.run_for(Span::secs(2));
+        rig.cluster.resume(first);
+        let passed = starts(&rig, younger.clone()).len();
+        rig.run_for(Span::secs(3));
+        assert_eq!(starts(&rig, younger).len(), passed, "with {schedulers} schedulers");
+        assert!(starts(&rig, older).len() > 30);
+    }
+}
+
+#[test]
+fn narrow_jobs_of_long_tasks_do_not_hold_up_a_wide_job_of_short_ones() {
+    let mut rig = fleet(2, 4, 2);
+    for _ in 0..50 {
+        rig.submit(terms(1), sleeps(2, 2000));
+    }
+    let wide = rig.submit(terms(1), sleeps(200, 20));
+    rig.run_for(Span::secs(6));
+    assert_eq!(starts(&rig, wide).len(), 200);
 }

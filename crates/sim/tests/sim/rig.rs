@@ -8,15 +8,16 @@ use spadger_client::Client;
 use spadger_link::Timeouts;
 
 use spadger_protocol::{
-    Class, FromWorker, Input, JobId, Machine, Message, Outbox, Peer, Profile, Role, Span, Spec,
+    Band, Class, FromWorker, Input, Machine, Message, Outbox, Peer, Profile, Role, Span, Spec,
     Tenant, TenantId, Terms, Time, ToClient, ToWorker, Violation, Work,
 };
 use spadger_scheduler::Scheduler;
 use spadger_sim::{Actor, Cluster, Latency};
 use spadger_worker::Worker;
 
-use crate::audit::{Audit, PART, Record, Script, Shared, Witness};
+use crate::audit::{Audit, PART, Record, Script, Shared, Sickness, Witness};
 use crate::blobs::{CACHE_SIZE, CheckedStore, Disk};
+use crate::progress::{IdleRoom, LOOK_EVERY};
 
 /// The default of `--drain`.
 const DRAIN: Span = Span::secs(30);
@@ -96,6 +97,8 @@ pub(crate) struct Rig {
     audit: Shared,
     /// Schedulers and workers that are draining, and when each stops whatever is left.
     drain_deadlines: Vec<(Time, u32)>,
+    /// If it is being watched for.
+    idle_room: Option<IdleRoom>,
 }
 
 pub(crate) fn terms(retries: u8) -> Terms {
@@ -117,7 +120,13 @@ impl Rig {
         cluster.check_invariants();
         cluster.set_timeouts(layout.timeouts());
         (0..layout.schedulers).for_each(|host| cluster.readdress(host));
-        Self { layout, cluster, audit: Shared::default(), drain_deadlines: Vec::new() }
+        Self {
+            layout,
+            cluster,
+            audit: Shared::default(),
+            drain_deadlines: Vec::new(),
+            idle_room: None,
+        }
     }
 
     /// A fleet that is connected.
@@ -286,10 +295,10 @@ impl Rig {
             .is_some_and(|needs| !self.workers().any(|host| self.profile(host).meets(needs)));
         let abandoned =
             self.client(host).map(|client| client.source().jobs.push_back(job)).is_none();
-        let job = (tags.len() > 1).then_some(JobId(first as u64));
+        let band = Band::of_size(tags.len() as u32);
         self.audit.borrow_mut().tasks.resize(
             tags.end,
-            Record { terms, job, hopeless, client: host, abandoned, ..Record::default() },
+            Record { terms, band, hopeless, client: host, abandoned, ..Record::default() },
         );
         tags
     }
@@ -301,6 +310,13 @@ impl Rig {
     /// It does not go with [`Rig::make_chatty`].
     pub(crate) fn send_ahead(&mut self) {
         self.audit.borrow_mut().sends_ahead = true;
+    }
+
+    /// A worker may fall sick only before it has a task, since a staged task cannot end at once.
+    pub(crate) fn set_sickness(&mut self, host: u32, sickness: Option<Sickness>) {
+        let sick = &mut self.audit.borrow_mut().sick;
+        sick.remove(&host);
+        sick.extend(sickness.map(|sickness| (host, sickness)));
     }
 
     pub(crate) fn poison(&mut self, tag: usize) {
@@ -328,7 +344,37 @@ impl Rig {
         self.run_to(until);
     }
 
+    /// Has it checked from now on that no task waits beside a worker with room. That holds only while
+    /// no link is cut and no node has crashed.
+    pub(crate) fn watch_for_idle_room(&mut self) {
+        self.idle_room = Some(IdleRoom::default());
+    }
+
     fn run_to(&mut self, until: Time) {
+        while self.idle_room.is_some() && self.cluster.now() + LOOK_EVERY <= until {
+            self.step_to(self.cluster.now() + LOOK_EVERY);
+            self.look_for_idle_room();
+        }
+        self.step_to(until);
+    }
+
+    fn look_for_idle_room(&mut self) {
+        let mut workers = Vec::new();
+        // Any waiting task may have been granted to a worker that is paused.
+        let is_any_paused = self.hosts().any(|host| self.cluster.is_paused(host));
+        for host in self.workers().filter(|_| !is_any_paused) {
+            let is_draining = self.drain_deadlines.iter().any(|&(_, other)| other == host);
+            let met = self.cluster.peek(host).map_or(0, |node| node.schedulers().len());
+            if !is_draining && met == self.schedulers().len() {
+                workers.push((host, self.profile(host)));
+            }
+        }
+        if let Some(idle_room) = &mut self.idle_room {
+            idle_room.look(self.cluster.now(), &mut self.audit.borrow_mut(), &workers);
+        }
+    }
+
+    fn step_to(&mut self, until: Time) {
         while self.cluster.step(until) {
             let poisoned = std::mem::take(&mut self.audit.borrow_mut().poisoned);
             for host in poisoned {

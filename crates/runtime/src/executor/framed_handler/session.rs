@@ -18,7 +18,7 @@ use crate::clock;
 use crate::executor::control::Waiter;
 use crate::executor::process_pool::{ended_before, time_to_load};
 use crate::executor::stderr::with_last_words;
-use crate::executor::store::Found;
+use crate::executor::store::{Found, are_intact};
 use crate::executor::threads::with_files;
 use crate::executor::{failure, stdin};
 
@@ -71,11 +71,8 @@ impl Session<'_> {
     async fn serve(mut self) -> Result<(), Ending> {
         let pipeline = self.pipeline;
         let (pool, devices) = (&pipeline.handler.pool, &pipeline.devices);
-        // A Python call is never told where its blobs are, and every function is one.
-        let may_be_altered = |found: &&Arc<Found>| {
-            pool.python().is_none() && (!found.blobs.is_empty() || found.input.is_some())
-        };
-        if let Some(found) = pipeline.found.as_ref().filter(may_be_altered) {
+        let has_files = |found: &&Arc<Found>| !found.blobs.is_empty() || found.input.is_some();
+        if let Some(found) = pipeline.found.as_ref().filter(has_files) {
             check_intact(Arc::clone(found)).await?;
         }
         let (_permit, mut process) =
@@ -260,14 +257,17 @@ impl Session<'_> {
             }
             Fault::NotReady(limit) => format!("was not ready within {limit}"),
         };
+        // It is sent no call before it is ready.
+        let status = if process.takes_blobs.is_none() { Status::Unstarted } else { Status::Failed };
         let what = with_last_words(what, &process.kill().await);
         let error = format!("the handler `{}` {what}", handler.pool.name());
         if self.pipeline.oldest().is_none() {
             tracing::warn!("{error}");
         }
+        handler.pool.check_scratch().await;
         handler.pool.rest().await;
         let printed = Printed { part: self.parts, ..Printed::failure(exit, error) };
-        Ending { status: Status::Failed, ran, output: printed.encode() }
+        Ending { status, ran, output: printed.encode() }
     }
 }
 
@@ -285,9 +285,7 @@ async fn write_calls(pipeline: &Pipeline, pipe: &mut pipe::Sender, is_writing: &
 
 /// The error has the call go round again, and the worker fetch the file anew.
 async fn check_intact(found: Arc<Found>) -> Result<(), Ending> {
-    let check = move || {
-        found.blobs.iter().map(|blob| &blob.file).chain(&found.input).all(|file| file.is_intact())
-    };
+    let check = move || are_intact(found.blobs.iter().map(|blob| &blob.file).chain(&found.input));
     match with_files(check).await {
         Ok(true) => Ok(()),
         Ok(false) => Err(Ending::silent(Status::Preempted, Span::ZERO)),

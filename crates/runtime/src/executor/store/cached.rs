@@ -167,6 +167,13 @@ impl Blobs {
     }
 }
 
+/// Whether all the files are as they were stored. The worker drops each that is not. This blocks.
+pub(in crate::executor) fn are_intact<'a>(
+    files: impl Iterator<Item = &'a Arc<CachedFile>>,
+) -> bool {
+    files.filter(|file| !file.is_intact()).count() == 0
+}
+
 /// Reading a blob of 1 GiB instead would take that much memory which the system cannot reclaim.
 #[allow(unsafe_code)]
 fn map(file: &File) -> io::Result<Bytes> {

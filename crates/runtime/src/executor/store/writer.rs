@@ -124,8 +124,8 @@ impl Writer {
 
         if digest.id() != expected {
             self.abandon(id.serial);
-            let cause = "a file or value has changed while it was sent".into();
-            return Ok(News::Event(StoreEvent::Failed(cause)));
+
+            return Ok(News::Event(StoreEvent::Mismatch));
         }
         file.set_modified(SystemTime::now() - BACKDATED_BY)?;
         file.set_permissions(PermissionsExt::from_mode(0o444))?;
@@ -144,7 +144,7 @@ impl Writer {
     fn give_up(&mut self, file: FileId, cause: &io::Error) -> News {
         self.abandon(file.serial);
         let (bytes, folder) = (file.key.id.len, self.home.parent());
-        let what = format!("its worker cannot keep {bytes} bytes in {}: {cause}", folder.display());
+        let what = format!("the worker cannot keep {bytes} bytes in {}: {cause}", folder.display());
         News::Event(if is_out_of_space(cause) {
             StoreEvent::NoSpace(what)
         } else {
