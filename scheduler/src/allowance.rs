@@ -18,7 +18,7 @@
 
 use std::collections::VecDeque;
 
-use spadger_protocol::{Grant, Outbox, Peer, Span, Task, TaskId, Time, ToClient, limits};
+use spadger_protocol::{Grant, Order, Outbox, Peer, Span, Task, TaskId, Time, ToClient, limits};
 
 use crate::batch::Age;
 use crate::table::{State, Table};
@@ -81,9 +81,13 @@ struct Rate {
     previous: usize,
 }
 
-/// How long a grant is held for a client that is so far away.
-pub(crate) fn hold_time(round_trip: Span) -> Span {
-    (HOLD_FOR + round_trip * 3).min(LONGEST_HOLD)
+/// How long a grant is held for a client that is so far away. One that has asked for order of
+/// arrival is waited for longest, since younger jobs pass it once the hold is over.
+pub(crate) fn hold_time(round_trip: Span, order: Order) -> Span {
+    match order {
+        Order::Oldest => LONGEST_HOLD,
+        Order::LeastServed => (HOLD_FOR + round_trip * 3).min(LONGEST_HOLD),
+    }
 }
 
 impl Default for Allowance {

@@ -134,7 +134,7 @@ impl Placement {
 
     pub(crate) fn worker_left(&mut self, worker: Peer, turn: &mut Turn<'_>) {
         self.hints.forget(worker);
-        self.pools.forget(worker);
+        self.pools.forget(worker, turn.out);
         self.sparrow.forget(worker);
         self.early.forget(worker, turn);
     }

@@ -191,7 +191,7 @@ impl Pace {
     }
 
     #[inline]
-    fn are_tasks_short(&self) -> bool {
+    pub(crate) fn are_tasks_short(&self) -> bool {
         self.are_tasks_within(SHORT_TASK.max(self.round_trip))
     }
 

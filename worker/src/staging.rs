@@ -29,7 +29,8 @@ impl<E: Executor> Worker<E> {
         if self.lanes[lane].demand.is_some() {
             return;
         }
-        if self.slots.staged().is_none() {
+        // Behind a long task it would wait for good, while other slots come free.
+        if self.slots.staged().is_none() && self.pace.are_tasks_short() {
             self.send_ahead(now, lane, queue);
         }
         // Another lane's grant may be due before this one's second.

@@ -329,6 +329,12 @@ impl<S: Source> Client<S> {
             let needs_adopter = self.failovers.iter().any(|failover| failover.adopter.is_none());
             return route.leaving && route.ack_at.is_none() && !needs_adopter;
         }
+        // It may be the only scheduler that saw a worker leave with nothing in hand.
+        let is_adopting =
+            |failover: &Failover| failover.adopter == Some(peer) && failover.awaits_answer;
+        if route.leaving && self.failovers.iter().any(is_adopting) {
+            return false;
+        }
         // A successor that lacked one of the workers would have to report tasks lost.
         let reaches_all =
             |other: &Route| route.roster.keys().all(|id| other.hears(id) || !route.hears(id));

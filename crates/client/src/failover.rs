@@ -33,6 +33,8 @@ pub(crate) struct Failover {
     /// Orders the adoptions, so that workers can ignore a late fence from an earlier one.
     epoch: u32,
     pub(crate) adopter: Option<Peer>,
+    /// Whether the present adopter has yet to say how its fences fared.
+    pub(crate) awaits_answer: bool,
     unanswered: Unanswered,
 }
 
@@ -48,12 +50,22 @@ impl Failover {
     pub(crate) fn new(route: Route) -> Self {
         let Route { attachment, table, roster, frontier, .. } = route;
         let unanswered = Unanswered::default();
-        Self { attachment, table, roster, frontier, epoch: 0, adopter: None, unanswered }
+        Self {
+            attachment,
+            table,
+            roster,
+            frontier,
+            epoch: 0,
+            adopter: None,
+            awaits_answer: false,
+            unanswered,
+        }
     }
 
     pub(crate) fn entrust(&mut self, adopter: Peer, out: &mut Outbox) {
         self.forget_answers();
         self.adopter = Some(adopter);
+        self.awaits_answer = true;
         self.epoch += 1;
         let Self { attachment, epoch, .. } = *self;
         tracing::debug!(?attachment, epoch, tasks = self.table.len(), "asking for an adoption");
@@ -87,6 +99,7 @@ impl Failover {
         workers: &[NodeId],
         backlog: &mut Backlog<S>,
     ) {
+        self.awaits_answer = false;
         let workers = workers.iter().filter_map(|id| self.roster.get(id)).cloned().collect();
         self.unanswered = Unanswered { workers, last: None };
         let waiting = self.settle(now, backlog, |task| task.has_retry() || task.cancelled);
@@ -103,6 +116,7 @@ impl Failover {
         backlog: &mut Backlog<S>,
     ) {
         tracing::debug!(attachment = ?self.attachment, certain, "adopted");
+        self.awaits_answer = false;
         if certain {
             self.unanswered = Unanswered::default();
         }

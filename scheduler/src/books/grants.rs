@@ -115,12 +115,8 @@ impl Books {
             tasks,
         };
         if is_held {
-            entry.allowance.hold(HeldGrant {
-                worker: peer,
-                grant,
-                until: now + hold_time(client.round_trip),
-                age,
-            });
+            let until = now + hold_time(client.round_trip, grant.class.order);
+            entry.allowance.hold(HeldGrant { worker: peer, grant, until, age });
         } else {
             worker.send_grant(peer, grant, out);
         }

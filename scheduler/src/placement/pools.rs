@@ -17,8 +17,8 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 use spadger_protocol::{
-    Band, Bid, Class, JobPart, Need, Order, Peer, PoolId, Priority, Profile, Task, TenantId, Time,
-    ToWorker, earliest,
+    Band, Bid, Class, JobPart, Need, Order, Outbox, Peer, PoolId, Priority, Profile, Task,
+    TenantId, Time, ToWorker, earliest,
 };
 
 use super::adaptive::Adaptive;
@@ -208,9 +208,10 @@ impl Pools {
         }
     }
 
-    pub(super) fn forget(&mut self, worker: Peer) {
+    /// A silent worker may return, and must not then keep room for tasks that have gone elsewhere.
+    pub(super) fn forget(&mut self, worker: Peer, out: &mut Outbox) {
         for entry in self.entries.values_mut() {
-            entry.pool.consume(worker, u32::MAX);
+            entry.pool.withdraw_from(worker, out);
         }
         // Workers that were shunned may be all that is left.
         self.review(|_| true);

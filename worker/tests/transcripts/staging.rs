@@ -109,6 +109,12 @@ fn a_task_that_was_sent_ahead_counts_as_started() {
     thread.0.borrow_mut().sends_ahead = true;
     let mut t = Transcript::new(Worker::new(Config::new(1), thread.clone(), seeded(1, 0)));
     let [s1, s2] = ["s1", "s2"].map(|name| t.connect(name, Role::scheduler(name.into())));
+    // These show that tasks are short.
+    for index in 8..16 {
+        t.hear(s1, ToWorker::Grant(grant(BOB, index..index + 1, Span::ZERO)));
+        thread.finish(1);
+        t.turn();
+    }
     t.skip_to_here();
     let class = Class { prefetch: true, ..Class::default() };
     t.hear(s1, ToWorker::Grant(Grant { class, ..grant(ANN, 0..8, Span::ZERO) }));
@@ -120,4 +126,15 @@ fn a_task_that_was_sent_ahead_counts_as_started() {
     thread.finish(4);
     t.turn();
     t.check("sent_ahead");
+}
+
+#[test]
+fn nothing_is_sent_ahead_until_tasks_are_known_to_be_short() {
+    let thread = Thread::default();
+    thread.0.borrow_mut().sends_ahead = true;
+    let mut t = Transcript::new(Worker::new(Config::new(1), thread.clone(), seeded(1, 0)));
+    let s1 = t.connect("s1", Role::scheduler("s1".into()));
+    let class = Class { prefetch: true, ..Class::default() };
+    t.hear(s1, ToWorker::Grant(Grant { class, ..grant(ANN, 0..8, Span::ZERO) }));
+    assert_eq!(thread.0.borrow().sent_ahead, 0);
 }

@@ -77,6 +77,19 @@ fn a_draining_scheduler_adopts_if_there_is_no_other() {
 }
 
 #[test]
+fn a_draining_adopter_is_left_only_once_it_has_answered() {
+    let (mut t, [s1, s2], ids) = three_tasks();
+    let attachment = s1.attachment;
+    t.happen(Input::Down(s1.peer));
+    connect(&mut t, "s3", Role::scheduler("s3".into()), 100);
+    t.note("Only s2 may know that a worker has left with nothing in hand.");
+    t.hear(s2.peer, ToClient::Leaving);
+    t.hear(s2.peer, ToClient::Started { attachment, epoch: 1, ids: ids[..1].into() });
+    t.hear(s2.peer, ToClient::Adopted { attachment, certain: true });
+    t.check("adopter_that_drains");
+}
+
+#[test]
 fn an_adopter_that_dies_is_replaced_under_a_later_epoch() {
     let (mut t, [s1, s2], ids) = three_tasks();
     let attachment = s1.attachment;

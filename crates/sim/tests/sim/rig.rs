@@ -444,6 +444,13 @@ impl Machine for Subject {
             out.send(from, FromWorker::Fenced { attachment, epoch, certain: true });
             return Ok(());
         }
+        if std::env::var_os("TR").is_some() {
+            println!(
+                "@ {} {:x} {input:?}",
+                now.0 / 1000000,
+                self as *const _ as usize >> 4 & 0xfff
+            );
+        }
         self.actor.handle(now, input, out)
     }
 
