@@ -1,0 +1,1 @@
+//! A task is all of its descendants.

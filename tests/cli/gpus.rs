@@ -1,0 +1,1 @@
+//! Which GPUs a worker offers, and which a task sees.

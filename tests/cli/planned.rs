@@ -1,0 +1,1 @@
+//! Planned events lose nothing: drains, and clients that sleep.

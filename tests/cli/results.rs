@@ -1,0 +1,1 @@
+//! No result replaces another, and no flag destroys a file.

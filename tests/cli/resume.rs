@@ -1,0 +1,1 @@
+//! Resuming runs exactly what is not done.
