@@ -79,7 +79,7 @@ pub(crate) fn transfer() {
             )
         };
         // It starts once the file has been hashed, and ends before the transfer can.
-        let wait = "until [ -n \"$(find \"${TMPDIR:-/tmp}\"/spadger-*/blobs -newer big 2>&-)\" ]; do sleep 0.05; done";
+        let wait = "until [ -n \"$(find \"${TMPDIR:-/tmp}\"/spadger-*/*/*/blobs -newer big 2>&-)\" ]; do sleep 0.05; done";
         let other = up.home.start_script(&format!(
             "{wait}; exec spadger bench {} --rate 1k --duration 8s --json -",
             up.connect

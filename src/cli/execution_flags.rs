@@ -35,6 +35,13 @@ pub(super) struct ExecutionArgs {
     /// Where a worker keeps those, and its tasks' scratch folders [default: the temporary folder]
     #[arg(long, env = "SPADGER_CACHE_DIR", value_name = "DIR")]
     cache_dir: Option<PathBuf>,
+    /// A file or folder that tenants' tasks must not see, besides keys and each other's files. Repeat
+    /// it, or separate several with colons
+    #[arg(long, env = "SPADGER_HIDE", value_name = "PATH", value_delimiter = ':')]
+    hide: Vec<PathBuf>,
+    /// Run tenants' tasks unconfined, so that they can read all that this user can, keys included
+    #[arg(long, env = "SPADGER_TRUST_TENANTS", conflicts_with = "hide", value_parser = clap::builder::BoolishValueParser::new())]
+    trust_tenants: bool,
 }
 
 impl ExecutionArgs {
@@ -63,6 +70,11 @@ impl ExecutionArgs {
                 Failure::usage(format!("cannot use --cache-dir {}: {cause}", folder.display()))
             })?;
         }
+        for path in &self.hide {
+            path.metadata().map_err(|cause| {
+                Failure::usage(format!("cannot use --hide {}: {cause}", path.display()))
+            })?;
+        }
         let mut handlers: Vec<_> = self.handlers().collect();
         if let Some(interpreter) = &self.python {
             let interpreter = interpreter.clone().unwrap_or_else(invocation::python);
@@ -75,6 +87,8 @@ impl ExecutionArgs {
             handlers,
             cache_size: self.cache_size,
             cache_dir: self.cache_dir.clone(),
+            hidden: self.hide.clone(),
+            trusts_tenants: self.trust_tenants,
             ..spec
         };
         spec.profile().map_err(Failure::usage)?;

@@ -54,15 +54,43 @@ fn a_crash_or_a_hang_costs_one_attempt_and_the_process_is_replaced() {
 }
 
 #[test]
-fn a_second_answer_fails_the_next_call_and_says_what_is_in_doubt() {
-    let ended = handle(
-        r#"if [ $line = b ]; then env printf "ok connected\nok b\n"; else echo ok $line; fi"#,
-        "-j1 ::: a b c d",
-    );
-    assert_eq!(ended.stdout, "a\nconnected\nd\n");
-    assert_eq!(ended.status, Some(255));
-    ended.assert_says("task 3: the handler `h` gave more answers than it had calls");
-    ended.assert_says(r#"all 2 answers of that process are in doubt, for "a" to "b""#);
+fn a_second_answer_fails_its_own_call_and_no_other() {
+    for stray in ["echo ok connected", "echo ok connected; sleep 0.3", "(echo error no; sleep 0.1)"]
+    {
+        handle(&format!("if [ $line = b ]; then {stray}; fi; echo ok $line"), "-j1 ::: a b c d")
+            .assert(1, "a\nc\nd\n")
+            .assert_says("task 2: the handler `h` gave two answers to one call");
+    }
+}
+
+#[test]
+fn a_second_answer_from_a_later_stage_of_a_pipeline_is_noticed() {
+    let first = "while read -r line; do echo $line; done";
+    let last =
+        "while read -r line; do [ $line = b ] && echo ok stray && sleep 0.3; echo ok $line; done";
+    Home::new()
+        .script(&format!("spadger run -k -j1 --handler h='{first} | {last}' ::: a b c"))
+        .assert(1, "a\nc\n");
+}
+
+#[test]
+fn no_run_on_a_fleet_gets_an_earlier_runs_answer() {
+    let handler =
+        "while read -r line; do [ $line = b ] && echo ok stray && sleep 0.3; echo ok $line; done";
+    let fleet = Daemons::with_flags(1, 1, "", &format!("--slots 1 --handler h='{handler}'"));
+    fleet.script("spadger run -k --handler h ::: a b").assert(1, "a\n");
+    fleet.script("spadger run -k --handler h ::: c d").assert(0, "c\nd\n");
+}
+
+#[test]
+fn a_handler_may_wait_for_its_input_with_a_time_limit_or_exit_after_an_answer() {
+    for handler in
+        ["while read -r -t 600 line; do echo ok $line; done", "read -r line; echo ok $line"]
+    {
+        Home::new()
+            .script(&format!("spadger run -k -j1 --handler h='{handler}' ::: a b c"))
+            .assert(0, "a\nb\nc\n");
+    }
 }
 
 #[test]
@@ -111,13 +139,10 @@ fn a_handler_that_cannot_start_ends_the_run() {
 }
 
 #[test]
-fn a_surplus_answer_is_noticed_when_the_run_ends() {
-    // The true answer comes only after the stray one has ended the last task.
-    let ended = handle(
-        "[ $line = b ] && echo ok connected && sleep 0.3; echo ok $line",
-        "-j1 --retries 2 ::: a b",
-    );
-    ended.assert(255, "a\nconnected\n").assert_says(r#"in doubt, for "a" to "b""#);
+fn a_surplus_answer_from_the_background_is_noticed_when_the_run_ends() {
+    handle("[ $line = b ] && (sleep 0.3; echo ok late) & echo ok $line", "-j1 ::: a b")
+        .assert(255, "a\nb\n")
+        .assert_says(r#"in doubt, for "a" to "b""#);
 }
 
 #[test]

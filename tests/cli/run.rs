@@ -151,19 +151,6 @@ fn grandchildren_end_at_a_timeout_an_interrupt_or_a_kill() {
 }
 
 #[test]
-fn a_task_is_over_when_its_own_process_is() {
-    let home = Home::new();
-    let ended = home.script("spadger run 'sleep 600 &>/dev/null & echo $! > pids; echo {}' ::: a");
-    assert_eq!(ended.assert(0, "a\n").stderr, "");
-    await_no_families(&home);
-
-    home.script("spadger run 'sleep 600 & echo $! > pids; echo {}' ::: a")
-        .assert(0, "a\n")
-        .assert_says("task 1: exit status 0; a background process still held its output");
-    await_no_families(&home);
-}
-
-#[test]
 fn a_large_output_needs_little_memory_and_a_full_disk_is_a_clear_failure() {
     let home = Home::new();
     let mut run =

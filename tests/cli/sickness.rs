@@ -47,7 +47,7 @@ fn no_task_fails_for_a_cache_that_is_too_small() {
 fn a_cache_folder_that_has_been_deleted_is_made_again() {
     let (fleet, mut sick) = fleet("", "--cache-dir cache");
     let run = "echo hello > a; spadger run --require name=sick --transfer cat ::: a";
-    for deleted in ["nothing", "cache/*/blobs/*", "cache/*", "cache"] {
+    for deleted in ["nothing", "cache/*/*/*/blobs/*", "cache/*/*", "cache/*", "cache"] {
         fleet.script(&format!("rm -rf {deleted}; {run}")).assert(0, "hello\n");
     }
     sick.log_until("had been deleted, and is made again");

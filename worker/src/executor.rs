@@ -6,8 +6,15 @@ use crate::Allocation;
 
 /// Runs tasks. Only an executor sees what a task is, so placement cannot know how long one takes.
 pub trait Executor {
-    /// Starts `task`. Unless it has ended already, [`Executor::poll`] returns its ending once.
-    fn start(&mut self, now: Time, ticket: Ticket, task: Task, class: &Class) -> Start;
+    /// Starts `task`, which is `tenant`'s. Unless it has ended already, [`Executor::poll`] returns its ending once.
+    fn start(
+        &mut self,
+        now: Time,
+        ticket: Ticket,
+        task: Task,
+        class: &Class,
+        tenant: TenantId,
+    ) -> Start;
 
     /// As [`Executor::start`], for a task that has been given resources. It is never staged or sent ahead.
     fn start_with(
@@ -16,9 +23,10 @@ pub trait Executor {
         ticket: Ticket,
         task: Task,
         class: &Class,
+        tenant: TenantId,
         _given: Vec<Allocation>,
     ) -> Start {
-        self.start(now, ticket, task, class)
+        self.start(now, ticket, task, class, tenant)
     }
 
     /// Stops a task early, unless it has ended. It keeps its slot until its ending is polled.

@@ -178,7 +178,7 @@ impl<E: Executor> Slots<E> {
         lane: &mut Lane,
         account: &mut Account,
     ) -> usize {
-        let class = &grant.class;
+        let (class, tenant) = (&grant.class, lane.key.tenant());
         let task_slots = u64::from(class.slots());
         let mut started = 0;
         let mut ended_at_once = 0;
@@ -192,8 +192,8 @@ impl<E: Executor> Slots<E> {
             let id = task.id;
             let ticket = self.running.next();
             let start = match demand {
-                None => self.executor.start(now, ticket, task, class),
-                Some(demand) => self.start_with_resources(now, ticket, task, class, demand),
+                None => self.executor.start(now, ticket, task, class, tenant),
+                Some(demand) => self.start_with_resources(now, ticket, task, class, tenant, demand),
             };
             match start {
                 Start::Ended(ending) if !account.is_full() => {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
-use spadger_protocol::{Class, Span, Status, Task, Time, Work, earliest};
+use spadger_protocol::{Class, Span, Status, Task, TenantId, Time, Work, earliest};
 
 use crate::{Ending, Executor, Report, Start, Ticket};
 
@@ -97,7 +97,7 @@ impl Timed {
 
 impl Executor for Timed {
     #[inline]
-    fn start(&mut self, now: Time, ticket: Ticket, task: Task, _class: &Class) -> Start {
+    fn start(&mut self, now: Time, ticket: Ticket, task: Task, _: &Class, _: TenantId) -> Start {
         let length = match task.work {
             Work::Sleep(length) | Work::Spin(length) => self.length(length),
             Work::Noop => return Start::Ended(Ending::silent(Status::Succeeded, Span::ZERO)),

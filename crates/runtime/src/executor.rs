@@ -2,13 +2,16 @@
 //!
 //! Commands and handlers' processes are watched from the worker's event loop, through pipes that
 //! never block. All that can block is elsewhere: other [`threads`] start those processes, at a pace
-//! that a [`throttle`] sets, and fill their [`scratch`] folders from the [`store`]. The [`watchdog`]
-//! ends them if this process dies. Functions and `spin` tasks run on threads that take their
+//! that a [`throttle`] sets, and fill their [`scratch`] folders from the [`store`]. A task is all
+//! of its [`descendants`], which the [`watchdog`] ends if this process dies. A tenant's processes are
+//! under [`confinement`]. Functions and `spin` tasks run on threads that take their
 //! [`calls`] from a queue.
 
 mod calls;
 mod command;
+mod confinement;
 mod control;
+mod descendants;
 mod exec;
 mod framed_handler;
 mod function;
@@ -16,9 +19,10 @@ mod handlers;
 mod home;
 mod line_handler;
 mod long_answer;
+mod mark;
 mod memory;
-mod process_group;
 mod process_pool;
+mod process_tree;
 mod program;
 mod reaping;
 mod resource_variables;
@@ -48,14 +52,15 @@ use tokio::task::spawn_local;
 
 use self::calls::{Call, Calls};
 use self::command::{Attempt, Commands};
+use self::confinement::Confinement;
 use self::control::{Control, TaskHandle};
 use self::framed_handler::Pipelines;
 pub use self::function::{Function, Reply};
 use self::handlers::{Brought, Processes};
 use self::home::Home;
 pub use self::line_handler::{SurplusAnswers, finish_handlers};
-pub(crate) use self::process_group::suspend_all_during;
 use self::process_pool::Recipe;
+pub(crate) use self::process_tree::suspend_all_during;
 use self::scratch::Disk;
 use self::spin::Spinner;
 pub use self::stdin::{SharedStdin, StdinPiece};
@@ -121,6 +126,7 @@ impl Live {
             signals::keep_exit_statuses();
             threads::SPAWNERS.start().await?;
             stderr::start_thread().await?;
+            descendants::start_thread().await?;
         }
         if spec.commands {
             memory::start_thread().await?;
@@ -132,9 +138,10 @@ impl Live {
     /// something to report.
     pub(crate) fn new(spec: WorkerSpec, waker: Waker) -> (Self, DiskStore) {
         let slots = spec.config.slots;
-        let home = Arc::new(Home::new(spec.cache_dir));
+        let home = Arc::new(Home::new(spec.cache_dir.clone()));
+        let confinement = Arc::new(Confinement::new(Arc::clone(&home), &spec));
         let store = DiskStore::new(Arc::clone(&home), waker.clone());
-        let disk = Disk { home, cached: store.files() };
+        let disk = Disk { home, cached: store.files(), confinement };
         let mut queues = vec![Calls::new(Arc::new(Spinner::new(spec.speed)), waker.clone())];
         let ready = |(name, handler): (String, _)| match handler {
             Handler::Function(function) => {
@@ -149,6 +156,7 @@ impl Live {
                     disk: disk.clone(),
                     slots,
                     python: None,
+                    tenant: TenantId::FLEET,
                 };
                 let processes = Processes::new(protocol, recipe);
                 processes.start_ahead();
@@ -210,13 +218,14 @@ impl Live {
         input: Payload,
         retries: u64,
         class: &Class,
+        tenant: TenantId,
         given: Vec<Allocation>,
     ) -> Start {
         let Some(Blobs(found)) = self.blobs_of(class) else { return go_round_again() };
         let processes = match (class.needs.as_ref().map(|needs| &needs.runner), &self.commands) {
             (Some(Runner::Command), Some(commands)) => {
                 let retries = retries.try_into().unwrap_or(u8::MAX);
-                let attempt = Attempt { payload: input, retries, found, given };
+                let attempt = Attempt { payload: input, retries, tenant, found, given };
                 let handle = self.controls.register(ticket, class.timeout);
                 spawn_local(Rc::clone(commands).run(attempt, handle));
                 return Start::Running;
@@ -290,7 +299,14 @@ impl Controls {
 
 impl Executor for Live {
     #[inline]
-    fn start(&mut self, now: Time, ticket: Ticket, task: Task, class: &Class) -> Start {
+    fn start(
+        &mut self,
+        now: Time,
+        ticket: Ticket,
+        task: Task,
+        class: &Class,
+        tenant: TenantId,
+    ) -> Start {
         if let Some(queue) = self.queue_for(&task, class) {
             let Some(blobs) = self.blobs_of(class) else { return go_round_again() };
             self.queues[queue].start(ticket, Call { task, blobs });
@@ -298,9 +314,9 @@ impl Executor for Live {
         }
         match task.work {
             Work::Real { retries } => {
-                self.start_process(ticket, task.payload, retries, class, Vec::new())
+                self.start_process(ticket, task.payload, retries, class, tenant, Vec::new())
             }
-            _ => self.timed.start(now, ticket, task, class),
+            _ => self.timed.start(now, ticket, task, class, tenant),
         }
     }
 
@@ -311,13 +327,14 @@ impl Executor for Live {
         ticket: Ticket,
         task: Task,
         class: &Class,
+        tenant: TenantId,
         given: Vec<Allocation>,
     ) -> Start {
         match task.work {
             Work::Real { retries } if self.queue_for(&task, class).is_none() => {
-                self.start_process(ticket, task.payload, retries, class, given)
+                self.start_process(ticket, task.payload, retries, class, tenant, given)
             }
-            _ => self.start(now, ticket, task, class),
+            _ => self.start(now, ticket, task, class, tenant),
         }
     }
 
@@ -407,10 +424,14 @@ impl Executor for Live {
         for queue in &mut self.queues {
             queue.flush(now);
         }
+        if self.brought.deadline().is_some_and(|at| at <= now) {
+            self.brought.expire(now);
+        }
     }
 
     fn deadline(&self) -> Option<Time> {
-        self.queues.iter().map(Calls::deadline).fold(self.timed.deadline(), earliest)
+        let first = earliest(self.timed.deadline(), self.brought.deadline());
+        self.queues.iter().map(Calls::deadline).fold(first, earliest)
     }
 }
 

@@ -27,6 +27,10 @@ pub struct WorkerSpec {
     pub cache_size: u64,
     /// Where it makes its folder for blobs and scratch folders, if not in the temporary folder.
     pub cache_dir: Option<PathBuf>,
+    /// What tenants' tasks must not see, besides keys and other tenants' files.
+    pub hidden: Vec<PathBuf>,
+    /// Whether tenants' tasks run unconfined, as those of the fleet key do.
+    pub trusts_tenants: bool,
 }
 
 impl WorkerSpec {
@@ -46,6 +50,8 @@ impl WorkerSpec {
             handlers: Vec::new(),
             cache_size: Self::CACHE_SIZE,
             cache_dir: None,
+            hidden: Vec::new(),
+            trusts_tenants: false,
         }
     }
 

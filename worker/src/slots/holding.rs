@@ -1,6 +1,6 @@
 //! Giving tasks their resources as they start, and taking those back as they end.
 
-use spadger_protocol::{Class, Task, Time};
+use spadger_protocol::{Class, Task, TenantId, Time};
 
 use super::Slots;
 use crate::resources::Demand;
@@ -14,12 +14,13 @@ impl<E: Executor> Slots<E> {
         ticket: Ticket,
         task: Task,
         class: &Class,
+        tenant: TenantId,
         demand: &Demand,
     ) -> Start {
         let holding = self.resources.free.take(demand).expect("it was seen to fit");
         let given = self.resources.describe(demand, &holding);
         self.holdings.insert(ticket, holding);
-        self.executor.start_with(now, ticket, task, class, given)
+        self.executor.start_with(now, ticket, task, class, tenant, given)
     }
 
     #[inline]

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use spadger_protocol::{Status, Task, Time};
+use spadger_protocol::{Status, Task, TenantId, Time};
 use spadger_transcript::{Transcript, id};
 use spadger_worker::{Ending, Executor, Report, Start, Ticket};
 
@@ -41,7 +41,7 @@ impl Thread {
 }
 
 impl Executor for Thread {
-    fn start(&mut self, _: Time, ticket: Ticket, _: Task, _: &Class) -> Start {
+    fn start(&mut self, _: Time, ticket: Ticket, _: Task, _: &Class, _: TenantId) -> Start {
         assert_eq!(self.0.borrow_mut().running.replace(ticket), None);
         Start::Running
     }

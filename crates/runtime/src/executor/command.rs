@@ -1,5 +1,6 @@
 //! Running one command: starting its process, and then seeing it to its end.
 
+mod background;
 mod results;
 mod running;
 
@@ -14,13 +15,15 @@ use bytes::Bytes;
 use rustix::io::Errno;
 use spadger_protocol::resource::MEMORY;
 use spadger_protocol::task_io::{CommandTask, Exit};
-use spadger_protocol::{Payload, Span, Status};
+use spadger_protocol::{Payload, Span, Status, TenantId};
 use spadger_worker::{Allocation, Ending};
 
+use self::background::Tether;
 use self::running::Command;
+use super::confinement::Confinement;
 use super::control::{TaskHandle, Waiter};
 use super::memory::Watch;
-use super::process_group::{self, Options, Pipes, Spawned};
+use super::process_tree::{self, Options, Pipes, Spawned};
 use super::program::{Program, shell};
 use super::scratch::{Disk, Scratch};
 use super::stdin::{self, StdinPiece};
@@ -44,6 +47,7 @@ pub(super) struct Commands {
 pub(super) struct Attempt {
     pub(super) payload: Payload,
     pub(super) retries: u8,
+    pub(super) tenant: TenantId,
     /// Its class's data, if it has any. It then runs in a scratch folder.
     pub(super) found: Option<Arc<Found>>,
     pub(super) given: Vec<Allocation>,
@@ -52,8 +56,15 @@ pub(super) struct Attempt {
 impl Commands {
     pub(super) async fn run(self: Rc<Self>, attempt: Attempt, mut handle: TaskHandle) {
         if handle.begin() {
-            let Attempt { payload, retries, found, given } = attempt;
-            let launch = Launch { payload: payload.into_bytes(), retries, scratch: None, given };
+            let Attempt { payload, retries, tenant, found, given } = attempt;
+            let launch = Launch {
+                payload: payload.into_bytes(),
+                retries,
+                tenant,
+                confinement: Arc::clone(&self.disk.confinement),
+                scratch: None,
+                given,
+            };
             let (Ok(ending) | Err(ending)) = match found {
                 None => self.run_plainly(launch, &handle).await,
                 Some(found) => Box::pin(self.run_in_scratch(launch, found, &handle)).await,
@@ -64,7 +75,7 @@ impl Commands {
 
     async fn run_plainly(&self, launch: Launch, handle: &TaskHandle) -> Result<Ending, Ending> {
         let (_permit, command) = start(&self.throttle, launch, handle).await?;
-        Ok(command.supervise(handle).await.into_ending())
+        Ok(command.supervise(handle, &self.disk.home).await.into_ending())
     }
 
     async fn run_in_scratch(
@@ -78,7 +89,7 @@ impl Commands {
         let scratch = tokio::select! {
             biased;
             () = handle.stopped() => return Err(Ending::silent(Status::Cancelled, Span::ZERO)),
-            scratch = Scratch::fill(&self.disk, &found.blobs) => scratch?,
+            scratch = Scratch::fill(&self.disk, launch.tenant, &found.blobs) => scratch?,
         };
         // The cache may now free what has been copied.
         drop(found);
@@ -86,7 +97,7 @@ impl Commands {
 
         let run = async {
             let (permit, command) = start(&self.throttle, launch, handle).await?;
-            let mut finished = command.supervise(handle).await;
+            let mut finished = command.supervise(handle, &self.disk.home).await;
             drop(permit);
             if let Err(cause) = scratch.check_shared_files().await {
                 finished.fail(cause);
@@ -110,6 +121,8 @@ impl Commands {
 struct Launch {
     payload: Bytes,
     retries: u8,
+    tenant: TenantId,
+    confinement: Arc<Confinement>,
     scratch: Option<PathBuf>,
     given: Vec<Allocation>,
 }
@@ -120,6 +133,7 @@ struct Started {
     stdin: Vec<StdinPiece>,
     live_output: bool,
     memory: Watch,
+    tether: Option<Tether>,
 }
 
 /// Why a command's process was not started.
@@ -164,6 +178,10 @@ fn spawn(launch: &Launch, may_use_reserve: bool) -> Result<Started, Unstarted> {
     let stdin = stdin::pieces(asked.stdin, attached).ok_or_else(malformed)?;
     let pipes = if stdin.is_empty() { Pipes::Output } else { Pipes::InputAndOutput };
     let options = Options { pipes, may_use_reserve };
+    let sandbox = launch.confinement.sandbox(launch.tenant).map_err(|cause| match cause {
+        _ if is_shortage(&cause) => Unstarted::Shortage(cause),
+        _ => refuse(CANNOT_RUN, cause.to_string()),
+    })?;
     let text = OsStr::from_bytes;
     let make = |folder: &OsStr| {
         make_folder(folder.as_ref()).map_err(|cause| {
@@ -188,10 +206,11 @@ fn spawn(launch: &Launch, may_use_reserve: bool) -> Result<Started, Unstarted> {
         variables,
         folder: folder.as_deref(),
         niceness: asked.niceness,
+        sandbox: sandbox.as_deref(),
     };
-    let spawned = match process_group::spawn(&program, options) {
+    let spawned = match process_tree::spawn(&program, options) {
         Err(cause) if Errno::from_io_error(&cause) == Some(Errno::NOEXEC) => {
-            process_group::spawn(&through_shell(&program), options)
+            process_tree::spawn(&through_shell(&program), options)
         }
         spawned => spawned,
     };
@@ -206,9 +225,11 @@ fn spawn(launch: &Launch, may_use_reserve: bool) -> Result<Started, Unstarted> {
             _ => refuse(CANNOT_RUN, program.explain(&cause)),
         })?;
     let limit = launch.given.iter().find(|allocation| allocation.name == MEMORY);
-    let memory = Watch::new(process.group.id(), limit.map(|limit| limit.amount.as_f64() as u64));
+    let limit = limit.map(|limit| limit.amount.as_f64() as u64);
+    let memory = Watch::new(process.tree.descendants().clone(), limit);
+    let tether = Tether::of(&launch.given, launch.scratch.as_deref());
 
-    Ok(Started { process, stdin, live_output: asked.live_output, memory })
+    Ok(Started { process, stdin, live_output: asked.live_output, memory, tether })
 }
 
 /// Makes `folder` if it is missing, and returns the path that a shell would put in `PWD`.

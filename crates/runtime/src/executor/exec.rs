@@ -1,22 +1,25 @@
-//! Creating a process, as `posix_spawn` does, but with two steps that it lacks.
+//! Creating a process, as `posix_spawn` does, but with some steps that it lacks.
 //!
-//! Before `exec`, the child puts back the user's limit on open files, and tells the watchdog its
-//! id. The standard library can add such steps only by way of `fork`, which copies the page tables
-//! and holds the allocator's locks meanwhile, so that the event loops would wait for it. Here the
-//! child borrows this process's memory, and only the calling thread waits.
+//! Before `exec`, the child takes its task's mark, tells the watchdog its id, enters any sandbox,
+//! and puts back the user's limit on open files. The standard library can add such steps only by way
+//! of `fork`, which copies the page tables and holds the allocator's locks meanwhile, so that the event
+//! loops would wait for it. Here the child borrows this process's memory, and only the calling thread waits.
 
 #![allow(unsafe_code, reason = "no safe interface sets a child's limits")]
 
 use std::convert::Infallible;
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::{CString, c_char, c_int, c_void};
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr;
 
 use rustix::io::Errno;
-use rustix::process::{Pid, chdir, getpid, setpgid, setpriority_process};
+use rustix::process::{Pid, WaitOptions, chdir, getpid, setpgid, setpriority_process, waitpid};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
+use super::confinement::Sandbox;
+use super::mark::Mark;
 use super::program::{CStrings, Program, c_string};
 use super::watchdog::Entry;
 use crate::file_limit;
@@ -41,6 +44,8 @@ struct Launch<'a> {
     niceness: Option<i8>,
     streams: Streams<'a>,
     entry: &'a Entry,
+    mark: Mark,
+    sandbox: Option<&'a Sandbox>,
     /// So that no handler of this process runs in the child, on memory that is not its own.
     blocked: Blocked,
 }
@@ -51,11 +56,23 @@ struct CStringArray {
     pointers: Vec<*const c_char>,
 }
 
+/// Whose table of descriptors a child uses.
+#[derive(Clone, Copy)]
+enum Descriptors {
+    Copied,
+    Shared,
+}
+
 /// Starts `program` as the leader of a new process group, which is listed in `entry`.
 ///
 /// This blocks until the program is loaded.
-pub(super) fn start(program: &Program<'_>, streams: Streams<'_>, entry: &Entry) -> io::Result<Pid> {
-    create_process(&Launch {
+pub(super) fn start(
+    program: &Program<'_>,
+    streams: Streams<'_>,
+    entry: &Entry,
+    mark: Mark,
+) -> io::Result<Pid> {
+    let launch = Launch {
         paths: program.paths().iter().map(c_string).collect::<io::Result<_>>()?,
         words: CStringArray::new(program.words()?),
         environment: CStringArray::new(program.environment()?),
@@ -63,15 +80,28 @@ pub(super) fn start(program: &Program<'_>, streams: Streams<'_>, entry: &Entry) 
         niceness: program.niceness,
         streams,
         entry,
+        mark,
+        sandbox: program.sandbox,
         blocked: Blocked::all(),
-    })
+    };
+    create_process(Descriptors::Copied, &mut || launch.exec().map(drop))
+}
+
+/// Runs `job` in a process of its own, which shares this one's memory and descriptors. The job may
+/// neither allocate nor lock. This blocks.
+pub(super) fn run_in_child(job: &mut dyn FnMut() -> io::Result<()>) -> io::Result<()> {
+    let _blocked = Blocked::all();
+    let id = create_process(Descriptors::Shared, job)?;
+    let _ = waitpid(Some(id), WaitOptions::empty());
+    Ok(())
 }
 
 impl Launch<'_> {
     /// The child's whole life, unless it fails.
     fn exec(&self) -> io::Result<Infallible> {
         setpgid(None, None)?;
-        self.entry.set(getpid())?;
+        self.mark.apply();
+        self.entry.set(getpid(), self.mark)?;
         dup2_stdin(self.streams.stdin)?;
         dup2_stdout(self.streams.stdout)?;
         dup2_stderr(self.streams.stderr)?;
@@ -80,6 +110,9 @@ impl Launch<'_> {
             if unsafe { libc::dup2(pipe.as_raw_fd(), number) } < 0 {
                 return Err(io::Error::last_os_error());
             }
+        }
+        if let Some(sandbox) = self.sandbox {
+            sandbox.enter()?;
         }
         if let Some(folder) = &self.folder {
             chdir(folder.as_c_str())?;
@@ -111,36 +144,37 @@ impl Launch<'_> {
     }
 }
 
-#[cfg(target_os = "linux")]
-fn create_process(launch: &Launch<'_>) -> io::Result<Pid> {
-    use std::ffi::c_void;
-    use std::mem::MaybeUninit;
-
-    use rustix::process::{WaitOptions, waitpid};
-
-    /// Far more than [`Launch::exec`] needs, even without optimisation.
+/// Returns once the child has called `execve`, or `job` has returned. Signals must be blocked.
+fn create_process(
+    descriptors: Descriptors,
+    job: &mut dyn FnMut() -> io::Result<()>,
+) -> io::Result<Pid> {
+    /// Far more than a job needs, even without optimisation.
     #[repr(align(16))]
     struct Stack(MaybeUninit<[u8; 64 << 10]>);
 
     struct Shared<'a> {
-        launch: &'a Launch<'a>,
+        job: &'a mut dyn FnMut() -> io::Result<()>,
         failure: Option<io::Error>,
     }
 
     extern "C" fn child(shared: *mut c_void) -> c_int {
         // SAFETY: this is the `Shared` below, whose owner is suspended for as long as this runs.
         let shared = unsafe { &mut *shared.cast::<Shared<'_>>() };
-        shared.failure = shared.launch.exec().err();
+        shared.failure = (shared.job)().err();
         127
     }
 
     let mut stack = Stack(MaybeUninit::uninit());
     let stack_top = stack.0.as_mut_ptr().wrapping_add(1);
-    let mut shared = Shared { launch, failure: None };
-    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    let mut shared = Shared { job, failure: None };
+    let mut flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    if let Descriptors::Shared = descriptors {
+        flags |= libc::CLONE_FILES;
+    }
     // SAFETY: `CLONE_VFORK` suspends this thread until the child has called `execve` or exited, so
-    // the stack, `shared` and this thread's `errno` are the child's alone until then. It writes to
-    // no other memory, takes no lock, and runs no signal handler.
+    // the stack, `shared` and this thread's `errno` are the child's alone until then. It writes only
+    // to what `job` borrows, takes no lock, and runs no signal handler.
     let id = unsafe { libc::clone(child, stack_top.cast(), flags, (&raw mut shared).cast()) };
     if id < 0 {
         return Err(io::Error::last_os_error());
@@ -152,24 +186,6 @@ fn create_process(launch: &Launch<'_>) -> io::Result<Pid> {
         return Err(cause);
     }
     Ok(id)
-}
-
-/// Other systems have no `clone`. The standard library forks, and reports the child's failure.
-#[cfg(not(target_os = "linux"))]
-fn create_process(launch: &Launch<'_>) -> io::Result<Pid> {
-    use std::os::unix::process::CommandExt;
-
-    let address = ptr::from_ref(launch).expose_provenance();
-    let mut command = std::process::Command::new("never-run");
-    // SAFETY: the closure runs within `spawn`, while `launch` is alive, and makes only calls that
-    // are safe after `fork`.
-    unsafe {
-        command.pre_exec(move || {
-            let Err(cause) = (*ptr::with_exposed_provenance::<Launch<'_>>(address)).exec();
-            Err(cause)
-        });
-    }
-    Ok(Pid::from_raw(command.spawn()?.id() as c_int).expect("a child has an id"))
 }
 
 impl CStringArray {

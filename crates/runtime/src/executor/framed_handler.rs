@@ -45,7 +45,7 @@ const MEMORY: u64 = 1024;
 /// One handler's processes on one worker.
 #[derive(Debug)]
 pub(super) struct FramedHandler {
-    pool: ProcessPool<Process>,
+    pub(super) pool: ProcessPool<Process>,
     last_id: Cell<u64>,
     answered: Cell<u64>,
     mean_nanos: Cell<f64>,

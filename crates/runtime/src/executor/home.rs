@@ -1,15 +1,26 @@
 //! A worker's own folder, for its blobs and its tasks' scratch folders.
 //!
-//! It is made when first needed, and again if it has been deleted. Only its user can enter it. It goes with the worker: if the
+//! It is made when first needed, and again if it has been deleted. It goes with the worker: if the
 //! process is killed, a shell that sleeps on a pipe from it removes the folder.
+//!
+//! ```text
+//! /tmp/spadger-1000/     the root, which all of one user's workers share, and only that user can enter
+//!     Xk3f9a/            one worker's home
+//!         0/blobs/       an area of one tenant's
+//! ```
+//!
+//! So hiding the root from a tenant's tasks also hides the homes of workers that start later.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rustix::process::geteuid;
+use spadger_protocol::TenantId;
 
 use crate::files::remove_tree;
 
@@ -20,6 +31,7 @@ read -r _
 rm -rf -- "$1"
 sleep 0.3
 chmod -R u+rwx -- "$1" && rm -rf -- "$1"
+rmdir -- "${1%/*}"
 "#;
 
 #[derive(Debug)]
@@ -29,6 +41,16 @@ pub(super) struct Home {
     made: Mutex<Option<Made>>,
     /// What has gone wrong with it, for the worker to report.
     trouble: Mutex<Option<String>>,
+}
+
+/// One of a tenant's folders.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Area {
+    Blobs,
+    /// It has the scratch folders.
+    Tasks,
+    /// `TMPDIR`, for confined tasks.
+    Temporary,
 }
 
 #[derive(Debug)]
@@ -44,8 +66,8 @@ impl Home {
         Self { parent, made: Mutex::new(None), trouble: Mutex::new(None) }
     }
 
-    /// The path of one of its subfolders, which is made if need be. This blocks.
-    pub(super) fn folder(&self, name: &str) -> io::Result<PathBuf> {
+    /// The path of one of a tenant's folders, which is made if need be. This blocks.
+    pub(super) fn folder(&self, tenant: TenantId, area: Area) -> io::Result<PathBuf> {
         let mut made = self.lock();
         if let Some(Made { path, mut remover, .. }) = made.take_if(|made| !made.path.exists()) {
             self.note_trouble(format!(
@@ -58,11 +80,26 @@ impl Home {
             Some(made) => made,
             none => none.insert(self.make()?),
         };
-        let folder = made.path.join(name);
-        match fs::create_dir(&folder) {
-            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
-            _ => Ok(folder),
-        }
+        let name = match area {
+            Area::Blobs => "blobs",
+            Area::Tasks => "tasks",
+            Area::Temporary => "tmp",
+        };
+        let folder = made.path.join(format!("{:x}/{name}", tenant.0));
+        fs::create_dir_all(&folder).map(|()| folder)
+    }
+
+    /// A new file that outlasts the worker, and that no confined task can read. This blocks.
+    pub(super) fn lasting_file(&self, prefix: &str) -> io::Result<(File, PathBuf)> {
+        self.make_in_root(|root| {
+            let (file, path) = tempfile::Builder::new().prefix(prefix).tempfile_in(root)?.keep()?;
+            Ok((file, path))
+        })
+    }
+
+    /// Its root, and the root of the workers that were given no folder.
+    pub(super) fn roots(&self) -> [PathBuf; 2] {
+        [root_in(&self.parent()), root_in(&tempfile::env::temp_dir())]
     }
 
     pub(super) fn note_trouble(&self, cause: String) {
@@ -85,15 +122,41 @@ impl Home {
             && remove_tree(&path).is_ok()
         {
             let _ = remover.kill().and_then(|()| remover.wait());
+            // It fails while the root has anything else.
+            let _ = fs::remove_dir(root_in(&self.parent()));
         }
     }
 
-    fn make(&self) -> io::Result<Made> {
+    /// Has `make` create something in the root, and returns that with its path.
+    fn make_in_root<T>(
+        &self,
+        make: impl Fn(&Path) -> io::Result<(T, PathBuf)>,
+    ) -> io::Result<(T, PathBuf)> {
         fs::create_dir_all(self.parent())?;
-        let folder = tempfile::Builder::new()
-            .prefix("spadger-")
-            .permissions(PermissionsExt::from_mode(0o700))
-            .tempdir_in(std::path::absolute(self.parent())?)?;
+        let root = std::path::absolute(root_in(&self.parent()))?;
+        let try_once = || {
+            DirBuilder::new().recursive(true).mode(0o700).create(&root)?;
+            make(&root)
+        };
+        // Another worker removes the root as it leaves, if that is empty.
+        let (made, path) = try_once().or_else(|_| try_once())?;
+        let (root_is, own) = (root.symlink_metadata()?, path.symlink_metadata()?);
+        if !root_is.is_dir() || root_is.uid() != own.uid() {
+            let _ = fs::remove_dir(&path).or_else(|_| fs::remove_file(&path));
+            let cause = format!("{} is a link, or another user's", root.display());
+            return Err(io::Error::other(cause));
+        }
+        Ok((made, path))
+    }
+
+    fn make(&self) -> io::Result<Made> {
+        let (folder, _) = self.make_in_root(|root| {
+            let private = PermissionsExt::from_mode(0o700);
+            let folder =
+                tempfile::Builder::new().prefix("").permissions(private).tempdir_in(root)?;
+            let path = folder.path().to_owned();
+            Ok((folder, path))
+        })?;
         let lock = File::open(folder.path())?;
         // Not every file system has locks.
         let _ = lock.try_lock_shared();
@@ -108,4 +171,8 @@ impl Home {
     fn lock(&self) -> MutexGuard<'_, Option<Made>> {
         self.made.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn root_in(parent: &Path) -> PathBuf {
+    parent.join(format!("spadger-{}", geteuid().as_raw()))
 }

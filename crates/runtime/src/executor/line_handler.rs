@@ -1,10 +1,14 @@
 //! Line handlers: processes that take a line, and answer `ok TEXT` or `error TEXT`.
 //!
 //! `docs/handlers.md` specifies the protocol. An answer does not name its call, so one answer too many
-//! gives each later call its neighbour's. Such a surplus shows in one of three ways: an answer comes
-//! before its call was read, or between calls, or after the last.
+//! would give each later call its neighbour's. An answer is therefore held back until its process is
+//! [waiting for input](readers) again, having given no other.
+//!
+//! A process that reads ahead of its work is always waiting. Its surplus shows in one of three ways:
+//! an answer comes before its call was read, or between calls, or after the last.
 
 mod process;
+mod readers;
 
 use std::cell::Cell;
 use std::rc::{Rc, Weak};
@@ -36,7 +40,7 @@ type FinishRequest = oneshot::Sender<bool>;
 /// One handler's processes on one worker.
 #[derive(Debug)]
 pub(super) struct LineHandler {
-    pool: ProcessPool<Process>,
+    pub(super) pool: ProcessPool<Process>,
     /// Until it has answered once, or the hint about flushing has been given.
     may_need_hint: Cell<bool>,
     gave_surplus: Cell<bool>,
@@ -172,8 +176,8 @@ impl LineHandler {
         clock::sleep_until(began + HINT_AFTER).await;
         if self.may_need_hint.replace(false) {
             tracing::warn!(
-                "the handler `{}` read a call {HINT_AFTER} ago and has yet to give any answer; \
-                 unless it is still at work, make it flush its output after each line",
+                "the handler `{}` read a call {HINT_AFTER} ago and has yet to finish with it; unless \
+                 it is still at work, make it flush its output after each line, and then read the next",
                 self.pool.name()
             );
         }
@@ -184,6 +188,11 @@ impl LineHandler {
         let exit = if let Fault::Gone = fault { process.exit().await } else { None };
         let what = match fault {
             Fault::Surplus => return self.pool.failure(ran, None, &self.report_surplus(&process)),
+            Fault::Twice(first, second) => format!(
+                "gave two answers to one call, {} and {}: print logs to standard error",
+                quote(first.text()),
+                quote(second.text())
+            ),
             Fault::NotLoaded(limit) => format!("did not read its first call within {limit}"),
             Fault::TooLong => format!("answered with over {} bytes", limits::PAYLOAD),
             Fault::Stray(line) => format!(

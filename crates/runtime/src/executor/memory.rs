@@ -1,6 +1,6 @@
 //! Watching how much memory commands use, which takes no privileges.
 //!
-//! A thread goes through `/proc` now and then, and adds up each command's process group. Only memory
+//! A thread goes through `/proc` now and then, and adds up each command's processes. Only memory
 //! that cannot be reclaimed counts, so a mapped file does not. A page that processes share counts once.
 
 use std::collections::BTreeMap;
@@ -9,9 +9,11 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
-use rustix::process::Pid;
+use procfs::process::Stat;
 use tokio::sync::{Notify, OnceCell};
 
+use super::descendants::{Descendants, ProcessTable, read_stat};
+use super::mark::Mark;
 use crate::discovery::bytes_in;
 
 /// The time between looks while some command has a limit, and while none has.
@@ -20,20 +22,20 @@ const LOOK_EVERY_WITHOUT_LIMITS: Duration = Duration::from_millis(200);
 /// Where looking is slow, the thread rests for this many times as long as a look took.
 const RESTS_PER_LOOK: u32 = 20;
 
-/// By process group. The thread holds this only to copy it.
-static WATCHED: Mutex<BTreeMap<i32, Arc<Gauge>>> = Mutex::new(BTreeMap::new());
+/// The thread holds this only to copy it.
+static WATCHED: Mutex<BTreeMap<Mark, Arc<Gauge>>> = Mutex::new(BTreeMap::new());
 /// Wakes the thread, when it may be waiting for longer than a new command allows.
 static NEWS: Condvar = Condvar::new();
 
-/// One process group's place on the list. Dropping this ends the watching.
+/// One command's place on the list. Dropping this ends the watching.
 #[derive(Debug)]
 pub(super) struct Watch {
-    group: i32,
     gauge: Arc<Gauge>,
 }
 
 #[derive(Debug)]
 struct Gauge {
+    descendants: Descendants,
     began: Instant,
     limit: Option<u64>,
     peak: AtomicU64,
@@ -48,10 +50,11 @@ pub(super) async fn start_thread() -> io::Result<()> {
 }
 
 impl Watch {
-    pub(super) fn new(group: Pid, limit: Option<u64>) -> Self {
-        let gauge = Gauge { began: Instant::now(), limit, peak: 0.into(), exceeded: Notify::new() };
-        let watch = Self { group: group.as_raw_nonzero().get(), gauge: Arc::new(gauge) };
-        watched().insert(watch.group, Arc::clone(&watch.gauge));
+    pub(super) fn new(descendants: Descendants, limit: Option<u64>) -> Self {
+        let (mark, began) = (descendants.mark, Instant::now());
+        let gauge = Gauge { descendants, began, limit, peak: 0.into(), exceeded: Notify::new() };
+        let watch = Self { gauge: Arc::new(gauge) };
+        watched().insert(mark, Arc::clone(&watch.gauge));
         if limit.is_some() {
             NEWS.notify_one();
         }
@@ -75,11 +78,7 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        let mut watched = watched();
-        // Its number may be another group's by now.
-        if watched.get(&self.group).is_some_and(|gauge| Arc::ptr_eq(gauge, &self.gauge)) {
-            watched.remove(&self.group);
-        }
+        watched().remove(&self.gauge.descendants.mark);
     }
 }
 
@@ -91,47 +90,60 @@ fn keep_watch() {
             let rest = LOOK_EVERY_WITHOUT_LIMITS - LOOK_EVERY;
             list = NEWS.wait_timeout(list, rest).unwrap_or_else(PoisonError::into_inner).0;
         }
-        let mut groups = list.clone();
-        drop(list);
         // A stream of very short commands then costs nothing.
-        groups.retain(|_, gauge| gauge.began.elapsed() >= LOOK_EVERY / 2);
-        if !groups.is_empty() {
+        let is_due = |gauge: &&Arc<Gauge>| gauge.began.elapsed() >= LOOK_EVERY / 2;
+        let due: Vec<_> = list.values().filter(is_due).cloned().collect();
+        drop(list);
+        if !due.is_empty() {
             let began = crate::clock::thread_cpu();
-            look(&groups);
+            let table = ProcessTable::read();
+            due.iter().for_each(|gauge| gauge.measure(&table));
             let took = Duration::from(crate::clock::thread_cpu() - began);
             thread::sleep((took * RESTS_PER_LOOK).saturating_sub(LOOK_EVERY));
         }
     }
 }
 
-fn look(groups: &BTreeMap<i32, Arc<Gauge>>) {
-    let mut members = BTreeMap::<i32, Vec<i32>>::new();
-    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        if let Some(process) = entry.file_name().to_str().and_then(|name| name.parse().ok())
-            && let Some(group) = group_of(process).filter(|group| groups.contains_key(group))
-        {
-            members.entry(group).or_default().push(process);
+impl Gauge {
+    fn measure(&self, table: &ProcessTable) {
+        let processes = self.descendants.find(table);
+        let is_over = |used| self.limit.is_some_and(|limit| used > limit);
+        // This counts a shared page for each process that has it, but dividing such pages up is slow.
+        let mut used = processes.iter().map(|process| resident(process.pid)).sum();
+        if is_over(used) || processes.len() > 1 && used > self.peak.load(Ordering::Relaxed) {
+            used = divided(&processes);
         }
-    }
-    for (group, processes) in members {
-        let gauge = &groups[&group];
-        let mut used = processes.iter().map(|&process| resident(process)).sum();
-        // That counts a shared page for each process that has it. Dividing such pages up is slow.
-        if processes.len() > 1 && used > gauge.peak.load(Ordering::Relaxed) {
-            used = processes.iter().map(|&process| proportional(process)).sum();
+        // The shares of a page can add up to more than one if it is let go of between two readings.
+        if is_over(used) {
+            used = used.min(divided(&processes));
         }
-        gauge.peak.fetch_max(used, Ordering::Relaxed);
-        if gauge.limit.is_some_and(|limit| used > limit) {
-            gauge.exceeded.notify_one();
+        self.peak.fetch_max(used, Ordering::Relaxed);
+        if is_over(used) {
+            self.exceeded.notify_one();
         }
     }
 }
 
-/// The fifth field of `stat`. The second is the program's name, which may have any bytes.
-fn group_of(process: i32) -> Option<i32> {
-    let stat = fs::read(format!("/proc/{process}/stat")).ok()?;
-    let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-    str::from_utf8(after_name).ok()?.split_whitespace().nth(2)?.parse().ok()
+/// What `processes` use together, with each shared page counted once.
+fn divided(processes: &[&Stat]) -> u64 {
+    let owners = processes.iter().filter(|process| !borrows_parents_memory(process));
+    let shares: Vec<_> = owners.map(|process| (process, proportional(process.pid))).collect();
+    // One that has ended or called `exec` since has left its share to those that were read after it.
+    let is_unchanged = |was: &Stat| {
+        read_stat(was.pid).is_some_and(|now| now.startstack == was.startstack && now.vsize > 0)
+    };
+    shares.into_iter().filter(|(process, _)| is_unchanged(process)).map(|(_, share)| share).sum()
+}
+
+/// Whether it is a child of `vfork` that has yet to call `exec`, and so shows its parent's figures.
+///
+/// A child of `fork` has figures of its own at once, since it starts with no file's pages mapped.
+fn borrows_parents_memory(process: &Stat) -> bool {
+    let [before, own, after] = [process.ppid, process.pid, process.ppid].map(read_stat);
+    let (Some(before), Some(own), Some(after)) = (before, own, after) else { return false };
+    // The parent's other threads may change the figures between the readings.
+    let pages = before.rss.min(after.rss)..=before.rss.max(after.rss);
+    own.startstack == before.startstack && pages.contains(&own.rss)
 }
 
 /// One that has just ended counts for nothing.
@@ -152,6 +164,6 @@ fn add_up(process: i32, file: &str, keys: [&str; 2]) -> Option<u64> {
     keys.iter().map(|key| bytes_in(&text, key)).sum()
 }
 
-fn watched() -> MutexGuard<'static, BTreeMap<i32, Arc<Gauge>>> {
+fn watched() -> MutexGuard<'static, BTreeMap<Mark, Arc<Gauge>>> {
     WATCHED.lock().unwrap_or_else(PoisonError::into_inner)
 }

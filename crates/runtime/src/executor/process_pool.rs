@@ -9,13 +9,13 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use spadger_protocol::Span;
 use spadger_protocol::task_io::Exit;
+use spadger_protocol::{Span, TenantId, Time};
 use spadger_worker::Ending;
 use tokio::sync::Mutex;
 
 use super::control::Waiter;
-use super::process_group::{self, Options, Pipes, Spawned};
+use super::process_tree::{self, Options, Pipes, ProcessTree, Spawned};
 use super::program::{Program, shell};
 use super::resource_variables::Variables;
 use super::scratch::{Disk, Scratch};
@@ -39,6 +39,8 @@ pub(super) trait Pooled: Sized {
 
     fn new(spawned: Spawned) -> io::Result<Self>;
 
+    fn tree(&mut self) -> &mut ProcessTree;
+
     /// Whether, while it was idle, it has ended or done something that makes it unfit for a call.
     fn is_spent(&mut self) -> bool;
 }
@@ -52,19 +54,28 @@ pub(super) struct Recipe {
     pub(super) slots: u32,
     /// If they answer Python calls.
     pub(super) python: Option<Python>,
+    /// Who brought the handler. The worker's own handlers are the fleet's.
+    pub(super) tenant: TenantId,
 }
 
 #[derive(Debug)]
 pub(super) struct ProcessPool<P> {
     recipe: Recipe,
     throttle: Rc<Throttle>,
-    /// Each with its devices. The one that was used last comes last.
-    idle: RefCell<Vec<(P, Variables)>>,
+    /// The one that was used last comes last.
+    idle: RefCell<Vec<Idle<P>>>,
     rest: Cell<Span>,
     /// It is dropped after the processes.
     scratch: RefCell<Option<Scratch>>,
     /// It is held while that is being filled.
     filling: Mutex<()>,
+}
+
+#[derive(Debug)]
+struct Idle<P> {
+    process: P,
+    devices: Variables,
+    since: Time,
 }
 
 /// How long a new process may take to load for a call with this timeout.
@@ -115,7 +126,7 @@ impl<P: Pooled> ProcessPool<P> {
     /// Starts a process for a call to come. If that fails, the call finds out why.
     pub(super) async fn add_idle(&self, devices: &Variables) -> bool {
         let started = self.start(SPAWNERS.acquire().await, false, devices).await;
-        started.map(|process| self.idle.borrow_mut().push((process, devices.clone()))).is_ok()
+        started.map(|process| self.keep(process, devices)).is_ok()
     }
 
     /// An idle process, or else a new one. The error is the ending of a call that gets neither.
@@ -160,14 +171,32 @@ impl<P: Pooled> ProcessPool<P> {
     /// Keeps a process that has answered for the next call, unless a shortage has made it one too many.
     pub(super) fn release(&self, process: P, devices: &Variables) {
         self.rest.set(FIRST_REST);
-        let mut idle = self.idle.borrow_mut();
-        if idle.len() as u32 + self.throttle.running() <= self.throttle.limit() {
-            idle.push((process, devices.clone()));
+        if self.idle.borrow().len() as u32 + self.throttle.running() <= self.throttle.limit() {
+            self.keep(process, devices);
         }
     }
 
+    fn keep(&self, mut process: P, devices: &Variables) {
+        process.tree().is_idle = true;
+        self.idle.borrow_mut().push(Idle {
+            process,
+            devices: devices.clone(),
+            since: clock::now(),
+        });
+    }
+
     pub(super) fn take_all_idle(&self) -> Vec<P> {
-        self.idle.take().into_iter().map(|(process, _)| process).collect()
+        self.idle.take().into_iter().map(|idle| idle.process).collect()
+    }
+
+    /// Since when each of the idle processes has been so.
+    pub(super) fn idle_since(&self) -> Vec<Time> {
+        self.idle.borrow().iter().map(|idle| idle.since).collect()
+    }
+
+    /// Ends the processes that have been idle since `time`, or for longer.
+    pub(super) fn end_idle_since(&self, time: Time) {
+        self.idle.borrow_mut().retain(|idle| idle.since > time);
     }
 
     /// Backs off after a crash. The call that crashed holds its slot meanwhile, so the pause does not
@@ -186,7 +215,8 @@ impl<P: Pooled> ProcessPool<P> {
     async fn fill_scratch(&self, found: &Found) -> Result<(), Ending> {
         let _only = self.filling.lock().await;
         if self.scratch.borrow().is_none() {
-            let scratch = Scratch::fill(&self.recipe.disk, &found.handler_files).await?;
+            let scratch =
+                Scratch::fill(&self.recipe.disk, self.recipe.tenant, &found.handler_files).await?;
             self.scratch.replace(Some(scratch));
         }
         Ok(())
@@ -209,9 +239,10 @@ impl<P: Pooled> ProcessPool<P> {
     fn take_idle(&self, devices: &Variables) -> Option<P> {
         let mut idle = self.idle.borrow_mut();
         loop {
-            let place = idle.iter().rposition(|(_, its)| its == devices)?;
-            let (mut process, _) = idle.remove(place);
+            let place = idle.iter().rposition(|idle| idle.devices == *devices)?;
+            let mut process = idle.remove(place).process;
             if !process.is_spent() {
+                process.tree().is_idle = false;
                 return Some(process);
             }
         }
@@ -240,7 +271,9 @@ impl<P: Pooled> ProcessPool<P> {
             }
             pipes => pipes,
         };
+        let (confinement, tenant) = (Arc::clone(&self.recipe.disk.confinement), self.recipe.tenant);
         let spawn = move || {
+            let sandbox = confinement.sandbox(tenant)?;
             let program = Program {
                 name: shell(),
                 arguments: vec!["-c".as_ref(), &*script],
@@ -250,8 +283,9 @@ impl<P: Pooled> ProcessPool<P> {
                     .collect(),
                 folder: folder.as_deref(),
                 niceness: None,
+                sandbox: sandbox.as_deref(),
             };
-            process_group::spawn(&program, Options { pipes, may_use_reserve })
+            process_tree::spawn(&program, Options { pipes, may_use_reserve })
         };
         P::new(spawner.run(spawn).await?)
     }

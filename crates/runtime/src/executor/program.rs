@@ -8,6 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use super::confinement::Sandbox;
+
 /// Where programs are looked for when there is no `PATH`.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
 /// The most of a `#!` line that Linux reads.
@@ -24,6 +26,8 @@ pub(super) struct Program<'a> {
     pub(super) folder: Option<&'a Path>,
     /// If not this process's own.
     pub(super) niceness: Option<i8>,
+    /// If it is a tenant's.
+    pub(super) sandbox: Option<&'a Sandbox>,
 }
 
 /// C strings in one buffer, since a command may have tens of thousands.
@@ -80,14 +84,16 @@ impl Program<'_> {
         let is_among = |name: &OsStr, variables: &[(&OsStr, &OsStr)]| {
             variables.iter().any(|(other, _)| *other == name)
         };
+        let temporary = self.sandbox.map(|it| ("TMPDIR".as_ref(), it.temporary.as_os_str()));
+        let variables: Vec<_> = temporary.into_iter().chain(self.variables.clone()).collect();
         let mut environment = CStrings::default();
         for (name, value) in env::vars_os() {
-            if !is_among(&name, &self.variables) {
+            if !is_among(&name, &variables) {
                 environment.push(&[name.as_bytes(), b"=", value.as_bytes()])?;
             }
         }
-        for (index, (name, value)) in self.variables.iter().enumerate() {
-            if !is_among(name, &self.variables[index + 1..]) {
+        for (index, (name, value)) in variables.iter().enumerate() {
+            if !is_among(name, &variables[index + 1..]) {
                 environment.push(&[name.as_bytes(), b"=", value.as_bytes()])?;
             }
         }

@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use spadger_protocol::task_io::{self, FilePiece};
-use spadger_protocol::{BlobKind, Span, Status, limits};
+use spadger_protocol::{BlobKind, Span, Status, TenantId, limits};
 use spadger_worker::Ending;
 
-use super::home::Home;
+use super::confinement::Confinement;
+use super::home::{Area, Home};
 use super::store::{CachedFiles, Placed, are_intact};
 use super::threads::with_files;
 use super::unstarted;
@@ -35,16 +36,21 @@ pub(super) struct Scratch {
 pub(super) struct Disk {
     pub(super) home: Arc<Home>,
     pub(super) cached: CachedFiles,
+    pub(super) confinement: Arc<Confinement>,
 }
 
 impl Scratch {
     /// A new folder with these files. The error is the ending of a task that cannot have it.
-    pub(super) async fn fill(disk: &Disk, files: &[Placed]) -> Result<Self, Ending> {
+    pub(super) async fn fill(
+        disk: &Disk,
+        tenant: TenantId,
+        files: &[Placed],
+    ) -> Result<Self, Ending> {
         let try_once = async || {
             let (home, files) = (Arc::clone(&disk.home), files.to_vec());
             let fill = move || {
                 are_intact(files.iter().map(|placed| &placed.file))
-                    .then(|| Self::fill_now(&home, files))
+                    .then(|| Self::fill_now(&home, tenant, files))
             };
             // Without its files, the task goes round again, and the worker fetches them anew.
             with_files(fill)
@@ -91,8 +97,9 @@ impl Scratch {
         }
     }
 
-    fn fill_now(home: &Home, files: Vec<Placed>) -> io::Result<Self> {
-        let folder = tempfile::Builder::new().prefix("").tempdir_in(home.folder("tasks")?)?;
+    fn fill_now(home: &Home, tenant: TenantId, files: Vec<Placed>) -> io::Result<Self> {
+        let folder =
+            tempfile::Builder::new().prefix("").tempdir_in(home.folder(tenant, Area::Tasks)?)?;
         let mut scratch = Self { path: Some(folder.keep()), linked: Vec::new() };
         for placed in files {
             let file = &placed.file;

@@ -1,7 +1,8 @@
-//! The process that outlives this one, however it dies, and ends the process groups that it leaves.
+//! The process that outlives this one, however it dies, and ends the tasks that it leaves.
 //!
-//! The watchdog is a shell that sleeps on a pipe from this process. The live groups are lines of a
-//! file that both have open. So a command costs two small writes, and never wakes the watchdog.
+//! The watchdog is a shell that sleeps on a pipe from this process. Each live task's process group
+//! and [`Mark`] are a line of a file that both have open. So a command costs two small writes, and
+//! never wakes the watchdog.
 //!
 //! A child writes its own line before it calls `exec`. Until then it holds a copy of the pipe, so
 //! the watchdog cannot wake too early and miss it.
@@ -15,16 +16,31 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 
 use rustix::process::Pid;
 
+use super::mark::Mark;
+
 /// The file comes as standard output, because a child can be given no other spare descriptor.
 const SCRIPT: &str = r#"
 trap '' HUP INT QUIT TERM
 exec 3<&1 >/dev/null
 read -r _
-groups=
-while read -r line <&3; do groups="$groups${line:+ -$line}"; done
-[ -z "$groups" ] || { kill -s TERM -- $groups; sleep 0.2; kill -s KILL -- $groups; }
+groups= marks=
+while read -r group mark <&3; do
+    [ -z "$group" ] || { groups="$groups -$group"; marks="$marks -e $mark"; }
+done
+[ -n "$groups" ] || exit
+marked() { echo /proc/[0-9]*/limits | xargs grep -lsF $marks | cut -d/ -f3; }
+outside_groups() {
+    for id in $(marked); do
+        read -r stat < /proc/$id/stat && set -- ${stat##*) } &&
+            case "$groups " in *" -$3 "*) ;; *) echo $id ;; esac
+    done
+}
+kill -s TERM -- $groups $(outside_groups)
+sleep 0.2
+kill -s KILL -- $groups
+for _ in 1 2 3 4 5; do kill -s KILL -- $(marked) || break; done
 "#;
-const BLANK_LINE: [u8; 12] = *b"           \n";
+const BLANK_LINE: [u8; 32] = *b"                               \n";
 
 /// No event loop takes this lock: an [`Entry`] frees its line without it.
 static WATCHDOG: Mutex<Option<Watchdog>> = Mutex::new(None);
@@ -65,10 +81,10 @@ impl Entry {
         Ok(Self { table: Arc::clone(&watchdog.table), line })
     }
 
-    /// Has the watchdog end `group` if this process dies. It neither allocates nor locks.
-    pub(super) fn set(&self, group: Pid) -> io::Result<()> {
+    /// Has the watchdog end a task if this process dies. It neither allocates nor locks.
+    pub(super) fn set(&self, group: Pid, mark: Mark) -> io::Result<()> {
         let mut text = BLANK_LINE;
-        write!(&mut text[..], "{group}")?;
+        write!(&mut text[..], "{group} {mark}")?;
         self.table.write(self.line, &text)
     }
 }
@@ -81,22 +97,23 @@ impl Drop for Entry {
     }
 }
 
-/// Every process group that this process has started, and that is not over.
-pub(super) fn groups() -> io::Result<Vec<Pid>> {
+/// The process group and the mark of every task that this process has started, and that is not over.
+pub(super) fn tasks() -> io::Result<Vec<(Pid, Mark)>> {
     let Some(watchdog) = &*lock() else { return Ok(Vec::new()) };
     let mut text = vec![0; watchdog.lines as usize * BLANK_LINE.len()];
     watchdog.table.file.read_exact_at(&mut text, 0)?;
     let text = String::from_utf8_lossy(&text);
-    Ok(text.split_whitespace().filter_map(|id| Pid::from_raw(id.parse().ok()?)).collect())
+    let task = |line: &str| {
+        let (group, mark) = line.trim_end().split_once(' ')?;
+        Some((Pid::from_raw(group.parse().ok()?)?, Mark(mark.parse().ok()?)))
+    };
+    Ok(text.lines().filter_map(task).collect())
 }
 
 impl Watchdog {
     fn start() -> io::Result<Self> {
-        #[cfg(target_os = "linux")]
         let file =
             File::from(rustix::fs::memfd_create("spadger", rustix::fs::MemfdFlags::CLOEXEC)?);
-        #[cfg(not(target_os = "linux"))]
-        let file = tempfile::tempfile()?;
 
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", SCRIPT, "spadger-watchdog"]).current_dir("/").process_group(0);
@@ -143,7 +160,7 @@ mod tests {
             let child = Command::new("sleep").arg("60").process_group(0).spawn().unwrap();
             let line = watchdog.add_line().unwrap();
             let entry = Entry { table: Arc::clone(&watchdog.table), line };
-            entry.set(Pid::from_child(&child)).unwrap();
+            entry.set(Pid::from_child(&child), Mark::new()).unwrap();
             (child, entry)
         };
         let (mut unlisted, entry) = start();

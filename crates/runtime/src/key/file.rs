@@ -1,10 +1,12 @@
 //! Keys on disk: private to their owner, written whole, and never overwritten.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use encoding_rs::UTF_8;
 
@@ -13,7 +15,14 @@ use crate::{Key, KeyError};
 /// Far more than any key takes. It keeps a wrong path, such as a device, from being read for ever.
 const MAX_BYTES: u64 = 64 << 10;
 
+static LOADED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+
 impl Key {
+    /// The files that this process has read keys from, which tenants' tasks must not see.
+    pub(crate) fn loaded_paths() -> BTreeSet<PathBuf> {
+        LOADED.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
     /// Where the key is kept unless another is named, if the user has a home folder.
     pub fn default_path() -> Option<PathBuf> {
         let folder =
@@ -31,6 +40,7 @@ impl Key {
         if metadata.is_file() && metadata.permissions().mode() & 0o004 != 0 {
             return Err(KeyError::Exposed);
         }
+        LOADED.lock().unwrap_or_else(PoisonError::into_inner).insert(std::path::absolute(path)?);
         Ok(key)
     }
 

@@ -105,6 +105,16 @@ impl Spawner {
         if let Some(folder) = &spec.cache_dir {
             command.arg("--cache-dir").arg(folder);
         }
+        if spec.trusts_tenants {
+            command.arg("--trust-tenants");
+        } else {
+            // The child gets its key through a pipe, and so would not know of the file.
+            let hidden = Key::loaded_paths().into_iter().chain(spec.hidden.clone());
+            let hidden = std::env::join_paths(hidden).map_err(io::Error::other)?;
+            if !hidden.is_empty() {
+                command.arg("--hide").arg(hidden);
+            }
+        }
         if spec.commands {
             command.arg("--allow-commands");
         }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use spadger_protocol::{
     Amount, Attachment, Band, Chunk, ChunkRequest, Class, Need, Outcome, Payload, Profile, Source,
-    Span, Spec, Status, Task, Terms, Time, Trail, Work,
+    Span, Spec, Status, Task, TenantId, Terms, Time, Trail, Work,
 };
 use spadger_worker::{Allocation, Ending, Executor, Report, Start, Ticket, Timed};
 
@@ -336,8 +336,15 @@ impl Witness {
 }
 
 impl Executor for Witness {
-    fn start(&mut self, now: Time, ticket: Ticket, task: Task, class: &Class) -> Start {
-        self.start_with(now, ticket, task, class, Vec::new())
+    fn start(
+        &mut self,
+        now: Time,
+        ticket: Ticket,
+        task: Task,
+        class: &Class,
+        tenant: TenantId,
+    ) -> Start {
+        self.start_with(now, ticket, task, class, tenant, Vec::new())
     }
 
     fn start_with(
@@ -346,6 +353,7 @@ impl Executor for Witness {
         ticket: Ticket,
         mut task: Task,
         class: &Class,
+        tenant: TenantId,
         given: Vec<Allocation>,
     ) -> Start {
         let tag = u64::from_le_bytes(task.payload[..].try_into().unwrap());
@@ -384,7 +392,7 @@ impl Executor for Witness {
         }
         drop(audit);
         self.given.insert(ticket, given);
-        match self.timed.start(now, ticket, task, class) {
+        match self.timed.start(now, ticket, task, class, tenant) {
             Start::Ended(ending) => Start::Ended(self.end(attempt, ending)),
             Start::Running => {
                 self.running.insert(ticket, attempt);
@@ -452,7 +460,7 @@ impl Executor for Witness {
         let attempt = self.running.remove(&ticket).unwrap();
         let ending = self.end(attempt, ending);
         if let Some(next) = self.pipelines.get_mut(&ticket).and_then(VecDeque::pop_front) {
-            self.start(now, ticket, next.task, &next.class);
+            self.start(now, ticket, next.task, &next.class, TenantId::FLEET);
             if next.is_stopped {
                 self.stop(now, ticket);
             }
@@ -461,7 +469,7 @@ impl Executor for Witness {
         let successor = if attempt.parts == 0 { self.staged.pop_front() } else { None };
         let has_successor = successor.is_some();
         if let Some((task, class)) = successor {
-            self.start(now, ticket, task, &class);
+            self.start(now, ticket, task, &class, TenantId::FLEET);
         }
         Some(Report { ticket, ending, has_successor })
     }

@@ -4,6 +4,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::pin::pin;
+use std::sync::Arc;
 
 use bytes::{BufMut, Bytes};
 use rustix::io::ioctl_fionread;
@@ -16,12 +17,15 @@ use tokio::io::{AsyncReadExt, Take};
 use tokio::net::unix::pipe;
 
 use super::Started;
+use super::background::{Tether, divert_output};
 use crate::clock;
 use crate::executor::control::TaskHandle;
+use crate::executor::home::Home;
 use crate::executor::memory::Watch;
-use crate::executor::process_group::ProcessGroup;
+use crate::executor::process_tree::ProcessTree;
 use crate::executor::reaping::own_peak_memory;
 use crate::executor::stdin::{self, StdinPiece};
+use crate::executor::threads::SPAWNERS;
 
 /// Output is sent on once there is this much. Until the part before has gone, the command waits.
 const PART: usize = 256 << 10;
@@ -29,17 +33,22 @@ const PART: usize = 256 << 10;
 const LIVE_PART_EVERY: Span = Span::millis(10);
 /// The most that is read at once, which is what a pipe holds.
 const READ: usize = 64 << 10;
-/// How long processes that still hold a command's output may run on after it has ended.
+/// How long a task waits for background processes that hold its output, or that its tether holds.
 const BACKGROUND_GRACE: Span = Span::secs(3);
 /// A wait for the client that is longer than this is not counted against a command's timeout.
 /// Shorter ones are the ordinary cost of sending output.
 const LONG_WAIT: Span = Span::millis(100);
-/// How long a group has between SIGTERM and SIGKILL.
+/// How long a task's processes have between SIGTERM and SIGKILL.
 const KILL_AFTER: Span = Span::millis(200);
+/// How long a task waits for them to die after that. One may be another user's, or stuck on a disk.
+const DEAD_WITHIN: Span = Span::secs(5);
+/// Process ids cannot go round while a command as short as this runs.
+const SHORT: Span = Span::millis(100);
 
 pub(super) struct Command {
-    group: ProcessGroup,
+    tree: ProcessTree,
     memory: Watch,
+    tether: Option<Tether>,
     began: Time,
     /// Its long waits for the client, together.
     waited: Span,
@@ -55,11 +64,15 @@ pub(super) struct Command {
     phase: Phase,
     /// How its own process ended, once it has.
     end: Option<End>,
-    /// Why its group was signalled, if it was.
+    /// Why its processes were signalled, if they were.
     cut_short: Option<CutShort>,
+    /// Whether it has, or may have, other processes that must end before it does.
+    awaits_others: bool,
+    /// What its user should know, though it may have succeeded.
+    note: Option<String>,
 }
 
-/// A command whose processes have all ended, and the last part of its output.
+/// A command that is over, and the last part of its output.
 pub(super) struct Finished {
     pub(super) status: Status,
     pub(super) ran: Span,
@@ -71,15 +84,17 @@ pub(super) struct Finished {
 #[derive(Clone, Copy)]
 enum Phase {
     Running,
-    /// Its own process has ended, and others may still be writing.
+    /// Its own process has ended, and others may still be at work.
     Lingering {
         until: Time,
     },
-    /// Its group has had SIGTERM.
+    /// Its processes have had SIGTERM.
     Terminating {
         kill_at: Time,
     },
-    Killed,
+    Killed {
+        give_up_at: Time,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -88,23 +103,23 @@ struct End {
     ran: Span,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
 enum CutShort {
-    /// It was stopped before its own process had ended.
-    Command,
-    /// What it had left in the background was.
-    Background,
+    /// It was cancelled, or out of time.
+    Stopped,
+    /// What it had left in the background could not run on, for this reason.
+    Background(String),
     /// It used more memory than it had asked for.
     Memory,
 }
 
 impl Command {
     pub(super) fn new(
-        Started { process, stdin, live_output, memory }: Started,
+        Started { process, stdin, live_output, memory, tether }: Started,
     ) -> io::Result<Self> {
         Ok(Self {
-            group: process.group,
+            tree: process.tree,
             memory,
+            tether,
             began: process.began,
             waited: Span::ZERO,
             stdin: process.stdin.map(|pipe| (pipe, stdin)),
@@ -116,11 +131,14 @@ impl Command {
             phase: Phase::Running,
             end: None,
             cut_short: None,
+            awaits_others: false,
+            note: None,
         })
     }
 
     /// Waits until its process has ended and all its output is read.
-    pub(super) async fn supervise(mut self, handle: &TaskHandle) -> Finished {
+    pub(super) async fn supervise(mut self, handle: &TaskHandle, home: &Arc<Home>) -> Finished {
+        let descendants = self.tree.descendants().clone();
         let mut may_send = true;
         let mut is_feeding = self.stdin.is_some();
         let mut feeding = pin!(stdin::feed(self.stdin.take()));
@@ -128,6 +146,7 @@ impl Command {
             // The client drops the ending of an attempt that it retries, so live output goes first.
             if let Some(end) = self.end
                 && self.is_all_read()
+                && !self.awaits_others
                 && self.live_part_due().is_none()
             {
                 return self.finish(end, may_send);
@@ -145,8 +164,12 @@ impl Command {
             let deadline = match self.phase {
                 Phase::Lingering { until } if reading => Some(until),
                 Phase::Terminating { kill_at } => Some(kill_at),
+                Phase::Killed { give_up_at } if self.awaits_others => Some(give_up_at),
                 _ => None,
             };
+            let only_others_left = self.awaits_others && self.end.is_some() && self.is_all_read();
+            let tether = self.tether.as_ref().filter(|_| stoppable);
+            let must_end = |process: &_| tether.is_none_or(|tether| tether.holds(process));
             tokio::select! {
                 () = self.stdout.read(), if reading && self.stdout.is_open() => {}
                 () = self.stderr.read(), if reading && self.stderr.is_open() => {}
@@ -154,7 +177,7 @@ impl Command {
                     is_feeding = false;
                     self.stdin_error = fed.err();
                     if self.stdin_error.is_some() && stoppable {
-                        self.terminate();
+                        self.terminate(CutShort::Stopped);
                     }
                 }
                 () = clock::sleep_until(live_part_due.unwrap_or(Time::NEVER)), if live_part_due.is_some() => {}
@@ -162,17 +185,22 @@ impl Command {
                     may_send = true;
                     self.excuse_wait(blocked_since.map_or(Span::ZERO, |since| clock::now() - since));
                 }
-                exit = self.group.wait(), if self.end.is_none() => self.process_ended(exit),
+                exit = self.tree.wait(), if self.end.is_none() => self.process_ended(exit),
+                () = descendants.until_none(must_end), if only_others_left => self.awaits_others = false,
                 () = self.memory.exceeded(), if stoppable => {
                     self.cut_short = Some(CutShort::Memory);
                     self.kill();
                 }
-                () = handle.stopped(), if stoppable && !reading => self.terminate(),
+                () = handle.stopped(), if stoppable && !reading => self.terminate(CutShort::Stopped),
                 () = handle.stopped_or_out_of_time(self.began + self.waited), if stoppable && reading => {
-                    self.terminate();
+                    self.terminate(CutShort::Stopped);
                 }
                 () = clock::sleep_until(deadline.unwrap_or(Time::NEVER)), if deadline.is_some() => {
-                    if stoppable { self.terminate() } else { self.kill() }
+                    match self.phase {
+                        Phase::Running | Phase::Lingering { .. } => self.end_lingering(home).await,
+                        Phase::Terminating { .. } => self.kill(),
+                        Phase::Killed { .. } => self.awaits_others = false,
+                    }
                 }
             }
         }
@@ -216,26 +244,61 @@ impl Command {
 
     fn process_ended(&mut self, exit: Option<Exit>) {
         let now = clock::now();
-        self.end = Some(End { exit, ran: now - self.began });
+        let ran = now - self.began;
+        self.end = Some(End { exit, ran });
         if let Phase::Running = self.phase {
             self.phase = Phase::Lingering { until: now + BACKGROUND_GRACE };
+            let descendants = self.tree.descendants();
+            self.awaits_others = self.tether.is_some()
+                && !(ran < SHORT && descendants.mark.is_gone_after(descendants.leader));
         }
     }
 
-    fn terminate(&mut self) {
-        let any_left = self.group.signal(Signal::TERM);
-        self.cut_short = match self.end {
-            None => Some(CutShort::Command),
-            Some(_) => any_left.then_some(CutShort::Background),
+    /// Leaves the background processes to run on, or else stops them and fails.
+    async fn end_lingering(&mut self, home: &Arc<Home>) {
+        if let Some(tether) = &self.tether
+            && let Some(held) =
+                self.tree.descendants().list().await.iter().find(|it| tether.holds(it))
+        {
+            return self.terminate(CutShort::Background(tether.explain(held)));
+        }
+        self.awaits_others = false;
+        if self.is_all_read() {
+            return;
+        }
+        let (home, pipes) = (Arc::clone(home), [self.stdout.hand_over(), self.stderr.hand_over()]);
+        let divert = move || {
+            let [stdout, stderr] = pipes;
+            divert_output(&home, [stdout?, stderr?])
         };
+        match SPAWNERS.acquire().await.run(divert).await {
+            Ok(file) => {
+                self.note = Some(format!(
+                    "a background process still held its output, and runs on; \
+                     anything more that it prints goes to {}",
+                    file.display()
+                ));
+            }
+            Err(cause) => self.terminate(CutShort::Background(format!(
+                "a background process still held its output, and was killed, \
+                 because what it prints cannot be saved: {cause}"
+            ))),
+        }
+    }
+
+    fn terminate(&mut self, why: CutShort) {
+        self.tree.descendants().terminate();
+        self.cut_short = Some(why);
+        self.awaits_others = true;
         self.phase = Phase::Terminating { kill_at: clock::now() + KILL_AFTER };
     }
 
     fn kill(&mut self) {
-        self.group.kill();
+        self.tree.kill();
         self.stdout.seal();
         self.stderr.seal();
-        self.phase = Phase::Killed;
+        self.awaits_others = true;
+        self.phase = Phase::Killed { give_up_at: clock::now() + DEAD_WITHIN };
     }
 
     fn take_output(&mut self) -> Printed {
@@ -250,41 +313,40 @@ impl Command {
     }
 
     fn finish(mut self, End { exit, ran }: End, may_send: bool) -> Finished {
+        self.tree.release();
         if let Some(cause) = self.stdin_error.take() {
             let error = Some(format!("cannot read its input: {cause}"));
             let printed = Printed { error, ..self.take_output() };
             return Finished { status: Status::Failed, ran, printed, may_send };
         }
-        let status = match exit {
-            _ if self.cut_short == Some(CutShort::Command) => Status::Cancelled,
-            _ if self.cut_short == Some(CutShort::Memory) => Status::Failed,
-            Some(Exit::Code(0)) => Status::Succeeded,
-            _ => Status::Failed,
-        };
-        let error = (self.cut_short == Some(CutShort::Background)).then(|| {
-            let own_end = match exit {
-                Some(Exit::Code(code)) => format!("exit status {code}"),
-                Some(Exit::Signal(signal)) => format!("killed by signal {signal}"),
-                None => "ended".into(),
-            };
-            format!("{own_end}; a background process still held its output, and was killed")
+        let error = self.note.take().map(|note| match exit {
+            Some(Exit::Code(code)) => format!("exit status {code}; {note}"),
+            Some(Exit::Signal(signal)) => format!("killed by signal {signal}; {note}"),
+            None => note,
         });
-        let usage = Some(self.usage());
-        let mut printed = Printed { exit, error, usage, ..self.take_output() };
-        if self.cut_short == Some(CutShort::Memory) {
-            let [used, limit] = [self.memory.peak(), self.memory.limit()]
-                .map(|bytes| Amount::whole(bytes.unwrap_or(0)).show(MEMORY));
-            printed.exit = Some(Exit::Signal(Signal::KILL.as_raw()));
-            printed.error =
-                Some(format!("out of memory: it asked for {limit}, and was stopped at {used}"));
+        let printed = Printed { exit, error, usage: Some(self.usage()), ..self.take_output() };
+        let status = if exit == Some(Exit::Code(0)) { Status::Succeeded } else { Status::Failed };
+        let mut finished = Finished { status, ran, printed, may_send };
+        match self.cut_short.take() {
+            None => {}
+            Some(CutShort::Stopped) => finished.status = Status::Cancelled,
+            Some(CutShort::Background(cause)) => finished.fail(cause),
+            Some(CutShort::Memory) => {
+                let [used, limit] = [self.memory.peak(), self.memory.limit()]
+                    .map(|bytes| Amount::whole(bytes.unwrap_or(0)).show(MEMORY));
+                finished.fail(format!(
+                    "out of memory: it asked for {limit}, and was stopped at {used}"
+                ));
+                finished.printed.exit = Some(Exit::Signal(Signal::KILL.as_raw()));
+            }
         }
-        Finished { status, ran, printed, may_send }
+        finished
     }
 
-    /// The peak is the larger of the system's, which is of one process, and the sampled one of the whole
-    /// group. The first is ignored if it may be this process's own, which a child starts with.
+    /// The peak is the larger of the system's, which is of one process, and the sampled one of all its
+    /// processes. The first is ignored if it may be this process's own, which a child starts with.
     fn usage(&self) -> Usage {
-        let usage = self.group.usage();
+        let usage = self.tree.usage();
         let peak_memory = match self.memory.peak() {
             Some(seen) if usage.peak_memory <= own_peak_memory() => seen,
             seen => usage.peak_memory.max(seen.unwrap_or(0)),
@@ -334,10 +396,18 @@ impl Pipe {
         }
     }
 
-    /// Reads no more than is there now. A process that has left the group could write for ever.
+    /// Reads no more than is there now. A process that cannot be killed could write for ever.
     fn seal(&mut self) {
         if let Some(reader) = &mut self.reader {
             reader.set_limit(ioctl_fionread(reader.get_ref()).unwrap_or(0).min(reader.limit()));
+        }
+    }
+
+    /// Gives up the pipe for another process to read. One that has ended is replaced by an empty input.
+    fn hand_over(&mut self) -> io::Result<OwnedFd> {
+        match self.reader.take() {
+            Some(reader) => reader.into_inner().into_blocking_fd(),
+            None => Ok(std::fs::File::open("/dev/null")?.into()),
         }
     }
 

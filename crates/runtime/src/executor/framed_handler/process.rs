@@ -10,9 +10,9 @@ use spadger_protocol::task_io::Exit;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
-use crate::executor::process_group::EXIT_WITHIN;
-use crate::executor::process_group::{Pipes, ProcessGroup, Spawned};
 use crate::executor::process_pool::Pooled;
+use crate::executor::process_tree::EXIT_WITHIN;
+use crate::executor::process_tree::{Pipes, ProcessTree, Spawned};
 use crate::executor::stderr::Stderr;
 
 /// The buffer gets room for what a pipe holds whenever it has less than a page left.
@@ -20,7 +20,7 @@ const READ: usize = 64 << 10;
 const LEAST_ROOM: usize = 4 << 10;
 
 #[derive(Debug)]
-pub(super) struct Process {
+pub(in crate::executor) struct Process {
     pub(super) calls: pipe::Sender,
     pub(super) answers: Answers,
     /// Whether it takes blobs, once it has said that it is ready.
@@ -30,7 +30,7 @@ pub(super) struct Process {
 
 #[derive(Debug)]
 pub(super) struct Answers {
-    pub(super) group: ProcessGroup,
+    pub(super) tree: ProcessTree,
     pipe: pipe::Receiver,
     buffer: BytesMut,
     reader: Reader,
@@ -47,7 +47,7 @@ impl Pooled for Process {
         Ok(Self {
             calls: pipe::Sender::from_owned_fd_unchecked(calls)?,
             answers: Answers {
-                group: spawned.group,
+                tree: spawned.tree,
                 pipe: pipe::Receiver::from_owned_fd_unchecked(spawned.stdout)?,
                 buffer: BytesMut::new(),
                 reader: Reader::default(),
@@ -55,6 +55,10 @@ impl Pooled for Process {
             takes_blobs: None,
             log: Stderr::forward(pipe::Receiver::from_owned_fd_unchecked(spawned.stderr)?),
         })
+    }
+
+    fn tree(&mut self) -> &mut ProcessTree {
+        &mut self.answers.tree
     }
 
     /// One that has never been ready is not spent: its first call is to fail, and say why.
@@ -71,12 +75,12 @@ impl Pooled for Process {
 impl Process {
     /// How it ended, if it does so soon.
     pub(super) async fn exit(&mut self) -> Option<Exit> {
-        self.answers.group.exit_soon().await
+        self.answers.tree.exit_soon().await
     }
 
     /// Kills it, and returns the last lines of its log.
     pub(super) async fn kill(mut self) -> String {
-        self.answers.group.kill();
+        self.answers.tree.kill();
         self.log.last_lines(EXIT_WITHIN).await
     }
 }
@@ -90,7 +94,7 @@ impl Answers {
         tokio::select! {
             biased;
             read = self.pipe.read_buf(&mut self.buffer) => read.ok().filter(|&bytes| bytes > 0).map(drop).ok_or(Gone),
-            () = self.group.wait_past_exit() => Err(Gone),
+            () = self.tree.wait_past_exit() => Err(Gone),
         }
     }
 

@@ -163,7 +163,7 @@ impl Session<'_> {
                     read.map_err(|Gone| Fault::Gone)?;
                     self.take_answers(answers).await?;
                     if freeze.take_if(|freeze| pipeline.oldest() != Some(freeze.call)).is_some() {
-                        answers.group.signal(Signal::CONT);
+                        answers.tree.signal_group(Signal::CONT);
                     }
                     continue;
                 }
@@ -174,7 +174,7 @@ impl Session<'_> {
             if pipeline.unanswered() == 1 {
                 return Err(Fault::Stopped(status));
             }
-            answers.group.signal(Signal::STOP);
+            answers.tree.signal_group(Signal::STOP);
             freeze = Some(Freeze { call: oldest, status, until: clock::now() + FREEZE_FOR });
         }
         Ok(!is_writing.get() && !pipeline.has_unwritten())

@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use rustix::fs::fstat;
 use rustix::io::ioctl_fionread;
 use spadger_protocol::task_io::Exit;
 use spadger_protocol::{Span, Time, limits};
@@ -12,14 +13,19 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufR
 use tokio::net::unix::pipe;
 use tokio::time::sleep;
 
+use super::readers::{Ends, Readers};
 use crate::clock;
-use crate::executor::process_group::EXIT_WITHIN;
-use crate::executor::process_group::{Pipes, ProcessGroup, Spawned};
 use crate::executor::process_pool::Pooled;
+use crate::executor::process_tree::EXIT_WITHIN;
+use crate::executor::process_tree::{Pipes, ProcessTree, Spawned};
 use crate::executor::stderr::Stderr;
+use crate::executor::threads::SPAWNERS;
 
 /// How often to look whether a new process has read its first call. A pipe gives no word of that.
 const LOOK_EVERY: Duration = Duration::from_millis(10);
+/// How long the worker keeps looking whether a process that has answered is waiting again, which
+/// takes it microseconds. After that the worker sleeps between looks, for up to [`LOOK_EVERY`].
+const LOOK_CLOSELY_FOR: Span = Span::micros(300);
 /// How long a process gets to exit once its input has ended, beyond the time for one more answer.
 const FINISH_WITHIN: Span = Span::secs(2);
 /// A process that answers this often after its input has ended is taking that end for a call.
@@ -28,13 +34,18 @@ const ENDLESS_ANSWERS: u32 = 100;
 const QUOTED: usize = 80;
 
 #[derive(Debug)]
-pub(super) struct Process {
-    group: ProcessGroup,
+pub(in crate::executor) struct Process {
+    tree: ProcessTree,
     /// `None` once it has been told that there are no more calls.
     stdin: Option<pipe::Sender>,
     stdout: BufReader<pipe::Receiver>,
     stderr: Stderr,
     answered: Option<Answered>,
+    ends: Ends,
+    /// Once it has been seen waiting for a call.
+    readers: Option<Readers>,
+    /// Whether it has printed other lines after an answer, or has ended.
+    is_unfit: bool,
 }
 
 /// The calls that a process has answered.
@@ -53,6 +64,13 @@ pub(super) enum Answer {
     Error(Vec<u8>),
 }
 
+impl Answer {
+    pub(super) fn text(&self) -> &[u8] {
+        let (Self::Ok(text) | Self::Error(text)) = self;
+        text
+    }
+}
+
 /// Why a process cannot be used again.
 pub(super) enum Fault {
     Gone,
@@ -61,6 +79,8 @@ pub(super) enum Fault {
     TooLong,
     /// It answered a call that it had not read.
     Surplus,
+    /// It gave these answers to one call.
+    Twice(Answer, Answer),
     /// It did not read its first call within this time.
     NotLoaded(Span),
 }
@@ -69,18 +89,27 @@ impl Pooled for Process {
     const PIPES: Pipes = Pipes::InputAndOutput;
 
     fn new(spawned: Spawned) -> io::Result<Self> {
+        let stdin = spawned.stdin.expect("a line handler has a pipe for its calls");
+        let ends = Ends { input: fstat(&stdin)?.st_ino, output: fstat(&spawned.stdout)?.st_ino };
         Ok(Self {
-            group: spawned.group,
-            stdin: spawned.stdin.map(pipe::Sender::from_owned_fd_unchecked).transpose()?,
+            tree: spawned.tree,
+            stdin: Some(pipe::Sender::from_owned_fd_unchecked(stdin)?),
             stdout: BufReader::new(pipe::Receiver::from_owned_fd_unchecked(spawned.stdout)?),
             stderr: Stderr::forward(pipe::Receiver::from_owned_fd_unchecked(spawned.stderr)?),
             answered: None,
+            ends,
+            readers: None,
+            is_unfit: false,
         })
+    }
+
+    fn tree(&mut self) -> &mut ProcessTree {
+        &mut self.tree
     }
 
     /// One that has answered again is not spent: its next call is to fail, and say so.
     fn is_spent(&mut self) -> bool {
-        self.unasked_output().is_some_and(|output| !starts_answer(output))
+        self.is_unfit || self.unasked_output().is_some_and(|output| !starts_answer(output))
     }
 }
 
@@ -132,13 +161,13 @@ impl Process {
             tokio::select! {
                 () = sleep(LOOK_EVERY) => {}
                 _ = self.stdout.fill_buf() => break,
-                _ = self.group.wait() => break,
+                _ = self.tree.wait() => break,
             }
         }
         Ok(sent)
     }
 
-    /// Sends `line`, but for the bytes that were `sent` already, and reads the answer.
+    /// Sends `line`, but for the bytes that were `sent` already, and returns the answer once it is certain.
     pub(super) async fn call(&mut self, line: &[u8], sent: usize) -> Result<Answer, Fault> {
         if sent == 0 && self.unasked_output().is_some_and(starts_answer) {
             return Err(Fault::Surplus);
@@ -149,12 +178,64 @@ impl Process {
         let ((), answer) = tokio::select! {
             biased;
             exchanged = exchange => exchanged?,
-            () = self.group.wait_past_exit() => return Err(Fault::Gone),
+            () = self.tree.wait_past_exit() => return Err(Fault::Gone),
         };
         if unread(stdin) >= line.len() {
             return Err(Fault::Surplus);
         }
-        Ok(answer)
+        self.confirm(answer).await
+    }
+
+    /// Waits until it has finished with the call, and fails if it gives another answer first.
+    async fn confirm(&mut self, answer: Answer) -> Result<Answer, Fault> {
+        let began = clock::now();
+        let mut is_done = false;
+        loop {
+            while self.has_printed() {
+                // Reading blocks on a line that is not finished, so the process may still be waiting.
+                match tokio::time::timeout(EXIT_WITHIN, read_answer(&mut self.stdout)).await {
+                    Ok(Ok(second)) => return Err(Fault::Twice(answer, second)),
+                    Ok(Err(Fault::Gone | Fault::Stray(_))) | Err(_) => self.is_unfit = true,
+                    Ok(Err(fault)) => return Err(fault),
+                }
+            }
+            if is_done {
+                return Ok(answer);
+            }
+            let waited = clock::now() - began;
+            if self.readers.as_ref().is_some_and(Readers::are_waiting) {
+                is_done = true;
+            } else if self.readers.is_some() && waited < LOOK_CLOSELY_FOR {
+                // It may need this very core to get there.
+                std::thread::yield_now();
+                tokio::task::yield_now().await;
+            } else {
+                is_done = self.search_or_pause(LOOK_EVERY.min(waited.into())).await?;
+            }
+        }
+    }
+
+    /// Whether it has finished with the call, by a look at all its threads. If not, this pauses.
+    async fn search_or_pause(&mut self, pause: Duration) -> Result<bool, Fault> {
+        let (processes, ends) = (self.tree.descendants().list().await, self.ends);
+        let search = move || Readers::find(&processes, ends);
+        if let Some(readers) = SPAWNERS.acquire().await.run(search).await {
+            self.readers = Some(readers);
+            return Ok(true);
+        }
+        tokio::select! {
+            // One that leaves of its own accord has nothing more to say. One that crashes might have had.
+            exit = self.tree.wait() => {
+                self.is_unfit = true;
+                if exit == Some(Exit::Code(0)) { Ok(true) } else { Err(Fault::Gone) }
+            }
+            () = sleep(pause) => Ok(false),
+        }
+    }
+
+    /// Whether there is output to read. This asks the pipe, since the event loop may not know yet.
+    fn has_printed(&self) -> bool {
+        !self.stdout.buffer().is_empty() || ioctl_fionread(self.stdout.get_ref()).unwrap_or(0) > 0
     }
 
     /// Ends its input, and finds whether it then gives an answer that no call is waiting for.
@@ -182,12 +263,12 @@ impl Process {
 
     /// How it ended, if it does so soon.
     pub(super) async fn exit(&mut self) -> Option<Exit> {
-        self.group.exit_soon().await
+        self.tree.exit_soon().await
     }
 
     /// Kills it, and returns the last lines of its standard error.
     pub(super) async fn kill(mut self) -> String {
-        self.group.kill();
+        self.tree.kill();
         self.stderr.last_lines(EXIT_WITHIN).await
     }
 }

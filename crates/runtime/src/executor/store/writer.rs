@@ -13,7 +13,7 @@ use spadger_protocol::Payload;
 use spadger_worker::{BlobKey, StoreEvent};
 
 use super::CachedFile;
-use crate::executor::home::Home;
+use crate::executor::home::{Area, Home};
 use crate::files::{Stamp, is_out_of_space};
 use crate::{Digest, give_way};
 
@@ -109,7 +109,7 @@ impl Writer {
     fn append(&mut self, id: FileId, is_first: bool, chunk: &[u8]) -> io::Result<News> {
         let expected = id.key.id;
         if is_first {
-            let path = self.home.folder("blobs")?.join(id.serial.to_string());
+            let path = self.home.folder(id.key.tenant, Area::Blobs)?.join(id.serial.to_string());
             self.partial
                 .insert(id.serial, Partial { path: path.clone(), digest: Digest::default() });
             reserve(&File::create_new(path)?, expected.len)?;

@@ -1,4 +1,4 @@
-//! A child in a process group of its own, which ends with all that it has started.
+//! A task's process, which leads a process group of its own, and ends with all its [`Descendants`].
 
 use std::fs::File;
 use std::io;
@@ -7,13 +7,18 @@ use std::sync::{OnceLock, PoisonError, RwLock};
 use std::time::Duration;
 
 use rustix::io::{Errno, fcntl_dupfd_cloexec, ioctl_fionbio};
-use rustix::process::{Pid, Resource, Signal, WaitOptions, getrlimit, kill_process_group, waitpid};
+use rustix::process::{
+    Pid, PidfdFlags, Resource, Signal, WaitOptions, getrlimit, kill_process_group, pidfd_open,
+    waitpid,
+};
 use spadger_protocol::Time;
 use spadger_protocol::task_io::{Exit, Usage};
 use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::descendants::{Descendants, ProcessTable};
 use super::exec::{self, Streams};
+use super::mark::Mark;
 use super::program::Program;
 use super::reaping;
 use super::watchdog::{self, Entry};
@@ -31,13 +36,15 @@ const POLL_EVERY: Duration = Duration::from_millis(10);
 /// Shared while a group is being started, and exclusive while all are suspended.
 static STARTING: RwLock<()> = RwLock::new(());
 
-/// Dropping this kills whatever is left of the group.
+/// Dropping this kills all of its processes, unless it has been [released](ProcessTree::release).
 #[derive(Debug)]
-pub(super) struct ProcessGroup {
-    id: Pid,
-    /// `None` once the group is over, since another may then get its id.
+pub(super) struct ProcessTree {
+    descendants: Descendants,
+    /// `None` once it has been killed or released, since another group may then get its id.
     entry: Option<Entry>,
     leader: LeaderState,
+    /// Whether it is a handler with no call. Dropping it then spares the daemons that calls have started.
+    pub(super) is_idle: bool,
 }
 
 #[derive(Debug)]
@@ -82,7 +89,7 @@ pub(super) enum Pipes {
 /// A process that has just started, and this end of its pipes, which do not block.
 #[derive(Debug)]
 pub(super) struct Spawned {
-    pub(super) group: ProcessGroup,
+    pub(super) tree: ProcessTree,
     pub(super) began: Time,
     pub(super) stdin: Option<OwnedFd>,
     pub(super) stdout: OwnedFd,
@@ -123,31 +130,33 @@ pub(super) fn spawn(program: &Program<'_>, options: Options) -> io::Result<Spawn
 
     let _starting = STARTING.read().unwrap_or_else(PoisonError::into_inner);
     let began = clock::now();
-    let id = exec::start(program, streams, &entry)?;
+    let mark = Mark::new();
+    let id = exec::start(program, streams, &entry, mark)?;
     drop((child_stdin, child_stdout, child_stderr));
-    let leader =
-        LeaderState::Running(Leader { id, pidfd: pidfd(id), watched: None, is_reaped: false });
-    let group = ProcessGroup { id, entry: Some(entry), leader };
-    Ok(Spawned { group, began, stdin, stdout, stderr })
+    let pidfd = pidfd_open(id, PidfdFlags::empty()).ok();
+    let leader = LeaderState::Running(Leader { id, pidfd, watched: None, is_reaped: false });
+    let descendants = Descendants::new(mark, id);
+    let tree = ProcessTree { descendants, entry: Some(entry), leader, is_idle: false };
+    Ok(Spawned { tree, began, stdin, stdout, stderr })
 }
 
-/// Suspends every group, and starts none, for as long as `pause` takes.
+/// Suspends every task, and starts none, for as long as `pause` takes.
 pub(crate) fn suspend_all_during(pause: impl FnOnce()) -> io::Result<()> {
     let _none_starting = STARTING.write().unwrap_or_else(PoisonError::into_inner);
-    let groups = watchdog::groups()?;
-    let signal_all = |signal| {
-        for &group in &groups {
-            // It fails when the group has gone already.
-            let _ = kill_process_group(group, signal);
-        }
+    let tasks = watchdog::tasks()?.into_iter().map(|(leader, mark)| Descendants::new(mark, leader));
+    let tasks: Vec<_> = tasks.collect();
+    let signal_all = |to_groups, to_others| {
+        let table = ProcessTable::read();
+        tasks.iter().for_each(|task| task.signal(&table, to_groups, to_others));
     };
-    signal_all(Signal::TSTP);
+    // The system discards SIGTSTP for a process that has a session of its own.
+    signal_all(Signal::TSTP, Signal::STOP);
     pause();
-    signal_all(Signal::CONT);
+    signal_all(Signal::CONT, Signal::CONT);
     Ok(())
 }
 
-impl ProcessGroup {
+impl ProcessTree {
     /// How the leader ended, if it does so soon.
     pub(super) async fn exit_soon(&mut self) -> Option<Exit> {
         tokio::time::timeout(EXIT_WITHIN, self.wait()).await.ok().flatten()
@@ -170,8 +179,8 @@ impl ProcessGroup {
         exit
     }
 
-    pub(super) fn id(&self) -> Pid {
-        self.id
+    pub(super) fn descendants(&self) -> &Descendants {
+        &self.descendants
     }
 
     /// What the system says that its leader has used, once that has ended.
@@ -182,19 +191,34 @@ impl ProcessGroup {
         }
     }
 
-    /// Returns whether any process was left to take the signal.
-    pub(super) fn signal(&self, signal: Signal) -> bool {
-        self.entry.is_some() && kill_process_group(self.id, signal).is_ok()
+    /// Signals the process group at once, and no process outside it.
+    pub(super) fn signal_group(&self, signal: Signal) {
+        if self.entry.is_some() {
+            // It fails when the group has gone already.
+            let _ = kill_process_group(self.descendants.leader, signal);
+        }
     }
 
+    /// Kills the process group at once, and all other descendants soon.
     pub(super) fn kill(&mut self) {
-        self.signal(Signal::KILL);
+        self.signal_group(Signal::KILL);
+        if let Some(entry) = self.entry.take() {
+            self.descendants.kill(entry);
+        }
+    }
+
+    /// Leaves whatever is still running to itself.
+    pub(super) fn release(&mut self) {
         self.entry = None;
     }
 }
 
-impl Drop for ProcessGroup {
+impl Drop for ProcessTree {
     fn drop(&mut self) {
+        if self.is_idle {
+            self.signal_group(Signal::KILL);
+            self.release();
+        }
         self.kill();
         let state = std::mem::replace(&mut self.leader, LeaderState::Ended(None, Usage::default()));
         if let LeaderState::Running(mut leader) = state
@@ -235,16 +259,6 @@ impl Leader {
             }
         }
     }
-}
-
-#[cfg(target_os = "linux")]
-fn pidfd(id: Pid) -> Option<OwnedFd> {
-    rustix::process::pidfd_open(id, rustix::process::PidfdFlags::empty()).ok()
-}
-
-#[cfg(not(target_os = "linux"))]
-fn pidfd(_id: Pid) -> Option<OwnedFd> {
-    None
 }
 
 /// The end to read from, and the end to write to.
