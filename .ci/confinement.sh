@@ -16,9 +16,9 @@ start() {
     case="user $user, without $missing"
     cd "$(mktemp -dp "$scratch")"
     mkdir keys tmp work
-    spadger keygen keys/fleet.key >/dev/null
+    spadger keygen keys/fleet.key 2>log
     for tenant in ann bob; do
-        spadger keygen "keys/$tenant.key" --key keys/fleet.key --tenant $tenant >/dev/null
+        spadger keygen "keys/$tenant.key" --key keys/fleet.key --tenant $tenant 2>log
     done
     chown -R "$user:$user" .
     SPADGER_KEY=$PWD/keys/fleet.key TMPDIR=$PWD/tmp HOME=$PWD/work \
