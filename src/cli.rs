@@ -72,7 +72,7 @@ enum Command {
     Top(top::Args),
     /// Show, merge, compare or convert saved reports and histogram logs
     Report(report::Args),
-    /// Write a fleet key, or a key that can only submit
+    /// Write a fleet key, a key that can only submit, or a key for workers
     Keygen(keygen::Args),
     /// Print a script that completes these commands in your shell
     Completions(completions::Args),

@@ -165,6 +165,8 @@ async fn a_task_that_cannot_be_sent_or_placed_says_why() {
     let too_long = client.run(Job::commands(), Command::new("true").arg("x".repeat(1 << 20)));
     assert!(text(too_long.await.unwrap()).ends_with("bytes, and the limit is 1048576"));
     assert!(matches!(Fleet::local([echoer().handler("echo", echo)]).await, Err(Error::Invalid(_))));
+    let in_megabytes = Fleet::local([echoer().resource("mem", 4000.0)]).await.unwrap_err();
+    assert!(in_megabytes.to_string().contains("counts bytes"), "{in_megabytes}");
     assert!(matches!(
         Fleet::at("127.0.0.1:1").key_file("missing").connect().await,
         Err(Error::Key(_))

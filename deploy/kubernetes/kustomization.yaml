@@ -1,4 +1,4 @@
-# A fleet in the namespace `spadger`. It needs the Secret `spadger-key`: see docs/deploying.md.
+# A fleet in the namespace `spadger`. It needs the Secrets `spadger-key` and `spadger-worker-key`: see docs/deploying.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: spadger

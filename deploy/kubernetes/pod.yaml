@@ -21,9 +21,7 @@ spec:
         - name: spadger
           image: spadger
           env:
-            - {name: SPADGER_KEY, value: /etc/spadger/fleet.key}
             - {name: SPADGER_JOIN, value: "spadger:7400"}
-            - {name: SPADGER_CONNECT, value: "spadger:7400"}
             - {name: SPADGER_DRAIN, value: 30s}
             - {name: SPADGER_METRICS, value: "[::]:9400"}
             - {name: SPADGER_LOG_FORMAT, value: json}
@@ -47,7 +45,4 @@ spec:
       volumes:
         # The file is root's, and fsGroup may read it. The default mode, 0644, would be refused.
         - name: key
-          secret: {secretName: spadger-key, defaultMode: 0440}
-        # For commands' files, and the output that `spadger run` spools.
-        - name: tmp
-          emptyDir: {sizeLimit: 1Gi}
+          secret: {defaultMode: 0440}

@@ -34,12 +34,22 @@ spec:
       containers:
         - name: spadger
           args: [scheduler, --listen, "[::]:7400"]
+          env:
+            - {name: SPADGER_KEY, value: /etc/spadger/fleet.key}
+            # For `kubectl exec ... spadger status` and the like.
+            - {name: SPADGER_CONNECT, value: "spadger:7400"}
           ports:
             - {name: quic, containerPort: 7400, protocol: UDP}
           # No CPU limit: a throttled scheduler looks dead to its clients.
           resources:
             requests: {cpu: "1", memory: 256Mi}
             limits: {memory: 1Gi}
+      volumes:
+        - name: key
+          secret: {secretName: spadger-key}
+        # For the output that `spadger run` spools.
+        - name: tmp
+          emptyDir: {sizeLimit: 1Gi}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

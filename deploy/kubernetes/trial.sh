@@ -79,8 +79,10 @@ kube-apiserver --version
 
 apply=(kubectl apply --validate=strict --warnings-as-errors)
 spadger keygen fleet.key 2>keygen.log
+spadger keygen worker.key --key fleet.key --worker 2>>keygen.log
 "${apply[@]}" --kustomize "$here" >apply.log
 kubectl create secret generic spadger-key --from-file fleet.key >>apply.log
+kubectl create secret generic spadger-worker-key --from-file worker.key >>apply.log
 await prints '2 4' kubectl get poddisruptionbudgets -o 'jsonpath={.items[*].status.expectedPods}'
 pods() { kubectl get pods --selector "$1" -o 'jsonpath={.items[*].metadata.name}'; }
 selector=$(kubectl get service spadger -o json | jq -r '.spec.selector | to_entries | map("\(.key)=\(.value)") | join(",")')
@@ -96,6 +98,11 @@ for pod in "${schedulers[@]}" "${workers[@]}"; do
 done
 passed 'the manifests are valid, and all six Pods are admitted as restricted'
 
+jq -e '.spec | (.containers[0].env[] | select(.name == "SPADGER_CACHE_SIZE").value | rtrimstr("GiB") | tonumber)
+    < (.volumes[] | select(.name == "tmp").emptyDir.sizeLimit | rtrimstr("Gi") | tonumber)' "${workers[0]}.json" >/dev/null ||
+    fail "a worker's cache may outgrow its volume"
+passed "a worker's cache fits its volume"
+
 kubectl kustomize "$here" | sed s/enableServiceLinks/enableServiceLynx/ >misspelt.yaml
 refused 'unknown field' "${apply[@]}" --dry-run=server -f misspelt.yaml
 jq '{apiVersion, kind, metadata: {name: "control"}, spec}' "${workers[0]}.json" >control.json
@@ -104,7 +111,7 @@ jq 'del(.spec.securityContext.runAsNonRoot)' control.json >root.json
 refused 'violates PodSecurity "restricted' "${apply[@]}" --dry-run=server -f root.json
 passed 'a misspelt field is refused, and so is a Pod that may be root'
 
-kubectl get secret spadger-key -o json >secret.json
+kubectl get secrets -o json >secrets.json
 for daemon in kube-controller-manager kube-apiserver etcd; do
     kill -KILL "${pid[$daemon]}"
     wait "${pid[$daemon]}" 2>/dev/null || true
@@ -125,16 +132,18 @@ spec() { jq -r ".metadata.name as \$name | .spec | .containers[0] as \$c | $2" "
 # Becomes the Pod $1's container, with its user, volumes and environment, and runs the rest in it.
 # Its image is this machine's /usr.
 container() {
-    local root=$scratch/$1 secret variables
+    local root=$scratch/$1 secret file content variables
     secret=$root$(spec "$1" '$c.volumeMounts[] | select(.name == "key").mountPath')
     mkdir -p "$root"/{usr,dev,proc,tmp,etc} "$secret"
     ln -sf usr/bin usr/lib usr/lib64 "$root"
     ln -f hosts "$root/etc/hosts"
     echo 'multi on' >"$root/etc/host.conf"
     echo 'hosts: files' >"$root/etc/nsswitch.conf"
-    jq -r '.data["fleet.key"] | @base64d' secret.json >"$secret/fleet.key"
-    chgrp "$(spec "$1" .securityContext.fsGroup)" "$secret/fleet.key"
-    chmod "$(printf %o "$(spec "$1" '.volumes[].secret.defaultMode // empty')")" "$secret/fleet.key"
+    read -r file content < <(jq -r --arg name "$(spec "$1" '.volumes[].secret.secretName // empty')" \
+        '.items[] | select(.metadata.name == $name).data | to_entries[] | "\(.key) \(.value)"' secrets.json)
+    base64 --decode <<<"$content" >"$secret/$file"
+    chgrp "$(spec "$1" .securityContext.fsGroup)" "$secret/$file"
+    chmod "$(printf %o "$(spec "$1" '.volumes[].secret.defaultMode // empty')")" "$secret/$file"
     mapfile -t variables < <(spec "$1" 'reduce $c.env[] as $e ({}; . as $earlier | .[$e.name] = (
         $e.value // {"metadata.name": $name, "requests.cpu": $c.resources.requests.cpu, "requests.memory":
             $c.resources.requests.memory}[$e.valueFrom | .fieldRef.fieldPath // .resourceFieldRef.resource]
@@ -187,10 +196,17 @@ same "$(probe "${workers[0]}" readiness)" 503
 for pod in "${schedulers[@]}"; do run_pod "$pod"; done
 publish "${schedulers[@]}"
 for pod in "${schedulers[@]}" "${workers[@]}"; do await prints 200 probe "$pod" readiness; done
-cp "${workers[0]}.json" client.json
+cp "${schedulers[0]}.json" client.json
 plug client
 await prints '[4,4] [2,2,2,2]' fleet
 passed 'workers are ready once they have a scheduler, with a slot for each requested CPU'
+
+same "$(client run ls ::: /etc/spadger)" worker.key
+cp "${workers[0]}.json" nosy.json
+plug nosy
+nosy() { (container nosy spadger status --connect "$service:7400"); }
+refused 'can only join as a worker' nosy
+passed 'workers have a worker key, and not the fleet key'
 
 same "$(client run 'id -u; touch /tmp/{} && echo tmp; touch /{} 2>&1 | grep -o Read-only' ::: x | xargs)" '10001 tmp Read-only'
 seq 20 | client run 'sleep 60 & true' >/dev/null

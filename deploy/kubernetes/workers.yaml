@@ -14,6 +14,9 @@ spec:
         - name: spadger
           args: [worker, --allow-commands]
           env:
+            - {name: SPADGER_KEY, value: /etc/spadger/worker.key}
+            # Half of /tmp, below. The rest is for tasks' scratch folders and their own files.
+            - {name: SPADGER_CACHE_SIZE, value: 4GiB}
             - name: SPADGER_NAME
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
@@ -25,11 +28,17 @@ spec:
             - name: MEMORY_REQUEST
               valueFrom:
                 resourceFieldRef: {resource: requests.memory, divisor: "1"}
-            - {name: SPADGER_RESOURCE, value: "mem=$(MEMORY_REQUEST)"}
+            - {name: SPADGER_RESOURCE, value: "mem=$(MEMORY_REQUEST)B"}
           resources:
-            requests: {cpu: "2", memory: 1Gi}
+            requests: {cpu: "2", memory: 1Gi, ephemeral-storage: 8Gi}
             # The rest is for the worker itself, and for a command that overshoots.
             limits: {memory: 1280Mi}
+      volumes:
+        - name: key
+          secret: {secretName: spadger-worker-key}
+        # A Pod that puts more here is evicted.
+        - name: tmp
+          emptyDir: {sizeLimit: 8Gi}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -25,16 +25,16 @@ nodes=$SLURM_JOB_NUM_NODES
 # These would point at another fleet, or make two jobs want one port.
 unset SPADGER_{ADVERTISE,CONNECT,JOIN,KEY,METRICS}
 
-# Runs the given command, whose daemons are `--supervised`: they read the key from standard input,
+# Runs the command after $1, whose daemons are `--supervised`: they read the key $1 from standard input,
 # so the nodes need not share a disk, and they stop when that input ends, however this shell does.
 start() {
     local pipe
     exec {pipe}> >(
         hang_up
-        SPADGER_LOG_LEVEL=${SPADGER_LOG_LEVEL:-warn} SPADGER_DRAIN=${SPADGER_DRAIN:-2s} exec "$@" >>"$scratch/printed"
+        SPADGER_LOG_LEVEL=${SPADGER_LOG_LEVEL:-warn} SPADGER_DRAIN=${SPADGER_DRAIN:-2s} exec "${@:2}" >>"$scratch/printed"
     )
     pipes+=("$pipe") started+=($!)
-    printf '%s\n\n' "$(<"$key")" >&"$pipe"
+    printf '%s\n\n' "$1" >&"$pipe"
 }
 
 hang_up() {
@@ -89,6 +89,9 @@ said=$("$spadger" keygen "$scratch/key" 2>&1) || fail "$said"
 exec 3<"$scratch/key"
 rm "$scratch/key"
 key=/proc/$$/fd/3
+said=$("$spadger" keygen "$scratch/key" --key "$key" --worker 2>&1) || fail "$said"
+worker_key=$(<"$scratch/key")
+rm "$scratch/key"
 
 # The schedulers stay on this node, which the job cannot outlive anyway. A node that died with both
 # a scheduler and a worker would cost some of that scheduler's waiting tasks too.
@@ -97,14 +100,14 @@ host=${host:-$HOSTNAME}
 if [[ $host == *:* ]]; then host="[$host]"; fi
 if [ -e /proc/net/if_inet6 ]; then any='[::]'; else any=0.0.0.0; fi
 : >"$scratch/printed"
-for _ in $(seq "$schedulers"); do start "$spadger" scheduler --supervised --listen "$any:0"; done
+for _ in $(seq "$schedulers"); do start "$(<"$key")" "$spadger" scheduler --supervised --listen "$any:0"; done
 await schedulers "$schedulers"
 addresses=$(schedulers | paste -s -d ,)
 
 # One task on each node, with all the job's CPUs there, in a step that outlives any of them and
 # leaves room for the command's own steps. The step has the job's memory and GPUs too, and each worker
 # finds its own in the variables that srun sets.
-start env -u SLURM_CPUS_PER_TASK -u SLURM_TRES_PER_TASK -u SLURM_DISTRIBUTION -u SRUN_CPUS_PER_TASK \
+start "$worker_key" env -u SLURM_CPUS_PER_TASK -u SLURM_TRES_PER_TASK -u SLURM_DISTRIBUTION -u SRUN_CPUS_PER_TASK \
     srun --job-name=workers --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1 --whole --cpu-bind=none \
     --no-kill --kill-on-bad-exit=0 --wait=0 --overlap --mpi=none --export=ALL --input=all --label \
     bash -c "$(declare -f worker); worker \"\$@\"" bash \

@@ -94,15 +94,21 @@ MailProg=/bin/true
 ProctrackType=proctrack/pgid
 TaskPlugin=task/affinity
 SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
+SelectTypeParameters=CR_CPU_Memory
+DefMemPerCPU=100
+GresTypes=gpu
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 SlurmdParameters=config_overrides
 KillOnBadExit=1
 WaitTime=1
-NodeName=n[1-2] NodeAddr=10.77.0.[1-2] CPUs=4
-NodeName=n3 NodeAddr=10.77.0.3 CPUs=2
+NodeName=n[1-2] NodeAddr=10.77.0.[1-2] CPUs=4 RealMemory=4000 Gres=gpu:4
+NodeName=n3 NodeAddr=10.77.0.3 CPUs=2 RealMemory=4000 Gres=gpu:2
 PartitionName=all Nodes=ALL Default=YES
 CONF
+
+# Slurm only checks that a GPU's file is a device.
+for number in 0 1 2 3; do mknod "$scratch/gpu$number" c 1 3; done
+printf 'NodeName=%s Name=gpu File=%s\n' 'n[1-2]' "$scratch/gpu[0-3]" n3 "$scratch/gpu[0-1]" >"$scratch/gres.conf"
 
 (umask 077 && head -c 128 /dev/urandom >"$scratch/munge.key")
 munged --foreground --socket "$scratch/munge.socket" --key-file "$scratch/munge.key" \

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Lends this job's node to a standing fleet, until the fleet has no work for it or the job's time is up.
 #
-#     export SPADGER_JOIN=sched.example.com:7400 SPADGER_KEY=~/fleet.key
+#     spadger keygen ~/worker.key --key fleet.key --worker
+#     export SPADGER_JOIN=sched.example.com:7400 SPADGER_KEY=~/worker.key
 #     sbatch --array=1-10 --exclusive --time=4:00:00 worker.sbatch --allow-commands
 #
 # Its arguments go to `spadger worker`. See docs/deploying.md.

@@ -5,6 +5,7 @@
 mod calendar;
 mod columns;
 mod draft;
+mod fixed_width;
 mod header;
 mod layout;
 mod lines;
@@ -12,6 +13,7 @@ mod number;
 mod reading;
 mod refusal;
 mod results;
+mod sacct;
 mod spaced;
 mod splitter;
 mod table;

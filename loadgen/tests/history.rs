@@ -72,6 +72,55 @@ fn sacct_gives_a_task_for_each_cpu_and_a_job_for_each_array() {
 }
 
 #[test]
+fn sacct_reads_whatever_bars_and_newlines_its_free_text_has() {
+    let titles = ["JobID", "JobName", "Submit", "SubmitLine", "Elapsed", "State"];
+    let lines =
+        ["sbatch a.sh", "sbatch -J 'a|b' --wrap 'x | y'", "sbatch --wrap 'x |\n5\n\n# y|z\n'"];
+    for order in [[0, 1, 2, 3, 4, 5], [0, 1, 2, 4, 5, 3], [0, 1, 3, 2, 4, 5], [1, 0, 2, 4, 5, 3]] {
+        for end in ["\n", "|\n"] {
+            let row = |fields: [&str; 6]| order.map(|index| fields[index]).join("|") + end;
+            let mut text = row(titles);
+            for (index, line) in lines.iter().chain(&lines).enumerate() {
+                let (id, submit) = (index.to_string(), format!("2024-06-01T00:00:0{index}"));
+                text += &row([&id, ["a", "a|b"][index % 2], &submit, line, "00:00:07", "FAILED"]);
+            }
+            assert_reads(&text, "", "a,0,7\nb,1,7\nc,2,7\nd,3,7\ne,4,7\nf,5,7");
+        }
+    }
+    let damaged = "JobID|Submit|Elapsed|SubmitLine\n1|0|5|a\n2|soon|5|b\n3|1|5|c";
+    assert_refused(damaged, "", &["line 3", "`soon`"]);
+}
+
+#[test]
+fn sacct_reads_in_its_fixed_width_form() {
+    let text = "\
+JobID           JobName              Submit    Elapsed      NCPUS      State 
+------------ ---------- ------------------- ---------- ---------- ---------- 
+70           my long n+ 2024-05-31T23:59:30 10-03:00:00          2  COMPLETED 
+70.batch          batch 2024-06-01T00:00:00 10-03:00:00          2  COMPLETED 
+7100000_1               2024-06-01T00:00:15   00:00:20          1 CANCELLED+ 
+7100000_1.e+     extern 2024-06-01T00:01:00   00:00:20          1  COMPLETED 
+7100000_[2-+        a b 2024-06-01T00:00:15   00:00:00          1    PENDING 
+";
+    let rows = "a,0,243h\na,0,243h\nb,45,20";
+    assert!(assert_reads(text, "", rows).ends_with("2 job steps, 1 job that never ran"));
+    assert_reads(&format!("June\n{text}").replace(" \n", "\r\n"), "tasks=NCPUS", rows);
+    assert_refused(&text.replace("7100000_1.e+", "7100000_100+"), "", &["line 6", "JobID%30"]);
+}
+
+#[test]
+fn an_arrival_and_an_end_are_enough() {
+    let text =
+        "A,B\n2024-06-01 00:00:01,2024-06-01 00:00:04\n2024-06-01 00:00:02,2024-06-01 00:00:03";
+    for columns in ["arrival=A,end=B", "arrival=1,end=2"] {
+        assert!(assert_reads(text, columns, "a,0,3\nb,1,1").contains("includes any wait"));
+    }
+    assert_refused("A,B\n2,1", "arrival=A,end=B", &["the end is before the arrival"]);
+    assert_refused("A,B\n2,2024-06-01", "arrival=A,end=B", &["is a date"]);
+    assert_reads(SACCT, "arrival=Submit,end=End", SACCT_JOBS);
+}
+
+#[test]
 fn nextflow_gives_the_same_tasks_whether_human_or_raw() {
     let header = "task_id\tname\tstatus\tsubmit\tduration\trealtime\n";
     let human = "1\tA (\"x)\tCOMPLETED\t2024-06-01 00:00:00.001\t1d 3h\t1d 2h 3m 4s\n\

@@ -243,8 +243,8 @@ impl Terms {
         for (key, value) in &self.prefer {
             job = job.prefer(key, value);
         }
-        for Need { name, amount } in parse_all(&self.needs)? {
-            job = job.need(name, amount.as_f64());
+        for need in parse_all::<Need>(&self.needs)? {
+            job = job.with_need(need);
         }
         Ok(job)
     }

@@ -213,6 +213,7 @@ def test_asyncio_can_await_a_call(pool):
         ({"retries": -1}, "retries"),
         ({"timeout": 0}, "timeout"),
         ({"need": {"mem": "4GX"}}, "unit"),
+        ({"need": {"mem": 4000}}, "needs a unit"),
         ({"priority": 500}, "priority"),
         ({"require": {"zone": "a"}}, "connect"),
         ({"modules": ["nowhere.py"]}, "nowhere.py"),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use spadger_experiment::host;
 use spadger_link::Timeouts;
-use spadger_protocol::Span;
+use spadger_protocol::{Purpose, Span};
 use spadger_runtime::{
     Handle, Key, LISTENING, Network, Nodes, WorkerSpec, clock, cores, default_worker_name,
     with_discovered,
@@ -109,7 +109,7 @@ enum LogFormat {
 }
 
 pub(super) async fn scheduler(args: SchedulerArgs) -> Fallible {
-    let (mut daemon, network) = Daemon::start(&args.daemon, NetworkArgs::fleet_key_or_new).await?;
+    let (mut daemon, network) = Daemon::start(&args.daemon, Purpose::Manage).await?;
     if let Some(path) = &args.revoked_keys {
         network.follow_revoked(path).map_err(|cause| {
             Failure::usage(format!("cannot use --revoked-keys {}: {cause}", path.display()))
@@ -141,9 +141,9 @@ pub(super) async fn worker(args: WorkerArgs) -> Fallible {
         ..plain
     })?;
     if !args.only_declared_resources {
-        spec.resources = with_discovered(&spec.resources, 0, 1);
+        spec.resources = with_discovered(&spec.resources, 0, 1).map_err(Failure::usage)?;
     }
-    let (mut daemon, network) = Daemon::start(&args.daemon, NetworkArgs::fleet_key).await?;
+    let (mut daemon, network) = Daemon::start(&args.daemon, Purpose::Work).await?;
     tracing::info!(
         "worker {:?} with {} slots is joining {}",
         spec.name,
@@ -165,10 +165,7 @@ struct Daemon {
 }
 
 impl Daemon {
-    async fn start(
-        args: &DaemonArgs,
-        own_key: fn(&NetworkArgs) -> Fallible<Key>,
-    ) -> Fallible<(Self, Network)> {
+    async fn start(args: &DaemonArgs, purpose: Purpose) -> Fallible<(Self, Network)> {
         let log = logs::start(io::stderr())?;
         let logger = tracing_subscriber::fmt()
             .with_writer(move || log.clone())
@@ -193,7 +190,11 @@ impl Daemon {
             tracing::warn!("{advice}");
         }
         if !args.supervised {
-            return Ok((daemon, args.network.following(&own_key(&args.network)?)?));
+            let key = match purpose {
+                Purpose::Manage => args.network.fleet_key_or_new()?,
+                _ => args.network.key_for(purpose)?,
+            };
+            return Ok((daemon, args.network.following(&key)?));
         }
 
         let lines =
@@ -203,6 +204,8 @@ impl Daemon {
         std::thread::spawn(move || drop((io::copy(&mut io::stdin(), &mut io::sink()), alive)));
         daemon.orphaned = Some(orphaned);
         let key = key.ok_or_else(|| Failure::usage("the supervisor sent no key"))?;
+        key.check_purpose(purpose)
+            .map_err(|cause| Failure::usage(format!("cannot use the supervisor's key: {cause}")))?;
         Ok((daemon, args.network.network(&key)?))
     }
 

@@ -15,22 +15,25 @@ pub(super) struct Args {
     /// The file to write. It must not exist
     file: PathBuf,
     /// Write nothing, and describe the key that is in the file: its id, tenant and expiry
-    #[arg(long, conflicts_with = "tenant")]
+    #[arg(long, conflicts_with = "holder")]
     show: bool,
     /// Write a key that can only submit, as this tenant
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", group = "holder")]
     tenant: Option<String>,
+    /// Write a key that can only join as a worker
+    #[arg(long, group = "holder", conflicts_with_all = ["weight", "max_priority"])]
+    worker: bool,
     /// The tenant's share of slot time, beside other tenants' weights [default: 1]
     #[arg(long, value_name = "W", requires = "tenant", value_parser = values::count::<{ Tenant::MAX_WEIGHT as usize }>)]
     weight: Option<u32>,
     /// The highest priority that the tenant may ask for [default: 0]
     #[arg(long, value_name = "P", requires = "tenant", allow_hyphen_values = true, value_parser = values::priority)]
     max_priority: Option<Priority>,
-    /// How long the tenant's key is good for, such as 12h or 90d [default: for ever]
-    #[arg(long, value_name = "T", requires = "tenant", value_parser = values::positive_span)]
+    /// How long the tenant's or the workers' key is good for, such as 12h or 90d [default: for ever]
+    #[arg(long, value_name = "T", requires = "holder", value_parser = values::positive_span)]
     expires_after: Option<Span>,
-    /// The fleet key that signs the tenant's [default: ~/.config/spadger/fleet.key]
-    #[arg(long, value_name = "FLEET", requires = "tenant")]
+    /// The fleet key that signs the tenant's or the workers' [default: ~/.config/spadger/fleet.key]
+    #[arg(long, value_name = "FLEET", requires = "holder")]
     key: Option<PathBuf>,
 }
 
@@ -40,16 +43,18 @@ pub(super) fn run(args: &Args) -> Fallible {
         super::print(&format!("{key}\n"))?;
         return Ok(SUCCESS);
     }
+    let fleet_key = || {
+        let path = args.key.clone().or_else(|| env::var_os("SPADGER_KEY").map(PathBuf::from));
+        NetworkArgs { key: path, no_offload: false }.fleet_key()
+    };
+    let lifetime = args.expires_after.map(Into::into);
     let key = match &args.tenant {
-        None => Key::generate().map_err(Failure::other)?,
         Some(tenant) => {
-            let path = args.key.clone().or_else(|| env::var_os("SPADGER_KEY").map(PathBuf::from));
-            let fleet = NetworkArgs { key: path, no_offload: false }.fleet_key()?;
             let (weight, priority) = (args.weight.unwrap_or(1), args.max_priority.unwrap_or(0));
-            fleet
-                .issue(tenant, weight, priority, args.expires_after.map(Into::into))
-                .map_err(Failure::usage)?
+            fleet_key()?.issue(tenant, weight, priority, lifetime).map_err(Failure::usage)?
         }
+        None if args.worker => fleet_key()?.issue_for_workers(lifetime).map_err(Failure::usage)?,
+        None => Key::generate().map_err(Failure::other)?,
     };
     key.save(&args.file).map_err(|cause| refusal("write", &args.file, &cause))?;
     super::note(&format!("wrote {key} to {}", args.file.display()));

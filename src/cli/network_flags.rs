@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use spadger_protocol::TenantId;
+use spadger_protocol::Purpose;
 use spadger_runtime::{Key, KeyError, Network};
 
 use super::failure::{Failure, Fallible};
@@ -21,10 +21,16 @@ pub(super) struct NetworkArgs {
 }
 
 impl NetworkArgs {
-    /// Any key to the fleet.
-    pub(super) fn any_key(&self) -> Fallible<Key> {
+    /// The key, if it may be used for `purpose`.
+    pub(super) fn key_for(&self, purpose: Purpose) -> Fallible<Key> {
         let path = self.existing_path()?;
-        Key::load(&path).map_err(|cause| refusal("use", &path, &cause))
+        let key = Key::load(&path).and_then(|key| key.check_purpose(purpose).map(|()| key));
+        key.map_err(|cause| refusal("use", &path, &cause))
+    }
+
+    /// Any key that a client may use.
+    pub(super) fn any_key(&self) -> Fallible<Key> {
+        self.key_for(Purpose::Submit)
     }
 
     /// The key's path, unless it is the default one and nothing is there.
@@ -41,10 +47,7 @@ impl NetworkArgs {
 
     /// The fleet's own key.
     pub(super) fn fleet_key(&self) -> Fallible<Key> {
-        match self.any_key()? {
-            key if key.tenant().id == TenantId::FLEET => Ok(key),
-            _ => Err(refusal("use", &self.path()?, &KeyError::SubmitOnly)),
-        }
+        self.key_for(Purpose::Manage)
     }
 
     /// The fleet's own key. The default one is made on first use.

@@ -1,6 +1,7 @@
 //! Asking every scheduler of a fleet what it sees, for the commands that look on or give orders.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -134,10 +135,17 @@ impl Missing {
     }
 }
 
+impl fmt::Display for Missing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { role, name, cause } = self;
+        f.write_str(&printable(&format!("cannot reach the {role} {name}: {cause}")))
+    }
+}
+
 /// Names each on standard error, and returns the exit status for that.
 pub(super) fn report_missing(missing: &[Missing]) -> u8 {
-    for Missing { role, name, cause } in missing {
-        super::note(&printable(&format!("error: cannot reach the {role} {name}: {cause}")));
+    for missing in missing {
+        super::note(&format!("error: {missing}"));
     }
     u8::from(!missing.is_empty())
 }

@@ -7,7 +7,7 @@ use spadger_report::Table;
 use spadger_report::figures::{count, counted, time};
 use tokio::time::{Instant, sleep};
 
-use super::failure::{Failure, Fallible};
+use super::failure::{Failure, Fallible, SUCCESS};
 use super::observer::{FleetArgs, FleetObserver, report_missing};
 use super::survey::{Survey, Worker, show_resources};
 use super::values;
@@ -48,16 +48,24 @@ pub(super) async fn run(args: Args) -> Fallible {
     observer.stop().await;
 
     super::print(&if args.json { super::to_json(&survey)? } else { survey.tables() })?;
-    let status = report_missing(&survey.unreachable);
-    match survey.ready_workers() {
-        ready if ready < wanted => Err(Failure::other(format!(
+    if args.wait_for_workers.is_none() {
+        return Ok(report_missing(&survey.unreachable));
+    }
+    let ready = survey.ready_workers();
+    if ready < wanted {
+        report_missing(&survey.unreachable);
+        return Err(Failure::other(format!(
             "only {} of {} came within {}",
             count(ready as u64),
             counted(wanted as u64, "worker"),
             args.timeout
-        ))),
-        _ => Ok(status),
+        )));
     }
+    // The caller asked whether the workers are there. They are, whatever else has gone.
+    for missing in &survey.unreachable {
+        super::note(&format!("warning: {missing}"));
+    }
+    Ok(SUCCESS)
 }
 
 impl Survey {

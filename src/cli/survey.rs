@@ -78,6 +78,9 @@ impl Survey {
         for entries in view.workers().into_values() {
             survey.add_worker(&entries);
         }
+        // A worker that was restarted under its old name is not missing.
+        let is_back = |name: &str| survey.workers.iter().any(|worker| worker.name == name);
+        survey.unreachable.retain(|missing| missing.role != "worker" || !is_back(&missing.name));
         survey.schedulers.sort_by(|a, b| a.address.cmp(&b.address));
         survey.workers.sort_by(|a, b| (a.name.len(), &a.name).cmp(&(b.name.len(), &b.name)));
         survey

@@ -5,10 +5,12 @@ use std::net::SocketAddr;
 use spadger_experiment::{Bench, host};
 use spadger_link::Timeouts;
 use spadger_protocol::limits;
+use spadger_protocol::resource::GPUS;
 use spadger_report::Table;
 use spadger_report::figures::counted;
 use spadger_runtime::{
-    Hosting, Key, LocalFleet, Nodes, Spawner, WorkerSpec, cores, with_discovered,
+    Hosting, Key, LocalFleet, Nodes, Spawner, WorkerSpec, cores, keep_share_of_gpus,
+    with_discovered,
 };
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -52,6 +54,7 @@ impl Args {
 pub(super) async fn run(args: Args) -> Fallible {
     host::check_fleet_fits(args.schedulers, args.workers, 1, true)?;
     let worker = args.execution.add_to(WorkerSpec::plain(String::new(), args.slots()))?;
+    let workers = share_host(&worker, &args)?;
     let is_new = args.network.existing_path().is_err();
     let key = args.network.fleet_key_or_new()?;
     if is_new {
@@ -72,14 +75,6 @@ pub(super) async fn run(args: Args) -> Fallible {
             }
         }
     };
-    let count = args.workers as usize;
-    let spec = |index| WorkerSpec {
-        name: format!("worker-{}", index + 1),
-        resources: with_discovered(&worker.resources, index, count),
-        ..worker.clone()
-    };
-    let workers: Vec<_> = (0..count).map(spec).collect();
-
     let serve = async {
         fleet.add_workers(&workers).await?;
         super::print(&introduce(&mut fleet, &args))?;
@@ -100,6 +95,22 @@ pub(super) async fn run(args: Args) -> Fallible {
     let result = signals.unless(serve).await.unwrap_or(Ok(SUCCESS));
     fleet.stop().await;
     result
+}
+
+/// The workers, each of which is like `worker` and has its part of this host.
+fn share_host(worker: &WorkerSpec, args: &Args) -> Fallible<Vec<WorkerSpec>> {
+    let count = args.workers as usize;
+    let declares_gpus = worker.resources.iter().any(|resource| resource.name == GPUS);
+    let spec = |index| {
+        let mut resources =
+            with_discovered(&worker.resources, index, count).map_err(Failure::usage)?;
+        // Two workers that had the same GPU would each give it to a task.
+        if declares_gpus && args.execution.any() {
+            resources.iter_mut().for_each(|resource| keep_share_of_gpus(resource, index, count));
+        }
+        Ok(WorkerSpec { name: format!("worker-{}", index + 1), resources, ..worker.clone() })
+    };
+    (0..count).map(spec).collect()
 }
 
 /// Starts the schedulers. They listen from `first` upwards, or on free ports if its port is 0.

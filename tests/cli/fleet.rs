@@ -99,3 +99,16 @@ fn a_client_that_leaves_frees_its_slots() {
     assert_eq!(figure(&bench.end().run(), "tasks/unfinished"), 50.0);
     all_succeeded(&fleet.bench("--in-flight 4 --warmup 0 --duration 50ms --drain 30s").end().run());
 }
+
+#[test]
+fn status_waits_for_a_restarted_worker_and_succeeds() {
+    let fleet = Daemons::start(1, 0, 1, "");
+    let wait = "spadger status --wait-for-workers 1 > /dev/null";
+    let mut worker = fleet.worker_with("--name a");
+    fleet.script(wait).assert(0, "");
+    for (flags, then) in [("--name a", "spadger status > /dev/null"), ("", "true")] {
+        drop(worker);
+        worker = fleet.worker_with(flags);
+        fleet.script(&format!("{wait} && {then}")).assert(0, "");
+    }
+}

@@ -3,7 +3,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
-use crate::support::{Daemons, Home, Process, all_succeeded};
+use crate::support::{Daemons, Home, Process, all_succeeded, wait_until};
 
 #[test]
 fn a_key_is_private_and_never_overwritten_or_shown() {
@@ -135,7 +135,7 @@ fn a_fleet_moves_to_a_new_key_and_its_tasks_run_on() {
     fleet.script("umask 077; cp new next && mv next spadger/fleet.key");
     let [own, anns, bobs] = runs;
     bobs.end().assert(255, "").assert_says("was signed by a fleet key that has been replaced");
-    crate::support::wait_until("the old key is refused", || {
+    wait_until("the old key is refused", || {
         (fleet.script("spadger status --key old --json").json()["schedulers"]
             == serde_json::json!([]))
         .then_some(())
@@ -144,4 +144,95 @@ fn a_fleet_moves_to_a_new_key_and_its_tasks_run_on() {
     for run in [own, anns] {
         run.end().assert(0, "done\n");
     }
+}
+
+/// Starts a worker with a new worker key called `name`, which `keygen` makes with these flags.
+fn worker_with_own_key(fleet: &Daemons, name: &str, flags: &str) -> Process {
+    fleet.home.run(&format!("keygen {name} --worker {flags}")).assert(0, "");
+    fleet.worker_with(&format!("--key {name} --name {name} --slots 2 --allow-commands"))
+}
+
+#[test]
+fn a_worker_key_works_and_does_nothing_else() {
+    let fleet = Daemons::start(1, 0, 1, "");
+    let _worker = worker_with_own_key(&fleet, "w", "");
+    fleet.script("spadger run echo ::: a").assert(0, "a\n");
+    assert!(fleet.home.run("keygen --show w").stdout.starts_with("worker key "));
+    for (line, status) in [
+        ("run --key w echo ::: a", 255),
+        ("bench --key w", 2),
+        ("status --key w", 2),
+        ("jobs --key w", 2),
+        ("cancel --key w 0123456789", 2),
+        ("drain --key w w", 2),
+        ("up --key w --listen 127.0.0.1:0", 2),
+        ("scheduler --key w --listen 127.0.0.1:0", 2),
+        ("scheduler --supervised --listen 127.0.0.1:0 < w", 2),
+        ("keygen more --key w --worker", 2),
+        ("keygen more --key w --tenant ann", 2),
+    ] {
+        fleet.script(&format!("spadger {line}")).assert_refused(status, &["a worker key"]);
+    }
+    for flags in ["--tenant ann", "--weight 2", "--show"] {
+        assert_eq!(fleet.home.run(&format!("keygen more --worker {flags}")).status, Some(2));
+    }
+}
+
+#[test]
+fn a_worker_is_dropped_when_its_key_is_revoked_or_expires() {
+    let home = Home::new();
+    fs::write(home.path("revoked"), "tenant worker\n").unwrap();
+    let flags = format!("--revoked-keys {}", home.path("revoked").display());
+    let fleet = Daemons::start(1, 0, 1, flags.leak());
+    let mut lost = worker_with_own_key(&fleet, "lost", "");
+    let _kept = worker_with_own_key(&fleet, "kept", "");
+    fleet.script("spadger status --wait-for-workers 2 > /dev/null").assert(0, "");
+    let shown = fleet.home.run("keygen --show lost").stdout;
+    fs::write(home.path("revoked"), shown.split(' ').nth(2).unwrap()).unwrap();
+    lost.log_until("has been revoked");
+
+    // On a busy machine, the key may expire before the worker has started. The cause is the same.
+    worker_with_own_key(&fleet, "brief", "--expires-after 3s").log_until("expired");
+    wait_until("only one worker is left", || {
+        let status = fleet.status().json();
+        (status["workers"].as_array()?.len() == 1 && status["workers"][0]["name"] == "kept")
+            .then_some(())
+    });
+}
+
+#[test]
+fn a_worker_key_is_renewed_for_a_new_fleet_key_and_its_task_runs_on() {
+    let mut fleet = Daemons::start(1, 0, 1, "");
+    let mut renewed = worker_with_own_key(&fleet, "renewed", "");
+    fleet.script("spadger keygen new; umask 077; cat spadger/fleet.key new > both");
+    let run = waiting_run(&fleet, "both");
+    let mut stale = worker_with_own_key(&fleet, "stale", "");
+    fleet.script("spadger status --wait-for-workers 2 > /dev/null").assert(0, "");
+
+    // The worker gets its new key before the scheduler has heard of its signer.
+    fleet.script("spadger keygen next --key new --worker && mv next renewed");
+    renewed.log_until("now using worker key");
+    fleet.script("cat new >> spadger/fleet.key");
+    fleet.schedulers[0].0.log_until(r#"worker "renewed" now has worker key"#);
+    fleet.script("mv new spadger/fleet.key");
+    stale.log_until("was signed by a fleet key that has been replaced");
+    fleet.script("touch go");
+    run.end().assert(0, "done\n");
+}
+
+#[test]
+fn a_worker_with_a_new_key_leaves_a_scheduler_that_has_only_the_old_fleet_key() {
+    let mut fleet = Daemons::start(1, 0, 1, "");
+    fleet.script("cp spadger/fleet.key old; spadger keygen new");
+    let join = fleet.addresses();
+    let mut old =
+        fleet.home.start(&format!("scheduler --key old --listen 127.0.0.1:0 --join {join}"));
+    let mut worker = worker_with_own_key(&fleet, "w", "");
+    old.log_until(r#"worker "w" joined"#);
+
+    fleet.script("cat new >> spadger/fleet.key");
+    fleet.schedulers[0].0.log_until("now using 2 fleet keys");
+    fleet.script("spadger keygen next --worker && mv next w");
+    worker.log_until("one end lacks the new one");
+    fleet.script("spadger run echo ::: a").assert(0, "a\n");
 }

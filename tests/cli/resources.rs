@@ -8,7 +8,7 @@ use crate::support::{Daemons, Home, figure, http_get, wait_until};
 
 /// Fails if another task has the same device meanwhile.
 const LOCKS_ITS_GPU: &str =
-    "'mkdir gpu$CUDA_VISIBLE_DEVICES && sleep 0.0{} && rmdir gpu$ROCR_VISIBLE_DEVICES'";
+    "'mkdir gpu$CUDA_VISIBLE_DEVICES && sleep 0.0{} && rmdir gpu$SPADGER_RESOURCE_GPUS'";
 /// Holds so many megabytes in a child.
 const HOG: &str = "'head -c {}000000 /dev/zero | tail -c {}000000 | (sleep 1; cat) | wc -c'";
 
@@ -104,8 +104,11 @@ fn a_need_or_a_resource_that_cannot_be_right_is_refused_before_anything_runs() {
     let home = Home::new();
     for (line, status, cause) in [
         ("run --need mem=4GX touch ::: ran", 255, "unit \"GX\" is unknown"),
+        ("run --need mem=4000 touch ::: ran", 255, "needs a unit, such as 4000MiB"),
+        ("worker --resource mem=64", 2, "needs a unit"),
+        ("sim --need mem=4000", 2, "needs a unit"),
         ("run --need mem=-1 touch ::: ran", 255, "an amount is"),
-        ("run --need mem=1 --need mem=2 touch ::: ran", 255, "given twice"),
+        ("run --need mem=1G --need mem=2G touch ::: ran", 255, "given twice"),
         ("run --resource gpus=[0,0] touch ::: ran", 255, "listed twice"),
         ("run --connect 127.0.0.1:1 --resource x=1 touch ::: ran", 255, "local run"),
         ("worker --resource mem=1e30", 2, "an amount is"),
@@ -117,4 +120,28 @@ fn a_need_or_a_resource_that_cannot_be_right_is_refused_before_anything_runs() {
         home.run(line).assert_refused(status, &[cause]);
     }
     assert!(!home.path("ran").exists());
+}
+
+#[test]
+fn a_task_is_told_its_slots_and_gets_as_many_threads_unless_those_are_set() {
+    let show = "echo $SPADGER_TASK_SLOTS ${OMP_NUM_THREADS--} ${MKL_NUM_THREADS--}";
+    let command = format!("'{show} #'");
+    let handler =
+        format!("--handler h='while read -r _; do {}; done'", show.replace("echo", "echo ok"));
+    for (start, task, shown) in [
+        ("spadger run", &command, "1 - -\n"),
+        ("spadger run", &handler, "1 - -\n"),
+        ("spadger run -j4 --slots-per-task 3", &command, "3 3 3\n"),
+        ("spadger run -j4 --slots-per-task 3", &handler, "3 3 3\n"),
+        ("MKL_NUM_THREADS=7 spadger run -j4 --slots-per-task 3", &command, "3 3 7\n"),
+        ("spadger run -j4 --slots-per-task 3 --env OMP_NUM_THREADS=2", &command, "3 2 3\n"),
+    ] {
+        Home::new().script(&format!("{start} {task} ::: a")).assert(0, shown);
+    }
+}
+
+#[test]
+fn memory_is_read_as_slurm_writes_it_or_refused() {
+    let line = "spadger run -k --need mem={} 'echo $SPADGER_RESOURCE_MEM #' ::: 400M 4000 400MB";
+    Home::new().script(line).assert(1, "419430400\n400000000\n").assert_says("needs a unit");
 }

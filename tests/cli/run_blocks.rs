@@ -118,3 +118,20 @@ fn a_stream_resumes_unless_its_blocks_have_changed() {
         .assert_refused(255, &["task 2", "--resume-failed"]);
     home.script(&format!("(seq 4; echo 15) | {run} --resume 'grep 1'")).assert(0, "15\n");
 }
+
+#[test]
+fn the_manuals_line_for_fasta_keeps_a_header_whole() {
+    let flags = r"--recstart '>' --recend '\n'";
+    assert!(include_str!("../../docs/input.md").contains(&format!("For FASTA, give `{flags}`")));
+    for source in ["--pipe -N1 < f", "--pipepart -a f --block 1"] {
+        let line = format!("spadger run -k {flags} {source} head -1");
+        script(&format!(r"printf '>a c.7A>G\nAC\n>b 5->3\nGT\n' > f; {line}"))
+            .assert(0, ">a c.7A>G\n>b 5->3\n");
+    }
+}
+
+#[test]
+fn a_record_without_end_is_refused_under_a_memory_limit() {
+    script("ulimit -v 1500000; spadger run -j1 --pipe wc -c < /dev/zero")
+        .assert_refused(255, &["ulimit -v", "2 GiB"]);
+}

@@ -1,6 +1,7 @@
 //! `spadger run`'s values: tables, linked sources, batches and replacement strings.
 
 use crate::run::{assert_everywhere, script};
+use crate::support::Ended;
 
 #[test]
 fn columns_have_numbers_and_names() {
@@ -23,6 +24,8 @@ fn a_table_is_read_as_spreadsheets_save_it() {
     for saved in [
         r"id,name\n1,a\n2,b",
         r"\xef\xbb\xbfid,name\r\n1,a\r\n2,b\r\n\r\n\r\n",
+        r"id,name\r1,a\r\r2,b\r",
+        r"id,name\r1,a\r2,b\n",
         r"\n id , name\n1,a\n,\n  \n2,b\n,\n",
         r"\xff\xfei\0d\0,\0n\0a\0m\0e\0\r\0\n\0001\0,\0a\0\r\0\n\0002\0,\0b\0",
     ] {
@@ -45,7 +48,7 @@ fn a_table_that_cannot_be_read_as_meant_says_why() {
         (r#"printf 'id;n\n1;2\n' | spadger run --csv --header : 'echo "{id}"'"#, &["`id;n`"]),
         ("spadger run --header : echo {nmae} ::: name a", &["`nmae`", "`name`"]),
         ("spadger run --header : -C , echo {a} ::: a,a 1,2", &["two columns"]),
-        (r"printf 'a,b\r1,2\r' | spadger run --header : -C , echo {a}", &["carriage return"]),
+        (r"printf 'a,b\r1,2\r' | spadger run --header : --pipe cat", &["carriage return"]),
         (r#"printf 'a,"b\nc\n' | spadger run --csv echo"#, &["line 1", "never closed"]),
         (r#"(echo '"'; yes) | spadger run --csv echo"#, &["line 1", "1 MiB"]),
         ("spadger run --header : -C , echo {b} ::: a 1,2 ::: b 3", &["row 1 has 2 columns"]),
@@ -55,6 +58,68 @@ fn a_table_that_cannot_be_read_as_meant_says_why() {
     script("spadger run -k --header : -C , echo {b} ::: a,b 1,2, 3,4,5")
         .assert(0, "2\n4\n")
         .assert_says("row 2 has 3 columns, and the header 2");
+}
+
+#[test]
+fn lines_may_end_in_a_carriage_return_alone() {
+    for (line, printed) in [
+        (r"printf 'a,1\rb,2\r' | spadger run -k --colsep , echo {2}{1}", "1a\n2b\n"),
+        (r#"printf 'a,"1\n2"\rb,3' | spadger run -k --csv echo {2}{1}"#, "1\n2a\n3b\n"),
+        (r"printf 'a\rb\r' | spadger run -k echo", "a\nb\n"),
+        (r"seq 300000 | tr '\n' '\r' | spadger run --dry-run echo | tail -1", "echo 300000\n"),
+        (r"printf 'a\rb\nc\n' | spadger run -k echo", "a\rb\nc\n"),
+        (r"printf 'a\rb' | spadger run -d '\n' echo", "a\rb\n"),
+    ] {
+        script(line).assert(0, printed);
+    }
+}
+
+/// A dry run of `command`, which a shell does not read first, on a table with this first line.
+fn dry_run(first_line: &str, command: &str) -> Ended {
+    script(&format!(
+        "read -r command <<'END'\n{command}\nEND\n\
+         printf '{first_line}\\na,b,c\\n' | spadger run --dry-run --csv --header : \"$command\""
+    ))
+}
+
+#[test]
+fn a_mistyped_column_is_refused_with_the_nearest() {
+    let header = "Sample ID,sample,Weight (kg)";
+    for (command, nearest) in [
+        ("fit > {Sample Id}.txt", "Sample ID"),
+        ("fit > '{sample_id}.txt'", "Sample ID"),
+        (r#"fit > "{sampel}.txt""#, "sample"),
+        (r#"fit > "out/{ sample }.txt""#, "sample"),
+        (r#"fit "{sampel/.}" {sample}"#, "sample"),
+        (r#"fit "{Weight (g)}""#, "Weight (kg)"),
+        (r#"awk '{print > "{sampel}.txt"}'"#, "sample"),
+        (r#"awk '{print}' in > "{specimen}.txt""#, "sample"),
+        (r#"awk -v s="{specimen}" '{print s}'"#, "sample"),
+        (r#"python3 fit.py -c "{specimen}""#, "sample"),
+        ("sh -c 'fit > {specimen}.txt'", "sample"),
+    ] {
+        dry_run(header, command).assert_refused(255, &[&format!("the nearest is `{nearest}`")]);
+    }
+    for title in ["Plate 7", "Plate 7,,"] {
+        dry_run(title, r#"fit > "{Sample ID}.txt""#).assert_refused(255, &["`Plate 7`", "a title"]);
+    }
+    script("spadger run -C , 'fit {1} > {name}.txt' ::: a,b").assert_refused(255, &["--header :"]);
+    script(r#"spadger run 'fit {1} > "{2}.txt"' ::: a"#).assert_refused(255, &["{2} stands for"]);
+}
+
+#[test]
+fn braces_of_the_shell_and_of_other_programs_are_left_alone() {
+    for command in [
+        "awk '{print}' | awk '{ print NF }' | awk '{next}' | awk '{count++} END {print count}'",
+        "awk '{flush()}' | jq '{name}' | grep -E 'a{4}_{5}' | sed -n '/a/{p}'",
+        r#"echo ${counts} "${HOME}" {a,b} {a..z} \{name}; { true; }; exec {fd}>log"#,
+        r#"sh -c 'echo ${counts}'; python3 -c 'print(f"{total}")'; perl -ne '$h{key}++'"#,
+        r#"curl -w '%{http_code}' -d '{"count": 1}'; git log '@{upstream}'; echo '\textbf{bold}'"#,
+        "docker ps --format '{{.Names}}{{end}}'",
+    ] {
+        dry_run("point,count,text", &format!("{command} {{count}}"))
+            .assert(0, &format!("{command} b\n"));
+    }
 }
 
 #[test]

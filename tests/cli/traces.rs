@@ -40,3 +40,20 @@ fn the_flags_that_a_refusal_shows_open_the_file_and_the_report_keeps_the_account
         home.run(&format!("sim {flag}")).assert_refused(2, &["--trace"]);
     }
 }
+
+#[test]
+fn dates_without_a_zone_are_in_the_machines() {
+    let home = Home::new();
+    for (start, end) in [
+        ("2025-03-30 01:59:00", "2025-03-30 03:01:00"),
+        ("2025-10-26 02:59:00", "2025-10-26 02:01:00"),
+        ("1970-01-01 00:00:00", "1970-01-01 00:02:00"),
+    ] {
+        std::fs::write(home.path("t.csv"), format!("{start},{end}\n")).unwrap();
+        let ended = home.script(
+            "TZ=CET-1CEST,M3.5.0,M10.5.0/3 spadger sim --trace t.csv --columns start=1,end=2 --json -",
+        );
+        assert_eq!((figure(&ended.run(), "job_response_us/max") / 60e6).round(), 2.0, "{start}");
+        assert_eq!(ended.stderr.contains("a change of the clocks"), start.starts_with("2025"));
+    }
+}

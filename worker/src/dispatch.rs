@@ -106,6 +106,7 @@ impl<E: Executor> Worker<E> {
 
     /// Starts tasks from a lane's oldest grant. If slots run out, it preempts for those that wait.
     fn start(&mut self, now: Time, key: LaneKey, queue: Queue, quota: Quota) -> Service {
+        self.review_gpu_loan();
         let lane = &mut self.lanes[key];
         let Some(mut grant) = lane.grants(queue).pop() else { return Service::Blocked };
         let allowed = grant.tasks.len().min(quota.most_tasks);
@@ -132,6 +133,15 @@ impl<E: Executor> Worker<E> {
             }
         }
         Service::Blocked
+    }
+
+    /// It must come before tasks are started or sent ahead.
+    #[inline]
+    pub(crate) fn review_gpu_loan(&mut self) {
+        let in_use = self.lanes.iter().filter(|lane| lane.is_waiting() || lane.running > 0);
+        let standing_by = self.standbys.iter().map(|(_, request)| &request.demand);
+        let demands = in_use.map(|lane| &lane.demand).chain(standing_by);
+        self.slots.review_gpu_loan(demands.filter_map(Option::as_deref));
     }
 
     /// Asks for the tasks of the lane's oldest reservations, if there is room for any.

@@ -16,7 +16,7 @@ pub trait Executor {
         tenant: TenantId,
     ) -> Start;
 
-    /// As [`Executor::start`], for a task that has been given resources. It is never staged or sent ahead.
+    /// As [`Executor::start`], for a task that may have been given resources.
     fn start_with(
         &mut self,
         now: Time,

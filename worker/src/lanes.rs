@@ -146,7 +146,7 @@ impl Lane {
         self.ahead += slot_time.0 as f64 / self.weight;
     }
 
-    fn is_waiting(&self) -> bool {
+    pub(crate) fn is_waiting(&self) -> bool {
         self.all_queued() + self.admitted() > 0
     }
 

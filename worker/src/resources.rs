@@ -10,6 +10,7 @@
 use std::ops::Range;
 
 use smallvec::SmallVec;
+use spadger_protocol::resource::GPUS;
 use spadger_protocol::{Amount, Need, Resource, Supply, Violation};
 
 #[derive(Debug, Default)]
@@ -17,6 +18,8 @@ pub(crate) struct Resources {
     all: Vec<Resource>,
     /// The bins of each.
     bins: Vec<Range<usize>>,
+    /// The place of the GPUs among them, if there are any.
+    gpus: Option<usize>,
     pub(crate) free: Free,
 }
 
@@ -47,7 +50,7 @@ pub(crate) struct Part {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Holding(SmallVec<[(usize, u64); 2]>);
 
-/// What a task has been given of one resource.
+/// What a task has been given of one resource. An amount of zero `gpus` hides them from it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Allocation {
     /// The resource.
@@ -69,7 +72,25 @@ impl Resources {
             }
             bins.push(first..free.len());
         }
-        Self { all, bins, free: Free(free) }
+        let gpus = all.iter().position(|its| its.name == GPUS && its.total() > Amount::ZERO);
+        Self { all, bins, gpus, free: Free(free) }
+    }
+
+    #[inline]
+    pub(crate) fn has_gpus(&self) -> bool {
+        self.gpus.is_some()
+    }
+
+    pub(crate) fn includes_gpus(&self, demand: &Demand) -> bool {
+        demand.parts.iter().any(|part| Some(part.resource) == self.gpus)
+    }
+
+    /// Takes every GPU. No task may have any part of one.
+    pub(crate) fn take_all_gpus(&mut self) -> Holding {
+        let bins = self.gpus.into_iter().flat_map(|gpus| self.bins[gpus].clone());
+        let holding = Holding(bins.map(|bin| (bin, Amount::ONE.0)).collect());
+        self.free.subtract(&holding);
+        holding
     }
 
     pub(crate) fn demand(&self, slots: u32, needs: &[Need]) -> Result<Demand, Violation> {

@@ -3,6 +3,7 @@
 //! A slot may have a *pipeline* of tasks that were sent ahead. Each takes the slot and its ticket when
 //! the one before it ends, and its timeout counts from then.
 
+mod gpu_loan;
 mod holding;
 mod preemption;
 
@@ -12,6 +13,7 @@ use spadger_protocol::{
     Class, DataOwner, Endings, Outcome, Span, Status, Task, TaskId, TenantId, Time, Waits, earliest,
 };
 
+use self::gpu_loan::GpuLoan;
 use crate::forecast::Forecast;
 use crate::grants::QueuedGrant;
 use crate::lanes::{Lane, LaneKey, Lanes, Queue};
@@ -34,6 +36,7 @@ pub(crate) struct Slots<E> {
     pub(crate) resources: Resources,
     /// Of the running tasks that need resources.
     holdings: BTreeMap<Ticket, Holding>,
+    gpu_loan: GpuLoan,
     /// None is empty.
     pipelines: BTreeMap<Ticket, VecDeque<SentAhead>>,
     /// An empty buffer for the executor's reports.
@@ -104,6 +107,7 @@ impl<E: Executor> Slots<E> {
             running: Tickets::new(),
             resources: Resources::default(),
             holdings: BTreeMap::new(),
+            gpu_loan: GpuLoan::default(),
             pipelines: BTreeMap::new(),
             reports: Vec::new(),
             timeouts: BTreeSet::new(),
@@ -161,16 +165,16 @@ impl<E: Executor> Slots<E> {
         lane: &mut Lane,
         account: &mut Account,
     ) -> usize {
-        if lane.demand.is_some() {
+        if lane.demand.is_some() || self.resources.has_gpus() {
             self.start_tasks::<true>(now, grant, quota, lane, account)
         } else {
             self.start_tasks::<false>(now, grant, quota, lane, account)
         }
     }
 
-    /// It is compiled twice, so that tasks with no demand pay nothing for those that have one.
+    /// It is compiled twice, so that tasks pay nothing for resources where none is involved.
     #[inline]
-    fn start_tasks<const HAS_DEMAND: bool>(
+    fn start_tasks<const HAS_RESOURCES: bool>(
         &mut self,
         now: Time,
         grant: &mut QueuedGrant,
@@ -183,7 +187,7 @@ impl<E: Executor> Slots<E> {
         let mut started = 0;
         let mut ended_at_once = 0;
         while started < quota.most_tasks && self.free() >= quota.keep_free + task_slots {
-            let demand = lane.demand.as_ref().filter(|_| HAS_DEMAND);
+            let demand = lane.demand.as_deref().filter(|_| HAS_RESOURCES);
             if demand.is_some_and(|demand| !self.resources.free.fits(demand)) {
                 break;
             }
@@ -191,13 +195,14 @@ impl<E: Executor> Slots<E> {
             started += 1;
             let id = task.id;
             let ticket = self.running.next();
-            let start = match demand {
-                None => self.executor.start(now, ticket, task, class, tenant),
-                Some(demand) => self.start_with_resources(now, ticket, task, class, tenant, demand),
+            let start = if HAS_RESOURCES {
+                self.start_with_resources(now, ticket, task, class, tenant, demand)
+            } else {
+                self.executor.start(now, ticket, task, class, tenant)
             };
             match start {
                 Start::Ended(ending) if !account.is_full() => {
-                    if HAS_DEMAND {
+                    if HAS_RESOURCES {
                         self.free_resources(ticket);
                     }
                     if let Some(counts) = &mut self.counts {
@@ -321,6 +326,9 @@ impl<E: Executor> Slots<E> {
     /// Offers the executor a grant's tasks for good, until it refuses one.
     #[inline]
     pub(crate) fn send_ahead(&mut self, now: Time, grant: &mut QueuedGrant, lane: &mut Lane) {
+        if self.gpu_loan.is_recalled() {
+            return;
+        }
         let class = &grant.class;
         while let Some(next) = grant.tasks.front()
             && let Some(ticket) = self.executor.send_ahead(next, class)
@@ -486,7 +494,8 @@ impl<E: Executor> Slots<E> {
             tasks.map(|(_, task)| u64::from(task.task_slots)).sum()
         };
         assert!(self.used <= self.capacity);
-        self.resources.check_invariants(self.holdings.values());
+        self.resources.check_invariants(self.holdings.values().chain(self.gpu_loan.holding()));
+        assert!(self.gpu_loan.borrowers().all(|one| self.running.iter().any(|(it, _)| it == one)));
         let needs_resources = |(_, task): &(_, &Running)| lanes[task.lane].demand.is_some();
         let holders = self.running.iter().filter(needs_resources).map(|(ticket, _)| ticket);
         assert_eq!(holders.collect::<BTreeSet<_>>(), self.holdings.keys().copied().collect());

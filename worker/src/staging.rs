@@ -58,6 +58,7 @@ impl<E: Executor> Worker<E> {
 
     #[inline]
     fn send_ahead(&mut self, now: Time, key: LaneKey, queue: Queue) {
+        self.review_gpu_loan();
         let is_shared = self.lanes.are_shared();
         let lane = &mut self.lanes[key];
         while let Some(mut grant) = lane.grants(queue).pop() {

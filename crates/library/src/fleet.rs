@@ -5,10 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use spadger_link::{Node, Timeouts};
-use spadger_protocol::{Machine, Span, TenantId, limits};
-use spadger_runtime::{
-    Handle, Hosting, Key, KeyError, LocalFleet, Network, Nodes, cores, describe,
-};
+use spadger_protocol::{Machine, Purpose, Span, limits};
+use spadger_runtime::{Handle, Hosting, Key, LocalFleet, Network, Nodes, cores, describe};
 
 use crate::{Client, Error, WorkerBuilder};
 
@@ -31,13 +29,6 @@ pub struct Fleet {
 enum Place {
     Remote(Vec<String>),
     Local(Arc<LocalFleet>),
-}
-
-/// What a node joins a fleet for. Any key can submit, but only the fleet's own can work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Purpose {
-    Submit,
-    Work,
 }
 
 impl Fleet {
@@ -151,11 +142,9 @@ impl Fleet {
         let path = path.ok_or_else(|| {
             Error::Key("there is no home folder to find a key in: name one".into())
         })?;
-        let network = Key::load(&path).and_then(|key| match key.tenant().id {
-            tenant if purpose == Purpose::Work && tenant != TenantId::FLEET => {
-                Err(KeyError::SubmitOnly)
-            }
-            _ => Network::new(&key, self.offload),
+        let network = Key::load(&path).and_then(|key| {
+            key.check_purpose(purpose)?;
+            Network::new(&key, self.offload)
         });
         let network = network.map_err(|cause| {
             Error::Key(format!("cannot use the key {}: {cause}", path.display()))

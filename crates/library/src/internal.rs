@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use spadger_protocol::task_io::{CommandLine, Stdin};
 use spadger_protocol::{
-    BroughtHandler, HandlerProtocol, Needs, NodeId, Profile, Resource, Runner, Span,
+    BroughtHandler, HandlerProtocol, Need, Needs, NodeId, Profile, Resource, Runner, Span,
 };
 use spadger_runtime::{Handler, Python, SharedStdin};
 
@@ -13,6 +13,7 @@ pub use crate::attached::{Access, Attached};
 pub use crate::capture::Returned;
 use crate::exchange::Mailbox;
 pub use crate::live::{Event, LiveOutput};
+use crate::task::set_need;
 use crate::{
     Blob, Client, Command, Job, Outcome, Outcomes, Sender, Status, Task, WorkerBuilder, live,
 };
@@ -21,6 +22,9 @@ use crate::{
 pub trait JobExt {
     /// What its tasks ask of a worker.
     fn needs(&self) -> &Needs;
+
+    /// As [`Job::need`], for a need that was read from text, and so may have had a unit.
+    fn with_need(self, need: Need) -> Self;
 
     /// Runs its commands at this niceness.
     fn niceness(self, niceness: i8) -> Self;
@@ -78,6 +82,9 @@ pub trait TaskExt {
     /// Gives up at once if the fleet has no worker that could run it.
     fn without_waiting_for_worker(self) -> Self;
 
+    /// As [`Task::need`], for a need that was read from text, and so may have had a unit.
+    fn with_need(self, need: Need) -> Self;
+
     /// Has these retries, in place of its job's.
     fn with_retries(self, retries: u8) -> Self;
 
@@ -132,6 +139,11 @@ impl JobExt for Job {
 
     fn with_error_reader(mut self, read: fn(&[u8]) -> Option<String>) -> Self {
         self.error_reader = Some(read);
+        self
+    }
+
+    fn with_need(mut self, need: Need) -> Self {
+        set_need(&mut self.needs.resources, need);
         self
     }
 
@@ -209,6 +221,11 @@ impl CommandExt for Command {
 impl TaskExt for Task {
     fn without_waiting_for_worker(mut self) -> Self {
         self.extras.get_or_insert_default().own.patience = Some(Span::ZERO);
+        self
+    }
+
+    fn with_need(mut self, need: Need) -> Self {
+        set_need(&mut self.extras.get_or_insert_default().own.needs, need);
         self
     }
 

@@ -6,13 +6,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use spadger_protocol::task_io::CommandOptions;
 use spadger_protocol::{
-    Amount, BlobKind, BroughtHandler, Class, Data, NamedBlob, Need, Needs, Order, Payload, Runner,
-    Span, Terms, limits,
+    BlobKind, BroughtHandler, Class, Data, NamedBlob, Need, Needs, Order, Payload, Runner, Span,
+    Terms, limits,
 };
 use spadger_runtime::files::relative_path;
 
 use crate::attached::Attached;
 use crate::exchange::MAX_INPUT_BYTES;
+use crate::internal::JobExt;
 use crate::task::{Extras, set_need};
 use crate::{Blob, Task};
 
@@ -123,11 +124,10 @@ impl Job {
 
     /// Has each task take `amount` of a worker's [resource](crate::WorkerBuilder::resource).
     ///
-    /// `mem` is in bytes, and a command that uses more is stopped. A fraction of a device, such as
+    /// `mem` is in bytes, from 1 MiB up, and a command that uses more is stopped. A fraction of a device, such as
     /// 0.25 of `gpus`, shares it with other tasks. A process finds what it was given in `SPADGER_RESOURCE_<NAME>`.
-    pub fn need(mut self, name: impl Into<String>, amount: f64) -> Self {
-        set_need(&mut self.needs.resources, Need { name: name.into(), amount: Amount::of(amount) });
-        self
+    pub fn need(self, name: impl Into<String>, amount: f64) -> Self {
+        self.with_need(Need::of(name.into(), amount))
     }
 
     /// Higher runs first. It is 0 by default, and a tenant's key sets the highest.

@@ -2,9 +2,10 @@
 
 use bytes::Bytes;
 use spadger_protocol::task_io::CommandTask;
-use spadger_protocol::{Amount, Label, NamedBlob, Need, Span, limits};
+use spadger_protocol::{Label, NamedBlob, Need, Span, limits};
 
 use crate::attached::Attached;
+use crate::internal::TaskExt;
 use crate::{Blob, Command};
 
 /// One piece of work: a [`Command`], or a handler's input. Make one with `into`.
@@ -73,10 +74,8 @@ impl Task {
 
     /// As [`Job::need`](crate::Job::need), for this task alone. It replaces any need that its job has of that resource.
     #[must_use]
-    pub fn need(mut self, name: impl Into<String>, amount: f64) -> Self {
-        let needs = &mut self.extras.get_or_insert_default().own.needs;
-        set_need(needs, Need { name: name.into(), amount: Amount::of(amount) });
-        self
+    pub fn need(self, name: impl Into<String>, amount: f64) -> Self {
+        self.with_need(Need::of(name.into(), amount))
     }
 
     /// Gives this task a blob, as well as those that its job [attaches](crate::Job::attach).

@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use spadger_protocol::{Amount, HandlerProtocol, Resource, Supply};
+use spadger_protocol::{Amount, HandlerProtocol, Purpose, Resource, Supply};
 use spadger_runtime::{
     Function, Handle, Handler, Live, Nodes, WorkerSpec, cores, default_worker_name, with_discovered,
 };
 use tokio::runtime;
 
-use crate::fleet::{Purpose, reach};
+use crate::fleet::reach;
 use crate::{Blobs, Error, Fleet};
 
 /// A worker that has joined a fleet. Dropping it stops it, and its tasks are then lost.
@@ -73,7 +73,9 @@ impl WorkerBuilder {
     ///
     /// Unless they are declared, it has the `mem`, in bytes, and the `gpus` that this process may use.
     pub fn resource(self, name: impl Into<String>, amount: f64) -> Self {
-        self.declare(Resource::new(name.into(), Supply::Amount(Amount::of(amount))))
+        let name = name.into();
+        let supply = Supply::Amount(Amount::of_resource(&name, amount));
+        self.declare(Resource::new(name, supply))
     }
 
     /// Declares devices that tasks can [need](crate::Job::need), such as `gpus`. A process is told which it has.
@@ -219,7 +221,7 @@ impl WorkerBuilder {
         self
     }
 
-    /// Starts the worker. It needs the fleet's own key, and fails if no scheduler answers.
+    /// Starts the worker. It needs a worker key or the fleet's own, and fails if no scheduler answers.
     pub async fn join(self, fleet: &Fleet) -> Result<Worker, Error> {
         let spec = self.into_spec(0, 1)?;
         let nodes = fleet.nodes(Purpose::Work)?;
@@ -237,7 +239,8 @@ impl WorkerBuilder {
     pub(crate) fn into_spec(self, index: usize, sharers: usize) -> Result<WorkerSpec, Error> {
         let spec = WorkerSpec {
             name: self.name.unwrap_or_else(default_worker_name),
-            resources: with_discovered(&self.spec.resources, index, sharers),
+            resources: with_discovered(&self.spec.resources, index, sharers)
+                .map_err(Error::Invalid)?,
             ..self.spec
         };
         spec.profile().map_err(Error::Invalid)?;

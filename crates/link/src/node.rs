@@ -59,6 +59,14 @@ struct Identity {
     id: NodeId,
 }
 
+impl Identity {
+    fn of(side: Side, tenant: &Tenant, hello: &Hello) -> Self {
+        // Schedulers know a worker by its id alone, whichever kind of key it has.
+        let is_worker = matches!(hello.role, Role::Worker(_));
+        Self { side, tenant: if is_worker { TenantId::WORKERS } else { tenant.id }, id: hello.id }
+    }
+}
+
 /// How this node came by a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Side {
@@ -234,7 +242,7 @@ impl<M: Machine> Node<M> {
             assert!(connection.encoder.is_empty(), "a turn left frames unsent");
             assert!(self.check_at.is_some(), "a connection has no one watching it");
             if let Stage::Up(tenant, hello) = &connection.stage {
-                let identity = Identity { side: connection.side, tenant: tenant.id, id: hello.id };
+                let identity = Identity::of(connection.side, tenant, hello);
                 assert_eq!(self.up.get(&identity), Some(&Peer(index as u32)));
                 up += 1;
             }
@@ -405,7 +413,7 @@ impl<M: Machine> Node<M> {
             }
         }
         if let Stage::Up(tenant, hello) = stage {
-            self.up.remove(&Identity { side, tenant: tenant.id, id: hello.id });
+            self.up.remove(&Identity::of(side, &tenant, &hello));
             match &hello.role {
                 Role::Scheduler { .. } => self.membership_changed(now),
                 Role::Worker(profile) => tracing::info!("worker {:?} left: {cause}", profile.name),

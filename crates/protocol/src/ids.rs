@@ -39,6 +39,8 @@ pub struct TenantId(pub u64);
 impl TenantId {
     /// Whoever holds the fleet's own key.
     pub const FLEET: Self = Self(0);
+    /// Whoever holds a worker key. It owns no work, and no submit-only key has it: theirs are odd.
+    pub const WORKERS: Self = Self(u64::MAX - 1);
 }
 
 /// One client's use of one scheduler: the unit of failover.

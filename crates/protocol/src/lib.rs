@@ -52,7 +52,7 @@ pub use profile::{Label, Needs, Profile, Runner};
 pub use resource::{Amount, Need, Resource, Supply};
 pub use source::{Source, Spec, Terms, Trail};
 pub use task::{Outcome, Status, Task, Work};
-pub use tenant::{Claim, Priority, Tenant};
+pub use tenant::{Claim, Priority, Purpose, Tenant};
 pub use text::{excerpt, is_printable, printable};
 pub use time::{Span, Time, earliest};
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::codec::at_most;
 use crate::limits::{AVOIDED, HANDLERS, LABELS, NAME, RESOURCES, SLOTS};
+use crate::resource::GPUS;
 use crate::{Amount, Need, Resource, Span};
 
 /// A worker, as it describes itself. Nothing here changes during its life.
@@ -66,6 +67,8 @@ pub struct Needs {
     /// What else it takes. In a class, they are in the order of their names, and none is zero.
     #[serde(deserialize_with = "at_most::<RESOURCES, _, _>")]
     pub resources: Vec<Need>,
+    /// Whether it has asked for `gpus=0`, and so sees none even where no other task wants them.
+    pub declines_gpus: bool,
     /// Labels, any of which makes a worker preferred.
     #[serde(deserialize_with = "at_most::<LABELS, _, _>")]
     pub preferred: Vec<Label>,
@@ -82,6 +85,7 @@ impl Default for Needs {
             avoided: Vec::new(),
             slots: 1,
             resources: Vec::new(),
+            declines_gpus: false,
             preferred: Vec::new(),
             prefer_wait: Self::PREFER_WAIT,
         }
@@ -173,6 +177,8 @@ impl Needs {
             labels.sort_unstable();
             labels.dedup();
         }
+        self.declines_gpus |=
+            self.resources.iter().any(|need| need.name == GPUS && need.amount == Amount::ZERO);
         self.resources.retain(|need| need.amount > Amount::ZERO);
         self.resources.sort_unstable();
         (self != Self { prefer_wait: self.prefer_wait, ..Self::default() }).then(|| Arc::new(self))

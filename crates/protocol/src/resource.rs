@@ -26,6 +26,10 @@ const UNITS: [(&str, u64); 9] = [
     ("K", 1000),
 ];
 
+/// The fewest bytes of memory that a number without a unit may be. Slurm reads such a number as
+/// megabytes, and no process lives in less, so a smaller one is a mistake.
+const LEAST_BARE_MEMORY: f64 = (1 << 20) as f64;
+
 /// How much of a resource, in thousandths, so that fractions add up exactly.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Amount(pub u64);
@@ -64,6 +68,8 @@ impl Amount {
     pub const ONE: Self = Self(1000);
     /// A petabyte, or as many of anything else.
     const MOST: Self = Self(1_000_000_000_000_000_000);
+    /// Stands for a number of bytes that was surely meant in a larger unit. Every check refuses it.
+    const TOO_LITTLE_MEMORY: Self = Self(u64::MAX - 1);
     const RANGE: &str = "an amount is 0, or from 0.001 to 1000T";
 
     /// `number`, down to the thousandth. If that is no amount, this is one that every check refuses.
@@ -73,6 +79,11 @@ impl Amount {
         }
         // The margin keeps 0.29, which is a little less in binary, from becoming 0.289.
         Self(number as u64 * 1000 + (number.fract() * 1000.0 + 1e-6) as u64)
+    }
+
+    /// As [`Amount::of`], for a number that a program gives of the resource `name`.
+    pub fn of_resource(name: &str, number: f64) -> Self {
+        if is_too_little_memory(name, number) { Self::TOO_LITTLE_MEMORY } else { Self::of(number) }
     }
 
     /// So many whole units.
@@ -102,37 +113,50 @@ impl Amount {
     }
 
     fn check(self, name: &str) -> Result<(), String> {
-        if self > Self::MOST { Err(format!("`{name}`: {}", Self::RANGE)) } else { Ok(()) }
+        match self {
+            Self::TOO_LITTLE_MEMORY => {
+                Err(format!("`{name}` counts bytes, and is at least 1 MiB: for 4 GB, give 4e9"))
+            }
+            _ if self > Self::MOST => Err(format!("`{name}`: {}", Self::RANGE)),
+            _ => Ok(()),
+        }
     }
-}
 
-/// `4`, `0.25`, `500MB` or `64GiB`.
-impl FromStr for Amount {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
+    /// Reads an amount of the resource `name`: `4`, `0.25`, `500MB` or `64GiB`.
+    pub fn parse(name: &str, text: &str) -> Result<Self, String> {
         let text = text.trim();
-        let number = text.trim_end_matches(char::is_alphabetic);
-        let unit = &text[number.len()..];
-        let Ok(number) = number.trim_end().parse::<f64>() else {
+        let digits = text.trim_end_matches(char::is_alphabetic);
+        let unit = &text[digits.len()..];
+        let Ok(number) = digits.trim_end().parse::<f64>() else {
             return Err(format!("{text:?} is no amount: give one such as 2, 0.25 or 4GiB"));
         };
-        let size = match unit.strip_suffix('B').unwrap_or(unit) {
-            "" => 1,
-            prefix => UNITS
-                .into_iter()
-                .find(|&(known, _)| known == prefix)
-                .map(|(_, size)| size)
-                .ok_or_else(|| {
-                format!("the unit {unit:?} is unknown: use kB, MB, GB, TB, KiB, MiB, GiB or TiB")
-            })?,
+        if unit.is_empty() && is_too_little_memory(name, number) {
+            return Err(format!("{text} of memory needs a unit, such as {text}MiB or {text}GiB"));
+        }
+        let prefix = match unit {
+            // Slurm, Docker and Java all read `400M` of memory as 400 MiB.
+            "k" | "K" | "M" | "G" | "T" if name == MEMORY => format!("{}i", unit.to_uppercase()),
+            _ => unit.strip_suffix('B').unwrap_or(unit).into(),
         };
-        let amount = Self::of(if size == 1 { number } else { (number * size as f64).round() });
+        let units = match UNITS.into_iter().find(|&(known, _)| known == prefix) {
+            Some((_, size)) => (number * size as f64).round(),
+            None if prefix.is_empty() => number,
+            None => {
+                return Err(format!(
+                    "the unit {unit:?} is unknown: use kB, MB, GB, TB, KiB, MiB, GiB or TiB"
+                ));
+            }
+        };
+        let amount = Self::of(units);
         if amount > Self::MOST || number < 0.0 { Err(Self::RANGE.into()) } else { Ok(amount) }
     }
 }
 
-/// It is exact, and reads back the same.
+fn is_too_little_memory(name: &str, bare_number: f64) -> bool {
+    name == MEMORY && 0.0 < bare_number && bare_number < LEAST_BARE_MEMORY
+}
+
+/// It is exact, and has no unit.
 impl fmt::Display for Amount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let decimal = format!("{}.{:03}", self.0 / 1000, self.0 % 1000);
@@ -221,7 +245,7 @@ impl FromStr for Resource {
         let supply = match value.trim().strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
             Some(list) if list.trim().is_empty() => Supply::Devices(Vec::new()),
             Some(list) => Supply::Devices(list.split(',').map(|one| one.trim().into()).collect()),
-            None => Supply::Amount(value.parse()?),
+            None => Supply::Amount(Amount::parse(name, value)?),
         };
         let resource = Self::new(name.into(), supply);
         Self::check_all(std::slice::from_ref(&resource)).map(|()| resource)
@@ -232,6 +256,7 @@ impl FromStr for Resource {
 impl fmt::Display for Resource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.supply {
+            Supply::Amount(amount) if self.name == MEMORY => write!(f, "{MEMORY}={amount}B"),
             Supply::Amount(amount) => write!(f, "{}={amount}", self.name),
             Supply::Devices(devices) => write!(f, "{}=[{}]", self.name, devices.join(",")),
         }
@@ -239,6 +264,11 @@ impl fmt::Display for Resource {
 }
 
 impl Need {
+    /// So much of the resource `name`, as a program gives it. A check finds any fault.
+    pub fn of(name: String, number: f64) -> Self {
+        Self { amount: Amount::of_resource(&name, number), name }
+    }
+
     /// Checks one task's against the limits.
     pub fn check_all(needs: &[Self]) -> Result<(), String> {
         check_names(needs.iter().map(|need| need.name.as_str()).collect())?;
@@ -254,7 +284,7 @@ impl FromStr for Need {
         let (name, amount) =
             text.split_once('=').ok_or("a need is NAME=AMOUNT, such as mem=4GiB or gpus=1")?;
         check_names(vec![name])?;
-        Ok(Self { name: name.into(), amount: amount.parse()? })
+        Ok(Self { name: name.into(), amount: Amount::parse(name, amount)? })
     }
 }
 
@@ -309,7 +339,7 @@ mod tests {
         ] {
             let need: Need = text.parse().unwrap();
             assert_eq!((need.amount.0, need.to_string().as_str()), (thousandths, text));
-            assert_eq!(need.amount.to_string().parse(), Ok(need.amount));
+            assert_eq!(Amount::parse(&need.name, &need.amount.to_string()), Ok(need.amount));
         }
     }
 
@@ -319,6 +349,8 @@ mod tests {
             ("mem=4GX", "unit \"GX\" is unknown"),
             ("mem=-1GB", "0, or from"),
             ("mem=1e30", "0, or from"),
+            ("mem=4000", "needs a unit, such as 4000MiB"),
+            ("mem=0.5", "needs a unit"),
             ("mem=NaN", "no amount"),
             ("mem=", "no amount"),
             ("x=0.0001", "0, or from"),
@@ -335,6 +367,23 @@ mod tests {
             let refusal = text.parse::<Resource>().unwrap_err();
             assert!(refusal.contains(cause), "{text}: {refusal}");
         }
+    }
+
+    #[test]
+    fn a_lone_letter_is_a_binary_unit_of_memory_and_a_decimal_one_of_anything_else() {
+        for (name, text, units) in [
+            ("mem", "400M", 400 << 20),
+            ("mem", "4k", 4096),
+            ("mem", "400MB", 400_000_000),
+            ("mem", "4000B", 4000),
+            ("mem", "1073741824", 1 << 30),
+            ("mem", "0", 0),
+            ("tokens", "4k", 4000),
+        ] {
+            assert_eq!(Amount::parse(name, text), Ok(Amount::whole(units)), "{name}={text}");
+        }
+        let small: Resource = "mem=4kB".parse().unwrap();
+        assert_eq!(small.to_string().parse(), Ok(small));
     }
 
     #[test]

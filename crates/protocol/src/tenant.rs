@@ -17,8 +17,19 @@ pub struct Tenant {
     pub weight: u32,
     /// The highest priority that it may ask for.
     pub max_priority: Priority,
-    /// Which of its keys says so, if that is a submit-only key.
+    /// Which of its keys says so, unless that is the fleet key.
     pub key: Option<KeyId>,
+}
+
+/// What a key is used for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// Joining as a client, to submit tasks or to look on.
+    Submit,
+    /// Joining as a worker.
+    Work,
+    /// Being a scheduler, draining workers, or making other keys.
+    Manage,
 }
 
 /// Higher runs first.
@@ -54,6 +65,25 @@ impl Tenant {
         }
     }
 
+    /// Whoever holds this worker key. No tenant can have its name.
+    pub fn of_worker_key(key: KeyId) -> Self {
+        let name = "(workers)".into();
+        Self { id: TenantId::WORKERS, name, weight: 1, max_priority: 0, key: Some(key) }
+    }
+
+    /// Checks that its key may be used for `purpose`. The error describes the key.
+    pub fn check_purpose(&self, purpose: Purpose) -> Result<(), &'static str> {
+        match (self.id, purpose) {
+            (TenantId::FLEET, _) | (TenantId::WORKERS, Purpose::Work) => Ok(()),
+            (TenantId::WORKERS, _) => Err("a worker key, which can only join as a worker"),
+            (_, Purpose::Submit) => Ok(()),
+            (_, Purpose::Work) => {
+                Err("a submit-only key, and this needs a worker key or the fleet's own")
+            }
+            (_, Purpose::Manage) => Err("a submit-only key, and this needs the fleet's own"),
+        }
+    }
+
     /// Whether its key lets it see, and cancel, the work of the tenant `other`.
     pub fn oversees(&self, other: TenantId) -> bool {
         self.id == TenantId::FLEET || self.id == other
@@ -64,9 +94,10 @@ impl Tenant {
         Self { key: other.key, ..self.clone() } == *other
     }
 
-    /// Its key, for people: `the fleet key`, or `ann's key 6f1d09c2a7b3e845`.
+    /// Its key, for people: `the fleet key`, `worker key 03be…` or `ann's key 6f1d09c2a7b3e845`.
     pub fn describe_key(&self) -> String {
         match self.key {
+            Some(key) if self.id == TenantId::WORKERS => format!("worker key {key}"),
             Some(key) => format!("{}'s key {key}", self.name),
             None => format!("the {} key", self.name),
         }

@@ -67,9 +67,7 @@ impl TaskBuilder {
         let excluded = varying(&settings.needs.excluded, Job::exclude)?;
         let preferred = varying(&settings.needs.preferred, Job::prefer)?;
         let (fixed, needs) = resource_needs(&settings.resource_needs, syntax)?;
-        for Need { name, amount } in fixed {
-            job = job.need(name, amount.as_f64());
-        }
+        job = fixed.into_iter().fold(job, Job::with_need);
 
         let mut variables = variables(&settings.env)?;
         if let Some(folder) = settings.tmpdir.as_ref().filter(|_| !settings.remote) {
@@ -144,7 +142,7 @@ impl TaskBuilder {
                 self.required.iter().map(|(key, value)| (key.clone(), fill(value))).collect();
             let mut resources = Vec::new();
             for (name, amount) in &self.needs {
-                match fill(amount).parse() {
+                match Amount::parse(name, &fill(amount)) {
                     Ok(amount) => resources.push(Need { name: name.clone(), amount }),
                     Err(cause) => {
                         built.task = built.task.refused(format!("--need {name}: {cause}"))
@@ -157,9 +155,7 @@ impl TaskBuilder {
             for (key, value) in labels {
                 built.task = built.task.require(key, value);
             }
-            for Need { name, amount } in resources {
-                built.task = built.task.need(name, amount.as_f64());
-            }
+            built.task = resources.into_iter().fold(built.task, Task::with_need);
         }
         for (key, value) in &self.excluded {
             built.task = built.task.exclude(key, fill(value));

@@ -1,6 +1,7 @@
 //! The user's command line, and the command that it makes of each item.
 
 mod arguments;
+mod misnamed;
 mod pattern;
 mod replacement;
 mod scanner;

@@ -61,7 +61,8 @@ impl Work {
             None => slots.max(1),
         };
         let opened = Opening::new(&settings, width)?;
-        let syntax = Syntax::new(&settings.spellings, opened.names.clone(), opened.max_values);
+        let syntax = Syntax::new(&settings.spellings, opened.names.clone(), opened.max_values)
+            .with_unnamed_columns(opened.has_unnamed_columns);
         let builder = TaskBuilder::new(&settings, &syntax)?;
         let layout = Layout::new(&settings, &syntax, opened.names.clone())?;
         check_files(&settings, &layout)?;

@@ -1,10 +1,14 @@
 //! Finding the memory and the GPUs that this process may use, within its container or Slurm job.
 
+mod gpus;
+
 use std::path::Path;
 use std::{env, fs};
 
 use spadger_protocol::resource::{GPUS, MEMORY};
 use spadger_protocol::{Amount, Resource, Supply};
+
+pub(crate) use self::gpus::{CUDA_MASK, Gpus, MASKS, ROCR_MASK};
 
 /// Where a host is looked at. Tests give it another.
 struct Host<'a> {
@@ -12,25 +16,54 @@ struct Host<'a> {
     variable: &'a dyn Fn(&str) -> Option<String>,
 }
 
-/// The `declared` resources, and this host's memory and GPUs unless those are among them.
+/// The `declared` resources, and this host's memory and GPUs unless those are among them. It refuses
+/// GPUs that this process was not granted.
 ///
 /// What is found is shared among `sharers` workers, of which this is number `index`, from 0.
-pub fn with_discovered(declared: &[Resource], index: usize, sharers: usize) -> Vec<Resource> {
-    let host = Host { root: Path::new("/"), variable: &|name| env::var(name).ok() };
+pub fn with_discovered(
+    declared: &[Resource],
+    index: usize,
+    sharers: usize,
+) -> Result<Vec<Resource>, String> {
+    let host = Host::this();
+    let gpus = host.gpus();
+    let mut resources = declared.to_vec();
+    for resource in resources.iter_mut().filter(|resource| resource.name == GPUS) {
+        if let Supply::Devices(devices) = &mut resource.supply {
+            *devices = gpus.within_grant(devices)?;
+        }
+    }
+
     let memory = Amount::whole(host.memory().unwrap_or(0) / sharers as u64);
-    let gpus = host.gpus().into_iter().skip(index).step_by(sharers).collect();
-    let found = [(MEMORY, Supply::Amount(memory)), (GPUS, Supply::Devices(gpus))];
-    let found = found.map(|(name, supply)| Resource { name: name.into(), supply });
-    let is_wanted = |resource: &Resource| {
-        resource.total() > Amount::ZERO
-            && declared.iter().all(|other| other.name != resource.name)
+    let found = [(MEMORY, Supply::Amount(memory)), (GPUS, Supply::Devices(gpus.devices))];
+    for (name, supply) in found {
+        let mut resource = Resource { name: name.into(), supply };
+        if resource.total() > Amount::ZERO
+            && declared.iter().all(|other| other.name != name)
             // What was not asked for must not keep a worker from starting.
-            && Resource::check_all(std::slice::from_ref(resource)).is_ok()
-    };
-    declared.iter().cloned().chain(found.into_iter().filter(is_wanted)).collect()
+            && Resource::check_all(std::slice::from_ref(&resource)).is_ok()
+        {
+            keep_share_of_gpus(&mut resource, index, sharers);
+            resources.push(resource);
+        }
+    }
+    Ok(resources)
+}
+
+/// If `resource` is a host's GPUs, leaves only those of worker `index` out of `sharers`.
+pub fn keep_share_of_gpus(resource: &mut Resource, index: usize, sharers: usize) {
+    if let Resource { name, supply: Supply::Devices(devices) } = resource
+        && name == GPUS
+    {
+        *devices = devices.drain(..).skip(index).step_by(sharers).collect();
+    }
 }
 
 impl Host<'_> {
+    fn this() -> Self {
+        Self { root: Path::new("/"), variable: &|name| env::var(name).ok() }
+    }
+
     /// The least of the machine's bytes and every limit on them.
     fn memory(&self) -> Option<u64> {
         let machine = self.read("proc/meminfo").and_then(|text| bytes_in(&text, "MemTotal"));
@@ -61,31 +94,9 @@ impl Host<'_> {
     fn slurm_limit(&self) -> Option<u64> {
         let number = |name| (self.variable)(name)?.parse::<u64>().ok();
         let by_cpu = || number("SLURM_MEM_PER_CPU")?.checked_mul(number("SLURM_CPUS_ON_NODE")?);
-        number("SLURM_MEM_PER_NODE").or_else(by_cpu).filter(|&mib| mib > 0)?.checked_mul(1 << 20)
-    }
-
-    fn gpus(&self) -> Vec<String> {
-        let visible = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"].map(self.variable);
-        if let Some(list) = visible.into_iter().flatten().next() {
-            // CUDA reads up to the first entry that is no device, so `-1` hides them all.
-            let is_device = |name: &&str| {
-                name.parse::<u32>().is_ok() || name.starts_with("GPU-") || name.starts_with("MIG-")
-            };
-            return list.split(',').map(str::trim).take_while(is_device).map(Into::into).collect();
-        }
-        // Slurm sets one of those if it has granted any.
-        if (self.variable)("SLURM_JOB_ID").is_some() {
-            return Vec::new();
-        }
-        // A container has the files of its own GPUs alone, which CUDA numbers from 0.
-        let is_gpu = |entry: &fs::DirEntry| {
-            let name = entry.file_name();
-            name.to_str()
-                .and_then(|name| name.strip_prefix("nvidia")?.parse::<u32>().ok())
-                .is_some()
-        };
-        let files = fs::read_dir(self.root.join("dev")).into_iter().flatten().flatten();
-        (0..files.filter(is_gpu).count()).map(|number| number.to_string()).collect()
+        let by_gpu = || number("SLURM_MEM_PER_GPU")?.checked_mul(self.gpus().devices.len() as u64);
+        let mib = number("SLURM_MEM_PER_NODE").or_else(by_gpu).or_else(by_cpu);
+        mib.filter(|&mib| mib > 0)?.checked_mul(1 << 20)
     }
 
     fn read(&self, path: impl AsRef<Path>) -> Option<String> {
@@ -112,7 +123,7 @@ mod tests {
         let variable =
             |name: &str| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.into());
         let host = Host { root: root.path(), variable: &variable };
-        (host.memory(), host.gpus().join(","))
+        (host.memory(), host.gpus().devices.join(","))
     }
 
     #[test]
@@ -133,6 +144,8 @@ mod tests {
         assert_eq!(look(&[], &[("SLURM_MEM_PER_NODE", "0")]).0, Some(8 << 30));
         let by_cpu = [("SLURM_MEM_PER_CPU", "100"), ("SLURM_CPUS_ON_NODE", "3")];
         assert_eq!(look(&[], &by_cpu).0, Some(300 << 20));
+        let by_gpu = [("SLURM_MEM_PER_GPU", "100"), ("CUDA_VISIBLE_DEVICES", "2,3")];
+        assert_eq!(look(&[], &by_gpu).0, Some(200 << 20));
     }
 
     #[test]
@@ -141,6 +154,10 @@ mod tests {
         assert_eq!(look(&files, &[]).1, "0,1");
         assert_eq!(look(&files, &[("CUDA_VISIBLE_DEVICES", "3, GPU-a1")]).1, "3,GPU-a1");
         assert_eq!(look(&[], &[("ROCR_VISIBLE_DEVICES", "1")]).1, "1");
+        let within = [("ROCR_VISIBLE_DEVICES", "4,5,6"), ("HIP_VISIBLE_DEVICES", "2,0")];
+        assert_eq!(look(&[], &within).1, "6,4");
+        let stray = [("ROCR_VISIBLE_DEVICES", "4,5"), ("CUDA_VISIBLE_DEVICES", "1")];
+        assert_eq!((look(&[], &stray).1, look(&files, &stray).1), ("5".into(), "1".into()));
         for hidden in ["", "-1", "NoDevFiles"] {
             assert_eq!(look(&files, &[("CUDA_VISIBLE_DEVICES", hidden)]).1, "");
         }

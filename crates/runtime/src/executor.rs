@@ -61,6 +61,7 @@ use self::home::Home;
 pub use self::line_handler::{SurplusAnswers, finish_handlers};
 use self::process_pool::Recipe;
 pub(crate) use self::process_tree::suspend_all_during;
+use self::resource_variables::ResourceVariables;
 use self::scratch::Disk;
 use self::spin::Spinner;
 pub use self::stdin::{SharedStdin, StdinPiece};
@@ -89,6 +90,7 @@ pub struct Live {
     handlers: Vec<(String, Ready)>,
     brought: Brought,
     files: CachedFiles,
+    variables: ResourceVariables,
     controls: Controls,
     pipelines: Pipelines,
     /// One for `spin` tasks, and then one for each function.
@@ -138,6 +140,7 @@ impl Live {
     /// something to report.
     pub(crate) fn new(spec: WorkerSpec, waker: Waker) -> (Self, DiskStore) {
         let slots = spec.config.slots;
+        let variables = ResourceVariables::new(&spec.resources);
         let home = Arc::new(Home::new(spec.cache_dir.clone()));
         let confinement = Arc::new(Confinement::new(Arc::clone(&home), &spec));
         let store = DiskStore::new(Arc::clone(&home), waker.clone());
@@ -159,7 +162,7 @@ impl Live {
                     tenant: TenantId::FLEET,
                 };
                 let processes = Processes::new(protocol, recipe);
-                processes.start_ahead();
+                processes.start_ahead(variables.of_handler(1, Vec::new()));
                 (name, Ready::Processes(processes))
             }
         };
@@ -175,6 +178,7 @@ impl Live {
             handlers,
             brought: Brought::new(disk, slots),
             files: store.files(),
+            variables,
             pipelines: Pipelines::new(waker.clone()),
             controls: Controls { by_ticket: BTreeMap::new(), reports, reported, waker },
             queues,
@@ -225,7 +229,8 @@ impl Live {
         let processes = match (class.needs.as_ref().map(|needs| &needs.runner), &self.commands) {
             (Some(Runner::Command), Some(commands)) => {
                 let retries = retries.try_into().unwrap_or(u8::MAX);
-                let attempt = Attempt { payload: input, retries, tenant, found, given };
+                let variables = self.variables.of_command(class.slots(), &given);
+                let attempt = Attempt { payload: input, retries, tenant, found, given, variables };
                 let handle = self.controls.register(ticket, class.timeout);
                 spawn_local(Rc::clone(commands).run(attempt, handle));
                 return Start::Running;
@@ -243,7 +248,7 @@ impl Live {
             },
             _ => None,
         };
-        let devices = resource_variables::device_variables(&given);
+        let devices = self.variables.of_handler(class.slots(), given);
         match processes {
             Some(Processes::Lines(handler)) => {
                 spawn_local(handler.call(

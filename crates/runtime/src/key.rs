@@ -1,8 +1,8 @@
 //! Keys, and the certificates that they stand for.
 //!
 //! A fleet key is the private key of the fleet's certificate authority: its holder signs itself a
-//! certificate at each start. A submit-only key is a certificate that was signed for a tenant, and
-//! is good for dialling only.
+//! certificate at each start. Other keys are *issued*: each is a certificate that the fleet key has
+//! signed, and is good for dialling only. A submit-only key names a tenant, and a worker key none.
 //!
 //! While a fleet moves to a new key, its nodes hold both. Each then signs its certificate with a
 //! throwaway authority, which both keys vouch for. So a peer that trusts either accepts it, and
@@ -24,7 +24,7 @@ use rcgen::{
 };
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
-use spadger_protocol::{Priority, Tenant};
+use spadger_protocol::{Priority, Purpose, Tenant, TenantId};
 
 pub(crate) use self::credentials::{Chain, Credentials, check_proof};
 pub(crate) use self::holder::{FLEET_NAME, Holder};
@@ -36,13 +36,13 @@ const FLEET_SUBJECT: &str = "Spadger fleet";
 /// The most fleet keys in one file.
 const MOST_FLEET_KEYS: usize = 4;
 
-/// One or more fleet keys, or a submit-only key.
+/// One or more fleet keys, a submit-only key, or a worker key.
 pub struct Key(Kind);
 
 enum Kind {
     /// The oldest is first. There is at least one.
     Fleet(Vec<KeyPair>),
-    SubmitOnly(Box<Issued>),
+    Issued(Box<Issued>),
 }
 
 struct Issued {
@@ -62,11 +62,11 @@ pub enum KeyError {
     Exists,
     #[error("everyone can read it: run `chmod 600` on it")]
     Exposed,
-    #[error("it is a submit-only key, and this needs the fleet's own")]
-    SubmitOnly,
+    #[error("it is {0}")]
+    WrongKind(&'static str),
     #[error("it expired at {0}")]
     Expired(jiff::Timestamp),
-    #[error("it is not for the same tenant, weight and priority")]
+    #[error("it is another kind of key, or not for the same tenant, weight and priority")]
     OtherTenant,
     #[error(
         "it has none of the fleet keys that are in use: add the new key first, and remove the old one later"
@@ -92,12 +92,16 @@ impl Key {
     pub fn tenant(&self) -> Tenant {
         match &self.0 {
             Kind::Fleet(_) => Tenant::fleet(),
-            Kind::SubmitOnly(issued) => issued.holder.tenant.clone(),
+            Kind::Issued(issued) => issued.holder.tenant.clone(),
         }
     }
 
+    /// Checks that it may be used for `purpose`.
+    pub fn check_purpose(&self, purpose: Purpose) -> Result<(), KeyError> {
+        self.tenant().check_purpose(purpose).map_err(KeyError::WrongKind)
+    }
+
     /// A key to this fleet that can only submit, as the tenant `name`, for `lifetime` or for ever.
-    /// The newest fleet key signs it.
     pub fn issue(
         &self,
         name: &str,
@@ -106,10 +110,20 @@ impl Key {
         lifetime: Option<Duration>,
     ) -> Result<Self, KeyError> {
         Tenant::check_name(name).map_err(KeyError::BadTenant)?;
-        let Kind::Fleet(fleet) = &self.0 else { return Err(KeyError::SubmitOnly) };
-        let newest = fleet.last().expect("there is a fleet key");
+        self.sign(holder::names_for(name, weight, max_priority), lifetime)
+    }
 
-        let mut params = node_params(holder::names_for(name, weight, max_priority))?;
+    /// A key to this fleet that can only join as a worker, for `lifetime` or for ever.
+    pub fn issue_for_workers(&self, lifetime: Option<Duration>) -> Result<Self, KeyError> {
+        self.sign(vec![holder::WORKER_NAME.into()], lifetime)
+    }
+
+    /// A key whose certificate has these names. The newest fleet key signs it.
+    fn sign(&self, names: Vec<String>, lifetime: Option<Duration>) -> Result<Self, KeyError> {
+        self.check_purpose(Purpose::Manage)?;
+        let newest = self.pairs().last().expect("there is a fleet key");
+
+        let mut params = node_params(names)?;
         if let Some(lifetime) = lifetime {
             params.not_after = (SystemTime::now() + lifetime).into();
         }
@@ -119,13 +133,13 @@ impl Key {
         let holder = Holder::of(&certificate)
             .ok_or(KeyError::BadTenant("a weight is from 1 to 1,000,000"))?;
         let authority = authority.self_signed(newest)?.into();
-        Ok(Self(Kind::SubmitOnly(Box::new(Issued { pair, holder, certificate, authority }))))
+        Ok(Self(Kind::Issued(Box::new(Issued { pair, holder, certificate, authority }))))
     }
 
     pub(crate) fn credentials(&self) -> Result<Credentials, KeyError> {
         match &self.0 {
             Kind::Fleet(fleet) => fleet_credentials(fleet),
-            Kind::SubmitOnly(issued) => {
+            Kind::Issued(issued) => {
                 if let Some(at) = issued.holder.expires.filter(|_| issued.holder.has_expired()) {
                     return Err(KeyError::Expired(at));
                 }
@@ -141,10 +155,10 @@ impl Key {
         hmac::Key::new(hmac::HMAC_SHA256, newest.serialized_der())
     }
 
-    /// The private keys, then for a submit-only key its certificate and the fleet's.
+    /// The private keys, then for an issued key its certificate and the fleet's.
     pub fn to_pem(&self) -> String {
         let mut text: String = self.pairs().iter().map(KeyPair::serialize_pem).collect();
-        if let Kind::SubmitOnly(issued) = &self.0 {
+        if let Kind::Issued(issued) = &self.0 {
             let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
             for der in [&issued.certificate, &issued.authority] {
                 text += &pem::encode_config(&pem::Pem::new("CERTIFICATE", der.to_vec()), unix);
@@ -166,14 +180,15 @@ impl Key {
         }
         let [pair] = pairs.try_into().ok()?;
         let [certificate, authority] = certificates.try_into().ok()?;
-        let holder = Holder::of(&certificate)?;
-        Some(Self(Kind::SubmitOnly(Box::new(Issued { pair, holder, certificate, authority }))))
+        // A holder of the fleet key makes its certificate anew at each start.
+        let holder = Holder::of(&certificate).filter(|holder| holder.tenant.key.is_some())?;
+        Some(Self(Kind::Issued(Box::new(Issued { pair, holder, certificate, authority }))))
     }
 
     fn pairs(&self) -> &[KeyPair] {
         match &self.0 {
             Kind::Fleet(pairs) => pairs,
-            Kind::SubmitOnly(issued) => std::slice::from_ref(&issued.pair),
+            Kind::Issued(issued) => std::slice::from_ref(&issued.pair),
         }
     }
 }
@@ -184,11 +199,15 @@ impl fmt::Display for Key {
         let Holder { tenant, expires } = match &self.0 {
             Kind::Fleet(pairs) if pairs.len() == 1 => return f.write_str("a fleet key"),
             Kind::Fleet(pairs) => return write!(f, "{} fleet keys", pairs.len()),
-            Kind::SubmitOnly(issued) => &issued.holder,
+            Kind::Issued(issued) => &issued.holder,
         };
         let Tenant { weight, max_priority, .. } = tenant;
         let key = tenant.describe_key();
-        write!(f, "{key} (submit-only, weight {weight}, priorities up to {max_priority}")?;
+        if tenant.id == TenantId::WORKERS {
+            write!(f, "{key} (joins only as a worker")?;
+        } else {
+            write!(f, "{key} (submit-only, weight {weight}, priorities up to {max_priority}")?;
+        }
         match expires {
             Some(at) => write!(f, ", until {at})"),
             None => f.write_str(")"),

@@ -28,7 +28,7 @@ mod transport;
 mod worker_spec;
 
 pub use digest::Digest;
-pub use discovery::with_discovered;
+pub use discovery::{keep_share_of_gpus, with_discovered};
 pub use driver::{Handle, Host};
 pub use entropy::seed as random_seed;
 pub use executor::{

@@ -246,6 +246,18 @@ async fn a_submit_only_key_is_no_worker_and_no_scheduler() {
 }
 
 #[tokio::test]
+async fn a_worker_key_is_no_client_and_no_scheduler() {
+    let served = serve(Key::generate().unwrap()).await;
+    let key = served.key.issue_for_workers(None).unwrap();
+    for role in [Role::client("test"), Role::scheduler("127.0.0.1:1".into())] {
+        served.greet(&key, role).await.expect_close("can only join as a worker").await;
+    }
+    assert!(key.issue("ann", 1, 0, None).is_err() && key.issue_for_workers(None).is_err());
+    let impostor = serve(key).await;
+    assert!(impostor.dial(&served.key).await.is_err());
+}
+
+#[tokio::test]
 async fn a_tenant_cannot_adopt_cancel_or_close_anothers_tasks() {
     let served = serve(Key::generate().unwrap()).await;
     let [ann, bob] = ["ann", "bob"].map(|name| served.key.issue(name, 1, 0, None).unwrap());

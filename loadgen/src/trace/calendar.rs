@@ -1,7 +1,7 @@
 //! Dates, and spans such as `1m 5s` and `1-02:00:00`. Each error says what is wrong with the text.
 
 use jiff::civil::DateTime;
-use jiff::tz::Offset;
+use jiff::tz::{Offset, TimeZone};
 use jiff::{SpanRelativeTo, Timestamp};
 use spadger_protocol::Span;
 
@@ -12,14 +12,26 @@ const DAYS: [&str; 7] =
     ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"];
 const TIMES_OF_DAY: [&str; 4] = [" %H:%M:%S%.f", " %I:%M:%S%.f %p", " %H:%M", ""];
 
+/// What dates are counted from. It is early enough for the start of 1970 in any zone.
+const ORIGIN: Timestamp = Timestamp::constant(-86_400, 0);
+
+/// This machine's time zone, in which dates without one are read.
+#[derive(Debug)]
+pub(super) struct LocalZone {
+    zone: TimeZone,
+    first_offset: Option<Offset>,
+    /// Whether the clocks have changed between the dates so far.
+    has_changed: bool,
+}
+
 /// What a moment is counted from. Only moments on one clock can be compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Clock {
     /// Any origin.
     Elapsed,
-    /// 1970 in a zone that is not named.
+    /// [`ORIGIN`], for dates that are read in this machine's zone.
     Local,
-    /// 1970 in UTC.
+    /// [`ORIGIN`], for dates that name their zone.
     Utc,
 }
 
@@ -31,6 +43,46 @@ impl Clock {
             Self::Utc => "a date with a zone",
         }
     }
+}
+
+impl Default for LocalZone {
+    fn default() -> Self {
+        Self { zone: TimeZone::system(), first_offset: None, has_changed: false }
+    }
+}
+
+impl LocalZone {
+    /// In the hour that is repeated when summer time ends, it is the first time round.
+    fn moment_of(&mut self, local: DateTime) -> Option<Timestamp> {
+        let moment = self.zone.to_timestamp(local).ok()?;
+        let offset = self.zone.to_offset(moment);
+        self.has_changed |= *self.first_offset.get_or_insert(offset) != offset;
+        Some(moment)
+    }
+
+    /// The later moment at which clocks showed the same as at `moment`, or else that one.
+    pub(super) fn second_time_round(&mut self, moment: Span) -> Span {
+        let local = self.zone.to_datetime(ORIGIN + std::time::Duration::from(moment));
+        let later = self.zone.to_ambiguous_timestamp(local).later().ok().and_then(since_origin);
+        let later = later.unwrap_or(moment);
+        self.has_changed |= later != moment;
+        later
+    }
+
+    /// A note, if the zone has made a difference to the times between dates.
+    pub(super) fn note(&self) -> Option<String> {
+        let name = self.zone.iana_name().map_or(String::new(), |name| format!(", {name}"));
+        self.has_changed.then(|| {
+            format!(
+                "its dates span a change of the clocks in this machine's zone{name}. \
+                 If they are from another, set TZ"
+            )
+        })
+    }
+}
+
+fn since_origin(moment: Timestamp) -> Option<Span> {
+    moment.duration_since(ORIGIN).as_nanos().try_into().ok().map(Span)
 }
 
 /// Which number comes first in a date such as `01/03/2025`.
@@ -88,21 +140,24 @@ pub(super) fn span(text: &str) -> Result<Span, &'static str> {
     std::time::Duration::try_from(duration).map(Span::from).map_err(|_| "is negative")
 }
 
-/// The time from 1970 to a date, or `None` if `text` looks like none.
+/// The time from [`ORIGIN`] to a date, or `None` if `text` looks like none.
 pub(super) fn date(
     text: &str,
     order: Option<DateOrder>,
+    zone: &mut LocalZone,
 ) -> Result<Option<(Span, Clock)>, &'static str> {
     let in_utc = |local: DateTime| Offset::UTC.to_timestamp(local).ok();
     let parsed = match (text.parse::<Timestamp>(), text.strip_suffix(" UTC")) {
         (Ok(zoned), _) => Some((zoned, Clock::Utc)),
         (_, Some(local)) => local_date(local, order).and_then(in_utc).map(|at| (at, Clock::Utc)),
-        (_, None) => local_date(text, order).and_then(in_utc).map(|at| (at, Clock::Local)),
+        (_, None) => local_date(text, order)
+            .and_then(|local| zone.moment_of(local))
+            .map(|at| (at, Clock::Local)),
     };
     match parsed {
-        Some((at, clock)) => match u64::try_from(at.as_nanosecond()) {
-            Ok(nanos) => Ok(Some((Span(nanos), clock))),
-            Err(_) => Err("is not between the years 1970 and 2500"),
+        Some((at, clock)) => match since_origin(at) {
+            Some(elapsed) => Ok(Some((elapsed, clock))),
+            None => Err("is not between the years 1970 and 2500"),
         },
         None if text.matches(['-', '/']).count() < 2 => Ok(None),
         None if order.is_some() => Err("is not a date like the file's others"),

@@ -58,6 +58,12 @@ impl Role {
 
 /// Whether columns in these roles tell both when a task arrives and how long it runs.
 pub(super) fn are_enough<T>(columns: &BTreeMap<Role, T>) -> bool {
+    tell_run_time(columns)
+        || (columns.contains_key(&Role::Arrival) && columns.contains_key(&Role::End))
+}
+
+/// Whether they are enough without taking a task to have run from the moment that it arrived.
+pub(super) fn tell_run_time<T>(columns: &BTreeMap<Role, T>) -> bool {
     let has = |role| columns.contains_key(&role);
     let has_moment = has(Role::Arrival) || has(Role::Start) || has(Role::End);
     (has(Role::Duration) && has_moment) || (has(Role::Start) && has(Role::End))

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use rand::seq::SliceRandom;
 use spadger_protocol::{Span, limits, seeded};
 
-use super::calendar::{self, Clock, DateOrder};
+use super::calendar::{self, Clock, DateOrder, LocalZone};
 use super::number::{Number, Numbers, excerpt};
 use super::reading::{Skip, Skipped};
 use super::{Error, Job, Options, Reading, Trace};
@@ -18,6 +18,7 @@ const MAX_TASKS: usize = 50_000_000;
 pub(super) struct Draft {
     pub(super) numbers: Numbers,
     pub(super) date_order: Option<DateOrder>,
+    pub(super) zone: LocalZone,
     /// What the reader assumed.
     pub(super) notes: Vec<String>,
     /// What it may have misread.
@@ -137,10 +138,10 @@ impl Draft {
     ) -> Result<(Number, Clock), String> {
         let span = self.span(text, what, unit);
         span.map(|span| (span, Clock::Elapsed)).or_else(|not_a_span| {
-            let date = calendar::date(text, self.date_order)
+            let date = calendar::date(text, self.date_order, &mut self.zone)
                 .map_err(|fault| explain(what, text, fault))?;
-            let (since_1970, clock) = date.ok_or(not_a_span)?;
-            Ok((Number::exactly(since_1970), clock))
+            let (elapsed, clock) = date.ok_or(not_a_span)?;
+            Ok((Number::exactly(elapsed), clock))
         })
     }
 
@@ -185,6 +186,7 @@ impl Draft {
     pub(super) fn finish(mut self, form: String) -> Result<(Trace, Reading), Error> {
         let mut notes = vec![format!("read as {form}")];
         notes.append(&mut self.notes);
+        notes.extend(self.zone.note());
         notes.extend(self.skipped.describe());
         let (mut jobs, split) = self.join_pieces()?;
         notes.extend(split);

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use spadger_protocol::Span;
 
 use super::calendar::DateOrder;
-use super::columns::{Columns, Place, Role, are_enough, drop_needless};
+use super::columns::{Columns, Place, Role, are_enough, drop_needless, tell_run_time};
 use super::draft::Draft;
+use super::fixed_width::Widths;
 use super::header::{Column, Header};
 use super::lines::Lines;
 use super::number::excerpt;
@@ -21,6 +22,8 @@ const OWN: [Role; 3] = [Role::Job, Role::Arrival, Role::Duration];
 
 pub(super) struct Layout {
     pub(super) delimiter: u8,
+    /// If its columns have fixed widths, and so no delimiter.
+    pub(super) widths: Option<Widths>,
     /// It has no titles if the table has none.
     pub(super) header: Header,
     pub(super) tool: Option<Tool>,
@@ -35,6 +38,12 @@ impl Layout {
         let (mut refusal, mut previous) = (Refusal::default(), String::new());
         for _ in 0..MAX_PREAMBLE {
             let Some(line) = lines.next()? else { break };
+            if let Some(widths) = take_ruler(lines)? {
+                let header = Header::new(widths.split(&line));
+                if let Some(layout) = Self::under(header, b' ', Some(widths), chosen)? {
+                    return Ok(layout);
+                }
+            }
             for splitter in &mut splitters {
                 // Spaces stand in titles and values too, so only the user's word makes them part fields.
                 if splitter.delimiter == b' ' && chosen.is_empty() {
@@ -42,7 +51,7 @@ impl Layout {
                 }
                 let Some(titles) = splitter.split(&line) else { continue };
                 let header = Header::new(titles);
-                if let Some(layout) = Self::under(header, splitter.delimiter, chosen)? {
+                if let Some(layout) = Self::under(header, splitter.delimiter, None, chosen)? {
                     return Ok(layout);
                 }
             }
@@ -58,9 +67,14 @@ impl Layout {
     }
 
     /// The layout under `header`, if that has the chosen columns and whatever else is needed.
-    fn under(header: Header, delimiter: u8, chosen: &Columns) -> Result<Option<Self>, String> {
+    fn under(
+        header: Header,
+        delimiter: u8,
+        widths: Option<Widths>,
+        chosen: &Columns,
+    ) -> Result<Option<Self>, String> {
         let is_own = OWN.iter().all(|&role| header.called(role).is_some());
-        let tool = Tool::of(&header, delimiter).filter(|_| !is_own);
+        let tool = Tool::of(&header, delimiter == b'|' || widths.is_some()).filter(|_| !is_own);
         if !is_own && tool.is_none() && (chosen.is_empty() || chosen.need_no_header()) {
             return Ok(None);
         }
@@ -70,8 +84,8 @@ impl Layout {
             let Some(column) = header.chosen(choice) else { return Ok(None) };
             columns.insert(role, column?);
         }
-        // Choices that are enough stand alone. Others only amend what the header says.
-        if !are_enough(&columns) {
+        // Choices that tell how long a task ran stand alone. Others only amend what the header says.
+        if !tell_run_time(&columns) {
             if let Some(tool) = tool {
                 columns = tool.columns(&header).into_iter().chain(columns).collect();
             } else {
@@ -81,7 +95,7 @@ impl Layout {
             }
         }
         drop_needless(&mut columns);
-        Ok(are_enough(&columns).then_some(Self { delimiter, header, tool, columns }))
+        Ok(are_enough(&columns).then_some(Self { delimiter, widths, header, tool, columns }))
     }
 
     /// The layout of a table whose columns are chosen by number, if `line` is its first row.
@@ -122,7 +136,7 @@ impl Layout {
             columns.insert(role, Column { index, unit: choice.unit.or(header.unit_of(index)) });
         }
         drop_needless(&mut columns);
-        Some(Self { delimiter, header, tool: None, columns })
+        Some(Self { delimiter, widths: None, header, tool: None, columns })
     }
 
     /// Such as `a table, with job=name, arrival=2, duration=run (in ms)`.
@@ -142,6 +156,21 @@ impl Layout {
         };
         format!("{form}, with {}", self.columns.iter().map(describe).collect::<Vec<_>>().join(", "))
     }
+}
+
+/// Takes the next line if it is a ruler of dashes.
+fn take_ruler(lines: &mut Lines<'_>) -> Result<Option<Widths>, String> {
+    let current = lines.number();
+    // The line may be a job log's first row, which the header has yet to show.
+    let allowed_nul = std::mem::replace(&mut lines.allows_nul, true);
+    let next = lines.next()?;
+    lines.allows_nul = allowed_nul;
+    let widths = next.as_deref().and_then(Widths::of_ruler);
+    if let Some(next) = next.filter(|_| widths.is_none()) {
+        lines.put_back(vec![(lines.number().unwrap_or_default(), next)]);
+    }
+    lines.blame(current);
+    Ok(widths)
 }
 
 /// How many of the columns that are chosen for times have one, unless `fields` are too few.

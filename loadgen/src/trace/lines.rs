@@ -93,15 +93,13 @@ impl<'a> Lines<'a> {
     pub(super) fn next(&mut self) -> Result<Option<String>, String> {
         if let Some((number, line)) = self.put_back.pop_front() {
             self.number = Some(number);
-            return Ok(Some(line));
+            return self.check(&line).map(|()| Some(line));
         }
         while let Some(line) = self.next_raw()? {
             // Western code pages agree with Latin-1 on `µ` and the no-break space.
             let line = String::from_utf8(line)
                 .unwrap_or_else(|error| decode_latin1(error.as_bytes()).into_owned());
-            if !self.allows_nul && line.contains('\0') {
-                return Err("this is not a text file".into());
-            }
+            self.check(&line)?;
             // Old Windows tools end a file with Ctrl-Z.
             if line.contains(|c: char| !c.is_whitespace() && c != '\x1a') {
                 return Ok(Some(line));
@@ -109,6 +107,13 @@ impl<'a> Lines<'a> {
         }
         self.number = None;
         Ok(None)
+    }
+
+    fn check(&self, line: &str) -> Result<(), String> {
+        if !self.allows_nul && line.contains('\0') {
+            return Err("this is not a text file".into());
+        }
+        Ok(())
     }
 
     fn next_raw(&mut self) -> Result<Option<Vec<u8>>, String> {

@@ -6,6 +6,8 @@ use super::Error;
 
 pub(super) const STARTS_AS_ARRIVALS: &str =
     "with no times of submission, jobs arrive when they started";
+pub(super) const ARRIVALS_AS_STARTS: &str =
+    "with no times of starting, tasks run from their arrival to their end, which includes any wait";
 
 /// How a trace was read.
 #[derive(Debug, Default, PartialEq, Eq)]

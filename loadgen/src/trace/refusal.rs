@@ -47,7 +47,10 @@ impl Refusal {
             }
             None if chosen.need_no_header() => "no row has times in those columns".into(),
             None if chosen.is_empty() => "its header is not one that Spadger knows".into(),
-            None => "--columns needs an arrival and a duration, or a start and an end".into(),
+            None => {
+                "--columns needs an arrival and a duration, or an end and a start or an arrival"
+                    .into()
+            }
         };
         format!("{cause}. Its columns are {}. {}", list(&header), advice(&header, first))
     }

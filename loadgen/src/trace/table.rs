@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use spadger_protocol::Span;
 
 use super::calendar::{self, Clock, DateOrder};
-use super::columns::{Columns, Role};
+use super::columns::{Columns, Role, tell_run_time};
 use super::draft::{Draft, LeftOut};
 use super::layout::Layout;
 use super::lines::Lines;
 use super::number::{self, Number, Separator, excerpt};
-use super::reading::STARTS_AS_ARRIVALS;
+use super::reading::{ARRIVALS_AS_STARTS, STARTS_AS_ARRIVALS, Skip};
+use super::sacct;
 use super::splitter::Splitter;
 use super::tool::{Row, Tool};
 
@@ -44,10 +45,14 @@ pub(super) fn read(
     }
     if !layout.columns.contains_key(&Role::Arrival) {
         draft.notes.push(STARTS_AS_ARRIVALS.into());
+    } else if !tell_run_time(&layout.columns) {
+        draft.notes.push(ARRIVALS_AS_STARTS.into());
     }
 
     let mut splitter = Splitter::new(layout.delimiter);
     let is_unquoted = layout.tool.is_some_and(|tool| tool.writes_unquoted(layout.delimiter));
+    let sacct_rows = sacct::Rows::new(&layout.header, layout.widths.clone())
+        .filter(|_| layout.tool == Some(Tool::Sacct) && (is_unquoted || layout.widths.is_some()));
     let may_count_days = (MOMENTS.iter().filter_map(|role| layout.columns.get(role)))
         .all(|column| column.unit.is_none());
     let mut table =
@@ -55,13 +60,24 @@ pub(super) fn read(
     let mut has_looked_ahead = false;
     while let Some(line) = lines.next()? {
         let number = lines.number();
-        let fields = if is_unquoted {
-            // Quotes count only if they give the right fields, as when a spreadsheet put them there.
-            let width = table.layout.header.titles.len();
-            let quoted = splitter.split(&line).filter(|fields| fields.len() == width);
-            Some(quoted.unwrap_or_else(|| splitter.split_unquoted(&line)))
-        } else {
-            splitter.row(line, lines)?
+        let line = match &sacct_rows {
+            Some(rows) => rows.read(line, lines)?,
+            None => sacct::Line::Other(line),
+        };
+        let fields = match (line, &table.layout.widths) {
+            (sacct::Line::Row(fields), _) => Some(fields),
+            (sacct::Line::RestOfText, _) => {
+                draft.row(number, |_| Err(Skip::RestOfCommand.into()))?;
+                continue;
+            }
+            (sacct::Line::Other(line), Some(widths)) => Some(widths.split(&line)),
+            (sacct::Line::Other(line), None) if is_unquoted => {
+                // Quotes count only if they give the right fields, as when a spreadsheet put them there.
+                let width = table.layout.header.titles.len();
+                let quoted = splitter.split(&line).filter(|fields| fields.len() == width);
+                Some(quoted.unwrap_or_else(|| splitter.split_unquoted(&line)))
+            }
+            (sacct::Line::Other(line), None) => splitter.row(line, lines)?,
         };
         if let Some(fields) = &fields
             && !has_looked_ahead
@@ -92,6 +108,7 @@ impl Table {
         if let Some(reason) = self.layout.tool.and_then(|tool| tool.skip(row)) {
             return Err(reason.into());
         }
+        self.layout.tool.map_or(Ok(()), |tool| tool.check(row))?;
 
         let id = self.field(&fields, Role::Job);
         let name = id.map(|id| self.layout.tool.map_or(id, |tool| tool.job(id)));
@@ -147,10 +164,12 @@ impl Table {
         Ok(order)
     }
 
-    /// Whether the row is empty, a comment, or the header again.
+    /// Whether the row is empty, a comment, or the header or its ruler again.
     fn is_filler(&self, fields: &[String]) -> bool {
         let length = self.field(fields, Role::Duration).or(self.field(fields, Role::End));
+        let is_ruler = |field: &String| field.bytes().all(|byte| byte == b'-');
         fields.iter().all(String::is_empty)
+            || (self.layout.widths.is_some() && fields.iter().all(is_ruler))
             || fields == self.layout.header.titles
             || (fields[0].starts_with('#') && length == Some(""))
     }
@@ -191,11 +210,12 @@ impl Table {
         let Layout { columns, tool, .. } = &self.layout;
         let usual_unit = tool.and_then(|tool| tool.unit(row)).unwrap_or(Span::secs(1));
         let unit = |role| columns[&role].unit.unwrap_or(usual_unit);
+        let beginning = if tell_run_time(columns) { Role::Start } else { Role::Arrival };
         let mut moment = |role: Role| {
             let Some(text) = self.field(row.fields, role) else { return Ok(None) };
             let (moment, clock) = draft.moment(text, role.name(), unit(role))?;
-            // A start is subtracted from an end, so they share a clock.
-            let column = if role == Role::End { Role::Start } else { role };
+            // An end shares its clock with what is subtracted from it.
+            let column = if role == Role::End { beginning } else { role };
             match *clocks.entry(column).or_insert(clock) {
                 usual if usual == clock => Ok(Some(moment)),
                 usual => Err(format!(
@@ -210,14 +230,18 @@ impl Table {
         let (arrival, start, end) =
             (moment(Role::Arrival)?, moment(Role::Start)?, moment(Role::End)?);
 
-        let length = match (self.field(row.fields, Role::Duration), start.zip(end)) {
+        let length = match (self.field(row.fields, Role::Duration), start.or(arrival).zip(end)) {
             (Some(text), _) => {
                 let text = tool.map_or(text.into(), |tool| tool.duration(text));
                 draft.span(&text, "duration", unit(Role::Duration))?
             }
-            (None, Some((start, end))) => {
-                if draft.numbers.likely(end) < draft.numbers.likely(start) {
-                    return Err("the end is before the start".into());
+            (None, Some((start, mut end))) => {
+                let [began, ended] = [start, end].map(|moment| draft.numbers.likely(moment));
+                if ended < began && clocks[&beginning] == Clock::Local {
+                    end = Number::exactly(draft.zone.second_time_round(ended));
+                }
+                if draft.numbers.likely(end) < began {
+                    return Err(format!("the end is before the {}", beginning.name()));
                 }
                 end.combine(start, |end, start| end - start)
             }

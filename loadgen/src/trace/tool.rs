@@ -48,8 +48,8 @@ impl<'a> Row<'a> {
 }
 
 impl Tool {
-    /// The tool that writes such a header, with `delimiter` between its titles.
-    pub(super) fn of(header: &Header, delimiter: u8) -> Option<Self> {
+    /// The tool that writes such a header, whose titles may be parted in a way that `is_slurms`.
+    pub(super) fn of(header: &Header, is_slurms: bool) -> Option<Self> {
         let has = |keys| header.has(keys);
         if has(&["starttime"]) && has(&["jobruntime"]) {
             Some(Self::JobLog)
@@ -57,7 +57,7 @@ impl Tool {
             Some(Self::Batsim)
         } else if has(&["realtime", "nativeid"]) || (has(&["taskid", "hash"]) && has(&["submit"])) {
             Some(Self::Nextflow)
-        } else if has(SLURM_IDS) && (delimiter == b'|' || has(&["submit"]) || has(SLURM_ELAPSED)) {
+        } else if has(SLURM_IDS) && (is_slurms || has(&["submit"]) || has(SLURM_ELAPSED)) {
             Some(Self::Sacct)
         } else {
             None
@@ -120,15 +120,21 @@ impl Tool {
         }
     }
 
-    /// The column that a row's surplus fields must have come from, if only one holds free text.
+    /// The column that a row's surplus fields must have come from. `sacct` has several, and so
+    /// [a reader of its own](super::sacct).
     pub(super) fn free_text(self, header: &Header) -> Option<usize> {
-        let keys: &[&str] = match self {
-            Self::Sacct => &["jobname", "constraints", "comment", "submitline"],
-            Self::JobLog => &["command"],
-            Self::Nextflow | Self::Batsim => &[],
-        };
-        let mut columns = keys.iter().filter_map(|key| header.find(&[key]));
-        columns.next().filter(|_| columns.next().is_none())
+        header.find(&["command"]).filter(|_| self == Self::JobLog)
+    }
+
+    /// Refuses a row whose id `sacct` has cut short, since a step would then pass for a job.
+    pub(super) fn check(self, row: Row<'_>) -> Result<(), String> {
+        match row.get(SLURM_IDS) {
+            Some(id) if self == Self::Sacct && id.ends_with('+') => Err(format!(
+                "sacct has cut the id `{}` short: export with -P, or with -o JobID%30",
+                number::excerpt(id)
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// Why `row` is no task, if it is none.

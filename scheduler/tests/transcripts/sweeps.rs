@@ -29,22 +29,22 @@ fn a_task_that_has_waited_long_is_known_at_every_worker() {
 #[test]
 fn tasks_with_like_amounts_share_a_pool() {
     let (mut t, ann, []) = fleet();
-    let [w1, _] = ["w1", "w2"].map(|name| worker_with(&mut t, name, "mem=16"));
+    let [w1, _] = ["w1", "w2"].map(|name| worker_with(&mut t, name, "mem=16B"));
     t.hear(ann, ack(0, 2));
     t.skip_to_here();
     t.together(|t| {
-        for (index, need) in (0..).zip(["mem=5", "mem=7", "mem=6"]) {
+        for (index, need) in (0..).zip(["mem=5B", "mem=7B", "mem=6B"]) {
             t.hear(ann, submit(needing(need), [index]));
         }
     });
     t.hear(w1, ask(2));
     t.note("The second task does not fit, so that worker's reservations are aimed at it.");
     let tasks = tasks([1], Work::Noop);
-    t.hear(w1, FromWorker::HandBack { attachment: ANN, class: needing("mem=7"), tasks });
+    t.hear(w1, FromWorker::HandBack { attachment: ANN, class: needing("mem=7B"), tasks });
     t.note("Once it has waited long, all of them are.");
     t.wait(Span::secs(1));
     t.note("A worker joins that could run only one of the tasks, so they part. It is told to stand by.");
-    worker_with(&mut t, "w3", "mem=6");
+    worker_with(&mut t, "w3", "mem=6B");
     t.hear(ann, ack(0, 3));
     t.check("amounts");
 }

@@ -143,7 +143,7 @@ pub(super) struct InputArgs {
     #[arg(long, aliases = ["block-size", "blocksize"], value_name = "SIZE", allow_hyphen_values = true,
         value_parser = parsers::block_size, requires = "blocks", help_heading = "Blocks")]
     block: Option<BlockSize>,
-    /// What a record starts with
+    /// What a record starts with. For FASTA, give --recstart '>' --recend '\n'
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = parsers::escaped(), requires = "blocks", help_heading = "Blocks")]
     recstart: Option<Text>,
     /// What a record ends with [default: a newline, unless there is --recstart]

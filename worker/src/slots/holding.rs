@@ -1,12 +1,22 @@
 //! Giving tasks their resources as they start, and taking those back as they end.
 
-use spadger_protocol::{Class, Task, TenantId, Time};
+use spadger_protocol::resource::GPUS;
+use spadger_protocol::{Amount, Class, Runner, Task, TenantId, Time};
 
 use super::Slots;
 use crate::resources::Demand;
-use crate::{Executor, Start, Ticket};
+use crate::{Allocation, Executor, Start, Ticket};
 
 impl<E: Executor> Slots<E> {
+    /// Decides whether the tasks that start next may [borrow the GPUs](super::gpu_loan), from the
+    /// `demands` of those that run or wait.
+    #[inline]
+    pub(crate) fn review_gpu_loan<'a>(&mut self, mut demands: impl Iterator<Item = &'a Demand>) {
+        if self.resources.has_gpus() {
+            self.gpu_loan.set_wanted(demands.any(|demand| self.resources.includes_gpus(demand)));
+        }
+    }
+
     #[inline(never)]
     pub(super) fn start_with_resources(
         &mut self,
@@ -15,11 +25,21 @@ impl<E: Executor> Slots<E> {
         task: Task,
         class: &Class,
         tenant: TenantId,
-        demand: &Demand,
+        demand: Option<&Demand>,
     ) -> Start {
-        let holding = self.resources.free.take(demand).expect("it was seen to fit");
-        let given = self.resources.describe(demand, &holding);
-        self.holdings.insert(ticket, holding);
+        let mut given = Vec::new();
+        if let Some(demand) = demand {
+            let holding = self.resources.free.take(demand).expect("it was seen to fit");
+            given = self.resources.describe(demand, &holding);
+            self.holdings.insert(ticket, holding);
+        }
+        if self.resources.has_gpus()
+            && let Some(needs) = class.needs.as_ref().filter(|it| it.runner != Runner::Synthetic)
+            && given.iter().all(|allocation| allocation.name != GPUS)
+            && (needs.declines_gpus || !self.gpu_loan.lend(ticket, &mut self.resources))
+        {
+            given.push(Allocation { name: GPUS.into(), amount: Amount::ZERO, devices: Vec::new() });
+        }
         self.executor.start_with(now, ticket, task, class, tenant, given)
     }
 
@@ -29,6 +49,10 @@ impl<E: Executor> Slots<E> {
             && let Some(holding) = self.holdings.remove(&ticket)
         {
             self.resources.free.give_back(&holding);
+        }
+        // A task that was sent ahead runs in the same process, which still sees the GPUs.
+        if self.gpu_loan.holding().is_some() && !self.pipelines.contains_key(&ticket) {
+            self.gpu_loan.give_back(ticket, &mut self.resources);
         }
     }
 }

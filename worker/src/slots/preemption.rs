@@ -41,6 +41,13 @@ impl<E: Executor> Slots<E> {
         if free.fits(demand) || !self.free_after_preempting(priority).fits(demand) {
             return;
         }
+        if self.resources.includes_gpus(demand) {
+            let borrowers = self.gpu_loan.borrowers().filter(|&it| self.running[it].is_preemptible);
+            for ticket in borrowers.collect::<Vec<_>>() {
+                self.make_way(now, ticket, lanes);
+            }
+            free = self.free_after_preempting(Priority::MIN);
+        }
         for ticket in self.victims(priority) {
             let Some(holding) = self.holdings.get(&ticket) else { continue };
             if demand.parts.iter().any(|part| !free.has(part) && holding.has_any(part)) {
@@ -53,12 +60,20 @@ impl<E: Executor> Slots<E> {
     /// The resources that are free, or about to be, or that tasks below `priority` can be stopped for.
     pub(crate) fn free_after_preempting(&self, priority: Priority) -> Free {
         let mut free = self.resources.free.clone();
-        for (&ticket, holding) in &self.holdings {
-            let task = &self.running[ticket];
+        let would_yield = |ticket| {
+            let task: &Running = &self.running[ticket];
             let may_be_stopped = task.is_preemptible && task.lane.priority() < priority;
-            if may_be_stopped || task.stopped_as == Some(Status::Preempted) {
+            may_be_stopped || task.stopped_as == Some(Status::Preempted)
+        };
+        for (&ticket, holding) in &self.holdings {
+            if would_yield(ticket) {
                 free.give_back(holding);
             }
+        }
+        if let Some(gpus) = self.gpu_loan.holding()
+            && self.gpu_loan.borrowers().all(would_yield)
+        {
+            free.give_back(gpus);
         }
         free
     }

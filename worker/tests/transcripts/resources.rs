@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use spadger_protocol::{Need, Needs};
+use spadger_protocol::{Need, Needs, Runner};
 
 use super::*;
 
@@ -103,8 +103,8 @@ fn a_higher_priority_preempts_the_task_that_has_the_device() {
 
 #[test]
 fn a_standby_gathers_nothing_and_is_asked_for_once_it_fits() {
-    let (mut t, s1) = worker_with(3, &["mem=4"]);
-    let (small, large) = (class("mem=2"), class("mem=4"));
+    let (mut t, s1) = worker_with(3, &["mem=4B"]);
+    let (small, large) = (class("mem=2B"), class("mem=4B"));
     t.hear(s1, grant_of(&small, ANN, 0..1, MS * 2));
     t.hear(s1, needing(&large, probe(BOB, 1), ProbeKind::Standby));
     t.note("A reservation would have kept the free half for the large task.");
@@ -112,4 +112,40 @@ fn a_standby_gathers_nothing_and_is_asked_for_once_it_fits() {
     t.hear(s1, grant_of(&small, ANN, 1..2, MS * 3));
     t.wait(MS * 3);
     t.check("standby");
+}
+
+/// Commands that ask for no resource.
+fn commands() -> Class {
+    let needs = Needs { runner: Runner::Command, ..Needs::default() }.shared();
+    Class { needs, ..Class::default() }
+}
+
+#[test]
+fn a_gpu_is_given_out_only_once_the_commands_that_see_it_have_ended() {
+    let (mut t, s1) = worker_with(4, &["gpus=[0]"]);
+    let gpu = class("gpus=1");
+    t.note("Nobody wants the GPU, so the first command borrows it.");
+    t.hear(s1, probe_for(&commands(), 1, ANN, 1));
+    t.hear(s1, grant_of(&commands(), ANN, 0..1, MS * 2));
+    t.hear(s1, probe_for(&gpu, 5, BOB, 1));
+    t.note("The second starts without it, so Bob waits for the first alone.");
+    t.hear(s1, probe_for(&commands(), 1, ANN, 1));
+    t.hear(s1, grant_of(&commands(), ANN, 1..2, MS * 100));
+    t.wait(MS * 2);
+    t.hear(s1, grant_of(&gpu, BOB, 0..1, MS));
+    t.wait(MS);
+    t.check("borrowed_gpus");
+}
+
+#[test]
+fn a_higher_priority_preempts_the_commands_that_borrow_the_gpus() {
+    let (mut t, s1) = worker_with(4, &["gpus=[0]"]);
+    let low = Class { preemptible: true, ..commands() };
+    let high = Class { priority: 1, ..class("gpus=1") };
+    t.hear(s1, probe_for(&low, 1, ANN, 2));
+    t.hear(s1, grant_of(&low, ANN, 0..2, MS * 100));
+    t.hear(s1, probe_for(&high, 5, BOB, 1));
+    t.hear(s1, grant_of(&high, BOB, 0..1, MS));
+    t.wait(MS);
+    t.check("preempting_for_borrowed_gpus");
 }

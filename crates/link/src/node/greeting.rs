@@ -15,8 +15,8 @@ use std::rc::Rc;
 
 use spadger_protocol::codec::{Direction, Frame, VERSION};
 use spadger_protocol::{
-    ClientProfile, Hello, Input, KeyChange, Machine, Peer, PeerInfo, Profile, Role, Span, Tenant,
-    TenantId, Time, limits,
+    ClientProfile, Hello, Input, KeyChange, Machine, Peer, PeerInfo, Profile, Purpose, Role, Span,
+    Tenant, Time, limits,
 };
 
 use super::members::dialable;
@@ -64,8 +64,8 @@ impl<M: Machine> Node<M> {
         hello: Rc<Hello>,
     ) -> Result<(), String> {
         let Connection { side, remote, round_trip, .. } = *self.connection(peer);
-        check_role(&hello.role, tenant.id, side)?;
-        let identity = Identity { side, tenant: tenant.id, id: hello.id };
+        check_role(&hello.role, &tenant, side)?;
+        let identity = Identity::of(side, &tenant, &hello);
         match side {
             Side::Dialled => self.greet_listener(now, peer, identity)?,
             Side::Accepted => self.greet_dialler(now, peer, identity, &hello.role, &tenant)?,
@@ -122,7 +122,8 @@ impl<M: Machine> Node<M> {
         match role {
             Role::Worker(profile) => {
                 let Profile { name, slots, .. } = &**profile;
-                tracing::info!("worker {name:?} joined from {remote} with {slots} slots");
+                let key = tenant.describe_key();
+                tracing::info!("worker {name:?} joined from {remote} with {slots} slots and {key}");
             }
             Role::Client(client) => {
                 let ClientProfile { name, user, host, .. } = &**client;
@@ -147,7 +148,11 @@ impl<M: Machine> Node<M> {
         }
         if let Stage::Up(tenant, hello) = stage {
             if let KeyChange::Replaced(_) = change {
-                tracing::info!("client {} now has {}", hello.id.short(), tenant.describe_key());
+                let node = match &hello.role {
+                    Role::Worker(profile) => format!("worker {:?}", profile.name),
+                    _ => format!("client {}", hello.id.short()),
+                };
+                tracing::info!("{node} now has {}", tenant.describe_key());
             }
             self.notify(now, Input::Key(peer, change.clone()));
         }
@@ -162,11 +167,14 @@ impl<M: Machine> Node<M> {
 }
 
 /// Checks that a peer with this tenant's key may be what it says it is.
-fn check_role(role: &Role, tenant: TenantId, side: Side) -> Result<(), String> {
+fn check_role(role: &Role, tenant: &Tenant, side: Side) -> Result<(), String> {
+    let purpose = match role {
+        Role::Scheduler { .. } => Purpose::Manage,
+        Role::Worker(_) => Purpose::Work,
+        Role::Client(_) => Purpose::Submit,
+    };
+    tenant.check_purpose(purpose).map_err(|kind| format!("the key is {kind}"))?;
     match role {
-        Role::Scheduler { .. } | Role::Worker(_) if tenant != TenantId::FLEET => {
-            Err("a submit-only key cannot act as a worker or a scheduler".into())
-        }
         Role::Worker(_) | Role::Client(_) if side == Side::Dialled => {
             Err("it is not a scheduler".into())
         }

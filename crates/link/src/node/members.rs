@@ -36,7 +36,7 @@ impl<M: Machine> Node<M> {
         }
     }
 
-    /// The peers on one side that hold the fleet's own key.
+    /// The peers on one side that hold the fleet's own key, except workers.
     pub(super) fn peers(&self, side: Side) -> impl Iterator<Item = Peer> {
         let with_id = |id| Identity { side, tenant: TenantId::FLEET, id: NodeId(id) };
         self.up.range(with_id(u64::MIN)..=with_id(u64::MAX)).map(|(_, &peer)| peer)

@@ -14,6 +14,7 @@ fn delivery() -> Vec<Frame> {
     let labels = vec![("k".into(), "v".into())];
     let needs = Needs {
         resources: Vec::new(),
+        declines_gpus: true,
         runner: Runner::Handler("h".into()),
         labels: labels.clone(),
         slots: 2,

@@ -17,6 +17,8 @@ pub(crate) struct Opening {
     pub(crate) names: Vec<Vec<u8>>,
     /// The most values that an item can have, if that is known.
     pub(crate) max_values: Option<usize>,
+    /// Whether the input is a table without a header.
+    pub(crate) has_unnamed_columns: bool,
     pub(crate) progress: ReadProgress,
     content: Content,
 }
@@ -35,7 +37,9 @@ impl Opening {
                 hint_at_terminal(sources, "values from the terminal, one a line; Ctrl-D ends them");
                 let Combined { names, rows, progress } = Combined::open(sources, values)?;
                 let max_values = max_values(sources, values);
-                return Ok(Self { names, max_values, progress, content: Content::Rows(rows) });
+                let has_unnamed_columns = !values.header && !matches!(values.columns, Columns::One);
+                let content = Content::Rows(rows);
+                return Ok(Self { names, max_values, has_unnamed_columns, progress, content });
             }
             Input::Blocks(blocks) => {
                 hint_at_terminal(sources, "the input from the terminal; Ctrl-D ends it");
@@ -49,6 +53,7 @@ impl Opening {
         Ok(Self {
             names: Vec::new(),
             max_values: Some(0),
+            has_unnamed_columns: false,
             progress,
             content: Content::Items(items),
         })

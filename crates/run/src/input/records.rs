@@ -15,6 +15,9 @@ const MAX_HEADER: usize = 1 << 20;
 /// The largest block that is held in memory for a local fleet.
 const MAX_LOCAL_BLOCK: u64 = 2 << 30;
 
+/// A buffer of this size or more grows in a way that can fail without ending the process.
+const LARGE_BUFFER: usize = 32 << 20;
+
 /// What stands where two records meet: the end of one, and then the start of the next.
 pub(super) struct Separator {
     finder: memmem::Finder<'static>,
@@ -92,6 +95,7 @@ impl Stream {
     pub(super) fn read_more(&mut self, most: usize) -> io::Result<bool> {
         let len = self.buffer.len();
         while !self.has_ended {
+            self.make_room()?;
             self.buffer.resize(len + most.min(READ), 0);
             let read = self.file.read(&mut self.buffer[len..]);
             self.buffer.truncate(len + *read.as_ref().unwrap_or(&0));
@@ -103,6 +107,28 @@ impl Stream {
             }
         }
         Ok(false)
+    }
+
+    /// Makes room for one more read in a large buffer. Left to itself, the buffer would double to
+    /// twice the limit, and abort the process if it could not.
+    fn make_room(&mut self) -> io::Result<()> {
+        let len = self.buffer.len();
+        if len < LARGE_BUFFER || self.buffer.capacity() - len >= READ {
+            return Ok(());
+        }
+        // Neither conversion copies a buffer that nothing else shares.
+        let mut bytes = Vec::from(std::mem::take(&mut self.buffer));
+        let grown = bytes.try_reserve_exact(len / 8);
+        self.buffer = Bytes::from(bytes).into();
+        grown.map_err(|_| {
+            io::Error::other(format!(
+                "a block of whole records has reached {} MiB, and this process's memory limit \
+                 (ulimit -v) allows no more. The limit for --pipe is {} GiB: if the input has no \
+                 lines, give --recend ''",
+                len >> 20,
+                MAX_LOCAL_BLOCK >> 30
+            ))
+        })
     }
 
     /// Reads until the buffer has `len` bytes, or the stream ends.
@@ -128,6 +154,13 @@ impl Stream {
                 }
             }
         };
+        let lines = self.buffer[..len].trim_ascii_end();
+        if matches!(header, Header::Lines(_)) && !lines.contains(&b'\n') && lines.contains(&b'\r') {
+            return Err(io::Error::other(
+                "its lines end in a carriage return alone, so all of it would be the header: \
+                 convert it with tr '\\r' '\\n'",
+            ));
+        }
         if len >= MAX_HEADER {
             return Err(io::Error::other("its header is over the limit of 1 MiB"));
         }

@@ -57,8 +57,7 @@ fn open_values(
     let (name, values, size): (String, Values, _) = match origin {
         Origin::File(path) => {
             let Opened { name, file, size } = Opened::new(path)?;
-            let lines =
-                Lines::new(name.clone(), file, delimiter.unwrap_or(b"\n"), settings.allows_long);
+            let lines = Lines::new(name.clone(), file, settings);
             (name, Box::new(lines), size)
         }
         Origin::Values(values) => {

@@ -20,7 +20,7 @@ impl Pattern {
         while let Some(&byte) = text.first() {
             let (piece, length) = match syntax.find(text)? {
                 Found::Hole(hole, length) => (Piece::Hole(hole), length),
-                Found::Doubtful(mistake) => return Err(mistake),
+                Found::Misnamed(misnamed) => return Err(misnamed.message),
                 Found::Text => (Piece::Byte(byte), 1),
             };
             pieces.push(piece);

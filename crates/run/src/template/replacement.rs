@@ -1,5 +1,6 @@
 //! Replacement strings, such as `{}`, `{2/.}` and `{sample}`: how they are spelled, and their values.
 
+use super::misnamed::Misnamed;
 use crate::Item;
 
 /// The replacement strings that the user has respelled. The default is GNU parallel's spelling.
@@ -30,6 +31,7 @@ pub struct Syntax {
     names: Vec<Vec<u8>>,
     /// The most values that an item can have, if that is known.
     max_values: Option<usize>,
+    has_unnamed_columns: bool,
 }
 
 /// One replacement string.
@@ -58,9 +60,8 @@ pub(crate) enum Form {
 pub(crate) enum Found {
     /// A replacement string, and its length.
     Hole(Hole, usize),
-    /// The form of one, which stands for nothing. In quotes, it is more likely meant for a regular
-    /// expression or for awk. Elsewhere it is this mistake.
-    Doubtful(String),
+    /// The form of one, which stands for nothing.
+    Misnamed(Misnamed),
     Text,
 }
 
@@ -89,7 +90,12 @@ impl Syntax {
             all.map(|(own, usual, hole)| (own.clone().unwrap_or_else(|| usual.into()), hole)),
         );
         spelled.sort_by_key(|(text, _)| std::cmp::Reverse(text.len()));
-        Self { spelled, names, max_values }
+        Self { spelled, names, max_values, has_unnamed_columns: false }
+    }
+
+    /// Says whether the input is a table without a header, in which case `{name}` is a mistake too.
+    pub(crate) fn with_unnamed_columns(self, has_unnamed_columns: bool) -> Self {
+        Self { has_unnamed_columns, ..self }
     }
 
     /// How `{}` is spelled.
@@ -127,16 +133,15 @@ impl Syntax {
             Some((ending, *form))
         })?;
         Some(match self.max_values {
-            Some(most) if position.unsigned_abs() > most => Found::Doubtful(format!(
-                "{{{position}}} stands for nothing: it takes that many input sources, \
-                 --colsep or -N"
-            )),
+            Some(most) if position.unsigned_abs() > most => {
+                Found::Misnamed(Misnamed::position(position))
+            }
             _ => Found::Hole(Hole::At(position, form), 1 + length + ending.len()),
         })
     }
 
     fn find_name(&self, inside: &[u8]) -> Result<Found, String> {
-        if self.names.is_empty() {
+        if self.names.is_empty() && !self.has_unnamed_columns {
             return Ok(Found::Text);
         }
         for (ending, form) in ENDINGS {
@@ -153,40 +158,7 @@ impl Syntax {
             let hole = Hole::At(index as isize + 1, form);
             return Ok(Found::Hole(hole, 1 + name.len() + ending.len()));
         }
-        self.find_unknown_name(inside)
-    }
-
-    fn find_unknown_name(&self, inside: &[u8]) -> Result<Found, String> {
-        let is_of_name = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
-        let (name, rest) = inside.split_at(inside.iter().copied().take_while(is_of_name).count());
-        let is_name = name.first().is_some_and(|first| !first.is_ascii_digit());
-        if !is_name || !ENDINGS.iter().any(|(ending, _)| rest.starts_with(ending)) {
-            return Ok(Found::Text);
-        }
-        let names = String::from_utf8_lossy(&self.names.join(&b"`, `"[..])).replace('\t', r"\t");
-        let mistake = format!(
-            "no column is called `{}`: the first line has `{}`",
-            name.escape_ascii(),
-            names.chars().take(300).collect::<String>(),
-        );
-        // If the name is there, the header was cut in the wrong places, wherever this stands.
-        for (separator, remedy) in [
-            (b',', "--csv"),
-            (b';', "--colsep ';'"),
-            (b'\t', r"--colsep '\t'"),
-            (b'|', r"--colsep '\|'"),
-            (b'"', "--csv, and --colsep unless it is a comma"),
-        ] {
-            let mut pieces =
-                self.names.iter().flat_map(|name| name.split(move |&byte| byte == separator));
-            if pieces.any(|piece| piece.trim_ascii() == name) {
-                return Err(format!("{mistake}: give {remedy}"));
-            }
-        }
-        if self.names.iter().any(|known| known.eq_ignore_ascii_case(name)) {
-            return Err(format!("{mistake}, and capitals count"));
-        }
-        Ok(Found::Doubtful(mistake))
+        Ok(Misnamed::name(inside, &self.names).map_or(Found::Text, Found::Misnamed))
     }
 }
 

@@ -6,6 +6,7 @@
 //! It does not check the syntax. Where it is wrong, a value still stays data, since a script has
 //! all but the plainest values in variables.
 
+use super::misnamed::{Misnamed, Setting};
 use super::replacement::{Found, Hole, Syntax};
 use super::shell::{Context, Neighbours, Place, is_of_name};
 use super::word::Word;
@@ -61,6 +62,8 @@ struct Scanner<'a> {
     repeats_words: bool,
     line: Line,
     rest: &'a [u8],
+    /// The line from the latest operator on, which ends with `rest`.
+    since_operator: &'a [u8],
     open: Vec<Open>,
     /// The line's own, and then one for each subshell that is open.
     commands: Vec<Commands>,
@@ -79,6 +82,7 @@ impl Line {
             repeats_words,
             line: Self { parts: Vec::new(), words: Some(vec![Vec::new()]), holes: Vec::new() },
             rest: text,
+            since_operator: text,
             open: Vec::new(),
             commands: vec![Commands::default()],
             in_comment: false,
@@ -89,10 +93,10 @@ impl Line {
         while !scanner.rest.is_empty() {
             match syntax.find(scanner.rest)? {
                 Found::Hole(hole, length) => scanner.take_hole(hole, length)?,
-                Found::Doubtful(mistake) if scanner.context() == Context::Bare => {
-                    return Err(mistake);
+                Found::Misnamed(misnamed) if scanner.is_mistake(&misnamed) => {
+                    return Err(misnamed.message);
                 }
-                Found::Doubtful(_) | Found::Text => scanner.take_text(),
+                Found::Misnamed(_) | Found::Text => scanner.take_text(),
             }
         }
         Ok(scanner.finish())
@@ -113,6 +117,17 @@ impl Scanner<'_> {
             Open::ParameterSubscript | Open::Subscript => None,
         });
         quoting.unwrap_or(Context::Bare)
+    }
+
+    /// Whether the braces that come next were meant as a replacement string.
+    fn is_mistake(&self, misnamed: &Misnamed) -> bool {
+        let word = self.commands.last().and_then(|commands| commands.word.as_ref());
+        let setting = Setting {
+            before: &self.since_operator[..self.since_operator.len() - self.rest.len()],
+            is_quoted: self.context() != Context::Bare || self.in_here_document,
+            is_assigned: word.is_some_and(Word::is_assignment),
+        };
+        !self.in_comment && !misnamed.is_meant_as_text(&setting)
     }
 
     fn in_subscript(&self) -> bool {
@@ -171,6 +186,10 @@ impl Scanner<'_> {
             1
         } else if self.is_among_commands() && self.ends_word(byte) {
             self.end_word();
+            // A here-document belongs to the command before it.
+            if !b" \t".contains(&byte) && !self.has_here_document && !text.starts_with(b"<<") {
+                self.since_operator = text;
+            }
             self.take_operator()
         } else {
             self.word();

@@ -25,6 +25,7 @@ use super::control::{TaskHandle, Waiter};
 use super::memory::Watch;
 use super::process_tree::{self, Options, Pipes, Spawned};
 use super::program::{Program, shell};
+use super::resource_variables::Variables;
 use super::scratch::{Disk, Scratch};
 use super::stdin::{self, StdinPiece};
 use super::store::Found;
@@ -51,12 +52,13 @@ pub(super) struct Attempt {
     /// Its class's data, if it has any. It then runs in a scratch folder.
     pub(super) found: Option<Arc<Found>>,
     pub(super) given: Vec<Allocation>,
+    pub(super) variables: Variables,
 }
 
 impl Commands {
     pub(super) async fn run(self: Rc<Self>, attempt: Attempt, mut handle: TaskHandle) {
         if handle.begin() {
-            let Attempt { payload, retries, tenant, found, given } = attempt;
+            let Attempt { payload, retries, tenant, found, given, variables } = attempt;
             let launch = Launch {
                 payload: payload.into_bytes(),
                 retries,
@@ -64,6 +66,7 @@ impl Commands {
                 confinement: Arc::clone(&self.disk.confinement),
                 scratch: None,
                 given,
+                variables,
             };
             let (Ok(ending) | Err(ending)) = match found {
                 None => self.run_plainly(launch, &handle).await,
@@ -125,6 +128,7 @@ struct Launch {
     confinement: Arc<Confinement>,
     scratch: Option<PathBuf>,
     given: Vec<Allocation>,
+    variables: Variables,
 }
 
 /// A command's process, and what is still to be done for it.
@@ -193,13 +197,12 @@ fn spawn(launch: &Launch, may_use_reserve: bool) -> Result<Started, Unstarted> {
         None => line.folder.map(text).map(make).transpose()?,
     };
     let attempt = (u16::from(launch.retries) + 1).to_string();
-    let given = resource_variables::variables(&launch.given);
 
     let mut variables = Vec::new();
     variables.extend(folder.as_ref().map(|folder| ("PWD".as_ref(), folder.as_os_str())));
     variables.extend(line.variables.into_iter().map(|(name, value)| (text(name), text(value))));
     variables.push(("SPADGER_ATTEMPT".as_ref(), attempt.as_ref()));
-    variables.extend(given.iter().map(|(name, value)| (name.as_ref(), value.as_ref())));
+    resource_variables::add_to(&mut variables, &launch.variables);
     let program = Program {
         name: line.program.map_or(shell(), text),
         arguments: line.arguments.into_iter().map(text).collect(),

@@ -74,8 +74,8 @@ impl FramedHandler {
         })
     }
 
-    pub(super) async fn start_ahead(self: Rc<Self>) {
-        self.pool.start_ahead().await;
+    pub(super) async fn start_ahead(self: Rc<Self>, variables: Variables) {
+        self.pool.start_ahead(&variables).await;
     }
 
     fn next_id(&self) -> u64 {

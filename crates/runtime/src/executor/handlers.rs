@@ -11,6 +11,7 @@ use tokio::task::spawn_local;
 use super::framed_handler::FramedHandler;
 use super::line_handler::LineHandler;
 use super::process_pool::Recipe;
+use super::resource_variables::Variables;
 use super::scratch::Disk;
 use crate::Python;
 
@@ -51,10 +52,10 @@ impl Processes {
     }
 
     /// Starts a process for each slot, so that the first calls need not wait.
-    pub(super) fn start_ahead(&self) {
+    pub(super) fn start_ahead(&self, variables: Variables) {
         match self.clone() {
-            Self::Lines(handler) => spawn_local(handler.start_ahead()),
-            Self::Frames(handler) => spawn_local(handler.start_ahead()),
+            Self::Lines(handler) => spawn_local(handler.start_ahead(variables)),
+            Self::Frames(handler) => spawn_local(handler.start_ahead(variables)),
         };
     }
 

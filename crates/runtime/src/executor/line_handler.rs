@@ -77,8 +77,8 @@ impl LineHandler {
         handler
     }
 
-    pub(super) async fn start_ahead(self: Rc<Self>) {
-        self.pool.start_ahead().await;
+    pub(super) async fn start_ahead(self: Rc<Self>, variables: Variables) {
+        self.pool.start_ahead(&variables).await;
     }
 
     pub(super) async fn call(

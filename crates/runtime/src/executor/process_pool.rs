@@ -113,11 +113,11 @@ impl<P: Pooled> ProcessPool<P> {
     }
 
     /// Starts a process for each slot, so that the first calls need not wait.
-    pub(super) async fn start_ahead(&self) {
+    pub(super) async fn start_ahead(&self, variables: &Variables) {
         // Calls wait meanwhile, or they would start processes of their own as well.
         let _turn = self.throttle.turn().await;
         for _ in 0..self.throttle.limit().min(STARTED_AHEAD) {
-            if !self.add_idle(&Variables::new()).await {
+            if !self.add_idle(variables).await {
                 break;
             }
         }

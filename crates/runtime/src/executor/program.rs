@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use super::confinement::Sandbox;
+use super::resource_variables::withholds;
 
 /// Where programs are looked for when there is no `PATH`.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
@@ -88,7 +89,7 @@ impl Program<'_> {
         let variables: Vec<_> = temporary.into_iter().chain(self.variables.clone()).collect();
         let mut environment = CStrings::default();
         for (name, value) in env::vars_os() {
-            if !is_among(&name, &variables) {
+            if !is_among(&name, &variables) && !withholds(&variables, &name) {
                 environment.push(&[name.as_bytes(), b"=", value.as_bytes()])?;
             }
         }

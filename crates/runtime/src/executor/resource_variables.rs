@@ -1,32 +1,115 @@
-//! Telling a process what it has been given of the worker's resources.
+//! Telling a process what it has been given of the worker's slots and resources.
+
+use std::env;
+use std::ffi::OsStr;
+use std::sync::Arc;
 
 use spadger_protocol::resource::GPUS;
+use spadger_protocol::{Resource, Supply};
 use spadger_worker::Allocation;
 
-/// Names and values, for a process's environment.
-pub(super) type Variables = Vec<(String, String)>;
+use crate::discovery::{CUDA_MASK, Gpus, MASKS, ROCR_MASK};
 
-/// The variables of a command.
-pub(super) fn variables<'a>(given: impl IntoIterator<Item = &'a Allocation>) -> Variables {
-    let mut variables = Vec::new();
-    for Allocation { name, amount, devices } in given {
-        let names: Vec<_> = devices.iter().map(|(device, _)| device.as_str()).collect();
-        let value = if names.is_empty() { amount.to_string() } else { names.join(",") };
-        if name == GPUS && !names.is_empty() {
-            for variable in ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"] {
-                variables.push((variable.into(), value.clone()));
-            }
-            // CUDA otherwise numbers the fastest first, and `nvidia-smi` does not.
-            let order = std::env::var("CUDA_DEVICE_ORDER").unwrap_or("PCI_BUS_ID".into());
-            variables.push(("CUDA_DEVICE_ORDER".into(), order));
-        }
-        variables.push((format!("SPADGER_RESOURCE_{}", name.to_ascii_uppercase()), value));
-    }
-    variables
+/// The variable that lists the GPUs which a process may use.
+const GPU_LIST: &str = "SPADGER_RESOURCE_GPUS";
+/// What OpenMP and the numerical libraries take their number of threads from.
+const THREAD_COUNTS: [&str; 7] = [
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+];
+
+/// Names and values, for a process's environment.
+pub(super) type Variables = Arc<[(String, String)]>;
+
+/// Makes the variables of one worker's processes.
+#[derive(Debug)]
+pub(super) struct ResourceVariables {
+    /// The variable that tells a process which GPUs it has.
+    mask: &'static str,
+    /// The worker's GPUs, unless they are all that it sees. Any others may be another worker's.
+    own_gpus: Option<String>,
+    /// Those of a task that has one slot and nothing else.
+    plain: Variables,
 }
 
-/// The variables of a handler's process. It outlives the call, and serves only those with the same
-/// variables, so it is told of devices alone.
-pub(super) fn device_variables(given: &[Allocation]) -> Variables {
-    variables(given.iter().filter(|allocation| !allocation.devices.is_empty()))
+impl ResourceVariables {
+    pub(super) fn new(resources: &[Resource]) -> Self {
+        let Gpus { devices: visible, mask, .. } = Gpus::of_this_process();
+        let own_gpus = resources.iter().find_map(|resource| match &resource.supply {
+            Supply::Devices(own) if resource.name == GPUS => {
+                (own.is_empty() || *own != visible).then(|| own.join(","))
+            }
+            _ => None,
+        });
+        let unfinished = Self { mask, own_gpus, plain: Variables::default() };
+        Self { plain: unfinished.make(1, &[]), ..unfinished }
+    }
+
+    /// The variables of a command.
+    pub(super) fn of_command(&self, slots: u32, given: &[Allocation]) -> Variables {
+        if slots == 1 && given.is_empty() { self.plain.clone() } else { self.make(slots, given) }
+    }
+
+    /// The variables of a handler's process. It outlives the call, and serves only those with the same
+    /// variables, so it is told of no amounts.
+    pub(super) fn of_handler(&self, slots: u32, mut given: Vec<Allocation>) -> Variables {
+        given.retain(|allocation| allocation.name == GPUS || !allocation.devices.is_empty());
+        self.of_command(slots, &given)
+    }
+
+    fn make(&self, slots: u32, given: &[Allocation]) -> Variables {
+        let mut variables = Vec::new();
+        let mut set = |name: &str, value: &str| variables.push((name.into(), value.into()));
+        set("SPADGER_TASK_SLOTS", &slots.to_string());
+        if slots > 1 {
+            for name in THREAD_COUNTS.into_iter().filter(|name| env::var_os(name).is_none()) {
+                set(name, &slots.to_string());
+            }
+        }
+
+        let mut gpus = self.own_gpus.clone();
+        for Allocation { name, amount, devices } in given {
+            let names: Vec<_> = devices.iter().map(|(device, _)| device.as_str()).collect();
+            if name == GPUS {
+                gpus = Some(names.join(","));
+            } else {
+                let value = if names.is_empty() { amount.to_string() } else { names.join(",") };
+                set(&format!("SPADGER_RESOURCE_{}", name.to_ascii_uppercase()), &value);
+            }
+        }
+        match gpus.as_deref() {
+            None => {}
+            Some("") => [GPU_LIST, CUDA_MASK, ROCR_MASK].into_iter().for_each(|name| set(name, "")),
+            Some(list) => {
+                set(GPU_LIST, list);
+                set(self.mask, list);
+                // CUDA otherwise numbers the fastest first, and `nvidia-smi` does not.
+                let order = env::var("CUDA_DEVICE_ORDER").unwrap_or("PCI_BUS_ID".into());
+                set("CUDA_DEVICE_ORDER", &order);
+            }
+        }
+        variables.into()
+    }
+}
+
+/// Adds `given` to a command's `own` variables. It overrides them, except for numbers of threads.
+pub(super) fn add_to<'a>(own: &mut Vec<(&'a OsStr, &'a OsStr)>, given: &'a Variables) {
+    for (name, value) in given.iter() {
+        let is_users = THREAD_COUNTS.contains(&name.as_str())
+            && own.iter().any(|(other, _)| *other == name.as_str());
+        if !is_users {
+            own.push((name.as_ref(), value.as_ref()));
+        }
+    }
+}
+
+/// Whether a process with these variables must not inherit the worker's variable `name`. On AMD, a
+/// second mask would count within the one that the process is given.
+pub(super) fn withholds(variables: &[(&OsStr, &OsStr)], name: &OsStr) -> bool {
+    MASKS.iter().any(|mask| name == *mask) && variables.iter().any(|(its, _)| *its == GPU_LIST)
 }

@@ -1,4 +1,4 @@
-//! The list of submit-only keys that a scheduler refuses.
+//! The list of submit-only keys and worker keys that a scheduler refuses.
 
 use std::collections::BTreeSet;
 use std::path::Path;

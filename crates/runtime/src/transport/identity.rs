@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use quinn_proto::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn_proto::{ClientConfig, ServerConfig};
@@ -17,6 +18,8 @@ const ALPN: &[u8] = b"spadger";
 
 pub(super) struct Identity {
     pub(super) credentials: Credentials,
+    /// Whether any peer has been found to hold a key that this one trusts.
+    pub(super) has_trusted_peer: AtomicBool,
     /// Tells this key from others.
     fingerprint: blake3::Hash,
     remote: Path,
@@ -74,6 +77,7 @@ impl Identity {
         };
         Ok(Self {
             credentials,
+            has_trusted_peer: AtomicBool::new(false),
             fingerprint: fingerprint(key),
             remote: path(false),
             loopback: path(true),

@@ -7,6 +7,7 @@
 //! derives for that one connection and direction.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use jiff::Timestamp;
 use quinn_proto::{Dir, ReadError, Side, StreamId, VarInt};
@@ -24,6 +25,8 @@ const MAX_PROOF_BYTES: usize = 16 << 10;
 const MALFORMED: &str = "its proof of a new key is malformed";
 /// The longest between two reviews of a key that expires, in case the wall clock is stepped.
 const REVIEW_EVERY: Span = Span::secs(60);
+/// How often a worker reviews a scheduler that its new key does not trust, while no other is trusted.
+const REVIEW_UNTRUSTED_EVERY: Span = Span::secs(1);
 
 pub(super) struct Vetting {
     network: Network,
@@ -91,18 +94,30 @@ impl Vetting {
         if holder.has_expired() {
             return Err(format!("{} has expired", key()));
         }
-        // A tenant may get its new key before the schedulers do, and must not hang up on them.
-        let judges_peers = self.network.tenant().id == TenantId::FLEET;
-        if judges_peers
-            && !Arc::ptr_eq(&self.checked_by, &identity)
-            && !identity.credentials.trusts(chain)
-        {
-            return Err(match holder.tenant.key {
-                Some(_) => format!("{} was signed by a fleet key that has been replaced", key()),
-                None => "the fleet key has been replaced, and one end lacks the new one".into(),
-            });
+        if Arc::ptr_eq(&self.checked_by, &identity) || identity.credentials.trusts(chain) {
+            identity.has_trusted_peer.store(true, Ordering::Relaxed);
+            self.checked_by = Arc::clone(&identity);
+        } else {
+            // An issued key may be renewed before the schedulers have its signer, and its holder must
+            // not hang up on them then. But a worker runs what its schedulers send. So once one of
+            // them has the new fleet key, it drops those that have only the old.
+            match self.network.tenant().id {
+                TenantId::WORKERS if !identity.has_trusted_peer.load(Ordering::Relaxed) => {
+                    self.review_at = now + REVIEW_UNTRUSTED_EVERY;
+                }
+                TenantId::FLEET | TenantId::WORKERS => {
+                    return Err(match holder.tenant.key {
+                        Some(_) => {
+                            format!("{} was signed by a fleet key that has been replaced", key())
+                        }
+                        None => {
+                            "the fleet key has been replaced, and one end lacks the new one".into()
+                        }
+                    });
+                }
+                _ => {}
+            }
         }
-        self.checked_by = Arc::clone(&identity);
         if let Some(expires) = holder.expires {
             let left = Timestamp::now().duration_until(expires).unsigned_abs();
             self.review_at = now + Span::from(left).min(REVIEW_EVERY);
@@ -129,7 +144,7 @@ impl Vetting {
     }
 
     /// Takes up the key that the peer has offered, once it is trusted. The peer may be ahead of this
-    /// node in a change of keys. If that is another submit-only key, it returns which.
+    /// node in a change of keys. If that is another issued key, it returns which.
     #[cold]
     pub(super) fn accept_offer(&mut self) -> Option<KeyId> {
         let identity = self.network.trust().identity;

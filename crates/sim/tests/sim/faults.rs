@@ -153,7 +153,7 @@ fn share(rng: &mut Rng, rig: &Rig, terms: &mut Terms) {
 fn add_resources(rng: &mut Rng, rig: &Rig, class: &mut Class) {
     let mut needs = class.needs.as_deref().cloned().unwrap_or_default();
     for choices in [
-        &["mem=1", "mem=3", "mem=4", "mem=5", "mem=7", "mem=8"][..],
+        &["mem=1B", "mem=3B", "mem=4B", "mem=5B", "mem=7B", "mem=8B"][..],
         &["gpus=0.25", "gpus=1", "gpus=1.5"],
     ] {
         if rng.random() {

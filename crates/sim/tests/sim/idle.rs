@@ -15,7 +15,7 @@ fn running_on(rig: &Rig, host: u32) -> usize {
 
 #[test]
 fn a_worker_that_joins_restarts_or_returns_is_full_within_a_second() {
-    for (terms, full) in [(terms(0), 4), (needing("mem=3"), 2)] {
+    for (terms, full) in [(terms(0), 4), (needing("mem=3B"), 2)] {
         let mut rig = Rig::running(Layout { slots: 4, ..Layout::default() });
         let [late, restarted, paused] = [1, 2, 3].map(|place| rig.workers().start + place);
         rig.drain(late);
@@ -39,19 +39,19 @@ fn a_worker_that_joins_restarts_or_returns_is_full_within_a_second() {
 #[test]
 fn the_few_resources_that_come_free_in_a_large_fleet_are_found() {
     let mut rig = Rig::running(Layout { workers: 24, slots: 4, clients: 2, ..Layout::default() });
-    rig.submit(needing("mem=8"), [sleeps(2, 10_000), sleeps(22, 600_000)].concat());
+    rig.submit(needing("mem=8B"), [sleeps(2, 10_000), sleeps(22, 600_000)].concat());
     rig.run_for(Span::secs(2));
-    let tags = rig.submit_from(rig.clients().start + 1, needing("mem=8"), sleeps(3, 1000));
+    let tags = rig.submit_from(rig.clients().start + 1, needing("mem=8B"), sleeps(3, 1000));
     rig.run_for(Span::millis(9100));
     assert!(rig.audit().tasks[tags].iter().all(|task| task.starts.len() == 1));
 }
 
 #[test]
 fn tasks_pass_another_clients_backlog_that_needs_memory() {
-    for few in [terms(0), needing("mem=2")] {
+    for few in [terms(0), needing("mem=2B")] {
         let mut rig =
             Rig::running(Layout { workers: 2, clients: 2, one_key: true, ..Layout::default() });
-        rig.submit(needing("mem=1"), sleeps(400, 2000));
+        rig.submit(needing("mem=1B"), sleeps(400, 2000));
         rig.run_for(Span::secs(1));
         let tags = rig.submit_from(rig.clients().start + 1, few, sleeps(3, 1));
         rig.run_for(Span::millis(1100));

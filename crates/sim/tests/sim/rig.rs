@@ -160,7 +160,7 @@ impl Rig {
     /// A worker is named by its host's number, and is in the zone `0` or `1`. Those in the second have GPUs.
     pub(crate) fn profile(&self, host: u32) -> Arc<Profile> {
         let labels = vec![("zone".into(), (host % 2).to_string())];
-        let resources = ["mem=8", "gpus=[a,b]"][..1 + host as usize % 2].iter();
+        let resources = ["mem=8B", "gpus=[a,b]"][..1 + host as usize % 2].iter();
         let resources = resources.map(|text| text.parse().unwrap()).collect();
         Profile { labels, resources, ..Profile::plain(host.to_string(), self.layout.slots) }.into()
     }
