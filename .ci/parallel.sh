@@ -85,8 +85,9 @@ run -k --timeout 1.5 'echo {}; sleep {}' ::: 0 9
 run -k --workdir 'sub/{}' 'basename "$PWD"; :' ::: a b
 run --env GREETING 'echo $GREETING' ::: a
 run -k greet ::: Ann 'B C'
-run -k --timeout 1 --joblog log ::: 'echo abc; exit 3' 'kill -9 $$' 'sleep 9'; cut -f1,5- log
-run -j1 --joblog log 'echo {}; exit {}' ::: 0 1; run -j1 --resume --joblog log 'echo {}; exit {}' ::: 0 1 2
+run -k --timeout 1 --joblog log ::: 'echo abc; exit 3' 'sleep 9'; cut -f1,5- log
+parallel --will-cite -j1 --joblog log ::: 'echo a' 'echo b; [ -e ok ] || kill -9 $$'; touch ok; run --resume-failed --joblog log ::: 'echo a' 'echo b; [ -e ok ] || kill -9 $$'
+run -j1 --joblog log 'echo {}; exit {}' ::: 0 1; run -j1 --resume --joblog log 'echo {}; exit {}' ::: 0 1 2; wc -l < log
 run -j1 --joblog log 'echo {}; exit {}' ::: 0 1 0 2; run -j1 --resume-failed --joblog log 'echo {}; exit {}' ::: 0 1 0 2; wc -l < log
 parallel --will-cite -j1 --joblog log echo ::: "it's" 'a b'; run --resume --joblog log echo ::: "it's" 'a b' c
 run --no-such-option echo ::: a | wc -c > /dev/null; exit "${PIPESTATUS[0]}"
@@ -159,7 +160,7 @@ run -k -n2 echo ::: 1 2 ::: c d
 run -k -n2 --tag echo ::: 1 2 3
 run -k -n2 ::: echo a echo b
 seq 100000 | run -j2 -X 'printf "%s\n" {} | wc -l' | awk '{ n += $1 } END { print n }'
-seq 6 | run -j1 -n2 --joblog log 'echo {}; false'; seq 8 | run -j1 -n2 --resume --joblog log 'echo {}; false'
+seq 6 | run -j1 -n2 --joblog log 'echo {}; false'; seq 8 | run -j1 -n2 --resume --joblog log 'echo {}; false'; wc -l < log
 
 # Replacement strings
 run -I @ echo @ {} {.} x@y ::: 'a b.c'
@@ -206,10 +207,11 @@ run -k --tagstring '{#}\t{.}' 'echo a; echo b' ::: x.y 'p q'
 run -k --tag-string {} --dry-run echo ::: a
 run -j1 --verbose echo ::: a 'b c' 2>&1 > /dev/null | grep -v 'UDP buffers'
 run -k -v --tag echo ::: a b; run -v --silent echo ::: c
-run --results r 'echo {}; echo e >&2' ::: a/b 'x\y' ::: 1; grep -r '' r | sort
+run --results r 'echo {}; echo e >&2' ::: a 'x y' ::: 1; grep -r '' r | sort
+parallel --will-cite --results r echo ::: a/b 'x\y' c+ >/dev/null; run --results r --resume 'echo {} >> ran' ::: a/b 'x\y' c+ d; cat ran
 run --res r --header : --colsep , echo ::: z,a 1,2; grep -r '' r | sort
 run --results r -n2 echo ::: a b c; find r -type f | sort
-run --results 'r/{}.x' echo ::: a/b; run --results 'r/s_{#}/' echo ::: c; grep -r '' r | sort
+run --results 'r/{}.x' echo ::: a/b; run --results 'r/s_{#}/' echo ::: c; grep -r '' r/* | sort
 run --results r.tsv -j1 --header : printf ::: name a b; cut -f1,5-8,10- r.tsv
 run --results -.csv printf ::: a ::: b | cut -d, -f1,5-8,10-
 run --results r.json echo ::: a; jq -c '[.Seq, .Exitval, .Command, .V, .Stdout, .Stderr]' r.json
@@ -242,4 +244,4 @@ seq 2 | run -t -n1 true 2>&1 | grep -v 'UDP buffers'
 LINES
 
 ((differed == 0))
-echo "spadger agrees with GNU parallel or xargs on $compared command lines"
+echo "spadger agrees with $(parallel --version | head -1) or xargs on $compared command lines"

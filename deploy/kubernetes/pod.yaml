@@ -6,8 +6,6 @@ metadata:
 spec:
   template:
     spec:
-      # Longer than SPADGER_DRAIN, below.
-      terminationGracePeriodSeconds: 40
       automountServiceAccountToken: false
       # Otherwise Services add variables whose names start with SPADGER_.
       enableServiceLinks: false
@@ -22,7 +20,6 @@ spec:
           image: spadger
           env:
             - {name: SPADGER_JOIN, value: "spadger:7400"}
-            - {name: SPADGER_DRAIN, value: 30s}
             - {name: SPADGER_METRICS, value: "[::]:9400"}
             - {name: SPADGER_LOG_FORMAT, value: json}
           ports:

@@ -92,8 +92,7 @@ same "${#schedulers[@]} ${#workers[@]}" '2 4'
 for pod in "${schedulers[@]}" "${workers[@]}"; do
     kubectl get pod "$pod" -o json >"$pod.json"
     jq -e '.spec | (.enableServiceLinks | not) and all(.volumes[]; .projected | not) and (.containers[0] as $c
-        | $c.securityContext.readOnlyRootFilesystem and .terminationGracePeriodSeconds
-            > ($c.env[] | select(.name == "SPADGER_DRAIN").value | rtrimstr("s") | tonumber))' "$pod.json" >/dev/null ||
+        | $c.securityContext.readOnlyRootFilesystem and ($c.args[0] != "worker" or .terminationGracePeriodSeconds > 3600))' "$pod.json" >/dev/null ||
         fail "$pod has service links, a token, a writable root or too short a grace period"
 done
 passed 'the manifests are valid, and all six Pods are admitted as restricted'

@@ -10,6 +10,8 @@ spec:
     metadata:
       labels: {app.kubernetes.io/component: worker}
     spec:
+      # A worker that is told to stop finishes its tasks first. After a day, it is killed.
+      terminationGracePeriodSeconds: 86400
       containers:
         - name: spadger
           args: [worker, --allow-commands]

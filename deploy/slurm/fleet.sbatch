@@ -43,21 +43,22 @@ hang_up() {
     for pipe in "${pipes[@]}"; do exec {pipe}>&-; done
 }
 
-# Runs on each node. Slurm lists the job's CPUs node by node, as in `8(x2),4`.
+# Runs the command after $2 on each node. $1 has the job's nodes, and $2 their CPUs, as in `8(x2),4`.
 worker() {
-    local run cpus=() _
-    for run in ${SLURM_JOB_CPUS_PER_NODE//,/ }; do
+    local run cpus=() place _
+    for run in ${2//,/ }; do
         [[ $run =~ ([0-9]+)(\(x([0-9]+))? ]]
         for _ in $(seq "${BASH_REMATCH[3]:-1}"); do cpus+=("${BASH_REMATCH[1]}"); done
     done
-    SPADGER_SLOTS=${SPADGER_SLOTS:-${cpus[SLURM_NODEID]}} exec "$@" --name "$SLURMD_NODENAME"
+    place=$(scontrol show hostnames "$1" | grep -nxF "$SLURMD_NODENAME" | cut -d : -f 1)
+    SPADGER_SLOTS=${SPADGER_SLOTS:-${cpus[place - 1]}} exec "${@:3}" --name "$SLURMD_NODENAME"
 }
 
-# Waits until the function $1 prints $2 lines, or what started last has ended, or time is up.
+# Waits until the function $1 prints $2 lines, or the processes after $2 have ended, or time is up.
 await() {
     local deadline=$((SECONDS + patience)) count
     until count=$("$1" | wc -l) && ((count == $2)); do
-        if ((SECONDS >= deadline)) || ! kill -0 "${started[-1]}" 2>/dev/null; then
+        if ((SECONDS >= deadline)) || ! kill -0 "${@:3}" 2>/dev/null; then
             ((count > 0)) || fail "no $1 started"
             say "going on with $count of $2 $1"
             return
@@ -101,19 +102,45 @@ if [[ $host == *:* ]]; then host="[$host]"; fi
 if [ -e /proc/net/if_inet6 ]; then any='[::]'; else any=0.0.0.0; fi
 : >"$scratch/printed"
 for _ in $(seq "$schedulers"); do start "$(<"$key")" "$spadger" scheduler --supervised --listen "$any:0"; done
-await schedulers "$schedulers"
+await schedulers "$schedulers" "${started[-1]}"
 addresses=$(schedulers | paste -s -d ,)
 
-# One task on each node, with all the job's CPUs there, in a step that outlives any of them and
-# leaves room for the command's own steps. The step has the job's memory and GPUs too, and each worker
-# finds its own in the variables that srun sets.
-start "$worker_key" env -u SLURM_CPUS_PER_TASK -u SLURM_TRES_PER_TASK -u SLURM_DISTRIBUTION -u SRUN_CPUS_PER_TASK \
-    srun --job-name=workers --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1 --whole --cpu-bind=none \
-    --no-kill --kill-on-bad-exit=0 --wait=0 --overlap --mpi=none --export=ALL --input=all --label \
-    bash -c "$(declare -f worker); worker \"\$@\"" bash \
-    "$spadger" worker --supervised --allow-commands --join "$addresses"
+# Prints lists of the job's nodes, each after the number of GPUs that the job has on every one of them.
+gpus_by_nodes() {
+    scontrol show job --details "$SLURM_JOB_ID" | awk '$1 ~ /^Nodes=/ && $2 ~ /^CPU_IDs=/ {
+        gsub(/\([^)]*\)|GRES=/, "", $NF)
+        gpus = 0
+        for (i = split($NF, resources, ","); i > 0; i--)
+            if (resources[i] ~ /^gpu:/) { last = split(resources[i], fields, ":"); gpus += fields[last] }
+        print gpus, substr($1, length("Nodes=") + 1)
+    }'
+}
+
+# Starts one task on each of $1 nodes, with all the job's CPUs there, in a step that outlives any of them
+# and leaves room for the command's own steps. Each worker finds its memory and its GPUs in the variables
+# that srun sets. The job's own options for its tasks would narrow those down.
+start_workers() {
+    local options=(SLURM_{{CPUS,GPUS,TRES}_PER_TASK,NTASKS_PER_{GPU,TRES},{GPU,TRES}_BIND,GPUS,GPUS_PER_{NODE,SOCKET},DISTRIBUTION})
+    start "$worker_key" env "${options[@]/#/--unset=}" --unset=SRUN_CPUS_PER_TASK \
+        srun --job-name=workers --nodes="$1" --ntasks="$1" "${@:2}" --ntasks-per-node=1 --whole --cpu-bind=none \
+        --no-kill --kill-on-bad-exit=0 --wait=0 --overlap --mpi=none --export=ALL --input=all --label \
+        bash -c "$(declare -f worker); worker \"\$@\"" bash "$SLURM_JOB_NODELIST" "$SLURM_JOB_CPUS_PER_NODE" \
+        "$spadger" worker --supervised --allow-commands --join "$addresses"
+}
+
+# Only a step on one node is sure to get all the GPUs that the job has there.
+granted=$(gpus_by_nodes) || true
+if grep -q '^[1-9]' <<<"$granted"; then
+    mapfile -t lines <<<"$granted"
+    for line in "${lines[@]}"; do
+        if [ "${line% *}" = 0 ]; then gpus=--gres=none; else gpus=--gpus=${line% *}; fi
+        for node in $(scontrol show hostnames "${line#* }"); do start_workers 1 --nodelist="$node" "$gpus"; done
+    done
+else
+    start_workers "$nodes"
+fi
 export SPADGER_CONNECT=$addresses SPADGER_KEY=$key
-await workers "$nodes"
+await workers "$nodes" "${started[@]:schedulers}"
 # On NFS this fails, and is left to clean_up.
 rm -r "$scratch" 2>/dev/null || true
 

@@ -143,6 +143,24 @@ done <<'CASES'
 CASES
 passed 'each worker has as many slots as its node has granted CPUs'
 
+granted() { jq -r '[.workers[] | .name, (.resources | (.gpus.total // empty), .mem.total / 1048576)] | join(" ")' "$1.out"; }
+while IFS='|' read -r options expected; do
+    # shellcheck disable=SC2086
+    job=$(submit $options "$fleet" spadger status --json)
+    same "$options: $(ending "$job") $(granted "$job") $(<"$job.err.out")" "$options: COMPLETED 0 $expected "
+done <<'CASES'
+--nodelist=n1 -n4 --gpus-per-task=1|n1 4 400
+--nodelist=n1 --gpus=2 --ntasks-per-gpu=1|n1 2 200
+--nodelist=n1 --gpus=3 --mem-per-gpu=500|n1 3 1500
+--nodelist=n2,n3 -N2 --gpus-per-node=2 --mem=700|n2 2 700 n3 2 700
+--nodelist=n2,n3 -n6 --gpus-per-task=1 --mem-per-gpu=300|n2 4 1200 n3 2 600
+--nodelist=n2,n3 -N2 --gpus=6 --mem=100|n2 4 100 n3 2 100
+--nodelist=n1 --gres=gpu:1 --cpus-per-gpu=2|n1 1 200
+-N3 --exclusive --mem=100|n1 4 100 n2 4 100 n3 2 100
+--nodelist=n1|n1 100
+CASES
+passed 'each worker has the GPUs and the memory that its node has granted'
+
 job=$(submit -N3 "$fleet" spadger run -k -q printf '[%s]\n' ::: 'a  b' "it's" '*' '')
 same "$(ending "$job")" 'COMPLETED 0'
 same "$(<"$job.out")" "$(printf '[%s]\n' 'a  b' "it's" '*' '')"
@@ -227,13 +245,14 @@ same "$(ending "$job" | cut -d ' ' -f 1)" FAILED
 passed 'SIGKILL of the script leaves nothing'
 
 # A fleet that stands outside Slurm, to which jobs lend their nodes.
-key=$scratch/bin/standing.key
+key=$scratch/bin/standing.key worker_key=$scratch/bin/worker.key
 spadger keygen "$key" 2>/dev/null
-chown nobody "$key"
+spadger keygen "$worker_key" --key "$key" --worker 2>/dev/null
+chown nobody "$worker_key"
 spadger scheduler --key "$key" --listen 10.77.0.254:7400 &>"$scratch/standing.log" &
 pid[standing]=$!
-standing() { SPADGER_CONNECT=head:7400 SPADGER_JOIN=head:7400 SPADGER_KEY=$key "$@"; }
-lend() { standing submit --exclusive "$@" "$scratch/bin/worker.sbatch" --allow-commands; }
+standing() { SPADGER_CONNECT=head:7400 SPADGER_KEY=$key "$@"; }
+lend() { SPADGER_JOIN=head:7400 SPADGER_KEY=$worker_key submit --exclusive "$@" "$scratch/bin/worker.sbatch" --allow-commands; }
 
 job=$(SPADGER_IDLE_TIMEOUT=5s lend --array 1-3)
 standing spadger status --wait-for-workers 3 >/dev/null

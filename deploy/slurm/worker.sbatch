@@ -19,8 +19,8 @@ export SPADGER_NAME=${SPADGER_NAME:-$SLURMD_NODENAME-$SLURM_JOB_ID}
 export SPADGER_SLOTS=${SPADGER_SLOTS:-$SLURM_CPUS_ON_NODE}
 export SPADGER_IDLE_TIMEOUT=${SPADGER_IDLE_TIMEOUT:-5m}
 
-# The worker's drain takes up to 30 s, and should be over before Slurm ends the job. In an array, the
-# job's own id may stand for all of them, so the id is matched here.
+# The worker starts to drain this long before Slurm ends the job. In an array, the job's own id may
+# stand for all of them, so the id is matched here.
 margin=40
 end=$(SLURM_TIME_FORMAT=%s squeue --noheader --jobs "$SLURM_JOB_ID" --format '%A %e' | sed -n "s/^$SLURM_JOB_ID \([0-9]*\)$/\1/p")
 if [ -n "$end" ]; then

@@ -220,8 +220,9 @@ impl Place {
 impl Terms {
     /// Python decides how many tasks are in flight, so the job sets no limit.
     fn job(&self) -> Result<Job, Error> {
-        let mut files =
-            Attached::files(self.paths.clone(), Access::Shared).map_err(Error::Invalid)?;
+        let mut files = Attached::walk(self.paths.clone())
+            .and_then(|entries| Attached::files(entries, Access::Shared, u64::MAX))
+            .map_err(Error::Invalid)?;
         for (name, blob) in &self.blobs {
             files.add_named(name.clone(), &blob.get().blob);
         }

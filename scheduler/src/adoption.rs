@@ -202,9 +202,10 @@ impl Adoptions {
 impl Adoption {
     fn report(&mut self, out: &mut Outbox) {
         self.has_reported = true;
-        let workers: Vec<_> = self.awaited.iter().chain(&self.forgetful).copied().collect();
-        tracing::debug!(attachment = ?self.attachment, ?workers, "these have not vouched");
-        out.send(self.client, ToClient::Unanswered { attachment: self.attachment, workers });
+        let (attachment, forgetful) = (self.attachment, self.forgetful.clone());
+        let silent: Vec<_> = self.awaited.iter().copied().collect();
+        tracing::debug!(?attachment, ?silent, ?forgetful, "these have not vouched");
+        out.send(self.client, ToClient::Unanswered { attachment, silent, forgetful });
     }
 
     fn conclude(&mut self, out: &mut Outbox) {

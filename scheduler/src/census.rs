@@ -10,12 +10,13 @@ use std::collections::BTreeSet;
 
 use spadger_protocol::limits::{BATCH, CAUSE, CLIENT_PAGE, PAGE};
 use spadger_protocol::{
-    Amount, Attachment, Census, Listing, Load, Occupancy, Outbox, Peer, PeerMap, Progress,
-    TenantId, Time, ToClient, ToWorker, Trouble, WorkerEntry,
+    AccountEntry, Amount, Census, Listing, Load, Outbox, Peer, PeerMap, Progress, TenantId, Time,
+    ToClient, ToWorker, Trouble, WorkerEntry,
 };
 
 use self::listing::Findings;
 use self::waves::Waves;
+use crate::absentees::Absentees;
 use crate::books::Books;
 use crate::placement::Placement;
 use crate::workers::Standing;
@@ -47,7 +48,7 @@ struct Answers {
     loads: PeerMap<Load>,
     in_use: PeerMap<Vec<Amount>>,
     troubles: PeerMap<Trouble>,
-    occupants: PeerMap<Vec<(Attachment, Occupancy)>>,
+    occupants: PeerMap<Vec<AccountEntry>>,
     awaited_clients: BTreeSet<Peer>,
     progress: PeerMap<Progress>,
 }
@@ -89,7 +90,7 @@ impl CensusTaker {
         }
     }
 
-    pub(crate) fn note_occupants(&mut self, worker: Peer, occupants: Vec<(Attachment, Occupancy)>) {
+    pub(crate) fn note_occupants(&mut self, worker: Peer, occupants: Vec<AccountEntry>) {
         if let Some(current) = &mut self.current {
             current.occupants.insert(worker, occupants);
         }
@@ -129,6 +130,7 @@ impl CensusTaker {
         now: Time,
         books: &Books,
         placement: &Placement,
+        absentees: &Absentees,
         out: &mut Outbox,
     ) {
         loop {
@@ -136,7 +138,7 @@ impl CensusTaker {
                 current.ask_workers(now, books, out);
             }
             if let Some(over) = self.current.take_if(|current| current.is_complete(now, books)) {
-                over.publish(now, books, placement, out);
+                over.publish(now, books, placement, absentees, out);
             }
             if self.current.is_some() || self.next.is_empty() {
                 return;
@@ -180,7 +182,14 @@ impl Answers {
         is_late || (self.loads.len() >= books.workers().len() && self.awaited_clients.is_empty())
     }
 
-    fn publish(self, now: Time, books: &Books, placement: &Placement, out: &mut Outbox) {
+    fn publish(
+        self,
+        now: Time,
+        books: &Books,
+        placement: &Placement,
+        absentees: &Absentees,
+        out: &mut Outbox,
+    ) {
         let sick = books.sick_workers();
         let workers = books.workers().iter().map(|(peer, worker)| WorkerEntry {
             id: worker.id,
@@ -194,7 +203,8 @@ impl Answers {
             trouble: self.troubles.get(peer).cloned(),
         });
         let workers: Vec<_> = workers.collect();
-        let findings = self.lists_clients.then(|| Findings::new(now, &self, books, placement));
+        let findings =
+            self.lists_clients.then(|| Findings::new(now, &self, books, placement, absentees));
         let summary = Census {
             clients: books.clients().attached() as u32,
             waiting: books.waiting(placement.waiting()) as u64,

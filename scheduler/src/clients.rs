@@ -217,7 +217,16 @@ impl Client {
     /// Keeps a receipt until the client has acknowledged all the outcomes sent so far.
     pub(crate) fn keep_receipt(&mut self, receipt: Receipt) {
         self.unacknowledged += receipt.count as usize;
-        self.receipts.push_back((self.sent_outcomes, receipt));
+        // A worker that sends only outcomes which are dropped adds to one receipt.
+        if let Some((needed, last)) = self.receipts.back_mut()
+            && (*needed, last.worker, last.attachment)
+                == (self.sent_outcomes, receipt.worker, receipt.attachment)
+            && let Some(count) = last.count.checked_add(receipt.count)
+        {
+            (last.count, last.bytes) = (count, last.bytes + receipt.bytes);
+        } else {
+            self.receipts.push_back((self.sent_outcomes, receipt));
+        }
     }
 
     pub(crate) fn next_acknowledged_receipt(&mut self) -> Option<Receipt> {

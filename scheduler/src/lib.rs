@@ -3,10 +3,11 @@
 //! `placement` decides where tasks go. `books` records where they went, which is what delivery
 //! rests on. Neither outlives the process, and nothing is shared with another scheduler.
 //!
-//! Each module imports only those below it: `scheduler`; `census`; `placement`, `adoption`, `dismissals`, `relay` and
+//! Each module imports only those below it: `scheduler`; `census`; `placement`, `absentees`, `adoption`, `dismissals`, `relay` and
 //! `roll_call`; `books`; `clients` and `attachments`; `workers` and `allowance`; `table`; and `batch`,
 //! `counters`, `recent` and `shuns`.
 
+mod absentees;
 mod adoption;
 mod allowance;
 mod attachments;

@@ -20,13 +20,15 @@ const WAITERS_PER_CLIENT: usize = 32;
 const MOST_ON_THEIR_WAY: u32 = 128;
 /// The recent chunks that are kept. More lets workers drift further apart and still share them.
 const MOST_KEPT: usize = 128;
-/// Far more than the workers of a fleet ask of one client at a time.
-const MOST_QUEUED: usize = 32 * limits::WORKERS;
+/// The requests that one worker may have queued. It is far more than its cache has blobs.
+const MOST_QUEUED: usize = 1 << 16;
 
 #[derive(Debug, Default)]
 pub(crate) struct Relay {
     /// Those that are wanted for any chunk.
     clients: BTreeMap<Peer, Requests>,
+    /// How many requests each worker has in their queues.
+    queued: BTreeMap<Peer, usize>,
     next_number: u64,
     /// The oldest first. Each is kept under its client, so no tenant is ever sent another's.
     kept: VecDeque<(Peer, ChunkId, Payload)>,
@@ -66,13 +68,14 @@ impl Relay {
         worker: Peer,
         client: Peer,
         request: ChunkRequest,
-        out: &mut Outbox,
-    ) {
-        let queued = &mut self.clients.entry(client).or_default().queued;
-        if queued.len() >= MOST_QUEUED {
-            return out.hang_up(worker);
+    ) -> Result<(), Violation> {
+        let queued = self.queued.entry(worker).or_default();
+        if *queued >= MOST_QUEUED {
+            return Err(Violation("too many requests for chunks"));
         }
-        queued.push_back((worker, request));
+        *queued += 1;
+        self.clients.entry(client).or_default().queued.push_back((worker, request));
+        Ok(())
     }
 
     pub(crate) fn answer(
@@ -110,7 +113,10 @@ impl Relay {
 
     /// Forgets a client or a worker that has gone.
     pub(crate) fn forget(&mut self, peer: Peer) {
-        self.clients.remove(&peer);
+        for (worker, _) in self.clients.remove(&peer).unwrap_or_default().queued {
+            self.queued.entry(worker).and_modify(|queued| *queued -= 1);
+        }
+        self.queued.remove(&peer);
         self.kept.retain(|&(client, ..)| client != peer);
         self.count_received(peer, u32::MAX);
         for requests in self.clients.values_mut() {
@@ -148,6 +154,7 @@ impl Relay {
         let Some((worker, request)) = queued.pop_front_if(|_| waiters < WAITERS_PER_CLIENT) else {
             return false;
         };
+        self.queued.entry(worker).and_modify(|queued| *queued -= 1);
         let number = self.next_number;
         self.next_number += 1;
         let id = ChunkId { blob: request.blob, index: request.index };

@@ -6,6 +6,11 @@ use std::collections::BTreeMap;
 
 use spadger_protocol::{NodeId, Runner, Verdict, Violation, limits};
 
+/// The verdicts that are kept for one client: this many, and a few more for each worker of the fleet.
+/// Further ones are ignored, so their workers go on getting tasks.
+const LEAST_KEPT: usize = 256;
+const KEPT_PER_WORKER: usize = 4;
+
 #[derive(Debug, Default)]
 pub(crate) struct Shuns {
     /// None is empty.
@@ -30,11 +35,16 @@ impl Shuns {
         worker: NodeId,
         runner: Runner,
         verdict: &Verdict,
+        workers: usize,
     ) -> Result<(), Violation> {
         let is_too_long = matches!(&runner, Runner::Handler(name) if name.len() > limits::NAME)
             || matches!(verdict, Verdict::Sick(cause) if cause.len() > limits::CAUSE);
-        if is_too_long || self.count > limits::WORKERS {
+        if is_too_long {
             return Err(Violation("a verdict that is over the limits"));
+        }
+        let is_new = self.of(&runner).is_none_or(|shunned| !shunned.contains_key(&worker));
+        if is_new && self.count >= LEAST_KEPT + KEPT_PER_WORKER * workers {
+            return Ok(());
         }
         let shunned = self.by_runner.entry(runner.clone()).or_default();
         self.count -= shunned.len();

@@ -10,8 +10,8 @@
 use std::ops::{AddAssign, Range, Sub};
 
 use spadger_protocol::{
-    Band, Class, Endings, JobPart, Outcome, Peer, Span, Status, Task, TaskId, Time, Violation,
-    limits,
+    Band, Class, ClassCharges, Endings, JobPart, Outcome, Peer, Span, Status, Task, TaskId, Time,
+    Violation, limits,
 };
 
 /// The tasks that the mean length remembers. Fewer follow a change sooner; more are steadier.
@@ -25,6 +25,7 @@ pub(crate) struct Table {
     rows: Vec<Option<Row>>,
     outstanding: usize,
     bytes: u64,
+    pub(crate) classes: ClassCharges,
     /// What all its tasks have been granted, and then what those of each band have, by its index.
     granted: Holding,
     bands: Vec<Holding>,
@@ -46,7 +47,7 @@ struct Streak {
     slots: u64,
 }
 
-/// Some tasks, and the bytes of their payloads.
+/// Some tasks, and the bytes that they count against credit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Volume {
     pub(crate) tasks: usize,
@@ -72,6 +73,17 @@ struct Row {
     band: Band,
     has_retry: bool,
     cancelled: bool,
+    kind: Kind,
+}
+
+/// How a task came by its row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    Admitted {
+        tracked: bool,
+    },
+    /// It had started under another scheduler.
+    Inherited,
 }
 
 /// What a worker's handing back of a task comes to.
@@ -89,13 +101,13 @@ impl Table {
         self.outstanding
     }
 
-    /// The payload of its tasks.
+    /// The payloads of its tasks, and their large classes.
     pub(crate) fn bytes(&self) -> u64 {
-        self.bytes
+        self.bytes + self.classes.bytes()
     }
 
     pub(crate) fn volume(&self) -> Volume {
-        Volume { tasks: self.outstanding, bytes: self.bytes }
+        Volume { tasks: self.outstanding, bytes: self.bytes() }
     }
 
     /// Every index is below this.
@@ -153,6 +165,7 @@ impl Table {
             state: State::Waiting,
             band,
             has_retry: class.has_retry,
+            kind: Kind::Admitted { tracked: class.tracked },
             cancelled: false,
         };
         self.open(band);
@@ -188,6 +201,7 @@ impl Table {
             bytes: 0,
             extra_slots: 0,
             has_retry: false,
+            kind: Kind::Inherited,
             state,
             band: Band::default(),
             cancelled: false,
@@ -218,6 +232,18 @@ impl Table {
     #[inline]
     pub(crate) fn band_of(&self, id: TaskId) -> Band {
         self.rows[id.index as usize].map_or(Band::default(), |row| row.band)
+    }
+
+    /// Whether a task that has a row was admitted with a payload as long, and such a class. A large
+    /// class becomes the copy that its client is charged for.
+    pub(crate) fn is_as_admitted(&self, task: &Task, class: &mut Class) -> bool {
+        self.rows[task.id.index as usize].is_some_and(|row| {
+            row.kind == Kind::Admitted { tracked: class.tracked }
+                && row.has_retry == class.has_retry
+                && row.slots() == class.slots().into()
+                && row.bytes as usize == task.payload.len()
+                && self.classes.covers(task.id, class)
+        })
     }
 
     pub(crate) fn has_retry(&self, id: TaskId) -> bool {
@@ -307,6 +333,7 @@ impl Table {
                 _ => ended.count(status, ran * row.slots()),
             }
             *cell = None;
+            self.classes.release(id);
             settled += Volume { tasks: 1, bytes: row.bytes.into() };
             run_time += ran;
             streak.extend(&row, &mut release);

@@ -1,12 +1,17 @@
 //! `spadger cancel`: stopping jobs.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use spadger_protocol::{FromClient, Listing, TenantId, limits, printable};
 
 use super::failure::{Failure, Fallible};
 use super::jobs::{self, Job};
-use super::observer::{FleetArgs, FleetObserver, report_missing};
+use super::observer::{FleetArgs, FleetObserver, View, report_missing};
+
+/// How often, and how many times, to look whether the jobs' tasks have stopped.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+const LOOKS: u32 = 100;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -40,15 +45,41 @@ pub(super) async fn run(args: Args) -> Fallible {
         return Err(Failure::not_found(cause, &view.missing));
     }
 
-    for jobs in named.chunks(limits::CLIENTS) {
-        observer
-            .order(FromClient::CancelClients(jobs.iter().map(|job| job.client).collect()))
-            .await;
-    }
-    let missing = observer.look().await?.missing;
+    let (view, remaining) = stop(&observer, &named).await?;
     observer.stop().await;
+
+    let mut status = report_missing(&view.missing);
     for job in named {
         super::print(&format!("cancelled {}, {}\n", job.id, printable(&job.title())))?;
     }
-    Ok(report_missing(&missing))
+    for job in remaining {
+        let cause = format!("some tasks of {} have yet to stop: see `spadger jobs`", job.id);
+        status = Failure::other(cause).report();
+    }
+    Ok(status)
+}
+
+/// Cancels `jobs`, and waits a while for their tasks to stop. It returns the jobs that still have any.
+pub(super) async fn stop<'a>(
+    observer: &FleetObserver,
+    jobs: &[&'a Job],
+) -> Fallible<(View, Vec<&'a Job>)> {
+    for jobs in jobs.chunks(limits::CLIENTS) {
+        let clients = jobs.iter().map(|job| job.client).collect();
+        observer.order(FromClient::CancelClients(clients)).await;
+    }
+    let remaining = |view: &View| -> Vec<_> {
+        let entries = view.censuses().flat_map(|(_, census)| &census.listed);
+        let listed: BTreeSet<_> = entries.map(|entry| (entry.tenant, entry.id)).collect();
+        jobs.iter().copied().filter(|job| listed.contains(&job.client)).collect()
+    };
+    let mut view = observer.look().await?;
+    for _ in 0..LOOKS {
+        if remaining(&view).is_empty() {
+            break;
+        }
+        view = observer.look_again(LOOK_EVERY).await?;
+    }
+    let remaining = remaining(&view);
+    Ok((view, remaining))
 }

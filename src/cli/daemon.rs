@@ -1,11 +1,12 @@
 //! `spadger scheduler` and `spadger worker`: one node, until it is told to stop.
 
+use std::future::pending;
 use std::io::{self, BufRead};
 use std::path::PathBuf;
 
 use spadger_experiment::host;
 use spadger_link::Timeouts;
-use spadger_protocol::{Purpose, Span};
+use spadger_protocol::{Purpose, Span, Time};
 use spadger_runtime::{
     Handle, Key, LISTENING, Network, Nodes, WorkerSpec, clock, cores, default_worker_name,
     with_discovered,
@@ -60,9 +61,9 @@ pub(super) struct WorkerArgs {
     /// A label that tasks can require. Repeat it, or separate several with commas
     #[arg(long, env = "SPADGER_LABEL", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = values::label)]
     label: Vec<(String, String)>,
-    /// How long a silent client's tasks run on before they are cancelled
-    #[arg(long, env = "SPADGER_GRACE", value_name = "T", default_value_t = spadger_worker::Config::GRACE, value_parser = values::positive_span)]
-    grace: Span,
+    /// Stop a client's tasks, and drop its results, once it has been away this long [default: keep them for 24h, but after 60s give their slots to work that finds no other]
+    #[arg(long, env = "SPADGER_GRACE", value_name = "T", value_parser = values::positive_span)]
+    grace: Option<Span>,
     /// Drain and exit after this long without a task
     #[arg(long, env = "SPADGER_IDLE_TIMEOUT", value_name = "T", value_parser = values::positive_span)]
     idle_timeout: Option<Span>,
@@ -83,9 +84,9 @@ pub(super) struct WorkerArgs {
 
 #[derive(Debug, clap::Args)]
 struct DaemonArgs {
-    /// How long running tasks may take to finish once it drains, as on SIGTERM or Ctrl-C
-    #[arg(long, env = "SPADGER_DRAIN", value_name = "T", default_value = "30s")]
-    drain: Span,
+    /// Stop this long after SIGTERM, Ctrl-C or a worker's --deadline, even if work is unfinished [default: wait for the work]
+    #[arg(long, env = "SPADGER_DRAIN", value_name = "T")]
+    drain: Option<Span>,
     /// The least that is logged: off, error, warn, info or debug
     #[arg(long, env = "SPADGER_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     log_level: LevelFilter,
@@ -120,7 +121,8 @@ pub(super) async fn scheduler(args: SchedulerArgs) -> Fallible {
     let nodes = Nodes::new(1, network, timeouts, args.join)?;
     let listener = nodes::listen(&args.listen)?;
     super::print(&format!("{LISTENING}{}\n", listener.address()))?;
-    daemon.serve(nodes.scheduler(0, listener, args.advertise).await?, std::future::pending()).await
+    let scheduler = nodes.scheduler(0, listener, args.advertise).await?;
+    daemon.serve(scheduler, pending(), None).await
 }
 
 pub(super) async fn worker(args: WorkerArgs) -> Fallible {
@@ -129,7 +131,8 @@ pub(super) async fn worker(args: WorkerArgs) -> Fallible {
         args.slots.unwrap_or(cores() as u32),
     );
     let config = spadger_worker::Config {
-        grace: args.grace,
+        grace: args.grace.unwrap_or(plain.config.grace),
+        keep_for: args.grace.unwrap_or(plain.config.keep_for),
         idle_timeout: args.idle_timeout,
         deadline: args.deadline.map(|after| clock::now() + after),
         ..plain.config
@@ -153,11 +156,11 @@ pub(super) async fn worker(args: WorkerArgs) -> Fallible {
     let nodes = Nodes::new(1, network, Timeouts::DEFAULT, args.join)?;
     let worker = nodes.worker(0, spec).await?;
     let draining = worker.until(|node| node.machine().is_draining().then_some(()));
-    daemon.serve(worker, draining).await
+    daemon.serve(worker, draining, config.deadline).await
 }
 
 struct Daemon {
-    drain: Span,
+    drain: Option<Span>,
     signals: Signals,
     metrics: Option<TcpListener>,
     /// Resolves when the supervisor has gone, if there is one.
@@ -209,11 +212,13 @@ impl Daemon {
         Ok((daemon, args.network.network(&key)?))
     }
 
-    /// Serves until a signal, or until `draining` says that the node has begun to drain by itself.
+    /// Serves until the node has drained. `draining` says when it begins to, and it is told to on a
+    /// signal. Only a signal or the `deadline` starts the time that `--drain` allows.
     async fn serve<M: Metered>(
         &mut self,
         node: Handle<M>,
         draining: impl Future<Output = Option<()>>,
+        deadline: Option<Time>,
     ) -> Fallible {
         let Self { drain, signals, metrics, orphaned } = self;
         if let Some(listener) = metrics.take() {
@@ -221,29 +226,48 @@ impl Daemon {
             node.call(|node, _| drop(M::read(node))).await;
             tokio::spawn(metrics::serve(listener, node.clone()));
         }
-        let until_signalled = async {
-            let has_failed = async {
-                tokio::select! {
-                    biased;
-                    began = draining => began.is_none(),
-                    () = node.ended() => true,
-                }
+        let drained = async {
+            let has_drained = tokio::select! {
+                biased;
+                began = draining => began.is_some(),
+                () = node.ended() => false,
             };
-            if signals.unless(has_failed).await == Some(true) {
-                return Err(nodes::ended());
+            node.ended().await;
+            has_drained
+        };
+        let until_stopped = async {
+            let is_signalled = tokio::select! {
+                _ = signals.next() => true,
+                () = after(deadline.filter(|_| drain.is_some()).map(|at| at - clock::now())) => false,
+                has_drained = drained => return has_drained.then_some(true).ok_or_else(nodes::ended),
+            };
+            let how_long =
+                drain.map_or("until its work is done".into(), |t| format!("for up to {t}"));
+            let which = if is_signalled { "another" } else { "a" };
+            tracing::info!("draining {how_long}; {which} signal stops it at once");
+            tokio::select! {
+                () = node.drain() => Ok(true),
+                _ = signals.next() => Ok(false),
+                () = after(*drain) => Ok(false),
             }
-            tracing::info!("draining for up to {drain}; a signal now stops it at once");
-            match signals.unless(tokio::time::timeout((*drain).into(), node.drain())).await {
-                Some(Ok(())) => tracing::info!("drained"),
-                Some(Err(_)) | None => tracing::warn!("stopping with work unfinished"),
-            }
-            Ok(())
         };
         tokio::select! {
-            result = until_signalled => result?,
+            has_drained = until_stopped => if has_drained? {
+                tracing::info!("drained");
+            } else {
+                tracing::warn!("stopping with work unfinished");
+            },
             Some(_) = async { Some(orphaned.as_mut()?.await) } => {}
         }
         node.stop().await;
         Ok(SUCCESS)
+    }
+}
+
+/// Waits so long, or for ever.
+async fn after(span: Option<Span>) {
+    match span {
+        Some(span) => tokio::time::sleep(span.into()).await,
+        None => pending().await,
     }
 }

@@ -7,7 +7,9 @@ use std::time::Duration;
 use serde::Serialize;
 use spadger_client::{Observer, Sighting};
 use spadger_link::{Node, Timeouts};
-use spadger_protocol::{Census, FromClient, Listing, Member, NodeId, WorkerEntry, printable};
+use spadger_protocol::{
+    Census, FromClient, Listing, Member, NodeId, Occupant, WorkerEntry, printable,
+};
 use spadger_runtime::{Handle, Key, Nodes};
 
 use super::failure::Fallible;
@@ -101,6 +103,14 @@ impl FleetObserver {
         Ok(view)
     }
 
+    /// Asks the schedulers again after a `pause`, and returns their answers.
+    pub(super) async fn look_again(&self, pause: Duration) -> Fallible<View> {
+        tokio::time::sleep(pause).await;
+        self.refresh().await;
+        self.await_answers().await;
+        self.look().await
+    }
+
     pub(super) async fn stop(self) {
         self.node.stop().await;
     }
@@ -109,6 +119,19 @@ impl FleetObserver {
 impl View {
     pub(super) fn censuses(&self) -> impl Iterator<Item = (&Sighting, &Census)> {
         self.sightings.iter().filter_map(|sighting| Some((sighting, &sighting.census.as_ref()?.1)))
+    }
+
+    /// What runs at the workers. Every scheduler lists a worker's orphans, so they come from only one.
+    pub(super) fn occupants(&self) -> Vec<&Occupant> {
+        let mut source_of_orphans = BTreeMap::new();
+        let mut occupants = Vec::new();
+        for (sighting, census) in self.censuses() {
+            occupants.extend(census.occupants.iter().filter(|it| {
+                !it.is_orphan
+                    || *source_of_orphans.entry(it.worker).or_insert(sighting.id) == sighting.id
+            }));
+        }
+        occupants
     }
 
     pub(super) fn address_of(&self, scheduler: NodeId) -> String {

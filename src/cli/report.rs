@@ -8,7 +8,7 @@ use spadger_protocol::Span;
 use spadger_report::{Collection, compare, export, page};
 
 use super::failure::{Failure, Fallible, SUCCESS};
-use super::files;
+use super::files::{self, Destination};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -59,14 +59,16 @@ pub(super) struct Args {
 type Form<'a> = &'a dyn Fn(&Collection) -> Result<String, String>;
 
 pub(super) fn run(args: &Args) -> Fallible {
-    let forms: [(_, Form<'_>); 4] = [
-        (&args.html, &|all| Ok(page::html(all))),
-        (&args.svg, &|all| page::svg(all, &args.plot)),
-        (&args.csv, &|all| Ok(export::csv(all))),
-        (&args.hgrm, &export::hgrm),
+    let forms: [(_, _, Form<'_>); 4] = [
+        (&args.html, files::PAGE, &|all| Ok(page::html(all))),
+        (&args.svg, files::PLOT, &|all| page::svg(all, &args.plot)),
+        (&args.csv, files::FIGURES, &|all| Ok(export::csv(all))),
+        (&args.hgrm, files::PERCENTILES, &export::hgrm),
     ];
-    let forms = forms.iter().filter_map(|(path, form)| Some((path.as_ref()?, form)));
-    files::check(forms.clone().map(|(path, _)| path), args.files.iter().chain(&args.baseline))?;
+    let forms = forms.iter().filter_map(|&(path, kind, form)| {
+        Some((Destination { path: path.as_ref()?, kind, is_record: false }, form))
+    });
+    files::check(forms.clone().map(|(file, _)| file), args.files.iter().chain(&args.baseline))?;
 
     let each = args.files.iter().map(|path| args.read(path)).collect::<Fallible<_>>()?;
     let all = if args.merge {
@@ -79,9 +81,9 @@ pub(super) fn run(args: &Args) -> Fallible {
         .as_ref()
         .map(|path| compare(&all, &args.read(path)?, args.tolerance).map_err(Failure::usage));
     let verdict = verdict.transpose()?;
-    let outputs = forms.map(|(path, form)| match form(&all) {
-        Ok(text) => Ok((path, text)),
-        Err(cause) => Err(Failure::usage(format!("cannot write {}: {cause}", path.display()))),
+    let outputs = forms.map(|(file, form)| match form(&all) {
+        Ok(text) => Ok((file, text)),
+        Err(cause) => Err(Failure::usage(files::explain(file.path, cause))),
     });
     files::deliver(&outputs.collect::<Fallible<Vec<_>>>()?, || {
         verdict.as_ref().map_or_else(|| all.text(), |(table, _)| table.to_string())

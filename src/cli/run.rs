@@ -3,6 +3,7 @@
 mod file_flags;
 mod flags;
 mod input_flags;
+mod left_behind;
 mod output_flags;
 mod parsers;
 mod replacement_flags;
@@ -42,13 +43,17 @@ pub(super) async fn run(args: Args) -> Fallible {
 
     let console = Console::new(args.progress());
     show_warnings(console.clone())?;
+    if let Some(job) = work.left_behind() {
+        left_behind::stop(job, args.schedulers(), &args.network, &console).await?;
+    }
     let fleet = if remote {
         remote_fleet(&args, &name)?
     } else {
         suspend_tasks_on_ctrl_z()?;
         work.local_fleet().await.map_err(Failure::other)?
     };
-    let connected = work.connect(&fleet, console.clone()).await.map_err(Failure::other)?;
+    let connected =
+        work.connect(&fleet, args.schedulers(), console.clone()).await.map_err(Failure::other)?;
     if remote
         && console.shows_progress()
         && let Some(client) = connected.client_id().await
@@ -57,7 +62,7 @@ pub(super) async fn run(args: Args) -> Fallible {
         tokio::spawn(stall_reason::watch(fleet, client, console));
     }
 
-    let mut signals = Signals::catch()?;
+    let mut signals = Signals::catch()?.and_hangup()?;
     let mut running = connected.start()?;
     let status = tokio::select! {
         status = running.wait() => status,

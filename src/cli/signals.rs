@@ -9,6 +9,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 pub(super) struct Signals {
     interrupt: Signal,
     terminate: Signal,
+    hangup: Option<Signal>,
 }
 
 /// Makes SIGUSR1 and SIGUSR2 harmless. Batch systems send them to every process of a job, as a
@@ -41,7 +42,16 @@ impl Signals {
         Ok(Self {
             interrupt: signal(SignalKind::interrupt())?,
             terminate: signal(SignalKind::terminate())?,
+            hangup: None,
         })
+    }
+
+    /// Also catches the closing of the terminal, unless `nohup` has ruled that out.
+    pub(super) fn and_hangup(mut self) -> io::Result<Self> {
+        if !spadger_runtime::ignores_hangup() {
+            self.hangup = Some(signal(SignalKind::hangup())?);
+        }
+        Ok(self)
     }
 
     /// The number of the next signal.
@@ -49,6 +59,7 @@ impl Signals {
         let kind = tokio::select! {
             _ = self.interrupt.recv() => SignalKind::interrupt(),
             _ = self.terminate.recv() => SignalKind::terminate(),
+            Some(()) = async { self.hangup.as_mut()?.recv().await } => SignalKind::hangup(),
         };
         kind.as_raw_value() as u8
     }

@@ -62,7 +62,9 @@ fn a_handlers_timeout_ends_descendants_that_have_left_the_group() {
 fn suspending_a_run_suspends_descendants_that_have_left_the_group() {
     let home = Home::new();
     write_stay(&home);
-    let run = home.start_script(&format!("exec spadger run -j4 {ESCAPES}"));
+    // As at a terminal, it has a group of its own. The system stops no process of an orphaned group.
+    let run =
+        home.start_script(&format!("exec perl -e 'setpgrp; exec @ARGV' spadger run -j4 {ESCAPES}"));
     await_families(&home, 4);
     let stopped = || {
         let stat = |id| std::fs::read_to_string(format!("/proc/{id}/stat")).unwrap();

@@ -75,7 +75,7 @@ fn what_goes_wrong_with_one_tasks_files_fails_only_that_task() {
         "task 2: cannot send absent: No such file",
         "task 3: cannot return silent.out: No such file",
         "task 5: cannot send pipe: it is neither a file nor a folder",
-        "task 6: the task needs 6291456 bytes of data, and the worker's cache holds 5242880",
+        "task 6: cannot send huge: with it, the files are over the 5 MiB of the largest --cache-size",
         "../up.out: a task has only its own folder",
         "/etc/hostname.out: a task has only its own folder",
     ] {

@@ -20,7 +20,7 @@ fn resuming_runs_only_what_is_missing_or_failed_and_appends() {
     let home = Home::new();
     assert_eq!(home.script(&format!("seq 10 | spadger run {FAILS_THREE}")).status, Some(3));
     let log = home.read("log");
-    home.script(&format!("seq 11 | spadger run --resume {FAILS_THREE}")).assert(0, "11\n");
+    home.script(&format!("seq 11 | spadger run --resume {FAILS_THREE}")).assert(3, "11\n");
     home.script(&format!("touch fixed; seq 11 | spadger run --resume-failed {FAILS_THREE}"))
         .assert(0, "1\n2\n3\n");
     home.script(&format!("seq 11 | spadger run --resume-failed {FAILS_THREE}")).assert(0, "");
@@ -28,19 +28,21 @@ fn resuming_runs_only_what_is_missing_or_failed_and_appends() {
 }
 
 #[test]
-fn changed_input_is_refused_before_anything_runs() {
+fn input_that_would_be_cut_anew_is_refused_before_anything_runs() {
     let home = Home::new();
-    home.script(&format!("seq 10 | spadger run {FAILS_THREE}"));
+    let run = "spadger run -j2 -X --resume --joblog log echo";
+    home.script(&format!("seq 10 | {run}"));
     let log = home.read("log");
     for (input, cause) in
-        [("seq 10 | sed s/9/90/", "task 9"), ("seq 0 10", "task 1"), ("seq 8", "ends after 8")]
+        [("seq 10 | sed s/9/90/", "task 2"), ("seq 0 10", "task 1"), ("true", "ends before task 1")]
     {
-        let ended = home.script(&format!("{input} | spadger run --resume-failed {FAILS_THREE}"));
-        ended.assert(255, "").assert_refused(255, &["changed", cause]);
+        home.script(&format!("{input} | {run}"))
+            .assert(255, "")
+            .assert_refused(255, &["changed", cause]);
     }
     assert_eq!(home.read("log"), log);
     home.script("echo notes > other; spadger run --resume --joblog other echo ::: a")
-        .assert_refused(255, &["line 1"]);
+        .assert_refused(255, &["not a job log"]);
 }
 
 #[test]

@@ -220,7 +220,7 @@ fn bad_usage_and_input_are_named_and_exit_255() {
         ("spadger run --header 2 echo ::: a", &["--header :"]),
         ("spadger run -s 8 echo ::: abc", &["9 characters", "-s allows 8"]),
         ("spadger run -X --results r echo ::: a", &["{#}"]),
-        ("spadger run --shuf --resume --joblog log echo ::: a", &["--shuf"]),
+        ("spadger run --shuf -n2 --resume --joblog log echo ::: a", &["--shuf"]),
         ("spadger run --retry-failed --joblog log", &["no job log"]),
         ("spadger run --tmpdir missing echo ::: a", &["--tmpdir missing"]),
         ("spadger run --connect '' echo ::: a", &["--connect", "host:port"]),

@@ -113,10 +113,10 @@ fn a_stream_resumes_unless_its_blocks_have_changed() {
     let run = "spadger run -k --pipe -N2 --joblog log";
     home.script(&format!("seq 4 | {run} 'grep 1'")).assert(1, "1\n");
     home.script(&format!("seq 9 12 | {run} --resume 'grep 1'"))
-        .assert_refused(255, &["changed", "5 bytes"]);
+        .assert_refused(255, &["changed", "another block"]);
     home.script("spadger run --retry-failed --joblog log")
         .assert_refused(255, &["task 2", "--resume-failed"]);
-    home.script(&format!("(seq 4; echo 15) | {run} --resume 'grep 1'")).assert(0, "15\n");
+    home.script(&format!("(seq 4; echo 15) | {run} --resume 'grep 1'")).assert(1, "15\n");
 }
 
 #[test]

@@ -120,8 +120,9 @@ fn results_stay_in_their_folder_whatever_the_values() {
         r#".. ../.. . '' "$PWD/x" a/../../../x '\..' "$(printf %0300d 1)" "$(printf %0300d 2)""#;
     for results in ["r", "r/{}/", "r/.{}/x", "r/{}{#}.out", "r/{//}/{#}"] {
         let run = format!("spadger run -j1 --results {results} echo ::: {values}");
-        let ended =
-            script(&format!("mkdir -p a/b; cd a/b; {run}; cd ../..; find . | grep -v '^./a/b/r'"));
+        let ended = script(&format!(
+            "mkdir -p a/b; cd a/b; {run} 2> r.log; cd ../..; find . | grep -v '^./a/b/r'"
+        ));
         assert_eq!((&*ended.stdout, &*ended.stderr), (".\n./a\n./a/b\n", ""), "{results}");
     }
     script(&format!("spadger run --results r echo ::: {values}; find r -name seq | wc -l"))

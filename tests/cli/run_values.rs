@@ -56,7 +56,7 @@ fn a_table_that_cannot_be_read_as_meant_says_why() {
         script(line).assert(255, "").assert_refused(255, causes);
     }
     script("spadger run -k --header : -C , echo {b} ::: a,b 1,2, 3,4,5")
-        .assert(0, "2\n4\n")
+        .assert(255, "2\n")
         .assert_says("row 2 has 3 columns, and the header 2");
 }
 

@@ -94,14 +94,40 @@ impl<E: Executor> Worker<E> {
         self.ledger.abandon(account);
     }
 
-    /// Abandons the orphans whose grace period is over.
-    pub(crate) fn expire_orphans(&mut self, now: Time) {
-        while let Some((_, account)) = self.ledger.next_expiry().filter(|&(at, _)| at <= now) {
-            let attachment = self.ledger.account(account).attachment();
-            tracing::debug!(?attachment, "its client has not come back");
-            self.tombstones.note_dropped_outcomes(attachment);
+    /// Abandons an account that its client may still ask for. The worker cannot then say which of
+    /// its tasks started.
+    pub(crate) fn give_up_on(&mut self, now: Time, account: AccountKey) {
+        let attachment = self.ledger.get(account).attachment();
+        tracing::debug!(?attachment, "its client has not come back");
+        self.tombstones.note_dropped_outcomes(attachment);
+        self.abandon(now, account);
+    }
+
+    /// Ends an attachment that its client wants nothing more of.
+    pub(crate) fn close(&mut self, now: Time, from: Peer, attachment: Attachment) {
+        let may_close = |&account: &AccountKey| {
+            self.ledger.get(account).custodian().is_none_or(|custodian| custodian == from)
+        };
+        if let Some(account) = self.ledger.find(attachment).filter(may_close) {
             self.abandon(now, account);
         }
+        self.end_handlers(|other, _| other == attachment);
+    }
+
+    /// Ends an attachment whose job an operator has cancelled.
+    pub(crate) fn dismiss(&mut self, now: Time, from: Peer, attachment: Attachment) {
+        let may_dismiss = |&account: &AccountKey| {
+            self.answering_custodian(account).is_none_or(|custodian| custodian == from)
+        };
+        if let Some(account) = self.ledger.find(attachment).filter(may_dismiss) {
+            self.tombstones.note_dismissal(attachment);
+            self.abandon(now, account);
+        }
+        self.end_handlers(|other, _| other == attachment);
+    }
+
+    pub(crate) fn answering_custodian(&self, account: AccountKey) -> Option<Peer> {
+        self.ledger.get(account).custodian().filter(|&peer| self.schedulers.is_answering(peer))
     }
 
     fn drop_waiting(&mut self, now: Time, account: AccountKey) {

@@ -122,7 +122,7 @@ impl<E: Executor> Worker<E> {
         if let Some(demand) = lane.demand.clone() {
             self.slots.preempt_for_resources(now, key.priority(), &demand, &mut self.lanes);
         }
-        let preemptible = self.lanes.sum(|other| other < key.priority(), |lane| lane.preemptible);
+        let preemptible = self.preemptible_for(key.priority());
         if preemptible > 0 {
             let obtainable = self.slots.free() + self.slots.yielding() + preemptible;
             let usable = waiting.min(obtainable.saturating_sub(quota.keep_free));
@@ -139,7 +139,7 @@ impl<E: Executor> Worker<E> {
     #[inline]
     pub(crate) fn review_gpu_loan(&mut self) {
         let in_use = self.lanes.iter().filter(|lane| lane.is_waiting() || lane.running > 0);
-        let standing_by = self.standbys.iter().map(|(_, request)| &request.demand);
+        let standing_by = self.standbys.iter().map(|standby| &standby.request.demand);
         let demands = in_use.map(|lane| &lane.demand).chain(standing_by);
         self.slots.review_gpu_loan(demands.filter_map(Option::as_deref));
     }
@@ -189,10 +189,16 @@ impl<E: Executor> Worker<E> {
 
     /// How many more slots' worth of tasks the worker would ask for at this priority.
     pub(crate) fn room(&self, priority: Priority, lead: Lead) -> u64 {
-        let preemptible = self.lanes.sum(|other| other < priority, |lane| lane.preemptible);
+        let preemptible = self.preemptible_for(priority);
         let admitted = self.lanes.sum(|other| other >= priority, Lane::admitted);
         (self.slots.free() + preemptible + u64::from(self.pace.depth(lead)))
             .saturating_sub(admitted)
+    }
+
+    /// The slots whose tasks could be stopped for one of this priority.
+    #[inline]
+    fn preemptible_for(&self, priority: Priority) -> u64 {
+        self.lanes.sum(|other| other < priority, |lane| lane.preemptible) + self.slots.evictable()
     }
 
     /// Returns the tasks that have waited too long, or all of them when draining.

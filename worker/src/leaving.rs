@@ -1,13 +1,63 @@
 //! When a worker drains: on a signal, on an operator's order, after an idle time, or at a deadline.
 
-use spadger_protocol::{FromWorker, Outbox, Peer, Time, earliest};
+use spadger_protocol::{FromWorker, Outbox, Peer, Span, Time, earliest};
 
 use crate::grants::QueuedGrant;
 use crate::lanes::Queue;
 use crate::reservations::ReservationQueue;
 use crate::{Executor, Worker};
 
+/// How long after a drain's timeout the worker waits for its clients to hear how their tasks ended.
+const REPORT_WITHIN: Span = Span::secs(2);
+
+/// How far a drain has got towards its timeout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cutoff {
+    /// It has none, so tasks finish however long they take.
+    Never,
+    /// The tasks that still run then are evicted.
+    At(Time),
+    /// They have been, and the worker leaves by this time.
+    Reporting(Time),
+    Over,
+}
+
+impl Cutoff {
+    pub(crate) fn deadline(self) -> Option<Time> {
+        match self {
+            Self::At(time) | Self::Reporting(time) => Some(time),
+            Self::Never | Self::Over => None,
+        }
+    }
+}
+
 impl<E: Executor> Worker<E> {
+    /// Has the drain end at this time, unless it is to end sooner.
+    pub(crate) fn cut_off_at(&mut self, time: Time) {
+        self.cutoff = match self.cutoff {
+            Cutoff::Never => Cutoff::At(time),
+            Cutoff::At(other) => Cutoff::At(other.min(time)),
+            passed => passed,
+        };
+    }
+
+    #[inline]
+    pub(crate) fn mind_cutoff(&mut self, now: Time) {
+        match self.cutoff {
+            Cutoff::At(time) if time <= now => {
+                tracing::warn!("the drain has reached its timeout, so running tasks are stopped");
+                self.cutoff = Cutoff::Reporting(now + REPORT_WITHIN);
+            }
+            Cutoff::Reporting(time) if time <= now => self.cutoff = Cutoff::Over,
+            _ => {}
+        }
+        // Each turn may have moved a task that was sent ahead into a slot.
+        if let Cutoff::Reporting(_) = self.cutoff {
+            self.unstage(now);
+            self.slots.evict_all(now, &mut self.lanes);
+        }
+    }
+
     pub(crate) fn begin_draining(&mut self, out: &mut Outbox) {
         if std::mem::replace(&mut self.draining, true) {
             return;

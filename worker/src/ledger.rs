@@ -6,8 +6,8 @@
 //! - An account has one *custodian*: the scheduler that is sent its outcomes. A new custodian is
 //!   sent them all again, from the oldest.
 //! - Outcomes are released by count, the oldest first, and only by the custodian.
-//! - An account whose custodian is gone is an *orphan*. It is kept for a grace period, and then
-//!   abandoned: its outcomes, now and to come, go nowhere.
+//! - An account whose custodian is gone is an *orphan*. It is [kept for a time](crate::orphans),
+//!   and then abandoned: its outcomes, now and to come, go nowhere.
 //! - An account closes when it has no tasks and no outcomes.
 //!
 //! For example, tasks 0 and 1 end, and both outcomes go to the scheduler S. S releases one, and
@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use slab::Slab;
 use spadger_protocol::{
-    Attachment, FromWorker, Outbox, Outcome, Peer, Status, TaskId, Time, limits,
+    Attachment, FromWorker, NodeId, Outbox, Outcome, Peer, Status, TaskId, Time, limits,
 };
 
 /// Names an open account.
@@ -33,12 +33,15 @@ pub(crate) struct Ledger {
     /// Those that the next flush is to look at.
     changed: Vec<AccountKey>,
     expiries: BTreeSet<(Time, AccountKey)>,
+    /// Those that were overdue, and have a custodian again.
+    returned: Vec<AccountKey>,
     most_output: usize,
 }
 
 #[derive(Debug)]
 pub(crate) struct Account {
     attachment: Attachment,
+    client: NodeId,
     custody: Custody,
     /// Tasks that wait here or run.
     tasks: usize,
@@ -53,7 +56,11 @@ pub(crate) struct Account {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Custody {
     Scheduler(Peer),
-    Orphan { expires: Time },
+    /// It is *overdue* once its grace period has ended, and `expires` has been put off.
+    Orphan {
+        expires: Time,
+        is_overdue: bool,
+    },
     Abandoned,
 }
 
@@ -65,6 +72,7 @@ impl Ledger {
             keys: BTreeMap::new(),
             changed: Vec::new(),
             expiries: BTreeSet::new(),
+            returned: Vec::new(),
             most_output,
         }
     }
@@ -82,17 +90,26 @@ impl Ledger {
         self.find(attachment).filter(|key| self.accounts[key.0].custodian() == Some(scheduler))
     }
 
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (AccountKey, &Account)> {
+        self.accounts.iter().map(|(index, account)| (AccountKey(index), account))
+    }
+
     pub(crate) fn in_custody_of(&self, scheduler: Peer) -> Vec<AccountKey> {
-        let accounts = self.accounts.iter();
-        let theirs = accounts.filter(|(_, account)| account.custodian() == Some(scheduler));
-        theirs.map(|(key, _)| AccountKey(key)).collect()
+        let theirs = self.iter().filter(|(_, account)| account.custodian() == Some(scheduler));
+        theirs.map(|(key, _)| key).collect()
     }
 
     /// The attachment's account, which `scheduler` has custody of from now on.
-    pub(crate) fn open(&mut self, attachment: Attachment, scheduler: Peer) -> AccountKey {
+    pub(crate) fn open(
+        &mut self,
+        attachment: Attachment,
+        client: NodeId,
+        scheduler: Peer,
+    ) -> AccountKey {
         let key = *self.keys.entry(attachment).or_insert_with(|| {
             AccountKey(self.accounts.insert(Account {
                 attachment,
+                client,
                 custody: Custody::Scheduler(scheduler),
                 tasks: 0,
                 outcomes: VecDeque::new(),
@@ -125,13 +142,27 @@ impl Ledger {
 
     /// Sends the account's outcomes to `scheduler` from now on, starting again with the oldest.
     pub(crate) fn transfer(&mut self, key: AccountKey, scheduler: Peer) {
+        if self.get(key).is_overdue() {
+            self.returned.push(key);
+        }
         self.set_custody(key, Custody::Scheduler(scheduler));
         self.account(key).sent = 0;
     }
 
     /// Keeps the account for a successor until `expires`.
     pub(crate) fn orphan(&mut self, key: AccountKey, expires: Time) {
-        self.set_custody(key, Custody::Orphan { expires });
+        self.set_custody(key, Custody::Orphan { expires, is_overdue: false });
+    }
+
+    /// Keeps an orphan past its grace period, until `expires`.
+    pub(crate) fn keep_overdue(&mut self, key: AccountKey, expires: Time) {
+        self.set_custody(key, Custody::Orphan { expires, is_overdue: true });
+    }
+
+    /// An account that was overdue, and has been given a custodian since the last turn.
+    #[inline]
+    pub(crate) fn next_returned(&mut self) -> Option<AccountKey> {
+        self.returned.pop()
     }
 
     pub(crate) fn abandon(&mut self, key: AccountKey) {
@@ -169,7 +200,7 @@ impl Ledger {
         outcomes.filter(|outcome| outcome.status != Status::Running).map(|outcome| outcome.id)
     }
 
-    /// The orphan whose grace period ends first, and when.
+    /// The orphan that expires first, and when.
     pub(crate) fn next_expiry(&self) -> Option<(Time, AccountKey)> {
         self.expiries.first().copied()
     }
@@ -214,7 +245,7 @@ impl Ledger {
             assert_eq!(account.output_bytes, output.sum());
             let is_listed = self.find(account.attachment) == Some(key);
             assert_eq!(is_listed, account.custody != Custody::Abandoned);
-            if let Custody::Orphan { expires } = account.custody {
+            if let Custody::Orphan { expires, .. } = account.custody {
                 assert!(self.expiries.contains(&(expires, key)), "an orphan never expires");
             }
         }
@@ -223,7 +254,7 @@ impl Ledger {
 
     fn close(&mut self, key: AccountKey) {
         let account = self.accounts.remove(key.0);
-        if let Custody::Orphan { expires } = account.custody {
+        if let Custody::Orphan { expires, .. } = account.custody {
             self.expiries.remove(&(expires, key));
         }
         if account.custody != Custody::Abandoned {
@@ -233,10 +264,10 @@ impl Ledger {
 
     fn set_custody(&mut self, key: AccountKey, custody: Custody) {
         let before = std::mem::replace(&mut self.account(key).custody, custody);
-        if let Custody::Orphan { expires } = before {
+        if let Custody::Orphan { expires, .. } = before {
             self.expiries.remove(&(expires, key));
         }
-        if let Custody::Orphan { expires } = custody {
+        if let Custody::Orphan { expires, .. } = custody {
             self.expiries.insert((expires, key));
         }
     }
@@ -253,6 +284,23 @@ impl Account {
             Custody::Scheduler(peer) => Some(peer),
             Custody::Orphan { .. } | Custody::Abandoned => None,
         }
+    }
+
+    pub(crate) fn client(&self) -> NodeId {
+        self.client
+    }
+
+    pub(crate) fn is_overdue(&self) -> bool {
+        matches!(self.custody, Custody::Orphan { is_overdue: true, .. })
+    }
+
+    pub(crate) fn has_tasks(&self) -> bool {
+        self.tasks > 0
+    }
+
+    /// About how much memory its outcomes take.
+    pub(crate) fn bytes(&self) -> usize {
+        self.output_bytes + self.outcomes.len() * size_of::<Outcome>()
     }
 
     pub(crate) fn add_tasks(&mut self, count: usize) {

@@ -139,6 +139,10 @@ impl Loader {
         self.set_aside.entry(owner).or_default().push((scheduler, request));
     }
 
+    pub(crate) fn count_set_aside(&self, scheduler: Peer) -> usize {
+        self.set_aside.values().flatten().filter(|(from, _)| *from == scheduler).count()
+    }
+
     /// Drops the reservations of a pool that has ended.
     pub(crate) fn withdraw(&mut self, scheduler: Peer, pool: PoolId) {
         for probes in self.set_aside.values_mut() {

@@ -95,7 +95,8 @@ impl<E: Executor> Worker<E> {
         if self.pace.are_tasks_within(LOADED_WAITS) {
             return self.config.slots.into();
         }
-        (self.slots.free() + self.lanes.sum(|_| true, |lane| lane.preemptible)).max(1)
+        let preemptible = self.lanes.sum(|_| true, |lane| lane.preemptible);
+        (self.slots.free() + self.slots.evictable() + preemptible).max(1)
     }
 
     /// Queues the tasks whose blobs have come, and the reservations that waited for them.

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use spadger_protocol::{Attachment, Occupancy, Peer, Time, limits};
+use spadger_protocol::{AccountEntry, Occupancy, Peer, Time, limits};
 
 use crate::{Executor, Worker};
 
 impl<E: Executor> Worker<E> {
     /// The running and loading tasks that `scheduler` has custody of, by attachment and priority.
-    pub(crate) fn occupants(&self, now: Time, scheduler: Peer) -> Vec<(Attachment, Occupancy)> {
+    /// Orphans are listed for every scheduler, with their outcomes, until their last task has stopped.
+    pub(crate) fn occupants(&self, now: Time, scheduler: Peer) -> Vec<AccountEntry> {
         let mut groups = BTreeMap::<_, Occupancy>::new();
         for (account, lane, slots, started) in self.slots.running() {
             let group = groups.entry((account, lane.priority())).or_default();
@@ -23,11 +24,22 @@ impl<E: Executor> Worker<E> {
             groups.entry((grant.account, grant.class.priority)).or_default().loading +=
                 grant.tasks.len() as u32;
         }
-        let in_custody = groups.into_iter().filter_map(|((account, priority), group)| {
-            let account = self.ledger.get(account);
-            let is_theirs = account.custodian() == Some(scheduler);
-            is_theirs.then(|| (account.attachment(), Occupancy { priority, ..group }))
+        for (account, _) in self.ledger.iter() {
+            let is_orphan = self.answering_custodian(account).is_none();
+            let kept = if is_orphan { self.ledger.ended_ids(account).count() } else { 0 };
+            if kept > 0 {
+                groups.entry((account, 0)).or_default().kept = kept as u32;
+            }
+        }
+        let entries = groups.into_iter().filter_map(|((key, priority), group)| {
+            let (account, custodian) = (self.ledger.get(key), self.answering_custodian(key));
+            custodian.is_none_or(|custodian| custodian == scheduler).then(|| AccountEntry {
+                attachment: account.attachment(),
+                client: account.client(),
+                occupancy: Occupancy { priority, ..group },
+                is_orphan: custodian.is_none(),
+            })
         });
-        in_custody.take(limits::BATCH).collect()
+        entries.take(limits::BATCH).collect()
     }
 }

@@ -10,6 +10,14 @@ use crate::reservations::{Request, Reservations};
 use crate::resources::Demand;
 use crate::{Executor, Worker};
 
+/// A knock that is tried again in each turn, until it counts.
+#[derive(Debug)]
+pub(crate) struct Standby {
+    pub(crate) scheduler: Peer,
+    pub(crate) arrived: Time,
+    pub(crate) request: Request,
+}
+
 impl<E: Executor> Worker<E> {
     #[inline]
     pub(crate) fn take_probe(
@@ -32,7 +40,9 @@ impl<E: Executor> Worker<E> {
                 ProbeKind::Knock => {
                     self.knock(now, scheduler, &request)?;
                 }
-                ProbeKind::Standby => self.standbys.push((scheduler, request)),
+                ProbeKind::Standby => {
+                    self.standbys.push(Standby { scheduler, arrived: now, request })
+                }
             }
         }
         Ok(())
@@ -45,7 +55,7 @@ impl<E: Executor> Worker<E> {
         }
         let mut standbys = std::mem::take(&mut self.standbys);
         // One that is invalid is dropped too.
-        standbys.retain(|(scheduler, request)| self.knock(now, *scheduler, request) == Ok(false));
+        standbys.retain(|it| self.knock(now, it.scheduler, &it.request) == Ok(false));
         self.standbys = standbys;
     }
 
@@ -98,8 +108,7 @@ impl<E: Executor> Worker<E> {
             lane.reservations.withdraw(scheduler, pool, count);
         }
         if count == u32::MAX {
-            self.standbys
-                .retain(|(from, request)| (*from, request.probe.pool) != (scheduler, pool));
+            self.standbys.retain(|it| (it.scheduler, it.request.probe.pool) != (scheduler, pool));
             self.loader.iter_mut().for_each(|loader| loader.withdraw(scheduler, pool));
         }
     }

@@ -20,8 +20,6 @@ use spadger_protocol::{DataOwner, Flow, Lead, Peer, PoolId, Probe, Time, Violati
 use crate::resources::Demand;
 use crate::tallies::{PoolKey, Tallies};
 
-/// Probes that one worker remembers. Schedulers' own limits keep an honest fleet below this.
-const MAX_ENTRIES: usize = 1 << 24;
 /// Withdrawn reservations are first swept out when the queues are this long.
 const LEAST_SWEPT: usize = 64;
 /// The turns that a reservation, or a lane, gives up to older ones. More keeps wide tasks together, and fewer lets
@@ -98,8 +96,8 @@ impl ReservationQueue {
 
     /// Adds reservations behind those of their flow that `arrived` no later.
     pub(crate) fn push(&mut self, arrived: Time, new: Reservations) -> Result<(), Violation> {
-        if new.count == 0 || self.entries >= MAX_ENTRIES {
-            return Err(Violation("an empty probe, or too many"));
+        if new.count == 0 {
+            return Err(Violation("an empty probe"));
         }
         if self.entries >= 2 * self.kept + LEAST_SWEPT && self.pools.has_withdrawn() {
             self.sweep();
@@ -225,7 +223,7 @@ impl ReservationQueue {
         self.kept = self.entries;
     }
 
-    fn iter(&self) -> impl Iterator<Item = &Reservations> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Reservations> {
         self.flows.iter().flatten().map(|entry| &entry.reservations)
     }
 

@@ -26,7 +26,8 @@ pub(crate) struct Schedulers {
 #[derive(Debug)]
 struct Scheduler {
     round_trip: Span,
-
+    /// The bytes that it has sent since the worker last [took stock](crate::intake).
+    intake: u64,
     /// Whether an auction has closed without its answer. It is then left out until that comes.
     owes_bid: bool,
     /// The asks that hold slots, the oldest first, and how many tasks they are for.
@@ -57,6 +58,10 @@ impl Schedulers {
         &self.all
     }
 
+    pub(crate) fn is_answering(&self, peer: Peer) -> bool {
+        self.answering.contains(&peer)
+    }
+
     pub(crate) fn choose(&self, rng: &mut Rng) -> Option<Peer> {
         self.answering.choose(rng).copied()
     }
@@ -72,6 +77,18 @@ impl Schedulers {
             bidders = bidders.partial_shuffle(rng, most).0.to_vec();
         }
         bidders
+    }
+
+    /// Adds to a scheduler's intake. If that reaches `period`, it starts again, and the result is true.
+    #[inline]
+    pub(crate) fn count_intake(&mut self, peer: Peer, bytes: u64, period: u64) -> bool {
+        let intake = &mut self.known[peer].intake;
+        *intake += bytes;
+        let is_due = *intake >= period;
+        if is_due {
+            *intake = 0;
+        }
+        is_due
     }
 
     pub(crate) fn set_owes_bid(&mut self, peer: Peer, owes_bid: bool) {
@@ -96,7 +113,7 @@ impl Schedulers {
             peer,
             Scheduler {
                 round_trip,
-
+                intake: 0,
                 owes_bid: false,
                 asks: VecDeque::new(),
                 asked: 0,
@@ -155,6 +172,10 @@ impl Schedulers {
 
     pub(crate) fn set_aside(&mut self, peer: Peer, request: Request) {
         self.known[peer].set_aside.push(request);
+    }
+
+    pub(crate) fn count_set_aside(&self, peer: Peer) -> usize {
+        self.known[peer].set_aside.len()
     }
 
     /// Takes out the reservations that were set aside, unless asks are still overdue.

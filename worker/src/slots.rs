@@ -3,8 +3,10 @@
 //! A slot may have a *pipeline* of tasks that were sent ahead. Each takes the slot and its ticket when
 //! the one before it ends, and its timeout counts from then.
 
+mod eviction;
 mod gpu_loan;
 mod holding;
+mod invariants;
 mod preemption;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -13,6 +15,7 @@ use spadger_protocol::{
     Class, DataOwner, Endings, Outcome, Span, Status, Task, TaskId, TenantId, Time, Waits, earliest,
 };
 
+use self::eviction::Tenure;
 use self::gpu_loan::GpuLoan;
 use crate::forecast::Forecast;
 use crate::grants::QueuedGrant;
@@ -32,6 +35,9 @@ pub(crate) struct Slots<E> {
     used: u64,
     /// Those of `used` whose tasks have been preempted, and have yet to end.
     yielding: u64,
+    /// Those of `used` whose tasks are expendable, and whether other work may take them now.
+    expendable: u64,
+    may_evict: bool,
     running: Tickets<Running>,
     pub(crate) resources: Resources,
     /// Of the running tasks that need resources.
@@ -86,6 +92,9 @@ struct Running {
     started: Time,
     /// Whether it may yet be preempted.
     is_preemptible: bool,
+    /// Whether its class lets it be stopped and started again, at no cost to its retries.
+    may_restart: bool,
+    tenure: Tenure,
     timeout: Option<Time>,
     /// The status to report, once the task has been told to stop.
     stopped_as: Option<Status>,
@@ -104,6 +113,8 @@ impl<E: Executor> Slots<E> {
             capacity: capacity.into(),
             used: 0,
             yielding: 0,
+            expendable: 0,
+            may_evict: false,
             running: Tickets::new(),
             resources: Resources::default(),
             holdings: BTreeMap::new(),
@@ -251,6 +262,9 @@ impl<E: Executor> Slots<E> {
         if task.stopped_as == Some(Status::Preempted) {
             self.yielding -= task_slots;
         }
+        if task.tenure == Tenure::Expendable {
+            self.expendable -= task_slots;
+        }
         lane.running -= task_slots;
         if task.is_preemptible {
             lane.preemptible -= task_slots;
@@ -353,6 +367,9 @@ impl<E: Executor> Slots<E> {
         }
         let lane = &mut lanes[task.lane];
         lane.sent_ahead -= 1;
+        if task.tenure == Tenure::Expendable {
+            self.expendable += u64::from(task.task_slots);
+        }
         assert_eq!(self.running.next(), ticket, "a pipeline keeps its ticket");
         let timeout = time_limit.map(|limit| now + limit);
         self.occupy(now, Running { started: now, timeout, ..task }, lane);
@@ -410,7 +427,8 @@ impl<E: Executor> Slots<E> {
         ledger: &mut Ledger,
         lanes: &mut Lanes,
     ) {
-        if ledger.is_full(self.running[ticket].account) {
+        let task = &self.running[ticket];
+        if ledger.is_full(task.account) && !task.is_evicted() {
             self.stalled.push((ticket, ending));
         } else {
             self.record(ticket, ending, ledger, lanes);
@@ -427,6 +445,12 @@ impl<E: Executor> Slots<E> {
     ) {
         let task = self.running[ticket];
         let account = ledger.account(task.account);
+        if task.is_evicted() {
+            match self.running[ticket].report_after_eviction(ending, account.is_full()) {
+                Some(report) => ending = report,
+                None => return self.executor.resume(ticket),
+            }
+        }
         if ending.status == Status::Running {
             self.executor.resume(ticket);
         } else {
@@ -480,44 +504,15 @@ impl<E: Executor> Slots<E> {
     }
 
     pub(crate) fn deadline(&self) -> Option<Time> {
+        if self.stalled.iter().any(|&(ticket, _)| self.running[ticket].is_evicted()) {
+            return Some(Time::ZERO);
+        }
         earliest(self.executor.deadline(), self.timeouts.first().map(|&(at, _)| at))
     }
 
     /// The account of each task that has started.
     pub(crate) fn accounts(&self) -> impl Iterator<Item = AccountKey> {
         self.started().map(|task| task.account)
-    }
-
-    pub(crate) fn check_invariants(&self, lanes: &Lanes) {
-        let slots_of = |counts: &dyn Fn(&Running) -> bool| -> u64 {
-            let tasks = self.running.iter().filter(|(_, task)| counts(task));
-            tasks.map(|(_, task)| u64::from(task.task_slots)).sum()
-        };
-        assert!(self.used <= self.capacity);
-        self.resources.check_invariants(self.holdings.values().chain(self.gpu_loan.holding()));
-        assert!(self.gpu_loan.borrowers().all(|one| self.running.iter().any(|(it, _)| it == one)));
-        let needs_resources = |(_, task): &(_, &Running)| lanes[task.lane].demand.is_some();
-        let holders = self.running.iter().filter(needs_resources).map(|(ticket, _)| ticket);
-        assert_eq!(holders.collect::<BTreeSet<_>>(), self.holdings.keys().copied().collect());
-        if let Some(Staged { lane, queue, count }) = self.staged {
-            let lane = &lanes[lane];
-            let grants = if queue == Queue::Pinned { &lane.pinned } else { &lane.fetched };
-            assert!((1..=grants.accounts().count()).contains(&count) && self.free() == 0);
-        }
-        assert_eq!(self.used, slots_of(&|_| true));
-        assert_eq!(self.used, lanes.sum(|_| true, |lane| lane.running));
-        assert_eq!(self.yielding, slots_of(&|task| task.stopped_as == Some(Status::Preempted)));
-        for lane in lanes.iter() {
-            assert_eq!(lane.running, slots_of(&|task| task.lane == lane.key));
-            let sent_ahead =
-                self.pipelines.values().flatten().filter(|sent| sent.task.lane == lane.key);
-            assert_eq!(lane.sent_ahead, sent_ahead.count() as u64);
-            let is_preemptible = |task: &Running| task.lane == lane.key && task.is_preemptible;
-            assert_eq!(lane.preemptible, slots_of(&is_preemptible));
-        }
-        for &(at, ticket) in &self.timeouts {
-            assert_eq!(self.running[ticket].timeout, Some(at));
-        }
     }
 }
 
@@ -531,6 +526,8 @@ impl Running {
             task_slots: class.slots(),
             started: now,
             is_preemptible: class.preemptible,
+            may_restart: class.preemptible,
+            tenure: Tenure::Secure,
             timeout: class.timeout.map(|limit| now + limit),
             stopped_as: None,
         }

@@ -18,6 +18,8 @@ pub(crate) struct Tombstones {
     dropped: Bounded<()>,
     /// Tenants with such an attachment that is no longer in `dropped`.
     uncertain: BTreeSet<TenantId>,
+    /// Whether it has ever dropped outcomes of a job that had not been cancelled.
+    has_dropped_wanted: bool,
 }
 
 /// A map that evicts the oldest entry of the tenant with the most.
@@ -44,6 +46,13 @@ impl Tombstones {
     }
 
     pub(crate) fn note_dropped_outcomes(&mut self, attachment: Attachment) {
+        self.has_dropped_wanted = true;
+        self.note_dismissal(attachment);
+    }
+
+    /// A cancelled job's client may come back through a scheduler that has not heard of that. It
+    /// must not be told that its tasks never started.
+    pub(crate) fn note_dismissal(&mut self, attachment: Attachment) {
         if let Some(evicted) = self.dropped.insert(attachment, ()) {
             self.uncertain.insert(evicted.tenant);
         }
@@ -56,7 +65,7 @@ impl Tombstones {
     }
 
     pub(crate) fn is_certain_of_all(&self) -> bool {
-        self.dropped.entries.is_empty()
+        !self.has_dropped_wanted
     }
 }
 

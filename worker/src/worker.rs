@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use spadger_protocol::{
     Amount, Attachment, Claim, Class, DataOwner, FromWorker, Grant, Input, Lead, Load, Machine,
-    Outbox, Peer, Priority, Resource, Rng, Span, Time, ToWorker, Trouble, Violation, earliest,
-    limits, printable,
+    Outbox, Peer, Priority, Resource, Rng, Time, ToWorker, Trouble, Violation, earliest, printable,
 };
 
 use crate::auction::Auction;
@@ -13,55 +12,18 @@ use crate::download::Origin;
 use crate::forecast::Horizon;
 use crate::grants::QueuedGrant;
 use crate::health::Health;
+use crate::intake::{size_of_grant, size_of_probe};
 use crate::lanes::{Lane, Lanes, Queue};
+use crate::leaving::Cutoff;
 use crate::ledger::Ledger;
 use crate::loader::Loader;
 use crate::pace::Pace;
-
-use crate::reservations::Request;
+use crate::probes::Standby;
 use crate::resources::Resources;
 use crate::schedulers::Schedulers;
 use crate::slots::Slots;
 use crate::tombstones::Tombstones;
-use crate::{Counts, Executor};
-
-/// A worker's settings.
-#[derive(Clone, Copy, Debug)]
-pub struct Config {
-    /// How many one-slot tasks run at once.
-    pub slots: u32,
-    /// How long tasks and outcomes are kept once their client or their scheduler is gone.
-    pub grace: Span,
-    /// How long outcomes may wait to share a message, while tasks wait here.
-    pub linger: Span,
-    /// Whether it is its fleet's only worker. It then hands no task back, so they start in order.
-    pub is_alone: bool,
-    /// The bytes of output kept for one attachment. Past this, its tasks keep their slots until the
-    /// client catches up. More rides out a longer round trip at full speed.
-    pub most_output: usize,
-    /// How long it may go without a task before it drains.
-    pub idle_timeout: Option<Span>,
-    /// When it drains. Until then, it starts no task whose timeout would pass that.
-    pub deadline: Option<Time>,
-}
-
-impl Config {
-    /// The default for [`Config::grace`].
-    pub const GRACE: Span = Span::secs(60);
-
-    /// The defaults for a worker with `slots` slots.
-    pub fn new(slots: u32) -> Self {
-        Self {
-            slots,
-            grace: Self::GRACE,
-            linger: Span::ZERO,
-            is_alone: false,
-            most_output: 8 * limits::URGENT_BYTES,
-            idle_timeout: None,
-            deadline: None,
-        }
-    }
-}
+use crate::{Config, Counts, Executor};
 
 /// The worker's state machine.
 #[derive(Debug)]
@@ -69,8 +31,7 @@ pub struct Worker<E> {
     pub(crate) config: Config,
     pub(crate) slots: Slots<E>,
     pub(crate) lanes: Lanes,
-    /// Knocks that are tried again in each turn, until they count.
-    pub(crate) standbys: Vec<(Peer, Request)>,
+    pub(crate) standbys: Vec<Standby>,
     pub(crate) schedulers: Schedulers,
     pub(crate) ledger: Ledger,
     pub(crate) tombstones: Tombstones,
@@ -92,6 +53,7 @@ pub struct Worker<E> {
     /// Since when it has had no task, if it has an idle timeout.
     pub(crate) idle_since: Option<Time>,
     pub(crate) draining: bool,
+    pub(crate) cutoff: Cutoff,
 }
 
 /// Outcomes that wait for more to share a message with.
@@ -124,6 +86,7 @@ impl<E: Executor> Worker<E> {
             next_ask: None,
             idle_since: None,
             draining: false,
+            cutoff: Cutoff::Never,
         }
     }
 
@@ -180,7 +143,10 @@ impl<E: Executor> Worker<E> {
     ) -> Result<(), Violation> {
         match message {
             ToWorker::Probe(_) if self.draining => {}
-            ToWorker::Probe(probe) => self.take_probe(now, from, probe)?,
+            ToWorker::Probe(probe) => {
+                self.take_in(from, size_of_probe(&probe))?;
+                self.take_probe(now, from, probe)?;
+            }
             ToWorker::Judged { attachment, verdict } => {
                 self.hear_verdict(now, from, attachment, verdict, out)
             }
@@ -189,6 +155,7 @@ impl<E: Executor> Worker<E> {
                 pools.into_iter().for_each(|pool| self.withdraw(from, pool, u32::MAX));
             }
             ToWorker::Grant(grant) => {
+                self.take_in(from, size_of_grant(&grant))?;
                 self.check_data(&grant)?;
                 self.settle_asks(now, from, grant.answers)?;
                 self.accept(now, from, grant, out)?;
@@ -218,8 +185,11 @@ impl<E: Executor> Worker<E> {
             ToWorker::ListOccupants => {
                 out.send(from, FromWorker::Occupants(self.occupants(now, from)))
             }
-            ToWorker::Drain { by } => {
-                self.leave_because(&format!("{} has asked it to", printable(&by)), out)
+            ToWorker::Drain { by, timeout } => {
+                self.leave_because(&format!("{} has asked it to", printable(&by)), out);
+                if let Some(timeout) = timeout {
+                    self.cut_off_at(now + timeout);
+                }
             }
             ToWorker::Fence { attachment, epoch } => self.fence(now, from, attachment, epoch, out),
             ToWorker::Reclaim(attachment) => self.reclaim(from, attachment),
@@ -239,12 +209,8 @@ impl<E: Executor> Worker<E> {
                 }
                 self.end_handlers(|other, _| other == attachment);
             }
-            ToWorker::Close(attachment) => {
-                if let Some(account) = self.ledger.find_for(from, attachment) {
-                    self.abandon(now, account);
-                }
-                self.end_handlers(|other, _| other == attachment);
-            }
+            ToWorker::Close(attachment) => self.close(now, from, attachment),
+            ToWorker::Dismiss(attachment) => self.dismiss(now, from, attachment),
         }
         Ok(())
     }
@@ -266,7 +232,7 @@ impl<E: Executor> Worker<E> {
         grant: Grant,
         out: &mut Outbox,
     ) -> Result<(), Violation> {
-        let Grant { attachment, class, weight, answers, mut tasks } = grant;
+        let Grant { attachment, client, class, weight, answers, mut tasks } = grant;
         // Past a fence, the client has been told that these never started, and placed them again.
         if tasks.is_empty() || self.tombstones.is_fenced(attachment) {
             tracing::debug!(?attachment, "ignoring a grant that came too late");
@@ -294,7 +260,7 @@ impl<E: Executor> Worker<E> {
                 return Ok(());
             }
         }
-        let account = self.ledger.open(attachment, from);
+        let account = self.ledger.open(attachment, client, from);
         self.ledger.account(account).add_tasks(tasks.len());
         let queue = if class.policy.binds_early() { Queue::Pinned } else { Queue::Fetched };
         let expires = if stays { Time::NEVER } else { now + self.pace.longest_wait() };
@@ -314,7 +280,7 @@ impl<E: Executor> Worker<E> {
 
     fn part_from(&mut self, now: Time, scheduler: Peer) {
         self.schedulers.remove(scheduler, &mut self.lanes);
-        self.standbys.retain(|(from, _)| *from != scheduler);
+        self.standbys.retain(|standby| standby.scheduler != scheduler);
         if let Some(auction) = &mut self.auction {
             auction.forget(scheduler);
         }
@@ -381,7 +347,8 @@ impl<E: Executor> Worker<E> {
     /// Tells a scheduler of slots that have fallen idle: one that a packet is leaving for, or else any.
     fn offer(&mut self, reported_to: Option<Peer>, out: &mut Outbox) {
         let queued = self.auction.is_some() || self.lanes.iter().any(|lane| lane.queued() > 0);
-        let idle = if queued { 0 } else { self.room(Priority::MIN, Lead::None) as u32 };
+        let room = || self.room(Priority::MIN, Lead::None).saturating_sub(self.slots.evictable());
+        let idle = if queued { 0 } else { room() as u32 };
         self.offered = self.offered.min(idle);
         if idle == self.offered || self.draining || !self.makes_offers() {
             return;
@@ -407,6 +374,7 @@ impl<E: Executor> Machine for Worker<E> {
             Input::Up(peer, info) => {
                 self.schedulers.add(peer, info.round_trip);
                 self.announce_leaving(now, peer, out);
+                self.announce_orphans(now, peer, out);
             }
             Input::Down(peer) => self.part_from(now, peer),
             Input::Silent(peer) => self.schedulers.set_silent(peer, true),
@@ -420,7 +388,7 @@ impl<E: Executor> Machine for Worker<E> {
     }
 
     fn advance(&mut self, now: Time, out: &mut Outbox) {
-        self.expire_orphans(now);
+        self.mind_orphans(now, out);
         self.schedulers.expire(now, &mut self.lanes);
         self.pace.elapse(now, self.slots.used() as u32);
         self.lanes.elapse(now, self.config.slots, || self.pace.horizon());
@@ -432,6 +400,7 @@ impl<E: Executor> Machine for Worker<E> {
         self.slots.collect(now, &mut self.ledger, &mut self.lanes);
         self.finish_loading(now);
         self.mind_deadline(now, out);
+        self.mind_cutoff(now);
         self.review_staged(now);
         self.start_fetched(now);
         let mut ended = self.count_endings();
@@ -478,7 +447,8 @@ impl<E: Executor> Machine for Worker<E> {
         let auction = self.auction.as_ref().map(|auction| auction.until);
         let answers = earliest(auction, self.schedulers.deadline());
         let waits = earliest(earliest(expiry, report), earliest(hand_back, answers));
-        let waits = earliest(waits, self.leaves_at());
+        let leaving = earliest(self.leaves_at(), self.cutoff.deadline());
+        let waits = earliest(waits, earliest(leaving, self.eviction_deadline()));
         earliest(earliest(self.slots.deadline(), self.next_ask), waits)
     }
 
@@ -487,7 +457,8 @@ impl<E: Executor> Machine for Worker<E> {
     }
 
     fn is_drained(&self) -> bool {
-        self.draining && self.ledger.is_empty() && self.schedulers.all_said_farewell()
+        (self.draining && self.ledger.is_empty() && self.schedulers.all_said_farewell())
+            || self.cutoff == Cutoff::Over
     }
 
     fn check_invariants(&self) {

@@ -1,5 +1,8 @@
 //! The client: it spreads a source's jobs over the schedulers, and brings back one outcome a task.
 
+mod ending;
+mod moving;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
@@ -7,7 +10,7 @@ use rand::RngExt;
 use spadger_protocol::{
     Attachment, FromClient, Hello, Input, Machine, NodeId, Outbox, Outcome, Peer, PeerMap, Profile,
     Rng, Source, Span, Status, Task, TenantId, Time, ToClient, Traffic, Violation, earliest,
-    printable, seeded,
+    seeded,
 };
 
 use crate::backlog::Backlog;
@@ -22,13 +25,6 @@ const TASKS_PER_TURN: usize = 4096;
 
 /// How often a source that is backed up is asked again.
 const BACKED_UP_FOR: Span = Span::millis(5);
-
-/// How long a client that has lost every scheduler waits for one. By then, workers with the default
-/// grace period have cancelled its tasks.
-const OUTAGE: Span = Span::secs(60);
-
-/// How long a client that has been dismissed waits to hear how its running tasks have ended.
-const WIND_UP_WITHIN: Span = Span::secs(2);
 
 /// A client's settings.
 #[derive(Clone, Copy, Debug)]
@@ -51,6 +47,8 @@ pub struct Client<S> {
     ack_at: Option<Time>,
     /// When it stops waiting for a scheduler, while it has none.
     give_up_at: Option<Time>,
+    /// When it began to wait.
+    cut_off_at: Time,
     scratch: Vec<Task>,
     failover_count: u64,
     /// False only while every route is usable.
@@ -94,7 +92,7 @@ impl<S: Source> Client<S> {
             failovers: Vec::new(),
             ack_at: None,
             give_up_at: None,
-
+            cut_off_at: Time::ZERO,
             scratch: Vec::new(),
             failover_count: 0,
             has_unusable: false,
@@ -189,6 +187,9 @@ impl<S: Source> Client<S> {
                 self.take_outcomes(now, from, attachment, worker, outcomes);
             }
             ToClient::Roster { version, joined, left } => {
+                if joined.iter().any(|(_, profile)| profile.check().is_err()) {
+                    return Err(Violation("a worker that is over the limits"));
+                }
                 self.backlog.source.roster_changed(&joined, &left);
                 route.revise_roster(version, joined, &left, out);
                 for worker in left {
@@ -211,9 +212,9 @@ impl<S: Source> Client<S> {
                     failover.adopted(now, certain, &mut self.backlog);
                 }
             }
-            ToClient::Unanswered { attachment, workers } => {
+            ToClient::Unanswered { attachment, silent, forgetful } => {
                 if let Some(failover) = adopted_by(&mut self.failovers, from, attachment) {
-                    failover.unanswered(now, &workers, &mut self.backlog);
+                    failover.unanswered(now, &silent, &forgetful, &mut self.backlog);
                 }
             }
             ToClient::Notice { frontier, ids } => route.note(frontier, &ids, out),
@@ -283,111 +284,6 @@ impl<S: Source> Client<S> {
         }
     }
 
-    /// Stops using a scheduler. What was outstanding there needs adopting.
-    fn detach(&mut self, now: Time, peer: Peer) {
-        let Some(route) = self.routes.remove(peer) else { return };
-        self.rotation.retain(|&other| other != peer);
-        self.give_up_at = self.routes.is_empty().then_some(now + OUTAGE);
-        for failover in &mut self.failovers {
-            failover.adopter.take_if(|adopter| *adopter == peer);
-        }
-        let outstanding = route.table.len();
-        tracing::debug!(attachment = ?route.attachment, outstanding, "left a scheduler");
-        if outstanding > 0 {
-            self.failover_count += 1;
-        }
-        // Even with nothing outstanding, workers may be keeping outcomes that only a close frees.
-        if outstanding > 0 || (route.has_had_outcomes() && !route.leaving) {
-            self.failovers.push(Failover::new(route));
-        }
-    }
-
-    /// Leaves a scheduler that is draining or has no workers, if that holds anything up.
-    fn leave_unusable(&mut self, now: Time, out: &mut Outbox) {
-        if !self.has_unusable {
-            return;
-        }
-        self.has_unusable = !self.routes.values().all(Route::is_usable);
-        while let Some(peer) = self.rotation.iter().copied().find(|&peer| self.should_leave(peer)) {
-            if self.depends_on(peer) {
-                out.hang_up(peer);
-            } else {
-                // The scheduler hangs up in answer. If the client did, its last acknowledgement could
-                // be lost, and workers would keep those outcomes for the whole grace period.
-                out.send(peer, FromClient::Close(self.routes[peer].attachment));
-            }
-            self.detach(now, peer);
-        }
-    }
-
-    fn should_leave(&self, peer: Peer) -> bool {
-        let route = &self.routes[peer];
-        if route.is_usable() {
-            return false;
-        }
-        if !self.depends_on(peer) {
-            let needs_adopter = self.failovers.iter().any(|failover| failover.adopter.is_none());
-            return route.leaving && route.ack_at.is_none() && !needs_adopter;
-        }
-        // It may be the only scheduler that saw a worker leave with nothing in hand.
-        let is_adopting =
-            |failover: &Failover| failover.adopter == Some(peer) && failover.awaits_answer;
-        if route.leaving && self.failovers.iter().any(is_adopting) {
-            return false;
-        }
-        // A successor that lacked one of the workers would have to report tasks lost.
-        let reaches_all =
-            |other: &Route| route.roster.keys().all(|id| other.hears(id) || !route.hears(id));
-        self.routes.values().any(|other| other.is_usable() && reaches_all(other))
-    }
-
-    /// Closes the failovers that are over, and finds an adopter for each that has none.
-    fn tend_failovers(&mut self, out: &mut Outbox) {
-        self.failovers.retain(|failover| match failover.adopter {
-            Some(adopter) if failover.table.len() == 0 => {
-                out.send(adopter, FromClient::Close(failover.attachment));
-                false
-            }
-            _ => true,
-        });
-        for failover in self.failovers.iter_mut().filter(|failover| failover.adopter.is_none()) {
-            // Tasks that nobody adopts can hold the slots that a drain is waiting for.
-            let all_are_leaving = self.routes.values().all(|route| route.leaving);
-            let candidates = self.rotation.iter().map(|&peer| &self.routes[peer]);
-            let best = candidates
-                .filter(|route| route.has_roster() && (!route.leaving || all_are_leaving))
-                .max_by_key(|route| route.reaches(failover.roster.keys()));
-            if let Some(route) = best {
-                failover.entrust(route.peer, out);
-            }
-        }
-    }
-
-    /// Cancels every task in the usual way, so that those which have ended keep their outcomes.
-    fn take_dismissal(&mut self, now: Time, reason: &str, out: &mut Outbox) {
-        if self.dismissal.is_none() {
-            let reason = printable(reason);
-            self.backlog.source.dismissed(&reason);
-            self.dismissal = Some(Dismissal { reason, wind_up_by: now + WIND_UP_WITHIN });
-            self.cancel(now, &TagRanges::all(), out);
-        }
-    }
-
-    /// Leaves after a dismissal, once there is no more to hear or the time is up.
-    fn wind_up(&mut self, now: Time, by: Time, out: &mut Outbox) {
-        if !self.is_idle() && !self.routes.is_empty() && now < by {
-            return;
-        }
-        let adopted = self.failovers.iter_mut().map(|failover| &mut failover.table);
-        for table in self.routes.iter_mut().map(|(_, route)| &mut route.table).chain(adopted) {
-            for id in table.select(|_| true) {
-                let task = table.remove(id).expect("the task was just selected");
-                self.backlog.give_up(now, task, Status::Cancelled);
-            }
-        }
-        self.close(out);
-    }
-
     fn cancel(&mut self, now: Time, tags: &TagRanges, out: &mut Outbox) {
         if tags.is_empty() {
             return;
@@ -439,20 +335,6 @@ impl<S: Source> Client<S> {
         }
     }
 
-    /// Keeps tasks from waiting for ever, and unannounced, on a fleet that is empty or gone.
-    fn cope_without_workers(&mut self, now: Time) {
-        if self.give_up_at.take_if(|at| *at <= now).is_some() {
-            for failover in self.failovers.drain(..) {
-                failover.abandon(now, &mut self.backlog);
-            }
-        }
-        // A draining scheduler's workers are still there for its successor.
-        let hopeful = |route: &Route| !route.roster.is_empty() || !route.has_roster();
-        if self.give_up_at.is_none() && !self.routes.values().any(hopeful) {
-            self.backlog.defer_all(now);
-        }
-    }
-
     /// A worker keeps each outcome until it is acknowledged, and its tasks wait once it keeps too
     /// much. So holding acknowledgements back is all that a source that is backed up needs.
     fn acknowledge(&mut self, now: Time, out: &mut Outbox) {
@@ -476,20 +358,6 @@ impl<S: Source> Client<S> {
             if let Some(route) = self.routes.values().find(|route| route.attachment == attachment) {
                 out.send(route.peer, FromClient::Chunk(chunk));
             }
-        }
-    }
-
-    /// Gives up every task. Each scheduler stops what it has of them, and then hangs up.
-    fn close(&mut self, out: &mut Outbox) {
-        self.closed = true;
-        for failover in self.failovers.drain(..) {
-            if let Some(adopter) = failover.adopter {
-                out.send(adopter, FromClient::Close(failover.attachment));
-            }
-        }
-        for (peer, route) in self.routes.iter_mut() {
-            route.acknowledge(out);
-            out.send(peer, FromClient::Close(route.attachment));
         }
     }
 }
@@ -531,6 +399,8 @@ impl<S: Source> Machine for Client<S> {
             Input::Drain => self.close(out),
             // It gives up on a scheduler as soon as that is silent.
             Input::Silent(_) | Input::Answering(_) => {}
+            // It has not been looking for a scheduler while it was frozen.
+            Input::Thawed if self.give_up_at.is_some() => self.await_scheduler(now),
             Input::Key(..) | Input::RoundTrip(..) | Input::Packets(_) | Input::Thawed => {}
         }
         Ok(())

@@ -14,14 +14,19 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use spadger_protocol::{
-    Attachment, FromClient, NodeId, Outbox, Outcome, Peer, Profile, Source, Status, TaskId, Terms,
-    Time,
+    Attachment, FromClient, NodeId, Outbox, Outcome, Peer, Profile, Source, Span, Status, TaskId,
+    Terms, Time,
 };
 
 use crate::backlog::Backlog;
 use crate::cancels::send_cancels;
 use crate::route::Route;
 use crate::table::{Pending, Start, Table};
+
+/// Why a task in doubt is lost, where no worker has failed.
+const FORGOTTEN: &str = "its worker stopped keeping it while its client was away (see the worker's \
+                         --grace), and it may have run";
+const CUT_OFF: &str = "its client could reach no scheduler, and it may have run";
 
 /// It takes no new tasks, and is closed once the last of its own has an outcome.
 #[derive(Debug)]
@@ -35,12 +40,15 @@ pub(crate) struct Failover {
     pub(crate) adopter: Option<Peer>,
     /// Whether the present adopter has yet to say how its fences fared.
     pub(crate) awaits_answer: bool,
-    unanswered: Unanswered,
+    /// The workers that have not answered the present adopter.
+    silent: Unvouched,
+    /// Those that have answered, but had stopped keeping some of the tasks.
+    forgetful: Unvouched,
 }
 
-/// The workers that have not vouched for their tasks to the present adopter.
+/// Workers that have not vouched for their tasks.
 #[derive(Debug, Default)]
-struct Unanswered {
+struct Unvouched {
     workers: Vec<Arc<Profile>>,
     /// The terms that were last asked about, and the answer. Most tasks share theirs.
     last: Option<(Rc<Terms>, bool)>,
@@ -49,7 +57,6 @@ struct Unanswered {
 impl Failover {
     pub(crate) fn new(route: Route) -> Self {
         let Route { attachment, table, roster, frontier, .. } = route;
-        let unanswered = Unanswered::default();
         Self {
             attachment,
             table,
@@ -58,7 +65,8 @@ impl Failover {
             epoch: 0,
             adopter: None,
             awaits_answer: false,
-            unanswered,
+            silent: Unvouched::default(),
+            forgetful: Unvouched::default(),
         }
     }
 
@@ -73,10 +81,16 @@ impl Failover {
         out.send(adopter, FromClient::Adopt { attachment, epoch, roster });
     }
 
+    /// How long workers keep its tasks for a client that is away, if it has any.
+    pub(crate) fn kept_for(&self) -> Span {
+        let longest = self.roster.values().map(|worker| worker.keeps_for).max();
+        longest.filter(|_| self.table.len() > 0).unwrap_or_default()
+    }
+
     /// Settles every task, for want of any scheduler to adopt them.
     pub(crate) fn abandon<S: Source>(mut self, now: Time, backlog: &mut Backlog<S>) {
         self.forget_answers();
-        self.adopted(now, false, backlog);
+        self.settle(now, backlog, |_| true);
     }
 
     /// Notes the tasks that a worker has named, and repeats any cancel that may have been lost.
@@ -96,14 +110,17 @@ impl Failover {
     pub(crate) fn unanswered<S: Source>(
         &mut self,
         now: Time,
-        workers: &[NodeId],
+        silent: &[NodeId],
+        forgetful: &[NodeId],
         backlog: &mut Backlog<S>,
     ) {
         self.awaits_answer = false;
-        let workers = workers.iter().filter_map(|id| self.roster.get(id)).cloned().collect();
-        self.unanswered = Unanswered { workers, last: None };
+        [self.silent, self.forgetful] = [silent, forgetful].map(|ids| {
+            let workers = ids.iter().filter_map(|id| self.roster.get(id)).cloned().collect();
+            Unvouched { workers, last: None }
+        });
         let waiting = self.settle(now, backlog, |task| task.has_retry() || task.cancelled);
-        if let Some(worker) = self.unanswered.workers.first().filter(|_| waiting > 0) {
+        if let Some(worker) = self.silent.workers.first().filter(|_| waiting > 0) {
             backlog.source.waiting_for(worker, waiting);
         }
     }
@@ -118,7 +135,7 @@ impl Failover {
         tracing::debug!(attachment = ?self.attachment, certain, "adopted");
         self.awaits_answer = false;
         if certain {
-            self.unanswered = Unanswered::default();
+            (self.silent, self.forgetful) = Default::default();
         }
         self.settle(now, backlog, |_| true);
     }
@@ -134,16 +151,23 @@ impl Failover {
         let mut left = 0;
         for id in self.table.select(|task| task.start != Start::Named) {
             let task = self.table.get_mut(id).expect("the task was just selected");
-            let is_in_doubt = task.start == Start::NamedEarlier
-                || (task.number < self.frontier && self.unanswered.could_run(&task.terms));
+            let is_forgotten = self.forgetful.could_run(&task.terms);
+            let is_unvouched = is_forgotten || self.silent.could_run(&task.terms);
+            let is_in_doubt =
+                task.start == Start::NamedEarlier || (task.number < self.frontier && is_unvouched);
             if is_in_doubt && !gives_up(task) {
                 left += 1;
                 continue;
             }
             let task = self.table.remove(id).expect("the task was just selected");
             if is_in_doubt {
-                let status = if task.cancelled { Status::Cancelled } else { Status::Lost };
-                backlog.conclude(now, task, Outcome::bare(id, status), None);
+                let outcome = match self.adopter {
+                    _ if task.cancelled => Outcome::bare(id, Status::Cancelled),
+                    None => Outcome::lost(id, CUT_OFF),
+                    Some(_) if is_forgotten => Outcome::lost(id, FORGOTTEN),
+                    Some(_) => Outcome::bare(id, Status::Lost),
+                };
+                backlog.conclude(now, task, outcome, None);
             } else {
                 backlog.restore(now, task);
             }
@@ -152,8 +176,8 @@ impl Failover {
     }
 
     fn forget_answers(&mut self) {
-        self.unanswered =
-            Unanswered { workers: self.roster.values().cloned().collect(), last: None };
+        self.silent = Unvouched { workers: self.roster.values().cloned().collect(), last: None };
+        self.forgetful = Unvouched::default();
         for (_, task) in self.table.iter_mut() {
             if task.start == Start::Named {
                 task.start = Start::NamedEarlier;
@@ -162,7 +186,7 @@ impl Failover {
     }
 }
 
-impl Unanswered {
+impl Unvouched {
     fn could_run(&mut self, terms: &Rc<Terms>) -> bool {
         if let Some((last, answer)) = &self.last
             && Rc::ptr_eq(last, terms)

@@ -181,8 +181,8 @@ impl Route {
             }
             let before = batch.len();
             let most_tasks = limits::BATCH.min(before + self.credit.tasks - self.table.len());
-            let credit_bytes = (self.credit.bytes - self.table.bytes()) as usize;
-            let most_bytes = limits::BATCH_BYTES.min(batch_bytes + credit_bytes);
+            let credit_bytes = self.credit.bytes.saturating_sub(self.table.bytes()) as usize;
+            let most_bytes = limits::BATCH_BYTES.min(credit_bytes.saturating_add(batch_bytes));
             backlog.take(&mut self.table, |id, task| {
                 task.number = 0;
                 if batch_class.tracked {
@@ -209,9 +209,9 @@ impl Route {
     }
 
     fn send<S: Source>(
-        &self,
+        &mut self,
         backlog: &mut Backlog<S>,
-        class: Class,
+        mut class: Class,
         jobs: &mut Vec<JobPart>,
         batch: &mut Vec<Task>,
         out: &mut Outbox,
@@ -221,6 +221,7 @@ impl Route {
         }
         // The next batch is likely to be as long.
         let tasks = std::mem::replace(batch, Vec::with_capacity(batch.len()));
+        self.table.classes.charge(&mut class, &tasks);
         let serial = backlog.next_serial();
         out.send(
             self.peer,

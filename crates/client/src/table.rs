@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use spadger_protocol::{Arena, Class, Spec, TaskId, Terms};
+use spadger_protocol::{Arena, Class, ClassCharges, Spec, TaskId, Terms};
 
 use crate::cancels::TagRanges;
 
@@ -76,6 +76,7 @@ pub(crate) enum Start {
 pub(crate) struct Table {
     rows: Arena<Row>,
     bytes: u64,
+    pub(crate) classes: ClassCharges,
     /// Built by a cancel, and dropped after a whole lap without one. So frequent cancels cost no
     /// scan, and tasks cost nothing to index where there are none.
     by_tag: Option<TagIndex>,
@@ -98,8 +99,9 @@ impl Table {
         self.rows.len()
     }
 
+    /// What its payloads and its large classes count against its credit.
     pub(crate) fn bytes(&self) -> u64 {
-        self.bytes
+        self.bytes + self.classes.bytes()
     }
 
     #[inline(always)]
@@ -135,6 +137,7 @@ impl Table {
         let Row { task, .. } =
             self.rows.remove_if(id.index as usize, |row| row.generation == id.generation)?;
         self.bytes -= task.spec.payload.len() as u64;
+        self.classes.release(id);
         if let Some(index) = &mut self.by_tag {
             index.ids.remove(&task.spec.tag);
         }

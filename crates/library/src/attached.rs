@@ -1,5 +1,6 @@
 //! The blobs of a job or a task, with their names, and how files become those.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -42,12 +43,17 @@ struct Bundler {
 }
 
 impl Attached {
-    /// Files and folders, each by where it is here and by its name in a scratch folder. This blocks
-    /// while it reads them.
-    pub fn files(roots: Vec<(PathBuf, PathBuf)>, access: Access) -> Result<Self, String> {
+    /// All that is in these files and folders, each by where it is here and by its name in a scratch folder.
+    pub fn walk(roots: Vec<(PathBuf, PathBuf)>) -> Result<Vec<Entry>, String> {
+        roots.into_iter().flat_map(|(path, name)| files::walk(path, name)).collect()
+    }
+
+    /// Files and folders, for workers that keep at most `cache_size` bytes. This blocks while it
+    /// reads them.
+    pub fn files(entries: Vec<Entry>, access: Access, cache_size: u64) -> Result<Self, String> {
+        check_sizes(&entries, cache_size)?;
         let (mut attached, mut bundler) = (Self::default(), Bundler::default());
-        for entry in roots.into_iter().flat_map(|(path, name)| files::walk(path, name)) {
-            let entry = entry?;
+        for entry in entries {
             if entry.metadata.is_dir() || entry.metadata.len() < limits::LARGE_FILE {
                 bundler.add(entry)?;
                 if bundler.bytes as u64 >= limits::LARGE_FILE {
@@ -85,6 +91,28 @@ impl Attached {
         }
         Err(format!("it has over {} large files or bundles of small ones", limits::BLOBS))
     }
+}
+
+/// Refuses files that no worker could take, before any is read.
+fn check_sizes(entries: &[Entry], cache_size: u64) -> Result<(), String> {
+    // Large files of one length may be equal, and a cache then has one copy.
+    let (mut large, mut total) = (BTreeSet::new(), 0u64);
+    for Entry { path, metadata, .. } in entries.iter().filter(|entry| entry.metadata.is_file()) {
+        let (path, len) = (path.display(), metadata.len());
+        if len > limits::BLOB {
+            return Err(format!("{path}: it is over the limit of {} GiB", limits::BLOB >> 30));
+        }
+        if len < limits::LARGE_FILE || large.insert(len) {
+            total += len;
+        }
+        if total > cache_size {
+            return Err(format!(
+                "{path}: with it, the files are over the {} MiB of the largest --cache-size",
+                cache_size >> 20
+            ));
+        }
+    }
+    Ok(())
 }
 
 impl Bundler {

@@ -97,6 +97,11 @@ impl Blob {
         Ok(Self { id: id_of(bytes), content: Arc::new(content) })
     }
 
+    /// What it shares with its clones, and with no other blob that is alive.
+    pub(crate) fn source(&self) -> usize {
+        Arc::as_ptr(&self.content).addr()
+    }
+
     pub(crate) fn is_in_memory(&self) -> bool {
         matches!(*self.content, Content::Memory(_))
     }

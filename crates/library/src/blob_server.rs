@@ -8,16 +8,23 @@ use std::io;
 use std::sync::mpsc;
 use std::task::Waker;
 
+use bytes::Bytes;
 use spadger_protocol::{Attachment, BlobId, Chunk, ChunkRequest};
 
 use crate::Blob;
 
-type Read = (Attachment, ChunkRequest, Blob);
+/// How many files with equal content are tried for one chunk.
+const MAX_COPIES: usize = 16;
+
+type Read = (Attachment, ChunkRequest, Vec<Blob>);
 
 #[derive(Debug)]
 pub(crate) struct BlobServer {
     /// Each with how many jobs and tasks list it. No other blob is ever sent.
-    blobs: BTreeMap<BlobId, (Blob, usize)>,
+    ///
+    /// Blobs with equal content are kept apart by their sources, since a job that has ended may
+    /// delete its file.
+    blobs: BTreeMap<(BlobId, usize), (Blob, usize)>,
     /// Once the thread has been started.
     reader: Option<mpsc::Sender<Read>>,
     answer: mpsc::Sender<(Attachment, Chunk)>,
@@ -32,17 +39,16 @@ impl BlobServer {
         Self { blobs: BTreeMap::new(), reader: None, answer, answers, waker }
     }
 
-    /// Serves these until they are removed. Of two with the same content, the later is read.
+    /// Serves these until they are removed.
     pub(crate) fn add(&mut self, blobs: &[Blob]) {
         for blob in blobs {
-            let count = self.blobs.get(&blob.id).map_or(0, |&(_, count)| count);
-            self.blobs.insert(blob.id, (blob.clone(), count + 1));
+            self.blobs.entry((blob.id, blob.source())).or_insert_with(|| (blob.clone(), 0)).1 += 1;
         }
     }
 
     pub(crate) fn remove(&mut self, blobs: &[Blob]) {
         for blob in blobs {
-            if let Entry::Occupied(mut entry) = self.blobs.entry(blob.id) {
+            if let Entry::Occupied(mut entry) = self.blobs.entry((blob.id, blob.source())) {
                 entry.get_mut().1 -= 1;
                 if entry.get().1 == 0 {
                     entry.remove();
@@ -52,11 +58,12 @@ impl BlobServer {
     }
 
     pub(crate) fn read(&mut self, attachment: Attachment, request: ChunkRequest) {
-        let content = match self.blobs.get(&request.blob).map(|(blob, _)| blob.clone()) {
-            None => Err("its client no longer has its data".into()),
-            Some(blob) if blob.is_in_memory() => blob.chunk(request.index),
-            Some(blob) => match self.reader() {
-                Ok(reader) => return drop(reader.send((attachment, request, blob))),
+        let equal = self.blobs.range((request.blob, 0)..=(request.blob, usize::MAX));
+        let copies: Vec<_> = equal.take(MAX_COPIES).map(|(_, (blob, _))| blob.clone()).collect();
+        let content = match copies.iter().find(|blob| blob.is_in_memory()) {
+            Some(blob) => blob.chunk(request.index),
+            None => match self.reader() {
+                Ok(reader) => return drop(reader.send((attachment, request, copies))),
                 Err(cause) => Err(format!("its client cannot start a thread: {cause}")),
             },
         };
@@ -76,9 +83,9 @@ impl BlobServer {
                 let (reader, reads) = mpsc::channel::<Read>();
                 std::thread::Builder::new().name("blob-reader".into()).spawn(move || {
                     spadger_runtime::give_way();
-                    for (attachment, ChunkRequest { number, index, .. }, blob) in reads {
-                        let _ =
-                            answer.send((attachment, Chunk { number, content: blob.chunk(index) }));
+                    for (attachment, ChunkRequest { number, index, .. }, copies) in reads {
+                        let content = read_any(&copies, index);
+                        let _ = answer.send((attachment, Chunk { number, content }));
                         waker.wake_by_ref();
                     }
                 })?;
@@ -87,4 +94,10 @@ impl BlobServer {
         };
         Ok(self.reader.insert(reader))
     }
+}
+
+/// A chunk from the first of `copies` that can still be read.
+fn read_any(copies: &[Blob], index: u32) -> Result<Bytes, String> {
+    let gone = Err("its client no longer has its data".into());
+    copies.iter().fold(gone, |read, blob| read.or_else(|_| blob.chunk(index)))
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use bytes::Bytes;
 use spadger_protocol::task_io::{CommandLine, CommandTask};
 
-/// A process for a worker to run, in a process group of its own and with no standard input.
+/// A process for a worker to run, with no standard input. A cancel or a timeout stops all its descendants.
 ///
 /// It has the worker's environment, with `SPADGER_TASK` (its index plus one, unless that is set
 /// here) and `SPADGER_ATTEMPT` (from 1).

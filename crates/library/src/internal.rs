@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use spadger_protocol::task_io::{CommandLine, Stdin};
+use spadger_protocol::task_io::{CommandLine, Returning, Stdin};
 use spadger_protocol::{
     BroughtHandler, HandlerProtocol, Need, Needs, NodeId, Profile, Resource, Runner, Span,
 };
@@ -32,8 +32,11 @@ pub trait JobExt {
     /// Leaves it to the caller to bound the inputs in flight, so that sending never waits for that.
     fn without_input_limit(self) -> Self;
 
-    /// Runs each of its commands in a scratch folder that has these files.
-    fn in_scratch_folder(self, files: Attached) -> Self;
+    /// Runs each of its commands in a scratch folder.
+    fn in_scratch_folder(self) -> Self;
+
+    /// Puts these files in its commands' scratch folders, or in that of the handler that it brings.
+    fn with_base_files(self, files: Attached) -> Self;
 
     /// A job whose tasks are inputs for a handler that workers start for this client, with this shell
     /// command. If there are `files`, it runs in a scratch folder that has them.
@@ -74,7 +77,7 @@ pub trait CommandExt {
     fn share_stdin(self, shared: &SharedStdin) -> Self;
 
     /// Has these files and folders of its scratch folder sent back, if it succeeds.
-    fn returning(self, paths: Vec<Bytes>) -> Self;
+    fn returning(self, paths: Vec<Bytes>, how: Returning) -> Self;
 }
 
 /// More settings of a task.
@@ -157,9 +160,16 @@ impl JobExt for Job {
         self
     }
 
-    fn in_scratch_folder(mut self, files: Attached) -> Self {
+    fn in_scratch_folder(mut self) -> Self {
         self.in_scratch_folder = true;
-        self.attached = files;
+        self
+    }
+
+    fn with_base_files(mut self, files: Attached) -> Self {
+        match &mut self.brought {
+            Some((handler, blobs)) => (handler.files, *blobs) = (files.names, files.blobs),
+            None => self.attached = files,
+        }
         self
     }
 
@@ -212,7 +222,8 @@ impl CommandExt for Command {
         self
     }
 
-    fn returning(mut self, paths: Vec<Bytes>) -> Self {
+    fn returning(mut self, paths: Vec<Bytes>, how: Returning) -> Self {
+        self.0.options.returning = how;
         self.0.returns = paths;
         self
     }

@@ -253,7 +253,8 @@ impl Job {
                 }
                 let number = ("SPADGER_TASK".into(), (index + 1).to_string().into());
                 command.line.variables.insert(0, number);
-                command.options = CommandOptions { stdin: command.options.stdin, ..self.options };
+                let CommandOptions { stdin, returning, .. } = command.options;
+                command.options = CommandOptions { stdin, returning, ..self.options };
                 stdin_bytes = command.attached.iter().map(Bytes::len).sum();
                 command.encode()
             }

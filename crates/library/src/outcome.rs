@@ -46,8 +46,7 @@ pub enum Status {
     TimedOut,
     /// It was cancelled. It may have started.
     Cancelled,
-    /// Its worker went away, or its client did for longer than the worker's grace period. It may
-    /// have run.
+    /// Its worker went away, unless [`Outcome::error`] gives another cause. It may have run.
     Lost,
     /// The fleet had no worker that could run it.
     Unplaced,
@@ -158,9 +157,7 @@ impl fmt::Display for Outcome {
             (Status::Failed | Status::Unplaced, ..) => f.write_str("failed"),
             (Status::TimedOut, ..) => f.write_str("timed out"),
             (Status::Cancelled, ..) => f.write_str("cancelled"),
-            (Status::Lost, ..) => {
-                f.write_str("lost with its worker, or while its client was away, and may have run")
-            }
+            (Status::Lost, ..) => f.write_str("lost with its worker, and may have run"),
         }
     }
 }

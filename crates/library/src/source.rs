@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use slab::Slab;
+use spadger_protocol::task_io::Printed;
 use spadger_protocol::{
     self as protocol, Attachment, Band, Chunk, ChunkRequest, NodeId, Payload, Profile, Runner,
-    Source, Spec, Terms, Time, Trail,
+    Source, Span, Spec, Terms, Time, Trail,
 };
 
 use crate::blob_server::BlobServer;
@@ -225,7 +226,10 @@ impl JobSource {
     ) -> (Status, Output, Details) {
         let mut capture = self.captures.remove(&tag).unwrap_or_default();
         let last_status = last.status;
-        if last.output.len() > SMALL
+        if last_status == protocol::Status::Lost {
+            // Its output is only the cause, if that is not the loss of its worker.
+            capture.details.error = Printed::decode(&last.output).and_then(|last| last.error);
+        } else if last.output.len() > SMALL
             && let Some(cause) = self.overflow()
         {
             capture.fail(cause);
@@ -384,6 +388,13 @@ impl Source for JobSource {
     fn waiting_for(&mut self, worker: &Profile, tasks: usize) {
         let tasks = if tasks == 1 { "1 task waits".into() } else { format!("{tasks} tasks wait") };
         tracing::warn!("worker {:?} has stopped answering; {tasks} for it", worker.name);
+    }
+
+    fn cut_off(&mut self, wait: Span) {
+        tracing::warn!(
+            "no scheduler has answered for a minute; waiting up to {wait} more for one, since \
+             the workers keep running tasks and results that long"
+        );
     }
 
     fn read_chunk(&mut self, asked_under: Attachment, request: ChunkRequest) {

@@ -208,14 +208,12 @@ impl WorkerBuilder {
     }
 
     /// Keeps a file or folder from tenants' processes, as keys and other tenants' files are.
-    #[must_use]
     pub fn hide(mut self, path: impl Into<PathBuf>) -> Self {
         self.spec.hidden.push(path.into());
         self
     }
 
     /// Runs tenants' processes unconfined, so that they can read all that this user can, keys included.
-    #[must_use]
     pub fn trust_tenants(mut self) -> Self {
         self.spec.trusts_tenants = true;
         self

@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 use crate::codec::at_most;
 use crate::limits::{BATCH, CLIENT_PAGE, COUNTED_TENANTS, PAGE, RESOURCES};
 use crate::{
-    Amount, Class, ClientProfile, KeyId, NodeId, Priority, Profile, Span, TenantEntry, TenantId,
-    Trouble, Waits,
+    Amount, Attachment, Class, ClientProfile, KeyId, NodeId, Priority, Profile, Span, TenantEntry,
+    TenantId, Trouble, Waits,
 };
 
 /// Which clients a census lists. A submit-only key is shown only its own tenant's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Listing {
-    /// All that have an attachment.
+    /// All that have an attachment, and those that are absent and have left something at a worker.
     All,
     /// This one. Those with running tasks are listed too, but are not asked for their progress.
     One(NodeId),
@@ -82,10 +82,12 @@ pub struct ClientEntry {
     pub tenant_name: String,
     /// Which key, if it is a submit-only key.
     pub key: Option<KeyId>,
-    /// How long it has been connected to this scheduler.
+    /// How long ago it connected to this scheduler.
     pub connected_for: Span,
     /// Whether it has stopped answering.
     pub is_silent: bool,
+    /// Whether its connection has closed. A scheduler that it never met then knows only its ids.
+    pub is_absent: bool,
     /// Its tasks that wait at this scheduler, or that this scheduler has granted.
     pub outstanding: u64,
     /// The class of some that wait, without its data.
@@ -122,6 +124,21 @@ pub struct Occupant {
     pub client: Option<NodeId>,
     /// What they take.
     pub occupancy: Occupancy,
+    /// Whether they are in no scheduler's custody, so that every scheduler lists them.
+    pub is_orphan: bool,
+}
+
+/// What a worker has of one attachment, at one priority.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AccountEntry {
+    /// The attachment.
+    pub attachment: Attachment,
+    /// Its client.
+    pub client: NodeId,
+    /// What its tasks take.
+    pub occupancy: Occupancy,
+    /// Whether it is in the custody of no scheduler that answers.
+    pub is_orphan: bool,
 }
 
 /// What some running tasks take of a worker.
@@ -139,6 +156,8 @@ pub struct Occupancy {
     pub resources: u32,
     /// Further tasks, which wait there for their blobs.
     pub loading: u32,
+    /// Tasks that have ended, and whose outcomes are kept for a client that is away.
+    pub kept: u32,
 }
 
 /// How busy a worker is.

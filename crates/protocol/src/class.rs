@@ -57,6 +57,12 @@ impl Class {
         }
     }
 
+    /// About how much memory its needs and its data take, beyond their fixed parts.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.needs.as_deref().map_or(0, Needs::bytes) + self.data.as_deref().map_or(0, Data::bytes)
+    }
+
     /// Whether it is within the limits, and its resources are as [`Needs::shared`] leaves them. A
     /// worker would take any others for its scheduler's fault.
     pub(crate) fn is_valid(&self) -> bool {

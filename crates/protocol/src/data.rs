@@ -147,24 +147,28 @@ impl Data {
 
     /// Checks it against the limits.
     pub fn check(&self) -> Result<(), String> {
-        /// More than a blob takes on the wire, beside its name.
-        const EACH: usize = 64;
         if let Some(BlobId { len, .. }) = self.ids().find(|id| id.len > limits::BLOB) {
             let most = limits::BLOB >> 30;
             return Err(format!("a file or value has {len} bytes, and the limit is {most} GiB"));
         }
-        let handler = self.handler.as_ref().map_or(0, |its| its.name.len() + its.command.len());
-        let blobs: usize = self.named().map(|blob| EACH + blob.name.len()).sum();
         if self.named().count() > limits::BLOBS {
             return Err(format!("a task has over {} blobs or large files", limits::BLOBS));
         }
-        if handler + blobs > limits::DATA {
+        if self.bytes() > limits::DATA {
             let most = limits::DATA >> 10;
             return Err(format!(
                 "a task's list of blobs, with its handler's command, is over {most} KiB"
             ));
         }
         Ok(())
+    }
+
+    /// The size of its list of blobs, with its handler's command.
+    pub(crate) fn bytes(&self) -> usize {
+        /// More than a blob takes on the wire, beside its name.
+        const EACH: usize = 64;
+        let handler = self.handler.as_ref().map_or(0, |its| its.name.len() + its.command.len());
+        handler + self.named().map(|blob| EACH + blob.name.len()).sum::<usize>()
     }
 
     fn named(&self) -> impl Iterator<Item = &NamedBlob> {

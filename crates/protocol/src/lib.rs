@@ -4,6 +4,7 @@ mod arena;
 
 mod census;
 mod class;
+mod class_charges;
 pub mod codec;
 mod counters;
 mod data;
@@ -29,9 +30,11 @@ mod time;
 pub use arena::Arena;
 
 pub use census::{
-    Census, ClientEntry, Listing, Load, Occupancy, Occupant, Progress, Traffic, WorkerEntry,
+    AccountEntry, Census, ClientEntry, Listing, Load, Occupancy, Occupant, Progress, Traffic,
+    WorkerEntry,
 };
 pub use class::{Class, Policy, ProbeRatio};
+pub use class_charges::ClassCharges;
 pub use counters::{Endings, TenantEntry, Waits};
 pub use data::{
     BlobId, BlobKind, BroughtHandler, Chunk, ChunkRequest, Data, DataOwner, HandlerProtocol,

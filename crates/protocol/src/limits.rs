@@ -16,6 +16,8 @@ pub const CHUNK: usize = 256 << 10;
 pub const LARGE_FILE: u64 = 4 << 20;
 /// Bytes in the list of a task's blobs, with their names and any handler's command.
 pub const DATA: usize = 64 << 10;
+/// More than any class [holds in memory](crate::Class::bytes), with its needs and its list of blobs.
+pub const CLASS: usize = 512 << 10;
 /// Tasks in one job.
 pub const JOB: usize = 1_000_000;
 /// Tasks, outcomes or ids in one message. Longer lists are split.
@@ -39,6 +41,8 @@ pub const WORKERS: usize = 1 << 16;
 pub const SCHEDULERS: usize = 1024;
 /// Clients of one scheduler.
 pub const CLIENTS: usize = 4096;
+/// Attachments that one scheduler adopts for one client at a time. The client keeps others waiting.
+pub const ADOPTIONS: usize = 64;
 /// Bytes in a name, an address, or a label's key or value.
 pub const NAME: usize = 260;
 /// Labels on one worker.

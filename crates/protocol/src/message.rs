@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 use crate::codec::{Channel, at_most};
 use crate::limits::{BATCH, CLIENTS, PAGE, RESOURCES, WORKERS};
 use crate::{
-    Amount, Attachment, Band, Census, Chunk, ChunkRequest, Claim, Class, DataOwner, Flow, JobPart,
-    Listing, Load, Need, NodeId, Occupancy, Outcome, PoolId, Priority, Profile, Progress, Rank,
+    AccountEntry, Amount, Attachment, Band, Census, Chunk, ChunkRequest, Claim, Class, DataOwner,
+    Flow, JobPart, Listing, Load, Need, NodeId, Outcome, PoolId, Priority, Profile, Progress, Rank,
     Runner, Span, Task, TaskId, TenantId, Traffic, Trouble, Verdict,
 };
 
@@ -69,8 +69,12 @@ pub enum FromClient {
     Progress(Box<Progress>),
     /// Stop all the work of these clients, each of which is of the tenant beside it.
     CancelClients(#[serde(deserialize_with = "at_most::<CLIENTS, _, _>")] Vec<(TenantId, NodeId)>),
-    /// Have these workers drain.
-    DrainWorkers(#[serde(deserialize_with = "at_most::<WORKERS, _, _>")] Vec<NodeId>),
+    /// Have these workers drain, and stop any task that is still running after `timeout`.
+    DrainWorkers {
+        #[serde(deserialize_with = "at_most::<WORKERS, _, _>")]
+        workers: Vec<NodeId>,
+        timeout: Option<Span>,
+    },
     /// Says how far to use a worker, for the client's tasks that have this `runner`.
     Judge { worker: NodeId, runner: Runner, verdict: Verdict },
 }
@@ -88,7 +92,8 @@ pub enum ToClient {
         #[serde(deserialize_with = "at_most::<WORKERS, _, _>")]
         left: Vec<NodeId>,
     },
-    /// How many tasks, and bytes of payload, the client may have outstanding here.
+    /// How many tasks, and bytes of payloads and [large classes](crate::ClassCharges), the client
+    /// may have outstanding here.
     Credit { tasks: u32, bytes: u64 },
     /// Attempts that have ended, at `worker` if they reached one.
     Outcomes {
@@ -124,11 +129,14 @@ pub enum ToClient {
     Silent { worker: NodeId, tasks: u32 },
     /// A silent worker is back.
     Answering { worker: NodeId },
-    /// In an adoption, all but these workers have named every task that started there.
+    /// In an adoption, all but these workers have named every task that started there. The `silent`
+    /// have not answered, and the `forgetful` had stopped keeping some tasks for the client.
     Unanswered {
         attachment: Attachment,
         #[serde(deserialize_with = "at_most::<WORKERS, _, _>")]
-        workers: Vec<NodeId>,
+        silent: Vec<NodeId>,
+        #[serde(deserialize_with = "at_most::<WORKERS, _, _>")]
+        forgetful: Vec<NodeId>,
     },
     /// A worker lacks a blob that some of this client's tasks need.
     SendChunk(ChunkRequest),
@@ -162,7 +170,7 @@ pub enum ToWorker {
     Close(Attachment),
     /// The client has the oldest `count` outcomes that the worker kept for it.
     Release { attachment: Attachment, count: u32 },
-    /// The sender no longer has the attachment's client. Its running tasks go on, for a grace period.
+    /// The sender no longer has the attachment's client. Its running tasks go on, for it to find.
     Orphan(Attachment),
     /// The attachment lives on at the sender, which the worker has only now reached again.
     Reclaim(Attachment),
@@ -182,10 +190,12 @@ pub enum ToWorker {
     Chunk(Chunk),
     /// Asks for `Occupants`.
     ListOccupants,
-    /// Drain, on the order of the person who is described.
-    Drain { by: String },
+    /// Drain, on the order of the person who is described. Stop any task that outlasts `timeout`.
+    Drain { by: String, timeout: Option<Span> },
     /// What the attachment's client has decided about the worker.
     Judged { attachment: Attachment, verdict: Verdict },
+    /// As `Close`, but on an operator's order. The client may not know, and may ask for the tasks.
+    Dismiss(Attachment),
 }
 
 /// From a worker to a scheduler.
@@ -236,8 +246,9 @@ pub enum FromWorker {
     ChunkReceived,
     /// Comes before `Load`, if any resource is in use: how much of each of its profile's.
     InUse(#[serde(deserialize_with = "at_most::<RESOURCES, _, _>")] Vec<Amount>),
-    /// Answers `ListOccupants`: the running tasks whose outcomes will go to this scheduler.
-    Occupants(#[serde(deserialize_with = "at_most::<BATCH, _, _>")] Vec<(Attachment, Occupancy)>),
+    /// Answers `ListOccupants`: the running tasks whose outcomes will go to this scheduler, and all
+    /// orphans. It also comes unasked, in case the scheduler knows that an orphan is not wanted.
+    Occupants(#[serde(deserialize_with = "at_most::<BATCH, _, _>")] Vec<AccountEntry>),
     /// The worker drains after this long, and until then takes no task whose timeout would pass that.
     Deadline { time_left: Span },
     /// Comes before `Load`, if anything has lately gone wrong with the worker.
@@ -341,6 +352,8 @@ pub struct Bid {
 pub struct Grant {
     /// Whose they are.
     pub attachment: Attachment,
+    /// The attachment's client, by which operators know its tasks once it is away.
+    pub client: NodeId,
     /// How they are to be run.
     #[serde(skip)]
     pub class: Class,
@@ -417,6 +430,7 @@ impl Message {
                 message,
                 ToWorker::Cancel { .. }
                     | ToWorker::Close(_)
+                    | ToWorker::Dismiss(_)
                     | ToWorker::Release { .. }
                     | ToWorker::Orphan(_)
                     | ToWorker::Reclaim(_)

@@ -15,6 +15,8 @@ use crate::{Amount, Need, Resource, Span};
 pub struct Profile {
     /// What people call it.
     pub name: String,
+    /// The name of its host.
+    pub host: String,
     /// How many one-slot tasks it runs at once.
     pub slots: u32,
     /// Keys and values that describe it.
@@ -28,6 +30,10 @@ pub struct Profile {
     /// What it has besides slots.
     #[serde(deserialize_with = "at_most::<RESOURCES, _, _>")]
     pub resources: Vec<Resource>,
+    /// How long it keeps the tasks and outcomes of a client that is away.
+    pub keeps_for: Span,
+    /// The most bytes of blobs that it keeps, and so that one task can have.
+    pub cache_size: u64,
 }
 
 /// A key and its value.
@@ -163,7 +169,7 @@ impl Profile {
         check_labels(&self.labels)?;
         Resource::check_all(&self.resources)?;
 
-        self.handlers.iter().chain([&self.name]).try_for_each(check_length)
+        self.handlers.iter().chain([&self.name, &self.host]).try_for_each(check_length)
     }
 }
 
@@ -182,6 +188,14 @@ impl Needs {
         self.resources.retain(|need| need.amount > Amount::ZERO);
         self.resources.sort_unstable();
         (self != Self { prefer_wait: self.prefer_wait, ..Self::default() }).then(|| Arc::new(self))
+    }
+
+    /// About how much memory its names and labels take.
+    pub fn bytes(&self) -> usize {
+        let labels = self.labels.iter().chain(&self.excluded).chain(&self.preferred);
+        let resources = self.resources.iter().map(|need| &need.name);
+        let texts = labels.flat_map(|(key, value)| [key, value]).chain(resources);
+        texts.chain(&self.avoided).map(|text| size_of::<String>() + text.len()).sum()
     }
 
     /// Checks them against the limits.

@@ -52,6 +52,10 @@ pub trait Source {
     /// Hears that so many of its tasks wait for a worker that has stopped answering.
     fn waiting_for(&mut self, _worker: &Profile, _tasks: usize) {}
 
+    /// Hears that no scheduler has answered for a minute, and that the client waits so much longer
+    /// for one, because workers may be keeping its tasks.
+    fn cut_off(&mut self, _wait: Span) {}
+
     /// Hears why the fleet takes no more of its work. Each task that it has given out still gets an
     /// outcome, and no more jobs are asked for.
     fn dismissed(&mut self, _reason: &str) {}

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::task_io::Printed;
 use crate::{Payload, Span, TaskId};
 
 /// One attempt at a piece of work, on its way to a slot.
@@ -76,6 +77,12 @@ impl Outcome {
     pub fn bare(id: TaskId, status: Status) -> Self {
         Self { id, status, ran: Span::ZERO, output: Payload::EMPTY }
     }
+
+    /// The outcome of an attempt that is lost although its worker may be healthy.
+    pub fn lost(id: TaskId, cause: &str) -> Self {
+        let output = Printed::failure(None, format!("lost: {cause}")).encode();
+        Self { output, ..Self::bare(id, Status::Lost) }
+    }
 }
 
 impl fmt::Debug for Outcome {
@@ -104,7 +111,7 @@ pub enum Status {
     TimedOut,
     /// Its client cancelled it.
     Cancelled,
-    /// Its worker went away. It may have run.
+    /// Its worker went away, unless its output gives another cause. It may have run.
     Lost,
     /// No worker has what it needs. It did not run.
     Unplaced,

@@ -31,6 +31,17 @@ pub struct CommandOptions {
     pub niceness: Option<i8>,
     /// Whether output is sent on as it comes, rather than in large parts.
     pub live_output: bool,
+    /// How its files go back.
+    pub returning: Returning,
+}
+
+/// How the files of [`CommandTask::returns`] go back to the client.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Returning {
+    /// Whether files that the command was sent go back even if it has not changed them.
+    pub includes_unchanged: bool,
+    /// The most bytes that the client has room for, if it knows.
+    pub room: Option<u64>,
 }
 
 /// Where a command's standard input comes from.

@@ -20,7 +20,7 @@ const INK: RGBColor = RGBColor(0x22, 0x22, 0x22);
 const GRID: RGBColor = RGBColor(0xe4, 0xe4, 0xe4);
 const BANDS: [RGBColor; 2] = [RGBColor(0xfa, 0xf3, 0xb0), RGBColor(0xdd, 0xdd, 0xe8)];
 /// Charts are drawn this many times larger than they are shown, since plotters has whole pixels.
-const ZOOM: u32 = 4;
+pub(crate) const ZOOM: u32 = 4;
 /// The most ticks on an axis.
 const TICKS: usize = 7;
 

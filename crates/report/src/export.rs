@@ -67,6 +67,17 @@ pub fn csv(collection: &Collection) -> String {
         .expect("every cell is text")
 }
 
+/// Whether a file that starts with `text` is one that [`csv`] wrote.
+pub fn starts_csv(text: &str) -> bool {
+    // Later releases may add columns.
+    text.starts_with(&COLUMNS.map(|(title, _)| title)[..4].join(","))
+}
+
+/// Whether a file that starts with `text` is one that [`hgrm`] wrote.
+pub fn starts_hgrm(text: &str) -> bool {
+    text.split_whitespace().take(3).eq(["Value", "Percentile", "TotalCount"])
+}
+
 /// `text` such that a spreadsheet does not take it for a formula.
 fn inert(text: &str) -> String {
     let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };

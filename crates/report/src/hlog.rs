@@ -21,6 +21,11 @@ use crate::latency::Encoded;
 const SIGNATURE: &str =
     "[Spadger job response, in nanoseconds; each line's maximum is in milliseconds]";
 
+/// Whether a file that starts with `text` is a log that [`text`] wrote.
+pub fn starts_log(text: &str) -> bool {
+    text.starts_with('#') && text.contains(SIGNATURE)
+}
+
 /// The log of the runs, one after another.
 pub fn text(runs: &[Record]) -> String {
     let mut bytes = Vec::new();

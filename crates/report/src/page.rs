@@ -3,6 +3,7 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use spadger_loadgen::Latencies;
 
+use crate::chart::ZOOM;
 use crate::chart::{Mark, Shape};
 use crate::collection::Entry;
 use crate::figures::ratio;
@@ -37,6 +38,18 @@ pub fn svg(collection: &Collection, name: &str) -> Result<String, String> {
             Err(format!("these runs have no plot `{name}`: choose from {}", names.join(", ")))
         }
     }
+}
+
+/// Whether a file that starts with `text` is a plot that [`svg`] wrote.
+pub fn starts_svg(text: &str) -> bool {
+    let (width, height) = LONE_CHART;
+    let view = format!("0 0 {} {}", width * ZOOM, height * ZOOM);
+    text.starts_with(&format!(r#"<svg width="{width}" height="{height}" viewBox="{view}""#))
+}
+
+/// Whether a file that starts with `text` is a page that [`html`] wrote.
+pub fn starts_html(text: &str) -> bool {
+    text.starts_with(DOCTYPE.0) && text.contains("<title>Spadger: ")
 }
 
 /// The whole page.

@@ -24,6 +24,13 @@ pub struct Report {
 }
 
 impl Report {
+    /// Whether a file that starts with `text` is a report in JSON.
+    pub fn starts_json(text: &str) -> bool {
+        text.starts_with('{')
+            && text.contains(r#""schema":"#)
+            && text.contains(r#""command_line":"#)
+    }
+
     /// The report of `command`. A simulation has no `hardware`, so that its bytes never vary.
     pub fn new(
         command: &str,

@@ -83,7 +83,8 @@ impl Console {
         self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn say(&self, text: &str) {
+    /// Writes a note on standard error.
+    pub fn say(&self, text: &str) {
         self.write_line(format!("spadger: {}", without_controls(text)).as_bytes());
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use spadger_library::{Outcome, Status};
 
 use crate::Item;
-use crate::joblog::Record;
+use crate::joblog::{NO_HOST, Record};
 use crate::task_builder::TaskBuilder;
 
 #[derive(Clone, Copy)]
@@ -30,6 +30,14 @@ impl Ended<'_> {
     pub(crate) fn started(&self) -> Duration {
         let ended = self.at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         ended.saturating_sub(self.outcome.run_time())
+    }
+
+    pub(crate) fn may_have_started(&self) -> bool {
+        match self.outcome.status() {
+            Status::Unplaced => false,
+            Status::Failed => self.outcome.worker().is_some(),
+            _ => true,
+        }
     }
 
     pub(crate) fn has_stdout(&self) -> bool {
@@ -62,7 +70,7 @@ impl Ended<'_> {
         };
         Record {
             number: self.item.number,
-            host: outcome.worker().unwrap_or("-"),
+            host: outcome.worker().unwrap_or(if self.may_have_started() { "?" } else { NO_HOST }),
             started: self.started(),
             ran: outcome.run_time(),
             sent: self.item.block_len,

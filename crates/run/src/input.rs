@@ -15,16 +15,20 @@ mod records;
 pub(crate) mod spool;
 mod table;
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use spadger_runtime::Digest;
 
 pub(crate) use self::opening::Opening;
 pub(crate) use self::parts::load as load_parts;
@@ -60,6 +64,12 @@ pub struct Item {
     pub(crate) block: Option<Box<Block>>,
     /// The length of that.
     pub(crate) block_len: u64,
+    /// What tells that from other input of its length, if the run can be resumed.
+    pub(crate) block_hash: Option<u64>,
+    /// The number under which the job log has it as a failure, if that is another.
+    pub(crate) failed_as: Option<u64>,
+    /// Why it has nowhere to save its results, and so is not run.
+    pub(crate) refusal: Option<Box<str>>,
 }
 
 /// Records for one command to read.
@@ -115,7 +125,16 @@ impl Source {
 impl Item {
     /// An item of values.
     pub fn new(number: u64, values: Vec<Vec<u8>>) -> Self {
-        Self { number, values, slot: 1, block: None, block_len: 0 }
+        Self {
+            number,
+            values,
+            slot: 1,
+            block: None,
+            block_len: 0,
+            block_hash: None,
+            failed_as: None,
+            refusal: None,
+        }
     }
 
     fn of_block(number: u64, header: Bytes, body: Body) -> Self {
@@ -126,6 +145,19 @@ impl Item {
         let block_len = header.len() as u64 + body_len;
         let block = Some(Box::new(Block { header, body }));
         Self { block, block_len, ..Self::new(number, Vec::new()) }
+    }
+
+    /// Fills in `block_hash`. A part of a file is not read, and is known by its file's date.
+    pub(crate) fn hash_block(mut self) -> Self {
+        self.block_hash = self.block.as_deref().map(|Block { header, body }| match body {
+            Body::Bytes(body) => Digest::short([&header[..], body]),
+            Body::File(path, range) => {
+                let file = Path::new(OsStr::from_bytes(path)).metadata();
+                let (secs, nanos) = file.map_or((0, 0), |file| (file.mtime(), file.mtime_nsec()));
+                Digest::short([format!("{range:?} {secs}.{nanos}").as_bytes()])
+            }
+        });
+        self
     }
 
     /// Roughly the memory that it takes.

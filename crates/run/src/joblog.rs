@@ -3,162 +3,200 @@
 mod history;
 mod reader;
 mod record;
+mod resume;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::fs::{File, TryLockError};
 use std::io::{self, BufReader, Write};
-use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use spadger_protocol::limits;
+use serde::{Deserialize, Serialize};
+use spadger_runtime::Digest;
+use spadger_runtime::overwrite::{self, FileKind};
 
-use self::history::{Entry, History};
-pub(crate) use self::record::{HEADER, Record};
-use crate::Resume;
-use crate::input::spool::Spool;
+use self::history::History;
+use self::reader::Ending;
+pub(crate) use self::record::{HEADER, NO_HOST, Record};
+use self::resume::Matcher;
+use crate::earlier::EarlierTasks;
+use crate::ended::Ended;
 use crate::input::{Item, Items};
+use crate::notes::{Notes, hidden_beside};
 use crate::task_builder::TaskBuilder;
+use crate::{Console, Resume};
+
+pub(crate) const KIND: FileKind = FileKind { name: "a job log", starts: reader::starts_log };
+const NOTES_ENDING: &str = ".notes";
 
 /// A log that is open, and that no other run can open meanwhile.
 #[derive(Debug)]
 pub(crate) struct JobLog {
-    name: String,
+    path: PathBuf,
     file: File,
+    /// If the log is a file of its own, and not a stream.
+    notes: Option<Notes<Note>>,
+    /// The highest slot that this run has noted.
+    noted_slot: u32,
     unwritten: Vec<u8>,
     /// The length without the last line, if a crash cut that short.
     intact_len: Option<u64>,
 }
 
+/// What the log's columns leave out.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Note {
+    /// The latest run's flags that its commands depend on.
+    Flags(Vec<String>),
+    /// What a task had on its standard input.
+    Block { task: u64, hash: u64 },
+    /// A value that `{%}` has had.
+    Slot(u32),
+    /// A command that failed as this task has run again under another number.
+    Superseded { task: u64, command: u64 },
+}
+
 impl JobLog {
     /// Opens `path`, or standard output for `-`, and changes nothing yet.
     pub(crate) fn open(path: &Path) -> Result<Self, String> {
-        let name = path.display().to_string();
-        let file = match path.to_str() {
-            Some("-") => io::stdout().as_fd().try_clone_to_owned().map(File::from),
-            _ => File::options().read(true).append(true).create(true).open(path),
+        let refuse = |cause| format!("cannot open the job log {}: {cause}", path.display());
+        let (file, is_own_file) = match overwrite::own_stream(path) {
+            Some(stream) => (stream, false),
+            None => {
+                let file = File::options().read(true).append(true).create(true).open(path);
+                (file.map_err(refuse)?, path.is_file())
+            }
         };
-        let file = file.map_err(|cause| format!("cannot open the job log {name}: {cause}"))?;
-        let log = Self { name, file, unwritten: Vec::new(), intact_len: None };
         // Some network file systems have no locks, and that is no reason to stop.
-        if log.size().is_some() && matches!(log.file.try_lock(), Err(TryLockError::WouldBlock)) {
-            return Err(format!("another run is writing to the job log {}", log.name));
+        if is_own_file && matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
+            return Err(format!("another run is writing to the job log {}", path.display()));
         }
-        Ok(log)
+        let notes = is_own_file.then(|| Notes::at(hidden_beside(path, NOTES_ENDING)));
+        let path = path.to_owned();
+        Ok(Self { path, file, notes, noted_slot: 0, unwritten: Vec::new(), intact_len: None })
     }
 
-    /// Leaves out the items that the log has dealt with, once all that it names are seen to be
-    /// unchanged.
+    /// Where a run that writes it has its [marker](crate::marker), if it can be resumed from.
+    pub(crate) fn marker_path(&self) -> Option<PathBuf> {
+        self.notes.as_ref().map(|_| hidden_beside(&self.path, ".running"))
+    }
+
+    /// Leaves out the items that the log has dealt with.
     pub(crate) fn resume(
         &mut self,
         resume: Resume,
-        mut items: Items,
+        items: Items,
         builder: &TaskBuilder,
+        earlier: &EarlierTasks,
     ) -> Result<Items, String> {
-        let refuse = |cause: &dyn Display| format!("cannot resume from {}: {cause}", self.name);
-        self.size().ok_or_else(|| refuse(&"it is not a file"))?;
+        let refuse =
+            |cause: &dyn Display| format!("cannot resume from {}: {cause}", self.path.display());
+        let notes = self.notes.as_ref().ok_or_else(|| refuse(&"it is not a file"))?.read()?;
         let history = History::read(BufReader::new(&self.file), builder.is_piped);
         let history = history.map_err(|cause| refuse(&cause))?;
-        // A last line without a newline counts only if its whole command is there.
-        let unterminated = history.torn.and_then(|torn| torn.entry);
-        let mut last_line_is_whole = false;
-        let last_task = history.last.max(unterminated.map_or(0, |(task, _)| task));
-        let mut to_run = Spool::new();
-        let mut seen = 0;
-
-        for item in items.by_ref().take(last_task as usize) {
-            let mut item = item?;
-            let mut entry = history.get(item.number);
-            if entry.is_some_and(|entry| !is_of(entry, &mut item, builder)) {
-                let command = builder.display(&item);
-                let command: String = String::from_utf8_lossy(&command).chars().take(200).collect();
-                let block = match item.block_len {
-                    0 => String::new(),
-                    len => format!(" on {len} bytes"),
-                };
-                return Err(refuse(&format_args!(
-                    "the input or the command has changed, and task {} is now `{command}`{block}",
-                    item.number,
-                )));
-            }
-            if let Some((task, last)) = unterminated
-                && task == item.number
-                && is_of(last, &mut item, builder)
-            {
-                entry = Some(last);
-                last_line_is_whole = true;
-            }
-            if entry.is_none_or(|entry| entry.failed() && resume == Resume::Succeeded) {
-                to_run.push(&item)?;
-            }
-            seen = item.number;
-        }
-        if seen < history.last {
-            return Err(refuse(&format_args!(
-                "the input has changed: it ends after {seen} tasks, and the log has task {}",
-                history.last
-            )));
-        }
-        self.intact_len = history.torn.filter(|_| !last_line_is_whole).map(|torn| torn.start);
-        Ok(Box::new(to_run.into_items()?.chain(items)))
+        let mut matcher = Matcher::new(builder, earlier, resume, notes);
+        let items = matcher.leave_out_done(history, items).map_err(|cause| refuse(&cause))?;
+        self.intact_len = matcher.torn_at;
+        Ok(items)
     }
 
-    /// An item for each task whose last line is a failure. Its one value is the command.
-    pub(crate) fn failures(&mut self) -> Result<Items, String> {
-        let refuse = |cause: &dyn Display| format!("cannot retry from {}: {cause}", self.name);
-        self.size().ok_or_else(|| refuse(&"it is not a file"))?;
+    /// An item for each task whose last line is a failure. Its one value is the command. The `flags`
+    /// must include those that the tasks had.
+    pub(crate) fn failures(&mut self, flags: &[String]) -> Result<Items, String> {
+        let refuse =
+            |cause: &dyn Display| format!("cannot retry from {}: {cause}", self.path.display());
+        let (mut lacking, mut superseded) = (Vec::new(), BTreeSet::new());
+        for note in self.notes.as_ref().ok_or_else(|| refuse(&"it is not a file"))?.read()? {
+            match note {
+                Note::Flags(had) => lacking = had,
+                Note::Superseded { task, command } => drop(superseded.insert((task, command))),
+                Note::Block { .. } | Note::Slot(_) => {}
+            }
+        }
+        lacking.retain(|flag| !flags.contains(flag));
+
         let mut failures = BTreeMap::new();
         let mut intact_len = None;
         let read = reader::read(BufReader::new(&self.file), |line, torn_at| {
-            match line {
-                None => intact_len = torn_at,
-                Some(line) if !line.failed => drop(failures.remove(&line.task)),
-                Some(_) if torn_at.is_some() => {
-                    return Err(
-                        "its last command may have been cut short: end that line, or remove it"
-                            .into(),
-                    );
-                }
-                Some(line) if line.sent > 0 => {
-                    return Err(format!(
-                        "task {} had input that the log lacks: give --resume-failed, and the input",
-                        line.task
-                    ));
-                }
-                Some(line) => drop(failures.insert(line.task, record::with_newlines(line.command))),
+            let Some(line) = line else {
+                intact_len = torn_at;
+                return Ok(());
+            };
+            let command = record::with_newlines(line.command);
+            let key = (line.task, Digest::short([command.trim_ascii_end()]));
+            if line.ending == Ending::Succeeded || superseded.contains(&key) {
+                failures.remove(&key);
+            } else if torn_at.is_some() {
+                return Err(
+                    "its last command may have been cut short: end that line, or remove it".into(),
+                );
+            } else if line.sent > 0 {
+                return Err(format!(
+                    "task {} had input that the log lacks: give --resume-failed, and the input",
+                    line.task
+                ));
+            } else {
+                failures.insert(key, command);
             }
             Ok(())
         });
         read.map_err(|cause| refuse(&cause))?;
+        if !lacking.is_empty() && !failures.is_empty() {
+            return Err(refuse(&format_args!(
+                "its tasks ran with {}, which the log lacks: give the first command line again, \
+                 with --resume-failed",
+                spadger_protocol::excerpt(&lacking.join(" "), 300)
+            )));
+        }
         self.intact_len = intact_len;
-        Ok(Box::new(failures.into_iter().map(|(task, command)| Ok(Item::new(task, vec![command])))))
+        let items =
+            failures.into_iter().map(|((task, _), command)| Ok(Item::new(task, vec![command])));
+        Ok(Box::new(items))
     }
 
-    /// Makes the log ready for records: after those that it has if `keep`, and otherwise empty.
-    pub(crate) fn begin(&mut self, keep: bool) -> Result<(), String> {
-        let length = if keep { self.intact_len } else { Some(0) };
-        if let Some(length) = length.filter(|_| self.size().is_some()) {
-            self.file.set_len(length).map_err(|cause| self.explain(cause))?;
-        }
-        let mut last = [0];
-        match self.size().unwrap_or(0) {
-            0 => self.unwritten = format!("{HEADER}\n").into(),
-            size => {
-                self.file
-                    .read_exact_at(&mut last, size - 1)
-                    .map_err(|cause| self.explain(cause))?;
-                if last != *b"\n" {
-                    self.unwritten.push(b'\n');
-                }
+    /// Makes the log ready for the records of a run with these `flags`. They follow those that it
+    /// has if `continues`, and otherwise those are moved to another file.
+    pub(crate) fn begin(
+        &mut self,
+        continues: bool,
+        flags: Vec<String>,
+        console: &Console,
+    ) -> Result<(), String> {
+        if self.notes.is_some() && !continues {
+            let kept = crate::output::keep_old(&self.path, console)?;
+            if let Some(kept) = kept {
+                self.clear_notes(Some(hidden_beside(&kept, NOTES_ENDING)))?;
+                *self = Self::open(&self.path)?;
             }
+        }
+        self.prepare_end().map_err(|cause| self.explain(cause))?;
+        if self.unwritten.starts_with(HEADER.as_bytes()) {
+            self.clear_notes(None)?;
+        }
+        if !flags.is_empty() || self.notes.as_ref().is_some_and(Notes::exist) {
+            self.note(&Note::Flags(flags))?;
         }
         self.flush()
     }
 
-    /// Adds a record, which [`JobLog::flush`] writes.
-    pub(crate) fn add(&mut self, record: &Record<'_>) {
+    /// Adds a task's record, which [`JobLog::flush`] writes.
+    pub(crate) fn add(&mut self, ended: &Ended<'_>) -> Result<(), String> {
+        let (item, record) = (ended.item, ended.record());
+        if let Some(hash) = item.block_hash {
+            self.note(&Note::Block { task: item.number, hash })?;
+        }
+        if item.slot > self.noted_slot && ended.builder.command_has_slot() {
+            self.noted_slot = item.slot;
+            self.note(&Note::Slot(item.slot))?;
+        }
+        if let Some(task) = item.failed_as {
+            let command = Digest::short([record.command.trim_ascii_end()]);
+            self.note(&Note::Superseded { task, command })?;
+        }
         self.unwritten.extend(record.line());
+        Ok(())
     }
 
     /// Hands the records to the system, so that they outlive this process.
@@ -168,28 +206,33 @@ impl JobLog {
         written.map_err(|cause| self.explain(cause))
     }
 
-    /// Its length, if it is a file of its own.
-    fn size(&self) -> Option<u64> {
-        let metadata =
-            self.file.metadata().ok().filter(|metadata| metadata.is_file() && self.name != "-")?;
-        Some(metadata.len())
+    /// Has the next record start a line, below a header.
+    fn prepare_end(&mut self) -> io::Result<()> {
+        let mut size = 0;
+        if self.notes.is_some() {
+            self.intact_len.map_or(Ok(()), |length| self.file.set_len(length))?;
+            size = self.file.metadata()?.len();
+        }
+        if size == 0 {
+            self.unwritten = format!("{HEADER}\n").into();
+            return Ok(());
+        }
+        let mut last = [0];
+        self.file.read_exact_at(&mut last, size - 1)?;
+        self.unwritten.extend((last != *b"\n").then_some(b'\n'));
+        Ok(())
+    }
+
+    fn note(&mut self, note: &Note) -> Result<(), String> {
+        self.notes.as_mut().map_or(Ok(()), |notes| notes.add(note))
+    }
+
+    fn clear_notes(&mut self, kept: Option<PathBuf>) -> Result<(), String> {
+        let cleared = self.notes.as_mut().map_or(Ok(()), |notes| notes.clear(kept));
+        cleared.map_err(|cause| self.explain(cause))
     }
 
     fn explain(&self, cause: io::Error) -> String {
-        format!("cannot write the job log {}: {cause}", self.name)
+        format!("cannot write the job log {}: {cause}", self.path.display())
     }
-}
-
-/// Whether `entry` is that of `item`, in whichever slot it ran.
-fn is_of(entry: Entry, item: &mut Item, builder: &TaskBuilder) -> bool {
-    let slots = if builder.command_has_slot() { limits::SLOTS } else { 1 };
-    // GNU parallel logs no length for a part of a file.
-    let lengths = [item.block_len, 0];
-    let is_logged = |command: &[u8]| lengths.iter().any(|&sent| entry.is_of(command, sent));
-    let found = (1..=slots).any(|slot| {
-        item.slot = slot;
-        builder.template().is_logged(item, is_logged)
-    });
-    item.slot = 1;
-    found
 }

@@ -9,11 +9,14 @@
 #![allow(clippy::disallowed_methods, reason = "only the state machines go without a clock")]
 
 mod console;
+mod earlier;
 mod ended;
 mod halt;
 mod input;
 mod job_name;
 mod joblog;
+mod marker;
+mod notes;
 mod output;
 mod pace;
 mod patience;
@@ -28,6 +31,7 @@ mod work;
 pub use console::{Console, Progress};
 pub use halt::{ERROR_STATUS, Halt};
 pub use input::{Item, Origin, Source};
+pub use marker::FleetJob;
 pub use pace::Jobs;
 pub use settings::{
     BatchSettings, BlockSettings, BlockSize, Columns, FileSettings, Grouping, Handler, Header,

@@ -11,10 +11,13 @@ mod tagged;
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use spadger_runtime::overwrite;
+
+use self::folders::Manifest;
+pub(crate) use self::json::KIND as JSON_KIND;
 pub(crate) use self::layout::Layout;
 pub(crate) use self::live::LiveTask;
 use self::printer::Printer;
@@ -24,13 +27,15 @@ use crate::ended::Ended;
 use crate::halt::Tally;
 use crate::joblog::JobLog;
 use crate::task_builder::TaskBuilder;
-use crate::{Console, Input, Item, Settings};
+use crate::{Console, Item, Settings};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
 pub(crate) struct Sink {
     console: Console,
-    layout: Layout,
+    pub(crate) layout: Layout,
+    /// Of results in folders.
+    manifest: Option<Manifest>,
     /// `None` when the JSON takes its place.
     printer: Option<Printer>,
     json: Option<BufWriter<File>>,
@@ -57,25 +62,24 @@ impl Sink {
         console: Console,
     ) -> Result<Self, String> {
         let output = &settings.output;
-        let continues = settings.resume.is_some() || matches!(settings.input, Input::Failures);
-        let json = output.json.as_ref().map(|path| open(path, continues)).transpose()?;
+        let continues = settings.continues();
+        let json = output.json.as_ref().map(|path| open(path, continues, &console)).transpose()?;
         let mut table = None;
         if let Some((path, format)) = &layout.table {
-            table = Some(Table::new(open(path, continues)?, *format, layout.names.clone()));
-        }
-        if let Some(folders) = &layout.folders {
-            folders.prepare()?;
+            table =
+                Some(Table::new(open(path, continues, &console)?, *format, layout.names.clone()));
         }
         let mut printer = None;
         if output.json.as_deref() != Some(Path::new("-")) {
-            let stdout = open(Path::new("-"), true)?;
+            let stdout = open(Path::new("-"), true, &console)?;
             printer = Some(Printer::new(stdout, console.clone(), output.grouping));
         }
         if let (Some(log), Some(file)) = (&mut log, &settings.joblog) {
-            log.begin(file.append || continues)?;
+            log.begin(file.append || continues, settings.unlogged_flags(), &console)?;
         }
         Ok(Self {
             console,
+            manifest: layout.folders.as_ref().map(Manifest::of),
             layout,
             printer,
             json,
@@ -123,10 +127,7 @@ impl Sink {
             let file = sink.save(ended)?;
             sink.print(ended, file).map_err(of_output)?;
             sink.summary.add(ended);
-            if let Some(log) = &mut sink.log {
-                log.add(&ended.record());
-            }
-            Ok(())
+            sink.log.as_mut().map_or(Ok(()), |log| log.add(ended)).map_err(WriteError::Other)
         })
     }
 
@@ -152,8 +153,11 @@ impl Sink {
             self.console.hide_progress();
             table.write(ended).map_err(of_results)?;
         }
-        let file = match &self.layout.folders {
-            Some(folders) => Some(folders.save(ended).map_err(WriteError::Other)?),
+        let file = match self.layout.folders.as_ref().zip(self.manifest.as_mut()) {
+            Some(_) if ended.item.refusal.is_some() || !ended.may_have_started() => None,
+            Some((folders, manifest)) => {
+                Some(folders.save(ended, manifest).map_err(WriteError::Other)?)
+            }
             None if self.saves_files => Some(save_in_new_file(ended)?),
             None => None,
         };
@@ -234,13 +238,24 @@ fn of_results(cause: io::Error) -> WriteError {
 }
 
 /// Opens `path`, or standard output for `-`. The standard library's own is flushed at every line.
-fn open(path: &Path, append: bool) -> Result<BufWriter<File>, String> {
-    let file = match path.to_str() {
-        Some("-") => io::stdout().as_fd().try_clone_to_owned().map(File::from),
-        _ => File::options().create(true).write(true).append(append).truncate(!append).open(path),
-    };
+fn open(path: &Path, append: bool, console: &Console) -> Result<BufWriter<File>, String> {
+    if !append {
+        keep_old(path, console)?;
+    }
+    let file = overwrite::own_stream(path)
+        .map_or_else(|| File::options().create(true).append(true).open(path), Ok);
     let file = file.map_err(|cause| format!("cannot write {}: {cause}", path.display()))?;
     Ok(BufWriter::with_capacity(BUFFER_BYTES, file))
+}
+
+/// Moves an earlier run's record from `path` to another name, and returns that.
+pub(crate) fn keep_old(path: &Path, console: &Console) -> Result<Option<PathBuf>, String> {
+    let kept = overwrite::keep_old(path)
+        .map_err(|cause| format!("cannot keep the earlier {}: {cause}", path.display()))?;
+    if let Some(kept) = &kept {
+        console.say(&format!("the earlier {} is now {}", path.display(), kept.display()));
+    }
+    Ok(kept)
 }
 
 /// Saves a task's standard output in the temporary folder, under a name like GNU parallel's.

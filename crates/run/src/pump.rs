@@ -15,12 +15,13 @@ use tokio::time::MissedTickBehavior;
 use crate::ended::Ended;
 use crate::halt::{BROKEN_PIPE_STATUS, ERROR_STATUS, Stop, Tally};
 use crate::input::read_ahead::ReadAhead;
+use crate::marker::Marker;
 use crate::output::{LiveTask, Sink, WriteError};
 use crate::pace::Pace;
 use crate::patience::Patience;
 use crate::reorder_limit::ReorderLimit;
 use crate::task_builder::{Built, TaskBuilder};
-use crate::transfer::missing_base_file;
+use crate::transfer::{Stamps, missing_base_file};
 use crate::{Console, Item, Settings};
 
 /// Tasks kept outstanding beyond two for each slot, so that no slot waits for this process.
@@ -63,6 +64,7 @@ pub(crate) struct Pump {
     hint_in: Option<Duration>,
     /// Whether the first failure is still to be checked for a missing `--basefile`.
     may_lack_base_file: bool,
+    has_lost: bool,
     tally: Tally,
     stop: Option<Stop>,
     /// The first error that was not a task's.
@@ -74,6 +76,7 @@ struct Unprinted {
     /// The memory that its block takes until it ends, and what keeps that for a local worker.
     block_bytes: usize,
     stdin: Option<SharedStdin>,
+    stamps: Option<Box<Stamps>>,
     live: Option<Box<LiveTask>>,
     ended: Option<(SystemTime, Outcome)>,
 }
@@ -118,6 +121,7 @@ impl Pump {
             unprinted_bytes: 0,
             outstanding: 0,
             may_lack_base_file: true,
+            has_lost: false,
             tally: Tally::default(),
             stop: None,
             error: None,
@@ -129,7 +133,11 @@ impl Pump {
     }
 
     /// Runs to the end, and returns the exit status.
-    pub(crate) async fn run(mut self, interrupt: &Notify) -> Result<u8, String> {
+    pub(crate) async fn run(
+        mut self,
+        marker: Option<Marker>,
+        interrupt: &Notify,
+    ) -> Result<u8, String> {
         let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         self.look_at_fleet().await;
@@ -171,6 +179,15 @@ impl Pump {
         self.finish_local_handler().await;
         self.console.end_progress(self.tally, self.input.estimated_total());
         self.sink.summarise(self.tally, &self.client.sick_workers());
+        let earlier = self.builder.transfers.earlier_tasks();
+        if let Some(advice) = earlier.advice() {
+            self.console.say(&advice);
+        }
+        self.tally.failed += earlier.failed();
+        // A lost task may still be running, on a worker that was only cut off.
+        if let Some(marker) = marker.filter(|_| self.outstanding == 0 && !self.has_lost) {
+            marker.clear();
+        }
         match (self.error, self.stop) {
             (Some(error), _) => Err(error),
             (None, Some(stop)) => Ok(stop.status),
@@ -188,8 +205,10 @@ impl Pump {
     async fn look_at_fleet(&mut self) {
         self.heed_dismissal();
         self.pace.set_slots(self.client.slots().await);
-        if !self.builder.is_uniform() {
-            self.patience.see(self.client.workers().await);
+        if !self.builder.is_uniform() || self.builder.transfers.sends_any() {
+            let workers = self.client.workers().await;
+            self.builder.transfers.see(&workers);
+            self.patience.see(workers);
         }
     }
 
@@ -225,7 +244,7 @@ impl Pump {
                 self.console.show_command(&self.builder.display(&item));
             }
             let bytes = item.size();
-            let Built { task, stdin } = self.builder.task(&mut item, &self.patience);
+            let Built { task, stdin, stamps } = self.builder.task(&mut item, &self.patience);
             let index = match self.sender.send(task).await {
                 Ok(index) => index,
                 Err(cause) => return self.abort(cause.to_string()),
@@ -233,7 +252,8 @@ impl Pump {
             let block_bytes = bytes - item.size();
             let live = self.live.is_some().then(Box::default);
             self.unprinted_bytes += bytes;
-            self.unprinted.insert(index, Unprinted { item, block_bytes, stdin, live, ended: None });
+            self.unprinted
+                .insert(index, Unprinted { item, block_bytes, stdin, stamps, live, ended: None });
             self.outstanding += 1;
             if self.settings.output.prints_commands {
                 self.print_live(index);
@@ -279,7 +299,8 @@ impl Pump {
         self.outstanding -= 1;
         self.hint_in = None;
         self.take_events();
-        if self.builder.transfers.returns_any() {
+        self.has_lost |= outcome.status() == Status::Lost;
+        if self.builder.transfers.returns_any() || self.sink.layout.folders.is_some() {
             self.save_results(&mut outcome);
         }
         if outcome.status() == Status::Failed
@@ -327,13 +348,23 @@ impl Pump {
     }
 
     /// A task has succeeded only once its results are in place.
-    fn save_results(&self, outcome: &mut Outcome) {
+    fn save_results(&mut self, outcome: &mut Outcome) {
         let returned = outcome.take_returned();
-        let item = &self.unprinted[&outcome.index()].item;
-        if outcome.status() == Status::Succeeded
-            && let Err(cause) = self.builder.transfers.save(item, &returned)
+        let task = self.unprinted.get_mut(&outcome.index()).expect("a task has one outcome");
+        if let Some(stamps) = task.stamps.take().filter(|_| outcome.status() == Status::Succeeded)
+            && let Err(cause) = self.builder.transfers.save(&task.item, &returned, &stamps)
         {
             outcome.fail(cause);
+        }
+        // The task itself may have written the file that its output was to go to.
+        if let Some(folders) = &self.sink.layout.folders
+            && task.item.refusal.is_none()
+            && let Err(cause) = folders.check_free(&task.item)
+        {
+            task.item.refusal = Some(cause.as_str().into());
+            if outcome.status() == Status::Succeeded {
+                outcome.fail(cause);
+            }
         }
     }
 

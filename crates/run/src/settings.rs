@@ -258,7 +258,7 @@ pub struct JobLogFile {
 /// Which tasks a resumed run leaves out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resume {
-    /// All that are in the log.
+    /// All that have started and ended.
     Logged,
     /// Those that succeeded.
     Succeeded,
@@ -287,6 +287,44 @@ impl Settings {
         let has_files =
             *sends_values || [base, sent, returned].iter().any(|paths| !paths.is_empty());
         has_files || self.workdir.as_ref().is_some_and(|folder| folder == "...")
+    }
+
+    /// Whether each command takes as many values as fit.
+    pub(crate) fn fills_commands(&self) -> bool {
+        let Input::Values(values) = &self.input else { return false };
+        values.batch.as_ref().is_some_and(|batch| batch.max_rows.is_none())
+    }
+
+    /// Whether it adds to what an earlier run has recorded.
+    pub(crate) fn continues(&self) -> bool {
+        self.resume.is_some() || matches!(self.input, Input::Failures)
+    }
+
+    /// The flags that a command would not do the same without, and which a job log does not show.
+    /// They leave out the values of variables, which may be secret.
+    pub(crate) fn unlogged_flags(&self) -> Vec<String> {
+        let FileSettings { base, sent, sends_values, returned } = &self.files;
+        let mut flags = Vec::new();
+        let paths = [
+            ("--basefile", &base[..]),
+            ("--transferfile", sent),
+            ("--return", returned),
+            ("--workdir", self.workdir.as_slice()),
+        ];
+        for (flag, paths) in paths {
+            flags.extend(paths.iter().map(|path| format!("{flag} {}", path.display())));
+        }
+        flags.extend(sends_values.then(|| "--transfer".into()));
+        let name = |text: &str| text.split('=').next().unwrap_or_default().to_owned();
+        flags.extend(self.env.iter().map(|it| format!("--env {}", name(&it.to_string_lossy()))));
+        flags.extend(self.resource_needs.iter().map(|need| format!("--need {}", name(need))));
+        for (flag, labels) in
+            [("--require", &self.needs.labels), ("--exclude", &self.needs.excluded)]
+        {
+            flags.extend(labels.iter().map(|(key, _)| format!("{flag} {key}")));
+        }
+        flags.extend(self.handler.iter().map(|handler| format!("--handler {}", handler.name)));
+        flags
     }
 
     /// Whether commands get the input on their standard input.

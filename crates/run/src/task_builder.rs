@@ -14,13 +14,15 @@ use spadger_runtime::{SharedStdin, StdinPiece};
 use crate::input::{Block, Body};
 use crate::patience::Patience;
 use crate::template::Hole;
-use crate::transfer::{Transfers, base_files};
+use crate::transfer::{Stamps, Transfers};
 use crate::{Handler, Input, Item, Launch, Pattern, Settings, Style, Syntax, Template};
 
 pub(crate) struct TaskBuilder {
     pub(crate) job: Job,
     pub(crate) calls_handler: bool,
     pub(crate) is_piped: bool,
+    /// Whether the input is cut into tasks by its size, so that a change would shift every cut.
+    pub(crate) is_cut_by_size: bool,
     remote: bool,
     /// For a handler, only what the log shows.
     template: Arc<Template>,
@@ -37,10 +39,12 @@ pub(crate) struct TaskBuilder {
 
 type Varying = Vec<(String, Pattern)>;
 
-/// A task, and any standard input that must be kept until it has ended.
+/// A task, and what must be kept until it has ended.
 pub(crate) struct Built {
     pub(crate) task: Task,
     pub(crate) stdin: Option<SharedStdin>,
+    /// Of the files that its results may replace.
+    pub(crate) stamps: Option<Box<Stamps>>,
 }
 
 impl TaskBuilder {
@@ -80,6 +84,7 @@ impl TaskBuilder {
             job,
             calls_handler: settings.handler.is_some(),
             is_piped: settings.is_piped(),
+            is_cut_by_size: settings.is_piped() || settings.fills_commands(),
             remote: settings.remote,
             template,
             variables,
@@ -90,6 +95,12 @@ impl TaskBuilder {
             preferred,
             needs,
         })
+    }
+
+    /// Reads the base files, and adds them to the job.
+    pub(crate) fn add_base_files(&mut self) -> Result<(), String> {
+        self.job = self.job.clone().with_base_files(self.transfers.base_files()?);
+        Ok(())
     }
 
     /// Whether a worker that can run one task can run them all.
@@ -127,14 +138,11 @@ impl TaskBuilder {
     }
 
     /// Makes the item's task, which takes over its block.
-    pub(crate) fn task(&self, item: &mut Item, patience: &Patience) -> Built {
-        let mut built = if self.calls_handler {
-            Built { task: item.values.join(&b'\t').into(), stdin: None }
-        } else {
-            self.command_task(item).unwrap_or_else(|cause| Built {
-                task: Task::from(Command::new("")).refused(cause),
-                stdin: None,
-            })
+    pub(crate) fn task(&mut self, item: &mut Item, patience: &Patience) -> Built {
+        let mut built = match item.refusal.as_deref() {
+            Some(cause) => Built::refused(cause.into()),
+            None if self.calls_handler => Built::of(item.values.join(&b'\t').into()),
+            None => self.command_task(item).unwrap_or_else(Built::refused),
         };
         let fill = |value: &Pattern| String::from_utf8_lossy(&value.fill(item)).into_owned();
         if !self.is_uniform() {
@@ -166,32 +174,31 @@ impl TaskBuilder {
         built
     }
 
-    fn command_task(&self, item: &mut Item) -> Result<Built, String> {
+    fn command_task(&mut self, item: &mut Item) -> Result<Built, String> {
         let block = item.block.take();
-        let command = self.command(item).returning(self.transfers.results(item)?);
+        let files = self.transfers.for_task(item)?;
+        let command = self.command(item).returning(files.returns, files.returning);
         let mut built = match block {
-            None => Built { task: command.into(), stdin: None },
+            None => Built::of(command.into()),
             Some(block) => self.piped(command, *block),
         };
-        if self.transfers.sends_any() {
-            built.task = built.task.with_files(self.transfers.inputs(item)?);
+        if let Some(sent) = files.sent {
+            built.task = built.task.with_files(sent);
         }
+        built.stamps = (!files.stamps.is_empty()).then(|| Box::new(files.stamps));
         Ok(built)
     }
 
     fn piped(&self, command: Command, Block { header, body }: Block) -> Built {
         let body = match body {
             Body::Bytes(body) if self.remote => {
-                return Built {
-                    task: command.attach_stdin(vec![header, body]).into(),
-                    stdin: None,
-                };
+                return Built::of(command.attach_stdin(vec![header, body]).into());
             }
             Body::Bytes(body) => StdinPiece::Bytes(body),
             Body::File(path, range) => StdinPiece::File(OsString::from_vec(path).into(), range),
         };
         let stdin = SharedStdin::new(vec![StdinPiece::Bytes(header), body]);
-        Built { task: command.share_stdin(&stdin).into(), stdin: Some(stdin) }
+        Built { task: command.share_stdin(&stdin).into(), stdin: Some(stdin), stamps: None }
     }
 
     fn command(&self, item: &Item) -> Command {
@@ -207,6 +214,16 @@ impl TaskBuilder {
     }
 }
 
+impl Built {
+    fn of(task: Task) -> Self {
+        Self { task, stdin: None, stamps: None }
+    }
+
+    fn refused(cause: String) -> Self {
+        Self::of(Task::from(Command::new("")).refused(cause))
+    }
+}
+
 fn template(settings: &Settings, syntax: &Syntax) -> Result<Template, String> {
     let batch = match &settings.input {
         Input::Values(values) => values.batch.as_ref(),
@@ -219,7 +236,7 @@ fn template(settings: &Settings, syntax: &Syntax) -> Result<Template, String> {
     let style = Style {
         literal: settings.quote,
         repeats_words: batch.is_some_and(|batch| batch.repeats_words),
-        fills: batch.is_some_and(|batch| batch.max_rows.is_none()),
+        fills: settings.fills_commands(),
         piped: settings.is_piped(),
     };
     match &settings.handler {
@@ -237,15 +254,14 @@ fn template(settings: &Settings, syntax: &Syntax) -> Result<Template, String> {
     }
 }
 
-/// The job, short of its labels.
+/// The job, short of its labels and its base files.
 fn job(settings: &Settings) -> Result<Job, String> {
     let base = &settings.files.base;
-    let files = || if settings.dry_run { Ok(Attached::default()) } else { base_files(base) };
     let job = match &settings.handler {
-        None if settings.uses_scratch_folders() => Job::commands().in_scratch_folder(files()?),
+        None if settings.uses_scratch_folders() => Job::commands().in_scratch_folder(),
         None => Job::commands(),
         Some(Handler { name, command: Some((command, protocol)) }) if settings.brings_handler() => {
-            Job::bringing(name, command.as_bytes(), *protocol, files()?)
+            Job::bringing(name, command.as_bytes(), *protocol, Attached::default())
         }
         Some(Handler { name, .. }) if base.is_empty() => Job::handler(name),
         Some(Handler { name, .. }) => {

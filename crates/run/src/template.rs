@@ -128,7 +128,7 @@ impl Template {
 
     /// Whether `is_logged` knows any way in which a job log may have the item's command: as it is
     /// displayed, as the first release wrote it, or as GNU parallel does.
-    pub(crate) fn is_logged(&self, item: &Item, is_logged: impl Fn(&[u8]) -> bool) -> bool {
+    pub(crate) fn is_logged(&self, item: &Item, mut is_logged: impl FnMut(&[u8]) -> bool) -> bool {
         let as_released =
             |value: &[u8], place: Place, text: &mut Vec<u8>| place.context.write(value, text);
         let as_in_gnu = |value: &[u8], _: Place, text: &mut Vec<u8>| text.extend(quote(value));

@@ -3,38 +3,70 @@
 //! A path names a file both here and in the task's scratch folder. As in GNU parallel and rsync, a
 //! `/./` in it marks where the second name starts. That name is relative, and has no `..`.
 
+mod draft;
+mod saving;
+
+use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
-use std::fs;
-use std::io::{self, Read};
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use spadger_library::Outcome;
 use spadger_library::internal::{Access, Attached, Returned};
-use spadger_runtime::files::{self, relative_path};
+use spadger_protocol::Profile;
+use spadger_protocol::task_io::Returning;
+use spadger_runtime::Digest;
+use spadger_runtime::files::{self, Stamp, relative_path};
 
+use self::saving::Saver;
+use crate::earlier::EarlierTasks;
 use crate::template::Hole;
 use crate::{FileSettings, Item, Pattern, Settings, Syntax};
 
 /// What each task sends and returns.
 pub(crate) struct Transfers {
+    base: Vec<FilePaths>,
     sent: Vec<Pattern>,
-    returned: Vec<Pattern>,
+    returned: ResultPaths,
+    /// The most that any worker keeps of clients' files.
+    cache_size: u64,
+    /// The base files that results could replace.
+    base_stamps: Stamps,
+    saver: Saver,
+}
+
+/// What `--return` names.
+#[derive(Clone)]
+pub(crate) struct ResultPaths(Vec<Pattern>);
+
+/// Files as they were when a task was made, by [`path_key`]. `None` is for one that did not exist.
+pub(crate) type Stamps = HashMap<u128, Option<Stamp>>;
+
+/// What travels with one task.
+#[derive(Default)]
+pub(crate) struct TaskFiles {
+    pub(crate) sent: Option<Attached>,
+    pub(crate) returns: Vec<Bytes>,
+    pub(crate) returning: Returning,
+    pub(crate) stamps: Stamps,
 }
 
 /// Where a file is here, and what it is called in a scratch folder.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct FilePaths {
     path: PathBuf,
     name: PathBuf,
 }
 
-/// Reads the files that all tasks share.
-pub(crate) fn base_files(paths: &[OsString]) -> Result<Attached, String> {
-    let places = paths.iter().map(|path| FilePaths::new(path.as_bytes()).map(FilePaths::into_pair));
-    let read = |places| Attached::files(places, Access::Shared);
-    places.collect::<Result<_, _>>().and_then(read).map_err(|cause| format!("--basefile {cause}"))
+/// What stands for a file in a table of very many. It is the same for each way to spell its path.
+pub(crate) fn path_key(path: &Path) -> u128 {
+    let real = files::resolve(path).unwrap_or_else(|_| path.into());
+    let mut digest = Digest::default();
+    digest.update(real.as_os_str().as_bytes());
+    u128::from_le_bytes(*digest.id().hash.first_chunk().expect("it has 32 bytes"))
 }
 
 /// What to suggest for a task that did not find a file which its command names, and which is here.
@@ -85,7 +117,33 @@ impl Transfers {
         };
         let mut sent = read("--transferfile", &settings.sent)?;
         sent.extend(settings.sends_values.then(Pattern::values));
-        Ok(Self { sent, returned: read("--return", &settings.returned)? })
+        let base = settings.base.iter().map(|path| FilePaths::new(path.as_bytes()));
+        let returned = ResultPaths(read("--return", &settings.returned)?);
+        Ok(Self {
+            base: base.collect::<Result<_, _>>().map_err(|cause| format!("--basefile {cause}"))?,
+            sent,
+            saver: Saver::new(EarlierTasks::new(returned.clone())),
+            returned,
+            cache_size: u64::MAX,
+            base_stamps: Stamps::new(),
+        })
+    }
+
+    pub(crate) fn earlier_tasks(&self) -> &EarlierTasks {
+        &self.saver.earlier
+    }
+
+    /// Takes note of how much the fleet's workers can be sent.
+    pub(crate) fn see(&mut self, workers: &[Arc<Profile>]) {
+        self.cache_size = workers.iter().map(|worker| worker.cache_size).max().unwrap_or(u64::MAX);
+    }
+
+    /// Reads the files that all tasks share.
+    pub(crate) fn base_files(&mut self) -> Result<Attached, String> {
+        let read = self.read(self.base.clone(), Access::Shared);
+        let (files, stamps) = read.map_err(|cause| format!("--basefile {cause}"))?;
+        self.base_stamps = stamps;
+        Ok(files)
     }
 
     /// Whether each task has files of its own to send.
@@ -94,53 +152,75 @@ impl Transfers {
     }
 
     pub(crate) fn returns_any(&self) -> bool {
-        !self.returned.is_empty()
+        !self.returned.0.is_empty()
     }
 
     pub(crate) fn holes(&self) -> impl Iterator<Item = Hole> {
-        self.sent.iter().chain(&self.returned).flat_map(Pattern::holes)
+        self.sent.iter().chain(&self.returned.0).flat_map(Pattern::holes)
     }
 
-    /// Reads the files that an item's task is sent.
-    pub(crate) fn inputs(&self, item: &Item) -> Result<Attached, String> {
-        let read = |places: Vec<FilePaths>| {
-            Attached::files(places.into_iter().map(FilePaths::into_pair).collect(), Access::Private)
-        };
-        places(&self.sent, item).and_then(read).map_err(|cause| format!("cannot send {cause}"))
-    }
-
-    /// The names of what an item's task is to return.
-    pub(crate) fn results(&self, item: &Item) -> Result<Vec<Bytes>, String> {
-        let name = |place: FilePaths| Bytes::copy_from_slice(place.name.as_os_str().as_bytes());
-        Ok(self.result_places(item)?.into_iter().map(name).collect())
-    }
-
-    /// Puts what an item's task has returned in place. Nothing appears until all of it is written,
-    /// and nothing that was not asked for.
-    pub(crate) fn save(&self, item: &Item, returned: &[Returned]) -> Result<(), String> {
-        let places = self.result_places(item)?;
-        let mut drafts = Vec::new();
-        for place in &places {
-            drafts.push(place.draft(returned).map_err(|cause| place.explain(&cause))?);
+    /// Reads the files that an item's task is sent, and notes those that its results may replace.
+    pub(crate) fn for_task(&mut self, item: &Item) -> Result<TaskFiles, String> {
+        let mut task = TaskFiles::default();
+        let cannot_send = |cause| format!("cannot send {cause}");
+        let (results, inputs) =
+            (self.returned.places(item)?, places(&self.sent, item).map_err(cannot_send)?);
+        for result in &results {
+            task.returns.push(Bytes::copy_from_slice(result.name.as_os_str().as_bytes()));
+            task.returning.includes_unchanged |=
+                self.base.iter().chain(&inputs).any(|input| result.is_copy_of(input));
+            let file = result.path.metadata().ok();
+            task.stamps.insert(path_key(&result.path), file.as_ref().map(Stamp::of));
+            self.saver.clear_drafts_beside(&result.path);
         }
-        for (place, draft) in places.iter().zip(drafts) {
-            merge(&draft.path().join(DRAFT), &place.path).map_err(|cause| place.explain(&cause))?;
+        if !results.is_empty() {
+            task.returning.room = self.saver.room();
         }
-        Ok(())
+        if self.sends_any() {
+            let (files, stamps) = self.read(inputs, Access::Private).map_err(cannot_send)?;
+            task.sent = Some(files);
+            task.stamps.extend(stamps);
+        }
+        Ok(task)
     }
 
-    fn result_places(&self, item: &Item) -> Result<Vec<FilePaths>, String> {
-        let places =
-            places(&self.returned, item).map_err(|cause| format!("cannot return {cause}"))?;
+    /// Puts what an item's task has returned in place. The `stamps` are those of its [`TaskFiles`].
+    pub(crate) fn save(
+        &mut self,
+        item: &Item,
+        returned: &[Returned],
+        stamps: &Stamps,
+    ) -> Result<(), String> {
+        let places = self.returned.places(item)?;
+        let as_before = |key| self.base_stamps.get(&key).or(stamps.get(&key)).copied();
+        self.saver.save(item.number, &places, returned, as_before)
+    }
+
+    fn read(&self, places: Vec<FilePaths>, access: Access) -> Result<(Attached, Stamps), String> {
+        let entries = Attached::walk(places.into_iter().map(FilePaths::into_pair).collect())?;
+        let may_return =
+            entries.iter().filter(|entry| self.returns_any() && entry.metadata.is_file());
+        let stamps =
+            may_return.map(|entry| (path_key(&entry.path), Some(Stamp::of(&entry.metadata))));
+        let stamps = stamps.collect();
+        Ok((Attached::files(entries, access, self.cache_size)?, stamps))
+    }
+}
+
+impl ResultPaths {
+    /// Where an item's results go.
+    pub(crate) fn of(&self, item: &Item) -> impl Iterator<Item = PathBuf> {
+        self.places(item).into_iter().flatten().map(|place| place.path)
+    }
+
+    fn places(&self, item: &Item) -> Result<Vec<FilePaths>, String> {
+        let places = places(&self.0, item).map_err(|cause| format!("cannot return {cause}"))?;
         match places.iter().find(|place| place.name.as_os_str().is_empty()) {
             Some(_) => Err("cannot return all of its scratch folder: name what is in it".into()),
             None => Ok(places),
         }
     }
 }
-
-/// What a result is called while it is being written.
-const DRAFT: &str = "result";
 
 impl FilePaths {
     fn new(text: &[u8]) -> Result<Self, String> {
@@ -161,30 +241,13 @@ impl FilePaths {
         (self.path, self.name)
     }
 
-    /// Writes this result in a hidden folder beside where it is to go.
-    fn draft(&self, returned: &[Returned]) -> io::Result<tempfile::TempDir> {
-        let parent = self.path.parent().unwrap_or(Path::new(""));
-        fs::create_dir_all(parent)?;
-        let folder =
-            tempfile::Builder::new().prefix(".spadger-").tempdir_in(Path::new(".").join(parent))?;
-        let root = folder.path().join(DRAFT);
-        for Returned { path, executable, content } in returned {
-            let name = relative_path(path).unwrap_or_default();
-            let Ok(within) = name.strip_prefix(&self.name) else { continue };
-            let path: PathBuf = root.join(within).components().collect();
-            match content {
-                Some(content) => files::create(&path, *executable, content.reader())?,
-                None => fs::create_dir_all(path)?,
-            }
-        }
-        if !root.exists() {
-            return Err(io::Error::other("its worker did not send it"));
-        }
-        Ok(folder)
-    }
-
-    fn explain(&self, cause: &io::Error) -> String {
-        format!("cannot write {}: {cause}", self.path.display())
+    /// Whether this result can be the file `input`, or part of it, brought back to another place.
+    fn is_copy_of(&self, input: &Self) -> bool {
+        let moves = |outer: &Self, inner: &Self| {
+            let within = inner.name.strip_prefix(&outer.name);
+            within.is_ok_and(|within| path_key(&outer.path.join(within)) != path_key(&inner.path))
+        };
+        moves(self, input) || moves(input, self)
     }
 }
 
@@ -195,38 +258,4 @@ fn places(patterns: &[Pattern], item: &Item) -> Result<Vec<FilePaths>, String> {
     places.sort_unstable();
     places.dedup();
     Ok(places)
-}
-
-/// Moves `draft` to `target`. If both are folders, what is in the second and not in the first stays.
-fn merge(draft: &Path, target: &Path) -> io::Result<()> {
-    if !(draft.is_dir() && target.is_dir()) {
-        return fs::rename(draft, target);
-    }
-    for entry in fs::read_dir(draft)?.collect::<io::Result<Vec<_>>>()? {
-        merge(&entry.path(), &target.join(entry.file_name()))?;
-    }
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_what_was_asked_for_is_written_whatever_a_worker_sends() {
-        let home = tempfile::tempdir().unwrap();
-        let place = FilePaths::new(format!("{}/./out", home.path().display()).as_bytes()).unwrap();
-        let file = |path: &'static str| Returned {
-            path: path.into(),
-            executable: false,
-            content: Some(Default::default()),
-        };
-        let sent = ["out/a", "other", "outer", "out/../b", "../c", "/out/d", ""].map(file);
-        let draft = place.draft(&sent).unwrap();
-        merge(&draft.path().join(DRAFT), &place.path).unwrap();
-        drop(draft);
-        let written =
-            files::walk(home.path().into(), PathBuf::new()).map(|entry| entry.unwrap().name);
-        assert_eq!(written.collect::<Vec<_>>(), ["", "out", "out/a"]);
-    }
 }

@@ -8,18 +8,20 @@ use std::sync::Arc;
 use spadger_library::internal::{ClientExt, WorkerExt};
 use spadger_library::{Canceller, Client, Fleet, Worker};
 use spadger_protocol::{HandlerProtocol, NodeId};
+use spadger_runtime::overwrite::FileKind;
 use tokio::sync::{Notify, oneshot};
 
 use crate::halt::{BROKEN_PIPE_STATUS, ERROR_STATUS};
 use crate::input::read_ahead::ReadAhead;
 use crate::input::{self, Items, Opening, ReadProgress, spool};
-use crate::joblog::JobLog;
-use crate::output::{Layout, Sink};
+use crate::joblog::{self, JobLog};
+use crate::marker::{FleetJob, Marker};
+use crate::output::{JSON_KIND, Layout, Sink};
 use crate::pace::Pace;
 use crate::pump::Pump;
 use crate::task_builder::TaskBuilder;
 use crate::template::Hole;
-use crate::{Console, Handler, Input, Settings, Source, Syntax};
+use crate::{Console, Handler, Input, Item, Settings, Source, Syntax};
 
 /// The command and its input, checked as far as they can be before anything runs.
 pub struct Work {
@@ -31,11 +33,13 @@ pub struct Work {
     /// How many items there are, if they have been counted.
     total: Option<u64>,
     log: Option<JobLog>,
+    marker: Option<Marker>,
 }
 
 /// Work that is connected to a fleet, and ready for its first task.
 pub struct Connected {
     pump: Pump,
+    marker: Option<Marker>,
     client: Client,
     console: Console,
 }
@@ -64,30 +68,38 @@ impl Work {
         let syntax = Syntax::new(&settings.spellings, opened.names.clone(), opened.max_values)
             .with_unnamed_columns(opened.has_unnamed_columns);
         let builder = TaskBuilder::new(&settings, &syntax)?;
-        let layout = Layout::new(&settings, &syntax, opened.names.clone())?;
+        let layout = Layout::new(&settings, &syntax, opened.names.clone(), builder.template())?;
         check_files(&settings, &layout)?;
         let progress = opened.progress.clone();
         let mut items = opened.into_items(&settings, &builder, width);
 
         let mut log = open_log(&settings)?;
-        match (&mut log, settings.resume, &settings.input) {
-            (Some(log), _, Input::Failures) => {
-                if builder.other_holes().chain(layout.holes()).any(Hole::is_value) {
-                    return Err("the job log has no values for a tag or for replacement strings: \
-                                give --resume-failed, and the input"
-                        .into());
-                }
-                items = log.failures()?;
-            }
-            (Some(log), Some(resume), _) => items = log.resume(resume, items, &builder)?,
-            (None, Some(_), _) if settings.joblog.is_none() => {
-                let folders = layout.folders.clone();
-                let folders = folders.ok_or("--resume needs --joblog, or --results in folders")?;
-                items = Box::new(
-                    items.filter(move |item| !item.as_ref().is_ok_and(|item| folders.has(item))),
+        let marker = take_marker(&settings, log.as_ref(), &layout)?;
+        if let (Some(log), Input::Failures) = (&mut log, &settings.input) {
+            if builder.calls_handler
+                || builder.other_holes().chain(layout.holes()).any(Hole::is_value)
+            {
+                return Err(
+                    "the job log has no values for a handler, a tag or replacement strings: \
+                            give --resume-failed, and the input"
+                        .into(),
                 );
             }
-            _ => {}
+            items = log.failures(&settings.unlogged_flags())?;
+        }
+        if settings.is_piped() && (settings.joblog.is_some() || layout.folders.is_some()) {
+            items = Box::new(items.map(|item| item.map(Item::hash_block)));
+        }
+        let earlier = builder.transfers.earlier_tasks();
+        match &layout.folders {
+            Some(folders) => items = folders.plan(items, &settings, earlier)?,
+            None if settings.resume.is_some() && settings.joblog.is_none() => {
+                return Err("--resume needs --joblog, or --results in folders".into());
+            }
+            None => {}
+        }
+        if let (Some(log), Some(resume)) = (&mut log, settings.resume) {
+            items = log.resume(resume, items, &builder, earlier)?;
         }
         let mut total = None;
         if settings.halt.needs_total() || matches!(settings.input, Input::Parts(_)) {
@@ -98,7 +110,12 @@ impl Work {
         if matches!(settings.input, Input::Parts(_)) && settings.remote && !settings.dry_run {
             items = input::load_parts(items);
         }
-        Ok(Self { settings, builder, layout, items, progress, total, log })
+        Ok(Self { settings, builder, layout, items, progress, total, log, marker })
+    }
+
+    /// The job of a run that had the same log or results, and whose tasks may still be on a fleet.
+    pub fn left_behind(&self) -> Option<FleetJob> {
+        self.marker.as_ref()?.left_behind()
     }
 
     /// Prints each command instead of running it, and returns the exit status.
@@ -143,10 +160,23 @@ impl Work {
         Fleet::local([worker]).await.map_err(|cause| cause.to_string())
     }
 
-    /// Connects to `fleet`, and opens the outputs.
-    pub async fn connect(self, fleet: &Fleet, console: Console) -> Result<Connected, String> {
-        let Self { settings, builder, layout, items, progress, total, log } = self;
+    /// Connects to `fleet`, and opens the outputs. Only a remote fleet has `schedulers`.
+    pub async fn connect(
+        self,
+        fleet: &Fleet,
+        schedulers: Vec<String>,
+        console: Console,
+    ) -> Result<Connected, String> {
+        let Self { settings, mut builder, layout, items, progress, total, log, marker } = self;
         let client = fleet.connect().await.map_err(|cause| cause.to_string())?;
+        if !settings.files.base.is_empty() {
+            builder.transfers.see(&client.workers().await);
+            builder.add_base_files()?;
+        }
+        if let Some(marker) = &marker {
+            let id = client.id().await.filter(|_| settings.remote);
+            marker.record(id.map(|client| FleetJob { client, schedulers }).as_ref())?;
+        }
         client.check(&builder.job).map_err(|cause| cause.to_string())?;
         let numbers_slots = builder.command_has_slot()
             || builder.other_holes().chain(layout.holes()).any(|hole| hole == Hole::Slot);
@@ -154,7 +184,7 @@ impl Work {
         let sink = Sink::open(&settings, layout, log, console.clone())?;
         let input = ReadAhead::start(items, progress, total).map_err(|cause| cause.to_string())?;
         let pump = Pump::new(settings, client.clone(), builder, pace, input, sink, console.clone());
-        Ok(Connected { pump, client, console })
+        Ok(Connected { pump, marker, client, console })
     }
 }
 
@@ -168,7 +198,7 @@ impl Connected {
     ///
     /// That has a thread of its own, since writing output blocks for as long as its reader likes.
     pub fn start(self) -> io::Result<Running> {
-        let Self { pump, client, console } = self;
+        let Self { pump, marker, client, console } = self;
         let runtime = tokio::runtime::Handle::current();
         let canceller = pump.canceller();
         let interrupt = Arc::<Notify>::default();
@@ -176,7 +206,7 @@ impl Connected {
         let (reply, status) = oneshot::channel();
         std::thread::Builder::new()
             .name("pump".into())
-            .spawn(move || reply.send(runtime.block_on(pump.run(&interrupted))))?;
+            .spawn(move || reply.send(runtime.block_on(pump.run(marker, &interrupted))))?;
         Ok(Running { client, console, canceller, interrupt, status })
     }
 }
@@ -210,16 +240,16 @@ fn use_tmpdir(settings: &Settings) -> Result<(), String> {
         .map_err(|_| "the temporary folder is already set".into())
 }
 
-/// Refuses to write over an input, or to write two things to one file.
+/// Refuses to write over an input or another kind of file, or to write two things to one file.
 fn check_files(settings: &Settings, layout: &Layout) -> Result<(), String> {
     let outputs = [
-        ("--joblog", settings.joblog.as_ref().map(|log| log.path.as_path())),
-        ("--json", settings.output.json.as_deref()),
-        ("--results", layout.table_path()),
+        ("--joblog", settings.joblog.as_ref().map(|log| (log.path.as_path(), joblog::KIND))),
+        ("--json", settings.output.json.as_deref().map(|path| (path, JSON_KIND))),
+        ("--results", layout.table_file()),
     ];
-    let outputs: Vec<_> =
-        outputs.into_iter().filter_map(|(flag, path)| Some((flag, path?))).collect();
-    for (index, &(flag, output)) in outputs.iter().enumerate() {
+    let outputs: Vec<(_, (&Path, FileKind))> =
+        outputs.into_iter().filter_map(|(flag, file)| Some((flag, file?))).collect();
+    for (index, &(flag, (output, kind))) in outputs.iter().enumerate() {
         if settings.sources.iter().filter_map(Source::path).any(|input| same_file(input, output)) {
             return Err(format!("{} is both an input and an output", output.display()));
         }
@@ -227,9 +257,11 @@ fn check_files(settings: &Settings, layout: &Layout) -> Result<(), String> {
             same_file(output, other)
                 || std::path::absolute(output).ok() == std::path::absolute(other).ok()
         };
-        if let Some((other, _)) = outputs[index + 1..].iter().find(|(_, other)| is_same(other)) {
+        if let Some((other, _)) = outputs[index + 1..].iter().find(|(_, (other, _))| is_same(other))
+        {
             return Err(format!("{flag} and {other} name the same file"));
         }
+        kind.check(output).map_err(|cause| format!("{flag} {}: {cause}", output.display()))?;
     }
     Ok(())
 }
@@ -248,6 +280,29 @@ fn open_log(settings: &Settings) -> Result<Option<JobLog>, String> {
         return Err("--joblog and --json name the same file".into());
     }
     Ok(log)
+}
+
+/// Marks the run as under way, if it leaves anything to resume from.
+fn take_marker(
+    settings: &Settings,
+    log: Option<&JobLog>,
+    layout: &Layout,
+) -> Result<Option<Marker>, String> {
+    if settings.dry_run {
+        return Ok(None);
+    }
+    let in_results = layout
+        .folders
+        .as_ref()
+        .map(|folders| folders.prepare().map(|()| folders.marker_path(&settings.command)));
+    let in_results = in_results.transpose()?;
+    let Some(path) = log.and_then(JobLog::marker_path).or(in_results) else { return Ok(None) };
+    match Marker::take(path.clone(), settings.continues()) {
+        Ok(None) if settings.continues() => {
+            Err("the run that this would resume is still going: wait for it, or stop it".into())
+        }
+        taken => taken.map_err(|cause| format!("cannot write {}: {cause}", path.display())),
+    }
 }
 
 fn same_file(a: &Path, b: &Path) -> bool {

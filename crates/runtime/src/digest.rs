@@ -19,6 +19,16 @@ impl Digest {
         self.0.count()
     }
 
+    /// A hash of `parts` that is the same in every build, and so can be stored.
+    pub fn short<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u64 {
+        let mut digest = Self::default();
+        for part in parts {
+            digest.update(&(part.len() as u64).to_le_bytes());
+            digest.update(part);
+        }
+        u64::from_le_bytes(*digest.id().hash.first_chunk().expect("it has 32 bytes"))
+    }
+
     /// The id of those.
     pub fn id(&self) -> BlobId {
         BlobId { hash: self.0.finalize().into(), len: self.0.count() }

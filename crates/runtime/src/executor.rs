@@ -68,6 +68,7 @@ pub use self::stdin::{SharedStdin, StdinPiece};
 pub use self::store::Blobs;
 use self::store::{CachedFiles, DiskStore};
 use self::throttle::Throttle;
+pub use self::watchdog::keep_open_until_tasks_end;
 use crate::{Python, WorkerSpec, signals};
 
 /// What answers the calls of one name.

@@ -78,6 +78,31 @@ pub fn walk(root: PathBuf, name: PathBuf) -> impl Iterator<Item = Result<Entry, 
     })
 }
 
+/// The one spelling of the place that writing to `path` would reach: absolute, and with no links.
+/// The file and its folders need not exist.
+pub fn resolve(path: &Path) -> io::Result<PathBuf> {
+    let mut path = std::path::absolute(path)?;
+    let mut missing = Vec::new();
+    loop {
+        let cause = match path.canonicalize() {
+            Ok(mut real) => {
+                real.extend(missing.iter().rev());
+                return Ok(real);
+            }
+            Err(cause) => cause,
+        };
+        let Some(name) = path.file_name().filter(|_| cause.kind() == ErrorKind::NotFound) else {
+            return Err(cause);
+        };
+        let (name, link) = (name.to_owned(), fs::read_link(&path));
+        path.pop();
+        match link {
+            Ok(target) => path.push(target),
+            Err(_) => missing.push(name),
+        }
+    }
+}
+
 /// Makes the folders above `path`, and removes any file that is there.
 pub fn make_way(path: &Path) -> io::Result<()> {
     if let Some(folder) = path.parent() {

@@ -19,6 +19,7 @@ mod key;
 mod local;
 mod loops;
 mod nodes;
+pub mod overwrite;
 mod python;
 mod signals;
 mod suspend;
@@ -32,13 +33,15 @@ pub use discovery::{keep_share_of_gpus, with_discovered};
 pub use driver::{Handle, Host};
 pub use entropy::seed as random_seed;
 pub use executor::{
-    Blobs, Function, Handler, Live, Reply, SharedStdin, StdinPiece, SurplusAnswers, finish_handlers,
+    Blobs, Function, Handler, Live, Reply, SharedStdin, StdinPiece, SurplusAnswers,
+    finish_handlers, keep_open_until_tasks_end,
 };
 pub use key::{Key, KeyError, RevokedKeys};
 pub use local::{Hosting, LISTENING, LocalFleet, NodeIndex, Spawner};
 pub use loops::EventLoops;
 pub use nodes::{Nodes, describe, node_ended};
 pub use python::Python;
+pub use signals::ignores_hangup;
 pub use suspend::suspend;
 pub use system::{cores, default_worker_name, give_way, hostname};
 pub use transport::{Listener, Network, socket_buffer_bytes};

@@ -66,6 +66,11 @@ pub(crate) fn keep_exit_statuses() {
     }
 }
 
+/// Whether this process was told to outlive its terminal, as by `nohup`.
+pub fn ignores_hangup() -> bool {
+    handler_of(libc::SIGHUP) == SIG_IGN
+}
+
 /// Stops this process as Ctrl-Z would without a handler, and returns when it is continued.
 pub(crate) fn stop_until_continued() {
     let caught = replace(SIGTSTP, Action::Default);

@@ -63,10 +63,13 @@ impl WorkerSpec {
         }
         let Self { ref name, config, ref labels, commands, .. } = *self;
         let profile = Profile {
+            host: crate::system::hostname(),
+            keeps_for: config.keep_for,
             labels: labels.clone(),
             commands,
             handlers,
             resources: self.resources.clone(),
+            cache_size: self.cache_size,
             ..Profile::plain(name, config.slots)
         };
         profile.check().map(|()| profile)

@@ -101,7 +101,7 @@ impl Books {
     ) -> Result<(), Violation> {
         let key = self.clients[client].own.ok_or(Violation::UNEXPECTED)?;
         let entry = &mut self.attachments[key];
-        entry.shuns.judge(worker, runner, &verdict)?;
+        entry.shuns.judge(worker, runner, &verdict, self.workers.len())?;
         if let Some(peer) = self.workers.find(worker).filter(|_| verdict != Verdict::Trial) {
             out.send(peer, ToWorker::Judged { attachment: entry.attachment, verdict });
         }

@@ -1,7 +1,8 @@
 //! Tasks on their way out: admitted, and then granted, parked or turned away.
 
 use spadger_protocol::{
-    Attachment, Class, Grant, JobPart, Outbox, Peer, Status, Task, TaskId, Time, Violation, limits,
+    Attachment, Class, Grant, JobPart, Outbox, Peer, Status, Task, TaskId, Tenant, Time, Violation,
+    limits,
 };
 
 use super::Books;
@@ -23,21 +24,16 @@ impl Books {
         &mut self,
         from: Peer,
         age: Age,
-        class: Class,
+        mut class: Class,
         jobs: &[JobPart],
         tasks: Vec<Task>,
     ) -> Result<Batch, Violation> {
         let client = &self.clients[from];
         let key = client.own.ok_or(Violation::UNEXPECTED)?;
-        if class.priority > client.tenant.max_priority {
-            return Err(Violation("a priority above what the key allows"));
-        }
+        check_rights(&class, &client.tenant)?;
         let credit = client.most_credit();
         let entry = &mut self.attachments[key];
         if let Some(data) = &class.data {
-            if data.tenant != client.tenant.id {
-                return Err(Violation("another tenant's data"));
-            }
             entry.has_data = true;
             entry.has_leftovers |= data.handler.is_some();
         }
@@ -51,8 +47,10 @@ impl Books {
             // It fits this frame, but a grant of it might not fit the next.
             return Err(Violation("too much payload in one batch"));
         }
-        if entry.table.bytes() > credit.bytes + class.max_payload() as u64 {
-            return Err(Violation("more payload than there is credit for"));
+        entry.table.classes.charge(&mut class, &tasks);
+        // A client sends while it has any credit left, and charges for a class once it has sent that.
+        if entry.table.bytes() > credit.bytes + (class.max_payload() + 2 * limits::CLASS) as u64 {
+            return Err(Violation("more bytes than there is credit for"));
         }
         if client.unacknowledged() > limits::OUTSTANDING {
             return Err(Violation("outcomes are not acknowledged"));
@@ -109,6 +107,7 @@ impl Books {
         tracing::debug!(attachment = ?entry.attachment, worker = ?worker.id, count, asked, is_held, "granting");
         let grant = Grant {
             attachment: entry.attachment,
+            client: client.id,
             class,
             weight: client.tenant.weight,
             answers: if asked { count } else { 0 },
@@ -124,6 +123,16 @@ impl Books {
     }
 
     fn record_grant(&mut self, now: Time, key: AttachmentKey, tasks: &[Task], peer: Peer) {
+        self.compact_log(peer);
+        let worker = &mut self.workers[peer];
+        worker.log.add(now, key, tasks.iter().map(|task| task.id));
+        worker.granted += tasks.len() as u32;
+        self.attachments[key].table.grant(now, tasks, peer);
+    }
+
+    /// Keeps a worker's log in proportion to the tasks that it has.
+    #[inline]
+    pub(super) fn compact_log(&mut self, peer: Peer) {
         let worker = &mut self.workers[peer];
         if worker.granted == 0 {
             worker.log.clear();
@@ -134,9 +143,6 @@ impl Books {
                 entry.table.granted_among(run.indices.clone(), peer).next().is_some()
             })
         });
-        worker.log.add(now, key, tasks.iter().map(|task| task.id));
-        worker.granted += tasks.len() as u32;
-        self.attachments[key].table.grant(now, tasks, peer);
     }
 
     /// Takes out a client's parked tasks, to be placed again.
@@ -160,6 +166,26 @@ impl Books {
         tracing::debug!(class = ?batch.class, count = batch.tasks.len(), "no worker can run these");
         let ids: Vec<_> = batch.tasks.iter().map(|task| task.id).collect();
         self.end(batch.key, &ids, State::Waiting, Status::Unplaced, out);
+    }
+
+    /// Checks that a worker hands tasks back as it was granted them, as far as the books can tell.
+    pub(crate) fn check_hand_back(
+        &self,
+        from: Peer,
+        attachment: Attachment,
+        class: &mut Class,
+        tasks: &[Task],
+    ) -> Result<(), Violation> {
+        let Some(key) = self.find(attachment) else { return Ok(()) };
+        let entry = &self.attachments[key];
+        check_rights(class, self.tenant_of(entry.client))?;
+        let mut held =
+            tasks.iter().filter(|task| entry.table.state(task.id) == Some(State::Granted(from)));
+        if held.all(|task| entry.table.is_as_admitted(task, class)) {
+            Ok(())
+        } else {
+            Err(Violation("a task that is not as it was granted"))
+        }
     }
 
     /// Takes tasks back from a worker, and returns those that are still wanted.
@@ -186,5 +212,15 @@ impl Books {
         self.workers[from].granted -= (tasks.len() + cancelled.len()) as u32;
         self.end(key, &cancelled, State::Waiting, Status::Cancelled, out);
         Some(Batch { key, class, age, tasks })
+    }
+}
+
+fn check_rights(class: &Class, tenant: &Tenant) -> Result<(), Violation> {
+    if class.priority > tenant.max_priority {
+        Err(Violation("a priority above what the key allows"))
+    } else if class.data.as_ref().is_some_and(|data| data.tenant != tenant.id) {
+        Err(Violation("another tenant's data"))
+    } else {
+        Ok(())
     }
 }

@@ -16,8 +16,10 @@ use crate::table::State;
 pub(crate) enum Parting {
     /// They run on, for the client to find through another adoption.
     Orphan,
-    /// They stop.
+    /// They stop, on their client's word.
     Close,
+    /// They stop, on an operator's.
+    Dismiss,
 }
 
 impl Books {
@@ -30,8 +32,8 @@ impl Books {
         out: &mut Outbox,
     ) {
         self.workers.add(peer, id, profile, round_trip);
-        // It may be reconnecting with tasks of these attachments. They must be reclaimed before its grace
-        // period ends, and it drops their outcomes.
+        // It may be reconnecting with tasks of these attachments. They must be reclaimed before it evicts
+        // them, or drops their outcomes.
         for key in self.clients.iter().filter_map(|(_, client)| client.own) {
             let entry = &self.attachments[key];
             if entry.has_leftovers {
@@ -112,7 +114,7 @@ impl Books {
         client: Peer,
         attachment: Attachment,
     ) -> Result<AttachmentKey, Violation> {
-        if self.clients[client].adopted.len() >= limits::SCHEDULERS {
+        if self.clients[client].adopted.len() >= limits::ADOPTIONS {
             return Err(Violation("too many adoptions"));
         }
         let key = self.open(client, attachment);
@@ -130,6 +132,7 @@ impl Books {
         ids: Vec<TaskId>,
         out: &mut Outbox,
     ) {
+        self.compact_log(worker);
         let entry = &mut self.attachments[key];
         self.workers[worker].granted += ids.len() as u32;
         self.workers[worker].log.add(Time::ZERO, key, ids.iter().copied());
@@ -160,6 +163,7 @@ impl Books {
             let message = match parting {
                 Parting::Orphan => ToWorker::Orphan(attachment),
                 Parting::Close => ToWorker::Close(attachment),
+                Parting::Dismiss => ToWorker::Dismiss(attachment),
             };
             self.workers.broadcast(&message, out);
         }

@@ -51,6 +51,9 @@ impl Books {
         if outcomes > client.sent_outcomes || roster > self.workers.roster_version() {
             return Err(Violation("an acknowledgement of what was never sent"));
         }
+        if outcomes < client.acked_outcomes || roster < client.acked_roster {
+            return Err(Violation("an acknowledgement that goes back"));
+        }
         let has_newer_roster = roster > client.acked_roster;
         client.acked_outcomes = outcomes;
         client.acked_roster = roster;

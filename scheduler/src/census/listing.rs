@@ -1,10 +1,15 @@
 //! The clients in a census, and their running tasks, as far as each asker may see them.
+//!
+//! A client that has left, or has been dismissed, is listed for as long as a worker has any of its work.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use spadger_protocol::{Class, ClientEntry, Listing, NodeId, Occupancy, Occupant, Peer, Time};
+use spadger_protocol::{
+    Class, ClientEntry, Listing, NodeId, Occupancy, Occupant, Peer, Tenant, TenantId, Time,
+};
 
 use super::{Answers, Asker};
+use crate::absentees::Absentees;
 use crate::books::Books;
 use crate::clients::Client;
 use crate::placement::Placement;
@@ -14,10 +19,12 @@ pub(super) struct Findings<'a> {
     now: Time,
     answers: &'a Answers,
     books: &'a Books,
+    absentees: &'a Absentees,
     waiting_classes: BTreeMap<Peer, &'a Class>,
-    /// Each has a worker, a client, and what that client runs there.
-    occupants: Vec<(NodeId, Peer, Occupancy)>,
-    running_clients: BTreeSet<Peer>,
+    /// Each with its client's tenant.
+    occupants: Vec<(TenantId, Occupant)>,
+    /// The clients of those.
+    at_workers: BTreeSet<(TenantId, NodeId)>,
 }
 
 impl<'a> Findings<'a> {
@@ -26,38 +33,75 @@ impl<'a> Findings<'a> {
         answers: &'a Answers,
         books: &'a Books,
         placement: &'a Placement,
+        absentees: &'a Absentees,
     ) -> Self {
         let mut waiting_classes = BTreeMap::new();
         for (key, class) in placement.waiting_classes() {
             waiting_classes.entry(books.client_of(key)).or_insert(class);
         }
-        let mut occupants = Vec::new();
+        let (mut occupants, mut at_workers) = (Vec::new(), BTreeSet::new());
         for (peer, worker) in books.workers().iter() {
+            let mut add = |tenant, client, occupancy, is_orphan| {
+                at_workers.insert((tenant, client));
+                let (worker, client) = (worker.id, Some(client));
+                occupants.push((tenant, Occupant { worker, client, occupancy, is_orphan }));
+            };
             if let Some(reported) = answers.occupants.get(peer) {
-                for &(attachment, occupancy) in reported {
-                    let client = books.find(attachment).map(|key| books.client_of(key));
-                    occupants.extend(client.map(|client| (worker.id, client, occupancy)));
+                for entry in reported {
+                    add(entry.attachment.tenant, entry.client, entry.occupancy, entry.is_orphan);
                 }
-            } else {
-                // It is silent. What it was granted is the best guess.
-                for (key, ids) in books.tasks_at(peer, Time::ZERO) {
-                    let tasks = ids.len() as u32;
+                continue;
+            }
+            // It is silent. What it was granted is the best guess.
+            for (key, ids) in books.tasks_at(peer, Time::ZERO) {
+                let (client, tasks) = (&books.clients()[books.client_of(key)], ids.len() as u32);
+                if tasks > 0 {
                     let occupancy = Occupancy { tasks, slots: tasks, ..Occupancy::default() };
-                    occupants
-                        .extend((tasks > 0).then(|| (worker.id, books.client_of(key), occupancy)));
+                    add(client.tenant.id, client.id, occupancy, false);
                 }
             }
         }
-        let running_clients = occupants.iter().map(|&(_, client, _)| client).collect();
-        Self { now, answers, books, waiting_classes, occupants, running_clients }
+        Self { now, answers, books, absentees, waiting_classes, occupants, at_workers }
     }
 
     pub(super) fn clients_for(&self, asker: Asker) -> Vec<ClientEntry> {
-        let is_wanted = |&(peer, client): &(Peer, &Client)| {
-            asker.asks_about(client, self.books)
-                || (asker.may_list(client, self.books) && self.running_clients.contains(&peer))
-        };
-        let entry = |(peer, client): (Peer, &Client)| ClientEntry {
+        let own = self.books.tenant_of(asker.peer);
+        let mut unlisted = self.at_workers.clone();
+        unlisted.retain(|&(tenant, _)| own.oversees(tenant));
+        let mut entries = Vec::new();
+        for (peer, client) in self.books.clients().iter() {
+            let is_at_workers = unlisted.remove(&(client.tenant.id, client.id));
+            if is_at_workers || asker.asks_about(client, self.books) {
+                entries.push(self.connected_entry(peer, client));
+            }
+        }
+        entries.extend(unlisted.into_iter().map(|client| self.absent_entry(client, own)));
+        entries
+    }
+
+    /// Of those that the asker may not list, it learns only what they take of each worker together.
+    pub(super) fn occupants_for(&self, asker: Asker) -> Vec<Occupant> {
+        let mut occupants = Vec::new();
+        let mut hidden_slots = BTreeMap::<_, u32>::new();
+        for &(tenant, occupant) in &self.occupants {
+            let Occupant { worker, occupancy, is_orphan, .. } = occupant;
+            if self.books.tenant_of(asker.peer).oversees(tenant) {
+                occupants.push(occupant);
+            } else if occupancy.slots > 0 {
+                let group = (worker, occupancy.priority, occupancy.resources, is_orphan);
+                let slots = hidden_slots.entry(group).or_default();
+                *slots = slots.saturating_add(occupancy.slots);
+            }
+        }
+        for ((worker, priority, resources, is_orphan), slots) in hidden_slots {
+            let occupancy = Occupancy { priority, slots, resources, ..Occupancy::default() };
+            occupants.push(Occupant { worker, client: None, occupancy, is_orphan });
+        }
+        occupants
+    }
+
+    fn connected_entry(&self, peer: Peer, client: &Client) -> ClientEntry {
+        ClientEntry {
             id: client.id,
             profile: client.profile.clone(),
             tenant: client.tenant.id,
@@ -65,31 +109,30 @@ impl<'a> Findings<'a> {
             key: client.tenant.key,
             connected_for: self.now - client.connected,
             is_silent: client.is_silent || self.answers.awaited_clients.contains(&peer),
+            is_absent: false,
             outstanding: self.books.outstanding(peer) as u64,
             waiting_class: self.waiting_classes.get(&peer).map(|class| class.in_brief()),
             progress: self.answers.progress.get(peer).cloned(),
-        };
-        self.books.clients().iter().filter(is_wanted).map(entry).collect()
+        }
     }
 
-    /// Of those that the asker may not list, it learns only what they take of each worker together.
-    pub(super) fn occupants_for(&self, asker: Asker) -> Vec<Occupant> {
-        let mut occupants = Vec::new();
-        let mut hidden_slots = BTreeMap::<_, u32>::new();
-        for &(worker, client, occupancy) in &self.occupants {
-            let client = &self.books.clients()[client];
-            if asker.may_list(client, self.books) {
-                occupants.push(Occupant { worker, client: Some(client.id), occupancy });
-            } else {
-                let slots = hidden_slots.entry((worker, occupancy.priority, occupancy.resources));
-                *slots.or_default() += occupancy.slots;
-            }
+    fn absent_entry(&self, (tenant, id): (TenantId, NodeId), asker: &Tenant) -> ClientEntry {
+        let absentee = self.absentees.get((tenant, id));
+        let known = absentee.and_then(|absentee| absentee.tenant.as_ref());
+        let named = known.or(Some(asker).filter(|asker| asker.id == tenant));
+        ClientEntry {
+            id,
+            profile: absentee.map(|absentee| absentee.profile.clone()).unwrap_or_default(),
+            tenant,
+            tenant_name: named.map(|tenant| tenant.name.to_string()).unwrap_or_default(),
+            key: known.and_then(|tenant| tenant.key),
+            connected_for: self.now - absentee.map_or(self.now, |absentee| absentee.since),
+            is_silent: true,
+            is_absent: true,
+            outstanding: 0,
+            waiting_class: None,
+            progress: None,
         }
-        for ((worker, priority, resources), slots) in hidden_slots {
-            let occupancy = Occupancy { priority, slots, resources, ..Occupancy::default() };
-            occupants.push(Occupant { worker, client: None, occupancy });
-        }
-        occupants
     }
 }
 
@@ -101,11 +144,8 @@ impl Asker {
             Some(Listing::All) => true,
             Some(Listing::One(id)) => id == client.id,
         };
-        is_named && self.may_list(client, books)
-    }
-
-    fn may_list(self, client: &Client, books: &Books) -> bool {
-        client.own.is_some()
+        is_named
+            && client.own.is_some()
             && !client.is_dismissed
             && books.tenant_of(self.peer).oversees(client.tenant.id)
     }

@@ -4,15 +4,20 @@
 //! tasks, which reaches those of a scheduler that has died, and keeps the outcomes of those that have
 //! ended. One that does not leave in time, or is silent, is *expelled*: its tasks are stopped
 //! from here, and its connection is closed. If it connects again, it is dismissed again.
+//!
+//! The tasks of a client that is absent are orphans. They are stopped when their workers next list
+//! them, as each does in the census that follows an order.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use spadger_protocol::{
-    KeyChange, NodeId, Outbox, Peer, TenantId, Time, ToClient, ToWorker, Violation,
+    AccountEntry, KeyChange, NodeId, Outbox, Peer, Span, TenantId, Time, ToClient, ToWorker,
+    Violation,
 };
 
 use super::Scheduler;
+use crate::absentees::Absentee;
 use crate::books::Parting;
 
 impl Scheduler {
@@ -30,9 +35,14 @@ impl Scheduler {
         let by = operator.describe();
         let reason = Arc::<str>::from(format!("the job was cancelled by {by}"));
         let named: BTreeSet<_> = clients.iter().copied().collect();
-        // One that is not here may yet come. Only the fleet's key is trusted with the room for those.
-        if operator.tenant.id == TenantId::FLEET {
-            for &client in &named {
+        // One that is not here may yet come. Only the fleet's key is trusted with room for unknown ones.
+        for &client in &named {
+            let absentee = self.absentees.get(client);
+            if let Some(Absentee { profile, .. }) = absentee {
+                let id = client.1.short();
+                tracing::info!("absent client {id} {:?} is cancelled by {by}", profile.name);
+            }
+            if operator.tenant.id == TenantId::FLEET || absentee.is_some() {
                 self.dismissals.remember(client, Arc::clone(&reason));
             }
         }
@@ -57,10 +67,34 @@ impl Scheduler {
         Ok(())
     }
 
+    /// Takes a worker's list of its accounts, and ends the orphans among them that nobody wants.
+    pub(super) fn review_accounts(
+        &mut self,
+        now: Time,
+        worker: Peer,
+        accounts: Vec<AccountEntry>,
+        out: &mut Outbox,
+    ) {
+        let orphans = accounts.iter().filter(|entry| entry.is_orphan);
+        let orphans: BTreeSet<_> = orphans.map(|entry| (entry.attachment, entry.client)).collect();
+        for (attachment, id) in orphans {
+            let client = (attachment.tenant, id);
+            if self.absentees.is_closed(attachment) {
+                out.send(worker, ToWorker::Close(attachment));
+            } else if self.dismissals.reason_for(client).is_some() {
+                out.send(worker, ToWorker::Dismiss(attachment));
+            } else {
+                self.absentees.hear_of(now, client);
+            }
+        }
+        self.census.note_occupants(worker, accounts);
+    }
+
     pub(super) fn drain_workers(
         &mut self,
         from: Peer,
         workers: &[NodeId],
+        timeout: Option<Span>,
         out: &mut Outbox,
     ) -> Result<(), Violation> {
         let operator = &self.books.clients()[from];
@@ -68,11 +102,13 @@ impl Scheduler {
             return Err(Violation("a submit-only key cannot drain a worker"));
         }
         let by = operator.describe();
-        for peer in workers.iter().filter_map(|&id| self.books.workers().find(id)) {
+        let named: BTreeSet<_> =
+            workers.iter().filter_map(|&id| self.books.workers().find(id)).collect();
+        for peer in named {
             let profile = &self.books.workers()[peer].profile;
 
             tracing::info!("worker {:?} is told to drain by {by}", profile.name);
-            out.send(peer, ToWorker::Drain { by: by.clone() });
+            out.send(peer, ToWorker::Drain { by: by.clone(), timeout });
         }
         Ok(())
     }
@@ -99,8 +135,9 @@ impl Scheduler {
 
     fn expel(&mut self, peer: Peer, reason: String, out: &mut Outbox) {
         self.tell_of_dismissal(peer, &reason, out);
+        self.absentees.remember(&self.books.clients()[peer]);
         for key in self.books.clients()[peer].attachments().collect::<Vec<_>>() {
-            self.close(key, Parting::Close, out);
+            self.close(key, Parting::Dismiss, out);
         }
         out.hang_up_because(peer, reason);
     }

@@ -7,7 +7,7 @@ use spadger_protocol::{Label, Needs, Peer, Profile, Runner};
 
 /// Members of all groups together that are remembered. Past this, groups are worked out again.
 const MAX_MEMBERS: usize = 1 << 20;
-/// What a group counts as beyond its members, since a client may think of ever new needs.
+/// What a group counts as beyond its members and its needs, since a client may think of ever new needs.
 const GROUP_OVERHEAD: usize = 256;
 
 /// It is filled as classes ask, and then kept up to date as workers come and go.
@@ -42,11 +42,12 @@ impl WorkerIndex {
             }
             let mut group = self.shortlist(needs);
             group.retain(|&peer| profile(peer).suits(needs));
-            if self.members + group.len() > MAX_MEMBERS {
+            let size = group.len() + GROUP_OVERHEAD + needs.bytes() / size_of::<Peer>();
+            if self.members + size > MAX_MEMBERS {
                 self.groups.clear();
                 self.members = 0;
             }
-            self.members += group.len() + GROUP_OVERHEAD;
+            self.members += size;
             self.groups.insert(Arc::clone(needs), group);
         }
         self.groups.get_mut(needs).expect("it was just added")

@@ -33,7 +33,7 @@ impl Workers {
             self.release_at.get_or_insert(now + RELEASE_WITHIN);
         }
         match releases.iter_mut().find(|(owed, _)| *owed == attachment) {
-            Some((_, owed)) => *owed += count,
+            Some((_, owed)) => *owed = owed.saturating_add(count),
             None => releases.push((attachment, count)),
         }
     }

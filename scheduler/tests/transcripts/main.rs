@@ -2,6 +2,7 @@
 
 mod allowance;
 mod blobs;
+mod bounds;
 mod delivery;
 mod operations;
 mod order;

@@ -1,7 +1,7 @@
 //! Listing and cancelling clients' work, draining workers, and workers' deadlines.
 
 use spadger_protocol::{
-    Hello, Input, KeyChange, KeyId, Listing, NodeId, Occupancy, Progress, Tenant,
+    AccountEntry, Hello, Input, KeyChange, KeyId, Listing, NodeId, Occupancy, Progress, Tenant,
 };
 
 use super::*;
@@ -29,7 +29,15 @@ fn connect_bob(t: &mut Transcript) -> Peer {
 fn answer_census(t: &mut Transcript, worker: Peer) {
     let occupancy = Occupancy { tasks: 1, slots: 1, slot_seconds: 2.0, ..Occupancy::default() };
     t.together(|t| {
-        t.hear(worker, FromWorker::Occupants(vec![(ANN, occupancy)]));
+        t.hear(
+            worker,
+            FromWorker::Occupants(vec![AccountEntry {
+                attachment: ANN,
+                client: ANN_ID,
+                occupancy,
+                is_orphan: false,
+            }]),
+        );
         t.hear(worker, FromWorker::Load { query: 0, load: Default::default() });
     });
 }
@@ -109,11 +117,11 @@ fn only_the_fleets_key_drains_or_cancels_anothers_work() {
     let (mut t, ..) = busy_fleet();
     let bob = connect_bob(&mut t);
     t.hear(bob, cancel_ann());
-    t.hear(bob, FromClient::DrainWorkers(vec![W1]));
+    t.hear(bob, FromClient::DrainWorkers { workers: vec![W1], timeout: None });
     t.note("Ann's id under Bob's own tenant names nobody.");
     t.hear(bob, FromClient::CancelClients(vec![(bobs_key().id, ANN_ID)]));
     let operator = t.connect("operator", Role::client("drain"));
-    t.hear(operator, FromClient::DrainWorkers(vec![W1, NodeId(0x99)]));
+    t.hear(operator, FromClient::DrainWorkers { workers: vec![W1, NodeId(0x99)], timeout: None });
     t.check("orders");
 }
 
@@ -140,4 +148,24 @@ fn a_worker_gets_no_task_whose_timeout_would_pass_its_deadline() {
     t.hear(w1, ask(1));
     t.hear(ann, submit(class(Policy::Sparrow), [2]));
     t.check("deadline");
+}
+
+#[test]
+fn an_absent_client_is_listed_and_cancelled_through_its_workers() {
+    let (mut t, ann, w1) = busy_fleet();
+    t.happen(Input::Down(ann));
+    let operator = t.connect("operator", Role::client("cancel"));
+    let answer = |t: &mut Transcript| {
+        let occupancy = Occupancy { tasks: 1, slots: 1, kept: 3, ..Occupancy::default() };
+        let orphan = AccountEntry { attachment: ANN, client: ANN_ID, occupancy, is_orphan: true };
+        t.hear(w1, FromWorker::Occupants(vec![orphan]));
+        t.hear(w1, FromWorker::Load { query: 0, load: Default::default() });
+    };
+    t.hear(operator, FromClient::ListClients(Listing::All));
+    answer(&mut t);
+    t.hear(operator, cancel_ann());
+    t.hear(operator, FromClient::ListClients(Listing::All));
+    t.wait(Span::millis(200));
+    answer(&mut t);
+    t.check("absent_client");
 }

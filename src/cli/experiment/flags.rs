@@ -201,7 +201,7 @@ impl Flags {
             html: self.html,
             expected_runs: experiment.run_count(),
         };
-        files::check(outputs.paths(), inputs.iter())?;
+        files::check(outputs.files(), inputs.iter())?;
         if let Some(trace) = experiment.trace() {
             trace.account().for_each(|line| note(&line));
         }

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use spadger_report::{Collection, Hardware, Record, Report, hlog, page};
 
 use crate::cli::failure::{Failure, Fallible};
-use crate::cli::{files, note, shell_word};
+use crate::cli::files::{self, Destination};
+use crate::cli::{note, shell_word};
 
 /// The files that the report goes to.
 pub(in crate::cli) struct Outputs {
@@ -16,8 +17,19 @@ pub(in crate::cli) struct Outputs {
 }
 
 impl Outputs {
-    pub(super) fn paths(&self) -> impl Iterator<Item = &PathBuf> {
-        self.json.iter().chain(&self.hlog).chain(&self.html)
+    pub(super) fn files(&self) -> impl Iterator<Item = Destination<'_>> + Clone {
+        self.each().into_iter().flatten()
+    }
+
+    /// The JSON, the histogram log and the page, where they are asked for.
+    fn each(&self) -> [Option<Destination<'_>>; 3] {
+        // `spadger report` can make the page again from the JSON.
+        [
+            (&self.json, files::REPORT, true),
+            (&self.hlog, files::HLOG, true),
+            (&self.html, files::PAGE, self.json.is_none()),
+        ]
+        .map(|(path, kind, is_record)| Some(Destination { path: path.as_ref()?, kind, is_record }))
     }
 
     /// Prints and saves the runs of `command`. The status is 1 if any is missing or did not pass.
@@ -32,18 +44,13 @@ impl Outputs {
         }
         let passed = runs.len() == self.expected_runs && runs.iter().all(Record::passed);
         let report = Report::new(command, command_line(), hardware, runs);
+        let [json, hlog, html] = self.each();
         let mut outputs = Vec::new();
-        if let Some(path) = &self.json {
-            outputs.push((path, report.json()));
-        }
-        if let Some(path) = &self.hlog {
-            outputs.push((path, hlog::text(&report.runs)));
-        }
-        if let Some(path) = &self.html {
-            outputs.push((path, page::html(&Collection::of(report.clone(), ""))));
-        }
+        outputs.extend(json.map(|file| (file, report.json())));
+        outputs.extend(hlog.map(|file| (file, hlog::text(&report.runs))));
+        outputs.extend(html.map(|file| (file, page::html(&Collection::of(report.clone(), "")))));
         // The text, which would say why a run failed, is then not printed.
-        if self.paths().any(|path| files::is_dash(path)) {
+        if self.files().any(|file| files::is_dash(file.path)) {
             for failure in report.runs.iter().flat_map(Record::failures) {
                 note(&failure);
             }

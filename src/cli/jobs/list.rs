@@ -22,6 +22,10 @@ pub(in crate::cli) struct Job {
     priority: i8,
     pub(in crate::cli) running: u64,
     pub(super) waiting: u64,
+    /// Whether its client has no connection to any scheduler.
+    pub(in crate::cli) absent: bool,
+    /// The outcomes that workers are keeping for it meanwhile.
+    pub(super) kept: u64,
     succeeded: Option<u64>,
     failed: Option<u64>,
     slot_seconds: Option<f64>,
@@ -47,9 +51,9 @@ pub(in crate::cli) fn list(view: &View) -> Vec<Job> {
         for entry in &census.listed {
             entries.entry((entry.tenant, entry.id)).or_default().push(entry);
         }
-        for occupant in &census.occupants {
-            occupants.entry(occupant.client).or_default().push(occupant);
-        }
+    }
+    for occupant in view.occupants() {
+        occupants.entry(occupant.client).or_default().push(occupant);
     }
     let merge = |((_, id), entries): (_, Vec<_>)| {
         Job::new(&entries, occupants.get(&Some(id)).map_or(&[], Vec::as_slice))
@@ -84,7 +88,9 @@ impl Job {
 
     /// There is one entry for each scheduler that has the client, and so at least one.
     fn new(entries: &[&ClientEntry], occupants: &[&Occupant]) -> Self {
-        let first = entries[0];
+        // A scheduler that has never met an absent client does not know its name.
+        let first = entries.iter().find(|entry| !entry.profile.name.is_empty());
+        let first = first.unwrap_or(&entries[0]);
         let answers = entries.iter().filter_map(|entry| entry.progress.as_ref());
         let progress = answers.max_by_key(|progress| progress.age);
         let ages = entries.iter().map(|entry| entry.connected_for).chain(progress.map(|it| it.age));
@@ -112,6 +118,8 @@ impl Job {
             priority: class.priority,
             running,
             waiting: unfinished.saturating_sub(running),
+            absent: entries.iter().all(|entry| entry.is_absent),
+            kept: occupants.iter().map(|it| u64::from(it.occupancy.kept)).sum(),
             succeeded: progress.map(|progress| progress.succeeded),
             failed: progress.map(|progress| progress.failed),
             slot_seconds: progress.map(|progress| progress.slot_seconds + running_seconds),
@@ -124,10 +132,10 @@ impl Job {
         }
     }
 
-    /// Its name and its tenant, as in `train (ann)`. A client of the first release has no name.
+    /// Its name and its tenant, as in `train (ann)`. Those of an absent client may not be known.
     pub(in crate::cli) fn title(&self) -> String {
         let name = if self.name.is_empty() { &self.id } else { &self.name };
-        format!("{name} ({})", self.tenant)
+        if self.tenant.is_empty() { name.clone() } else { format!("{name} ({})", self.tenant) }
     }
 
     /// Its row under [`Job::TITLES`].
@@ -137,7 +145,7 @@ impl Job {
         [
             self.id.clone(),
             or_dash(Some(self.name.clone())),
-            self.tenant.clone(),
+            or_dash(Some(self.tenant.clone())),
             or_dash(Some(self.host.clone())),
             elapsed(self.age_secs),
             count(self.running),

@@ -2,7 +2,7 @@
 //!
 //! The first of these that holds is the reason:
 //!
-//! 1. Its client has stopped answering, so none of its tasks is started.
+//! 1. Its client is away or has stopped answering, so none of its tasks is started.
 //! 2. No worker that answers could run the tasks.
 //! 3. A resource is short at all of those that could, or at all of them that have free slots.
 //! 4. They are not full. The tasks wait for their files, for enough slots on one worker, or for their turn.
@@ -70,7 +70,7 @@ impl<'a> Explainer<'a> {
                 workers.insert(id, Worker { entry: entries[0], occupants: Vec::new() });
             }
         }
-        for occupant in view.censuses().flat_map(|(_, census)| &census.occupants) {
+        for occupant in view.occupants() {
             if let Some(worker) = workers.get_mut(&occupant.worker) {
                 worker.occupants.push(occupant);
             }
@@ -86,6 +86,13 @@ impl<'a> Explainer<'a> {
 
     /// Why the job waits, if it does: for programs, and for people.
     pub(super) fn explain(&self, job: &Job) -> Option<(Reason, String)> {
+        if job.absent {
+            let kept = counted(job.kept, "result");
+            return Some((
+                Reason::Client,
+                format!("its client is away, and workers keep {kept} for it"),
+            ));
+        }
         if job.waiting == 0 {
             return None;
         }

@@ -126,14 +126,14 @@ pub(in crate::cli) struct Args {
     #[command(flatten)]
     output: OutputArgs,
 
-    /// Log each task that ends. +FILE adds to the log
+    /// Log each task that ends. An earlier log is kept as FILE.~1~, and +FILE adds to it
     #[arg(long, alias = "jl", value_name = "FILE", help_heading = "Job log")]
     joblog: Option<OsString>,
     /// Run only the tasks that are not in the job log or, without one, in --results
     #[arg(long, help_heading = "Job log")]
     resume: bool,
-    /// Run only the tasks that are not in the job log, or that failed
-    #[arg(long, alias = "resumefailed", requires = "joblog", help_heading = "Job log")]
+    /// As --resume, and also run the tasks that failed
+    #[arg(long, alias = "resumefailed", help_heading = "Job log")]
     resume_failed: bool,
     /// Run the job log's failed commands again, as it has them. Any command and input are not used
     #[arg(long, alias = "retryfailed", requires = "joblog", conflicts_with_all = ["resume", "resume_failed", "blocks"], help_heading = "Job log")]
@@ -175,10 +175,11 @@ impl Args {
         if resume.is_some() && self.joblog.is_none() && output.results.is_none() {
             return Err(Failure::usage("--resume needs --joblog or --results"));
         }
-        let is_shuffled = matches!(&input, Input::Values(values) if values.shuffle);
-        if resume.is_some() && self.joblog.is_some() && is_shuffled {
+        let is_shuffled =
+            matches!(&input, Input::Values(values) if values.shuffle && values.batch.is_some());
+        if resume.is_some() && is_shuffled {
             return Err(Failure::usage(
-                "--shuf numbers the tasks anew, so a job log cannot resume it: shuffle the input once, into a file",
+                "--shuf gives each command other values, so it cannot resume: shuffle the input once, into a file",
             ));
         }
         if !self.sharing.resource.is_empty() && !self.schedulers().is_empty() {

@@ -1,9 +1,10 @@
-//! Stopping tasks of a lower priority, for their slots or their resources.
+//! Stopping tasks of a lower priority, or expendable ones, for their slots or their resources.
 
 use std::cmp::Reverse;
 
 use spadger_protocol::{Priority, Status, Time};
 
+use super::eviction::{Eviction, Tenure};
 use super::{Running, Slots};
 use crate::lanes::Lanes;
 use crate::resources::{Demand, Free};
@@ -37,16 +38,19 @@ impl<E: Executor> Slots<E> {
         demand: &Demand,
         lanes: &mut Lanes,
     ) {
-        let mut free = self.free_after_preempting(Priority::MIN);
+        let mut free = self.free_after_stopping(|_| false);
         if free.fits(demand) || !self.free_after_preempting(priority).fits(demand) {
             return;
         }
         if self.resources.includes_gpus(demand) {
-            let borrowers = self.gpu_loan.borrowers().filter(|&it| self.running[it].is_preemptible);
+            let borrowers = self
+                .gpu_loan
+                .borrowers()
+                .filter(|&it| self.gives_way_to(&self.running[it], priority));
             for ticket in borrowers.collect::<Vec<_>>() {
                 self.make_way(now, ticket, lanes);
             }
-            free = self.free_after_preempting(Priority::MIN);
+            free = self.free_after_stopping(|_| false);
         }
         for ticket in self.victims(priority) {
             let Some(holding) = self.holdings.get(&ticket) else { continue };
@@ -59,11 +63,19 @@ impl<E: Executor> Slots<E> {
 
     /// The resources that are free, or about to be, or that tasks below `priority` can be stopped for.
     pub(crate) fn free_after_preempting(&self, priority: Priority) -> Free {
+        self.free_after_stopping(|task| self.gives_way_to(task, priority))
+    }
+
+    fn gives_way_to(&self, task: &Running, priority: Priority) -> bool {
+        (task.is_preemptible && task.lane.priority() < priority)
+            || (self.may_evict && task.tenure == Tenure::Expendable)
+    }
+
+    fn free_after_stopping(&self, may_be_stopped: impl Fn(&Running) -> bool) -> Free {
         let mut free = self.resources.free.clone();
         let would_yield = |ticket| {
             let task: &Running = &self.running[ticket];
-            let may_be_stopped = task.is_preemptible && task.lane.priority() < priority;
-            may_be_stopped || task.stopped_as == Some(Status::Preempted)
+            may_be_stopped(task) || task.stopped_as == Some(Status::Preempted)
         };
         for (&ticket, holding) in &self.holdings {
             if would_yield(ticket) {
@@ -78,19 +90,23 @@ impl<E: Executor> Slots<E> {
         free
     }
 
-    /// The lowest priority goes first, and within it the task that has least to lose.
+    /// Tasks that can start again go before those that would be lost. Then the lowest priority goes
+    /// first, and within it the task that has least to lose.
     fn victims(&self, priority: Priority) -> Vec<Ticket> {
         let rank = |(ticket, task): (Ticket, &Running)| {
-            task.is_preemptible.then_some((task.lane.priority(), Reverse(task.started), ticket))
+            let rank = (!task.may_restart, task.lane.priority(), Reverse(task.started), ticket);
+            self.gives_way_to(task, priority).then_some(rank)
         };
-        let mut victims: Vec<_> =
-            self.running.iter().filter_map(rank).filter(|victim| victim.0 < priority).collect();
+        let mut victims: Vec<_> = self.running.iter().filter_map(rank).collect();
         victims.sort_unstable();
         victims.into_iter().map(|(.., ticket)| ticket).collect()
     }
 
     fn make_way(&mut self, now: Time, ticket: Ticket, lanes: &mut Lanes) {
         let task = &mut self.running[ticket];
+        if task.tenure == Tenure::Expendable {
+            return self.evict(now, ticket, Eviction::ClientAway, lanes);
+        }
         task.is_preemptible = false;
         lanes[task.lane].preemptible -= u64::from(task.task_slots);
         if task.stopped_as.is_none() {

@@ -29,8 +29,8 @@ fn a_fence_names_what_started_and_shuts_out_the_old_scheduler() {
 }
 
 #[test]
-fn an_orphan_is_kept_for_the_grace_period() {
-    let (mut t, s1, s2) = worker(2);
+fn an_orphan_is_kept_only_for_a_grace_period_that_was_asked_for() {
+    let (mut t, s1, s2) = worker_with(Config { keep_for: Config::GRACE, ..Config::new(2) });
     t.hear(s1, ToWorker::Grant(grant(ANN, [0], Span::secs(1))));
     t.hear(s1, ToWorker::Grant(grant(BOB, [0], Span::secs(3600))));
     t.happen(Input::Down(s1));
@@ -41,6 +41,25 @@ fn an_orphan_is_kept_for_the_grace_period() {
     t.wait(Span::secs(2));
     t.hear(s2, ToWorker::Fence { attachment: BOB, epoch: 1 });
     t.check("orphans");
+}
+
+#[test]
+fn an_overdue_orphan_loses_only_the_slot_that_other_work_needs() {
+    let (mut t, s1, s2) = worker(2);
+    t.hear(s1, ToWorker::Grant(grant(ANN, [0], Span::secs(9000))));
+    t.wait(MS);
+    t.hear(s1, ToWorker::Grant(grant(ANN, [1], Span::secs(9000))));
+    t.happen(Input::Down(s1));
+    t.wait(Span::secs(3600));
+    t.note("Bob's task waits a while for a slot elsewhere, and then evicts Ann's younger one.");
+    t.hear(s2, ToWorker::Probe(probe(BOB, 1)));
+    t.wait(Span::secs(1));
+    t.hear(s2, ToWorker::Grant(grant(BOB, [0], Span::secs(9000))));
+    t.note("Ann wakes, and hears why. Her other task is safe again.");
+    t.hear(s2, fence(1));
+    t.hear(s2, ToWorker::Probe(probe(BOB, 1)));
+    t.wait(Span::secs(10));
+    t.check("eviction");
 }
 
 #[test]

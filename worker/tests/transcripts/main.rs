@@ -9,8 +9,8 @@ mod resources;
 mod staging;
 
 use spadger_protocol::{
-    Attachment, Claim, Class, Flow, Grant, Lead, Peer, PoolId, Probe, ProbeKind, Role, Span,
-    TenantId, ToWorker, Work, seeded,
+    Attachment, Claim, Class, Flow, Grant, Lead, NodeId, Peer, PoolId, Probe, ProbeKind, Role,
+    Span, TenantId, ToWorker, Work, seeded,
 };
 use spadger_transcript::tasks;
 use spadger_worker::{Config, Timed, Worker};
@@ -47,7 +47,14 @@ fn knock(probe: Probe) -> ToWorker {
 fn grant(attachment: Attachment, indices: impl IntoIterator<Item = u32>, length: Span) -> Grant {
     let work = if length == Span::ZERO { Work::Noop } else { Work::Sleep(length) };
     let tasks = tasks(indices, work);
-    Grant { attachment, class: Class::default(), weight: 1, answers: tasks.len() as u32, tasks }
+    Grant {
+        attachment,
+        client: NodeId(attachment.id),
+        class: Class::default(),
+        weight: 1,
+        answers: tasks.len() as u32,
+        tasks,
+    }
 }
 
 /// Tasks that were not asked for.

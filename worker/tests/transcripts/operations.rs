@@ -14,8 +14,8 @@ fn each_scheduler_hears_of_the_running_tasks_that_it_granted() {
     t.hear(s1, ToWorker::ListOccupants);
     t.hear(s2, ToWorker::ListOccupants);
     t.note("An order to drain comes from every scheduler, and counts once.");
-    t.hear(s1, ToWorker::Drain { by: "an operator".into() });
-    t.hear(s2, ToWorker::Drain { by: "an operator".into() });
+    t.hear(s1, ToWorker::Drain { by: "an operator".into(), timeout: None });
+    t.hear(s2, ToWorker::Drain { by: "an operator".into(), timeout: None });
     t.check("occupants");
 }
 
@@ -57,4 +57,16 @@ fn a_shunned_worker_hands_back_what_waits_and_reports_the_cause_until_it_is_clea
     t.hear(s1, judged(Verdict::Cleared));
     t.hear(s1, ToWorker::Gauge { query: 0 });
     t.check("shunned");
+}
+
+#[test]
+fn a_drain_stops_tasks_only_at_its_timeout() {
+    let (mut t, s1, _) = worker(2);
+    t.hear(s1, push(ANN, 0..1, Span::secs(300)));
+    t.hear(s1, push(ANN, 1..2, Span::secs(9000)));
+    t.hear(s1, ToWorker::Drain { by: "an operator".into(), timeout: None });
+    t.wait(Span::secs(600));
+    t.hear(s1, ToWorker::Drain { by: "an operator".into(), timeout: Some(Span::secs(10)) });
+    t.wait(Span::secs(13));
+    t.check("drain_timeout");
 }

@@ -52,7 +52,7 @@ fn only_tasks_that_could_be_at_an_unanswering_worker_wait_for_it() {
     t.note(
         "Tasks 2 and 7 are in doubt. So is task 9, but it has a retry. Task 0 cannot run at w2.",
     );
-    t.hear(s2.peer, ToClient::Unanswered { attachment, workers: vec![W2] });
+    t.hear(s2.peer, ToClient::Unanswered { attachment, silent: vec![W2], forgetful: Vec::new() });
     t.wait(Span::secs(30));
     t.hear(s2.peer, ToClient::Adopted { attachment, certain: false });
     t.check("uncertain_failover");

@@ -42,7 +42,11 @@ impl Overtakers {
                 self.cancelled.extend(ids.iter().map(|&id| (*attachment, id)));
                 self.until = until;
             }
-            Message::ToWorker(ToWorker::Close(attachment) | ToWorker::Orphan(attachment)) => {
+            Message::ToWorker(
+                ToWorker::Close(attachment)
+                | ToWorker::Dismiss(attachment)
+                | ToWorker::Orphan(attachment),
+            ) => {
                 self.ended.insert(*attachment);
                 self.until = until;
             }

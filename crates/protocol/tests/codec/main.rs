@@ -84,6 +84,7 @@ fn noops(indices: std::ops::Range<u32>) -> Vec<Task> {
 fn grant(tasks: Vec<Task>) -> Frame {
     frame(ToWorker::Grant(Grant {
         attachment: ATTACHMENT,
+        client: NodeId(5),
         class: Class::default(),
         weight: 1,
         answers: 2,

@@ -2,8 +2,15 @@
 
 use super::*;
 
-const OCCUPANCY: Occupancy =
-    Occupancy { priority: -2, tasks: 3, slots: 6, slot_seconds: 1.5, resources: 0b10, loading: 4 };
+const OCCUPANCY: Occupancy = Occupancy {
+    priority: -2,
+    tasks: 3,
+    slots: 6,
+    slot_seconds: 1.5,
+    resources: 0b10,
+    loading: 4,
+    kept: 5,
+};
 
 pub(crate) fn samples() -> Vec<Frame> {
     [delivery(), placement(), data(), operations()].concat()
@@ -62,6 +69,9 @@ fn delivery() -> Vec<Frame> {
         handlers: vec!["h".into()],
         name: "w".into(),
         slots: 13,
+        cache_size: 1 << 34,
+        host: "n1".into(),
+        keeps_for: Span(7),
     });
     let worker = hello(Role::Worker(profile.clone()));
     let load = Load { running: 14, queued: 15 };
@@ -89,8 +99,14 @@ fn delivery() -> Vec<Frame> {
         workers: vec![entry],
         ..Census::default()
     };
-    let grant =
-        Grant { attachment, class: class.clone(), weight: 3, answers: 28, tasks: tasks.clone() };
+    let grant = Grant {
+        attachment,
+        client: NodeId(5),
+        class: class.clone(),
+        weight: 3,
+        answers: 28,
+        tasks: tasks.clone(),
+    };
     let mut samples = vec![
         Frame::Hello(hello(Role::scheduler("a:1".into())).into()),
         Frame::Hello(worker.into()),
@@ -142,7 +158,11 @@ fn delivery() -> Vec<Frame> {
         frame(FromWorker::Leaving),
         frame(ToClient::Silent { worker: NodeId(12), tasks: 2 }),
         frame(ToClient::Answering { worker: NodeId(12) }),
-        frame(ToClient::Unanswered { attachment, workers: vec![NodeId(12)] }),
+        frame(ToClient::Unanswered {
+            attachment,
+            silent: vec![NodeId(12)],
+            forgetful: vec![NodeId(13)],
+        }),
         frame(ToWorker::Farewell),
         frame(ToWorker::Reclaim(attachment)),
         frame(ToWorker::Probe(probe(Lead::None))),
@@ -191,6 +211,7 @@ fn progress() -> Progress {
 pub(crate) fn client_entry() -> ClientEntry {
     let profile = ClientProfile { name: "n".into(), user: "u".into(), host: "h".into() };
     ClientEntry {
+        is_absent: true,
         id: NodeId(5),
         profile: profile.into(),
         tenant: TenantId(1),
@@ -296,6 +317,7 @@ fn operations() -> Vec<Frame> {
             worker: NodeId(9),
             client: Some(NodeId(5)),
             occupancy: OCCUPANCY,
+            is_orphan: true,
         }],
         more: true,
         ..Census::default()
@@ -306,12 +328,18 @@ fn operations() -> Vec<Frame> {
         frame(ToClient::ReportProgress),
         frame(FromClient::Progress(progress().into())),
         frame(ToWorker::ListOccupants),
-        frame(FromWorker::Occupants(vec![(ATTACHMENT, OCCUPANCY)])),
+        frame(FromWorker::Occupants(vec![AccountEntry {
+            attachment: ATTACHMENT,
+            client: NodeId(5),
+            occupancy: OCCUPANCY,
+            is_orphan: true,
+        }])),
         frame(ToClient::Census(census.into())),
         frame(FromClient::CancelClients(vec![(TenantId(1), NodeId(5))])),
         frame(ToClient::Dismissed("why".into())),
-        frame(FromClient::DrainWorkers(vec![NodeId(9)])),
-        frame(ToWorker::Drain { by: "who".into() }),
+        frame(FromClient::DrainWorkers { workers: vec![NodeId(9)], timeout: Some(Span(3)) }),
+        frame(ToWorker::Drain { by: "who".into(), timeout: None }),
+        frame(ToWorker::Dismiss(ATTACHMENT)),
         frame(FromWorker::Deadline { time_left: Span(11) }),
     ]
 }

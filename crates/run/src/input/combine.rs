@@ -1,7 +1,6 @@
 //! Making one sequence of rows from several sources: linked, in every combination, or shuffled.
 
 use spadger_protocol::printable;
-use std::io::{self, Write};
 
 use super::table::Table;
 use super::{ReadProgress, Row, Rows, row_size};
@@ -30,7 +29,7 @@ impl Combined {
             progress.get_or_insert(table.progress.clone());
             names.extend(table.header.iter().flatten().cloned());
             let is_last = index + 1 == sources.len();
-            let rows = if is_last { warn_if_too_wide(table) } else { as_wide_as_header(table) };
+            let rows = within_header(table, !is_last);
             match groups.pop_if(|_| source.linked && !settings.link) {
                 Some(before) => groups.push(zip(before, rows)),
                 None => groups.push(rows),
@@ -62,28 +61,17 @@ impl Combined {
     }
 }
 
-/// A row of another width would put the later sources' values under the wrong names.
-fn as_wide_as_header(Table { name, header, rows, .. }: Table) -> Rows {
+/// A separator inside a value would put the later ones under the wrong names. So would a short row,
+/// if `pads` says that other sources follow.
+fn within_header(Table { name, header, rows, .. }: Table, pads: bool) -> Rows {
     let Some(width) = header.as_ref().map(Vec::len) else { return rows };
     Box::new(rows.zip(1u64..).map(move |(row, number)| {
         let mut row = row?;
-        if row.len() > width {
+        if row.iter().skip(width).any(|value| !value.is_empty()) {
             return Err(too_wide(&name, number, &row, width));
         }
-        row.resize(width, Vec::new());
-        Ok(row)
-    }))
-}
-
-/// A separator inside a value puts the later ones under the wrong names, but that may be meant.
-fn warn_if_too_wide(Table { name, header, rows, .. }: Table) -> Rows {
-    let Some(width) = header.as_ref().map(Vec::len) else { return rows };
-    let mut has_warned = false;
-    Box::new(rows.zip(1u64..).map(move |(row, number)| {
-        let row = row?;
-        if !has_warned && row.iter().skip(width).any(|value| !value.is_empty()) {
-            has_warned = true;
-            let _ = writeln!(io::stderr(), "spadger: {}", too_wide(&name, number, &row, width));
+        if pads {
+            row.resize(width, Vec::new());
         }
         Ok(row)
     }))
@@ -91,7 +79,10 @@ fn warn_if_too_wide(Table { name, header, rows, .. }: Table) -> Rows {
 
 fn too_wide(name: &str, number: u64, row: &Row, width: usize) -> String {
     let name = printable(name);
-    format!("{name}: row {number} has {} columns, and the header {width}", row.len())
+    format!(
+        "{name}: row {number} has {} columns, and the header {width}: name every column, or give --csv and quote the value",
+        row.len()
+    )
 }
 
 /// A row of each, until the shorter ends.

@@ -36,7 +36,7 @@ impl Opening {
             Input::Values(values) => {
                 hint_at_terminal(sources, "values from the terminal, one a line; Ctrl-D ends them");
                 let Combined { names, rows, progress } = Combined::open(sources, values)?;
-                let max_values = max_values(sources, values);
+                let max_values = max_values(sources, values, &names);
                 let has_unnamed_columns = !values.header && !matches!(values.columns, Columns::One);
                 let content = Content::Rows(rows);
                 return Ok(Self { names, max_values, has_unnamed_columns, progress, content });
@@ -83,9 +83,14 @@ impl Opening {
     }
 }
 
-fn max_values(sources: &[Source], settings: &ValueSettings) -> Option<usize> {
+fn max_values(sources: &[Source], settings: &ValueSettings, names: &[Vec<u8>]) -> Option<usize> {
     let rows = settings.batch.as_ref().map_or(Some(1), |batch| batch.max_rows)?;
-    matches!(settings.columns, Columns::One).then(|| rows.saturating_mul(sources.len()))
+    let columns = match settings.columns {
+        Columns::One => sources.len(),
+        _ if names.is_empty() => return None,
+        _ => names.len(),
+    };
+    Some(rows.saturating_mul(columns))
 }
 
 /// Says what the run is waiting for, if the user is to type it.

@@ -1,44 +1,57 @@
-//! What a job log says of each task, in four bytes a task.
+//! What a job log says of each task, in eight bytes a task.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, BufRead};
 use std::num::NonZero;
+use std::time::SystemTime;
 
-use super::reader;
-use super::record::one_line;
+use super::reader::{self, Ending};
 
 /// Tasks in a page. Logs are dense, but a stray number must not cost memory in proportion.
 const PAGE: u64 = 64;
 
 #[derive(Debug, Default)]
-pub(crate) struct History {
+pub(super) struct History {
     pages: BTreeMap<u64, Box<[Option<Entry>; PAGE as usize]>>,
+    /// Tasks whose numbers a later run has given to other commands.
+    displaced: Vec<(u64, Entry)>,
     /// The highest task number, or 0.
-    pub(crate) last: u64,
-    pub(crate) torn: Option<Torn>,
+    pub(super) last: u64,
+    /// When the first task started.
+    pub(super) since: Option<SystemTime>,
+    pub(super) torn: Option<Torn>,
 }
 
 /// A last line without a newline: cut short by a crash, or only saved by an editor.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Torn {
-    pub(crate) start: u64,
-    pub(crate) entry: Option<(u64, Entry)>,
+pub(super) struct Torn {
+    pub(super) start: u64,
+    pub(super) entry: Option<(u64, Entry)>,
 }
 
-/// A hash of a task's command and of its input's length, and whether it failed.
+/// A hash of a task's command and of its input's length.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct TaskKey(u64);
+
+/// A [`TaskKey`], and in its two low bits how the task ended.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Entry(NonZero<u32>);
+pub(super) struct Entry(NonZero<u64>);
+
+/// The tasks that are no longer under their own numbers, by their commands.
+#[derive(Debug, Default)]
+pub(super) struct Strays(HashMap<(TaskKey, Ending), Vec<u64>>);
 
 impl History {
     /// Of several lines for one task, the last counts. With `is_piped`, the length of a task's
     /// input is part of what it is known by.
-    pub(crate) fn read(log: impl BufRead, is_piped: bool) -> io::Result<Self> {
+    pub(super) fn read(log: impl BufRead, is_piped: bool) -> io::Result<Self> {
         let mut history = Self::default();
         reader::read(log, |line, torn_at| {
             let entry = line.map(|line| {
-                let sent = if is_piped { line.sent } else { 0 };
-                (line.task, Entry::new(line.command, sent, line.failed))
+                history.since = history.since.into_iter().chain(line.started).min();
+                let key = TaskKey::new(line.command, if is_piped { line.sent } else { 0 });
+                (line.task, Entry::new(key, line.ending))
             });
             if let Some(start) = torn_at {
                 history.torn = Some(Torn { start, entry });
@@ -50,33 +63,81 @@ impl History {
         Ok(history)
     }
 
-    fn insert(&mut self, task: u64, entry: Entry) {
+    pub(super) fn insert(&mut self, task: u64, entry: Entry) {
         let page = self.pages.entry(task / PAGE).or_insert_with(|| Box::new([None; PAGE as usize]));
-        page[(task % PAGE) as usize] = Some(entry);
+        let before = page[(task % PAGE) as usize].replace(entry);
+        self.displaced.extend(before.filter(|it| it.key() != entry.key()).map(|it| (task, it)));
         self.last = self.last.max(task);
     }
 
-    pub(crate) fn get(&self, task: u64) -> Option<Entry> {
-        self.pages.get(&(task / PAGE))?[(task % PAGE) as usize]
+    /// Takes out the entry of `task`, if it `is_wanted`.
+    pub(super) fn take_if(
+        &mut self,
+        task: u64,
+        is_wanted: impl FnOnce(Entry) -> bool,
+    ) -> Option<Entry> {
+        let page = self.pages.get_mut(&(task / PAGE))?;
+        page[(task % PAGE) as usize].take_if(|entry| is_wanted(*entry))
+    }
+
+    /// The lowest number whose entry has not been taken out.
+    pub(super) fn first_left(&self) -> Option<u64> {
+        self.left().next().map(|(task, _)| task)
+    }
+
+    pub(super) fn into_strays(self) -> Strays {
+        let mut strays = Strays::default();
+        for (task, entry) in self.displaced.iter().copied().chain(self.left()) {
+            if entry.ending() != Ending::Unstarted {
+                strays.0.entry((entry.key(), entry.ending())).or_default().push(task);
+            }
+        }
+        strays
+    }
+
+    fn left(&self) -> impl Iterator<Item = (u64, Entry)> {
+        self.pages.iter().flat_map(|(number, page)| {
+            (number * PAGE..).zip(page.iter()).filter_map(|(task, entry)| Some((task, (*entry)?)))
+        })
+    }
+}
+
+impl Strays {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Takes out one task that ended so, and returns its number.
+    pub(super) fn take(&mut self, key: TaskKey, ending: Ending) -> Option<u64> {
+        let tasks = self.0.get_mut(&(key, ending))?;
+        let task = tasks.pop();
+        if tasks.is_empty() {
+            self.0.remove(&(key, ending));
+        }
+        task
+    }
+}
+
+impl TaskKey {
+    /// The command is as the log has it.
+    pub(super) fn new(command: &[u8], sent: u64) -> Self {
+        let mut hasher = DefaultHasher::new();
+        hasher.write(command.trim_ascii_end());
+        hasher.write_u64(sent);
+        Self(hasher.finish() & !3)
     }
 }
 
 impl Entry {
-    fn new(logged_command: &[u8], sent: u64, failed: bool) -> Self {
-        let mut hasher = DefaultHasher::new();
-        hasher.write(logged_command.trim_ascii_end());
-        hasher.write_u64(sent);
-        Self(
-            NonZero::new(hasher.finish() as u32 & !1 | u32::from(failed))
-                .unwrap_or(NonZero::<u32>::MIN.saturating_add(1)),
-        )
+    fn new(key: TaskKey, ending: Ending) -> Self {
+        Self(NonZero::new(key.0 | ending as u64).expect("no ending is 0"))
     }
 
-    pub(crate) fn failed(self) -> bool {
-        self.0.get() & 1 == 1
+    pub(super) fn key(self) -> TaskKey {
+        TaskKey(self.0.get() & !3)
     }
 
-    pub(crate) fn is_of(self, command: &[u8], sent: u64) -> bool {
-        Self::new(&one_line(command), sent, self.failed()).0 == self.0
+    pub(super) fn ending(self) -> Ending {
+        [Ending::Succeeded, Ending::Failed, Ending::Unstarted][(self.0.get() & 3) as usize - 1]
     }
 }

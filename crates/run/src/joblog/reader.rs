@@ -1,10 +1,11 @@
 //! Reading a job log's lines, as a crash or an editor may have left them.
 
 use std::io::{self, BufRead, Read};
+use std::time::{Duration, SystemTime};
 
 use encoding_rs::{Encoding, UTF_8};
 
-use super::record::HEADER;
+use super::record::{HEADER, NO_HOST};
 
 /// Far longer than any command that a task can carry.
 const LONGEST_LINE: u64 = 16 << 20;
@@ -14,9 +15,26 @@ pub(super) struct Line<'a> {
     pub(super) task: u64,
     /// The bytes of its input.
     pub(super) sent: u64,
-    pub(super) failed: bool,
+    pub(super) started: Option<SystemTime>,
+    pub(super) ending: Ending,
     /// As the log has it.
     pub(super) command: &'a [u8],
+}
+
+/// How a logged task ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Ending {
+    Succeeded = 1,
+    /// It may have run.
+    Failed,
+    /// It never reached a worker.
+    Unstarted,
+}
+
+/// Whether a file that starts with `text` is a job log.
+pub(super) fn starts_log(text: &str) -> bool {
+    let line = text.lines().next().unwrap_or_default();
+    HEADER.starts_with(line.trim_end()) || parse(line.as_bytes()).is_some()
 }
 
 /// Gives `take` each line about a task. A last line without a newline comes with where it starts,
@@ -57,12 +75,19 @@ pub(super) fn read(
 
 fn parse(line: &[u8]) -> Option<Line<'_>> {
     let fields: Vec<_> = line.splitn(9, |&byte| byte == b'\t').collect();
-    let [task, _, _, _, sent, _, exit, signal, command] = fields[..] else { return None };
+    let [task, host, started, _, sent, _, exit, signal, command] = fields[..] else { return None };
     let number = |field: &[u8]| str::from_utf8(field).ok()?.trim().parse::<i64>().ok();
+    let seconds =
+        || Duration::try_from_secs_f64(str::from_utf8(started).ok()?.trim().parse().ok()?).ok();
     Some(Line {
         task: u64::try_from(number(task)?).ok().filter(|&task| task > 0)?,
         sent: number(sent).map_or(0, i64::unsigned_abs),
-        failed: (number(exit)?, number(signal)?) != (0, 0),
+        started: seconds().and_then(|since| SystemTime::UNIX_EPOCH.checked_add(since)),
+        ending: match (number(exit)?, number(signal)?) {
+            (0, 0) => Ending::Succeeded,
+            _ if host == NO_HOST.as_bytes() => Ending::Unstarted,
+            _ => Ending::Failed,
+        },
         command,
     })
 }

@@ -7,6 +7,9 @@ use std::time::Duration;
 pub(crate) const HEADER: &str =
     "Seq\tHost\tStarttime\tJobRuntime\tSend\tReceive\tExitval\tSignal\tCommand";
 
+/// The host of a task that never started.
+pub(crate) const NO_HOST: &str = "-";
+
 /// One line of the log.
 #[derive(Debug)]
 pub(crate) struct Record<'a> {

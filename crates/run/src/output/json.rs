@@ -8,8 +8,12 @@ use base64::display::Base64Display;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Serialize, Serializer};
 use spadger_library::{Output, Status};
+use spadger_runtime::overwrite::FileKind;
 
 use crate::ended::Ended;
+
+pub(crate) const KIND: FileKind =
+    FileKind { name: "the JSON of a run", starts: |text| text.starts_with(r#"{"seq":"#) };
 
 /// Bytes read at once. It is a multiple of three, so that the parts' Base64 can be joined.
 const PART: u64 = 3 << 14;

@@ -4,10 +4,12 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::folders::Folders;
-use super::table::Format;
+use spadger_runtime::overwrite::FileKind;
+
+use super::folders::{Folders, Naming};
+use super::table::{self, Format};
 use crate::template::Hole;
-use crate::{Columns, Input, Item, Pattern, Settings, Syntax, Tag};
+use crate::{Columns, Input, Item, Pattern, Settings, Syntax, Tag, Template};
 
 pub(crate) struct Layout {
     tag: Option<Pattern>,
@@ -23,6 +25,7 @@ impl Layout {
         settings: &Settings,
         syntax: &Syntax,
         names: Vec<Vec<u8>>,
+        template: &Template,
     ) -> Result<Self, String> {
         let tag = match &settings.output.tag {
             None => None,
@@ -32,11 +35,14 @@ impl Layout {
         let mut layout = Self { tag, folders: None, table: None, names };
         let Some(results) = &settings.output.results else { return Ok(layout) };
         let pattern = Pattern::new(results.as_bytes(), syntax)?;
+        let is_number_in_command = template.holes().any(|hole| hole == Hole::Number);
+        let folders =
+            |naming| Some(Folders { naming, flag: results.clone(), is_number_in_command });
         match Format::of(results.as_bytes()) {
-            _ if !pattern.is_fixed() => layout.folders = Some(Folders::Named(pattern)),
+            _ if !pattern.is_fixed() => layout.folders = folders(Naming::Named(pattern)),
             Some((format, b"-")) => layout.table = Some(("-".into(), format)),
             Some((format, _)) => layout.table = Some((results.into(), format)),
-            None => layout.folders = Some(tree(results, settings, &layout.names)?),
+            None => layout.folders = folders(tree(results, settings, &layout.names)?),
         }
         Ok(layout)
     }
@@ -46,20 +52,17 @@ impl Layout {
         self.tag.as_ref().map_or_else(Vec::new, |tag| [&tag.fill(item)[..], b"\t"].concat())
     }
 
-    pub(crate) fn table_path(&self) -> Option<&Path> {
-        self.table.as_ref().map(|(path, _)| path.as_path())
+    /// The file for a table of results, and its kind.
+    pub(crate) fn table_file(&self) -> Option<(&Path, FileKind)> {
+        self.table.as_ref().map(|(path, _)| (path.as_path(), table::KIND))
     }
 
     pub(crate) fn holes(&self) -> impl Iterator<Item = Hole> {
-        let results = match &self.folders {
-            Some(Folders::Named(pattern)) => Some(pattern),
-            _ => None,
-        };
-        self.tag.iter().chain(results).flat_map(Pattern::holes)
+        self.tag.iter().flat_map(Pattern::holes).chain(self.folders.iter().flat_map(Folders::holes))
     }
 }
 
-fn tree(root: &OsStr, settings: &Settings, names: &[Vec<u8>]) -> Result<Folders, String> {
+fn tree(root: &OsStr, settings: &Settings, names: &[Vec<u8>]) -> Result<Naming, String> {
     let row_width = match &settings.input {
         Input::Values(values) => match &values.batch {
             None => None,
@@ -78,5 +81,5 @@ fn tree(root: &OsStr, settings: &Settings, names: &[Vec<u8>]) -> Result<Folders,
         }
         Input::Blocks(_) | Input::Parts(_) => None,
     };
-    Ok(Folders::Tree { root: root.into(), names: names.to_vec(), row_width })
+    Ok(Naming::Tree { root: root.into(), names: names.to_vec(), row_width })
 }

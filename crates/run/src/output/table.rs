@@ -4,9 +4,18 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 
 use serde::Serialize;
+use spadger_runtime::overwrite::FileKind;
 
 use crate::ended::Ended;
 use crate::joblog::HEADER;
+
+pub(super) const KIND: FileKind = FileKind {
+    name: "a table of results",
+    starts: |text| {
+        let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+        matches!(words.take(3).collect::<Vec<_>>()[..], ["Seq", "Host", _] | ["Seq", _, "Host"])
+    },
+};
 
 /// The kind of file, which its name's ending gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

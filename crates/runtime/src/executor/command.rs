@@ -19,6 +19,7 @@ use spadger_protocol::{Payload, Span, Status, TenantId};
 use spadger_worker::{Allocation, Ending};
 
 use self::background::Tether;
+use self::results::Results;
 use self::running::Command;
 use super::confinement::Confinement;
 use super::control::{TaskHandle, Waiter};
@@ -87,7 +88,8 @@ impl Commands {
         found: Arc<Found>,
         handle: &TaskHandle,
     ) -> Result<Ending, Ending> {
-        let returns = CommandTask::decode(&launch.payload).ok_or_else(malformed)?.returns;
+        let CommandTask { returns, options, .. } =
+            CommandTask::decode(&launch.payload).ok_or_else(malformed)?;
         let returns: Vec<_> = returns.into_iter().map(Bytes::copy_from_slice).collect();
         let scratch = tokio::select! {
             biased;
@@ -99,6 +101,10 @@ impl Commands {
         launch.scratch = Some(scratch.path().to_owned());
 
         let run = async {
+            let is_confined = self.disk.confinement.confines(launch.tenant);
+            let results =
+                Results::before_command(&scratch, &returns, options.returning, is_confined);
+            let results = results.await.map_err(|cause| failure(Span::ZERO, None, cause))?;
             let (permit, command) = start(&self.throttle, launch, handle).await?;
             let mut finished = command.supervise(handle, &self.disk.home).await;
             drop(permit);
@@ -107,9 +113,9 @@ impl Commands {
             }
             if finished.status == Status::Succeeded
                 && !returns.is_empty()
-                && let Err(cause) = results::send(&scratch, returns, &mut finished, handle).await
+                && let Err(cause) = results.send(&mut finished, handle).await
             {
-                finished.fail(format!("cannot return {cause}"));
+                finished.fail(cause);
             }
             Ok(finished.into_ending())
         };

@@ -12,16 +12,17 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 
 use rustix::process::Pid;
 
 use super::mark::Mark;
 
-/// The file comes as standard output, because a child can be given no other spare descriptor.
+/// The table comes as standard output, and any [file to keep open](keep_open_until_tasks_end) as standard
+/// error, because a child can be given no other spare descriptors.
 const SCRIPT: &str = r#"
 trap '' HUP INT QUIT TERM
-exec 3<&1 >/dev/null
+exec 3<&1 4>&2 >/dev/null 2>&1
 read -r _
 groups= marks=
 while read -r group mark <&3; do
@@ -44,6 +45,7 @@ const BLANK_LINE: [u8; 32] = *b"                               \n";
 
 /// No event loop takes this lock: an [`Entry`] frees its line without it.
 static WATCHDOG: Mutex<Option<Watchdog>> = Mutex::new(None);
+static KEPT_OPEN: OnceLock<File> = OnceLock::new();
 
 struct Watchdog {
     /// It holds this end of the pipe.
@@ -97,6 +99,12 @@ impl Drop for Entry {
     }
 }
 
+/// Keeps `file` open, and so any lock on it held, until this process and all its tasks have ended.
+/// It must be called before the first task starts, and only the first call counts.
+pub fn keep_open_until_tasks_end(file: File) {
+    let _ = KEPT_OPEN.set(file);
+}
+
 /// The process group and the mark of every task that this process has started, and that is not over.
 pub(super) fn tasks() -> io::Result<Vec<(Pid, Mark)>> {
     let Some(watchdog) = &*lock() else { return Ok(Vec::new()) };
@@ -117,7 +125,9 @@ impl Watchdog {
 
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", SCRIPT, "spadger-watchdog"]).current_dir("/").process_group(0);
-        shell.stdin(Stdio::piped()).stdout(file.try_clone()?).stderr(Stdio::null());
+        let kept_open = KEPT_OPEN.get().map(File::try_clone).transpose()?;
+        shell.stdin(Stdio::piped()).stdout(file.try_clone()?);
+        shell.stderr(kept_open.map_or_else(Stdio::null, Stdio::from));
         let process = shell.spawn().map_err(|cause| match cause.kind() {
             // It must not read as if the task's own program were at fault.
             io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => {

@@ -16,6 +16,7 @@ use spadger_protocol::{
 use spadger_sim::Latency;
 
 use crate::audit::Sickness;
+use crate::away;
 use crate::blobs::{BLOBS, blob};
 use crate::progress::{LOOK_EVERY, check_oldest_first};
 use crate::rig::{Flaw, Joining, Layout, Rig, terms};
@@ -35,6 +36,8 @@ enum Weather {
     Outages,
     /// Behind a long queue, a scheduler dies with a worker, or the client outstays the grace period.
     DeadHost,
+    /// A client sleeps past the grace period. It may lose only the slots that other work needs.
+    Away,
     /// Behind long tasks, workers join, restart and pause. No task may wait beside one with room.
     Churn,
     /// Jobs go oldest first through one scheduler, and their clients pause. Each must keep its place.
@@ -46,7 +49,7 @@ enum Weather {
 }
 
 #[derive(Clone, Debug)]
-enum Step {
+pub(crate) enum Step {
     Start(u32),
     Crash(u32),
     Move(u32),
@@ -66,7 +69,7 @@ enum Step {
     Cancel,
 }
 
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+pub(crate) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     *choices.choose(rng).unwrap()
 }
 
@@ -84,7 +87,8 @@ fn layout(rng: &mut Rng, weather: Weather, flaw: Flaw, seed: u64) -> Layout {
     Layout {
         schedulers: if weather == Weather::Queue { 1 } else { rng.random_range(1..=3) },
         workers: rng.random_range(1..=most_workers) + u32::from(weather == Weather::Sickness),
-        clients: rng.random_range(1..=most_clients) + u32::from(weather == Weather::Queue),
+        clients: rng.random_range(1..=most_clients)
+            + u32::from(matches!(weather, Weather::Queue | Weather::Away)),
         slots: pick(
             rng,
             match weather {
@@ -94,6 +98,11 @@ fn layout(rng: &mut Rng, weather: Weather, flaw: Flaw, seed: u64) -> Layout {
         ),
         latency: Latency { round_trip, jitter: round_trip * pick(rng, &[0, 1]) / 2 },
         grace: Span::secs(if hurried { 1 } else { 60 }),
+        keep_for: Span::secs(match weather {
+            Weather::Away => 3600,
+            _ if hurried => pick(rng, &[1, 5, 30]),
+            _ => pick(rng, &[60, 120]),
+        }),
         joining: pick(rng, &[Joining::ByName, Joining::EveryAddress, Joining::FirstAddress]),
         one_key: rng.random() || weather == Weather::Queue,
         flaw,
@@ -125,7 +134,7 @@ fn job(rng: &mut Rng, rig: &Rig, weather: Weather, longest: Span) -> Step {
 }
 
 /// Gives a job a priority, and at times constraints, preferences or several slots for each task.
-fn share(rng: &mut Rng, rig: &Rig, terms: &mut Terms) {
+pub(crate) fn share(rng: &mut Rng, rig: &Rig, terms: &mut Terms) {
     let labels = |rng: &mut Rng, share: f64| {
         let worker = rig.profile(rng.random_range(rig.workers()));
         worker
@@ -150,7 +159,7 @@ fn share(rng: &mut Rng, rig: &Rig, terms: &mut Terms) {
 }
 
 /// Has a job's tasks need some memory, GPUs or both, if any worker would then do.
-fn add_resources(rng: &mut Rng, rig: &Rig, class: &mut Class) {
+pub(crate) fn add_resources(rng: &mut Rng, rig: &Rig, class: &mut Class) {
     let mut needs = class.needs.as_deref().cloned().unwrap_or_default();
     for choices in [
         &["mem=1B", "mem=3B", "mem=4B", "mem=5B", "mem=7B", "mem=8B"][..],
@@ -166,7 +175,7 @@ fn add_resources(rng: &mut Rng, rig: &Rig, class: &mut Class) {
 }
 
 /// Has a job's tasks need a blob or two of their client's.
-fn add_data(rng: &mut Rng, rig: &Rig, client: u32, class: &mut Class) {
+pub(crate) fn add_data(rng: &mut Rng, rig: &Rig, client: u32, class: &mut Class) {
     let mut data = Data::of(rig.tenant(client).id, DataOwner(NonZeroU32::new(client).unwrap()));
     for _ in 0..rng.random_range(1..=2) {
         let id = blob(rng.random_range(0..BLOBS));
@@ -417,6 +426,7 @@ fn trial(seed: u64, flaw: Flaw) -> Result<(), String> {
             Weather::Outages,
             Weather::Outages,
             Weather::DeadHost,
+            Weather::Away,
             Weather::Churn,
             Weather::Churn,
             Weather::Queue,
@@ -439,6 +449,7 @@ fn trial(seed: u64, flaw: Flaw) -> Result<(), String> {
 
     let steps = match weather {
         Weather::DeadHost => dead_host_script(&mut rng, &rig),
+        Weather::Away => away::script(&mut rng, &rig),
         Weather::Churn => churn_script(&mut rng, &rig),
         Weather::Queue => queue_script(&mut rng, &rig),
         Weather::Sickness => sickness_script(&mut rng, &rig),
@@ -507,6 +518,7 @@ fn trial(seed: u64, flaw: Flaw) -> Result<(), String> {
             let each = (3 * workers * slots) as usize + limits::LEAST_ALLOWANCE;
             rig.audit().check_losses_are_few(schedulers as usize * each)
         }
+        Weather::Away => away::check(&rig),
         Weather::Sickness => rig.audit().check_sickness_is_contained(),
         Weather::Queue => check_oldest_first(&rig.audit(), &pauses),
         _ if grace < LONGEST_OUTAGE => Ok(()),
@@ -514,7 +526,7 @@ fn trial(seed: u64, flaw: Flaw) -> Result<(), String> {
     }
 }
 
-fn seeds() -> Range<u64> {
+pub(crate) fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("SEEDS") else { return DEFAULT_SEEDS };
     match text.split_once("..") {
         Some((first, end)) => first.parse().unwrap()..end.parse().unwrap(),

@@ -64,7 +64,7 @@ fn tasks_with_different_amounts_all_run() {
     let mut rig = Rig::running(Layout { slots: 4, ..Layout::default() });
     rig.watch_for_idle_room();
     for thousandths in (1..=8000).step_by(37) {
-        rig.submit(needing(&format!("mem={}", f64::from(thousandths) / 1e3)), sleeps(1, 300));
+        rig.submit(needing(&format!("mem={}B", f64::from(thousandths) / 1e3)), sleeps(1, 300));
     }
     rig.finish(true).unwrap();
 }

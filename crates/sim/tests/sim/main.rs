@@ -1,10 +1,12 @@
 //! The production machines under virtual time. Every test is seeded, and none waits on a clock.
 
 mod audit;
+mod away;
 mod blobs;
 mod connecting;
 mod delivery;
 mod faults;
+mod hostile;
 mod idle;
 mod models;
 mod order;

@@ -19,7 +19,7 @@ use crate::audit::{Audit, PART, Record, Script, Shared, Sickness, Witness};
 use crate::blobs::{CACHE_SIZE, CheckedStore, Disk};
 use crate::progress::{IdleRoom, LOOK_EVERY};
 
-/// The default of `--drain`.
+/// The schedulers' and workers' `--drain`.
 const DRAIN: Span = Span::secs(30);
 
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +32,7 @@ pub(crate) struct Layout {
     pub(crate) slots: u32,
     pub(crate) latency: Latency,
     pub(crate) grace: Span,
+    pub(crate) keep_for: Span,
     pub(crate) joining: Joining,
     pub(crate) flaw: Flaw,
     pub(crate) seed: u64,
@@ -69,6 +70,7 @@ impl Default for Layout {
             slots: 2,
             latency: Latency { round_trip: Span::millis(1), jitter: Span::ZERO },
             grace: spadger_worker::Config::GRACE,
+            keep_for: spadger_worker::Config::KEEP_FOR,
             joining: Joining::EveryAddress,
             flaw: Flaw::None,
             seed: 1,
@@ -162,7 +164,13 @@ impl Rig {
         let labels = vec![("zone".into(), (host % 2).to_string())];
         let resources = ["mem=8B", "gpus=[a,b]"][..1 + host as usize % 2].iter();
         let resources = resources.map(|text| text.parse().unwrap()).collect();
-        Profile { labels, resources, ..Profile::plain(host.to_string(), self.layout.slots) }.into()
+        Profile {
+            labels,
+            resources,
+            keeps_for: self.layout.keep_for,
+            ..Profile::plain(host.to_string(), self.layout.slots)
+        }
+        .into()
     }
 
     /// Unless they have one key, each client is a tenant of its own, and their weights are 1, 3, 5...
@@ -182,7 +190,7 @@ impl Rig {
             return;
         }
         self.drain_deadlines.retain(|&(_, draining)| draining != host);
-        let (Layout { slots, grace, flaw, .. }, rng, audit) =
+        let (Layout { slots, grace, keep_for, flaw, .. }, rng, audit) =
             (self.layout, self.cluster.fork_rng(), self.audit.clone());
         let (role, actor) = if self.schedulers().contains(&host) {
             let Timeouts { worker: worker_timeout, lost_after, .. } = self.layout.timeouts();
@@ -197,6 +205,7 @@ impl Rig {
             let worker = Worker::new(
                 spadger_worker::Config {
                     grace,
+                    keep_for,
                     most_output: 8 * PART,
                     ..spadger_worker::Config::new(slots)
                 },
@@ -443,13 +452,6 @@ impl Machine for Subject {
         {
             out.send(from, FromWorker::Fenced { attachment, epoch, certain: true });
             return Ok(());
-        }
-        if std::env::var_os("TR").is_some() {
-            println!(
-                "@ {} {:x} {input:?}",
-                now.0 / 1000000,
-                self as *const _ as usize >> 4 & 0xfff
-            );
         }
         self.actor.handle(now, input, out)
     }

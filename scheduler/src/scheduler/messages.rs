@@ -1,0 +1,196 @@
+//! What a scheduler does with each message, from a worker or from a client.
+
+use spadger_protocol::{
+    Attachment, FromClient, FromWorker, NodeId, Outbox, Outcome, Peer, Time, ToClient, ToWorker,
+    Violation,
+};
+
+use super::Scheduler;
+use crate::adoption::{Departure, Request};
+use crate::batch::{Age, AttachmentKey};
+use crate::books::Parting;
+use crate::{census, roll_call};
+
+impl Scheduler {
+    pub(super) fn hear_worker(
+        &mut self,
+        now: Time,
+        from: Peer,
+        message: FromWorker,
+        out: &mut Outbox,
+    ) -> Result<(), Violation> {
+        let id = self.books.workers()[from].id;
+        let (placement, mut turn) = self.place(now, out);
+        match message {
+            FromWorker::Ask { pool, count } => placement.ask(from, pool, count),
+            FromWorker::Asks(pools) => {
+                pools.into_iter().for_each(|pool| placement.ask(from, pool, 1));
+            }
+            FromWorker::Auction { auction, tenant, priority } => {
+                let bids = placement.bids(from, tenant, priority, &turn);
+                out.send(from, ToWorker::Bids { auction, bids });
+            }
+            FromWorker::Offer { slots } => placement.offer(from, slots, &turn),
+            FromWorker::Done { attachment, window, outcomes } => {
+                placement.done(from, window, &turn);
+                self.done(now, from, attachment, outcomes, out);
+            }
+            FromWorker::HandBack { attachment, mut class, tasks } => {
+                turn.books.check_hand_back(from, attachment, &mut class, &tasks)?;
+                if let Some(batch) =
+                    turn.books.take_back(from, attachment, Age::since(now), class, tasks, turn.out)
+                {
+                    placement.handed_back(from, batch, &mut turn);
+                }
+            }
+            FromWorker::Deadline { time_left } => self.books.set_deadline(from, now + time_left),
+            FromWorker::Occupants(accounts) => self.review_accounts(now, from, accounts, out),
+            FromWorker::Trouble(trouble) => self.census.note_trouble(from, trouble),
+            FromWorker::InUse(amounts) => self.census.note_in_use(from, amounts),
+            FromWorker::Load { query: census::QUERY, load } => self.census.note_load(from, load),
+            FromWorker::Load { query: roll_call::QUERY, .. } => self.roll_call.strike_off(from),
+            FromWorker::Load { query, load } => placement.load(from, query, load, &mut turn),
+            FromWorker::Started { attachment, epoch, ids } => {
+                if let Some(key) = self.awaiting_answer(attachment, epoch, id) {
+                    self.books.inherit(key, from, epoch, ids, out);
+                }
+            }
+            FromWorker::Fenced { attachment, epoch, certain } => {
+                if let Some(key) = self.awaiting_answer(attachment, epoch, id) {
+                    self.adoptions.fenced(key, id, certain);
+                }
+            }
+            FromWorker::SendChunk { attachment, request } => {
+                match self.books.client_with_data(attachment) {
+                    Some(client) => self.relay.request(from, client, request)?,
+                    None => out.send(from, ToWorker::Orphan(attachment)),
+                }
+            }
+            FromWorker::ChunkReceived => self.relay.count_received(from, 1),
+            FromWorker::Leaving => self.retire(now, from, out),
+            FromWorker::Cleared { certain } => {
+                self.books.clear_worker(from, certain);
+                if certain {
+                    self.adoptions.depart(now, id, Departure::Clean);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn done(
+        &mut self,
+        now: Time,
+        from: Peer,
+        attachment: Attachment,
+        outcomes: Vec<Outcome>,
+        out: &mut Outbox,
+    ) {
+        let Some(key) = self.books.find(attachment) else {
+            return out.send(from, ToWorker::Orphan(attachment));
+        };
+        // Outcomes that were sent before a fence arrived will come again after its answer.
+        if self.adoptions.unanswered_fence(key, self.books.workers()[from].id).is_none() {
+            self.books.done(now, from, key, outcomes, out);
+        }
+    }
+
+    /// The attachment, if its adoption awaits this worker's answer to the fence of this epoch.
+    fn awaiting_answer(
+        &self,
+        attachment: Attachment,
+        epoch: u32,
+        worker: NodeId,
+    ) -> Option<AttachmentKey> {
+        let key = self.books.find(attachment)?;
+        (self.adoptions.unanswered_fence(key, worker) == Some(epoch)).then_some(key)
+    }
+
+    pub(super) fn hear_client(
+        &mut self,
+        now: Time,
+        from: Peer,
+        message: FromClient,
+        out: &mut Outbox,
+    ) -> Result<(), Violation> {
+        let (placement, mut turn) = self.place(now, out);
+        match message {
+            FromClient::Submit { serial, class, jobs, tasks } => {
+                let batch =
+                    turn.books.admit(from, Age { since: now, serial }, class, &jobs, tasks)?;
+                if turn.books.clients()[from].is_dismissed {
+                    turn.books.turn_away(batch, turn.out);
+                } else {
+                    placement.submit(batch, &jobs, &mut turn);
+                }
+            }
+            FromClient::Ack { outcomes, roster } => {
+                if let Some(parked) = self.books.acknowledge(now, from, outcomes, roster)? {
+                    self.resume(now, from, parked, out);
+                }
+            }
+            FromClient::Noted => {
+                if let Some(parked) = self.books.noted(from, out)? {
+                    self.resume(now, from, parked, out);
+                }
+            }
+            FromClient::Judge { worker, runner, verdict } => {
+                self.books.judge(from, worker, runner, verdict, out)?;
+                self.placement.review(from, &self.books);
+            }
+            FromClient::Attach(attachment) => {
+                self.check_tenant(from, attachment)?;
+                self.books.attach(from, attachment)?;
+            }
+            FromClient::Adopt { attachment, epoch, roster } => {
+                self.check_tenant(from, attachment)?;
+                // The client may have given up on this very scheduler, and come back.
+                if let Some(key) = self.books.find(attachment) {
+                    self.close(key, Parting::Orphan, out);
+                }
+                let key = self.books.adopt(from, attachment)?;
+                let expect_until = (now + self.config.worker_timeout).max(self.workers_arrive_by);
+                let give_up_at = (now + self.config.lost_after).max(expect_until);
+                let request =
+                    Request { client: from, attachment, epoch, roster, expect_until, give_up_at };
+                self.adoptions.begin(now, key, request, self.books.workers(), out);
+            }
+            FromClient::Cancel { attachment, ids } => {
+                let key = self.books.find_for(from, attachment)?;
+                // A cancel must not reach a worker ahead of a grant that has not even been sent.
+                let recalled = self.books.recall(key, out);
+                self.books.cancel(key, ids, out);
+                self.requeue(now, recalled, out);
+                if self.books.is_sweep_due() {
+                    self.placement.remove(|key, task| self.books.is_stale(key, task));
+                    self.books.finish_sweep();
+                }
+            }
+            FromClient::Close(attachment) => {
+                let key = self.books.find_for(from, attachment)?;
+                if self.books.clients()[from].own == Some(key) {
+                    out.hang_up(from);
+                }
+                self.absentees.note_closed(attachment);
+                self.close(key, Parting::Close, out);
+            }
+            FromClient::Chunk(chunk) => self.relay.answer(from, chunk, out)?,
+            FromClient::CountTraffic => out.send(from, ToClient::Traffic(self.traffic)),
+            FromClient::TakeCensus => self.census.ask(from, None),
+            FromClient::ListClients(listing) => self.census.ask(from, Some(listing)),
+            FromClient::Progress(progress) => self.census.note_progress(from, *progress),
+            FromClient::CancelClients(clients) => self.cancel_clients(now, from, &clients, out)?,
+            FromClient::DrainWorkers { workers, timeout } => {
+                self.drain_workers(from, &workers, timeout, out)?
+            }
+        }
+        Ok(())
+    }
+
+    fn check_tenant(&self, client: Peer, attachment: Attachment) -> Result<(), Violation> {
+        if attachment.tenant != self.books.tenant_of(client).id {
+            return Err(Violation("another tenant's attachment"));
+        }
+        Ok(())
+    }
+}
