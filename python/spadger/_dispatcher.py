@@ -12,6 +12,7 @@ itself, which saves a wake-up.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import logging
 import threading
@@ -22,11 +23,11 @@ from concurrent.futures import BrokenExecutor, Future
 from typing import Any
 
 from . import _native, _results, _wire
-from ._call import Answer, Call, read_answer
+from ._call import Answer, Call, Listener, read_answer
+from ._capture import Capturer
 from ._errors import CallError
 from ._fleet import Workers
-from ._pack import pack
-from ._settings import Terms
+from ._pack import Parcel
 
 # What a slow call costs of the window. A quick one costs less, in proportion, and at least 1.
 _FULL_COST = 1024
@@ -35,18 +36,38 @@ _SLOW_SECONDS = 0.01
 _PREFETCH_BELOW = _FULL_COST // 5
 # How often the fleet's slots are counted, and the library's warnings logged.
 _LOOK_SECONDS = 1.0
+# The longest that a map's item waits to be sent, while the input waits for its next.
+_POLL_SECONDS = 0.01
 # `submit` waits while unfinished calls of over `_LARGE_CALL` bytes hold this much.
 _MOST_HELD = 1 << 30
 _LARGE_CALL = 64 << 10
+# How long calls that are stopped get to run their `finally` blocks, and their processes to exit.
+_STOP_SECONDS = 3.0
+
+_OF_MAP = _wire.BATCH | _wire.SALVAGE
+
+Poller = Callable[[], Callable[[], bool] | None]
 
 _log = logging.getLogger("spadger")
 
 
 class Dispatcher:
-    def __init__(self, connection: _native.Connection, terms: Terms, limit: int | None) -> None:
-        """No more than `limit` calls run at once, however many slots the fleet has."""
-        self.retries = terms.retries
+    def __init__(
+        self,
+        connection: _native.Connection,
+        capturer: Capturer,
+        retries: int,
+        limit: int | None,
+        exit_seconds: float,
+    ) -> None:
+        """No more than `limit` calls run at once, however many slots the fleet has.
+
+        At the end, it waits up to `exit_seconds` for the processes to exit.
+        """
+        self.retries = retries
+        self.capturer = capturer
         self._connection = connection
+        self._exit_seconds = exit_seconds
         self._limit = limit
         self._refusal = "cannot schedule new futures after shutdown"
         self._count_slots()
@@ -54,11 +75,15 @@ class Dispatcher:
         self._errands: deque[Callable[[], object]] = deque()
         # With how many futures each still waits for.
         self._waiting: dict[Call, int] = {}
+        # The results that calls share, until they end.
+        self._shared_inputs: dict[Call, list[Parcel]] = {}
         self._queued: deque[Call] = deque()
         self._sent: dict[int, Call] = {}
         self._in_flight = 0
         # The maps that may send more, for whose sake it stays open after `close`.
         self._maps = 0
+        # Those of the maps whose inputs may be being read.
+        self._pollers: list[Poller] = []
 
         # This guards the next three, and sending.
         self._lock = threading.RLock()
@@ -98,11 +123,17 @@ class Dispatcher:
         self._errands.append(functools.partial(errand, *args))
         self._connection.wake()
 
-    def open_map(self) -> None:
+    @property
+    def is_broken(self) -> bool:
+        return self._failure is not None
+
+    def open_map(self, poller: Poller) -> None:
+        """`poller` is called now and then, until it returns false."""
         with self._gate:
             if self._is_closing:
                 raise RuntimeError(self._refusal)
             self.post(self._count_maps, 1)
+            self.post(self._pollers.append, poller)
 
     def close_map(self) -> None:
         self.post(self._count_maps, -1)
@@ -159,22 +190,29 @@ class Dispatcher:
             self._failure = self._failure or failure
             self._gate.notify_all()
         try:
+            self._stop_all()
             self._connection.close()
             self._run_errands()
             for call in self._sent.values():
                 call.future.set_exception(self._failure)
             for call in [*self._waiting, *self._queued]:
                 _fail(call.future, self._failure)
-            for calls in (self._sent, self._waiting, self._queued):
+            for calls in (self._sent, self._waiting, self._queued, self._shared_inputs):
                 calls.clear()
         finally:
             self._settled.set()
 
     def _serve(self) -> None:
         look_at = time.monotonic() + _LOOK_SECONDS
+        poll_at = 0.0
         while not self._failure:
-            self._turn()
+            self._turn(_POLL_SECONDS if self._pollers else _LOOK_SECONDS)
+            if self._pollers and time.monotonic() > poll_at:
+                self._pollers[:] = filter(_poll, self._pollers)
+                poll_at = time.monotonic() + _POLL_SECONDS
             if self._is_closing and self._is_idle():
+                if not self._maps or not self._settled.is_set():
+                    self._end_processes(self._exit_seconds)
                 if not self._maps:
                     return
                 self._settled.set()
@@ -184,12 +222,39 @@ class Dispatcher:
                 for warning in _native.take_warnings():
                     _log.warning("spadger: %s", warning)
 
+    def _end_processes(self, seconds: float) -> None:
+        """Has them exit, so that their files are whole by the time that `shutdown` returns."""
+        with self._lock:
+            awaited = set(self._connection.end_processes())
+        until = time.monotonic() + seconds
+        was_stopping = self._failure is not None
+        while awaited and time.monotonic() < until and was_stopping == (self._failure is not None):
+            awaited -= self._turn(min(_LOOK_SECONDS, max(0, until - time.monotonic())))
+
+    def _stop_all(self) -> None:
+        """Interrupts the calls that are running, and gives them a moment to end."""
+        self._window = 0
+        until = time.monotonic() + _STOP_SECONDS
+        with contextlib.suppress(ConnectionError):
+            for index in self._sent.copy():
+                self._connection.cancel(index)
+            while self._sent and time.monotonic() < until:
+                self._turn(0.1)
+            self._end_processes(_STOP_SECONDS)
+
     def _is_idle(self) -> bool:
         with self._lock:
             return not (self._errands or self._waiting or self._queued or self._sent)
 
-    def _turn(self) -> None:
-        endings = self._connection.take(_LOOK_SECONDS)
+    def _turn(self, seconds: float) -> set[int]:
+        """Returns the tasks that have ended and are no calls."""
+        notes, endings = self._connection.take(seconds)
+        for index, note in notes:
+            with self._lock:
+                noted = self._sent.get(index)
+            if noted:
+                noted.listener = noted.listener or Listener()
+                noted.listener.take(note)
         with self._lock:
             # A KeyboardInterrupt can come between sending a call and noting it.
             calls = [self._sent.pop(ending[0], None) for ending in endings]
@@ -199,11 +264,15 @@ class Dispatcher:
         # Slots get more to do before futures' callbacks have their time.
         if not self._errands:
             self._send_queued()
-        for call, (_, status, data, seconds, attempts, worker) in zip(calls, endings, strict=True):
+        others = set()
+        for call, (index, status, data, ran, attempts, worker) in zip(calls, endings, strict=True):
             if call:
-                self._conclude(call, status, data, seconds, attempts, worker)
+                self._conclude(call, status, data, ran, attempts, worker)
+            else:
+                others.add(index)
         self._run_errands()
         self._send_queued()
+        return others
 
     def _run_errands(self) -> None:
         while self._errands:
@@ -224,7 +293,7 @@ class Dispatcher:
             seconds is None
             or seconds > _SLOW_SECONDS
             or self._is_limited
-            or call.function.flags & _wire.BATCH
+            or call.function.flags & _OF_MAP
         ):
             call.cost = _FULL_COST
         else:
@@ -232,8 +301,9 @@ class Dispatcher:
         retries = None if call.retries == self.retries else call.retries
         prefetch = call.cost < _PREFETCH_BELOW
         try:
+            is_bound = bool(call.function.flags & _wire.SALVAGE)
             index = self._connection.send(
-                call.payload(), call.blobs(), retries, prefetch, call.avoided
+                call.payload(), call.blobs(), retries, prefetch, call.avoided, is_bound
             )
         except ConnectionError as error:
             self.post(call.future.set_exception, BrokenExecutor(str(error)))
@@ -244,22 +314,25 @@ class Dispatcher:
     def _conclude(
         self, call: Call, status: str, data: bytes, seconds: float, tries: int, worker: str | None
     ) -> None:
-        is_batch = call.function.flags & _wire.BATCH
+        is_batch = call.function.flags & _OF_MAP
         call.function.usage.record(seconds)
         if status == "answered" and not is_batch and data.startswith(_wire.PLAIN_ANSWER):
             self._let_go(call)
             _succeed(call.future, data[len(_wire.PLAIN_ANSWER) :])
             return
 
-        answer = read_answer(status, data, seconds, tries)._replace(worker=worker)
-        if status == "unplaced":
+        answer = read_answer(status, data, seconds, worker)
+        if status == "unplaced" and not call.function.flags & _wire.SALVAGE:
             answer = self._give_up_on_queue(answer)
+        elif status == "cancelled" and self._failure:
+            answer = answer._replace(error=self._failure)
         # The library has retried a crash already, but takes an exception for an answer.
         if (
             not is_batch
             and answer.error is not None
             and status == "answered"
             and tries <= call.retries
+            and not self._failure
         ):
             call.retries -= tries
             call.avoided = worker
@@ -309,7 +382,9 @@ class Dispatcher:
 
     def _queue_with_inputs(self, call: Call) -> None:
         try:
-            call.inputs = pack([future.result() for future in call.arguments.futures])
+            call.inputs, self._shared_inputs[call] = self.capturer.results_of(
+                call.arguments.futures
+            )
         except Exception as error:
             _fail(call.future, error)
             return
@@ -334,6 +409,8 @@ class Dispatcher:
         self._maps += change
 
     def _let_go(self, call: Call) -> None:
+        if call.arguments.futures:
+            self._shared_inputs.pop(call, None)
         if call.size > _LARGE_CALL:
             with self._gate:
                 self._held -= call.size
@@ -344,6 +421,11 @@ class Dispatcher:
         self.slots = min(slots, self._limit or slots)
         self._is_limited = self.slots < slots
         self._window = _FULL_COST * (self.slots if self._is_limited else 2 * self.slots)
+
+
+def _poll(reference: Poller) -> bool:
+    poll = reference()
+    return poll is not None and poll()
 
 
 def _succeed(future: Future[Any], pickled: bytes) -> None:

@@ -4,10 +4,22 @@ from __future__ import annotations
 
 import pickle
 import traceback
+from collections.abc import Callable
+from typing import Any
 
 import cloudpickle
 
 from . import _results, _wire
+
+# What the built-in exceptions keep outside their `args` and their `__dict__`.
+_FIELDS = {
+    OSError: ("errno", "strerror", "filename", "filename2"),
+    ImportError: ("msg", "name", "path"),
+    SyntaxError: ("msg", "filename", "lineno", "offset", "text"),
+    UnicodeError: ("encoding", "object", "start", "end", "reason"),
+    StopIteration: ("value",),
+    SystemExit: ("code",),
+}
 
 
 class CallError(RuntimeError):
@@ -23,10 +35,13 @@ class RemoteTraceback(Exception):
     """The `__cause__` of an exception from a worker, which shows where it was raised."""
 
 
-def pack_error(error: BaseException, worker: str) -> bytes:
+def pack_error(error: BaseException, worker: str, dumps: Callable[[object], bytes]) -> bytes:
     summary = "".join(traceback.format_exception_only(error)).strip()
     where = f"on the worker {worker}\n{''.join(traceback.format_exception(error)).rstrip()}"
-    pickled = _pickle_faithfully(error, error) or _pickle_faithfully(_Rebuilt(error), error)
+    try:
+        pickled = dumps(error)
+    except Exception:
+        pickled = None
     return pickle.dumps((pickled, summary, where), _wire.PICKLE_PROTOCOL)
 
 
@@ -42,44 +57,61 @@ def unpack_error(data: bytes) -> BaseException:
     return error
 
 
-def rebuild(
-    kind: type[BaseException], args: tuple[object, ...], attributes: dict[str, object]
-) -> BaseException:
-    error = kind.__new__(kind, *args)
-    error.args = args
-    vars(error).update(attributes)
+def reduce(error: BaseException) -> object:
+    """Loading an exception calls its `__init__`, which often takes other arguments than it passes on.
+
+    Such a one is pickled without that. What cannot be pickled of it, such as an open connection,
+    becomes its `repr`.
+    """
+    if _is_copied_faithfully(error):
+        return NotImplemented
+    fields = [name for kind, names in _FIELDS.items() if isinstance(error, kind) for name in names]
+    state = {name: getattr(error, name, None) for name in fields}
+    state = {name: value for name, value in state.items() if value is not None} | vars(error)
+    state["args"] = tuple(map(_or_repr, error.args))
+    members = (error.message, error.exceptions) if isinstance(error, BaseExceptionGroup) else ()
+    state = {name: _or_repr(value) for name, value in state.items()}
+    return _new, (type(error), members), state, None, None, _fill
+
+
+def _new(kind: type[BaseException], members: tuple[object, ...]) -> BaseException:
+    built_in: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")
+    error: BaseException = built_in.__new__(kind, *members)
     return error
 
 
-class _Rebuilt:
-    """Pickles an exception without a call of its `__init__`, which often takes other arguments
-    than it passes on. What cannot be pickled, such as an open connection, becomes its `repr`."""
-
-    def __init__(self, error: BaseException) -> None:
-        self._error = error
-
-    def __reduce__(self) -> tuple[object, ...]:
-        args = tuple(map(_or_repr, self._error.args))
-        attributes = {name: _or_repr(value) for name, value in vars(self._error).items()}
-        return rebuild, (type(self._error), args, attributes)
+def _fill(error: BaseException, state: dict[str, object]) -> None:
+    for name, value in state.items():
+        object.__setattr__(error, name, value)
 
 
-def _pickle_faithfully(value: object, error: BaseException) -> bytes | None:
+def _is_copied_faithfully(error: BaseException) -> bool:
     try:
-        pickled: bytes = cloudpickle.dumps(value, _wire.PICKLE_PROTOCOL)
-        copy = pickle.loads(pickled)
-        # A rebuilt one's message may differ only in the addresses of objects.
-        is_faithful = value is not error or str(copy) == str(error)
-        return pickled if type(copy) is type(error) and is_faithful else None
+        reduced: Any = error.__reduce_ex__(_wire.PICKLE_PROTOCOL)
+        make, args, *state = reduced
+        copy = make(*args)
+        parts = (*args, *(state[0].values() if state and isinstance(state[0], dict) else ()))
+        if state and state[0] is not None:
+            copy.__setstate__(state[0])
+        return (
+            (type(copy), str(copy)) == (type(error), str(error))
+            and getattr(copy, "errno", None) == getattr(error, "errno", None)
+            and (isinstance(error, BaseExceptionGroup) or all(_or_repr(it) is it for it in parts))
+        )
     except Exception:
-        return None
+        return False
 
 
 def _or_repr(value: object) -> object:
     try:
-        cloudpickle.dumps(value, _wire.PICKLE_PROTOCOL)
+        # An exception sees to itself. Plain `pickle` leaves the classes of `__main__` alone.
+        if not isinstance(value, BaseException):
+            pickle.dumps(value, _wire.PICKLE_PROTOCOL)
     except Exception:
-        return repr(value)
+        try:
+            cloudpickle.dumps(value, _wire.PICKLE_PROTOCOL)
+        except Exception:
+            return repr(value)
     return value
 
 

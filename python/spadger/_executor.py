@@ -7,20 +7,19 @@ import datetime
 import functools
 import os
 import sys
+import threading
 import time
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from types import TracebackType
 from typing import Any, TypeVar
 
-from . import _handler, _launch, _native, _shutdown
+from . import _launch, _native, _process, _replay, _setup, _shutdown
 from ._call import Call
 from ._dispatcher import Dispatcher
 from ._fleet import Workers
-from ._functions import Functions
-from ._map import Map
-from ._pack import Shared, pack, pack_arguments
+from ._map import start_map
+from ._pack import Shared
 from ._settings import (
     Amount,
     Local,
@@ -30,12 +29,14 @@ from ._settings import (
     Terms,
     as_flags,
     module_paths,
-    setup_files,
 )
 
 _T = TypeVar("_T")
 
 _MOST_SLOTS = 1 << 16
+# How long `shutdown` waits for processes to exit. On a fleet, asking them to takes a free slot.
+_LOCAL_EXIT_SECONDS = 3600.0
+_FLEET_EXIT_SECONDS = 5.0
 
 
 class Executor(concurrent.futures.Executor):
@@ -44,12 +45,15 @@ class Executor(concurrent.futures.Executor):
     Args:
         max_workers: How many calls run at once. By default there is one for each core, or with
             `connect` as many as the fleet has slots for.
-        connect: The `host:port` of any of a fleet's schedulers, or several with commas.
+        connect: The `host:port` of any of a fleet's schedulers, or several with commas. By
+            default it is `$SPADGER_CONNECT`. With neither, or with "", calls run on this machine.
         key: The path of the fleet's key. By default it is `$SPADGER_KEY`, or else
             `~/.config/spadger/fleet.key`.
         retries: Further attempts for a call that raises, crashes, times out or loses its worker.
         timeout: The seconds that one attempt may run, before its process is killed.
         initializer: What each process calls with `initargs`, before its first call.
+        max_tasks_per_child: How many calls a process makes, before a new one takes its place.
+        mp_context: Ignored, so that a call of `ProcessPoolExecutor` can stay as it is.
         modules: Modules, or the paths of files and packages, that the workers are sent.
         name: What `spadger jobs` calls its work. By default it is the name of the script.
         priority: Higher runs first on a shared fleet.
@@ -73,6 +77,8 @@ class Executor(concurrent.futures.Executor):
         *,
         initializer: Callable[..., object] | None = None,
         initargs: Iterable[object] = (),
+        max_tasks_per_child: int | None = None,
+        mp_context: object = None,
         modules: Iterable[Module] = (),
         name: str | None = None,
         priority: int = 0,
@@ -82,6 +88,10 @@ class Executor(concurrent.futures.Executor):
         need: Mapping[str, Amount] | None = None,
         resources: Mapping[str, Supply] | None = None,
     ) -> None:
+        if _replay.is_running:
+            raise _replay.Skipped
+        if max_tasks_per_child is not None:
+            _check_range("max_tasks_per_child", max_tasks_per_child, 1, sys.maxsize)
         if max_workers is not None and max_workers <= 0:
             raise ValueError("max_workers must be greater than 0")
         _check_range("retries", retries, 0, 255)
@@ -96,13 +106,17 @@ class Executor(concurrent.futures.Executor):
             )
         if name is not None and not isinstance(name, str):
             raise TypeError(f"name must be text, not {type(name).__name__}")
+        if connect is None and not resources:
+            connect = os.environ.get("SPADGER_CONNECT")
+        connect = connect or None
         if connect is None and require:
             raise ValueError("require needs connect: this machine has no labels")
         if connect is not None and resources:
             raise ValueError("resources is for this machine: a fleet's workers declare their own")
 
-        self._functions = Functions()
-        setup = initializer and pack(functools.partial(initializer, *initargs))
+        self._recipe = _setup.Recipe(
+            initializer and functools.partial(initializer, *initargs), max_tasks_per_child
+        )
         terms = Terms(
             handler=_launch.HANDLER,
             retries=retries,
@@ -117,16 +131,17 @@ class Executor(concurrent.futures.Executor):
             prefer=dict(prefer or {}),
             needs=as_flags(need),
             paths=module_paths(modules),
-            blobs=setup_files(setup, is_local=connect is None),
         )
-        connection = None if connect is None else _connect(connect, key, name, terms)
-        if connection is None:
-            terms = terms._replace(
-                require={}, exclude=[], prefer={}, blobs=setup_files(setup, is_local=True)
-            )
-            connection = _start_local(max_workers, as_flags(resources), terms)
-        self._dispatcher = Dispatcher(connection, terms, max_workers)
-        _shutdown.register(self, self._dispatcher)
+        self._terms, self._limit = terms, max_workers
+        remote = None if connect is None else _remote(connect, key, name)
+        self._connect = functools.partial(_connect, remote, terms, max_workers, as_flags(resources))
+        # Until the first call, which starts a dispatcher on it.
+        self._unused: tuple[_native.Connection, bool] | None = self._connect()
+        # The last takes new calls. The others ended, or are ending, when a module was reloaded.
+        self._dispatchers: list[Dispatcher] = []
+        self._reloads = -1
+        self._is_shut_down = False
+        self._lock = threading.RLock()
 
     # A future or a shared value may stand for any argument, so their types are not checked.
     def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
@@ -135,10 +150,11 @@ class Executor(concurrent.futures.Executor):
         A future among them, at any depth, is awaited and replaced by its result. If it fails or is
         cancelled, so is this call. What cannot be pickled fails the future.
         """
-        dispatcher = self._dispatcher
+        is_current = self._reloads == _setup.reloads
+        dispatcher = self._dispatchers[-1] if is_current else self._start()
         try:
-            function = self._functions.for_call(fn)
-            call = Call(function, pack_arguments(args, kwargs), dispatcher.retries)
+            capturer = dispatcher.capturer
+            call = Call(capturer.for_call(fn), capturer.arguments(args, kwargs), dispatcher.retries)
         except Exception as error:
             failed: Future[_T] = Future()
             failed.set_exception(error)
@@ -154,21 +170,27 @@ class Executor(concurrent.futures.Executor):
         chunksize: int | None = None,
         buffersize: int | None = None,
     ) -> Iterator[_T]:
-        """As the built-in `map`, in parallel. The input may be endless.
+        """As the built-in `map`, in parallel. It reads all of its input before it returns.
 
         Args:
             timeout: The seconds from now after which waiting for a result raises `TimeoutError`.
-            chunksize: The most items in one batch. By default their speed decides.
-            buffersize: The most items that are read ahead of the results that have been taken.
+            chunksize: How many items share one copy of `fn`, and fail together. It is not needed
+                for speed, and is ignored if the executor has a timeout or retries.
+            buffersize: The most items, or chunks, that are read ahead of the results that have been
+                taken. With this, the input may be endless.
         """
         for name, size in (("chunksize", chunksize), ("buffersize", buffersize)):
-            if size is not None and size < 1:
-                raise ValueError(f"{name} must be at least 1")
+            if size is not None:
+                _check_range(name, size, 1, sys.maxsize)
         deadline = None if timeout is None else time.monotonic() + timeout
-        work = Map(self._dispatcher, self._functions.for_map(fn), iterables, chunksize, buffersize)
-        _shutdown.register_map(self._dispatcher, work)
-        results = work.results(deadline)
-        weakref.finalize(results, work.forget).atexit = False
+        if self._terms.retries or self._terms.timeout:
+            chunksize = None
+        dispatcher = self._start()
+        has_batches = self._recipe.most_calls is None
+        work, results = start_map(
+            dispatcher, fn, iterables, deadline, chunksize, buffersize, has_batches
+        )
+        _shutdown.register_map(dispatcher, work)
         return results
 
     def share(self, value: object) -> Shared:
@@ -177,11 +199,17 @@ class Executor(concurrent.futures.Executor):
         Use what this returns in an argument, a closure or a global. Calls receive the value, and
         must not change it. NumPy arrays in it are read-only, and a host has one copy of them.
         """
-        return Shared(value)
+        return Shared(value, vars(sys.modules["__main__"]))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Takes no more calls, and frees the processes once those that it has are over."""
-        _shutdown.shutdown(self._dispatcher, wait=wait, cancel_futures=cancel_futures)
+        with self._lock:
+            self._is_shut_down = True
+            unused, self._unused = self._unused, None
+        if unused:
+            unused[0].close()
+        for dispatcher in self._dispatchers:
+            _shutdown.shutdown(dispatcher, wait=wait, cancel_futures=cancel_futures)
 
     def __exit__(
         self,
@@ -189,30 +217,55 @@ class Executor(concurrent.futures.Executor):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        if isinstance(error, KeyboardInterrupt):
-            self._dispatcher.abort()
-        elif error is not None:
-            _shutdown.shutdown(self._dispatcher, wait=True, has_failed=True)
-        else:
-            self.shutdown()
+        for dispatcher in self._dispatchers if isinstance(error, KeyboardInterrupt) else ():
+            dispatcher.abort()
+        self.shutdown()
 
     @property
     def _max_workers(self) -> int:
         """Dask keeps this many calls in flight."""
-        return self._dispatcher.slots
+        return self._start().slots
+
+    def _start(self) -> Dispatcher:
+        """The dispatcher for new calls. After a reload, processes that have the old code get none."""
+        with self._lock:
+            if self._dispatchers and (self._reloads == _setup.reloads or self._is_shut_down):
+                return self._dispatchers[-1]
+            if self._is_shut_down:
+                raise RuntimeError("cannot schedule new futures after shutdown")
+            connection, is_local = self._unused = self._unused or self._connect()
+            capturer, files = _setup.capture(self._recipe, is_local=is_local)
+            connection.open(files)
+            exit_seconds = _LOCAL_EXIT_SECONDS if is_local else _FLEET_EXIT_SECONDS
+            dispatcher = Dispatcher(
+                connection, capturer, self._terms.retries, self._limit, exit_seconds
+            )
+            _shutdown.register(self, dispatcher)
+            for earlier in self._dispatchers:
+                earlier.close()
+            self._dispatchers = [*(it for it in self._dispatchers if not it.is_broken), dispatcher]
+            self._unused, self._reloads = None, _setup.reloads
+            return dispatcher
+
+
+def _remote(addresses: str, key: str | os.PathLike[str] | None, name: str | None) -> Remote:
+    key = os.environ.get("SPADGER_KEY") if key is None else os.path.expanduser(key)
+    return Remote(addresses, key or None, name or _script_name())
 
 
 def _connect(
-    addresses: str, key: str | os.PathLike[str] | None, name: str | None, terms: Terms
-) -> _native.Connection | None:
-    """It is `None` within a call that runs on this very fleet. Such calls could fill every slot,
-    and then wait for ever for calls of their own."""
-    key = os.environ.get("SPADGER_KEY") if key is None else os.path.expanduser(key)
-    connection = _native.Connection(Remote(addresses, key or None, name or _script_name()), terms)
-    if _handler.host and _handler.host[0] in Workers(connection).names:
+    remote: Remote | None, terms: Terms, max_workers: int | None, resources: list[str]
+) -> tuple[_native.Connection, bool]:
+    """A connection, and whether its processes are local."""
+    if remote is not None:
+        connection = _native.Connection(remote, terms)
+        # Calls on this very fleet could fill every slot, and wait for ever for calls of their own.
+        if not _process.host or _process.host[0] not in Workers(connection).names:
+            return connection, False
         connection.close()
-        return None
-    return connection
+    return _start_local(
+        max_workers, resources, terms._replace(require={}, exclude=[], prefer={})
+    ), True
 
 
 def _script_name() -> str:
@@ -221,7 +274,7 @@ def _script_name() -> str:
 
 
 def _start_local(max_workers: int | None, resources: list[str], terms: Terms) -> _native.Connection:
-    cores = _handler.host[1] if _handler.host else _native.cores()
+    cores = _process.host[1] if _process.host else _native.cores()
     slots = max_workers or cores
     _check_range("max_workers", slots, 1, _MOST_SLOTS)
     command = _launch.command(slots, cores, os.uname().nodename)

@@ -14,19 +14,27 @@ HANDLER_PREFIX = "python-"
 VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 HANDLER = HANDLER_PREFIX + VERSION
 
+# It leaves no name in `__main__`.
 _BOOT = (
-    "import sys; sys.path[:] = sys.argv[3:]; "
-    "from spadger._handler import main; main(int(sys.argv[1]), sys.argv[2])"
+    "(lambda sys: (sys.path.__setitem__(slice(None), sys.argv[3:]), __import__('spadger._handler')"
+    "._handler.main(int(sys.argv[1]), sys.argv[2])))(__import__('sys'))"
 )
 
 
 def command(slots: int, cores: int, worker: str) -> str:
-    """The shell command that starts one process, with this interpreter and its `sys.path`."""
-    # With -u, what C code prints is not left in a buffer when the process is ended.
-    flags = ["-u", *["-O"] * sys.flags.optimize]
-    threads = max(1, cores // slots)
-    path = [os.path.abspath(folder) for folder in sys.path]
-    return shlex.join(["exec", sys.executable, *flags, "-c", _BOOT, str(threads), worker, *path])
+    """The shell command that starts one process, with this interpreter, its options and its path."""
+    # With -u, what C code prints is not left in a buffer if the process is killed.
+    flags = ["-u", *["-O"] * sys.flags.optimize, *["-b"] * sys.flags.bytes_warning]
+    flags += ["-B"] * sys.flags.dont_write_bytecode
+    flags += [f"-W{option}" for option in sys.warnoptions]
+    flags += [f"-X{name}" if it is True else f"-X{name}={it}" for name, it in sys._xoptions.items()]
+    threads = str(max(1, cores // slots))
+    return shlex.join(["exec", sys.executable, *flags, "-c", _BOOT, threads, worker, *path()])
+
+
+def path() -> list[str]:
+    """`sys.path`, from any folder. An entry that is no file may be a hook's, and stays as it is."""
+    return [os.path.abspath(it) if os.path.exists(it or ".") else it for it in map(str, sys.path)]
 
 
 if __name__ == "__main__":

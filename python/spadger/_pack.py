@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
-import functools
-import io
 import pickle
 import sys
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from types import FunctionType
 from typing import Any, NoReturn
 
-import cloudpickle
-
-from . import _results, _unpack, _wire
+from . import _unpack, _wire
 from ._native import Blob
+from ._pickler import Pickler
 
 # A buffer of this size is a blob, so the same array in many calls reaches each worker once.
-_LARGE_BUFFER = 1 << 20
+LARGE = 1 << 20
 # A call can list only so many blobs. Further buffers stay in its pickle.
 _MOST_BUFFERS = 64
-_CACHED_FUNCTION = type(functools.cache(id))
+
+# It gives what `__reduce__` would, or else `NotImplemented`.
+Reducer = Callable[[Any], object]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, weakref_slot=True)
 class Parcel:
     """A pickle, and what must be at hand to load it."""
 
@@ -33,104 +31,129 @@ class Parcel:
     futures: tuple[Future[Any], ...] = ()
     # The bytes of those blobs that were made for it alone.
     copied: int = 0
+    # The globals of `__main__` that it needs, and does not bring.
+    names: frozenset[str] = frozenset()
 
 
 class Shared:
     """A value that `Executor.share` has captured. A call that is given this receives the value."""
 
     __module__ = "spadger"
-    __slots__ = ("__weakref__", "_blobs")
+    __slots__ = ("__weakref__", "_blobs", "_names")
 
-    def __init__(self, value: object) -> None:
+    def __init__(self, value: object, main: dict[str, Any] | None) -> None:
         buffers: list[pickle.PickleBuffer] = []
-        pickler = _SharingPickler(buffers.append)
+        pickler = _CallPickler(main, buffers.append, _reduce_for_sharing)
         data = pickler.dumps(value)
-        self._blobs = (_stow(data, [buffer.raw() for buffer in buffers]), *pickler.blobs)
+        blob = _stow(data, [buffer.raw() for buffer in buffers], is_temporary=True)
+        self._blobs = (blob, *pickler.blobs)
+        self._names = frozenset(pickler.names)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("only a spadger.Executor can send a shared value")
 
 
-def pack(value: object, *, awaits_futures: bool = False) -> Parcel:
-    large: list[memoryview] = []
+class Packer:
+    def __init__(self, main: dict[str, Any] | None, reducer: Reducer | None = None) -> None:
+        self.main = main
+        self._reducer = reducer
 
-    def stays_in_pickle(buffer: pickle.PickleBuffer) -> bool:
-        if buffer.raw().nbytes < _LARGE_BUFFER or len(large) == _MOST_BUFFERS:
-            return True
-        large.append(buffer.raw())
-        return False
+    def pack(
+        self, value: object, *, awaits_futures: bool = False, has_blobs: bool = True
+    ) -> Parcel:
+        return self.session(awaits_futures=awaits_futures, has_blobs=has_blobs)(value)
 
-    pickler = _Pickler(stays_in_pickle, awaits_futures)
-    data = pickler.dumps(value)
-    own = [Blob([buffer]) for buffer in large]
-    if own:
-        data = _pickle_call(_unpack.with_buffers, data, [blob.name for blob in own])
-    copied = sum(buffer.nbytes for buffer in large)
-    return Parcel(data, (*pickler.blobs, *own), tuple(pickler.futures), copied)
+    def pack_state(self, value: object, defining: str | None) -> Parcel:
+        """As `pack`, for a function or a global."""
+        pickler = _CallPickler(self.main, None, self._reducer)
+        pickler.is_state, pickler.defining = True, defining
+        return pickler.pack(value)
+
+    def session(
+        self, *, awaits_futures: bool, has_blobs: bool = True
+    ) -> Callable[[object], Parcel]:
+        """A function that packs one value after another, faster than `pack` would."""
+        pickler = _CallPickler(self.main, None if has_blobs else bool, self._reducer)
+        pickler.awaits_futures = awaits_futures
+        return pickler.pack
 
 
-def pack_arguments(args: tuple[object, ...], kwargs: dict[str, object]) -> Parcel:
-    if not kwargs and _wire.SCALARS.issuperset(map(type, args)):
-        return Parcel(pickle.dumps((args, kwargs), _wire.PICKLE_PROTOCOL))
-    return pack((args, kwargs), awaits_futures=True)
-
-
-def as_blob(parcel: Parcel) -> Parcel:
+def as_blob(parcel: Parcel, *, is_temporary: bool = False) -> Parcel:
     """The same value, with its pickle moved into a blob."""
-    blob = _stow(parcel.data, [])
-    data = _pickle_call(_unpack.stowed, blob.name)
-    return Parcel(data, (blob, *parcel.blobs), copied=parcel.copied + len(parcel.data))
+    blob = _stow(parcel.data, [], is_temporary=is_temporary)
+    data = pickle_call(_unpack.stowed, blob.name)
+    copied = parcel.copied + len(parcel.data)
+    return Parcel(data, (blob, *parcel.blobs), parcel.futures, copied, parcel.names)
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+def pickle_call(function: Callable[..., object], *args: object) -> bytes:
+    """A pickle of whatever `function(*args)` gives where it is loaded."""
+    return pickle.dumps(_Call(function, args), _wire.PICKLE_PROTOCOL)
+
+
+class _CallPickler(Pickler):
     def __init__(
-        self, on_buffer: Callable[[pickle.PickleBuffer], object], awaits_futures: bool = False
+        self,
+        main: dict[str, Any] | None,
+        on_buffer: Callable[[pickle.PickleBuffer], object] | None,
+        reducer: Reducer | None,
     ) -> None:
-        self._file = io.BytesIO()
-        self._awaits_futures = awaits_futures
+        """Without `on_buffer`, large buffers become blobs."""
+        self._reducer = reducer
+        self.awaits_futures = False
         self.blobs: list[Blob] = []
-        self.futures: list[Future[Any]] = []
-        super().__init__(self._file, _wire.PICKLE_PROTOCOL, on_buffer)
+        self._futures: list[Future[Any]] = []
+        large: list[memoryview] = []
+        self._large = large
 
-    def dumps(self, value: object) -> bytes:
-        self.dump(value)
-        return self._file.getvalue()
+        def stays_in_pickle(buffer: pickle.PickleBuffer) -> bool:
+            if buffer.raw().nbytes < LARGE or len(large) == _MOST_BUFFERS:
+                return True
+            large.append(buffer.raw())
+            return False
 
-    def reducer_override(self, value: object) -> object:
+        super().__init__(main, on_buffer or stays_in_pickle)
+
+    def pack(self, value: object) -> Parcel:
+        try:
+            data = self.dumps(value)
+            if not (self._large or self.blobs or self._futures or self.names):
+                return Parcel(data)
+            own = [Blob([buffer]) for buffer in self._large]
+            if own:
+                data = pickle_call(_unpack.with_buffers, data, [blob.name for blob in own])
+            copied = sum(buffer.nbytes for buffer in self._large)
+            blobs = (*self.blobs, *own)
+            return Parcel(data, blobs, tuple(self._futures), copied, frozenset(self.names))
+        finally:
+            for found in (self._large, self.blobs, self._futures, self.names):
+                found.clear()
+
+    def reducer_override(self, value: Any) -> object:
         if isinstance(value, Shared):
             self.blobs += value._blobs
+            self.names |= value._names
             return _unpack.kept, (value._blobs[0].name,)
         if isinstance(value, Future):
-            if not self._awaits_futures:
+            if not self.awaits_futures:
                 raise TypeError("a future can be sent only as an argument of a call")
-            self.futures.append(value)
-            return _unpack.result, (len(self.futures) - 1,)
-        if isinstance(value, _CACHED_FUNCTION) and value.__module__ == "__main__":
-            settings = value.cache_parameters()
-            return _unpack.cached, (value.__wrapped__, settings["maxsize"], settings["typed"])
-        reduced = super().reducer_override(value)
-        if reduced is NotImplemented:
+            self._futures.append(value)
+            return _unpack.result, (len(self._futures) - 1,)
+        if self._reducer and (reduced := self._reducer(value)) is not NotImplemented:
             return reduced
-        if isinstance(value, type):
-            _results.sent_classes.add(value)
-        elif isinstance(value, FunctionType) and value.__globals__.get("__name__") == "__main__":
-            *rest, fill = reduced
-            return *rest, functools.partial(_unpack.fill_main_function, fill)
-        return reduced
-
-
-class _SharingPickler(_Pickler):
-    def reducer_override(self, value: Any) -> object:
-        # NumPy offers only a contiguous array's buffer, and would pickle a writable copy of others.
-        numpy = sys.modules.get("numpy")
-        if numpy and type(value) is numpy.ndarray and not value.flags.forc:
-            return value.copy().__reduce_ex__(_wire.PICKLE_PROTOCOL)
         return super().reducer_override(value)
 
 
-class _Call:
-    """Pickles as whatever `function(*args)` gives where it is loaded."""
+def _reduce_for_sharing(value: Any) -> object:
+    # NumPy offers only a contiguous array's buffer, and would pickle a writable copy of others.
+    numpy = sys.modules.get("numpy")
+    if numpy and type(value) is numpy.ndarray:
+        array = value if value.flags.forc else value.copy()
+        return array.__reduce_ex__(_wire.PICKLE_PROTOCOL)
+    return NotImplemented
 
+
+class _Call:
     def __init__(self, function: Callable[..., object], args: tuple[object, ...]) -> None:
         self._reduced = (function, args)
 
@@ -138,11 +161,7 @@ class _Call:
         return self._reduced
 
 
-def _pickle_call(function: Callable[..., object], *args: object) -> bytes:
-    return pickle.dumps(_Call(function, args), _wire.PICKLE_PROTOCOL)
-
-
-def _stow(data: bytes, buffers: list[memoryview]) -> Blob:
+def _stow(data: bytes, buffers: list[memoryview], *, is_temporary: bool) -> Blob:
     head = pickle.dumps((data, [buffer.nbytes for buffer in buffers]), _wire.PICKLE_PROTOCOL)
     pieces: list[bytes | memoryview] = [_wire.STOWED.pack(len(head)), head]
     end = _wire.STOWED.size + len(head)
@@ -150,4 +169,4 @@ def _stow(data: bytes, buffers: list[memoryview]) -> Blob:
         padding = bytes(-end % _wire.ALIGNMENT)
         pieces += [padding, buffer]
         end += len(padding) + buffer.nbytes
-    return Blob(pieces)
+    return Blob(pieces, is_temporary)

@@ -4,15 +4,10 @@ from __future__ import annotations
 
 import datetime
 import os
-import pickle
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import NamedTuple
-
-from . import _wire
-from ._native import Blob
-from ._pack import Parcel
 
 Module = ModuleType | str | os.PathLike[str]
 # A number, or text with a unit such as "4GiB".
@@ -48,9 +43,8 @@ class Terms(NamedTuple):
     exclude: list[tuple[str, str]]
     prefer: dict[str, str]
     needs: list[str]
-    # What is in the scratch folder of its processes: `module_paths` and `setup_files`.
+    # What is in the scratch folder of its processes, beside the setup: see `module_paths`.
     paths: list[tuple[str, str]]
-    blobs: dict[str, Blob]
 
 
 def as_flags(amounts: Mapping[str, Amount] | Mapping[str, Supply] | None) -> list[str]:
@@ -61,21 +55,6 @@ def as_flags(amounts: Mapping[str, Amount] | Mapping[str, Supply] | None) -> lis
             value = f"[{','.join(map(str, value))}]"
         flags.append(f"{name}={value}")
     return flags
-
-
-def setup_files(initializer: Parcel | None, *, is_local: bool) -> dict[str, Blob]:
-    """What each process reads as it starts, by its path in the scratch folder."""
-    setup = {
-        "format": _wire.FORMAT,
-        "folder": os.getcwd() if is_local else None,
-        "argv": list(sys.argv),
-        # Local processes write straight to this one's descriptors.
-        "returns_output": not is_local,
-        "initializer": initializer.data if initializer else None,
-    }
-    blobs = {blob.name: blob for blob in initializer.blobs} if initializer else {}
-    blobs[_wire.SETUP] = Blob([pickle.dumps(setup, _wire.PICKLE_PROTOCOL)])
-    return {f"{_wire.SETUP_FOLDER}/{name}": blob for name, blob in blobs.items()}
 
 
 def module_paths(modules: Iterable[Module]) -> list[tuple[str, str]]:

@@ -16,26 +16,24 @@ _open: weakref.WeakKeyDictionary[Dispatcher, weakref.WeakSet[Map]] = weakref.Wea
 
 def register(executor: object, dispatcher: Dispatcher) -> None:
     _open[dispatcher] = weakref.WeakSet()
-    weakref.finalize(executor, dispatcher.post, dispatcher.close).atexit = False
+    weakref.finalize(executor, _close, weakref.ref(dispatcher)).atexit = False
+
+
+def _close(reference: weakref.ref[Dispatcher]) -> None:
+    if dispatcher := reference():
+        dispatcher.post(dispatcher.close)
 
 
 def register_map(dispatcher: Dispatcher, work: Map) -> None:
     _open[dispatcher].add(work)
 
 
-def shutdown(
-    dispatcher: Dispatcher, *, wait: bool, cancel_futures: bool = False, has_failed: bool = False
-) -> None:
-    """A map that is being read may be endless, so it is left to go on for as far as it is read.
-    So may one that the program, which `has_failed`, never came to read."""
+def shutdown(dispatcher: Dispatcher, *, wait: bool, cancel_futures: bool = False) -> None:
     if dispatcher not in _open:
         return
     try:
-        for work in list(_open[dispatcher]):
-            if cancel_futures or (has_failed and not work.is_being_read and work.may_be_endless()):
-                work.stop()
-            elif not work.is_being_read:
-                work.run_to_end(wait=wait)
+        for work in list(_open[dispatcher]) if cancel_futures else ():
+            work.stop()
         dispatcher.close(cancel_futures=cancel_futures)
         if wait:
             dispatcher.wait()
@@ -60,7 +58,7 @@ def _at_exit() -> None:
     try:
         if not isinstance(error, KeyboardInterrupt):
             for dispatcher in list(_open):
-                shutdown(dispatcher, wait=True, has_failed=error is not None)
+                shutdown(dispatcher, wait=True)
     finally:
         for dispatcher in list(_open):
             dispatcher.abort()

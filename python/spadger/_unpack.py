@@ -7,45 +7,37 @@ import mmap
 import os
 import pickle
 
-from . import _wire
+from . import _main, _wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import FunctionType
+    from typing import Any
 
 # The most that is kept for later calls, by number and by size. What the present call lists stays.
 _KEPT_VALUES = 256
 _KEPT_BYTES = 1 << 30
+_KEPT_UPDATES = 8
 
 # Of the present call: where its blobs are, and the results of the futures among its arguments.
 paths: dict[str, bytes] = {}
 inputs: list[object] = []
 
-# Each pickle has its own copy of the globals of `__main__`. These are the latest copy, and what the
-# initializer has changed in its own, which every later copy is given.
-latest_main: dict[str, object] = {}
-initialized: dict[str, object] = {}
-
-# Each with its size. The one that was used last comes last.
-_kept: dict[str, tuple[object, int]] = {}
+# Each with its size and its file. The one that was used last comes last.
+_kept: dict[str, tuple[object, int, bytes]] = {}
+_load_update = functools.lru_cache(_KEPT_UPDATES)(pickle.loads)
 
 
 def result(index: int) -> object:
     return inputs[index]
 
 
-def fill_main_function(
-    fill: Callable[[FunctionType, object], object], function: FunctionType, state: object
-) -> None:
-    global latest_main
-    fill(function, state)
-    latest_main = function.__globals__
-    latest_main.update(initialized)
+def with_globals(update: bytes, data: bytes) -> object:
+    return _main.after(_load_update(update), data)
 
 
-def cached(function: Callable[..., object], maxsize: int | None, typed: bool) -> object:
-    return functools.lru_cache(maxsize, typed)(function)
+def call_each(function: Callable[..., object], is_star: bool, chunk: list[Any]) -> list[object]:
+    return [function(*item) for item in chunk] if is_star else [function(item) for item in chunk]
 
 
 def with_buffers(data: bytes, names: list[str]) -> object:
@@ -74,12 +66,15 @@ def kept(name: str) -> object:
     else:
         size = os.path.getsize(paths[name])
         _make_room(size)
-        _kept[name] = (stowed(name), size)
+        _kept[name] = (stowed(name), size, paths[name])
     return _kept[name][0]
 
 
 def _make_room(needed: int) -> None:
-    total = needed + sum(size for _, size in _kept.values())
+    # The worker has dropped these, and their space is free only once no process maps them.
+    for name in [name for name, (*_, path) in _kept.items() if not os.path.exists(path)]:
+        del _kept[name]
+    total = needed + sum(size for _, size, _ in _kept.values())
     for name in [name for name in _kept if name not in paths]:
         if total <= _KEPT_BYTES and len(_kept) < _KEPT_VALUES:
             return

@@ -10,6 +10,9 @@ Further keywords of `parallel_config` are those of `spadger.Executor`.
 
 from __future__ import annotations
 
+import functools
+import inspect
+import mmap
 import os
 import sys
 import threading
@@ -31,6 +34,8 @@ from ._executor import Executor
 
 __all__: list[str] = []
 
+_ARGUMENTS = frozenset(inspect.signature(Executor).parameters)
+
 _lock = threading.Lock()
 # The executor that was used last, with all that it was started from. It stays warm for the next loop.
 _latest: tuple[list[object], Executor] | None = None
@@ -38,16 +43,23 @@ _latest: tuple[list[object], Executor] | None = None
 
 class _Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
     default_n_jobs = -1
+    supports_inner_max_num_threads = True
     supports_retrieve_callback = True
 
-    def __init__(self, nesting_level: int | None = None, **settings: Any) -> None:
-        super().__init__(nesting_level=nesting_level)
+    def __init__(
+        self,
+        nesting_level: int | None = None,
+        inner_max_num_threads: int | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__(nesting_level=nesting_level, inner_max_num_threads=inner_max_num_threads)
         self._settings = settings
+        self._more: dict[str, Any] = {}
         self._executor: Executor | None = None
         self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _restore, (self.nesting_level, self._settings)
+        return _restore, (self.nesting_level, self.inner_max_num_threads, self._settings)
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
         if n_jobs == 0:
@@ -56,13 +68,15 @@ class _Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
             return 1
         if n_jobs > 0:
             return n_jobs
-        if self._settings.get("connect") is None:
+        if not self._address():
             return max(1, _native.cores() + 1 + n_jobs)
         # With 1, joblib would make the calls in this process.
         return max(2, self._executor_for(n_jobs)._max_workers + 1 + n_jobs)
 
-    def configure(self, n_jobs: int | None = 1, parallel: object = None, **_: object) -> int:
+    def configure(self, n_jobs: int | None = 1, parallel: object = None, **more: Any) -> int:
         self.parallel = parallel
+        # Those of `Parallel`, among others for joblib's own backends.
+        self._more = {name: value for name, value in more.items() if name in _ARGUMENTS}
         effective = self.effective_n_jobs(n_jobs)
         if n_jobs is None or effective == 1:
             raise FallbackToBackend(SequentialBackend(nesting_level=self.nesting_level))
@@ -86,23 +100,69 @@ class _Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
     def abort_everything(self, ensure_ready: bool = True) -> None:
         with _lock:
             futures = list(self._futures)
-        if self._executor is not None:
-            self._executor._dispatcher.stop(futures)
+        for dispatcher in self._executor._dispatchers if self._executor else ():
+            dispatcher.stop(futures)
 
     def terminate(self) -> None:
         self.reset_batch_stats()
 
+    def _address(self) -> object:
+        connect = (self._settings | self._more).get("connect")
+        return os.getenv("SPADGER_CONNECT") if connect is None else connect
+
     def _executor_for(self, n_jobs: int) -> Executor:
         global _latest
-        is_whole_fleet = n_jobs < 0 and self._settings.get("connect") is not None
+        is_whole_fleet = n_jobs < 0 and bool(self._address())
         max_workers = None if is_whole_fleet else self.effective_n_jobs(n_jobs)
-        settings = {"max_workers": max_workers, **self._settings}
-        threads = [os.getenv(variable) for variable in self.MAX_NUM_THREADS_VARS]
-        origin: list[object] = [settings, threads, os.getcwd(), list(sys.path)]
+        settings = {"max_workers": max_workers, **self._settings, **self._more}
+        threads = [self.inner_max_num_threads, *map(os.getenv, self.MAX_NUM_THREADS_VARS)]
+        origin: list[object] = [settings, self._address(), threads, os.getcwd(), list(sys.path)]
         with _lock:
-            if _latest is None or not _is_same(_latest[0], origin):
-                _latest = (origin, Executor(**settings))
+            is_broken = _latest and any(it.is_broken for it in _latest[1]._dispatchers[-1:])
+            if _latest is None or is_broken or not _is_same(_latest[0], origin):
+                executor = Executor(**settings)
+                executor._recipe = executor._recipe._replace(
+                    has_main=settings.get("initializer") is not None,
+                    threads=self.inner_max_num_threads,
+                    reducer=functools.partial(_reduce_mapped, not self._address()),
+                )
+                _latest = (origin, executor)
             return _latest[1]
+
+
+def _reduce_mapped(is_local: bool, value: Any) -> object:
+    """An array that maps a file, as the same file. On a fleet it is a copy that cannot be written."""
+    numpy = sys.modules.get("numpy")
+    if numpy is None or not isinstance(value, numpy.ndarray):
+        return NotImplemented
+    whole = value
+    while isinstance(whole.base, numpy.ndarray):
+        whole = whole.base
+    if not isinstance(whole, numpy.memmap) or not isinstance(whole.base, mmap.mmap):
+        return NotImplemented
+    if whole.mode == "c" or type(value) not in (numpy.ndarray, numpy.memmap):
+        return NotImplemented
+    if not is_local or whole.filename is None:
+        return _read_only, (numpy.array(value),)
+    offset = whole.offset + value.ctypes.data - whole.ctypes.data
+    layout = (value.shape, value.dtype, offset, value.strides)
+    return _map_file, (whole.filename, "r" if whole.mode == "r" else "r+", type(value), *layout)
+
+
+def _map_file(
+    path: str, mode: str, kind: Any, shape: object, dtype: object, *place: object
+) -> object:
+    numpy: Any = __import__("numpy")
+    file = numpy.memmap(path, "u1", mode)
+    array = numpy.ndarray(shape, dtype, file, *place).view(kind)
+    if kind is numpy.memmap:
+        array._mmap, array.filename, array.offset, array.mode = file._mmap, path, place[0], mode
+    return array
+
+
+def _read_only(array: Any) -> object:
+    array.flags.writeable = False
+    return array
 
 
 def _run(batch: Callable[[], object]) -> object:
@@ -110,8 +170,8 @@ def _run(batch: Callable[[], object]) -> object:
     return batch()
 
 
-def _restore(nesting_level: int | None, settings: dict[str, Any]) -> _Backend:
-    return _Backend(nesting_level, **settings)
+def _restore(nesting_level: int | None, threads: int | None, settings: dict[str, Any]) -> _Backend:
+    return _Backend(nesting_level, threads, **settings)
 
 
 def _is_same(first: list[object], second: list[object]) -> bool:

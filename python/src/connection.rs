@@ -1,10 +1,10 @@
 //! One executor's client, and the one job that all its calls are in.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::str::FromStr;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -12,13 +12,16 @@ use pyo3::exceptions::{PyConnectionError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use spadger::{Client, Error, Fleet, Job, Outcome, Outcomes, Sender, Status, Task, Worker};
-use spadger_library::internal::{Access, Attached, ClientExt, JobExt, TaskExt, WorkerExt};
+use spadger_library::internal::{
+    Access, Attached, ClientExt, Event, JobExt, LiveOutput, TaskExt, WorkerExt,
+};
 use spadger_protocol::{Need, Needs, Profile};
+use spadger_runtime::environment;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Notify;
 
-use crate::blob::Blob;
-use crate::warnings;
+use crate::blob::{self, Blob};
+use crate::{lock, warnings};
 
 /// How long closing waits for a local fleet's processes to be gone.
 const GONE_WITHIN: Duration = Duration::from_secs(5);
@@ -30,15 +33,20 @@ static OWNER: OnceLock<u32> = OnceLock::new();
 #[pyclass(frozen, module = "spadger._native")]
 pub(crate) struct Connection {
     runtime: Runtime,
+    terms: Terms,
+    needs: Needs,
+    /// This, the sender and the receiver are gone once it is closed.
+    client: Mutex<Option<Client>>,
     sender: Mutex<Option<Sender>>,
     receiver: Mutex<Option<Receiver>>,
     woken: Notify,
-    needs: Needs,
 }
 
 struct Receiver {
-    client: Client,
     outcomes: Outcomes,
+    notes: LiveOutput,
+    /// The names of the workers that may have processes of this executor's.
+    used: BTreeSet<String>,
 }
 
 /// Python's `_settings.Local` and `_settings.Remote`.
@@ -63,12 +71,13 @@ struct Terms {
     needs: Vec<String>,
     /// Files and folders here, each with its name in the scratch folder.
     paths: Vec<(PathBuf, PathBuf)>,
-    blobs: BTreeMap<String, Py<Blob>>,
 }
 
 /// A task's index, its status, its answer or else the cause, its seconds of running, its attempts,
-/// and its worker if it raised an exception there.
+/// and its worker if it failed there.
 type Ended = (u64, &'static str, Py<PyBytes>, f64, u32, Option<String>);
+/// A task's index, and a note from its process.
+type Note = (u64, Py<PyBytes>);
 
 #[pymethods]
 impl Connection {
@@ -81,70 +90,110 @@ impl Connection {
             ));
         }
         warnings::keep();
+        environment::freeze();
         let runtime = Builder::new_current_thread().enable_time().build()?;
-        let job = py.detach(|| terms.job()).map_err(to_exception)?;
-        let needs = job.needs().clone();
-        let open = async {
+        let job = py.detach(|| terms.job(&BTreeMap::new())).map_err(to_exception)?;
+        let connect = async {
             let client = place.fleet(&terms.handler).await?.connect().await?;
-            client.check(&job)?;
-            let (sender, outcomes) = client.open(job);
-            Ok((sender, Receiver { client, outcomes }))
+            client.check(&job).map(|()| client)
         };
-        let (sender, receiver) = py.detach(|| runtime.block_on(open)).map_err(to_exception)?;
+        let client = py.detach(|| runtime.block_on(connect)).map_err(to_exception)?;
         Ok(Self {
             runtime,
-            sender: Mutex::new(Some(sender)),
-            receiver: Mutex::new(Some(receiver)),
+            terms,
+            needs: job.needs().clone(),
+            client: Mutex::new(Some(client)),
+            sender: Mutex::default(),
+            receiver: Mutex::default(),
             woken: Notify::new(),
-            needs,
         })
     }
 
+    /// Opens the job, whose processes start with `files` and with the environment as it is now.
+    fn open(&self, py: Python<'_>, files: BTreeMap<String, Py<Blob>>) -> PyResult<()> {
+        environment::freeze();
+        let open = || {
+            let (client, job) = (self.client()?, self.terms.job(&files)?);
+            client.check(&job).map(|()| client.open_live(job, true))
+        };
+        let (sender, outcomes, notes) = py.detach(open).map_err(to_exception)?;
+        *lock(&self.sender) = Some(sender);
+        *lock(&self.receiver) = Some(Receiver { outcomes, notes, used: BTreeSet::new() });
+        Ok(())
+    }
+
     /// Submits a task, and returns its index. It never waits, and fails if the connection has ended.
+    ///
+    /// With `is_bound` it runs only on `worker`, and otherwise elsewhere if it can.
     fn send(
         &self,
         input: &[u8],
         blobs: Vec<Py<Blob>>,
         retries: Option<u8>,
         prefetch: bool,
-        avoided: Option<String>,
+        worker: Option<String>,
+        is_bound: bool,
     ) -> PyResult<u64> {
         let mut task = Task::from(input);
-        for Blob { name, blob } in blobs.iter().map(Py::get) {
+        for Blob { name, blob, .. } in blobs.iter().map(Py::get) {
             task = task.attach(name, blob);
+        }
+        if !blobs.is_empty() {
+            task = task.dropping(blob::dropped());
         }
         if let Some(retries) = retries {
             task = task.with_retries(retries);
         }
-        if let Some(worker) = avoided {
-            task = task.avoiding(worker);
+        if let Some(worker) = worker {
+            task = if is_bound { bound_to(worker, task) } else { task.avoiding(worker) };
         }
         if !prefetch {
             task = task.without_prefetch();
         }
-        let mut sender = lock(&self.sender);
-        let sender = sender.as_mut().ok_or(Error::Closed).map_err(to_exception)?;
-        sender
-            .send(task)
-            .now_or_never()
-            .expect("the job has no limit in flight")
-            .map_err(to_exception)
+        self.submit(task)
     }
 
-    /// The tasks that have ended. It waits for one, for `wake`, or for `timeout` seconds.
-    fn take(&self, py: Python<'_>, timeout: f64) -> PyResult<Vec<Ended>> {
-        let outcomes = self.receive(py, async |Receiver { client, outcomes }| {
-            let closed = || client.dismissal().map_or(Error::Closed, Error::Dismissed);
-            let first = tokio::select! {
-                biased;
-                outcome = outcomes.next() => outcome.ok_or_else(closed)?,
-                () = self.woken.notified() => return Ok(Vec::new()),
-                () = tokio::time::sleep(Duration::from_secs_f64(timeout)) => return Ok(Vec::new()),
+    /// The notes that have come, and then the tasks that have ended. It waits for either, for
+    /// `wake`, or for `timeout` seconds.
+    fn take(&self, py: Python<'_>, timeout: f64) -> PyResult<(Vec<Note>, Vec<Ended>)> {
+        let take = || {
+            let mut receiver = lock(&self.receiver);
+            let Receiver { outcomes, notes, used } = receiver.as_mut()?;
+            let (mut events, mut ended) = (Vec::new(), Vec::new());
+            let wait = async {
+                tokio::select! {
+                    biased;
+                    outcome = outcomes.next() => ended.push(outcome?),
+                    Some(event) = notes.next() => events.push(event),
+                    () = self.woken.notified() => {}
+                    () = tokio::time::sleep(Duration::from_secs_f64(timeout)) => {}
+                }
+                Some(())
             };
-            let rest = std::iter::from_fn(|| outcomes.next().now_or_never()?);
-            Ok([first].into_iter().chain(rest).collect())
-        })?;
-        Ok(outcomes.iter().map(|outcome| describe(py, outcome)).collect())
+            self.runtime.block_on(wait)?;
+            ended.extend(std::iter::from_fn(|| outcomes.next().now_or_never()?));
+            events.extend(notes.take_ready());
+            // Only a farewell succeeds with no answer.
+            let calls = ended
+                .iter()
+                .filter(|it| it.status() != Status::Succeeded || !it.output().is_empty());
+            for worker in calls.filter_map(Outcome::worker) {
+                if !used.contains(worker) {
+                    used.insert(worker.into());
+                }
+            }
+            Some((events, ended))
+        };
+        let (events, ended) = py.detach(take).ok_or_else(|| to_exception(self.closed()))?;
+        let mut notes = Vec::new();
+        for (index, event) in events {
+            if let Event::Printed { stderr, .. } = event
+                && !stderr.is_empty()
+            {
+                notes.push((index, PyBytes::new(py, &stderr.to_bytes()?).unbind()));
+            }
+        }
+        Ok((notes, ended.iter().map(|outcome| describe(py, outcome)).collect()))
     }
 
     /// Ends the wait in `take`, or else the next one.
@@ -159,10 +208,18 @@ impl Connection {
         }
     }
 
+    /// Has the idle processes exit. It returns the indices of tasks that end once those have.
+    fn end_processes(&self) -> PyResult<Vec<u64>> {
+        let used = lock(&self.receiver).as_mut().map(|it| std::mem::take(&mut it.used));
+        let farewell = Task::from("").with_retries(0).without_prefetch();
+        used.into_iter().flatten().map(|it| self.submit(bound_to(it, farewell.clone()))).collect()
+    }
+
     /// The name and the handlers of each worker that the fleet has now, and how many of this
     /// executor's calls it can run at once.
     fn workers(&self, py: Python<'_>) -> PyResult<Vec<(String, Vec<String>, u64)>> {
-        let profiles = self.receive(py, async |receiver| Ok(receiver.client.workers().await))?;
+        let client = self.client().map_err(to_exception)?;
+        let profiles = py.detach(|| self.runtime.block_on(client.workers()));
         let describe = |worker: &Profile| {
             (worker.name.clone(), worker.handlers.clone(), worker.most_at_once(&self.needs))
         };
@@ -171,12 +228,12 @@ impl Connection {
 
     /// Stops the tasks that are left, and any local fleet.
     fn close(&self, py: Python<'_>) {
-        let sender = lock(&self.sender).take();
-        let Some(receiver) = lock(&self.receiver).take() else { return };
+        let job = (lock(&self.sender).take(), lock(&self.receiver).take());
+        let Some(client) = lock(&self.client).take() else { return };
         let close = async {
-            receiver.client.close().await;
-            let gone = receiver.client.gone();
-            drop((sender, receiver));
+            client.close().await;
+            let gone = client.gone();
+            drop((job, client));
             let _ = tokio::time::timeout(GONE_WITHIN, gone).await;
         };
         py.detach(|| self.runtime.block_on(close));
@@ -184,17 +241,20 @@ impl Connection {
 }
 
 impl Connection {
-    /// Runs `wait` without the GIL.
-    fn receive<T: Send>(
-        &self,
-        py: Python<'_>,
-        wait: impl AsyncFnOnce(&mut Receiver) -> Result<T, Error> + Send,
-    ) -> PyResult<T> {
-        let result = py.detach(|| {
-            let mut receiver = lock(&self.receiver);
-            self.runtime.block_on(wait(receiver.as_mut().ok_or(Error::Closed)?))
-        });
-        result.map_err(to_exception)
+    fn client(&self) -> Result<Client, Error> {
+        lock(&self.client).clone().ok_or(Error::Closed)
+    }
+
+    /// Why it has ended.
+    fn closed(&self) -> Error {
+        self.client().ok().and_then(|it| it.dismissal()).map_or(Error::Closed, Error::Dismissed)
+    }
+
+    fn submit(&self, task: Task) -> PyResult<u64> {
+        let mut sender = lock(&self.sender);
+        let sender = sender.as_mut().ok_or(Error::Closed).map_err(to_exception)?;
+        let sent = sender.send(task).now_or_never().expect("the job has no limit in flight");
+        sent.map_err(to_exception)
     }
 }
 
@@ -219,11 +279,11 @@ impl Place {
 
 impl Terms {
     /// Python decides how many tasks are in flight, so the job sets no limit.
-    fn job(&self) -> Result<Job, Error> {
+    fn job(&self, blobs: &BTreeMap<String, Py<Blob>>) -> Result<Job, Error> {
         let mut files = Attached::walk(self.paths.clone())
             .and_then(|entries| Attached::files(entries, Access::Shared, u64::MAX))
             .map_err(Error::Invalid)?;
-        for (name, blob) in &self.blobs {
+        for (name, blob) in blobs {
             files.add_named(name.clone(), &blob.get().blob);
         }
         let mut job = Job::python(&self.handler, files)
@@ -251,6 +311,10 @@ impl Terms {
     }
 }
 
+fn bound_to(worker: String, task: Task) -> Task {
+    task.require("name", worker).without_waiting_for_worker()
+}
+
 fn parse_all<T: FromStr<Err = String>>(texts: &[String]) -> Result<Vec<T>, Error> {
     let parse =
         |text: &String| text.parse().map_err(|cause| Error::Invalid(format!("{text}: {cause}")));
@@ -270,8 +334,8 @@ fn describe(py: Python<'_>, outcome: &Outcome) -> Ended {
         Status::Unplaced => cause("unplaced"),
         _ => cause("failed"),
     };
-    let has_raised = status == "answered" && exception_in(&bytes).is_some();
-    let worker = outcome.worker().filter(|_| has_raised).map(String::from);
+    let has_failed = status != "answered" || exception_in(&bytes).is_some();
+    let worker = outcome.worker().filter(|_| has_failed).map(String::from);
     let bytes = PyBytes::new(py, &bytes).unbind();
     (outcome.index(), status, bytes, outcome.run_time().as_secs_f64(), outcome.attempts(), worker)
 }
@@ -289,8 +353,4 @@ fn to_exception(error: Error) -> PyErr {
         Error::Key(_) | Error::Invalid(_) => PyValueError::new_err(error.to_string()),
         _ => PyConnectionError::new_err(error.to_string()),
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

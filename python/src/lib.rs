@@ -1,12 +1,17 @@
 //! The extension module of the Python package: a thin layer on the Rust library.
 //!
-//! It moves bytes, and knows nothing of what they mean. `spadger/_native.pyi` has its types.
+//! It also has the loops that a map makes for each item. `spadger/_native.pyi` has its types.
 
+mod answers;
 mod blob;
 mod connection;
+mod items;
+mod journal;
+mod records;
 mod warnings;
 
 use std::ffi::OsString;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
 use spadger_runtime::invocation::Script;
@@ -14,9 +19,17 @@ use spadger_runtime::invocation::Script;
 #[pymodule]
 mod _native {
     #[pymodule_export]
+    use super::answers::Answers;
+    #[pymodule_export]
     use super::blob::Blob;
     #[pymodule_export]
     use super::connection::Connection;
+    #[pymodule_export]
+    use super::items::Items;
+    #[pymodule_export]
+    use super::journal::take_journal;
+    #[pymodule_export]
+    use super::records::{load_records, pickle_record, split_records};
     #[pymodule_export]
     use super::warnings::take_warnings;
     #[pymodule_export]
@@ -34,4 +47,8 @@ fn cores() -> usize {
 fn run_command(py: Python<'_>, interpreter: OsString, words: Vec<OsString>) -> u8 {
     Script { interpreter, words }.adopt();
     py.detach(spadger::cli::main)
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

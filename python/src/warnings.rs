@@ -1,9 +1,11 @@
 //! The library's warnings, kept until Python asks for them: an event loop must not wait for the GIL.
 
 use std::io::{self, Write};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use pyo3::prelude::*;
+
+use crate::lock;
 
 /// More than these are dropped.
 const MOST_KEPT: usize = 1024;
@@ -23,12 +25,12 @@ pub(crate) fn keep() {
 /// The warnings since the last call.
 #[pyfunction]
 pub(crate) fn take_warnings() -> Vec<String> {
-    std::mem::take(&mut kept())
+    std::mem::take(&mut lock(&KEPT))
 }
 
 impl Write for Keeper {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let mut kept = kept();
+        let mut kept = lock(&KEPT);
         if kept.len() < MOST_KEPT {
             kept.push(String::from_utf8_lossy(line).trim().into());
         }
@@ -38,8 +40,4 @@ impl Write for Keeper {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
-}
-
-fn kept() -> MutexGuard<'static, Vec<String>> {
-    KEPT.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -135,5 +135,9 @@ def test_a_shared_value_is_fetched_again_if_its_file_is_deleted(new_fleet, tmp_p
         value = bytes(4 << 20)
         for _ in range(3):
             assert pool.submit(len, value).result() == len(value)
-            [path] = [path for path in tmp_path.glob("cache/**/blobs/*") if path.stat().st_size >= len(value)]
+            [path] = [
+                path
+                for path in tmp_path.glob("cache/**/blobs/*")
+                if path.stat().st_size >= len(value)
+            ]
             path.unlink()

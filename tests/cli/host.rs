@@ -199,7 +199,7 @@ fn an_interrupt_cancels_at_once_though_the_reader_has_paused() {
     // The first output is more than the pipe holds. The second task says when it is told to stop.
     let mut run = home.start_script(
         r#"exec spadger run -j2 ::: 'head -c 1M /dev/zero | tr "\0" "\n"' \
-        'trap "echo stopped > state; exit" TERM; echo running > state; sleep 600 & wait'"#,
+        'trap "echo stopped > state; exit" TERM; (echo running > state; exec sleep 600) & wait'"#,
     );
     run.lines_until("");
     wait_until("the second task runs", || (home.read("state") == "running\n").then_some(()));

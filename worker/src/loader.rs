@@ -117,6 +117,19 @@ impl Loader {
         keys_of(class).all(|key| self.cache.is_whole(key))
     }
 
+    /// Removes the blobs that `data` says are dropped, unless a task here needs them.
+    pub(crate) fn remove_dropped(&mut self, data: &Data, queued: impl Fn() -> BTreeSet<BlobKey>) {
+        for &id in &data.dropped {
+            let key = BlobKey { tenant: data.tenant, id };
+            if self.cache.is_whole(key)
+                && !self.grants.iter().any(|loading| loading.keys.contains(&key))
+                && !queued().contains(&key)
+            {
+                self.cache.remove(key);
+            }
+        }
+    }
+
     pub(crate) fn add(&mut self, claim: Claim, grant: QueuedGrant, origin: Origin, data: &Data) {
         let keys: BTreeSet<_> = keys_of(&grant.class).collect();
         let (bytes, capacity) =

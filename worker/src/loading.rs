@@ -60,6 +60,7 @@ impl<E: Executor> Worker<E> {
         if data.handler.is_some() {
             self.handler_owners.insert(attachment, (scheduler, data.owner));
         }
+        loader.remove_dropped(&data, || queued_blobs(&self.lanes));
         if loader.has_blobs_of(&grant.class) {
             return Some(grant);
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use spadger_protocol::task_io::{CommandLine, Returning, Stdin};
 use spadger_protocol::{
-    BroughtHandler, HandlerProtocol, Need, Needs, NodeId, Profile, Resource, Runner, Span,
+    BlobId, BroughtHandler, HandlerProtocol, Need, Needs, NodeId, Profile, Resource, Runner, Span,
 };
 use spadger_runtime::{Handler, Python, SharedStdin};
 
@@ -61,8 +61,8 @@ pub trait WorkerExt {
 
 /// More of a blob.
 pub trait BlobExt {
-    /// The hash of its content.
-    fn hash(&self) -> [u8; 32];
+    /// What names its content.
+    fn id(&self) -> BlobId;
 }
 
 /// More ways to make a command.
@@ -96,6 +96,9 @@ pub trait TaskExt {
 
     /// Goes to another worker than the one of this name, if there is one.
     fn avoiding(self, worker: String) -> Self;
+
+    /// Tells its worker that these blobs will not be needed again.
+    fn dropping(self, blobs: Vec<BlobId>) -> Self;
 
     /// Adds these files to its scratch folder.
     fn with_files(self, files: Attached) -> Self;
@@ -200,8 +203,8 @@ impl WorkerExt for WorkerBuilder {
 }
 
 impl BlobExt for Blob {
-    fn hash(&self) -> [u8; 32] {
-        self.id.hash
+    fn id(&self) -> BlobId {
+        self.id
     }
 }
 
@@ -252,6 +255,11 @@ impl TaskExt for Task {
 
     fn without_prefetch(mut self) -> Self {
         self.extras.get_or_insert_default().own.prefetch = Some(false);
+        self
+    }
+
+    fn dropping(mut self, blobs: Vec<BlobId>) -> Self {
+        self.extras.get_or_insert_default().own.dropped = blobs;
         self
     }
 

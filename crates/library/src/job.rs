@@ -214,7 +214,8 @@ impl Job {
             blobs: [&self.attached.names[..], &extras.attached.names].concat(),
             input: extras.input.as_ref().map(|blob| blob.id),
             handler: self.brought.as_ref().map(|(handler, _)| handler.clone()),
-            ..no_data
+            dropped: extras.own.dropped.clone(),
+            ..no_data.clone()
         };
         if data == no_data && !self.in_scratch_folder {
             return Ok(None);

@@ -284,7 +284,8 @@ impl Source for JobSource {
     fn error_in(&self, tag: u64, answer: &protocol::Outcome) -> Option<String> {
         let read = self.open[(tag >> INDEX_BITS) as usize].error_reader?;
         // The last part of a long answer is not its beginning.
-        if self.captures.contains_key(&tag) { None } else { read(&answer.output) }
+        let is_long = self.captures.get(&tag).is_some_and(|capture| !capture.stdout.is_empty());
+        if is_long { None } else { read(&answer.output) }
     }
 
     fn shunned(&mut self, worker: &Profile, cause: Option<&str>) {
@@ -304,13 +305,15 @@ impl Source for JobSource {
         let retries = trail.retries;
         let worker = trail.worker.cloned();
         let preferred = trail.was_preferred();
-        let (status, output, details) =
-            if is_answer(&last, trail.terms) && last.output.len() <= SMALL {
-                (Status::Succeeded, Output::small(last.output.into_bytes()), None)
-            } else {
-                let (status, output, details) = self.conclude(tag, last, trail.terms);
-                (status, output, Some(Box::new(details)))
-            };
+        let (status, output, details) = if is_answer(&last, trail.terms)
+            && last.output.len() <= SMALL
+            && !self.captures.contains_key(&tag)
+        {
+            (Status::Succeeded, Output::small(last.output.into_bytes()), None)
+        } else {
+            let (status, output, details) = self.conclude(tag, last, trail.terms);
+            (status, output, Some(Box::new(details)))
+        };
         self.deliver(tag, trail.input_bytes, |index| Outcome {
             index,
             status,

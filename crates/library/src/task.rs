@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use spadger_protocol::task_io::CommandTask;
-use spadger_protocol::{Label, NamedBlob, Need, Span, limits};
+use spadger_protocol::{BlobId, Label, NamedBlob, Need, Span, limits};
 
 use crate::attached::Attached;
 use crate::internal::TaskExt;
@@ -41,6 +41,7 @@ pub(crate) struct OwnTerms {
     pub(crate) avoided: Option<String>,
     pub(crate) preferred: Vec<Label>,
     pub(crate) needs: Vec<Need>,
+    pub(crate) dropped: Vec<BlobId>,
 }
 
 /// All of a task's extras that its terms depend on. It keeps no blob alive.

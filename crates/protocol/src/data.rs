@@ -38,6 +38,9 @@ pub struct Data {
     pub input: Option<BlobId>,
     /// What answers the calls, for [`Runner::BroughtHandler`](crate::Runner::BroughtHandler).
     pub handler: Option<BroughtHandler>,
+    /// Blobs that the client no longer has, and that the worker need not keep.
+    #[serde(deserialize_with = "at_most::<{ limits::DROPPED_BLOBS }, _, _>")]
+    pub dropped: Vec<BlobId>,
 }
 
 /// Tells a tenant's clients apart. It is random, and the same at every scheduler.
@@ -137,7 +140,7 @@ impl BlobId {
 impl Data {
     /// No data yet.
     pub fn of(tenant: TenantId, owner: DataOwner) -> Self {
-        Self { tenant, owner, blobs: Vec::new(), input: None, handler: None }
+        Self { tenant, owner, blobs: Vec::new(), input: None, handler: None, dropped: Vec::new() }
     }
 
     /// Every blob that it lists. One may come twice.
@@ -168,7 +171,9 @@ impl Data {
         /// More than a blob takes on the wire, beside its name.
         const EACH: usize = 64;
         let handler = self.handler.as_ref().map_or(0, |its| its.name.len() + its.command.len());
-        handler + self.named().map(|blob| EACH + blob.name.len()).sum::<usize>()
+        handler
+            + EACH * self.dropped.len()
+            + self.named().map(|blob| EACH + blob.name.len()).sum::<usize>()
     }
 
     fn named(&self) -> impl Iterator<Item = &NamedBlob> {

@@ -10,6 +10,8 @@ pub const STDIN: usize = 32 << 20;
 pub const BLOB: u64 = 64 << 30;
 /// Blobs that one task lists.
 pub const BLOBS: usize = 512;
+/// Blobs that one task says are no longer needed.
+pub const DROPPED_BLOBS: usize = 16;
 /// Bytes of a blob that travel in one message.
 pub const CHUNK: usize = 256 << 10;
 /// Files of fewer bytes travel together, in bundles of about this size, and each task gets copies.

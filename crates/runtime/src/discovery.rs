@@ -2,8 +2,8 @@
 
 mod gpus;
 
+use std::fs;
 use std::path::Path;
-use std::{env, fs};
 
 use spadger_protocol::resource::{GPUS, MEMORY};
 use spadger_protocol::{Amount, Resource, Supply};
@@ -61,7 +61,7 @@ pub fn keep_share_of_gpus(resource: &mut Resource, index: usize, sharers: usize)
 
 impl Host<'_> {
     fn this() -> Self {
-        Self { root: Path::new("/"), variable: &|name| env::var(name).ok() }
+        Self { root: Path::new("/"), variable: &crate::environment::text }
     }
 
     /// The least of the machine's bytes and every limit on them.

@@ -10,6 +10,7 @@ mod digest;
 mod discovery;
 mod driver;
 mod entropy;
+pub mod environment;
 mod executor;
 pub mod file_limit;
 pub mod files;

@@ -2,10 +2,19 @@
 //!
 //! It is a framed handler, and all of it is in the Python package. So is the choice of its name and
 //! its command, which `python/spadger/_launch.py` prints when a worker asks.
+//!
+//! Its processes speak a little more than other framed handlers do:
+//!
+//! - An exception is an answer like any other. So `ID error` is free to mean a *note* of a call that
+//!   is still running, which goes to the client as standard error.
+//! - `0 error` says that the process will exit after its next answer.
+//! - They end as programs do, and so flush their files: when their pipe closes, or on SIGINT if
+//!   their call is cancelled. A call with no input has all the idle ones end, and waits for that.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use crate::WorkerSpec;
 
@@ -21,6 +30,11 @@ pub struct Python {
 }
 
 impl Python {
+    /// How long a process gets to exit, once it has no more calls to answer.
+    pub(crate) const EXITS_WITHIN: Duration = Duration::from_secs(60);
+    /// How long it gets for the `finally` blocks of a call that is cancelled.
+    pub(crate) const STOPS_WITHIN: Duration = Duration::from_secs(2);
+
     /// Asks `interpreter` for the handler's name, and how `worker` is to start it. This blocks.
     pub fn ask(interpreter: OsString, worker: &WorkerSpec) -> Result<(String, Self), String> {
         let mut command = Command::new(&interpreter);

@@ -2,7 +2,7 @@
 
 use std::num::NonZero;
 
-use crate::entropy;
+use crate::{entropy, environment};
 
 /// The cores that this process may use.
 pub fn cores() -> usize {
@@ -16,7 +16,8 @@ pub fn hostname() -> String {
 
 /// Who runs this process, by `$USER` or else by number.
 pub(crate) fn user_name() -> String {
-    std::env::var("USER").unwrap_or_else(|_| format!("uid-{}", rustix::process::getuid().as_raw()))
+    environment::text("USER")
+        .unwrap_or_else(|| format!("uid-{}", rustix::process::getuid().as_raw()))
 }
 
 /// What tells this host from others, and outlasts a restart. Containers of one image can share a

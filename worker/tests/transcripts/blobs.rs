@@ -96,6 +96,31 @@ fn a_fetch_goes_on_through_another_scheduler() {
 }
 
 #[test]
+fn a_dropped_blob_goes_once_no_task_needs_it() {
+    let (mut t, _, s1, _) = worker(2, 1 << 20);
+    let [old, new] = [0xaa, 0xbb].map(|name| blob(name, 4));
+    let dropping = |of: Attachment, index| {
+        let data = Data { dropped: vec![old], ..Data::of(of.tenant, OWNER) };
+        let class = Class { data: Some(data.into()), ..Class::default() };
+        ToWorker::Grant(Grant { class, ..grant(of, [index], Span::ZERO) })
+    };
+    t.hear(s1, needing(old, ANN, [0]));
+    t.note("A task is loading it, so it stays.");
+    t.hear(s1, dropping(ANN, 1));
+    t.hear(s1, chunk(0, 4));
+    t.hear(s1, needing(new, ANN, [2]));
+    t.hear(s1, chunk(1, 4));
+    t.note("Another tenant has no say.");
+    t.hear(s1, dropping(BOB, 0));
+    t.hear(s1, needing(old, ANN, [3]));
+    t.note("Now it goes, and has to be fetched again. The other stays.");
+    t.hear(s1, dropping(ANN, 4));
+    t.hear(s1, needing(new, ANN, [5]));
+    t.hear(s1, needing(old, ANN, [6]));
+    t.check("dropped_blobs");
+}
+
+#[test]
 fn the_cache_is_bounded_and_a_fetch_that_fails_costs_only_its_tasks() {
     let (mut t, disk, s1, _) = worker(2, 10);
     let [a, b, c] = [0xaa, 0xbb, 0xcc].map(|name| blob(name, 4));

@@ -282,6 +282,7 @@ fn data() -> Vec<Frame> {
     let data = Data {
         blobs: vec![blob],
         input: Some(id),
+        dropped: vec![id],
         handler: Some(BroughtHandler { name, command, protocol: HandlerProtocol::Frames, files }),
         ..Data::of(ATTACHMENT.tenant, DataOwner(NonZeroU32::MAX))
     };

@@ -25,7 +25,7 @@ use self::namespace::Namespace;
 use self::ruleset::Ruleset;
 use super::home::{Area, Home};
 use super::throttle::is_shortage;
-use crate::{Key, WorkerSpec};
+use crate::{Key, WorkerSpec, environment};
 
 /// How long a sandbox is used before the worker looks for new files to hide, or to allow.
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -126,7 +126,7 @@ impl Confinement {
     fn hidden(&self) -> Vec<PathBuf> {
         let mut hidden = Vec::from(self.home.roots());
         hidden.extend(Key::default_path().and_then(|key| Some(key.parent()?.to_owned())));
-        let named = env::var_os("SPADGER_KEY").map(PathBuf::from);
+        let named = environment::variable("SPADGER_KEY").map(PathBuf::from);
         for path in Key::loaded_paths().iter().chain(&named).chain(&self.also_hidden) {
             hidden.push(path.clone());
             hidden.extend(keys_beside(path).unwrap_or_default());
@@ -164,8 +164,9 @@ fn keys_beside(key: &Path) -> Option<Vec<PathBuf>> {
     let (keys, others): (Vec<_>, Vec<_>) = entries.partition(|path| {
         *path == key || path.extension().is_some_and(|it| it == "key") && path.is_file()
     });
-    let is_for_work = [env::current_dir().ok(), env::home_dir(), Some(env::temp_dir())]
-        .contains(&Some(folder.to_owned()));
+    let is_for_work =
+        [env::current_dir().ok(), environment::home_dir(), Some(tempfile::env::temp_dir())]
+            .contains(&Some(folder.to_owned()));
     Some(if others.is_empty() && !is_for_work { vec![folder.to_owned()] } else { keys })
 }
 

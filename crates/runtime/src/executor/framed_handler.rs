@@ -125,6 +125,8 @@ impl Pipelines {
         found: Option<Arc<Found>>,
         devices: Variables,
     ) {
+        let has_no_input = input.is_empty() && found.as_ref().is_none_or(|it| it.input.is_none());
+        let is_farewell = has_no_input && handler.pool.python().is_some();
         let pipeline = Rc::new(Pipeline::new(
             ticket,
             handler,
@@ -134,8 +136,13 @@ impl Pipelines {
             Rc::clone(&self.reports),
         ));
         pipeline.add(input);
-        let session = spawn_local(session::run(Rc::clone(&pipeline))).abort_handle();
-        self.by_ticket.insert(ticket, (pipeline, session));
+        let session = if is_farewell {
+            pipeline.close();
+            spawn_local(session::end_idle(Rc::clone(&pipeline)))
+        } else {
+            spawn_local(session::run(Rc::clone(&pipeline)))
+        };
+        self.by_ticket.insert(ticket, (pipeline, session.abort_handle()));
     }
 
     /// Adds a call to the next pipeline that has room, and whose calls are like it.

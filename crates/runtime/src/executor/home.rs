@@ -16,12 +16,13 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rustix::process::geteuid;
 use spadger_protocol::TenantId;
 
+use crate::environment;
 use crate::files::remove_tree;
 
 /// The second try is for what commands write while the [watchdog](super::watchdog) ends them.
@@ -160,7 +161,7 @@ impl Home {
         let lock = File::open(folder.path())?;
         // Not every file system has locks.
         let _ = lock.try_lock_shared();
-        let mut shell = Command::new("/bin/sh");
+        let mut shell = environment::shell();
         shell.args(["-c", SCRIPT, "spadger-cleanup"]).arg(folder.path());
         shell.current_dir("/").process_group(0);
         let remover =

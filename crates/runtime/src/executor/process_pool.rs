@@ -287,6 +287,8 @@ impl<P: Pooled> ProcessPool<P> {
             };
             process_tree::spawn(&program, Options { pipes, may_use_reserve })
         };
-        P::new(spawner.run(spawn).await?)
+        let mut spawned = spawner.run(spawn).await?;
+        spawned.tree.grace = self.python().map(|_| Python::EXITS_WITHIN);
+        P::new(spawned)
     }
 }

@@ -45,6 +45,8 @@ pub(super) struct ProcessTree {
     leader: LeaderState,
     /// Whether it is a handler with no call. Dropping it then spares the daemons that calls have started.
     pub(super) is_idle: bool,
+    /// How long it gets to exit by itself, if it is dropped while idle.
+    pub(super) grace: Option<Duration>,
 }
 
 #[derive(Debug)]
@@ -136,7 +138,7 @@ pub(super) fn spawn(program: &Program<'_>, options: Options) -> io::Result<Spawn
     let pidfd = pidfd_open(id, PidfdFlags::empty()).ok();
     let leader = LeaderState::Running(Leader { id, pidfd, watched: None, is_reaped: false });
     let descendants = Descendants::new(mark, id);
-    let tree = ProcessTree { descendants, entry: Some(entry), leader, is_idle: false };
+    let tree = ProcessTree { descendants, entry: Some(entry), leader, is_idle: false, grace: None };
     Ok(Spawned { tree, began, stdin, stdout, stderr })
 }
 
@@ -211,17 +213,36 @@ impl ProcessTree {
     pub(super) fn release(&mut self) {
         self.entry = None;
     }
+
+    /// Waits for the leader to exit, and leaves to itself whatever that has left running.
+    pub(super) async fn wait_and_release(&mut self) {
+        self.wait().await;
+        self.release();
+    }
+
+    fn take_leader(&mut self) -> LeaderState {
+        std::mem::replace(&mut self.leader, LeaderState::Ended(None, Usage::default()))
+    }
 }
 
 impl Drop for ProcessTree {
     fn drop(&mut self) {
+        if let Some(grace) = self.grace.filter(|_| self.is_idle && self.entry.is_some())
+            && let Ok(event_loop) = tokio::runtime::Handle::try_current()
+        {
+            let (descendants, entry) = (self.descendants.clone(), self.entry.take());
+            let leader = self.take_leader();
+            let mut leaving = Self { descendants, entry, leader, is_idle: true, grace: None };
+            event_loop.spawn(async move {
+                tokio::time::timeout(grace, leaving.wait_and_release()).await
+            });
+        }
         if self.is_idle {
             self.signal_group(Signal::KILL);
             self.release();
         }
         self.kill();
-        let state = std::mem::replace(&mut self.leader, LeaderState::Ended(None, Usage::default()));
-        if let LeaderState::Running(mut leader) = state
+        if let LeaderState::Running(mut leader) = self.take_leader()
             && let Ok(event_loop) = tokio::runtime::Handle::try_current()
         {
             event_loop.spawn(async move { leader.wait().await });

@@ -10,6 +10,7 @@ use std::sync::LazyLock;
 
 use super::confinement::Sandbox;
 use super::resource_variables::withholds;
+use crate::environment;
 
 /// Where programs are looked for when there is no `PATH`.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
@@ -66,7 +67,7 @@ impl Program<'_> {
         }
         let search = match self.variables.iter().rfind(|(name, _)| *name == "PATH") {
             Some((_, own)) => own.into(),
-            None => env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into()),
+            None => environment::variable("PATH").unwrap_or_else(|| DEFAULT_PATH.into()),
         };
         env::split_paths(&search).map(|folder| folder.join(self.name)).collect()
     }
@@ -88,7 +89,7 @@ impl Program<'_> {
         let temporary = self.sandbox.map(|it| ("TMPDIR".as_ref(), it.temporary.as_os_str()));
         let variables: Vec<_> = temporary.into_iter().chain(self.variables.clone()).collect();
         let mut environment = CStrings::default();
-        for (name, value) in env::vars_os() {
+        for (name, value) in environment::variables() {
             if !is_among(&name, &variables) && !withholds(&variables, &name) {
                 environment.push(&[name.as_bytes(), b"=", value.as_bytes()])?;
             }

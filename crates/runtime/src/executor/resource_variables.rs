@@ -1,6 +1,5 @@
 //! Telling a process what it has been given of the worker's slots and resources.
 
-use std::env;
 use std::ffi::OsStr;
 use std::sync::Arc;
 
@@ -9,6 +8,7 @@ use spadger_protocol::{Resource, Supply};
 use spadger_worker::Allocation;
 
 use crate::discovery::{CUDA_MASK, Gpus, MASKS, ROCR_MASK};
+use crate::environment;
 
 /// The variable that lists the GPUs which a process may use.
 const GPU_LIST: &str = "SPADGER_RESOURCE_GPUS";
@@ -67,7 +67,9 @@ impl ResourceVariables {
         let mut set = |name: &str, value: &str| variables.push((name.into(), value.into()));
         set("SPADGER_TASK_SLOTS", &slots.to_string());
         if slots > 1 {
-            for name in THREAD_COUNTS.into_iter().filter(|name| env::var_os(name).is_none()) {
+            for name in
+                THREAD_COUNTS.into_iter().filter(|name| environment::variable(name).is_none())
+            {
                 set(name, &slots.to_string());
             }
         }
@@ -89,7 +91,7 @@ impl ResourceVariables {
                 set(GPU_LIST, list);
                 set(self.mask, list);
                 // CUDA otherwise numbers the fastest first, and `nvidia-smi` does not.
-                let order = env::var("CUDA_DEVICE_ORDER").unwrap_or("PCI_BUS_ID".into());
+                let order = environment::text("CUDA_DEVICE_ORDER").unwrap_or("PCI_BUS_ID".into());
                 set("CUDA_DEVICE_ORDER", &order);
             }
         }

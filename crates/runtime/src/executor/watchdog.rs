@@ -11,12 +11,13 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 
 use rustix::process::Pid;
 
 use super::mark::Mark;
+use crate::environment;
 
 /// The table comes as standard output, and any [file to keep open](keep_open_until_tasks_end) as standard
 /// error, because a child can be given no other spare descriptors.
@@ -123,7 +124,7 @@ impl Watchdog {
         let file =
             File::from(rustix::fs::memfd_create("spadger", rustix::fs::MemfdFlags::CLOEXEC)?);
 
-        let mut shell = Command::new("/bin/sh");
+        let mut shell = environment::shell();
         shell.args(["-c", SCRIPT, "spadger-watchdog"]).current_dir("/").process_group(0);
         let kept_open = KEPT_OPEN.get().map(File::try_clone).transpose()?;
         shell.stdin(Stdio::piped()).stdout(file.try_clone()?);
@@ -159,6 +160,8 @@ fn lock() -> MutexGuard<'static, Option<Watchdog>> {
 
 #[cfg(test)]
 mod tests {
+    use std::process::Command;
+
     use std::os::unix::process::ExitStatusExt;
 
     use super::*;

@@ -1,7 +1,6 @@
 //! Keys on disk: private to their owner, written whole, and never overwritten.
 
 use std::collections::BTreeSet;
-use std::env;
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -10,7 +9,7 @@ use std::sync::{Mutex, PoisonError};
 
 use encoding_rs::UTF_8;
 
-use crate::{Key, KeyError};
+use crate::{Key, KeyError, environment};
 
 /// Far more than any key takes. It keeps a wrong path, such as a device, from being read for ever.
 const MAX_BYTES: u64 = 64 << 10;
@@ -25,9 +24,14 @@ impl Key {
 
     /// Where the key is kept unless another is named, if the user has a home folder.
     pub fn default_path() -> Option<PathBuf> {
-        let folder =
-            env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
-        Some(folder.or_else(|| Some(env::home_dir()?.join(".config")))?.join("spadger/fleet.key"))
+        let folder = environment::variable("XDG_CONFIG_HOME")
+            .map(PathBuf::from)
+            .filter(|folder| folder.is_absolute());
+        Some(
+            folder
+                .or_else(|| Some(environment::home_dir()?.join(".config")))?
+                .join("spadger/fleet.key"),
+        )
     }
 
     /// Reads a key, also one that has been through an editor or a clipboard.

@@ -8,12 +8,12 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use procfs::process::Stat;
 use spadger_protocol::resource::MEMORY;
 use spadger_worker::Allocation;
 
+use crate::environment;
 use crate::executor::home::Home;
 
 /// It copies two pipes, which come as its input and its error, to its output, which is the file `$1`.
@@ -69,7 +69,7 @@ impl Tether {
 /// The copying outlives this process, so that no writer is killed by SIGPIPE. This blocks.
 pub(super) fn divert_output(home: &Home, [stdout, stderr]: [OwnedFd; 2]) -> io::Result<PathBuf> {
     let (file, path) = home.lasting_file("output-")?;
-    let mut shell = Command::new("/bin/sh");
+    let mut shell = environment::shell();
     shell.args(["-c", COPY_OUTPUT, "spadger-output"]).arg(&path).current_dir("/").process_group(0);
     let status = shell.stdin(stdout).stderr(stderr).stdout(file).status()?;
     if status.success() { Ok(path) } else { Err(io::Error::other(format!("/bin/sh: {status}"))) }

@@ -78,6 +78,11 @@ impl Process {
         self.answers.tree.exit_soon().await
     }
 
+    /// Closes its pipes, which tells it to exit.
+    pub(super) fn close(self) -> ProcessTree {
+        self.answers.tree
+    }
+
     /// Kills it, and returns the last lines of its log.
     pub(super) async fn kill(mut self) -> String {
         self.answers.tree.kill();

@@ -11,16 +11,17 @@ use spadger_protocol::task_io::Printed;
 use spadger_protocol::{Span, Status, Time};
 use spadger_worker::Ending;
 use tokio::net::unix::pipe;
+use tokio::time::timeout;
 
 use super::pipeline::Pipeline;
 use super::process::{Answers, Gone, Process};
-use crate::clock;
 use crate::executor::control::Waiter;
 use crate::executor::process_pool::{ended_before, time_to_load};
 use crate::executor::stderr::with_last_words;
 use crate::executor::store::{Found, are_intact};
 use crate::executor::threads::with_files;
 use crate::executor::{failure, stdin};
+use crate::{Python, clock};
 
 /// How long a process may take to be ready before the worker says what the cause may be.
 const HINT_AFTER: Span = Span::secs(10);
@@ -35,6 +36,9 @@ struct Session<'a> {
     parts: u64,
     /// An empty buffer for what the process has said.
     said: Vec<Said>,
+    is_python: bool,
+    /// Whether the process will exit after its next answer.
+    is_retiring: bool,
 }
 
 /// Why a process cannot be used again.
@@ -48,6 +52,8 @@ enum Fault {
         oldest: u64,
     },
     NotReady(Span),
+    /// It has given its last answer, which is this.
+    Retired(Ending),
 }
 
 /// A process is killed to stop one call. If others wait behind that, it must not have gone on to
@@ -60,10 +66,31 @@ struct Freeze {
 }
 
 pub(super) async fn run(pipeline: Rc<Pipeline>) {
-    let session = Session { pipeline: &pipeline, began: clock::now(), parts: 0, said: Vec::new() };
+    let session = Session {
+        pipeline: &pipeline,
+        began: clock::now(),
+        parts: 0,
+        said: Vec::new(),
+        is_python: pipeline.handler.pool.python().is_some(),
+        is_retiring: false,
+    };
     if let Err(ending) = session.serve().await {
         pipeline.end_all(ending);
     }
+}
+
+/// Has the idle processes of the pipeline's handler exit, and ends its call once they have.
+pub(super) async fn end_idle(pipeline: Rc<Pipeline>) {
+    let idle = pipeline.handler.pool.take_all_idle();
+    let mut trees: Vec<_> = idle.into_iter().map(Process::close).collect();
+    let all_exit = async {
+        for tree in &mut trees {
+            tree.wait_and_release().await;
+        }
+        Ending::silent(Status::Succeeded, Span::ZERO)
+    };
+    let (Ok(ending) | Err(ending)) = pipeline.wait_to_start(all_exit).await;
+    pipeline.end_all(ending);
 }
 
 impl Session<'_> {
@@ -101,7 +128,10 @@ impl Session<'_> {
         };
         pipeline.close();
         let ending = self.explain(fault, process).await;
-        pool.add_idle(devices).await;
+        // A Python process runs its caller's initializer, which must be only for a call.
+        if !self.is_python {
+            pool.add_idle(devices).await;
+        }
         Err(ending)
     }
 
@@ -151,7 +181,7 @@ impl Session<'_> {
         let mut freeze: Option<Freeze> = None;
         self.began = clock::now();
         while let Some(oldest) = pipeline.oldest() {
-            let timeout = pipeline.class.timeout.map(|limit| self.began + limit);
+            let time_up = pipeline.class.timeout.map(|limit| self.began + limit);
             let status = tokio::select! {
                 biased;
                 // A process that has closed its input may still have answers on their way.
@@ -169,7 +199,7 @@ impl Session<'_> {
                 }
                 status = frozen(freeze) => return Err(Fault::Stopped(status)),
                 () = pipeline.oldest_is_stopped(), if freeze.is_none() => Status::Cancelled,
-                () = until(timeout), if freeze.is_none() => Status::TimedOut,
+                () = until(time_up), if freeze.is_none() => Status::TimedOut,
             };
             if pipeline.unanswered() == 1 {
                 return Err(Fault::Stopped(status));
@@ -191,7 +221,11 @@ impl Session<'_> {
             }
         };
         let now = clock::now();
-        let ended = all.iter().filter(|said| !matches!(said, Said::Part(..))).count();
+        let is_ending = |said: &&Said| match said {
+            Said::Error(..) => !self.is_python,
+            said => matches!(said, Said::Answer(..)),
+        };
+        let ended = all.iter().filter(is_ending).count();
         let ran = (now - self.began) / ended.max(1) as u64;
         for said in all.drain(..) {
             self.take(said, now, ran).await?;
@@ -207,20 +241,21 @@ impl Session<'_> {
         else {
             unreachable!("a handler is ready only once");
         };
+        if self.is_python && answered == 0 {
+            self.is_retiring = true;
+            return Ok(());
+        }
         let oldest = pipeline.oldest().unwrap_or(0);
         if answered != oldest || oldest == 0 {
             return Err(Fault::OutOfTurn { answered, oldest });
         }
         let ending = match said {
             Said::Part(_, stdout) => {
-                let output = Printed { part: self.parts, stdout, ..Printed::default() }.encode();
-                self.parts += 1;
-                let waiting_since = clock::now();
-                pipeline
-                    .send_part(Ending { status: Status::Running, ran: Span::ZERO, output })
-                    .await;
-                // Waiting for the client is not the call's own time.
-                self.began = self.began + (clock::now() - waiting_since);
+                self.send_part(Printed { stdout, ..Printed::default() }).await;
+                return Ok(());
+            }
+            Said::Error(_, stderr) if self.is_python => {
+                self.send_part(Printed { stderr, ..Printed::default() }).await;
                 return Ok(());
             }
             Said::Answer(_, output) => {
@@ -230,13 +265,25 @@ impl Session<'_> {
             Said::Ready { .. } => unreachable!("a handler is ready only once"),
         };
         pipeline.handler.count_answer(ran);
+        if self.is_retiring {
+            return Err(Fault::Retired(ending));
+        }
         pipeline.end_oldest(ending);
         self.began = now;
         self.parts = 0;
         Ok(())
     }
 
-    /// Kills the process, and gives the ending of its oldest call.
+    async fn send_part(&mut self, printed: Printed) {
+        let output = Printed { part: self.parts, ..printed }.encode();
+        self.parts += 1;
+        let waiting_since = clock::now();
+        self.pipeline.send_part(Ending { status: Status::Running, ran: Span::ZERO, output }).await;
+        // Waiting for the client is not the call's own time.
+        self.began = self.began + (clock::now() - waiting_since);
+    }
+
+    /// Ends the process, and gives the ending of its oldest call.
     async fn explain(&self, fault: Fault, mut process: Process) -> Ending {
         let handler = &self.pipeline.handler;
         let ran = clock::now() - self.began;
@@ -244,7 +291,17 @@ impl Session<'_> {
         let what = match fault {
             Fault::Stopped(status) => {
                 handler.count_answer(ran);
+                if self.is_python && status == Status::Cancelled {
+                    process.answers.tree.signal_group(Signal::INT);
+                    process.answers.tree.signal_group(Signal::CONT);
+                    let _ = timeout(Python::STOPS_WITHIN, process.close().wait()).await;
+                }
                 return Ending::silent(status, ran);
+            }
+            Fault::Retired(ending) => {
+                process.answers.tree.signal_group(Signal::CONT);
+                let _ = timeout(Python::EXITS_WITHIN, process.close().wait_and_release()).await;
+                return ending;
             }
             Fault::Gone if process.takes_blobs.is_none() => ended_before(exit, "was ready"),
             Fault::Gone => ended_before(exit, "answered"),

@@ -1,0 +1,106 @@
+"""What an executor's processes start from. It is captured at the first call, as `fork` would."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from . import _inherited, _launch, _process, _script, _wire
+from ._capture import Capturer
+from ._native import Blob
+from ._pack import Packer, Parcel, Reducer
+
+# How often any module has been reloaded.
+reloads = 0
+
+
+class Recipe(NamedTuple):
+    """An executor's settings for its processes."""
+
+    initializer: Callable[[], object] | None
+    most_calls: int | None
+    # Whether calls share a `__main__`, and inherit its settings. Under joblib's own backend they do not.
+    has_main: bool = True
+    threads: int | None = None
+    reducer: Reducer | None = None
+
+
+def capture(recipe: Recipe, *, is_local: bool) -> tuple[Capturer, dict[str, Blob]]:
+    """What makes the calls, and what each process reads as it starts, by its path."""
+    if _ReloadCounter not in sys.meta_path:
+        sys.meta_path.insert(0, _ReloadCounter)
+    main = vars(sys.modules["__main__"])
+    script, attributes = _script.read() if recipe.has_main else (None, [])
+    reducer = functools.partial(_reduce, recipe.reducer, is_local)
+    packer = Packer(main if recipe.has_main else None, reducer)
+    capturer = Capturer(packer, script.names if script else None)
+
+    settings: list[Parcel] = []
+    for setting in _inherited.capture(attributes, is_local=is_local) if recipe.has_main else ():
+        with contextlib.suppress(pickle.PicklingError, TypeError):
+            settings.append(capturer.complete(packer.pack(setting)))
+    initializer = (
+        None if recipe.initializer is None else _pack_initializer(recipe, capturer, is_local)
+    )
+    setup = {
+        "format": _wire.FORMAT,
+        "is_local": is_local,
+        "folder": os.getcwd() if is_local else None,
+        "path": _launch.path() if is_local else None,
+        "variables": {} if is_local else _inherited.changed_variables(),
+        "threads": recipe.threads,
+        "argv": list(sys.argv),
+        "authkey": _authkey() if is_local else None,
+        "main": {name: main.get(name) for name in ["__package__", *["__file__"] * bool(script)]},
+        "statements": script.statements if script else _process.statements,
+        "settings": [parcel.data for parcel in settings],
+        "initializer": initializer.data if initializer else None,
+        "most_calls": recipe.most_calls,
+    }
+    parcels = [*settings, initializer] if initializer else settings
+    blobs = {blob.name: blob for parcel in parcels for blob in parcel.blobs}
+    blobs[_wire.SETUP] = Blob([pickle.dumps(setup, _wire.PICKLE_PROTOCOL)])
+    return capturer, {f"{_wire.SETUP_FOLDER}/{name}": blob for name, blob in blobs.items()}
+
+
+def _pack_initializer(recipe: Recipe, capturer: Capturer, is_local: bool) -> Parcel:
+    inheriting: Any = contextlib.nullcontext
+    if is_local and "multiprocessing.reduction" in sys.modules:
+        from ._primitives import inheriting
+    with inheriting():
+        parcel = capturer.packer.pack(recipe.initializer)
+    return capturer.complete(parcel)
+
+
+def _reduce(own: Reducer | None, is_local: bool, value: object) -> object:
+    if own and (reduced := own(value)) is not NotImplemented:
+        return reduced
+    # Shared memory has the types of `ctypes`, and a manager's proxies may have any module.
+    kind = type(value)
+    is_special = hasattr(kind, "_b_base_") or hasattr(kind, "_callmethod")
+    if not (is_special or kind.__module__.startswith(("multiprocessing", "socket"))):
+        return NotImplemented
+    from . import _primitives
+
+    return _primitives.reduce(value, is_local=is_local)
+
+
+def _authkey() -> bytes:
+    """What a `Manager` knows this program's processes by."""
+    from multiprocessing import current_process
+
+    return bytes(current_process().authkey)
+
+
+class _ReloadCounter:
+    """A finder that finds nothing. Only `importlib.reload` gives it a `target`."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None, /) -> None:
+        global reloads
+        reloads += target is not None
