@@ -22,11 +22,14 @@ _KEPT_FUNCTIONS = 32
 
 
 def main(threads: int, worker: str) -> None:
+    folder = os.path.abspath(_wire.SETUP_FOLDER)
+    setup = _process.read_setup(folder, worker)
+    _process.restart_with_options(setup)
     for descriptor in (_CALLS, _ANSWERS):
         os.set_inheritable(descriptor, False)
     try:
         with open(_CALLS, "rb", 1 << 16) as calls:
-            _Handler(threads, worker).serve(calls)
+            _Handler(setup, folder, threads, worker).serve(calls)
     except (KeyboardInterrupt, BrokenPipeError):
         pass
     finally:
@@ -40,9 +43,9 @@ def _read_blob_line(line: bytes) -> tuple[str, bytes]:
 
 
 class _Handler:
-    def __init__(self, threads: int, worker: str) -> None:
+    def __init__(self, setup: dict[str, Any], folder: str, threads: int, worker: str) -> None:
         self._worker = worker
-        self._folder = os.path.abspath(_wire.SETUP_FOLDER)
+        self._folder = folder
         number = _process.take_number(self._folder)
         journal = os.path.join(self._folder, f"process-{number}")
         self._answers = _native.Answers(f"/proc/self/fd/{_ANSWERS}", journal)
@@ -52,7 +55,6 @@ class _Handler:
         # The answer to every call, if it could not be set up.
         self._refusal = b""
 
-        setup = _process.read_setup(self._folder, worker)
         self._most_calls = setup["most_calls"]
         self._streams = _process.Streams(None if setup["is_local"] else self._answers.note)
         _signal.signal(_signal.SIGINT, self._interrupt)

@@ -23,13 +23,17 @@ _BOOT = (
 
 def command(slots: int, cores: int, worker: str) -> str:
     """The shell command that starts one process, with this interpreter, its options and its path."""
-    # With -u, what C code prints is not left in a buffer if the process is killed.
+    threads = str(max(1, cores // slots))
+    return shlex.join(["exec", sys.executable, *options(), "-c", _BOOT, threads, worker, *path()])
+
+
+def options() -> list[str]:
+    """This interpreter's. With -u, what C code prints is not left in a buffer if it is killed."""
     flags = ["-u", *["-O"] * sys.flags.optimize, *["-b"] * sys.flags.bytes_warning]
     flags += ["-B"] * sys.flags.dont_write_bytecode
     flags += [f"-W{option}" for option in sys.warnoptions]
-    flags += [f"-X{name}" if it is True else f"-X{name}={it}" for name, it in sys._xoptions.items()]
-    threads = str(max(1, cores // slots))
-    return shlex.join(["exec", sys.executable, *flags, "-c", _BOOT, threads, worker, *path()])
+    chosen = {"utf8": str(sys.flags.utf8_mode)} | sys._xoptions
+    return flags + [f"-X{name}" if it is True else f"-X{name}={it}" for name, it in chosen.items()]
 
 
 def path() -> list[str]:

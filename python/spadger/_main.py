@@ -11,6 +11,7 @@ caller's differ, since other objects may refer to them.
 from __future__ import annotations
 
 import importlib
+import itertools
 import pickle
 import sys
 from types import CellType, CodeType, FunctionType, ModuleType
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 # An entry is immutable, or a function or a class, or else data that may change in place.
 VALUE, DEFINITION, DATA = range(3)
 UNSET = object()
+# How many parts of each global are searched for one that another has too.
+_MOST_SEARCHED = 1000
 
 # How often any global has been given a new version.
 generation = 0
@@ -35,6 +38,8 @@ updates: list[Update] = []
 _versions: dict[str, tuple[bytes, bytes]] = {}
 # What the initializer has set or changed, which no entry replaces.
 _pinned: set[str] = set()
+# The versions that the top level gave the globals which calls can change through others.
+_first_versions: dict[str, bytes | None] = {}
 _pending: dict[str, tuple[Entry, Update]] = {}
 
 
@@ -118,6 +123,31 @@ def imported(module: str, name: str) -> object:
     return getattr(importlib.import_module(module), name)
 
 
+def note_entangled() -> None:
+    """Notes the versions of the globals that share a part. Otherwise, a call's change to one would
+    later make the other look older than the caller's."""
+    holders: dict[int, str] = {}
+    for name, value in list(namespace().items()):
+        for part in [] if name.startswith("__") else _mutable_parts(value):
+            if (other := holders.setdefault(id(part), name)) != name:
+                for key in {name, other} - _first_versions.keys():
+                    _first_versions[key] = _version_of(_get(key))
+
+
+def _mutable_parts(value: object) -> list[object]:
+    """Its lists, dicts and sets and its objects of the script's classes, nearest first."""
+    parts: list[Any] = [value]
+    found = []
+    for part in parts:
+        is_scripts = type(part).__module__ == "__main__" and hasattr(part, "__dict__")
+        table = vars(part) if is_scripts else part
+        if isinstance(table, (list, dict, set, tuple)):
+            found += [] if type(part) is tuple else [part]
+            inner = table.values() if isinstance(table, dict) else table
+            parts += itertools.islice(inner, max(0, _MOST_SEARCHED - len(parts)))
+    return found
+
+
 def initialize(initializer: Callable[[], object]) -> None:
     """Calls an initializer, and pins the globals that it sets or changes."""
     before = {key: (_get(key), _version_of(_get(key))) for key in _versions}
@@ -145,7 +175,7 @@ def _settle(key: str) -> None:
     elif kind != DATA:
         is_sentinel = type(own) is object and own is not UNSET
         _set(key, own if is_sentinel else pickle.loads(payload))
-    elif own is not UNSET and _version_of(own) == version[1]:
+    elif own is not UNSET and (_first_versions.get(key) or _version_of(own)) == version[1]:
         _set(key, own)
     else:
         _set(key, _overwrite(own, update.data(key)))

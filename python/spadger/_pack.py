@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from . import _unpack, _wire
+from . import _mapped, _unpack, _wire
 from ._native import Blob
 from ._pickler import Pickler
 
@@ -54,8 +54,11 @@ class Shared:
 
 
 class Packer:
-    def __init__(self, main: dict[str, Any] | None, reducer: Reducer | None = None) -> None:
+    def __init__(
+        self, main: dict[str, Any] | None, reducer: Reducer | None = None, *, is_local: bool = True
+    ) -> None:
         self.main = main
+        self._is_local = is_local
         self._reducer = reducer
 
     def pack(
@@ -65,7 +68,7 @@ class Packer:
 
     def pack_state(self, value: object, defining: str | None) -> Parcel:
         """As `pack`, for a function or a global."""
-        pickler = _CallPickler(self.main, None, self._reducer)
+        pickler = _CallPickler(self.main, None, self._reduce_state)
         pickler.is_state, pickler.defining = True, defining
         return pickler.pack(value)
 
@@ -76,6 +79,12 @@ class Packer:
         pickler = _CallPickler(self.main, None if has_blobs else bool, self._reducer)
         pickler.awaits_futures = awaits_futures
         return pickler.pack
+
+    def _reduce_state(self, value: object) -> object:
+        reduced = self._reducer(value) if self._reducer else NotImplemented
+        return (
+            _mapped.reduce_global(self._is_local, value) if reduced is NotImplemented else reduced
+        )
 
 
 def as_blob(parcel: Parcel, *, is_temporary: bool = False) -> Parcel:

@@ -77,6 +77,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if kind is object and (name := self._name_of_sentinel(value)):
                 self.names.add(name)
                 return _main.attribute, (name,)
+            if place := _place_of_sentinel(value):
+                return _main.imported, place
         # Its copy would be read-only too, where the standard pool's is not.
         if kind.__name__ == "ndarray" and kind.__module__ == "numpy" and not value.flags.writeable:
             return value.copy("K").__reduce_ex__(_wire.PICKLE_PROTOCOL)
@@ -193,6 +195,15 @@ def names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str], frozenset[
             spaced = "".join(c if c.isalnum() or c in "_@" else " " for c in constant)
             words.update(word[1:] for word in spaced.replace("@", " @").split() if word[0] == "@")
     return frozenset(read), frozenset(attributes), frozenset(words)
+
+
+def _place_of_sentinel(value: object) -> tuple[str, str] | None:
+    """For an object with no state, a name that the module of its class has for it."""
+    home = type(value).__module__
+    if home == "__main__" or getattr(value, "__dict__", None) != {}:
+        return None
+    table = getattr(sys.modules.get(home), "__dict__", {})
+    return next(((home, name) for name, its in list(table.items()) if its is value), None)
 
 
 def _submodules(values: list[object], attributes: frozenset[str]) -> list[ModuleType]:

@@ -55,6 +55,16 @@ def read_setup(folder: str, worker: str) -> dict[str, Any]:
     return setup
 
 
+def restart_with_options(setup: dict[str, Any]) -> None:
+    """Starts the interpreter again, if the caller's has options that this has not."""
+    command, seed = sys.orig_argv.index("-c"), setup["hash_seed"]
+    if seed is None:
+        seed = os.environ.get("PYTHONHASHSEED")
+    if (sys.orig_argv[1:command], os.environ.get("PYTHONHASHSEED")) != (setup["options"], seed):
+        os.environ.update({} if seed is None else {"PYTHONHASHSEED": seed})
+        os.execv(sys.executable, [sys.executable, *setup["options"], *sys.orig_argv[command:]])
+
+
 def prepare(setup: dict[str, Any], folder: str, threads: int, worker: str, number: int) -> None:
     global host
     host = (worker, threads)
@@ -73,12 +83,15 @@ def prepare(setup: dict[str, Any], folder: str, threads: int, worker: str, numbe
     _join_multiprocessing(
         number if setup["is_local"] else _first_number(worker) + number, setup["authkey"]
     )
+    if setup["tracker"] is not None:
+        _join_tracker(setup["tracker"])
 
     if setup["statements"]:
         from . import _replay
 
         statements[:] = setup["statements"]
         _replay.run(statements)
+        _main.note_entangled()
         os.environ.update(masks)
     _unpack.paths.update({it: os.fsencode(os.path.join(folder, it)) for it in os.listdir(folder)})
     for pickled in setup["settings"]:
@@ -110,6 +123,13 @@ def _join_multiprocessing(number: int, authkey: bytes | None) -> None:
     # The calls' pipe would not do as a sentinel, since it has more to read than its end.
     sentinel, _ = os.pipe()
     process._parent_process = process._ParentProcess("MainProcess", os.getppid(), sentinel)  # type: ignore[attr-defined]
+
+
+def _join_tracker(pipe: str) -> None:
+    """With a tracker of its own, its exit would remove the shared memory that it has opened."""
+    from multiprocessing import resource_tracker
+
+    resource_tracker._resource_tracker._fd = os.open(pipe, os.O_WRONLY)  # type: ignore[attr-defined]
 
 
 class Streams:

@@ -29,10 +29,12 @@ class Script(NamedTuple):
 def read() -> tuple[Script | None, list[tuple[str, list[str]]]]:
     """The statements before the guard that the script is in now, if it is in one.
 
-    Otherwise it gives the attributes that the script has assigned to, as a global and a path.
+    Otherwise it gives the attributes that the script or the notebook has assigned to, as a global and a path.
     """
     main = vars(sys.modules["__main__"])
     line, path = _present_line(main), main.get("__file__")
+    if path is None and isinstance(cells := main.get("_ih"), list):
+        return None, [found for cell in cells for found in _assigned_in_cell(cell)]
     if line is None or not isinstance(path, str) or _is_launcher(path):
         return None, []
     try:
@@ -125,6 +127,13 @@ def _assigned_attributes(statement: ast.AST) -> Iterator[tuple[str, list[str]]]:
             first, *path = ast.unparse(node).split(".")
             if all(part.isidentifier() for part in (first, *path)):
                 yield first, path
+
+
+def _assigned_in_cell(source: str) -> list[tuple[str, list[str]]]:
+    try:
+        return list(_assigned_attributes(ast.parse(source)))
+    except (SyntaxError, ValueError):
+        return []
 
 
 def _called(statement: ast.stmt) -> str | None:

@@ -37,7 +37,7 @@ def capture(recipe: Recipe, *, is_local: bool) -> tuple[Capturer, dict[str, Blob
     main = vars(sys.modules["__main__"])
     script, attributes = _script.read() if recipe.has_main else (None, [])
     reducer = functools.partial(_reduce, recipe.reducer, is_local)
-    packer = Packer(main if recipe.has_main else None, reducer)
+    packer = Packer(main if recipe.has_main else None, reducer, is_local=is_local)
     capturer = Capturer(packer, script.names if script else None)
 
     settings: list[Parcel] = []
@@ -53,6 +53,9 @@ def capture(recipe: Recipe, *, is_local: bool) -> tuple[Capturer, dict[str, Blob
         "folder": os.getcwd() if is_local else None,
         "path": _launch.path() if is_local else None,
         "variables": {} if is_local else _inherited.changed_variables(),
+        "options": _launch.options(),
+        "hash_seed": os.environ.get("PYTHONHASHSEED"),
+        "tracker": _tracker() if is_local else None,
         "threads": recipe.threads,
         "argv": list(sys.argv),
         "authkey": _authkey() if is_local else None,
@@ -95,6 +98,13 @@ def _authkey() -> bytes:
     from multiprocessing import current_process
 
     return bytes(current_process().authkey)
+
+
+def _tracker() -> str | None:
+    """The pipe to the process that removes this program's shared memory, if that is running."""
+    module = sys.modules.get("multiprocessing.resource_tracker")
+    descriptor = module and module._resource_tracker._fd
+    return None if descriptor is None else f"/proc/{os.getpid()}/fd/{descriptor}"
 
 
 class _ReloadCounter:

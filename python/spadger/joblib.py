@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import mmap
 import os
 import sys
 import threading
@@ -29,7 +28,7 @@ from joblib.parallel import (
     SequentialBackend,
 )
 
-from . import _native
+from . import _mapped, _native
 from ._executor import Executor
 
 __all__: list[str] = []
@@ -124,45 +123,10 @@ class _Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
                 executor._recipe = executor._recipe._replace(
                     has_main=settings.get("initializer") is not None,
                     threads=self.inner_max_num_threads,
-                    reducer=functools.partial(_reduce_mapped, not self._address()),
+                    reducer=functools.partial(_mapped.reduce_argument, not self._address()),
                 )
                 _latest = (origin, executor)
             return _latest[1]
-
-
-def _reduce_mapped(is_local: bool, value: Any) -> object:
-    """An array that maps a file, as the same file. On a fleet it is a copy that cannot be written."""
-    numpy = sys.modules.get("numpy")
-    if numpy is None or not isinstance(value, numpy.ndarray):
-        return NotImplemented
-    whole = value
-    while isinstance(whole.base, numpy.ndarray):
-        whole = whole.base
-    if not isinstance(whole, numpy.memmap) or not isinstance(whole.base, mmap.mmap):
-        return NotImplemented
-    if whole.mode == "c" or type(value) not in (numpy.ndarray, numpy.memmap):
-        return NotImplemented
-    if not is_local or whole.filename is None:
-        return _read_only, (numpy.array(value),)
-    offset = whole.offset + value.ctypes.data - whole.ctypes.data
-    layout = (value.shape, value.dtype, offset, value.strides)
-    return _map_file, (whole.filename, "r" if whole.mode == "r" else "r+", type(value), *layout)
-
-
-def _map_file(
-    path: str, mode: str, kind: Any, shape: object, dtype: object, *place: object
-) -> object:
-    numpy: Any = __import__("numpy")
-    file = numpy.memmap(path, "u1", mode)
-    array = numpy.ndarray(shape, dtype, file, *place).view(kind)
-    if kind is numpy.memmap:
-        array._mmap, array.filename, array.offset, array.mode = file._mmap, path, place[0], mode
-    return array
-
-
-def _read_only(array: Any) -> object:
-    array.flags.writeable = False
-    return array
 
 
 def _run(batch: Callable[[], object]) -> object:

@@ -83,12 +83,7 @@ type Note = (u64, Py<PyBytes>);
 impl Connection {
     #[new]
     fn new(py: Python<'_>, place: Place, terms: Terms) -> PyResult<Self> {
-        if *OWNER.get_or_init(std::process::id) != std::process::id() {
-            return Err(PyRuntimeError::new_err(
-                "this process is a fork of one that has used Spadger, and so cannot: \
-                 start it with multiprocessing's `spawn` or `forkserver` method",
-            ));
-        }
+        refuse_fork()?;
         warnings::keep();
         environment::freeze();
         let runtime = Builder::new_current_thread().enable_time().build()?;
@@ -111,6 +106,7 @@ impl Connection {
 
     /// Opens the job, whose processes start with `files` and with the environment as it is now.
     fn open(&self, py: Python<'_>, files: BTreeMap<String, Py<Blob>>) -> PyResult<()> {
+        refuse_fork()?;
         environment::freeze();
         let open = || {
             let (client, job) = (self.client()?, self.terms.job(&files)?);
@@ -228,6 +224,9 @@ impl Connection {
 
     /// Stops the tasks that are left, and any local fleet.
     fn close(&self, py: Python<'_>) {
+        if is_fork() {
+            return;
+        }
         let job = (lock(&self.sender).take(), lock(&self.receiver).take());
         let Some(client) = lock(&self.client).take() else { return };
         let close = async {
@@ -255,6 +254,16 @@ impl Connection {
         let sender = sender.as_mut().ok_or(Error::Closed).map_err(to_exception)?;
         let sent = sender.send(task).now_or_never().expect("the job has no limit in flight");
         sent.map_err(to_exception)
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        // In a fork, ending them would wait for threads that are not there.
+        if is_fork() {
+            use std::mem::{forget, take};
+            forget((take(&mut self.client), take(&mut self.sender), take(&mut self.receiver)));
+        }
     }
 }
 
@@ -309,6 +318,20 @@ impl Terms {
         }
         Ok(job)
     }
+}
+
+fn is_fork() -> bool {
+    *OWNER.get_or_init(std::process::id) != std::process::id()
+}
+
+fn refuse_fork() -> PyResult<()> {
+    if !is_fork() {
+        return Ok(());
+    }
+    Err(PyRuntimeError::new_err(
+        "this process is a fork of one that has used Spadger, and so cannot: \
+         start it with multiprocessing's `spawn` or `forkserver` method",
+    ))
 }
 
 fn bound_to(worker: String, task: Task) -> Task {

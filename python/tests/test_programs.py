@@ -45,6 +45,7 @@ def test_only_what_an_initializer_changes_is_kept_and_arguments_see_it_too(outpu
         class User:
             def use(self): return MODEL, SCALE
         with spadger.Executor(1, initializer=load) as pool:
+            pool.submit(int).result()
             SCALE = 5
             print(pool.submit(lambda user: user.use(), User()).result())
     """
@@ -170,13 +171,14 @@ def test_a_fork_is_told_that_it_cannot(output_of):
     text = """
         import warnings
         warnings.simplefilter("ignore", DeprecationWarning)
-        pool = spadger.Executor(1)
+        pool, unused = spadger.Executor(1), spadger.Executor(1)
+        pool.submit(int)
         if os.fork() == 0:
-            for attempt in (lambda: pool.submit(id, 0), spadger.Executor):
+            for attempt in (lambda: pool.submit(int), lambda: unused.submit(int), spadger.Executor):
                 try: attempt()
                 except RuntimeError as error: print("fork" in str(error))
             sys.exit()
         os.wait()
         print(pool.submit(abs, -1).result())
     """
-    assert output_of(text) == "True\nTrue\n1\n"
+    assert output_of(text) == "True\nTrue\nTrue\n1\n"

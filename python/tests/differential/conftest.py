@@ -31,6 +31,8 @@ def backend(**settings):
     return joblib.parallel_config("spadger", n_jobs=2, **settings)
 """
 HEAD = "import os, sys, time\nfrom pools import CONTEXT, Pool, backend\n"
+# IPython keeps its cells in `_ih`.
+NOTEBOOK = "_ih = [open('program.py').read()]; exec(_ih[0])"
 GUARD = '\nif __name__ == "__main__":\n    main()\n'
 
 
@@ -69,7 +71,7 @@ def same(tmp_path, shared_folder, differential_fleet):
         if mode == "fleet":
             fleet = differential_fleet
             variables |= {"SPADGER_CONNECT": fleet.address, "SPADGER_KEY": fleet.key}
-        program = ["-c", text] if mode == "notebook" else ["program.py"]
+        program = ["-c", NOTEBOOK] if mode == "notebook" else ["program.py"]
         return subprocess.run(
             [sys.executable, *options, *program],
             cwd=folder,
@@ -84,7 +86,9 @@ def same(tmp_path, shared_folder, differential_fleet):
         for name, source in dict(modules).items():
             (shared_folder / f"{name}.py").write_text(textwrap.dedent(source))
         text = HEAD + textwrap.dedent(text) + GUARD
-        modes = [it for it in ("fork", "spawn", "local", "notebook", "fleet") if it not in leave_out]
+        modes = [
+            it for it in ("fork", "spawn", "local", "notebook", "fleet") if it not in leave_out
+        ]
         ended = {mode: run(mode, text, options) for mode in modes}
         right = ended[modes[0]]
         assert right.returncode == 0 and right.stdout, right.stderr

@@ -14,7 +14,7 @@ def test_writes_to_a_memmap_arrive(same):
         def main():
             out = np.memmap("out", "i4", "w+", shape=(3, 4))
             with backend():
-                for view in (out[0], out[1, ::-1], np.asarray(out)[2]):
+                for view in (out[0], out.T[:, 1], np.asarray(out)[2]):
                     Parallel()(delayed(write)(view, index) for index in range(4))
             print(out.tolist())
         """,

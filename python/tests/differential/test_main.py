@@ -36,7 +36,9 @@ def test_settings_of_libraries(same):
             with Pool() as pool:
                 print(pool.submit(work).result(), pool.submit(tuned.read).result())
         """,
-        modules={"tuned": "RATE = 1\nclass Options: depth = 0\ndef read(): return RATE, Options.depth"},
+        modules={
+            "tuned": "RATE = 1\nclass Options: depth = 0\ndef read(): return RATE, Options.depth"
+        },
     )
 
 
@@ -65,20 +67,20 @@ def test_any_call_of_the_top_level(same):
     )
 
 
-def test_options_of_the_interpreter(same):
+def test_options_of_the_interpreter(same, monkeypatch):
+    monkeypatch.setenv("PYTHONHASHSEED", "7")
     same(
         """
         import warnings
         def work():
             assert False
             try: warnings.warn("x")
-            except UserWarning: return "raised", sys.flags.utf8_mode
+            except UserWarning: return "raised", sys.flags.utf8_mode, sys.flags.optimize, hash("a")
         def main():
             with Pool() as pool:
                 print(pool.submit(work).result())
         """,
         options=["-W", "error::UserWarning", "-O", "-X", "utf8"],
-        refusal="-O",
     )
 
 
@@ -195,7 +197,8 @@ def test_globals_that_refer_to_each_other(same):
 
 
 def test_globals_that_refer_to_each_other_and_are_first_used_apart(same):
-    same("""
+    same(
+        """
         ROWS = []
         TABLE = {"rows": ROWS}
         def add(row): ROWS.append(row)
@@ -203,6 +206,21 @@ def test_globals_that_refer_to_each_other_and_are_first_used_apart(same):
         def main():
             with Pool(1) as pool:
                 print(pool.submit(add, 1).result(), pool.submit(read).result())
+    """,
+        leave_out=["notebook"],
+    )
+
+
+def test_writes_to_a_global_memmap_arrive(same):
+    same("""
+        import numpy as np
+        PATH = os.environ["FOLDER"] + "/out" if "FOLDER" in os.environ else "out"
+        OUT = np.memmap(PATH, "i4", "r+" if os.path.exists(PATH) else "w+", shape=8)
+        def write(index): OUT[index] = index + 1
+        def main():
+            with Pool() as pool:
+                for index in range(8): pool.submit(write, index).result()
+            print(OUT.tolist())
     """)
 
 

@@ -167,7 +167,8 @@ def test_shared_memory_outlasts_the_pool(same):
             with Pool() as pool:
                 list(pool.map(work, [memory.name] * 4, range(4)))
             time.sleep(0.3)
-            print(list(SharedMemory(memory.name).buf[:4].tobytes()))
+            again = SharedMemory(memory.name)
+            print(bytes(again.buf))
             memory.unlink()
         """,
         leave_out=["fleet"],
