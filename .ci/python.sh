@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the Python package outside the checkout, as a wheel and from a git URL, and runs its tests,
-# the tutorial, and CPython's and joblib's tests on it. It needs root, and Debian's python3-venv and
-# libpython3.11-testsuite.
+# the tutorial, and CPython's and joblib's tests on it. The package's tests also run on the newest
+# Python. It needs root, micromamba, and Debian's python3-venv and libpython3.11-testsuite.
 # Usage: python.sh [dev|python]. The first shares the tests' build, and saves minutes.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -15,13 +15,19 @@ cd "$scratch"
 
 /usr/bin/python3 -m venv wheel
 wheel/bin/pip wheel --quiet --no-deps --wheel-dir . "$checkout/python"
-wheel/bin/pip install --quiet spadger-*-cp311-abi3-*.whl dask joblib==1.6.0 mypy pytest pytest-timeout scikit-learn
+packages=(spadger-*-cp311-abi3-*.whl dask joblib==1.6.0 pandas pydantic pytest pytest-timeout scikit-learn)
+wheel/bin/pip install --quiet "${packages[@]}" mypy
 (cd "$checkout/python" && "$scratch/wheel/bin/mypy" --cache-dir "$scratch/mypy" spadger)
-pytest=("$scratch/wheel/bin/python" -m pytest --color no --quiet -p no:cacheprovider --timeout 120)
-"${pytest[@]}" "$checkout/python/tests"
+pytest=(-m pytest --color no --quiet -p no:cacheprovider --timeout 120)
+wheel/bin/python "${pytest[@]}" "$checkout/python/tests"
 wheel/bin/spadger bench --processes --workers 2 --rate 1k --warmup 0 --duration 1s >/dev/null
 echo 'ok: the wheel'
 bash "$checkout/.ci/tutorial.sh" wheel/bin
+
+micromamba create --quiet --yes --prefix "$scratch/newest" --channel conda-forge python=3.14 python-gil pip
+newest/bin/python -m pip install --quiet --root-user-action ignore "${packages[@]}"
+newest/bin/python "${pytest[@]}" "$checkout/python/tests"
+echo 'ok: Python 3.14'
 
 wheel/bin/python "$checkout/.ci/cpython_executor.py"
 echo "ok: CPython's tests of executors"
@@ -37,7 +43,7 @@ left_out=(
 wheel/bin/pip download --quiet --no-deps --no-binary joblib joblib==1.6.0
 tar --extract --file joblib-*.tar.gz
 chosen=$(printf 'not %s and ' "${left_out[@]}")
-(cd joblib-*/ && JOBLIB_TESTS_DEFAULT_PARALLEL_BACKEND=spadger "${pytest[@]}" -p spadger.joblib \
+(cd joblib-*/ && JOBLIB_TESTS_DEFAULT_PARALLEL_BACKEND=spadger ../wheel/bin/python "${pytest[@]}" -p spadger.joblib \
     -k "${chosen% and }" joblib/test/test_parallel.py 2>"$scratch/joblib.log")
 echo "ok: joblib's tests"
 

@@ -136,7 +136,7 @@ def start(contender: str) -> float:
 def memory(contender: str) -> float:
     """Megabytes at their peak, in this process and the workers' together."""
     pool, count = warm_pool(contender), 10_000_000
-    rate(count, lambda: sum(pool.map(increment, range(count))))
+    rate(count, lambda: sum(pool.map(increment, (x for x in range(count)))))
 
     def peak(pause: float = 0) -> float:
         time.sleep(pause)

@@ -153,7 +153,17 @@ class ResultPickler(Pickler):
     def reducer_override(self, value: Any) -> object:
         if isinstance(value, NAMED) and name_in(_main.namespace(), value):
             return NotImplemented
-        return super().reducer_override(value)
+        reduced = reduce_registered(value)
+        return super().reducer_override(value) if reduced is NotImplemented else reduced
+
+
+def reduce_registered(value: object) -> object:
+    """What the program has told `multiprocessing` to pickle for a value of this type, if anything."""
+    module = sys.modules.get("multiprocessing.reduction")
+    reduce = module and module.ForkingPickler._extra_reducers.get(type(value))
+    if reduce is None or reduce.__module__.startswith(("multiprocessing", "torch")):
+        return NotImplemented
+    return reduce(value)
 
 
 def name_in(main: dict[str, Any], value: Any) -> str | None:

@@ -23,6 +23,9 @@ def reduce(value: Any, *, is_local: bool) -> object:
     """What `multiprocessing` would pickle for `value`, if that is anything special."""
     kind = type(value)
     special = reduction.ForkingPickler._extra_reducers.get(kind)  # type: ignore[attr-defined]
+    # PyTorch's would move any tensor to shared memory, for one process to load once.
+    if special and special.__module__.startswith("torch") and not _is_shared_tensor(value):
+        return NotImplemented
     is_proxy = hasattr(kind, "_callmethod") and isinstance(value._token.address, (str, bytes))
     is_lock = kind.__module__ == "multiprocessing.synchronize" and hasattr(value, "_semlock")
     if not (special or is_proxy or is_lock):
@@ -33,6 +36,10 @@ def reduce(value: Any, *, is_local: bool) -> object:
         _lent[id(value)] = value._semlock
         return _borrow_lock, (kind, _address(), id(value), value._semlock.maxvalue)
     return special(value) if special else NotImplemented
+
+
+def _is_shared_tensor(value: Any) -> bool:
+    return hasattr(value, "is_shared") and value.is_shared() and not value.is_cuda
 
 
 @contextlib.contextmanager

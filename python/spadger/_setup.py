@@ -14,6 +14,7 @@ from . import _inherited, _launch, _process, _script, _wire
 from ._capture import Capturer
 from ._native import Blob
 from ._pack import Packer, Parcel, Reducer
+from ._pickler import reduce_registered
 
 # How often any module has been reloaded.
 reloads = 0
@@ -86,8 +87,8 @@ def _reduce(own: Reducer | None, is_local: bool, value: object) -> object:
     # Shared memory has the types of `ctypes`, and a manager's proxies may have any module.
     kind = type(value)
     is_special = hasattr(kind, "_b_base_") or hasattr(kind, "_callmethod")
-    if not (is_special or kind.__module__.startswith(("multiprocessing", "socket"))):
-        return NotImplemented
+    if not (is_special or kind.__module__.startswith(("multiprocessing", "socket", "torch"))):
+        return reduce_registered(value)
     from . import _primitives
 
     return _primitives.reduce(value, is_local=is_local)

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import signal
@@ -33,6 +34,17 @@ class Fleet:
 
     def executor(self, **settings):
         return spadger.Executor(connect=self.address, key=self.key, **settings)
+
+    def cancel(self, name):
+        """Waits until the job of this name is running, and cancels it."""
+        flags = ["--connect", self.address, "--key", self.key]
+
+        def running():
+            listed = json.loads(subprocess.check_output([COMMAND, "jobs", "--json", *flags]))
+            return [job["id"] for job in listed["jobs"] if job["name"] == name and job["running"]]
+
+        until(running)
+        subprocess.run([COMMAND, "cancel", *running(), *flags], check=True)
 
     def __enter__(self):
         return self

@@ -59,3 +59,13 @@ def test_large_arguments_and_results_need_no_sharing(pool):
     assert pool.submit(bytes.upper, data).result() == data.upper()
     arrays = [numpy.full(140_000, number) for number in range(70)]
     assert pool.submit(lambda arrays: sum(each[0] for each in arrays), arrays).result() == 2415
+
+
+def test_a_large_result_that_many_calls_take_is_held_once(output_of):
+    text = """
+        with spadger.Executor(2) as pool:
+            large = pool.submit(os.urandom, 20_000_000)
+            print({it.result() for it in [pool.submit(len, large) for _ in range(150)]})
+        print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) < 400_000)
+    """
+    assert output_of(text) == "{20000000}\nTrue\n"

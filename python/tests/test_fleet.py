@@ -1,10 +1,11 @@
-import json
 import os
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
+import numpy
 import pytest
 from conftest import COMMAND, until
 
@@ -22,16 +23,9 @@ def package(tmp_path, monkeypatch):
 
 
 def test_a_cancel_fails_its_calls_and_says_by_whom(fleet):
-    flags = ["--connect", fleet.address, "--key", fleet.key]
-
-    def own_jobs():
-        listed = subprocess.check_output([COMMAND, "jobs", "--json", *flags])
-        return [job for job in json.loads(listed)["jobs"] if job["name"] == "naps"]
-
     with fleet.executor(name="naps") as pool:
         futures = [pool.submit(time.sleep, 600) for _ in range(10)]
-        until(lambda: any(job["running"] for job in own_jobs()))
-        subprocess.run([COMMAND, "cancel", own_jobs()[0]["id"], *flags], check=True)
+        fleet.cancel("naps")
         assert all("cancelled by" in str(future.exception()) for future in futures)
 
 
@@ -141,3 +135,33 @@ def test_a_shared_value_is_fetched_again_if_its_file_is_deleted(new_fleet, tmp_p
                 if path.stat().st_size >= len(value)
             ]
             path.unlink()
+
+
+def test_the_variable_names_the_fleet_unless_connect_is_empty(fleet, monkeypatch):
+    monkeypatch.setenv("SPADGER_CONNECT", fleet.address)
+    monkeypatch.setenv("SPADGER_KEY", fleet.key)
+    with spadger.Executor() as remote, spadger.Executor(connect="") as local:
+        assert remote.submit(os.getppid).result() in fleet.pids.values()
+        assert local.submit(os.getppid).result() == os.getpid()
+
+
+def test_what_a_call_prints_before_its_timeout_is_shown(executor, capfd):
+    def work():
+        print("a line")
+        time.sleep(600)
+
+    with executor(timeout=1) as pool:
+        assert isinstance(pool.submit(work).exception(), TimeoutError)
+    assert capfd.readouterr().out == "a line\n"
+
+
+def test_a_worker_does_not_keep_shared_values_that_are_dropped(new_fleet, tmp_path):
+    def mapped():
+        return Path("/proc/self/maps").read_text().count(str(tmp_path))
+
+    flags = ["--python", "--workers=1", "--slots=1", f"--cache-dir={tmp_path}/cache"]
+    with new_fleet(*flags) as fleet, fleet.executor() as pool:
+        for step in range(30):
+            assert pool.submit(numpy.max, pool.share(numpy.full(200_000, step))).result() == step
+        until(lambda: sum(it.stat().st_size > 1 << 20 for it in tmp_path.glob("**/blobs/*")) <= 3)
+        assert pool.submit(mapped).result() <= 3

@@ -1,4 +1,7 @@
+import functools
 import os
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import joblib
@@ -46,3 +49,14 @@ def test_a_failure_in_joblib_ends_the_calls_that_are_running(tmp_path):
 def test_dask_can_compute_on_it(pool):
     squares = [dask.delayed(pow)(number, 2) for number in range(20)]
     assert dask.compute(dask.delayed(sum)(squares), scheduler=pool) == (2470,)
+
+
+def test_the_keywords_of_parallel_apply_and_a_cancel_stops_only_one_loop(fleet):
+    parallel = functools.partial(
+        joblib.Parallel, backend="spadger", connect=fleet.address, key=fleet.key, name="loops"
+    )
+    with ThreadPoolExecutor() as threads:
+        loop = threads.submit(parallel(), [joblib.delayed(time.sleep)(600)] * 4)
+        fleet.cancel("loops")
+        assert "cancelled by" in str(loop.exception())
+    assert set(parallel()([joblib.delayed(os.getppid)()] * 4)) <= set(fleet.pids.values())

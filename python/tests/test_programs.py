@@ -182,3 +182,106 @@ def test_a_fork_is_told_that_it_cannot(output_of):
         print(pool.submit(abs, -1).result())
     """
     assert output_of(text) == "True\nTrue\nTrue\n1\n"
+
+
+def test_ctrl_c_runs_a_calls_finally_blocks(script, tmp_path):
+    text = """
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        def work():
+            try:
+                print("began")
+                time.sleep(600)
+            finally:
+                open("cleaned", "w").close()
+        with spadger.Executor(1) as pool:
+            pool.submit(work).result()
+    """
+    process = script(text)
+    assert process.stdout.readline() == "began\n"
+    process.send_signal(signal.SIGINT)
+    process.communicate(timeout=60)
+    assert (tmp_path / "cleaned").exists()
+
+
+def test_an_interrupted_map_stops_its_calls(output_of):
+    text = """
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        def work(caller):
+            if caller:
+                time.sleep(0.2)
+                os.kill(caller, signal.SIGINT)
+            time.sleep(600)
+        pool = spadger.Executor(2)
+        try: list(pool.map(work, [os.getpid(), 0, 0, 0, 0, 0]))
+        except KeyboardInterrupt: print(pool.submit(abs, -1).result())
+    """
+    assert output_of(text) == "1\n"
+
+
+def test_variables_may_change_while_processes_start(output_of):
+    text = """
+        with spadger.Executor(2, max_tasks_per_child=1) as pool:
+            futures = [pool.submit(int) for _ in range(20)]
+            while not all(future.done() for future in futures):
+                os.environ.update({f"NAME_{number}": "x" for number in range(500)})
+                for number in range(500): del os.environ[f"NAME_{number}"]
+        print({future.result() for future in futures})
+    """
+    assert output_of(text) == "{0}\n"
+
+
+def test_calls_run_a_modules_new_code_once_it_is_reloaded(output_of):
+    text = """
+        import importlib, pathlib
+        pool = spadger.Executor(1)
+        pathlib.Path("edited.py").write_text("def read(): return 'old'")
+        import edited
+        print(pool.submit(edited.read).result())
+        pathlib.Path("edited.py").write_text("def read(): return 'newer'")
+        importlib.reload(edited)
+        print(pool.submit(edited.read).result(), *pool.map(lambda _: edited.read(), [0]))
+    """
+    assert output_of(text) == "old\nnewer newer\n"
+
+
+def test_an_entry_of_the_path_that_is_a_hooks_stays_as_it_is(output_of):
+    text = """
+        sys.path.append("__editable__.space.finder.__path_hook__")
+        print(spadger.Executor(1).submit(lambda: sys.path[-1]).result())
+    """
+    assert output_of(text) == "__editable__.space.finder.__path_hook__\n"
+
+
+def test_workers_repeat_no_output_and_destroy_no_file_of_the_top_level(output_of, tmp_path):
+    text = """
+        import atexit, shutil
+        print("top")
+        shutil.rmtree("out", ignore_errors=True)
+        os.mkdir("out")
+        LOG = open("out/log", "w")
+        os.system("echo once >> out/command")
+        atexit.register(print, "end")
+        def write(name): open(f"out/{name}", "w").close()
+        if __name__ == "__main__":
+            print("kept", file=LOG, flush=True)
+            with spadger.Executor(2, max_tasks_per_child=1) as pool:
+                list(pool.map(write, "abc"))
+    """
+    assert output_of(text) == "top\nend\n"
+    files = {path.name: path.read_text() for path in (tmp_path / "out").iterdir()}
+    assert files == {"log": "kept\n", "command": "once\n", "a": "", "b": "", "c": ""}
+
+
+def test_what_the_guarded_part_does_to_a_global_is_seen(output_of):
+    text = """
+        RATE, NAMES = 1, []
+        def read(): return RATE, NAMES
+        if __name__ == "__main__":
+            with spadger.Executor(1) as pool:
+                for RATE in (2, 3):
+                    NAMES.append(RATE)
+                    print(pool.submit(read).result())
+    """
+    assert output_of(text) == "(2, [2])\n(3, [2, 3])\n"

@@ -184,3 +184,58 @@ def test_random_draws_differ(same):
                 print([len(set(it)) for it in zip(*pool.map(draw, range(200)))])
                 print(list(pool.map(seeded, range(5))))
     """)
+
+
+def test_arrays_of_other_kinds(same):
+    same("""
+        import array, numpy as np, pandas as pd
+        class Tagged(array.array): pass
+        class Unit(np.ndarray): pass
+        def describe(value): return type(value).__name__, getattr(value, "tag", None), str(value)[:200], value
+        def grow(values):
+            values += 1
+            return values.flags.aligned
+        def main():
+            tagged, big = Tagged("d", [1]), np.arange(300_000.0)
+            tagged.tag = "kept"
+            values = [
+                tagged, big.view(Unit), np.ma.masked_less(big, 2), big.astype(">f8"), big.astype("M8[s]"),
+                np.broadcast_to(big[:3], (2, 3)), np.array([1, "a"], object), np.float32(1), np.zeros((0, 2)),
+                np.zeros(200_000, "i1,f8"), pd.DataFrame({"a": big, "b": "x"}), bytearray(2 << 20),
+            ]
+            with Pool() as pool:
+                for *seen, back in pool.map(describe, values):
+                    print(seen, describe(back)[:3], getattr(back, "dtype", None))
+                print(list(pool.map(grow, [np.zeros(5), big])))
+    """)
+
+
+def test_reducers_that_the_program_registers(same):
+    same(
+        """
+        import copyreg, multiprocessing.reduction, threading
+        class First:
+            def __init__(self, copies=0): self.copies, self.lock = copies, threading.Lock()
+        class Second(First): pass
+        def reduce(value): return type(value), (value.copies + 1,)
+        copyreg.pickle(First, reduce)
+        multiprocessing.reduction.ForkingPickler.register(Second, reduce)
+        def echo(value): return value
+        def main():
+            with Pool() as pool:
+                print([it.copies for it in pool.map(echo, [First(), Second()])])
+    """,
+        leave_out=["notebook"],
+    )
+
+
+def test_a_generator_of_the_top_level_repeats_in_each_process_and_then_goes_on(same):
+    same("""
+        import numpy as np, random
+        NUMPYS, OWN = np.random.default_rng(1), random.Random(1)
+        def draw(_): return int(NUMPYS.integers(1000)), OWN.randrange(1000)
+        def main():
+            for _ in range(2):
+                with Pool(1) as pool:
+                    print(list(pool.map(draw, range(3))), [pool.submit(draw, 0).result() for _ in range(12)])
+    """)

@@ -314,3 +314,57 @@ def test_variables_that_the_program_sets(same):
             with Pool() as pool:
                 print(list(pool.map(os.getenv, ["EARLY", "LATE"])))
     """)
+
+
+def test_classes_that_are_hard_to_copy(same):
+    same("""
+        import enum, functools, pydantic
+        class Mixin:
+            def loud(self): return self.name.upper()
+        class Tone(Mixin, enum.Enum): low = 1
+        class Rights(enum.Flag): READ = 1; WRITE = 2
+        class Registry(type):
+            known = {}
+            def __init__(cls, *args): Registry.known[cls.__name__] = cls
+        class Lazy(metaclass=Registry):
+            @functools.cached_property
+            def size(self): return 3
+            @functools.lru_cache
+            def twice(self, x): return 2 * x
+            thrice = functools.partialmethod(lambda self, a, b: a * b, 3)
+        class Model(pydantic.BaseModel):
+            name: str = ""
+            @pydantic.field_validator("name")
+            @classmethod
+            def strip(cls, name): return name.strip()
+        def work(tone, rights, lazy, model):
+            known = Registry.known["Lazy"] is Lazy
+            return tone.loud(), rights, lazy.size, lazy.twice(2), lazy.thrice(2), known, Model(name=f" {model.name}b ")
+        def main():
+            with Pool() as pool:
+                for _ in range(2):
+                    print(pool.submit(work, Tone.low, Rights.READ | Rights.WRITE, Lazy(), Model(name="a")).result())
+    """)
+
+
+def test_a_module_that_looks_in_main(same):
+    same(
+        """
+        import looking
+        LIMIT = 5
+        class Saved: pass
+        def main():
+            with Pool() as pool:
+                print(pool.submit(looking.look).result())
+        """,
+        modules={
+            "looking": """
+                import os, pickle, sys
+                def look():
+                    main = sys.modules["__main__"]
+                    loaded = pickle.loads(b"c__main__\\nSaved\\n.")
+                    return main.LIMIT, loaded.__name__, os.path.basename(main.__file__)
+            """
+        },
+        leave_out=["notebook"],
+    )
