@@ -174,8 +174,8 @@ class Executor(concurrent.futures.Executor):
 
         Args:
             timeout: The seconds from now after which waiting for a result raises `TimeoutError`.
-            chunksize: How many items share one copy of `fn`, and fail together. It is not needed
-                for speed, and is ignored if the executor has a timeout or retries.
+            chunksize: How many items share one copy of `fn`, and fail together. Plain data is
+                as fast without it. It is ignored if the executor has a timeout or retries.
             buffersize: The most items, or chunks, that are read ahead of the results that have been
                 taken. With this, the input may be endless.
         """

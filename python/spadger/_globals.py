@@ -34,7 +34,7 @@ class Entry:
     version: bytes
     # Whether the script's top level made it, or else the module and the name that it is imported by.
     origin: bool | tuple[str, str]
-    # There is none if it can change in place.
+    # There is none if only pickling it again would show a change.
     watch: Watch | None
 
 
@@ -120,7 +120,7 @@ class Globals:
         is_replayed = key.partition(".")[0] in (self._replayed or ())
         is_defined = isinstance(value, NAMED) and name_in(self.main, value) == key
         watch = Watch()
-        is_frozen = watch.add_value(value, self.main, is_defined)
+        is_frozen = watch.add_value(value, self.main, is_defined=is_defined)
         origin: bool | tuple[str, str] = is_replayed
         if known and known.value is value:
             origin = known.origin
@@ -133,13 +133,17 @@ class Globals:
             bool(origin) and callable(value) and hasattr(value, "__name__") and "." not in key
         )
         kind = DEFINITION if is_defined or is_theirs else VALUE if is_frozen else DATA
+        is_watched = is_frozen
         if isinstance(value, type) and is_defined:
-            watch, is_frozen = Watch(), True
+            watch, is_watched = Watch(), True
             for name, part in list(vars(value).items()):
                 if isinstance(part, (FunctionType, classmethod, staticmethod, property)):
                     watch.add_key(vars(value), name)
         elif is_theirs:
-            watch, is_frozen = Watch(), True
+            watch, is_watched = Watch(), True
+        elif not is_frozen:
+            watch = Watch()
+            is_watched = watch.add_value(value, self.main, is_defined=is_defined, is_data=True)
 
         parcel, error = None, None
         try:
@@ -147,14 +151,14 @@ class Globals:
             parcel = self._packer.pack_state(value, defining)
         except Exception as cause:
             error = f"the call needs the global `{key}`, which cannot be pickled: {cause}"
-            is_frozen = True
+            is_watched = True
         for name in parcel.names if parcel else ():
             watch.add_key(self.main, name)
         version = _version(parcel.data) if parcel else b""
         if kind == DEFINITION and known and known.value is value and is_theirs:
             version = known.version
         entry = Entry(
-            key, value, kind, parcel, error, version, origin, watch if is_frozen else None
+            key, value, kind, parcel, error, version, origin, watch if is_watched else None
         )
         # An unchanged copy of large data is not worth its memory.
         if kind == DATA and parcel:

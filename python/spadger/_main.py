@@ -50,15 +50,20 @@ class Update:
         self._entries = entries
         self._pickled_data = data
         self._data: dict[str, object] | None = None
+        # The generation at which the process was last found to have all of them.
+        self._checked_at = -1
 
     def apply(self) -> None:
         global generation
+        if self._checked_at == generation:
+            return
         stale = [
             entry
             for entry in self._entries
             if _versions.get(entry[0]) != entry[1] and entry[0] not in _pinned
         ]
         if not stale:
+            self._checked_at = generation
             return
         generation += 1
         _pending.update({entry[0]: (entry, self) for entry in stale})

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from . import _mapped, _unpack, _wire
 from ._native import Blob
-from ._pickler import Pickler
+from ._pickler import NAMED, Pickler
 
 # A buffer of this size is a blob, so the same array in many calls reaches each worker once.
 LARGE = 1 << 20
@@ -112,6 +112,8 @@ class _CallPickler(Pickler):
         self.awaits_futures = False
         self.blobs: list[Blob] = []
         self._futures: list[Future[Any]] = []
+        # The functions and classes that have been found to need only their names.
+        self._imported: dict[int, object] = {}
         large: list[memoryview] = []
         self._large = large
 
@@ -139,6 +141,13 @@ class _CallPickler(Pickler):
                 found.clear()
 
     def reducer_override(self, value: Any) -> object:
+        if id(value) in self._imported:
+            return NotImplemented
+        if isinstance(value, NAMED):
+            reduced = self._reduce_named(value)
+            if reduced is NotImplemented:
+                self._imported[id(value)] = value
+            return reduced
         if isinstance(value, Shared):
             self.blobs += value._blobs
             self.names |= value._names

@@ -53,6 +53,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.defining: str | None = None
         # An empty cell for each of the closures' own, so that functions go on sharing them.
         self._cells: dict[int, tuple[CellType, CellType]] = {}
+        # A `ChainMap` takes microseconds for each object.
+        own, registered = cloudpickle.Pickler.dispatch_table.maps
+        self.dispatch_table = registered | own
         super().__init__(self._file, _wire.PICKLE_PROTOCOL, on_buffer)
 
     def dumps(self, value: object) -> bytes:
@@ -88,7 +91,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         name = None if self._main is None else name_in(self._main, value)
         if name is not None and (first := name.partition(".")[0]) != self.defining:
             self.names.add(first)
-            return _main.attribute, (name,)
+            # Only while globals are being loaded may the name have yet to be bound.
+            return (_main.attribute, (name,)) if self.is_state else name
         reduced = self._reduce_by_value(value)
         if reduced is NotImplemented or name is None or "." in name:
             return reduced
@@ -160,7 +164,7 @@ class ResultPickler(Pickler):
 def reduce_registered(value: object) -> object:
     """What the program has told `multiprocessing` to pickle for a value of this type, if anything."""
     module = sys.modules.get("multiprocessing.reduction")
-    reduce = module and module.ForkingPickler._extra_reducers.get(type(value))
+    reduce = module.ForkingPickler._extra_reducers.get(type(value)) if module else None
     if reduce is None or reduce.__module__.startswith(("multiprocessing", "torch")):
         return NotImplemented
     return reduce(value)

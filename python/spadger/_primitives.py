@@ -39,6 +39,7 @@ def reduce(value: Any, *, is_local: bool) -> object:
 
 
 def _is_shared_tensor(value: Any) -> bool:
+    value = getattr(value, "_untyped_storage", value)
     return hasattr(value, "is_shared") and value.is_shared() and not value.is_cuda
 
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _KEPT_VALUES = 256
 _KEPT_BYTES = 1 << 30
 _KEPT_UPDATES = 8
+_SMALL_BYTES = 64 << 10
 
 # Of the present call: where its blobs are, and the results of the futures among its arguments.
 paths: dict[str, bytes] = {}
@@ -25,6 +26,8 @@ inputs: list[object] = []
 
 # Each with its size and its file. The one that was used last comes last.
 _kept: dict[str, tuple[object, int, bytes]] = {}
+# Pickles that may be loaded for each item of a map, which should not cost a file's opening.
+_small: dict[str, bytes] = {}
 _load_update = functools.lru_cache(_KEPT_UPDATES)(pickle.loads)
 
 
@@ -47,10 +50,16 @@ def with_buffers(data: bytes, names: list[str]) -> object:
 
 def stowed(name: str) -> object:
     """The value in a blob. Its buffers are read-only, and a host has one copy of them."""
+    if name in _small:
+        return pickle.loads(_small[name])
     view = _map(name, mmap.ACCESS_READ)
     (length,) = _wire.STOWED.unpack_from(view)
     end = _wire.STOWED.size + length
     data, sizes = pickle.loads(view[_wire.STOWED.size : end])
+    if not sizes and len(data) <= _SMALL_BYTES:
+        if len(_small) >= _KEPT_VALUES:
+            _small.clear()
+        _small[name] = data
     buffers = []
     for size in sizes:
         start = end + -end % _wire.ALIGNMENT

@@ -5,6 +5,7 @@
 mod answers;
 mod blob;
 mod connection;
+mod contents;
 mod items;
 mod journal;
 mod records;
@@ -24,6 +25,8 @@ mod _native {
     use super::blob::Blob;
     #[pymodule_export]
     use super::connection::Connection;
+    #[pymodule_export]
+    use super::contents::have_same_parts;
     #[pymodule_export]
     use super::items::Items;
     #[pymodule_export]

@@ -285,3 +285,23 @@ def test_what_the_guarded_part_does_to_a_global_is_seen(output_of):
                     print(pool.submit(read).result())
     """
     assert output_of(text) == "(2, [2])\n(3, [2, 3])\n"
+
+
+def test_every_change_within_a_global_is_seen(output_of):
+    text = """
+        import argparse
+        DATA = {"list": [1, (2, [3])], "set": {4}, "object": argparse.Namespace(a=5)}
+        def read(): return repr(DATA)
+        changes = [
+            "DATA['list'][0] = 1.0", "DATA['list'][0] = True", "DATA['list'][1][1].append(0)",
+            "DATA['list'].reverse()", "DATA['set'].add(5)", "DATA['object'].a = 6",
+            "DATA['object'].__dict__ = {}", "DATA['list'] = DATA.pop('list')",
+            "DATA['bytes'] = bytearray(1)", "DATA['bytes'][0] = 1", "DATA.clear()",
+        ]
+        with spadger.Executor(1) as pool:
+            for change in changes:
+                exec(change)
+                print(change) if {pool.submit(read).result() for _ in range(12)} != {read()} else None
+        print("done")
+    """
+    assert output_of(text) == "done\n"

@@ -140,7 +140,9 @@ def test_arrays_can_be_changed_and_the_callers_are_not(same):
             with Pool() as pool:
                 for size in (10, 500_000):
                     ones = np.ones(size)
-                    arrays = [pd.Series(ones).to_numpy(), ones, ones, ones[::2], np.ones((size, 2), order="F")]
+                    # From 3.14, the standard pool's copy of a read-only array is read-only too.
+                    view = pd.Series(ones).to_numpy(copy=sys.version_info >= (3, 14))
+                    arrays = [view, ones, ones, ones[::2], np.ones((size, 2), order="F")]
                     for array in [*pool.map(double, arrays), pool.submit(double, arrays[0]).result()]:
                         array += 1
                         print(array.sum(), array.flags.f_contiguous)

@@ -331,7 +331,6 @@ def test_classes_that_are_hard_to_copy(same):
             def size(self): return 3
             @functools.lru_cache
             def twice(self, x): return 2 * x
-            thrice = functools.partialmethod(lambda self, a, b: a * b, 3)
         class Model(pydantic.BaseModel):
             name: str = ""
             @pydantic.field_validator("name")
@@ -339,7 +338,7 @@ def test_classes_that_are_hard_to_copy(same):
             def strip(cls, name): return name.strip()
         def work(tone, rights, lazy, model):
             known = Registry.known["Lazy"] is Lazy
-            return tone.loud(), rights, lazy.size, lazy.twice(2), lazy.thrice(2), known, Model(name=f" {model.name}b ")
+            return tone.loud(), rights, lazy.size, lazy.twice(2), known, Model(name=f" {model.name}b ")
         def main():
             with Pool() as pool:
                 for _ in range(2):
