@@ -67,7 +67,7 @@ pub fn csv(collection: &Collection) -> String {
         .expect("every cell is text")
 }
 
-/// Whether a file that starts with `text` is one that [`csv`] wrote.
+/// Whether a file that starts with `text` is one that [`csv()`] wrote.
 pub fn starts_csv(text: &str) -> bool {
     // Later releases may add columns.
     text.starts_with(&COLUMNS.map(|(title, _)| title)[..4].join(","))

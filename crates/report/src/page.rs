@@ -47,7 +47,7 @@ pub fn starts_svg(text: &str) -> bool {
     text.starts_with(&format!(r#"<svg width="{width}" height="{height}" viewBox="{view}""#))
 }
 
-/// Whether a file that starts with `text` is a page that [`html`] wrote.
+/// Whether a file that starts with `text` is a page that [`html()`] wrote.
 pub fn starts_html(text: &str) -> bool {
     text.starts_with(DOCTYPE.0) && text.contains("<title>Spadger: ")
 }
