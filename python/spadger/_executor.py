@@ -231,7 +231,7 @@ class Executor(concurrent.futures.Executor):
         with self._lock:
             if self._dispatchers and (self._reloads == _setup.reloads or self._is_shut_down):
                 return self._dispatchers[-1]
-            if self._is_shut_down:
+            if self._is_shut_down or _shutdown.is_exiting:
                 raise RuntimeError("cannot schedule new futures after shutdown")
             connection, is_local = self._unused = self._unused or self._connect()
             capturer, files = _setup.capture(self._recipe, is_local=is_local)

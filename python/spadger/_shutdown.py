@@ -12,6 +12,7 @@ from ._map import Map
 
 # A dispatcher's own thread keeps it here while it has work, even if its executor has been dropped.
 _open: weakref.WeakKeyDictionary[Dispatcher, weakref.WeakSet[Map]] = weakref.WeakKeyDictionary()
+is_exiting = False
 
 
 def register(executor: object, dispatcher: Dispatcher) -> None:
@@ -53,6 +54,7 @@ os.register_at_fork(after_in_child=_after_fork)
 
 @atexit.register
 def _at_exit() -> None:
+    global is_exiting
     # At a prompt, the latest exception is not what has ended the program.
     error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
     try:
@@ -60,5 +62,6 @@ def _at_exit() -> None:
             for dispatcher in list(_open):
                 shutdown(dispatcher, wait=True)
     finally:
+        is_exiting = True
         for dispatcher in list(_open):
             dispatcher.abort()
