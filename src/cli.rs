@@ -33,8 +33,8 @@ use std::io::{self, Write};
 
 use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
-use spadger_protocol::is_printable;
-use spadger_runtime::invocation;
+use spadger_core::is_printable;
+use spadger_os::invocation;
 
 use self::failure::Fallible;
 
@@ -100,7 +100,7 @@ pub fn main() -> u8 {
 }
 
 fn dispatch(command: Command) -> Fallible {
-    spadger_runtime::file_limit::raise();
+    spadger_os::file_limit::raise();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
         match command {

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use spadger_protocol::codec::{Channel, Decoder, Direction, Encoder, Frame, VERSION};
+use spadger_wire::codec::{Channel, Decoder, Direction, Encoder, Frame, VERSION};
 
 const DIRECTIONS: [Direction; 4] =
     [Direction::FromClient, Direction::ToClient, Direction::ToWorker, Direction::FromWorker];

@@ -3,8 +3,8 @@
 #![no_main]
 
 use bytes::BytesMut;
-use spadger_protocol::frames::{Malformed, Reader, Said};
-use spadger_protocol::limits;
+use spadger_exec::frames::{Malformed, Reader, Said};
+use spadger_wire::limits;
 
 fn read(bytes: &[u8], step: usize) -> (Vec<Said>, Option<Malformed>) {
     let (mut reader, mut buffer, mut all) = (Reader::default(), BytesMut::new(), Vec::new());

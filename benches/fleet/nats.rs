@@ -90,7 +90,7 @@ pub(crate) async fn open_loop(
     measured: Duration,
     seed: u64,
 ) -> Samples {
-    let mut rng = spadger_protocol::seeded(seed, 0);
+    let mut rng = spadger_core::seeded(seed, 0);
     let mut gap =
         || task.mul_f64(-(1.0 - rng.random::<f64>()).ln() / (load * f64::from(responders)));
     let arrivals = std::iter::successors(Some(Duration::ZERO), |&due| Some(due + gap()));

@@ -4,10 +4,12 @@ use std::hint::black_box;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use spadger_client::{Terms, Trail};
+use spadger_core::{Span, TaskId, Time};
 use spadger_loadgen::{JobTimes, Recorder, Size};
-use spadger_protocol::{Outcome, Profile, Span, Status, TaskId, Terms, Time, Trail};
 use spadger_report::Table;
 use spadger_report::figures::{rate, time};
+use spadger_wire::{Outcome, Profile, Status};
 
 use crate::Samples;
 use crate::support::{Daemons, Home, figure, http_get, wait_until};

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use spadger_protocol::{Span, Time};
+use spadger_core::{Span, Time};
 
 /// A closed loop's room for tasks, and since when each part of it has been free.
 #[derive(Debug, Default)]

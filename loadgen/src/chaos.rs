@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use rand::RngExt;
-use spadger_protocol::{Span, seeded};
+use spadger_core::{Span, seeded};
 
 use crate::Plan;
 

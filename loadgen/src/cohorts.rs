@@ -3,7 +3,7 @@
 //! Grouped by when they end, a run's first jobs are its quickest and its last are its slowest,
 //! however steady it is. Grouped by when they were due, only a real trend shows.
 
-use spadger_protocol::Span;
+use spadger_core::Span;
 
 use crate::measurement::{Latencies, record};
 

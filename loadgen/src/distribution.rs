@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use rand::RngExt;
 use rand_distr::{Exp1, StandardNormal};
-use spadger_protocol::{Rng, Span};
+use spadger_core::{Rng, Span};
 
 const FORMS: &str = "10ms, exp:10ms, uniform:1ms..5ms, lognormal:10ms[:SIGMA], pareto:10ms[:ALPHA] or mix:2%=5s,98%=exp:50ms";
 
@@ -145,7 +145,7 @@ impl fmt::Display for Distribution {
 
 #[cfg(test)]
 mod tests {
-    use spadger_protocol::seeded;
+    use spadger_core::seeded;
 
     use super::*;
 

@@ -2,7 +2,8 @@
 
 use rand::RngExt;
 use rand_distr::Exp1;
-use spadger_protocol::{Rng, Span, Work, seeded};
+use spadger_core::{Rng, Span, seeded};
+use spadger_wire::Work;
 
 use crate::{Arrivals, Pacing, Plan, Shape, Shard, TaskKind};
 

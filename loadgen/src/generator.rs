@@ -3,9 +3,9 @@
 //! Every latency counts from when the job was due, not from when it was sent. So a stall anywhere,
 //! the generator included, shows in all the jobs that it delays.
 
-use spadger_protocol::{
-    Arena, Band, Outcome, Payload, Source, Span, Spec, Status, Terms, Time, Trail, earliest, limits,
-};
+use spadger_client::{Source, Spec, Terms, Trail};
+use spadger_core::{Arena, Span, Time, earliest};
+use spadger_wire::{Band, Outcome, Payload, Status, limits};
 
 use crate::admission::{BacklogGauge, Vacancies};
 use crate::draws::Draws;

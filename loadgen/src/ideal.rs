@@ -6,7 +6,8 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
-use spadger_protocol::{Span, Work};
+use spadger_core::Span;
+use spadger_wire::Work;
 
 use crate::draws::Draws;
 use crate::measurement::{latencies, record};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hdrhistogram::Histogram;
-use spadger_protocol::Span;
+use spadger_core::Span;
 
 use crate::{BySize, Cohorts, Series, Used};
 

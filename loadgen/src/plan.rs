@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use spadger_protocol::{Profile, Resource, Span, Tenant, Terms};
+use spadger_client::Terms;
+use spadger_core::Span;
+use spadger_wire::{Profile, Resource, Tenant};
 
 use crate::Shape;
 use crate::trace::Trace;

@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use rand::seq::IndexedRandom;
-use spadger_protocol::{Class, Profile, Rng, Spec, Terms, seeded};
+use spadger_client::{Spec, Terms};
+use spadger_core::{Rng, seeded};
+use spadger_wire::{Class, Profile};
 
 use crate::{Plan, Shard};
 

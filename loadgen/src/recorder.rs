@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use spadger_protocol::{Outcome, Span, Status, Time, Trail};
+use spadger_client::Trail;
+use spadger_core::{Span, Time};
+use spadger_wire::{Outcome, Status};
 
 use crate::measurement::record;
 use crate::usage::Usage;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hdrhistogram::serialization::{Deserializer, Serializer, V2Serializer};
-use spadger_protocol::Span;
+use spadger_core::Span;
 
 use crate::Used;
 use crate::measurement::{Latencies, latencies, record};

@@ -4,7 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use spadger_protocol::{Span, limits};
+use spadger_core::Span;
+use spadger_wire::limits;
 
 use crate::Distribution;
 

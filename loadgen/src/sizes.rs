@@ -1,6 +1,6 @@
 //! Job response by job size, which is the work that a job asks for: its tasks' lengths times their slots.
 
-use spadger_protocol::Span;
+use spadger_core::Span;
 
 use crate::measurement::{Latencies, latencies, record};
 

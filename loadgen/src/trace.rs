@@ -21,7 +21,7 @@ mod tool;
 
 use std::io::{Cursor, Read};
 
-use spadger_protocol::Span;
+use spadger_core::Span;
 
 pub use self::columns::Columns;
 use self::draft::Draft;

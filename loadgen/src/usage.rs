@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use spadger_protocol::Profile;
+use spadger_wire::Profile;
 
 /// What a worker, or all of them, did in some stretch of time.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use spadger_client::{Source, Terms, Trail};
+use spadger_core::{Span, TaskId, Time, earliest};
 use spadger_loadgen::{Arrivals, Generator, Ideal, Measurement, Pacing, Plan, Shape, Shard, Width};
-use spadger_protocol::{Outcome, Source, Span, Status, TaskId, Terms, Time, Trail, Work, earliest};
+use spadger_wire::{Outcome, Status, Work};
 
 fn plan(tasks_per_sec: f64, seconds: u64) -> Plan {
     Plan {

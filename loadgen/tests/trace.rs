@@ -5,8 +5,8 @@ use std::io::Write;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
+use spadger_core::Span;
 use spadger_loadgen::trace::{Error, Format, MAX_LINE, Options, Trace};
-use spadger_protocol::Span;
 
 const CLEAN: &str = "job,arrival,duration\na,0.5,0.25\na,0.5,1.5\nb,1234.5,2\n";
 
@@ -153,7 +153,7 @@ proptest! {
             tr += &format!("{arrival} {width} {length}{}\n", format!(" {length}").repeat(width));
             swf += &format!("{job} {arrival} -1 {length} {width}{}\n", " -1".repeat(13));
         }
-        rand::seq::SliceRandom::shuffle(&mut csv[..], &mut spadger_protocol::seeded(seed, 0));
+        rand::seq::SliceRandom::shuffle(&mut csv[..], &mut spadger_core::seeded(seed, 0));
         let expected = Ok(read(format!("job,arrival,duration\n{}", csv.concat()), Format::Table).unwrap());
         prop_assert_eq!(&read(tr, Format::Tr), &expected);
         prop_assert_eq!(&read(swf, Format::Swf), &expected);

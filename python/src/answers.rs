@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use spadger_protocol::{Span, Time};
-use spadger_runtime::clock;
+use spadger_core::{Span, Time};
+use spadger_os::clock;
 
 use crate::journal::Journal;
 use crate::lock;

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
 use spadger_library::internal::BlobExt;
-use spadger_protocol::{BlobId, limits};
+use spadger_wire::{BlobId, limits};
 
 use crate::lock;
 

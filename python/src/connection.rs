@@ -15,8 +15,8 @@ use spadger::{Client, Error, Fleet, Job, Outcome, Outcomes, Sender, Status, Task
 use spadger_library::internal::{
     Access, Attached, ClientExt, Event, JobExt, LiveOutput, TaskExt, WorkerExt,
 };
-use spadger_protocol::{Need, Needs, Profile};
-use spadger_runtime::environment;
+use spadger_os::environment;
+use spadger_wire::{Need, Needs, Profile};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Notify;
 
@@ -271,7 +271,7 @@ impl Place {
     async fn fleet(self, handler: &str) -> Result<Fleet, Error> {
         match self {
             Self::Local { slots, interpreter, command, resources } => {
-                let python = spadger_runtime::Python { interpreter, command, shares_output: true };
+                let python = spadger_exec::Python { interpreter, command, shares_output: true };
                 let worker = Worker::builder().slots(slots).resources(&parse_all(&resources)?);
                 Fleet::local([worker.python(handler, python)]).await
             }

@@ -15,7 +15,7 @@ use std::ffi::OsString;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
-use spadger_runtime::invocation::Script;
+use spadger_os::invocation::Script;
 
 #[pymodule]
 mod _native {
@@ -42,7 +42,7 @@ mod _native {
 /// How many cores this process may use, within its container's limit.
 #[pyfunction]
 fn cores() -> usize {
-    spadger_runtime::cores()
+    spadger_os::cores()
 }
 
 /// Runs the `spadger` command, and returns its exit status.

@@ -5,7 +5,8 @@
 
 use std::sync::Arc;
 
-use spadger_protocol::{Attachment, ClientProfile, NodeId, Tenant, TenantId, Time, limits};
+use spadger_core::{Attachment, NodeId, TenantId, Time};
+use spadger_wire::{ClientProfile, Tenant, limits};
 
 use crate::clients::Client;
 use crate::recent::Recent;

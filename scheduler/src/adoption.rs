@@ -22,7 +22,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use spadger_protocol::{Attachment, NodeId, Outbox, Peer, Span, Time, ToClient, ToWorker};
+use spadger_core::{Attachment, NodeId, Span, Time};
+use spadger_machine::{Outbox, Peer};
+use spadger_wire::{ToClient, ToWorker};
 
 use crate::batch::AttachmentKey;
 use crate::recent::Recent;

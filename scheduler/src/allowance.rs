@@ -18,7 +18,9 @@
 
 use std::collections::VecDeque;
 
-use spadger_protocol::{Grant, Order, Outbox, Peer, Span, Task, TaskId, Time, ToClient, limits};
+use spadger_core::{Span, TaskId, Time};
+use spadger_machine::{Outbox, Peer};
+use spadger_wire::{Grant, Order, Task, ToClient, limits};
 
 use crate::batch::Age;
 use crate::table::{State, Table};
@@ -234,7 +236,7 @@ impl Allowance {
 
     pub(crate) fn deadline(&self) -> Option<Time> {
         let draw_back = (self.reach > limits::LEAST_ALLOWANCE).then_some(self.rate.period_ends);
-        spadger_protocol::earliest(self.hold_deadline(), draw_back)
+        spadger_core::earliest(self.hold_deadline(), draw_back)
     }
 
     pub(crate) fn check_invariants(&self, table: &Table) {

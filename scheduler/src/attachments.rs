@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
 use slab::Slab;
-use spadger_protocol::{Attachment, Peer};
+use spadger_core::Attachment;
+use spadger_machine::Peer;
 
 use crate::allowance::Allowance;
 use crate::batch::{AttachmentKey, Batch};

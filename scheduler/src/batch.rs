@@ -1,6 +1,7 @@
 //! Tasks that wait at the scheduler, as they are passed around in it.
 
-use spadger_protocol::{Class, Task, Time};
+use spadger_core::Time;
+use spadger_wire::{Class, Task};
 
 /// Names an open attachment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

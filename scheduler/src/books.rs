@@ -14,9 +14,9 @@ mod silence;
 
 use std::collections::BTreeSet;
 
-use spadger_protocol::{
-    Attachment, Claim, Class, Peer, PeerMap, Tenant, TenantEntry, Time, Violation, Waits,
-};
+use spadger_core::{Attachment, Time};
+use spadger_machine::{Peer, PeerMap, Violation};
+use spadger_wire::{Claim, Class, Tenant, TenantEntry, Waits};
 
 pub(crate) use self::grants::Binding;
 pub(crate) use self::members::Parting;

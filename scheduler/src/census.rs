@@ -8,10 +8,11 @@ mod waves;
 
 use std::collections::BTreeSet;
 
-use spadger_protocol::limits::{BATCH, CAUSE, CLIENT_PAGE, PAGE};
-use spadger_protocol::{
-    AccountEntry, Amount, Census, Listing, Load, Outbox, Peer, PeerMap, Progress, TenantId, Time,
-    ToClient, ToWorker, Trouble, WorkerEntry,
+use spadger_core::{TenantId, Time};
+use spadger_machine::{Outbox, Peer, PeerMap};
+use spadger_wire::limits::{BATCH, CAUSE, CLIENT_PAGE, PAGE};
+use spadger_wire::{
+    AccountEntry, Amount, Census, Listing, Load, Progress, ToClient, ToWorker, Trouble, WorkerEntry,
 };
 
 use self::listing::Findings;

@@ -4,10 +4,9 @@ use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use spadger_protocol::{
-    Attachment, ClientProfile, NodeId, Outbox, Peer, PeerInfo, PeerMap, Span, Tenant, Time,
-    ToClient, limits, printable,
-};
+use spadger_core::{Attachment, NodeId, Span, Time, printable};
+use spadger_machine::{Outbox, Peer, PeerInfo, PeerMap};
+use spadger_wire::{ClientProfile, Tenant, ToClient, limits};
 
 use crate::batch::AttachmentKey;
 use crate::workers::{Receipt, Workers};

@@ -1,6 +1,6 @@
 //! What the scheduler counts, for `status`, `top` and metrics. No decision reads it.
 
-use spadger_protocol::{Tenant, TenantEntry, Waits, limits};
+use spadger_wire::{Tenant, TenantEntry, Waits, limits};
 
 /// What the tenants beyond the limit are counted as. No key can carry this name.
 const OTHERS: &str = "(others)";

@@ -5,7 +5,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use spadger_protocol::{NodeId, Peer, Span, TenantId, Time, limits};
+use spadger_core::{NodeId, Span, TenantId, Time};
+use spadger_machine::Peer;
+use spadger_wire::limits;
 
 use crate::recent::Recent;
 

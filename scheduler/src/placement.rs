@@ -10,10 +10,9 @@ mod probe_batches;
 mod queue;
 mod sparrow;
 
-use spadger_protocol::{
-    Bid, Class, JobPart, Load, Outbox, Peer, Policy, PoolId, Priority, Rng, Task, TenantId, Time,
-    earliest,
-};
+use spadger_core::{PoolId, Rng, TenantId, Time, earliest};
+use spadger_machine::{Outbox, Peer};
+use spadger_wire::{Bid, Class, JobPart, Load, Policy, Priority, Task};
 
 use self::early::Early;
 use self::hints::{Hints, Offer};

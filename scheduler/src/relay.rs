@@ -10,9 +10,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use spadger_protocol::{
-    BlobId, Chunk, ChunkRequest, Outbox, Payload, Peer, ToClient, ToWorker, Violation, limits,
-};
+use spadger_machine::{Outbox, Peer, Violation};
+use spadger_wire::{BlobId, Chunk, ChunkRequest, Payload, ToClient, ToWorker, limits};
 
 /// More keeps a long link to a client fuller; fewer bounds its memory and its scheduler's lower.
 const WAITERS_PER_CLIENT: usize = 32;

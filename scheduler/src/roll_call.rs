@@ -6,7 +6,9 @@
 
 use std::collections::BTreeSet;
 
-use spadger_protocol::{Outbox, Peer, Time, ToWorker};
+use spadger_core::Time;
+use spadger_machine::{Outbox, Peer};
+use spadger_wire::ToWorker;
 
 use crate::workers::Workers;
 

@@ -3,10 +3,9 @@
 mod messages;
 mod orders;
 
-use spadger_protocol::{
-    Action, Input, Machine, Message, Outbox, Peer, PeerInfo, Rng, Role, Span, TenantEntry, Time,
-    ToClient, ToScheduler, Traffic, Violation, Waits, earliest, limits,
-};
+use spadger_core::{Rng, Span, Time, earliest};
+use spadger_machine::{Action, Input, Machine, Outbox, Peer, PeerInfo, Violation};
+use spadger_wire::{Message, Role, TenantEntry, ToClient, ToScheduler, Traffic, Waits, limits};
 
 use crate::absentees::Absentees;
 use crate::adoption::{Adoptions, Departure};

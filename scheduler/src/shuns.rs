@@ -4,7 +4,9 @@
 
 use std::collections::BTreeMap;
 
-use spadger_protocol::{NodeId, Runner, Verdict, Violation, limits};
+use spadger_core::NodeId;
+use spadger_machine::Violation;
+use spadger_wire::{Runner, Verdict, limits};
 
 /// The verdicts that are kept for one client: this many, and a few more for each worker of the fleet.
 /// Further ones are ignored, so their workers go on getting tasks.

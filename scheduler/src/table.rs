@@ -9,10 +9,9 @@
 
 use std::ops::{AddAssign, Range, Sub};
 
-use spadger_protocol::{
-    Band, Class, ClassCharges, Endings, JobPart, Outcome, Peer, Span, Status, Task, TaskId, Time,
-    Violation, limits,
-};
+use spadger_core::{Span, TaskId, Time};
+use spadger_machine::{Peer, Violation};
+use spadger_wire::{Band, Class, ClassCharges, Endings, JobPart, Outcome, Status, Task, limits};
 
 /// The tasks that the mean length remembers. Fewer follow a change sooner; more are steadier.
 const MEMORY: u32 = 64;

@@ -11,9 +11,9 @@ use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use spadger_protocol::{
-    Attachment, Class, Data, NodeId, Outbox, Peer, PeerMap, Profile, Span, Time, ToWorker,
-};
+use spadger_core::{Attachment, NodeId, Span, Time};
+use spadger_machine::{Outbox, Peer, PeerMap};
+use spadger_wire::{Class, Data, Profile, ToWorker};
 
 use self::deadlines::Deadlines;
 use self::index::WorkerIndex;

@@ -1,9 +1,10 @@
 //! `spadger bench`: synthetic load on a real fleet.
 
+use spadger_core::Span;
 use spadger_experiment::{Bench, BenchOptions, Testbed, host};
 use spadger_link::Timeouts;
-use spadger_protocol::Span;
-use spadger_runtime::{Key, cores};
+use spadger_net::Key;
+use spadger_os::cores;
 
 use super::experiment::{Flags, Terminal};
 use super::failure::{Failure, Fallible};

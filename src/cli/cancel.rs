@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use spadger_protocol::{FromClient, Listing, TenantId, limits, printable};
+use spadger_core::{TenantId, printable};
+use spadger_wire::{FromClient, Listing, limits};
 
 use super::failure::{Failure, Fallible};
 use super::jobs::{self, Job};

@@ -4,13 +4,14 @@ use std::future::pending;
 use std::io::{self, BufRead};
 use std::path::PathBuf;
 
+use spadger_core::{Span, Time};
+use spadger_exec::{WorkerSpec, with_discovered};
 use spadger_experiment::host;
 use spadger_link::Timeouts;
-use spadger_protocol::{Purpose, Span, Time};
-use spadger_runtime::{
-    Handle, Key, LISTENING, Network, Nodes, WorkerSpec, clock, cores, default_worker_name,
-    with_discovered,
-};
+use spadger_net::{Handle, Key, Network};
+use spadger_nodes::{LISTENING, Nodes};
+use spadger_os::{clock, cores, default_worker_name};
+use spadger_wire::Purpose;
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tracing::level_filters::LevelFilter;

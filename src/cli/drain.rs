@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use spadger_protocol::{FromClient, Listing, NodeId, Profile, Span, printable};
+use spadger_core::{NodeId, Span, printable};
+use spadger_wire::{FromClient, Listing, Profile};
 
 use super::failure::{Failure, Fallible};
 use super::jobs;

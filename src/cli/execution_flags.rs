@@ -3,8 +3,9 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use spadger_protocol::{HandlerProtocol, Resource};
-use spadger_runtime::{Handler, Python, WorkerSpec, invocation};
+use spadger_exec::{Handler, Python, WorkerSpec};
+use spadger_os::invocation;
+use spadger_wire::{HandlerProtocol, Resource};
 
 use super::failure::{Failure, Fallible};
 use super::values;

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use spadger_protocol::printable;
+use spadger_core::printable;
 
 use super::observer::{Missing, report_missing};
 

@@ -4,8 +4,8 @@ use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use spadger_os::overwrite::{self, FileKind};
 use spadger_report::{Report, export, hlog, page};
-use spadger_runtime::overwrite::{self, FileKind};
 
 use super::failure::{Failure, Fallible};
 

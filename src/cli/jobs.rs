@@ -4,8 +4,8 @@ mod list;
 mod waiting;
 
 use serde::Serialize;
-use spadger_protocol::Listing;
 use spadger_report::Table;
+use spadger_wire::Listing;
 
 pub(super) use self::list::{Job, list};
 use super::failure::Fallible;

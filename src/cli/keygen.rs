@@ -3,8 +3,9 @@
 use std::env;
 use std::path::PathBuf;
 
-use spadger_protocol::{Priority, Span, Tenant};
-use spadger_runtime::Key;
+use spadger_core::Span;
+use spadger_net::Key;
+use spadger_wire::{Priority, Tenant};
 
 use super::failure::{Failure, Fallible, SUCCESS};
 use super::network_flags::{NetworkArgs, refusal};

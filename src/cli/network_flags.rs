@@ -4,8 +4,9 @@ use std::fs;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use spadger_protocol::Purpose;
-use spadger_runtime::{Key, KeyError, Network};
+use spadger_net::{Key, KeyError, Network};
+use spadger_os::key_files;
+use spadger_wire::Purpose;
 
 use super::failure::{Failure, Fallible};
 
@@ -79,7 +80,7 @@ impl NetworkArgs {
     }
 
     fn path(&self) -> Fallible<PathBuf> {
-        let path = self.key.clone().or_else(Key::default_path);
+        let path = self.key.clone().or_else(key_files::default_path);
         path.ok_or_else(|| Failure::usage("there is no home folder to keep a key in: give --key"))
     }
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 
-use spadger_runtime::Listener;
+use spadger_net::Listener;
 
 use super::failure::{Failure, Fallible};
 
@@ -30,5 +30,5 @@ pub(super) fn listen(address: &str) -> Fallible<Listener> {
 
 /// The failure for a node of this process that has ended by itself.
 pub(super) fn ended() -> Failure {
-    spadger_runtime::node_ended().into()
+    spadger_nodes::node_ended().into()
 }

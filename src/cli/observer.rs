@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use serde::Serialize;
 use spadger_client::{Observer, Sighting};
+use spadger_core::{NodeId, printable};
 use spadger_link::{Node, Timeouts};
-use spadger_protocol::{
-    Census, FromClient, Listing, Member, NodeId, Occupant, WorkerEntry, printable,
-};
-use spadger_runtime::{Handle, Key, Nodes};
+use spadger_net::{Handle, Key};
+use spadger_nodes::Nodes;
+use spadger_wire::{Census, FromClient, Listing, Member, Occupant, WorkerEntry};
 
 use super::failure::Fallible;
 use super::network_flags::NetworkArgs;

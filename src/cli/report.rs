@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use spadger_protocol::Span;
+use spadger_core::Span;
 use spadger_report::{Collection, compare, export, page};
 
 use super::failure::{Failure, Fallible, SUCCESS};

@@ -34,7 +34,7 @@ pub(super) async fn run(args: Args) -> Fallible {
     let slots = if remote && settings.depends_on_slots() {
         count_slots(&remote_fleet(&args, &name)?).await?
     } else {
-        spadger_runtime::cores() as u64
+        spadger_os::cores() as u64
     };
     let work = Work::prepare(settings, slots).map_err(Failure::usage)?;
     if args.dry_run {

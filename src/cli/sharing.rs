@@ -1,6 +1,7 @@
 //! The flags that say how tasks share a fleet, which `run`, `bench` and `sim` all take.
 
-use spadger_protocol::{Label, Needs, Priority, Resource, Span};
+use spadger_core::Span;
+use spadger_wire::{Label, Needs, Priority, Resource};
 
 use super::failure::{Failure, Fallible};
 use super::values;

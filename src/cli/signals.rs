@@ -29,7 +29,7 @@ pub(super) fn suspend_tasks_on_ctrl_z() -> io::Result<()> {
     let mut stops = signal(SignalKind::from_raw(rustix::process::Signal::TSTP.as_raw()))?;
     tokio::spawn(async move {
         while stops.recv().await.is_some() {
-            if let Err(cause) = spadger_runtime::suspend() {
+            if let Err(cause) = spadger_exec::suspend() {
                 tracing::warn!("cannot suspend the tasks: {cause}");
             }
         }
@@ -48,7 +48,7 @@ impl Signals {
 
     /// Also catches the closing of the terminal, unless `nohup` has ruled that out.
     pub(super) fn and_hangup(mut self) -> io::Result<Self> {
-        if !spadger_runtime::ignores_hangup() {
+        if !spadger_os::ignores_hangup() {
             self.hangup = Some(signal(SignalKind::hangup())?);
         }
         Ok(self)

@@ -1,7 +1,7 @@
 //! `spadger sim`: the same runs as `bench`, in virtual time.
 
+use spadger_core::Span;
 use spadger_experiment::{DecisionCosts, Simulation, StudyOptions};
-use spadger_protocol::Span;
 use spadger_sim::{Commit, Fit};
 
 use super::experiment::{Flags, Terminal};

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use spadger_protocol::{Span, limits};
+use spadger_core::Span;
 use spadger_report::Table;
 use spadger_report::figures::{count, counted, time};
+use spadger_wire::limits;
 use tokio::time::{Instant, sleep};
 
 use super::failure::{Failure, Fallible, SUCCESS};

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use spadger_client::Sighting;
-use spadger_protocol::{Amount, Profile, Resource, Span, Supply, WorkerEntry, printable};
+use spadger_core::{Span, printable};
 use spadger_report::figures::{counted, elapsed};
+use spadger_wire::{Amount, Profile, Resource, Supply, WorkerEntry};
 
 use super::observer::{Missing, View};
 

@@ -7,7 +7,8 @@ use std::io::{self, IsTerminal};
 
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
-use spadger_protocol::{Listing, Span};
+use spadger_core::Span;
+use spadger_wire::Listing;
 use tokio::sync::mpsc;
 use tokio::time::MissedTickBehavior;
 

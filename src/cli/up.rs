@@ -2,16 +2,16 @@
 
 use std::net::SocketAddr;
 
+use spadger_exec::{WorkerSpec, keep_share_of_gpus, with_discovered};
 use spadger_experiment::{Bench, host};
 use spadger_link::Timeouts;
-use spadger_protocol::limits;
-use spadger_protocol::resource::GPUS;
+use spadger_net::Key;
+use spadger_nodes::{Hosting, LocalFleet, Nodes, Spawner};
+use spadger_os::cores;
 use spadger_report::Table;
 use spadger_report::figures::counted;
-use spadger_runtime::{
-    Hosting, Key, LocalFleet, Nodes, Spawner, WorkerSpec, cores, keep_share_of_gpus,
-    with_discovered,
-};
+use spadger_wire::limits;
+use spadger_wire::resource::GPUS;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::execution_flags::ExecutionArgs;

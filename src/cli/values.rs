@@ -2,12 +2,13 @@
 
 use std::net::SocketAddr;
 
+use spadger_core::Span;
 pub(super) use spadger_experiment::values::{
     bytes, count, label, load, name, partition, payload, positive_span, priority, rate, slots,
     speed,
 };
 use spadger_link::Timeouts;
-use spadger_protocol::{Span, limits};
+use spadger_wire::limits;
 
 pub(super) fn failover_timeout(text: &str) -> Result<Span, String> {
     let allowed = Span::millis(1)..=Timeouts::SOLE_SCHEDULER;

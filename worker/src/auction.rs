@@ -4,7 +4,7 @@
 //! go on serving large jobs. So if reservations have had to wait for a slot, it is auctioned:
 //!
 //! 1. The worker keeps the slot free, and invites the schedulers.
-//! 2. Each bids with its best [ranks](spadger_protocol::Rank), or says that it has nothing.
+//! 2. Each bids with its best [ranks](spadger_wire::Rank), or says that it has nothing.
 //! 3. The worker asks the winner. If nobody has bid, it serves its reservations in their order.
 //!
 //! That idles the slot for a round trip, and costs two messages a scheduler, so it is done only where
@@ -15,7 +15,9 @@
 
 use std::cmp::Reverse;
 
-use spadger_protocol::{Band, BandRank, Bid, Flow, FromWorker, Lead, Outbox, Peer, Span, Time};
+use spadger_core::{Span, Time};
+use spadger_machine::{Outbox, Peer};
+use spadger_wire::{Band, BandRank, Bid, Flow, FromWorker, Lead};
 
 use crate::dispatch::Service;
 use crate::lanes::{LaneKey, Turn};

@@ -19,7 +19,7 @@
 
 use std::sync::Arc;
 
-use spadger_protocol::{Lead, Priority, limits};
+use spadger_wire::{Lead, Priority, limits};
 
 use crate::lanes::Turn;
 use crate::resources::{Demand, Free};

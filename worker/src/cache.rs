@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use spadger_protocol::Payload;
+use spadger_wire::Payload;
 
 use crate::download::{Download, Origin};
 use crate::{BlobKey, Store};

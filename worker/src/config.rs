@@ -1,6 +1,7 @@
 //! A worker's settings.
 
-use spadger_protocol::{Span, Time, limits};
+use spadger_core::{Span, Time};
+use spadger_wire::limits;
 
 /// A worker's settings.
 #[derive(Clone, Copy, Debug)]

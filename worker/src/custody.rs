@@ -1,8 +1,8 @@
 //! Orders about a whole attachment, or some of its tasks: fences, cancels, and its client's leaving.
 
-use spadger_protocol::{
-    Attachment, FromWorker, Outbox, Outcome, Peer, Status, Task, TaskId, Time, Verdict, limits,
-};
+use spadger_core::{Attachment, TaskId, Time};
+use spadger_machine::{Outbox, Peer};
+use spadger_wire::{FromWorker, Outcome, Status, Task, Verdict, limits};
 
 use crate::ledger::AccountKey;
 use crate::{Executor, Worker};

@@ -19,7 +19,9 @@
 //! arrive, so it asks for 2. When they are granted, one starts and one is fetched. That one starts
 //! in the next free slot, and the worker asks for another.
 
-use spadger_protocol::{FromWorker, Lead, Message, Outbox, Priority, Probe, Time, limits};
+use spadger_core::Time;
+use spadger_machine::Outbox;
+use spadger_wire::{FromWorker, Lead, Message, Priority, Probe, limits};
 
 use crate::grants::QueuedGrant;
 use crate::lanes::{Lane, LaneKey, Queue, Turn};

@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 
-use spadger_protocol::{Attachment, BlobId, Payload, Peer};
+use spadger_core::Attachment;
+use spadger_machine::Peer;
+use spadger_wire::{BlobId, Payload};
 
 /// Chunks are asked for, arrive, go to the store in order, and are then stored.
 #[derive(Debug, Default)]

@@ -1,6 +1,7 @@
 //! What runs the tasks that the worker gives slots to.
 
-use spadger_protocol::{Class, DataOwner, Payload, Span, Status, Task, TenantId, Time};
+use spadger_core::{Span, TenantId, Time};
+use spadger_wire::{Class, DataOwner, Payload, Status, Task};
 
 use crate::Allocation;
 

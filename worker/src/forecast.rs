@@ -10,7 +10,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use spadger_protocol::{Span, Time};
+use spadger_core::{Span, Time};
 
 /// Tasks that the estimates remember. They are few, since one odd task spoils a forecast until it is forgotten.
 const MEMORY: f64 = 8.0;

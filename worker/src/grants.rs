@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-use spadger_protocol::{Class, Task, Time};
+use spadger_core::Time;
+use spadger_wire::{Class, Task};
 
 use crate::ledger::AccountKey;
 

@@ -1,6 +1,7 @@
 //! What has lately gone wrong with this worker, for its log and for those who look on.
 
-use spadger_protocol::{Span, TenantId, Time, Trouble, limits, printable};
+use spadger_core::{Span, TenantId, Time, printable};
+use spadger_wire::{Trouble, limits};
 
 /// How long a trouble is shown, so that it can still be seen after the run that met it.
 const SHOWN_FOR: Span = Span::secs(600);

@@ -3,7 +3,8 @@
 //! Credit keeps an honest scheduler far below the bound. A running total would cost something at each
 //! step of each task, so the worker only counts what comes in, and takes stock now and then.
 
-use spadger_protocol::{Class, Grant, Peer, Probe, Task, Violation};
+use spadger_machine::{Peer, Violation};
+use spadger_wire::{Class, Grant, Probe, Task};
 
 use crate::grants::QueuedGrant;
 use crate::{Executor, Worker};

@@ -8,7 +8,8 @@ use std::cmp::Reverse;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use spadger_protocol::{Claim, Priority, Span, TenantId, Time};
+use spadger_core::{Span, TenantId, Time};
+use spadger_wire::{Claim, Priority};
 
 use crate::grants::GrantQueue;
 use crate::reservations::ReservationQueue;

@@ -1,6 +1,8 @@
 //! When a worker drains: on a signal, on an operator's order, after an idle time, or at a deadline.
 
-use spadger_protocol::{FromWorker, Outbox, Peer, Span, Time, earliest};
+use spadger_core::{Span, Time, earliest};
+use spadger_machine::{Outbox, Peer};
+use spadger_wire::FromWorker;
 
 use crate::grants::QueuedGrant;
 use crate::lanes::Queue;

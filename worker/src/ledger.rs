@@ -17,9 +17,9 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use slab::Slab;
-use spadger_protocol::{
-    Attachment, FromWorker, NodeId, Outbox, Outcome, Peer, Status, TaskId, Time, limits,
-};
+use spadger_core::{Attachment, NodeId, TaskId, Time};
+use spadger_machine::{Outbox, Peer};
+use spadger_wire::{FromWorker, Outcome, Status, limits};
 
 /// Names an open account.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

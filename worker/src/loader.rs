@@ -17,10 +17,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use spadger_protocol::{
-    Attachment, Chunk, ChunkRequest, Claim, Class, Data, DataOwner, FromWorker, Outbox, Peer,
-    PoolId, Task, TenantId, limits,
-};
+use spadger_core::{Attachment, PoolId, TenantId};
+use spadger_machine::{Outbox, Peer};
+use spadger_wire::{Chunk, ChunkRequest, Claim, Class, Data, DataOwner, FromWorker, Task, limits};
 
 use crate::cache::Cache;
 use crate::download::Origin;

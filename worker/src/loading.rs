@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use spadger_protocol::task_io::Printed;
-use spadger_protocol::{
-    Attachment, Claim, DataOwner, FromWorker, Grant, Outbox, Outcome, Peer, Span, Status, TenantId,
-    Time, Violation,
-};
+use spadger_core::{Attachment, Span, TenantId, Time};
+use spadger_machine::{Outbox, Peer, Violation};
+use spadger_wire::task_io::Printed;
+use spadger_wire::{Claim, DataOwner, FromWorker, Grant, Outcome, Status};
 
 use crate::download::Origin;
 use crate::grants::QueuedGrant;

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use spadger_protocol::{AccountEntry, Occupancy, Peer, Time, limits};
+use spadger_core::Time;
+use spadger_machine::Peer;
+use spadger_wire::{AccountEntry, Occupancy, limits};
 
 use crate::{Executor, Worker};
 

@@ -12,7 +12,9 @@
 
 use std::collections::BTreeMap;
 
-use spadger_protocol::{FromWorker, Outbox, Peer, Span, TenantId, Time};
+use spadger_core::{Span, TenantId, Time};
+use spadger_machine::{Outbox, Peer};
+use spadger_wire::FromWorker;
 
 use crate::lanes::Lane;
 use crate::ledger::{Account, AccountKey};

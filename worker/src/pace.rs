@@ -1,6 +1,7 @@
 //! How fast this worker's slots turn over, and so how far ahead it is worth fetching tasks.
 
-use spadger_protocol::{Lead, Span, Time, limits};
+use spadger_core::{Span, Time};
+use spadger_wire::{Lead, limits};
 
 /// Tasks that the estimate remembers. Fewer follow a change sooner; more are steadier.
 const MEMORY: f64 = 32.0;

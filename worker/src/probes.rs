@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use spadger_protocol::{Claim, Lead, Need, Peer, PoolId, Probe, ProbeKind, Time, Violation};
+use spadger_core::{PoolId, Time};
+use spadger_machine::{Peer, Violation};
+use spadger_wire::{Claim, Lead, Need, Probe, ProbeKind};
 
 use crate::forecast::Horizon;
 use crate::lanes::Lane;

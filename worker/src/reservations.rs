@@ -15,7 +15,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use spadger_protocol::{DataOwner, Flow, Lead, Peer, PoolId, Probe, Time, Violation};
+use spadger_core::{PoolId, Time};
+use spadger_machine::{Peer, Violation};
+use spadger_wire::{DataOwner, Flow, Lead, Probe};
 
 use crate::resources::Demand;
 use crate::tallies::{PoolKey, Tallies};

@@ -10,8 +10,9 @@
 use std::ops::Range;
 
 use smallvec::SmallVec;
-use spadger_protocol::resource::GPUS;
-use spadger_protocol::{Amount, Need, Resource, Supply, Violation};
+use spadger_machine::Violation;
+use spadger_wire::resource::GPUS;
+use spadger_wire::{Amount, Need, Resource, Supply};
 
 #[derive(Debug, Default)]
 pub(crate) struct Resources {

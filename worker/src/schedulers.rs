@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 
 use rand::seq::{IndexedRandom, SliceRandom};
-use spadger_protocol::{FromWorker, Outbox, Peer, PeerMap, Rng, Span, Time};
+use spadger_core::{Rng, Span, Time};
+use spadger_machine::{Outbox, Peer, PeerMap};
+use spadger_wire::FromWorker;
 
 use crate::lanes::{Lane, LaneKey, Lanes};
 use crate::reservations::{Request, Reservations};

@@ -11,9 +11,8 @@ mod preemption;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use spadger_protocol::{
-    Class, DataOwner, Endings, Outcome, Span, Status, Task, TaskId, TenantId, Time, Waits, earliest,
-};
+use spadger_core::{Span, TaskId, TenantId, Time, earliest};
+use spadger_wire::{Class, DataOwner, Endings, Outcome, Status, Task, Waits};
 
 use self::eviction::Tenure;
 use self::gpu_loan::GpuLoan;

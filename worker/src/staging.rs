@@ -16,7 +16,8 @@
 //! A copy that has gone to another process cannot be taken back. Such a task is instead *sent ahead*:
 //! it leaves its queue for the [pipeline of one slot](crate::slots), and counts as started.
 
-use spadger_protocol::{Time, limits};
+use spadger_core::Time;
+use spadger_wire::limits;
 
 use crate::lanes::{LaneKey, Queue};
 use crate::slots::Staged;

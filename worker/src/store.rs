@@ -2,7 +2,8 @@
 
 use std::fmt::Debug;
 
-use spadger_protocol::{BlobId, Payload, TenantId};
+use spadger_core::TenantId;
+use spadger_wire::{BlobId, Payload};
 
 /// Keeps blobs for an [`Executor`](crate::Executor) to find. The worker decides which.
 pub trait Store: Debug {

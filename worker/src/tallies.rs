@@ -6,7 +6,8 @@ use std::hash::{BuildHasher, Hash, Hasher};
 
 use nohash_hasher::BuildNoHashHasher;
 use rustc_hash::FxBuildHasher;
-use spadger_protocol::{Peer, PoolId, Violation};
+use spadger_core::PoolId;
+use spadger_machine::{Peer, Violation};
 
 #[derive(Debug, Default)]
 pub(crate) struct Tallies {

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
-use spadger_protocol::{Class, Span, Status, Task, TenantId, Time, Work, earliest};
+use spadger_core::{Span, TenantId, Time, earliest};
+use spadger_wire::{Class, Status, Task, Work};
 
 use crate::{Ending, Executor, Report, Start, Ticket};
 

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use spadger_protocol::{Attachment, TenantId};
+use spadger_core::{Attachment, TenantId};
 
 /// Attachments remembered of each kind, for all tenants together.
 const CAPACITY: usize = 1 << 16;

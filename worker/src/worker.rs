@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use spadger_protocol::{
-    Amount, Attachment, Claim, Class, DataOwner, FromWorker, Grant, Input, Lead, Load, Machine,
-    Outbox, Peer, Priority, Resource, Rng, Time, ToWorker, Trouble, Violation, earliest, printable,
+use spadger_core::{Attachment, Rng, Time, earliest, printable};
+use spadger_machine::{Input, Machine, Outbox, Peer, Violation};
+use spadger_wire::{
+    Amount, Claim, Class, DataOwner, FromWorker, Grant, Lead, Load, Priority, Resource, ToWorker,
+    Trouble,
 };
 
 use crate::auction::Auction;

@@ -6,15 +6,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use rand::RngExt;
-use spadger_protocol::task_io::Printed;
-use spadger_protocol::{
-    Class, Needs, Outcome, Progress, Rng, Runner, Source, Span, Spec, Status, TaskId, Terms, Time,
-    Trail, earliest,
-};
+use spadger_core::{Rng, Span, TaskId, Time, earliest};
+use spadger_wire::task_io::Printed;
+use spadger_wire::{Class, Needs, Outcome, Progress, Runner, Status};
 
 use crate::cancels::TagRanges;
 use crate::suspects::{Setback, Site, Suspects};
 use crate::table::{Pending, Table};
+use crate::{Source, Spec, Terms, Trail};
 
 /// The span over which the first retries of a dead worker's tasks are spread. If one of those
 /// tasks killed it, that one is then unlikely to meet the same neighbours again.

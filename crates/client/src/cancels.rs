@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use spadger_protocol::{Attachment, FromClient, Outbox, Peer, TaskId, limits};
+use spadger_core::{Attachment, TaskId};
+use spadger_machine::{Outbox, Peer};
+use spadger_wire::{FromClient, limits};
 
 /// Ranges of tags, in order, with those that overlap joined.
 #[derive(Debug)]

@@ -7,12 +7,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use rand::RngExt;
-use spadger_protocol::{
-    Attachment, FromClient, Hello, Input, Machine, NodeId, Outbox, Outcome, Peer, PeerMap, Profile,
-    Rng, Source, Span, Status, Task, TenantId, Time, ToClient, Traffic, Violation, earliest,
-    seeded,
-};
+use spadger_core::{Attachment, NodeId, Rng, Span, TenantId, Time, earliest, seeded};
+use spadger_machine::{Input, Machine, Outbox, Peer, PeerMap, Violation};
+use spadger_wire::{FromClient, Hello, Outcome, Profile, Status, Task, ToClient, Traffic};
 
+use crate::Source;
 use crate::backlog::Backlog;
 use crate::cancels::{TagRanges, send_cancels};
 use crate::failover::Failover;

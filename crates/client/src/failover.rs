@@ -13,15 +13,15 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use spadger_protocol::{
-    Attachment, FromClient, NodeId, Outbox, Outcome, Peer, Profile, Source, Span, Status, TaskId,
-    Terms, Time,
-};
+use spadger_core::{Attachment, NodeId, Span, TaskId, Time};
+use spadger_machine::{Outbox, Peer};
+use spadger_wire::{FromClient, Outcome, Profile, Status};
 
 use crate::backlog::Backlog;
 use crate::cancels::send_cancels;
 use crate::route::Route;
 use crate::table::{Pending, Start, Table};
+use crate::{Source, Terms};
 
 /// Why a task in doubt is lost, where no worker has failed.
 const FORGOTTEN: &str = "its worker stopped keeping it while its client was away (see the worker's \

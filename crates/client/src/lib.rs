@@ -9,8 +9,10 @@ mod client;
 mod failover;
 mod observer;
 mod route;
+mod source;
 mod suspects;
 mod table;
 
 pub use client::{Client, Config, View};
 pub use observer::{Observer, Sighting};
+pub use source::{Source, Spec, Terms, Trail};

@@ -1,10 +1,9 @@
 //! A client that submits nothing. It takes a census of every scheduler that it meets, and passes an
 //! operator's orders on to them.
 
-use spadger_protocol::{
-    Census, FromClient, Input, Listing, Machine, NodeId, Outbox, Peer, PeerMap, Span, Time,
-    ToClient, Violation, limits,
-};
+use spadger_core::{NodeId, Span, Time};
+use spadger_machine::{Input, Machine, Outbox, Peer, PeerMap, Violation};
+use spadger_wire::{Census, FromClient, Listing, ToClient, limits};
 
 /// The most occupants in one scheduler's census: one for each task that a fleet could be running.
 const MOST_OCCUPANTS: usize = limits::OUTSTANDING;

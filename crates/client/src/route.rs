@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use spadger_protocol::{
-    Attachment, Band, Class, FromClient, JobPart, NodeId, Outbox, Peer, Profile, Source, Span,
-    Task, TaskId, Time, Traffic, Work, earliest, limits,
-};
+use spadger_core::{Attachment, NodeId, Span, TaskId, Time, earliest};
+use spadger_machine::{Outbox, Peer};
+use spadger_wire::{Band, Class, FromClient, JobPart, Profile, Task, Traffic, Work, limits};
 
+use crate::Source;
 use crate::backlog::{Backlog, Next};
 use crate::table::Table;
 

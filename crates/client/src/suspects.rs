@@ -16,11 +16,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use spadger_protocol::task_io::{Exit, Printed};
-use spadger_protocol::{
-    Class, FromClient, NodeId, Outcome, Payload, Profile, Runner, Source, Span, Status, Time,
-    Verdict, excerpt, limits, printable,
-};
+use spadger_core::{NodeId, Span, Time, excerpt, printable};
+use spadger_wire::task_io::{Exit, Printed};
+use spadger_wire::{Class, FromClient, Outcome, Payload, Profile, Runner, Status, Verdict, limits};
+
+use crate::Source;
 
 /// The fewest failures in a row that pause a worker. One is most often the task's own fault.
 const LEAST_STREAK: u32 = 2;

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use spadger_protocol::{Arena, Class, ClassCharges, Spec, TaskId, Terms};
+use spadger_core::{Arena, TaskId};
+use spadger_wire::{Class, ClassCharges};
 
 use crate::cancels::TagRanges;
+use crate::{Spec, Terms};
 
 /// A task that has no outcome yet.
 #[derive(Debug)]

@@ -3,8 +3,8 @@
 mod fleet;
 mod measure;
 
+use spadger_core::Span;
 use spadger_loadgen::{Pacing, Plan, TaskKind};
-use spadger_protocol::Span;
 use spadger_report::{Record, Settings};
 
 pub use self::fleet::Testbed;
@@ -284,7 +284,7 @@ impl Bench {
             measurement.successes_in_window as f64 / measurement.window.as_secs_f64();
         let mut capacity = trial.most_per_sec;
         if matches!(task, TaskKind::Spin(_)) && !self.testbed.is_remote() {
-            capacity = capacity.min(spadger_runtime::cores() as f64 / task.mean().as_secs_f64());
+            capacity = capacity.min(spadger_os::cores() as f64 / task.mean().as_secs_f64());
         }
         // Tasks about as long as the search leave it nothing to count, and the CPU nothing to do.
         let by_slots = tasks_per_sec > capacity / 2.0 || task.mean() > measurement.window / 4;

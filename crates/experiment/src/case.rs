@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use spadger_core::Span;
 use spadger_loadgen::{Width, WorkerPlan};
-use spadger_protocol::{Order, ProbeRatio, Profile, Span};
+use spadger_wire::{Order, ProbeRatio, Profile};
 
 use crate::Contender;
 

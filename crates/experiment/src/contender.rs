@@ -2,8 +2,8 @@
 
 use std::str::FromStr;
 
-use spadger_protocol::Policy;
 use spadger_sim::Model;
+use spadger_wire::Policy;
 
 /// What places the tasks of a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

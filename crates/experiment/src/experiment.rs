@@ -4,10 +4,11 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
+use spadger_core::Span;
 use spadger_loadgen::trace::{self, Format, Reading, Trace};
 use spadger_loadgen::{Chaos, Measurement, Plan, Shape, Stream, Width, WorkerPlan};
-use spadger_protocol::{Order, Policy, ProbeRatio, Resource, Span};
 use spadger_report::{Observations, Part, Record, Settings, TraceSettings};
+use spadger_wire::{Order, Policy, ProbeRatio, Resource};
 
 use crate::case::{Case, Demand, Workforce};
 use crate::error::{Error, Result};

@@ -4,9 +4,9 @@ use std::fmt::Display;
 use std::fs;
 
 use rustix::process::{Resource, getrlimit};
+use spadger_os::cores;
 use spadger_report::Hardware;
 use spadger_report::figures::{count, counted};
-use spadger_runtime::cores;
 
 use crate::error::{Error, Result};
 
@@ -27,16 +27,14 @@ pub fn hardware() -> Hardware {
         os: [uname.sysname(), uname.release(), uname.machine()]
             .map(|part| part.to_string_lossy())
             .join(" "),
-        socket_buffer_bytes: spadger_runtime::socket_buffer_bytes()
-            .ok()
-            .map(|(granted, _)| granted),
+        socket_buffer_bytes: spadger_net::socket_buffer_bytes().ok().map(|(granted, _)| granted),
     }
 }
 
 /// Advice, if the system grants sockets less buffer than a heavy load needs.
 pub fn socket_buffer_advice() -> Option<String> {
     let (granted, wanted) =
-        spadger_runtime::socket_buffer_bytes().ok().filter(|(granted, wanted)| granted < wanted)?;
+        spadger_net::socket_buffer_bytes().ok().filter(|(granted, wanted)| granted < wanted)?;
     Some(format!(
         "UDP buffers are {} KiB, so bursts may lose packets: sysctl -w net.core.rmem_max={wanted} net.core.wmem_max={wanted}",
         granted >> 10

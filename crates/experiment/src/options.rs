@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
+use spadger_core::Span;
 use spadger_loadgen::trace::Columns;
 use spadger_loadgen::{Arrivals, TaskKind, Victims, Width};
-use spadger_protocol::{Needs, Order, Priority, ProbeRatio, Resource, Span};
 use spadger_report::Objective;
+use spadger_wire::{Needs, Order, Priority, ProbeRatio, Resource};
 
 use crate::Choice;
 

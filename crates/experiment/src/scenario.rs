@@ -8,8 +8,9 @@ use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::{Deserialize, Deserializer, de};
+use spadger_core::{Span, TenantId};
 use spadger_loadgen::{Shape, Stream, WorkerPlan};
-use spadger_protocol::{Needs, Priority, Profile, Span, Tenant, TenantId, limits};
+use spadger_wire::{Needs, Priority, Profile, Tenant, limits};
 use toml::{Spanned, Value};
 
 use crate::case::Demand;

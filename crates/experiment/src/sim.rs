@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
+use spadger_core::Span;
 use spadger_loadgen::{Pacing, Progress};
-use spadger_protocol::Span;
 use spadger_report::figures::count;
 use spadger_report::{Observations, Record, Settings};
 use spadger_sim::{Fleet, Latency, simulate};
@@ -225,7 +225,7 @@ fn check(experiment: &Experiment, jitter: Span) -> Result<usize> {
         )));
     }
     let link_bytes = if experiment.chaos().is_some() { LINK_BYTES_WITH_CHAOS } else { LINK_BYTES };
-    let mut threads = spadger_runtime::cores().min(experiment.cases.len());
+    let mut threads = spadger_os::cores().min(experiment.cases.len());
     for case in &experiment.cases {
         let streams = experiment.streams_of(*case);
         for spec in streams.iter().filter(|spec| spec.shape.task.mean() == Span::ZERO) {

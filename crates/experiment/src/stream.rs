@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use spadger_client::Terms;
+use spadger_core::{Span, TenantId};
 use spadger_loadgen::trace::Trace;
 use spadger_loadgen::{Arrivals, Pacing, Plan, Shape, Stream};
-use spadger_protocol::{
-    Class, Label, Need, Needs, Priority, Profile, Span, TenantId, Terms, limits,
-};
 use spadger_report::{Settings, TraceSettings};
 use spadger_sim::Decision;
+use spadger_wire::{Class, Label, Need, Needs, Priority, Profile, limits};
 
 use crate::Phases;
 use crate::case::{Case, Demand, Workforce};

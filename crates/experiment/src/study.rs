@@ -1,6 +1,6 @@
 //! A study of architectures: what decisions cost, and the models' settings.
 
-use spadger_protocol::Span;
+use spadger_core::Span;
 use spadger_report::Settings;
 use spadger_sim::{Commit, Decision, Fit, Model, Study, Tuning};
 

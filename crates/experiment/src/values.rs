@@ -1,6 +1,7 @@
 //! Parsers for values that both flags and scenario files have.
 
-use spadger_protocol::{Priority, Span, limits};
+use spadger_core::Span;
+use spadger_wire::{Priority, limits};
 
 /// A number with an optional multiplier: `250k`, `1.5M`.
 fn quantity(text: &str) -> Option<f64> {

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use spadger_protocol::task_io::{self, FilePiece};
-use spadger_protocol::{BlobKind, NamedBlob, limits};
-use spadger_runtime::files::{self, Entry};
+use spadger_os::files::{self, Entry};
+use spadger_wire::task_io::{self, FilePiece};
+use spadger_wire::{BlobKind, NamedBlob, limits};
 
 use crate::Blob;
 

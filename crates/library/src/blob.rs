@@ -8,9 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use spadger_protocol::{BlobId, limits};
-use spadger_runtime::Digest;
-use spadger_runtime::files::Stamp;
+use spadger_os::files::Stamp;
+use spadger_wire::{BlobId, Digest, limits};
 
 use crate::Error;
 
@@ -45,7 +44,7 @@ pub struct Blob {
 
 /// The blobs that were attached to a call.
 #[derive(Clone, Debug, Default)]
-pub struct Blobs(pub(crate) spadger_runtime::Blobs);
+pub struct Blobs(pub(crate) spadger_exec::Blobs);
 
 enum Content {
     Memory(Bytes),

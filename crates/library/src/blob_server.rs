@@ -9,7 +9,8 @@ use std::sync::mpsc;
 use std::task::Waker;
 
 use bytes::Bytes;
-use spadger_protocol::{Attachment, BlobId, Chunk, ChunkRequest};
+use spadger_core::Attachment;
+use spadger_wire::{BlobId, Chunk, ChunkRequest};
 
 use crate::Blob;
 
@@ -82,7 +83,7 @@ impl BlobServer {
             None => {
                 let (reader, reads) = mpsc::channel::<Read>();
                 std::thread::Builder::new().name("blob-reader".into()).spawn(move || {
-                    spadger_runtime::give_way();
+                    spadger_os::give_way();
                     for (attachment, ChunkRequest { number, index, .. }, copies) in reads {
                         let content = read_any(&copies, index);
                         let _ = answer.send((attachment, Chunk { number, content }));

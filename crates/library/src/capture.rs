@@ -1,7 +1,7 @@
 //! What has come so far of one attempt's output, which arrives in numbered parts.
 
 use bytes::Bytes;
-use spadger_protocol::task_io::{FilePiece, Printed};
+use spadger_wire::task_io::{FilePiece, Printed};
 
 use crate::Output;
 use crate::outcome::Details;

@@ -5,8 +5,12 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use spadger_protocol::{Data, DataOwner, NodeId, Profile, Terms};
-use spadger_runtime::{EventLoops, Handle, Host, Nodes, random_seed};
+use spadger_client::Terms;
+use spadger_core::NodeId;
+use spadger_net::{EventLoops, Handle, Host};
+use spadger_nodes::Nodes;
+use spadger_os::random_seed;
+use spadger_wire::{Data, DataOwner, Profile};
 
 use crate::exchange::{Exchange, Mailbox};
 use crate::fleet::reach;

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use bytes::Bytes;
-use spadger_protocol::task_io::{CommandLine, CommandTask};
+use spadger_wire::task_io::{CommandLine, CommandTask};
 
 /// A process for a worker to run, with no standard input. A cancel or a timeout stops all its descendants.
 ///

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
-use spadger_protocol::{Spec, Terms};
+use spadger_client::{Spec, Terms};
 
 use crate::job::ErrorReader;
 use crate::live::LiveSender;

@@ -4,9 +4,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use spadger_core::Span;
 use spadger_link::{Node, Timeouts};
-use spadger_protocol::{Machine, Purpose, Span, limits};
-use spadger_runtime::{Handle, Hosting, Key, LocalFleet, Network, Nodes, cores, describe};
+use spadger_machine::Machine;
+use spadger_net::{Handle, Key, Network};
+use spadger_nodes::{Hosting, LocalFleet, Nodes, describe};
+use spadger_os::{cores, key_files};
+use spadger_wire::{Purpose, limits};
 
 use crate::{Client, Error, WorkerBuilder};
 
@@ -138,7 +142,7 @@ impl Fleet {
             }
             Place::Remote(seeds) => seeds.clone(),
         };
-        let path = self.key_file.clone().or_else(Key::default_path);
+        let path = self.key_file.clone().or_else(key_files::default_path);
         let path = path.ok_or_else(|| {
             Error::Key("there is no home folder to find a key in: name one".into())
         })?;

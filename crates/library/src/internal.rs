@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use spadger_protocol::task_io::{CommandLine, Returning, Stdin};
-use spadger_protocol::{
-    BlobId, BroughtHandler, HandlerProtocol, Need, Needs, NodeId, Profile, Resource, Runner, Span,
+use spadger_core::{NodeId, Span};
+use spadger_exec::{Handler, Python, SharedStdin};
+use spadger_wire::task_io::{CommandLine, Returning, Stdin};
+use spadger_wire::{
+    BlobId, BroughtHandler, HandlerProtocol, Need, Needs, Profile, Resource, Runner,
 };
-use spadger_runtime::{Handler, Python, SharedStdin};
 
 pub use crate::attached::{Access, Attached};
 pub use crate::capture::Returned;

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use spadger_protocol::task_io::CommandOptions;
-use spadger_protocol::{
-    BlobKind, BroughtHandler, Class, Data, NamedBlob, Need, Needs, Order, Payload, Runner, Span,
-    Terms, limits,
+use spadger_client::Terms;
+use spadger_core::Span;
+use spadger_os::files::relative_path;
+use spadger_wire::task_io::CommandOptions;
+use spadger_wire::{
+    BlobKind, BroughtHandler, Class, Data, NamedBlob, Need, Needs, Order, Payload, Runner, limits,
 };
-use spadger_runtime::files::relative_path;
 
 use crate::attached::Attached;
 use crate::exchange::MAX_INPUT_BYTES;

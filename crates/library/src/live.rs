@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use spadger_protocol::Status;
+use spadger_wire::Status;
 use tokio::sync::mpsc;
 
 use crate::Output;

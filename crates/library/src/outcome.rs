@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use spadger_protocol::task_io::{Exit, Usage};
-use spadger_protocol::{Profile, Span};
+use spadger_core::Span;
+use spadger_wire::Profile;
+use spadger_wire::task_io::{Exit, Usage};
 
 use crate::capture::Returned;
 use crate::{Error, Output};

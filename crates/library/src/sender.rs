@@ -4,7 +4,8 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use spadger_protocol::{Spec, Terms, Work};
+use spadger_client::{Spec, Terms};
+use spadger_wire::Work;
 
 use crate::exchange::{Mailbox, Request, Submission, input_bytes_of};
 use crate::task::{Extras, TermsKey};

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use slab::Slab;
-use spadger_protocol::task_io::Printed;
-use spadger_protocol::{
-    self as protocol, Attachment, Band, Chunk, ChunkRequest, NodeId, Payload, Profile, Runner,
-    Source, Span, Spec, Terms, Time, Trail,
-};
+use spadger_client::{Source, Spec, Terms, Trail};
+use spadger_core::{Attachment, NodeId, Span, Time};
+use spadger_wire as protocol;
+use spadger_wire::task_io::Printed;
+use spadger_wire::{Band, Chunk, ChunkRequest, Payload, Profile, Runner};
 
 use crate::blob_server::BlobServer;
 use crate::capture::Capture;

@@ -1,8 +1,9 @@
 //! One task, and whatever it has beside its job's settings.
 
 use bytes::Bytes;
-use spadger_protocol::task_io::CommandTask;
-use spadger_protocol::{BlobId, Label, NamedBlob, Need, Span, limits};
+use spadger_core::Span;
+use spadger_wire::task_io::CommandTask;
+use spadger_wire::{BlobId, Label, NamedBlob, Need, limits};
 
 use crate::attached::Attached;
 use crate::internal::TaskExt;

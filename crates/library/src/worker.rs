@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use spadger_protocol::{Amount, HandlerProtocol, Purpose, Resource, Supply};
-use spadger_runtime::{
-    Function, Handle, Handler, Live, Nodes, WorkerSpec, cores, default_worker_name, with_discovered,
-};
+use spadger_exec::{Function, Handler, Live, WorkerSpec, with_discovered};
+use spadger_net::Handle;
+use spadger_nodes::Nodes;
+use spadger_os::{cores, default_worker_name};
+use spadger_wire::{Amount, HandlerProtocol, Purpose, Resource, Supply};
 use tokio::runtime;
 
 use crate::fleet::reach;

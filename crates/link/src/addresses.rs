@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use rand::RngExt;
-use spadger_protocol::{NodeId, Peer, Rng, Span, Time, limits};
+use spadger_core::{NodeId, Rng, Span, Time};
+use spadger_machine::Peer;
+use spadger_wire::limits;
 
 use crate::Command;
 

@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-use spadger_protocol::{NodeId, Role, Span, Time};
+use spadger_core::{NodeId, Span, Time};
+use spadger_wire::Role;
 
 /// How long a peer that owes an answer may stay silent, beyond four round trips.
 #[derive(Clone, Copy, Debug)]

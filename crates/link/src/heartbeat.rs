@@ -1,6 +1,6 @@
 //! One peer's signs of life: when to ping it, and when it has been silent too long.
 
-use spadger_protocol::{Span, Time};
+use spadger_core::{Span, Time};
 
 use crate::detector::Limits;
 

@@ -10,13 +10,14 @@ mod node;
 
 use std::net::SocketAddr;
 
-use bytes::Bytes;
-use spadger_protocol::codec::Channel;
-use spadger_protocol::{Hello, KeyChange, Peer, Span, Tenant};
-
 pub use addresses::Unreachable;
+use bytes::Bytes;
 pub use detector::Timeouts;
 pub use node::Node;
+use spadger_core::Span;
+use spadger_machine::{KeyChange, Peer};
+use spadger_wire::codec::Channel;
+use spadger_wire::{Hello, Tenant};
 
 /// Why a node that stops in good order closes its connections.
 pub const GOODBYE: &str = "it has shut down";

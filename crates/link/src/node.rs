@@ -9,11 +9,10 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::rc::Rc;
 
 use slab::Slab;
-use spadger_protocol::codec::{Channel, Decoder, Encoder, Frame};
-use spadger_protocol::{
-    Action, Hello, Input, Machine, Member, NodeId, Outbox, Peer, Rng, Role, Span, Tenant, TenantId,
-    Time, Violation, earliest,
-};
+use spadger_core::{NodeId, Rng, Span, TenantId, Time, earliest};
+use spadger_machine::{Action, Input, Machine, Outbox, Peer, Violation};
+use spadger_wire::codec::{Channel, Decoder, Encoder, Frame};
+use spadger_wire::{Hello, Member, Role, Tenant};
 
 use self::liveness::MIN_KEEP_ALIVE;
 use crate::addresses::AddressBook;

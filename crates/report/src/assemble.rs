@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use spadger_core::Span;
 use spadger_loadgen::{Ideal, Interval, Tally, Victim};
-use spadger_protocol::{Profile, Span};
+use spadger_wire::Profile;
 
 use crate::latency::{Encoded, Micros};
 use crate::raw_results::{RawResults, per_second};

@@ -1,10 +1,10 @@
 //! Charts as SVG, drawn by plotters. This knows axes and colours, and nothing of runs.
 
-use spadger_protocol::printable;
 use std::ops::Range;
 
 use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, ValueFormatter};
 use plotters::prelude::*;
+use spadger_core::printable;
 
 /// Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 const PALETTE: [RGBColor; 7] = [

@@ -1,10 +1,11 @@
 //! Runs that are shown together: one command's, or those of any saved files.
 
+use spadger_core::printable;
+
 use crate::figures::{count, rate, share, time};
 use crate::labels::Labels;
 use crate::latency::Figure;
 use crate::{Record, Report, Table, histogram, sizes};
-use spadger_protocol::printable;
 
 /// The most tags that an error lists.
 const TAGS_NAMED: usize = 20;

@@ -1,16 +1,15 @@
 //! Several runs in one table.
 
+use spadger_core::printable;
 use spadger_loadgen::Latencies;
-use spadger_protocol::printable;
 
-use crate::efficiency::LengthSweep;
-use crate::figures::ratio;
-use crate::figures::{count, percent, rate, share, significant, time};
+use crate::efficiency::{self, LengthSweep};
+use crate::figures::{count, percent, rate, ratio, share, significant, time};
 use crate::labels::Labels;
 use crate::latency::Figure;
 use crate::phrases::{decisions, shared_fleet, shared_jobs};
 use crate::statistics::median;
-use crate::{Record, Table, efficiency, ranking, sizes, streams, verdict};
+use crate::{Record, Table, ranking, sizes, streams, verdict};
 
 type Reading = dyn Fn(&Record) -> Option<f64>;
 

@@ -1,7 +1,7 @@
 //! Efficiency against task length, and the shortest task that keeps a fleet half efficient.
 
+use spadger_core::Span;
 use spadger_loadgen::{Distribution, TaskKind};
-use spadger_protocol::Span;
 
 use crate::figures::{percent, share, time};
 use crate::labels::{Label, Labels};

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use hdrhistogram::Histogram;
-use spadger_protocol::printable;
+use spadger_core::printable;
 
 use crate::collection::{Entry, Key};
 use crate::{Collection, Record};

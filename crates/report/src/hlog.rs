@@ -11,7 +11,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
-use spadger_protocol::Span;
+use spadger_core::Span;
 
 pub(crate) use self::read::entries;
 use crate::Record;

@@ -1,6 +1,6 @@
 //! The settings that tell a report's runs apart.
 
-use spadger_protocol::Span;
+use spadger_core::Span;
 
 use crate::Record;
 use crate::figures::{exact_percent, exact_rate};

@@ -1,6 +1,6 @@
 //! What limited a run, and how to say so. `docs/measuring.md` lists the same rules in the same order.
 
-use spadger_protocol::Policy;
+use spadger_wire::Policy;
 
 use crate::figures::{percent, time};
 use crate::raw_results::RawResults;
@@ -215,8 +215,8 @@ pub(crate) fn used(run: &Record) -> String {
 
 #[cfg(test)]
 mod tests {
+    use spadger_core::Span;
     use spadger_loadgen::{Ideal, Measurement, Pacing, Plan, Shape};
-    use spadger_protocol::Span;
 
     use super::*;
     use crate::{Observations, Part};

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use spadger_protocol::Span;
+use spadger_core::Span;
 
 use crate::Record;
 use crate::figures::time;

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use spadger_core::Span;
 use spadger_loadgen::{Ideal, Measurement, Pacing, Plan, TaskKind, Waste};
-use spadger_protocol::{Profile, Span};
+use spadger_wire::Profile;
 
 use crate::Settings;
 use crate::record::TaskTime;

@@ -5,7 +5,7 @@ use std::io::Read;
 use encoding_rs::UTF_8;
 use flate2::read::MultiGzDecoder;
 use serde::Deserialize;
-use spadger_protocol::Span;
+use spadger_core::Span;
 
 use crate::report::SCHEMA;
 use crate::{Collection, Record, Report, hlog};

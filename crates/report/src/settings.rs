@@ -1,7 +1,7 @@
 //! What a run was asked to do, and on what. These types are part of the JSON report.
 
 use serde::{Deserialize, Serialize};
-use spadger_protocol::printable;
+use spadger_core::printable;
 
 /// One run's settings, with the defaults filled in. One that does not apply is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! One run in full, for the terminal.
 
+use spadger_core::printable;
 use spadger_loadgen::Latencies;
-use spadger_protocol::printable;
 
 use crate::figures::{count, counted, percent, rate, ratio, share, significant, time};
 use crate::latency::Figure;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use spadger_protocol::printable;
+use spadger_core::printable;
 use unicode_width::UnicodeWidthStr;
 
 /// Rows of cells, each column as wide as its widest is on a terminal.

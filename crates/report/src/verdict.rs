@@ -1,7 +1,7 @@
 //! Whether a run is valid, and how far its figures can be trusted.
 
+use spadger_core::printable;
 use spadger_loadgen::Latencies;
-use spadger_protocol::printable;
 
 use crate::Record;
 use crate::figures::{count, counted, micros, percent, rate, time};

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
-use spadger_protocol::printable;
+use spadger_core::printable;
 use spadger_report::figures::count;
 
 use crate::halt::Tally;

@@ -28,7 +28,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use spadger_runtime::Digest;
+use spadger_wire::Digest;
 
 pub(crate) use self::opening::Opening;
 pub(crate) use self::parts::load as load_parts;

@@ -2,7 +2,7 @@
 //!
 //! Others can read it, so it has no argument and no variable's value, either of which may be secret.
 
-use spadger_protocol::limits;
+use spadger_wire::limits;
 
 use crate::Settings;
 

@@ -13,8 +13,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use spadger_runtime::Digest;
-use spadger_runtime::overwrite::{self, FileKind};
+use spadger_os::overwrite::{self, FileKind};
+use spadger_wire::Digest;
 
 use self::history::History;
 use self::reader::Ending;
@@ -147,7 +147,7 @@ impl JobLog {
             return Err(refuse(&format_args!(
                 "its tasks ran with {}, which the log lacks: give the first command line again, \
                  with --resume-failed",
-                spadger_protocol::excerpt(&lacking.join(" "), 300)
+                spadger_core::excerpt(&lacking.join(" "), 300)
             )));
         }
         self.intact_len = intact_len;

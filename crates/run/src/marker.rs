@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use spadger_protocol::NodeId;
+use spadger_core::NodeId;
 
 /// How often, and how many times, to try the lock. A killed run's tasks take 200 ms to stop.
 const TRY_EVERY: Duration = Duration::from_millis(20);
@@ -45,7 +45,7 @@ impl Marker {
                 _ if file.metadata()?.nlink() == 0 => {}
                 // Some network file systems have no locks, and that is no reason to stop.
                 _ => {
-                    spadger_runtime::keep_open_until_tasks_end(file.try_clone()?);
+                    spadger_exec::keep_open_until_tasks_end(file.try_clone()?);
                     return Ok(Some(Self { path, file }));
                 }
             }

@@ -14,7 +14,7 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use spadger_runtime::overwrite;
+use spadger_os::overwrite;
 
 use self::folders::Manifest;
 pub(crate) use self::json::KIND as JSON_KIND;

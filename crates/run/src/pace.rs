@@ -5,8 +5,8 @@ use std::collections::BinaryHeap;
 use std::str::FromStr;
 use std::time::Duration;
 
-use spadger_protocol::limits;
-use spadger_runtime::cores;
+use spadger_os::cores;
+use spadger_wire::limits;
 use tokio::time::Instant;
 
 use crate::Settings;

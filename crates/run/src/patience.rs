@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use spadger_protocol::{Label, Need, Profile};
+use spadger_wire::{Label, Need, Profile};
 
 /// How soon after one task is given up on another must come, to count as having waited with it.
 const TOGETHER: Duration = Duration::from_secs(1);

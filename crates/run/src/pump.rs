@@ -5,10 +5,11 @@ use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, SystemTime};
 
+use spadger_exec::SharedStdin;
 use spadger_library::internal::{ClientExt, Event, LiveOutput, OutcomeExt};
 use spadger_library::{Canceller, Client, Outcome, Outcomes, Sender, Status};
+use spadger_nodes::node_ended;
 use spadger_report::figures::counted;
-use spadger_runtime::{SharedStdin, node_ended};
 use tokio::sync::Notify;
 use tokio::time::MissedTickBehavior;
 
@@ -218,7 +219,7 @@ impl Pump {
         if self.builder.calls_handler
             && !self.settings.remote
             && !is_cut_short
-            && let Err(surplus) = spadger_runtime::finish_handlers().await
+            && let Err(surplus) = spadger_exec::finish_handlers().await
         {
             self.error.get_or_insert(surplus.to_string());
         }

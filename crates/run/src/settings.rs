@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use regex::bytes::Regex;
-use spadger_protocol::{HandlerProtocol, Needs, Order, Priority, Resource};
+use spadger_wire::{HandlerProtocol, Needs, Order, Priority, Resource};
 
 use crate::{Halt, Jobs, Source, Spellings};
 

@@ -6,10 +6,10 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::Arc;
 use std::time::Duration;
 
+use spadger_exec::{SharedStdin, StdinPiece};
 use spadger_library::internal::{Attached, CommandExt, JobExt, TaskExt};
 use spadger_library::{Command, Job, Task};
-use spadger_protocol::{Amount, Label, Need, Order};
-use spadger_runtime::{SharedStdin, StdinPiece};
+use spadger_wire::{Amount, Label, Need, Order};
 
 use crate::input::{Block, Body};
 use crate::patience::Patience;

@@ -16,10 +16,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use spadger_library::Outcome;
 use spadger_library::internal::{Access, Attached, Returned};
-use spadger_protocol::Profile;
-use spadger_protocol::task_io::Returning;
-use spadger_runtime::Digest;
-use spadger_runtime::files::{self, Stamp, relative_path};
+use spadger_os::files::{self, Stamp, relative_path};
+use spadger_wire::task_io::Returning;
+use spadger_wire::{Digest, Profile};
 
 use self::saving::Saver;
 use crate::earlier::EarlierTasks;

@@ -5,10 +5,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use spadger_core::NodeId;
 use spadger_library::internal::{ClientExt, WorkerExt};
 use spadger_library::{Canceller, Client, Fleet, Worker};
-use spadger_protocol::{HandlerProtocol, NodeId};
-use spadger_runtime::overwrite::FileKind;
+use spadger_os::overwrite::FileKind;
+use spadger_wire::HandlerProtocol;
 use tokio::sync::{Notify, oneshot};
 
 use crate::halt::{BROKEN_PIPE_STATUS, ERROR_STATUS};
@@ -140,9 +141,9 @@ impl Work {
     /// Starts a fleet in this process, with one worker that can run the tasks.
     pub async fn local_fleet(&self) -> Result<Fleet, String> {
         let mut worker =
-            Worker::builder().name(spadger_runtime::hostname()).resources(&self.settings.resources);
+            Worker::builder().name(spadger_os::hostname()).resources(&self.settings.resources);
         if let Some(jobs) = self.settings.jobs {
-            worker = worker.slots(jobs.of(spadger_runtime::cores() as u64));
+            worker = worker.slots(jobs.of(spadger_os::cores() as u64));
         }
         let worker = match &self.settings.handler {
             None => worker.allow_commands(),

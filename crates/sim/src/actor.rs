@@ -1,8 +1,10 @@
 //! Any of the three machines, so that one simulated host can run whichever it is given.
 
-use spadger_client::Client;
-use spadger_protocol::{Input, Machine, Message, Outbox, Peer, Source, Time, Violation};
+use spadger_client::{Client, Source};
+use spadger_core::Time;
+use spadger_machine::{Input, Machine, Outbox, Peer, Violation};
 use spadger_scheduler::Scheduler;
+use spadger_wire::Message;
 use spadger_worker::{Executor, Worker};
 
 /// A production machine.

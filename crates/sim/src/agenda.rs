@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use spadger_protocol::{Time, earliest};
+use spadger_core::{Time, earliest};
 
 /// Events by time. Those of one instant come out in the order they went in.
 ///

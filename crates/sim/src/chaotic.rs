@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use spadger_client::Client;
+use spadger_core::{Span, Time};
 use spadger_link::Timeouts;
 use spadger_loadgen::{Fault, Generator, Plan, Shard, Victim};
-use spadger_protocol::{Role, Span, Time};
 use spadger_scheduler::Scheduler;
+use spadger_wire::Role;
 use spadger_worker::Timed;
 
 use crate::{

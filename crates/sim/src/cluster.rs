@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv6Addr, SocketAddr};
 
 use rand::RngExt;
+use spadger_core::{NodeId, Rng, Span, Time, earliest, seeded};
 use spadger_link::{Command, Config, Event, GOODBYE, Node, Timeouts};
-use spadger_protocol::codec::Channel;
-use spadger_protocol::{
-    Hello, Machine, NodeId, Peer, PeerMap, Rng, Role, Span, Tenant, Time, Violation, earliest,
-    seeded,
-};
+use spadger_machine::{Machine, Peer, PeerMap, Violation};
+use spadger_wire::codec::Channel;
+use spadger_wire::{Hello, Role, Tenant};
 
 use crate::Latency;
 use crate::agenda::Agenda;

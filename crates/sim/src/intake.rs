@@ -3,8 +3,10 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use spadger_client::{Source, Spec, Terms, Trail};
+use spadger_core::{Time, earliest};
 use spadger_loadgen::Generator;
-use spadger_protocol::{Band, Outcome, Source, Spec, Status, Terms, Time, Trail, earliest};
+use spadger_wire::{Band, Outcome, Status};
 
 use crate::agenda::Agenda;
 use crate::meter::{Decision, Meter};

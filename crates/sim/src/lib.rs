@@ -20,9 +20,9 @@ pub use cluster::Cluster;
 pub use meter::Decision;
 pub use models::{Commit, Fit, Model, Tuning};
 use rand::RngExt;
-use spadger_client::Client;
+use spadger_client::{Client, Source};
+use spadger_core::{Rng, Span, Time};
 use spadger_loadgen::{Fault, Measurement, Plan, Progress, Waste, WorkerPlan};
-use spadger_protocol::{Rng, Source, Span, Time};
 use spadger_worker::{Timed, Worker};
 
 /// Steps between calls of the watcher.

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use spadger_core::{Span, Time};
 use spadger_loadgen::{Measurement, Plan, Waste};
-use spadger_protocol::{Span, Time};
 
 /// How long a scheduler takes over a job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

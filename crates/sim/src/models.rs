@@ -11,8 +11,8 @@ mod requests;
 mod shared_state;
 mod world;
 
+use spadger_core::Span;
 use spadger_loadgen::Plan;
-use spadger_protocol::Span;
 
 use self::world::World;
 use crate::{Decision, Fleet, Simulated, Watch};

@@ -8,12 +8,11 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use spadger_client::Client;
+use spadger_core::{NodeId, Rng, Span, Time, earliest, seeded};
 use spadger_loadgen::{Plan, Shard};
-use spadger_protocol::{
-    Action, Hello, Input, Machine, Message, NodeId, Outbox, Peer, PeerInfo, Rng, Role, Span,
-    Tenant, Time, earliest, seeded,
-};
+use spadger_machine::{Action, Input, Machine, Outbox, Peer, PeerInfo};
 use spadger_scheduler::Scheduler;
+use spadger_wire::{Hello, Message, Role, Tenant};
 use spadger_worker::{Timed, Worker};
 
 use crate::agenda::Agenda;

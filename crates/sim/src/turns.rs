@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use spadger_protocol::{Span, Time};
+use spadger_core::{Span, Time};
 
 /// Which nodes need a turn now, and when each of the others does.
 #[derive(Debug)]

@@ -4,8 +4,9 @@
 use std::net::SocketAddr;
 
 use bytes::Bytes;
-use spadger_protocol::codec::Channel;
-use spadger_protocol::{Peer, Span, Time};
+use spadger_core::{Span, Time};
+use spadger_machine::Peer;
+use spadger_wire::codec::Channel;
 
 #[derive(Debug, Default)]
 pub(crate) struct Wires {

@@ -17,10 +17,9 @@ use std::fmt::Debug;
 use std::rc::Rc;
 
 pub use page::Page;
-use spadger_protocol::{
-    Action, Hello, Input, Machine, Message, NodeId, Outbox, Peer, PeerInfo, Role, Span, Task,
-    TaskId, Tenant, Time, Work,
-};
+use spadger_core::{NodeId, Span, TaskId, Time};
+use spadger_machine::{Action, Input, Machine, Outbox, Peer, PeerInfo};
+use spadger_wire::{Hello, Message, Role, Task, Tenant, Work};
 
 /// The round trip to every peer.
 pub const ROUND_TRIP: Span = Span::millis(1);

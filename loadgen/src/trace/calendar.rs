@@ -3,7 +3,7 @@
 use jiff::civil::DateTime;
 use jiff::tz::{Offset, TimeZone};
 use jiff::{SpanRelativeTo, Timestamp};
-use spadger_protocol::Span;
+use spadger_core::Span;
 
 use super::number::is_digits;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use spadger_protocol::Span;
+use spadger_core::Span;
 
 use super::number::{excerpt, unit};
 

@@ -4,7 +4,8 @@
 use std::collections::BTreeMap;
 
 use rand::seq::SliceRandom;
-use spadger_protocol::{Span, limits, seeded};
+use spadger_core::{Span, seeded};
+use spadger_wire::limits;
 
 use super::calendar::{self, Clock, DateOrder, LocalZone};
 use super::number::{Number, Numbers, excerpt};

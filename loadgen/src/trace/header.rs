@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use spadger_protocol::Span;
+use spadger_core::Span;
 
 use super::columns::{Choice, Place, Role};
 use super::number::{excerpt, unit};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use spadger_protocol::Span;
+use spadger_core::Span;
 
 use super::calendar::DateOrder;
 use super::columns::{Columns, Place, Role, are_enough, drop_needless, tell_run_time};

@@ -4,7 +4,7 @@
 
 use std::rc::Rc;
 
-use spadger_protocol::Span;
+use spadger_core::Span;
 
 use super::Error;
 
@@ -77,7 +77,7 @@ pub(super) fn unit(name: &str) -> Option<Span> {
 
 /// The start of `text`, fit to quote in a message.
 pub(super) fn excerpt(text: &str) -> String {
-    spadger_protocol::excerpt(text, 40)
+    spadger_core::excerpt(text, 40)
 }
 
 impl Numbers {

@@ -5,7 +5,7 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use serde::Deserialize;
-use spadger_protocol::Span;
+use spadger_core::Span;
 
 use super::Error;
 use super::draft::{Draft, LeftOut};

@@ -1,6 +1,6 @@
 //! The two formats with a job a line, and spaces between fields: `.tr` and `.swf`.
 
-use spadger_protocol::Span;
+use spadger_core::Span;
 
 use super::draft::{Draft, LeftOut, check_width};
 use super::lines::Lines;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use spadger_protocol::Span;
+use spadger_core::Span;
 
 use super::calendar::{self, Clock, DateOrder};
 use super::columns::{Columns, Role, tell_run_time};

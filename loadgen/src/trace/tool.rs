@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use spadger_protocol::Span;
+use spadger_core::Span;
 
 use super::columns::Role;
 use super::header::{Column, Header};

@@ -6,7 +6,9 @@
 
 use std::collections::BTreeMap;
 
-use spadger_protocol::{Outbox, Status, Task, TaskId, ToWorker};
+use spadger_core::TaskId;
+use spadger_machine::Outbox;
+use spadger_wire::{Status, Task, ToWorker};
 
 use super::Books;
 use crate::batch::{AttachmentKey, discard};

@@ -7,7 +7,9 @@
 use std::collections::BTreeMap;
 
 use rand::RngExt;
-use spadger_protocol::{Class, NodeId, Outbox, Peer, Rng, Runner, ToWorker, Verdict, Violation};
+use spadger_core::{NodeId, Rng};
+use spadger_machine::{Outbox, Peer, Violation};
+use spadger_wire::{Class, Runner, ToWorker, Verdict};
 
 use super::Books;
 use crate::batch::AttachmentKey;

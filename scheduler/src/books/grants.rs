@@ -1,9 +1,8 @@
 //! Tasks on their way out: admitted, and then granted, parked or turned away.
 
-use spadger_protocol::{
-    Attachment, Class, Grant, JobPart, Outbox, Peer, Status, Task, TaskId, Tenant, Time, Violation,
-    limits,
-};
+use spadger_core::{Attachment, TaskId, Time};
+use spadger_machine::{Outbox, Peer, Violation};
+use spadger_wire::{Class, Grant, JobPart, Status, Task, Tenant, limits};
 
 use super::Books;
 use crate::allowance::{HeldGrant, hold_time};

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use spadger_protocol::{
-    Attachment, ClientProfile, KeyId, NodeId, Outbox, Peer, PeerInfo, Profile, Span, TaskId, Time,
-    ToClient, ToWorker, Violation, limits,
-};
+use spadger_core::{Attachment, KeyId, NodeId, Span, TaskId, Time};
+use spadger_machine::{Outbox, Peer, PeerInfo, Violation};
+use spadger_wire::{ClientProfile, Profile, ToClient, ToWorker, limits};
 
 use super::Books;
 use crate::batch::AttachmentKey;

@@ -1,6 +1,8 @@
 //! Keeping each attachment's [allowance](crate::allowance): notices out, held grants on or back.
 
-use spadger_protocol::{Grant, Outbox, Peer, Time, ToWorker, Violation};
+use spadger_core::Time;
+use spadger_machine::{Outbox, Peer, Violation};
+use spadger_wire::{Grant, ToWorker};
 
 use super::Books;
 use crate::allowance::HeldGrant;

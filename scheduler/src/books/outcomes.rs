@@ -1,6 +1,8 @@
 //! Outcomes on their way back: passed to the client, acknowledged, and released at the worker.
 
-use spadger_protocol::{Outbox, Outcome, Peer, Status, TaskId, Time, ToClient, Violation, limits};
+use spadger_core::{TaskId, Time};
+use spadger_machine::{Outbox, Peer, Violation};
+use spadger_wire::{Outcome, Status, ToClient, limits};
 
 use super::Books;
 use crate::batch::{AttachmentKey, Batch};

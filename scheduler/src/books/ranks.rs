@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-use spadger_protocol::{Band, BandRank, ClientRank, Flow, Rank, Span, TaskId, Time};
+use spadger_core::{Span, TaskId, Time};
+use spadger_wire::{Band, BandRank, ClientRank, Flow, Rank};
 
 use super::Books;
 use crate::batch::AttachmentKey;

@@ -6,7 +6,9 @@
 
 use std::collections::BTreeMap;
 
-use spadger_protocol::{Outbox, Peer, Span, Status, TaskId, Time, ToClient, ToWorker, limits};
+use spadger_core::{Span, TaskId, Time};
+use spadger_machine::{Outbox, Peer};
+use spadger_wire::{Status, ToClient, ToWorker, limits};
 
 use super::Books;
 use crate::batch::{AttachmentKey, Batch};

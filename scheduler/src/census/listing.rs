@@ -4,9 +4,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use spadger_protocol::{
-    Class, ClientEntry, Listing, NodeId, Occupancy, Occupant, Peer, Tenant, TenantId, Time,
-};
+use spadger_core::{NodeId, TenantId, Time};
+use spadger_machine::Peer;
+use spadger_wire::{Class, ClientEntry, Listing, Occupancy, Occupant, Tenant};
 
 use super::{Answers, Asker};
 use crate::absentees::Absentees;

@@ -5,7 +5,8 @@
 
 use std::collections::BTreeSet;
 
-use spadger_protocol::{Peer, Span, Time};
+use spadger_core::{Span, Time};
+use spadger_machine::Peer;
 
 /// The fewest workers in a wave. More would save round trips, and crowd the scheduler's socket.
 const MIN_WORKERS: usize = 32;

@@ -22,7 +22,9 @@
 //! withdraws the other two. If another scheduler took the slot first, two more probes go out a round
 //! later.
 
-use spadger_protocol::{Lead, Peer, Span, Time, earliest};
+use spadger_core::{Span, Time, earliest};
+use spadger_machine::Peer;
+use spadger_wire::Lead;
 
 use super::Turn;
 use super::hints::{Hints, Offer};

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BinaryHeap};
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
-use spadger_protocol::{Load, Peer, Policy, Task, ToWorker};
+use spadger_machine::Peer;
+use spadger_wire::{Load, Policy, Task, ToWorker};
 
 use super::Turn;
 use crate::batch::{AttachmentKey, Batch, discard};

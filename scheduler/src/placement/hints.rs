@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
-use spadger_protocol::{Peer, Time};
+use spadger_core::Time;
+use spadger_machine::Peer;
 
 /// How many hints a pool looks through, and how many pools look at a new hint. More finds more
 /// matches for tasks with needs, and makes each turn longer.

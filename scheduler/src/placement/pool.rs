@@ -16,9 +16,10 @@
 
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
-use spadger_protocol::{
-    Band, Claim, Class, Flow, Lead, Need, Order, Outbox, Peer, PoolId, Probe, ProbeKind,
-    ProbeRatio, Rank, Span, ToWorker,
+use spadger_core::{PoolId, Span};
+use spadger_machine::{Outbox, Peer};
+use spadger_wire::{
+    Band, Claim, Class, Flow, Lead, Need, Order, Probe, ProbeKind, ProbeRatio, Rank, ToWorker,
 };
 
 use super::Turn;

@@ -16,10 +16,9 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
-use spadger_protocol::{
-    Band, Bid, Class, JobPart, Need, Order, Outbox, Peer, PoolId, Priority, Profile, Task,
-    TenantId, Time, ToWorker, earliest,
-};
+use spadger_core::{PoolId, TenantId, Time, earliest};
+use spadger_machine::{Outbox, Peer};
+use spadger_wire::{Band, Bid, Class, JobPart, Need, Order, Priority, Profile, Task, ToWorker};
 
 use super::adaptive::Adaptive;
 use super::hints::{Hints, SEARCHED};

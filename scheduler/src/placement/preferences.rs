@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
-use spadger_protocol::{Class, Needs, ProbeRatio, Profile, Span};
+use spadger_core::Span;
+use spadger_wire::{Class, Needs, ProbeRatio, Profile};
 
 use crate::batch::AttachmentKey;
 use crate::books::Books;

@@ -1,6 +1,8 @@
 //! Gathering a turn's probes and withdrawals by worker, so that many pools share each message.
 
-use spadger_protocol::{Outbox, Peer, PoolId, Probe, ToWorker, limits};
+use spadger_core::PoolId;
+use spadger_machine::{Outbox, Peer};
+use spadger_wire::{Probe, ToWorker, limits};
 
 #[derive(Debug, Default)]
 pub(super) struct ProbeBatches {

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use spadger_protocol::{Class, Needs, Profile, Task, Time};
+use spadger_core::Time;
+use spadger_wire::{Class, Needs, Profile, Task};
 
 use super::preferences::Preferences;
 use crate::batch::{Age, Batch, discard};

@@ -12,7 +12,9 @@
 use std::collections::BTreeSet;
 
 use smallvec::SmallVec;
-use spadger_protocol::{Arena, Class, JobPart, Peer, PoolId, Probe, Task, Time, ToWorker, limits};
+use spadger_core::{Arena, PoolId, Time};
+use spadger_machine::Peer;
+use spadger_wire::{Class, JobPart, Probe, Task, ToWorker, limits};
 
 use super::preferences::{preference_wait, probe_ratio};
 use super::probe_batches::ProbeBatches;

@@ -1,9 +1,8 @@
 //! What a scheduler does with each message, from a worker or from a client.
 
-use spadger_protocol::{
-    Attachment, FromClient, FromWorker, NodeId, Outbox, Outcome, Peer, Time, ToClient, ToWorker,
-    Violation,
-};
+use spadger_core::{Attachment, NodeId, Time};
+use spadger_machine::{Outbox, Peer, Violation};
+use spadger_wire::{FromClient, FromWorker, Outcome, ToClient, ToWorker};
 
 use super::Scheduler;
 use crate::adoption::{Departure, Request};

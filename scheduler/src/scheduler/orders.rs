@@ -11,10 +11,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use spadger_protocol::{
-    AccountEntry, KeyChange, NodeId, Outbox, Peer, Span, TenantId, Time, ToClient, ToWorker,
-    Violation,
-};
+use spadger_core::{NodeId, Span, TenantId, Time};
+use spadger_machine::{KeyChange, Outbox, Peer, Violation};
+use spadger_wire::{AccountEntry, ToClient, ToWorker};
 
 use super::Scheduler;
 use crate::absentees::Absentee;

@@ -4,7 +4,9 @@
 
 use std::collections::BTreeSet;
 
-use spadger_protocol::{Class, Peer, PeerMap, Span, Time};
+use spadger_core::{Span, Time};
+use spadger_machine::{Peer, PeerMap};
+use spadger_wire::Class;
 
 #[derive(Debug, Default)]
 pub(super) struct Deadlines {

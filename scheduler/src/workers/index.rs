@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use spadger_protocol::{Label, Needs, Peer, Profile, Runner};
+use spadger_machine::Peer;
+use spadger_wire::{Label, Needs, Profile, Runner};
 
 /// Members of all groups together that are remembered. Past this, groups are worked out again.
 const MAX_MEMBERS: usize = 1 << 20;

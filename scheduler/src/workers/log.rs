@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use spadger_protocol::{TaskId, Time};
+use spadger_core::{TaskId, Time};
 
 use crate::batch::AttachmentKey;
 

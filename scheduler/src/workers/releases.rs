@@ -1,6 +1,8 @@
 //! Releases: telling workers which outcomes their clients have, so that they can forget those.
 
-use spadger_protocol::{Attachment, Grant, Outbox, Peer, Span, Time, ToWorker, limits};
+use spadger_core::{Attachment, Span, Time};
+use spadger_machine::{Outbox, Peer};
+use spadger_wire::{Grant, ToWorker, limits};
 
 use super::{Worker, Workers};
 

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use spadger_protocol::{NodeId, Profile, ToClient, limits};
+use spadger_core::NodeId;
+use spadger_wire::{Profile, ToClient, limits};
 
 use super::{Standing, Workers};
 

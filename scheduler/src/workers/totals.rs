@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use spadger_protocol::{Amount, Need, Profile};
+use spadger_wire::{Amount, Need, Profile};
 
 /// For each resource, how many workers have each total.
 #[derive(Debug, Default)]

@@ -37,7 +37,7 @@ fn a_task_that_passes_the_queue_is_named_by_itself() {
 #[test]
 fn a_grant_is_held_longer_for_a_client_that_goes_oldest_first() {
     let (mut t, ann, [w1]) = fleet();
-    t.hear(ann, submit(Class { order: spadger_protocol::Order::Oldest, ..last_attempt() }, 0..6));
+    t.hear(ann, submit(Class { order: spadger_wire::Order::Oldest, ..last_attempt() }, 0..6));
     t.hear(w1, ask(5));
     t.wait(Span::millis(200));
     t.hear(ann, FromClient::Noted);

@@ -2,9 +2,8 @@
 
 use std::num::NonZeroU32;
 
-use spadger_protocol::{
-    BlobId, BroughtHandler, Chunk, ChunkRequest, Data, DataOwner, HandlerProtocol, Input,
-};
+use spadger_machine::Input;
+use spadger_wire::{BlobId, BroughtHandler, Chunk, ChunkRequest, Data, DataOwner, HandlerProtocol};
 
 use super::*;
 

@@ -2,10 +2,10 @@
 
 use std::num::NonZeroU32;
 
-use spadger_protocol::{
-    BlobId, BlobKind, Data, DataOwner, Input, Machine, NamedBlob, NodeId, Outbox, Violation, limits,
-};
+use spadger_core::NodeId;
+use spadger_machine::{Input, Machine, Outbox, Violation};
 use spadger_transcript::START;
+use spadger_wire::{BlobId, BlobKind, Data, DataOwner, NamedBlob, limits};
 
 use super::*;
 

@@ -1,6 +1,7 @@
 //! The scheduler's part in docs/guarantees.md: rosters, cancels, failures and drains.
 
-use spadger_protocol::{Input, NodeId};
+use spadger_core::NodeId;
+use spadger_machine::Input;
 
 use super::*;
 

@@ -11,12 +11,14 @@ mod shuns;
 mod silence;
 mod sweeps;
 
-use spadger_protocol::{
-    Attachment, Band, Class, FromClient, FromWorker, JobPart, Message, Outcome, Peer, Policy,
-    PoolId, Probe, ProbeKind, Profile, Role, Span, Status, TenantId, ToWorker, Work, seeded,
-};
+use spadger_core::{Attachment, PoolId, Span, TenantId, seeded};
+use spadger_machine::Peer;
 use spadger_scheduler::{Config, Scheduler};
 use spadger_transcript::{id, tasks};
+use spadger_wire::{
+    Band, Class, FromClient, FromWorker, JobPart, Message, Outcome, Policy, Probe, ProbeKind,
+    Profile, Role, Status, ToWorker, Work,
+};
 
 type Transcript = spadger_transcript::Transcript<Scheduler>;
 

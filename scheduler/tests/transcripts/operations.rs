@@ -1,8 +1,8 @@
 //! Listing and cancelling clients' work, draining workers, and workers' deadlines.
 
-use spadger_protocol::{
-    AccountEntry, Hello, Input, KeyChange, KeyId, Listing, NodeId, Occupancy, Progress, Tenant,
-};
+use spadger_core::{KeyId, NodeId};
+use spadger_machine::{Input, KeyChange};
+use spadger_wire::{AccountEntry, Hello, Listing, Occupancy, Progress, Tenant};
 
 use super::*;
 

@@ -1,6 +1,6 @@
 //! Which job a free slot goes to.
 
-use spadger_protocol::Order;
+use spadger_wire::Order;
 
 use super::*;
 
@@ -48,10 +48,10 @@ fn oldest_first_lets_no_job_pass() {
     t.hear(w1, auction(1));
     t.hear(w1, ask(1));
     t.note("Its tasks are parked while Ann is silent. Their next probes say how long they have waited.");
-    t.happen(spadger_protocol::Input::Silent(ann));
+    t.happen(spadger_machine::Input::Silent(ann));
     t.hear(w1, ask(1));
     t.wait(MS * 50);
-    t.happen(spadger_protocol::Input::Answering(ann));
+    t.happen(spadger_machine::Input::Answering(ann));
     t.hear(w1, FromWorker::Ask { pool: PoolId(3), count: 1 });
     t.check("oldest_first");
 }

@@ -1,6 +1,6 @@
 //! Each mechanism of docs/scheduling.md.
 
-use spadger_protocol::{Load, Needs};
+use spadger_wire::{Load, Needs};
 
 use super::*;
 
@@ -173,7 +173,7 @@ fn a_task_with_needs_probes_only_workers_that_could_hold_it_and_takes_no_offer()
     t.hear(ann, submit(needing(Policy::Adaptive, "gpus=3"), [2]));
     t.note("A census has what each worker says is in use.");
     t.hear(ann, FromClient::TakeCensus);
-    t.hear(gpu, FromWorker::InUse(vec![spadger_protocol::Amount::ONE]));
+    t.hear(gpu, FromWorker::InUse(vec![spadger_wire::Amount::ONE]));
     for worker in [w1, gpu] {
         t.hear(worker, FromWorker::Load { query: 0, load: Load::default() });
     }

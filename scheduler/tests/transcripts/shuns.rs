@@ -1,6 +1,8 @@
 //! Keeping to a client's verdicts on workers.
 
-use spadger_protocol::{Input, NodeId, Runner, Verdict};
+use spadger_core::NodeId;
+use spadger_machine::Input;
+use spadger_wire::{Runner, Verdict};
 
 use super::*;
 

@@ -1,6 +1,7 @@
 //! Peers that stop answering, and come back.
 
-use spadger_protocol::{Input, Needs};
+use spadger_machine::Input;
+use spadger_wire::Needs;
 
 use super::*;
 

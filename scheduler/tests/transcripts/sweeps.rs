@@ -1,6 +1,6 @@
 //! Making sure that every worker hears of tasks that have waited long.
 
-use spadger_protocol::Needs;
+use spadger_wire::Needs;
 
 use super::*;
 

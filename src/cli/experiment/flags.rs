@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
+use spadger_core::Span;
 use spadger_experiment::{Choice, Defaults, Experiment, MAX_RUNS, Options};
 use spadger_loadgen::trace::Columns;
 use spadger_loadgen::{Arrivals, TaskKind, Victims, Width};
-use spadger_protocol::{Order, ProbeRatio, Span, limits};
 use spadger_report::Objective;
+use spadger_wire::{Order, ProbeRatio, limits};
 
 use super::output::Outputs;
 use crate::cli::failure::Fallible;

@@ -63,7 +63,7 @@ impl Outputs {
 /// This command as a shell would take it, less the flags that only say where results go.
 fn command_line() -> String {
     const OUTPUT_FLAGS: [&str; 3] = ["--json", "--hlog", "--html"];
-    let mut words = spadger_runtime::invocation::words()
+    let mut words = spadger_os::invocation::words()
         .iter()
         .skip(1)
         .map(|word| word.to_string_lossy().into_owned());

@@ -2,9 +2,9 @@
 
 use std::io::{self, IsTerminal, Write};
 
+use spadger_core::{Span, Time};
 use spadger_experiment::Monitor;
-use spadger_protocol::{Span, Time};
-use spadger_runtime::clock;
+use spadger_os::clock;
 
 use crate::cli::signals::Signals;
 

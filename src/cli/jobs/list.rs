@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use spadger_protocol::{Class, ClientEntry, NodeId, Occupant, TenantId};
+use spadger_core::{NodeId, TenantId};
 use spadger_report::figures::{count, elapsed};
+use spadger_wire::{Class, ClientEntry, Occupant};
 
 use super::waiting::{Explainer, Reason};
 use crate::cli::observer::View;

@@ -13,8 +13,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use spadger_protocol::{Amount, Class, Need, Needs, NodeId, Occupant, Priority, WorkerEntry};
+use spadger_core::NodeId;
 use spadger_report::figures::{count, counted};
+use spadger_wire::{Amount, Class, Need, Needs, Occupant, Priority, WorkerEntry};
 
 use super::Job;
 use crate::cli::observer::View;

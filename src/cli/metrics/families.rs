@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use prometheus::proto::{
     Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,
 };
+use spadger_exec::Live;
 use spadger_link::Node;
-use spadger_protocol::{Machine, TenantEntry, Waits};
-use spadger_runtime::Live;
+use spadger_machine::Machine;
 use spadger_scheduler::Scheduler;
+use spadger_wire::{TenantEntry, Waits};
 use spadger_worker::Worker;
 
 /// A machine that has metrics.
@@ -189,7 +190,7 @@ impl Families {
 
     fn histogram(&mut self, name: &str, help: &str, waits: &Waits) {
         let (mut metric, mut histogram, mut so_far) = (Metric::default(), Histogram::default(), 0);
-        let bucket = |(bound, tasks): (spadger_protocol::Span, u64)| {
+        let bucket = |(bound, tasks): (spadger_core::Span, u64)| {
             let mut bucket = Bucket::default();
             so_far += tasks;
             bucket.set_upper_bound(bound.as_secs_f64());

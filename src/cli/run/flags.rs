@@ -3,9 +3,10 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
+use spadger_core::Span;
 use spadger_link::Timeouts;
-use spadger_protocol::{HandlerProtocol, Order, Span};
 use spadger_run::{Halt, Handler, Input, JobLogFile, Jobs, Progress, Resume, Settings};
+use spadger_wire::{HandlerProtocol, Order};
 
 use super::file_flags::FileArgs;
 use super::input_flags::InputArgs;

@@ -1,8 +1,8 @@
 //! Stopping the tasks that a killed run has left on a fleet, before their second copies start.
 
-use spadger_protocol::Listing;
 use spadger_report::figures::counted;
 use spadger_run::{Console, FleetJob};
+use spadger_wire::Listing;
 
 use crate::cli::failure::{Failure, Fallible};
 use crate::cli::network_flags::NetworkArgs;

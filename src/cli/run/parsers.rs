@@ -6,8 +6,9 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::parser::ValueSource;
 use regex::bytes::{Regex, RegexBuilder};
-use spadger_protocol::{HandlerProtocol, Span, limits};
+use spadger_core::Span;
 use spadger_run::{BlockSize, Handler, Trim};
+use spadger_wire::{HandlerProtocol, limits};
 
 use crate::cli::failure::{Failure, Fallible};
 use crate::cli::values;

@@ -5,8 +5,9 @@
 
 use std::time::Duration;
 
-use spadger_protocol::{Listing, NodeId};
+use spadger_core::NodeId;
 use spadger_run::Console;
+use spadger_wire::Listing;
 
 use crate::cli::failure::Fallible;
 use crate::cli::jobs;

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use spadger_client::Sighting;
-use spadger_protocol::{Census, NodeId, Span, Status, Time, Waits};
+use spadger_core::{NodeId, Span, Time};
+use spadger_wire::{Census, Status, Waits};
 
 /// Updates whose throughput is remembered: more than any terminal has columns.
 const HISTORY: usize = 1024;

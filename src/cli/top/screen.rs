@@ -5,13 +5,14 @@ use std::ops::Range;
 
 use ratatui::Frame;
 use ratatui::crossterm::event::KeyCode;
-use ratatui::layout::Constraint::{Fill, Length};
-use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::layout::Constraint::{self, Fill, Length};
+use ratatui::layout::{Layout, Rect};
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::widgets::{Paragraph, Row, Sparkline, Table};
-use spadger_protocol::{Span, Waits, printable};
+use spadger_core::{Span, printable};
 use spadger_report::figures::{count, counted, rate, time};
+use spadger_wire::Waits;
 
 use super::rates::Rates;
 use crate::cli::jobs::Job;

@@ -17,7 +17,8 @@
 
 use std::cmp::Reverse;
 
-use spadger_protocol::{Span, Time, limits};
+use spadger_core::{Span, Time};
+use spadger_wire::limits;
 
 use super::{Lane, LaneKey, Lanes, Turn};
 use crate::reservations::MOST_DEFERRALS;

@@ -3,7 +3,8 @@
 //! Unlike a preempted task, an evicted one is lost, unless its class lets it start again. It gives up
 //! its slot even if its account has no room for its output, since that room may never come.
 
-use spadger_protocol::{Outcome, Status, Time};
+use spadger_core::Time;
+use spadger_wire::{Outcome, Status};
 
 use super::{Running, Slots};
 use crate::lanes::Lanes;

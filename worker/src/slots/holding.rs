@@ -1,7 +1,8 @@
 //! Giving tasks their resources as they start, and taking those back as they end.
 
-use spadger_protocol::resource::GPUS;
-use spadger_protocol::{Amount, Class, Runner, Task, TenantId, Time};
+use spadger_core::{TenantId, Time};
+use spadger_wire::resource::GPUS;
+use spadger_wire::{Amount, Class, Runner, Task};
 
 use super::Slots;
 use crate::resources::Demand;

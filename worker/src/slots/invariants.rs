@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use spadger_protocol::Status;
+use spadger_wire::Status;
 
 use super::{Running, Slots, Staged, Tenure};
 use crate::Executor;

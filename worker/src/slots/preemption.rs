@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-use spadger_protocol::{Priority, Status, Time};
+use spadger_core::Time;
+use spadger_wire::{Priority, Status};
 
 use super::eviction::{Eviction, Tenure};
 use super::{Running, Slots};

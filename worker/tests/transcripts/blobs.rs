@@ -5,8 +5,9 @@ use std::collections::VecDeque;
 use std::num::NonZeroU32;
 use std::rc::Rc;
 
-use spadger_protocol::{BlobId, Chunk, Data, DataOwner, Input, Payload, limits};
+use spadger_machine::Input;
 use spadger_transcript::id;
+use spadger_wire::{BlobId, Chunk, Data, DataOwner, Payload, limits};
 use spadger_worker::{BlobKey, Store, StoreEvent};
 
 use super::*;

@@ -1,6 +1,6 @@
 //! The worker's part in docs/guarantees.md: fences, orphans, cancels and drains.
 
-use spadger_protocol::Input;
+use spadger_machine::Input;
 use spadger_transcript::id;
 
 use super::*;

@@ -8,11 +8,10 @@ mod placement;
 mod resources;
 mod staging;
 
-use spadger_protocol::{
-    Attachment, Claim, Class, Flow, Grant, Lead, NodeId, Peer, PoolId, Probe, ProbeKind, Role,
-    Span, TenantId, ToWorker, Work, seeded,
-};
+use spadger_core::{Attachment, NodeId, PoolId, Span, TenantId, seeded};
+use spadger_machine::Peer;
 use spadger_transcript::tasks;
+use spadger_wire::{Claim, Class, Flow, Grant, Lead, Probe, ProbeKind, Role, ToWorker, Work};
 use spadger_worker::{Config, Timed, Worker};
 
 type Transcript = spadger_transcript::Transcript<Worker<Timed>>;

@@ -1,7 +1,7 @@
 //! Saying whose tasks run, and leaving: on an order, when idle, or at a deadline.
 
-use spadger_protocol::{Policy, Verdict};
 use spadger_transcript::START;
+use spadger_wire::{Policy, Verdict};
 
 use super::*;
 

@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 
-use spadger_protocol::{Band, BandRank, Bid, ClientRank, Input, NodeId, Rank};
+use spadger_core::NodeId;
+use spadger_machine::Input;
+use spadger_wire::{Band, BandRank, Bid, ClientRank, Rank};
 
 use super::*;
 

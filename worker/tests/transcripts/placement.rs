@@ -1,6 +1,6 @@
 //! Each mechanism of docs/scheduling.md and docs/sharing.md.
 
-use spadger_protocol::Needs;
+use spadger_wire::Needs;
 
 use super::*;
 

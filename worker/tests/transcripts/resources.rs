@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use spadger_protocol::{Need, Needs, Runner};
+use spadger_wire::{Need, Needs, Runner};
 
 use super::*;
 

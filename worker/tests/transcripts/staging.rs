@@ -4,8 +4,9 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use spadger_protocol::{Status, Task, TenantId, Time};
+use spadger_core::{TenantId, Time};
 use spadger_transcript::{Transcript, id};
+use spadger_wire::{Status, Task};
 use spadger_worker::{Ending, Executor, Report, Start, Ticket};
 
 use super::*;

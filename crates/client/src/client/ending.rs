@@ -1,8 +1,11 @@
 //! Ending a client's work early: on its user's wish, or because the fleet has dismissed it.
 
-use spadger_protocol::{FromClient, Outbox, Source, Span, Status, Time, printable};
+use spadger_core::{Span, Time, printable};
+use spadger_machine::Outbox;
+use spadger_wire::{FromClient, Status};
 
 use super::{Client, Dismissal};
+use crate::Source;
 use crate::cancels::TagRanges;
 
 /// How long a client that has been dismissed waits to hear how its running tasks have ended.

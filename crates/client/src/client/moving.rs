@@ -1,8 +1,11 @@
 //! Leaving schedulers that are gone or of no use, and finding others to adopt their attachments.
 
-use spadger_protocol::{FromClient, Machine, Outbox, Peer, Source, Span, Time, limits};
+use spadger_core::{Span, Time};
+use spadger_machine::{Machine, Outbox, Peer};
+use spadger_wire::{FromClient, limits};
 
 use super::Client;
+use crate::Source;
 use crate::failover::Failover;
 use crate::route::Route;
 

@@ -1,6 +1,7 @@
 //! Each step of failover, in docs/guarantees.md.
 
-use spadger_protocol::{Input, Needs};
+use spadger_machine::Input;
+use spadger_wire::Needs;
 
 use super::*;
 

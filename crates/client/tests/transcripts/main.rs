@@ -8,11 +8,10 @@ mod suspects;
 
 use std::ops::Range;
 
-use spadger_client::{Client, Config};
-use spadger_protocol::{
-    Attachment, Class, FromClient, Message, NodeId, Outcome, Peer, Profile, Role, Span, Status,
-    TaskId, TenantId, Terms, ToClient, seeded,
-};
+use spadger_client::{Client, Config, Terms};
+use spadger_core::{Attachment, NodeId, Span, TaskId, TenantId, seeded};
+use spadger_machine::Peer;
+use spadger_wire::{Class, FromClient, Message, Outcome, Profile, Role, Status, ToClient};
 
 use self::script::Script;
 

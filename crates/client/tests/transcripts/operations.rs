@@ -1,6 +1,7 @@
 //! Saying how far the work has got, and giving it up on an operator's order.
 
-use spadger_protocol::{Input, Needs};
+use spadger_machine::Input;
+use spadger_wire::Needs;
 
 use super::*;
 

@@ -3,11 +3,10 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use spadger_protocol::{
-    Attachment, Band, Chunk, ChunkRequest, Outcome, Payload, Profile, Source, Spec, Terms, Time,
-    Trail, Work,
-};
+use spadger_client::{Source, Spec, Terms, Trail};
+use spadger_core::{Attachment, Time};
 use spadger_transcript::Page;
+use spadger_wire::{Band, Chunk, ChunkRequest, Outcome, Payload, Profile, Work};
 
 #[derive(Default)]
 pub(crate) struct Script {

@@ -1,6 +1,7 @@
 //! Credit, retries and cancels.
 
-use spadger_protocol::{Input, Policy};
+use spadger_machine::Input;
+use spadger_wire::Policy;
 
 use super::*;
 
@@ -96,14 +97,11 @@ fn jobs_share_a_submission_unless_the_scheduler_would_take_them_for_one() {
 fn a_chunk_goes_to_the_scheduler_that_asked_or_else_nowhere() {
     let mut t = start();
     let [s1, s2] = ["s1", "s2"].map(|name| scheduler(&mut t, name));
-    let blob = spadger_protocol::BlobId { hash: [0xaa; 32], len: 3 };
+    let blob = spadger_wire::BlobId { hash: [0xaa; 32], len: 3 };
     for (number, Scheduler { peer, .. }) in (0..).zip([s1, s2]) {
-        t.hear(
-            peer,
-            ToClient::SendChunk(spadger_protocol::ChunkRequest { number, blob, index: 0 }),
-        );
+        t.hear(peer, ToClient::SendChunk(spadger_wire::ChunkRequest { number, blob, index: 0 }));
     }
-    t.happen(spadger_protocol::Input::Down(s2.peer));
+    t.happen(spadger_machine::Input::Down(s2.peer));
     t.note("Both have now been read.");
     let source = t.machine.source();
     source.read = std::mem::take(&mut source.reading);

@@ -4,13 +4,15 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 
 use spadger_client::Client;
+use spadger_core::{Span, TenantId};
+use spadger_exec::WorkerSpec;
 use spadger_link::Timeouts;
 use spadger_loadgen::{Generator, Shard, Victim, WorkerPlan};
-use spadger_protocol::{Span, Tenant, TenantId};
-use spadger_runtime::{
-    Handle, Hosting, Key, LocalFleet, Network, NodeIndex, Nodes, Spawner, WorkerSpec, describe,
-    fleet_wait, node_ended,
+use spadger_net::{Handle, Key, Network};
+use spadger_nodes::{
+    Hosting, LocalFleet, NodeIndex, Nodes, Spawner, describe, fleet_wait, node_ended,
 };
+use spadger_wire::Tenant;
 
 use crate::case::Workforce;
 use crate::error::{Error, Result};
@@ -174,7 +176,7 @@ impl Fleet {
 
     /// The cores that the workers share, unless they may be on other hosts.
     pub(super) fn cores(&self) -> Option<usize> {
-        self.local.is_some().then(spadger_runtime::cores)
+        self.local.is_some().then(spadger_os::cores)
     }
 
     /// The ids of the nodes that were started here as processes.

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
+use spadger_core::{NodeId, Span, Time};
 use spadger_loadgen::{Fault, Measurement, Plan, Progress};
-use spadger_protocol::{NodeId, Span, Time, Traffic};
+use spadger_os::clock;
 use spadger_report::figures::{count, rate, time};
 use spadger_report::{Cpu, Observations};
-use spadger_runtime::clock;
+use spadger_wire::Traffic;
 
 use super::fleet::{Fleet, GeneratorNode};
 use crate::Monitor;

@@ -13,11 +13,10 @@
 
 use std::rc::Rc;
 
-use spadger_protocol::codec::{Direction, Frame, VERSION};
-use spadger_protocol::{
-    ClientProfile, Hello, Input, KeyChange, Machine, Peer, PeerInfo, Profile, Purpose, Role, Span,
-    Tenant, Time, limits,
-};
+use spadger_core::{Span, Time};
+use spadger_machine::{Input, KeyChange, Machine, Peer, PeerInfo};
+use spadger_wire::codec::{Direction, Frame, VERSION};
+use spadger_wire::{ClientProfile, Hello, Profile, Purpose, Role, Tenant, limits};
 
 use super::members::dialable;
 use super::{Connection, Identity, Node, Side, Stage};

@@ -1,6 +1,8 @@
 //! Liveness: pinging a node's peers, noticing the silent ones, and in the end giving up on them.
 
-use spadger_protocol::{Input, Machine, Peer, Role, Span, Time, earliest};
+use spadger_core::{Span, Time, earliest};
+use spadger_machine::{Input, Machine, Peer};
+use spadger_wire::Role;
 
 use super::{Connection, Node, Side, Stage};
 use crate::detector::{Limits, Link};

@@ -2,10 +2,10 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use spadger_protocol::codec::Frame;
-use spadger_protocol::{
-    Machine, Member, NodeId, Peer, Role, Span, TenantId, Time, earliest, limits,
-};
+use spadger_core::{NodeId, Span, TenantId, Time, earliest};
+use spadger_machine::{Machine, Peer};
+use spadger_wire::codec::Frame;
+use spadger_wire::{Member, Role, limits};
 
 use super::{Identity, Node, Side};
 use crate::Command;

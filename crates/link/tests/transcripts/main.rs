@@ -2,11 +2,11 @@
 
 mod rig;
 
+use spadger_core::{KeyId, NodeId, Span, Time};
 use spadger_link::Event;
-use spadger_protocol::codec::{Frame, VERSION};
-use spadger_protocol::{
-    FromClient, KeyChange, KeyId, Member, NodeId, Peer, Profile, Role, Span, Time, ToWorker,
-};
+use spadger_machine::{KeyChange, Peer};
+use spadger_wire::codec::{Frame, VERSION};
+use spadger_wire::{FromClient, Member, Profile, Role, ToWorker};
 
 use self::rig::Rig;
 

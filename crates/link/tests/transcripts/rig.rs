@@ -2,13 +2,12 @@
 
 use std::net::SocketAddr;
 
+use spadger_core::{NodeId, Span, Time, seeded};
 use spadger_link::{Command, Config, Event, Node, Timeouts};
-use spadger_protocol::codec::{Channel, Decoder, Direction, Encoder, Frame};
-use spadger_protocol::{
-    Hello, Input, Machine, Message, NodeId, Outbox, Peer, PeerMap, Role, Span, Tenant, Time,
-    Violation, seeded,
-};
+use spadger_machine::{Input, Machine, Outbox, Peer, PeerMap, Violation};
 use spadger_transcript::{Page, ROUND_TRIP, contents};
+use spadger_wire::codec::{Channel, Decoder, Direction, Encoder, Frame};
+use spadger_wire::{Hello, Message, Role, Tenant};
 
 pub(crate) struct Rig {
     pub(crate) node: Node<Recorder>,

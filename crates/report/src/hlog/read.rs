@@ -1,7 +1,7 @@
 //! Reading any tool's interval log.
 
+use spadger_core::Span;
 use spadger_loadgen::Latencies;
-use spadger_protocol::Span;
 
 use super::lines::{self, Line};
 use crate::Record;

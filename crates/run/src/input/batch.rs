@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use spadger_protocol::limits;
+use spadger_wire::limits;
 
 use super::{Item, Row, Rows};
 use crate::template::{Meter, Size};

@@ -1,6 +1,6 @@
 //! Making one sequence of rows from several sources: linked, in every combination, or shuffled.
 
-use spadger_protocol::printable;
+use spadger_core::printable;
 
 use super::table::Table;
 use super::{ReadProgress, Row, Rows, row_size};

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use spadger_runtime::StdinPiece;
+use spadger_exec::StdinPiece;
 
 use super::records::{BlockLimit, Separator, Stream};
 use super::spool::Spool;

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Read};
 
 use bytes::{Bytes, BytesMut};
 use memchr::memmem;
-use spadger_protocol::limits;
+use spadger_wire::limits;
 
 use crate::{BlockSettings, Header};
 

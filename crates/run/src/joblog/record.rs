@@ -1,7 +1,8 @@
 //! The lines of a job log, in GNU parallel's format.
 
-use spadger_protocol::printable;
 use std::time::Duration;
+
+use spadger_core::printable;
 
 /// The first line, which names the columns.
 pub(crate) const HEADER: &str =

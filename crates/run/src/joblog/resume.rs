@@ -9,7 +9,8 @@
 
 use std::collections::HashMap;
 
-use spadger_protocol::{excerpt, limits};
+use spadger_core::excerpt;
+use spadger_wire::limits;
 
 use super::Note;
 use super::history::{History, Strays, TaskKey};

@@ -13,7 +13,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use spadger_library::Status;
-use spadger_runtime::Digest;
+use spadger_wire::Digest;
 
 pub(super) use self::manifest::Manifest;
 use crate::ended::Ended;

@@ -8,7 +8,7 @@ use base64::display::Base64Display;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Serialize, Serializer};
 use spadger_library::{Output, Status};
-use spadger_runtime::overwrite::FileKind;
+use spadger_os::overwrite::FileKind;
 
 use crate::ended::Ended;
 

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use spadger_runtime::overwrite::FileKind;
+use spadger_os::overwrite::FileKind;
 
 use super::folders::{Folders, Naming};
 use super::table::{self, Format};

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, StderrLock, Write};
 
 use spadger_library::Status;
 use spadger_library::internal::Event;
-use spadger_protocol::Status as AttemptStatus;
+use spadger_wire::Status as AttemptStatus;
 
 use super::live::LiveTask;
 use super::tagged::Tagged;

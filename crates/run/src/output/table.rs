@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 
 use serde::Serialize;
-use spadger_runtime::overwrite::FileKind;
+use spadger_os::overwrite::FileKind;
 
 use crate::ended::Ended;
 use crate::joblog::HEADER;

@@ -10,7 +10,7 @@
 //! | `awk '{print}'`, `jq '{reads}'`, `curl -w '%{time_total}'`, `${reads}` | Text |
 //! | `{a,b}`, `{a..z}`, `{ true; }`, `{n++}` | Text, since none has the shape of a name |
 
-use spadger_protocol::excerpt;
+use spadger_core::excerpt;
 
 /// The longest name that is looked for, in bytes.
 const LONGEST_NAME: usize = 200;

@@ -5,7 +5,7 @@ use std::slice;
 use std::sync::Arc;
 
 use rustix::process::{Resource, getrlimit};
-use spadger_protocol::limits;
+use spadger_wire::limits;
 
 use super::replacement::Hole;
 use super::scanner::Part;

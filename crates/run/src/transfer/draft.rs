@@ -9,7 +9,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use spadger_runtime::files;
+use spadger_os::files;
 use tempfile::TempDir;
 
 /// A folder's name is this, and so many random characters.

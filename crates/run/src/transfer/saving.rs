@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use spadger_library::Output;
 use spadger_library::internal::Returned;
-use spadger_runtime::Digest;
-use spadger_runtime::files::{self, Stamp, relative_path};
+use spadger_os::files::{self, Stamp, relative_path};
+use spadger_wire::Digest;
 
 use super::draft::{self, Draft};
 use super::{FilePaths, path_key};

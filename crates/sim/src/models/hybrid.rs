@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use rand::RngExt;
-use spadger_protocol::Span;
+use spadger_core::Span;
 
 use super::Tuning;
 use super::world::{Architecture, Task, World};

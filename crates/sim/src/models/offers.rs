@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::mem::take;
 
-use spadger_protocol::Span;
+use spadger_core::Span;
 
 use super::Tuning;
 use super::backlog::Frameworks;

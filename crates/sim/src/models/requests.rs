@@ -3,7 +3,7 @@
 //!
 //! Heartbeats are spread evenly over their period. Only those that change something are simulated.
 
-use spadger_protocol::{Span, Time};
+use spadger_core::{Span, Time};
 
 use super::Tuning;
 use super::backlog::{Framework, Frameworks};

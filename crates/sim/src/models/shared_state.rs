@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 
 use rand::RngExt;
-use spadger_protocol::{Span, Time};
+use spadger_core::{Span, Time};
 
 use super::backlog::Backlog;
 use super::world::{Architecture, Task, World};

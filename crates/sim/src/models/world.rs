@@ -2,10 +2,10 @@
 //!
 //! All that schedules sits together with the clients, so only messages to and from workers take time.
 
+use spadger_client::{Source, Spec, Trail};
+use spadger_core::{Rng, Span, TaskId, Time, earliest, seeded};
 use spadger_loadgen::{Generator, Plan, Shard};
-use spadger_protocol::{
-    Outcome, Rng, Source, Span, Spec, Status, TaskId, Time, Trail, earliest, seeded,
-};
+use spadger_wire::{Outcome, Status};
 
 use super::Tuning;
 use crate::agenda::Agenda;

@@ -7,9 +7,10 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use spadger_protocol::{
-    Amount, Attachment, Band, Chunk, ChunkRequest, Class, Need, Outcome, Payload, Profile, Source,
-    Span, Spec, Status, Task, TenantId, Terms, Time, Trail, Work,
+use spadger_client::{Source, Spec, Terms, Trail};
+use spadger_core::{Attachment, Span, TenantId, Time};
+use spadger_wire::{
+    Amount, Band, Chunk, ChunkRequest, Class, Need, Outcome, Payload, Profile, Status, Task, Work,
 };
 use spadger_worker::{Allocation, Ending, Executor, Report, Start, Ticket, Timed};
 

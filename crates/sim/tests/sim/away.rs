@@ -1,7 +1,9 @@
 //! Clients that sleep for longer than the grace period.
 
 use rand::RngExt;
-use spadger_protocol::{Rng, Span, Status, Terms, Time, Work};
+use spadger_client::Terms;
+use spadger_core::{Rng, Span, Time};
+use spadger_wire::{Status, Work};
 
 use crate::audit::Record;
 use crate::faults::{Step, pick};

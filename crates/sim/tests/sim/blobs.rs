@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
-use spadger_protocol::{BlobId, Class, Payload, limits};
+use spadger_wire::{BlobId, Class, Payload, limits};
 use spadger_worker::{BlobKey, Store, StoreEvent};
 
 use crate::audit::Shared;

@@ -1,7 +1,7 @@
 //! What a watcher sees before any load is sent.
 
+use spadger_core::Span;
 use spadger_loadgen::{Fault, Progress, Victim};
-use spadger_protocol::Span;
 use spadger_sim::simulate;
 
 use crate::runs::USUAL;

@@ -1,7 +1,9 @@
 //! The delivery promise, one named case at a time.
 
-use spadger_protocol::{Class, Needs, Policy, Span, Status, Terms, Work};
+use spadger_client::Terms;
+use spadger_core::Span;
 use spadger_sim::{Actor, Latency};
+use spadger_wire::{Class, Needs, Policy, Status, Work};
 
 use crate::rig::{Joining, Layout, Rig, sleeps, terms};
 

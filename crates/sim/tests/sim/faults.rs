@@ -8,12 +8,12 @@ use std::panic::catch_unwind;
 
 use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
-
-use spadger_protocol::{
-    BlobKind, Class, Data, DataOwner, NamedBlob, Needs, Order, Policy, Rng, Span, Terms, Time,
-    Work, limits, seeded,
-};
+use spadger_client::Terms;
+use spadger_core::{Rng, Span, Time, seeded};
 use spadger_sim::Latency;
+use spadger_wire::{
+    BlobKind, Class, Data, DataOwner, NamedBlob, Needs, Order, Policy, Work, limits,
+};
 
 use crate::audit::Sickness;
 use crate::away;

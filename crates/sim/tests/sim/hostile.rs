@@ -9,11 +9,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use spadger_client::Client;
+use spadger_client::{Source, Spec, Terms, Trail};
+use spadger_core::*;
 use spadger_link::Timeouts;
-use spadger_protocol::codec::{Channel, Decoder, Direction, Encoder, Frame, VERSION};
-use spadger_protocol::*;
+use spadger_machine::*;
 use spadger_scheduler::Scheduler;
 use spadger_sim::{Actor, Cluster};
+use spadger_wire::codec::{Channel, Decoder, Direction, Encoder, Frame, VERSION};
+use spadger_wire::*;
 use spadger_worker::{Timed, Worker};
 
 use crate::blobs::{CACHE_SIZE, CheckedStore};

@@ -1,6 +1,8 @@
 //! Room that could stand idle while tasks wait, on whole fleets.
 
-use spadger_protocol::{Class, Needs, Span, Terms};
+use spadger_client::Terms;
+use spadger_core::Span;
+use spadger_wire::{Class, Needs};
 
 use crate::rig::{Layout, Rig, sleeps, terms};
 

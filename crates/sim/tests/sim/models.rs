@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use rand::RngExt;
+use spadger_core::{Span, TenantId, seeded};
 use spadger_loadgen::{Arrivals, Ideal, Measurement, Pacing, Plan, Waste};
-use spadger_protocol::{Needs, Policy, Profile, Span, TenantId, seeded};
 use spadger_sim::{Commit, Decision, Fit, Model, Study, Tuning, study};
+use spadger_wire::{Needs, Policy, Profile};
 
 use crate::runs::{Demand, Scenario, USUAL};
 

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use spadger_protocol::{Class, Order, Span, Terms, Time};
+use spadger_client::Terms;
+use spadger_core::{Span, Time};
+use spadger_wire::{Class, Order};
 
 use crate::rig::{Layout, Rig, sleeps, terms};
 

@@ -1,6 +1,7 @@
 //! How near `adaptive` comes to the ideal, on small versions of the scenarios in the manual.
 
-use spadger_protocol::{Policy, Span, Work};
+use spadger_core::Span;
+use spadger_wire::{Policy, Work};
 
 use crate::rig::{Layout, Rig, sleeps, terms};
 use crate::runs::{Demand, Scenario, USUAL};

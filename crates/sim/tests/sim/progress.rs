@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use spadger_protocol::{Amount, Class, Need, Profile, Span, Time};
+use spadger_core::{Span, Time};
+use spadger_wire::{Amount, Class, Need, Profile};
 
 use crate::audit::{Audit, Record};
 

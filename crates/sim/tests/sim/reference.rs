@@ -1,6 +1,7 @@
 //! The simulator against figures that it had no part in.
 
-use spadger_protocol::{Policy, Span};
+use spadger_core::Span;
+use spadger_wire::Policy;
 
 use crate::runs::{Demand, Scenario, USUAL};
 

@@ -4,15 +4,15 @@ use std::cell::Ref;
 use std::ops::Range;
 use std::sync::Arc;
 
-use spadger_client::Client;
+use spadger_client::{Client, Spec, Terms};
+use spadger_core::{Span, TenantId, Time};
 use spadger_link::Timeouts;
-
-use spadger_protocol::{
-    Band, Class, FromWorker, Input, Machine, Message, Outbox, Peer, Profile, Role, Span, Spec,
-    Tenant, TenantId, Terms, Time, ToClient, ToWorker, Violation, Work,
-};
+use spadger_machine::{Input, Machine, Outbox, Peer, Violation};
 use spadger_scheduler::Scheduler;
 use spadger_sim::{Actor, Cluster, Latency};
+use spadger_wire::{
+    Band, Class, FromWorker, Message, Profile, Role, Tenant, ToClient, ToWorker, Work,
+};
 use spadger_worker::Worker;
 
 use crate::audit::{Audit, PART, Record, Script, Shared, Sickness, Witness};

@@ -1,10 +1,12 @@
 //! Whole runs of the generator on a steady fleet, for the other modules to judge.
 
+use spadger_client::Terms;
+use spadger_core::Span;
 use spadger_loadgen::{
     Arrivals, Ideal, Latencies, Measurement, Pacing, Plan, Shape, TaskKind, WorkerPlan,
 };
-use spadger_protocol::{Class, Policy, Span, Terms};
 use spadger_sim::{Fleet, Latency, simulate};
+use spadger_wire::{Class, Policy};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Scenario {

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use spadger_protocol::{Class, Needs, Policy, Span, Status, Terms, Time};
+use spadger_client::Terms;
+use spadger_core::{Span, Time};
+use spadger_wire::{Class, Needs, Policy, Status};
 
 use crate::rig::{Layout, Rig, sleeps, terms};
 

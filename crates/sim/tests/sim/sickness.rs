@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use spadger_protocol::{Class, Span, Status, Terms};
+use spadger_client::Terms;
+use spadger_core::Span;
+use spadger_wire::{Class, Status};
 
 use crate::audit::Sickness;
 use crate::rig::{Layout, Rig, sleeps, terms};

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 
 use serde::{Deserialize, Serialize};
-use spadger_runtime::Digest;
+use spadger_wire::Digest;
 
 use super::{Folders, Naming, Paths};
 use crate::Item;

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::os::unix::ffi::OsStrExt;
 
-use spadger_runtime::Digest;
+use spadger_wire::Digest;
 
 use super::manifest::{Manifest, Saved};
 use super::{Folders, Paths, newer_gnu_name};

@@ -1,0 +1,174 @@
+//! What a new process is to run, and why it could not.
+
+use std::env;
+use std::ffi::{CString, OsStr, c_char};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use spadger_os::environment;
+
+use super::confinement::Sandbox;
+use crate::resource_variables::withholds;
+
+/// Where programs are looked for when there is no `PATH`.
+const DEFAULT_PATH: &str = "/bin:/usr/bin";
+/// The most of a `#!` line that Linux reads.
+const INTERPRETER_LINE: u64 = 256;
+
+/// A program, and what it starts with.
+#[derive(Debug)]
+pub(crate) struct Program<'a> {
+    /// A path, or a name to look for in `PATH`.
+    pub(crate) name: &'a OsStr,
+    pub(crate) arguments: Vec<&'a OsStr>,
+    /// Added to this process's environment. Of two with one name, the later counts.
+    pub(crate) variables: Vec<(&'a OsStr, &'a OsStr)>,
+    pub(crate) folder: Option<&'a Path>,
+    /// If not this process's own.
+    pub(crate) niceness: Option<i8>,
+    /// If it is a tenant's.
+    pub(crate) sandbox: Option<&'a Sandbox>,
+}
+
+/// C strings in one buffer, since a command may have tens of thousands.
+#[derive(Default)]
+pub(crate) struct CStrings {
+    bytes: Vec<u8>,
+    starts: Vec<usize>,
+}
+
+impl CStrings {
+    /// Adds one string, which is all of `pieces`.
+    fn push(&mut self, pieces: &[&[u8]]) -> io::Result<()> {
+        if pieces.iter().any(|piece| piece.contains(&0)) {
+            return Err(has_nul());
+        }
+        self.starts.push(self.bytes.len());
+        for piece in pieces {
+            self.bytes.extend_from_slice(piece);
+        }
+        self.bytes.push(0);
+        Ok(())
+    }
+
+    /// Where each string starts. They stay there until this is dropped, even if it is moved.
+    pub(crate) fn pointers(&self) -> impl Iterator<Item = *const c_char> {
+        self.starts.iter().map(|&start| self.bytes[start..].as_ptr().cast())
+    }
+}
+
+impl Program<'_> {
+    /// The files that its name may stand for, in the order in which to try them.
+    pub(crate) fn paths(&self) -> Vec<PathBuf> {
+        if self.name.is_empty() || self.name.as_bytes().contains(&b'/') {
+            return vec![self.name.into()];
+        }
+        let search = match self.variables.iter().rfind(|(name, _)| *name == "PATH") {
+            Some((_, own)) => own.into(),
+            None => environment::variable("PATH").unwrap_or_else(|| DEFAULT_PATH.into()),
+        };
+        env::split_paths(&search).map(|folder| folder.join(self.name)).collect()
+    }
+
+    /// Its name and its arguments.
+    pub(crate) fn words(&self) -> io::Result<CStrings> {
+        let mut words = CStrings::default();
+        for word in std::iter::once(&self.name).chain(&self.arguments) {
+            words.push(&[word.as_bytes()])?;
+        }
+        Ok(words)
+    }
+
+    /// Its whole environment, as `NAME=VALUE`.
+    pub(crate) fn environment(&self) -> io::Result<CStrings> {
+        let is_among = |name: &OsStr, variables: &[(&OsStr, &OsStr)]| {
+            variables.iter().any(|(other, _)| *other == name)
+        };
+        let temporary = self.sandbox.map(|it| ("TMPDIR".as_ref(), it.temporary.as_os_str()));
+        let variables: Vec<_> = temporary.into_iter().chain(self.variables.clone()).collect();
+        let mut environment = CStrings::default();
+        for (name, value) in environment::variables() {
+            if !is_among(&name, &variables) && !withholds(&variables, &name) {
+                environment.push(&[name.as_bytes(), b"=", value.as_bytes()])?;
+            }
+        }
+        for (index, (name, value)) in variables.iter().enumerate() {
+            if !is_among(name, &variables[index + 1..]) {
+                environment.push(&[name.as_bytes(), b"=", value.as_bytes()])?;
+            }
+        }
+        Ok(environment)
+    }
+
+    /// Says why `exec` failed with `cause`, which by itself can mislead. This may read the disk.
+    pub(crate) fn explain(&self, cause: &io::Error) -> String {
+        let detail = match cause.kind() {
+            ErrorKind::NotFound => match self.missing_interpreter() {
+                Some(detail) => detail,
+                None => return format!("{}: command not found", self.name.display()),
+            },
+            ErrorKind::ArgumentListTooLong => self.excess(),
+            _ => cause.to_string(),
+        };
+        format!("cannot run {}: {detail}", self.name.display())
+    }
+
+    /// What was not found, if the program itself is there.
+    fn missing_interpreter(&self) -> Option<String> {
+        let folder = self.folder.unwrap_or(Path::new(""));
+        let path =
+            self.paths().into_iter().map(|path| folder.join(path)).find(|path| path.is_file())?;
+        let mut line = Vec::new();
+        let start = File::open(path).ok()?.take(INTERPRETER_LINE);
+        BufReader::new(start).read_until(b'\n', &mut line).ok()?;
+        let line = String::from_utf8_lossy(&line);
+        let Some(line) = line.strip_prefix("#!") else {
+            return Some("the dynamic loader that it needs is not on this system".into());
+        };
+        let interpreter = line.split([' ', '\t', '\n']).find(|word| !word.is_empty())?;
+        Some(if interpreter.ends_with('\r') {
+            "its `#!` line ends in a carriage return; save it with Unix line endings".into()
+        } else {
+            format!("its interpreter {interpreter} was not found")
+        })
+    }
+
+    /// Which of the system's limits its arguments and variables are over.
+    fn excess(&self) -> String {
+        // Linux's `MAX_ARG_STRLEN`, less the NUL at the end.
+        let most = 32 * rustix::param::page_size() - 1;
+        let arguments = self.arguments.iter().map(|argument| argument.len());
+        let variables = self.variables.iter().map(|(name, value)| name.len() + 1 + value.len());
+        let lengths = arguments.chain(variables);
+        match lengths.clone().max() {
+            Some(longest) if longest > most => format!(
+                "an argument or variable has {longest} bytes, and the system allows {most} in each"
+            ),
+            _ => format!(
+                "its arguments and variables have {} bytes, which with the worker's environment \
+                 is over `getconf ARG_MAX`",
+                lengths.sum::<usize>()
+            ),
+        }
+    }
+}
+
+/// Bash where there is one, since that is what most people's command lines are written for.
+pub(crate) fn shell() -> &'static OsStr {
+    static SHELL: LazyLock<&str> = LazyLock::new(|| {
+        let mut bashes = ["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"].into_iter();
+        bashes.find(|path| Path::new(path).exists()).unwrap_or("/bin/sh")
+    });
+    OsStr::new(*SHELL)
+}
+
+pub(crate) fn c_string(text: impl AsRef<OsStr>) -> io::Result<CString> {
+    CString::new(text.as_ref().as_bytes()).map_err(|_| has_nul())
+}
+
+fn has_nul() -> io::Error {
+    io::Error::new(ErrorKind::InvalidInput, "an argument, variable or folder has a NUL byte")
+}

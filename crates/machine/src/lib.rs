@@ -1,0 +1,7 @@
+//! Internal to Spadger: what a state machine hears from its driver, and how it answers.
+
+mod machine;
+mod peers;
+
+pub use machine::{Action, Input, KeyChange, Machine, Outbox, PeerInfo, Violation};
+pub use peers::{Peer, PeerMap};

@@ -1,0 +1,253 @@
+//! The one driver: it gives a node its turns, on real sockets and a real clock.
+
+use std::future::poll_fn;
+use std::io;
+use std::ops::ControlFlow;
+use std::task::{Context, Poll, Waker};
+
+use spadger_core::{Rng, Time, earliest, seeded};
+use spadger_link::{Config, Node};
+use spadger_machine::Machine;
+use spadger_os::{clock, entropy};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::EventLoops;
+use crate::timer::Timer;
+use crate::transport::{Ended, GOODBYE_WITHIN, Listener, Network, Transport};
+
+/// Where a node lives, and who it is.
+#[derive(Debug)]
+pub struct NodeOptions {
+    /// Its key and transport settings.
+    pub network: Network,
+    /// The socket that it listens on, if it is a scheduler.
+    pub listener: Option<Listener>,
+    /// Its identity, seeds and timeouts.
+    pub link: Config,
+}
+
+/// What a machine is built from.
+#[derive(Debug)]
+pub struct Host {
+    /// The time of its birth.
+    pub now: Time,
+    /// Its own random stream.
+    pub rng: Rng,
+    /// Gives its node a turn, from any thread.
+    pub waker: Waker,
+}
+
+/// A running node. Dropping the last of its handles closes its connections and ends it.
+#[derive(Debug)]
+pub struct Handle<M>(mpsc::UnboundedSender<Request<M>>);
+
+type Call<M> = Box<dyn FnOnce(&mut Node<M>, Time) + Send>;
+/// Called after every turn, until it returns true.
+type Watch<M> = Box<dyn FnMut(&mut Node<M>) -> bool + Send>;
+
+enum Request<M> {
+    Call(Call<M>),
+    Watch(Watch<M>),
+    ReviewKeys,
+    Drain,
+    Stop(Manner),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Manner {
+    SayGoodbye,
+    Vanish,
+}
+
+enum Step {
+    Again,
+    Stop(Manner),
+}
+
+struct Driver<M> {
+    node: Node<M>,
+    transport: Transport,
+    timer: Timer,
+    requests: mpsc::UnboundedReceiver<Request<M>>,
+    watches: Vec<Watch<M>>,
+}
+
+impl EventLoops {
+    /// Starts a node on loop `index`, modulo their number. `build` makes its machine there.
+    pub async fn spawn<M: Machine + 'static>(
+        &self,
+        index: usize,
+        options: NodeOptions,
+        build: impl FnOnce(Host) -> M + Send + 'static,
+    ) -> io::Result<Handle<M>> {
+        let (sender, requests) = mpsc::unbounded_channel();
+        self.run(index, move || {
+            let mut changes = options.network.subscribe();
+            let node = sender.downgrade();
+            let reviews = tokio::task::spawn_local(async move {
+                while changes.changed().await.is_ok()
+                    && let Some(node) = node.upgrade()
+                {
+                    Handle(node).request(Request::ReviewKeys);
+                }
+            });
+            let (transport, timer) =
+                (Transport::new(options.network, options.listener)?, Timer::new()?);
+            tokio::task::spawn_local(async move {
+                let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+                let machine =
+                    build(Host { now: clock::now(), rng: seeded(entropy::seed(), 0), waker });
+                let node = Node::new(options.link, machine, seeded(entropy::seed(), 0));
+                // A turn bounds its own work, and tokio's budget would cut it short.
+                tokio::task::unconstrained(
+                    Driver { node, transport, timer, requests, watches: Vec::new() }.run(),
+                )
+                .await;
+                reviews.abort();
+            });
+            Ok(Handle(sender))
+        })
+        .await
+    }
+}
+
+impl<M: Machine> Driver<M> {
+    async fn run(mut self) {
+        loop {
+            match poll_fn(|cx| self.turn(cx)).await {
+                // This lets the loop poll its sockets, and its other nodes run, before the next turn.
+                Step::Again => tokio::task::yield_now().await,
+                Step::Stop(Manner::SayGoodbye) => return self.say_goodbye().await,
+                Step::Stop(Manner::Vanish) => return,
+            }
+        }
+    }
+
+    /// Ends the node, and gives its transport turns until the peers know, or the time is up.
+    /// Its handles see it end only then, so a process that waits for them does not exit too soon.
+    async fn say_goodbye(self) {
+        let Self { node, mut transport, mut timer, requests, watches } = self;
+        let give_up_at = clock::now() + GOODBYE_WITHIN;
+        transport.close_all(clock::now());
+        transport.transmit(clock::now());
+        drop((node, watches));
+        let mut turn = |cx: &mut Context<'_>| {
+            let more_input = transport.receive(cx);
+            let now = clock::now();
+            transport.deliver(now, &mut Ended, cx);
+            transport.transmit(now);
+            if transport.is_finished() || now >= give_up_at {
+                return Poll::Ready(ControlFlow::Break(()));
+            }
+            let deadline = transport.deadline().map_or(give_up_at, |at| at.min(give_up_at));
+            wait(&mut timer, more_input, deadline, cx).map(ControlFlow::Continue)
+        };
+        while poll_fn(&mut turn).await.is_continue() {
+            tokio::task::yield_now().await;
+        }
+        // The port must be free by the time that the handles see the end.
+        drop(transport);
+        drop(requests);
+    }
+
+    /// One turn, whatever woke the task. It is pending once there is nothing more to do for now.
+    fn turn(&mut self, cx: &mut Context<'_>) -> Poll<Step> {
+        let more_input = self.transport.receive(cx);
+        // Read after the sockets, so that nothing seems to arrive before it was sent.
+        let now = clock::now();
+        self.transport.deliver(now, &mut self.node, cx);
+        let mut is_stopping = false;
+        while !is_stopping && let Poll::Ready(request) = self.requests.poll_recv(cx) {
+            match request.unwrap_or(Request::Stop(Manner::SayGoodbye)) {
+                Request::Call(call) => call(&mut self.node, now),
+                Request::Watch(watch) => self.watches.push(watch),
+                Request::ReviewKeys => self.transport.review_keys(now),
+                Request::Drain => self.node.drain(now),
+                // The turn goes on, so that what the node has said in it precedes the goodbye.
+                Request::Stop(Manner::SayGoodbye) => is_stopping = true,
+                Request::Stop(Manner::Vanish) => return Poll::Ready(Step::Stop(Manner::Vanish)),
+            }
+        }
+        self.node.advance(now).for_each(|command| self.transport.execute(now, command));
+        self.transport.transmit(now);
+        self.watches.retain_mut(|watch| !watch(&mut self.node));
+
+        if is_stopping || self.node.machine().is_drained() {
+            return Poll::Ready(Step::Stop(Manner::SayGoodbye));
+        }
+        let deadline =
+            earliest(self.node.deadline(), self.transport.deadline()).unwrap_or(Time::NEVER);
+        wait(&mut self.timer, more_input, deadline, cx).map(|()| Step::Again)
+    }
+}
+
+/// Ready if the next turn is due already. If not, sets the timer for it.
+#[inline]
+fn wait(timer: &mut Timer, more_input: bool, deadline: Time, cx: &mut Context<'_>) -> Poll<()> {
+    let now = clock::now();
+    if more_input || deadline <= now {
+        return Poll::Ready(());
+    }
+    timer.wake_at(now, deadline, cx);
+    Poll::Pending
+}
+
+impl<M> Clone for Handle<M> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<M> Handle<M> {
+    /// Calls `visit` on the node's own loop, within a turn. The result is `None` if it has ended.
+    pub async fn call<R: Send + 'static>(
+        &self,
+        visit: impl FnOnce(&mut Node<M>, Time) -> R + Send + 'static,
+    ) -> Option<R> {
+        let (reply, result) = oneshot::channel();
+        self.request(Request::Call(Box::new(move |node, now| drop(reply.send(visit(node, now))))));
+        result.await.ok()
+    }
+
+    /// Waits for the first turn after which `look` finds something, or for the node to end. It looks
+    /// from now on, even before it is awaited.
+    pub fn until<R: Send + 'static, F: FnMut(&mut Node<M>) -> Option<R> + Send + 'static>(
+        &self,
+        mut look: F,
+    ) -> impl Future<Output = Option<R>> + use<M, R, F> {
+        let (reply, mut result) = mpsc::channel(1);
+        let watch = move |node: &mut _| {
+            reply.is_closed() || look(node).map(|found| reply.try_send(found)).is_some()
+        };
+        self.request(Request::Watch(Box::new(watch)));
+        async move { result.recv().await }
+    }
+
+    /// Lets the node finish its work, and waits until it has ended.
+    pub async fn drain(&self) {
+        self.request(Request::Drain);
+        self.ended().await;
+    }
+
+    /// Closes the node's connections, and waits until it has ended.
+    pub async fn stop(&self) {
+        self.request(Request::Stop(Manner::SayGoodbye));
+        self.ended().await;
+    }
+
+    /// Ends the node without a word to its peers, as a crash would.
+    pub async fn kill(&self) {
+        self.request(Request::Stop(Manner::Vanish));
+        self.ended().await;
+    }
+
+    /// Waits until the node has ended.
+    pub async fn ended(&self) {
+        self.0.closed().await;
+    }
+
+    fn request(&self, request: Request<M>) {
+        // A node that has ended needs no telling.
+        let _ = self.0.send(request);
+    }
+}

@@ -1,0 +1,51 @@
+//! QUIC's settings, tuned for short messages between nearby hosts.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use quinn_proto::{AckFrequencyConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
+use spadger_wire::codec::Channel;
+
+use super::{congestion, round_trip};
+
+/// The largest packet on loopback. Above 9,000 bytes, segmentation offload breaks down.
+pub(super) const LOOPBACK_MTU: u16 = 6000;
+const INITIAL_MTU: u16 = 1200;
+/// Bytes that a peer may send ahead of what has been read.
+const STREAM_WINDOW: u32 = 4 << 20;
+/// Bytes that QUIC holds until they are acknowledged. It has a window for each channel, and the
+/// connection has no flow control of its own, so work never takes the room that control needs.
+const SEND_WINDOW: u64 = Channel::ALL.len() as u64 * STREAM_WINDOW as u64;
+
+pub(super) fn transport(loopback: bool, offload: bool) -> TransportConfig {
+    // A lost packet is resent only after the acknowledgement delay, so that sets the tail. Most
+    // acknowledgements ride on replies, and the threshold keeps a burst from drawing its own.
+    let mut acks = AckFrequencyConfig::default();
+    acks.max_ack_delay(Some(Duration::from_millis(1))).ack_eliciting_threshold(VarInt::from_u32(8));
+
+    // A link is quiet until a burst, so the window cannot be left to grow with use.
+    let congestion = congestion::Factory::new(if loopback { 1 << 20 } else { 128 << 10 });
+
+    let mut mtu = MtuDiscoveryConfig::default();
+    if loopback {
+        // One probe instead of a search, because padding is slow to parse.
+        mtu.upper_bound(LOOPBACK_MTU).minimum_change(LOOPBACK_MTU - INITIAL_MTU);
+    }
+
+    let mut config = TransportConfig::default();
+    config
+        // For the proof of a new key.
+        .max_concurrent_bidi_streams(VarInt::from_u32(1))
+        .max_concurrent_uni_streams(VarInt::from_u32(Channel::ALL.len() as u32))
+        .stream_receive_window(STREAM_WINDOW.into())
+        .send_window(SEND_WINDOW)
+        .datagram_receive_buffer_size(None)
+        // The link layer decides when a peer is gone.
+        .max_idle_timeout(None)
+        .initial_rtt(round_trip::INITIAL.into())
+        .ack_frequency_config(Some(acks))
+        .congestion_controller_factory(Arc::new(congestion))
+        .mtu_discovery_config(Some(mtu))
+        .enable_segmentation_offload(offload);
+    config
+}

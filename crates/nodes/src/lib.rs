@@ -1,0 +1,10 @@
+//! Internal to Spadger: starting schedulers, workers and clients, singly or as a local fleet.
+
+#![allow(clippy::disallowed_methods, reason = "only the state machines go without a clock")]
+
+pub mod fleet_wait;
+mod local;
+mod nodes;
+
+pub use local::{Hosting, LISTENING, LocalFleet, NodeIndex, Spawner};
+pub use nodes::{Nodes, describe, node_ended};

@@ -1,0 +1,128 @@
+//! Starting each kind of node on an event loop.
+
+use std::io;
+use std::sync::Arc;
+
+use spadger_client::{Client, Observer, Source};
+use spadger_core::NodeId;
+use spadger_exec::{Live, WorkerSpec};
+use spadger_link::{Timeouts, Unreachable};
+use spadger_net::NodeOptions;
+use spadger_net::{EventLoops, Handle, Host, Listener, Network};
+use spadger_os::{entropy, system};
+use spadger_scheduler::Scheduler;
+use spadger_wire::{ClientProfile, Hello, Listing, Role, limits};
+use spadger_worker::Worker;
+
+/// What the nodes of one process share.
+#[derive(Clone, Debug)]
+pub struct Nodes {
+    /// Where they run.
+    pub loops: EventLoops,
+    /// Their key and transport settings.
+    pub network: Network,
+    /// How soon they give up on a silent peer.
+    pub timeouts: Timeouts,
+    /// The schedulers that they start from.
+    pub seeds: Vec<String>,
+}
+
+impl Nodes {
+    /// Starts `threads` event loops for nodes to run on.
+    pub fn new(
+        threads: usize,
+        network: Network,
+        timeouts: Timeouts,
+        seeds: Vec<String>,
+    ) -> io::Result<Self> {
+        Ok(Self { loops: EventLoops::start(threads)?, network, timeouts, seeds })
+    }
+
+    /// Starts a scheduler.
+    pub async fn scheduler(
+        &self,
+        on_loop: usize,
+        listener: Listener,
+        advertise: Option<String>,
+    ) -> io::Result<Handle<Scheduler>> {
+        let address = advertise.unwrap_or_else(|| listener.address().to_string());
+        let options =
+            NodeOptions { listener: Some(listener), ..self.options(Role::scheduler(address)) };
+        let config = spadger_scheduler::Config {
+            worker_timeout: self.timeouts.worker,
+            lost_after: self.timeouts.lost_after,
+        };
+        self.loops
+            .spawn(on_loop, options, move |host| Scheduler::new(host.now, config, host.rng))
+            .await
+    }
+
+    /// Starts a worker.
+    pub async fn worker(
+        &self,
+        on_loop: usize,
+        spec: WorkerSpec,
+    ) -> io::Result<Handle<Worker<Live>>> {
+        let profile =
+            spec.profile().map_err(|cause| io::Error::new(io::ErrorKind::InvalidInput, cause))?;
+        Live::prepare(&spec).await?;
+        let build = move |host: Host| {
+            let WorkerSpec { config, cache_size, .. } = spec;
+            let resources = spec.resources.clone();
+            let (executor, store) = Live::new(spec, host.waker);
+            Worker::new(config, executor, host.rng)
+                .with_resources(resources)
+                .with_store(Box::new(store), cache_size)
+        };
+        self.loops.spawn(on_loop, self.options(Role::Worker(Arc::new(profile))), build).await
+    }
+
+    /// Starts a client, whose work is called `name`. It is `local` if no worker can die without it.
+    pub async fn client<S: Source + 'static>(
+        &self,
+        on_loop: usize,
+        name: &str,
+        local: bool,
+        source: impl FnOnce(&Host) -> S + Send + 'static,
+    ) -> io::Result<Handle<Client<S>>> {
+        let config = spadger_client::Config { tenant: self.network.tenant().id, local };
+        let build = move |host: Host| Client::new(config, source(&host), host.rng);
+        self.loops.spawn(on_loop, self.options(client_role(name)), build).await
+    }
+
+    /// Starts a client that submits nothing, and whose censuses list these clients, if any.
+    pub async fn observer(
+        &self,
+        name: &str,
+        listing: Option<Listing>,
+    ) -> io::Result<Handle<Observer>> {
+        self.loops.spawn(0, self.options(client_role(name)), move |_| Observer::new(listing)).await
+    }
+
+    fn options(&self, role: Role) -> NodeOptions {
+        let hello = Hello { id: NodeId(entropy::seed()), role };
+        let link =
+            spadger_link::Config { hello, seeds: self.seeds.clone(), timeouts: self.timeouts };
+        NodeOptions { network: self.network.clone(), listener: None, link }
+    }
+}
+
+fn client_role(name: &str) -> Role {
+    let shorten = |text: &str| text[..text.floor_char_boundary(limits::NAME)].to_owned();
+    Role::Client(Arc::new(ClientProfile {
+        name: shorten(name),
+        user: shorten(&system::user_name()),
+        host: shorten(&system::hostname()),
+    }))
+}
+
+/// Each address, and why it was not reached.
+pub fn describe(unreachable: &[Unreachable]) -> String {
+    let each = unreachable.iter().map(|missing| format!("{} ({})", missing.address, missing.why()));
+    each.collect::<Vec<_>>().join(", ")
+}
+
+/// The error for a node of this process that has ended by itself.
+pub fn node_ended() -> io::Error {
+    io::Error::other("a node of this process stopped unexpectedly")
+}

@@ -1,0 +1,30 @@
+//! Where this user's keys are, which tenants' tasks must not see.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+
+use crate::environment;
+
+static LOADED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+
+/// Where the key is kept unless another is named, if the user has a home folder.
+pub fn default_path() -> Option<PathBuf> {
+    let folder = environment::variable("XDG_CONFIG_HOME").map(PathBuf::from);
+    let folder = folder.filter(|folder| folder.is_absolute());
+    Some(
+        folder
+            .or_else(|| Some(environment::home_dir()?.join(".config")))?
+            .join("spadger/fleet.key"),
+    )
+}
+
+/// Remembers that this process has read a key from `path`.
+pub fn note_loaded(path: PathBuf) {
+    LOADED.lock().unwrap_or_else(PoisonError::into_inner).insert(path);
+}
+
+/// The files that this process has read keys from.
+pub fn loaded() -> BTreeSet<PathBuf> {
+    LOADED.lock().unwrap_or_else(PoisonError::into_inner).clone()
+}

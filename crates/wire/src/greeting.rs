@@ -1,0 +1,83 @@
+//! How nodes introduce themselves, and each other.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use spadger_core::NodeId;
+
+use crate::{Profile, limits};
+
+/// Who is at the other end of a connection.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hello {
+    /// This life of the sender.
+    pub id: NodeId,
+    /// What it does.
+    pub role: Role,
+}
+
+/// A node's part in the fleet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Role {
+    /// Places tasks.
+    Scheduler {
+        /// Where others can dial it. An unspecified IP stands for the one that it is seen at.
+        address: String,
+    },
+    /// Runs tasks.
+    Worker(Arc<Profile>),
+    /// Submits tasks, or looks on.
+    Client(Arc<ClientProfile>),
+}
+
+/// A client, as it describes itself. Nothing proves any of it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ClientProfile {
+    /// What people call its work.
+    pub name: String,
+    /// Who started it.
+    pub user: String,
+    /// Where it runs.
+    pub host: String,
+}
+
+/// A scheduler, and where to dial it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    /// This life of the scheduler.
+    pub id: NodeId,
+    /// Its `host:port`.
+    pub address: String,
+}
+
+impl Role {
+    /// A scheduler that others can dial at `address`.
+    pub fn scheduler(address: String) -> Self {
+        Self::Scheduler { address }
+    }
+
+    /// A client that gives only a name.
+    pub fn client(name: impl Into<String>) -> Self {
+        Self::Client(Arc::new(ClientProfile { name: name.into(), ..Default::default() }))
+    }
+
+    /// Whether it is a client.
+    pub fn is_client(&self) -> bool {
+        matches!(self, Self::Client(_))
+    }
+
+    /// Whether it is a scheduler.
+    pub fn is_scheduler(&self) -> bool {
+        matches!(self, Self::Scheduler { .. })
+    }
+}
+
+impl ClientProfile {
+    /// Checks it against the limits.
+    pub fn check(&self) -> Result<(), String> {
+        if [&self.name, &self.user, &self.host].iter().any(|text| text.len() > limits::NAME) {
+            return Err(format!("a name is longer than {} bytes", limits::NAME));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,45 @@
+//! Internal to Spadger: the messages between nodes, what they carry, and their one codec.
+
+mod census;
+mod class;
+mod class_charges;
+pub mod codec;
+mod counters;
+mod data;
+mod digest;
+mod greeting;
+mod health;
+pub mod limits;
+mod message;
+mod order;
+mod payload;
+mod profile;
+pub mod resource;
+mod task;
+pub mod task_io;
+mod tenant;
+
+pub use census::{
+    AccountEntry, Census, ClientEntry, Listing, Load, Occupancy, Occupant, Progress, Traffic,
+    WorkerEntry,
+};
+pub use class::{Class, Policy, ProbeRatio};
+pub use class_charges::ClassCharges;
+pub use counters::{Endings, TenantEntry, Waits};
+pub use data::{
+    BlobId, BlobKind, BroughtHandler, Chunk, ChunkRequest, Data, DataOwner, HandlerProtocol,
+    NamedBlob,
+};
+pub use digest::Digest;
+pub use greeting::{ClientProfile, Hello, Member, Role};
+pub use health::{Trouble, Verdict};
+pub use message::{
+    Bid, FromClient, FromWorker, Grant, Lead, Message, Probe, ProbeKind, ToClient, ToScheduler,
+    ToWorker,
+};
+pub use order::{Band, BandRank, ClientRank, Flow, JobPart, Order, Rank};
+pub use payload::Payload;
+pub use profile::{Label, Needs, Profile, Runner};
+pub use resource::{Amount, Need, Resource, Supply};
+pub use task::{Outcome, Status, Task, Work};
+pub use tenant::{Claim, Priority, Purpose, Tenant};

@@ -1,0 +1,490 @@
+//! What the machines say to each other. Each direction has a type of its own.
+//!
+//! A scheduler is at one end of every connection. Messages arrive in the order sent, except that a
+//! [control](Message::channel) message may overtake the others. None is ever overtaken by a later
+//! work message, and control messages keep their order among themselves. Chunks keep no order with
+//! the rest.
+//!
+//! The fields that `serde` skips have encodings of their own, in [`crate::codec`].
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use spadger_core::{Attachment, NodeId, PoolId, Span, TaskId, TenantId};
+
+use crate::codec::{Channel, at_most};
+use crate::limits::{BATCH, CLIENTS, PAGE, RESOURCES, WORKERS};
+use crate::{
+    AccountEntry, Amount, Band, Census, Chunk, ChunkRequest, Claim, Class, DataOwner, Flow,
+    JobPart, Listing, Load, Need, Outcome, Priority, Profile, Progress, Rank, Runner, Task,
+    Traffic, Trouble, Verdict,
+};
+
+/// From a client to a scheduler.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each variant's comment covers its fields")]
+pub enum FromClient {
+    /// Names the attachment that this connection's submissions belong to.
+    Attach(Attachment),
+    /// Tasks to place. The parts in `jobs` are in order, and a task that is in none is a job by
+    /// itself. Under a policy that binds early, all are sampled together. `serial` counts the
+    /// client's submissions, through all its schedulers.
+    Submit {
+        serial: u64,
+        #[serde(skip)]
+        class: Class,
+        #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
+        jobs: Vec<JobPart>,
+        #[serde(skip)]
+        tasks: Vec<Task>,
+    },
+    /// How many `Outcomes` messages the client has taken in, and the roster's version.
+    Ack { outcomes: u64, roster: u64 },
+    /// Take over an attachment from a scheduler that could grant to the workers in `roster`.
+    Adopt {
+        attachment: Attachment,
+        epoch: u32,
+        #[serde(deserialize_with = "at_most::<WORKERS, _, _>")]
+        roster: Vec<NodeId>,
+    },
+    /// Stop these tasks. Each still gets one outcome.
+    Cancel {
+        attachment: Attachment,
+        #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
+        ids: Vec<TaskId>,
+    },
+    /// The client wants nothing more of this attachment: stop its tasks and forget them.
+    Close(Attachment),
+    /// Asks for `Traffic`.
+    CountTraffic,
+    /// Asks for `Census`.
+    TakeCensus,
+    /// Answers the oldest unanswered `Notice`.
+    Noted,
+    /// Answers `SendChunk`.
+    Chunk(Chunk),
+    /// Asks for a `Census` that lists clients too. It is begun after all that was sent before.
+    ListClients(Listing),
+    /// Answers `ReportProgress`.
+    Progress(Box<Progress>),
+    /// Stop all the work of these clients, each of which is of the tenant beside it.
+    CancelClients(#[serde(deserialize_with = "at_most::<CLIENTS, _, _>")] Vec<(TenantId, NodeId)>),
+    /// Have these workers drain, and stop any task that is still running after `timeout`.
+    DrainWorkers {
+        #[serde(deserialize_with = "at_most::<WORKERS, _, _>")]
+        workers: Vec<NodeId>,
+        timeout: Option<Span>,
+    },
+    /// Says how far to use a worker, for the client's tasks that have this `runner`.
+    Judge { worker: NodeId, runner: Runner, verdict: Verdict },
+}
+
+/// From a scheduler to a client.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each variant's comment covers its fields")]
+pub enum ToClient {
+    /// Changes to the workers that the scheduler may grant to. `left` applies first.
+    /// A long change comes in pages, and only the last has the `version`.
+    Roster {
+        version: Option<u64>,
+        #[serde(deserialize_with = "at_most::<PAGE, _, _>")]
+        joined: Vec<(NodeId, Arc<Profile>)>,
+        #[serde(deserialize_with = "at_most::<WORKERS, _, _>")]
+        left: Vec<NodeId>,
+    },
+    /// How many tasks, and bytes of payloads and [large classes](crate::ClassCharges), the client
+    /// may have outstanding here.
+    Credit { tasks: u32, bytes: u64 },
+    /// Attempts that have ended, at `worker` if they reached one.
+    Outcomes {
+        attachment: Attachment,
+        worker: Option<NodeId>,
+        #[serde(skip)]
+        outcomes: Vec<Outcome>,
+    },
+    /// Tasks of an adopted attachment that are running or have run.
+    Started {
+        attachment: Attachment,
+        epoch: u32,
+        #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
+        ids: Vec<TaskId>,
+    },
+    /// Every worker has been fenced or given up on. If `certain`, no task started but those named
+    /// in `Started`.
+    Adopted { attachment: Attachment, certain: bool },
+    /// Answers `CountTraffic`.
+    Traffic(Traffic),
+    /// Answers `TakeCensus`.
+    Census(Box<Census>),
+    /// The scheduler is draining: send it no more work.
+    Leaving,
+    /// Which [tracked](Class::tracked) tasks may be granted from now on, once this is `Noted`:
+    /// those that were submitted before the one numbered `frontier`, and those with these `ids`.
+    Notice {
+        frontier: u64,
+        #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
+        ids: Vec<TaskId>,
+    },
+    /// A worker of the roster has stopped answering. `tasks` of this client's wait for it.
+    Silent { worker: NodeId, tasks: u32 },
+    /// A silent worker is back.
+    Answering { worker: NodeId },
+    /// In an adoption, all but these workers have named every task that started there. The `silent`
+    /// have not answered, and the `forgetful` had stopped keeping some tasks for the client.
+    Unanswered {
+        attachment: Attachment,
+        #[serde(deserialize_with = "at_most::<WORKERS, _, _>")]
+        silent: Vec<NodeId>,
+        #[serde(deserialize_with = "at_most::<WORKERS, _, _>")]
+        forgetful: Vec<NodeId>,
+    },
+    /// A worker lacks a blob that some of this client's tasks need.
+    SendChunk(ChunkRequest),
+    /// Asks for `Progress`.
+    ReportProgress,
+    /// The fleet takes no more of this client's work, for this reason. Cancel all of it, and leave.
+    Dismissed(String),
+}
+
+/// From a scheduler to a worker.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each variant's comment covers its fields")]
+pub enum ToWorker {
+    /// Puts reservations in the worker's queue.
+    Probe(Probe),
+    /// Takes back up to `count` of the pool's reservations, the oldest first.
+    Withdraw { pool: PoolId, count: u32 },
+    /// Binds tasks to the worker.
+    Grant(Grant),
+    /// Settles `count` asks with "nothing left".
+    Refuse { count: u32 },
+    /// Asks for `Load`, which repeats the number of the `query`.
+    Gauge { query: u64 },
+    /// Stop these tasks. Each still gets one outcome.
+    Cancel {
+        attachment: Attachment,
+        #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
+        ids: Vec<TaskId>,
+    },
+    /// The client wants nothing more of this attachment: stop its tasks and forget them.
+    Close(Attachment),
+    /// The client has the oldest `count` outcomes that the worker kept for it.
+    Release { attachment: Attachment, count: u32 },
+    /// The sender no longer has the attachment's client. Its running tasks go on, for it to find.
+    Orphan(Attachment),
+    /// The attachment lives on at the sender, which the worker has only now reached again.
+    Reclaim(Attachment),
+    /// Refuse the attachment's grants from now on, and report its tasks to the sender.
+    Fence { attachment: Attachment, epoch: u32 },
+    /// Answers `Cleared`, once all that the worker was granted has come back.
+    Farewell,
+    /// Answers `Auction`: a bid for each band of the first client whose tasks the worker could run.
+    Bids {
+        auction: u32,
+        #[serde(deserialize_with = "at_most::<{ Band::COUNT }, _, _>")]
+        bids: Vec<Bid>,
+    },
+    /// A `Withdraw` of all the reservations of each pool.
+    Withdrawals(#[serde(deserialize_with = "at_most::<BATCH, _, _>")] Vec<PoolId>),
+    /// Answers `SendChunk`.
+    Chunk(Chunk),
+    /// Asks for `Occupants`.
+    ListOccupants,
+    /// Drain, on the order of the person who is described. Stop any task that outlasts `timeout`.
+    Drain { by: String, timeout: Option<Span> },
+    /// What the attachment's client has decided about the worker.
+    Judged { attachment: Attachment, verdict: Verdict },
+    /// As `Close`, but on an operator's order. The client may not know, and may ask for the tasks.
+    Dismiss(Attachment),
+}
+
+/// From a worker to a scheduler.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each variant's comment covers its fields")]
+pub enum FromWorker {
+    /// `count` reservations have reached the front, and the worker has room for their tasks.
+    Ask { pool: PoolId, count: u32 },
+    /// The worker has `slots` free and nothing queued: a good place for the next task.
+    Offer { slots: u32 },
+    /// Attempts that have ended. The scheduler may keep `window` tasks here without being asked.
+    Done {
+        attachment: Attachment,
+        window: u32,
+        #[serde(skip)]
+        outcomes: Vec<Outcome>,
+    },
+    /// Tasks that the worker did not start, and never will.
+    HandBack {
+        attachment: Attachment,
+        #[serde(skip)]
+        class: Class,
+        #[serde(skip)]
+        tasks: Vec<Task>,
+    },
+    /// Answers `Gauge`.
+    Load { query: u64, load: Load },
+    /// Answers `Fence`: tasks that are running or have run.
+    Started {
+        attachment: Attachment,
+        epoch: u32,
+        #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
+        ids: Vec<TaskId>,
+    },
+    /// Ends the answer to `Fence`. It is not `certain` if the worker has forgotten some tasks.
+    Fenced { attachment: Attachment, epoch: u32, certain: bool },
+    /// The worker is draining: send it no more work.
+    Leaving,
+    /// Follows `Leaving`, once every outcome is with its client. It answers all fences to come.
+    Cleared { certain: bool },
+    /// The worker has a slot free for this lane, and will ask whoever has the first job for it.
+    Auction { auction: u32, tenant: TenantId, priority: Priority },
+    /// An `Ask` for one task of each pool.
+    Asks(#[serde(deserialize_with = "at_most::<BATCH, _, _>")] Vec<PoolId>),
+    /// Asks the attachment's client for part of a blob.
+    SendChunk { attachment: Attachment, request: ChunkRequest },
+    /// Answers `Chunk`, which makes room for another.
+    ChunkReceived,
+    /// Comes before `Load`, if any resource is in use: how much of each of its profile's.
+    InUse(#[serde(deserialize_with = "at_most::<RESOURCES, _, _>")] Vec<Amount>),
+    /// Answers `ListOccupants`: the running tasks whose outcomes will go to this scheduler, and all
+    /// orphans. It also comes unasked, in case the scheduler knows that an orphan is not wanted.
+    Occupants(#[serde(deserialize_with = "at_most::<BATCH, _, _>")] Vec<AccountEntry>),
+    /// The worker drains after this long, and until then takes no task whose timeout would pass that.
+    Deadline { time_left: Span },
+    /// Comes before `Load`, if anything has lately gone wrong with the worker.
+    Trouble(Trouble),
+}
+
+/// Reservations for some of a pool's tasks.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Probe {
+    /// The pool that the worker is to ask.
+    pub pool: PoolId,
+    /// Further pools, which each get the same. It saves messages under `sparrow`, which has a pool
+    /// for each job.
+    #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
+    pub others: Vec<PoolId>,
+    /// Which of the worker's lanes they join.
+    pub claim: Claim,
+    /// The resources that each task takes.
+    #[serde(deserialize_with = "at_most::<RESOURCES, _, _>")]
+    pub needs: Vec<Need>,
+    /// How many tasks they are for.
+    pub count: u32,
+    /// How early the worker may ask.
+    pub lead: Lead,
+    /// Which of the lane's flows they join.
+    pub flow: Flow,
+    /// They go ahead of that flow's reservations which have waited less than this.
+    pub waited: Span,
+    /// When they count.
+    pub kind: ProbeKind,
+    /// The client that has their data, if they need any.
+    pub data_owner: Option<DataOwner>,
+}
+
+/// When a probe's reservations count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ProbeKind {
+    /// They join the queue, and room is gathered for them when their turn comes.
+    Reserve,
+    /// Only as far as the worker has room now, or runs a lower priority.
+    Knock,
+    /// As a knock, at the first moment when that would count. Until then, nothing is kept free for them.
+    Standby,
+}
+
+impl Probe {
+    /// Reservations that are served in order of arrival, and only for a free slot.
+    #[inline]
+    pub fn plain(pool: PoolId, claim: Claim, count: u32) -> Self {
+        Self {
+            pool,
+            others: Vec::new(),
+            claim,
+            needs: Vec::new(),
+            count,
+            lead: Lead::None,
+            flow: Flow::UNRANKED,
+            waited: Span::ZERO,
+            kind: ProbeKind::Reserve,
+            data_owner: None,
+        }
+    }
+}
+
+/// It leaves out the fields that few probes use, unless this one does.
+impl fmt::Debug for Probe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { pool, others, claim, needs, count, lead, flow, waited, kind, data_owner } = self;
+        let mut probe = f.debug_struct(&format!("{kind:?}"));
+        probe.field("pool", pool).field("claim", claim).field("count", count);
+        probe.field("lead", lead).field("flow", flow);
+        if !others.is_empty() {
+            probe.field("others", others);
+        }
+        if !needs.is_empty() {
+            probe.field("needs", needs);
+        }
+        if *waited > Span::ZERO {
+            probe.field("waited", waited);
+        }
+        if let Some(owner) = data_owner {
+            probe.field("data_owner", &owner.0);
+        }
+        probe.finish()
+    }
+}
+
+/// A scheduler's claim to the slots that a worker has put up for auction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bid {
+    /// The pool that the worker is to ask.
+    pub pool: PoolId,
+    /// How many one-slot tasks wait there.
+    pub count: u32,
+    /// The rank of the job at its front.
+    pub rank: Rank,
+}
+
+/// Tasks of one attachment and one class, for one worker.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    /// Whose they are.
+    pub attachment: Attachment,
+    /// The attachment's client, by which operators know its tasks once it is away.
+    pub client: NodeId,
+    /// How they are to be run.
+    #[serde(skip)]
+    pub class: Class,
+    /// Their tenant's weight.
+    pub weight: u32,
+    /// How many of the worker's asks this settles.
+    pub answers: u32,
+    /// The tasks.
+    #[serde(skip)]
+    pub tasks: Vec<Task>,
+}
+
+/// How far ahead of a free slot a reservation may be served.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Lead {
+    /// Only for a slot that is free now.
+    None,
+    /// Also for a slot that should be free by the time the task arrives.
+    InTime,
+    /// Also a little earlier: the scheduler has a backlog, so an idle slot costs more than a wait.
+    Early,
+    /// As `Early`, if the worker finds its tasks short, and otherwise as `None`. It is for last
+    /// attempts, which a worker's death would lose.
+    EarlyIfShort,
+}
+
+/// A message in any direction, as drivers and codecs carry it.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Message {
+    FromClient(FromClient),
+    ToClient(ToClient),
+    ToWorker(ToWorker),
+    FromWorker(FromWorker),
+}
+
+/// What a scheduler hears.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum ToScheduler {
+    Client(FromClient),
+    Worker(FromWorker),
+}
+
+impl Message {
+    /// The stream that it travels on.
+    ///
+    /// Fencing relies on three orders, so these stay on the work channel although they are small:
+    ///
+    /// - A worker's answer to a fence follows the outcomes that it sent before, which the adopter
+    ///   drops because they will come again.
+    /// - A worker leaves the roster only after its tasks' outcomes, lost ones included. Otherwise
+    ///   the client could fail over in between, and take those tasks for unstarted.
+    /// - `Cleared` follows the tasks that the worker handed back.
+    #[inline]
+    pub fn channel(&self) -> Channel {
+        let is_control = match self {
+            Self::FromClient(FromClient::Chunk(_)) | Self::ToWorker(ToWorker::Chunk(_)) => {
+                return Channel::Data;
+            }
+            Self::FromClient(message) => !matches!(message, FromClient::Submit { .. }),
+            Self::ToClient(message) => matches!(
+                message,
+                ToClient::Started { .. }
+                    | ToClient::Adopted { .. }
+                    | ToClient::Unanswered { .. }
+                    | ToClient::Notice { .. }
+                    | ToClient::Leaving
+                    | ToClient::SendChunk(_)
+                    | ToClient::ReportProgress
+                    | ToClient::Dismissed(_)
+            ),
+            Self::ToWorker(message) => matches!(
+                message,
+                ToWorker::Cancel { .. }
+                    | ToWorker::Close(_)
+                    | ToWorker::Dismiss(_)
+                    | ToWorker::Release { .. }
+                    | ToWorker::Orphan(_)
+                    | ToWorker::Reclaim(_)
+                    | ToWorker::Fence { .. }
+                    | ToWorker::Drain { .. }
+                    | ToWorker::Judged { .. }
+            ),
+            Self::FromWorker(message) => {
+                matches!(
+                    message,
+                    FromWorker::Leaving | FromWorker::SendChunk { .. } | FromWorker::ChunkReceived
+                )
+            }
+        };
+        if is_control { Channel::Control } else { Channel::Work }
+    }
+}
+
+/// Lets each direction's type be put into a [`Message`], and taken out again.
+macro_rules! directions {
+    ($($direction:ident),*) => {$(
+        impl From<$direction> for Message {
+            #[inline]
+            fn from(message: $direction) -> Self {
+                Self::$direction(message)
+            }
+        }
+
+        impl TryFrom<Message> for $direction {
+            type Error = Message;
+
+            #[inline]
+            fn try_from(message: Message) -> Result<Self, Message> {
+                match message {
+                    Message::$direction(message) => Ok(message),
+                    other => Err(other),
+                }
+            }
+        }
+    )*};
+}
+
+directions!(FromClient, ToClient, ToWorker, FromWorker);
+
+impl TryFrom<Message> for ToScheduler {
+    type Error = Message;
+
+    #[inline]
+    fn try_from(message: Message) -> Result<Self, Message> {
+        match message {
+            Message::FromClient(message) => Ok(Self::Client(message)),
+            Message::FromWorker(message) => Ok(Self::Worker(message)),
+            other => Err(other),
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! The payloads of real tasks. Only clients and executors look inside them.
+//!
+//! A command's input is a [`CommandTask`], and a handler's is the user's own bytes. Output is a
+//! [`Printed`], except for a handler's successful reply, which is again the user's own.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use spadger_core::Span;
+
+use crate::Payload;
+
+/// All of a command's payload: its line, its options, the files to return, and then its attached
+/// standard input.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CommandTask<S = Bytes> {
+    /// What to start.
+    pub line: CommandLine<S>,
+    /// How to run it.
+    pub options: CommandOptions,
+    /// The files and folders of its scratch folder that go back to the client, if it succeeds.
+    pub returns: Vec<S>,
+    /// The bytes of [`Stdin::Attached`], in any number of pieces.
+    pub attached: Vec<Bytes>,
+}
+
+/// How to run a command.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CommandOptions {
+    /// What it reads.
+    pub stdin: Stdin,
+    /// The niceness to run at, if not the worker's own.
+    pub niceness: Option<i8>,
+    /// Whether output is sent on as it comes, rather than in large parts.
+    pub live_output: bool,
+    /// How its files go back.
+    pub returning: Returning,
+}
+
+/// How the files of [`CommandTask::returns`] go back to the client.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Returning {
+    /// Whether files that the command was sent go back even if it has not changed them.
+    pub includes_unchanged: bool,
+    /// The most bytes that the client has room for, if it knows.
+    pub room: Option<u64>,
+}
+
+/// Where a command's standard input comes from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stdin {
+    /// It has none.
+    #[default]
+    Empty,
+    /// The rest of the payload.
+    Attached,
+    /// What a client in the worker's own process has shared under this number.
+    Shared(u64),
+}
+
+/// A process to start. Its strings are the operating system's, and need not be UTF-8.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CommandLine<S = Bytes> {
+    /// The program, or `None` for the worker's shell.
+    pub program: Option<S>,
+    /// What follows the program's name.
+    pub arguments: Vec<S>,
+    /// Added to the worker's environment, in order.
+    pub variables: Vec<(S, S)>,
+    /// Where it runs. A relative path starts from the worker's folder.
+    pub folder: Option<S>,
+}
+
+/// Some of what a task printed and, in the last part, how it ended.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Printed {
+    /// How many parts came before this one.
+    pub part: u64,
+    /// The next bytes of its standard output.
+    pub stdout: Bytes,
+    /// The next bytes of its standard error.
+    pub stderr: Bytes,
+    /// How its process ended, if one did.
+    pub exit: Option<Exit>,
+    /// What went wrong, where there is more to say than `exit`.
+    pub error: Option<String>,
+    /// The next of the files that it returns.
+    pub returned: Vec<FilePiece>,
+    /// What its command used, in the last part.
+    pub usage: Option<Usage>,
+}
+
+/// What a command used, with its children.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    /// In bytes.
+    pub peak_memory: u64,
+    /// In the program and in the kernel.
+    pub cpu_time: Span,
+}
+
+/// A folder, or some of a file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each variant's comment covers its fields")]
+pub enum FilePiece {
+    /// A folder, by its relative path.
+    Folder { path: Bytes },
+    /// A file, by its relative path, and its first bytes.
+    File { path: Bytes, executable: bool, bytes: Bytes },
+    /// The next bytes of the file before.
+    More(Bytes),
+}
+
+impl Printed {
+    /// The ending of a task that has only `error` to show.
+    pub fn failure(exit: Option<Exit>, mut error: String) -> Self {
+        /// Far more than anyone reads, and well within a payload.
+        const LONGEST: usize = 64 << 10;
+        error.truncate(error.floor_char_boundary(LONGEST));
+        Self { exit, error: Some(error), ..Self::default() }
+    }
+
+    /// It as a task's output.
+    pub fn encode(&self) -> Payload {
+        encode(self)
+    }
+
+    /// Reads what [`Printed::encode`] wrote, if that is all there is.
+    pub fn decode(output: &[u8]) -> Option<Self> {
+        decode(output)
+    }
+}
+
+/// How a process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    /// By itself, with this status.
+    Code(i32),
+    /// By this signal.
+    Signal(i32),
+}
+
+impl CommandTask {
+    /// It as a task's input.
+    pub fn encode(&self) -> Payload {
+        let mut payload = postcard::to_stdvec(&(&self.line, self.options, &self.returns))
+            .expect("these types always encode");
+        payload.reserve_exact(self.attached.iter().map(Bytes::len).sum());
+        for piece in &self.attached {
+            payload.extend_from_slice(piece);
+        }
+        payload.into()
+    }
+}
+
+impl<'a> CommandTask<&'a [u8]> {
+    /// Reads what [`CommandTask::encode`] wrote, if that is all there is. It copies no string.
+    pub fn decode(payload: &'a Bytes) -> Option<Self> {
+        let ((line, options, returns), rest): ((_, CommandOptions, _), _) =
+            postcard::take_from_bytes(payload).ok()?;
+        let attached = match options.stdin {
+            Stdin::Attached => vec![payload.slice_ref(rest)],
+            _ if rest.is_empty() => Vec::new(),
+            _ => return None,
+        };
+        Some(Self { line, options, returns, attached })
+    }
+}
+
+/// `value` as a task's input or output.
+pub fn encode(value: &impl Serialize) -> Payload {
+    postcard::to_stdvec(value).expect("these types always encode").into()
+}
+
+/// Reads what [`encode`] wrote, if that is all there is.
+pub fn decode<'a, T: Deserialize<'a>>(payload: &'a [u8]) -> Option<T> {
+    let (value, rest) = postcard::take_from_bytes(payload).ok()?;
+    rest.is_empty().then_some(value)
+}
