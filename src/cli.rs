@@ -13,6 +13,7 @@ mod jobs;
 mod keygen;
 mod logs;
 mod metrics;
+mod missing;
 mod network_flags;
 mod nodes;
 mod observer;

@@ -8,7 +8,8 @@ use spadger_wire::{FromClient, Listing, limits};
 
 use super::failure::{Failure, Fallible};
 use super::jobs::{self, Job};
-use super::observer::{FleetArgs, FleetObserver, View, report_missing};
+use super::missing::report_missing;
+use super::observer::{FleetArgs, FleetObserver, View};
 
 /// How often, and how many times, to look whether the jobs' tasks have stopped.
 const LOOK_EVERY: Duration = Duration::from_millis(100);

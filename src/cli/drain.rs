@@ -8,7 +8,8 @@ use spadger_wire::{FromClient, Listing, Profile};
 
 use super::failure::{Failure, Fallible};
 use super::jobs;
-use super::observer::{FleetArgs, FleetObserver, Missing, View, report_missing};
+use super::missing::{Missing, report_missing};
+use super::observer::{FleetArgs, FleetObserver, View};
 
 /// How often `--wait` looks whether the workers have gone. Each look costs every worker a packet.
 const LOOK_EVERY: Duration = Duration::from_millis(500);

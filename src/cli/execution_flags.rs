@@ -79,7 +79,8 @@ impl ExecutionArgs {
         let mut handlers: Vec<_> = self.handlers().collect();
         if let Some(interpreter) = &self.python {
             let interpreter = interpreter.clone().unwrap_or_else(invocation::python);
-            let (name, python) = Python::ask(interpreter, &spec).map_err(Failure::usage)?;
+            let (name, python) =
+                Python::ask(interpreter, &spec.name, spec.config.slots).map_err(Failure::usage)?;
             handlers.push((name, Handler::Python(python)));
         }
         let spec = WorkerSpec {

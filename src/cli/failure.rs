@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use spadger_core::printable;
 
-use super::observer::{Missing, report_missing};
+use super::missing::{Missing, report_missing};
 
 /// A command's exit status, or why it could not do its job.
 pub(super) type Fallible<T = u8> = Result<T, Failure>;

@@ -1,5 +1,6 @@
 //! `spadger jobs`: whose work is on a fleet, and why it waits.
 
+mod job;
 mod list;
 mod waiting;
 
@@ -7,9 +8,11 @@ use serde::Serialize;
 use spadger_report::Table;
 use spadger_wire::Listing;
 
-pub(super) use self::list::{Job, list};
+pub(super) use self::job::Job;
+pub(super) use self::list::list;
 use super::failure::Fallible;
-use super::observer::{FleetArgs, FleetObserver, Missing, report_missing};
+use super::missing::{Missing, report_missing};
+use super::observer::{FleetArgs, FleetObserver};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {

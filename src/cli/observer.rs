@@ -1,18 +1,17 @@
 //! Asking every scheduler of a fleet what it sees, for the commands that look on or give orders.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::Duration;
 
-use serde::Serialize;
 use spadger_client::{Observer, Sighting};
-use spadger_core::{NodeId, printable};
+use spadger_core::NodeId;
 use spadger_link::{Node, Timeouts};
 use spadger_net::{Handle, Key};
 use spadger_nodes::Nodes;
 use spadger_wire::{Census, FromClient, Listing, Member, Occupant, WorkerEntry};
 
 use super::failure::Fallible;
+use super::missing::Missing;
 use super::network_flags::NetworkArgs;
 use super::nodes::{self, DEFAULT_ADDRESS};
 use super::values;
@@ -42,13 +41,6 @@ pub(super) struct View {
     /// The schedulers that have given none.
     pub(super) missing: Vec<Missing>,
     members: Vec<Member>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub(super) struct Missing {
-    pub(super) role: &'static str,
-    pub(super) name: String,
-    pub(super) cause: String,
 }
 
 impl FleetObserver {
@@ -156,19 +148,4 @@ impl Missing {
     fn scheduler(address: String, cause: &str) -> Self {
         Self { role: "scheduler", name: address, cause: cause.into() }
     }
-}
-
-impl fmt::Display for Missing {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { role, name, cause } = self;
-        f.write_str(&printable(&format!("cannot reach the {role} {name}: {cause}")))
-    }
-}
-
-/// Names each on standard error, and returns the exit status for that.
-pub(super) fn report_missing(missing: &[Missing]) -> u8 {
-    for missing in missing {
-        super::note(&format!("error: {missing}"));
-    }
-    u8::from(!missing.is_empty())
 }

@@ -9,7 +9,8 @@ use spadger_wire::limits;
 use tokio::time::{Instant, sleep};
 
 use super::failure::{Failure, Fallible, SUCCESS};
-use super::observer::{FleetArgs, FleetObserver, report_missing};
+use super::missing::report_missing;
+use super::observer::{FleetArgs, FleetObserver};
 use super::survey::{Survey, Worker, show_resources};
 use super::values;
 

@@ -8,7 +8,8 @@ use spadger_core::{Span, printable};
 use spadger_report::figures::{counted, elapsed};
 use spadger_wire::{Amount, Profile, Resource, Supply, WorkerEntry};
 
-use super::observer::{Missing, View};
+use super::missing::Missing;
+use super::observer::View;
 
 #[derive(Debug, Serialize)]
 pub(super) struct Survey {

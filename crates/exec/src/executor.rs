@@ -1,7 +1,6 @@
 //! The executor of a real worker: it sends each task to whatever runs that kind.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::io;
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
@@ -9,9 +8,7 @@ use std::task::Waker;
 
 use spadger_core::{Span, TenantId, Time, earliest};
 use spadger_os::signals;
-use spadger_wire::{
-    Class, DataOwner, HandlerProtocol, Payload, Runner, Status, Task, Work, limits,
-};
+use spadger_wire::{Class, DataOwner, Payload, Runner, Status, Task, Work, limits};
 use spadger_worker::{Allocation, Ending, Executor, Report, Start, Ticket, Timed};
 use tokio::task::spawn_local;
 
@@ -20,7 +17,6 @@ use crate::command::{Attempt, Commands};
 use crate::control::{Control, TaskHandle};
 use crate::ending::failure;
 use crate::framed_handler::Pipelines;
-use crate::function::Function;
 use crate::handlers::{Brought, Processes};
 use crate::home::Home;
 use crate::linux::confinement::Confinement;
@@ -31,18 +27,7 @@ use crate::scratch::Disk;
 use crate::spin::Spinner;
 use crate::store::{Blobs, CachedFiles, DiskStore};
 use crate::throttle::Throttle;
-use crate::{Python, WorkerSpec, long_answer, stderr, threads};
-
-/// What answers the calls of one name.
-#[derive(Clone, Debug)]
-pub enum Handler {
-    /// Processes that this shell command starts.
-    Process(HandlerProtocol, OsString),
-    /// A function of this process.
-    Function(Arc<Function>),
-    /// Python processes, of which each client gets its own.
-    Python(Python),
-}
+use crate::{Handler, Python, WorkerSpec, long_answer, stderr, threads};
 
 /// The executor of a real worker.
 #[derive(Debug)]
@@ -105,7 +90,8 @@ impl Live {
         let slots = spec.config.slots;
         let variables = ResourceVariables::new(&spec.resources);
         let home = Arc::new(Home::new(spec.cache_dir.clone()));
-        let confinement = Arc::new(Confinement::new(Arc::clone(&home), &spec));
+        let confinement =
+            Arc::new(Confinement::new(Arc::clone(&home), spec.hidden, spec.trusts_tenants));
         let store = DiskStore::new(Arc::clone(&home), waker.clone());
         let disk = Disk { home, cached: store.files(), confinement };
         let mut queues = vec![Calls::new(Arc::new(Spinner::new(spec.speed)), waker.clone())];

@@ -37,7 +37,7 @@ mod threads;
 mod throttle;
 mod worker_spec;
 
-pub use executor::{Handler, Live};
+pub use executor::Live;
 pub use function::{Function, Reply};
 pub use line_handler::{SurplusAnswers, finish_handlers};
 pub use linux::discovery::{keep_share_of_gpus, with_discovered};
@@ -46,4 +46,4 @@ pub use python::Python;
 pub use stdin::{SharedStdin, StdinPiece};
 pub use store::{Blobs, DiskStore};
 pub use suspend::suspend;
-pub use worker_spec::WorkerSpec;
+pub use worker_spec::{Handler, WorkerSpec};

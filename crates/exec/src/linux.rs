@@ -1,5 +1,6 @@
 //! Every call that only Linux has: starting, finding, confining, measuring and ending processes.
 
+pub(crate) mod child;
 pub(crate) mod confinement;
 pub(crate) mod descendants;
 pub(crate) mod discovery;

@@ -16,8 +16,6 @@ use std::os::unix::ffi::OsStringExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use crate::WorkerSpec;
-
 /// How a worker starts processes for Python calls.
 #[derive(Clone, Debug)]
 pub struct Python {
@@ -35,16 +33,10 @@ impl Python {
     /// How long it gets for the `finally` blocks of a call that is cancelled.
     pub(crate) const STOPS_WITHIN: Duration = Duration::from_secs(2);
 
-    /// Asks `interpreter` for the handler's name, and how `worker` is to start it. This blocks.
-    pub fn ask(interpreter: OsString, worker: &WorkerSpec) -> Result<(String, Self), String> {
+    /// Asks `interpreter` for the handler's name, and how a worker is to start it. This blocks.
+    pub fn ask(interpreter: OsString, worker: &str, slots: u32) -> Result<(String, Self), String> {
         let mut command = Command::new(&interpreter);
-        command.args([
-            "-P",
-            "-m",
-            "spadger._launch",
-            &worker.config.slots.to_string(),
-            &worker.name,
-        ]);
+        command.args(["-P", "-m", "spadger._launch", &slots.to_string(), worker]);
         let shown = interpreter.display();
         let output = command.stdin(Stdio::null()).output();
         let output =

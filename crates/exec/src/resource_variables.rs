@@ -8,10 +8,8 @@ use spadger_wire::resource::GPUS;
 use spadger_wire::{Resource, Supply};
 use spadger_worker::Allocation;
 
-use crate::linux::discovery::{CUDA_MASK, Gpus, MASKS, ROCR_MASK};
+use crate::linux::discovery::{CUDA_MASK, GPU_LIST, Gpus, ROCR_MASK};
 
-/// The variable that lists the GPUs which a process may use.
-const GPU_LIST: &str = "SPADGER_RESOURCE_GPUS";
 /// What OpenMP and the numerical libraries take their number of threads from.
 const THREAD_COUNTS: [&str; 7] = [
     "OMP_NUM_THREADS",
@@ -108,10 +106,4 @@ pub(crate) fn add_to<'a>(own: &mut Vec<(&'a OsStr, &'a OsStr)>, given: &'a Varia
             own.push((name.as_ref(), value.as_ref()));
         }
     }
-}
-
-/// Whether a process with these variables must not inherit the worker's variable `name`. On AMD, a
-/// second mask would count within the one that the process is given.
-pub(crate) fn withholds(variables: &[(&OsStr, &OsStr)], name: &OsStr) -> bool {
-    MASKS.iter().any(|mask| name == *mask) && variables.iter().any(|(its, _)| *its == GPU_LIST)
 }

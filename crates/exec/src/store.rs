@@ -17,7 +17,7 @@ use spadger_worker::{BlobKey, Store, StoreEvent};
 
 pub use self::cached::Blobs;
 pub(crate) use self::cached::{CachedFile, Found, Placed, are_intact};
-use self::writer::{FileId, News, Reporter, Request};
+use self::cached::{FileId, News, Reporter, Request};
 use crate::home::Home;
 
 /// The worker's end.

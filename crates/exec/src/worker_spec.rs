@@ -1,10 +1,12 @@
 //! What a worker is started with.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use spadger_wire::{Label, Profile, Resource};
+use spadger_wire::{HandlerProtocol, Label, Profile, Resource};
 
-use crate::Handler;
+use crate::{Function, Python};
 
 /// A worker's settings.
 #[derive(Clone, Debug)]
@@ -31,6 +33,17 @@ pub struct WorkerSpec {
     pub hidden: Vec<PathBuf>,
     /// Whether tenants' tasks run unconfined, as those of the fleet key do.
     pub trusts_tenants: bool,
+}
+
+/// What answers the calls of one name.
+#[derive(Clone, Debug)]
+pub enum Handler {
+    /// Processes that this shell command starts.
+    Process(HandlerProtocol, OsString),
+    /// A function of this process.
+    Function(Arc<Function>),
+    /// Python processes, of which each client gets its own.
+    Python(Python),
 }
 
 impl WorkerSpec {

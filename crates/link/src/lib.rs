@@ -6,6 +6,7 @@
 mod addresses;
 mod detector;
 mod heartbeat;
+mod inbox;
 mod node;
 
 use std::net::SocketAddr;

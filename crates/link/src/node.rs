@@ -11,13 +11,14 @@ use std::rc::Rc;
 use slab::Slab;
 use spadger_core::{NodeId, Rng, Span, TenantId, Time, earliest};
 use spadger_machine::{Action, Input, Machine, Outbox, Peer, Violation};
-use spadger_wire::codec::{Channel, Decoder, Encoder, Frame};
+use spadger_wire::codec::{Channel, Encoder, Frame};
 use spadger_wire::{Hello, Member, Role, Tenant};
 
 use self::liveness::MIN_KEEP_ALIVE;
 use crate::addresses::AddressBook;
 use crate::detector::FailureDetector;
 use crate::heartbeat::Heartbeat;
+use crate::inbox::Inbox;
 use crate::{Command, Config, Event, GOODBYE, Unreachable};
 
 /// Why a connection is closed when a machine is done with it.
@@ -91,7 +92,7 @@ struct Connection {
     keep_alive: Span,
     its_lost_after: Span,
     encoder: Encoder,
-    decoder: Decoder,
+    inbox: Inbox,
 }
 
 #[derive(Debug)]
@@ -183,7 +184,7 @@ impl<M: Machine> Node<M> {
     #[inline]
     pub fn wants(&self, peer: Peer, channel: Channel) -> bool {
         let connection = &self.connections[peer.0 as usize];
-        !matches!(connection.stage, Stage::Closed) && connection.decoder.wants(channel)
+        !matches!(connection.stage, Stage::Closed) && connection.inbox.decoder.wants(channel)
     }
 
     /// Takes one event.
@@ -191,7 +192,7 @@ impl<M: Machine> Node<M> {
         self.notice_freeze(now);
         match event {
             Event::Received(peer, channel, bytes) => {
-                self.connection(peer).decoder.feed(channel, bytes);
+                self.connection(peer).inbox.decoder.feed(channel, bytes);
                 if let Err(cause) = self.read_frames(now, peer) {
                     self.close(now, peer, cause);
                 }
@@ -271,7 +272,7 @@ impl<M: Machine> Node<M> {
             // The peer may bind tasks to this node before its own figure has arrived.
             its_lost_after: crate::Timeouts::DEFAULT.lost_after,
             encoder: Encoder::default(),
-            decoder: Decoder::default(),
+            inbox: Inbox::default(),
         });
         Peer(index as u32)
     }
@@ -309,7 +310,7 @@ impl<M: Machine> Node<M> {
             if let Stage::Closed = connection.stage {
                 return Ok(());
             }
-            match connection.decoder.next_frame() {
+            match connection.inbox.next_frame() {
                 Ok(Some(frame)) => self.receive(now, peer, frame)?,
                 Ok(None) => return Ok(()),
                 Err(error) => return Err(format!("{}{error}", Violation::PREFIX)),

@@ -1,12 +1,14 @@
 //! What `run` itself says on standard error: notes, the library's warnings and its progress.
 
 use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use spadger_core::printable;
+use spadger_os::overwrite;
 use spadger_report::figures::count;
 
 use crate::halt::Tally;
@@ -187,6 +189,16 @@ impl Console {
     pub(crate) fn finish(&self) {
         self.hide_progress();
         self.0.finished.store(true, Ordering::Relaxed);
+    }
+
+    /// Moves an earlier run's record from `path` to another name, says so, and returns that name.
+    pub(crate) fn keep_old(&self, path: &Path) -> Result<Option<PathBuf>, String> {
+        let kept = overwrite::keep_old(path)
+            .map_err(|cause| format!("cannot keep the earlier {}: {cause}", path.display()))?;
+        if let Some(kept) = &kept {
+            self.say(&format!("the earlier {} is now {}", path.display(), kept.display()));
+        }
+        Ok(kept)
     }
 }
 

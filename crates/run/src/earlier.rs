@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use spadger_report::figures::counted;
 
 use crate::Item;
-use crate::transfer::{ResultPaths, path_key};
+use crate::file_paths::{ResultPaths, path_key};
 
 /// The thread that reads the input adds to it.
 #[derive(Clone)]

@@ -6,7 +6,6 @@ use std::time::{Duration, SystemTime};
 use spadger_library::{Outcome, Status};
 
 use crate::Item;
-use crate::joblog::{NO_HOST, Record};
 use crate::task_builder::TaskBuilder;
 
 #[derive(Clone, Copy)]
@@ -55,29 +54,5 @@ impl Ended<'_> {
     /// A handler's answer is a line, even if it is empty.
     fn is_answer(&self) -> bool {
         self.builder.calls_handler && self.outcome.status() == Status::Succeeded
-    }
-
-    /// What the job log says of it.
-    pub(crate) fn record(&self) -> Record<'_> {
-        let outcome = self.outcome;
-        let (exit, signal) = match (outcome.status(), outcome.exit_code(), outcome.signal()) {
-            (Status::Succeeded, ..) => (0, 0),
-            (Status::Failed, _, Some(signal)) => (0, signal),
-            (Status::Failed, Some(code @ 1..), _) => (code, 0),
-            (Status::Failed, ..) => (1, 0),
-            (Status::TimedOut, ..) => (-1, 15),
-            _ => (-1, 0),
-        };
-        Record {
-            number: self.item.number,
-            host: outcome.worker().unwrap_or(if self.may_have_started() { "?" } else { NO_HOST }),
-            started: self.started(),
-            ran: outcome.run_time(),
-            sent: self.item.block_len,
-            received: self.live_stdout_len.unwrap_or(outcome.output().len()),
-            exit,
-            signal,
-            command: self.command(),
-        }
     }
 }

@@ -18,14 +18,14 @@ use spadger_wire::Digest;
 
 use self::history::History;
 use self::reader::Ending;
-pub(crate) use self::record::{HEADER, NO_HOST, Record};
+pub(crate) use self::record::{HEADER, Record};
 use self::resume::Matcher;
 use crate::earlier::EarlierTasks;
 use crate::ended::Ended;
-use crate::input::{Item, Items};
+use crate::input::Items;
 use crate::notes::{Notes, hidden_beside};
 use crate::task_builder::TaskBuilder;
-use crate::{Console, Resume};
+use crate::{Console, Item, Resume};
 
 pub(crate) const KIND: FileKind = FileKind { name: "a job log", starts: reader::starts_log };
 const NOTES_ENDING: &str = ".notes";
@@ -165,7 +165,7 @@ impl JobLog {
         console: &Console,
     ) -> Result<(), String> {
         if self.notes.is_some() && !continues {
-            let kept = crate::output::keep_old(&self.path, console)?;
+            let kept = console.keep_old(&self.path)?;
             if let Some(kept) = kept {
                 self.clear_notes(Some(hidden_beside(&kept, NOTES_ENDING)))?;
                 *self = Self::open(&self.path)?;
@@ -183,7 +183,7 @@ impl JobLog {
 
     /// Adds a task's record, which [`JobLog::flush`] writes.
     pub(crate) fn add(&mut self, ended: &Ended<'_>) -> Result<(), String> {
-        let (item, record) = (ended.item, ended.record());
+        let (item, record) = (ended.item, Record::of(ended));
         if let Some(hash) = item.block_hash {
             self.note(&Note::Block { task: item.number, hash })?;
         }

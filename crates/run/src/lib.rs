@@ -8,11 +8,14 @@
 
 #![allow(clippy::disallowed_methods, reason = "only the state machines go without a clock")]
 
+mod concurrency;
 mod console;
 mod earlier;
 mod ended;
+mod file_paths;
 mod halt;
 mod input;
+mod item;
 mod job_name;
 mod joblog;
 mod marker;
@@ -23,19 +26,21 @@ mod patience;
 mod pump;
 mod reorder_limit;
 mod settings;
+mod source;
 mod task_builder;
 mod template;
 mod transfer;
 mod work;
 
+pub use concurrency::Jobs;
 pub use console::{Console, Progress};
 pub use halt::{ERROR_STATUS, Halt};
-pub use input::{Item, Origin, Source};
+pub use item::Item;
 pub use marker::FleetJob;
-pub use pace::Jobs;
 pub use settings::{
     BatchSettings, BlockSettings, BlockSize, Columns, FileSettings, Grouping, Handler, Header,
     Input, JobLogFile, OutputSettings, Resume, Settings, Tag, Trim, ValueSettings,
 };
+pub use source::{Origin, Source};
 pub use template::{Launch, Pattern, Spellings, Style, Syntax, Template, quote};
 pub use work::{Connected, Running, Work};

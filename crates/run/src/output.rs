@@ -240,22 +240,12 @@ fn of_results(cause: io::Error) -> WriteError {
 /// Opens `path`, or standard output for `-`. The standard library's own is flushed at every line.
 fn open(path: &Path, append: bool, console: &Console) -> Result<BufWriter<File>, String> {
     if !append {
-        keep_old(path, console)?;
+        console.keep_old(path)?;
     }
     let file = overwrite::own_stream(path)
         .map_or_else(|| File::options().create(true).append(true).open(path), Ok);
     let file = file.map_err(|cause| format!("cannot write {}: {cause}", path.display()))?;
     Ok(BufWriter::with_capacity(BUFFER_BYTES, file))
-}
-
-/// Moves an earlier run's record from `path` to another name, and returns that.
-pub(crate) fn keep_old(path: &Path, console: &Console) -> Result<Option<PathBuf>, String> {
-    let kept = overwrite::keep_old(path)
-        .map_err(|cause| format!("cannot keep the earlier {}: {cause}", path.display()))?;
-    if let Some(kept) = &kept {
-        console.say(&format!("the earlier {} is now {}", path.display(), kept.display()));
-    }
-    Ok(kept)
 }
 
 /// Saves a task's standard output in the temporary folder, under a name like GNU parallel's.

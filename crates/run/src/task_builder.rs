@@ -11,7 +11,7 @@ use spadger_library::internal::{Attached, CommandExt, JobExt, TaskExt};
 use spadger_library::{Command, Job, Task};
 use spadger_wire::{Amount, Label, Need, Order};
 
-use crate::input::{Block, Body};
+use crate::item::{Block, Body};
 use crate::patience::Patience;
 use crate::template::Hole;
 use crate::transfer::{Stamps, Transfers};

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod misnamed;
+mod part;
 mod pattern;
 mod replacement;
 mod scanner;
@@ -14,10 +15,11 @@ use std::slice;
 use bytes::Bytes;
 
 use self::arguments::Arguments;
+use self::part::Part;
 pub use self::pattern::Pattern;
 pub(crate) use self::replacement::Hole;
 pub use self::replacement::{Spellings, Syntax};
-use self::scanner::{Line, Part};
+use self::scanner::Line;
 pub use self::shell::quote;
 use self::shell::{Context, Place, is_own_word};
 pub(crate) use self::size::{Meter, Size};

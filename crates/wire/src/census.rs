@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use spadger_core::{Attachment, KeyId, NodeId, Span, TenantId};
 
-use crate::codec::at_most;
+use crate::bounded::at_most;
 use crate::limits::{BATCH, CLIENT_PAGE, COUNTED_TENANTS, PAGE, RESOURCES};
 use crate::{Amount, Class, ClientProfile, Priority, Profile, TenantEntry, Trouble, Waits};
 

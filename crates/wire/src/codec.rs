@@ -10,17 +10,14 @@ mod body;
 mod classes;
 mod decoder;
 mod encoder;
-mod overtakers;
 mod records;
+mod values;
 
-use std::fmt;
-use std::marker::PhantomData;
-
-use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
 use spadger_core::Span;
 
-pub use self::decoder::Decoder;
+pub use self::decoder::{Arrival, Decoder};
 pub use self::encoder::Encoder;
+pub use crate::channel::Channel;
 use crate::{Hello, Member, Message, Role};
 
 /// The protocol version. Raise it in any release that changes the bytes of a frame or their meaning.
@@ -49,17 +46,6 @@ pub enum Frame {
     Message(Message),
 }
 
-/// One of a connection's streams. Its number is that of the QUIC stream, among the sender's own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Channel {
-    /// Small frames, which are sent first.
-    Control = 0,
-    /// Tasks, outcomes, and whatever must keep its place among them.
-    Work = 1,
-    /// Chunks of blobs, which are sent last.
-    Data = 2,
-}
-
 /// Which of the four message types a connection brings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each is named after its message type")]
@@ -81,11 +67,6 @@ pub enum FrameError {
     Malformed,
 }
 
-impl Channel {
-    /// All, the most urgent first.
-    pub const ALL: [Self; 3] = [Self::Control, Self::Work, Self::Data];
-}
-
 impl Direction {
     /// That of messages from `sender` to `receiver`, if their machines talk at all.
     pub fn between(sender: &Role, receiver: &Role) -> Option<Self> {
@@ -97,34 +78,4 @@ impl Direction {
             _ => None,
         }
     }
-}
-
-/// Reads a list of at most `MAX` items, and refuses a longer one before allocating for it.
-pub(crate) fn at_most<'de, const MAX: usize, D, T>(deserializer: D) -> Result<Vec<T>, D::Error>
-where
-    D: Deserializer<'de>,
-    T: Deserialize<'de>,
-{
-    struct List<const MAX: usize, T>(PhantomData<T>);
-
-    impl<'de, const MAX: usize, T: Deserialize<'de>> Visitor<'de> for List<MAX, T> {
-        type Value = Vec<T>;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            write!(f, "at most {MAX} items")
-        }
-
-        fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Vec<T>, A::Error> {
-            // postcard gives no hint when the claimed length exceeds the bytes that are left.
-            let length = seq.size_hint().filter(|&length| length <= MAX);
-            let mut items =
-                Vec::with_capacity(length.ok_or_else(|| de::Error::custom("too long"))?);
-            while let Some(item) = seq.next_element()? {
-                items.push(item);
-            }
-            Ok(items)
-        }
-    }
-
-    deserializer.deserialize_seq(List::<MAX, T>(PhantomData))
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use spadger_core::Span;
 
 use crate::Status;
-use crate::codec::at_most;
+use crate::bounded::at_most;
 
 /// The bounds within each decade, in tenths.
 const STEPS: [u64; 6] = [10, 15, 20, 30, 50, 70];

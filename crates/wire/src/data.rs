@@ -12,7 +12,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use spadger_core::TenantId;
 
-use crate::codec::at_most;
+use crate::bounded::at_most;
 use crate::limits;
 
 /// Names a blob by its content.

@@ -1,6 +1,8 @@
 //! Internal to Spadger: the messages between nodes, what they carry, and their one codec.
 
+mod bounded;
 mod census;
+mod channel;
 mod class;
 mod class_charges;
 pub mod codec;

@@ -13,7 +13,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use spadger_core::{Attachment, NodeId, PoolId, Span, TaskId, TenantId};
 
-use crate::codec::{Channel, at_most};
+use crate::bounded::at_most;
+use crate::channel::Channel;
 use crate::limits::{BATCH, CLIENTS, PAGE, RESOURCES, WORKERS};
 use crate::{
     AccountEntry, Amount, Band, Census, Chunk, ChunkRequest, Claim, Class, DataOwner, Flow,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use spadger_core::Span;
 
-use crate::codec::at_most;
+use crate::bounded::at_most;
 use crate::limits::{AVOIDED, HANDLERS, LABELS, NAME, RESOURCES, SLOTS};
 use crate::resource::GPUS;
 use crate::{Amount, Need, Resource};

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::codec::at_most;
+use crate::bounded::at_most;
 use crate::limits::{DEVICE_NAME, DEVICES, RESOURCE_NAME, RESOURCES};
 
 /// The resource whose amount is bytes of memory. A command that takes more is stopped.

@@ -12,28 +12,15 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use serde::Serialize;
 use spadger_core::NodeId;
 use spadger_report::figures::{count, counted};
 use spadger_wire::{Amount, Class, Need, Needs, Occupant, Priority, WorkerEntry};
 
-use super::Job;
+use super::job::{Job, Reason};
 use crate::cli::observer::View;
 
 /// The share of slots in use from which workers count as full. Short tasks always leave a few free.
 const FULL: f64 = 0.9;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Reason {
-    Client,
-    NoWorker,
-    Resource,
-    Files,
-    Turn,
-    Priority,
-    Full,
-}
 
 pub(super) struct Explainer<'a> {
     jobs: BTreeMap<NodeId, &'a Job>,

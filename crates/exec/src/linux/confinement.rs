@@ -24,7 +24,6 @@ use spadger_os::{environment, key_files};
 
 use self::namespace::Namespace;
 use self::ruleset::Ruleset;
-use crate::WorkerSpec;
 use crate::home::{Area, Home};
 use crate::throttle::is_shortage;
 
@@ -70,13 +69,8 @@ struct Policy {
 }
 
 impl Confinement {
-    pub(crate) fn new(home: Arc<Home>, spec: &WorkerSpec) -> Self {
-        Self {
-            home,
-            also_hidden: spec.hidden.clone(),
-            trusts_tenants: spec.trusts_tenants,
-            sandboxes: Mutex::default(),
-        }
+    pub(crate) fn new(home: Arc<Home>, also_hidden: Vec<PathBuf>, trusts_tenants: bool) -> Self {
+        Self { home, also_hidden, trusts_tenants, sandboxes: Mutex::default() }
     }
 
     pub(crate) fn confines(&self, tenant: TenantId) -> bool {

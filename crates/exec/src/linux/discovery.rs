@@ -8,7 +8,7 @@ use std::path::Path;
 use spadger_wire::resource::{GPUS, MEMORY};
 use spadger_wire::{Amount, Resource, Supply};
 
-pub(crate) use self::gpus::{CUDA_MASK, Gpus, MASKS, ROCR_MASK};
+pub(crate) use self::gpus::{CUDA_MASK, GPU_LIST, Gpus, MASKS, ROCR_MASK};
 
 /// Where a host is looked at. Tests give it another.
 struct Host<'a> {

@@ -8,20 +8,20 @@
 #![allow(unsafe_code, reason = "no safe interface sets a child's limits")]
 
 use std::convert::Infallible;
-use std::ffi::{CString, c_char, c_int, c_void};
-use std::mem::MaybeUninit;
+use std::ffi::{CString, c_char};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::{io, ptr};
 
 use rustix::io::Errno;
-use rustix::process::{Pid, WaitOptions, chdir, getpid, setpgid, setpriority_process, waitpid};
+use rustix::process::{Pid, chdir, getpid, setpgid, setpriority_process};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use spadger_os::file_limit;
 use spadger_os::signals::{self, Blocked};
 
+use super::child::{Descriptors, c_string, create_process};
 use super::confinement::Sandbox;
 use super::mark::Mark;
-use super::program::{CStrings, Program, c_string};
+use super::program::{CStrings, Program};
 use super::watchdog::Entry;
 
 /// A child's descriptors. None of these may itself be below 5.
@@ -55,13 +55,6 @@ struct CStringArray {
     pointers: Vec<*const c_char>,
 }
 
-/// Whose table of descriptors a child uses.
-#[derive(Clone, Copy)]
-enum Descriptors {
-    Copied,
-    Shared,
-}
-
 /// Starts `program` as the leader of a new process group, which is listed in `entry`.
 ///
 /// This blocks until the program is loaded.
@@ -84,15 +77,6 @@ pub(crate) fn start(
         blocked: Blocked::all(),
     };
     create_process(Descriptors::Copied, &mut || launch.exec().map(drop))
-}
-
-/// Runs `job` in a process of its own, which shares this one's memory and descriptors. The job may
-/// neither allocate nor lock. This blocks.
-pub(crate) fn run_in_child(job: &mut dyn FnMut() -> io::Result<()>) -> io::Result<()> {
-    let _blocked = Blocked::all();
-    let id = create_process(Descriptors::Shared, job)?;
-    let _ = waitpid(Some(id), WaitOptions::empty());
-    Ok(())
 }
 
 impl Launch<'_> {
@@ -141,50 +125,6 @@ impl Launch<'_> {
         }
         Err(failure.into())
     }
-}
-
-/// Returns once the child has called `execve`, or `job` has returned. Signals must be blocked.
-fn create_process(
-    descriptors: Descriptors,
-    job: &mut dyn FnMut() -> io::Result<()>,
-) -> io::Result<Pid> {
-    /// Far more than a job needs, even without optimisation.
-    #[repr(align(16))]
-    struct Stack(MaybeUninit<[u8; 64 << 10]>);
-
-    struct Shared<'a> {
-        job: &'a mut dyn FnMut() -> io::Result<()>,
-        failure: Option<io::Error>,
-    }
-
-    extern "C" fn child(shared: *mut c_void) -> c_int {
-        // SAFETY: this is the `Shared` below, whose owner is suspended for as long as this runs.
-        let shared = unsafe { &mut *shared.cast::<Shared<'_>>() };
-        shared.failure = (shared.job)().err();
-        127
-    }
-
-    let mut stack = Stack(MaybeUninit::uninit());
-    let stack_top = stack.0.as_mut_ptr().wrapping_add(1);
-    let mut shared = Shared { job, failure: None };
-    let mut flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-    if let Descriptors::Shared = descriptors {
-        flags |= libc::CLONE_FILES;
-    }
-    // SAFETY: `CLONE_VFORK` suspends this thread until the child has called `execve` or exited, so
-    // the stack, `shared` and this thread's `errno` are the child's alone until then. It writes only
-    // to what `job` borrows, takes no lock, and runs no signal handler.
-    let id = unsafe { libc::clone(child, stack_top.cast(), flags, (&raw mut shared).cast()) };
-    if id < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    let id = Pid::from_raw(id).expect("only the child gets 0");
-    if let Some(cause) = shared.failure {
-        // It has exited, and only needs reaping.
-        let _ = waitpid(Some(id), WaitOptions::empty());
-        return Err(cause);
-    }
-    Ok(id)
 }
 
 impl CStringArray {

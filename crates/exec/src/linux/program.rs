@@ -1,7 +1,7 @@
 //! What a new process is to run, and why it could not.
 
 use std::env;
-use std::ffi::{CString, OsStr, c_char};
+use std::ffi::{OsStr, c_char};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
@@ -10,8 +10,9 @@ use std::sync::LazyLock;
 
 use spadger_os::environment;
 
+use super::child::has_nul;
 use super::confinement::Sandbox;
-use crate::resource_variables::withholds;
+use super::discovery::{GPU_LIST, MASKS};
 
 /// Where programs are looked for when there is no `PATH`.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
@@ -165,10 +166,8 @@ pub(crate) fn shell() -> &'static OsStr {
     OsStr::new(*SHELL)
 }
 
-pub(crate) fn c_string(text: impl AsRef<OsStr>) -> io::Result<CString> {
-    CString::new(text.as_ref().as_bytes()).map_err(|_| has_nul())
-}
-
-fn has_nul() -> io::Error {
-    io::Error::new(ErrorKind::InvalidInput, "an argument, variable or folder has a NUL byte")
+/// Whether a process with these variables must not inherit the worker's variable `name`. On AMD, a
+/// second mask would count within the one that the process is given.
+fn withholds(variables: &[(&OsStr, &OsStr)], name: &OsStr) -> bool {
+    MASKS.iter().any(|mask| name == *mask) && variables.iter().any(|(its, _)| *its == GPU_LIST)
 }

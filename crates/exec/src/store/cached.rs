@@ -9,13 +9,12 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak, mpsc};
+use std::task::Waker;
 
 use bytes::Bytes;
 use spadger_os::files::{self, Stamp};
-use spadger_wire::BlobKind;
-use spadger_worker::StoreEvent;
-
-use super::writer::{FileId, News, Reporter, Request};
+use spadger_wire::{BlobKind, Payload};
+use spadger_worker::{BlobKey, StoreEvent};
 
 /// Dropping it removes the file.
 #[derive(Debug)]
@@ -178,4 +177,45 @@ fn map(file: &File) -> io::Result<Bytes> {
     // SAFETY: the file is whole, read-only and in the worker's own folder. This process never writes
     // to it again, and gives no command a link to it.
     Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(file) }?))
+}
+
+/// One copy of a blob.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct FileId {
+    pub(super) key: BlobKey,
+    pub(super) serial: u64,
+}
+
+#[derive(Debug)]
+pub(super) enum Request {
+    Append {
+        file: FileId,
+        is_first: bool,
+        chunk: Payload,
+    },
+    /// Removes the file with this serial, unless it has become whole.
+    Abandon(u64),
+    /// Removes a file that nothing uses any more.
+    Remove(PathBuf),
+}
+
+#[derive(Debug)]
+pub(super) enum News {
+    Event(StoreEvent),
+    Whole(CachedFile),
+}
+
+/// Tells the store of a file, from any thread.
+#[derive(Clone, Debug)]
+pub(super) struct Reporter {
+    pub(super) sender: mpsc::Sender<(FileId, News)>,
+    pub(super) waker: Waker,
+}
+
+impl Reporter {
+    pub(super) fn tell(&self, file: FileId, news: News) {
+        if self.sender.send((file, news)).is_ok() {
+            self.waker.wake_by_ref();
+        }
+    }
 }

@@ -6,52 +6,19 @@ use std::io;
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::PathBuf;
 use std::sync::{Arc, Weak, mpsc};
-use std::task::Waker;
 use std::time::{Duration, SystemTime};
 
 use spadger_os::files::{Stamp, is_out_of_space};
 use spadger_os::give_way;
-use spadger_wire::{Digest, Payload};
-use spadger_worker::{BlobKey, StoreEvent};
+use spadger_wire::Digest;
+use spadger_worker::StoreEvent;
 
 use super::CachedFile;
+use super::cached::{FileId, News, Reporter, Request};
 use crate::home::{Area, Home};
 
 /// A whole blob is dated back by this, so that any write shows, however coarse the clock.
 const BACKDATED_BY: Duration = Duration::from_secs(10);
-
-/// One copy of a blob.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct FileId {
-    pub(super) key: BlobKey,
-    pub(super) serial: u64,
-}
-
-#[derive(Debug)]
-pub(super) enum Request {
-    Append {
-        file: FileId,
-        is_first: bool,
-        chunk: Payload,
-    },
-    /// Removes the file with this serial, unless it has become whole.
-    Abandon(u64),
-    /// Removes a file that nothing uses any more.
-    Remove(PathBuf),
-}
-
-#[derive(Debug)]
-pub(super) enum News {
-    Event(StoreEvent),
-    Whole(CachedFile),
-}
-
-/// Tells the store of a file, from any thread.
-#[derive(Clone, Debug)]
-pub(super) struct Reporter {
-    pub(super) sender: mpsc::Sender<(FileId, News)>,
-    pub(super) waker: Waker,
-}
 
 struct Writer {
     home: Arc<Home>,
@@ -66,14 +33,6 @@ struct Writer {
 struct Partial {
     path: PathBuf,
     digest: Digest,
-}
-
-impl Reporter {
-    pub(super) fn tell(&self, file: FileId, news: News) {
-        if self.sender.send((file, news)).is_ok() {
-            self.waker.wake_by_ref();
-        }
-    }
 }
 
 /// The thread ends once the sender has been dropped.

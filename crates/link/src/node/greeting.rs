@@ -71,7 +71,7 @@ impl<M: Machine> Node<M> {
         }
         let direction = Direction::between(&hello.role, &self.hello.role);
         let connection = self.connection(peer);
-        connection.decoder.set_direction(direction);
+        connection.inbox.decoder.set_direction(direction);
         connection.stage = Stage::Up(tenant.clone(), Rc::clone(&hello));
         self.up.insert(identity, peer);
         self.detector.welcome(now, hello.id);

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 
 use spadger_wire::limits;
 
-use super::{Item, Row, Rows};
+use super::{Row, Rows};
+use crate::Item;
 use crate::template::{Meter, Size};
 
 /// The longest line without `-s`, as in xargs. Longer would save few processes, and leave fewer
@@ -107,7 +108,7 @@ impl Batches {
             if !size.is_within(max_size) {
                 return self.put_back.push_front(Ok(row));
             }
-            bytes += super::row_size(&row);
+            bytes += crate::item::row_size(&row);
             batch.item.values.extend(row);
             batch.row_ends.push(batch.item.values.len());
         }

@@ -5,8 +5,9 @@ use std::io;
 use bytes::Bytes;
 
 use super::records::{BlockLimit, Separator, Stream};
-use super::{Body, Item, Items, Opened, Origin, ReadProgress};
-use crate::{BlockSettings, BlockSize, Source};
+use super::{Items, Opened, ReadProgress};
+use crate::item::Body;
+use crate::{BlockSettings, BlockSize, Item, Origin, Source};
 
 const DEFAULT_SIZE: u64 = 1 << 20;
 /// The most memory that is set aside for a block before its bytes have come.

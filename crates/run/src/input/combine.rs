@@ -3,7 +3,8 @@
 use spadger_core::printable;
 
 use super::table::Table;
-use super::{ReadProgress, Row, Rows, row_size};
+use super::{ReadProgress, Row, Rows};
+use crate::item::row_size;
 use crate::{Source, ValueSettings};
 
 /// What rows may take of memory where they are all needed at once.

@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use super::batch::{Batches, Limits};
 use super::combine::Combined;
-use super::{Item, Items, ReadProgress, Rows, blocks, parts};
+use super::{Items, ReadProgress, Rows, blocks, parts};
 use crate::task_builder::TaskBuilder;
 use crate::template::Meter;
-use crate::{Columns, Input, Settings, Source, ValueSettings};
+use crate::{Columns, Input, Item, Settings, Source, ValueSettings};
 
 pub(crate) struct Opening {
     /// Those of the values, if the sources have headers.

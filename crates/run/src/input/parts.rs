@@ -11,8 +11,9 @@ use spadger_exec::StdinPiece;
 
 use super::records::{BlockLimit, Separator, Stream};
 use super::spool::Spool;
-use super::{Body, Item, Items, Opened};
-use crate::{BlockSettings, BlockSize, Source};
+use super::{Items, Opened};
+use crate::item::Body;
+use crate::{BlockSettings, BlockSize, Item, Source};
 
 /// Without `--block`, as in GNU parallel. More parts end more evenly, and take more processes.
 const DEFAULT_PARTS_PER_SLOT: u64 = 10;

@@ -6,7 +6,8 @@ use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 
-use super::{Item, Items, ReadProgress};
+use super::{Items, ReadProgress};
+use crate::Item;
 
 /// How far ahead it reads. Further finds the end of more inputs early, and so their totals.
 const MAX_BYTES: usize = 8 << 20;

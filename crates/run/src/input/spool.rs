@@ -4,7 +4,8 @@ use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 
 use tempfile::SpooledTempFile;
 
-use super::{Item, Items};
+use super::Items;
+use crate::Item;
 
 const IN_MEMORY: usize = 8 << 20;
 

@@ -5,8 +5,8 @@ use std::io::{self, Read};
 use regex::bytes::Regex;
 
 use super::lines::{LONGEST, Lines, TOO_LONG};
-use super::{Opened, Origin, ReadProgress, Row, Rows};
-use crate::{Columns, Trim, ValueSettings};
+use super::{Opened, ReadProgress, Row, Rows};
+use crate::{Columns, Origin, Trim, ValueSettings};
 
 type Values = Box<dyn Iterator<Item = Result<Vec<u8>, String>> + Send>;
 

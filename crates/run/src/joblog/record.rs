@@ -3,6 +3,9 @@
 use std::time::Duration;
 
 use spadger_core::printable;
+use spadger_library::Status;
+
+use crate::ended::Ended;
 
 /// The first line, which names the columns.
 pub(crate) const HEADER: &str =
@@ -34,7 +37,31 @@ pub(crate) struct Record<'a> {
     pub(crate) command: Vec<u8>,
 }
 
-impl Record<'_> {
+impl<'a> Record<'a> {
+    /// What the job log says of a task.
+    pub(crate) fn of(ended: &Ended<'a>) -> Self {
+        let outcome = ended.outcome;
+        let (exit, signal) = match (outcome.status(), outcome.exit_code(), outcome.signal()) {
+            (Status::Succeeded, ..) => (0, 0),
+            (Status::Failed, _, Some(signal)) => (0, signal),
+            (Status::Failed, Some(code @ 1..), _) => (code, 0),
+            (Status::Failed, ..) => (1, 0),
+            (Status::TimedOut, ..) => (-1, 15),
+            _ => (-1, 0),
+        };
+        Self {
+            number: ended.item.number,
+            host: outcome.worker().unwrap_or(if ended.may_have_started() { "?" } else { NO_HOST }),
+            started: ended.started(),
+            ran: outcome.run_time(),
+            sent: ended.item.block_len,
+            received: ended.live_stdout_len.unwrap_or(outcome.output().len()),
+            exit,
+            signal,
+            command: ended.command(),
+        }
+    }
+
     /// Its columns but the last, which is the command.
     pub(crate) fn figures(&self) -> [String; 8] {
         [

@@ -16,11 +16,11 @@ use super::Note;
 use super::history::{History, Strays, TaskKey};
 use super::reader::Ending;
 use super::record::one_line;
-use crate::Resume;
 use crate::earlier::EarlierTasks;
+use crate::input::Items;
 use crate::input::spool::Spool;
-use crate::input::{Item, Items};
 use crate::task_builder::TaskBuilder;
+use crate::{Item, Resume};
 
 /// The slots that are tried in any case, since GNU parallel may have written some of the log.
 const UNNOTED_SLOTS: u32 = 256;

@@ -7,7 +7,7 @@ use serde::Serialize;
 use spadger_os::overwrite::FileKind;
 
 use crate::ended::Ended;
-use crate::joblog::HEADER;
+use crate::joblog::{HEADER, Record};
 
 pub(super) const KIND: FileKind = FileKind {
     name: "a table of results",
@@ -69,7 +69,7 @@ impl Table {
     }
 
     pub(super) fn write(&mut self, ended: &Ended<'_>) -> io::Result<()> {
-        let record = ended.record();
+        let record = Record::of(ended);
         let values = &ended.item.values;
         let mut stdout = Vec::new();
         ended.write_stdout(&mut stdout)?;

@@ -7,17 +7,10 @@
 //! all but the plainest values in variables.
 
 use super::misnamed::{Misnamed, Setting};
+use super::part::Part;
 use super::replacement::{Found, Hole, Syntax};
 use super::shell::{Context, Neighbours, Place, is_of_name};
 use super::word::Word;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Part {
-    Text(Vec<u8>),
-    Hole(Hole, Place),
-    /// A word that is written once for each value.
-    Repeated(Vec<Part>),
-}
 
 /// A command line, cut at its replacement strings.
 #[derive(Debug)]

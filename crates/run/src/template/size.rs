@@ -7,8 +7,8 @@ use std::sync::Arc;
 use rustix::process::{Resource, getrlimit};
 use spadger_wire::limits;
 
+use super::part::Part;
 use super::replacement::Hole;
-use super::scanner::Part;
 use super::{Launch, Script, Template, render};
 use crate::Item;
 

@@ -1,7 +1,7 @@
 //! One word of a command line, and what its text would make of the values in it.
 
+use super::part::Part;
 use super::replacement::Hole;
-use super::scanner::Part;
 use super::shell::{Context, Neighbours, is_of_name, is_plain};
 
 /// Stands for a replacement string in a word's text. No argument can have it.

@@ -11,8 +11,8 @@ use spadger_os::files::{self, Stamp, relative_path};
 use spadger_wire::Digest;
 
 use super::draft::{self, Draft};
-use super::{FilePaths, path_key};
 use crate::earlier::EarlierTasks;
+use crate::file_paths::{FilePaths, path_key};
 
 pub(super) struct Saver {
     pub(super) earlier: EarlierTasks,
@@ -146,7 +146,7 @@ fn explain(place: &FilePaths, cause: io::Error) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::transfer::ResultPaths;
+    use crate::file_paths::ResultPaths;
 
     #[test]
     fn only_what_was_asked_for_is_written_whatever_a_worker_sends() {

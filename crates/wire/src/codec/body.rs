@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 use spadger_core::Span;
 
 use super::classes::Classes;
-use super::{Direction, Frame, FrameError, at_most, records};
+use super::values::{read, write};
+use super::{Direction, Frame, FrameError, records};
+use crate::bounded::at_most;
 use crate::limits::{PAYLOAD, SCHEDULERS};
 use crate::{FromClient, FromWorker, Grant, Member, Message, ToClient, ToWorker};
 
@@ -132,17 +134,6 @@ fn decode_message(body: &[u8], direction: Direction, classes: &mut Classes) -> O
         _ => {}
     }
     Some(message)
-}
-
-#[inline]
-pub(super) fn write(value: &impl Serialize, buffer: &mut Vec<u8>) {
-    postcard::to_io(value, buffer).expect("memory takes any message");
-}
-
-/// The value at the start of `bytes`, and what follows it.
-#[inline]
-pub(super) fn read<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Option<(T, &'a [u8])> {
-    postcard::take_from_bytes(bytes).ok()
 }
 
 /// The value that is all of `bytes`.

@@ -3,7 +3,7 @@
 //! A class is a byte: its number. If the top bit is set, the class is new, and follows in
 //! postcard. It then replaces whichever had that number.
 
-use super::body;
+use super::values;
 use crate::Class;
 
 /// How many are remembered. A job has one or two, so more would only lengthen the search.
@@ -28,7 +28,7 @@ impl Classes {
         self.next = (number + 1) % CAPACITY;
         self.remember(number, class.clone());
         buffer.push(IS_NEW | number as u8);
-        body::write(class, buffer);
+        values::write(class, buffer);
     }
 
     /// Reads a class from the start of `bytes`, and moves past it.
@@ -37,7 +37,8 @@ impl Classes {
         let head = *bytes.split_off_first()?;
         let number = usize::from(head & !IS_NEW);
         if head & IS_NEW != 0 && number < CAPACITY {
-            let (class, rest) = body::read::<Class>(bytes).filter(|(class, _)| class.is_valid())?;
+            let (class, rest) =
+                values::read::<Class>(bytes).filter(|(class, _)| class.is_valid())?;
             *bytes = rest;
             self.remember(number, class);
         }

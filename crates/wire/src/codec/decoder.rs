@@ -8,7 +8,6 @@
 use bytes::{Buf, BytesMut};
 
 use super::classes::Classes;
-use super::overtakers::Overtakers;
 use super::{Channel, Direction, Frame, FrameError, PREFIX, body};
 use crate::limits;
 
@@ -22,7 +21,17 @@ pub struct Decoder {
     work: Stream<{ limits::WORK_FRAME }>,
     data: Stream<{ limits::FRAME }>,
     classes: Classes,
-    overtakers: Overtakers,
+}
+
+/// Where a frame has come out, beside the work frames that were sent around it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arrival {
+    /// It is a work frame, and brings their count to this.
+    Work(u32),
+    /// It has overtaken some. They have all come once the count of work frames is this.
+    Early(u32),
+    /// It has overtaken none.
+    InOrder,
 }
 
 #[derive(Debug, Default)]
@@ -32,7 +41,7 @@ struct Stream<const MAX_FRAME: usize> {
     given: u32,
 }
 
-/// A whole frame , at the front of its stream.
+/// A whole frame, at the front of its stream.
 struct Front<'a> {
     /// How many frames were sent on the other channel before it.
     follows: u32,
@@ -69,38 +78,42 @@ impl Decoder {
     /// The next frame, once all of it has been fed and its turn has come.
     #[inline]
     pub fn next_frame(&mut self) -> Result<Option<Frame>, FrameError> {
+        Ok(self.next_arrival(true)?.map(|(frame, _)| frame))
+    }
+
+    /// As [`Decoder::next_frame`]. Unless they `may_overtake`, control frames wait for earlier work.
+    #[inline]
+    pub fn next_arrival(
+        &mut self,
+        may_overtake: bool,
+    ) -> Result<Option<(Frame, Arrival)>, FrameError> {
         if !self.has_version {
             let Some(body) = self.control.frame()? else { return Ok(None) };
             let version = body::decode_version(body)?;
             self.control.pop();
             self.has_version = true;
-            return Ok(Some(version));
-        }
-        if let Some(cancel) = self.overtakers.next_repeat() {
-            return Ok(Some(Frame::Message(cancel)));
+            return Ok(Some((version, Arrival::InOrder)));
         }
         if let Some(Front { follows, body }) = self.work.front()?
             && self.control.has_given(follows)
         {
-            let mut frame = body::decode(body, self.direction, &mut self.classes)?;
+            let frame = body::decode(body, self.direction, &mut self.classes)?;
             self.work.pop();
-            self.overtakers.apply(&mut frame, self.work.given);
-            return Ok(Some(frame));
+            return Ok(Some((frame, Arrival::Work(self.work.given))));
         }
         if let Some(Front { body, .. }) = self.data.front()? {
             let frame = body::decode(body, self.direction, &mut self.classes)?;
             self.data.pop();
-            return Ok(Some(frame));
+            return Ok(Some((frame, Arrival::InOrder)));
         }
         let Some(Front { follows, body }) = self.control.front()? else { return Ok(None) };
         let overtakes = !self.work.has_given(follows);
-        if overtakes && self.overtakers.is_full() {
+        if overtakes && !may_overtake {
             return Ok(None);
         }
         let frame = body::decode(body, self.direction, &mut self.classes)?;
         self.control.pop();
-        self.overtakers.note(&frame, overtakes.then_some(follows));
-        Ok(Some(frame))
+        Ok(Some((frame, if overtakes { Arrival::Early(follows) } else { Arrival::InOrder })))
     }
 }
 

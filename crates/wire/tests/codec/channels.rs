@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-fn a_cancel_overtakes_work_and_is_repeated_behind_the_tasks_that_it_passed() {
+fn a_cancel_overtakes_work() {
     let ids = |tasks: Vec<Task>| tasks.iter().map(|task| task.id).collect();
     let cancel = |tasks| frame(ToWorker::Cancel { attachment: ATTACHMENT, ids: ids(tasks) });
     let mut link = Link::new(Direction::ToWorker);
@@ -11,18 +11,8 @@ fn a_cancel_overtakes_work_and_is_repeated_behind_the_tasks_that_it_passed() {
     assert_eq!(link.receive(Channel::Control, &control), Ok(vec![cancel(noops(3..9))]));
     assert_eq!(
         link.receive(Channel::Work, &work),
-        Ok(vec![grant(noops(0..2)), grant(noops(2..4)), cancel(noops(3..4))])
+        Ok(vec![grant(noops(0..2)), grant(noops(2..4))])
     );
-}
-
-#[test]
-fn a_grant_that_the_end_of_its_attachment_overtook_still_answers_but_has_no_tasks() {
-    for end in [ToWorker::Close(ATTACHMENT), ToWorker::Orphan(ATTACHMENT)].map(frame) {
-        let mut link = Link::new(Direction::ToWorker);
-        let [control, work] = link.send([grant(noops(0..2)), end.clone()]);
-        assert_eq!(link.receive(Channel::Control, &control), Ok(vec![end]));
-        assert_eq!(link.receive(Channel::Work, &work), Ok(vec![grant(Vec::new())]));
-    }
 }
 
 #[test]

@@ -18,8 +18,7 @@ use rustix::process::{chdir, getegid, geteuid};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
 
 use super::Policy;
-use crate::linux::exec;
-use crate::linux::program::c_string;
+use crate::linux::child::{c_string, run_in_child};
 
 #[derive(Debug)]
 pub(super) struct Namespace {
@@ -53,7 +52,7 @@ impl Namespace {
     pub(super) fn new(policy: &Policy) -> io::Result<Self> {
         let mut plan = Plan::new(policy)?;
         let mut made = None;
-        exec::run_in_child(&mut || {
+        run_in_child(&mut || {
             made = Some(plan.carry_out()?);
             Ok(())
         })?;

@@ -15,6 +15,8 @@ pub(crate) const ROCR_MASK: &str = "ROCR_VISIBLE_DEVICES";
 const HIP_MASK: &str = "HIP_VISIBLE_DEVICES";
 /// Every variable that narrows down the GPUs. The last is the one that AMD's OpenCL reads.
 pub(crate) const MASKS: [&str; 4] = [CUDA_MASK, ROCR_MASK, HIP_MASK, "GPU_DEVICE_ORDINAL"];
+/// The variable that lists the GPUs which a process may use.
+pub(crate) const GPU_LIST: &str = "SPADGER_RESOURCE_GPUS";
 
 /// The GPUs that a process sees.
 #[derive(Debug)]

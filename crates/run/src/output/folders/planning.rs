@@ -11,10 +11,10 @@ use spadger_wire::Digest;
 use super::manifest::{Manifest, Saved};
 use super::{Folders, Paths, newer_gnu_name};
 use crate::earlier::EarlierTasks;
+use crate::input::Items;
 use crate::input::spool::Spool;
-use crate::input::{Item, Items};
 use crate::template::Hole;
-use crate::{Resume, Settings};
+use crate::{Item, Resume, Settings};
 
 struct Planner {
     folders: Folders,
