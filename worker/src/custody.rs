@@ -1,13 +1,84 @@
-//! Orders about a whole attachment, or some of its tasks: fences, cancels, and its client's leaving.
+//! The part of a worker that answers for each attachment: whose it is, and what it is owed.
 
-use spadger_core::{Attachment, TaskId, Time};
+mod orphans;
+
+use spadger_core::{Attachment, Span, Time};
 use spadger_machine::{Outbox, Peer};
-use spadger_wire::{FromWorker, Outcome, Status, Task, Verdict, limits};
+use spadger_wire::{AccountEntry, FromWorker, Occupancy, limits};
 
-use crate::ledger::AccountKey;
-use crate::{Executor, Worker};
+use crate::dispatcher::Dispatcher;
+use crate::ledger::{AccountKey, Ledger};
+use crate::schedulers::Schedulers;
+use crate::tombstones::Tombstones;
+use crate::{Config, Executor};
 
-impl<E: Executor> Worker<E> {
+#[derive(Debug)]
+pub(crate) struct Custody {
+    ledger: Ledger,
+    tombstones: Tombstones,
+    grace: Span,
+    keep_for: Span,
+}
+
+impl Custody {
+    pub(crate) fn new(&Config { most_output, grace, keep_for, .. }: &Config) -> Self {
+        Self {
+            ledger: Ledger::new(most_output),
+            tombstones: Tombstones::default(),
+            grace,
+            keep_for,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    #[inline]
+    pub(crate) fn ledger_mut(&mut self) -> &mut Ledger {
+        &mut self.ledger
+    }
+
+    #[inline]
+    pub(crate) fn is_fenced(&self, attachment: Attachment) -> bool {
+        self.tombstones.is_fenced(attachment)
+    }
+
+    /// Whether it could still say, of every attachment, which tasks have started here.
+    pub(crate) fn is_certain_of_all(&self) -> bool {
+        self.tombstones.is_certain_of_all()
+    }
+
+    /// The tasks that `scheduler` has custody of, by attachment and priority, for `spadger jobs`.
+    /// Orphans are listed for every scheduler, with their outcomes, until their last task has stopped.
+    pub(crate) fn occupants(
+        &self,
+        now: Time,
+        scheduler: Peer,
+        dispatcher: &Dispatcher<impl Executor>,
+    ) -> Vec<AccountEntry> {
+        let (mut groups, schedulers) = (dispatcher.occupancy(now), dispatcher.schedulers());
+        for (account, _) in self.ledger.iter() {
+            let is_orphan = self.answering_custodian(account, schedulers).is_none();
+            let kept = if is_orphan { self.ledger.ended_ids(account).count() } else { 0 };
+            if kept > 0 {
+                groups.entry((account, 0)).or_default().kept = kept as u32;
+            }
+        }
+        let entries = groups.into_iter().filter_map(|((key, priority), group)| {
+            let (account, custodian) =
+                (self.ledger.get(key), self.answering_custodian(key, schedulers));
+            custodian.is_none_or(|custodian| custodian == scheduler).then(|| AccountEntry {
+                attachment: account.attachment(),
+                client: account.client(),
+                occupancy: Occupancy { priority, ..group },
+                is_orphan: custodian.is_none(),
+            })
+        });
+        entries.take(limits::BATCH).collect()
+    }
+
     /// Hands an attachment to its new scheduler, and names every task of it that started here.
     pub(crate) fn fence(
         &mut self,
@@ -15,6 +86,7 @@ impl<E: Executor> Worker<E> {
         from: Peer,
         attachment: Attachment,
         epoch: u32,
+        dispatcher: &mut Dispatcher<impl Executor>,
         out: &mut Outbox,
     ) {
         if !self.tombstones.fence(attachment, epoch) {
@@ -22,10 +94,10 @@ impl<E: Executor> Worker<E> {
             return;
         }
         if let Some(account) = self.ledger.find(attachment) {
-            self.drop_waiting(now, account);
+            dispatcher.drop_waiting(now, account, &mut self.ledger);
             self.ledger.transfer(account, from);
             let started: Vec<_> =
-                self.slots.ids(account).chain(self.ledger.ended_ids(account)).collect();
+                dispatcher.running_ids(account).chain(self.ledger.ended_ids(account)).collect();
             for ids in started.chunks(limits::BATCH) {
                 out.send(from, FromWorker::Started { attachment, epoch, ids: ids.to_vec() });
             }
@@ -44,111 +116,80 @@ impl<E: Executor> Worker<E> {
         }
     }
 
-    pub(crate) fn cancel(&mut self, now: Time, account: AccountKey, mut ids: Vec<TaskId>) {
-        self.unstage(now);
-        ids.sort_unstable();
-        let is_named = |id| ids.binary_search(&id).is_ok();
-        self.slots.cancel(now, account, is_named);
-        for task in self.take_waiting(account, |task| is_named(task.id)) {
-            self.ledger.account(account).record(Outcome::bare(task.id, Status::Cancelled));
-        }
-    }
-
-    /// Takes a client's verdict on this worker. If it is shunned, that client's waiting tasks go back.
-    pub(crate) fn hear_verdict(
+    /// Lets the account's running tasks go on, but starts no more: someone else will place those.
+    pub(crate) fn orphan(
         &mut self,
         now: Time,
-        from: Peer,
-        attachment: Attachment,
-        verdict: Verdict,
-        out: &mut Outbox,
+        account: AccountKey,
+        dispatcher: &mut Dispatcher<impl Executor>,
     ) {
-        match verdict {
-            Verdict::Cleared | Verdict::Trial => return self.health.clear(attachment.tenant),
-            Verdict::Sick(cause) => self.health.note(now, &cause, Some(attachment.tenant)),
-            Verdict::Paused => {}
-        }
-        let Some(account) = self.ledger.find_for(from, attachment) else { return };
-        self.unstage(now);
-        let mut grants = Vec::new();
-        for lane in self.lanes.iter_mut() {
-            grants
-                .extend(std::iter::from_fn(|| lane.fetched.take_first(|it| it.account == account)));
-        }
-        // Each goes to the front of its pool, so the oldest goes last.
-        for grant in grants.into_iter().rev() {
-            self.return_grant(grant, out);
-        }
-    }
-
-    /// Lets the account's running tasks go on, but starts no more: someone else will place those.
-    pub(crate) fn orphan(&mut self, now: Time, account: AccountKey) {
-        self.drop_waiting(now, account);
-        self.ledger.orphan(account, now + self.config.grace);
+        dispatcher.drop_waiting(now, account, &mut self.ledger);
+        self.ledger.orphan(account, now + self.grace);
     }
 
     /// Stops the account's tasks, and drops their outcomes.
-    pub(crate) fn abandon(&mut self, now: Time, account: AccountKey) {
-        self.drop_waiting(now, account);
-        self.slots.cancel(now, account, |_| true);
+    fn abandon(
+        &mut self,
+        now: Time,
+        account: AccountKey,
+        dispatcher: &mut Dispatcher<impl Executor>,
+    ) {
+        dispatcher.drop_waiting(now, account, &mut self.ledger);
+        dispatcher.cancel_running(now, account);
         self.ledger.abandon(account);
     }
 
     /// Abandons an account that its client may still ask for. The worker cannot then say which of
     /// its tasks started.
-    pub(crate) fn give_up_on(&mut self, now: Time, account: AccountKey) {
+    fn give_up_on(
+        &mut self,
+        now: Time,
+        account: AccountKey,
+        dispatcher: &mut Dispatcher<impl Executor>,
+    ) {
         let attachment = self.ledger.get(account).attachment();
         tracing::debug!(?attachment, "its client has not come back");
         self.tombstones.note_dropped_outcomes(attachment);
-        self.abandon(now, account);
+        self.abandon(now, account, dispatcher);
     }
 
     /// Ends an attachment that its client wants nothing more of.
-    pub(crate) fn close(&mut self, now: Time, from: Peer, attachment: Attachment) {
+    pub(crate) fn close(
+        &mut self,
+        now: Time,
+        from: Peer,
+        attachment: Attachment,
+        dispatcher: &mut Dispatcher<impl Executor>,
+    ) {
         let may_close = |&account: &AccountKey| {
             self.ledger.get(account).custodian().is_none_or(|custodian| custodian == from)
         };
         if let Some(account) = self.ledger.find(attachment).filter(may_close) {
-            self.abandon(now, account);
+            self.abandon(now, account, dispatcher);
         }
-        self.end_handlers(|other, _| other == attachment);
+        dispatcher.end_handlers(|other, _| other == attachment);
     }
 
     /// Ends an attachment whose job an operator has cancelled.
-    pub(crate) fn dismiss(&mut self, now: Time, from: Peer, attachment: Attachment) {
+    pub(crate) fn dismiss(
+        &mut self,
+        now: Time,
+        from: Peer,
+        attachment: Attachment,
+        dispatcher: &mut Dispatcher<impl Executor>,
+    ) {
         let may_dismiss = |&account: &AccountKey| {
-            self.answering_custodian(account).is_none_or(|custodian| custodian == from)
+            self.answering_custodian(account, dispatcher.schedulers())
+                .is_none_or(|custodian| custodian == from)
         };
         if let Some(account) = self.ledger.find(attachment).filter(may_dismiss) {
             self.tombstones.note_dismissal(attachment);
-            self.abandon(now, account);
+            self.abandon(now, account, dispatcher);
         }
-        self.end_handlers(|other, _| other == attachment);
+        dispatcher.end_handlers(|other, _| other == attachment);
     }
 
-    pub(crate) fn answering_custodian(&self, account: AccountKey) -> Option<Peer> {
-        self.ledger.get(account).custodian().filter(|&peer| self.schedulers.is_answering(peer))
-    }
-
-    fn drop_waiting(&mut self, now: Time, account: AccountKey) {
-        self.unstage(now);
-        let dropped = self.take_waiting(account, |_| true);
-        let account = self.ledger.account(account);
-        account.drop_tasks(dropped.len());
-        if let Some(loader) = &mut self.loader {
-            loader.forget_attachment(account.attachment());
-        }
-    }
-
-    fn take_waiting(&mut self, account: AccountKey, unwanted: impl Fn(&Task) -> bool) -> Vec<Task> {
-        let mut taken = Vec::new();
-        for lane in self.lanes.iter_mut() {
-            lane.pinned.remove(account, &unwanted, &mut taken);
-            lane.fetched.remove(account, &unwanted, &mut taken);
-        }
-        if let Some(loader) = &mut self.loader {
-            loader.remove(account, &unwanted, &mut taken);
-        }
-        taken
+    fn answering_custodian(&self, account: AccountKey, schedulers: &Schedulers) -> Option<Peer> {
+        self.ledger.get(account).custodian().filter(|&peer| schedulers.is_answering(peer))
     }
 }

@@ -1,31 +1,25 @@
 //! Internal to Spadger: the worker's state machine, K slots behind FIFO queues of reservations.
 
 mod auction;
-mod backfill;
 mod cache;
 mod config;
 mod custody;
-mod dispatch;
+mod departure;
+mod dispatcher;
 mod download;
 mod executor;
 mod forecast;
 mod grants;
 mod health;
-mod intake;
 mod lanes;
-mod leaving;
 mod ledger;
 mod loader;
-mod loading;
-mod occupants;
-mod orphans;
 mod pace;
-mod probes;
+mod reporter;
 mod reservations;
 mod resources;
 mod schedulers;
 mod slots;
-mod staging;
 mod store;
 mod tallies;
 mod tickets;
@@ -34,8 +28,8 @@ mod tombstones;
 mod worker;
 
 pub use config::Config;
+pub use dispatcher::CacheReading;
 pub use executor::{Ending, Executor, Report, Start, Ticket};
-pub use loading::CacheReading;
 pub use resources::Allocation;
 pub use slots::Counts;
 pub use store::{BlobKey, Store, StoreEvent};

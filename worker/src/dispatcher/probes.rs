@@ -6,28 +6,28 @@ use spadger_core::{PoolId, Time};
 use spadger_machine::{Peer, Violation};
 use spadger_wire::{Claim, Lead, Need, Probe, ProbeKind};
 
+use super::intake::size_of_probe;
+use super::{Dispatcher, Standby};
+use crate::Executor;
 use crate::forecast::Horizon;
 use crate::lanes::Lane;
+use crate::ledger::Ledger;
 use crate::reservations::{Request, Reservations};
 use crate::resources::Demand;
-use crate::{Executor, Worker};
 
-/// A knock that is tried again in each turn, until it counts.
-#[derive(Debug)]
-pub(crate) struct Standby {
-    pub(crate) scheduler: Peer,
-    pub(crate) arrived: Time,
-    pub(crate) request: Request,
-}
-
-impl<E: Executor> Worker<E> {
+impl<E: Executor> Dispatcher<E> {
     #[inline]
     pub(crate) fn take_probe(
         &mut self,
         now: Time,
         scheduler: Peer,
         mut probe: Probe,
+        ledger: &Ledger,
     ) -> Result<(), Violation> {
+        if self.is_draining {
+            return Ok(());
+        }
+        self.take_in(scheduler, size_of_probe(&probe), ledger)?;
         let demand = self.demand(probe.claim, &std::mem::take(&mut probe.needs))?;
         // A task that waited here for a resource might have found it free at another worker.
         if demand.is_some() {
@@ -50,8 +50,24 @@ impl<E: Executor> Worker<E> {
         Ok(())
     }
 
+    /// Takes a scheduler's answer to `count` asks.
+    pub(crate) fn settle_asks(
+        &mut self,
+        now: Time,
+        scheduler: Peer,
+        count: u32,
+    ) -> Result<(), Violation> {
+        self.schedulers.answer(now, scheduler, count, &mut self.lanes);
+        for request in self.schedulers.take_set_aside(scheduler) {
+            if !self.is_draining {
+                self.reserve(now, scheduler, request)?;
+            }
+        }
+        Ok(())
+    }
+
     #[inline]
-    pub(crate) fn try_standbys(&mut self, now: Time) {
+    pub(super) fn try_standbys(&mut self, now: Time) {
         if self.standbys.is_empty() {
             return;
         }
@@ -80,7 +96,7 @@ impl<E: Executor> Worker<E> {
     }
 
     #[inline]
-    pub(crate) fn reserve(
+    pub(super) fn reserve(
         &mut self,
         now: Time,
         scheduler: Peer,
@@ -127,7 +143,7 @@ impl<E: Executor> Worker<E> {
 
     /// What each task of a claim takes, if it has any `needs`.
     #[inline]
-    pub(crate) fn demand(
+    pub(super) fn demand(
         &self,
         claim: Claim,
         needs: &[Need],
@@ -139,7 +155,7 @@ impl<E: Executor> Worker<E> {
     }
 
     #[inline]
-    pub(crate) fn lane(
+    pub(super) fn lane(
         &mut self,
         now: Time,
         claim: Claim,

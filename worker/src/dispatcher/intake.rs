@@ -6,8 +6,10 @@
 use spadger_machine::{Peer, Violation};
 use spadger_wire::{Class, Grant, Probe, Task};
 
+use super::Dispatcher;
+use crate::Executor;
 use crate::grants::QueuedGrant;
-use crate::{Executor, Worker};
+use crate::ledger::Ledger;
 
 /// The bytes of reservations, waiting tasks and outcomes that are held for one scheduler.
 const MOST_HELD: u64 = 4 << 30;
@@ -16,12 +18,12 @@ const TAKE_STOCK_EVERY: u64 = 256 << 20;
 /// What a reservation, a grant or an account counts as, with its share of the tables that list it.
 const ENTRY: u64 = 256;
 
-pub(crate) fn size_of_probe(probe: &Probe) -> u64 {
+pub(super) fn size_of_probe(probe: &Probe) -> u64 {
     ENTRY * (1 + probe.others.len() as u64)
 }
 
 #[inline]
-pub(crate) fn size_of_grant(grant: &Grant) -> u64 {
+pub(super) fn size_of_grant(grant: &Grant) -> u64 {
     size_of_tasks(&grant.class, &grant.tasks)
 }
 
@@ -31,19 +33,24 @@ fn size_of_tasks<'a>(class: &Class, tasks: impl IntoIterator<Item = &'a Task>) -
     ENTRY + (class.bytes() + tasks) as u64
 }
 
-impl<E: Executor> Worker<E> {
+impl<E: Executor> Dispatcher<E> {
     /// Counts `bytes` that a scheduler has sent for the worker to hold.
     #[inline]
-    pub(crate) fn take_in(&mut self, from: Peer, bytes: u64) -> Result<(), Violation> {
+    pub(super) fn take_in(
+        &mut self,
+        from: Peer,
+        bytes: u64,
+        ledger: &Ledger,
+    ) -> Result<(), Violation> {
         let is_due = self.schedulers.count_intake(from, bytes, TAKE_STOCK_EVERY);
-        if is_due && self.held_for(from) > MOST_HELD {
+        if is_due && self.held_for(from, ledger) > MOST_HELD {
             return Err(Violation("more reservations, tasks and outcomes than a worker holds"));
         }
         Ok(())
     }
 
     #[cold]
-    fn held_for(&self, scheduler: Peer) -> u64 {
+    fn held_for(&self, scheduler: Peer, ledger: &Ledger) -> u64 {
         let reservations = self.lanes.iter().flat_map(|lane| lane.reservations.iter());
         let entries = reservations.filter(|entry| entry.scheduler == scheduler).count()
             + self.standbys.iter().filter(|standby| standby.scheduler == scheduler).count()
@@ -52,15 +59,15 @@ impl<E: Executor> Worker<E> {
             + self.handler_owners.values().filter(|(from, _)| *from == scheduler).count();
 
         let is_theirs =
-            |grant: &&QueuedGrant| self.ledger.get(grant.account).custodian() == Some(scheduler);
+            |grant: &&QueuedGrant| ledger.get(grant.account).custodian() == Some(scheduler);
         let queued =
             self.lanes.iter().flat_map(|lane| lane.pinned.iter().chain(lane.fetched.iter()));
         let loading = self.loader.iter().flat_map(|loader| loader.grants());
         let grants = queued.chain(loading).filter(is_theirs);
         let tasks: u64 = grants.map(|grant| size_of_tasks(&grant.class, &grant.tasks)).sum();
 
-        let accounts = self.ledger.in_custody_of(scheduler).into_iter();
-        let outcomes: u64 = accounts.map(|key| ENTRY + self.ledger.get(key).bytes() as u64).sum();
+        let accounts = ledger.in_custody_of(scheduler).into_iter();
+        let outcomes: u64 = accounts.map(|key| ENTRY + ledger.get(key).bytes() as u64).sum();
         ENTRY * entries as u64 + tasks + outcomes
     }
 }

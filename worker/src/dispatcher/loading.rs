@@ -5,13 +5,16 @@ use std::collections::BTreeSet;
 use spadger_core::{Attachment, Span, TenantId, Time};
 use spadger_machine::{Outbox, Peer, Violation};
 use spadger_wire::task_io::Printed;
-use spadger_wire::{Claim, DataOwner, FromWorker, Grant, Outcome, Status};
+use spadger_wire::{Chunk, Claim, DataOwner, FromWorker, Grant, Outcome, Status};
 
+use super::Dispatcher;
 use crate::download::Origin;
 use crate::grants::QueuedGrant;
+use crate::health::Health;
 use crate::lanes::Lanes;
+use crate::ledger::Ledger;
 use crate::loader::{Failure, Loader, keys_of};
-use crate::{BlobKey, Executor, Store, Worker};
+use crate::{BlobKey, Executor, Store};
 
 /// How long a task that has its blobs waits here for a slot, before it is handed back. Longer wastes
 /// fewer transfers; shorter leaves it less time beside another worker's free slot.
@@ -26,17 +29,18 @@ pub struct CacheReading {
     pub received: u64,
 }
 
-impl<E: Executor> Worker<E> {
-    /// The same worker, which keeps up to `capacity` bytes of blobs in `store`. Without one, it
-    /// must be given no task with data.
-    #[must_use]
-    pub fn with_store(mut self, store: Box<dyn Store>, capacity: u64) -> Self {
+impl<E: Executor> Dispatcher<E> {
+    pub(crate) fn set_store(&mut self, store: Box<dyn Store>, capacity: u64) {
         self.loader = Some(Box::new(Loader::new(store, capacity, self.config.slots)));
-        self
+    }
+
+    pub(crate) fn receive_chunk(&mut self, from: Peer, chunk: Chunk) -> Result<(), Violation> {
+        self.loader.as_mut().ok_or(Violation::UNEXPECTED)?.receive(from, chunk);
+        Ok(())
     }
 
     /// What it has of clients' data.
-    pub fn cache(&self) -> CacheReading {
+    pub(crate) fn cache(&self) -> CacheReading {
         let read =
             |loader: &Loader| CacheReading { used: loader.cache.used(), received: loader.received };
         self.loader.as_deref().map(read).unwrap_or_default()
@@ -44,11 +48,12 @@ impl<E: Executor> Worker<E> {
 
     /// Has a grant's tasks load, or gives the grant back if they need not.
     #[inline]
-    pub(crate) fn load_if_needed(
+    pub(super) fn load_if_needed(
         &mut self,
         origin: Origin,
         claim: Claim,
         mut grant: QueuedGrant,
+        ledger: &mut Ledger,
         out: &mut Outbox,
     ) -> Option<QueuedGrant> {
         let limit = self.loading_limit();
@@ -68,7 +73,7 @@ impl<E: Executor> Worker<E> {
         if grant.tasks.len() > room && grant.expires < Time::NEVER {
             let tasks = Vec::from(grant.tasks.split_off(room));
             tracing::debug!(?attachment, count = tasks.len(), "too many tasks would be loading");
-            self.ledger.account(grant.account).drop_tasks(tasks.len());
+            ledger.account(grant.account).drop_tasks(tasks.len());
             let class = grant.class.clone();
             out.send(scheduler, FromWorker::HandBack { attachment, class, tasks });
         }
@@ -80,7 +85,7 @@ impl<E: Executor> Worker<E> {
 
     /// How many more slots' worth of a client's tasks the worker would take while others load.
     #[inline]
-    pub(crate) fn loading_room(&self, tenant: TenantId, owner: Option<DataOwner>) -> u64 {
+    pub(super) fn loading_room(&self, tenant: TenantId, owner: Option<DataOwner>) -> u64 {
         let loading = owner.zip(self.loader.as_ref());
         match loading
             .map(|(owner, loader)| (loader.slots_of((tenant, owner)), self.loading_limit()))
@@ -91,7 +96,7 @@ impl<E: Executor> Worker<E> {
     }
 
     /// The slots' worth of tasks that one client may have loading: as many as will find a slot in time.
-    pub(crate) fn loading_limit(&self) -> u64 {
+    pub(super) fn loading_limit(&self) -> u64 {
         if self.pace.are_tasks_within(LOADED_WAITS) {
             return self.config.slots.into();
         }
@@ -101,16 +106,16 @@ impl<E: Executor> Worker<E> {
 
     /// Queues the tasks whose blobs have come, and the reservations that waited for them.
     #[inline]
-    pub(crate) fn finish_loading(&mut self, now: Time) {
+    pub(super) fn finish_loading(&mut self, now: Time, ledger: &mut Ledger, health: &mut Health) {
         let limit = self.loader.as_ref().map(|_| self.loading_limit());
         let (Some(loader), Some(limit)) = (&mut self.loader, limit) else { return };
         let mut loaded = loader.take_loaded(|| queued_blobs(&self.lanes));
-        if self.draining {
+        if self.is_draining {
             loaded.extend(loader.take_all());
         }
         let (failed, set_aside) = (loader.take_failed(), loader.take_set_aside(limit));
         if let Some(cause) = loader.cache.store.take_trouble() {
-            self.health.note(now, &cause, None);
+            health.note(now, &cause, None);
         }
         for mut loading in loaded {
             if loading.grant.expires < Time::NEVER {
@@ -124,26 +129,26 @@ impl<E: Executor> Worker<E> {
             let (status, cause) = match failure {
                 Failure::Client(cause) => (Status::Failed, cause),
                 Failure::Worker(cause) => {
-                    self.health.note(now, &cause, None);
+                    health.note(now, &cause, None);
                     (Status::Unstarted, cause)
                 }
             };
             let output = Printed::failure(None, cause).encode();
             for task in grant.tasks {
                 let outcome = Outcome { output: output.clone(), ..Outcome::bare(task.id, status) };
-                self.ledger.account(grant.account).record(outcome);
+                ledger.account(grant.account).record(outcome);
             }
         }
         for (scheduler, request) in set_aside {
             // They were valid when they came, so only a full queue refuses them.
-            if !self.draining && self.reserve(now, scheduler, request).is_err() {
+            if !self.is_draining && self.reserve(now, scheduler, request).is_err() {
                 break;
             }
         }
     }
 
     #[inline]
-    pub(crate) fn fetch_blobs(&mut self, out: &mut Outbox) {
+    pub(super) fn fetch_blobs(&mut self, out: &mut Outbox) {
         if let Some(loader) = &mut self.loader {
             loader.fetch(|| queued_blobs(&self.lanes), out);
         }
@@ -164,7 +169,7 @@ impl<E: Executor> Worker<E> {
         }
     }
 
-    pub(crate) fn check_data(&self, grant: &Grant) -> Result<(), Violation> {
+    pub(super) fn check_data(&self, grant: &Grant) -> Result<(), Violation> {
         match &grant.class.data {
             Some(data) if data.tenant != grant.attachment.tenant || self.loader.is_none() => {
                 Err(Violation("data that this worker may not fetch"))

@@ -12,7 +12,7 @@
 //! - *Room* is the free slots, plus those that could be preempted, plus the prefetch depth, less what
 //!   is admitted at the same priority or above. The worker asks only for what it has room for.
 //! - Nothing overtakes the task whose turn it is. So a wide one gathers its slots as they come
-//!   free, however many narrow ones are behind it. One that lacks a resource [may be passed](crate::backfill).
+//!   free, however many narrow ones are behind it. One that lacks a resource [may be passed](crate::dispatcher::backfill).
 //! - A task that has waited too long is handed back, unless it was bound early.
 //!
 //! For example, a worker with 4 slots runs 3 tasks, and has a prefetch depth of 1. Five reservations
@@ -23,61 +23,60 @@ use spadger_core::Time;
 use spadger_machine::Outbox;
 use spadger_wire::{FromWorker, Lead, Message, Priority, Probe, limits};
 
-use crate::grants::QueuedGrant;
+use super::{Dispatcher, Service};
+use crate::Executor;
 use crate::lanes::{Lane, LaneKey, Queue, Turn};
+use crate::ledger::Ledger;
 use crate::reservations::{Request, Reservations};
 use crate::slots::Quota;
-use crate::{Executor, Worker};
 
-/// Whether a lane got all that it was allowed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Service {
-    Served,
-    /// Slots ran out, so whatever is behind it waits too.
-    Blocked,
-}
-
-impl<E: Executor> Worker<E> {
+impl<E: Executor> Dispatcher<E> {
     /// Starts fetched tasks, the highest priority and then the oldest first.
-    pub(crate) fn start_fetched(&mut self, now: Time) {
-        if self.draining {
+    pub(super) fn start_fetched(&mut self, now: Time, ledger: &mut Ledger) {
+        if self.is_draining {
             return;
         }
         while let Some(key) = self.lanes.next_fetched() {
             let keep_free = self.lanes.claimed_above(key.priority());
             let quota = Quota { most_tasks: usize::MAX, keep_free };
-            if self.start(now, key, Queue::Fetched, quota) == Service::Blocked {
+            if self.start(now, key, Queue::Fetched, quota, ledger) == Service::Blocked {
                 break;
             }
         }
     }
 
     /// Gives the lanes their turns, for as long as there is room.
-    pub(crate) fn serve_lanes(&mut self, now: Time, out: &mut Outbox) {
-        while self.serve_next(now, out) == Service::Served {}
+    pub(super) fn serve_lanes(&mut self, now: Time, ledger: &mut Ledger, out: &mut Outbox) {
+        while self.serve_next(now, ledger, out) == Service::Served {}
         // If nothing has acted on a closed auction, its slot has gone another way.
         self.auction.take_if(|auction| !auction.is_open(now));
     }
 
     #[inline]
-    fn serve_next(&mut self, now: Time, out: &mut Outbox) -> Service {
+    fn serve_next(&mut self, now: Time, ledger: &mut Ledger, out: &mut Outbox) -> Service {
         if !self.lanes.have_demands() {
             let turn = self.lanes.next_turn(|| self.pace.horizon());
-            return self.serve(now, turn, out);
+            return self.serve(now, turn, ledger, out);
         }
         let turn = self.next_turn_with_resources();
-        if self.serve_and_note(now, turn, out) == Service::Served {
+        if self.serve_and_note(now, turn, ledger, out) == Service::Served {
             return Service::Served;
         }
         // An auction's slot is spoken for.
         match self.auction.is_none().then(|| self.next_backfill()).flatten() {
             None => Service::Blocked,
-            backfill => self.serve_and_note(now, backfill, out),
+            backfill => self.serve_and_note(now, backfill, ledger, out),
         }
     }
 
-    fn serve_and_note(&mut self, now: Time, turn: Option<Turn>, out: &mut Outbox) -> Service {
-        let progress = self.serve(now, turn, out);
+    fn serve_and_note(
+        &mut self,
+        now: Time,
+        turn: Option<Turn>,
+        ledger: &mut Ledger,
+        out: &mut Outbox,
+    ) -> Service {
+        let progress = self.serve(now, turn, ledger, out);
         if let (Some(turn), Service::Served) = (turn, progress) {
             self.lanes.note_served(turn.lane);
         }
@@ -85,16 +84,24 @@ impl<E: Executor> Worker<E> {
     }
 
     #[inline]
-    fn serve(&mut self, now: Time, turn: Option<Turn>, out: &mut Outbox) -> Service {
+    fn serve(
+        &mut self,
+        now: Time,
+        turn: Option<Turn>,
+        ledger: &mut Ledger,
+        out: &mut Outbox,
+    ) -> Service {
         match turn {
-            Some(turn) if self.lanes[turn.lane].pinned.slots() > 0 => self.start_pinned(now, turn),
+            Some(turn) if self.lanes[turn.lane].pinned.slots() > 0 => {
+                self.start_pinned(now, turn, ledger)
+            }
             Some(turn) if self.is_for_auction(now, turn.lane) => self.hold_auction(now, turn, out),
             Some(turn) => self.ask(now, turn, out),
             None => Service::Blocked,
         }
     }
 
-    fn start_pinned(&mut self, now: Time, turn: Turn) -> Service {
+    fn start_pinned(&mut self, now: Time, turn: Turn, ledger: &mut Ledger) -> Service {
         let quota = Quota {
             most_tasks: if turn.is_contested || self.lanes[turn.lane].demand.is_some() {
                 1
@@ -103,17 +110,24 @@ impl<E: Executor> Worker<E> {
             },
             keep_free: self.lanes.sum(|other| other >= turn.lane.priority(), Lane::admitted),
         };
-        self.start(now, turn.lane, Queue::Pinned, quota)
+        self.start(now, turn.lane, Queue::Pinned, quota, ledger)
     }
 
     /// Starts tasks from a lane's oldest grant. If slots run out, it preempts for those that wait.
-    fn start(&mut self, now: Time, key: LaneKey, queue: Queue, quota: Quota) -> Service {
+    fn start(
+        &mut self,
+        now: Time,
+        key: LaneKey,
+        queue: Queue,
+        quota: Quota,
+        ledger: &mut Ledger,
+    ) -> Service {
         self.review_gpu_loan();
         let lane = &mut self.lanes[key];
         let Some(mut grant) = lane.grants(queue).pop() else { return Service::Blocked };
         let allowed = grant.tasks.len().min(quota.most_tasks);
         let task_slots = u64::from(grant.class.slots());
-        let account = self.ledger.account(grant.account);
+        let account = ledger.account(grant.account);
         let started = self.slots.start(now, &mut grant, quota, lane, account);
         lane.grants(queue).put_back(grant);
         if started == allowed {
@@ -139,7 +153,7 @@ impl<E: Executor> Worker<E> {
 
     /// It must come before tasks are started or sent ahead.
     #[inline]
-    pub(crate) fn review_gpu_loan(&mut self) {
+    pub(super) fn review_gpu_loan(&mut self) {
         let in_use = self.lanes.iter().filter(|lane| lane.is_waiting() || lane.running > 0);
         let standing_by = self.standbys.iter().map(|standby| &standby.request.demand);
         let demands = in_use.map(|lane| &lane.demand).chain(standing_by);
@@ -147,7 +161,7 @@ impl<E: Executor> Worker<E> {
     }
 
     /// Asks for the tasks of the lane's oldest reservations, if there is room for any.
-    pub(crate) fn ask(&mut self, now: Time, turn: Turn, out: &mut Outbox) -> Service {
+    pub(super) fn ask(&mut self, now: Time, turn: Turn, out: &mut Outbox) -> Service {
         let Some(front) = self.lanes[turn.lane].reservations.front() else {
             return Service::Blocked;
         };
@@ -190,7 +204,7 @@ impl<E: Executor> Worker<E> {
     }
 
     /// How many more slots' worth of tasks the worker would ask for at this priority.
-    pub(crate) fn room(&self, priority: Priority, lead: Lead) -> u64 {
+    pub(super) fn room(&self, priority: Priority, lead: Lead) -> u64 {
         let preemptible = self.preemptible_for(priority);
         let admitted = self.lanes.sum(|other| other >= priority, Lane::admitted);
         (self.slots.free() + preemptible + u64::from(self.pace.depth(lead)))
@@ -201,61 +215,6 @@ impl<E: Executor> Worker<E> {
     #[inline]
     fn preemptible_for(&self, priority: Priority) -> u64 {
         self.lanes.sum(|other| other < priority, |lane| lane.preemptible) + self.slots.evictable()
-    }
-
-    /// Returns the tasks that have waited too long, or all of them when draining.
-    pub(crate) fn hand_back(&mut self, now: Time, out: &mut Outbox) {
-        while let Some(grant) = self.next_to_hand_back(now) {
-            self.pace.forget_short_tasks();
-            self.return_grant(grant, out);
-        }
-    }
-
-    pub(crate) fn return_grant(&mut self, grant: QueuedGrant, out: &mut Outbox) {
-        let QueuedGrant { account, class, tasks, .. } = grant;
-        let account = self.ledger.account(account);
-        account.drop_tasks(tasks.len());
-        let custodian = account.custodian().expect("an orphan's waiting tasks are dropped");
-        let attachment = account.attachment();
-        tracing::debug!(?attachment, count = tasks.len(), "handing back");
-        out.send(custodian, FromWorker::HandBack { attachment, class, tasks: tasks.into() });
-    }
-
-    fn next_to_hand_back(&mut self, now: Time) -> Option<QueuedGrant> {
-        if self.draining {
-            return self
-                .lanes
-                .iter_mut()
-                .find_map(|lane| lane.pinned.pop().or_else(|| lane.fetched.pop()));
-        }
-        let (_, key, queue) = self.next_hand_back().filter(|&(at, ..)| at <= now)?;
-        self.lanes[key].grants(queue).pop()
-    }
-
-    /// When a task is next due to be handed back, and where it is.
-    ///
-    /// The tasks that others have been preempted for stay, however long those take to stop.
-    pub(crate) fn next_hand_back(&self) -> Option<(Time, LaneKey, Queue)> {
-        let preempting = if self.slots.yielding() > 0 { self.lanes.next_fetched() } else { None };
-        let lanes = self.lanes.iter().filter(|lane| Some(lane.key) != preempting);
-        let next = |lane: &Lane| {
-            let fetched = lane.fetched.expiry().map(|at| (at, lane.key, Queue::Fetched));
-            let pinned = lane.pinned.expiry();
-            fetched.into_iter().chain(pinned.map(|at| (at, lane.key, Queue::Pinned))).min()
-        };
-        lanes.filter_map(next).min()
-    }
-
-    /// How many tasks each scheduler may keep here unasked. Those take no turn, so there are none
-    /// while lanes compete, or while a wide task gathers its slots.
-    pub(crate) fn window(&self) -> u32 {
-        let has_wide_front =
-            |lane: &Lane| lane.reservations.front().is_some_and(|front| front.task_slots > 1);
-        match self.pace.window(self.schedulers.len()) {
-            0 => 0,
-            _ if self.lanes.are_shared() || self.lanes.iter().any(has_wide_front) => 0,
-            window => window,
-        }
     }
 }
 

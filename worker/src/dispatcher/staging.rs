@@ -19,20 +19,22 @@
 use spadger_core::Time;
 use spadger_wire::limits;
 
+use super::Dispatcher;
+use crate::Executor;
 use crate::lanes::{LaneKey, Queue};
+use crate::ledger::Ledger;
 use crate::slots::Staged;
-use crate::{Executor, Worker};
 
-impl<E: Executor> Worker<E> {
+impl<E: Executor> Dispatcher<E> {
     /// Gives the executor the tasks that are next in line, if they are only waiting for a slot.
-    pub(crate) fn stage(&mut self, now: Time) {
+    pub(super) fn stage(&mut self, now: Time, ledger: &mut Ledger) {
         let Some((lane, queue)) = self.next_in_line() else { return };
         if self.lanes[lane].demand.is_some() {
             return;
         }
         // Behind a long task it would wait for good, while other slots come free.
         if self.slots.staged().is_none() && self.pace.are_tasks_short() {
-            self.send_ahead(now, lane, queue);
+            self.send_ahead(now, lane, queue, ledger);
         }
         // Another lane's grant may be due before this one's second.
         let most_grants = if self.lanes.are_shared() { 1 } else { usize::MAX };
@@ -43,7 +45,7 @@ impl<E: Executor> Worker<E> {
                 skip -= grant.tasks.len();
                 continue;
             }
-            if grant.class.slots() > 1 || self.ledger.is_full(grant.account) {
+            if grant.class.slots() > 1 || ledger.is_full(grant.account) {
                 return;
             }
             let tasks = grant.tasks.range(skip..).take(room);
@@ -58,7 +60,7 @@ impl<E: Executor> Worker<E> {
     }
 
     #[inline]
-    fn send_ahead(&mut self, now: Time, key: LaneKey, queue: Queue) {
+    fn send_ahead(&mut self, now: Time, key: LaneKey, queue: Queue, ledger: &mut Ledger) {
         self.review_gpu_loan();
         let is_shared = self.lanes.are_shared();
         let lane = &mut self.lanes[key];
@@ -67,7 +69,7 @@ impl<E: Executor> Worker<E> {
             if class.prefetch
                 && !class.preemptible
                 && class.slots() == 1
-                && !self.ledger.is_full(grant.account)
+                && !ledger.is_full(grant.account)
             {
                 self.slots.send_ahead(now, &mut grant, lane);
             }
@@ -81,24 +83,24 @@ impl<E: Executor> Worker<E> {
 
     /// Takes the copies back unless the tasks are still next in line, and still to be started here.
     #[inline]
-    pub(crate) fn review_staged(&mut self, now: Time) {
+    pub(super) fn review_staged(&mut self, now: Time, ledger: &mut Ledger) {
         let Some(Staged { lane, queue, .. }) = self.slots.staged() else { return };
         let front = self.lanes[lane].grants(queue).iter().next();
-        let is_backed_up = front.is_some_and(|grant| self.ledger.is_full(grant.account));
+        let is_backed_up = front.is_some_and(|grant| ledger.is_full(grant.account));
         let is_due_back = self.next_hand_back().is_some_and(|(at, ..)| at <= now);
         if is_backed_up || is_due_back || self.next_in_line() != Some((lane, queue)) {
-            self.unstage(now);
+            self.unstage(now, ledger);
         }
     }
 
-    pub(crate) fn unstage(&mut self, now: Time) {
-        self.slots.unstage(now, &mut self.ledger, &mut self.lanes);
+    pub(super) fn unstage(&mut self, now: Time, ledger: &mut Ledger) {
+        self.slots.unstage(now, ledger, &mut self.lanes);
     }
 
     /// The queue that the next free slot goes to, if none is free and nothing else has a claim.
     #[inline]
     fn next_in_line(&self) -> Option<(LaneKey, Queue)> {
-        if self.slots.free() > 0 || self.draining {
+        if self.slots.free() > 0 || self.is_draining {
             return None;
         }
         if let Some(lane) = self.lanes.next_fetched() {

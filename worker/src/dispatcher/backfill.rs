@@ -21,9 +21,10 @@ use std::sync::Arc;
 
 use spadger_wire::{Lead, Priority, limits};
 
+use super::Dispatcher;
+use crate::Executor;
 use crate::lanes::Turn;
 use crate::resources::{Demand, Free};
-use crate::{Executor, Worker};
 
 /// How often a task may be backfilled past, for each task that the worker is running. More keeps
 /// a busy worker fuller, and fewer starts a large task sooner.
@@ -36,15 +37,15 @@ struct Plan {
     spare: Free,
 }
 
-impl<E: Executor> Worker<E> {
+impl<E: Executor> Dispatcher<E> {
     /// Marks the lanes that are held up, and returns the first of the others.
     #[inline(never)]
-    pub(crate) fn next_turn_with_resources(&mut self) -> Option<Turn> {
+    pub(super) fn next_turn_with_resources(&mut self) -> Option<Turn> {
         self.plan().turn
     }
 
     /// The first lane whose next task fits now, if all that are before it can be passed.
-    pub(crate) fn next_backfill(&mut self) -> Option<Turn> {
+    pub(super) fn next_backfill(&mut self) -> Option<Turn> {
         let most_backfills = BACKFILLS_PER_RUNNING * self.slots.running_tasks();
         let mut passed = Vec::new();
         let order = self.lanes.in_order(self.pace.horizon(), self.config.slots);
@@ -71,7 +72,7 @@ impl<E: Executor> Worker<E> {
     }
 
     /// How many tasks, up to `most`, could have their resources without taking any that others wait for.
-    pub(crate) fn spare_for(&mut self, demand: &Demand, most: u32) -> u32 {
+    pub(super) fn spare_for(&mut self, demand: &Demand, most: u32) -> u32 {
         let mut spare = self.plan().spare;
         (0..most).take_while(|_| spare.take(demand).is_some()).count() as u32
     }

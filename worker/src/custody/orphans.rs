@@ -2,7 +2,7 @@
 //!
 //! - For the grace period, an orphan's tasks keep their slots as any do.
 //! - After it, the orphan is *overdue*. Its tasks run on, but are *expendable*: they are evicted for
-//!   any work that has waited [`EVICT_AFTER`] here. A worker with a free slot takes that work first.
+//!   any work that has waited here for a moment. A worker with a free slot takes that work first.
 //! - Its outcomes are kept until [`Config::keep_for`](crate::Config::keep_for) is over, or until
 //!   overdue orphans together hold more than [`MOST_KEPT`].
 //!
@@ -16,51 +16,57 @@ use spadger_core::{Span, TenantId, Time};
 use spadger_machine::{Outbox, Peer};
 use spadger_wire::FromWorker;
 
-use crate::lanes::Lane;
+use super::Custody;
+use crate::Executor;
+use crate::dispatcher::Dispatcher;
 use crate::ledger::{Account, AccountKey};
-use crate::{Executor, Worker};
 
-/// How long work waits before it evicts a task. Its scheduler has probed every worker well before.
-const EVICT_AFTER: Span = Span::millis(750);
 /// The bytes kept for overdue orphans whose tasks have all ended. The slots bound the other orphans.
 const MOST_KEPT: usize = 256 << 20;
 /// What each of those counts as beyond its outcomes, so that there are at most 4,096.
 const EACH_KEPT: usize = 64 << 10;
 
-impl<E: Executor> Worker<E> {
-    /// Acts on the orphans that have expired or been claimed, and decides whether to evict for now.
+impl Custody {
+    /// Acts on the orphans that have expired or been claimed.
     #[inline]
-    pub(crate) fn mind_orphans(&mut self, now: Time, out: &mut Outbox) {
+    pub(crate) fn mind_orphans(
+        &mut self,
+        now: Time,
+        dispatcher: &mut Dispatcher<impl Executor>,
+        out: &mut Outbox,
+    ) {
         while let Some(account) = self.ledger.next_returned() {
-            self.slots.set_expendable(account, false, &mut self.lanes);
+            dispatcher.set_expendable(account, false);
         }
         if self.ledger.next_expiry().is_some_and(|(at, _)| at <= now) {
-            self.expire_orphans(now, out);
+            self.expire_orphans(now, dispatcher, out);
         }
-        let may_evict = self.slots.has_expendable() && self.are_slots_needed(now);
-        self.slots.allow_eviction(may_evict);
-    }
-
-    /// When waiting work will have the right to evict, if it does not have that yet.
-    #[inline]
-    pub(crate) fn eviction_deadline(&self) -> Option<Time> {
-        let is_to_come = self.slots.has_expendable() && self.slots.evictable() == 0;
-        is_to_come.then(|| self.needs_slots_from()).flatten()
     }
 
     /// Lists the orphans to a scheduler, which may know that nobody wants some of them.
-    pub(crate) fn announce_orphans(&self, now: Time, scheduler: Peer, out: &mut Outbox) {
+    pub(crate) fn announce_orphans(
+        &self,
+        now: Time,
+        scheduler: Peer,
+        dispatcher: &Dispatcher<impl Executor>,
+        out: &mut Outbox,
+    ) {
         if self.ledger.next_expiry().is_some() {
-            out.send(scheduler, FromWorker::Occupants(self.occupants(now, scheduler)));
+            out.send(scheduler, FromWorker::Occupants(self.occupants(now, scheduler, dispatcher)));
         }
     }
 
-    fn expire_orphans(&mut self, now: Time, out: &mut Outbox) {
-        let longer = self.config.keep_for - self.config.grace;
+    fn expire_orphans(
+        &mut self,
+        now: Time,
+        dispatcher: &mut Dispatcher<impl Executor>,
+        out: &mut Outbox,
+    ) {
+        let longer = self.keep_for - self.grace;
         while let Some((at, key)) = self.ledger.next_expiry().filter(|&(at, _)| at <= now) {
             let account = self.ledger.get(key);
             if account.is_overdue() || longer == Span::ZERO {
-                self.give_up_on(now, key);
+                self.give_up_on(now, key, dispatcher);
                 continue;
             }
             tracing::info!(
@@ -68,13 +74,13 @@ impl<E: Executor> Worker<E> {
                 account.client().short()
             );
             self.ledger.keep_overdue(key, at + longer);
-            self.slots.set_expendable(key, true, &mut self.lanes);
+            dispatcher.set_expendable(key, true);
         }
         while let Some(account) = self.next_over_the_bound() {
-            self.give_up_on(now, account);
+            self.give_up_on(now, account, dispatcher);
         }
-        for &scheduler in self.schedulers.all() {
-            self.announce_orphans(now, scheduler, out);
+        for &scheduler in dispatcher.schedulers().all() {
+            self.announce_orphans(now, scheduler, dispatcher, out);
         }
     }
 
@@ -91,22 +97,5 @@ impl<E: Executor> Worker<E> {
         }
         let size = |account: &Account| (kept[&account.attachment().tenant], account.bytes());
         counted().max_by_key(|(_, account)| size(account)).map(|(key, _)| key)
-    }
-
-    /// Whether work has waited long enough to evict. It keeps that right on its way to a slot.
-    fn are_slots_needed(&self, now: Time) -> bool {
-        let loading = self.loader.as_ref().map_or(0, |loader| loader.slots());
-        let bound = self.lanes.sum(|_| true, |lane| lane.admitted() + lane.pinned.slots());
-        self.needs_slots_from().is_some_and(|at| at <= now)
-            || (self.slots.evictable() > 0 && loading + bound > 0)
-    }
-
-    fn needs_slots_from(&self) -> Option<Time> {
-        let arrivals = |lane: &Lane| {
-            [lane.reservations.front_arrived(), lane.pinned.oldest(), lane.fetched.oldest()]
-        };
-        let standbys = self.standbys.iter().map(|standby| standby.arrived);
-        let oldest = self.lanes.iter().flat_map(arrivals).flatten().chain(standbys).min()?;
-        Some(oldest + EVICT_AFTER)
     }
 }
