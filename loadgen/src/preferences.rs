@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rand::seq::IndexedRandom;
 use spadger_client::{Spec, Terms};
 use spadger_core::{Rng, seeded};
-use spadger_wire::{Class, Profile};
+use spadger_wire::{Class, PlacementTerms, Profile};
 
 use crate::{Plan, Shard};
 
@@ -40,11 +40,19 @@ impl Preferences {
     /// Appends the next task, and returns `shared` with its own preferences added.
     pub(crate) fn next(&mut self, shared: &Terms, tasks: &mut Vec<Spec>) -> Option<&Terms> {
         tasks.push(self.tasks.pop_front()?);
-        let mut needs = shared.class.needs.as_deref().cloned().unwrap_or_default();
+        let mut needs = shared.class.placement.needs.as_deref().cloned().unwrap_or_default();
         let names = self.names.sample(&mut self.rng, self.count);
         needs.preferred.extend(names.map(|name| (Profile::NAME_KEY.into(), name.clone())));
-        self.terms =
-            Terms { class: Class { needs: needs.shared(), ..shared.class.clone() }, ..*shared };
+        self.terms = Terms {
+            class: Class {
+                placement: PlacementTerms {
+                    needs: needs.shared(),
+                    ..shared.class.placement.clone()
+                },
+                ..shared.class.clone()
+            },
+            ..*shared
+        };
         Some(&self.terms)
     }
 }

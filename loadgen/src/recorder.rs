@@ -84,6 +84,7 @@ impl Recorder {
     ) {
         let (&Outcome { ran, status, .. }, class) = (outcome, &trail.terms.class);
         let misplaced = class
+            .placement
             .needs
             .as_ref()
             .zip(trail.worker)

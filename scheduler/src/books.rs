@@ -90,7 +90,7 @@ impl Books {
         Claim {
             tenant: tenant.id,
             weight: tenant.weight,
-            priority: class.priority,
+            priority: class.placement.priority,
             slots: class.slots(),
         }
     }

@@ -52,7 +52,7 @@ pub(crate) struct Turn<'a> {
 
 impl Placement {
     pub(crate) fn submit(&mut self, batch: Batch, jobs: &[JobPart], turn: &mut Turn<'_>) {
-        match batch.class.policy {
+        match batch.class.placement.policy {
             _ if batch.tasks.is_empty() => {}
             Policy::Adaptive => self.pools.submit(batch, jobs, turn.books),
             Policy::Sparrow => self.sparrow.enqueue(batch, jobs),
@@ -189,5 +189,5 @@ impl Placement {
 }
 
 fn is_pooled(batch: &Batch) -> bool {
-    batch.class.policy == Policy::Adaptive && !batch.tasks.is_empty()
+    batch.class.placement.policy == Policy::Adaptive && !batch.tasks.is_empty()
 }

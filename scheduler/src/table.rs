@@ -163,8 +163,8 @@ impl Table {
             extra_slots: (class.slots() - 1) as u16,
             state: State::Waiting,
             band,
-            has_retry: class.has_retry,
-            kind: Kind::Admitted { tracked: class.tracked },
+            has_retry: class.attempt.has_retry,
+            kind: Kind::Admitted { tracked: class.attempt.tracked },
             cancelled: false,
         };
         self.open(band);
@@ -237,8 +237,8 @@ impl Table {
     /// class becomes the copy that its client is charged for.
     pub(crate) fn is_as_admitted(&self, task: &Task, class: &mut Class) -> bool {
         self.rows[task.id.index as usize].is_some_and(|row| {
-            row.kind == Kind::Admitted { tracked: class.tracked }
-                && row.has_retry == class.has_retry
+            row.kind == Kind::Admitted { tracked: class.attempt.tracked }
+                && row.has_retry == class.attempt.has_retry
                 && row.slots() == class.slots().into()
                 && row.bytes as usize == task.payload.len()
                 && self.classes.covers(task.id, class)

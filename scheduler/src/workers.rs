@@ -89,7 +89,7 @@ impl Workers {
     /// The eligible workers that have what `class` needs and prefers, and time for it, in no order.
     #[inline]
     pub(crate) fn candidates(&mut self, class: &Class) -> &mut [Peer] {
-        let suitable = match &class.needs {
+        let suitable = match &class.placement.needs {
             None => &mut self.eligible,
             Some(needs) => self.index.get(needs, &self.eligible, |peer| &self.all[peer].profile),
         };
@@ -98,7 +98,7 @@ impl Workers {
 
     #[inline]
     pub(crate) fn suits(&self, peer: Peer, class: &Class) -> bool {
-        class.needs.as_ref().is_none_or(|needs| self.all[peer].profile.suits(needs))
+        class.placement.needs.as_ref().is_none_or(|needs| self.all[peer].profile.suits(needs))
             && self.has_time_for(peer, class)
     }
 
@@ -145,7 +145,9 @@ impl Workers {
         if let Some(data) = &mut shape.data {
             *data = Data::of(data.tenant, data.owner).into();
         }
-        if let Some(needs) = shape.needs.as_mut().filter(|needs| !needs.resources.is_empty()) {
+        if let Some(needs) =
+            shape.placement.needs.as_mut().filter(|needs| !needs.resources.is_empty())
+        {
             for need in &mut Arc::make_mut(needs).resources {
                 need.amount = self.totals.round_up(need);
             }

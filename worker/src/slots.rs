@@ -347,7 +347,7 @@ impl<E: Executor> Slots<E> {
             && let Some(ticket) = self.executor.send_ahead(next, class)
         {
             let task = Running::new(now, next.id, grant.account, lane.key, class);
-            let sent = SentAhead { task, time_limit: class.timeout };
+            let sent = SentAhead { task, time_limit: class.attempt.timeout };
             self.pipelines.entry(ticket).or_default().push_back(sent);
             grant.tasks.pop_front();
             lane.sent_ahead += 1;
@@ -524,10 +524,10 @@ impl Running {
             lane,
             task_slots: class.slots(),
             started: now,
-            is_preemptible: class.preemptible,
-            may_restart: class.preemptible,
+            is_preemptible: class.attempt.preemptible,
+            may_restart: class.attempt.preemptible,
             tenure: Tenure::Secure,
-            timeout: class.timeout.map(|limit| now + limit),
+            timeout: class.attempt.timeout.map(|limit| now + limit),
             stopped_as: None,
         }
     }

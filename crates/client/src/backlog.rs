@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rand::RngExt;
 use spadger_core::{Rng, Span, TaskId, Time, earliest};
 use spadger_wire::task_io::Printed;
-use spadger_wire::{Class, Needs, Outcome, Progress, Runner, Status};
+use spadger_wire::{AttemptTerms, Class, Needs, Outcome, Progress, Runner, Status};
 
 use crate::cancels::TagRanges;
 use crate::suspects::{Setback, Site, Suspects};
@@ -148,9 +148,12 @@ impl<S: Source> Backlog<S> {
         let has_retry = retries < terms.retries;
         let tracked = !has_retry && !self.local;
         let is_command = |needs: &Arc<Needs>| needs.runner == Runner::Command;
-        let prefetch = terms.class.prefetch
-            && !(tracked && terms.class.needs.as_ref().is_some_and(is_command));
-        Class { prefetch, has_retry, tracked, ..terms.class.clone() }
+        let prefetch = terms.class.attempt.prefetch
+            && !(tracked && terms.class.placement.needs.as_ref().is_some_and(is_command));
+        Class {
+            attempt: AttemptTerms { prefetch, has_retry, tracked, ..terms.class.attempt },
+            ..terms.class.clone()
+        }
     }
 
     /// Ends an attempt at `site`: the task gets its outcome, or goes round again.
@@ -288,7 +291,7 @@ impl<S: Source> Backlog<S> {
 
     /// Defers the tasks that have needs, since the fleet has no workers at all. Others just wait.
     pub(crate) fn defer_all(&mut self, now: Time) {
-        while self.peek(now).is_some_and(|next| next.class.needs.is_some()) {
+        while self.peek(now).is_some_and(|next| next.class.placement.needs.is_some()) {
             self.defer_next(now);
         }
     }

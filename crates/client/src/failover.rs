@@ -194,7 +194,7 @@ impl Unvouched {
             return *answer;
         }
         let meets = |worker: &Arc<Profile>| {
-            terms.class.needs.as_ref().is_none_or(|needs| worker.meets(needs))
+            terms.class.placement.needs.as_ref().is_none_or(|needs| worker.meets(needs))
         };
         let answer = self.workers.iter().any(meets);
         self.last = Some((Rc::clone(terms), answer));

@@ -174,7 +174,10 @@ impl Route {
             if sent >= enough && (starts_job || is_full) {
                 break;
             }
-            if is_full || class != batch_class || (starts_job && class.policy.gauges_loads()) {
+            if is_full
+                || class != batch_class
+                || (starts_job && class.placement.policy.gauges_loads())
+            {
                 let class = std::mem::replace(&mut batch_class, class);
                 self.send(backlog, class, &mut jobs, batch, out);
                 batch_bytes = 0;
@@ -185,7 +188,7 @@ impl Route {
             let most_bytes = limits::BATCH_BYTES.min(credit_bytes.saturating_add(batch_bytes));
             backlog.take(&mut self.table, |id, task| {
                 task.number = 0;
-                if batch_class.tracked {
+                if batch_class.attempt.tracked {
                     task.number = self.next_number;
                     self.next_number += 1;
                 }

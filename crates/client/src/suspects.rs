@@ -332,7 +332,7 @@ fn also_avoiding(class: &Class, site: Site<'_>) -> Option<Class> {
 }
 
 fn could_run(worker: &Profile, class: &Class) -> bool {
-    class.needs.as_ref().is_none_or(|needs| worker.meets(needs))
+    class.placement.needs.as_ref().is_none_or(|needs| worker.meets(needs))
 }
 
 fn judge(worker: NodeId, runner: &Runner, verdict: Verdict) -> FromClient {

@@ -148,7 +148,7 @@ impl Live {
     /// The index of the queue that a task goes to, if it runs on another thread.
     #[inline]
     fn queue_for(&self, task: &Task, class: &Class) -> Option<usize> {
-        match (task.work, class.needs.as_ref().map(|needs| &needs.runner)) {
+        match (task.work, class.placement.needs.as_ref().map(|needs| &needs.runner)) {
             (Work::Spin(_), _) => Some(SPIN),
             (Work::Real { .. }, Some(Runner::Handler(name))) => match self.handler(name)? {
                 Ready::Function(queue) => Some(*queue),
@@ -175,28 +175,30 @@ impl Live {
         given: Vec<Allocation>,
     ) -> Start {
         let Some(Blobs(found)) = self.blobs_of(class) else { return go_round_again() };
-        let processes = match (class.needs.as_ref().map(|needs| &needs.runner), &self.commands) {
-            (Some(Runner::Command), Some(commands)) => {
-                let retries = retries.try_into().unwrap_or(u8::MAX);
-                let variables = self.variables.of_command(class.slots(), &given);
-                let attempt = Attempt { payload: input, retries, tenant, found, given, variables };
-                let handle = self.controls.register(ticket, class.timeout);
-                spawn_local(Rc::clone(commands).run(attempt, handle));
-                return Start::Running;
-            }
-            (Some(Runner::BroughtHandler), Some(_)) => {
-                class.data.as_ref().and_then(|data| self.brought.get(data, None))
-            }
-            (Some(Runner::Handler(name)), _) => match self.handler(name) {
-                Some(Ready::Processes(processes)) => Some(processes.clone()),
-                Some(Ready::Python(python)) => {
-                    let python = python.clone();
-                    class.data.as_ref().and_then(|data| self.brought.get(data, Some(&python)))
+        let processes =
+            match (class.placement.needs.as_ref().map(|needs| &needs.runner), &self.commands) {
+                (Some(Runner::Command), Some(commands)) => {
+                    let retries = retries.try_into().unwrap_or(u8::MAX);
+                    let variables = self.variables.of_command(class.slots(), &given);
+                    let attempt =
+                        Attempt { payload: input, retries, tenant, found, given, variables };
+                    let handle = self.controls.register(ticket, class.attempt.timeout);
+                    spawn_local(Rc::clone(commands).run(attempt, handle));
+                    return Start::Running;
                 }
-                Some(Ready::Function(_)) | None => None,
-            },
-            _ => None,
-        };
+                (Some(Runner::BroughtHandler), Some(_)) => {
+                    class.data.as_ref().and_then(|data| self.brought.get(data, None))
+                }
+                (Some(Runner::Handler(name)), _) => match self.handler(name) {
+                    Some(Ready::Processes(processes)) => Some(processes.clone()),
+                    Some(Ready::Python(python)) => {
+                        let python = python.clone();
+                        class.data.as_ref().and_then(|data| self.brought.get(data, Some(&python)))
+                    }
+                    Some(Ready::Function(_)) | None => None,
+                },
+                _ => None,
+            };
         let devices = self.variables.of_handler(class.slots(), given);
         match processes {
             Some(Processes::Lines(handler)) => {
@@ -204,7 +206,7 @@ impl Live {
                     input,
                     found,
                     devices,
-                    self.controls.register(ticket, class.timeout),
+                    self.controls.register(ticket, class.attempt.timeout),
                 ));
             }
             Some(Processes::Frames(handler)) => {

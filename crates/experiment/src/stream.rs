@@ -8,7 +8,9 @@ use spadger_loadgen::trace::Trace;
 use spadger_loadgen::{Arrivals, Pacing, Plan, Shape, Stream};
 use spadger_report::{Settings, TraceSettings};
 use spadger_sim::Decision;
-use spadger_wire::{Class, Label, Need, Needs, Priority, Profile, limits};
+use spadger_wire::{
+    AttemptTerms, Class, Label, Need, Needs, PlacementTerms, Priority, Profile, limits,
+};
 
 use crate::Phases;
 use crate::case::{Case, Demand, Workforce};
@@ -127,14 +129,19 @@ impl StreamSpec {
             }
         };
         let class = Class {
-            policy: case.policy.policy(),
-            probe_ratio: case.probe_ratio,
-            order: case.order,
-            prefetch: true,
-            timeout: self.timeout,
-            priority: self.priority,
-            preemptible: self.preemptible,
-            needs: self.needs.clone().shared(),
+            placement: PlacementTerms {
+                policy: case.policy.policy(),
+                probe_ratio: case.probe_ratio,
+                order: case.order,
+                priority: self.priority,
+                needs: self.needs.clone().shared(),
+            },
+            attempt: AttemptTerms {
+                prefetch: true,
+                timeout: self.timeout,
+                preemptible: self.preemptible,
+                ..AttemptTerms::default()
+            },
             ..Class::default()
         };
         let eligible = workforce.workers.iter().filter(|worker| worker.meets(&self.needs));

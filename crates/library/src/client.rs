@@ -168,10 +168,10 @@ impl Client {
         let tenant = self.0.nodes.network.tenant();
         let terms = job.terms(extras, Data::of(tenant.id, self.0.data_owner))?;
         let most = tenant.max_priority;
-        if terms.class.priority > most {
+        if terms.class.placement.priority > most {
             return Err(format!(
                 "the priority {} is above this key's highest, {most}",
-                terms.class.priority
+                terms.class.placement.priority
             ));
         }
         Ok(terms)

@@ -9,7 +9,8 @@ use spadger_core::Span;
 use spadger_os::files::relative_path;
 use spadger_wire::task_io::CommandOptions;
 use spadger_wire::{
-    BlobKind, BroughtHandler, Class, Data, NamedBlob, Need, Needs, Order, Payload, Runner, limits,
+    AttemptTerms, BlobKind, BroughtHandler, Class, Data, NamedBlob, Need, Needs, Order, Payload,
+    PlacementTerms, Runner, limits,
 };
 
 use crate::attached::Attached;
@@ -55,7 +56,10 @@ impl Job {
     }
 
     pub(crate) fn new(runner: Runner) -> Self {
-        let class = Class { prefetch: true, ..Class::default() };
+        let class = Class {
+            attempt: AttemptTerms { prefetch: true, ..AttemptTerms::default() },
+            ..Class::default()
+        };
         let terms = Terms { class, retries: 0, patience: Span::secs(5) };
         Self {
             needs: Needs { runner, ..Needs::default() },
@@ -83,13 +87,13 @@ impl Job {
     /// milliseconds of waiting tasks with it, and those with no retry left are [lost](crate::Status).
     /// Without prefetch it takes about one task for each slot.
     pub fn prefetch(mut self, prefetch: bool) -> Self {
-        self.terms.class.prefetch = prefetch;
+        self.terms.class.attempt.prefetch = prefetch;
         self
     }
 
     /// How long an attempt may run. By default there is no limit.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.terms.class.timeout = Some(timeout.into());
+        self.terms.class.attempt.timeout = Some(timeout.into());
         self
     }
 
@@ -133,7 +137,7 @@ impl Job {
 
     /// Higher runs first. It is 0 by default, and a tenant's key sets the highest.
     pub fn priority(mut self, priority: i8) -> Self {
-        self.terms.class.priority = priority;
+        self.terms.class.placement.priority = priority;
         self
     }
 
@@ -141,14 +145,14 @@ impl Job {
     ///
     /// By default clients share the slots, and a client's small jobs pass its large ones.
     pub fn oldest_first(mut self) -> Self {
-        self.terms.class.order = Order::Oldest;
+        self.terms.class.placement.order = Order::Oldest;
         self
     }
 
     /// Lets a task be stopped for one of a higher priority. It then starts over, which spends no
     /// retry, so it must be safe to run more than once.
     pub fn preemptible(mut self) -> Self {
-        self.terms.class.preemptible = true;
+        self.terms.class.attempt.preemptible = true;
         self
     }
 
@@ -202,9 +206,16 @@ impl Job {
         }
         let data = self.data(extras, no_data)?;
         needs.check()?;
-        let prefetch = extras.own.prefetch.unwrap_or(self.terms.class.prefetch);
+        let prefetch = extras.own.prefetch.unwrap_or(self.terms.class.attempt.prefetch);
         Ok(Terms {
-            class: Class { needs: needs.shared(), data, prefetch, ..self.terms.class.clone() },
+            class: Class {
+                placement: PlacementTerms {
+                    needs: needs.shared(),
+                    ..self.terms.class.placement.clone()
+                },
+                attempt: AttemptTerms { prefetch, ..self.terms.class.attempt },
+                data,
+            },
             retries: extras.own.retries.unwrap_or(self.terms.retries),
             patience: extras.own.patience.unwrap_or(self.terms.patience),
         })

@@ -84,8 +84,8 @@ impl JobSource {
     }
 
     fn no_worker_for(&self, terms: &Terms) -> String {
-        let needs = terms.class.needs.clone().unwrap_or_default();
-        needs.explain_lack(self.workers.values().map(Arc::as_ref), terms.class.timeout)
+        let needs = terms.class.placement.needs.clone().unwrap_or_default();
+        needs.explain_lack(self.workers.values().map(Arc::as_ref), terms.class.attempt.timeout)
     }
 
     fn is_awaited(&self) -> bool {
@@ -133,8 +133,9 @@ impl JobSource {
                 self.task_blobs.insert(task.tag, Arc::clone(&blobs));
             }
         }
-        let place =
-            self.queue.partition_point(|(other, _)| other.class.priority >= terms.class.priority);
+        let place = self.queue.partition_point(|(other, _)| {
+            other.class.placement.priority >= terms.class.placement.priority
+        });
         self.queue.insert(place, (terms, tasks));
     }
 
@@ -455,5 +456,5 @@ fn is_answer(outcome: &protocol::Outcome, terms: &Terms) -> bool {
 
 #[inline]
 fn calls_handler(terms: &Terms) -> bool {
-    terms.class.needs.as_ref().is_some_and(|needs| needs.runner != Runner::Command)
+    terms.class.placement.needs.as_ref().is_some_and(|needs| needs.runner != Runner::Command)
 }

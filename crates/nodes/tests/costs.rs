@@ -11,7 +11,7 @@ use spadger_link::Timeouts;
 use spadger_loadgen::{Generator, Pacing, Plan, Shape, Shard};
 use spadger_net::{Handle, Key, Listener, Network};
 use spadger_nodes::Nodes;
-use spadger_wire::Class;
+use spadger_wire::{AttemptTerms, Class};
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
 #[global_allocator]
@@ -44,7 +44,10 @@ async fn a_one_task_job_costs_a_small_fraction_of_an_allocation_a_message_and_a_
         pacing: Pacing::Closed { in_flight: 32_768 },
         shape: Shape { payload: 16, ..Shape::default() },
         terms: Terms {
-            class: Class { prefetch: true, ..Class::default() },
+            class: Class {
+                attempt: AttemptTerms { prefetch: true, ..AttemptTerms::default() },
+                ..Class::default()
+            },
             retries: 3,
             ..Terms::default()
         },

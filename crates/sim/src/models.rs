@@ -106,11 +106,11 @@ impl Model {
         let (has_shares, has_rules) =
             (matches!(self, Self::Offers | Self::Requests), self != Self::Hybrid);
         plans.iter().find_map(|plan| {
-            let (class, needs) = (&plan.terms.class, plan.terms.class.needs.as_deref());
+            let (class, needs) = (&plan.terms.class, plan.terms.class.placement.needs.as_deref());
             let is_shared = plan.stream.tenant.id != plans[0].stream.tenant.id;
             let prefers = class.preference().is_some() || plan.shape.prefer_random.is_some();
             let lacking = [
-                ("priorities", class.priority != 0 && self != Self::Monolithic),
+                ("priorities", class.placement.priority != 0 && self != Self::Monolithic),
                 ("fair shares between tenants", is_shared && !has_shares),
                 (
                     "constraints",
@@ -121,8 +121,8 @@ impl Model {
                 ("tasks of several slots", class.slots() > 1 && !has_rules),
                 ("resources", !class.resources().is_empty()),
                 ("preferred workers", prefers),
-                ("preemption", class.preemptible),
-                ("timeouts", class.timeout.is_some()),
+                ("preemption", class.attempt.preemptible),
+                ("timeouts", class.attempt.timeout.is_some()),
             ];
             lacking.into_iter().find_map(|(feature, is_lacking)| is_lacking.then_some(feature))
         })

@@ -9,44 +9,58 @@ use spadger_core::Span;
 
 use crate::{Amount, Data, DataOwner, Need, Needs, Order, Priority, Runner, limits};
 
-/// What a scheduler needs to know to place a task. Tasks of one class are interchangeable.
+/// All that the fleet is told of a task, but its payload. Tasks of one class are interchangeable.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Class {
+    /// Where and when its tasks run.
+    pub placement: PlacementTerms,
+    /// What may become of this attempt at them.
+    pub attempt: AttemptTerms,
+    /// The inputs that a worker must first get from the client.
+    pub data: Option<Arc<Data>>,
+}
+
+/// Which workers a task may run on, and whose turn comes first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct PlacementTerms {
     /// How a worker is chosen.
     pub policy: Policy,
     /// Probes per task.
     pub probe_ratio: ProbeRatio,
     /// Which job goes first.
     pub order: Order,
-    /// Whether a task may wait at a worker, whose death would then cost it an attempt.
+    /// Higher runs first.
+    pub priority: Priority,
+    /// What a worker must have, unless any will do.
+    pub needs: Option<Arc<Needs>>,
+}
+
+/// How one attempt may be risked, and when it is stopped.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct AttemptTerms {
+    /// Whether the task may wait at a worker, whose death would then cost it an attempt.
     pub prefetch: bool,
     /// Whether another attempt can follow this one, so that giving up on it loses nothing for good.
     pub has_retry: bool,
-    /// Whether the client must know that a task may start, before it is granted.
+    /// Whether the client must know that the task may start, before it is granted.
     pub tracked: bool,
-    /// How long an attempt may run.
+    /// How long the attempt may run.
     pub timeout: Option<Span>,
-    /// Higher runs first.
-    pub priority: Priority,
-    /// Whether an attempt may be stopped for a task of a higher priority.
+    /// Whether the attempt may be stopped for a task of a higher priority.
     pub preemptible: bool,
-    /// What a worker must have, unless any will do.
-    pub needs: Option<Arc<Needs>>,
-    /// What a worker must get from the client first.
-    pub data: Option<Arc<Data>>,
 }
 
 impl Class {
     /// The slots that each task takes.
     #[inline]
     pub fn slots(&self) -> u32 {
-        self.needs.as_ref().map_or(1, |needs| needs.slots)
+        self.placement.needs.as_ref().map_or(1, |needs| needs.slots)
     }
 
     /// What else each task takes.
     #[inline]
     pub fn resources(&self) -> &[Need] {
-        self.needs.as_ref().map_or(&[], |needs| &needs.resources)
+        self.placement.needs.as_ref().map_or(&[], |needs| &needs.resources)
     }
 
     /// The bytes that each task's payload may have. A command's may hold its standard input too.
@@ -61,13 +75,14 @@ impl Class {
     /// About how much memory its needs and its data take, beyond their fixed parts.
     #[inline]
     pub fn bytes(&self) -> usize {
-        self.needs.as_deref().map_or(0, Needs::bytes) + self.data.as_deref().map_or(0, Data::bytes)
+        self.placement.needs.as_deref().map_or(0, Needs::bytes)
+            + self.data.as_deref().map_or(0, Data::bytes)
     }
 
     /// Whether it is within the limits, and its resources are as [`Needs::shared`] leaves them. A
     /// worker would take any others for its scheduler's fault.
     pub(crate) fn is_valid(&self) -> bool {
-        self.needs.as_ref().is_none_or(|needs| needs.check().is_ok())
+        self.placement.needs.as_ref().is_none_or(|needs| needs.check().is_ok())
             && self.data.as_ref().is_none_or(|data| data.check().is_ok())
             && self.resources().is_sorted()
             && self.resources().iter().all(|need| need.amount > Amount::ZERO)
@@ -82,7 +97,7 @@ impl Class {
     /// Its needs, if it prefers some workers.
     #[inline]
     pub fn preference(&self) -> Option<&Arc<Needs>> {
-        self.needs.as_ref().filter(|needs| !needs.preferred.is_empty())
+        self.placement.needs.as_ref().filter(|needs| !needs.preferred.is_empty())
     }
 
     /// The same class without its data or the workers that it avoids, which may be long.
@@ -93,60 +108,72 @@ impl Class {
 
     /// The workers that its tasks avoid, by name.
     pub fn avoided(&self) -> &[String] {
-        self.needs.as_ref().map_or(&[], |needs| &needs.avoided)
+        self.placement.needs.as_ref().map_or(&[], |needs| &needs.avoided)
     }
 
     /// The same class, which avoids these workers and no others.
     #[must_use]
     pub fn avoiding(&self, avoided: Vec<String>) -> Self {
-        let needs = self.needs.as_deref().cloned().unwrap_or_default();
-        Self { needs: Needs { avoided, ..needs }.shared(), ..self.clone() }
+        let needs = self.placement.needs.as_deref().cloned().unwrap_or_default();
+        Self {
+            placement: PlacementTerms {
+                needs: Needs { avoided, ..needs }.shared(),
+                ..self.placement.clone()
+            },
+            ..self.clone()
+        }
     }
 
     /// What runs its tasks.
     #[inline]
     pub fn runner(&self) -> &Runner {
         static SYNTHETIC: Runner = Runner::Synthetic;
-        self.needs.as_ref().map_or(&SYNTHETIC, |needs| &needs.runner)
+        self.placement.needs.as_ref().map_or(&SYNTHETIC, |needs| &needs.runner)
     }
 
     /// The same class, content with any worker that meets its needs.
     #[must_use]
     pub fn without_preference(&self) -> Self {
-        let needs = self.needs.as_deref().map(|needs| Needs {
+        let needs = self.placement.needs.as_deref().map(|needs| Needs {
             preferred: Vec::new(),
             prefer_wait: Needs::PREFER_WAIT,
             ..needs.clone()
         });
-        Self { needs: needs.and_then(Needs::shared), ..self.clone() }
+        Self {
+            placement: PlacementTerms {
+                needs: needs.and_then(Needs::shared),
+                ..self.placement.clone()
+            },
+            ..self.clone()
+        }
     }
 }
 
 /// Shows the policy, and whatever else differs from the default.
 impl fmt::Debug for Class {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut parts = vec![self.policy.name().to_owned()];
-        if self.probe_ratio != ProbeRatio::default() {
-            parts.push(format!("{} probes", self.probe_ratio));
+        let mut parts = vec![self.placement.policy.name().to_owned()];
+        if self.placement.probe_ratio != ProbeRatio::default() {
+            parts.push(format!("{} probes", self.placement.probe_ratio));
         }
         for (is_set, name) in [
-            (self.order == Order::Oldest, "oldest first"),
-            (self.prefetch, "prefetch"),
-            (self.has_retry, "has a retry"),
-            (self.tracked, "tracked"),
-            (self.preemptible, "preemptible"),
+            (self.placement.order == Order::Oldest, "oldest first"),
+            (self.attempt.prefetch, "prefetch"),
+            (self.attempt.has_retry, "has a retry"),
+            (self.attempt.tracked, "tracked"),
+            (self.attempt.preemptible, "preemptible"),
         ] {
             if is_set {
                 parts.push(name.into());
             }
         }
-        if let Some(timeout) = self.timeout {
+        if let Some(timeout) = self.attempt.timeout {
             parts.push(format!("timeout {timeout}"));
         }
-        if self.priority != 0 {
-            parts.push(format!("priority {}", self.priority));
+        if self.placement.priority != 0 {
+            parts.push(format!("priority {}", self.placement.priority));
         }
-        if let Some(needs) = &self.needs {
+        if let Some(needs) = &self.placement.needs {
             parts.extend(Some(needs.to_string()).filter(|text| !text.is_empty()));
             parts.extend(
                 needs.preferred.iter().map(|(key, value)| format!("prefers {key}={value}")),

@@ -25,7 +25,7 @@ pub use census::{
     AccountEntry, Census, ClientEntry, Listing, Load, Occupancy, Occupant, Progress, Traffic,
     WorkerEntry,
 };
-pub use class::{Class, Policy, ProbeRatio};
+pub use class::{AttemptTerms, Class, PlacementTerms, Policy, ProbeRatio};
 pub use class_charges::ClassCharges;
 pub use counters::{Endings, TenantEntry, Waits};
 pub use data::{

@@ -55,7 +55,7 @@ impl Books {
     /// just waits for a worker to join.
     #[inline]
     pub(crate) fn is_hopeless(&mut self, class: &Class) -> bool {
-        class.needs.is_some()
+        class.placement.needs.is_some()
             && self.workers.candidates(class).is_empty()
             && !self.workers.has_silent_candidate(class)
     }

@@ -38,7 +38,7 @@ impl Books {
         }
         let bytes_before = entry.table.bytes();
         entry.table.admit(&tasks, jobs, &class, credit.tasks)?;
-        if class.tracked {
+        if class.attempt.tracked {
             entry.allowance.number(&tasks, &entry.table);
         }
         self.counters.tenants[entry.tenant].submitted += tasks.len() as u64;
@@ -97,8 +97,9 @@ impl Books {
 
         let entry = &mut self.attachments[key];
         let client = &self.clients[entry.client];
-        let is_held = class.tracked && !entry.allowance.covers(now, client.round_trip, &tasks);
-        if class.tracked {
+        let is_held =
+            class.attempt.tracked && !entry.allowance.covers(now, client.round_trip, &tasks);
+        if class.attempt.tracked {
             self.active_allowances.insert(key);
         }
         let worker = &mut self.workers[peer];
@@ -113,7 +114,7 @@ impl Books {
             tasks,
         };
         if is_held {
-            let until = now + hold_time(client.round_trip, grant.class.order);
+            let until = now + hold_time(client.round_trip, grant.class.placement.order);
             entry.allowance.hold(HeldGrant { worker: peer, grant, until, age });
         } else {
             worker.send_grant(peer, grant, out);
@@ -215,7 +216,7 @@ impl Books {
 }
 
 fn check_rights(class: &Class, tenant: &Tenant) -> Result<(), Violation> {
-    if class.priority > tenant.max_priority {
+    if class.placement.priority > tenant.max_priority {
         Err(Violation("a priority above what the key allows"))
     } else if class.data.as_ref().is_some_and(|data| data.tenant != tenant.id) {
         Err(Violation("another tenant's data"))

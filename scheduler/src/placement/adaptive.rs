@@ -177,7 +177,9 @@ impl Adaptive {
             let is_candidate =
                 pool.most_for(worker, books) > 0 && books.may_grant(pool.key, worker);
             // A deadline that passes can end a shun, by leaving no other worker.
-            assert!(pool.is_known_at(worker) || !is_candidate || pool.class.timeout.is_some());
+            assert!(
+                pool.is_known_at(worker) || !is_candidate || pool.class.attempt.timeout.is_some()
+            );
         }
     }
 
@@ -277,7 +279,7 @@ fn round(turn: &Turn<'_>) -> Span {
 /// A wide task that bounced would lose the slots that it had gathered, and only a worker knows
 /// whether it has resources free.
 fn allows_prefetch(pool: &Pool) -> bool {
-    pool.class.prefetch
+    pool.class.attempt.prefetch
         && pool.claim.slots == 1
         && pool.class.resources().is_empty()
         && !pool.queue.is_all_handed_back()
@@ -287,7 +289,7 @@ fn lead(pool: &Pool, age: Span, turn: &Turn<'_>) -> Lead {
     let short = round(turn) * EARLY_ROUNDS;
     if !allows_prefetch(pool) {
         Lead::None
-    } else if pool.class.tracked {
+    } else if pool.class.attempt.tracked {
         Lead::EarlyIfShort
     } else if age >= short || turn.books.mean_task(pool.key).is_some_and(|mean| mean < short) {
         Lead::Early

@@ -50,7 +50,7 @@ impl Early {
             }
             return turn.books.park(job);
         }
-        if job.class.policy == Policy::Random {
+        if job.class.placement.policy == Policy::Random {
             let any = |_| turn.books.sample(job.key, &job.class, 1, turn.rng)[0];
             let chosen = (0..job.tasks.len()).map(any).collect();
             return bind(job, chosen, turn);
@@ -59,7 +59,7 @@ impl Early {
         let mut sampling =
             Sampling { job, samples: IndexMap::default(), unanswered: 0, candidates: Vec::new() };
         let tasks = sampling.job.tasks.len();
-        if sampling.job.class.policy == Policy::PerTask {
+        if sampling.job.class.placement.policy == Policy::PerTask {
             sampling.candidates = (0..tasks).map(|_| sampling.sample(1, turn)).collect();
         } else {
             sampling.sample(tasks, turn);
@@ -126,14 +126,14 @@ impl Early {
 impl Sampling {
     /// Adds d workers for each of `tasks` to the sample, and returns their indices in it.
     fn sample(&mut self, tasks: usize, turn: &mut Turn<'_>) -> Vec<usize> {
-        let count = self.job.class.probe_ratio.draw(tasks, turn.rng);
+        let count = self.job.class.placement.probe_ratio.draw(tasks, turn.rng);
         let peers = turn.books.sample(self.job.key, &self.job.class, count, turn.rng);
         peers.iter().map(|&peer| self.samples.insert_full(peer, Sample::Unanswered).0).collect()
     }
 
     /// A worker for each task, unless some task's candidates have all gone.
     fn choose(&mut self) -> Option<Vec<Peer>> {
-        match self.job.class.policy {
+        match self.job.class.placement.policy {
             Policy::PerTask => self.choose_for_each_task(),
             _ => self.choose_for_the_job(),
         }

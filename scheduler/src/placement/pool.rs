@@ -69,7 +69,7 @@ impl Pool {
         first: &Arrival,
         books: &Books,
     ) -> Self {
-        let is_ranked = class.order == Order::LeastServed && class.preference().is_none();
+        let is_ranked = class.placement.order == Order::LeastServed && class.preference().is_none();
         Self {
             id,
             key,

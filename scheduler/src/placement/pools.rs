@@ -59,7 +59,7 @@ struct Entry {
 
 impl Family {
     fn new(tenant: TenantId, shape: Class) -> Self {
-        Self { priority: Reverse(shape.priority), tenant, shape }
+        Self { priority: Reverse(shape.placement.priority), tenant, shape }
     }
 
     fn of(pool: &Pool) -> Self {
@@ -74,7 +74,7 @@ impl Pools {
         let in_jobs: usize = jobs.iter().map(|job| job.tasks.len()).sum();
         let is_one_band =
             in_jobs == batch.tasks.len() && jobs.iter().all(|job| job.band == jobs[0].band);
-        if jobs.is_empty() || is_one_band || batch.class.order == Order::Oldest {
+        if jobs.is_empty() || is_one_band || batch.class.placement.order == Order::Oldest {
             self.enqueue(batch, Origin::New, books);
             return;
         }
@@ -89,7 +89,7 @@ impl Pools {
 
     /// Adds tasks of one band to their pool, and returns that.
     pub(super) fn enqueue(&mut self, batch: Batch, origin: Origin, books: &Books) -> &mut Pool {
-        let band = match batch.class.order {
+        let band = match batch.class.placement.order {
             Order::LeastServed => books.band_of(batch.key, batch.tasks[0].id),
             Order::Oldest => Band::default(),
         };

@@ -14,7 +14,7 @@ use crate::books::Books;
 #[inline]
 pub(super) fn probe_ratio(class: &Class) -> ProbeRatio {
     let preferred = class.preference().map_or(0, |needs| needs.preferred.len());
-    class.probe_ratio.at_least(preferred as u8)
+    class.placement.probe_ratio.at_least(preferred as u8)
 }
 
 /// How long tasks of `class` wait for a preferred worker, if they prefer any.

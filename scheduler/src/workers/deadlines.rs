@@ -41,7 +41,10 @@ impl Deadlines {
 
     #[inline]
     pub(super) fn has_time_for(&self, worker: Peer, class: &Class) -> bool {
-        class.timeout.is_none_or(|limit| self.time_left(worker).is_none_or(|left| limit <= left))
+        class
+            .attempt
+            .timeout
+            .is_none_or(|limit| self.time_left(worker).is_none_or(|left| limit <= left))
     }
 
     /// Those of `workers` that have time for a task of `class`. It looks at each of them only while

@@ -1,9 +1,11 @@
 //! How far the grants of last attempts run ahead of their client's knowledge.
 
+use spadger_wire::{AttemptTerms, PlacementTerms};
+
 use super::*;
 
 fn last_attempt() -> Class {
-    Class { tracked: true, ..Class::default() }
+    Class { attempt: AttemptTerms { tracked: true, ..AttemptTerms::default() }, ..Class::default() }
 }
 
 #[test]
@@ -28,7 +30,16 @@ fn the_frontier_keeps_a_few_tasks_ahead_of_the_grants() {
 fn a_task_that_passes_the_queue_is_named_by_itself() {
     let (mut t, ann, [w1]) = fleet();
     t.hear(ann, submit(last_attempt(), 0..6));
-    t.hear(ann, submit(Class { priority: 1, ..last_attempt() }, [6]));
+    t.hear(
+        ann,
+        submit(
+            Class {
+                placement: PlacementTerms { priority: 1, ..last_attempt().placement },
+                ..last_attempt()
+            },
+            [6],
+        ),
+    );
     t.hear(w1, FromWorker::Ask { pool: PoolId(3), count: 1 });
     t.hear(ann, FromClient::Noted);
     t.check("out_of_order");
@@ -37,7 +48,19 @@ fn a_task_that_passes_the_queue_is_named_by_itself() {
 #[test]
 fn a_grant_is_held_longer_for_a_client_that_goes_oldest_first() {
     let (mut t, ann, [w1]) = fleet();
-    t.hear(ann, submit(Class { order: spadger_wire::Order::Oldest, ..last_attempt() }, 0..6));
+    t.hear(
+        ann,
+        submit(
+            Class {
+                placement: PlacementTerms {
+                    order: spadger_wire::Order::Oldest,
+                    ..last_attempt().placement
+                },
+                ..last_attempt()
+            },
+            0..6,
+        ),
+    );
     t.hear(w1, ask(5));
     t.wait(Span::millis(200));
     t.hear(ann, FromClient::Noted);

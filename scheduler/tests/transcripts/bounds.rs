@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use spadger_core::NodeId;
 use spadger_machine::{Input, Machine, Outbox, Violation};
 use spadger_transcript::START;
-use spadger_wire::{BlobId, BlobKind, Data, DataOwner, NamedBlob, limits};
+use spadger_wire::{AttemptTerms, BlobId, BlobKind, Data, DataOwner, NamedBlob, limits};
 
 use super::*;
 
@@ -63,7 +63,10 @@ fn a_task_that_is_handed_back_must_be_as_it_was_granted() {
     t.hear(ann, submit(class.clone(), 0..1));
     t.hear(w1, ask(1));
     t.skip_to_here();
-    for class in [Class { tracked: true, ..class.clone() }, Class { has_retry: false, ..class }] {
+    for class in [
+        Class { attempt: AttemptTerms { tracked: true, ..class.attempt }, ..class.clone() },
+        Class { attempt: AttemptTerms { has_retry: false, ..class.attempt }, ..class },
+    ] {
         t.hear(w1, FromWorker::HandBack { attachment: ANN, class, tasks: tasks(0..1, Work::Noop) });
     }
     t.check("altered_hand_back");

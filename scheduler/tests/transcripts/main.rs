@@ -16,8 +16,8 @@ use spadger_machine::Peer;
 use spadger_scheduler::{Config, Scheduler};
 use spadger_transcript::{id, tasks};
 use spadger_wire::{
-    Band, Class, FromClient, FromWorker, JobPart, Message, Outcome, Policy, Probe, ProbeKind,
-    Profile, Role, Status, ToWorker, Work,
+    AttemptTerms, Band, Class, FromClient, FromWorker, JobPart, Message, Outcome, PlacementTerms,
+    Policy, Probe, ProbeKind, Profile, Role, Status, ToWorker, Work,
 };
 
 type Transcript = spadger_transcript::Transcript<Scheduler>;
@@ -52,7 +52,11 @@ fn ack(outcomes: u64, roster: u64) -> FromClient {
 
 /// The class of an attempt that has a retry to spare.
 fn class(policy: Policy) -> Class {
-    Class { policy, prefetch: true, has_retry: true, ..Class::default() }
+    Class {
+        placement: PlacementTerms { policy, ..PlacementTerms::default() },
+        attempt: AttemptTerms { prefetch: true, has_retry: true, ..AttemptTerms::default() },
+        ..Class::default()
+    }
 }
 
 /// One job, whose serial is that of its first task.

@@ -2,7 +2,7 @@
 
 use spadger_core::{KeyId, NodeId};
 use spadger_machine::{Input, KeyChange};
-use spadger_wire::{AccountEntry, Hello, Listing, Occupancy, Progress, Tenant};
+use spadger_wire::{AccountEntry, AttemptTerms, Hello, Listing, Occupancy, Progress, Tenant};
 
 use super::*;
 
@@ -16,7 +16,16 @@ fn bobs_key() -> Tenant {
 /// Ann has one task running at `w1`, and one waiting.
 fn busy_fleet() -> (Transcript, Peer, Peer) {
     let (mut t, ann, [w1]) = fleet();
-    t.hear(ann, submit(Class { prefetch: false, ..class(Policy::Adaptive) }, 0..2));
+    t.hear(
+        ann,
+        submit(
+            Class {
+                attempt: AttemptTerms { prefetch: false, ..class(Policy::Adaptive).attempt },
+                ..class(Policy::Adaptive)
+            },
+            0..2,
+        ),
+    );
     t.hear(w1, ask(1));
     t.skip_to_here();
     (t, ann, w1)
@@ -137,7 +146,10 @@ fn a_client_whose_key_is_refused_loses_its_tasks() {
 fn a_worker_gets_no_task_whose_timeout_would_pass_its_deadline() {
     let (mut t, ann, [w1, w2]) = fleet();
     t.hear(w1, FromWorker::Deadline { time_left: Span::millis(1001) });
-    let timed = |policy| Class { timeout: Some(Span::secs(1)), ..class(policy) };
+    let timed = |policy| Class {
+        attempt: AttemptTerms { timeout: Some(Span::secs(1)), ..class(policy).attempt },
+        ..class(policy)
+    };
     t.hear(ann, submit(timed(Policy::Sparrow), [0]));
     t.wait(Span::millis(2));
     t.note("By its turn, w1 has too little time left.");

@@ -1,6 +1,6 @@
 //! Which job a free slot goes to.
 
-use spadger_wire::Order;
+use spadger_wire::{AttemptTerms, Order, PlacementTerms};
 
 use super::*;
 
@@ -8,7 +8,10 @@ const MS: Span = Span::millis(1);
 
 /// Last attempts at commands, as `run` sends them.
 fn commands() -> Class {
-    Class { prefetch: false, ..class(Policy::Adaptive) }
+    Class {
+        attempt: AttemptTerms { prefetch: false, ..class(Policy::Adaptive).attempt },
+        ..class(Policy::Adaptive)
+    }
 }
 
 fn auction(number: u32) -> FromWorker {
@@ -38,7 +41,10 @@ fn a_clients_bands_share_its_slots() {
 #[test]
 fn oldest_first_lets_no_job_pass() {
     let (mut t, ann, [w1]) = fleet();
-    let oldest = Class { order: Order::Oldest, ..commands() };
+    let oldest = Class {
+        placement: PlacementTerms { order: Order::Oldest, ..commands().placement },
+        ..commands()
+    };
     t.hear(ann, submit(oldest.clone(), 0..8));
     t.hear(w1, ask(1));
     t.hear(ann, submit(oldest, 8..10));
@@ -83,7 +89,16 @@ fn a_bid_is_for_the_first_job_that_could_take_the_slot() {
     let (mut t, ann, [w1]) = fleet();
     t.hear(w1, auction(1));
     t.note("Only the second of these is of the lane that the slot is for.");
-    t.hear(ann, submit(Class { priority: 1, ..commands() }, [0]));
+    t.hear(
+        ann,
+        submit(
+            Class {
+                placement: PlacementTerms { priority: 1, ..commands().placement },
+                ..commands()
+            },
+            [0],
+        ),
+    );
     t.hear(ann, submit(commands(), 1..3));
     t.wait(MS);
     t.hear(w1, auction(2));

@@ -1,6 +1,6 @@
 //! Each mechanism of docs/scheduling.md.
 
-use spadger_wire::{Load, Needs};
+use spadger_wire::{AttemptTerms, Load, Needs, PlacementTerms};
 
 use super::*;
 
@@ -94,7 +94,16 @@ fn a_recent_offer_draws_a_grant_without_a_probe() {
     t.hear(ann, submit(class(Policy::Adaptive), [0]));
     t.note("A task that may not be prefetched is bound only when a worker asks.");
     t.hear(w2, FromWorker::Offer { slots: 1 });
-    t.hear(ann, submit(Class { prefetch: false, ..class(Policy::Adaptive) }, [1]));
+    t.hear(
+        ann,
+        submit(
+            Class {
+                attempt: AttemptTerms { prefetch: false, ..class(Policy::Adaptive).attempt },
+                ..class(Policy::Adaptive)
+            },
+            [1],
+        ),
+    );
     t.note("Another scheduler had taken the first slot. The task comes back, and has its probes.");
     let (class, tasks) = (class(Policy::Adaptive), tasks([0], Work::Noop));
     t.hear(w1, FromWorker::HandBack { attachment: ANN, class, tasks });
@@ -148,7 +157,19 @@ fn a_preference_is_given_up_after_its_wait() {
         ..Needs::default()
     };
     t.note("Only the preferred worker is probed at first.");
-    t.hear(ann, submit(Class { needs: needs.shared(), ..class(Policy::Adaptive) }, [0]));
+    t.hear(
+        ann,
+        submit(
+            Class {
+                placement: PlacementTerms {
+                    needs: needs.shared(),
+                    ..class(Policy::Adaptive).placement
+                },
+                ..class(Policy::Adaptive)
+            },
+            [0],
+        ),
+    );
     t.note("It stays busy, so the task moves to the pool of all workers.");
     t.wait(MS * 2);
     t.hear(w2, FromWorker::Ask { pool: PoolId(3), count: 1 });
@@ -165,7 +186,10 @@ fn a_task_with_needs_probes_only_workers_that_could_hold_it_and_takes_no_offer()
     t.skip_to_here();
     let needing = |policy, need: &str| {
         let needs = Needs { resources: vec![need.parse().unwrap()], ..Needs::default() };
-        Class { needs: needs.shared(), ..class(policy) }
+        Class {
+            placement: PlacementTerms { needs: needs.shared(), ..class(policy).placement },
+            ..class(policy)
+        }
     };
     t.hear(gpu, FromWorker::Offer { slots: 1 });
     t.hear(ann, submit(needing(Policy::Adaptive, "gpus=1"), [0]));

@@ -1,7 +1,7 @@
 //! Peers that stop answering, and come back.
 
 use spadger_machine::Input;
-use spadger_wire::Needs;
+use spadger_wire::{AttemptTerms, Needs, PlacementTerms};
 
 use super::*;
 
@@ -13,11 +13,29 @@ fn a_silent_worker_keeps_all_but_its_short_tasks_that_have_retries() {
     t.hear(ann, submit(with_retry.clone(), [0]));
     t.wait(Span::secs(6));
     t.hear(ann, submit(with_retry.clone(), [1]));
-    t.hear(ann, submit(Class { has_retry: false, ..with_retry }, [2]));
+    t.hear(
+        ann,
+        submit(
+            Class {
+                attempt: AttemptTerms { has_retry: false, ..with_retry.attempt },
+                ..with_retry
+            },
+            [2],
+        ),
+    );
     t.happen(Input::Silent(w1));
     t.note("It gets no probe, but a task that only it can run is not turned away.");
     let needs = Needs { labels: vec![("name".into(), "w1".into())], ..Needs::default() }.shared();
-    t.hear(ann, submit(Class { needs, ..class(Policy::Sparrow) }, [3]));
+    t.hear(
+        ann,
+        submit(
+            Class {
+                placement: PlacementTerms { needs, ..class(Policy::Sparrow).placement },
+                ..class(Policy::Sparrow)
+            },
+            [3],
+        ),
+    );
     t.wait(Span::secs(20));
     t.note("It is back, and delivers what it finished meanwhile.");
     t.happen(Input::Answering(w1));
@@ -28,7 +46,16 @@ fn a_silent_worker_keeps_all_but_its_short_tasks_that_have_retries() {
 #[test]
 fn a_cancel_does_not_wait_for_a_silent_worker() {
     let (mut t, ann, [w1]) = fleet();
-    t.hear(ann, submit(Class { has_retry: false, ..class(Policy::Random) }, [0]));
+    t.hear(
+        ann,
+        submit(
+            Class {
+                attempt: AttemptTerms { has_retry: false, ..class(Policy::Random).attempt },
+                ..class(Policy::Random)
+            },
+            [0],
+        ),
+    );
     t.happen(Input::Silent(w1));
     t.hear(ann, FromClient::Cancel { attachment: ANN, ids: vec![id(0)] });
     t.check("cancel_at_silent_worker");

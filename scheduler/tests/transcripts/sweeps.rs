@@ -1,12 +1,15 @@
 //! Making sure that every worker hears of tasks that have waited long.
 
-use spadger_wire::Needs;
+use spadger_wire::{Needs, PlacementTerms};
 
 use super::*;
 
 fn needing(need: &str) -> Class {
     let needs = Needs { resources: vec![need.parse().unwrap()], ..Needs::default() };
-    Class { needs: needs.shared(), ..class(Policy::Adaptive) }
+    Class {
+        placement: PlacementTerms { needs: needs.shared(), ..class(Policy::Adaptive).placement },
+        ..class(Policy::Adaptive)
+    }
 }
 
 fn worker_with(t: &mut Transcript, name: &'static str, resource: &str) -> Peer {

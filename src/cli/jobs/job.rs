@@ -97,7 +97,7 @@ impl Job {
             user: first.profile.user.clone(),
             host: first.profile.host.clone(),
             age_secs: ages.max().unwrap_or_default().as_secs_f64(),
-            priority: class.priority,
+            priority: class.placement.priority,
             running,
             waiting: unfinished.saturating_sub(running),
             absent: entries.iter().all(|entry| entry.is_absent),

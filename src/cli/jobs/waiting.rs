@@ -141,13 +141,13 @@ fn situation(
     workers: &[Worker<'_>],
     rivals: &BTreeMap<&Class, NodeId>,
 ) -> Situation {
-    let needs = class.needs.clone().unwrap_or_default();
+    let needs = class.placement.needs.clone().unwrap_or_default();
     let mut able: Vec<_> = workers.iter().filter(|worker| worker.could_run(class)).collect();
     if workers.is_empty() {
         return Situation::NoWorker("the fleet has no worker that takes tasks".into());
     } else if able.is_empty() {
         let profiles = workers.iter().map(|worker| &*worker.entry.profile);
-        return Situation::NoWorker(needs.explain_lack(profiles, class.timeout));
+        return Situation::NoWorker(needs.explain_lack(profiles, class.attempt.timeout));
     }
     able.retain(|worker| worker.entry.load.is_some());
     if able.is_empty() {
@@ -179,7 +179,8 @@ fn situation(
         };
     }
 
-    let higher = || occupants().filter(|occupant| occupant.occupancy.priority > class.priority);
+    let higher =
+        || occupants().filter(|occupant| occupant.occupancy.priority > class.placement.priority);
     let higher_holders = holders(higher());
     if 2 * higher_holders.iter().map(|&(_, held)| held).sum::<u64>() > used {
         let (client, _) = higher_holders[0];
@@ -188,10 +189,11 @@ fn situation(
         return Situation::Priority(client, priority.expect("it holds slots"));
     }
     let goes_first = |rival: &Class| {
-        rival.priority > class.priority && able.iter().any(|worker| worker.could_run(rival))
+        rival.placement.priority > class.placement.priority
+            && able.iter().any(|worker| worker.could_run(rival))
     };
     if let Some((rival, &client)) = rivals.iter().find(|(rival, _)| goes_first(rival)) {
-        return Situation::Priority(Some(client), rival.priority);
+        return Situation::Priority(Some(client), rival.placement.priority);
     }
     Situation::Full {
         is_whole_fleet: able.len() == workers.len(),
@@ -212,9 +214,13 @@ fn holders<'a>(occupants: impl Iterator<Item = &'a Occupant>) -> Holders {
 
 impl Worker<'_> {
     fn could_run(&self, class: &Class) -> bool {
-        let has_time =
-            class.timeout.zip(self.entry.time_left).is_none_or(|(limit, left)| limit <= left);
-        has_time && class.needs.as_ref().is_none_or(|needs| self.entry.profile.meets(needs))
+        let has_time = class
+            .attempt
+            .timeout
+            .zip(self.entry.time_left)
+            .is_none_or(|(limit, left)| limit <= left);
+        has_time
+            && class.placement.needs.as_ref().is_none_or(|needs| self.entry.profile.meets(needs))
     }
 
     fn free_slots(&self) -> u32 {

@@ -36,7 +36,7 @@ impl<E: Executor> Dispatcher<E> {
         let claim = Claim {
             tenant: attachment.tenant,
             weight,
-            priority: class.priority,
+            priority: class.placement.priority,
             slots: class.slots(),
         };
         let lane = self.lane(now, claim, self.demand(claim, class.resources())?)?.key;
@@ -44,7 +44,7 @@ impl<E: Executor> Dispatcher<E> {
         if answers == 0 && !stays && self.makes_offers() {
             // These answer an offer, which others may have taken up since.
             self.look_ahead(now, Horizon::Keep);
-            let lead = if class.tracked { Lead::None } else { Lead::InTime };
+            let lead = if class.attempt.tracked { Lead::None } else { Lead::InTime };
             let idle = self.idle_slots(claim.priority, lead) / u64::from(claim.slots);
             if tasks.len() as u64 > idle {
                 let tasks = tasks.split_off(idle as usize);
@@ -57,7 +57,8 @@ impl<E: Executor> Dispatcher<E> {
         }
         let account = ledger.open(attachment, client, from);
         ledger.account(account).add_tasks(tasks.len());
-        let queue = if class.policy.binds_early() { Queue::Pinned } else { Queue::Fetched };
+        let queue =
+            if class.placement.policy.binds_early() { Queue::Pinned } else { Queue::Fetched };
         let expires = if stays { Time::NEVER } else { now + self.pace.longest_wait() };
         let grant = QueuedGrant { account, class, arrived: now, expires, tasks: tasks.into() };
         let origin = Origin { scheduler: from, attachment };
@@ -70,6 +71,6 @@ impl<E: Executor> Dispatcher<E> {
     /// Whether tasks of `class` stay here once they are granted, however long they wait.
     #[inline]
     fn keeps(&self, class: &Class) -> bool {
-        class.policy.binds_early() || self.config.is_alone
+        class.placement.policy.binds_early() || self.config.is_alone
     }
 }

@@ -77,8 +77,9 @@ impl<E: Executor> Dispatcher<E> {
         ledger: &mut Ledger,
         out: &mut Outbox,
     ) {
-        let is_too_long =
-            |grant: &QueuedGrant| grant.class.timeout.is_some_and(|limit| now + limit > deadline);
+        let is_too_long = |grant: &QueuedGrant| {
+            grant.class.attempt.timeout.is_some_and(|limit| now + limit > deadline)
+        };
         if self
             .lanes
             .iter()

@@ -23,7 +23,7 @@ impl<E: Executor> Dispatcher<E> {
             }
         }
         for grant in self.loader.iter().flat_map(|loader| loader.grants()) {
-            groups.entry((grant.account, grant.class.priority)).or_default().loading +=
+            groups.entry((grant.account, grant.class.placement.priority)).or_default().loading +=
                 grant.tasks.len() as u32;
         }
         groups

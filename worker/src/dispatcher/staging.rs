@@ -66,8 +66,8 @@ impl<E: Executor> Dispatcher<E> {
         let lane = &mut self.lanes[key];
         while let Some(mut grant) = lane.grants(queue).pop() {
             let class = &grant.class;
-            if class.prefetch
-                && !class.preemptible
+            if class.attempt.prefetch
+                && !class.attempt.preemptible
                 && class.slots() == 1
                 && !ledger.is_full(grant.account)
             {

@@ -35,7 +35,8 @@ impl<E: Executor> Slots<E> {
             self.holdings.insert(ticket, holding);
         }
         if self.resources.has_gpus()
-            && let Some(needs) = class.needs.as_ref().filter(|it| it.runner != Runner::Synthetic)
+            && let Some(needs) =
+                class.placement.needs.as_ref().filter(|it| it.runner != Runner::Synthetic)
             && given.iter().all(|allocation| allocation.name != GPUS)
             && (needs.declines_gpus || !self.gpu_loan.lend(ticket, &mut self.resources))
         {

@@ -2,6 +2,7 @@
 
 use spadger_machine::Input;
 use spadger_transcript::id;
+use spadger_wire::AttemptTerms;
 
 use super::*;
 
@@ -79,7 +80,10 @@ fn a_task_is_stopped_by_a_cancel_a_timeout_or_a_close() {
     t.hear(s1, ToWorker::Grant(grant(ANN, 0..2, MS * 100)));
     t.wait(MS);
     t.hear(s1, ToWorker::Cancel { attachment: ANN, ids: vec![id(0), id(1)] });
-    let class = Class { timeout: Some(MS * 5), ..Class::default() };
+    let class = Class {
+        attempt: AttemptTerms { timeout: Some(MS * 5), ..AttemptTerms::default() },
+        ..Class::default()
+    };
     t.hear(s1, ToWorker::Grant(Grant { class, ..grant(ANN, [2], MS * 100) }));
     t.wait(MS * 5);
     t.note("After a close, nobody wants the outcomes.");

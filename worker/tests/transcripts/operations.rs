@@ -1,7 +1,7 @@
 //! Saying whose tasks run, and leaving: on an order, when idle, or at a deadline.
 
 use spadger_transcript::START;
-use spadger_wire::{Policy, Verdict};
+use spadger_wire::{AttemptTerms, PlacementTerms, Policy, Verdict};
 
 use super::*;
 
@@ -37,7 +37,11 @@ fn a_task_that_has_waited_until_there_is_no_time_for_it_goes_back() {
     let (mut t, s1, _) = worker_with(Config { deadline: Some(START + MS * 100), ..Config::new(1) });
     t.connect("s3", Role::scheduler("s3".into()));
 
-    let class = Class { policy: Policy::Random, timeout: Some(MS * 70), ..Class::default() };
+    let class = Class {
+        placement: PlacementTerms { policy: Policy::Random, ..PlacementTerms::default() },
+        attempt: AttemptTerms { timeout: Some(MS * 70), ..AttemptTerms::default() },
+        ..Class::default()
+    };
     t.hear(s1, ToWorker::Grant(Grant { class, answers: 0, ..grant(ANN, 0..2, MS * 40) }));
     t.wait(MS * 40);
     t.note("A task without a timeout is still taken, and runs on through the drain.");

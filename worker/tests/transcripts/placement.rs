@@ -1,6 +1,6 @@
 //! Each mechanism of docs/scheduling.md and docs/sharing.md.
 
-use spadger_wire::Needs;
+use spadger_wire::{AttemptTerms, Needs, PlacementTerms};
 
 use super::*;
 
@@ -121,13 +121,19 @@ fn the_lane_that_has_had_least_goes_next() {
 #[test]
 fn a_higher_priority_takes_the_slot_of_a_preemptible_task() {
     let (mut t, s1, _) = worker(1);
-    let class = Class { preemptible: true, ..Class::default() };
+    let class = Class {
+        attempt: AttemptTerms { preemptible: true, ..AttemptTerms::default() },
+        ..Class::default()
+    };
     t.hear(s1, ToWorker::Grant(Grant { class, ..grant(ANN, [0], MS * 100) }));
     t.wait(MS);
     t.note("The worker asks at once, but stops nothing until it has the task.");
     let urgent = probe(BOB, 1);
     t.hear(s1, ToWorker::Probe(Probe { claim: Claim { priority: 1, ..urgent.claim }, ..urgent }));
-    let class = Class { priority: 1, ..Class::default() };
+    let class = Class {
+        placement: PlacementTerms { priority: 1, ..PlacementTerms::default() },
+        ..Class::default()
+    };
     t.hear(s1, ToWorker::Grant(Grant { class, ..grant(BOB, [0], MS * 5) }));
     t.wait(MS * 5);
     t.check("preemption");
@@ -145,8 +151,13 @@ fn a_wide_task_gathers_its_slots() {
     );
     t.hear(s2, ToWorker::Probe(narrow));
     t.wait(MS * 10);
-    let class =
-        Class { needs: Needs { slots: 2, ..Needs::default() }.shared(), ..Class::default() };
+    let class = Class {
+        placement: PlacementTerms {
+            needs: Needs { slots: 2, ..Needs::default() }.shared(),
+            ..PlacementTerms::default()
+        },
+        ..Class::default()
+    };
     t.hear(s1, ToWorker::Grant(Grant { class, ..grant(ANN, [1], MS * 10) }));
     t.wait(MS * 10);
     t.check("wide_tasks");

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use spadger_wire::{Need, Needs, Runner};
+use spadger_wire::{AttemptTerms, Need, Needs, PlacementTerms, Runner};
 
 use super::*;
 
@@ -18,12 +18,18 @@ fn worker_with(slots: u32, resources: &[&str]) -> (Transcript, Peer) {
 
 fn class(need: &str) -> Class {
     let resources: Vec<Need> = vec![need.parse().unwrap()];
-    Class { needs: Needs { resources, ..Needs::default() }.shared(), ..Class::default() }
+    Class {
+        placement: PlacementTerms {
+            needs: Needs { resources, ..Needs::default() }.shared(),
+            ..PlacementTerms::default()
+        },
+        ..Class::default()
+    }
 }
 
 fn probe_for(class: &Class, pool: u64, of: Attachment, count: u32) -> ToWorker {
     let plain = probe(of, count);
-    let claim = Claim { priority: class.priority, ..plain.claim };
+    let claim = Claim { priority: class.placement.priority, ..plain.claim };
     needing(class, Probe { pool: PoolId(pool), claim, ..plain }, ProbeKind::Reserve)
 }
 
@@ -72,7 +78,7 @@ fn a_large_task_is_backfilled_past_only_so_often_and_then_gathers_its_memory() {
 fn tenants_are_served_by_their_dominant_shares() {
     let (mut t, s1) = worker_with(9, &["mem=18GB"]);
     let mut wide = class("mem=1GB");
-    wide.needs = Needs { slots: 3, ..(*wide.needs.unwrap()).clone() }.shared();
+    wide.placement.needs = Needs { slots: 3, ..(*wide.placement.needs.unwrap()).clone() }.shared();
     let bobs = probe(BOB, 9);
     let bobs = Probe { claim: Claim { slots: 3, ..bobs.claim }, ..bobs };
     t.note("Ann gets three tasks and Bob two, so each has two thirds of something.");
@@ -86,9 +92,18 @@ fn tenants_are_served_by_their_dominant_shares() {
 #[test]
 fn a_higher_priority_preempts_the_task_that_has_the_device() {
     let (mut t, s1) = worker_with(4, &["gpus=[0]"]);
-    let spare = Class { preemptible: true, ..Class::default() };
-    let low = Class { preemptible: true, ..class("gpus=1") };
-    let high = Class { priority: 1, ..class("gpus=1") };
+    let spare = Class {
+        attempt: AttemptTerms { preemptible: true, ..AttemptTerms::default() },
+        ..Class::default()
+    };
+    let low = Class {
+        attempt: AttemptTerms { preemptible: true, ..class("gpus=1").attempt },
+        ..class("gpus=1")
+    };
+    let high = Class {
+        placement: PlacementTerms { priority: 1, ..class("gpus=1").placement },
+        ..class("gpus=1")
+    };
     t.hear(s1, probe_for(&low, 1, ANN, 1));
     t.hear(s1, grant_of(&low, ANN, 0..1, MS * 100));
     t.hear(s1, probe_for(&spare, 3, ANN, 1));
@@ -117,7 +132,7 @@ fn a_standby_gathers_nothing_and_is_asked_for_once_it_fits() {
 /// Commands that ask for no resource.
 fn commands() -> Class {
     let needs = Needs { runner: Runner::Command, ..Needs::default() }.shared();
-    Class { needs, ..Class::default() }
+    Class { placement: PlacementTerms { needs, ..PlacementTerms::default() }, ..Class::default() }
 }
 
 #[test]
@@ -140,8 +155,12 @@ fn a_gpu_is_given_out_only_once_the_commands_that_see_it_have_ended() {
 #[test]
 fn a_higher_priority_preempts_the_commands_that_borrow_the_gpus() {
     let (mut t, s1) = worker_with(4, &["gpus=[0]"]);
-    let low = Class { preemptible: true, ..commands() };
-    let high = Class { priority: 1, ..class("gpus=1") };
+    let low =
+        Class { attempt: AttemptTerms { preemptible: true, ..commands().attempt }, ..commands() };
+    let high = Class {
+        placement: PlacementTerms { priority: 1, ..class("gpus=1").placement },
+        ..class("gpus=1")
+    };
     t.hear(s1, probe_for(&low, 1, ANN, 2));
     t.hear(s1, grant_of(&low, ANN, 0..2, MS * 100));
     t.hear(s1, probe_for(&high, 5, BOB, 1));

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use spadger_core::{TenantId, Time};
 use spadger_transcript::{Transcript, id};
-use spadger_wire::{Status, Task};
+use spadger_wire::{AttemptTerms, Status, Task};
 use spadger_worker::{Ending, Executor, Report, Start, Ticket};
 
 use super::*;
@@ -117,7 +117,10 @@ fn a_task_that_was_sent_ahead_counts_as_started() {
         t.turn();
     }
     t.skip_to_here();
-    let class = Class { prefetch: true, ..Class::default() };
+    let class = Class {
+        attempt: AttemptTerms { prefetch: true, ..AttemptTerms::default() },
+        ..Class::default()
+    };
     t.hear(s1, ToWorker::Grant(Grant { class, ..grant(ANN, 0..8, Span::ZERO) }));
     t.note("Tasks 1 to 3 have been sent ahead, so it is for the executor to stop task 2.");
     t.hear(s1, ToWorker::Cancel { attachment: ANN, ids: vec![id(2), id(7)] });
@@ -135,7 +138,10 @@ fn nothing_is_sent_ahead_until_tasks_are_known_to_be_short() {
     thread.0.borrow_mut().sends_ahead = true;
     let mut t = Transcript::new(Worker::new(Config::new(1), thread.clone(), seeded(1, 0)));
     let s1 = t.connect("s1", Role::scheduler("s1".into()));
-    let class = Class { prefetch: true, ..Class::default() };
+    let class = Class {
+        attempt: AttemptTerms { prefetch: true, ..AttemptTerms::default() },
+        ..Class::default()
+    };
     t.hear(s1, ToWorker::Grant(Grant { class, ..grant(ANN, 0..8, Span::ZERO) }));
     assert_eq!(thread.0.borrow().sent_ahead, 0);
 }

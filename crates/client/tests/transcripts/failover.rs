@@ -38,7 +38,7 @@ fn only_tasks_that_could_be_at_an_unanswering_worker_wait_for_it() {
     let s1 = scheduler(&mut t, "s1");
     let mut only_w1 = terms(0);
     let labels = vec![("name".into(), "w1".into())];
-    only_w1.class.needs = Needs { labels, ..Needs::default() }.shared();
+    only_w1.class.placement.needs = Needs { labels, ..Needs::default() }.shared();
     submit(&mut t, only_w1, 0..1);
     submit(&mut t, terms(0), 1..9);
     submit(&mut t, terms(1), 9..10);

@@ -11,7 +11,9 @@ use std::ops::Range;
 use spadger_client::{Client, Config, Terms};
 use spadger_core::{Attachment, NodeId, Span, TaskId, TenantId, seeded};
 use spadger_machine::Peer;
-use spadger_wire::{Class, FromClient, Message, Outcome, Profile, Role, Status, ToClient};
+use spadger_wire::{
+    AttemptTerms, Class, FromClient, Message, Outcome, Profile, Role, Status, ToClient,
+};
 
 use self::script::Script;
 
@@ -61,7 +63,10 @@ fn scheduler(t: &mut Transcript, name: &'static str) -> Scheduler {
 
 fn terms(retries: u8) -> Terms {
     Terms {
-        class: Class { prefetch: true, ..Class::default() },
+        class: Class {
+            attempt: AttemptTerms { prefetch: true, ..AttemptTerms::default() },
+            ..Class::default()
+        },
         retries,
         patience: Span::millis(400),
     }

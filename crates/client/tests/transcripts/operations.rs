@@ -14,7 +14,7 @@ fn progress_counts_tasks_that_are_at_no_scheduler_too() {
     let mut t = start();
     let s1 = scheduler(&mut t, "s1");
     let mut wide = terms(0);
-    wide.class.needs = Needs { slots: 2, ..Needs::default() }.shared();
+    wide.class.placement.needs = Needs { slots: 2, ..Needs::default() }.shared();
     submit(&mut t, wide, 0..4);
     let ids = submitted(&mut t);
     let outcome = |id, status| Outcome { ran: Span::secs(1), ..Outcome::bare(id, status) };

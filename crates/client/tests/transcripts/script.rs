@@ -46,7 +46,7 @@ impl Source for Script {
     }
 
     fn stranded(&mut self, tag: u64, terms: &Terms) {
-        let needs = terms.class.needs.as_ref().unwrap();
+        let needs = terms.class.placement.needs.as_ref().unwrap();
         self.page.line(format!("    the user's task {tag} waits: no worker {needs}"));
     }
 

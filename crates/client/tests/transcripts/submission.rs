@@ -1,7 +1,7 @@
 //! Credit, retries and cancels.
 
 use spadger_machine::Input;
-use spadger_wire::Policy;
+use spadger_wire::{PlacementTerms, Policy};
 
 use super::*;
 
@@ -76,7 +76,10 @@ fn outcomes_are_not_acknowledged_while_the_user_is_backed_up() {
 #[test]
 fn jobs_share_a_submission_unless_the_scheduler_would_take_them_for_one() {
     let mut t = start();
-    let sparrow = Class { policy: Policy::Sparrow, ..terms(1).class };
+    let sparrow = Class {
+        placement: PlacementTerms { policy: Policy::Sparrow, ..terms(1).class.placement },
+        ..terms(1).class
+    };
     let submit_three = |t: &mut Transcript, first: u64| {
         for tags in [first..first + 2, first + 2..first + 3, first + 3..first + 5] {
             t.machine.source().jobs.push_back((Terms { class: sparrow.clone(), ..terms(1) }, tags));

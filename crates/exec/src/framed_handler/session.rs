@@ -143,7 +143,7 @@ impl Session<'_> {
             return Ok(takes_blobs);
         }
         let handler = &self.pipeline.handler;
-        let limit = time_to_load(self.pipeline.class.timeout);
+        let limit = time_to_load(self.pipeline.class.attempt.timeout);
         let (hint_at, give_up_at) = (self.began + HINT_AFTER, self.began + limit);
         loop {
             if let Some(Said::Ready { takes_blobs }) =
@@ -183,7 +183,7 @@ impl Session<'_> {
         let mut freeze: Option<Freeze> = None;
         self.began = clock::now();
         while let Some(oldest) = pipeline.oldest() {
-            let time_up = pipeline.class.timeout.map(|limit| self.began + limit);
+            let time_up = pipeline.class.attempt.timeout.map(|limit| self.began + limit);
             let status = tokio::select! {
                 biased;
                 // A process that has closed its input may still have answers on their way.

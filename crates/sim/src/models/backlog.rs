@@ -20,7 +20,9 @@ impl Backlog {
     pub(super) fn heads(&self, plans: &[Plan]) -> Vec<Task> {
         let mut heads: Vec<_> =
             self.0.values().filter_map(|queue| queue.front().copied()).collect();
-        heads.sort_by_key(|task| (Reverse(plans[task.stream].terms.class.priority), task.job));
+        heads.sort_by_key(|task| {
+            (Reverse(plans[task.stream].terms.class.placement.priority), task.job)
+        });
         heads
     }
 }

@@ -124,7 +124,7 @@ impl Hybrid {
     fn probe(&self, world: &mut World<'_, Event>, job: Vec<Task>) {
         let scheduler = CENTRAL + 1 + (job[0].job % u64::from(world.fleet.schedulers)) as usize;
         let at = world.decide(scheduler, job.iter().fold(Span::ZERO, |sum, task| sum + task.cost));
-        let ratio = world.plans[job[0].stream].terms.class.probe_ratio;
+        let ratio = world.plans[job[0].stream].terms.class.placement.probe_ratio;
         let (probes, workers) = (ratio.draw(job.len(), &mut world.rng), self.workers.len());
         let sample = rand::seq::index::sample(&mut world.rng, workers, probes.min(workers));
         let pool = Rc::new(RefCell::new(job.into_iter()));

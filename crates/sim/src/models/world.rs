@@ -104,7 +104,7 @@ impl<'a, E> World<'a, E> {
     fn new(fleet: &'a Fleet, plans: &'a [Plan], decisions: &'a [Decision]) -> Self {
         let slots = fleet.total_slots();
         let eligible = |plan: &Plan| {
-            let needs = plan.terms.class.needs.as_deref();
+            let needs = plan.terms.class.placement.needs.as_deref();
             let meets = |&nth: &usize| needs.is_none_or(|it| fleet.workers[nth].profile.meets(it));
             (0..fleet.workers.len()).filter(meets).collect()
         };

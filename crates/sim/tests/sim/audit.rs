@@ -10,7 +10,8 @@ use std::sync::Arc;
 use spadger_client::{Source, Spec, Terms, Trail};
 use spadger_core::{Attachment, Span, TenantId, Time};
 use spadger_wire::{
-    Amount, Band, Chunk, ChunkRequest, Class, Need, Outcome, Payload, Profile, Status, Task, Work,
+    Amount, AttemptTerms, Band, Chunk, ChunkRequest, Class, Need, Outcome, Payload, Profile,
+    Status, Task, Work,
 };
 use spadger_worker::{Allocation, Ending, Executor, Report, Start, Ticket, Timed};
 
@@ -85,7 +86,7 @@ impl Audit {
             return Err(finding.clone());
         }
         for (tag, task) in self.tasks.iter().enumerate() {
-            let Class { preemptible, timeout, .. } = task.terms.class;
+            let AttemptTerms { preemptible, timeout, .. } = task.terms.class.attempt;
             let runs = task.starts.len() - if preemptible { task.stops } else { 0 };
             let stoppable = preemptible || task.cancelled || task.abandoned || timeout.is_some();
             let met_sickness = !task.failed_on.is_empty() || !task.refused_on.is_empty();
@@ -154,7 +155,7 @@ impl Audit {
     /// Checks that each lost task could have started at a worker that is really gone.
     pub(crate) fn check_losses_have_a_cause(&self) -> Result<(), String> {
         for (tag, task) in self.lost() {
-            let needs = task.terms.class.needs.clone().unwrap_or_default();
+            let needs = task.terms.class.placement.needs.clone().unwrap_or_default();
             // An earlier attempt's loss stands for one that could not be placed.
             let was_retried = task.outcome.is_some_and(|(.., retries)| retries > 0);
             let has_cause = self.gone_workers.iter().any(|worker| worker.meets(&needs));
@@ -380,7 +381,7 @@ impl Executor for Witness {
                 .push(format!("task {tag} started on host {} with too few slots free", self.host));
         } else if let Some(fault) = self.fault_in(&given, wanted.resources()) {
             audit.findings.push(format!("task {tag} on host {}: {fault}", self.host));
-        } else if wanted.needs.is_some_and(|needs| !self.profile.meets(&needs)) {
+        } else if wanted.placement.needs.is_some_and(|needs| !self.profile.meets(&needs)) {
             audit.findings.push(format!("task {tag} was misplaced on host {}", self.host));
         } else if !self.disk.has_blobs_of(class) {
             audit

@@ -3,7 +3,7 @@
 use spadger_client::Terms;
 use spadger_core::Span;
 use spadger_sim::{Actor, Latency};
-use spadger_wire::{Class, Needs, Policy, Status, Work};
+use spadger_wire::{AttemptTerms, Class, Needs, PlacementTerms, Policy, Status, Work};
 
 use crate::rig::{Joining, Layout, Rig, sleeps, terms};
 
@@ -255,8 +255,14 @@ fn a_cancel_in_any_state_gives_one_outcome_and_frees_the_slot() {
         // From before the submission leaves, through probing and running, to after the outcome.
         for micros in (0..8_000).step_by(250) {
             let mut rig = Rig::running(Layout { workers: 2, slots: 1, ..Layout::default() });
-            let terms =
-                Terms { class: Class { policy, ..terms(3).class }, retries: 3, ..Terms::default() };
+            let terms = Terms {
+                class: Class {
+                    placement: PlacementTerms { policy, ..terms(3).class.placement },
+                    ..terms(3).class
+                },
+                retries: 3,
+                ..Terms::default()
+            };
             let tags = rig.submit(terms, [sleeps(2, 1), sleeps(4, 3_600_000)].concat());
             rig.run_for(Span::micros(micros));
             for _ in 0..2 {
@@ -277,7 +283,13 @@ fn a_timeout_stops_each_attempt() {
     let mut rig = Rig::running(Layout::default());
     rig.submit(
         Terms {
-            class: Class { timeout: Some(Span::millis(50)), ..Class::default() },
+            class: Class {
+                attempt: AttemptTerms {
+                    timeout: Some(Span::millis(50)),
+                    ..AttemptTerms::default()
+                },
+                ..Class::default()
+            },
             retries: 2,
             ..Terms::default()
         },
@@ -290,7 +302,10 @@ fn a_timeout_stops_each_attempt() {
 #[test]
 fn long_timeouts_leave_no_timers_behind() {
     let mut rig = Rig::running(Layout { slots: 256, ..Layout::default() });
-    let class = Class { timeout: Some(Span::secs(12 * 3600)), ..terms(3).class };
+    let class = Class {
+        attempt: AttemptTerms { timeout: Some(Span::secs(12 * 3600)), ..terms(3).class.attempt },
+        ..terms(3).class
+    };
     rig.submit(
         Terms { class, retries: 3, ..Terms::default() },
         [vec![Work::Noop; 990_000], sleeps(10_000, 1)].concat(),
@@ -400,7 +415,13 @@ fn a_scheduler_and_a_worker_that_die_together_lose_a_few_tasks_however_long_the_
     let only_first = Needs { labels: vec![("name".into(), "2".into())], ..Needs::default() };
     for (needs, most_lost) in [(None, 10), (only_first.shared(), 0)] {
         let mut rig = Rig::running(Layout { workers: 2, ..Layout::default() });
-        let terms = Terms { class: Class { needs, ..terms(0).class }, ..terms(0) };
+        let terms = Terms {
+            class: Class {
+                placement: PlacementTerms { needs, ..terms(0).class.placement },
+                ..terms(0).class
+            },
+            ..terms(0)
+        };
         rig.submit(terms, sleeps(1_000, 10));
         rig.run_for(Span::millis(500));
         let is_busy = |rig: &mut Rig, host| match &rig.cluster.peek(host).unwrap().machine().actor {

@@ -12,7 +12,8 @@ use spadger_client::Terms;
 use spadger_core::{Rng, Span, Time, seeded};
 use spadger_sim::Latency;
 use spadger_wire::{
-    BlobKind, Class, Data, DataOwner, NamedBlob, Needs, Order, Policy, Work, limits,
+    AttemptTerms, BlobKind, Class, Data, DataOwner, NamedBlob, Needs, Order, PlacementTerms,
+    Policy, Work, limits,
 };
 
 use crate::audit::Sickness;
@@ -115,7 +116,11 @@ fn job(rng: &mut Rng, rig: &Rig, weather: Weather, longest: Span) -> Step {
     let order = if rng.random_bool(0.1) { Order::Oldest } else { Order::LeastServed };
     let timeout = rng.random_bool(0.1).then(|| some_time(rng, longest));
     let mut terms = Terms {
-        class: Class { policy, order, prefetch: true, timeout, ..Class::default() },
+        class: Class {
+            placement: PlacementTerms { policy, order, ..PlacementTerms::default() },
+            attempt: AttemptTerms { prefetch: true, timeout, ..AttemptTerms::default() },
+            ..Class::default()
+        },
         retries: pick(rng, &[0, 1, 3]),
         patience: Span::FOREVER,
     };
@@ -154,13 +159,14 @@ pub(crate) fn share(rng: &mut Rng, rig: &Rig, terms: &mut Terms) {
         needs.labels.push(("zone".into(), "nowhere".into()));
         terms.patience = some_time(rng, Span::secs(2));
     }
-    terms.class.needs = needs.shared();
-    (terms.class.priority, terms.class.preemptible) = (rng.random_range(-1..=1), rng.random());
+    terms.class.placement.needs = needs.shared();
+    (terms.class.placement.priority, terms.class.attempt.preemptible) =
+        (rng.random_range(-1..=1), rng.random());
 }
 
 /// Has a job's tasks need some memory, GPUs or both, if any worker would then do.
 pub(crate) fn add_resources(rng: &mut Rng, rig: &Rig, class: &mut Class) {
-    let mut needs = class.needs.as_deref().cloned().unwrap_or_default();
+    let mut needs = class.placement.needs.as_deref().cloned().unwrap_or_default();
     for choices in [
         &["mem=1B", "mem=3B", "mem=4B", "mem=5B", "mem=7B", "mem=8B"][..],
         &["gpus=0.25", "gpus=1", "gpus=1.5"],
@@ -170,7 +176,7 @@ pub(crate) fn add_resources(rng: &mut Rng, rig: &Rig, class: &mut Class) {
         }
     }
     if rig.workers().any(|host| rig.profile(host).meets(&needs)) {
-        class.needs = needs.shared();
+        class.placement.needs = needs.shared();
     }
 }
 
@@ -329,7 +335,8 @@ fn churn_script(rng: &mut Rng, rig: &Rig) -> Vec<(Span, Step)> {
     for _ in 0..rng.random_range(1..6) {
         let client = rng.random_range(rig.clients());
         let mut terms = Terms { patience: Span::FOREVER, ..terms(pick(rng, &[0, 1])) };
-        terms.class.order = pick(rng, &[Order::LeastServed, Order::LeastServed, Order::Oldest]);
+        terms.class.placement.order =
+            pick(rng, &[Order::LeastServed, Order::LeastServed, Order::Oldest]);
         if rng.random_bool(0.3) {
             share(rng, rig, &mut terms);
         }
@@ -353,7 +360,7 @@ fn churn_script(rng: &mut Rng, rig: &Rig) -> Vec<(Span, Step)> {
 fn queue_script(rng: &mut Rng, rig: &Rig) -> Vec<(Span, Step)> {
     let mut steps: Vec<_> = rig.hosts().map(|host| (Span::ZERO, Step::Start(host))).collect();
     let mut terms = Terms { patience: Span::FOREVER, ..terms(pick(rng, &[0, 1])) };
-    terms.class.order = Order::Oldest;
+    terms.class.placement.order = Order::Oldest;
     let width = 12 * (rig.layout.workers * rig.layout.slots).min(10);
     for (second, client) in (2..).zip(rig.clients()) {
         let works =

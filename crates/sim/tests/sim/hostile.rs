@@ -188,7 +188,8 @@ fn trial(seed: u64) -> Vec<String> {
 
     for job in 0..40 {
         let (client, mut terms) = (rng.random_range(rig.clients()), terms(pick(rng, &[0, 1])));
-        terms.class.policy = pick(rng, &[&Policy::ALL[..], &[Policy::Adaptive; 5]].concat());
+        terms.class.placement.policy =
+            pick(rng, &[&Policy::ALL[..], &[Policy::Adaptive; 5]].concat());
         match rng.random_range(0..8) {
             0 | 1 => share(rng, &rig, &mut terms),
             2 => add_resources(rng, &rig, &mut terms.class),

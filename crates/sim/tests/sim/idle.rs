@@ -2,13 +2,19 @@
 
 use spadger_client::Terms;
 use spadger_core::Span;
-use spadger_wire::{Class, Needs};
+use spadger_wire::{Class, Needs, PlacementTerms};
 
 use crate::rig::{Layout, Rig, sleeps, terms};
 
 fn needing(need: &str) -> Terms {
     let needs = Needs { resources: vec![need.parse().unwrap()], ..Needs::default() };
-    Terms { class: Class { needs: needs.shared(), ..terms(0).class }, ..terms(0) }
+    Terms {
+        class: Class {
+            placement: PlacementTerms { needs: needs.shared(), ..terms(0).class.placement },
+            ..terms(0).class
+        },
+        ..terms(0)
+    }
 }
 
 fn running_on(rig: &Rig, host: u32) -> usize {

@@ -35,7 +35,7 @@ impl Trial {
     }
 
     fn needing(self, stream: usize, needs: Needs) -> Self {
-        self.with(|trial| trial.plans[stream].terms.class.needs = needs.shared())
+        self.with(|trial| trial.plans[stream].terms.class.placement.needs = needs.shared())
     }
 
     /// Every task must succeed on a worker that may run it. The world checks that slots are free.
@@ -97,7 +97,7 @@ fn monolithic_packs_or_spreads_and_serves_priorities_first() {
     let trial =
         Trial::new(Model::Monolithic, &[Scenario { demand: Demand::Load(1.2), ..SMALL }, light]);
     let behind = trial.mean(1);
-    assert!(trial.with(|it| it.plans[1].terms.class.priority = 1).mean(1) < behind / 2.0);
+    assert!(trial.with(|it| it.plans[1].terms.class.placement.priority = 1).mean(1) < behind / 2.0);
 }
 
 #[test]

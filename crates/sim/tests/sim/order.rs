@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use spadger_client::Terms;
 use spadger_core::{Span, Time};
-use spadger_wire::{Class, Order};
+use spadger_wire::{Class, Order, PlacementTerms};
 
 use crate::rig::{Layout, Rig, sleeps, terms};
 
@@ -56,7 +56,13 @@ fn clients_share_the_slots_whoever_came_first_and_however_long_their_tasks() {
 #[test]
 fn a_small_job_gets_the_next_slots_anywhere_unless_it_goes_oldest_first() {
     for (order, passes) in [(Order::LeastServed, true), (Order::Oldest, false)] {
-        let terms = Terms { class: Class { order, ..terms(1).class }, ..terms(1) };
+        let terms = Terms {
+            class: Class {
+                placement: PlacementTerms { order, ..terms(1).class.placement },
+                ..terms(1).class
+            },
+            ..terms(1)
+        };
         let mut rig = fleet(3, 40, 1);
         // Every slot is taken for 10 s, and one comes free every 250 ms.
         let staggered =
@@ -104,7 +110,13 @@ fn a_small_job_passes_its_clients_huge_first_one() {
 #[test]
 fn an_older_job_keeps_its_place_while_its_client_is_paused() {
     for schedulers in [1, 2] {
-        let terms = Terms { class: Class { order: Order::Oldest, ..terms(0).class }, ..terms(0) };
+        let terms = Terms {
+            class: Class {
+                placement: PlacementTerms { order: Order::Oldest, ..terms(0).class.placement },
+                ..terms(0).class
+            },
+            ..terms(0)
+        };
         let mut rig = fleet(schedulers, 2, 2);
         let (first, second) = (rig.clients().start, rig.clients().start + 1);
         let older = rig.submit(terms.clone(), sleeps(40, 500));

@@ -61,7 +61,7 @@ struct Room<'a> {
 
 impl Room<'_> {
     fn could_run(&self, class: &Class) -> bool {
-        class.needs.as_ref().is_none_or(|needs| self.profile.meets(needs))
+        class.placement.needs.as_ref().is_none_or(|needs| self.profile.meets(needs))
     }
 
     /// It is false where that depends on how fractions of devices were packed.

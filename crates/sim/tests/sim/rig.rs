@@ -11,7 +11,7 @@ use spadger_machine::{Input, Machine, Outbox, Peer, Violation};
 use spadger_scheduler::Scheduler;
 use spadger_sim::{Actor, Cluster, Latency};
 use spadger_wire::{
-    Band, Class, FromWorker, Message, Profile, Role, Tenant, ToClient, ToWorker, Work,
+    AttemptTerms, Band, Class, FromWorker, Message, Profile, Role, Tenant, ToClient, ToWorker, Work,
 };
 use spadger_worker::Worker;
 
@@ -104,7 +104,14 @@ pub(crate) struct Rig {
 }
 
 pub(crate) fn terms(retries: u8) -> Terms {
-    Terms { class: Class { prefetch: true, ..Class::default() }, retries, ..Terms::default() }
+    Terms {
+        class: Class {
+            attempt: AttemptTerms { prefetch: true, ..AttemptTerms::default() },
+            ..Class::default()
+        },
+        retries,
+        ..Terms::default()
+    }
 }
 
 pub(crate) fn sleeps(tasks: usize, millis: u64) -> Vec<Work> {
@@ -299,6 +306,7 @@ impl Rig {
         let job = (terms.clone(), (first as u64..).zip(works).map(spec).collect());
         let hopeless = terms
             .class
+            .placement
             .needs
             .as_ref()
             .is_some_and(|needs| !self.workers().any(|host| self.profile(host).meets(needs)));

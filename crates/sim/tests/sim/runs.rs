@@ -6,7 +6,7 @@ use spadger_loadgen::{
     Arrivals, Ideal, Latencies, Measurement, Pacing, Plan, Shape, TaskKind, WorkerPlan,
 };
 use spadger_sim::{Fleet, Latency, simulate};
-use spadger_wire::{Class, Policy};
+use spadger_wire::{AttemptTerms, Class, PlacementTerms, Policy};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Scenario {
@@ -81,7 +81,11 @@ impl Scenario {
                 ..Shape::default()
             },
             terms: Terms {
-                class: Class { policy: self.policy, prefetch: true, ..Class::default() },
+                class: Class {
+                    placement: PlacementTerms { policy: self.policy, ..PlacementTerms::default() },
+                    attempt: AttemptTerms { prefetch: true, ..AttemptTerms::default() },
+                    ..Class::default()
+                },
                 retries: 3,
                 ..Terms::default()
             },

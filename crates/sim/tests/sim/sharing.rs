@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use spadger_client::Terms;
 use spadger_core::{Span, Time};
-use spadger_wire::{Class, Needs, Policy, Status};
+use spadger_wire::{AttemptTerms, Class, Needs, PlacementTerms, Policy, Status};
 
 use crate::rig::{Layout, Rig, sleeps, terms};
 
@@ -13,11 +13,20 @@ fn one_worker(slots: u32) -> Rig {
 }
 
 fn with(class: Class) -> Terms {
-    Terms { class: Class { prefetch: true, ..class }, ..terms(1) }
+    Terms {
+        class: Class { attempt: AttemptTerms { prefetch: true, ..class.attempt }, ..class },
+        ..terms(1)
+    }
 }
 
 fn needing(needs: Needs) -> Terms {
-    Terms { patience: Span::secs(1), ..with(Class { needs: needs.shared(), ..Class::default() }) }
+    Terms {
+        patience: Span::secs(1),
+        ..with(Class {
+            placement: PlacementTerms { needs: needs.shared(), ..PlacementTerms::default() },
+            ..Class::default()
+        })
+    }
 }
 
 fn label(key: &str, value: impl ToString) -> Vec<(String, String)> {
@@ -33,11 +42,22 @@ fn starts(rig: &Rig, tags: Range<usize>) -> Vec<(Time, u32)> {
 fn a_higher_priority_takes_the_next_slot_ahead_of_tasks_that_are_at_the_worker_already() {
     for policy in Policy::ALL {
         let mut rig = one_worker(2);
-        rig.submit(with(Class { policy, ..Class::default() }), sleeps(300, 1));
+        rig.submit(
+            with(Class {
+                placement: PlacementTerms { policy, ..PlacementTerms::default() },
+                ..Class::default()
+            }),
+            sleeps(300, 1),
+        );
         rig.run_for(Span::millis(50));
         let sent = rig.cluster.now();
-        let urgent =
-            rig.submit(with(Class { policy, priority: 1, ..Class::default() }), sleeps(20, 1));
+        let urgent = rig.submit(
+            with(Class {
+                placement: PlacementTerms { policy, priority: 1, ..PlacementTerms::default() },
+                ..Class::default()
+            }),
+            sleeps(20, 1),
+        );
         rig.finish(true).unwrap();
 
         let (first, last) = (starts(&rig, urgent.clone())[0].0, starts(&rig, urgent)[19].0);
@@ -53,7 +73,11 @@ fn only_as_many_preemptible_tasks_make_way_as_need_to_and_they_spend_no_retry() 
     for policy in [Policy::Adaptive, Policy::Random] {
         let mut rig = one_worker(4);
         let class = |priority, preemptible| {
-            with(Class { policy, priority, preemptible, ..Class::default() })
+            with(Class {
+                placement: PlacementTerms { policy, priority, ..PlacementTerms::default() },
+                attempt: AttemptTerms { preemptible, ..AttemptTerms::default() },
+                ..Class::default()
+            })
         };
         for (priority, preemptible) in [(-2, false), (-1, true), (0, true), (1, true)] {
             rig.submit(class(priority, preemptible), sleeps(1, 1000));
@@ -78,14 +102,23 @@ fn shares_follow_the_weights_whatever_the_policies_and_an_idle_tenant_banks_noth
     ] {
         let mut rig = one_worker(4);
         let [light, heavy] = [rig.clients().start, rig.clients().end - 1];
-        let greedy =
-            Class { policy: policies[0], probe_ratio: "16".parse().unwrap(), ..Class::default() };
+        let greedy = Class {
+            placement: PlacementTerms {
+                policy: policies[0],
+                probe_ratio: "16".parse().unwrap(),
+                ..PlacementTerms::default()
+            },
+            ..Class::default()
+        };
         let first = rig.submit_from(light, with(greedy), sleeps(400, 100));
         rig.run_for(Span::secs(5));
         let window = rig.cluster.now()..rig.cluster.now() + Span::secs(4);
         let second = rig.submit_from(
             heavy,
-            with(Class { policy: policies[1], ..Class::default() }),
+            with(Class {
+                placement: PlacementTerms { policy: policies[1], ..PlacementTerms::default() },
+                ..Class::default()
+            }),
             sleeps(1000, 20),
         );
         rig.finish(true).unwrap();
@@ -196,12 +229,21 @@ fn a_wide_task_is_not_starved_by_narrow_ones_that_come_later() {
         [(Policy::Adaptive, 10), (Policy::Adaptive, 0), (Policy::Sparrow, 10), (Policy::Random, 10)]
     {
         let (mut rig, mut wide) = (one_worker(4), 0..0);
-        let narrow = with(Class { policy, ..Class::default() });
+        let narrow = with(Class {
+            placement: PlacementTerms { policy, ..PlacementTerms::default() },
+            ..Class::default()
+        });
         for round in 0..200 {
             rig.submit(narrow.clone(), sleeps(2, millis));
             if round == 20 {
                 let needs = Needs { slots: 4, ..Needs::default() }.shared();
-                wide = rig.submit(with(Class { needs, ..narrow.class.clone() }), sleeps(1, 10));
+                wide = rig.submit(
+                    with(Class {
+                        placement: PlacementTerms { needs, ..narrow.class.placement.clone() },
+                        ..narrow.class.clone()
+                    }),
+                    sleeps(1, 10),
+                );
             }
             rig.run_for(Span::millis(4));
         }

@@ -124,7 +124,13 @@ fn a_command_comes_out_with_its_standard_input() {
 fn needs_that_are_out_of_order_are_refused() {
     let needs =
         Needs { resources: samples::needs().into_iter().rev().collect(), ..Needs::default() };
-    let unsorted = one_job(Class { needs: Some(needs.into()), ..Class::default() }, noops(0..1));
+    let unsorted = one_job(
+        Class {
+            placement: PlacementTerms { needs: Some(needs.into()), ..PlacementTerms::default() },
+            ..Class::default()
+        },
+        noops(0..1),
+    );
     assert!(pass_alone(&unsorted).is_err());
 }
 
@@ -132,7 +138,14 @@ fn needs_that_are_out_of_order_are_refused() {
 fn a_class_is_sent_once_and_again_only_after_many_others() {
     let submit = |priority| {
         let needs = Needs { runner: Runner::Handler("a-long-name".into()), ..Needs::default() };
-        let class = Class { priority, needs: needs.shared(), ..Class::default() };
+        let class = Class {
+            placement: PlacementTerms {
+                priority,
+                needs: needs.shared(),
+                ..PlacementTerms::default()
+            },
+            ..Class::default()
+        };
         one_job(class, noops(0..1))
     };
     let mut link = Link::new(Direction::FromClient);

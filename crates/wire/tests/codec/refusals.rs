@@ -22,8 +22,11 @@ fn a_class_has_data_only_within_the_limits() {
     };
     let passes = |data: &Data| {
         let needs = Needs { runner: Runner::BroughtHandler, ..Needs::default() };
-        let class =
-            Class { needs: needs.shared(), data: Some(data.clone().into()), ..Class::default() };
+        let class = Class {
+            placement: PlacementTerms { needs: needs.shared(), ..PlacementTerms::default() },
+            data: Some(data.clone().into()),
+            ..Class::default()
+        };
         let submit =
             frame(FromClient::Submit { serial: 1, class, jobs: Vec::new(), tasks: noops(0..1) });
         Link::new(Direction::FromClient).pass([submit.clone()]) == Ok(vec![submit])
@@ -71,7 +74,10 @@ fn an_oversized_frame_is_refused_from_its_length_alone() {
 #[test]
 fn only_a_command_may_carry_standard_input() {
     let class = Class {
-        needs: Needs { runner: Runner::Command, ..Needs::default() }.shared(),
+        placement: PlacementTerms {
+            needs: Needs { runner: Runner::Command, ..Needs::default() }.shared(),
+            ..PlacementTerms::default()
+        },
         ..Class::default()
     };
     let passes = |payload| {
@@ -106,7 +112,10 @@ fn the_largest_page_of_clients_fits_a_frame() {
     let labels = vec![(text(), text()); limits::LABELS];
 
     let needs = Needs { preferred: labels.clone(), labels, ..Needs::default() };
-    let class = Class { needs: Some(needs.into()), ..Class::default() };
+    let class = Class {
+        placement: PlacementTerms { needs: Some(needs.into()), ..PlacementTerms::default() },
+        ..Class::default()
+    };
     let client = ClientEntry {
         profile: ClientProfile { name: text(), user: text(), host: text() }.into(),
         waiting_class: Some(class.clone()),

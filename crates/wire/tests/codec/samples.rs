@@ -32,13 +32,19 @@ fn delivery() -> Vec<Frame> {
     };
     let claim = Claim { tenant: TenantId(1), weight: 3, priority: -1, slots: 2 };
     let class = Class {
-        policy: Policy::Batch,
-        prefetch: true,
-        has_retry: true,
-        timeout: Some(Span(8)),
-        priority: -1,
-        preemptible: true,
-        needs: Some(needs.into()),
+        placement: PlacementTerms {
+            policy: Policy::Batch,
+            priority: -1,
+            needs: Some(needs.into()),
+            ..PlacementTerms::default()
+        },
+        attempt: AttemptTerms {
+            prefetch: true,
+            has_retry: true,
+            timeout: Some(Span(8)),
+            preemptible: true,
+            ..AttemptTerms::default()
+        },
         ..Class::default()
     };
     let task = |work, payload| Task { id: ID, work, payload: Bytes::from_static(payload).into() };
@@ -176,7 +182,10 @@ fn delivery() -> Vec<Frame> {
         (Policy::Random, Runner::Command),
     ] {
         let needs = Some(Needs { runner, ..Needs::default() }.into());
-        let class = Class { policy, needs, ..Class::default() };
+        let class = Class {
+            placement: PlacementTerms { policy, needs, ..PlacementTerms::default() },
+            ..Class::default()
+        };
         samples.push(one_job(class, [0, 1, 5, 6].map(counting).into()));
     }
     samples
@@ -196,7 +205,10 @@ fn trouble() -> Trouble {
 }
 
 fn progress() -> Progress {
-    let class = Class { priority: 4, ..Class::default() };
+    let class = Class {
+        placement: PlacementTerms { priority: 4, ..PlacementTerms::default() },
+        ..Class::default()
+    };
     Progress {
         age: Span(1),
         unfinished: 2,
@@ -227,10 +239,12 @@ pub(crate) fn client_entry() -> ClientEntry {
 
 fn placement() -> Vec<Frame> {
     let class = Class {
-        order: Order::Oldest,
-        tracked: true,
-
-        needs: Needs { resources: needs(), ..Needs::default() }.shared(),
+        placement: PlacementTerms {
+            order: Order::Oldest,
+            needs: Needs { resources: needs(), ..Needs::default() }.shared(),
+            ..PlacementTerms::default()
+        },
+        attempt: AttemptTerms { tracked: true, ..AttemptTerms::default() },
         ..Class::default()
     };
     let jobs = vec![JobPart { band: Band::of_stream(7), tasks: 1..3 }];
@@ -287,7 +301,11 @@ fn data() -> Vec<Frame> {
         ..Data::of(ATTACHMENT.tenant, DataOwner(NonZeroU32::MAX))
     };
     let needs = Needs { runner: Runner::BroughtHandler, ..Needs::default() };
-    let class = Class { needs: needs.shared(), data: Some(data.into()), ..Class::default() };
+    let class = Class {
+        placement: PlacementTerms { needs: needs.shared(), ..PlacementTerms::default() },
+        data: Some(data.into()),
+        ..Class::default()
+    };
     let request = ChunkRequest { number: 7, blob: id, index: 2 };
     vec![
         one_job(class, noops(0..1)),
