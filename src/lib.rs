@@ -38,7 +38,4 @@ pub mod cli;
 #[doc(no_inline)]
 pub use bytes::Bytes;
 #[doc(inline)]
-pub use spadger_library::{
-    Blob, Blobs, Canceller, Client, Command, Error, Fleet, Job, Outcome, Outcomes, Output, Sender,
-    Status, Task, Worker, WorkerBuilder,
-};
+pub use spadger_library::*;

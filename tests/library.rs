@@ -1,5 +1,7 @@
 //! The library, as another program would use it.
 
+#[path = "library/dependencies.rs"]
+mod dependencies;
 #[path = "released/0.1/api.rs"]
 mod released_0_1;
 #[path = "released/0.2/api.rs"]
@@ -212,4 +214,13 @@ async fn a_worker_joins_and_drains_without_costing_a_task_but_one_that_is_droppe
     started.acquire().await.unwrap().forget();
     drop(worker);
     assert_eq!(outcomes.next().await.unwrap().status(), Status::Lost);
+}
+
+#[tokio::test]
+async fn a_job_that_gives_up_together_fails_each_task_that_no_worker_suits() {
+    let client = connect([echoer()]).await;
+    let job = Job::handler("absent").wait_for_worker(Duration::from_secs(1));
+    // Each lot's own wait would add up to over an hour.
+    let outcomes = client.submit(job.in_flight(1).give_up_together(), vec!["x"; 4000]);
+    assert!(outcomes.all(async |outcome| outcome.status() == Status::Unplaced).await);
 }

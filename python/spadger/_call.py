@@ -41,9 +41,8 @@ class Call:
         self.arguments = arguments
         # The results of the futures among its arguments, once they all have one.
         self.inputs = _NO_INPUTS
-        # The retries that it has left.
         self.retries = retries
-        # The worker at which it has just raised an exception, if any. A salvage must run there instead.
+        # The worker at which its items have just failed, if any. A salvage must run there instead.
         self.avoided = avoided
         # The memory that it holds.
         self.size = len(arguments.data) + arguments.copied + function.parcel.copied

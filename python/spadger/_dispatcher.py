@@ -73,8 +73,7 @@ class Dispatcher:
         self._count_slots()
 
         self._errands: deque[Callable[[], object]] = deque()
-        # With how many futures each still waits for.
-        self._waiting: dict[Call, int] = {}
+        self._waiting = _native.Dependencies()
         # The results that calls share, until they end.
         self._shared_inputs: dict[Call, list[Parcel]] = {}
         self._queued: deque[Call] = deque()
@@ -195,9 +194,9 @@ class Dispatcher:
             self._run_errands()
             for call in self._sent.values():
                 call.future.set_exception(self._failure)
-            for call in [*self._waiting, *self._queued]:
+            for call in [*self._waiting.remove(None), *self._queued]:
                 _fail(call.future, self._failure)
-            for calls in (self._sent, self._waiting, self._queued, self._shared_inputs):
+            for calls in (self._sent, self._queued, self._shared_inputs):
                 calls.clear()
         finally:
             self._settled.set()
@@ -265,9 +264,9 @@ class Dispatcher:
         if not self._errands:
             self._send_queued()
         others = set()
-        for call, (index, status, data, ran, attempts, worker) in zip(calls, endings, strict=True):
+        for call, (index, status, data, ran, worker) in zip(calls, endings, strict=True):
             if call:
-                self._conclude(call, status, data, ran, attempts, worker)
+                self._conclude(call, status, data, ran, worker)
             else:
                 others.add(index)
         self._run_errands()
@@ -312,7 +311,7 @@ class Dispatcher:
         self._in_flight += call.cost
 
     def _conclude(
-        self, call: Call, status: str, data: bytes, seconds: float, tries: int, worker: str | None
+        self, call: Call, status: str, data: bytes, seconds: float, worker: str | None
     ) -> None:
         is_batch = call.function.flags & _OF_MAP
         call.function.usage.record(seconds)
@@ -323,22 +322,9 @@ class Dispatcher:
 
         answer = read_answer(status, data, seconds, worker)
         if status == "unplaced" and not call.function.flags & _wire.SALVAGE:
-            answer = self._give_up_on_queue(answer)
+            answer = answer._replace(error=CallError(self._lack or str(answer.error)))
         elif status == "cancelled" and self._failure:
             answer = answer._replace(error=self._failure)
-        # The library has retried a crash already, but takes an exception for an answer.
-        if (
-            not is_batch
-            and answer.error is not None
-            and status == "answered"
-            and tries <= call.retries
-            and not self._failure
-        ):
-            call.retries -= tries
-            call.avoided = worker
-            with self._lock:
-                self._send(call)
-            return
         self._let_go(call)
         if is_batch:
             call.future.set_result(answer)
@@ -347,38 +333,24 @@ class Dispatcher:
         else:
             _succeed(call.future, answer.result)
 
-    def _give_up_on_queue(self, answer: Answer) -> Answer:
-        """No worker can run a call. Those behind it would each wait as long, to learn the same."""
-        cause = Workers(self._connection).lack_of_python() or str(answer.error)
-        for _ in range(len(self._queued)):
-            call = self._queued.popleft()
-            self._let_go(call)
-            _fail(call.future, CallError(cause))
-        return answer._replace(error=CallError(cause))
-
     def _await_inputs(self, call: Call) -> None:
-        self._waiting[call] = len(call.arguments.futures)
+        self._waiting.hold(id(call.future), call, list(map(id, call.arguments.futures)))
         # As errands, a long chain's failure passes down in a loop, and not by recursion.
         notify = functools.partial(self.post, self._take_input)
         for future in (call.future, *call.arguments.futures):
-            future.add_done_callback(_once(notify, call))
+            future.add_done_callback(notify)
 
-    def _take_input(self, call: Call, future: Future[Any]) -> None:
-        """`future` is done. It is one of the call's inputs, or else its own."""
-        if call not in self._waiting:
-            return
+    def _take_input(self, future: Future[Any]) -> None:
+        """`future` is done. Calls may wait for it, or it may be that of a call which waits."""
+        key = id(future)
         if future.cancelled():
-            del self._waiting[call]
-            call.future.cancel()
-            call.future.set_running_or_notify_cancel()
+            _cancel(self._waiting.remove(key) + self._waiting.fail(key))
         elif (error := future.exception()) is not None:
-            del self._waiting[call]
-            _fail(call.future, error)
-        elif self._waiting[call] > 1:
-            self._waiting[call] -= 1
+            for call in self._waiting.fail(key):
+                _fail(call.future, error)
         else:
-            del self._waiting[call]
-            self._queue_with_inputs(call)
+            for call in self._waiting.succeed(key):
+                self._queue_with_inputs(call)
 
     def _queue_with_inputs(self, call: Call) -> None:
         try:
@@ -397,7 +369,8 @@ class Dispatcher:
     def _cancel_unsent(self) -> None:
         # Whether a call that has a free slot runs should not turn on which thread was quicker.
         self._send_queued()
-        for call in [*self._waiting, *self._queued.copy()]:
+        _cancel(self._waiting.remove(None))
+        for call in self._queued.copy():
             call.future.cancel()
 
     def _stop_sent(self, futures: set[Future[Any]]) -> None:
@@ -417,7 +390,8 @@ class Dispatcher:
                 self._gate.notify_all()
 
     def _count_slots(self) -> None:
-        slots = max(1, Workers(self._connection).slots)
+        workers = Workers(self._connection)
+        slots, self._lack = max(1, workers.slots), workers.lack_of_python()
         self.slots = min(slots, self._limit or slots)
         self._is_limited = self.slots < slots
         self._window = _FULL_COST * (self.slots if self._is_limited else 2 * self.slots)
@@ -443,7 +417,7 @@ def _fail(future: Future[Any], error: BaseException) -> None:
         future.set_exception(error)
 
 
-def _once(notify: Callable[[Call, Future[Any]], None], call: Call) -> Callable[[Future[Any]], None]:
-    """A future keeps its callbacks for ever. This one then lets go of the call and its inputs."""
-    calls = [call]
-    return lambda future: notify(calls.pop(), future)
+def _cancel(calls: list[Call]) -> None:
+    for call in calls:
+        call.future.cancel()
+        call.future.set_running_or_notify_cancel()

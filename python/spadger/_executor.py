@@ -278,7 +278,7 @@ def _start_local(max_workers: int | None, resources: list[str], terms: Terms) ->
     slots = max_workers or cores
     _check_range("max_workers", slots, 1, _MOST_SLOTS)
     command = _launch.command(slots, cores, os.uname().nodename)
-    return _native.Connection(Local(slots, sys.executable, command, resources), terms)
+    return _native.Connection(Local(slots, command, resources), terms)
 
 
 def _check_range(name: str, value: int, least: int, most: int) -> None:

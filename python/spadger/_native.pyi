@@ -1,10 +1,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, TypeAlias, final
 
+from ._call import Call
 from ._settings import Local, Remote, Terms
 
 _Status: TypeAlias = Literal["answered", "failed", "timed out", "cancelled", "lost", "unplaced"]
-_Ended: TypeAlias = tuple[int, _Status, bytes, float, int, str | None]
+_Ended: TypeAlias = tuple[int, _Status, bytes, float, str | None]
 
 @final
 class Blob:
@@ -49,6 +50,14 @@ class Answers:
         loads: Callable[[bytes], object],
         dumps: Callable[[object], bytes],
     ) -> tuple[int, bytes, BaseException | None]: ...
+
+@final
+class Dependencies:
+    def __bool__(self) -> bool: ...
+    def hold(self, key: int, call: Call, inputs: list[int]) -> None: ...
+    def succeed(self, input: int) -> list[Call]: ...
+    def fail(self, input: int) -> list[Call]: ...
+    def remove(self, key: int | None) -> list[Call]: ...
 
 @final
 class Items:

@@ -19,7 +19,6 @@ class Local(NamedTuple):
     """A fleet in this process, with one worker."""
 
     slots: int
-    interpreter: str
     command: str
     resources: list[str]
 

@@ -1,17 +1,7 @@
 //! Bytes that are sent to each worker once.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::Mutex;
-
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
-use spadger_library::internal::BlobExt;
-use spadger_wire::{BlobId, limits};
-
-use crate::lock;
-
-static TEMPORARY: Mutex<Temporary> =
-    Mutex::new(Temporary { alive: BTreeMap::new(), dropped: VecDeque::new() });
 
 /// A copy of some buffers, one after another.
 #[pyclass(frozen, module = "spadger._native")]
@@ -20,15 +10,6 @@ pub(crate) struct Blob {
     /// What calls know it by. The same content has the same name.
     #[pyo3(get)]
     pub(crate) name: String,
-    /// Whether workers should not keep it once it has been dropped here.
-    is_temporary: bool,
-}
-
-struct Temporary {
-    /// With how many objects have that content.
-    alive: BTreeMap<BlobId, usize>,
-    /// The latest that have none left.
-    dropped: VecDeque<BlobId>,
 }
 
 #[pymethods]
@@ -44,35 +25,7 @@ impl Blob {
             start = end;
         }
         let blob = py.detach(|| spadger::Blob::new(bytes));
-        let name = blob.id().hash[..16].iter().map(|byte| format!("{byte:02x}")).collect();
-        if is_temporary {
-            let mut temporary = lock(&TEMPORARY);
-            *temporary.alive.entry(blob.id()).or_default() += 1;
-            temporary.dropped.retain(|&id| id != blob.id());
-        }
-        Ok(Self { blob, name, is_temporary })
+        let name = blob.hash()[..16].iter().map(|byte| format!("{byte:02x}")).collect();
+        Ok(Self { blob: if is_temporary { blob.temporary() } else { blob }, name })
     }
-}
-
-impl Drop for Blob {
-    fn drop(&mut self) {
-        if !self.is_temporary {
-            return;
-        }
-        let (Temporary { alive, dropped }, id) = (&mut *lock(&TEMPORARY), self.blob.id());
-        let count = alive.entry(id).or_insert(1);
-        *count -= 1;
-        if *count == 0 {
-            alive.remove(&id);
-            if dropped.len() == limits::DROPPED_BLOBS {
-                dropped.pop_front();
-            }
-            dropped.push_back(id);
-        }
-    }
-}
-
-/// The temporary blobs that have been dropped most lately.
-pub(crate) fn dropped() -> Vec<BlobId> {
-    lock(&TEMPORARY).dropped.iter().copied().collect()
 }

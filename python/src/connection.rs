@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
@@ -11,16 +10,15 @@ use futures_util::FutureExt;
 use pyo3::exceptions::{PyConnectionError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use spadger::{Client, Error, Fleet, Job, Outcome, Outcomes, Sender, Status, Task, Worker};
-use spadger_library::internal::{
-    Access, Attached, ClientExt, Event, JobExt, LiveOutput, TaskExt, WorkerExt,
+use spadger::{
+    Access, Client, Error, Files, Fleet, Job, LiveEvent, LiveOutput, Outcome, Outcomes, Sender,
+    Status, Task, Worker, WorkerBuilder, WorkerInfo,
 };
 use spadger_os::environment;
-use spadger_wire::{Need, Needs, Profile};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Notify;
 
-use crate::blob::{self, Blob};
+use crate::blob::Blob;
 use crate::{lock, warnings};
 
 /// How long closing waits for a local fleet's processes to be gone.
@@ -34,7 +32,8 @@ static OWNER: OnceLock<u32> = OnceLock::new();
 pub(crate) struct Connection {
     runtime: Runtime,
     terms: Terms,
-    needs: Needs,
+    /// Its job, short of the setup.
+    job: Job,
     /// This, the sender and the receiver are gone once it is closed.
     client: Mutex<Option<Client>>,
     sender: Mutex<Option<Sender>>,
@@ -52,7 +51,7 @@ struct Receiver {
 /// Python's `_settings.Local` and `_settings.Remote`.
 #[derive(FromPyObject)]
 enum Place {
-    Local { slots: u32, interpreter: OsString, command: OsString, resources: Vec<String> },
+    Local { slots: u32, command: OsString, resources: Vec<String> },
     Remote { addresses: String, key: Option<PathBuf>, name: String },
 }
 
@@ -73,9 +72,9 @@ struct Terms {
     paths: Vec<(PathBuf, PathBuf)>,
 }
 
-/// A task's index, its status, its answer or else the cause, its seconds of running, its attempts,
+/// A task's index, its status, its answer or else the cause, its seconds of running,
 /// and its worker if it failed there.
-type Ended = (u64, &'static str, Py<PyBytes>, f64, u32, Option<String>);
+type Ended = (u64, &'static str, Py<PyBytes>, f64, Option<String>);
 /// A task's index, and a note from its process.
 type Note = (u64, Py<PyBytes>);
 
@@ -96,7 +95,7 @@ impl Connection {
         Ok(Self {
             runtime,
             terms,
-            needs: job.needs().clone(),
+            job,
             client: Mutex::new(Some(client)),
             sender: Mutex::default(),
             receiver: Mutex::default(),
@@ -134,17 +133,14 @@ impl Connection {
         for Blob { name, blob, .. } in blobs.iter().map(Py::get) {
             task = task.attach(name, blob);
         }
-        if !blobs.is_empty() {
-            task = task.dropping(blob::dropped());
-        }
         if let Some(retries) = retries {
-            task = task.with_retries(retries);
+            task = task.retries(retries);
         }
         if let Some(worker) = worker {
-            task = if is_bound { bound_to(worker, task) } else { task.avoiding(worker) };
+            task = if is_bound { bound_to(worker, task) } else { task.avoid(worker) };
         }
         if !prefetch {
-            task = task.without_prefetch();
+            task = task.prefetch(false);
         }
         self.submit(task)
     }
@@ -183,7 +179,7 @@ impl Connection {
         let (events, ended) = py.detach(take).ok_or_else(|| to_exception(self.closed()))?;
         let mut notes = Vec::new();
         for (index, event) in events {
-            if let Event::Printed { stderr, .. } = event
+            if let LiveEvent::Printed { stderr, .. } = event
                 && !stderr.is_empty()
             {
                 notes.push((index, PyBytes::new(py, &stderr.to_bytes()?).unbind()));
@@ -207,7 +203,7 @@ impl Connection {
     /// Has the idle processes exit. It returns the indices of tasks that end once those have.
     fn end_processes(&self) -> PyResult<Vec<u64>> {
         let used = lock(&self.receiver).as_mut().map(|it| std::mem::take(&mut it.used));
-        let farewell = Task::from("").with_retries(0).without_prefetch();
+        let farewell = Task::from("").retries(0).prefetch(false);
         used.into_iter().flatten().map(|it| self.submit(bound_to(it, farewell.clone()))).collect()
     }
 
@@ -215,11 +211,11 @@ impl Connection {
     /// executor's calls it can run at once.
     fn workers(&self, py: Python<'_>) -> PyResult<Vec<(String, Vec<String>, u64)>> {
         let client = self.client().map_err(to_exception)?;
-        let profiles = py.detach(|| self.runtime.block_on(client.workers()));
-        let describe = |worker: &Profile| {
-            (worker.name.clone(), worker.handlers.clone(), worker.most_at_once(&self.needs))
+        let workers = py.detach(|| self.runtime.block_on(client.workers()));
+        let describe = |worker: &WorkerInfo| {
+            (worker.name().into(), worker.handlers().into(), worker.capacity_for(&self.job))
         };
-        Ok(profiles.iter().map(|worker| describe(worker)).collect())
+        Ok(workers.iter().map(describe).collect())
     }
 
     /// Stops the tasks that are left, and any local fleet.
@@ -270,10 +266,9 @@ impl Drop for Connection {
 impl Place {
     async fn fleet(self, handler: &str) -> Result<Fleet, Error> {
         match self {
-            Self::Local { slots, interpreter, command, resources } => {
-                let python = spadger_exec::Python { interpreter, command, shares_output: true };
-                let worker = Worker::builder().slots(slots).resources(&parse_all(&resources)?);
-                Fleet::local([worker.python(handler, python)]).await
+            Self::Local { slots, command, resources } => {
+                let worker = Worker::builder().slots(slots).client_handler(handler, command);
+                Fleet::local([parse_all(worker, &resources, WorkerBuilder::parse_resource)?]).await
             }
             Self::Remote { addresses, key, name } => {
                 let fleet = Fleet::at(&addresses).client_name(name);
@@ -289,16 +284,16 @@ impl Place {
 impl Terms {
     /// Python decides how many tasks are in flight, so the job sets no limit.
     fn job(&self, blobs: &BTreeMap<String, Py<Blob>>) -> Result<Job, Error> {
-        let mut files = Attached::walk(self.paths.clone())
-            .and_then(|entries| Attached::files(entries, Access::Shared, u64::MAX))
-            .map_err(Error::Invalid)?;
+        let mut files = Files::read(Files::list(self.paths.clone())?, Access::Shared, u64::MAX)?;
         for (name, blob) in blobs {
-            files.add_named(name.clone(), &blob.get().blob);
+            files.attach(name, &blob.get().blob);
         }
-        let mut job = Job::python(&self.handler, files)
-            .with_error_reader(exception_in)
+        let mut job = Job::client_handler(&self.handler)
+            .files(files)
+            .errors_in_answers(exception_in)
             .in_flight(usize::MAX)
-            .without_input_limit()
+            .input_in_flight(usize::MAX)
+            .give_up_together()
             .retries(self.retries)
             .priority(self.priority);
         if let Some(timeout) = self.timeout {
@@ -313,10 +308,7 @@ impl Terms {
         for (key, value) in &self.prefer {
             job = job.prefer(key, value);
         }
-        for need in parse_all::<Need>(&self.needs)? {
-            job = job.with_need(need);
-        }
-        Ok(job)
+        parse_all(job, &self.needs, Job::parse_need)
     }
 }
 
@@ -335,13 +327,18 @@ fn refuse_fork() -> PyResult<()> {
 }
 
 fn bound_to(worker: String, task: Task) -> Task {
-    task.require("name", worker).without_waiting_for_worker()
+    task.require("name", worker).wait_for_worker(Duration::ZERO)
 }
 
-fn parse_all<T: FromStr<Err = String>>(texts: &[String]) -> Result<Vec<T>, Error> {
-    let parse =
-        |text: &String| text.parse().map_err(|cause| Error::Invalid(format!("{text}: {cause}")));
-    texts.iter().map(parse).collect()
+/// Adds each of `texts` to `settings`.
+fn parse_all<T>(
+    settings: T,
+    texts: &[String],
+    add: fn(T, &str) -> Result<T, Error>,
+) -> Result<T, Error> {
+    texts.iter().try_fold(settings, |settings, text| {
+        add(settings, text).map_err(|cause| Error::Invalid(format!("{text}: {cause}")))
+    })
 }
 
 fn describe(py: Python<'_>, outcome: &Outcome) -> Ended {
@@ -360,7 +357,7 @@ fn describe(py: Python<'_>, outcome: &Outcome) -> Ended {
     let has_failed = status != "answered" || exception_in(&bytes).is_some();
     let worker = outcome.worker().filter(|_| has_failed).map(String::from);
     let bytes = PyBytes::new(py, &bytes).unbind();
-    (outcome.index(), status, bytes, outcome.run_time().as_secs_f64(), outcome.attempts(), worker)
+    (outcome.index(), status, bytes, outcome.run_time().as_secs_f64(), worker)
 }
 
 /// The summary of the exception in an answer, if it has one. `_wire.py` gives the form.

@@ -6,6 +6,7 @@ mod answers;
 mod blob;
 mod connection;
 mod contents;
+mod dependencies;
 mod items;
 mod journal;
 mod records;
@@ -27,6 +28,8 @@ mod _native {
     use super::connection::Connection;
     #[pymodule_export]
     use super::contents::have_same_parts;
+    #[pymodule_export]
+    use super::dependencies::Dependencies;
     #[pymodule_export]
     use super::items::Items;
     #[pymodule_export]

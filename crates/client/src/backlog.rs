@@ -171,10 +171,14 @@ impl<S: Source> Backlog<S> {
         match outcome.status {
             Status::Succeeded => {
                 let error = self.source.error_in(task.spec.tag, &outcome);
+                let is_retried = error.is_some() && task.has_retry() && !task.cancelled;
                 if (error.is_some() || !self.suspects.is_empty())
                     && let Some(site) = site
                 {
                     self.note_answer(now, &task, site, error);
+                }
+                if is_retried {
+                    return self.retry(now, task, Status::Failed, site);
                 }
                 self.succeeded += 1;
                 self.complete(now, task, outcome, site);
@@ -204,7 +208,7 @@ impl<S: Source> Backlog<S> {
     fn conclude_unsuccessful(
         &mut self,
         now: Time,
-        mut task: Pending,
+        task: Pending,
         mut outcome: Outcome,
         site: Option<Site<'_>>,
     ) {
@@ -241,14 +245,19 @@ impl<S: Source> Backlog<S> {
             self.failed += u64::from(outcome.status != Status::Cancelled);
             return self.complete(now, task, outcome, site);
         }
-        tracing::debug!(tag = task.spec.tag, status = ?outcome.status, "spending a retry");
-        self.source.restart(task.spec.tag, outcome.status);
+        self.retry(now, task, outcome.status, blamed);
+    }
+
+    /// Spends a retry after an attempt that ended with `status`. It avoids any `blamed` worker.
+    fn retry(&mut self, now: Time, mut task: Pending, status: Status, blamed: Option<Site<'_>>) {
+        tracing::debug!(tag = task.spec.tag, ?status, "spending a retry");
+        self.source.restart(task.spec.tag, status);
         if let Some(site) = blamed {
-            let class = self.suspects.class_for_retry(class, site);
+            let class = self.suspects.class_for_retry(&task.terms.class, site);
             task = task.with_class(class);
         }
         let retry = Pending { retries: task.retries + 1, ..task.next_attempt() };
-        if outcome.status == Status::Lost {
+        if status == Status::Lost {
             let at = now + Span(self.rng.random_range(0..spread(retry.retries).0));
             self.delayed.insert((at, retry.spec.tag), retry);
         } else {

@@ -25,7 +25,7 @@ pub trait Source {
     fn complete(&mut self, now: Time, tag: u64, outcome: Outcome, trail: Trail<'_>);
 
     /// What went wrong in an attempt, if that is an answer which reports an error. Such an attempt
-    /// has succeeded as far as retries go, and still counts against its worker.
+    /// counts against its worker and is retried, as a failure is. The last is still a success.
     #[inline]
     fn error_in(&self, _tag: u64, _answer: &Outcome) -> Option<String> {
         None

@@ -11,7 +11,11 @@ use bytes::Bytes;
 use spadger_os::files::Stamp;
 use spadger_wire::{BlobId, Digest, limits};
 
-use crate::Error;
+use crate::lease::Lease;
+use crate::{Error, Output};
+
+/// The longest output that is copied to memory to be shared.
+const MOST_COPIED: u64 = 32 << 20;
 
 /// A value or a file of up to 64 GiB that tasks can share. Clones are cheap.
 ///
@@ -40,6 +44,8 @@ use crate::Error;
 pub struct Blob {
     pub(crate) id: BlobId,
     content: Arc<Content>,
+    #[allow(dead_code, reason = "dropping it is its use")]
+    lease: Option<Arc<Lease>>,
 }
 
 /// The blobs that were attached to a call.
@@ -64,7 +70,7 @@ impl Blob {
     /// Shares a value in memory, which is not copied. This blocks while it hashes the value.
     pub fn new(value: impl Into<Bytes>) -> Self {
         let bytes = value.into();
-        Self { id: id_of(&bytes), content: Arc::new(Content::Memory(bytes)) }
+        Self { id: id_of(&bytes), content: Arc::new(Content::Memory(bytes)), lease: None }
     }
 
     /// Shares a file. This blocks while it reads the file through, to hash it.
@@ -76,6 +82,18 @@ impl Blob {
         Self::read_through(path).map_err(|cause| {
             Error::Io(io::Error::new(cause.kind(), format!("{}: {cause}", path.display())))
         })
+    }
+
+    /// The same blob, which workers need not keep once it and its clones are dropped. They hear of
+    /// that with this process's next tasks that have blobs.
+    #[must_use]
+    pub fn temporary(self) -> Self {
+        Self { lease: Some(Arc::new(Lease::new(self.id))), ..self }
+    }
+
+    /// The BLAKE3 hash of its content.
+    pub fn hash(&self) -> [u8; 32] {
+        self.id.hash
     }
 
     /// Its length in bytes.
@@ -93,7 +111,19 @@ impl Blob {
         let start = file.metadata()?.len();
         file.write_all_at(bytes, start)?;
         let content = Content::Spilled { file: Arc::clone(file), start };
-        Ok(Self { id: id_of(bytes), content: Arc::new(content) })
+        Ok(Self { id: id_of(bytes), content: Arc::new(content), lease: None })
+    }
+
+    /// Shares a task's output, from a temporary file if it is large. This blocks.
+    pub(crate) fn of_output(output: &Output) -> io::Result<Self> {
+        if output.len() <= MOST_COPIED {
+            return output.to_bytes().map(Self::new);
+        }
+        let (mut file, mut digest) = (tempfile::tempfile()?, Digest::default());
+        io::copy(&mut output.reader(), &mut file)?;
+        io::copy(&mut output.reader(), &mut digest)?;
+        let content = Content::Spilled { file: Arc::new(file), start: 0 };
+        Ok(Self { id: digest.id(), content: Arc::new(content), lease: None })
     }
 
     /// What it shares with its clones, and with no other blob that is alive.
@@ -143,7 +173,7 @@ impl Blob {
         io::copy(&mut BufReader::with_capacity(limits::CHUNK, &file), &mut digest)?;
         check_unchanged(&file, stamp)?;
         let content = Content::Named { path: std::path::absolute(path)?, stamp };
-        Ok(Self { id: digest.id(), content: Arc::new(content) })
+        Ok(Self { id: digest.id(), content: Arc::new(content), lease: None })
     }
 }
 

@@ -1,30 +1,20 @@
 //! What has come so far of one attempt's output, which arrives in numbered parts.
 
-use bytes::Bytes;
 use spadger_wire::task_io::{FilePiece, Printed};
 
-use crate::Output;
 use crate::outcome::Details;
 use crate::spool::Spool;
+use crate::{Output, ReturnedFile};
 
 #[derive(Debug, Default)]
 pub(crate) struct Capture {
     parts: u64,
     pub(crate) stdout: Output,
     pub(crate) details: Details,
+    /// The error that a long answer reports in its first part, if any.
+    pub(crate) reported_error: Option<String>,
     /// Why the output could not be kept.
     pub(crate) write_error: Option<String>,
-}
-
-/// A folder or a file that a command has returned.
-#[derive(Clone, Debug)]
-pub struct Returned {
-    /// Its path in the scratch folder, as the worker gives it. Nothing has checked it.
-    pub path: Bytes,
-    /// Whether it is a file with its run bit.
-    pub executable: bool,
-    /// `None` for a folder.
-    pub content: Option<Output>,
 }
 
 impl Capture {
@@ -56,16 +46,16 @@ impl Capture {
         let returned = &mut self.details.returned;
         let bytes = match piece {
             FilePiece::Folder { path } => {
-                return returned.push(Returned { path, executable: false, content: None });
+                return returned.push(ReturnedFile { path, executable: false, content: None });
             }
             FilePiece::File { path, executable, bytes } => {
-                returned.push(Returned { path, executable, content: Some(Output::default()) });
+                returned.push(ReturnedFile { path, executable, content: Some(Output::default()) });
                 bytes
             }
             FilePiece::More(bytes) => bytes,
         };
-        if let Some(Returned { content: Some(content), .. }) = returned.last_mut() {
-            spool.append(content, bytes);
+        if let Some(ReturnedFile { content: Some(content), .. }) = returned.last_mut() {
+            content.append(bytes, spool);
         }
     }
 }

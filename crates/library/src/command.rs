@@ -5,9 +5,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use bytes::Bytes;
-use spadger_wire::task_io::{CommandLine, CommandTask};
+use spadger_exec::SharedStdin;
+use spadger_wire::task_io::{CommandLine, CommandTask, Returning, Stdin};
 
-/// A process for a worker to run, with no standard input. A cancel or a timeout stops all its descendants.
+/// A process for a worker to run. A cancel or a timeout stops all its descendants.
 ///
 /// It has the worker's environment, with `SPADGER_TASK` (its index plus one, unless that is set
 /// here) and `SPADGER_ATTEMPT` (from 1).
@@ -39,7 +40,12 @@ impl Command {
         Self::of(CommandLine { arguments: arguments.collect(), ..CommandLine::default() })
     }
 
-    pub(crate) fn of(line: CommandLine) -> Self {
+    /// As [`Command::new`], with arguments that are not copied.
+    pub fn with_arguments(program: Bytes, arguments: Vec<Bytes>) -> Self {
+        Self::of(CommandLine { program: Some(program), arguments, ..CommandLine::default() })
+    }
+
+    fn of(line: CommandLine) -> Self {
         Self(CommandTask { line, ..CommandTask::default() })
     }
 
@@ -67,6 +73,30 @@ impl Command {
     #[must_use]
     pub fn current_dir(mut self, folder: impl AsRef<Path>) -> Self {
         self.0.line.folder = Some(bytes(folder.as_ref()));
+        self
+    }
+
+    /// Sends these bytes with it, one piece after another, as its standard input.
+    #[must_use]
+    pub fn stdin(mut self, pieces: Vec<Bytes>) -> Self {
+        self.0.options.stdin = Stdin::Attached;
+        self.0.attached = pieces;
+        self
+    }
+
+    /// Gives it a standard input of any size that is not sent, and so works only on a
+    /// [local](crate::Fleet::local) fleet. Keep `shared` until the task has ended.
+    #[must_use]
+    pub fn shared_stdin(mut self, shared: &SharedStdin) -> Self {
+        self.0.options.stdin = shared.stdin();
+        self
+    }
+
+    /// Has these files and folders of its scratch folder [sent back](crate::Outcome::take_returned), if it succeeds.
+    #[must_use]
+    pub fn returning(mut self, paths: Vec<Bytes>, how: Returning) -> Self {
+        self.0.options.returning = how;
+        self.0.returns = paths;
         self
     }
 }

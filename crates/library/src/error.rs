@@ -2,7 +2,9 @@
 
 use std::io;
 
-use crate::Outcome;
+use bytes::Bytes;
+
+use crate::{Outcome, Status};
 
 /// Why something could not be done. Each message names the cause.
 #[derive(Debug, thiserror::Error)]
@@ -30,4 +32,14 @@ pub enum Error {
     /// The operating system refused something.
     #[error(transparent)]
     Io(#[from] io::Error),
+}
+
+impl Outcome {
+    /// The output in memory if the task succeeded, and otherwise [`Error::Task`].
+    pub fn into_result(self) -> Result<Bytes, Error> {
+        match self.status {
+            Status::Succeeded => Ok(self.output.into_bytes()?),
+            _ => Err(Error::Task(Box::new(self))),
+        }
+    }
 }

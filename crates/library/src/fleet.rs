@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use spadger_core::Span;
-use spadger_link::{Node, Timeouts};
-use spadger_machine::Machine;
-use spadger_net::{Handle, Key, Network};
-use spadger_nodes::{Hosting, LocalFleet, Nodes, describe};
+use spadger_link::Timeouts;
+use spadger_net::{Key, Network};
+use spadger_nodes::{Hosting, LocalFleet, Nodes};
 use spadger_os::{cores, key_files};
 use spadger_wire::{Purpose, limits};
 
+use crate::connection::Connection;
 use crate::{Client, Error, WorkerBuilder};
 
 /// A lone worker shares its cores with the fleet. Reporting each outcome by itself would cost more
@@ -125,13 +125,13 @@ impl Fleet {
                 limits::NAME
             )));
         }
-        Client::start(self, &name, self.nodes(Purpose::Submit)?).await
-    }
-
-    /// How many schedulers and workers it started with, if it is in this process.
-    pub(crate) fn local_size(&self) -> Option<(usize, usize)> {
-        let Place::Local(local) = &self.place else { return None };
-        Some((local.scheduler_count(), local.worker_count()))
+        let local = match &self.place {
+            Place::Local(local) => Some(Arc::clone(local)),
+            Place::Remote(_) => None,
+        };
+        Connection::open(&name, self.nodes(Purpose::Submit)?, local)
+            .await
+            .map(|it| Client(Arc::new(it)))
     }
 
     /// What a new node of this fleet is started from.
@@ -161,28 +161,4 @@ impl Fleet {
 fn program_name() -> String {
     let path = std::env::current_exe().unwrap_or_default();
     path.file_name().unwrap_or_default().to_string_lossy().into()
-}
-
-/// Waits until `node` is `ready`, unless every address that it knows of fails first.
-pub(crate) async fn reach<M: Machine + 'static>(
-    node: &Handle<M>,
-    ready: impl Fn(&mut Node<M>) -> bool + Send + 'static,
-) -> Result<(), Error> {
-    let look = move |node: &mut Node<M>| {
-        let missing = node.unreachable();
-        if ready(node) {
-            Some(Ok(()))
-        } else if node.schedulers().is_empty()
-            && !missing.is_empty()
-            && missing.iter().all(|one| one.cause.is_some())
-        {
-            Some(Err(Error::Unreachable(format!(
-                "cannot reach a scheduler at {}",
-                describe(&missing)
-            ))))
-        } else {
-            None
-        }
-    };
-    node.until(look).await.unwrap_or(Err(Error::Closed))
 }

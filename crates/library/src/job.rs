@@ -1,23 +1,24 @@
 //! A job's settings, and what they make of each of its tasks.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use spadger_client::Terms;
 use spadger_core::Span;
+use spadger_jobs::Capacity;
 use spadger_os::files::relative_path;
 use spadger_wire::task_io::CommandOptions;
 use spadger_wire::{
-    AttemptTerms, BlobKind, BroughtHandler, Class, Data, NamedBlob, Need, Needs, Order, Payload,
-    PlacementTerms, Runner, limits,
+    AttemptTerms, BlobKind, BroughtHandler, Class, Data, HandlerProtocol, NamedBlob, Need, Needs,
+    Order, Payload, PlacementTerms, Runner, limits,
 };
 
-use crate::attached::Attached;
-use crate::exchange::MAX_INPUT_BYTES;
-use crate::internal::JobExt;
+use crate::files::Files;
 use crate::task::{Extras, set_need};
-use crate::{Blob, Task};
+use crate::{Blob, Error, Task};
 
 const NOT_A_COMMAND: &str = "a job of commands was given a handler's input";
 const HAS_FOLDER: &str = "a command with blobs runs in a scratch folder, and can have no other";
@@ -30,10 +31,10 @@ pub struct Job {
     terms: Terms,
     /// Those of its commands, but for their standard input.
     pub(crate) options: CommandOptions,
-    pub(crate) in_flight: usize,
-    pub(crate) max_input_bytes: usize,
+    pub(crate) limit: Capacity,
     pub(crate) in_order: bool,
-    pub(crate) attached: Attached,
+    pub(crate) gives_up_together: bool,
+    pub(crate) attached: Files,
     /// With the blobs of its files.
     pub(crate) brought: Option<(BroughtHandler, Vec<Blob>)>,
     /// Whether its commands have a scratch folder, even if nothing is attached.
@@ -55,7 +56,39 @@ impl Job {
         Self::new(Runner::Command)
     }
 
-    pub(crate) fn new(runner: Runner) -> Self {
+    /// A job whose tasks are inputs for a [framed handler](crate::WorkerBuilder::framed_handler) of
+    /// its own. Workers that allow commands start that for this client, with this shell command.
+    pub fn framed_handler(name: impl Into<String>, command: impl AsRef<OsStr>) -> Self {
+        Self::new(Runner::BroughtHandler).bringing(
+            name.into(),
+            command.as_ref(),
+            HandlerProtocol::Frames,
+        )
+    }
+
+    /// As [`Job::framed_handler`], for a [line handler](crate::WorkerBuilder::process_handler).
+    pub fn process_handler(name: impl Into<String>, command: impl AsRef<OsStr>) -> Self {
+        Self::new(Runner::BroughtHandler).bringing(
+            name.into(),
+            command.as_ref(),
+            HandlerProtocol::Lines,
+        )
+    }
+
+    /// A job whose tasks are inputs for the workers' [handler for each client](crate::WorkerBuilder::client_handler) of this name.
+    pub fn client_handler(name: impl Into<String>) -> Self {
+        let name = name.into();
+        Self::handler(&name).bringing(name, OsStr::new(""), HandlerProtocol::Frames)
+    }
+
+    fn bringing(mut self, name: String, command: &OsStr, protocol: HandlerProtocol) -> Self {
+        let command = Bytes::copy_from_slice(command.as_bytes());
+        self.brought =
+            Some((BroughtHandler { name, command, protocol, files: Vec::new() }, Vec::new()));
+        self
+    }
+
+    fn new(runner: Runner) -> Self {
         let class = Class {
             attempt: AttemptTerms { prefetch: true, ..AttemptTerms::default() },
             ..Class::default()
@@ -65,10 +98,10 @@ impl Job {
             needs: Needs { runner, ..Needs::default() },
             terms,
             options: CommandOptions::default(),
-            in_flight: 1 << 15,
-            max_input_bytes: MAX_INPUT_BYTES,
+            limit: Capacity { tasks: 1 << 15, bytes: 32 << 20 },
+            gives_up_together: false,
             in_order: false,
-            attached: Attached::default(),
+            attached: Files::default(),
             brought: None,
             in_scratch_folder: false,
             error_reader: None,
@@ -135,6 +168,16 @@ impl Job {
         self.with_need(Need::of(name.into(), amount))
     }
 
+    /// As [`Job::need`], for text such as `mem=4GiB`.
+    pub fn parse_need(self, text: &str) -> Result<Self, Error> {
+        Ok(self.with_need(text.parse().map_err(Error::Invalid)?))
+    }
+
+    fn with_need(mut self, need: Need) -> Self {
+        set_need(&mut self.needs.resources, need);
+        self
+    }
+
     /// Higher runs first. It is 0 by default, and a tenant's key sets the highest.
     pub fn priority(mut self, priority: i8) -> Self {
         self.terms.class.placement.priority = priority;
@@ -165,7 +208,21 @@ impl Job {
 
     /// How many tasks may be sent whose outcomes have not been taken: 32,768 by default.
     pub fn in_flight(mut self, tasks: usize) -> Self {
-        self.in_flight = tasks.max(1);
+        self.limit.tasks = tasks.max(1);
+        self
+    }
+
+    /// How many bytes of input the tasks that have not ended may have: 32 MiB by default.
+    pub fn input_in_flight(mut self, bytes: usize) -> Self {
+        self.limit.bytes = bytes.max(1);
+        self
+    }
+
+    /// Shares one [wait for a worker](Job::wait_for_worker) among all its tasks: while some are being
+    /// given up on, the next do not wait. One with needs of its own still waits, if a worker that met
+    /// them has left and so may be restarting.
+    pub fn give_up_together(mut self) -> Self {
+        self.gives_up_together = true;
         self
     }
 
@@ -181,7 +238,37 @@ impl Job {
     /// its [`Blobs`](crate::Blobs), and a framed handler is told its path. The name is a relative
     /// path with no `..` and no white space.
     pub fn attach(mut self, name: impl Into<String>, blob: &Blob) -> Self {
-        self.attached.add_named(name.into(), blob);
+        self.attached.attach(name, blob);
+        self
+    }
+
+    /// Puts these files in its commands' scratch folders, in place of any blobs that it has. If the
+    /// job has a handler of its own, that runs in a scratch folder which has them.
+    pub fn files(mut self, files: Files) -> Self {
+        match &mut self.brought {
+            Some((handler, blobs)) => (handler.files, *blobs) = (files.names, files.blobs),
+            None => self.attached = files,
+        }
+        self
+    }
+
+    /// Runs each of its commands in a scratch folder, even if that is to be empty.
+    pub fn in_scratch_folder(mut self) -> Self {
+        self.in_scratch_folder = true;
+        self
+    }
+
+    /// Runs its commands at this niceness.
+    pub fn niceness(mut self, niceness: i8) -> Self {
+        self.options.niceness = Some(niceness);
+        self
+    }
+
+    /// For a handler that reports errors within its answers. `read` is given an answer's start, and
+    /// returns any error in it. Such an answer spends a retry and counts against its worker, as a
+    /// failure does. The last one is still the task's output.
+    pub fn errors_in_answers(mut self, read: fn(&[u8]) -> Option<String>) -> Self {
+        self.error_reader = Some(read);
         self
     }
 

@@ -1,42 +1,58 @@
-//! Spadger's Rust API. Programs get it through the `spadger` crate, which re-exports all but
-//! [`internal`].
+//! Spadger's Rust API. Programs get it through the `spadger` crate, and `spadger run` and the Python
+//! package use nothing else of it.
 //!
-//! A [`Sender`] puts tasks in the client's `Exchange`. On the client's event loop, `JobSource` feeds
-//! them to the state machine, and puts their outcomes in the job's `Mailbox`, where [`Outcomes`]
-//! finds them. Each crossing between threads moves a batch.
+//! A job's engine is in its `Mailbox`. A [`Sender`] adds tasks to the engine, and puts them in the
+//! client's `Exchange`. On the client's event loop, `JobSource` feeds them to the state machine, and
+//! gives their outcomes to the engine, where [`Outcomes`] finds them. Each crossing between threads
+//! moves a batch.
 
 #![allow(clippy::disallowed_methods, reason = "only the state machines go without a clock")]
 
-mod attached;
 mod blob;
 mod blob_server;
 mod capture;
 mod client;
 mod command;
+mod connection;
 mod error;
 mod exchange;
+mod files;
 mod fleet;
-pub mod internal;
 mod job;
+mod lease;
 mod live;
+mod mailbox;
 mod outcome;
 mod outcomes;
 mod output;
+mod promise;
+mod reach;
 mod sender;
 mod source;
 mod spool;
+mod submitter;
 mod task;
 mod worker;
+mod worker_builder;
+mod worker_info;
 
 pub use blob::{Blob, Blobs};
 pub use client::Client;
 pub use command::Command;
 pub use error::Error;
+pub use files::{Access, Files};
 pub use fleet::Fleet;
 pub use job::Job;
-pub use outcome::{Outcome, Status};
+pub use live::{LiveEvent, LiveOutput, Restart};
+pub use outcome::{Outcome, ReturnedFile, Status};
 pub use outcomes::{Canceller, Outcomes};
 pub use output::Output;
+pub use promise::Promise;
 pub use sender::Sender;
+pub use spadger_exec::{SharedStdin, StdinPiece};
+pub use spadger_os::files::Entry as FileEntry;
+pub use spadger_wire::task_io::Returning;
 pub use task::Task;
-pub use worker::{Worker, WorkerBuilder};
+pub use worker::Worker;
+pub use worker_builder::WorkerBuilder;
+pub use worker_info::WorkerInfo;

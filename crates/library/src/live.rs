@@ -17,7 +17,7 @@ pub struct LiveOutput(mpsc::UnboundedReceiver<Queued>);
 
 /// Something that a running task has done.
 #[derive(Debug)]
-pub enum Event {
+pub enum LiveEvent {
     /// It has printed more. Either output may be empty.
     Printed {
         /// The next of its standard output.
@@ -28,8 +28,22 @@ pub enum Event {
     /// It starts over.
     Restarted {
         /// How the attempt before ended.
-        after: Status,
+        after: Restart,
     },
+}
+
+/// Why a task starts over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Restart {
+    /// An attempt has failed.
+    Failed,
+    /// An attempt was stopped at its timeout.
+    TimedOut,
+    /// An attempt's worker went away.
+    Lost,
+    /// An attempt was stopped for other work, which spends no retry.
+    Preempted,
 }
 
 #[derive(Clone, Debug)]
@@ -46,7 +60,7 @@ pub(crate) struct Untaken(Arc<AtomicUsize>);
 #[derive(Debug)]
 struct Queued {
     index: u64,
-    event: Event,
+    event: LiveEvent,
     _counted: Counted,
 }
 
@@ -62,25 +76,38 @@ pub(crate) fn channel(keeps_output: bool) -> (LiveSender, LiveOutput) {
     (LiveSender { events, keeps_output }, LiveOutput(receiver))
 }
 
+impl Restart {
+    pub(crate) fn after(status: Status) -> Self {
+        match status {
+            Status::TimedOut => Self::TimedOut,
+            Status::Lost => Self::Lost,
+            Status::Preempted => Self::Preempted,
+            _ => Self::Failed,
+        }
+    }
+}
+
 impl LiveOutput {
     /// Waits for an event, and gives it with its task's index.
-    pub async fn next(&mut self) -> Option<(u64, Event)> {
+    pub async fn next(&mut self) -> Option<(u64, LiveEvent)> {
         self.0.recv().await.map(|queued| (queued.index, queued.event))
     }
 
     /// Takes the events that have come by now.
-    pub fn take_ready(&mut self) -> Vec<(u64, Event)> {
+    pub fn take_ready(&mut self) -> Vec<(u64, LiveEvent)> {
         let ready = (0..self.0.len()).map_while(|_| self.0.try_recv().ok());
         ready.map(|queued| (queued.index, queued.event)).collect()
     }
 }
 
 impl LiveSender {
-    pub(crate) fn send(&self, index: u64, event: Event, untaken: &Untaken) {
+    pub(crate) fn send(&self, index: u64, event: LiveEvent, untaken: &Untaken) {
         let output_bytes = match &event {
-            Event::Printed { stdout, stderr } if stdout.is_empty() && stderr.is_empty() => return,
-            Event::Printed { stdout, stderr } => (stdout.len() + stderr.len()) as usize,
-            Event::Restarted { .. } => 0,
+            LiveEvent::Printed { stdout, stderr } if stdout.is_empty() && stderr.is_empty() => {
+                return;
+            }
+            LiveEvent::Printed { stdout, stderr } => (stdout.len() + stderr.len()) as usize,
+            LiveEvent::Restarted { .. } => 0,
         };
         let bytes = output_bytes + size_of::<Queued>();
         untaken.0.fetch_add(bytes, Ordering::Relaxed);

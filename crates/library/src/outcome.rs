@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use spadger_core::Span;
+use spadger_jobs::Indexed;
 use spadger_wire::Profile;
 use spadger_wire::task_io::{Exit, Usage};
 
-use crate::capture::Returned;
-use crate::{Error, Output};
+use crate::Output;
 
 /// How a task ended, and what it produced. It displays as a short phrase, such as `exit status 3`.
 #[derive(Clone, Debug)]
@@ -31,8 +31,19 @@ pub(crate) struct Details {
     pub(crate) stderr: Output,
     pub(crate) exit: Option<Exit>,
     pub(crate) error: Option<String>,
-    pub(crate) returned: Vec<Returned>,
+    pub(crate) returned: Vec<ReturnedFile>,
     pub(crate) usage: Option<Usage>,
+}
+
+/// A folder or a file that a command has returned.
+#[derive(Clone, Debug)]
+pub struct ReturnedFile {
+    /// Its path in the scratch folder, as the worker gives it. Nothing has checked it.
+    pub path: Bytes,
+    /// Whether it is a file with its run bit.
+    pub executable: bool,
+    /// `None` for a folder.
+    pub content: Option<Output>,
 }
 
 /// The ways in which a task ends.
@@ -139,12 +150,28 @@ impl Outcome {
         self.preferred
     }
 
-    /// The output in memory if the task succeeded, and otherwise [`Error::Task`].
-    pub fn into_result(self) -> Result<Bytes, Error> {
-        match self.status {
-            Status::Succeeded => Ok(self.output.into_bytes()?),
-            _ => Err(Error::Task(Box::new(self))),
-        }
+    /// Takes out what its command has [returned](crate::Command::returning). Each folder comes
+    /// before its contents.
+    pub fn take_returned(&mut self) -> Vec<ReturnedFile> {
+        self.details
+            .as_mut()
+            .map(|details| std::mem::take(&mut details.returned))
+            .unwrap_or_default()
+    }
+
+    /// Makes it a failure with this cause, as when its results could not be saved.
+    pub fn fail(&mut self, cause: impl Into<String>) {
+        self.status = Status::Failed;
+        let details = self.details.get_or_insert_default();
+        details.exit = None;
+        details.error = Some(cause.into());
+    }
+}
+
+impl Indexed for Outcome {
+    #[inline]
+    fn index(&self) -> u64 {
+        self.index
     }
 }
 

@@ -9,8 +9,8 @@ use std::task::{Context, Poll};
 
 use futures_core::Stream;
 
-use crate::exchange::{Mailbox, Request};
-use crate::{Client, Outcome};
+use crate::Outcome;
+use crate::submitter::Submitter;
 
 /// Submits more of a job's tasks, as far as there is room. It returns false once all have gone.
 pub(crate) type Feed = Box<dyn FnMut() -> bool + Send>;
@@ -20,35 +20,28 @@ pub(crate) type Feed = Box<dyn FnMut() -> bool + Send>;
 /// It is also a [`Stream`].
 #[must_use = "dropping it cancels the job"]
 pub struct Outcomes {
-    client: Client,
-    mailbox: Arc<Mailbox>,
+    submitter: Arc<Submitter>,
     feed: Option<Feed>,
     /// What can be given out without a look at the mailbox.
     ready: VecDeque<Outcome>,
-    /// For a job that is in order: the outcomes from the next index on.
-    early: Option<VecDeque<Option<Outcome>>>,
     taken: u64,
 }
 
 /// Cancels a job from elsewhere than where its [`Outcomes`] are taken, such as a signal's handler.
 #[derive(Clone, Debug)]
-pub struct Canceller {
-    client: Client,
-    mailbox: Arc<Mailbox>,
-}
+pub struct Canceller(Arc<Submitter>);
 
 impl Canceller {
     /// Does as [`Outcomes::cancel`] does.
     pub fn cancel(&self) {
-        self.mailbox.update(|state| state.sealed = true);
-        self.client.exchange().request(&self.mailbox, Request::Cancel(None));
+        self.0.mailbox.mark_cancelled();
+        self.0.cancel(None);
     }
 }
 
 impl Outcomes {
-    pub(crate) fn new(client: Client, mailbox: Arc<Mailbox>, in_order: bool) -> Self {
-        let early = in_order.then(VecDeque::new);
-        Self { client, mailbox, feed: None, ready: VecDeque::new(), early, taken: 0 }
+    pub(crate) fn new(submitter: Arc<Submitter>) -> Self {
+        Self { submitter, feed: None, ready: VecDeque::new(), taken: 0 }
     }
 
     pub(crate) fn fed_by(mut self, feed: Feed) -> Self {
@@ -72,22 +65,20 @@ impl Outcomes {
 
     /// A way to cancel the job from another task or thread.
     pub fn canceller(&self) -> Canceller {
-        Canceller { client: self.client.clone(), mailbox: Arc::clone(&self.mailbox) }
+        Canceller(Arc::clone(&self.submitter))
     }
 
     /// Cancels one task, if it has been submitted and has not ended.
     pub fn cancel_task(&mut self, index: u64) {
-        if index < self.mailbox.lock().sent {
-            self.client.exchange().request(&self.mailbox, Request::Cancel(Some(index)));
+        if index < self.submitter.mailbox.lock().engine.added() {
+            self.submitter.cancel(Some(index));
         }
     }
 
     #[inline]
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<Outcome>> {
-        while self.ready.is_empty() {
-            if !std::task::ready!(self.refill(cx)) {
-                return Poll::Ready(None);
-            }
+        if self.ready.is_empty() && !std::task::ready!(self.refill(cx)) {
+            return Poll::Ready(None);
         }
         self.taken += 1;
         let outcome = self.ready.pop_front();
@@ -99,8 +90,8 @@ impl Outcomes {
     }
 
     fn make_room(&mut self) {
-        let mut state = self.mailbox.lock();
-        state.taken = self.taken;
+        let mut state = self.submitter.mailbox.lock();
+        state.engine.set_taken(self.taken);
         let sender = state.sender.take();
         drop(state);
         if let Some(sender) = sender {
@@ -111,28 +102,18 @@ impl Outcomes {
     /// Takes what is in the mailbox. It gives false if nothing more will come.
     fn refill(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
         self.feed.take_if(|feed| !feed());
-        let mut state = self.mailbox.lock();
-        if state.ready.is_empty() {
-            if state.closed || (state.sealed && state.sent == self.taken) {
-                return Poll::Ready(false);
-            }
-            state.receiver = Some(cx.waker().clone());
-            return Poll::Pending;
+        let mut state = self.submitter.mailbox.lock();
+        let mut ready = Vec::from(std::mem::take(&mut self.ready));
+        state.engine.give(&mut ready);
+        self.ready = ready.into();
+        if !self.ready.is_empty() {
+            return Poll::Ready(true);
         }
-        // The two ends swap buffers, and neither allocates.
-        self.ready =
-            std::mem::replace(&mut state.ready, std::mem::take(&mut self.ready).into()).into();
-        drop(state);
-
-        if let Some(early) = &mut self.early {
-            for outcome in self.ready.drain(..) {
-                let place = (outcome.index - self.taken) as usize;
-                early.resize_with(early.len().max(place + 1), || None);
-                early[place] = Some(outcome);
-            }
-            self.ready.extend(std::iter::from_fn(|| early.pop_front_if(|next| next.is_some())?));
+        if state.is_closed || state.engine.is_over() {
+            return Poll::Ready(false);
         }
-        Poll::Ready(true)
+        state.receiver = Some(cx.waker().clone());
+        Poll::Pending
     }
 }
 
@@ -146,10 +127,9 @@ impl Stream for Outcomes {
 
 impl Drop for Outcomes {
     fn drop(&mut self) {
-        let state = self.mailbox.lock();
-        let over = state.sealed && state.sent == self.taken;
-        drop(state);
-        if !over {
+        self.make_room();
+        let is_over = self.submitter.mailbox.lock().engine.is_over();
+        if !is_over {
             self.cancel();
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::spool::Piece;
+use crate::spool::{Piece, Spool};
 
 /// What a task produced, of any size.
 ///
@@ -34,8 +34,10 @@ impl Output {
         Self { small, pieces: Vec::new() }
     }
 
-    pub(crate) fn push(&mut self, piece: Arc<Piece>) {
-        self.pieces.push(piece);
+    pub(crate) fn append(&mut self, bytes: Bytes, spool: &Spool) {
+        if !bytes.is_empty() {
+            self.pieces.push(spool.keep(bytes));
+        }
     }
 
     /// Adds all of `more`, which the spool has made.

@@ -10,17 +10,19 @@ use spadger_client::{Source, Spec, Terms, Trail};
 use spadger_core::{Attachment, NodeId, Span, Time};
 use spadger_wire as protocol;
 use spadger_wire::task_io::Printed;
-use spadger_wire::{Band, Chunk, ChunkRequest, Payload, Profile, Runner};
+use spadger_wire::{Band, Chunk, ChunkRequest, Needs, Payload, Profile, Runner};
 
 use crate::blob_server::BlobServer;
 use crate::capture::Capture;
-use crate::exchange::{Exchange, Mailbox, Request, Submission, input_bytes_of};
-use crate::job::ErrorReader;
-use crate::live::{Event, LiveSender, Untaken};
+use crate::exchange::{Exchange, Request, Submission, input_bytes_of};
+use crate::live::{LiveEvent, Restart, Untaken};
+use crate::mailbox::Mailbox;
 use crate::outcome::Details;
 use crate::spool::{Pressure, SMALL, Spool};
 use crate::{Blob, Outcome, Output, Status};
 
+/// How many of the workers that have left are remembered.
+const MOST_DEPARTED: usize = 1024;
 /// A tag holds the job's key above this many bits of the task's index, which may wrap.
 const INDEX_BITS: u32 = 40;
 const INDEX_MASK: u64 = (1 << INDEX_BITS) - 1;
@@ -43,6 +45,8 @@ pub(crate) struct JobSource {
     blob_server: BlobServer,
     /// For saying what they lack.
     workers: BTreeMap<NodeId, Arc<Profile>>,
+    /// The latest workers to have left, which may be restarting.
+    departed: VecDeque<Arc<Profile>>,
     spool: Spool,
     untaken: Untaken,
     dismissal: Option<String>,
@@ -51,10 +55,7 @@ pub(crate) struct JobSource {
 #[derive(Debug)]
 struct OpenJob {
     mailbox: Arc<Mailbox>,
-    live: Option<LiveSender>,
-    blobs: Arc<[Blob]>,
     band: Band,
-    error_reader: Option<ErrorReader>,
     newest_index: u64,
     outstanding: usize,
     ready: Vec<Outcome>,
@@ -77,6 +78,7 @@ impl JobSource {
             task_blobs: BTreeMap::new(),
             blob_server: BlobServer::new(waker),
             workers: BTreeMap::new(),
+            departed: VecDeque::new(),
             spool,
             untaken: Untaken::default(),
             dismissal: None,
@@ -89,7 +91,7 @@ impl JobSource {
     }
 
     fn is_awaited(&self) -> bool {
-        self.open.iter().any(|(_, job)| job.mailbox.lock().is_awaited())
+        self.open.iter().any(|(_, job)| job.mailbox.is_awaited())
     }
 
     /// Why no more output can be kept, if waiting would not help.
@@ -97,22 +99,28 @@ impl JobSource {
         self.spool.overflow().filter(|_| self.is_awaited())
     }
 
-    fn submit(&mut self, mailbox: Arc<Mailbox>, submission: Submission) {
-        let Submission { terms, mut tasks, blobs } = submission;
+    /// Whether tasks should not wait for a worker, because their job has just waited in vain.
+    fn is_wait_over(&self, now: Time, mailbox: &Mailbox, submission: &Submission) -> bool {
+        let may_return =
+            |needs: &Arc<Needs>| self.departed.iter().any(|worker| worker.meets(needs));
+        mailbox.gives_up_together
+            && mailbox.lock().engine.patience.has_run_out(now)
+            && !(submission.has_own_needs
+                && submission.terms.class.placement.needs.as_ref().is_some_and(may_return))
+    }
+
+    fn submit(&mut self, now: Time, mailbox: Arc<Mailbox>, mut submission: Submission) {
+        if self.is_wait_over(now, &mailbox, &submission) {
+            Arc::make_mut(&mut submission.terms).patience = Span::ZERO;
+        }
+        let Submission { terms, mut tasks, blobs, .. } = submission;
         let key = *self.keys.entry(Arc::as_ptr(&mailbox).addr()).or_insert_with(|| {
-            let state = mailbox.lock();
-            let (live, blobs) = (state.live.clone(), Arc::clone(&state.blobs));
-            let stream = Band::of_stream(self.open.vacant_key());
-            let (band, error_reader) =
-                (state.most_tasks.map_or(stream, Band::of_size), state.error_reader);
-            drop(state);
-            self.blob_server.add(&blobs);
+            let band =
+                mailbox.most_tasks.map_or(Band::of_stream(self.open.vacant_key()), Band::of_size);
+            self.blob_server.add(&mailbox.blobs);
             self.open.insert(OpenJob {
                 mailbox,
-                live,
-                blobs,
                 band,
-                error_reader,
                 newest_index: 0,
                 outstanding: 0,
                 ready: Vec::new(),
@@ -123,7 +131,7 @@ impl JobSource {
         let job = &mut self.open[key];
         job.outstanding += tasks.len();
         for task in &mut tasks {
-            job.newest_index = task.tag;
+            job.newest_index = job.newest_index.max(task.tag);
             task.tag = tag(key, task.tag);
         }
         if !blobs.is_empty() {
@@ -157,7 +165,7 @@ impl JobSource {
 
     /// Cancels a job's tasks, and has it take no more.
     fn end_job(&mut self, mailbox: &Arc<Mailbox>) {
-        mailbox.update(|state| state.sealed = true);
+        mailbox.mark_cancelled();
         self.cancel(mailbox, None);
     }
 
@@ -182,17 +190,11 @@ impl JobSource {
     fn hand_over(&mut self) {
         for key in self.changed.drain(..) {
             let OpenJob { mailbox, ready, freed_bytes, outstanding, .. } = &mut self.open[key];
-            mailbox.update(|state| {
-                state.input_bytes -= std::mem::take(freed_bytes);
-                if state.ready.is_empty() {
-                    std::mem::swap(&mut state.ready, ready);
-                }
-                state.ready.append(ready);
-            });
+            mailbox.deliver(ready, std::mem::take(freed_bytes));
             if *outstanding == 0 {
                 let job = self.open.remove(key);
                 self.keys.remove(&Arc::as_ptr(&job.mailbox).addr());
-                self.blob_server.remove(&job.blobs);
+                self.blob_server.remove(&job.mailbox.blobs);
                 // They would hit whichever job has the key next.
                 self.cancels.retain(|tags| (tags.start >> INDEX_BITS) as usize != key);
             }
@@ -203,19 +205,22 @@ impl JobSource {
     fn take_part(&self, tag: u64, capture: &mut Capture, part: &[u8]) {
         let Some(printed) = capture.accept(part, &self.spool) else { return };
         let job = &self.open[(tag >> INDEX_BITS) as usize];
-        let Some(live) = &job.live else {
-            self.spool.append(&mut capture.stdout, printed.stdout);
-            self.spool.append(&mut capture.details.stderr, printed.stderr);
+        if let Some(read) = job.mailbox.error_reader.filter(|_| capture.stdout.is_empty()) {
+            capture.reported_error = read(&printed.stdout);
+        }
+        let Some(live) = &job.mailbox.live else {
+            capture.stdout.append(printed.stdout, &self.spool);
+            capture.details.stderr.append(printed.stderr, &self.spool);
             return;
         };
         let (mut stdout, mut stderr) = (Output::default(), Output::default());
-        self.spool.append(&mut stdout, printed.stdout);
-        self.spool.append(&mut stderr, printed.stderr);
+        stdout.append(printed.stdout, &self.spool);
+        stderr.append(printed.stderr, &self.spool);
         if live.keeps_output {
             capture.stdout.extend(&stdout);
             capture.details.stderr.extend(&stderr);
         }
-        live.send(job.index(tag), Event::Printed { stdout, stderr }, &self.untaken);
+        live.send(job.index(tag), LiveEvent::Printed { stdout, stderr }, &self.untaken);
     }
 
     /// Puts together all that a task's last attempt printed.
@@ -235,7 +240,7 @@ impl JobSource {
         {
             capture.fail(cause);
         } else if is_answer(&last, terms) {
-            self.spool.append(&mut capture.stdout, last.output.into_bytes());
+            capture.stdout.append(last.output.into_bytes(), &self.spool);
         } else if !last.output.is_empty() {
             self.take_part(tag, &mut capture, &last.output);
         }
@@ -283,10 +288,11 @@ impl Source for JobSource {
 
     #[inline]
     fn error_in(&self, tag: u64, answer: &protocol::Outcome) -> Option<String> {
-        let read = self.open[(tag >> INDEX_BITS) as usize].error_reader?;
-        // The last part of a long answer is not its beginning.
-        let is_long = self.captures.get(&tag).is_some_and(|capture| !capture.stdout.is_empty());
-        if is_long { None } else { read(&answer.output) }
+        let read = self.open[(tag >> INDEX_BITS) as usize].mailbox.error_reader?;
+        match self.captures.get(&tag).filter(|capture| !capture.stdout.is_empty()) {
+            Some(long) => long.reported_error.clone(),
+            None => read(&answer.output),
+        }
     }
 
     fn shunned(&mut self, worker: &Profile, cause: Option<&str>) {
@@ -301,7 +307,11 @@ impl Source for JobSource {
     }
 
     #[inline]
-    fn complete(&mut self, _now: Time, tag: u64, last: protocol::Outcome, trail: Trail<'_>) {
+    fn complete(&mut self, now: Time, tag: u64, last: protocol::Outcome, trail: Trail<'_>) {
+        if last.status == protocol::Status::Unplaced {
+            let mut state = self.open[(tag >> INDEX_BITS) as usize].mailbox.lock();
+            state.engine.patience.give_up(now, trail.terms.patience > Span::ZERO);
+        }
         let ran = last.ran;
         let retries = trail.retries;
         let worker = trail.worker.cloned();
@@ -344,8 +354,12 @@ impl Source for JobSource {
     fn restart(&mut self, tag: u64, after: protocol::Status) {
         self.captures.remove(&tag);
         let job = &self.open[(tag >> INDEX_BITS) as usize];
-        if let Some(live) = &job.live {
-            live.send(job.index(tag), Event::Restarted { after }, &self.untaken);
+        if let Some(live) = &job.mailbox.live {
+            live.send(
+                job.index(tag),
+                LiveEvent::Restarted { after: Restart::after(after) },
+                &self.untaken,
+            );
         }
     }
 
@@ -360,9 +374,8 @@ impl Source for JobSource {
     }
 
     fn roster_changed(&mut self, joined: &[(NodeId, Arc<Profile>)], left: &[NodeId]) {
-        for id in left {
-            self.workers.remove(id);
-        }
+        self.departed.extend(left.iter().filter_map(|id| self.workers.remove(id)));
+        self.departed.drain(..self.departed.len().saturating_sub(MOST_DEPARTED));
         self.workers.extend(joined.iter().cloned());
     }
 
@@ -409,16 +422,16 @@ impl Source for JobSource {
         self.blob_server.next_chunk()
     }
 
-    fn advance(&mut self, _now: Time) {
+    fn advance(&mut self, now: Time) {
         self.hand_over();
         let requests = std::mem::take(&mut self.exchange.lock().requests);
         for (mailbox, request) in requests {
             match request {
                 Request::Submit(submission) if self.dismissal.is_some() => {
-                    self.submit(Arc::clone(&mailbox), submission);
+                    self.submit(now, Arc::clone(&mailbox), submission);
                     self.end_job(&mailbox);
                 }
-                Request::Submit(submission) => self.submit(mailbox, submission),
+                Request::Submit(submission) => self.submit(now, mailbox, submission),
                 Request::Cancel(index) => self.cancel(&mailbox, index),
             }
         }

@@ -15,7 +15,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use bytes::Bytes;
 
 use self::writer::Request;
-use crate::Output;
 
 /// What all of a client's outputs may take of memory, for as long as they live.
 const MEMORY: usize = 32 << 20;
@@ -74,12 +73,9 @@ impl Spool {
         Ok(Self { writer: writer::start(Arc::clone(&usage))?, usage })
     }
 
-    /// Adds `bytes` to the end of `output`.
-    pub(crate) fn append(&self, output: &mut Output, bytes: Bytes) {
+    /// Keeps `bytes`, which are not empty, for as long as the piece lives.
+    pub(crate) fn keep(&self, bytes: Bytes) -> Arc<Piece> {
         let len = bytes.len();
-        if len == 0 {
-            return;
-        }
         let fits = self.usage.in_memory.load(Ordering::Relaxed) + len <= MEMORY;
         let place = if fits { Place::Memory(bytes) } else { Place::Unwritten(bytes) };
         self.usage.bytes_in(&place).fetch_add(len, Ordering::Relaxed);
@@ -92,7 +88,7 @@ impl Spool {
         if !fits {
             let _ = self.writer.send(Request::Write(Arc::downgrade(&piece)));
         }
-        output.push(piece);
+        piece
     }
 
     pub(crate) fn pressure(&self) -> Option<Pressure> {

@@ -1,13 +1,16 @@
 //! One task, and whatever it has beside its job's settings.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use bytes::Bytes;
 use spadger_core::Span;
 use spadger_wire::task_io::CommandTask;
 use spadger_wire::{BlobId, Label, NamedBlob, Need, limits};
 
-use crate::attached::Attached;
-use crate::internal::TaskExt;
-use crate::{Blob, Command};
+use crate::files::Files;
+use crate::promise::Resolver;
+use crate::{Blob, Command, Error, Output, Promise, lease};
 
 /// One piece of work: a [`Command`], or a handler's input. Make one with `into`.
 ///
@@ -23,11 +26,24 @@ pub struct Task {
 pub(crate) struct Extras {
     pub(crate) command: Option<CommandTask>,
     pub(crate) own: OwnTerms,
-    pub(crate) attached: Attached,
+    pub(crate) attached: Files,
     /// A handler's input, in place of the task's own bytes.
     pub(crate) input: Option<Blob>,
     /// Why it is to fail without being sent.
     pub(crate) refusal: Option<String>,
+    /// The promises that it waits for.
+    pub(crate) awaited: Vec<(Promise, ResultUse)>,
+    /// The end of its own promise, if it has made one.
+    pub(crate) resolver: Option<Arc<Resolver>>,
+}
+
+/// What a task does with the result of another.
+#[derive(Clone, Debug)]
+pub(crate) enum ResultUse {
+    None,
+    Input,
+    /// It is attached under this name.
+    Blob(String),
 }
 
 /// What a task has in place of its job's terms, or beside them.
@@ -56,21 +72,21 @@ impl Task {
     /// Runs this task only on a worker with this label, as well as those that its job requires.
     #[must_use]
     pub fn require(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.extras.get_or_insert_default().own.required.push((key.into(), value.into()));
+        self.extras().own.required.push((key.into(), value.into()));
         self
     }
 
     /// Runs this task on no worker that has this label, nor one that its job excludes.
     #[must_use]
     pub fn exclude(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.extras.get_or_insert_default().own.excluded.push((key.into(), value.into()));
+        self.extras().own.excluded.push((key.into(), value.into()));
         self
     }
 
     /// Tries workers with this label first, as well as those that its job prefers.
     #[must_use]
     pub fn prefer(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.extras.get_or_insert_default().own.preferred.push((key.into(), value.into()));
+        self.extras().own.preferred.push((key.into(), value.into()));
         self
     }
 
@@ -80,24 +96,130 @@ impl Task {
         self.with_need(Need::of(name.into(), amount))
     }
 
-    /// Gives this task a blob, as well as those that its job [attaches](crate::Job::attach).
+    /// As [`Task::need`], for text such as `mem=4GiB`.
+    pub fn parse_need(self, text: &str) -> Result<Self, Error> {
+        Ok(self.with_need(text.parse().map_err(Error::Invalid)?))
+    }
+
+    /// Runs this task on another worker than the one of this name, if any other could run it.
     #[must_use]
-    pub fn attach(mut self, name: impl Into<String>, blob: &Blob) -> Self {
-        self.extras.get_or_insert_default().attached.add_named(name.into(), blob);
+    pub fn avoid(mut self, worker: impl Into<String>) -> Self {
+        self.extras().own.avoided = Some(worker.into());
         self
     }
 
-    /// Makes a blob of an input that is too large for a payload.
+    /// As [`Job::retries`](crate::Job::retries), for this task alone.
+    #[must_use]
+    pub fn retries(mut self, retries: u8) -> Self {
+        self.extras().own.retries = Some(retries);
+        self
+    }
+
+    /// As [`Job::prefetch`](crate::Job::prefetch), for this task alone.
+    #[must_use]
+    pub fn prefetch(mut self, prefetch: bool) -> Self {
+        self.extras().own.prefetch = Some(prefetch);
+        self
+    }
+
+    /// As [`Job::wait_for_worker`](crate::Job::wait_for_worker), for this task alone.
+    #[must_use]
+    pub fn wait_for_worker(mut self, patience: Duration) -> Self {
+        self.extras().own.patience = Some(patience.into());
+        self
+    }
+
+    /// Gives this task a blob, as well as those that its job [attaches](crate::Job::attach).
+    #[must_use]
+    pub fn attach(mut self, name: impl Into<String>, blob: &Blob) -> Self {
+        self.extras().attached.attach(name, blob);
+        self
+    }
+
+    /// Gives this task these files, in place of any blobs that it has.
+    #[must_use]
+    pub fn files(mut self, files: Files) -> Self {
+        self.extras().attached = files;
+        self
+    }
+
+    /// Names its result, for other tasks to wait for. Submit it before them, since they count
+    /// among their job's tasks in flight while they wait.
+    pub fn promise(&mut self) -> Promise {
+        self.extras().resolver.get_or_insert_with(|| Arc::new(Resolver::new())).promise()
+    }
+
+    /// Runs this task only once the task of `promise` has succeeded.
+    #[must_use]
+    pub fn after(self, promise: &Promise) -> Self {
+        self.awaiting(promise, ResultUse::None)
+    }
+
+    /// As [`Task::after`], and [attaches](Task::attach) that task's output under `name`.
+    #[must_use]
+    pub fn attach_result(self, name: impl Into<String>, promise: &Promise) -> Self {
+        self.awaiting(promise, ResultUse::Blob(name.into()))
+    }
+
+    /// A task that is never sent, and fails with this cause. It keeps an index for input that could
+    /// not be made into a task.
+    pub fn failed(cause: impl Into<String>) -> Self {
+        let mut task = Self::from(Bytes::new());
+        task.extras().refusal = Some(cause.into());
+        task
+    }
+
+    /// Gives it the results that it has waited for, which have all come. This blocks.
+    pub(crate) fn take_results(&mut self) -> Result<(), String> {
+        for (promise, result_use) in std::mem::take(&mut self.extras().awaited) {
+            let is_small = |output: &&Output| output.len() <= limits::PAYLOAD as u64;
+            match (result_use, promise.result().ok().filter(is_small)) {
+                (ResultUse::None, _) => {}
+                (ResultUse::Input, Some(small)) => {
+                    self.input = small.to_bytes().map_err(|cause| cause.to_string())?;
+                }
+                (ResultUse::Input, None) => self.extras().input = Some(promise.blob()?),
+                (ResultUse::Blob(name), _) => self.extras().attached.attach(name, &promise.blob()?),
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes a blob of an input that is too large for a payload. If it then has any blobs, it also
+    /// tells its worker of those that are no longer needed.
     #[inline]
-    pub(crate) fn share_large_input(&mut self) {
+    pub(crate) fn prepare_blobs(&mut self) {
         if self.input.len() > limits::PAYLOAD {
             let input = Blob::new(std::mem::take(&mut self.input));
-            self.extras.get_or_insert_default().input = Some(input);
+            self.extras().input = Some(input);
         }
+        if let Some(extras) = self.extras.as_mut().filter(|extras| extras.blobs().next().is_some())
+        {
+            extras.own.dropped = lease::dropped();
+        }
+    }
+
+    fn awaiting(mut self, promise: &Promise, result_use: ResultUse) -> Self {
+        self.extras().awaited.push((promise.clone(), result_use));
+        self
+    }
+
+    fn with_need(mut self, need: Need) -> Self {
+        set_need(&mut self.extras().own.needs, need);
+        self
+    }
+
+    fn extras(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
     }
 }
 
 impl Extras {
+    /// Whether other workers might suit it than suit its job.
+    pub(crate) fn has_own_needs(&self) -> bool {
+        !(self.own.required.is_empty() && self.own.excluded.is_empty() && self.own.needs.is_empty())
+    }
+
     pub(crate) fn changes_terms(&self) -> bool {
         self.own != OwnTerms::default() || self.refusal.is_some() || self.blobs().next().is_some()
     }
@@ -131,6 +253,13 @@ impl From<Blob> for Task {
     fn from(input: Blob) -> Self {
         let extras = Extras { input: Some(input), ..Extras::default() };
         Self { input: Bytes::new(), extras: Some(Box::new(extras)) }
+    }
+}
+
+impl From<&Promise> for Task {
+    /// A call whose input is the output of another task.
+    fn from(promise: &Promise) -> Self {
+        Self::from(Bytes::new()).awaiting(promise, ResultUse::Input)
     }
 }
 

@@ -1,20 +1,12 @@
 //! A worker inside this process.
 
-use std::ffi::OsString;
-use std::fmt::Display;
-use std::path::PathBuf;
-use std::sync::Arc;
-
-use bytes::Bytes;
-use spadger_exec::{Function, Handler, Live, WorkerSpec, with_discovered};
+use spadger_exec::Live;
 use spadger_net::Handle;
 use spadger_nodes::Nodes;
-use spadger_os::{cores, default_worker_name};
-use spadger_wire::{Amount, HandlerProtocol, Purpose, Resource, Supply};
-use tokio::runtime;
+use spadger_wire::Purpose;
 
-use crate::fleet::reach;
-use crate::{Blobs, Error, Fleet};
+use crate::reach::reach;
+use crate::{Error, Fleet, WorkerBuilder};
 
 /// A worker that has joined a fleet. Dropping it stops it, and its tasks are then lost.
 #[derive(Debug)]
@@ -24,18 +16,10 @@ pub struct Worker {
     nodes: Nodes,
 }
 
-/// A worker's settings, for [`WorkerBuilder::join`] or [`Fleet::local`].
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct WorkerBuilder {
-    pub(crate) spec: WorkerSpec,
-    name: Option<String>,
-}
-
 impl Worker {
     /// A worker with a slot for each core, which runs neither commands nor handlers yet.
     pub fn builder() -> WorkerBuilder {
-        WorkerBuilder { spec: WorkerSpec::plain(String::new(), cores() as u32), name: None }
+        WorkerBuilder::new()
     }
 
     /// Takes no more tasks, and leaves once those that are running have ended. It spends no retry.
@@ -52,174 +36,6 @@ impl Drop for Worker {
 }
 
 impl WorkerBuilder {
-    /// What `spadger status` calls it. By default, the host's name and a random suffix.
-    pub fn name(mut self, name: impl Into<String>) -> Self {
-        self.name = Some(name.into());
-        self
-    }
-
-    /// How many tasks it runs at once.
-    pub fn slots(mut self, slots: u32) -> Self {
-        self.spec.config.slots = slots;
-        self
-    }
-
-    /// Adds a label, which tasks can [require](crate::Job::require).
-    pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.spec.labels.push((key.into(), value.into()));
-        self
-    }
-
-    /// Declares an amount of something that tasks can [need](crate::Job::need), such as `licences`.
-    ///
-    /// Unless they are declared, it has the `mem`, in bytes, and the `gpus` that this process may use.
-    pub fn resource(self, name: impl Into<String>, amount: f64) -> Self {
-        let name = name.into();
-        let supply = Supply::Amount(Amount::of_resource(&name, amount));
-        self.declare(Resource::new(name, supply))
-    }
-
-    /// Declares devices that tasks can [need](crate::Job::need), such as `gpus`. A process is told which it has.
-    pub fn devices(
-        self,
-        name: impl Into<String>,
-        devices: impl IntoIterator<Item: Into<String>>,
-    ) -> Self {
-        let devices = devices.into_iter().map(Into::into).collect();
-        self.declare(Resource::new(name.into(), Supply::Devices(devices)))
-    }
-
-    /// Lets every holder of a key to the fleet run any command, as this process's user.
-    pub fn allow_commands(mut self) -> Self {
-        self.spec.commands = true;
-        self
-    }
-
-    /// Adds an async handler, which runs on the current Tokio runtime and must not block.
-    ///
-    /// An error or a panic fails that one task, and a cancel or a timeout drops its future.
-    ///
-    /// # Panics
-    ///
-    /// Outside a Tokio runtime.
-    pub fn handler<F, O, E>(
-        self,
-        name: impl Into<String>,
-        handler: impl Fn(Bytes) -> F + Send + Sync + 'static,
-    ) -> Self
-    where
-        F: Future<Output = Result<O, E>> + Send + 'static,
-        O: Into<Bytes>,
-        E: Display,
-    {
-        self.handler_with_blobs(name, move |input, _| handler(input))
-    }
-
-    /// As [`WorkerBuilder::handler`], for a handler that is also given each call's blobs.
-    pub fn handler_with_blobs<F, O, E>(
-        mut self,
-        name: impl Into<String>,
-        handler: impl Fn(Bytes, Blobs) -> F + Send + Sync + 'static,
-    ) -> Self
-    where
-        F: Future<Output = Result<O, E>> + Send + 'static,
-        O: Into<Bytes>,
-        E: Display,
-    {
-        let function = Function::asynchronous(runtime::Handle::current(), move |input, blobs| {
-            let call = handler(input, Blobs(blobs));
-            Box::pin(async { call.await.map(Into::into).map_err(|error| format!("{error:#}")) })
-        });
-        self.spec.handlers.push((name.into(), Handler::Function(Arc::new(function))));
-        self
-    }
-
-    /// Adds a handler that may block or compute, on the current Tokio runtime's blocking threads.
-    ///
-    /// An error or a panic fails that one task. A thread cannot be stopped, so after a cancel or a
-    /// timeout the call runs on, without a slot.
-    ///
-    /// # Panics
-    ///
-    /// Outside a Tokio runtime.
-    pub fn blocking_handler<O, E>(
-        self,
-        name: impl Into<String>,
-        handler: impl Fn(Bytes) -> Result<O, E> + Send + Sync + 'static,
-    ) -> Self
-    where
-        O: Into<Bytes>,
-        E: Display,
-    {
-        self.blocking_handler_with_blobs(name, move |input, _| handler(input))
-    }
-
-    /// As [`WorkerBuilder::blocking_handler`], for a handler that is also given each call's blobs.
-    pub fn blocking_handler_with_blobs<O, E>(
-        mut self,
-        name: impl Into<String>,
-        handler: impl Fn(Bytes, Blobs) -> Result<O, E> + Send + Sync + 'static,
-    ) -> Self
-    where
-        O: Into<Bytes>,
-        E: Display,
-    {
-        let function = Function::blocking(runtime::Handle::current(), move |input, blobs| {
-            handler(input, Blobs(blobs)).map(Into::into).map_err(|error| format!("{error:#}"))
-        });
-        self.spec.handlers.push((name.into(), Handler::Function(Arc::new(function))));
-        self
-    }
-
-    /// Adds a handler in any language: a process for each slot, started by this shell command.
-    ///
-    /// It writes `ready` to descriptor 4, and then reads calls from descriptor 3 and answers them on 4.
-    /// A call is the line `ID LENGTH` and its input. An answer is `ID ok LENGTH` or `ID error LENGTH`,
-    /// and its bytes.
-    pub fn framed_handler(mut self, name: impl Into<String>, command: impl Into<OsString>) -> Self {
-        let handler = Handler::Process(HandlerProtocol::Frames, command.into());
-        self.spec.handlers.push((name.into(), handler));
-        self
-    }
-
-    /// As [`WorkerBuilder::framed_handler`], for a handler that speaks in lines.
-    ///
-    /// It reads each input as a line, and answers with the line `ok TEXT` or `error TEXT`.
-    pub fn process_handler(
-        mut self,
-        name: impl Into<String>,
-        command: impl Into<OsString>,
-    ) -> Self {
-        let handler = Handler::Process(HandlerProtocol::Lines, command.into());
-        self.spec.handlers.push((name.into(), handler));
-        self
-    }
-
-    /// The most bytes of [blobs](crate::Blob) that it keeps on disk: 16 GiB by default.
-    pub fn cache_size(mut self, bytes: u64) -> Self {
-        self.spec.cache_size = bytes;
-        self
-    }
-
-    /// Where it keeps blobs and scratch folders, in a folder of its own that goes when it stops.
-    /// By default, that is in the temporary folder.
-    pub fn cache_dir(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.spec.cache_dir = Some(folder.into());
-        self
-    }
-
-    /// Keeps a file or folder from tenants' processes, as keys and other tenants' files are.
-    pub fn hide(mut self, path: impl Into<PathBuf>) -> Self {
-        self.spec.hidden.push(path.into());
-        self
-    }
-
-    /// Runs tenants' processes unconfined, so that they can read all that this user can, keys included.
-    pub fn trust_tenants(mut self) -> Self {
-        self.spec.trusts_tenants = true;
-        self
-    }
-
     /// Starts the worker. It needs a worker key or the fleet's own, and fails if no scheduler answers.
     pub async fn join(self, fleet: &Fleet) -> Result<Worker, Error> {
         let spec = self.into_spec(0, 1)?;
@@ -227,22 +43,5 @@ impl WorkerBuilder {
         let node = nodes.worker(0, spec).await?;
         reach(&node, |node| !node.schedulers().is_empty()).await?;
         Ok(Worker { node, nodes })
-    }
-
-    pub(crate) fn declare(mut self, resource: Resource) -> Self {
-        self.spec.resources.push(resource);
-        self
-    }
-
-    /// It is number `index` of `sharers` workers that share this host.
-    pub(crate) fn into_spec(self, index: usize, sharers: usize) -> Result<WorkerSpec, Error> {
-        let spec = WorkerSpec {
-            name: self.name.unwrap_or_else(default_worker_name),
-            resources: with_discovered(&self.spec.resources, index, sharers)
-                .map_err(Error::Invalid)?,
-            ..self.spec
-        };
-        spec.profile().map_err(Error::Invalid)?;
-        Ok(spec)
     }
 }

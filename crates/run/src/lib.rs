@@ -1,4 +1,4 @@
-//! Internal to Spadger: all of `spadger run` but its flags. It is built on the library, with its `internal` part.
+//! Internal to Spadger: all of `spadger run` but its flags. It is built on the library.
 //!
 //! [`Work::prepare`] checks the [`Settings`] and opens the input. Once the work is started, the
 //! `pump` turns each item of the `input` into a task by the `template`, and hands each outcome to
@@ -22,9 +22,7 @@ mod marker;
 mod notes;
 mod output;
 mod pace;
-mod patience;
 mod pump;
-mod reorder_limit;
 mod settings;
 mod source;
 mod task_builder;

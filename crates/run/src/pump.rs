@@ -5,9 +5,10 @@ use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, SystemTime};
 
-use spadger_exec::SharedStdin;
-use spadger_library::internal::{ClientExt, Event, LiveOutput, OutcomeExt};
-use spadger_library::{Canceller, Client, Outcome, Outcomes, Sender, Status};
+use spadger_jobs::{InOrder, ReorderLimit};
+use spadger_library::{
+    Canceller, Client, LiveEvent, LiveOutput, Outcome, Outcomes, Sender, SharedStdin, Status,
+};
 use spadger_nodes::node_ended;
 use spadger_report::figures::counted;
 use tokio::sync::Notify;
@@ -19,8 +20,6 @@ use crate::input::read_ahead::ReadAhead;
 use crate::marker::Marker;
 use crate::output::{LiveTask, Sink, WriteError};
 use crate::pace::Pace;
-use crate::patience::Patience;
-use crate::reorder_limit::ReorderLimit;
 use crate::task_builder::{Built, TaskBuilder};
 use crate::transfer::{Stamps, missing_base_file};
 use crate::{Console, Item, Settings};
@@ -48,7 +47,6 @@ pub(crate) struct Pump {
     live: Option<LiveOutput>,
     builder: TaskBuilder,
     pace: Pace,
-    patience: Patience,
     input: ReadAhead,
     sink: Sink,
     console: Console,
@@ -59,6 +57,8 @@ pub(crate) struct Pump {
     unprinted_bytes: usize,
     /// With `-k`.
     reorder_limit: Option<ReorderLimit>,
+    /// With `-k`, the outcomes that wait for their turn, each with when it came.
+    in_order: InOrder<(SystemTime, Outcome)>,
     /// How many unprinted tasks have not ended.
     outstanding: u64,
     /// How much longer calls may wait for a first answer, until the hint has been given or is moot.
@@ -79,7 +79,6 @@ struct Unprinted {
     stdin: Option<SharedStdin>,
     stamps: Option<Box<Stamps>>,
     live: Option<Box<LiveTask>>,
-    ended: Option<(SystemTime, Outcome)>,
 }
 
 impl Pump {
@@ -103,7 +102,11 @@ impl Pump {
         // A worker in this process gives a hint of its own.
         let may_need_hint = settings.remote && builder.calls_handler;
         Self {
-            reorder_limit: settings.output.keep_order.then(ReorderLimit::new),
+            reorder_limit: settings
+                .output
+                .keep_order
+                .then(|| ReorderLimit::new(room_for_outputs())),
+            in_order: InOrder::default(),
             hint_in: may_need_hint.then_some(HINT_AFTER),
             settings,
             client,
@@ -112,7 +115,6 @@ impl Pump {
             live,
             builder,
             pace,
-            patience: Patience::default(),
             input,
             sink,
             console,
@@ -206,10 +208,8 @@ impl Pump {
     async fn look_at_fleet(&mut self) {
         self.heed_dismissal();
         self.pace.set_slots(self.client.slots().await);
-        if !self.builder.is_uniform() || self.builder.transfers.sends_any() {
-            let workers = self.client.workers().await;
-            self.builder.transfers.see(&workers);
-            self.patience.see(workers);
+        if self.builder.transfers.sends_any() {
+            self.builder.transfers.see(&self.client.workers().await);
         }
     }
 
@@ -245,7 +245,7 @@ impl Pump {
                 self.console.show_command(&self.builder.display(&item));
             }
             let bytes = item.size();
-            let Built { task, stdin, stamps } = self.builder.task(&mut item, &self.patience);
+            let Built { task, stdin, stamps } = self.builder.task(&mut item);
             let index = match self.sender.send(task).await {
                 Ok(index) => index,
                 Err(cause) => return self.abort(cause.to_string()),
@@ -253,8 +253,7 @@ impl Pump {
             let block_bytes = bytes - item.size();
             let live = self.live.is_some().then(Box::default);
             self.unprinted_bytes += bytes;
-            self.unprinted
-                .insert(index, Unprinted { item, block_bytes, stdin, stamps, live, ended: None });
+            self.unprinted.insert(index, Unprinted { item, block_bytes, stdin, stamps, live });
             self.outstanding += 1;
             if self.settings.output.prints_commands {
                 self.print_live(index);
@@ -313,9 +312,6 @@ impl Pump {
         if outcome.status() == Status::Cancelled {
             self.heed_dismissal();
         }
-        if outcome.status() == Status::Unplaced {
-            self.patience.give_up();
-        }
         if self.is_fatal(&outcome) {
             self.abort(outcome.to_string());
         }
@@ -325,27 +321,18 @@ impl Pump {
 
         let index = outcome.index();
         let task = self.unprinted.get_mut(&index).expect("a task has one outcome");
-        task.ended = Some((SystemTime::now(), outcome));
         task.stdin = None;
         self.unprinted_bytes -= task.block_bytes;
         self.pace.end(task.item.slot);
-        if let Some(limit) = &mut self.reorder_limit {
-            limit.keep(task.output_bytes());
+        let Some(limit) = &mut self.reorder_limit else {
+            return self.print(SystemTime::now(), outcome);
+        };
+        limit.keep(task.output_bytes(&outcome));
+        self.in_order.insert(index, (SystemTime::now(), outcome));
+        while let Some((at, outcome)) = self.in_order.pop() {
+            self.print(at, outcome);
         }
-        if !self.settings.output.keep_order {
-            self.print(index);
-            return;
-        }
-        while let Some((&first, Unprinted { ended: Some(_), .. })) =
-            self.unprinted.first_key_value()
-        {
-            self.print(first);
-        }
-        if self.live.is_some()
-            && let Some((&first, _)) = self.unprinted.first_key_value()
-        {
-            self.print_live(first);
-        }
+        self.print_live(self.in_order.next_index());
     }
 
     /// A task has succeeded only once its results are in place.
@@ -376,7 +363,7 @@ impl Pump {
         }
     }
 
-    fn take_event(&mut self, index: u64, event: Event) {
+    fn take_event(&mut self, index: u64, event: LiveEvent) {
         let task = self.unprinted.get_mut(&index).and_then(|task| task.live.as_mut());
         task.expect("a task's events come before its outcome").add(event);
         self.print_live(index);
@@ -384,7 +371,7 @@ impl Pump {
 
     /// Prints what has come of a task's live output, unless an earlier task's is to come first.
     fn print_live(&mut self, index: u64) {
-        if self.settings.output.keep_order && self.unprinted.keys().next() != Some(&index) {
+        if self.settings.output.keep_order && index != self.in_order.next_index() {
             return;
         }
         if let Some(Unprinted { item, live: Some(live), .. }) = self.unprinted.get_mut(&index) {
@@ -417,14 +404,12 @@ impl Pump {
         self.halt(stop);
     }
 
-    fn print(&mut self, index: u64) {
-        let task = self.unprinted.remove(&index).expect("a task is printed once");
+    fn print(&mut self, at: SystemTime, outcome: Outcome) {
+        let task = self.unprinted.remove(&outcome.index()).expect("a task is printed once");
         if let Some(limit) = &mut self.reorder_limit {
-            limit.release(task.output_bytes());
+            limit.release(task.output_bytes(&outcome));
         }
-        let Unprinted { item, mut live, ended: Some((at, outcome)), .. } = task else {
-            unreachable!("only a task that has ended is printed");
-        };
+        let Unprinted { item, mut live, .. } = task;
         self.unprinted_bytes -= item.size();
         if let Some(live) = &mut live {
             let written = self.sink.write_live(&item, &self.builder, live);
@@ -490,17 +475,22 @@ impl Pump {
 }
 
 impl Unprinted {
-    /// The length of all that it has printed, once it has ended.
-    fn output_bytes(&self) -> u64 {
-        match (&self.live, &self.ended) {
-            (Some(live), _) => live.total_len,
-            (None, Some((_, outcome))) => outcome.output().len() + outcome.stderr().len(),
-            (None, None) => 0,
-        }
+    /// The length of all that it has printed.
+    fn output_bytes(&self, outcome: &Outcome) -> u64 {
+        self.live
+            .as_ref()
+            .map_or(outcome.output().len() + outcome.stderr().len(), |it| it.total_len)
     }
 }
 
-async fn next_event(live: &mut Option<LiveOutput>) -> Option<(u64, Event)> {
+/// The bytes of outputs that `-k` may keep: what the library keeps in memory, and half of what is
+/// free in the temporary folder now.
+fn room_for_outputs() -> u64 {
+    let disk = rustix::fs::statvfs(tempfile::env::temp_dir());
+    (32 << 20) + disk.map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize)) / 2
+}
+
+async fn next_event(live: &mut Option<LiveOutput>) -> Option<(u64, LiveEvent)> {
     live.as_mut()?.next().await
 }
 

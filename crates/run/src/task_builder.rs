@@ -6,13 +6,10 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::Arc;
 use std::time::Duration;
 
-use spadger_exec::{SharedStdin, StdinPiece};
-use spadger_library::internal::{Attached, CommandExt, JobExt, TaskExt};
-use spadger_library::{Command, Job, Task};
-use spadger_wire::{Amount, Label, Need, Order};
+use spadger_library::{Command, Job, SharedStdin, StdinPiece, Task};
+use spadger_wire::{Amount, HandlerProtocol, Label, Need, Order};
 
 use crate::item::{Block, Body};
-use crate::patience::Patience;
 use crate::template::Hole;
 use crate::transfer::{Stamps, Transfers};
 use crate::{Handler, Input, Item, Launch, Pattern, Settings, Style, Syntax, Template};
@@ -71,7 +68,9 @@ impl TaskBuilder {
         let excluded = varying(&settings.needs.excluded, Job::exclude)?;
         let preferred = varying(&settings.needs.preferred, Job::prefer)?;
         let (fixed, needs) = resource_needs(&settings.resource_needs, syntax)?;
-        job = fixed.into_iter().fold(job, Job::with_need);
+        for flag in fixed {
+            job = job.parse_need(flag).map_err(|cause| format!("--need {flag}: {cause}"))?;
+        }
 
         let mut variables = variables(&settings.env)?;
         if let Some(folder) = settings.tmpdir.as_ref().filter(|_| !settings.remote) {
@@ -99,7 +98,7 @@ impl TaskBuilder {
 
     /// Reads the base files, and adds them to the job.
     pub(crate) fn add_base_files(&mut self) -> Result<(), String> {
-        self.job = self.job.clone().with_base_files(self.transfers.base_files()?);
+        self.job = self.job.clone().files(self.transfers.base_files()?);
         Ok(())
     }
 
@@ -138,32 +137,20 @@ impl TaskBuilder {
     }
 
     /// Makes the item's task, which takes over its block.
-    pub(crate) fn task(&mut self, item: &mut Item, patience: &Patience) -> Built {
+    pub(crate) fn task(&mut self, item: &mut Item) -> Built {
         let mut built = match item.refusal.as_deref() {
             Some(cause) => Built::refused(cause.into()),
             None if self.calls_handler => Built::of(item.values.join(&b'\t').into()),
             None => self.command_task(item).unwrap_or_else(Built::refused),
         };
         let fill = |value: &Pattern| String::from_utf8_lossy(&value.fill(item)).into_owned();
-        if !self.is_uniform() {
-            let labels: Vec<_> =
-                self.required.iter().map(|(key, value)| (key.clone(), fill(value))).collect();
-            let mut resources = Vec::new();
-            for (name, amount) in &self.needs {
-                match Amount::parse(name, &fill(amount)) {
-                    Ok(amount) => resources.push(Need { name: name.clone(), amount }),
-                    Err(cause) => {
-                        built.task = built.task.refused(format!("--need {name}: {cause}"))
-                    }
-                }
-            }
-            if patience.has_run_out(&labels, &resources) {
-                built.task = built.task.without_waiting_for_worker();
-            }
-            for (key, value) in labels {
-                built.task = built.task.require(key, value);
-            }
-            built.task = resources.into_iter().fold(built.task, Task::with_need);
+        for (name, amount) in &self.needs {
+            let needing = built.task.parse_need(&format!("{name}={}", fill(amount)));
+            built.task =
+                needing.unwrap_or_else(|cause| Task::failed(format!("--need {name}: {cause}")));
+        }
+        for (key, value) in &self.required {
+            built.task = built.task.require(key, fill(value));
         }
         for (key, value) in &self.excluded {
             built.task = built.task.exclude(key, fill(value));
@@ -183,7 +170,7 @@ impl TaskBuilder {
             Some(block) => self.piped(command, *block),
         };
         if let Some(sent) = files.sent {
-            built.task = built.task.with_files(sent);
+            built.task = built.task.files(sent);
         }
         built.stamps = (!files.stamps.is_empty()).then(|| Box::new(files.stamps));
         Ok(built)
@@ -192,19 +179,19 @@ impl TaskBuilder {
     fn piped(&self, command: Command, Block { header, body }: Block) -> Built {
         let body = match body {
             Body::Bytes(body) if self.remote => {
-                return Built::of(command.attach_stdin(vec![header, body]).into());
+                return Built::of(command.stdin(vec![header, body]).into());
             }
             Body::Bytes(body) => StdinPiece::Bytes(body),
             Body::File(path, range) => StdinPiece::File(OsString::from_vec(path).into(), range),
         };
         let stdin = SharedStdin::new(vec![StdinPiece::Bytes(header), body]);
-        Built { task: command.share_stdin(&stdin).into(), stdin: Some(stdin), stamps: None }
+        Built { task: command.shared_stdin(&stdin).into(), stdin: Some(stdin), stamps: None }
     }
 
     fn command(&self, item: &Item) -> Command {
         let mut command = match self.template.launch(item) {
             Launch::Shell(script) => Command::shell(OsStr::from_bytes(&script)),
-            Launch::Direct(words) => Command::of_words(words),
+            Launch::Direct(mut words) => Command::with_arguments(words.remove(0), words),
         };
         if let Some(folder) = &self.folder {
             command = command.current_dir(OsStr::from_bytes(&folder.fill(item)));
@@ -220,7 +207,7 @@ impl Built {
     }
 
     fn refused(cause: String) -> Self {
-        Self::of(Task::from(Command::new("")).refused(cause))
+        Self::of(Task::failed(cause))
     }
 }
 
@@ -261,7 +248,10 @@ fn job(settings: &Settings) -> Result<Job, String> {
         None if settings.uses_scratch_folders() => Job::commands().in_scratch_folder(),
         None => Job::commands(),
         Some(Handler { name, command: Some((command, protocol)) }) if settings.brings_handler() => {
-            Job::bringing(name, command.as_bytes(), *protocol, Attached::default())
+            match protocol {
+                HandlerProtocol::Frames => Job::framed_handler(name, command),
+                HandlerProtocol::Lines => Job::process_handler(name, command),
+            }
         }
         Some(Handler { name, .. }) if base.is_empty() => Job::handler(name),
         Some(Handler { name, .. }) => {
@@ -276,7 +266,8 @@ fn job(settings: &Settings) -> Result<Job, String> {
         .retries(settings.retries)
         .prefetch(settings.prefetch)
         .in_flight(usize::MAX)
-        .without_input_limit()
+        .input_in_flight(usize::MAX)
+        .give_up_together()
         .wait_for_worker(wait_for_worker)
         .priority(settings.priority)
         .slots_per_task(settings.needs.slots)
@@ -298,13 +289,16 @@ fn job(settings: &Settings) -> Result<Job, String> {
 }
 
 /// What `--need` asks for: the needs that all tasks have, and those that come from the input.
-fn resource_needs(flags: &[String], syntax: &Syntax) -> Result<(Vec<Need>, Varying), String> {
+fn resource_needs<'a>(
+    flags: &'a [String],
+    syntax: &Syntax,
+) -> Result<(Vec<&'a String>, Varying), String> {
     let (mut fixed, mut varying, mut all) = (Vec::new(), Varying::new(), Vec::new());
     for flag in flags {
         let explain = |cause| format!("--need {flag}: {cause}");
         let (name, amount) = flag.split_once('=').unwrap_or((flag, ""));
         match Pattern::new(amount.as_bytes(), syntax)? {
-            pattern if pattern.is_fixed() => fixed.push(flag.parse().map_err(explain)?),
+            pattern if pattern.is_fixed() => fixed.push(flag),
             pattern => varying.push((name.into(), pattern)),
         }
         all.push(Need { name: name.into(), amount: Amount::ZERO });

@@ -11,14 +11,10 @@ use std::ffi::OsString;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::Arc;
 
 use bytes::Bytes;
-use spadger_library::Outcome;
-use spadger_library::internal::{Access, Attached, Returned};
+use spadger_library::{Access, Error, Files, Outcome, ReturnedFile, Returning, WorkerInfo};
 use spadger_os::files::{Stamp, relative_path};
-use spadger_wire::Profile;
-use spadger_wire::task_io::Returning;
 
 use self::saving::Saver;
 use crate::earlier::EarlierTasks;
@@ -44,7 +40,7 @@ pub(crate) type Stamps = HashMap<u128, Option<Stamp>>;
 /// What travels with one task.
 #[derive(Default)]
 pub(crate) struct TaskFiles {
-    pub(crate) sent: Option<Attached>,
+    pub(crate) sent: Option<Files>,
     pub(crate) returns: Vec<Bytes>,
     pub(crate) returning: Returning,
     pub(crate) stamps: Stamps,
@@ -115,12 +111,12 @@ impl Transfers {
     }
 
     /// Takes note of how much the fleet's workers can be sent.
-    pub(crate) fn see(&mut self, workers: &[Arc<Profile>]) {
-        self.cache_size = workers.iter().map(|worker| worker.cache_size).max().unwrap_or(u64::MAX);
+    pub(crate) fn see(&mut self, workers: &[WorkerInfo]) {
+        self.cache_size = workers.iter().map(WorkerInfo::cache_size).max().unwrap_or(u64::MAX);
     }
 
     /// Reads the files that all tasks share.
-    pub(crate) fn base_files(&mut self) -> Result<Attached, String> {
+    pub(crate) fn base_files(&mut self) -> Result<Files, String> {
         let read = self.read(self.base.clone(), Access::Shared);
         let (files, stamps) = read.map_err(|cause| format!("--basefile {cause}"))?;
         self.base_stamps = stamps;
@@ -158,7 +154,9 @@ impl Transfers {
             task.returning.room = self.saver.room();
         }
         if self.sends_any() {
-            let (files, stamps) = self.read(inputs, Access::Private).map_err(cannot_send)?;
+            let (files, stamps) = self
+                .read(inputs, Access::Private)
+                .map_err(|cause| cannot_send(cause.to_string()))?;
             task.sent = Some(files);
             task.stamps.extend(stamps);
         }
@@ -169,7 +167,7 @@ impl Transfers {
     pub(crate) fn save(
         &mut self,
         item: &Item,
-        returned: &[Returned],
+        returned: &[ReturnedFile],
         stamps: &Stamps,
     ) -> Result<(), String> {
         let places = self.returned.places(item)?;
@@ -177,13 +175,13 @@ impl Transfers {
         self.saver.save(item.number, &places, returned, as_before)
     }
 
-    fn read(&self, places: Vec<FilePaths>, access: Access) -> Result<(Attached, Stamps), String> {
-        let entries = Attached::walk(places.into_iter().map(FilePaths::into_pair).collect())?;
+    fn read(&self, places: Vec<FilePaths>, access: Access) -> Result<(Files, Stamps), Error> {
+        let entries = Files::list(places.into_iter().map(FilePaths::into_pair).collect())?;
         let may_return =
             entries.iter().filter(|entry| self.returns_any() && entry.metadata.is_file());
         let stamps =
             may_return.map(|entry| (path_key(&entry.path), Some(Stamp::of(&entry.metadata))));
         let stamps = stamps.collect();
-        Ok((Attached::files(entries, access, self.cache_size)?, stamps))
+        Ok((Files::read(entries, access, self.cache_size)?, stamps))
     }
 }

@@ -6,7 +6,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use spadger_core::NodeId;
-use spadger_library::internal::{ClientExt, WorkerExt};
 use spadger_library::{Canceller, Client, Fleet, Worker};
 use spadger_os::overwrite::FileKind;
 use spadger_wire::HandlerProtocol;
@@ -140,8 +139,11 @@ impl Work {
 
     /// Starts a fleet in this process, with one worker that can run the tasks.
     pub async fn local_fleet(&self) -> Result<Fleet, String> {
-        let mut worker =
-            Worker::builder().name(spadger_os::hostname()).resources(&self.settings.resources);
+        let mut worker = Worker::builder().name(spadger_os::hostname());
+        for resource in &self.settings.resources {
+            worker =
+                worker.parse_resource(&resource.to_string()).map_err(|cause| cause.to_string())?;
+        }
         if let Some(jobs) = self.settings.jobs {
             worker = worker.slots(jobs.of(spadger_os::cores() as u64));
         }
@@ -175,7 +177,7 @@ impl Work {
             builder.add_base_files()?;
         }
         if let Some(marker) = &marker {
-            let id = client.id().await.filter(|_| settings.remote);
+            let id = client.id().await.map(NodeId).filter(|_| settings.remote);
             marker.record(id.map(|client| FleetJob { client, schedulers }).as_ref())?;
         }
         client.check(&builder.job).map_err(|cause| cause.to_string())?;
@@ -192,7 +194,7 @@ impl Work {
 impl Connected {
     /// What the fleet's schedulers know its client by.
     pub async fn client_id(&self) -> Option<NodeId> {
-        self.client.id().await
+        self.client.id().await.map(NodeId)
     }
 
     /// Starts to submit tasks and print their outcomes.

@@ -35,6 +35,10 @@ impl Source for Script {
         Band::of_size((tags.end - tags.start) as u32)
     }
 
+    fn error_in(&self, _tag: u64, answer: &Outcome) -> Option<String> {
+        (answer.output[..] == *b"error").then(|| "it has raised".into())
+    }
+
     fn shunned(&mut self, worker: &Profile, cause: Option<&str>) {
         self.page.line(format!("    the user hears of {}: {cause:?}", worker.name));
     }

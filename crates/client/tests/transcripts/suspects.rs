@@ -68,3 +68,17 @@ fn a_retry_avoids_its_worker_unless_that_leaves_none() {
     t.hear(s1.peer, outcomes(s1.attachment, &ids, Status::Unplaced));
     t.check("retry_elsewhere");
 }
+
+#[test]
+fn an_answer_that_reports_an_error_is_retried_elsewhere_and_the_last_one_is_kept() {
+    let mut t = start();
+    let s1 = scheduler(&mut t, "s1");
+    submit(&mut t, terms(1), 0..1);
+    for worker in [W1, W2] {
+        let answer = Outcome::bare(submitted(&mut t)[0], Status::Succeeded);
+        let outcomes = vec![Outcome { output: b"error".to_vec().into(), ..answer }];
+        let (attachment, worker) = (s1.attachment, Some(worker));
+        t.hear(s1.peer, ToClient::Outcomes { attachment, worker, outcomes });
+    }
+    t.check("reported_error");
+}

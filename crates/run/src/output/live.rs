@@ -5,8 +5,8 @@
 
 use std::io::{self, Write};
 
+use spadger_library::LiveEvent;
 use spadger_library::Output;
-use spadger_library::internal::Event;
 
 use super::tagged::Tagged;
 use crate::Grouping;
@@ -15,7 +15,7 @@ use crate::Grouping;
 #[derive(Default)]
 pub(crate) struct LiveTask {
     /// What has come while it is not this task's turn.
-    pub(crate) held: Vec<Event>,
+    pub(crate) held: Vec<LiveEvent>,
     pub(super) stdout: Stream,
     pub(super) stderr: Stream,
     /// Whether its turn has come.
@@ -38,13 +38,13 @@ pub(super) struct Stream {
 
 impl LiveTask {
     /// Counts an event, and keeps it until it is printed.
-    pub(crate) fn add(&mut self, event: Event) {
+    pub(crate) fn add(&mut self, event: LiveEvent) {
         match &event {
-            Event::Printed { stdout, stderr } => {
+            LiveEvent::Printed { stdout, stderr } => {
                 self.stdout_len += stdout.len();
                 self.total_len += stdout.len() + stderr.len();
             }
-            Event::Restarted { .. } => self.stdout_len = 0,
+            LiveEvent::Restarted { .. } => self.stdout_len = 0,
         }
         self.held.push(event);
     }

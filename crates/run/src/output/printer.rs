@@ -3,9 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufWriter, StderrLock, Write};
 
-use spadger_library::Status;
-use spadger_library::internal::Event;
-use spadger_wire::Status as AttemptStatus;
+use spadger_library::{LiveEvent, Restart, Status};
 
 use super::live::LiveTask;
 use super::tagged::Tagged;
@@ -77,7 +75,7 @@ impl Printer {
         let grouping = self.grouping;
         for event in std::mem::take(&mut task.held) {
             match event {
-                Event::Printed { stdout, stderr } => {
+                LiveEvent::Printed { stdout, stderr } => {
                     task.has_printed = true;
                     if !stdout.is_empty() {
                         task.stdout.write(stdout, grouping, &mut self.stdout(tag))?;
@@ -88,21 +86,21 @@ impl Printer {
                         })?;
                     }
                 }
-                Event::Restarted { after } if task.has_printed => {
+                LiveEvent::Restarted { after } if task.has_printed => {
                     task.has_printed = false;
                     // The next attempt's first line must not run on from this one's last.
                     self.finish_live(tag, task, b"\n")?;
                     let cause = match after {
-                        AttemptStatus::TimedOut => "timed out",
-                        AttemptStatus::Lost => "was lost",
-                        AttemptStatus::Preempted => "was preempted",
+                        Restart::TimedOut => "timed out",
+                        Restart::Lost => "was lost",
+                        Restart::Preempted => "was preempted",
                         _ => "failed",
                     };
                     self.say(&format!(
                         "task {number} {cause}, and starts over: its output may repeat"
                     ))?;
                 }
-                Event::Restarted { .. } => {}
+                LiveEvent::Restarted { .. } => {}
             }
         }
         Ok(())

@@ -6,7 +6,7 @@ use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
 use spadger_library::Output;
-use spadger_library::internal::Returned;
+use spadger_library::ReturnedFile;
 use spadger_os::files::{self, Stamp, relative_path};
 use spadger_wire::Digest;
 
@@ -52,7 +52,7 @@ impl Saver {
         &mut self,
         task: u64,
         places: &[FilePaths],
-        returned: &[Returned],
+        returned: &[ReturnedFile],
         as_before: impl Fn(u128) -> Option<Option<Stamp>>,
     ) -> Result<(), String> {
         let (mut drafts, mut keys) = (Vec::new(), Vec::new());
@@ -112,12 +112,12 @@ impl Saver {
 }
 
 /// Each of the `entries` comes with its path within `target`.
-fn write_draft(target: &Path, entries: &[(PathBuf, &Returned)]) -> io::Result<Draft> {
+fn write_draft(target: &Path, entries: &[(PathBuf, &ReturnedFile)]) -> io::Result<Draft> {
     if entries.is_empty() {
         return Err(io::Error::other("its worker did not send it"));
     }
     let draft = Draft::beside(target)?;
-    for (within, Returned { executable, content, .. }) in entries {
+    for (within, ReturnedFile { executable, content, .. }) in entries {
         let path = join(&draft.path(), within);
         match content {
             Some(content) => files::create(&path, *executable, content.reader())?,
@@ -152,7 +152,7 @@ mod tests {
     fn only_what_was_asked_for_is_written_whatever_a_worker_sends() {
         let home = tempfile::tempdir().unwrap();
         let place = FilePaths::new(format!("{}/./out", home.path().display()).as_bytes()).unwrap();
-        let file = |path: &'static str| Returned {
+        let file = |path: &'static str| ReturnedFile {
             path: path.into(),
             executable: false,
             content: Some(Default::default()),

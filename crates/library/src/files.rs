@@ -10,16 +10,16 @@ use spadger_os::files::{self, Entry};
 use spadger_wire::task_io::{self, FilePiece};
 use spadger_wire::{BlobKind, NamedBlob, limits};
 
-use crate::Blob;
+use crate::{Blob, Error};
 
 /// Bundles of one set of files that stay in memory. The rest go to a temporary file.
 const BUNDLES_IN_MEMORY: usize = 2;
 /// What a folder or a file counts towards a bundle, beside its name and its bytes.
 const PIECE_OVERHEAD: usize = 64;
 
-/// Blobs, as their tasks know them.
+/// Files, folders and blobs for a task's scratch folder. Small files travel together.
 #[derive(Clone, Debug, Default)]
-pub struct Attached {
+pub struct Files {
     pub(crate) names: Vec<NamedBlob>,
     pub(crate) blobs: Vec<Blob>,
 }
@@ -42,15 +42,25 @@ struct Bundler {
     spill: Option<Arc<File>>,
 }
 
-impl Attached {
-    /// All that is in these files and folders, each by where it is here and by its name in a scratch folder.
-    pub fn walk(roots: Vec<(PathBuf, PathBuf)>) -> Result<Vec<Entry>, String> {
-        roots.into_iter().flat_map(|(path, name)| files::walk(path, name)).collect()
+impl Files {
+    /// Lists all that is in these files and folders, each given by its path here and its name in a
+    /// scratch folder. This blocks.
+    pub fn list(roots: Vec<(PathBuf, PathBuf)>) -> Result<Vec<Entry>, Error> {
+        let entries = roots.into_iter().flat_map(|(path, name)| files::walk(path, name));
+        entries.collect::<Result<_, _>>().map_err(Error::Invalid)
     }
 
-    /// Files and folders, for workers that keep at most `cache_size` bytes. This blocks while it
-    /// reads them.
-    pub fn files(entries: Vec<Entry>, access: Access, cache_size: u64) -> Result<Self, String> {
+    /// Reads the files that were listed, unless they are over a worker's `cache_size`. This blocks.
+    pub fn read(entries: Vec<Entry>, access: Access, cache_size: u64) -> Result<Self, Error> {
+        Self::read_entries(entries, access, cache_size).map_err(Error::Invalid)
+    }
+
+    /// Adds a blob, under a name such as `model.bin`.
+    pub fn attach(&mut self, name: impl Into<String>, blob: &Blob) {
+        self.add(name.into().into(), BlobKind::Shared { executable: false }, blob.clone());
+    }
+
+    fn read_entries(entries: Vec<Entry>, access: Access, cache_size: u64) -> Result<Self, String> {
         check_sizes(&entries, cache_size)?;
         let (mut attached, mut bundler) = (Self::default(), Bundler::default());
         for entry in entries {
@@ -74,14 +84,9 @@ impl Attached {
         Ok(attached)
     }
 
-    pub(crate) fn add(&mut self, name: Bytes, kind: BlobKind, blob: Blob) {
+    fn add(&mut self, name: Bytes, kind: BlobKind, blob: Blob) {
         self.names.push(NamedBlob { name, id: blob.id, kind });
         self.blobs.push(blob);
-    }
-
-    /// Adds a blob that a user has named.
-    pub fn add_named(&mut self, name: String, blob: &Blob) {
-        self.add(name.into(), BlobKind::Shared { executable: false }, blob.clone());
     }
 
     /// Refuses a list that no task could carry, before the rest of its files are read.
@@ -135,7 +140,7 @@ impl Bundler {
     }
 
     /// Makes a blob of what it has gathered, if anything.
-    fn finish(&mut self, attached: &mut Attached) -> Result<(), String> {
+    fn finish(&mut self, attached: &mut Files) -> Result<(), String> {
         if self.pieces.is_empty() {
             return Ok(());
         }
