@@ -44,39 +44,39 @@ use self::failure::Fallible;
 #[command(name = "spadger", version, max_term_width = 100)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: CliCommand,
 }
 
 #[derive(Debug, Subcommand)]
-enum Command {
+enum CliCommand {
     /// Fire synthetic load at a fleet, and show its latency histograms
-    Bench(bench::Args),
+    Bench(bench::BenchArgs),
     /// Run the same workloads in virtual time, on a fleet of any size
-    Sim(sim::Args),
+    Sim(sim::SimArgs),
     /// Run a command or a handler for each line of input, here or on a fleet
-    Run(Box<run::Args>),
+    Run(Box<run::RunArgs>),
     /// Run a fleet of local processes until interrupted
-    Up(up::Args),
+    Up(up::UpArgs),
     /// Run one scheduler
     Scheduler(daemon::SchedulerArgs),
     /// Run one worker
     Worker(daemon::WorkerArgs),
     /// Show a fleet's schedulers and workers
-    Status(status::Args),
+    Status(status::StatusArgs),
     /// List the jobs on a fleet, and why they wait
-    Jobs(jobs::Args),
+    Jobs(jobs::JobsArgs),
     /// Stop jobs, and tell their clients
-    Cancel(cancel::Args),
+    Cancel(cancel::CancelArgs),
     /// Have workers finish their tasks and leave
-    Drain(drain::Args),
+    Drain(drain::DrainArgs),
     /// Watch a fleet's throughput, waits, tenants, jobs and workers
-    Top(top::Args),
+    Top(top::TopArgs),
     /// Show, merge, compare or convert saved reports and histogram logs
-    Report(report::Args),
+    Report(report::ReportArgs),
     /// Write a fleet key, a key that can only submit, or a key for workers
-    Keygen(keygen::Args),
+    Keygen(keygen::KeygenArgs),
     /// Print a script that completes these commands in your shell
-    Completions(completions::Args),
+    Completions(completions::CompletionsArgs),
 }
 
 /// Runs the command line, and returns its exit status.
@@ -100,25 +100,25 @@ pub fn main() -> u8 {
     })
 }
 
-fn dispatch(command: Command) -> Fallible {
+fn dispatch(command: CliCommand) -> Fallible {
     spadger_os::file_limit::raise();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
         match command {
-            Command::Bench(args) => bench::run(args).await,
-            Command::Sim(args) => sim::run(args).await,
-            Command::Run(args) => run::run(*args).await,
-            Command::Up(args) => up::run(args).await,
-            Command::Scheduler(args) => daemon::scheduler(args).await,
-            Command::Worker(args) => daemon::worker(args).await,
-            Command::Status(args) => status::run(args).await,
-            Command::Jobs(args) => jobs::run(args).await,
-            Command::Cancel(args) => cancel::run(args).await,
-            Command::Drain(args) => drain::run(args).await,
-            Command::Top(args) => top::run(args).await,
-            Command::Report(args) => report::run(&args),
-            Command::Keygen(args) => keygen::run(&args),
-            Command::Completions(args) => completions::run(&args),
+            CliCommand::Bench(args) => bench::run(args).await,
+            CliCommand::Sim(args) => sim::run(args).await,
+            CliCommand::Run(args) => run::run(*args).await,
+            CliCommand::Up(args) => up::run(args).await,
+            CliCommand::Scheduler(args) => daemon::scheduler(args).await,
+            CliCommand::Worker(args) => daemon::worker(args).await,
+            CliCommand::Status(args) => status::run(args).await,
+            CliCommand::Jobs(args) => jobs::run(args).await,
+            CliCommand::Cancel(args) => cancel::run(args).await,
+            CliCommand::Drain(args) => drain::run(args).await,
+            CliCommand::Top(args) => top::run(args).await,
+            CliCommand::Report(args) => report::run(&args),
+            CliCommand::Keygen(args) => keygen::run(&args),
+            CliCommand::Completions(args) => completions::run(&args),
         }
     });
     logs::flush();

@@ -3,11 +3,11 @@
 #![no_main]
 
 use bytes::BytesMut;
-use spadger_exec::frames::{Malformed, Reader, Said};
+use spadger_exec::frames::{Malformed, FrameReader, Said};
 use spadger_wire::limits;
 
 fn read(bytes: &[u8], step: usize) -> (Vec<Said>, Option<Malformed>) {
-    let (mut reader, mut buffer, mut all) = (Reader::default(), BytesMut::new(), Vec::new());
+    let (mut reader, mut buffer, mut all) = (FrameReader::default(), BytesMut::new(), Vec::new());
     for piece in [b"ready\n".as_slice()].into_iter().chain(bytes.chunks(step)) {
         buffer.extend_from_slice(piece);
         loop {
@@ -25,5 +25,5 @@ fn read(bytes: &[u8], step: usize) -> (Vec<Said>, Option<Malformed>) {
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let [step, bytes @ ..] = bytes else { return };
     assert_eq!(read(bytes, usize::from(*step) + 1), read(bytes, usize::MAX));
-    let _ = Reader::default().next(&mut bytes.into());
+    let _ = FrameReader::default().next(&mut bytes.into());
 });

@@ -2,16 +2,16 @@
 
 #![no_main]
 
-use spadger_loadgen::trace::{Format, Options, Trace};
+use spadger_loadgen::trace::{TraceFormat, TraceOptions, Trace};
 
 /// Each format, with the value of `--columns` if there is one.
-const FORMS: [(Format, Option<&str>); 6] = [
-    (Format::Tr, None),
-    (Format::Swf, None),
-    (Format::Table, None),
-    (Format::Table, Some("start=1,end=2,tasks=3")),
-    (Format::Table, Some("job=a,end=b,duration=c:ms")),
-    (Format::Table, Some("tasks=n")),
+const FORMS: [(TraceFormat, Option<&str>); 6] = [
+    (TraceFormat::Tr, None),
+    (TraceFormat::Swf, None),
+    (TraceFormat::Table, None),
+    (TraceFormat::Table, Some("start=1,end=2,tasks=3")),
+    (TraceFormat::Table, Some("job=a,end=b,duration=c:ms")),
+    (TraceFormat::Table, Some("tasks=n")),
 ];
 
 // The last byte chooses one form, since an instrumented CSV reader is slow to build.
@@ -20,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (format, columns) = FORMS[usize::from(choice / 2) % FORMS.len()];
     let skip_bad_rows = choice % 2 == 1;
     let columns = columns.map(|text| text.parse().expect("they are valid")).unwrap_or_default();
-    match Trace::read(bytes, format, &Options { speed: 1.0, columns, skip_bad_rows }) {
+    match Trace::read(bytes, format, &TraceOptions { speed: 1.0, columns, skip_bad_rows }) {
         Ok((trace, _)) => assert!(trace.jobs() >= 1 && trace.tasks() >= trace.jobs()),
         Err(error) => assert!(!error.to_string().contains(['\r', '\n'])),
     }

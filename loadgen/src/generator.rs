@@ -9,7 +9,7 @@ use spadger_wire::{Band, Outcome, Payload, Status, limits};
 
 use crate::admission::{BacklogGauge, Vacancies};
 use crate::draws::Draws;
-use crate::preferences::Preferences;
+use crate::preferences::RandomPreferences;
 use crate::{JobTimes, Measurement, Pacing, Plan, Recorder, Shard, Size};
 
 /// A tag holds the job's key above this many bits of the task's position.
@@ -20,12 +20,12 @@ const REJECTIONS_PER_TURN: usize = 4096;
 /// A [`Source`] that is quiet until it is started.
 #[derive(Debug, Default)]
 pub struct Generator {
-    run: Option<Box<Running>>,
+    run: Option<Box<ActiveRun>>,
 }
 
 /// How far a run has come.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Progress {
+pub struct RunProgress {
     /// Tasks that have had an outcome, warm-up included.
     pub ended: u64,
     /// Tasks that await one.
@@ -38,7 +38,7 @@ pub struct Progress {
     pub connecting: Option<f64>,
 }
 
-impl std::iter::Sum for Progress {
+impl std::iter::Sum for RunProgress {
     /// Several generators' progress together.
     fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
         all.fold(Self { finished: true, ..Self::default() }, |all, one| Self {
@@ -52,13 +52,13 @@ impl std::iter::Sum for Progress {
 }
 
 #[derive(Debug)]
-struct Running {
+struct ActiveRun {
     draws: Draws,
     /// Whether the tasks of one job may differ in length.
     lengths_vary: bool,
     terms: Terms,
     payload: Payload,
-    preferences: Option<Preferences>,
+    preferences: Option<RandomPreferences>,
     origin: Time,
     /// When jobs stop being due.
     stop_at: Time,
@@ -66,7 +66,7 @@ struct Running {
     give_up_at: Time,
     vacancies: Option<Vacancies>,
     gauge: Option<BacklogGauge>,
-    jobs: Arena<Job>,
+    jobs: Arena<GeneratedJob>,
     outstanding: u64,
     ended: u64,
     first_measured: Option<u64>,
@@ -77,7 +77,7 @@ struct Running {
 }
 
 #[derive(Debug)]
-struct Job {
+struct GeneratedJob {
     due: Time,
     lag: Span,
     left: u32,
@@ -118,12 +118,12 @@ impl Generator {
                 .insert(Vacancies::default())
                 .add(origin + plan.stream.active.start, shard.share(in_flight));
         }
-        self.run = Some(Box::new(Running {
+        self.run = Some(Box::new(ActiveRun {
             draws: Draws::new(plan, shard),
             lengths_vary: matches!(plan.pacing, Pacing::Trace(_)) || plan.shape.lengths_vary(),
             terms: plan.terms.clone(),
             payload: vec![0; plan.shape.payload].into(),
-            preferences: Preferences::new(plan, shard),
+            preferences: RandomPreferences::new(plan, shard),
             origin,
             stop_at: origin + (plan.warmup + plan.duration).min(plan.stream.active.end),
             give_up_at: origin + plan.sending_time() + plan.drain,
@@ -159,9 +159,9 @@ impl Generator {
     }
 
     /// How far the run has come.
-    pub fn progress(&self, now: Time) -> Progress {
+    pub fn progress(&self, now: Time) -> RunProgress {
         let recent = self.run.as_ref().map(|run| run.recorder.measurement.job_response.current());
-        Progress {
+        RunProgress {
             ended: self.run.as_ref().map_or(0, |run| run.ended),
             outstanding: self.run.as_ref().map_or(0, |run| run.outstanding),
             recent_p99: recent
@@ -180,7 +180,7 @@ impl Generator {
         if run.vacancies.is_none() {
             run.skip(run.recorder.window.end);
         }
-        let Running { recorder, last_outcome, outstanding, draws, .. } = *run;
+        let ActiveRun { recorder, last_outcome, outstanding, draws, .. } = *run;
         let (window, mut measurement) = (recorder.window.clone(), recorder.finish());
         // A trace that has run out is over with its last outcome.
         let end = if draws.peek().is_none() { window.end.min(last_outcome) } else { window.end };
@@ -193,7 +193,7 @@ impl Generator {
     }
 }
 
-impl Running {
+impl ActiveRun {
     /// When the next job is due, if that is known and before the end.
     #[inline]
     fn next_due(&self) -> Option<Time> {
@@ -258,7 +258,7 @@ impl Running {
                 Lengths::Same(tasks[first].work.length())
             };
             let size = lengths.size(width, &self.terms);
-            self.jobs.insert_with(|| Job {
+            self.jobs.insert_with(|| GeneratedJob {
                 due,
                 lag: now - due,
                 left: width,

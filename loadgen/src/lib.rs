@@ -23,7 +23,7 @@ mod waste;
 pub use chaos::{Chaos, Fault, Victim, Victims};
 pub use cohorts::Cohorts;
 pub use distribution::Distribution;
-pub use generator::{Generator, Progress};
+pub use generator::{Generator, RunProgress};
 pub use ideal::Ideal;
 pub use measurement::{Latencies, Measurement, Spent, Tally};
 pub use plan::{Arrivals, Pacing, Plan, Shard, Stream, WorkerPlan};

@@ -15,7 +15,7 @@ const STREAMS: u64 = 1 << 30;
 
 /// A client takes one set of terms for each job, so this passes a job on a task at a time.
 #[derive(Debug)]
-pub(crate) struct Preferences {
+pub(crate) struct RandomPreferences {
     count: usize,
     names: Arc<[String]>,
     pub(crate) tasks: VecDeque<Spec>,
@@ -23,7 +23,7 @@ pub(crate) struct Preferences {
     rng: Rng,
 }
 
-impl Preferences {
+impl RandomPreferences {
     pub(crate) fn new(plan: &Plan, shard: Shard) -> Option<Self> {
         let (count, names) = plan.shape.prefer_random.clone()?;
         let rng =

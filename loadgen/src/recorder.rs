@@ -7,7 +7,7 @@ use spadger_core::{Span, Time};
 use spadger_wire::{Outcome, Status};
 
 use crate::measurement::record;
-use crate::usage::Usage;
+use crate::usage::WorkerUsage;
 use crate::{Measurement, Size, Used};
 
 /// Turns outcomes into a [`Measurement`].
@@ -19,9 +19,9 @@ pub struct Recorder {
     /// The measured time.
     pub(crate) window: Range<Time>,
     pub(crate) measurement: Measurement,
-    usage: Usage,
+    usage: WorkerUsage,
     lags: (Span, u64),
-    endings: Option<(Ending, u64)>,
+    endings: Option<(RecordedEnding, u64)>,
 }
 
 /// What the recorder needs to know of a task's job.
@@ -38,7 +38,7 @@ pub struct JobTimes {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Ending {
+struct RecordedEnding {
     at: Time,
     length: Span,
     ran: Span,
@@ -91,8 +91,18 @@ impl Recorder {
             .is_some_and(|(needs, worker)| !worker.meets(needs));
         let worker = trail.worker.map(|worker| self.usage.place(worker));
         let (slots, retries, preferred) = (class.slots(), trail.retries, trail.was_preferred());
-        let ending =
-            Ending { at, length, ran, job, worker, slots, status, retries, misplaced, preferred };
+        let ending = RecordedEnding {
+            at,
+            length,
+            ran,
+            job,
+            worker,
+            slots,
+            status,
+            retries,
+            misplaced,
+            preferred,
+        };
         match &mut self.endings {
             Some((same, count)) if *same == ending => *count += 1,
             _ => {
@@ -118,7 +128,7 @@ impl Recorder {
 
     fn flush_endings(&mut self) {
         let Some((ending, count)) = self.endings.take() else { return };
-        let (Ending { at, ran, job, status, .. }, Self { window, measurement, .. }) =
+        let (RecordedEnding { at, ran, job, status, .. }, Self { window, measurement, .. }) =
             (ending, &mut *self);
         let slot_seconds = |time: Span| time.as_secs_f64() * f64::from(ending.slots) * count as f64;
         let used = Used {
@@ -152,8 +162,8 @@ impl Recorder {
 }
 
 /// Counts tasks that were due in the measured time, which began at `start`.
-fn count_measured(measurement: &mut Measurement, start: Time, ending: Ending, count: u64) {
-    let (Ending { at, ran, job, .. }, tasks) = (ending, &mut measurement.tasks);
+fn count_measured(measurement: &mut Measurement, start: Time, ending: RecordedEnding, count: u64) {
+    let (RecordedEnding { at, ran, job, .. }, tasks) = (ending, &mut measurement.tasks);
     tasks.retries += count * u64::from(ending.retries);
     tasks.misplaced += count * u64::from(ending.misplaced);
     tasks.preferring += count * u64::from(ending.preferred.is_some());

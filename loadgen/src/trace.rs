@@ -23,10 +23,10 @@ use std::io::{Cursor, Read};
 
 use spadger_core::Span;
 
-pub use self::columns::Columns;
-use self::draft::Draft;
-use self::lines::{Lines, Text, unreadable};
-pub use self::reading::Reading;
+pub use self::columns::NamedColumns;
+use self::draft::TraceDraft;
+use self::lines::{TraceLines, TraceText, unreadable};
+pub use self::reading::TraceReading;
 
 /// Bytes in one line.
 pub const MAX_LINE: usize = 32 << 20;
@@ -34,19 +34,19 @@ pub const MAX_LINE: usize = 32 << 20;
 /// Jobs in order of arrival, the first at zero.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Trace {
-    jobs: Vec<Job>,
+    jobs: Vec<TraceJob>,
     tasks: usize,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Job {
+struct TraceJob {
     arrival: Span,
     lengths: Vec<Span>,
 }
 
 /// How a trace is laid out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
+pub enum TraceFormat {
     /// A job a line: arrival, task count, mean length, then each length.
     Tr,
     /// The Standard Workload Format.
@@ -57,38 +57,38 @@ pub enum Format {
 
 /// What the user says about a trace.
 #[derive(Clone, Debug)]
-pub struct Options {
+pub struct TraceOptions {
     /// What its times are divided by.
     pub speed: f64,
     /// Which columns to read. If it names none, the header decides.
-    pub columns: Columns,
+    pub columns: NamedColumns,
     /// Whether a row that cannot be right is skipped, instead of refusing the file.
     pub skip_bad_rows: bool,
 }
 
-impl Default for Options {
+impl Default for TraceOptions {
     fn default() -> Self {
-        Self { speed: 1.0, columns: Columns::default(), skip_bad_rows: false }
+        Self { speed: 1.0, columns: NamedColumns::default(), skip_bad_rows: false }
     }
 }
 
 /// Why a trace is refused.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}{cause}", line.map_or(String::new(), |line| format!("line {line}: ")))]
-pub struct Error {
+pub struct TraceError {
     /// Where, counting from 1, unless the fault is in the file as a whole.
     pub line: Option<u64>,
     /// What is wrong.
     pub cause: String,
 }
 
-impl Error {
+impl TraceError {
     fn of_file(cause: impl ToString) -> Self {
         Self { line: None, cause: cause.to_string() }
     }
 }
 
-impl Format {
+impl TraceFormat {
     /// The format that a file's name implies. Any other name is taken for a table.
     pub fn of(name: &str) -> Self {
         match name.to_lowercase().trim_end_matches(".gz").trim_end_matches(".txt").rsplit_once('.')
@@ -104,34 +104,35 @@ impl Trace {
     /// Reads a whole trace, and says how it did.
     pub fn read(
         input: impl Read,
-        format: Format,
-        options: &Options,
-    ) -> Result<(Self, Reading), Error> {
-        let (mut text, mut start) = (Text::new(input).map_err(Error::of_file)?, Vec::new());
+        format: TraceFormat,
+        options: &TraceOptions,
+    ) -> Result<(Self, TraceReading), TraceError> {
+        let (mut text, mut start) =
+            (TraceText::new(input).map_err(TraceError::of_file)?, Vec::new());
         (text.by_ref().take(results::TELLING_BYTES).read_to_end(&mut start))
-            .map_err(|error| Error::of_file(unreadable(error)))?;
-        let is_results = format == Format::Table && results::begin_with(&start);
-        if !options.columns.is_empty() && (is_results || format != Format::Table) {
-            return Err(Error::of_file(
+            .map_err(|error| TraceError::of_file(unreadable(error)))?;
+        let is_results = format == TraceFormat::Table && results::begin_with(&start);
+        if !options.columns.is_empty() && (is_results || format != TraceFormat::Table) {
+            return Err(TraceError::of_file(
                 "--columns is for tables such as CSV, and not for .tr, .swf or JSON",
             ));
         }
 
-        let (text, mut draft) = (Cursor::new(start).chain(text), Draft::new(options));
+        let (text, mut draft) = (Cursor::new(start).chain(text), TraceDraft::new(options));
         if is_results {
             results::read(text, &mut draft)?;
             return draft.finish("the results of `spadger run --json`".into());
         }
-        let mut lines = Lines::new(text);
+        let mut lines = TraceLines::new(text);
         let form = match format {
-            Format::Tr => {
+            TraceFormat::Tr => {
                 spaced::read(&mut lines, &mut draft, spaced::tr_job).map(|()| "a .tr trace".into())
             }
-            Format::Swf => spaced::read(&mut lines, &mut draft, spaced::swf_job)
+            TraceFormat::Swf => spaced::read(&mut lines, &mut draft, spaced::swf_job)
                 .map(|()| "the Standard Workload Format".into()),
-            Format::Table => table::read(&mut lines, &mut draft, &options.columns),
+            TraceFormat::Table => table::read(&mut lines, &mut draft, &options.columns),
         };
-        draft.finish(form.map_err(|cause| Error { line: lines.number(), cause })?)
+        draft.finish(form.map_err(|cause| TraceError { line: lines.number(), cause })?)
     }
 
     /// How many jobs it has.

@@ -17,7 +17,7 @@ pub struct Used {
 
 /// Workers are told apart by their profiles' addresses, which costs less than reading names.
 #[derive(Debug, Default)]
-pub(crate) struct Usage {
+pub(crate) struct WorkerUsage {
     workers: Vec<(Arc<Profile>, Used)>,
     places: FxHashMap<usize, usize>,
     /// Outcomes come in runs from one worker.
@@ -25,7 +25,7 @@ pub(crate) struct Usage {
     last_place: usize,
 }
 
-impl Usage {
+impl WorkerUsage {
     /// The number that stands for the worker.
     #[inline(always)]
     pub(crate) fn place(&mut self, worker: &Arc<Profile>) -> usize {

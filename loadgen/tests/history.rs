@@ -2,7 +2,9 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use spadger_loadgen::trace::{Columns, Error, Format, MAX_LINE, Options, Reading, Trace};
+use spadger_loadgen::trace::{
+    MAX_LINE, NamedColumns, Trace, TraceError, TraceFormat, TraceOptions, TraceReading,
+};
 
 const SACCT: &str = "\
 JobID|JobName|Submit|Start|End|Elapsed|NCPUS|State
@@ -34,9 +36,18 @@ const RESULTS: &str = r#"{"seq":2,"command":"a\nb","status":"failed","started_un
 "#;
 const LOGGED_JOBS: &str = "a,0,0.25\nb,0.25,1.5";
 
-fn read_with(text: &str, columns: &str, skip_bad_rows: bool) -> Result<(Trace, Reading), Error> {
-    let columns = if columns.is_empty() { Columns::default() } else { columns.parse().unwrap() };
-    Trace::read(text.as_bytes(), Format::Table, &Options { speed: 1.0, columns, skip_bad_rows })
+fn read_with(
+    text: &str,
+    columns: &str,
+    skip_bad_rows: bool,
+) -> Result<(Trace, TraceReading), TraceError> {
+    let columns =
+        if columns.is_empty() { NamedColumns::default() } else { columns.parse().unwrap() };
+    Trace::read(
+        text.as_bytes(),
+        TraceFormat::Table,
+        &TraceOptions { speed: 1.0, columns, skip_bad_rows },
+    )
 }
 
 /// The trace with these rows of a job, an arrival and a duration.
@@ -278,7 +289,7 @@ fn a_refusal_lists_the_columns_and_shows_the_flag() {
         ("end=", "name or number"),
         ("end=1,end=2", "twice"),
     ] {
-        assert!(flag.parse::<Columns>().unwrap_err().contains(cause), "{flag}");
+        assert!(flag.parse::<NamedColumns>().unwrap_err().contains(cause), "{flag}");
     }
 }
 
@@ -304,8 +315,8 @@ fn bad_rows_are_skipped_and_counted_and_cost_no_other_row() {
     let (trace, reading) = read_with(&torn, "", true).unwrap();
     assert_eq!((trace, reading.skipped_rows), (jobs(LOGGED_JOBS), 4));
 
-    let skipping = Options { skip_bad_rows: true, ..Options::default() };
-    let (trace, _) = Trace::read(&b"0 2 1 1\n5 1 2 2\n"[..], Format::Tr, &skipping).unwrap();
+    let skipping = TraceOptions { skip_bad_rows: true, ..TraceOptions::default() };
+    let (trace, _) = Trace::read(&b"0 2 1 1\n5 1 2 2\n"[..], TraceFormat::Tr, &skipping).unwrap();
     assert_eq!(trace, jobs("a,0,2"));
     let refusal = |rows| read_with(&format!("n,s,e,t\n{rows}"), columns, true).unwrap_err().cause;
     assert!(refusal("x,2,1,1").contains("it has no jobs"));

@@ -16,7 +16,7 @@ use spadger_os::clock;
 
 use crate::journal::Journal;
 use crate::lock;
-use crate::records::{Reader, Writer};
+use crate::records::{RecordReader, RecordWriter};
 
 /// Three times what a batch aims at.
 const SLOW_AFTER: Span = Span::millis(25);
@@ -29,26 +29,26 @@ const LONG_FRAME: usize = 16 << 10;
 
 #[pyclass(frozen, module = "spadger._native")]
 pub(crate) struct Answers {
-    shared: Arc<Shared>,
+    shared: Arc<SharedAnswers>,
     journal_path: PathBuf,
 }
 
-struct Shared {
-    state: Mutex<State>,
+struct SharedAnswers {
+    state: Mutex<AnswerState>,
     batch_has_begun: Condvar,
 }
 
-struct State {
+struct AnswerState {
     pipe: File,
     /// The id of the call that is running.
     call: Option<u64>,
-    batch: Batch,
+    batch: RunningBatch,
     /// It is made, and the watcher started, for the first batch that has several items.
     journal: Option<Journal>,
 }
 
 #[derive(Default)]
-struct Batch {
+struct RunningBatch {
     count: u32,
     results: Vec<u8>,
     is_journalled: bool,
@@ -63,8 +63,13 @@ impl Answers {
     #[new]
     fn new(pipe: PathBuf, journal_path: PathBuf) -> io::Result<Self> {
         let pipe = File::options().write(true).open(pipe)?;
-        let state = Mutex::new(State { pipe, call: None, batch: Batch::default(), journal: None });
-        let shared = Arc::new(Shared { state, batch_has_begun: Condvar::new() });
+        let state = Mutex::new(AnswerState {
+            pipe,
+            call: None,
+            batch: RunningBatch::default(),
+            journal: None,
+        });
+        let shared = Arc::new(SharedAnswers { state, batch_has_begun: Condvar::new() });
         Ok(Self { shared, journal_path })
     }
 
@@ -110,7 +115,7 @@ impl Answers {
             self.watch(token)?;
         }
         let run = || {
-            let (mut items, mut writer) = (Reader(items), Writer::default());
+            let (mut items, mut writer) = (RecordReader(items), RecordWriter::default());
             let mut function = load_function.call0()?;
             loop {
                 let item = items.load(loads)?;
@@ -130,7 +135,7 @@ impl Answers {
             }
         };
         let raised = run().err();
-        let Batch { count, mut results, sent, .. } =
+        let RunningBatch { count, mut results, sent, .. } =
             std::mem::take(&mut lock(&self.shared.state).batch);
         let (sent_count, sent_length) = sent.unwrap_or_default();
         results.drain(..sent_length);
@@ -159,7 +164,7 @@ impl Answers {
     }
 }
 
-impl Shared {
+impl SharedAnswers {
     fn watch(&self) {
         let mut state = lock(&self.state);
         loop {
@@ -180,10 +185,10 @@ impl Shared {
     }
 }
 
-impl State {
+impl AnswerState {
     /// Returns whether the batch is to go on to its next item.
     #[inline]
-    fn add_result(&mut self, result: &Writer, is_last: bool) -> bool {
+    fn add_result(&mut self, result: &RecordWriter, is_last: bool) -> bool {
         let batch = &mut self.batch;
         let start = batch.results.len();
         result.append_to(&mut batch.results);

@@ -31,7 +31,7 @@ static OWNER: OnceLock<u32> = OnceLock::new();
 #[pyclass(frozen, module = "spadger._native")]
 pub(crate) struct Connection {
     runtime: Runtime,
-    terms: Terms,
+    terms: PythonTerms,
     /// Its job, short of the setup.
     job: Job,
     /// This, the sender and the receiver are gone once it is closed.
@@ -50,14 +50,14 @@ struct Receiver {
 
 /// Python's `_settings.Local` and `_settings.Remote`.
 #[derive(FromPyObject)]
-enum Place {
+enum PythonPlace {
     Local { slots: u32, command: OsString, resources: Vec<String> },
     Remote { addresses: String, key: Option<PathBuf>, name: String },
 }
 
 /// Python's `_settings.Terms`.
 #[derive(FromPyObject)]
-struct Terms {
+struct PythonTerms {
     handler: String,
     retries: u8,
     timeout: Option<Duration>,
@@ -74,14 +74,14 @@ struct Terms {
 
 /// A task's index, its status, its answer or else the cause, its seconds of running,
 /// and its worker if it failed there.
-type Ended = (u64, &'static str, Py<PyBytes>, f64, Option<String>);
+type EndedTask = (u64, &'static str, Py<PyBytes>, f64, Option<String>);
 /// A task's index, and a note from its process.
 type Note = (u64, Py<PyBytes>);
 
 #[pymethods]
 impl Connection {
     #[new]
-    fn new(py: Python<'_>, place: Place, terms: Terms) -> PyResult<Self> {
+    fn new(py: Python<'_>, place: PythonPlace, terms: PythonTerms) -> PyResult<Self> {
         refuse_fork()?;
         warnings::keep();
         environment::freeze();
@@ -147,7 +147,7 @@ impl Connection {
 
     /// The notes that have come, and then the tasks that have ended. It waits for either, for
     /// `wake`, or for `timeout` seconds.
-    fn take(&self, py: Python<'_>, timeout: f64) -> PyResult<(Vec<Note>, Vec<Ended>)> {
+    fn take(&self, py: Python<'_>, timeout: f64) -> PyResult<(Vec<Note>, Vec<EndedTask>)> {
         let take = || {
             let mut receiver = lock(&self.receiver);
             let Receiver { outcomes, notes, used } = receiver.as_mut()?;
@@ -263,7 +263,7 @@ impl Drop for Connection {
     }
 }
 
-impl Place {
+impl PythonPlace {
     async fn fleet(self, handler: &str) -> Result<Fleet, Error> {
         match self {
             Self::Local { slots, command, resources } => {
@@ -281,7 +281,7 @@ impl Place {
     }
 }
 
-impl Terms {
+impl PythonTerms {
     /// Python decides how many tasks are in flight, so the job sets no limit.
     fn job(&self, blobs: &BTreeMap<String, Py<Blob>>) -> Result<Job, Error> {
         let mut files = Files::read(Files::list(self.paths.clone())?, Access::Shared, u64::MAX)?;
@@ -341,7 +341,7 @@ fn parse_all<T>(
     })
 }
 
-fn describe(py: Python<'_>, outcome: &Outcome) -> Ended {
+fn describe(py: Python<'_>, outcome: &Outcome) -> EndedTask {
     let cause = |status| (status, outcome.to_string().into());
     let (status, bytes) = match outcome.status() {
         Status::Succeeded => match outcome.output().to_bytes() {

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 
 use crate::lock;
 
-type Calls = Vec<Py<PyAny>>;
+type HeldCalls = Vec<Py<PyAny>>;
 
 /// Calls, each under the `id` of its own future. Their inputs are the `id`s of other futures.
 #[pyclass(frozen, module = "spadger._native")]
@@ -31,20 +31,20 @@ impl Dependencies {
         lock(&self.0).hold(key, call, inputs);
     }
 
-    fn succeed(&self, input: u64) -> Calls {
+    fn succeed(&self, input: u64) -> HeldCalls {
         without_keys(lock(&self.0).succeed(input))
     }
 
-    fn fail(&self, input: u64) -> Calls {
+    fn fail(&self, input: u64) -> HeldCalls {
         without_keys(lock(&self.0).fail(input))
     }
 
     /// Takes out the call with this key, or all.
-    fn remove(&self, key: Option<u64>) -> Calls {
+    fn remove(&self, key: Option<u64>) -> HeldCalls {
         without_keys(lock(&self.0).remove(key.map_or(0..=u64::MAX, |key| key..=key)))
     }
 }
 
-fn without_keys(calls: Vec<(u64, Py<PyAny>)>) -> Calls {
+fn without_keys(calls: Vec<(u64, Py<PyAny>)>) -> HeldCalls {
     calls.into_iter().map(|(_, call)| call).collect()
 }

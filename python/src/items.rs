@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyIterator;
 
 use crate::lock;
-use crate::records::Writer;
+use crate::records::RecordWriter;
 
 /// One read ends at about this size.
 const MOST_BYTES: usize = 256 << 10;
@@ -15,10 +15,10 @@ const MOST_BYTES: usize = 256 << 10;
 /// since that may come only once their calls have been made.
 #[pyclass(frozen, module = "spadger._native")]
 #[derive(Default)]
-pub(crate) struct Items(Mutex<Untaken>);
+pub(crate) struct Items(Mutex<UntakenItems>);
 
 #[derive(Default)]
-struct Untaken {
+struct UntakenItems {
     count: usize,
     records: Vec<u8>,
 }
@@ -38,7 +38,7 @@ impl Items {
         most: usize,
         dumps: &Bound<'_, PyAny>,
     ) -> PyResult<bool> {
-        let mut writer = Writer::default();
+        let mut writer = RecordWriter::default();
         for _ in 0..most {
             let Some(item) = input.next() else { return Ok(true) };
             if !writer.make(&item?, dumps)? {
@@ -56,7 +56,7 @@ impl Items {
 
     /// How many have been read since the last call, and their records.
     fn take(&self) -> (usize, Vec<u8>) {
-        let Untaken { count, records } = std::mem::take(&mut *lock(&self.0));
+        let UntakenItems { count, records } = std::mem::take(&mut *lock(&self.0));
         (count, records)
     }
 }

@@ -16,7 +16,7 @@ use std::ffi::OsString;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
-use spadger_os::invocation::Script;
+use spadger_os::invocation::ConsoleScript;
 
 #[pymodule]
 mod _native {
@@ -51,7 +51,7 @@ fn cores() -> usize {
 /// Runs the `spadger` command, and returns its exit status.
 #[pyfunction]
 fn run_command(py: Python<'_>, interpreter: OsString, words: Vec<OsString>) -> u8 {
-    Script { interpreter, words }.adopt();
+    ConsoleScript { interpreter, words }.adopt();
     py.detach(spadger::cli::main)
 }
 

@@ -28,16 +28,16 @@ const MOST_DEPTH: u8 = 16;
 
 /// Makes one record after another.
 #[derive(Default)]
-pub(crate) struct Writer {
+pub(crate) struct RecordWriter {
     value: Vec<u8>,
     /// The addresses of its lists and dicts.
     mutable: Vec<usize>,
 }
 
 /// What is left of some records, or of one value.
-pub(crate) struct Reader<'a>(pub(crate) &'a [u8]);
+pub(crate) struct RecordReader<'a>(pub(crate) &'a [u8]);
 
-impl Writer {
+impl RecordWriter {
     /// Makes the record of `value`. It is false if that needs a pickle, and `dumps` gives `None`.
     pub(crate) fn make(
         &mut self,
@@ -130,7 +130,7 @@ impl Writer {
     }
 }
 
-impl<'a> Reader<'a> {
+impl<'a> RecordReader<'a> {
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -139,7 +139,7 @@ impl<'a> Reader<'a> {
     pub(crate) fn load<'py>(&mut self, loads: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
         match self.bytes()? {
             [PICKLE, pickled @ ..] => loads.call1((PyBytes::new(loads.py(), pickled),)),
-            plain => Reader(plain).plain(loads.py(), 0),
+            plain => RecordReader(plain).plain(loads.py(), 0),
         }
     }
 
@@ -192,7 +192,7 @@ impl<'a> Reader<'a> {
 /// The record of a value that has been pickled.
 #[pyfunction]
 pub(crate) fn pickle_record(pickled: &[u8]) -> Vec<u8> {
-    let (mut writer, mut record) = (Writer::default(), Vec::new());
+    let (mut writer, mut record) = (RecordWriter::default(), Vec::new());
     writer.make_of_pickle(pickled);
     writer.append_to(&mut record);
     record
@@ -201,7 +201,7 @@ pub(crate) fn pickle_record(pickled: &[u8]) -> Vec<u8> {
 /// The first `count` records, and the rest.
 #[pyfunction]
 pub(crate) fn split_records(records: &[u8], count: usize) -> PyResult<(&[u8], &[u8])> {
-    let mut rest = Reader(records);
+    let mut rest = RecordReader(records);
     for _ in 0..count {
         rest.bytes()?;
     }
@@ -214,7 +214,7 @@ pub(crate) fn load_records<'py>(
     records: &[u8],
     loads: &Bound<'py, PyAny>,
 ) -> (Vec<Bound<'py, PyAny>>, Option<PyErr>) {
-    let (mut reader, mut values) = (Reader(records), Vec::new());
+    let (mut reader, mut values) = (RecordReader(records), Vec::new());
     while !reader.is_empty() {
         match reader.load(loads) {
             Ok(value) => values.push(value),

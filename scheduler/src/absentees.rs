@@ -8,7 +8,7 @@ use std::sync::Arc;
 use spadger_core::{Attachment, NodeId, TenantId, Time};
 use spadger_wire::{ClientProfile, Tenant, limits};
 
-use crate::clients::Client;
+use crate::clients::KnownClient;
 use crate::recent::Recent;
 
 #[derive(Debug, Default)]
@@ -32,7 +32,7 @@ impl Absentees {
     }
 
     /// Remembers a client whose connection has closed.
-    pub(crate) fn remember(&mut self, client: &Client) {
+    pub(crate) fn remember(&mut self, client: &KnownClient) {
         let absentee = Absentee {
             profile: Arc::clone(&client.profile),
             tenant: Some(client.tenant.clone()),

@@ -40,12 +40,12 @@ const RETURN_WITHIN: Span = Span::secs(3);
 #[derive(Debug, Default)]
 pub(crate) struct Adoptions {
     open: BTreeMap<AttachmentKey, Adoption>,
-    departed: Recent<NodeId, Departure, MAX_DEPARTED>,
+    departed: Recent<NodeId, WorkerExit, MAX_DEPARTED>,
 }
 
 /// How a worker left this scheduler.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Departure {
+pub(crate) enum WorkerExit {
     /// It started nothing that its clients lack the outcome of, and never will. It needs no fence.
     Clean,
     /// Its connection ended, and it has not dialled again.
@@ -54,7 +54,7 @@ pub(crate) enum Departure {
 
 /// A client's request to adopt.
 #[derive(Debug)]
-pub(crate) struct Request {
+pub(crate) struct AdoptionRequest {
     pub(crate) client: Peer,
     pub(crate) attachment: Attachment,
     pub(crate) epoch: u32,
@@ -86,12 +86,13 @@ impl Adoptions {
         &mut self,
         now: Time,
         key: AttachmentKey,
-        request: Request,
+        request: AdoptionRequest,
         workers: &Workers,
         out: &mut Outbox,
     ) {
-        let Request { client, attachment, epoch, roster, expect_until, give_up_at } = request;
-        let needs_fence = |id: &NodeId| self.departed.get(id) != Some(&Departure::Clean);
+        let AdoptionRequest { client, attachment, epoch, roster, expect_until, give_up_at } =
+            request;
+        let needs_fence = |id: &NodeId| self.departed.get(id) != Some(&WorkerExit::Clean);
         let awaited: BTreeSet<_> = roster.into_iter().filter(needs_fence).collect();
         tracing::debug!(?attachment, epoch, workers = awaited.len(), "adopting");
         for peer in awaited.iter().filter_map(|&id| workers.find(id)) {
@@ -144,17 +145,17 @@ impl Adoptions {
         }
     }
 
-    pub(crate) fn depart(&mut self, now: Time, worker: NodeId, departure: Departure) {
-        if self.departed.get(&worker) == Some(&Departure::Clean) {
+    pub(crate) fn depart(&mut self, now: Time, worker: NodeId, departure: WorkerExit) {
+        if self.departed.get(&worker) == Some(&WorkerExit::Clean) {
             return;
         }
         self.departed.insert(worker, departure);
         for adoption in self.open.values_mut().filter(|open| open.awaited.contains(&worker)) {
             match departure {
-                Departure::Clean => {
+                WorkerExit::Clean => {
                     adoption.awaited.remove(&worker);
                 }
-                Departure::Abrupt => {
+                WorkerExit::Abrupt => {
                     let at = adoption.give_up_departed_at.max(Some(now + RETURN_WITHIN));
                     adoption.give_up_departed_at = at.min(adoption.give_up_at);
                 }

@@ -23,7 +23,7 @@ use spadger_machine::{Outbox, Peer};
 use spadger_wire::{Grant, Order, Task, ToClient, limits};
 
 use crate::batch::Age;
-use crate::table::{State, Table};
+use crate::table::{TaskState, TaskTable};
 
 /// How long a grant is held, beyond three round trips to its client, and at most. Longer keeps a
 /// distant client's place in the order; shorter idles a slot less for one that has stopped.
@@ -111,9 +111,9 @@ impl Default for Allowance {
 
 impl Allowance {
     /// Numbers tasks that have just been admitted to `table`.
-    pub(crate) fn number(&mut self, tasks: &[Task], table: &Table) {
+    pub(crate) fn number(&mut self, tasks: &[Task], table: &TaskTable) {
         if self.queue.len() > 2 * table.outstanding() + limits::BATCH {
-            self.queue.retain(|&(id, _)| table.state(id) == Some(State::Waiting));
+            self.queue.retain(|&(id, _)| table.state(id) == Some(TaskState::Waiting));
         }
         self.numbers.resize(table.capacity(), 0);
         for task in tasks {
@@ -146,7 +146,7 @@ impl Allowance {
         &mut self,
         now: Time,
         round_trip: Span,
-        table: &Table,
+        table: &TaskTable,
         client: Peer,
         out: &mut Outbox,
     ) {
@@ -196,7 +196,7 @@ impl Allowance {
     }
 
     /// Takes the client's answer to the oldest notice, and returns the grants that waited for it.
-    pub(crate) fn note(&mut self, table: &Table) -> Option<Vec<HeldGrant>> {
+    pub(crate) fn note(&mut self, table: &TaskTable) -> Option<Vec<HeldGrant>> {
         let Notice { frontier, ids, held, floor } = self.unnoted.pop_front()?;
         if !held.is_empty() {
             self.floor = self.floor.max(floor);
@@ -239,19 +239,20 @@ impl Allowance {
         spadger_core::earliest(self.hold_deadline(), draw_back)
     }
 
-    pub(crate) fn check_invariants(&self, table: &Table) {
+    pub(crate) fn check_invariants(&self, table: &TaskTable) {
         assert!(self.newly_held.is_empty(), "a held grant has no notice");
         assert!(!self.is_overdue || !self.unnoted.is_empty(), "nothing would end the wait");
         assert!(self.announced() >= self.least_frontier());
         for held in self.unnoted.iter().flat_map(|notice| &notice.held) {
-            let there = Some(State::Granted(held.worker));
+            let there = Some(TaskState::Granted(held.worker));
             assert!(held.grant.tasks.iter().all(|task| table.state(task.id) == there));
         }
     }
 
     /// The frontier that has at most `reach` waiting tasks below it, counting those still to come.
-    fn frontier_at(&mut self, reach: usize, table: &Table) -> u64 {
-        let has_left = |&mut (id, _): &mut (TaskId, u64)| table.state(id) != Some(State::Waiting);
+    fn frontier_at(&mut self, reach: usize, table: &TaskTable) -> u64 {
+        let has_left =
+            |&mut (id, _): &mut (TaskId, u64)| table.state(id) != Some(TaskState::Waiting);
         while self.queue.pop_front_if(has_left).is_some() {}
         match self.queue.get(reach) {
             Some(&(_, number)) => number,

@@ -8,30 +8,30 @@ use spadger_core::Attachment;
 use spadger_machine::Peer;
 
 use crate::allowance::Allowance;
-use crate::batch::{AttachmentKey, Batch};
+use crate::batch::{AttachmentKey, UnboundBatch};
 use crate::shuns::Shuns;
-use crate::table::{Table, Volume};
+use crate::table::{TaskTable, Volume};
 
 #[derive(Debug, Default)]
 pub(crate) struct Attachments {
-    entries: Slab<Entry>,
+    entries: Slab<OpenAttachment>,
     keys: BTreeMap<Attachment, AttachmentKey>,
 }
 
 /// One open attachment.
 #[derive(Debug)]
-pub(crate) struct Entry {
+pub(crate) struct OpenAttachment {
     pub(crate) attachment: Attachment,
     pub(crate) client: Peer,
     /// Its tenant's place among the counters.
     pub(crate) tenant: usize,
-    pub(crate) table: Table,
+    pub(crate) table: TaskTable,
     pub(crate) allowance: Allowance,
     pub(crate) shuns: Shuns,
     /// Cancelled tasks that have no row, and are still in a pool or parked.
     pub(crate) stale: Volume,
     /// Tasks that cannot be placed until the client, or a silent worker, is heard from.
-    pub(crate) parked: Vec<Batch>,
+    pub(crate) parked: Vec<UnboundBatch>,
     /// Whether a worker may have something of it that the table does not show: one that was cut
     /// off, that served an earlier scheduler, or that started a handler for it.
     pub(crate) has_leftovers: bool,
@@ -45,7 +45,7 @@ impl Attachments {
     }
 
     #[inline]
-    pub(crate) fn get(&self, key: AttachmentKey) -> Option<&Entry> {
+    pub(crate) fn get(&self, key: AttachmentKey) -> Option<&OpenAttachment> {
         self.entries.get(key.0)
     }
 
@@ -53,7 +53,7 @@ impl Attachments {
         self.keys.values().copied().collect()
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &Entry> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &OpenAttachment> {
         self.entries.iter().map(|(_, entry)| entry)
     }
 
@@ -63,11 +63,11 @@ impl Attachments {
         client: Peer,
         tenant: usize,
     ) -> AttachmentKey {
-        let key = AttachmentKey(self.entries.insert(Entry {
+        let key = AttachmentKey(self.entries.insert(OpenAttachment {
             attachment,
             client,
             tenant,
-            table: Table::default(),
+            table: TaskTable::default(),
             allowance: Allowance::default(),
             shuns: Shuns::default(),
             stale: Volume::default(),
@@ -79,7 +79,7 @@ impl Attachments {
         key
     }
 
-    pub(crate) fn close(&mut self, key: AttachmentKey) -> Entry {
+    pub(crate) fn close(&mut self, key: AttachmentKey) -> OpenAttachment {
         let entry = self.entries.remove(key.0);
         self.keys.remove(&entry.attachment);
         entry
@@ -87,17 +87,17 @@ impl Attachments {
 }
 
 impl Index<AttachmentKey> for Attachments {
-    type Output = Entry;
+    type Output = OpenAttachment;
 
     #[inline]
-    fn index(&self, key: AttachmentKey) -> &Entry {
+    fn index(&self, key: AttachmentKey) -> &OpenAttachment {
         &self.entries[key.0]
     }
 }
 
 impl IndexMut<AttachmentKey> for Attachments {
     #[inline]
-    fn index_mut(&mut self, key: AttachmentKey) -> &mut Entry {
+    fn index_mut(&mut self, key: AttachmentKey) -> &mut OpenAttachment {
         &mut self.entries[key.0]
     }
 }

@@ -9,7 +9,7 @@ pub(crate) struct AttachmentKey(pub(crate) usize);
 
 /// Unbound tasks of one attachment and one class.
 #[derive(Debug)]
-pub(crate) struct Batch {
+pub(crate) struct UnboundBatch {
     pub(crate) key: AttachmentKey,
     pub(crate) class: Class,
     pub(crate) age: Age,

@@ -24,7 +24,7 @@ use crate::attachments::Attachments;
 use crate::batch::AttachmentKey;
 use crate::clients::Clients;
 use crate::counters::Counters;
-use crate::table::State;
+use crate::table::TaskState;
 use crate::workers::Workers;
 
 #[derive(Debug, Default)]
@@ -151,8 +151,8 @@ impl Books {
             assert!(self.clients[entry.client].attachments().any(|own| own == key));
             for (_, state) in entry.table.iter() {
                 match state {
-                    State::Waiting => waiting += 1,
-                    State::Granted(worker) => granted[worker] += 1,
+                    TaskState::Waiting => waiting += 1,
+                    TaskState::Granted(worker) => granted[worker] += 1,
                 }
             }
         }

@@ -28,7 +28,7 @@ pub(crate) const QUERY: u64 = 0;
 #[derive(Debug, Default)]
 pub(crate) struct CensusTaker {
     /// The census in progress, if any.
-    current: Option<Answers>,
+    current: Option<CensusAnswers>,
     /// Those who wait for the next. They share it.
     next: Vec<Asker>,
 }
@@ -40,7 +40,7 @@ struct Asker {
 }
 
 #[derive(Debug, Default)]
-struct Answers {
+struct CensusAnswers {
     askers: Vec<Asker>,
     waves: Waves,
     /// When to stop waiting for answers, once the last wave has gone.
@@ -144,12 +144,13 @@ impl CensusTaker {
             if self.current.is_some() || self.next.is_empty() {
                 return;
             }
-            self.current = Some(Answers::ask_for(now, std::mem::take(&mut self.next), books, out));
+            self.current =
+                Some(CensusAnswers::ask_for(now, std::mem::take(&mut self.next), books, out));
         }
     }
 }
 
-impl Answers {
+impl CensusAnswers {
     fn ask_for(now: Time, askers: Vec<Asker>, books: &Books, out: &mut Outbox) -> Self {
         let lists_clients = askers.iter().any(|asker| asker.listing.is_some());
         let waves = Waves::new(books.workers().iter().map(|(peer, _)| peer).collect());

@@ -19,13 +19,13 @@ const EACH: Credit = Credit { tasks: 1 << 16, bytes: 64 << 20 };
 
 #[derive(Debug, Default)]
 pub(crate) struct Clients {
-    all: PeerMap<Client>,
+    all: PeerMap<KnownClient>,
     /// Whether a client has attached or left since the last turn.
     changed: bool,
 }
 
 #[derive(Debug)]
-pub(crate) struct Client {
+pub(crate) struct KnownClient {
     pub(crate) id: NodeId,
     pub(crate) profile: Arc<ClientProfile>,
     pub(crate) tenant: Tenant,
@@ -58,11 +58,11 @@ pub(crate) struct Credit {
 }
 
 impl Clients {
-    pub(crate) fn get(&self, peer: Peer) -> Option<&Client> {
+    pub(crate) fn get(&self, peer: Peer) -> Option<&KnownClient> {
         self.all.get(peer)
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (Peer, &Client)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Peer, &KnownClient)> {
         self.all.iter()
     }
 
@@ -93,7 +93,7 @@ impl Clients {
         profile: Arc<ClientProfile>,
         info: &PeerInfo,
     ) {
-        let client = Client {
+        let client = KnownClient {
             id: info.hello.id,
             profile,
             tenant: info.tenant.clone(),
@@ -173,22 +173,22 @@ impl Clients {
 }
 
 impl Index<Peer> for Clients {
-    type Output = Client;
+    type Output = KnownClient;
 
     #[inline]
-    fn index(&self, peer: Peer) -> &Client {
+    fn index(&self, peer: Peer) -> &KnownClient {
         &self.all[peer]
     }
 }
 
 impl IndexMut<Peer> for Clients {
     #[inline]
-    fn index_mut(&mut self, peer: Peer) -> &mut Client {
+    fn index_mut(&mut self, peer: Peer) -> &mut KnownClient {
         &mut self.all[peer]
     }
 }
 
-impl Client {
+impl KnownClient {
     pub(crate) fn attachments(&self) -> impl Iterator<Item = AttachmentKey> {
         self.own.into_iter().chain(self.adopted.iter().copied())
     }

@@ -27,4 +27,4 @@ mod shuns;
 mod table;
 mod workers;
 
-pub use scheduler::{Config, Reading, Scheduler};
+pub use scheduler::{Scheduler, SchedulerConfig, SchedulerReading};

@@ -17,9 +17,9 @@ use spadger_wire::{Bid, Class, JobPart, Load, Policy, Priority, Task};
 use self::early::Early;
 use self::hints::{Hints, Offer};
 use self::pools::Pools;
-use self::queue::Origin;
+use self::queue::TaskOrigin;
 use self::sparrow::Sparrow;
-use crate::batch::{AttachmentKey, Batch};
+use crate::batch::{AttachmentKey, UnboundBatch};
 use crate::books::Books;
 
 /// The tasks that are not yet bound, and the probes that are out for them.
@@ -43,7 +43,7 @@ struct Ask {
 
 /// What placement acts through.
 #[derive(Debug)]
-pub(crate) struct Turn<'a> {
+pub(crate) struct PlacementContext<'a> {
     pub(crate) now: Time,
     pub(crate) books: &'a mut Books,
     pub(crate) rng: &'a mut Rng,
@@ -51,7 +51,12 @@ pub(crate) struct Turn<'a> {
 }
 
 impl Placement {
-    pub(crate) fn submit(&mut self, batch: Batch, jobs: &[JobPart], turn: &mut Turn<'_>) {
+    pub(crate) fn submit(
+        &mut self,
+        batch: UnboundBatch,
+        jobs: &[JobPart],
+        turn: &mut PlacementContext<'_>,
+    ) {
         match batch.class.placement.policy {
             _ if batch.tasks.is_empty() => {}
             Policy::Adaptive => self.pools.submit(batch, jobs, turn.books),
@@ -60,11 +65,16 @@ impl Placement {
         }
     }
 
-    pub(crate) fn handed_back(&mut self, from: Peer, batch: Batch, turn: &mut Turn<'_>) {
+    pub(crate) fn handed_back(
+        &mut self,
+        from: Peer,
+        batch: UnboundBatch,
+        turn: &mut PlacementContext<'_>,
+    ) {
         self.hints.set_window(from, 0);
         if is_pooled(&batch) {
             self.pools
-                .enqueue(batch, Origin::HandedBack, turn.books)
+                .enqueue(batch, TaskOrigin::HandedBack, turn.books)
                 .aim_worker_at_oldest(from, turn);
         } else {
             self.submit(batch, &[], turn);
@@ -72,10 +82,14 @@ impl Placement {
     }
 
     /// Takes back tasks that were parked, or whose grants were recalled. The oldest come first.
-    pub(crate) fn take_back(&mut self, batches: Vec<Batch>, turn: &mut Turn<'_>) {
+    pub(crate) fn take_back(
+        &mut self,
+        batches: Vec<UnboundBatch>,
+        turn: &mut PlacementContext<'_>,
+    ) {
         let (pooled, others): (Vec<_>, Vec<_>) = batches.into_iter().partition(is_pooled);
         for batch in pooled.into_iter().rev() {
-            self.pools.enqueue(batch, Origin::Returned, turn.books);
+            self.pools.enqueue(batch, TaskOrigin::Returned, turn.books);
         }
         for batch in others {
             self.submit(batch, &[], turn);
@@ -92,16 +106,22 @@ impl Placement {
         from: Peer,
         tenant: TenantId,
         priority: Priority,
-        turn: &Turn<'_>,
+        turn: &PlacementContext<'_>,
     ) -> Vec<Bid> {
         self.pools.bids(from, tenant, priority, turn)
     }
 
-    pub(crate) fn load(&mut self, from: Peer, query: u64, load: Load, turn: &mut Turn<'_>) {
+    pub(crate) fn load(
+        &mut self,
+        from: Peer,
+        query: u64,
+        load: Load,
+        turn: &mut PlacementContext<'_>,
+    ) {
         self.early.answer(from, query, Some(load), turn);
     }
 
-    pub(crate) fn offer(&mut self, from: Peer, slots: u32, turn: &Turn<'_>) {
+    pub(crate) fn offer(&mut self, from: Peer, slots: u32, turn: &PlacementContext<'_>) {
         if turn.books.workers().is_eligible(from) {
             let most = turn.books.workers().total_slots() as usize;
             self.hints.offer(Offer { worker: from, slots, made: turn.now }, most);
@@ -109,7 +129,7 @@ impl Placement {
         }
     }
 
-    pub(crate) fn done(&mut self, from: Peer, window: u32, turn: &Turn<'_>) {
+    pub(crate) fn done(&mut self, from: Peer, window: u32, turn: &PlacementContext<'_>) {
         if turn.books.workers().is_eligible(from) {
             self.hints.set_window(from, window);
             if window > 0 {
@@ -131,7 +151,7 @@ impl Placement {
         self.pools.review(|key| Some(key) == own);
     }
 
-    pub(crate) fn worker_left(&mut self, worker: Peer, turn: &mut Turn<'_>) {
+    pub(crate) fn worker_left(&mut self, worker: Peer, turn: &mut PlacementContext<'_>) {
         self.hints.forget(worker);
         self.pools.forget(worker, turn.out);
         self.sparrow.forget(worker);
@@ -145,7 +165,7 @@ impl Placement {
         self.sparrow.remove(&unwanted);
     }
 
-    pub(crate) fn advance(&mut self, turn: &mut Turn<'_>) {
+    pub(crate) fn advance(&mut self, turn: &mut PlacementContext<'_>) {
         let go_together = |a: &Ask, b: &Ask| {
             a.worker == b.worker && Sparrow::owns(a.pool) && Sparrow::owns(b.pool)
         };
@@ -188,6 +208,6 @@ impl Placement {
     }
 }
 
-fn is_pooled(batch: &Batch) -> bool {
+fn is_pooled(batch: &UnboundBatch) -> bool {
     batch.class.placement.policy == Policy::Adaptive && !batch.tasks.is_empty()
 }

@@ -25,7 +25,7 @@ const MOST_QUEUED: usize = 1 << 16;
 #[derive(Debug, Default)]
 pub(crate) struct Relay {
     /// Those that are wanted for any chunk.
-    clients: BTreeMap<Peer, Requests>,
+    clients: BTreeMap<Peer, ChunkRequests>,
     /// How many requests each worker has in their queues.
     queued: BTreeMap<Peer, usize>,
     next_number: u64,
@@ -43,14 +43,14 @@ struct ChunkId {
 }
 
 #[derive(Debug, Default)]
-struct Requests {
+struct ChunkRequests {
     /// By the number that the client was given.
-    sent: BTreeMap<u64, Sent>,
+    sent: BTreeMap<u64, SentChunk>,
     queued: VecDeque<(Peer, ChunkRequest)>,
 }
 
 #[derive(Debug)]
-struct Sent {
+struct SentChunk {
     id: ChunkId,
     /// Each worker, and its own number for the request.
     waiters: Vec<(Peer, u64)>,
@@ -88,7 +88,7 @@ impl Relay {
             return Err(Violation("a chunk that is too large"));
         }
         let sent = self.clients.get_mut(&client).and_then(|its| its.sent.remove(&chunk.number));
-        let Sent { id, waiters } = sent.ok_or(Violation("a chunk that was not asked for"))?;
+        let SentChunk { id, waiters } = sent.ok_or(Violation("a chunk that was not asked for"))?;
         for (worker, number) in waiters {
             self.send(worker, Chunk { number, content: chunk.content.clone() }, out);
         }
@@ -147,7 +147,8 @@ impl Relay {
 
     /// Returns whether the client had a request that could be served.
     fn serve_next(&mut self, client: Peer, out: &mut Outbox) -> bool {
-        let Requests { sent, queued } = self.clients.get_mut(&client).expect("it has requests");
+        let ChunkRequests { sent, queued } =
+            self.clients.get_mut(&client).expect("it has requests");
         // A request whose worker has gone still counts, until the client has answered it.
         let waiters: usize = sent.values().map(|sent| sent.waiters.len().max(1)).sum();
         let Some((worker, request)) = queued.pop_front_if(|_| waiters < WAITERS_PER_CLIENT) else {
@@ -163,7 +164,7 @@ impl Relay {
         } else if let Some(same) = sent.values_mut().find(|sent| sent.id == id) {
             same.waiters.push((worker, request.number));
         } else {
-            sent.insert(number, Sent { id, waiters: vec![(worker, request.number)] });
+            sent.insert(number, SentChunk { id, waiters: vec![(worker, request.number)] });
             out.send(client, ToClient::SendChunk(ChunkRequest { number, ..request }));
         }
         true

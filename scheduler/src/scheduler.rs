@@ -8,12 +8,12 @@ use spadger_machine::{Action, Input, Machine, Outbox, Peer, PeerInfo, Violation}
 use spadger_wire::{Message, Role, TenantEntry, ToClient, ToScheduler, Traffic, Waits, limits};
 
 use crate::absentees::Absentees;
-use crate::adoption::{Adoptions, Departure};
-use crate::batch::{AttachmentKey, Batch};
+use crate::adoption::{Adoptions, WorkerExit};
+use crate::batch::{AttachmentKey, UnboundBatch};
 use crate::books::{Books, Parting};
 use crate::census::CensusTaker;
 use crate::dismissals::Dismissals;
-use crate::placement::{Placement, Turn};
+use crate::placement::{Placement, PlacementContext};
 use crate::relay::Relay;
 use crate::roll_call::RollCall;
 
@@ -22,7 +22,7 @@ const WORKERS_ARRIVE_WITHIN: Span = Span::secs(8);
 
 /// A scheduler's settings.
 #[derive(Clone, Copy, Debug)]
-pub struct Config {
+pub struct SchedulerConfig {
     /// How long a worker that is not connected holds up all of an adoption.
     pub worker_timeout: Span,
     /// How long it holds up the tasks that it may have, before those are lost.
@@ -32,7 +32,7 @@ pub struct Config {
 /// The scheduler's state machine.
 #[derive(Debug)]
 pub struct Scheduler {
-    config: Config,
+    config: SchedulerConfig,
     workers_arrive_by: Time,
     books: Books,
     placement: Placement,
@@ -49,7 +49,7 @@ pub struct Scheduler {
 
 /// A scheduler's state and counts, for metrics.
 #[derive(Clone, Debug)]
-pub struct Reading {
+pub struct SchedulerReading {
     /// Connected workers.
     pub workers: usize,
     /// Their slots.
@@ -72,7 +72,7 @@ pub struct Reading {
 
 impl Scheduler {
     /// A scheduler that starts at `now`, with no workers or clients.
-    pub fn new(now: Time, config: Config, rng: Rng) -> Self {
+    pub fn new(now: Time, config: SchedulerConfig, rng: Rng) -> Self {
         Self {
             config,
             workers_arrive_by: now + WORKERS_ARRIVE_WITHIN,
@@ -96,13 +96,13 @@ impl Scheduler {
     }
 
     /// Its state and counts.
-    pub fn reading(&self) -> Reading {
+    pub fn reading(&self) -> SchedulerReading {
         let mut sick = Vec::new();
         for (worker, causes) in self.books.sick_workers() {
             let name = &self.books.workers()[worker].profile.name;
             sick.extend(causes.into_iter().map(|cause| (name.clone(), cause.to_owned())));
         }
-        Reading {
+        SchedulerReading {
             sick,
             workers: self.books.workers().len(),
             slots: self.books.workers().total_slots(),
@@ -129,8 +129,15 @@ impl Scheduler {
     }
 
     /// Placement, and what it acts through.
-    fn place<'a>(&'a mut self, now: Time, out: &'a mut Outbox) -> (&'a mut Placement, Turn<'a>) {
-        (&mut self.placement, Turn { now, books: &mut self.books, rng: &mut self.rng, out })
+    fn place<'a>(
+        &'a mut self,
+        now: Time,
+        out: &'a mut Outbox,
+    ) -> (&'a mut Placement, PlacementContext<'a>) {
+        (
+            &mut self.placement,
+            PlacementContext { now, books: &mut self.books, rng: &mut self.rng, out },
+        )
     }
 
     fn dispatch(
@@ -209,7 +216,7 @@ impl Scheduler {
         self.relay.forget(peer);
         self.roll_call.strike_off(peer);
         if let Some(worker) = self.books.workers().get(peer) {
-            self.adoptions.depart(now, worker.id, Departure::Abrupt);
+            self.adoptions.depart(now, worker.id, WorkerExit::Abrupt);
             self.retire(now, peer, out);
             self.books.lose_worker(peer, out);
         } else if let Some(client) = self.books.clients().get(peer) {
@@ -253,21 +260,27 @@ impl Scheduler {
     }
 
     /// Does without a worker that is no longer eligible, for which `recalled` had been held.
-    fn place_elsewhere(&mut self, now: Time, worker: Peer, recalled: Vec<Batch>, out: &mut Outbox) {
+    fn place_elsewhere(
+        &mut self,
+        now: Time,
+        worker: Peer,
+        recalled: Vec<UnboundBatch>,
+        out: &mut Outbox,
+    ) {
         let (placement, mut turn) = self.place(now, out);
         placement.worker_left(worker, &mut turn);
         self.requeue(now, recalled, out);
     }
 
     /// Goes on with a client that placement has had to wait for, and the tasks that were `parked`.
-    fn resume(&mut self, now: Time, client: Peer, parked: Vec<Batch>, out: &mut Outbox) {
+    fn resume(&mut self, now: Time, client: Peer, parked: Vec<UnboundBatch>, out: &mut Outbox) {
         self.placement.review(client, &self.books);
         self.requeue(now, parked, out);
     }
 
     /// Gives tasks their places back, if they were parked or their grants were recalled.
     #[inline]
-    fn requeue(&mut self, now: Time, batches: Vec<Batch>, out: &mut Outbox) {
+    fn requeue(&mut self, now: Time, batches: Vec<UnboundBatch>, out: &mut Outbox) {
         if !batches.is_empty() {
             let (placement, mut turn) = self.place(now, out);
             placement.take_back(batches, &mut turn);

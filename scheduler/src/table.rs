@@ -20,28 +20,28 @@ const OVER_CREDIT: Violation = Violation("more tasks than there is credit for");
 
 /// Rows by [`TaskId::index`], which clients keep dense.
 #[derive(Debug, Default)]
-pub(crate) struct Table {
-    rows: Vec<Option<Row>>,
+pub(crate) struct TaskTable {
+    rows: Vec<Option<TaskRow>>,
     outstanding: usize,
     bytes: u64,
     pub(crate) classes: ClassCharges,
     /// What all its tasks have been granted, and then what those of each band have, by its index.
-    granted: Holding,
-    bands: Vec<Holding>,
+    granted: GrantedShare,
+    bands: Vec<GrantedShare>,
     /// The run time of recent tasks, and how many those are.
     ran: (Span, u32),
 }
 
 /// What some tasks have been granted.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Holding {
+pub(crate) struct GrantedShare {
     pub(crate) slots: u64,
     pub(crate) last_grant: Time,
 }
 
 /// Tasks of one band that follow each other, and so are counted at once.
 #[derive(Clone, Copy, Debug, Default)]
-struct Streak {
+struct BandStreak {
     band: Band,
     slots: u64,
 }
@@ -55,7 +55,7 @@ pub(crate) struct Volume {
 
 /// Where a task is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum State {
+pub(crate) enum TaskState {
     /// Here: in a pool, or parked.
     Waiting,
     /// At this worker, or on its way there.
@@ -63,21 +63,21 @@ pub(crate) enum State {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Row {
+struct TaskRow {
     generation: u32,
     bytes: u32,
     /// The slots that it takes, beyond one.
     extra_slots: u16,
-    state: State,
+    state: TaskState,
     band: Band,
     has_retry: bool,
     cancelled: bool,
-    kind: Kind,
+    kind: RowOrigin,
 }
 
 /// How a task came by its row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Kind {
+enum RowOrigin {
     Admitted {
         tracked: bool,
     },
@@ -95,7 +95,7 @@ pub(crate) enum TakenBack {
     Stale,
 }
 
-impl Table {
+impl TaskTable {
     pub(crate) fn outstanding(&self) -> usize {
         self.outstanding
     }
@@ -115,7 +115,7 @@ impl Table {
     }
 
     /// What all its tasks have been granted, and what those of `band` have.
-    pub(crate) fn holdings(&self, band: Band) -> (Holding, Holding) {
+    pub(crate) fn holdings(&self, band: Band) -> (GrantedShare, GrantedShare) {
         (self.granted, self.bands[band.index()])
     }
 
@@ -157,14 +157,14 @@ impl Table {
         class: &Class,
         credit: u32,
     ) -> Result<(), Violation> {
-        let row = Row {
+        let row = TaskRow {
             generation: 0,
             bytes: 0,
             extra_slots: (class.slots() - 1) as u16,
-            state: State::Waiting,
+            state: TaskState::Waiting,
             band,
             has_retry: class.attempt.has_retry,
-            kind: Kind::Admitted { tracked: class.attempt.tracked },
+            kind: RowOrigin::Admitted { tracked: class.attempt.tracked },
             cancelled: false,
         };
         self.open(band);
@@ -178,7 +178,7 @@ impl Table {
             if cell.is_some() {
                 return Err(Violation("a task id that is in use"));
             }
-            *cell = Some(Row { generation: task.id.generation, bytes, ..row });
+            *cell = Some(TaskRow { generation: task.id.generation, bytes, ..row });
             added += Volume { tasks: 1, bytes: bytes.into() };
         }
         self.outstanding += added.tasks;
@@ -190,17 +190,17 @@ impl Table {
     ///
     /// Of two with one index, the older has had its outcome already, and gets no row. The result is
     /// the state of that one, if there is one.
-    pub(crate) fn inherit(&mut self, id: TaskId, worker: Peer) -> Option<State> {
-        let state = State::Granted(worker);
+    pub(crate) fn inherit(&mut self, id: TaskId, worker: Peer) -> Option<TaskState> {
+        let state = TaskState::Granted(worker);
         if id.index as usize / 2 >= limits::OUTSTANDING {
             return Some(state);
         }
-        let row = Row {
+        let row = TaskRow {
             generation: id.generation,
             bytes: 0,
             extra_slots: 0,
             has_retry: false,
-            kind: Kind::Inherited,
+            kind: RowOrigin::Inherited,
             state,
             band: Band::default(),
             cancelled: false,
@@ -222,7 +222,7 @@ impl Table {
     }
 
     #[inline]
-    pub(crate) fn state(&self, id: TaskId) -> Option<State> {
+    pub(crate) fn state(&self, id: TaskId) -> Option<TaskState> {
         let row = self.rows.get(id.index as usize)?.as_ref()?;
         (row.generation == id.generation).then_some(row.state)
     }
@@ -237,7 +237,7 @@ impl Table {
     /// class becomes the copy that its client is charged for.
     pub(crate) fn is_as_admitted(&self, task: &Task, class: &mut Class) -> bool {
         self.rows[task.id.index as usize].is_some_and(|row| {
-            row.kind == Kind::Admitted { tracked: class.attempt.tracked }
+            row.kind == RowOrigin::Admitted { tracked: class.attempt.tracked }
                 && row.has_retry == class.attempt.has_retry
                 && row.slots() == class.slots().into()
                 && row.bytes as usize == task.payload.len()
@@ -262,31 +262,31 @@ impl Table {
     ) -> impl Iterator<Item = TaskId> {
         indices.filter_map(move |index| {
             let row = self.rows.get(index as usize)?.as_ref()?;
-            (row.state == State::Granted(worker))
+            (row.state == TaskState::Granted(worker))
                 .then_some(TaskId { index, generation: row.generation })
         })
     }
 
     pub(crate) fn grant(&mut self, now: Time, tasks: &[Task], worker: Peer) {
-        let mut hold = |Streak { band, slots }| {
+        let mut hold = |BandStreak { band, slots }| {
             for holding in [&mut self.granted, &mut self.bands[band.index()]] {
-                *holding = Holding { slots: holding.slots + slots, last_grant: now };
+                *holding = GrantedShare { slots: holding.slots + slots, last_grant: now };
             }
         };
-        let mut streak = Streak::default();
+        let mut streak = BandStreak::default();
         for task in tasks {
             let row = self.rows[task.id.index as usize].as_mut().expect("a waiting task has a row");
-            row.state = State::Granted(worker);
+            row.state = TaskState::Granted(worker);
             streak.extend(row, &mut hold);
         }
         streak.end(hold);
     }
 
     pub(crate) fn take_back(&mut self, id: TaskId, worker: Peer) -> TakenBack {
-        let Some(row) = self.row(id).filter(|row| row.state == State::Granted(worker)) else {
+        let Some(row) = self.row(id).filter(|row| row.state == TaskState::Granted(worker)) else {
             return TakenBack::Stale;
         };
-        row.state = State::Waiting;
+        row.state = TaskState::Waiting;
         let row = *row;
         self.granted.slots -= row.slots();
         self.bands[row.band.index()].slots -= row.slots();
@@ -294,7 +294,7 @@ impl Table {
     }
 
     /// Marks a task as cancelled, and returns its state unless it is gone or was marked already.
-    pub(crate) fn cancel(&mut self, id: TaskId) -> Option<State> {
+    pub(crate) fn cancel(&mut self, id: TaskId) -> Option<TaskState> {
         let row = self.row(id).filter(|row| !row.cancelled)?;
         row.cancelled = true;
         Some(row.state)
@@ -305,12 +305,12 @@ impl Table {
     pub(crate) fn settle(
         &mut self,
         outcomes: &mut Vec<Outcome>,
-        state: State,
+        state: TaskState,
         ended: &mut Endings,
     ) {
-        let (mut settled, mut streak) = (Volume::default(), Streak::default());
-        let was_granted = state != State::Waiting;
-        let mut release = |Streak { band, slots }| {
+        let (mut settled, mut streak) = (Volume::default(), BandStreak::default());
+        let was_granted = state != TaskState::Waiting;
+        let mut release = |BandStreak { band, slots }| {
             if was_granted {
                 self.granted.slots -= slots;
                 self.bands[band.index()].slots -= slots;
@@ -321,7 +321,7 @@ impl Table {
 
         outcomes.retain(|&Outcome { id, status, ran, .. }| {
             let Some(cell) = self.rows.get_mut(id.index as usize) else { return false };
-            let is_its_row = |row: &Row| row.generation == id.generation && row.state == state;
+            let is_its_row = |row: &TaskRow| row.generation == id.generation && row.state == state;
             let Some(row) = cell.filter(is_its_row) else { return false };
             match status {
                 Status::Running => return true,
@@ -359,12 +359,12 @@ impl Table {
     #[inline]
     fn open(&mut self, band: Band) {
         if self.bands.len() <= band.index() {
-            self.bands.resize(band.index() + 1, Holding::default());
+            self.bands.resize(band.index() + 1, GrantedShare::default());
         }
     }
 
     /// Every task, and its state.
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (TaskId, State)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (TaskId, TaskState)> {
         (0..).zip(&self.rows).filter_map(|(index, row)| {
             let row = row.as_ref()?;
             Some((TaskId { index, generation: row.generation }, row.state))
@@ -375,21 +375,21 @@ impl Table {
         let rows = || self.rows.iter().flatten();
         assert_eq!(self.outstanding, rows().count());
         assert_eq!(self.bytes, rows().map(|row| u64::from(row.bytes)).sum::<u64>());
-        let granted = || rows().filter(|row| row.state != State::Waiting);
-        assert_eq!(self.granted.slots, granted().map(Row::slots).sum());
+        let granted = || rows().filter(|row| row.state != TaskState::Waiting);
+        assert_eq!(self.granted.slots, granted().map(TaskRow::slots).sum());
         for (index, band) in self.bands.iter().enumerate().filter(|(_, band)| band.slots > 0) {
             let own = granted().filter(|row| row.band.index() == index);
-            assert_eq!(band.slots, own.map(Row::slots).sum());
+            assert_eq!(band.slots, own.map(TaskRow::slots).sum());
         }
     }
 
     #[inline]
-    fn row(&mut self, id: TaskId) -> Option<&mut Row> {
+    fn row(&mut self, id: TaskId) -> Option<&mut TaskRow> {
         self.rows.get_mut(id.index as usize)?.as_mut().filter(|row| row.generation == id.generation)
     }
 
     #[inline]
-    fn cell(&mut self, id: TaskId) -> &mut Option<Row> {
+    fn cell(&mut self, id: TaskId) -> &mut Option<TaskRow> {
         let index = id.index as usize;
         if index >= self.rows.len() {
             self.rows.resize(index + 1, None);
@@ -398,10 +398,10 @@ impl Table {
     }
 }
 
-impl Streak {
+impl BandStreak {
     /// Adds a task. If that is of another band, the streak so far goes to `count`.
     #[inline]
-    fn extend(&mut self, row: &Row, count: impl FnMut(Self)) {
+    fn extend(&mut self, row: &TaskRow, count: impl FnMut(Self)) {
         if row.band != self.band {
             std::mem::replace(self, Self { band: row.band, slots: 0 }).end(count);
         }
@@ -416,7 +416,7 @@ impl Streak {
     }
 }
 
-impl Row {
+impl TaskRow {
     #[inline]
     fn slots(&self) -> u64 {
         u64::from(self.extra_slots) + 1

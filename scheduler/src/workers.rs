@@ -24,7 +24,7 @@ use self::totals::Totals;
 
 #[derive(Debug, Default)]
 pub(crate) struct Workers {
-    all: PeerMap<Worker>,
+    all: PeerMap<KnownWorker>,
     by_id: BTreeMap<NodeId, Peer>,
     /// Those that take new work. Sampling shuffles it.
     eligible: Vec<Peer>,
@@ -41,7 +41,7 @@ pub(crate) struct Workers {
 }
 
 #[derive(Debug)]
-pub(crate) struct Worker {
+pub(crate) struct KnownWorker {
     pub(crate) id: NodeId,
     pub(crate) profile: Arc<Profile>,
     pub(crate) round_trip: Span,
@@ -73,11 +73,11 @@ pub(crate) enum Standing {
 
 impl Workers {
     #[inline]
-    pub(crate) fn get(&self, peer: Peer) -> Option<&Worker> {
+    pub(crate) fn get(&self, peer: Peer) -> Option<&KnownWorker> {
         self.all.get(peer)
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (Peer, &Worker)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Peer, &KnownWorker)> {
         self.all.iter()
     }
 
@@ -178,7 +178,7 @@ impl Workers {
         self.total_slots += u64::from(profile.slots);
         self.total_round_trip += round_trip;
         self.roster.joined.push((id, Arc::clone(&profile)));
-        let worker = Worker {
+        let worker = KnownWorker {
             id,
             profile,
             round_trip,
@@ -284,7 +284,7 @@ impl Workers {
     }
 
     pub(crate) fn check_invariants(&self) {
-        let count = |counts: &dyn Fn(Peer, &Worker) -> bool| {
+        let count = |counts: &dyn Fn(Peer, &KnownWorker) -> bool| {
             self.all.iter().filter(|&(peer, worker)| counts(peer, worker)).count()
         };
         assert_eq!(self.by_id.len(), self.all.len());
@@ -292,7 +292,7 @@ impl Workers {
         assert!(self.eligible.iter().all(|&peer| self.is_eligible(peer)));
         self.index.check_invariants(&self.eligible, |peer| &self.all[peer].profile);
         assert_eq!(self.silent.len(), count(&|_, worker| worker.is_silent));
-        let is_cleared = |worker: &Worker| matches!(worker.standing, Standing::Cleared { .. });
+        let is_cleared = |worker: &KnownWorker| matches!(worker.standing, Standing::Cleared { .. });
         assert_eq!(self.cleared.len(), count(&|_, worker| is_cleared(worker)));
         let listed = self.all.values().filter(|worker| worker.standing != Standing::OffRoster);
         assert_eq!(self.total_slots, listed.map(|worker| u64::from(worker.profile.slots)).sum());
@@ -304,17 +304,17 @@ impl Workers {
 }
 
 impl Index<Peer> for Workers {
-    type Output = Worker;
+    type Output = KnownWorker;
 
     #[inline]
-    fn index(&self, peer: Peer) -> &Worker {
+    fn index(&self, peer: Peer) -> &KnownWorker {
         &self.all[peer]
     }
 }
 
 impl IndexMut<Peer> for Workers {
     #[inline]
-    fn index_mut(&mut self, peer: Peer) -> &mut Worker {
+    fn index_mut(&mut self, peer: Peer) -> &mut KnownWorker {
         &mut self.all[peer]
     }
 }

@@ -16,7 +16,7 @@ use super::values;
     after_help = "The default fleet is 2 schedulers and 8 workers × 1,024 slots, with noop tasks. Given no load, \
     bench finds the peak, and then measures 100-task jobs at a rate that it can hold."
 )]
-pub(super) struct Args {
+pub(super) struct BenchArgs {
     #[command(flatten)]
     flags: Flags,
     /// How long to wait for outcomes after the measured time [default: 5s, or until a trace ends]
@@ -46,7 +46,7 @@ pub(super) struct Args {
     network: NetworkArgs,
 }
 
-pub(super) async fn run(args: Args) -> Fallible {
+pub(super) async fn run(args: BenchArgs) -> Fallible {
     let (experiment, outputs) = args.flags.check(&Bench::DEFAULTS, Vec::new())?;
     let key = if !args.connect.is_empty() {
         args.network.any_key()?

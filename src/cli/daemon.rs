@@ -131,7 +131,7 @@ pub(super) async fn worker(args: WorkerArgs) -> Fallible {
         args.name.unwrap_or_else(default_worker_name),
         args.slots.unwrap_or(cores() as u32),
     );
-    let config = spadger_worker::Config {
+    let config = spadger_worker::WorkerConfig {
         grace: args.grace.unwrap_or(plain.config.grace),
         keep_for: args.grace.unwrap_or(plain.config.keep_for),
         idle_timeout: args.idle_timeout,

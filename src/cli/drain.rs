@@ -9,7 +9,7 @@ use spadger_wire::{FromClient, Listing, Profile};
 use super::failure::{Failure, Fallible};
 use super::jobs;
 use super::missing::{Missing, report_missing};
-use super::observer::{FleetArgs, FleetObserver, View};
+use super::observer::{FleetArgs, FleetObserver, Observation};
 
 /// How often `--wait` looks whether the workers have gone. Each look costs every worker a packet.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
@@ -17,7 +17,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 const MOST_NAMED: usize = 5;
 
 #[derive(Debug, clap::Args)]
-pub(super) struct Args {
+pub(super) struct DrainArgs {
     /// The workers: each a name from `spadger status`, the start of one, or a host's name for all on it
     #[arg(value_name = "WORKER", required = true, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     names: Vec<String>,
@@ -34,7 +34,7 @@ pub(super) struct Args {
 /// Workers' names, by their ids.
 type Named = BTreeMap<NodeId, String>;
 
-pub(super) async fn run(args: Args) -> Fallible {
+pub(super) async fn run(args: DrainArgs) -> Fallible {
     let key = args.fleet.network.fleet_key()?;
     // With a listing, a scheduler takes its census after the order, and so shows who is draining.
     let observer = FleetObserver::start(&args.fleet, &key, "drain", Some(Listing::All)).await?;
@@ -43,7 +43,7 @@ pub(super) async fn run(args: Args) -> Fallible {
     result
 }
 
-async fn drain(observer: &FleetObserver, args: &Args) -> Fallible {
+async fn drain(observer: &FleetObserver, args: &DrainArgs) -> Fallible {
     let view = observer.look().await?;
     let workers = view.workers().into_iter().map(|(id, entries)| (id, &*entries[0].profile));
     let workers: Vec<_> = workers.collect();
@@ -128,7 +128,7 @@ fn is_on(worker: &Profile, host: &str) -> bool {
 }
 
 /// Names each absent client that the workers wait for, unless it is among the `noted`.
-fn note_absent_jobs(view: &View, workers: &Named, noted: &mut BTreeSet<NodeId>) {
+fn note_absent_jobs(view: &Observation, workers: &Named, noted: &mut BTreeSet<NodeId>) {
     let occupants = view.occupants().into_iter().filter(|it| workers.contains_key(&it.worker));
     let clients: BTreeSet<_> = occupants.filter_map(|occupant| occupant.client).collect();
     for job in jobs::list(view) {

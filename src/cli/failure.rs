@@ -52,11 +52,11 @@ impl From<std::io::Error> for Failure {
     }
 }
 
-impl From<spadger_experiment::Error> for Failure {
-    fn from(error: spadger_experiment::Error) -> Self {
+impl From<spadger_experiment::ExperimentError> for Failure {
+    fn from(error: spadger_experiment::ExperimentError) -> Self {
         match error {
-            spadger_experiment::Error::Usage(cause) => Self::Usage(cause),
-            spadger_experiment::Error::Other(cause) => Self::Other(cause),
+            spadger_experiment::ExperimentError::Usage(cause) => Self::Usage(cause),
+            spadger_experiment::ExperimentError::Other(cause) => Self::Other(cause),
         }
     }
 }

@@ -8,14 +8,14 @@ use serde::Serialize;
 use spadger_report::Table;
 use spadger_wire::Listing;
 
-pub(super) use self::job::Job;
+pub(super) use self::job::ListedJob;
 pub(super) use self::list::list;
 use super::failure::Fallible;
 use super::missing::{Missing, report_missing};
 use super::observer::{FleetArgs, FleetObserver};
 
 #[derive(Debug, clap::Args)]
-pub(super) struct Args {
+pub(super) struct JobsArgs {
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -26,11 +26,11 @@ pub(super) struct Args {
 #[derive(Serialize)]
 struct Json<'a> {
     schema: u32,
-    jobs: &'a [Job],
+    jobs: &'a [ListedJob],
     unreachable: &'a [Missing],
 }
 
-pub(super) async fn run(args: Args) -> Fallible {
+pub(super) async fn run(args: JobsArgs) -> Fallible {
     let key = args.fleet.network.any_key()?;
     let observer = FleetObserver::start(&args.fleet, &key, "jobs", Some(Listing::All)).await?;
     let view = observer.look().await?;
@@ -52,9 +52,9 @@ pub(super) async fn run(args: Args) -> Fallible {
     Ok(report_missing(&view.missing))
 }
 
-fn table(jobs: &[Job]) -> Table {
-    let mut table = Table::new(Job::TEXT_COLUMNS).ending_in_text();
-    table.row(Job::TITLES);
+fn table(jobs: &[ListedJob]) -> Table {
+    let mut table = Table::new(ListedJob::TEXT_COLUMNS).ending_in_text();
+    table.row(ListedJob::TITLES);
     for job in jobs {
         table.row(job.cells());
     }

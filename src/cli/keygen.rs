@@ -12,7 +12,7 @@ use super::network_flags::{NetworkArgs, refusal};
 use super::values;
 
 #[derive(Debug, clap::Args)]
-pub(super) struct Args {
+pub(super) struct KeygenArgs {
     /// The file to write. It must not exist
     file: PathBuf,
     /// Write nothing, and describe the key that is in the file: its id, tenant and expiry
@@ -38,7 +38,7 @@ pub(super) struct Args {
     key: Option<PathBuf>,
 }
 
-pub(super) fn run(args: &Args) -> Fallible {
+pub(super) fn run(args: &KeygenArgs) -> Fallible {
     if args.show {
         let key = Key::load(&args.file).map_err(|cause| refusal("read", &args.file, &cause))?;
         super::print(&format!("{key}\n"))?;

@@ -12,31 +12,31 @@ const QUEUED_LINES: usize = 4096;
 /// How long the end of the process waits for them.
 const FLUSH_WITHIN: Duration = Duration::from_secs(1);
 
-static QUEUE: OnceLock<Queue> = OnceLock::new();
+static QUEUE: OnceLock<LogQueue> = OnceLock::new();
 
 /// Takes whole lines, and never blocks.
 #[derive(Clone)]
-pub(super) struct Queue {
-    requests: mpsc::SyncSender<Request>,
+pub(super) struct LogQueue {
+    requests: mpsc::SyncSender<LogRequest>,
     dropped: Arc<AtomicU64>,
 }
 
-enum Request {
+enum LogRequest {
     Write(Vec<u8>),
     Flush(mpsc::Sender<()>),
 }
 
 /// Starts the thread that writes to `destination`. A process has one log.
-pub(super) fn start(mut destination: impl Write + Send + 'static) -> io::Result<Queue> {
+pub(super) fn start(mut destination: impl Write + Send + 'static) -> io::Result<LogQueue> {
     let (requests, queued) = mpsc::sync_channel(QUEUED_LINES);
-    let queue = Queue { requests, dropped: Arc::default() };
+    let queue = LogQueue { requests, dropped: Arc::default() };
     let dropped = Arc::clone(&queue.dropped);
     std::thread::Builder::new().name("log".into()).spawn(move || {
         for request in queued {
             match request {
                 // There is nowhere to report a failure to.
-                Request::Write(line) => drop(destination.write_all(&line)),
-                Request::Flush(done) => drop(done.send(())),
+                LogRequest::Write(line) => drop(destination.write_all(&line)),
+                LogRequest::Flush(done) => drop(done.send(())),
             }
             if let lines @ 1.. = dropped.swap(0, Ordering::Relaxed) {
                 tracing::warn!("{lines} lines were dropped, because the log was not being read");
@@ -49,14 +49,14 @@ pub(super) fn start(mut destination: impl Write + Send + 'static) -> io::Result<
 /// Waits a moment for what has been logged so far to be written.
 pub(super) fn flush() {
     let (done, flushed) = mpsc::channel();
-    if QUEUE.get().is_some_and(|queue| queue.requests.try_send(Request::Flush(done)).is_ok()) {
+    if QUEUE.get().is_some_and(|queue| queue.requests.try_send(LogRequest::Flush(done)).is_ok()) {
         let _ = flushed.recv_timeout(FLUSH_WITHIN);
     }
 }
 
-impl Write for Queue {
+impl Write for LogQueue {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        if self.requests.try_send(Request::Write(line.into())).is_err() {
+        if self.requests.try_send(LogRequest::Write(line.into())).is_err() {
             self.dropped.fetch_add(1, Ordering::Relaxed);
         }
         Ok(line.len())

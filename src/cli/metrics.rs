@@ -28,14 +28,14 @@ const CONNECTION_WITHIN: Duration = Duration::from_secs(10);
 /// How long the node's loop may take to answer, and still count as healthy.
 const HEALTHY_WITHIN: Duration = Duration::from_secs(5);
 
-struct Connection {
+struct Scraper {
     task: JoinHandle<()>,
     has_asked: Arc<AtomicBool>,
 }
 
 /// Serves `node`'s routes for as long as the runtime lives.
 pub(super) async fn serve<M: Metered>(listener: TcpListener, node: Handle<M>) {
-    let mut connections = VecDeque::<Connection>::new();
+    let mut connections = VecDeque::<Scraper>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             // Most likely the process is out of descriptors, and trying at once would spin.
@@ -49,13 +49,13 @@ pub(super) async fn serve<M: Metered>(listener: TcpListener, node: Handle<M>) {
                 oldest.task.abort();
             }
         }
-        connections.push_back(Connection::serve(stream, node.clone()));
+        connections.push_back(Scraper::serve(stream, node.clone()));
         // It gets to read its request before a burst of others can close it.
         yield_now().await;
     }
 }
 
-impl Connection {
+impl Scraper {
     fn serve<M: Metered>(stream: TcpStream, node: Handle<M>) -> Self {
         let has_asked = Arc::<AtomicBool>::default();
         let asked = Arc::clone(&has_asked);

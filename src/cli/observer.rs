@@ -36,7 +36,7 @@ pub(super) struct FleetObserver {
 }
 
 /// The schedulers' latest answers.
-pub(super) struct View {
+pub(super) struct Observation {
     pub(super) sightings: Vec<Sighting>,
     /// The schedulers that have given none.
     pub(super) missing: Vec<Missing>,
@@ -79,13 +79,13 @@ impl FleetObserver {
     }
 
     /// The fleet as of the latest answers.
-    pub(super) async fn look(&self) -> Fallible<View> {
+    pub(super) async fn look(&self) -> Fallible<Observation> {
         let look = self.node.call(|node, _| {
             let sightings: Vec<_> = node.machine().sightings().cloned().collect();
             (node.schedulers(), node.unreachable(), sightings)
         });
         let (members, unreachable, sightings) = look.await.ok_or_else(nodes::ended)?;
-        let mut view = View { sightings, missing: Vec::new(), members };
+        let mut view = Observation { sightings, missing: Vec::new(), members };
         let unreached =
             unreachable.iter().map(|it| Missing::scheduler(it.address.clone(), it.why()));
         let late = view.sightings.iter().filter(|sighting| sighting.census.is_none());
@@ -96,7 +96,7 @@ impl FleetObserver {
     }
 
     /// Asks the schedulers again after a `pause`, and returns their answers.
-    pub(super) async fn look_again(&self, pause: Duration) -> Fallible<View> {
+    pub(super) async fn look_again(&self, pause: Duration) -> Fallible<Observation> {
         tokio::time::sleep(pause).await;
         self.refresh().await;
         self.await_answers().await;
@@ -108,7 +108,7 @@ impl FleetObserver {
     }
 }
 
-impl View {
+impl Observation {
     pub(super) fn censuses(&self) -> impl Iterator<Item = (&Sighting, &Census)> {
         self.sightings.iter().filter_map(|sighting| Some((sighting, &sighting.census.as_ref()?.1)))
     }

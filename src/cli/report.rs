@@ -11,7 +11,7 @@ use super::failure::{Failure, Fallible, SUCCESS};
 use super::files::{self, Destination};
 
 #[derive(Debug, clap::Args)]
-pub(super) struct Args {
+pub(super) struct ReportArgs {
     /// JSON reports, or HdrHistogram interval logs of any tool, plain or gzipped
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
@@ -56,10 +56,10 @@ pub(super) struct Args {
     hgrm: Option<PathBuf>,
 }
 
-type Form<'a> = &'a dyn Fn(&Collection) -> Result<String, String>;
+type ReportForm<'a> = &'a dyn Fn(&Collection) -> Result<String, String>;
 
-pub(super) fn run(args: &Args) -> Fallible {
-    let forms: [(_, _, Form<'_>); 4] = [
+pub(super) fn run(args: &ReportArgs) -> Fallible {
+    let forms: [(_, _, ReportForm<'_>); 4] = [
         (&args.html, files::PAGE, &|all| Ok(page::html(all))),
         (&args.svg, files::PLOT, &|all| page::svg(all, &args.plot)),
         (&args.csv, files::FIGURES, &|all| Ok(export::csv(all))),
@@ -98,7 +98,7 @@ pub(super) fn run(args: &Args) -> Fallible {
     }
 }
 
-impl Args {
+impl ReportArgs {
     fn read(&self, path: &Path) -> Fallible<Collection> {
         let name =
             if files::is_dash(path) { "standard input".into() } else { path.to_string_lossy() };

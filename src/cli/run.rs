@@ -14,10 +14,10 @@ use std::io;
 use std::time::Duration;
 
 use spadger_library::Fleet;
-use spadger_run::{Console, Work};
+use spadger_run::{Console, PreparedWork};
 use tracing::Level;
 
-pub(super) use self::flags::Args;
+pub(super) use self::flags::RunArgs;
 pub(super) use self::unsupported::explain;
 use super::failure::{Failure, Fallible};
 use super::logs;
@@ -27,7 +27,7 @@ use super::signals::{Signals, suspend_tasks_on_ctrl_z};
 /// How long an interrupted run waits for its tasks to stop, and for its output to be taken.
 const STOP_WITHIN: Duration = Duration::from_secs(2);
 
-pub(super) async fn run(args: Args) -> Fallible {
+pub(super) async fn run(args: RunArgs) -> Fallible {
     let settings = args.settings()?;
     let remote = settings.remote;
     let name = args.name.clone().unwrap_or_else(|| settings.default_name());
@@ -36,7 +36,7 @@ pub(super) async fn run(args: Args) -> Fallible {
     } else {
         spadger_os::cores() as u64
     };
-    let work = Work::prepare(settings, slots).map_err(Failure::usage)?;
+    let work = PreparedWork::prepare(settings, slots).map_err(Failure::usage)?;
     if args.dry_run {
         return work.print_commands().map_err(Failure::other);
     }
@@ -77,7 +77,7 @@ pub(super) async fn run(args: Args) -> Fallible {
     status.map_err(Failure::other)
 }
 
-fn remote_fleet(args: &Args, job_name: &str) -> Fallible<Fleet> {
+fn remote_fleet(args: &RunArgs, job_name: &str) -> Fallible<Fleet> {
     Ok(Fleet::at(&args.schedulers().join(","))
         .key_file(args.network.existing_path()?)
         .client_name(job_name)

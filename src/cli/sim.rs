@@ -13,7 +13,7 @@ use super::values;
     after_help = "The default fleet is 10 schedulers and 1,000 workers × 4 slots, with sleep:exp:100ms tasks. \
     Given no load, sim runs 10-task jobs at 80%. The same flags and seed give the same bytes."
 )]
-pub(super) struct Args {
+pub(super) struct SimArgs {
     #[command(flatten)]
     flags: Flags,
     /// The round trip between a scheduler and a worker. Clients sit beside their schedulers
@@ -77,7 +77,7 @@ struct StudyArgs {
     short_partition: Option<f64>,
 }
 
-pub(super) async fn run(args: Args) -> Fallible {
+pub(super) async fn run(args: SimArgs) -> Fallible {
     let (experiment, outputs) = args.flags.check(&Simulation::DEFAULTS, args.rtt)?;
     let simulation = Simulation::new(experiment, args.jitter, args.study.options())?;
     if args.drain.is_some() || args.max_wait.is_some() {

@@ -11,14 +11,14 @@ use tokio::time::{Instant, sleep};
 use super::failure::{Failure, Fallible, SUCCESS};
 use super::missing::report_missing;
 use super::observer::{FleetArgs, FleetObserver};
-use super::survey::{Survey, Worker, show_resources};
+use super::survey::{Survey, SurveyedWorker, show_resources};
 use super::values;
 
 /// How often the schedulers are asked, while workers are awaited.
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]
-pub(super) struct Args {
+pub(super) struct StatusArgs {
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -32,7 +32,7 @@ pub(super) struct Args {
     fleet: FleetArgs,
 }
 
-pub(super) async fn run(args: Args) -> Fallible {
+pub(super) async fn run(args: StatusArgs) -> Fallible {
     let wanted = args.wait_for_workers.unwrap_or(0) as usize;
     let give_up_at = Instant::now() + args.timeout.into();
     // A fleet that is starting beside this command may have yet to write the default key.
@@ -72,8 +72,9 @@ pub(super) async fn run(args: Args) -> Fallible {
 
 impl Survey {
     fn ready_workers(&self) -> usize {
-        let is_ready =
-            |worker: &&Worker| !worker.draining && worker.schedulers == self.schedulers.len();
+        let is_ready = |worker: &&SurveyedWorker| {
+            !worker.draining && worker.schedulers == self.schedulers.len()
+        };
         self.workers.iter().filter(is_ready).count()
     }
 
@@ -133,7 +134,7 @@ impl Survey {
         if self.workers.is_empty() {
             format!("{schedulers}\nThere are no workers.\n")
         } else {
-            let warnings = self.workers.iter().filter_map(Worker::warning);
+            let warnings = self.workers.iter().filter_map(SurveyedWorker::warning);
             let warnings: String = warnings.map(|line| format!("\n{line}\n")).collect();
             format!("{schedulers}\n{workers}{warnings}")
         }

@@ -9,18 +9,18 @@ use spadger_report::figures::{counted, elapsed};
 use spadger_wire::{Amount, Profile, Resource, Supply, WorkerEntry};
 
 use super::missing::Missing;
-use super::observer::View;
+use super::observer::Observation;
 
 #[derive(Debug, Serialize)]
 pub(super) struct Survey {
     pub(super) schema: u32,
-    pub(super) schedulers: Vec<Scheduler>,
-    pub(super) workers: Vec<Worker>,
+    pub(super) schedulers: Vec<SurveyedScheduler>,
+    pub(super) workers: Vec<SurveyedWorker>,
     pub(super) unreachable: Vec<Missing>,
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Scheduler {
+pub(super) struct SurveyedScheduler {
     pub(super) address: String,
     pub(super) id: String,
     pub(super) workers: usize,
@@ -31,7 +31,7 @@ pub(super) struct Scheduler {
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Worker {
+pub(super) struct SurveyedWorker {
     pub(super) name: String,
     pub(super) id: String,
     pub(super) slots: u32,
@@ -59,7 +59,7 @@ pub(super) struct ResourceUse {
 }
 
 impl Survey {
-    pub(super) fn new(view: &View) -> Self {
+    pub(super) fn new(view: &Observation) -> Self {
         let mut survey = Self {
             schema: 1,
             schedulers: Vec::new(),
@@ -67,7 +67,7 @@ impl Survey {
             unreachable: view.missing.clone(),
         };
         for (Sighting { id, round_trip, leaving, .. }, census) in view.censuses() {
-            survey.schedulers.push(Scheduler {
+            survey.schedulers.push(SurveyedScheduler {
                 address: view.address_of(*id),
                 id: id.to_string(),
                 workers: census.workers.len(),
@@ -105,7 +105,7 @@ impl Survey {
             (id.to_string(), labels.into_iter().collect(), load.running, load.queued);
         let in_use = in_use.into_iter().chain(std::iter::repeat(Amount::ZERO));
         let resources = resources.into_iter().zip(in_use).map(ResourceUse::new).collect();
-        self.workers.push(Worker {
+        self.workers.push(SurveyedWorker {
             name,
             id,
             slots,
@@ -126,7 +126,7 @@ impl Survey {
     }
 }
 
-impl Worker {
+impl SurveyedWorker {
     /// Its name, and whether it is leaving or shunned.
     pub(super) fn title(&self) -> String {
         match self.time_left_secs {
@@ -160,7 +160,7 @@ impl ResourceUse {
 }
 
 /// Each resource of `workers` together, as in `gpus 1/2, mem 4GiB/64GiB`.
-pub(super) fn show_resources<'a>(workers: impl IntoIterator<Item = &'a Worker>) -> String {
+pub(super) fn show_resources<'a>(workers: impl IntoIterator<Item = &'a SurveyedWorker>) -> String {
     let mut sums = BTreeMap::<&str, ResourceUse>::new();
     for (name, one) in workers.into_iter().flat_map(|worker| &worker.resources) {
         let sum = sums.entry(name).or_default();

@@ -24,7 +24,7 @@ use super::{jobs, values};
 const ANSWERS_WITHIN: Span = Span::millis(100);
 
 #[derive(Debug, clap::Args)]
-pub(super) struct Args {
+pub(super) struct TopArgs {
     /// The time between updates. Each asks every worker and client once for each scheduler
     #[arg(long, value_name = "T", default_value = "1s", value_parser = values::period)]
     interval: Span,
@@ -32,7 +32,7 @@ pub(super) struct Args {
     fleet: FleetArgs,
 }
 
-pub(super) async fn run(args: Args) -> Fallible {
+pub(super) async fn run(args: TopArgs) -> Fallible {
     if !io::stdout().is_terminal() {
         return Err(Failure::usage(
             "top needs a terminal: for a pipe or a file, use `spadger status`",

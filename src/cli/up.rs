@@ -22,7 +22,7 @@ use super::signals::Signals;
 use super::{shell_word, values};
 
 #[derive(Debug, clap::Args)]
-pub(super) struct Args {
+pub(super) struct UpArgs {
     /// How many schedulers
     #[arg(long, value_name = "N", default_value_t = Bench::DEFAULTS.schedulers, value_parser = values::count::<{ limits::SCHEDULERS }>)]
     schedulers: u32,
@@ -41,7 +41,7 @@ pub(super) struct Args {
     network: NetworkArgs,
 }
 
-impl Args {
+impl UpArgs {
     fn slots(&self) -> u32 {
         self.slots.unwrap_or(if self.execution.any() {
             cores() as u32
@@ -51,7 +51,7 @@ impl Args {
     }
 }
 
-pub(super) async fn run(args: Args) -> Fallible {
+pub(super) async fn run(args: UpArgs) -> Fallible {
     host::check_fleet_fits(args.schedulers, args.workers, 1, true)?;
     let worker = args.execution.add_to(WorkerSpec::plain(String::new(), args.slots()))?;
     let workers = share_host(&worker, &args)?;
@@ -98,7 +98,7 @@ pub(super) async fn run(args: Args) -> Fallible {
 }
 
 /// The workers, each of which is like `worker` and has its part of this host.
-fn share_host(worker: &WorkerSpec, args: &Args) -> Fallible<Vec<WorkerSpec>> {
+fn share_host(worker: &WorkerSpec, args: &UpArgs) -> Fallible<Vec<WorkerSpec>> {
     let count = args.workers as usize;
     let declares_gpus = worker.resources.iter().any(|resource| resource.name == GPUS);
     let spec = |index| {
@@ -114,7 +114,7 @@ fn share_host(worker: &WorkerSpec, args: &Args) -> Fallible<Vec<WorkerSpec>> {
 }
 
 /// Starts the schedulers. They listen from `first` upwards, or on free ports if its port is 0.
-async fn start_schedulers(args: &Args, key: &Key, first: SocketAddr) -> Fallible<LocalFleet> {
+async fn start_schedulers(args: &UpArgs, key: &Key, first: SocketAddr) -> Fallible<LocalFleet> {
     let mut addresses = Vec::new();
     for index in 0..args.schedulers {
         let port = if first.port() == 0 { 0 } else { u32::from(first.port()) + index };
@@ -134,7 +134,7 @@ fn resolve(asked: &str) -> Fallible<SocketAddr> {
     Ok(SocketAddr::new(bound.ip(), if asked.ends_with(":0") { 0 } else { bound.port() }))
 }
 
-fn introduce(fleet: &mut LocalFleet, args: &Args) -> String {
+fn introduce(fleet: &mut LocalFleet, args: &UpArgs) -> String {
     let key = args.network.key.as_ref().map(|path| {
         let path = std::path::absolute(path).unwrap_or_else(|_| path.clone());
         format!(" --key {}", shell_word(&path.to_string_lossy()))

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use spadger_wire::Payload;
 
-use crate::download::{Download, Origin};
+use crate::download::{BlobOrigin, Download};
 use crate::{BlobKey, Store};
 
 /// The most blobs, however small. Each takes memory, a file, and perhaps a mapping.
@@ -16,14 +16,14 @@ pub(crate) struct Cache {
     capacity: u64,
     /// A blob counts in full from its first chunk on.
     used: u64,
-    entries: BTreeMap<BlobKey, Entry>,
+    entries: BTreeMap<BlobKey, CacheEntry>,
     /// The least recently used first.
     by_use: BTreeMap<u64, BlobKey>,
     uses: u64,
 }
 
 #[derive(Debug)]
-struct Entry {
+struct CacheEntry {
     last_use: u64,
     /// Until it is whole.
     download: Option<Download>,
@@ -81,7 +81,7 @@ impl Cache {
     pub(crate) fn add(&mut self, key: BlobKey) {
         self.entries.entry(key).or_insert_with(|| {
             self.used += key.id.len;
-            Entry { last_use: 0, download: Some(Download::default()) }
+            CacheEntry { last_use: 0, download: Some(Download::default()) }
         });
         self.touch(key);
     }
@@ -95,7 +95,7 @@ impl Cache {
     }
 
     /// Returns where it was being fetched from, if anywhere.
-    pub(crate) fn remove(&mut self, key: BlobKey) -> Option<Origin> {
+    pub(crate) fn remove(&mut self, key: BlobKey) -> Option<BlobOrigin> {
         let entry = self.entries.remove(&key)?;
         self.by_use.remove(&entry.last_use);
         self.used -= key.id.len;

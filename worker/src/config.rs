@@ -5,7 +5,7 @@ use spadger_wire::limits;
 
 /// A worker's settings.
 #[derive(Clone, Copy, Debug)]
-pub struct Config {
+pub struct WorkerConfig {
     /// How many one-slot tasks run at once.
     pub slots: u32,
     /// How long tasks keep their slots once their client or their scheduler is gone.
@@ -25,10 +25,10 @@ pub struct Config {
     pub deadline: Option<Time>,
 }
 
-impl Config {
-    /// The default for [`Config::grace`].
+impl WorkerConfig {
+    /// The default for [`WorkerConfig::grace`].
     pub const GRACE: Span = Span::secs(60);
-    /// The default for [`Config::keep_for`].
+    /// The default for [`WorkerConfig::keep_for`].
     pub const KEEP_FOR: Span = Span::secs(24 * 3600);
 
     /// The defaults for a worker with `slots` slots.

@@ -10,7 +10,7 @@ use crate::dispatcher::Dispatcher;
 use crate::ledger::{AccountKey, Ledger};
 use crate::schedulers::Schedulers;
 use crate::tombstones::Tombstones;
-use crate::{Config, Executor};
+use crate::{Executor, WorkerConfig};
 
 #[derive(Debug)]
 pub(crate) struct Custody {
@@ -21,7 +21,7 @@ pub(crate) struct Custody {
 }
 
 impl Custody {
-    pub(crate) fn new(&Config { most_output, grace, keep_for, .. }: &Config) -> Self {
+    pub(crate) fn new(&WorkerConfig { most_output, grace, keep_for, .. }: &WorkerConfig) -> Self {
         Self {
             ledger: Ledger::new(most_output),
             tombstones: Tombstones::default(),

@@ -6,7 +6,7 @@ use spadger_wire::FromWorker;
 
 use crate::dispatcher::Dispatcher;
 use crate::ledger::Ledger;
-use crate::{Config, Executor};
+use crate::{Executor, WorkerConfig};
 
 /// How long after a drain's timeout the worker waits for its clients to hear how their tasks ended.
 const REPORT_WITHIN: Span = Span::secs(2);
@@ -33,7 +33,7 @@ enum Cutoff {
 }
 
 impl Departure {
-    pub(crate) fn new(&Config { deadline, idle_timeout, .. }: &Config) -> Self {
+    pub(crate) fn new(&WorkerConfig { deadline, idle_timeout, .. }: &WorkerConfig) -> Self {
         Self { deadline, idle_timeout, idle_since: None, cutoff: Cutoff::Never }
     }
 

@@ -29,15 +29,15 @@ use crate::lanes::{Lane, Lanes};
 use crate::ledger::{AccountKey, Ledger};
 use crate::loader::Loader;
 use crate::pace::Pace;
-use crate::reservations::{Request, ReservationQueue};
+use crate::reservations::{ReservationQueue, WaitingProbe};
 use crate::resources::Resources;
 use crate::schedulers::Schedulers;
 use crate::slots::Slots;
-use crate::{Config, Counts, Executor};
+use crate::{Counts, Executor, WorkerConfig};
 
 #[derive(Debug)]
 pub(crate) struct Dispatcher<E> {
-    config: Config,
+    config: WorkerConfig,
     slots: Slots<E>,
     lanes: Lanes,
     standbys: Vec<Standby>,
@@ -76,7 +76,7 @@ pub(crate) struct Dispatched {
 struct Standby {
     scheduler: Peer,
     arrived: Time,
-    request: Request,
+    request: WaitingProbe,
 }
 
 /// Whether a lane got all that it was allowed.
@@ -88,7 +88,7 @@ enum Service {
 }
 
 impl<E: Executor> Dispatcher<E> {
-    pub(crate) fn new(config: Config, executor: E, rng: Rng) -> Self {
+    pub(crate) fn new(config: WorkerConfig, executor: E, rng: Rng) -> Self {
         Self {
             config,
             slots: Slots::new(config.slots, executor),
@@ -138,11 +138,11 @@ impl<E: Executor> Dispatcher<E> {
     ) -> Dispatched {
         // A task that can start now does, however long it has waited.
         self.review_staged(now, ledger);
-        self.start_fetched(now, ledger);
+        self.start_prefetched(now, ledger);
         let mut ended = self.count_endings();
         self.hand_back(now, ledger, out);
         // What was handed back may have stood in the way of others.
-        self.start_fetched(now, ledger);
+        self.start_prefetched(now, ledger);
 
         let has_asked = self.serve_reservations(now, ledger, out);
         ended += self.count_endings();
@@ -185,7 +185,7 @@ impl<E: Executor> Dispatcher<E> {
     /// The slots' worth of tasks that are here, and wait only for a slot.
     #[inline]
     pub(crate) fn backlog(&self) -> u64 {
-        self.lanes.sum(|_| true, |lane| lane.pinned.slots() + lane.fetched.slots())
+        self.lanes.sum(|_| true, |lane| lane.pinned.slots() + lane.prefetched.slots())
     }
 
     /// How long the tasks that it prefetches at once take.
@@ -254,7 +254,7 @@ impl<E: Executor> Dispatcher<E> {
         let waiting = self
             .lanes
             .iter()
-            .flat_map(|lane| lane.pinned.accounts().chain(lane.fetched.accounts()));
+            .flat_map(|lane| lane.pinned.accounts().chain(lane.prefetched.accounts()));
         self.loader.iter().for_each(|loader| loader.check_invariants());
         let loading = self.loader.iter().flat_map(|loader| loader.accounts());
         ledger.check_invariants(waiting.chain(loading).chain(self.slots.accounts()));

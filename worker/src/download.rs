@@ -9,7 +9,7 @@ use spadger_wire::{BlobId, Payload};
 /// Chunks are asked for, arrive, go to the store in order, and are then stored.
 #[derive(Debug, Default)]
 pub(crate) struct Download {
-    origin: Option<Origin>,
+    origin: Option<BlobOrigin>,
     /// The chunks that have been asked for and have not gone to the store: the number of each
     /// request, and its answer once that has come.
     asked: VecDeque<(u64, Option<Payload>)>,
@@ -19,19 +19,19 @@ pub(crate) struct Download {
 
 /// The way to a client that has a blob.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Origin {
+pub(crate) struct BlobOrigin {
     pub(crate) scheduler: Peer,
     pub(crate) attachment: Attachment,
 }
 
 impl Download {
-    pub(crate) fn origin(&self) -> Option<Origin> {
+    pub(crate) fn origin(&self) -> Option<BlobOrigin> {
         self.origin
     }
 
     /// Goes on from the chunks that the store has. Those that were asked of another origin are asked
     /// for again.
-    pub(crate) fn set_origin(&mut self, origin: Option<Origin>) {
+    pub(crate) fn set_origin(&mut self, origin: Option<BlobOrigin>) {
         if self.origin != origin {
             self.origin = origin;
             self.asked.clear();

@@ -45,7 +45,7 @@ pub trait Executor {
     /// Takes a copy of a one-slot task that is next in line, if it can start that by itself.
     ///
     /// Staged tasks start in order, each in the slot and with the ticket of a task that ends. That
-    /// one's report [says so](Report::has_successor).
+    /// one's report [says so](TaskReport::has_successor).
     fn stage(&mut self, _task: &Task, _class: &Class) -> bool {
         false
     }
@@ -73,7 +73,7 @@ pub trait Executor {
     fn gather(&mut self) {}
 
     /// The next task that has ended, or that has part of its output to send.
-    fn poll(&mut self, now: Time) -> Option<Report>;
+    fn poll(&mut self, now: Time) -> Option<TaskReport>;
 
     /// Ends a turn. Tasks that were started or staged during it may be held back until now.
     fn flush(&mut self, _now: Time) {}
@@ -97,7 +97,7 @@ pub enum Start {
 
 /// What a running task has to say.
 #[derive(Debug)]
-pub struct Report {
+pub struct TaskReport {
     /// The task.
     pub ticket: Ticket,
     /// Its ending, or part of its output.
@@ -106,7 +106,7 @@ pub struct Report {
     pub has_successor: bool,
 }
 
-impl Report {
+impl TaskReport {
     /// The report of a task that has no successor.
     #[inline]
     pub fn new(ticket: Ticket, ending: Ending) -> Self {

@@ -44,7 +44,7 @@ pub(crate) struct Lane {
     pub(crate) pinned: GrantQueue,
     pub(crate) asked: u64,
     /// Tasks that have had their turn, and may be handed back if no slot comes free.
-    pub(crate) fetched: GrantQueue,
+    pub(crate) prefetched: GrantQueue,
     pub(crate) running: u64,
     /// Tasks that were [sent ahead](crate::Executor::send_ahead), and wait behind running ones.
     pub(crate) sent_ahead: u64,
@@ -58,14 +58,14 @@ pub(crate) struct Lane {
 
 /// One of a lane's two queues of tasks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Queue {
+pub(crate) enum WhichQueue {
     Pinned,
-    Fetched,
+    Prefetched,
 }
 
 /// The lane that is to be served next.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Turn {
+pub(crate) struct LaneTurn {
     pub(crate) lane: LaneKey,
     /// Whether others of its priority wait too.
     pub(crate) is_contested: bool,
@@ -92,7 +92,7 @@ impl Lane {
             reservations: ReservationQueue::default(),
             pinned: GrantQueue::default(),
             asked: 0,
-            fetched: GrantQueue::default(),
+            prefetched: GrantQueue::default(),
             running: 0,
             sent_ahead: 0,
             preemptible: 0,
@@ -104,10 +104,10 @@ impl Lane {
     }
 
     #[inline]
-    pub(crate) fn grants(&mut self, queue: Queue) -> &mut GrantQueue {
+    pub(crate) fn grants(&mut self, queue: WhichQueue) -> &mut GrantQueue {
         match queue {
-            Queue::Pinned => &mut self.pinned,
-            Queue::Fetched => &mut self.fetched,
+            WhichQueue::Pinned => &mut self.pinned,
+            WhichQueue::Prefetched => &mut self.prefetched,
         }
     }
 
@@ -138,7 +138,7 @@ impl Lane {
     /// What has had its turn, and has not started.
     #[inline]
     pub(crate) fn admitted(&self) -> u64 {
-        self.asked + self.fetched.slots()
+        self.asked + self.prefetched.slots()
     }
 
     /// Adds to what its running tasks are charged by the clock.
@@ -241,11 +241,11 @@ impl Lanes {
         self.iter().any(|lane| lane.demand.is_some())
     }
 
-    /// The lane with the fetched task that is to start next.
+    /// The lane with the prefetched task that is to start next.
     #[inline]
-    pub(crate) fn next_fetched(&self) -> Option<LaneKey> {
+    pub(crate) fn next_prefetched(&self) -> Option<LaneKey> {
         let fronts =
-            self.iter().filter_map(|lane| Some((lane.key.0, lane.fetched.oldest()?, lane.key)));
+            self.iter().filter_map(|lane| Some((lane.key.0, lane.prefetched.oldest()?, lane.key)));
         fronts.min().map(|(.., key)| key)
     }
 
@@ -254,7 +254,7 @@ impl Lanes {
         for lane in &self.lanes {
             lane.reservations.check_invariants();
             lane.pinned.check_invariants();
-            lane.fetched.check_invariants();
+            lane.prefetched.check_invariants();
         }
     }
 

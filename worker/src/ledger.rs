@@ -42,7 +42,7 @@ pub(crate) struct Ledger {
 pub(crate) struct Account {
     attachment: Attachment,
     client: NodeId,
-    custody: Custody,
+    custody: Custodian,
     /// Tasks that wait here or run.
     tasks: usize,
     outcomes: VecDeque<Outcome>,
@@ -54,7 +54,7 @@ pub(crate) struct Account {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Custody {
+enum Custodian {
     Scheduler(Peer),
     /// It is *overdue* once its grace period has ended, and `expires` has been put off.
     Orphan {
@@ -110,7 +110,7 @@ impl Ledger {
             AccountKey(self.accounts.insert(Account {
                 attachment,
                 client,
-                custody: Custody::Scheduler(scheduler),
+                custody: Custodian::Scheduler(scheduler),
                 tasks: 0,
                 outcomes: VecDeque::new(),
                 output_bytes: 0,
@@ -145,18 +145,18 @@ impl Ledger {
         if self.get(key).is_overdue() {
             self.returned.push(key);
         }
-        self.set_custody(key, Custody::Scheduler(scheduler));
+        self.set_custody(key, Custodian::Scheduler(scheduler));
         self.account(key).sent = 0;
     }
 
     /// Keeps the account for a successor until `expires`.
     pub(crate) fn orphan(&mut self, key: AccountKey, expires: Time) {
-        self.set_custody(key, Custody::Orphan { expires, is_overdue: false });
+        self.set_custody(key, Custodian::Orphan { expires, is_overdue: false });
     }
 
     /// Keeps an orphan past its grace period, until `expires`.
     pub(crate) fn keep_overdue(&mut self, key: AccountKey, expires: Time) {
-        self.set_custody(key, Custody::Orphan { expires, is_overdue: true });
+        self.set_custody(key, Custodian::Orphan { expires, is_overdue: true });
     }
 
     /// An account that was overdue, and has been given a custodian since the last turn.
@@ -166,7 +166,7 @@ impl Ledger {
     }
 
     pub(crate) fn abandon(&mut self, key: AccountKey) {
-        self.set_custody(key, Custody::Abandoned);
+        self.set_custody(key, Custodian::Abandoned);
         let account = self.account(key);
         account.outcomes.clear();
         account.output_bytes = 0;
@@ -244,8 +244,8 @@ impl Ledger {
             let output = account.outcomes.iter().map(|outcome| outcome.output.len());
             assert_eq!(account.output_bytes, output.sum());
             let is_listed = self.find(account.attachment) == Some(key);
-            assert_eq!(is_listed, account.custody != Custody::Abandoned);
-            if let Custody::Orphan { expires, .. } = account.custody {
+            assert_eq!(is_listed, account.custody != Custodian::Abandoned);
+            if let Custodian::Orphan { expires, .. } = account.custody {
                 assert!(self.expiries.contains(&(expires, key)), "an orphan never expires");
             }
         }
@@ -254,20 +254,20 @@ impl Ledger {
 
     fn close(&mut self, key: AccountKey) {
         let account = self.accounts.remove(key.0);
-        if let Custody::Orphan { expires, .. } = account.custody {
+        if let Custodian::Orphan { expires, .. } = account.custody {
             self.expiries.remove(&(expires, key));
         }
-        if account.custody != Custody::Abandoned {
+        if account.custody != Custodian::Abandoned {
             self.keys.remove(&account.attachment);
         }
     }
 
-    fn set_custody(&mut self, key: AccountKey, custody: Custody) {
+    fn set_custody(&mut self, key: AccountKey, custody: Custodian) {
         let before = std::mem::replace(&mut self.account(key).custody, custody);
-        if let Custody::Orphan { expires, .. } = before {
+        if let Custodian::Orphan { expires, .. } = before {
             self.expiries.remove(&(expires, key));
         }
-        if let Custody::Orphan { expires, .. } = custody {
+        if let Custodian::Orphan { expires, .. } = custody {
             self.expiries.insert((expires, key));
         }
     }
@@ -281,8 +281,8 @@ impl Account {
     #[inline]
     pub(crate) fn custodian(&self) -> Option<Peer> {
         match self.custody {
-            Custody::Scheduler(peer) => Some(peer),
-            Custody::Orphan { .. } | Custody::Abandoned => None,
+            Custodian::Scheduler(peer) => Some(peer),
+            Custodian::Orphan { .. } | Custodian::Abandoned => None,
         }
     }
 
@@ -291,7 +291,7 @@ impl Account {
     }
 
     pub(crate) fn is_overdue(&self) -> bool {
-        matches!(self.custody, Custody::Orphan { is_overdue: true, .. })
+        matches!(self.custody, Custodian::Orphan { is_overdue: true, .. })
     }
 
     pub(crate) fn has_tasks(&self) -> bool {
@@ -323,7 +323,7 @@ impl Account {
         if outcome.status != Status::Running {
             self.tasks -= 1;
         }
-        if self.custody != Custody::Abandoned {
+        if self.custody != Custodian::Abandoned {
             self.output_bytes += outcome.output.len();
             self.outcomes.push_back(outcome);
         }

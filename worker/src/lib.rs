@@ -27,9 +27,9 @@ mod timed;
 mod tombstones;
 mod worker;
 
-pub use config::Config;
+pub use config::WorkerConfig;
 pub use dispatcher::CacheReading;
-pub use executor::{Ending, Executor, Report, Start, Ticket};
+pub use executor::{Ending, Executor, Start, TaskReport, Ticket};
 pub use resources::Allocation;
 pub use slots::Counts;
 pub use store::{BlobKey, Store, StoreEvent};

@@ -22,10 +22,10 @@ use spadger_machine::{Outbox, Peer};
 use spadger_wire::{Chunk, ChunkRequest, Claim, Class, Data, DataOwner, FromWorker, Task, limits};
 
 use crate::cache::Cache;
-use crate::download::Origin;
+use crate::download::BlobOrigin;
 use crate::grants::QueuedGrant;
 use crate::ledger::AccountKey;
-use crate::reservations::Request;
+use crate::reservations::WaitingProbe;
 use crate::{BlobKey, Store, StoreEvent};
 
 /// The bytes that may be on their way from one client. More keeps a long link fuller. Less keeps other
@@ -44,12 +44,12 @@ pub(crate) struct Loader {
     grants: Vec<LoadingGrant>,
     /// The slots of those grants.
     slots: BTreeMap<Owner, u64>,
-    set_aside: BTreeMap<Owner, Vec<(Peer, Request)>>,
+    set_aside: BTreeMap<Owner, Vec<(Peer, WaitingProbe)>>,
     /// The blob of each request that may still be answered, and the scheduler that has it.
     requests: BTreeMap<u64, (Peer, BlobKey)>,
     next_number: u64,
     /// Grants that cannot be loaded, each with the cause.
-    failed: Vec<(QueuedGrant, Failure)>,
+    failed: Vec<(QueuedGrant, LoadFailure)>,
     /// Whether the grants need another look.
     has_changed: bool,
     /// The bytes of all chunks so far.
@@ -60,14 +60,14 @@ pub(crate) struct Loader {
 pub(crate) struct LoadingGrant {
     pub(crate) claim: Claim,
     pub(crate) grant: QueuedGrant,
-    origin: Origin,
+    origin: BlobOrigin,
     owner: Owner,
     keys: BTreeSet<BlobKey>,
 }
 
 /// Why a blob cannot be had.
 #[derive(Clone, Debug)]
-pub(crate) enum Failure {
+pub(crate) enum LoadFailure {
     /// Its client cannot send it, so no worker could do better.
     Client(String),
     /// This worker cannot keep it.
@@ -129,7 +129,13 @@ impl Loader {
         }
     }
 
-    pub(crate) fn add(&mut self, claim: Claim, grant: QueuedGrant, origin: Origin, data: &Data) {
+    pub(crate) fn add(
+        &mut self,
+        claim: Claim,
+        grant: QueuedGrant,
+        origin: BlobOrigin,
+        data: &Data,
+    ) {
         let keys: BTreeSet<_> = keys_of(&grant.class).collect();
         let (bytes, capacity) =
             (keys.iter().map(|key| key.id.len).sum::<u64>(), self.cache.capacity());
@@ -138,7 +144,7 @@ impl Loader {
                 "the task needs {bytes} bytes of data, and the worker's cache holds {capacity}: \
                  start that with a larger --cache-size"
             );
-            return self.failed.push((grant, Failure::Worker(cause)));
+            return self.failed.push((grant, LoadFailure::Worker(cause)));
         }
         let owner = (data.tenant, data.owner);
         *self.slots.entry(owner).or_default() += grant.slots();
@@ -147,7 +153,7 @@ impl Loader {
     }
 
     /// Keeps reservations until their client may load more tasks.
-    pub(crate) fn set_aside(&mut self, owner: Owner, scheduler: Peer, request: Request) {
+    pub(crate) fn set_aside(&mut self, owner: Owner, scheduler: Peer, request: WaitingProbe) {
         self.set_aside.entry(owner).or_default().push((scheduler, request));
     }
 
@@ -163,7 +169,7 @@ impl Loader {
     }
 
     /// Takes out the reservations that need wait no longer.
-    pub(crate) fn take_set_aside(&mut self, limit: u64) -> Vec<(Peer, Request)> {
+    pub(crate) fn take_set_aside(&mut self, limit: u64) -> Vec<(Peer, WaitingProbe)> {
         let slots = &self.slots;
         let has_room = |owner: &Owner, _: &mut _| slots.get(owner).is_none_or(|&its| its < limit);
         self.set_aside.extract_if(.., has_room).flat_map(|(_, probes)| probes).collect()
@@ -214,10 +220,9 @@ impl Loader {
                 self.received += bytes.len() as u64;
                 self.cache.receive(key, number, bytes.into());
             }
-            Ok(_) => {
-                self.fail(key, Failure::Client("its client sent a chunk of the wrong size".into()))
-            }
-            Err(cause) => self.fail(key, Failure::Client(cause)),
+            Ok(_) => self
+                .fail(key, LoadFailure::Client("its client sent a chunk of the wrong size".into())),
+            Err(cause) => self.fail(key, LoadFailure::Client(cause)),
         }
     }
 
@@ -237,11 +242,11 @@ impl Loader {
                     self.cache.remove(key);
                 }
                 StoreEvent::NoSpace(cause) | StoreEvent::Failed(cause) => {
-                    self.fail(key, Failure::Worker(cause))
+                    self.fail(key, LoadFailure::Worker(cause))
                 }
                 StoreEvent::Mismatch => self.fail(
                     key,
-                    Failure::Client("a file or value has changed while it was sent".into()),
+                    LoadFailure::Client("a file or value has changed while it was sent".into()),
                 ),
             }
         }
@@ -251,7 +256,7 @@ impl Loader {
         self.take_grants(|cache, loading| loading.keys.iter().all(|&key| cache.is_whole(key)))
     }
 
-    pub(crate) fn take_failed(&mut self) -> Vec<(QueuedGrant, Failure)> {
+    pub(crate) fn take_failed(&mut self) -> Vec<(QueuedGrant, LoadFailure)> {
         std::mem::take(&mut self.failed)
     }
 
@@ -332,7 +337,7 @@ impl Loader {
 
     /// Gives up on a blob, and fails the grants that it was being fetched for. Any others fetch it
     /// from their own clients.
-    fn fail(&mut self, key: BlobKey, failure: Failure) {
+    fn fail(&mut self, key: BlobKey, failure: LoadFailure) {
         tracing::debug!(blob = ?key.id, ?failure, "a blob cannot be fetched");
         let origin = self.cache.remove(key);
         let failed = self.take_grants(|_, loading| {

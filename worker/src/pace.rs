@@ -7,17 +7,17 @@ use spadger_wire::{Lead, limits};
 const MEMORY: f64 = 32.0;
 /// Round trips of slot time assumed at the start, so that one lucky task turns nothing on.
 const PRIOR: f64 = 8.0;
-/// No more are fetched ahead than one message holds.
+/// No more are prefetched ahead than one message holds.
 const MAX_DEPTH: f64 = limits::BATCH as f64;
-/// Asks go out in waves, so a backlog is fetched for this many round trips, and not for one.
+/// Asks go out in waves, so a backlog is prefetched for this many round trips, and not for one.
 const WAVE_MARGIN: f64 = 1.5;
-/// A fetched task is handed back once it has waited this many times as long as expected. Handing it
+/// A prefetched task is handed back once it has waited this many times as long as expected. Handing it
 /// back costs about two round trips.
 const LONGEST_WAIT: u64 = 4;
 
-/// Tasks up to this long are fetched in bulk, since a packet for each would take a good part of a core.
+/// Tasks up to this long are prefetched in bulk, since a packet for each would take a good part of a core.
 const SHORT_TASK: Span = Span::millis(2);
-/// The most work that is fetched in bulk, for each slot. More saves packets; less binds tasks later,
+/// The most work that is prefetched in bulk, for each slot. More saves packets; less binds tasks later,
 /// and loses fewer last attempts with the worker.
 const MOST_BULK: Span = Span::millis(8);
 /// Without last attempts, a bulk may be longer than that, to have this many tasks for each slot. Each
@@ -38,7 +38,7 @@ pub(crate) struct Pace {
     busy_nanos: f64,
     ended: f64,
     updated: Time,
-    /// How many tasks to have in hand, while a bulk is being fetched, and otherwise zero.
+    /// How many tasks to have in hand, while a bulk is being prefetched, and otherwise zero.
     bulk_depth: f64,
     /// How long the latest bulk takes to run, until it has been used up.
     bulk_time: Span,
@@ -49,7 +49,7 @@ pub(crate) struct Pace {
 }
 
 impl Pace {
-    /// The next bulk is fetched when one task is left for this many that have started. Fewer makes
+    /// The next bulk is prefetched when one task is left for this many that have started. Fewer makes
     /// smaller bulks; more risks running dry before the next one comes.
     pub(crate) const BULK_PER_RESERVE: u64 = 3;
 

@@ -32,7 +32,7 @@ pub(crate) const MOST_DEFERRALS: u8 = 64;
 pub(crate) struct ReservationQueue {
     /// The flow at the front is served next, and its oldest reservation is not withdrawn. A flow is
     /// empty only if it is the only one.
-    flows: VecDeque<VecDeque<Entry>>,
+    flows: VecDeque<VecDeque<QueuedReservations>>,
     pools: Tallies,
     entries: usize,
     /// How many entries the last sweep left.
@@ -43,7 +43,7 @@ pub(crate) struct ReservationQueue {
 }
 
 #[derive(Debug)]
-struct Entry {
+struct QueuedReservations {
     /// Its place in the order of arrival, across the flows.
     arrival: u64,
     arrived: Time,
@@ -52,7 +52,7 @@ struct Entry {
     reservations: Reservations,
 }
 
-impl Entry {
+impl QueuedReservations {
     fn defers_to(&self, other: &Self) -> bool {
         let is_either_wide = self.reservations.task_slots > 1 || other.reservations.task_slots > 1;
         is_either_wide && other.arrival < self.arrival && self.deferrals < MOST_DEFERRALS
@@ -74,7 +74,7 @@ pub(crate) struct Reservations {
 
 /// A probe that is not in a queue, with the resources that its tasks take.
 #[derive(Debug)]
-pub(crate) struct Request {
+pub(crate) struct WaitingProbe {
     pub(crate) probe: Probe,
     pub(crate) demand: Option<Arc<Demand>>,
 }
@@ -105,10 +105,11 @@ impl ReservationQueue {
             self.sweep();
         }
         self.pools.add(new.key(), new.count, new.task_slots)?;
-        let is_its_flow = |flow: &VecDeque<Entry>| {
+        let is_its_flow = |flow: &VecDeque<QueuedReservations>| {
             flow.front().is_none_or(|oldest| oldest.reservations.flow == new.flow)
         };
-        let entry = Entry { arrival: self.arrivals, arrived, deferrals: 0, reservations: new };
+        let entry =
+            QueuedReservations { arrival: self.arrivals, arrived, deferrals: 0, reservations: new };
         match self.flows.iter().position(is_its_flow) {
             Some(place) => {
                 let flow = &mut self.flows[place];
@@ -214,7 +215,7 @@ impl ReservationQueue {
     /// Drops every withdrawn reservation, since they could pile up behind a long task.
     fn sweep(&mut self) {
         for flow in &mut self.flows {
-            flow.retain_mut(|Entry { reservations, .. }| {
+            flow.retain_mut(|QueuedReservations { reservations, .. }| {
                 reservations.count -=
                     self.pools.take_withdrawn(reservations.key(), reservations.count);
                 reservations.count > 0

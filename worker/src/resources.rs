@@ -32,12 +32,12 @@ pub(crate) struct Free(Vec<u64>);
 #[derive(Debug, PartialEq)]
 pub(crate) struct Demand {
     pub(crate) slots: u32,
-    pub(crate) parts: Vec<Part>,
+    pub(crate) parts: Vec<DemandPart>,
 }
 
 /// What it takes of one resource.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Part {
+pub(crate) struct DemandPart {
     /// The resource's place among the worker's.
     pub(crate) resource: usize,
     /// The part of all that the worker has.
@@ -49,7 +49,7 @@ pub(crate) struct Part {
 
 /// The bins that one task has taken from, each with how much.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Holding(SmallVec<[(usize, u64); 2]>);
+pub(crate) struct ResourceHolding(SmallVec<[(usize, u64); 2]>);
 
 /// What a task has been given of one resource. An amount of zero `gpus` hides them from it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,9 +87,9 @@ impl Resources {
     }
 
     /// Takes every GPU. No task may have any part of one.
-    pub(crate) fn take_all_gpus(&mut self) -> Holding {
+    pub(crate) fn take_all_gpus(&mut self) -> ResourceHolding {
         let bins = self.gpus.into_iter().flat_map(|gpus| self.bins[gpus].clone());
-        let holding = Holding(bins.map(|bin| (bin, Amount::ONE.0)).collect());
+        let holding = ResourceHolding(bins.map(|bin| (bin, Amount::ONE.0)).collect());
         self.free.subtract(&holding);
         holding
     }
@@ -98,7 +98,7 @@ impl Resources {
         let part = |need: &Need| {
             let resource = self.all.iter().position(|resource| resource.name == need.name)?;
             let total = self.all[resource].total();
-            (Amount::ZERO < need.amount && need.amount <= total).then(|| Part {
+            (Amount::ZERO < need.amount && need.amount <= total).then(|| DemandPart {
                 resource,
                 share: need.amount.as_f64() / total.as_f64(),
                 amount: need.amount.0,
@@ -113,8 +113,8 @@ impl Resources {
     }
 
     /// A task's holding, as its executor is told of it.
-    pub(crate) fn describe(&self, demand: &Demand, holding: &Holding) -> Vec<Allocation> {
-        let describe = |part: &Part| {
+    pub(crate) fn describe(&self, demand: &Demand, holding: &ResourceHolding) -> Vec<Allocation> {
+        let describe = |part: &DemandPart| {
             let Resource { name, supply } = &self.all[part.resource];
             let mut devices = Vec::new();
             if let Supply::Devices(names) = supply {
@@ -136,22 +136,22 @@ impl Resources {
     }
 
     /// Checks that nothing is missing but `holdings`.
-    pub(crate) fn check_invariants<'a>(&self, holdings: impl Iterator<Item = &'a Holding>) {
+    pub(crate) fn check_invariants<'a>(&self, holdings: impl Iterator<Item = &'a ResourceHolding>) {
         let mut free = self.free.clone();
         holdings.for_each(|holding| free.give_back(holding));
         assert_eq!(free, Self::new(self.all.clone()).free, "a resource has leaked");
     }
 }
 
-impl Holding {
+impl ResourceHolding {
     /// Whether it has any of the resource that `part` is of.
-    pub(crate) fn has_any(&self, part: &Part) -> bool {
+    pub(crate) fn has_any(&self, part: &DemandPart) -> bool {
         self.0.iter().any(|(bin, _)| part.bins.contains(bin))
     }
 }
 
 impl Free {
-    pub(crate) fn has(&self, part: &Part) -> bool {
+    pub(crate) fn has(&self, part: &DemandPart) -> bool {
         self.choose(part).is_some()
     }
 
@@ -160,8 +160,8 @@ impl Free {
     }
 
     /// Takes all that a task needs, or else nothing.
-    pub(crate) fn take(&mut self, demand: &Demand) -> Option<Holding> {
-        let mut holding = Holding::default();
+    pub(crate) fn take(&mut self, demand: &Demand) -> Option<ResourceHolding> {
+        let mut holding = ResourceHolding::default();
         for part in &demand.parts {
             holding.0.extend(self.choose(part)?.0);
         }
@@ -169,14 +169,14 @@ impl Free {
         Some(holding)
     }
 
-    pub(crate) fn give_back(&mut self, holding: &Holding) {
+    pub(crate) fn give_back(&mut self, holding: &ResourceHolding) {
         for &(bin, amount) in &holding.0 {
             self.0[bin] += amount;
         }
     }
 
     /// Keeps `part` back for so many tasks. Where that is not all there, it keeps all that is.
-    pub(crate) fn keep_back(&mut self, part: &Part, tasks: u64) {
+    pub(crate) fn keep_back(&mut self, part: &DemandPart, tasks: u64) {
         if !part.is_devices {
             let bin = &mut self.0[part.bins.start];
             *bin = bin.saturating_sub(part.amount.saturating_mul(tasks));
@@ -190,18 +190,19 @@ impl Free {
         }
     }
 
-    fn subtract(&mut self, holding: &Holding) {
+    fn subtract(&mut self, holding: &ResourceHolding) {
         for &(bin, amount) in &holding.0 {
             self.0[bin] -= amount;
         }
     }
 
-    fn choose(&self, part: &Part) -> Option<Holding> {
+    fn choose(&self, part: &DemandPart) -> Option<ResourceHolding> {
         const ONE: u64 = Amount::ONE.0;
         let (whole, fraction) =
             if part.is_devices { (part.amount / ONE, part.amount % ONE) } else { (0, part.amount) };
         let untouched = part.bins.clone().filter(|&bin| self.0[bin] == ONE);
-        let mut chosen = Holding(untouched.take(whole as usize).map(|bin| (bin, ONE)).collect());
+        let mut chosen =
+            ResourceHolding(untouched.take(whole as usize).map(|bin| (bin, ONE)).collect());
         if (chosen.0.len() as u64) < whole {
             return None;
         }

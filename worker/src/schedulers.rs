@@ -8,7 +8,7 @@ use spadger_machine::{Outbox, Peer, PeerMap};
 use spadger_wire::FromWorker;
 
 use crate::lanes::{Lane, LaneKey, Lanes};
-use crate::reservations::{Request, Reservations};
+use crate::reservations::{Reservations, WaitingProbe};
 
 /// How long slots are kept for a scheduler that does not answer, beyond four round trips. Shorter
 /// frees them sooner when it has died; longer overbooks less often when it is only busy.
@@ -16,7 +16,7 @@ const ANSWER_WITHIN: Span = Span::millis(20);
 
 #[derive(Debug, Default)]
 pub(crate) struct Schedulers {
-    known: PeerMap<Scheduler>,
+    known: PeerMap<KnownScheduler>,
     all: Vec<Peer>,
     /// Those that are not silent.
     answering: Vec<Peer>,
@@ -26,7 +26,7 @@ pub(crate) struct Schedulers {
 }
 
 #[derive(Debug)]
-struct Scheduler {
+struct KnownScheduler {
     round_trip: Span,
     /// The bytes that it has sent since the worker last [took stock](crate::dispatcher::intake).
     intake: u64,
@@ -38,7 +38,7 @@ struct Scheduler {
     /// Asks that are overdue, and hold no slot any more.
     overdue: u32,
     /// Reservations whose turn came while asks were overdue. They queue again once those are answered.
-    set_aside: Vec<Request>,
+    set_aside: Vec<WaitingProbe>,
     told_cleared: bool,
     said_farewell: bool,
 }
@@ -113,7 +113,7 @@ impl Schedulers {
     pub(crate) fn add(&mut self, peer: Peer, round_trip: Span) {
         self.known.insert(
             peer,
-            Scheduler {
+            KnownScheduler {
                 round_trip,
                 intake: 0,
                 owes_bid: false,
@@ -172,7 +172,7 @@ impl Schedulers {
         self.known[peer].overdue > 0
     }
 
-    pub(crate) fn set_aside(&mut self, peer: Peer, request: Request) {
+    pub(crate) fn set_aside(&mut self, peer: Peer, request: WaitingProbe) {
         self.known[peer].set_aside.push(request);
     }
 
@@ -182,9 +182,9 @@ impl Schedulers {
 
     /// Takes out the reservations that were set aside, unless asks are still overdue.
     #[inline]
-    pub(crate) fn take_set_aside(&mut self, peer: Peer) -> Vec<Request> {
+    pub(crate) fn take_set_aside(&mut self, peer: Peer) -> Vec<WaitingProbe> {
         match &mut self.known[peer] {
-            Scheduler { overdue: 0, set_aside, .. } => std::mem::take(set_aside),
+            KnownScheduler { overdue: 0, set_aside, .. } => std::mem::take(set_aside),
             _ => Vec::new(),
         }
     }
@@ -254,7 +254,7 @@ impl Schedulers {
     }
 }
 
-impl Scheduler {
+impl KnownScheduler {
     /// Frees the slots of its oldest `count` asks.
     fn settle(&mut self, mut count: u32, lanes: &mut Lanes) {
         self.asked -= count;

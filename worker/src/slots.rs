@@ -18,11 +18,11 @@ use self::eviction::Tenure;
 use self::gpu_loan::GpuLoan;
 use crate::forecast::Forecast;
 use crate::grants::QueuedGrant;
-use crate::lanes::{Lane, LaneKey, Lanes, Queue};
+use crate::lanes::{Lane, LaneKey, Lanes, WhichQueue};
 use crate::ledger::{Account, AccountKey, Ledger};
-use crate::resources::{Holding, Resources};
+use crate::resources::{ResourceHolding, Resources};
 use crate::tickets::Tickets;
-use crate::{Ending, Executor, Report, Start, Ticket};
+use crate::{Ending, Executor, Start, TaskReport, Ticket};
 
 /// Reports that are taken from the executor before any is recorded.
 const REPORTS_AT_ONCE: usize = 64;
@@ -37,15 +37,15 @@ pub(crate) struct Slots<E> {
     /// Those of `used` whose tasks are expendable, and whether other work may take them now.
     expendable: u64,
     may_evict: bool,
-    running: Tickets<Running>,
+    running: Tickets<RunningTask>,
     pub(crate) resources: Resources,
     /// Of the running tasks that need resources.
-    holdings: BTreeMap<Ticket, Holding>,
+    holdings: BTreeMap<Ticket, ResourceHolding>,
     gpu_loan: GpuLoan,
     /// None is empty.
     pipelines: BTreeMap<Ticket, VecDeque<SentAhead>>,
     /// An empty buffer for the executor's reports.
-    reports: Vec<Report>,
+    reports: Vec<TaskReport>,
     timeouts: BTreeSet<(Time, Ticket)>,
     /// Output that its account was too full for, in order. Its tasks still have their slots.
     stalled: Vec<(Ticket, Ending)>,
@@ -70,7 +70,7 @@ pub struct Counts {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Staged {
     pub(crate) lane: LaneKey,
-    pub(crate) queue: Queue,
+    pub(crate) queue: WhichQueue,
     pub(crate) count: usize,
 }
 
@@ -83,7 +83,7 @@ pub(crate) struct Quota {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Running {
+struct RunningTask {
     account: AccountKey,
     id: TaskId,
     lane: LaneKey,
@@ -101,7 +101,7 @@ struct Running {
 
 #[derive(Clone, Copy, Debug)]
 struct SentAhead {
-    task: Running,
+    task: RunningTask,
     time_limit: Option<Span>,
 }
 
@@ -225,7 +225,7 @@ impl<E: Executor> Slots<E> {
                 Start::Ended(ending) => self.stalled.push((ticket, ending)),
                 Start::Running => {}
             }
-            self.occupy(now, Running::new(now, id, grant.account, lane.key, class), lane);
+            self.occupy(now, RunningTask::new(now, id, grant.account, lane.key, class), lane);
         }
         if let Some(counts) = &mut self.counts {
             counts.waits.record(now - grant.arrived, started as u64);
@@ -235,7 +235,7 @@ impl<E: Executor> Slots<E> {
         started
     }
 
-    fn occupy(&mut self, now: Time, task: Running, lane: &mut Lane) {
+    fn occupy(&mut self, now: Time, task: RunningTask, lane: &mut Lane) {
         self.forecast.start(now);
         let ticket = self.running.insert(task);
         if let Some(at) = task.timeout {
@@ -301,7 +301,7 @@ impl<E: Executor> Slots<E> {
                 let task = &self.running[report.ticket];
                 std::hint::black_box((task.account, task.stopped_as, task.timeout.is_some()));
             }
-            for Report { ticket, ending, has_successor } in reports.drain(..) {
+            for TaskReport { ticket, ending, has_successor } in reports.drain(..) {
                 if has_successor {
                     // The executor starts few tasks unseen, so the account is not overfilled by much.
                     self.record(ticket, ending, ledger, lanes);
@@ -327,7 +327,7 @@ impl<E: Executor> Slots<E> {
         }
         let lane = &mut lanes[key];
         let grant = lane.grants(queue).iter().next().expect("a staged task is in its queue");
-        let task = Running::new(now, grant.tasks[0].id, grant.account, key, &grant.class);
+        let task = RunningTask::new(now, grant.tasks[0].id, grant.account, key, &grant.class);
         if let Some(counts) = &mut self.counts {
             counts.waits.record(now - grant.arrived, 1);
         }
@@ -346,7 +346,7 @@ impl<E: Executor> Slots<E> {
         while let Some(next) = grant.tasks.front()
             && let Some(ticket) = self.executor.send_ahead(next, class)
         {
-            let task = Running::new(now, next.id, grant.account, lane.key, class);
+            let task = RunningTask::new(now, next.id, grant.account, lane.key, class);
             let sent = SentAhead { task, time_limit: class.attempt.timeout };
             self.pipelines.entry(ticket).or_default().push_back(sent);
             grant.tasks.pop_front();
@@ -371,7 +371,7 @@ impl<E: Executor> Slots<E> {
         }
         assert_eq!(self.running.next(), ticket, "a pipeline keeps its ticket");
         let timeout = time_limit.map(|limit| now + limit);
-        self.occupy(now, Running { started: now, timeout, ..task }, lane);
+        self.occupy(now, RunningTask { started: now, timeout, ..task }, lane);
     }
 
     pub(crate) fn end_handlers(&mut self, tenant: TenantId, owner: DataOwner) {
@@ -386,7 +386,7 @@ impl<E: Executor> Slots<E> {
     pub(crate) fn stage<'a>(
         &mut self,
         lane: LaneKey,
-        queue: Queue,
+        queue: WhichQueue,
         tasks: impl Iterator<Item = &'a Task>,
         class: &Class,
     ) -> usize {
@@ -493,7 +493,7 @@ impl<E: Executor> Slots<E> {
     }
 
     /// The tasks that run, or that were sent ahead.
-    fn started(&self) -> impl Iterator<Item = &Running> {
+    fn started(&self) -> impl Iterator<Item = &RunningTask> {
         let sent_ahead = self.pipelines.values().flatten().map(|sent| &sent.task);
         self.running.iter().map(|(_, task)| task).chain(sent_ahead)
     }
@@ -515,7 +515,7 @@ impl<E: Executor> Slots<E> {
     }
 }
 
-impl Running {
+impl RunningTask {
     #[inline]
     fn new(now: Time, id: TaskId, account: AccountKey, lane: LaneKey, class: &Class) -> Self {
         Self {

@@ -11,7 +11,7 @@ use spadger_machine::{Peer, Violation};
 
 #[derive(Debug, Default)]
 pub(crate) struct Tallies {
-    by_pool: HashMap<PoolKey, Tally, BuildNoHashHasher<PoolKey>>,
+    by_pool: HashMap<PoolKey, ReservationTally, BuildNoHashHasher<PoolKey>>,
     /// Over all pools.
     withdrawn: u64,
 }
@@ -24,7 +24,7 @@ pub(crate) struct PoolKey {
 
 /// The withdrawn ones are the oldest.
 #[derive(Debug)]
-struct Tally {
+struct ReservationTally {
     live: u32,
     withdrawn: u32,
     task_slots: u32,
@@ -43,7 +43,11 @@ impl Tallies {
         count: u32,
         task_slots: u32,
     ) -> Result<(), Violation> {
-        let tally = self.by_pool.entry(key).or_insert(Tally { live: 0, withdrawn: 0, task_slots });
+        let tally = self.by_pool.entry(key).or_insert(ReservationTally {
+            live: 0,
+            withdrawn: 0,
+            task_slots,
+        });
         if tally.task_slots != task_slots
             || count.checked_add(tally.live + tally.withdrawn).is_none()
         {
@@ -84,7 +88,7 @@ impl Tallies {
 
     /// Changes a pool's tally, and forgets it if that leaves nothing.
     #[inline]
-    fn update<T>(&mut self, key: PoolKey, change: impl FnOnce(&mut Tally) -> T) -> T {
+    fn update<T>(&mut self, key: PoolKey, change: impl FnOnce(&mut ReservationTally) -> T) -> T {
         let Entry::Occupied(mut tally) = self.by_pool.entry(key) else {
             unreachable!("each reservation is tallied")
         };
@@ -98,7 +102,7 @@ impl Tallies {
     /// Checks them against the reservations that are queued, the slots of the live ones, and the
     /// pool whose turn it is.
     pub(crate) fn check_invariants(&self, queued: u64, slots: u64, front: Option<PoolKey>) {
-        let sum = |part: fn(&Tally) -> u64| self.by_pool.values().map(part).sum::<u64>();
+        let sum = |part: fn(&ReservationTally) -> u64| self.by_pool.values().map(part).sum::<u64>();
         assert_eq!(queued, sum(|tally| (tally.live + tally.withdrawn).into()));
         assert_eq!(slots, sum(|tally| u64::from(tally.live) * u64::from(tally.task_slots)));
         assert_eq!(self.withdrawn, sum(|tally| tally.withdrawn.into()));

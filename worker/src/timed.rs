@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use spadger_core::{Span, TenantId, Time, earliest};
 use spadger_wire::{Class, Status, Task, Work};
 
-use crate::{Ending, Executor, Report, Start, Ticket};
+use crate::{Ending, Executor, Start, TaskReport, Ticket};
 
 /// The naps that end within so long share a bucket. Longer makes fewer buckets to search; shorter
 /// makes less to sort again when a nap joins the first.
@@ -115,7 +115,7 @@ impl Executor for Timed {
     }
 
     #[inline]
-    fn poll(&mut self, now: Time) -> Option<Report> {
+    fn poll(&mut self, now: Time) -> Option<TaskReport> {
         self.first_end.filter(|&end| end <= now)?;
         let mut first = self.buckets.first_entry()?;
         let naps = first.get_mut().sorted();
@@ -127,7 +127,7 @@ impl Executor for Timed {
             self.first_end = next.and_then(|bucket| Some(bucket.sorted().last()?.end));
         }
         let status = if nap.is_stopped { Status::Cancelled } else { Status::Succeeded };
-        Some(Report::new(Ticket(nap.ticket as usize), Ending::silent(status, now - nap.start)))
+        Some(TaskReport::new(Ticket(nap.ticket as usize), Ending::silent(status, now - nap.start)))
     }
 
     #[inline]

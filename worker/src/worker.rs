@@ -9,7 +9,7 @@ use crate::departure::{Departure, leave};
 use crate::dispatcher::Dispatcher;
 use crate::health::Health;
 use crate::reporter::Reporter;
-use crate::{CacheReading, Config, Counts, Executor, Store};
+use crate::{CacheReading, Counts, Executor, Store, WorkerConfig};
 
 /// The worker's state machine.
 #[derive(Debug)]
@@ -23,7 +23,7 @@ pub struct Worker<E> {
 
 impl<E: Executor> Worker<E> {
     /// A worker that has met no scheduler yet.
-    pub fn new(config: Config, executor: E, rng: Rng) -> Self {
+    pub fn new(config: WorkerConfig, executor: E, rng: Rng) -> Self {
         Self {
             dispatcher: Dispatcher::new(config, executor, rng),
             custody: Custody::new(&config),

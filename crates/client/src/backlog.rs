@@ -12,7 +12,7 @@ use spadger_wire::{AttemptTerms, Class, Needs, Outcome, Progress, Runner, Status
 
 use crate::cancels::TagRanges;
 use crate::suspects::{Setback, Site, Suspects};
-use crate::table::{Pending, Table};
+use crate::table::{Pending, PendingTable};
 use crate::{Source, Spec, Terms, Trail};
 
 /// The span over which the first retries of a dead worker's tasks are spread. If one of those
@@ -122,7 +122,7 @@ impl<S: Source> Backlog<S> {
     #[inline]
     pub(crate) fn take(
         &mut self,
-        table: &mut Table,
+        table: &mut PendingTable,
         mut send: impl FnMut(TaskId, &mut Pending) -> bool,
     ) {
         if let Some(task) = self.ready.pop_front() {

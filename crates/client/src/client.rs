@@ -15,7 +15,7 @@ use crate::Source;
 use crate::backlog::Backlog;
 use crate::cancels::{TagRanges, send_cancels};
 use crate::failover::Failover;
-use crate::route::{Credit, Route};
+use crate::route::{Route, RouteCredit};
 use crate::suspects::Site;
 
 /// Tasks sent in one turn, before the next scheduler gets its own. More saves packets under a heavy
@@ -27,7 +27,7 @@ const BACKED_UP_FOR: Span = Span::millis(5);
 
 /// A client's settings.
 #[derive(Clone, Copy, Debug)]
-pub struct Config {
+pub struct ClientConfig {
     /// The tenant that its key names.
     pub tenant: TenantId,
     /// Whether every worker lives in the client's own process.
@@ -82,7 +82,7 @@ pub struct View {
 
 impl<S: Source> Client<S> {
     /// A client that has met no scheduler yet.
-    pub fn new(config: Config, source: S, mut rng: Rng) -> Self {
+    pub fn new(config: ClientConfig, source: S, mut rng: Rng) -> Self {
         Self {
             tenant: config.tenant,
             backlog: Backlog::new(source, config.local, seeded(rng.random(), 0)),
@@ -199,7 +199,7 @@ impl<S: Source> Client<S> {
                 self.has_unusable = true;
             }
             ToClient::Credit { tasks, bytes } => {
-                route.credit = Credit { tasks: tasks as usize, bytes };
+                route.credit = RouteCredit { tasks: tasks as usize, bytes };
             }
             ToClient::Started { attachment, ids, .. } => {
                 if let Some(failover) = adopted_by(&mut self.failovers, from, attachment) {

@@ -20,7 +20,7 @@ use spadger_wire::{FromClient, Outcome, Profile, Status};
 use crate::backlog::Backlog;
 use crate::cancels::send_cancels;
 use crate::route::Route;
-use crate::table::{Pending, Start, Table};
+use crate::table::{Pending, PendingTable, StartKnowledge};
 use crate::{Source, Terms};
 
 /// Why a task in doubt is lost, where no worker has failed.
@@ -32,7 +32,7 @@ const CUT_OFF: &str = "its client could reach no scheduler, and it may have run"
 #[derive(Debug)]
 pub(crate) struct Failover {
     pub(crate) attachment: Attachment,
-    pub(crate) table: Table,
+    pub(crate) table: PendingTable,
     pub(crate) roster: BTreeMap<NodeId, Arc<Profile>>,
     frontier: u64,
     /// Orders the adoptions, so that workers can ignore a late fence from an earlier one.
@@ -98,7 +98,7 @@ impl Failover {
         let mut cancelled = Vec::new();
         for id in ids {
             let Some(task) = self.table.get_mut(id) else { continue };
-            task.start = Start::Named;
+            task.start = StartKnowledge::Named;
             if task.cancelled {
                 cancelled.push(id);
             }
@@ -149,12 +149,12 @@ impl Failover {
         gives_up: impl Fn(&Pending) -> bool,
     ) -> usize {
         let mut left = 0;
-        for id in self.table.select(|task| task.start != Start::Named) {
+        for id in self.table.select(|task| task.start != StartKnowledge::Named) {
             let task = self.table.get_mut(id).expect("the task was just selected");
             let is_forgotten = self.forgetful.could_run(&task.terms);
             let is_unvouched = is_forgotten || self.silent.could_run(&task.terms);
-            let is_in_doubt =
-                task.start == Start::NamedEarlier || (task.number < self.frontier && is_unvouched);
+            let is_in_doubt = task.start == StartKnowledge::NamedEarlier
+                || (task.number < self.frontier && is_unvouched);
             if is_in_doubt && !gives_up(task) {
                 left += 1;
                 continue;
@@ -179,8 +179,8 @@ impl Failover {
         self.silent = Unvouched { workers: self.roster.values().cloned().collect(), last: None };
         self.forgetful = Unvouched::default();
         for (_, task) in self.table.iter_mut() {
-            if task.start == Start::Named {
-                task.start = Start::NamedEarlier;
+            if task.start == StartKnowledge::Named {
+                task.start = StartKnowledge::NamedEarlier;
             }
         }
     }

@@ -13,6 +13,6 @@ mod source;
 mod suspects;
 mod table;
 
-pub use client::{Client, Config, View};
+pub use client::{Client, ClientConfig, View};
 pub use observer::{Observer, Sighting};
 pub use source::{Source, Spec, Terms, Trail};

@@ -9,7 +9,7 @@ use spadger_wire::{Band, Class, FromClient, JobPart, Profile, Task, Traffic, Wor
 
 use crate::Source;
 use crate::backlog::{Backlog, Next};
-use crate::table::Table;
+use crate::table::PendingTable;
 
 /// How long an acknowledgement waits for a submission to share a packet with.
 const ACK_WITHIN: Span = Span::millis(20);
@@ -20,7 +20,7 @@ pub(crate) struct Route {
     pub(crate) scheduler: NodeId,
 
     pub(crate) attachment: Attachment,
-    pub(crate) table: Table,
+    pub(crate) table: PendingTable,
     /// The workers that the scheduler may grant to.
     pub(crate) roster: BTreeMap<NodeId, Arc<Profile>>,
     /// Those of them that have stopped answering it.
@@ -29,7 +29,7 @@ pub(crate) struct Route {
     /// The scheduler may have granted any task whose number is below this, and no other.
     pub(crate) frontier: u64,
     next_number: u64,
-    pub(crate) credit: Credit,
+    pub(crate) credit: RouteCredit,
     outcome_messages: u64,
     /// How many of those the scheduler has been told of.
     acked_outcomes: u64,
@@ -42,7 +42,7 @@ pub(crate) struct Route {
 
 /// How much a client may have outstanding at a scheduler.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Credit {
+pub(crate) struct RouteCredit {
     pub(crate) tasks: usize,
     pub(crate) bytes: u64,
 }
@@ -58,10 +58,10 @@ impl Route {
             scheduler,
 
             attachment,
-            table: Table::default(),
+            table: PendingTable::default(),
             roster: BTreeMap::new(),
             roster_version: 0,
-            credit: Credit::default(),
+            credit: RouteCredit::default(),
             outcome_messages: 0,
             unacked_bytes: 0,
             ack_at: None,

@@ -38,7 +38,7 @@ const COSTLY_BACKOFF: u64 = 40;
 #[derive(Debug, Default)]
 pub(crate) struct Suspects {
     /// Only for the runners that have had a failure.
-    records: BTreeMap<Runner, Record>,
+    records: BTreeMap<Runner, TrackRecord>,
     /// What every scheduler has yet to be told.
     news: Vec<FromClient>,
 }
@@ -62,13 +62,13 @@ pub(crate) struct Setback<'a> {
 }
 
 #[derive(Debug, Default)]
-struct Record {
+struct TrackRecord {
     successes: u64,
     /// Failures that turned out not to be a worker's fault.
     excused: u64,
     /// The workers whose latest attempts have failed, and that are still used.
-    streaks: BTreeMap<NodeId, Streak>,
-    shunned: BTreeMap<NodeId, Shun>,
+    streaks: BTreeMap<NodeId, FailureStreak>,
+    shunned: BTreeMap<NodeId, Shunning>,
     /// The words in which a task was last refused, and the workers that have used those since their
     /// last success.
     refusal: Payload,
@@ -76,7 +76,7 @@ struct Record {
 }
 
 #[derive(Debug)]
-struct Streak {
+struct FailureStreak {
     worker: Arc<Profile>,
     failures: u32,
     /// Those of them that never started.
@@ -87,8 +87,8 @@ struct Streak {
 }
 
 #[derive(Debug)]
-struct Shun {
-    streak: Streak,
+struct Shunning {
+    streak: FailureStreak,
     /// What people have been told, once it is sick.
     cause: Option<String>,
     wait: Span,
@@ -135,7 +135,7 @@ impl Suspects {
         let record = self
             .records
             .entry(runner.clone())
-            .or_insert_with(|| Record { successes, ..Record::default() });
+            .or_insert_with(|| TrackRecord { successes, ..TrackRecord::default() });
         if let Some(shun) = record.shunned.get_mut(&site.id) {
             shun.streak.add(outcome);
             if std::mem::take(&mut shun.is_on_trial) {
@@ -148,7 +148,7 @@ impl Suspects {
             }
             return;
         }
-        let mut streak = record.streaks.remove(&site.id).unwrap_or_else(|| Streak {
+        let mut streak = record.streaks.remove(&site.id).unwrap_or_else(|| FailureStreak {
             worker: Arc::clone(site.profile),
             failures: 0,
             unstarted: 0,
@@ -166,7 +166,7 @@ impl Suspects {
         };
         if site.roster.iter().any(is_other) {
             tracing::debug!(worker = ?site.id, failures = streak.failures, "pausing a worker");
-            let shun = Shun {
+            let shun = Shunning {
                 streak,
                 cause: None,
                 wait: FIRST_WAIT,
@@ -177,7 +177,7 @@ impl Suspects {
             self.news.push(judge(site.id, runner, Verdict::Paused));
             return;
         }
-        let is_paused = |_: &NodeId, shun: &mut Shun| {
+        let is_paused = |_: &NodeId, shun: &mut Shunning| {
             shun.cause.is_none() && could_run(&shun.streak.worker, &class)
         };
         let paused: Vec<_> = record.shunned.extract_if(.., is_paused).collect();
@@ -237,14 +237,14 @@ impl Suspects {
     pub(crate) fn review(&mut self, source: &mut impl Source) -> Vec<FromClient> {
         for (runner, record) in &mut self.records {
             let (successes, excused) = (record.successes, record.excused);
-            let is_explained = |_: &NodeId, shun: &mut Shun| {
+            let is_explained = |_: &NodeId, shun: &mut Shunning| {
                 shun.cause.is_none() && !is_surprising(shun.streak.failures, successes, excused)
             };
             for (worker, shun) in record.shunned.extract_if(.., is_explained) {
                 record.streaks.insert(worker, shun.streak);
                 self.news.push(judge(worker, runner, Verdict::Cleared));
             }
-            for (&worker, Shun { streak, cause, is_on_trial, .. }) in &mut record.shunned {
+            for (&worker, Shunning { streak, cause, is_on_trial, .. }) in &mut record.shunned {
                 let has_gone_on = streak.failures + streak.unstarted > LEAST_STREAK;
                 if cause.is_none() && has_gone_on && successes > streak.successes_before {
                     let cause = cause.insert(streak.describe());
@@ -289,7 +289,7 @@ impl Suspects {
     }
 }
 
-impl Streak {
+impl FailureStreak {
     fn add(&mut self, outcome: &Outcome) {
         self.failures = self.failures.saturating_add(1);
         self.unstarted =

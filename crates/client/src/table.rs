@@ -23,7 +23,7 @@ pub(crate) struct Pending {
     pub(crate) cancelled: bool,
     /// Whether no worker was left once it avoided those at which it had gone wrong.
     pub(crate) is_out_of_workers: bool,
-    pub(crate) start: Start,
+    pub(crate) start: StartKnowledge,
     /// Its place among its attachment's tracked tasks. It is zero, and so below every frontier, if
     /// it is not tracked or a notice has named it.
     pub(crate) number: u64,
@@ -41,7 +41,7 @@ impl Pending {
             tried: false,
             cancelled: false,
             is_out_of_workers: false,
-            start: Start::Unknown,
+            start: StartKnowledge::Unknown,
             number: 0,
         }
     }
@@ -54,18 +54,18 @@ impl Pending {
     pub(crate) fn with_class(self, class: Class) -> Self {
         let is_same = class == self.terms.class;
         let terms = if is_same { self.terms } else { Rc::new(Terms { class, ..*self.terms }) };
-        Self { terms, start: Start::Unknown, ..self }
+        Self { terms, start: StartKnowledge::Unknown, ..self }
     }
 
     /// The task's next attempt.
     pub(crate) fn next_attempt(self) -> Self {
-        Self { deferrals: 0, tried: true, start: Start::Unknown, ..self }
+        Self { deferrals: 0, tried: true, start: StartKnowledge::Unknown, ..self }
     }
 }
 
 /// What the client knows of whether an attempt has started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Start {
+pub(crate) enum StartKnowledge {
     Unknown,
     /// A worker has named it to the scheduler that has adopted it.
     Named,
@@ -75,8 +75,8 @@ pub(crate) enum Start {
 
 /// The ids in a batch count up, which keeps them off the wire and every node's table in its cache.
 #[derive(Debug, Default)]
-pub(crate) struct Table {
-    rows: Arena<Row>,
+pub(crate) struct PendingTable {
+    rows: Arena<PendingRow>,
     bytes: u64,
     pub(crate) classes: ClassCharges,
     /// Built by a cancel, and dropped after a whole lap without one. So frequent cancels cost no
@@ -91,12 +91,12 @@ struct TagIndex {
 }
 
 #[derive(Debug)]
-struct Row {
+struct PendingRow {
     generation: u32,
     task: Pending,
 }
 
-impl Table {
+impl PendingTable {
     pub(crate) fn len(&self) -> usize {
         self.rows.len()
     }
@@ -111,7 +111,8 @@ impl Table {
         let index = self.rows.next_index() as u32;
         let generation = self.rows.lap();
         let id = TaskId { index, generation };
-        let Row { task, .. } = self.rows.insert_with(|| Row { generation, task: make() });
+        let PendingRow { task, .. } =
+            self.rows.insert_with(|| PendingRow { generation, task: make() });
         self.bytes += task.spec.payload.len() as u64;
         if let Some(by_tag) = &mut self.by_tag {
             by_tag.ids.insert(task.spec.tag, id);
@@ -136,7 +137,7 @@ impl Table {
     /// Takes a task out. Its id is stale from then on, so a second outcome finds nothing.
     #[inline(always)]
     pub(crate) fn remove(&mut self, id: TaskId) -> Option<Pending> {
-        let Row { task, .. } =
+        let PendingRow { task, .. } =
             self.rows.remove_if(id.index as usize, |row| row.generation == id.generation)?;
         self.bytes -= task.spec.payload.len() as u64;
         self.classes.release(id);
@@ -147,7 +148,7 @@ impl Table {
     }
 
     pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (TaskId, &mut Pending)> {
-        self.rows.iter_mut().map(|(index, Row { generation, task })| {
+        self.rows.iter_mut().map(|(index, PendingRow { generation, task })| {
             (TaskId { index: index as u32, generation: *generation }, task)
         })
     }

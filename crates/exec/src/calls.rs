@@ -14,10 +14,10 @@ use std::task::Waker;
 
 use spadger_core::{Span, Time};
 use spadger_wire::{Status, Task, limits};
-use spadger_worker::{Ending, Report, Ticket};
+use spadger_worker::{Ending, TaskReport, Ticket};
 use tokio::task::AbortHandle;
 
-use crate::store::Blobs;
+use crate::store::CallBlobs;
 
 /// The longest that an ending goes unseen, if the calls behind it turn out to be slow.
 const LOOK_WITHIN: Span = Span::millis(10);
@@ -28,7 +28,7 @@ const LOW_WATER_DIVISOR: usize = 4;
 #[derive(Debug)]
 pub(crate) struct Call {
     pub(crate) task: Task,
-    pub(crate) blobs: Blobs,
+    pub(crate) blobs: CallBlobs,
 }
 
 /// What runs the calls of one kind.
@@ -37,16 +37,16 @@ pub(crate) trait Callee: Send + Sync + 'static {
     fn most_runners(&self) -> usize;
 
     /// Sets a runner going, on a thread that may run user code.
-    fn spawn(self: Arc<Self>, runner: Runner);
+    fn spawn(self: Arc<Self>, runner: CallRunner);
 }
 
 /// The loop's end. Dropping it stops what can be stopped.
-pub(crate) struct Calls {
-    shared: Arc<Shared>,
+pub(crate) struct CallQueue {
+    shared: Arc<SharedQueue>,
     /// What this turn has for the runners, and what it has taken from them.
     started: Vec<(Ticket, Call)>,
     staged: Vec<Call>,
-    reports: VecDeque<Report>,
+    reports: VecDeque<TaskReport>,
     /// Calls that have a slot, and whose ending the loop has yet to see.
     unfinished: usize,
     /// Staged tasks that the loop has not seen start.
@@ -56,8 +56,8 @@ pub(crate) struct Calls {
 
 /// The right to take calls. If it is dropped before they run out, as when a runtime shuts down,
 /// those that wait are lost.
-pub(crate) struct Runner {
-    shared: Arc<Shared>,
+pub(crate) struct CallRunner {
+    shared: Arc<SharedQueue>,
     stage: RunnerStage,
 }
 
@@ -77,26 +77,26 @@ pub(crate) struct CallId {
 
 /// A call that has left its runner, to go on by itself. If it is dropped unfinished, it is lost.
 pub(crate) struct Detached {
-    shared: Arc<Shared>,
+    shared: Arc<SharedQueue>,
     id: CallId,
     ending: Ending,
 }
 
-struct Shared {
-    state: Mutex<State>,
+struct SharedQueue {
+    state: Mutex<QueueState>,
     callee: Arc<dyn Callee>,
     waker: Waker,
 }
 
 #[derive(Default)]
-struct State {
+struct QueueState {
     /// Calls that have a slot, and wait for a runner.
     ready: VecDeque<(CallId, Call)>,
     staged: VecDeque<Call>,
     /// By ticket: the calls that are ready or running.
     active: Vec<Option<Active>>,
     last_serial: u64,
-    reports: VecDeque<Report>,
+    reports: VecDeque<TaskReport>,
     report_bytes: usize,
     runners: usize,
     has_starting_runner: bool,
@@ -110,10 +110,10 @@ struct Active {
     abort: Option<AbortHandle>,
 }
 
-impl Calls {
+impl CallQueue {
     pub(crate) fn new(callee: Arc<dyn Callee>, waker: Waker) -> Self {
         Self {
-            shared: Arc::new(Shared { state: Mutex::default(), callee, waker }),
+            shared: Arc::new(SharedQueue { state: Mutex::default(), callee, waker }),
             started: Vec::new(),
             staged: Vec::new(),
             reports: VecDeque::new(),
@@ -172,7 +172,7 @@ impl Calls {
         let mut state = self.shared.lock();
         let Some(active) = state.active.get_mut(ticket.0).and_then(Option::take) else { return };
         let ran = active.began.map_or(Span::ZERO, |began| now - began);
-        state.reports.push_back(Report::new(ticket, Ending::silent(Status::Cancelled, ran)));
+        state.reports.push_back(TaskReport::new(ticket, Ending::silent(Status::Cancelled, ran)));
         drop(state);
         if let Some(future) = active.abort {
             future.abort();
@@ -180,7 +180,7 @@ impl Calls {
         self.shared.waker.wake_by_ref();
     }
 
-    /// Takes all that the runners have reported so far, for [`Calls::poll`] to give out.
+    /// Takes all that the runners have reported so far, for [`CallQueue::poll`] to give out.
     #[inline]
     pub(crate) fn gather(&mut self) {
         if self.unfinished > 0 {
@@ -195,7 +195,7 @@ impl Calls {
     }
 
     #[inline]
-    pub(crate) fn poll(&mut self) -> Option<Report> {
+    pub(crate) fn poll(&mut self) -> Option<TaskReport> {
         let report = self.reports.pop_front()?;
         if report.has_successor {
             self.staged_count -= 1;
@@ -211,7 +211,7 @@ impl Calls {
     }
 }
 
-impl Drop for Calls {
+impl Drop for CallQueue {
     fn drop(&mut self) {
         let mut state = self.shared.lock();
         state.ready.clear();
@@ -224,13 +224,13 @@ impl Drop for Calls {
     }
 }
 
-impl std::fmt::Debug for Calls {
+impl std::fmt::Debug for CallQueue {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Calls").field("unfinished", &self.unfinished).finish_non_exhaustive()
     }
 }
 
-impl Runner {
+impl CallRunner {
     /// Reports the call that it has `ended`, if any, and takes the next. After `None`, it is done.
     #[inline]
     pub(crate) fn next(
@@ -282,7 +282,7 @@ impl Runner {
     }
 }
 
-impl Drop for Runner {
+impl Drop for CallRunner {
     fn drop(&mut self) {
         if self.stage == RunnerStage::Retired {
             return;
@@ -312,15 +312,15 @@ impl Drop for Detached {
     }
 }
 
-impl Shared {
+impl SharedQueue {
     #[inline]
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, QueueState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Lets go of the state, and then wakes the loop or starts a runner if that is called for.
     #[inline]
-    fn unlock(self: &Arc<Self>, mut state: MutexGuard<'_, State>) {
+    fn unlock(self: &Arc<Self>, mut state: MutexGuard<'_, QueueState>) {
         let is_low = state.queued() <= state.low_water || state.has_much_output();
         let wakes = is_low && !state.reports.is_empty() && !state.has_woken;
         state.has_woken |= wakes;
@@ -336,13 +336,13 @@ impl Shared {
             self.waker.wake_by_ref();
         }
         if adds_runner {
-            let runner = Runner { shared: Arc::clone(self), stage: RunnerStage::Starting };
+            let runner = CallRunner { shared: Arc::clone(self), stage: RunnerStage::Starting };
             Arc::clone(&self.callee).spawn(runner);
         }
     }
 }
 
-impl State {
+impl QueueState {
     #[inline]
     fn queued(&self) -> usize {
         self.ready.len() + self.staged.len()
@@ -392,7 +392,7 @@ impl State {
         let may_go_on = ending.status != Status::Lost && !self.has_much_output();
         let successor = if may_go_on { self.staged.pop_front() } else { None };
         let has_successor = successor.is_some();
-        self.reports.push_back(Report { ticket: id.ticket, ending, has_successor });
+        self.reports.push_back(TaskReport { ticket: id.ticket, ending, has_successor });
         if let Some(call) = successor {
             self.make_ready(id.ticket, call);
         }

@@ -21,17 +21,17 @@ use spadger_worker::{Allocation, Ending};
 
 use self::background::Tether;
 use self::results::Results;
-use self::running::Command;
+use self::running::RunningCommand;
 use crate::control::{TaskHandle, Waiter};
 use crate::ending::{failure, unstarted};
 use crate::linux::confinement::Confinement;
-use crate::linux::memory::Watch;
-use crate::linux::process_tree::{self, Options, Pipes, Spawned};
+use crate::linux::memory::MemoryWatch;
+use crate::linux::process_tree::{self, Pipes, SpawnOptions, Spawned};
 use crate::linux::program::{Program, shell};
 use crate::resource_variables::{self, Variables};
 use crate::scratch::{Disk, Scratch};
 use crate::stdin::{self, StdinPiece};
-use crate::store::Found;
+use crate::store::FoundFiles;
 use crate::threads::SPAWNERS;
 use crate::throttle::{Permit, Throttle, is_shortage};
 
@@ -41,7 +41,7 @@ const NOT_FOUND: i32 = 127;
 
 /// What all of a worker's commands share.
 #[derive(Debug)]
-pub(crate) struct Commands {
+pub(crate) struct CommandRunner {
     pub(crate) throttle: Rc<Throttle>,
     pub(crate) disk: Disk,
 }
@@ -52,16 +52,16 @@ pub(crate) struct Attempt {
     pub(crate) retries: u8,
     pub(crate) tenant: TenantId,
     /// Its class's data, if it has any. It then runs in a scratch folder.
-    pub(crate) found: Option<Arc<Found>>,
+    pub(crate) found: Option<Arc<FoundFiles>>,
     pub(crate) given: Vec<Allocation>,
     pub(crate) variables: Variables,
 }
 
-impl Commands {
+impl CommandRunner {
     pub(crate) async fn run(self: Rc<Self>, attempt: Attempt, mut handle: TaskHandle) {
         if handle.begin() {
             let Attempt { payload, retries, tenant, found, given, variables } = attempt;
-            let launch = Launch {
+            let launch = CommandLaunch {
                 payload: payload.into_bytes(),
                 retries,
                 tenant,
@@ -78,15 +78,19 @@ impl Commands {
         }
     }
 
-    async fn run_plainly(&self, launch: Launch, handle: &TaskHandle) -> Result<Ending, Ending> {
+    async fn run_plainly(
+        &self,
+        launch: CommandLaunch,
+        handle: &TaskHandle,
+    ) -> Result<Ending, Ending> {
         let (_permit, command) = start(&self.throttle, launch, handle).await?;
         Ok(command.supervise(handle, &self.disk.home).await.into_ending())
     }
 
     async fn run_in_scratch(
         &self,
-        mut launch: Launch,
-        found: Arc<Found>,
+        mut launch: CommandLaunch,
+        found: Arc<FoundFiles>,
         handle: &TaskHandle,
     ) -> Result<Ending, Ending> {
         let CommandTask { returns, options, .. } =
@@ -128,7 +132,7 @@ impl Commands {
 
 /// What a command's process is started from.
 #[derive(Clone)]
-struct Launch {
+struct CommandLaunch {
     payload: Bytes,
     retries: u8,
     tenant: TenantId,
@@ -143,7 +147,7 @@ struct Started {
     process: Spawned,
     stdin: Vec<StdinPiece>,
     live_output: bool,
-    memory: Watch,
+    memory: MemoryWatch,
     tether: Option<Tether>,
 }
 
@@ -155,9 +159,9 @@ enum Unstarted {
 
 async fn start<'a>(
     throttle: &'a Throttle,
-    launch: Launch,
+    launch: CommandLaunch,
     handle: &TaskHandle,
-) -> Result<(Permit<'a>, Command), Ending> {
+) -> Result<(Permit<'a>, RunningCommand), Ending> {
     let cannot_start = |cause| refusal(CANNOT_RUN, format!("cannot start a process: {cause}"));
     loop {
         let wait = async {
@@ -172,7 +176,7 @@ async fn start<'a>(
             Ok(started) => {
                 // Its process has begun, so it must not go elsewhere for nothing.
                 let failed = |cause| Ending { status: Status::Failed, ..cannot_start(cause) };
-                return Ok((permit, Command::new(started).map_err(failed)?));
+                return Ok((permit, RunningCommand::new(started).map_err(failed)?));
             }
             Err(Unstarted::Shortage(cause)) => permit.back_off(cause).map_err(cannot_start)?,
             Err(Unstarted::Refused(ending)) => return Err(ending),
@@ -181,14 +185,14 @@ async fn start<'a>(
 }
 
 /// The part of starting a command that blocks.
-fn spawn(launch: &Launch, may_use_reserve: bool) -> Result<Started, Unstarted> {
+fn spawn(launch: &CommandLaunch, may_use_reserve: bool) -> Result<Started, Unstarted> {
     let refuse = |code, error| Unstarted::Refused(refusal(code, error));
     let malformed = || Unstarted::Refused(malformed());
     let CommandTask { line, options: asked, attached, .. } =
         CommandTask::decode(&launch.payload).ok_or_else(malformed)?;
     let stdin = stdin::pieces(asked.stdin, attached).ok_or_else(malformed)?;
     let pipes = if stdin.is_empty() { Pipes::Output } else { Pipes::InputAndOutput };
-    let options = Options { pipes, may_use_reserve };
+    let options = SpawnOptions { pipes, may_use_reserve };
     let sandbox = launch.confinement.sandbox(launch.tenant).map_err(|cause| match cause {
         _ if is_shortage(&cause) => Unstarted::Shortage(cause),
         _ => refuse(CANNOT_RUN, cause.to_string()),
@@ -236,7 +240,7 @@ fn spawn(launch: &Launch, may_use_reserve: bool) -> Result<Started, Unstarted> {
         })?;
     let limit = launch.given.iter().find(|allocation| allocation.name == MEMORY);
     let limit = limit.map(|limit| limit.amount.as_f64() as u64);
-    let memory = Watch::new(process.tree.descendants().clone(), limit);
+    let memory = MemoryWatch::new(process.tree.descendants().clone(), limit);
     let tether = Tether::of(&launch.given, launch.scratch.as_deref());
 
     Ok(Started { process, stdin, live_output: asked.live_output, memory, tether })

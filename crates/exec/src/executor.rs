@@ -9,11 +9,11 @@ use std::task::Waker;
 use spadger_core::{Span, TenantId, Time, earliest};
 use spadger_os::signals;
 use spadger_wire::{Class, DataOwner, Payload, Runner, Status, Task, Work, limits};
-use spadger_worker::{Allocation, Ending, Executor, Report, Start, Ticket, Timed};
+use spadger_worker::{Allocation, Ending, Executor, Start, TaskReport, Ticket, Timed};
 use tokio::task::spawn_local;
 
-use crate::calls::{Call, Calls};
-use crate::command::{Attempt, Commands};
+use crate::calls::{Call, CallQueue};
+use crate::command::{Attempt, CommandRunner};
 use crate::control::{Control, TaskHandle};
 use crate::ending::failure;
 use crate::framed_handler::Pipelines;
@@ -25,7 +25,7 @@ use crate::process_pool::Recipe;
 use crate::resource_variables::ResourceVariables;
 use crate::scratch::Disk;
 use crate::spin::Spinner;
-use crate::store::{Blobs, CachedFiles, DiskStore};
+use crate::store::{CachedFiles, CallBlobs, DiskStore};
 use crate::throttle::Throttle;
 use crate::{Handler, Python, WorkerSpec, long_answer, stderr, threads};
 
@@ -34,7 +34,7 @@ use crate::{Handler, Python, WorkerSpec, long_answer, stderr, threads};
 pub struct Live {
     timed: Timed,
     /// `None` if it runs no commands, and so no handlers that clients bring.
-    commands: Option<Rc<Commands>>,
+    commands: Option<Rc<CommandRunner>>,
     handlers: Vec<(String, Ready)>,
     brought: Brought,
     files: CachedFiles,
@@ -42,7 +42,7 @@ pub struct Live {
     controls: Controls,
     pipelines: Pipelines,
     /// One for `spin` tasks, and then one for each function.
-    queues: Vec<Calls>,
+    queues: Vec<CallQueue>,
     /// The queue that has the staged tasks. Their order holds only within one.
     staging: Option<usize>,
 }
@@ -94,10 +94,10 @@ impl Live {
             Arc::new(Confinement::new(Arc::clone(&home), spec.hidden, spec.trusts_tenants));
         let store = DiskStore::new(Arc::clone(&home), waker.clone());
         let disk = Disk { home, cached: store.files(), confinement };
-        let mut queues = vec![Calls::new(Arc::new(Spinner::new(spec.speed)), waker.clone())];
+        let mut queues = vec![CallQueue::new(Arc::new(Spinner::new(spec.speed)), waker.clone())];
         let ready = |(name, handler): (String, _)| match handler {
             Handler::Function(function) => {
-                queues.push(Calls::new(function, waker.clone()));
+                queues.push(CallQueue::new(function, waker.clone()));
                 (name, Ready::Function(queues.len() - 1))
             }
             Handler::Python(python) => (name, Ready::Python(python)),
@@ -118,7 +118,7 @@ impl Live {
         let handlers = spec.handlers.into_iter().map(ready).collect();
         let commands = || {
             let throttle = Throttle::new("commands".into(), slots);
-            Rc::new(Commands { throttle, disk: disk.clone() })
+            Rc::new(CommandRunner { throttle, disk: disk.clone() })
         };
         let (reports, reported) = mpsc::channel();
         let executor = Self {
@@ -138,10 +138,10 @@ impl Live {
 
     /// The files of a class's data, unless one has been found altered since its tasks were queued.
     #[inline]
-    fn blobs_of(&self, class: &Class) -> Option<Blobs> {
+    fn blobs_of(&self, class: &Class) -> Option<CallBlobs> {
         match &class.data {
-            None => Some(Blobs::default()),
-            Some(data) => Some(Blobs(Some(self.files.find(data)?))),
+            None => Some(CallBlobs::default()),
+            Some(data) => Some(CallBlobs(Some(self.files.find(data)?))),
         }
     }
 
@@ -174,7 +174,7 @@ impl Live {
         tenant: TenantId,
         given: Vec<Allocation>,
     ) -> Start {
-        let Some(Blobs(found)) = self.blobs_of(class) else { return go_round_again() };
+        let Some(CallBlobs(found)) = self.blobs_of(class) else { return go_round_again() };
         let processes =
             match (class.placement.needs.as_ref().map(|needs| &needs.runner), &self.commands) {
                 (Some(Runner::Command), Some(commands)) => {
@@ -222,9 +222,9 @@ impl Live {
 
     /// The next report of a function. A long answer is held back, and sent in parts.
     #[inline]
-    fn poll_queues(&mut self) -> Option<Report> {
+    fn poll_queues(&mut self) -> Option<TaskReport> {
         loop {
-            let report = self.queues.iter_mut().find_map(Calls::poll)?;
+            let report = self.queues.iter_mut().find_map(CallQueue::poll)?;
             if report.ending.output.len() <= limits::PAYLOAD {
                 return Some(report);
             }
@@ -244,12 +244,12 @@ impl Controls {
         TaskHandle::new(control)
     }
 
-    fn poll(&mut self) -> Option<Report> {
+    fn poll(&mut self) -> Option<TaskReport> {
         let (ticket, ending) = self.reported.try_recv().ok()?;
         if ending.status != Status::Running {
             self.by_ticket.remove(&ticket);
         }
-        Some(Report::new(ticket, ending))
+        Some(TaskReport::new(ticket, ending))
     }
 }
 
@@ -367,7 +367,7 @@ impl Executor for Live {
     }
 
     #[inline]
-    fn poll(&mut self, now: Time) -> Option<Report> {
+    fn poll(&mut self, now: Time) -> Option<TaskReport> {
         self.timed
             .poll(now)
             .or_else(|| self.poll_queues())
@@ -387,7 +387,7 @@ impl Executor for Live {
 
     fn deadline(&self) -> Option<Time> {
         let first = earliest(self.timed.deadline(), self.brought.deadline());
-        self.queues.iter().map(Calls::deadline).fold(first, earliest)
+        self.queues.iter().map(CallQueue::deadline).fold(first, earliest)
     }
 }
 

@@ -24,14 +24,14 @@ use std::task::Waker;
 
 use spadger_core::Span;
 use spadger_wire::{Class, Payload, Status};
-use spadger_worker::{Report, Ticket};
+use spadger_worker::{TaskReport, Ticket};
 use tokio::task::{AbortHandle, spawn_local};
 
 use self::pipeline::{Pipeline, Reports};
-use self::process::Process;
+use self::process::FramedProcess;
 use crate::process_pool::{ProcessPool, Recipe};
 use crate::resource_variables::Variables;
-use crate::store::Found;
+use crate::store::FoundFiles;
 
 /// The work that may wait in one pipeline. More wakes each side less often; less keeps fewer calls
 /// behind one that turns out to be slow.
@@ -46,7 +46,7 @@ const MEMORY: u64 = 1024;
 /// One handler's processes on one worker.
 #[derive(Debug)]
 pub(crate) struct FramedHandler {
-    pub(crate) pool: ProcessPool<Process>,
+    pub(crate) pool: ProcessPool<FramedProcess>,
     last_id: Cell<u64>,
     answered: Cell<u64>,
     mean_nanos: Cell<f64>,
@@ -123,7 +123,7 @@ impl Pipelines {
         handler: Rc<FramedHandler>,
         input: &Payload,
         class: &Class,
-        found: Option<Arc<Found>>,
+        found: Option<Arc<FoundFiles>>,
         devices: Variables,
     ) {
         let has_no_input = input.is_empty() && found.as_ref().is_none_or(|it| it.input.is_none());
@@ -157,7 +157,7 @@ impl Pipelines {
     }
 
     #[inline]
-    pub(crate) fn poll(&mut self) -> Option<Report> {
+    pub(crate) fn poll(&mut self) -> Option<TaskReport> {
         let report = self.reports.pop()?;
         if report.ending.status != Status::Running
             && self.get(report.ticket).is_some_and(Pipeline::count_polled)

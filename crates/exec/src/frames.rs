@@ -17,8 +17,8 @@ const LONGEST_LINE: usize = 128;
 
 /// Turns a handler's bytes, however they are cut, into what it says.
 #[derive(Debug, Default)]
-pub struct Reader {
-    state: State,
+pub struct FrameReader {
+    state: FrameState,
 }
 
 /// Something that a handler has said.
@@ -54,7 +54,7 @@ pub enum Malformed {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-enum State {
+enum FrameState {
     #[default]
     Loading,
     Between,
@@ -76,13 +76,13 @@ pub fn write_blob(name: &[u8], path: &[u8], buffer: &mut Vec<u8>) {
     buffer.extend([b"blob ", name, b" ", path, b"\n"].concat());
 }
 
-impl Reader {
+impl FrameReader {
     /// Takes the next thing from the front of `bytes`, once all of it is there. It never needs more
     /// there than [`limits::PAYLOAD`].
     #[inline]
     pub fn next(&mut self, bytes: &mut BytesMut) -> Result<Option<Said>, Malformed> {
         loop {
-            if let State::Within { id, is_ok, left } = self.state {
+            if let FrameState::Within { id, is_ok, left } = self.state {
                 return Ok(self.next_of_answer(id, is_ok, left, bytes));
             }
             let start = &bytes[..bytes.len().min(LONGEST_LINE)];
@@ -91,13 +91,13 @@ impl Reader {
             };
             let line = &start[..length];
             let mut words = line.split(|&byte| byte == b' ');
-            if let State::Loading = self.state {
+            if let FrameState::Loading = self.state {
                 if words.next() != Some(b"ready") {
                     return Err(self.refuse(line));
                 }
                 let takes_blobs = words.any(|word| word == b"blobs");
                 bytes.advance(length + 1);
-                self.state = State::Between;
+                self.state = FrameState::Between;
                 return Ok(Some(Said::Ready { takes_blobs }));
             }
             let id = words.next().and_then(number);
@@ -112,7 +112,7 @@ impl Reader {
                 return Err(Malformed::TooLong(left, most));
             }
             bytes.advance(length + 1);
-            self.state = State::Within { id, is_ok, left };
+            self.state = FrameState::Within { id, is_ok, left };
         }
     }
 
@@ -131,10 +131,10 @@ impl Reader {
         }
         let piece = bytes.split_to(length).freeze();
         if !is_last {
-            self.state = State::Within { id, is_ok, left: left - length as u64 };
+            self.state = FrameState::Within { id, is_ok, left: left - length as u64 };
             return Some(Said::Part(id, piece));
         }
-        self.state = State::Between;
+        self.state = FrameState::Between;
         Some(if is_ok { Said::Answer(id, piece) } else { Said::Error(id, piece) })
     }
 
@@ -142,8 +142,8 @@ impl Reader {
     fn refuse(&self, line: &[u8]) -> Malformed {
         let line = String::from_utf8_lossy(line).into_owned();
         match self.state {
-            State::Loading => Malformed::NotReady(line),
-            State::Between | State::Within { .. } => Malformed::NoAnswer(line),
+            FrameState::Loading => Malformed::NotReady(line),
+            FrameState::Between | FrameState::Within { .. } => Malformed::NoAnswer(line),
         }
     }
 }
@@ -160,7 +160,8 @@ mod tests {
     use super::*;
 
     fn read(bytes: &[u8], step: usize) -> Result<Vec<Said>, Malformed> {
-        let (mut reader, mut buffer, mut all) = (Reader::default(), BytesMut::new(), Vec::new());
+        let (mut reader, mut buffer, mut all) =
+            (FrameReader::default(), BytesMut::new(), Vec::new());
         for piece in bytes.chunks(step) {
             buffer.extend_from_slice(piece);
             while let Some(said) = reader.next(&mut buffer)? {

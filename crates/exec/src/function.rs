@@ -15,46 +15,46 @@ use spadger_wire::{Status, limits};
 use spadger_worker::Ending;
 use tokio::runtime;
 
-use crate::calls::{Call, Callee, Runner};
+use crate::calls::{Call, CallRunner, Callee};
 use crate::ending::failure;
-use crate::store::Blobs;
+use crate::store::CallBlobs;
 
 /// How long a runner takes call after call before the runtime's other tasks get a turn.
 const TIME_SLICE: Span = Span::micros(200);
 
 /// A handler's output, or its error.
-type Answer = Result<Bytes, String>;
+type FunctionResult = Result<Bytes, String>;
 /// A call in progress.
 pub type Reply = Pin<Box<dyn Future<Output = Result<Bytes, String>> + Send>>;
 
 /// A function from input to output.
 pub struct Function {
-    body: Body,
+    body: FunctionBody,
     runtime: runtime::Handle,
     most_runners: usize,
 }
 
-enum Body {
-    Async(Box<dyn Fn(Bytes, Blobs) -> Reply + Send + Sync>),
-    Blocking(Box<dyn Fn(Bytes, Blobs) -> Answer + Send + Sync>),
+enum FunctionBody {
+    Async(Box<dyn Fn(Bytes, CallBlobs) -> Reply + Send + Sync>),
+    Blocking(Box<dyn Fn(Bytes, CallBlobs) -> FunctionResult + Send + Sync>),
 }
 
 impl Function {
     /// A handler whose calls are futures on `runtime`.
     pub fn asynchronous(
         runtime: runtime::Handle,
-        function: impl Fn(Bytes, Blobs) -> Reply + Send + Sync + 'static,
+        function: impl Fn(Bytes, CallBlobs) -> Reply + Send + Sync + 'static,
     ) -> Self {
         let most_runners = runtime.metrics().num_workers();
-        Self { body: Body::Async(Box::new(function)), runtime, most_runners }
+        Self { body: FunctionBody::Async(Box::new(function)), runtime, most_runners }
     }
 
     /// A handler whose calls run on the blocking threads of `runtime`, as many at once as have slots.
     pub fn blocking(
         runtime: runtime::Handle,
-        function: impl Fn(Bytes, Blobs) -> Answer + Send + Sync + 'static,
+        function: impl Fn(Bytes, CallBlobs) -> FunctionResult + Send + Sync + 'static,
     ) -> Self {
-        Self { body: Body::Blocking(Box::new(function)), runtime, most_runners: usize::MAX }
+        Self { body: FunctionBody::Blocking(Box::new(function)), runtime, most_runners: usize::MAX }
     }
 }
 
@@ -63,15 +63,15 @@ impl Callee for Function {
         self.most_runners
     }
 
-    fn spawn(self: Arc<Self>, runner: Runner) {
+    fn spawn(self: Arc<Self>, runner: CallRunner) {
         let runtime = self.runtime.clone();
         match self.body {
-            Body::Async(_) => drop(runtime.spawn(async move {
-                let Body::Async(function) = &self.body else { unreachable!() };
+            FunctionBody::Async(_) => drop(runtime.spawn(async move {
+                let FunctionBody::Async(function) = &self.body else { unreachable!() };
                 run_async(function, runner).await;
             })),
-            Body::Blocking(_) => drop(runtime.spawn_blocking(move || {
-                let Body::Blocking(function) = &self.body else { unreachable!() };
+            FunctionBody::Blocking(_) => drop(runtime.spawn_blocking(move || {
+                let FunctionBody::Blocking(function) = &self.body else { unreachable!() };
                 run_blocking(function, runner);
             })),
         }
@@ -84,7 +84,7 @@ impl fmt::Debug for Function {
     }
 }
 
-fn run_blocking(function: &impl Fn(Bytes, Blobs) -> Answer, mut runner: Runner) {
+fn run_blocking(function: &impl Fn(Bytes, CallBlobs) -> FunctionResult, mut runner: CallRunner) {
     let mut now = clock::now();
     let mut ended = None;
     while let Some((id, Call { task, blobs })) = runner.next(now, ended.take()) {
@@ -96,7 +96,7 @@ fn run_blocking(function: &impl Fn(Bytes, Blobs) -> Answer, mut runner: Runner) 
 }
 
 /// A call that is ready when first polled needs no task of its own. Any other gets one.
-async fn run_async(function: &impl Fn(Bytes, Blobs) -> Reply, mut runner: Runner) {
+async fn run_async(function: &impl Fn(Bytes, CallBlobs) -> Reply, mut runner: CallRunner) {
     let mut now = clock::now();
     let mut slice_ends = now + TIME_SLICE;
     let mut ended = None;
@@ -144,7 +144,7 @@ fn catch<T>(code: impl FnOnce() -> T) -> Result<T, String> {
 }
 
 #[inline]
-fn ending(answer: Answer, ran: Span) -> Ending {
+fn ending(answer: FunctionResult, ran: Span) -> Ending {
     match answer {
         Ok(output) if output.len() as u64 > limits::BLOB => {
             failure(ran, None, format!("the handler answered with over {} bytes", limits::BLOB))

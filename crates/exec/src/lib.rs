@@ -44,6 +44,6 @@ pub use linux::discovery::{keep_share_of_gpus, with_discovered};
 pub use linux::watchdog::keep_open_until_tasks_end;
 pub use python::Python;
 pub use stdin::{SharedStdin, StdinPiece};
-pub use store::{Blobs, DiskStore};
+pub use store::{CallBlobs, DiskStore};
 pub use suspend::suspend;
 pub use worker_spec::{Handler, WorkerSpec};

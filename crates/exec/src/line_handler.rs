@@ -21,13 +21,13 @@ use spadger_worker::Ending;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::task::{JoinSet, spawn_local};
 
-use self::process::{Answer, Fault, Process, quote};
+use self::process::{LineAnswer, LineFault, LineProcess, quote};
 use crate::control::TaskHandle;
 use crate::ending::failure;
 use crate::process_pool::{ProcessPool, Recipe, ended_before, time_to_load};
 use crate::resource_variables::Variables;
 use crate::stderr::with_last_words;
-use crate::store::Found;
+use crate::store::FoundFiles;
 
 /// How long a handler's first answer may take before the worker says what the cause may be.
 const HINT_AFTER: Span = Span::secs(3);
@@ -41,7 +41,7 @@ type FinishRequest = oneshot::Sender<bool>;
 /// One handler's processes on one worker.
 #[derive(Debug)]
 pub(crate) struct LineHandler {
-    pub(crate) pool: ProcessPool<Process>,
+    pub(crate) pool: ProcessPool<LineProcess>,
     /// Until it has answered once, or the hint about flushing has been given.
     may_need_hint: Cell<bool>,
     gave_surplus: Cell<bool>,
@@ -85,7 +85,7 @@ impl LineHandler {
     pub(crate) async fn call(
         self: Rc<Self>,
         input: Payload,
-        found: Option<Arc<Found>>,
+        found: Option<Arc<FoundFiles>>,
         devices: Variables,
         mut handle: TaskHandle,
     ) {
@@ -100,7 +100,7 @@ impl LineHandler {
     async fn answer(
         &self,
         input: &[u8],
-        found: Option<&Found>,
+        found: Option<&FoundFiles>,
         devices: &Variables,
         handle: &TaskHandle,
     ) -> Result<Ending, Ending> {
@@ -122,10 +122,10 @@ impl LineHandler {
                 process.count_answer(input, ran);
                 self.pool.release(process, devices);
                 return Ok(match answer {
-                    Answer::Ok(text) => {
+                    LineAnswer::Ok(text) => {
                         Ending { status: Status::Succeeded, ran, output: text.into() }
                     }
-                    Answer::Error(text) => {
+                    LineAnswer::Error(text) => {
                         failure(ran, None, String::from_utf8_lossy(&text).into())
                     }
                 });
@@ -147,11 +147,11 @@ impl LineHandler {
     /// Makes the call. The error is `None` if it was stopped. `began` moves past any loading.
     async fn exchange(
         &self,
-        process: &mut Process,
+        process: &mut LineProcess,
         input: &[u8],
         handle: &TaskHandle,
         began: &mut Time,
-    ) -> Result<Answer, Option<Fault>> {
+    ) -> Result<LineAnswer, Option<LineFault>> {
         let line = [input, b"\n"].concat();
         let mut sent = 0;
         if process.is_new() {
@@ -161,7 +161,7 @@ impl LineHandler {
                 biased;
                 () = handle.stopped() => return Err(None),
                 sent = process.load(&line, began) => sent?,
-                () = clock::sleep_until(give_up_at) => return Err(Some(Fault::NotLoaded(limit))),
+                () = clock::sleep_until(give_up_at) => return Err(Some(LineFault::NotLoaded(limit))),
             };
         }
         tokio::select! {
@@ -185,29 +185,31 @@ impl LineHandler {
         std::future::pending().await
     }
 
-    async fn explain(&self, fault: Fault, mut process: Process, ran: Span) -> Ending {
-        let exit = if let Fault::Gone = fault { process.exit().await } else { None };
+    async fn explain(&self, fault: LineFault, mut process: LineProcess, ran: Span) -> Ending {
+        let exit = if let LineFault::Gone = fault { process.exit().await } else { None };
         let what = match fault {
-            Fault::Surplus => return self.pool.failure(ran, None, &self.report_surplus(&process)),
-            Fault::Twice(first, second) => format!(
+            LineFault::Surplus => {
+                return self.pool.failure(ran, None, &self.report_surplus(&process));
+            }
+            LineFault::Twice(first, second) => format!(
                 "gave two answers to one call, {} and {}: print logs to standard error",
                 quote(first.text()),
                 quote(second.text())
             ),
-            Fault::NotLoaded(limit) => format!("did not read its first call within {limit}"),
-            Fault::TooLong => format!("answered with over {} bytes", limits::PAYLOAD),
-            Fault::Stray(line) => format!(
+            LineFault::NotLoaded(limit) => format!("did not read its first call within {limit}"),
+            LineFault::TooLong => format!("answered with over {} bytes", limits::PAYLOAD),
+            LineFault::Stray(line) => format!(
                 "printed {}, where an answer starts with `ok`, `error` or `more`",
                 quote(&line)
             ),
-            Fault::Gone => ended_before(exit, "answered"),
+            LineFault::Gone => ended_before(exit, "answered"),
         };
         self.pool.failure(ran, exit, &with_last_words(what, &process.kill().await))
     }
 
     /// Logs which answers are in doubt, and returns what a client may be told. That leaves out the
     /// inputs, which may be another tenant's.
-    fn report_surplus(&self, process: &Process) -> String {
+    fn report_surplus(&self, process: &LineProcess) -> String {
         let Some(answered) = process.answered() else {
             return "printed an answer before it had read any call".into();
         };
@@ -246,7 +248,7 @@ impl LineHandler {
         }
     }
 
-    async fn finish(self: Rc<Self>, mut process: Process) {
+    async fn finish(self: Rc<Self>, mut process: LineProcess) {
         if process.has_answer_left().await {
             self.report_surplus(&process);
         }

@@ -18,11 +18,11 @@ use tokio::sync::Mutex;
 use crate::Python;
 use crate::control::Waiter;
 use crate::ending::{failure, unstarted};
-use crate::linux::process_tree::{self, Options, Pipes, ProcessTree, Spawned};
+use crate::linux::process_tree::{self, Pipes, ProcessTree, SpawnOptions, Spawned};
 use crate::linux::program::{Program, shell};
 use crate::resource_variables::Variables;
 use crate::scratch::{Disk, Scratch};
-use crate::store::Found;
+use crate::store::FoundFiles;
 use crate::threads::{IdleThread, SPAWNERS, with_files};
 use crate::throttle::{Permit, Throttle, is_shortage};
 
@@ -137,7 +137,7 @@ impl<P: Pooled> ProcessPool<P> {
     pub(crate) async fn acquire(
         &self,
         call: &impl Waiter,
-        found: Option<&Found>,
+        found: Option<&FoundFiles>,
         devices: &Variables,
     ) -> Result<(Permit<'_>, P), Ending> {
         if let Some(found) = found.filter(|found| !found.handler_files.is_empty()) {
@@ -213,7 +213,7 @@ impl<P: Pooled> ProcessPool<P> {
     }
 
     /// Makes the scratch folder, unless that is there.
-    async fn fill_scratch(&self, found: &Found) -> Result<(), Ending> {
+    async fn fill_scratch(&self, found: &FoundFiles) -> Result<(), Ending> {
         let _only = self.filling.lock().await;
         if self.scratch.borrow().is_none() {
             let scratch =
@@ -286,7 +286,7 @@ impl<P: Pooled> ProcessPool<P> {
                 niceness: None,
                 sandbox: sandbox.as_deref(),
             };
-            process_tree::spawn(&program, Options { pipes, may_use_reserve })
+            process_tree::spawn(&program, SpawnOptions { pipes, may_use_reserve })
         };
         let mut spawned = spawner.run(spawn).await?;
         spawned.tree.grace = self.python().map(|_| Python::EXITS_WITHIN);

@@ -7,7 +7,7 @@ use spadger_os::{clock, cores};
 use spadger_wire::Status;
 use spadger_worker::Ending;
 
-use crate::calls::{CallId, Callee, Runner};
+use crate::calls::{CallId, CallRunner, Callee};
 
 /// How often a spinning thread looks whether it has been stopped, and offers its core to others.
 const YIELD_EVERY: Span = Span::micros(50);
@@ -25,8 +25,8 @@ pub(crate) struct Spinner {
 }
 
 /// One thread for each core, shared by every worker of the process, and started on first use.
-static THREADS: LazyLock<mpsc::Sender<(Arc<Spinner>, Runner)>> = LazyLock::new(|| {
-    let (sender, queue) = mpsc::channel::<(Arc<Spinner>, Runner)>();
+static THREADS: LazyLock<mpsc::Sender<(Arc<Spinner>, CallRunner)>> = LazyLock::new(|| {
+    let (sender, queue) = mpsc::channel::<(Arc<Spinner>, CallRunner)>();
     let queue = Arc::new(Mutex::new(queue));
     for _ in 0..cores() {
         let queue = Arc::clone(&queue);
@@ -49,7 +49,7 @@ impl Spinner {
         Self { speed, threads: cores() }
     }
 
-    fn run(self: Arc<Self>, mut runner: Runner) {
+    fn run(self: Arc<Self>, mut runner: CallRunner) {
         let mut now = clock::now();
         let slice_ends = now + TIME_SLICE;
         let mut ended = None;
@@ -71,7 +71,7 @@ impl Callee for Spinner {
         self.threads
     }
 
-    fn spawn(self: Arc<Self>, runner: Runner) {
+    fn spawn(self: Arc<Self>, runner: CallRunner) {
         THREADS.send((self, runner)).unwrap_or_else(|_| unreachable!("the threads never end"));
     }
 }
@@ -80,7 +80,7 @@ impl Callee for Spinner {
 ///
 /// It adds up the steps between readings of the wall clock. The thread's CPU clock is a system call,
 /// which would cost a short task a good part of its length again.
-fn spin(cpu: Span, id: CallId, runner: &Runner) {
+fn spin(cpu: Span, id: CallId, runner: &CallRunner) {
     let mut last = clock::now();
     let mut burnt = Span::ZERO;
     let mut yield_at = YIELD_EVERY;

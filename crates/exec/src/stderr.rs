@@ -21,9 +21,9 @@ const KEPT_BYTES: usize = 2048;
 const KEPT_LINES: usize = 10;
 
 /// Each process has at most one chunk in this queue.
-static WRITER: OnceCell<mpsc::Sender<Chunk>> = OnceCell::const_new();
+static WRITER: OnceCell<mpsc::Sender<StderrChunk>> = OnceCell::const_new();
 
-struct Chunk {
+struct StderrChunk {
     bytes: Vec<u8>,
     written: oneshot::Sender<()>,
 }
@@ -37,7 +37,7 @@ pub(crate) struct Stderr {
 /// Starts the thread that writes, unless it runs already.
 pub(crate) async fn start_thread() -> io::Result<()> {
     let start = async || {
-        let (sender, chunks) = mpsc::channel::<Chunk>();
+        let (sender, chunks) = mpsc::channel::<StderrChunk>();
         std::thread::Builder::new().name("handler-stderr".into()).spawn(move || {
             for chunk in chunks {
                 // There is nowhere to report a failure to.
@@ -86,7 +86,7 @@ async fn forward(mut pipe: pipe::Receiver, tail: Rc<RefCell<Vec<u8>>>) {
         }
         keep_end(&mut tail.borrow_mut(), &bytes);
         let (written, done) = oneshot::channel();
-        let _ = writer.send(Chunk { bytes, written });
+        let _ = writer.send(StderrChunk { bytes, written });
         let _ = done.await;
     }
 }

@@ -15,9 +15,9 @@ use std::task::Waker;
 use spadger_wire::{Data, NamedBlob, Payload};
 use spadger_worker::{BlobKey, Store, StoreEvent};
 
-pub use self::cached::Blobs;
-pub(crate) use self::cached::{CachedFile, Found, Placed, are_intact};
-use self::cached::{FileId, News, Reporter, Request};
+pub use self::cached::CallBlobs;
+pub(crate) use self::cached::{CachedFile, FoundFiles, Placed, are_intact};
+use self::cached::{FileId, News, StoreReporter, StoreRequest};
 use crate::home::Home;
 
 /// The worker's end.
@@ -29,8 +29,8 @@ pub struct DiskStore {
     serials: BTreeMap<BlobKey, u64>,
     next_serial: u64,
     /// Once it has been started.
-    writer: Option<Arc<mpsc::Sender<Request>>>,
-    reporter: Reporter,
+    writer: Option<Arc<mpsc::Sender<StoreRequest>>>,
+    reporter: StoreReporter,
     news: mpsc::Receiver<(FileId, News)>,
 }
 
@@ -42,7 +42,7 @@ pub(crate) struct CachedFiles(Rc<RefCell<Whole>>);
 struct Whole {
     files: BTreeMap<BlobKey, Arc<CachedFile>>,
     /// The latest lookup, since tasks of one class come in long runs.
-    latest: Option<(Arc<Data>, Weak<Found>)>,
+    latest: Option<(Arc<Data>, Weak<FoundFiles>)>,
 }
 
 impl DiskStore {
@@ -55,7 +55,7 @@ impl DiskStore {
             serials: BTreeMap::new(),
             next_serial: 0,
             writer: None,
-            reporter: Reporter { sender, waker },
+            reporter: StoreReporter { sender, waker },
             news,
         }
     }
@@ -64,7 +64,7 @@ impl DiskStore {
         self.files.clone()
     }
 
-    fn request(&mut self, file: FileId, request: Request) {
+    fn request(&mut self, file: FileId, request: StoreRequest) {
         if self.writer.is_none() {
             match writer::start(Arc::clone(&self.home), self.reporter.clone()) {
                 Ok(writer) => self.writer = Some(writer),
@@ -85,7 +85,7 @@ impl Store for DiskStore {
         let is_first = !self.serials.contains_key(&key);
         self.next_serial += u64::from(is_first);
         let file = FileId { key, serial: *self.serials.entry(key).or_insert(self.next_serial) };
-        self.request(file, Request::Append { file, is_first, chunk });
+        self.request(file, StoreRequest::Append { file, is_first, chunk });
     }
 
     fn remove(&mut self, key: BlobKey) {
@@ -95,7 +95,7 @@ impl Store for DiskStore {
         if whole.files.remove(&key).is_none()
             && let Some(writer) = &self.writer
         {
-            let _ = writer.send(Request::Abandon(serial));
+            let _ = writer.send(StoreRequest::Abandon(serial));
         }
     }
 
@@ -141,7 +141,7 @@ impl CachedFiles {
     }
 
     /// The files of a task's blobs, unless one has been found altered since the task was queued.
-    pub(crate) fn find(&self, data: &Arc<Data>) -> Option<Arc<Found>> {
+    pub(crate) fn find(&self, data: &Arc<Data>) -> Option<Arc<FoundFiles>> {
         let mut whole = self.0.borrow_mut();
         if let Some((latest, found)) = &whole.latest
             && latest == data
@@ -156,7 +156,7 @@ impl CachedFiles {
             };
             blobs.iter().map(each).collect()
         };
-        let found = Arc::new(Found {
+        let found = Arc::new(FoundFiles {
             blobs: place(&data.blobs)?,
             handler_files: place(data.handler.as_ref().map_or(&[], |handler| &handler.files))?,
             input: match data.input {

@@ -18,7 +18,7 @@ pub(crate) static SPAWNERS: LazyLock<Threads> = LazyLock::new(|| Threads::new("s
 /// They fill and remove scratch folders, which may take far longer than a start.
 static FILE_THREADS: LazyLock<Threads> = LazyLock::new(|| Threads::new("files"));
 
-type Job = Box<dyn FnOnce() + Send>;
+type ThreadWork = Box<dyn FnOnce() + Send>;
 
 pub(crate) struct Threads {
     name: &'static str,
@@ -30,7 +30,7 @@ pub(crate) struct Threads {
 }
 
 /// The use of an idle thread, for one job.
-pub(crate) struct IdleThread(oneshot::Sender<Job>);
+pub(crate) struct IdleThread(oneshot::Sender<ThreadWork>);
 
 /// Runs `job` on one of the threads for files, which start when they are first needed.
 pub(crate) async fn with_files<R: Send + 'static>(

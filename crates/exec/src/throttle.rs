@@ -1,7 +1,7 @@
 //! Running fewer tasks at once while the host is short of descriptors, processes or memory.
 //!
 //! A worker has a throttle for its commands, and one for each handler that is a process. A task takes its
-//! [`Turn`], and then holds a [`Permit`] while it has a process. One that meets a shortage lowers
+//! [`ThrottleTurn`], and then holds a [`Permit`] while it has a process. One that meets a shortage lowers
 //! the limit and queues again. The limit never falls below one, and recovers by itself.
 
 use std::cell::Cell;
@@ -45,7 +45,7 @@ pub(crate) struct Throttle {
 }
 
 /// The front of the queue, with room for one more task.
-pub(crate) struct Turn<'a> {
+pub(crate) struct ThrottleTurn<'a> {
     throttle: &'a Throttle,
     _front: MutexGuard<'a, ()>,
 }
@@ -87,7 +87,7 @@ impl Throttle {
     }
 
     /// Waits for the tasks that came before, and for room.
-    pub(crate) async fn turn(&self) -> Turn<'_> {
+    pub(crate) async fn turn(&self) -> ThrottleTurn<'_> {
         let front = self.queue.lock().await;
         if self.starved_since.get().is_some() {
             clock::sleep_until(self.limit_changed.get() + RETRY_AFTER).await;
@@ -107,7 +107,7 @@ impl Throttle {
                 () = self.released.notified() => {}
             }
         }
-        Turn { throttle: self, _front: front }
+        ThrottleTurn { throttle: self, _front: front }
     }
 
     fn set_limit(&self, limit: u32) {
@@ -122,7 +122,7 @@ impl Throttle {
     }
 }
 
-impl<'a> Turn<'a> {
+impl<'a> ThrottleTurn<'a> {
     /// Counts the task as running, and lets the next one have its turn.
     pub(crate) fn admit(self) -> Permit<'a> {
         self.throttle.running.update(|running| running + 1);

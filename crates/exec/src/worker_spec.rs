@@ -14,7 +14,7 @@ pub struct WorkerSpec {
     /// What people call it.
     pub name: String,
     /// Its slots and its timers.
-    pub config: spadger_worker::Config,
+    pub config: spadger_worker::WorkerConfig,
     /// How much faster than they say it runs synthetic tasks.
     pub speed: f64,
     /// Keys and values that describe it.
@@ -52,7 +52,7 @@ impl WorkerSpec {
 
     /// A worker that runs only synthetic tasks.
     pub fn plain(name: String, slots: u32) -> Self {
-        let config = spadger_worker::Config::new(slots);
+        let config = spadger_worker::WorkerConfig::new(slots);
         Self {
             name,
             config,

@@ -5,13 +5,13 @@ mod measure;
 
 use spadger_core::Span;
 use spadger_loadgen::{Pacing, Plan, TaskKind};
-use spadger_report::{Record, Settings};
+use spadger_report::{Record, RunSettings};
 
 pub use self::fleet::Testbed;
-use self::fleet::{Fleet, Generators};
+use self::fleet::{BenchFleet, Generators};
 use self::measure::{Measured, measure};
-use crate::case::{Case, Demand, Workforce};
-use crate::error::{Error, Result};
+use crate::case::{Case, LoadDemand, Workforce};
+use crate::error::{ExperimentError, Result};
 use crate::monitor::unless_interrupted;
 use crate::search::Search;
 use crate::{Defaults, Experiment, Monitor, Phases, host};
@@ -47,13 +47,13 @@ pub struct BenchOptions {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Purpose {
+enum RunPurpose {
     FindPeak,
     /// The case with this index.
     Measure(usize),
 }
 
-enum Ending {
+enum RunEnding {
     Finished(Record),
     /// With what was measured, if any load was sent.
     Interrupted(Option<Record>),
@@ -62,7 +62,7 @@ enum Ending {
 /// One measurement, before it is made into a [`Record`].
 struct Trial {
     case: Case,
-    demand: Demand,
+    demand: LoadDemand,
     clients: usize,
     most_per_sec: f64,
     plans: Vec<Plan>,
@@ -93,13 +93,13 @@ impl Bench {
     /// Checks that the testbed can run the experiment.
     pub fn new(experiment: Experiment, testbed: Testbed, options: BenchOptions) -> Result<Self> {
         if testbed.is_remote() && experiment.has_own_workers() {
-            return Err(Error::usage(
+            return Err(ExperimentError::usage(
                 "with --connect, the workers are the fleet's: take [[workers]] out of the scenario",
             ));
         }
         let most = testbed.key.tenant().max_priority;
         if let Some(spec) = experiment.streams.iter().find(|spec| spec.priority > most) {
-            return Err(Error::usage(format!(
+            return Err(ExperimentError::usage(format!(
                 "the priority {} is above this key's highest, {most}",
                 spec.priority
             )));
@@ -126,7 +126,8 @@ impl Bench {
                 continue;
             }
             let in_flight = self.peak_in_flight(case);
-            let Some(trial) = self.trial(case, in_flight, Purpose::FindPeak, monitor).await? else {
+            let Some(trial) = self.trial(case, in_flight, RunPurpose::FindPeak, monitor).await?
+            else {
                 return Ok(());
             };
             if trial.measured.seen.interrupted {
@@ -145,12 +146,12 @@ impl Bench {
             let ending = if self.experiment.searches() {
                 self.search(index, &peaks[index], monitor).await?
             } else {
-                let demand = case.demand.unwrap_or_else(|| Demand::Rate(shared_rate(case)));
+                let demand = case.demand.unwrap_or_else(|| LoadDemand::Rate(shared_rate(case)));
                 self.measure_case(index, demand, peaks.get(index), monitor).await?
             };
             match ending {
-                Ending::Finished(run) => runs.push(run),
-                Ending::Interrupted(run) => {
+                RunEnding::Finished(run) => runs.push(run),
+                RunEnding::Interrupted(run) => {
                     runs.extend(run);
                     break;
                 }
@@ -165,61 +166,67 @@ impl Bench {
         index: usize,
         peak: &Peak,
         monitor: &mut impl Monitor,
-    ) -> Result<Ending> {
+    ) -> Result<RunEnding> {
         let mut search = Search::new(peak.ceiling);
         while let Some(rate) = search.next_rate() {
-            match self.measure_case(index, Demand::Rate(rate), Some(peak), monitor).await? {
-                Ending::Finished(run) => monitor.say(&search.record(rate, run)),
+            match self.measure_case(index, LoadDemand::Rate(rate), Some(peak), monitor).await? {
+                RunEnding::Finished(run) => monitor.say(&search.record(rate, run)),
                 interrupted => return Ok(interrupted),
             }
         }
-        Ok(Ending::Finished(search.finish().expect("a search takes a step")))
+        Ok(RunEnding::Finished(search.finish().expect("a search takes a step")))
     }
 
     async fn measure_case(
         &self,
         index: usize,
-        demand: Demand,
+        demand: LoadDemand,
         peak: Option<&Peak>,
         monitor: &mut impl Monitor,
-    ) -> Result<Ending> {
+    ) -> Result<RunEnding> {
         let case = self.experiment.cases[index];
-        let Some(trial) = self.trial(case, demand, Purpose::Measure(index), monitor).await? else {
-            return Ok(Ending::Interrupted(None));
+        let Some(trial) = self.trial(case, demand, RunPurpose::Measure(index), monitor).await?
+        else {
+            return Ok(RunEnding::Interrupted(None));
         };
         let interrupted = trial.measured.seen.interrupted;
         let run = self.record(trial, peak.map(|peak| peak.tasks_per_sec));
-        Ok(if interrupted { Ending::Interrupted(Some(run)) } else { Ending::Finished(run) })
+        Ok(if interrupted { RunEnding::Interrupted(Some(run)) } else { RunEnding::Finished(run) })
     }
 
     /// Enough to fill every slot. Tasks that take time get no more, or they would take long to drain.
-    fn peak_in_flight(&self, case: Case) -> Demand {
+    fn peak_in_flight(&self, case: Case) -> LoadDemand {
         let shape = &self.experiment.streams_of(case)[0].shape;
         let slots = if shape.task.mean() == Span::ZERO {
             PEAK_IN_FLIGHT
         } else {
             case.workers.saturating_mul(case.slots)
         };
-        Demand::InFlight(slots.saturating_mul(4).min(PEAK_IN_FLIGHT).max(2 * shape.width.max))
+        LoadDemand::InFlight(slots.saturating_mul(4).min(PEAK_IN_FLIGHT).max(2 * shape.width.max))
     }
 
     /// One run on a fresh fleet, or `None` if it was interrupted before the fleet was ready.
     async fn trial(
         &self,
         case: Case,
-        demand: Demand,
-        purpose: Purpose,
+        demand: LoadDemand,
+        purpose: RunPurpose,
         monitor: &mut impl Monitor,
     ) -> Result<Option<Trial>> {
-        let chaos = self.experiment.chaos().filter(|_| purpose != Purpose::FindPeak);
+        let chaos = self.experiment.chaos().filter(|_| purpose != RunPurpose::FindPeak);
         let workers = self.experiment.workers(case);
         let plans = self.experiment.plans(case, demand, &Workforce::new(&workers));
         let generators: Vec<_> = plans
             .iter()
             .map(|plan| Generators { tenant: &plan.stream.tenant, count: self.clients(plan) })
             .collect();
-        let start =
-            Fleet::start(&self.testbed, case.schedulers, &workers, &generators, chaos.is_some());
+        let start = BenchFleet::start(
+            &self.testbed,
+            case.schedulers,
+            &workers,
+            &generators,
+            chaos.is_some(),
+        );
         let Some(mut fleet) = unless_interrupted(monitor, start).await.transpose()? else {
             return Ok(None);
         };
@@ -231,14 +238,14 @@ impl Bench {
         // Only now are a running fleet's workers known.
         let mut plans = self.experiment.plans(case, demand, &fleet.workforce);
         for plan in &mut plans {
-            plan.drain = self.options.drain.unwrap_or(if demand == Demand::Trace {
+            plan.drain = self.options.drain.unwrap_or(if demand == LoadDemand::Trace {
                 Span::FOREVER
             } else {
                 Span::secs(5)
             });
             plan.max_wait =
                 matches!(plan.pacing, Pacing::Open { .. }).then_some(self.options.max_wait);
-            if purpose == Purpose::FindPeak {
+            if purpose == RunPurpose::FindPeak {
                 plan.warmup = PEAK_WARMUP;
                 plan.duration = PEAK_DURATION;
                 plan.drain = Span::ZERO;
@@ -248,9 +255,9 @@ impl Bench {
             .into_iter()
             .flat_map(|chaos| chaos.faults(&plans[0], case.schedulers, case.workers));
         let title = match (purpose, self.experiment.cases.len()) {
-            (Purpose::FindPeak, _) => "finding the peak".into(),
-            (Purpose::Measure(_), 1) => "running".into(),
-            (Purpose::Measure(index), runs) => format!("run {} of {runs}", index + 1),
+            (RunPurpose::FindPeak, _) => "finding the peak".into(),
+            (RunPurpose::Measure(_), 1) => "running".into(),
+            (RunPurpose::Measure(index), runs) => format!("run {} of {runs}", index + 1),
         };
         let measured = measure(&mut fleet, &plans, faults, monitor, &title).await;
         let case = Case { schedulers: fleet.schedulers, ..case };
@@ -305,13 +312,13 @@ impl Bench {
             measured: Measured { measurements, mut seen },
             ..
         } = trial;
-        let settings = Settings {
+        let settings = RunSettings {
             connect: Some(self.testbed.connect.clone()).filter(|addresses| !addresses.is_empty()),
             threads: Some(self.testbed.threads),
             clients: Some(clients),
             processes: self.testbed.connect.is_empty().then_some(self.testbed.processes),
             failover_timeout_secs: Some(self.testbed.timeouts.failover.as_secs_f64()),
-            ..Settings::default()
+            ..RunSettings::default()
         };
         seen.peak_tasks_per_sec = peak_tasks_per_sec;
         self.experiment.record(

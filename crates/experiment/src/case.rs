@@ -22,7 +22,7 @@ pub(crate) struct Case {
     /// `None` keeps each stream's own.
     pub(crate) width: Option<Width>,
     /// `None` leaves it to the command.
-    pub(crate) demand: Option<Demand>,
+    pub(crate) demand: Option<LoadDemand>,
     pub(crate) policy: Contender,
     pub(crate) probe_ratio: ProbeRatio,
     pub(crate) order: Order,
@@ -38,7 +38,7 @@ impl Case {
 
 /// How much load a run asks for.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Demand {
+pub(crate) enum LoadDemand {
     Rate(f64),
     Load(f64),
     InFlight(u32),

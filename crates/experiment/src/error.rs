@@ -3,11 +3,11 @@
 use std::fmt::Display;
 use std::io;
 
-pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+pub(crate) type Result<T, E = ExperimentError> = std::result::Result<T, E>;
 
 /// A message that names the cause.
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum ExperimentError {
     /// The options or an input file are wrong.
     #[error("{0}")]
     Usage(String),
@@ -16,7 +16,7 @@ pub enum Error {
     Other(String),
 }
 
-impl Error {
+impl ExperimentError {
     pub(crate) fn usage(cause: impl Display) -> Self {
         Self::Usage(cause.to_string())
     }
@@ -26,7 +26,7 @@ impl Error {
     }
 }
 
-impl From<io::Error> for Error {
+impl From<io::Error> for ExperimentError {
     fn from(error: io::Error) -> Self {
         Self::other(error)
     }

@@ -5,23 +5,23 @@ use std::path::Path;
 use std::sync::Arc;
 
 use spadger_core::Span;
-use spadger_loadgen::trace::{self, Format, Reading, Trace};
+use spadger_loadgen::trace::{self, Trace, TraceFormat, TraceReading};
 use spadger_loadgen::{Chaos, Measurement, Plan, Shape, Stream, Width, WorkerPlan};
-use spadger_report::{Observations, Part, Record, Settings, TraceSettings};
+use spadger_report::{Observations, Record, RunSettings, StreamResults, TraceSettings};
 use spadger_wire::{Order, Policy, ProbeRatio, Resource};
 
-use crate::case::{Case, Demand, Workforce};
-use crate::error::{Error, Result};
+use crate::case::{Case, LoadDemand, Workforce};
+use crate::error::{ExperimentError, Result};
 use crate::scenario::Scenario;
 use crate::stream::{DEFAULT_RETRIES, StreamSpec, seconds};
-use crate::{Contender, DecisionCosts, Defaults, MAX_RUNS, Options, Phases};
+use crate::{Contender, DecisionCosts, Defaults, ExperimentOptions, MAX_RUNS, Phases};
 
 const ADAPTIVE: Contender = Contender::Own(Policy::Adaptive);
 
 /// The options, checked, and the runs that they ask for.
 #[derive(Debug)]
 pub struct Experiment {
-    options: Options,
+    options: ExperimentOptions,
     scenario: Scenario,
     search_step: Phases,
     /// At least one. A case may change their jobs: see [`Self::streams_of`].
@@ -31,24 +31,25 @@ pub struct Experiment {
 
 impl Experiment {
     /// Checks the options, and reads the scenario or trace that they name.
-    pub fn new(options: Options, defaults: &Defaults) -> Result<Self> {
+    pub fn new(options: ExperimentOptions, defaults: &Defaults) -> Result<Self> {
         let mut scenario = match &options.scenario {
-            Some(path) => Scenario::read(path).map_err(Error::usage)?,
+            Some(path) => Scenario::read(path).map_err(ExperimentError::usage)?,
             None => Scenario::default(),
         };
         if !options.slots.is_empty() && !scenario.groups.is_empty() {
-            return Err(Error::usage(
+            return Err(ExperimentError::usage(
                 "--slots has no effect on a scenario that has its own workers",
             ));
         }
         if !options.resources.is_empty() && !scenario.groups.is_empty() {
-            return Err(Error::usage(
+            return Err(ExperimentError::usage(
                 "--resource has no effect on a scenario that has its own workers",
             ));
         }
-        Resource::check_all(&options.resources).map_err(Error::usage)?;
+        Resource::check_all(&options.resources).map_err(ExperimentError::usage)?;
         let demands = demands(&options);
-        let policies = policies(&options, &scenario, defaults.simulated).map_err(Error::usage)?;
+        let policies =
+            policies(&options, &scenario, defaults.simulated).map_err(ExperimentError::usage)?;
         let base = Case {
             schedulers: scenario.schedulers.unwrap_or(defaults.schedulers),
             workers: if scenario.groups.is_empty() { defaults.workers } else { scenario.workers() },
@@ -107,18 +108,18 @@ impl Experiment {
         }
         let flag = |key: &str| format!("--{}", key.replace('_', "-"));
         for &case in &self.cases {
-            let demand = case.demand.unwrap_or(Demand::Rate(1.0));
-            self.streams_of(case)[0].check(demand, flag).map_err(Error::usage)?;
+            let demand = case.demand.unwrap_or(LoadDemand::Rate(1.0));
+            self.streams_of(case)[0].check(demand, flag).map_err(ExperimentError::usage)?;
         }
         Ok(())
     }
 
     fn check_starts(&self) -> Result<()> {
-        let Phases { warmup, duration } = self.phases(Demand::Scenario);
+        let Phases { warmup, duration } = self.phases(LoadDemand::Scenario);
         match self.streams.iter().find(|spec| spec.stream.active.start >= warmup + duration) {
-            Some(StreamSpec { name: Some(name), .. }) => {
-                Err(Error::usage(format!("the stream `{name}` starts after the run has ended")))
-            }
+            Some(StreamSpec { name: Some(name), .. }) => Err(ExperimentError::usage(format!(
+                "the stream `{name}` starts after the run has ended"
+            ))),
             _ => Ok(()),
         }
     }
@@ -138,10 +139,10 @@ impl Experiment {
     fn check_chaos(&self) -> Result<()> {
         let Some(chaos) = self.chaos() else { return Ok(()) };
         let case = self.cases[0];
-        let demand = case.demand.unwrap_or(Demand::Rate(1.0));
+        let demand = case.demand.unwrap_or(LoadDemand::Rate(1.0));
         let plans = self.plans(case, demand, &Workforce::new(&self.workers(case)));
         if chaos.faults(&plans[0], 1, 1).next().is_none() {
-            return Err(Error::usage(
+            return Err(ExperimentError::usage(
                 "the run would end before --chaos kills anything: give a shorter --chaos-every, or a longer --duration",
             ));
         }
@@ -167,20 +168,20 @@ impl Experiment {
         self.streams
             .iter()
             .try_for_each(|spec| spec.check_fits(&workforce.workers))
-            .map_err(Error::usage)
+            .map_err(ExperimentError::usage)
     }
 
     /// A plan for each stream. They reject nothing, and wait for every outcome.
-    pub(crate) fn plans(&self, case: Case, demand: Demand, workforce: &Workforce) -> Vec<Plan> {
+    pub(crate) fn plans(&self, case: Case, demand: LoadDemand, workforce: &Workforce) -> Vec<Plan> {
         self.streams_of(case)
             .iter()
             .map(|spec| spec.plan(case, demand, self.phases(demand), workforce))
             .collect()
     }
 
-    fn phases(&self, demand: Demand) -> Phases {
+    fn phases(&self, demand: LoadDemand) -> Phases {
         let default = match demand {
-            Demand::Trace => Phases { warmup: Span::ZERO, duration: Span::FOREVER },
+            LoadDemand::Trace => Phases { warmup: Span::ZERO, duration: Span::FOREVER },
             _ if self.searches() => self.search_step,
             _ => Phases {
                 warmup: self.scenario.warmup.unwrap_or(Span::secs(1)),
@@ -197,14 +198,14 @@ impl Experiment {
     pub(crate) fn record(
         &self,
         case: Case,
-        demand: Demand,
-        own: Settings,
+        demand: LoadDemand,
+        own: RunSettings,
         streams: Vec<(Plan, Measurement)>,
         seen: &Observations,
     ) -> Record {
         let (plan, _) = &streams[0];
         let workers = &seen.workers;
-        let shared = Settings {
+        let shared = RunSettings {
             policy: case.policy.name().into(),
             probe_ratio: case.probe_ratio.as_f64(),
             order: (case.policy == ADAPTIVE).then(|| case.order.name().into()),
@@ -224,14 +225,14 @@ impl Experiment {
             seed: case.seed,
             ..own
         };
-        let part = |(spec, (plan, measurement)): (&StreamSpec, _)| Part {
+        let part = |(spec, (plan, measurement)): (&StreamSpec, _)| StreamResults {
             settings: spec.settings(demand, &shared),
             plan,
             measurement,
         };
         let parts: Vec<_> = self.streams_of(case).iter().zip(streams).map(part).collect();
         let settings = match &self.options.scenario {
-            Some(path) => Settings { scenario: Some(path.to_string_lossy().into()), ..shared },
+            Some(path) => RunSettings { scenario: Some(path.to_string_lossy().into()), ..shared },
             None => parts[0].settings.clone(),
         };
         let mut run = Record::new(settings, parts, seen);
@@ -243,23 +244,23 @@ impl Experiment {
 }
 
 /// The demands that were asked for. They are all of one kind.
-fn demands(options: &Options) -> Vec<Demand> {
+fn demands(options: &ExperimentOptions) -> Vec<LoadDemand> {
     let mut demands = Vec::new();
-    demands.extend(options.rate.iter().copied().map(Demand::Rate));
-    demands.extend(options.load.iter().copied().map(Demand::Load));
-    demands.extend(options.in_flight.iter().copied().map(Demand::InFlight));
+    demands.extend(options.rate.iter().copied().map(LoadDemand::Rate));
+    demands.extend(options.load.iter().copied().map(LoadDemand::Load));
+    demands.extend(options.in_flight.iter().copied().map(LoadDemand::InFlight));
     if options.trace.is_some() {
-        demands.push(Demand::Trace);
+        demands.push(LoadDemand::Trace);
     }
     if options.scenario.is_some() {
-        demands.push(Demand::Scenario);
+        demands.push(LoadDemand::Scenario);
     }
     demands
 }
 
 /// The policies that were asked for, if the command can run them as asked.
 fn policies(
-    options: &Options,
+    options: &ExperimentOptions,
     scenario: &Scenario,
     simulated: bool,
 ) -> Result<Vec<Contender>, String> {
@@ -281,7 +282,11 @@ fn policies(
 }
 
 /// The one stream that the options describe, with the default jobs.
-fn only_stream(options: &Options, defaults: &Defaults, demands: &[Demand]) -> Result<StreamSpec> {
+fn only_stream(
+    options: &ExperimentOptions,
+    defaults: &Defaults,
+    demands: &[LoadDemand],
+) -> Result<StreamSpec> {
     let shape = Shape {
         width: Width::exactly(if demands.is_empty() && options.slo.is_none() {
             defaults.width
@@ -313,17 +318,17 @@ fn only_stream(options: &Options, defaults: &Defaults, demands: &[Demand]) -> Re
     Ok(StreamSpec { trace: trace.transpose()?, ..spec })
 }
 
-fn read_trace(path: &Path, options: &Options) -> Result<(TraceSettings, Arc<Trace>)> {
+fn read_trace(path: &Path, options: &ExperimentOptions) -> Result<(TraceSettings, Arc<Trace>)> {
     let file = path.to_string_lossy().into_owned();
-    let refuse = |cause: &dyn std::fmt::Display| Error::usage(format!("{file}: {cause}"));
+    let refuse = |cause: &dyn std::fmt::Display| ExperimentError::usage(format!("{file}: {cause}"));
     let reader = File::open(path).map_err(|cause| refuse(&cause))?;
-    let options = trace::Options {
+    let options = trace::TraceOptions {
         speed: options.speed.unwrap_or(1.0),
         columns: options.columns.clone().unwrap_or_default(),
         skip_bad_rows: options.skip_bad_rows,
     };
-    let (trace, Reading { notes, warnings, skipped_rows }) =
-        Trace::read(reader, Format::of(&file), &options).map_err(|cause| refuse(&cause))?;
+    let (trace, TraceReading { notes, warnings, skipped_rows }) =
+        Trace::read(reader, TraceFormat::of(&file), &options).map_err(|cause| refuse(&cause))?;
     let settings = TraceSettings {
         file,
         speed: options.speed,
@@ -339,8 +344,8 @@ fn read_trace(path: &Path, options: &Options) -> Result<(TraceSettings, Arc<Trac
 /// Every combination of the lists, with repeats side by side.
 fn combine(
     base: Case,
-    options: &Options,
-    demands: &[Demand],
+    options: &ExperimentOptions,
+    demands: &[LoadDemand],
     policies: &[Contender],
 ) -> Result<Vec<Case>> {
     /// Replaces each case by one for each of `values`, unless there are none.
@@ -350,7 +355,7 @@ fn combine(
         set: impl Fn(Case, T) -> Case,
     ) -> Result<()> {
         if cases.len() * values.len() > MAX_RUNS {
-            return Err(Error::usage(format!(
+            return Err(ExperimentError::usage(format!(
                 "the lists and repeats make over the limit of {MAX_RUNS} runs"
             )));
         }

@@ -8,7 +8,7 @@ use spadger_os::cores;
 use spadger_report::Hardware;
 use spadger_report::figures::{count, counted};
 
-use crate::error::{Error, Result};
+use crate::error::{ExperimentError, Result};
 
 /// What an idle connection takes at its two ends, a node in a shared process, and a process.
 const CONNECTION_BYTES: u64 = 120 << 10;
@@ -92,10 +92,10 @@ pub(crate) fn memory_shortage(bytes: u64) -> Option<String> {
     ))
 }
 
-pub(crate) fn too_large(schedulers: u32, workers: u32, need: &str) -> Error {
+pub(crate) fn too_large(schedulers: u32, workers: u32, need: &str) -> ExperimentError {
     let schedulers = counted(schedulers.into(), "scheduler");
     let workers = counted(workers.into(), "worker");
-    Error::usage(format!(
+    ExperimentError::usage(format!(
         "a fleet of {schedulers} and {workers} is too large for this machine: it needs {need}"
     ))
 }

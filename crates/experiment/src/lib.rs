@@ -1,6 +1,6 @@
 //! Internal to Spadger: the engine of `spadger bench` and `spadger sim`.
 //!
-//! An [`Experiment`] checks the [`Options`] and any scenario file, and lists a case for each
+//! An [`Experiment`] checks the [`ExperimentOptions`] and any scenario file, and lists a case for each
 //! combination of their values. [`Bench`] measures each case on a real fleet, and [`Simulation`] in
 //! virtual time. Either gives a [`spadger_report::Record`] for each case.
 
@@ -21,10 +21,10 @@ pub mod values;
 
 pub use bench::{Bench, BenchOptions, Testbed};
 pub use contender::{Choice, Contender};
-pub use error::Error;
+pub use error::ExperimentError;
 pub use experiment::Experiment;
 pub use monitor::Monitor;
-pub use options::{Defaults, MAX_RUNS, Options, Phases};
+pub use options::{Defaults, ExperimentOptions, MAX_RUNS, Phases};
 pub use sim::Simulation;
 pub use stream::DecisionCosts;
 pub use study::StudyOptions;

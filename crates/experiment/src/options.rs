@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use spadger_core::Span;
-use spadger_loadgen::trace::Columns;
+use spadger_loadgen::trace::NamedColumns;
 use spadger_loadgen::{Arrivals, TaskKind, Victims, Width};
 use spadger_report::Objective;
 use spadger_wire::{Needs, Order, Priority, ProbeRatio, Resource};
@@ -15,7 +15,7 @@ pub const MAX_RUNS: usize = 10_000;
 
 /// An experiment as the user describes it. Lists make one run for each combination.
 #[derive(Debug)]
-pub struct Options {
+pub struct ExperimentOptions {
     /// How many schedulers.
     pub schedulers: Vec<u32>,
     /// How many workers.
@@ -46,7 +46,7 @@ pub struct Options {
     /// What the trace's times are divided by.
     pub speed: Option<f64>,
     /// Which of the trace's columns to read.
-    pub columns: Option<Columns>,
+    pub columns: Option<NamedColumns>,
     /// Whether the trace's rows that cannot be right are skipped.
     pub skip_bad_rows: bool,
     /// An open loop's pattern.

@@ -13,7 +13,7 @@ use spadger_loadgen::{Shape, Stream, WorkerPlan};
 use spadger_wire::{Needs, Priority, Profile, Tenant, limits};
 use toml::{Spanned, Value};
 
-use crate::case::Demand;
+use crate::case::LoadDemand;
 use crate::stream::{DEFAULT_RETRIES, StreamSpec};
 use crate::{DecisionCosts, values};
 
@@ -40,9 +40,9 @@ pub(crate) struct Group {
 
 /// A value as the flag of the same name would take it. It may be written with quotes or without.
 #[derive(Clone, Debug)]
-struct Text(String);
+struct FlagValue(String);
 
-type Field = Option<Spanned<Text>>;
+type Field = Option<Spanned<FlagValue>>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -60,13 +60,13 @@ struct FileFields {
 #[serde(deny_unknown_fields)]
 struct GroupFields {
     name: Field,
-    count: Spanned<Text>,
-    slots: Spanned<Text>,
+    count: Spanned<FlagValue>,
+    slots: Spanned<FlagValue>,
     speed: Field,
     #[serde(default)]
-    labels: BTreeMap<String, Spanned<Text>>,
+    labels: BTreeMap<String, Spanned<FlagValue>>,
     #[serde(default)]
-    resource: Vec<Spanned<Text>>,
+    resource: Vec<Spanned<FlagValue>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -91,10 +91,10 @@ struct StreamFields {
     retries: Field,
     timeout: Field,
     slots_per_task: Field,
-    need: Vec<Spanned<Text>>,
-    require: Vec<Spanned<Text>>,
-    exclude: Vec<Spanned<Text>>,
-    prefer: Vec<Spanned<Text>>,
+    need: Vec<Spanned<FlagValue>>,
+    require: Vec<Spanned<FlagValue>>,
+    exclude: Vec<Spanned<FlagValue>>,
+    prefer: Vec<Spanned<FlagValue>>,
     prefer_random: Field,
     prefer_wait: Field,
     decision_per_job: Field,
@@ -227,9 +227,9 @@ fn stream(spanned: &Spanned<StreamFields>, earlier: &[StreamSpec]) -> Result<Str
     let index = earlier.len() as u32;
     let refuse = |cause: String| Mistake::at(spanned, cause);
     let demands = [
-        parse(&fields.rate, values::rate)?.map(Demand::Rate),
-        parse(&fields.load, values::load)?.map(Demand::Load),
-        parse(&fields.in_flight, values::count::<1_000_000_000>)?.map(Demand::InFlight),
+        parse(&fields.rate, values::rate)?.map(LoadDemand::Rate),
+        parse(&fields.load, values::load)?.map(LoadDemand::Load),
+        parse(&fields.in_flight, values::count::<1_000_000_000>)?.map(LoadDemand::InFlight),
     ];
     let [demand] = demands.into_iter().flatten().collect::<Vec<_>>()[..] else {
         return Err(refuse("a stream has exactly one of rate, load and in_flight".into()));
@@ -323,15 +323,15 @@ fn tenant(fields: &StreamFields, earlier: &[StreamSpec]) -> Result<Tenant, Mista
 }
 
 fn parse_value<T, E: Display>(
-    text: &Spanned<Text>,
+    text: &Spanned<FlagValue>,
     parser: impl Fn(&str) -> Result<T, E>,
 ) -> Result<T, Mistake> {
-    let Text(value) = text.get_ref();
+    let FlagValue(value) = text.get_ref();
     parser(value).map_err(|cause| Mistake::at(text, format!("invalid value `{value}`: {cause}")))
 }
 
 fn parse_all<T, E: Display>(
-    texts: &[Spanned<Text>],
+    texts: &[Spanned<FlagValue>],
     parser: impl Fn(&str) -> Result<T, E>,
 ) -> Result<Vec<T>, Mistake> {
     texts.iter().map(|text| parse_value(text, &parser)).collect()
@@ -344,7 +344,7 @@ fn parse<T, E: Display>(
     field.as_ref().map(|text| parse_value(text, parser)).transpose()
 }
 
-impl<'de> Deserialize<'de> for Text {
+impl<'de> Deserialize<'de> for FlagValue {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Ok(Self(match Value::deserialize(deserializer)? {
             Value::String(text) => text,

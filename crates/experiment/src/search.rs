@@ -1,7 +1,7 @@
 //! The search for the highest rate that meets an objective.
 
 use spadger_report::figures::rate;
-use spadger_report::{Capacity, Record, Step};
+use spadger_report::{FoundCapacity, Record, SearchStep};
 
 /// The search ends once the highest rate that passed is this close to the lowest that failed.
 const PRECISION: f64 = 1.03;
@@ -16,13 +16,13 @@ pub(crate) struct Search {
     ceiling: f64,
     /// The run at the highest rate that passed or, until one has, the latest.
     best: Option<Record>,
-    capacity: Capacity,
+    capacity: FoundCapacity,
 }
 
 impl Search {
     /// A search below `ceiling` tasks a second.
     pub(crate) fn new(ceiling: f64) -> Self {
-        Self { ceiling, best: None, capacity: Capacity::default() }
+        Self { ceiling, best: None, capacity: FoundCapacity::default() }
     }
 
     /// The rate to try next, unless the search is over.
@@ -52,7 +52,7 @@ impl Search {
         line
     }
 
-    fn narrow(&mut self, step: Step) {
+    fn narrow(&mut self, step: SearchStep) {
         if step.met {
             self.capacity.tasks_per_sec = Some(step.offered_tasks_per_sec);
         } else {
@@ -71,13 +71,13 @@ impl Search {
 mod tests {
     use super::*;
 
-    fn search(limit: f64) -> Capacity {
+    fn search(limit: f64) -> FoundCapacity {
         let mut search = Search::new(1e6);
         while let Some(rate) = search.next_rate() {
-            search.narrow(Step {
+            search.narrow(SearchStep {
                 offered_tasks_per_sec: rate,
                 met: rate <= limit,
-                ..Step::default()
+                ..SearchStep::default()
             });
         }
         search.capacity
@@ -86,7 +86,7 @@ mod tests {
     #[test]
     fn a_search_ends_just_below_the_limit_in_a_few_steps() {
         for limit in [500.0, 12_345.0, 499_999.0, 500_000.0, 970_000.0, 1e6] {
-            let Capacity { tasks_per_sec: Some(found), steps } = search(limit) else {
+            let FoundCapacity { tasks_per_sec: Some(found), steps } = search(limit) else {
                 panic!("{limit}")
             };
             assert!(

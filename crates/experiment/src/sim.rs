@@ -7,14 +7,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use spadger_core::Span;
-use spadger_loadgen::{Pacing, Progress};
+use spadger_loadgen::{Pacing, RunProgress};
 use spadger_report::figures::count;
-use spadger_report::{Observations, Record, Settings};
-use spadger_sim::{Fleet, Latency, simulate};
+use spadger_report::{Observations, Record, RunSettings};
+use spadger_sim::{Latency, SimulatedFleet, simulate};
 use tokio::sync::mpsc;
 
-use crate::case::{Case, Demand, Workforce};
-use crate::error::{Error, Result};
+use crate::case::{Case, LoadDemand, Workforce};
+use crate::error::{ExperimentError, Result};
 use crate::search::Search;
 use crate::{Defaults, Experiment, Monitor, Phases, StudyOptions, host};
 
@@ -100,7 +100,7 @@ impl Simulation {
             }
         }
         if runs.len() < shared.states.len() && !shared.stop.load(Relaxed) {
-            return Err(Error::other("a simulation panicked"));
+            return Err(ExperimentError::other("a simulation panicked"));
         }
         Ok(runs.into_values().collect())
     }
@@ -117,7 +117,9 @@ impl Simulation {
             let state = &self.states[index];
             let run = match case.demand {
                 None if self.experiment.searches() => self.search(case, state),
-                demand => self.simulate(case, demand.unwrap_or(Demand::Load(DEFAULT_LOAD)), state),
+                demand => {
+                    self.simulate(case, demand.unwrap_or(LoadDemand::Load(DEFAULT_LOAD)), state)
+                }
             };
             let is_abandoned = self.stop.load(Relaxed) && !state.has_figures.load(Relaxed);
             if is_abandoned || finished.send((index, run)).is_err() {
@@ -132,7 +134,7 @@ impl Simulation {
         let workforce = Workforce::new(&self.experiment.workers(case));
         let mut search = Search::new(self.experiment.streams_of(case)[0].most_per_sec(&workforce));
         while let Some(rate) = search.next_rate() {
-            let run = self.simulate(case, Demand::Rate(rate), state);
+            let run = self.simulate(case, LoadDemand::Rate(rate), state);
             if self.stop.load(Relaxed) {
                 return run;
             }
@@ -141,11 +143,11 @@ impl Simulation {
         search.finish().expect("a search takes a step")
     }
 
-    fn simulate(&self, case: Case, demand: Demand, state: &CaseState) -> Record {
+    fn simulate(&self, case: Case, demand: LoadDemand, state: &CaseState) -> Record {
         let experiment = &self.experiment;
         let Case { schedulers, workers, round_trip, .. } = case;
         let latency = Latency { round_trip, jitter: self.jitter };
-        let fleet = Fleet { schedulers, workers: experiment.workers(case), latency };
+        let fleet = SimulatedFleet { schedulers, workers: experiment.workers(case), latency };
         let workforce = Workforce::new(&fleet.workers);
         let plans = experiment.plans(case, demand, &workforce);
         let plan = &plans[0];
@@ -158,7 +160,7 @@ impl Simulation {
         state.has_figures.store(false, Relaxed);
         let mut counted = 0;
         let mut interrupted = false;
-        let watch = &mut |elapsed: Span, progress: Progress| {
+        let watch = &mut |elapsed: Span, progress: RunProgress| {
             interrupted = self.stop.load(Relaxed);
             if let Some(share) = progress.connecting {
                 state.percent_connected.store((100.0 * share) as u64, Relaxed);
@@ -178,7 +180,7 @@ impl Simulation {
             Some((study, settings)) => {
                 (spadger_sim::study(&fleet, &plans, &study, watch), settings)
             }
-            None => (simulate(&fleet, &plans, &faults, watch), Settings::default()),
+            None => (simulate(&fleet, &plans, &faults, watch), RunSettings::default()),
         };
 
         let seen = Observations {
@@ -192,7 +194,7 @@ impl Simulation {
             interrupted,
             ..Observations::default()
         };
-        let settings = Settings {
+        let settings = RunSettings {
             rtt_secs: Some(round_trip.as_secs_f64()),
             jitter_secs: Some(self.jitter.as_secs_f64()),
             ..settings
@@ -220,7 +222,7 @@ impl Simulation {
 fn check(experiment: &Experiment, jitter: Span) -> Result<usize> {
     let is_too_slow = |case: &Case| case.round_trip + jitter * 2 > SLOWEST_WITH_CHAOS;
     if experiment.chaos().is_some() && experiment.cases.iter().any(is_too_slow) {
-        return Err(Error::usage(format!(
+        return Err(ExperimentError::usage(format!(
             "with --chaos, the mean round trip is at most {SLOWEST_WITH_CHAOS}: slower links do not connect"
         )));
     }
@@ -231,12 +233,12 @@ fn check(experiment: &Experiment, jitter: Span) -> Result<usize> {
         for spec in streams.iter().filter(|spec| spec.shape.task.mean() == Span::ZERO) {
             match case.demand.map(|demand| spec.demand(demand)) {
                 None => {
-                    return Err(Error::usage(
+                    return Err(ExperimentError::usage(
                         "the simulator has no CPU to run out of, so tasks that take no time need --rate or --in-flight",
                     ));
                 }
-                Some(Demand::InFlight(_)) if case.round_trip / 2 == Span::ZERO => {
-                    return Err(Error::usage(
+                Some(LoadDemand::InFlight(_)) if case.round_trip / 2 == Span::ZERO => {
+                    return Err(ExperimentError::usage(
                         "a closed loop of instant tasks with --rtt 0 would never move the clock",
                     ));
                 }
@@ -253,11 +255,15 @@ fn check(experiment: &Experiment, jitter: Span) -> Result<usize> {
         let workforce = Workforce::new(&experiment.workers(*case));
         experiment.check_fits(&workforce)?;
         let plans = || {
-            experiment.plans(*case, case.demand.unwrap_or(Demand::Load(DEFAULT_LOAD)), &workforce)
+            experiment.plans(
+                *case,
+                case.demand.unwrap_or(LoadDemand::Load(DEFAULT_LOAD)),
+                &workforce,
+            )
         };
         if let Some(feature) = case.policy.model().and_then(|model| model.lacks(&plans())) {
             let model = case.policy.name();
-            return Err(Error::usage(format!(
+            return Err(ExperimentError::usage(format!(
                 "the model {model} has no {feature}: leave it out of --policy"
             )));
         }

@@ -6,14 +6,14 @@ use spadger_client::Terms;
 use spadger_core::{Span, TenantId};
 use spadger_loadgen::trace::Trace;
 use spadger_loadgen::{Arrivals, Pacing, Plan, Shape, Stream};
-use spadger_report::{Settings, TraceSettings};
+use spadger_report::{RunSettings, TraceSettings};
 use spadger_sim::Decision;
 use spadger_wire::{
     AttemptTerms, Class, Label, Need, Needs, PlacementTerms, Priority, Profile, limits,
 };
 
 use crate::Phases;
-use crate::case::{Case, Demand, Workforce};
+use crate::case::{Case, LoadDemand, Workforce};
 
 pub(crate) const DEFAULT_RETRIES: u8 = 3;
 /// How long a task waits for a worker that has what it requires, such as one that `--chaos` killed.
@@ -26,7 +26,7 @@ pub(crate) struct StreamSpec {
     pub(crate) stream: Stream,
     pub(crate) best_effort: bool,
     /// `None` leaves it to the run.
-    pub(crate) demand: Option<Demand>,
+    pub(crate) demand: Option<LoadDemand>,
     pub(crate) arrivals: Arrivals,
     pub(crate) trace: Option<(TraceSettings, Arc<Trace>)>,
     pub(crate) shape: Shape,
@@ -62,21 +62,21 @@ impl DecisionCosts {
 }
 
 impl StreamSpec {
-    pub(crate) fn demand(&self, of_the_run: Demand) -> Demand {
+    pub(crate) fn demand(&self, of_the_run: LoadDemand) -> LoadDemand {
         self.demand.unwrap_or(of_the_run)
     }
 
     /// Checks what does not depend on the fleet. `name` spells a setting for the error.
-    pub(crate) fn check(&self, demand: Demand, name: fn(&str) -> String) -> Result<(), String> {
+    pub(crate) fn check(&self, demand: LoadDemand, name: fn(&str) -> String) -> Result<(), String> {
         let Shape { task, width, .. } = &self.shape;
         match demand {
-            Demand::Load(_) if task.mean() == Span::ZERO => Err(format!(
+            LoadDemand::Load(_) if task.mean() == Span::ZERO => Err(format!(
                 "{} is a share of slot time, and {task} tasks take none: give {} sleep:10ms, or use {}",
                 name("load"),
                 name("task"),
                 name("rate")
             )),
-            Demand::InFlight(tasks) if tasks < width.max => Err(format!(
+            LoadDemand::InFlight(tasks) if tasks < width.max => Err(format!(
                 "{} {tasks} has no room for a job of {} tasks",
                 name("in_flight"),
                 width.max
@@ -112,19 +112,19 @@ impl StreamSpec {
     pub(crate) fn plan(
         &self,
         case: Case,
-        demand: Demand,
+        demand: LoadDemand,
         phases: Phases,
         workforce: &Workforce,
     ) -> Plan {
         let open = |tasks_per_sec| Pacing::Open { tasks_per_sec, arrivals: self.arrivals };
         let pacing = match self.demand(demand) {
-            Demand::Rate(rate) => open(rate),
-            Demand::Load(load) => open(
+            LoadDemand::Rate(rate) => open(rate),
+            LoadDemand::Load(load) => open(
                 load * workforce.capacity
                     / (self.shape.task.mean() * self.needs.slots.into()).as_secs_f64(),
             ),
-            Demand::InFlight(tasks) => Pacing::Closed { in_flight: tasks.into() },
-            Demand::Trace | Demand::Scenario => {
+            LoadDemand::InFlight(tasks) => Pacing::Closed { in_flight: tasks.into() },
+            LoadDemand::Trace | LoadDemand::Scenario => {
                 Pacing::Trace(self.trace.clone().expect("the trace was read").1)
             }
         };
@@ -162,7 +162,7 @@ impl StreamSpec {
     }
 
     /// The run's `settings`, with this stream's added.
-    pub(crate) fn settings(&self, demand: Demand, settings: &Settings) -> Settings {
+    pub(crate) fn settings(&self, demand: LoadDemand, settings: &RunSettings) -> RunSettings {
         let demand = self.demand(demand);
         let Stream { tenant, active, .. } = &self.stream;
         let synthetic = self.trace.is_none();
@@ -171,18 +171,22 @@ impl StreamSpec {
         let needs = &self.needs.resources;
         let texts =
             |labels: &[Label]| labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        Settings {
+        RunSettings {
             stream: self.name.clone(),
             tenant: has_key.then(|| tenant.name.to_string()),
             weight: has_key.then_some(tenant.weight),
             best_effort: self.best_effort,
             start_secs: seconds(active.start).filter(|&start| start > 0.0),
             stop_secs: seconds(active.end),
-            rate: if let Demand::Rate(rate) = demand { Some(rate) } else { None },
-            load: if let Demand::Load(load) = demand { Some(load) } else { None },
-            in_flight: if let Demand::InFlight(tasks) = demand { Some(tasks.into()) } else { None },
+            rate: if let LoadDemand::Rate(rate) = demand { Some(rate) } else { None },
+            load: if let LoadDemand::Load(load) = demand { Some(load) } else { None },
+            in_flight: if let LoadDemand::InFlight(tasks) = demand {
+                Some(tasks.into())
+            } else {
+                None
+            },
             trace: self.trace.as_ref().map(|(settings, _)| settings.clone()),
-            arrivals: matches!(demand, Demand::Rate(_) | Demand::Load(_))
+            arrivals: matches!(demand, LoadDemand::Rate(_) | LoadDemand::Load(_))
                 .then(|| self.arrivals.name().into()),
             tasks_per_job: synthetic.then(|| self.shape.width.to_string()),
             task: synthetic.then(|| self.shape.task.to_string()),

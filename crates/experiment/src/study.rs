@@ -1,11 +1,11 @@
 //! A study of architectures: what decisions cost, and the models' settings.
 
 use spadger_core::Span;
-use spadger_report::Settings;
+use spadger_report::RunSettings;
 use spadger_sim::{Commit, Decision, Fit, Model, Study, Tuning};
 
 use crate::case::Case;
-use crate::error::{Error, Result};
+use crate::error::{ExperimentError, Result};
 use crate::{DecisionCosts, Experiment};
 
 /// What decisions cost beside a model, unless the flags say.
@@ -63,11 +63,13 @@ impl StudyOptions {
         for (flag, is_given, model) in settings {
             if is_given && experiment.cases.iter().all(|case| case.policy.model() != Some(model)) {
                 let model = model.name();
-                return Err(Error::usage(format!("--{flag} is a setting of --policy {model}")));
+                return Err(ExperimentError::usage(format!(
+                    "--{flag} is a setting of --policy {model}"
+                )));
             }
         }
         match (self.usual(experiment), experiment.chaos()) {
-            (Some(_), Some(_)) => Err(Error::usage(
+            (Some(_), Some(_)) => Err(ExperimentError::usage(
                 "--chaos works neither with the models of other schedulers nor with decision costs",
             )),
             _ => Ok(()),
@@ -97,16 +99,16 @@ impl StudyOptions {
     }
 
     /// The study that a run is part of, if any, and the settings that it adds to the report.
-    pub(crate) fn of(&self, experiment: &Experiment, case: Case) -> Option<(Study, Settings)> {
+    pub(crate) fn of(&self, experiment: &Experiment, case: Case) -> Option<(Study, RunSettings)> {
         let usual = self.usual(experiment)?;
         let tuning = self.tuning();
         let model = case.policy.model();
         let decisions = experiment.streams.iter().map(|spec| spec.decision.or(usual)).collect();
         let secs = |span: Span| Some(span.as_secs_f64());
-        let mut settings = Settings {
+        let mut settings = RunSettings {
             decision_per_job_secs: secs(usual.per_job),
             decision_per_task_secs: secs(usual.per_task),
-            ..Settings::default()
+            ..RunSettings::default()
         };
         match model {
             Some(Model::Monolithic) => settings.fit = name(&FITS, &tuning.fit),

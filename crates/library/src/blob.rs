@@ -43,16 +43,16 @@ const MOST_COPIED: u64 = 32 << 20;
 #[derive(Clone)]
 pub struct Blob {
     pub(crate) id: BlobId,
-    content: Arc<Content>,
+    content: Arc<BlobContent>,
     #[allow(dead_code, reason = "dropping it is its use")]
     lease: Option<Arc<Lease>>,
 }
 
 /// The blobs that were attached to a call.
 #[derive(Clone, Debug, Default)]
-pub struct Blobs(pub(crate) spadger_exec::Blobs);
+pub struct Blobs(pub(crate) spadger_exec::CallBlobs);
 
-enum Content {
+enum BlobContent {
     Memory(Bytes),
     /// It is opened for each chunk, so that it holds no descriptor.
     Named {
@@ -70,7 +70,7 @@ impl Blob {
     /// Shares a value in memory, which is not copied. This blocks while it hashes the value.
     pub fn new(value: impl Into<Bytes>) -> Self {
         let bytes = value.into();
-        Self { id: id_of(&bytes), content: Arc::new(Content::Memory(bytes)), lease: None }
+        Self { id: id_of(&bytes), content: Arc::new(BlobContent::Memory(bytes)), lease: None }
     }
 
     /// Shares a file. This blocks while it reads the file through, to hash it.
@@ -110,7 +110,7 @@ impl Blob {
     pub(crate) fn spill(bytes: &[u8], file: &Arc<File>) -> io::Result<Self> {
         let start = file.metadata()?.len();
         file.write_all_at(bytes, start)?;
-        let content = Content::Spilled { file: Arc::clone(file), start };
+        let content = BlobContent::Spilled { file: Arc::clone(file), start };
         Ok(Self { id: id_of(bytes), content: Arc::new(content), lease: None })
     }
 
@@ -122,7 +122,7 @@ impl Blob {
         let (mut file, mut digest) = (tempfile::tempfile()?, Digest::default());
         io::copy(&mut output.reader(), &mut file)?;
         io::copy(&mut output.reader(), &mut digest)?;
-        let content = Content::Spilled { file: Arc::new(file), start: 0 };
+        let content = BlobContent::Spilled { file: Arc::new(file), start: 0 };
         Ok(Self { id: digest.id(), content: Arc::new(content), lease: None })
     }
 
@@ -132,7 +132,7 @@ impl Blob {
     }
 
     pub(crate) fn is_in_memory(&self) -> bool {
-        matches!(*self.content, Content::Memory(_))
+        matches!(*self.content, BlobContent::Memory(_))
     }
 
     /// One of its chunks. This blocks, unless it [is in memory](Blob::is_in_memory).
@@ -143,11 +143,11 @@ impl Blob {
             file.read_exact_at(&mut bytes, start + range.start).map(|()| Bytes::from(bytes))
         };
         match &*self.content {
-            Content::Memory(bytes) => Ok(bytes.slice(range.start as usize..range.end as usize)),
-            Content::Spilled { file, start } => {
+            BlobContent::Memory(bytes) => Ok(bytes.slice(range.start as usize..range.end as usize)),
+            BlobContent::Spilled { file, start } => {
                 read(file, *start).map_err(|cause| format!("cannot read a temporary file: {cause}"))
             }
-            Content::Named { path, stamp } => {
+            BlobContent::Named { path, stamp } => {
                 let read_unchanged = |file: File| {
                     let bytes = read(&file, 0);
                     check_unchanged(&file, *stamp).and(bytes)
@@ -172,7 +172,7 @@ impl Blob {
         let mut digest = Digest::default();
         io::copy(&mut BufReader::with_capacity(limits::CHUNK, &file), &mut digest)?;
         check_unchanged(&file, stamp)?;
-        let content = Content::Named { path: std::path::absolute(path)?, stamp };
+        let content = BlobContent::Named { path: std::path::absolute(path)?, stamp };
         Ok(Self { id: digest.id(), content: Arc::new(content), lease: None })
     }
 }

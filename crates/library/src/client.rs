@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::task::Poll;
 
-use crate::connection::{Connection, leave};
+use crate::connection::{ClientCore, leave};
 use crate::live::{self, LiveSender};
 use crate::submitter::Submitter;
 use crate::task::Extras;
@@ -13,7 +13,7 @@ use crate::{Error, Job, LiveOutput, Outcome, Outcomes, Sender, Task, WorkerInfo}
 ///
 /// The loss of a scheduler costs no task and runs none twice.
 #[derive(Clone, Debug)]
-pub struct Client(pub(crate) Arc<Connection>);
+pub struct Client(pub(crate) Arc<ClientCore>);
 
 impl Client {
     /// Runs one task. The error is [`Error::Closed`] or [`Error::Dismissed`]: a task that fails still

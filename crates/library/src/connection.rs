@@ -20,13 +20,13 @@ use crate::{Error, Job};
 /// How long the schedulers get to hear that the client is leaving.
 const FAREWELL: Duration = Duration::from_secs(1);
 
-type Node = Handle<spadger_client::Client<JobSource>>;
+type ClientNode = Handle<spadger_client::Client<JobSource>>;
 /// Work for the thread that submits tasks once the results that they wait for have come.
 pub(crate) type Errand = Box<dyn FnOnce() + Send>;
 
 #[derive(Debug)]
-pub(crate) struct Connection {
-    pub(crate) node: Node,
+pub(crate) struct ClientCore {
+    pub(crate) node: ClientNode,
     pub(crate) nodes: Nodes,
     pub(crate) exchange: Arc<Exchange>,
     /// The fleet, if it is in this process and so has to be kept alive.
@@ -35,7 +35,7 @@ pub(crate) struct Connection {
     errands: OnceLock<Result<mpsc::Sender<Errand>, String>>,
 }
 
-impl Connection {
+impl ClientCore {
     pub(crate) async fn open(
         name: &str,
         nodes: Nodes,
@@ -90,7 +90,7 @@ impl Connection {
     }
 }
 
-impl Drop for Connection {
+impl Drop for ClientCore {
     fn drop(&mut self) {
         let (node, local) = (self.node.clone(), self.local.take());
         self.nodes.loops.linger(async {
@@ -100,7 +100,7 @@ impl Drop for Connection {
     }
 }
 
-pub(crate) async fn leave(node: Node) {
+pub(crate) async fn leave(node: ClientNode) {
     if tokio::time::timeout(FAREWELL, node.drain()).await.is_err() {
         node.stop().await;
     }

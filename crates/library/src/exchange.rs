@@ -17,11 +17,11 @@ pub(crate) fn input_bytes_of(blobs: &[Blob]) -> usize {
 
 /// One client's requests, on their way to its event loop.
 #[derive(Debug, Default)]
-pub(crate) struct Exchange(Mutex<Inbox>);
+pub(crate) struct Exchange(Mutex<ExchangeState>);
 
 #[derive(Debug, Default)]
-pub(crate) struct Inbox {
-    pub(crate) requests: Vec<(Arc<Mailbox>, Request)>,
+pub(crate) struct ExchangeState {
+    pub(crate) requests: Vec<(Arc<Mailbox>, JobRequest)>,
     /// Gives the client a turn.
     pub(crate) waker: Option<Waker>,
     pub(crate) closed: bool,
@@ -32,7 +32,7 @@ pub(crate) struct Inbox {
 }
 
 #[derive(Debug)]
-pub(crate) enum Request {
+pub(crate) enum JobRequest {
     Submit(Submission),
     /// The task with this index, or all.
     Cancel(Option<u64>),
@@ -50,17 +50,17 @@ pub(crate) struct Submission {
 }
 
 impl Exchange {
-    pub(crate) fn lock(&self) -> MutexGuard<'_, Inbox> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, ExchangeState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn request(&self, mailbox: &Arc<Mailbox>, request: Request) {
+    pub(crate) fn request(&self, mailbox: &Arc<Mailbox>, request: JobRequest) {
         let mut inbox = self.lock();
         if inbox.closed {
             return mailbox.close();
         }
-        if let Some((job, Request::Submit(last))) = inbox.requests.last_mut()
-            && let Request::Submit(more) = &request
+        if let Some((job, JobRequest::Submit(last))) = inbox.requests.last_mut()
+            && let JobRequest::Submit(more) = &request
             && Arc::ptr_eq(job, mailbox)
             && Arc::ptr_eq(&last.terms, &more.terms)
             && let [task] = &more.tasks[..]

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use spadger_os::files::{self, Entry};
+use spadger_os::files::{self, FileEntry};
 use spadger_wire::task_io::{self, FilePiece};
 use spadger_wire::{BlobKind, NamedBlob, limits};
 
@@ -45,13 +45,13 @@ struct Bundler {
 impl Files {
     /// Lists all that is in these files and folders, each given by its path here and its name in a
     /// scratch folder. This blocks.
-    pub fn list(roots: Vec<(PathBuf, PathBuf)>) -> Result<Vec<Entry>, Error> {
+    pub fn list(roots: Vec<(PathBuf, PathBuf)>) -> Result<Vec<FileEntry>, Error> {
         let entries = roots.into_iter().flat_map(|(path, name)| files::walk(path, name));
         entries.collect::<Result<_, _>>().map_err(Error::Invalid)
     }
 
     /// Reads the files that were listed, unless they are over a worker's `cache_size`. This blocks.
-    pub fn read(entries: Vec<Entry>, access: Access, cache_size: u64) -> Result<Self, Error> {
+    pub fn read(entries: Vec<FileEntry>, access: Access, cache_size: u64) -> Result<Self, Error> {
         Self::read_entries(entries, access, cache_size).map_err(Error::Invalid)
     }
 
@@ -60,7 +60,11 @@ impl Files {
         self.add(name.into().into(), BlobKind::Shared { executable: false }, blob.clone());
     }
 
-    fn read_entries(entries: Vec<Entry>, access: Access, cache_size: u64) -> Result<Self, String> {
+    fn read_entries(
+        entries: Vec<FileEntry>,
+        access: Access,
+        cache_size: u64,
+    ) -> Result<Self, String> {
         check_sizes(&entries, cache_size)?;
         let (mut attached, mut bundler) = (Self::default(), Bundler::default());
         for entry in entries {
@@ -99,10 +103,11 @@ impl Files {
 }
 
 /// Refuses files that no worker could take, before any is read.
-fn check_sizes(entries: &[Entry], cache_size: u64) -> Result<(), String> {
+fn check_sizes(entries: &[FileEntry], cache_size: u64) -> Result<(), String> {
     // Large files of one length may be equal, and a cache then has one copy.
     let (mut large, mut total) = (BTreeSet::new(), 0u64);
-    for Entry { path, metadata, .. } in entries.iter().filter(|entry| entry.metadata.is_file()) {
+    for FileEntry { path, metadata, .. } in entries.iter().filter(|entry| entry.metadata.is_file())
+    {
         let (path, len) = (path.display(), metadata.len());
         if len > limits::BLOB {
             return Err(format!("{path}: it is over the limit of {} GiB", limits::BLOB >> 30));
@@ -121,7 +126,7 @@ fn check_sizes(entries: &[Entry], cache_size: u64) -> Result<(), String> {
 }
 
 impl Bundler {
-    fn add(&mut self, entry: Entry) -> Result<(), String> {
+    fn add(&mut self, entry: FileEntry) -> Result<(), String> {
         let path = entry.name.clone();
         self.bytes += PIECE_OVERHEAD + path.len();
         if entry.metadata.is_dir() {

@@ -11,7 +11,7 @@ use spadger_nodes::{Hosting, LocalFleet, Nodes};
 use spadger_os::{cores, key_files};
 use spadger_wire::{Purpose, limits};
 
-use crate::connection::Connection;
+use crate::connection::ClientCore;
 use crate::{Client, Error, WorkerBuilder};
 
 /// A lone worker shares its cores with the fleet. Reporting each outcome by itself would cost more
@@ -22,7 +22,7 @@ const LINGER: Span = Span::millis(10);
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Fleet {
-    place: Place,
+    place: FleetPlace,
     key_file: Option<PathBuf>,
     client_name: Option<String>,
     offload: bool,
@@ -30,7 +30,7 @@ pub struct Fleet {
 }
 
 #[derive(Clone, Debug)]
-enum Place {
+enum FleetPlace {
     Remote(Vec<String>),
     Local(Arc<LocalFleet>),
 }
@@ -45,7 +45,7 @@ impl Fleet {
     /// # }
     /// ```
     pub fn at(addresses: &str) -> Self {
-        Self::new(Place::Remote(
+        Self::new(FleetPlace::Remote(
             addresses.split(',').map(|address| address.trim().into()).collect(),
         ))
     }
@@ -74,10 +74,10 @@ impl Fleet {
         let nodes = Nodes::new(loops.end, network, Timeouts::DEFAULT, Vec::new())?;
         let mut local = LocalFleet::start(nodes, Hosting::Loops(loops), &addresses).await?;
         local.add_workers(&specs).await?;
-        Ok(Self::new(Place::Local(Arc::new(local))))
+        Ok(Self::new(FleetPlace::Local(Arc::new(local))))
     }
 
-    fn new(place: Place) -> Self {
+    fn new(place: FleetPlace) -> Self {
         Self {
             place,
             key_file: None,
@@ -126,10 +126,10 @@ impl Fleet {
             )));
         }
         let local = match &self.place {
-            Place::Local(local) => Some(Arc::clone(local)),
-            Place::Remote(_) => None,
+            FleetPlace::Local(local) => Some(Arc::clone(local)),
+            FleetPlace::Remote(_) => None,
         };
-        Connection::open(&name, self.nodes(Purpose::Submit)?, local)
+        ClientCore::open(&name, self.nodes(Purpose::Submit)?, local)
             .await
             .map(|it| Client(Arc::new(it)))
     }
@@ -137,10 +137,10 @@ impl Fleet {
     /// What a new node of this fleet is started from.
     pub(crate) fn nodes(&self, purpose: Purpose) -> Result<Nodes, Error> {
         let seeds = match &self.place {
-            Place::Local(local) => {
+            FleetPlace::Local(local) => {
                 return Ok(Nodes { timeouts: self.timeouts, ..local.nodes().clone() });
             }
-            Place::Remote(seeds) => seeds.clone(),
+            FleetPlace::Remote(seeds) => seeds.clone(),
         };
         let path = self.key_file.clone().or_else(key_files::default_path);
         let path = path.ok_or_else(|| {

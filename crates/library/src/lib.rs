@@ -50,7 +50,7 @@ pub use output::Output;
 pub use promise::Promise;
 pub use sender::Sender;
 pub use spadger_exec::{SharedStdin, StdinPiece};
-pub use spadger_os::files::Entry as FileEntry;
+pub use spadger_os::files::FileEntry;
 pub use spadger_wire::task_io::Returning;
 pub use task::Task;
 pub use worker::Worker;

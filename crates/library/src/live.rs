@@ -55,18 +55,18 @@ pub(crate) struct LiveSender {
 
 /// The memory that a client's queued events take.
 #[derive(Debug, Default)]
-pub(crate) struct Untaken(Arc<AtomicUsize>);
+pub(crate) struct UntakenBytes(Arc<AtomicUsize>);
 
 #[derive(Debug)]
 struct Queued {
     index: u64,
     event: LiveEvent,
-    _counted: Counted,
+    _counted: CountedBytes,
 }
 
-/// An event's part of [`Untaken`], which ends when this is dropped.
+/// An event's part of [`UntakenBytes`], which ends when this is dropped.
 #[derive(Debug)]
-struct Counted {
+struct CountedBytes {
     bytes: usize,
     total: Arc<AtomicUsize>,
 }
@@ -101,7 +101,7 @@ impl LiveOutput {
 }
 
 impl LiveSender {
-    pub(crate) fn send(&self, index: u64, event: LiveEvent, untaken: &Untaken) {
+    pub(crate) fn send(&self, index: u64, event: LiveEvent, untaken: &UntakenBytes) {
         let output_bytes = match &event {
             LiveEvent::Printed { stdout, stderr } if stdout.is_empty() && stderr.is_empty() => {
                 return;
@@ -111,19 +111,19 @@ impl LiveSender {
         };
         let bytes = output_bytes + size_of::<Queued>();
         untaken.0.fetch_add(bytes, Ordering::Relaxed);
-        let counted = Counted { bytes, total: Arc::clone(&untaken.0) };
+        let counted = CountedBytes { bytes, total: Arc::clone(&untaken.0) };
         // Nobody may be listening any more.
         let _ = self.events.send(Queued { index, event, _counted: counted });
     }
 }
 
-impl Untaken {
+impl UntakenBytes {
     pub(crate) fn is_too_much(&self) -> bool {
         self.0.load(Ordering::Relaxed) > MAX_UNTAKEN
     }
 }
 
-impl Drop for Counted {
+impl Drop for CountedBytes {
     fn drop(&mut self) {
         self.total.fetch_sub(self.bytes, Ordering::Relaxed);
     }

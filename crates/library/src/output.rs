@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::spool::{Piece, Spool};
+use crate::spool::{OutputPiece, Spool};
 
 /// What a task produced, of any size.
 ///
@@ -16,12 +16,12 @@ use crate::spool::{Piece, Spool};
 pub struct Output {
     /// All of it, if it is too small to be worth counting.
     small: Bytes,
-    pieces: Vec<Arc<Piece>>,
+    pieces: Vec<Arc<OutputPiece>>,
 }
 
-struct Reader<'a> {
+struct OutputReader<'a> {
     small: &'a [u8],
-    pieces: &'a [Arc<Piece>],
+    pieces: &'a [Arc<OutputPiece>],
     /// How much of the first piece has been read.
     offset: usize,
 }
@@ -57,7 +57,7 @@ impl Output {
 
     /// Reads it from the start, without holding all of it in memory.
     pub fn reader(&self) -> impl Read + Send + '_ {
-        Reader { small: &self.small, pieces: &self.pieces, offset: 0 }
+        OutputReader { small: &self.small, pieces: &self.pieces, offset: 0 }
     }
 
     /// All of it in memory. This fails only if a temporary file cannot be read.
@@ -78,7 +78,7 @@ impl Output {
     }
 }
 
-impl Read for Reader<'_> {
+impl Read for OutputReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let Some((piece, rest)) = self.pieces.split_first().filter(|_| self.small.is_empty())
         else {

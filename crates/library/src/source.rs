@@ -14,8 +14,8 @@ use spadger_wire::{Band, Chunk, ChunkRequest, Needs, Payload, Profile, Runner};
 
 use crate::blob_server::BlobServer;
 use crate::capture::Capture;
-use crate::exchange::{Exchange, Request, Submission, input_bytes_of};
-use crate::live::{LiveEvent, Restart, Untaken};
+use crate::exchange::{Exchange, JobRequest, Submission, input_bytes_of};
+use crate::live::{LiveEvent, Restart, UntakenBytes};
 use crate::mailbox::Mailbox;
 use crate::outcome::Details;
 use crate::spool::{Pressure, SMALL, Spool};
@@ -48,7 +48,7 @@ pub(crate) struct JobSource {
     /// The latest workers to have left, which may be restarting.
     departed: VecDeque<Arc<Profile>>,
     spool: Spool,
-    untaken: Untaken,
+    untaken: UntakenBytes,
     dismissal: Option<String>,
 }
 
@@ -80,7 +80,7 @@ impl JobSource {
             workers: BTreeMap::new(),
             departed: VecDeque::new(),
             spool,
-            untaken: Untaken::default(),
+            untaken: UntakenBytes::default(),
             dismissal: None,
         }
     }
@@ -427,12 +427,12 @@ impl Source for JobSource {
         let requests = std::mem::take(&mut self.exchange.lock().requests);
         for (mailbox, request) in requests {
             match request {
-                Request::Submit(submission) if self.dismissal.is_some() => {
+                JobRequest::Submit(submission) if self.dismissal.is_some() => {
                     self.submit(now, Arc::clone(&mailbox), submission);
                     self.end_job(&mailbox);
                 }
-                Request::Submit(submission) => self.submit(now, mailbox, submission),
-                Request::Cancel(index) => self.cancel(&mailbox, index),
+                JobRequest::Submit(submission) => self.submit(now, mailbox, submission),
+                JobRequest::Cancel(index) => self.cancel(&mailbox, index),
             }
         }
     }

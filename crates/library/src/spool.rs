@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 
 use bytes::Bytes;
 
-use self::writer::Request;
+use self::writer::SpoolRequest;
 
 /// What all of a client's outputs may take of memory, for as long as they live.
 const MEMORY: usize = 32 << 20;
@@ -27,8 +27,8 @@ const MAX_OVERFLOW: usize = 256 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Spool {
-    usage: Arc<Usage>,
-    writer: mpsc::Sender<Request>,
+    usage: Arc<SpoolUsage>,
+    writer: mpsc::Sender<SpoolRequest>,
 }
 
 /// Why more output would be unwelcome.
@@ -41,8 +41,8 @@ pub(crate) enum Pressure {
 }
 
 #[derive(Debug, Default)]
-struct Usage {
-    /// The bytes in each kind of [`Place`].
+struct SpoolUsage {
+    /// The bytes in each kind of [`PiecePlace`].
     in_memory: AtomicUsize,
     unwritten: AtomicUsize,
     on_disk: AtomicUsize,
@@ -53,15 +53,15 @@ struct Usage {
 
 /// Part of an output. It is never empty.
 #[derive(Debug)]
-pub(crate) struct Piece {
+pub(crate) struct OutputPiece {
     len: usize,
-    place: Mutex<Place>,
-    usage: Arc<Usage>,
-    writer: mpsc::Sender<Request>,
+    place: Mutex<PiecePlace>,
+    usage: Arc<SpoolUsage>,
+    writer: mpsc::Sender<SpoolRequest>,
 }
 
 #[derive(Clone, Debug)]
-enum Place {
+enum PiecePlace {
     Memory(Bytes),
     Unwritten(Bytes),
     Disk { file: Arc<File>, start: u64 },
@@ -69,24 +69,24 @@ enum Place {
 
 impl Spool {
     pub(crate) fn start() -> io::Result<Self> {
-        let usage = Arc::<Usage>::default();
+        let usage = Arc::<SpoolUsage>::default();
         Ok(Self { writer: writer::start(Arc::clone(&usage))?, usage })
     }
 
     /// Keeps `bytes`, which are not empty, for as long as the piece lives.
-    pub(crate) fn keep(&self, bytes: Bytes) -> Arc<Piece> {
+    pub(crate) fn keep(&self, bytes: Bytes) -> Arc<OutputPiece> {
         let len = bytes.len();
         let fits = self.usage.in_memory.load(Ordering::Relaxed) + len <= MEMORY;
-        let place = if fits { Place::Memory(bytes) } else { Place::Unwritten(bytes) };
+        let place = if fits { PiecePlace::Memory(bytes) } else { PiecePlace::Unwritten(bytes) };
         self.usage.bytes_in(&place).fetch_add(len, Ordering::Relaxed);
-        let piece = Arc::new(Piece {
+        let piece = Arc::new(OutputPiece {
             len,
             place: Mutex::new(place),
             usage: Arc::clone(&self.usage),
             writer: self.writer.clone(),
         });
         if !fits {
-            let _ = self.writer.send(Request::Write(Arc::downgrade(&piece)));
+            let _ = self.writer.send(SpoolRequest::Write(Arc::downgrade(&piece)));
         }
         piece
     }
@@ -114,17 +114,17 @@ impl Spool {
     }
 }
 
-impl Usage {
-    fn bytes_in(&self, place: &Place) -> &AtomicUsize {
+impl SpoolUsage {
+    fn bytes_in(&self, place: &PiecePlace) -> &AtomicUsize {
         match place {
-            Place::Memory(_) => &self.in_memory,
-            Place::Unwritten(_) => &self.unwritten,
-            Place::Disk { .. } => &self.on_disk,
+            PiecePlace::Memory(_) => &self.in_memory,
+            PiecePlace::Unwritten(_) => &self.unwritten,
+            PiecePlace::Disk { .. } => &self.on_disk,
         }
     }
 }
 
-impl Piece {
+impl OutputPiece {
     pub(crate) fn len(&self) -> usize {
         self.len
     }
@@ -132,35 +132,35 @@ impl Piece {
     /// Its bytes, unless they are on disk.
     pub(crate) fn in_memory(&self) -> Option<Bytes> {
         match &*lock(&self.place) {
-            Place::Memory(bytes) | Place::Unwritten(bytes) => Some(bytes.clone()),
-            Place::Disk { .. } => None,
+            PiecePlace::Memory(bytes) | PiecePlace::Unwritten(bytes) => Some(bytes.clone()),
+            PiecePlace::Disk { .. } => None,
         }
     }
 
     pub(crate) fn read_at(&self, buffer: &mut [u8], offset: usize) -> io::Result<()> {
         let place = lock(&self.place).clone();
         match place {
-            Place::Memory(bytes) | Place::Unwritten(bytes) => {
+            PiecePlace::Memory(bytes) | PiecePlace::Unwritten(bytes) => {
                 buffer.copy_from_slice(&bytes[offset..][..buffer.len()]);
                 Ok(())
             }
-            Place::Disk { file, start } => file.read_exact_at(buffer, start + offset as u64),
+            PiecePlace::Disk { file, start } => file.read_exact_at(buffer, start + offset as u64),
         }
     }
 
-    fn move_to(&self, new: Place) {
+    fn move_to(&self, new: PiecePlace) {
         self.usage.bytes_in(&new).fetch_add(self.len, Ordering::Relaxed);
         let old = std::mem::replace(&mut *lock(&self.place), new);
         self.usage.bytes_in(&old).fetch_sub(self.len, Ordering::Relaxed);
     }
 }
 
-impl Drop for Piece {
+impl Drop for OutputPiece {
     fn drop(&mut self) {
-        let place = std::mem::replace(&mut *lock(&self.place), Place::Memory(Bytes::new()));
+        let place = std::mem::replace(&mut *lock(&self.place), PiecePlace::Memory(Bytes::new()));
         self.usage.bytes_in(&place).fetch_sub(self.len, Ordering::Relaxed);
-        if let Place::Disk { file, start } = place {
-            let _ = self.writer.send(Request::Free { file, start, len: self.len as u64 });
+        if let PiecePlace::Disk { file, start } = place {
+            let _ = self.writer.send(SpoolRequest::Free { file, start, len: self.len as u64 });
         }
     }
 }

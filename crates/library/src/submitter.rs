@@ -7,8 +7,8 @@ use spadger_client::{Spec, Terms};
 use spadger_jobs::Capacity;
 use spadger_wire::Work;
 
-use crate::connection::Connection;
-use crate::exchange::{Request, Submission, input_bytes_of};
+use crate::connection::ClientCore;
+use crate::exchange::{JobRequest, Submission, input_bytes_of};
 use crate::live::LiveSender;
 use crate::mailbox::Mailbox;
 use crate::promise::Broken;
@@ -17,7 +17,7 @@ use crate::{Job, Outcome, Promise, Status, Task};
 
 #[derive(Debug)]
 pub(crate) struct Submitter {
-    pub(crate) connection: Arc<Connection>,
+    pub(crate) connection: Arc<ClientCore>,
     pub(crate) mailbox: Arc<Mailbox>,
     job: Job,
     terms: Result<Arc<Terms>, String>,
@@ -47,7 +47,7 @@ impl Consignment {
 
 impl Submitter {
     pub(crate) fn new(
-        connection: Arc<Connection>,
+        connection: Arc<ClientCore>,
         job: Job,
         most_tasks: Option<u32>,
         live: Option<LiveSender>,
@@ -119,7 +119,7 @@ impl Submitter {
             self.mailbox.deliver(&mut refused, 0);
         }
         for submission in submissions.into_iter().chain(self.plain(plain)) {
-            self.request(Request::Submit(submission));
+            self.request(JobRequest::Submit(submission));
         }
         held.into_iter().for_each(|(index, task)| self.hold(index, task));
         // A cancel that raced with these tasks may have gone ahead of them.
@@ -132,7 +132,7 @@ impl Submitter {
     pub(crate) fn cancel(self: &Arc<Self>, index: Option<u64>) {
         let has_held = self.mailbox.lock().has_held;
         let Some(errands) = has_held.then(|| self.connection.errands().ok()).flatten() else {
-            return self.request(Request::Cancel(index));
+            return self.request(JobRequest::Cancel(index));
         };
         // On that thread, a task is either still held or has been submitted, and never between.
         let this = Arc::clone(self);
@@ -140,7 +140,7 @@ impl Submitter {
             let indices: RangeInclusive<u64> = index.map_or(0..=u64::MAX, |index| index..=index);
             let held = this.mailbox.lock().engine.dependencies.remove(indices);
             this.end_unsent(held, Status::Cancelled, None);
-            this.request(Request::Cancel(index));
+            this.request(JobRequest::Cancel(index));
         }));
     }
 
@@ -208,7 +208,7 @@ impl Submitter {
         })
     }
 
-    fn request(&self, request: Request) {
+    fn request(&self, request: JobRequest) {
         self.connection.exchange.request(&self.mailbox, request);
     }
 }

@@ -8,7 +8,7 @@ use spadger_core::{NodeId, Rng, Span, Time};
 use spadger_machine::Peer;
 use spadger_wire::limits;
 
-use crate::Command;
+use crate::TransportCommand;
 
 /// The first wait before dialling again. It doubles with each failure, up to `SLOWEST_RETRY`.
 const QUICKEST_RETRY: Span = Span::millis(20);
@@ -47,7 +47,7 @@ enum Lookup {
 
 #[derive(Debug)]
 struct Address {
-    state: State,
+    state: DialState,
     /// Whether it is connected, and has stopped answering. Its name may lead elsewhere by now.
     is_silent: bool,
     failures: u32,
@@ -55,7 +55,7 @@ struct Address {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum State {
+enum DialState {
     Resting {
         until: Time,
     },
@@ -107,8 +107,8 @@ impl AddressBook {
         let mut stale = None;
         for address in self.add(name, now + REMEMBER_FOR) {
             match self.addresses.get_mut(&address).map(|known| &mut known.state) {
-                Some(State::Resting { until }) => *until = now,
-                Some(State::Connected { id: other, peer, .. }) if *other != id => {
+                Some(DialState::Resting { until }) => *until = now,
+                Some(DialState::Connected { id: other, peer, .. }) if *other != id => {
                     stale = Some(*peer)
                 }
                 _ => {}
@@ -149,11 +149,11 @@ impl AddressBook {
     }
 
     pub(crate) fn connected(&mut self, now: Time, address: SocketAddr, id: NodeId, peer: Peer) {
-        self.set(address, State::Connected { id, peer, since: now });
+        self.set(address, DialState::Connected { id, peer, since: now });
     }
 
     pub(crate) fn alias(&mut self, address: SocketAddr, id: NodeId) {
-        self.set(address, State::Alias(id));
+        self.set(address, DialState::Alias(id));
     }
 
     pub(crate) fn set_silent(&mut self, address: SocketAddr, is_silent: bool) {
@@ -163,7 +163,7 @@ impl AddressBook {
         }
     }
 
-    fn set(&mut self, address: SocketAddr, state: State) {
+    fn set(&mut self, address: SocketAddr, state: DialState) {
         if let Some(known) = self.addresses.get_mut(&address) {
             known.state = state;
             known.error = None;
@@ -180,22 +180,22 @@ impl AddressBook {
     ) -> bool {
         let Some(known) = self.addresses.get_mut(&address) else { return false };
         let ended = match known.state {
-            State::Alias(_) => return false,
-            State::Connected { id, since, .. } => Some((id, now - since)),
-            State::Dialling | State::Resting { .. } => None,
+            DialState::Alias(_) => return false,
+            DialState::Connected { id, since, .. } => Some((id, now - since)),
+            DialState::Dialling | DialState::Resting { .. } => None,
         };
         known.failures =
             if ended.is_some_and(|(_, lasted)| lasted >= STEADY) { 0 } else { known.failures + 1 };
         let longest = (QUICKEST_RETRY * (1 << known.failures.min(16))).min(SLOWEST_RETRY);
         let resting =
-            State::Resting { until: now + Span(rng.random_range(longest.0 / 2..=longest.0)) };
+            DialState::Resting { until: now + Span(rng.random_range(longest.0 / 2..=longest.0)) };
         known.state = resting;
         known.is_silent = false;
         let news = known.error.replace(cause.to_owned()).is_none_or(|last| last != cause);
 
         if let Some((id, _)) = ended {
             let aliases =
-                self.addresses.values_mut().filter(|other| other.state == State::Alias(id));
+                self.addresses.values_mut().filter(|other| other.state == DialState::Alias(id));
             aliases.for_each(|other| other.state = resting);
             for name in self.names.values_mut().filter(|name| name.addresses.contains(&address)) {
                 name.forget_at = name.forget_at.max(now + REMEMBER_FOR);
@@ -206,7 +206,11 @@ impl AddressBook {
     }
 
     /// Looks up the names that are due, and returns the addresses to dial.
-    pub(crate) fn advance(&mut self, now: Time, commands: &mut Vec<Command>) -> Vec<SocketAddr> {
+    pub(crate) fn advance(
+        &mut self,
+        now: Time,
+        commands: &mut Vec<TransportCommand>,
+    ) -> Vec<SocketAddr> {
         if self.due.take_if(|due| *due <= now).is_none() {
             return Vec::new();
         }
@@ -223,12 +227,12 @@ impl AddressBook {
                 Lookup::Done(at) if now < at + interval => wake_at(at + interval),
                 Lookup::Wanted | Lookup::Done(_) => {
                     name.lookup = Lookup::Underway;
-                    commands.push(Command::Resolve(text.clone()));
+                    commands.push(TransportCommand::Resolve(text.clone()));
                 }
             }
             for &address in &name.addresses {
                 let new = Address {
-                    state: State::Resting { until: now },
+                    state: DialState::Resting { until: now },
                     is_silent: false,
                     failures: 0,
                     error: None,
@@ -240,9 +244,9 @@ impl AddressBook {
         let mut dials = Vec::new();
         for (&address, known) in &mut self.addresses {
             match known.state {
-                State::Resting { until } if until > now => wake_at(until),
-                State::Resting { .. } => {
-                    known.state = State::Dialling;
+                DialState::Resting { until } if until > now => wake_at(until),
+                DialState::Resting { .. } => {
+                    known.state = DialState::Dialling;
                     dials.push(address);
                 }
                 _ => {}
@@ -253,7 +257,7 @@ impl AddressBook {
 
     /// Drops what is long gone. A node that is cut off keeps everything: any of it may be the way back.
     fn forget(&mut self, now: Time) {
-        if self.addresses.values().any(|known| matches!(known.state, State::Connected { .. })) {
+        if self.addresses.values().any(|known| matches!(known.state, DialState::Connected { .. })) {
             let reached = |name: &Name| {
                 name.addresses.iter().any(|address| answers(&self.addresses, address))
             };
@@ -262,7 +266,7 @@ impl AddressBook {
         let named: std::collections::BTreeSet<_> =
             self.names.values().flat_map(|name| &name.addresses).collect();
         self.addresses.retain(|address, known| {
-            named.contains(address) || !matches!(known.state, State::Resting { .. })
+            named.contains(address) || !matches!(known.state, DialState::Resting { .. })
         });
     }
 
@@ -283,7 +287,7 @@ impl AddressBook {
 }
 
 fn answers(addresses: &BTreeMap<SocketAddr, Address>, address: &SocketAddr) -> bool {
-    addresses
-        .get(address)
-        .is_some_and(|known| matches!(known.state, State::Connected { .. } | State::Alias(_)))
+    addresses.get(address).is_some_and(|known| {
+        matches!(known.state, DialState::Connected { .. } | DialState::Alias(_))
+    })
 }

@@ -28,12 +28,13 @@ impl Timeouts {
     /// worker never ends a connection whose tasks the scheduler would still have waited for.
     const WORKERS_MARGIN: Span = Span::secs(5);
     /// For a client, before no more of its tasks are granted, and before they are orphaned.
-    const CLIENT: Limits = Limits { silent_after: Span::millis(500), gone_after: Span::secs(10) };
+    const CLIENT: SilenceLimits =
+        SilenceLimits { silent_after: Span::millis(500), gone_after: Span::secs(10) };
 }
 
 /// How long one peer may owe an answer.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Limits {
+pub(crate) struct SilenceLimits {
     /// Until its machine is told that it is silent.
     pub(crate) silent_after: Span,
     /// Until its connection is closed.
@@ -42,14 +43,14 @@ pub(crate) struct Limits {
 
 /// What is known of the link to a peer.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Link<'a> {
+pub(crate) struct LinkQuality<'a> {
     pub(crate) peer: &'a Role,
     pub(crate) round_trip: Span,
     /// The peer's own [`Timeouts::lost_after`], if it is a scheduler.
     pub(crate) its_lost_after: Span,
 }
 
-impl Limits {
+impl SilenceLimits {
     /// For a peer that is given up on as soon as it is silent.
     pub(crate) fn single(limit: Span) -> Self {
         Self { silent_after: limit, gone_after: limit }
@@ -83,24 +84,24 @@ impl FailureDetector {
     }
 
     /// How long a node in `own` role waits for a peer, while it has so many `peers` in all.
-    pub(crate) fn limits(&self, own: &Role, peers: usize, link: Link<'_>) -> Limits {
-        let Limits { silent_after, gone_after } = match (own, link.peer) {
-            (Role::Client(_), _) if peers > 1 => Limits::single(
+    pub(crate) fn limits(&self, own: &Role, peers: usize, link: LinkQuality<'_>) -> SilenceLimits {
+        let SilenceLimits { silent_after, gone_after } = match (own, link.peer) {
+            (Role::Client(_), _) if peers > 1 => SilenceLimits::single(
                 (self.timeouts.failover * self.stretch).min(Timeouts::SOLE_SCHEDULER),
             ),
-            (Role::Worker(_), _) => Limits {
+            (Role::Worker(_), _) => SilenceLimits {
                 silent_after: Timeouts::SOLE_SCHEDULER,
                 gone_after: link.its_lost_after + Timeouts::WORKERS_MARGIN,
             },
-            (_, Role::Worker(_)) => Limits {
+            (_, Role::Worker(_)) => SilenceLimits {
                 silent_after: self.timeouts.worker * self.stretch,
                 gone_after: self.lost_after(),
             },
             (_, Role::Client(_)) => Timeouts::CLIENT,
-            (_, Role::Scheduler { .. }) => Limits::single(Timeouts::SOLE_SCHEDULER),
+            (_, Role::Scheduler { .. }) => SilenceLimits::single(Timeouts::SOLE_SCHEDULER),
         };
         let slack = link.round_trip * 4;
-        Limits {
+        SilenceLimits {
             silent_after: silent_after + slack,
             gone_after: gone_after.max(silent_after) + slack,
         }

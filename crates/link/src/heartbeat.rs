@@ -2,7 +2,7 @@
 
 use spadger_core::{Span, Time};
 
-use crate::detector::Limits;
+use crate::detector::SilenceLimits;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Heartbeat {
@@ -14,7 +14,7 @@ pub(crate) struct Heartbeat {
 
 /// What to do about a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum Prognosis {
     Wait { until: Time },
     Ping { next: Time },
     GiveUp,
@@ -57,9 +57,9 @@ impl Heartbeat {
     }
 
     /// Judges the peer. While it owes no answer, it is pinged after `quiet` without a sign.
-    pub(crate) fn check(&mut self, now: Time, limits: Limits, quiet: Span) -> Verdict {
+    pub(crate) fn check(&mut self, now: Time, limits: SilenceLimits, quiet: Span) -> Prognosis {
         if self.has_owed_for(now, limits.gone_after) {
-            return Verdict::GiveUp;
+            return Prognosis::GiveUp;
         }
         let interval = limits.silent_after / Self::PINGS;
         let (ping_at, next_limit) = match self.unanswered_since {
@@ -70,9 +70,9 @@ impl Heartbeat {
             None => (self.heard + quiet, Time::NEVER),
         };
         if now < ping_at {
-            return Verdict::Wait { until: ping_at.min(next_limit) };
+            return Prognosis::Wait { until: ping_at.min(next_limit) };
         }
         self.await_answer(now);
-        Verdict::Ping { next: (now + interval.min(quiet)).min(next_limit) }
+        Prognosis::Ping { next: (now + interval.min(quiet)).min(next_limit) }
     }
 }

@@ -25,7 +25,7 @@ pub const GOODBYE: &str = "it has shut down";
 
 /// A node's identity and its way into the fleet.
 #[derive(Clone, Debug)]
-pub struct Config {
+pub struct LinkConfig {
     /// How it introduces itself.
     pub hello: Hello,
     /// Schedulers to start from, each as `host:port`.
@@ -36,7 +36,7 @@ pub struct Config {
 
 /// What the transport reports.
 #[derive(Debug)]
-pub enum Event<'a> {
+pub enum TransportEvent<'a> {
     /// The peer has proved that it holds this tenant's key.
     Opened(Peer, Tenant),
     /// Something has become of the peer's key. If it is refused, the node closes the connection.
@@ -47,7 +47,7 @@ pub enum Event<'a> {
     Received(Peer, Channel, &'a [u8]),
     /// The connection is gone or could not be made, for this reason.
     Closed(Peer, String),
-    /// The answer to [`Command::Resolve`].
+    /// The answer to [`TransportCommand::Resolve`].
     Resolved(String, Result<Vec<SocketAddr>, String>),
     /// How many datagrams the node has sent and received so far.
     Packets(u64),
@@ -55,7 +55,7 @@ pub enum Event<'a> {
 
 /// What the transport is to do.
 #[derive(Debug, PartialEq)]
-pub enum Command {
+pub enum TransportCommand {
     /// Looks up a `host:port`.
     Resolve(String),
     /// Opens a connection, and calls it `Peer`.

@@ -19,7 +19,7 @@ use crate::addresses::AddressBook;
 use crate::detector::FailureDetector;
 use crate::heartbeat::Heartbeat;
 use crate::inbox::Inbox;
-use crate::{Command, Config, Event, GOODBYE, Unreachable};
+use crate::{GOODBYE, LinkConfig, TransportCommand, TransportEvent, Unreachable};
 
 /// Why a connection is closed when a machine is done with it.
 const HUNG_UP: &str = "no longer needed";
@@ -35,31 +35,31 @@ pub struct Node<M> {
     machine: M,
     hello: Hello,
 
-    connections: Slab<Connection>,
+    connections: Slab<PeerConnection>,
     /// Connections that have been given frames to send during this turn.
     sending: Vec<Peer>,
     /// Connections that closed this turn. Their numbers are kept until its commands are out.
     closed: Vec<Peer>,
-    up: BTreeMap<Identity, Peer>,
+    up: BTreeMap<PeerIdentity, Peer>,
     addresses: AddressBook,
     detector: FailureDetector,
     check_at: Option<Time>,
     announce_at: Option<Time>,
     announced_keep_alive: Span,
     out: Outbox,
-    commands: Vec<Command>,
+    commands: Vec<TransportCommand>,
     rng: Rng,
 }
 
 /// What no two peers that are up share. Two schedulers have a connection each way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Identity {
+struct PeerIdentity {
     side: Side,
     tenant: TenantId,
     id: NodeId,
 }
 
-impl Identity {
+impl PeerIdentity {
     fn of(side: Side, tenant: &Tenant, hello: &Hello) -> Self {
         // Schedulers know a worker by its id alone, whichever kind of key it has.
         let is_worker = matches!(hello.role, Role::Worker(_));
@@ -75,7 +75,7 @@ enum Side {
 }
 
 #[derive(Debug)]
-struct Connection {
+struct PeerConnection {
     side: Side,
     remote: SocketAddr,
     stage: Stage,
@@ -106,7 +106,7 @@ enum Stage {
 
 impl<M: Machine> Node<M> {
     /// A node that dials its seeds on its first turn.
-    pub fn new(config: Config, machine: M, rng: Rng) -> Self {
+    pub fn new(config: LinkConfig, machine: M, rng: Rng) -> Self {
         Self {
             machine,
             hello: config.hello,
@@ -188,26 +188,26 @@ impl<M: Machine> Node<M> {
     }
 
     /// Takes one event.
-    pub fn handle(&mut self, now: Time, event: Event<'_>) {
+    pub fn handle(&mut self, now: Time, event: TransportEvent<'_>) {
         self.notice_freeze(now);
         match event {
-            Event::Received(peer, channel, bytes) => {
+            TransportEvent::Received(peer, channel, bytes) => {
                 self.connection(peer).inbox.decoder.feed(channel, bytes);
                 if let Err(cause) = self.read_frames(now, peer) {
                     self.close(now, peer, cause);
                 }
             }
-            Event::Heard(peer, round_trip) => self.hear(now, peer, round_trip),
-            Event::Opened(peer, tenant) => self.send_version(now, peer, tenant),
-            Event::Key(peer, change) => self.change_key(now, peer, change),
-            Event::Closed(peer, cause) => self.forget(now, peer, &cause),
-            Event::Resolved(name, result) => self.addresses.resolved(now, &name, result),
-            Event::Packets(packets) => self.notify(now, Input::Packets(packets)),
+            TransportEvent::Heard(peer, round_trip) => self.hear(now, peer, round_trip),
+            TransportEvent::Opened(peer, tenant) => self.send_version(now, peer, tenant),
+            TransportEvent::Key(peer, change) => self.change_key(now, peer, change),
+            TransportEvent::Closed(peer, cause) => self.forget(now, peer, &cause),
+            TransportEvent::Resolved(name, result) => self.addresses.resolved(now, &name, result),
+            TransportEvent::Packets(packets) => self.notify(now, Input::Packets(packets)),
         }
     }
 
     /// Ends a turn, and returns its commands. They must be carried out before the next event.
-    pub fn advance(&mut self, now: Time) -> std::vec::Drain<'_, Command> {
+    pub fn advance(&mut self, now: Time) -> std::vec::Drain<'_, TransportCommand> {
         if let Some(due) = self.check_at.take_if(|due| *due <= now) {
             self.check(now, now - due);
         }
@@ -215,7 +215,7 @@ impl<M: Machine> Node<M> {
         self.carry_out(now);
         for address in self.addresses.advance(now, &mut self.commands) {
             let peer = self.open(now, Side::Dialled, address);
-            self.commands.push(Command::Dial(peer, address));
+            self.commands.push(TransportCommand::Dial(peer, address));
         }
         if self.announce_at.is_some_and(|due| due <= now) {
             self.announce(now);
@@ -242,7 +242,7 @@ impl<M: Machine> Node<M> {
             assert!(connection.encoder.is_empty(), "a turn left frames unsent");
             assert!(self.check_at.is_some(), "a connection has no one watching it");
             if let Stage::Up(tenant, hello) = &connection.stage {
-                let identity = Identity::of(connection.side, tenant, hello);
+                let identity = PeerIdentity::of(connection.side, tenant, hello);
                 assert_eq!(self.up.get(&identity), Some(&Peer(index as u32)));
                 up += 1;
             }
@@ -252,13 +252,13 @@ impl<M: Machine> Node<M> {
     }
 
     #[inline]
-    fn connection(&mut self, peer: Peer) -> &mut Connection {
+    fn connection(&mut self, peer: Peer) -> &mut PeerConnection {
         &mut self.connections[peer.0 as usize]
     }
 
     fn open(&mut self, now: Time, side: Side, remote: SocketAddr) -> Peer {
         self.check_by(now + DIAL_WITHIN);
-        let index = self.connections.insert(Connection {
+        let index = self.connections.insert(PeerConnection {
             side,
             remote,
             stage: Stage::Opening { answered: false },
@@ -393,13 +393,13 @@ impl<M: Machine> Node<M> {
         }
         connection.flush(peer, &mut self.commands);
         self.forget(now, peer, &cause);
-        self.commands.push(Command::Close(peer, cause));
+        self.commands.push(TransportCommand::Close(peer, cause));
     }
 
     /// Takes a connection down, unless it is down already.
     fn forget(&mut self, now: Time, peer: Peer, cause: &str) {
         let connection = self.connection(peer);
-        let Connection { side, remote, .. } = *connection;
+        let PeerConnection { side, remote, .. } = *connection;
         let stage = std::mem::replace(&mut connection.stage, Stage::Closed);
         if let Stage::Closed = stage {
             return;
@@ -413,7 +413,7 @@ impl<M: Machine> Node<M> {
             }
         }
         if let Stage::Up(tenant, hello) = stage {
-            self.up.remove(&Identity::of(side, &tenant, &hello));
+            self.up.remove(&PeerIdentity::of(side, &tenant, &hello));
             match &hello.role {
                 Role::Scheduler { .. } => self.membership_changed(now),
                 Role::Worker(profile) => tracing::info!("worker {:?} left: {cause}", profile.name),
@@ -427,7 +427,7 @@ impl<M: Machine> Node<M> {
     }
 }
 
-impl Connection {
+impl PeerConnection {
     /// The peer's greeting, while it is up.
     fn hello(&self) -> Option<&Hello> {
         match &self.stage {
@@ -437,10 +437,10 @@ impl Connection {
     }
 
     /// Hands what has been encoded to the transport.
-    fn flush(&mut self, peer: Peer, commands: &mut Vec<Command>) {
+    fn flush(&mut self, peer: Peer, commands: &mut Vec<TransportCommand>) {
         for channel in Channel::ALL {
             if let Some(bytes) = self.encoder.take(channel) {
-                commands.push(Command::Send(peer, channel, bytes));
+                commands.push(TransportCommand::Send(peer, channel, bytes));
             }
         }
     }

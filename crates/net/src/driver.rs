@@ -6,14 +6,14 @@ use std::ops::ControlFlow;
 use std::task::{Context, Poll, Waker};
 
 use spadger_core::{Rng, Time, earliest, seeded};
-use spadger_link::{Config, Node};
+use spadger_link::{LinkConfig, Node};
 use spadger_machine::Machine;
 use spadger_os::{clock, entropy};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::EventLoops;
 use crate::timer::Timer;
-use crate::transport::{Ended, GOODBYE_WITHIN, Listener, Network, Transport};
+use crate::transport::{EndedNode, GOODBYE_WITHIN, Listener, Network, Transport};
 
 /// Where a node lives, and who it is.
 #[derive(Debug)]
@@ -23,7 +23,7 @@ pub struct NodeOptions {
     /// The socket that it listens on, if it is a scheduler.
     pub listener: Option<Listener>,
     /// Its identity, seeds and timeouts.
-    pub link: Config,
+    pub link: LinkConfig,
 }
 
 /// What a machine is built from.
@@ -39,15 +39,15 @@ pub struct Host {
 
 /// A running node. Dropping the last of its handles closes its connections and ends it.
 #[derive(Debug)]
-pub struct Handle<M>(mpsc::UnboundedSender<Request<M>>);
+pub struct Handle<M>(mpsc::UnboundedSender<DriverRequest<M>>);
 
-type Call<M> = Box<dyn FnOnce(&mut Node<M>, Time) + Send>;
+type NodeCall<M> = Box<dyn FnOnce(&mut Node<M>, Time) + Send>;
 /// Called after every turn, until it returns true.
-type Watch<M> = Box<dyn FnMut(&mut Node<M>) -> bool + Send>;
+type NodeWatch<M> = Box<dyn FnMut(&mut Node<M>) -> bool + Send>;
 
-enum Request<M> {
-    Call(Call<M>),
-    Watch(Watch<M>),
+enum DriverRequest<M> {
+    Call(NodeCall<M>),
+    Watch(NodeWatch<M>),
     ReviewKeys,
     Drain,
     Stop(Manner),
@@ -59,7 +59,7 @@ enum Manner {
     Vanish,
 }
 
-enum Step {
+enum DriverStep {
     Again,
     Stop(Manner),
 }
@@ -68,8 +68,8 @@ struct Driver<M> {
     node: Node<M>,
     transport: Transport,
     timer: Timer,
-    requests: mpsc::UnboundedReceiver<Request<M>>,
-    watches: Vec<Watch<M>>,
+    requests: mpsc::UnboundedReceiver<DriverRequest<M>>,
+    watches: Vec<NodeWatch<M>>,
 }
 
 impl EventLoops {
@@ -88,7 +88,7 @@ impl EventLoops {
                 while changes.changed().await.is_ok()
                     && let Some(node) = node.upgrade()
                 {
-                    Handle(node).request(Request::ReviewKeys);
+                    Handle(node).request(DriverRequest::ReviewKeys);
                 }
             });
             let (transport, timer) =
@@ -116,9 +116,9 @@ impl<M: Machine> Driver<M> {
         loop {
             match poll_fn(|cx| self.turn(cx)).await {
                 // This lets the loop poll its sockets, and its other nodes run, before the next turn.
-                Step::Again => tokio::task::yield_now().await,
-                Step::Stop(Manner::SayGoodbye) => return self.say_goodbye().await,
-                Step::Stop(Manner::Vanish) => return,
+                DriverStep::Again => tokio::task::yield_now().await,
+                DriverStep::Stop(Manner::SayGoodbye) => return self.say_goodbye().await,
+                DriverStep::Stop(Manner::Vanish) => return,
             }
         }
     }
@@ -134,7 +134,7 @@ impl<M: Machine> Driver<M> {
         let mut turn = |cx: &mut Context<'_>| {
             let more_input = transport.receive(cx);
             let now = clock::now();
-            transport.deliver(now, &mut Ended, cx);
+            transport.deliver(now, &mut EndedNode, cx);
             transport.transmit(now);
             if transport.is_finished() || now >= give_up_at {
                 return Poll::Ready(ControlFlow::Break(()));
@@ -151,21 +151,23 @@ impl<M: Machine> Driver<M> {
     }
 
     /// One turn, whatever woke the task. It is pending once there is nothing more to do for now.
-    fn turn(&mut self, cx: &mut Context<'_>) -> Poll<Step> {
+    fn turn(&mut self, cx: &mut Context<'_>) -> Poll<DriverStep> {
         let more_input = self.transport.receive(cx);
         // Read after the sockets, so that nothing seems to arrive before it was sent.
         let now = clock::now();
         self.transport.deliver(now, &mut self.node, cx);
         let mut is_stopping = false;
         while !is_stopping && let Poll::Ready(request) = self.requests.poll_recv(cx) {
-            match request.unwrap_or(Request::Stop(Manner::SayGoodbye)) {
-                Request::Call(call) => call(&mut self.node, now),
-                Request::Watch(watch) => self.watches.push(watch),
-                Request::ReviewKeys => self.transport.review_keys(now),
-                Request::Drain => self.node.drain(now),
+            match request.unwrap_or(DriverRequest::Stop(Manner::SayGoodbye)) {
+                DriverRequest::Call(call) => call(&mut self.node, now),
+                DriverRequest::Watch(watch) => self.watches.push(watch),
+                DriverRequest::ReviewKeys => self.transport.review_keys(now),
+                DriverRequest::Drain => self.node.drain(now),
                 // The turn goes on, so that what the node has said in it precedes the goodbye.
-                Request::Stop(Manner::SayGoodbye) => is_stopping = true,
-                Request::Stop(Manner::Vanish) => return Poll::Ready(Step::Stop(Manner::Vanish)),
+                DriverRequest::Stop(Manner::SayGoodbye) => is_stopping = true,
+                DriverRequest::Stop(Manner::Vanish) => {
+                    return Poll::Ready(DriverStep::Stop(Manner::Vanish));
+                }
             }
         }
         self.node.advance(now).for_each(|command| self.transport.execute(now, command));
@@ -173,11 +175,11 @@ impl<M: Machine> Driver<M> {
         self.watches.retain_mut(|watch| !watch(&mut self.node));
 
         if is_stopping || self.node.machine().is_drained() {
-            return Poll::Ready(Step::Stop(Manner::SayGoodbye));
+            return Poll::Ready(DriverStep::Stop(Manner::SayGoodbye));
         }
         let deadline =
             earliest(self.node.deadline(), self.transport.deadline()).unwrap_or(Time::NEVER);
-        wait(&mut self.timer, more_input, deadline, cx).map(|()| Step::Again)
+        wait(&mut self.timer, more_input, deadline, cx).map(|()| DriverStep::Again)
     }
 }
 
@@ -205,7 +207,9 @@ impl<M> Handle<M> {
         visit: impl FnOnce(&mut Node<M>, Time) -> R + Send + 'static,
     ) -> Option<R> {
         let (reply, result) = oneshot::channel();
-        self.request(Request::Call(Box::new(move |node, now| drop(reply.send(visit(node, now))))));
+        self.request(DriverRequest::Call(Box::new(move |node, now| {
+            drop(reply.send(visit(node, now)))
+        })));
         result.await.ok()
     }
 
@@ -219,25 +223,25 @@ impl<M> Handle<M> {
         let watch = move |node: &mut _| {
             reply.is_closed() || look(node).map(|found| reply.try_send(found)).is_some()
         };
-        self.request(Request::Watch(Box::new(watch)));
+        self.request(DriverRequest::Watch(Box::new(watch)));
         async move { result.recv().await }
     }
 
     /// Lets the node finish its work, and waits until it has ended.
     pub async fn drain(&self) {
-        self.request(Request::Drain);
+        self.request(DriverRequest::Drain);
         self.ended().await;
     }
 
     /// Closes the node's connections, and waits until it has ended.
     pub async fn stop(&self) {
-        self.request(Request::Stop(Manner::SayGoodbye));
+        self.request(DriverRequest::Stop(Manner::SayGoodbye));
         self.ended().await;
     }
 
     /// Ends the node without a word to its peers, as a crash would.
     pub async fn kill(&self) {
-        self.request(Request::Stop(Manner::Vanish));
+        self.request(DriverRequest::Stop(Manner::Vanish));
         self.ended().await;
     }
 
@@ -246,7 +250,7 @@ impl<M> Handle<M> {
         self.0.closed().await;
     }
 
-    fn request(&self, request: Request<M>) {
+    fn request(&self, request: DriverRequest<M>) {
         // A node that has ended needs no telling.
         let _ = self.0.send(request);
     }

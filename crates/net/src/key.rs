@@ -38,9 +38,9 @@ const FLEET_SUBJECT: &str = "Spadger fleet";
 const MOST_FLEET_KEYS: usize = 4;
 
 /// One or more fleet keys, a submit-only key, or a worker key.
-pub struct Key(Kind);
+pub struct Key(KeyKind);
 
-enum Kind {
+enum KeyKind {
     /// The oldest is first. There is at least one.
     Fleet(Vec<KeyPair>),
     Issued(Box<Issued>),
@@ -86,14 +86,14 @@ pub enum KeyError {
 impl Key {
     /// A new fleet's key.
     pub fn generate() -> Result<Self, KeyError> {
-        Ok(Self(Kind::Fleet(vec![new_pair()?])))
+        Ok(Self(KeyKind::Fleet(vec![new_pair()?])))
     }
 
     /// Whose key it is.
     pub fn tenant(&self) -> Tenant {
         match &self.0 {
-            Kind::Fleet(_) => Tenant::fleet(),
-            Kind::Issued(issued) => issued.holder.tenant.clone(),
+            KeyKind::Fleet(_) => Tenant::fleet(),
+            KeyKind::Issued(issued) => issued.holder.tenant.clone(),
         }
     }
 
@@ -134,13 +134,13 @@ impl Key {
         let holder = Holder::of(&certificate)
             .ok_or(KeyError::BadTenant("a weight is from 1 to 1,000,000"))?;
         let authority = authority.self_signed(newest)?.into();
-        Ok(Self(Kind::Issued(Box::new(Issued { pair, holder, certificate, authority }))))
+        Ok(Self(KeyKind::Issued(Box::new(Issued { pair, holder, certificate, authority }))))
     }
 
     pub(crate) fn credentials(&self) -> Result<Credentials, KeyError> {
         match &self.0 {
-            Kind::Fleet(fleet) => fleet_credentials(fleet),
-            Kind::Issued(issued) => {
+            KeyKind::Fleet(fleet) => fleet_credentials(fleet),
+            KeyKind::Issued(issued) => {
                 if let Some(at) = issued.holder.expires.filter(|_| issued.holder.has_expired()) {
                     return Err(KeyError::Expired(at));
                 }
@@ -159,7 +159,7 @@ impl Key {
     /// The private keys, then for an issued key its certificate and the fleet's.
     pub fn to_pem(&self) -> String {
         let mut text: String = self.pairs().iter().map(KeyPair::serialize_pem).collect();
-        if let Kind::Issued(issued) = &self.0 {
+        if let KeyKind::Issued(issued) = &self.0 {
             let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
             for der in [&issued.certificate, &issued.authority] {
                 text += &pem::encode_config(&pem::Pem::new("CERTIFICATE", der.to_vec()), unix);
@@ -177,19 +177,21 @@ impl Key {
         let certificates: Vec<_> =
             CertificateDer::pem_slice_iter(text).collect::<Result<_, _>>().ok()?;
         if certificates.is_empty() {
-            return (1..=MOST_FLEET_KEYS).contains(&pairs.len()).then(|| Self(Kind::Fleet(pairs)));
+            return (1..=MOST_FLEET_KEYS)
+                .contains(&pairs.len())
+                .then(|| Self(KeyKind::Fleet(pairs)));
         }
         let [pair] = pairs.try_into().ok()?;
         let [certificate, authority] = certificates.try_into().ok()?;
         // A holder of the fleet key makes its certificate anew at each start.
         let holder = Holder::of(&certificate).filter(|holder| holder.tenant.key.is_some())?;
-        Some(Self(Kind::Issued(Box::new(Issued { pair, holder, certificate, authority }))))
+        Some(Self(KeyKind::Issued(Box::new(Issued { pair, holder, certificate, authority }))))
     }
 
     fn pairs(&self) -> &[KeyPair] {
         match &self.0 {
-            Kind::Fleet(pairs) => pairs,
-            Kind::Issued(issued) => std::slice::from_ref(&issued.pair),
+            KeyKind::Fleet(pairs) => pairs,
+            KeyKind::Issued(issued) => std::slice::from_ref(&issued.pair),
         }
     }
 }
@@ -198,9 +200,9 @@ impl Key {
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Holder { tenant, expires } = match &self.0 {
-            Kind::Fleet(pairs) if pairs.len() == 1 => return f.write_str("a fleet key"),
-            Kind::Fleet(pairs) => return write!(f, "{} fleet keys", pairs.len()),
-            Kind::Issued(issued) => &issued.holder,
+            KeyKind::Fleet(pairs) if pairs.len() == 1 => return f.write_str("a fleet key"),
+            KeyKind::Fleet(pairs) => return write!(f, "{} fleet keys", pairs.len()),
+            KeyKind::Issued(issued) => &issued.holder,
         };
         let Tenant { weight, max_priority, .. } = tenant;
         let key = tenant.describe_key();

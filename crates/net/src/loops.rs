@@ -7,12 +7,12 @@ use spadger_os::clock;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::LocalSet;
 
-type Errand = Box<dyn FnOnce() + Send>;
+type LoopErrand = Box<dyn FnOnce() + Send>;
 
 /// Some event loops. Dropping the last clone ends them, and every node on them.
 #[derive(Clone, Debug)]
 pub struct EventLoops {
-    errands: Vec<mpsc::UnboundedSender<Errand>>,
+    errands: Vec<mpsc::UnboundedSender<LoopErrand>>,
     /// Nothing is sent on this. Each loop holds a sender until it has ended.
     running: watch::Receiver<()>,
 }
@@ -24,7 +24,7 @@ impl EventLoops {
         let start = |index| {
             let is_running = is_running.clone();
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            let (sender, mut errands) = mpsc::unbounded_channel::<Errand>();
+            let (sender, mut errands) = mpsc::unbounded_channel::<LoopErrand>();
             std::thread::Builder::new().name(format!("loop-{index}")).spawn(move || {
                 LocalSet::new().block_on(&runtime, async {
                     while let Some(errand) = errands.recv().await {

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use bytes::Bytes;
 use quinn::{Connection, ConnectionError, Endpoint, SendStream};
 use spadger_core::{Attachment, NodeId, Span, TaskId, TenantId};
-use spadger_link::{Config, Timeouts};
+use spadger_link::{LinkConfig, Timeouts};
 use spadger_os::entropy;
 use spadger_scheduler::Scheduler;
 use spadger_wire::codec::{Channel, Decoder, Direction, Encoder, Frame, VERSION};
@@ -38,10 +38,10 @@ async fn serve(key: Key) -> Served {
         (EventLoops::start(1).unwrap(), Listener::bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap());
     let (address, timeouts) = (listener.address(), Timeouts::DEFAULT);
     let hello = Hello { id: NodeId(1), role: Role::scheduler(address.to_string()) };
-    let link = Config { hello, seeds: Vec::new(), timeouts };
+    let link = LinkConfig { hello, seeds: Vec::new(), timeouts };
     let options =
         NodeOptions { network: Network::new(&key, true).unwrap(), listener: Some(listener), link };
-    let config = spadger_scheduler::Config {
+    let config = spadger_scheduler::SchedulerConfig {
         worker_timeout: timeouts.worker,
         lost_after: timeouts.lost_after,
     };

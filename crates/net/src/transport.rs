@@ -25,13 +25,13 @@ use std::task::{Context, Poll};
 
 use quinn_proto::{ConnectionHandle, DatagramEvent, Endpoint, Incoming};
 use spadger_core::{Span, Time};
-use spadger_link::{Command, Event, GOODBYE};
+use spadger_link::{GOODBYE, TransportCommand, TransportEvent};
 use spadger_machine::{Peer, PeerMap};
 use spadger_os::clock;
 use tokio::task::JoinSet;
 
-use self::connection::{Connection, MAX_FLUSH, STOPPED_READING};
-pub(crate) use self::link::Ended;
+use self::connection::{MAX_FLUSH, QuicConnection, STOPPED_READING};
+pub(crate) use self::link::EndedNode;
 use self::link::Link;
 pub use self::network::Network;
 use self::socket::{Datagram, Socket};
@@ -63,7 +63,7 @@ pub(crate) struct Transport {
     sockets: Vec<Rc<Socket>>,
     listens: bool,
     /// By [`ConnectionHandle`], whose numbers are as small and dense as peers'.
-    connections: Vec<Option<Box<Connection>>>,
+    connections: Vec<Option<Box<QuicConnection>>>,
     handles: PeerMap<ConnectionHandle>,
     /// Connections that were accepted without a Retry. Some may have ended their handshake since.
     unvalidated: BTreeSet<ConnectionHandle>,
@@ -74,8 +74,8 @@ pub(crate) struct Transport {
     timers: BTreeSet<(Time, ConnectionHandle)>,
     arrived: Vec<(usize, Datagram)>,
     /// Events for the next turn: failures found while carrying out this one's commands.
-    deferred: Vec<Event<'static>>,
-    lookups: JoinSet<Event<'static>>,
+    deferred: Vec<TransportEvent<'static>>,
+    lookups: JoinSet<TransportEvent<'static>>,
     /// Whether a socket or a lookup is new. Only a turn starts to wait on it.
     has_unwatched: bool,
     packets: u64,
@@ -122,7 +122,7 @@ impl Transport {
         }
         if !self.arrived.is_empty() {
             self.packets += self.arrived.len() as u64;
-            node.handle(now, Event::Packets(self.packets));
+            node.handle(now, TransportEvent::Packets(self.packets));
             let mut arrived = std::mem::take(&mut self.arrived);
             arrived
                 .drain(..)
@@ -140,7 +140,7 @@ impl Transport {
                 self.connections[handle.0].as_mut().expect("a touched connection exists");
             if let Some((peer, cause)) = connection.report(now, node) {
                 self.handles.remove(peer);
-                node.handle(now, Event::Closed(peer, cause));
+                node.handle(now, TransportEvent::Closed(peer, cause));
             }
         }
     }
@@ -199,7 +199,7 @@ impl Transport {
                 self.add(
                     peer,
                     handle,
-                    Connection::new(quic, peer, Rc::clone(&self.sockets[0]), vetting),
+                    QuicConnection::new(quic, peer, Rc::clone(&self.sockets[0]), vetting),
                 );
                 if !is_validated {
                     self.unvalidated.insert(handle);
@@ -207,7 +207,7 @@ impl Transport {
                 None
             }
             Err(error) => {
-                node.handle(now, Event::Closed(peer, error.cause.to_string()));
+                node.handle(now, TransportEvent::Closed(peer, error.cause.to_string()));
                 error.response
             }
         }
@@ -223,37 +223,37 @@ impl Transport {
     }
 
     /// Carries out a command. Anything that it queues goes out with [`Transport::transmit`].
-    pub(crate) fn execute(&mut self, now: Time, command: Command) {
+    pub(crate) fn execute(&mut self, now: Time, command: TransportCommand) {
         match command {
-            Command::Send(peer, channel, bytes) => {
+            TransportCommand::Send(peer, channel, bytes) => {
                 if let Some(&handle) = self.handles.get(peer) {
                     self.touch(handle).queue(channel, bytes);
                 }
             }
-            Command::Ping(peer) => {
+            TransportCommand::Ping(peer) => {
                 if let Some(&handle) = self.handles.get(peer) {
                     self.touch(handle).ping();
                 }
             }
-            Command::KeepAlive(peer) => {
+            TransportCommand::KeepAlive(peer) => {
                 if let Some(&handle) = self.handles.get(peer) {
                     self.touch(handle).keep_alive();
                 }
             }
-            Command::Close(peer, cause) => {
+            TransportCommand::Close(peer, cause) => {
                 if let Some(handle) = self.handles.remove(peer) {
                     self.touch(handle).close(now, cause);
                 }
             }
-            Command::Dial(peer, address) => {
+            TransportCommand::Dial(peer, address) => {
                 if let Err(error) = self.dial(now, peer, address) {
-                    self.deferred.push(Event::Closed(peer, error.to_string()));
+                    self.deferred.push(TransportEvent::Closed(peer, error.to_string()));
                 }
             }
-            Command::Resolve(name) => {
+            TransportCommand::Resolve(name) => {
                 self.lookups.spawn(async move {
                     let found = tokio::net::lookup_host(&name).await.map(Iterator::collect);
-                    Event::Resolved(name.clone(), found.map_err(|error| error.to_string()))
+                    TransportEvent::Resolved(name.clone(), found.map_err(|error| error.to_string()))
                 });
                 self.has_unwatched = true;
             }
@@ -279,11 +279,11 @@ impl Transport {
             self.has_unwatched = true;
         }
         let vetting = Vetting::new(self.network.clone(), identity);
-        self.add(peer, handle, Connection::new(quic, peer, socket, vetting));
+        self.add(peer, handle, QuicConnection::new(quic, peer, socket, vetting));
         Ok(())
     }
 
-    fn add(&mut self, peer: Peer, handle: ConnectionHandle, connection: Connection) {
+    fn add(&mut self, peer: Peer, handle: ConnectionHandle, connection: QuicConnection) {
         self.connections.resize_with(self.connections.len().max(handle.0 + 1), || None);
         self.connections[handle.0] = Some(Box::new(connection));
         self.handles.insert(peer, handle);
@@ -291,7 +291,7 @@ impl Transport {
     }
 
     #[inline]
-    fn touch(&mut self, handle: ConnectionHandle) -> &mut Connection {
+    fn touch(&mut self, handle: ConnectionHandle) -> &mut QuicConnection {
         let connection =
             self.connections[handle.0].as_mut().expect("the endpoint knows only live connections");
         if !std::mem::replace(&mut connection.touched, true) {
@@ -368,7 +368,7 @@ impl Transport {
     /// Starts to close every connection. That takes further turns, until [`Transport::is_finished`].
     pub(crate) fn close_all(&mut self, now: Time) {
         for peer in self.handles.iter().map(|(peer, _)| peer).collect::<Vec<_>>() {
-            self.execute(now, Command::Close(peer, GOODBYE.into()));
+            self.execute(now, TransportCommand::Close(peer, GOODBYE.into()));
         }
     }
 

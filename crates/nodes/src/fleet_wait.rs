@@ -24,7 +24,7 @@ pub async fn wait_for_all<S: Source + 'static>(
     schedulers: usize,
     workers: usize,
 ) -> io::Result<View> {
-    let mut watch = Watch::new();
+    let mut watch = FleetSighting::new();
     loop {
         watch.refresh(client).await?;
         let view = watch.view;
@@ -44,7 +44,7 @@ pub async fn wait_for_all<S: Source + 'static>(
 pub async fn wait_for_reachable<S: Source + 'static>(
     client: &Handle<Client<S>>,
 ) -> io::Result<View> {
-    let mut watch = Watch::new();
+    let mut watch = FleetSighting::new();
     while watch.unchanged_for() < RUNNING_PATIENCE {
         watch.refresh(client).await?;
         if watch.is_settled() {
@@ -64,14 +64,14 @@ pub async fn wait_for_reachable<S: Source + 'static>(
 }
 
 /// What a client last saw.
-struct Watch {
+struct FleetSighting {
     view: View,
     changed: Time,
     unreachable: Vec<Unreachable>,
     has_scheduler: bool,
 }
 
-impl Watch {
+impl FleetSighting {
     fn new() -> Self {
         let changed = clock::now();
         Self { view: View::default(), changed, unreachable: Vec::new(), has_scheduler: false }

@@ -48,7 +48,7 @@ impl Nodes {
         let address = advertise.unwrap_or_else(|| listener.address().to_string());
         let options =
             NodeOptions { listener: Some(listener), ..self.options(Role::scheduler(address)) };
-        let config = spadger_scheduler::Config {
+        let config = spadger_scheduler::SchedulerConfig {
             worker_timeout: self.timeouts.worker,
             lost_after: self.timeouts.lost_after,
         };
@@ -85,7 +85,7 @@ impl Nodes {
         local: bool,
         source: impl FnOnce(&Host) -> S + Send + 'static,
     ) -> io::Result<Handle<Client<S>>> {
-        let config = spadger_client::Config { tenant: self.network.tenant().id, local };
+        let config = spadger_client::ClientConfig { tenant: self.network.tenant().id, local };
         let build = move |host: Host| Client::new(config, source(&host), host.rng);
         self.loops.spawn(on_loop, self.options(client_role(name)), build).await
     }
@@ -102,7 +102,7 @@ impl Nodes {
     fn options(&self, role: Role) -> NodeOptions {
         let hello = Hello { id: NodeId(entropy::seed()), role };
         let link =
-            spadger_link::Config { hello, seeds: self.seeds.clone(), timeouts: self.timeouts };
+            spadger_link::LinkConfig { hello, seeds: self.seeds.clone(), timeouts: self.timeouts };
         NodeOptions { network: self.network.clone(), listener: None, link }
     }
 }

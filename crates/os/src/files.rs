@@ -15,7 +15,7 @@ use walkdir::WalkDir;
 
 /// A folder or a regular file that is to be sent.
 #[derive(Debug)]
-pub struct Entry {
+pub struct FileEntry {
     /// Where it is here.
     pub path: PathBuf,
     /// What the receiver calls it.
@@ -32,7 +32,7 @@ pub struct Stamp {
     modified: (i64, i64),
 }
 
-impl Entry {
+impl FileEntry {
     /// Whether it has its run bit.
     pub fn is_executable(&self) -> bool {
         self.metadata.mode() & 0o100 != 0
@@ -55,7 +55,10 @@ pub fn relative_path(name: &[u8]) -> Option<PathBuf> {
 }
 
 /// `root` and all that is within it, each folder before its contents. The receiver calls it `name`.
-pub fn walk(root: PathBuf, name: PathBuf) -> impl Iterator<Item = Result<Entry, String>> + Send {
+pub fn walk(
+    root: PathBuf,
+    name: PathBuf,
+) -> impl Iterator<Item = Result<FileEntry, String>> + Send {
     WalkDir::new(&root).follow_links(true).sort_by_file_name().into_iter().map(move |entry| {
         let name_of = |path: &Path| match path.strip_prefix(&root) {
             Ok(within) if within != Path::new("") => name.join(within),
@@ -74,7 +77,7 @@ pub fn walk(root: PathBuf, name: PathBuf) -> impl Iterator<Item = Result<Entry, 
             return Err(format!("{}: it is neither a file nor a folder", name.display()));
         }
         let name = Bytes::copy_from_slice(name.as_os_str().as_bytes());
-        Ok(Entry { path: entry.into_path(), name, metadata })
+        Ok(FileEntry { path: entry.into_path(), name, metadata })
     })
 }
 

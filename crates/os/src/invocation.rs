@@ -5,18 +5,18 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::{LazyLock, OnceLock};
 
-static SCRIPT: OnceLock<Script> = OnceLock::new();
+static SCRIPT: OnceLock<ConsoleScript> = OnceLock::new();
 
 /// A run of the script. To the system, this process is then the interpreter.
 #[derive(Debug)]
-pub struct Script {
+pub struct ConsoleScript {
     /// The interpreter's path.
     pub interpreter: OsString,
     /// The script's path, and its arguments.
     pub words: Vec<OsString>,
 }
 
-impl Script {
+impl ConsoleScript {
     /// Has the functions of this module describe it from now on.
     pub fn adopt(self) {
         SCRIPT.get_or_init(|| self);

@@ -52,10 +52,10 @@ pub fn reset_for_exec() {
             continue;
         }
         if signal == SIGTSTP {
-            replace(signal, Action::Ignore);
-            replace(signal, Action::Default);
+            replace(signal, Disposition::Ignore);
+            replace(signal, Disposition::Default);
         } else if handler != SIG_DFL {
-            replace(signal, Action::Default);
+            replace(signal, Disposition::Default);
         }
     }
 }
@@ -63,7 +63,7 @@ pub fn reset_for_exec() {
 /// While SIGCHLD is ignored, the system discards the exit statuses of children.
 pub fn keep_exit_statuses() {
     if handler_of(SIGCHLD) == SIG_IGN {
-        replace(SIGCHLD, Action::Default);
+        replace(SIGCHLD, Disposition::Default);
     }
 }
 
@@ -74,7 +74,7 @@ pub fn ignores_hangup() -> bool {
 
 /// Stops this process as Ctrl-Z would without a handler, and returns when it is continued.
 pub fn stop_until_continued() {
-    let caught = replace(SIGTSTP, Action::Default);
+    let caught = replace(SIGTSTP, Disposition::Default);
     // SAFETY: raising a signal whose action is the default runs no code, and `caught` is put back
     // just as the system gave it.
     unsafe {
@@ -84,7 +84,7 @@ pub fn stop_until_continued() {
 }
 
 #[derive(Clone, Copy)]
-enum Action {
+enum Disposition {
     Default,
     Ignore,
 }
@@ -99,13 +99,13 @@ fn handler_of(signal: c_int) -> libc::sighandler_t {
 }
 
 /// Returns the action from before.
-fn replace(signal: c_int, action: Action) -> sigaction {
+fn replace(signal: c_int, action: Disposition) -> sigaction {
     // SAFETY: zeroes are a valid `sigaction`, and neither action runs any code.
     unsafe {
         let (mut new, mut old): (sigaction, sigaction) = (mem::zeroed(), mem::zeroed());
         new.sa_sigaction = match action {
-            Action::Default => SIG_DFL,
-            Action::Ignore => SIG_IGN,
+            Disposition::Default => SIG_DFL,
+            Disposition::Ignore => SIG_IGN,
         };
         libc::sigaction(signal, &raw const new, &raw mut old);
         old

@@ -6,18 +6,18 @@ use spadger_core::Span;
 use spadger_loadgen::{Ideal, Interval, Tally, Victim};
 use spadger_wire::Profile;
 
-use crate::latency::{Encoded, Micros};
+use crate::latency::{EncodedHistogram, Micros};
 use crate::raw_results::{RawResults, per_second};
-use crate::record::{Cohort, Fault, Moment, Tasks, WorkerUse};
+use crate::record::{Cohort, Moment, RecordedFault, Tasks, WorkerUse};
 use crate::sizes::SizeBand;
-use crate::{Observations, Part, Record, Settings, limit, verdict};
+use crate::{Observations, Record, RunSettings, StreamResults, limit, verdict};
 
 /// Workers whose use a report lists.
 const WORKERS_LISTED: usize = 101;
 
 impl Record {
     /// Puts a run's record together from its streams, and replays their jobs on the ideal scheduler.
-    pub fn new(settings: Settings, parts: Vec<Part>, seen: &Observations) -> Self {
+    pub fn new(settings: RunSettings, parts: Vec<StreamResults>, seen: &Observations) -> Self {
         let replayed: Vec<_> = parts.iter().map(|part| (&part.plan, &part.measurement)).collect();
         let ideals = Ideal::replay(&replayed, settings.total_slots);
         let streams: Vec<_> = parts
@@ -102,7 +102,7 @@ impl RawResults<'_> {
                 .collect(),
             cohorts: self.cohorts(),
             histograms: histograms
-                .map(|(name, latencies)| (name.into(), Encoded(latencies)))
+                .map(|(name, latencies)| (name.into(), EncodedHistogram(latencies)))
                 .into(),
             ..Record::default()
         };
@@ -121,7 +121,7 @@ impl RawResults<'_> {
             };
             let [killed_secs, restarted_secs] =
                 [fault.at, fault.until].map(|at| at.as_secs_f64() - settings.warmup_secs);
-            Fault { role, number: index + 1, killed_secs, restarted_secs }
+            RecordedFault { role, number: index + 1, killed_secs, restarted_secs }
         };
         Record {
             limited_by: limit::of(self, verdict::holds_rate(self)).map(|limit| limit.name().into()),

@@ -1,8 +1,8 @@
 //! Whether runs are worse than those of a baseline.
 
-use crate::collection::{Entry, Key};
+use crate::collection::{CollectedRecord, MergeKey};
 use crate::figures::{micros, rate};
-use crate::{Collection, Record, Settings, Table};
+use crate::{Collection, Record, RunSettings, Table};
 
 /// A figure's title, its value, how it is shown, and whether more of it is better.
 type Check = (&'static str, fn(&Record) -> Option<f64>, fn(Option<f64>) -> String, bool);
@@ -23,8 +23,8 @@ pub fn compare(
 ) -> Result<(Table, bool), String> {
     let (mut table, mut regressed) = (Table::new(2), false);
     table.row(["", "", "baseline", "now", "change", ""]);
-    let lacks = |entries: &[Entry], entry: &&Entry| {
-        matches!(entry.key, Key::Run(_)) && entries.iter().all(|other| other.key != entry.key)
+    let lacks = |entries: &[CollectedRecord], entry: &&CollectedRecord| {
+        matches!(entry.key, MergeKey::Run(_)) && entries.iter().all(|other| other.key != entry.key)
     };
     if let Some(extra) = current.entries.iter().find(|entry| lacks(&baseline.entries, entry)) {
         return Err(format!("the baseline has no run to compare `{}` with", extra.label));
@@ -81,9 +81,9 @@ pub fn compare(
 }
 
 /// The name and both values of each setting that differs, short of those that vary by themselves.
-fn differences(before: &Settings, now: &Settings) -> Vec<[String; 3]> {
+fn differences(before: &RunSettings, now: &RunSettings) -> Vec<[String; 3]> {
     let [before, now] = [before, now].map(|settings| {
-        let mut settled = Settings { seed: 0, connect: None, ..settings.clone() };
+        let mut settled = RunSettings { seed: 0, connect: None, ..settings.clone() };
         if let Some(trace) = &mut settled.trace {
             // Their wording may change from one release to the next.
             trace.notes.clear();

@@ -8,17 +8,17 @@ use crate::figures::{micros, rate};
 /// What a search found.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Capacity {
+pub struct FoundCapacity {
     /// The highest rate that met the objective, if any did.
     pub tasks_per_sec: Option<f64>,
     /// In the order that they were tried.
-    pub steps: Vec<Step>,
+    pub steps: Vec<SearchStep>,
 }
 
 /// One rate that was tried.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Step {
+pub struct SearchStep {
     /// The rate.
     pub offered_tasks_per_sec: f64,
     /// The rate at which tasks finished.
@@ -33,7 +33,7 @@ pub struct Step {
     pub p99_us: Option<f64>,
 }
 
-impl Capacity {
+impl FoundCapacity {
     pub(crate) fn verdict(&self) -> String {
         match self.tasks_per_sec {
             Some(found) => format!(

@@ -31,19 +31,19 @@ pub(crate) const MOST_LINES: usize = 2 * PALETTE.len();
 pub(crate) struct Chart {
     pub(crate) x: Axis,
     pub(crate) y: Axis,
-    pub(crate) marks: Vec<Mark>,
+    pub(crate) marks: Vec<ChartMark>,
 }
 
 /// Something that is drawn, and named in the legend.
 #[derive(Debug)]
-pub(crate) struct Mark {
+pub(crate) struct ChartMark {
     pub(crate) label: String,
     pub(crate) pen: Pen,
-    pub(crate) shape: Shape,
+    pub(crate) shape: MarkShape,
 }
 
 #[derive(Debug)]
-pub(crate) enum Shape {
+pub(crate) enum MarkShape {
     Line(Vec<Point>),
     /// A line with a dot at each point.
     Dots(Vec<Point>),
@@ -252,22 +252,22 @@ impl Chart {
             .bold_line_style(GRID.stroke_width(ZOOM))
             .draw()?;
 
-        for Mark { label, pen, shape } in &self.marks {
+        for ChartMark { label, pen, shape } in &self.marks {
             let colour = pen.colour();
             let stroke = colour.stroke_width(2 * ZOOM);
-            if let Shape::Dots(points) = shape {
+            if let MarkShape::Dots(points) = shape {
                 chart.draw_series(
                     points.iter().map(|&point| Circle::new(point, 3 * ZOOM, colour.filled())),
                 )?;
             }
             let drawn = match (shape, pen.dashes()) {
-                (Shape::Blocks(blocks), _) => chart.draw_series(
+                (MarkShape::Blocks(blocks), _) => chart.draw_series(
                     blocks.iter().map(|&corners| Rectangle::new(corners, colour.filled())),
                 )?,
-                (Shape::Line(points) | Shape::Dots(points), None) => {
+                (MarkShape::Line(points) | MarkShape::Dots(points), None) => {
                     chart.draw_series(LineSeries::new(points.clone(), stroke))?
                 }
-                (Shape::Line(points) | Shape::Dots(points), Some((dash, gap))) => {
+                (MarkShape::Line(points) | MarkShape::Dots(points), Some((dash, gap))) => {
                     chart.draw_series(DashedLineSeries::new(points.clone(), dash, gap, stroke))?
                 }
             };

@@ -13,7 +13,7 @@ const TAGS_NAMED: usize = 20;
 /// Labelled runs, and the reports that they came from.
 #[derive(Debug, Default)]
 pub struct Collection {
-    pub(crate) entries: Vec<Entry>,
+    pub(crate) entries: Vec<CollectedRecord>,
     pub(crate) reports: Vec<Report>,
     /// Whether `entries` are just the runs of the one report.
     whole: bool,
@@ -21,13 +21,13 @@ pub struct Collection {
 
 /// One record, and where it came from.
 #[derive(Clone, Debug)]
-pub(crate) struct Entry {
+pub(crate) struct CollectedRecord {
     pub(crate) file: String,
     /// What tells it from the others of its file, if there are any.
     pub(crate) name: String,
     /// What it shares with the runs of other lines in a sweep's plot.
     pub(crate) line: String,
-    pub(crate) key: Key,
+    pub(crate) key: MergeKey,
     /// If false, `record` is of a log or a merge, and has only a histogram and a timeline.
     pub(crate) is_run: bool,
     /// Whether its rates are of tasks, rather than of whatever a log has values for.
@@ -38,12 +38,12 @@ pub(crate) struct Entry {
 
 /// Which entries of different files correspond. A log's untagged lines are its first run.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Key {
+pub(crate) enum MergeKey {
     Run(usize),
     Tag(String),
 }
 
-impl Key {
+impl MergeKey {
     /// As `--only` takes it.
     fn name(&self) -> String {
         match self {
@@ -57,11 +57,11 @@ impl Collection {
     /// The runs of a report, which came from `file` if that is not empty.
     pub fn of(report: Report, file: &str) -> Self {
         let labels = Labels::new(&report.runs);
-        let entry = |(index, record): (usize, &Record)| Entry {
+        let entry = |(index, record): (usize, &Record)| CollectedRecord {
             file: file.into(),
             name: labels.of(record),
             line: labels.of_line(record),
-            key: Key::Run(index),
+            key: MergeKey::Run(index),
             is_run: true,
             counts_tasks: true,
             record: record.clone(),
@@ -71,7 +71,7 @@ impl Collection {
         Self { whole: true, ..Self::new(entries, vec![report]) }
     }
 
-    pub(crate) fn new(mut entries: Vec<Entry>, reports: Vec<Report>) -> Self {
+    pub(crate) fn new(mut entries: Vec<CollectedRecord>, reports: Vec<Report>) -> Self {
         let one_file = entries.windows(2).all(|pair| pair[0].file == pair[1].file);
         let one_name = entries.windows(2).all(|pair| pair[0].name == pair[1].name);
         for entry in &mut entries {
@@ -113,7 +113,7 @@ impl Collection {
         let tags: Vec<_> = self
             .entries
             .iter()
-            .filter(|entry| matches!(entry.key, Key::Tag(_)))
+            .filter(|entry| matches!(entry.key, MergeKey::Tag(_)))
             .map(|entry| entry.key.name())
             .collect();
         let mut parts = match self.entries.len() - tags.len() {
@@ -174,7 +174,7 @@ impl Collection {
 
         let mut table = Table::new(1);
         table.row(titles);
-        for Entry { label, record, is_run, .. } in &self.entries {
+        for CollectedRecord { label, record, is_run, .. } in &self.entries {
             let label = if *is_run && !record.valid {
                 format!("{label} (not valid)")
             } else {

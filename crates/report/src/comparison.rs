@@ -11,11 +11,11 @@ use crate::phrases::{decisions, shared_fleet, shared_jobs};
 use crate::statistics::median;
 use crate::{Record, Table, ranking, sizes, streams, verdict};
 
-type Reading = dyn Fn(&Record) -> Option<f64>;
+type FigureOf = dyn Fn(&Record) -> Option<f64>;
 
-struct Column {
+struct ComparisonColumn {
     title: String,
-    value: Box<Reading>,
+    value: Box<FigureOf>,
     show: fn(f64) -> String,
 }
 
@@ -102,13 +102,13 @@ pub(crate) fn comparison(runs: &[Record]) -> String {
     text
 }
 
-fn columns() -> Vec<Column> {
-    let column = |title: &str, value: fn(&Record) -> Option<f64>, show| Column {
+fn columns() -> Vec<ComparisonColumn> {
+    let column = |title: &str, value: fn(&Record) -> Option<f64>, show| ComparisonColumn {
         title: title.into(),
         value: Box::new(value),
         show,
     };
-    let response = |figure: Figure| Column {
+    let response = |figure: Figure| ComparisonColumn {
         title: figure.title(),
         value: Box::new(move |run| Some(figure.of(run.histogram(Record::RESPONSE)?))),
         show: time,
@@ -133,7 +133,7 @@ fn columns() -> Vec<Column> {
     ]
 }
 
-impl Column {
+impl ComparisonColumn {
     fn cell(&self, repeats: &[Record], pick: Pick) -> String {
         pick(repeats.iter().filter_map(&self.value).collect()).map_or("-".into(), self.show)
     }

@@ -4,7 +4,7 @@ use spadger_core::Span;
 use spadger_loadgen::{Distribution, TaskKind};
 
 use crate::figures::{percent, share, time};
-use crate::labels::{Label, Labels};
+use crate::labels::{Labels, ListSetting};
 use crate::phrases::sentence;
 use crate::statistics::median;
 use crate::{Collection, Record};
@@ -16,11 +16,11 @@ pub(crate) const HALF: f64 = 0.5;
 pub(crate) struct LengthSweep {
     pub(crate) label: String,
     /// At least two, from the shortest.
-    pub(crate) samples: Vec<Sample>,
+    pub(crate) samples: Vec<LengthSample>,
 }
 
 /// The runs at one length.
-pub(crate) struct Sample {
+pub(crate) struct LengthSample {
     pub(crate) length: Span,
     /// The median of the repeats.
     pub(crate) efficiency: f64,
@@ -29,7 +29,7 @@ pub(crate) struct Sample {
 }
 
 /// A run whose tasks take time.
-struct Measured<'a> {
+struct TimedRun<'a> {
     label: String,
     length: Span,
     efficiency: f64,
@@ -40,8 +40,8 @@ struct Measured<'a> {
 fn sweeps(runs: &[(Option<&str>, &Record)]) -> Vec<LengthSweep> {
     let timed = runs.iter().filter(|(_, run)| run.efficiency.is_some());
     let labels = Labels::new(timed.map(|&(_, run)| run));
-    let mut groups: Vec<Vec<Measured<'_>>> = Vec::new();
-    for one in runs.iter().filter_map(|&(file, run)| Measured::new(file, run, &labels)) {
+    let mut groups: Vec<Vec<TimedRun<'_>>> = Vec::new();
+    for one in runs.iter().filter_map(|&(file, run)| TimedRun::new(file, run, &labels)) {
         match groups.iter_mut().find(|group| group[0].label == one.label) {
             Some(group) => group.push(one),
             None => groups.push(vec![one]),
@@ -65,13 +65,13 @@ impl Collection {
     }
 }
 
-impl<'a> Measured<'a> {
+impl<'a> TimedRun<'a> {
     fn new(file: Option<&str>, run: &'a Record, labels: &Labels) -> Option<Self> {
         let task: TaskKind = run.settings.task.as_ref()?.parse().ok()?;
         let settings = match run.peak_tasks_per_sec {
             // `bench` chose the rate to suit the task.
-            Some(_) => labels.without(&[Label::Task, Label::Rate], run),
-            None => labels.without(&[Label::Task], run),
+            Some(_) => labels.without(&[ListSetting::Task, ListSetting::Rate], run),
+            None => labels.without(&[ListSetting::Task], run),
         };
         let file = file.map_or(String::new(), |file| format!("{file}: "));
         let label = format!("{file}{}, {settings}", family(&task)?);
@@ -97,9 +97,9 @@ fn family(task: &TaskKind) -> Option<String> {
 }
 
 impl LengthSweep {
-    fn new(mut runs: Vec<Measured<'_>>) -> Self {
+    fn new(mut runs: Vec<TimedRun<'_>>) -> Self {
         runs.sort_by_key(|run| run.length);
-        let sample = |repeats: &[Measured<'_>]| Sample {
+        let sample = |repeats: &[TimedRun<'_>]| LengthSample {
             length: repeats[0].length,
             efficiency: median(repeats.iter().map(|one| one.efficiency)).expect("there is a run"),
             had_room: repeats
@@ -134,7 +134,7 @@ impl LengthSweep {
     }
 }
 
-impl Sample {
+impl LengthSample {
     fn describe(&self) -> String {
         format!("{} ({})", time(self.length.0 as f64), share(self.efficiency))
     }

@@ -37,7 +37,7 @@ pub(crate) struct Decoded {
     pub(crate) ratio: Option<f64>,
 }
 
-struct Header {
+struct HistogramHeader {
     cookie: u32,
     figures: u8,
     lowest: u64,
@@ -72,7 +72,7 @@ fn decode_bytes(bytes: &[u8]) -> Option<Decoded> {
 }
 
 /// A plain form's header and counts.
-fn split(mut bytes: &[u8]) -> Option<(Header, &[u8])> {
+fn split(mut bytes: &[u8]) -> Option<(HistogramHeader, &[u8])> {
     fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
         bytes.split_off(..N)?.try_into().ok()
     }
@@ -88,7 +88,7 @@ fn split(mut bytes: &[u8]) -> Option<(Header, &[u8])> {
         }
         _ => return None,
     };
-    let header = Header {
+    let header = HistogramHeader {
         cookie,
         figures: u32::from_be_bytes(take(&mut bytes)?).try_into().ok()?,
         lowest: u64::from_be_bytes(take(&mut bytes)?).max(1),
@@ -99,7 +99,7 @@ fn split(mut bytes: &[u8]) -> Option<(Header, &[u8])> {
 }
 
 /// The library reads V2, but only with an offset of 0 and a ratio of 1. So it gets a new header.
-fn from_varints(header: &Header, counts: &[u8]) -> Option<Latencies> {
+fn from_varints(header: &HistogramHeader, counts: &[u8]) -> Option<Latencies> {
     let plain = [
         &(V2 | 0x10).to_be_bytes()[..],
         &u32::try_from(counts.len()).ok()?.to_be_bytes(),
@@ -114,7 +114,7 @@ fn from_varints(header: &Header, counts: &[u8]) -> Option<Latencies> {
 }
 
 /// There is a count for each range of values that the histogram tells apart, from zero up.
-fn from_fixed_width(header: &Header, counts: &[u8]) -> Option<Latencies> {
+fn from_fixed_width(header: &HistogramHeader, counts: &[u8]) -> Option<Latencies> {
     let width = ((header.cookie & WIDTH_BITS) >> 4) as usize;
     if !matches!(width, 2 | 4 | 8) || !counts.len().is_multiple_of(width) {
         return None;

@@ -5,16 +5,16 @@ use std::fmt::Write;
 use hdrhistogram::Histogram;
 use spadger_core::printable;
 
-use crate::collection::{Entry, Key};
+use crate::collection::{CollectedRecord, MergeKey};
 use crate::{Collection, Record};
 
 /// The rows of a percentile table for each halving of the distance to 100%, as the Java tool has.
 const TICKS_PER_HALF: u32 = 5;
 
 /// A column's title, and its cell for a run or a stream. Columns are only ever added, at the end.
-type Column = (&'static str, fn(&Entry, &Record) -> Option<String>);
+type CsvColumn = (&'static str, fn(&CollectedRecord, &Record) -> Option<String>);
 
-const COLUMNS: [Column; 32] = [
+const COLUMNS: [CsvColumn; 32] = [
     ("file", |entry, _| Some(inert(&entry.file))),
     ("run", |entry, _| Some(inert(&entry.name))),
     ("stream", |_, record| record.settings.stream.as_deref().map(inert)),
@@ -87,7 +87,7 @@ fn inert(text: &str) -> String {
 /// The one run's percentiles in milliseconds, as `HistogramLogProcessor` writes them.
 pub fn hgrm(collection: &Collection) -> Result<String, String> {
     let untagged: Vec<_> =
-        collection.entries.iter().filter(|entry| matches!(entry.key, Key::Run(_))).collect();
+        collection.entries.iter().filter(|entry| matches!(entry.key, MergeKey::Run(_))).collect();
     let (([entry], _) | (_, &[entry])) = (&collection.entries[..], &untagged[..]) else {
         return Err(
             "an .hgrm file holds one histogram: choose it with --only, or --merge the files".into(),
@@ -100,7 +100,7 @@ pub fn hgrm(collection: &Collection) -> Result<String, String> {
         "{:>12} {:>14} {:>10} {:>14}\n\n",
         "Value", "Percentile", "TotalCount", "1/(1-Percentile)"
     );
-    for Row { value, percentile, count } in rows(values) {
+    for PercentileRow { value, percentile, count } in rows(values) {
         let (value, share) = (millis(value as f64), percentile / 100.0);
         let rarity =
             if share < 1.0 { format!(" {:14.2}", 1.0 / (1.0 - share)) } else { String::new() };
@@ -122,7 +122,7 @@ pub fn hgrm(collection: &Collection) -> Result<String, String> {
 
 /// A row of a percentile table: `count` values are at most `value`.
 #[derive(Debug, PartialEq)]
-struct Row {
+struct PercentileRow {
     value: u64,
     percentile: f64,
     count: u64,
@@ -130,19 +130,19 @@ struct Row {
 
 /// The steps are taken in percent, where they are exact. `Histogram::iter_quantiles` adds tenths,
 /// so it passes over a value that has exactly 30% at or below it.
-fn rows(values: &Histogram<u64>) -> Vec<Row> {
+fn rows(values: &Histogram<u64>) -> Vec<PercentileRow> {
     let mut rows = Vec::new();
     let (mut percentile, mut count) = (0.0, 0);
     for recorded in values.iter_recorded() {
         let value = recorded.value_iterated_to();
         count += recorded.count_at_value();
         if count == values.len() {
-            rows.push(Row { value, percentile, count });
-            rows.push(Row { value, percentile: 100.0, count });
+            rows.push(PercentileRow { value, percentile, count });
+            rows.push(PercentileRow { value, percentile: 100.0, count });
             break;
         }
         while percentile <= 100.0 * count as f64 / values.len() as f64 {
-            rows.push(Row { value, percentile, count });
+            rows.push(PercentileRow { value, percentile, count });
             let halvings = (100.0 / (100.0 - percentile)).log2().floor();
             percentile += 50.0 / halvings.exp2() / f64::from(TICKS_PER_HALF);
         }
@@ -161,6 +161,9 @@ mod tests {
         let rows = rows(&values);
         let first: Vec<_> = rows[..12].iter().map(|row| row.value).collect();
         assert_eq!(first, [1, 100, 200, 300, 400, 500, 550, 600, 650, 700, 750, 775]);
-        assert_eq!(rows.last(), Some(&Row { value: 1000, percentile: 100.0, count: 1000 }));
+        assert_eq!(
+            rows.last(),
+            Some(&PercentileRow { value: 1000, percentile: 100.0, count: 1000 })
+        );
     }
 }

@@ -15,7 +15,7 @@ use spadger_core::Span;
 
 pub(crate) use self::read::entries;
 use crate::Record;
-use crate::latency::Encoded;
+use crate::latency::EncodedHistogram;
 
 /// The comment that tells our logs from other tools'.
 const SIGNATURE: &str =
@@ -61,7 +61,7 @@ fn write(mut output: impl Write, runs: &[Record]) -> io::Result<()> {
         end = measured.end.max(covered.end);
         let prefix = if runs.len() > 1 { format!("run{number}.") } else { String::new() };
         // A single run's response stands untagged already.
-        for (name, Encoded(latencies)) in
+        for (name, EncodedHistogram(latencies)) in
             run.histograms.iter().filter(|(name, _)| runs.len() > 1 || *name != Record::RESPONSE)
         {
             let tag = format!("{prefix}{name}");

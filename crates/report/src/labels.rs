@@ -7,7 +7,7 @@ use crate::figures::{exact_percent, exact_rate};
 
 /// A setting that takes a list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Label {
+pub(crate) enum ListSetting {
     Policy,
     Order,
     Schedulers,
@@ -22,7 +22,7 @@ pub(crate) enum Label {
     Rate,
 }
 
-impl Label {
+impl ListSetting {
     /// In the order of their columns. The demands come last.
     const ALL: [Self; 12] = [
         Self::Policy,
@@ -90,26 +90,26 @@ impl Label {
 /// What tells some runs apart.
 pub(crate) struct Labels {
     /// The policy, and each setting that differs.
-    shown: Vec<Label>,
+    shown: Vec<ListSetting>,
     pub(crate) repeated: bool,
 }
 
 impl Labels {
     pub(crate) fn new<'a>(runs: impl IntoIterator<Item = &'a Record>) -> Self {
         let runs: Vec<_> = runs.into_iter().collect();
-        let is_shown = |&label: &Label| {
+        let is_shown = |&label: &ListSetting| {
             let mut values: Vec<_> = runs.iter().map(|run| label.value(run)).collect();
             // Only one policy has an order, which the policy's own column tells.
-            values.retain(|value| value.is_some() || label != Label::Order);
-            label == Label::Policy || values.windows(2).any(|pair| pair[0] != pair[1])
+            values.retain(|value| value.is_some() || label != ListSetting::Order);
+            label == ListSetting::Policy || values.windows(2).any(|pair| pair[0] != pair[1])
         };
         Self {
-            shown: Label::ALL.into_iter().filter(is_shown).collect(),
+            shown: ListSetting::ALL.into_iter().filter(is_shown).collect(),
             repeated: runs.windows(2).any(|pair| pair[0].seed != pair[1].seed),
         }
     }
 
-    pub(crate) fn shows(&self, label: Label) -> bool {
+    pub(crate) fn shows(&self, label: ListSetting) -> bool {
         self.shown.contains(&label)
     }
 
@@ -128,18 +128,18 @@ impl Labels {
     }
 
     /// The same without the seed, and without the settings that are `left_out`.
-    pub(crate) fn without(&self, left_out: &[Label], run: &Record) -> String {
+    pub(crate) fn without(&self, left_out: &[ListSetting], run: &Record) -> String {
         let kept = self.shown.iter().filter(|label| !left_out.contains(label));
         kept.filter_map(|label| label.phrase(run)).collect::<Vec<_>>().join(", ")
     }
 
     /// The same without the policy and the seed.
     pub(crate) fn of_setting(&self, run: &Record) -> String {
-        self.without(&[Label::Policy, Label::Order], run)
+        self.without(&[ListSetting::Policy, ListSetting::Order], run)
     }
 
     /// The same without an open loop's demand and the seed, which is one line of a sweep of load.
     pub(crate) fn of_line(&self, run: &Record) -> String {
-        self.without(&[Label::Load, Label::Rate], run)
+        self.without(&[ListSetting::Load, ListSetting::Rate], run)
     }
 }

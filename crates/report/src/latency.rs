@@ -32,7 +32,7 @@ pub(crate) struct Micros {
 
 /// A histogram in nanoseconds, which is stored as compressed V2 in Base64.
 #[derive(Clone, Debug)]
-pub(crate) struct Encoded(pub(crate) Latencies);
+pub(crate) struct EncodedHistogram(pub(crate) Latencies);
 
 impl Figure {
     /// The columns of a table of percentiles.
@@ -80,7 +80,7 @@ pub(crate) fn empty_like(values: &Latencies) -> Latencies {
     Latencies::new(values.sigfig().max(3)).expect("the precision is one that exists")
 }
 
-impl Serialize for Encoded {
+impl Serialize for EncodedHistogram {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut bytes = Vec::new();
         V2DeflateSerializer::new().serialize(&self.0, &mut bytes).expect("counts fit the encoding");
@@ -88,7 +88,7 @@ impl Serialize for Encoded {
     }
 }
 
-impl<'de> Deserialize<'de> for Encoded {
+impl<'de> Deserialize<'de> for EncodedHistogram {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let decoded = decode(&String::deserialize(deserializer)?).map_err(de::Error::custom)?;
         Ok(Self(decoded.values))

@@ -37,11 +37,11 @@ mod table;
 mod verdict;
 
 pub use baseline::compare;
-pub use capacity::{Capacity, Step};
+pub use capacity::{FoundCapacity, SearchStep};
 pub use collection::Collection;
 pub use objective::Objective;
-pub use raw_results::{Cpu, Observations, Part};
+pub use raw_results::{Cpu, Observations, StreamResults};
 pub use record::Record;
 pub use report::Report;
-pub use settings::{Hardware, Settings, TraceSettings};
+pub use settings::{Hardware, RunSettings, TraceSettings};
 pub use table::Table;

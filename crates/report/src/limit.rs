@@ -5,7 +5,7 @@ use spadger_wire::Policy;
 use crate::figures::{percent, time};
 use crate::raw_results::RawResults;
 use crate::verdict::HELD;
-use crate::{Cpu, Record, Settings};
+use crate::{Cpu, Record, RunSettings};
 
 /// The use at which slots, cores or places in flight count as the limit.
 const SATURATED: f64 = 0.85;
@@ -195,7 +195,7 @@ pub(crate) fn explain(run: &Record) -> (&str, String) {
 }
 
 /// Whether more tasks in flight would only wait, since no slot asks for one ahead of time.
-fn has_deep_queue(settings: &Settings) -> bool {
+fn has_deep_queue(settings: &RunSettings) -> bool {
     settings.policy == Policy::Sparrow.name() && settings.in_flight > Some(2 * settings.total_slots)
 }
 
@@ -219,7 +219,7 @@ mod tests {
     use spadger_loadgen::{Ideal, Measurement, Pacing, Plan, Shape};
 
     use super::*;
-    use crate::{Observations, Part};
+    use crate::{Observations, StreamResults};
 
     /// One second of a closed loop on 1,024 slots.
     struct Loop {
@@ -245,12 +245,15 @@ mod tests {
             max_wait: None,
             seed: 1,
         };
-        let settings =
-            Settings { total_slots: 1024, in_flight: Some(seen.in_flight), ..Settings::default() };
+        let settings = RunSettings {
+            total_slots: 1024,
+            in_flight: Some(seen.in_flight),
+            ..RunSettings::default()
+        };
         let ideal = Ideal::replay(&[(&plan, &measurement)], 1024).remove(0);
         let seen =
             Observations { capacity: 1024.0, cpu: Some(seen.cpu), ..Observations::default() };
-        of(&RawResults::new(Part { settings, plan, measurement }, ideal, &seen), None)
+        of(&RawResults::new(StreamResults { settings, plan, measurement }, ideal, &seen), None)
     }
 
     fn busy(others: f64) -> Cpu {

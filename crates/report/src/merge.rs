@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::collection::{Entry, Key};
-use crate::latency::{Encoded, Micros, add};
+use crate::collection::{CollectedRecord, MergeKey};
+use crate::latency::{EncodedHistogram, Micros, add};
 use crate::record::Moment;
 use crate::{Collection, Record};
 
@@ -11,7 +11,7 @@ impl Collection {
     /// Adds up the files' first runs, their second runs and so on, and likewise each tag.
     pub fn merge(files: Vec<Self>) -> Result<Self, String> {
         let runs = |file: &Self| {
-            file.entries.iter().filter(|entry| matches!(entry.key, Key::Run(_))).count()
+            file.entries.iter().filter(|entry| matches!(entry.key, MergeKey::Run(_))).count()
         };
         if let Some(pair) = files.windows(2).find(|pair| runs(&pair[0]) != runs(&pair[1])) {
             let [a, b] = [&pair[0], &pair[1]]
@@ -19,7 +19,7 @@ impl Collection {
             return Err(format!("only files with as many runs can be merged: {a}, and {b}"));
         }
         let Self { entries, reports, .. } = Self::join(files);
-        let mut groups: Vec<Vec<Entry>> = Vec::new();
+        let mut groups: Vec<Vec<CollectedRecord>> = Vec::new();
         for entry in entries {
             match groups.iter_mut().find(|group| group[0].key == entry.key) {
                 Some(group) => group.push(entry),
@@ -31,14 +31,14 @@ impl Collection {
 }
 
 /// Only what can be added up is kept. An interval's percentiles cannot, but its maximum can.
-fn merge(group: &[Entry]) -> Result<Entry, String> {
+fn merge(group: &[CollectedRecord]) -> Result<CollectedRecord, String> {
     let (mut record, mut response, mut moments) =
         (Record::default(), None, BTreeMap::<u64, Moment>::new());
     let length_secs = group
         .iter()
         .filter_map(|entry| Some(entry.record.timeline.first()?.length_secs))
         .fold(1e-3, f64::max);
-    for Entry { record: part, file, .. } in group {
+    for CollectedRecord { record: part, file, .. } in group {
         add(&mut response, &part.histograms[Record::RESPONSE].0)
             .map_err(|cause| format!("{file} has {cause}"))?;
         record.tasks_per_sec += part.tasks_per_sec;
@@ -55,7 +55,7 @@ fn merge(group: &[Entry]) -> Result<Entry, String> {
     let response = response.expect("a group has an entry");
     (record.job_response_us, record.timeline) =
         (Micros::new(&response), moments.into_values().collect());
-    record.histograms.insert(Record::RESPONSE.into(), Encoded(response));
+    record.histograms.insert(Record::RESPONSE.into(), EncodedHistogram(response));
     if group.iter().any(|entry| entry.counts_tasks != group[0].counts_tasks) {
         return Err(
             "a report cannot be merged with a log, because it counts tasks and a log counts jobs"
@@ -69,5 +69,5 @@ fn merge(group: &[Entry]) -> Result<Entry, String> {
     }
     record.valid = group.iter().all(|entry| entry.record.valid);
     let file = if record.valid { "merged" } else { "merged (not all valid)" }.into();
-    Ok(Entry { file, is_run: false, record, ..group[0].clone() })
+    Ok(CollectedRecord { file, is_run: false, record, ..group[0].clone() })
 }

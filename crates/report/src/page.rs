@@ -4,8 +4,8 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use spadger_loadgen::Latencies;
 
 use crate::chart::ZOOM;
-use crate::chart::{Mark, Shape};
-use crate::collection::Entry;
+use crate::chart::{ChartMark, MarkShape};
+use crate::collection::CollectedRecord;
 use crate::figures::ratio;
 use crate::figures::{count, counted, micros, rate, share};
 use crate::labels::Labels;
@@ -103,10 +103,10 @@ pub fn html(collection: &Collection) -> String {
     page.into_string()
 }
 
-fn headline(entries: &[Entry]) -> String {
+fn headline(entries: &[CollectedRecord]) -> String {
     let failed =
         entries.iter().filter(|entry| entry.is_run && !entry.record.passed()).count() as u64;
-    let [Entry { record, is_run: true, .. }] = entries else {
+    let [CollectedRecord { record, is_run: true, .. }] = entries else {
         let noun = if entries.iter().all(|entry| entry.is_run) { "run" } else { "histogram" };
         return match (counted(entries.len() as u64, noun), failed) {
             (all, 0) if noun == "run" => format!("{all}, all valid"),
@@ -137,7 +137,7 @@ fn subtitle(collection: &Collection) -> Markup {
             @for note in notes { p { (sentence(note)) } }
         };
     }
-    let describe = |entry: &Entry| match entry.is_run {
+    let describe = |entry: &CollectedRecord| match entry.is_run {
         true => format!("{}; {}", fleet(&entry.record.settings), jobs(&entry.record.settings)),
         false => entry.file.clone(),
     };
@@ -146,7 +146,7 @@ fn subtitle(collection: &Collection) -> Markup {
     html! { @for line in lines.iter().take(4) { p { (line) } } }
 }
 
-fn figures(Entry { record, is_run, .. }: &Entry) -> Markup {
+fn figures(CollectedRecord { record, is_run, .. }: &CollectedRecord) -> Markup {
     let (response, ideal) = (record.job_response_us, record.ideal_response_us);
     let beside = |ideal: Option<f64>| {
         ideal
@@ -187,8 +187,8 @@ fn figures(Entry { record, is_run, .. }: &Entry) -> Markup {
     }
 }
 
-fn findings(entries: &[Entry]) -> Markup {
-    let each = |entry: &Entry| {
+fn findings(entries: &[CollectedRecord]) -> Markup {
+    let each = |entry: &CollectedRecord| {
         let whose = if entries.len() > 1 { format!("{}: ", entry.label) } else { String::new() };
         let slo = entry.record.slo.iter().map(|slo| format!("the objective {slo}"));
         let win = sizes::win(&entry.record).map(|win| format!("this run beat the ideal: {win}"));
@@ -203,10 +203,10 @@ fn findings(entries: &[Entry]) -> Markup {
 }
 
 fn figure(Plot { id, title, caption, chart }: &Plot, curves: &[Curve<'_>]) -> Markup {
-    let border = |mark: &Mark| {
+    let border = |mark: &ChartMark| {
         format!(
             "border-top: {} {}",
-            if let Shape::Blocks(_) = mark.shape { "0.8rem" } else { "3px" },
+            if let MarkShape::Blocks(_) = mark.shape { "0.8rem" } else { "3px" },
             mark.pen.border()
         )
     };
@@ -238,7 +238,7 @@ fn parts(curves: &[Curve<'_>]) -> Table {
     table
 }
 
-fn details(Entry { label, record, .. }: &Entry, is_alone: bool) -> Markup {
+fn details(CollectedRecord { label, record, .. }: &CollectedRecord, is_alone: bool) -> Markup {
     html! {
         details open[is_alone] {
             summary { (label) }

@@ -1,8 +1,8 @@
 //! The words for a run's fleet and its jobs, which the terminal and the page share.
 
-use crate::Settings;
+use crate::RunSettings;
 use crate::figures::{counted, time};
-use crate::labels::{Label, Labels};
+use crate::labels::{Labels, ListSetting};
 
 /// Stands for a setting that differs between runs.
 const GAP: &str = "…";
@@ -20,35 +20,35 @@ pub(crate) fn sentence(text: &str) -> String {
 }
 
 /// What a decision costs, in a study.
-pub(crate) fn decisions(settings: &Settings) -> Option<String> {
+pub(crate) fn decisions(settings: &RunSettings) -> Option<String> {
     let (job, task) = (settings.decision_per_job_secs?, settings.decision_per_task_secs?);
     Some(format!("{} a job, and {} a task", time(job * 1e9), time(task * 1e9)))
 }
 
-pub(crate) fn fleet(settings: &Settings) -> String {
+pub(crate) fn fleet(settings: &RunSettings) -> String {
     fleet_with_gaps(settings, |_| false)
 }
 
-fn fleet_with_gaps(settings: &Settings, is_gap: impl Fn(Label) -> bool) -> String {
+fn fleet_with_gaps(settings: &RunSettings, is_gap: impl Fn(ListSetting) -> bool) -> String {
     let amount = |label, number: u32, noun| {
         if is_gap(label) { format!("{GAP} {noun}s") } else { counted(number.into(), noun) }
     };
-    let schedulers = amount(Label::Schedulers, settings.schedulers, "scheduler");
-    let workers = amount(Label::Workers, settings.workers, "worker");
+    let schedulers = amount(ListSetting::Schedulers, settings.schedulers, "scheduler");
+    let workers = amount(ListSetting::Workers, settings.workers, "worker");
     let slots = match settings.slots {
-        Some(each) => format!(" × {}", amount(Label::Slots, each, "slot")),
-        None if is_gap(Label::Workers) => String::new(),
+        Some(each) => format!(" × {}", amount(ListSetting::Slots, each, "slot")),
+        None if is_gap(ListSetting::Workers) => String::new(),
         None => format!(" with {} in all", counted(settings.total_slots, "slot")),
     };
     let network = match settings.rtt_secs {
-        Some(_) if is_gap(Label::RoundTrip) => format!(", simulated round trip {GAP}"),
+        Some(_) if is_gap(ListSetting::RoundTrip) => format!(", simulated round trip {GAP}"),
         Some(rtt) => format!(", simulated round trip {}", time(rtt * 1e9)),
         None => String::new(),
     };
     format!("{schedulers}, {workers}{slots}{network}")
 }
 
-pub(crate) fn jobs(settings: &Settings) -> String {
+pub(crate) fn jobs(settings: &RunSettings) -> String {
     if let Some(scenario) = &settings.scenario {
         return scenario.clone();
     } else if let Some(trace) = &settings.trace {
@@ -79,17 +79,17 @@ pub(crate) fn jobs(settings: &Settings) -> String {
 }
 
 /// The fleet of all the runs, with a gap for each setting that has a column.
-pub(crate) fn shared_fleet(settings: &Settings, labels: &Labels) -> String {
+pub(crate) fn shared_fleet(settings: &RunSettings, labels: &Labels) -> String {
     fleet_with_gaps(settings, |label| labels.shows(label))
 }
 
 /// Likewise their jobs.
-pub(crate) fn shared_jobs(settings: &Settings, labels: &Labels) -> String {
+pub(crate) fn shared_jobs(settings: &RunSettings, labels: &Labels) -> String {
     let mut shared = settings.clone();
-    if labels.shows(Label::Width) {
+    if labels.shows(ListSetting::Width) {
         shared.tasks_per_job = Some(GAP.into());
     }
-    if labels.shows(Label::Task) {
+    if labels.shows(ListSetting::Task) {
         shared.task = Some(GAP.into());
     }
     jobs(&shared)

@@ -5,8 +5,8 @@ mod over_time;
 use spadger_loadgen::Latencies;
 
 use self::over_time::{Placing, latency_over_time, over_time, shares};
-use crate::chart::{Axis, Chart, MOST_LINES, Mark, Pen, Point, Shape};
-use crate::collection::Entry;
+use crate::chart::{Axis, Chart, ChartMark, MOST_LINES, MarkShape, Pen, Point};
+use crate::collection::CollectedRecord;
 use crate::efficiency::{HALF, LengthSweep};
 use crate::figures::{percent, rate, time};
 use crate::latency::Micros;
@@ -94,23 +94,26 @@ pub(crate) fn all(collection: &Collection) -> Vec<Plot> {
     .collect()
 }
 
-fn points(marks: &[Mark]) -> impl Iterator<Item = Point> + Clone {
+fn points(marks: &[ChartMark]) -> impl Iterator<Item = Point> + Clone {
     marks
         .iter()
         .flat_map(|mark| match &mark.shape {
-            Shape::Line(points) | Shape::Dots(points) => &points[..],
-            Shape::Blocks(blocks) => blocks.as_flattened(),
+            MarkShape::Line(points) | MarkShape::Dots(points) => &points[..],
+            MarkShape::Blocks(blocks) => blocks.as_flattened(),
         })
         .copied()
 }
 
-fn line(label: &str, nth: usize, points: Vec<Point>) -> Mark {
-    let shape = if points.len() == 1 { Shape::Dots(points) } else { Shape::Line(points) };
-    Mark { label: label.into(), pen: Pen::Nth(nth), shape }
+fn line(label: &str, nth: usize, points: Vec<Point>) -> ChartMark {
+    let shape = if points.len() == 1 { MarkShape::Dots(points) } else { MarkShape::Line(points) };
+    ChartMark { label: label.into(), pen: Pen::Nth(nth), shape }
 }
 
 /// A line for each curve that `of` has points for.
-fn lines(curves: &[Curve<'_>], of: impl Fn(&Record) -> Option<Vec<Point>>) -> Option<Vec<Mark>> {
+fn lines(
+    curves: &[Curve<'_>],
+    of: impl Fn(&Record) -> Option<Vec<Point>>,
+) -> Option<Vec<ChartMark>> {
     let each = curves.iter().enumerate().filter_map(|(nth, (label, record))| {
         Some(line(label, nth, of(record).filter(|points| !points.is_empty())?))
     });
@@ -118,7 +121,7 @@ fn lines(curves: &[Curve<'_>], of: impl Fn(&Record) -> Option<Vec<Point>>) -> Op
 }
 
 /// A mark for each different one among the lines' ideals. Each comes with its line's label.
-fn ideal_marks<'a>(ideals: impl Iterator<Item = (&'a str, Option<Vec<Point>>)>) -> Vec<Mark> {
+fn ideal_marks<'a>(ideals: impl Iterator<Item = (&'a str, Option<Vec<Point>>)>) -> Vec<ChartMark> {
     let mut distinct: Vec<(usize, &str, Vec<Point>)> = Vec::new();
     for (nth, (label, ideal)) in ideals.enumerate() {
         let is_new = |ideal: &Vec<Point>| distinct.iter().all(|(.., other)| other != ideal);
@@ -128,17 +131,17 @@ fn ideal_marks<'a>(ideals: impl Iterator<Item = (&'a str, Option<Vec<Point>>)>) 
     }
     let is_shared = distinct.len() == 1;
     let mark = |(nth, label, points)| {
-        let shape = Shape::Line(points);
+        let shape = MarkShape::Line(points);
         if is_shared {
-            Mark { label: "ideal".into(), pen: Pen::Reference(None), shape }
+            ChartMark { label: "ideal".into(), pen: Pen::Reference(None), shape }
         } else {
-            Mark { label: format!("ideal for {label}"), pen: Pen::Reference(Some(nth)), shape }
+            ChartMark { label: format!("ideal for {label}"), pen: Pen::Reference(Some(nth)), shape }
         }
     };
     distinct.into_iter().map(mark).collect()
 }
 
-fn time_axis(marks: &[Mark], title: &str) -> Axis {
+fn time_axis(marks: &[ChartMark], title: &str) -> Axis {
     Axis::fitting(title, points(marks).map(|(_, y)| y), time)
 }
 
@@ -222,7 +225,11 @@ fn sizes(runs: &[Curve<'_>]) -> Option<Chart> {
     let mut marks = Vec::new();
     for (nth, (label, run)) in runs.iter().enumerate() {
         let Some(dots) = means(run, |band| Some(band.job_response_us)) else { continue };
-        marks.push(Mark { label: (*label).into(), pen: Pen::Nth(nth), shape: Shape::Dots(dots) });
+        marks.push(ChartMark {
+            label: (*label).into(),
+            pen: Pen::Nth(nth),
+            shape: MarkShape::Dots(dots),
+        });
     }
     marks
         .extend(ideal_marks(runs.iter().map(|&(label, run)| (label, means(run, SizeBand::ideal)))));
@@ -238,10 +245,10 @@ fn efficiency(sweeps: &[LengthSweep]) -> Option<Chart> {
     let mut marks = Vec::new();
     for (nth, sweep) in sweeps.iter().take(MOST_LINES).enumerate() {
         let dots = sweep.samples.iter().map(|sample| (sample.length.0 as f64, sample.efficiency));
-        marks.push(Mark {
+        marks.push(ChartMark {
             label: sweep.label.clone(),
             pen: Pen::Nth(nth),
-            shape: Shape::Dots(dots.collect()),
+            shape: MarkShape::Dots(dots.collect()),
         });
     }
     let lengths = points(&marks).map(|(length, _)| length);
@@ -249,12 +256,12 @@ fn efficiency(sweeps: &[LengthSweep]) -> Option<Chart> {
     let longest = lengths.clone().reduce(f64::max)?;
     let x = Axis::fitting("task length", lengths, time);
     let y = Axis::linear("efficiency", [1.0].into_iter(), percent);
-    let half = Shape::Line(vec![(shortest, HALF), (longest, HALF)]);
-    marks.push(Mark { label: percent(HALF), pen: Pen::Reference(None), shape: half });
+    let half = MarkShape::Line(vec![(shortest, HALF), (longest, HALF)]);
+    marks.push(ChartMark { label: percent(HALF), pen: Pen::Reference(None), shape: half });
     Some(Chart { x, y, marks })
 }
 
-fn demand(entry: &Entry) -> Option<f64> {
+fn demand(entry: &CollectedRecord) -> Option<f64> {
     entry
         .record
         .settings
@@ -264,7 +271,7 @@ fn demand(entry: &Entry) -> Option<f64> {
 }
 
 fn is_sweep(collection: &Collection) -> bool {
-    let same_unit = |pair: &[Entry]| {
+    let same_unit = |pair: &[CollectedRecord]| {
         pair[0].record.settings.load.is_some() == pair[1].record.settings.load.is_some()
     };
     let entries = &collection.entries;
@@ -278,7 +285,9 @@ fn sweep(collection: &Collection, title: &str, figure: fn(Micros) -> Option<f64>
     let entries = Some(&collection.entries).filter(|_| is_sweep(collection))?;
     // Files with one run each are the points of one line.
     let apart = collection.reports.len() == entries.len();
-    let name = |entry: &Entry| if apart { entry.record.policy.clone() } else { entry.line.clone() };
+    let name = |entry: &CollectedRecord| {
+        if apart { entry.record.policy.clone() } else { entry.line.clone() }
+    };
     let mut names: Vec<String> = Vec::new();
     for name in entries.iter().map(name) {
         names.extend((!names.contains(&name) && names.len() < MOST_LINES).then_some(name));
@@ -291,10 +300,10 @@ fn sweep(collection: &Collection, title: &str, figure: fn(Micros) -> Option<f64>
         let middle = |same: &[Point]| Some((same[0].0, median(same.iter().map(|&(_, y)| y))?));
         points.chunk_by(|a, b| a.0 == b.0).filter_map(middle).collect::<Vec<_>>()
     };
-    let mark = |(nth, line): (usize, &String)| Mark {
+    let mark = |(nth, line): (usize, &String)| ChartMark {
         label: line.clone(),
         pen: Pen::Nth(nth),
-        shape: Shape::Dots(medians(line, &|record| figure(record.job_response_us))),
+        shape: MarkShape::Dots(medians(line, &|record| figure(record.job_response_us))),
     };
     let mut marks: Vec<_> = names.iter().enumerate().map(mark).collect();
     if points(&marks).count() <= marks.len() {
@@ -333,7 +342,7 @@ fn search(curves: &[Curve<'_>]) -> Option<Chart> {
     };
     let mut marks = lines(curves, steps)?;
     for mark in &mut marks {
-        mark.shape = Shape::Dots(points(std::slice::from_ref(mark)).collect());
+        mark.shape = MarkShape::Dots(points(std::slice::from_ref(mark)).collect());
     }
     let x = Axis::fitting("tasks a second offered", points(&marks).map(|(x, _)| x), rate);
     Some(Chart { x, y: time_axis(&marks, "p99 of job response"), marks })
@@ -361,10 +370,10 @@ fn parts(curves: &[Curve<'_>]) -> Option<Chart> {
                 .map(|parts| PARTS[..parts].iter().map(|(_, of)| of(time) * 1e3).sum());
             [(from, row(index) - half), (to, row(index) + half)]
         };
-        Mark {
+        ChartMark {
             label: (*label).into(),
             pen: Pen::Nth([3, 1, 4, 0][nth]),
-            shape: Shape::Blocks(times.iter().enumerate().map(block).collect()),
+            shape: MarkShape::Blocks(times.iter().enumerate().map(block).collect()),
         }
     };
     let marks: Vec<_> = PARTS.iter().enumerate().map(mark).collect();

@@ -4,7 +4,7 @@ use spadger_loadgen::{Latencies, Waste};
 
 use crate::figures::{micros, rate, share};
 use crate::histogram::bar;
-use crate::labels::{Label, Labels};
+use crate::labels::{Labels, ListSetting};
 use crate::sizes::BETTER;
 use crate::statistics::median;
 use crate::{Record, Table};
@@ -25,7 +25,9 @@ struct Ranking<'a> {
 impl<'a> PolicyRuns<'a> {
     fn new(runs: &'a [Record], labels: &Labels) -> Self {
         let name = match &runs[0].settings.order {
-            Some(order) if labels.shows(Label::Order) => format!("{} ({order})", runs[0].policy),
+            Some(order) if labels.shows(ListSetting::Order) => {
+                format!("{} ({order})", runs[0].policy)
+            }
             _ => runs[0].policy.clone(),
         };
         Self { name, runs }

@@ -7,13 +7,13 @@ use spadger_core::Span;
 use spadger_loadgen::{Ideal, Measurement, Pacing, Plan, TaskKind, Waste};
 use spadger_wire::Profile;
 
-use crate::Settings;
+use crate::RunSettings;
 use crate::record::TaskTime;
 
 /// All that a verdict on a run, or on one of its streams, rests on.
 #[derive(Clone, Debug)]
 pub(crate) struct RawResults<'a> {
-    pub(crate) settings: Settings,
+    pub(crate) settings: RunSettings,
     pub(crate) measurement: Measurement,
     pub(crate) ideal: Ideal,
     pub(crate) seen: &'a Observations,
@@ -34,9 +34,9 @@ pub(crate) struct RawResults<'a> {
 
 /// What one stream was to do, and what its generators saw.
 #[derive(Debug)]
-pub struct Part {
+pub struct StreamResults {
     /// As they are reported.
-    pub settings: Settings,
+    pub settings: RunSettings,
     /// As it was carried out.
     pub plan: Plan,
     /// What came of it.
@@ -87,7 +87,7 @@ pub struct Cpu {
 
 impl<'a> RawResults<'a> {
     pub(crate) fn new(
-        Part { settings, plan, measurement }: Part,
+        StreamResults { settings, plan, measurement }: StreamResults,
         ideal: Ideal,
         seen: &'a Observations,
     ) -> Self {

@@ -8,9 +8,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use spadger_loadgen::{Latencies, Series};
 
-use crate::Settings;
-use crate::capacity::{Capacity, Step};
-use crate::latency::{Encoded, Figure, Micros};
+use crate::RunSettings;
+use crate::capacity::{FoundCapacity, SearchStep};
+use crate::latency::{EncodedHistogram, Figure, Micros};
 use crate::sizes::SizeBand;
 
 /// The figures of some jobs. `docs/measuring.md` explains the fields.
@@ -27,7 +27,7 @@ pub struct Record {
     pub(crate) rate_held: Option<bool>,
     pub(crate) settled: Option<bool>,
     pub(crate) slo: Option<Judgement>,
-    pub(crate) capacity: Option<Capacity>,
+    pub(crate) capacity: Option<FoundCapacity>,
     pub(crate) limited_by: Option<String>,
     pub(crate) started_unix_secs: Option<f64>,
     pub(crate) measured_secs: f64,
@@ -57,12 +57,12 @@ pub struct Record {
     pub(crate) misplaced: u64,
     pub(crate) preemptions: u64,
     pub(crate) failovers: Option<u64>,
-    pub(crate) faults: Vec<Fault>,
-    pub(crate) settings: Settings,
+    pub(crate) faults: Vec<RecordedFault>,
+    pub(crate) settings: RunSettings,
     pub(crate) worker_use: Option<WorkerUse>,
     pub(crate) timeline: Vec<Moment>,
     pub(crate) cohorts: Vec<Cohort>,
-    pub(crate) histograms: BTreeMap<String, Encoded>,
+    pub(crate) histograms: BTreeMap<String, EncodedHistogram>,
     pub(crate) streams: Vec<Record>,
     /// Only the histogram log has these.
     #[serde(skip)]
@@ -104,7 +104,7 @@ pub(crate) struct TaskTime {
 /// Its times count from the start of the measured time.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Fault {
+pub(crate) struct RecordedFault {
     pub(crate) role: String,
     /// From 1, as in the names of workers.
     pub(crate) number: u32,
@@ -166,9 +166,9 @@ impl Record {
     }
 
     /// This run as the step of a search that offered `offered_tasks_per_sec`.
-    pub fn to_step(&self, offered_tasks_per_sec: f64) -> Step {
+    pub fn to_step(&self, offered_tasks_per_sec: f64) -> SearchStep {
         let Judgement { met, summary, .. } = self.slo.clone().unwrap_or_default();
-        Step {
+        SearchStep {
             offered_tasks_per_sec,
             tasks_per_sec: self.tasks_per_sec,
             met,
@@ -180,7 +180,7 @@ impl Record {
 
     /// This run as the result of a search.
     #[must_use]
-    pub fn with_capacity(self, capacity: Capacity) -> Self {
+    pub fn with_capacity(self, capacity: FoundCapacity) -> Self {
         Self { capacity: Some(capacity), ..self }
     }
 

@@ -7,7 +7,7 @@ use spadger_core::printable;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[allow(missing_docs, reason = "a field is the flag, or the scenario's key, of the same name")]
-pub struct Settings {
+pub struct RunSettings {
     pub policy: String,
     pub probe_ratio: f64,
     pub order: Option<String>,

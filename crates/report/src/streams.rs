@@ -3,10 +3,10 @@
 use crate::figures::{count, micros, rate, share};
 use crate::{Record, Table};
 
-type Column = (&'static str, fn(&Record) -> Option<String>);
+type StreamColumn = (&'static str, fn(&Record) -> Option<String>);
 
 /// Those that no stream has anything for are left out.
-const COLUMNS: [Column; 11] = [
+const COLUMNS: [StreamColumn; 11] = [
     ("tenant", |stream| {
         Some(format!("{} × {}", stream.settings.tenant.as_ref()?, stream.settings.weight?))
     }),

@@ -11,7 +11,7 @@ use spadger_core::printable;
 use spadger_os::overwrite;
 use spadger_report::figures::count;
 
-use crate::halt::Tally;
+use crate::halt::EndedTally;
 
 /// How often progress is written, where it is not a bar and has changed.
 const LINE_EVERY: Duration = Duration::from_secs(1);
@@ -20,7 +20,7 @@ const STALLED_AFTER: Duration = Duration::from_secs(1);
 
 /// When progress is shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Progress {
+pub enum ProgressMode {
     /// Not at all.
     Never,
     /// As a bar, if standard error is a terminal.
@@ -31,18 +31,18 @@ pub enum Progress {
 
 /// Standard error, shared by notes and progress. What is written to it becomes a note.
 #[derive(Clone)]
-pub struct Console(Arc<Shared>);
+pub struct Console(Arc<ConsoleShared>);
 
-struct Shared {
-    progress: Progress,
+struct ConsoleShared {
+    progress: ProgressMode,
     bar: Option<ProgressBar>,
     began: Instant,
     drawn: AtomicBool,
     finished: AtomicBool,
-    state: Mutex<State>,
+    state: Mutex<ConsoleState>,
 }
 
-struct State {
+struct ConsoleState {
     ended: u64,
     last_ended_at: Instant,
     waiting_for: Option<String>,
@@ -52,11 +52,12 @@ struct State {
 
 impl Console {
     /// A console that shows `progress`.
-    pub fn new(progress: Progress) -> Self {
-        let has_bar = progress != Progress::Never && io::stderr().is_terminal();
+    pub fn new(progress: ProgressMode) -> Self {
+        let has_bar = progress != ProgressMode::Never && io::stderr().is_terminal();
         let began = Instant::now();
-        let state = State { ended: 0, last_ended_at: began, waiting_for: None, last_line: None };
-        Self(Arc::new(Shared {
+        let state =
+            ConsoleState { ended: 0, last_ended_at: began, waiting_for: None, last_line: None };
+        Self(Arc::new(ConsoleShared {
             progress,
             bar: has_bar.then(ProgressBar::hidden),
             began,
@@ -68,7 +69,7 @@ impl Console {
 
     /// Whether anyone sees the progress.
     pub fn shows_progress(&self) -> bool {
-        self.0.bar.is_some() || self.0.progress == Progress::Always
+        self.0.bar.is_some() || self.0.progress == ProgressMode::Always
     }
 
     /// Whether no task has ended for a while.
@@ -81,7 +82,7 @@ impl Console {
         self.state().waiting_for = reason.as_deref().map(printable);
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, ConsoleState> {
         self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -108,7 +109,7 @@ impl Console {
         let _ = io::stderr().write_all(&[line, b"\n"].concat());
     }
 
-    pub(crate) fn progress(&self, tally: Tally, total: Option<u64>) {
+    pub(crate) fn progress(&self, tally: EndedTally, total: Option<u64>) {
         if !self.shows_progress() {
             return;
         }
@@ -167,8 +168,8 @@ impl Console {
     }
 
     /// Leaves the last state on the screen, if progress was asked for.
-    pub(crate) fn end_progress(&self, tally: Tally, total: Option<u64>) {
-        if self.0.progress == Progress::Always {
+    pub(crate) fn end_progress(&self, tally: EndedTally, total: Option<u64>) {
+        if self.0.progress == ProgressMode::Always {
             let elapsed = HumanDuration(self.0.began.elapsed());
             self.say(&format!("{} in {elapsed:#}", counts(tally, total, None)));
         }
@@ -207,7 +208,7 @@ fn without_controls(text: &str) -> String {
 }
 
 /// Such as `3/8 done (37%), 1 failed`.
-fn counts(tally: Tally, total: Option<u64>, waiting_for: Option<&str>) -> String {
+fn counts(tally: EndedTally, total: Option<u64>, waiting_for: Option<&str>) -> String {
     let ended = count(tally.ended);
     let mut text = match total {
         Some(total @ 1..) => {

@@ -14,11 +14,11 @@ use crate::file_paths::{ResultPaths, path_key};
 #[derive(Clone)]
 pub(crate) struct EarlierTasks {
     results: ResultPaths,
-    found: Arc<Mutex<Found>>,
+    found: Arc<Mutex<EarlierFindings>>,
 }
 
 #[derive(Default)]
-struct Found {
+struct EarlierFindings {
     failed: u64,
     /// For each path that they returned, the first task that did.
     returned: HashMap<u128, u64>,
@@ -74,7 +74,7 @@ impl EarlierTasks {
         })
     }
 
-    fn lock(&self) -> MutexGuard<'_, Found> {
+    fn lock(&self) -> MutexGuard<'_, EarlierFindings> {
         self.found.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

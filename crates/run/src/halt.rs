@@ -14,13 +14,13 @@ pub struct Halt(Option<Rule>);
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Rule {
     now: bool,
-    counts: Counted,
+    counts: HaltCount,
     limit: u64,
     percent: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Counted {
+enum HaltCount {
     Failures,
     Successes,
     Both,
@@ -28,7 +28,7 @@ enum Counted {
 
 /// The tasks that have ended.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Tally {
+pub(crate) struct EndedTally {
     /// All of them.
     pub(crate) ended: u64,
     /// Those that did not succeed.
@@ -44,7 +44,7 @@ pub(crate) struct Stop {
     pub(crate) status: u8,
 }
 
-impl Tally {
+impl EndedTally {
     /// The exit status of a run that was not halted.
     pub(crate) fn status(self) -> u8 {
         self.failed.min(101) as u8
@@ -63,17 +63,17 @@ impl Halt {
     }
 
     /// Judges a run of `total` tasks, after one has ended with the exit status `last`.
-    pub(crate) fn judge(self, tally: Tally, total: u64, last: u8) -> Option<Stop> {
+    pub(crate) fn judge(self, tally: EndedTally, total: u64, last: u8) -> Option<Stop> {
         let Rule { now, counts, limit, percent } = self.0?;
         let count = match counts {
-            Counted::Failures if last != 0 => tally.failed,
-            Counted::Successes if last == 0 => tally.ended - tally.failed,
-            Counted::Both => tally.ended,
+            HaltCount::Failures if last != 0 => tally.failed,
+            HaltCount::Successes if last == 0 => tally.ended - tally.failed,
+            HaltCount::Both => tally.ended,
             _ => return None,
         };
         let hundredths = limit.saturating_mul(if percent { total } else { 100 });
         let status = match counts {
-            Counted::Successes => 0,
+            HaltCount::Successes => 0,
             _ if hundredths == 100 => last,
             _ if percent => (100 * tally.failed).div_ceil(total.max(1)) as u8,
             _ => tally.status(),
@@ -96,9 +96,9 @@ impl FromStr for Halt {
             _ => return Err(FORMS),
         };
         let counts = match counted {
-            "fail" => Counted::Failures,
-            "success" => Counted::Successes,
-            "done" => Counted::Both,
+            "fail" => HaltCount::Failures,
+            "success" => HaltCount::Successes,
+            "done" => HaltCount::Both,
             _ => return Err(FORMS),
         };
         let (limit, percent) =

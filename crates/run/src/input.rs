@@ -27,11 +27,11 @@ pub(crate) use self::parts::load as load_parts;
 use crate::Item;
 
 /// Items in order. Nothing is read after an error.
-pub(crate) type Items = Box<dyn Iterator<Item = Result<Item, String>> + Send>;
+pub(crate) type ItemStream = Box<dyn Iterator<Item = Result<Item, String>> + Send>;
 
 /// One value, or the columns of one line, or those of one line from each source.
-type Row = Vec<Vec<u8>>;
-type Rows = Box<dyn Iterator<Item = Result<Row, String>> + Send>;
+type ValueRow = Vec<Vec<u8>>;
+type Rows = Box<dyn Iterator<Item = Result<ValueRow, String>> + Send>;
 
 /// How much of the first source has been read, where its size is known.
 #[derive(Clone, Debug, Default)]

@@ -35,11 +35,11 @@ pub struct Item {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Block {
     pub(crate) header: Bytes,
-    pub(crate) body: Body,
+    pub(crate) body: BlockBody,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Body {
+pub(crate) enum BlockBody {
     Bytes(Bytes),
     /// A range of the file with this path, which has not been read.
     File(Vec<u8>, Range<u64>),
@@ -60,10 +60,10 @@ impl Item {
         }
     }
 
-    pub(crate) fn of_block(number: u64, header: Bytes, body: Body) -> Self {
+    pub(crate) fn of_block(number: u64, header: Bytes, body: BlockBody) -> Self {
         let body_len = match &body {
-            Body::Bytes(bytes) => bytes.len() as u64,
-            Body::File(_, range) => range.end - range.start,
+            BlockBody::Bytes(bytes) => bytes.len() as u64,
+            BlockBody::File(_, range) => range.end - range.start,
         };
         let block_len = header.len() as u64 + body_len;
         let block = Some(Box::new(Block { header, body }));
@@ -73,8 +73,8 @@ impl Item {
     /// Fills in `block_hash`. A part of a file is not read, and is known by its file's date.
     pub(crate) fn hash_block(mut self) -> Self {
         self.block_hash = self.block.as_deref().map(|Block { header, body }| match body {
-            Body::Bytes(body) => Digest::short([&header[..], body]),
-            Body::File(path, range) => {
+            BlockBody::Bytes(body) => Digest::short([&header[..], body]),
+            BlockBody::File(path, range) => {
                 let file = Path::new(OsStr::from_bytes(path)).metadata();
                 let (secs, nanos) = file.map_or((0, 0), |file| (file.mtime(), file.mtime_nsec()));
                 Digest::short([format!("{range:?} {secs}.{nanos}").as_bytes()])
@@ -86,7 +86,7 @@ impl Item {
     /// Roughly the memory that it takes.
     pub(crate) fn size(&self) -> usize {
         let block = match self.block.as_deref() {
-            Some(Block { header, body: Body::Bytes(body) }) => header.len() + body.len() + 256,
+            Some(Block { header, body: BlockBody::Bytes(body) }) => header.len() + body.len() + 256,
             _ => 0,
         };
         row_size(&self.values) + block

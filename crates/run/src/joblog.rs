@@ -17,12 +17,12 @@ use spadger_os::overwrite::{self, FileKind};
 use spadger_wire::Digest;
 
 use self::history::History;
-use self::reader::Ending;
-pub(crate) use self::record::{HEADER, Record};
+use self::reader::LoggedEnding;
+pub(crate) use self::record::{HEADER, LogRecord};
 use self::resume::Matcher;
 use crate::earlier::EarlierTasks;
 use crate::ended::Ended;
-use crate::input::Items;
+use crate::input::ItemStream;
 use crate::notes::{Notes, hidden_beside};
 use crate::task_builder::TaskBuilder;
 use crate::{Console, Item, Resume};
@@ -36,7 +36,7 @@ pub(crate) struct JobLog {
     path: PathBuf,
     file: File,
     /// If the log is a file of its own, and not a stream.
-    notes: Option<Notes<Note>>,
+    notes: Option<Notes<LogNote>>,
     /// The highest slot that this run has noted.
     noted_slot: u32,
     unwritten: Vec<u8>,
@@ -47,7 +47,7 @@ pub(crate) struct JobLog {
 /// What the log's columns leave out.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Note {
+enum LogNote {
     /// The latest run's flags that its commands depend on.
     Flags(Vec<String>),
     /// What a task had on its standard input.
@@ -87,10 +87,10 @@ impl JobLog {
     pub(crate) fn resume(
         &mut self,
         resume: Resume,
-        items: Items,
+        items: ItemStream,
         builder: &TaskBuilder,
         earlier: &EarlierTasks,
-    ) -> Result<Items, String> {
+    ) -> Result<ItemStream, String> {
         let refuse =
             |cause: &dyn Display| format!("cannot resume from {}: {cause}", self.path.display());
         let notes = self.notes.as_ref().ok_or_else(|| refuse(&"it is not a file"))?.read()?;
@@ -104,15 +104,15 @@ impl JobLog {
 
     /// An item for each task whose last line is a failure. Its one value is the command. The `flags`
     /// must include those that the tasks had.
-    pub(crate) fn failures(&mut self, flags: &[String]) -> Result<Items, String> {
+    pub(crate) fn failures(&mut self, flags: &[String]) -> Result<ItemStream, String> {
         let refuse =
             |cause: &dyn Display| format!("cannot retry from {}: {cause}", self.path.display());
         let (mut lacking, mut superseded) = (Vec::new(), BTreeSet::new());
         for note in self.notes.as_ref().ok_or_else(|| refuse(&"it is not a file"))?.read()? {
             match note {
-                Note::Flags(had) => lacking = had,
-                Note::Superseded { task, command } => drop(superseded.insert((task, command))),
-                Note::Block { .. } | Note::Slot(_) => {}
+                LogNote::Flags(had) => lacking = had,
+                LogNote::Superseded { task, command } => drop(superseded.insert((task, command))),
+                LogNote::Block { .. } | LogNote::Slot(_) => {}
             }
         }
         lacking.retain(|flag| !flags.contains(flag));
@@ -126,7 +126,7 @@ impl JobLog {
             };
             let command = record::with_newlines(line.command);
             let key = (line.task, Digest::short([command.trim_ascii_end()]));
-            if line.ending == Ending::Succeeded || superseded.contains(&key) {
+            if line.ending == LoggedEnding::Succeeded || superseded.contains(&key) {
                 failures.remove(&key);
             } else if torn_at.is_some() {
                 return Err(
@@ -176,24 +176,24 @@ impl JobLog {
             self.clear_notes(None)?;
         }
         if !flags.is_empty() || self.notes.as_ref().is_some_and(Notes::exist) {
-            self.note(&Note::Flags(flags))?;
+            self.note(&LogNote::Flags(flags))?;
         }
         self.flush()
     }
 
     /// Adds a task's record, which [`JobLog::flush`] writes.
     pub(crate) fn add(&mut self, ended: &Ended<'_>) -> Result<(), String> {
-        let (item, record) = (ended.item, Record::of(ended));
+        let (item, record) = (ended.item, LogRecord::of(ended));
         if let Some(hash) = item.block_hash {
-            self.note(&Note::Block { task: item.number, hash })?;
+            self.note(&LogNote::Block { task: item.number, hash })?;
         }
         if item.slot > self.noted_slot && ended.builder.command_has_slot() {
             self.noted_slot = item.slot;
-            self.note(&Note::Slot(item.slot))?;
+            self.note(&LogNote::Slot(item.slot))?;
         }
         if let Some(task) = item.failed_as {
             let command = Digest::short([record.command.trim_ascii_end()]);
-            self.note(&Note::Superseded { task, command })?;
+            self.note(&LogNote::Superseded { task, command })?;
         }
         self.unwritten.extend(record.line());
         Ok(())
@@ -223,7 +223,7 @@ impl JobLog {
         Ok(())
     }
 
-    fn note(&mut self, note: &Note) -> Result<(), String> {
+    fn note(&mut self, note: &LogNote) -> Result<(), String> {
         self.notes.as_mut().map_or(Ok(()), |notes| notes.add(note))
     }
 

@@ -1,6 +1,6 @@
 //! Internal to Spadger: all of `spadger run` but its flags. It is built on the library.
 //!
-//! [`Work::prepare`] checks the [`Settings`] and opens the input. Once the work is started, the
+//! [`PreparedWork::prepare`] checks the [`Settings`] and opens the input. Once the work is started, the
 //! `pump` turns each item of the `input` into a task by the `template`, and hands each outcome to
 //! the `output`, which prints it and adds it to the `joblog`.
 //!
@@ -31,14 +31,15 @@ mod transfer;
 mod work;
 
 pub use concurrency::Jobs;
-pub use console::{Console, Progress};
+pub use console::{Console, ProgressMode};
 pub use halt::{ERROR_STATUS, Halt};
 pub use item::Item;
 pub use marker::FleetJob;
 pub use settings::{
-    BatchSettings, BlockSettings, BlockSize, Columns, FileSettings, Grouping, Handler, Header,
-    Input, JobLogFile, OutputSettings, Resume, Settings, Tag, Trim, ValueSettings,
+    BatchSettings, BlockHeader, BlockSettings, BlockSize, Columns, FileSettings, Grouping,
+    HandlerChoice, InputMode, JobLogFile, OutputSettings, Resume, Settings, Tag, Trim,
+    ValueSettings,
 };
-pub use source::{Origin, Source};
+pub use source::{ValueOrigin, ValueSource};
 pub use template::{Launch, Pattern, Spellings, Style, Syntax, Template, quote};
-pub use work::{Connected, Running, Work};
+pub use work::{Connected, PreparedWork, RunningWork};

@@ -18,13 +18,13 @@ use spadger_os::overwrite;
 
 use self::folders::Manifest;
 pub(crate) use self::json::KIND as JSON_KIND;
-pub(crate) use self::layout::Layout;
+pub(crate) use self::layout::OutputLayout;
 pub(crate) use self::live::LiveTask;
 use self::printer::Printer;
 use self::summary::Summary;
-use self::table::Table;
+use self::table::ResultsTable;
 use crate::ended::Ended;
-use crate::halt::Tally;
+use crate::halt::EndedTally;
 use crate::joblog::JobLog;
 use crate::task_builder::TaskBuilder;
 use crate::{Console, Item, Settings};
@@ -33,13 +33,13 @@ const BUFFER_BYTES: usize = 64 << 10;
 
 pub(crate) struct Sink {
     console: Console,
-    pub(crate) layout: Layout,
+    pub(crate) layout: OutputLayout,
     /// Of results in folders.
     manifest: Option<Manifest>,
     /// `None` when the JSON takes its place.
     printer: Option<Printer>,
     json: Option<BufWriter<File>>,
-    table: Option<Table>,
+    table: Option<ResultsTable>,
     log: Option<JobLog>,
     saves_files: bool,
     prints_commands: bool,
@@ -57,7 +57,7 @@ pub(crate) enum WriteError {
 impl Sink {
     pub(crate) fn open(
         settings: &Settings,
-        layout: Layout,
+        layout: OutputLayout,
         mut log: Option<JobLog>,
         console: Console,
     ) -> Result<Self, String> {
@@ -66,8 +66,11 @@ impl Sink {
         let json = output.json.as_ref().map(|path| open(path, continues, &console)).transpose()?;
         let mut table = None;
         if let Some((path, format)) = &layout.table {
-            table =
-                Some(Table::new(open(path, continues, &console)?, *format, layout.names.clone()));
+            table = Some(ResultsTable::new(
+                open(path, continues, &console)?,
+                *format,
+                layout.names.clone(),
+            ));
         }
         let mut printer = None;
         if output.json.as_deref() != Some(Path::new("-")) {
@@ -205,7 +208,7 @@ impl Sink {
     }
 
     /// `sick` has the workers that the run stopped using, by name, each with the cause.
-    pub(crate) fn summarise(&self, tally: Tally, sick: &[(String, String)]) {
+    pub(crate) fn summarise(&self, tally: EndedTally, sick: &[(String, String)]) {
         if let Some(text) = self.summary.preferences() {
             self.console.say(&text);
         }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::{Jobs, Settings};
 
-pub(crate) struct Pace {
+pub(crate) struct Pacer {
     /// The fleet's slots, as last seen.
     slots: u64,
     slots_per_task: u64,
@@ -29,7 +29,7 @@ struct SlotNumbers {
     free: BinaryHeap<Reverse<u32>>,
 }
 
-impl Pace {
+impl Pacer {
     pub(crate) fn new(settings: &Settings, numbers_slots: bool) -> Self {
         Self {
             slots: 0,

@@ -15,11 +15,11 @@ use tokio::sync::Notify;
 use tokio::time::MissedTickBehavior;
 
 use crate::ended::Ended;
-use crate::halt::{BROKEN_PIPE_STATUS, ERROR_STATUS, Stop, Tally};
+use crate::halt::{BROKEN_PIPE_STATUS, ERROR_STATUS, EndedTally, Stop};
 use crate::input::read_ahead::ReadAhead;
 use crate::marker::Marker;
 use crate::output::{LiveTask, Sink, WriteError};
-use crate::pace::Pace;
+use crate::pace::Pacer;
 use crate::task_builder::{Built, TaskBuilder};
 use crate::transfer::{Stamps, missing_base_file};
 use crate::{Console, Item, Settings};
@@ -46,7 +46,7 @@ pub(crate) struct Pump {
     /// If output is printed as it comes.
     live: Option<LiveOutput>,
     builder: TaskBuilder,
-    pace: Pace,
+    pace: Pacer,
     input: ReadAhead,
     sink: Sink,
     console: Console,
@@ -66,7 +66,7 @@ pub(crate) struct Pump {
     /// Whether the first failure is still to be checked for a missing `--basefile`.
     may_lack_base_file: bool,
     has_lost: bool,
-    tally: Tally,
+    tally: EndedTally,
     stop: Option<Stop>,
     /// The first error that was not a task's.
     error: Option<String>,
@@ -86,7 +86,7 @@ impl Pump {
         settings: Settings,
         client: Client,
         builder: TaskBuilder,
-        pace: Pace,
+        pace: Pacer,
         input: ReadAhead,
         sink: Sink,
         console: Console,
@@ -125,7 +125,7 @@ impl Pump {
             outstanding: 0,
             may_lack_base_file: true,
             has_lost: false,
-            tally: Tally::default(),
+            tally: EndedTally::default(),
             stop: None,
             error: None,
         }

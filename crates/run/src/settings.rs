@@ -7,7 +7,7 @@ use std::time::Duration;
 use regex::bytes::Regex;
 use spadger_wire::{HandlerProtocol, Needs, Order, Priority, Resource};
 
-use crate::{Halt, Jobs, Source, Spellings};
+use crate::{Halt, Jobs, Spellings, ValueSource};
 
 /// What to run, and what to do with the outcomes.
 #[derive(Debug)]
@@ -19,11 +19,11 @@ pub struct Settings {
     /// How replacement strings are spelled.
     pub spellings: Spellings,
     /// What to call instead of running a command.
-    pub handler: Option<Handler>,
+    pub handler: Option<HandlerChoice>,
     /// Where the input comes from. There is at least one.
-    pub sources: Vec<Source>,
+    pub sources: Vec<ValueSource>,
     /// What is made of it.
-    pub input: Input,
+    pub input: InputMode,
 
     /// Whether the fleet is running elsewhere, rather than in this process.
     pub remote: bool,
@@ -76,7 +76,7 @@ pub struct Settings {
 
 /// What is made of the input.
 #[derive(Debug)]
-pub enum Input {
+pub enum InputMode {
     /// Values, for the command's replacement strings.
     Values(ValueSettings),
     /// Blocks of a stream, for the command's standard input.
@@ -162,7 +162,7 @@ pub struct BlockSettings {
     /// The records in a block, whatever their size. It is at least 1.
     pub records: Option<usize>,
     /// What is repeated at the start of every block.
-    pub header: Header,
+    pub header: BlockHeader,
 }
 
 /// Roughly how large blocks are. Neither number is 0.
@@ -176,7 +176,7 @@ pub enum BlockSize {
 
 /// The start of a stream.
 #[derive(Clone, Debug)]
-pub enum Header {
+pub enum BlockHeader {
     /// This many lines.
     Lines(usize),
     /// What this matches there.
@@ -226,7 +226,7 @@ pub enum Tag {
 
 /// A handler to call with each value.
 #[derive(Clone, Debug)]
-pub struct Handler {
+pub struct HandlerChoice {
     /// What workers call it.
     pub name: String,
     /// The shell command that starts it and what it speaks, unless workers have it already.
@@ -268,9 +268,9 @@ impl Settings {
     /// Whether the input is cut into tasks by how many can run at once.
     pub fn depends_on_slots(&self) -> bool {
         match &self.input {
-            Input::Values(values) => values.batch.as_ref().is_some_and(|batch| batch.spreads),
-            Input::Parts(blocks) => !matches!(blocks.size, Some(BlockSize::Bytes(_))),
-            Input::Blocks(_) | Input::Failures => false,
+            InputMode::Values(values) => values.batch.as_ref().is_some_and(|batch| batch.spreads),
+            InputMode::Parts(blocks) => !matches!(blocks.size, Some(BlockSize::Bytes(_))),
+            InputMode::Blocks(_) | InputMode::Failures => false,
         }
     }
 
@@ -291,13 +291,13 @@ impl Settings {
 
     /// Whether each command takes as many values as fit.
     pub(crate) fn fills_commands(&self) -> bool {
-        let Input::Values(values) = &self.input else { return false };
+        let InputMode::Values(values) = &self.input else { return false };
         values.batch.as_ref().is_some_and(|batch| batch.max_rows.is_none())
     }
 
     /// Whether it adds to what an earlier run has recorded.
     pub(crate) fn continues(&self) -> bool {
-        self.resume.is_some() || matches!(self.input, Input::Failures)
+        self.resume.is_some() || matches!(self.input, InputMode::Failures)
     }
 
     /// The flags that a command would not do the same without, and which a job log does not show.
@@ -329,7 +329,7 @@ impl Settings {
 
     /// Whether commands get the input on their standard input.
     pub(crate) fn is_piped(&self) -> bool {
-        matches!(self.input, Input::Blocks(_) | Input::Parts(_))
+        matches!(self.input, InputMode::Blocks(_) | InputMode::Parts(_))
     }
 
     /// Whether output is printed while its task runs. A handler's answer comes whole.

@@ -9,10 +9,10 @@ use std::time::Duration;
 use spadger_library::{Command, Job, SharedStdin, StdinPiece, Task};
 use spadger_wire::{Amount, HandlerProtocol, Label, Need, Order};
 
-use crate::item::{Block, Body};
+use crate::item::{Block, BlockBody};
 use crate::template::Hole;
 use crate::transfer::{Stamps, Transfers};
-use crate::{Handler, Input, Item, Launch, Pattern, Settings, Style, Syntax, Template};
+use crate::{HandlerChoice, InputMode, Item, Launch, Pattern, Settings, Style, Syntax, Template};
 
 pub(crate) struct TaskBuilder {
     pub(crate) job: Job,
@@ -178,11 +178,13 @@ impl TaskBuilder {
 
     fn piped(&self, command: Command, Block { header, body }: Block) -> Built {
         let body = match body {
-            Body::Bytes(body) if self.remote => {
+            BlockBody::Bytes(body) if self.remote => {
                 return Built::of(command.stdin(vec![header, body]).into());
             }
-            Body::Bytes(body) => StdinPiece::Bytes(body),
-            Body::File(path, range) => StdinPiece::File(OsString::from_vec(path).into(), range),
+            BlockBody::Bytes(body) => StdinPiece::Bytes(body),
+            BlockBody::File(path, range) => {
+                StdinPiece::File(OsString::from_vec(path).into(), range)
+            }
         };
         let stdin = SharedStdin::new(vec![StdinPiece::Bytes(header), body]);
         Built { task: command.shared_stdin(&stdin).into(), stdin: Some(stdin), stamps: None }
@@ -213,12 +215,12 @@ impl Built {
 
 fn template(settings: &Settings, syntax: &Syntax) -> Result<Template, String> {
     let batch = match &settings.input {
-        Input::Values(values) => values.batch.as_ref(),
-        Input::Blocks(_) | Input::Parts(_) if settings.command.is_empty() => {
+        InputMode::Values(values) => values.batch.as_ref(),
+        InputMode::Blocks(_) | InputMode::Parts(_) if settings.command.is_empty() => {
             return Err("blocks of input need a command to read them".into());
         }
-        Input::Blocks(_) | Input::Parts(_) => None,
-        Input::Failures => return Ok(Template::of_values()),
+        InputMode::Blocks(_) | InputMode::Parts(_) => None,
+        InputMode::Failures => return Ok(Template::of_values()),
     };
     let style = Style {
         literal: settings.quote,
@@ -235,7 +237,7 @@ fn template(settings: &Settings, syntax: &Syntax) -> Result<Template, String> {
         Some(_) if !settings.command.is_empty() => {
             Err("give a command or --handler, not both".into())
         }
-        Some(Handler { name, .. }) => {
+        Some(HandlerChoice { name, .. }) => {
             Template::new(&[name.as_bytes()], Style { literal: true, ..style }, syntax, |_| false)
         }
     }
@@ -247,14 +249,16 @@ fn job(settings: &Settings) -> Result<Job, String> {
     let job = match &settings.handler {
         None if settings.uses_scratch_folders() => Job::commands().in_scratch_folder(),
         None => Job::commands(),
-        Some(Handler { name, command: Some((command, protocol)) }) if settings.brings_handler() => {
+        Some(HandlerChoice { name, command: Some((command, protocol)) })
+            if settings.brings_handler() =>
+        {
             match protocol {
                 HandlerProtocol::Frames => Job::framed_handler(name, command),
                 HandlerProtocol::Lines => Job::process_handler(name, command),
             }
         }
-        Some(Handler { name, .. }) if base.is_empty() => Job::handler(name),
-        Some(Handler { name, .. }) => {
+        Some(HandlerChoice { name, .. }) if base.is_empty() => Job::handler(name),
+        Some(HandlerChoice { name, .. }) => {
             return Err(format!(
                 "a worker's own handler gets no --basefile: bring yours, as in --framed-handler {name}=COMMAND"
             ));

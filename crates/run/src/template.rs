@@ -15,22 +15,22 @@ use std::slice;
 use bytes::Bytes;
 
 use self::arguments::Arguments;
-use self::part::Part;
+use self::part::CommandPart;
 pub use self::pattern::Pattern;
 pub(crate) use self::replacement::Hole;
 pub use self::replacement::{Spellings, Syntax};
-use self::scanner::Line;
+use self::scanner::ScannedLine;
 pub use self::shell::quote;
-use self::shell::{Context, Place, is_own_word};
-pub(crate) use self::size::{Meter, Size};
+use self::shell::{Context, ShellPlace, is_own_word};
+pub(crate) use self::size::{CommandSize, SizeMeter};
 use crate::Item;
 
 /// A command line with replacement strings. An empty one takes each item as a command line itself.
 #[derive(Debug)]
 pub struct Template {
-    parts: Vec<Part>,
+    parts: Vec<CommandPart>,
     /// Its words without their quotes, if it is only a command's name and its arguments.
-    words: Option<Vec<Vec<Part>>>,
+    words: Option<Vec<Vec<CommandPart>>>,
     holes: Vec<Hole>,
     style: Style,
     uses_shell: bool,
@@ -63,7 +63,7 @@ pub enum Launch {
 /// It gets its values in variables. The shell never reads those as code, even where it disagrees
 /// with this crate about what is quoted.
 #[derive(Default)]
-struct Script {
+struct ShellScript {
     assignments: Vec<u8>,
     variables: usize,
 }
@@ -81,18 +81,18 @@ impl Template {
         if text.is_empty() {
             return Ok(Self::of_values());
         }
-        let mut line = Line::scan(&text, syntax, style.repeats_words)?;
+        let mut line = ScannedLine::scan(&text, syntax, style.repeats_words)?;
         if line.holes.is_empty() && !style.piped {
-            line = Line::scan(
+            line = ScannedLine::scan(
                 &[&text, &b" "[..], syntax.whole()].concat(),
                 syntax,
                 style.repeats_words,
             )?;
         }
-        let Line { parts, words, holes } = line;
+        let ScannedLine { parts, words, holes } = line;
         let uses_shell = match words.as_ref().and_then(|words| words.first()?.first()) {
-            Some(Part::Text(first)) if is_function(first) => true,
-            Some(Part::Text(first)) => {
+            Some(CommandPart::Text(first)) if is_function(first) => true,
+            Some(CommandPart::Text(first)) => {
                 is_own_word(first)
                     && !(style.fills && words.as_deref().is_some_and(is_also_program))
             }
@@ -105,7 +105,7 @@ impl Template {
     /// The empty one.
     pub(crate) fn of_values() -> Self {
         Self {
-            parts: vec![Part::Hole(Hole::ALL, Place::CODE)],
+            parts: vec![CommandPart::Hole(Hole::ALL, ShellPlace::CODE)],
             words: None,
             holes: vec![Hole::ALL],
             style: Style::default(),
@@ -132,8 +132,8 @@ impl Template {
     /// displayed, as the first release wrote it, or as GNU parallel does.
     pub(crate) fn is_logged(&self, item: &Item, mut is_logged: impl FnMut(&[u8]) -> bool) -> bool {
         let as_released =
-            |value: &[u8], place: Place, text: &mut Vec<u8>| place.context.write(value, text);
-        let as_in_gnu = |value: &[u8], _: Place, text: &mut Vec<u8>| text.extend(quote(value));
+            |value: &[u8], place: ShellPlace, text: &mut Vec<u8>| place.context.write(value, text);
+        let as_in_gnu = |value: &[u8], _: ShellPlace, text: &mut Vec<u8>| text.extend(quote(value));
         is_logged(&self.display(item))
             || is_logged(&self.render(item, as_released))
             || is_logged(&self.render(item, as_in_gnu))
@@ -152,7 +152,7 @@ impl Template {
             },
             Some(_) if self.style.literal => Launch::Shell(self.display(item)),
             _ => {
-                let mut script = Script::default();
+                let mut script = ShellScript::default();
                 let body = self
                     .render_checked(item, |value, place, text| script.write(value, place, text));
                 script.assignments.extend(body);
@@ -165,7 +165,7 @@ impl Template {
     fn render_checked(
         &self,
         item: &Item,
-        mut write: impl FnMut(&[u8], Place, &mut Vec<u8>),
+        mut write: impl FnMut(&[u8], ShellPlace, &mut Vec<u8>),
     ) -> Vec<u8> {
         let mut refusal = None;
         let text = self.render(item, |value, place, text| match place.objection(value) {
@@ -178,18 +178,22 @@ impl Template {
         refusal.unwrap_or(text)
     }
 
-    fn render(&self, item: &Item, mut write: impl FnMut(&[u8], Place, &mut Vec<u8>)) -> Vec<u8> {
+    fn render(
+        &self,
+        item: &Item,
+        mut write: impl FnMut(&[u8], ShellPlace, &mut Vec<u8>),
+    ) -> Vec<u8> {
         let mut text = Vec::new();
         render(&self.parts, item, &item.values, &mut write, &mut text);
         text
     }
 
-    fn arguments(&self, words: &[Vec<Part>], item: &Item) -> Vec<Bytes> {
+    fn arguments(&self, words: &[Vec<CommandPart>], item: &Item) -> Vec<Bytes> {
         let mut arguments = Arguments::default();
         for word in words {
             let is_repeated = self.style.repeats_words
                 && !item.values.is_empty()
-                && word.iter().any(|part| matches!(part, Part::Hole(Hole::Each(_), _)));
+                && word.iter().any(|part| matches!(part, CommandPart::Hole(Hole::Each(_), _)));
             if is_repeated {
                 for value in &item.values {
                     self.add_arguments(word, item, slice::from_ref(value), &mut arguments);
@@ -205,15 +209,15 @@ impl Template {
     /// at all if it has none.
     fn add_arguments(
         &self,
-        word: &[Part],
+        word: &[CommandPart],
         item: &Item,
         values: &[Vec<u8>],
         arguments: &mut Arguments,
     ) {
         for part in word {
             match part {
-                Part::Text(text) => arguments.extend(text),
-                Part::Hole(hole, place) => hole.each_value(item, values, |index, value| {
+                CommandPart::Text(text) => arguments.extend(text),
+                CommandPart::Hole(hole, place) => hole.each_value(item, values, |index, value| {
                     if index > 0 && (place.context == Context::Bare || self.style.literal) {
                         arguments.end();
                     } else if index > 0 {
@@ -221,7 +225,7 @@ impl Template {
                     }
                     arguments.extend(value);
                 }),
-                Part::Repeated(_) => unreachable!("only a line's parts are nested"),
+                CommandPart::Repeated(_) => unreachable!("only a line's parts are nested"),
             }
         }
         arguments.end();
@@ -230,34 +234,36 @@ impl Template {
 
 /// Whether a line's command is a builtin that a program of the same name can stand in for. Bash takes
 /// a microsecond to read each word, so for thousands of values the program is about twice as fast.
-fn is_also_program(words: &[Vec<Part>]) -> bool {
+fn is_also_program(words: &[Vec<CommandPart>]) -> bool {
     let [name, arguments @ ..] = words else { return false };
     let first_part = arguments.first().and_then(|word| word.first());
     // Their options differ, as in which escapes `echo -e` knows.
-    let has_option = matches!(first_part, Some(Part::Text(text)) if text.starts_with(b"-"));
+    let has_option = matches!(first_part, Some(CommandPart::Text(text)) if text.starts_with(b"-"));
     !has_option
-        && matches!(&name[..], [Part::Text(name)] if matches!(&name[..], b"echo" | b"true" | b"false"))
+        && matches!(&name[..], [CommandPart::Text(name)] if matches!(&name[..], b"echo" | b"true" | b"false"))
 }
 
 /// Adds `parts` to `text`, where `{}` stands for `values`, and `write` adds each value.
 fn render(
-    parts: &[Part],
+    parts: &[CommandPart],
     item: &Item,
     values: &[Vec<u8>],
-    write: &mut impl FnMut(&[u8], Place, &mut Vec<u8>),
+    write: &mut impl FnMut(&[u8], ShellPlace, &mut Vec<u8>),
     text: &mut Vec<u8>,
 ) {
     for part in parts {
         match part {
-            Part::Text(more) => text.extend_from_slice(more),
-            Part::Hole(hole, place) => hole.each_value(item, values, |index, value| {
+            CommandPart::Text(more) => text.extend_from_slice(more),
+            CommandPart::Hole(hole, place) => hole.each_value(item, values, |index, value| {
                 if index > 0 {
                     text.push(b' ');
                 }
                 write(value, *place, text);
             }),
-            Part::Repeated(word) if values.is_empty() => render(word, item, values, write, text),
-            Part::Repeated(word) => {
+            CommandPart::Repeated(word) if values.is_empty() => {
+                render(word, item, values, write, text)
+            }
+            CommandPart::Repeated(word) => {
                 for (index, value) in values.iter().enumerate() {
                     if index > 0 {
                         text.push(b' ');
@@ -269,9 +275,9 @@ fn render(
     }
 }
 
-impl Script {
+impl ShellScript {
     /// Adds `value` to the script's body, or a variable that holds it.
-    fn write(&mut self, value: &[u8], place: Place, body: &mut Vec<u8>) {
+    fn write(&mut self, value: &[u8], place: ShellPlace, body: &mut Vec<u8>) {
         if place.takes_inline(value) {
             return body.extend_from_slice(value);
         }

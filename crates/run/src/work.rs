@@ -13,22 +13,22 @@ use tokio::sync::{Notify, oneshot};
 
 use crate::halt::{BROKEN_PIPE_STATUS, ERROR_STATUS};
 use crate::input::read_ahead::ReadAhead;
-use crate::input::{self, Items, Opening, ReadProgress, spool};
+use crate::input::{self, ItemStream, Opening, ReadProgress, spool};
 use crate::joblog::{self, JobLog};
 use crate::marker::{FleetJob, Marker};
-use crate::output::{JSON_KIND, Layout, Sink};
-use crate::pace::Pace;
+use crate::output::{JSON_KIND, OutputLayout, Sink};
+use crate::pace::Pacer;
 use crate::pump::Pump;
 use crate::task_builder::TaskBuilder;
 use crate::template::Hole;
-use crate::{Console, Handler, Input, Item, Settings, Source, Syntax};
+use crate::{Console, HandlerChoice, InputMode, Item, Settings, Syntax, ValueSource};
 
 /// The command and its input, checked as far as they can be before anything runs.
-pub struct Work {
+pub struct PreparedWork {
     settings: Settings,
     builder: TaskBuilder,
-    layout: Layout,
-    items: Items,
+    layout: OutputLayout,
+    items: ItemStream,
     progress: ReadProgress,
     /// How many items there are, if they have been counted.
     total: Option<u64>,
@@ -45,7 +45,7 @@ pub struct Connected {
 }
 
 /// Work that has started.
-pub struct Running {
+pub struct RunningWork {
     client: Client,
     console: Console,
     canceller: Canceller,
@@ -53,7 +53,7 @@ pub struct Running {
     status: oneshot::Receiver<Result<u8, String>>,
 }
 
-impl Work {
+impl PreparedWork {
     /// Opens the input and the job log, and leaves out the tasks that a resumed run has done.
     ///
     /// There are `slots` cores here, or slots in the fleet, if [that matters](Settings::depends_on_slots).
@@ -68,14 +68,15 @@ impl Work {
         let syntax = Syntax::new(&settings.spellings, opened.names.clone(), opened.max_values)
             .with_unnamed_columns(opened.has_unnamed_columns);
         let builder = TaskBuilder::new(&settings, &syntax)?;
-        let layout = Layout::new(&settings, &syntax, opened.names.clone(), builder.template())?;
+        let layout =
+            OutputLayout::new(&settings, &syntax, opened.names.clone(), builder.template())?;
         check_files(&settings, &layout)?;
         let progress = opened.progress.clone();
         let mut items = opened.into_items(&settings, &builder, width);
 
         let mut log = open_log(&settings)?;
         let marker = take_marker(&settings, log.as_ref(), &layout)?;
-        if let (Some(log), Input::Failures) = (&mut log, &settings.input) {
+        if let (Some(log), InputMode::Failures) = (&mut log, &settings.input) {
             if builder.calls_handler
                 || builder.other_holes().chain(layout.holes()).any(Hole::is_value)
             {
@@ -102,12 +103,12 @@ impl Work {
             items = log.resume(resume, items, &builder, earlier)?;
         }
         let mut total = None;
-        if settings.halt.needs_total() || matches!(settings.input, Input::Parts(_)) {
+        if settings.halt.needs_total() || matches!(settings.input, InputMode::Parts(_)) {
             let (counted_items, count) = spool::count(items)?;
             items = counted_items;
             total = Some(count);
         }
-        if matches!(settings.input, Input::Parts(_)) && settings.remote && !settings.dry_run {
+        if matches!(settings.input, InputMode::Parts(_)) && settings.remote && !settings.dry_run {
             items = input::load_parts(items);
         }
         Ok(Self { settings, builder, layout, items, progress, total, log, marker })
@@ -150,11 +151,11 @@ impl Work {
         let worker = match &self.settings.handler {
             None => worker.allow_commands(),
             Some(_) if self.settings.brings_handler() => worker.allow_commands(),
-            Some(Handler { name, command: Some((command, protocol)) }) => match protocol {
+            Some(HandlerChoice { name, command: Some((command, protocol)) }) => match protocol {
                 HandlerProtocol::Lines => worker.process_handler(name, command),
                 HandlerProtocol::Frames => worker.framed_handler(name, command),
             },
-            Some(Handler { name, command: None }) => {
+            Some(HandlerChoice { name, command: None }) => {
                 return Err(format!(
                     "the handler `{name}` has no command: give --framed-handler or --handler {name}=COMMAND, or --connect to a fleet that has it"
                 ));
@@ -183,7 +184,7 @@ impl Work {
         client.check(&builder.job).map_err(|cause| cause.to_string())?;
         let numbers_slots = builder.command_has_slot()
             || builder.other_holes().chain(layout.holes()).any(|hole| hole == Hole::Slot);
-        let pace = Pace::new(&settings, numbers_slots);
+        let pace = Pacer::new(&settings, numbers_slots);
         let sink = Sink::open(&settings, layout, log, console.clone())?;
         let input = ReadAhead::start(items, progress, total).map_err(|cause| cause.to_string())?;
         let pump = Pump::new(settings, client.clone(), builder, pace, input, sink, console.clone());
@@ -200,7 +201,7 @@ impl Connected {
     /// Starts to submit tasks and print their outcomes.
     ///
     /// That has a thread of its own, since writing output blocks for as long as its reader likes.
-    pub fn start(self) -> io::Result<Running> {
+    pub fn start(self) -> io::Result<RunningWork> {
         let Self { pump, marker, client, console } = self;
         let runtime = tokio::runtime::Handle::current();
         let canceller = pump.canceller();
@@ -210,11 +211,11 @@ impl Connected {
         std::thread::Builder::new()
             .name("pump".into())
             .spawn(move || reply.send(runtime.block_on(pump.run(marker, &interrupted))))?;
-        Ok(Running { client, console, canceller, interrupt, status })
+        Ok(RunningWork { client, console, canceller, interrupt, status })
     }
 }
 
-impl Running {
+impl RunningWork {
     /// Waits for the exit status. Nothing is lost if this is dropped while waiting.
     pub async fn wait(&mut self) -> Result<u8, String> {
         (&mut self.status).await.unwrap_or(Ok(ERROR_STATUS))
@@ -244,7 +245,7 @@ fn use_tmpdir(settings: &Settings) -> Result<(), String> {
 }
 
 /// Refuses to write over an input or another kind of file, or to write two things to one file.
-fn check_files(settings: &Settings, layout: &Layout) -> Result<(), String> {
+fn check_files(settings: &Settings, layout: &OutputLayout) -> Result<(), String> {
     let outputs = [
         ("--joblog", settings.joblog.as_ref().map(|log| (log.path.as_path(), joblog::KIND))),
         ("--json", settings.output.json.as_deref().map(|path| (path, JSON_KIND))),
@@ -253,7 +254,12 @@ fn check_files(settings: &Settings, layout: &Layout) -> Result<(), String> {
     let outputs: Vec<(_, (&Path, FileKind))> =
         outputs.into_iter().filter_map(|(flag, file)| Some((flag, file?))).collect();
     for (index, &(flag, (output, kind))) in outputs.iter().enumerate() {
-        if settings.sources.iter().filter_map(Source::path).any(|input| same_file(input, output)) {
+        if settings
+            .sources
+            .iter()
+            .filter_map(ValueSource::path)
+            .any(|input| same_file(input, output))
+        {
             return Err(format!("{} is both an input and an output", output.display()));
         }
         let is_same = |other: &Path| {
@@ -272,7 +278,7 @@ fn check_files(settings: &Settings, layout: &Layout) -> Result<(), String> {
 /// The job log, if there is one. A dry run opens it only to read it.
 fn open_log(settings: &Settings) -> Result<Option<JobLog>, String> {
     let Some(path) = settings.joblog.as_ref().map(|log| &log.path) else { return Ok(None) };
-    let retries = matches!(settings.input, Input::Failures);
+    let retries = matches!(settings.input, InputMode::Failures);
     if retries && !path.exists() {
         return Err(format!("there is no job log {} to retry from", path.display()));
     }
@@ -289,7 +295,7 @@ fn open_log(settings: &Settings) -> Result<Option<JobLog>, String> {
 fn take_marker(
     settings: &Settings,
     log: Option<&JobLog>,
-    layout: &Layout,
+    layout: &OutputLayout,
 ) -> Result<Option<Marker>, String> {
     if settings.dry_run {
         return Ok(None);

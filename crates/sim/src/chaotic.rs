@@ -11,13 +11,13 @@ use spadger_wire::Role;
 use spadger_worker::Timed;
 
 use crate::{
-    Actor, Cluster, Fleet, STEPS_PER_LOOK, Simulated, Watch, new_client, new_worker,
-    watch_connecting,
+    Actor, Cluster, ProgressWatcher, STEPS_PER_LOOK, Simulated, SimulatedFleet, new_client,
+    new_worker, watch_connecting,
 };
 
 /// Hosts are numbered schedulers first, then the clients, then the workers.
-pub(crate) struct World<'a> {
-    fleet: &'a Fleet,
+pub(crate) struct ChaoticWorld<'a> {
+    fleet: &'a SimulatedFleet,
     plans: &'a [Plan],
     clients: Range<u32>,
     cluster: Cluster<Actor<Generator, Timed>>,
@@ -25,8 +25,8 @@ pub(crate) struct World<'a> {
     past_messages: u64,
 }
 
-impl<'a> World<'a> {
-    pub(crate) fn new(fleet: &'a Fleet, plans: &'a [Plan]) -> Self {
+impl<'a> ChaoticWorld<'a> {
+    pub(crate) fn new(fleet: &'a SimulatedFleet, plans: &'a [Plan]) -> Self {
         let (clients, workers) =
             (fleet.schedulers..fleet.schedulers + plans.len() as u32, fleet.workers.len() as u32);
         let mut cluster = Cluster::new(clients.end + workers, fleet.latency, plans[0].seed);
@@ -47,7 +47,7 @@ impl<'a> World<'a> {
     }
 
     /// Lets the nodes greet each other. Returns false if `watch` ends the run first.
-    fn connect(&mut self, watch: Watch<'_>) -> bool {
+    fn connect(&mut self, watch: ProgressWatcher<'_>) -> bool {
         // Long enough for every handshake, and for the clients to acknowledge the rosters.
         let round_trip = self.fleet.latency.mean_round_trip();
         let connected = Time::ZERO + Span::millis(100) + round_trip * 20;
@@ -64,7 +64,7 @@ impl<'a> World<'a> {
         }
     }
 
-    pub(crate) fn run(mut self, faults: &[Fault], watch: Watch<'_>) -> Simulated {
+    pub(crate) fn run(mut self, faults: &[Fault], watch: ProgressWatcher<'_>) -> Simulated {
         if !self.connect(watch) {
             return Simulated::unstarted(self.plans);
         }
@@ -148,7 +148,7 @@ impl<'a> World<'a> {
         let (role, actor) = match node {
             Victim::Scheduler(_) => {
                 let Timeouts { worker: worker_timeout, lost_after, .. } = Timeouts::DEFAULT;
-                let config = spadger_scheduler::Config { worker_timeout, lost_after };
+                let config = spadger_scheduler::SchedulerConfig { worker_timeout, lost_after };
                 let scheduler = Scheduler::new(self.cluster.now(), config, rng);
                 (Role::scheduler(self.cluster.address(host)), Actor::Scheduler(scheduler.into()))
             }

@@ -5,7 +5,7 @@ use std::net::{Ipv6Addr, SocketAddr};
 
 use rand::RngExt;
 use spadger_core::{NodeId, Rng, Span, Time, earliest, seeded};
-use spadger_link::{Command, Config, Event, GOODBYE, Node, Timeouts};
+use spadger_link::{GOODBYE, LinkConfig, Node, Timeouts, TransportCommand, TransportEvent};
 use spadger_machine::{Machine, Peer, PeerMap, Violation};
 use spadger_wire::codec::Channel;
 use spadger_wire::{Hello, Role, Tenant};
@@ -13,7 +13,7 @@ use spadger_wire::{Hello, Role, Tenant};
 use crate::Latency;
 use crate::agenda::Agenda;
 use crate::turns::Turns;
-use crate::wire::{End, Frame, Packet, Wires};
+use crate::wire::{ConnectionEnd, Packet, WireFrame, Wires};
 
 /// When a dial that went unanswered is first repeated. QUIC doubles it from there.
 const FIRST_REDIAL: Span = Span::millis(30);
@@ -22,7 +22,7 @@ const FIRST_REDIAL: Span = Span::millis(30);
 #[derive(Debug)]
 pub struct Cluster<M> {
     now: Time,
-    hosts: Vec<Host<M>>,
+    hosts: Vec<SimulatedHost<M>>,
     listeners: BTreeMap<SocketAddr, u32>,
     addresses_given: u16,
     latency: Latency,
@@ -40,7 +40,7 @@ pub struct Cluster<M> {
 }
 
 #[derive(Debug)]
-struct Host<M> {
+struct SimulatedHost<M> {
     address: SocketAddr,
     /// Whether it has no delay to any other host.
     beside_all: bool,
@@ -51,7 +51,7 @@ struct Host<M> {
 #[derive(Debug)]
 struct Life<M> {
     node: Node<M>,
-    ends: PeerMap<End>,
+    ends: PeerMap<ConnectionEnd>,
     /// While it is paused: what waits in its socket.
     paused: Option<Vec<Packet>>,
 }
@@ -66,7 +66,7 @@ impl<M: Machine> Cluster<M> {
         Self {
             now: Time::ZERO,
             hosts: (0..hosts)
-                .map(|_| Host {
+                .map(|_| SimulatedHost {
                     address: nowhere,
                     beside_all: false,
                     tenant: Tenant::fleet(),
@@ -141,7 +141,7 @@ impl<M: Machine> Cluster<M> {
 
     /// Starts a new life on a stopped host.
     pub fn start(&mut self, host: u32, role: Role, seeds: Vec<String>, machine: M) {
-        let config = Config {
+        let config = LinkConfig {
             hello: Hello { id: NodeId(self.rng.random()), role },
             seeds,
             timeouts: self.timeouts,
@@ -185,7 +185,7 @@ impl<M: Machine> Cluster<M> {
     pub fn stop(&mut self, host: u32) {
         let Some(life) = &self.hosts[host as usize].life else { return };
         for peer in life.ends.iter().map(|(peer, _)| peer).collect::<Vec<_>>() {
-            self.execute(host, Command::Close(peer, GOODBYE.into()));
+            self.execute(host, TransportCommand::Close(peer, GOODBYE.into()));
         }
         self.crash(host);
     }
@@ -220,7 +220,7 @@ impl<M: Machine> Cluster<M> {
         let ends =
             self.hosts[from as usize].life.iter().flat_map(|life| life.ends.values().copied());
         for end in ends.filter(|end| self.wires.host(end.other()) == to).collect::<Vec<_>>() {
-            self.send(end, Frame::Resend);
+            self.send(end, WireFrame::Resend);
         }
     }
 
@@ -264,36 +264,38 @@ impl<M: Machine> Cluster<M> {
         }
     }
 
-    fn execute(&mut self, host: u32, command: Command) {
+    fn execute(&mut self, host: u32, command: TransportCommand) {
         match command {
-            Command::Send(peer, channel, bytes) => {
-                self.send_to(host, peer, Frame::Data(channel, bytes));
+            TransportCommand::Send(peer, channel, bytes) => {
+                self.send_to(host, peer, WireFrame::Data(channel, bytes));
             }
-            Command::Ping(peer) | Command::KeepAlive(peer) => self.send_to(host, peer, Frame::Ping),
-            Command::Close(peer, cause) => {
+            TransportCommand::Ping(peer) | TransportCommand::KeepAlive(peer) => {
+                self.send_to(host, peer, WireFrame::Ping)
+            }
+            TransportCommand::Close(peer, cause) => {
                 if cause.starts_with(Violation::PREFIX) {
                     self.violations.push(cause.clone());
                 }
                 if let Some(end) = self.life(host).ends.remove(peer) {
                     self.shut(end);
-                    self.send(end, Frame::Close(cause));
+                    self.send(end, WireFrame::Close(cause));
                 }
             }
-            Command::Dial(peer, address) => {
+            TransportCommand::Dial(peer, address) => {
                 if let Some(&listener) = self.listeners.get(&address) {
                     let end = self.wires.open(host, peer, listener, address);
                     self.life(host).ends.insert(peer, end);
-                    self.send(end, Frame::Dial(FIRST_REDIAL));
+                    self.send(end, WireFrame::Dial(FIRST_REDIAL));
                 }
             }
-            Command::Resolve(name) => {
+            TransportCommand::Resolve(name) => {
                 let running = self
                     .listeners
                     .iter()
                     .filter(|&(_, &host)| self.hosts[host as usize].life.is_some());
                 let found =
                     (name == Self::NAME).then(|| running.map(|(&address, _)| address).collect());
-                self.tell(host, Event::Resolved(name, found.ok_or("no such name".into())));
+                self.tell(host, TransportEvent::Resolved(name, found.ok_or("no such name".into())));
             }
         }
     }
@@ -302,25 +304,25 @@ impl<M: Machine> Cluster<M> {
         self.hosts[host as usize].life.as_mut().expect("the host is running")
     }
 
-    fn tell(&mut self, host: u32, event: Event<'_>) {
+    fn tell(&mut self, host: u32, event: TransportEvent<'_>) {
         let now = self.now;
         self.life(host).node.handle(now, event);
         self.turns.wake(host);
     }
 
-    fn is_remote(&self, end: End) -> bool {
+    fn is_remote(&self, end: ConnectionEnd) -> bool {
         [end, end.other()].iter().all(|&end| !self.hosts[self.wires.host(end) as usize].beside_all)
     }
 
     /// Ends a connection in a crash. The last of what this end had sent may never get out.
-    fn sever(&mut self, end: End) {
+    fn sever(&mut self, end: ConnectionEnd) {
         let in_flight = Span(self.rng.random_range(0..=self.latency.round_trip.0));
         self.wires.shut(end, self.now + in_flight);
     }
 
     /// Closes one end. What it has sent gets one chance, as in the runtime: it all arrives over a
     /// steady network, while over an uneven one the last of it may be lost.
-    fn shut(&mut self, end: End) {
+    fn shut(&mut self, end: ConnectionEnd) {
         if self.latency.jitter == Span::ZERO {
             self.wires.shut(end, Time::NEVER);
         } else {
@@ -328,16 +330,17 @@ impl<M: Machine> Cluster<M> {
         }
     }
 
-    fn send_to(&mut self, host: u32, peer: Peer, frame: Frame) {
+    fn send_to(&mut self, host: u32, peer: Peer, frame: WireFrame) {
         if let Some(&end) = self.life(host).ends.get(peer) {
             self.send(end, frame);
         }
     }
 
-    fn send(&mut self, from: End, frame: Frame) {
+    fn send(&mut self, from: ConnectionEnd, frame: WireFrame) {
         let mut trip =
             if self.is_remote(from) { self.latency.trip(&mut self.rng) } else { Span::ZERO };
-        let channel = if let Frame::Data(channel, _) = frame { channel } else { Channel::Control };
+        let channel =
+            if let WireFrame::Data(channel, _) = frame { channel } else { Channel::Control };
         if channel == Channel::Work {
             let hosts = (self.wires.host(from), self.wires.host(from.other()));
             trip += self.backlogs.get(&hosts).copied().unwrap_or_default();
@@ -352,11 +355,11 @@ impl<M: Machine> Cluster<M> {
         let reaches = !self.cuts.contains(&(self.wires.host(from), host))
             && self.wires.still_leads_to(to, self.hosts[host as usize].address);
         let reaches = reaches && self.hosts[host as usize].life.is_some();
-        if let Frame::Dial(wait) = packet.frame
+        if let WireFrame::Dial(wait) = packet.frame
             && !reaches
             && self.wires.peer(from).is_some()
         {
-            self.packets.push(self.now + wait, Packet { from, frame: Frame::Dial(wait * 2) });
+            self.packets.push(self.now + wait, Packet { from, frame: WireFrame::Dial(wait * 2) });
         }
         for frame in self.wires.pass(self.now, packet, reaches) {
             match &mut self.life(host).paused {
@@ -370,42 +373,44 @@ impl<M: Machine> Cluster<M> {
         let (end, now) = (from.other(), self.now);
         let Some(peer) = self.wires.peer(end) else {
             match frame {
-                Frame::Dial(_) => self.accept(now, host, end),
-                Frame::Close(_) => {}
+                WireFrame::Dial(_) => self.accept(now, host, end),
+                WireFrame::Close(_) => {}
                 // The stateless reset of a listener that does not know the connection.
-                _ if end.listens() => self.send(end, Frame::Close("it has restarted".into())),
+                _ if end.listens() => self.send(end, WireFrame::Close("it has restarted".into())),
                 _ => {}
             }
             return;
         };
         let round_trip =
             if self.is_remote(end) { self.latency.mean_round_trip() } else { Span::ZERO };
-        self.tell(host, Event::Heard(peer, round_trip));
+        self.tell(host, TransportEvent::Heard(peer, round_trip));
         match frame {
-            Frame::Ack => return,
-            Frame::Close(cause) => return self.closed(host, peer, cause),
-            Frame::Open => {
+            WireFrame::Ack => return,
+            WireFrame::Close(cause) => return self.closed(host, peer, cause),
+            WireFrame::Open => {
                 if !end.listens() {
-                    self.send(end, Frame::Open);
+                    self.send(end, WireFrame::Open);
                 }
                 let tenant = self.hosts[self.wires.host(from) as usize].tenant.clone();
-                self.tell(host, Event::Opened(peer, tenant));
+                self.tell(host, TransportEvent::Opened(peer, tenant));
             }
-            Frame::Data(channel, bytes) => self.tell(host, Event::Received(peer, channel, &bytes)),
-            Frame::Dial(_) | Frame::Ping | Frame::Resend => {}
+            WireFrame::Data(channel, bytes) => {
+                self.tell(host, TransportEvent::Received(peer, channel, &bytes))
+            }
+            WireFrame::Dial(_) | WireFrame::Ping | WireFrame::Resend => {}
         }
         if self.wires.owe_ack(end) {
-            self.send(end, Frame::Ack);
+            self.send(end, WireFrame::Ack);
         }
     }
 
-    fn accept(&mut self, now: Time, host: u32, end: End) {
+    fn accept(&mut self, now: Time, host: u32, end: ConnectionEnd) {
         let remote = self.hosts[self.wires.host(end.other()) as usize].address;
         if let Some(peer) = self.life(host).node.accept(now, remote) {
             self.life(host).ends.insert(peer, end);
             self.wires.accept(end, peer);
-            self.tell(host, Event::Heard(peer, Span::ZERO));
-            self.send(end, Frame::Open);
+            self.tell(host, TransportEvent::Heard(peer, Span::ZERO));
+            self.send(end, WireFrame::Open);
         }
     }
 
@@ -413,6 +418,6 @@ impl<M: Machine> Cluster<M> {
         if let Some(end) = self.life(host).ends.remove(peer) {
             self.shut(end);
         }
-        self.tell(host, Event::Closed(peer, cause));
+        self.tell(host, TransportEvent::Closed(peer, cause));
     }
 }

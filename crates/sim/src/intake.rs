@@ -17,9 +17,9 @@ const BACKLOG: u64 = 1 << 18;
 
 /// How many more of a stream's tasks may be outstanding. A job that is let in may overdraw it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Credit(i64);
+pub(crate) struct StreamCredit(i64);
 
-impl Credit {
+impl StreamCredit {
     pub(crate) fn new(slots: u64) -> Self {
         Self((2 * slots + BACKLOG) as i64)
     }
@@ -46,7 +46,7 @@ pub(crate) struct Intake {
 pub(crate) struct DecisionQueue {
     meter: Rc<RefCell<Meter>>,
     decision: Decision,
-    credit: Credit,
+    credit: StreamCredit,
     /// The schedulers, which take jobs by turns.
     turns: std::iter::Cycle<std::ops::Range<usize>>,
     decided: Agenda<(Terms, Vec<Spec>)>,
@@ -54,11 +54,15 @@ pub(crate) struct DecisionQueue {
 }
 
 impl DecisionQueue {
-    pub(crate) fn new(meter: Rc<RefCell<Meter>>, decision: Decision, fleet: &crate::Fleet) -> Self {
+    pub(crate) fn new(
+        meter: Rc<RefCell<Meter>>,
+        decision: Decision,
+        fleet: &crate::SimulatedFleet,
+    ) -> Self {
         Self {
             meter,
             decision,
-            credit: Credit::new(fleet.total_slots()),
+            credit: StreamCredit::new(fleet.total_slots()),
             turns: (0..fleet.schedulers as usize).cycle(),
             decided: Agenda::default(),
             terms: Terms::default(),

@@ -22,7 +22,7 @@ pub use models::{Commit, Fit, Model, Tuning};
 use rand::RngExt;
 use spadger_client::{Client, Source};
 use spadger_core::{Rng, Span, Time};
-use spadger_loadgen::{Fault, Measurement, Plan, Progress, Waste, WorkerPlan};
+use spadger_loadgen::{Fault, Measurement, Plan, RunProgress, Waste, WorkerPlan};
 use spadger_worker::{Timed, Worker};
 
 /// Steps between calls of the watcher.
@@ -34,7 +34,7 @@ const HORIZON: Time = Time(10 * Span::LONGEST.0);
 
 /// A simulated fleet.
 #[derive(Clone, Debug)]
-pub struct Fleet {
+pub struct SimulatedFleet {
     /// How many schedulers.
     pub schedulers: u32,
     /// Its workers.
@@ -77,36 +77,46 @@ pub struct Study {
 }
 
 /// Told now and then of the virtual time and the run's progress. Returning false ends the run.
-pub type Watch<'a> = &'a mut dyn FnMut(Span, Progress) -> bool;
+pub type ProgressWatcher<'a> = &'a mut dyn FnMut(Span, RunProgress) -> bool;
 
 /// Runs `plans` side by side on `fleet`, a client for each, until every task has its outcome.
-pub fn simulate(fleet: &Fleet, plans: &[Plan], faults: &[Fault], watch: Watch<'_>) -> Simulated {
+pub fn simulate(
+    fleet: &SimulatedFleet,
+    plans: &[Plan],
+    faults: &[Fault],
+    watch: ProgressWatcher<'_>,
+) -> Simulated {
     match faults {
-        [] => steady::World::new(fleet, plans).run(None, watch),
-        _ => chaotic::World::new(fleet, plans).run(faults, watch),
+        [] => steady::SteadyWorld::new(fleet, plans).run(None, watch),
+        _ => chaotic::ChaoticWorld::new(fleet, plans).run(faults, watch),
     }
 }
 
 /// Runs `plans` as [`simulate`] does, with no faults. The model must [lack](Model::lacks) nothing.
-pub fn study(fleet: &Fleet, plans: &[Plan], study: &Study, watch: Watch<'_>) -> Simulated {
+pub fn study(
+    fleet: &SimulatedFleet,
+    plans: &[Plan],
+    study: &Study,
+    watch: ProgressWatcher<'_>,
+) -> Simulated {
     match study.model {
         Some(model) => model.run(study.tuning, (fleet, plans, &study.decisions), watch),
-        None => steady::World::new(fleet, plans).run(Some(&study.decisions), watch),
+        None => steady::SteadyWorld::new(fleet, plans).run(Some(&study.decisions), watch),
     }
 }
 
 /// Tells `watch` that `share` of the fleet has connected, and returns whether to go on.
-fn watch_connecting(watch: Watch<'_>, share: f64) -> bool {
-    watch(Span::ZERO, Progress { connecting: Some(share), ..Progress::default() })
+fn watch_connecting(watch: ProgressWatcher<'_>, share: f64) -> bool {
+    watch(Span::ZERO, RunProgress { connecting: Some(share), ..RunProgress::default() })
 }
 
 fn new_client<S: Source + Default>(plan: &Plan, rng: Rng) -> Client<S> {
-    let config = spadger_client::Config { tenant: plan.stream.tenant.id, local: false };
+    let config = spadger_client::ClientConfig { tenant: plan.stream.tenant.id, local: false };
     Client::new(config, S::default(), rng)
 }
 
 fn new_worker(plan: &WorkerPlan, rng: Rng) -> Worker<Timed> {
-    Worker::new(spadger_worker::Config::new(plan.profile.slots), Timed::new(plan.speed), rng)
+    Worker::new(spadger_worker::WorkerConfig::new(plan.profile.slots), Timed::new(plan.speed), rng)
         .with_resources(plan.profile.resources.clone())
 }
 
@@ -118,7 +128,7 @@ impl Simulated {
     }
 }
 
-impl Fleet {
+impl SimulatedFleet {
     /// The slots of all its workers.
     pub fn total_slots(&self) -> u64 {
         self.workers.iter().map(|worker| u64::from(worker.profile.slots)).sum()

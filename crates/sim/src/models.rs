@@ -14,8 +14,8 @@ mod world;
 use spadger_core::Span;
 use spadger_loadgen::Plan;
 
-use self::world::World;
-use crate::{Decision, Fleet, Simulated, Watch};
+use self::world::ModelWorld;
+use crate::{Decision, ProgressWatcher, Simulated, SimulatedFleet};
 
 /// A family of scheduler.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -131,17 +131,19 @@ impl Model {
     pub(crate) fn run(
         self,
         tuning: Tuning,
-        (fleet, plans, decisions): (&Fleet, &[Plan], &[Decision]),
-        watch: Watch<'_>,
+        (fleet, plans, decisions): (&SimulatedFleet, &[Plan], &[Decision]),
+        watch: ProgressWatcher<'_>,
     ) -> Simulated {
         assert_eq!(self.lacks(plans), None, "the caller refuses what a model lacks");
         let setting = (fleet, plans, decisions);
         match self {
-            Self::Monolithic => World::run::<monolithic::Monolithic>(setting, tuning, watch),
-            Self::Offers => World::run::<offers::Offers>(setting, tuning, watch),
-            Self::Requests => World::run::<requests::Requests>(setting, tuning, watch),
-            Self::SharedState => World::run::<shared_state::SharedState>(setting, tuning, watch),
-            Self::Hybrid => World::run::<hybrid::Hybrid>(setting, tuning, watch),
+            Self::Monolithic => ModelWorld::run::<monolithic::Monolithic>(setting, tuning, watch),
+            Self::Offers => ModelWorld::run::<offers::Offers>(setting, tuning, watch),
+            Self::Requests => ModelWorld::run::<requests::RequestModel>(setting, tuning, watch),
+            Self::SharedState => {
+                ModelWorld::run::<shared_state::SharedState>(setting, tuning, watch)
+            }
+            Self::Hybrid => ModelWorld::run::<hybrid::Hybrid>(setting, tuning, watch),
         }
     }
 }

@@ -20,14 +20,14 @@ use crate::intake::{DecisionQueue, Intake};
 use crate::meter::{Decision, Meter};
 use crate::turns::Turns;
 use crate::{
-    Fleet, HORIZON, NETWORK_STREAM, STEPS_PER_LOOK, Simulated, Watch, new_client, new_worker,
-    watch_connecting,
+    HORIZON, NETWORK_STREAM, ProgressWatcher, STEPS_PER_LOOK, Simulated, SimulatedFleet,
+    new_client, new_worker, watch_connecting,
 };
 
 /// Nodes are numbered schedulers first, then the clients, then the workers. A node's number is
 /// also its [`Peer`] everywhere. One client stands for all of a stream's, and is beside every scheduler.
-pub(crate) struct World<'a> {
-    fleet: &'a Fleet,
+pub(crate) struct SteadyWorld<'a> {
+    fleet: &'a SimulatedFleet,
     plans: &'a [Plan],
     now: Time,
     schedulers: Vec<Scheduler>,
@@ -67,12 +67,14 @@ macro_rules! on_machine {
     }};
 }
 
-impl<'a> World<'a> {
-    pub(crate) fn new(fleet: &'a Fleet, plans: &'a [Plan]) -> Self {
+impl<'a> SteadyWorld<'a> {
+    pub(crate) fn new(fleet: &'a SimulatedFleet, plans: &'a [Plan]) -> Self {
         let mut streams = (NETWORK_STREAM..).map(|stream| seeded(plans[0].seed, stream));
         let mut rng = || streams.next().expect("the range is endless");
-        let config =
-            spadger_scheduler::Config { worker_timeout: Span::FOREVER, lost_after: Span::FOREVER };
+        let config = spadger_scheduler::SchedulerConfig {
+            worker_timeout: Span::FOREVER,
+            lost_after: Span::FOREVER,
+        };
         let links = fleet.schedulers as usize * fleet.workers.len();
         Self {
             fleet,
@@ -96,7 +98,7 @@ impl<'a> World<'a> {
     }
 
     /// Wires every node to its peers. Returns false if `watch` ends the run first.
-    fn connect(&mut self, watch: Watch<'_>) -> bool {
+    fn connect(&mut self, watch: ProgressWatcher<'_>) -> bool {
         let Self { fleet, plans, .. } = *self;
         let schedulers =
             (0..fleet.schedulers).map(|_| (Role::scheduler(String::new()), Tenant::fleet()));
@@ -125,7 +127,11 @@ impl<'a> World<'a> {
     }
 
     /// With `decisions`, each stream's jobs pay for theirs, and waste is measured.
-    pub(crate) fn run(mut self, decisions: Option<&[Decision]>, watch: Watch<'_>) -> Simulated {
+    pub(crate) fn run(
+        mut self,
+        decisions: Option<&[Decision]>,
+        watch: ProgressWatcher<'_>,
+    ) -> Simulated {
         if !self.connect(watch) {
             return Simulated::unstarted(self.plans);
         }
@@ -144,7 +150,7 @@ impl<'a> World<'a> {
         Simulated { measurements, messages, failovers: 0, waste }
     }
 
-    fn play(&mut self, watch: Watch<'_>) {
+    fn play(&mut self, watch: ProgressWatcher<'_>) {
         let origin = self.now;
         for (node, (client, plan)) in
             (self.fleet.schedulers..).zip(self.clients.iter_mut().zip(self.plans))

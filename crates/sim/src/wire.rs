@@ -11,21 +11,21 @@ use spadger_wire::codec::Channel;
 #[derive(Debug, Default)]
 pub(crate) struct Wires {
     /// The two ends of each connection stand side by side, the dialler's first.
-    ends: Vec<State>,
+    ends: Vec<EndState>,
 }
 
 /// One end of one connection.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct End(usize);
+pub(crate) struct ConnectionEnd(usize);
 
 #[derive(Debug)]
 pub(crate) struct Packet {
-    pub(crate) from: End,
-    pub(crate) frame: Frame,
+    pub(crate) from: ConnectionEnd,
+    pub(crate) frame: WireFrame,
 }
 
 #[derive(Debug)]
-pub(crate) enum Frame {
+pub(crate) enum WireFrame {
     /// With the wait before it is repeated.
     Dial(Span),
     /// The handshake, first on each stream.
@@ -39,7 +39,7 @@ pub(crate) enum Frame {
 }
 
 #[derive(Debug)]
-struct State {
+struct EndState {
     host: u32,
     /// The address that was dialled, if this is the listener's end.
     dialled_at: Option<SocketAddr>,
@@ -49,11 +49,11 @@ struct State {
     last_arrivals: [Time; Channel::ALL.len()],
     /// Nothing of its stream arrives from this time on.
     silent_from: Time,
-    dropped: Vec<Frame>,
+    dropped: Vec<WireFrame>,
     ack_in_flight: bool,
 }
 
-impl End {
+impl ConnectionEnd {
     pub(crate) fn other(self) -> Self {
         Self(self.0 ^ 1)
     }
@@ -71,9 +71,9 @@ impl Wires {
         peer: Peer,
         listener: u32,
         address: SocketAddr,
-    ) -> End {
+    ) -> ConnectionEnd {
         let ends = [(dialler, Some(peer), None), (listener, None, Some(address))];
-        self.ends.extend(ends.map(|(host, peer, dialled_at)| State {
+        self.ends.extend(ends.map(|(host, peer, dialled_at)| EndState {
             host,
             dialled_at,
             peer,
@@ -82,41 +82,46 @@ impl Wires {
             dropped: Vec::new(),
             ack_in_flight: false,
         }));
-        End(self.ends.len() - 2)
+        ConnectionEnd(self.ends.len() - 2)
     }
 
-    pub(crate) fn accept(&mut self, end: End, peer: Peer) {
+    pub(crate) fn accept(&mut self, end: ConnectionEnd, peer: Peer) {
         self.ends[end.0].peer = Some(peer);
     }
 
-    pub(crate) fn shut(&mut self, end: End, silent_from: Time) {
+    pub(crate) fn shut(&mut self, end: ConnectionEnd, silent_from: Time) {
         let state = &mut self.ends[end.0];
         state.peer = None;
         state.silent_from =
             if std::mem::take(&mut state.dropped).is_empty() { silent_from } else { Time::ZERO };
     }
 
-    pub(crate) fn host(&self, end: End) -> u32 {
+    pub(crate) fn host(&self, end: ConnectionEnd) -> u32 {
         self.ends[end.0].host
     }
 
-    pub(crate) fn peer(&self, end: End) -> Option<Peer> {
+    pub(crate) fn peer(&self, end: ConnectionEnd) -> Option<Peer> {
         self.ends[end.0].peer
     }
 
-    pub(crate) fn still_leads_to(&self, end: End, hosts_address: SocketAddr) -> bool {
+    pub(crate) fn still_leads_to(&self, end: ConnectionEnd, hosts_address: SocketAddr) -> bool {
         self.ends[end.0].dialled_at.is_none_or(|dialled| dialled == hosts_address)
     }
 
     /// When a packet arrives that could at `earliest`, but may not overtake on its channel.
-    pub(crate) fn arrival(&mut self, from: End, channel: Channel, earliest: Time) -> Time {
+    pub(crate) fn arrival(
+        &mut self,
+        from: ConnectionEnd,
+        channel: Channel,
+        earliest: Time,
+    ) -> Time {
         let last = &mut self.ends[from.0].last_arrivals[channel as usize];
         *last = earliest.max(*last);
         *last
     }
 
     /// Whether `end` is to send an acknowledgement. One that is on its way serves for all.
-    pub(crate) fn owe_ack(&mut self, end: End) -> bool {
+    pub(crate) fn owe_ack(&mut self, end: ConnectionEnd) -> bool {
         !std::mem::replace(&mut self.ends[end.0].ack_in_flight, true)
     }
 
@@ -126,25 +131,27 @@ impl Wires {
         now: Time,
         packet: Packet,
         reaches: bool,
-    ) -> impl Iterator<Item = Frame> + use<> {
+    ) -> impl Iterator<Item = WireFrame> + use<> {
         let sender = &mut self.ends[packet.from.0];
         let (resent, frame) = match packet.frame {
-            Frame::Ack => {
+            WireFrame::Ack => {
                 sender.ack_in_flight = false;
-                (Vec::new(), reaches.then_some(Frame::Ack))
+                (Vec::new(), reaches.then_some(WireFrame::Ack))
             }
-            frame @ (Frame::Close(_) | Frame::Dial(_)) => (Vec::new(), reaches.then_some(frame)),
+            frame @ (WireFrame::Close(_) | WireFrame::Dial(_)) => {
+                (Vec::new(), reaches.then_some(frame))
+            }
             _ if now >= sender.silent_from => (Vec::new(), None),
             frame if reaches => (std::mem::take(&mut sender.dropped), Some(frame)),
-            frame @ (Frame::Open | Frame::Data(..)) if sender.peer.is_some() => {
+            frame @ (WireFrame::Open | WireFrame::Data(..)) if sender.peer.is_some() => {
                 sender.dropped.push(frame);
                 (Vec::new(), None)
             }
-            Frame::Open | Frame::Data(..) => {
+            WireFrame::Open | WireFrame::Data(..) => {
                 sender.silent_from = now;
                 (Vec::new(), None)
             }
-            Frame::Ping | Frame::Resend => (Vec::new(), None),
+            WireFrame::Ping | WireFrame::Resend => (Vec::new(), None),
         };
         resent.into_iter().chain(frame)
     }

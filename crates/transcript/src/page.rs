@@ -6,10 +6,10 @@ use std::rc::Rc;
 
 /// Lines in order. Clones write to the same page.
 #[derive(Clone, Debug, Default)]
-pub struct Page(Rc<RefCell<Text>>);
+pub struct Page(Rc<RefCell<PageText>>);
 
 #[derive(Debug, Default)]
-struct Text {
+struct PageText {
     lines: String,
     /// Written before the next line, if one comes.
     heading: Option<String>,

@@ -10,13 +10,13 @@ use spadger_wire::limits;
 use super::calendar::{self, Clock, DateOrder, LocalZone};
 use super::number::{Number, Numbers, excerpt};
 use super::reading::{Skip, Skipped};
-use super::{Error, Job, Options, Reading, Trace};
+use super::{Trace, TraceError, TraceJob, TraceOptions, TraceReading};
 
 /// Tasks in one trace.
 const MAX_TASKS: usize = 50_000_000;
 
 #[derive(Debug, Default)]
-pub(super) struct Draft {
+pub(super) struct TraceDraft {
     pub(super) numbers: Numbers,
     pub(super) date_order: Option<DateOrder>,
     pub(super) zone: LocalZone,
@@ -28,7 +28,7 @@ pub(super) struct Draft {
     skips_bad_rows: bool,
     /// Of the row that is being read.
     line: Option<u64>,
-    pieces: Vec<Piece>,
+    pieces: Vec<TaskGroup>,
     /// The place of each named job's latest piece.
     latest: BTreeMap<String, usize>,
     tasks: usize,
@@ -37,7 +37,7 @@ pub(super) struct Draft {
 
 /// Tasks of one name whose arrivals are written alike.
 #[derive(Debug)]
-struct Piece {
+struct TaskGroup {
     /// Stands for the name: it is the place of the first piece that had it.
     id: usize,
     arrival: Number,
@@ -81,8 +81,8 @@ fn too_wide() -> String {
     format!("a job has over the limit of {} tasks", limits::JOB)
 }
 
-impl Draft {
-    pub(super) fn new(options: &Options) -> Self {
+impl TraceDraft {
+    pub(super) fn new(options: &TraceOptions) -> Self {
         Self { speed: options.speed, skips_bad_rows: options.skip_bad_rows, ..Self::default() }
     }
 
@@ -109,7 +109,7 @@ impl Draft {
         match left_out {
             LeftOut::Skipped(reason) => self.skipped.add(reason),
             LeftOut::Bad(cause) if self.skips_bad_rows => {
-                self.skipped.add_bad(Error { line, cause });
+                self.skipped.add_bad(TraceError { line, cause });
             }
             LeftOut::Bad(cause) => {
                 return Err(format!("{cause} (--skip-bad-rows leaves such rows out)"));
@@ -172,7 +172,7 @@ impl Draft {
         }
         let place = self.pieces.len();
         let id = latest.map_or(place, |latest| self.pieces[latest].id);
-        self.pieces.push(Piece { id, arrival, lengths: lengths.collect() });
+        self.pieces.push(TaskGroup { id, arrival, lengths: lengths.collect() });
         if let Some(name) = name {
             self.latest.insert(name.into(), place);
         }
@@ -184,7 +184,7 @@ impl Draft {
     }
 
     /// The trace, and the account of a file that was read as `form`.
-    pub(super) fn finish(mut self, form: String) -> Result<(Trace, Reading), Error> {
+    pub(super) fn finish(mut self, form: String) -> Result<(Trace, TraceReading), TraceError> {
         let mut notes = vec![format!("read as {form}")];
         notes.append(&mut self.notes);
         notes.extend(self.zone.note());
@@ -192,18 +192,18 @@ impl Draft {
         let (mut jobs, split) = self.join_pieces()?;
         notes.extend(split);
         let Some(first) = jobs.iter().map(|job| job.arrival).min() else {
-            return Err(Error::of_file(format!("it has no jobs: {}", notes.join("; "))));
+            return Err(TraceError::of_file(format!("it has no jobs: {}", notes.join("; "))));
         };
 
-        for Job { arrival, lengths } in &mut jobs {
+        for TraceJob { arrival, lengths } in &mut jobs {
             *arrival = self.scale(*arrival - first);
             lengths.iter_mut().for_each(|length| *length = self.scale(*length));
             lengths.sort_unstable();
             if lengths.len() > limits::JOB {
-                return Err(Error::of_file(too_wide()));
+                return Err(TraceError::of_file(too_wide()));
             }
             if *arrival > Span::LONGEST || lengths.last() > Some(&Span::LONGEST) {
-                return Err(Error::of_file(
+                return Err(TraceError::of_file(
                     "it lasts over the limit of ten years: are its times in seconds?",
                 ));
             }
@@ -217,12 +217,12 @@ impl Draft {
         jobs.iter_mut().for_each(|job| job.lengths.shuffle(&mut rng));
 
         let warnings = self.warnings.into_iter().chain(self.numbers.warning()).collect();
-        let reading = Reading { notes, warnings, skipped_rows: self.skipped.total() };
+        let reading = TraceReading { notes, warnings, skipped_rows: self.skipped.total() };
         Ok((Trace { jobs, tasks: self.tasks }, reading))
     }
 
     /// A job for each name and arrival, and a note if that makes several of one name.
-    fn join_pieces(&mut self) -> Result<(Vec<Job>, Option<String>), Error> {
+    fn join_pieces(&mut self) -> Result<(Vec<TraceJob>, Option<String>), TraceError> {
         let mark = self.numbers.decimal_mark()?;
         let name_of_id = |id| {
             let mut names = self.latest.iter();
@@ -244,13 +244,13 @@ impl Draft {
 
         let mut pieces = std::mem::take(&mut self.pieces);
         pieces.sort_unstable_by_key(|piece| (piece.id, piece.arrival.value(mark)));
-        let (mut jobs, mut last_key) = (Vec::<Job>::with_capacity(keys.len()), None);
-        for Piece { id, arrival, lengths } in pieces {
+        let (mut jobs, mut last_key) = (Vec::<TraceJob>::with_capacity(keys.len()), None);
+        for TaskGroup { id, arrival, lengths } in pieces {
             let arrival = arrival.value(mark);
             let lengths = lengths.into_iter().map(|length| length.value(mark));
             match jobs.last_mut() {
                 Some(job) if last_key == Some((id, arrival)) => job.lengths.extend(lengths),
-                _ => jobs.push(Job { arrival, lengths: lengths.collect() }),
+                _ => jobs.push(TraceJob { arrival, lengths: lengths.collect() }),
             }
             last_key = Some((id, arrival));
         }

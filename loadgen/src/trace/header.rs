@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 
 use spadger_core::Span;
 
-use super::columns::{Choice, Place, Role};
+use super::columns::{ColumnChoice, ColumnPlace, ColumnRole};
 use super::number::{excerpt, unit};
 
 #[derive(Debug, Default)]
-pub(super) struct Header {
+pub(super) struct TraceHeader {
     pub(super) titles: Vec<String>,
     /// The first column that has each key.
     by_key: BTreeMap<String, usize>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Column {
+pub(super) struct HeaderColumn {
     /// From 0.
     pub(super) index: usize,
     /// What its bare numbers count, if its title or the user says.
@@ -27,7 +27,7 @@ pub(super) fn key(title: &str) -> String {
     title.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "")
 }
 
-impl Header {
+impl TraceHeader {
     pub(super) fn new(titles: Vec<String>) -> Self {
         let by_key = titles.iter().enumerate().rev().map(|(index, title)| (key(title), index));
         Self { by_key: by_key.collect(), titles }
@@ -43,10 +43,10 @@ impl Header {
     }
 
     /// The column that the user chose. An exact title goes before one that only has the same key.
-    pub(super) fn chosen(&self, choice: &Choice) -> Option<Result<Column, String>> {
+    pub(super) fn chosen(&self, choice: &ColumnChoice) -> Option<Result<HeaderColumn, String>> {
         let index = match &choice.place {
-            Place::Index(index) => Some(*index).filter(|&index| index < self.titles.len())?,
-            Place::Title(wanted) => {
+            ColumnPlace::Index(index) => Some(*index).filter(|&index| index < self.titles.len())?,
+            ColumnPlace::Title(wanted) => {
                 let wanted_key = key(wanted);
                 let mut found = self.columns_where(|title| title == wanted);
                 if found.is_empty() && !wanted_key.is_empty() {
@@ -61,7 +61,7 @@ impl Header {
                 *found.first()?
             }
         };
-        Some(Ok(Column { index, unit: choice.unit.or_else(|| self.unit_of(index)) }))
+        Some(Ok(HeaderColumn { index, unit: choice.unit.or_else(|| self.unit_of(index)) }))
     }
 
     fn columns_where(&self, matches: impl Fn(&str) -> bool) -> Vec<usize> {
@@ -75,7 +75,7 @@ impl Header {
     }
 
     /// The column that is called after `role`. `Job ID`, `arrival_time` and `Duration (ms)` all count.
-    pub(super) fn called(&self, role: Role) -> Option<Result<Column, String>> {
+    pub(super) fn called(&self, role: ColumnRole) -> Option<Result<HeaderColumn, String>> {
         let name = role.name();
         let mut matches = self.titles.iter().enumerate().filter_map(|(index, title)| {
             let title = title.to_lowercase();
@@ -86,9 +86,9 @@ impl Header {
                 first.strip_prefix(name).is_some_and(|rest| matches!(rest, "" | "id" | "time"))
             })?;
             match (words.next(), words.next()) {
-                (None, _) => Some(Column { index, unit: None }),
+                (None, _) => Some(HeaderColumn { index, unit: None }),
                 (Some(word), None) if role.is_time() => {
-                    Some(Column { index, unit: Some(unit(word)?) })
+                    Some(HeaderColumn { index, unit: Some(unit(word)?) })
                 }
                 _ => None,
             }

@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use spadger_core::Span;
 
 use super::calendar::DateOrder;
-use super::columns::{Columns, Place, Role, are_enough, drop_needless, tell_run_time};
-use super::draft::Draft;
+use super::columns::{
+    ColumnPlace, ColumnRole, NamedColumns, are_enough, drop_needless, tell_run_time,
+};
+use super::draft::TraceDraft;
 use super::fixed_width::Widths;
-use super::header::{Column, Header};
-use super::lines::Lines;
+use super::header::{HeaderColumn, TraceHeader};
+use super::lines::TraceLines;
 use super::number::excerpt;
 use super::refusal::Refusal;
 use super::splitter::{DELIMITERS, Splitter};
@@ -18,28 +20,28 @@ use super::tool::Tool;
 /// Lines of titles and notes that may stand above the header.
 const MAX_PREAMBLE: usize = 100;
 /// The columns of Spadger's own form.
-const OWN: [Role; 3] = [Role::Job, Role::Arrival, Role::Duration];
+const OWN: [ColumnRole; 3] = [ColumnRole::Job, ColumnRole::Arrival, ColumnRole::Duration];
 
-pub(super) struct Layout {
+pub(super) struct TraceLayout {
     pub(super) delimiter: u8,
     /// If its columns have fixed widths, and so no delimiter.
     pub(super) widths: Option<Widths>,
     /// It has no titles if the table has none.
-    pub(super) header: Header,
+    pub(super) header: TraceHeader,
     pub(super) tool: Option<Tool>,
     /// They tell each row's arrival and duration, and none is needless.
-    pub(super) columns: BTreeMap<Role, Column>,
+    pub(super) columns: BTreeMap<ColumnRole, HeaderColumn>,
 }
 
-impl Layout {
+impl TraceLayout {
     /// Reads up to the table's first row.
-    pub(super) fn find(lines: &mut Lines<'_>, chosen: &Columns) -> Result<Self, String> {
+    pub(super) fn find(lines: &mut TraceLines<'_>, chosen: &NamedColumns) -> Result<Self, String> {
         let mut splitters = DELIMITERS.map(Splitter::new);
         let (mut refusal, mut previous) = (Refusal::default(), String::new());
         for _ in 0..MAX_PREAMBLE {
             let Some(line) = lines.next()? else { break };
             if let Some(widths) = take_ruler(lines)? {
-                let header = Header::new(widths.split(&line));
+                let header = TraceHeader::new(widths.split(&line));
                 if let Some(layout) = Self::under(header, b' ', Some(widths), chosen)? {
                     return Ok(layout);
                 }
@@ -50,7 +52,7 @@ impl Layout {
                     continue;
                 }
                 let Some(titles) = splitter.split(&line) else { continue };
-                let header = Header::new(titles);
+                let header = TraceHeader::new(titles);
                 if let Some(layout) = Self::under(header, splitter.delimiter, None, chosen)? {
                     return Ok(layout);
                 }
@@ -68,10 +70,10 @@ impl Layout {
 
     /// The layout under `header`, if that has the chosen columns and whatever else is needed.
     fn under(
-        header: Header,
+        header: TraceHeader,
         delimiter: u8,
         widths: Option<Widths>,
-        chosen: &Columns,
+        chosen: &NamedColumns,
     ) -> Result<Option<Self>, String> {
         let is_own = OWN.iter().all(|&role| header.called(role).is_some());
         let tool = Tool::of(&header, delimiter == b'|' || widths.is_some()).filter(|_| !is_own);
@@ -105,12 +107,12 @@ impl Layout {
         line: &str,
         previous: &str,
         splitters: &mut [Splitter],
-        chosen: &Columns,
+        chosen: &NamedColumns,
     ) -> Option<Self> {
         if !chosen.need_no_header() || line.starts_with('#') {
             return None;
         }
-        let mut best: Option<(usize, u8, Header)> = None;
+        let mut best: Option<(usize, u8, TraceHeader)> = None;
         // A comma may be a decimal mark, so on a tie the other delimiters win.
         for splitter in splitters {
             let Some(fields) = splitter.split(line) else { continue };
@@ -125,15 +127,17 @@ impl Layout {
             };
             if is_better {
                 let titles = splitter.split(previous).filter(|titles| titles.len() == fields.len());
-                best = Some((times, splitter.delimiter, Header::new(titles.unwrap_or_default())));
+                best =
+                    Some((times, splitter.delimiter, TraceHeader::new(titles.unwrap_or_default())));
             }
         }
 
         let (_, delimiter, header) = best?;
         let mut columns = BTreeMap::new();
         for (&role, choice) in &chosen.0 {
-            let Place::Index(index) = choice.place else { return None };
-            columns.insert(role, Column { index, unit: choice.unit.or(header.unit_of(index)) });
+            let ColumnPlace::Index(index) = choice.place else { return None };
+            columns
+                .insert(role, HeaderColumn { index, unit: choice.unit.or(header.unit_of(index)) });
         }
         drop_needless(&mut columns);
         Some(Self { delimiter, widths: None, header, tool: None, columns })
@@ -141,7 +145,7 @@ impl Layout {
 
     /// Such as `a table, with job=name, arrival=2, duration=run (in ms)`.
     pub(super) fn describe(&self) -> String {
-        let describe = |(role, column): (&Role, &Column)| {
+        let describe = |(role, column): (&ColumnRole, &HeaderColumn)| {
             let title = self.header.titles.get(column.index).filter(|title| !title.is_empty());
             let title = title.map_or((column.index + 1).to_string(), |title| excerpt(title));
             let unit = column.unit.filter(|_| role.is_time()).map_or(String::new(), |unit| {
@@ -159,7 +163,7 @@ impl Layout {
 }
 
 /// Takes the next line if it is a ruler of dashes.
-fn take_ruler(lines: &mut Lines<'_>) -> Result<Option<Widths>, String> {
+fn take_ruler(lines: &mut TraceLines<'_>) -> Result<Option<Widths>, String> {
     let current = lines.number();
     // The line may be a job log's first row, which the header has yet to show.
     let allowed_nul = std::mem::replace(&mut lines.allows_nul, true);
@@ -174,13 +178,13 @@ fn take_ruler(lines: &mut Lines<'_>) -> Result<Option<Widths>, String> {
 }
 
 /// How many of the columns that are chosen for times have one, unless `fields` are too few.
-fn count_times(fields: &[String], chosen: &Columns) -> Option<usize> {
+fn count_times(fields: &[String], chosen: &NamedColumns) -> Option<usize> {
     let mut times = 0;
     for (role, choice) in &chosen.0 {
-        let Place::Index(index) = choice.place else { return None };
+        let ColumnPlace::Index(index) = choice.place else { return None };
         // In the smallest unit, no number is too large.
         let field = fields.get(index)?;
-        let is_time = Draft::default().moment(field, role.name(), Span(1)).is_ok();
+        let is_time = TraceDraft::default().moment(field, role.name(), Span(1)).is_ok();
         times += usize::from(role.is_time() && (is_time || DateOrder::matters_to(field)));
     }
     Some(times)

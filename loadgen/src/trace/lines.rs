@@ -14,12 +14,12 @@ const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const MAX_TEXT: u64 = 4 << 30;
 
 /// A file's bytes, unpacked and in UTF-8 if they were in UTF-16. Reading past the limit fails.
-pub(super) struct Text<'a> {
+pub(super) struct TraceText<'a> {
     input: Box<dyn Read + 'a>,
     bytes: u64,
 }
 
-impl<'a> Text<'a> {
+impl<'a> TraceText<'a> {
     pub(super) fn new(mut input: impl Read + 'a) -> io::Result<Self> {
         let mut start = Vec::new();
         input.by_ref().take(2).read_to_end(&mut start)?;
@@ -32,7 +32,7 @@ impl<'a> Text<'a> {
     }
 }
 
-impl Read for Text<'_> {
+impl Read for TraceText<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.input.read(buffer)?;
         self.bytes += length as u64;
@@ -50,7 +50,7 @@ pub(super) fn unreadable(error: impl std::fmt::Display) -> String {
     format!("cannot read on: {error}")
 }
 
-pub(super) struct Lines<'a> {
+pub(super) struct TraceLines<'a> {
     input: BufReader<Box<dyn Read + 'a>>,
     /// How many lines have been taken from `input`.
     taken: u64,
@@ -62,7 +62,7 @@ pub(super) struct Lines<'a> {
     pub(super) allows_nul: bool,
 }
 
-impl<'a> Lines<'a> {
+impl<'a> TraceLines<'a> {
     pub(super) fn new(text: impl Read + 'a) -> Self {
         Self {
             input: BufReader::new(Box::new(text)),

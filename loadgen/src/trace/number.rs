@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use spadger_core::Span;
 
-use super::Error;
+use super::TraceError;
 
 /// A time under each of the two decimal marks. They differ only for a number such as `1,250`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -110,10 +110,12 @@ impl Numbers {
 
         let mut read = Number::exactly(value);
         match mark {
-            Mark::Absent => {}
-            Mark::Decimal(mark) if *self.proven.get_or_insert(mark) == mark => {}
-            Mark::Decimal(_) => return Err("has another decimal mark than the numbers above it"),
-            Mark::Doubtful(mark) => {
+            DecimalMark::Absent => {}
+            DecimalMark::Decimal(mark) if *self.proven.get_or_insert(mark) == mark => {}
+            DecimalMark::Decimal(_) => {
+                return Err("has another decimal mark than the numbers above it");
+            }
+            DecimalMark::Doubtful(mark) => {
                 let (first, if_grouped) = match mark {
                     ',' => (&mut self.first_doubtful_comma, &mut read.if_point),
                     _ => (&mut self.first_doubtful_point, &mut read.if_comma),
@@ -131,7 +133,7 @@ impl Numbers {
     }
 
     /// The file's decimal mark, now that all of its numbers have been seen.
-    pub(super) fn decimal_mark(&self) -> Result<char, Error> {
+    pub(super) fn decimal_mark(&self) -> Result<char, TraceError> {
         match (self.proven, &self.first_doubtful_comma, &self.first_doubtful_point) {
             (Some(mark), ..) => Ok(mark),
             (None, None, _) => Ok('.'),
@@ -141,7 +143,7 @@ impl Numbers {
                     "the comma in `{}` may mark decimals or thousands: use a point, and no grouping",
                     doubt.text
                 );
-                Err(Error { line: doubt.line, cause })
+                Err(TraceError { line: doubt.line, cause })
             }
         }
     }
@@ -158,30 +160,30 @@ impl Numbers {
             "`{text}` was read as {decimal}, though the semicolons suggest {}. If points group thousands here, remove them",
             digits.replace('.', "")
         );
-        Some(Error { line: *line, cause }.to_string())
+        Some(TraceError { line: *line, cause }.to_string())
     }
 }
 
 /// What one number shows of the decimal mark.
-enum Mark {
+enum DecimalMark {
     Absent,
     Decimal(char),
     Doubtful(char),
 }
 
 /// The number without its grouping and with a point for its decimal mark, and what that mark was.
-fn normalise(text: &str) -> Option<(String, Mark)> {
+fn normalise(text: &str) -> Option<(String, DecimalMark)> {
     let other = |mark| if mark == ',' { '.' } else { ',' };
     let (whole, fraction, mark) = match text.rfind(['.', ',']) {
-        None => (text, "", Mark::Absent),
+        None => (text, "", DecimalMark::Absent),
         Some(at) => {
             let (whole, mark, fraction) =
                 (&text[..at], char::from(text.as_bytes()[at]), &text[at + 1..]);
             let could_group = is_first_group(whole) && is_group(fraction);
             match whole.contains(mark) {
-                true => (text, "", Mark::Decimal(other(mark))),
-                false if could_group => (whole, fraction, Mark::Doubtful(mark)),
-                false => (whole, fraction, Mark::Decimal(mark)),
+                true => (text, "", DecimalMark::Decimal(other(mark))),
+                false if could_group => (whole, fraction, DecimalMark::Doubtful(mark)),
+                false => (whole, fraction, DecimalMark::Decimal(mark)),
             }
         }
     };
@@ -216,7 +218,7 @@ fn multiply(digits: &str, number: f64, unit: Span) -> Span {
 /// A count, whose digits may be grouped, and which may end in `.0`.
 pub(super) fn count(text: &str) -> Option<usize> {
     let (digits, mark) = normalise(text)?;
-    let digits = if let Mark::Doubtful(_) = mark { digits.replace('.', "") } else { digits };
+    let digits = if let DecimalMark::Doubtful(_) = mark { digits.replace('.', "") } else { digits };
     let number: f64 = digits.parse().ok()?;
     (number >= 0.0 && number.fract() == 0.0).then_some(number as usize)
 }

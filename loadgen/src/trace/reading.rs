@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Error;
+use super::TraceError;
 
 pub(super) const STARTS_AS_ARRIVALS: &str =
     "with no times of submission, jobs arrive when they started";
@@ -11,7 +11,7 @@ pub(super) const ARRIVALS_AS_STARTS: &str =
 
 /// How a trace was read.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Reading {
+pub struct TraceReading {
     /// What the file was taken for, and then whatever was skipped or assumed.
     pub notes: Vec<String>,
     /// What may have been misread.
@@ -53,7 +53,7 @@ impl Skip {
 #[derive(Debug, Default)]
 pub(super) struct Skipped {
     rows: BTreeMap<Skip, u64>,
-    first_bad: Option<Error>,
+    first_bad: Option<TraceError>,
 }
 
 impl Skipped {
@@ -61,7 +61,7 @@ impl Skipped {
         *self.rows.entry(reason).or_default() += 1;
     }
 
-    pub(super) fn add_bad(&mut self, fault: Error) {
+    pub(super) fn add_bad(&mut self, fault: TraceError) {
         self.add(Skip::Bad);
         self.first_bad.get_or_insert(fault);
     }

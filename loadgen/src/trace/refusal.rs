@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::columns::{Choice, Columns, Place, Role, are_enough, drop_needless};
-use super::header::{Header, key};
+use super::columns::{
+    ColumnChoice, ColumnPlace, ColumnRole, NamedColumns, are_enough, drop_needless,
+};
+use super::header::{TraceHeader, key};
 use super::number::excerpt;
 use super::splitter::{DELIMITERS, Splitter};
 
@@ -12,12 +14,12 @@ const KEPT: usize = 16 << 10;
 /// Titles that are listed.
 const LISTED: usize = 60;
 /// Words that suggest a column's role, the likeliest first.
-const CLUES: [(Role, &[&str]); 5] = [
-    (Role::Job, &["job"]),
-    (Role::Arrival, &["arriv", "submi"]),
-    (Role::Start, &["start"]),
-    (Role::End, &["end", "finish"]),
-    (Role::Duration, &["duration", "runtime", "elapsed", "length"]),
+const CLUES: [(ColumnRole, &[&str]); 5] = [
+    (ColumnRole::Job, &["job"]),
+    (ColumnRole::Arrival, &["arriv", "submi"]),
+    (ColumnRole::Start, &["start"]),
+    (ColumnRole::End, &["end", "finish"]),
+    (ColumnRole::Duration, &["duration", "runtime", "elapsed", "length"]),
 ];
 
 /// The lines among which no header was found.
@@ -31,18 +33,18 @@ impl Refusal {
         self.lines.push(line.chars().take(KEPT).collect());
     }
 
-    pub(super) fn explain(&self, chosen: &Columns) -> String {
+    pub(super) fn explain(&self, chosen: &NamedColumns) -> String {
         let Some(first) = self.lines.first() else { return "it is empty".into() };
         if first.trim_start().starts_with("{\"") || matches!(first.trim(), "{" | "[") {
             return "it is JSON, and not the results of `spadger run --json`".into();
         }
-        let header = Header::new(self.likeliest_header());
+        let header = TraceHeader::new(self.likeliest_header());
         let missing = chosen.0.values().find(|choice| header.chosen(choice).is_none());
         let cause = match missing {
-            Some(Choice { place: Place::Title(title), .. }) => {
+            Some(ColumnChoice { place: ColumnPlace::Title(title), .. }) => {
                 format!("it has no column `{}`", excerpt(title))
             }
-            Some(Choice { place: Place::Index(index), .. }) => {
+            Some(ColumnChoice { place: ColumnPlace::Index(index), .. }) => {
                 format!("it has no column {}", index + 1)
             }
             None if chosen.need_no_header() => "no row has times in those columns".into(),
@@ -81,7 +83,7 @@ impl Refusal {
 }
 
 /// Such as ``1 `app`, 2 `end` ``.
-fn list(header: &Header) -> String {
+fn list(header: &TraceHeader) -> String {
     let numbered = (1..).zip(&header.titles).filter(|(_, title)| !title.is_empty());
     let mut titles: Vec<_> =
         numbered.map(|(number, title)| format!("{number} `{}`", excerpt(title))).collect();
@@ -92,7 +94,7 @@ fn list(header: &Header) -> String {
     titles.join(", ")
 }
 
-fn advice(header: &Header, first_line: &str) -> String {
+fn advice(header: &TraceHeader, first_line: &str) -> String {
     let example = guess(header).unwrap_or("job=A,arrival=B,duration=C".into());
     let mut advice = format!("Say which to read, by name or number, as in --columns {example}");
     if first_line.trim_start().starts_with("JobID") {
@@ -105,7 +107,7 @@ fn advice(header: &Header, first_line: &str) -> String {
 }
 
 /// The value of `--columns` that the titles suggest.
-fn guess(header: &Header) -> Option<String> {
+fn guess(header: &TraceHeader) -> Option<String> {
     let keys: Vec<_> = header.titles.iter().map(|title| key(title)).collect();
     let mut columns = BTreeMap::new();
     for (role, clues) in CLUES {
@@ -113,7 +115,7 @@ fn guess(header: &Header) -> Option<String> {
         columns.extend(found.map(|index| (role, index)));
     }
     drop_needless(&mut columns);
-    let pair = |(role, &index): (&Role, &usize)| {
+    let pair = |(role, &index): (&ColumnRole, &usize)| {
         // Any other title would need quoting in a shell.
         let title = &header.titles[index];
         match title.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {

@@ -7,8 +7,8 @@ use std::io::{self, BufRead, BufReader, Read};
 use serde::Deserialize;
 use spadger_core::Span;
 
-use super::Error;
-use super::draft::{Draft, LeftOut};
+use super::TraceError;
+use super::draft::{LeftOut, TraceDraft};
 use super::lines::unreadable;
 use super::number::{Number, excerpt};
 use super::reading::{STARTS_AS_ARRIVALS, Skip};
@@ -33,7 +33,7 @@ pub(super) fn begin_with(start: &[u8]) -> bool {
     (is_json && (has_field("seq") || has_field("run_time_us"))) || start.contains("\n{\"seq\":")
 }
 
-pub(super) fn read(text: impl Read, draft: &mut Draft) -> Result<(), Error> {
+pub(super) fn read(text: impl Read, draft: &mut TraceDraft) -> Result<(), TraceError> {
     draft.notes.push(STARTS_AS_ARRIVALS.into());
     let mut objects = Objects {
         input: BufReader::new(text),
@@ -42,9 +42,9 @@ pub(super) fn read(text: impl Read, draft: &mut Draft) -> Result<(), Error> {
         is_line_blank: true,
         begun: false,
     };
-    while objects.advance().map_err(|error| Error::of_file(unreadable(error)))? {
+    while objects.advance().map_err(|error| TraceError::of_file(unreadable(error)))? {
         let line = Some(objects.line);
-        let refuse = |cause| Error { line, cause };
+        let refuse = |cause| TraceError { line, cause };
         let parsed =
             TaskResult::deserialize(&mut serde_json::Deserializer::from_reader(&mut objects));
         match &parsed {
@@ -57,7 +57,7 @@ pub(super) fn read(text: impl Read, draft: &mut Draft) -> Result<(), Error> {
     Ok(())
 }
 
-fn add(result: &TaskResult, draft: &mut Draft) -> Result<(), LeftOut> {
+fn add(result: &TaskResult, draft: &mut TraceDraft) -> Result<(), LeftOut> {
     let TaskResult { status, started_unix_secs, run_time_us } = result;
     match status.as_str() {
         "unplaced" => return Err(Skip::NeverRan.into()),

@@ -8,8 +8,8 @@
 //! the name `a|b`, because `b` is no date. That leaves `x|y` for the command line.
 
 use super::fixed_width::Widths;
-use super::header::{Header, key};
-use super::lines::Lines;
+use super::header::{TraceHeader, key};
+use super::lines::TraceLines;
 use super::number::is_digits;
 
 /// Lines that one row may be spread over.
@@ -17,7 +17,7 @@ const MAX_LINES: usize = 1000;
 
 /// What a column holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Shape {
+enum ColumnShape {
     Id,
     Moment,
     Elapsed,
@@ -31,14 +31,14 @@ enum Shape {
 }
 
 /// Reads the rows under one header.
-pub(super) struct Rows {
-    shapes: Vec<Shape>,
+pub(super) struct SacctRows {
+    shapes: Vec<ColumnShape>,
     /// Unless bars part the fields.
     widths: Option<Widths>,
 }
 
 /// What a line turns out to be.
-pub(super) enum Line {
+pub(super) enum SacctLine {
     Row(Vec<String>),
     /// More of the free text that ended the row before.
     RestOfText,
@@ -46,7 +46,7 @@ pub(super) enum Line {
     Other(String),
 }
 
-impl Shape {
+impl ColumnShape {
     fn of(title: &str) -> Self {
         match &*key(title) {
             "jobid" | "jobidraw" => Self::Id,
@@ -81,39 +81,49 @@ impl Shape {
     }
 }
 
-impl Rows {
+impl SacctRows {
     /// `None` if no column holds free text, so that each line is plainly a row.
-    pub(super) fn new(header: &Header, widths: Option<Widths>) -> Option<Self> {
-        let shapes: Vec<_> = header.titles.iter().map(|title| Shape::of(title)).collect();
-        shapes.contains(&Shape::FreeText).then_some(Self { shapes, widths })
+    pub(super) fn new(header: &TraceHeader, widths: Option<Widths>) -> Option<Self> {
+        let shapes: Vec<_> = header.titles.iter().map(|title| ColumnShape::of(title)).collect();
+        shapes.contains(&ColumnShape::FreeText).then_some(Self { shapes, widths })
     }
 
     /// Reads the row that begins with `line`, and takes from `lines` any more that it is spread over.
-    pub(super) fn read(&self, line: String, lines: &mut Lines<'_>) -> Result<Line, String> {
+    pub(super) fn read(
+        &self,
+        line: String,
+        lines: &mut TraceLines<'_>,
+    ) -> Result<SacctLine, String> {
         if let Some(fields) = self.fields(&line) {
-            return Ok(Line::Row(fields));
+            return Ok(SacctLine::Row(fields));
         }
         let pieces = self.pieces(&line);
         // A spreadsheet may have put quotes around the fields.
         if self.widths.is_none() && line.starts_with('"') && pieces.len() >= self.shapes.len() {
-            return Ok(Line::Other(line));
+            return Ok(SacctLine::Other(line));
         }
-        let leading = self.shapes.iter().take_while(|&&shape| shape != Shape::FreeText).count();
+        let leading =
+            self.shapes.iter().take_while(|&&shape| shape != ColumnShape::FreeText).count();
         let begins_row = pieces.len() > leading && fit(&self.shapes[..leading], &pieces);
         if begins_row && let Some(fields) = self.join(line.clone(), lines)? {
-            return Ok(Line::Row(fields));
+            return Ok(SacctLine::Row(fields));
         }
         // A damaged row still has its id, or all of its fields, and must not pass for text.
-        let has_id =
-            self.shapes[0] == Shape::Id && pieces.len() > 1 && fit(&self.shapes[..1], &pieces);
-        let is_full = self.shapes[0] != Shape::Id && pieces.len() >= self.shapes.len();
-        let last = self.shapes.iter().rfind(|&&shape| shape != Shape::Empty);
-        let is_text = last == Some(&Shape::FreeText) && !has_id && !is_full;
-        Ok(if is_text { Line::RestOfText } else { Line::Other(line) })
+        let has_id = self.shapes[0] == ColumnShape::Id
+            && pieces.len() > 1
+            && fit(&self.shapes[..1], &pieces);
+        let is_full = self.shapes[0] != ColumnShape::Id && pieces.len() >= self.shapes.len();
+        let last = self.shapes.iter().rfind(|&&shape| shape != ColumnShape::Empty);
+        let is_text = last == Some(&ColumnShape::FreeText) && !has_id && !is_full;
+        Ok(if is_text { SacctLine::RestOfText } else { SacctLine::Other(line) })
     }
 
     /// Adds lines to `text` until it is a row. If it never is, they are left to be read.
-    fn join(&self, mut text: String, lines: &mut Lines<'_>) -> Result<Option<Vec<String>>, String> {
+    fn join(
+        &self,
+        mut text: String,
+        lines: &mut TraceLines<'_>,
+    ) -> Result<Option<Vec<String>>, String> {
         let mut further = Vec::new();
         while further.len() < MAX_LINES
             && text.len() <= super::MAX_LINE
@@ -148,7 +158,7 @@ impl Rows {
             // An editor may have trimmed the blank columns at the end.
             pieces.resize(self.shapes.len(), String::new());
         }
-        let mut runs = self.shapes.split(|&shape| shape == Shape::FreeText).peekable();
+        let mut runs = self.shapes.split(|&shape| shape == ColumnShape::FreeText).peekable();
         let leading = runs.next().filter(|leading| fit(leading, &pieces))?;
         let (fields, mut rest) = pieces.split_at(leading.len());
         let mut fields = fields.to_vec();
@@ -165,7 +175,7 @@ impl Rows {
 }
 
 /// Whether `pieces` start with one of each of these shapes.
-fn fit(shapes: &[Shape], pieces: &[String]) -> bool {
+fn fit(shapes: &[ColumnShape], pieces: &[String]) -> bool {
     pieces.len() >= shapes.len()
         && shapes.iter().zip(pieces).all(|(shape, piece)| shape.fits(piece))
 }

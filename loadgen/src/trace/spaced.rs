@@ -2,8 +2,8 @@
 
 use spadger_core::Span;
 
-use super::draft::{Draft, LeftOut, check_width};
-use super::lines::Lines;
+use super::draft::{LeftOut, TraceDraft, check_width};
+use super::lines::TraceLines;
 use super::number::{Separator, excerpt};
 use super::reading::Skip;
 
@@ -12,9 +12,9 @@ const SWF_FIELDS: usize = 18;
 
 /// Reads every record with `job`, which is one of the two functions below.
 pub(super) fn read(
-    lines: &mut Lines<'_>,
-    draft: &mut Draft,
-    job: fn(&str, &mut Draft) -> Result<(), LeftOut>,
+    lines: &mut TraceLines<'_>,
+    draft: &mut TraceDraft,
+    job: fn(&str, &mut TraceDraft) -> Result<(), LeftOut>,
 ) -> Result<(), String> {
     draft.numbers.separator = Separator::Spaces;
     while let Some(line) = next_record(lines, draft)? {
@@ -23,7 +23,7 @@ pub(super) fn read(
     Ok(())
 }
 
-pub(super) fn tr_job(line: &str, draft: &mut Draft) -> Result<(), LeftOut> {
+pub(super) fn tr_job(line: &str, draft: &mut TraceDraft) -> Result<(), LeftOut> {
     let mut fields = fields(line);
     let (Some(arrival), Some(count), Some(mean)) = (fields.next(), fields.next(), fields.next())
     else {
@@ -49,7 +49,7 @@ pub(super) fn tr_job(line: &str, draft: &mut Draft) -> Result<(), LeftOut> {
     draft.add(None, arrival, lengths.into_iter())
 }
 
-pub(super) fn swf_job(line: &str, draft: &mut Draft) -> Result<(), LeftOut> {
+pub(super) fn swf_job(line: &str, draft: &mut TraceDraft) -> Result<(), LeftOut> {
     let uncommented = line.split(';').next().unwrap_or_default();
     let mut row: Vec<_> = uncommented.split_whitespace().take(SWF_FIELDS).collect();
     if row.len() == 1 {
@@ -80,7 +80,7 @@ pub(super) fn swf_job(line: &str, draft: &mut Draft) -> Result<(), LeftOut> {
 }
 
 /// The next line that is neither a comment nor a title above the first job.
-fn next_record(lines: &mut Lines<'_>, draft: &Draft) -> Result<Option<String>, String> {
+fn next_record(lines: &mut TraceLines<'_>, draft: &TraceDraft) -> Result<Option<String>, String> {
     while let Some(line) = lines.next()? {
         let is_title = draft.is_blank() && !line.split_whitespace().skip(1).take(2).all(is_numeric);
         let is_title = is_title && line.trim_start().starts_with(char::is_alphabetic);

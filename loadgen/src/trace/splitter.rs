@@ -3,7 +3,7 @@
 use csv_core::{ReadFieldResult, Reader, ReaderBuilder};
 
 use super::MAX_LINE;
-use super::lines::Lines;
+use super::lines::TraceLines;
 
 /// What may stand between fields. A space stands for any run of them, and is the last resort.
 pub(super) const DELIMITERS: [u8; 5] = *b",;\t| ";
@@ -26,7 +26,7 @@ impl Splitter {
     pub(super) fn row(
         &mut self,
         mut line: String,
-        lines: &mut Lines<'_>,
+        lines: &mut TraceLines<'_>,
     ) -> Result<Option<Vec<String>>, String> {
         if let Some(row) = self.split(&line) {
             return Ok(Some(row));

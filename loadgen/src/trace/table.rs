@@ -5,26 +5,26 @@ use std::collections::BTreeMap;
 use spadger_core::Span;
 
 use super::calendar::{self, Clock, DateOrder};
-use super::columns::{Columns, Role, tell_run_time};
-use super::draft::{Draft, LeftOut};
-use super::layout::Layout;
-use super::lines::Lines;
+use super::columns::{ColumnRole, NamedColumns, tell_run_time};
+use super::draft::{LeftOut, TraceDraft};
+use super::layout::TraceLayout;
+use super::lines::TraceLines;
 use super::number::{self, Number, Separator, excerpt};
 use super::reading::{ARRIVALS_AS_STARTS, STARTS_AS_ARRIVALS, Skip};
 use super::sacct;
 use super::splitter::Splitter;
-use super::tool::{Row, Tool};
+use super::tool::{TitledRow, Tool};
 
 /// Bytes of text that are held while looking ahead for a date that shows which number is the month.
 const MAX_LOOKAHEAD: usize = 256 << 20;
-const MOMENTS: [Role; 3] = [Role::Arrival, Role::Start, Role::End];
+const MOMENTS: [ColumnRole; 3] = [ColumnRole::Arrival, ColumnRole::Start, ColumnRole::End];
 const MAY_COUNT_DAYS: &str = "its times were read as seconds, but could be a spreadsheet's dates, \
     which count days. If they are, give the unit as in --columns arrival=NAME:d";
 
-struct Table {
-    layout: Layout,
+struct TraceTable {
+    layout: TraceLayout,
     /// What each column of moments has been counted from.
-    clocks: BTreeMap<Role, Clock>,
+    clocks: BTreeMap<ColumnRole, Clock>,
     /// Of the durations so far, by which a spreadsheet's total is known.
     sum: Number,
     /// Whether every moment so far has no unit, and could be a spreadsheet's number for a date.
@@ -33,17 +33,17 @@ struct Table {
 
 /// Reads the whole table, and says what it was taken for.
 pub(super) fn read(
-    lines: &mut Lines<'_>,
-    draft: &mut Draft,
-    chosen: &Columns,
+    lines: &mut TraceLines<'_>,
+    draft: &mut TraceDraft,
+    chosen: &NamedColumns,
 ) -> Result<String, String> {
-    let layout = Layout::find(lines, chosen)?;
+    let layout = TraceLayout::find(lines, chosen)?;
     // A job log has NUL for each newline in a command.
     lines.allows_nul = layout.tool == Some(Tool::JobLog);
     if layout.delimiter == b';' {
         draft.numbers.separator = Separator::Semicolons;
     }
-    if !layout.columns.contains_key(&Role::Arrival) {
+    if !layout.columns.contains_key(&ColumnRole::Arrival) {
         draft.notes.push(STARTS_AS_ARRIVALS.into());
     } else if !tell_run_time(&layout.columns) {
         draft.notes.push(ARRIVALS_AS_STARTS.into());
@@ -51,33 +51,33 @@ pub(super) fn read(
 
     let mut splitter = Splitter::new(layout.delimiter);
     let is_unquoted = layout.tool.is_some_and(|tool| tool.writes_unquoted(layout.delimiter));
-    let sacct_rows = sacct::Rows::new(&layout.header, layout.widths.clone())
+    let sacct_rows = sacct::SacctRows::new(&layout.header, layout.widths.clone())
         .filter(|_| layout.tool == Some(Tool::Sacct) && (is_unquoted || layout.widths.is_some()));
     let may_count_days = (MOMENTS.iter().filter_map(|role| layout.columns.get(role)))
         .all(|column| column.unit.is_none());
     let mut table =
-        Table { layout, clocks: BTreeMap::new(), sum: Number::default(), may_count_days };
+        TraceTable { layout, clocks: BTreeMap::new(), sum: Number::default(), may_count_days };
     let mut has_looked_ahead = false;
     while let Some(line) = lines.next()? {
         let number = lines.number();
         let line = match &sacct_rows {
             Some(rows) => rows.read(line, lines)?,
-            None => sacct::Line::Other(line),
+            None => sacct::SacctLine::Other(line),
         };
         let fields = match (line, &table.layout.widths) {
-            (sacct::Line::Row(fields), _) => Some(fields),
-            (sacct::Line::RestOfText, _) => {
+            (sacct::SacctLine::Row(fields), _) => Some(fields),
+            (sacct::SacctLine::RestOfText, _) => {
                 draft.row(number, |_| Err(Skip::RestOfCommand.into()))?;
                 continue;
             }
-            (sacct::Line::Other(line), Some(widths)) => Some(widths.split(&line)),
-            (sacct::Line::Other(line), None) if is_unquoted => {
+            (sacct::SacctLine::Other(line), Some(widths)) => Some(widths.split(&line)),
+            (sacct::SacctLine::Other(line), None) if is_unquoted => {
                 // Quotes count only if they give the right fields, as when a spreadsheet put them there.
                 let width = table.layout.header.titles.len();
                 let quoted = splitter.split(&line).filter(|fields| fields.len() == width);
                 Some(quoted.unwrap_or_else(|| splitter.split_unquoted(&line)))
             }
-            (sacct::Line::Other(line), None) => splitter.row(line, lines)?,
+            (sacct::SacctLine::Other(line), None) => splitter.row(line, lines)?,
         };
         if let Some(fields) = &fields
             && !has_looked_ahead
@@ -98,26 +98,26 @@ pub(super) fn read(
     Ok(table.layout.describe())
 }
 
-impl Table {
-    fn add(&mut self, mut fields: Vec<String>, draft: &mut Draft) -> Result<(), LeftOut> {
+impl TraceTable {
+    fn add(&mut self, mut fields: Vec<String>, draft: &mut TraceDraft) -> Result<(), LeftOut> {
         if self.is_filler(&fields) {
             return Ok(());
         }
         self.fit_to_header(&mut fields)?;
-        let row = Row { header: &self.layout.header, fields: &fields };
+        let row = TitledRow { header: &self.layout.header, fields: &fields };
         if let Some(reason) = self.layout.tool.and_then(|tool| tool.skip(row)) {
             return Err(reason.into());
         }
         self.layout.tool.map_or(Ok(()), |tool| tool.check(row))?;
 
-        let id = self.field(&fields, Role::Job);
+        let id = self.field(&fields, ColumnRole::Job);
         let name = id.map(|id| self.layout.tool.map_or(id, |tool| tool.job(id)));
         if name == Some("") {
             return Err("the job is missing".into());
         }
         let mut clocks = self.clocks.clone();
         let (arrival, length) = self.times(row, draft, &mut clocks)?;
-        let tasks = match self.field(&fields, Role::Tasks) {
+        let tasks = match self.field(&fields, ColumnRole::Tasks) {
             Some("") => return Err("the task count is missing".into()),
             Some(text) => number::count(text).filter(|&tasks| tasks > 0).ok_or_else(|| {
                 format!("the task count `{}` is not a whole number from 1", excerpt(text))
@@ -147,7 +147,7 @@ impl Table {
     fn find_date_order(
         &self,
         fields: &[String],
-        lines: &mut Lines<'_>,
+        lines: &mut TraceLines<'_>,
         splitter: &mut Splitter,
     ) -> Result<Option<DateOrder>, String> {
         let shown_by = |fields: &[String]| self.moments(fields).find_map(DateOrder::shown_by);
@@ -166,7 +166,8 @@ impl Table {
 
     /// Whether the row is empty, a comment, or the header or its ruler again.
     fn is_filler(&self, fields: &[String]) -> bool {
-        let length = self.field(fields, Role::Duration).or(self.field(fields, Role::End));
+        let length =
+            self.field(fields, ColumnRole::Duration).or(self.field(fields, ColumnRole::End));
         let is_ruler = |field: &String| field.bytes().all(|byte| byte == b'-');
         fields.iter().all(String::is_empty)
             || (self.layout.widths.is_some() && fields.iter().all(is_ruler))
@@ -176,7 +177,7 @@ impl Table {
 
     /// Refuses a row with more fields than titles, unless it is clear where they came from.
     fn fit_to_header(&self, fields: &mut Vec<String>) -> Result<(), String> {
-        let Layout { header, tool, delimiter, .. } = &self.layout;
+        let TraceLayout { header, tool, delimiter, .. } = &self.layout;
         let width = header.titles.len();
         if width == 0 || fields.len() <= width {
             return Ok(());
@@ -196,26 +197,27 @@ impl Table {
     }
 
     /// The field in `role`, if a column has that role. A short row has empty fields.
-    fn field<'a>(&self, fields: &'a [String], role: Role) -> Option<&'a str> {
+    fn field<'a>(&self, fields: &'a [String], role: ColumnRole) -> Option<&'a str> {
         Some(fields.get(self.layout.columns.get(&role)?.index).map_or("", String::as_str))
     }
 
     /// The row's arrival and duration. `clocks` learns what its moments are counted from.
     fn times(
         &self,
-        row: Row<'_>,
-        draft: &mut Draft,
-        clocks: &mut BTreeMap<Role, Clock>,
+        row: TitledRow<'_>,
+        draft: &mut TraceDraft,
+        clocks: &mut BTreeMap<ColumnRole, Clock>,
     ) -> Result<(Number, Number), String> {
-        let Layout { columns, tool, .. } = &self.layout;
+        let TraceLayout { columns, tool, .. } = &self.layout;
         let usual_unit = tool.and_then(|tool| tool.unit(row)).unwrap_or(Span::secs(1));
         let unit = |role| columns[&role].unit.unwrap_or(usual_unit);
-        let beginning = if tell_run_time(columns) { Role::Start } else { Role::Arrival };
-        let mut moment = |role: Role| {
+        let beginning =
+            if tell_run_time(columns) { ColumnRole::Start } else { ColumnRole::Arrival };
+        let mut moment = |role: ColumnRole| {
             let Some(text) = self.field(row.fields, role) else { return Ok(None) };
             let (moment, clock) = draft.moment(text, role.name(), unit(role))?;
             // An end shares its clock with what is subtracted from it.
-            let column = if role == Role::End { beginning } else { role };
+            let column = if role == ColumnRole::End { beginning } else { role };
             match *clocks.entry(column).or_insert(clock) {
                 usual if usual == clock => Ok(Some(moment)),
                 usual => Err(format!(
@@ -228,25 +230,26 @@ impl Table {
             }
         };
         let (arrival, start, end) =
-            (moment(Role::Arrival)?, moment(Role::Start)?, moment(Role::End)?);
+            (moment(ColumnRole::Arrival)?, moment(ColumnRole::Start)?, moment(ColumnRole::End)?);
 
-        let length = match (self.field(row.fields, Role::Duration), start.or(arrival).zip(end)) {
-            (Some(text), _) => {
-                let text = tool.map_or(text.into(), |tool| tool.duration(text));
-                draft.span(&text, "duration", unit(Role::Duration))?
-            }
-            (None, Some((start, mut end))) => {
-                let [began, ended] = [start, end].map(|moment| draft.numbers.likely(moment));
-                if ended < began && clocks[&beginning] == Clock::Local {
-                    end = Number::exactly(draft.zone.second_time_round(ended));
+        let length =
+            match (self.field(row.fields, ColumnRole::Duration), start.or(arrival).zip(end)) {
+                (Some(text), _) => {
+                    let text = tool.map_or(text.into(), |tool| tool.duration(text));
+                    draft.span(&text, "duration", unit(ColumnRole::Duration))?
                 }
-                if draft.numbers.likely(end) < began {
-                    return Err(format!("the end is before the {}", beginning.name()));
+                (None, Some((start, mut end))) => {
+                    let [began, ended] = [start, end].map(|moment| draft.numbers.likely(moment));
+                    if ended < began && clocks[&beginning] == Clock::Local {
+                        end = Number::exactly(draft.zone.second_time_round(ended));
+                    }
+                    if draft.numbers.likely(end) < began {
+                        return Err(format!("the end is before the {}", beginning.name()));
+                    }
+                    end.combine(start, |end, start| end - start)
                 }
-                end.combine(start, |end, start| end - start)
-            }
-            (None, None) => unreachable!("a layout tells each row's duration"),
-        };
+                (None, None) => unreachable!("a layout tells each row's duration"),
+            };
         // A task may have started before the clock's zero. Moving all alike keeps them above it.
         let from_end = |end: Number| end.combine(length, |end, ran| end + Span::LONGEST - ran);
         let arrival = arrival.or(start).or(end.map(from_end));

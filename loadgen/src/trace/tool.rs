@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use spadger_core::Span;
 
-use super::columns::Role;
-use super::header::{Column, Header};
+use super::columns::ColumnRole;
+use super::header::{HeaderColumn, TraceHeader};
 use super::number::{self, is_digits};
 use super::reading::Skip;
 
@@ -25,12 +25,12 @@ pub(super) enum Tool {
 
 /// A row, whose fields are found by the keys of their titles.
 #[derive(Clone, Copy)]
-pub(super) struct Row<'a> {
-    pub(super) header: &'a Header,
+pub(super) struct TitledRow<'a> {
+    pub(super) header: &'a TraceHeader,
     pub(super) fields: &'a [String],
 }
 
-impl<'a> Row<'a> {
+impl<'a> TitledRow<'a> {
     fn get(self, keys: &[&str]) -> Option<&'a str> {
         self.fields.get(self.header.find(keys)?).map(String::as_str)
     }
@@ -49,7 +49,7 @@ impl<'a> Row<'a> {
 
 impl Tool {
     /// The tool that writes such a header, whose titles may be parted in a way that `is_slurms`.
-    pub(super) fn of(header: &Header, is_slurms: bool) -> Option<Self> {
+    pub(super) fn of(header: &TraceHeader, is_slurms: bool) -> Option<Self> {
         let has = |keys| header.has(keys);
         if has(&["starttime"]) && has(&["jobruntime"]) {
             Some(Self::JobLog)
@@ -74,40 +74,42 @@ impl Tool {
     }
 
     /// The columns of `header` that it would have us read.
-    pub(super) fn columns(self, header: &Header) -> BTreeMap<Role, Column> {
-        let keys: &[(Role, &[&str])] = match self {
+    pub(super) fn columns(self, header: &TraceHeader) -> BTreeMap<ColumnRole, HeaderColumn> {
+        let keys: &[(ColumnRole, &[&str])] = match self {
             Self::Sacct => &[
-                (Role::Job, SLURM_IDS),
-                (Role::Arrival, &["submit", "eligible"]),
-                (Role::Start, &["start"]),
-                (Role::End, &["end"]),
-                (Role::Duration, SLURM_ELAPSED),
-                (Role::Tasks, SLURM_CPUS),
+                (ColumnRole::Job, SLURM_IDS),
+                (ColumnRole::Arrival, &["submit", "eligible"]),
+                (ColumnRole::Start, &["start"]),
+                (ColumnRole::End, &["end"]),
+                (ColumnRole::Duration, SLURM_ELAPSED),
+                (ColumnRole::Tasks, SLURM_CPUS),
             ],
             // Its `duration` includes the wait in the queue, so that is the last resort.
             Self::Nextflow if header.has(&["start"]) && header.has(&["complete"]) => &[
-                (Role::Arrival, &["submit"]),
-                (Role::Start, &["start"]),
-                (Role::End, &["complete"]),
-                (Role::Duration, &["realtime"]),
+                (ColumnRole::Arrival, &["submit"]),
+                (ColumnRole::Start, &["start"]),
+                (ColumnRole::End, &["complete"]),
+                (ColumnRole::Duration, &["realtime"]),
             ],
             Self::Nextflow => &[
-                (Role::Arrival, &["submit"]),
-                (Role::Start, &["start"]),
-                (Role::End, &["complete"]),
-                (Role::Duration, &["realtime", "duration"]),
+                (ColumnRole::Arrival, &["submit"]),
+                (ColumnRole::Start, &["start"]),
+                (ColumnRole::End, &["complete"]),
+                (ColumnRole::Duration, &["realtime", "duration"]),
             ],
             Self::Batsim => &[
-                (Role::Job, &["jobid"]),
-                (Role::Arrival, &["submissiontime"]),
-                (Role::Start, &["startingtime"]),
-                (Role::End, &["finishtime"]),
-                (Role::Duration, &["executiontime"]),
-                (Role::Tasks, &["requestednumberofresources", "requestednumberofprocessors"]),
+                (ColumnRole::Job, &["jobid"]),
+                (ColumnRole::Arrival, &["submissiontime"]),
+                (ColumnRole::Start, &["startingtime"]),
+                (ColumnRole::End, &["finishtime"]),
+                (ColumnRole::Duration, &["executiontime"]),
+                (ColumnRole::Tasks, &["requestednumberofresources", "requestednumberofprocessors"]),
             ],
-            Self::JobLog => &[(Role::Start, &["starttime"]), (Role::Duration, &["jobruntime"])],
+            Self::JobLog => {
+                &[(ColumnRole::Start, &["starttime"]), (ColumnRole::Duration, &["jobruntime"])]
+            }
         };
-        let column = |keys| Some(Column { index: header.find(keys)?, unit: None });
+        let column = |keys| Some(HeaderColumn { index: header.find(keys)?, unit: None });
         keys.iter().filter_map(|&(role, keys)| Some((role, column(keys)?))).collect()
     }
 
@@ -122,12 +124,12 @@ impl Tool {
 
     /// The column that a row's surplus fields must have come from. `sacct` has several, and so
     /// [a reader of its own](super::sacct).
-    pub(super) fn free_text(self, header: &Header) -> Option<usize> {
+    pub(super) fn free_text(self, header: &TraceHeader) -> Option<usize> {
         header.find(&["command"]).filter(|_| self == Self::JobLog)
     }
 
     /// Refuses a row whose id `sacct` has cut short, since a step would then pass for a job.
-    pub(super) fn check(self, row: Row<'_>) -> Result<(), String> {
+    pub(super) fn check(self, row: TitledRow<'_>) -> Result<(), String> {
         match row.get(SLURM_IDS) {
             Some(id) if self == Self::Sacct && id.ends_with('+') => Err(format!(
                 "sacct has cut the id `{}` short: export with -P, or with -o JobID%30",
@@ -138,7 +140,7 @@ impl Tool {
     }
 
     /// Why `row` is no task, if it is none.
-    pub(super) fn skip(self, row: Row<'_>) -> Option<Skip> {
+    pub(super) fn skip(self, row: TitledRow<'_>) -> Option<Skip> {
         match self {
             Self::Sacct => skip_in_sacct(row),
             Self::Nextflow => skip_in_nextflow(row),
@@ -160,7 +162,7 @@ impl Tool {
     }
 
     /// What the row's bare numbers count, unless that is seconds.
-    pub(super) fn unit(self, row: Row<'_>) -> Option<Span> {
+    pub(super) fn unit(self, row: TitledRow<'_>) -> Option<Span> {
         /// Since 1970, this many seconds are far in the future, and milliseconds are in 1973.
         const RAW_FROM: usize = 100_000_000_000;
         if self != Self::Nextflow {
@@ -183,7 +185,7 @@ impl Tool {
     }
 }
 
-fn skip_in_sacct(row: Row<'_>) -> Option<Skip> {
+fn skip_in_sacct(row: TitledRow<'_>) -> Option<Skip> {
     let id = row.get(SLURM_IDS)?;
     if id.split_once('.').is_some_and(|(job, _)| is_digits(Tool::Sacct.job(job))) {
         return Some(Skip::Step);
@@ -209,7 +211,7 @@ fn skip_in_sacct(row: Row<'_>) -> Option<Skip> {
     }
 }
 
-fn skip_in_nextflow(row: Row<'_>) -> Option<Skip> {
+fn skip_in_nextflow(row: TitledRow<'_>) -> Option<Skip> {
     // A dash stands for a value that Nextflow lacks.
     let lacks = |keys| row.is(keys, &["-"]);
     if row.is(&["status"], &["CACHED"]) {
@@ -226,7 +228,7 @@ fn skip_in_nextflow(row: Row<'_>) -> Option<Skip> {
     }
 }
 
-fn skip_in_job_log(row: Row<'_>) -> Option<Skip> {
+fn skip_in_job_log(row: TitledRow<'_>) -> Option<Skip> {
     // Commands are logged with their carriage returns, and old logs have their newlines too.
     let begins_as_a_record = row.fields.len() > 1 && is_digits(&row.fields[0]);
     if !begins_as_a_record && row.fields.len() < row.header.titles.len() {

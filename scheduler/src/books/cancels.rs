@@ -12,14 +12,14 @@ use spadger_wire::{Status, Task, ToWorker};
 
 use super::Books;
 use crate::batch::{AttachmentKey, discard};
-use crate::table::{State, Volume};
+use crate::table::{TaskState, Volume};
 
 impl Books {
     /// Passes a cancel on to the workers that have the tasks, and ends those that wait here.
     pub(crate) fn cancel(&mut self, key: AttachmentKey, ids: Vec<TaskId>, out: &mut Outbox) {
         let entry = &mut self.attachments[key];
         let attachment = entry.attachment;
-        let mut by_state = BTreeMap::<State, Vec<TaskId>>::new();
+        let mut by_state = BTreeMap::<TaskState, Vec<TaskId>>::new();
         for id in ids {
             if let Some(state) = entry.table.cancel(id) {
                 by_state.entry(state).or_default().push(id);
@@ -27,13 +27,13 @@ impl Books {
         }
         for (state, ids) in by_state {
             match state {
-                State::Waiting => {
+                TaskState::Waiting => {
                     let before = self.attachments[key].table.volume();
                     self.end(key, &ids, state, Status::Cancelled, out);
                     let entry = &mut self.attachments[key];
                     entry.stale += before - entry.table.volume();
                 }
-                State::Granted(worker) => {
+                TaskState::Granted(worker) => {
                     // Whoever cancels a task should not have to wait for a silent worker.
                     if self.workers[worker].is_silent {
                         self.end(key, &ids, state, Status::Cancelled, out);

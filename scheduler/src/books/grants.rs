@@ -6,8 +6,8 @@ use spadger_wire::{Class, Grant, JobPart, Status, Task, Tenant, limits};
 
 use super::Books;
 use crate::allowance::{HeldGrant, hold_time};
-use crate::batch::{Age, AttachmentKey, Batch};
-use crate::table::{State, TakenBack};
+use crate::batch::{Age, AttachmentKey, UnboundBatch};
+use crate::table::{TakenBack, TaskState};
 
 /// The terms on which a batch is granted.
 #[derive(Clone, Copy, Debug)]
@@ -26,7 +26,7 @@ impl Books {
         mut class: Class,
         jobs: &[JobPart],
         tasks: Vec<Task>,
-    ) -> Result<Batch, Violation> {
+    ) -> Result<UnboundBatch, Violation> {
         let client = &self.clients[from];
         let key = client.own.ok_or(Violation::UNEXPECTED)?;
         check_rights(&class, &client.tenant)?;
@@ -54,7 +54,7 @@ impl Books {
         if client.unacknowledged() > limits::OUTSTANDING {
             return Err(Violation("outcomes are not acknowledged"));
         }
-        Ok(Batch { key, class, age, tasks })
+        Ok(UnboundBatch { key, class, age, tasks })
     }
 
     /// Whether the client knows of the worker, and is keeping up.
@@ -77,7 +77,7 @@ impl Books {
     pub(crate) fn grant(
         &mut self,
         now: Time,
-        batch: Batch,
+        batch: UnboundBatch,
         binding: Binding,
         out: &mut Outbox,
     ) -> u32 {
@@ -86,7 +86,7 @@ impl Books {
             self.park(batch);
             return 0;
         }
-        let Batch { key, class, age, mut tasks } = batch;
+        let UnboundBatch { key, class, age, mut tasks } = batch;
         self.drop_stale(key, &mut tasks);
         if tasks.is_empty() {
             return 0;
@@ -146,7 +146,7 @@ impl Books {
     }
 
     /// Takes out a client's parked tasks, to be placed again.
-    pub(super) fn unpark(&mut self, client: Peer) -> Vec<Batch> {
+    pub(super) fn unpark(&mut self, client: Peer) -> Vec<UnboundBatch> {
         match self.clients[client].own {
             Some(key) => std::mem::take(&mut self.attachments[key].parked),
             None => Vec::new(),
@@ -154,18 +154,18 @@ impl Books {
     }
 
     /// Sets tasks aside until their client, or a silent worker, is heard from.
-    pub(crate) fn park(&mut self, batch: Batch) {
+    pub(crate) fn park(&mut self, batch: UnboundBatch) {
         let entry = &mut self.attachments[batch.key];
         tracing::debug!(attachment = ?entry.attachment, count = batch.tasks.len(), "parking");
         entry.parked.push(batch);
     }
 
     /// Returns tasks that no worker here can run. Their client decides how long to keep trying.
-    pub(crate) fn turn_away(&mut self, mut batch: Batch, out: &mut Outbox) {
+    pub(crate) fn turn_away(&mut self, mut batch: UnboundBatch, out: &mut Outbox) {
         self.drop_stale(batch.key, &mut batch.tasks);
         tracing::debug!(class = ?batch.class, count = batch.tasks.len(), "no worker can run these");
         let ids: Vec<_> = batch.tasks.iter().map(|task| task.id).collect();
-        self.end(batch.key, &ids, State::Waiting, Status::Unplaced, out);
+        self.end(batch.key, &ids, TaskState::Waiting, Status::Unplaced, out);
     }
 
     /// Checks that a worker hands tasks back as it was granted them, as far as the books can tell.
@@ -179,8 +179,9 @@ impl Books {
         let Some(key) = self.find(attachment) else { return Ok(()) };
         let entry = &self.attachments[key];
         check_rights(class, self.tenant_of(entry.client))?;
-        let mut held =
-            tasks.iter().filter(|task| entry.table.state(task.id) == Some(State::Granted(from)));
+        let mut held = tasks
+            .iter()
+            .filter(|task| entry.table.state(task.id) == Some(TaskState::Granted(from)));
         if held.all(|task| entry.table.is_as_admitted(task, class)) {
             Ok(())
         } else {
@@ -197,7 +198,7 @@ impl Books {
         class: Class,
         mut tasks: Vec<Task>,
         out: &mut Outbox,
-    ) -> Option<Batch> {
+    ) -> Option<UnboundBatch> {
         let key = self.find(attachment)?;
         let table = &mut self.attachments[key].table;
         let mut cancelled: Vec<TaskId> = Vec::new();
@@ -210,8 +211,8 @@ impl Books {
             TakenBack::Stale => false,
         });
         self.workers[from].granted -= (tasks.len() + cancelled.len()) as u32;
-        self.end(key, &cancelled, State::Waiting, Status::Cancelled, out);
-        Some(Batch { key, class, age, tasks })
+        self.end(key, &cancelled, TaskState::Waiting, Status::Cancelled, out);
+        Some(UnboundBatch { key, class, age, tasks })
     }
 }
 

@@ -8,7 +8,7 @@ use spadger_wire::{ClientProfile, Profile, ToClient, ToWorker, limits};
 
 use super::Books;
 use crate::batch::AttachmentKey;
-use crate::table::State;
+use crate::table::TaskState;
 
 /// What becomes of an attachment's running tasks when it closes.
 #[derive(Clone, Copy, Debug)]
@@ -136,7 +136,7 @@ impl Books {
         self.workers[worker].granted += ids.len() as u32;
         self.workers[worker].log.add(Time::ZERO, key, ids.iter().copied());
         for &id in &ids {
-            if let Some(State::Granted(stale)) = entry.table.inherit(id, worker) {
+            if let Some(TaskState::Granted(stale)) = entry.table.inherit(id, worker) {
                 self.workers[stale].granted -= 1;
             }
         }
@@ -150,7 +150,7 @@ impl Books {
         let attachment = entry.attachment;
         tracing::debug!(?attachment, ?parting, tasks = entry.table.outstanding(), "closing");
         for (_, state) in entry.table.iter() {
-            if let State::Granted(worker) = state {
+            if let TaskState::Granted(worker) = state {
                 self.workers[worker].granted -= 1;
             }
         }

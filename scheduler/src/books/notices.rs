@@ -6,11 +6,11 @@ use spadger_wire::{Grant, ToWorker};
 
 use super::Books;
 use crate::allowance::HeldGrant;
-use crate::batch::{AttachmentKey, Batch};
+use crate::batch::{AttachmentKey, UnboundBatch};
 
 impl Books {
     /// Takes back the grants that have been held too long, and returns their tasks.
-    pub(crate) fn expire_held_grants(&mut self, now: Time, out: &mut Outbox) -> Vec<Batch> {
+    pub(crate) fn expire_held_grants(&mut self, now: Time, out: &mut Outbox) -> Vec<UnboundBatch> {
         let mut expired = Vec::new();
         for &key in &self.active_allowances {
             expired.extend(self.attachments[key].allowance.expire(now));
@@ -19,7 +19,11 @@ impl Books {
     }
 
     /// Takes back the grants that are held for a worker, and returns their tasks.
-    pub(crate) fn recall_from_worker(&mut self, worker: Peer, out: &mut Outbox) -> Vec<Batch> {
+    pub(crate) fn recall_from_worker(
+        &mut self,
+        worker: Peer,
+        out: &mut Outbox,
+    ) -> Vec<UnboundBatch> {
         let mut recalled = Vec::new();
         for &key in &self.active_allowances {
             recalled.extend(self.attachments[key].allowance.recall(|held| held.worker == worker));
@@ -28,7 +32,7 @@ impl Books {
     }
 
     /// Takes back the grants that are held for an attachment, and returns their tasks.
-    pub(crate) fn recall(&mut self, key: AttachmentKey, out: &mut Outbox) -> Vec<Batch> {
+    pub(crate) fn recall(&mut self, key: AttachmentKey, out: &mut Outbox) -> Vec<UnboundBatch> {
         let recalled = self.attachments[key].allowance.recall(|_| true);
         self.undo(recalled, out)
     }
@@ -54,7 +58,7 @@ impl Books {
         &mut self,
         from: Peer,
         out: &mut Outbox,
-    ) -> Result<Option<Vec<Batch>>, Violation> {
+    ) -> Result<Option<Vec<UnboundBatch>>, Violation> {
         let key = self.clients[from].own.ok_or(Violation::UNEXPECTED)?;
         let entry = &mut self.attachments[key];
         let was_overdue = entry.allowance.is_overdue();
@@ -67,7 +71,7 @@ impl Books {
     }
 
     /// The result is the oldest first.
-    fn undo(&mut self, held: Vec<HeldGrant>, out: &mut Outbox) -> Vec<Batch> {
+    fn undo(&mut self, held: Vec<HeldGrant>, out: &mut Outbox) -> Vec<UnboundBatch> {
         let mut batches = Vec::new();
         for HeldGrant { worker, grant, age, .. } in held {
             let Grant { attachment, class, answers, tasks, .. } = grant;

@@ -5,8 +5,8 @@ use spadger_machine::{Outbox, Peer, Violation};
 use spadger_wire::{Outcome, Status, ToClient, limits};
 
 use super::Books;
-use crate::batch::{AttachmentKey, Batch};
-use crate::table::State;
+use crate::batch::{AttachmentKey, UnboundBatch};
+use crate::table::TaskState;
 use crate::workers::Receipt;
 
 impl Books {
@@ -27,7 +27,7 @@ impl Books {
             bytes: outcomes.iter().map(|outcome| outcome.output.len()).sum(),
         };
 
-        let there = State::Granted(from);
+        let there = TaskState::Granted(from);
         let outstanding_before = entry.table.outstanding();
         let ended = &mut self.counters.tenants[entry.tenant].ended;
         entry.table.settle(&mut outcomes, there, ended);
@@ -48,7 +48,7 @@ impl Books {
         from: Peer,
         outcomes: u64,
         roster: u64,
-    ) -> Result<Option<Vec<Batch>>, Violation> {
+    ) -> Result<Option<Vec<UnboundBatch>>, Violation> {
         let client = &mut self.clients[from];
         if outcomes > client.sent_outcomes || roster > self.workers.roster_version() {
             return Err(Violation("an acknowledgement of what was never sent"));
@@ -68,7 +68,7 @@ impl Books {
         &mut self,
         key: AttachmentKey,
         ids: &[TaskId],
-        state: State,
+        state: TaskState,
         status: Status,
         out: &mut Outbox,
     ) {
@@ -77,7 +77,7 @@ impl Books {
             let ended = &mut self.counters.tenants[entry.tenant].ended;
             let mut outcomes: Vec<_> = ids.iter().map(|&id| Outcome::bare(id, status)).collect();
             entry.table.settle(&mut outcomes, state, ended);
-            if let State::Granted(worker) = state {
+            if let TaskState::Granted(worker) = state {
                 self.workers[worker].granted -= outcomes.len() as u32;
             }
             self.deliver(key, state, outcomes, out);
@@ -87,7 +87,7 @@ impl Books {
     fn deliver(
         &mut self,
         key: AttachmentKey,
-        from: State,
+        from: TaskState,
         outcomes: Vec<Outcome>,
         out: &mut Outbox,
     ) {
@@ -96,8 +96,8 @@ impl Books {
         }
         let entry = &self.attachments[key];
         let worker = match from {
-            State::Waiting => None,
-            State::Granted(peer) => Some(self.workers[peer].id),
+            TaskState::Waiting => None,
+            TaskState::Granted(peer) => Some(self.workers[peer].id),
         };
         self.clients[entry.client].sent_outcomes += 1;
         out.send(

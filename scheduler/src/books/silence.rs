@@ -11,8 +11,8 @@ use spadger_machine::{Outbox, Peer};
 use spadger_wire::{Status, ToClient, ToWorker, limits};
 
 use super::Books;
-use crate::batch::{AttachmentKey, Batch};
-use crate::table::State;
+use crate::batch::{AttachmentKey, UnboundBatch};
+use crate::table::TaskState;
 use crate::workers::Standing;
 
 /// A task that has a retry, and was granted within this time, does not wait for a silent worker.
@@ -47,8 +47,8 @@ impl Books {
                     ToWorker::Cancel { attachment: entry.attachment, ids: ids.to_vec() },
                 );
             }
-            self.end(key, &cancelled, State::Granted(peer), Status::Cancelled, out);
-            self.end(key, &retried, State::Granted(peer), Status::Lost, out);
+            self.end(key, &cancelled, TaskState::Granted(peer), Status::Cancelled, out);
+            self.end(key, &retried, TaskState::Granted(peer), Status::Lost, out);
         }
         for client in self.clients.informed() {
             let tasks = awaited.get(&client).copied().unwrap_or(0);
@@ -57,7 +57,11 @@ impl Books {
     }
 
     /// Takes a silent worker back. It returns the parked tasks, which may have waited for it.
-    pub(crate) fn welcome_worker_back(&mut self, peer: Peer, out: &mut Outbox) -> Vec<Batch> {
+    pub(crate) fn welcome_worker_back(
+        &mut self,
+        peer: Peer,
+        out: &mut Outbox,
+    ) -> Vec<UnboundBatch> {
         self.workers.set_silent(peer, false);
         let worker = self.workers[peer].id;
         let mut parked = Vec::new();
@@ -83,7 +87,7 @@ impl Books {
             }
         }
         for (key, ids) in self.tasks_at(peer, Time::ZERO) {
-            self.end(key, &ids, State::Granted(peer), status, out);
+            self.end(key, &ids, TaskState::Granted(peer), status, out);
         }
         self.clients.drop_receipts_of(peer);
         self.workers.remove(peer);
@@ -98,7 +102,7 @@ impl Books {
     }
 
     /// Takes a silent client back, and returns its parked tasks.
-    pub(crate) fn welcome_client_back(&mut self, peer: Peer) -> Vec<Batch> {
+    pub(crate) fn welcome_client_back(&mut self, peer: Peer) -> Vec<UnboundBatch> {
         self.clients[peer].is_silent = false;
         self.unpark(peer)
     }

@@ -8,16 +8,16 @@ use spadger_core::{NodeId, TenantId, Time};
 use spadger_machine::Peer;
 use spadger_wire::{Class, ClientEntry, Listing, Occupancy, Occupant, Tenant};
 
-use super::{Answers, Asker};
+use super::{Asker, CensusAnswers};
 use crate::absentees::Absentees;
 use crate::books::Books;
-use crate::clients::Client;
+use crate::clients::KnownClient;
 use crate::placement::Placement;
 
 /// What a census has found out, about every tenant's clients.
 pub(super) struct Findings<'a> {
     now: Time,
-    answers: &'a Answers,
+    answers: &'a CensusAnswers,
     books: &'a Books,
     absentees: &'a Absentees,
     waiting_classes: BTreeMap<Peer, &'a Class>,
@@ -30,7 +30,7 @@ pub(super) struct Findings<'a> {
 impl<'a> Findings<'a> {
     pub(super) fn new(
         now: Time,
-        answers: &'a Answers,
+        answers: &'a CensusAnswers,
         books: &'a Books,
         placement: &'a Placement,
         absentees: &'a Absentees,
@@ -100,7 +100,7 @@ impl<'a> Findings<'a> {
         occupants
     }
 
-    fn connected_entry(&self, peer: Peer, client: &Client) -> ClientEntry {
+    fn connected_entry(&self, peer: Peer, client: &KnownClient) -> ClientEntry {
         ClientEntry {
             id: client.id,
             profile: client.profile.clone(),
@@ -138,7 +138,7 @@ impl<'a> Findings<'a> {
 
 impl Asker {
     /// Whether it wants this client's progress, and may have it.
-    pub(super) fn asks_about(self, client: &Client, books: &Books) -> bool {
+    pub(super) fn asks_about(self, client: &KnownClient, books: &Books) -> bool {
         let is_named = match self.listing {
             None => false,
             Some(Listing::All) => true,

@@ -26,10 +26,10 @@ use spadger_core::{Span, Time, earliest};
 use spadger_machine::Peer;
 use spadger_wire::Lead;
 
-use super::Turn;
+use super::PlacementContext;
 use super::hints::{Hints, Offer};
 use super::pool::{Pool, Urgency};
-use super::queue::{Arrival, Origin};
+use super::queue::{TaskArrival, TaskOrigin};
 use crate::books::{Binding, Books};
 
 /// The least that a round takes, however fast the network. A busy event loop needs about this long to answer.
@@ -74,7 +74,7 @@ pub(super) struct Adaptive {
 
 /// What a turn knows of a pool that has waiting tasks.
 #[derive(Clone, Copy, Debug)]
-struct Backlog {
+struct PoolBacklog {
     fresh: usize,
     overdue: usize,
     urgency: Urgency,
@@ -82,9 +82,9 @@ struct Backlog {
 }
 
 impl Adaptive {
-    pub(super) fn arrive(&mut self, arrival: &Arrival) {
+    pub(super) fn arrive(&mut self, arrival: &TaskArrival) {
         self.fresh += arrival.tasks.len();
-        if arrival.origin == Origin::Returned {
+        if arrival.origin == TaskOrigin::Returned {
             self.returned = earliest(self.returned, Some(arrival.age.since));
         }
     }
@@ -96,7 +96,13 @@ impl Adaptive {
 
     /// Renews a worker's last reservations while tasks are overdue. The others may all be stuck
     /// behind long tasks, and this one has just shown that it is not.
-    pub(super) fn renew(&self, pool: &mut Pool, worker: Peer, granted: u32, turn: &mut Turn<'_>) {
+    pub(super) fn renew(
+        &self,
+        pool: &mut Pool,
+        worker: Peer,
+        granted: u32,
+        turn: &mut PlacementContext<'_>,
+    ) {
         let Some(oldest) = pool.queue.oldest() else { return };
         let age = turn.now - oldest;
         if pool.most_for(worker, turn.books) == 0 {
@@ -117,7 +123,7 @@ impl Adaptive {
         &mut self,
         pool: &mut Pool,
         hints: &mut Hints,
-        turn: &mut Turn<'_>,
+        turn: &mut PlacementContext<'_>,
     ) -> Option<Time> {
         let now = turn.now;
         let round = round(turn);
@@ -134,7 +140,7 @@ impl Adaptive {
         }
 
         let waited = self.returned.take().map_or(Span::ZERO, |since| now - since);
-        let backlog = Backlog {
+        let backlog = PoolBacklog {
             fresh,
             overdue: pool.queue.waiting_since(now - round),
             urgency: Urgency { lead: lead(pool, age, turn), waited },
@@ -187,11 +193,11 @@ impl Adaptive {
     fn take_offers(
         &mut self,
         pool: &Pool,
-        backlog: Backlog,
+        backlog: PoolBacklog,
         hints: &mut Hints,
-        turn: &mut Turn<'_>,
+        turn: &mut PlacementContext<'_>,
     ) -> usize {
-        let Backlog { fresh, overdue, urgency, workers, .. } = backlog;
+        let PoolBacklog { fresh, overdue, urgency, workers, .. } = backlog;
         let probes = pool.ratio.ceil(fresh);
         if pool.reserved() + probes >= workers {
             // The sample is the whole fleet, so a hint would only bunch the tasks up.
@@ -216,10 +222,10 @@ impl Adaptive {
     fn reserve(
         &mut self,
         pool: &mut Pool,
-        backlog: Backlog,
+        backlog: PoolBacklog,
         served_by_offers: usize,
         round_ended: bool,
-        turn: &mut Turn<'_>,
+        turn: &mut PlacementContext<'_>,
     ) {
         let ratio = pool.ratio;
         let mut tasks = backlog.fresh - served_by_offers;
@@ -239,7 +245,7 @@ impl Adaptive {
     }
 
     /// Looks for idle slots that were offered elsewhere. Knocks leave nothing in the queues.
-    fn reprobe(&mut self, pool: &Pool, backlog: Backlog, turn: &mut Turn<'_>) {
+    fn reprobe(&mut self, pool: &Pool, backlog: PoolBacklog, turn: &mut PlacementContext<'_>) {
         // Twice the probes, since a knock counts only at a worker that has room.
         let count =
             (2 * pool.ratio.ceil(backlog.overdue.saturating_sub(self.knocked))).min(self.budget);
@@ -252,7 +258,7 @@ impl Adaptive {
 }
 
 /// Reserves as many places as it could use at each candidate that has none.
-fn sweep(pool: &mut Pool, backlog: Backlog, turn: &mut Turn<'_>) {
+fn sweep(pool: &mut Pool, backlog: PoolBacklog, turn: &mut PlacementContext<'_>) {
     let mut workers = turn.books.candidates(pool.key, &pool.class).to_vec();
     // An ask from a worker that the client has yet to hear of would park the whole pool.
     workers.retain(|&worker| !pool.is_known_at(worker) && turn.books.may_grant(pool.key, worker));
@@ -269,7 +275,7 @@ fn sweep(pool: &mut Pool, backlog: Backlog, turn: &mut Turn<'_>) {
     }
 }
 
-fn round(turn: &Turn<'_>) -> Span {
+fn round(turn: &PlacementContext<'_>) -> Span {
     let round_trip = turn.books.workers().mean_round_trip();
     // The margin lets an ask that is on time arrive before its task counts as overdue.
     (round_trip + round_trip / 10).max(SHORTEST_ROUND)
@@ -285,7 +291,7 @@ fn allows_prefetch(pool: &Pool) -> bool {
         && !pool.queue.is_all_handed_back()
 }
 
-fn lead(pool: &Pool, age: Span, turn: &Turn<'_>) -> Lead {
+fn lead(pool: &Pool, age: Span, turn: &PlacementContext<'_>) -> Lead {
     let short = round(turn) * EARLY_ROUNDS;
     if !allows_prefetch(pool) {
         Lead::None
@@ -300,7 +306,7 @@ fn lead(pool: &Pool, age: Span, turn: &Turn<'_>) -> Lead {
 
 /// A wide job leaves reservations at the front of every queue. With those, the next job of this
 /// pool would overtake older ones at other schedulers.
-fn withdraw_leftovers(pool: &mut Pool, backlog: Backlog, turn: &mut Turn<'_>) {
+fn withdraw_leftovers(pool: &mut Pool, backlog: PoolBacklog, turn: &mut PlacementContext<'_>) {
     let needed = pool.ratio.ceil(pool.waiting() - backlog.fresh);
     if needed > 0 && pool.reserved() > needed + backlog.workers / 2 {
         pool.trim(needed.div_ceil(backlog.workers.max(1)) as u32, turn.out);
@@ -308,7 +314,7 @@ fn withdraw_leftovers(pool: &mut Pool, backlog: Backlog, turn: &mut Turn<'_>) {
 }
 
 /// Grants tasks to the workers that take them unasked, filling one at a time to save packets.
-fn fill_windows(pool: &mut Pool, hints: &mut Hints, turn: &mut Turn<'_>) {
+fn fill_windows(pool: &mut Pool, hints: &mut Hints, turn: &mut PlacementContext<'_>) {
     while pool.waiting() > 0
         && let Some((peer, window)) =
             hints.next_window(|worker| pool.most_for(worker, turn.books) > 0)
@@ -326,7 +332,7 @@ fn fill_windows(pool: &mut Pool, hints: &mut Hints, turn: &mut Turn<'_>) {
 
 /// Grants tasks straight to slots that were offered lately. A worker hands back at once any that it
 /// has no slot for after all.
-fn fill_offers(pool: &mut Pool, hints: &mut Hints, turn: &mut Turn<'_>) {
+fn fill_offers(pool: &mut Pool, hints: &mut Hints, turn: &mut PlacementContext<'_>) {
     while let Some(offer) = hints.take_offer(pool.waiting(), |offer| {
         turn.now - offer.made < OFFER_TRUSTED_FOR && pool.most_for(offer.worker, turn.books) > 0
     }) {

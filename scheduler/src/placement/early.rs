@@ -8,8 +8,8 @@ use rustc_hash::FxBuildHasher;
 use spadger_machine::Peer;
 use spadger_wire::{Load, Policy, Task, ToWorker};
 
-use super::Turn;
-use crate::batch::{AttachmentKey, Batch, discard};
+use super::PlacementContext;
+use crate::batch::{AttachmentKey, UnboundBatch, discard};
 use crate::books::Binding;
 
 /// Jobs that wait for their sampled workers to report their loads.
@@ -23,23 +23,23 @@ pub(super) struct Early {
 /// One job, and the workers that have been asked for their loads.
 #[derive(Debug)]
 struct Sampling {
-    job: Batch,
+    job: UnboundBatch,
 
-    samples: IndexMap<Peer, Sample, FxBuildHasher>,
+    samples: IndexMap<Peer, LoadSample, FxBuildHasher>,
     unanswered: usize,
     /// Under `per-task`: each task's own candidates, as indices into `samples`.
     candidates: Vec<Vec<usize>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Sample {
+enum LoadSample {
     Unanswered,
     Gone,
     Answered { tasks: u64, slots: u64 },
 }
 
 impl Early {
-    pub(super) fn submit(&mut self, mut job: Batch, turn: &mut Turn<'_>) {
+    pub(super) fn submit(&mut self, mut job: UnboundBatch, turn: &mut PlacementContext<'_>) {
         if job.class.preference().is_some() && turn.books.candidates(job.key, &job.class).is_empty()
         {
             job.class = job.class.without_preference();
@@ -78,16 +78,16 @@ impl Early {
         from: Peer,
         query: u64,
         load: Option<Load>,
-        turn: &mut Turn<'_>,
+        turn: &mut PlacementContext<'_>,
     ) {
         let Some(sampling) = self.samplings.get_mut(&query) else { return };
         let Some(sample) =
-            sampling.samples.get_mut(&from).filter(|sample| **sample != Sample::Gone)
+            sampling.samples.get_mut(&from).filter(|sample| **sample != LoadSample::Gone)
         else {
             return;
         };
-        sampling.unanswered -= usize::from(*sample == Sample::Unanswered);
-        *sample = load.map_or(Sample::Gone, |load| Sample::Answered {
+        sampling.unanswered -= usize::from(*sample == LoadSample::Unanswered);
+        *sample = load.map_or(LoadSample::Gone, |load| LoadSample::Answered {
             tasks: u64::from(load.running) + u64::from(load.queued),
             slots: turn.books.workers()[from].profile.slots.into(),
         });
@@ -101,7 +101,7 @@ impl Early {
         }
     }
 
-    pub(super) fn forget(&mut self, worker: Peer, turn: &mut Turn<'_>) {
+    pub(super) fn forget(&mut self, worker: Peer, turn: &mut PlacementContext<'_>) {
         for query in self.samplings.keys().copied().collect::<Vec<_>>() {
             self.answer(worker, query, None, turn);
         }
@@ -125,10 +125,10 @@ impl Early {
 
 impl Sampling {
     /// Adds d workers for each of `tasks` to the sample, and returns their indices in it.
-    fn sample(&mut self, tasks: usize, turn: &mut Turn<'_>) -> Vec<usize> {
+    fn sample(&mut self, tasks: usize, turn: &mut PlacementContext<'_>) -> Vec<usize> {
         let count = self.job.class.placement.probe_ratio.draw(tasks, turn.rng);
         let peers = turn.books.sample(self.job.key, &self.job.class, count, turn.rng);
-        peers.iter().map(|&peer| self.samples.insert_full(peer, Sample::Unanswered).0).collect()
+        peers.iter().map(|&peer| self.samples.insert_full(peer, LoadSample::Unanswered).0).collect()
     }
 
     /// A worker for each task, unless some task's candidates have all gone.
@@ -153,7 +153,7 @@ impl Sampling {
     /// The least loaded workers get a task each. If there are fewer of them than tasks, each task
     /// goes to whichever is least loaded by then.
     fn choose_for_the_job(&mut self) -> Option<Vec<Peer>> {
-        let entry = |index: usize, sample: Sample| Some(Reverse((sample.level()?, index)));
+        let entry = |index: usize, sample: LoadSample| Some(Reverse((sample.level()?, index)));
         let samples = self.samples.values().enumerate();
         let mut heap: BinaryHeap<_> =
             samples.filter_map(|(index, &sample)| entry(index, sample)).collect();
@@ -170,7 +170,7 @@ impl Sampling {
     }
 }
 
-impl Sample {
+impl LoadSample {
     /// Tasks per slot, in fixed point.
     fn level(self) -> Option<u64> {
         let Self::Answered { tasks, slots } = self else { return None };
@@ -179,22 +179,22 @@ impl Sample {
 }
 
 /// Counts one more task on a sampled worker, and returns the worker.
-fn take(samples: &mut IndexMap<Peer, Sample, FxBuildHasher>, index: usize) -> Peer {
+fn take(samples: &mut IndexMap<Peer, LoadSample, FxBuildHasher>, index: usize) -> Peer {
     let (&peer, sample) = samples.get_index_mut(index).expect("an index of a sample");
-    if let Sample::Answered { tasks, .. } = sample {
+    if let LoadSample::Answered { tasks, .. } = sample {
         *tasks += 1;
     }
     peer
 }
 
 /// Sends each task to the worker chosen for it, in one grant for each worker.
-fn bind(job: Batch, chosen: Vec<Peer>, turn: &mut Turn<'_>) {
+fn bind(job: UnboundBatch, chosen: Vec<Peer>, turn: &mut PlacementContext<'_>) {
     let mut grants = BTreeMap::<Peer, Vec<Task>>::new();
     for (task, peer) in job.tasks.into_iter().zip(chosen) {
         grants.entry(peer).or_default().push(task);
     }
     for (worker, tasks) in grants {
-        let batch = Batch { key: job.key, class: job.class.clone(), age: job.age, tasks };
+        let batch = UnboundBatch { key: job.key, class: job.class.clone(), age: job.age, tasks };
         turn.books.grant(turn.now, batch, Binding { worker, asked: false }, turn.out);
     }
 }

@@ -22,10 +22,10 @@ use spadger_wire::{
     Band, Claim, Class, Flow, Lead, Need, Order, Probe, ProbeKind, ProbeRatio, Rank, ToWorker,
 };
 
-use super::Turn;
+use super::PlacementContext;
 use super::preferences::probe_ratio;
-use super::queue::{Arrival, Queue};
-use crate::batch::{AttachmentKey, Batch};
+use super::queue::{TaskArrival, TaskQueue};
+use crate::batch::{AttachmentKey, UnboundBatch};
 use crate::books::{Binding, Books};
 
 #[derive(Debug)]
@@ -37,7 +37,7 @@ pub(super) struct Pool {
     pub(super) class: Class,
     pub(super) claim: Claim,
     pub(super) ratio: ProbeRatio,
-    pub(super) queue: Queue,
+    pub(super) queue: TaskQueue,
     flow: Flow,
     aim: Vec<Need>,
     /// Whether it has had tasks whose amounts differ.
@@ -66,7 +66,7 @@ impl Pool {
         key: AttachmentKey,
         band: Band,
         class: Class,
-        first: &Arrival,
+        first: &TaskArrival,
         books: &Books,
     ) -> Self {
         let is_ranked = class.placement.order == Order::LeastServed && class.preference().is_none();
@@ -77,7 +77,7 @@ impl Pool {
             claim: books.claim(key, &class),
             ratio: probe_ratio(&class),
             class,
-            queue: Queue::default(),
+            queue: TaskQueue::default(),
             flow: if is_ranked { books.flow(key, band) } else { Flow::UNRANKED },
             aim: first.class.resources().to_vec(),
             is_mixed: false,
@@ -108,7 +108,7 @@ impl Pool {
     }
 
     /// The rank of the task at the front, if its tasks have ranks.
-    pub(super) fn rank(&self, turn: &Turn<'_>) -> Option<Rank> {
+    pub(super) fn rank(&self, turn: &PlacementContext<'_>) -> Option<Rank> {
         let front = self.queue.front().filter(|_| self.flow != Flow::UNRANKED)?;
         Some(turn.books.rank(turn.now, self.key, self.band, front.age.serial))
     }
@@ -119,13 +119,18 @@ impl Pool {
         !self.is_mixed && !other.is_mixed && self.aim == other.aim
     }
 
-    pub(super) fn push(&mut self, arrival: Arrival) {
+    pub(super) fn push(&mut self, arrival: TaskArrival) {
         self.is_mixed |= arrival.class.resources() != self.aim;
         self.queue.push(arrival);
     }
 
     /// Grants up to `count` tasks to a worker, and returns how many it got.
-    pub(super) fn grant(&mut self, binding: Binding, count: u32, turn: &mut Turn<'_>) -> u32 {
+    pub(super) fn grant(
+        &mut self,
+        binding: Binding,
+        count: u32,
+        turn: &mut PlacementContext<'_>,
+    ) -> u32 {
         let count = count.min(self.most_for(binding.worker, turn.books));
         let mut granted = 0;
         while granted < count && self.waiting() > 0 {
@@ -142,7 +147,7 @@ impl Pool {
     }
 
     /// Returns every task to its client, if no worker has what they need.
-    pub(super) fn turn_away_if_hopeless(&mut self, turn: &mut Turn<'_>) {
+    pub(super) fn turn_away_if_hopeless(&mut self, turn: &mut PlacementContext<'_>) {
         if turn.books.is_hopeless(&self.class) {
             while self.waiting() > 0 {
                 turn.books.turn_away(self.take(0, usize::MAX), turn.out);
@@ -151,9 +156,9 @@ impl Pool {
     }
 
     /// Takes up to `most` tasks of the arrival at `index`.
-    pub(super) fn take(&mut self, index: usize, most: usize) -> Batch {
+    pub(super) fn take(&mut self, index: usize, most: usize) -> UnboundBatch {
         let (class, age, tasks) = self.queue.take(index, most);
-        Batch { key: self.key, class, age, tasks }
+        UnboundBatch { key: self.key, class, age, tasks }
     }
 
     pub(super) fn probe(&mut self, worker: Peer, count: u32, urgency: Urgency, out: &mut Outbox) {
@@ -202,7 +207,12 @@ impl Pool {
     }
 
     /// Sends `count` probes to distinct random workers, or spreads them evenly over all.
-    pub(super) fn probe_at_random(&mut self, count: usize, urgency: Urgency, turn: &mut Turn<'_>) {
+    pub(super) fn probe_at_random(
+        &mut self,
+        count: usize,
+        urgency: Urgency,
+        turn: &mut PlacementContext<'_>,
+    ) {
         let shares = turn.books.spread(self.key, &self.class, count, turn.rng);
         self.reservations.reserve(shares.len());
         for (worker, share) in shares {
@@ -223,7 +233,7 @@ impl Pool {
     }
 
     /// Has one worker's reservations ask for the oldest task's amounts, since it has handed that back.
-    pub(super) fn aim_worker_at_oldest(&mut self, worker: Peer, turn: &mut Turn<'_>) {
+    pub(super) fn aim_worker_at_oldest(&mut self, worker: Peer, turn: &mut PlacementContext<'_>) {
         let Some(oldest) = self.queue.oldest() else { return };
         if self.is_mixed && self.most_for(worker, turn.books) > 0 {
             let count = self.withdraw_from(worker, turn.out) + 1;

@@ -24,14 +24,14 @@ use super::adaptive::Adaptive;
 use super::hints::{Hints, SEARCHED};
 use super::pool::Pool;
 use super::preferences::preference_wait;
-use super::queue::{Arrival, Origin};
-use super::{Ask, Turn};
-use crate::batch::{Age, AttachmentKey, Batch};
+use super::queue::{TaskArrival, TaskOrigin};
+use super::{Ask, PlacementContext};
+use crate::batch::{Age, AttachmentKey, UnboundBatch};
 use crate::books::{Binding, Books};
 
 #[derive(Debug, Default)]
 pub(super) struct Pools {
-    entries: IndexMap<PoolId, Entry, FxBuildHasher>,
+    entries: IndexMap<PoolId, PoolEntry, FxBuildHasher>,
     /// None is empty.
     families: BTreeMap<Family, BTreeMap<(AttachmentKey, Band), PoolId>>,
     /// The pools to look at when the turn ends.
@@ -50,7 +50,7 @@ struct Family {
 }
 
 #[derive(Debug)]
-struct Entry {
+struct PoolEntry {
     pool: Pool,
     adaptive: Adaptive,
     awake: bool,
@@ -69,13 +69,13 @@ impl Family {
 
 impl Pools {
     /// Adds a submission, whose `jobs` may be of different bands.
-    pub(super) fn submit(&mut self, batch: Batch, jobs: &[JobPart], books: &Books) {
+    pub(super) fn submit(&mut self, batch: UnboundBatch, jobs: &[JobPart], books: &Books) {
         let band_of = |task: &Task| books.band_of(batch.key, task.id);
         let in_jobs: usize = jobs.iter().map(|job| job.tasks.len()).sum();
         let is_one_band =
             in_jobs == batch.tasks.len() && jobs.iter().all(|job| job.band == jobs[0].band);
         if jobs.is_empty() || is_one_band || batch.class.placement.order == Order::Oldest {
-            self.enqueue(batch, Origin::New, books);
+            self.enqueue(batch, TaskOrigin::New, books);
             return;
         }
         let mut by_band = BTreeMap::<Band, Vec<Task>>::new();
@@ -83,24 +83,33 @@ impl Pools {
             by_band.entry(band_of(&task)).or_default().push(task);
         }
         for tasks in by_band.into_values() {
-            self.enqueue(Batch { class: batch.class.clone(), tasks, ..batch }, Origin::New, books);
+            self.enqueue(
+                UnboundBatch { class: batch.class.clone(), tasks, ..batch },
+                TaskOrigin::New,
+                books,
+            );
         }
     }
 
     /// Adds tasks of one band to their pool, and returns that.
-    pub(super) fn enqueue(&mut self, batch: Batch, origin: Origin, books: &Books) -> &mut Pool {
+    pub(super) fn enqueue(
+        &mut self,
+        batch: UnboundBatch,
+        origin: TaskOrigin,
+        books: &Books,
+    ) -> &mut Pool {
         let band = match batch.class.placement.order {
             Order::LeastServed => books.band_of(batch.key, batch.tasks[0].id),
             Order::Oldest => Band::default(),
         };
-        self.add(batch.key, band, Arrival::new(batch, origin), books)
+        self.add(batch.key, band, TaskArrival::new(batch, origin), books)
     }
 
     fn add(
         &mut self,
         key: AttachmentKey,
         band: Band,
-        arrival: Arrival,
+        arrival: TaskArrival,
         books: &Books,
     ) -> &mut Pool {
         let shape = books.workers().shape_of(&arrival.class);
@@ -113,7 +122,7 @@ impl Pools {
                 let pool = Pool::new(id, key, band, shape, &arrival, books);
                 self.entries.insert(
                     id,
-                    Entry { pool, adaptive: Adaptive::default(), awake: false, timer: None },
+                    PoolEntry { pool, adaptive: Adaptive::default(), awake: false, timer: None },
                 );
                 id
             });
@@ -124,7 +133,7 @@ impl Pools {
         &mut entry.pool
     }
 
-    pub(super) fn answer(&mut self, ask: Ask, turn: &mut Turn<'_>) {
+    pub(super) fn answer(&mut self, ask: Ask, turn: &mut PlacementContext<'_>) {
         let Ask { worker, pool: id, count } = ask;
         let mut granted = 0;
         if self.entries.contains_key(&id) && turn.books.workers().is_eligible(worker) {
@@ -147,7 +156,7 @@ impl Pools {
     }
 
     /// The pool that an ask for the pool `asked` is answered from, if any has tasks for the worker.
-    fn choose(&self, asked: PoolId, worker: Peer, turn: &Turn<'_>) -> Option<PoolId> {
+    fn choose(&self, asked: PoolId, worker: Peer, turn: &PlacementContext<'_>) -> Option<PoolId> {
         let own = &self.entries[&asked].pool;
         let has_task = |pool: &Pool| pool.waiting() > 0 && pool.most_for(worker, turn.books) > 0;
         if self.entries.len() == 1 {
@@ -165,7 +174,7 @@ impl Pools {
         worker: Peer,
         tenant: TenantId,
         priority: Priority,
-        turn: &Turn<'_>,
+        turn: &PlacementContext<'_>,
     ) -> Vec<Bid> {
         let could_take_slot = |family: &Family| {
             (family.priority.0, family.tenant) == (priority, tenant)
@@ -194,14 +203,14 @@ impl Pools {
             (need.amount.0 / 2..need.amount.0).contains(&worker.total_of(&need.name).0)
         };
         let mut moving = Vec::new();
-        for Entry { pool, .. } in self.entries.values_mut() {
+        for PoolEntry { pool, .. } in self.entries.values_mut() {
             if pool.class.resources().iter().any(is_split) {
                 moving.push((pool.key, pool.band, pool.queue.take_all()));
             }
         }
         for (key, band, arrivals) in moving {
             for mut arrival in arrivals {
-                arrival.origin = Origin::Returned;
+                arrival.origin = TaskOrigin::Returned;
                 self.add(key, band, arrival, books);
             }
         }
@@ -238,7 +247,7 @@ impl Pools {
         }
     }
 
-    pub(super) fn advance(&mut self, hints: &mut Hints, turn: &mut Turn<'_>) {
+    pub(super) fn advance(&mut self, hints: &mut Hints, turn: &mut PlacementContext<'_>) {
         for (_, id) in self.timers.iter().take_while(|&&(at, _)| at <= turn.now) {
             self.entries[id].wake(&mut self.awake);
         }
@@ -261,7 +270,7 @@ impl Pools {
 
     /// Moves on the tasks that have waited long enough for a preferred worker, and returns when
     /// the next will have.
-    fn relax(&mut self, id: PoolId, turn: &mut Turn<'_>) -> Option<Time> {
+    fn relax(&mut self, id: PoolId, turn: &mut PlacementContext<'_>) -> Option<Time> {
         let pool = Some(&self.entries[&id].pool).filter(|pool| pool.waiting() > 0)?;
         let (key, band, preference) = (pool.key, pool.band, Arc::clone(pool.class.preference()?));
         let wait = preference_wait(key, &pool.class, turn.books)?;
@@ -273,7 +282,8 @@ impl Pools {
             tracing::debug!(pool = ?id, count = batch.tasks.len(), "giving up on a preference");
             let (class, age) =
                 (batch.class.without_preference(), Age { since: turn.now, ..batch.age });
-            let mut arrival = Arrival::new(Batch { class, age, ..batch }, Origin::New);
+            let mut arrival =
+                TaskArrival::new(UnboundBatch { class, age, ..batch }, TaskOrigin::New);
             arrival.preference = Some(Arc::clone(&preference));
             self.add(key, band, arrival, turn.books);
         }
@@ -285,9 +295,9 @@ impl Pools {
         id: PoolId,
         relax_at: Option<Time>,
         hints: &mut Hints,
-        turn: &mut Turn<'_>,
+        turn: &mut PlacementContext<'_>,
     ) {
-        let Entry { pool, adaptive, awake, timer } = &mut self.entries[&id];
+        let PoolEntry { pool, adaptive, awake, timer } = &mut self.entries[&id];
         *awake = false;
         pool.turn_away_if_hopeless(turn);
         let next =
@@ -332,7 +342,7 @@ impl Pools {
     pub(super) fn check_invariants(&self, books: &Books) {
         assert!(self.awake.is_empty());
         assert_eq!(self.families.values().map(BTreeMap::len).sum::<usize>(), self.entries.len());
-        for (&id, Entry { pool, adaptive, timer, .. }) in &self.entries {
+        for (&id, PoolEntry { pool, adaptive, timer, .. }) in &self.entries {
             pool.check_invariants(books);
             adaptive.check_invariants(pool, *timer, books);
             assert!(timer.is_none_or(|at| self.timers.contains(&(at, id))));
@@ -343,7 +353,7 @@ impl Pools {
     }
 }
 
-impl Entry {
+impl PoolEntry {
     fn wake(&mut self, awake: &mut Vec<PoolId>) {
         if !std::mem::replace(&mut self.awake, true) {
             awake.push(self.pool.id);

@@ -7,26 +7,26 @@ use spadger_core::Time;
 use spadger_wire::{Class, Needs, Profile, Task};
 
 use super::preferences::Preferences;
-use crate::batch::{Age, Batch, discard};
+use crate::batch::{Age, UnboundBatch, discard};
 
 /// How often the oldest task may be passed over for one that prefers the worker that asks, for each
 /// worker of the fleet. More keeps more tasks where they prefer; fewer keeps them closer to in order.
 const PASSES_PER_WORKER: usize = 8;
 
 #[derive(Debug, Default)]
-pub(super) struct Queue {
+pub(super) struct TaskQueue {
     /// The first and the last have tasks.
-    arrivals: VecDeque<Arrival>,
+    arrivals: VecDeque<TaskArrival>,
     preferences: Preferences,
     len: usize,
 }
 
 /// Tasks that arrived together.
 #[derive(Debug)]
-pub(super) struct Arrival {
+pub(super) struct TaskArrival {
     pub(super) class: Class,
     pub(super) age: Age,
-    pub(super) origin: Origin,
+    pub(super) origin: TaskOrigin,
     pub(super) tasks: VecDeque<Task>,
     /// The preference that they have stopped waiting for.
     pub(super) preference: Option<Arc<Needs>>,
@@ -37,7 +37,7 @@ pub(super) struct Arrival {
 
 /// Where tasks have come from, which decides where they join their queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Origin {
+pub(super) enum TaskOrigin {
     /// From their client. They go to the back.
     New,
     /// From being parked, or from a grant that was never sent. They take their old place.
@@ -46,19 +46,22 @@ pub(super) enum Origin {
     HandedBack,
 }
 
-impl Arrival {
-    pub(super) fn new(Batch { class, age, tasks, .. }: Batch, origin: Origin) -> Self {
+impl TaskArrival {
+    pub(super) fn new(
+        UnboundBatch { class, age, tasks, .. }: UnboundBatch,
+        origin: TaskOrigin,
+    ) -> Self {
         Self { class, age, origin, tasks: tasks.into(), preference: None, place: 0, passed_over: 0 }
     }
 }
 
-impl Queue {
+impl TaskQueue {
     /// How many tasks it has.
     pub(super) fn len(&self) -> usize {
         self.len
     }
 
-    pub(super) fn front(&self) -> Option<&Arrival> {
+    pub(super) fn front(&self) -> Option<&TaskArrival> {
         self.arrivals.front()
     }
 
@@ -68,7 +71,7 @@ impl Queue {
     }
 
     pub(super) fn is_all_handed_back(&self) -> bool {
-        self.arrivals.back().is_some_and(|arrival| arrival.origin == Origin::HandedBack)
+        self.arrivals.back().is_some_and(|arrival| arrival.origin == TaskOrigin::HandedBack)
     }
 
     /// How many tasks have waited since `time` or longer.
@@ -77,9 +80,9 @@ impl Queue {
         self.len - newer.map(|arrival| arrival.tasks.len()).sum::<usize>()
     }
 
-    pub(super) fn push(&mut self, mut arrival: Arrival) {
+    pub(super) fn push(&mut self, mut arrival: TaskArrival) {
         self.len += arrival.tasks.len();
-        let behind = self.arrivals.front().filter(|_| arrival.origin != Origin::New);
+        let behind = self.arrivals.front().filter(|_| arrival.origin != TaskOrigin::New);
         let is_first = behind.is_some();
         if let Some(first) = behind {
             arrival.place = first.place - 1;
@@ -150,7 +153,7 @@ impl Queue {
     }
 
     /// Takes every arrival, the newest first.
-    pub(super) fn take_all(&mut self) -> impl Iterator<Item = Arrival> + use<> {
+    pub(super) fn take_all(&mut self) -> impl Iterator<Item = TaskArrival> + use<> {
         std::mem::take(self).arrivals.into_iter().rev().filter(|arrival| !arrival.tasks.is_empty())
     }
 

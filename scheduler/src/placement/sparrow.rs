@@ -18,13 +18,13 @@ use spadger_wire::{Class, JobPart, Probe, Task, ToWorker, limits};
 
 use super::preferences::{preference_wait, probe_ratio};
 use super::probe_batches::ProbeBatches;
-use super::{Ask, Turn};
-use crate::batch::{Age, AttachmentKey, Batch, discard};
+use super::{Ask, PlacementContext};
+use crate::batch::{Age, AttachmentKey, UnboundBatch, discard};
 use crate::books::{Binding, Books};
 
 #[derive(Debug, Default)]
 pub(super) struct Sparrow {
-    jobs: Arena<Job>,
+    jobs: Arena<SparrowJob>,
     batches: ProbeBatches,
     /// The jobs to look at when the turn ends. Some may be gone by then.
     changed: Vec<PoolId>,
@@ -33,7 +33,7 @@ pub(super) struct Sparrow {
 }
 
 #[derive(Debug)]
-struct Job {
+struct SparrowJob {
     id: PoolId,
     key: AttachmentKey,
     class: Class,
@@ -48,8 +48,8 @@ struct Job {
 
 /// The tasks that are gathering for one grant.
 #[derive(Debug)]
-struct Answer {
-    batch: Batch,
+struct GrantInProgress {
+    batch: UnboundBatch,
     binding: Binding,
     bytes: usize,
 }
@@ -61,8 +61,8 @@ impl Sparrow {
     }
 
     /// A task that is in none of `jobs` is a job by itself.
-    pub(super) fn enqueue(&mut self, batch: Batch, mut jobs: &[JobPart]) {
-        let Batch { key, class, age, tasks } = batch;
+    pub(super) fn enqueue(&mut self, batch: UnboundBatch, mut jobs: &[JobPart]) {
+        let UnboundBatch { key, class, age, tasks } = batch;
         let (all, mut rest) = (tasks.len(), tasks.into_iter());
         while rest.len() > 0 {
             let mut count = 1;
@@ -80,7 +80,7 @@ impl Sparrow {
         let index = self.jobs.next_index() as u64;
         let id = PoolId(u64::from(self.jobs.lap()) << 32 | index << 1);
         let reservations = SmallVec::new();
-        self.jobs.insert_with(|| Job {
+        self.jobs.insert_with(|| SparrowJob {
             id,
             key,
             class,
@@ -117,7 +117,7 @@ impl Sparrow {
         self.changed.extend(self.jobs.values().map(|job| job.id));
     }
 
-    pub(super) fn advance(&mut self, turn: &mut Turn<'_>) {
+    pub(super) fn advance(&mut self, turn: &mut PlacementContext<'_>) {
         let due = self.timers.iter().take_while(|&&(at, _)| at <= turn.now);
         self.changed.extend(due.map(|&(_, id)| id));
         // A job that gives up on its preference comes round again, under another id.
@@ -131,14 +131,14 @@ impl Sparrow {
     }
 
     /// Answers some asks of one worker.
-    pub(super) fn answer(&mut self, worker: Peer, asks: &[Ask], turn: &mut Turn<'_>) {
+    pub(super) fn answer(&mut self, worker: Peer, asks: &[Ask], turn: &mut PlacementContext<'_>) {
         let is_eligible = turn.books.workers().is_eligible(worker);
         // Each job is a cache miss away. In a loop this short, the misses overlap.
         for job in asks.iter().filter_map(|ask| self.jobs.get(index_of(ask.pool))) {
             std::hint::black_box((job.id, job.tasks.len(), job.reservations.len()));
         }
         let mut granted = 0;
-        let mut answer: Option<Answer> = None;
+        let mut answer: Option<GrantInProgress> = None;
         for ask in asks.iter().filter(|_| is_eligible) {
             let Some(job) = find(&mut self.jobs, ask.pool) else { continue };
             job.consume(worker, ask.count);
@@ -154,7 +154,7 @@ impl Sparrow {
                 if let Some(full) = answer.take_if(|answer| !answer.has_room_for(job)) {
                     granted += full.send(turn);
                 }
-                answer.get_or_insert_with(|| Answer::new(worker, job)).push(task);
+                answer.get_or_insert_with(|| GrantInProgress::new(worker, job)).push(task);
             }
         }
         granted += answer.map_or(0, |answer| answer.send(turn));
@@ -166,7 +166,7 @@ impl Sparrow {
     }
 
     /// Ends a job that has no more tasks, and otherwise sees that it has enough reservations.
-    fn review(&mut self, id: PoolId, turn: &mut Turn<'_>) {
+    fn review(&mut self, id: PoolId, turn: &mut PlacementContext<'_>) {
         let Some(job) = find(&mut self.jobs, id) else { return };
         if job.tasks.is_empty() {
             self.end(id);
@@ -193,7 +193,7 @@ impl Sparrow {
     }
 
     #[inline]
-    fn end(&mut self, id: PoolId) -> Job {
+    fn end(&mut self, id: PoolId) -> SparrowJob {
         let job = self.jobs.remove(index_of(id));
         if let Some(at) = job.timer {
             self.timers.remove(&(at, id));
@@ -239,13 +239,13 @@ fn index_of(id: PoolId) -> usize {
 }
 
 #[inline]
-fn find(jobs: &mut Arena<Job>, id: PoolId) -> Option<&mut Job> {
+fn find(jobs: &mut Arena<SparrowJob>, id: PoolId) -> Option<&mut SparrowJob> {
     jobs.get_mut(index_of(id)).filter(|job| job.id == id)
 }
 
-impl Job {
+impl SparrowJob {
     /// Brings its reservations up to d for each task, at distinct workers or evenly over all.
-    fn probe(&mut self, batches: &mut ProbeBatches, turn: &mut Turn<'_>) {
+    fn probe(&mut self, batches: &mut ProbeBatches, turn: &mut PlacementContext<'_>) {
         let count = probe_ratio(&self.class).draw(self.tasks.len(), turn.rng) - self.reserved;
         let claim = turn.books.claim(self.key, &self.class);
         for (worker, count) in turn.books.spread(self.key, &self.class, count, turn.rng) {
@@ -276,16 +276,21 @@ impl Job {
         }
     }
 
-    fn take_all(&mut self) -> Batch {
+    fn take_all(&mut self) -> UnboundBatch {
         let tasks = self.tasks.drain(..).rev().collect();
-        Batch { key: self.key, class: self.class.clone(), age: Age::since(self.arrived), tasks }
+        UnboundBatch {
+            key: self.key,
+            class: self.class.clone(),
+            age: Age::since(self.arrived),
+            tasks,
+        }
     }
 }
 
-impl Answer {
-    fn new(worker: Peer, job: &Job) -> Self {
+impl GrantInProgress {
+    fn new(worker: Peer, job: &SparrowJob) -> Self {
         Self {
-            batch: Batch {
+            batch: UnboundBatch {
                 key: job.key,
                 class: job.class.clone(),
                 age: Age::since(job.arrived),
@@ -297,7 +302,7 @@ impl Answer {
     }
 
     #[inline]
-    fn has_room_for(&self, job: &Job) -> bool {
+    fn has_room_for(&self, job: &SparrowJob) -> bool {
         let Self { batch, bytes, .. } = self;
         let is_alike =
             batch.key == job.key && batch.age.since == job.arrived && batch.class == job.class;
@@ -311,7 +316,7 @@ impl Answer {
     }
 
     /// Returns how many tasks were granted.
-    fn send(self, turn: &mut Turn<'_>) -> u32 {
+    fn send(self, turn: &mut PlacementContext<'_>) -> u32 {
         turn.books.grant(turn.now, self.batch, self.binding, turn.out)
     }
 }

@@ -5,7 +5,7 @@ use spadger_machine::{Outbox, Peer, Violation};
 use spadger_wire::{FromClient, FromWorker, Outcome, ToClient, ToWorker};
 
 use super::Scheduler;
-use crate::adoption::{Departure, Request};
+use crate::adoption::{AdoptionRequest, WorkerExit};
 use crate::batch::{Age, AttachmentKey};
 use crate::books::Parting;
 use crate::{census, roll_call};
@@ -70,7 +70,7 @@ impl Scheduler {
             FromWorker::Cleared { certain } => {
                 self.books.clear_worker(from, certain);
                 if certain {
-                    self.adoptions.depart(now, id, Departure::Clean);
+                    self.adoptions.depart(now, id, WorkerExit::Clean);
                 }
             }
         }
@@ -150,8 +150,14 @@ impl Scheduler {
                 let key = self.books.adopt(from, attachment)?;
                 let expect_until = (now + self.config.worker_timeout).max(self.workers_arrive_by);
                 let give_up_at = (now + self.config.lost_after).max(expect_until);
-                let request =
-                    Request { client: from, attachment, epoch, roster, expect_until, give_up_at };
+                let request = AdoptionRequest {
+                    client: from,
+                    attachment,
+                    epoch,
+                    roster,
+                    expect_until,
+                    give_up_at,
+                };
                 self.adoptions.begin(now, key, request, self.books.workers(), out);
             }
             FromClient::Cancel { attachment, ids } => {

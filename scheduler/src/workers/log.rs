@@ -13,14 +13,14 @@ const LEAST_COMPACTED: usize = 32;
 /// have been reused since: the tables say which are which.
 #[derive(Debug, Default)]
 pub(crate) struct GrantLog {
-    runs: Vec<Rows>,
+    runs: Vec<GrantedRows>,
     /// How many runs the last compaction left.
     kept: usize,
 }
 
 /// Consecutive rows that were granted together.
 #[derive(Debug)]
-pub(crate) struct Rows {
+pub(crate) struct GrantedRows {
     pub(crate) key: AttachmentKey,
     pub(crate) indices: Range<u32>,
     granted: Time,
@@ -34,12 +34,12 @@ impl GrantLog {
         let mut run = first..first.saturating_add(1);
         for index in indices {
             if index != run.end {
-                self.runs.push(Rows { key, indices: run.clone(), granted: at });
+                self.runs.push(GrantedRows { key, indices: run.clone(), granted: at });
                 run.start = index;
             }
             run.end = index.saturating_add(1);
         }
-        self.runs.push(Rows { key, indices: run, granted: at });
+        self.runs.push(GrantedRows { key, indices: run, granted: at });
     }
 
     pub(crate) fn clear(&mut self) {
@@ -49,7 +49,7 @@ impl GrantLog {
 
     /// Drops the runs that have no task at the worker any more, if the log has doubled.
     #[inline]
-    pub(crate) fn compact(&mut self, has_tasks: impl Fn(&Rows) -> bool) {
+    pub(crate) fn compact(&mut self, has_tasks: impl Fn(&GrantedRows) -> bool) {
         if self.runs.len() >= 2 * self.kept + LEAST_COMPACTED {
             self.runs.retain(has_tasks);
             // A row that is granted here again and again would keep each of its earlier runs.
@@ -60,7 +60,7 @@ impl GrantLog {
         }
     }
 
-    pub(crate) fn since(&self, time: Time) -> impl Iterator<Item = &Rows> {
+    pub(crate) fn since(&self, time: Time) -> impl Iterator<Item = &GrantedRows> {
         self.runs.iter().filter(move |run| run.granted >= time)
     }
 }

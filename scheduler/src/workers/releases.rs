@@ -4,7 +4,7 @@ use spadger_core::{Attachment, Span, Time};
 use spadger_machine::{Outbox, Peer};
 use spadger_wire::{Grant, ToWorker, limits};
 
-use super::{Worker, Workers};
+use super::{KnownWorker, Workers};
 
 /// How long a release waits for a grant to share a packet with. Longer saves packets on a quiet
 /// fleet; shorter lets workers forget outcomes sooner.
@@ -52,7 +52,7 @@ impl Workers {
     }
 }
 
-impl Worker {
+impl KnownWorker {
     /// Sends a grant, in one packet with the releases that the worker is owed.
     pub(crate) fn send_grant(&mut self, peer: Peer, grant: Grant, out: &mut Outbox) {
         self.send_releases(peer, out);

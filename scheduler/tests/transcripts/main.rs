@@ -13,7 +13,7 @@ mod sweeps;
 
 use spadger_core::{Attachment, PoolId, Span, TenantId, seeded};
 use spadger_machine::Peer;
-use spadger_scheduler::{Config, Scheduler};
+use spadger_scheduler::{Scheduler, SchedulerConfig};
 use spadger_transcript::{id, tasks};
 use spadger_wire::{
     AttemptTerms, Band, Class, FromClient, FromWorker, JobPart, Message, Outcome, PlacementTerms,
@@ -26,7 +26,7 @@ const ANN: Attachment = Attachment { tenant: TenantId::FLEET, id: 0xa };
 const NAMES: [&str; 8] = ["w1", "w2", "w3", "w4", "w5", "w6", "w7", "w8"];
 
 fn start() -> Transcript {
-    let config = Config { worker_timeout: Span::millis(500), lost_after: Span::secs(30) };
+    let config = SchedulerConfig { worker_timeout: Span::millis(500), lost_after: Span::secs(30) };
     Transcript::new(Scheduler::new(Default::default(), config, seeded(1, 0)))
 }
 

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use spadger_core::Span;
-use spadger_experiment::{Choice, Defaults, Experiment, MAX_RUNS, Options};
-use spadger_loadgen::trace::Columns;
+use spadger_experiment::{Choice, Defaults, Experiment, ExperimentOptions, MAX_RUNS};
+use spadger_loadgen::trace::NamedColumns;
 use spadger_loadgen::{Arrivals, TaskKind, Victims, Width};
 use spadger_report::Objective;
 use spadger_wire::{Order, ProbeRatio, limits};
@@ -87,7 +87,7 @@ pub(in crate::cli) struct Flags {
     /// A trace's columns, by name or by number from 1: job=A,arrival=B,duration=C. Also start, end
     /// and tasks. A unit may follow, as in duration=C:ms. Without job, each row is one
     #[arg(long, value_name = "ROLE=COLUMN,..", requires = "trace", conflicts_with_all = ["rate", "load", "in_flight"], help_heading = DEMAND)]
-    columns: Option<Columns>,
+    columns: Option<NamedColumns>,
     /// Skip and count a trace's rows that cannot be right, instead of refusing the file
     #[arg(long, requires = "trace", conflicts_with_all = ["rate", "load", "in_flight"], help_heading = DEMAND)]
     skip_bad_rows: bool,
@@ -160,7 +160,7 @@ impl Flags {
         round_trip: Vec<Span>,
     ) -> Fallible<(Experiment, Outputs)> {
         let inputs: Vec<_> = self.trace.iter().chain(&self.scenario).cloned().collect();
-        let options = Options {
+        let options = ExperimentOptions {
             schedulers: self.schedulers,
             workers: self.workers,
             slots: self.slots,

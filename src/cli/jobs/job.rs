@@ -7,7 +7,7 @@ use spadger_wire::{Class, ClientEntry, Occupant};
 
 /// All the work of one client. What only the client knows is `None` if it has not said.
 #[derive(Debug, Serialize)]
-pub(in crate::cli) struct Job {
+pub(in crate::cli) struct ListedJob {
     pub(in crate::cli) id: String,
     pub(in crate::cli) name: String,
     pub(in crate::cli) tenant: String,
@@ -51,7 +51,7 @@ pub(super) enum Reason {
     Full,
 }
 
-impl Job {
+impl ListedJob {
     pub(in crate::cli) const TITLES: [&str; 11] = [
         "id",
         "name",
@@ -120,7 +120,7 @@ impl Job {
         if self.tenant.is_empty() { name.clone() } else { format!("{name} ({})", self.tenant) }
     }
 
-    /// Its row under [`Job::TITLES`].
+    /// Its row under [`ListedJob::TITLES`].
     pub(in crate::cli) fn cells(&self) -> [String; 11] {
         let or_dash =
             |cell: Option<String>| cell.filter(|cell| !cell.is_empty()).unwrap_or("-".into());

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use spadger_wire::{ClientEntry, Occupant};
 
-use super::job::Job;
+use super::job::ListedJob;
 use super::waiting::Explainer;
-use crate::cli::observer::View;
+use crate::cli::observer::Observation;
 
 /// The jobs that the schedulers have listed, the oldest first.
-pub(in crate::cli) fn list(view: &View) -> Vec<Job> {
+pub(in crate::cli) fn list(view: &Observation) -> Vec<ListedJob> {
     let mut entries = BTreeMap::<_, Vec<&ClientEntry>>::new();
     let mut occupants = BTreeMap::<_, Vec<&Occupant>>::new();
     for (_, census) in view.censuses() {
@@ -21,7 +21,7 @@ pub(in crate::cli) fn list(view: &View) -> Vec<Job> {
         occupants.entry(occupant.client).or_default().push(occupant);
     }
     let merge = |((_, id), entries): (_, Vec<_>)| {
-        Job::new(&entries, occupants.get(&Some(id)).map_or(&[], Vec::as_slice))
+        ListedJob::new(&entries, occupants.get(&Some(id)).map_or(&[], Vec::as_slice))
     };
     let mut jobs: Vec<_> = entries.into_iter().map(merge).collect();
     jobs.sort_by(|a, b| b.age_secs.total_cmp(&a.age_secs));

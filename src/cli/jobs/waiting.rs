@@ -16,20 +16,20 @@ use spadger_core::NodeId;
 use spadger_report::figures::{count, counted};
 use spadger_wire::{Amount, Class, Need, Needs, Occupant, Priority, WorkerEntry};
 
-use super::job::{Job, Reason};
-use crate::cli::observer::View;
+use super::job::{ListedJob, Reason};
+use crate::cli::observer::Observation;
 
 /// The share of slots in use from which workers count as full. Short tasks always leave a few free.
 const FULL: f64 = 0.9;
 
 pub(super) struct Explainer<'a> {
-    jobs: BTreeMap<NodeId, &'a Job>,
+    jobs: BTreeMap<NodeId, &'a ListedJob>,
     /// What holds for all the waiting jobs of each class.
     situations: BTreeMap<&'a Class, Situation>,
 }
 
 /// A worker that takes tasks, and what it runs.
-struct Worker<'a> {
+struct BusyWorker<'a> {
     entry: &'a WorkerEntry,
     occupants: Vec<&'a Occupant>,
 }
@@ -51,11 +51,11 @@ enum Situation {
 type Holders = Vec<(Option<NodeId>, u64)>;
 
 impl<'a> Explainer<'a> {
-    pub(super) fn new(view: &'a View, jobs: &'a [Job]) -> Self {
+    pub(super) fn new(view: &'a Observation, jobs: &'a [ListedJob]) -> Self {
         let mut workers = BTreeMap::new();
         for (id, entries) in view.workers() {
             if !entries.iter().any(|entry| entry.leaving) {
-                workers.insert(id, Worker { entry: entries[0], occupants: Vec::new() });
+                workers.insert(id, BusyWorker { entry: entries[0], occupants: Vec::new() });
             }
         }
         for occupant in view.occupants() {
@@ -73,7 +73,7 @@ impl<'a> Explainer<'a> {
     }
 
     /// Why the job waits, if it does: for programs, and for people.
-    pub(super) fn explain(&self, job: &Job) -> Option<(Reason, String)> {
+    pub(super) fn explain(&self, job: &ListedJob) -> Option<(Reason, String)> {
         if job.absent {
             let kept = counted(job.kept, "result");
             return Some((
@@ -138,7 +138,7 @@ impl<'a> Explainer<'a> {
 /// `rivals` has each class of which tasks wait, with one of its clients.
 fn situation(
     class: &Class,
-    workers: &[Worker<'_>],
+    workers: &[BusyWorker<'_>],
     rivals: &BTreeMap<&Class, NodeId>,
 ) -> Situation {
     let needs = class.placement.needs.clone().unwrap_or_default();
@@ -212,7 +212,7 @@ fn holders<'a>(occupants: impl Iterator<Item = &'a Occupant>) -> Holders {
     holders
 }
 
-impl Worker<'_> {
+impl BusyWorker<'_> {
     fn could_run(&self, class: &Class) -> bool {
         let has_time = class
             .attempt

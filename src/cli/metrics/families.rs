@@ -154,7 +154,7 @@ struct Families {
     families: Vec<MetricFamily>,
 }
 
-type Sample<'a> = (Vec<(&'a str, &'a str)>, f64);
+type MetricSample<'a> = (Vec<(&'a str, &'a str)>, f64);
 
 impl Families {
     fn new(role: &'static str) -> Self {
@@ -163,7 +163,12 @@ impl Families {
         all
     }
 
-    fn gauge<'a>(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = Sample<'a>>) {
+    fn gauge<'a>(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = MetricSample<'a>>,
+    ) {
         let metric = |(labels, value)| {
             let (mut metric, mut gauge) = (labelled(labels), Gauge::default());
             gauge.set_value(value);
@@ -177,7 +182,7 @@ impl Families {
         &mut self,
         name: &str,
         help: &str,
-        samples: impl IntoIterator<Item = Sample<'a>>,
+        samples: impl IntoIterator<Item = MetricSample<'a>>,
     ) {
         let metric = |(labels, value)| {
             let (mut metric, mut counter) = (labelled(labels), Counter::default());

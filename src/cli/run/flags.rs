@@ -5,7 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 
 use spadger_core::Span;
 use spadger_link::Timeouts;
-use spadger_run::{Halt, Handler, Input, JobLogFile, Jobs, Progress, Resume, Settings};
+use spadger_run::{
+    Halt, HandlerChoice, InputMode, JobLogFile, Jobs, ProgressMode, Resume, Settings,
+};
 use spadger_wire::{HandlerProtocol, Order};
 
 use super::file_flags::FileArgs;
@@ -52,7 +54,7 @@ Examples:
 
 The exit status is the number of failed tasks, 101 for over 100, and 255 for any other error."
 )]
-pub(in crate::cli) struct Args {
+pub(in crate::cli) struct RunArgs {
     /// The command, and then lists of values. Without a replacement string, the value is added at
     /// the end. Without a command, each value is one. :::+ and ::::+ link a list to the one before
     #[arg(value_name = "COMMAND", trailing_var_arg = true)]
@@ -64,7 +66,7 @@ pub(in crate::cli) struct Args {
     framed_handler: Option<(String, String)>,
     /// Call the workers' own handler of this name. With a COMMAND, start one that speaks in lines
     #[arg(long, value_name = "NAME[=COMMAND]", value_parser = parsers::handler, conflicts_with_all = NOT_FOR_HANDLERS)]
-    handler: Option<Handler>,
+    handler: Option<HandlerChoice>,
 
     /// Take the command's words as they are, rather than as a line for the shell
     #[arg(short, long)]
@@ -141,7 +143,7 @@ pub(in crate::cli) struct Args {
     retry_failed: bool,
 
     /// Run on this fleet, through any of its schedulers [default: on this machine]
-    #[arg(long, env = "SPADGER_CONNECT", value_name = "ADDRS", value_delimiter = ',', value_parser = parsers::Address, help_heading = "Fleet")]
+    #[arg(long, env = "SPADGER_CONNECT", value_name = "ADDRS", value_delimiter = ',', value_parser = parsers::ConnectAddress, help_heading = "Fleet")]
     connect: Vec<Option<String>>,
     /// What `spadger jobs` calls this run [default: the program's name, without its arguments]
     #[arg(long, value_name = "TEXT", value_parser = parsers::job_name, help_heading = "Fleet")]
@@ -159,16 +161,16 @@ pub(in crate::cli) struct Args {
     pub(super) network: NetworkArgs,
 }
 
-impl Args {
+impl RunArgs {
     pub(super) fn settings(&self) -> Fallible<Settings> {
         let (command, sources) = self.input.command_and_sources(&self.words)?;
-        let framed = self.framed_handler.clone().map(|(name, command)| Handler {
+        let framed = self.framed_handler.clone().map(|(name, command)| HandlerChoice {
             name,
             command: Some((command, HandlerProtocol::Frames)),
         });
         let handler = framed.or_else(|| self.handler.clone());
-        let mut input = if self.retry_failed { Input::Failures } else { self.input.input()? };
-        if let Input::Values(values) = &mut input {
+        let mut input = if self.retry_failed { InputMode::Failures } else { self.input.input()? };
+        if let InputMode::Values(values) = &mut input {
             values.allows_long = handler.is_some();
         }
         let output = self.output.settings()?;
@@ -177,7 +179,7 @@ impl Args {
             return Err(Failure::usage("--resume needs --joblog or --results"));
         }
         let is_shuffled =
-            matches!(&input, Input::Values(values) if values.shuffle && values.batch.is_some());
+            matches!(&input, InputMode::Values(values) if values.shuffle && values.batch.is_some());
         if resume.is_some() && is_shuffled {
             return Err(Failure::usage(
                 "--shuf gives each command other values, so it cannot resume: shuffle the input once, into a file",
@@ -227,7 +229,7 @@ impl Args {
         self.connect.iter().flatten().cloned().collect()
     }
 
-    pub(super) fn progress(&self) -> Progress {
+    pub(super) fn progress(&self) -> ProgressMode {
         self.output.progress()
     }
 

@@ -5,11 +5,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use spadger_run::{
-    BatchSettings, BlockSettings, BlockSize, Columns, Header, Input, Origin, Source, Trim,
-    ValueSettings,
+    BatchSettings, BlockHeader, BlockSettings, BlockSize, Columns, InputMode, Trim, ValueOrigin,
+    ValueSettings, ValueSource,
 };
 
-use super::parsers::{self, Text};
+use super::parsers::{self, RawText};
 use crate::cli::failure::{Failure, Fallible};
 
 /// The flags that apply only to values, and not to blocks.
@@ -41,7 +41,7 @@ pub(super) struct InputArgs {
     null: bool,
     /// Values end in this, such as `,` or `\t`
     #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true, value_parser = parsers::delimiter(), help_heading = "Input")]
-    delimiter: Option<Text>,
+    delimiter: Option<RawText>,
     /// Leave out blank values
     #[arg(short = 'r', long, alias = "norunifempty", help_heading = "Input")]
     no_run_if_empty: bool,
@@ -145,10 +145,10 @@ pub(super) struct InputArgs {
     block: Option<BlockSize>,
     /// What a record starts with. For FASTA, give --recstart '>' --recend '\n'
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = parsers::escaped(), requires = "blocks", help_heading = "Blocks")]
-    recstart: Option<Text>,
+    recstart: Option<RawText>,
     /// What a record ends with [default: a newline, unless there is --recstart]
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = parsers::escaped(), requires = "blocks", help_heading = "Blocks")]
-    recend: Option<Text>,
+    recend: Option<RawText>,
 }
 
 impl InputArgs {
@@ -156,12 +156,12 @@ impl InputArgs {
     pub(super) fn command_and_sources(
         &self,
         words: &[OsString],
-    ) -> Fallible<(Vec<Vec<u8>>, Vec<Source>)> {
+    ) -> Fallible<(Vec<Vec<u8>>, Vec<ValueSource>)> {
         let values_marker = self.arg_sep.as_ref().map_or(&b":::"[..], |word| word.as_bytes());
         let files_marker = self.arg_file_sep.as_ref().map_or(&b"::::"[..], |word| word.as_bytes());
         let mut command = Vec::new();
-        let mut sources: Vec<_> = self.arg_file.iter().map(Source::file).collect();
-        let mut reading = Reading::Command;
+        let mut sources: Vec<_> = self.arg_file.iter().map(ValueSource::file).collect();
+        let mut reading = WordMode::Command;
         for word in words {
             // Whether it is this marker, and if so, whether it links.
             let links = |marker: &[u8]| match word.as_bytes().strip_prefix(marker) {
@@ -170,21 +170,23 @@ impl InputArgs {
                 _ => None,
             };
             if let Some(linked) = links(values_marker) {
-                reading = Reading::Values;
-                sources.push(Source { origin: Origin::Values(Vec::new()), linked });
+                reading = WordMode::Values;
+                sources.push(ValueSource { origin: ValueOrigin::Values(Vec::new()), linked });
             } else if let Some(linked) = links(files_marker) {
-                reading = Reading::Files { linked };
-            } else if let Reading::Files { linked } = reading {
-                sources.push(Source { linked, ..Source::file(word) });
-            } else if let (Reading::Values, Some(Source { origin: Origin::Values(values), .. })) =
-                (reading, sources.last_mut())
+                reading = WordMode::Files { linked };
+            } else if let WordMode::Files { linked } = reading {
+                sources.push(ValueSource { linked, ..ValueSource::file(word) });
+            } else if let (
+                WordMode::Values,
+                Some(ValueSource { origin: ValueOrigin::Values(values), .. }),
+            ) = (reading, sources.last_mut())
             {
                 values.push(word.as_bytes().to_vec());
             } else {
                 command.push(word.as_bytes().to_vec());
             }
         }
-        let stdin = Source::file("-");
+        let stdin = ValueSource::file("-");
         match sources.iter().filter(|source| source.origin == stdin.origin).count() {
             2.. => return Err(Failure::usage("standard input can be only one of the sources")),
             _ if sources.is_empty() => sources.push(stdin),
@@ -193,13 +195,13 @@ impl InputArgs {
         Ok((command, sources))
     }
 
-    pub(super) fn input(&self) -> Fallible<Input> {
+    pub(super) fn input(&self) -> Fallible<InputMode> {
         Ok(if self.pipepart {
-            Input::Parts(self.blocks()?)
+            InputMode::Parts(self.blocks()?)
         } else if self.pipe {
-            Input::Blocks(self.blocks()?)
+            InputMode::Blocks(self.blocks()?)
         } else {
-            Input::Values(self.values()?)
+            InputMode::Values(self.values()?)
         })
     }
 
@@ -282,10 +284,10 @@ impl InputArgs {
             lines_per_record: self.lines().unwrap_or(1),
             records,
             header: match self.header.as_deref() {
-                None => Header::Lines(0),
-                Some(":") => Header::Lines(1),
-                Some(text) if let Ok(lines) = text.parse() => Header::Lines(lines),
-                Some(pattern) => Header::Pattern(parsers::regex("--header", pattern)?),
+                None => BlockHeader::Lines(0),
+                Some(":") => BlockHeader::Lines(1),
+                Some(text) if let Ok(lines) = text.parse() => BlockHeader::Lines(lines),
+                Some(pattern) => BlockHeader::Pattern(parsers::regex("--header", pattern)?),
             },
         })
     }
@@ -293,7 +295,7 @@ impl InputArgs {
 
 /// What the words of the command line are, at some point in it.
 #[derive(Clone, Copy)]
-enum Reading {
+enum WordMode {
     Command,
     Values,
     Files { linked: bool },

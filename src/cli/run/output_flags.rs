@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use spadger_run::{Grouping, OutputSettings, Progress, Tag};
+use spadger_run::{Grouping, OutputSettings, ProgressMode, Tag};
 
-use super::parsers::{self, Text};
+use super::parsers::{self, RawText};
 use crate::cli::failure::{Failure, Fallible};
 
 #[derive(Debug, clap::Args)]
@@ -31,7 +31,7 @@ pub(super) struct OutputArgs {
     tag: bool,
     /// Put this and a tab before each line. It may have replacement strings
     #[arg(long, alias = "tag-string", value_name = "TEXT", allow_hyphen_values = true, value_parser = parsers::escaped())]
-    tagstring: Option<Text>,
+    tagstring: Option<RawText>,
     /// Show each command on standard error as it starts
     #[arg(short = 't', long)]
     verbose: bool,
@@ -70,7 +70,7 @@ impl OutputArgs {
             _ => Grouping::Whole,
         };
         let tag = match &self.tagstring {
-            Some(Text(text)) => Some(Tag::Text(text.clone())),
+            Some(RawText(text)) => Some(Tag::Text(text.clone())),
             None => self.tag.then_some(Tag::Values),
         };
         if grouping == Grouping::Bytes && tag.is_some() {
@@ -100,11 +100,11 @@ impl OutputArgs {
         })
     }
 
-    pub(super) fn progress(&self) -> Progress {
+    pub(super) fn progress(&self) -> ProgressMode {
         match (self.progress, self.no_progress) {
-            (true, _) => Progress::Always,
-            (_, true) => Progress::Never,
-            _ => Progress::OnTerminal,
+            (true, _) => ProgressMode::Always,
+            (_, true) => ProgressMode::Never,
+            _ => ProgressMode::OnTerminal,
         }
     }
 }

@@ -7,7 +7,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::parser::ValueSource;
 use regex::bytes::{Regex, RegexBuilder};
 use spadger_core::Span;
-use spadger_run::{BlockSize, Handler, Trim};
+use spadger_run::{BlockSize, HandlerChoice, Trim};
 use spadger_wire::{HandlerProtocol, limits};
 
 use crate::cli::failure::{Failure, Fallible};
@@ -15,13 +15,13 @@ use crate::cli::values;
 
 /// Bytes, which need not be UTF-8. To clap, a bare `Vec` would be a flag that repeats.
 #[derive(Clone, Debug)]
-pub(super) struct Text(pub(super) Vec<u8>);
+pub(super) struct RawText(pub(super) Vec<u8>);
 
 /// An address of `--connect`, or `None` for a `SPADGER_CONNECT` that is empty.
 #[derive(Clone)]
-pub(super) struct Address;
+pub(super) struct ConnectAddress;
 
-impl TypedValueParser for Address {
+impl TypedValueParser for ConnectAddress {
     type Value = Option<String>;
 
     fn parse_ref(
@@ -54,20 +54,20 @@ pub(super) fn job_name(text: &str) -> Result<String, String> {
 }
 
 /// Text that is not empty.
-pub(super) fn word() -> impl TypedValueParser<Value = Text> {
-    OsStringValueParser::new().map(|text| Text(text.into_vec())).try_map(not_empty)
+pub(super) fn word() -> impl TypedValueParser<Value = RawText> {
+    OsStringValueParser::new().map(|text| RawText(text.into_vec())).try_map(not_empty)
 }
 
 /// Text with escapes, such as `\t`.
-pub(super) fn escaped() -> impl TypedValueParser<Value = Text> {
-    OsStringValueParser::new().map(|text: OsString| Text(unescape(text.as_bytes())))
+pub(super) fn escaped() -> impl TypedValueParser<Value = RawText> {
+    OsStringValueParser::new().map(|text: OsString| RawText(unescape(text.as_bytes())))
 }
 
-pub(super) fn delimiter() -> impl TypedValueParser<Value = Text> {
+pub(super) fn delimiter() -> impl TypedValueParser<Value = RawText> {
     escaped().try_map(not_empty)
 }
 
-fn not_empty(text: Text) -> Result<Text, &'static str> {
+fn not_empty(text: RawText) -> Result<RawText, &'static str> {
     if text.0.is_empty() { Err("it cannot be empty") } else { Ok(text) }
 }
 
@@ -167,12 +167,12 @@ pub(super) fn block_size(text: &str) -> Result<BlockSize, &'static str> {
     }
 }
 
-pub(super) fn handler(text: &str) -> Result<Handler, String> {
+pub(super) fn handler(text: &str) -> Result<HandlerChoice, String> {
     if !text.contains('=') {
-        return Ok(Handler { name: values::name(text)?, command: None });
+        return Ok(HandlerChoice { name: values::name(text)?, command: None });
     }
     let (name, command) = values::handler(text)?;
-    Ok(Handler { name, command: Some((command, HandlerProtocol::Lines)) })
+    Ok(HandlerChoice { name, command: Some((command, HandlerProtocol::Lines)) })
 }
 
 pub(super) fn timeout(text: &str) -> Result<Span, String> {

@@ -11,14 +11,14 @@ const HISTORY: usize = 1024;
 
 #[derive(Debug, Default)]
 pub(super) struct Rates {
-    schedulers: BTreeMap<NodeId, Sample>,
+    schedulers: BTreeMap<NodeId, CensusSample>,
     /// Successes a second at each update, the latest last.
     pub(super) history: VecDeque<f64>,
 }
 
 /// One scheduler's latest census, and what changed up to it.
 #[derive(Debug)]
-struct Sample {
+struct CensusSample {
     at: Time,
     /// Only its counters.
     census: Census,
@@ -43,7 +43,7 @@ impl Rates {
             let Some((at, census)) = census else { continue };
             let sample = match earlier.remove(id) {
                 Some(same) if same.at == *at => same,
-                before => Sample::new(*at, census, before.as_ref()),
+                before => CensusSample::new(*at, census, before.as_ref()),
             };
             self.schedulers.insert(*id, sample);
         }
@@ -81,7 +81,7 @@ impl Rates {
     }
 }
 
-impl Sample {
+impl CensusSample {
     fn new(at: Time, census: &Census, before: Option<&Self>) -> Self {
         let (then, earlier) =
             before.map_or((Time::ZERO, census), |before| (before.at, &before.census));

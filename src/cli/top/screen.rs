@@ -15,8 +15,8 @@ use spadger_report::figures::{count, counted, rate, time};
 use spadger_wire::Waits;
 
 use super::rates::Rates;
-use crate::cli::jobs::Job;
-use crate::cli::survey::{Survey, Worker, show_resources};
+use crate::cli::jobs::ListedJob;
+use crate::cli::survey::{Survey, SurveyedWorker, show_resources};
 
 const ORDERS: [&str; 3] = ["name", "use", "queue"];
 const BAR: usize = 12;
@@ -56,7 +56,7 @@ impl Screen {
         &mut self,
         frame: &mut Frame<'_>,
         survey: &Survey,
-        jobs: &[Job],
+        jobs: &[ListedJob],
         rates: &Rates,
     ) {
         let most_rows = usize::from(frame.area().height / 8);
@@ -105,14 +105,14 @@ impl Screen {
         format!("{first}-{last} of {}", count(rows as u64))
     }
 
-    fn draw_workers(&mut self, frame: &mut Frame<'_>, area: Rect, workers: &[Worker]) {
+    fn draw_workers(&mut self, frame: &mut Frame<'_>, area: Rect, workers: &[SurveyedWorker]) {
         let mut sorted: Vec<_> = workers.iter().collect();
         match ORDERS[self.order] {
             "use" => sorted.sort_by_key(|worker| Reverse(1000 * worker.running / worker.slots)),
             "queue" => sorted.sort_by_key(|worker| Reverse(worker.queued)),
             _ => {}
         }
-        let row = |worker: &&Worker| {
+        let row = |worker: &&SurveyedWorker| {
             let used = (BAR * worker.running as usize).div_ceil(worker.slots as usize).min(BAR);
             [
                 worker.title(),
@@ -136,8 +136,8 @@ impl Screen {
     }
 }
 
-fn summarise(survey: &Survey, jobs: &[Job], rates: &Rates) -> Vec<Line<'static>> {
-    let sum = |of: fn(&Worker) -> u32| {
+fn summarise(survey: &Survey, jobs: &[ListedJob], rates: &Rates) -> Vec<Line<'static>> {
+    let sum = |of: fn(&SurveyedWorker) -> u32| {
         count(survey.workers.iter().map(|worker| u64::from(of(worker))).sum())
     };
     let (schedulers, workers) = (
@@ -222,10 +222,10 @@ fn draw_tenants(frame: &mut Frame<'_>, area: Rect, rates: &Rates) {
 }
 
 /// A narrow terminal has only the columns that say which job it is, and what holds it up.
-fn draw_jobs(frame: &mut Frame<'_>, area: Rect, jobs: &[&Job]) {
+fn draw_jobs(frame: &mut Frame<'_>, area: Rect, jobs: &[&ListedJob]) {
     const WIDE: u16 = 130;
     // For each of `Job::TITLES`: its width, and whether it is shown in any case.
-    const COLUMNS: [(Constraint, bool); Job::TITLES.len()] = [
+    const COLUMNS: [(Constraint, bool); ListedJob::TITLES.len()] = [
         (Length(10), true),
         (Fill(1), true),
         (Length(8), true),
@@ -239,8 +239,8 @@ fn draw_jobs(frame: &mut Frame<'_>, area: Rect, jobs: &[&Job]) {
         (Fill(3), true),
     ];
     let is_shown = |column: usize| COLUMNS[column].1 || area.width >= WIDE;
-    let row = |cells: [String; Job::TITLES.len()]| {
-        let figures = Job::TEXT_COLUMNS..cells.len() - 1;
+    let row = |cells: [String; ListedJob::TITLES.len()]| {
+        let figures = ListedJob::TEXT_COLUMNS..cells.len() - 1;
         let cells = cells.iter().enumerate().filter(|&(column, _)| is_shown(column));
         Row::new(cells.map(|(column, cell)| {
             let line = Line::from(printable(cell));
@@ -250,7 +250,7 @@ fn draw_jobs(frame: &mut Frame<'_>, area: Rect, jobs: &[&Job]) {
     let widths =
         (0..COLUMNS.len()).filter(|&column| is_shown(column)).map(|column| COLUMNS[column].0);
     let table = Table::new(jobs.iter().map(|job| row(job.cells())), widths);
-    frame.render_widget(table.header(row(Job::TITLES.map(Into::into)).reversed()), area);
+    frame.render_widget(table.header(row(ListedJob::TITLES.map(Into::into)).reversed()), area);
 }
 
 /// The first column is text, and the rest are figures.

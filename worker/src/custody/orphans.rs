@@ -3,7 +3,7 @@
 //! - For the grace period, an orphan's tasks keep their slots as any do.
 //! - After it, the orphan is *overdue*. Its tasks run on, but are *expendable*: they are evicted for
 //!   any work that has waited here for a moment. A worker with a free slot takes that work first.
-//! - Its outcomes are kept until [`Config::keep_for`](crate::Config::keep_for) is over, or until
+//! - Its outcomes are kept until [`Config::keep_for`](crate::WorkerConfig::keep_for) is over, or until
 //!   overdue orphans together hold more than [`MOST_KEPT`].
 //!
 //! For example, a client sleeps with one task ended and two running. An hour later another job's task

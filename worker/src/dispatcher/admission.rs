@@ -7,10 +7,10 @@ use spadger_wire::{Claim, Class, FromWorker, Grant, Lead};
 use super::Dispatcher;
 use super::intake::size_of_grant;
 use crate::Executor;
-use crate::download::Origin;
+use crate::download::BlobOrigin;
 use crate::forecast::Horizon;
 use crate::grants::QueuedGrant;
-use crate::lanes::Queue;
+use crate::lanes::WhichQueue;
 use crate::ledger::Ledger;
 
 impl<E: Executor> Dispatcher<E> {
@@ -57,11 +57,14 @@ impl<E: Executor> Dispatcher<E> {
         }
         let account = ledger.open(attachment, client, from);
         ledger.account(account).add_tasks(tasks.len());
-        let queue =
-            if class.placement.policy.binds_early() { Queue::Pinned } else { Queue::Fetched };
+        let queue = if class.placement.policy.binds_early() {
+            WhichQueue::Pinned
+        } else {
+            WhichQueue::Prefetched
+        };
         let expires = if stays { Time::NEVER } else { now + self.pace.longest_wait() };
         let grant = QueuedGrant { account, class, arrived: now, expires, tasks: tasks.into() };
-        let origin = Origin { scheduler: from, attachment };
+        let origin = BlobOrigin { scheduler: from, attachment };
         if let Some(grant) = self.load_if_needed(origin, claim, grant, ledger, out) {
             self.lanes[lane].grants(queue).push(grant);
         }

@@ -23,7 +23,7 @@ use spadger_wire::{Lead, Priority, limits};
 
 use super::Dispatcher;
 use crate::Executor;
-use crate::lanes::Turn;
+use crate::lanes::LaneTurn;
 use crate::resources::{Demand, Free};
 
 /// How often a task may be backfilled past, for each task that the worker is running. More keeps
@@ -31,8 +31,8 @@ use crate::resources::{Demand, Free};
 const BACKFILLS_PER_RUNNING: usize = 2;
 
 /// What is left when the lanes have had their say.
-struct Plan {
-    turn: Option<Turn>,
+struct BackfillPlan {
+    turn: Option<LaneTurn>,
     /// What a task could take that queued behind them all.
     spare: Free,
 }
@@ -40,12 +40,12 @@ struct Plan {
 impl<E: Executor> Dispatcher<E> {
     /// Marks the lanes that are held up, and returns the first of the others.
     #[inline(never)]
-    pub(super) fn next_turn_with_resources(&mut self) -> Option<Turn> {
+    pub(super) fn next_turn_with_resources(&mut self) -> Option<LaneTurn> {
         self.plan().turn
     }
 
     /// The first lane whose next task fits now, if all that are before it can be passed.
-    pub(super) fn next_backfill(&mut self) -> Option<Turn> {
+    pub(super) fn next_backfill(&mut self) -> Option<LaneTurn> {
         let most_backfills = BACKFILLS_PER_RUNNING * self.slots.running_tasks();
         let mut passed = Vec::new();
         let order = self.lanes.in_order(self.pace.horizon(), self.config.slots);
@@ -56,7 +56,7 @@ impl<E: Executor> Dispatcher<E> {
             let lane = &self.lanes[key];
             if lane.next_slots() <= room && lane.demand.as_ref().is_none_or(|its| free.fits(its)) {
                 passed.iter().for_each(|&key| self.lanes[key].backfills += 1);
-                return (!passed.is_empty()).then_some(Turn { lane: key, is_contested: true });
+                return (!passed.is_empty()).then_some(LaneTurn { lane: key, is_contested: true });
             }
             let demand = lane.demand.as_ref()?;
             if lane.backfills < most_backfills {
@@ -77,8 +77,8 @@ impl<E: Executor> Dispatcher<E> {
         (0..most).take_while(|_| spare.take(demand).is_some()).count() as u32
     }
 
-    fn plan(&mut self) -> Plan {
-        let mut turn: Option<Turn> = None;
+    fn plan(&mut self) -> BackfillPlan {
+        let mut turn: Option<LaneTurn> = None;
         let mut is_gathered = [false; limits::RESOURCES];
         let mut kept_back = Vec::new();
         let mut level = None;
@@ -102,11 +102,11 @@ impl<E: Executor> Dispatcher<E> {
                 continue;
             }
             match &mut turn {
-                None => turn = Some(Turn { lane: key, is_contested: false }),
+                None => turn = Some(LaneTurn { lane: key, is_contested: false }),
                 Some(first) => first.is_contested |= first.lane.priority() == key.priority(),
             }
         }
-        Plan { turn, spare: self.obtainable(Priority::MIN, &kept_back) }
+        BackfillPlan { turn, spare: self.obtainable(Priority::MIN, &kept_back) }
     }
 
     /// What tasks of this priority could have, once all that is admitted and `kept_back` has its own.

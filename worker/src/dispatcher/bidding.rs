@@ -7,7 +7,7 @@ use spadger_wire::{Bid, Flow, FromWorker, Lead};
 use super::{Dispatcher, Service};
 use crate::Executor;
 use crate::auction::Auction;
-use crate::lanes::{LaneKey, Turn};
+use crate::lanes::{LaneKey, LaneTurn};
 use crate::reservations::Reservations;
 
 /// The most schedulers that are invited. More finds the first job more surely, and costs messages.
@@ -46,7 +46,7 @@ impl<E: Executor> Dispatcher<E> {
     }
 
     /// Opens an auction for the lane, waits for it, or acts on its result.
-    pub(super) fn hold_auction(&mut self, now: Time, turn: Turn, out: &mut Outbox) -> Service {
+    pub(super) fn hold_auction(&mut self, now: Time, turn: LaneTurn, out: &mut Outbox) -> Service {
         let key = turn.lane;
         if self.auction.as_ref().is_some_and(|auction| auction.is_open(now)) {
             return Service::Blocked;

@@ -7,7 +7,7 @@ use spadger_wire::FromWorker;
 use super::Dispatcher;
 use crate::Executor;
 use crate::grants::QueuedGrant;
-use crate::lanes::{Lane, LaneKey, Queue};
+use crate::lanes::{Lane, LaneKey, WhichQueue};
 use crate::ledger::{AccountKey, Ledger};
 
 impl<E: Executor> Dispatcher<E> {
@@ -34,7 +34,7 @@ impl<E: Executor> Dispatcher<E> {
             return self
                 .lanes
                 .iter_mut()
-                .find_map(|lane| lane.pinned.pop().or_else(|| lane.fetched.pop()));
+                .find_map(|lane| lane.pinned.pop().or_else(|| lane.prefetched.pop()));
         }
         let (_, key, queue) = self.next_hand_back().filter(|&(at, ..)| at <= now)?;
         self.lanes[key].grants(queue).pop()
@@ -43,13 +43,15 @@ impl<E: Executor> Dispatcher<E> {
     /// When a task is next due to be handed back, and where it is.
     ///
     /// The tasks that others have been preempted for stay, however long those take to stop.
-    pub(super) fn next_hand_back(&self) -> Option<(Time, LaneKey, Queue)> {
-        let preempting = if self.slots.yielding() > 0 { self.lanes.next_fetched() } else { None };
+    pub(super) fn next_hand_back(&self) -> Option<(Time, LaneKey, WhichQueue)> {
+        let preempting =
+            if self.slots.yielding() > 0 { self.lanes.next_prefetched() } else { None };
         let lanes = self.lanes.iter().filter(|lane| Some(lane.key) != preempting);
         let next = |lane: &Lane| {
-            let fetched = lane.fetched.expiry().map(|at| (at, lane.key, Queue::Fetched));
+            let prefetched =
+                lane.prefetched.expiry().map(|at| (at, lane.key, WhichQueue::Prefetched));
             let pinned = lane.pinned.expiry();
-            fetched.into_iter().chain(pinned.map(|at| (at, lane.key, Queue::Pinned))).min()
+            prefetched.into_iter().chain(pinned.map(|at| (at, lane.key, WhichQueue::Pinned))).min()
         };
         lanes.filter_map(next).min()
     }
@@ -62,7 +64,8 @@ impl<E: Executor> Dispatcher<E> {
         ledger: &mut Ledger,
         out: &mut Outbox,
     ) {
-        let grants = self.take_grants(now, &[Queue::Fetched], ledger, |it| it.account == account);
+        let grants =
+            self.take_grants(now, &[WhichQueue::Prefetched], ledger, |it| it.account == account);
         // Each goes to the front of its pool, so the oldest goes last.
         grants.into_iter().rev().for_each(|grant| Self::return_grant(grant, ledger, out));
     }
@@ -83,11 +86,15 @@ impl<E: Executor> Dispatcher<E> {
         if self
             .lanes
             .iter()
-            .flat_map(|lane| lane.pinned.iter().chain(lane.fetched.iter()))
+            .flat_map(|lane| lane.pinned.iter().chain(lane.prefetched.iter()))
             .any(is_too_long)
         {
-            let grants =
-                self.take_grants(now, &[Queue::Pinned, Queue::Fetched], ledger, is_too_long);
+            let grants = self.take_grants(
+                now,
+                &[WhichQueue::Pinned, WhichQueue::Prefetched],
+                ledger,
+                is_too_long,
+            );
             grants.into_iter().for_each(|grant| Self::return_grant(grant, ledger, out));
         }
     }
@@ -95,7 +102,7 @@ impl<E: Executor> Dispatcher<E> {
     fn take_grants(
         &mut self,
         now: Time,
-        queues: &[Queue],
+        queues: &[WhichQueue],
         ledger: &mut Ledger,
         pick: impl Fn(&QueuedGrant) -> bool,
     ) -> Vec<QueuedGrant> {

@@ -61,7 +61,7 @@ impl<E: Executor> Dispatcher<E> {
         let is_theirs =
             |grant: &&QueuedGrant| ledger.get(grant.account).custodian() == Some(scheduler);
         let queued =
-            self.lanes.iter().flat_map(|lane| lane.pinned.iter().chain(lane.fetched.iter()));
+            self.lanes.iter().flat_map(|lane| lane.pinned.iter().chain(lane.prefetched.iter()));
         let loading = self.loader.iter().flat_map(|loader| loader.grants());
         let grants = queued.chain(loading).filter(is_theirs);
         let tasks: u64 = grants.map(|grant| size_of_tasks(&grant.class, &grant.tasks)).sum();

@@ -8,12 +8,12 @@ use spadger_wire::task_io::Printed;
 use spadger_wire::{Chunk, Claim, DataOwner, FromWorker, Grant, Outcome, Status};
 
 use super::Dispatcher;
-use crate::download::Origin;
+use crate::download::BlobOrigin;
 use crate::grants::QueuedGrant;
 use crate::health::Health;
 use crate::lanes::Lanes;
 use crate::ledger::Ledger;
-use crate::loader::{Failure, Loader, keys_of};
+use crate::loader::{LoadFailure, Loader, keys_of};
 use crate::{BlobKey, Executor, Store};
 
 /// How long a task that has its blobs waits here for a slot, before it is handed back. Longer wastes
@@ -50,7 +50,7 @@ impl<E: Executor> Dispatcher<E> {
     #[inline]
     pub(super) fn load_if_needed(
         &mut self,
-        origin: Origin,
+        origin: BlobOrigin,
         claim: Claim,
         mut grant: QueuedGrant,
         ledger: &mut Ledger,
@@ -60,7 +60,7 @@ impl<E: Executor> Dispatcher<E> {
         let (Some(data), Some(loader)) = (grant.class.data.clone(), &mut self.loader) else {
             return Some(grant);
         };
-        let Origin { scheduler, attachment } = origin;
+        let BlobOrigin { scheduler, attachment } = origin;
         if data.handler.is_some() {
             self.handler_owners.insert(attachment, (scheduler, data.owner));
         }
@@ -127,8 +127,8 @@ impl<E: Executor> Dispatcher<E> {
         }
         for (grant, failure) in failed {
             let (status, cause) = match failure {
-                Failure::Client(cause) => (Status::Failed, cause),
-                Failure::Worker(cause) => {
+                LoadFailure::Client(cause) => (Status::Failed, cause),
+                LoadFailure::Worker(cause) => {
                     health.note(now, &cause, None);
                     (Status::Unstarted, cause)
                 }
@@ -180,6 +180,6 @@ impl<E: Executor> Dispatcher<E> {
 }
 
 fn queued_blobs(lanes: &Lanes) -> BTreeSet<BlobKey> {
-    let grants = lanes.iter().flat_map(|lane| lane.pinned.iter().chain(lane.fetched.iter()));
+    let grants = lanes.iter().flat_map(|lane| lane.pinned.iter().chain(lane.prefetched.iter()));
     grants.flat_map(|grant| keys_of(&grant.class)).collect()
 }

@@ -12,7 +12,7 @@ use crate::Executor;
 use crate::forecast::Horizon;
 use crate::lanes::Lane;
 use crate::ledger::Ledger;
-use crate::reservations::{Request, Reservations};
+use crate::reservations::{Reservations, WaitingProbe};
 use crate::resources::Demand;
 
 impl<E: Executor> Dispatcher<E> {
@@ -36,7 +36,7 @@ impl<E: Executor> Dispatcher<E> {
         let others = std::mem::take(&mut probe.others);
         for pool in std::iter::once(probe.pool).chain(others) {
             let request =
-                Request { probe: Probe { pool, ..probe.clone() }, demand: demand.clone() };
+                WaitingProbe { probe: Probe { pool, ..probe.clone() }, demand: demand.clone() };
             match probe.kind {
                 ProbeKind::Reserve => self.reserve(now, scheduler, request)?,
                 ProbeKind::Knock => {
@@ -78,8 +78,13 @@ impl<E: Executor> Dispatcher<E> {
     }
 
     /// Returns whether it counts.
-    fn knock(&mut self, now: Time, scheduler: Peer, request: &Request) -> Result<bool, Violation> {
-        let Request { probe, demand } = request;
+    fn knock(
+        &mut self,
+        now: Time,
+        scheduler: Peer,
+        request: &WaitingProbe,
+    ) -> Result<bool, Violation> {
+        let WaitingProbe { probe, demand } = request;
         if self.loading_room(probe.claim.tenant, probe.data_owner) == 0 {
             return Ok(false);
         }
@@ -90,7 +95,7 @@ impl<E: Executor> Dispatcher<E> {
         }
         if count > 0 {
             let probe = Probe { count, ..probe.clone() };
-            self.reserve(now, scheduler, Request { probe, demand: demand.clone() })?;
+            self.reserve(now, scheduler, WaitingProbe { probe, demand: demand.clone() })?;
         }
         Ok(count > 0)
     }
@@ -100,7 +105,7 @@ impl<E: Executor> Dispatcher<E> {
         &mut self,
         now: Time,
         scheduler: Peer,
-        Request { probe, demand }: Request,
+        WaitingProbe { probe, demand }: WaitingProbe,
     ) -> Result<(), Violation> {
         let Probe { pool, claim, count, lead, flow, waited, data_owner, .. } = probe;
         self.pace.note_reservation(lead);

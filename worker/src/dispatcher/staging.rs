@@ -21,7 +21,7 @@ use spadger_wire::limits;
 
 use super::Dispatcher;
 use crate::Executor;
-use crate::lanes::{LaneKey, Queue};
+use crate::lanes::{LaneKey, WhichQueue};
 use crate::ledger::Ledger;
 use crate::slots::Staged;
 
@@ -60,7 +60,7 @@ impl<E: Executor> Dispatcher<E> {
     }
 
     #[inline]
-    fn send_ahead(&mut self, now: Time, key: LaneKey, queue: Queue, ledger: &mut Ledger) {
+    fn send_ahead(&mut self, now: Time, key: LaneKey, queue: WhichQueue, ledger: &mut Ledger) {
         self.review_gpu_loan();
         let is_shared = self.lanes.are_shared();
         let lane = &mut self.lanes[key];
@@ -99,15 +99,15 @@ impl<E: Executor> Dispatcher<E> {
 
     /// The queue that the next free slot goes to, if none is free and nothing else has a claim.
     #[inline]
-    fn next_in_line(&self) -> Option<(LaneKey, Queue)> {
+    fn next_in_line(&self) -> Option<(LaneKey, WhichQueue)> {
         if self.slots.free() > 0 || self.is_draining {
             return None;
         }
-        if let Some(lane) = self.lanes.next_fetched() {
+        if let Some(lane) = self.lanes.next_prefetched() {
             let is_first = self.lanes.claimed_above(lane.priority()) == 0;
-            return is_first.then_some((lane, Queue::Fetched));
+            return is_first.then_some((lane, WhichQueue::Prefetched));
         }
         let lane = self.lanes.iter().next().filter(|_| !self.lanes.are_shared())?;
-        (lane.pinned.slots() > 0 && lane.asked == 0).then_some((lane.key, Queue::Pinned))
+        (lane.pinned.slots() > 0 && lane.asked == 0).then_some((lane.key, WhichQueue::Pinned))
     }
 }

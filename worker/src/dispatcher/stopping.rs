@@ -43,7 +43,7 @@ impl<E: Executor> Dispatcher<E> {
         let mut taken = Vec::new();
         for lane in self.lanes.iter_mut() {
             lane.pinned.remove(account, &unwanted, &mut taken);
-            lane.fetched.remove(account, &unwanted, &mut taken);
+            lane.prefetched.remove(account, &unwanted, &mut taken);
         }
         if let Some(loader) = &mut self.loader {
             loader.remove(account, &unwanted, &mut taken);
@@ -88,7 +88,7 @@ impl<E: Executor> Dispatcher<E> {
 
     fn needs_slots_from(&self) -> Option<Time> {
         let arrivals = |lane: &Lane| {
-            [lane.reservations.front_arrived(), lane.pinned.oldest(), lane.fetched.oldest()]
+            [lane.reservations.front_arrived(), lane.pinned.oldest(), lane.prefetched.oldest()]
         };
         let standbys = self.standbys.iter().map(|standby| standby.arrived);
         let oldest = self.lanes.iter().flat_map(arrivals).flatten().chain(standbys).min()?;

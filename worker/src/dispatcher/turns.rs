@@ -3,11 +3,11 @@
 //! Work passes through a lane in these stages:
 //!
 //! ```text
-//! reservation ──its turn──▶ asked ──grant──▶ fetched ──a free slot──▶ running
-//! pinned (bound early) ──its turn, and a free slot──────────────────▶ running
+//! reservation ──its turn──▶ asked ──grant──▶ prefetched ──a slot──▶ running
+//! pinned (bound early) ──its turn, and a free slot────────────────▶ running
 //! ```
 //!
-//! - Reservations and pinned tasks are *queued*: they wait for their lane's turn. Asks and fetched
+//! - Reservations and pinned tasks are *queued*: they wait for their lane's turn. Asks and prefetched
 //!   tasks are *admitted*: they have had it, and count against the worker's room.
 //! - *Room* is the free slots, plus those that could be preempted, plus the prefetch depth, less what
 //!   is admitted at the same priority or above. The worker asks only for what it has room for.
@@ -16,7 +16,7 @@
 //! - A task that has waited too long is handed back, unless it was bound early.
 //!
 //! For example, a worker with 4 slots runs 3 tasks, and has a prefetch depth of 1. Five reservations
-//! arrive, so it asks for 2. When they are granted, one starts and one is fetched. That one starts
+//! arrive, so it asks for 2. When they are granted, one starts and one is prefetched. That one starts
 //! in the next free slot, and the worker asks for another.
 
 use spadger_core::Time;
@@ -25,21 +25,21 @@ use spadger_wire::{FromWorker, Lead, Message, Priority, Probe, limits};
 
 use super::{Dispatcher, Service};
 use crate::Executor;
-use crate::lanes::{Lane, LaneKey, Queue, Turn};
+use crate::lanes::{Lane, LaneKey, LaneTurn, WhichQueue};
 use crate::ledger::Ledger;
-use crate::reservations::{Request, Reservations};
+use crate::reservations::{Reservations, WaitingProbe};
 use crate::slots::Quota;
 
 impl<E: Executor> Dispatcher<E> {
-    /// Starts fetched tasks, the highest priority and then the oldest first.
-    pub(super) fn start_fetched(&mut self, now: Time, ledger: &mut Ledger) {
+    /// Starts prefetched tasks, the highest priority and then the oldest first.
+    pub(super) fn start_prefetched(&mut self, now: Time, ledger: &mut Ledger) {
         if self.is_draining {
             return;
         }
-        while let Some(key) = self.lanes.next_fetched() {
+        while let Some(key) = self.lanes.next_prefetched() {
             let keep_free = self.lanes.claimed_above(key.priority());
             let quota = Quota { most_tasks: usize::MAX, keep_free };
-            if self.start(now, key, Queue::Fetched, quota, ledger) == Service::Blocked {
+            if self.start(now, key, WhichQueue::Prefetched, quota, ledger) == Service::Blocked {
                 break;
             }
         }
@@ -72,7 +72,7 @@ impl<E: Executor> Dispatcher<E> {
     fn serve_and_note(
         &mut self,
         now: Time,
-        turn: Option<Turn>,
+        turn: Option<LaneTurn>,
         ledger: &mut Ledger,
         out: &mut Outbox,
     ) -> Service {
@@ -87,7 +87,7 @@ impl<E: Executor> Dispatcher<E> {
     fn serve(
         &mut self,
         now: Time,
-        turn: Option<Turn>,
+        turn: Option<LaneTurn>,
         ledger: &mut Ledger,
         out: &mut Outbox,
     ) -> Service {
@@ -101,7 +101,7 @@ impl<E: Executor> Dispatcher<E> {
         }
     }
 
-    fn start_pinned(&mut self, now: Time, turn: Turn, ledger: &mut Ledger) -> Service {
+    fn start_pinned(&mut self, now: Time, turn: LaneTurn, ledger: &mut Ledger) -> Service {
         let quota = Quota {
             most_tasks: if turn.is_contested || self.lanes[turn.lane].demand.is_some() {
                 1
@@ -110,7 +110,7 @@ impl<E: Executor> Dispatcher<E> {
             },
             keep_free: self.lanes.sum(|other| other >= turn.lane.priority(), Lane::admitted),
         };
-        self.start(now, turn.lane, Queue::Pinned, quota, ledger)
+        self.start(now, turn.lane, WhichQueue::Pinned, quota, ledger)
     }
 
     /// Starts tasks from a lane's oldest grant. If slots run out, it preempts for those that wait.
@@ -118,7 +118,7 @@ impl<E: Executor> Dispatcher<E> {
         &mut self,
         now: Time,
         key: LaneKey,
-        queue: Queue,
+        queue: WhichQueue,
         quota: Quota,
         ledger: &mut Ledger,
     ) -> Service {
@@ -161,7 +161,7 @@ impl<E: Executor> Dispatcher<E> {
     }
 
     /// Asks for the tasks of the lane's oldest reservations, if there is room for any.
-    pub(super) fn ask(&mut self, now: Time, turn: Turn, out: &mut Outbox) -> Service {
+    pub(super) fn ask(&mut self, now: Time, turn: LaneTurn, out: &mut Outbox) -> Service {
         let Some(front) = self.lanes[turn.lane].reservations.front() else {
             return Service::Blocked;
         };
@@ -194,7 +194,7 @@ impl<E: Executor> Dispatcher<E> {
         let Reservations { scheduler, pool, count, task_slots, lead, flow, data_owner } = front;
         let claim = lane.claim(task_slots);
         let probe = Probe { lead, flow, data_owner, ..Probe::plain(pool, claim, count) };
-        let request = Request { probe, demand: lane.demand.clone() };
+        let request = WaitingProbe { probe, demand: lane.demand.clone() };
         match (&mut self.loader, data_owner) {
             (Some(loader), Some(owner)) if !self.schedulers.is_overdue(scheduler) => {
                 loader.set_aside((claim.tenant, owner), scheduler, request);

@@ -20,7 +20,7 @@ use std::cmp::Reverse;
 use spadger_core::{Span, Time};
 use spadger_wire::limits;
 
-use super::{Lane, LaneKey, Lanes, Turn};
+use super::{Lane, LaneKey, LaneTurn, Lanes};
 use crate::reservations::MOST_DEFERRALS;
 
 /// How long a lane may have nothing waiting and keep its arrears. Reservations come in waves, so
@@ -81,12 +81,12 @@ impl Lanes {
     /// Slots that a lane has now count as used for another `horizon`. Otherwise the lane that is
     /// a little behind would take every free slot, and the shares would swing.
     #[inline]
-    pub(crate) fn next_turn(&self, horizon: impl FnOnce() -> Span) -> Option<Turn> {
+    pub(crate) fn next_turn(&self, horizon: impl FnOnce() -> Span) -> Option<LaneTurn> {
         let mut queued = self.iter().filter(|lane| lane.queued() > 0);
         let first = queued.next()?;
         let mut rivals = queued.take_while(|lane| lane.key.0 == first.key.0).peekable();
         if rivals.peek().is_none() {
-            return Some(Turn { lane: first.key, is_contested: false });
+            return Some(LaneTurn { lane: first.key, is_contested: false });
         }
         let horizon = horizon().0 as f64;
         let usage = |lane: &Lane| {
@@ -94,7 +94,7 @@ impl Lanes {
         };
         let least =
             rivals.fold(first, |least, lane| if usage(lane) < usage(least) { lane } else { least });
-        Some(Turn { lane: least.key, is_contested: true })
+        Some(LaneTurn { lane: least.key, is_contested: true })
     }
 
     /// The lanes that have anything queued, in the order of their turns. `horizon` is as for

@@ -6,7 +6,7 @@
 use spadger_core::Time;
 use spadger_wire::{Outcome, Status};
 
-use super::{Running, Slots};
+use super::{RunningTask, Slots};
 use crate::lanes::Lanes;
 use crate::ledger::AccountKey;
 use crate::{Ending, Executor, Ticket};
@@ -60,7 +60,7 @@ impl<E: Executor> Slots<E> {
         } else {
             (Tenure::Expendable, Tenure::Secure)
         };
-        let changes = |task: &Running| task.account == account && task.tenure == before;
+        let changes = |task: &RunningTask| task.account == account && task.tenure == before;
         for sent in self.pipelines.values_mut().flatten().filter(|sent| changes(&sent.task)) {
             sent.task.tenure = after;
         }
@@ -108,7 +108,7 @@ impl<E: Executor> Slots<E> {
     }
 }
 
-impl Running {
+impl RunningTask {
     pub(super) fn is_evicted(&self) -> bool {
         matches!(self.tenure, Tenure::Evicted { .. })
     }

@@ -10,13 +10,13 @@
 use std::collections::BTreeSet;
 
 use crate::Ticket;
-use crate::resources::{Holding, Resources};
+use crate::resources::{ResourceHolding, Resources};
 
 #[derive(Debug, Default)]
 pub(super) struct GpuLoan {
     borrowers: BTreeSet<Ticket>,
     /// All the GPUs, while there are borrowers.
-    holding: Option<Holding>,
+    holding: Option<ResourceHolding>,
     /// Whether any task here has a GPU, or waits for one.
     are_wanted: bool,
 }
@@ -50,7 +50,7 @@ impl GpuLoan {
     }
 
     #[inline]
-    pub(super) fn holding(&self) -> Option<&Holding> {
+    pub(super) fn holding(&self) -> Option<&ResourceHolding> {
         self.holding.as_ref()
     }
 

@@ -6,7 +6,7 @@ use spadger_core::Time;
 use spadger_wire::{Priority, Status};
 
 use super::eviction::{Eviction, Tenure};
-use super::{Running, Slots};
+use super::{RunningTask, Slots};
 use crate::lanes::Lanes;
 use crate::resources::{Demand, Free};
 use crate::{Executor, Ticket};
@@ -67,15 +67,15 @@ impl<E: Executor> Slots<E> {
         self.free_after_stopping(|task| self.gives_way_to(task, priority))
     }
 
-    fn gives_way_to(&self, task: &Running, priority: Priority) -> bool {
+    fn gives_way_to(&self, task: &RunningTask, priority: Priority) -> bool {
         (task.is_preemptible && task.lane.priority() < priority)
             || (self.may_evict && task.tenure == Tenure::Expendable)
     }
 
-    fn free_after_stopping(&self, may_be_stopped: impl Fn(&Running) -> bool) -> Free {
+    fn free_after_stopping(&self, may_be_stopped: impl Fn(&RunningTask) -> bool) -> Free {
         let mut free = self.resources.free.clone();
         let would_yield = |ticket| {
-            let task: &Running = &self.running[ticket];
+            let task: &RunningTask = &self.running[ticket];
             may_be_stopped(task) || task.stopped_as == Some(Status::Preempted)
         };
         for (&ticket, holding) in &self.holdings {
@@ -94,7 +94,7 @@ impl<E: Executor> Slots<E> {
     /// Tasks that can start again go before those that would be lost. Then the lowest priority goes
     /// first, and within it the task that has least to lose.
     fn victims(&self, priority: Priority) -> Vec<Ticket> {
-        let rank = |(ticket, task): (Ticket, &Running)| {
+        let rank = |(ticket, task): (Ticket, &RunningTask)| {
             let rank = (!task.may_restart, task.lane.priority(), Reverse(task.started), ticket);
             self.gives_way_to(task, priority).then_some(rank)
         };

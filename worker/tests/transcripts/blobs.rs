@@ -41,7 +41,7 @@ impl Store for Disk {
 
 fn worker(slots: u32, capacity: u64) -> (Transcript, Disk, Peer, Peer) {
     let disk = Disk::default();
-    let worker = Worker::new(Config::new(slots), Timed::default(), seeded(1, 0));
+    let worker = Worker::new(WorkerConfig::new(slots), Timed::default(), seeded(1, 0));
     let mut t = Transcript::new(worker.with_store(Box::new(disk.clone()), capacity));
     let [s1, s2] = ["s1", "s2"].map(|name| t.connect(name, Role::scheduler(name.into())));
     t.skip_to_here();

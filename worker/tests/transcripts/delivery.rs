@@ -31,7 +31,8 @@ fn a_fence_names_what_started_and_shuts_out_the_old_scheduler() {
 
 #[test]
 fn an_orphan_is_kept_only_for_a_grace_period_that_was_asked_for() {
-    let (mut t, s1, s2) = worker_with(Config { keep_for: Config::GRACE, ..Config::new(2) });
+    let (mut t, s1, s2) =
+        worker_with(WorkerConfig { keep_for: WorkerConfig::GRACE, ..WorkerConfig::new(2) });
     t.hear(s1, ToWorker::Grant(grant(ANN, [0], Span::secs(1))));
     t.hear(s1, ToWorker::Grant(grant(BOB, [0], Span::secs(3600))));
     t.happen(Input::Down(s1));

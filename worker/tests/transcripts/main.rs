@@ -12,7 +12,7 @@ use spadger_core::{Attachment, NodeId, PoolId, Span, TenantId, seeded};
 use spadger_machine::Peer;
 use spadger_transcript::tasks;
 use spadger_wire::{Claim, Class, Flow, Grant, Lead, Probe, ProbeKind, Role, ToWorker, Work};
-use spadger_worker::{Config, Timed, Worker};
+use spadger_worker::{Timed, Worker, WorkerConfig};
 
 type Transcript = spadger_transcript::Transcript<Worker<Timed>>;
 
@@ -22,10 +22,10 @@ const MS: Span = Span::millis(1);
 
 /// A worker with `slots` slots, and its schedulers `s1` and `s2`.
 fn worker(slots: u32) -> (Transcript, Peer, Peer) {
-    worker_with(Config::new(slots))
+    worker_with(WorkerConfig::new(slots))
 }
 
-fn worker_with(config: Config) -> (Transcript, Peer, Peer) {
+fn worker_with(config: WorkerConfig) -> (Transcript, Peer, Peer) {
     let mut t = Transcript::new(Worker::new(config, Timed::default(), seeded(1, 0)));
     let [s1, s2] = ["s1", "s2"].map(|name| t.connect(name, Role::scheduler(name.into())));
     t.skip_to_here();

@@ -21,7 +21,8 @@ fn each_scheduler_hears_of_the_running_tasks_that_it_granted() {
 
 #[test]
 fn the_idle_time_counts_from_the_release_of_the_last_outcome() {
-    let (mut t, s1, s2) = worker_with(Config { idle_timeout: Some(MS * 100), ..Config::new(1) });
+    let (mut t, s1, s2) =
+        worker_with(WorkerConfig { idle_timeout: Some(MS * 100), ..WorkerConfig::new(1) });
     t.wait(MS * 90);
     t.hear(s1, push(ANN, 0..1, MS * 200));
     t.wait(MS * 210);
@@ -34,7 +35,8 @@ fn the_idle_time_counts_from_the_release_of_the_last_outcome() {
 
 #[test]
 fn a_task_that_has_waited_until_there_is_no_time_for_it_goes_back() {
-    let (mut t, s1, _) = worker_with(Config { deadline: Some(START + MS * 100), ..Config::new(1) });
+    let (mut t, s1, _) =
+        worker_with(WorkerConfig { deadline: Some(START + MS * 100), ..WorkerConfig::new(1) });
     t.connect("s3", Role::scheduler("s3".into()));
 
     let class = Class {

@@ -9,7 +9,7 @@ use super::*;
 /// A worker with `slots` slots and `resources`, and its scheduler `s1`.
 fn worker_with(slots: u32, resources: &[&str]) -> (Transcript, Peer) {
     let resources = resources.iter().map(|text| text.parse().unwrap()).collect();
-    let worker = Worker::new(Config::new(slots), Timed::default(), seeded(1, 0));
+    let worker = Worker::new(WorkerConfig::new(slots), Timed::default(), seeded(1, 0));
     let mut t = Transcript::new(worker.with_resources(resources));
     let s1 = t.connect("s1", Role::scheduler("s1".into()));
     t.skip_to_here();

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use spadger_core::{TenantId, Time};
 use spadger_transcript::{Transcript, id};
 use spadger_wire::{AttemptTerms, Status, Task};
-use spadger_worker::{Ending, Executor, Report, Start, Ticket};
+use spadger_worker::{Ending, Executor, Start, TaskReport, Ticket};
 
 use super::*;
 
@@ -23,7 +23,7 @@ struct State {
     sends_ahead: bool,
     sent_ahead: usize,
     stopped_ahead: Vec<usize>,
-    reports: VecDeque<Report>,
+    reports: VecDeque<TaskReport>,
 }
 
 impl Thread {
@@ -36,7 +36,7 @@ impl Thread {
             state.running = (has_successor || state.sent_ahead > 0).then_some(ticket);
             state.sent_ahead = state.sent_ahead.saturating_sub(1);
             let ending = Ending::silent(Status::Succeeded, Span::ZERO);
-            state.reports.push_back(Report { ticket, ending, has_successor });
+            state.reports.push_back(TaskReport { ticket, ending, has_successor });
         }
     }
 }
@@ -50,7 +50,9 @@ impl Executor for Thread {
     fn stop(&mut self, _: Time, ticket: Ticket) {
         let state = &mut *self.0.borrow_mut();
         assert_eq!(state.running.take(), Some(ticket));
-        state.reports.push_back(Report::new(ticket, Ending::silent(Status::Cancelled, Span::ZERO)));
+        state
+            .reports
+            .push_back(TaskReport::new(ticket, Ending::silent(Status::Cancelled, Span::ZERO)));
     }
 
     fn stage(&mut self, _: &Task, _: &Class) -> bool {
@@ -74,7 +76,7 @@ impl Executor for Thread {
         self.0.borrow_mut().staged = 0;
     }
 
-    fn poll(&mut self, _: Time) -> Option<Report> {
+    fn poll(&mut self, _: Time) -> Option<TaskReport> {
         self.0.borrow_mut().reports.pop_front()
     }
 
@@ -86,7 +88,7 @@ impl Executor for Thread {
 #[test]
 fn a_staged_task_starts_or_is_taken_away_and_never_both() {
     let thread = Thread::default();
-    let mut t = Transcript::new(Worker::new(Config::new(1), thread.clone(), seeded(1, 0)));
+    let mut t = Transcript::new(Worker::new(WorkerConfig::new(1), thread.clone(), seeded(1, 0)));
     let [s1, s2] = ["s1", "s2"].map(|name| t.connect(name, Role::scheduler(name.into())));
     t.skip_to_here();
     t.hear(s1, ToWorker::Grant(grant(ANN, 0..8, Span::ZERO)));
@@ -108,7 +110,7 @@ fn a_staged_task_starts_or_is_taken_away_and_never_both() {
 fn a_task_that_was_sent_ahead_counts_as_started() {
     let thread = Thread::default();
     thread.0.borrow_mut().sends_ahead = true;
-    let mut t = Transcript::new(Worker::new(Config::new(1), thread.clone(), seeded(1, 0)));
+    let mut t = Transcript::new(Worker::new(WorkerConfig::new(1), thread.clone(), seeded(1, 0)));
     let [s1, s2] = ["s1", "s2"].map(|name| t.connect(name, Role::scheduler(name.into())));
     // These show that tasks are short.
     for index in 8..16 {
@@ -136,7 +138,7 @@ fn a_task_that_was_sent_ahead_counts_as_started() {
 fn nothing_is_sent_ahead_until_tasks_are_known_to_be_short() {
     let thread = Thread::default();
     thread.0.borrow_mut().sends_ahead = true;
-    let mut t = Transcript::new(Worker::new(Config::new(1), thread.clone(), seeded(1, 0)));
+    let mut t = Transcript::new(Worker::new(WorkerConfig::new(1), thread.clone(), seeded(1, 0)));
     let s1 = t.connect("s1", Role::scheduler("s1".into()));
     let class = Class {
         attempt: AttemptTerms { prefetch: true, ..AttemptTerms::default() },

@@ -8,7 +8,7 @@ mod suspects;
 
 use std::ops::Range;
 
-use spadger_client::{Client, Config, Terms};
+use spadger_client::{Client, ClientConfig, Terms};
 use spadger_core::{Attachment, NodeId, Span, TaskId, TenantId, seeded};
 use spadger_machine::Peer;
 use spadger_wire::{
@@ -30,7 +30,7 @@ struct Scheduler {
 }
 
 fn start() -> Transcript {
-    let config = Config { tenant: TenantId::FLEET, local: false };
+    let config = ClientConfig { tenant: TenantId::FLEET, local: false };
     let mut t = Transcript::new(Client::new(config, Script::default(), seeded(1, 0)));
     t.machine.source().page = t.page().clone();
     t

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use spadger_core::Span;
-use spadger_os::files::{self, Entry, Stamp, relative_path};
+use spadger_os::files::{self, FileEntry, Stamp, relative_path};
 use spadger_wire::task_io::{FilePiece, Printed, Returning};
 use spadger_wire::{BlobId, Digest, Status, limits};
 use spadger_worker::Ending;
@@ -28,7 +28,7 @@ pub(super) struct Results {
     /// Each by its path and by its name.
     roots: Vec<(PathBuf, PathBuf)>,
     /// The files that were in those before the command ran, by name.
-    sent: BTreeMap<Bytes, Sent>,
+    sent: BTreeMap<Bytes, SentFile>,
     room: Option<u64>,
     bounds: Bounds,
 }
@@ -39,12 +39,12 @@ pub(super) struct Results {
 struct Bounds(Option<PathBuf>);
 
 /// A file as a command was given it.
-struct Sent {
+struct SentFile {
     executable: bool,
-    content: Content,
+    content: SentContent,
 }
 
-enum Content {
+enum SentContent {
     /// A large file that is linked from the cache. It is not worth reading for every task.
     Shared(Stamp),
     /// Dates would miss a quick change, and count a file that was written again with the same bytes.
@@ -52,8 +52,8 @@ enum Content {
 }
 
 /// Reads the files a part at a time.
-struct Reader {
-    entries: std::vec::IntoIter<Entry>,
+struct ResultReader {
+    entries: std::vec::IntoIter<FileEntry>,
     /// The file that the last part ended within, and its name.
     open: Option<(File, Bytes)>,
     bounds: Bounds,
@@ -93,7 +93,7 @@ impl Results {
     ) -> Result<(), String> {
         let bounds = self.bounds.clone();
         let changed = with_files(move || self.changed()).await?.map_err(cannot_return)?;
-        let reader = Reader { entries: changed.into_iter(), open: None, bounds };
+        let reader = ResultReader { entries: changed.into_iter(), open: None, bounds };
         send_parts(reader, finished, handle).await.map_err(cannot_return)
     }
 
@@ -102,7 +102,8 @@ impl Results {
             for entry in files::walk(path.clone(), name.clone()) {
                 let entry = entry?;
                 if entry.metadata.is_file() {
-                    let sent = Sent::of(&entry).map_err(|cause| explain(&entry.name, &cause))?;
+                    let sent =
+                        SentFile::of(&entry).map_err(|cause| explain(&entry.name, &cause))?;
                     self.sent.insert(entry.name, sent);
                 }
             }
@@ -111,7 +112,7 @@ impl Results {
     }
 
     /// All the folders, and the files that are new or changed, if those are within the limits.
-    fn changed(self) -> Result<Vec<Entry>, String> {
+    fn changed(self) -> Result<Vec<FileEntry>, String> {
         let (mut changed, mut bytes) = (Vec::new(), 0u64);
         for entry in self.roots.into_iter().flat_map(|(path, name)| files::walk(path, name)) {
             let entry = entry?;
@@ -159,27 +160,27 @@ impl Bounds {
     }
 }
 
-impl Sent {
-    fn of(entry: &Entry) -> io::Result<Self> {
+impl SentFile {
+    fn of(entry: &FileEntry) -> io::Result<Self> {
         let content = match entry.metadata.nlink() {
-            1 => Content::Copied(content_id(entry)?),
-            _ => Content::Shared(Stamp::of(&entry.metadata)),
+            1 => SentContent::Copied(content_id(entry)?),
+            _ => SentContent::Shared(Stamp::of(&entry.metadata)),
         };
         Ok(Self { executable: entry.is_executable(), content })
     }
 
-    fn is_unchanged(&self, now: &Entry) -> bool {
+    fn is_unchanged(&self, now: &FileEntry) -> bool {
         self.executable == now.is_executable()
             && match self.content {
-                Content::Shared(stamp) => stamp == Stamp::of(&now.metadata),
-                Content::Copied(id) => {
+                SentContent::Shared(stamp) => stamp == Stamp::of(&now.metadata),
+                SentContent::Copied(id) => {
                     id.len == now.metadata.len() && content_id(now).is_ok_and(|now| now == id)
                 }
             }
     }
 }
 
-fn content_id(entry: &Entry) -> io::Result<BlobId> {
+fn content_id(entry: &FileEntry) -> io::Result<BlobId> {
     let mut digest = Digest::default();
     let file = Bounds::default().open(&entry.path)?;
     io::copy(&mut BufReader::with_capacity(limits::CHUNK, file), &mut digest)?;
@@ -187,13 +188,13 @@ fn content_id(entry: &Entry) -> io::Result<BlobId> {
 }
 
 async fn send_parts(
-    mut reader: Reader,
+    mut reader: ResultReader,
     finished: &mut Finished,
     handle: &TaskHandle,
 ) -> Result<(), String> {
     loop {
         let read = with_files(move || reader.next_part().map(|part| (reader, part)));
-        let (rest, Part { pieces, is_last }) = read.await??;
+        let (rest, ResultPart { pieces, is_last }) = read.await??;
         reader = rest;
         if is_last {
             finished.printed.returned = pieces;
@@ -222,13 +223,13 @@ async fn send_parts(
     }
 }
 
-struct Part {
+struct ResultPart {
     pieces: Vec<FilePiece>,
     is_last: bool,
 }
 
-impl Reader {
-    fn next_part(&mut self) -> Result<Part, String> {
+impl ResultReader {
+    fn next_part(&mut self) -> Result<ResultPart, String> {
         let mut pieces = Vec::new();
         let mut room = limits::CHUNK;
         while room > 0 {
@@ -238,16 +239,16 @@ impl Reader {
             } else if let Some(entry) = self.entries.next() {
                 self.begin(entry, room)?
             } else {
-                return Ok(Part { pieces, is_last: true });
+                return Ok(ResultPart { pieces, is_last: true });
             };
             pieces.push(piece);
             room = room.saturating_sub(bytes + PIECE_OVERHEAD);
         }
-        Ok(Part { pieces, is_last: false })
+        Ok(ResultPart { pieces, is_last: false })
     }
 
     /// The first piece of a folder or a file, and its size.
-    fn begin(&mut self, entry: Entry, room: usize) -> Result<(FilePiece, usize), String> {
+    fn begin(&mut self, entry: FileEntry, room: usize) -> Result<(FilePiece, usize), String> {
         let (path, name_len) = (entry.name.clone(), entry.name.len());
         if entry.metadata.is_dir() {
             return Ok((FilePiece::Folder { path }, name_len));

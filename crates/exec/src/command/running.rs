@@ -22,7 +22,7 @@ use super::Started;
 use super::background::{Tether, divert_output};
 use crate::control::TaskHandle;
 use crate::home::Home;
-use crate::linux::memory::Watch;
+use crate::linux::memory::MemoryWatch;
 use crate::linux::process_tree::ProcessTree;
 use crate::linux::reaping::own_peak_memory;
 use crate::stdin::{self, StdinPiece};
@@ -46,9 +46,9 @@ const DEAD_WITHIN: Span = Span::secs(5);
 /// Process ids cannot go round while a command as short as this runs.
 const SHORT: Span = Span::millis(100);
 
-pub(super) struct Command {
+pub(super) struct RunningCommand {
     tree: ProcessTree,
-    memory: Watch,
+    memory: MemoryWatch,
     tether: Option<Tether>,
     began: Time,
     /// Its long waits for the client, together.
@@ -64,7 +64,7 @@ pub(super) struct Command {
     live_part_at: Option<Time>,
     phase: Phase,
     /// How its own process ended, once it has.
-    end: Option<End>,
+    end: Option<CommandEnd>,
     /// Why its processes were signalled, if they were.
     cut_short: Option<CutShort>,
     /// Whether it has, or may have, other processes that must end before it does.
@@ -99,7 +99,7 @@ enum Phase {
 }
 
 #[derive(Clone, Copy)]
-struct End {
+struct CommandEnd {
     exit: Option<Exit>,
     ran: Span,
 }
@@ -113,7 +113,7 @@ enum CutShort {
     Memory,
 }
 
-impl Command {
+impl RunningCommand {
     pub(super) fn new(
         Started { process, stdin, live_output, memory, tether }: Started,
     ) -> io::Result<Self> {
@@ -246,7 +246,7 @@ impl Command {
     fn process_ended(&mut self, exit: Option<Exit>) {
         let now = clock::now();
         let ran = now - self.began;
-        self.end = Some(End { exit, ran });
+        self.end = Some(CommandEnd { exit, ran });
         if let Phase::Running = self.phase {
             self.phase = Phase::Lingering { until: now + BACKGROUND_GRACE };
             let descendants = self.tree.descendants();
@@ -313,7 +313,7 @@ impl Command {
         }
     }
 
-    fn finish(mut self, End { exit, ran }: End, may_send: bool) -> Finished {
+    fn finish(mut self, CommandEnd { exit, ran }: CommandEnd, may_send: bool) -> Finished {
         self.tree.release();
         if let Some(cause) = self.stdin_error.take() {
             let error = Some(format!("cannot read its input: {cause}"));

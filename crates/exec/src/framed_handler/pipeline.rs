@@ -9,7 +9,7 @@ use std::task::Waker;
 
 use spadger_core::Span;
 use spadger_wire::{Class, Payload, Status};
-use spadger_worker::{Ending, Report, Ticket};
+use spadger_worker::{Ending, TaskReport, Ticket};
 use tokio::sync::Notify;
 
 use super::FramedHandler;
@@ -17,7 +17,7 @@ use crate::control::Waiter;
 use crate::frames;
 use crate::resource_variables::Variables;
 use crate::stdin::StdinPiece;
-use crate::store::Found;
+use crate::store::FoundFiles;
 
 /// No call is sent ahead while this much waits to be written.
 const MOST_UNWRITTEN: usize = 256 << 10;
@@ -28,9 +28,9 @@ pub(crate) struct Pipeline {
     pub(super) handler: Rc<FramedHandler>,
     /// That of all its calls.
     pub(super) class: Class,
-    pub(super) found: Option<Arc<Found>>,
+    pub(super) found: Option<Arc<FoundFiles>>,
     pub(super) devices: Variables,
-    state: RefCell<State>,
+    state: RefCell<PipelineState>,
     has_unwritten: Notify,
     has_stop: Notify,
     resumed: Notify,
@@ -38,9 +38,9 @@ pub(crate) struct Pipeline {
 }
 
 #[derive(Debug, Default)]
-struct State {
+struct PipelineState {
     /// The oldest first.
-    unanswered: VecDeque<Call>,
+    unanswered: VecDeque<PipedCall>,
     /// Calls that have ended, which the worker has yet to see.
     unpolled: usize,
     unwritten: Vec<u8>,
@@ -49,7 +49,7 @@ struct State {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Call {
+struct PipedCall {
     id: u64,
     is_stopped: bool,
 }
@@ -57,7 +57,7 @@ struct Call {
 /// What all pipelines have to say to the worker, in order.
 #[derive(Debug)]
 pub(super) struct Reports {
-    queue: RefCell<VecDeque<Report>>,
+    queue: RefCell<VecDeque<TaskReport>>,
     waker: Waker,
 }
 
@@ -66,7 +66,7 @@ impl Pipeline {
         ticket: Ticket,
         handler: Rc<FramedHandler>,
         class: &Class,
-        found: Option<Arc<Found>>,
+        found: Option<Arc<FoundFiles>>,
         devices: Variables,
         reports: Rc<Reports>,
     ) -> Self {
@@ -95,9 +95,9 @@ impl Pipeline {
     }
 
     pub(super) fn add(&self, input: &Payload) {
-        let State { unanswered, unwritten, .. } = &mut *self.state.borrow_mut();
+        let PipelineState { unanswered, unwritten, .. } = &mut *self.state.borrow_mut();
         let id = self.handler.next_id();
-        unanswered.push_back(Call { id, is_stopped: false });
+        unanswered.push_back(PipedCall { id, is_stopped: false });
         if unwritten.is_empty() {
             self.has_unwritten.notify_one();
         }
@@ -164,7 +164,7 @@ impl Pipeline {
 
     /// Sends part of the oldest call's answer, and waits until the worker has taken that.
     pub(super) async fn send_part(&self, part: Ending) {
-        self.reports.push(Report::new(self.ticket, part));
+        self.reports.push(TaskReport::new(self.ticket, part));
         self.resumed.notified().await;
     }
 
@@ -172,7 +172,7 @@ impl Pipeline {
         let mut state = self.state.borrow_mut();
         state.unanswered.pop_front();
         state.unpolled += 1;
-        self.reports.push(Report::new(self.ticket, ending));
+        self.reports.push(TaskReport::new(self.ticket, ending));
     }
 
     pub(super) fn close(&self) {
@@ -184,13 +184,13 @@ impl Pipeline {
         if self.front().is_some() {
             self.end_oldest(ending);
         }
-        while let Some(Call { is_stopped, .. }) = self.front() {
+        while let Some(PipedCall { is_stopped, .. }) = self.front() {
             let status = if is_stopped { Status::Cancelled } else { Status::Preempted };
             self.end_oldest(Ending::silent(status, Span::ZERO));
         }
     }
 
-    fn front(&self) -> Option<Call> {
+    fn front(&self) -> Option<PipedCall> {
         self.state.borrow().unanswered.front().copied()
     }
 
@@ -215,7 +215,7 @@ impl Reports {
         Self { queue: RefCell::default(), waker }
     }
 
-    fn push(&self, report: Report) {
+    fn push(&self, report: TaskReport) {
         let mut queue = self.queue.borrow_mut();
         if queue.is_empty() {
             self.waker.wake_by_ref();
@@ -224,7 +224,7 @@ impl Reports {
     }
 
     #[inline]
-    pub(super) fn pop(&self) -> Option<Report> {
+    pub(super) fn pop(&self) -> Option<TaskReport> {
         self.queue.borrow_mut().pop_front()
     }
 }

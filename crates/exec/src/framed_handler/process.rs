@@ -9,7 +9,7 @@ use spadger_wire::task_io::Exit;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
-use crate::frames::{Malformed, Reader, Said};
+use crate::frames::{FrameReader, Malformed, Said};
 use crate::linux::process_tree::{EXIT_WITHIN, Pipes, ProcessTree, Spawned};
 use crate::process_pool::Pooled;
 use crate::stderr::Stderr;
@@ -19,37 +19,37 @@ const READ: usize = 64 << 10;
 const LEAST_ROOM: usize = 4 << 10;
 
 #[derive(Debug)]
-pub(crate) struct Process {
+pub(crate) struct FramedProcess {
     pub(super) calls: pipe::Sender,
-    pub(super) answers: Answers,
+    pub(super) answers: AnswerPipe,
     /// Whether it takes blobs, once it has said that it is ready.
     pub(super) takes_blobs: Option<bool>,
     log: Stderr,
 }
 
 #[derive(Debug)]
-pub(super) struct Answers {
+pub(super) struct AnswerPipe {
     pub(super) tree: ProcessTree,
     pipe: pipe::Receiver,
     buffer: BytesMut,
-    reader: Reader,
+    reader: FrameReader,
 }
 
 /// The process has ended, or closed its descriptor.
 pub(super) struct Gone;
 
-impl Pooled for Process {
+impl Pooled for FramedProcess {
     const PIPES: Pipes = Pipes::Frames;
 
     fn new(spawned: Spawned) -> io::Result<Self> {
         let calls = spawned.stdin.expect("a framed handler has a pipe for its calls");
         Ok(Self {
             calls: pipe::Sender::from_owned_fd_unchecked(calls)?,
-            answers: Answers {
+            answers: AnswerPipe {
                 tree: spawned.tree,
                 pipe: pipe::Receiver::from_owned_fd_unchecked(spawned.stdout)?,
                 buffer: BytesMut::new(),
-                reader: Reader::default(),
+                reader: FrameReader::default(),
             },
             takes_blobs: None,
             log: Stderr::forward(pipe::Receiver::from_owned_fd_unchecked(spawned.stderr)?),
@@ -62,7 +62,7 @@ impl Pooled for Process {
 
     /// One that has never been ready is not spent: its first call is to fail, and say why.
     fn is_spent(&mut self) -> bool {
-        let Answers { pipe, buffer, .. } = &mut self.answers;
+        let AnswerPipe { pipe, buffer, .. } = &mut self.answers;
         let mut byte = [0];
         let mut read = pin!(pipe.read(&mut byte));
         self.takes_blobs.is_some()
@@ -71,7 +71,7 @@ impl Pooled for Process {
     }
 }
 
-impl Process {
+impl FramedProcess {
     /// How it ended, if it does so soon.
     pub(super) async fn exit(&mut self) -> Option<Exit> {
         self.answers.tree.exit_soon().await
@@ -89,7 +89,7 @@ impl Process {
     }
 }
 
-impl Answers {
+impl AnswerPipe {
     /// Waits for more bytes. None are lost if this is dropped while waiting.
     pub(super) async fn read(&mut self) -> Result<(), Gone> {
         if self.buffer.capacity() - self.buffer.len() < LEAST_ROOM {

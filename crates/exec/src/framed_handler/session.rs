@@ -15,13 +15,13 @@ use tokio::net::unix::pipe;
 use tokio::time::timeout;
 
 use super::pipeline::Pipeline;
-use super::process::{Answers, Gone, Process};
+use super::process::{AnswerPipe, FramedProcess, Gone};
 use crate::control::Waiter;
 use crate::ending::failure;
 use crate::frames::{Malformed, Said};
 use crate::process_pool::{ended_before, time_to_load};
 use crate::stderr::with_last_words;
-use crate::store::{Found, are_intact};
+use crate::store::{FoundFiles, are_intact};
 use crate::threads::with_files;
 use crate::{Python, stdin};
 
@@ -44,7 +44,7 @@ struct Session<'a> {
 }
 
 /// Why a process cannot be used again.
-enum Fault {
+enum SessionFault {
     /// Its oldest call is to end with this status.
     Stopped(Status),
     Gone,
@@ -84,7 +84,7 @@ pub(super) async fn run(pipeline: Rc<Pipeline>) {
 /// Has the idle processes of the pipeline's handler exit, and ends its call once they have.
 pub(super) async fn end_idle(pipeline: Rc<Pipeline>) {
     let idle = pipeline.handler.pool.take_all_idle();
-    let mut trees: Vec<_> = idle.into_iter().map(Process::close).collect();
+    let mut trees: Vec<_> = idle.into_iter().map(FramedProcess::close).collect();
     let all_exit = async {
         for tree in &mut trees {
             tree.wait_and_release().await;
@@ -100,7 +100,7 @@ impl Session<'_> {
     async fn serve(mut self) -> Result<(), Ending> {
         let pipeline = self.pipeline;
         let (pool, devices) = (&pipeline.handler.pool, &pipeline.devices);
-        let has_files = |found: &&Arc<Found>| !found.blobs.is_empty() || found.input.is_some();
+        let has_files = |found: &&Arc<FoundFiles>| !found.blobs.is_empty() || found.input.is_some();
         if let Some(found) = pipeline.found.as_ref().filter(has_files) {
             check_intact(Arc::clone(found)).await?;
         }
@@ -122,7 +122,7 @@ impl Session<'_> {
                 Err(fault) => fault,
             },
             // It may be needed soon, and loading again would take as long.
-            Err(Fault::Stopped(status)) => {
+            Err(SessionFault::Stopped(status)) => {
                 pool.release(process, devices);
                 return Err(Ending::silent(status, Span::ZERO));
             }
@@ -138,7 +138,7 @@ impl Session<'_> {
     }
 
     /// Waits until the process is ready, and returns whether it takes blobs.
-    async fn load(&mut self, process: &mut Process) -> Result<bool, Fault> {
+    async fn load(&mut self, process: &mut FramedProcess) -> Result<bool, SessionFault> {
         if let Some(takes_blobs) = process.takes_blobs {
             return Ok(takes_blobs);
         }
@@ -147,7 +147,7 @@ impl Session<'_> {
         let (hint_at, give_up_at) = (self.began + HINT_AFTER, self.began + limit);
         loop {
             if let Some(Said::Ready { takes_blobs }) =
-                process.answers.next().map_err(Fault::Malformed)?
+                process.answers.next().map_err(SessionFault::Malformed)?
             {
                 handler.may_need_hint.set(false);
                 process.takes_blobs = Some(takes_blobs);
@@ -155,10 +155,10 @@ impl Session<'_> {
             }
             tokio::select! {
                 read = self.pipeline.wait_to_start(process.answers.read()) => match read {
-                    Ok(read) => read.map_err(|Gone| Fault::Gone)?,
-                    Err(ending) => return Err(Fault::Stopped(ending.status)),
+                    Ok(read) => read.map_err(|Gone| SessionFault::Gone)?,
+                    Err(ending) => return Err(SessionFault::Stopped(ending.status)),
                 },
-                () = clock::sleep_until(give_up_at) => return Err(Fault::NotReady(limit)),
+                () = clock::sleep_until(give_up_at) => return Err(SessionFault::NotReady(limit)),
                 () = clock::sleep_until(hint_at), if handler.may_need_hint.get() => {
                     if handler.may_need_hint.replace(false) {
                         tracing::warn!(
@@ -174,9 +174,9 @@ impl Session<'_> {
 
     /// Writes calls and reads answers, until none is unanswered. Returns whether the process can
     /// have read all that it was sent.
-    async fn exchange(&mut self, process: &mut Process) -> Result<bool, Fault> {
+    async fn exchange(&mut self, process: &mut FramedProcess) -> Result<bool, SessionFault> {
         let pipeline = self.pipeline;
-        let Process { calls, answers, .. } = process;
+        let FramedProcess { calls, answers, .. } = process;
         let is_writing = Cell::new(false);
         let mut writing = pin!(write_calls(pipeline, calls, &is_writing));
         let mut can_write = true;
@@ -192,19 +192,19 @@ impl Session<'_> {
                     continue;
                 }
                 read = answers.read() => {
-                    read.map_err(|Gone| Fault::Gone)?;
+                    read.map_err(|Gone| SessionFault::Gone)?;
                     self.take_answers(answers).await?;
                     if freeze.take_if(|freeze| pipeline.oldest() != Some(freeze.call)).is_some() {
                         answers.tree.signal_group(Signal::CONT);
                     }
                     continue;
                 }
-                status = frozen(freeze) => return Err(Fault::Stopped(status)),
+                status = frozen(freeze) => return Err(SessionFault::Stopped(status)),
                 () = pipeline.oldest_is_stopped(), if freeze.is_none() => Status::Cancelled,
                 () = until(time_up), if freeze.is_none() => Status::TimedOut,
             };
             if pipeline.unanswered() == 1 {
-                return Err(Fault::Stopped(status));
+                return Err(SessionFault::Stopped(status));
             }
             answers.tree.signal_group(Signal::STOP);
             freeze = Some(Freeze { call: oldest, status, until: clock::now() + FREEZE_FOR });
@@ -213,7 +213,7 @@ impl Session<'_> {
     }
 
     /// Reports all that has been read. Calls that are answered together share the time evenly.
-    async fn take_answers(&mut self, answers: &mut Answers) -> Result<(), Fault> {
+    async fn take_answers(&mut self, answers: &mut AnswerPipe) -> Result<(), SessionFault> {
         let mut all = std::mem::take(&mut self.said);
         let malformed = loop {
             match answers.next() {
@@ -233,11 +233,11 @@ impl Session<'_> {
             self.take(said, now, ran).await?;
         }
         self.said = all;
-        malformed.map_or(Ok(()), |malformed| Err(Fault::Malformed(malformed)))
+        malformed.map_or(Ok(()), |malformed| Err(SessionFault::Malformed(malformed)))
     }
 
     #[inline]
-    async fn take(&mut self, said: Said, now: Time, ran: Span) -> Result<(), Fault> {
+    async fn take(&mut self, said: Said, now: Time, ran: Span) -> Result<(), SessionFault> {
         let pipeline = self.pipeline;
         let (Said::Part(answered, _) | Said::Answer(answered, _) | Said::Error(answered, _)) = said
         else {
@@ -249,7 +249,7 @@ impl Session<'_> {
         }
         let oldest = pipeline.oldest().unwrap_or(0);
         if answered != oldest || oldest == 0 {
-            return Err(Fault::OutOfTurn { answered, oldest });
+            return Err(SessionFault::OutOfTurn { answered, oldest });
         }
         let ending = match said {
             Said::Part(_, stdout) => {
@@ -268,7 +268,7 @@ impl Session<'_> {
         };
         pipeline.handler.count_answer(ran);
         if self.is_retiring {
-            return Err(Fault::Retired(ending));
+            return Err(SessionFault::Retired(ending));
         }
         pipeline.end_oldest(ending);
         self.began = now;
@@ -286,12 +286,12 @@ impl Session<'_> {
     }
 
     /// Ends the process, and gives the ending of its oldest call.
-    async fn explain(&self, fault: Fault, mut process: Process) -> Ending {
+    async fn explain(&self, fault: SessionFault, mut process: FramedProcess) -> Ending {
         let handler = &self.pipeline.handler;
         let ran = clock::now() - self.began;
-        let exit = if let Fault::Gone = fault { process.exit().await } else { None };
+        let exit = if let SessionFault::Gone = fault { process.exit().await } else { None };
         let what = match fault {
-            Fault::Stopped(status) => {
+            SessionFault::Stopped(status) => {
                 handler.count_answer(ran);
                 if self.is_python && status == Status::Cancelled {
                     process.answers.tree.signal_group(Signal::INT);
@@ -300,21 +300,21 @@ impl Session<'_> {
                 }
                 return Ending::silent(status, ran);
             }
-            Fault::Retired(ending) => {
+            SessionFault::Retired(ending) => {
                 process.answers.tree.signal_group(Signal::CONT);
                 let _ = timeout(Python::EXITS_WITHIN, process.close().wait_and_release()).await;
                 return ending;
             }
-            Fault::Gone if process.takes_blobs.is_none() => ended_before(exit, "was ready"),
-            Fault::Gone => ended_before(exit, "answered"),
-            Fault::Malformed(malformed) => malformed.to_string(),
-            Fault::OutOfTurn { answered, oldest: 0 } => {
+            SessionFault::Gone if process.takes_blobs.is_none() => ended_before(exit, "was ready"),
+            SessionFault::Gone => ended_before(exit, "answered"),
+            SessionFault::Malformed(malformed) => malformed.to_string(),
+            SessionFault::OutOfTurn { answered, oldest: 0 } => {
                 format!("answered {answered}, which was no call")
             }
-            Fault::OutOfTurn { answered, oldest } => {
+            SessionFault::OutOfTurn { answered, oldest } => {
                 format!("answered {answered}, where call {oldest} was next")
             }
-            Fault::NotReady(limit) => format!("was not ready within {limit}"),
+            SessionFault::NotReady(limit) => format!("was not ready within {limit}"),
         };
         // It is sent no call before it is ready.
         let status = if process.takes_blobs.is_none() { Status::Unstarted } else { Status::Failed };
@@ -343,7 +343,7 @@ async fn write_calls(pipeline: &Pipeline, pipe: &mut pipe::Sender, is_writing: &
 }
 
 /// The error has the call go round again, and the worker fetch the file anew.
-async fn check_intact(found: Arc<Found>) -> Result<(), Ending> {
+async fn check_intact(found: Arc<FoundFiles>) -> Result<(), Ending> {
     let check = move || are_intact(found.blobs.iter().map(|blob| &blob.file).chain(&found.input));
     match with_files(check).await {
         Ok(true) => Ok(()),

@@ -34,7 +34,7 @@ const ENDLESS_ANSWERS: u32 = 100;
 const QUOTED: usize = 80;
 
 #[derive(Debug)]
-pub(crate) struct Process {
+pub(crate) struct LineProcess {
     tree: ProcessTree,
     /// `None` once it has been told that there are no more calls.
     stdin: Option<pipe::Sender>,
@@ -59,12 +59,12 @@ pub(super) struct Answered {
 }
 
 /// What a process that keeps to the protocol says.
-pub(super) enum Answer {
+pub(super) enum LineAnswer {
     Ok(Vec<u8>),
     Error(Vec<u8>),
 }
 
-impl Answer {
+impl LineAnswer {
     pub(super) fn text(&self) -> &[u8] {
         let (Self::Ok(text) | Self::Error(text)) = self;
         text
@@ -72,7 +72,7 @@ impl Answer {
 }
 
 /// Why a process cannot be used again.
-pub(super) enum Fault {
+pub(super) enum LineFault {
     Gone,
     /// It printed a line that is no part of an answer.
     Stray(Vec<u8>),
@@ -80,12 +80,12 @@ pub(super) enum Fault {
     /// It answered a call that it had not read.
     Surplus,
     /// It gave these answers to one call.
-    Twice(Answer, Answer),
+    Twice(LineAnswer, LineAnswer),
     /// It did not read its first call within this time.
     NotLoaded(Span),
 }
 
-impl Pooled for Process {
+impl Pooled for LineProcess {
     const PIPES: Pipes = Pipes::InputAndOutput;
 
     fn new(spawned: Spawned) -> io::Result<Self> {
@@ -113,7 +113,7 @@ impl Pooled for Process {
     }
 }
 
-impl Process {
+impl LineProcess {
     pub(super) fn is_new(&self) -> bool {
         self.answered.is_none()
     }
@@ -150,12 +150,12 @@ impl Process {
         &mut self,
         line: &[u8],
         loading_at: &mut Time,
-    ) -> Result<usize, Fault> {
+    ) -> Result<usize, LineFault> {
         if self.unasked_output().is_some_and(starts_answer) {
-            return Err(Fault::Surplus);
+            return Err(LineFault::Surplus);
         }
-        let stdin = self.stdin.as_mut().ok_or(Fault::Gone)?;
-        let sent = stdin.write(line).await.map_err(|_| Fault::Gone)?;
+        let stdin = self.stdin.as_mut().ok_or(LineFault::Gone)?;
+        let sent = stdin.write(line).await.map_err(|_| LineFault::Gone)?;
         while unread(stdin) == sent {
             *loading_at = clock::now();
             tokio::select! {
@@ -168,34 +168,34 @@ impl Process {
     }
 
     /// Sends `line`, but for the bytes that were `sent` already, and returns the answer once it is certain.
-    pub(super) async fn call(&mut self, line: &[u8], sent: usize) -> Result<Answer, Fault> {
+    pub(super) async fn call(&mut self, line: &[u8], sent: usize) -> Result<LineAnswer, LineFault> {
         if sent == 0 && self.unasked_output().is_some_and(starts_answer) {
-            return Err(Fault::Surplus);
+            return Err(LineFault::Surplus);
         }
-        let stdin = self.stdin.as_mut().ok_or(Fault::Gone)?;
-        let write = async { stdin.write_all(&line[sent..]).await.map_err(|_| Fault::Gone) };
+        let stdin = self.stdin.as_mut().ok_or(LineFault::Gone)?;
+        let write = async { stdin.write_all(&line[sent..]).await.map_err(|_| LineFault::Gone) };
         let exchange = async { tokio::try_join!(write, read_answer(&mut self.stdout)) };
         let ((), answer) = tokio::select! {
             biased;
             exchanged = exchange => exchanged?,
-            () = self.tree.wait_past_exit() => return Err(Fault::Gone),
+            () = self.tree.wait_past_exit() => return Err(LineFault::Gone),
         };
         if unread(stdin) >= line.len() {
-            return Err(Fault::Surplus);
+            return Err(LineFault::Surplus);
         }
         self.confirm(answer).await
     }
 
     /// Waits until it has finished with the call, and fails if it gives another answer first.
-    async fn confirm(&mut self, answer: Answer) -> Result<Answer, Fault> {
+    async fn confirm(&mut self, answer: LineAnswer) -> Result<LineAnswer, LineFault> {
         let began = clock::now();
         let mut is_done = false;
         loop {
             while self.has_printed() {
                 // Reading blocks on a line that is not finished, so the process may still be waiting.
                 match tokio::time::timeout(EXIT_WITHIN, read_answer(&mut self.stdout)).await {
-                    Ok(Ok(second)) => return Err(Fault::Twice(answer, second)),
-                    Ok(Err(Fault::Gone | Fault::Stray(_))) | Err(_) => self.is_unfit = true,
+                    Ok(Ok(second)) => return Err(LineFault::Twice(answer, second)),
+                    Ok(Err(LineFault::Gone | LineFault::Stray(_))) | Err(_) => self.is_unfit = true,
                     Ok(Err(fault)) => return Err(fault),
                 }
             }
@@ -216,7 +216,7 @@ impl Process {
     }
 
     /// Whether it has finished with the call, by a look at all its threads. If not, this pauses.
-    async fn search_or_pause(&mut self, pause: Duration) -> Result<bool, Fault> {
+    async fn search_or_pause(&mut self, pause: Duration) -> Result<bool, LineFault> {
         let (processes, ends) = (self.tree.descendants().list().await, self.ends);
         let search = move || Readers::find(&processes, ends);
         if let Some(readers) = SPAWNERS.acquire().await.run(search).await {
@@ -227,7 +227,7 @@ impl Process {
             // One that leaves of its own accord has nothing more to say. One that crashes might have had.
             exit = self.tree.wait() => {
                 self.is_unfit = true;
-                if exit == Some(Exit::Code(0)) { Ok(true) } else { Err(Fault::Gone) }
+                if exit == Some(Exit::Code(0)) { Ok(true) } else { Err(LineFault::Gone) }
             }
             () = sleep(pause) => Ok(false),
         }
@@ -247,7 +247,7 @@ impl Process {
             while answers < ENDLESS_ANSWERS {
                 match read_answer(&mut self.stdout).await {
                     Ok(_) => answers += 1,
-                    Err(Fault::Stray(_)) => {}
+                    Err(LineFault::Stray(_)) => {}
                     Err(_) => return true,
                 }
             }
@@ -288,24 +288,27 @@ fn starts_answer(output: &[u8]) -> bool {
     matches!(first_word, Some(b"ok" | b"error" | b"more"))
 }
 
-async fn read_answer(reader: &mut (impl AsyncBufRead + Unpin)) -> Result<Answer, Fault> {
+async fn read_answer(reader: &mut (impl AsyncBufRead + Unpin)) -> Result<LineAnswer, LineFault> {
     let (mut text, mut line) = (Vec::new(), Vec::new());
     loop {
         let most = limits::PAYLOAD.saturating_sub(text.len()) + "error \n".len();
-        let length =
-            reader.take(most as u64).read_until(b'\n', &mut line).await.map_err(|_| Fault::Gone)?;
+        let length = reader
+            .take(most as u64)
+            .read_until(b'\n', &mut line)
+            .await
+            .map_err(|_| LineFault::Gone)?;
         if line.pop_if(|last| *last == b'\n').is_none() {
-            return Err(if length == most { Fault::TooLong } else { Fault::Gone });
+            return Err(if length == most { LineFault::TooLong } else { LineFault::Gone });
         }
         let mut words = line.splitn(2, |&byte| byte == b' ');
         let (word, rest) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
         text.extend_from_slice(rest);
         match word {
-            _ if text.len() > limits::PAYLOAD => return Err(Fault::TooLong),
-            b"ok" => return Ok(Answer::Ok(text)),
-            b"error" => return Ok(Answer::Error(text)),
+            _ if text.len() > limits::PAYLOAD => return Err(LineFault::TooLong),
+            b"ok" => return Ok(LineAnswer::Ok(text)),
+            b"error" => return Ok(LineAnswer::Error(text)),
             b"more" => text.push(b'\n'),
-            _ => return Err(Fault::Stray(line)),
+            _ => return Err(LineFault::Stray(line)),
         }
         line.clear();
     }

@@ -24,10 +24,10 @@ pub(super) struct Ends {
 
 /// The threads that were last seen waiting, one for each stage that can be watched.
 #[derive(Debug)]
-pub(super) struct Readers(Vec<Reader>);
+pub(super) struct Readers(Vec<StageReader>);
 
 #[derive(Debug)]
-struct Reader {
+struct StageReader {
     /// The inode of its stage's input.
     pipe: u64,
     thread: i32,
@@ -66,12 +66,13 @@ impl Readers {
 }
 
 /// A thread that is waiting for `pipe`. It fails if there is none, but one may not be looked at.
-fn find_reader(processes: &[Stat], pipe: u64) -> io::Result<Option<Reader>> {
+fn find_reader(processes: &[Stat], pipe: u64) -> io::Result<Option<StageReader>> {
     let mut result = Ok(None);
     for process in processes {
         let threads = fs::read_dir(format!("/proc/{}/task", process.pid)).into_iter().flatten();
         for thread in threads.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()) {
-            let look = Reader::new(thread, pipe).and_then(|it| Ok(it.is_waiting()?.then_some(it)));
+            let look =
+                StageReader::new(thread, pipe).and_then(|it| Ok(it.is_waiting()?.then_some(it)));
             match look {
                 Ok(Some(reader)) => return Ok(Some(reader)),
                 Err(cause)
@@ -91,7 +92,7 @@ fn is_kept_private(thread: i32) -> bool {
     Stat::from_file(format!("/proc/{thread}/stat")).is_ok_and(|stat| stat.vsize > 0)
 }
 
-impl Reader {
+impl StageReader {
     fn new(thread: i32, pipe: u64) -> io::Result<Self> {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let descriptors = open(format!("/proc/{thread}/fd"), flags, Mode::empty())?.into();

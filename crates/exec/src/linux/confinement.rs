@@ -60,7 +60,7 @@ enum Means {
 }
 
 /// What a tenant's processes may do with the files of the host.
-struct Policy {
+struct FilePolicy {
     /// These exist, have no links in them, and none is within another.
     hidden: Vec<PathBuf>,
     /// The tenant's own folders, which are within a hidden one.
@@ -101,7 +101,7 @@ impl Confinement {
         let made_for = hidden.iter().chain(&writable).chain([&read_only]);
         let made_for = made_for.map(|path| (path.clone(), inode(path))).collect();
 
-        let policy = Policy { hidden: outermost(&hidden), read_only, writable };
+        let policy = FilePolicy { hidden: outermost(&hidden), read_only, writable };
         let means = match Namespace::new(&policy) {
             Ok(namespace) => Means::Namespace(namespace),
             Err(cause) if is_shortage(&cause) => return Err(cause),

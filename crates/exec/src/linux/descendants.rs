@@ -1,6 +1,6 @@
 //! Finding and signalling all of a task's processes.
 //!
-//! A process is a task's if it has the task's [`Mark`], is in its process group, or was found to be
+//! A process is a task's if it has the task's [`TaskMark`], is in its process group, or was found to be
 //! the task's before. So is every child of such a process, which covers programs that reset their
 //! limits, such as `sudo` or another `spadger run`.
 //!
@@ -16,26 +16,26 @@ use procfs::process::Stat;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::sync::{OnceCell, oneshot};
 
-use super::mark::Mark;
-use super::watchdog::Entry;
+use super::mark::TaskMark;
+use super::watchdog::WatchdogEntry;
 
 /// The pauses between passes while a task waits for its processes to end. Each is twice the last.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
-static REQUESTS: OnceCell<mpsc::Sender<(Descendants, Request)>> = OnceCell::const_new();
+static REQUESTS: OnceCell<mpsc::Sender<(Descendants, ScanRequest)>> = OnceCell::const_new();
 
 /// A process that was started for a task, and all that it has started in turn.
 #[derive(Clone, Debug)]
 pub(crate) struct Descendants {
-    pub(crate) mark: Mark,
+    pub(crate) mark: TaskMark,
     pub(crate) leader: Pid,
     /// Those that the last pass found.
-    known: Arc<Mutex<BTreeSet<Identity>>>,
+    known: Arc<Mutex<BTreeSet<ProcessIdentity>>>,
 }
 
 /// A process's id and start time. The id alone may be reused.
-type Identity = (i32, u64);
+type ProcessIdentity = (i32, u64);
 
 /// The host's processes at about one moment.
 pub(crate) struct ProcessTable {
@@ -45,18 +45,18 @@ pub(crate) struct ProcessTable {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Relation {
-    Marked(Mark),
+    Marked(TaskMark),
     InGroup(i32),
     ChildOf(i32),
 }
 
-enum Request {
+enum ScanRequest {
     List(oneshot::Sender<Vec<Stat>>),
     Terminate,
     /// The watchdog's entry is kept until all have been killed, in case this process dies first.
     Kill {
-        entry: Entry,
-        killed: BTreeSet<Identity>,
+        entry: WatchdogEntry,
+        killed: BTreeSet<ProcessIdentity>,
     },
 }
 
@@ -71,14 +71,14 @@ pub(crate) async fn start_thread() -> io::Result<()> {
 }
 
 impl Descendants {
-    pub(crate) fn new(mark: Mark, leader: Pid) -> Self {
+    pub(crate) fn new(mark: TaskMark, leader: Pid) -> Self {
         Self { mark, leader, known: Arc::default() }
     }
 
     /// Those that are alive.
     pub(crate) async fn list(&self) -> Vec<Stat> {
         let (reply, list) = oneshot::channel();
-        self.request(Request::List(reply));
+        self.request(ScanRequest::List(reply));
         list.await.unwrap_or_default()
     }
 
@@ -93,15 +93,15 @@ impl Descendants {
 
     /// Has each sent SIGTERM.
     pub(crate) fn terminate(&self) {
-        self.request(Request::Terminate);
+        self.request(ScanRequest::Terminate);
     }
 
     /// Has each sent SIGKILL, with any that they start meanwhile.
-    pub(crate) fn kill(&self, entry: Entry) {
-        self.request(Request::Kill { entry, killed: BTreeSet::new() });
+    pub(crate) fn kill(&self, entry: WatchdogEntry) {
+        self.request(ScanRequest::Kill { entry, killed: BTreeSet::new() });
     }
 
-    fn request(&self, request: Request) {
+    fn request(&self, request: ScanRequest) {
         let requests = REQUESTS.get().expect("a worker that starts processes has the thread");
         let _ = requests.send((self.clone(), request));
     }
@@ -147,7 +147,8 @@ impl ProcessTable {
         let ids = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
         for process in ids.filter_map(read_stat) {
             let relations = [Relation::InGroup(process.pgrp), Relation::ChildOf(process.ppid)];
-            for relation in Mark::of(process.pid).map(Relation::Marked).into_iter().chain(relations)
+            for relation in
+                TaskMark::of(process.pid).map(Relation::Marked).into_iter().chain(relations)
             {
                 table.related.entry(relation).or_default().push(process.pid);
             }
@@ -168,7 +169,7 @@ pub(crate) fn read_stat(process: i32) -> Option<Stat> {
     Stat::from_file(format!("/proc/{process}/stat")).ok().filter(is_alive)
 }
 
-fn identity(process: &Stat) -> Identity {
+fn identity(process: &Stat) -> ProcessIdentity {
     (process.pid, process.starttime)
 }
 
@@ -178,7 +179,7 @@ fn signal(process: &Stat, signal: Signal) {
     }
 }
 
-fn serve(requests: &mpsc::Receiver<(Descendants, Request)>) {
+fn serve(requests: &mpsc::Receiver<(Descendants, ScanRequest)>) {
     let mut waiting = Vec::new();
     loop {
         if waiting.is_empty() {
@@ -188,11 +189,11 @@ fn serve(requests: &mpsc::Receiver<(Descendants, Request)>) {
         let table = ProcessTable::read();
         for (task, request) in std::mem::take(&mut waiting) {
             match request {
-                Request::List(reply) => {
+                ScanRequest::List(reply) => {
                     let _ = reply.send(task.find(&table).into_iter().cloned().collect());
                 }
-                Request::Terminate => task.signal(&table, Signal::TERM, Signal::TERM),
-                Request::Kill { entry, mut killed } => {
+                ScanRequest::Terminate => task.signal(&table, Signal::TERM, Signal::TERM),
+                ScanRequest::Kill { entry, mut killed } => {
                     let mut new = task.find(&table);
                     new.retain(|process| killed.insert(identity(process)));
                     for process in &new {
@@ -200,7 +201,7 @@ fn serve(requests: &mpsc::Receiver<(Descendants, Request)>) {
                     }
                     // One of them may have started another since the table was read.
                     if !new.is_empty() {
-                        waiting.push((task, Request::Kill { entry, killed }));
+                        waiting.push((task, ScanRequest::Kill { entry, killed }));
                     }
                 }
             }

@@ -11,7 +11,7 @@ use spadger_wire::{Amount, Resource, Supply};
 pub(crate) use self::gpus::{CUDA_MASK, GPU_LIST, Gpus, MASKS, ROCR_MASK};
 
 /// Where a host is looked at. Tests give it another.
-struct Host<'a> {
+struct HostFiles<'a> {
     root: &'a Path,
     variable: &'a dyn Fn(&str) -> Option<String>,
 }
@@ -25,7 +25,7 @@ pub fn with_discovered(
     index: usize,
     sharers: usize,
 ) -> Result<Vec<Resource>, String> {
-    let host = Host::this();
+    let host = HostFiles::this();
     let gpus = host.gpus();
     let mut resources = declared.to_vec();
     for resource in resources.iter_mut().filter(|resource| resource.name == GPUS) {
@@ -59,7 +59,7 @@ pub fn keep_share_of_gpus(resource: &mut Resource, index: usize, sharers: usize)
     }
 }
 
-impl Host<'_> {
+impl HostFiles<'_> {
     fn this() -> Self {
         Self { root: Path::new("/"), variable: &spadger_os::environment::text }
     }
@@ -122,7 +122,7 @@ mod tests {
         }
         let variable =
             |name: &str| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.into());
-        let host = Host { root: root.path(), variable: &variable };
+        let host = HostFiles { root: root.path(), variable: &variable };
         (host.memory(), host.gpus().devices.join(","))
     }
 

@@ -20,9 +20,9 @@ use spadger_os::signals::{self, Blocked};
 
 use super::child::{Descriptors, c_string, create_process};
 use super::confinement::Sandbox;
-use super::mark::Mark;
+use super::mark::TaskMark;
 use super::program::{CStrings, Program};
-use super::watchdog::Entry;
+use super::watchdog::WatchdogEntry;
 
 /// A child's descriptors. None of these may itself be below 5.
 #[derive(Clone, Copy)]
@@ -35,15 +35,15 @@ pub(crate) struct Streams<'a> {
 }
 
 /// All that the child needs, made beforehand, since it may neither allocate nor lock.
-struct Launch<'a> {
+struct ChildSetup<'a> {
     paths: Vec<CString>,
     words: CStringArray,
     environment: CStringArray,
     folder: Option<CString>,
     niceness: Option<i8>,
     streams: Streams<'a>,
-    entry: &'a Entry,
-    mark: Mark,
+    entry: &'a WatchdogEntry,
+    mark: TaskMark,
     sandbox: Option<&'a Sandbox>,
     /// So that no handler of this process runs in the child, on memory that is not its own.
     blocked: Blocked,
@@ -61,10 +61,10 @@ struct CStringArray {
 pub(crate) fn start(
     program: &Program<'_>,
     streams: Streams<'_>,
-    entry: &Entry,
-    mark: Mark,
+    entry: &WatchdogEntry,
+    mark: TaskMark,
 ) -> io::Result<Pid> {
-    let launch = Launch {
+    let launch = ChildSetup {
         paths: program.paths().iter().map(c_string).collect::<io::Result<_>>()?,
         words: CStringArray::new(program.words()?),
         environment: CStringArray::new(program.environment()?),
@@ -79,7 +79,7 @@ pub(crate) fn start(
     create_process(Descriptors::Copied, &mut || launch.exec().map(drop))
 }
 
-impl Launch<'_> {
+impl ChildSetup<'_> {
     /// The child's whole life, unless it fails.
     fn exec(&self) -> io::Result<Infallible> {
         setpgid(None, None)?;

@@ -21,9 +21,9 @@ const FIRST: u64 = 1 << 61;
 const MOST_ASKED: i32 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Mark(pub(crate) u64);
+pub(crate) struct TaskMark(pub(crate) u64);
 
-impl Mark {
+impl TaskMark {
     /// One that no other task on this host has.
     pub(crate) fn new() -> Self {
         static NEXT: LazyLock<AtomicU64> =
@@ -67,7 +67,7 @@ impl Mark {
     }
 }
 
-impl fmt::Display for Mark {
+impl fmt::Display for TaskMark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }

@@ -13,7 +13,7 @@ use procfs::process::Stat;
 use tokio::sync::{Notify, OnceCell};
 
 use super::descendants::{Descendants, ProcessTable, read_stat};
-use super::mark::Mark;
+use super::mark::TaskMark;
 use crate::linux::discovery::bytes_in;
 
 /// The time between looks while some command has a limit, and while none has.
@@ -23,13 +23,13 @@ const LOOK_EVERY_WITHOUT_LIMITS: Duration = Duration::from_millis(200);
 const RESTS_PER_LOOK: u32 = 20;
 
 /// The thread holds this only to copy it.
-static WATCHED: Mutex<BTreeMap<Mark, Arc<Gauge>>> = Mutex::new(BTreeMap::new());
+static WATCHED: Mutex<BTreeMap<TaskMark, Arc<Gauge>>> = Mutex::new(BTreeMap::new());
 /// Wakes the thread, when it may be waiting for longer than a new command allows.
 static NEWS: Condvar = Condvar::new();
 
 /// One command's place on the list. Dropping this ends the watching.
 #[derive(Debug)]
-pub(crate) struct Watch {
+pub(crate) struct MemoryWatch {
     gauge: Arc<Gauge>,
 }
 
@@ -49,7 +49,7 @@ pub(crate) async fn start_thread() -> io::Result<()> {
     STARTED.get_or_try_init(start).await.copied()
 }
 
-impl Watch {
+impl MemoryWatch {
     pub(crate) fn new(descendants: Descendants, limit: Option<u64>) -> Self {
         let (mark, began) = (descendants.mark, Instant::now());
         let gauge = Gauge { descendants, began, limit, peak: 0.into(), exceeded: Notify::new() };
@@ -76,7 +76,7 @@ impl Watch {
     }
 }
 
-impl Drop for Watch {
+impl Drop for MemoryWatch {
     fn drop(&mut self) {
         watched().remove(&self.gauge.descendants.mark);
     }
@@ -164,6 +164,6 @@ fn add_up(process: i32, file: &str, keys: [&str; 2]) -> Option<u64> {
     keys.iter().map(|key| bytes_in(&text, key)).sum()
 }
 
-fn watched() -> MutexGuard<'static, BTreeMap<Mark, Arc<Gauge>>> {
+fn watched() -> MutexGuard<'static, BTreeMap<TaskMark, Arc<Gauge>>> {
     WATCHED.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -19,10 +19,10 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::descendants::{Descendants, ProcessTable};
 use super::exec::{self, Streams};
-use super::mark::Mark;
+use super::mark::TaskMark;
 use super::program::Program;
 use super::reaping;
-use super::watchdog::{self, Entry};
+use super::watchdog::{self, WatchdogEntry};
 
 /// Descriptors that are left for the rest of this process: its sockets, its spool and its user.
 const RESERVED_DESCRIPTORS: u64 = 32;
@@ -41,7 +41,7 @@ static STARTING: RwLock<()> = RwLock::new(());
 pub(crate) struct ProcessTree {
     descendants: Descendants,
     /// `None` once it has been killed or released, since another group may then get its id.
-    entry: Option<Entry>,
+    entry: Option<WatchdogEntry>,
     leader: LeaderState,
     /// Whether it is a handler with no call. Dropping it then spares the daemons that calls have started.
     pub(crate) is_idle: bool,
@@ -68,7 +68,7 @@ struct Leader {
 
 /// How to start a process.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Options {
+pub(crate) struct SpawnOptions {
     pub(crate) pipes: Pipes,
     /// Whether it may have descriptors that are reserved, because no work is done otherwise.
     pub(crate) may_use_reserve: bool,
@@ -99,8 +99,8 @@ pub(crate) struct Spawned {
 }
 
 /// Starts `program`. This blocks until it is loaded, so only a spawner may call it.
-pub(crate) fn spawn(program: &Program<'_>, options: Options) -> io::Result<Spawned> {
-    let entry = Entry::new()?;
+pub(crate) fn spawn(program: &Program<'_>, options: SpawnOptions) -> io::Result<Spawned> {
+    let entry = WatchdogEntry::new()?;
     let (child_stdin, stdin) = (options.pipes != Pipes::Output).then(pipe).transpose()?.unzip();
     let (stdout, child_stdout) = pipe()?;
     let (stderr, child_stderr) = pipe()?;
@@ -132,7 +132,7 @@ pub(crate) fn spawn(program: &Program<'_>, options: Options) -> io::Result<Spawn
 
     let _starting = STARTING.read().unwrap_or_else(PoisonError::into_inner);
     let began = clock::now();
-    let mark = Mark::new();
+    let mark = TaskMark::new();
     let id = exec::start(program, streams, &entry, mark)?;
     drop((child_stdin, child_stdout, child_stderr));
     let pidfd = pidfd_open(id, PidfdFlags::empty()).ok();

@@ -1,7 +1,7 @@
 //! The process that outlives this one, however it dies, and ends the tasks that it leaves.
 //!
 //! The watchdog is a shell that sleeps on a pipe from this process. Each live task's process group
-//! and [`Mark`] are a line of a file that both have open. So a command costs two small writes, and
+//! and [`TaskMark`] are a line of a file that both have open. So a command costs two small writes, and
 //! never wakes the watchdog.
 //!
 //! A child writes its own line before it calls `exec`. Until then it holds a copy of the pipe, so
@@ -17,7 +17,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 use rustix::process::Pid;
 use spadger_os::environment;
 
-use super::mark::Mark;
+use super::mark::TaskMark;
 
 /// The table comes as standard output, and any [file to keep open](keep_open_until_tasks_end) as standard
 /// error, because a child can be given no other spare descriptors.
@@ -44,32 +44,32 @@ for _ in 1 2 3 4 5; do kill -s KILL -- $(marked) || break; done
 "#;
 const BLANK_LINE: [u8; 32] = *b"                               \n";
 
-/// No event loop takes this lock: an [`Entry`] frees its line without it.
+/// No event loop takes this lock: an [`WatchdogEntry`] frees its line without it.
 static WATCHDOG: Mutex<Option<Watchdog>> = Mutex::new(None);
 static KEPT_OPEN: OnceLock<File> = OnceLock::new();
 
 struct Watchdog {
     /// It holds this end of the pipe.
     _process: Child,
-    table: Arc<Table>,
+    table: Arc<WatchdogTable>,
     lines: u64,
     free_lines: mpsc::Receiver<u64>,
 }
 
 #[derive(Debug)]
-struct Table {
+struct WatchdogTable {
     file: File,
     freed: mpsc::Sender<u64>,
 }
 
 /// A line of the watchdog's file, which is blank again once this is dropped.
 #[derive(Debug)]
-pub(crate) struct Entry {
-    table: Arc<Table>,
+pub(crate) struct WatchdogEntry {
+    table: Arc<WatchdogTable>,
     line: u64,
 }
 
-impl Entry {
+impl WatchdogEntry {
     /// Takes a blank line, and starts the watchdog if this is the first.
     pub(crate) fn new() -> io::Result<Self> {
         let mut watchdog = lock();
@@ -85,14 +85,14 @@ impl Entry {
     }
 
     /// Has the watchdog end a task if this process dies. It neither allocates nor locks.
-    pub(crate) fn set(&self, group: Pid, mark: Mark) -> io::Result<()> {
+    pub(crate) fn set(&self, group: Pid, mark: TaskMark) -> io::Result<()> {
         let mut text = BLANK_LINE;
         write!(&mut text[..], "{group} {mark}")?;
         self.table.write(self.line, &text)
     }
 }
 
-impl Drop for Entry {
+impl Drop for WatchdogEntry {
     fn drop(&mut self) {
         // The line has its space already, so this cannot fail for want of any.
         let _ = self.table.write(self.line, &BLANK_LINE);
@@ -107,14 +107,14 @@ pub fn keep_open_until_tasks_end(file: File) {
 }
 
 /// The process group and the mark of every task that this process has started, and that is not over.
-pub(crate) fn tasks() -> io::Result<Vec<(Pid, Mark)>> {
+pub(crate) fn tasks() -> io::Result<Vec<(Pid, TaskMark)>> {
     let Some(watchdog) = &*lock() else { return Ok(Vec::new()) };
     let mut text = vec![0; watchdog.lines as usize * BLANK_LINE.len()];
     watchdog.table.file.read_exact_at(&mut text, 0)?;
     let text = String::from_utf8_lossy(&text);
     let task = |line: &str| {
         let (group, mark) = line.trim_end().split_once(' ')?;
-        Some((Pid::from_raw(group.parse().ok()?)?, Mark(mark.parse().ok()?)))
+        Some((Pid::from_raw(group.parse().ok()?)?, TaskMark(mark.parse().ok()?)))
     };
     Ok(text.lines().filter_map(task).collect())
 }
@@ -137,7 +137,12 @@ impl Watchdog {
             _ => cause,
         })?;
         let (freed, free_lines) = mpsc::channel();
-        Ok(Self { _process: process, table: Arc::new(Table { file, freed }), lines: 0, free_lines })
+        Ok(Self {
+            _process: process,
+            table: Arc::new(WatchdogTable { file, freed }),
+            lines: 0,
+            free_lines,
+        })
     }
 
     fn add_line(&mut self) -> io::Result<u64> {
@@ -148,7 +153,7 @@ impl Watchdog {
     }
 }
 
-impl Table {
+impl WatchdogTable {
     fn write(&self, line: u64, text: &[u8; BLANK_LINE.len()]) -> io::Result<()> {
         self.file.write_all_at(text, line * text.len() as u64)
     }
@@ -172,8 +177,8 @@ mod tests {
         let mut start = || {
             let child = Command::new("sleep").arg("60").process_group(0).spawn().unwrap();
             let line = watchdog.add_line().unwrap();
-            let entry = Entry { table: Arc::clone(&watchdog.table), line };
-            entry.set(Pid::from_child(&child), Mark::new()).unwrap();
+            let entry = WatchdogEntry { table: Arc::clone(&watchdog.table), line };
+            entry.set(Pid::from_child(&child), TaskMark::new()).unwrap();
             (child, entry)
         };
         let (mut unlisted, entry) = start();

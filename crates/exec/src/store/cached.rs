@@ -24,8 +24,8 @@ pub(crate) struct CachedFile {
     stamp: Stamp,
     sharing: Mutex<Sharing>,
     bytes: OnceLock<Bytes>,
-    reporter: Reporter,
-    writer: Weak<mpsc::Sender<Request>>,
+    reporter: StoreReporter,
+    writer: Weak<mpsc::Sender<StoreRequest>>,
 }
 
 /// Who shares the file itself. The first use decides, and any other gets a copy: links share one
@@ -39,7 +39,7 @@ enum Sharing {
 
 /// The files of a class's data.
 #[derive(Debug)]
-pub(crate) struct Found {
+pub(crate) struct FoundFiles {
     pub(crate) blobs: Vec<Placed>,
     pub(crate) handler_files: Vec<Placed>,
     pub(crate) input: Option<Arc<CachedFile>>,
@@ -55,15 +55,15 @@ pub(crate) struct Placed {
 
 /// The blobs that came with a call of a function.
 #[derive(Clone, Debug, Default)]
-pub struct Blobs(pub(crate) Option<Arc<Found>>);
+pub struct CallBlobs(pub(crate) Option<Arc<FoundFiles>>);
 
 impl CachedFile {
     pub(super) fn new(
         id: FileId,
         path: PathBuf,
         stamp: Stamp,
-        reporter: Reporter,
-        writer: Weak<mpsc::Sender<Request>>,
+        reporter: StoreReporter,
+        writer: Weak<mpsc::Sender<StoreRequest>>,
     ) -> Self {
         let sharing = Mutex::new(Sharing::Nobody);
         Self { id, path, stamp, sharing, bytes: OnceLock::new(), reporter, writer }
@@ -136,7 +136,7 @@ impl CachedFile {
 impl Drop for CachedFile {
     fn drop(&mut self) {
         if let Some(writer) = self.writer.upgrade() {
-            let _ = writer.send(Request::Remove(std::mem::take(&mut self.path)));
+            let _ = writer.send(StoreRequest::Remove(std::mem::take(&mut self.path)));
         }
     }
 }
@@ -147,14 +147,14 @@ impl Sharing {
     }
 }
 
-impl Blobs {
+impl CallBlobs {
     /// The blob that was attached under `name`.
     pub fn get(&self, name: &str) -> Option<Bytes> {
         let blob = self.0.as_ref()?.blobs.iter().rfind(|blob| blob.name == name)?;
         blob.file.bytes.get().cloned()
     }
 
-    /// Makes all the blobs ready for [`Blobs::get`], and returns the call's input.
+    /// Makes all the blobs ready for [`CallBlobs::get`], and returns the call's input.
     #[inline]
     pub(crate) fn load(&self, payload: Bytes) -> Result<Bytes, String> {
         let Some(found) = &self.0 else { return Ok(payload) };
@@ -187,7 +187,7 @@ pub(super) struct FileId {
 }
 
 #[derive(Debug)]
-pub(super) enum Request {
+pub(super) enum StoreRequest {
     Append {
         file: FileId,
         is_first: bool,
@@ -207,12 +207,12 @@ pub(super) enum News {
 
 /// Tells the store of a file, from any thread.
 #[derive(Clone, Debug)]
-pub(super) struct Reporter {
+pub(super) struct StoreReporter {
     pub(super) sender: mpsc::Sender<(FileId, News)>,
     pub(super) waker: Waker,
 }
 
-impl Reporter {
+impl StoreReporter {
     pub(super) fn tell(&self, file: FileId, news: News) {
         if self.sender.send((file, news)).is_ok() {
             self.waker.wake_by_ref();

@@ -14,19 +14,19 @@ use spadger_wire::Digest;
 use spadger_worker::StoreEvent;
 
 use super::CachedFile;
-use super::cached::{FileId, News, Reporter, Request};
+use super::cached::{FileId, News, StoreReporter, StoreRequest};
 use crate::home::{Area, Home};
 
 /// A whole blob is dated back by this, so that any write shows, however coarse the clock.
 const BACKDATED_BY: Duration = Duration::from_secs(10);
 
-struct Writer {
+struct BlobWriter {
     home: Arc<Home>,
     /// By serial.
     partial: BTreeMap<u64, Partial>,
-    reporter: Reporter,
+    reporter: StoreReporter,
     /// For whole files to send their removal to. It is weak, so that the thread can end.
-    requests: Weak<mpsc::Sender<Request>>,
+    requests: Weak<mpsc::Sender<StoreRequest>>,
 }
 
 /// It is opened for each chunk, so that it holds no descriptor while its client is away.
@@ -36,11 +36,14 @@ struct Partial {
 }
 
 /// The thread ends once the sender has been dropped.
-pub(super) fn start(home: Arc<Home>, reporter: Reporter) -> io::Result<Arc<mpsc::Sender<Request>>> {
+pub(super) fn start(
+    home: Arc<Home>,
+    reporter: StoreReporter,
+) -> io::Result<Arc<mpsc::Sender<StoreRequest>>> {
     let (sender, requests) = mpsc::channel();
     let sender = Arc::new(sender);
     let mut writer =
-        Writer { home, partial: BTreeMap::new(), reporter, requests: Arc::downgrade(&sender) };
+        BlobWriter { home, partial: BTreeMap::new(), reporter, requests: Arc::downgrade(&sender) };
     let serve = move || {
         give_way();
         requests.into_iter().for_each(|request| writer.serve(request));
@@ -49,10 +52,10 @@ pub(super) fn start(home: Arc<Home>, reporter: Reporter) -> io::Result<Arc<mpsc:
     Ok(sender)
 }
 
-impl Writer {
-    fn serve(&mut self, request: Request) {
+impl BlobWriter {
+    fn serve(&mut self, request: StoreRequest) {
         match request {
-            Request::Append { file, is_first, chunk } => {
+            StoreRequest::Append { file, is_first, chunk } => {
                 // The chunks that follow a failure are dropped.
                 if is_first || self.partial.contains_key(&file.serial) {
                     let news = self.append(file, is_first, &chunk);
@@ -60,8 +63,8 @@ impl Writer {
                     self.reporter.tell(file, news);
                 }
             }
-            Request::Abandon(serial) => self.abandon(serial),
-            Request::Remove(path) => drop(fs::remove_file(path)),
+            StoreRequest::Abandon(serial) => self.abandon(serial),
+            StoreRequest::Remove(path) => drop(fs::remove_file(path)),
         }
     }
 

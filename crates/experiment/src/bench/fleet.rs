@@ -15,7 +15,7 @@ use spadger_nodes::{
 use spadger_wire::Tenant;
 
 use crate::case::Workforce;
-use crate::error::{Error, Result};
+use crate::error::{ExperimentError, Result};
 
 /// How long generators get to take their leave of the schedulers.
 const LEAVE_WITHIN: Span = Span::millis(500);
@@ -50,7 +50,7 @@ pub(super) struct GeneratorNode {
     pub(super) shard: Shard,
 }
 
-pub(super) struct Fleet {
+pub(super) struct BenchFleet {
     pub(super) nodes: Nodes,
     pub(super) generators: Vec<GeneratorNode>,
     pub(super) schedulers: u32,
@@ -68,14 +68,17 @@ impl Testbed {
 
     fn network(&self, key: &Key) -> Result<Network> {
         Network::new(key, self.offload)
-            .map_err(|cause| Error::usage(format!("cannot use the key: {cause}")))
+            .map_err(|cause| ExperimentError::usage(format!("cannot use the key: {cause}")))
     }
 
     /// The network of a generator that submits as `tenant`.
     fn network_of(&self, tenant: &Tenant) -> Result<Network> {
         let key = self.key.issue(&tenant.name, tenant.weight, tenant.max_priority, None);
         self.network(&key.map_err(|cause| {
-            Error::usage(format!("cannot make a key for the tenant {}: {cause}", tenant.name))
+            ExperimentError::usage(format!(
+                "cannot make a key for the tenant {}: {cause}",
+                tenant.name
+            ))
         })?)
     }
 
@@ -88,7 +91,7 @@ impl Testbed {
     }
 }
 
-impl Fleet {
+impl BenchFleet {
     /// Starts or reaches the fleet, and waits until every generator sees all of it.
     pub(super) async fn start(
         testbed: &Testbed,

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use spadger_core::{NodeId, Span, Time};
-use spadger_loadgen::{Fault, Measurement, Plan, Progress};
+use spadger_loadgen::{Fault, Measurement, Plan, RunProgress};
 use spadger_os::clock;
 use spadger_report::figures::{count, rate, time};
 use spadger_report::{Cpu, Observations};
 use spadger_wire::Traffic;
 
-use super::fleet::{Fleet, GeneratorNode};
+use super::fleet::{BenchFleet, GeneratorNode};
 use crate::Monitor;
 use crate::error::Result;
 use crate::host::Ticks;
@@ -32,7 +32,7 @@ pub(super) struct Measured {
 }
 
 pub(super) async fn measure(
-    fleet: &mut Fleet,
+    fleet: &mut BenchFleet,
     plans: &[Plan],
     faults: impl Iterator<Item = Fault>,
     monitor: &mut impl Monitor,
@@ -127,7 +127,7 @@ pub(super) async fn measure(
     Ok(Measured { measurements, seen })
 }
 
-async fn start(fleet: &Fleet, plans: &[Plan]) -> Time {
+async fn start(fleet: &BenchFleet, plans: &[Plan]) -> Time {
     let slots = fleet.workforce.slots();
     let origin = clock::now() + NOTICE + Span::micros(200) * fleet.generators.len() as u64;
     for &GeneratorNode { ref client, stream, shard } in &fleet.generators {
@@ -139,7 +139,7 @@ async fn start(fleet: &Fleet, plans: &[Plan]) -> Time {
     origin
 }
 
-async fn progress(fleet: &Fleet) -> Result<Progress> {
+async fn progress(fleet: &BenchFleet) -> Result<RunProgress> {
     let mut each = Vec::new();
     for GeneratorNode { client, .. } in &fleet.generators {
         each.push(
@@ -153,7 +153,7 @@ async fn progress(fleet: &Fleet) -> Result<Progress> {
 }
 
 /// Every scheduler's counts, unless one takes too long to answer.
-async fn traffic(fleet: &Fleet) -> Option<BTreeMap<NodeId, Traffic>> {
+async fn traffic(fleet: &BenchFleet) -> Option<BTreeMap<NodeId, Traffic>> {
     let client = &fleet.generators[0].client;
     client.call(|node, _| node.machine().count_traffic()).await?;
     let answers = async {
@@ -185,7 +185,7 @@ impl<I: Iterator<Item = Fault>> FaultInjector<I> {
         self.origin + next.unwrap_or(Span::FOREVER)
     }
 
-    async fn step(&mut self, fleet: &mut Fleet, seen: &mut Observations) -> Result<()> {
+    async fn step(&mut self, fleet: &mut BenchFleet, seen: &mut Observations) -> Result<()> {
         if clock::now() < self.next_step() {
             return Ok(());
         }
@@ -207,7 +207,7 @@ struct CpuReading {
 }
 
 impl CpuReading {
-    async fn take(fleet: &mut Fleet) -> Self {
+    async fn take(fleet: &mut BenchFleet) -> Self {
         Self {
             loops: fleet.nodes.loops.cpu_times().await,
             machine: Ticks::read(&fleet.process_ids()),

@@ -9,7 +9,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use super::{Piece, Place, Usage, lock};
+use super::{OutputPiece, PiecePlace, SpoolUsage, lock};
 
 /// Outputs share files of about this size. More needs fewer descriptors; less frees space sooner.
 const FILE_BYTES: u64 = 256 << 20;
@@ -19,29 +19,29 @@ const SPARE_BYTES: u64 = 1 << 30;
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
-pub(super) enum Request {
-    Write(Weak<Piece>),
+pub(super) enum SpoolRequest {
+    Write(Weak<OutputPiece>),
     Free { file: Arc<File>, start: u64, len: u64 },
 }
 
-struct Writer {
-    usage: Arc<Usage>,
-    unwritten: VecDeque<Weak<Piece>>,
+struct SpoolWriter {
+    usage: Arc<SpoolUsage>,
+    unwritten: VecDeque<Weak<OutputPiece>>,
     /// The file that is being filled, while any piece is in it.
     file: Weak<File>,
     file_len: u64,
 }
 
 /// The thread ends once the spool and all its pieces have been dropped.
-pub(super) fn start(usage: Arc<Usage>) -> io::Result<mpsc::Sender<Request>> {
+pub(super) fn start(usage: Arc<SpoolUsage>) -> io::Result<mpsc::Sender<SpoolRequest>> {
     let (sender, requests) = mpsc::channel();
-    let writer = Writer { usage, unwritten: VecDeque::new(), file: Weak::new(), file_len: 0 };
+    let writer = SpoolWriter { usage, unwritten: VecDeque::new(), file: Weak::new(), file_len: 0 };
     std::thread::Builder::new().name("spool".into()).spawn(move || writer.run(&requests))?;
     Ok(sender)
 }
 
-impl Writer {
-    fn run(mut self, requests: &mpsc::Receiver<Request>) {
+impl SpoolWriter {
+    fn run(mut self, requests: &mpsc::Receiver<SpoolRequest>) {
         let mut write_at = Instant::now();
         loop {
             // Requests come before writing, since they may free the space that it needs.
@@ -51,8 +51,8 @@ impl Writer {
                 requests.recv_timeout(write_at.saturating_duration_since(Instant::now()))
             };
             match request {
-                Ok(Request::Write(piece)) => self.unwritten.push_back(piece),
-                Ok(Request::Free { file, start, len }) => free(&file, start, len),
+                Ok(SpoolRequest::Write(piece)) => self.unwritten.push_back(piece),
+                Ok(SpoolRequest::Free { file, start, len }) => free(&file, start, len),
                 Err(RecvTimeoutError::Timeout) => {
                     let failure = self.write_oldest().err();
                     if failure.is_some() {
@@ -73,7 +73,7 @@ impl Writer {
             let file = self.file_with_room()?;
             file.write_all_at(&bytes, self.file_len)?;
             self.usage.is_low_on_space.store(is_low_on_space(&file), Ordering::Relaxed);
-            piece.move_to(Place::Disk { file, start: self.file_len });
+            piece.move_to(PiecePlace::Disk { file, start: self.file_len });
             self.file_len += bytes.len() as u64;
         }
         self.unwritten.pop_front();

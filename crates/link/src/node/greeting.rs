@@ -19,7 +19,7 @@ use spadger_wire::codec::{Direction, Frame, VERSION};
 use spadger_wire::{ClientProfile, Hello, Profile, Purpose, Role, Tenant, limits};
 
 use super::members::dialable;
-use super::{Connection, Identity, Node, Side, Stage};
+use super::{Node, PeerConnection, PeerIdentity, Side, Stage};
 
 impl<M: Machine> Node<M> {
     pub(super) fn send_version(&mut self, now: Time, peer: Peer, tenant: Tenant) {
@@ -62,9 +62,9 @@ impl<M: Machine> Node<M> {
         tenant: Tenant,
         hello: Rc<Hello>,
     ) -> Result<(), String> {
-        let Connection { side, remote, round_trip, .. } = *self.connection(peer);
+        let PeerConnection { side, remote, round_trip, .. } = *self.connection(peer);
         check_role(&hello.role, &tenant, side)?;
-        let identity = Identity::of(side, &tenant, &hello);
+        let identity = PeerIdentity::of(side, &tenant, &hello);
         match side {
             Side::Dialled => self.greet_listener(now, peer, identity)?,
             Side::Accepted => self.greet_dialler(now, peer, identity, &hello.role, &tenant)?,
@@ -91,7 +91,12 @@ impl<M: Machine> Node<M> {
         self.tell(now, up).map_err(|violation| violation.to_string())
     }
 
-    fn greet_listener(&mut self, now: Time, peer: Peer, identity: Identity) -> Result<(), String> {
+    fn greet_listener(
+        &mut self,
+        now: Time,
+        peer: Peer,
+        identity: PeerIdentity,
+    ) -> Result<(), String> {
         let remote = self.connection(peer).remote;
         if self.up.contains_key(&identity) || identity.id == self.hello.id {
             self.addresses.alias(remote, identity.id);
@@ -107,7 +112,7 @@ impl<M: Machine> Node<M> {
         &mut self,
         now: Time,
         peer: Peer,
-        identity: Identity,
+        identity: PeerIdentity,
         role: &Role,
         tenant: &Tenant,
     ) -> Result<(), String> {

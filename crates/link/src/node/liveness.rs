@@ -4,10 +4,10 @@ use spadger_core::{Span, Time, earliest};
 use spadger_machine::{Input, Machine, Peer};
 use spadger_wire::Role;
 
-use super::{Connection, Node, Side, Stage};
-use crate::detector::{Limits, Link};
-use crate::heartbeat::{Heartbeat, Verdict};
-use crate::{Command, Timeouts};
+use super::{Node, PeerConnection, Side, Stage};
+use crate::detector::{LinkQuality, SilenceLimits};
+use crate::heartbeat::{Heartbeat, Prognosis};
+use crate::{Timeouts, TransportCommand};
 
 /// How long a peer may be silent in the middle of a greeting.
 const GREETING_SILENCE: Span = Span::secs(3);
@@ -118,7 +118,7 @@ impl<M: Machine> Node<M> {
             _ if now >= connection.greet_by => return Err("nothing answers there".into()),
             _ => (Some(MIN_KEEP_ALIVE), connection.greet_by),
         };
-        let limits = self.limits(connection).unwrap_or(Limits::single(GREETING_SILENCE));
+        let limits = self.limits(connection).unwrap_or(SilenceLimits::single(GREETING_SILENCE));
         let is_idle = connection.hello().is_some()
             && quiet.is_some()
             && !connection.heartbeat.is_awaiting_answer();
@@ -130,22 +130,22 @@ impl<M: Machine> Node<M> {
             self.suspect(now, peer, limits);
         }
         match verdict {
-            Verdict::Wait { until } => Ok(until.min(greet_by)),
-            Verdict::Ping { next } if is_idle => {
+            Prognosis::Wait { until } => Ok(until.min(greet_by)),
+            Prognosis::Ping { next } if is_idle => {
                 self.connection(peer).awaits_keep_alive = true;
-                self.commands.push(Command::KeepAlive(peer));
+                self.commands.push(TransportCommand::KeepAlive(peer));
                 Ok(next)
             }
-            Verdict::Ping { next } => {
-                self.commands.push(Command::Ping(peer));
+            Prognosis::Ping { next } => {
+                self.commands.push(TransportCommand::Ping(peer));
                 Ok(next.min(greet_by))
             }
-            Verdict::GiveUp => Err(format!("silent for {} ms", limits.gone_after.0 / 1_000_000)),
+            Prognosis::GiveUp => Err(format!("silent for {} ms", limits.gone_after.0 / 1_000_000)),
         }
     }
 
     /// Tells the machine that a peer is silent, unless it knows, or the peer is given up on at once.
-    fn suspect(&mut self, now: Time, peer: Peer, limits: Limits) {
+    fn suspect(&mut self, now: Time, peer: Peer, limits: SilenceLimits) {
         let connection = &mut self.connections[peer.0 as usize];
         let Stage::Up(_, hello) = &connection.stage else { return };
         if connection.is_silent {
@@ -183,8 +183,8 @@ impl<M: Machine> Node<M> {
     }
 
     /// How long the peer may take to answer, if it is up.
-    fn limits(&self, connection: &Connection) -> Option<Limits> {
-        let link = Link {
+    fn limits(&self, connection: &PeerConnection) -> Option<SilenceLimits> {
+        let link = LinkQuality {
             peer: &connection.hello()?.role,
             round_trip: connection.round_trip,
             its_lost_after: connection.its_lost_after,

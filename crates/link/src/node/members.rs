@@ -7,8 +7,8 @@ use spadger_machine::{Machine, Peer};
 use spadger_wire::codec::Frame;
 use spadger_wire::{Member, Role, limits};
 
-use super::{Identity, Node, Side};
-use crate::Command;
+use super::{Node, PeerIdentity, Side};
+use crate::TransportCommand;
 
 /// How long a scheduler gathers changes of membership before it announces them.
 const ANNOUNCE_WITHIN: Span = Span::millis(10);
@@ -31,14 +31,14 @@ impl<M: Machine> Node<M> {
             if self.connection(stale).is_silent {
                 self.close(now, stale, "another scheduler has its address now".into());
             } else {
-                self.commands.push(Command::Ping(stale));
+                self.commands.push(TransportCommand::Ping(stale));
             }
         }
     }
 
     /// The peers on one side that hold the fleet's own key, except workers.
     pub(super) fn peers(&self, side: Side) -> impl Iterator<Item = Peer> {
-        let with_id = |id| Identity { side, tenant: TenantId::FLEET, id: NodeId(id) };
+        let with_id = |id| PeerIdentity { side, tenant: TenantId::FLEET, id: NodeId(id) };
         self.up.range(with_id(u64::MIN)..=with_id(u64::MAX)).map(|(_, &peer)| peer)
     }
 

@@ -3,7 +3,7 @@
 mod rig;
 
 use spadger_core::{KeyId, NodeId, Span, Time};
-use spadger_link::Event;
+use spadger_link::TransportEvent;
 use spadger_machine::{KeyChange, Peer};
 use spadger_wire::codec::{Frame, VERSION};
 use spadger_wire::{FromClient, Member, Profile, Role, ToWorker};
@@ -30,7 +30,7 @@ fn scheduler_with(role: Role) -> (Rig, Peer) {
 #[test]
 fn a_node_dials_its_seed_and_then_every_scheduler_that_it_hears_of() {
     let mut rig = Rig::new(Role::client("test"), &["fleet:7400"]);
-    rig.event(Event::Resolved("fleet:7400".into(), Ok(vec![FIRST.parse().unwrap()])));
+    rig.event(TransportEvent::Resolved("fleet:7400".into(), Ok(vec![FIRST.parse().unwrap()])));
     rig.page.note("Both ends give their versions, and then the listener introduces itself first.");
     rig.open(Peer(0), VERSION);
     rig.greet(Peer(0), 1, Role::scheduler(FIRST.into()));
@@ -134,15 +134,15 @@ fn a_client_gives_up_soon_on_a_scheduler_if_it_has_another() {
 fn a_scheduler_that_was_frozen_hangs_up_on_its_clients() {
     let (mut rig, peer) = scheduler_with(Role::client("test"));
     rig.freeze(Span::secs(10));
-    rig.event(Event::Heard(peer, Span::millis(1)));
+    rig.event(TransportEvent::Heard(peer, Span::millis(1)));
     rig.page.check("freeze");
 }
 
 #[test]
 fn the_machine_hears_of_a_refused_key_before_the_connection_closes() {
     let (mut rig, peer) = scheduler_with(Role::client("test"));
-    rig.event(Event::Key(peer, KeyChange::Replaced(KeyId(0xa2))));
-    rig.event(Event::Key(peer, KeyChange::Refused("the key has expired".into())));
+    rig.event(TransportEvent::Key(peer, KeyChange::Replaced(KeyId(0xa2))));
+    rig.event(TransportEvent::Key(peer, KeyChange::Refused("the key has expired".into())));
     rig.page.check("keys");
 }
 

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use spadger_core::{NodeId, Span, Time, seeded};
-use spadger_link::{Command, Config, Event, Node, Timeouts};
+use spadger_link::{LinkConfig, Node, Timeouts, TransportCommand, TransportEvent};
 use spadger_machine::{Input, Machine, Outbox, Peer, PeerMap, Violation};
 use spadger_transcript::{Page, ROUND_TRIP, contents};
 use spadger_wire::codec::{Channel, Decoder, Direction, Encoder, Frame};
@@ -37,7 +37,7 @@ struct FarEnd {
 impl Rig {
     pub(crate) fn new(role: Role, seeds: &[&str]) -> Self {
         let page = Page::default();
-        let config = Config {
+        let config = LinkConfig {
             hello: Hello { id: NodeId(0xaa), role: role.clone() },
             seeds: seeds.iter().map(|&seed| seed.into()).collect(),
             timeouts: Timeouts::DEFAULT,
@@ -61,8 +61,8 @@ impl Rig {
     pub(crate) fn open(&mut self, peer: Peer, version: u16) {
         self.ends.insert(peer, FarEnd { answers_pings: true, ..FarEnd::default() });
         self.page.line(format!("{peer:?} has proved its key"));
-        self.node.handle(self.now, Event::Heard(peer, ROUND_TRIP));
-        self.node.handle(self.now, Event::Opened(peer, Tenant::fleet()));
+        self.node.handle(self.now, TransportEvent::Heard(peer, ROUND_TRIP));
+        self.node.handle(self.now, TransportEvent::Opened(peer, Tenant::fleet()));
 
         self.turn();
         self.hear(peer, Frame::Version(version));
@@ -76,16 +76,16 @@ impl Rig {
     pub(crate) fn hear(&mut self, peer: Peer, frame: Frame) {
         self.page.line(format!("{peer:?} -> {}", describe(&frame)));
         self.ends[peer].encoder.encode(frame);
-        self.node.handle(self.now, Event::Heard(peer, ROUND_TRIP));
+        self.node.handle(self.now, TransportEvent::Heard(peer, ROUND_TRIP));
         for channel in Channel::ALL {
             if let Some(bytes) = self.ends[peer].encoder.take(channel) {
-                self.node.handle(self.now, Event::Received(peer, channel, &bytes));
+                self.node.handle(self.now, TransportEvent::Received(peer, channel, &bytes));
             }
         }
         self.turn();
     }
 
-    pub(crate) fn event(&mut self, event: Event<'_>) {
+    pub(crate) fn event(&mut self, event: TransportEvent<'_>) {
         self.page.line(format!("{event:?}"));
         self.node.handle(self.now, event);
         self.turn();
@@ -118,31 +118,31 @@ impl Rig {
         let mut owed_answers = Vec::new();
         for command in commands {
             match command {
-                Command::Send(peer, channel, bytes) => {
+                TransportCommand::Send(peer, channel, bytes) => {
                     self.write_frames(peer, channel, &bytes);
                     owed_answers.push(peer);
                 }
-                Command::Ping(peer) | Command::KeepAlive(peer) => {
+                TransportCommand::Ping(peer) | TransportCommand::KeepAlive(peer) => {
                     if self.shows_pings {
-                        let is_ping = matches!(command, Command::Ping(_));
+                        let is_ping = matches!(command, TransportCommand::Ping(_));
                         let kind = if is_ping { "ping" } else { "keep-alive" };
                         self.page.line(format!("    {peer:?} <- {kind}"));
                     }
                     owed_answers.push(peer);
                 }
-                Command::Close(peer, cause) => {
+                TransportCommand::Close(peer, cause) => {
                     self.page.line(format!("    closes {peer:?}: {cause}"));
                     owed_answers.retain(|&other| other != peer);
                 }
-                Command::Dial(peer, address) => {
+                TransportCommand::Dial(peer, address) => {
                     self.page.line(format!("    dials {address}, as {peer:?}"))
                 }
-                Command::Resolve(name) => self.page.line(format!("    looks up {name}")),
+                TransportCommand::Resolve(name) => self.page.line(format!("    looks up {name}")),
             }
         }
         for peer in owed_answers {
             if self.ends.get(peer).is_some_and(|end| end.answers_pings) {
-                self.node.handle(self.now, Event::Heard(peer, ROUND_TRIP));
+                self.node.handle(self.now, TransportEvent::Heard(peer, ROUND_TRIP));
             }
         }
     }

@@ -19,7 +19,7 @@ use quinn_proto::{
     WriteError,
 };
 use spadger_core::{Span, Time, earliest};
-use spadger_link::Event;
+use spadger_link::TransportEvent;
 use spadger_machine::{KeyChange, Peer};
 use spadger_os::clock;
 use spadger_wire::codec::Channel;
@@ -47,10 +47,10 @@ thread_local! {
     static PACKETS: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
-pub(super) struct Connection {
+pub(super) struct QuicConnection {
     quic: quinn_proto::Connection,
     socket: Rc<Socket>,
-    state: State,
+    state: ConnectionState,
     vetting: Vetting,
     pub(super) touched: bool,
     /// When its entry in the transport's timers rings.
@@ -72,7 +72,7 @@ pub(super) struct Connection {
     unsent_bytes: usize,
 }
 
-enum State {
+enum ConnectionState {
     /// The node knows it by this name.
     Open(Peer),
     /// It can send no more, and the node has yet to be told.
@@ -95,7 +95,7 @@ struct Outgoing {
     queue: VecDeque<Bytes>,
 }
 
-impl Connection {
+impl QuicConnection {
     pub(super) fn new(
         quic: quinn_proto::Connection,
         peer: Peer,
@@ -106,7 +106,7 @@ impl Connection {
             vetting,
             quic,
             socket,
-            state: State::Open(peer),
+            state: ConnectionState::Open(peer),
             touched: false,
             armed: Time::NEVER,
             counted_bytes: 0,
@@ -148,8 +148,8 @@ impl Connection {
         }
         let quic = quic.map(|at| clock::from_instant(at).min(self.probe_at()));
         match self.state {
-            State::Flushing { until, .. } => earliest(quic, Some(until)),
-            State::Open(_) if self.vetting.review_at < Time::NEVER => {
+            ConnectionState::Flushing { until, .. } => earliest(quic, Some(until)),
+            ConnectionState::Open(_) if self.vetting.review_at < Time::NEVER => {
                 earliest(quic, Some(self.vetting.review_at))
             }
             _ => quic,
@@ -178,7 +178,7 @@ impl Connection {
     }
 
     pub(super) fn has_failed(&self) -> bool {
-        matches!(self.state, State::Failed { .. })
+        matches!(self.state, ConnectionState::Failed { .. })
     }
 
     /// Whether the peer knows that it is closed, or there is no more hope of telling it.
@@ -186,11 +186,12 @@ impl Connection {
         let stats = self.quic.stats();
         let was_answered = stats.udp_rx.datagrams > 0;
         let is_confirmed = stats.frame_rx.connection_close > 0;
-        matches!(self.state, State::Closed) && (is_confirmed || !was_answered || self.is_gone())
+        matches!(self.state, ConnectionState::Closed)
+            && (is_confirmed || !was_answered || self.is_gone())
     }
 
     pub(super) fn is_gone(&self) -> bool {
-        matches!(self.state, State::Closed) && self.quic.is_drained()
+        matches!(self.state, ConnectionState::Closed) && self.quic.is_drained()
     }
 
     pub(super) fn unsent_bytes(&self) -> usize {
@@ -224,19 +225,19 @@ impl Connection {
         } else {
             (MIN_FLUSH + self.round_trip.get() * 3).min(MAX_FLUSH)
         };
-        self.state = State::Flushing { cause, until: now + wait };
+        self.state = ConnectionState::Flushing { cause, until: now + wait };
     }
 
-    /// Drops what is queued. The next [`Connection::report`] closes it, unless it is closing already.
+    /// Drops what is queued. The next [`QuicConnection::report`] closes it, unless it is closing already.
     pub(super) fn fail(&mut self, cause: String) {
         self.drop_unsent();
-        if let State::Open(peer) = self.state {
-            self.state = State::Failed { peer, cause };
+        if let ConnectionState::Open(peer) = self.state {
+            self.state = ConnectionState::Failed { peer, cause };
         }
     }
 
     fn close_now(&mut self, now: Time, cause: String) {
-        self.state = State::Closed;
+        self.state = ConnectionState::Closed;
         self.drop_unsent();
         self.quic.close(clock::to_instant(now), VarInt::from_u32(0), cause.into());
     }
@@ -251,9 +252,9 @@ impl Connection {
     /// Tells the node what has arrived. If the connection has ended, returns its peer and the cause.
     pub(super) fn report(&mut self, now: Time, node: &mut impl Link) -> Option<(Peer, String)> {
         let (peer, cause) = match self.state {
-            State::Open(peer) => (peer, self.read(now, peer, node).err()?),
-            State::Failed { peer, ref cause } => (peer, cause.clone()),
-            State::Flushing { .. } | State::Closed => return None,
+            ConnectionState::Open(peer) => (peer, self.read(now, peer, node).err()?),
+            ConnectionState::Failed { peer, ref cause } => (peer, cause.clone()),
+            ConnectionState::Flushing { .. } | ConnectionState::Closed => return None,
         };
         self.close_now(now, cause.clone());
         Some((peer, cause))
@@ -264,7 +265,7 @@ impl Connection {
             if !self.round_trip.update(now, self.quic.rtt().into()) {
                 self.quic.path_changed(clock::to_instant(now));
             }
-            node.handle(now, Event::Heard(peer, self.round_trip.get()));
+            node.handle(now, TransportEvent::Heard(peer, self.round_trip.get()));
         }
         let mut readable = false;
         let mut has_proof = false;
@@ -273,7 +274,7 @@ impl Connection {
             match event {
                 quinn_proto::Event::Connected => {
                     let tenant = self.vetting.admit(now, &mut self.quic)?;
-                    node.handle(now, Event::Opened(peer, tenant));
+                    node.handle(now, TransportEvent::Opened(peer, tenant));
                 }
                 quinn_proto::Event::Stream(StreamEvent::Opened { dir: Dir::Bi }) => {
                     has_proof = true
@@ -307,10 +308,10 @@ impl Connection {
     #[cold]
     fn review_key(&mut self, now: Time, peer: Peer, node: &mut impl Link) {
         if let Some(key) = self.vetting.accept_offer() {
-            node.handle(now, Event::Key(peer, KeyChange::Replaced(key)));
+            node.handle(now, TransportEvent::Key(peer, KeyChange::Replaced(key)));
         }
         if let Err(cause) = self.vetting.review(now, &mut self.quic) {
-            node.handle(now, Event::Key(peer, KeyChange::Refused(cause)));
+            node.handle(now, TransportEvent::Key(peer, KeyChange::Refused(cause)));
         }
     }
 
@@ -348,7 +349,9 @@ impl Connection {
         let mut progressed = false;
         while node.wants(peer, channel) {
             match chunks.next(usize::MAX) {
-                Ok(Some(chunk)) => node.handle(now, Event::Received(peer, channel, &chunk.bytes)),
+                Ok(Some(chunk)) => {
+                    node.handle(now, TransportEvent::Received(peer, channel, &chunk.bytes))
+                }
                 Err(ReadError::Blocked) => break,
                 Ok(None) | Err(ReadError::Reset(_)) => return Err(ENDED.into()),
             }
@@ -371,7 +374,7 @@ impl Connection {
         }
         self.write();
         let mut sent = self.send(now);
-        if let State::Flushing { ref cause, until } = self.state {
+        if let ConnectionState::Flushing { ref cause, until } = self.state {
             let cause = cause.clone();
             let is_flushed = self.unsent_bytes == 0 && self.is_idle();
             if is_flushed || now >= until || self.quic.is_closed() {
@@ -423,7 +426,7 @@ impl Connection {
         let is_dialling = self.quic.is_handshaking() && self.quic.side().is_client();
         if is_dialling && error.kind() != io::ErrorKind::WouldBlock {
             self.fail(format!("this host cannot send there: {error}"));
-        } else if let State::Open(_) = self.state {
+        } else if let ConnectionState::Open(_) = self.state {
             self.socket.warn(self.quic.remote_address(), error);
         }
     }

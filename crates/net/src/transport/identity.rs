@@ -17,7 +17,7 @@ use crate::{Key, KeyError};
 
 const ALPN: &[u8] = b"spadger";
 
-pub(super) struct Identity {
+pub(super) struct TlsIdentity {
     pub(super) credentials: Credentials,
     /// Whether any peer has been found to hold a key that this one trusts.
     pub(super) has_trusted_peer: AtomicBool,
@@ -33,7 +33,7 @@ struct Path {
     server: Arc<ServerConfig>,
 }
 
-impl Identity {
+impl TlsIdentity {
     pub(super) fn new(key: &Key, offload: bool) -> Result<Self, KeyError> {
         let credentials = key.credentials()?;
         let Credentials { roots, chain, private_key } = &credentials;

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use spadger_core::Time;
-use spadger_link::{Event, Node};
+use spadger_link::{Node, TransportEvent};
 use spadger_machine::{Machine, Peer};
 use spadger_wire::codec::Channel;
 
@@ -11,7 +11,7 @@ use spadger_wire::codec::Channel;
 pub(crate) trait Link {
     fn accept(&mut self, now: Time, remote: SocketAddr) -> Option<Peer>;
     fn wants(&self, peer: Peer, channel: Channel) -> bool;
-    fn handle(&mut self, now: Time, event: Event<'_>);
+    fn handle(&mut self, now: Time, event: TransportEvent<'_>);
 }
 
 impl<M: Machine> Link for Node<M> {
@@ -25,15 +25,15 @@ impl<M: Machine> Link for Node<M> {
     }
 
     #[inline]
-    fn handle(&mut self, now: Time, event: Event<'_>) {
+    fn handle(&mut self, now: Time, event: TransportEvent<'_>) {
         Node::handle(self, now, event);
     }
 }
 
 /// Stands in for a node that has ended, while its connections close.
-pub(crate) struct Ended;
+pub(crate) struct EndedNode;
 
-impl Link for Ended {
+impl Link for EndedNode {
     fn accept(&mut self, _: Time, _: SocketAddr) -> Option<Peer> {
         None
     }
@@ -42,5 +42,5 @@ impl Link for Ended {
         false
     }
 
-    fn handle(&mut self, _: Time, _: Event<'_>) {}
+    fn handle(&mut self, _: Time, _: TransportEvent<'_>) {}
 }

@@ -12,15 +12,15 @@ use spadger_os::system;
 use spadger_wire::Tenant;
 use tokio::sync::watch;
 
-use super::identity::Identity;
+use super::identity::TlsIdentity;
 use super::quic_settings::LOOPBACK_MTU;
 use crate::{Key, KeyError, RevokedKeys};
 
 /// A key, made ready for connections. Clones share it, and any key that replaces it.
 #[derive(Clone)]
-pub struct Network(pub(super) Arc<Shared>);
+pub struct Network(pub(super) Arc<NetworkState>);
 
-pub(super) struct Shared {
+pub(super) struct NetworkState {
     tenant: Tenant,
     secret: hmac::Key,
     offload: bool,
@@ -30,7 +30,7 @@ pub(super) struct Shared {
 /// What decides whether a peer is accepted. Either part may be replaced while nodes run.
 #[derive(Clone)]
 pub(crate) struct Trust {
-    pub(super) identity: Arc<Identity>,
+    pub(super) identity: Arc<TlsIdentity>,
     pub(super) revoked: Arc<RevokedKeys>,
 }
 
@@ -38,9 +38,14 @@ impl Network {
     /// Settings for the holder of `key`. `offload` lets the kernel cut sends into packets.
     pub fn new(key: &Key, offload: bool) -> Result<Self, KeyError> {
         let trust =
-            Trust { identity: Arc::new(Identity::new(key, offload)?), revoked: Arc::default() };
+            Trust { identity: Arc::new(TlsIdentity::new(key, offload)?), revoked: Arc::default() };
         let trust = watch::Sender::new(trust);
-        Ok(Self(Arc::new(Shared { tenant: key.tenant(), secret: key.secret(), offload, trust })))
+        Ok(Self(Arc::new(NetworkState {
+            tenant: key.tenant(),
+            secret: key.secret(),
+            offload,
+            trust,
+        })))
     }
 
     /// Whose key it is.
@@ -58,7 +63,7 @@ impl Network {
         if !key.tenant().has_same_rights(self.tenant()) {
             return Err(KeyError::OtherTenant);
         }
-        let identity = Identity::new(key, self.0.offload)?;
+        let identity = TlsIdentity::new(key, self.0.offload)?;
         let is_fleets = self.tenant().id == TenantId::FLEET;
         if is_fleets && !identity.credentials.shares_a_root_with(&current.credentials) {
             return Err(KeyError::Unrelated);

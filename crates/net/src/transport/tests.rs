@@ -38,17 +38,19 @@ impl Link for Record {
         !self.stops_reading
     }
 
-    fn handle(&mut self, _: Time, event: Event<'_>) {
+    fn handle(&mut self, _: Time, event: TransportEvent<'_>) {
         match event {
-            Event::Opened(..) => self.opened += 1,
-            Event::Key(..) => panic!("no key changes here"),
-            Event::Heard(_, round_trip) => {
+            TransportEvent::Opened(..) => self.opened += 1,
+            TransportEvent::Key(..) => panic!("no key changes here"),
+            TransportEvent::Heard(_, round_trip) => {
                 self.heard += 1;
                 self.round_trip = round_trip;
             }
-            Event::Received(_, channel, bytes) => self.received[channel as usize] += bytes.len(),
-            Event::Closed(peer, cause) => self.closed.push((peer, cause)),
-            Event::Resolved(..) | Event::Packets(_) => {}
+            TransportEvent::Received(_, channel, bytes) => {
+                self.received[channel as usize] += bytes.len()
+            }
+            TransportEvent::Closed(peer, cause) => self.closed.push((peer, cause)),
+            TransportEvent::Resolved(..) | TransportEvent::Packets(_) => {}
         }
     }
 }
@@ -80,7 +82,8 @@ impl End {
     }
 
     fn send(&mut self, now: Time, peer: Peer, channel: Channel, bytes: &'static [u8]) {
-        self.transport.execute(now, Command::Send(peer, channel, Bytes::from_static(bytes)));
+        self.transport
+            .execute(now, TransportCommand::Send(peer, channel, Bytes::from_static(bytes)));
     }
 
     fn send_work(&mut self, now: Time, peer: Peer, megabytes: usize) {
@@ -115,7 +118,9 @@ impl Pair {
     async fn connected(connections: u32) -> Self {
         let mut pair = Self::new();
         for index in 0..connections {
-            pair.dialler.transport.execute(pair.now, Command::Dial(Peer(index), pair.address));
+            pair.dialler
+                .transport
+                .execute(pair.now, TransportCommand::Dial(Peer(index), pair.address));
             pair.within(Span::secs(1), |pair| pair.listener.record.opened > index).await;
             for end in [&mut pair.listener, &mut pair.dialler] {
                 end.send(pair.now, Peer(index), Channel::Control, b"!");
@@ -192,7 +197,7 @@ async fn a_ping_leaves_through_a_full_window() {
     pair.pass(Span::secs(5)).await;
     for _ in 0..10 {
         let heard = pair.listener.record.heard;
-        pair.dialler.transport.execute(pair.now, Command::Ping(FIRST));
+        pair.dialler.transport.execute(pair.now, TransportCommand::Ping(FIRST));
         pair.step().await;
         assert_eq!(pair.listener.record.heard, heard + 1);
     }
@@ -207,7 +212,7 @@ async fn a_peer_that_the_node_pings_is_not_probed_as_well() {
     pair.pass(Span::secs(30)).await;
     let before = pair.dialler.transport.packets;
     for _ in 0..20 {
-        pair.dialler.transport.execute(pair.now, Command::Ping(FIRST));
+        pair.dialler.transport.execute(pair.now, TransportCommand::Ping(FIRST));
         pair.pass(Span::millis(500)).await;
     }
     assert_eq!(pair.dialler.transport.packets, before + 20);
@@ -236,11 +241,11 @@ async fn a_keep_alive_is_not_repeated_until_the_node_pings() {
     pair.pass(Span::secs(1)).await;
     pair.set_capacity(0);
     let before = pair.dialler.transport.packets;
-    pair.dialler.transport.execute(pair.now, Command::KeepAlive(FIRST));
+    pair.dialler.transport.execute(pair.now, TransportCommand::KeepAlive(FIRST));
     pair.pass(Span::secs(1)).await;
     assert_eq!(pair.dialler.transport.packets, before + 1);
 
-    pair.dialler.transport.execute(pair.now, Command::Ping(FIRST));
+    pair.dialler.transport.execute(pair.now, TransportCommand::Ping(FIRST));
     pair.pass(Span::millis(100)).await;
     pair.set_capacity(usize::MAX);
     let heard = pair.dialler.record.heard;
@@ -251,7 +256,7 @@ async fn a_keep_alive_is_not_repeated_until_the_node_pings() {
 async fn bytes_that_leave_with_a_keep_alive_are_sent_again_if_lost() {
     let mut pair = Pair::connected(1).await;
     pair.set_capacity(0);
-    pair.dialler.transport.execute(pair.now, Command::KeepAlive(FIRST));
+    pair.dialler.transport.execute(pair.now, TransportCommand::KeepAlive(FIRST));
     pair.dialler.send(pair.now, FIRST, Channel::Control, b"stop");
     pair.step().await;
     pair.set_capacity(usize::MAX);
@@ -328,13 +333,13 @@ async fn dials_that_never_answer_hold_few_places_and_shut_nobody_out() {
     let mut pair = Pair::new();
     let mut deaf = End::new(&pair.network, None);
     for index in 0..MAX_UNVALIDATED as u32 + 20 {
-        deaf.transport.execute(pair.now, Command::Dial(Peer(index), pair.address));
+        deaf.transport.execute(pair.now, TransportCommand::Dial(Peer(index), pair.address));
         deaf.transport.transmit(pair.now);
         pair.listener.turn(pair.now).await;
     }
     assert_eq!(pair.listener.record.accepted, MAX_UNVALIDATED as u32);
 
-    pair.dialler.transport.execute(pair.now, Command::Dial(FIRST, pair.address));
+    pair.dialler.transport.execute(pair.now, TransportCommand::Dial(FIRST, pair.address));
     pair.within(Span::secs(1), |pair| pair.listener.record.opened == 1).await;
 }
 
@@ -343,7 +348,7 @@ async fn a_dial_that_cannot_be_sent_says_why_and_leaves_no_socket() {
     let mut pair = Pair::new();
     // The broadcast address of loopback, to which an ordinary socket may not send.
     let forbidden = (Ipv4Addr::new(127, 255, 255, 255), pair.address.port()).into();
-    pair.dialler.transport.execute(pair.now, Command::Dial(FIRST, forbidden));
+    pair.dialler.transport.execute(pair.now, TransportCommand::Dial(FIRST, forbidden));
     pair.within(Span::secs(1), |pair| pair.dialler.transport.sockets.is_empty()).await;
     let (_, cause) = &pair.dialler.record.closed[0];
     assert!(cause.starts_with("this host cannot send there: "), "{cause}");
@@ -371,7 +376,7 @@ async fn a_listener_that_has_restarted_resets_its_old_connections() {
     let mut pair = Pair::connected(1).await;
     pair.listener = End::new(&pair.network, None);
     pair.listener = End::new(&pair.network, Some(Listener::bind(pair.address).unwrap()));
-    pair.dialler.transport.execute(pair.now, Command::Ping(FIRST));
+    pair.dialler.transport.execute(pair.now, TransportCommand::Ping(FIRST));
     pair.within(STEP * 4, |pair| !pair.dialler.record.closed.is_empty()).await;
     assert!(pair.dialler.record.closed[0].1.contains("restarted"));
 }

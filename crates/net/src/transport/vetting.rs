@@ -15,7 +15,7 @@ use spadger_core::{KeyId, Span, TenantId, Time};
 use spadger_wire::Tenant;
 
 use super::Network;
-use super::identity::Identity;
+use super::identity::TlsIdentity;
 use super::network::Trust;
 use crate::key::{self, Chain, Holder};
 
@@ -32,9 +32,9 @@ const REVIEW_UNTRUSTED_EVERY: Span = Span::secs(1);
 pub(super) struct Vetting {
     network: Network,
     /// The last key of this node's that the peer was shown.
-    shown: Arc<Identity>,
+    shown: Arc<TlsIdentity>,
     /// The one whose roots the peer's key was last checked against.
-    checked_by: Arc<Identity>,
+    checked_by: Arc<TlsIdentity>,
     /// The peer's key, from the end of the handshake on.
     peer: Option<(Chain, Holder)>,
     /// A key that it has since proved to hold, and that is not trusted yet.
@@ -46,7 +46,7 @@ pub(super) struct Vetting {
 
 impl Vetting {
     /// For a connection whose handshake uses `identity`.
-    pub(super) fn new(network: Network, identity: Arc<Identity>) -> Self {
+    pub(super) fn new(network: Network, identity: Arc<TlsIdentity>) -> Self {
         let shown = Arc::clone(&identity);
         Self {
             network,
@@ -186,7 +186,7 @@ impl Vetting {
 }
 
 /// It fails while an earlier proof is on its way, and always if the peer is of the first release.
-fn send_proof(identity: &Identity, quic: &mut quinn_proto::Connection) -> Option<()> {
+fn send_proof(identity: &TlsIdentity, quic: &mut quinn_proto::Connection) -> Option<()> {
     let proof = identity.credentials.prove(&challenge(quic, quic.side()));
     let id = quic.streams().open(Dir::Bi)?;
     quic.recv_stream(id).stop(VarInt::from_u32(0)).ok()?;

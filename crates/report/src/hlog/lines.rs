@@ -14,14 +14,14 @@ const LATEST_SECS: f64 = 1e11;
 const UNSET_SECS: f64 = 1e15;
 
 /// One interval.
-pub(super) struct Line<'a> {
+pub(super) struct IntervalLine<'a> {
     pub(super) number: usize,
     pub(super) start_secs: f64,
     pub(super) length_secs: f64,
     pub(super) histogram: &'a str,
 }
 
-pub(super) type ByTag<'a> = BTreeMap<Option<&'a str>, Vec<Line<'a>>>;
+pub(super) type ByTag<'a> = BTreeMap<Option<&'a str>, Vec<IntervalLine<'a>>>;
 
 pub(super) fn by_tag(text: &str) -> Result<ByTag<'_>, String> {
     let (mut tags, mut legend_has_ends, mut is_ours) = (ByTag::new(), false, false);
@@ -57,7 +57,7 @@ pub(super) fn by_tag(text: &str) -> Result<ByTag<'_>, String> {
     Ok(tags)
 }
 
-fn interval(line: &str, number: usize) -> Option<(Option<&str>, Line<'_>)> {
+fn interval(line: &str, number: usize) -> Option<(Option<&str>, IntervalLine<'_>)> {
     let (tag, rest) = match line.strip_prefix("Tag=") {
         Some(tagged) => tagged.split_once(',').map(|(tag, rest)| (Some(tag), rest))?,
         None => (None, line),
@@ -76,14 +76,14 @@ fn interval(line: &str, number: usize) -> Option<(Option<&str>, Line<'_>)> {
     // Those of doubles begin with `DHIST`. A line may be cut short anywhere.
     let encoded = histogram.strip_prefix('D').unwrap_or(histogram);
     (encoded.starts_with("HIST") || "HIST".starts_with(encoded))
-        .then_some((tag, Line { number, start_secs, length_secs, histogram }))
+        .then_some((tag, IntervalLine { number, start_secs, length_secs, histogram }))
 }
 
 /// Makes one tag's times a start and a length in seconds.
 ///
 /// The legend alone does not tell. Old Java and C logs say `EndTimestamp` above lengths, some C logs
 /// have ends there, and old Go logs have ends in milliseconds under `Interval_Length`.
-fn correct_times(lines: &mut [Line<'_>], legend_has_ends: bool) {
+fn correct_times(lines: &mut [IntervalLine<'_>], legend_has_ends: bool) {
     let (first, last) = (&lines[0], &lines[lines.len() - 1]);
     // Ends move on as starts do, and lengths stay much the same.
     let keeps_pace =

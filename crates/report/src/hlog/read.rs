@@ -3,11 +3,11 @@
 use spadger_core::Span;
 use spadger_loadgen::Latencies;
 
-use super::lines::{self, Line};
+use super::lines::{self, IntervalLine};
 use crate::Record;
-use crate::collection::{Entry, Key};
+use crate::collection::{CollectedRecord, MergeKey};
 use crate::encoding::{Decoded, decode};
-use crate::latency::{Encoded, Micros, add, empty_like};
+use crate::latency::{EncodedHistogram, Micros, add, empty_like};
 use crate::record::Moment;
 
 /// A longer log's intervals are shown a few at a time.
@@ -15,22 +15,27 @@ const MAX_MOMENTS: usize = 512;
 const NO_UNIT: &str = "a histogram of doubles: say what they count with --unit s, ms, us or ns";
 
 /// An entry for each tag. The values are in `unit`, if the user gave one.
-pub(crate) fn entries(text: &str, file: &str, unit: Option<Span>) -> Result<Vec<Entry>, String> {
+pub(crate) fn entries(
+    text: &str,
+    file: &str,
+    unit: Option<Span>,
+) -> Result<Vec<CollectedRecord>, String> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let tags = lines::by_tag(&text)?;
     if tags.is_empty() {
         return Err("it has no intervals".into());
     }
-    let entry = |(tag, lines): (Option<&str>, Vec<Line<'_>>)| {
+    let entry = |(tag, lines): (Option<&str>, Vec<IntervalLine<'_>>)| {
         let record = sum(&lines, unit).map_err(|(number, cause)| {
             match number == text.lines().count() && !text.ends_with('\n') && cause != NO_UNIT {
                 true => format!("it is cut short at line {number}"),
                 false => format!("line {number} has {cause}"),
             }
         })?;
-        let (name, key) =
-            tag.map_or((String::new(), Key::Run(0)), |tag| (tag.into(), Key::Tag(tag.into())));
-        Ok(Entry {
+        let (name, key) = tag.map_or((String::new(), MergeKey::Run(0)), |tag| {
+            (tag.into(), MergeKey::Tag(tag.into()))
+        });
+        Ok(CollectedRecord {
             file: file.into(),
             line: name.clone(),
             name,
@@ -45,7 +50,7 @@ pub(crate) fn entries(text: &str, file: &str, unit: Option<Span>) -> Result<Vec<
 }
 
 /// One tag's intervals as a record, or the number of the line that is wrong and why.
-fn sum(lines: &[Line<'_>], unit: Option<Span>) -> Result<Record, (usize, &'static str)> {
+fn sum(lines: &[IntervalLine<'_>], unit: Option<Span>) -> Result<Record, (usize, &'static str)> {
     let first = lines.iter().map(|line| line.start_secs).fold(f64::INFINITY, f64::min);
     let (mut total, mut record) = (None, Record { valid: true, ..Record::default() });
     for group in lines.chunks(lines.len().div_ceil(MAX_MOMENTS)) {
@@ -72,7 +77,7 @@ fn sum(lines: &[Line<'_>], unit: Option<Span>) -> Result<Record, (usize, &'stati
         // Its writer was given no times, so it has neither a rate nor a timeline.
         record.timeline.clear();
     }
-    record.histograms.insert(Record::RESPONSE.into(), Encoded(total));
+    record.histograms.insert(Record::RESPONSE.into(), EncodedHistogram(total));
     Ok(record)
 }
 

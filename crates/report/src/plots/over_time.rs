@@ -2,9 +2,9 @@
 
 use super::{Curve, RESPONSE, line, lines, points, time_axis};
 use crate::Record;
-use crate::chart::{Axis, Chart, Mark, Pen, Shape};
+use crate::chart::{Axis, Chart, ChartMark, MarkShape, Pen};
 use crate::figures::{percent, rate};
-use crate::record::{Cohort, Fault, Moment};
+use crate::record::{Cohort, Moment, RecordedFault};
 
 /// The whole intervals of the measured time.
 fn measured(record: &Record) -> impl Iterator<Item = &Moment> {
@@ -57,7 +57,7 @@ impl Placing {
 
 pub(super) fn latency_over_time(
     curves: &[Curve<'_>],
-    faults: &[Fault],
+    faults: &[RecordedFault],
     placing: Placing,
 ) -> Option<Chart> {
     type Reading = fn(&Cohort) -> Option<f64>;
@@ -91,7 +91,7 @@ pub(super) fn latency_over_time(
 /// A figure for each whole interval of the measured time. One in which nothing ended has zero.
 pub(super) fn over_time(
     curves: &[Curve<'_>],
-    faults: &[Fault],
+    faults: &[RecordedFault],
     title: &str,
     show: fn(f64) -> String,
     of: fn(&Record, &Moment) -> f64,
@@ -114,7 +114,7 @@ pub(super) fn over_time(
     Some(with_faults(Axis::linear(title, points(&marks).map(|(_, y)| y), show), marks, faults))
 }
 
-pub(super) fn shares(curves: &[Curve<'_>], faults: &[Fault]) -> Option<Chart> {
+pub(super) fn shares(curves: &[Curve<'_>], faults: &[RecordedFault]) -> Option<Chart> {
     let are_streams = curves.iter().all(|(_, record)| record.slot_share.is_some());
     over_time(curves, faults, "share of the slots", percent, |record, moment| {
         moment.slot_seconds / moment.length_secs / record.settings.total_slots as f64
@@ -122,7 +122,7 @@ pub(super) fn shares(curves: &[Curve<'_>], faults: &[Fault]) -> Option<Chart> {
     .filter(|_| are_streams)
 }
 
-fn with_faults(y: Axis, mut marks: Vec<Mark>, faults: &[Fault]) -> Chart {
+fn with_faults(y: Axis, mut marks: Vec<ChartMark>, faults: &[RecordedFault]) -> Chart {
     let seconds =
         Axis::linear("seconds since the measured time began", points(&marks).map(|(x, _)| x), rate);
     for (role, pen) in [("scheduler", Pen::Band(0)), ("worker", Pen::Band(1))] {
@@ -132,7 +132,11 @@ fn with_faults(y: Axis, mut marks: Vec<Mark>, faults: &[Fault]) -> Chart {
         if !blocks.is_empty() {
             marks.insert(
                 0,
-                Mark { label: format!("a {role} is down"), pen, shape: Shape::Blocks(blocks) },
+                ChartMark {
+                    label: format!("a {role} is down"),
+                    pen,
+                    shape: MarkShape::Blocks(blocks),
+                },
             );
         }
     }

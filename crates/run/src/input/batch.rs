@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use spadger_wire::limits;
 
-use super::{Row, Rows};
+use super::{Rows, ValueRow};
 use crate::Item;
-use crate::template::{Meter, Size};
+use crate::template::{CommandSize, SizeMeter};
 
 /// The longest line without `-s`, as in xargs. Longer would save few processes, and leave fewer
 /// commands to share between slots.
@@ -15,7 +15,7 @@ const DEFAULT_MAX_CHARS: usize = 128 << 10;
 const MAX_BYTES: usize = 64 << 20;
 
 /// What ends a batch.
-pub(super) struct Limits {
+pub(super) struct BatchLimits {
     /// The most rows. With 0, each row gives a command that has no values.
     pub(super) max_rows: usize,
     /// What `-s` says: a line is shorter than this.
@@ -28,25 +28,25 @@ pub(super) struct Limits {
 pub(super) struct Batches {
     rows: Rows,
     /// What has been read, and is for a later batch.
-    put_back: VecDeque<Result<Row, String>>,
-    meter: Meter,
-    limits: Limits,
+    put_back: VecDeque<Result<ValueRow, String>>,
+    meter: SizeMeter,
+    limits: BatchLimits,
     count: u64,
 }
 
 /// An item that is being filled.
-struct Batch {
+struct ValueBatch {
     item: Item,
     /// Where each row ends among its values.
     row_ends: Vec<usize>,
 }
 
 impl Batches {
-    pub(super) fn new(rows: Rows, meter: Meter, limits: Limits) -> Self {
+    pub(super) fn new(rows: Rows, meter: SizeMeter, limits: BatchLimits) -> Self {
         Self { rows, put_back: VecDeque::new(), meter, limits, count: 0 }
     }
 
-    fn next_row(&mut self) -> Option<Result<Row, String>> {
+    fn next_row(&mut self) -> Option<Result<ValueRow, String>> {
         self.put_back.pop_front().or_else(|| self.rows.next())
     }
 
@@ -56,12 +56,12 @@ impl Batches {
         false
     }
 
-    fn max_size(&self) -> Size {
+    fn max_size(&self) -> CommandSize {
         let max_chars = self.limits.max_chars.unwrap_or(DEFAULT_MAX_CHARS);
-        Size { shown: max_chars.saturating_sub(1), system: self.limits.system_bytes }
+        CommandSize { shown: max_chars.saturating_sub(1), system: self.limits.system_bytes }
     }
 
-    fn batch(&mut self, first_row: Row) -> Result<Item, String> {
+    fn batch(&mut self, first_row: ValueRow) -> Result<Item, String> {
         self.count += 1;
         if self.limits.max_rows == 0 {
             return Ok(Item::new(self.count, Vec::new()));
@@ -69,7 +69,7 @@ impl Batches {
         let row_ends = vec![first_row.len()];
         // Its slot is not known yet, so there must be room for any.
         let item = Item { slot: limits::SLOTS, ..Item::new(self.count, first_row) };
-        let mut batch = Batch { item, row_ends };
+        let mut batch = ValueBatch { item, row_ends };
 
         // A row that is too large for the system goes by itself, and its task fails with the cause.
         let size = self.meter.measure(&batch.item);
@@ -93,7 +93,7 @@ impl Batches {
         Ok(Item { slot: 1, ..batch.item })
     }
 
-    fn fill(&mut self, batch: &mut Batch, mut size: Size) {
+    fn fill(&mut self, batch: &mut ValueBatch, mut size: CommandSize) {
         let max_size = self.max_size();
         let mut bytes = 0;
         while batch.row_ends.len() < self.limits.max_rows && bytes < MAX_BYTES {
@@ -114,7 +114,7 @@ impl Batches {
         }
     }
 
-    fn shrink_to_fit(&mut self, batch: &mut Batch) {
+    fn shrink_to_fit(&mut self, batch: &mut ValueBatch) {
         let fits = |item: &Item| self.meter.measure(item).is_within(self.max_size());
         if fits(&batch.item) {
             return;
@@ -127,7 +127,7 @@ impl Batches {
     }
 
     /// Puts back all but the first `count` rows.
-    fn keep_rows(&mut self, batch: &mut Batch, count: usize) {
+    fn keep_rows(&mut self, batch: &mut ValueBatch, count: usize) {
         while batch.row_ends.len() > count {
             batch.row_ends.pop();
             let start = batch.row_ends[batch.row_ends.len() - 1];

@@ -4,10 +4,10 @@ use std::io;
 
 use bytes::Bytes;
 
-use super::records::{BlockLimit, Separator, Stream};
-use super::{Items, Opened, ReadProgress};
-use crate::item::Body;
-use crate::{BlockSettings, BlockSize, Item, Origin, Source};
+use super::records::{BlockLimit, RecordSeparator, RecordStream};
+use super::{ItemStream, Opened, ReadProgress};
+use crate::item::BlockBody;
+use crate::{BlockSettings, BlockSize, Item, ValueOrigin, ValueSource};
 
 const DEFAULT_SIZE: u64 = 1 << 20;
 /// The most memory that is set aside for a block before its bytes have come.
@@ -15,11 +15,11 @@ const MAX_RESERVED: usize = 64 << 20;
 
 struct Blocks {
     name: String,
-    stream: Stream,
+    stream: RecordStream,
     settings: BlockSettings,
     /// `None` until it has been read.
     header: Option<Bytes>,
-    separator: Separator,
+    separator: RecordSeparator,
     size: usize,
     limit: BlockLimit,
     progress: ReadProgress,
@@ -27,11 +27,11 @@ struct Blocks {
 }
 
 pub(super) fn open(
-    sources: &[Source],
+    sources: &[ValueSource],
     settings: &BlockSettings,
     remote: bool,
-) -> Result<(Items, ReadProgress), String> {
-    let [Source { origin: Origin::File(path), .. }] = sources else {
+) -> Result<(ItemStream, ReadProgress), String> {
+    let [ValueSource { origin: ValueOrigin::File(path), .. }] = sources else {
         return Err("--pipe reads standard input or one file, and takes no other values".into());
     };
     let limit = BlockLimit { remote };
@@ -41,7 +41,7 @@ pub(super) fn open(
         Some(BlockSize::Bytes(size)) => size,
         Some(BlockSize::PerSlot(_)) => return Err("a negative --block needs --pipepart".into()),
     };
-    let separator = Separator::new(settings);
+    let separator = RecordSeparator::new(settings);
     if separator.len() == 0 && (settings.records.is_some() || settings.lines_per_record > 1) {
         return Err("records cannot be counted while --recstart and --recend are both empty".into());
     }
@@ -49,7 +49,7 @@ pub(super) fn open(
     let progress = ReadProgress::of(file_size);
     let blocks = Blocks {
         name,
-        stream: Stream::new(file),
+        stream: RecordStream::new(file),
         settings: settings.clone(),
         header: None,
         separator,
@@ -82,7 +82,7 @@ impl Blocks {
         // A small block gets memory of its own, or it could keep a large buffer alive.
         let body = self.stream.buffer.split_to(len);
         let body = if len < self.size / 2 { Bytes::copy_from_slice(&body) } else { body.freeze() };
-        Ok(Some(Item::of_block(self.count, header, Body::Bytes(body))))
+        Ok(Some(Item::of_block(self.count, header, BlockBody::Bytes(body))))
     }
 
     /// The length of as many records as fit in a block, or else of one.

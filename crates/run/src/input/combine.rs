@@ -2,10 +2,10 @@
 
 use spadger_core::printable;
 
-use super::table::Table;
-use super::{ReadProgress, Row, Rows};
+use super::table::InputTable;
+use super::{ReadProgress, Rows, ValueRow};
 use crate::item::row_size;
-use crate::{Source, ValueSettings};
+use crate::{ValueSettings, ValueSource};
 
 /// What rows may take of memory where they are all needed at once.
 const MAX_LOADED_BYTES: usize = 256 << 20;
@@ -21,12 +21,12 @@ pub(super) struct Combined {
 impl Combined {
     /// Opens every source. The first, and those linked to it, are read as they are needed, and the
     /// others now.
-    pub(super) fn open(sources: &[Source], settings: &ValueSettings) -> Result<Self, String> {
+    pub(super) fn open(sources: &[ValueSource], settings: &ValueSettings) -> Result<Self, String> {
         let mut names = Vec::new();
         let mut progress = None;
         let mut groups: Vec<Rows> = Vec::new();
         for (index, source) in sources.iter().enumerate() {
-            let table = Table::open(&source.origin, settings)?;
+            let table = InputTable::open(&source.origin, settings)?;
             progress.get_or_insert(table.progress.clone());
             names.extend(table.header.iter().flatten().cloned());
             let is_last = index + 1 == sources.len();
@@ -64,7 +64,7 @@ impl Combined {
 
 /// A separator inside a value would put the later ones under the wrong names. So would a short row,
 /// if `pads` says that other sources follow.
-fn within_header(Table { name, header, rows, .. }: Table, pads: bool) -> Rows {
+fn within_header(InputTable { name, header, rows, .. }: InputTable, pads: bool) -> Rows {
     let Some(width) = header.as_ref().map(Vec::len) else { return rows };
     Box::new(rows.zip(1u64..).map(move |(row, number)| {
         let mut row = row?;
@@ -78,7 +78,7 @@ fn within_header(Table { name, header, rows, .. }: Table, pads: bool) -> Rows {
     }))
 }
 
-fn too_wide(name: &str, number: u64, row: &Row, width: usize) -> String {
+fn too_wide(name: &str, number: u64, row: &ValueRow, width: usize) -> String {
     let name = printable(name);
     format!(
         "{name}: row {number} has {} columns, and the header {width}: name every column, or give --csv and quote the value",
@@ -91,7 +91,7 @@ fn zip(first: Rows, second: Rows) -> Rows {
     Box::new(first.zip(second).map(|(first, second)| Ok([first?, second?].concat())))
 }
 
-fn load(rows: Rows, loaded_bytes: &mut usize, excess: &str) -> Result<Vec<Row>, String> {
+fn load(rows: Rows, loaded_bytes: &mut usize, excess: &str) -> Result<Vec<ValueRow>, String> {
     let mut loaded = Vec::new();
     for row in rows {
         let row = row?;
@@ -107,14 +107,14 @@ fn load(rows: Rows, loaded_bytes: &mut usize, excess: &str) -> Result<Vec<Row>, 
 /// Every combination, in which the last source varies fastest.
 struct Product {
     first: Rows,
-    row: Row,
-    others: Vec<Vec<Row>>,
+    row: ValueRow,
+    others: Vec<Vec<ValueRow>>,
     /// The index into each of `others`, unless the first source is to move on.
     indices: Option<Vec<usize>>,
 }
 
 impl Iterator for Product {
-    type Item = Result<Row, String>;
+    type Item = Result<ValueRow, String>;
 
     fn next(&mut self) -> Option<Self::Item> {
         let mut indices = match self.indices.take() {
@@ -142,13 +142,13 @@ impl Iterator for Product {
 struct Wrapped {
     first: Rows,
     /// Those that may be needed again.
-    first_rows: Vec<Row>,
-    others: Vec<Vec<Row>>,
+    first_rows: Vec<ValueRow>,
+    others: Vec<Vec<ValueRow>>,
     index: usize,
 }
 
 impl Iterator for Wrapped {
-    type Item = Result<Row, String>;
+    type Item = Result<ValueRow, String>;
 
     fn next(&mut self) -> Option<Self::Item> {
         let is_another_longer = self.others.iter().any(|rows| self.index < rows.len());

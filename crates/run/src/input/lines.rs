@@ -17,7 +17,7 @@ pub(super) const TOO_LONG: &str = "it is over the limit of 1 MiB";
 ///
 /// Text is taken as editors save it: with CRLF or CR, a byte-order mark, or in UTF-16. With NUL in the
 /// delimiter, values are exact.
-pub(super) struct Lines {
+pub(super) struct DelimitedValues {
     name: String,
     reader: Box<dyn BufRead + Send>,
     delimiter: Vec<u8>,
@@ -31,7 +31,7 @@ pub(super) struct Lines {
     line: Vec<u8>,
 }
 
-impl Lines {
+impl DelimitedValues {
     pub(super) fn new(
         name: String,
         reader: impl Read + Send + 'static,
@@ -106,7 +106,7 @@ impl Lines {
     }
 }
 
-impl Iterator for Lines {
+impl Iterator for DelimitedValues {
     type Item = Result<Vec<u8>, String>;
 
     fn next(&mut self) -> Option<Self::Item> {

@@ -5,12 +5,12 @@ use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::batch::{Batches, Limits};
+use super::batch::{BatchLimits, Batches};
 use super::combine::Combined;
-use super::{Items, ReadProgress, Rows, blocks, parts};
+use super::{ItemStream, ReadProgress, Rows, blocks, parts};
 use crate::task_builder::TaskBuilder;
-use crate::template::Meter;
-use crate::{Columns, Input, Item, Settings, Source, ValueSettings};
+use crate::template::SizeMeter;
+use crate::{Columns, InputMode, Item, Settings, ValueSettings, ValueSource};
 
 pub(crate) struct Opening {
     /// Those of the values, if the sources have headers.
@@ -20,42 +20,42 @@ pub(crate) struct Opening {
     /// Whether the input is a table without a header.
     pub(crate) has_unnamed_columns: bool,
     pub(crate) progress: ReadProgress,
-    content: Content,
+    content: InputContent,
 }
 
-enum Content {
+enum InputContent {
     Rows(Rows),
-    Items(Items),
+    Items(ItemStream),
 }
 
 impl Opening {
     /// Opens the sources, for a fleet that runs `width` tasks at once.
     pub(crate) fn new(settings: &Settings, width: u64) -> Result<Self, String> {
         let sources = &settings.sources;
-        let (items, progress): (Items, _) = match &settings.input {
-            Input::Values(values) => {
+        let (items, progress): (ItemStream, _) = match &settings.input {
+            InputMode::Values(values) => {
                 hint_at_terminal(sources, "values from the terminal, one a line; Ctrl-D ends them");
                 let Combined { names, rows, progress } = Combined::open(sources, values)?;
                 let max_values = max_values(sources, values, &names);
                 let has_unnamed_columns = !values.header && !matches!(values.columns, Columns::One);
-                let content = Content::Rows(rows);
+                let content = InputContent::Rows(rows);
                 return Ok(Self { names, max_values, has_unnamed_columns, progress, content });
             }
-            Input::Blocks(blocks) => {
+            InputMode::Blocks(blocks) => {
                 hint_at_terminal(sources, "the input from the terminal; Ctrl-D ends it");
                 blocks::open(sources, blocks, settings.remote)?
             }
-            Input::Parts(blocks) => {
+            InputMode::Parts(blocks) => {
                 (parts::open(sources, blocks, width, settings.remote)?, ReadProgress::default())
             }
-            Input::Failures => (Box::new(std::iter::empty()), ReadProgress::default()),
+            InputMode::Failures => (Box::new(std::iter::empty()), ReadProgress::default()),
         };
         Ok(Self {
             names: Vec::new(),
             max_values: Some(0),
             has_unnamed_columns: false,
             progress,
-            content: Content::Items(items),
+            content: InputContent::Items(items),
         })
     }
 
@@ -64,16 +64,16 @@ impl Opening {
         settings: &Settings,
         builder: &TaskBuilder,
         width: u64,
-    ) -> Items {
+    ) -> ItemStream {
         let rows = match self.content {
-            Content::Items(items) => return items,
-            Content::Rows(rows) => rows,
+            InputContent::Items(items) => return items,
+            InputContent::Rows(rows) => rows,
         };
-        let Input::Values(ValueSettings { batch: Some(batch), .. }) = &settings.input else {
+        let InputMode::Values(ValueSettings { batch: Some(batch), .. }) = &settings.input else {
             return Box::new(rows.zip(1..).map(|(row, number)| Ok(Item::new(number, row?))));
         };
-        let meter = Meter::new(Arc::clone(builder.template()));
-        let limits = Limits {
+        let meter = SizeMeter::new(Arc::clone(builder.template()));
+        let limits = BatchLimits {
             max_rows: batch.max_rows.unwrap_or(usize::MAX),
             max_chars: batch.max_chars,
             system_bytes: meter.system_limit(settings.remote, builder.variable_bytes()),
@@ -83,7 +83,11 @@ impl Opening {
     }
 }
 
-fn max_values(sources: &[Source], settings: &ValueSettings, names: &[Vec<u8>]) -> Option<usize> {
+fn max_values(
+    sources: &[ValueSource],
+    settings: &ValueSettings,
+    names: &[Vec<u8>],
+) -> Option<usize> {
     let rows = settings.batch.as_ref().map_or(Some(1), |batch| batch.max_rows)?;
     let columns = match settings.columns {
         Columns::One => sources.len(),
@@ -94,7 +98,7 @@ fn max_values(sources: &[Source], settings: &ValueSettings, names: &[Vec<u8>]) -
 }
 
 /// Says what the run is waiting for, if the user is to type it.
-fn hint_at_terminal(sources: &[Source], what: &str) {
+fn hint_at_terminal(sources: &[ValueSource], what: &str) {
     let reads_stdin = sources.iter().any(|source| source.path() == Some(Path::new("/dev/stdin")));
     if reads_stdin && io::stdin().is_terminal() {
         let _ = writeln!(io::stderr(), "spadger: reading {what}");

@@ -9,11 +9,11 @@ use std::path::Path;
 
 use spadger_exec::StdinPiece;
 
-use super::records::{BlockLimit, Separator, Stream};
-use super::spool::Spool;
-use super::{Items, Opened};
-use crate::item::Body;
-use crate::{BlockSettings, BlockSize, Item, Source};
+use super::records::{BlockLimit, RecordSeparator, RecordStream};
+use super::spool::ItemSpool;
+use super::{ItemStream, Opened};
+use crate::item::BlockBody;
+use crate::{BlockSettings, BlockSize, Item, ValueSource};
 
 /// Without `--block`, as in GNU parallel. More parts end more evenly, and take more processes.
 const DEFAULT_PARTS_PER_SLOT: u64 = 10;
@@ -24,21 +24,21 @@ const SEARCH: usize = 16 << 10;
 
 struct Cutter<'a> {
     settings: &'a BlockSettings,
-    separator: Separator,
+    separator: RecordSeparator,
     slots: u64,
     remote: bool,
-    parts: Spool,
+    parts: ItemSpool,
 }
 
 /// Finds every part now, so that one over the limit is refused before anything runs.
 pub(super) fn open(
-    sources: &[Source],
+    sources: &[ValueSource],
     settings: &BlockSettings,
     slots: u64,
     remote: bool,
-) -> Result<Items, String> {
-    let separator = Separator::new(settings);
-    let mut cutter = Cutter { settings, separator, slots, remote, parts: Spool::new() };
+) -> Result<ItemStream, String> {
+    let separator = RecordSeparator::new(settings);
+    let mut cutter = Cutter { settings, separator, slots, remote, parts: ItemSpool::new() };
     for source in sources {
         let path = source.path().ok_or("--pipepart reads files, and takes no other values")?;
         let Opened { name, file, .. } = Opened::new(path)?;
@@ -53,14 +53,14 @@ pub(super) fn open(
 }
 
 /// Reads each part as its turn comes, for workers that do not have the file.
-pub(crate) fn load(items: Items) -> Items {
+pub(crate) fn load(items: ItemStream) -> ItemStream {
     Box::new(items.map(|item| {
         let mut item = item?;
         if let Some(block) = &mut item.block
-            && let Body::File(path, range) = &block.body
+            && let BlockBody::File(path, range) = &block.body
         {
             let read = StdinPiece::read_file(OsStr::from_bytes(path).as_ref(), range.clone());
-            block.body = Body::Bytes(read.map_err(|cause| cause.to_string())?.into());
+            block.body = BlockBody::Bytes(read.map_err(|cause| cause.to_string())?.into());
         }
         Ok(item)
     }))
@@ -74,7 +74,7 @@ impl Cutter<'_> {
         // Unlike the metadata, this gives a block device's length too.
         let len = file.seek(SeekFrom::End(0))?;
         file.rewind()?;
-        let header = Stream::new(file.try_clone()?).take_header(&self.settings.header)?;
+        let header = RecordStream::new(file.try_clone()?).take_header(&self.settings.header)?;
         let size = self.size(len);
         let limit = BlockLimit { remote: true };
 
@@ -82,7 +82,7 @@ impl Cutter<'_> {
         while start < len {
             let end = self.boundary_after(&file, start.saturating_add(size), len)?;
             let number = self.parts.len() + 1;
-            let body = Body::File(path.as_os_str().as_bytes().to_vec(), start..end);
+            let body = BlockBody::File(path.as_os_str().as_bytes().to_vec(), start..end);
             let item = Item::of_block(number, header.clone(), body);
             if self.remote && item.block_len > limit.bytes() {
                 let what = format!("block {number}, of {} bytes,", item.block_len);

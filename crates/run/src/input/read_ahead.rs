@@ -6,7 +6,7 @@ use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 
-use super::{Items, ReadProgress};
+use super::{ItemStream, ReadProgress};
 use crate::Item;
 
 /// How far ahead it reads. Further finds the end of more inputs early, and so their totals.
@@ -15,19 +15,19 @@ const MAX_BYTES: usize = 8 << 20;
 /// Items, as they become available.
 #[derive(Debug)]
 pub(crate) struct ReadAhead {
-    shared: Arc<Shared>,
+    shared: Arc<ReadAheadShared>,
     progress: ReadProgress,
     known_total: Option<u64>,
 }
 
 #[derive(Debug, Default)]
-struct Shared {
-    state: Mutex<State>,
+struct ReadAheadShared {
+    state: Mutex<ReadAheadState>,
     emptied: Condvar,
 }
 
 #[derive(Debug, Default)]
-struct State {
+struct ReadAheadState {
     items: VecDeque<Item>,
     bytes: usize,
     read: u64,
@@ -38,11 +38,11 @@ struct State {
 impl ReadAhead {
     /// Starts reading `items`, of which there are `known_total` if they have been counted.
     pub(crate) fn start(
-        items: Items,
+        items: ItemStream,
         progress: ReadProgress,
         known_total: Option<u64>,
     ) -> io::Result<Self> {
-        let shared = Arc::<Shared>::default();
+        let shared = Arc::<ReadAheadShared>::default();
         let reader = Self { shared: Arc::clone(&shared), progress, known_total };
         std::thread::Builder::new().name("input".into()).spawn(move || {
             let end = items.into_iter().try_for_each(|item| item.map(|item| shared.add(item)));
@@ -85,8 +85,8 @@ impl ReadAhead {
     }
 }
 
-impl Shared {
-    fn lock(&self) -> MutexGuard<'_, State> {
+impl ReadAheadShared {
+    fn lock(&self) -> MutexGuard<'_, ReadAheadState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -99,7 +99,11 @@ impl Shared {
         });
     }
 
-    fn change(&self, mut state: MutexGuard<'_, State>, change: impl FnOnce(&mut State)) {
+    fn change(
+        &self,
+        mut state: MutexGuard<'_, ReadAheadState>,
+        change: impl FnOnce(&mut ReadAheadState),
+    ) {
         change(&mut state);
         let waker = state.waker.take();
         drop(state);

@@ -7,7 +7,7 @@ use bytes::{Bytes, BytesMut};
 use memchr::memmem;
 use spadger_wire::limits;
 
-use crate::{BlockSettings, Header};
+use crate::{BlockHeader, BlockSettings};
 
 /// The most that is read at once.
 const READ: usize = 128 << 10;
@@ -19,7 +19,7 @@ const MAX_LOCAL_BLOCK: u64 = 2 << 30;
 const LARGE_BUFFER: usize = 32 << 20;
 
 /// What stands where two records meet: the end of one, and then the start of the next.
-pub(super) struct Separator {
+pub(super) struct RecordSeparator {
     finder: memmem::Finder<'static>,
     end_len: usize,
 }
@@ -30,14 +30,14 @@ pub(super) struct BlockLimit {
     pub(super) remote: bool,
 }
 
-pub(super) struct Stream {
+pub(super) struct RecordStream {
     file: File,
     /// What has been read and not yet taken.
     pub(super) buffer: BytesMut,
     has_ended: bool,
 }
 
-impl Separator {
+impl RecordSeparator {
     pub(super) fn new(settings: &BlockSettings) -> Self {
         let text = [&settings.record_end[..], &settings.record_start].concat();
         Self { finder: memmem::Finder::new(&text).into_owned(), end_len: settings.record_end.len() }
@@ -86,7 +86,7 @@ impl BlockLimit {
     }
 }
 
-impl Stream {
+impl RecordStream {
     pub(super) fn new(file: File) -> Self {
         Self { file, buffer: BytesMut::new(), has_ended: false }
     }
@@ -138,10 +138,10 @@ impl Stream {
     }
 
     /// Takes the header from the start of the stream.
-    pub(super) fn take_header(&mut self, header: &Header) -> io::Result<Bytes> {
+    pub(super) fn take_header(&mut self, header: &BlockHeader) -> io::Result<Bytes> {
         let len = match header {
-            Header::Lines(lines) => self.length_of_lines(*lines)?,
-            Header::Pattern(pattern) => {
+            BlockHeader::Lines(lines) => self.length_of_lines(*lines)?,
+            BlockHeader::Pattern(pattern) => {
                 self.fill(MAX_HEADER)?;
                 match pattern.find(&self.buffer).filter(|found| found.start() == 0) {
                     Some(found) => found.end(),
@@ -155,7 +155,10 @@ impl Stream {
             }
         };
         let lines = self.buffer[..len].trim_ascii_end();
-        if matches!(header, Header::Lines(_)) && !lines.contains(&b'\n') && lines.contains(&b'\r') {
+        if matches!(header, BlockHeader::Lines(_))
+            && !lines.contains(&b'\n')
+            && lines.contains(&b'\r')
+        {
             return Err(io::Error::other(
                 "its lines end in a carriage return alone, so all of it would be the header: \
                  convert it with tr '\\r' '\\n'",

@@ -4,25 +4,25 @@ use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 
 use tempfile::SpooledTempFile;
 
-use super::Items;
+use super::ItemStream;
 use crate::Item;
 
 const IN_MEMORY: usize = 8 << 20;
 
-pub(crate) struct Spool {
+pub(crate) struct ItemSpool {
     file: BufWriter<SpooledTempFile>,
     len: u64,
 }
 
 /// Reads `items` to their end, and gives them back with their number.
-pub(crate) fn count(mut items: Items) -> Result<(Items, u64), String> {
-    let mut spool = Spool::new();
+pub(crate) fn count(mut items: ItemStream) -> Result<(ItemStream, u64), String> {
+    let mut spool = ItemSpool::new();
     items.try_for_each(|item| spool.push(&item?))?;
     let len = spool.len;
     Ok((spool.into_items()?, len))
 }
 
-impl Spool {
+impl ItemSpool {
     pub(crate) fn new() -> Self {
         Self { file: BufWriter::new(SpooledTempFile::new(IN_MEMORY)), len: 0 }
     }
@@ -40,7 +40,7 @@ impl Spool {
             .map_err(explain)
     }
 
-    pub(crate) fn into_items(self) -> Result<Items, String> {
+    pub(crate) fn into_items(self) -> Result<ItemStream, String> {
         let mut file = self.file.into_inner().map_err(|error| explain(error.into_error()))?;
         file.rewind().map_err(explain)?;
         let mut reader = BufReader::new(file);

@@ -4,24 +4,24 @@ use std::io::{self, Read};
 
 use regex::bytes::Regex;
 
-use super::lines::{LONGEST, Lines, TOO_LONG};
-use super::{Opened, ReadProgress, Row, Rows};
-use crate::{Columns, Origin, Trim, ValueSettings};
+use super::lines::{DelimitedValues, LONGEST, TOO_LONG};
+use super::{Opened, ReadProgress, Rows, ValueRow};
+use crate::{Columns, Trim, ValueOrigin, ValueSettings};
 
 type Values = Box<dyn Iterator<Item = Result<Vec<u8>, String>> + Send>;
 
-pub(super) struct Table {
+pub(super) struct InputTable {
     /// What errors call it.
     pub(super) name: String,
     /// The names of its columns, if it has a header.
-    pub(super) header: Option<Row>,
+    pub(super) header: Option<ValueRow>,
     pub(super) rows: Rows,
     pub(super) progress: ReadProgress,
 }
 
-impl Table {
+impl InputTable {
     /// Opens a source, and reads its header.
-    pub(super) fn open(origin: &Origin, settings: &ValueSettings) -> Result<Self, String> {
+    pub(super) fn open(origin: &ValueOrigin, settings: &ValueSettings) -> Result<Self, String> {
         let (name, values, progress) = open_values(origin, settings)?;
         let values = filter(values, settings);
         let mut rows: Rows = match settings.columns.clone() {
@@ -31,10 +31,10 @@ impl Table {
             }
             Columns::Csv(delimiter) => Box::new(Csv::new(name.clone(), values, delimiter)),
         };
-        if matches!(origin, Origin::File(_)) && !matches!(settings.columns, Columns::One) {
+        if matches!(origin, ValueOrigin::File(_)) && !matches!(settings.columns, Columns::One) {
             // Editors leave blank lines, and spreadsheets rows of empty cells.
             let has_header = settings.header;
-            let is_blank = move |row: &Row| {
+            let is_blank = move |row: &ValueRow| {
                 (row.len() == 1 || has_header)
                     && row.iter().all(|cell| cell.trim_ascii().is_empty())
             };
@@ -50,17 +50,17 @@ impl Table {
 }
 
 fn open_values(
-    origin: &Origin,
+    origin: &ValueOrigin,
     settings: &ValueSettings,
 ) -> Result<(String, Values, ReadProgress), String> {
     let delimiter = settings.delimiter.as_deref();
     let (name, values, size): (String, Values, _) = match origin {
-        Origin::File(path) => {
+        ValueOrigin::File(path) => {
             let Opened { name, file, size } = Opened::new(path)?;
-            let lines = Lines::new(name.clone(), file, settings);
+            let lines = DelimitedValues::new(name.clone(), file, settings);
             (name, Box::new(lines), size)
         }
-        Origin::Values(values) => {
+        ValueOrigin::Values(values) => {
             let size = values.iter().map(|value| value.len() as u64 + 1).sum();
             let values: Vec<_> = match delimiter {
                 Some(delimiter) => values.iter().flat_map(|value| cut(value, delimiter)).collect(),
@@ -118,11 +118,11 @@ fn continued_line(
     Ok(Some(line))
 }
 
-fn split(line: &[u8], separator: &Regex) -> Row {
+fn split(line: &[u8], separator: &Regex) -> ValueRow {
     separator.split(line).map(<[u8]>::to_vec).collect()
 }
 
-fn read_header(name: &str, rows: &mut Rows) -> Result<Option<Row>, String> {
+fn read_header(name: &str, rows: &mut Rows) -> Result<Option<ValueRow>, String> {
     let Some(header) = rows.next().transpose()? else { return Ok(None) };
     let header = Trim::Both.apply(&header);
     if header.iter().any(|cell| cell.contains(&b'\r')) {
@@ -132,7 +132,7 @@ fn read_header(name: &str, rows: &mut Rows) -> Result<Option<Row>, String> {
 }
 
 impl Trim {
-    fn apply(self, row: &[Vec<u8>]) -> Row {
+    fn apply(self, row: &[Vec<u8>]) -> ValueRow {
         let trim = |value: &Vec<u8>| match self {
             Self::Neither => value.clone(),
             Self::Left => value.trim_ascii_start().to_vec(),
@@ -174,7 +174,7 @@ impl Csv {
 }
 
 impl Iterator for Csv {
-    type Item = Result<Row, String>;
+    type Item = Result<ValueRow, String>;
 
     fn next(&mut self) -> Option<Self::Item> {
         self.reader.get_mut().record_bytes = 0;

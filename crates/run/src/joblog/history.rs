@@ -6,16 +6,16 @@ use std::io::{self, BufRead};
 use std::num::NonZero;
 use std::time::SystemTime;
 
-use super::reader::{self, Ending};
+use super::reader::{self, LoggedEnding};
 
 /// Tasks in a page. Logs are dense, but a stray number must not cost memory in proportion.
 const PAGE: u64 = 64;
 
 #[derive(Debug, Default)]
 pub(super) struct History {
-    pages: BTreeMap<u64, Box<[Option<Entry>; PAGE as usize]>>,
+    pages: BTreeMap<u64, Box<[Option<HistoryEntry>; PAGE as usize]>>,
     /// Tasks whose numbers a later run has given to other commands.
-    displaced: Vec<(u64, Entry)>,
+    displaced: Vec<(u64, HistoryEntry)>,
     /// The highest task number, or 0.
     pub(super) last: u64,
     /// When the first task started.
@@ -27,7 +27,7 @@ pub(super) struct History {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Torn {
     pub(super) start: u64,
-    pub(super) entry: Option<(u64, Entry)>,
+    pub(super) entry: Option<(u64, HistoryEntry)>,
 }
 
 /// A hash of a task's command and of its input's length.
@@ -36,11 +36,11 @@ pub(super) struct TaskKey(u64);
 
 /// A [`TaskKey`], and in its two low bits how the task ended.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Entry(NonZero<u64>);
+pub(super) struct HistoryEntry(NonZero<u64>);
 
 /// The tasks that are no longer under their own numbers, by their commands.
 #[derive(Debug, Default)]
-pub(super) struct Strays(HashMap<(TaskKey, Ending), Vec<u64>>);
+pub(super) struct Strays(HashMap<(TaskKey, LoggedEnding), Vec<u64>>);
 
 impl History {
     /// Of several lines for one task, the last counts. With `is_piped`, the length of a task's
@@ -51,7 +51,7 @@ impl History {
             let entry = line.map(|line| {
                 history.since = history.since.into_iter().chain(line.started).min();
                 let key = TaskKey::new(line.command, if is_piped { line.sent } else { 0 });
-                (line.task, Entry::new(key, line.ending))
+                (line.task, HistoryEntry::new(key, line.ending))
             });
             if let Some(start) = torn_at {
                 history.torn = Some(Torn { start, entry });
@@ -63,7 +63,7 @@ impl History {
         Ok(history)
     }
 
-    pub(super) fn insert(&mut self, task: u64, entry: Entry) {
+    pub(super) fn insert(&mut self, task: u64, entry: HistoryEntry) {
         let page = self.pages.entry(task / PAGE).or_insert_with(|| Box::new([None; PAGE as usize]));
         let before = page[(task % PAGE) as usize].replace(entry);
         self.displaced.extend(before.filter(|it| it.key() != entry.key()).map(|it| (task, it)));
@@ -74,8 +74,8 @@ impl History {
     pub(super) fn take_if(
         &mut self,
         task: u64,
-        is_wanted: impl FnOnce(Entry) -> bool,
-    ) -> Option<Entry> {
+        is_wanted: impl FnOnce(HistoryEntry) -> bool,
+    ) -> Option<HistoryEntry> {
         let page = self.pages.get_mut(&(task / PAGE))?;
         page[(task % PAGE) as usize].take_if(|entry| is_wanted(*entry))
     }
@@ -88,14 +88,14 @@ impl History {
     pub(super) fn into_strays(self) -> Strays {
         let mut strays = Strays::default();
         for (task, entry) in self.displaced.iter().copied().chain(self.left()) {
-            if entry.ending() != Ending::Unstarted {
+            if entry.ending() != LoggedEnding::Unstarted {
                 strays.0.entry((entry.key(), entry.ending())).or_default().push(task);
             }
         }
         strays
     }
 
-    fn left(&self) -> impl Iterator<Item = (u64, Entry)> {
+    fn left(&self) -> impl Iterator<Item = (u64, HistoryEntry)> {
         self.pages.iter().flat_map(|(number, page)| {
             (number * PAGE..).zip(page.iter()).filter_map(|(task, entry)| Some((task, (*entry)?)))
         })
@@ -108,7 +108,7 @@ impl Strays {
     }
 
     /// Takes out one task that ended so, and returns its number.
-    pub(super) fn take(&mut self, key: TaskKey, ending: Ending) -> Option<u64> {
+    pub(super) fn take(&mut self, key: TaskKey, ending: LoggedEnding) -> Option<u64> {
         let tasks = self.0.get_mut(&(key, ending))?;
         let task = tasks.pop();
         if tasks.is_empty() {
@@ -128,8 +128,8 @@ impl TaskKey {
     }
 }
 
-impl Entry {
-    fn new(key: TaskKey, ending: Ending) -> Self {
+impl HistoryEntry {
+    fn new(key: TaskKey, ending: LoggedEnding) -> Self {
         Self(NonZero::new(key.0 | ending as u64).expect("no ending is 0"))
     }
 
@@ -137,7 +137,8 @@ impl Entry {
         TaskKey(self.0.get() & !3)
     }
 
-    pub(super) fn ending(self) -> Ending {
-        [Ending::Succeeded, Ending::Failed, Ending::Unstarted][(self.0.get() & 3) as usize - 1]
+    pub(super) fn ending(self) -> LoggedEnding {
+        [LoggedEnding::Succeeded, LoggedEnding::Failed, LoggedEnding::Unstarted]
+            [(self.0.get() & 3) as usize - 1]
     }
 }

@@ -11,19 +11,19 @@ use super::record::{HEADER, NO_HOST};
 const LONGEST_LINE: u64 = 16 << 20;
 
 /// What a line says of a task.
-pub(super) struct Line<'a> {
+pub(super) struct LoggedLine<'a> {
     pub(super) task: u64,
     /// The bytes of its input.
     pub(super) sent: u64,
     pub(super) started: Option<SystemTime>,
-    pub(super) ending: Ending,
+    pub(super) ending: LoggedEnding,
     /// As the log has it.
     pub(super) command: &'a [u8],
 }
 
 /// How a logged task ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Ending {
+pub(super) enum LoggedEnding {
     Succeeded = 1,
     /// It may have run.
     Failed,
@@ -41,7 +41,7 @@ pub(super) fn starts_log(text: &str) -> bool {
 /// and is `None` if too little of it is there.
 pub(super) fn read(
     mut log: impl BufRead,
-    mut take: impl FnMut(Option<Line<'_>>, Option<u64>) -> Result<(), String>,
+    mut take: impl FnMut(Option<LoggedLine<'_>>, Option<u64>) -> Result<(), String>,
 ) -> io::Result<()> {
     let mut line = Vec::new();
     let mut start = 0;
@@ -73,20 +73,20 @@ pub(super) fn read(
     Ok(())
 }
 
-fn parse(line: &[u8]) -> Option<Line<'_>> {
+fn parse(line: &[u8]) -> Option<LoggedLine<'_>> {
     let fields: Vec<_> = line.splitn(9, |&byte| byte == b'\t').collect();
     let [task, host, started, _, sent, _, exit, signal, command] = fields[..] else { return None };
     let number = |field: &[u8]| str::from_utf8(field).ok()?.trim().parse::<i64>().ok();
     let seconds =
         || Duration::try_from_secs_f64(str::from_utf8(started).ok()?.trim().parse().ok()?).ok();
-    Some(Line {
+    Some(LoggedLine {
         task: u64::try_from(number(task)?).ok().filter(|&task| task > 0)?,
         sent: number(sent).map_or(0, i64::unsigned_abs),
         started: seconds().and_then(|since| SystemTime::UNIX_EPOCH.checked_add(since)),
         ending: match (number(exit)?, number(signal)?) {
-            (0, 0) => Ending::Succeeded,
-            _ if host == NO_HOST.as_bytes() => Ending::Unstarted,
-            _ => Ending::Failed,
+            (0, 0) => LoggedEnding::Succeeded,
+            _ if host == NO_HOST.as_bytes() => LoggedEnding::Unstarted,
+            _ => LoggedEnding::Failed,
         },
         command,
     })

@@ -16,7 +16,7 @@ pub(crate) const NO_HOST: &str = "-";
 
 /// One line of the log.
 #[derive(Debug)]
-pub(crate) struct Record<'a> {
+pub(crate) struct LogRecord<'a> {
     /// The task's place in the input.
     pub(crate) number: u64,
     /// The worker's name.
@@ -37,7 +37,7 @@ pub(crate) struct Record<'a> {
     pub(crate) command: Vec<u8>,
 }
 
-impl<'a> Record<'a> {
+impl<'a> LogRecord<'a> {
     /// What the job log says of a task.
     pub(crate) fn of(ended: &Ended<'a>) -> Self {
         let outcome = ended.outcome;

@@ -12,13 +12,13 @@ use std::collections::HashMap;
 use spadger_core::excerpt;
 use spadger_wire::limits;
 
-use super::Note;
+use super::LogNote;
 use super::history::{History, Strays, TaskKey};
-use super::reader::Ending;
+use super::reader::LoggedEnding;
 use super::record::one_line;
 use crate::earlier::EarlierTasks;
-use crate::input::Items;
-use crate::input::spool::Spool;
+use crate::input::ItemStream;
+use crate::input::spool::ItemSpool;
 use crate::task_builder::TaskBuilder;
 use crate::{Item, Resume};
 
@@ -42,14 +42,14 @@ impl<'a> Matcher<'a> {
         builder: &'a TaskBuilder,
         earlier: &'a EarlierTasks,
         resume: Resume,
-        notes: Vec<Note>,
+        notes: Vec<LogNote>,
     ) -> Self {
         let (mut blocks, mut slots) = (HashMap::new(), None);
         for note in notes {
             match note {
-                Note::Block { task, hash } => drop(blocks.insert(task, hash)),
-                Note::Slot(slot) => slots = slots.max(Some(slot)),
-                Note::Flags(_) | Note::Superseded { .. } => {}
+                LogNote::Block { task, hash } => drop(blocks.insert(task, hash)),
+                LogNote::Slot(slot) => slots = slots.max(Some(slot)),
+                LogNote::Flags(_) | LogNote::Superseded { .. } => {}
             }
         }
         let slots = slots.map_or(limits::SLOTS, |noted| noted.max(UNNOTED_SLOTS));
@@ -61,8 +61,8 @@ impl<'a> Matcher<'a> {
     pub(super) fn leave_out_done(
         &mut self,
         mut history: History,
-        mut items: Items,
-    ) -> Result<Items, String> {
+        mut items: ItemStream,
+    ) -> Result<ItemStream, String> {
         self.torn_at = history.torn.map(|torn| torn.start);
         let unterminated = history.torn.and_then(|torn| torn.entry);
         let last = history.last.max(unterminated.map_or(0, |(task, _)| task));
@@ -70,7 +70,7 @@ impl<'a> Matcher<'a> {
         self.slots = self.slots.min(last.try_into().unwrap_or(u32::MAX));
         self.earlier.began_at(history.since);
 
-        let mut undecided = Spool::new();
+        let mut undecided = ItemSpool::new();
         for item in items.by_ref().take(last as usize) {
             let mut item = item?;
             // A last line without a newline counts only if its whole command is there.
@@ -85,9 +85,9 @@ impl<'a> Matcher<'a> {
                 self.has_block(&item) && self.has_key(&mut item, |key| key == entry.key())
             });
             match own.map(|entry| entry.ending()) {
-                Some(Ending::Succeeded) => self.earlier.add_success(&item),
+                Some(LoggedEnding::Succeeded) => self.earlier.add_success(&item),
                 ending => {
-                    item.failed_as = (ending == Some(Ending::Failed)).then_some(item.number);
+                    item.failed_as = (ending == Some(LoggedEnding::Failed)).then_some(item.number);
                     undecided.push(&item)?;
                 }
             }
@@ -96,7 +96,7 @@ impl<'a> Matcher<'a> {
             return Err(self.explain_change(task, undecided.into_items()?));
         }
 
-        let (mut strays, mut to_run) = (history.into_strays(), Spool::new());
+        let (mut strays, mut to_run) = (history.into_strays(), ItemSpool::new());
         let mut undecided = undecided.into_items()?;
         while let Some(item) =
             undecided.next().or_else(|| (!strays.is_empty()).then(|| items.next())?)
@@ -120,11 +120,11 @@ impl<'a> Matcher<'a> {
             }
             task
         };
-        if take(&mut item, Ending::Succeeded).is_some() {
+        if take(&mut item, LoggedEnding::Succeeded).is_some() {
             self.earlier.add_success(&item);
             return None;
         }
-        let failed_as = item.failed_as.or_else(|| take(&mut item, Ending::Failed));
+        let failed_as = item.failed_as.or_else(|| take(&mut item, LoggedEnding::Failed));
         if failed_as.is_some() && self.resume == Resume::Logged {
             self.earlier.add_failure();
             return None;
@@ -152,7 +152,7 @@ impl<'a> Matcher<'a> {
         self.blocks.get(&item.number).is_none_or(|&hash| Some(hash) == item.block_hash)
     }
 
-    fn explain_change(&self, task: u64, items: Items) -> String {
+    fn explain_change(&self, task: u64, items: ItemStream) -> String {
         let change = match items.flatten().find(|item| item.number == task) {
             None => format!("it ends before task {task}"),
             Some(item) if item.block_len > 0 => {

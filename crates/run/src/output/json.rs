@@ -19,7 +19,7 @@ pub(crate) const KIND: FileKind =
 const PART: u64 = 3 << 14;
 
 #[derive(Serialize)]
-struct Line<'a> {
+struct JsonLine<'a> {
     seq: u64,
     args: Vec<Cow<'a, str>>,
     command: &'a str,
@@ -34,13 +34,13 @@ struct Line<'a> {
     run_time_us: f64,
     cpu_time_us: Option<f64>,
     peak_memory_bytes: Option<u64>,
-    stdout: Option<Encoded<'a>>,
-    stdout_base64: Option<Encoded<'a>>,
-    stderr: Option<Encoded<'a>>,
-    stderr_base64: Option<Encoded<'a>>,
+    stdout: Option<JsonOutput<'a>>,
+    stdout_base64: Option<JsonOutput<'a>>,
+    stderr: Option<JsonOutput<'a>>,
+    stderr_base64: Option<JsonOutput<'a>>,
 }
 
-enum Encoded<'a> {
+enum JsonOutput<'a> {
     Text(&'a Output),
     Base64(&'a Output),
 }
@@ -50,7 +50,7 @@ pub(crate) fn write(ended: &Ended<'_>, mut writer: impl Write) -> io::Result<()>
     let (stdout, stdout_base64) = text_or_base64(outcome.output());
     let (stderr, stderr_base64) = text_or_base64(outcome.stderr());
     let command = ended.command();
-    let line = Line {
+    let line = JsonLine {
         seq: item.number,
         args: item.values.iter().map(|value| String::from_utf8_lossy(value)).collect(),
         command: &String::from_utf8_lossy(&command),
@@ -81,10 +81,10 @@ pub(crate) fn write(ended: &Ended<'_>, mut writer: impl Write) -> io::Result<()>
 }
 
 /// `output` for its two fields: the first if it is UTF-8, and otherwise the second.
-fn text_or_base64(output: &Output) -> (Option<Encoded<'_>>, Option<Encoded<'_>>) {
+fn text_or_base64(output: &Output) -> (Option<JsonOutput<'_>>, Option<JsonOutput<'_>>) {
     match each_text(output, |_| Ok(())) {
-        Ok(()) => (Some(Encoded::Text(output)), None),
-        Err(fmt::Error) => (None, Some(Encoded::Base64(output))),
+        Ok(()) => (Some(JsonOutput::Text(output)), None),
+        Err(fmt::Error) => (None, Some(JsonOutput::Base64(output))),
     }
 }
 
@@ -103,7 +103,7 @@ fn each_text(output: &Output, mut take: impl FnMut(&str) -> fmt::Result) -> fmt:
     if part.is_empty() { Ok(()) } else { Err(fmt::Error) }
 }
 
-impl fmt::Display for Encoded<'_> {
+impl fmt::Display for JsonOutput<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Text(output) => each_text(output, |text| f.write_str(text)),
@@ -119,7 +119,7 @@ impl fmt::Display for Encoded<'_> {
     }
 }
 
-impl Serialize for Encoded<'_> {
+impl Serialize for JsonOutput<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }

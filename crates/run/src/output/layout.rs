@@ -7,20 +7,20 @@ use std::path::{Path, PathBuf};
 use spadger_os::overwrite::FileKind;
 
 use super::folders::{Folders, Naming};
-use super::table::{self, Format};
+use super::table::{self, ResultsFormat};
 use crate::template::Hole;
-use crate::{Columns, Input, Item, Pattern, Settings, Syntax, Tag, Template};
+use crate::{Columns, InputMode, Item, Pattern, Settings, Syntax, Tag, Template};
 
-pub(crate) struct Layout {
+pub(crate) struct OutputLayout {
     tag: Option<Pattern>,
     pub(crate) folders: Option<Folders>,
     /// The file for a table of results, which is `-` for standard output.
-    pub(super) table: Option<(PathBuf, Format)>,
+    pub(super) table: Option<(PathBuf, ResultsFormat)>,
     /// Those of the input's columns.
     pub(super) names: Vec<Vec<u8>>,
 }
 
-impl Layout {
+impl OutputLayout {
     pub(crate) fn new(
         settings: &Settings,
         syntax: &Syntax,
@@ -38,7 +38,7 @@ impl Layout {
         let is_number_in_command = template.holes().any(|hole| hole == Hole::Number);
         let folders =
             |naming| Some(Folders { naming, flag: results.clone(), is_number_in_command });
-        match Format::of(results.as_bytes()) {
+        match ResultsFormat::of(results.as_bytes()) {
             _ if !pattern.is_fixed() => layout.folders = folders(Naming::Named(pattern)),
             Some((format, b"-")) => layout.table = Some(("-".into(), format)),
             Some((format, _)) => layout.table = Some((results.into(), format)),
@@ -64,7 +64,7 @@ impl Layout {
 
 fn tree(root: &OsStr, settings: &Settings, names: &[Vec<u8>]) -> Result<Naming, String> {
     let row_width = match &settings.input {
-        Input::Values(values) => match &values.batch {
+        InputMode::Values(values) => match &values.batch {
             None => None,
             Some(batch) if batch.max_rows.is_none() => {
                 return Err("a command has too many values here to name a folder by them: \
@@ -74,12 +74,12 @@ fn tree(root: &OsStr, settings: &Settings, names: &[Vec<u8>]) -> Result<Naming, 
             Some(_) if !names.is_empty() => Some(names.len()),
             Some(_) => matches!(values.columns, Columns::One).then_some(settings.sources.len()),
         },
-        Input::Failures => {
+        InputMode::Failures => {
             return Err("the job log has no values to name a folder by: give --resume-failed and \
                         the input, or --results DIR/{#}/"
                 .into());
         }
-        Input::Blocks(_) | Input::Parts(_) => None,
+        InputMode::Blocks(_) | InputMode::Parts(_) => None,
     };
     Ok(Naming::Tree { root: root.into(), names: names.to_vec(), row_width })
 }

@@ -16,8 +16,8 @@ use crate::Grouping;
 pub(crate) struct LiveTask {
     /// What has come while it is not this task's turn.
     pub(crate) held: Vec<LiveEvent>,
-    pub(super) stdout: Stream,
-    pub(super) stderr: Stream,
+    pub(super) stdout: OpenLine,
+    pub(super) stderr: OpenLine,
     /// Whether its turn has come.
     pub(super) has_begun: bool,
     /// Whether anything of its present attempt has been printed.
@@ -30,7 +30,7 @@ pub(crate) struct LiveTask {
 
 /// A line that has been begun and not ended, on one of a task's outputs.
 #[derive(Default)]
-pub(super) struct Stream {
+pub(super) struct OpenLine {
     start: Vec<u8>,
     /// Whole parts with no newline. They stay where the library keeps them, so any length will do.
     rest: Vec<Output>,
@@ -50,7 +50,7 @@ impl LiveTask {
     }
 }
 
-impl Stream {
+impl OpenLine {
     /// Writes as much of `part` as `grouping` allows, and keeps the rest.
     pub(super) fn write(
         &mut self,

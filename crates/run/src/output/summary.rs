@@ -5,7 +5,7 @@ use spadger_library::Status;
 use spadger_report::figures::{count, counted};
 
 use crate::ended::Ended;
-use crate::halt::Tally;
+use crate::halt::EndedTally;
 
 /// Different causes of failure that are listed.
 const MAX_CAUSES: usize = 10;
@@ -62,7 +62,7 @@ impl Summary {
     }
 
     /// How many tasks failed and why, if any did.
-    pub(crate) fn failures(&self, tally: Tally) -> Option<String> {
+    pub(crate) fn failures(&self, tally: EndedTally) -> Option<String> {
         if tally.failed == 0 {
             return None;
         }

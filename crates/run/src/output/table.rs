@@ -7,7 +7,7 @@ use serde::Serialize;
 use spadger_os::overwrite::FileKind;
 
 use crate::ended::Ended;
-use crate::joblog::{HEADER, Record};
+use crate::joblog::{HEADER, LogRecord};
 
 pub(super) const KIND: FileKind = FileKind {
     name: "a table of results",
@@ -19,15 +19,15 @@ pub(super) const KIND: FileKind = FileKind {
 
 /// The kind of file, which its name's ending gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Format {
+pub(super) enum ResultsFormat {
     /// With this delimiter.
     Csv(u8),
     Json,
 }
 
-pub(super) struct Table {
+pub(super) struct ResultsTable {
     file: BufWriter<File>,
-    format: Format,
+    format: ResultsFormat,
     /// Those of the input's columns.
     names: Vec<Vec<u8>>,
     needs_header: bool,
@@ -50,7 +50,7 @@ struct JsonRow<'a> {
     stderr: String,
 }
 
-impl Format {
+impl ResultsFormat {
     /// The format that `name` asks for, if any, and the name without its ending.
     pub(super) fn of(name: &[u8]) -> Option<(Self, &[u8])> {
         let formats =
@@ -61,21 +61,21 @@ impl Format {
     }
 }
 
-impl Table {
+impl ResultsTable {
     /// Adds to what `file` has.
-    pub(super) fn new(file: BufWriter<File>, format: Format, names: Vec<Vec<u8>>) -> Self {
+    pub(super) fn new(file: BufWriter<File>, format: ResultsFormat, names: Vec<Vec<u8>>) -> Self {
         let has_rows = file.get_ref().metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
         Self { file, format, names, needs_header: !has_rows }
     }
 
     pub(super) fn write(&mut self, ended: &Ended<'_>) -> io::Result<()> {
-        let record = Record::of(ended);
+        let record = LogRecord::of(ended);
         let values = &ended.item.values;
         let mut stdout = Vec::new();
         ended.write_stdout(&mut stdout)?;
         let stderr = ended.outcome.stderr().to_bytes()?;
 
-        let Format::Csv(delimiter) = self.format else {
+        let ResultsFormat::Csv(delimiter) = self.format else {
             let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
             let row = JsonRow {
                 seq: record.number,

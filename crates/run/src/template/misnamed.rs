@@ -32,11 +32,11 @@ const INTERPRETERS: [&str; 9] =
 #[derive(Debug)]
 pub(crate) struct Misnamed {
     pub(crate) message: String,
-    kind: Kind,
+    kind: Misnaming,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Kind {
+enum Misnaming {
     /// `{3}`, where there are fewer values.
     Position,
     /// It starts with a statement of awk.
@@ -62,7 +62,7 @@ impl Misnamed {
         let message = format!(
             "{{{position}}} stands for nothing: it takes that many input sources, --colsep or -N"
         );
-        Self { message, kind: Kind::Position }
+        Self { message, kind: Misnaming::Position }
     }
 
     /// Reads `inside`, which follows a brace and is none of the `columns`. Without any, the table
@@ -84,15 +84,15 @@ impl Misnamed {
         });
         let remedy = separator_remedy(name, &columns);
         let kind = if name.split([' ', '(']).next().is_some_and(|it| AWK_STATEMENTS.contains(&it)) {
-            Kind::AwkStatement
+            Misnaming::AwkStatement
         } else if is_near || remedy.is_some() {
-            Kind::Near
+            Misnaming::Near
         } else if written.starts_with(' ') {
             return None;
         } else if matches!(inside.get(end + 1), Some(b'<' | b'>')) {
-            Kind::Descriptor
+            Misnaming::Descriptor
         } else {
-            Kind::Unknown
+            Misnaming::Unknown
         };
 
         let unknown = format!("no column is called `{}`", excerpt(name, LONGEST_NAME));
@@ -121,13 +121,13 @@ impl Misnamed {
         let Setting { before, is_quoted, is_assigned } = *setting;
         let is_in_program = || !is_assigned && takes_program(before);
         match (self.kind, before.last()) {
-            (Kind::Descriptor, None | Some(b' ')) => true,
+            (Misnaming::Descriptor, None | Some(b' ')) => true,
             _ if !is_quoted => false,
-            (Kind::AwkStatement, _) | (_, Some(b'$' | b'\\')) => true,
-            (Kind::Near, _) => false,
+            (Misnaming::AwkStatement, _) | (_, Some(b'$' | b'\\')) => true,
+            (Misnaming::Near, _) => false,
             // After anything else, it may count repeats in a regular expression.
-            (Kind::Position, Some(b'"' | b'\'' | b'/' | b'_')) => is_in_program(),
-            (Kind::Position, _) => true,
+            (Misnaming::Position, Some(b'"' | b'\'' | b'/' | b'_')) => is_in_program(),
+            (Misnaming::Position, _) => true,
             // As in curl's `%{url}`, git's `@{push}` and `^{tree}`, and Go's `{{end}}`.
             (_, Some(b'%' | b'@' | b'^' | b'{')) => true,
             _ => follows_macro(before) || is_in_program(),

@@ -1,14 +1,14 @@
 //! Text with replacement strings that no shell reads: a folder, a tag or a label.
 
-use super::replacement::{Found, Hole, Syntax};
+use super::replacement::{FoundHole, Hole, Syntax};
 use crate::Item;
 
 /// Text in which replacement strings stand for their values, with no quoting.
 #[derive(Clone, Debug)]
-pub struct Pattern(Vec<Piece>);
+pub struct Pattern(Vec<PatternPiece>);
 
 #[derive(Clone, Debug)]
-enum Piece {
+enum PatternPiece {
     Byte(u8),
     Hole(Hole),
 }
@@ -19,9 +19,9 @@ impl Pattern {
         let mut pieces = Vec::new();
         while let Some(&byte) = text.first() {
             let (piece, length) = match syntax.find(text)? {
-                Found::Hole(hole, length) => (Piece::Hole(hole), length),
-                Found::Misnamed(misnamed) => return Err(misnamed.message),
-                Found::Text => (Piece::Byte(byte), 1),
+                FoundHole::Hole(hole, length) => (PatternPiece::Hole(hole), length),
+                FoundHole::Misnamed(misnamed) => return Err(misnamed.message),
+                FoundHole::Text => (PatternPiece::Byte(byte), 1),
             };
             pieces.push(piece);
             text = &text[length..];
@@ -31,12 +31,12 @@ impl Pattern {
 
     /// `text` itself, whatever braces it has.
     pub(crate) fn fixed(text: &[u8]) -> Self {
-        Self(text.iter().copied().map(Piece::Byte).collect())
+        Self(text.iter().copied().map(PatternPiece::Byte).collect())
     }
 
     /// `{}`, however that is spelled.
     pub(crate) fn values() -> Self {
-        Self(vec![Piece::Hole(Hole::ALL)])
+        Self(vec![PatternPiece::Hole(Hole::ALL)])
     }
 
     /// Whether it comes out the same for every item.
@@ -46,13 +46,13 @@ impl Pattern {
 
     /// How many bytes come before its first replacement string.
     pub(crate) fn fixed_len(&self) -> usize {
-        self.0.iter().take_while(|piece| matches!(piece, Piece::Byte(_))).count()
+        self.0.iter().take_while(|piece| matches!(piece, PatternPiece::Byte(_))).count()
     }
 
     pub(crate) fn holes(&self) -> impl Iterator<Item = Hole> {
         self.0.iter().filter_map(|piece| match piece {
-            Piece::Byte(_) => None,
-            Piece::Hole(hole) => Some(*hole),
+            PatternPiece::Byte(_) => None,
+            PatternPiece::Hole(hole) => Some(*hole),
         })
     }
 
@@ -73,8 +73,8 @@ impl Pattern {
         let mut text = Vec::new();
         for piece in &self.0 {
             match piece {
-                Piece::Byte(byte) => text.push(*byte),
-                Piece::Hole(hole) => hole.each_value(item, values, |index, value| {
+                PatternPiece::Byte(byte) => text.push(*byte),
+                PatternPiece::Hole(hole) => hole.each_value(item, values, |index, value| {
                     if index > 0 {
                         text.push(b' ');
                     }

@@ -42,13 +42,13 @@ pub(crate) enum Hole {
     /// `{%}`
     Slot,
     /// `{}` and its like, which stand for every value.
-    Each(Form),
+    Each(ValueForm),
     /// `{2}` and its like. Positions count from 1, or from -1 at the end.
-    At(isize, Form),
+    At(isize, ValueForm),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Form {
+pub(crate) enum ValueForm {
     Whole,
     Stem,
     Base,
@@ -57,7 +57,7 @@ pub(crate) enum Form {
 }
 
 /// What some text starts with.
-pub(crate) enum Found {
+pub(crate) enum FoundHole {
     /// A replacement string, and its length.
     Hole(Hole, usize),
     /// The form of one, which stands for nothing.
@@ -66,23 +66,23 @@ pub(crate) enum Found {
 }
 
 /// How each form ends, after its position or name.
-const ENDINGS: [(&[u8], Form); 5] = [
-    (b"}", Form::Whole),
-    (b".}", Form::Stem),
-    (b"/}", Form::Base),
-    (b"//}", Form::Folder),
-    (b"/.}", Form::BaseStem),
+const ENDINGS: [(&[u8], ValueForm); 5] = [
+    (b"}", ValueForm::Whole),
+    (b".}", ValueForm::Stem),
+    (b"/}", ValueForm::Base),
+    (b"//}", ValueForm::Folder),
+    (b"/.}", ValueForm::BaseStem),
 ];
 
 impl Syntax {
     /// For items that have up to `max_values` values, of which the first have these `names`.
     pub fn new(spellings: &Spellings, names: Vec<Vec<u8>>, max_values: Option<usize>) -> Self {
         let all = [
-            (&spellings.whole, "{}", Hole::Each(Form::Whole)),
-            (&spellings.stem, "{.}", Hole::Each(Form::Stem)),
-            (&spellings.base, "{/}", Hole::Each(Form::Base)),
-            (&spellings.folder, "{//}", Hole::Each(Form::Folder)),
-            (&spellings.base_stem, "{/.}", Hole::Each(Form::BaseStem)),
+            (&spellings.whole, "{}", Hole::Each(ValueForm::Whole)),
+            (&spellings.stem, "{.}", Hole::Each(ValueForm::Stem)),
+            (&spellings.base, "{/}", Hole::Each(ValueForm::Base)),
+            (&spellings.folder, "{//}", Hole::Each(ValueForm::Folder)),
+            (&spellings.base_stem, "{/.}", Hole::Each(ValueForm::BaseStem)),
             (&spellings.number, "{#}", Hole::Number),
             (&spellings.slot, "{%}", Hole::Slot),
         ];
@@ -104,11 +104,11 @@ impl Syntax {
         &whole.expect("every form has a spelling").0
     }
 
-    pub(crate) fn find(&self, text: &[u8]) -> Result<Found, String> {
+    pub(crate) fn find(&self, text: &[u8]) -> Result<FoundHole, String> {
         if let Some((spelled, hole)) = self.spelled.iter().find(|(own, _)| text.starts_with(own)) {
-            return Ok(Found::Hole(*hole, spelled.len()));
+            return Ok(FoundHole::Hole(*hole, spelled.len()));
         }
-        let Some(inside) = text.strip_prefix(b"{") else { return Ok(Found::Text) };
+        let Some(inside) = text.strip_prefix(b"{") else { return Ok(FoundHole::Text) };
         let sign = usize::from(inside.starts_with(b"-"));
         let digits = inside[sign..].iter().take_while(|byte| byte.is_ascii_digit()).count();
         if let Some(found) = self.find_position(inside, sign + digits) {
@@ -123,7 +123,7 @@ impl Syntax {
     }
 
     /// `inside` follows a brace, and starts with a number of `length` bytes.
-    fn find_position(&self, inside: &[u8], length: usize) -> Option<Found> {
+    fn find_position(&self, inside: &[u8], length: usize) -> Option<FoundHole> {
         let (number, rest) = inside.split_at(length);
         let position: isize = str::from_utf8(number).ok()?.parse().ok().filter(|&n| n != 0)?;
         // A form has positions only if its spelling has a brace to put them after.
@@ -134,15 +134,15 @@ impl Syntax {
         })?;
         Some(match self.max_values {
             Some(most) if position.unsigned_abs() > most => {
-                Found::Misnamed(Misnamed::position(position))
+                FoundHole::Misnamed(Misnamed::position(position))
             }
-            _ => Found::Hole(Hole::At(position, form), 1 + length + ending.len()),
+            _ => FoundHole::Hole(Hole::At(position, form), 1 + length + ending.len()),
         })
     }
 
-    fn find_name(&self, inside: &[u8]) -> Result<Found, String> {
+    fn find_name(&self, inside: &[u8]) -> Result<FoundHole, String> {
         if self.names.is_empty() && !self.has_unnamed_columns {
-            return Ok(Found::Text);
+            return Ok(FoundHole::Text);
         }
         for (ending, form) in ENDINGS {
             let is_named = |name: &Vec<u8>| {
@@ -156,15 +156,15 @@ impl Syntax {
                 return Err(format!("two columns are called `{name}`: give one's number instead"));
             }
             let hole = Hole::At(index as isize + 1, form);
-            return Ok(Found::Hole(hole, 1 + name.len() + ending.len()));
+            return Ok(FoundHole::Hole(hole, 1 + name.len() + ending.len()));
         }
-        Ok(Misnamed::name(inside, &self.names).map_or(Found::Text, Found::Misnamed))
+        Ok(Misnamed::name(inside, &self.names).map_or(FoundHole::Text, FoundHole::Misnamed))
     }
 }
 
 impl Hole {
     /// `{}`
-    pub(crate) const ALL: Self = Self::Each(Form::Whole);
+    pub(crate) const ALL: Self = Self::Each(ValueForm::Whole);
 
     /// Whether it stands for any of an item's values.
     pub(crate) fn is_value(self) -> bool {
@@ -200,7 +200,7 @@ impl Hole {
     }
 }
 
-impl Form {
+impl ValueForm {
     fn of(self, path: &[u8]) -> &[u8] {
         let after_slash =
             |path: &[u8]| path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);

@@ -7,17 +7,17 @@
 //! all but the plainest values in variables.
 
 use super::misnamed::{Misnamed, Setting};
-use super::part::Part;
-use super::replacement::{Found, Hole, Syntax};
-use super::shell::{Context, Neighbours, Place, is_of_name};
+use super::part::CommandPart;
+use super::replacement::{FoundHole, Hole, Syntax};
+use super::shell::{Context, Neighbours, ShellPlace, is_of_name};
 use super::word::Word;
 
 /// A command line, cut at its replacement strings.
 #[derive(Debug)]
-pub(super) struct Line {
-    pub(super) parts: Vec<Part>,
+pub(super) struct ScannedLine {
+    pub(super) parts: Vec<CommandPart>,
     /// Its words without their quotes, if there is nothing else in it for a shell to do.
-    pub(super) words: Option<Vec<Vec<Part>>>,
+    pub(super) words: Option<Vec<Vec<CommandPart>>>,
     pub(super) holes: Vec<Hole>,
 }
 
@@ -41,7 +41,7 @@ enum Open {
 
 /// The commands of the whole line, or of one subshell.
 #[derive(Default)]
-struct Commands {
+struct CommandList {
     word: Option<Word>,
     /// Whether the command has had its name, so that further words are its arguments.
     has_name: bool,
@@ -53,13 +53,13 @@ struct Commands {
 
 struct Scanner<'a> {
     repeats_words: bool,
-    line: Line,
+    line: ScannedLine,
     rest: &'a [u8],
     /// The line from the latest operator on, which ends with `rest`.
     since_operator: &'a [u8],
     open: Vec<Open>,
     /// The line's own, and then one for each subshell that is open.
-    commands: Vec<Commands>,
+    commands: Vec<CommandList>,
     in_comment: bool,
     /// Whether the line has had `<<`, and then a newline.
     has_here_document: bool,
@@ -68,7 +68,7 @@ struct Scanner<'a> {
     has_patterns: bool,
 }
 
-impl Line {
+impl ScannedLine {
     /// With `repeats_words`, a word that has `{}` or its like is written once for each value.
     pub(super) fn scan(text: &[u8], syntax: &Syntax, repeats_words: bool) -> Result<Self, String> {
         let mut scanner = Scanner {
@@ -77,7 +77,7 @@ impl Line {
             rest: text,
             since_operator: text,
             open: Vec::new(),
-            commands: vec![Commands::default()],
+            commands: vec![CommandList::default()],
             in_comment: false,
             has_here_document: false,
             in_here_document: false,
@@ -85,11 +85,11 @@ impl Line {
         };
         while !scanner.rest.is_empty() {
             match syntax.find(scanner.rest)? {
-                Found::Hole(hole, length) => scanner.take_hole(hole, length)?,
-                Found::Misnamed(misnamed) if scanner.is_mistake(&misnamed) => {
+                FoundHole::Hole(hole, length) => scanner.take_hole(hole, length)?,
+                FoundHole::Misnamed(misnamed) if scanner.is_mistake(&misnamed) => {
                     return Err(misnamed.message);
                 }
-                Found::Misnamed(_) | Found::Text => scanner.take_text(),
+                FoundHole::Misnamed(_) | FoundHole::Text => scanner.take_text(),
             }
         }
         Ok(scanner.finish())
@@ -133,7 +133,7 @@ impl Scanner<'_> {
         self.open.last().is_none_or(|open| open.holds_commands())
     }
 
-    fn commands(&mut self) -> &mut Commands {
+    fn commands(&mut self) -> &mut CommandList {
         self.commands.last_mut().expect("the line's own are never closed")
     }
 
@@ -149,7 +149,7 @@ impl Scanner<'_> {
                     .into(),
             );
         }
-        let place = Place {
+        let place = ShellPlace {
             context: self.context(),
             neighbours: Neighbours::Unknown,
             in_subscript: self.in_subscript(),
@@ -160,9 +160,9 @@ impl Scanner<'_> {
             self.word().add_hole(part);
         }
         if let Some(word) = self.line.words.as_mut().and_then(|words| words.last_mut()) {
-            word.push(Part::Hole(hole, place));
+            word.push(CommandPart::Hole(hole, place));
         }
-        self.line.parts.push(Part::Hole(hole, place));
+        self.line.parts.push(CommandPart::Hole(hole, place));
         self.line.holes.push(hole);
         self.rest = &self.rest[length..];
         Ok(())
@@ -194,7 +194,7 @@ impl Scanner<'_> {
             length
         };
         self.extend_direct_words(context, byte, self.open.len() != depth);
-        self.line.parts.push(Part::Text(text[..length].to_vec()));
+        self.line.parts.push(CommandPart::Text(text[..length].to_vec()));
         self.rest = &text[length..];
     }
 
@@ -234,7 +234,7 @@ impl Scanner<'_> {
 
     fn open_commands(&mut self, open: Open) {
         self.open.push(open);
-        self.commands.push(Commands::default());
+        self.commands.push(CommandList::default());
     }
 
     /// Returns the length of what closes them.
@@ -363,11 +363,11 @@ impl Scanner<'_> {
         word.judge_neighbours(&mut self.line.parts, is_ordinary, self.rest.first().copied());
         if self.repeats_words && word.stands_for_each_value(&self.line.parts) {
             let parts = self.line.parts.split_off(word.first_part);
-            self.line.parts.push(Part::Repeated(join_text(parts)));
+            self.line.parts.push(CommandPart::Repeated(join_text(parts)));
         }
     }
 
-    /// Keeps [`Line::words`] up to date, after a token that began with `byte` in `context`.
+    /// Keeps [`ScannedLine::words`] up to date, after a token that began with `byte` in `context`.
     fn extend_direct_words(&mut self, context: Context, byte: u8, opened_or_closed: bool) {
         let Some(words) = &mut self.line.words else { return };
         let text = match (context, byte) {
@@ -382,19 +382,19 @@ impl Scanner<'_> {
             (Context::Single, _) => vec![byte],
             _ => return self.line.words = None,
         };
-        words.last_mut().expect("there is always a word to add to").push(Part::Text(text));
+        words.last_mut().expect("there is always a word to add to").push(CommandPart::Text(text));
     }
 
-    fn finish(mut self) -> Line {
+    fn finish(mut self) -> ScannedLine {
         let is_closed = self.open.is_empty();
         if is_closed {
             self.end_word();
         }
-        let Line { parts, words, holes } = self.line;
+        let ScannedLine { parts, words, holes } = self.line;
         let words = words.filter(|_| is_closed).map(|words| {
             words.into_iter().filter(|word| !word.is_empty()).map(join_text).collect()
         });
-        Line { parts: join_text(parts), words, holes }
+        ScannedLine { parts: join_text(parts), words, holes }
     }
 }
 
@@ -404,7 +404,7 @@ impl Open {
     }
 }
 
-impl Commands {
+impl CommandList {
     /// Takes a word that stands where a command's name could.
     fn take_first_word(&mut self, word: &Word) {
         match word.text() {
@@ -425,11 +425,11 @@ impl Commands {
 }
 
 /// Makes one part of each run of text.
-fn join_text(parts: Vec<Part>) -> Vec<Part> {
+fn join_text(parts: Vec<CommandPart>) -> Vec<CommandPart> {
     let mut joined = Vec::new();
     for part in parts {
         match (joined.last_mut(), part) {
-            (Some(Part::Text(text)), Part::Text(more)) => text.extend(more),
+            (Some(CommandPart::Text(text)), CommandPart::Text(more)) => text.extend(more),
             (_, part) => joined.push(part),
         }
     }

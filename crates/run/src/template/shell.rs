@@ -9,7 +9,7 @@ const OWN_WORDS: &str = "! . : [ [[ alias bg bind break builtin caller case cd c
 
 /// Where a replacement string stands in a command line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Place {
+pub(super) struct ShellPlace {
     pub(super) context: Context,
     pub(super) neighbours: Neighbours,
     /// Whether it is in an array's subscript, which is arithmetic unless the array is associative.
@@ -45,7 +45,7 @@ pub(super) enum Neighbours {
     Redirection,
 }
 
-impl Place {
+impl ShellPlace {
     pub(super) const CODE: Self = Self {
         context: Context::Code,
         neighbours: Neighbours::Harmless,

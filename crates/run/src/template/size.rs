@@ -7,9 +7,9 @@ use std::sync::Arc;
 use rustix::process::{Resource, getrlimit};
 use spadger_wire::limits;
 
-use super::part::Part;
+use super::part::CommandPart;
 use super::replacement::Hole;
-use super::{Launch, Script, Template, render};
+use super::{Launch, ShellScript, Template, render};
 use crate::Item;
 
 /// What Linux allows in one argument with 4 KiB pages, which a script is. It is also the least
@@ -22,7 +22,7 @@ const HEADROOM: usize = 8 << 10;
 
 /// A command's size, or a limit on that.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Size {
+pub(crate) struct CommandSize {
     /// The length of its line as it is displayed, which is what `-s` limits.
     pub(crate) shown: usize,
     /// What it takes of the system's room for arguments.
@@ -30,20 +30,22 @@ pub(crate) struct Size {
 }
 
 /// Measures a template's commands.
-pub(crate) struct Meter {
+pub(crate) struct SizeMeter {
     template: Arc<Template>,
     /// What one more value adds to the line, and how many arguments that is.
-    growth: Vec<Part>,
+    growth: Vec<CommandPart>,
     arguments_per_value: usize,
     scratch: Vec<u8>,
 }
 
-impl Meter {
+impl SizeMeter {
     pub(crate) fn new(template: Arc<Template>) -> Self {
-        let grows = |part: &&Part| matches!(part, Part::Repeated(_) | Part::Hole(Hole::Each(_), _));
+        let grows = |part: &&CommandPart| {
+            matches!(part, CommandPart::Repeated(_) | CommandPart::Hole(Hole::Each(_), _))
+        };
         let growing = template.parts.iter().filter(grows);
         let growth: Vec<_> =
-            growing.flat_map(|part| [Part::Text(vec![b' ']), part.clone()]).collect();
+            growing.flat_map(|part| [CommandPart::Text(vec![b' ']), part.clone()]).collect();
         Self { template, arguments_per_value: growth.len() / 2, growth, scratch: Vec::new() }
     }
 
@@ -56,15 +58,15 @@ impl Meter {
         if self.template.uses_shell { room.min(ARGUMENT_BYTES - 1) } else { room }
     }
 
-    pub(crate) fn measure(&self, item: &Item) -> Size {
+    pub(crate) fn measure(&self, item: &Item) -> CommandSize {
         let system = match self.template.launch(item) {
             Launch::Shell(script) => script.len(),
             Launch::Direct(words) => words.iter().map(|word| word.len() + ARGUMENT_OVERHEAD).sum(),
         };
-        Size { shown: self.template.display(item).len(), system }
+        CommandSize { shown: self.template.display(item).len(), system }
     }
 
-    /// Whether [`Meter::growth`] can be too low, since a value also fills the likes of `{2}`, or
+    /// Whether [`SizeMeter::growth`] can be too low, since a value also fills the likes of `{2}`, or
     /// is quoted as a whole word.
     pub(crate) fn may_underestimate(&self) -> bool {
         self.template.style.literal
@@ -72,25 +74,28 @@ impl Meter {
     }
 
     /// What `value` would add to the command of `item`, which has some already.
-    pub(crate) fn growth(&mut self, item: &Item, value: &Vec<u8>) -> Size {
+    pub(crate) fn growth(&mut self, item: &Item, value: &Vec<u8>) -> CommandSize {
         let value = slice::from_ref(value);
         let text = &mut self.scratch;
         text.clear();
         let mut is_all_inline = true;
-        let mut write = |value: &[u8], place: super::Place, text: &mut Vec<u8>| {
+        let mut write = |value: &[u8], place: super::ShellPlace, text: &mut Vec<u8>| {
             is_all_inline &= place.takes_inline(value);
             place.write(value, text);
         };
         render(&self.growth, item, value, &mut write, text);
         let shown = text.len();
         if !self.template.uses_shell {
-            return Size { shown, system: shown + self.arguments_per_value * ARGUMENT_OVERHEAD };
+            return CommandSize {
+                shown,
+                system: shown + self.arguments_per_value * ARGUMENT_OVERHEAD,
+            };
         } else if is_all_inline {
-            return Size { shown, system: shown };
+            return CommandSize { shown, system: shown };
         }
 
         // No script that fits has a variable with a longer name than these.
-        let mut script = Script { variables: ARGUMENT_BYTES / 8, ..Script::default() };
+        let mut script = ShellScript { variables: ARGUMENT_BYTES / 8, ..ShellScript::default() };
         text.clear();
         render(
             &self.growth,
@@ -99,17 +104,17 @@ impl Meter {
             &mut |value, place, text| script.write(value, place, text),
             text,
         );
-        Size { shown, system: script.assignments.len() + text.len() }
+        CommandSize { shown, system: script.assignments.len() + text.len() }
     }
 }
 
-impl Size {
+impl CommandSize {
     pub(crate) fn is_within(self, limit: Self) -> bool {
         self.shown <= limit.shown && self.system <= limit.system
     }
 }
 
-impl Add for Size {
+impl Add for CommandSize {
     type Output = Self;
 
     fn add(self, more: Self) -> Self {

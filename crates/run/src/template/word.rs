@@ -1,6 +1,6 @@
 //! One word of a command line, and what its text would make of the values in it.
 
-use super::part::Part;
+use super::part::CommandPart;
 use super::replacement::Hole;
 use super::shell::{Context, Neighbours, is_of_name, is_plain};
 
@@ -44,13 +44,20 @@ impl Word {
         matches!(after_name, Some(b'=' | b'+' | b'[')) && self.text.contains(&b'=')
     }
 
-    pub(super) fn stands_for_each_value(&self, line: &[Part]) -> bool {
-        self.hole_parts.iter().any(|&part| matches!(line[part], Part::Hole(Hole::Each(_), _)))
+    pub(super) fn stands_for_each_value(&self, line: &[CommandPart]) -> bool {
+        self.hole_parts
+            .iter()
+            .any(|&part| matches!(line[part], CommandPart::Hole(Hole::Each(_), _)))
     }
 
     /// Sets the neighbours of its replacement strings. The byte `next` ends it, and `is_ordinary`
     /// says that it is an argument, which the shell takes for neither a keyword nor a pattern.
-    pub(super) fn judge_neighbours(&self, line: &mut [Part], is_ordinary: bool, next: Option<u8>) {
+    pub(super) fn judge_neighbours(
+        &self,
+        line: &mut [CommandPart],
+        is_ordinary: bool,
+        next: Option<u8>,
+    ) {
         let is_all =
             |test: fn(u8) -> bool| self.text.iter().all(|&byte| byte == HOLE || test(byte));
         let is_descriptor =
@@ -59,7 +66,7 @@ impl Word {
 
         let offsets = (0..self.text.len()).filter(|&offset| self.text[offset] == HOLE);
         for (offset, &part) in offsets.zip(&self.hole_parts) {
-            let Part::Hole(_, place) = &mut line[part] else { continue };
+            let CommandPart::Hole(_, place) = &mut line[part] else { continue };
             let (before, after) = (&self.text[..offset], &self.text[offset + 1..]);
             place.neighbours = match place.context {
                 Context::Bare | Context::Double if ends_in_variable(before) => {

@@ -21,13 +21,13 @@ const RESULT: &str = "result";
 /// How long a folder with no result yet may be waiting for its lock.
 const LOCKED_WITHIN: Duration = Duration::from_secs(60);
 
-pub(super) struct Draft {
+pub(super) struct DraftFile {
     /// It is closed first, since NFS cannot remove a file that is open.
     _lock: File,
     folder: TempDir,
 }
 
-impl Draft {
+impl DraftFile {
     pub(super) fn beside(target: &Path) -> io::Result<Self> {
         let parent = folder_of(target);
         fs::create_dir_all(&parent)?;
@@ -96,7 +96,7 @@ fn merge(draft: &Path, target: &Path) -> io::Result<()> {
             merge_contents(draft, target)
         }
         Err(cause) if cause.kind() == ErrorKind::CrossesDevices => {
-            let copy = Draft::beside(target)?;
+            let copy = DraftFile::beside(target)?;
             fs::copy(draft, copy.path())?;
             fs::rename(copy.path(), target)
         }

@@ -10,7 +10,7 @@ use spadger_library::ReturnedFile;
 use spadger_os::files::{self, Stamp, relative_path};
 use spadger_wire::Digest;
 
-use super::draft::{self, Draft};
+use super::draft::{self, DraftFile};
 use crate::earlier::EarlierTasks;
 use crate::file_paths::{FilePaths, path_key};
 
@@ -112,11 +112,11 @@ impl Saver {
 }
 
 /// Each of the `entries` comes with its path within `target`.
-fn write_draft(target: &Path, entries: &[(PathBuf, &ReturnedFile)]) -> io::Result<Draft> {
+fn write_draft(target: &Path, entries: &[(PathBuf, &ReturnedFile)]) -> io::Result<DraftFile> {
     if entries.is_empty() {
         return Err(io::Error::other("its worker did not send it"));
     }
-    let draft = Draft::beside(target)?;
+    let draft = DraftFile::beside(target)?;
     for (within, ReturnedFile { executable, content, .. }) in entries {
         let path = join(&draft.path(), within);
         match content {

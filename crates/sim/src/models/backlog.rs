@@ -5,19 +5,19 @@ use std::collections::{BTreeMap, VecDeque};
 
 use spadger_loadgen::Plan;
 
-use super::world::{Task, World};
+use super::world::{ModelTask, ModelWorld};
 
 /// A scheduler's tasks. Each stream has a queue, so that one that fits nowhere blocks no other.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Backlog(BTreeMap<usize, VecDeque<Task>>);
+pub(super) struct ModelBacklog(BTreeMap<usize, VecDeque<ModelTask>>);
 
-impl Backlog {
-    pub(super) fn queue(&mut self, stream: usize) -> &mut VecDeque<Task> {
+impl ModelBacklog {
+    pub(super) fn queue(&mut self, stream: usize) -> &mut VecDeque<ModelTask> {
         self.0.entry(stream).or_default()
     }
 
     /// Each queue's first task, by priority and then by age.
-    pub(super) fn heads(&self, plans: &[Plan]) -> Vec<Task> {
+    pub(super) fn heads(&self, plans: &[Plan]) -> Vec<ModelTask> {
         let mut heads: Vec<_> =
             self.0.values().filter_map(|queue| queue.front().copied()).collect();
         heads.sort_by_key(|task| {
@@ -41,14 +41,14 @@ pub(super) struct Frameworks {
 #[derive(Debug)]
 pub(super) struct Framework {
     pub(super) stream: usize,
-    pub(super) queue: VecDeque<Task>,
+    pub(super) queue: VecDeque<ModelTask>,
     /// The slots that it has been given, and has not given back.
     pub(super) using: u64,
     weight: f64,
 }
 
 impl Frameworks {
-    pub(super) fn new<E>(world: &World<'_, E>) -> Self {
+    pub(super) fn new<E>(world: &ModelWorld<'_, E>) -> Self {
         let plans = world.plans;
         let each = (world.fleet.schedulers as usize / plans.len()).max(1);
         let framework = |nth: usize| {
@@ -62,7 +62,7 @@ impl Frameworks {
     }
 
     /// Gives a job to the next of its stream's frameworks, and returns which that is.
-    pub(super) fn assign(&mut self, job: &mut [Task]) -> usize {
+    pub(super) fn assign(&mut self, job: &mut [ModelTask]) -> usize {
         let (stream, turn) = (job[0].stream, &mut self.turns[job[0].stream]);
         *turn = (*turn + 1) % self.each;
         let owner = stream * self.each + *turn;

@@ -11,7 +11,7 @@ use rand::RngExt;
 use spadger_core::Span;
 
 use super::Tuning;
-use super::world::{Architecture, Task, World};
+use super::world::{Architecture, ModelTask, ModelWorld};
 
 const CENTRAL: usize = 0;
 /// The workers that a thief tries, and how far into each queue it looks.
@@ -20,7 +20,7 @@ const REACH: usize = 256;
 
 pub(super) struct Hybrid {
     long_job: Span,
-    workers: Vec<Worker>,
+    workers: Vec<HybridWorker>,
     /// The workers outside the partition.
     general: Range<usize>,
     /// The central scheduler's estimate of each worker's long work.
@@ -28,24 +28,24 @@ pub(super) struct Hybrid {
 }
 
 #[derive(Default)]
-struct Worker {
-    queue: VecDeque<Entry>,
+struct HybridWorker {
+    queue: VecDeque<HybridEntry>,
     /// Slots that have no task, and await none.
     free: u32,
     running_long: u32,
 }
 
 /// A short job's tasks that are not yet bound. All its reservations share them.
-type Pool = Rc<RefCell<std::vec::IntoIter<Task>>>;
+type HybridPool = Rc<RefCell<std::vec::IntoIter<ModelTask>>>;
 
-pub(super) enum Entry {
-    Long(Task),
-    Short(Pool),
+pub(super) enum HybridEntry {
+    Long(ModelTask),
+    Short(HybridPool),
 }
 
-pub(super) enum Event {
-    Arrived(usize, Entry),
-    Asked(usize, Pool),
+pub(super) enum HybridEvent {
+    Arrived(usize, HybridEntry),
+    Asked(usize, HybridPool),
     /// The job had no task left for this worker.
     Refused(usize),
     /// This thief's requests reach its victims.
@@ -53,9 +53,9 @@ pub(super) enum Event {
 }
 
 impl Architecture for Hybrid {
-    type Event = Event;
+    type Event = HybridEvent;
 
-    fn new(world: &World<'_, Event>, tuning: Tuning) -> Self {
+    fn new(world: &ModelWorld<'_, HybridEvent>, tuning: Tuning) -> Self {
         let workers = world.free().len();
         let kept = ((tuning.short_partition * workers as f64).round() as usize).min(workers - 1);
         Self {
@@ -63,50 +63,55 @@ impl Architecture for Hybrid {
             workers: world
                 .free()
                 .iter()
-                .map(|&free| Worker { free, ..Worker::default() })
+                .map(|&free| HybridWorker { free, ..HybridWorker::default() })
                 .collect(),
             general: kept..workers,
             long_work: vec![Span::ZERO; workers],
         }
     }
 
-    fn submit(&mut self, world: &mut World<'_, Event>, job: Vec<Task>) {
+    fn submit(&mut self, world: &mut ModelWorld<'_, HybridEvent>, job: Vec<ModelTask>) {
         if self.is_long(job[0]) { self.bind(world, job) } else { self.probe(world, job) }
     }
 
-    fn ended(&mut self, world: &mut World<'_, Event>, worker: usize, task: Task) {
+    fn ended(&mut self, world: &mut ModelWorld<'_, HybridEvent>, worker: usize, task: ModelTask) {
         self.workers[worker].running_long -= u32::from(self.is_long(task));
         self.vacate(world, worker);
     }
 
-    fn reported(&mut self, _world: &mut World<'_, Event>, worker: usize, task: Task) {
+    fn reported(
+        &mut self,
+        _world: &mut ModelWorld<'_, HybridEvent>,
+        worker: usize,
+        task: ModelTask,
+    ) {
         if self.is_long(task) {
             self.long_work[worker] = self.long_work[worker] - task.estimate;
         }
     }
 
-    fn handle(&mut self, world: &mut World<'_, Event>, event: Event) {
+    fn handle(&mut self, world: &mut ModelWorld<'_, HybridEvent>, event: HybridEvent) {
         match event {
-            Event::Arrived(worker, entry) => {
+            HybridEvent::Arrived(worker, entry) => {
                 self.workers[worker].queue.push_back(entry);
                 self.serve(world, worker);
             }
-            Event::Asked(worker, pool) => match pool.borrow_mut().next() {
+            HybridEvent::Asked(worker, pool) => match pool.borrow_mut().next() {
                 Some(task) => world.launch(world.now, worker, task),
-                None => world.send(world.now, Event::Refused(worker)),
+                None => world.send(world.now, HybridEvent::Refused(worker)),
             },
-            Event::Refused(worker) => self.vacate(world, worker),
-            Event::Theft(thief) => self.steal(world, thief),
+            HybridEvent::Refused(worker) => self.vacate(world, worker),
+            HybridEvent::Theft(thief) => self.steal(world, thief),
         }
     }
 }
 
 impl Hybrid {
-    fn is_long(&self, task: Task) -> bool {
+    fn is_long(&self, task: ModelTask) -> bool {
         task.estimate >= self.long_job
     }
 
-    fn bind(&mut self, world: &mut World<'_, Event>, job: Vec<Task>) {
+    fn bind(&mut self, world: &mut ModelWorld<'_, HybridEvent>, job: Vec<ModelTask>) {
         for task in job {
             let wait = |worker: usize| {
                 let plan = &world.fleet.workers[worker];
@@ -117,11 +122,11 @@ impl Hybrid {
             let (_, worker) = least.expect("some worker is outside the partition");
             self.long_work[worker] += task.estimate;
             let at = world.decide(CENTRAL, task.cost);
-            world.send(at, Event::Arrived(worker, Entry::Long(task)));
+            world.send(at, HybridEvent::Arrived(worker, HybridEntry::Long(task)));
         }
     }
 
-    fn probe(&self, world: &mut World<'_, Event>, job: Vec<Task>) {
+    fn probe(&self, world: &mut ModelWorld<'_, HybridEvent>, job: Vec<ModelTask>) {
         let scheduler = CENTRAL + 1 + (job[0].job % u64::from(world.fleet.schedulers)) as usize;
         let at = world.decide(scheduler, job.iter().fold(Span::ZERO, |sum, task| sum + task.cost));
         let ratio = world.plans[job[0].stream].terms.class.placement.probe_ratio;
@@ -129,40 +134,40 @@ impl Hybrid {
         let sample = rand::seq::index::sample(&mut world.rng, workers, probes.min(workers));
         let pool = Rc::new(RefCell::new(job.into_iter()));
         for worker in sample.into_vec().into_iter().cycle().take(probes) {
-            world.send(at, Event::Arrived(worker, Entry::Short(Rc::clone(&pool))));
+            world.send(at, HybridEvent::Arrived(worker, HybridEntry::Short(Rc::clone(&pool))));
         }
     }
 
-    fn vacate(&mut self, world: &mut World<'_, Event>, worker: usize) {
+    fn vacate(&mut self, world: &mut ModelWorld<'_, HybridEvent>, worker: usize) {
         self.workers[worker].free += 1;
         self.serve(world, worker);
         if self.workers[worker].free > 0 {
-            world.send(world.now, Event::Theft(worker));
+            world.send(world.now, HybridEvent::Theft(worker));
         }
     }
 
-    fn serve(&mut self, world: &mut World<'_, Event>, nth: usize) {
+    fn serve(&mut self, world: &mut ModelWorld<'_, HybridEvent>, nth: usize) {
         let worker = &mut self.workers[nth];
         while worker.free > 0
             && let Some(entry) = worker.queue.pop_front()
         {
             worker.free -= 1;
             match entry {
-                Entry::Long(task) => {
+                HybridEntry::Long(task) => {
                     worker.running_long += 1;
                     world.start(nth, task);
                 }
-                Entry::Short(pool) => world.send(world.now, Event::Asked(nth, pool)),
+                HybridEntry::Short(pool) => world.send(world.now, HybridEvent::Asked(nth, pool)),
             }
         }
     }
 
-    fn steal(&mut self, world: &mut World<'_, Event>, thief: usize) {
+    fn steal(&mut self, world: &mut ModelWorld<'_, HybridEvent>, thief: usize) {
         for _ in 0..VICTIMS {
             let victim = &mut self.workers[world.rng.random_range(self.general.clone())];
             if let Some(blocked) = victim.blocked() {
                 for entry in victim.queue.drain(blocked) {
-                    world.send(world.now, Event::Arrived(thief, entry));
+                    world.send(world.now, HybridEvent::Arrived(thief, entry));
                 }
                 return;
             }
@@ -170,12 +175,12 @@ impl Hybrid {
     }
 }
 
-impl Worker {
+impl HybridWorker {
     /// The first run of reservations that wait behind a long task.
     fn blocked(&self) -> Option<Range<usize>> {
         let next = |from: usize, long: bool| {
             (from..self.queue.len().min(REACH))
-                .find(|&place| matches!(self.queue[place], Entry::Long(_)) == long)
+                .find(|&place| matches!(self.queue[place], HybridEntry::Long(_)) == long)
         };
         let start = next(if self.running_long > 0 { 0 } else { next(0, true)? }, false)?;
         Some(start..next(start, true).unwrap_or(self.queue.len().min(REACH)))

@@ -2,13 +2,13 @@
 
 use std::cmp::Reverse;
 
-use super::backlog::Backlog;
-use super::world::{Architecture, Task, World};
+use super::backlog::ModelBacklog;
+use super::world::{Architecture, ModelTask, ModelWorld};
 use super::{Fit, Tuning};
 
 pub(super) struct Monolithic {
     fit: Fit,
-    backlog: Backlog,
+    backlog: ModelBacklog,
     /// Each worker's slots that no task has been given.
     free: Vec<u32>,
     is_deciding: bool,
@@ -19,21 +19,26 @@ pub(super) struct Decided;
 impl Architecture for Monolithic {
     type Event = Decided;
 
-    fn new(world: &World<'_, Decided>, Tuning { fit, .. }: Tuning) -> Self {
-        Self { fit, backlog: Backlog::default(), free: world.free().into(), is_deciding: false }
+    fn new(world: &ModelWorld<'_, Decided>, Tuning { fit, .. }: Tuning) -> Self {
+        Self {
+            fit,
+            backlog: ModelBacklog::default(),
+            free: world.free().into(),
+            is_deciding: false,
+        }
     }
 
-    fn submit(&mut self, world: &mut World<'_, Decided>, job: Vec<Task>) {
+    fn submit(&mut self, world: &mut ModelWorld<'_, Decided>, job: Vec<ModelTask>) {
         self.backlog.queue(job[0].stream).extend(job);
         self.place(world);
     }
 
-    fn reported(&mut self, world: &mut World<'_, Decided>, worker: usize, task: Task) {
+    fn reported(&mut self, world: &mut ModelWorld<'_, Decided>, worker: usize, task: ModelTask) {
         self.free[worker] += task.slots;
         self.place(world);
     }
 
-    fn handle(&mut self, world: &mut World<'_, Decided>, Decided: Decided) {
+    fn handle(&mut self, world: &mut ModelWorld<'_, Decided>, Decided: Decided) {
         self.is_deciding = false;
         self.place(world);
     }
@@ -41,7 +46,7 @@ impl Architecture for Monolithic {
 
 impl Monolithic {
     /// Starts on the first task that fits anywhere. All others wait until that is decided.
-    fn place(&mut self, world: &mut World<'_, Decided>) {
+    fn place(&mut self, world: &mut ModelWorld<'_, Decided>) {
         if self.is_deciding {
             return;
         }
@@ -59,7 +64,7 @@ impl Monolithic {
     }
 
     /// Filters, and then scores.
-    fn choose(&self, world: &World<'_, Decided>, task: Task) -> Option<usize> {
+    fn choose(&self, world: &ModelWorld<'_, Decided>, task: ModelTask) -> Option<usize> {
         let eligible = world.eligible[task.stream].iter().copied();
         let feasible = eligible.filter(|&worker| self.free[worker] >= task.slots);
         match self.fit {

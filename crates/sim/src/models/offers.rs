@@ -10,31 +10,31 @@ use spadger_core::Span;
 
 use super::Tuning;
 use super::backlog::Frameworks;
-use super::world::{Architecture, Task, World};
+use super::world::{Architecture, ModelTask, ModelWorld};
 
 /// Free slots, by worker. Each worker's count as one offer.
-type Slots = BTreeMap<usize, u32>;
+type FreeSlots = BTreeMap<usize, u32>;
 
 pub(super) struct Offers {
     timeout: Span,
     frameworks: Frameworks,
     is_deciding: Vec<bool>,
     /// The free slots that are on offer to no one.
-    unoffered: Slots,
+    unoffered: FreeSlots,
 }
 
-pub(super) enum Event {
+pub(super) enum OfferEvent {
     /// Offers come back, declined or expired.
-    Returned(Slots),
+    Returned(FreeSlots),
     Decided {
         framework: usize,
     },
 }
 
 impl Architecture for Offers {
-    type Event = Event;
+    type Event = OfferEvent;
 
-    fn new(world: &World<'_, Event>, tuning: Tuning) -> Self {
+    fn new(world: &ModelWorld<'_, OfferEvent>, tuning: Tuning) -> Self {
         let frameworks = Frameworks::new(world);
         Self {
             timeout: tuning.offer_timeout,
@@ -44,21 +44,21 @@ impl Architecture for Offers {
         }
     }
 
-    fn submit(&mut self, world: &mut World<'_, Event>, mut job: Vec<Task>) {
+    fn submit(&mut self, world: &mut ModelWorld<'_, OfferEvent>, mut job: Vec<ModelTask>) {
         let owner = self.frameworks.assign(&mut job);
         self.frameworks.all[owner].queue.extend(job);
         self.allocate(world);
     }
 
-    fn reported(&mut self, world: &mut World<'_, Event>, worker: usize, task: Task) {
+    fn reported(&mut self, world: &mut ModelWorld<'_, OfferEvent>, worker: usize, task: ModelTask) {
         self.frameworks.all[task.owner].using -= u64::from(task.slots);
         *self.unoffered.entry(worker).or_default() += task.slots;
         self.allocate(world);
     }
 
-    fn handle(&mut self, world: &mut World<'_, Event>, event: Event) {
+    fn handle(&mut self, world: &mut ModelWorld<'_, OfferEvent>, event: OfferEvent) {
         match event {
-            Event::Returned(mut slots) => {
+            OfferEvent::Returned(mut slots) => {
                 if slots.len() > self.unoffered.len() {
                     std::mem::swap(&mut slots, &mut self.unoffered);
                 }
@@ -66,7 +66,7 @@ impl Architecture for Offers {
                     *self.unoffered.entry(worker).or_default() += free;
                 }
             }
-            Event::Decided { framework } => self.is_deciding[framework] = false,
+            OfferEvent::Decided { framework } => self.is_deciding[framework] = false,
         }
         self.allocate(world);
     }
@@ -74,7 +74,7 @@ impl Architecture for Offers {
 
 impl Offers {
     /// Offers the free slots to one framework after another, until one can use it.
-    fn allocate(&mut self, world: &mut World<'_, Event>) {
+    fn allocate(&mut self, world: &mut ModelWorld<'_, OfferEvent>) {
         let mut declined = Vec::new();
         while !self.unoffered.is_empty()
             && let Some(framework) = self
@@ -96,7 +96,7 @@ impl Offers {
     }
 
     /// An unoffered worker for each task of the framework's first job, as far as there is room.
-    fn choose(&self, world: &World<'_, Event>, framework: usize) -> Vec<usize> {
+    fn choose(&self, world: &ModelWorld<'_, OfferEvent>, framework: usize) -> Vec<usize> {
         let queue = &self.frameworks.all[framework].queue;
         let (head, eligible) = (queue[0], &world.eligible[queue[0].stream]);
         let usable =
@@ -107,7 +107,7 @@ impl Offers {
         job.zip(places).map(|(_, worker)| worker).collect()
     }
 
-    fn answer(&mut self, world: &mut World<'_, Event>, nth: usize, chosen: &[usize]) {
+    fn answer(&mut self, world: &mut ModelWorld<'_, OfferEvent>, nth: usize, chosen: &[usize]) {
         let (framework, mut offer) = (&mut self.frameworks.all[nth], take(&mut self.unoffered));
         // A decision that outlasts its offer is kept, so the next offer is accepted at once.
         let tasks = framework.queue.iter_mut().take(chosen.len());
@@ -128,7 +128,7 @@ impl Offers {
         world.meter.count(world.now, |waste| &mut waste.declined_offers, declined);
         world.meter.count(world.now, |waste| &mut waste.expired_offers, expired);
         self.is_deciding[nth] = true;
-        world.schedule(at.min(world.now + self.timeout), Event::Returned(offer));
-        world.schedule(at, Event::Decided { framework: nth });
+        world.schedule(at.min(world.now + self.timeout), OfferEvent::Returned(offer));
+        world.schedule(at, OfferEvent::Decided { framework: nth });
     }
 }

@@ -7,11 +7,11 @@ use spadger_core::{Span, Time};
 
 use super::Tuning;
 use super::backlog::{Framework, Frameworks};
-use super::world::{Architecture, Task, World};
+use super::world::{Architecture, ModelTask, ModelWorld};
 
 const MANAGER: usize = 0;
 
-pub(super) struct Requests {
+pub(super) struct RequestModel {
     period: Span,
     frameworks: Frameworks,
     /// Each worker's slots that no task has been given, and the framework that it is held for.
@@ -23,15 +23,15 @@ pub(super) struct Requests {
     awaited: Option<u128>,
 }
 
-pub(super) enum Event {
-    Asked(Vec<Task>),
+pub(super) enum RequestEvent {
+    Asked(Vec<ModelTask>),
     Beat(u128),
 }
 
-impl Architecture for Requests {
-    type Event = Event;
+impl Architecture for RequestModel {
+    type Event = RequestEvent;
 
-    fn new(world: &World<'_, Event>, tuning: Tuning) -> Self {
+    fn new(world: &ModelWorld<'_, RequestEvent>, tuning: Tuning) -> Self {
         let frameworks = Frameworks::new(world);
         Self {
             period: tuning.heartbeat,
@@ -44,35 +44,40 @@ impl Architecture for Requests {
     }
 
     /// The framework pays for the job, and the manager for each task.
-    fn submit(&mut self, world: &mut World<'_, Event>, mut job: Vec<Task>) {
+    fn submit(&mut self, world: &mut ModelWorld<'_, RequestEvent>, mut job: Vec<ModelTask>) {
         let (owner, decision) = (self.frameworks.assign(&mut job), world.decision(job[0].stream));
         job[0].cost = decision.per_task;
         let at = world.decide(MANAGER + 1 + owner, decision.per_job);
-        world.schedule(at, Event::Asked(job));
+        world.schedule(at, RequestEvent::Asked(job));
     }
 
-    fn reported(&mut self, world: &mut World<'_, Event>, worker: usize, task: Task) {
+    fn reported(
+        &mut self,
+        world: &mut ModelWorld<'_, RequestEvent>,
+        worker: usize,
+        task: ModelTask,
+    ) {
         self.frameworks.all[task.owner].using -= u64::from(task.slots);
         self.workers[worker].0 += task.slots;
         self.await_beat(world);
     }
 
-    fn handle(&mut self, world: &mut World<'_, Event>, event: Event) {
+    fn handle(&mut self, world: &mut ModelWorld<'_, RequestEvent>, event: RequestEvent) {
         match event {
-            Event::Asked(job) => self.frameworks.all[job[0].owner].queue.extend(job),
-            Event::Beat(beat) if self.awaited == Some(beat) => {
+            RequestEvent::Asked(job) => self.frameworks.all[job[0].owner].queue.extend(job),
+            RequestEvent::Beat(beat) if self.awaited == Some(beat) => {
                 (self.awaited, self.next_beat) = (None, beat + 1);
                 self.allocate(world, (beat % self.workers.len() as u128) as usize);
             }
-            Event::Beat(_) => return,
+            RequestEvent::Beat(_) => return,
         }
         self.await_beat(world);
     }
 }
 
-impl Requests {
+impl RequestModel {
     /// The framework that would be given this worker's free slots, or a hold on them.
-    fn taker(&self, world: &World<'_, Event>, worker: usize) -> Option<usize> {
+    fn taker(&self, world: &ModelWorld<'_, RequestEvent>, worker: usize) -> Option<usize> {
         let (free @ 1.., holder) = self.workers[worker] else { return None };
         let fits = |framework: &Framework| framework.queue[0].slots <= free;
         match holder {
@@ -84,7 +89,7 @@ impl Requests {
         }
     }
 
-    fn allocate(&mut self, world: &mut World<'_, Event>, worker: usize) {
+    fn allocate(&mut self, world: &mut ModelWorld<'_, RequestEvent>, worker: usize) {
         while let Some(nth) = self.taker(world, worker) {
             let (framework, holds) = (&mut self.frameworks.all[nth], &mut self.holds[nth]);
             let (free, holder) = &mut self.workers[worker];
@@ -106,7 +111,7 @@ impl Requests {
     }
 
     /// Sets a timer for the first heartbeat that has a taker, unless there is one for no later.
-    fn await_beat(&mut self, world: &mut World<'_, Event>) {
+    fn await_beat(&mut self, world: &mut ModelWorld<'_, RequestEvent>) {
         if self.frameworks.all.iter().all(|framework| framework.queue.is_empty()) {
             return;
         }
@@ -120,7 +125,8 @@ impl Requests {
         let mut round = (from..workers).chain(0..from).take(sooner);
         if let Some(ahead) = round.position(|worker| self.taker(world, worker).is_some()) {
             let beat = *self.awaited.insert(first + ahead as u128);
-            world.schedule(Time((beat * period / workers as u128) as u64), Event::Beat(beat));
+            world
+                .schedule(Time((beat * period / workers as u128) as u64), RequestEvent::Beat(beat));
         }
     }
 }

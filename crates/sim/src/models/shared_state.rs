@@ -7,21 +7,21 @@ use std::collections::VecDeque;
 use rand::RngExt;
 use spadger_core::{Span, Time};
 
-use super::backlog::Backlog;
-use super::world::{Architecture, Task, World};
+use super::backlog::ModelBacklog;
+use super::world::{Architecture, ModelTask, ModelWorld};
 use super::{Commit, Tuning};
 
 pub(super) struct SharedState {
     staleness: Span,
     commit: Commit,
-    store: State,
-    schedulers: Vec<Scheduler>,
+    store: ClusterState,
+    schedulers: Vec<SharingScheduler>,
     /// Under [`Commit::Queue`], the tasks that wait at each worker.
-    queues: Vec<VecDeque<Task>>,
+    queues: Vec<VecDeque<ModelTask>>,
 }
 
 #[derive(Clone)]
-struct State {
+struct ClusterState {
     /// Each worker's slots, less those that have been given to tasks. Queues make it negative.
     room: Vec<i64>,
     /// It counts the store's changes.
@@ -29,28 +29,32 @@ struct State {
 }
 
 #[derive(Clone)]
-struct Scheduler {
-    backlog: Backlog,
-    copy: State,
+struct SharingScheduler {
+    backlog: ModelBacklog,
+    copy: ClusterState,
     copied_at: Time,
     is_deciding: bool,
     has_alarm: bool,
 }
 
-pub(super) enum Event {
-    Decided(usize, Vec<(usize, Task)>),
+pub(super) enum SharedStateEvent {
+    Decided(usize, Vec<(usize, ModelTask)>),
     /// A scheduler that found no room may have a new copy.
     Alarm(usize),
-    Arrived(usize, Task),
+    Arrived(usize, ModelTask),
 }
 
 impl Architecture for SharedState {
-    type Event = Event;
+    type Event = SharedStateEvent;
 
-    fn new(world: &World<'_, Event>, Tuning { staleness, commit, .. }: Tuning) -> Self {
-        let store = State { room: world.free().iter().map(|&it| it.into()).collect(), version: 0 };
-        let scheduler = Scheduler {
-            backlog: Backlog::default(),
+    fn new(
+        world: &ModelWorld<'_, SharedStateEvent>,
+        Tuning { staleness, commit, .. }: Tuning,
+    ) -> Self {
+        let store =
+            ClusterState { room: world.free().iter().map(|&it| it.into()).collect(), version: 0 };
+        let scheduler = SharingScheduler {
+            backlog: ModelBacklog::default(),
             copy: store.clone(),
             copied_at: world.now,
             is_deciding: false,
@@ -66,17 +70,27 @@ impl Architecture for SharedState {
         }
     }
 
-    fn submit(&mut self, world: &mut World<'_, Event>, job: Vec<Task>) {
+    fn submit(&mut self, world: &mut ModelWorld<'_, SharedStateEvent>, job: Vec<ModelTask>) {
         let nth = (job[0].job % self.schedulers.len() as u64) as usize;
         self.schedulers[nth].backlog.queue(job[0].stream).extend(job);
         self.decide(world, nth);
     }
 
-    fn ended(&mut self, world: &mut World<'_, Event>, worker: usize, _task: Task) {
+    fn ended(
+        &mut self,
+        world: &mut ModelWorld<'_, SharedStateEvent>,
+        worker: usize,
+        _task: ModelTask,
+    ) {
         self.serve(world, worker);
     }
 
-    fn reported(&mut self, world: &mut World<'_, Event>, worker: usize, task: Task) {
+    fn reported(
+        &mut self,
+        world: &mut ModelWorld<'_, SharedStateEvent>,
+        worker: usize,
+        task: ModelTask,
+    ) {
         self.store.room[worker] += i64::from(task.slots);
         self.store.version += 1;
         for nth in 0..self.schedulers.len() {
@@ -86,18 +100,18 @@ impl Architecture for SharedState {
         }
     }
 
-    fn handle(&mut self, world: &mut World<'_, Event>, event: Event) {
+    fn handle(&mut self, world: &mut ModelWorld<'_, SharedStateEvent>, event: SharedStateEvent) {
         match event {
-            Event::Decided(nth, placements) => {
+            SharedStateEvent::Decided(nth, placements) => {
                 self.schedulers[nth].is_deciding = false;
                 self.commit(world, nth, placements);
                 self.decide(world, nth);
             }
-            Event::Alarm(nth) => {
+            SharedStateEvent::Alarm(nth) => {
                 self.schedulers[nth].has_alarm = false;
                 self.decide(world, nth);
             }
-            Event::Arrived(worker, task) => {
+            SharedStateEvent::Arrived(worker, task) => {
                 self.queues[worker].push_back(task);
                 self.serve(world, worker);
             }
@@ -107,7 +121,7 @@ impl Architecture for SharedState {
 
 impl SharedState {
     /// Starts a decision on as much of the scheduler's oldest job as fits on its copy.
-    fn decide(&mut self, world: &mut World<'_, Event>, nth: usize) {
+    fn decide(&mut self, world: &mut ModelWorld<'_, SharedStateEvent>, nth: usize) {
         let scheduler = &mut self.schedulers[nth];
         if scheduler.is_deciding {
             return;
@@ -128,23 +142,28 @@ impl SharedState {
                 let cost = placements.iter().fold(Span::ZERO, |sum, (_, task)| sum + task.cost);
                 let at = world.decide(nth, cost);
                 scheduler.is_deciding = true;
-                return world.schedule(at, Event::Decided(nth, placements));
+                return world.schedule(at, SharedStateEvent::Decided(nth, placements));
             }
         }
         if !heads.is_empty() && scheduler.copy.version != self.store.version && !scheduler.has_alarm
         {
             scheduler.has_alarm = true;
-            world.schedule(scheduler.copied_at + self.staleness, Event::Alarm(nth));
+            world.schedule(scheduler.copied_at + self.staleness, SharedStateEvent::Alarm(nth));
         }
     }
 
-    fn commit(&mut self, world: &mut World<'_, Event>, nth: usize, placements: Vec<(usize, Task)>) {
+    fn commit(
+        &mut self,
+        world: &mut ModelWorld<'_, SharedStateEvent>,
+        nth: usize,
+        placements: Vec<(usize, ModelTask)>,
+    ) {
         let room = &mut self.store.room;
         self.store.version += 1;
         if self.commit == Commit::Queue {
             for (worker, task) in placements {
                 room[worker] -= i64::from(task.slots);
-                world.send(world.now, Event::Arrived(worker, task));
+                world.send(world.now, SharedStateEvent::Arrived(worker, task));
             }
             return;
         }
@@ -172,7 +191,7 @@ impl SharedState {
         }
     }
 
-    fn serve(&mut self, world: &mut World<'_, Event>, worker: usize) {
+    fn serve(&mut self, world: &mut ModelWorld<'_, SharedStateEvent>, worker: usize) {
         while let Some(task) =
             self.queues[worker].pop_front_if(|it| it.slots <= world.free()[worker])
         {
@@ -181,17 +200,22 @@ impl SharedState {
     }
 }
 
-impl Scheduler {
-    fn refresh(&mut self, now: Time, store: &State) {
+impl SharingScheduler {
+    fn refresh(&mut self, now: Time, store: &ClusterState) {
         self.copy.room.copy_from_slice(&store.room);
         (self.copy.version, self.copied_at) = (store.version, now);
     }
 }
 
-impl State {
+impl ClusterState {
     /// The first worker with room from a random start, which keeps schedulers apart. Failing that,
     /// if tasks may queue, the one whose queue is shortest for its slots and speed.
-    fn choose(&self, world: &mut World<'_, Event>, task: Task, commit: Commit) -> Option<usize> {
+    fn choose(
+        &self,
+        world: &mut ModelWorld<'_, SharedStateEvent>,
+        task: ModelTask,
+        commit: Commit,
+    ) -> Option<usize> {
         let eligible = &world.eligible[task.stream];
         let (before, after) = eligible.split_at(world.rng.random_range(0..eligible.len()));
         let workers = || after.iter().chain(before).copied();

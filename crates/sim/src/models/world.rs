@@ -9,31 +9,37 @@ use spadger_wire::{Outcome, Status};
 
 use super::Tuning;
 use crate::agenda::Agenda;
-use crate::intake::Credit;
+use crate::intake::StreamCredit;
 use crate::meter::{Decision, Meter};
-use crate::{Fleet, HORIZON, NETWORK_STREAM, STEPS_PER_LOOK, Simulated, Watch};
+use crate::{HORIZON, NETWORK_STREAM, ProgressWatcher, STEPS_PER_LOOK, Simulated, SimulatedFleet};
 
 /// A way of placing tasks.
 pub(super) trait Architecture {
     /// Its own timers and messages.
     type Event;
 
-    fn new(world: &World<'_, Self::Event>, tuning: Tuning) -> Self;
+    fn new(world: &ModelWorld<'_, Self::Event>, tuning: Tuning) -> Self;
 
     /// Takes a job, which has at least one task.
-    fn submit(&mut self, world: &mut World<'_, Self::Event>, job: Vec<Task>);
+    fn submit(&mut self, world: &mut ModelWorld<'_, Self::Event>, job: Vec<ModelTask>);
 
     /// Hears, at the worker, that a task has ended.
-    fn ended(&mut self, _world: &mut World<'_, Self::Event>, _worker: usize, _task: Task) {}
+    fn ended(
+        &mut self,
+        _world: &mut ModelWorld<'_, Self::Event>,
+        _worker: usize,
+        _task: ModelTask,
+    ) {
+    }
 
     /// Hears the same at the schedulers, one trip later.
-    fn reported(&mut self, world: &mut World<'_, Self::Event>, worker: usize, task: Task);
+    fn reported(&mut self, world: &mut ModelWorld<'_, Self::Event>, worker: usize, task: ModelTask);
 
-    fn handle(&mut self, world: &mut World<'_, Self::Event>, event: Self::Event);
+    fn handle(&mut self, world: &mut ModelWorld<'_, Self::Event>, event: Self::Event);
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Task {
+pub(super) struct ModelTask {
     pub(super) stream: usize,
     /// Jobs are numbered as they arrive.
     pub(super) job: u64,
@@ -48,9 +54,9 @@ pub(super) struct Task {
     tag: u64,
 }
 
-pub(super) struct World<'a, E> {
+pub(super) struct ModelWorld<'a, E> {
     pub(super) now: Time,
-    pub(super) fleet: &'a Fleet,
+    pub(super) fleet: &'a SimulatedFleet,
     pub(super) plans: &'a [Plan],
     /// For each stream, the workers that may run its tasks, in order.
     pub(super) eligible: Vec<Vec<usize>>,
@@ -58,26 +64,26 @@ pub(super) struct World<'a, E> {
     pub(super) rng: Rng,
     pub(super) messages: u64,
     decisions: &'a [Decision],
-    streams: Vec<(Generator, Credit)>,
+    streams: Vec<(Generator, StreamCredit)>,
     /// Each worker's slots that have no task running in them.
     free: Vec<u32>,
     jobs: u64,
-    agenda: Agenda<Event<E>>,
+    agenda: Agenda<WorldEvent<E>>,
 }
 
-enum Event<E> {
-    Launched(usize, Task),
-    Ended(usize, Task),
-    Reported(usize, Task),
+enum WorldEvent<E> {
+    Launched(usize, ModelTask),
+    Ended(usize, ModelTask),
+    Reported(usize, ModelTask),
     Own(E),
 }
 
-impl<'a, E> World<'a, E> {
+impl<'a, E> ModelWorld<'a, E> {
     /// Runs a model until every task has its outcome.
-    pub(super) fn run<A: Architecture<Event = E>>(
-        (fleet, plans, decisions): (&'a Fleet, &'a [Plan], &'a [Decision]),
+    pub(super) fn run<A: Architecture<WorldEvent = E>>(
+        (fleet, plans, decisions): (&'a SimulatedFleet, &'a [Plan], &'a [Decision]),
         tuning: Tuning,
-        watch: Watch<'_>,
+        watch: ProgressWatcher<'_>,
     ) -> Simulated {
         let mut world = Self::new(fleet, plans, decisions);
         let mut model = A::new(&world, tuning);
@@ -87,7 +93,7 @@ impl<'a, E> World<'a, E> {
             interrupted = !watch(world.now - Time::ZERO, progress);
         }
         let now = world.now;
-        let finish = |(generator, _): &mut (Generator, Credit)| {
+        let finish = |(generator, _): &mut (Generator, StreamCredit)| {
             if interrupted {
                 generator.interrupt(now, Span::ZERO);
             }
@@ -101,7 +107,7 @@ impl<'a, E> World<'a, E> {
         Simulated { measurements, messages: world.messages, failovers: 0, waste }
     }
 
-    fn new(fleet: &'a Fleet, plans: &'a [Plan], decisions: &'a [Decision]) -> Self {
+    fn new(fleet: &'a SimulatedFleet, plans: &'a [Plan], decisions: &'a [Decision]) -> Self {
         let slots = fleet.total_slots();
         let eligible = |plan: &Plan| {
             let needs = plan.terms.class.placement.needs.as_deref();
@@ -111,7 +117,7 @@ impl<'a, E> World<'a, E> {
         let stream = |plan| {
             let mut generator = Generator::default();
             generator.start(plan, Shard::WHOLE, slots, Time::ZERO);
-            (generator, Credit::new(slots))
+            (generator, StreamCredit::new(slots))
         };
         Self {
             now: Time::ZERO,
@@ -130,7 +136,7 @@ impl<'a, E> World<'a, E> {
     }
 
     /// Moves to the next instant, and does all that is due then.
-    fn step(&mut self, model: &mut impl Architecture<Event = E>) -> bool {
+    fn step(&mut self, model: &mut impl Architecture<WorldEvent = E>) -> bool {
         let due = self.streams.iter().map(|(generator, room)| generator.deadline(room.is_left()));
         let Some(next) = due.fold(self.agenda.next_time(), earliest) else { return false };
         self.now = self.now.max(next);
@@ -139,18 +145,18 @@ impl<'a, E> World<'a, E> {
         }
         while let Some(event) = self.agenda.pop(self.now) {
             match event {
-                Event::Launched(worker, task) => self.start(worker, task),
-                Event::Ended(worker, task) => {
+                WorldEvent::Launched(worker, task) => self.start(worker, task),
+                WorldEvent::Ended(worker, task) => {
                     self.free[worker] += task.slots;
                     let at = self.now + self.trip();
-                    self.agenda.push(at, Event::Reported(worker, task));
+                    self.agenda.push(at, WorldEvent::Reported(worker, task));
                     model.ended(self, worker, task);
                 }
-                Event::Reported(worker, task) => {
+                WorldEvent::Reported(worker, task) => {
                     self.complete(worker, task);
                     model.reported(self, worker, task);
                 }
-                Event::Own(event) => model.handle(self, event),
+                WorldEvent::Own(event) => model.handle(self, event),
             }
         }
         for stream in 0..self.streams.len() {
@@ -162,7 +168,7 @@ impl<'a, E> World<'a, E> {
         true
     }
 
-    fn next_job(&mut self, stream: usize) -> Option<Vec<Task>> {
+    fn next_job(&mut self, stream: usize) -> Option<Vec<ModelTask>> {
         let (mut specs, (generator, room)) = (Vec::new(), &mut self.streams[stream]);
         let terms = room.is_left().then(|| generator.next_job(self.now, &mut specs))??;
         room.take(self.now, specs.len() as i64, terms, &mut self.meter);
@@ -171,7 +177,7 @@ impl<'a, E> World<'a, E> {
         let length = |spec: &Spec| spec.work.length();
         let estimate = specs.iter().map(length).fold(Span::ZERO, |a, b| a + b) / specs.len() as u64;
         let (Decision { per_job, per_task }, job) = (self.decisions[stream], self.jobs);
-        let task = |(nth, spec): (usize, &Spec)| Task {
+        let task = |(nth, spec): (usize, &Spec)| ModelTask {
             stream,
             job,
             owner: 0,
@@ -184,7 +190,7 @@ impl<'a, E> World<'a, E> {
         Some(specs.iter().enumerate().map(task).collect())
     }
 
-    fn complete(&mut self, worker: usize, task: Task) {
+    fn complete(&mut self, worker: usize, task: ModelTask) {
         let ((generator, room), terms) =
             (&mut self.streams[task.stream], &self.plans[task.stream].terms);
         let bare = Outcome::bare(TaskId { index: 0, generation: 0 }, Status::Succeeded);
@@ -200,20 +206,20 @@ impl<'a, E> World<'a, E> {
     }
 
     /// Starts a task that is at its worker, which must have room.
-    pub(super) fn start(&mut self, worker: usize, mut task: Task) {
+    pub(super) fn start(&mut self, worker: usize, mut task: ModelTask) {
         self.free[worker] = self.free[worker].checked_sub(task.slots).expect("a slot is free");
         if let speed = self.fleet.workers[worker].speed
             && speed != 1.0
         {
             task.length = task.length.scale(speed.recip());
         }
-        self.agenda.push(self.now + task.length, Event::Ended(worker, task));
+        self.agenda.push(self.now + task.length, WorldEvent::Ended(worker, task));
     }
 
     /// Sends a task at `at` to a worker that has room for it, where it starts.
-    pub(super) fn launch(&mut self, at: Time, worker: usize, task: Task) {
+    pub(super) fn launch(&mut self, at: Time, worker: usize, task: ModelTask) {
         let at = at + self.trip();
-        self.agenda.push(at, Event::Launched(worker, task));
+        self.agenda.push(at, WorldEvent::Launched(worker, task));
     }
 
     /// Sends a message to or from a worker at `at`.
@@ -224,7 +230,7 @@ impl<'a, E> World<'a, E> {
 
     /// Sets a timer.
     pub(super) fn schedule(&mut self, at: Time, event: E) {
-        self.agenda.push(at, Event::Own(event));
+        self.agenda.push(at, WorldEvent::Own(event));
     }
 
     /// Queues a decision at the decider with this number, and returns when it is made.

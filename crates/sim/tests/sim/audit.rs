@@ -13,7 +13,7 @@ use spadger_wire::{
     Amount, AttemptTerms, Band, Chunk, ChunkRequest, Class, Need, Outcome, Payload, Profile,
     Status, Task, Work,
 };
-use spadger_worker::{Allocation, Ending, Executor, Report, Start, Ticket, Timed};
+use spadger_worker::{Allocation, Ending, Executor, Start, TaskReport, Ticket, Timed};
 
 use crate::blobs::{self, Disk};
 
@@ -447,18 +447,18 @@ impl Executor for Witness {
             .extend(self.running.get(&ticket).filter(|attempt| attempt.parts < 12).map(|_| ticket));
     }
 
-    fn poll(&mut self, now: Time) -> Option<Report> {
+    fn poll(&mut self, now: Time) -> Option<TaskReport> {
         static ZEROS: [u8; PART] = [0; PART];
         if let Some(ticket) = self.printing.pop_front() {
             let attempt = self.running.get_mut(&ticket).unwrap();
             let output = ZEROS[attempt.parts..].into();
             attempt.parts += 1;
-            return Some(Report::new(
+            return Some(TaskReport::new(
                 ticket,
                 Ending { status: Status::Running, ran: Span::ZERO, output },
             ));
         }
-        let Report { ticket, ending, .. } = self.timed.poll(now)?;
+        let TaskReport { ticket, ending, .. } = self.timed.poll(now)?;
         let attempt = self.running.remove(&ticket).unwrap();
         let ending = self.end(attempt, ending);
         if let Some(next) = self.pipelines.get_mut(&ticket).and_then(VecDeque::pop_front) {
@@ -473,7 +473,7 @@ impl Executor for Witness {
         if let Some((task, class)) = successor {
             self.start(now, ticket, task, &class, TenantId::FLEET);
         }
-        Some(Report { ticket, ending, has_successor })
+        Some(TaskReport { ticket, ending, has_successor })
     }
 
     fn deadline(&self) -> Option<Time> {

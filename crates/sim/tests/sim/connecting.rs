@@ -1,7 +1,7 @@
 //! What a watcher sees before any load is sent.
 
 use spadger_core::Span;
-use spadger_loadgen::{Fault, Progress, Victim};
+use spadger_loadgen::{Fault, RunProgress, Victim};
 use spadger_sim::simulate;
 
 use crate::runs::USUAL;
@@ -11,7 +11,7 @@ fn a_fleet_shows_its_progress_while_it_connects_and_can_be_stopped() {
     let fault = Fault { victim: Victim::Worker(0), at: Span::secs(1), until: Span::secs(2) };
     for faults in [&[][..], &[fault]] {
         let mut share = 0.0;
-        let mut until_half = |_, progress: Progress| {
+        let mut until_half = |_, progress: RunProgress| {
             share = progress.connecting.expect("no load has begun");
             share < 0.5
         };

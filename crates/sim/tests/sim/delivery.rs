@@ -317,7 +317,7 @@ fn long_timeouts_leave_no_timers_behind() {
 #[test]
 fn a_dead_clients_tasks_are_cancelled_after_the_grace_period() {
     let mut rig =
-        Rig::running(Layout { keep_for: spadger_worker::Config::GRACE, ..Layout::default() });
+        Rig::running(Layout { keep_for: spadger_worker::WorkerConfig::GRACE, ..Layout::default() });
     rig.submit(terms(0), sleeps(20, 3_600_000));
     rig.run_for(Span::millis(100));
     rig.crash(rig.clients().start);
@@ -331,8 +331,10 @@ fn a_dead_clients_tasks_are_cancelled_after_the_grace_period() {
 #[test]
 fn a_client_that_returns_finds_its_outcomes_or_after_the_grace_period_a_loss() {
     for (away, status) in [(30, Status::Succeeded), (100, Status::Lost)] {
-        let mut rig =
-            Rig::running(Layout { keep_for: spadger_worker::Config::GRACE, ..Layout::default() });
+        let mut rig = Rig::running(Layout {
+            keep_for: spadger_worker::WorkerConfig::GRACE,
+            ..Layout::default()
+        });
         rig.submit(terms(0), sleeps(4, 20_000));
         rig.run_for(Span::millis(100));
         rig.cluster.pause(rig.clients().start);
@@ -440,7 +442,7 @@ fn a_scheduler_and_a_worker_that_die_together_lose_a_few_tasks_however_long_the_
 #[test]
 fn a_client_that_outstays_the_grace_period_loses_only_what_ran() {
     let mut rig =
-        Rig::running(Layout { keep_for: spadger_worker::Config::GRACE, ..Layout::default() });
+        Rig::running(Layout { keep_for: spadger_worker::WorkerConfig::GRACE, ..Layout::default() });
     rig.submit(terms(0), sleeps(2_000, 1_000));
     rig.run_for(Span::millis(2_500));
     rig.cluster.pause(rig.clients().start);

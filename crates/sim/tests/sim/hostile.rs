@@ -158,7 +158,7 @@ fn trial(seed: u64) -> Vec<String> {
         let own = cluster.fork_rng();
         let (role, actor) = if rig.schedulers().contains(&host) {
             let Timeouts { worker: worker_timeout, lost_after, .. } = Timeouts::DEFAULT;
-            let config = spadger_scheduler::Config { worker_timeout, lost_after };
+            let config = spadger_scheduler::SchedulerConfig { worker_timeout, lost_after };
             let scheduler = Scheduler::new(cluster.now(), config, own);
             (Role::scheduler(cluster.address(host)), Actor::Scheduler(scheduler.into()))
         } else if rig.workers().contains(&host) {
@@ -168,9 +168,9 @@ fn trial(seed: u64) -> Vec<String> {
                 disk: Default::default(),
                 stored: [].into(),
             };
-            let config = spadger_worker::Config {
+            let config = spadger_worker::WorkerConfig {
                 grace: Span::millis(500),
-                ..spadger_worker::Config::new(profile.slots)
+                ..spadger_worker::WorkerConfig::new(profile.slots)
             };
             let worker = Worker::new(config, Timed::default(), own)
                 .with_resources(profile.resources.clone())
@@ -178,7 +178,7 @@ fn trial(seed: u64) -> Vec<String> {
             (Role::Worker(profile), Actor::Worker(worker.into()))
         } else {
             cluster.give_key(host, rig.tenant(host));
-            let config = spadger_client::Config { tenant: rig.tenant(host).id, local: false };
+            let config = spadger_client::ClientConfig { tenant: rig.tenant(host).id, local: false };
             (Role::client("test"), Actor::Client(Client::new(config, Jobs::default(), own).into()))
         };
         let seeds = rig.schedulers().map(|host| cluster.address(host)).collect();

@@ -14,7 +14,7 @@ const COSTLY: Decision = Decision { per_job: Span::micros(100), per_task: Span::
 const SMALL: Scenario = Scenario { workers: 50, same_duration: false, ..USUAL };
 
 struct Trial {
-    fleet: spadger_sim::Fleet,
+    fleet: spadger_sim::SimulatedFleet,
     plans: Vec<Plan>,
     study: Study,
 }

@@ -69,8 +69,8 @@ impl Default for Layout {
             one_key: false,
             slots: 2,
             latency: Latency { round_trip: Span::millis(1), jitter: Span::ZERO },
-            grace: spadger_worker::Config::GRACE,
-            keep_for: spadger_worker::Config::KEEP_FOR,
+            grace: spadger_worker::WorkerConfig::GRACE,
+            keep_for: spadger_worker::WorkerConfig::KEEP_FOR,
             joining: Joining::EveryAddress,
             flaw: Flaw::None,
             seed: 1,
@@ -201,7 +201,7 @@ impl Rig {
             (self.layout, self.cluster.fork_rng(), self.audit.clone());
         let (role, actor) = if self.schedulers().contains(&host) {
             let Timeouts { worker: worker_timeout, lost_after, .. } = self.layout.timeouts();
-            let config = spadger_scheduler::Config { worker_timeout, lost_after };
+            let config = spadger_scheduler::SchedulerConfig { worker_timeout, lost_after };
             let scheduler = Scheduler::new(self.cluster.now(), config, rng);
             (Role::scheduler(self.cluster.address(host)), Actor::Scheduler(scheduler.into()))
         } else if self.workers().contains(&host) {
@@ -210,11 +210,11 @@ impl Rig {
             let store =
                 CheckedStore { audit: audit.clone(), disk: disk.clone(), stored: [].into() };
             let worker = Worker::new(
-                spadger_worker::Config {
+                spadger_worker::WorkerConfig {
                     grace,
                     keep_for,
                     most_output: 8 * PART,
-                    ..spadger_worker::Config::new(slots)
+                    ..spadger_worker::WorkerConfig::new(slots)
                 },
                 Witness::new(audit, host, profile.clone(), disk),
                 rng,
@@ -234,7 +234,7 @@ impl Rig {
             let tenant = self.tenant(host);
             self.cluster.give_key(host, tenant.clone());
             let client = Client::new(
-                spadger_client::Config { tenant: tenant.id, local: false },
+                spadger_client::ClientConfig { tenant: tenant.id, local: false },
                 script,
                 rng,
             );

@@ -5,7 +5,7 @@ use spadger_core::Span;
 use spadger_loadgen::{
     Arrivals, Ideal, Latencies, Measurement, Pacing, Plan, Shape, TaskKind, WorkerPlan,
 };
-use spadger_sim::{Fleet, Latency, simulate};
+use spadger_sim::{Latency, SimulatedFleet, simulate};
 use spadger_wire::{AttemptTerms, Class, PlacementTerms, Policy};
 
 #[derive(Clone, Copy, Debug)]
@@ -53,9 +53,9 @@ pub(crate) struct Results {
 }
 
 impl Scenario {
-    pub(crate) fn fleet(self) -> Fleet {
+    pub(crate) fn fleet(self) -> SimulatedFleet {
         let latency = Latency { round_trip: self.round_trip, jitter: Span::ZERO };
-        Fleet {
+        SimulatedFleet {
             schedulers: self.schedulers,
             workers: WorkerPlan::alike(self.workers, self.slots, &[]),
             latency,

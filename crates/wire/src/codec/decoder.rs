@@ -17,9 +17,9 @@ pub struct Decoder {
     /// Whether the first frame, which is the version, has been given.
     has_version: bool,
     direction: Option<Direction>,
-    control: Stream<{ limits::FRAME }>,
-    work: Stream<{ limits::WORK_FRAME }>,
-    data: Stream<{ limits::FRAME }>,
+    control: ChannelBuffer<{ limits::FRAME }>,
+    work: ChannelBuffer<{ limits::WORK_FRAME }>,
+    data: ChannelBuffer<{ limits::FRAME }>,
     classes: Classes,
 }
 
@@ -35,7 +35,7 @@ pub enum Arrival {
 }
 
 #[derive(Debug, Default)]
-struct Stream<const MAX_FRAME: usize> {
+struct ChannelBuffer<const MAX_FRAME: usize> {
     buffer: BytesMut,
     /// How many frames it has given. The count wraps.
     given: u32,
@@ -117,7 +117,7 @@ impl Decoder {
     }
 }
 
-impl<const MAX_FRAME: usize> Stream<MAX_FRAME> {
+impl<const MAX_FRAME: usize> ChannelBuffer<MAX_FRAME> {
     /// The first frame, less its length, if all of it is here.
     #[inline]
     fn frame(&self) -> Result<Option<&[u8]>, FrameError> {

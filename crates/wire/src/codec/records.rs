@@ -21,12 +21,12 @@ const SHARED_BELOW: usize = 256;
 const FIRST_ID: TaskId = TaskId { index: 0, generation: 0 };
 
 /// What tasks and outcomes have in common.
-pub(super) trait Record: Sized {
+pub(super) trait WireRecord: Sized {
     fn parts(&self) -> (TaskId, u8, Span, &Payload);
     fn from_parts(id: TaskId, kind: u8, span: Span, payload: Payload) -> Option<Self>;
 }
 
-impl Record for Task {
+impl WireRecord for Task {
     #[inline]
     fn parts(&self) -> (TaskId, u8, Span, &Payload) {
         let (kind, span) = match self.work {
@@ -51,7 +51,7 @@ impl Record for Task {
     }
 }
 
-impl Record for Outcome {
+impl WireRecord for Outcome {
     #[inline]
     fn parts(&self) -> (TaskId, u8, Span, &Payload) {
         (self.id, self.status as u8, self.ran, &self.output)
@@ -65,7 +65,7 @@ impl Record for Outcome {
 
 // This loop and the reader's are faster with all the registers to themselves.
 #[inline(never)]
-pub(super) fn write<R: Record>(records: &[R], buffer: &mut Vec<u8>) {
+pub(super) fn write<R: WireRecord>(records: &[R], buffer: &mut Vec<u8>) {
     buffer.extend((records.len() as u32).to_le_bytes());
     let mut expected = FIRST_ID;
     for record in records {
@@ -92,7 +92,7 @@ pub(super) fn write<R: Record>(records: &[R], buffer: &mut Vec<u8>) {
 
 /// Reads a list that is all of `list`. Small payloads share one copy of that, and of nothing else.
 #[inline(never)]
-pub(super) fn read<R: Record>(list: &[u8], max_payload: usize) -> Option<Vec<R>> {
+pub(super) fn read<R: WireRecord>(list: &[u8], max_payload: usize) -> Option<Vec<R>> {
     let (mut rest, mut copy) = (list, None);
     let count = read_length(&mut rest, limits::BATCH)?;
     let (mut records, mut id) = (Vec::with_capacity(count), FIRST_ID);

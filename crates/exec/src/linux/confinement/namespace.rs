@@ -17,7 +17,7 @@ use rustix::mount::{MountFlags, mount, mount_bind, mount_remount};
 use rustix::process::{chdir, getegid, geteuid};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
 
-use super::Policy;
+use super::FilePolicy;
 use crate::linux::child::{c_string, run_in_child};
 
 #[derive(Debug)]
@@ -29,7 +29,7 @@ pub(super) struct Namespace {
 }
 
 /// All that the child needs, made beforehand, since it may neither allocate nor lock.
-struct Plan {
+struct MountPlan {
     /// Files of `/proc/self`, and what to write to each.
     identity: [(&'static CStr, String); 3],
     hidden_folders: Vec<CString>,
@@ -49,8 +49,8 @@ struct OwnFolder {
 
 impl Namespace {
     /// This blocks.
-    pub(super) fn new(policy: &Policy) -> io::Result<Self> {
-        let mut plan = Plan::new(policy)?;
+    pub(super) fn new(policy: &FilePolicy) -> io::Result<Self> {
+        let mut plan = MountPlan::new(policy)?;
         let mut made = None;
         run_in_child(&mut || {
             made = Some(plan.carry_out()?);
@@ -74,8 +74,8 @@ impl Namespace {
     }
 }
 
-impl Plan {
-    fn new(policy: &Policy) -> io::Result<Self> {
+impl MountPlan {
+    fn new(policy: &FilePolicy) -> io::Result<Self> {
         let same = |id: u32| format!("{id} {id} 1");
         let hidden = |is_folder| -> io::Result<_> {
             policy.hidden.iter().filter(|path| path.is_dir() == is_folder).map(c_string).collect()

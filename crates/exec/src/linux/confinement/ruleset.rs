@@ -15,7 +15,7 @@ use landlock::{
     Scope, path_beneath_rules,
 };
 
-use super::Policy;
+use super::FilePolicy;
 
 /// The first version that covers truncation. An older kernel enforces as much as it knows.
 const VERSION: ABI = ABI::V3;
@@ -25,7 +25,7 @@ pub(super) struct Ruleset(OwnedFd);
 
 impl Ruleset {
     /// This blocks.
-    pub(super) fn new(policy: &Policy) -> io::Result<Self> {
+    pub(super) fn new(policy: &FilePolicy) -> io::Result<Self> {
         let mut allowed = Vec::from(policy.writable.clone());
         add_visible(Path::new("/"), &policy.hidden, &mut allowed);
         let make = || -> Result<Option<OwnedFd>, RulesetError> {

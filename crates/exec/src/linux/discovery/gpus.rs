@@ -8,7 +8,7 @@
 
 use std::fs;
 
-use super::Host;
+use super::HostFiles;
 
 pub(crate) const CUDA_MASK: &str = "CUDA_VISIBLE_DEVICES";
 pub(crate) const ROCR_MASK: &str = "ROCR_VISIBLE_DEVICES";
@@ -31,7 +31,7 @@ pub(crate) struct Gpus {
 
 impl Gpus {
     pub(crate) fn of_this_process() -> Self {
-        Host::this().gpus()
+        HostFiles::this().gpus()
     }
 
     /// The devices that a worker has, if it declares these. `gpus=2` comes here as `0,1`, and means
@@ -53,7 +53,7 @@ impl Gpus {
     }
 }
 
-impl Host<'_> {
+impl HostFiles<'_> {
     pub(super) fn gpus(&self) -> Gpus {
         let nvidia_count = self.nvidia_count();
         let [cuda, rocr, hip] = [CUDA_MASK, ROCR_MASK, HIP_MASK].map(|name| self.listed_in(name));

@@ -11,8 +11,8 @@ use spadger_wire::Digest;
 use super::manifest::{Manifest, Saved};
 use super::{Folders, Paths, newer_gnu_name};
 use crate::earlier::EarlierTasks;
-use crate::input::Items;
-use crate::input::spool::Spool;
+use crate::input::ItemStream;
+use crate::input::spool::ItemSpool;
 use crate::template::Hole;
 use crate::{Item, Resume, Settings};
 
@@ -32,10 +32,10 @@ impl Folders {
     /// Refuses the items that have no place of their own, and leaves out any that are done.
     pub(crate) fn plan(
         &self,
-        mut items: Items,
+        mut items: ItemStream,
         settings: &Settings,
         earlier: &EarlierTasks,
-    ) -> Result<Items, String> {
+    ) -> Result<ItemStream, String> {
         let mut planner = Planner {
             folders: self.clone(),
             owners: HashMap::new(),
@@ -112,10 +112,10 @@ impl Planner {
     }
 
     /// Moves saved results to the numbers that their items have now.
-    fn renumber(&mut self, mut items: Items) -> Result<Items, String> {
+    fn renumber(&mut self, mut items: ItemStream) -> Result<ItemStream, String> {
         let (folders, mut strays) = (self.folders.clone(), self.saved.clone());
         let last = strays.values().map(|saved| saved.task).max().unwrap_or(0);
-        let mut read = Spool::new();
+        let mut read = ItemSpool::new();
         for item in items.by_ref().take(last as usize) {
             let item = item?;
             if self.is_in_place(&item) {
@@ -127,7 +127,7 @@ impl Planner {
         strays.into_values().for_each(|saved| by_input.entry(saved.input).or_default().push(saved));
 
         // All leave before any arrives, since one may take the place of another.
-        let (mut read, mut all, mut moves) = (read.into_items()?, Spool::new(), Vec::new());
+        let (mut read, mut all, mut moves) = (read.into_items()?, ItemSpool::new(), Vec::new());
         while let Some(item) =
             read.next().or_else(|| (!by_input.is_empty()).then(|| items.next())?)
         {
