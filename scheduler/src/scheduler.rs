@@ -179,7 +179,7 @@ impl Scheduler {
         info: PeerInfo,
         out: &mut Outbox,
     ) -> Result<(), Violation> {
-        // With no peer to miss, it cannot tell whether it was frozen or cut off until now.
+        // A scheduler with no peers cannot tell that it was paused or cut off, so its waits start again.
         if self.books.workers().len() == 0 && self.books.clients().len() == 0 {
             self.workers_arrive_by = now + WORKERS_ARRIVE_WITHIN;
         }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use spadger_core::Span;
+use spadger_core::{Span, count, counted};
 use spadger_report::Table;
-use spadger_report::figures::{count, counted, time};
+use spadger_report::figures::time;
 use spadger_wire::limits;
 use tokio::time::{Instant, sleep};
 

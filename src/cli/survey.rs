@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use spadger_client::Sighting;
-use spadger_core::{Span, printable};
-use spadger_report::figures::{counted, elapsed};
+use spadger_core::{Span, counted, printable};
+use spadger_report::figures::elapsed;
 use spadger_wire::{Amount, Profile, Resource, Supply, WorkerEntry};
 
 use super::missing::Missing;

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use spadger_core::counted;
 use spadger_exec::{WorkerSpec, keep_share_of_gpus, with_discovered};
 use spadger_experiment::{Bench, host};
 use spadger_link::Timeouts;
@@ -9,7 +10,6 @@ use spadger_net::Key;
 use spadger_nodes::{Hosting, LocalFleet, Nodes, Spawner};
 use spadger_os::cores;
 use spadger_report::Table;
-use spadger_report::figures::counted;
 use spadger_wire::limits;
 use spadger_wire::resource::GPUS;
 use tokio::signal::unix::{SignalKind, signal};

@@ -25,7 +25,7 @@ pub(crate) struct Cache {
 #[derive(Debug)]
 struct CacheEntry {
     last_use: u64,
-    /// Until it is whole.
+    /// `None` once the blob is whole.
     download: Option<Download>,
 }
 

@@ -48,7 +48,7 @@ pub(crate) struct Lane {
     pub(crate) running: u64,
     /// Tasks that were [sent ahead](crate::Executor::send_ahead), and wait behind running ones.
     pub(crate) sent_ahead: u64,
-    /// Those of `running` that a higher priority may take.
+    /// The part of `running` that a higher priority may take.
     pub(crate) preemptible: u64,
     weight: f64,
     /// Slot time for its weight, beyond that of the waiting lane that has had least.

@@ -28,12 +28,12 @@ pub(crate) struct AccountKey(usize);
 #[derive(Debug)]
 pub(crate) struct Ledger {
     accounts: Slab<Account>,
-    /// Those that are not abandoned.
+    /// The accounts that are not abandoned.
     keys: BTreeMap<Attachment, AccountKey>,
-    /// Those that the next flush is to look at.
+    /// The accounts that the next flush is to look at.
     changed: Vec<AccountKey>,
     expiries: BTreeSet<(Time, AccountKey)>,
-    /// Those that were overdue, and have a custodian again.
+    /// The accounts that were overdue, and have a custodian again.
     returned: Vec<AccountKey>,
     most_output: usize,
 }

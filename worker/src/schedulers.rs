@@ -18,9 +18,9 @@ const ANSWER_WITHIN: Span = Span::millis(20);
 pub(crate) struct Schedulers {
     known: PeerMap<KnownScheduler>,
     all: Vec<Peer>,
-    /// Those that are not silent.
+    /// The schedulers that are not silent.
     answering: Vec<Peer>,
-    /// Those with asks that hold slots, and when each is given up on.
+    /// The schedulers with asks that hold slots, and when each is given up on.
     awaited: Vec<(Peer, Time)>,
     total_round_trip: Span,
 }

@@ -32,14 +32,14 @@ pub(crate) struct Slots<E> {
     executor: E,
     capacity: u64,
     used: u64,
-    /// Those of `used` whose tasks have been preempted, and have yet to end.
+    /// The slots of `used` whose tasks have been preempted, and have yet to end.
     yielding: u64,
-    /// Those of `used` whose tasks are expendable, and whether other work may take them now.
+    /// The slots of `used` whose tasks are expendable, and whether other work may take them now.
     expendable: u64,
     may_evict: bool,
     running: Tickets<RunningTask>,
     pub(crate) resources: Resources,
-    /// Of the running tasks that need resources.
+    /// What each running task has of the resources, if it needs any.
     holdings: BTreeMap<Ticket, ResourceHolding>,
     gpu_loan: GpuLoan,
     /// None is empty.

@@ -17,7 +17,7 @@ const BUCKET: Span = Span(1 << 18);
 #[derive(Debug)]
 pub struct Timed {
     speed: f64,
-    /// By when they end. None is empty.
+    /// The running tasks, by when they end. No bucket is empty.
     buckets: BTreeMap<u64, Bucket>,
     /// When the first nap ends. Every turn reads it, and few change it.
     first_end: Option<Time>,

@@ -7,7 +7,7 @@ mod time;
 
 pub use arena::Arena;
 pub use ids::{Attachment, KeyId, NodeId, PoolId, TaskId, TenantId};
-pub use text::{excerpt, is_printable, printable};
+pub use text::{count, counted, excerpt, is_printable, printable};
 pub use time::{Span, Time, earliest};
 
 /// The generator behind every random choice. A seed gives the same stream on every platform.

@@ -1,4 +1,4 @@
-//! Showing text that came from users.
+//! Showing counts, and text that came from users.
 
 /// Whether `c` can neither drive a terminal, nor reorder or break a line.
 pub fn is_printable(c: char) -> bool {
@@ -16,6 +16,18 @@ pub fn excerpt(text: &str, most_chars: usize) -> String {
         Some((end, _)) => printable(&text[..end]) + "…",
         None => printable(text),
     }
+}
+
+/// A whole number with its thousands marked: `1,024`.
+pub fn count(number: u64) -> String {
+    let digits = number.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+/// A count and its noun: `1 worker`, `8 workers`.
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
 #[cfg(test)]

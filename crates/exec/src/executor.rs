@@ -41,7 +41,7 @@ pub struct Live {
     variables: ResourceVariables,
     controls: Controls,
     pipelines: Pipelines,
-    /// One for `spin` tasks, and then one for each function.
+    /// The queue of `spin` tasks, and then a queue for each function.
     queues: Vec<CallQueue>,
     /// The queue that has the staged tasks. Their order holds only within one.
     staging: Option<usize>,
@@ -51,7 +51,7 @@ pub struct Live {
 enum Ready {
     Processes(Processes),
     Python(Python),
-    /// With the index of its queue.
+    /// A function, by the index of its queue.
     Function(usize),
 }
 

@@ -50,16 +50,16 @@ pub(crate) struct FramedHandler {
     last_id: Cell<u64>,
     answered: Cell<u64>,
     mean_nanos: Cell<f64>,
-    /// Until a process has been ready, or the hint about that has been given.
+    /// True until a process has said `ready`, or the user has been told that none has.
     may_need_hint: Cell<bool>,
 }
 
 /// The pipelines of all of a worker's framed handlers. Dropping this kills their processes.
 #[derive(Debug)]
 pub(crate) struct Pipelines {
-    /// Each stays until the ending of its last call has been polled.
+    /// A pipeline stays until the ending of its last call has been polled.
     by_ticket: BTreeMap<Ticket, (Rc<Pipeline>, AbortHandle)>,
-    /// The one that was last sent a call ahead. They take turns.
+    /// The pipeline that was last sent a call ahead, so that the next call goes to another.
     latest: Ticket,
     reports: Rc<Reports>,
 }
@@ -98,7 +98,7 @@ impl FramedHandler {
 }
 
 impl Pipelines {
-    /// They wake `waker` when a call has something to report.
+    /// The pipelines wake `waker` when a call has something to report.
     pub(crate) fn new(waker: Waker) -> Self {
         Self {
             by_ticket: BTreeMap::new(),

@@ -40,15 +40,15 @@ pub enum Said {
 /// How a handler has broken the protocol. Each completes "the handler ...".
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Malformed {
-    /// With the line.
+    /// The line that was sent instead.
     #[error("sent {0:?} on descriptor 4, where `ready` comes first")]
     NotReady(String),
-    /// With the line.
+    /// The line that was sent instead.
     #[error(
         "sent {0:?} on descriptor 4, where an answer starts `ID ok LENGTH` or `ID error LENGTH`"
     )]
     NoAnswer(String),
-    /// With the length and the limit.
+    /// The length that was announced, and the limit.
     #[error("announced {0} bytes, where the limit is {1}")]
     TooLong(u64, u64),
 }

@@ -36,7 +36,7 @@ pub(crate) enum Processes {
 /// The handlers that clients have brought.
 #[derive(Debug)]
 pub(crate) struct Brought {
-    /// The one that was used last comes last.
+    /// Each client's handlers, the least recently used first.
     by_client: BTreeMap<(TenantId, DataOwner), Vec<(BroughtHandler, Processes)>>,
     disk: Disk,
     slots: u32,

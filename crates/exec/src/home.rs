@@ -47,7 +47,7 @@ pub(crate) struct Home {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Area {
     Blobs,
-    /// It has the scratch folders.
+    /// The parent of the scratch folders.
     Tasks,
     /// `TMPDIR`, for confined tasks.
     Temporary,
@@ -122,7 +122,7 @@ impl Home {
             && remove_tree(&path).is_ok()
         {
             let _ = remover.kill().and_then(|()| remover.wait());
-            // It fails while the root has anything else.
+            // This fails, as it should, while another worker uses the root.
             let _ = fs::remove_dir(root_in(&self.parent()));
         }
     }

@@ -42,7 +42,7 @@ type FinishRequest = oneshot::Sender<bool>;
 #[derive(Debug)]
 pub(crate) struct LineHandler {
     pub(crate) pool: ProcessPool<LineProcess>,
-    /// Until it has answered once, or the hint about flushing has been given.
+    /// True until a process has answered, or the user has been told to flush.
     may_need_hint: Cell<bool>,
     gave_surplus: Cell<bool>,
 }

@@ -53,7 +53,7 @@ pub(crate) struct Recipe {
     pub(crate) script: Arc<OsStr>,
     pub(crate) disk: Disk,
     pub(crate) slots: u32,
-    /// If they answer Python calls.
+    /// Set if the processes answer Python calls.
     pub(crate) python: Option<Python>,
     /// Who brought the handler. The worker's own handlers are the fleet's.
     pub(crate) tenant: TenantId,
@@ -63,12 +63,12 @@ pub(crate) struct Recipe {
 pub(crate) struct ProcessPool<P> {
     recipe: Recipe,
     throttle: Rc<Throttle>,
-    /// The one that was used last comes last.
+    /// The processes that have no call, the least recently used first.
     idle: RefCell<Vec<Idle<P>>>,
     rest: Cell<Span>,
-    /// It is dropped after the processes.
+    /// The folder that the processes run in. It comes after `idle`, so that it is removed after they end.
     scratch: RefCell<Option<Scratch>>,
-    /// It is held while that is being filled.
+    /// Held while the scratch folder is being filled.
     filling: Mutex<()>,
 }
 
@@ -150,7 +150,7 @@ impl<P: Pooled> ProcessPool<P> {
             }
             let spawner = call.wait_to_start(SPAWNERS.acquire()).await?;
             let permit = turn.admit();
-            // One may have become idle meanwhile.
+            // A process may have become idle meanwhile.
             if let Some(process) = self.take_idle(devices) {
                 return Ok((permit, process));
             }

@@ -31,7 +31,7 @@ pub(crate) struct ResourceVariables {
     mask: &'static str,
     /// The worker's GPUs, unless they are all that it sees. Any others may be another worker's.
     own_gpus: Option<String>,
-    /// Those of a task that has one slot and nothing else.
+    /// The variables of a task that has one slot and nothing else.
     plain: Variables,
 }
 

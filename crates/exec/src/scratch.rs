@@ -153,7 +153,7 @@ impl Drop for Scratch {
         let Some(path) = self.path.take() else { return };
         match tokio::runtime::Handle::try_current() {
             Ok(event_loop) => drop(event_loop.spawn(remove_soon(path))),
-            // This is one of the threads for files.
+            // With no event loop, this is a thread that may block.
             Err(_) => remove_now(&path),
         }
     }

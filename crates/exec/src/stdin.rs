@@ -55,7 +55,7 @@ impl SharedStdin {
 
 impl Drop for SharedStdin {
     fn drop(&mut self) {
-        // It is freed after the lock is released.
+        // The pieces are freed after the lock is released.
         let _pieces = shared().remove(&self.0);
     }
 }

@@ -28,7 +28,7 @@ pub struct DiskStore {
     /// Those that are whole or being written. A file that is added anew has another serial.
     serials: BTreeMap<BlobKey, u64>,
     next_serial: u64,
-    /// Once it has been started.
+    /// The way to the writer thread, which starts with the first blob.
     writer: Option<Arc<mpsc::Sender<StoreRequest>>>,
     reporter: StoreReporter,
     news: mpsc::Receiver<(FileId, News)>,

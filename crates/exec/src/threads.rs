@@ -13,7 +13,7 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 const FEWEST_THREADS: usize = 2;
 const MOST_THREADS: usize = 8;
 
-/// They start processes, and read their input.
+/// The threads that start processes, and read the files that are their input.
 pub(crate) static SPAWNERS: LazyLock<Threads> = LazyLock::new(|| Threads::new("spawner"));
 /// They fill and remove scratch folders, which may take far longer than a start.
 static FILE_THREADS: LazyLock<Threads> = LazyLock::new(|| Threads::new("files"));

@@ -4,9 +4,9 @@ use std::fmt::Display;
 use std::fs;
 
 use rustix::process::{Resource, getrlimit};
+use spadger_core::{count, counted};
 use spadger_os::cores;
 use spadger_report::Hardware;
-use spadger_report::figures::{count, counted};
 
 use crate::error::{ExperimentError, Result};
 

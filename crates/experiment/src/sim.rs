@@ -6,9 +6,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
-use spadger_core::Span;
+use spadger_core::{Span, count};
 use spadger_loadgen::{Pacing, RunProgress};
-use spadger_report::figures::count;
 use spadger_report::{Observations, Record, RunSettings};
 use spadger_sim::{Latency, SimulatedFleet, simulate};
 use tokio::sync::mpsc;

@@ -54,7 +54,7 @@ pub struct Blobs(pub(crate) spadger_exec::CallBlobs);
 
 enum BlobContent {
     Memory(Bytes),
-    /// It is opened for each chunk, so that it holds no descriptor.
+    /// A file, which is opened for each chunk so that the blob holds no descriptor.
     Named {
         path: PathBuf,
         stamp: Stamp,

@@ -26,7 +26,7 @@ pub(crate) struct BlobServer {
     /// Blobs with equal content are kept apart by their sources, since a job that has ended may
     /// delete its file.
     blobs: BTreeMap<(BlobId, usize), (Blob, usize)>,
-    /// Once the thread has been started.
+    /// The way to the thread that reads files, which starts with the first request for one.
     reader: Option<mpsc::Sender<Read>>,
     answer: mpsc::Sender<(Attachment, Chunk)>,
     answers: mpsc::Receiver<(Attachment, Chunk)>,

@@ -43,7 +43,7 @@ pub(crate) struct Submission {
     pub(crate) terms: Arc<Terms>,
     /// Their tags are their indices.
     pub(crate) tasks: Vec<Spec>,
-    /// Those that each of its tasks lists, beside its job's.
+    /// The blobs that each of its tasks lists, beside its job's.
     pub(crate) blobs: Vec<Blob>,
     /// Whether its tasks need more of a worker than their job does.
     pub(crate) has_own_needs: bool,

@@ -29,13 +29,13 @@ const HAS_FOLDER: &str = "a command with blobs runs in a scratch folder, and can
 pub struct Job {
     pub(crate) needs: Needs,
     terms: Terms,
-    /// Those of its commands, but for their standard input.
+    /// The options of its commands, but for their standard input.
     pub(crate) options: CommandOptions,
     pub(crate) limit: Capacity,
     pub(crate) in_order: bool,
     pub(crate) gives_up_together: bool,
     pub(crate) attached: Files,
-    /// With the blobs of its files.
+    /// The handler that it brings, if any, with the blobs of that handler's files.
     pub(crate) brought: Option<(BroughtHandler, Vec<Blob>)>,
     /// Whether its commands have a scratch folder, even if nothing is attached.
     pub(crate) in_scratch_folder: bool,

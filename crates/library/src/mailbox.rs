@@ -27,7 +27,7 @@ pub(crate) struct Mailbox {
 #[derive(Debug)]
 pub(crate) struct MailboxState {
     pub(crate) engine: Engine<Task, Outcome>,
-    /// Those of the tasks that have made promises, by index.
+    /// The promises that its tasks have made, by the tasks' indices.
     pub(crate) resolvers: BTreeMap<u64, Arc<Resolver>>,
     /// Whether any of its tasks has waited for another.
     pub(crate) has_held: bool,

@@ -22,7 +22,7 @@ pub struct Outcome {
     pub(crate) ran: Span,
     pub(crate) worker: Option<Arc<Profile>>,
     pub(crate) output: Output,
-    /// Apart, so that a handler's reply is small and allocates nothing.
+    /// Boxed, so that a handler's reply is small and allocates nothing.
     pub(crate) details: Option<Box<Details>>,
 }
 

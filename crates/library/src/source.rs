@@ -33,7 +33,7 @@ pub(crate) struct JobSource {
     /// The jobs that have tasks without outcomes, and their keys by their mailboxes' addresses.
     open: Slab<OpenJob>,
     keys: BTreeMap<usize, usize>,
-    /// Those with outcomes to hand over.
+    /// The keys of the jobs that have outcomes to hand over.
     changed: Vec<usize>,
     queue: VecDeque<(Arc<Terms>, Vec<Spec>)>,
     terms: Arc<Terms>,
@@ -43,7 +43,7 @@ pub(crate) struct JobSource {
     /// The blobs that a task lists and its job does not, by tag.
     task_blobs: BTreeMap<u64, Arc<[Blob]>>,
     blob_server: BlobServer,
-    /// For saying what they lack.
+    /// The fleet's workers, for explaining why none can run a task.
     workers: BTreeMap<NodeId, Arc<Profile>>,
     /// The latest workers to have left, which may be restarting.
     departed: VecDeque<Arc<Profile>>,
@@ -195,7 +195,7 @@ impl JobSource {
                 let job = self.open.remove(key);
                 self.keys.remove(&Arc::as_ptr(&job.mailbox).addr());
                 self.blob_server.remove(&job.mailbox.blobs);
-                // They would hit whichever job has the key next.
+                // Its cancels would hit whichever job has the key next.
                 self.cancels.retain(|tags| (tags.start >> INDEX_BITS) as usize != key);
             }
         }

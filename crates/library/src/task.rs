@@ -18,7 +18,7 @@ use crate::{Blob, Command, Error, Output, Promise, lease};
 #[derive(Clone, Debug)]
 pub struct Task {
     pub(crate) input: Bytes,
-    /// Apart, so that a plain call is small and allocates nothing.
+    /// Boxed, so that a plain call is small and allocates nothing.
     pub(crate) extras: Option<Box<Extras>>,
 }
 
@@ -224,7 +224,7 @@ impl Extras {
         self.own != OwnTerms::default() || self.refusal.is_some() || self.blobs().next().is_some()
     }
 
-    /// There is none if other tasks are unlikely to have the same terms.
+    /// What its terms are remembered by, unless other tasks are unlikely to have the same terms.
     pub(crate) fn key(&self) -> Option<TermsKey> {
         self.may_recur()
             .then(|| TermsKey { own: self.own.clone(), names: self.attached.names.clone() })

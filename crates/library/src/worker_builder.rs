@@ -214,7 +214,7 @@ impl WorkerBuilder {
         self
     }
 
-    /// It is number `index` of `sharers` workers that share this host.
+    /// The settings of worker number `index`, of `sharers` workers that share this host.
     pub(crate) fn into_spec(self, index: usize, sharers: usize) -> Result<WorkerSpec, Error> {
         let spec = WorkerSpec {
             name: self.name.unwrap_or_else(default_worker_name),

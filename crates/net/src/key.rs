@@ -264,7 +264,7 @@ fn authority_params(subject: &str) -> CertificateParams {
     params
 }
 
-/// For a certificate that is good for dialling.
+/// The parameters of a certificate that a node can dial with.
 fn node_params(names: Vec<String>) -> Result<CertificateParams, KeyError> {
     let mut params = CertificateParams::new(names)?;
     params.distinguished_name.push(DnType::CommonName, "Spadger node");

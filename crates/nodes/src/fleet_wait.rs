@@ -15,7 +15,7 @@ use crate::{describe, node_ended};
 const POLL: Duration = Duration::from_millis(5);
 /// How long a fleet that is starting here may go without a new connection.
 const STARTING_PATIENCE: Span = Span::secs(30);
-/// The same, for a fleet that was running already.
+/// How long a fleet that was running already may go without a new connection.
 const RUNNING_PATIENCE: Span = Span::secs(2);
 
 /// Waits until every scheduler of a fleet that was started here has every worker.

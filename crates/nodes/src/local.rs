@@ -172,7 +172,7 @@ impl LocalFleet {
         let deadline = tokio::time::Instant::now() + STOP_WITHIN;
         for (_, child) in self.children() {
             if tokio::time::timeout_at(deadline, child.wait()).await.is_err() {
-                // It can only fail if the child has gone after all.
+                // This can only fail if the child has gone after all.
                 let _ = child.kill().await;
             }
         }

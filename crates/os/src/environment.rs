@@ -19,7 +19,7 @@ struct Frozen {
 
 /// Copies the variables as they are now. No other thread may be changing them.
 pub fn freeze() {
-    // Only the first call sets it.
+    // `tempfile` would read the variables itself. It keeps the first folder that it is given.
     let _ = tempfile::env::override_temp_dir(&env::temp_dir());
     let frozen = Frozen { variables: env::vars_os().collect(), home: env::home_dir() };
     *FROZEN.write().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(frozen));

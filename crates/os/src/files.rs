@@ -20,7 +20,7 @@ pub struct FileEntry {
     pub path: PathBuf,
     /// What the receiver calls it.
     pub name: Bytes,
-    /// That of the file itself, and not of a link to it.
+    /// The metadata of the file itself, and not of a link to it.
     pub metadata: Metadata,
 }
 
@@ -40,7 +40,7 @@ impl FileEntry {
 }
 
 impl Stamp {
-    /// That of a file as it was when `metadata` was read.
+    /// The stamp of a file as it was when `metadata` was read.
     pub fn of(metadata: &Metadata) -> Self {
         let modified = (metadata.mtime(), metadata.mtime_nsec());
         Self { inode: metadata.ino(), len: metadata.len(), modified }

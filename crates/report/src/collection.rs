@@ -1,8 +1,8 @@
 //! Runs that are shown together: one command's, or those of any saved files.
 
-use spadger_core::printable;
+use spadger_core::{count, printable};
 
-use crate::figures::{count, rate, share, time};
+use crate::figures::{rate, share, time};
 use crate::labels::Labels;
 use crate::latency::Figure;
 use crate::{Record, Report, Table, histogram, sizes};

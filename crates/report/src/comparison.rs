@@ -1,10 +1,10 @@
 //! Several runs in one table.
 
-use spadger_core::printable;
+use spadger_core::{count, printable};
 use spadger_loadgen::Latencies;
 
 use crate::efficiency::{self, LengthSweep};
-use crate::figures::{count, percent, rate, ratio, share, significant, time};
+use crate::figures::{percent, rate, ratio, share, significant, time};
 use crate::labels::Labels;
 use crate::latency::Figure;
 use crate::phrases::{decisions, shared_fleet, shared_jobs};

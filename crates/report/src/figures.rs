@@ -1,16 +1,6 @@
 //! Numbers for people: three significant figures, and a unit.
 
-/// A whole number with its thousands marked: `1,024`.
-pub fn count(number: u64) -> String {
-    let digits = number.to_string();
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-    groups.join(",")
-}
-
-/// A count and its noun: `1 worker`, `8 workers`.
-pub fn counted(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
-}
+use spadger_core::count;
 
 /// A rate, as `--rate` takes it: `1.25M`.
 pub fn rate(per_second: f64) -> String {

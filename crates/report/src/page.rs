@@ -1,19 +1,17 @@
 //! The HTML page. It has no script, and loads nothing.
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use spadger_core::{count, counted};
 use spadger_loadgen::Latencies;
 
-use crate::chart::ZOOM;
-use crate::chart::{ChartMark, MarkShape};
+use crate::chart::{ChartMark, MarkShape, ZOOM};
 use crate::collection::CollectedRecord;
-use crate::figures::ratio;
-use crate::figures::{count, counted, micros, rate, share};
+use crate::figures::{micros, rate, ratio, share};
 use crate::labels::Labels;
 use crate::phrases::{fleet, jobs, sentence, shared_fleet, shared_jobs};
 use crate::plots::{self, Curve, PARTS, Plot};
-use crate::summary;
 use crate::{
-    Collection, Record, Report, Table, comparison, limit, ranking, sizes, streams, verdict,
+    Collection, Record, Report, Table, comparison, limit, ranking, sizes, streams, summary, verdict,
 };
 
 /// Small enough for its text to be read on a phone, to whose width it shrinks.

@@ -1,7 +1,9 @@
 //! The words for a run's fleet and its jobs, which the terminal and the page share.
 
+use spadger_core::counted;
+
 use crate::RunSettings;
-use crate::figures::{counted, time};
+use crate::figures::time;
 use crate::labels::{Labels, ListSetting};
 
 /// Stands for a setting that differs between runs.

@@ -1,10 +1,10 @@
 //! Response by job size, beside the ideal's: who gained from a run's order of jobs, and who paid.
 
 use serde::{Deserialize, Serialize};
+use spadger_core::count;
 use spadger_loadgen::{Ideal, Latencies, Measurement};
 
-use crate::figures::ratio;
-use crate::figures::{count, micros};
+use crate::figures::{micros, ratio};
 use crate::latency::Micros;
 use crate::{Record, Table};
 

@@ -1,6 +1,8 @@
 //! A scenario's streams in one table.
 
-use crate::figures::{count, micros, rate, share};
+use spadger_core::count;
+
+use crate::figures::{micros, rate, share};
 use crate::{Record, Table};
 
 type StreamColumn = (&'static str, fn(&Record) -> Option<String>);

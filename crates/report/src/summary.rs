@@ -1,9 +1,9 @@
 //! One run in full, for the terminal.
 
-use spadger_core::printable;
+use spadger_core::{count, counted, printable};
 use spadger_loadgen::Latencies;
 
-use crate::figures::{count, counted, percent, rate, ratio, share, significant, time};
+use crate::figures::{percent, rate, ratio, share, significant, time};
 use crate::latency::Figure;
 use crate::phrases::{decisions, fleet, jobs, sentence};
 use crate::{Record, Table, histogram, limit, sizes, streams, verdict};

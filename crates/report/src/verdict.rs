@@ -1,10 +1,10 @@
 //! Whether a run is valid, and how far its figures can be trusted.
 
-use spadger_core::printable;
+use spadger_core::{count, counted, printable};
 use spadger_loadgen::Latencies;
 
 use crate::Record;
-use crate::figures::{count, counted, micros, percent, rate, time};
+use crate::figures::{micros, percent, rate, time};
 use crate::raw_results::RawResults;
 use crate::record::TaskTime;
 

@@ -7,9 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
-use spadger_core::printable;
+use spadger_core::{count, printable};
 use spadger_os::overwrite;
-use spadger_report::figures::count;
 
 use crate::halt::EndedTally;
 

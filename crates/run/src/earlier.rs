@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
-use spadger_report::figures::counted;
+use spadger_core::counted;
 
 use crate::Item;
 use crate::file_paths::{ResultPaths, path_key};

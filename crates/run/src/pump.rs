@@ -5,12 +5,12 @@ use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, SystemTime};
 
+use spadger_core::counted;
 use spadger_jobs::{InOrder, ReorderLimit};
 use spadger_library::{
     Canceller, Client, LiveEvent, LiveOutput, Outcome, Outcomes, Sender, SharedStdin, Status,
 };
 use spadger_nodes::node_ended;
-use spadger_report::figures::counted;
 use tokio::sync::Notify;
 use tokio::time::MissedTickBehavior;
 

@@ -46,7 +46,7 @@ pub struct Census {
 /// One worker in a [`Census`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WorkerEntry {
-    /// This life of it.
+    /// Its id, which is new each time that it starts.
     pub id: NodeId,
     /// How it describes itself.
     pub profile: Arc<Profile>,
@@ -70,7 +70,7 @@ pub struct WorkerEntry {
 /// One client in a [`Census`]. `spadger jobs` shows all its work as one job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ClientEntry {
-    /// This life of it.
+    /// Its id, which is new each time that it starts.
     pub id: NodeId,
     /// How it describes itself.
     pub profile: Arc<ClientProfile>,

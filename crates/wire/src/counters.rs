@@ -37,9 +37,9 @@ pub struct TenantEntry {
     pub weight: u32,
     /// Attempts that it has submitted.
     pub submitted: u64,
-    /// Those that wait or run now.
+    /// Its tasks that wait or run now.
     pub outstanding: u64,
-    /// Those that have ended.
+    /// Its tasks that have ended.
     pub ended: Endings,
 }
 

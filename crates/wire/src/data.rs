@@ -85,7 +85,7 @@ pub struct BroughtHandler {
     pub command: Bytes,
     /// What those speak.
     pub protocol: HandlerProtocol,
-    /// If there are any, it runs in a scratch folder that has them.
+    /// The files in its scratch folder. With none, it has no scratch folder.
     #[serde(deserialize_with = "at_most::<{ limits::BLOBS }, _, _>")]
     pub files: Vec<NamedBlob>,
 }
@@ -113,7 +113,7 @@ pub struct ChunkRequest {
 /// Answers a [`ChunkRequest`].
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Chunk {
-    /// That of the request.
+    /// The number of the request.
     pub number: u64,
     /// The bytes, or why the client cannot read them.
     pub content: Result<Bytes, String>,

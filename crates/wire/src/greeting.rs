@@ -10,7 +10,7 @@ use crate::{Profile, limits};
 /// Who is at the other end of a connection.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hello {
-    /// This life of the sender.
+    /// The sender's id, which is new each time that it starts.
     pub id: NodeId,
     /// What it does.
     pub role: Role,
@@ -44,7 +44,7 @@ pub struct ClientProfile {
 /// A scheduler, and where to dial it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Member {
-    /// This life of the scheduler.
+    /// The scheduler's id, which is new each time that it starts.
     pub id: NodeId,
     /// Its `host:port`.
     pub address: String,

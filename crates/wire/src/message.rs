@@ -288,9 +288,9 @@ pub struct Probe {
 /// When a probe's reservations count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ProbeKind {
-    /// They join the queue, and room is gathered for them when their turn comes.
+    /// The reservations join the queue, and room is gathered for them when their turn comes.
     Reserve,
-    /// Only as far as the worker has room now, or runs a lower priority.
+    /// The reservations count only as far as the worker has room now, or runs a lower priority.
     Knock,
     /// As a knock, at the first moment when that would count. Until then, nothing is kept free for them.
     Standby,
@@ -315,7 +315,7 @@ impl Probe {
     }
 }
 
-/// It leaves out the fields that few probes use, unless this one does.
+/// Leaves out the rare fields that have their defaults.
 impl fmt::Debug for Probe {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { pool, others, claim, needs, count, lead, flow, waited, kind, data_owner } = self;

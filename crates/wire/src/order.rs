@@ -16,7 +16,7 @@ pub enum Order {
     /// The first by [`Rank`]: clients share the slots, and small jobs pass large ones.
     #[default]
     LeastServed,
-    /// The one that arrived first.
+    /// The job that arrived first.
     Oldest,
 }
 
@@ -115,9 +115,9 @@ impl fmt::Debug for Flow {
 /// A waiting job's claim to the next free slot, as one scheduler sees it. The least goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Rank {
-    /// It decides between two clients' jobs.
+    /// What decides between two clients' jobs.
     pub client: ClientRank,
-    /// It decides between two jobs of one client.
+    /// What decides between two jobs of one client.
     pub band: BandRank,
 }
 

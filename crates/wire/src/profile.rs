@@ -178,7 +178,7 @@ impl Needs {
     /// The default for [`Needs::prefer_wait`].
     pub const PREFER_WAIT: Span = Span::millis(10);
 
-    /// As a class holds them: in one order, and not at all if any worker will do.
+    /// The needs as a class holds them: sorted, and `None` if any worker will do.
     pub fn shared(mut self) -> Option<Arc<Self>> {
         for labels in [&mut self.labels, &mut self.excluded, &mut self.preferred] {
             labels.sort_unstable();

@@ -13,7 +13,7 @@ pub const MEMORY: &str = "mem";
 /// The resource whose devices CUDA and ROCm are told of.
 pub const GPUS: &str = "gpus";
 
-/// Each with its size, the larger first.
+/// The units of memory, each with its bytes, the larger first.
 const UNITS: [(&str, u64); 9] = [
     ("Ti", 1 << 40),
     ("T", 1_000_000_000_000),
@@ -91,7 +91,7 @@ impl Amount {
         Self(units.saturating_mul(1000)).min(Self::MOST)
     }
 
-    /// It in units.
+    /// The amount in units.
     pub fn as_f64(self) -> f64 {
         (self.0 / 1000) as f64 + (self.0 % 1000) as f64 / 1000.0
     }

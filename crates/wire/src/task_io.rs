@@ -92,9 +92,9 @@ pub struct Printed {
 /// What a command used, with its children.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
-    /// In bytes.
+    /// The most bytes of memory at any time.
     pub peak_memory: u64,
-    /// In the program and in the kernel.
+    /// The time in the program and in the kernel.
     pub cpu_time: Span,
 }
 
@@ -119,7 +119,7 @@ impl Printed {
         Self { exit, error: Some(error), ..Self::default() }
     }
 
-    /// It as a task's output.
+    /// Encodes it as a task's output.
     pub fn encode(&self) -> Payload {
         encode(self)
     }
@@ -133,14 +133,14 @@ impl Printed {
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exit {
-    /// By itself, with this status.
+    /// It exited with this status.
     Code(i32),
-    /// By this signal.
+    /// This signal killed it.
     Signal(i32),
 }
 
 impl CommandTask {
-    /// It as a task's input.
+    /// Encodes it as a task's input.
     pub fn encode(&self) -> Payload {
         let mut payload = postcard::to_stdvec(&(&self.line, self.options, &self.returns))
             .expect("these types always encode");

@@ -1,8 +1,8 @@
 //! One job, as the schedulers together describe it.
 
 use serde::Serialize;
-use spadger_core::{NodeId, TenantId};
-use spadger_report::figures::{count, elapsed};
+use spadger_core::{NodeId, TenantId, count};
+use spadger_report::figures::elapsed;
 use spadger_wire::{Class, ClientEntry, Occupant};
 
 /// All the work of one client. What only the client knows is `None` if it has not said.

@@ -12,8 +12,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use spadger_core::NodeId;
-use spadger_report::figures::{count, counted};
+use spadger_core::{NodeId, count, counted};
 use spadger_wire::{Amount, Class, Need, Needs, Occupant, Priority, WorkerEntry};
 
 use super::job::{ListedJob, Reason};

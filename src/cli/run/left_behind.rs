@@ -1,6 +1,6 @@
 //! Stopping the tasks that a killed run has left on a fleet, before their second copies start.
 
-use spadger_report::figures::counted;
+use spadger_core::counted;
 use spadger_run::{Console, FleetJob};
 use spadger_wire::Listing;
 

@@ -10,8 +10,8 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::widgets::{Paragraph, Row, Sparkline, Table};
-use spadger_core::{Span, printable};
-use spadger_report::figures::{count, counted, rate, time};
+use spadger_core::{Span, count, counted, printable};
+use spadger_report::figures::{rate, time};
 use spadger_wire::Waits;
 
 use super::rates::Rates;

@@ -84,7 +84,7 @@ impl Custody {
         }
     }
 
-    /// If too much is kept, the largest orphan of the tenant that has most.
+    /// The orphan to drop if too much is kept: the largest of the tenant that has most.
     fn next_over_the_bound(&self) -> Option<AccountKey> {
         let is_counted = |account: &Account| account.is_overdue() && !account.has_tasks();
         let counted = || self.ledger.iter().filter(|(_, account)| is_counted(account));

@@ -62,7 +62,7 @@ impl<E: Executor> Dispatcher<E> {
             if lane.backfills < most_backfills {
                 passed.push(key);
             } else if free.fits(demand) {
-                // It is gathering slots.
+                // The lane lacks only slots, and is gathering those.
                 return None;
             } else {
                 demand.parts.iter().for_each(|part| free.keep_back(part, 1));

@@ -140,7 +140,7 @@ impl<E: Executor> Dispatcher<E> {
             }
         }
         for (scheduler, request) in set_aside {
-            // They were valid when they came, so only a full queue refuses them.
+            // These probes were valid when they came, so only a full queue refuses them.
             if !self.is_draining && self.reserve(now, scheduler, request).is_err() {
                 break;
             }

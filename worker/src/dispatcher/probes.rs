@@ -72,7 +72,7 @@ impl<E: Executor> Dispatcher<E> {
             return;
         }
         let mut standbys = std::mem::take(&mut self.standbys);
-        // One that is invalid is dropped too.
+        // A standby that is invalid is dropped too.
         standbys.retain(|it| self.knock(now, it.scheduler, &it.request) == Ok(false));
         self.standbys = standbys;
     }

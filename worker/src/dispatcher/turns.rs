@@ -151,7 +151,7 @@ impl<E: Executor> Dispatcher<E> {
         Service::Blocked
     }
 
-    /// It must come before tasks are started or sent ahead.
+    /// Decides whether idle GPUs are lent to other tasks. Call it before any starts or is sent ahead.
     #[inline]
     pub(super) fn review_gpu_loan(&mut self) {
         let in_use = self.lanes.iter().filter(|lane| lane.is_waiting() || lane.running > 0);

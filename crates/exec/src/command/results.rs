@@ -25,7 +25,7 @@ const PIECE_OVERHEAD: usize = 16;
 /// The files and folders that a command is to return.
 #[derive(Default)]
 pub(super) struct Results {
-    /// Each by its path and by its name.
+    /// The files and folders to return, each as its path here and its name for the client.
     roots: Vec<(PathBuf, PathBuf)>,
     /// The files that were in those before the command ran, by name.
     sent: BTreeMap<Bytes, SentFile>,

@@ -26,7 +26,7 @@ const MOST_UNWRITTEN: usize = 256 << 10;
 pub(crate) struct Pipeline {
     ticket: Ticket,
     pub(super) handler: Rc<FramedHandler>,
-    /// That of all its calls.
+    /// The class that all its calls share.
     pub(super) class: Class,
     pub(super) found: Option<Arc<FoundFiles>>,
     pub(super) devices: Variables,

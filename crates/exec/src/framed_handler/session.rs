@@ -54,7 +54,7 @@ enum SessionFault {
         oldest: u64,
     },
     NotReady(Span),
-    /// It has given its last answer, which is this.
+    /// The process exits after this answer.
     Retired(Ending),
 }
 
@@ -121,7 +121,7 @@ impl Session<'_> {
                 }
                 Err(fault) => fault,
             },
-            // It may be needed soon, and loading again would take as long.
+            // The process may be needed soon, and loading again would take as long.
             Err(SessionFault::Stopped(status)) => {
                 pool.release(process, devices);
                 return Err(Ending::silent(status, Span::ZERO));
@@ -316,7 +316,7 @@ impl Session<'_> {
             }
             SessionFault::NotReady(limit) => format!("was not ready within {limit}"),
         };
-        // It is sent no call before it is ready.
+        // A process that was never ready has not seen the call.
         let status = if process.takes_blobs.is_none() { Status::Unstarted } else { Status::Failed };
         let what = with_last_words(what, &process.kill().await);
         let error = format!("the handler `{}` {what}", handler.pool.name());

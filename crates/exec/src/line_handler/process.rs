@@ -42,7 +42,7 @@ pub(crate) struct LineProcess {
     stderr: Stderr,
     answered: Option<Answered>,
     ends: Ends,
-    /// Once it has been seen waiting for a call.
+    /// What reads its input. `None` until it has been seen waiting for a call.
     readers: Option<Readers>,
     /// Whether it has printed other lines after an answer, or has ended.
     is_unfit: bool,
@@ -52,7 +52,7 @@ pub(crate) struct LineProcess {
 #[derive(Debug)]
 pub(super) struct Answered {
     pub(super) count: u64,
-    /// As much of each as is quoted.
+    /// The starts of the inputs that an error message quotes.
     pub(super) first_input: Vec<u8>,
     pub(super) last_input: Vec<u8>,
     longest: Span,
@@ -206,7 +206,7 @@ impl LineProcess {
             if self.readers.as_ref().is_some_and(Readers::are_waiting) {
                 is_done = true;
             } else if self.readers.is_some() && waited < LOOK_CLOSELY_FOR {
-                // It may need this very core to get there.
+                // The handler may be waiting for this very core.
                 std::thread::yield_now();
                 tokio::task::yield_now().await;
             } else {

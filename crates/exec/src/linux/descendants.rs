@@ -30,7 +30,7 @@ static REQUESTS: OnceCell<mpsc::Sender<(Descendants, ScanRequest)>> = OnceCell::
 pub(crate) struct Descendants {
     pub(crate) mark: TaskMark,
     pub(crate) leader: Pid,
-    /// Those that the last pass found.
+    /// The processes that the last scan found.
     known: Arc<Mutex<BTreeSet<ProcessIdentity>>>,
 }
 
@@ -75,7 +75,7 @@ impl Descendants {
         Self { mark, leader, known: Arc::default() }
     }
 
-    /// Those that are alive.
+    /// The descendants that are alive.
     pub(crate) async fn list(&self) -> Vec<Stat> {
         let (reply, list) = oneshot::channel();
         self.request(ScanRequest::List(reply));
@@ -106,7 +106,7 @@ impl Descendants {
         let _ = requests.send((self.clone(), request));
     }
 
-    /// Those in `table`.
+    /// The descendants that `table` lists.
     pub(crate) fn find<'a>(&self, table: &'a ProcessTable) -> Vec<&'a Stat> {
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         let still_known = known.iter().filter_map(|&(id, began)| {

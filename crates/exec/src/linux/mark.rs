@@ -24,7 +24,7 @@ const MOST_ASKED: i32 = 256;
 pub(crate) struct TaskMark(pub(crate) u64);
 
 impl TaskMark {
-    /// One that no other task on this host has.
+    /// A mark that no other task on this host has.
     pub(crate) fn new() -> Self {
         static NEXT: LazyLock<AtomicU64> =
             LazyLock::new(|| AtomicU64::new(FIRST + (entropy::seed() >> 2)));

@@ -146,7 +146,7 @@ fn borrows_parents_memory(process: &Stat) -> bool {
     own.startstack == before.startstack && pages.contains(&own.rss)
 }
 
-/// One that has just ended counts for nothing.
+/// A process's resident bytes, which are 0 if it has just ended.
 fn resident(process: i32) -> u64 {
     add_up(process, "status", ["RssAnon", "RssShmem"]).unwrap_or(0)
 }

@@ -196,7 +196,7 @@ impl ProcessTree {
     /// Signals the process group at once, and no process outside it.
     pub(crate) fn signal_group(&self, signal: Signal) {
         if self.entry.is_some() {
-            // It fails when the group has gone already.
+            // This fails only if the group has gone already.
             let _ = kill_process_group(self.descendants.leader, signal);
         }
     }

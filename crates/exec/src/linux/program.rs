@@ -28,9 +28,9 @@ pub(crate) struct Program<'a> {
     /// Added to this process's environment. Of two with one name, the later counts.
     pub(crate) variables: Vec<(&'a OsStr, &'a OsStr)>,
     pub(crate) folder: Option<&'a Path>,
-    /// If not this process's own.
+    /// `None` leaves it this process's niceness.
     pub(crate) niceness: Option<i8>,
-    /// If it is a tenant's.
+    /// What confines it, if it is a tenant's program.
     pub(crate) sandbox: Option<&'a Sandbox>,
 }
 

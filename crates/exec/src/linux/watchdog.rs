@@ -49,7 +49,7 @@ static WATCHDOG: Mutex<Option<Watchdog>> = Mutex::new(None);
 static KEPT_OPEN: OnceLock<File> = OnceLock::new();
 
 struct Watchdog {
-    /// It holds this end of the pipe.
+    /// The shell. Dropping this closes its input, which it takes for this process's death.
     _process: Child,
     table: Arc<WatchdogTable>,
     lines: u64,
@@ -130,7 +130,7 @@ impl Watchdog {
         shell.stdin(Stdio::piped()).stdout(file.try_clone()?);
         shell.stderr(kept_open.map_or_else(Stdio::null, Stdio::from));
         let process = shell.spawn().map_err(|cause| match cause.kind() {
-            // It must not read as if the task's own program were at fault.
+            // The error must not read as if the task's own program were at fault.
             io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => {
                 io::Error::other(format!("cannot start /bin/sh: {cause}"))
             }

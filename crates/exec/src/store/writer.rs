@@ -22,7 +22,7 @@ const BACKDATED_BY: Duration = Duration::from_secs(10);
 
 struct BlobWriter {
     home: Arc<Home>,
-    /// By serial.
+    /// The files that are being written, by serial.
     partial: BTreeMap<u64, Partial>,
     reporter: StoreReporter,
     /// For whole files to send their removal to. It is weak, so that the thread can end.

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use spadger_core::{NodeId, Span, Time};
+use spadger_core::{NodeId, Span, Time, count};
 use spadger_loadgen::{Fault, Measurement, Plan, RunProgress};
 use spadger_os::clock;
-use spadger_report::figures::{count, rate, time};
+use spadger_report::figures::{rate, time};
 use spadger_report::{Cpu, Observations};
 use spadger_wire::Traffic;
 

@@ -65,7 +65,7 @@ pub(super) struct QuicConnection {
     /// Whether this turn sends a keep-alive and nothing else.
     only_keeps_alive: bool,
     unanswered_pings: u32,
-    /// By channel. Streams open in the order of the channels.
+    /// The peer's stream for each channel. Streams open in the order of the channels.
     incoming: [Option<StreamId>; Channel::ALL.len()],
     outgoing: [Outgoing; Channel::ALL.len()],
     /// The bytes in all `outgoing` queues.
@@ -143,7 +143,7 @@ impl QuicConnection {
         let needs_no_timer = std::mem::take(&mut self.only_keeps_alive);
         let quic = self.quic.poll_timeout().filter(|_| !needs_no_timer);
         if quic.is_none() {
-            // Or the next packet to arrive would find a probe overdue.
+            // Otherwise the next packet to arrive would find a probe overdue.
             self.sent_at = None;
         }
         let quic = quic.map(|at| clock::from_instant(at).min(self.probe_at()));

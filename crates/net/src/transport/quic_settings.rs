@@ -34,7 +34,7 @@ pub(super) fn transport(loopback: bool, offload: bool) -> TransportConfig {
 
     let mut config = TransportConfig::default();
     config
-        // For the proof of a new key.
+        // A peer proves a new key on this one stream.
         .max_concurrent_bidi_streams(VarInt::from_u32(1))
         .max_concurrent_uni_streams(VarInt::from_u32(Channel::ALL.len() as u32))
         .stream_receive_window(STREAM_WINDOW.into())

@@ -33,7 +33,7 @@ pub(super) struct Vetting {
     network: Network,
     /// The last key of this node's that the peer was shown.
     shown: Arc<TlsIdentity>,
-    /// The one whose roots the peer's key was last checked against.
+    /// The identity whose roots the peer's key was last checked against.
     checked_by: Arc<TlsIdentity>,
     /// The peer's key, from the end of the handshake on.
     peer: Option<(Chain, Holder)>,

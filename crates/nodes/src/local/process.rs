@@ -155,7 +155,7 @@ impl Spawner {
 pub(super) fn lower_priority(child: &Child) {
     const NICEST: i32 = 19;
     if let Some(group) = child.id().and_then(|id| Pid::from_raw(id as i32)) {
-        // It can only fail if the child has gone.
+        // This can only fail if the child has gone.
         let _ = setpriority_pgrp(Some(group), NICEST);
     }
 }

@@ -1,8 +1,7 @@
 //! What is said once all tasks have ended: how many ran where they preferred, and why any failed.
 
-use spadger_core::excerpt;
+use spadger_core::{count, counted, excerpt};
 use spadger_library::Status;
-use spadger_report::figures::{count, counted};
 
 use crate::ended::Ended;
 use crate::halt::EndedTally;

@@ -80,7 +80,7 @@ enum WorldEvent<E> {
 
 impl<'a, E> ModelWorld<'a, E> {
     /// Runs a model until every task has its outcome.
-    pub(super) fn run<A: Architecture<WorldEvent = E>>(
+    pub(super) fn run<A: Architecture<Event = E>>(
         (fleet, plans, decisions): (&'a SimulatedFleet, &'a [Plan], &'a [Decision]),
         tuning: Tuning,
         watch: ProgressWatcher<'_>,
@@ -136,7 +136,7 @@ impl<'a, E> ModelWorld<'a, E> {
     }
 
     /// Moves to the next instant, and does all that is due then.
-    fn step(&mut self, model: &mut impl Architecture<WorldEvent = E>) -> bool {
+    fn step(&mut self, model: &mut impl Architecture<Event = E>) -> bool {
         let due = self.streams.iter().map(|(generator, room)| generator.deadline(room.is_left()));
         let Some(next) = due.fold(self.agenda.next_time(), earliest) else { return false };
         self.now = self.now.max(next);

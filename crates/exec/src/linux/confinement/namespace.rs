@@ -66,7 +66,7 @@ impl Namespace {
     pub(super) fn enter(&self) -> io::Result<()> {
         move_into_link_name_space(self.user.as_fd(), Some(LinkNameSpaceType::User))?;
         move_into_link_name_space(self.mounts.as_fd(), Some(LinkNameSpaceType::Mount))?;
-        // That has taken it to the root folder.
+        // Entering the namespace has moved the process to the root folder.
         if let Some(folder) = &self.folder {
             chdir(folder.as_c_str())?;
         }
