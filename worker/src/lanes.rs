@@ -33,9 +33,9 @@ pub(crate) struct Lane {
     pub(crate) key: LaneKey,
     /// What each of its tasks takes, if that is more than slots.
     pub(crate) demand: Option<Arc<Demand>>,
-    /// Whether its next task lacks a resource, so that others [may pass](crate::dispatcher::backfill).
+    /// Whether its next task lacks a resource, so that others [may pass](crate::dispatcher).
     pub(crate) is_held_up: bool,
-    /// How often its next task has been [backfilled](crate::dispatcher::backfill) past.
+    /// How often its next task has been [backfilled](crate::dispatcher) past.
     pub(crate) backfills: usize,
     /// The turns in a row that it has given up to older lanes of its tenant.
     passed_over: u32,

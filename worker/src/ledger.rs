@@ -6,7 +6,7 @@
 //! - An account has one *custodian*: the scheduler that is sent its outcomes. A new custodian is
 //!   sent them all again, from the oldest.
 //! - Outcomes are released by count, the oldest first, and only by the custodian.
-//! - An account whose custodian is gone is an *orphan*. It is [kept for a time](crate::orphans),
+//! - An account whose custodian is gone is an *orphan*. It is [kept for a time](crate::custody),
 //!   and then abandoned: its outcomes, now and to come, go nowhere.
 //! - An account closes when it has no tasks and no outcomes.
 //!

@@ -28,7 +28,7 @@ pub(crate) struct Schedulers {
 #[derive(Debug)]
 struct KnownScheduler {
     round_trip: Span,
-    /// The bytes that it has sent since the worker last [took stock](crate::dispatcher::intake).
+    /// The bytes that it has sent since the worker last [took stock](crate::dispatcher).
     intake: u64,
     /// Whether an auction has closed without its answer. It is then left out until that comes.
     owes_bid: bool,

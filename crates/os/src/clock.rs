@@ -1,5 +1,5 @@
 //! The process's monotonic clock. Stepping the wall clock does not move it, and it stands still
-//! while the process has [suspended](spadger_exec::suspend) itself.
+//! while the process has suspended itself.
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -1,7 +1,5 @@
 //! Numbers for people: three significant figures, and a unit.
 
-use spadger_core::count;
-
 /// A rate, as `--rate` takes it: `1.25M`.
 pub fn rate(per_second: f64) -> String {
     scaled(per_second, &[(1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, "")])
@@ -78,6 +76,8 @@ fn scaled(number: f64, units: &[(f64, &str)]) -> String {
 
 #[cfg(test)]
 mod tests {
+    use spadger_core::count;
+
     use super::*;
 
     #[test]

@@ -95,7 +95,7 @@ pub struct BroughtHandler {
 pub enum HandlerProtocol {
     /// A line each way, on its standard input and output.
     Lines,
-    /// [Frames](spadger_exec::frames), on descriptors 3 and 4.
+    /// Frames, on descriptors 3 and 4.
     Frames,
 }
 

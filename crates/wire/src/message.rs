@@ -120,7 +120,7 @@ pub enum ToClient {
     Census(Box<Census>),
     /// The scheduler is draining: send it no more work.
     Leaving,
-    /// Which [tracked](Class::tracked) tasks may be granted from now on, once this is `Noted`:
+    /// Which [tracked](crate::AttemptTerms::tracked) tasks may be granted from now on, once this is `Noted`:
     /// those that were submitted before the one numbered `frontier`, and those with these `ids`.
     Notice {
         frontier: u64,

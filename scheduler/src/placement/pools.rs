@@ -3,7 +3,7 @@
 //! - Tasks share a pool if they have one client, one [`Band`] and one
 //!   [shape](crate::workers::Workers::shape_of). Those that go oldest first are all in one band.
 //! - A worker's ask is answered from whichever pool of that tenant and shape has the first task: by
-//!   [`Rank`], or by age if they go oldest first. A bid is for pools of any shape.
+//!   [`Rank`](spadger_wire::Rank), or by age if they go oldest first. A bid is for pools of any shape.
 //! - A task that prefers some workers waits in a pool of those alone, and then moves to the pool of
 //!   all that meet its needs.
 //!

@@ -1,4 +1,4 @@
-//! Evicting tasks: those of a [client that is away](crate::orphans), and any at a drain's timeout.
+//! Evicting tasks: those of a [client that is away](crate::custody), and any at a drain's timeout.
 //!
 //! Unlike a preempted task, an evicted one is lost, unless its class lets it start again. It gives up
 //! its slot even if its account has no room for its output, since that room may never come.
