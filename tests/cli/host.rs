@@ -196,15 +196,15 @@ fn keeping_the_order_runs_only_as_far_ahead_as_there_is_room() {
 #[test]
 fn an_interrupt_cancels_at_once_though_the_reader_has_paused() {
     let home = Home::new();
-    // The first output is more than the pipe holds. The second task says when it is told to stop.
+    // The first output is more than the pipe holds.
     let mut run = home.start_script(
         r#"exec spadger run -j2 ::: 'head -c 1M /dev/zero | tr "\0" "\n"' \
-        'trap "echo stopped > state; exit" TERM; (echo running > state; exec sleep 600) & wait'"#,
+        'echo $$ > pid; exec sleep 600'"#,
     );
     run.lines_until("");
-    wait_until("the second task runs", || (home.read("state") == "running\n").then_some(()));
+    let pid: u32 = wait_until("the second task runs", || home.read("pid").trim().parse().ok());
     run.signal(Signal::INT);
-    wait_until("it is stopped", || (home.read("state") == "stopped\n").then_some(()));
+    wait_until("it is stopped", || std::fs::metadata(format!("/proc/{pid}")).err());
     // The run is still waiting for its reader, and so gives all of the first output.
     assert_eq!(run.end().stdout.len(), (1 << 20) - 1);
 }

@@ -178,7 +178,7 @@ impl RunningCommand {
                     is_feeding = false;
                     self.stdin_error = fed.err();
                     if self.stdin_error.is_some() && stoppable {
-                        self.terminate(CutShort::Stopped);
+                        self.terminate(CutShort::Stopped).await;
                     }
                 }
                 () = clock::sleep_until(live_part_due.unwrap_or(Time::NEVER)), if live_part_due.is_some() => {}
@@ -192,9 +192,9 @@ impl RunningCommand {
                     self.cut_short = Some(CutShort::Memory);
                     self.kill();
                 }
-                () = handle.stopped(), if stoppable && !reading => self.terminate(CutShort::Stopped),
+                () = handle.stopped(), if stoppable && !reading => self.terminate(CutShort::Stopped).await,
                 () = handle.stopped_or_out_of_time(self.began + self.waited), if stoppable && reading => {
-                    self.terminate(CutShort::Stopped);
+                    self.terminate(CutShort::Stopped).await;
                 }
                 () = clock::sleep_until(deadline.unwrap_or(Time::NEVER)), if deadline.is_some() => {
                     match self.phase {
@@ -261,7 +261,7 @@ impl RunningCommand {
             && let Some(held) =
                 self.tree.descendants().list().await.iter().find(|it| tether.holds(it))
         {
-            return self.terminate(CutShort::Background(tether.explain(held)));
+            return self.terminate(CutShort::Background(tether.explain(held))).await;
         }
         self.awaits_others = false;
         if self.is_all_read() {
@@ -280,15 +280,18 @@ impl RunningCommand {
                     file.display()
                 ));
             }
-            Err(cause) => self.terminate(CutShort::Background(format!(
-                "a background process still held its output, and was killed, \
+            Err(cause) => {
+                self.terminate(CutShort::Background(format!(
+                    "a background process still held its output, and was killed, \
                  because what it prints cannot be saved: {cause}"
-            ))),
+                )))
+                .await
+            }
         }
     }
 
-    fn terminate(&mut self, why: CutShort) {
-        self.tree.descendants().terminate();
+    async fn terminate(&mut self, why: CutShort) {
+        self.tree.descendants().terminate().await;
         self.cut_short = Some(why);
         self.awaits_others = true;
         self.phase = Phase::Terminating { kill_at: clock::now() + KILL_AFTER };

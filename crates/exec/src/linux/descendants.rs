@@ -52,7 +52,7 @@ enum Relation {
 
 enum ScanRequest {
     List(oneshot::Sender<Vec<Stat>>),
-    Terminate,
+    Terminate(oneshot::Sender<()>),
     /// The watchdog's entry is kept until all have been killed, in case this process dies first.
     Kill {
         entry: WatchdogEntry,
@@ -91,9 +91,11 @@ impl Descendants {
         }
     }
 
-    /// Has each sent SIGTERM.
-    pub(crate) fn terminate(&self) {
-        self.request(ScanRequest::Terminate);
+    /// Sends each SIGTERM. Finding them may take a busy host longer than they then have to exit.
+    pub(crate) async fn terminate(&self) {
+        let (reply, sent) = oneshot::channel();
+        self.request(ScanRequest::Terminate(reply));
+        let _ = sent.await;
     }
 
     /// Has each sent SIGKILL, with any that they start meanwhile.
@@ -192,7 +194,10 @@ fn serve(requests: &mpsc::Receiver<(Descendants, ScanRequest)>) {
                 ScanRequest::List(reply) => {
                     let _ = reply.send(task.find(&table).into_iter().cloned().collect());
                 }
-                ScanRequest::Terminate => task.signal(&table, Signal::TERM, Signal::TERM),
+                ScanRequest::Terminate(reply) => {
+                    task.signal(&table, Signal::TERM, Signal::TERM);
+                    let _ = reply.send(());
+                }
                 ScanRequest::Kill { entry, mut killed } => {
                     let mut new = task.find(&table);
                     new.retain(|process| killed.insert(identity(process)));
