@@ -23,7 +23,7 @@ from concurrent.futures import BrokenExecutor, Future
 from typing import Any
 
 from . import _native, _results, _wire
-from ._call import Answer, Call, Listener, read_answer
+from ._call import Call, Listener, read_answer
 from ._capture import Capturer
 from ._errors import CallError
 from ._fleet import Workers
