@@ -5,7 +5,8 @@
     with joblib.parallel_config("spadger", connect="sched.example.com:7400"):
         search.fit(X, y)
 
-Further keywords of `parallel_config` are those of `spadger.Executor`.
+Further keywords of `parallel_config` are those of `spadger.Executor`, but for `prefer` and `require`,
+which are joblib's own.
 """
 
 from __future__ import annotations
@@ -33,7 +34,8 @@ from ._executor import Executor
 
 __all__: list[str] = []
 
-_ARGUMENTS = frozenset(inspect.signature(Executor).parameters)
+# joblib has a `prefer` and a `require` of its own, which choose among backends.
+_ARGUMENTS = frozenset(inspect.signature(Executor).parameters) - {"prefer", "require"}
 
 _lock = threading.Lock()
 # The executor that was used last, with all that it was started from. It stays warm for the next loop.

@@ -46,6 +46,12 @@ def test_a_failure_in_joblib_ends_the_calls_that_are_running(tmp_path):
     until(lambda: is_gone(int((tmp_path / "pid").read_text())))
 
 
+def test_joblibs_hint_is_not_taken_for_labels():
+    with joblib.parallel_config("spadger"):
+        loop = joblib.Parallel(n_jobs=2, prefer="processes")
+        assert loop(joblib.delayed(abs)(x) for x in (-1, -2)) == [1, 2]
+
+
 def test_dask_can_compute_on_it(pool):
     squares = [dask.delayed(pow)(number, 2) for number in range(20)]
     assert dask.compute(dask.delayed(sum)(squares), scheduler=pool) == (2470,)
