@@ -41,12 +41,17 @@ pub(crate) fn soak() {
     print!("{table}");
 }
 
-/// Four schedulers and a thousand workers, each a process.
+/// A thousand workers, each a process, in one cell and in eight.
 pub(crate) fn scale() {
+    ["--schedulers 4", "--schedulers 32 --cells 8"].into_iter().for_each(thousand_workers);
+}
+
+fn thousand_workers(flags: &str) {
+    let flags = format!("{flags} --workers 1000");
     let [mut ready, mut schedulers, mut all, mut scheduler, mut worker] = <[Samples; 5]>::default();
     for _ in 0..ROUNDS {
         let began = Instant::now();
-        let up = Up::start("--schedulers 4 --workers 1000");
+        let up = Up::start(&flags);
         ready.push(began.elapsed().as_secs_f64() * 1e9);
         sleep(Duration::from_secs(2));
         let cores = cores_used([&up.schedulers, &up.workers], Duration::from_secs(60));
@@ -62,10 +67,10 @@ pub(crate) fn scale() {
         }
     }
     let (mut table, share) = (Table::new(1), |cores: f64| format!("{:.1}%", 100.0 * cores));
-    table.row(["up --schedulers 4 --workers 1000", "median (least to most)"]);
+    table.row([&format!("up {flags}"), "median (least to most)"]);
     table.row(["ready after", &ready.show(time)]);
     table.row(["idle, of one core: all processes", &all.show(share)]);
-    table.row(["  the four schedulers", &schedulers.show(share)]);
+    table.row(["  the schedulers", &schedulers.show(share)]);
     table.row(["the largest scheduler", &scheduler.show(megabytes)]);
     table.row(["the largest worker", &worker.show(megabytes)]);
     print!("{table}");
@@ -83,10 +88,9 @@ pub(crate) fn roles() {
         ("--workers 8", "--rate 1M"),
         ("--workers 256 --slots 1", "--rate 2k --task sleep:100ms"),
         ("--workers 4 --slots 64", SHORT_BACKLOG),
-        // With more schedulers, each link carries less.
-        ("--schedulers 32 --workers 4 --slots 64", SHORT_BACKLOG),
+        ("--schedulers 32 --cells 8 --workers 32 --slots 64", SHORT_BACKLOG),
         (
-            "--schedulers 32 --workers 32 --slots 64",
+            "--schedulers 32 --cells 8 --workers 64 --slots 64",
             "--load 0.8 --tasks-per-job 100 --task sleep:100ms",
         ),
     ] {

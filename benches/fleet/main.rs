@@ -7,6 +7,7 @@
 
 mod data;
 mod footprint;
+mod growth;
 mod nats;
 mod order;
 mod placement;
@@ -23,13 +24,16 @@ mod watching;
 
 use std::process::ExitCode;
 
-const BENCHMARKS: [(&str, fn()); 26] = [
+const BENCHMARKS: [(&str, fn()); 29] = [
     ("speed", speed::beside_nats),
     ("tails", speed::tails),
     ("efficiency", timed::efficiency),
     ("cliffs", timed::cliffs),
     ("soak", footprint::soak),
     ("scale", footprint::scale),
+    ("affinity", growth::affinity),
+    ("cells", growth::cells),
+    ("cells-failover", growth::failover),
     ("roles", footprint::roles),
     ("watching", watching::cost),
     ("jobs", watching::jobs),
@@ -93,6 +97,10 @@ fn run(arguments: &[String]) -> ExitCode {
 struct Samples(Vec<f64>);
 
 impl Samples {
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+
     fn push(&mut self, sample: f64) {
         self.0.push(sample);
         self.0.sort_by(f64::total_cmp);

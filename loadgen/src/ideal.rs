@@ -35,6 +35,8 @@ struct Replay<'a> {
     plan: &'a Plan,
     /// Each generator's jobs, and which of them were measured.
     shards: Vec<(Draws, Range<u64>)>,
+    /// The shards that have jobs left: when the next is due, how many they have sent, and their place.
+    heads: BinaryHeap<Reverse<(Span, u64, usize)>>,
     window: Range<Span>,
     in_flight: FreeAt,
     due: Span,
@@ -95,26 +97,35 @@ impl<'a> Replay<'a> {
             .map(|index| Draws::new(plan, Shard { index, of }))
             .zip(measurement.jobs.clone());
         let (shards, window) = (shards.collect(), plan.warmup..plan.warmup + measurement.window);
-        Self {
+        let mut replay = Self {
             plan,
             shards,
+            heads: BinaryHeap::new(),
             window,
             in_flight: FreeAt::new(),
             due: Span::ZERO,
             response: latencies(),
             by_size: BySize::default(),
             ended_in_window: 0,
+        };
+        (0..of).for_each(|shard| replay.queue(shard));
+        replay
+    }
+
+    /// Has a shard's next job wait for its turn, if it has any.
+    #[inline]
+    fn queue(&mut self, shard: usize) {
+        let (draws, jobs) = &self.shards[shard];
+        if let Some(head) = draws.peek().filter(|_| draws.taken() < jobs.end) {
+            self.heads.push(Reverse((head.due, draws.taken(), shard)));
         }
     }
 
     /// The shard that has the next job. That job is due at `self.due`.
     #[inline]
     fn next(&mut self) -> Option<usize> {
-        let unspent =
-            self.shards.iter().enumerate().filter(|(_, (draws, jobs))| draws.taken() < jobs.end);
-        let heads =
-            unspent.filter_map(|(shard, (draws, _))| Some((draws.peek()?, draws.taken(), shard)));
-        let (head, _, shard) = heads.min_by_key(|&(head, taken, _)| (head.due, taken))?;
+        let &Reverse((.., shard)) = self.heads.peek()?;
+        let head = self.shards[shard].0.peek()?;
         self.due = self.due.max(head.due);
         if let Pacing::Closed { in_flight: most } = self.plan.pacing {
             while self.in_flight.len() as u64 + u64::from(head.width) > most
@@ -146,6 +157,8 @@ impl<'a> Replay<'a> {
             record(&mut self.response, last_end - self.due, 1);
             self.by_size.record(Size::of(asked * task_slots.into()), last_end - self.due, 1);
         }
+        self.heads.pop();
+        self.queue(shard);
         tasks
     }
 }

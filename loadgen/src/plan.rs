@@ -75,6 +75,14 @@ impl WorkerPlan {
 }
 
 impl Plan {
+    /// How many generators can share it. In a closed loop, each needs room for its widest job.
+    pub fn most_shards(&self) -> usize {
+        match self.pacing {
+            Pacing::Closed { in_flight } => (in_flight / u64::from(self.shape.width.max)) as usize,
+            Pacing::Open { .. } | Pacing::Trace(_) => usize::MAX,
+        }
+    }
+
     /// From the start of the run until the last job can be due.
     pub fn sending_time(&self) -> Span {
         match &self.pacing {

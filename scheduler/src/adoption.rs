@@ -59,6 +59,9 @@ pub(crate) struct AdoptionRequest {
     pub(crate) attachment: Attachment,
     pub(crate) epoch: u32,
     pub(crate) roster: Vec<NodeId>,
+    /// Whether those workers are on their way from another cell. That one has left here before then
+    /// says nothing of whether it is alive.
+    pub(crate) are_moving: bool,
     /// Until when a worker that is not connected is expected to be at any moment.
     pub(crate) expect_until: Time,
     /// When such a worker is given up on.
@@ -74,6 +77,7 @@ struct Adoption {
     awaited: BTreeSet<NodeId>,
     /// Workers that have answered, but had forgotten some tasks.
     forgetful: Vec<NodeId>,
+    are_moving: bool,
     has_reported: bool,
     expect_until: Option<Time>,
     /// When the workers that departed abruptly are given up on.
@@ -90,23 +94,33 @@ impl Adoptions {
         workers: &Workers,
         out: &mut Outbox,
     ) {
-        let AdoptionRequest { client, attachment, epoch, roster, expect_until, give_up_at } =
-            request;
+        let AdoptionRequest {
+            client,
+            attachment,
+            epoch,
+            roster,
+            are_moving,
+            expect_until,
+            give_up_at,
+        } = request;
         let needs_fence = |id: &NodeId| self.departed.get(id) != Some(&WorkerExit::Clean);
         let awaited: BTreeSet<_> = roster.into_iter().filter(needs_fence).collect();
         tracing::debug!(?attachment, epoch, workers = awaited.len(), "adopting");
         for peer in awaited.iter().filter_map(|&id| workers.find(id)) {
             out.send(peer, ToWorker::Fence { attachment, epoch });
         }
+        let departed_return_by =
+            if are_moving { give_up_at } else { expect_until.max(now + RETURN_WITHIN) };
         let adoption = Adoption {
             client,
             attachment,
             epoch,
             awaited,
             forgetful: Vec::new(),
+            are_moving,
             has_reported: false,
             expect_until: Some(expect_until),
-            give_up_departed_at: Some(expect_until.max(now + RETURN_WITHIN).min(give_up_at)),
+            give_up_departed_at: Some(departed_return_by.min(give_up_at)),
             give_up_at: Some(give_up_at),
         };
         self.open.insert(key, adoption);
@@ -121,6 +135,20 @@ impl Adoptions {
     pub(crate) fn unanswered_fence(&self, key: AttachmentKey, worker: NodeId) -> Option<u32> {
         let adoption = self.open.get(&key)?;
         adoption.awaited.contains(&worker).then_some(adoption.epoch)
+    }
+
+    /// Whether a client waits to hear if workers have moved here.
+    pub(crate) fn awaits_move_for(&self, client: Peer) -> bool {
+        self.open.values().any(|open| open.client == client && open.are_moving)
+    }
+
+    /// Expects the workers that are moving for a silent client `until` then. It could not have
+    /// noticed that they have stayed at home after all.
+    pub(crate) fn expect_moves_until(&mut self, client: Peer, until: Time) {
+        let moves = self.open.values_mut().filter(|open| open.client == client && open.are_moving);
+        for adoption in moves.filter(|open| open.expect_until.is_some()) {
+            adoption.expect_until = Some(until);
+        }
     }
 
     pub(crate) fn is_awaiting(&self, worker: NodeId) -> bool {
@@ -205,10 +233,10 @@ impl Adoptions {
 impl Adoption {
     fn report(&mut self, out: &mut Outbox) {
         self.has_reported = true;
-        let (attachment, forgetful) = (self.attachment, self.forgetful.clone());
+        let (attachment, epoch, forgetful) = (self.attachment, self.epoch, self.forgetful.clone());
         let silent: Vec<_> = self.awaited.iter().copied().collect();
         tracing::debug!(?attachment, ?silent, ?forgetful, "these have not vouched");
-        out.send(self.client, ToClient::Unanswered { attachment, silent, forgetful });
+        out.send(self.client, ToClient::Unanswered { attachment, epoch, silent, forgetful });
     }
 
     fn conclude(&mut self, out: &mut Outbox) {
@@ -217,6 +245,9 @@ impl Adoption {
             self.report(out);
         }
         tracing::debug!(attachment = ?self.attachment, certain, "adopted");
-        out.send(self.client, ToClient::Adopted { attachment: self.attachment, certain });
+        out.send(
+            self.client,
+            ToClient::Adopted { attachment: self.attachment, epoch: self.epoch, certain },
+        );
     }
 }

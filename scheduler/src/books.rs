@@ -5,6 +5,7 @@
 
 mod cancels;
 mod candidates;
+mod cells;
 mod grants;
 mod members;
 mod notices;
@@ -14,10 +15,11 @@ mod silence;
 
 use std::collections::BTreeSet;
 
-use spadger_core::{Attachment, Time};
+use spadger_core::{Attachment, Span, Time};
 use spadger_machine::{Peer, PeerMap, Violation};
 use spadger_wire::{Claim, Class, Tenant, TenantEntry, Waits};
 
+use self::cells::LoadReports;
 pub(crate) use self::grants::Binding;
 pub(crate) use self::members::Parting;
 use crate::attachments::Attachments;
@@ -35,6 +37,9 @@ pub(crate) struct Books {
     /// The attachments whose allowances have been used this turn, or have a timer.
     active_allowances: BTreeSet<AttachmentKey>,
     counters: Counters,
+    load_reports: LoadReports,
+    /// How many tasks were outstanding, and until when that figure is used.
+    recently_outstanding: (u64, Time),
 }
 
 impl Books {
@@ -77,6 +82,18 @@ impl Books {
             .attachments()
             .map(|key| self.attachments[key].table.outstanding())
             .sum()
+    }
+
+    fn all_outstanding(&self) -> u64 {
+        self.attachments.iter().map(|entry| entry.table.outstanding() as u64).sum()
+    }
+
+    /// How many tasks all clients had here, at most a millisecond ago.
+    pub(crate) fn recently_outstanding(&mut self, now: Time) -> u64 {
+        if self.recently_outstanding.1 <= now {
+            self.recently_outstanding = (self.all_outstanding(), now + Span::millis(1));
+        }
+        self.recently_outstanding.0
     }
 
     pub(crate) fn tenant_of(&self, client: Peer) -> &Tenant {

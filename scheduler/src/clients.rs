@@ -17,11 +17,19 @@ const SHARED: Credit = Credit { tasks: 1 << 20, bytes: 256 << 20 };
 /// The most of that which one client gets.
 const EACH: Credit = Credit { tasks: 1 << 16, bytes: 64 << 20 };
 
+/// The shares of a core above which a scheduler says that it is busy, and below which it takes that
+/// back. Lower ones leave more room for bursts; higher ones keep clients' links fuller.
+const BUSY_ABOVE: f64 = 0.6;
+const CALM_BELOW: f64 = 0.3;
+
 #[derive(Debug, Default)]
 pub(crate) struct Clients {
-    all: PeerMap<KnownClient>,
+    /// They are boxed, since the table also has a place for each worker.
+    all: PeerMap<Box<KnownClient>>,
     /// Whether a client has attached or left since the last turn.
     changed: bool,
+    /// Whether they have been told that this scheduler is busy.
+    is_busy: bool,
 }
 
 #[derive(Debug)]
@@ -34,6 +42,8 @@ pub(crate) struct KnownClient {
     pub(crate) is_silent: bool,
     /// Whether it has been told to cancel its work and leave.
     pub(crate) is_dismissed: bool,
+    /// If it uses other cells too: how many tasks it has been told that other clients have here.
+    pub(crate) others_tasks: Option<u32>,
     /// The attachment that its submissions go to.
     pub(crate) own: Option<AttachmentKey>,
     pub(crate) adopted: Vec<AttachmentKey>,
@@ -59,11 +69,11 @@ pub(crate) struct Credit {
 
 impl Clients {
     pub(crate) fn get(&self, peer: Peer) -> Option<&KnownClient> {
-        self.all.get(peer)
+        self.all.get(peer).map(Box::as_ref)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Peer, &KnownClient)> {
-        self.all.iter()
+        self.all.iter().map(|(peer, client)| (peer, &**client))
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -86,6 +96,14 @@ impl Clients {
         }
     }
 
+    /// Tells the clients if this scheduler has become busy, or is no longer.
+    pub(crate) fn set_utilization(&mut self, share: f64, out: &mut Outbox) {
+        let is_busy = share > if self.is_busy { CALM_BELOW } else { BUSY_ABOVE };
+        if std::mem::replace(&mut self.is_busy, is_busy) != is_busy {
+            self.informed().for_each(|peer| out.send(peer, ToClient::Busy(is_busy)));
+        }
+    }
+
     pub(crate) fn add(
         &mut self,
         now: Time,
@@ -101,6 +119,7 @@ impl Clients {
             round_trip: info.round_trip,
             is_dismissed: false,
             is_silent: false,
+            others_tasks: None,
             own: None,
             adopted: Vec::new(),
             credit: None,
@@ -111,7 +130,7 @@ impl Clients {
             receipts: VecDeque::new(),
             unacknowledged: 0,
         };
-        self.all.insert(peer, client);
+        self.all.insert(peer, Box::new(client));
     }
 
     pub(crate) fn remove(&mut self, peer: Peer) {
@@ -161,6 +180,9 @@ impl Clients {
             };
             for page in pages {
                 out.send(peer, page);
+            }
+            if client.credit.is_none() && self.is_busy {
+                out.send(peer, ToClient::Busy(true));
             }
             if client.credit != Some(credit) {
                 client.credit = Some(credit);

@@ -8,16 +8,19 @@ mod pools;
 mod preferences;
 mod probe_batches;
 mod queue;
+mod seeks;
 mod sparrow;
 
 use spadger_core::{PoolId, Rng, TenantId, Time, earliest};
-use spadger_machine::{Outbox, Peer};
+use spadger_machine::{Outbox, Peer, Violation};
 use spadger_wire::{Bid, Class, JobPart, Load, Policy, Priority, Task};
 
 use self::early::Early;
 use self::hints::{Hints, Offer};
 use self::pools::Pools;
 use self::queue::TaskOrigin;
+pub(crate) use self::seeks::SeekRequest;
+use self::seeks::Seeks;
 use self::sparrow::Sparrow;
 use crate::batch::{AttachmentKey, UnboundBatch};
 use crate::books::Books;
@@ -28,6 +31,7 @@ pub(crate) struct Placement {
     early: Early,
     sparrow: Sparrow,
     pools: Pools,
+    seeks: Seeks,
     hints: Hints,
     /// They are answered when the turn ends. By then the outcomes that came with them have been
     /// counted, and one grant can answer many.
@@ -59,7 +63,11 @@ impl Placement {
     ) {
         match batch.class.placement.policy {
             _ if batch.tasks.is_empty() => {}
-            Policy::Adaptive => self.pools.submit(batch, jobs, turn.books),
+            Policy::Adaptive => {
+                let has_waited = batch.age.since < turn.now;
+                let origin = if has_waited { TaskOrigin::Moved(turn.now) } else { TaskOrigin::New };
+                self.pools.submit(batch, jobs, origin, turn.books);
+            }
             Policy::Sparrow => self.sparrow.enqueue(batch, jobs),
             Policy::Batch | Policy::PerTask | Policy::Random => self.early.submit(batch, turn),
         }
@@ -94,6 +102,29 @@ impl Placement {
         for batch in others {
             self.submit(batch, &[], turn);
         }
+    }
+
+    pub(crate) fn seek(
+        &mut self,
+        request: SeekRequest,
+        turn: &mut PlacementContext<'_>,
+    ) -> Result<(), Violation> {
+        self.seeks.revise(request, self.pools.ids.take(), turn)
+    }
+
+    pub(crate) fn end_seeks(&mut self, key: AttachmentKey, out: &mut Outbox) {
+        self.seeks.remove(|request| request.key == key, out);
+    }
+
+    /// Takes out up to `count` of an attachment's tasks that wait in this pool, or in any.
+    pub(crate) fn recall(
+        &mut self,
+        now: Time,
+        key: AttachmentKey,
+        pool: Option<PoolId>,
+        count: u32,
+    ) -> Vec<UnboundBatch> {
+        self.pools.recall(now, key, pool, count as usize)
     }
 
     #[inline]
@@ -143,17 +174,20 @@ impl Placement {
         self.sparrow.review_all();
         self.pools.regroup_for(&books.workers()[worker].profile, books);
         self.pools.review(|_| true);
+        self.seeks.review();
     }
 
     /// Notes that a client's tasks may go to workers that they could not before.
     pub(crate) fn review(&mut self, client: Peer, books: &Books) {
         let own = books.clients()[client].own;
         self.pools.review(|key| Some(key) == own);
+        self.seeks.review();
     }
 
     pub(crate) fn worker_left(&mut self, worker: Peer, turn: &mut PlacementContext<'_>) {
         self.hints.forget(worker);
         self.pools.forget(worker, turn.out);
+        self.seeks.forget(worker, turn.out);
         self.sparrow.forget(worker);
         self.early.forget(worker, turn);
     }
@@ -176,17 +210,18 @@ impl Placement {
             }
             if Sparrow::owns(first.pool) {
                 self.sparrow.answer(first.worker, asks, turn);
-            } else {
+            } else if !self.seeks.answer(first, turn) {
                 self.pools.answer(first, turn);
             }
         }
         self.asks.clear();
         self.sparrow.advance(turn);
         self.pools.advance(&mut self.hints, turn);
+        self.seeks.advance(turn);
     }
 
     pub(crate) fn deadline(&self) -> Option<Time> {
-        earliest(self.pools.deadline(), self.sparrow.deadline())
+        earliest(earliest(self.pools.deadline(), self.seeks.deadline()), self.sparrow.deadline())
     }
 
     pub(crate) fn waiting(&self) -> usize {
@@ -199,7 +234,10 @@ impl Placement {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.early.is_empty() && self.sparrow.is_empty() && self.pools.is_empty()
+        self.early.is_empty()
+            && self.sparrow.is_empty()
+            && self.pools.is_empty()
+            && self.seeks.is_empty()
     }
 
     pub(crate) fn check_invariants(&self, books: &Books) {

@@ -5,7 +5,9 @@ mod orders;
 
 use spadger_core::{Rng, Span, Time, earliest};
 use spadger_machine::{Action, Input, Machine, Outbox, Peer, PeerInfo, Violation};
-use spadger_wire::{Message, Role, TenantEntry, ToClient, ToScheduler, Traffic, Waits, limits};
+use spadger_wire::{
+    CellSummary, Message, Role, TenantEntry, ToClient, ToScheduler, Traffic, Waits, limits,
+};
 
 use crate::absentees::Absentees;
 use crate::adoption::{Adoptions, WorkerExit};
@@ -19,6 +21,10 @@ use crate::roll_call::RollCall;
 
 /// How long after it starts, thaws or is found again a scheduler expects workers to be still finding it.
 const WORKERS_ARRIVE_WITHIN: Span = Span::secs(8);
+
+/// How long workers take to find that their cell has no scheduler left, and to move to another. An
+/// idle one pings every 6 s or so, and takes 2 s of silence for a failure.
+const WORKERS_MOVE_WITHIN: Span = Span::secs(10);
 
 /// A scheduler's settings.
 #[derive(Clone, Copy, Debug)]
@@ -161,6 +167,8 @@ impl Scheduler {
             Input::Key(peer, change) => self.change_key(peer, change, out),
             Input::RoundTrip(peer, round_trip) => self.books.set_round_trip(peer, round_trip),
             Input::Packets(packets) => self.traffic.packets = packets,
+            Input::Utilization(share) => self.books.set_utilization(share, out),
+            Input::Spare(..) | Input::Cells(_) => {}
             Input::Thawed => self.workers_arrive_by = now + WORKERS_ARRIVE_WITHIN,
             Input::Drain => {
                 self.draining = true;
@@ -239,6 +247,7 @@ impl Scheduler {
             self.place_elsewhere(now, peer, recalled, out);
         } else if self.books.clients().get(peer).is_some() {
             self.books.suspect_client(peer, out);
+            self.adoptions.expect_moves_until(peer, now + WORKERS_MOVE_WITHIN * 2);
         }
     }
 
@@ -293,6 +302,7 @@ impl Scheduler {
         if self.books.may_have_waiting(key) {
             self.placement.remove(|other, _| other == key);
         }
+        self.placement.end_seeks(key, out);
         self.adoptions.abandon(key);
         self.books.close(key, parting, out);
     }
@@ -316,6 +326,9 @@ impl Machine for Scheduler {
     ) -> Result<(), Violation> {
         let first = out.actions().len();
         self.books.set_time(now);
+        if let Input::Message(..) | Input::Down(_) | Input::Silent(_) = input {
+            self.books.note_activity(now);
+        }
         let result = self.dispatch(now, input, out);
         self.count_sent(first, out);
         result
@@ -335,6 +348,7 @@ impl Machine for Scheduler {
         self.census.advance(now, &self.books, &self.placement, &self.absentees, out);
         self.relay.advance(out);
         self.books.send_due_releases(now, out);
+        self.books.report_load(now, out);
         if self.is_ready_to_stop() {
             self.roll_call.advance(now, self.books.workers(), out);
         } else {
@@ -347,18 +361,23 @@ impl Machine for Scheduler {
         let busy = earliest(self.placement.deadline(), self.books.workers().release_deadline());
         let rare = earliest(self.adoptions.deadline(), self.census.deadline());
         let rare = earliest(rare, earliest(self.roll_call.deadline(), self.dismissals.deadline()));
-        earliest(earliest(busy, rare), self.books.notice_deadline())
+        let for_clients = earliest(self.books.notice_deadline(), self.books.load_report_deadline());
+        earliest(earliest(busy, rare), for_clients)
     }
 
     fn depends_on(&self, peer: Peer) -> bool {
         match self.books.workers().get(peer) {
             Some(worker) => worker.granted > 0 || self.adoptions.is_awaiting(worker.id),
-            None => self.books.has_tasks_of(peer),
+            None => self.books.has_tasks_of(peer) || self.adoptions.awaits_move_for(peer),
         }
     }
 
     fn is_drained(&self) -> bool {
         self.is_ready_to_stop() && self.roll_call.is_over()
+    }
+
+    fn summary(&mut self) -> CellSummary {
+        self.books.summary()
     }
 
     fn check_invariants(&self) {

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use spadger_core::{Attachment, NodeId, Span, Time};
 use spadger_machine::{Outbox, Peer, PeerMap};
-use spadger_wire::{Class, Data, Profile, ToWorker};
+use spadger_wire::{Abilities, Class, Data, Profile, ToWorker};
 
 use self::deadlines::Deadlines;
 use self::index::WorkerIndex;
@@ -31,6 +31,8 @@ pub(crate) struct Workers {
     index: WorkerIndex,
     deadlines: Deadlines,
     totals: Totals,
+    /// `None` if a worker has come or gone since they were last gathered.
+    abilities: Option<Abilities>,
     silent: Vec<Peer>,
     cleared: Vec<Peer>,
     total_slots: u64,
@@ -175,6 +177,7 @@ impl Workers {
     pub(crate) fn add(&mut self, peer: Peer, id: NodeId, profile: Arc<Profile>, round_trip: Span) {
         self.by_id.insert(id, peer);
         self.totals.add(&profile);
+        self.abilities = None;
         self.total_slots += u64::from(profile.slots);
         self.total_round_trip += round_trip;
         self.roster.joined.push((id, Arc::clone(&profile)));
@@ -221,6 +224,26 @@ impl Workers {
         }
     }
 
+    /// Undoes [`Workers::retire`], and returns whether it could.
+    pub(crate) fn reinstate(&mut self, peer: Peer) -> bool {
+        let was_leaving = self.all[peer].standing == Standing::Leaving;
+        if was_leaving {
+            self.all[peer].standing = Standing::Serving;
+            self.enlist(peer);
+        }
+        was_leaving
+    }
+
+    /// What the workers can do.
+    pub(crate) fn abilities(&mut self) -> Abilities {
+        let gather = || {
+            let mut all = Abilities::default();
+            self.all.values().for_each(|worker| all.merge(&Abilities::of_worker(&worker.profile)));
+            all
+        };
+        self.abilities.get_or_insert_with(gather).clone()
+    }
+
     /// Adds a worker that has just become eligible to those that are sampled.
     fn enlist(&mut self, peer: Peer) {
         if self.is_eligible(peer) {
@@ -255,6 +278,7 @@ impl Workers {
         if let Some(worker) = self.all.remove(peer) {
             self.by_id.remove(&worker.id);
             self.totals.remove(&worker.profile);
+            self.abilities = None;
         }
     }
 

@@ -36,7 +36,7 @@ pub(super) struct BenchArgs {
     processes: bool,
     /// Use a running fleet, through any of its schedulers
     #[arg(long, env = "SPADGER_CONNECT", value_name = "ADDRS", value_delimiter = ',', value_parser = values::address,
-        conflicts_with_all = ["schedulers", "workers", "slots", "resource", "processes", "chaos"], help_heading = "Network")]
+        conflicts_with_all = ["cells", "schedulers", "workers", "slots", "resource", "processes", "chaos"], help_heading = "Network")]
     connect: Vec<String>,
     /// How long a scheduler may be silent before its tasks move to another
     #[arg(long, env = "SPADGER_FAILOVER_TIMEOUT", value_name = "T", default_value_t = Timeouts::DEFAULT.failover,

@@ -11,7 +11,7 @@ use spadger_link::Timeouts;
 use spadger_net::{Handle, Key, Network};
 use spadger_nodes::{LISTENING, Nodes};
 use spadger_os::{clock, cores, default_worker_name};
-use spadger_wire::Purpose;
+use spadger_wire::{CellName, Purpose};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tracing::level_filters::LevelFilter;
@@ -35,6 +35,9 @@ pub(super) struct SchedulerArgs {
     /// Other schedulers of the fleet. One is enough, and the list may include this one
     #[arg(long, env = "SPADGER_JOIN", value_name = "ADDRS", value_delimiter = ',', value_parser = values::address)]
     join: Vec<String>,
+    /// The cell to be in. A fleet of up to a few thousand workers needs only one
+    #[arg(long, env = "SPADGER_CELL", value_name = "NAME", default_value_t)]
+    cell: CellName,
     /// How long a worker may be silent before it gets no more tasks, and its short ones are retried
     #[arg(long, env = "SPADGER_WORKER_TIMEOUT", value_name = "T", default_value_t = Timeouts::DEFAULT.worker, value_parser = values::period)]
     worker_timeout: Span,
@@ -53,6 +56,9 @@ pub(super) struct WorkerArgs {
     /// Schedulers of the fleet. One is enough
     #[arg(long, env = "SPADGER_JOIN", value_name = "ADDRS", default_value = DEFAULT_ADDRESS, value_delimiter = ',', value_parser = values::address)]
     join: Vec<String>,
+    /// The cell to be in [default: the one that has fewest workers]
+    #[arg(long, env = "SPADGER_CELL", value_name = "NAME")]
+    cell: Option<CellName>,
     /// How many one-slot tasks run at once [default: one for each core]
     #[arg(long, env = "SPADGER_SLOTS", value_name = "K", value_parser = values::slots)]
     slots: Option<u32>,
@@ -122,7 +128,7 @@ pub(super) async fn scheduler(args: SchedulerArgs) -> Fallible {
     let nodes = Nodes::new(1, network, timeouts, args.join)?;
     let listener = nodes::listen(&args.listen)?;
     super::print(&format!("{LISTENING}{}\n", listener.address()))?;
-    let scheduler = nodes.scheduler(0, listener, args.advertise).await?;
+    let scheduler = nodes.scheduler(0, listener, args.advertise, args.cell).await?;
     daemon.serve(scheduler, pending(), None).await
 }
 
@@ -139,6 +145,7 @@ pub(super) async fn worker(args: WorkerArgs) -> Fallible {
         ..plain.config
     };
     let mut spec = args.execution.add_to(WorkerSpec {
+        cell: args.cell,
         labels: args.label,
         speed: args.speed,
         config,

@@ -61,7 +61,7 @@ async fn drain(observer: &FleetObserver, args: &DrainArgs) -> Fallible {
     let mut by_name: Vec<_> = named.clone().into_iter().collect();
     by_name.sort_by(|a, b| a.1.cmp(&b.1));
     for (id, name) in by_name {
-        if left.get(&id).is_none_or(|entries| entries.iter().any(|entry| entry.leaving)) {
+        if left.get(&id).is_none_or(|entries| entries[0].leaving) {
             super::print(&format!("draining {}\n", printable(&name)))?;
         } else {
             let cause = "it has not begun to drain, and will if it answers again".into();

@@ -72,8 +72,7 @@ impl FleetObserver {
 
     pub(super) async fn await_answers(&self) {
         let settled = |node: &mut Node<Observer>| {
-            let all_tried = node.unreachable().iter().all(|missing| missing.cause.is_some());
-            (all_tried && node.machine().is_answered()).then_some(())
+            (!node.is_exploring() && node.machine().is_answered()).then_some(())
         };
         let _ = tokio::time::timeout(PATIENCE, self.node.until(settled)).await;
     }
@@ -131,14 +130,15 @@ impl Observation {
         member.map(|member| member.address.clone()).unwrap_or_default()
     }
 
-    /// What each scheduler says of each worker. The first of a worker's has its load, if any has.
+    /// What each scheduler says of each worker. The first of a worker's has its load if any has, and
+    /// is leaving only if all are.
     pub(super) fn workers(&self) -> BTreeMap<NodeId, Vec<&WorkerEntry>> {
         let mut workers = BTreeMap::<_, Vec<_>>::new();
         for entry in self.censuses().flat_map(|(_, census)| &census.workers) {
             workers.entry(entry.id).or_default().push(entry);
         }
         for entries in workers.values_mut() {
-            entries.sort_by_key(|entry| entry.load.is_none());
+            entries.sort_by_key(|entry| (entry.load.is_none(), entry.leaving));
         }
         workers
     }

@@ -3,6 +3,7 @@
 use spadger_core::Span;
 use spadger_experiment::{DecisionCosts, Simulation, StudyOptions};
 use spadger_sim::{Commit, Fit};
+use spadger_wire::limits;
 
 use super::experiment::{Flags, Terminal};
 use super::failure::Fallible;
@@ -35,6 +36,9 @@ pub(super) struct SimArgs {
         help_heading = "Network"
     )]
     jitter: Span,
+    /// Clients that share each stream's load [default: one for every two cells]
+    #[arg(long, value_name = "N", value_parser = values::count::<{ limits::CLIENTS }>, help_heading = "Network")]
+    clients: Option<u32>,
     /// Taken for the sake of bench's command lines. A simulation waits for every outcome
     #[arg(long, value_name = "T", hide = true)]
     drain: Option<Span>,
@@ -79,7 +83,7 @@ struct StudyArgs {
 
 pub(super) async fn run(args: SimArgs) -> Fallible {
     let (experiment, outputs) = args.flags.check(&Simulation::DEFAULTS, args.rtt)?;
-    let simulation = Simulation::new(experiment, args.jitter, args.study.options())?;
+    let simulation = Simulation::new(experiment, args.jitter, args.clients, args.study.options())?;
     if args.drain.is_some() || args.max_wait.is_some() {
         super::note(
             "note: sim waits for every outcome and rejects nothing, so --drain and --max-wait change nothing",

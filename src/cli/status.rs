@@ -22,8 +22,8 @@ pub(super) struct StatusArgs {
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// First wait until this many workers take tasks from every scheduler that answers
-    #[arg(long, value_name = "N", value_parser = values::count::<{ limits::WORKERS }>)]
+    /// First wait until this many workers take tasks from every scheduler of their cell that answers
+    #[arg(long, value_name = "N", value_parser = values::count::<{ limits::FLEET_WORKERS }>)]
     wait_for_workers: Option<u32>,
     /// How long to wait for them
     #[arg(long, value_name = "T", default_value = "60s", requires = "wait_for_workers")]
@@ -72,10 +72,7 @@ pub(super) async fn run(args: StatusArgs) -> Fallible {
 
 impl Survey {
     fn ready_workers(&self) -> usize {
-        let is_ready = |worker: &&SurveyedWorker| {
-            !worker.draining && worker.schedulers == self.schedulers.len()
-        };
-        self.workers.iter().filter(is_ready).count()
+        self.workers.iter().filter(|worker| worker.is_ready).count()
     }
 
     fn tables(&self) -> String {
@@ -84,21 +81,23 @@ impl Survey {
         }
         let title =
             |name: &str, draining| format!("{name}{}", if draining { " (draining)" } else { "" });
-        let mut schedulers = Table::new(1);
-        schedulers.row(["scheduler", "workers", "clients", "waiting", "round trip"]);
+        let has_cells = self.has_cells();
+        let name_and_cell =
+            |name: String, cell: &str| [name].into_iter().chain(has_cells.then(|| cell.to_owned()));
+        let mut schedulers = Table::new(1 + usize::from(has_cells));
+        let titles = ["workers", "clients", "waiting", "round trip"];
+        schedulers.row(name_and_cell("scheduler".into(), "cell").chain(titles.map(String::from)));
         for scheduler in &self.schedulers {
             let counts =
                 [scheduler.workers as u64, scheduler.clients.into(), scheduler.waiting].map(count);
             schedulers.row(
-                [title(&scheduler.address, scheduler.draining)]
-                    .into_iter()
+                name_and_cell(title(&scheduler.address, scheduler.draining), &scheduler.cell)
                     .chain(counts)
                     .chain([time(scheduler.round_trip_us * 1e3)]),
             );
         }
-        let mut workers = Table::new(1);
-        workers.row([
-            "worker",
+        let mut workers = Table::new(1 + usize::from(has_cells));
+        let titles = [
             "slots",
             "running",
             "queued",
@@ -107,7 +106,8 @@ impl Survey {
             "runs",
             "resources",
             "labels",
-        ]);
+        ];
+        workers.row(name_and_cell("worker".into(), "cell").chain(titles.map(String::from)));
         for worker in &self.workers {
             let counts = [
                 worker.slots.into(),
@@ -124,7 +124,7 @@ impl Survey {
                 .into_iter()
                 .chain(worker.handlers.iter().map(String::as_str));
             let runs = runs.collect::<Vec<_>>().join(",");
-            workers.row([worker.title()].into_iter().chain(counts).chain([
+            workers.row(name_and_cell(worker.title(), &worker.cell).chain(counts).chain([
                 time(worker.round_trip_us * 1e3),
                 runs,
                 show_resources([worker]),

@@ -1,12 +1,12 @@
 //! The fleet's schedulers and workers, put together for `status` and `top`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use spadger_client::Sighting;
-use spadger_core::{Span, counted, printable};
+use spadger_core::{NodeId, Span, counted, printable};
 use spadger_report::figures::elapsed;
-use spadger_wire::{Amount, Profile, Resource, Supply, WorkerEntry};
+use spadger_wire::{Amount, CellName, Profile, Resource, Supply, WorkerEntry};
 
 use super::missing::Missing;
 use super::observer::Observation;
@@ -23,6 +23,7 @@ pub(super) struct Survey {
 pub(super) struct SurveyedScheduler {
     pub(super) address: String,
     pub(super) id: String,
+    pub(super) cell: String,
     pub(super) workers: usize,
     pub(super) clients: u32,
     pub(super) waiting: u64,
@@ -34,6 +35,11 @@ pub(super) struct SurveyedScheduler {
 pub(super) struct SurveyedWorker {
     pub(super) name: String,
     pub(super) id: String,
+    /// Its home. It serves another cell while that has no scheduler.
+    pub(super) cell: String,
+    /// Whether it takes tasks from every scheduler of a cell.
+    #[serde(skip)]
+    pub(super) is_ready: bool,
     pub(super) slots: u32,
     pub(super) running: u32,
     pub(super) queued: u32,
@@ -66,10 +72,17 @@ impl Survey {
             workers: Vec::new(),
             unreachable: view.missing.clone(),
         };
-        for (Sighting { id, round_trip, leaving, .. }, census) in view.censuses() {
+        let mut schedulers_in = BTreeMap::<&CellName, usize>::new();
+        let mut served = BTreeMap::<(NodeId, &CellName), usize>::new();
+        for (Sighting { id, cell, round_trip, leaving, .. }, census) in view.censuses() {
+            *schedulers_in.entry(cell).or_default() += 1;
+            for worker in census.workers.iter().filter(|worker| !worker.leaving) {
+                *served.entry((worker.id, cell)).or_default() += 1;
+            }
             survey.schedulers.push(SurveyedScheduler {
                 address: view.address_of(*id),
                 id: id.to_string(),
+                cell: cell.to_string(),
                 workers: census.workers.len(),
                 clients: census.clients,
                 waiting: census.waiting,
@@ -77,26 +90,38 @@ impl Survey {
                 draining: *leaving,
             });
         }
-        for entries in view.workers().into_values() {
-            survey.add_worker(&entries);
+        served.retain(|(_, cell), schedulers| *schedulers == schedulers_in[cell]);
+        let ready: BTreeSet<_> = served.into_keys().map(|(worker, _)| worker).collect();
+        for (id, entries) in view.workers() {
+            survey.add_worker(&entries, ready.contains(&id));
         }
         // A worker that was restarted under its old name is not missing.
         let is_back = |name: &str| survey.workers.iter().any(|worker| worker.name == name);
         survey.unreachable.retain(|missing| missing.role != "worker" || !is_back(&missing.name));
-        survey.schedulers.sort_by(|a, b| a.address.cmp(&b.address));
+        survey.schedulers.sort_by(|a, b| {
+            (a.cell.len(), &a.cell, &a.address).cmp(&(b.cell.len(), &b.cell, &b.address))
+        });
         survey.workers.sort_by(|a, b| (a.name.len(), &a.name).cmp(&(b.name.len(), &b.name)));
         survey
     }
 
+    /// Whether any node names a cell.
+    pub(super) fn has_cells(&self) -> bool {
+        let homes = self.workers.iter().map(|worker| &worker.cell);
+        let default = CellName::default();
+        homes.chain(self.schedulers.iter().map(|it| &it.cell)).any(|cell| cell != default.as_str())
+    }
+
     /// Adds one worker, from what each of its schedulers says of it.
-    fn add_worker(&mut self, entries: &[&WorkerEntry]) {
+    fn add_worker(&mut self, entries: &[&WorkerEntry], is_ready: bool) {
         let schedulers = entries.len();
         let round_trips = entries.iter().fold(Span::ZERO, |sum, entry| sum + entry.round_trip);
         let round_trip_us = micros(round_trips / schedulers as u64);
         let WorkerEntry {
             id, profile, load, in_use, leaving: draining, time_left, trouble, ..
         } = entries[0].clone();
-        let Profile { name, slots, labels, commands, handlers, resources, .. } = (*profile).clone();
+        let Profile { name, cell, slots, labels, commands, handlers, resources, .. } =
+            (*profile).clone();
         let Some(load) = load else {
             let cause = "it does not answer its schedulers".into();
             return self.unreachable.push(Missing { role: "worker", name, cause });
@@ -108,6 +133,8 @@ impl Survey {
         self.workers.push(SurveyedWorker {
             name,
             id,
+            cell: cell.unwrap_or_default().to_string(),
+            is_ready,
             slots,
             running,
             queued,

@@ -4,14 +4,14 @@ use std::net::SocketAddr;
 
 use spadger_core::counted;
 use spadger_exec::{WorkerSpec, keep_share_of_gpus, with_discovered};
-use spadger_experiment::{Bench, host};
+use spadger_experiment::{Bench, FleetSize, host};
 use spadger_link::Timeouts;
 use spadger_net::Key;
 use spadger_nodes::{Hosting, LocalFleet, Nodes, Spawner};
 use spadger_os::cores;
 use spadger_report::Table;
-use spadger_wire::limits;
 use spadger_wire::resource::GPUS;
+use spadger_wire::{CellName, limits};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::execution_flags::ExecutionArgs;
@@ -23,11 +23,14 @@ use super::{shell_word, values};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct UpArgs {
-    /// How many schedulers
-    #[arg(long, value_name = "N", default_value_t = Bench::DEFAULTS.schedulers, value_parser = values::count::<{ limits::SCHEDULERS }>)]
-    schedulers: u32,
+    /// How many cells to divide the schedulers and workers among
+    #[arg(long, value_name = "C", default_value_t = 1, value_parser = values::count::<{ limits::CELLS }>)]
+    cells: u32,
+    /// How many schedulers [default: two for each cell]
+    #[arg(long, value_name = "N", value_parser = values::count::<{ limits::FLEET_SCHEDULERS }>)]
+    schedulers: Option<u32>,
     /// How many workers
-    #[arg(long, value_name = "M", default_value_t = Bench::DEFAULTS.workers, value_parser = values::count::<{ limits::WORKERS }>)]
+    #[arg(long, value_name = "M", default_value_t = Bench::DEFAULTS.workers, value_parser = values::count::<{ limits::FLEET_WORKERS }>)]
     workers: u32,
     /// Slots on each worker [default: 1024, or with commands, handlers or Python one for each core]
     #[arg(long, value_name = "K", value_parser = values::slots)]
@@ -42,6 +45,15 @@ pub(super) struct UpArgs {
 }
 
 impl UpArgs {
+    fn size(&self) -> FleetSize {
+        let usual = FleetSize::default_schedulers(self.cells, Bench::DEFAULTS.schedulers);
+        FleetSize {
+            cells: self.cells,
+            schedulers: self.schedulers.unwrap_or(usual),
+            workers: self.workers,
+        }
+    }
+
     fn slots(&self) -> u32 {
         self.slots.unwrap_or(if self.execution.any() {
             cores() as u32
@@ -52,7 +64,8 @@ impl UpArgs {
 }
 
 pub(super) async fn run(args: UpArgs) -> Fallible {
-    host::check_fleet_fits(args.schedulers, args.workers, 1, true)?;
+    args.size().check().map_err(Failure::usage)?;
+    host::check_fleet_fits(args.size(), 1, true)?;
     let worker = args.execution.add_to(WorkerSpec::plain(String::new(), args.slots()))?;
     let workers = share_host(&worker, &args)?;
     let is_new = args.network.existing_path().is_err();
@@ -108,7 +121,8 @@ fn share_host(worker: &WorkerSpec, args: &UpArgs) -> Fallible<Vec<WorkerSpec>> {
         if declares_gpus && args.execution.any() {
             resources.iter_mut().for_each(|resource| keep_share_of_gpus(resource, index, count));
         }
-        Ok(WorkerSpec { name: format!("worker-{}", index + 1), resources, ..worker.clone() })
+        let cell = Some(CellName::dealt(index, args.cells as usize));
+        Ok(WorkerSpec { name: format!("worker-{}", index + 1), cell, resources, ..worker.clone() })
     };
     (0..count).map(spec).collect()
 }
@@ -116,16 +130,19 @@ fn share_host(worker: &WorkerSpec, args: &UpArgs) -> Fallible<Vec<WorkerSpec>> {
 /// Starts the schedulers. They listen from `first` upwards, or on free ports if its port is 0.
 async fn start_schedulers(args: &UpArgs, key: &Key, first: SocketAddr) -> Fallible<LocalFleet> {
     let mut addresses = Vec::new();
-    for index in 0..args.schedulers {
+    for index in 0..args.size().schedulers {
         let port = if first.port() == 0 { 0 } else { u32::from(first.port()) + index };
         let port = u16::try_from(port).map_err(|_| {
-            Failure::usage(format!("there are not {} ports from {first} up", args.schedulers))
+            Failure::usage(format!(
+                "there are not {} ports from {first} up",
+                args.size().schedulers
+            ))
         })?;
         addresses.push(SocketAddr::new(first.ip(), port));
     }
     let nodes = Nodes::new(1, args.network.network(key)?, Timeouts::DEFAULT, Vec::new())?;
     let hosting = Hosting::Processes(Spawner::new(key, !args.network.no_offload));
-    Ok(LocalFleet::start(nodes, hosting, &addresses).await?)
+    Ok(LocalFleet::start(nodes, hosting, &addresses, args.cells as usize).await?)
 }
 
 /// The address of this host that `asked` names. Port 0 stays 0.
@@ -149,8 +166,9 @@ fn introduce(fleet: &mut LocalFleet, args: &UpArgs) -> String {
         table.row([name, format!("pid {}", child.id().unwrap_or_default())]);
     }
     let [schedulers, workers, slots] =
-        [(args.schedulers, "scheduler"), (args.workers, "worker"), (args.slots(), "slot")]
+        [(args.size().schedulers, "scheduler"), (args.workers, "worker"), (args.slots(), "slot")]
             .map(|(number, noun)| counted(number.into(), noun));
+    let cells = if args.cells > 1 { format!(" in {} cells", args.cells) } else { String::new() };
     let run = match args.execution.handlers().next() {
         _ if args.execution.allow_commands => format!("  spadger run {connect} echo ::: a b c\n"),
         Some((name, _)) => {
@@ -159,6 +177,6 @@ fn introduce(fleet: &mut LocalFleet, args: &UpArgs) -> String {
         None => String::new(),
     };
     format!(
-        "{table}\nThe fleet is up: {schedulers}, {workers} × {slots}. Ctrl-C stops it. Try:\n\n  spadger bench {connect}\n{run}"
+        "{table}\nThe fleet is up: {schedulers}, {workers} × {slots}{cells}. Ctrl-C stops it. Try:\n\n  spadger bench {connect}\n{run}"
     )
 }

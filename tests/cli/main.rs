@@ -2,6 +2,7 @@
 
 mod architectures;
 mod bench;
+mod cells;
 mod confinement;
 mod containment;
 mod failures;

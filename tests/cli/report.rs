@@ -231,7 +231,7 @@ fn a_sweep_of_task_length_plots_efficiency_and_names_the_shortest_task_that_keep
 
     let csv = home.run("report r.json --svg e.svg --plot efficiency --csv -").stdout;
     assert!(home.read("e.svg").contains("task length"));
-    assert!(csv.contains(",sleep:250us,1,1,100,0.001,\n"), "{csv}");
+    assert!(csv.contains(",sleep:250us,1,1,100,0.001,,1\n"), "{csv}");
     home.run("report r.json --svg e.svg --plot load-p99").assert_refused(2, &["from efficiency, "]);
 }
 

@@ -95,7 +95,7 @@ fn a_trace_is_over_with_its_last_outcome_and_any_run_after_a_century() {
 fn chaos_shows_in_the_tail_and_costs_no_task() {
     let home = Home::new();
     let [calm, schedulers, workers] = ["", "--chaos schedulers", "--chaos workers"]
-        .map(|flags| home.report(&format!("{SMALL} --load 0.5 {flags}")));
+        .map(|flags| home.report(&format!("{SMALL} --schedulers 2 --load 0.5 {flags}")));
     assert_eq!([&calm, &schedulers].map(all_succeeded), [0.0, 0.0]);
     assert!(
         all_succeeded(&workers) > 0.0

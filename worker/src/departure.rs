@@ -51,9 +51,9 @@ impl Departure {
         self.cutoff == Cutoff::Over
     }
 
-    /// Tells a scheduler that has just come up that the worker is draining, or when it will.
-    pub(crate) fn announce(&self, now: Time, scheduler: Peer, is_draining: bool, out: &mut Outbox) {
-        if is_draining {
+    /// Tells one scheduler that the worker is leaving, or when it will.
+    pub(crate) fn announce(&self, now: Time, scheduler: Peer, is_leaving: bool, out: &mut Outbox) {
+        if is_leaving {
             out.send(scheduler, FromWorker::Leaving);
         } else if let Some(deadline) = self.deadline {
             out.send(scheduler, FromWorker::Deadline { time_left: deadline - now });

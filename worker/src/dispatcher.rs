@@ -207,9 +207,10 @@ impl<E: Executor> Dispatcher<E> {
     }
 
     /// Changes what is known of the schedulers, and has the pace follow their round trips.
-    pub(crate) fn update_schedulers(&mut self, change: impl FnOnce(&mut Schedulers)) {
-        change(&mut self.schedulers);
+    pub(crate) fn update_schedulers<T>(&mut self, change: impl FnOnce(&mut Schedulers) -> T) -> T {
+        let result = change(&mut self.schedulers);
         self.pace.set_round_trip(self.schedulers.mean_round_trip());
+        result
     }
 
     /// Drops all that a scheduler which has gone has asked for, but not its tasks.

@@ -23,6 +23,8 @@ pub(crate) struct Schedulers {
     /// The schedulers with asks that hold slots, and when each is given up on.
     awaited: Vec<(Peer, Time)>,
     total_round_trip: Span,
+    /// Those of another cell that the worker is leaving, because its own answers again.
+    spare: Vec<Peer>,
 }
 
 #[derive(Debug)]
@@ -136,6 +138,7 @@ impl Schedulers {
             scheduler.settle(scheduler.asked, lanes);
         }
         self.all.retain(|&other| other != peer);
+        self.spare.retain(|&other| other != peer);
         self.set_silent(peer, true);
         self.awaited.retain(|&(other, _)| other != peer);
     }
@@ -145,6 +148,34 @@ impl Schedulers {
             if !scheduler.told_cleared {
                 scheduler.told_cleared = true;
                 out.send(peer, FromWorker::Cleared { certain });
+            }
+        }
+    }
+
+    /// Begins to leave one scheduler, or stops if it is not too late. Returns whether it did.
+    pub(crate) fn set_spare(&mut self, peer: Peer, is_spare: bool) -> bool {
+        if self.spare.contains(&peer) == is_spare || self.known[peer].told_cleared {
+            return false;
+        }
+        self.spare.retain(|&other| other != peer);
+        self.spare.extend(is_spare.then_some(peer));
+        true
+    }
+
+    #[inline]
+    pub(crate) fn has_spare(&self) -> bool {
+        !self.spare.is_empty()
+    }
+
+    /// Goes on with leaving the spare schedulers that have no account here.
+    pub(crate) fn leave_spare(&mut self, has_account: impl Fn(Peer) -> bool, out: &mut Outbox) {
+        for &peer in self.spare.iter().filter(|&&peer| !has_account(peer)) {
+            let scheduler = &mut self.known[peer];
+            if !std::mem::replace(&mut scheduler.told_cleared, true) {
+                // The worker lives on, so it must still be fenced, wherever it then is.
+                out.send(peer, FromWorker::Cleared { certain: false });
+            } else if scheduler.said_farewell {
+                out.hang_up(peer);
             }
         }
     }

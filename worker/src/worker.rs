@@ -215,8 +215,22 @@ impl<E: Executor> Machine for Worker<E> {
             Input::RoundTrip(peer, time) => {
                 dispatcher.update_schedulers(|all| all.set_round_trip(peer, time))
             }
+            Input::Spare(peer, is_spare) => {
+                if dispatcher.update_schedulers(|all| all.set_spare(peer, is_spare))
+                    && !dispatcher.is_draining()
+                {
+                    if !is_spare {
+                        out.send(peer, FromWorker::Staying);
+                    }
+                    departure.announce(now, peer, is_spare, out);
+                }
+            }
             Input::Drain => dispatcher.begin_draining(out),
-            Input::Key(..) | Input::Packets(_) | Input::Thawed => {}
+            Input::Cells(_)
+            | Input::Key(..)
+            | Input::Packets(_)
+            | Input::Utilization(_)
+            | Input::Thawed => {}
         }
         Ok(())
     }
@@ -235,6 +249,9 @@ impl<E: Executor> Machine for Worker<E> {
         if dispatcher.is_draining() && ledger.is_empty() {
             dispatcher
                 .update_schedulers(|all| all.announce_cleared(custody.is_certain_of_all(), out));
+        } else if dispatcher.schedulers().has_spare() {
+            let has_account = |peer| !ledger.in_custody_of(peer).is_empty();
+            dispatcher.update_schedulers(|all| all.leave_spare(has_account, out));
         }
     }
 

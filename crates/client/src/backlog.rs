@@ -274,6 +274,16 @@ impl<S: Source> Backlog<S> {
         }
     }
 
+    /// Takes back tasks that a scheduler has not started, ahead of all others. Returns how many of
+    /// them are still wanted.
+    pub(crate) fn restore_first(&mut self, now: Time, tasks: Vec<Pending>) -> usize {
+        let before = self.ready.len();
+        tasks.into_iter().for_each(|task| self.restore(now, task));
+        let restored = self.ready.len() - before;
+        self.ready.rotate_right(restored);
+        restored
+    }
+
     /// Takes back a task that no worker could run, to offer it again while its patience lasts.
     fn defer(&mut self, now: Time, mut task: Pending) {
         if task.cancelled {
@@ -301,19 +311,22 @@ impl<S: Source> Backlog<S> {
     /// Defers the tasks that have needs, since the fleet has no workers at all. Others just wait.
     pub(crate) fn defer_all(&mut self, now: Time) {
         while self.peek(now).is_some_and(|next| next.class.placement.needs.is_some()) {
-            self.defer_next(now);
+            self.take_next().into_iter().for_each(|task| self.defer(now, task));
         }
     }
 
-    /// Defers the task that [`Backlog::peek`] described, and the rest of its job.
-    fn defer_next(&mut self, now: Time) {
-        let tasks: Vec<_> = match self.ready.pop_front() {
+    /// Sets the next task aside for a moment, and the rest of its job. That spends no patience.
+    pub(crate) fn postpone_next(&mut self, now: Time) {
+        for task in self.take_next() {
+            self.delayed.insert((now + OFFER_AGAIN_AFTER, task.spec.tag), task);
+        }
+    }
+
+    /// Takes out the task that [`Backlog::peek`] described, and the rest of its job.
+    fn take_next(&mut self) -> Vec<Pending> {
+        match self.ready.pop_front() {
             Some(task) => vec![task],
             None => self.job.drain(..).map(|spec| Pending::new(spec, &self.terms)).collect(),
-        };
-
-        for task in tasks {
-            self.defer(now, task);
         }
     }
 

@@ -2,25 +2,31 @@
 
 mod ending;
 mod moving;
+mod routing;
+mod seeking;
+mod view;
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use rand::RngExt;
 use spadger_core::{Attachment, NodeId, Rng, Span, TenantId, Time, earliest, seeded};
 use spadger_machine::{Input, Machine, Outbox, Peer, PeerMap, Violation};
-use spadger_wire::{FromClient, Hello, Outcome, Profile, Status, Task, ToClient, Traffic};
+use spadger_wire::{
+    CellName, FromClient, Hello, Outcome, Role, Runner, Status, Task, ToClient, Traffic, Verdict,
+};
 
+use self::routing::requirements;
+use self::seeking::Seeks;
+pub use self::view::View;
 use crate::Source;
 use crate::backlog::Backlog;
 use crate::cancels::{TagRanges, send_cancels};
+use crate::cell::Cell;
 use crate::failover::Failover;
 use crate::route::{Route, RouteCredit};
+use crate::selection::Selection;
 use crate::suspects::Site;
-
-/// Tasks sent in one turn, before the next scheduler gets its own. More saves packets under a heavy
-/// load; fewer spreads a burst more evenly, and keeps outcomes and heartbeats waiting less.
-const TASKS_PER_TURN: usize = 4096;
+use crate::workers::ListedWorkers;
 
 /// How often a source that is backed up is asked again.
 const BACKED_UP_FOR: Span = Span::millis(5);
@@ -40,8 +46,19 @@ pub struct Client<S> {
     tenant: TenantId,
     backlog: Backlog<S>,
     routes: PeerMap<Route>,
-    /// The routes in the order of their turns.
-    rotation: VecDeque<Peer>,
+    /// The cells that it has routes to, in the order of their names.
+    cells: Vec<Cell>,
+    workers: ListedWorkers,
+    /// Whether the fleet has turned out to have several cells. Only then do the next five matter.
+    has_cells: bool,
+    selection: Selection,
+    /// The cells that the link layer was last told to use.
+    named_cells: Vec<CellName>,
+    seeks: Seeks,
+    /// The shunned workers that are due a task, each with its route.
+    trials: Vec<(Peer, NodeId)>,
+    /// Whether the next task waits, though some route has credit.
+    is_blocked: bool,
     failovers: Vec<Failover>,
     ack_at: Option<Time>,
     /// When it stops waiting for a scheduler, while it has none.
@@ -52,6 +69,8 @@ pub struct Client<S> {
     failover_count: u64,
     /// False only while every route is usable.
     has_unusable: bool,
+    /// Whether failovers are to look for better adopters.
+    have_routes_changed: bool,
     wants_traffic: bool,
     /// When it first reached a scheduler.
     began: Option<Time>,
@@ -67,19 +86,6 @@ struct Dismissal {
     wind_up_by: Time,
 }
 
-/// The fleet as one client sees it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct View {
-    /// Schedulers that the client is connected to, and has the roster of.
-    pub schedulers: usize,
-    /// Workers that any of them has.
-    pub workers: usize,
-    /// Those workers' slots.
-    pub slots: u64,
-    /// Whether every scheduler has every one of the workers.
-    pub uniform: bool,
-}
-
 impl<S: Source> Client<S> {
     /// A client that has met no scheduler yet.
     pub fn new(config: ClientConfig, source: S, mut rng: Rng) -> Self {
@@ -87,7 +93,14 @@ impl<S: Source> Client<S> {
             tenant: config.tenant,
             backlog: Backlog::new(source, config.local, seeded(rng.random(), 0)),
             routes: PeerMap::default(),
-            rotation: VecDeque::new(),
+            cells: Vec::new(),
+            workers: ListedWorkers::default(),
+            has_cells: false,
+            selection: Selection::new(Selection::LEAST),
+            named_cells: Vec::new(),
+            seeks: Seeks::default(),
+            trials: Vec::new(),
+            is_blocked: false,
             failovers: Vec::new(),
             ack_at: None,
             give_up_at: None,
@@ -95,6 +108,7 @@ impl<S: Source> Client<S> {
             scratch: Vec::new(),
             failover_count: 0,
             has_unusable: false,
+            have_routes_changed: false,
             wants_traffic: false,
             began: None,
             dismissal: None,
@@ -103,28 +117,15 @@ impl<S: Source> Client<S> {
         }
     }
 
+    /// The same client, which always uses this many of the fleet's cells, or all if it has fewer.
+    #[must_use]
+    pub fn using_cells(self, least: usize) -> Self {
+        Self { selection: Selection::new(least), ..self }
+    }
+
     /// The source of the client's jobs.
     pub fn source(&mut self) -> &mut S {
         &mut self.backlog.source
-    }
-
-    /// What the client knows of the fleet.
-    pub fn view(&self) -> View {
-        let workers = self.workers();
-        View {
-            schedulers: self.routes.values().filter(|route| route.has_roster()).count(),
-            workers: workers.len(),
-            slots: workers.iter().map(|worker| u64::from(worker.slots)).sum(),
-            uniform: self.routes.values().all(|route| route.roster.len() == workers.len()),
-        }
-    }
-
-    /// The workers that any of its schedulers has, by name.
-    pub fn workers(&self) -> Vec<Arc<Profile>> {
-        let by_id: BTreeMap<_, _> = self.routes.values().flat_map(|route| &route.roster).collect();
-        let mut workers: Vec<_> = by_id.into_values().cloned().collect();
-        workers.sort_by(|a, b| (a.name.len(), &a.name).cmp(&(b.name.len(), &b.name)));
-        workers
     }
 
     /// How often it has moved outstanding tasks away from a scheduler.
@@ -158,17 +159,48 @@ impl<S: Source> Client<S> {
         self.routes.values().map(|route| route.table.len()).chain(adopted).sum()
     }
 
-    fn attach(&mut self, peer: Peer, hello: &Hello, out: &mut Outbox) -> Result<(), Violation> {
-        if !hello.role.is_scheduler() {
+    /// Its routes, cell by cell, in the order of their turns.
+    fn peers(&self) -> impl Iterator<Item = Peer> {
+        self.cells.iter().flat_map(|cell| &cell.rotation).copied()
+    }
+
+    /// Notes that a cell's routes, or what they reach, have changed.
+    fn note_change(&mut self, cell: &CellName) {
+        self.have_routes_changed = true;
+        self.seeks.note_change();
+        if let Ok(index) = self.find_cell(cell) {
+            self.cells[index].note_change();
+        }
+    }
+
+    fn attach(
+        &mut self,
+        now: Time,
+        peer: Peer,
+        hello: &Hello,
+        out: &mut Outbox,
+    ) -> Result<(), Violation> {
+        let Role::Scheduler { cell, has_other_cells, .. } = &hello.role else {
             return Err(Violation::UNEXPECTED);
+        };
+        let index = self.find_cell(cell).unwrap_or_else(|index| {
+            self.cells.insert(index, Cell::new(cell.clone()));
+            index
+        });
+        if *has_other_cells || self.cells.len() > 1 {
+            self.notice_cells(now, out);
         }
         let attachment = Attachment { tenant: self.tenant, id: self.rng.random() };
         tracing::debug!(scheduler = ?hello.id, ?attachment, "attaching");
-        let route = Route::new(peer, hello.id, attachment);
+        let route = Route::new(peer, hello.id, cell.clone(), attachment);
         self.routes.insert(peer, route);
         self.give_up_at = None;
-        self.rotation.insert(self.rng.random_range(0..=self.rotation.len()), peer);
+        let rotation = &mut self.cells[index].rotation;
+        rotation.insert(self.rng.random_range(0..=rotation.len()), peer);
         out.send(peer, FromClient::Attach(attachment));
+        if self.has_cells {
+            out.send(peer, FromClient::Compare);
+        }
         self.backlog.suspects.verdicts().for_each(|verdict| out.send(peer, verdict));
         Ok(())
     }
@@ -180,7 +212,17 @@ impl<S: Source> Client<S> {
         message: ToClient,
         out: &mut Outbox,
     ) -> Result<(), Violation> {
-        let Some(route) = self.routes.get_mut(from) else { return Ok(()) };
+        let Some(route) = self.routes.get(from) else { return Ok(()) };
+        if let ToClient::Roster { .. }
+        | ToClient::Credit { .. }
+        | ToClient::Silent { .. }
+        | ToClient::Answering { .. }
+        | ToClient::Leaving
+        | ToClient::Busy(_) = message
+        {
+            self.note_change(&route.cell.clone());
+        }
+        let route = &mut self.routes[from];
         match message {
             ToClient::Outcomes { attachment, worker, outcomes } => {
                 self.take_outcomes(now, from, attachment, worker, outcomes);
@@ -190,9 +232,9 @@ impl<S: Source> Client<S> {
                     return Err(Violation("a worker that is over the limits"));
                 }
                 self.backlog.source.roster_changed(&joined, &left);
-                route.revise_roster(version, joined, &left, out);
+                route.revise_roster(version, joined, &left, &mut self.workers, out);
                 for worker in left {
-                    if !self.routes.values().any(|route| route.roster.contains_key(&worker)) {
+                    if self.workers.get(worker).is_none() {
                         self.backlog.suspects.forget(worker);
                     }
                 }
@@ -201,33 +243,38 @@ impl<S: Source> Client<S> {
             ToClient::Credit { tasks, bytes } => {
                 route.credit = RouteCredit { tasks: tasks as usize, bytes };
             }
-            ToClient::Started { attachment, ids, .. } => {
+            ToClient::Started { attachment, epoch, ids } => {
                 if let Some(failover) = adopted_by(&mut self.failovers, from, attachment) {
-                    failover.started(from, ids, out);
+                    failover.started(from, epoch, ids, out);
                 }
             }
-            ToClient::Adopted { attachment, certain } => {
+            ToClient::Adopted { attachment, epoch, certain } => {
                 if let Some(failover) = adopted_by(&mut self.failovers, from, attachment) {
-                    failover.adopted(now, certain, &mut self.backlog);
+                    failover.adopted(now, (from, epoch), certain, &mut self.backlog);
                 }
             }
-            ToClient::Unanswered { attachment, silent, forgetful } => {
+            ToClient::Unanswered { attachment, epoch, silent, forgetful } => {
                 if let Some(failover) = adopted_by(&mut self.failovers, from, attachment) {
-                    failover.unanswered(now, &silent, &forgetful, &mut self.backlog);
+                    failover.unanswered(now, (from, epoch), silent, forgetful, &mut self.backlog);
                 }
             }
             ToClient::Notice { frontier, ids } => route.note(frontier, &ids, out),
             ToClient::Silent { worker, tasks } => {
-                if let Some(profile) = route.roster.get(&worker) {
-                    route.silent.insert(worker);
-                    self.has_unusable = true;
-                    if tasks > 0 {
-                        self.backlog.source.waiting_for(profile, tasks as usize);
-                    }
+                route.set_silent(worker, true);
+                self.has_unusable = true;
+                if let Some(profile) = route.roster.get(&worker).filter(|_| tasks > 0) {
+                    self.backlog.source.waiting_for(profile, tasks as usize);
                 }
             }
-            ToClient::Answering { worker } => {
-                route.silent.remove(&worker);
+            ToClient::Answering { worker } => route.set_silent(worker, false),
+            ToClient::Busy(is_busy) => route.is_busy = is_busy,
+            ToClient::OthersTasks(tasks) => route.others_tasks = tasks,
+            ToClient::Overdue { pool, class, count, waited } => {
+                self.seeks.note_overdue(from, pool, class, count, now - waited);
+            }
+            ToClient::Room { seek, count } => self.take_room(from, seek, count, out),
+            ToClient::Recalled { is_last, ids } => {
+                self.take_recalled(now, from, &ids, is_last, out)?
             }
             ToClient::SendChunk(request) => {
                 self.backlog.source.read_chunk(route.attachment, request)
@@ -254,15 +301,26 @@ impl<S: Source> Client<S> {
         from: Peer,
         attachment: Attachment,
         worker: Option<NodeId>,
-        outcomes: Vec<Outcome>,
+        mut outcomes: Vec<Outcome>,
     ) {
+        if self.has_cells && worker.is_none() && attachment == self.routes[from].attachment {
+            outcomes.retain(|outcome| !self.try_elsewhere(now, from, outcome));
+        }
         let route = &mut self.routes[from];
         route.count_outcomes(now, outcomes.iter().map(|outcome| outcome.output.len()).sum());
         self.ack_at = earliest(self.ack_at, route.ack_at);
-        let roster = &route.roster;
-        let site = worker.and_then(|id| Some(Site { id, profile: roster.get(&id)?, roster }));
+        let roster = &self.workers;
+        let has_unseen_cells = self.selection.is_partial();
+        let site = worker
+            .and_then(|id| Some(Site { id, profile: roster.get(id)?, roster, has_unseen_cells }));
         let table = match adopted_by(&mut self.failovers, from, attachment) {
-            Some(failover) => &mut failover.table,
+            Some(failover) => {
+                let is_believed =
+                    |id| worker.is_none_or(|worker| failover.believes_loss(from, worker, id));
+                outcomes
+                    .retain(|outcome| outcome.status != Status::Lost || is_believed(outcome.id));
+                &mut failover.table
+            }
             None if attachment == route.attachment => &mut route.table,
             None => return,
         };
@@ -283,6 +341,23 @@ impl<S: Source> Client<S> {
         }
     }
 
+    /// Takes back a task that one cell has turned away, if another may run it. Returns whether it did.
+    fn try_elsewhere(&mut self, now: Time, from: Peer, outcome: &Outcome) -> bool {
+        let route = &self.routes[from];
+        let task = route.table.get(outcome.id).filter(|_| outcome.status == Status::Unplaced);
+        let Some((task, Ok(index))) = task.zip(Some(self.find_cell(&route.cell))) else {
+            return false;
+        };
+        let needs = requirements(&task.terms.class);
+        self.cells[index].note_refusal(now, needs.clone());
+        if !self.may_have_worker(now, &needs) {
+            return false;
+        }
+        let task = self.routes[from].table.remove(outcome.id).expect("the task was just found");
+        self.backlog.restore(now, task);
+        true
+    }
+
     fn cancel(&mut self, now: Time, tags: &TagRanges, out: &mut Outbox) {
         if tags.is_empty() {
             return;
@@ -292,26 +367,11 @@ impl<S: Source> Client<S> {
         }
         for failover in &mut self.failovers {
             let ids = failover.table.cancel(tags);
-            if let Some(adopter) = failover.adopter {
+            for adopter in failover.adopters() {
                 send_cancels(adopter, failover.attachment, &ids, out);
             }
         }
         self.backlog.cancel(now, tags);
-    }
-
-    /// Sends jobs to the schedulers by turns, for as long as one has credit.
-    fn submit(&mut self, now: Time, out: &mut Outbox) {
-        let mut sent = 0;
-        while sent < TASKS_PER_TURN
-            && let Some(next) =
-                self.rotation.iter().position(|&peer| self.routes[peer].has_credit())
-            && self.backlog.peek(now).is_some()
-        {
-            let route = &mut self.routes[self.rotation[next]];
-            sent +=
-                route.submit(now, TASKS_PER_TURN - sent, &mut self.backlog, &mut self.scratch, out);
-            self.rotation.rotate_left(next + 1);
-        }
     }
 
     /// Tells the schedulers which workers to stop using, or to use again.
@@ -321,16 +381,50 @@ impl<S: Source> Client<S> {
             return;
         }
         for verdict in suspects.review(source) {
-            self.rotation.iter().for_each(|&peer| out.send(peer, verdict.clone()));
+            self.peers().for_each(|peer| out.send(peer, verdict.clone()));
+            if let FromClient::Judge { worker, runner, verdict } = verdict
+                && self.has_cells
+            {
+                self.reconsider_cells_of(worker, &runner, verdict != Verdict::Cleared, out);
+            }
         }
-        // The busiest scheduler is the likeliest to have a task to try a worker with.
-        if let Some(route) = self
-            .routes
-            .values()
-            .filter(|route| route.table.len() > 0)
-            .max_by_key(|route| route.table.len())
-        {
-            suspects.trials(now).into_iter().for_each(|trial| out.send(route.peer, trial));
+        if self.routes.values().all(|route| route.table.len() == 0) {
+            return;
+        }
+        for (worker, trial) in self.backlog.suspects.trials(now) {
+            // The busiest scheduler is the likeliest to have a task to try a worker with.
+            let routes = self.routes.values().filter(|route| route.roster.contains_key(&worker));
+            if let Some(route) = routes.max_by_key(|route| route.table.len()) {
+                out.send(route.peer, trial);
+                if self.has_cells
+                    && route.table.len() == 0
+                    && !self.trials.contains(&(route.peer, worker))
+                {
+                    self.trials.push((route.peer, worker));
+                }
+            }
+        }
+    }
+
+    /// Acts on a new verdict on a worker. A scheduler whose workers are all shunned would go on using
+    /// them, so the tasks that wait there are recalled.
+    fn reconsider_cells_of(
+        &mut self,
+        worker: NodeId,
+        runner: &Runner,
+        is_shunned: bool,
+        out: &mut Outbox,
+    ) {
+        let routes = self.routes.values().filter(|route| route.roster.contains_key(&worker));
+        for peer in routes.map(|route| route.peer).collect::<Vec<_>>() {
+            self.note_change(&self.routes[peer].cell.clone());
+            let route = &mut self.routes[peer];
+            let has_other =
+                route.heard_workers().any(|(&id, _)| !self.backlog.suspects.shuns(runner, id));
+            if is_shunned && !has_other && route.table.len() > 0 {
+                route.recalls.push_back(None);
+                out.send(peer, FromClient::Recall { pool: None, count: u32::MAX });
+            }
         }
     }
 
@@ -374,7 +468,7 @@ fn adopted_by(
 ) -> Option<&mut Failover> {
     failovers
         .iter_mut()
-        .find(|failover| failover.attachment == attachment && failover.adopter == Some(adopter))
+        .find(|failover| failover.attachment == attachment && failover.is_adopted_by(adopter))
 }
 
 impl<S: Source> Machine for Client<S> {
@@ -392,15 +486,30 @@ impl<S: Source> Machine for Client<S> {
             Input::Message(from, message) => return self.receive(now, from, message, out),
             Input::Up(peer, info) => {
                 self.began.get_or_insert(now);
-                return self.attach(peer, &info.hello, out);
+                return self.attach(now, peer, &info.hello, out);
             }
             Input::Down(peer) => self.detach(now, peer),
+            Input::Cells(listed) => {
+                self.notice_cells(now, out);
+                self.selection.revise(now, listed, &mut self.rng);
+                self.seeks.note_change();
+            }
+            Input::Spare(peer, is_spare) => {
+                if let Some(route) = self.routes.get_mut(peer) {
+                    (route.is_spare, self.has_unusable) = (is_spare, true);
+                    self.note_change(&self.routes[peer].cell.clone());
+                }
+            }
             Input::Drain => self.close(out),
             // It gives up on a scheduler as soon as that is silent.
             Input::Silent(_) | Input::Answering(_) => {}
             // It has not been looking for a scheduler while it was frozen.
             Input::Thawed if self.give_up_at.is_some() => self.await_scheduler(now),
-            Input::Key(..) | Input::RoundTrip(..) | Input::Packets(_) | Input::Thawed => {}
+            Input::Key(..)
+            | Input::RoundTrip(..)
+            | Input::Packets(_)
+            | Input::Utilization(_)
+            | Input::Thawed => {}
         }
         Ok(())
     }
@@ -414,18 +523,24 @@ impl<S: Source> Machine for Client<S> {
         self.cancel(now, &tags, out);
         self.acknowledge(now, out);
         // A failover with no adopter keeps the client at a draining scheduler, and leaving one makes a failover.
-        self.tend_failovers(out);
+        self.tend_failovers(now, out);
         self.leave_unusable(now, out);
-        self.tend_failovers(out);
+        self.tend_failovers(now, out);
         if let Some(Dismissal { wind_up_by, .. }) = self.dismissal {
             return self.wind_up(now, wind_up_by, out);
         }
         self.judge_workers(now, out);
+        self.finish_connecting(now);
         self.submit(now, out);
         self.send_chunks(out);
         self.cope_without_workers(now);
+        if self.has_cells {
+            self.look_for_workers(now);
+            self.tend_seeks(now, out);
+            self.tend_selection(now, out);
+        }
         if std::mem::take(&mut self.wants_traffic) {
-            self.rotation.iter().for_each(|&peer| out.send(peer, FromClient::CountTraffic));
+            self.peers().for_each(|peer| out.send(peer, FromClient::CountTraffic));
         }
     }
 
@@ -436,18 +551,18 @@ impl<S: Source> Machine for Client<S> {
         if let Some(dismissal) = &self.dismissal {
             return earliest(self.ack_at, Some(dismissal.wind_up_by));
         }
-        let has_credit = self.routes.values().any(Route::has_credit);
+        let has_credit = !self.is_blocked && self.routes.values().any(Route::has_credit);
         let has_tasks = |_: &Time| self.routes.values().any(|route| route.table.len() > 0);
         let trial = self.backlog.suspects.next_trial().filter(has_tasks);
         earliest(
-            earliest(self.backlog.deadline(has_credit), trial),
+            earliest(earliest(self.backlog.deadline(has_credit), trial), self.selection.deadline()),
             earliest(self.ack_at, self.give_up_at),
         )
     }
 
     fn depends_on(&self, peer: Peer) -> bool {
         self.routes.get(peer).is_some_and(|route| route.table.len() > 0)
-            || self.failovers.iter().any(|failover| failover.adopter == Some(peer))
+            || self.failovers.iter().any(|failover| failover.is_adopted_by(peer))
     }
 
     fn is_drained(&self) -> bool {
@@ -458,18 +573,19 @@ impl<S: Source> Machine for Client<S> {
         if self.closed {
             return;
         }
-        assert_eq!(self.rotation.len(), self.routes.len(), "each route has one place in turn");
+        assert_eq!(self.peers().count(), self.routes.len(), "each route has one place in turn");
         assert!(self.give_up_at.is_none() || self.routes.is_empty());
-        for &peer in &self.rotation {
+        for peer in self.peers() {
             let route = &self.routes[peer];
             route.table.check_invariants();
             assert!(route.silent.iter().all(|worker| route.roster.contains_key(worker)));
+            assert!(route.roster.keys().all(|&worker| self.workers.get(worker).is_some()));
             let is_timed = route.ack_at.is_none() || self.ack_at <= route.ack_at;
             assert!(is_timed, "an acknowledgement is owed, and no timer will send it");
         }
         for failover in &self.failovers {
             failover.table.check_invariants();
-            assert!(failover.adopter.is_none_or(|adopter| self.routes.get(adopter).is_some()));
+            assert!(failover.adopters().all(|adopter| self.routes.get(adopter).is_some()));
         }
     }
 }

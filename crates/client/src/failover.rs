@@ -8,6 +8,9 @@
 //!
 //! A task that is not in doubt is submitted again at once, and spends no retry. One that is waits
 //! for the end of the adoption, unless it has a retry to spend.
+//!
+//! A worker is fenced through a cell that it dials: its home, or the one that it has moved to. So
+//! a roster whose workers have several homes may need an adopter for each.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -15,7 +18,7 @@ use std::sync::Arc;
 
 use spadger_core::{Attachment, NodeId, Span, TaskId, Time};
 use spadger_machine::{Outbox, Peer};
-use spadger_wire::{FromClient, Outcome, Profile, Status};
+use spadger_wire::{CellName, FromClient, Outcome, Profile, Status};
 
 use crate::backlog::Backlog;
 use crate::cancels::send_cancels;
@@ -33,17 +36,46 @@ const CUT_OFF: &str = "its client could reach no scheduler, and it may have run"
 pub(crate) struct Failover {
     pub(crate) attachment: Attachment,
     pub(crate) table: PendingTable,
-    pub(crate) roster: BTreeMap<NodeId, Arc<Profile>>,
+    roster: BTreeMap<NodeId, Arc<Profile>>,
+    /// The roster, by the workers' homes.
+    pub(crate) groups: Vec<Group>,
     frontier: u64,
     /// Orders the adoptions, so that workers can ignore a late fence from an earlier one.
     epoch: u32,
-    pub(crate) adopter: Option<Peer>,
-    /// Whether the present adopter has yet to say how its fences fared.
-    pub(crate) awaits_answer: bool,
-    /// The workers that have not answered the present adopter.
+    /// Every scheduler that has the attachment, with what it has said in this epoch.
+    adopters: BTreeMap<Peer, Answer>,
+    /// Whether some adopter waits for workers to move to its cell.
+    has_moving_workers: bool,
+    /// The workers that have not answered their adopters.
     silent: Unvouched,
     /// Those that have answered, but had stopped keeping some of the tasks.
     forgetful: Unvouched,
+}
+
+/// The workers of a roster that have one home.
+#[derive(Debug)]
+pub(crate) struct Group {
+    pub(crate) home: CellName,
+    /// In order.
+    pub(crate) workers: Vec<NodeId>,
+    pub(crate) adopter: Option<Peer>,
+}
+
+/// What an adopter has said of its fences.
+#[derive(Debug, Default)]
+struct Answer {
+    stage: Stage,
+    silent: Vec<NodeId>,
+    forgetful: Vec<NodeId>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    #[default]
+    Awaited,
+    /// It has named the workers that it still waits for.
+    Reported,
+    Concluded,
 }
 
 /// Workers that have not vouched for their tasks.
@@ -56,29 +88,112 @@ struct Unvouched {
 
 impl Failover {
     pub(crate) fn new(route: Route) -> Self {
-        let Route { attachment, table, roster, frontier, .. } = route;
+        let Route { attachment, table, roster, frontier, cell, .. } = route;
+        let mut by_home = BTreeMap::<_, Vec<_>>::new();
+        for (&id, worker) in &roster {
+            by_home.entry(worker.cell.as_ref().unwrap_or(&cell)).or_default().push(id);
+        }
+        if by_home.is_empty() {
+            by_home.insert(&cell, Vec::new());
+        }
+        let group =
+            |(home, workers): (&CellName, _)| Group { home: home.clone(), workers, adopter: None };
         Self {
             attachment,
             table,
+            groups: by_home.into_iter().map(group).collect(),
             roster,
             frontier,
             epoch: 0,
-            adopter: None,
-            awaits_answer: false,
+            adopters: BTreeMap::new(),
+            has_moving_workers: false,
             silent: Unvouched::default(),
             forgetful: Unvouched::default(),
         }
     }
 
-    pub(crate) fn entrust(&mut self, adopter: Peer, out: &mut Outbox) {
+    pub(crate) fn homes(&self) -> impl Iterator<Item = &CellName> {
+        self.groups.iter().map(|group| &group.home)
+    }
+
+    pub(crate) fn adopters(&self) -> impl Iterator<Item = Peer> {
+        self.adopters.keys().copied()
+    }
+
+    #[inline]
+    pub(crate) fn is_adopted_by(&self, scheduler: Peer) -> bool {
+        self.adopters.contains_key(&scheduler)
+    }
+
+    pub(crate) fn lacks_adopter(&self) -> bool {
+        self.groups.iter().any(|group| group.adopter.is_none())
+    }
+
+    /// Whether this adopter has yet to say anything of how its fences fared.
+    pub(crate) fn awaits_answer_of(&self, adopter: Peer) -> bool {
+        self.adopters.get(&adopter).is_some_and(|answer| answer.stage == Stage::Awaited)
+    }
+
+    pub(crate) fn is_concluded_at(&self, adopter: Peer) -> bool {
+        self.adopters.get(&adopter).is_some_and(|answer| answer.stage == Stage::Concluded)
+    }
+
+    /// Whether an adopter's word that a task is lost at `worker` counts. A worker that a later fence
+    /// has taken elsewhere may leave that adopter, and still have the task.
+    pub(crate) fn believes_loss(&self, adopter: Peer, worker: NodeId, task: TaskId) -> bool {
+        let is_its_worker = |group: &Group| {
+            group.adopter == Some(adopter) && group.workers.binary_search(&worker).is_ok()
+        };
+        self.table.get(task).is_some_and(|task| task.start == StartKnowledge::Named)
+            && self.groups.iter().any(is_its_worker)
+    }
+
+    /// Whether it can be closed. A close that moving workers missed would leave them its outcomes.
+    pub(crate) fn is_over(&self) -> bool {
+        let awaits_workers = self.has_moving_workers && self.stage() == Stage::Awaited;
+        self.table.len() == 0 && !self.lacks_adopter() && !awaits_workers
+    }
+
+    pub(crate) fn forget(&mut self, scheduler: Peer) {
+        self.adopters.remove(&scheduler);
+        for group in &mut self.groups {
+            group.adopter.take_if(|adopter| *adopter == scheduler);
+        }
+    }
+
+    /// Begins a new epoch, in which each group is fenced through the route beside it in `routes`.
+    ///
+    /// An earlier adopter that is left out is given no workers. A close would stop their tasks.
+    pub(crate) fn entrust<S: Source>(
+        &mut self,
+        now: Time,
+        routes: &[&Route],
+        backlog: &mut Backlog<S>,
+        out: &mut Outbox,
+    ) {
         self.forget_answers();
-        self.adopter = Some(adopter);
-        self.awaits_answer = true;
         self.epoch += 1;
         let Self { attachment, epoch, .. } = *self;
         tracing::debug!(?attachment, epoch, tasks = self.table.len(), "asking for an adoption");
-        let roster = self.roster.keys().copied().collect();
-        out.send(adopter, FromClient::Adopt { attachment, epoch, roster });
+        let mut parts: BTreeMap<_, _> =
+            self.adopters().map(|peer| (peer, (Vec::new(), false))).collect();
+        for (group, route) in self.groups.iter_mut().zip(routes) {
+            let (roster, are_moving) = parts.entry(route.peer).or_default();
+            roster.extend(&group.workers);
+            *are_moving |= route.cell != group.home && !group.workers.is_empty();
+            group.adopter = Some(route.peer);
+        }
+        self.has_moving_workers = parts.values().any(|&(_, are_moving)| are_moving);
+        for (peer, (roster, are_moving)) in parts {
+            let has_group = self.groups.iter().any(|group| group.adopter == Some(peer));
+            let stage = if has_group { Stage::Awaited } else { Stage::Concluded };
+            self.adopters.insert(peer, Answer { stage, ..Answer::default() });
+            out.send(peer, FromClient::Adopt { attachment, epoch, are_moving, roster });
+        }
+        // The answer will take seconds, and the tasks that were never free to start need not wait.
+        if self.has_moving_workers {
+            self.settle(now, backlog, |_| false);
+        }
     }
 
     /// How long workers keep its tasks for a client that is away, if it has any.
@@ -94,11 +209,21 @@ impl Failover {
     }
 
     /// Notes the tasks that a worker has named, and repeats any cancel that may have been lost.
-    pub(crate) fn started(&mut self, adopter: Peer, ids: Vec<TaskId>, out: &mut Outbox) {
+    pub(crate) fn started(
+        &mut self,
+        adopter: Peer,
+        epoch: u32,
+        ids: Vec<TaskId>,
+        out: &mut Outbox,
+    ) {
+        let knowledge =
+            if epoch == self.epoch { StartKnowledge::Named } else { StartKnowledge::NamedEarlier };
         let mut cancelled = Vec::new();
         for id in ids {
             let Some(task) = self.table.get_mut(id) else { continue };
-            task.start = StartKnowledge::Named;
+            if task.start != StartKnowledge::Named {
+                task.start = knowledge;
+            }
             if task.cancelled {
                 cancelled.push(id);
             }
@@ -106,38 +231,66 @@ impl Failover {
         send_cancels(adopter, self.attachment, &cancelled, out);
     }
 
-    /// Moves on with the tasks that need not wait for these workers.
+    /// Takes an adopter's word of the workers that have not vouched.
     pub(crate) fn unanswered<S: Source>(
         &mut self,
         now: Time,
-        silent: &[NodeId],
-        forgetful: &[NodeId],
+        (adopter, epoch): (Peer, u32),
+        silent: Vec<NodeId>,
+        forgetful: Vec<NodeId>,
         backlog: &mut Backlog<S>,
     ) {
-        self.awaits_answer = false;
-        [self.silent, self.forgetful] = [silent, forgetful].map(|ids| {
-            let workers = ids.iter().filter_map(|id| self.roster.get(id)).cloned().collect();
-            Unvouched { workers, last: None }
-        });
-        let waiting = self.settle(now, backlog, |task| task.has_retry() || task.cancelled);
-        if let Some(worker) = self.silent.workers.first().filter(|_| waiting > 0) {
-            backlog.source.waiting_for(worker, waiting);
+        if epoch == self.epoch {
+            self.adopters.insert(adopter, Answer { stage: Stage::Reported, silent, forgetful });
+            self.move_on(now, backlog);
         }
     }
 
-    /// Settles all the tasks that no worker named. If `certain`, every worker has vouched.
+    /// Takes the end of an adopter's answer. If `certain`, all its workers have vouched.
     pub(crate) fn adopted<S: Source>(
         &mut self,
         now: Time,
+        (adopter, epoch): (Peer, u32),
         certain: bool,
         backlog: &mut Backlog<S>,
     ) {
         tracing::debug!(attachment = ?self.attachment, certain, "adopted");
-        self.awaits_answer = false;
-        if certain {
-            (self.silent, self.forgetful) = Default::default();
+        if let Some(answer) = self.adopters.get_mut(&adopter).filter(|_| epoch == self.epoch) {
+            if certain {
+                *answer = Answer::default();
+            }
+            answer.stage = Stage::Concluded;
+            self.move_on(now, backlog);
         }
-        self.settle(now, backlog, |_| true);
+    }
+
+    /// How far the slowest adopter has got.
+    fn stage(&self) -> Stage {
+        let stages = self.adopters.values().map(|answer| answer.stage);
+        stages.min().filter(|_| !self.lacks_adopter()).unwrap_or_default()
+    }
+
+    /// Once every adopter has answered, settles the tasks that need not wait for silent workers. Once
+    /// they have all concluded, that is every task that no worker has named.
+    fn move_on<S: Source>(&mut self, now: Time, backlog: &mut Backlog<S>) {
+        let stage = self.stage();
+        if stage == Stage::Awaited {
+            return;
+        }
+        let unvouched = |ids: fn(&Answer) -> &[NodeId]| {
+            let ids = self.adopters.values().flat_map(ids);
+            Unvouched {
+                workers: ids.filter_map(|id| self.roster.get(id)).cloned().collect(),
+                last: None,
+            }
+        };
+        (self.silent, self.forgetful) = (unvouched(|it| &it.silent), unvouched(|it| &it.forgetful));
+        let gives_up =
+            |task: &Pending| stage == Stage::Concluded || task.has_retry() || task.cancelled;
+        let waiting = self.settle(now, backlog, gives_up);
+        if let Some(worker) = self.silent.workers.first().filter(|_| waiting > 0) {
+            backlog.source.waiting_for(worker, waiting);
+        }
     }
 
     /// Restores the unnamed tasks that are not in doubt, and ends those in doubt that `gives_up`
@@ -161,11 +314,14 @@ impl Failover {
             }
             let task = self.table.remove(id).expect("the task was just selected");
             if is_in_doubt {
-                let outcome = match self.adopter {
-                    _ if task.cancelled => Outcome::bare(id, Status::Cancelled),
-                    None => Outcome::lost(id, CUT_OFF),
-                    Some(_) if is_forgotten => Outcome::lost(id, FORGOTTEN),
-                    Some(_) => Outcome::bare(id, Status::Lost),
+                let outcome = if task.cancelled {
+                    Outcome::bare(id, Status::Cancelled)
+                } else if self.adopters.is_empty() {
+                    Outcome::lost(id, CUT_OFF)
+                } else if is_forgotten {
+                    Outcome::lost(id, FORGOTTEN)
+                } else {
+                    Outcome::bare(id, Status::Lost)
                 };
                 backlog.conclude(now, task, outcome, None);
             } else {

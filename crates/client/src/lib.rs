@@ -3,15 +3,19 @@
 //! The client alone owns its tasks and their attempt counts. That is why a scheduler can be
 //! replaced by any other.
 
+mod affinity;
 mod backlog;
 mod cancels;
+mod cell;
 mod client;
 mod failover;
 mod observer;
 mod route;
+mod selection;
 mod source;
 mod suspects;
 mod table;
+mod workers;
 
 pub use client::{Client, ClientConfig, View};
 pub use observer::{Observer, Sighting};

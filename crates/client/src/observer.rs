@@ -1,9 +1,9 @@
-//! A client that submits nothing. It takes a census of every scheduler that it meets, and passes an
+//! A client that submits nothing. It takes a census of every scheduler of every cell, and passes an
 //! operator's orders on to them.
 
 use spadger_core::{NodeId, Span, Time};
 use spadger_machine::{Input, Machine, Outbox, Peer, PeerMap, Violation};
-use spadger_wire::{Census, FromClient, Listing, ToClient, limits};
+use spadger_wire::{CellName, Census, FromClient, Listing, ToClient, limits};
 
 /// The most occupants in one scheduler's census: one for each task that a fleet could be running.
 const MOST_OCCUPANTS: usize = limits::OUTSTANDING;
@@ -23,6 +23,8 @@ pub struct Observer {
 pub struct Sighting {
     /// The scheduler.
     pub id: NodeId,
+    /// Its cell.
+    pub cell: CellName,
     /// The round trip to it.
     pub round_trip: Span,
     /// Whether it is draining.
@@ -104,6 +106,7 @@ impl Machine for Observer {
             Input::Up(peer, info) => {
                 let sighting = Sighting {
                     id: info.hello.id,
+                    cell: info.hello.role.cell().ok_or(Violation::UNEXPECTED)?.clone(),
                     round_trip: info.round_trip,
                     leaving: false,
 
@@ -126,11 +129,17 @@ impl Machine for Observer {
             // The scheduler hangs up next, and gives the same reason.
             Input::Message(_, ToClient::Dismissed(_)) => {}
             Input::Message(..) => return Err(Violation::UNEXPECTED),
+            Input::Cells(cells) => {
+                out.use_cells(cells.iter().map(|cell| cell.name.clone()).collect())
+            }
+            // It is of a cell that the directory has yet to list, or no longer does.
+            Input::Spare(..) => {}
             Input::Drain => self.draining = true,
             Input::Silent(_)
             | Input::Answering(_)
             | Input::Key(..)
             | Input::Packets(_)
+            | Input::Utilization(_)
             | Input::Thawed => {}
         }
         Ok(())

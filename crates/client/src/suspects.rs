@@ -21,6 +21,7 @@ use spadger_wire::task_io::{Exit, Printed};
 use spadger_wire::{Class, FromClient, Outcome, Payload, Profile, Runner, Status, Verdict, limits};
 
 use crate::Source;
+use crate::workers::ListedWorkers;
 
 /// The fewest failures in a row that pause a worker. One is most often the task's own fault.
 const LEAST_STREAK: u32 = 2;
@@ -48,8 +49,18 @@ pub(crate) struct Suspects {
 pub(crate) struct Site<'a> {
     pub(crate) id: NodeId,
     pub(crate) profile: &'a Arc<Profile>,
-    /// All the workers of its scheduler.
-    pub(crate) roster: &'a BTreeMap<NodeId, Arc<Profile>>,
+    /// All the workers that the client knows.
+    pub(crate) roster: &'a ListedWorkers,
+    /// Whether the fleet has cells that the client does not use.
+    pub(crate) has_unseen_cells: bool,
+}
+
+impl Site<'_> {
+    /// Whether a task of `class` had better look for a worker in those cells, since no other is known.
+    fn is_alone_for(&self, class: &Class) -> bool {
+        let class = class.avoiding(vec![self.profile.name.clone()]);
+        self.has_unseen_cells && !self.roster.iter().any(|(_, worker)| could_run(worker, &class))
+    }
 }
 
 /// An attempt that has gone wrong.
@@ -100,6 +111,10 @@ impl Suspects {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.records.is_empty()
+    }
+
+    pub(crate) fn shuns(&self, runner: &Runner, worker: NodeId) -> bool {
+        self.records.get(runner).is_some_and(|record| record.shunned.contains_key(&worker))
     }
 
     pub(crate) fn note_success(
@@ -195,6 +210,7 @@ impl Suspects {
         let has_worker = |class: &Class| {
             let is_in_use = |id| shunned.is_none_or(|shunned| !shunned.contains_key(id));
             site.roster.iter().any(|(id, worker)| is_in_use(id) && could_run(worker, class))
+                || site.is_alone_for(class)
         };
         let choices =
             [also_avoiding(class, site), Some(class.avoiding(vec![site.profile.name.clone()]))];
@@ -218,6 +234,7 @@ impl Suspects {
             site.roster
                 .iter()
                 .any(|(id, worker)| !record.refused_by.contains(id) && could_run(worker, class))
+                || site.is_alone_for(class)
         };
         also_avoiding(class, site).filter(has_worker)
     }
@@ -258,14 +275,14 @@ impl Suspects {
     }
 
     /// The trials that are due, each for one scheduler to make. One that is not used is due again.
-    pub(crate) fn trials(&mut self, now: Time) -> Vec<FromClient> {
+    pub(crate) fn trials(&mut self, now: Time) -> Vec<(NodeId, FromClient)> {
         let mut trials = Vec::new();
         for (runner, record) in &mut self.records {
             for (&worker, shun) in
                 record.shunned.iter_mut().filter(|(_, shun)| shun.trial_at <= now)
             {
                 (shun.trial_at, shun.is_on_trial) = (now + shun.wait, true);
-                trials.push(judge(worker, runner, Verdict::Trial));
+                trials.push((worker, judge(worker, runner, Verdict::Trial)));
             }
         }
         trials

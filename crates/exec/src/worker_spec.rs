@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use spadger_wire::{HandlerProtocol, Label, Profile, Resource};
+use spadger_wire::{CellName, HandlerProtocol, Label, Profile, Resource};
 
 use crate::{Function, Python};
 
@@ -13,6 +13,8 @@ use crate::{Function, Python};
 pub struct WorkerSpec {
     /// What people call it.
     pub name: String,
+    /// Its home, unless it is to be given one.
+    pub cell: Option<CellName>,
     /// Its slots and its timers.
     pub config: spadger_worker::WorkerConfig,
     /// How much faster than they say it runs synthetic tasks.
@@ -55,6 +57,7 @@ impl WorkerSpec {
         let config = spadger_worker::WorkerConfig::new(slots);
         Self {
             name,
+            cell: None,
             config,
             speed: 1.0,
             labels: Vec::new(),
@@ -77,6 +80,7 @@ impl WorkerSpec {
         let Self { ref name, config, ref labels, commands, .. } = *self;
         let profile = Profile {
             host: spadger_os::system::hostname(),
+            cell: self.cell.clone(),
             keeps_for: config.keep_for,
             labels: labels.clone(),
             commands,

@@ -108,7 +108,7 @@ impl Bench {
             let per_stream = options.clients.map_or(testbed.threads, |clients| clients as usize);
             let clients = per_stream * experiment.streams.len();
             for &case in &experiment.cases {
-                host::check_fleet_fits(case.schedulers, case.workers, clients, testbed.processes)?;
+                host::check_fleet_fits(case.size(), clients, testbed.processes)?;
                 experiment.check_fits(&Workforce::new(&experiment.workers(case)))?;
             }
         }
@@ -220,13 +220,8 @@ impl Bench {
             .iter()
             .map(|plan| Generators { tenant: &plan.stream.tenant, count: self.clients(plan) })
             .collect();
-        let start = BenchFleet::start(
-            &self.testbed,
-            case.schedulers,
-            &workers,
-            &generators,
-            chaos.is_some(),
-        );
+        let start =
+            BenchFleet::start(&self.testbed, case.size(), &workers, &generators, chaos.is_some());
         let Some(mut fleet) = unless_interrupted(monitor, start).await.transpose()? else {
             return Ok(None);
         };
@@ -260,7 +255,7 @@ impl Bench {
             (RunPurpose::Measure(index), runs) => format!("run {} of {runs}", index + 1),
         };
         let measured = measure(&mut fleet, &plans, faults, monitor, &title).await;
-        let case = Case { schedulers: fleet.schedulers, ..case };
+        let case = Case { cells: fleet.cells, schedulers: fleet.schedulers, ..case };
         let clients = fleet.generators.len();
         let most_per_sec = self.experiment.streams_of(case)[0].most_per_sec(&fleet.workforce);
         fleet.stop().await;
@@ -268,20 +263,15 @@ impl Bench {
     }
 
     fn clients(&self, plan: &Plan) -> usize {
-        let (wanted, most) = match plan.pacing {
-            Pacing::Open { tasks_per_sec, .. } => {
-                ((tasks_per_sec / RATE_PER_CLIENT).ceil() as usize, usize::MAX)
-            }
-            // Each needs room for its widest job.
-            Pacing::Closed { in_flight } => {
-                (usize::MAX, (in_flight / u64::from(plan.shape.width.max)) as usize)
-            }
-            Pacing::Trace(_) => (1, usize::MAX),
+        let wanted = match plan.pacing {
+            Pacing::Open { tasks_per_sec, .. } => (tasks_per_sec / RATE_PER_CLIENT).ceil() as usize,
+            Pacing::Closed { .. } => usize::MAX,
+            Pacing::Trace(_) => 1,
         };
         self.options
             .clients
             .map_or(wanted.clamp(1, self.testbed.threads), |clients| clients as usize)
-            .min(most)
+            .min(plan.most_shards())
     }
 
     fn peak(&self, trial: &Trial) -> Peak {

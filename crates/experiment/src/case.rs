@@ -6,11 +6,12 @@ use spadger_core::Span;
 use spadger_loadgen::{Width, WorkerPlan};
 use spadger_wire::{Order, ProbeRatio, Profile};
 
-use crate::Contender;
+use crate::{Contender, FleetSize};
 
 /// The values that one run takes from the lists.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Case {
+    pub(crate) cells: u32,
     pub(crate) schedulers: u32,
     pub(crate) workers: u32,
     /// On each worker, unless a scenario has its own.
@@ -30,6 +31,10 @@ pub(crate) struct Case {
 }
 
 impl Case {
+    pub(crate) fn size(self) -> FleetSize {
+        FleetSize { cells: self.cells, schedulers: self.schedulers, workers: self.workers }
+    }
+
     /// Whether the two runs send the same kind of jobs.
     pub(crate) fn has_jobs_of(self, other: Self) -> bool {
         self.task == other.task && self.width == other.width

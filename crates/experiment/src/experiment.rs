@@ -14,7 +14,7 @@ use crate::case::{Case, LoadDemand, Workforce};
 use crate::error::{ExperimentError, Result};
 use crate::scenario::Scenario;
 use crate::stream::{DEFAULT_RETRIES, StreamSpec, seconds};
-use crate::{Contender, DecisionCosts, Defaults, ExperimentOptions, MAX_RUNS, Phases};
+use crate::{Contender, DecisionCosts, Defaults, ExperimentOptions, FleetSize, MAX_RUNS, Phases};
 
 const ADAPTIVE: Contender = Contender::Own(Policy::Adaptive);
 
@@ -51,6 +51,7 @@ impl Experiment {
         let policies =
             policies(&options, &scenario, defaults.simulated).map_err(ExperimentError::usage)?;
         let base = Case {
+            cells: scenario.cells.unwrap_or(1),
             schedulers: scenario.schedulers.unwrap_or(defaults.schedulers),
             workers: if scenario.groups.is_empty() { defaults.workers } else { scenario.workers() },
             slots: defaults.slots,
@@ -63,7 +64,16 @@ impl Experiment {
             order: Order::default(),
             seed: options.seed,
         };
-        let cases = combine(base, &options, &demands, &policies)?;
+        let mut cases = combine(base, &options, &demands, &policies)?;
+        for case in &mut cases {
+            if options.schedulers.is_empty() && scenario.schedulers.is_none() {
+                case.schedulers = FleetSize::default_schedulers(case.cells, case.schedulers);
+            }
+            case.size()
+                .check()
+                .and_then(|()| scenario.check_cells(*case))
+                .map_err(ExperimentError::usage)?;
+        }
 
         let mut streams = std::mem::take(&mut scenario.streams);
         if streams.is_empty() {
@@ -156,11 +166,19 @@ impl Experiment {
 
     /// The workers to start for a run.
     pub(crate) fn workers(&self, case: Case) -> Vec<WorkerPlan> {
-        if self.has_own_workers() {
-            self.scenario.plans(case.workers)
+        let mut workers = if self.has_own_workers() {
+            self.scenario.plans(case)
         } else {
             WorkerPlan::alike(case.workers, case.slots, &self.options.resources)
+        };
+        if case.cells > 1 {
+            let cells = self.scenario.open_cells(case.cells);
+            let homeless = workers.iter_mut().filter(|worker| worker.profile.cell.is_none());
+            for (worker, cell) in homeless.zip(cells.iter().cycle()) {
+                Arc::make_mut(&mut worker.profile).cell = Some(cell.clone());
+            }
         }
+        workers
     }
 
     /// Checks that every stream's tasks have somewhere to run.
@@ -209,6 +227,7 @@ impl Experiment {
             policy: case.policy.name().into(),
             probe_ratio: case.probe_ratio.as_f64(),
             order: (case.policy == ADAPTIVE).then(|| case.order.name().into()),
+            cells: Some(case.cells).filter(|&cells| cells > 1),
             schedulers: case.schedulers,
             workers: workers.len() as u32,
             slots: workers
@@ -373,6 +392,7 @@ fn combine(
     let tasks: Vec<_> = (0..options.task.len()).collect();
     let seeds: Vec<_> =
         (0..options.repeat).map(|repeat| options.seed.wrapping_add(repeat.into())).collect();
+    vary(&mut cases, &options.cells, |case, cells| Case { cells, ..case })?;
     vary(&mut cases, &options.schedulers, |case, schedulers| Case { schedulers, ..case })?;
     vary(&mut cases, &options.workers, |case, workers| Case { workers, ..case })?;
     vary(&mut cases, &options.slots, |case, slots| Case { slots, ..case })?;

@@ -8,6 +8,7 @@ use spadger_core::{count, counted};
 use spadger_os::cores;
 use spadger_report::Hardware;
 
+use crate::FleetSize;
 use crate::error::{ExperimentError, Result};
 
 /// What an idle connection takes at its two ends, a node in a shared process, and a process.
@@ -59,15 +60,13 @@ fn field(path: &str, name: &str) -> Option<String> {
 }
 
 /// Refuses a local fleet that would run out of memory, files or ports.
-pub fn check_fleet_fits(
-    schedulers: u32,
-    workers: u32,
-    clients: usize,
-    processes: bool,
-) -> Result<()> {
-    let nodes = u64::from(schedulers) + u64::from(workers) + clients as u64;
-    let bytes = u64::from(schedulers) * nodes * CONNECTION_BYTES
-        + nodes * if processes { PROCESS_BYTES } else { NODE_BYTES };
+pub fn check_fleet_fits(size: FleetSize, clients: usize, processes: bool) -> Result<()> {
+    let nodes = u64::from(size.schedulers) + u64::from(size.workers) + clients as u64;
+    // A scheduler or a client dials about as many cells as this.
+    let dialled = u64::from(size.schedulers.div_ceil(size.cells) * size.cells.min(8));
+    let connections = size.links() + dialled * (nodes - u64::from(size.workers));
+    let bytes =
+        connections * CONNECTION_BYTES + nodes * if processes { PROCESS_BYTES } else { NODE_BYTES };
     let files = 3 * nodes + 64;
     let most_files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let shortage = match memory_shortage(bytes) {
@@ -78,7 +77,7 @@ pub fn check_fleet_fits(
         None if nodes > PORTS => format!("{} UDP ports", count(nodes)),
         None => return Ok(()),
     };
-    Err(too_large(schedulers, workers, &format!("{shortage}; try `spadger sim`")))
+    Err(too_large(size, &format!("{shortage}; try `spadger sim`")))
 }
 
 /// What is lacking, if `bytes` would take most of the memory.
@@ -92,7 +91,10 @@ pub(crate) fn memory_shortage(bytes: u64) -> Option<String> {
     ))
 }
 
-pub(crate) fn too_large(schedulers: u32, workers: u32, need: &str) -> ExperimentError {
+pub(crate) fn too_large(
+    FleetSize { schedulers, workers, .. }: FleetSize,
+    need: &str,
+) -> ExperimentError {
     let schedulers = counted(schedulers.into(), "scheduler");
     let workers = counted(workers.into(), "worker");
     ExperimentError::usage(format!(

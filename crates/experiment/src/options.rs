@@ -16,6 +16,8 @@ pub const MAX_RUNS: usize = 10_000;
 /// An experiment as the user describes it. Lists make one run for each combination.
 #[derive(Debug)]
 pub struct ExperimentOptions {
+    /// How many cells.
+    pub cells: Vec<u32>,
     /// How many schedulers.
     pub schedulers: Vec<u32>,
     /// How many workers.

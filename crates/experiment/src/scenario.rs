@@ -10,10 +10,10 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::{Deserialize, Deserializer, de};
 use spadger_core::{Span, TenantId};
 use spadger_loadgen::{Shape, Stream, WorkerPlan};
-use spadger_wire::{Needs, Priority, Profile, Tenant, limits};
+use spadger_wire::{CellName, Needs, Priority, Profile, Tenant, limits};
 use toml::{Spanned, Value};
 
-use crate::case::LoadDemand;
+use crate::case::{Case, LoadDemand};
 use crate::stream::{DEFAULT_RETRIES, StreamSpec};
 use crate::{DecisionCosts, values};
 
@@ -23,6 +23,7 @@ const MAX_STREAMS: usize = 256;
 /// A file, checked. What it leaves out comes from the flags.
 #[derive(Debug, Default)]
 pub(crate) struct Scenario {
+    pub(crate) cells: Option<u32>,
     pub(crate) schedulers: Option<u32>,
     pub(crate) warmup: Option<Span>,
     pub(crate) duration: Option<Span>,
@@ -34,6 +35,8 @@ pub(crate) struct Scenario {
 #[derive(Debug)]
 pub(crate) struct Group {
     pub(crate) count: u32,
+    /// The number of its cell, from 1, unless its workers are dealt out.
+    cell: Option<u32>,
     profile: Profile,
     speed: f64,
 }
@@ -47,6 +50,7 @@ type Field = Option<Spanned<FlagValue>>;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct FileFields {
+    cells: Field,
     schedulers: Field,
     warmup: Field,
     duration: Field,
@@ -61,6 +65,7 @@ struct FileFields {
 struct GroupFields {
     name: Field,
     count: Spanned<FlagValue>,
+    cell: Field,
     slots: Spanned<FlagValue>,
     speed: Field,
     #[serde(default)]
@@ -143,17 +148,18 @@ impl Scenario {
 
     fn check(top: FileFields) -> Result<Self, Mistake> {
         let mut scenario = Self {
-            schedulers: parse(&top.schedulers, values::count::<{ limits::SCHEDULERS }>)?,
+            cells: parse(&top.cells, values::count::<{ limits::CELLS }>)?,
+            schedulers: parse(&top.schedulers, values::count::<{ limits::FLEET_SCHEDULERS }>)?,
             warmup: parse(&top.warmup, str::parse)?,
             duration: parse(&top.duration, values::positive_span)?,
             ..Self::default()
         };
         for fields in &top.workers {
             scenario.groups.push(group(fields)?);
-            if scenario.workers() > limits::WORKERS as u32 {
+            if scenario.workers() > limits::FLEET_WORKERS as u32 {
                 return Err(Mistake::at(
                     fields,
-                    format!("a fleet has at most {} workers", limits::WORKERS),
+                    format!("a fleet has at most {} workers", limits::FLEET_WORKERS),
                 ));
             }
         }
@@ -176,19 +182,51 @@ impl Scenario {
         self.groups.iter().map(|group| group.count).sum()
     }
 
-    /// Its workers, with each group scaled so that there are `total` in all.
-    pub(crate) fn plans(&self, total: u32) -> Vec<WorkerPlan> {
+    /// Checks that a run has the cells that its groups name, and that none has too many workers.
+    pub(crate) fn check_cells(&self, case: Case) -> Result<(), String> {
+        let mut sizes = BTreeMap::<_, u64>::new();
+        for Group { cell, count, .. } in &self.groups {
+            *sizes.entry(*cell).or_default() +=
+                u64::from(*count) * u64::from(case.workers) / u64::from(self.workers());
+        }
+        for (cell, workers) in sizes {
+            let shared_by = if cell.is_some() { 1 } else { self.open_cells(case.cells).len() };
+            if let Some(number) = cell.filter(|&number| number > case.cells) {
+                return Err(format!(
+                    "the scenario has workers in cell {number}, so it needs --cells {number} or more"
+                ));
+            } else if workers > (shared_by * limits::WORKERS) as u64 {
+                return Err(format!("a cell has at most {} workers", limits::WORKERS));
+            }
+        }
+        Ok(())
+    }
+
+    /// The cells that workers are dealt out to: those that no group names, or else all.
+    pub(crate) fn open_cells(&self, cells: u32) -> Vec<CellName> {
+        let is_open = |&number: &u32| self.groups.iter().all(|group| group.cell != Some(number));
+        let has_open = (1..=cells).any(|number| is_open(&number));
+        let open = (1..=cells).filter(|number| is_open(number) || !has_open);
+        open.map(|number| CellName::dealt(number as usize - 1, cells as usize)).collect()
+    }
+
+    /// Its workers, with each group scaled to the run's total.
+    pub(crate) fn plans(&self, Case { workers: total, cells, .. }: Case) -> Vec<WorkerPlan> {
         let mut plans = Vec::new();
         let mut listed = 0;
         let mut numbers = BTreeMap::<_, u32>::new();
-        for Group { count, profile, speed } in &self.groups {
+        for Group { count, cell, profile, speed } in &self.groups {
+            let cell = cell.map(|number| CellName::dealt(number as usize - 1, cells as usize));
             listed += u64::from(*count);
             while (plans.len() as u64) < listed * u64::from(total) / u64::from(self.workers()) {
                 let number =
                     *numbers.entry(&profile.name).and_modify(|number| *number += 1).or_insert(1);
-                let profile =
-                    Profile { name: format!("{}-{number}", profile.name), ..profile.clone() }
-                        .into();
+                let profile = Profile {
+                    name: format!("{}-{number}", profile.name),
+                    cell: cell.clone(),
+                    ..profile.clone()
+                }
+                .into();
                 plans.push(WorkerPlan { profile, speed: *speed });
             }
         }
@@ -215,11 +253,12 @@ fn group(spanned: &Spanned<GroupFields>) -> Result<Group, Mistake> {
         )
     };
     let longest =
-        Profile { name: format!("{}-{}", profile.name, limits::WORKERS), ..profile.clone() };
+        Profile { name: format!("{}-{}", profile.name, limits::FLEET_WORKERS), ..profile.clone() };
     longest.check().map_err(|cause| Mistake::at(spanned, cause))?;
-    let count = parse_value(&fields.count, values::count::<{ limits::WORKERS }>)?;
+    let count = parse_value(&fields.count, values::count::<{ limits::FLEET_WORKERS }>)?;
     let speed = parse(&fields.speed, values::speed)?;
-    Ok(Group { count, profile, speed: speed.unwrap_or(1.0) })
+    let cell = parse(&fields.cell, values::count::<{ limits::CELLS }>)?;
+    Ok(Group { count, cell, profile, speed: speed.unwrap_or(1.0) })
 }
 
 fn stream(spanned: &Spanned<StreamFields>, earlier: &[StreamSpec]) -> Result<StreamSpec, Mistake> {

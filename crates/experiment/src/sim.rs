@@ -30,6 +30,8 @@ pub struct Simulation {
     experiment: Experiment,
     /// The mean of the delay that is added to each one-way trip.
     jitter: Span,
+    /// Clients for each stream, unless there is to be one for every two cells.
+    clients: Option<u32>,
     study: StudyOptions,
     threads: usize,
     /// The first case that no thread has taken.
@@ -61,13 +63,19 @@ impl Simulation {
     };
 
     /// Checks that the experiment can be simulated on this machine.
-    pub fn new(experiment: Experiment, jitter: Span, study: StudyOptions) -> Result<Self> {
+    pub fn new(
+        experiment: Experiment,
+        jitter: Span,
+        clients: Option<u32>,
+        study: StudyOptions,
+    ) -> Result<Self> {
         study.check(&experiment)?;
         Ok(Self {
             threads: check(&experiment, jitter)?,
             states: experiment.cases.iter().map(|_| CaseState::default()).collect(),
             experiment,
             jitter,
+            clients,
             study,
             next_case: AtomicUsize::new(0),
             stop: AtomicBool::new(false),
@@ -144,9 +152,16 @@ impl Simulation {
 
     fn simulate(&self, case: Case, demand: LoadDemand, state: &CaseState) -> Record {
         let experiment = &self.experiment;
-        let Case { schedulers, workers, round_trip, .. } = case;
+        let Case { cells, schedulers, workers, round_trip, .. } = case;
         let latency = Latency { round_trip, jitter: self.jitter };
-        let fleet = SimulatedFleet { schedulers, workers: experiment.workers(case), latency };
+        let clients = self.clients.unwrap_or(cells.div_ceil(2));
+        let fleet = SimulatedFleet {
+            cells,
+            schedulers,
+            clients,
+            workers: experiment.workers(case),
+            latency,
+        };
         let workforce = Workforce::new(&fleet.workers);
         let plans = experiment.plans(case, demand, &workforce);
         let plan = &plans[0];
@@ -195,6 +210,8 @@ impl Simulation {
         };
         let settings = RunSettings {
             rtt_secs: Some(round_trip.as_secs_f64()),
+            clients: (clients > 1)
+                .then(|| plans.iter().map(|plan| plan.most_shards().min(clients as usize)).sum()),
             jitter_secs: Some(self.jitter.as_secs_f64()),
             ..settings
         };
@@ -244,9 +261,9 @@ fn check(experiment: &Experiment, jitter: Span) -> Result<usize> {
                 _ => {}
             }
         }
-        let bytes = (u64::from(case.schedulers) + 10) * u64::from(case.workers) * link_bytes;
+        let bytes = (case.size().links() + 10 * u64::from(case.workers)) * link_bytes;
         if let Some(need) = host::memory_shortage(bytes) {
-            return Err(host::too_large(case.schedulers, case.workers, &need));
+            return Err(host::too_large(case.size(), &need));
         }
         while host::memory_shortage(bytes * threads as u64).is_some() {
             threads -= 1;

@@ -48,9 +48,12 @@ impl ClientCore {
         let size = local.as_ref().map(|fleet| (fleet.scheduler_count(), fleet.worker_count()));
         reach(&node, move |node| {
             let view = node.machine().view();
-            size.map_or(view.schedulers > 0, |(schedulers, workers)| {
-                view.uniform && view.schedulers == schedulers && view.workers >= workers
-            })
+            size.map_or(
+                view.schedulers > 0 && !node.machine().is_connecting(),
+                |(schedulers, workers)| {
+                    view.uniform && view.schedulers == schedulers && view.workers >= workers
+                },
+            )
         })
         .await?;
         let data_owner =

@@ -72,7 +72,7 @@ impl Fleet {
         let network = Key::generate().and_then(|key| Network::new(&key, true));
         let network = network.map_err(|cause| Error::Key(format!("cannot make a key: {cause}")))?;
         let nodes = Nodes::new(loops.end, network, Timeouts::DEFAULT, Vec::new())?;
-        let mut local = LocalFleet::start(nodes, Hosting::Loops(loops), &addresses).await?;
+        let mut local = LocalFleet::start(nodes, Hosting::Loops(loops), &addresses, 1).await?;
         local.add_workers(&specs).await?;
         Ok(Self::new(FleetPlace::Local(Arc::new(local))))
     }

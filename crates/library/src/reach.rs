@@ -16,10 +16,7 @@ pub(crate) async fn reach<M: Machine + 'static>(
         let missing = node.unreachable();
         if ready(node) {
             Some(Ok(()))
-        } else if node.schedulers().is_empty()
-            && !missing.is_empty()
-            && missing.iter().all(|one| one.cause.is_some())
-        {
+        } else if node.schedulers().is_empty() && !missing.is_empty() && !node.is_exploring() {
             Some(Err(Error::Unreachable(format!(
                 "cannot reach a scheduler at {}",
                 describe(&missing)

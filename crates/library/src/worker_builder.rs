@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use spadger_exec::{Function, Handler, Python, WorkerSpec, with_discovered};
 use spadger_os::{cores, default_worker_name};
-use spadger_wire::{Amount, HandlerProtocol, Resource, Supply};
+use spadger_wire::{Amount, CellName, HandlerProtocol, Resource, Supply};
 use tokio::runtime;
 
 use crate::{Blobs, Error};
@@ -19,16 +19,23 @@ use crate::{Blobs, Error};
 pub struct WorkerBuilder {
     spec: WorkerSpec,
     name: Option<String>,
+    cell: Option<String>,
 }
 
 impl WorkerBuilder {
     pub(crate) fn new() -> Self {
-        Self { spec: WorkerSpec::plain(String::new(), cores() as u32), name: None }
+        Self { spec: WorkerSpec::plain(String::new(), cores() as u32), name: None, cell: None }
     }
 
     /// What `spadger status` calls it. By default, the host's name and a random suffix.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.name = Some(name.into());
+        self
+    }
+
+    /// The cell to be in. By default, it is given the one that has fewest workers.
+    pub fn cell(mut self, name: impl Into<String>) -> Self {
+        self.cell = Some(name.into());
         self
     }
 
@@ -218,6 +225,7 @@ impl WorkerBuilder {
     pub(crate) fn into_spec(self, index: usize, sharers: usize) -> Result<WorkerSpec, Error> {
         let spec = WorkerSpec {
             name: self.name.unwrap_or_else(default_worker_name),
+            cell: self.cell.map(CellName::try_from).transpose().map_err(Error::Invalid)?,
             resources: with_discovered(&self.spec.resources, index, sharers)
                 .map_err(Error::Invalid)?,
             ..self.spec

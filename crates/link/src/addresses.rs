@@ -1,12 +1,12 @@
 //! The names and addresses of schedulers, and when to try each again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use rand::RngExt;
 use spadger_core::{NodeId, Rng, Span, Time};
 use spadger_machine::Peer;
-use spadger_wire::limits;
+use spadger_wire::{CellName, limits};
 
 use crate::TransportCommand;
 
@@ -26,6 +26,10 @@ pub(crate) struct AddressBook {
     names: BTreeMap<String, Name>,
     addresses: BTreeMap<SocketAddr, Address>,
     due: Option<Time>,
+    /// The cells to dial, once the fleet is known to have several.
+    chosen: Option<BTreeSet<CellName>>,
+    /// Whether no scheduler answers. Seeds are then dialled whatever their cell.
+    is_cut_off: bool,
 }
 
 #[derive(Debug)]
@@ -34,6 +38,8 @@ struct Name {
     lookup: Lookup,
     error: Option<String>,
     forget_at: Time,
+    /// The cell that it was last said to lead to.
+    cell: Option<CellName>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +58,8 @@ struct Address {
     is_silent: bool,
     failures: u32,
     error: Option<String>,
+    /// The cell of the scheduler that last answered there.
+    cell: Option<CellName>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,7 +97,7 @@ impl AddressBook {
     pub(crate) fn new(seeds: Vec<String>) -> Self {
         let mut book = Self::default();
         for seed in seeds {
-            book.add(seed, Time::NEVER);
+            book.add(seed, None, Time::NEVER);
         }
         book
     }
@@ -100,12 +108,15 @@ impl AddressBook {
 
     /// Notes that the scheduler `id` is alive at `name`. Returns a connection there to another
     /// life, which has most likely ended.
-    pub(crate) fn learn(&mut self, now: Time, name: String, id: NodeId) -> Option<Peer> {
-        if self.names.len() >= 4 * limits::SCHEDULERS || name.len() > limits::NAME {
-            return None;
-        }
+    pub(crate) fn learn(
+        &mut self,
+        now: Time,
+        name: String,
+        cell: &CellName,
+        id: NodeId,
+    ) -> Option<Peer> {
         let mut stale = None;
-        for address in self.add(name, now + REMEMBER_FOR) {
+        for address in self.add(name, Some(cell), now + REMEMBER_FOR) {
             match self.addresses.get_mut(&address).map(|known| &mut known.state) {
                 Some(DialState::Resting { until }) => *until = now,
                 Some(DialState::Connected { id: other, peer, .. }) if *other != id => {
@@ -117,7 +128,63 @@ impl AddressBook {
         stale
     }
 
-    fn add(&mut self, name: String, forget_at: Time) -> Vec<SocketAddr> {
+    /// Notes that the directory lists `name` in `cell`. Returns whether it has yet to be tried.
+    pub(crate) fn list(&mut self, now: Time, name: String, cell: &CellName) -> bool {
+        let is_untried = |known: &Address| {
+            known.error.is_none()
+                && matches!(known.state, DialState::Resting { .. } | DialState::Dialling)
+        };
+        let addresses = self.add(name.clone(), Some(cell), now + REMEMBER_FOR);
+        let is_unresolved = |name: &Name| {
+            matches!(name.lookup, Lookup::Wanted | Lookup::Underway) && name.error.is_none()
+        };
+        addresses.iter().any(|address| self.addresses.get(address).is_none_or(is_untried))
+            || (addresses.is_empty() && self.names.get(&name).is_some_and(is_unresolved))
+    }
+
+    pub(crate) fn choose(&mut self, cells: BTreeSet<CellName>, is_cut_off: bool) {
+        (self.chosen, self.is_cut_off, self.due) = (Some(cells), is_cut_off, Some(Time::ZERO));
+    }
+
+    pub(crate) fn is_chosen(&self, cell: &CellName) -> bool {
+        self.chosen.as_ref().is_some_and(|chosen| chosen.contains(cell))
+    }
+
+    pub(crate) fn set_cell(&mut self, address: SocketAddr, cell: CellName) {
+        if let Some(known) = self.addresses.get_mut(&address) {
+            known.cell = Some(cell);
+        }
+    }
+
+    /// The cells that the seeds have led to.
+    pub(crate) fn seeds_cells(&self) -> impl Iterator<Item = &CellName> {
+        let seeds = self.names.values().filter(|name| name.is_seed());
+        seeds
+            .flat_map(|name| &name.addresses)
+            .filter_map(|at| self.addresses.get(at)?.cell.as_ref())
+    }
+
+    /// Whether one of a name's addresses is to be dialled, or with `None`, whether any is.
+    fn is_wanted(&self, name: &Name, address: Option<&SocketAddr>) -> bool {
+        let Some(chosen) = &self.chosen else { return true };
+        let may_be_chosen = |address: &SocketAddr| {
+            let cell = self.addresses.get(address).and_then(|known| known.cell.as_ref());
+            cell.is_none_or(|cell| chosen.contains(cell))
+        };
+        let is_useful_seed = match address {
+            Some(address) => may_be_chosen(address),
+            None => name.addresses.is_empty() || name.addresses.iter().any(may_be_chosen),
+        };
+        name.cell.as_ref().is_some_and(|cell| chosen.contains(cell))
+            || (name.is_seed() && (self.is_cut_off || is_useful_seed))
+    }
+
+    fn add(&mut self, name: String, cell: Option<&CellName>, forget_at: Time) -> Vec<SocketAddr> {
+        let is_full =
+            self.names.len() >= 2 * limits::FLEET_SCHEDULERS && !self.names.contains_key(&name);
+        if cell.is_some() && (is_full || name.len() > limits::NAME) {
+            return Vec::new();
+        }
         self.due = Some(Time::ZERO);
         let literal = name.parse().ok();
         let name = self.names.entry(name).or_insert_with(|| Name {
@@ -125,7 +192,9 @@ impl AddressBook {
             lookup: if literal.is_some() { Lookup::Needless } else { Lookup::Wanted },
             error: None,
             forget_at,
+            cell: None,
         });
+        name.cell = cell.cloned();
         name.forget_at = name.forget_at.max(forget_at);
         name.addresses.clone()
     }
@@ -215,12 +284,19 @@ impl AddressBook {
             return Vec::new();
         }
         self.forget(now);
+        let mut wanted = BTreeSet::new();
+        for name in self.names.values() {
+            wanted
+                .extend(name.addresses.iter().filter(|at| self.is_wanted(name, Some(at))).copied());
+        }
         let mut wake_at = |at: Time| self.due = Some(self.due.map_or(at, |due| due.min(at)));
         for (text, name) in &mut self.names {
             let healthy = !name.addresses.is_empty()
-                && name.addresses.iter().all(|address| {
-                    answers(&self.addresses, address) && !self.addresses[address].is_silent
-                });
+                && name.addresses.iter().filter(|address| wanted.contains(address)).all(
+                    |address| {
+                        answers(&self.addresses, address) && !self.addresses[address].is_silent
+                    },
+                );
             let interval = if healthy { RESOLVE_WHILE_UP } else { RESOLVE_WHILE_DOWN };
             match name.lookup {
                 Lookup::Needless | Lookup::Underway => {}
@@ -236,6 +312,7 @@ impl AddressBook {
                     is_silent: false,
                     failures: 0,
                     error: None,
+                    cell: None,
                 };
                 self.addresses.entry(address).or_insert(new);
             }
@@ -244,6 +321,10 @@ impl AddressBook {
         let mut dials = Vec::new();
         for (&address, known) in &mut self.addresses {
             match known.state {
+                // If it is wanted again, it is as good as new.
+                DialState::Resting { .. } if !wanted.contains(&address) => {
+                    (known.failures, known.error) = (0, None);
+                }
                 DialState::Resting { until } if until > now => wake_at(until),
                 DialState::Resting { .. } => {
                     known.state = DialState::Dialling;
@@ -263,8 +344,7 @@ impl AddressBook {
             };
             self.names.retain(|_, name| now < name.forget_at || reached(name));
         }
-        let named: std::collections::BTreeSet<_> =
-            self.names.values().flat_map(|name| &name.addresses).collect();
+        let named: BTreeSet<_> = self.names.values().flat_map(|name| &name.addresses).collect();
         self.addresses.retain(|address, known| {
             named.contains(address) || !matches!(known.state, DialState::Resting { .. })
         });
@@ -272,7 +352,8 @@ impl AddressBook {
 
     pub(crate) fn unreachable(&self) -> Vec<Unreachable> {
         let silent = self.names.iter().filter(|(_, name)| {
-            !name.addresses.iter().any(|address| answers(&self.addresses, address))
+            self.is_wanted(name, None)
+                && !name.addresses.iter().any(|address| answers(&self.addresses, address))
         });
         let describe = |(text, name): (&String, &Name)| {
             let errors =
@@ -283,6 +364,12 @@ impl AddressBook {
             Unreachable { address: text.clone(), cause: all_failed.or_else(|| name.error.clone()) }
         };
         silent.map(describe).collect()
+    }
+}
+
+impl Name {
+    fn is_seed(&self) -> bool {
+        self.forget_at == Time::NEVER
     }
 }
 

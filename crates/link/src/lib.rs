@@ -1,10 +1,12 @@
-//! Internal to Spadger: greetings, heartbeats, reconnection and membership.
+//! Internal to Spadger: greetings, heartbeats, reconnection, membership and the directory of cells.
 //!
 //! A [`Node`] stands between a transport and a machine. It turns connections into peers that are
-//! up or down, and their bytes into messages, and keeps one connection to every scheduler that it hears of.
+//! up or down, and their bytes into messages, and keeps one connection to every scheduler of the
+//! cells that it needs.
 
 mod addresses;
 mod detector;
+mod directory;
 mod heartbeat;
 mod inbox;
 mod node;

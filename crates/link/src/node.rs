@@ -1,5 +1,7 @@
 //! A machine and its connections.
 
+mod cells;
+mod gossip;
 mod greeting;
 mod liveness;
 mod members;
@@ -12,11 +14,14 @@ use slab::Slab;
 use spadger_core::{NodeId, Rng, Span, TenantId, Time, earliest};
 use spadger_machine::{Action, Input, Machine, Outbox, Peer, Violation};
 use spadger_wire::codec::{Channel, Encoder, Frame};
-use spadger_wire::{Hello, Member, Role, Tenant};
+use spadger_wire::{CellName, Hello, Member, Role, Tenant};
 
+use self::cells::CellChoice;
+use self::gossip::{Briefing, Gossip};
 use self::liveness::MIN_KEEP_ALIVE;
 use crate::addresses::AddressBook;
 use crate::detector::FailureDetector;
+use crate::directory::Directory;
 use crate::heartbeat::Heartbeat;
 use crate::inbox::Inbox;
 use crate::{GOODBYE, LinkConfig, TransportCommand, TransportEvent, Unreachable};
@@ -42,6 +47,9 @@ pub struct Node<M> {
     closed: Vec<Peer>,
     up: BTreeMap<PeerIdentity, Peer>,
     addresses: AddressBook,
+    directory: Directory,
+    gossip: Gossip,
+    choice: CellChoice,
     detector: FailureDetector,
     check_at: Option<Time>,
     announce_at: Option<Time>,
@@ -88,18 +96,32 @@ struct PeerConnection {
     /// From when a dialler is due the scheduler's announcement again.
     announce_again_at: Time,
     round_trip: Span,
-    /// These two are as the peer has announced, if it is a scheduler.
+    /// These three are as the peer has announced, if it is a scheduler.
     keep_alive: Span,
     its_lost_after: Span,
+    has_other_cells: bool,
+    /// Whether this node has asked the peer for its directory.
+    is_followed: bool,
+    briefing: Briefing,
+    /// Whether the machine has been told that the peer is spare.
+    is_spare: bool,
     encoder: Encoder,
     inbox: Inbox,
 }
 
 #[derive(Debug)]
 enum Stage {
-    Opening { answered: bool },
+    Opening {
+        answered: bool,
+    },
     AwaitingVersion(Tenant),
     AwaitingHello(Tenant),
+    /// A worker has had the scheduler's greeting, and has asked about cells before it answers.
+    Inquiring {
+        tenant: Tenant,
+        hello: Rc<Hello>,
+        had_home: bool,
+    },
     Up(Tenant, Rc<Hello>),
     Closed,
 }
@@ -116,6 +138,9 @@ impl<M: Machine> Node<M> {
             closed: Vec::new(),
             up: BTreeMap::new(),
             addresses: AddressBook::new(config.seeds),
+            directory: Directory::default(),
+            gossip: Gossip::default(),
+            choice: CellChoice::default(),
             detector: FailureDetector::new(config.timeouts),
             check_at: None,
             announce_at: None,
@@ -138,12 +163,19 @@ impl<M: Machine> Node<M> {
 
     /// The schedulers that this node has dialled and greeted.
     pub fn schedulers(&self) -> Vec<Member> {
-        self.members(Side::Dialled).collect()
+        self.peers(Side::Dialled).filter_map(|peer| self.member(peer)).collect()
     }
 
     /// The seeds and members that it has not reached.
     pub fn unreachable(&self) -> Vec<Unreachable> {
         self.addresses.unreachable()
+    }
+
+    /// Whether it has yet to learn of the fleet's other cells, or to try some scheduler once.
+    pub fn is_exploring(&self) -> bool {
+        let has_other_cells = |(_, connection): (_, &PeerConnection)| connection.has_other_cells;
+        (self.directory.is_empty() && self.connections.iter().any(has_other_cells))
+            || self.unreachable().iter().any(|missing| missing.cause.is_none())
     }
 
     /// Names an incoming connection, unless there are too many that have yet to prove who they are.
@@ -179,6 +211,11 @@ impl<M: Machine> Node<M> {
         self.notify(now, Input::Drain);
     }
 
+    /// Tells the machine what share of a core the node has lately used.
+    pub fn set_utilization(&mut self, now: Time, share: f64) {
+        self.notify(now, Input::Utilization(share));
+    }
+
     /// Whether the node can use more of a channel's bytes. The rest should wait in the transport,
     /// whose flow control then holds the peer back.
     #[inline]
@@ -201,7 +238,10 @@ impl<M: Machine> Node<M> {
             TransportEvent::Opened(peer, tenant) => self.send_version(now, peer, tenant),
             TransportEvent::Key(peer, change) => self.change_key(now, peer, change),
             TransportEvent::Closed(peer, cause) => self.forget(now, peer, &cause),
-            TransportEvent::Resolved(name, result) => self.addresses.resolved(now, &name, result),
+            TransportEvent::Resolved(name, result) => {
+                self.addresses.resolved(now, &name, result);
+                self.choice.is_stale = true;
+            }
             TransportEvent::Packets(packets) => self.notify(now, Input::Packets(packets)),
         }
     }
@@ -211,8 +251,17 @@ impl<M: Machine> Node<M> {
         if let Some(due) = self.check_at.take_if(|due| *due <= now) {
             self.check(now, now - due);
         }
+        self.gossip(now);
+        if self.choice.is_stale {
+            self.choose_cells(now);
+        }
         self.machine.advance(now, &mut self.out);
         self.carry_out(now);
+        // The machine may have named other cells. What it is told of them takes another turn.
+        if self.choice.is_stale {
+            self.choose_cells(now);
+            self.check_by(now);
+        }
         for address in self.addresses.advance(now, &mut self.commands) {
             let peer = self.open(now, Side::Dialled, address);
             self.commands.push(TransportCommand::Dial(peer, address));
@@ -232,7 +281,7 @@ impl<M: Machine> Node<M> {
     /// When the next turn is due if no event arrives.
     pub fn deadline(&self) -> Option<Time> {
         let own = earliest(self.addresses.deadline(), earliest(self.check_at, self.announce_at));
-        earliest(own, self.machine.deadline())
+        earliest(earliest(own, self.gossip.deadline()), self.machine.deadline())
     }
 
     /// Panics if the node's tables, or its machine's, contradict each other. Call it between turns.
@@ -271,6 +320,10 @@ impl<M: Machine> Node<M> {
             keep_alive: MIN_KEEP_ALIVE,
             // The peer may bind tasks to this node before its own figure has arrived.
             its_lost_after: crate::Timeouts::DEFAULT.lost_after,
+            has_other_cells: false,
+            is_followed: false,
+            briefing: Briefing::Nothing,
+            is_spare: false,
             encoder: Encoder::default(),
             inbox: Inbox::default(),
         });
@@ -321,18 +374,37 @@ impl<M: Machine> Node<M> {
     fn receive(&mut self, now: Time, peer: Peer, frame: Frame) -> Result<(), String> {
         match (&self.connection(peer).stage, frame) {
             (Stage::Up(..), Frame::Message(message)) => {
+                self.gossip.stir(now);
                 let input = Input::Message(peer, message).narrow();
                 let heard = input.and_then(|input| self.tell(now, input));
                 heard.map_err(|violation| violation.to_string())
             }
-            (Stage::Up(_, hello), Frame::Members { schedulers, keep_alive, lost_after })
-                if hello.role.is_scheduler() =>
-            {
+            (
+                Stage::Up(_, hello),
+                Frame::Members { schedulers, keep_alive, lost_after, has_other_cells },
+            ) if hello.role.is_scheduler() => {
                 let connection = self.connection(peer);
                 connection.keep_alive = keep_alive.max(MIN_KEEP_ALIVE);
                 connection.its_lost_after = lost_after;
+                if has_other_cells && !std::mem::replace(&mut connection.has_other_cells, true) {
+                    self.choice.is_stale = true;
+                }
                 self.hear_members(now, peer, schedulers);
                 Ok(())
+            }
+            (Stage::Up(_, hello), Frame::Directory { is_fresh, entries })
+                if hello.role.is_scheduler() =>
+            {
+                self.hear_directory(now, peer, is_fresh, entries);
+                Ok(())
+            }
+            (Stage::Inquiring { tenant, hello, had_home }, Frame::Directory { entries, .. }) => {
+                let (tenant, hello, had_home) = (tenant.clone(), Rc::clone(hello), *had_home);
+                self.end_inquiry(now, peer, had_home, entries);
+                self.greet_if_served(now, peer, tenant, hello)
+            }
+            (Stage::AwaitingHello(_) | Stage::Up(..), Frame::Inquire(home)) => {
+                self.answer_inquiry(now, peer, home)
             }
             (Stage::AwaitingVersion(tenant), Frame::Version(theirs)) => {
                 let tenant = tenant.clone();
@@ -340,7 +412,7 @@ impl<M: Machine> Node<M> {
             }
             (Stage::AwaitingHello(tenant), Frame::Hello(hello)) => {
                 let tenant = tenant.clone();
-                self.greet(now, peer, tenant, hello.into())
+                self.hear_hello(now, peer, tenant, hello.into())
             }
             _ => Err(Violation::UNEXPECTED.to_string()),
         }
@@ -378,6 +450,9 @@ impl<M: Machine> Node<M> {
             match action {
                 Action::Send(peer, message) => self.send(now, peer, Frame::Message(message)),
                 Action::HangUp(peer, reason) => hang_ups.push((peer, reason)),
+                Action::UseCells(cells) => {
+                    self.choice = CellChoice { named: Some(cells), is_stale: true }
+                }
             }
         }
         self.out = out;
@@ -405,6 +480,7 @@ impl<M: Machine> Node<M> {
             return;
         }
         self.closed.push(peer);
+        self.choice.is_stale |= side == Side::Dialled;
         if side == Side::Dialled && self.addresses.closed(now, remote, cause, &mut self.rng) {
             let news = format!("no connection to the scheduler at {remote}: {cause}");
             match cause {
@@ -415,13 +491,16 @@ impl<M: Machine> Node<M> {
         if let Stage::Up(tenant, hello) = stage {
             self.up.remove(&PeerIdentity::of(side, &tenant, &hello));
             match &hello.role {
-                Role::Scheduler { .. } => self.membership_changed(now),
+                Role::Scheduler { cell, .. } => {
+                    self.part_from_scheduler(now, cell, hello.id, cause)
+                }
                 Role::Worker(profile) => tracing::info!("worker {:?} left: {cause}", profile.name),
                 Role::Client(client) => {
                     let (id, key) = (hello.id.short(), tenant.describe_key());
                     tracing::info!("client {id} {:?} with {key} left: {cause}", client.name);
                 }
             }
+            self.gossip.stir(now);
             self.notify(now, Input::Down(peer));
         }
     }
@@ -434,6 +513,11 @@ impl PeerConnection {
             Stage::Up(_, hello) => Some(hello),
             _ => None,
         }
+    }
+
+    /// The peer's cell, while it is up.
+    fn cell(&self) -> Option<&CellName> {
+        self.hello()?.role.cell()
     }
 
     /// Hands what has been encoded to the transport.

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use spadger_core::{KeyId, Span, Time};
-use spadger_wire::{Hello, Message, Tenant};
+use spadger_wire::{CellName, CellSummary, Hello, ListedCell, Message, Tenant};
 
 use crate::Peer;
 
@@ -36,6 +36,11 @@ pub trait Machine {
     /// Whether the machine has finished what it could since [`Input::Drain`].
     fn is_drained(&self) -> bool;
 
+    /// What a scheduler tells other cells of its workers.
+    fn summary(&mut self) -> CellSummary {
+        CellSummary::default()
+    }
+
     /// Panics if the machine's tables contradict each other. It holds after every turn.
     ///
     /// It looks at every task, so only transcripts and the fault simulation call it.
@@ -53,6 +58,11 @@ pub enum Input<M> {
     Silent(Peer),
     /// A silent peer is heard again. This comes before its next message.
     Answering(Peer),
+    /// Whether a scheduler is of a cell that this node no longer needs. The machine winds up what
+    /// it has there, and then ends the connection.
+    Spare(Peer, bool),
+    /// The fleet's cells, in the order of their names. Only a client is told, and only if there are several.
+    Cells(Rc<[ListedCell]>),
     /// A peer's next message.
     Message(Peer, M),
     /// Something has become of a peer's key.
@@ -61,6 +71,8 @@ pub enum Input<M> {
     RoundTrip(Peer, Span),
     /// How many datagrams the node has sent and received so far.
     Packets(u64),
+    /// The share of a core that the node has lately used. Only a scheduler is told.
+    Utilization(f64),
     /// The node was not running for so long that its peers may have given up on it.
     Thawed,
     /// The node is to finish its work and stop.
@@ -79,9 +91,12 @@ impl Input<Message> {
             Self::Down(peer) => Input::Down(peer),
             Self::Silent(peer) => Input::Silent(peer),
             Self::Answering(peer) => Input::Answering(peer),
+            Self::Spare(peer, is_spare) => Input::Spare(peer, is_spare),
+            Self::Cells(cells) => Input::Cells(cells),
             Self::Key(peer, change) => Input::Key(peer, change),
             Self::RoundTrip(peer, round_trip) => Input::RoundTrip(peer, round_trip),
             Self::Packets(packets) => Input::Packets(packets),
+            Self::Utilization(share) => Input::Utilization(share),
             Self::Thawed => Input::Thawed,
             Self::Drain => Input::Drain,
         })
@@ -117,6 +132,10 @@ pub enum Action {
     ///
     /// What was sent before gets up to a second to be acknowledged, and is lost after that.
     HangUp(Peer, Option<String>),
+    /// Has a client connected to these cells, and no others. Until it says, it has all that it meets.
+    ///
+    /// For a cell that does not answer, it is also connected to the next in the ring that does.
+    UseCells(Vec<CellName>),
 }
 
 /// The actions of one turn, in order.
@@ -138,6 +157,11 @@ impl Outbox {
     /// Appends [`Action::HangUp`], with a reason.
     pub fn hang_up_because(&mut self, peer: Peer, reason: String) {
         self.0.push(Action::HangUp(peer, Some(reason)));
+    }
+
+    /// Appends [`Action::UseCells`].
+    pub fn use_cells(&mut self, cells: Vec<CellName>) {
+        self.0.push(Action::UseCells(cells));
     }
 
     /// The actions so far.

@@ -14,6 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use crate::EventLoops;
 use crate::timer::Timer;
 use crate::transport::{EndedNode, GOODBYE_WITHIN, Listener, Network, Transport};
+use crate::utilization::UtilizationMeter;
 
 /// Where a node lives, and who it is.
 #[derive(Debug)]
@@ -68,6 +69,8 @@ struct Driver<M> {
     node: Node<M>,
     transport: Transport,
     timer: Timer,
+    /// Only a scheduler has one.
+    meter: Option<UtilizationMeter>,
     requests: mpsc::UnboundedReceiver<DriverRequest<M>>,
     watches: Vec<NodeWatch<M>>,
 }
@@ -91,6 +94,7 @@ impl EventLoops {
                     Handle(node).request(DriverRequest::ReviewKeys);
                 }
             });
+            let meter = options.listener.is_some().then(UtilizationMeter::start);
             let (transport, timer) =
                 (Transport::new(options.network, options.listener)?, Timer::new()?);
             tokio::task::spawn_local(async move {
@@ -100,7 +104,7 @@ impl EventLoops {
                 let node = Node::new(options.link, machine, seeded(entropy::seed(), 0));
                 // A turn bounds its own work, and tokio's budget would cut it short.
                 tokio::task::unconstrained(
-                    Driver { node, transport, timer, requests, watches: Vec::new() }.run(),
+                    Driver { node, transport, timer, meter, requests, watches: Vec::new() }.run(),
                 )
                 .await;
                 reviews.abort();
@@ -126,7 +130,7 @@ impl<M: Machine> Driver<M> {
     /// Ends the node, and gives its transport turns until the peers know, or the time is up.
     /// Its handles see it end only then, so a process that waits for them does not exit too soon.
     async fn say_goodbye(self) {
-        let Self { node, mut transport, mut timer, requests, watches } = self;
+        let Self { node, mut transport, mut timer, requests, watches, .. } = self;
         let give_up_at = clock::now() + GOODBYE_WITHIN;
         transport.close_all(clock::now());
         transport.transmit(clock::now());
@@ -152,10 +156,14 @@ impl<M: Machine> Driver<M> {
 
     /// One turn, whatever woke the task. It is pending once there is nothing more to do for now.
     fn turn(&mut self, cx: &mut Context<'_>) -> Poll<DriverStep> {
+        let began = self.meter.is_some().then(clock::now);
         let more_input = self.transport.receive(cx);
         // Read after the sockets, so that nothing seems to arrive before it was sent.
         let now = clock::now();
         self.transport.deliver(now, &mut self.node, cx);
+        if let Some(share) = self.meter.as_mut().and_then(|meter| meter.read(now)) {
+            self.node.set_utilization(now, share);
+        }
         let mut is_stopping = false;
         while !is_stopping && let Poll::Ready(request) = self.requests.poll_recv(cx) {
             match request.unwrap_or(DriverRequest::Stop(Manner::SayGoodbye)) {
@@ -173,6 +181,9 @@ impl<M: Machine> Driver<M> {
         self.node.advance(now).for_each(|command| self.transport.execute(now, command));
         self.transport.transmit(now);
         self.watches.retain_mut(|watch| !watch(&mut self.node));
+        if let Some((meter, began)) = self.meter.as_mut().zip(began) {
+            meter.count_turn(clock::now() - began);
+        }
 
         if is_stopping || self.node.machine().is_drained() {
             return Poll::Ready(DriverStep::Stop(Manner::SayGoodbye));

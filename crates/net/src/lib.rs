@@ -9,6 +9,7 @@ mod key;
 mod loops;
 mod timer;
 mod transport;
+mod utilization;
 
 pub use driver::{Handle, Host, NodeOptions};
 pub use key::{Key, KeyError, RevokedKeys};

@@ -150,7 +150,13 @@ impl Visitor {
 fn submit(index: u32) -> FromClient {
     let task =
         Task { id: TaskId { index, generation: 0 }, work: Work::Noop, payload: Default::default() };
-    FromClient::Submit { serial: 1, class: Class::default(), jobs: Vec::new(), tasks: vec![task] }
+    FromClient::Submit {
+        waited: Span::ZERO,
+        serial: 1,
+        class: Class::default(),
+        jobs: Vec::new(),
+        tasks: vec![task],
+    }
 }
 
 #[tokio::test]
@@ -178,6 +184,7 @@ async fn a_bad_frame_closes_its_own_connection_and_no_other() {
     for (id, (message, cause)) in (10..).zip([
         (
             FromClient::Submit {
+                waited: Span::ZERO,
                 serial: 1,
                 class: Class::default(),
                 jobs: Vec::new(),
@@ -194,6 +201,7 @@ async fn a_bad_frame_closes_its_own_connection_and_no_other() {
     let (mut culprit, _) = served.attach(&served.key, 20).await;
     culprit
         .send([Frame::Members {
+            has_other_cells: false,
             schedulers: Vec::new(),
             keep_alive: Span::ZERO,
             lost_after: Span::ZERO,
@@ -267,7 +275,7 @@ async fn a_tenant_cannot_adopt_cancel_or_close_anothers_tasks() {
     owner.say([submit(0)]).await;
 
     let (adopt, ids) = (
-        FromClient::Adopt { attachment, epoch: 1, roster: Vec::new() },
+        FromClient::Adopt { are_moving: false, attachment, epoch: 1, roster: Vec::new() },
         vec![TaskId { index: 0, generation: 0 }],
     );
     for message in [adopt, FromClient::Cancel { attachment, ids }, FromClient::Close(attachment)] {

@@ -13,7 +13,7 @@ use spadger_exec::{Live, WorkerSpec};
 use spadger_net::{Handle, Listener};
 use spadger_os::cores;
 use spadger_scheduler::Scheduler;
-use spadger_wire::{Band, Outcome};
+use spadger_wire::{Band, CellName, Outcome};
 use spadger_worker::Worker;
 use tokio::process::Child;
 
@@ -29,11 +29,16 @@ const WAVE_PER_CORE: usize = 8;
 /// gets too little CPU to answer them, and their repeated pings then keep it so.
 const CROWD_PER_CORE: usize = 128;
 
+/// The schedulers that clients start from, in a fleet of several cells. Each seed is dialled once,
+/// whatever its cell.
+const MOST_SEEDS: usize = 3;
+
 /// Schedulers and workers that this process has started. None outlives it.
 #[derive(Debug)]
 pub struct LocalFleet {
     schedulers: Vec<(Instance, SocketAddr)>,
     workers: Vec<(Instance, WorkerSpec)>,
+    cells: usize,
     hosting: Hosting,
     nodes: Nodes,
 }
@@ -68,16 +73,20 @@ impl LocalFleet {
     /// Where a scheduler listens if any port on loopback will do.
     pub const ANY_PORT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
-    /// Starts a scheduler at each address, which joins those before it. `nodes` has no seeds yet.
+    /// Starts a scheduler at each address, which joins those before it, and deals them out to so many
+    /// `cells`. `nodes` has no seeds yet.
     pub async fn start(
         nodes: Nodes,
         hosting: Hosting,
         addresses: &[SocketAddr],
+        cells: usize,
     ) -> io::Result<Self> {
-        let mut fleet = Self { schedulers: Vec::new(), workers: Vec::new(), hosting, nodes };
+        let mut fleet = Self { schedulers: Vec::new(), workers: Vec::new(), cells, hosting, nodes };
         for (index, &address) in addresses.iter().enumerate() {
             let (instance, bound) = fleet.start_scheduler(index, address).await?;
-            fleet.nodes.seeds.push(dialable(bound).to_string());
+            if cells == 1 || index < MOST_SEEDS {
+                fleet.nodes.seeds.push(dialable(bound).to_string());
+            }
             fleet.schedulers.push((instance, bound));
         }
         Ok(fleet)
@@ -88,11 +97,14 @@ impl LocalFleet {
         if let Hosting::Loops(_) = self.hosting {
             return self.start_workers(specs).await;
         }
-        let watcher = self.nodes.client(0, "starting", false, |_| NoTasks).await?;
+        let watcher = self.nodes.surveyor::<NoTasks>("starting").await?;
         for wave in specs.chunks(WAVE_PER_CORE * cores()) {
+            // A wave starts while the one before it connects, so that no core is idle between them.
+            let earlier = self.worker_count();
             self.start_workers(wave).await?;
-            fleet_wait::wait_for_all(&watcher, self.scheduler_count(), self.worker_count()).await?;
+            fleet_wait::wait_for_all(&watcher, self.scheduler_count(), earlier).await?;
         }
+        fleet_wait::wait_for_all(&watcher, self.scheduler_count(), self.worker_count()).await?;
         watcher.drain().await;
         if self.worker_count() > CROWD_PER_CORE * cores() {
             for (instance, _) in &self.workers {
@@ -104,7 +116,7 @@ impl LocalFleet {
         Ok(())
     }
 
-    /// What further nodes are started from. Its seeds are this fleet's schedulers.
+    /// What further nodes are started from. Its seeds are schedulers of this fleet.
     pub fn nodes(&self) -> &Nodes {
         &self.nodes
     }
@@ -183,15 +195,17 @@ impl LocalFleet {
         index: usize,
         address: SocketAddr,
     ) -> io::Result<(Instance, SocketAddr)> {
+        let cell = CellName::dealt(index, self.cells);
         match &self.hosting {
             Hosting::Loops(loops) => {
                 let listener = Listener::bind(address)?;
                 let bound = listener.address();
-                let handle = self.nodes.scheduler(in_turn(loops, index), listener, None).await?;
+                let handle =
+                    self.nodes.scheduler(in_turn(loops, index), listener, None, cell).await?;
                 Ok((Instance::Scheduler(handle), bound))
             }
             Hosting::Processes(spawner) => {
-                let (child, bound) = spawner.scheduler(address, &self.nodes.seeds).await?;
+                let (child, bound) = spawner.scheduler(address, &cell, &self.nodes.seeds).await?;
                 Ok((Instance::Process(child), bound))
             }
         }
@@ -206,12 +220,18 @@ impl LocalFleet {
     }
 
     async fn start_worker(&self, index: usize, spec: &WorkerSpec) -> io::Result<Instance> {
+        let is_home = |(index, _): &(usize, _)| {
+            spec.cell.as_ref().is_none_or(|home| *home == CellName::dealt(*index, self.cells))
+        };
+        let home = self.schedulers.iter().enumerate().filter(is_home);
+        let seeds = home.map(|(_, &(_, address))| dialable(address).to_string()).collect();
+        let nodes = Nodes { seeds, ..self.nodes.clone() };
         match &self.hosting {
             Hosting::Loops(loops) => {
-                self.nodes.worker(in_turn(loops, index), spec.clone()).await.map(Instance::Worker)
+                nodes.worker(in_turn(loops, index), spec.clone()).await.map(Instance::Worker)
             }
             Hosting::Processes(spawner) => {
-                spawner.worker(spec, &self.nodes.seeds).await.map(Instance::Process)
+                spawner.worker(spec, &nodes.seeds).await.map(Instance::Process)
             }
         }
     }
@@ -233,6 +253,7 @@ fn dialable(mut address: SocketAddr) -> SocketAddr {
 }
 
 /// The source of a client that only watches workers join.
+#[derive(Default)]
 struct NoTasks;
 
 impl Source for NoTasks {

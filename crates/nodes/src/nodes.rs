@@ -11,7 +11,7 @@ use spadger_net::NodeOptions;
 use spadger_net::{EventLoops, Handle, Host, Listener, Network};
 use spadger_os::{entropy, system};
 use spadger_scheduler::Scheduler;
-use spadger_wire::{ClientProfile, Hello, Listing, Role, limits};
+use spadger_wire::{CellName, ClientProfile, Hello, Listing, Role, limits};
 use spadger_worker::Worker;
 
 /// What the nodes of one process share.
@@ -44,10 +44,13 @@ impl Nodes {
         on_loop: usize,
         listener: Listener,
         advertise: Option<String>,
+        cell: CellName,
     ) -> io::Result<Handle<Scheduler>> {
         let address = advertise.unwrap_or_else(|| listener.address().to_string());
-        let options =
-            NodeOptions { listener: Some(listener), ..self.options(Role::scheduler(address)) };
+        let options = NodeOptions {
+            listener: Some(listener),
+            ..self.options(Role::scheduler_in(cell, address))
+        };
         let config = spadger_scheduler::SchedulerConfig {
             worker_timeout: self.timeouts.worker,
             lost_after: self.timeouts.lost_after,
@@ -88,6 +91,19 @@ impl Nodes {
         let config = spadger_client::ClientConfig { tenant: self.network.tenant().id, local };
         let build = move |host: Host| Client::new(config, source(&host), host.rng);
         self.loops.spawn(on_loop, self.options(client_role(name)), build).await
+    }
+
+    /// Starts a client that is connected to every cell, and so has every worker on its rosters.
+    pub async fn surveyor<S: Source + Default + 'static>(
+        &self,
+        name: &str,
+    ) -> io::Result<Handle<Client<S>>> {
+        let config =
+            spadger_client::ClientConfig { tenant: self.network.tenant().id, local: false };
+        let build = move |host: Host| {
+            Client::new(config, S::default(), host.rng).using_cells(limits::CELLS)
+        };
+        self.loops.spawn(0, self.options(client_role(name)), build).await
     }
 
     /// Starts a client that submits nothing, and whose censuses list these clients, if any.

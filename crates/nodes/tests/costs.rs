@@ -32,7 +32,7 @@ async fn a_one_task_job_costs_a_small_fraction_of_an_allocation_a_message_and_a_
     let network = Network::new(&Key::generate().unwrap(), true).unwrap();
     let nodes =
         Nodes::new(1, network, Timeouts::DEFAULT, vec![listener.address().to_string()]).unwrap();
-    let scheduler = nodes.scheduler(0, listener, None).await.unwrap();
+    let scheduler = nodes.scheduler(0, listener, None, Default::default()).await.unwrap();
     let mut workers = Vec::new();
     for _ in 0..16 {
         workers.push(nodes.worker(0, WorkerSpec::plain(String::new(), 8)).await.unwrap());

@@ -14,7 +14,7 @@ const TICKS_PER_HALF: u32 = 5;
 /// A column's title, and its cell for a run or a stream. Columns are only ever added, at the end.
 type CsvColumn = (&'static str, fn(&CollectedRecord, &Record) -> Option<String>);
 
-const COLUMNS: [CsvColumn; 32] = [
+const COLUMNS: [CsvColumn; 33] = [
     ("file", |entry, _| Some(inert(&entry.file))),
     ("run", |entry, _| Some(inert(&entry.name))),
     ("stream", |_, record| record.settings.stream.as_deref().map(inert)),
@@ -47,6 +47,7 @@ const COLUMNS: [CsvColumn; 32] = [
     ("in_flight", |_, record| cell(record.settings.in_flight)),
     ("rtt_secs", |_, record| cell(record.settings.rtt_secs)),
     ("order", |_, record| record.settings.order.as_deref().map(inert)),
+    ("cells", |entry, record| cell(entry.is_run.then_some(record.settings.cells.unwrap_or(1)))),
 ];
 
 fn cell(value: Option<impl ToString>) -> Option<String> {

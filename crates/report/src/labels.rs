@@ -10,6 +10,7 @@ use crate::figures::{exact_percent, exact_rate};
 pub(crate) enum ListSetting {
     Policy,
     Order,
+    Cells,
     Schedulers,
     Workers,
     Slots,
@@ -24,9 +25,10 @@ pub(crate) enum ListSetting {
 
 impl ListSetting {
     /// In the order of their columns. The demands come last.
-    const ALL: [Self; 12] = [
+    const ALL: [Self; 13] = [
         Self::Policy,
         Self::Order,
+        Self::Cells,
         Self::Schedulers,
         Self::Workers,
         Self::Slots,
@@ -43,6 +45,7 @@ impl ListSetting {
         match self {
             Self::Policy => "policy",
             Self::Order => "order",
+            Self::Cells => "cells",
             Self::Schedulers => "schedulers",
             Self::Workers => "workers",
             Self::Slots => "slots",
@@ -61,6 +64,7 @@ impl ListSetting {
         match self {
             Self::Policy => Some(settings.policy.clone()),
             Self::Order => settings.order.clone(),
+            Self::Cells => Some(settings.cells.unwrap_or(1).to_string()),
             Self::Schedulers => Some(settings.schedulers.to_string()),
             Self::Workers => Some(settings.workers.to_string()),
             Self::Slots => settings.slots.map(|slots| slots.to_string()),

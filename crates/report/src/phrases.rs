@@ -47,7 +47,11 @@ fn fleet_with_gaps(settings: &RunSettings, is_gap: impl Fn(ListSetting) -> bool)
         Some(rtt) => format!(", simulated round trip {}", time(rtt * 1e9)),
         None => String::new(),
     };
-    format!("{schedulers}, {workers}{slots}{network}")
+    let cells = match settings.cells {
+        None if !is_gap(ListSetting::Cells) => String::new(),
+        cells => format!(" in {}", amount(ListSetting::Cells, cells.unwrap_or(1), "cell")),
+    };
+    format!("{schedulers}, {workers}{slots}{cells}{network}")
 }
 
 pub(crate) fn jobs(settings: &RunSettings) -> String {

@@ -11,6 +11,8 @@ pub struct RunSettings {
     pub policy: String,
     pub probe_ratio: f64,
     pub order: Option<String>,
+    /// `None` for a fleet of one cell.
+    pub cells: Option<u32>,
     pub schedulers: u32,
     pub workers: u32,
     /// `None` if the workers differ.

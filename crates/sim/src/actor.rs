@@ -4,7 +4,7 @@ use spadger_client::{Client, Source};
 use spadger_core::Time;
 use spadger_machine::{Input, Machine, Outbox, Peer, Violation};
 use spadger_scheduler::Scheduler;
-use spadger_wire::Message;
+use spadger_wire::{CellSummary, Message};
 use spadger_worker::{Executor, Worker};
 
 /// A production machine.
@@ -59,6 +59,10 @@ impl<S: Source, E: Executor> Machine for Actor<S, E> {
 
     fn is_drained(&self) -> bool {
         each!(self, machine => machine.is_drained())
+    }
+
+    fn summary(&mut self) -> CellSummary {
+        each!(self, machine => machine.summary())
     }
 
     fn check_invariants(&self) {

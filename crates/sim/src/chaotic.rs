@@ -1,5 +1,6 @@
 //! A run in which nodes are killed and restarted, with the real failure detection.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use spadger_client::Client;
@@ -7,41 +8,63 @@ use spadger_core::{Span, Time};
 use spadger_link::Timeouts;
 use spadger_loadgen::{Fault, Generator, Plan, Shard, Victim};
 use spadger_scheduler::Scheduler;
-use spadger_wire::Role;
+use spadger_wire::{CellName, Role};
 use spadger_worker::Timed;
 
 use crate::{
-    Actor, Cluster, ProgressWatcher, STEPS_PER_LOOK, Simulated, SimulatedFleet, new_client,
-    new_worker, watch_connecting,
+    Actor, Cluster, ProgressWatcher, STEPS_PER_LOOK, Simulated, SimulatedFleet, merge_shards,
+    new_client, new_worker, watch_connecting,
 };
 
 /// Hosts are numbered schedulers first, then the clients, then the workers.
 pub(crate) struct ChaoticWorld<'a> {
     fleet: &'a SimulatedFleet,
     plans: &'a [Plan],
+    /// What each client sends.
+    shards: Vec<(&'a Plan, Shard)>,
     clients: Range<u32>,
     cluster: Cluster<Actor<Generator, Timed>>,
+    /// The addresses of each cell's schedulers.
+    seeds: BTreeMap<CellName, Vec<String>>,
     /// The messages of schedulers that have been killed.
     past_messages: u64,
 }
 
 impl<'a> ChaoticWorld<'a> {
     pub(crate) fn new(fleet: &'a SimulatedFleet, plans: &'a [Plan]) -> Self {
+        let shards = fleet.shards(plans);
         let (clients, workers) =
-            (fleet.schedulers..fleet.schedulers + plans.len() as u32, fleet.workers.len() as u32);
+            (fleet.schedulers..fleet.schedulers + shards.len() as u32, fleet.workers.len() as u32);
         let mut cluster = Cluster::new(clients.end + workers, fleet.latency, plans[0].seed);
-        (0..fleet.schedulers).for_each(|host| cluster.readdress(host));
+        let mut seeds = BTreeMap::<_, Vec<_>>::new();
+        for host in 0..fleet.schedulers {
+            cluster.readdress(host);
+            seeds.entry(fleet.cell_of(host)).or_default().push(cluster.address(host));
+        }
 
-        let mut world = Self { fleet, plans, clients, cluster, past_messages: 0 };
+        let mut world = Self {
+            fleet,
+            plans,
+            shards: shards.clone(),
+            clients,
+            cluster,
+            seeds,
+            past_messages: 0,
+        };
         (0..fleet.schedulers)
             .map(Victim::Scheduler)
             .chain((0..workers).map(Victim::Worker))
             .for_each(|node| world.start(node));
-        for (host, plan) in world.clients.clone().zip(plans) {
+        for (host, (plan, _)) in world.clients.clone().zip(shards) {
             let client = Actor::Client(new_client(plan, world.cluster.fork_rng()).into());
             world.cluster.colocate(host);
             world.cluster.give_key(host, plan.stream.tenant.clone());
-            world.cluster.start(host, Role::client("sim"), world.seeds(), client);
+            world.cluster.start(
+                host,
+                Role::client("sim"),
+                world.seeds(&fleet.cell_of(host)),
+                client,
+            );
         }
         world
     }
@@ -50,7 +73,9 @@ impl<'a> ChaoticWorld<'a> {
     fn connect(&mut self, watch: ProgressWatcher<'_>) -> bool {
         // Long enough for every handshake, and for the clients to acknowledge the rosters.
         let round_trip = self.fleet.latency.mean_round_trip();
-        let connected = Time::ZERO + Span::millis(100) + round_trip * 20;
+        let for_directory =
+            if self.fleet.cells > 1 { Span::secs(3) + round_trip * 40 } else { Span::ZERO };
+        let connected = Time::ZERO + Span::millis(100) + round_trip * 20 + for_directory;
         // Nearly all of the work is in the first few round trips, so progress counts those.
         let busy = round_trip * 5 + Span(1);
         loop {
@@ -70,8 +95,8 @@ impl<'a> ChaoticWorld<'a> {
         }
         let (origin, slots, clients) =
             (self.cluster.now(), self.fleet.total_slots(), self.clients.clone());
-        for (host, plan) in clients.clone().zip(self.plans) {
-            self.client(host).source().start(plan, Shard::WHOLE, slots, origin);
+        for (host, (plan, shard)) in clients.clone().zip(self.shards.clone()) {
+            self.client(host).source().start(plan, shard, slots, origin);
             self.cluster.wake(host);
         }
 
@@ -104,9 +129,13 @@ impl<'a> ChaoticWorld<'a> {
         for host in 0..self.fleet.schedulers {
             self.kill(host);
         }
+        let shards = std::mem::take(&mut self.shards);
         Simulated {
             failovers: clients.clone().map(|host| self.client(host).failovers()).sum(),
-            measurements: clients.map(|host| self.client(host).source().finish()).collect(),
+            measurements: merge_shards(
+                &shards,
+                clients.map(|host| self.client(host).source().finish()),
+            ),
             messages: self.past_messages,
             waste: None,
         }
@@ -119,8 +148,8 @@ impl<'a> ChaoticWorld<'a> {
         }
     }
 
-    fn seeds(&self) -> Vec<String> {
-        (0..self.fleet.schedulers).map(|host| self.cluster.address(host)).collect()
+    fn seeds(&self, cell: &CellName) -> Vec<String> {
+        self.seeds.get(cell).cloned().unwrap_or_default()
     }
 
     fn host(&self, node: Victim) -> u32 {
@@ -150,13 +179,20 @@ impl<'a> ChaoticWorld<'a> {
                 let Timeouts { worker: worker_timeout, lost_after, .. } = Timeouts::DEFAULT;
                 let config = spadger_scheduler::SchedulerConfig { worker_timeout, lost_after };
                 let scheduler = Scheduler::new(self.cluster.now(), config, rng);
-                (Role::scheduler(self.cluster.address(host)), Actor::Scheduler(scheduler.into()))
+                (
+                    self.fleet.scheduler_role(host, self.cluster.address(host)),
+                    Actor::Scheduler(scheduler.into()),
+                )
             }
             Victim::Worker(index) => {
                 let plan = &self.fleet.workers[index as usize];
                 (Role::Worker(plan.profile.clone()), Actor::Worker(new_worker(plan, rng).into()))
             }
         };
-        self.cluster.start(host, role, self.seeds(), actor);
+        let mut seeds = self.seeds(&role.cell().cloned().unwrap_or_default());
+        if role.is_scheduler() && self.fleet.cells > 1 {
+            seeds.push(self.cluster.address(host / 2));
+        }
+        self.cluster.start(host, role, seeds, actor);
     }
 }

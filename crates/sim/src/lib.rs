@@ -9,6 +9,7 @@ mod agenda;
 mod chaotic;
 mod cluster;
 mod intake;
+mod links;
 mod meter;
 mod models;
 mod steady;
@@ -22,7 +23,8 @@ pub use models::{Commit, Fit, Model, Tuning};
 use rand::RngExt;
 use spadger_client::{Client, Source};
 use spadger_core::{Rng, Span, Time};
-use spadger_loadgen::{Fault, Measurement, Plan, RunProgress, Waste, WorkerPlan};
+use spadger_loadgen::{Fault, Measurement, Plan, RunProgress, Shard, Waste, WorkerPlan};
+use spadger_wire::{CellName, Role};
 use spadger_worker::{Timed, Worker};
 
 /// Steps between calls of the watcher.
@@ -35,9 +37,13 @@ const HORIZON: Time = Time(10 * Span::LONGEST.0);
 /// A simulated fleet.
 #[derive(Clone, Debug)]
 pub struct SimulatedFleet {
-    /// How many schedulers.
+    /// How many cells.
+    pub cells: u32,
+    /// How many schedulers. They are dealt out to the cells in turn.
     pub schedulers: u32,
-    /// Its workers.
+    /// How many clients share each stream, if it can be divided so far.
+    pub clients: u32,
+    /// Its workers. Each names its cell, if there are several.
     pub workers: Vec<WorkerPlan>,
     /// The delay between a scheduler and a worker. Clients sit beside their schedulers.
     pub latency: Latency,
@@ -79,7 +85,7 @@ pub struct Study {
 /// Told now and then of the virtual time and the run's progress. Returning false ends the run.
 pub type ProgressWatcher<'a> = &'a mut dyn FnMut(Span, RunProgress) -> bool;
 
-/// Runs `plans` side by side on `fleet`, a client for each, until every task has its outcome.
+/// Runs `plans` side by side on `fleet`, with clients of their own, until every task has its outcome.
 pub fn simulate(
     fleet: &SimulatedFleet,
     plans: &[Plan],
@@ -133,6 +139,39 @@ impl SimulatedFleet {
     pub fn total_slots(&self) -> u64 {
         self.workers.iter().map(|worker| u64::from(worker.profile.slots)).sum()
     }
+
+    fn cell_of(&self, scheduler: u32) -> CellName {
+        CellName::dealt(scheduler as usize, self.cells as usize)
+    }
+
+    fn scheduler_role(&self, index: u32, address: String) -> Role {
+        Role::scheduler_in(self.cell_of(index), address)
+    }
+
+    /// Each client's plan, and its part of that.
+    fn shards<'a>(&self, plans: &'a [Plan]) -> Vec<(&'a Plan, Shard)> {
+        let shards = |plan: &'a Plan| {
+            let of = plan.most_shards().min(self.clients as usize);
+            (0..of).map(move |index| (plan, Shard { index, of }))
+        };
+        plans.iter().flat_map(shards).collect()
+    }
+}
+
+/// What each stream's clients saw together, from what each of `shards` did.
+fn merge_shards(
+    shards: &[(&Plan, Shard)],
+    each: impl Iterator<Item = Measurement>,
+) -> Vec<Measurement> {
+    let mut streams: Vec<Measurement> = Vec::new();
+    for ((_, shard), measurement) in shards.iter().zip(each) {
+        let earlier = streams.pop_if(|_| shard.index > 0);
+        streams.push(match earlier {
+            Some(earlier) => earlier.merge(measurement),
+            None => measurement,
+        });
+    }
+    streams
 }
 
 impl Latency {

@@ -1,51 +1,69 @@
 //! A fleet in which nothing fails.
 //!
-//! Every node is wired to its peers from the start, and there are no heartbeats. So the cost of a
-//! run follows its tasks, however much virtual time passes.
+//! The world itself wires the nodes together and tells clients of cells, and there are no heartbeats.
+//! So the cost of a run follows its tasks, however much virtual time passes.
+
+mod wiring;
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 
 use spadger_client::Client;
-use spadger_core::{NodeId, Rng, Span, Time, earliest, seeded};
+use spadger_core::{Rng, Span, Time, earliest, seeded};
 use spadger_loadgen::{Plan, Shard};
-use spadger_machine::{Action, Input, Machine, Outbox, Peer, PeerInfo};
+use spadger_machine::{Action, Input, Machine, Outbox, Peer};
 use spadger_scheduler::Scheduler;
-use spadger_wire::{Hello, Message, Role, Tenant};
+use spadger_wire::{CellName, Message};
 use spadger_worker::{Timed, Worker};
 
 use crate::agenda::Agenda;
 use crate::intake::{DecisionQueue, Intake};
+use crate::links::Links;
 use crate::meter::{Decision, Meter};
 use crate::turns::Turns;
 use crate::{
     HORIZON, NETWORK_STREAM, ProgressWatcher, STEPS_PER_LOOK, Simulated, SimulatedFleet,
-    new_client, new_worker, watch_connecting,
+    merge_shards, new_client, new_worker,
 };
 
-/// Nodes are numbered schedulers first, then the clients, then the workers. A node's number is
-/// also its [`Peer`] everywhere. One client stands for all of a stream's, and is beside every scheduler.
+/// The CPU time of a real scheduler for each message to or from a worker, when few share a packet.
+/// It only decides when a scheduler says that it is busy, and delays nothing.
+const MESSAGE_COST: Span = Span(6_400);
+/// How much time each figure of a scheduler's utilization covers.
+const UTILIZATION_PERIOD: Span = Span::millis(100);
+
+/// Nodes are numbered schedulers first, then the clients, then the workers. A client is beside every
+/// scheduler.
 pub(crate) struct SteadyWorld<'a> {
     fleet: &'a SimulatedFleet,
     plans: &'a [Plan],
+    /// What each client sends.
+    shards: Vec<(&'a Plan, Shard)>,
     now: Time,
     schedulers: Vec<Scheduler>,
     clients: Vec<Client<Intake>>,
     workers: Vec<Worker<Timed>>,
+    links: Links,
+    /// When each scheduler was last told its utilization, and its count of messages then.
+    metered: Vec<(Time, u64)>,
+    /// The cells that each client has named.
+    named_cells: Vec<BTreeSet<CellName>>,
+    /// The clients whose links may not be those that they have asked for.
+    to_rewire: BTreeSet<u32>,
+    list_cells_at: Time,
     remote: Agenda<Letter>,
     local: VecDeque<Letter>,
-    /// Under jitter: the last arrival in each direction of each link, which keeps links in order.
-    last_arrivals: Vec<Time>,
     turns: Turns,
     out: Outbox,
     rng: Rng,
 }
 
 struct Letter {
-    from: u32,
     to: u32,
-    message: Message,
+    from: Peer,
+    /// `None` ends the link.
+    message: Option<Message>,
 }
 
 /// Evaluates `$body` with the machine of a node, whose type depends on the node's number.
@@ -75,7 +93,8 @@ impl<'a> SteadyWorld<'a> {
             worker_timeout: Span::FOREVER,
             lost_after: Span::FOREVER,
         };
-        let links = fleet.schedulers as usize * fleet.workers.len();
+        let shards = fleet.shards(plans);
+        let nodes = fleet.schedulers as usize + shards.len() + fleet.workers.len();
         Self {
             fleet,
             plans,
@@ -83,47 +102,24 @@ impl<'a> SteadyWorld<'a> {
             schedulers: (0..fleet.schedulers)
                 .map(|_| Scheduler::new(Time::ZERO, config, rng()))
                 .collect(),
-            clients: plans.iter().map(|plan| new_client(plan, rng())).collect(),
+            clients: shards.iter().map(|(plan, _)| new_client(plan, rng())).collect(),
             workers: fleet.workers.iter().map(|plan| new_worker(plan, rng())).collect(),
+            links: Links::new(nodes),
+            metered: vec![(Time::ZERO, 0); fleet.schedulers as usize],
+            named_cells: vec![BTreeSet::new(); shards.len()],
+            to_rewire: BTreeSet::new(),
+            list_cells_at: Time::NEVER,
+            shards,
             remote: Agenda::default(),
             local: VecDeque::new(),
-            last_arrivals: vec![
-                Time::ZERO;
-                if fleet.latency.jitter > Span::ZERO { 2 * links } else { 0 }
-            ],
-            turns: Turns::new(fleet.schedulers as usize + plans.len() + fleet.workers.len()),
+            turns: Turns::new(nodes),
             out: Outbox::default(),
             rng: rng(),
         }
     }
 
-    /// Wires every node to its peers. Returns false if `watch` ends the run first.
-    fn connect(&mut self, watch: ProgressWatcher<'_>) -> bool {
-        let Self { fleet, plans, .. } = *self;
-        let schedulers =
-            (0..fleet.schedulers).map(|_| (Role::scheduler(String::new()), Tenant::fleet()));
-        let clients = plans.iter().map(|plan| (Role::client("sim"), plan.stream.tenant.clone()));
-        let workers =
-            fleet.workers.iter().map(|plan| (Role::Worker(plan.profile.clone()), Tenant::fleet()));
-        let round_trip = fleet.latency.mean_round_trip();
-        let info = |(id, (role, tenant))| PeerInfo {
-            hello: Rc::new(Hello { id: NodeId(id), role }),
-            tenant,
-            round_trip,
-        };
-        let infos: Vec<_> = (0..).zip(schedulers.chain(clients).chain(workers)).map(info).collect();
-        for scheduler in 0..fleet.schedulers {
-            if !watch_connecting(watch, f64::from(scheduler) / f64::from(fleet.schedulers)) {
-                return false;
-            }
-            for other in fleet.schedulers..infos.len() as u32 {
-                for (node, peer) in [(scheduler, other), (other, scheduler)] {
-                    self.deliver(node, Input::Up(Peer(peer), infos[peer as usize].clone()));
-                }
-            }
-        }
-        while self.step() {}
-        true
+    fn first_worker(&self) -> u32 {
+        self.fleet.schedulers + self.clients.len() as u32
     }
 
     /// With `decisions`, each stream's jobs pay for theirs, and waste is measured.
@@ -137,25 +133,29 @@ impl<'a> SteadyWorld<'a> {
         }
         let (origin, slots) = (self.now, self.fleet.total_slots());
         let meter = Rc::new(RefCell::new(Meter::new(&self.plans[0], slots, origin)));
-        for (client, &decision) in self.clients.iter_mut().zip(decisions.unwrap_or_default()) {
-            client.source().decisions =
-                Some(DecisionQueue::new(Rc::clone(&meter), decision, self.fleet));
+        for (client, (plan, _)) in self.clients.iter_mut().zip(&self.shards) {
+            let queue = |all: &[Decision]| {
+                DecisionQueue::new(Rc::clone(&meter), all[plan.stream.index as usize], self.fleet)
+            };
+            client.source().decisions = decisions.map(queue);
         }
         self.play(watch);
 
         let messages = self.schedulers.iter().map(|scheduler| scheduler.traffic().messages).sum();
-        let measurements: Vec<_> =
-            self.clients.iter_mut().map(|client| client.source().generator.finish()).collect();
+        // A large fleet's figures need the memory.
+        drop((self.workers, self.schedulers));
+        let each = self.clients.into_iter().map(|mut client| client.source().generator.finish());
+        let measurements = merge_shards(&self.shards, each);
         let waste = decisions.map(|_| meter.borrow_mut().finish(self.now, &measurements));
         Simulated { measurements, messages, failovers: 0, waste }
     }
 
     fn play(&mut self, watch: ProgressWatcher<'_>) {
-        let origin = self.now;
-        for (node, (client, plan)) in
-            (self.fleet.schedulers..).zip(self.clients.iter_mut().zip(self.plans))
+        let (origin, slots) = (self.now, self.fleet.total_slots());
+        for (node, (client, &(plan, shard))) in
+            (self.fleet.schedulers..).zip(self.clients.iter_mut().zip(&self.shards))
         {
-            client.source().generator.start(plan, Shard::WHOLE, self.fleet.total_slots(), origin);
+            client.source().generator.start(plan, shard, slots, origin);
             self.turns.wake(node);
         }
         while (0..STEPS_PER_LOOK).all(|_| self.step()) {
@@ -190,13 +190,25 @@ impl<'a> SteadyWorld<'a> {
                 return false;
             }
         }
-        while let Some(Letter { from, to, message }) =
+        if self.now >= self.list_cells_at {
+            self.list_cells();
+        }
+        while let Some(Letter { to, from, message }) =
             self.local.pop_front().or_else(|| self.remote.pop(self.now))
         {
-            self.deliver(to, Input::Message(Peer(from), message));
+            // Only the links of clients ever end.
+            if to >= self.first_worker() || self.links.get(to, from).is_open {
+                match message {
+                    Some(message) => self.deliver(to, Input::Message(from, message)),
+                    None => self.end_link(to, from),
+                }
+            }
         }
         self.turns.fire(self.now);
         while let Some(node) = self.turns.pop_ready() {
+            if node < self.fleet.schedulers {
+                self.tell_utilization(node);
+            }
             let deadline = on_machine!(self, node, machine => {
                 machine.advance(self.now, &mut self.out);
                 machine.deadline()
@@ -204,7 +216,23 @@ impl<'a> SteadyWorld<'a> {
             self.turns.arm(node, deadline);
             self.post(node);
         }
+        while let Some(client) = self.to_rewire.pop_first() {
+            self.rewire(client);
+        }
         true
+    }
+
+    fn tell_utilization(&mut self, node: u32) {
+        let (scheduler, metered) =
+            (&mut self.schedulers[node as usize], &mut self.metered[node as usize]);
+        let (since, before) = *metered;
+        if self.now - since >= UTILIZATION_PERIOD {
+            *metered = (self.now, scheduler.traffic().messages);
+            let share = (MESSAGE_COST * (metered.1 - before)).as_secs_f64()
+                / (self.now - since).as_secs_f64();
+            let told = scheduler.handle(self.now, Input::Utilization(share), &mut self.out);
+            told.expect("only a greeting or a message can break the protocol");
+        }
     }
 
     fn deliver(&mut self, node: u32, input: Input<Message>) {
@@ -220,24 +248,30 @@ impl<'a> SteadyWorld<'a> {
         if self.out.actions().is_empty() {
             return;
         }
-        let (schedulers, first_worker) =
-            (self.fleet.schedulers, self.fleet.schedulers + self.clients.len() as u32);
+        let first_worker = self.first_worker();
         for action in self.out.drain() {
-            let Action::Send(Peer(to), message) = action else {
-                unreachable!("nothing fails, so no one hangs up")
+            let (peer, message) = match action {
+                Action::Send(peer, message) => (peer, Some(message)),
+                Action::HangUp(peer, _) => {
+                    self.local.push_back(Letter { to: from, from: peer, message: None });
+                    (peer, None)
+                }
+                Action::UseCells(cells) => {
+                    self.named_cells[(from - self.fleet.schedulers) as usize] =
+                        cells.into_iter().collect();
+                    self.to_rewire.insert(from);
+                    continue;
+                }
             };
-            let letter = Letter { from, to, message };
-            let Some(worker) = from.max(to).checked_sub(first_worker) else {
+            let link = self.links.get(from, peer);
+            let letter = Letter { to: link.node, from: link.its_peer, message };
+            if from.max(link.node) < first_worker {
                 self.local.push_back(letter);
-                continue;
-            };
-            let mut at = self.now + self.fleet.latency.trip(&mut self.rng);
-            let link = worker as usize * schedulers as usize + from.min(to) as usize;
-            if let Some(last) = self.last_arrivals.get_mut(2 * link + usize::from(from < to)) {
-                at = at.max(*last);
-                *last = at;
+            } else {
+                link.last_arrival =
+                    link.last_arrival.max(self.now + self.fleet.latency.trip(&mut self.rng));
+                self.remote.push(link.last_arrival, letter);
             }
-            self.remote.push(at, letter);
         }
     }
 }

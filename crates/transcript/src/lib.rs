@@ -172,6 +172,7 @@ impl<M: Machine> Transcript<M> {
                     let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
                     self.page.line(format!("    hangs up on {}{reason}", self.name(peer)))
                 }
+                Action::UseCells(cells) => self.page.line(format!("    uses the cells {cells:?}")),
             }
         }
     }

@@ -18,7 +18,7 @@ use spadger_core::Span;
 pub use self::decoder::{Arrival, Decoder};
 pub use self::encoder::Encoder;
 pub use crate::channel::Channel;
-use crate::{Hello, Member, Message, Role};
+use crate::{CellName, DirectoryEntry, Hello, Member, Message, Role};
 
 /// The protocol version. Raise it in any release that changes the bytes of a frame or their meaning.
 pub const VERSION: u16 = 3;
@@ -35,12 +35,26 @@ pub enum Frame {
     Hello(Box<Hello>),
     /// From a scheduler's link layer.
     Members {
-        /// The schedulers that it can reach.
+        /// The schedulers of its cell that it can reach.
         schedulers: Vec<Member>,
         /// How often to ping it while idle.
         keep_alive: Span,
         /// How long it waits for a silent worker.
         lost_after: Span,
+        /// Whether it has heard of any other cell.
+        has_other_cells: bool,
+    },
+    /// Asks a scheduler for its directory, and once the sender is up, for the changes to that.
+    ///
+    /// A worker names its home, and is sent only the next few cells of the ring from there. If it
+    /// names none, they begin with a cell that is short of workers.
+    Inquire(Option<CellName>),
+    /// From a scheduler's link layer.
+    Directory {
+        /// Whether it begins a whole answer, rather than going on with one or revising it.
+        is_fresh: bool,
+        /// Schedulers, of any cell.
+        entries: Vec<DirectoryEntry>,
     },
     /// From one machine to the other.
     Message(Message),

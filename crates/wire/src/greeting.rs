@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use spadger_core::NodeId;
 
-use crate::{Profile, limits};
+use crate::{CellName, Profile, limits};
 
 /// Who is at the other end of a connection.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,6 +23,10 @@ pub enum Role {
     Scheduler {
         /// Where others can dial it. An unspecified IP stands for the one that it is seen at.
         address: String,
+        /// Its cell.
+        cell: CellName,
+        /// Whether it has heard of any other.
+        has_other_cells: bool,
     },
     /// Runs tasks.
     Worker(Arc<Profile>),
@@ -51,9 +55,23 @@ pub struct Member {
 }
 
 impl Role {
-    /// A scheduler that others can dial at `address`.
+    /// A scheduler of the default cell, that others can dial at `address`.
     pub fn scheduler(address: String) -> Self {
-        Self::Scheduler { address }
+        Self::scheduler_in(CellName::default(), address)
+    }
+
+    /// A scheduler of `cell`, that others can dial at `address`.
+    pub fn scheduler_in(cell: CellName, address: String) -> Self {
+        Self::Scheduler { address, cell, has_other_cells: false }
+    }
+
+    /// A scheduler's cell, or a worker's home once it has one.
+    pub fn cell(&self) -> Option<&CellName> {
+        match self {
+            Self::Scheduler { cell, .. } => Some(cell),
+            Self::Worker(profile) => profile.cell.as_ref(),
+            Self::Client(_) => None,
+        }
     }
 
     /// A client that gives only a name.

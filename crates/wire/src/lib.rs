@@ -1,6 +1,7 @@
 //! Internal to Spadger: the messages between nodes, what they carry, and their one codec.
 
 mod bounded;
+mod cells;
 mod census;
 mod channel;
 mod class;
@@ -21,6 +22,7 @@ mod task;
 pub mod task_io;
 mod tenant;
 
+pub use cells::{Abilities, CellName, CellSummary, DirectoryEntry, ListedCell};
 pub use census::{
     AccountEntry, Census, ClientEntry, Listing, Load, Occupancy, Occupant, Progress, Traffic,
     WorkerEntry,

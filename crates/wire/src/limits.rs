@@ -37,14 +37,26 @@ pub const OUTSTANDING: usize = 1 << 21;
 pub const LEAST_ALLOWANCE: usize = 4;
 /// Slots on one worker.
 pub const SLOTS: u32 = 1 << 16;
-/// Workers in one fleet.
+/// Workers in one cell.
 pub const WORKERS: usize = 1 << 16;
-/// Schedulers in one fleet.
+/// Schedulers in one cell.
 pub const SCHEDULERS: usize = 1024;
+/// Cells in one fleet.
+pub const CELLS: usize = 4096;
+/// Workers in one fleet.
+pub const FLEET_WORKERS: usize = CELLS * WORKERS;
+/// Schedulers in one fleet, which its directory lists.
+pub const FLEET_SCHEDULERS: usize = 4 * CELLS;
+/// Entries of the directory in one frame.
+pub const DIRECTORY_PAGE: usize = 2048;
+/// Bytes in the name of a cell.
+pub const CELL_NAME: usize = 63;
 /// Clients of one scheduler.
 pub const CLIENTS: usize = 4096;
 /// Attachments that one scheduler adopts for one client at a time. The client keeps others waiting.
 pub const ADOPTIONS: usize = 64;
+/// Seeks that one client has at one scheduler.
+pub const SEEKS: usize = 64;
 /// Bytes in a name, an address, or a label's key or value.
 pub const NAME: usize = 260;
 /// Labels on one worker.

@@ -30,9 +30,11 @@ pub enum FromClient {
     Attach(Attachment),
     /// Tasks to place. The parts in `jobs` are in order, and a task that is in none is a job by
     /// itself. Under a policy that binds early, all are sampled together. `serial` counts the
-    /// client's submissions, through all its schedulers.
+    /// client's submissions, through all its schedulers. Tasks that come from another cell say how
+    /// long they have `waited` there.
     Submit {
         serial: u64,
+        waited: Span,
         #[serde(skip)]
         class: Class,
         #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
@@ -42,10 +44,12 @@ pub enum FromClient {
     },
     /// How many `Outcomes` messages the client has taken in, and the roster's version.
     Ack { outcomes: u64, roster: u64 },
-    /// Take over an attachment from a scheduler that could grant to the workers in `roster`.
+    /// Take over an attachment from a scheduler that could grant to the workers in `roster`. They
+    /// `are_moving` if they must first find their way here from another cell.
     Adopt {
         attachment: Attachment,
         epoch: u32,
+        are_moving: bool,
         #[serde(deserialize_with = "at_most::<WORKERS, _, _>")]
         roster: Vec<NodeId>,
     },
@@ -79,6 +83,13 @@ pub enum FromClient {
     },
     /// Says how far to use a worker, for the client's tasks that have this `runner`.
     Judge { worker: NodeId, runner: Runner, verdict: Verdict },
+    /// The client uses other cells too, so it wants `OthersTasks` and `Overdue`.
+    Compare,
+    /// Look for room for `count` tasks that are overdue in another cell. It replaces any seek of
+    /// this number, and a count of zero only ends that.
+    Seek { seek: u64, class: Class, count: u32, waited: Span },
+    /// Give back up to `count` waiting tasks: the oldest of this pool, or of any.
+    Recall { pool: Option<PoolId>, count: u32 },
 }
 
 /// From a scheduler to a client.
@@ -113,7 +124,7 @@ pub enum ToClient {
     },
     /// Every worker has been fenced or given up on. If `certain`, no task started but those named
     /// in `Started`.
-    Adopted { attachment: Attachment, certain: bool },
+    Adopted { attachment: Attachment, epoch: u32, certain: bool },
     /// Answers `CountTraffic`.
     Traffic(Traffic),
     /// Answers `TakeCensus`.
@@ -135,6 +146,7 @@ pub enum ToClient {
     /// have not answered, and the `forgetful` had stopped keeping some tasks for the client.
     Unanswered {
         attachment: Attachment,
+        epoch: u32,
         #[serde(deserialize_with = "at_most::<WORKERS, _, _>")]
         silent: Vec<NodeId>,
         #[serde(deserialize_with = "at_most::<WORKERS, _, _>")]
@@ -146,6 +158,21 @@ pub enum ToClient {
     ReportProgress,
     /// The fleet takes no more of this client's work, for this reason. Cancel all of it, and leave.
     Dismissed(String),
+    /// Whether the scheduler is short of CPU, so that its clients had better use more schedulers.
+    Busy(bool),
+    /// About how many tasks other clients have outstanding at the scheduler.
+    OthersTasks(u32),
+    /// A pool of about `count` of the client's tasks has waited long, and the oldest is of this
+    /// `class`. A count of zero takes that back.
+    Overdue { pool: PoolId, class: Class, count: u32, waited: Span },
+    /// Workers have had room for `count` tasks of a `Seek`.
+    Room { seek: u64, count: u32 },
+    /// Answers `Recall`, in pages: these tasks are the client's again, and have not started.
+    Recalled {
+        is_last: bool,
+        #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
+        ids: Vec<TaskId>,
+    },
 }
 
 /// From a scheduler to a worker.
@@ -234,9 +261,9 @@ pub enum FromWorker {
     },
     /// Ends the answer to `Fence`. It is not `certain` if the worker has forgotten some tasks.
     Fenced { attachment: Attachment, epoch: u32, certain: bool },
-    /// The worker is draining: send it no more work.
+    /// The worker is draining, or going back to its own cell: send it no more work.
     Leaving,
-    /// Follows `Leaving`, once every outcome is with its client. It answers all fences to come.
+    /// Follows `Leaving`, once every outcome is with its client. If `certain`, it answers all fences to come.
     Cleared { certain: bool },
     /// The worker has a slot free for this lane, and will ask whoever has the first job for it.
     Auction { auction: u32, tenant: TenantId, priority: Priority },
@@ -255,6 +282,8 @@ pub enum FromWorker {
     Deadline { time_left: Span },
     /// Comes before `Load`, if anything has lately gone wrong with the worker.
     Trouble(Trouble),
+    /// Takes back a `Leaving` that no `Cleared` has followed.
+    Staying,
 }
 
 /// Reservations for some of a pool's tasks.
@@ -443,7 +472,10 @@ impl Message {
             Self::FromWorker(message) => {
                 matches!(
                     message,
-                    FromWorker::Leaving | FromWorker::SendChunk { .. } | FromWorker::ChunkReceived
+                    FromWorker::Leaving
+                        | FromWorker::Staying
+                        | FromWorker::SendChunk { .. }
+                        | FromWorker::ChunkReceived
                 )
             }
         };

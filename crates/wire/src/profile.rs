@@ -9,7 +9,7 @@ use spadger_core::Span;
 use crate::bounded::at_most;
 use crate::limits::{AVOIDED, HANDLERS, LABELS, NAME, RESOURCES, SLOTS};
 use crate::resource::GPUS;
-use crate::{Amount, Need, Resource};
+use crate::{Amount, CellName, Need, Resource};
 
 /// A worker, as it describes itself. Nothing here changes during its life.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +18,8 @@ pub struct Profile {
     pub name: String,
     /// The name of its host.
     pub host: String,
+    /// Its home. If it names none, it is given one before it greets its first scheduler.
+    pub cell: Option<CellName>,
     /// How many one-slot tasks it runs at once.
     pub slots: u32,
     /// Keys and values that describe it.

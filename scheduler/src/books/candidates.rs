@@ -77,16 +77,17 @@ impl Books {
         &candidates[..count]
     }
 
-    /// Shares `count` out among the candidates: one each to a sample, or else evenly over all.
+    /// Shares `count` out evenly among a sample of the candidates, of at most so many `workers`.
     #[inline]
     pub(crate) fn spread(
         &mut self,
         key: AttachmentKey,
         class: &Class,
         count: usize,
+        workers: usize,
         rng: &mut Rng,
     ) -> impl ExactSizeIterator<Item = (Peer, u32)> + use<'_> {
-        let workers = self.sample(key, class, count, rng);
+        let workers = self.sample(key, class, count.min(workers), rng);
         let (each, left_over) = (count / workers.len().max(1), count % workers.len().max(1));
         let share = move |(i, &worker)| (worker, (each + usize::from(i < left_over)) as u32);
         workers.iter().enumerate().map(share)

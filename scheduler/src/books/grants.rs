@@ -216,7 +216,7 @@ impl Books {
     }
 }
 
-fn check_rights(class: &Class, tenant: &Tenant) -> Result<(), Violation> {
+pub(super) fn check_rights(class: &Class, tenant: &Tenant) -> Result<(), Violation> {
     if class.placement.priority > tenant.max_priority {
         Err(Violation("a priority above what the key allows"))
     } else if class.data.as_ref().is_some_and(|data| data.tenant != tenant.id) {

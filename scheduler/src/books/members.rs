@@ -46,6 +46,10 @@ impl Books {
         self.clients.set_round_trip(peer, round_trip);
     }
 
+    pub(crate) fn set_utilization(&mut self, share: f64, out: &mut Outbox) {
+        self.clients.set_utilization(share, out);
+    }
+
     /// Sets the time from which workers' deadlines are judged.
     #[inline]
     pub(crate) fn set_time(&mut self, now: Time) {
@@ -60,6 +64,11 @@ impl Books {
     pub(crate) fn retire_worker(&mut self, peer: Peer, out: &mut Outbox) {
         self.workers[peer].send_releases(peer, out);
         self.workers.retire(peer);
+    }
+
+    /// Takes back a worker that was leaving. Returns false if it was not, or has gone too far.
+    pub(crate) fn reinstate_worker(&mut self, peer: Peer) -> bool {
+        self.workers.reinstate(peer)
     }
 
     /// Notes that a leaving worker holds nothing.

@@ -44,10 +44,17 @@ const REPROBES: usize = 3;
 const LONG_ROUNDS: u64 = 32;
 /// How long a task waits before every worker that could run it is probed. Sooner finds the last
 /// free slot sooner; later spares a message to each worker, for tasks that sampling will soon place.
-const SWEEP_AFTER: Span = Span::millis(250);
+pub(super) const SWEEP_AFTER: Span = Span::millis(250);
 /// How long an offer draws a grant rather than a knock. Longer saves packets on a quiet fleet; shorter
 /// binds fewer tasks to a worker that has died since.
 const OFFER_TRUSTED_FOR: Span = Span::millis(100);
+
+/// On a full fleet, probes go in *lumps*, each for up to this much of one worker's time. Longer fills
+/// messages better; shorter spreads a job over more workers.
+const LUMP_TIME: Span = Span::millis(2);
+/// The lumps that all of a scheduler's tasks make, for each worker. Fewer fill packets better; more
+/// spread the tasks more evenly.
+const LUMPS_PER_WORKER: u64 = 4;
 
 /// One pool's probing.
 #[derive(Debug, Default)]
@@ -84,9 +91,14 @@ struct PoolBacklog {
 impl Adaptive {
     pub(super) fn arrive(&mut self, arrival: &TaskArrival) {
         self.fresh += arrival.tasks.len();
-        if arrival.origin == TaskOrigin::Returned {
+        if let TaskOrigin::Returned | TaskOrigin::Moved(_) = arrival.origin {
             self.returned = earliest(self.returned, Some(arrival.age.since));
         }
+    }
+
+    /// Whether the pool's oldest task has waited so long that every candidate has a reservation.
+    pub(super) fn is_swept(&self) -> bool {
+        self.is_swept
     }
 
     /// Notes that the pool may have candidates that it has not probed.
@@ -164,7 +176,7 @@ impl Adaptive {
             self.reprobe(pool, backlog, turn);
         }
         if age >= SWEEP_AFTER && !self.is_swept {
-            sweep(pool, backlog, turn);
+            sweep(pool, pool.waiting() as u32, backlog.urgency, turn);
         }
         self.is_swept = age >= SWEEP_AFTER;
         if self.is_swept {
@@ -241,7 +253,8 @@ impl Adaptive {
         let least = ratio.ceil(pool.waiting() - self.deferred).saturating_sub(pool.reserved());
         let probes = ratio.draw(tasks, turn.rng).clamp(least, most);
         tracing::debug!(pool = ?pool.id, ?backlog, served_by_offers, probes, "probing");
-        pool.probe_at_random(probes, backlog.urgency, turn);
+        let workers = probes.div_ceil(probes_per_worker(pool, turn)).max(ratio.ceil(1));
+        pool.probe_at_random(probes, workers, backlog.urgency, turn);
     }
 
     /// Looks for idle slots that were offered elsewhere. Knocks leave nothing in the queues.
@@ -257,20 +270,40 @@ impl Adaptive {
     }
 }
 
-/// Reserves as many places as it could use at each candidate that has none.
-fn sweep(pool: &mut Pool, backlog: PoolBacklog, turn: &mut PlacementContext<'_>) {
+/// The fewest probes that go to one worker. Where short tasks keep every worker busy, a sample finds no
+/// better one, and would only divide a client's tasks among many small messages.
+fn probes_per_worker(pool: &Pool, turn: &mut PlacementContext<'_>) -> usize {
+    let Some(mean) = turn.books.mean_task(pool.key) else { return 1 };
+    let (slots, workers) =
+        (turn.books.workers().total_slots(), turn.books.workers().len().max(1) as u64);
+    let by_time = (LUMP_TIME * (slots / workers)).0 / mean.0.max(1);
+    if by_time <= 1 {
+        return 1;
+    }
+    let outstanding = turn.books.recently_outstanding(turn.now);
+    let by_backlog = if outstanding < slots { 0 } else { outstanding / workers / LUMPS_PER_WORKER };
+    pool.ratio.ceil(by_time.min(by_backlog) as usize).max(1)
+}
+
+/// Reserves as many places as so many `tasks` could use, at each candidate that has none.
+pub(super) fn sweep(
+    pool: &mut Pool,
+    tasks: u32,
+    urgency: Urgency,
+    turn: &mut PlacementContext<'_>,
+) {
     let mut workers = turn.books.candidates(pool.key, &pool.class).to_vec();
     // An ask from a worker that the client has yet to hear of would park the whole pool.
     workers.retain(|&worker| !pool.is_known_at(worker) && turn.books.may_grant(pool.key, worker));
     tracing::debug!(pool = ?pool.id, workers = workers.len(), "sweeping");
     for worker in workers {
         let most = turn.books.workers()[worker].profile.slots / pool.claim.slots;
-        let count = most.min(pool.waiting() as u32);
+        let count = most.min(tasks);
         // If every worker gathered room for a large task, nearly all of that would stand idle in vain.
         if pool.claim.slots > 1 || !pool.class.resources().is_empty() {
-            pool.stand_by(worker, count, backlog.urgency, turn.out);
+            pool.stand_by(worker, count, urgency, turn.out);
         } else {
-            pool.probe(worker, count, backlog.urgency, turn.out);
+            pool.probe(worker, count, urgency, turn.out);
         }
     }
 }

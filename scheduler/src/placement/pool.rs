@@ -71,15 +71,30 @@ impl Pool {
     ) -> Self {
         let is_ranked = class.placement.order == Order::LeastServed && class.preference().is_none();
         Self {
-            id,
-            key,
             band,
-            claim: books.claim(key, &class),
-            ratio: probe_ratio(&class),
-            class,
-            queue: TaskQueue::default(),
             flow: if is_ranked { books.flow(key, band) } else { Flow::UNRANKED },
             aim: first.class.resources().to_vec(),
+            ..Self::without_tasks(id, key, class, books)
+        }
+    }
+
+    /// A pool whose reservations are served in order of age.
+    pub(super) fn without_tasks(
+        id: PoolId,
+        key: AttachmentKey,
+        class: Class,
+        books: &Books,
+    ) -> Self {
+        Self {
+            id,
+            key,
+            band: Band::default(),
+            claim: books.claim(key, &class),
+            ratio: probe_ratio(&class),
+            aim: class.resources().to_vec(),
+            class,
+            queue: TaskQueue::default(),
+            flow: Flow::UNRANKED,
             is_mixed: false,
             has_other_aims: false,
             reservations: IndexMap::default(),
@@ -206,14 +221,15 @@ impl Pool {
         }
     }
 
-    /// Sends `count` probes to distinct random workers, or spreads them evenly over all.
+    /// Spreads `count` probes evenly over up to so many random `workers`.
     pub(super) fn probe_at_random(
         &mut self,
         count: usize,
+        workers: usize,
         urgency: Urgency,
         turn: &mut PlacementContext<'_>,
     ) {
-        let shares = turn.books.spread(self.key, &self.class, count, turn.rng);
+        let shares = turn.books.spread(self.key, &self.class, count, workers, turn.rng);
         self.reservations.reserve(shares.len());
         for (worker, share) in shares {
             self.probe(worker, share, urgency, turn.out);

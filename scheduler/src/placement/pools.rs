@@ -16,9 +16,11 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
-use spadger_core::{PoolId, TenantId, Time, earliest};
+use spadger_core::{PoolId, Span, TenantId, Time, earliest};
 use spadger_machine::{Outbox, Peer};
-use spadger_wire::{Band, Bid, Class, JobPart, Need, Order, Priority, Profile, Task, ToWorker};
+use spadger_wire::{
+    Band, Bid, Class, JobPart, Need, Order, Priority, Profile, Task, ToClient, ToWorker,
+};
 
 use super::adaptive::Adaptive;
 use super::hints::{Hints, SEARCHED};
@@ -29,6 +31,10 @@ use super::{Ask, PlacementContext};
 use crate::batch::{Age, AttachmentKey, UnboundBatch};
 use crate::books::{Binding, Books};
 
+/// How long tasks that have moved here stay at least. Where several cells have room, they could
+/// otherwise move on each time just before a worker asks for them.
+const STAY_FOR: Span = Span::millis(100);
+
 #[derive(Debug, Default)]
 pub(super) struct Pools {
     entries: IndexMap<PoolId, PoolEntry, FxBuildHasher>,
@@ -37,8 +43,18 @@ pub(super) struct Pools {
     /// The pools to look at when the turn ends.
     awake: Vec<PoolId>,
     timers: BTreeSet<(Time, PoolId)>,
-    /// How many pools there have been.
-    opened: u64,
+    pub(super) ids: PoolIds,
+}
+
+/// How many ids have been given out. The even ones are `sparrow`'s.
+#[derive(Debug, Default)]
+pub(super) struct PoolIds(u64);
+
+impl PoolIds {
+    pub(super) fn take(&mut self) -> PoolId {
+        self.0 += 1;
+        PoolId(2 * self.0 - 1)
+    }
 }
 
 /// What the pools share that can answer each other's asks. The highest priority sorts first.
@@ -55,6 +71,10 @@ struct PoolEntry {
     adaptive: Adaptive,
     awake: bool,
     timer: Option<Time>,
+    /// How many of its tasks its client has been told are overdue.
+    overdue: usize,
+    /// Until when no task is recalled, because some have only just come from another cell.
+    settled_at: Time,
 }
 
 impl Family {
@@ -69,13 +89,19 @@ impl Family {
 
 impl Pools {
     /// Adds a submission, whose `jobs` may be of different bands.
-    pub(super) fn submit(&mut self, batch: UnboundBatch, jobs: &[JobPart], books: &Books) {
+    pub(super) fn submit(
+        &mut self,
+        batch: UnboundBatch,
+        jobs: &[JobPart],
+        origin: TaskOrigin,
+        books: &Books,
+    ) {
         let band_of = |task: &Task| books.band_of(batch.key, task.id);
         let in_jobs: usize = jobs.iter().map(|job| job.tasks.len()).sum();
         let is_one_band =
             in_jobs == batch.tasks.len() && jobs.iter().all(|job| job.band == jobs[0].band);
         if jobs.is_empty() || is_one_band || batch.class.placement.order == Order::Oldest {
-            self.enqueue(batch, TaskOrigin::New, books);
+            self.enqueue(batch, origin, books);
             return;
         }
         let mut by_band = BTreeMap::<Band, Vec<Task>>::new();
@@ -85,7 +111,7 @@ impl Pools {
         for tasks in by_band.into_values() {
             self.enqueue(
                 UnboundBatch { class: batch.class.clone(), tasks, ..batch },
-                TaskOrigin::New,
+                origin,
                 books,
             );
         }
@@ -109,24 +135,38 @@ impl Pools {
         &mut self,
         key: AttachmentKey,
         band: Band,
-        arrival: TaskArrival,
+        mut arrival: TaskArrival,
         books: &Books,
     ) -> &mut Pool {
         let shape = books.workers().shape_of(&arrival.class);
         let family = Family::new(books.claim(key, &shape).tenant, shape.clone());
+        if arrival.origin == TaskOrigin::HandedBack && shape.placement.order == Order::Oldest {
+            // Its own age is forgotten, but it was granted ahead of all that wait.
+            let pools = self.families.get(&family).into_iter().flat_map(BTreeMap::values);
+            let oldest = pools.filter_map(|id| self.entries[id].pool.queue.oldest()).min();
+            arrival.age.since = oldest.map_or(arrival.age.since, |oldest| oldest - Span(1));
+        }
         let id =
             *self.families.entry(family).or_default().entry((key, band)).or_insert_with(|| {
-                // The even ids are `sparrow`'s.
-                let id = PoolId(2 * self.opened + 1);
-                self.opened += 1;
+                let id = self.ids.take();
                 let pool = Pool::new(id, key, band, shape, &arrival, books);
                 self.entries.insert(
                     id,
-                    PoolEntry { pool, adaptive: Adaptive::default(), awake: false, timer: None },
+                    PoolEntry {
+                        pool,
+                        adaptive: Adaptive::default(),
+                        awake: false,
+                        timer: None,
+                        overdue: 0,
+                        settled_at: Time::ZERO,
+                    },
                 );
                 id
             });
         let entry = &mut self.entries[&id];
+        if let TaskOrigin::Moved(at) = arrival.origin {
+            entry.settled_at = at + STAY_FOR;
+        }
         entry.adaptive.arrive(&arrival);
         entry.pool.push(arrival);
         entry.wake(&mut self.awake);
@@ -233,6 +273,29 @@ impl Pools {
         }
     }
 
+    /// Takes out up to `count` of an attachment's tasks: the oldest of one pool, or of any.
+    pub(super) fn recall(
+        &mut self,
+        now: Time,
+        key: AttachmentKey,
+        only: Option<PoolId>,
+        mut count: usize,
+    ) -> Vec<UnboundBatch> {
+        let mut batches = Vec::new();
+        let is_meant = |PoolEntry { pool, settled_at, .. }: &PoolEntry| {
+            pool.key == key && only.is_none_or(|id| id == pool.id && *settled_at <= now)
+        };
+        for entry in self.entries.values_mut().filter(|entry| is_meant(entry)) {
+            while count > 0 && entry.pool.waiting() > 0 {
+                let batch = entry.pool.take(0, count);
+                count -= batch.tasks.len();
+                batches.push(batch);
+            }
+            entry.wake(&mut self.awake);
+        }
+        batches
+    }
+
     /// Has the pools of the attachments that `picks` look at their candidates again.
     pub(super) fn review(&mut self, picks: impl Fn(AttachmentKey) -> bool) {
         for entry in self.entries.values_mut().filter(|entry| picks(entry.pool.key)) {
@@ -297,7 +360,7 @@ impl Pools {
         hints: &mut Hints,
         turn: &mut PlacementContext<'_>,
     ) {
-        let PoolEntry { pool, adaptive, awake, timer } = &mut self.entries[&id];
+        let PoolEntry { pool, adaptive, awake, timer, overdue, .. } = &mut self.entries[&id];
         *awake = false;
         pool.turn_away_if_hopeless(turn);
         let next =
@@ -307,6 +370,9 @@ impl Pools {
                 self.timers.remove(&(old, id));
             }
             self.timers.extend(next.map(|at| (at, id)));
+        }
+        if adaptive.is_swept() || *overdue > 0 {
+            report_overdue(pool, adaptive, overdue, turn);
         }
         if pool.waiting() == 0 {
             pool.withdraw_all(turn.out);
@@ -350,6 +416,26 @@ impl Pools {
         }
         let timed = self.entries.values().filter(|entry| entry.timer.is_some());
         assert_eq!(self.timers.len(), timed.count());
+    }
+}
+
+/// Tells a client that uses other cells how many of a pool's tasks are overdue, if that has halved or
+/// doubled since it was `told`.
+fn report_overdue(
+    pool: &Pool,
+    adaptive: &Adaptive,
+    told: &mut usize,
+    turn: &mut PlacementContext<'_>,
+) {
+    let Some(client) = turn.books.comparing_client(pool.key) else { return };
+    let count = if adaptive.is_swept() { pool.waiting() } else { 0 };
+    if count != *told && (count >= 2 * *told || 2 * count <= *told) {
+        *told = count;
+        let front = pool.queue.front();
+        let class = Class { data: None, ..front.map_or(&pool.class, |front| &front.class).clone() };
+        let waited = front.map(|front| turn.now - front.age.since).unwrap_or_default();
+        turn.out
+            .send(client, ToClient::Overdue { pool: pool.id, class, count: count as u32, waited });
     }
 }
 

@@ -42,6 +42,8 @@ pub(super) enum TaskOrigin {
     New,
     /// From being parked, or from a grant that was never sent. They take their old place.
     Returned,
+    /// From another cell, at this time. They keep their age.
+    Moved(Time),
     /// From a worker that had no room for them. They go to the front.
     HandedBack,
 }

@@ -248,7 +248,8 @@ impl SparrowJob {
     fn probe(&mut self, batches: &mut ProbeBatches, turn: &mut PlacementContext<'_>) {
         let count = probe_ratio(&self.class).draw(self.tasks.len(), turn.rng) - self.reserved;
         let claim = turn.books.claim(self.key, &self.class);
-        for (worker, count) in turn.books.spread(self.key, &self.class, count, turn.rng) {
+        for (worker, count) in turn.books.spread(self.key, &self.class, count, usize::MAX, turn.rng)
+        {
             let (needs, data_owner) = (self.class.resources().to_vec(), self.class.data_owner());
             let probe = Probe { needs, data_owner, ..Probe::plain(self.id, claim, count) };
             batches.probe(worker, probe, turn.out);

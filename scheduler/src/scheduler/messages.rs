@@ -4,10 +4,11 @@ use spadger_core::{Attachment, NodeId, Time};
 use spadger_machine::{Outbox, Peer, Violation};
 use spadger_wire::{FromClient, FromWorker, Outcome, ToClient, ToWorker};
 
-use super::Scheduler;
+use super::{Scheduler, WORKERS_MOVE_WITHIN};
 use crate::adoption::{AdoptionRequest, WorkerExit};
 use crate::batch::{Age, AttachmentKey};
 use crate::books::Parting;
+use crate::placement::SeekRequest;
 use crate::{census, roll_call};
 
 impl Scheduler {
@@ -67,6 +68,11 @@ impl Scheduler {
             }
             FromWorker::ChunkReceived => self.relay.count_received(from, 1),
             FromWorker::Leaving => self.retire(now, from, out),
+            FromWorker::Staying => {
+                if self.books.reinstate_worker(from) {
+                    self.placement.worker_joined(from, &self.books);
+                }
+            }
             FromWorker::Cleared { certain } => {
                 self.books.clear_worker(from, certain);
                 if certain {
@@ -114,9 +120,14 @@ impl Scheduler {
     ) -> Result<(), Violation> {
         let (placement, mut turn) = self.place(now, out);
         match message {
-            FromClient::Submit { serial, class, jobs, tasks } => {
-                let batch =
-                    turn.books.admit(from, Age { since: now, serial }, class, &jobs, tasks)?;
+            FromClient::Submit { serial, waited, class, jobs, tasks } => {
+                let batch = turn.books.admit(
+                    from,
+                    Age { since: now - waited, serial },
+                    class,
+                    &jobs,
+                    tasks,
+                )?;
                 if turn.books.clients()[from].is_dismissed {
                     turn.books.turn_away(batch, turn.out);
                 } else {
@@ -141,20 +152,23 @@ impl Scheduler {
                 self.check_tenant(from, attachment)?;
                 self.books.attach(from, attachment)?;
             }
-            FromClient::Adopt { attachment, epoch, roster } => {
+            FromClient::Adopt { attachment, epoch, are_moving, roster } => {
                 self.check_tenant(from, attachment)?;
                 // The client may have given up on this very scheduler, and come back.
                 if let Some(key) = self.books.find(attachment) {
                     self.close(key, Parting::Orphan, out);
                 }
                 let key = self.books.adopt(from, attachment)?;
-                let expect_until = (now + self.config.worker_timeout).max(self.workers_arrive_by);
+                let expect_for =
+                    if are_moving { WORKERS_MOVE_WITHIN } else { self.config.worker_timeout };
+                let expect_until = (now + expect_for).max(self.workers_arrive_by);
                 let give_up_at = (now + self.config.lost_after).max(expect_until);
                 let request = AdoptionRequest {
                     client: from,
                     attachment,
                     epoch,
                     roster,
+                    are_moving,
                     expect_until,
                     give_up_at,
                 };
@@ -178,6 +192,21 @@ impl Scheduler {
                 }
                 self.absentees.note_closed(attachment);
                 self.close(key, Parting::Close, out);
+            }
+            FromClient::Compare => {
+                self.books.begin_comparing(now, from);
+                self.placement.review(from, &self.books);
+            }
+            FromClient::Seek { seek: number, class, count, waited } => {
+                let key = turn.books.admit_seek(from, &class)?;
+                placement.seek(
+                    SeekRequest { key, number, class, count, since: now - waited },
+                    &mut turn,
+                )?;
+            }
+            FromClient::Recall { pool, count } => {
+                let key = turn.books.clients()[from].own.ok_or(Violation::UNEXPECTED)?;
+                turn.books.give_back(from, placement.recall(now, key, pool, count), turn.out);
             }
             FromClient::Chunk(chunk) => self.relay.answer(from, chunk, out)?,
             FromClient::CountTraffic => out.send(from, ToClient::Traffic(self.traffic)),

@@ -7,7 +7,7 @@ use spadger_core::{TaskId, Time};
 use crate::batch::AttachmentKey;
 
 /// The log is first compacted at this length.
-const LEAST_COMPACTED: usize = 32;
+const LEAST_COMPACTED: usize = 16;
 
 /// The rows that have been granted to a worker. It has all of the worker's tasks, and rows that
 /// have been reused since: the tables say which are which.

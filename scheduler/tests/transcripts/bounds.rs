@@ -48,6 +48,7 @@ fn credit_covers_each_large_class_once() {
 fn a_client_has_only_so_many_adoptions() {
     let (mut t, ann, [_]) = fleet();
     let adopt = |id| FromClient::Adopt {
+        are_moving: false,
         attachment: Attachment { id, ..ANN },
         epoch: 1,
         roster: vec![NodeId(1)],

@@ -7,6 +7,7 @@ use super::*;
 
 fn adopt(epoch: u32, roster: &[u64]) -> FromClient {
     FromClient::Adopt {
+        are_moving: false,
         attachment: ANN,
         epoch,
         roster: roster.iter().copied().map(NodeId).collect(),

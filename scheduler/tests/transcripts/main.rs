@@ -3,6 +3,7 @@
 mod allowance;
 mod blobs;
 mod bounds;
+mod cells;
 mod delivery;
 mod operations;
 mod order;
@@ -64,7 +65,7 @@ fn submit(class: Class, indices: impl IntoIterator<Item = u32>) -> FromClient {
     let tasks = tasks(indices, Work::Noop);
     let whole = JobPart { band: Band::of_size(tasks.len() as u32), tasks: 0..tasks.len() as u32 };
     let jobs = if tasks.len() > 1 { vec![whole] } else { Vec::new() };
-    FromClient::Submit { serial: tasks[0].id.index.into(), class, jobs, tasks }
+    FromClient::Submit { waited: Span::ZERO, serial: tasks[0].id.index.into(), class, jobs, tasks }
 }
 
 /// An ask for `adaptive`'s first pool. Its later ones are 3, 5 and so on.

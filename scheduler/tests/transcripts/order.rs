@@ -111,7 +111,13 @@ fn jobs_that_overlap_are_refused() {
     let jobs = [0..2, 1..3].map(|tasks| JobPart { band: Band::default(), tasks }).into();
     t.hear(
         ann,
-        FromClient::Submit { serial: 0, class: commands(), jobs, tasks: tasks(0..3, Work::Noop) },
+        FromClient::Submit {
+            waited: Span::ZERO,
+            serial: 0,
+            class: commands(),
+            jobs,
+            tasks: tasks(0..3, Work::Noop),
+        },
     );
     t.check("overlapping_jobs");
 }

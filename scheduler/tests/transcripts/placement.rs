@@ -33,7 +33,13 @@ fn sparrow_samples_each_job_by_itself_and_grants_them_together() {
     let tasks = tasks(0..3, Work::Noop);
     t.hear(
         ann,
-        FromClient::Submit { serial: 0, class: class(Policy::Sparrow), jobs: Vec::new(), tasks },
+        FromClient::Submit {
+            waited: Span::ZERO,
+            serial: 0,
+            class: class(Policy::Sparrow),
+            jobs: Vec::new(),
+            tasks,
+        },
     );
     t.note("The asks of one turn share an answer, and their withdrawals a message.");
     t.hear(w1, FromWorker::Asks([0, 2, 2].map(PoolId).into()));
@@ -121,7 +127,10 @@ fn an_overdue_task_is_reprobed_and_a_worker_that_takes_one_is_probed_again() {
         "Recent tasks took 100 ms, so these two earn eight re-probes, which go out after a round.",
     );
     let (class, tasks) = (class(Policy::Adaptive), tasks(0..2, Work::Noop));
-    t.hear(ann, FromClient::Submit { serial: 0, class, jobs: Vec::new(), tasks });
+    t.hear(
+        ann,
+        FromClient::Submit { waited: Span::ZERO, serial: 0, class, jobs: Vec::new(), tasks },
+    );
     let probed = sampled(&mut t)[0];
     t.wait(Span::millis(2));
     t.note("This worker has shown that its queue moves, so its reservation is renewed.");

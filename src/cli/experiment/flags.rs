@@ -44,11 +44,14 @@ const STREAM_FLAGS: [&str; 18] = [
 #[derive(Debug, clap::Args)]
 #[command(allow_negative_numbers = true, group = clap::ArgGroup::new("demand"))]
 pub(in crate::cli) struct Flags {
+    /// How many cells to divide the schedulers and workers among
+    #[arg(long, value_name = "C,..", value_delimiter = ',', value_parser = values::count::<{ limits::CELLS }>, help_heading = FLEET)]
+    cells: Vec<u32>,
     /// How many schedulers
-    #[arg(long, value_name = "N,..", value_delimiter = ',', value_parser = values::count::<{ limits::SCHEDULERS }>, help_heading = FLEET)]
+    #[arg(long, value_name = "N,..", value_delimiter = ',', value_parser = values::count::<{ limits::FLEET_SCHEDULERS }>, help_heading = FLEET)]
     schedulers: Vec<u32>,
     /// How many workers
-    #[arg(long, value_name = "M,..", value_delimiter = ',', value_parser = values::count::<{ limits::WORKERS }>, help_heading = FLEET)]
+    #[arg(long, value_name = "M,..", value_delimiter = ',', value_parser = values::count::<{ limits::FLEET_WORKERS }>, help_heading = FLEET)]
     workers: Vec<u32>,
     /// Slots on each worker
     #[arg(long, value_name = "K,..", value_delimiter = ',', value_parser = values::slots, help_heading = FLEET)]
@@ -161,6 +164,7 @@ impl Flags {
     ) -> Fallible<(Experiment, Outputs)> {
         let inputs: Vec<_> = self.trace.iter().chain(&self.scenario).cloned().collect();
         let options = ExperimentOptions {
+            cells: self.cells,
             schedulers: self.schedulers,
             workers: self.workers,
             slots: self.slots,

@@ -53,7 +53,7 @@ impl<'a> Explainer<'a> {
     pub(super) fn new(view: &'a Observation, jobs: &'a [ListedJob]) -> Self {
         let mut workers = BTreeMap::new();
         for (id, entries) in view.workers() {
-            if !entries.iter().any(|entry| entry.leaving) {
+            if !entries[0].leaving {
                 workers.insert(id, BusyWorker { entry: entries[0], occupants: Vec::new() });
             }
         }

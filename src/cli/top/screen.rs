@@ -144,8 +144,12 @@ fn summarise(survey: &Survey, jobs: &[ListedJob], rates: &Rates) -> Vec<Line<'st
         counted(survey.schedulers.len() as u64, "scheduler"),
         counted(survey.workers.len() as u64, "worker"),
     );
+    let cells = match survey.schedulers.chunk_by(|a, b| a.cell == b.cell).count() {
+        0 | 1 => String::new(),
+        cells => format!("{cells} cells, "),
+    };
     let fleet = format!(
-        "{schedulers}, {workers}, {} of {} slots in use, {}",
+        "{cells}{schedulers}, {workers}, {} of {} slots in use, {}",
         sum(|worker| worker.running),
         sum(|worker| worker.slots),
         counted(jobs.len() as u64, "job")

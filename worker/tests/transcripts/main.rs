@@ -1,6 +1,7 @@
 //! The worker's side of the protocol. Read the `.txt` files here, starting with `reservations`.
 
 mod blobs;
+mod cells;
 mod delivery;
 mod operations;
 mod order;

@@ -41,7 +41,7 @@ impl<S: Source> Client<S> {
     pub(super) fn close(&mut self, out: &mut Outbox) {
         self.closed = true;
         for failover in self.failovers.drain(..) {
-            if let Some(adopter) = failover.adopter {
+            for adopter in failover.adopters() {
                 out.send(adopter, FromClient::Close(failover.attachment));
             }
         }

@@ -25,7 +25,7 @@ fn tasks_that_no_worker_names_are_submitted_again_for_free() {
     cancel(&mut t, 0..1);
     t.hear(s2.peer, ToClient::Started { attachment, epoch: 1, ids: ids[..2].into() });
     t.note("Every worker has answered, so task 2 never started.");
-    t.hear(s2.peer, ToClient::Adopted { attachment, certain: true });
+    t.hear(s2.peer, ToClient::Adopted { attachment, epoch: 1, certain: true });
     t.note("The old attachment is closed with its last outcome.");
     t.hear(s2.peer, outcomes(attachment, &ids[..1], Status::Cancelled));
     t.hear(s2.peer, outcomes(attachment, &ids[1..2], Status::Succeeded));
@@ -53,9 +53,12 @@ fn only_tasks_that_could_be_at_an_unanswering_worker_wait_for_it() {
     t.note(
         "Tasks 2 and 7 are in doubt. So is task 9, but it has a retry. Task 0 cannot run at w2.",
     );
-    t.hear(s2.peer, ToClient::Unanswered { attachment, silent: vec![W2], forgetful: Vec::new() });
+    t.hear(
+        s2.peer,
+        ToClient::Unanswered { attachment, epoch: 1, silent: vec![W2], forgetful: Vec::new() },
+    );
     t.wait(Span::secs(30));
-    t.hear(s2.peer, ToClient::Adopted { attachment, certain: false });
+    t.hear(s2.peer, ToClient::Adopted { attachment, epoch: 1, certain: false });
     t.check("uncertain_failover");
 }
 
@@ -86,7 +89,7 @@ fn a_draining_adopter_is_left_only_once_it_has_answered() {
     t.note("Only s2 may know that a worker has left with nothing in hand.");
     t.hear(s2.peer, ToClient::Leaving);
     t.hear(s2.peer, ToClient::Started { attachment, epoch: 1, ids: ids[..1].into() });
-    t.hear(s2.peer, ToClient::Adopted { attachment, certain: true });
+    t.hear(s2.peer, ToClient::Adopted { attachment, epoch: 1, certain: true });
     t.check("adopter_that_drains");
 }
 
@@ -102,7 +105,7 @@ fn an_adopter_that_dies_is_replaced_under_a_later_epoch() {
     );
     let s3 = connect(&mut t, "s3", Role::scheduler("s3".into()), 100);
     t.hear(s3.peer, ToClient::Started { attachment, epoch: 2, ids: ids[..1].into() });
-    t.hear(s3.peer, ToClient::Adopted { attachment, certain: true });
+    t.hear(s3.peer, ToClient::Adopted { attachment, epoch: 2, certain: true });
     t.check("second_failover");
 }
 

@@ -1,5 +1,6 @@
 //! The client's side of the protocol. Read the `.txt` files here, starting with `submission`.
 
+mod cells;
 mod failover;
 mod operations;
 mod script;

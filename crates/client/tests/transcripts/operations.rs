@@ -40,7 +40,7 @@ fn a_dismissal_reaches_the_tasks_of_a_scheduler_that_has_died() {
     t.hear(s2.peer, dismissal());
     t.happen(Input::Down(s1.peer));
     t.hear(s2.peer, ToClient::Started { attachment, epoch: 1, ids: ids[..2].into() });
-    t.hear(s2.peer, ToClient::Adopted { attachment, certain: true });
+    t.hear(s2.peer, ToClient::Adopted { attachment, epoch: 1, certain: true });
     t.note("No new job is sent, and a task that had ended keeps its outcome.");
     submit(&mut t, terms(0), 3..4);
     t.hear(s2.peer, outcomes(attachment, &ids[..1], Status::Succeeded));

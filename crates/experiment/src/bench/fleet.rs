@@ -14,6 +14,7 @@ use spadger_nodes::{
 };
 use spadger_wire::Tenant;
 
+use crate::FleetSize;
 use crate::case::Workforce;
 use crate::error::{ExperimentError, Result};
 
@@ -53,6 +54,9 @@ pub(super) struct GeneratorNode {
 pub(super) struct BenchFleet {
     pub(super) nodes: Nodes,
     pub(super) generators: Vec<GeneratorNode>,
+    /// A client of every cell, which sends no load. A fleet of one cell needs none.
+    surveyor: Option<Handle<Client<Generator>>>,
+    pub(super) cells: u32,
     pub(super) schedulers: u32,
     pub(super) workforce: Workforce,
     /// `None` for a fleet that was running already.
@@ -95,7 +99,7 @@ impl BenchFleet {
     /// Starts or reaches the fleet, and waits until every generator sees all of it.
     pub(super) async fn start(
         testbed: &Testbed,
-        schedulers: u32,
+        FleetSize { cells, schedulers, .. }: FleetSize,
         workers: &[WorkerPlan],
         streams: &[Generators<'_>],
         chaos: bool,
@@ -106,7 +110,8 @@ impl BenchFleet {
         let mut local = None;
         if !testbed.is_remote() {
             let addresses = vec![LocalFleet::ANY_PORT; schedulers as usize];
-            let mut started = LocalFleet::start(nodes, testbed.hosting(), &addresses).await?;
+            let mut started =
+                LocalFleet::start(nodes, testbed.hosting(), &addresses, cells as usize).await?;
             started.add_workers(&workers.iter().map(worker_spec).collect::<Vec<_>>()).await?;
             nodes = started.nodes().clone();
             local = Some(started);
@@ -115,6 +120,8 @@ impl BenchFleet {
         let mut fleet = Self {
             nodes,
             generators: Vec::new(),
+            surveyor: None,
+            cells,
             schedulers,
             workforce,
             local,
@@ -144,21 +151,38 @@ impl BenchFleet {
                 fleet_wait::wait_for_all(&generator.client, schedulers as usize, workers.len())
                     .await?;
             }
+            fleet.survey().await?;
         }
         Ok(fleet)
+    }
+
+    /// Connects to every cell, if there are several.
+    async fn survey(&mut self) -> Result<()> {
+        if self.cells > 1 {
+            let surveyor = self.nodes.surveyor("bench").await?;
+            fleet_wait::wait_for_reachable(&surveyor).await?;
+            self.surveyor = Some(surveyor);
+        }
+        Ok(())
+    }
+
+    /// A client that is connected to every scheduler.
+    pub(super) fn overseer(&self) -> &Handle<Client<Generator>> {
+        self.surveyor.as_ref().unwrap_or(&self.generators[0].client)
     }
 
     /// Learns which schedulers and workers a running fleet has.
     async fn discover(&mut self) -> Result<()> {
         for generator in &self.generators {
             let view = fleet_wait::wait_for_reachable(&generator.client).await?;
-            self.schedulers = view.schedulers as u32;
+            (self.cells, self.schedulers) = (view.cells as u32, view.schedulers as u32);
             let dismissal = Arc::clone(&self.dismissal);
             tokio::spawn(generator.client.until(move |node| {
                 node.machine().dismissal().map(|reason| dismissal.set(reason.into()))
             }));
         }
-        let profiles = self.generators[0].client.call(|node, _| node.machine().workers());
+        self.survey().await?;
+        let profiles = self.overseer().call(|node, _| node.machine().workers());
         let profiles = profiles.await.ok_or_else(node_ended)?;
         let workers: Vec<_> =
             profiles.into_iter().map(|profile| WorkerPlan { profile, speed: 1.0 }).collect();
@@ -173,7 +197,7 @@ impl BenchFleet {
 
     /// The schedulers that do not answer, and why, if there are any.
     pub(super) async fn unreachable(&self) -> Option<String> {
-        let missing = self.generators[0].client.call(|node, _| node.unreachable()).await?;
+        let missing = self.overseer().call(|node, _| node.unreachable()).await?;
         (!missing.is_empty()).then(|| describe(&missing))
     }
 
@@ -202,7 +226,7 @@ impl BenchFleet {
 
     /// Has the fleet cancel whatever is left of this run, and stops what was started here.
     pub(super) async fn stop(self) {
-        for GeneratorNode { client, .. } in &self.generators {
+        for client in self.generators.iter().map(|it| &it.client).chain(&self.surveyor) {
             // A scheduler that does not answer finds out when the connection closes.
             let _ = tokio::time::timeout(LEAVE_WITHIN.into(), client.drain()).await;
             client.stop().await;
@@ -216,6 +240,7 @@ impl BenchFleet {
 fn worker_spec(WorkerPlan { profile, speed }: &WorkerPlan) -> WorkerSpec {
     let plain = WorkerSpec::plain(profile.name.clone(), profile.slots);
     WorkerSpec {
+        cell: profile.cell.clone(),
         labels: profile.labels.clone(),
         resources: profile.resources.clone(),
         speed: *speed,

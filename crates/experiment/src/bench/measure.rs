@@ -154,7 +154,7 @@ async fn progress(fleet: &BenchFleet) -> Result<RunProgress> {
 
 /// Every scheduler's counts, unless one takes too long to answer.
 async fn traffic(fleet: &BenchFleet) -> Option<BTreeMap<NodeId, Traffic>> {
-    let client = &fleet.generators[0].client;
+    let client = fleet.overseer();
     client.call(|node, _| node.machine().count_traffic()).await?;
     let answers = async {
         loop {

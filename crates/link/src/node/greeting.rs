@@ -9,17 +9,22 @@
 //! ```
 //!
 //! The listener introduces itself first. So a dialler that finds a second way to one scheduler can
-//! drop it without that scheduler noticing.
+//! drop it without that scheduler noticing. And a worker that has reached another cell than its own
+//! can `Inquire` in place of its `Hello`, and go on only if the answer sends it to that very cell.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use spadger_core::{Span, Time};
 use spadger_machine::{Input, KeyChange, Machine, Peer, PeerInfo};
 use spadger_wire::codec::{Direction, Frame, VERSION};
-use spadger_wire::{ClientProfile, Hello, Profile, Purpose, Role, Tenant, limits};
+use spadger_wire::{
+    CellName, ClientProfile, DirectoryEntry, Hello, Profile, Purpose, Role, Tenant, limits,
+};
 
+use super::gossip::Briefing;
 use super::members::dialable;
-use super::{Node, PeerConnection, PeerIdentity, Side, Stage};
+use super::{HUNG_UP, Node, PeerConnection, PeerIdentity, Side, Stage};
 
 impl<M: Machine> Node<M> {
     pub(super) fn send_version(&mut self, now: Time, peer: Peer, tenant: Tenant) {
@@ -54,16 +59,84 @@ impl<M: Machine> Node<M> {
         Ok(())
     }
 
-    /// Takes the peer's `Hello`, and brings it up.
-    pub(super) fn greet(
+    pub(super) fn hear_hello(
         &mut self,
         now: Time,
         peer: Peer,
         tenant: Tenant,
         hello: Rc<Hello>,
     ) -> Result<(), String> {
-        let PeerConnection { side, remote, round_trip, .. } = *self.connection(peer);
+        let PeerConnection { side, remote, .. } = *self.connection(peer);
         check_role(&hello.role, &tenant, side)?;
+        let Role::Scheduler { cell, has_other_cells, .. } = &hello.role else {
+            return self.greet(now, peer, tenant, hello);
+        };
+        self.connection(peer).has_other_cells = *has_other_cells;
+        if side == Side::Dialled {
+            self.addresses.set_cell(remote, cell.clone());
+        }
+        if !has_other_cells {
+            self.take_home(cell);
+        }
+        if !matches!(self.hello.role, Role::Worker(_)) || self.serves(cell) {
+            return self.greet(now, peer, tenant, hello);
+        }
+        let home = self.hello.role.cell().cloned();
+        let connection = self.connection(peer);
+        connection.stage = Stage::Inquiring { tenant, hello, had_home: home.is_some() };
+        self.send(now, peer, Frame::Inquire(home));
+        Ok(())
+    }
+
+    /// Gives a worker this home, unless it has one.
+    fn take_home(&mut self, cell: &CellName) {
+        if let Role::Worker(profile) = &mut self.hello.role
+            && profile.cell.is_none()
+        {
+            Arc::make_mut(profile).cell = Some(cell.clone());
+        }
+    }
+
+    pub(super) fn end_inquiry(
+        &mut self,
+        now: Time,
+        peer: Peer,
+        had_home: bool,
+        entries: Vec<DirectoryEntry>,
+    ) {
+        if let Some(first) = entries.first() {
+            self.take_home(&first.cell);
+        }
+        // Another scheduler may have given it another home meanwhile.
+        if had_home || entries.first().map(|first| &first.cell) == self.hello.role.cell() {
+            self.hear_directory(now, peer, true, entries);
+            self.choose_cells(now);
+        }
+    }
+
+    pub(super) fn greet_if_served(
+        &mut self,
+        now: Time,
+        peer: Peer,
+        tenant: Tenant,
+        hello: Rc<Hello>,
+    ) -> Result<(), String> {
+        if !hello.role.cell().is_some_and(|cell| self.serves(cell)) {
+            return Err(HUNG_UP.into());
+        }
+        self.connection(peer).is_followed = true;
+        self.greet(now, peer, tenant, hello)
+    }
+
+    /// Brings a peer up.
+    fn greet(
+        &mut self,
+        now: Time,
+        peer: Peer,
+        tenant: Tenant,
+        hello: Rc<Hello>,
+    ) -> Result<(), String> {
+        let PeerConnection { side, remote, round_trip, briefing, .. } = *self.connection(peer);
         let identity = PeerIdentity::of(side, &tenant, &hello);
         match side {
             Side::Dialled => self.greet_listener(now, peer, identity)?,
@@ -77,10 +150,13 @@ impl<M: Machine> Node<M> {
         self.detector.welcome(now, hello.id);
         self.check_by(now + Span::millis(1));
 
-        if let Role::Scheduler { address } = &hello.role {
-            self.learn(now, dialable(address, remote.ip()), hello.id);
-            self.membership_changed(now);
+        if let Role::Scheduler { address, cell, .. } = &hello.role {
+            self.learn(now, dialable(address, remote.ip()), cell, hello.id);
+            self.meet_scheduler(now, &hello.role);
+        } else if briefing != Briefing::Nothing {
+            self.review_excerpts(now);
         }
+        self.gossip.stir(now);
         if side == Side::Accepted {
             self.announce_to(now, peer, self.announcement());
             if self.keep_alive() > self.announced_keep_alive {
@@ -116,8 +192,9 @@ impl<M: Machine> Node<M> {
         role: &Role,
         tenant: &Tenant,
     ) -> Result<(), String> {
-        if role.is_scheduler() && self.members(Side::Accepted).count() >= limits::SCHEDULERS {
-            return Err("the fleet has its limit of schedulers".into());
+        let is_cellmate = role.is_scheduler() && role.cell() == self.hello.role.cell();
+        if is_cellmate && self.cellmates(Side::Accepted).count() >= limits::SCHEDULERS {
+            return Err("the cell has its limit of schedulers".into());
         }
         if let Some(&earlier) = self.up.get(&identity) {
             self.close(now, earlier, "it has connected again".into());
@@ -146,6 +223,7 @@ impl<M: Machine> Node<M> {
         if let KeyChange::Replaced(key) = change
             && let Stage::AwaitingVersion(tenant)
             | Stage::AwaitingHello(tenant)
+            | Stage::Inquiring { tenant, .. }
             | Stage::Up(tenant, _) = stage
         {
             tenant.key = Some(key);
@@ -182,7 +260,7 @@ fn check_role(role: &Role, tenant: &Tenant, side: Side) -> Result<(), String> {
         Role::Worker(_) | Role::Client(_) if side == Side::Dialled => {
             Err("it is not a scheduler".into())
         }
-        Role::Scheduler { address } if address.len() > limits::NAME => {
+        Role::Scheduler { address, .. } if address.len() > limits::NAME => {
             Err("the address is too long".into())
         }
         Role::Scheduler { .. } => Ok(()),

@@ -11,7 +11,8 @@ use crate::{Timeouts, TransportCommand};
 
 /// How long a peer may be silent in the middle of a greeting.
 const GREETING_SILENCE: Span = Span::secs(3);
-/// The idle ping interval for each of a scheduler's connections, which holds it to 50 a second.
+/// The idle ping interval for each of a scheduler's connections, which holds it to 50 a second. Its
+/// connections count once for each cell, so that dividing a fleet adds no pings.
 const KEEP_ALIVE_EACH: Span = Span::millis(20);
 pub(super) const MIN_KEEP_ALIVE: Span = Span::millis(500);
 /// NATs and firewalls commonly forget a UDP flow after 30 s.
@@ -20,7 +21,8 @@ const MAX_KEEP_ALIVE: Span = Span::secs(25);
 const LISTENERS_LAG: Span = Span::secs(2);
 /// The longest that a node goes without word from any scheduler before it pings one. If they all
 /// restart, that is how it finds out, and they wait only a little longer for their workers.
-const MAX_SOLITUDE: Span = Span::secs(5);
+/// With four schedulers, it adds nothing to the pings that keep the links alive.
+const MAX_SOLITUDE: Span = Span::millis(6250);
 /// A check visits every connection, so each one puts the next check off by this much.
 const CHECK_COST: Span = Span::micros(20);
 
@@ -33,7 +35,8 @@ struct NextInTurn {
 
 impl<M: Machine> Node<M> {
     pub(super) fn keep_alive(&self) -> Span {
-        (KEEP_ALIVE_EACH * self.up.len().next_power_of_two() as u64)
+        let connections = self.up.len() * self.directory.cell_count().max(1);
+        (KEEP_ALIVE_EACH * connections.next_power_of_two() as u64)
             .clamp(MIN_KEEP_ALIVE, MAX_KEEP_ALIVE)
     }
 
@@ -154,6 +157,7 @@ impl<M: Machine> Node<M> {
         connection.is_silent = true;
         if connection.side == Side::Dialled {
             self.addresses.set_silent(connection.remote, true);
+            self.choice.is_stale = true;
         }
         if !hello.role.is_client() {
             self.detector.suspect(now, hello.id, limits.silent_after);
@@ -173,6 +177,7 @@ impl<M: Machine> Node<M> {
         connection.is_silent = false;
         if connection.side == Side::Dialled {
             self.addresses.set_silent(connection.remote, false);
+            self.choice.is_stale = true;
         }
         let Stage::Up(_, hello) = &connection.stage else { return };
         if let Role::Worker(profile) = &hello.role {

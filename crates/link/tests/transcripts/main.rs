@@ -1,5 +1,6 @@
 //! The link layer's part of the protocol. Read the `.txt` files here, starting with `dialling`.
 
+mod cells;
 mod rig;
 
 use spadger_core::{KeyId, NodeId, Span, Time};
@@ -38,7 +39,12 @@ fn a_node_dials_its_seed_and_then_every_scheduler_that_it_hears_of() {
     let schedulers = vec![Member { id: NodeId(2), address: SECOND.into() }];
     rig.hear(
         Peer(0),
-        Frame::Members { schedulers, keep_alive: Span::secs(5), lost_after: Span::secs(30) },
+        Frame::Members {
+            has_other_cells: false,
+            schedulers,
+            keep_alive: Span::secs(5),
+            lost_after: Span::secs(30),
+        },
     );
     rig.wait(Span::millis(1100));
     rig.page.check("dialling");
@@ -92,7 +98,10 @@ fn an_idle_worker_sleeps_between_keep_alives_and_follows_up_one_that_is_lost() {
     rig.open(Peer(0), VERSION);
     rig.greet(Peer(0), 1, Role::scheduler(FIRST.into()));
     let (keep_alive, lost_after) = (Span::secs(4), Span::secs(30));
-    rig.hear(Peer(0), Frame::Members { schedulers: Vec::new(), keep_alive, lost_after });
+    rig.hear(
+        Peer(0),
+        Frame::Members { has_other_cells: false, schedulers: Vec::new(), keep_alive, lost_after },
+    );
     rig.wait(Span::secs(1));
     rig.page.clear();
     rig.wait(Span::millis(3100));

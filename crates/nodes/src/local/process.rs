@@ -12,14 +12,15 @@ use rustix::process::{Pid, setpriority_pgrp};
 use spadger_exec::{Handler, WorkerSpec};
 use spadger_net::Key;
 use spadger_os::key_files;
-use spadger_wire::HandlerProtocol;
+use spadger_wire::{CellName, HandlerProtocol};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 
 /// What a scheduler prints before its address, once it has bound it.
 pub const LISTENING: &str = "listening on ";
 /// Settings in this process's environment that a child must not take for its own.
-const NOT_INHERITED: [&str; 10] = [
+const NOT_INHERITED: [&str; 11] = [
+    "SPADGER_CELL",
     "SPADGER_DEADLINE",
     "SPADGER_IDLE_TIMEOUT",
     "SPADGER_JOIN",
@@ -54,9 +55,11 @@ impl Spawner {
     pub(super) async fn scheduler(
         &self,
         address: SocketAddr,
+        cell: &CellName,
         seeds: &[String],
     ) -> io::Result<(Child, SocketAddr)> {
         let mut command = self.command("scheduler", seeds)?;
+        command.arg(format!("--cell={cell}"));
         command.arg(format!("--listen={address}")).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = self.spawn(&mut command).await?;
         let stdout = child.stdout.take().expect("it is piped");
@@ -78,6 +81,7 @@ impl Spawner {
     pub(super) async fn worker(&self, spec: &WorkerSpec, seeds: &[String]) -> io::Result<Child> {
         let mut command = self.command("worker", seeds)?;
         command.arg(format!("--name={}", spec.name));
+        command.args(spec.cell.iter().map(|cell| format!("--cell={cell}")));
         command.arg(format!("--slots={}", spec.config.slots));
         command.arg(format!("--speed={}", spec.speed));
         command.args(spec.labels.iter().map(|(key, value)| format!("--label={key}={value}")));

@@ -85,9 +85,18 @@ fn layout(rng: &mut Rng, weather: Weather, flaw: Flaw, seed: u64) -> Layout {
     // Small fleets meet more races for their cost.
     let is_large = rng.random_bool(0.03) && weather != Weather::DeadHost;
     let (most_workers, most_clients) = if is_large { (50, 8) } else { (5, 2) };
+    let cells = if weather == Weather::Queue { 1 } else { pick(rng, &[1, 1, 1, 2, 2, 3, 5]) };
+    let each = if weather == Weather::Queue {
+        1
+    } else {
+        rng.random_range(1..=if cells == 1 { 3 } else { 2 })
+    };
     Layout {
-        schedulers: if weather == Weather::Queue { 1 } else { rng.random_range(1..=3) },
-        workers: rng.random_range(1..=most_workers) + u32::from(weather == Weather::Sickness),
+        cells,
+        are_homes_given: rng.random_bool(0.3),
+        schedulers: cells * each,
+        workers: rng.random_range(1..=most_workers + cells - 1)
+            + u32::from(weather == Weather::Sickness),
         clients: rng.random_range(1..=most_clients)
             + u32::from(matches!(weather, Weather::Queue | Weather::Away)),
         slots: pick(
@@ -201,6 +210,20 @@ fn fault(rng: &mut Rng, rig: &Rig, weather: Weather) -> (Vec<Step>, Vec<Step>) {
     let cuts = |pairs: Vec<(u32, u32)>| {
         pairs.into_iter().map(|(from, to)| (Step::Cut(from, to), Step::Heal(from, to))).unzip()
     };
+    if rig.layout.cells > 1 && weather != Weather::Drains && rng.random_bool(0.3) {
+        let is_inside = |host: &u32| rig.cell_of(*host) == rig.cell_of(scheduler);
+        let crash = |hosts: Range<u32>| {
+            hosts.filter(is_inside).map(|host| (Step::Crash(host), Step::Start(host))).unzip()
+        };
+        let crosses = |(from, to): &(u32, u32)| is_inside(from) != is_inside(to);
+        let pairs = rig.hosts().flat_map(|from| rig.hosts().map(move |to| (from, to)));
+        let partition = cuts(pairs.filter(crosses).collect());
+        return match (weather, rng.random_range(0..3)) {
+            (Weather::Schedulers, _) | (Weather::Anything, 0) => crash(rig.schedulers()),
+            (Weather::Anything, 1) => crash(0..rig.workers().end),
+            _ => partition,
+        };
+    }
     let kind = match weather {
         Weather::Drains => 0,
         Weather::Outages => rng.random_range(4..12),
@@ -250,6 +273,7 @@ fn script(rng: &mut Rng, rig: &Rig, weather: Weather) -> Vec<(Span, Step)> {
     for _ in 0..rng.random_range(1..8) {
         let at = pick(rng, &moments) + some_time(rng, Span::millis(200));
         let at = at.max(first_outage.unwrap_or_default());
+        let (begin, end) = fault(rng, rig, weather);
         let until = if weather == Weather::Outages {
             // Outages that overlap are one longer outage.
             let first = *first_outage.get_or_insert(at);
@@ -257,10 +281,21 @@ fn script(rng: &mut Rng, rig: &Rig, weather: Weather) -> Vec<(Span, Step)> {
             let length = pick(rng, &[any_length, any_length / 10, LONGEST_OUTAGE]);
             (at + length).min(first + LONGEST_OUTAGE)
         } else {
-            let typical = Span::millis(pick(rng, &[1, 50, 100, 700, 3_000, 7_000]));
+            let mut typical = Span::millis(pick(rng, &[1, 50, 100, 700, 3_000, 7_000]));
+            let is_in_later_cell = |step: &Step| matches!(step, Step::Crash(host) if rig.cell_of(*host) != rig.cell_of(0));
+            if begin.iter().all(is_in_later_cell) && rng.random_bool(0.3) {
+                // Long enough for workers to move, and for a cell to be struck off the directory.
+                // The first cell stays, or clients would give up on the fleet.
+                typical = Span::secs(pick(rng, &[20, 80]));
+            } else if rig.layout.cells > 1
+                && weather == Weather::Schedulers
+                && matches!(begin[0], Step::Cut(..))
+            {
+                // A client takes a cell that it cannot reach for 10 s for dead, and spends retries.
+                typical = typical.min(Span::secs(3));
+            }
             at + typical.scale(rng.random_range(0.5..1.5))
         };
-        let (begin, end) = fault(rng, rig, weather);
         steps.extend(
             begin
                 .into_iter()

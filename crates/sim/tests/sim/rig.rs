@@ -11,7 +11,8 @@ use spadger_machine::{Input, Machine, Outbox, Peer, Violation};
 use spadger_scheduler::Scheduler;
 use spadger_sim::{Actor, Cluster, Latency};
 use spadger_wire::{
-    AttemptTerms, Band, Class, FromWorker, Message, Profile, Role, Tenant, ToClient, ToWorker, Work,
+    AttemptTerms, Band, CellName, CellSummary, Class, FromWorker, Message, Profile, Role, Tenant,
+    ToClient, ToWorker, Work,
 };
 use spadger_worker::Worker;
 
@@ -24,6 +25,10 @@ const DRAIN: Span = Span::secs(30);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Layout {
+    /// Schedulers and workers are dealt out to them in turn, and each client begins with just one.
+    pub(crate) cells: u32,
+    /// Whether the workers name no cell, and are given one.
+    pub(crate) are_homes_given: bool,
     pub(crate) schedulers: u32,
     pub(crate) workers: u32,
     pub(crate) clients: u32,
@@ -63,6 +68,8 @@ pub(crate) enum Flaw {
 impl Default for Layout {
     fn default() -> Self {
         Self {
+            cells: 1,
+            are_homes_given: false,
             schedulers: 2,
             workers: 4,
             clients: 1,
@@ -172,12 +179,18 @@ impl Rig {
         let resources = ["mem=8B", "gpus=[a,b]"][..1 + host as usize % 2].iter();
         let resources = resources.map(|text| text.parse().unwrap()).collect();
         Profile {
+            cell: (!self.layout.are_homes_given).then(|| self.cell_of(host)),
             labels,
             resources,
             keeps_for: self.layout.keep_for,
             ..Profile::plain(host.to_string(), self.layout.slots)
         }
         .into()
+    }
+
+    /// The cell that a host is dealt to. A client is only near it, for partitions.
+    pub(crate) fn cell_of(&self, host: u32) -> CellName {
+        CellName::dealt(host as usize, self.layout.cells as usize)
     }
 
     /// Unless they have one key, each client is a tenant of its own, and their weights are 1, 3, 5...
@@ -203,7 +216,10 @@ impl Rig {
             let Timeouts { worker: worker_timeout, lost_after, .. } = self.layout.timeouts();
             let config = spadger_scheduler::SchedulerConfig { worker_timeout, lost_after };
             let scheduler = Scheduler::new(self.cluster.now(), config, rng);
-            (Role::scheduler(self.cluster.address(host)), Actor::Scheduler(scheduler.into()))
+            (
+                Role::scheduler_in(self.cell_of(host), self.cluster.address(host)),
+                Actor::Scheduler(scheduler.into()),
+            )
         } else if self.workers().contains(&host) {
             let profile = self.profile(host);
             let disk = Disk::default();
@@ -237,7 +253,8 @@ impl Rig {
                 spadger_client::ClientConfig { tenant: tenant.id, local: false },
                 script,
                 rng,
-            );
+            )
+            .using_cells(1);
             (Role::client("test"), Actor::Client(client.into()))
         };
         let seeds = match self.layout.joining {
@@ -382,7 +399,7 @@ impl Rig {
         for host in self.workers().filter(|_| !is_any_paused) {
             let is_draining = self.drain_deadlines.iter().any(|&(_, other)| other == host);
             let met = self.cluster.peek(host).map_or(0, |node| node.schedulers().len());
-            if !is_draining && met == self.schedulers().len() {
+            if !is_draining && met as u32 >= self.layout.schedulers / self.layout.cells {
                 workers.push((host, self.profile(host)));
             }
         }
@@ -478,6 +495,10 @@ impl Machine for Subject {
 
     fn is_drained(&self) -> bool {
         self.actor.is_drained()
+    }
+
+    fn summary(&mut self) -> CellSummary {
+        self.actor.summary()
     }
 
     fn check_invariants(&self) {

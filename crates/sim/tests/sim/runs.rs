@@ -56,6 +56,8 @@ impl Scenario {
     pub(crate) fn fleet(self) -> SimulatedFleet {
         let latency = Latency { round_trip: self.round_trip, jitter: Span::ZERO };
         SimulatedFleet {
+            cells: 1,
+            clients: 1,
             schedulers: self.schedulers,
             workers: WorkerPlan::alike(self.workers, self.slots, &[]),
             latency,

@@ -7,26 +7,36 @@
 //! The version has a form of its own, which never changes, so that any two releases can tell each
 //! other theirs: a zero, and then the number twice.
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use spadger_core::Span;
 
 use super::classes::Classes;
 use super::values::{read, write};
 use super::{Direction, Frame, FrameError, records};
 use crate::bounded::at_most;
-use crate::limits::{PAYLOAD, SCHEDULERS};
-use crate::{FromClient, FromWorker, Grant, Member, Message, ToClient, ToWorker};
+use crate::limits::{DIRECTORY_PAGE, PAYLOAD, SCHEDULERS};
+use crate::{DirectoryEntry, FromClient, FromWorker, Grant, Member, Message, ToClient, ToWorker};
 
 const HELLO: u8 = 0;
 const MEMBERS: u8 = 1;
 const MESSAGE: u8 = 2;
+const INQUIRE: u8 = 3;
+const DIRECTORY: u8 = 4;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 struct Members {
     #[serde(deserialize_with = "at_most::<SCHEDULERS, _, _>")]
     schedulers: Vec<Member>,
     keep_alive: Span,
     lost_after: Span,
+    has_other_cells: bool,
+}
+
+#[derive(Deserialize)]
+struct Directory {
+    is_fresh: bool,
+    #[serde(deserialize_with = "at_most::<DIRECTORY_PAGE, _, _>")]
+    entries: Vec<DirectoryEntry>,
 }
 
 /// `follows` is how many frames the other channel has had.
@@ -42,9 +52,17 @@ pub(super) fn encode(frame: &Frame, follows: u32, classes: &mut Classes, buffer:
             begin(HELLO);
             write(hello, buffer);
         }
-        &Frame::Members { ref schedulers, keep_alive, lost_after } => {
+        Frame::Members { schedulers, keep_alive, lost_after, has_other_cells } => {
             begin(MEMBERS);
-            write(&Members { schedulers: schedulers.clone(), keep_alive, lost_after }, buffer);
+            write(&(schedulers, keep_alive, lost_after, has_other_cells), buffer);
+        }
+        Frame::Inquire(home) => {
+            begin(INQUIRE);
+            write(home, buffer);
+        }
+        Frame::Directory { is_fresh, entries } => {
+            begin(DIRECTORY);
+            write(&(is_fresh, entries), buffer);
         }
         Frame::Message(message) => {
             begin(MESSAGE);
@@ -89,19 +107,22 @@ pub(super) fn decode(
     direction: Option<Direction>,
     classes: &mut Classes,
 ) -> Result<Frame, FrameError> {
-    let frame =
-        match (body.split_first(), direction) {
-            (Some((&MESSAGE, body)), Some(direction)) => {
-                decode_message(body, direction, classes).map(Frame::Message)
-            }
-            (Some((&HELLO, body)), _) => read_all(body).map(Frame::Hello),
-            (Some((&MEMBERS, body)), _) => {
-                read_all(body).map(|Members { schedulers, keep_alive, lost_after }| {
-                    Frame::Members { schedulers, keep_alive, lost_after }
-                })
-            }
-            _ => None,
-        };
+    let frame = match (body.split_first(), direction) {
+        (Some((&MESSAGE, body)), Some(direction)) => {
+            decode_message(body, direction, classes).map(Frame::Message)
+        }
+        (Some((&HELLO, body)), _) => read_all(body).map(Frame::Hello),
+        (Some((&MEMBERS, body)), _) => {
+            read_all(body).map(|Members { schedulers, keep_alive, lost_after, has_other_cells }| {
+                Frame::Members { schedulers, keep_alive, lost_after, has_other_cells }
+            })
+        }
+        (Some((&INQUIRE, body)), _) => read_all(body).map(Frame::Inquire),
+        (Some((&DIRECTORY, body)), _) => read_all(body)
+            .filter(|page: &Directory| page.entries.iter().all(DirectoryEntry::is_valid))
+            .map(|Directory { is_fresh, entries }| Frame::Directory { is_fresh, entries }),
+        _ => None,
+    };
     frame.ok_or(FrameError::Malformed)
 }
 
@@ -127,6 +148,12 @@ fn decode_message(body: &[u8], direction: Direction, classes: &mut Classes) -> O
         // A scheduler passes this class on, in pages that must fit a frame.
         Message::FromClient(FromClient::Progress(progress))
             if !progress.class.is_valid() || progress.class != progress.class.in_brief() =>
+        {
+            return None;
+        }
+        Message::FromClient(FromClient::Seek { class, .. })
+        | Message::ToClient(ToClient::Overdue { class, .. })
+            if !class.is_valid() || class.data.is_some() =>
         {
             return None;
         }

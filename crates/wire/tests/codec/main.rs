@@ -57,7 +57,7 @@ fn frame(message: impl Into<Message>) -> Frame {
 fn one_job(class: Class, tasks: Vec<Task>) -> Frame {
     let jobs =
         vec![JobPart { band: Band::of_size(tasks.len() as u32), tasks: 0..tasks.len() as u32 }];
-    frame(FromClient::Submit { serial: 1, class, jobs, tasks })
+    frame(FromClient::Submit { waited: Span::ZERO, serial: 1, class, jobs, tasks })
 }
 
 fn direction_of(frame: &Frame) -> Direction {

@@ -27,8 +27,13 @@ fn a_class_has_data_only_within_the_limits() {
             data: Some(data.clone().into()),
             ..Class::default()
         };
-        let submit =
-            frame(FromClient::Submit { serial: 1, class, jobs: Vec::new(), tasks: noops(0..1) });
+        let submit = frame(FromClient::Submit {
+            waited: Span::ZERO,
+            serial: 1,
+            class,
+            jobs: Vec::new(),
+            tasks: noops(0..1),
+        });
         Link::new(Direction::FromClient).pass([submit.clone()]) == Ok(vec![submit])
     };
     assert!(passes(&data));
