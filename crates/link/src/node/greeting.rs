@@ -153,6 +153,13 @@ impl<M: Machine> Node<M> {
         if let Role::Scheduler { address, cell, .. } = &hello.role {
             self.learn(now, dialable(address, remote.ip()), cell, hello.id);
             self.meet_scheduler(now, &hello.role);
+            if let Role::Worker(worker) = &self.hello.role
+                && let Some(home) = worker.cell.as_ref().filter(|&home| home != cell)
+            {
+                tracing::warn!(
+                    "cell {home} has no scheduler that answers, so this worker serves {cell}"
+                );
+            }
         } else if briefing != Briefing::Nothing {
             self.review_excerpts(now);
         }
