@@ -13,7 +13,7 @@ use crate::suspects::Suspects;
 
 /// The capacities that are remembered, each for other needs.
 const MOST_CAPACITIES: usize = 256;
-/// How long a cell is passed over for tasks that it has turned away.
+/// How long a cell is passed over for tasks that it has turned away, unless its workers change.
 const REFUSAL_LASTS: Span = Span::secs(1);
 
 #[derive(Debug)]
@@ -69,6 +69,7 @@ impl Cell {
 
     pub(crate) fn note_change(&mut self) {
         self.outlook = None;
+        self.refusals.clear();
     }
 
     /// Decides, after any change, which routes are favoured: at `least` so many.

@@ -123,6 +123,26 @@ fn moving_overdue_tasks() {
 }
 
 #[test]
+fn refusing_cell() {
+    let (mut t, a, b) = two_cells();
+    t.hear(b.peer, ToClient::OthersTasks(2));
+    submit(&mut t, terms(1), 0..1);
+    let (ids, pool, waited) = (submitted(&mut t), PoolId(1), Span::millis(250));
+    t.note(
+        "A task that one cell turns away goes to another at once, and seeks no room in the first.",
+    );
+    t.hear(a.peer, outcomes(a.attachment, &ids, Status::Unplaced));
+    t.hear(b.peer, ToClient::Overdue { pool, class: terms(1).class, count: 1, waited });
+    t.note("It does once a worker has joined there.");
+    let (id, profile) = worker("d");
+    t.hear(
+        a.peer,
+        ToClient::Roster { version: Some(2), joined: vec![(id, profile.into())], left: Vec::new() },
+    );
+    t.check("refusing_cell");
+}
+
+#[test]
 fn cell_without_schedulers() {
     let (mut t, a, b) = two_cells();
     t.hear(b.peer, ToClient::OthersTasks(2));
