@@ -32,13 +32,16 @@ fn three_cells() -> Daemons {
     fleet
 }
 
-/// Waits until the schedulers, in the order of their cells, have so many workers.
+/// Waits until each scheduler leads to all of them, and they have so many workers, in the order of
+/// their cells.
 fn await_sizes(fleet: &Daemons, sizes: &[u64]) {
-    wait_until(&format!("the cells have {sizes:?} workers"), || {
-        let status = fleet.status().json();
-        let actual = status["schedulers"].as_array()?.iter().map(|one| one["workers"].as_u64());
-        actual.eq(sizes.iter().map(|&size| Some(size))).then_some(())
-    });
+    for (_, address) in &fleet.schedulers {
+        wait_until(&format!("the cells have {sizes:?} workers"), || {
+            let status = fleet.home.run(&format!("status --json --connect {address}")).json();
+            let actual = status["schedulers"].as_array()?.iter().map(|one| one["workers"].as_u64());
+            actual.eq(sizes.iter().map(|&size| Some(size))).then_some(())
+        });
+    }
 }
 
 /// Runs a script whose clients are given only the first scheduler's address.

@@ -77,13 +77,13 @@ impl<M: Machine> Node<M> {
     }
 
     /// Has a scheduler begin its directory if need be, and share that with one that has just come up.
-    pub(super) fn greet_scheduler(&mut self, now: Time, other: &Role) {
+    pub(super) fn greet_scheduler(&mut self, now: Time, peer: Peer, other: &Role) {
         let Role::Scheduler { cell, has_other_cells, .. } = other else { return };
         if *has_other_cells || self.hello.role.cell() != Some(cell) {
             self.begin_directory(now);
         }
         if self.has_other_cells() {
-            self.gossip.spread_by(now + SPREAD_WITHIN);
+            self.send_directory(now, peer);
         }
     }
 
@@ -108,6 +108,13 @@ impl<M: Machine> Node<M> {
             self.connection(peer).is_followed = true;
             self.send(now, peer, Frame::Inquire(self.hello.role.cell().cloned()));
         }
+    }
+
+    /// Whether a scheduler that answers keeps this node's directory up to date.
+    pub(super) fn is_following(&self) -> bool {
+        let mut connections =
+            self.peers(Side::Dialled).map(|peer| &self.connections[peer.0 as usize]);
+        connections.any(|it| it.is_followed && !it.is_silent)
     }
 
     pub(super) fn answer_inquiry(

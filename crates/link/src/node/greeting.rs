@@ -108,7 +108,10 @@ impl<M: Machine> Node<M> {
             self.take_home(&first.cell);
         }
         // Another scheduler may have given it another home meanwhile.
-        if had_home || entries.first().map(|first| &first.cell) == self.hello.role.cell() {
+        let is_of_home =
+            had_home || entries.first().map(|first| &first.cell) == self.hello.role.cell();
+        // One that it follows may know more, and would not say so again.
+        if is_of_home && !self.is_following() {
             self.hear_directory(now, peer, true, entries);
             self.choose_cells(now);
         }
@@ -152,7 +155,7 @@ impl<M: Machine> Node<M> {
 
         if let Role::Scheduler { address, cell, .. } = &hello.role {
             self.learn(now, dialable(address, remote.ip()), cell, hello.id);
-            self.meet_scheduler(now, &hello.role);
+            self.meet_scheduler(now, peer, &hello.role);
             if let Role::Worker(worker) = &self.hello.role
                 && let Some(home) = worker.cell.as_ref().filter(|&home| home != cell)
             {

@@ -25,12 +25,12 @@ impl<M: Machine> Node<M> {
         }
     }
 
-    pub(super) fn meet_scheduler(&mut self, now: Time, other: &Role) {
+    pub(super) fn meet_scheduler(&mut self, now: Time, peer: Peer, other: &Role) {
         self.choice.is_stale = true;
         if other.cell() == self.hello.role.cell() {
             self.membership_changed(now);
         }
-        self.greet_scheduler(now, other);
+        self.greet_scheduler(now, peer, other);
     }
 
     pub(super) fn part_from_scheduler(

@@ -51,6 +51,24 @@ fn moving_worker() {
 }
 
 #[test]
+fn late_excerpt() {
+    let mut rig = Rig::new(worker(), &[FIRST, SECOND]);
+    rig.shows_pings = false;
+    rig.page.note("A worker asks two schedulers for a home. The first to answer knows three cells.");
+    meet(&mut rig, Peer(0), 1, scheduler("a", FIRST));
+    meet(&mut rig, Peer(1), 2, scheduler("b", SECOND));
+    let entries = vec![entry(2, "b", SECOND), entry(3, "c", THIRD), entry(1, "a", FIRST)];
+    rig.hear(Peer(1), Frame::Directory { is_fresh: true, entries });
+    rig.page.note("The other has yet to hear of the third.");
+    let entries = vec![entry(2, "b", SECOND), entry(1, "a", FIRST)];
+    rig.hear(Peer(0), Frame::Directory { is_fresh: true, entries });
+    rig.page.note("When its cell falls silent, the worker still dials the third.");
+    rig.set_answering(Peer(1), false);
+    rig.wait(Span::secs(3));
+    rig.page.check("late_excerpt");
+}
+
+#[test]
 fn gossip() {
     let mut rig = Rig::new(Role::scheduler_in("a".parse().unwrap(), FIRST.into()), &[SECOND]);
     rig.shows_pings = false;
