@@ -33,6 +33,8 @@ pub(crate) struct Audit {
     pub(crate) sends_ahead: bool,
     /// Hosts that have just started a poisonous task.
     pub(crate) poisoned: Vec<u32>,
+    /// When each host last started a task that left it no slot.
+    pub(crate) filled_at: BTreeMap<u32, Time>,
     /// The workers that are sick, by host.
     pub(crate) sick: BTreeMap<u32, Sickness>,
     /// Whether a client has said so of each worker, by name.
@@ -373,9 +375,10 @@ impl Executor for Witness {
         audit.tasks[tag as usize].running_on = Some(self.host);
         let wanted = audit.tasks[tag as usize].terms.class.clone();
         let attempt = Attempt { tag, slots: wanted.slots(), parts: 0 };
-        if self.running.values().map(|other| other.slots).sum::<u32>() + attempt.slots
-            > self.profile.slots
-        {
+        let taken = self.running.values().map(|other| other.slots).sum::<u32>() + attempt.slots;
+        if taken == self.profile.slots {
+            audit.filled_at.insert(self.host, now);
+        } else if taken > self.profile.slots {
             audit
                 .findings
                 .push(format!("task {tag} started on host {} with too few slots free", self.host));

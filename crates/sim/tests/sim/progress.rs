@@ -37,7 +37,10 @@ impl IdleRoom {
                 let class = &task.terms.class;
                 let is_gathered = too_large.iter().any(|large| competes(large, class));
                 if room.could_run(class) && room.fits(class) && !is_gathered {
-                    self.0.insert((tag, host), before.get(&(tag, host)).copied().unwrap_or(now));
+                    let since = before.get(&(tag, host)).copied().unwrap_or(now);
+                    // It may have been full between two looks.
+                    let filled_at = audit.filled_at.get(&host).copied().unwrap_or(Time::ZERO);
+                    self.0.insert((tag, host), since.max(filled_at));
                 }
             }
         }
