@@ -21,10 +21,19 @@ mod support;
 mod timed;
 mod up;
 mod watching;
+mod ways;
+mod zeromq;
 
 use std::process::ExitCode;
 
-const BENCHMARKS: [(&str, fn()); 29] = [
+const BENCHMARKS: [(&str, fn()); 37] = [
+    ("ways/bench", ways::bench),
+    ("ways/rust", ways::rust),
+    ("ways/framed", ways::framed_handler),
+    ("ways/lines", ways::line_handler),
+    ("ways/commands", ways::commands),
+    ("ways/python", ways::python),
+    ("zeromq", zeromq::beside_zeromq),
     ("speed", speed::beside_nats),
     ("tails", speed::tails),
     ("efficiency", timed::efficiency),
@@ -41,6 +50,7 @@ const BENCHMARKS: [(&str, fn()); 29] = [
     ("pipe", real::pipe),
     ("batches", real::batches),
     ("handlers", real::handlers),
+    ("echo", real::echo),
     ("framed", data::framed),
     ("transfer", data::transfer),
     ("input", real::long_input),
@@ -61,6 +71,7 @@ fn main() -> ExitCode {
     // Some benchmarks start this program again, as a process of their fleet.
     match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["--worker", addresses, key] => timed::serve(addresses, key),
+        ["--length-worker", addresses, key] => ways::serve(addresses, key),
         ["--responder", address] => nats::serve(address),
         _ => return run(&arguments),
     }
@@ -75,7 +86,7 @@ fn run(arguments: &[String]) -> ExitCode {
     let wanted: Vec<&String> =
         arguments.iter().filter(|argument| !argument.starts_with('-')).collect();
     if let Some(unknown) =
-        wanted.iter().find(|name| !BENCHMARKS.iter().any(|(known, _)| known == *name))
+        wanted.iter().find(|name| !BENCHMARKS.iter().any(|(known, _)| selects(name, known)))
     {
         eprintln!(
             "there is no benchmark `{unknown}`: choose from {}",
@@ -84,12 +95,23 @@ fn run(arguments: &[String]) -> ExitCode {
         return ExitCode::from(2);
     }
     for (name, run) in BENCHMARKS {
-        if wanted.is_empty() || wanted.iter().any(|wanted| *wanted == name) {
+        if wanted.is_empty() || wanted.iter().any(|wanted| selects(wanted, name)) {
             println!("\n== {name}");
             run();
         }
     }
     ExitCode::SUCCESS
+}
+
+/// A group's name, such as `ways`, selects all of it.
+fn selects(wanted: &str, name: &str) -> bool {
+    name == wanted || name.split_once('/').is_some_and(|(group, _)| group == wanted)
+}
+
+/// The number that a script prints.
+fn printed_figure(home: &support::Home, script: &str) -> f64 {
+    let ended = home.script(script);
+    ended.stdout.trim().parse().unwrap_or_else(|_| panic!("{script}: {}", ended.stderr))
 }
 
 /// Repeated measurements of one thing.

@@ -7,7 +7,7 @@ use spadger_report::Table;
 use spadger_report::figures::rate;
 
 use crate::support::{Home, figure};
-use crate::{Samples, micros, peak_memory};
+use crate::{Samples, micros, peak_memory, printed_figure};
 
 const ROUNDS: usize = 5;
 pub(crate) const ECHO: &str =
@@ -125,14 +125,7 @@ pub(crate) fn handlers() {
     table.row(["", "median (least to most)", "Spadger over it"]);
     std::fs::write(home.path("echo.py"), ECHO).unwrap();
     std::fs::write(home.path("peer.py"), include_str!("dask_peer.py")).unwrap();
-    let dask = || {
-        let ended = home.script("HOME=. python3 peer.py");
-        ended
-            .stdout
-            .trim()
-            .parse()
-            .unwrap_or_else(|_| panic!("this needs dask[distributed]: {}", ended.stderr))
-    };
+    let dask = || printed_figure(&home, "HOME=. python3 peer.py");
     let python = || {
         3e5 / time(
             &home,
@@ -145,7 +138,12 @@ pub(crate) fn handlers() {
         &[("A Python handler: a second", &ours), ("  Dask's empty tasks", &dask)],
         rate,
     );
+    print!("{table}");
+}
 
+pub(crate) fn echo() {
+    let (home, mut table) = (Home::new(), Table::new(1));
+    table.row(["", "median (least to most)", "Spadger over it"]);
     let noop = || figure(&home.report("bench --duration 3s --in-flight 32768"), "tasks_per_sec");
     let [ours, noop] = alternate([&rust_handler, &noop]);
     compare(

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::future::poll_fn;
 use std::path::PathBuf;
 use std::sync::{Mutex, OnceLock};
+use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -14,7 +16,9 @@ use spadger::{
     Access, Client, Error, Files, Fleet, Job, LiveEvent, LiveOutput, Outcome, Outcomes, Sender,
     Status, Task, Worker, WorkerBuilder, WorkerInfo,
 };
-use spadger_os::environment;
+use spadger_core::Time;
+use spadger_os::polling::Poller;
+use spadger_os::{clock, environment};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Notify;
 
@@ -46,6 +50,9 @@ struct Receiver {
     notes: LiveOutput,
     /// The names of the workers that may have processes of this executor's.
     used: BTreeSet<String>,
+    poller: Poller,
+    /// When the last wait ended.
+    busy_since: Time,
 }
 
 /// Python's `_settings.Local` and `_settings.Remote`.
@@ -113,7 +120,13 @@ impl Connection {
         };
         let (sender, outcomes, notes) = py.detach(open).map_err(to_exception)?;
         *lock(&self.sender) = Some(sender);
-        *lock(&self.receiver) = Some(Receiver { outcomes, notes, used: BTreeSet::new() });
+        *lock(&self.receiver) = Some(Receiver {
+            outcomes,
+            notes,
+            used: BTreeSet::new(),
+            poller: Poller::for_this_process(),
+            busy_since: clock::now(),
+        });
         Ok(())
     }
 
@@ -150,7 +163,16 @@ impl Connection {
     fn take(&self, py: Python<'_>, timeout: f64) -> PyResult<(Vec<Note>, Vec<EndedTask>)> {
         let take = || {
             let mut receiver = lock(&self.receiver);
-            let Receiver { outcomes, notes, used } = receiver.as_mut()?;
+            let Receiver { outcomes, notes, used, poller, busy_since } = receiver.as_mut()?;
+            poller.note_work(*busy_since..clock::now());
+            let keep_looking = poll_fn(|cx| {
+                let now = clock::now();
+                if poller.is_polling(now) {
+                    poller.offer_core(now);
+                    cx.waker().wake_by_ref();
+                }
+                Poll::Pending
+            });
             let (mut events, mut ended) = (Vec::new(), Vec::new());
             let wait = async {
                 tokio::select! {
@@ -159,10 +181,12 @@ impl Connection {
                     Some(event) = notes.next() => events.push(event),
                     () = self.woken.notified() => {}
                     () = tokio::time::sleep(Duration::from_secs_f64(timeout)) => {}
+                    () = keep_looking => {}
                 }
                 Some(())
             };
             self.runtime.block_on(wait)?;
+            *busy_since = clock::now();
             ended.extend(std::iter::from_fn(|| outcomes.next().now_or_never()?));
             events.extend(notes.take_ready());
             // Only a farewell succeeds with no answer.

@@ -235,6 +235,7 @@ impl<E: Executor> Slots<E> {
         started
     }
 
+    #[inline(always)]
     fn occupy(&mut self, now: Time, task: RunningTask, lane: &mut Lane) {
         self.forecast.start(now);
         let ticket = self.running.insert(task);

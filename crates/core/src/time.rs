@@ -67,7 +67,7 @@ impl Span {
     /// This span multiplied by `factor`.
     #[inline]
     pub fn scale(self, factor: f64) -> Self {
-        Self((self.0 as f64 * factor).round() as u64)
+        Self((self.0 as f64 * factor + 0.5) as u64)
     }
 }
 

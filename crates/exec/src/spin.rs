@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock, Mutex, mpsc};
 
-use spadger_core::Span;
+use spadger_core::{Span, Time};
 use spadger_os::{clock, cores};
 use spadger_wire::Status;
 use spadger_worker::Ending;
@@ -55,8 +55,7 @@ impl Spinner {
         let mut ended = None;
         while let Some((id, call)) = runner.next(now, ended.take()) {
             let began = now;
-            spin(call.task.work.length().scale(self.speed.recip()), id, &runner);
-            now = clock::now();
+            now = spin(call.task.work.length().scale(self.speed.recip()), id, &runner);
             ended = Some((id, Ending::silent(Status::Succeeded, now - began)));
             if now >= slice_ends {
                 runner.pause(ended);
@@ -76,18 +75,18 @@ impl Callee for Spinner {
     }
 }
 
-/// Burns `cpu` of this thread's own time, unless the call is stopped first.
+/// Burns `cpu` of this thread's own time, unless the call is stopped first. Returns the time.
 ///
 /// It adds up the steps between readings of the wall clock. The thread's CPU clock is a system call,
 /// which would cost a short task a good part of its length again.
-fn spin(cpu: Span, id: CallId, runner: &CallRunner) {
+fn spin(cpu: Span, id: CallId, runner: &CallRunner) -> Time {
     let mut last = clock::now();
     let mut burnt = Span::ZERO;
     let mut yield_at = YIELD_EVERY;
     while burnt < cpu {
         if burnt >= yield_at {
             if runner.is_stopped(id) {
-                return;
+                break;
             }
             std::thread::yield_now();
             yield_at += YIELD_EVERY;
@@ -96,4 +95,5 @@ fn spin(cpu: Span, id: CallId, runner: &CallRunner) {
         burnt += (now - last).min(LONGEST_STEP);
         last = now;
     }
+    last
 }

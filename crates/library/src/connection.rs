@@ -80,7 +80,7 @@ impl ClientCore {
 
     /// The terms of a task of `job`, if they are within the limits and the key's rights.
     pub(crate) fn terms(&self, job: &Job, extras: &Extras) -> Result<Terms, String> {
-        let tenant = self.nodes.network.tenant();
+        let tenant = self.nodes.medium.tenant();
         let terms = job.terms(extras, Data::of(tenant.id, self.data_owner))?;
         let most = tenant.max_priority;
         if terms.class.placement.priority > most {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use spadger_core::Span;
 use spadger_link::Timeouts;
-use spadger_net::{Key, Network};
+use spadger_net::{Key, Medium, Network, Switchboard};
 use spadger_nodes::{Hosting, LocalFleet, Nodes};
 use spadger_os::{cores, key_files};
 use spadger_wire::{Purpose, limits};
@@ -52,7 +52,7 @@ impl Fleet {
 
     /// Starts a fleet with these workers in this process, for tests or for one machine.
     ///
-    /// It uses QUIC on loopback with a fresh key, and lives while it or any of its clients does.
+    /// Its nodes talk in memory, and open no port. It lives while it or any of its clients does.
     /// The workers share out the memory and GPUs that are found.
     pub async fn local(workers: impl IntoIterator<Item = WorkerBuilder>) -> Result<Self, Error> {
         let workers: Vec<_> = workers.into_iter().collect();
@@ -69,9 +69,8 @@ impl Fleet {
         let loops = if own_loops == 0 { 0..1 } else { 1..1 + own_loops };
         let addresses = vec![LocalFleet::ANY_PORT; own_loops.clamp(1, 2)];
 
-        let network = Key::generate().and_then(|key| Network::new(&key, true));
-        let network = network.map_err(|cause| Error::Key(format!("cannot make a key: {cause}")))?;
-        let nodes = Nodes::new(loops.end, network, Timeouts::DEFAULT, Vec::new())?;
+        let medium = Medium::Memory(Switchboard::default());
+        let nodes = Nodes::new(loops.end, medium, Timeouts::DEFAULT, Vec::new())?;
         let mut local = LocalFleet::start(nodes, Hosting::Loops(loops), &addresses, 1).await?;
         local.add_workers(&specs).await?;
         Ok(Self::new(FleetPlace::Local(Arc::new(local))))

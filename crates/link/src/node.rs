@@ -523,9 +523,8 @@ impl PeerConnection {
     /// Hands what has been encoded to the transport.
     fn flush(&mut self, peer: Peer, commands: &mut Vec<TransportCommand>) {
         for channel in Channel::ALL {
-            if let Some(bytes) = self.encoder.take(channel) {
-                commands.push(TransportCommand::Send(peer, channel, bytes));
-            }
+            let send = |bytes| commands.push(TransportCommand::Send(peer, channel, bytes));
+            self.encoder.drain(channel, send);
         }
     }
 }

@@ -9,19 +9,22 @@ use spadger_core::{Rng, Time, earliest, seeded};
 use spadger_link::{LinkConfig, Node};
 use spadger_machine::Machine;
 use spadger_os::{clock, entropy};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::spawn_local;
 
-use crate::EventLoops;
+use crate::memory::MemoryTransport;
+use crate::quic::{GOODBYE_WITHIN, QuicTransport};
 use crate::timer::Timer;
-use crate::transport::{EndedNode, GOODBYE_WITHIN, Listener, Network, Transport};
+use crate::transport::{EndedNode, Transport};
 use crate::utilization::UtilizationMeter;
+use crate::{EventLoops, Listener, Medium, polling};
 
 /// Where a node lives, and who it is.
 #[derive(Debug)]
 pub struct NodeOptions {
-    /// Its key and transport settings.
-    pub network: Network,
-    /// The socket that it listens on, if it is a scheduler.
+    /// What it talks over.
+    pub medium: Medium,
+    /// Where it listens, if it is a scheduler.
     pub listener: Option<Listener>,
     /// Its identity, seeds and timeouts.
     pub link: LinkConfig,
@@ -65,9 +68,9 @@ enum DriverStep {
     Stop(Manner),
 }
 
-struct Driver<M> {
+struct Driver<M, T> {
     node: Node<M>,
-    transport: Transport,
+    transport: T,
     timer: Timer,
     /// Only a scheduler has one.
     meter: Option<UtilizationMeter>,
@@ -85,37 +88,63 @@ impl EventLoops {
     ) -> io::Result<Handle<M>> {
         let (sender, requests) = mpsc::unbounded_channel();
         self.run(index, move || {
-            let mut changes = options.network.subscribe();
-            let node = sender.downgrade();
-            let reviews = tokio::task::spawn_local(async move {
-                while changes.changed().await.is_ok()
-                    && let Some(node) = node.upgrade()
-                {
-                    Handle(node).request(DriverRequest::ReviewKeys);
-                }
-            });
-            let meter = options.listener.is_some().then(UtilizationMeter::start);
-            let (transport, timer) =
-                (Transport::new(options.network, options.listener)?, Timer::new()?);
-            tokio::task::spawn_local(async move {
+            let NodeOptions { medium, listener, link } = options;
+            let (meter, timer) = (listener.is_some().then(UtilizationMeter::start), Timer::new()?);
+            let make_node = async move {
                 let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
                 let machine =
                     build(Host { now: clock::now(), rng: seeded(entropy::seed(), 0), waker });
-                let node = Node::new(options.link, machine, seeded(entropy::seed(), 0));
-                // A turn bounds its own work, and tokio's budget would cut it short.
-                tokio::task::unconstrained(
-                    Driver { node, transport, timer, meter, requests, watches: Vec::new() }.run(),
-                )
-                .await;
-                reviews.abort();
-            });
+                Node::new(link, machine, seeded(entropy::seed(), 0))
+            };
+            match medium {
+                Medium::Quic(network) => {
+                    let reviews = review_keys(network.subscribe(), sender.downgrade());
+                    let transport = QuicTransport::new(network, listener)?;
+                    spawn_local(async move {
+                        let reviews = spawn_local(reviews);
+                        drive(make_node.await, transport, timer, meter, requests).await;
+                        reviews.abort();
+                    });
+                }
+                Medium::Memory(switchboard) => {
+                    let address = listener.as_ref().map(Listener::address);
+                    let transport = MemoryTransport::new(switchboard, address);
+                    spawn_local(async {
+                        drive(make_node.await, transport, timer, meter, requests).await;
+                    });
+                }
+            }
             Ok(Handle(sender))
         })
         .await
     }
 }
 
-impl<M: Machine> Driver<M> {
+/// Has a node review its peers' keys after each of the `changes`.
+async fn review_keys<M>(
+    mut changes: watch::Receiver<impl Sized>,
+    node: mpsc::WeakUnboundedSender<DriverRequest<M>>,
+) {
+    while changes.changed().await.is_ok()
+        && let Some(node) = node.upgrade()
+    {
+        Handle(node).request(DriverRequest::ReviewKeys);
+    }
+}
+
+async fn drive<M: Machine>(
+    node: Node<M>,
+    transport: impl Transport,
+    timer: Timer,
+    meter: Option<UtilizationMeter>,
+    requests: mpsc::UnboundedReceiver<DriverRequest<M>>,
+) {
+    let driver = Driver { node, transport, timer, meter, requests, watches: Vec::new() };
+    // A turn bounds its own work, and tokio's budget would cut it short.
+    tokio::task::unconstrained(driver.run()).await;
+}
+
+impl<M: Machine, T: Transport> Driver<M, T> {
     async fn run(mut self) {
         loop {
             match poll_fn(|cx| self.turn(cx)).await {
@@ -144,7 +173,7 @@ impl<M: Machine> Driver<M> {
                 return Poll::Ready(ControlFlow::Break(()));
             }
             let deadline = transport.deadline().map_or(give_up_at, |at| at.min(give_up_at));
-            wait(&mut timer, more_input, deadline, cx).map(ControlFlow::Continue)
+            wait(&mut timer, more_input, clock::now(), deadline, cx).map(ControlFlow::Continue)
         };
         while poll_fn(&mut turn).await.is_continue() {
             tokio::task::yield_now().await;
@@ -181,23 +210,30 @@ impl<M: Machine> Driver<M> {
         self.node.advance(now).for_each(|command| self.transport.execute(now, command));
         self.transport.transmit(now);
         self.watches.retain_mut(|watch| !watch(&mut self.node));
+        let ended = clock::now();
         if let Some((meter, began)) = self.meter.as_mut().zip(began) {
-            meter.count_turn(clock::now() - began);
+            meter.count_turn(ended - began);
         }
+        polling::note_turn(now..ended);
 
         if is_stopping || self.node.machine().is_drained() {
             return Poll::Ready(DriverStep::Stop(Manner::SayGoodbye));
         }
         let deadline =
             earliest(self.node.deadline(), self.transport.deadline()).unwrap_or(Time::NEVER);
-        wait(&mut self.timer, more_input, deadline, cx).map(|()| DriverStep::Again)
+        wait(&mut self.timer, more_input, ended, deadline, cx).map(|()| DriverStep::Again)
     }
 }
 
 /// Ready if the next turn is due already. If not, sets the timer for it.
 #[inline]
-fn wait(timer: &mut Timer, more_input: bool, deadline: Time, cx: &mut Context<'_>) -> Poll<()> {
-    let now = clock::now();
+fn wait(
+    timer: &mut Timer,
+    more_input: bool,
+    now: Time,
+    deadline: Time,
+    cx: &mut Context<'_>,
+) -> Poll<()> {
     if more_input || deadline <= now {
         return Poll::Ready(());
     }

@@ -3,9 +3,11 @@
 use std::io;
 
 use spadger_core::Span;
-use spadger_os::clock;
+use spadger_os::{clock, system};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::LocalSet;
+
+use crate::polling;
 
 type LoopErrand = Box<dyn FnOnce() + Send>;
 
@@ -17,9 +19,19 @@ pub struct EventLoops {
     running: watch::Receiver<()>,
 }
 
+/// The CPU time that one loop has used.
+#[derive(Clone, Copy, Debug)]
+pub struct LoopTime {
+    /// All of it.
+    pub in_all: Span,
+    /// The part for which it was idle, and polled.
+    pub polling: Span,
+}
+
 impl EventLoops {
     /// Starts `count` loops.
     pub fn start(count: usize) -> io::Result<Self> {
+        system::keep_freed_memory();
         let (is_running, running) = watch::channel(());
         let start = |index| {
             let is_running = is_running.clone();
@@ -27,6 +39,7 @@ impl EventLoops {
             let (sender, mut errands) = mpsc::unbounded_channel::<LoopErrand>();
             std::thread::Builder::new().name(format!("loop-{index}")).spawn(move || {
                 LocalSet::new().block_on(&runtime, async {
+                    tokio::task::spawn_local(polling::poll_when_busy());
                     while let Some(errand) = errands.recv().await {
                         errand();
                     }
@@ -51,10 +64,12 @@ impl EventLoops {
     }
 
     /// The CPU time that each has used.
-    pub async fn cpu_times(&self) -> Vec<Span> {
+    pub async fn cpu_times(&self) -> Vec<LoopTime> {
         let mut times = Vec::new();
         for index in 0..self.count() {
-            times.push(self.run(index, clock::thread_cpu).await);
+            let read =
+                || LoopTime { in_all: clock::thread_cpu(), polling: polling::time_in_vain() };
+            times.push(self.run(index, read).await);
         }
         times
     }

@@ -39,8 +39,11 @@ async fn serve(key: Key) -> Served {
     let (address, timeouts) = (listener.address(), Timeouts::DEFAULT);
     let hello = Hello { id: NodeId(1), role: Role::scheduler(address.to_string()) };
     let link = LinkConfig { hello, seeds: Vec::new(), timeouts };
-    let options =
-        NodeOptions { network: Network::new(&key, true).unwrap(), listener: Some(listener), link };
+    let options = NodeOptions {
+        medium: Network::new(&key, true).unwrap().into(),
+        listener: Some(listener),
+        link,
+    };
     let config = spadger_scheduler::SchedulerConfig {
         worker_timeout: timeouts.worker,
         lost_after: timeouts.lost_after,

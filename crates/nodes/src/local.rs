@@ -7,10 +7,11 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::Range;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use spadger_client::{Source, Spec, Terms, Trail};
 use spadger_core::Time;
 use spadger_exec::{Live, WorkerSpec};
-use spadger_net::{Handle, Listener};
+use spadger_net::Handle;
 use spadger_os::cores;
 use spadger_scheduler::Scheduler;
 use spadger_wire::{Band, CellName, Outcome};
@@ -22,7 +23,7 @@ use crate::{Nodes, fleet_wait};
 
 /// How long children get to close their connections before they are killed.
 const STOP_WITHIN: Duration = Duration::from_secs(2);
-/// Worker processes that start together. Many more would starve the schedulers of CPU until dials
+/// Processes that start together. Many more would starve the schedulers of CPU until dials
 /// timed out, and each dial again would add to the load.
 const WAVE_PER_CORE: usize = 8;
 /// More worker processes than this give way to the schedulers. As one among hundreds, a scheduler
@@ -82,12 +83,17 @@ impl LocalFleet {
         cells: usize,
     ) -> io::Result<Self> {
         let mut fleet = Self { schedulers: Vec::new(), workers: Vec::new(), cells, hosting, nodes };
-        for (index, &address) in addresses.iter().enumerate() {
+        let seeds = if cells == 1 { addresses.len() } else { MOST_SEEDS };
+        let mut addresses = addresses.iter().copied().enumerate();
+        for (index, address) in addresses.by_ref().take(seeds) {
             let (instance, bound) = fleet.start_scheduler(index, address).await?;
-            if cells == 1 || index < MOST_SEEDS {
-                fleet.nodes.seeds.push(dialable(bound).to_string());
-            }
+            fleet.nodes.seeds.push(dialable(bound).to_string());
             fleet.schedulers.push((instance, bound));
+        }
+        for wave in Vec::from_iter(addresses).chunks(WAVE_PER_CORE * cores()) {
+            let starts = wave.iter().map(|&(index, address)| fleet.start_scheduler(index, address));
+            let started = try_join_all(starts).await?;
+            fleet.schedulers.extend(started);
         }
         Ok(fleet)
     }
@@ -198,7 +204,7 @@ impl LocalFleet {
         let cell = CellName::dealt(index, self.cells);
         match &self.hosting {
             Hosting::Loops(loops) => {
-                let listener = Listener::bind(address)?;
+                let listener = self.nodes.medium.listen(address)?;
                 let bound = listener.address();
                 let handle =
                     self.nodes.scheduler(in_turn(loops, index), listener, None, cell).await?;

@@ -8,7 +8,7 @@ use spadger_core::NodeId;
 use spadger_exec::{Live, WorkerSpec};
 use spadger_link::{Timeouts, Unreachable};
 use spadger_net::NodeOptions;
-use spadger_net::{EventLoops, Handle, Host, Listener, Network};
+use spadger_net::{EventLoops, Handle, Host, Listener, Medium};
 use spadger_os::{entropy, system};
 use spadger_scheduler::Scheduler;
 use spadger_wire::{CellName, ClientProfile, Hello, Listing, Role, limits};
@@ -19,8 +19,8 @@ use spadger_worker::Worker;
 pub struct Nodes {
     /// Where they run.
     pub loops: EventLoops,
-    /// Their key and transport settings.
-    pub network: Network,
+    /// What they talk over.
+    pub medium: Medium,
     /// How soon they give up on a silent peer.
     pub timeouts: Timeouts,
     /// The schedulers that they start from.
@@ -31,11 +31,11 @@ impl Nodes {
     /// Starts `threads` event loops for nodes to run on.
     pub fn new(
         threads: usize,
-        network: Network,
+        medium: impl Into<Medium>,
         timeouts: Timeouts,
         seeds: Vec<String>,
     ) -> io::Result<Self> {
-        Ok(Self { loops: EventLoops::start(threads)?, network, timeouts, seeds })
+        Ok(Self { loops: EventLoops::start(threads)?, medium: medium.into(), timeouts, seeds })
     }
 
     /// Starts a scheduler.
@@ -88,7 +88,7 @@ impl Nodes {
         local: bool,
         source: impl FnOnce(&Host) -> S + Send + 'static,
     ) -> io::Result<Handle<Client<S>>> {
-        let config = spadger_client::ClientConfig { tenant: self.network.tenant().id, local };
+        let config = spadger_client::ClientConfig { tenant: self.medium.tenant().id, local };
         let build = move |host: Host| Client::new(config, source(&host), host.rng);
         self.loops.spawn(on_loop, self.options(client_role(name)), build).await
     }
@@ -98,8 +98,7 @@ impl Nodes {
         &self,
         name: &str,
     ) -> io::Result<Handle<Client<S>>> {
-        let config =
-            spadger_client::ClientConfig { tenant: self.network.tenant().id, local: false };
+        let config = spadger_client::ClientConfig { tenant: self.medium.tenant().id, local: false };
         let build = move |host: Host| {
             Client::new(config, S::default(), host.rng).using_cells(limits::CELLS)
         };
@@ -119,7 +118,7 @@ impl Nodes {
         let hello = Hello { id: NodeId(entropy::seed()), role };
         let link =
             spadger_link::LinkConfig { hello, seeds: self.seeds.clone(), timeouts: self.timeouts };
-        NodeOptions { network: self.network.clone(), listener: None, link }
+        NodeOptions { medium: self.medium.clone(), listener: None, link }
     }
 }
 

@@ -11,6 +11,7 @@ pub mod files;
 pub mod invocation;
 pub mod key_files;
 pub mod overwrite;
+pub mod polling;
 pub mod signals;
 pub mod system;
 

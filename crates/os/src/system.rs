@@ -1,12 +1,25 @@
 //! What the operating system says of this host.
 
 use std::num::NonZero;
+use std::sync::LazyLock;
 
 use crate::{entropy, environment};
 
 /// The cores that this process may use.
 pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, NonZero::get)
+    // Finding out reads several files.
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
+    *CORES
+}
+
+/// Whether this process may use less CPU time than the cores that it runs on have.
+pub(crate) fn has_cpu_quota() -> bool {
+    #[cfg(target_os = "linux")]
+    if let Ok(allowed) = rustix::thread::sched_getaffinity(None) {
+        return cores() < allowed.count() as usize;
+    }
+    false
 }
 
 /// What this host calls itself.
@@ -41,4 +54,13 @@ pub fn give_way() {
     if cfg!(target_os = "linux") {
         let _ = rustix::process::nice(NICER_BY);
     }
+}
+
+/// Has the allocator keep a few megabytes that have been freed, for the payloads that come next.
+///
+/// glibc gives back all that is free at the end of its heap, beyond twice the largest block that it
+/// has unmapped (see mallopt(3)). Without this, faulting the pages in again takes a third of the time.
+pub fn keep_freed_memory() {
+    const LARGEST_BLOCK: usize = 8 << 20;
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(LARGEST_BLOCK)));
 }

@@ -11,6 +11,7 @@ mod classes;
 mod decoder;
 mod encoder;
 mod records;
+mod spliced;
 mod values;
 
 use spadger_core::Span;
@@ -25,6 +26,9 @@ pub const VERSION: u16 = 3;
 
 /// The bytes of a frame's length.
 const PREFIX: usize = size_of::<u32>();
+/// From this many bytes, a payload or a frame is passed on as a buffer of its own, and not copied.
+/// Smaller ones cost QUIC more as pieces than they take to copy.
+const LARGE: usize = 16 << 10;
 
 /// All that one end of a connection can say.
 #[derive(Clone, Debug, PartialEq)]

@@ -14,8 +14,8 @@ impl Payload {
 
     /// The bytes, unless there are none.
     #[inline]
-    pub(crate) fn bytes(&self) -> Option<&[u8]> {
-        self.0.as_deref()
+    pub(crate) fn bytes(&self) -> Option<&Bytes> {
+        self.0.as_ref()
     }
 
     /// The same bytes, not copied.

@@ -133,7 +133,7 @@ impl BenchFleet {
         for (stream, wanted) in streams.iter().enumerate() {
             let mut nodes = fleet.nodes.clone();
             if wanted.tenant.id != TenantId::FLEET {
-                nodes.network = testbed.network_of(wanted.tenant)?;
+                nodes.medium = testbed.network_of(wanted.tenant)?.into();
             }
             for index in 0..wanted.count {
                 let on_loop = fleet.generators.len();

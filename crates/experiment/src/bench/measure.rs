@@ -5,7 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use spadger_core::{NodeId, Span, Time, count};
 use spadger_loadgen::{Fault, Measurement, Plan, RunProgress};
-use spadger_os::clock;
+use spadger_net::LoopTime;
+use spadger_os::{clock, cores};
 use spadger_report::figures::{rate, time};
 use spadger_report::{Cpu, Observations};
 use spadger_wire::Traffic;
@@ -203,7 +204,7 @@ impl<I: Iterator<Item = Fault>> FaultInjector<I> {
 struct CpuReading {
     at: Time,
     machine: Option<Ticks>,
-    loops: Vec<Span>,
+    loops: Vec<LoopTime>,
 }
 
 impl CpuReading {
@@ -215,19 +216,21 @@ impl CpuReading {
         }
     }
 
+    /// Polling counts as idle, since it gives way to any work.
     fn since(&self, earlier: &Self) -> Cpu {
-        let busiest = self
-            .loops
-            .iter()
-            .zip(&earlier.loops)
-            .map(|(&now, &then)| now - then)
-            .max()
-            .unwrap_or_default();
+        let share = |time: Span| time.as_secs_f64() / (self.at - earlier.at).as_secs_f64();
+        let (mut busiest, mut polling) = (Span::ZERO, Span::ZERO);
+        for (now, then) in self.loops.iter().zip(&earlier.loops) {
+            let polled = now.polling - then.polling;
+            busiest = busiest.max(now.in_all - then.in_all - polled);
+            polling += polled;
+        }
         let ticks = self.machine.zip(earlier.machine).and_then(|(now, then)| now.since(then));
+        let busy = |ticks: Ticks| (ticks.busy_share() - share(polling) / cores() as f64).max(0.0);
         Cpu {
-            machine: ticks.map(Ticks::busy_share),
+            machine: ticks.map(busy),
             others: ticks.map(Ticks::others_share),
-            busiest_loop: (busiest.as_secs_f64() / (self.at - earlier.at).as_secs_f64()).min(1.0),
+            busiest_loop: share(busiest).min(1.0),
         }
     }
 }

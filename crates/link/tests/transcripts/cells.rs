@@ -54,7 +54,8 @@ fn moving_worker() {
 fn late_excerpt() {
     let mut rig = Rig::new(worker(), &[FIRST, SECOND]);
     rig.shows_pings = false;
-    rig.page.note("A worker asks two schedulers for a home. The first to answer knows three cells.");
+    rig.page
+        .note("A worker asks two schedulers for a home. The first to answer knows three cells.");
     meet(&mut rig, Peer(0), 1, scheduler("a", FIRST));
     meet(&mut rig, Peer(1), 2, scheduler("b", SECOND));
     let entries = vec![entry(2, "b", SECOND), entry(3, "c", THIRD), entry(1, "a", FIRST)];

@@ -7,10 +7,12 @@
 //! The version has a form of its own, which never changes, so that any two releases can tell each
 //! other theirs: a zero, and then the number twice.
 
+use bytes::Bytes;
 use serde::Deserialize;
 use spadger_core::Span;
 
 use super::classes::Classes;
+use super::spliced::SplicedBuffer;
 use super::values::{read, write};
 use super::{Direction, Frame, FrameError, records};
 use crate::bounded::at_most;
@@ -41,7 +43,8 @@ struct Directory {
 
 /// `follows` is how many frames the other channel has had.
 #[inline]
-pub(super) fn encode(frame: &Frame, follows: u32, classes: &mut Classes, buffer: &mut Vec<u8>) {
+pub(super) fn encode(frame: &Frame, follows: u32, classes: &mut Classes, out: &mut SplicedBuffer) {
+    let buffer = &mut out.bytes;
     let mut begin = |kind| {
         buffer.extend(follows.to_le_bytes());
         buffer.push(kind);
@@ -66,7 +69,7 @@ pub(super) fn encode(frame: &Frame, follows: u32, classes: &mut Classes, buffer:
         }
         Frame::Message(message) => {
             begin(MESSAGE);
-            encode_message(message, classes, buffer);
+            encode_message(message, classes, out);
         }
     }
 }
@@ -79,7 +82,8 @@ pub(super) fn decode_version(body: &[u8]) -> Result<Frame, FrameError> {
 }
 
 #[inline]
-fn encode_message(message: &Message, classes: &mut Classes, buffer: &mut Vec<u8>) {
+fn encode_message(message: &Message, classes: &mut Classes, out: &mut SplicedBuffer) {
+    let buffer = &mut out.bytes;
     match message {
         Message::FromClient(message) => write(message, buffer),
         Message::ToClient(message) => write(message, buffer),
@@ -91,25 +95,25 @@ fn encode_message(message: &Message, classes: &mut Classes, buffer: &mut Vec<u8>
         | Message::ToWorker(ToWorker::Grant(Grant { class, tasks, .. }))
         | Message::FromWorker(FromWorker::HandBack { class, tasks, .. }) => {
             classes.write(class, buffer);
-            records::write(tasks, buffer);
+            records::write(tasks, out);
         }
         Message::ToClient(ToClient::Outcomes { outcomes, .. })
-        | Message::FromWorker(FromWorker::Done { outcomes, .. }) => {
-            records::write(outcomes, buffer)
-        }
+        | Message::FromWorker(FromWorker::Done { outcomes, .. }) => records::write(outcomes, out),
         _ => {}
     }
 }
 
+/// `own_buffer` is that of a frame which has one. Payloads may then share it.
 #[inline]
 pub(super) fn decode(
     body: &[u8],
+    own_buffer: Option<&Bytes>,
     direction: Option<Direction>,
     classes: &mut Classes,
 ) -> Result<Frame, FrameError> {
     let frame = match (body.split_first(), direction) {
         (Some((&MESSAGE, body)), Some(direction)) => {
-            decode_message(body, direction, classes).map(Frame::Message)
+            decode_message(body, own_buffer, direction, classes).map(Frame::Message)
         }
         (Some((&HELLO, body)), _) => read_all(body).map(Frame::Hello),
         (Some((&MEMBERS, body)), _) => {
@@ -127,7 +131,12 @@ pub(super) fn decode(
 }
 
 #[inline]
-fn decode_message(body: &[u8], direction: Direction, classes: &mut Classes) -> Option<Message> {
+fn decode_message(
+    body: &[u8],
+    own_buffer: Option<&Bytes>,
+    direction: Direction,
+    classes: &mut Classes,
+) -> Option<Message> {
     let (mut message, mut rest) = match direction {
         Direction::FromClient => read(body).map(|(head, rest)| (Message::FromClient(head), rest)),
         Direction::ToClient => read(body).map(|(head, rest)| (Message::ToClient(head), rest)),
@@ -139,11 +148,11 @@ fn decode_message(body: &[u8], direction: Direction, classes: &mut Classes) -> O
         | Message::ToWorker(ToWorker::Grant(Grant { class, tasks, .. }))
         | Message::FromWorker(FromWorker::HandBack { class, tasks, .. }) => {
             *class = classes.read(&mut rest)?;
-            *tasks = records::read(rest, class.max_payload())?;
+            *tasks = records::read(rest, own_buffer, class.max_payload())?;
         }
         Message::ToClient(ToClient::Outcomes { outcomes, .. })
         | Message::FromWorker(FromWorker::Done { outcomes, .. }) => {
-            *outcomes = records::read(rest, PAYLOAD)?
+            *outcomes = records::read(rest, own_buffer, PAYLOAD)?
         }
         // A scheduler passes this class on, in pages that must fit a frame.
         Message::FromClient(FromClient::Progress(progress))

@@ -5,10 +5,10 @@
 //! channel lags, control frames go ahead. If the control channel lags, work frames wait. Data frames
 //! come out as they arrive.
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 
 use super::classes::Classes;
-use super::{Channel, Direction, Frame, FrameError, PREFIX, body};
+use super::{Channel, Direction, Frame, FrameError, LARGE, PREFIX, body};
 use crate::limits;
 
 /// Turns the channels' bytes, however they are cut, back into frames.
@@ -36,9 +36,18 @@ pub enum Arrival {
 
 #[derive(Debug, Default)]
 struct ChannelBuffer<const MAX_FRAME: usize> {
+    /// The first frame, less its length, if it is large and did not come all at once.
+    large: Option<LargeFrame>,
+    /// What follows that.
     buffer: BytesMut,
     /// How many frames it has given. The count wraps.
     given: u32,
+}
+
+#[derive(Debug)]
+enum LargeFrame {
+    Arriving { bytes: Vec<u8>, length: usize },
+    Whole(Bytes),
 }
 
 /// A whole frame, at the front of its stream.
@@ -46,6 +55,7 @@ struct Front<'a> {
     /// How many frames were sent on the other channel before it.
     follows: u32,
     body: &'a [u8],
+    own_buffer: Option<&'a Bytes>,
 }
 
 impl Decoder {
@@ -69,9 +79,9 @@ impl Decoder {
     #[inline]
     pub fn feed(&mut self, channel: Channel, bytes: &[u8]) {
         match channel {
-            Channel::Control => self.control.buffer.extend_from_slice(bytes),
-            Channel::Work => self.work.buffer.extend_from_slice(bytes),
-            Channel::Data => self.data.buffer.extend_from_slice(bytes),
+            Channel::Control => self.control.feed(bytes),
+            Channel::Work => self.work.feed(bytes),
+            Channel::Data => self.data.feed(bytes),
         }
     }
 
@@ -94,37 +104,69 @@ impl Decoder {
             self.has_version = true;
             return Ok(Some((version, Arrival::InOrder)));
         }
-        if let Some(Front { follows, body }) = self.work.front()?
+        if let Some(Front { follows, body, own_buffer }) = self.work.front()?
             && self.control.has_given(follows)
         {
-            let frame = body::decode(body, self.direction, &mut self.classes)?;
+            let frame = body::decode(body, own_buffer, self.direction, &mut self.classes)?;
             self.work.pop();
             return Ok(Some((frame, Arrival::Work(self.work.given))));
         }
-        if let Some(Front { body, .. }) = self.data.front()? {
-            let frame = body::decode(body, self.direction, &mut self.classes)?;
+        if let Some(Front { body, own_buffer, .. }) = self.data.front()? {
+            let frame = body::decode(body, own_buffer, self.direction, &mut self.classes)?;
             self.data.pop();
             return Ok(Some((frame, Arrival::InOrder)));
         }
-        let Some(Front { follows, body }) = self.control.front()? else { return Ok(None) };
+        let Some(Front { follows, body, own_buffer }) = self.control.front()? else {
+            return Ok(None);
+        };
         let overtakes = !self.work.has_given(follows);
         if overtakes && !may_overtake {
             return Ok(None);
         }
-        let frame = body::decode(body, self.direction, &mut self.classes)?;
+        let frame = body::decode(body, own_buffer, self.direction, &mut self.classes)?;
         self.control.pop();
         Ok(Some((frame, if overtakes { Arrival::Early(follows) } else { Arrival::InOrder })))
     }
 }
 
 impl<const MAX_FRAME: usize> ChannelBuffer<MAX_FRAME> {
+    #[inline]
+    fn feed(&mut self, mut more: &[u8]) {
+        self.set_apart();
+        if let Some(LargeFrame::Arriving { bytes, length }) = &mut self.large {
+            let (part, rest) = more.split_at(more.len().min(*length - bytes.len()));
+            bytes.extend_from_slice(part);
+            more = rest;
+            if bytes.len() == *length {
+                self.large = Some(LargeFrame::Whole(std::mem::take(bytes).into()));
+            }
+        }
+        self.buffer.extend_from_slice(more);
+    }
+
+    /// Gives the first frame a buffer of its own, if it is large and only partly here.
+    #[inline]
+    fn set_apart(&mut self) {
+        if self.large.is_none()
+            && let Some(length) = self.length()
+            && (LARGE..=MAX_FRAME).contains(&length)
+            && self.buffer.len() < PREFIX + length
+        {
+            let mut bytes = Vec::with_capacity(length);
+            bytes.extend_from_slice(&self.buffer[PREFIX..]);
+            self.buffer.clear();
+            self.large = Some(LargeFrame::Arriving { bytes, length });
+        }
+    }
+
     /// The first frame, less its length, if all of it is here.
     #[inline]
     fn frame(&self) -> Result<Option<&[u8]>, FrameError> {
-        match self.length() {
-            Some(length) if length > MAX_FRAME => Err(FrameError::TooLarge(length)),
-            Some(length) => Ok(self.buffer.get(PREFIX..PREFIX + length)),
-            None => Ok(None),
+        match (&self.large, self.length()) {
+            (Some(LargeFrame::Whole(bytes)), _) => Ok(Some(bytes)),
+            (Some(LargeFrame::Arriving { .. }), _) | (None, None) => Ok(None),
+            (None, Some(length)) if length > MAX_FRAME => Err(FrameError::TooLarge(length)),
+            (None, Some(length)) => Ok(self.buffer.get(PREFIX..PREFIX + length)),
         }
     }
 
@@ -132,7 +174,11 @@ impl<const MAX_FRAME: usize> ChannelBuffer<MAX_FRAME> {
     fn front(&self) -> Result<Option<Front<'_>>, FrameError> {
         let Some(frame) = self.frame()? else { return Ok(None) };
         let (&follows, body) = frame.split_first_chunk().ok_or(FrameError::Malformed)?;
-        Ok(Some(Front { follows: u32::from_le_bytes(follows), body }))
+        let own_buffer = match &self.large {
+            Some(LargeFrame::Whole(bytes)) => Some(bytes),
+            _ => None,
+        };
+        Ok(Some(Front { follows: u32::from_le_bytes(follows), body, own_buffer }))
     }
 
     #[inline]
@@ -142,11 +188,9 @@ impl<const MAX_FRAME: usize> ChannelBuffer<MAX_FRAME> {
 
     #[inline]
     fn pop(&mut self) {
-        let length = self.length().expect("a whole frame is at the front");
-        self.buffer.advance(PREFIX + length);
-        if length > limits::FRAME {
-            // A connection that has once had such a frame should not keep room for another.
-            self.buffer = BytesMut::from(&self.buffer[..]);
+        if self.large.take().is_none() {
+            let length = self.length().expect("a whole frame is at the front");
+            self.buffer.advance(PREFIX + length);
         }
         self.given = self.given.wrapping_add(1);
     }

@@ -3,15 +3,13 @@
 use bytes::Bytes;
 
 use super::classes::Classes;
+use super::spliced::SplicedBuffer;
 use super::{Channel, Frame, PREFIX, body};
-
-/// A buffer that has grown past this is given away with its bytes, rather than kept for reuse.
-const KEPT_CAPACITY: usize = 256 << 10;
 
 /// Turns frames into the bytes of each channel.
 #[derive(Debug, Default)]
 pub struct Encoder {
-    buffers: [Vec<u8>; Channel::ALL.len()],
+    buffers: [SplicedBuffer; Channel::ALL.len()],
     /// How many frames each channel has had. The counts wrap.
     sent: [u32; Channel::ALL.len()],
     classes: Classes,
@@ -31,32 +29,30 @@ impl Encoder {
             Channel::Data => 0,
         };
         let buffer = &mut self.buffers[channel as usize];
-        let start = buffer.len();
-        buffer.extend([0; PREFIX]);
+        let (start, length_before) = (buffer.bytes.len(), buffer.len());
+        buffer.bytes.extend([0; PREFIX]);
         body::encode(&frame, follows, &mut self.classes, buffer);
-        let length = (buffer.len() - start - PREFIX) as u32;
-        buffer[start..start + PREFIX].copy_from_slice(&length.to_le_bytes());
+        let length = (buffer.len() - length_before - PREFIX) as u32;
+        buffer.bytes[start..start + PREFIX].copy_from_slice(&length.to_le_bytes());
         self.sent[channel as usize] = self.sent[channel as usize].wrapping_add(1);
     }
 
     /// Whether there is nothing to take.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.buffers.iter().all(Vec::is_empty)
+        self.buffers.iter().all(|buffer| buffer.bytes.is_empty())
     }
 
-    /// Takes the bytes that have gathered for `channel`, if any.
+    /// Passes the bytes that have gathered for `channel` to `send`, in pieces.
     #[inline]
+    pub fn drain(&mut self, channel: Channel, send: impl FnMut(Bytes)) {
+        self.buffers[channel as usize].drain(send);
+    }
+
+    /// Takes the same bytes in one piece, if there are any.
     pub fn take(&mut self, channel: Channel) -> Option<Bytes> {
-        let buffer = &mut self.buffers[channel as usize];
-        if buffer.is_empty() {
-            return None;
-        }
-        if buffer.capacity() > KEPT_CAPACITY {
-            return Some(std::mem::take(buffer).into());
-        }
-        let bytes = Bytes::copy_from_slice(buffer);
-        buffer.clear();
-        Some(bytes)
+        let mut pieces = Vec::new();
+        self.drain(channel, |piece| pieces.push(piece));
+        (!pieces.is_empty()).then(|| pieces.concat().into())
     }
 }

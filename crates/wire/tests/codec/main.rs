@@ -2,6 +2,7 @@
 
 mod any_input;
 mod channels;
+mod payloads;
 mod refusals;
 mod samples;
 

@@ -7,11 +7,12 @@ use std::sync::atomic::AtomicBool;
 use quinn_proto::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn_proto::{ClientConfig, ServerConfig};
 use rustls::crypto::CryptoProvider;
-use rustls::crypto::aws_lc_rs::{cipher_suite, default_provider};
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::crypto::ring::cipher_suite;
 use rustls::server::WebPkiClientVerifier;
 use spadger_os::entropy;
 
-use super::quic_settings::transport;
+use super::settings::transport;
 use crate::key::{Credentials, FLEET_NAME};
 use crate::{Key, KeyError};
 
@@ -37,7 +38,8 @@ impl TlsIdentity {
     pub(super) fn new(key: &Key, offload: bool) -> Result<Self, KeyError> {
         let credentials = key.credentials()?;
         let Credentials { roots, chain, private_key } = &credentials;
-        // Both ends are Spadger, so there is one of each: the fastest that QUIC has.
+        // Both ends are Spadger, so there is one of each: the fastest that QUIC has. On a CPU
+        // with VAES and no AVX-512, ring's AES-GCM is twice as fast as AWS-LC's.
         let provider = Arc::new(CryptoProvider {
             cipher_suites: vec![cipher_suite::TLS13_AES_128_GCM_SHA256],
             kx_groups: vec![&entropy::System],

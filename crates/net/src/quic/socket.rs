@@ -25,10 +25,11 @@ thread_local! {
     static INBOX: RefCell<Vec<u8>> = RefCell::new(vec![0; BATCH * MAX_COALESCED]);
 }
 
-/// A socket that a scheduler is to listen on.
+/// Where a scheduler is to listen.
 #[derive(Debug)]
 pub struct Listener {
-    socket: UdpSocket,
+    /// One in memory has none.
+    socket: Option<UdpSocket>,
     address: SocketAddr,
 }
 
@@ -36,7 +37,11 @@ impl Listener {
     /// Binds `address`. Port 0 picks a free one.
     pub fn bind(address: SocketAddr) -> io::Result<Self> {
         let socket = bind(address)?;
-        Ok(Self { address: socket.local_addr()?, socket })
+        Ok(Self { address: socket.local_addr()?, socket: Some(socket) })
+    }
+
+    pub(crate) fn unbound(address: SocketAddr) -> Self {
+        Self { socket: None, address }
     }
 
     /// The address that was bound.
@@ -51,6 +56,21 @@ pub fn socket_buffer_bytes() -> io::Result<(usize, usize)> {
         socket2::SockRef::from(&bind((Ipv4Addr::LOCALHOST, 0).into())?).recv_buffer_size()?;
     // Linux reports double, to cover its own bookkeeping.
     Ok((if cfg!(target_os = "linux") { reported / 2 } else { reported }, BUFFER))
+}
+
+/// The most bytes that one datagram carries over loopback, if the system says.
+pub(super) fn loopback_payload() -> Option<u16> {
+    #[cfg(target_os = "linux")]
+    {
+        /// Those of IPv6 and UDP.
+        const HEADERS: u32 = 48;
+        let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).ok()?;
+        socket.connect(socket.local_addr().ok()?).ok()?;
+        let mtu = rustix::net::sockopt::ip_mtu(&socket).ok()?;
+        Some(mtu.saturating_sub(HEADERS).try_into().unwrap_or(u16::MAX))
+    }
+    #[cfg(not(target_os = "linux"))]
+    None
 }
 
 fn bind(address: SocketAddr) -> io::Result<UdpSocket> {
@@ -83,8 +103,9 @@ pub(super) struct Datagram {
 
 impl Socket {
     pub(super) fn listening(listener: Listener) -> io::Result<Self> {
-        let state = UdpSocketState::new((&listener.socket).into())?;
-        let io = spadger_os::async_fd::watch(listener.socket.into())?;
+        let socket = listener.socket.ok_or(io::ErrorKind::NotConnected)?;
+        let state = UdpSocketState::new((&socket).into())?;
+        let io = spadger_os::async_fd::watch(socket.into())?;
         Ok(Self { io, state, bound_to: listener.address.ip(), warned_of: Cell::new(None) })
     }
 

@@ -13,7 +13,7 @@ use spadger_wire::Tenant;
 use tokio::sync::watch;
 
 use super::identity::TlsIdentity;
-use super::quic_settings::LOOPBACK_MTU;
+use super::settings::LOOPBACK_MTU;
 use crate::{Key, KeyError, RevokedKeys};
 
 /// A key, made ready for connections. Clones share it, and any key that replaces it.

@@ -6,11 +6,12 @@ use std::time::Duration;
 use quinn_proto::{AckFrequencyConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
 use spadger_wire::codec::Channel;
 
-use super::{congestion, round_trip};
+use super::{congestion, round_trip, socket};
 
-/// The largest packet on loopback. Above 9,000 bytes, segmentation offload breaks down.
-pub(super) const LOOPBACK_MTU: u16 = 6000;
-const INITIAL_MTU: u16 = 1200;
+/// The largest packet, which only loopback carries. Larger ones are no faster.
+pub(super) const LOOPBACK_MTU: u16 = 16_000;
+/// What every path carries.
+const LEAST_MTU: u16 = 1200;
 /// Bytes that a peer may send ahead of what has been read.
 const STREAM_WINDOW: u32 = 4 << 20;
 /// Bytes that QUIC holds until they are acknowledged. It has a window for each channel, and the
@@ -26,10 +27,12 @@ pub(super) fn transport(loopback: bool, offload: bool) -> TransportConfig {
     // A link is quiet until a burst, so the window cannot be left to grow with use.
     let congestion = congestion::Factory::new(if loopback { 1 << 20 } else { 128 << 10 });
 
+    // Loopback's limit is known, and a probe's padding is slow to parse.
     let mut mtu = MtuDiscoveryConfig::default();
-    if loopback {
-        // One probe instead of a search, because padding is slow to parse.
-        mtu.upper_bound(LOOPBACK_MTU).minimum_change(LOOPBACK_MTU - INITIAL_MTU);
+    let known_mtu = loopback.then(socket::loopback_payload).flatten();
+    let initial_mtu = known_mtu.map_or(LEAST_MTU, |most| most.clamp(LEAST_MTU, LOOPBACK_MTU));
+    if known_mtu.is_some() {
+        mtu.upper_bound(initial_mtu);
     }
 
     let mut config = TransportConfig::default();
@@ -45,6 +48,7 @@ pub(super) fn transport(loopback: bool, offload: bool) -> TransportConfig {
         .initial_rtt(round_trip::INITIAL.into())
         .ack_frequency_config(Some(acks))
         .congestion_controller_factory(Arc::new(congestion))
+        .initial_mtu(initial_mtu)
         .mtu_discovery_config(Some(mtu))
         .enable_segmentation_offload(offload);
     config

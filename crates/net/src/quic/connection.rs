@@ -26,10 +26,10 @@ use spadger_wire::codec::Channel;
 
 use super::cause::describe;
 use super::congestion;
-use super::link::Link;
 use super::round_trip::RoundTrip;
 use super::socket::{self, Socket};
 use super::vetting::Vetting;
+use crate::transport::Link;
 
 /// The wait for a probe, beyond two round trips. QUIC's own doubles for as long as an outage lasts.
 const PROBE_INTERVAL: Span = Span::millis(250);

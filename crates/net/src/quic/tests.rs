@@ -56,7 +56,7 @@ impl Link for Record {
 }
 
 struct End {
-    transport: Transport,
+    transport: QuicTransport,
     record: Record,
     /// How many datagrams reach it in a step. The rest are lost.
     capacity: usize,
@@ -64,7 +64,7 @@ struct End {
 
 impl End {
     fn new(network: &Network, listener: Option<Listener>) -> Self {
-        let transport = Transport::new(network.clone(), listener).unwrap();
+        let transport = QuicTransport::new(network.clone(), listener).unwrap();
         Self { transport, record: Record::default(), capacity: usize::MAX }
     }
 
