@@ -12,7 +12,7 @@ use std::time::Duration;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use spadger_core::{Span, Time};
-use spadger_os::clock;
+use spadger_os::{clock, system};
 
 use crate::journal::Journal;
 use crate::lock;
@@ -62,6 +62,7 @@ struct RunningBatch {
 impl Answers {
     #[new]
     fn new(pipe: PathBuf, journal_path: PathBuf) -> io::Result<Self> {
+        system::keep_freed_memory();
         let pipe = File::options().write(true).open(pipe)?;
         let state = Mutex::new(AnswerState {
             pipe,
