@@ -11,6 +11,8 @@ fail() { echo "install.sh: $*" >&2; exit 1; }
 ! dpkg --status spadger >/dev/null 2>&1 || fail 'the package is installed already'
 scratch=$(mktemp -d)
 trap 'dpkg --purge spadger >/dev/null 2>&1; rm -rf "$scratch"' EXIT
+# Cargo takes its checkouts for unchanging, and would reuse what it has built from another commit.
+cargo clean --quiet --workspace --profile "$profile"
 cd "$scratch"
 
 bench() {
