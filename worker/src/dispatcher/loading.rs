@@ -14,6 +14,7 @@ use crate::health::Health;
 use crate::lanes::Lanes;
 use crate::ledger::Ledger;
 use crate::loader::{LoadFailure, Loader, keys_of};
+use crate::resources::Demand;
 use crate::{BlobKey, Executor, Store};
 
 /// How long a task that has its blobs waits here for a slot, before it is handed back. Longer wastes
@@ -85,14 +86,28 @@ impl<E: Executor> Dispatcher<E> {
 
     /// How many more slots' worth of a client's tasks the worker would take while others load.
     #[inline]
-    pub(super) fn loading_room(&self, tenant: TenantId, owner: Option<DataOwner>) -> u64 {
+    pub(super) fn loading_room(
+        &self,
+        tenant: TenantId,
+        owner: Option<DataOwner>,
+        demand: Option<&Demand>,
+    ) -> u64 {
         let loading = owner.zip(self.loader.as_ref());
-        match loading
-            .map(|(owner, loader)| (loader.slots_of((tenant, owner)), self.loading_limit()))
-        {
-            None | Some((0, _)) => u64::MAX,
-            Some((slots, limit)) => limit.saturating_sub(slots),
+        match loading.map(|(owner, loader)| loader.slots_of((tenant, owner))) {
+            None | Some(0) => u64::MAX,
+            Some(slots) => self.loading_limit_for(demand).saturating_sub(slots),
         }
+    }
+
+    /// As [`Self::loading_limit`], for tasks that must find their resources in time too.
+    fn loading_limit_for(&self, demand: Option<&Demand>) -> u64 {
+        let limit = self.loading_limit();
+        let Some(demand) = demand.filter(|_| !self.pace.are_tasks_within(LOADED_WAITS)) else {
+            return limit;
+        };
+        let mut free = self.slots.resources.free.clone();
+        let tasks = (0..limit).take_while(|_| free.take(demand).is_some()).count();
+        limit.min(tasks as u64 * u64::from(demand.slots))
     }
 
     /// The slots' worth of tasks that one client may have loading: as many as will find a slot in time.

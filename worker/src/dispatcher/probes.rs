@@ -85,7 +85,7 @@ impl<E: Executor> Dispatcher<E> {
         request: &WaitingProbe,
     ) -> Result<bool, Violation> {
         let WaitingProbe { probe, demand } = request;
-        if self.loading_room(probe.claim.tenant, probe.data_owner) == 0 {
+        if self.loading_room(probe.claim.tenant, probe.data_owner, demand.as_deref()) == 0 {
             return Ok(false);
         }
         self.look_ahead(now, Horizon::Ask);

@@ -165,7 +165,8 @@ impl<E: Executor> Dispatcher<E> {
         let Some(front) = self.lanes[turn.lane].reservations.front() else {
             return Service::Blocked;
         };
-        let loading_room = self.loading_room(turn.lane.tenant(), front.data_owner);
+        let demand = self.lanes[turn.lane].demand.as_deref();
+        let loading_room = self.loading_room(turn.lane.tenant(), front.data_owner, demand);
         if self.schedulers.is_overdue(front.scheduler) || loading_room == 0 {
             self.set_aside(turn.lane);
             return Service::Served;
