@@ -82,25 +82,23 @@ fn a_blob_is_fetched_once_and_holds_no_slot_meanwhile() {
 }
 
 #[test]
-fn no_more_tasks_load_than_will_have_their_resources() {
+fn tasks_that_are_loading_count_against_the_resources() {
     let worker = Worker::new(WorkerConfig::new(8), Timed::default(), seeded(1, 0))
         .with_resources(vec!["mem=4GB".parse().unwrap()])
         .with_store(Box::new(Disk::default()), 1 << 20);
     let mut t = Transcript::new(worker);
     let s1 = t.connect("s1", Role::scheduler("s1".into()));
     t.skip_to_here();
-    let resources = vec!["mem=2GB".parse().unwrap()];
+    let resources = vec!["mem=3GB".parse().unwrap()];
     let data = Data { input: Some(blob(0xaa, 5)), ..Data::of(ANN.tenant, OWNER) };
     let mut class = Class { data: Some(data.into()), ..Class::default() };
     class.placement.needs = Needs { resources: resources.clone(), ..Needs::default() }.shared();
-    t.note("There is memory for two, so the other reservations wait until those have ended.");
+    t.note("There is memory for one, so the other reservations wait until that has ended.");
     t.hear(
         s1,
         ToWorker::Probe(Probe { data_owner: Some(OWNER), needs: resources, ..probe(ANN, 4) }),
     );
-    for index in 0..2 {
-        t.hear(s1, ToWorker::Grant(Grant { class: class.clone(), ..grant(ANN, [index], MS) }));
-    }
+    t.hear(s1, ToWorker::Grant(Grant { class, ..grant(ANN, [0], MS) }));
     t.hear(s1, chunk(0, 5));
     t.wait(MS);
     t.check("loading_with_resources");
