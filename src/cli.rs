@@ -10,6 +10,7 @@ mod experiment;
 mod failure;
 mod files;
 mod jobs;
+mod keeper;
 mod keygen;
 mod logs;
 mod metrics;
@@ -23,6 +24,7 @@ mod sharing;
 mod signals;
 mod sim;
 mod status;
+mod stored;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -55,15 +57,31 @@ enum CliCommand {
     Sim(sim::SimArgs),
     /// Run a command or a handler for each line of input, here or on a fleet
     Run(Box<run::RunArgs>),
+    /// Store such a job, for a keeper to run while you are away
+    Submit(Box<stored::submit::SubmitArgs>),
+    /// Wait for stored jobs to end
+    Wait(stored::wait::WaitArgs),
+    /// Print what a stored job's tasks have printed
+    Output(stored::results::OutputArgs),
+    /// Bring back a stored job's returned files, results and log
+    Fetch(stored::results::FetchArgs),
+    /// Run a stored job's failed tasks again
+    Retry(stored::orders::OrderArgs),
+    /// Delete all that is stored of jobs that have ended
+    Forget(stored::orders::OrderArgs),
     /// Run a fleet of local processes until interrupted
     Up(up::UpArgs),
     /// Run one scheduler
     Scheduler(daemon::SchedulerArgs),
     /// Run one worker
     Worker(daemon::WorkerArgs),
+    /// Run one keeper, which stores submitted jobs
+    Keeper(keeper::KeeperArgs),
+    #[command(hide = true)]
+    LocalFleet(stored::local_fleet::LocalFleetArgs),
     /// Show a fleet's schedulers and workers
     Status(status::StatusArgs),
-    /// List the jobs on a fleet, and why they wait
+    /// List the jobs on a fleet or on this machine, and why they wait
     Jobs(jobs::JobsArgs),
     /// Stop jobs, and tell their clients
     Cancel(cancel::CancelArgs),
@@ -81,7 +99,7 @@ enum CliCommand {
 
 /// Runs the command line, and returns its exit status.
 pub fn main() -> u8 {
-    let is_run = invocation::words().get(1).is_some_and(|command| command == "run");
+    let is = |name: &str| invocation::words().get(1).is_some_and(|command| command == name);
     let result = match Cli::try_parse_from(invocation::words()) {
         Ok(cli) => dispatch(cli.command),
         Err(help)
@@ -90,13 +108,13 @@ pub fn main() -> u8 {
         {
             help.exit()
         }
-        Err(usage) if is_run => Err(run::explain(usage)),
+        Err(usage) if is("run") || is("submit") => Err(run::explain(usage)),
         Err(usage) => Err(usage.into()),
     };
     result.unwrap_or_else(|failure| {
         let status = failure.report();
-        // The low statuses of `run` count failed tasks.
-        if is_run { spadger_run::ERROR_STATUS } else { status }
+        // The low statuses of these count failed tasks.
+        if is("run") || is("wait") { spadger_run::ERROR_STATUS } else { status }
     })
 }
 
@@ -108,6 +126,14 @@ fn dispatch(command: CliCommand) -> Fallible {
             CliCommand::Bench(args) => bench::run(args).await,
             CliCommand::Sim(args) => sim::run(args).await,
             CliCommand::Run(args) => run::run(*args).await,
+            CliCommand::Submit(args) => stored::submit::run(*args).await,
+            CliCommand::Wait(args) => stored::wait::run(args).await,
+            CliCommand::Output(args) => stored::results::output(args).await,
+            CliCommand::Fetch(args) => stored::results::fetch(args).await,
+            CliCommand::Retry(args) => stored::orders::retry(args).await,
+            CliCommand::Forget(args) => stored::orders::forget(args).await,
+            CliCommand::Keeper(args) => keeper::run(args).await,
+            CliCommand::LocalFleet(args) => stored::local_fleet::run(args).await,
             CliCommand::Up(args) => up::run(args).await,
             CliCommand::Scheduler(args) => daemon::scheduler(args).await,
             CliCommand::Worker(args) => daemon::worker(args).await,

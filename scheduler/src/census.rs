@@ -19,6 +19,7 @@ use self::listing::Findings;
 use self::waves::Waves;
 use crate::absentees::Absentees;
 use crate::books::Books;
+use crate::keepers::Keepers;
 use crate::placement::Placement;
 use crate::workers::Standing;
 
@@ -132,6 +133,7 @@ impl CensusTaker {
         books: &Books,
         placement: &Placement,
         absentees: &Absentees,
+        keepers: &Keepers,
         out: &mut Outbox,
     ) {
         loop {
@@ -139,7 +141,7 @@ impl CensusTaker {
                 current.ask_workers(now, books, out);
             }
             if let Some(over) = self.current.take_if(|current| current.is_complete(now, books)) {
-                over.publish(now, books, placement, absentees, out);
+                over.publish(now, books, placement, absentees, keepers, out);
             }
             if self.current.is_some() || self.next.is_empty() {
                 return;
@@ -162,6 +164,9 @@ impl CensusAnswers {
                 && answers.askers.iter().any(|asker| asker.asks_about(client, books))
             {
                 answers.awaited_clients.insert(peer);
+                if client.profile.runs_stored_jobs {
+                    books.list_granted(peer, out);
+                }
                 out.send(peer, ToClient::ReportProgress);
             }
         }
@@ -190,6 +195,7 @@ impl CensusAnswers {
         books: &Books,
         placement: &Placement,
         absentees: &Absentees,
+        keepers: &Keepers,
         out: &mut Outbox,
     ) {
         let sick = books.sick_workers();
@@ -212,6 +218,7 @@ impl CensusAnswers {
             waiting: books.waiting(placement.waiting()) as u64,
             waits: books.waits().clone(),
             tenants: books.tenants(),
+            keepers: keepers.list(now, books.clients()),
             ..Census::default()
         };
         for &asker in &self.askers {

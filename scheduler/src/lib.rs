@@ -18,6 +18,7 @@ mod clients;
 mod counters;
 mod dismissals;
 
+mod keepers;
 mod placement;
 mod recent;
 mod relay;

@@ -15,6 +15,7 @@ use crate::batch::{AttachmentKey, UnboundBatch};
 use crate::books::{Books, Parting};
 use crate::census::CensusTaker;
 use crate::dismissals::Dismissals;
+use crate::keepers::Keepers;
 use crate::placement::{Placement, PlacementContext};
 use crate::relay::Relay;
 use crate::roll_call::RollCall;
@@ -40,12 +41,14 @@ pub struct SchedulerConfig {
 pub struct Scheduler {
     config: SchedulerConfig,
     workers_arrive_by: Time,
+    has_all_workers: bool,
     books: Books,
     placement: Placement,
     absentees: Absentees,
     adoptions: Adoptions,
     census: CensusTaker,
     dismissals: Dismissals,
+    keepers: Keepers,
     relay: Relay,
     roll_call: RollCall,
     traffic: Traffic,
@@ -82,18 +85,25 @@ impl Scheduler {
         Self {
             config,
             workers_arrive_by: now + WORKERS_ARRIVE_WITHIN,
+            has_all_workers: false,
             books: Books::default(),
             placement: Placement::default(),
             absentees: Absentees::default(),
             adoptions: Adoptions::default(),
             census: CensusTaker::default(),
             dismissals: Dismissals::default(),
+            keepers: Keepers::default(),
             relay: Relay::default(),
             roll_call: RollCall::default(),
             traffic: Traffic::default(),
             rng,
             draining: false,
         }
+    }
+
+    /// Says that it has every worker that it ever will. An adoption then waits for no other.
+    pub fn expect_no_more_workers(&mut self) {
+        self.has_all_workers = true;
     }
 
     /// What it has sent and received so far.
@@ -126,6 +136,7 @@ impl Scheduler {
         self.books.is_empty()
             && self.placement.is_empty()
             && self.relay.is_empty()
+            && self.keepers.is_idle()
             && self.deadline().is_none()
     }
 
@@ -221,6 +232,7 @@ impl Scheduler {
     fn part_from(&mut self, now: Time, peer: Peer, out: &mut Outbox) {
         self.census.forget(peer);
         self.dismissals.forget(peer);
+        self.keepers.forget(now, peer, out);
         self.relay.forget(peer);
         self.roll_call.strike_off(peer);
         if let Some(worker) = self.books.workers().get(peer) {
@@ -247,6 +259,7 @@ impl Scheduler {
             self.place_elsewhere(now, peer, recalled, out);
         } else if self.books.clients().get(peer).is_some() {
             self.books.suspect_client(peer, out);
+            self.keepers.suspect(peer, out);
             self.adoptions.expect_moves_until(peer, now + WORKERS_MOVE_WITHIN * 2);
         }
     }
@@ -345,7 +358,7 @@ impl Machine for Scheduler {
         placement.advance(&mut turn);
         self.books.give_notices(now, out);
         self.adoptions.advance(now, self.books.workers(), out);
-        self.census.advance(now, &self.books, &self.placement, &self.absentees, out);
+        self.census.advance(now, &self.books, &self.placement, &self.absentees, &self.keepers, out);
         self.relay.advance(out);
         self.books.send_due_releases(now, out);
         self.books.report_load(now, out);
@@ -368,7 +381,11 @@ impl Machine for Scheduler {
     fn depends_on(&self, peer: Peer) -> bool {
         match self.books.workers().get(peer) {
             Some(worker) => worker.granted > 0 || self.adoptions.is_awaiting(worker.id),
-            None => self.books.has_tasks_of(peer) || self.adoptions.awaits_move_for(peer),
+            None => {
+                self.books.has_tasks_of(peer)
+                    || self.adoptions.awaits_move_for(peer)
+                    || self.keepers.is_awaited(peer)
+            }
         }
     }
 

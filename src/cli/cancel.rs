@@ -6,10 +6,11 @@ use std::time::Duration;
 use spadger_core::{TenantId, printable};
 use spadger_wire::{FromClient, Listing, limits};
 
-use super::failure::{Failure, Fallible};
+use super::failure::{Failure, Fallible, SUCCESS};
 use super::jobs::{self, ListedJob};
 use super::missing::report_missing;
 use super::observer::{FleetArgs, FleetObserver, Observation};
+use super::stored::{Found, Keepers, PlaceArgs, orders};
 
 /// How often, and how many times, to look whether the jobs' tasks have stopped.
 const LOOK_EVERY: Duration = Duration::from_millis(100);
@@ -17,24 +18,62 @@ const LOOKS: u32 = 100;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct CancelArgs {
-    /// The jobs, as `spadger jobs` lists them
+    /// The jobs, as `spadger jobs` lists them. A stored one may also be given by its name, or as `last`
     #[arg(value_name = "ID", required = true)]
     ids: Vec<String>,
     #[command(flatten)]
-    fleet: FleetArgs,
+    place: PlaceArgs,
 }
 
 pub(super) async fn run(args: CancelArgs) -> Fallible {
-    let key = args.fleet.network.any_key()?;
-    let observer = FleetObserver::start(&args.fleet, &key, "cancel", Some(Listing::All)).await?;
+    let mut ids: BTreeSet<_> = args.ids.iter().map(String::as_str).collect();
+    let mut stored = Vec::new();
+    if let Some(folder) = args.place.local_store() {
+        stored
+            .push(take_stored(Keepers::of_this_machine(folder, "cancel").await?, &mut ids).await?);
+    }
+    let mut status = SUCCESS;
+    if let Some(&first) = ids.first() {
+        let fleet = args.place.fleet().ok_or_else(|| Failure::usage(unknown("", first)))?;
+        status = cancel_on_fleet(fleet, ids, &mut stored).await?;
+    }
+    for (keepers, jobs) in stored {
+        status = status.max(orders::cancel(keepers, jobs).await?);
+    }
+    Ok(status)
+}
+
+/// Takes those of `ids` out that stand for jobs which these keepers have.
+async fn take_stored(
+    mut keepers: Keepers,
+    ids: &mut BTreeSet<&str>,
+) -> Fallible<(Keepers, Vec<Found>)> {
+    let mut jobs = Vec::new();
+    for id in ids.clone() {
+        if let Some(found) = keepers.find(id).await? {
+            ids.remove(id);
+            jobs.push(found);
+        }
+    }
+    Ok((keepers, jobs))
+}
+
+/// Cancels the jobs that have clients of their own, and adds the others to `stored`. If any of the `ids`
+/// is unknown, it does neither.
+async fn cancel_on_fleet(
+    fleet: FleetArgs,
+    mut ids: BTreeSet<&str>,
+    stored: &mut Vec<(Keepers, Vec<Found>)>,
+) -> Fallible {
+    let key = fleet.network.any_key()?;
+    let observer = FleetObserver::start(&fleet, &key, "cancel", Some(Listing::All)).await?;
     let view = observer.look().await?;
     let listed = jobs::list(&view);
-    let ids: BTreeSet<_> = args.ids.iter().map(String::as_str).collect();
-    let named: Vec<&ListedJob> =
-        listed.iter().filter(|job| ids.contains(job.id.as_str())).collect();
-
-    let found: BTreeSet<_> = named.iter().map(|job| job.id.as_str()).collect();
-    if let Some(unknown) = ids.difference(&found).next() {
+    let named: Vec<&ListedJob> = listed.iter().filter(|job| ids.remove(job.id.as_str())).collect();
+    if !ids.is_empty() && view.has_keepers() {
+        stored.push(take_stored(Keepers::of_fleet(fleet, "cancel").await?, &mut ids).await?);
+    }
+    if let Some(id) = ids.first() {
         observer.stop().await;
         let tenant = key.tenant();
         let whose = if tenant.id == TenantId::FLEET {
@@ -42,15 +81,11 @@ pub(super) async fn run(args: CancelArgs) -> Fallible {
         } else {
             format!(" of {}'s", tenant.name)
         };
-        let cause = format!(
-            "no job{whose} has the id `{unknown}`, so nothing was cancelled: see `spadger jobs`"
-        );
-        return Err(Failure::not_found(cause, &view.missing));
+        return Err(Failure::not_found(unknown(&whose, id), &view.missing));
     }
 
     let (view, remaining) = stop(&observer, &named).await?;
     observer.stop().await;
-
     let mut status = report_missing(&view.missing);
     for job in named {
         super::print(&format!("cancelled {}, {}\n", job.id, printable(&job.title())))?;
@@ -60,6 +95,10 @@ pub(super) async fn run(args: CancelArgs) -> Fallible {
         status = Failure::other(cause).report();
     }
     Ok(status)
+}
+
+fn unknown(whose: &str, id: &str) -> String {
+    format!("no job{whose} has the id `{id}`, so nothing was cancelled: see `spadger jobs`")
 }
 
 /// Cancels `jobs`, and waits a while for their tasks to stop. It returns the jobs that still have any.

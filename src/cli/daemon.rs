@@ -3,6 +3,7 @@
 use std::future::pending;
 use std::io::{self, BufRead};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use spadger_core::{Span, Time};
 use spadger_exec::{WorkerSpec, with_discovered};
@@ -94,6 +95,13 @@ struct DaemonArgs {
     /// Stop this long after SIGTERM, Ctrl-C or a worker's --deadline, even if work is unfinished [default: wait for the work]
     #[arg(long, env = "SPADGER_DRAIN", value_name = "T")]
     drain: Option<Span>,
+    #[command(flatten)]
+    node: NodeArgs,
+}
+
+/// The flags of every process that serves a fleet.
+#[derive(Debug, clap::Args)]
+pub(super) struct NodeArgs {
     /// The least that is logged: off, error, warn, info or debug
     #[arg(long, env = "SPADGER_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     log_level: LevelFilter,
@@ -105,9 +113,9 @@ struct DaemonArgs {
     metrics: Option<String>,
     /// Take the key from standard input, up to a blank line, and stop when that input ends
     #[arg(long)]
-    supervised: bool,
+    pub(super) supervised: bool,
     #[command(flatten)]
-    network: NetworkArgs,
+    pub(super) network: NetworkArgs,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -117,7 +125,7 @@ enum LogFormat {
 }
 
 pub(super) async fn scheduler(args: SchedulerArgs) -> Fallible {
-    let (mut daemon, network) = Daemon::start(&args.daemon, Purpose::Manage).await?;
+    let (mut daemon, network) = Daemon::start(&args.daemon.node, Purpose::Manage).await?;
     if let Some(path) = &args.revoked_keys {
         network.follow_revoked(path).map_err(|cause| {
             Failure::usage(format!("cannot use --revoked-keys {}: {cause}", path.display()))
@@ -129,7 +137,7 @@ pub(super) async fn scheduler(args: SchedulerArgs) -> Fallible {
     let listener = nodes::listen(&args.listen)?;
     super::print(&format!("{LISTENING}{}\n", listener.address()))?;
     let scheduler = nodes.scheduler(0, listener, args.advertise, args.cell).await?;
-    daemon.serve(scheduler, pending(), None).await
+    daemon.serve(scheduler, pending(), args.daemon.drain, None).await
 }
 
 pub(super) async fn worker(args: WorkerArgs) -> Fallible {
@@ -154,7 +162,7 @@ pub(super) async fn worker(args: WorkerArgs) -> Fallible {
     if !args.only_declared_resources {
         spec.resources = with_discovered(&spec.resources, 0, 1).map_err(Failure::usage)?;
     }
-    let (mut daemon, network) = Daemon::start(&args.daemon, Purpose::Work).await?;
+    let (mut daemon, network) = Daemon::start(&args.daemon.node, Purpose::Work).await?;
     tracing::info!(
         "worker {:?} with {} slots is joining {}",
         spec.name,
@@ -164,11 +172,12 @@ pub(super) async fn worker(args: WorkerArgs) -> Fallible {
     let nodes = Nodes::new(1, network, Timeouts::DEFAULT, args.join)?;
     let worker = nodes.worker(0, spec).await?;
     let draining = worker.until(|node| node.machine().is_draining().then_some(()));
-    daemon.serve(worker, draining, config.deadline).await
+    daemon.serve(worker, draining, args.daemon.drain, config.deadline).await
 }
 
-struct Daemon {
-    drain: Option<Span>,
+pub(super) struct Daemon {
+    /// The key that it started with.
+    pub(super) key: Arc<Key>,
     signals: Signals,
     metrics: Option<TcpListener>,
     /// Resolves when the supervisor has gone, if there is one.
@@ -176,7 +185,7 @@ struct Daemon {
 }
 
 impl Daemon {
-    async fn start(args: &DaemonArgs, purpose: Purpose) -> Fallible<(Self, Network)> {
+    pub(super) async fn start(args: &NodeArgs, purpose: Purpose) -> Fallible<(Self, Network)> {
         let log = logs::start(io::stderr())?;
         let logger = tracing_subscriber::fmt()
             .with_writer(move || log.clone())
@@ -187,15 +196,14 @@ impl Daemon {
             LogFormat::Json => logger.json().flatten_event(true).init(),
         }
         survive_user_signals()?;
-        let mut daemon =
-            Self { drain: args.drain, signals: Signals::catch()?, metrics: None, orphaned: None };
+        let (signals, mut metrics) = (Signals::catch()?, None);
         if let Some(address) = &args.metrics {
             let bound = TcpListener::bind(address).await;
             let listener = bound.map_err(|cause| {
                 Failure::other(format!("cannot serve metrics on {address}: {cause}"))
             })?;
             tracing::info!("serving metrics at http://{}/metrics", listener.local_addr()?);
-            daemon.metrics = Some(listener);
+            metrics = Some(listener);
         }
         if let Some(advice) = host::socket_buffer_advice() {
             tracing::warn!("{advice}");
@@ -205,7 +213,8 @@ impl Daemon {
                 Purpose::Manage => args.network.fleet_key_or_new()?,
                 _ => args.network.key_for(purpose)?,
             };
-            return Ok((daemon, args.network.following(&key)?));
+            let network = args.network.following(&key)?;
+            return Ok((Self { key: key.into(), signals, metrics, orphaned: None }, network));
         }
 
         let lines =
@@ -213,27 +222,40 @@ impl Daemon {
         let key = Key::from_pem(lines.collect::<Vec<_>>().join("\n").as_bytes());
         let (alive, orphaned) = oneshot::channel();
         std::thread::spawn(move || drop((io::copy(&mut io::stdin(), &mut io::sink()), alive)));
-        daemon.orphaned = Some(orphaned);
         let key = key.ok_or_else(|| Failure::usage("the supervisor sent no key"))?;
         key.check_purpose(purpose)
             .map_err(|cause| Failure::usage(format!("cannot use the supervisor's key: {cause}")))?;
-        Ok((daemon, args.network.network(&key)?))
+        let network = args.network.network(&key)?;
+        Ok((Self { key: key.into(), signals, metrics, orphaned: Some(orphaned) }, network))
     }
 
-    /// Serves until the node has drained. `draining` says when it begins to, and it is told to on a
-    /// signal. Only a signal or the `deadline` starts the time that `--drain` allows.
-    async fn serve<M: Metered>(
-        &mut self,
-        node: Handle<M>,
-        draining: impl Future<Output = Option<()>>,
-        deadline: Option<Time>,
-    ) -> Fallible {
-        let Self { drain, signals, metrics, orphaned } = self;
-        if let Some(listener) = metrics.take() {
+    pub(super) async fn serve_metrics<M: Metered>(&mut self, node: &Handle<M>) {
+        if let Some(listener) = self.metrics.take() {
             // A worker counts from its first reading on.
             node.call(|node, _| drop(M::read(node))).await;
             tokio::spawn(metrics::serve(listener, node.clone()));
         }
+    }
+
+    /// Waits for a signal, or for the supervisor to go.
+    pub(super) async fn told_to_stop(&mut self) {
+        tokio::select! {
+            _ = self.signals.next() => {}
+            Some(_) = async { Some(self.orphaned.as_mut()?.await) } => {}
+        }
+    }
+
+    /// Serves until the node has drained. `draining` says when it begins to, and it is told to on a
+    /// signal. Only a signal or the `deadline` starts the time that `drain` allows.
+    async fn serve<M: Metered>(
+        &mut self,
+        node: Handle<M>,
+        draining: impl Future<Output = Option<()>>,
+        drain: Option<Span>,
+        deadline: Option<Time>,
+    ) -> Fallible {
+        self.serve_metrics(&node).await;
+        let Self { signals, orphaned, .. } = self;
         let drained = async {
             let has_drained = tokio::select! {
                 biased;
@@ -256,7 +278,7 @@ impl Daemon {
             tokio::select! {
                 () = node.drain() => Ok(true),
                 _ = signals.next() => Ok(false),
-                () = after(*drain) => Ok(false),
+                () = after(drain) => Ok(false),
             }
         };
         tokio::select! {

@@ -35,6 +35,11 @@ impl Failure {
         if missing.is_empty() { Self::Usage(cause) } else { Self::Other(cause) }
     }
 
+    pub(super) fn into_cause(self) -> String {
+        let (Self::Usage(cause) | Self::Other(cause)) = self;
+        cause
+    }
+
     /// Prints the cause on one line, and returns the exit status.
     pub(super) fn report(self) -> u8 {
         let (status, cause) = match self {

@@ -1,7 +1,5 @@
 //! The flags of every command that talks to a fleet, and finding the key.
 
-use std::fs;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use spadger_net::{Key, KeyError, Network};
@@ -56,7 +54,7 @@ impl NetworkArgs {
         let path = self.path()?;
         if self.key.is_none() && !path.exists() {
             let folder = path.parent().expect("the default path has a folder");
-            let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
+            let made = spadger_os::state_folder::make_private(folder);
             match made.map_err(KeyError::from).and_then(|()| Key::generate()?.save(&path)) {
                 Ok(()) => tracing::info!("wrote a new fleet key to {}", path.display()),
                 // Another node got there first, and that one's key serves both.

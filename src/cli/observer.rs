@@ -112,6 +112,10 @@ impl Observation {
         self.sightings.iter().filter_map(|sighting| Some((sighting, &sighting.census.as_ref()?.1)))
     }
 
+    pub(super) fn has_keepers(&self) -> bool {
+        self.censuses().any(|(_, census)| !census.keepers.is_empty())
+    }
+
     /// What runs at the workers. Every scheduler lists a worker's orphans, so they come from only one.
     pub(super) fn occupants(&self) -> Vec<&Occupant> {
         let mut source_of_orphans = BTreeMap::new();

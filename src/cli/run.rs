@@ -14,10 +14,11 @@ use std::io;
 use std::time::Duration;
 
 use spadger_library::Fleet;
-use spadger_run::{Console, PreparedWork};
+use spadger_run::{Console, PreparedWork, Settings};
 use tracing::Level;
 
 pub(super) use self::flags::RunArgs;
+pub(super) use self::parsers::ConnectAddress;
 pub(super) use self::unsupported::explain;
 use super::failure::{Failure, Fallible};
 use super::logs;
@@ -31,11 +32,7 @@ pub(super) async fn run(args: RunArgs) -> Fallible {
     let settings = args.settings()?;
     let remote = settings.remote;
     let name = args.name.clone().unwrap_or_else(|| settings.default_name());
-    let slots = if remote && settings.depends_on_slots() {
-        count_slots(&remote_fleet(&args, &name)?).await?
-    } else {
-        spadger_os::cores() as u64
-    };
+    let slots = slots_for(&args, &settings, &name).await?;
     let work = PreparedWork::prepare(settings, slots).map_err(Failure::usage)?;
     if args.dry_run {
         return work.print_commands().map_err(Failure::other);
@@ -85,8 +82,16 @@ fn remote_fleet(args: &RunArgs, job_name: &str) -> Fallible<Fleet> {
         .failover_timeout(args.failover_timeout.into()))
 }
 
-async fn count_slots(fleet: &Fleet) -> Fallible<u64> {
-    let client = fleet.connect().await.map_err(Failure::other)?;
+/// The slots that the input is cut into tasks for. A fleet is asked only if that matters.
+pub(super) async fn slots_for(
+    args: &RunArgs,
+    settings: &Settings,
+    job_name: &str,
+) -> Fallible<u64> {
+    if !settings.remote || !settings.depends_on_slots() {
+        return Ok(spadger_os::cores() as u64);
+    }
+    let client = remote_fleet(args, job_name)?.connect().await.map_err(Failure::other)?;
     let slots = client.slots().await;
     client.close().await;
     Ok(slots)

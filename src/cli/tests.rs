@@ -40,7 +40,7 @@ fn every_released_flag_stands() {
 fn the_man_pages_match_the_flags() {
     let mut top = Cli::command().disable_help_subcommand(true);
     top.build();
-    for command in top.get_subcommands().chain([&top]) {
+    for command in top.get_subcommands().filter(|command| !command.is_hide_set()).chain([&top]) {
         let page = clap_mangen::Man::new(command.clone()).source("Spadger");
         let path =
             format!("{}/deploy/debian/man/{}", env!("CARGO_MANIFEST_DIR"), page.get_filename());

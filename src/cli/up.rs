@@ -1,10 +1,12 @@
 //! `spadger up`: a fleet of local processes, until interrupted.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use spadger_core::counted;
 use spadger_exec::{WorkerSpec, keep_share_of_gpus, with_discovered};
 use spadger_experiment::{Bench, FleetSize, host};
+use spadger_keeper::Store;
 use spadger_link::Timeouts;
 use spadger_net::Key;
 use spadger_nodes::{Hosting, LocalFleet, Nodes, Spawner};
@@ -38,6 +40,9 @@ pub(super) struct UpArgs {
     /// The first scheduler's address. The others take the next ports [default: 127.0.0.1:7400, or free ports]
     #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
     listen: Option<String>,
+    /// Also run a keeper, which stores submitted jobs in this folder
+    #[arg(long, value_name = "DIR")]
+    keep: Option<PathBuf>,
     #[command(flatten)]
     execution: ExecutionArgs,
     #[command(flatten)]
@@ -66,7 +71,8 @@ impl UpArgs {
 pub(super) async fn run(args: UpArgs) -> Fallible {
     args.size().check().map_err(Failure::usage)?;
     host::check_fleet_fits(args.size(), 1, true)?;
-    let worker = args.execution.add_to(WorkerSpec::plain(String::new(), args.slots()))?;
+    let mut worker = args.execution.add_to(WorkerSpec::plain(String::new(), args.slots()))?;
+    worker.hidden.extend(args.keep.as_deref().map(Store::folder_in));
     let workers = share_host(&worker, &args)?;
     let is_new = args.network.existing_path().is_err();
     let key = args.network.fleet_key_or_new()?;
@@ -89,6 +95,10 @@ pub(super) async fn run(args: UpArgs) -> Fallible {
         }
     };
     let serve = async {
+        if let Some(dir) = &args.keep {
+            let spawner = Spawner::new(&key, !args.network.no_offload);
+            fleet.add_keeper(spawner.keeper(dir, &fleet.nodes().seeds, false).await?);
+        }
         fleet.add_workers(&workers).await?;
         super::print(&introduce(&mut fleet, &args))?;
 
@@ -176,6 +186,8 @@ fn introduce(fleet: &mut LocalFleet, args: &UpArgs) -> String {
         }
         None => String::new(),
     };
+    let submit = args.keep.as_ref().map(|_| run.replacen("spadger run", "spadger submit", 1));
+    let run = run + &submit.unwrap_or_default();
     format!(
         "{table}\nThe fleet is up: {schedulers}, {workers} × {slots}{cells}. Ctrl-C stops it. Try:\n\n  spadger bench {connect}\n{run}"
     )

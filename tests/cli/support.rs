@@ -54,7 +54,8 @@ impl Home {
             .args(line.split_whitespace())
             .current_dir(&self.0)
             .env_clear()
-            .env("XDG_CONFIG_HOME", self.0.path());
+            .env("XDG_CONFIG_HOME", self.0.path())
+            .env("XDG_STATE_HOME", self.path(".state"));
         Process::spawn(&mut command)
     }
 
@@ -66,6 +67,7 @@ impl Home {
         command.env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()));
         command
             .env("XDG_CONFIG_HOME", self.0.path())
+            .env("XDG_STATE_HOME", self.path(".state"))
             .env("EXAMPLES", concat!(env!("CARGO_MANIFEST_DIR"), "/examples"));
         Process::spawn(&mut command)
     }
@@ -83,9 +85,24 @@ impl Home {
         self.start(line).end()
     }
 
+    /// The process of the fleet that `submit` has started here, if it is running.
+    pub(crate) fn local_fleet(&self) -> Option<Pid> {
+        let lock = std::fs::File::open(self.path(".state/spadger/fleet")).ok()?;
+        lock.try_lock().err()?;
+        Pid::from_raw(std::io::read_to_string(lock).ok()?.split(' ').next()?.parse().ok()?)
+    }
+
     /// The first run of the report that `line` prints.
     pub(crate) fn report(&self, line: &str) -> Value {
         self.run(&format!("{line} --json -")).run()
+    }
+}
+
+impl Drop for Home {
+    fn drop(&mut self) {
+        if let Some(fleet) = self.local_fleet() {
+            let _ = kill_process(fleet, Signal::TERM);
+        }
     }
 }
 
@@ -261,19 +278,30 @@ impl Daemons {
         scheduler_flags: &'static str,
         worker_flags: &str,
     ) -> Self {
-        let mut fleet = Self {
-            schedulers: Vec::new(),
-            workers: Vec::new(),
-            home: Home::new(),
-            scheduler_flags,
-            worker_flags: worker_flags.into(),
-        };
-        for _ in 0..schedulers {
-            fleet.schedulers.push(fleet.scheduler("127.0.0.1:0"));
-        }
+        let mut fleet = Self::empty().with_schedulers(schedulers, scheduler_flags);
+        fleet.worker_flags = worker_flags.into();
         fleet.workers = (0..workers).map(|_| fleet.worker()).collect();
         fleet.await_whole();
         fleet
+    }
+
+    pub(crate) fn empty() -> Self {
+        Self {
+            schedulers: Vec::new(),
+            workers: Vec::new(),
+            home: Home::new(),
+            scheduler_flags: "",
+            worker_flags: String::new(),
+        }
+    }
+
+    /// The same fleet, with so many more schedulers. They have these flags, as any later ones do.
+    pub(crate) fn with_schedulers(mut self, count: usize, flags: &'static str) -> Self {
+        self.scheduler_flags = flags;
+        for _ in 0..count {
+            self.schedulers.push(self.scheduler("127.0.0.1:0"));
+        }
+        self
     }
 
     pub(crate) fn scheduler(&self, listen: &str) -> (Process, String) {
@@ -295,6 +323,14 @@ impl Daemons {
 
     pub(crate) fn worker_with(&self, flags: &str) -> Process {
         self.home.start_script(&format!("exec spadger worker --join {} {flags}", self.addresses()))
+    }
+
+    /// Starts a keeper that has its store in `dir`, and waits until it has read that.
+    pub(crate) fn keeper(&self, dir: &str, flags: &str) -> Process {
+        let line = format!("keeper --join {} --dir {dir} --name {dir} {flags}", self.addresses());
+        let mut keeper = self.home.start(&format!("{line} --log-level warn"));
+        keeper.lines_until("keeping jobs in");
+        keeper
     }
 
     pub(crate) fn addresses(&self) -> String {

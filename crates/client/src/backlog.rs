@@ -37,6 +37,8 @@ pub(crate) struct Backlog<S> {
     /// Those that are to wait first, by the time that they are due and their tag.
     delayed: BTreeMap<(Time, u64), Pending>,
     local: bool,
+    /// Whether even the last attempts of commands are prefetched, if they are short.
+    pub(crate) prefetches_commands: bool,
     /// The serial of the latest submission.
     serial: u64,
     rng: Rng,
@@ -64,6 +66,7 @@ impl<S: Source> Backlog<S> {
             ready: VecDeque::new(),
             delayed: BTreeMap::new(),
             local,
+            prefetches_commands: false,
             serial: 0,
             rng,
             succeeded: 0,
@@ -84,7 +87,13 @@ impl<S: Source> Backlog<S> {
             slot_seconds: self.slot_nanos as f64 / 1e9,
             class: stranded.map_or(&self.terms, |task| &task.terms).class.in_brief(),
             is_stranded: stranded.is_some(),
+            granted: Vec::new(),
         }
+    }
+
+    /// The tasks that have come back, and are at no scheduler.
+    pub(crate) fn returned(&self) -> impl Iterator<Item = &Pending> {
+        self.ready.iter().chain(self.delayed.values())
     }
 
     pub(crate) fn next_serial(&mut self) -> u64 {
@@ -149,7 +158,9 @@ impl<S: Source> Backlog<S> {
         let tracked = !has_retry && !self.local;
         let is_command = |needs: &Arc<Needs>| needs.runner == Runner::Command;
         let prefetch = terms.class.attempt.prefetch
-            && !(tracked && terms.class.placement.needs.as_ref().is_some_and(is_command));
+            && (!tracked
+                || self.prefetches_commands
+                || !terms.class.placement.needs.as_ref().is_some_and(is_command));
         Class {
             attempt: AttemptTerms { prefetch, has_retry, tracked, ..terms.class.attempt },
             ..terms.class.clone()

@@ -3,6 +3,7 @@
 mod ending;
 mod moving;
 mod routing;
+mod saving;
 mod seeking;
 mod view;
 
@@ -123,9 +124,20 @@ impl<S: Source> Client<S> {
         Self { selection: Selection::new(least), ..self }
     }
 
+    /// Lets short commands wait at their worker even with no retry left. That suits a fleet on one host,
+    /// whose hops take the commands' own cores, and whose worker seldom dies but with the host.
+    pub fn prefetch_commands(&mut self) {
+        self.backlog.prefetches_commands = true;
+    }
+
     /// The source of the client's jobs.
     pub fn source(&mut self) -> &mut S {
         &mut self.backlog.source
+    }
+
+    /// The same, to look at.
+    pub fn peek_source(&self) -> &S {
+        &self.backlog.source
     }
 
     /// How often it has moved outstanding tasks away from a scheduler.
@@ -290,7 +302,12 @@ impl<S: Source> Client<S> {
                 out.send(from, FromClient::Progress(Box::new(progress)));
             }
             ToClient::Dismissed(reason) => self.take_dismissal(now, &reason, out),
-            ToClient::Census(_) => return Err(Violation::UNEXPECTED),
+            // Only the keeper that a client works for has a use for this.
+            ToClient::Granted { .. } => {}
+            ToClient::Census(_)
+            | ToClient::Keepers(_)
+            | ToClient::Call(_)
+            | ToClient::Answer { .. } => return Err(Violation::UNEXPECTED),
         }
         Ok(())
     }
@@ -481,7 +498,10 @@ impl<S: Source> Machine for Client<S> {
         out: &mut Outbox,
     ) -> Result<(), Violation> {
         match input {
-            Input::Down(peer) if self.closed => drop(self.routes.remove(peer)),
+            Input::Down(peer) if self.closed => {
+                self.routes.remove(peer);
+                self.cells.iter_mut().for_each(|cell| cell.rotation.retain(|&other| other != peer));
+            }
             _ if self.closed => {}
             Input::Message(from, message) => return self.receive(now, from, message, out),
             Input::Up(peer, info) => {

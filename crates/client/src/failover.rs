@@ -37,11 +37,13 @@ pub(crate) struct Failover {
     pub(crate) attachment: Attachment,
     pub(crate) table: PendingTable,
     roster: BTreeMap<NodeId, Arc<Profile>>,
+    /// Whether the profiles there say what each worker can run. Restored ones do not.
+    knows_workers: bool,
     /// The roster, by the workers' homes.
     pub(crate) groups: Vec<Group>,
-    frontier: u64,
+    pub(crate) frontier: u64,
     /// Orders the adoptions, so that workers can ignore a late fence from an earlier one.
-    epoch: u32,
+    pub(crate) epoch: u32,
     /// Every scheduler that has the attachment, with what it has said in this epoch.
     adopters: BTreeMap<Peer, Answer>,
     /// Whether some adopter waits for workers to move to its cell.
@@ -82,6 +84,8 @@ enum Stage {
 #[derive(Debug, Default)]
 struct Unvouched {
     workers: Vec<Arc<Profile>>,
+    /// Whether they are taken to be able to run anything.
+    may_run_anything: bool,
     /// The terms that were last asked about, and the answer. Most tasks share theirs.
     last: Option<(Rc<Terms>, bool)>,
 }
@@ -103,6 +107,7 @@ impl Failover {
             table,
             groups: by_home.into_iter().map(group).collect(),
             roster,
+            knows_workers: true,
             frontier,
             epoch: 0,
             adopters: BTreeMap::new(),
@@ -110,6 +115,11 @@ impl Failover {
             silent: Unvouched::default(),
             forgetful: Unvouched::default(),
         }
+    }
+
+    /// The failover of an attachment that an earlier life of the client had, in this `epoch`.
+    pub(crate) fn restored(route: Route, epoch: u32) -> Self {
+        Self { epoch, knows_workers: false, ..Self::new(route) }
     }
 
     pub(crate) fn homes(&self) -> impl Iterator<Item = &CellName> {
@@ -277,13 +287,8 @@ impl Failover {
         if stage == Stage::Awaited {
             return;
         }
-        let unvouched = |ids: fn(&Answer) -> &[NodeId]| {
-            let ids = self.adopters.values().flat_map(ids);
-            Unvouched {
-                workers: ids.filter_map(|id| self.roster.get(id)).cloned().collect(),
-                last: None,
-            }
-        };
+        let unvouched =
+            |ids: fn(&Answer) -> &[NodeId]| self.unvouched(self.adopters.values().flat_map(ids));
         (self.silent, self.forgetful) = (unvouched(|it| &it.silent), unvouched(|it| &it.forgetful));
         let gives_up =
             |task: &Pending| stage == Stage::Concluded || task.has_retry() || task.cancelled;
@@ -331,8 +336,16 @@ impl Failover {
         left
     }
 
+    fn unvouched<'a>(&self, ids: impl Iterator<Item = &'a NodeId>) -> Unvouched {
+        Unvouched {
+            workers: ids.filter_map(|id| self.roster.get(id)).cloned().collect(),
+            may_run_anything: !self.knows_workers,
+            last: None,
+        }
+    }
+
     fn forget_answers(&mut self) {
-        self.silent = Unvouched { workers: self.roster.values().cloned().collect(), last: None };
+        self.silent = self.unvouched(self.roster.keys());
         self.forgetful = Unvouched::default();
         for (_, task) in self.table.iter_mut() {
             if task.start == StartKnowledge::Named {
@@ -350,7 +363,8 @@ impl Unvouched {
             return *answer;
         }
         let meets = |worker: &Arc<Profile>| {
-            terms.class.placement.needs.as_ref().is_none_or(|needs| worker.meets(needs))
+            self.may_run_anything
+                || terms.class.placement.needs.as_ref().is_none_or(|needs| worker.meets(needs))
         };
         let answer = self.workers.iter().any(meets);
         self.last = Some((Rc::clone(terms), answer));

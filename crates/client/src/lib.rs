@@ -11,6 +11,7 @@ mod client;
 mod failover;
 mod observer;
 mod route;
+mod saved;
 mod selection;
 mod source;
 mod suspects;
@@ -19,4 +20,5 @@ mod workers;
 
 pub use client::{Client, ClientConfig, View};
 pub use observer::{Observer, Sighting};
+pub use saved::{SavedAttachment, SavedClient, SavedState, TaskRun};
 pub use source::{Source, Spec, Terms, Trail};

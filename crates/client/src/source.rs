@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use spadger_core::{Attachment, NodeId, Span, Time};
 use spadger_wire::{Band, Chunk, ChunkRequest, Class, Outcome, Payload, Profile, Status, Work};
 
@@ -121,7 +122,7 @@ impl Trail<'_> {
 }
 
 /// What holds for all the tasks of a job.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Terms {
     /// How they are placed. The client sets `has_retry` and `tracked` for each attempt.
     pub class: Class,

@@ -123,6 +123,12 @@ impl PendingTable {
         (id, task)
     }
 
+    /// Puts a task back under the id that it had. Such a table takes no new tasks.
+    pub(crate) fn insert_at(&mut self, id: TaskId, task: Pending) {
+        self.bytes += task.spec.payload.len() as u64;
+        self.rows.insert_at(id.index as usize, PendingRow { generation: id.generation, task });
+    }
+
     #[inline]
     pub(crate) fn get(&self, id: TaskId) -> Option<&Pending> {
         let row = self.rows.get(id.index as usize)?;

@@ -56,6 +56,15 @@ impl<T> Arena<T> {
         self.places[index].get_or_insert_with(make)
     }
 
+    /// Puts a value at `index`, which must be free, in a table that is being rebuilt.
+    pub fn insert_at(&mut self, index: usize, value: T) {
+        if self.places.len() <= index {
+            self.places.resize_with(index + 1, || None);
+        }
+        assert!(self.places[index].replace(value).is_none(), "the index is free");
+        self.len += 1;
+    }
+
     /// Moves past a place that is in use, or past the end. The table grows rather than start a lap
     /// with over two thirds in use, which keeps the search short.
     fn skip(&mut self) {

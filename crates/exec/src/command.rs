@@ -199,7 +199,7 @@ fn spawn(launch: &CommandLaunch, may_use_reserve: bool) -> Result<Started, Unsta
     })?;
     let text = OsStr::from_bytes;
     let make = |folder: &OsStr| {
-        make_folder(folder.as_ref()).map_err(|cause| {
+        prepare_folder(folder.as_ref(), asked.expects_folder).map_err(|cause| {
             refuse(CANNOT_RUN, format!("cannot work in {}: {cause}", folder.display()))
         })
     };
@@ -218,6 +218,7 @@ fn spawn(launch: &CommandLaunch, may_use_reserve: bool) -> Result<Started, Unsta
         name: line.program.map_or(shell(), text),
         arguments: line.arguments.into_iter().map(text).collect(),
         variables,
+        own_environment: asked.own_environment,
         folder: folder.as_deref(),
         niceness: asked.niceness,
         sandbox: sandbox.as_deref(),
@@ -246,9 +247,13 @@ fn spawn(launch: &CommandLaunch, may_use_reserve: bool) -> Result<Started, Unsta
     Ok(Started { process, stdin, live_output: asked.live_output, memory, tether })
 }
 
-/// Makes `folder` if it is missing, and returns the path that a shell would put in `PWD`.
-fn make_folder(folder: &Path) -> io::Result<PathBuf> {
-    std::fs::create_dir_all(folder)?;
+/// Makes `folder` unless it `is_expected`, and returns the path that a shell would put in `PWD`.
+fn prepare_folder(folder: &Path, is_expected: bool) -> io::Result<PathBuf> {
+    if is_expected {
+        folder.metadata()?;
+    } else {
+        std::fs::create_dir_all(folder)?;
+    }
     if folder.components().any(|part| part == Component::ParentDir) {
         return folder.canonicalize();
     }

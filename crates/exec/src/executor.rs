@@ -105,6 +105,7 @@ impl Live {
                 let recipe = Recipe {
                     name: name.clone(),
                     script: script.into(),
+                    setting: Default::default(),
                     disk: disk.clone(),
                     slots,
                     python: None,

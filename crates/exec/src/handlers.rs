@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 
 use spadger_core::{Span, TenantId, Time};
-use spadger_wire::{BroughtHandler, Data, DataOwner, HandlerProtocol};
+use spadger_wire::{BroughtHandler, Data, DataOwner, HandlerProtocol, limits};
 use tokio::task::spawn_local;
 
 use crate::Python;
@@ -16,8 +16,6 @@ use crate::process_pool::Recipe;
 use crate::resource_variables::Variables;
 use crate::scratch::Disk;
 
-/// The most that one client has running at a worker. Beyond that, the one that it used longest ago ends.
-const MOST_BROUGHT: usize = 8;
 /// How long a brought handler's process is kept without a call. Loading it again may be slow.
 const KEPT_FOR: Span = Span::secs(300);
 /// The idle ones that are kept for that long, for each slot.
@@ -94,7 +92,8 @@ impl Brought {
         if let Some(place) = known.iter().position(|(handler, _)| handler == wanted) {
             known[place..].rotate_left(1);
         } else {
-            if known.len() == MOST_BROUGHT {
+            // The one that was used longest ago ends.
+            if known.len() == limits::BROUGHT_HANDLERS {
                 known.remove(0);
             }
             let script =
@@ -102,6 +101,8 @@ impl Brought {
             let recipe = Recipe {
                 name: wanted.name.clone(),
                 script: script.into(),
+                // With Python, it is the worker that says what to start, and so in what.
+                setting: if python.is_some() { Default::default() } else { wanted.setting.clone() },
                 python: python.cloned(),
                 disk: self.disk.clone(),
                 slots: self.slots,

@@ -5,12 +5,14 @@
 use std::cell::{Cell, RefCell};
 use std::ffi::OsStr;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use spadger_core::{Span, TenantId, Time};
 use spadger_os::clock;
+use spadger_wire::ProcessSetting;
 use spadger_wire::task_io::Exit;
 use spadger_worker::Ending;
 use tokio::sync::Mutex;
@@ -20,7 +22,7 @@ use crate::control::Waiter;
 use crate::ending::{failure, unstarted};
 use crate::linux::process_tree::{self, Pipes, ProcessTree, SpawnOptions, Spawned};
 use crate::linux::program::{Program, shell};
-use crate::resource_variables::Variables;
+use crate::resource_variables::{self, Variables};
 use crate::scratch::{Disk, Scratch};
 use crate::store::FoundFiles;
 use crate::threads::{IdleThread, SPAWNERS, with_files};
@@ -51,6 +53,7 @@ pub(crate) trait Pooled: Sized {
 pub(crate) struct Recipe {
     pub(crate) name: String,
     pub(crate) script: Arc<OsStr>,
+    pub(crate) setting: ProcessSetting,
     pub(crate) disk: Disk,
     pub(crate) slots: u32,
     /// Set if the processes answer Python calls.
@@ -265,7 +268,8 @@ impl<P: Pooled> ProcessPool<P> {
     ) -> io::Result<P> {
         let devices = devices.clone();
         let script = Arc::clone(&self.recipe.script);
-        let folder = self.folder();
+        let ProcessSetting { variables, folder, own_environment } = self.recipe.setting.clone();
+        let folder = self.folder().or(folder.map(|folder| OsStr::from_bytes(&folder).into()));
         let pipes = match P::PIPES {
             Pipes::Frames if self.python().is_some_and(|python| python.shares_output) => {
                 Pipes::OnlyFrames
@@ -275,13 +279,15 @@ impl<P: Pooled> ProcessPool<P> {
         let (confinement, tenant) = (Arc::clone(&self.recipe.disk.confinement), self.recipe.tenant);
         let spawn = move || {
             let sandbox = confinement.sandbox(tenant)?;
+            let text = OsStr::from_bytes;
+            let mut variables =
+                variables.iter().map(|(name, value)| (text(name), text(value))).collect();
+            resource_variables::add_to(&mut variables, &devices);
             let program = Program {
                 name: shell(),
                 arguments: vec!["-c".as_ref(), &*script],
-                variables: devices
-                    .iter()
-                    .map(|(name, value)| (name.as_ref(), value.as_ref()))
-                    .collect(),
+                variables,
+                own_environment,
                 folder: folder.as_deref(),
                 niceness: None,
                 sandbox: sandbox.as_deref(),

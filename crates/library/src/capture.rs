@@ -42,7 +42,7 @@ impl Capture {
         *self = Self { write_error: Some(cause), ..Self::default() };
     }
 
-    fn keep(&mut self, piece: FilePiece, spool: &Spool) {
+    pub(crate) fn keep(&mut self, piece: FilePiece, spool: &Spool) {
         let returned = &mut self.details.returned;
         let bytes = match piece {
             FilePiece::Folder { path } => {

@@ -82,13 +82,7 @@ impl ClientCore {
     pub(crate) fn terms(&self, job: &Job, extras: &Extras) -> Result<Terms, String> {
         let tenant = self.nodes.medium.tenant();
         let terms = job.terms(extras, Data::of(tenant.id, self.data_owner))?;
-        let most = tenant.max_priority;
-        if terms.class.placement.priority > most {
-            return Err(format!(
-                "the priority {} is above this key's highest, {most}",
-                terms.class.placement.priority
-            ));
-        }
+        tenant.check_priority(terms.class.placement.priority)?;
         Ok(terms)
     }
 }

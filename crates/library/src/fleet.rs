@@ -14,10 +14,6 @@ use spadger_wire::{Purpose, limits};
 use crate::connection::ClientCore;
 use crate::{Client, Error, WorkerBuilder};
 
-/// A lone worker shares its cores with the fleet. Reporting each outcome by itself would cost more
-/// than a short task does, and gain a few milliseconds.
-const LINGER: Span = Span::millis(10);
-
 /// Schedulers and their workers: running elsewhere, or in this process.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -60,8 +56,7 @@ impl Fleet {
         let specs = workers.into_iter().enumerate().map(|(index, its)| its.into_spec(index, count));
         let mut specs: Vec<_> = specs.collect::<Result<_, _>>()?;
         if let [only] = &mut specs[..] {
-            only.config.linger = LINGER;
-            only.config.is_alone = true;
+            only.config.set_alone();
         }
         // Clients are the busiest nodes, so they have the first loop to themselves. But a lone
         // worker gains more from hops that wake no other thread.

@@ -13,7 +13,7 @@ use spadger_os::files::relative_path;
 use spadger_wire::task_io::CommandOptions;
 use spadger_wire::{
     AttemptTerms, BlobKind, BroughtHandler, Class, Data, HandlerProtocol, NamedBlob, Need, Needs,
-    Order, Payload, PlacementTerms, Runner, limits,
+    Order, Payload, PlacementTerms, ProcessSetting, Runner, limits,
 };
 
 use crate::files::Files;
@@ -83,8 +83,9 @@ impl Job {
 
     fn bringing(mut self, name: String, command: &OsStr, protocol: HandlerProtocol) -> Self {
         let command = Bytes::copy_from_slice(command.as_bytes());
+        let (files, setting) = (Vec::new(), ProcessSetting::default());
         self.brought =
-            Some((BroughtHandler { name, command, protocol, files: Vec::new() }, Vec::new()));
+            Some((BroughtHandler { name, command, protocol, files, setting }, Vec::new()));
         self
     }
 

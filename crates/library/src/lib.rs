@@ -1,5 +1,5 @@
 //! Spadger's Rust API. Programs get it through the `spadger` crate, and `spadger run` and the Python
-//! package use nothing else of it.
+//! package use nothing else of it. Only [`stored`] is not among them.
 //!
 //! A job's engine is in its `Mailbox`. A [`Sender`] adds tasks to the engine, and puts them in the
 //! client's `Exchange`. On the client's event loop, `JobSource` feeds them to the state machine, and
@@ -30,6 +30,7 @@ mod reach;
 mod sender;
 mod source;
 mod spool;
+pub mod stored;
 mod submitter;
 mod task;
 mod worker;

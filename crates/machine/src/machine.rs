@@ -138,6 +138,16 @@ pub enum Action {
     UseCells(Vec<CellName>),
 }
 
+impl Action {
+    /// The connection that it is for, if any.
+    pub fn peer(&self) -> Option<Peer> {
+        match self {
+            Self::Send(peer, _) | Self::HangUp(peer, _) => Some(*peer),
+            Self::UseCells(_) => None,
+        }
+    }
+}
+
 /// The actions of one turn, in order.
 #[derive(Debug, Default)]
 pub struct Outbox(Vec<Action>);
@@ -162,6 +172,11 @@ impl Outbox {
     /// Appends [`Action::UseCells`].
     pub fn use_cells(&mut self, cells: Vec<CellName>) {
         self.0.push(Action::UseCells(cells));
+    }
+
+    /// Appends an action that was taken out of another outbox.
+    pub fn push(&mut self, action: Action) {
+        self.0.push(action);
     }
 
     /// The actions so far.

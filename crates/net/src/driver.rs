@@ -254,10 +254,21 @@ impl<M> Handle<M> {
         visit: impl FnOnce(&mut Node<M>, Time) -> R + Send + 'static,
     ) -> Option<R> {
         let (reply, result) = oneshot::channel();
-        self.request(DriverRequest::Call(Box::new(move |node, now| {
-            drop(reply.send(visit(node, now)))
-        })));
+        self.visit(move |node, now| drop(reply.send(visit(node, now))));
         result.await.ok()
+    }
+
+    /// As [`Handle::call`], but does not wait.
+    pub fn visit(&self, visit: impl FnOnce(&mut Node<M>, Time) + Send + 'static) {
+        self.request(DriverRequest::Call(Box::new(visit)));
+    }
+
+    /// Calls `look` after every turn from now on.
+    pub fn watch(&self, mut look: impl FnMut(&mut Node<M>) + Send + 'static) {
+        self.request(DriverRequest::Watch(Box::new(move |node| {
+            look(node);
+            false
+        })));
     }
 
     /// Waits for the first turn after which `look` finds something, or for the node to end. It looks

@@ -30,7 +30,7 @@ use spadger_wire::{Priority, Purpose, Tenant};
 
 pub(crate) use self::credentials::{Chain, Credentials, check_proof};
 pub(crate) use self::holder::{FLEET_NAME, Holder};
-pub use self::revoked::RevokedKeys;
+pub use self::revoked::{REVOKED, RevokedKeys};
 
 /// The subject of every fleet's authority. Issued keys name it, so it never changes.
 const FLEET_SUBJECT: &str = "Spadger fleet";
@@ -137,9 +137,10 @@ impl Key {
         Ok(Self(KeyKind::Issued(Box::new(Issued { pair, holder, certificate, authority }))))
     }
 
-    pub(crate) fn credentials(&self) -> Result<Credentials, KeyError> {
+    /// What its holder shows as `tenant`. Only with the fleet key is that ever another than its own.
+    pub(crate) fn credentials(&self, tenant: &Tenant) -> Result<Credentials, KeyError> {
         match &self.0 {
-            KeyKind::Fleet(fleet) => fleet_credentials(fleet),
+            KeyKind::Fleet(fleet) => fleet_credentials(fleet, tenant),
             KeyKind::Issued(issued) => {
                 if let Some(at) = issued.holder.expires.filter(|_| issued.holder.has_expired()) {
                     return Err(KeyError::Expired(at));
@@ -224,15 +225,21 @@ impl fmt::Debug for Key {
     }
 }
 
-/// A new certificate for a holder of these fleet keys.
-fn fleet_credentials(fleet: &[KeyPair]) -> Result<Credentials, KeyError> {
+/// A new certificate for a holder of these fleet keys, who is the fleet's tenant or acts for another.
+fn fleet_credentials(fleet: &[KeyPair], tenant: &Tenant) -> Result<Credentials, KeyError> {
     let authority = authority_params(FLEET_SUBJECT);
     let roots = fleet.iter().map(|key| Ok(authority.self_signed(key)?.into()));
     let roots = roots.collect::<Result<_, KeyError>>()?;
 
     let pair = new_pair()?;
-    let mut params = node_params(vec![FLEET_NAME.into()])?;
-    params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
+    let params = match tenant.key {
+        Some(key) => node_params(holder::names_acting_for(tenant, key))?,
+        None => {
+            let mut params = node_params(vec![FLEET_NAME.into()])?;
+            params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
+            params
+        }
+    };
     if let [only] = fleet {
         let certificate = params.signed_by(&pair, &Issuer::from_params(&authority, only))?;
         return Credentials::new(roots, vec![certificate.into()], &pair);

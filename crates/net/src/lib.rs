@@ -16,7 +16,7 @@ mod transport;
 mod utilization;
 
 pub use driver::{Handle, Host, NodeOptions};
-pub use key::{Key, KeyError, RevokedKeys};
+pub use key::{Key, KeyError, REVOKED, RevokedKeys};
 pub use loops::{EventLoops, LoopTime};
 pub use medium::Medium;
 pub use memory::Switchboard;

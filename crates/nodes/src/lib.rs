@@ -6,5 +6,5 @@ pub mod fleet_wait;
 mod local;
 mod nodes;
 
-pub use local::{Hosting, LISTENING, LocalFleet, NodeIndex, Spawner};
-pub use nodes::{Nodes, describe, node_ended};
+pub use local::{Hosting, KEEPING, LISTENING, LocalFleet, NodeIndex, Spawner};
+pub use nodes::{Nodes, client_profile, describe, node_ended};

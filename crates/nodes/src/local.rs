@@ -18,7 +18,7 @@ use spadger_wire::{Band, CellName, Outcome};
 use spadger_worker::Worker;
 use tokio::process::Child;
 
-pub use self::process::{LISTENING, Spawner};
+pub use self::process::{KEEPING, LISTENING, Spawner};
 use crate::{Nodes, fleet_wait};
 
 /// How long children get to close their connections before they are killed.
@@ -39,6 +39,7 @@ const MOST_SEEDS: usize = 3;
 pub struct LocalFleet {
     schedulers: Vec<(Instance, SocketAddr)>,
     workers: Vec<(Instance, WorkerSpec)>,
+    keeper: Option<Child>,
     cells: usize,
     hosting: Hosting,
     nodes: Nodes,
@@ -82,7 +83,14 @@ impl LocalFleet {
         addresses: &[SocketAddr],
         cells: usize,
     ) -> io::Result<Self> {
-        let mut fleet = Self { schedulers: Vec::new(), workers: Vec::new(), cells, hosting, nodes };
+        let mut fleet = Self {
+            schedulers: Vec::new(),
+            workers: Vec::new(),
+            keeper: None,
+            cells,
+            hosting,
+            nodes,
+        };
         let seeds = if cells == 1 { addresses.len() } else { MOST_SEEDS };
         let mut addresses = addresses.iter().copied().enumerate();
         for (index, address) in addresses.by_ref().take(seeds) {
@@ -122,6 +130,11 @@ impl LocalFleet {
         Ok(())
     }
 
+    /// Takes over the process of a keeper that has joined it.
+    pub fn add_keeper(&mut self, keeper: Child) {
+        self.keeper = Some(keeper);
+    }
+
     /// What further nodes are started from. Its seeds are schedulers of this fleet.
     pub fn nodes(&self) -> &Nodes {
         &self.nodes
@@ -144,10 +157,11 @@ impl LocalFleet {
             .iter_mut()
             .map(|(node, address)| (format!("scheduler {address}"), node));
         let workers = self.workers.iter_mut().map(|(node, spec)| (spec.name.clone(), node));
-        schedulers.chain(workers).filter_map(|(name, node)| match node {
+        let processes = schedulers.chain(workers).filter_map(|(name, node)| match node {
             Instance::Process(child) => Some((name, child)),
             _ => None,
-        })
+        });
+        processes.chain(self.keeper.iter_mut().map(|child| ("keeper".into(), child)))
     }
 
     /// Ends a node without a goodbye, as a crash would.

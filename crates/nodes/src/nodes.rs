@@ -114,7 +114,8 @@ impl Nodes {
         self.loops.spawn(0, self.options(client_role(name)), move |_| Observer::new(listing)).await
     }
 
-    fn options(&self, role: Role) -> NodeOptions {
+    /// The options of a new node that listens nowhere.
+    pub fn options(&self, role: Role) -> NodeOptions {
         let hello = Hello { id: NodeId(entropy::seed()), role };
         let link =
             spadger_link::LinkConfig { hello, seeds: self.seeds.clone(), timeouts: self.timeouts };
@@ -123,12 +124,18 @@ impl Nodes {
 }
 
 fn client_role(name: &str) -> Role {
+    Role::Client(Arc::new(client_profile(name)))
+}
+
+/// How a client of this process describes itself, if its work is called `name`.
+pub fn client_profile(name: &str) -> ClientProfile {
     let shorten = |text: &str| text[..text.floor_char_boundary(limits::NAME)].to_owned();
-    Role::Client(Arc::new(ClientProfile {
+    ClientProfile {
         name: shorten(name),
         user: shorten(&system::user_name()),
         host: shorten(&system::hostname()),
-    }))
+        runs_stored_jobs: false,
+    }
 }
 
 /// Each address, and why it was not reached.

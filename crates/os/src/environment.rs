@@ -51,6 +51,12 @@ pub fn home_dir() -> Option<PathBuf> {
     frozen().map_or_else(env::home_dir, |frozen| frozen.home.clone())
 }
 
+/// The folder that an XDG `variable` names, or else the `usual` one within the home folder.
+pub fn xdg_folder(variable: &str, usual: &str) -> Option<PathBuf> {
+    let named = self::variable(variable).map(PathBuf::from).filter(|folder| folder.is_absolute());
+    named.or_else(|| Some(home_dir()?.join(usual)))
+}
+
 /// `/bin/sh`, which starts with these variables.
 pub fn shell() -> Command {
     let mut shell = Command::new("/bin/sh");

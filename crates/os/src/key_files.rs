@@ -10,13 +10,7 @@ static LOADED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
 /// Where the key is kept unless another is named, if the user has a home folder.
 pub fn default_path() -> Option<PathBuf> {
-    let folder = environment::variable("XDG_CONFIG_HOME").map(PathBuf::from);
-    let folder = folder.filter(|folder| folder.is_absolute());
-    Some(
-        folder
-            .or_else(|| Some(environment::home_dir()?.join(".config")))?
-            .join("spadger/fleet.key"),
-    )
+    Some(environment::xdg_folder("XDG_CONFIG_HOME", ".config")?.join("spadger/fleet.key"))
 }
 
 /// Remembers that this process has read a key from `path`.

@@ -13,6 +13,7 @@ pub mod key_files;
 pub mod overwrite;
 pub mod polling;
 pub mod signals;
+pub mod state_folder;
 pub mod system;
 
 pub use entropy::seed as random_seed;

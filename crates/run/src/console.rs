@@ -10,7 +10,7 @@ use indicatif::{HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use spadger_core::{count, printable};
 use spadger_os::overwrite;
 
-use crate::halt::EndedTally;
+use crate::EndedTally;
 
 /// How often progress is written, where it is not a bar and has changed.
 const LINE_EVERY: Duration = Duration::from_secs(1);
@@ -47,6 +47,17 @@ struct ConsoleState {
     waiting_for: Option<String>,
     /// When the last line of progress was written, and what it said but for the times.
     last_line: Option<(Instant, String)>,
+}
+
+impl ProgressMode {
+    /// What `--progress` and `--no-progress` ask for.
+    pub fn of_flags(progress: bool, no_progress: bool) -> Self {
+        match (progress, no_progress) {
+            (true, _) => Self::Always,
+            (_, true) => Self::Never,
+            _ => Self::OnTerminal,
+        }
+    }
 }
 
 impl Console {
@@ -108,7 +119,8 @@ impl Console {
         let _ = io::stderr().write_all(&[line, b"\n"].concat());
     }
 
-    pub(crate) fn progress(&self, tally: EndedTally, total: Option<u64>) {
+    /// Shows how far the tasks have got, of so many in all.
+    pub fn progress(&self, tally: EndedTally, total: Option<u64>) {
         if !self.shows_progress() {
             return;
         }
@@ -167,7 +179,7 @@ impl Console {
     }
 
     /// Leaves the last state on the screen, if progress was asked for.
-    pub(crate) fn end_progress(&self, tally: EndedTally, total: Option<u64>) {
+    pub fn end_progress(&self, tally: EndedTally, total: Option<u64>) {
         if self.0.progress == ProgressMode::Always {
             let elapsed = HumanDuration(self.0.began.elapsed());
             self.say(&format!("{} in {elapsed:#}", counts(tally, total, None)));
@@ -176,7 +188,7 @@ impl Console {
 
     /// Takes the bar off the screen until the next [`Console::progress`].
     #[inline]
-    pub(crate) fn hide_progress(&self) {
+    pub fn hide_progress(&self) {
         if let Some(bar) = &self.0.bar
             && self.0.drawn.swap(false, Ordering::Relaxed)
         {

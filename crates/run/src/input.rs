@@ -22,7 +22,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub(crate) use self::opening::Opening;
+pub(crate) use self::opening::{InputShape, Opening};
 pub(crate) use self::parts::load as load_parts;
 use crate::Item;
 

@@ -21,10 +21,10 @@ pub(crate) use self::json::KIND as JSON_KIND;
 pub(crate) use self::layout::OutputLayout;
 pub(crate) use self::live::LiveTask;
 use self::printer::Printer;
-use self::summary::Summary;
+pub(crate) use self::summary::Summary;
 use self::table::ResultsTable;
+use crate::EndedTally;
 use crate::ended::Ended;
-use crate::halt::EndedTally;
 use crate::joblog::JobLog;
 use crate::task_builder::TaskBuilder;
 use crate::{Console, Item, Settings};
@@ -43,6 +43,8 @@ pub(crate) struct Sink {
     log: Option<JobLog>,
     saves_files: bool,
     prints_commands: bool,
+    /// Whether outputs that are not saved as results are printed.
+    pub(crate) prints_outputs: bool,
     summary: Summary,
     /// Once a write has failed, nothing more is written, and so nothing more is logged.
     broken: bool,
@@ -90,6 +92,7 @@ impl Sink {
             log,
             saves_files: output.files,
             prints_commands: output.prints_commands,
+            prints_outputs: true,
             summary: Summary::default(),
             broken: false,
         })
@@ -173,16 +176,16 @@ impl Sink {
             return printer.note_failure(ended);
         }
         let tag = self.layout.tag(ended.item);
-        let has_results = self.layout.folders.is_some() || self.table.is_some();
+        let prints = self.prints_outputs && self.layout.folders.is_none() && self.table.is_none();
         if self.prints_commands {
             printer.print_line(&tag, &ended.command())?;
         }
         if let Some(file) = file {
             printer.print_line(&tag, file.as_os_str().as_bytes())?;
-        } else if !has_results && ended.has_stdout() {
+        } else if prints && ended.has_stdout() {
             ended.write_stdout(&mut printer.stdout(&tag))?;
         }
-        if !has_results {
+        if prints {
             printer.print_stderr(&tag, ended)?;
         }
         printer.note_failure(ended)

@@ -1,9 +1,8 @@
 //! When the next task may be submitted: `-j`, `--delay`, and the numbers behind `{%}`.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::time::Duration;
 
+use spadger_jobs::SlotNumbers;
 use tokio::time::Instant;
 
 use crate::{Jobs, Settings};
@@ -20,13 +19,6 @@ pub(crate) struct Pacer {
     next_start: Option<Instant>,
     /// If anything has `{%}`.
     slot_numbers: Option<SlotNumbers>,
-}
-
-/// Gives each running task the lowest number that no other has.
-#[derive(Default)]
-struct SlotNumbers {
-    highest: u32,
-    free: BinaryHeap<Reverse<u32>>,
 }
 
 impl Pacer {
@@ -76,18 +68,13 @@ impl Pacer {
     /// Counts a task that is submitted, and returns what `{%}` is for it.
     pub(crate) fn start(&mut self) -> u32 {
         self.next_start = self.delay.map(|delay| Instant::now() + delay);
-        let Some(numbers) = &mut self.slot_numbers else { return 1 };
-        if let Some(Reverse(lowest)) = numbers.free.pop() {
-            return lowest;
-        }
-        numbers.highest += 1;
-        numbers.highest
+        self.slot_numbers.as_mut().map_or(1, SlotNumbers::take)
     }
 
     /// Frees the number of a task that has ended.
     pub(crate) fn end(&mut self, slot: u32) {
         if let Some(numbers) = &mut self.slot_numbers {
-            numbers.free.push(Reverse(slot));
+            numbers.free(slot);
         }
     }
 }

@@ -6,22 +6,23 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, SystemTime};
 
 use spadger_core::counted;
-use spadger_jobs::{InOrder, ReorderLimit};
+use spadger_jobs::{InOrder, ReorderLimit, Stop};
 use spadger_library::{
     Canceller, Client, LiveEvent, LiveOutput, Outcome, Outcomes, Sender, SharedStdin, Status,
 };
 use spadger_nodes::node_ended;
+use spadger_wire::task_io::Exit;
 use tokio::sync::Notify;
 use tokio::time::MissedTickBehavior;
 
 use crate::ended::Ended;
-use crate::halt::{BROKEN_PIPE_STATUS, ERROR_STATUS, EndedTally, Stop};
 use crate::input::read_ahead::ReadAhead;
 use crate::marker::Marker;
 use crate::output::{LiveTask, Sink, WriteError};
 use crate::pace::Pacer;
 use crate::task_builder::{Built, TaskBuilder};
 use crate::transfer::{Stamps, missing_base_file};
+use crate::{BROKEN_PIPE_STATUS, ERROR_STATUS, EndedTally};
 use crate::{Console, Item, Settings};
 
 /// Tasks kept outstanding beyond two for each slot, so that no slot waits for this process.
@@ -496,11 +497,10 @@ async fn next_event(live: &mut Option<LiveOutput>) -> Option<(u64, LiveEvent)> {
 
 /// A task's exit status, as a shell would give it.
 fn exit_status(outcome: &Outcome) -> u8 {
-    match (outcome.status(), outcome.exit_code(), outcome.signal()) {
-        (Status::Succeeded, ..) => 0,
-        (Status::Failed, Some(code @ 1..), _) => code as u8,
-        (Status::Failed, _, Some(signal)) => 128 + signal as u8,
-        (Status::Failed, ..) => 1,
+    let exit = outcome.exit_code().map(Exit::Code).or(outcome.signal().map(Exit::Signal));
+    match outcome.status() {
+        Status::Succeeded => 0,
+        Status::Failed => Exit::failure_status(exit),
         _ => ERROR_STATUS,
     }
 }

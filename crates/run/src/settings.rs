@@ -7,7 +7,8 @@ use std::time::Duration;
 use regex::bytes::Regex;
 use spadger_wire::{HandlerProtocol, Needs, Order, Priority, Resource};
 
-use crate::{Halt, Jobs, Spellings, ValueSource};
+use crate::template::Hole;
+use crate::{Halt, Jobs, Pattern, Spellings, Syntax, ValueOrigin, ValueSource};
 
 /// What to run, and what to do with the outcomes.
 #[derive(Debug)]
@@ -271,6 +272,28 @@ impl Settings {
             InputMode::Values(values) => values.batch.as_ref().is_some_and(|batch| batch.spreads),
             InputMode::Parts(blocks) => !matches!(blocks.size, Some(BlockSize::Bytes(_))),
             InputMode::Blocks(_) | InputMode::Failures => false,
+        }
+    }
+
+    /// Has the command run once, if it would take values only from standard input and has no place for one.
+    pub fn run_once_if_valueless(&mut self) {
+        let syntax = Syntax::new(&self.spellings, Vec::new(), None);
+        let is_plain = |word: &Vec<u8>| {
+            Pattern::new(word, &syntax).is_ok_and(|word| !word.holes().any(Hole::is_value))
+        };
+        if let InputMode::Values(values @ ValueSettings { batch: None, header: false, .. }) =
+            &mut self.input
+            && self.sources == [ValueSource::file("-")]
+            && !self.command.is_empty()
+            && self.command.iter().all(is_plain)
+        {
+            self.sources[0].origin = ValueOrigin::Values(vec![b"once".into()]);
+            values.batch = Some(BatchSettings {
+                max_rows: Some(0),
+                max_chars: None,
+                repeats_words: false,
+                spreads: false,
+            });
         }
     }
 

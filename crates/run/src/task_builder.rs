@@ -10,6 +10,7 @@ use spadger_library::{Command, Job, SharedStdin, StdinPiece, Task};
 use spadger_wire::{Amount, HandlerProtocol, Label, Need, Order};
 
 use crate::item::{Block, BlockBody};
+use crate::output::OutputLayout;
 use crate::template::Hole;
 use crate::transfer::{Stamps, Transfers};
 use crate::{HandlerChoice, InputMode, Item, Launch, Pattern, Settings, Style, Syntax, Template};
@@ -119,8 +120,19 @@ impl TaskBuilder {
         self.template.holes().any(|hole| hole == Hole::Slot)
     }
 
+    /// Whether anything has `{%}`, here or in how the output is laid out.
+    pub(crate) fn numbers_slots(&self, layout: &OutputLayout) -> bool {
+        self.command_has_slot()
+            || self.other_holes().chain(layout.holes()).any(|it| it == Hole::Slot)
+    }
+
     /// The replacement strings outside the command.
     pub(crate) fn other_holes(&self) -> impl Iterator<Item = Hole> {
+        self.folder.iter().flat_map(Pattern::holes).chain(self.holes_in_terms())
+    }
+
+    /// Those of them that are in its labels, its needs and the names of its files.
+    pub(crate) fn holes_in_terms(&self) -> impl Iterator<Item = Hole> {
         let labels = self
             .required
             .iter()
@@ -128,7 +140,7 @@ impl TaskBuilder {
             .chain(&self.preferred)
             .chain(&self.needs)
             .map(|(_, pattern)| pattern);
-        labels.chain(&self.folder).flat_map(Pattern::holes).chain(self.transfers.holes())
+        labels.flat_map(Pattern::holes).chain(self.transfers.holes())
     }
 
     /// The bytes of the variables that it gives each command.
@@ -190,7 +202,7 @@ impl TaskBuilder {
         Built { task: command.shared_stdin(&stdin).into(), stdin: Some(stdin), stamps: None }
     }
 
-    fn command(&self, item: &Item) -> Command {
+    pub(crate) fn command(&self, item: &Item) -> Command {
         let mut command = match self.template.launch(item) {
             Launch::Shell(script) => Command::shell(OsStr::from_bytes(&script)),
             Launch::Direct(mut words) => Command::with_arguments(words.remove(0), words),

@@ -8,9 +8,11 @@ mod saving;
 
 use std::collections::HashMap;
 use std::ffi::OsString;
+use std::fs::Metadata;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use spadger_library::{Access, Error, Files, Outcome, ReturnedFile, Returning, WorkerInfo};
@@ -171,8 +173,24 @@ impl Transfers {
         stamps: &Stamps,
     ) -> Result<(), String> {
         let places = self.returned.places(item)?;
-        let as_before = |key| self.base_stamps.get(&key).or(stamps.get(&key)).copied();
-        self.saver.save(item.number, &places, returned, as_before)
+        let has_changed = |key, file: &Metadata| {
+            let before = self.base_stamps.get(&key).or(stamps.get(&key));
+            before.is_some_and(|before| *before != Some(Stamp::of(file)))
+        };
+        self.saver.save(item.number, &places, returned, has_changed)
+    }
+
+    /// As [`Transfers::save`], for a task of a job that was stored at this time.
+    pub(crate) fn save_stored(
+        &mut self,
+        item: &Item,
+        returned: &[ReturnedFile],
+        stored_at: SystemTime,
+    ) -> Result<(), String> {
+        let places = self.returned.places(item)?;
+        places.iter().for_each(|place| self.saver.clear_drafts_beside(&place.path));
+        let has_changed = |_, file: &Metadata| file.modified().is_ok_and(|at| at > stored_at);
+        self.saver.save(item.number, &places, returned, has_changed)
     }
 
     fn read(&self, places: Vec<FilePaths>, access: Access) -> Result<(Files, Stamps), Error> {

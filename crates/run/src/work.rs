@@ -11,9 +11,8 @@ use spadger_os::overwrite::FileKind;
 use spadger_wire::HandlerProtocol;
 use tokio::sync::{Notify, oneshot};
 
-use crate::halt::{BROKEN_PIPE_STATUS, ERROR_STATUS};
 use crate::input::read_ahead::ReadAhead;
-use crate::input::{self, ItemStream, Opening, ReadProgress, spool};
+use crate::input::{self, InputShape, ItemStream, Opening, ReadProgress, spool};
 use crate::joblog::{self, JobLog};
 use crate::marker::{FleetJob, Marker};
 use crate::output::{JSON_KIND, OutputLayout, Sink};
@@ -21,6 +20,7 @@ use crate::pace::Pacer;
 use crate::pump::Pump;
 use crate::task_builder::TaskBuilder;
 use crate::template::Hole;
+use crate::{BROKEN_PIPE_STATUS, ERROR_STATUS};
 use crate::{Console, HandlerChoice, InputMode, Item, Settings, Syntax, ValueSource};
 
 /// The command and its input, checked as far as they can be before anything runs.
@@ -34,6 +34,15 @@ pub struct PreparedWork {
     total: Option<u64>,
     log: Option<JobLog>,
     marker: Option<Marker>,
+}
+
+/// The same, before any job log or earlier results have been looked at.
+pub(crate) struct OpenedWork {
+    pub(crate) builder: TaskBuilder,
+    pub(crate) layout: OutputLayout,
+    pub(crate) items: ItemStream,
+    pub(crate) progress: ReadProgress,
+    pub(crate) shape: InputShape,
 }
 
 /// Work that is connected to a fleet, and ready for its first task.
@@ -53,27 +62,42 @@ pub struct RunningWork {
     status: oneshot::Receiver<Result<u8, String>>,
 }
 
-impl PreparedWork {
-    /// Opens the input and the job log, and leaves out the tasks that a resumed run has done.
-    ///
-    /// There are `slots` cores here, or slots in the fleet, if [that matters](Settings::depends_on_slots).
-    pub fn prepare(settings: Settings, slots: u64) -> Result<Self, String> {
-        use_tmpdir(&settings)?;
+impl OpenedWork {
+    pub(crate) fn new(settings: &Settings, slots: u64) -> Result<Self, String> {
+        use_tmpdir(settings)?;
         let width = match settings.jobs {
             Some(jobs) if settings.remote => u64::from(jobs.of(slots)).min(slots.max(1)),
             Some(jobs) => jobs.of(slots).into(),
             None => slots.max(1),
         };
-        let opened = Opening::new(&settings, width)?;
-        let syntax = Syntax::new(&settings.spellings, opened.names.clone(), opened.max_values)
-            .with_unnamed_columns(opened.has_unnamed_columns);
-        let builder = TaskBuilder::new(&settings, &syntax)?;
-        let layout =
-            OutputLayout::new(&settings, &syntax, opened.names.clone(), builder.template())?;
-        check_files(&settings, &layout)?;
-        let progress = opened.progress.clone();
-        let mut items = opened.into_items(&settings, &builder, width);
+        let opened = Opening::new(settings, width)?;
+        let (shape, progress) = (opened.shape.clone(), opened.progress.clone());
+        let (builder, layout) = interpret(settings, &shape)?;
+        let items = opened.into_items(settings, &builder, width);
+        Ok(Self { builder, layout, items, progress, shape })
+    }
+}
 
+/// Reads the command and the other flags that have replacement strings, for input of this `shape`.
+pub(crate) fn interpret(
+    settings: &Settings,
+    shape: &InputShape,
+) -> Result<(TaskBuilder, OutputLayout), String> {
+    let syntax = Syntax::new(&settings.spellings, shape.names.clone(), shape.max_values)
+        .with_unnamed_columns(shape.has_unnamed_columns);
+    let builder = TaskBuilder::new(settings, &syntax)?;
+    let layout = OutputLayout::new(settings, &syntax, shape.names.clone(), builder.template())?;
+    check_files(settings, &layout)?;
+    Ok((builder, layout))
+}
+
+impl PreparedWork {
+    /// Opens the input and the job log, and leaves out the tasks that a resumed run has done.
+    ///
+    /// There are `slots` cores here, or slots in the fleet, if [that matters](Settings::depends_on_slots).
+    pub fn prepare(settings: Settings, slots: u64) -> Result<Self, String> {
+        let OpenedWork { builder, layout, mut items, progress, .. } =
+            OpenedWork::new(&settings, slots)?;
         let mut log = open_log(&settings)?;
         let marker = take_marker(&settings, log.as_ref(), &layout)?;
         if let (Some(log), InputMode::Failures) = (&mut log, &settings.input) {
@@ -182,9 +206,7 @@ impl PreparedWork {
             marker.record(id.map(|client| FleetJob { client, schedulers }).as_ref())?;
         }
         client.check(&builder.job).map_err(|cause| cause.to_string())?;
-        let numbers_slots = builder.command_has_slot()
-            || builder.other_holes().chain(layout.holes()).any(|hole| hole == Hole::Slot);
-        let pace = Pacer::new(&settings, numbers_slots);
+        let pace = Pacer::new(&settings, builder.numbers_slots(&layout));
         let sink = Sink::open(&settings, layout, log, console.clone())?;
         let input = ReadAhead::start(items, progress, total).map_err(|cause| cause.to_string())?;
         let pump = Pump::new(settings, client.clone(), builder, pace, input, sink, console.clone());

@@ -141,11 +141,13 @@ impl<M: Machine> Cluster<M> {
 
     /// Starts a new life on a stopped host.
     pub fn start(&mut self, host: u32, role: Role, seeds: Vec<String>, machine: M) {
-        let config = LinkConfig {
-            hello: Hello { id: NodeId(self.rng.random()), role },
-            seeds,
-            timeouts: self.timeouts,
-        };
+        let hello = Hello { id: NodeId(self.rng.random()), role };
+        self.start_as(host, hello, seeds, machine);
+    }
+
+    /// The same, for a node that chooses its own id.
+    pub fn start_as(&mut self, host: u32, hello: Hello, seeds: Vec<String>, machine: M) {
+        let config = LinkConfig { hello, seeds, timeouts: self.timeouts };
         let life = Life {
             node: Node::new(config, machine, self.fork_rng()),
             ends: PeerMap::default(),

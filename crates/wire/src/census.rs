@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 use spadger_core::{Attachment, KeyId, NodeId, Span, TenantId};
 
 use crate::bounded::at_most;
-use crate::limits::{BATCH, CLIENT_PAGE, COUNTED_TENANTS, PAGE, RESOURCES};
-use crate::{Amount, Class, ClientProfile, Priority, Profile, TenantEntry, Trouble, Waits};
+use crate::limits::{ACTIVE_JOBS, BATCH, CLIENT_PAGE, COUNTED_TENANTS, KEEPERS, PAGE, RESOURCES};
+use crate::{
+    Amount, Class, ClientProfile, KeeperEntry, Priority, Profile, TenantEntry, Trouble, Waits,
+};
 
 /// Which clients a census lists. A submit-only key is shown only its own tenant's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +41,9 @@ pub struct Census {
     /// With a listing, what its clients are running at each worker, or likewise some of that.
     #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
     pub occupants: Vec<Occupant>,
+    /// The fleet's keepers.
+    #[serde(deserialize_with = "at_most::<KEEPERS, _, _>")]
+    pub keepers: Vec<KeeperEntry>,
     /// Whether another `Census` continues this one.
     pub more: bool,
 }
@@ -111,6 +116,10 @@ pub struct Progress {
     pub class: Class,
     /// Whether it has a task that no worker could run.
     pub is_stranded: bool,
+    /// Its stored jobs, by their keeper's numbers for them, each with how many of its tasks this
+    /// scheduler has at workers.
+    #[serde(deserialize_with = "at_most::<ACTIVE_JOBS, _, _>")]
+    pub granted: Vec<(u32, u32)>,
 }
 
 /// Running tasks of one client at one worker.

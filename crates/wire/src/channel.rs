@@ -7,7 +7,7 @@ pub enum Channel {
     Control = 0,
     /// Tasks, outcomes, and whatever must keep its place among them.
     Work = 1,
-    /// Chunks of blobs, which are sent last.
+    /// Chunks of blobs and calls to keepers, which are sent last.
     Data = 2,
 }
 

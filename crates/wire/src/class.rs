@@ -81,7 +81,7 @@ impl Class {
 
     /// Whether it is within the limits, and its resources are as [`Needs::shared`] leaves them. A
     /// worker would take any others for its scheduler's fault.
-    pub(crate) fn is_valid(&self) -> bool {
+    pub fn is_valid(&self) -> bool {
         self.placement.needs.as_ref().is_none_or(|needs| needs.check().is_ok())
             && self.data.as_ref().is_none_or(|data| data.check().is_ok())
             && self.resources().is_sorted()

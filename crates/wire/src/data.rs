@@ -14,6 +14,11 @@ use spadger_core::TenantId;
 
 use crate::bounded::at_most;
 use crate::limits;
+use crate::task_io::OwnEnvironment;
+
+/// More than a blob or a variable takes, on the wire or in memory, beside its text.
+const EACH: usize = 64;
+const MOST_VARIABLES: usize = limits::DATA / EACH;
 
 /// Names a blob by its content.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -88,6 +93,20 @@ pub struct BroughtHandler {
     /// The files in its scratch folder. With none, it has no scratch folder.
     #[serde(deserialize_with = "at_most::<{ limits::BLOBS }, _, _>")]
     pub files: Vec<NamedBlob>,
+    /// What its processes start in.
+    pub setting: ProcessSetting,
+}
+
+/// What a job's processes start in. By default that is the worker's own folder and environment.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ProcessSetting {
+    /// Added to the worker's environment, in order.
+    #[serde(deserialize_with = "at_most::<MOST_VARIABLES, _, _>")]
+    pub variables: Vec<(Bytes, Bytes)>,
+    /// Where they run, unless they have a scratch folder.
+    pub folder: Option<Bytes>,
+    /// Set if they have only those variables, and none of the worker's.
+    pub own_environment: Option<OwnEnvironment>,
 }
 
 /// How a worker talks to a handler's process.
@@ -161,7 +180,7 @@ impl Data {
         if self.bytes() > limits::DATA {
             let most = limits::DATA >> 10;
             return Err(format!(
-                "a task's list of blobs, with its handler's command, is over {most} KiB"
+                "a task's list of blobs, with its handler's command and variables, is over {most} KiB"
             ));
         }
         Ok(())
@@ -169,9 +188,7 @@ impl Data {
 
     /// The size of its list of blobs, with its handler's command.
     pub(crate) fn bytes(&self) -> usize {
-        /// More than a blob takes on the wire, beside its name.
-        const EACH: usize = 64;
-        let handler = self.handler.as_ref().map_or(0, |its| its.name.len() + its.command.len());
+        let handler = self.handler.as_ref().map_or(0, BroughtHandler::bytes);
         handler
             + EACH * self.dropped.len()
             + self.named().map(|blob| EACH + blob.name.len()).sum::<usize>()
@@ -179,6 +196,15 @@ impl Data {
 
     fn named(&self) -> impl Iterator<Item = &NamedBlob> {
         self.handler.iter().flat_map(|handler| &handler.files).chain(&self.blobs)
+    }
+}
+
+impl BroughtHandler {
+    fn bytes(&self) -> usize {
+        let ProcessSetting { variables, folder, .. } = &self.setting;
+        let variables = variables.iter().map(|(name, value)| EACH + name.len() + value.len());
+        let folder = folder.as_ref().map_or(0, Bytes::len);
+        self.name.len() + self.command.len() + folder + variables.sum::<usize>()
     }
 }
 

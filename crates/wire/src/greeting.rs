@@ -43,6 +43,8 @@ pub struct ClientProfile {
     pub user: String,
     /// Where it runs.
     pub host: String,
+    /// Whether it is a keeper's, and runs stored jobs.
+    pub runs_stored_jobs: bool,
 }
 
 /// A scheduler, and where to dial it.

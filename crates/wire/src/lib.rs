@@ -12,6 +12,7 @@ mod data;
 mod digest;
 mod greeting;
 mod health;
+mod keeper;
 pub mod limits;
 mod message;
 mod order;
@@ -32,11 +33,12 @@ pub use class_charges::ClassCharges;
 pub use counters::{Endings, TenantEntry, Waits};
 pub use data::{
     BlobId, BlobKind, BroughtHandler, Chunk, ChunkRequest, Data, DataOwner, HandlerProtocol,
-    NamedBlob,
+    NamedBlob, ProcessSetting,
 };
 pub use digest::Digest;
 pub use greeting::{ClientProfile, Hello, Member, Role};
 pub use health::{Trouble, Verdict};
+pub use keeper::{KeeperCall, KeeperEntry, KeeperId};
 pub use message::{
     Bid, FromClient, FromWorker, Grant, Lead, Message, Probe, ProbeKind, ToClient, ToScheduler,
     ToWorker,

@@ -83,3 +83,13 @@ pub const COUNTED_TENANTS: usize = 64;
 pub const AVOIDED: usize = 1024;
 /// Bytes in what is said to be wrong with a worker.
 pub const CAUSE: usize = 1024;
+/// Handlers that one client has brought, and that a worker keeps running for it.
+pub const BROUGHT_HANDLERS: usize = 8;
+/// Keepers of one fleet.
+pub const KEEPERS: usize = 256;
+/// Bytes in a call to a keeper, or in its answer. With the caller's details, that fits a frame.
+pub const CALL: usize = FRAME - (64 << 10);
+/// Calls to keepers that one client has unanswered at one scheduler.
+pub const CALLS: usize = 4;
+/// Stored jobs that a keeper runs at once for one key. Others wait their turn.
+pub const ACTIVE_JOBS: usize = 1024;

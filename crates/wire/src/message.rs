@@ -2,24 +2,25 @@
 //!
 //! A scheduler is at one end of every connection. Messages arrive in the order sent, except that a
 //! [control](Message::channel) message may overtake the others. None is ever overtaken by a later
-//! work message, and control messages keep their order among themselves. Chunks keep no order with
-//! the rest.
+//! work message, and control messages keep their order among themselves. Chunks and calls to keepers
+//! keep no order with the rest.
 //!
 //! The fields that `serde` skips have encodings of their own, in [`crate::codec`].
 
 use std::fmt;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use spadger_core::{Attachment, NodeId, PoolId, Span, TaskId, TenantId};
 
 use crate::bounded::at_most;
 use crate::channel::Channel;
-use crate::limits::{BATCH, CLIENTS, PAGE, RESOURCES, WORKERS};
+use crate::limits::{BATCH, CLIENTS, KEEPERS, PAGE, RESOURCES, WORKERS};
 use crate::{
     AccountEntry, Amount, Band, Census, Chunk, ChunkRequest, Claim, Class, DataOwner, Flow,
-    JobPart, Listing, Load, Need, Outcome, Priority, Profile, Progress, Rank, Runner, Task,
-    Traffic, Trouble, Verdict,
+    JobPart, KeeperCall, KeeperEntry, KeeperId, Listing, Load, Need, Outcome, Priority, Profile,
+    Progress, Rank, Runner, Task, Traffic, Trouble, Verdict,
 };
 
 /// From a client to a scheduler.
@@ -90,6 +91,14 @@ pub enum FromClient {
     Seek { seek: u64, class: Class, count: u32, waited: Span },
     /// Give back up to `count` waiting tasks: the oldest of this pool, or of any.
     Recall { pool: Option<PoolId>, count: u32 },
+    /// The sender is this keeper, and takes calls. That needs the fleet's key.
+    Keep { id: KeeperId, name: String },
+    /// Asks for `Keepers`.
+    ListKeepers,
+    /// A request for a keeper. `Answer` repeats its `number`.
+    Call { keeper: KeeperId, number: u64, request: Bytes },
+    /// From a keeper: its answer to the `Call` of this number.
+    Answer { number: u64, reply: Bytes },
 }
 
 /// From a scheduler to a client.
@@ -170,6 +179,18 @@ pub enum ToClient {
     /// Answers `Recall`, in pages: these tasks are the client's again, and have not started.
     Recalled {
         is_last: bool,
+        #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
+        ids: Vec<TaskId>,
+    },
+    /// Answers `ListKeepers`.
+    Keepers(#[serde(deserialize_with = "at_most::<KEEPERS, _, _>")] Vec<KeeperEntry>),
+    /// To a keeper: a user's call.
+    Call(Box<KeeperCall>),
+    /// Answers `Call`. Without a `reply`, the keeper is away or busy, and may have acted on the call.
+    Answer { number: u64, reply: Option<Bytes> },
+    /// Comes before `ReportProgress`, for a client that runs stored jobs: these tasks are at workers.
+    Granted {
+        attachment: Attachment,
         #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
         ids: Vec<TaskId>,
     },
@@ -442,7 +463,11 @@ impl Message {
     #[inline]
     pub fn channel(&self) -> Channel {
         let is_control = match self {
-            Self::FromClient(FromClient::Chunk(_)) | Self::ToWorker(ToWorker::Chunk(_)) => {
+            Self::FromClient(
+                FromClient::Chunk(_) | FromClient::Call { .. } | FromClient::Answer { .. },
+            )
+            | Self::ToClient(ToClient::Call(_) | ToClient::Answer { .. })
+            | Self::ToWorker(ToWorker::Chunk(_)) => {
                 return Channel::Data;
             }
             Self::FromClient(message) => !matches!(message, FromClient::Submit { .. }),
@@ -454,6 +479,7 @@ impl Message {
                     | ToClient::Notice { .. }
                     | ToClient::Leaving
                     | ToClient::SendChunk(_)
+                    | ToClient::Granted { .. }
                     | ToClient::ReportProgress
                     | ToClient::Dismissed(_)
             ),

@@ -34,6 +34,17 @@ pub struct CommandOptions {
     pub live_output: bool,
     /// How its files go back.
     pub returning: Returning,
+    /// Set if it has only its own variables, and none of the worker's.
+    pub own_environment: Option<OwnEnvironment>,
+    /// Whether its folder must be there already. Otherwise one that is missing is made.
+    pub expects_folder: bool,
+}
+
+/// What a process has in place of the worker's, besides its variables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct OwnEnvironment {
+    /// The permissions that its new files lack.
+    pub umask: u32,
 }
 
 /// How the files of [`CommandTask::returns`] go back to the client.
@@ -137,6 +148,17 @@ pub enum Exit {
     Code(i32),
     /// This signal killed it.
     Signal(i32),
+}
+
+impl Exit {
+    /// The exit status that a shell would give for a task which has failed, with this `exit` if any.
+    pub fn failure_status(exit: Option<Self>) -> u8 {
+        match exit {
+            Some(Self::Code(code @ 1..)) => code as u8,
+            Some(Self::Signal(signal)) => 128u8.wrapping_add(signal as u8),
+            _ => 1,
+        }
+    }
 }
 
 impl CommandTask {

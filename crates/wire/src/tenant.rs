@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use spadger_core::{KeyId, TenantId};
 
 /// Who a key says that its holder is. It comes from the key alone, and is never taken on trust.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tenant {
     /// Stands for the name.
     pub id: TenantId,
@@ -81,6 +81,15 @@ impl Tenant {
             }
             (_, Purpose::Manage) => Err("a submit-only key, and this needs the fleet's own"),
         }
+    }
+
+    /// Checks that its key may ask for this priority.
+    pub fn check_priority(&self, priority: Priority) -> Result<(), String> {
+        let most = self.max_priority;
+        if priority > most {
+            return Err(format!("the priority {priority} is above this key's highest, {most}"));
+        }
+        Ok(())
     }
 
     /// Whether its key lets it see, and cancel, the work of the tenant `other`.

@@ -107,6 +107,18 @@ impl Books {
         self.unpark(peer)
     }
 
+    /// Tells a client which of its tasks are at workers.
+    pub(crate) fn list_granted(&self, client: Peer, out: &mut Outbox) {
+        for entry in self.clients[client].attachments().map(|key| &self.attachments[key]) {
+            let granted =
+                entry.table.iter().filter(|(_, state)| matches!(state, TaskState::Granted(_)));
+            for ids in Vec::from_iter(granted.map(|(id, _)| id)).chunks(limits::BATCH) {
+                let attachment = entry.attachment;
+                out.send(client, ToClient::Granted { attachment, ids: ids.to_vec() });
+            }
+        }
+    }
+
     /// The tasks at a worker that were granted at `since` or later, sorted.
     pub(crate) fn tasks_at(&self, peer: Peer, since: Time) -> BTreeMap<AttachmentKey, Vec<TaskId>> {
         let mut tasks = BTreeMap::<_, Vec<_>>::new();

@@ -163,6 +163,8 @@ impl Scheduler {
                     if are_moving { WORKERS_MOVE_WITHIN } else { self.config.worker_timeout };
                 let expect_until = (now + expect_for).max(self.workers_arrive_by);
                 let give_up_at = (now + self.config.lost_after).max(expect_until);
+                let (expect_until, give_up_at) =
+                    if self.has_all_workers { (now, now) } else { (expect_until, give_up_at) };
                 let request = AdoptionRequest {
                     client: from,
                     attachment,
@@ -209,6 +211,18 @@ impl Scheduler {
                 turn.books.give_back(from, placement.recall(now, key, pool, count), turn.out);
             }
             FromClient::Chunk(chunk) => self.relay.answer(from, chunk, out)?,
+            FromClient::Keep { id, name } => {
+                self.keepers.register(now, (from, &self.books.clients()[from]), id, name, out)?;
+            }
+            FromClient::ListKeepers => {
+                out.send(from, ToClient::Keepers(self.keepers.list(now, self.books.clients())));
+            }
+            FromClient::Call { keeper, number, request } => {
+                self.keepers.call((from, number), keeper, request, self.books.clients(), out)?;
+            }
+            FromClient::Answer { number, reply } => {
+                self.keepers.answer(from, number, reply, out)?
+            }
             FromClient::CountTraffic => out.send(from, ToClient::Traffic(self.traffic)),
             FromClient::TakeCensus => self.census.ask(from, None),
             FromClient::ListClients(listing) => self.census.ask(from, Some(listing)),

@@ -68,8 +68,13 @@ fn a_client_cannot_name_another_tenants_blobs() {
 fn workers_hear_when_a_client_that_brought_a_handler_leaves() {
     let (mut t, ann, [w1]) = fleet();
     let protocol = HandlerProtocol::Frames;
-    let handler =
-        BroughtHandler { name: "h".into(), command: "./h".into(), protocol, files: vec![] };
+    let handler = BroughtHandler {
+        name: "h".into(),
+        command: "./h".into(),
+        protocol,
+        files: vec![],
+        setting: Default::default(),
+    };
     t.hear(ann, submit(with(Data { handler: Some(handler), ..Data::of(ANN.tenant, OWNER) }), [0]));
     t.hear(w1, done([0], Span::ZERO, 0));
     t.hear(ann, ack(1, 1));

@@ -5,6 +5,7 @@ mod blobs;
 mod bounds;
 mod cells;
 mod delivery;
+mod keepers;
 mod operations;
 mod order;
 mod placement;

@@ -2,14 +2,18 @@
 
 use serde::Serialize;
 use spadger_core::{NodeId, TenantId, count};
+use spadger_keeper::calls::{Hold, State};
 use spadger_report::figures::elapsed;
 use spadger_wire::{Class, ClientEntry, Occupant};
 
-/// All the work of one client. What only the client knows is `None` if it has not said.
+use crate::cli::stored::Found;
+
+/// All the work of one client, or a stored job. What only the client knows is `None` if it has not said.
 #[derive(Debug, Serialize)]
 pub(in crate::cli) struct ListedJob {
     pub(in crate::cli) id: String,
     pub(in crate::cli) name: String,
+    pub(super) state: &'static str,
     pub(in crate::cli) tenant: String,
     key_id: Option<String>,
     user: String,
@@ -27,6 +31,13 @@ pub(in crate::cli) struct ListedJob {
     slot_seconds: Option<f64>,
     pub(super) waiting_reason: Option<Reason>,
     pub(in crate::cli) waiting_for: Option<String>,
+    stored: Option<StoredDetails>,
+    /// Why it waits, if its keeper has said.
+    #[serde(skip)]
+    pub(super) hold: Option<(Reason, String)>,
+    /// Whether it is a keeper's client, which runs stored jobs.
+    #[serde(skip)]
+    pub(super) is_account: bool,
     #[serde(skip)]
     pub(in crate::cli) client: (TenantId, NodeId),
     /// That of its waiting tasks.
@@ -39,6 +50,18 @@ pub(in crate::cli) struct ListedJob {
     pub(super) is_silent: bool,
 }
 
+/// What only a stored job has.
+#[derive(Debug, Serialize)]
+struct StoredDetails {
+    keeper: String,
+    tasks: u32,
+    bytes: u64,
+    after: Vec<String>,
+    took_secs: Option<f64>,
+    exit_status: Option<u8>,
+    stopped_because: Option<String>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Reason {
@@ -49,6 +72,8 @@ pub(super) enum Reason {
     Turn,
     Priority,
     Full,
+    After,
+    Store,
 }
 
 impl ListedJob {
@@ -92,6 +117,7 @@ impl ListedJob {
         Self {
             id: first.id.short(),
             name: first.profile.name.clone(),
+            state: live_state(running),
             tenant: first.tenant_name.clone(),
             key_id: first.key.map(|key| key.to_string()),
             user: first.profile.user.clone(),
@@ -107,10 +133,71 @@ impl ListedJob {
             slot_seconds: progress.map(|progress| progress.slot_seconds + running_seconds),
             waiting_reason: None,
             waiting_for: None,
+            stored: None,
+            hold: None,
+            is_account: first.profile.runs_stored_jobs,
             client: (first.tenant, first.id),
             class,
             loading: occupants.iter().map(|it| u64::from(it.occupancy.loading)).sum(),
             is_silent: entries.iter().all(|entry| entry.is_silent),
+        }
+    }
+
+    /// A stored job. Schedulers have `granted` so many of its tasks, and its client has so many running in all.
+    pub(super) fn of_stored(Found { keeper, job }: Found, granted: u64, of_client: u64) -> Self {
+        let running = granted.min(job.outstanding.into()).min(of_client);
+        let has_ended = job.state != State::Unfinished;
+        let unfinished = match job.stopped_because {
+            Some(_) => job.outstanding,
+            None => job.tasks - job.succeeded - job.failed,
+        };
+        let reason = |hold| match hold {
+            Hold::Job | Hold::FailedJob => Reason::After,
+            Hold::Worker => Reason::NoWorker,
+            Hold::Store => Reason::Store,
+            Hold::Turn => Reason::Turn,
+        };
+        // Others who wait for its client's slots wait for this job, if it has them all.
+        let client = job.client.filter(|_| running > 0 && running == of_client);
+        Self {
+            id: job.id.to_string(),
+            name: job.name,
+            state: match job.state {
+                State::Unfinished => live_state(running),
+                State::Succeeded => "succeeded",
+                State::Failed => "failed",
+                State::Cancelled => "cancelled",
+            },
+            tenant: job.tenant.name.to_string(),
+            key_id: job.tenant.key.map(|key| key.to_string()),
+            user: job.user,
+            host: job.host,
+            age_secs: job.age.as_secs_f64(),
+            priority: job.class.placement.priority,
+            running,
+            waiting: u64::from(unfinished).saturating_sub(running),
+            absent: false,
+            kept: 0,
+            succeeded: Some(job.succeeded.into()),
+            failed: Some(job.failed.into()),
+            slot_seconds: Some(job.slot_seconds),
+            waiting_reason: None,
+            waiting_for: None,
+            stored: Some(StoredDetails {
+                keeper: keeper.name,
+                tasks: job.tasks,
+                bytes: job.bytes,
+                after: job.after.iter().map(ToString::to_string).collect(),
+                took_secs: job.took.map(|took| took.as_secs_f64()),
+                exit_status: has_ended.then_some(job.status),
+                stopped_because: job.stopped_because,
+            }),
+            hold: job.hold.map(|(hold, why)| (reason(hold), why)),
+            is_account: false,
+            client: (job.tenant.id, client.unwrap_or(NodeId(0))),
+            class: job.class,
+            loading: 0,
+            is_silent: false,
         }
     }
 
@@ -122,6 +209,7 @@ impl ListedJob {
 
     /// Its row under [`ListedJob::TITLES`].
     pub(in crate::cli) fn cells(&self) -> [String; 11] {
+        let stopped_because = || self.stored.as_ref()?.stopped_because.clone();
         let or_dash =
             |cell: Option<String>| cell.filter(|cell| !cell.is_empty()).unwrap_or("-".into());
         [
@@ -135,7 +223,11 @@ impl ListedJob {
             or_dash(self.succeeded.map(count)),
             or_dash(self.failed.map(count)),
             or_dash(self.slot_seconds.map(elapsed)),
-            self.waiting_for.clone().unwrap_or_default(),
+            self.waiting_for.clone().or_else(stopped_because).unwrap_or_default(),
         ]
     }
+}
+
+fn live_state(running: u64) -> &'static str {
+    if running > 0 { "running" } else { "waiting" }
 }

@@ -1,6 +1,6 @@
 //! Working out why a job's tasks wait, from what the workers have and whose tasks they are running.
 //!
-//! The first of these that holds is the reason:
+//! A stored job's keeper may give the reason. Otherwise it is the first of these that holds:
 //!
 //! 1. Its client is away or has stopped answering, so none of its tasks is started.
 //! 2. No worker that answers could run the tasks.
@@ -64,15 +64,20 @@ impl<'a> Explainer<'a> {
         }
         let workers: Vec<_> = workers.into_values().collect();
 
-        let waiting = jobs.iter().filter(|job| job.waiting > 0 && !job.is_silent);
+        let waiting =
+            jobs.iter().filter(|job| job.waiting > 0 && !job.is_silent && job.hold.is_none());
         let rivals: BTreeMap<_, _> = waiting.map(|job| (&job.class, job.client.1)).collect();
         let situations =
             rivals.keys().map(|&class| (class, situation(class, &workers, &rivals))).collect();
+        // A stored job that has all of its client's slots comes later, and so names them.
         Self { jobs: jobs.iter().map(|job| (job.client.1, job)).collect(), situations }
     }
 
     /// Why the job waits, if it does: for programs, and for people.
     pub(super) fn explain(&self, job: &ListedJob) -> Option<(Reason, String)> {
+        if job.hold.is_some() {
+            return job.hold.clone();
+        }
         if job.absent {
             let kept = counted(job.kept, "result");
             return Some((

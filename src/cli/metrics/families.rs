@@ -6,6 +6,7 @@ use prometheus::proto::{
     Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,
 };
 use spadger_exec::Live;
+use spadger_keeper::Desk;
 use spadger_link::Node;
 use spadger_machine::Machine;
 use spadger_scheduler::Scheduler;
@@ -16,6 +17,22 @@ use spadger_worker::Worker;
 pub(in crate::cli) trait Metered: Machine + Sized + 'static {
     /// Its metrics, and why it is not ready for work, if it is not.
     fn read(node: &mut Node<Self>) -> (Vec<MetricFamily>, Result<(), &'static str>);
+}
+
+impl Metered for Desk {
+    fn read(node: &mut Node<Self>) -> (Vec<MetricFamily>, Result<(), &'static str>) {
+        let (schedulers, usage) = (node.schedulers().len(), node.machine().usage);
+        let mut all = Families::new("keeper");
+        all.gauge("schedulers", "Connected schedulers.", [(vec![], schedulers as f64)]);
+        all.gauge("stored_jobs", "Jobs that nobody has forgotten.", [(vec![], usage.jobs as f64)]);
+        all.gauge("stored_tasks", "Their tasks.", [(vec![], usage.tasks as f64)]);
+        all.gauge(
+            "stored_bytes",
+            "Their input, files and results.",
+            [(vec![], usage.bytes as f64)],
+        );
+        (all.families, if schedulers > 0 { Ok(()) } else { Err("it has no scheduler") })
+    }
 }
 
 impl Metered for Scheduler {

@@ -20,6 +20,7 @@ use crate::cli::network_flags::NetworkArgs;
 use crate::cli::sharing::SharingArgs;
 use crate::cli::values;
 
+const WAIT_FOR_WORKER: Span = Span::secs(5);
 const NOT_FOR_HANDLERS: [&str; 10] = [
     "quote",
     "workdir",
@@ -82,7 +83,7 @@ pub(in crate::cli) struct RunArgs {
     /// Tasks at once: N, +N or -N beside the cores or the fleet's slots, N% of them, or 0 for 256
     /// [default: 100%]
     #[arg(short, long, visible_short_alias = 'P', aliases = ["max-procs", "maxprocs"], value_name = "N",
-        allow_hyphen_values = true, help_heading = "Running")]
+        allow_hyphen_values = true, value_parser = parsers::jobs, help_heading = "Running")]
     jobs: Option<Jobs>,
     /// Start tasks at least this far apart: seconds, or a time such as 500ms
     #[arg(long, value_name = "T", value_parser = parsers::delay, help_heading = "Running")]
@@ -122,7 +123,7 @@ pub(in crate::cli) struct RunArgs {
     env: Vec<OsString>,
     /// Print the commands, and run none
     #[arg(long, aliases = ["dryrun", "dr"], help_heading = "Running")]
-    pub(super) dry_run: bool,
+    pub(in crate::cli) dry_run: bool,
 
     #[command(flatten)]
     files: FileArgs,
@@ -145,24 +146,25 @@ pub(in crate::cli) struct RunArgs {
     /// Run on this fleet, through any of its schedulers [default: on this machine]
     #[arg(long, env = "SPADGER_CONNECT", value_name = "ADDRS", value_delimiter = ',', value_parser = parsers::ConnectAddress, help_heading = "Fleet")]
     connect: Vec<Option<String>>,
-    /// What `spadger jobs` calls this run [default: the program's name, without its arguments]
+    /// What `spadger jobs` calls this job [default: the program's name, without its arguments]
     #[arg(long, value_name = "TEXT", value_parser = parsers::job_name, help_heading = "Fleet")]
-    pub(super) name: Option<String>,
-    /// How long a task waits while the fleet has no worker that could run it
-    #[arg(long, value_name = "T", default_value = "5s", help_heading = "Fleet")]
-    wait_for_worker: Span,
+    pub(in crate::cli) name: Option<String>,
+    /// How long a task waits while the fleet has no worker that could run it [default: 5s, or for
+    /// ever if it is stored]
+    #[arg(long, value_name = "T", help_heading = "Fleet")]
+    pub(in crate::cli) wait_for_worker: Option<Span>,
     /// How long a scheduler may be silent before its tasks move to another
     #[arg(long, env = "SPADGER_FAILOVER_TIMEOUT", value_name = "T", default_value_t = Timeouts::DEFAULT.failover,
         value_parser = values::failover_timeout, help_heading = "Fleet")]
-    pub(super) failover_timeout: Span,
+    pub(in crate::cli) failover_timeout: Span,
     #[command(flatten)]
     sharing: SharingArgs,
     #[command(flatten)]
-    pub(super) network: NetworkArgs,
+    pub(in crate::cli) network: NetworkArgs,
 }
 
 impl RunArgs {
-    pub(super) fn settings(&self) -> Fallible<Settings> {
+    pub(in crate::cli) fn settings(&self) -> Fallible<Settings> {
         let (command, sources) = self.input.command_and_sources(&self.words)?;
         let framed = self.framed_handler.clone().map(|(name, command)| HandlerChoice {
             name,
@@ -206,7 +208,7 @@ impl RunArgs {
             prefetch: !self.no_prefetch,
             order: self.order,
             timeout: self.timeout.map(Into::into),
-            wait_for_worker: self.wait_for_worker.into(),
+            wait_for_worker: self.wait_for_worker.unwrap_or(WAIT_FOR_WORKER).into(),
             halt: self.halt,
             workdir: self.workdir.clone(),
             files: self.files.settings(),
@@ -224,13 +226,23 @@ impl RunArgs {
         })
     }
 
+    /// How many of the last words of the command line are lists of values, given its `settings`.
+    pub(in crate::cli) fn list_words(&self, settings: &Settings) -> usize {
+        self.words.len() - settings.command.len()
+    }
+
     /// The addresses of the fleet to run on. Without any, it is this machine.
-    pub(super) fn schedulers(&self) -> Vec<String> {
+    pub(in crate::cli) fn schedulers(&self) -> Vec<String> {
         self.connect.iter().flatten().cloned().collect()
     }
 
-    pub(super) fn progress(&self) -> ProgressMode {
+    pub(in crate::cli) fn progress(&self) -> ProgressMode {
         self.output.progress()
+    }
+
+    /// Whether it is to add to what an earlier run has recorded.
+    pub(in crate::cli) fn continues(&self) -> bool {
+        self.resume().is_some() || self.retry_failed
     }
 
     fn resume(&self) -> Option<Resume> {

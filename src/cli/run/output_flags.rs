@@ -101,10 +101,6 @@ impl OutputArgs {
     }
 
     pub(super) fn progress(&self) -> ProgressMode {
-        match (self.progress, self.no_progress) {
-            (true, _) => ProgressMode::Always,
-            (_, true) => ProgressMode::Never,
-            _ => ProgressMode::OnTerminal,
-        }
+        ProgressMode::of_flags(self.progress, self.no_progress)
     }
 }

@@ -7,7 +7,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::parser::ValueSource;
 use regex::bytes::{Regex, RegexBuilder};
 use spadger_core::Span;
-use spadger_run::{BlockSize, HandlerChoice, Trim};
+use spadger_run::{BlockSize, HandlerChoice, Jobs, Trim};
 use spadger_wire::{HandlerProtocol, limits};
 
 use crate::cli::failure::{Failure, Fallible};
@@ -19,7 +19,7 @@ pub(super) struct RawText(pub(super) Vec<u8>);
 
 /// An address of `--connect`, or `None` for a `SPADGER_CONNECT` that is empty.
 #[derive(Clone)]
-pub(super) struct ConnectAddress;
+pub(in crate::cli) struct ConnectAddress;
 
 impl TypedValueParser for ConnectAddress {
     type Value = Option<String>;
@@ -182,6 +182,14 @@ pub(super) fn timeout(text: &str) -> Result<Span, String> {
     Some(seconds(text)?)
         .filter(|&total| total > Span::ZERO)
         .ok_or("it must be longer than zero".into())
+}
+
+pub(super) fn jobs(text: &str) -> Result<Jobs, String> {
+    let is_within_limit = |jobs: &Jobs| jobs.of(spadger_os::cores() as u64) <= limits::SLOTS;
+    text.parse()
+        .ok()
+        .filter(is_within_limit)
+        .ok_or_else(|| format!("it must be N, +N, -N or N%, and come to at most {}", limits::SLOTS))
 }
 
 pub(super) fn delay(text: &str) -> Result<Span, String> {

@@ -108,7 +108,9 @@ impl<E: Executor> Dispatcher<E> {
         WaitingProbe { probe, demand }: WaitingProbe,
     ) -> Result<(), Violation> {
         let Probe { pool, claim, count, lead, flow, waited, data_owner, .. } = probe;
-        self.pace.note_reservation(lead);
+        if !self.config.bulks_last_attempts {
+            self.pace.note_reservation(lead);
+        }
         let lane = self.lane(now, claim, demand)?;
 
         lane.reservations.push(

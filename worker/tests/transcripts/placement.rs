@@ -79,6 +79,21 @@ fn short_tasks_behind_a_backlog_are_fetched_and_reported_in_bulk() {
 }
 
 #[test]
+fn last_attempts_come_in_smaller_bulks_unless_the_worker_is_set_to_risk_them() {
+    for (bulks_last_attempts, name) in [(false, "bulk_of_last"), (true, "bulk_of_last_risked")] {
+        let (mut t, s1, _) =
+            worker_with(WorkerConfig { bulks_last_attempts, ..WorkerConfig::new(1) });
+        for index in 0..100 {
+            t.hear(s1, ToWorker::Grant(grant(ANN, [index], MS)));
+            t.wait(MS);
+        }
+        t.skip_to_here();
+        t.hear(s1, ToWorker::Probe(Probe { lead: Lead::EarlyIfShort, ..probe(ANN, 1000) }));
+        t.check(name);
+    }
+}
+
+#[test]
 fn a_slot_is_kept_only_so_long_for_a_scheduler_that_does_not_answer() {
     let (mut t, s1, s2) = worker(1);
     t.hear(s1, ToWorker::Probe(probe(ANN, 1)));

@@ -3,6 +3,7 @@
 mod cells;
 mod failover;
 mod operations;
+mod saving;
 mod script;
 mod submission;
 mod suspects;
@@ -31,8 +32,12 @@ struct Scheduler {
 }
 
 fn start() -> Transcript {
+    start_with_seed(1)
+}
+
+fn start_with_seed(seed: u64) -> Transcript {
     let config = ClientConfig { tenant: TenantId::FLEET, local: false };
-    let mut t = Transcript::new(Client::new(config, Script::default(), seeded(1, 0)));
+    let mut t = Transcript::new(Client::new(config, Script::default(), seeded(seed, 0)));
     t.machine.source().page = t.page().clone();
     t
 }

@@ -21,6 +21,13 @@ pub(crate) struct Script {
     sent: Vec<Range<u64>>,
 }
 
+impl Script {
+    /// Knows these tasks as one job, which an earlier life has sent.
+    pub(crate) fn know(&mut self, tags: Range<u64>) {
+        self.sent.push(tags);
+    }
+}
+
 impl Source for Script {
     fn next_job(&mut self, _now: Time, tasks: &mut Vec<Spec>) -> Option<&Terms> {
         let (terms, tags) = self.jobs.pop_front()?;

@@ -20,7 +20,7 @@ use std::{env, fs, io};
 
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
 use spadger_core::TenantId;
-use spadger_os::{environment, key_files};
+use spadger_os::{environment, key_files, state_folder};
 
 use self::namespace::Namespace;
 use self::ruleset::Ruleset;
@@ -117,10 +117,12 @@ impl Confinement {
         Ok(Sandbox { means, temporary, made: Instant::now(), made_for })
     }
 
-    /// The caches of this user's workers, the user's own keys, and each key that this process has read.
+    /// The caches of this user's workers, the user's own keys and stored jobs, and each key that this
+    /// process has read.
     fn hidden(&self) -> Vec<PathBuf> {
         let mut hidden = Vec::from(self.home.roots());
         hidden.extend(key_files::default_path().and_then(|key| Some(key.parent()?.to_owned())));
+        hidden.extend(state_folder::private_folders());
         let named = environment::variable("SPADGER_KEY").map(PathBuf::from);
         for path in key_files::loaded().iter().chain(&named).chain(&self.also_hidden) {
             hidden.push(path.clone());

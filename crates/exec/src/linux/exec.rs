@@ -12,8 +12,9 @@ use std::ffi::{CString, c_char};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::{io, ptr};
 
+use rustix::fs::Mode;
 use rustix::io::Errno;
-use rustix::process::{Pid, chdir, getpid, setpgid, setpriority_process};
+use rustix::process::{Pid, chdir, getpid, setpgid, setpriority_process, umask};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use spadger_os::file_limit;
 use spadger_os::signals::{self, Blocked};
@@ -41,6 +42,7 @@ struct ChildSetup<'a> {
     environment: CStringArray,
     folder: Option<CString>,
     niceness: Option<i8>,
+    umask: Option<Mode>,
     streams: Streams<'a>,
     entry: &'a WatchdogEntry,
     mark: TaskMark,
@@ -70,6 +72,7 @@ pub(crate) fn start(
         environment: CStringArray::new(program.environment()?),
         folder: program.folder.map(c_string).transpose()?,
         niceness: program.niceness,
+        umask: program.own_environment.map(|own| Mode::from_bits_truncate(own.umask)),
         streams,
         entry,
         mark,
@@ -103,6 +106,9 @@ impl ChildSetup<'_> {
         if let Some(niceness) = self.niceness {
             // As with `nice`, a process that may not go that low runs as it is.
             let _ = setpriority_process(None, niceness.into());
+        }
+        if let Some(mask) = self.umask {
+            umask(mask);
         }
         file_limit::restore()?;
         signals::reset_for_exec();

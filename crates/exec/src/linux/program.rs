@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use spadger_os::environment;
+use spadger_wire::task_io::OwnEnvironment;
 
 use super::child::has_nul;
 use super::confinement::Sandbox;
@@ -27,6 +28,8 @@ pub(crate) struct Program<'a> {
     pub(crate) arguments: Vec<&'a OsStr>,
     /// Added to this process's environment. Of two with one name, the later counts.
     pub(crate) variables: Vec<(&'a OsStr, &'a OsStr)>,
+    /// Set if it has only those variables, and none of this process's.
+    pub(crate) own_environment: Option<OwnEnvironment>,
     pub(crate) folder: Option<&'a Path>,
     /// `None` leaves it this process's niceness.
     pub(crate) niceness: Option<i8>,
@@ -69,6 +72,7 @@ impl Program<'_> {
         }
         let search = match self.variables.iter().rfind(|(name, _)| *name == "PATH") {
             Some((_, own)) => own.into(),
+            None if self.own_environment.is_some() => DEFAULT_PATH.into(),
             None => environment::variable("PATH").unwrap_or_else(|| DEFAULT_PATH.into()),
         };
         env::split_paths(&search).map(|folder| folder.join(self.name)).collect()
@@ -91,7 +95,8 @@ impl Program<'_> {
         let temporary = self.sandbox.map(|it| ("TMPDIR".as_ref(), it.temporary.as_os_str()));
         let variables: Vec<_> = temporary.into_iter().chain(self.variables.clone()).collect();
         let mut environment = CStrings::default();
-        for (name, value) in environment::variables() {
+        let inherited = self.own_environment.is_none().then(environment::variables);
+        for (name, value) in inherited.unwrap_or_default() {
             if !is_among(&name, &variables) && !withholds(&variables, &name) {
                 environment.push(&[name.as_bytes(), b"=", value.as_bytes()])?;
             }

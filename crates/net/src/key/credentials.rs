@@ -84,8 +84,9 @@ mod tests {
     #[test]
     fn a_holder_of_two_fleet_keys_trusts_and_is_trusted_by_either() {
         let [old, new, other] = [(); 3].map(|()| Key::generate().unwrap());
-        let both = joined(&[&old, &new]).credentials().unwrap();
-        let others = [old, new, other].map(|key| key.credentials().unwrap());
+        let both = joined(&[&old, &new]).credentials(&spadger_wire::Tenant::fleet()).unwrap();
+        let others =
+            [old, new, other].map(|key| key.credentials(&spadger_wire::Tenant::fleet()).unwrap());
         assert_eq!(others.each_ref().map(|other| other.trusts(&both.chain)), [true, true, false]);
         assert_eq!(others.each_ref().map(|other| both.trusts(&other.chain)), [true, true, false]);
 
@@ -97,16 +98,25 @@ mod tests {
     #[test]
     fn the_newest_fleet_key_signs_a_tenants() {
         let [old, new] = [(); 2].map(|()| Key::generate().unwrap());
-        let ann = joined(&[&old, &new]).issue("ann", 1, 0, None).unwrap().credentials().unwrap();
+        let ann = joined(&[&old, &new])
+            .issue("ann", 1, 0, None)
+            .unwrap()
+            .credentials(&spadger_wire::Tenant::fleet())
+            .unwrap();
         assert_eq!(
-            [old, new].map(|key| key.credentials().unwrap().trusts(&ann.chain)),
+            [old, new].map(|key| key
+                .credentials(&spadger_wire::Tenant::fleet())
+                .unwrap()
+                .trusts(&ann.chain)),
             [false, true]
         );
     }
 
     #[test]
     fn a_proof_holds_only_for_its_own_challenge_and_key() {
-        let [prover, other] = [(); 2].map(|()| Key::generate().unwrap().credentials().unwrap());
+        let [prover, other] = [(); 2].map(|()| {
+            Key::generate().unwrap().credentials(&spadger_wire::Tenant::fleet()).unwrap()
+        });
         assert_eq!(check_proof(&prover.prove(b"one"), b"one"), Some(prover.chain.clone()));
         assert_eq!(check_proof(&prover.prove(b"one"), b"two"), None);
         let borrowed = Credentials { chain: prover.chain, ..other };

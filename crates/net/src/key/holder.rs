@@ -16,6 +16,8 @@ pub(super) const WORKER_NAME: &str = "worker.spadger";
 const TENANT_SUFFIX: &str = ".tenant.spadger";
 /// Its second name has its weight and its highest priority in front of this, as `w3.p-1`.
 const RIGHTS_SUFFIX: &str = ".rights.spadger";
+/// A keeper that acts for a tenant has a third name: the id of the tenant's key in front of this.
+const ACTING_SUFFIX: &str = ".acting.spadger";
 /// A certificate that never expires is valid until this time, the start of the year 4096.
 const NEVER: Timestamp = Timestamp::constant(67_090_118_400, 0);
 
@@ -28,6 +30,13 @@ pub(crate) struct Holder {
 /// The names in a tenant's certificate.
 pub(super) fn names_for(tenant: &str, weight: u32, max_priority: Priority) -> Vec<String> {
     vec![format!("{tenant}{TENANT_SUFFIX}"), format!("w{weight}.p{max_priority}{RIGHTS_SUFFIX}")]
+}
+
+/// The names in the certificate of a keeper that acts as the holder of this tenant's `key`.
+pub(super) fn names_acting_for(tenant: &Tenant, key: KeyId) -> Vec<String> {
+    let mut names = names_for(&tenant.name, tenant.weight, tenant.max_priority);
+    names.push(format!("{key}{ACTING_SUFFIX}"));
+    names
 }
 
 impl Holder {
@@ -48,6 +57,10 @@ impl Holder {
         let tenant = match names[..] {
             [WORKER_NAME] => Tenant::of_worker_key(key),
             [name, rights] => tenant_in(name, rights, key)?,
+            [name, rights, acting] => {
+                let key = u64::from_str_radix(acting.strip_suffix(ACTING_SUFFIX)?, 16).ok()?;
+                tenant_in(name, rights, KeyId(key))?
+            }
             // A further name would be a later version's restriction, which this one could not enforce.
             _ => return None,
         };

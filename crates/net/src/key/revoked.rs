@@ -8,6 +8,8 @@ use spadger_wire::Tenant;
 
 use super::file::read_text;
 
+/// What a scheduler says of a key on the list, as it refuses it.
+pub const REVOKED: &str = "has been revoked";
 /// Room for over 200,000 keys.
 const MAX_BYTES: u64 = 4 << 20;
 

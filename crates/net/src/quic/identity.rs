@@ -12,6 +12,8 @@ use rustls::crypto::ring::cipher_suite;
 use rustls::server::WebPkiClientVerifier;
 use spadger_os::entropy;
 
+use spadger_wire::Tenant;
+
 use super::settings::transport;
 use crate::key::{Credentials, FLEET_NAME};
 use crate::{Key, KeyError};
@@ -35,8 +37,8 @@ struct Path {
 }
 
 impl TlsIdentity {
-    pub(super) fn new(key: &Key, offload: bool) -> Result<Self, KeyError> {
-        let credentials = key.credentials()?;
+    pub(super) fn new(key: &Key, tenant: &Tenant, offload: bool) -> Result<Self, KeyError> {
+        let credentials = key.credentials(tenant)?;
         let Credentials { roots, chain, private_key } = &credentials;
         // Both ends are Spadger, so there is one of each: the fastest that QUIC has. On a CPU
         // with VAES and no AVX-512, ring's AES-GCM is twice as fast as AWS-LC's.

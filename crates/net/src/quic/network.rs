@@ -9,7 +9,7 @@ use aws_lc_rs::hmac;
 use quinn_proto::{Endpoint, EndpointConfig, HashedConnectionIdGenerator};
 use spadger_core::TenantId;
 use spadger_os::system;
-use spadger_wire::Tenant;
+use spadger_wire::{Purpose, Tenant};
 use tokio::sync::watch;
 
 use super::identity::TlsIdentity;
@@ -22,6 +22,8 @@ pub struct Network(pub(super) Arc<NetworkState>);
 
 pub(super) struct NetworkState {
     tenant: Tenant,
+    /// Whose key it has. That is the fleet, if it only acts as `tenant`.
+    owner: Tenant,
     secret: hmac::Key,
     offload: bool,
     trust: watch::Sender<Trust>,
@@ -37,18 +39,24 @@ pub(crate) struct Trust {
 impl Network {
     /// Settings for the holder of `key`. `offload` lets the kernel cut sends into packets.
     pub fn new(key: &Key, offload: bool) -> Result<Self, KeyError> {
-        let trust =
-            Trust { identity: Arc::new(TlsIdentity::new(key, offload)?), revoked: Arc::default() };
-        let trust = watch::Sender::new(trust);
-        Ok(Self(Arc::new(NetworkState {
-            tenant: key.tenant(),
-            secret: key.secret(),
-            offload,
-            trust,
-        })))
+        Self::showing(key, key.tenant(), offload)
     }
 
-    /// Whose key it is.
+    /// Settings for a holder of the fleet key who acts as `tenant`. Schedulers give it that tenant's
+    /// rights, and refuse it once that tenant's key is revoked.
+    pub fn acting_for(key: &Key, tenant: Tenant, offload: bool) -> Result<Self, KeyError> {
+        key.check_purpose(Purpose::Manage)?;
+        Self::showing(key, tenant, offload)
+    }
+
+    fn showing(key: &Key, tenant: Tenant, offload: bool) -> Result<Self, KeyError> {
+        let identity = Arc::new(TlsIdentity::new(key, &tenant, offload)?);
+        let trust = watch::Sender::new(Trust { identity, revoked: Arc::default() });
+        let (owner, secret) = (key.tenant(), key.secret());
+        Ok(Self(Arc::new(NetworkState { tenant, owner, secret, offload, trust })))
+    }
+
+    /// Whom its peers take it for.
     pub fn tenant(&self) -> &Tenant {
         &self.0.tenant
     }
@@ -60,11 +68,11 @@ impl Network {
         if current.is_of(key) {
             return Ok(false);
         }
-        if !key.tenant().has_same_rights(self.tenant()) {
+        if !key.tenant().has_same_rights(&self.0.owner) {
             return Err(KeyError::OtherTenant);
         }
-        let identity = TlsIdentity::new(key, self.0.offload)?;
-        let is_fleets = self.tenant().id == TenantId::FLEET;
+        let identity = TlsIdentity::new(key, self.tenant(), self.0.offload)?;
+        let is_fleets = self.0.owner.id == TenantId::FLEET;
         if is_fleets && !identity.credentials.shares_a_root_with(&current.credentials) {
             return Err(KeyError::Unrelated);
         }

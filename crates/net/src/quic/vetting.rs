@@ -17,7 +17,7 @@ use spadger_wire::Tenant;
 use super::Network;
 use super::identity::TlsIdentity;
 use super::network::Trust;
-use crate::key::{self, Chain, Holder};
+use crate::key::{self, Chain, Holder, REVOKED};
 
 /// The label under which TLS derives the secret that a proof signs (RFC 8446, section 7.5).
 const PROOF_LABEL: &[u8] = b"EXPORTER-spadger-key-proof";
@@ -90,7 +90,7 @@ impl Vetting {
         let Trust { identity, revoked } = self.network.trust();
         let key = || holder.tenant.describe_key();
         if revoked.covers(&holder.tenant) {
-            return Err(format!("{} has been revoked", key()));
+            return Err(format!("{} {REVOKED}", key()));
         }
         if holder.has_expired() {
             return Err(format!("{} has expired", key()));

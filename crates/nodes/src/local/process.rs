@@ -5,10 +5,12 @@
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::Stdio;
 use std::{fmt, io};
 
-use rustix::process::{Pid, setpriority_pgrp};
+use rustix::process::{Pid, Signal, setpriority_pgrp};
 use spadger_exec::{Handler, WorkerSpec};
 use spadger_net::Key;
 use spadger_os::key_files;
@@ -18,6 +20,9 @@ use tokio::process::{Child, Command};
 
 /// What a scheduler prints before its address, once it has bound it.
 pub const LISTENING: &str = "listening on ";
+/// What a keeper prints before its folder, once it has read its store.
+pub const KEEPING: &str = "keeping jobs in ";
+
 /// Settings in this process's environment that a child must not take for its own.
 const NOT_INHERITED: [&str; 11] = [
     "SPADGER_CELL",
@@ -60,21 +65,18 @@ impl Spawner {
     ) -> io::Result<(Child, SocketAddr)> {
         let mut command = self.command("scheduler", seeds)?;
         command.arg(format!("--cell={cell}"));
-        command.arg(format!("--listen={address}")).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = self.spawn(&mut command).await?;
-        let stdout = child.stdout.take().expect("it is piped");
-        let mut stderr = child.stderr.take().expect("it is piped");
+        command.arg(format!("--listen={address}"));
+        let (child, bound) = self.spawn_until(&mut command, LISTENING).await?;
+        Ok((child, bound.parse().map_err(io::Error::other)?))
+    }
 
-        let line = BufReader::new(stdout).lines().next_line().await?;
-        if let Some(bound) = line.and_then(|line| line.strip_prefix(LISTENING)?.parse().ok()) {
-            tokio::spawn(
-                async move { tokio::io::copy(&mut stderr, &mut tokio::io::stderr()).await },
-            );
-            return Ok((child, bound));
-        }
-        let mut cause = String::new();
-        stderr.read_to_string(&mut cause).await?;
-        Err(io::Error::other(cause.trim().trim_start_matches("error: ")))
+    /// Starts a keeper that has its store in `dir`, and returns it once it has read that. It `is_local` if
+    /// it is the one that `submit` starts for this machine.
+    pub async fn keeper(&self, dir: &Path, seeds: &[String], is_local: bool) -> io::Result<Child> {
+        let mut command = self.command("keeper", seeds)?;
+        command.arg("--dir").arg(dir);
+        command.args(is_local.then_some("--local"));
+        Ok(self.spawn_until(&mut command, KEEPING).await?.0)
     }
 
     /// Starts a worker. Its timers are not those of `spec`.
@@ -142,6 +144,30 @@ impl Spawner {
         command.process_group(0).kill_on_drop(true);
         spadger_os::file_limit::restore_in(command.as_std_mut());
         Ok(command)
+    }
+
+    /// Starts a child that says when it is ready, in a line that has this `start`. Returns the rest of that.
+    /// If it is killed before then, the error is `Interrupted`.
+    async fn spawn_until(&self, command: &mut Command, start: &str) -> io::Result<(Child, String)> {
+        let mut child = self.spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped())).await?;
+        let stdout = child.stdout.take().expect("it is piped");
+        let mut stderr = child.stderr.take().expect("it is piped");
+        let line = BufReader::new(stdout).lines().next_line().await?;
+        if let Some(rest) = line.as_ref().and_then(|line| line.strip_prefix(start)) {
+            tokio::spawn(
+                async move { tokio::io::copy(&mut stderr, &mut tokio::io::stderr()).await },
+            );
+            return Ok((child, rest.into()));
+        }
+        let mut cause = String::new();
+        stderr.read_to_string(&mut cause).await?;
+        if cause.is_empty() {
+            let status = child.wait().await?;
+            let is_killed = status.signal() == Some(Signal::KILL.as_raw());
+            let kind = if is_killed { io::ErrorKind::Interrupted } else { io::ErrorKind::Other };
+            return Err(io::Error::new(kind, format!("a process ended as it started ({status})")));
+        }
+        Err(io::Error::other(cause.trim().trim_start_matches("error: ")))
     }
 
     async fn spawn(&self, command: &mut Command) -> io::Result<Child> {

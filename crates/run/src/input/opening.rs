@@ -5,6 +5,8 @@ use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::batch::{BatchLimits, Batches};
 use super::combine::Combined;
 use super::{ItemStream, ReadProgress, Rows, blocks, parts};
@@ -13,14 +15,20 @@ use crate::template::SizeMeter;
 use crate::{Columns, InputMode, Item, Settings, ValueSettings, ValueSource};
 
 pub(crate) struct Opening {
+    pub(crate) shape: InputShape,
+    pub(crate) progress: ReadProgress,
+    content: InputContent,
+}
+
+/// What replacement strings need to know of the input. Stored jobs have it, with its fields in this order.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct InputShape {
     /// Those of the values, if the sources have headers.
     pub(crate) names: Vec<Vec<u8>>,
     /// The most values that an item can have, if that is known.
     pub(crate) max_values: Option<usize>,
     /// Whether the input is a table without a header.
     pub(crate) has_unnamed_columns: bool,
-    pub(crate) progress: ReadProgress,
-    content: InputContent,
 }
 
 enum InputContent {
@@ -39,7 +47,8 @@ impl Opening {
                 let max_values = max_values(sources, values, &names);
                 let has_unnamed_columns = !values.header && !matches!(values.columns, Columns::One);
                 let content = InputContent::Rows(rows);
-                return Ok(Self { names, max_values, has_unnamed_columns, progress, content });
+                let shape = InputShape { names, max_values, has_unnamed_columns };
+                return Ok(Self { shape, progress, content });
             }
             InputMode::Blocks(blocks) => {
                 hint_at_terminal(sources, "the input from the terminal; Ctrl-D ends it");
@@ -51,9 +60,11 @@ impl Opening {
             InputMode::Failures => (Box::new(std::iter::empty()), ReadProgress::default()),
         };
         Ok(Self {
-            names: Vec::new(),
-            max_values: Some(0),
-            has_unnamed_columns: false,
+            shape: InputShape {
+                names: Vec::new(),
+                max_values: Some(0),
+                has_unnamed_columns: false,
+            },
             progress,
             content: InputContent::Items(items),
         })

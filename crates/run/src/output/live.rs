@@ -58,10 +58,10 @@ impl OpenLine {
         grouping: Grouping,
         writer: &mut Tagged<'_, impl Write>,
     ) -> io::Result<()> {
-        if grouping == Grouping::Bytes {
-            return io::copy(&mut part.reader(), writer).map(drop);
-        }
         let bytes = part.to_bytes()?;
+        if grouping == Grouping::Bytes {
+            return writer.write_all(&bytes);
+        }
         let Some(newline) = memchr::memrchr(b'\n', &bytes) else {
             self.rest.push(part);
             return Ok(());

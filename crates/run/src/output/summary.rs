@@ -3,8 +3,8 @@
 use spadger_core::{count, counted, excerpt};
 use spadger_library::Status;
 
+use crate::EndedTally;
 use crate::ended::Ended;
-use crate::halt::EndedTally;
 
 /// Different causes of failure that are listed.
 const MAX_CAUSES: usize = 10;

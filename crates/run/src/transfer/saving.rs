@@ -1,13 +1,13 @@
 //! Putting returned files in place, without replacing another task's result or the user's own edit.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
 use spadger_library::Output;
 use spadger_library::ReturnedFile;
-use spadger_os::files::{self, Stamp, relative_path};
+use spadger_os::files::{self, relative_path};
 use spadger_wire::Digest;
 
 use super::draft::{self, DraftFile};
@@ -47,13 +47,13 @@ impl Saver {
     }
 
     /// Saves what `task` has returned. Nothing appears until all of it is written, and nothing that
-    /// is not within its `places`. `as_before` says what a file was like when the task was made.
+    /// is not within its `places`. `has_changed` says if a file has since the task was made.
     pub(super) fn save(
         &mut self,
         task: u64,
         places: &[FilePaths],
         returned: &[ReturnedFile],
-        as_before: impl Fn(u128) -> Option<Option<Stamp>>,
+        has_changed: impl Fn(u128, &Metadata) -> bool,
     ) -> Result<(), String> {
         let (mut drafts, mut keys) = (Vec::new(), Vec::new());
         for place in places {
@@ -64,7 +64,7 @@ impl Saver {
                 if let Some(content) = &entry.content {
                     let target = join(&place.path, within);
                     let key = path_key(&target);
-                    self.check_replaceable(&target, key, place, content, as_before(key))?;
+                    self.check_replaceable(&target, key, place, content, &has_changed)?;
                     keys.push(key);
                 }
                 entries.push((within.to_owned(), entry));
@@ -90,7 +90,7 @@ impl Saver {
         key: u128,
         place: &FilePaths,
         content: &Output,
-        before: Option<Option<Stamp>>,
+        has_changed: impl Fn(u128, &Metadata) -> bool,
     ) -> Result<(), String> {
         let Some(now) = target.metadata().ok().filter(|file| file.is_file()) else { return Ok(()) };
         let owner =
@@ -99,7 +99,7 @@ impl Saver {
             Some(task) => {
                 format!("it is the result of task {task}: give each task a name of its own")
             }
-            None if before.is_some_and(|before| before != Some(Stamp::of(&now))) => {
+            None if has_changed(key, &now) => {
                 "it has been changed here since the task was sent".into()
             }
             None => return Ok(()),
@@ -159,7 +159,7 @@ mod tests {
         };
         let sent = ["out/a", "other", "outer", "out/../b", "../c", "/out/d", ""].map(file);
         let mut saver = Saver::new(EarlierTasks::new(ResultPaths(Vec::new())));
-        saver.save(1, &[place], &sent, |_| None).unwrap();
+        saver.save(1, &[place], &sent, |_, _| false).unwrap();
         let written =
             files::walk(home.path().into(), PathBuf::new()).map(|entry| entry.unwrap().name);
         assert_eq!(written.collect::<Vec<_>>(), ["", "out", "out/a"]);

@@ -17,7 +17,13 @@ fn a_class_has_data_only_within_the_limits() {
     let data = Data {
         blobs: vec![blob.clone()],
         input: Some(id),
-        handler: Some(BroughtHandler { name, command, protocol: HandlerProtocol::Frames, files }),
+        handler: Some(BroughtHandler {
+            name,
+            command,
+            protocol: HandlerProtocol::Frames,
+            files,
+            setting: Default::default(),
+        }),
         ..Data::of(ATTACHMENT.tenant, DataOwner(NonZeroU32::MAX))
     };
     let passes = |data: &Data| {
@@ -122,7 +128,8 @@ fn the_largest_page_of_clients_fits_a_frame() {
         ..Class::default()
     };
     let client = ClientEntry {
-        profile: ClientProfile { name: text(), user: text(), host: text() }.into(),
+        profile: ClientProfile { name: text(), user: text(), host: text(), runs_stored_jobs: true }
+            .into(),
         waiting_class: Some(class.clone()),
         progress: Some(Progress { class, ..Progress::default() }),
         ..samples::client_entry()

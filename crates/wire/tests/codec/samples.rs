@@ -13,7 +13,27 @@ const OCCUPANCY: Occupancy = Occupancy {
 };
 
 pub(crate) fn samples() -> Vec<Frame> {
-    [delivery(), placement(), data(), operations()].concat()
+    [delivery(), placement(), data(), operations(), keepers()].concat()
+}
+
+fn keepers() -> Vec<Frame> {
+    let (id, number) = (KeeperId(1), 2);
+    let call = KeeperCall {
+        number,
+        tenant: Tenant::fleet(),
+        profile: Default::default(),
+        request: "request".into(),
+    };
+    vec![
+        frame(FromClient::Keep { id, name: "k".into() }),
+        frame(FromClient::ListKeepers),
+        frame(ToClient::Keepers(vec![KeeperEntry { id, name: "k".into(), is_away: true }])),
+        frame(FromClient::Call { keeper: id, number, request: "request".into() }),
+        frame(ToClient::Call(call.into())),
+        frame(FromClient::Answer { number, reply: "reply".into() }),
+        frame(ToClient::Answer { number, reply: Some("reply".into()) }),
+        frame(ToClient::Granted { attachment: ATTACHMENT, ids: vec![ID] }),
+    ]
 }
 
 fn delivery() -> Vec<Frame> {
@@ -229,6 +249,7 @@ fn progress() -> Progress {
         ..Class::default()
     };
     Progress {
+        granted: vec![(1, 2)],
         age: Span(1),
         unfinished: 2,
         succeeded: 3,
@@ -240,7 +261,12 @@ fn progress() -> Progress {
 }
 
 pub(crate) fn client_entry() -> ClientEntry {
-    let profile = ClientProfile { name: "n".into(), user: "u".into(), host: "h".into() };
+    let profile = ClientProfile {
+        name: "n".into(),
+        user: "u".into(),
+        host: "h".into(),
+        runs_stored_jobs: true,
+    };
     ClientEntry {
         is_absent: true,
         id: NodeId(5),
@@ -331,7 +357,17 @@ fn data() -> Vec<Frame> {
         blobs: vec![blob],
         input: Some(id),
         dropped: vec![id],
-        handler: Some(BroughtHandler { name, command, protocol: HandlerProtocol::Frames, files }),
+        handler: Some(BroughtHandler {
+            name,
+            command,
+            protocol: HandlerProtocol::Frames,
+            files,
+            setting: ProcessSetting {
+                variables: vec![("k".into(), "v".into())],
+                folder: Some("/d".into()),
+                own_environment: Some(spadger_wire::task_io::OwnEnvironment { umask: 0o22 }),
+            },
+        }),
         ..Data::of(ATTACHMENT.tenant, DataOwner(NonZeroU32::MAX))
     };
     let needs = Needs { runner: Runner::BroughtHandler, ..Needs::default() };

@@ -1,15 +1,15 @@
 //! What `-j` asks for.
 
+use std::num::ParseIntError;
 use std::str::FromStr;
 
-use spadger_os::cores;
-use spadger_wire::limits;
+use serde::{Deserialize, Serialize};
 
 /// What `-j 0` stands for.
 const MANY: u32 = 256;
 
 /// How many tasks run at once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Jobs {
     /// This many.
     Exactly(u32),
@@ -32,17 +32,15 @@ impl Jobs {
 }
 
 impl FromStr for Jobs {
-    type Err = String;
+    type Err = ParseIntError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let jobs = text.trim_end_matches('%').parse().ok().map(|number: i32| match text {
+    fn from_str(text: &str) -> Result<Self, ParseIntError> {
+        let number: i32 = text.trim_end_matches('%').parse()?;
+        Ok(match text {
             "0" => Self::Exactly(MANY),
             _ if text.ends_with('%') => Self::Percent(number),
             _ if text.starts_with(['+', '-']) => Self::More(number),
             _ => Self::Exactly(number.unsigned_abs()),
-        });
-        jobs.filter(|jobs| jobs.of(cores() as u64) <= limits::SLOTS).ok_or_else(|| {
-            format!("it must be N, +N, -N or N%, and come to at most {}", limits::SLOTS)
         })
     }
 }

@@ -2,16 +2,16 @@
 
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 /// The exit status for anything but failed tasks.
 pub const ERROR_STATUS: u8 = 255;
-/// The exit status once nobody reads the output: that of death by SIGPIPE.
-pub(crate) const BROKEN_PIPE_STATUS: u8 = 141;
 
 /// A rule such as `now,fail=1`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Halt(Option<Rule>);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Rule {
     now: bool,
     counts: HaltCount,
@@ -19,7 +19,7 @@ struct Rule {
     percent: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum HaltCount {
     Failures,
     Successes,
@@ -28,42 +28,42 @@ enum HaltCount {
 
 /// The tasks that have ended.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct EndedTally {
+pub struct EndedTally {
     /// All of them.
-    pub(crate) ended: u64,
+    pub ended: u64,
     /// Those that did not succeed.
-    pub(crate) failed: u64,
+    pub failed: u64,
 }
 
 /// The order to start no more tasks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Stop {
+pub struct Stop {
     /// Whether the running ones are cancelled too.
-    pub(crate) now: bool,
+    pub now: bool,
     /// The run's exit status.
-    pub(crate) status: u8,
+    pub status: u8,
 }
 
 impl EndedTally {
     /// The exit status of a run that was not halted.
-    pub(crate) fn status(self) -> u8 {
+    pub fn status(self) -> u8 {
         self.failed.min(101) as u8
     }
 }
 
 impl Halt {
     /// Whether it can ever stop a run.
-    pub(crate) fn is_set(self) -> bool {
+    pub fn is_set(self) -> bool {
         self.0.is_some()
     }
 
     /// Whether it needs to know how many tasks there are.
-    pub(crate) fn needs_total(self) -> bool {
+    pub fn needs_total(self) -> bool {
         self.0.is_some_and(|rule| rule.percent)
     }
 
     /// Judges a run of `total` tasks, after one has ended with the exit status `last`.
-    pub(crate) fn judge(self, tally: EndedTally, total: u64, last: u8) -> Option<Stop> {
+    pub fn judge(self, tally: EndedTally, total: u64, last: u8) -> Option<Stop> {
         let Rule { now, counts, limit, percent } = self.0?;
         let count = match counts {
             HaltCount::Failures if last != 0 => tally.failed,
