@@ -180,3 +180,36 @@ fn release_0_2s_results_resume_and_its_framed_handler_answers() {
     home.script("spadger run -k --framed-handler 'echo=bash framed.sh' ::: a 'b c'")
         .assert(0, "a\nb c\n");
 }
+
+#[test]
+fn a_store_of_format_1_has_its_results_and_its_pipeline_goes_on() {
+    let home = samples("store-1");
+    home.script("tar -xzf store.tar.gz").assert(0, "");
+    let mut scheduler = home.start("scheduler --listen 127.0.0.1:0 --key fleet.key");
+    let address = scheduler.address();
+    let fleet = format!("export SPADGER_KEY=fleet.key SPADGER_{{JOIN,CONNECT}}={address};");
+    let script = |script: &str| home.script(&format!("{fleet} {script}"));
+    let mut keeper = home.start_script(&format!("{fleet} exec spadger keeper --dir k"));
+    keeper.lines_until("keeping jobs");
+
+    let (listed, sample) = (script("spadger jobs --all --json").json(), home.read("jobs.json"));
+    assert_has_fields(&listed, &sample);
+    let facts = |list: &Value| -> Vec<Value> {
+        let fields = ["id", "name", "tenant", "key_id", "user", "host", "succeeded", "failed"];
+        let jobs = list["jobs"].as_array().unwrap().iter();
+        jobs.flat_map(|job| fields.map(|field| job[field].clone())).collect()
+    };
+    assert_eq!(facts(&listed), facts(&serde_json::from_str(&sample).unwrap()));
+    script("spadger output done").assert(0, "a\tX\nb\tY\n").assert_says("b\terr");
+    script("spadger fetch done && cat a.up b.up && wc -l < log").assert(0, "X\nY\n3\n");
+    script("spadger output broken --failed").assert(0, "2 v\n").assert_says("exit status 1");
+    script("spadger wait cancelled").assert(255, "").assert_says("cancelled by user@host");
+    // Its keeper was killed while this ran.
+    script("spadger output 5de68d53ed").assert(0, "begun\n");
+
+    let offers = "--allow-commands --label zone=a --resource licence=1";
+    let _worker = home.start_script(&format!("{fleet} IS_MENDED=1 exec spadger worker {offers}"));
+    script("spadger retry broken > said && spadger wait each calls blocks").assert(0, "");
+    script("for job in each calls blocks; do spadger output $job; done")
+        .assert(0, "shared\nx\nshared\ny\np\nq r\n3\n");
+}
