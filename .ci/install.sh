@@ -33,7 +33,7 @@ bench /usr/bin/spadger
 [[ $(bash -c '. /usr/share/bash-completion/completions/spadger; COMP_WORDS=(spadger bench --pol) COMP_CWORD=2
     _spadger spadger --pol bench; echo "$COMPREPLY"') == --policy ]] || fail 'bash completes nothing'
 [[ $(fish -c 'complete -C "spadger bench --pol"') == --policy* ]] || fail 'fish completes nothing'
-for role in scheduler worker; do
+for role in keeper scheduler worker; do
     complaints=$(systemd-analyze verify "spadger-$role.service" 2>&1) || fail "$complaints"
     [[ $complaints != *spadger* ]] || fail "$complaints"
     [[ $(systemctl is-enabled "spadger-$role") == disabled ]] || fail "installing enabled the $role"

@@ -6,9 +6,10 @@ resources:
   - namespace.yaml
   - schedulers.yaml
   - workers.yaml
+  - keeper.yaml
 patches:
   - path: pod.yaml
-    target: {kind: Deployment}
+    target: {kind: Deployment|StatefulSet}
 labels:
   - pairs: {app.kubernetes.io/name: spadger}
     includeSelectors: true

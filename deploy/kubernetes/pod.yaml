@@ -1,4 +1,4 @@
-# What schedulers and workers have in common. Kustomize merges it into both Deployments.
+# What all the Pods have in common. Kustomize merges it into both Deployments and the StatefulSet.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -14,6 +14,8 @@ spec:
         runAsUser: 10001
         runAsGroup: 10001
         fsGroup: 10001
+        # Otherwise each start would open the keeper's files to the group.
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: spadger

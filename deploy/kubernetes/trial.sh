@@ -74,7 +74,7 @@ start kube-apiserver --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --en
     --service-account-issuer trial --service-account-key-file tls.crt --service-account-signing-key-file tls.key
 await kubectl get --raw /readyz
 start kube-controller-manager --kubeconfig "$KUBECONFIG" --secure-port 0 --leader-elect=false \
-    --controllers deployment,replicaset,serviceaccount,disruption
+    --controllers deployment,replicaset,statefulset,serviceaccount,disruption
 kube-apiserver --version
 
 apply=(kubectl apply --validate=strict --warnings-as-errors)
@@ -89,13 +89,15 @@ selector=$(kubectl get service spadger -o json | jq -r '.spec.selector | to_entr
 read -ra schedulers <<<"$(pods "$selector")"
 read -ra workers <<<"$(pods app.kubernetes.io/component=worker)"
 same "${#schedulers[@]} ${#workers[@]}" '2 4'
-for pod in "${schedulers[@]}" "${workers[@]}"; do
+keeper=spadger-keeper-0
+await kubectl get pod "$keeper"
+for pod in "${schedulers[@]}" "${workers[@]}" "$keeper"; do
     kubectl get pod "$pod" -o json >"$pod.json"
     jq -e '.spec | (.enableServiceLinks | not) and all(.volumes[]; .projected | not) and (.containers[0] as $c
         | $c.securityContext.readOnlyRootFilesystem and ($c.args[0] != "worker" or .terminationGracePeriodSeconds > 3600))' "$pod.json" >/dev/null ||
         fail "$pod has service links, a token, a writable root or too short a grace period"
 done
-passed 'the manifests are valid, and all six Pods are admitted as restricted'
+passed 'the manifests are valid, and all seven Pods are admitted as restricted'
 
 jq -e '.spec | (.containers[0].env[] | select(.name == "SPADGER_CACHE_SIZE").value | rtrimstr("GiB") | tonumber)
     < (.volumes[] | select(.name == "tmp").emptyDir.sizeLimit | rtrimstr("Gi") | tonumber)' "${workers[0]}.json" >/dev/null ||
@@ -131,9 +133,11 @@ spec() { jq -r ".metadata.name as \$name | .spec | .containers[0] as \$c | $2" "
 # Becomes the Pod $1's container, with its user, volumes and environment, and runs the rest in it.
 # Its image is this machine's /usr.
 container() {
-    local root=$scratch/$1 secret file content variables
+    local root=$scratch/$1 secret store file content variables
     secret=$root$(spec "$1" '$c.volumeMounts[] | select(.name == "key").mountPath')
     mkdir -p "$root"/{usr,dev,proc,tmp,etc} "$secret"
+    store=$(spec "$1" '$c.volumeMounts[] | select(.name == "store").mountPath')
+    if [ -n "$store" ]; then install -d -m 2775 -g "$(spec "$1" .securityContext.fsGroup)" "$root$store"; fi
     ln -sf usr/bin usr/lib usr/lib64 "$root"
     ln -f hosts "$root/etc/hosts"
     echo 'multi on' >"$root/etc/host.conf"
@@ -148,16 +152,19 @@ container() {
             $c.resources.requests.memory}[$e.valueFrom | .fieldRef.fieldPath // .resourceFieldRef.resource]
         | gsub("[$][(](?<key>[A-Z_]+)[)]"; $earlier[.key]))) | to_entries[] | .key + "=" + .value')
     exec nsenter --net="/run/netns/$1" unshare --pid --mount --kill-child sh -ec '
-        mount --bind -o ro "$0" "$0"
+        if [ -n "$1" ]; then mount --bind "$0$1" "$0$1"; fi
+        shift
+        mount --rbind "$0" "$0"
+        mount -o remount,bind,ro "$0"
         mount --bind -o ro /usr "$0/usr"
         mount --bind -o ro bin "$0/usr/local/bin"
         mount --rbind /dev "$0/dev"
         mount -t proc proc "$0/proc"
         mount -t tmpfs tmp "$0/tmp"
-        exec unshare --root "$0" --wd /tmp "$@"' "$root" \
+        exec unshare --root "$0" --wd /tmp "$@"' "$root" "$store" \
         setpriv --no-new-privs --bounding-set -all --reuid "$(spec "$1" .securityContext.runAsUser)" \
         --regid "$(spec "$1" .securityContext.runAsGroup)" --groups "$(spec "$1" .securityContext.fsGroup)" \
-        env -i PATH=/usr/local/bin:/usr/bin "${variables[@]}" "${@:2}"
+        env -i PATH=/usr/local/bin:/usr/bin HOME=/tmp "${variables[@]}" "${@:2}"
 }
 
 # Gives the Pod $1 a new address.
@@ -215,6 +222,18 @@ plug exposed
 exposed() { (container exposed spadger status); }
 refused 'cannot use the key' exposed
 passed "commands run without root and leave no zombies, and a Secret's default mode is refused"
+
+run_pod "$keeper"
+await prints 200 probe "$keeper" readiness
+seq 16 | client submit 'sleep 1; echo' >/dev/null
+await prints 8 pgrep --count --uid 10001 --exact sleep
+terminate "$keeper"
+wait "${pid[$keeper]}" || fail "the keeper exited with $?"
+container "$keeper" "${entrypoint[@]}" keeper --dir /var/lib/spadger &>"$keeper.log" &
+pid[$keeper]=$!
+client wait last
+same "$(client output last)" "$(seq 16)"
+passed "a stored job outlives its keeper's container"
 
 # The load has no retry to spare, so any lost task fails it.
 seq 60 | client run -k 'sleep 2; echo' >outputs 2>client.log &
