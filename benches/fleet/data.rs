@@ -12,7 +12,7 @@ use crate::{Samples, micros, peak_memory};
 const ROUNDS: usize = 5;
 const CALLS: u32 = 1_000_000;
 const LINE_CALLS: u32 = 150_000;
-const FRAMED: &str = r#"
+pub(crate) const FRAMED: &str = r#"
 with open(3, "rb") as calls, open(4, "wb", buffering=0) as answers:
     answers.write(b"ready\n")
     for header in calls:

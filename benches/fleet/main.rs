@@ -16,6 +16,7 @@ mod resilience;
 #[path = "../../tests/cli/scenarios.rs"]
 mod scenarios;
 mod speed;
+mod stored;
 #[path = "../../tests/cli/support.rs"]
 mod support;
 mod timed;
@@ -26,7 +27,7 @@ mod zeromq;
 
 use std::process::ExitCode;
 
-const BENCHMARKS: [(&str, fn()); 37] = [
+const BENCHMARKS: [(&str, fn()); 41] = [
     ("ways/bench", ways::bench),
     ("ways/rust", ways::rust),
     ("ways/framed", ways::framed_handler),
@@ -54,6 +55,10 @@ const BENCHMARKS: [(&str, fn()); 37] = [
     ("framed", data::framed),
     ("transfer", data::transfer),
     ("input", real::long_input),
+    ("stored/rates", stored::rates),
+    ("stored/chain", stored::chain),
+    ("stored/million", stored::million),
+    ("stored/large", stored::large),
     ("placement", placement::targets),
     ("order", order::small_behind_large),
     ("reference", placement::reference),

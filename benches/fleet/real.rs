@@ -14,7 +14,7 @@ pub(crate) const ECHO: &str =
     "import sys\nfor line in sys.stdin:\n    print('ok', line, end='', flush=True)";
 
 /// How long a script takes, in seconds. It must succeed.
-fn time(home: &Home, script: &str) -> f64 {
+pub(crate) fn time(home: &Home, script: &str) -> f64 {
     let began = Instant::now();
     let ended = home.script(script);
     assert_eq!(ended.status, Some(0), "{script}: {}", ended.stderr);
@@ -22,7 +22,7 @@ fn time(home: &Home, script: &str) -> f64 {
 }
 
 /// Each measurement in turn, round after round, so that a noisy spell hits them all.
-fn alternate<const N: usize>(measures: [&dyn Fn() -> f64; N]) -> [Samples; N] {
+pub(crate) fn alternate<const N: usize>(measures: [&dyn Fn() -> f64; N]) -> [Samples; N] {
     let mut all = std::array::from_fn(|_| Samples::default());
     for _ in 0..ROUNDS {
         all.iter_mut()
@@ -32,7 +32,7 @@ fn alternate<const N: usize>(measures: [&dyn Fn() -> f64; N]) -> [Samples; N] {
     all
 }
 
-fn compare(table: &mut Table, rows: &[(&str, &Samples)], show: fn(f64) -> String) {
+pub(crate) fn compare(table: &mut Table, rows: &[(&str, &Samples)], show: fn(f64) -> String) {
     for (index, (name, samples)) in rows.iter().enumerate() {
         let ratio = format!("{:.2}×", rows[0].1.median() / samples.median());
         table.row([
@@ -73,7 +73,7 @@ pub(crate) fn commands() {
     print!("{table}");
 }
 
-fn seconds(seconds: f64) -> String {
+pub(crate) fn seconds(seconds: f64) -> String {
     micros(seconds * 1e6)
 }
 
