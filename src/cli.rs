@@ -50,6 +50,8 @@ struct Cli {
 }
 
 #[derive(Debug, Subcommand)]
+// Only the chosen command's flags are built, so that `run` starts sooner.
+#[command(defer = true)]
 enum CliCommand {
     /// Fire synthetic load at a fleet, and show its latency histograms
     Bench(bench::BenchArgs),

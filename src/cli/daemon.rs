@@ -99,7 +99,7 @@ struct DaemonArgs {
     node: NodeArgs,
 }
 
-/// The flags of every process that serves a fleet.
+// The flags of every process that serves a fleet. A doc comment would replace each command's help.
 #[derive(Debug, clap::Args)]
 pub(super) struct NodeArgs {
     /// The least that is logged: off, error, warn, info or debug

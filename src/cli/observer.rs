@@ -19,7 +19,7 @@ use super::values;
 /// How long every scheduler has to answer.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// Which fleet to look at.
+// Which fleet to look at. A doc comment would replace each command's help.
 #[derive(Debug, clap::Args)]
 pub(super) struct FleetArgs {
     /// Schedulers of the fleet. One is enough

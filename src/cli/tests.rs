@@ -10,7 +10,9 @@ use super::Cli;
 #[test]
 fn every_released_flag_stands() {
     let mut spellings = Vec::new();
-    for command in Cli::command().get_subcommands() {
+    let mut top = Cli::command();
+    top.build();
+    for command in top.get_subcommands() {
         for flag in command.get_arguments() {
             let longs =
                 flag.get_long().into_iter().chain(flag.get_all_aliases().unwrap_or_default());
