@@ -1,5 +1,6 @@
 //! The command line: parsing, dispatch and exit statuses.
 
+mod allocate;
 mod bench;
 mod cancel;
 mod completions;
@@ -9,6 +10,7 @@ mod execution_flags;
 mod experiment;
 mod failure;
 mod files;
+mod hosts;
 mod jobs;
 mod keeper;
 mod keygen;
@@ -71,8 +73,10 @@ enum CliCommand {
     Retry(stored::orders::OrderArgs),
     /// Delete all that is stored of jobs that have ended
     Forget(stored::orders::OrderArgs),
-    /// Run a fleet of local processes until interrupted
+    /// Run a fleet until interrupted, here or over ssh
     Up(up::UpArgs),
+    /// Ask Slurm for workers while tasks wait, and give them back
+    Allocate(Box<allocate::AllocateArgs>),
     /// Run one scheduler
     Scheduler(daemon::SchedulerArgs),
     /// Run one worker
@@ -81,6 +85,8 @@ enum CliCommand {
     Keeper(keeper::KeeperArgs),
     #[command(hide = true)]
     LocalFleet(stored::local_fleet::LocalFleetArgs),
+    #[command(hide = true)]
+    Agent,
     /// Show a fleet's schedulers and workers
     Status(status::StatusArgs),
     /// List the jobs on a fleet or on this machine, and why they wait
@@ -136,6 +142,8 @@ fn dispatch(command: CliCommand) -> Fallible {
             CliCommand::Forget(args) => stored::orders::forget(args).await,
             CliCommand::Keeper(args) => keeper::run(args).await,
             CliCommand::LocalFleet(args) => stored::local_fleet::run(args).await,
+            CliCommand::Agent => hosts::agent().await,
+            CliCommand::Allocate(args) => allocate::run(*args).await,
             CliCommand::Up(args) => up::run(args).await,
             CliCommand::Scheduler(args) => daemon::scheduler(args).await,
             CliCommand::Worker(args) => daemon::worker(args).await,

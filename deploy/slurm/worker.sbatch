@@ -5,7 +5,7 @@
 #     export SPADGER_JOIN=sched.example.com:7400 SPADGER_KEY=~/worker.key
 #     sbatch --array=1-10 --exclusive --time=4:00:00 worker.sbatch --allow-commands
 #
-# Its arguments go to `spadger worker`. See docs/deploying.md.
+# Its arguments go to `spadger worker`. `spadger allocate` submits it too. See docs/deploying.md.
 #
 #SBATCH --job-name=spadger-worker
 #SBATCH --nodes=1
@@ -28,4 +28,4 @@ if [ -n "$end" ]; then
     ((left > 0)) || fail "give the job a time limit of over $margin s"
     export SPADGER_DEADLINE=${left}s
 fi
-exec spadger worker "$@"
+exec "${spadger:-spadger}" worker "$@"

@@ -218,8 +218,7 @@ class Dispatcher:
             if time.monotonic() > look_at:
                 look_at = time.monotonic() + _LOOK_SECONDS
                 self._count_slots()
-                for warning in _native.take_warnings():
-                    _log.warning("spadger: %s", warning)
+                log_warnings()
 
     def _end_processes(self, seconds: float) -> None:
         """Has them exit, so that their files are whole by the time that `shutdown` returns."""
@@ -395,6 +394,11 @@ class Dispatcher:
         self.slots = min(slots, self._limit or slots)
         self._is_limited = self.slots < slots
         self._window = _FULL_COST * (self.slots if self._is_limited else 2 * self.slots)
+
+
+def log_warnings() -> None:
+    for warning in _native.take_warnings():
+        _log.warning("spadger: %s", warning)
 
 
 def _poll(reference: Poller) -> bool:

@@ -12,11 +12,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from types import TracebackType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _launch, _native, _process, _replay, _setup, _shutdown
 from ._call import Call
-from ._dispatcher import Dispatcher
+from ._dispatcher import Dispatcher, log_warnings
 from ._fleet import Workers
 from ._map import start_map
 from ._pack import Shared
@@ -25,11 +25,15 @@ from ._settings import (
     Local,
     Module,
     Remote,
+    Started,
     Supply,
     Terms,
     as_flags,
     module_paths,
 )
+
+if TYPE_CHECKING:
+    from ._requirements import Given, Requirements
 
 _T = TypeVar("_T")
 
@@ -40,7 +44,7 @@ _FLEET_EXIT_SECONDS = 5.0
 
 
 class Executor(concurrent.futures.Executor):
-    """Runs calls in other processes: on this machine, or on the fleet at `connect`.
+    """Runs calls in other processes: on this machine, on `hosts`, or on the fleet at `connect`.
 
     Args:
         max_workers: How many calls run at once. By default there is one for each core, or with
@@ -49,6 +53,10 @@ class Executor(concurrent.futures.Executor):
             default it is `$SPADGER_CONNECT`. With neither, or with "", calls run on this machine.
         key: The path of the fleet's key. By default it is `$SPADGER_KEY`, or else
             `~/.config/spadger/fleet.key`.
+        hosts: Hosts to start workers on over ssh, each as `[SLOTS/][USER@]HOST[:PORT]`, or ":"
+            for this machine. They need only this minor version of Python.
+        ssh: The command that logs in to them. By default it is `$SPADGER_SSH`, or else `ssh`.
+        requirements: What each worker installs, once: a requirements file, or its lines.
         retries: Further attempts for a call that raises, crashes, times out or loses its worker.
         timeout: The seconds that one attempt may run, before its process is killed.
         initializer: What each process calls with `initargs`, before its first call.
@@ -61,8 +69,8 @@ class Executor(concurrent.futures.Executor):
         exclude: Labels, none of which it may have. A key may be given a list of values.
         prefer: Labels, any of which has a worker tried first.
         need: What each call takes of a worker's resources, as in `{"mem": "4GiB", "gpus": 1}`.
-        resources: Without `connect`, what this machine has, as in `{"gpus": [0, 1]}`. By default it
-            has the memory and the GPUs that are found.
+        resources: Without `connect`, what this machine or each host has, as in
+            `{"gpus": [0, 1]}`. By default it has the memory and the GPUs that are found.
     """
 
     __module__ = "spadger"
@@ -75,6 +83,9 @@ class Executor(concurrent.futures.Executor):
         retries: int = 0,
         timeout: float | None = None,
         *,
+        hosts: Iterable[str] | None = None,
+        ssh: str | None = None,
+        requirements: Given | None = None,
         initializer: Callable[..., object] | None = None,
         initargs: Iterable[object] = (),
         max_tasks_per_child: int | None = None,
@@ -106,16 +117,21 @@ class Executor(concurrent.futures.Executor):
             )
         if name is not None and not isinstance(name, str):
             raise TypeError(f"name must be text, not {type(name).__name__}")
-        if connect is None and not resources:
+        if hosts is not None and connect:
+            raise ValueError("hosts starts a fleet of its own: leave out connect")
+        if connect is None and hosts is None and not resources:
             connect = os.environ.get("SPADGER_CONNECT")
         connect = connect or None
-        if connect is None and require:
-            raise ValueError("require needs connect: this machine has no labels")
+        if connect is None and hosts is None and require:
+            raise ValueError("require needs connect or hosts: this machine has no labels")
         if connect is not None and resources:
             raise ValueError("resources is for this machine: a fleet's workers declare their own")
 
         self._recipe = _setup.Recipe(
-            initializer and functools.partial(initializer, *initargs), max_tasks_per_child
+            initializer and functools.partial(initializer, *initargs),
+            max_tasks_per_child,
+            _read_requirements(requirements),
+            has_own_hosts=hosts is not None,
         )
         terms = Terms(
             handler=_launch.HANDLER,
@@ -133,7 +149,13 @@ class Executor(concurrent.futures.Executor):
             paths=module_paths(modules),
         )
         self._terms, self._limit = terms, max_workers
-        remote = None if connect is None else _remote(connect, key, name)
+        remote: Remote | Started | None = None if connect is None else _remote(connect, key, name)
+        self._hosts = None
+        if hosts is not None:
+            # A call that only some hosts can run must not be given up on while those are starting.
+            is_choosy = bool(require or exclude or need)
+            self._hosts = _start_hosts(hosts, ssh, as_flags(resources), is_choosy)
+            remote = Started(self._hosts, name or _script_name())
         self._connect = functools.partial(_connect, remote, terms, max_workers, as_flags(resources))
         # Until the first call, which starts a dispatcher on it.
         self._unused: tuple[_native.Connection, bool] | None = self._connect()
@@ -210,6 +232,9 @@ class Executor(concurrent.futures.Executor):
             unused[0].close()
         for dispatcher in self._dispatchers:
             _shutdown.shutdown(dispatcher, wait=wait, cancel_futures=cancel_futures)
+        if self._hosts:
+            self._hosts.release()
+            log_warnings()
 
     def __exit__(
         self,
@@ -224,6 +249,9 @@ class Executor(concurrent.futures.Executor):
     @property
     def _max_workers(self) -> int:
         """Dask keeps this many calls in flight."""
+        if self._hosts and not self._terms.needs:
+            slots = self._hosts.wait_for_all()
+            return min(slots, self._limit or slots)
         return self._start().slots
 
     def _start(self) -> Dispatcher:
@@ -253,14 +281,45 @@ def _remote(addresses: str, key: str | os.PathLike[str] | None, name: str | None
     return Remote(addresses, key or None, name or _script_name())
 
 
+def _read_requirements(given: Given | None) -> Requirements | None:
+    if given is None:
+        return None
+    from . import _requirements
+
+    return _requirements.read(given)
+
+
+def _start_hosts(
+    hosts: Iterable[str], ssh: str | None, resources: list[str], waits_for_all: bool
+) -> _native.Hosts:
+    from . import _sending
+
+    if isinstance(hosts, str):
+        raise TypeError("hosts takes a list")
+    if not (hosts := list(hosts)):
+        raise ValueError("the list of hosts is empty")
+    ssh = ssh or os.environ.get("SPADGER_SSH") or "ssh"
+    started = _native.Hosts(hosts, ssh, _sending.pack(), resources)
+    try:
+        started.wait_for_all() if waits_for_all else started.wait_for_first()
+    except BaseException:
+        started.release()
+        # The exception has each host's cause.
+        _native.take_warnings()
+        raise
+    log_warnings()
+    return started
+
+
 def _connect(
-    remote: Remote | None, terms: Terms, max_workers: int | None, resources: list[str]
+    remote: Remote | Started | None, terms: Terms, max_workers: int | None, resources: list[str]
 ) -> tuple[_native.Connection, bool]:
     """A connection, and whether its processes are local."""
     if remote is not None:
         connection = _native.Connection(remote, terms)
         # Calls on this very fleet could fill every slot, and wait for ever for calls of their own.
-        if not _process.host or _process.host[0] not in Workers(connection).names:
+        is_within = _process.host and _process.host[0] in Workers(connection).names
+        if isinstance(remote, Started) or not is_within:
             return connection, False
         connection.close()
     return _start_local(

@@ -11,8 +11,8 @@ class Workers:
 
     def __init__(self, connection: Connection) -> None:
         self.names: set[str] = set()
-        # How many of the executor's calls they can run at once.
-        self.slots = 0
+        # How many of the executor's calls they can run at once, with those that the fleet would add.
+        self.slots = connection.promised_slots()
         self._versions: set[str] = set()
         for name, handlers, slots in connection.workers():
             self.names.add(name)

@@ -65,8 +65,11 @@ class _Handler:
                 raise
             from concurrent.futures.process import BrokenProcessPool
 
-            broken = BrokenProcessPool(f"the process could not be initialized: {raised!r}")
-            broken.__cause__ = raised
+            from ._environment import InstallError
+
+            shown = str(raised) if isinstance(raised, InstallError) else repr(raised)
+            broken = BrokenProcessPool(f"the process could not be initialized: {shown}")
+            broken.__cause__ = None if isinstance(raised, InstallError) else raised
             self._refusal = self._failure(broken)
 
     def serve(self, calls: BinaryIO) -> None:

@@ -76,8 +76,16 @@ def prepare(setup: dict[str, Any], folder: str, threads: int, worker: str, numbe
         if setup["threads"] or variable not in os.environ:
             os.environ[variable] = str(setup["threads"] or threads)
     sys.path[:] = [os.getcwd(), *(setup["path"] if setup["is_local"] else sys.path)]
-    if setup["is_local"]:
+    shared = os.environ.get("SPADGER_SHARED_FOLDER", "")
+    is_shared = not setup["is_local"] and setup["folder"] == shared
+    if setup["is_local"] or is_shared:
         os.chdir(setup["folder"])
+    if setup["requirements"] is not None:
+        from . import _environment
+
+        _environment.enter(setup["requirements"], folder, worker)
+    if is_shared:
+        sys.path[1:1] = setup["path"]
     sys.argv = setup["argv"]
     _main.namespace().update(setup["main"])
     _join_multiprocessing(

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import NamedTuple
 
+from ._native import Hosts
+
 Module = ModuleType | str | os.PathLike[str]
 # A number, or text with a unit such as "4GiB".
 Amount = float | str
@@ -28,6 +30,13 @@ class Remote(NamedTuple):
 
     addresses: str
     key: str | None
+    name: str
+
+
+class Started(NamedTuple):
+    """A fleet that the executor has started on other hosts."""
+
+    hosts: Hosts
     name: str
 
 

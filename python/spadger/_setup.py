@@ -6,15 +6,20 @@ import contextlib
 import functools
 import os
 import pickle
+import site
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _inherited, _launch, _process, _script, _wire
 from ._capture import Capturer
 from ._native import Blob
 from ._pack import Packer, Parcel, Reducer
 from ._pickler import reduce_registered
+
+if TYPE_CHECKING:
+    from ._requirements import Requirements
 
 # How often any module has been reloaded.
 reloads = 0
@@ -25,6 +30,9 @@ class Recipe(NamedTuple):
 
     initializer: Callable[[], object] | None
     most_calls: int | None
+    requirements: Requirements | None = None
+    # Whether processes start in the caller's folder on any worker that shares it.
+    has_own_hosts: bool = False
     # Whether calls share a `__main__`, and inherit its settings. Under joblib's own backend they do not.
     has_main: bool = True
     threads: int | None = None
@@ -51,8 +59,9 @@ def capture(recipe: Recipe, *, is_local: bool) -> tuple[Capturer, dict[str, Blob
     setup = {
         "format": _wire.FORMAT,
         "is_local": is_local,
-        "folder": os.getcwd() if is_local else None,
-        "path": _launch.path() if is_local else None,
+        "folder": os.getcwd() if is_local or recipe.has_own_hosts else None,
+        "path": _launch.path() if is_local else _own_folders() if recipe.has_own_hosts else None,
+        "requirements": recipe.requirements.digest if recipe.requirements else None,
         "variables": {} if is_local else _inherited.changed_variables(),
         "options": _launch.options(),
         "hash_seed": os.environ.get("PYTHONHASHSEED"),
@@ -68,8 +77,16 @@ def capture(recipe: Recipe, *, is_local: bool) -> tuple[Capturer, dict[str, Blob
     }
     parcels = [*settings, initializer] if initializer else settings
     blobs = {blob.name: blob for parcel in parcels for blob in parcel.blobs}
+    blobs |= recipe.requirements.files if recipe.requirements else {}
     blobs[_wire.SETUP] = Blob([pickle.dumps(setup, _wire.PICKLE_PROTOCOL)])
     return capturer, {f"{_wire.SETUP_FOLDER}/{name}": blob for name, blob in blobs.items()}
+
+
+def _own_folders() -> list[str]:
+    """The entries of `sys.path` that are within the current folder, but for installed packages."""
+    inside = [it for it in _launch.path() if Path(it).is_relative_to(os.getcwd())]
+    prefixes = (sys.prefix, sys.base_prefix, site.getuserbase())
+    return [it for it in inside if not any(map(Path(it).is_relative_to, prefixes))]
 
 
 def _pack_initializer(recipe: Recipe, capturer: Capturer, is_local: bool) -> Parcel:

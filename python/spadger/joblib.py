@@ -108,7 +108,8 @@ class _Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         self.reset_batch_stats()
 
     def _address(self) -> object:
-        connect = (self._settings | self._more).get("connect")
+        settings = self._settings | self._more
+        connect = settings.get("hosts") or settings.get("connect")
         return os.getenv("SPADGER_CONNECT") if connect is None else connect
 
     def _executor_for(self, n_jobs: int) -> Executor:

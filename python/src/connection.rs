@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::future::poll_fn;
 use std::path::PathBuf;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -17,12 +17,14 @@ use spadger::{
     Status, Task, Worker, WorkerBuilder, WorkerInfo,
 };
 use spadger_core::Time;
+use spadger_hosts::HostFleet;
 use spadger_os::polling::Poller;
 use spadger_os::{clock, environment};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Notify;
 
 use crate::blob::Blob;
+use crate::hosts::{Hosts, stop_if_last};
 use crate::{lock, warnings};
 
 /// How long closing waits for a local fleet's processes to be gone.
@@ -42,6 +44,8 @@ pub(crate) struct Connection {
     client: Mutex<Option<Client>>,
     sender: Mutex<Option<Sender>>,
     receiver: Mutex<Option<Receiver>>,
+    /// The hosts that it keeps running, if it has any.
+    hosts: Mutex<Option<Arc<HostFleet>>>,
     woken: Notify,
 }
 
@@ -55,11 +59,12 @@ struct Receiver {
     busy_since: Time,
 }
 
-/// Python's `_settings.Local` and `_settings.Remote`.
+/// Python's `_settings.Local`, `_settings.Remote` and `_settings.Started`.
 #[derive(FromPyObject)]
 enum PythonPlace {
     Local { slots: u32, command: OsString, resources: Vec<String> },
     Remote { addresses: String, key: Option<PathBuf>, name: String },
+    Started { hosts: Py<Hosts>, name: String },
 }
 
 /// Python's `_settings.Terms`.
@@ -94,6 +99,10 @@ impl Connection {
         environment::freeze();
         let runtime = Builder::new_current_thread().enable_time().build()?;
         let job = py.detach(|| terms.job(&BTreeMap::new())).map_err(to_exception)?;
+        let hosts = match &place {
+            PythonPlace::Started { hosts, .. } => hosts.get().fleet().ok(),
+            _ => None,
+        };
         let connect = async {
             let client = place.fleet(&terms.handler).await?.connect().await?;
             client.check(&job).map(|()| client)
@@ -106,6 +115,7 @@ impl Connection {
             client: Mutex::new(Some(client)),
             sender: Mutex::default(),
             receiver: Mutex::default(),
+            hosts: Mutex::new(hosts),
             woken: Notify::new(),
         })
     }
@@ -115,7 +125,10 @@ impl Connection {
         refuse_fork()?;
         environment::freeze();
         let open = || {
-            let (client, job) = (self.client()?, self.terms.job(&files)?);
+            let (client, mut job) = (self.client()?, self.terms.job(&files)?);
+            if let Some(patience) = lock(&self.hosts).as_ref().and_then(|hosts| hosts.patience()) {
+                job = job.wait_for_worker(patience);
+            }
             client.check(&job).map(|()| client.open_live(job, true))
         };
         let (sender, outcomes, notes) = py.detach(open).map_err(to_exception)?;
@@ -242,7 +255,13 @@ impl Connection {
         Ok(workers.iter().map(describe).collect())
     }
 
-    /// Stops the tasks that are left, and any local fleet.
+    /// The slots that the fleet would add for calls that wait.
+    fn promised_slots(&self, py: Python<'_>) -> PyResult<u64> {
+        let client = self.client().map_err(to_exception)?;
+        Ok(py.detach(|| self.runtime.block_on(client.promised_slots())))
+    }
+
+    /// Stops the tasks that are left, and any fleet that is only for them.
     fn close(&self, py: Python<'_>) {
         if is_fork() {
             return;
@@ -255,7 +274,10 @@ impl Connection {
             drop((job, client));
             let _ = tokio::time::timeout(GONE_WITHIN, gone).await;
         };
-        py.detach(|| self.runtime.block_on(close));
+        py.detach(|| {
+            self.runtime.block_on(close);
+            stop_if_last(lock(&self.hosts).take());
+        });
     }
 }
 
@@ -283,6 +305,7 @@ impl Drop for Connection {
         if is_fork() {
             use std::mem::{forget, take};
             forget((take(&mut self.client), take(&mut self.sender), take(&mut self.receiver)));
+            forget(take(&mut self.hosts));
         }
     }
 }
@@ -300,6 +323,9 @@ impl PythonPlace {
                     Some(key) => fleet.key_file(key),
                     None => fleet,
                 })
+            }
+            Self::Started { hosts, name } => {
+                Ok(Fleet::started(hosts.get().fleet()?.nodes()?).client_name(name))
             }
         }
     }
@@ -336,11 +362,11 @@ impl PythonTerms {
     }
 }
 
-fn is_fork() -> bool {
+pub(crate) fn is_fork() -> bool {
     *OWNER.get_or_init(std::process::id) != std::process::id()
 }
 
-fn refuse_fork() -> PyResult<()> {
+pub(crate) fn refuse_fork() -> PyResult<()> {
     if !is_fork() {
         return Ok(());
     }
@@ -391,7 +417,7 @@ fn exception_in(answer: &[u8]) -> Option<String> {
     Some(String::from_utf8_lossy(summary).into())
 }
 
-fn to_exception(error: Error) -> PyErr {
+pub(crate) fn to_exception(error: Error) -> PyErr {
     match error {
         Error::Io(error) => error.into(),
         Error::Key(_) | Error::Invalid(_) => PyValueError::new_err(error.to_string()),

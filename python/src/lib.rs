@@ -7,6 +7,7 @@ mod blob;
 mod connection;
 mod contents;
 mod dependencies;
+mod hosts;
 mod items;
 mod journal;
 mod records;
@@ -30,6 +31,8 @@ mod _native {
     use super::contents::have_same_parts;
     #[pymodule_export]
     use super::dependencies::Dependencies;
+    #[pymodule_export]
+    use super::hosts::Hosts;
     #[pymodule_export]
     use super::items::Items;
     #[pymodule_export]

@@ -22,7 +22,10 @@ class Fleet:
         self.key = str(folder / "fleet.key")
         subprocess.run([COMMAND, "keygen", self.key], check=True, capture_output=True)
         command = [COMMAND, "up", "--listen=127.0.0.1:0", f"--key={self.key}", *flags]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=folder)
+        own_cache = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
+        self.process = subprocess.Popen(
+            command, stdout=subprocess.PIPE, text=True, cwd=folder, env=own_cache
+        )
         self.pids = {}
         for line in self.process.stdout:
             if found := re.match(r"(.*?) +pid (\d+)", line):

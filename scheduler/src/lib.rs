@@ -20,6 +20,7 @@ mod dismissals;
 
 mod keepers;
 mod placement;
+mod prospects;
 mod recent;
 mod relay;
 mod roll_call;

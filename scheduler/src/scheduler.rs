@@ -17,6 +17,7 @@ use crate::census::CensusTaker;
 use crate::dismissals::Dismissals;
 use crate::keepers::Keepers;
 use crate::placement::{Placement, PlacementContext};
+use crate::prospects::Prospects;
 use crate::relay::Relay;
 use crate::roll_call::RollCall;
 
@@ -49,6 +50,7 @@ pub struct Scheduler {
     census: CensusTaker,
     dismissals: Dismissals,
     keepers: Keepers,
+    prospects: Prospects,
     relay: Relay,
     roll_call: RollCall,
     traffic: Traffic,
@@ -93,6 +95,7 @@ impl Scheduler {
             census: CensusTaker::default(),
             dismissals: Dismissals::default(),
             keepers: Keepers::default(),
+            prospects: Prospects::default(),
             relay: Relay::default(),
             roll_call: RollCall::default(),
             traffic: Traffic::default(),
@@ -247,6 +250,7 @@ impl Scheduler {
                 self.close(key, Parting::Orphan, out);
             }
             self.books.remove_client(peer);
+            self.prospects.forget(peer, self.books.clients(), out);
         }
     }
 

@@ -1,24 +1,39 @@
 //! `spadger bench`: synthetic load on a real fleet.
 
+use std::io;
+
 use spadger_core::Span;
-use spadger_experiment::{Bench, BenchOptions, Testbed, host};
+use spadger_experiment::{Bench, BenchOptions, Experiment, Testbed, host};
+use spadger_hosts::{HostFleet, HostsConfig, SchedulerPlan};
 use spadger_link::Timeouts;
 use spadger_net::Key;
 use spadger_os::cores;
+use tracing::Level;
 
-use super::experiment::{Flags, Terminal};
+use super::execution_flags::resource_words;
+use super::experiment::{Flags, Outputs, Terminal};
 use super::failure::{Failure, Fallible};
+use super::hosts::{HostArgs, not_with_hosts, with_fleet};
+use super::logs;
 use super::network_flags::NetworkArgs;
 use super::values;
 
 #[derive(Debug, clap::Args)]
 #[command(
+    mut_args = not_with_hosts(&["cells", "workers", "processes", "chaos"]),
     after_help = "The default fleet is 2 schedulers and 8 workers × 1,024 slots, with noop tasks. Given no load, \
     bench finds the peak, and then measures 100-task jobs at a rate that it can hold."
 )]
 pub(super) struct BenchArgs {
     #[command(flatten)]
     flags: Flags,
+    #[command(flatten)]
+    args: TestbedArgs,
+}
+
+// The flags that `sim` lacks.
+#[derive(Debug, clap::Args)]
+struct TestbedArgs {
     /// How long to wait for outcomes after the measured time [default: 5s, or until a trace ends]
     #[arg(long, value_name = "T", allow_hyphen_values = true, help_heading = "Run")]
     drain: Option<Span>,
@@ -44,23 +59,69 @@ pub(super) struct BenchArgs {
     failover_timeout: Span,
     #[command(flatten)]
     network: NetworkArgs,
+    #[command(flatten)]
+    hosts: HostArgs,
 }
 
-pub(super) async fn run(args: BenchArgs) -> Fallible {
-    let (experiment, outputs) = args.flags.check(&Bench::DEFAULTS, Vec::new())?;
-    let key = if !args.connect.is_empty() {
-        args.network.any_key()?
-    } else if args.network.key.is_some() {
-        args.network.fleet_key()?
-    } else {
-        Key::generate().map_err(Failure::other)?
+pub(super) async fn run(BenchArgs { flags, mut args }: BenchArgs) -> Fallible {
+    if args.hosts.any() {
+        return on_hosts(flags, args).await;
+    }
+    let (experiment, outputs) = flags.check(&Bench::DEFAULTS, Vec::new())?;
+    let key = if args.connect.is_empty() { own_key(&args)? } else { args.network.any_key()? };
+    let connect = std::mem::take(&mut args.connect);
+    measure(&args, experiment, outputs, key, connect).await
+}
+
+async fn on_hosts(mut flags: Flags, args: TestbedArgs) -> Fallible {
+    args.hosts.check_alone(&args.connect)?;
+    let logins = args.hosts.some_logins()?;
+    let layout = flags.take_layout()?;
+    let schedulers = layout.schedulers.unwrap_or(Bench::DEFAULTS.schedulers);
+    let slots = layout.slots.unwrap_or(Bench::DEFAULTS.slots);
+    let (experiment, outputs) = flags.check(&Bench::DEFAULTS, Vec::new())?;
+    let key = own_key(&args)?;
+    let config = HostsConfig {
+        schedulers: SchedulerPlan {
+            count: schedulers as usize,
+            processes: true,
+            ..SchedulerPlan::PRIVATE
+        },
+        worker_flags: resource_words(&layout.resources).collect(),
+        slots: Box::new(move |given, _| given.unwrap_or(slots)),
+        ..args.hosts.config(key.clone(), &args.network, None)?
     };
+    logs::show_bare(io::stderr(), Level::WARN)?;
+    with_fleet(HostFleet::start(config, logins)?, async |fleet| {
+        fleet.all_ready().await?;
+        let connect = fleet.seeds().borrow().clone();
+        measure(&args, experiment, outputs, key, connect).await
+    })
+    .await
+}
+
+/// The key of a fleet that is started for the measurement.
+fn own_key(args: &TestbedArgs) -> Fallible<Key> {
+    match args.network.key {
+        Some(_) => args.network.fleet_key(),
+        None => Key::generate().map_err(Failure::other),
+    }
+}
+
+/// Uses the fleet at `connect`, or else starts one here.
+async fn measure(
+    args: &TestbedArgs,
+    experiment: Experiment,
+    outputs: Outputs,
+    key: Key,
+    connect: Vec<String>,
+) -> Fallible {
     let testbed = Testbed {
         key,
         offload: !args.network.no_offload,
         timeouts: Timeouts { failover: args.failover_timeout, ..Timeouts::DEFAULT },
         threads: args.threads.map_or_else(cores, |threads| threads as usize),
-        connect: args.connect,
+        connect,
         processes: args.processes,
     };
     let options =

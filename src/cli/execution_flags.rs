@@ -1,11 +1,11 @@
-//! The flags of `worker` and `up` that say what a worker runs besides synthetic tasks.
+//! The flags of `worker`, `up` and `allocate` that say what a worker runs besides synthetic tasks.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use spadger_exec::{Handler, Python, WorkerSpec};
 use spadger_os::invocation;
-use spadger_wire::{HandlerProtocol, Resource};
+use spadger_wire::{HandlerProtocol, Profile, Resource};
 
 use super::failure::{Failure, Fallible};
 use super::values;
@@ -42,7 +42,7 @@ pub(super) struct ExecutionArgs {
     hide: Vec<PathBuf>,
     /// Run tenants' tasks unconfined, so that they can read all that this user can, keys included
     #[arg(long, env = "SPADGER_TRUST_TENANTS", conflicts_with = "hide", value_parser = clap::builder::BoolishValueParser::new())]
-    trust_tenants: bool,
+    pub(super) trust_tenants: bool,
 }
 
 impl ExecutionArgs {
@@ -64,6 +64,39 @@ impl ExecutionArgs {
         })
     }
 
+    /// The interpreter whose calls it takes, if it takes any.
+    pub(super) fn interpreter(&self) -> Option<OsString> {
+        self.python.clone().map(|named| named.unwrap_or_else(invocation::python))
+    }
+
+    /// These flags again, for a worker elsewhere. `--python` is left to the caller.
+    pub(super) fn words(&self) -> Vec<OsString> {
+        let mut words = vec![format!("--cache-size={}", self.cache_size).into()];
+        let switches =
+            [("--allow-commands", self.allow_commands), ("--trust-tenants", self.trust_tenants)];
+        words.extend(switches.iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag.into()));
+        for (flag, handlers) in
+            [("--framed-handler", &self.framed_handler), ("--handler", &self.handler)]
+        {
+            words
+                .extend(handlers.iter().map(|(name, line)| format!("{flag}={name}={line}").into()));
+        }
+        words.extend(resource_words(&self.resource));
+        for (flag, paths) in [("--cache-dir=", self.cache_dir.as_slice()), ("--hide=", &self.hide)]
+        {
+            words.extend(
+                paths.iter().map(|path| OsString::from_iter([flag.as_ref(), path.as_os_str()])),
+            );
+        }
+        words
+    }
+
+    /// How such a worker would describe itself on another host, whose folders cannot be checked here.
+    pub(super) fn profile_elsewhere(&self, spec: WorkerSpec) -> Fallible<Profile> {
+        let without_folders = Self { cache_dir: None, hide: Vec::new(), ..self.clone() };
+        without_folders.add_to(spec)?.profile().map_err(Failure::usage)
+    }
+
     /// `spec` with these added, if it is within the limits.
     pub(super) fn add_to(&self, spec: WorkerSpec) -> Fallible<WorkerSpec> {
         if let Some(folder) = &self.cache_dir {
@@ -77,8 +110,7 @@ impl ExecutionArgs {
             })?;
         }
         let mut handlers: Vec<_> = self.handlers().collect();
-        if let Some(interpreter) = &self.python {
-            let interpreter = interpreter.clone().unwrap_or_else(invocation::python);
+        if let Some(interpreter) = self.interpreter() {
             let (name, python) =
                 Python::ask(interpreter, &spec.name, spec.config.slots).map_err(Failure::usage)?;
             handlers.push((name, Handler::Python(python)));
@@ -96,4 +128,9 @@ impl ExecutionArgs {
         spec.profile().map_err(Failure::usage)?;
         Ok(spec)
     }
+}
+
+/// The flags that declare these resources.
+pub(super) fn resource_words(resources: &[Resource]) -> impl Iterator<Item = OsString> {
+    resources.iter().map(|resource| format!("--resource={resource}").into())
 }

@@ -5,4 +5,5 @@ mod output;
 mod terminal;
 
 pub(super) use self::flags::Flags;
+pub(super) use self::output::Outputs;
 pub(super) use self::terminal::Terminal;

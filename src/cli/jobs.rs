@@ -12,6 +12,7 @@ use spadger_wire::Listing;
 pub(super) use self::job::ListedJob;
 pub(super) use self::list::list;
 use self::list::list_with;
+pub(super) use self::waiting::BusyWorkers;
 use super::failure::{Fallible, SUCCESS};
 use super::missing::{Missing, report_missing};
 use super::observer::{FleetArgs, FleetObserver, Observation};

@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
+use tracing::Level;
+
 /// Lines that may wait to be written. More are dropped, and counted.
 const QUEUED_LINES: usize = 4096;
 /// How long the end of the process waits for them.
@@ -44,6 +46,20 @@ pub(super) fn start(mut destination: impl Write + Send + 'static) -> io::Result<
         }
     })?;
     Ok(QUEUE.get_or_init(|| queue).clone())
+}
+
+/// Has what is logged at `level` or above written to `destination`, with nothing around it.
+pub(super) fn show_bare(destination: impl Write + Send + 'static, level: Level) -> io::Result<()> {
+    let log = start(destination)?;
+    tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_writer(move || log.clone())
+        .without_time()
+        .with_level(false)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    Ok(())
 }
 
 /// Waits a moment for what has been logged so far to be written.

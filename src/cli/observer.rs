@@ -18,6 +18,8 @@ use super::values;
 
 /// How long every scheduler has to answer.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// Nothing is waiting to fail over, so a slow scheduler gets as long as a sole one.
+const PATIENT: Timeouts = Timeouts { failover: Timeouts::SOLE_SCHEDULER, ..Timeouts::DEFAULT };
 
 // Which fleet to look at. A doc comment would replace each command's help.
 #[derive(Debug, clap::Args)]
@@ -43,6 +45,13 @@ pub(super) struct Observation {
     members: Vec<Member>,
 }
 
+impl FleetArgs {
+    /// What a node that only looks on is started from.
+    pub(super) fn nodes(&self, key: &Key) -> Fallible<Nodes> {
+        Ok(Nodes::new(1, self.network.following(key)?, PATIENT, self.connect.clone())?)
+    }
+}
+
 impl FleetObserver {
     /// Connects for the command `name`, and waits until every scheduler has answered or has had its time.
     pub(super) async fn start(
@@ -51,9 +60,16 @@ impl FleetObserver {
         name: &str,
         listing: Option<Listing>,
     ) -> Fallible<Self> {
-        // Nothing is waiting to fail over, so a slow scheduler gets as long as a sole one.
-        let timeouts = Timeouts { failover: Timeouts::SOLE_SCHEDULER, ..Timeouts::DEFAULT };
-        let nodes = Nodes::new(1, args.network.following(key)?, timeouts, args.connect.clone())?;
+        Self::among(args.nodes(key)?, name, listing).await
+    }
+
+    /// The same, for the fleet that `nodes` leads to.
+    pub(super) async fn among(
+        mut nodes: Nodes,
+        name: &str,
+        listing: Option<Listing>,
+    ) -> Fallible<Self> {
+        nodes.timeouts = PATIENT;
         let observer = Self { node: nodes.observer(name, listing).await?, _nodes: nodes };
         observer.await_answers().await;
         Ok(observer)

@@ -4,6 +4,7 @@ mod file_flags;
 mod flags;
 mod input_flags;
 mod left_behind;
+mod on_hosts;
 mod output_flags;
 mod parsers;
 mod replacement_flags;
@@ -14,6 +15,7 @@ use std::io;
 use std::time::Duration;
 
 use spadger_library::Fleet;
+use spadger_nodes::Nodes;
 use spadger_run::{Console, PreparedWork, Settings};
 use tracing::Level;
 
@@ -30,33 +32,59 @@ const STOP_WITHIN: Duration = Duration::from_secs(2);
 
 pub(super) async fn run(args: RunArgs) -> Fallible {
     let settings = args.settings()?;
-    let remote = settings.remote;
     let name = args.name.clone().unwrap_or_else(|| settings.default_name());
+    if args.hosts.any() {
+        return on_hosts::run(&args, settings, &name).await;
+    }
+    let remote = settings.remote;
     let slots = slots_for(&args, &settings, &name).await?;
     let work = PreparedWork::prepare(settings, slots).map_err(Failure::usage)?;
     if args.dry_run {
         return work.print_commands().map_err(Failure::other);
     }
 
-    let console = Console::new(args.progress());
-    show_warnings(console.clone())?;
-    if let Some(job) = work.left_behind() {
-        left_behind::stop(job, args.schedulers(), &args.network, &console).await?;
-    }
+    let console = open_console(&args)?;
+    stop_left_behind(&work, &args, &console).await?;
     let fleet = if remote {
         remote_fleet(&args, &name)?
     } else {
         suspend_tasks_on_ctrl_z()?;
         work.local_fleet().await.map_err(Failure::other)?
     };
+    let named = FleetArgs { connect: args.schedulers(), network: args.network.clone() };
+    let watched = remote.then_some(move || named.nodes(&named.network.any_key()?));
+    carry_out(work, &fleet, args.schedulers(), console, watched).await
+}
+
+/// Has the library's warnings appear as notes.
+fn open_console(args: &RunArgs) -> io::Result<Console> {
+    let console = Console::new(args.progress());
+    logs::show_bare(console.clone(), Level::WARN).map(|()| console)
+}
+
+async fn stop_left_behind(work: &PreparedWork, args: &RunArgs, console: &Console) -> Fallible<()> {
+    match work.left_behind() {
+        Some(job) => left_behind::stop(job, args.schedulers(), &args.network, console).await,
+        None => Ok(()),
+    }
+}
+
+/// Runs `work` on `fleet`, which has `schedulers` if it outlives this process. `watched` gives a way to
+/// ask it why tasks wait.
+async fn carry_out(
+    work: PreparedWork,
+    fleet: &Fleet,
+    schedulers: Vec<String>,
+    console: Console,
+    watched: Option<impl FnOnce() -> Fallible<Nodes> + Send + 'static>,
+) -> Fallible {
     let connected =
-        work.connect(&fleet, args.schedulers(), console.clone()).await.map_err(Failure::other)?;
-    if remote
+        work.connect(fleet, schedulers, console.clone()).await.map_err(Failure::other)?;
+    if let Some(nodes) = watched
         && console.shows_progress()
         && let Some(client) = connected.client_id().await
     {
-        let fleet = FleetArgs { connect: args.schedulers(), network: args.network.clone() };
-        tokio::spawn(stall_reason::watch(fleet, client, console));
+        tokio::spawn(stall_reason::watch(nodes, client, console));
     }
 
     let mut signals = Signals::catch()?.and_hangup()?;
@@ -95,18 +123,4 @@ pub(super) async fn slots_for(
     let slots = client.slots().await;
     client.close().await;
     Ok(slots)
-}
-
-/// Has the library's warnings appear as notes.
-fn show_warnings(console: Console) -> io::Result<()> {
-    let log = logs::start(console)?;
-    tracing_subscriber::fmt()
-        .with_max_level(Level::WARN)
-        .with_writer(move || log.clone())
-        .without_time()
-        .with_level(false)
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
-    Ok(())
 }

@@ -1,5 +1,7 @@
 //! `spadger up`: a fleet of local processes, until interrupted.
 
+mod on_hosts;
+
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -18,12 +20,14 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::execution_flags::ExecutionArgs;
 use super::failure::{Failure, Fallible, SUCCESS};
+use super::hosts::{HostArgs, not_with_hosts};
 use super::network_flags::NetworkArgs;
 use super::nodes::{self, DEFAULT_ADDRESS};
 use super::signals::Signals;
 use super::{shell_word, values};
 
 #[derive(Debug, clap::Args)]
+#[command(mut_args = not_with_hosts(&["cells", "workers"]))]
 pub(super) struct UpArgs {
     /// How many cells to divide the schedulers and workers among
     #[arg(long, value_name = "C", default_value_t = 1, value_parser = values::count::<{ limits::CELLS }>)]
@@ -47,6 +51,8 @@ pub(super) struct UpArgs {
     execution: ExecutionArgs,
     #[command(flatten)]
     network: NetworkArgs,
+    #[command(flatten)]
+    hosts: HostArgs,
 }
 
 impl UpArgs {
@@ -59,29 +65,78 @@ impl UpArgs {
         }
     }
 
+    /// A worker's slots, on a host that has so many `cores`.
+    fn slot_rule(&self) -> impl Fn(u32) -> u32 + use<> {
+        let (given, runs_processes) = (self.slots, self.execution.any());
+        move |cores| given.unwrap_or(if runs_processes { cores } else { Bench::DEFAULTS.slots })
+    }
+
     fn slots(&self) -> u32 {
-        self.slots.unwrap_or(if self.execution.any() {
-            cores() as u32
-        } else {
-            Bench::DEFAULTS.slots
-        })
+        self.slot_rule()(cores() as u32)
+    }
+
+    /// The fleet's key. It says so if that is new.
+    fn key(&self) -> Fallible<Key> {
+        let is_new = self.network.existing_path().is_err();
+        let key = self.network.fleet_key_or_new()?;
+        if is_new {
+            let path = self.network.existing_path()?;
+            super::note(&format!("wrote a new fleet key to {}", path.display()));
+        }
+        Ok(key)
+    }
+
+    /// The schedulers' addresses: from `first` upwards, or free ports if its port is 0.
+    fn addresses_from(&self, first: SocketAddr) -> Fallible<Vec<SocketAddr>> {
+        let count = self.size().schedulers;
+        let address = |index| {
+            let port = if first.port() == 0 { 0 } else { u32::from(first.port()) + index };
+            Some(SocketAddr::new(first.ip(), port.try_into().ok()?))
+        };
+        let addresses: Option<_> = (0..count).map(address).collect();
+        addresses
+            .ok_or_else(|| Failure::usage(format!("there are not {count} ports from {first} up")))
+    }
+
+    /// The flags with which a client reaches the schedulers at `seeds`.
+    fn connect_flags(&self, seeds: &[String]) -> String {
+        let key = self.network.key.as_ref().map(|path| {
+            let path = std::path::absolute(path).unwrap_or_else(|_| path.clone());
+            format!(" --key {}", shell_word(&path.to_string_lossy()))
+        });
+        format!("--connect {}{}", shell_word(&seeds.join(",")), key.unwrap_or_default())
+    }
+
+    /// What is printed once the fleet is up: a `table` of its nodes, its `size`, and commands to try.
+    fn welcome(&self, table: &Table, size: &str, seeds: &[String]) -> String {
+        let connect = self.connect_flags(seeds);
+        let run = match self.execution.handlers().next() {
+            _ if self.execution.allow_commands => {
+                format!("  spadger run {connect} echo ::: a b c\n")
+            }
+            Some((name, _)) => {
+                format!("  spadger run {connect} --handler {} ::: a b c\n", shell_word(&name))
+            }
+            None => String::new(),
+        };
+        let submit = self.keep.as_ref().map(|_| run.replacen("spadger run", "spadger submit", 1));
+        let run = run + &submit.unwrap_or_default();
+        format!(
+            "{table}\nThe fleet is up: {size}. Ctrl-C stops it. Try:\n\n  spadger bench {connect}\n{run}"
+        )
     }
 }
 
 pub(super) async fn run(args: UpArgs) -> Fallible {
     args.size().check().map_err(Failure::usage)?;
+    if args.hosts.any() {
+        return on_hosts::run(&args).await;
+    }
     host::check_fleet_fits(args.size(), 1, true)?;
     let mut worker = args.execution.add_to(WorkerSpec::plain(String::new(), args.slots()))?;
     worker.hidden.extend(args.keep.as_deref().map(Store::folder_in));
     let workers = share_host(&worker, &args)?;
-    let is_new = args.network.existing_path().is_err();
-    let key = args.network.fleet_key_or_new()?;
-    if is_new {
-        super::note(&format!(
-            "wrote a new fleet key to {}",
-            args.network.existing_path()?.display()
-        ));
-    }
+    let key = args.key()?;
     let mut signals = Signals::catch()?;
     let mut exits = signal(SignalKind::child())?;
     let mut fleet = match &args.listen {
@@ -137,19 +192,8 @@ fn share_host(worker: &WorkerSpec, args: &UpArgs) -> Fallible<Vec<WorkerSpec>> {
     (0..count).map(spec).collect()
 }
 
-/// Starts the schedulers. They listen from `first` upwards, or on free ports if its port is 0.
 async fn start_schedulers(args: &UpArgs, key: &Key, first: SocketAddr) -> Fallible<LocalFleet> {
-    let mut addresses = Vec::new();
-    for index in 0..args.size().schedulers {
-        let port = if first.port() == 0 { 0 } else { u32::from(first.port()) + index };
-        let port = u16::try_from(port).map_err(|_| {
-            Failure::usage(format!(
-                "there are not {} ports from {first} up",
-                args.size().schedulers
-            ))
-        })?;
-        addresses.push(SocketAddr::new(first.ip(), port));
-    }
+    let addresses = args.addresses_from(first)?;
     let nodes = Nodes::new(1, args.network.network(key)?, Timeouts::DEFAULT, Vec::new())?;
     let hosting = Hosting::Processes(Spawner::new(key, !args.network.no_offload));
     Ok(LocalFleet::start(nodes, hosting, &addresses, args.cells as usize).await?)
@@ -162,15 +206,6 @@ fn resolve(asked: &str) -> Fallible<SocketAddr> {
 }
 
 fn introduce(fleet: &mut LocalFleet, args: &UpArgs) -> String {
-    let key = args.network.key.as_ref().map(|path| {
-        let path = std::path::absolute(path).unwrap_or_else(|_| path.clone());
-        format!(" --key {}", shell_word(&path.to_string_lossy()))
-    });
-    let connect = format!(
-        "--connect {}{}",
-        shell_word(&fleet.nodes().seeds.join(",")),
-        key.unwrap_or_default()
-    );
     let mut table = Table::new(1);
     for (name, child) in fleet.children() {
         table.row([name, format!("pid {}", child.id().unwrap_or_default())]);
@@ -179,16 +214,6 @@ fn introduce(fleet: &mut LocalFleet, args: &UpArgs) -> String {
         [(args.size().schedulers, "scheduler"), (args.workers, "worker"), (args.slots(), "slot")]
             .map(|(number, noun)| counted(number.into(), noun));
     let cells = if args.cells > 1 { format!(" in {} cells", args.cells) } else { String::new() };
-    let run = match args.execution.handlers().next() {
-        _ if args.execution.allow_commands => format!("  spadger run {connect} echo ::: a b c\n"),
-        Some((name, _)) => {
-            format!("  spadger run {connect} --handler {} ::: a b c\n", shell_word(&name))
-        }
-        None => String::new(),
-    };
-    let submit = args.keep.as_ref().map(|_| run.replacen("spadger run", "spadger submit", 1));
-    let run = run + &submit.unwrap_or_default();
-    format!(
-        "{table}\nThe fleet is up: {schedulers}, {workers} × {slots}{cells}. Ctrl-C stops it. Try:\n\n  spadger bench {connect}\n{run}"
-    )
+    let size = format!("{schedulers}, {workers} × {slots}{cells}");
+    args.welcome(&table, &size, &fleet.nodes().seeds)
 }

@@ -1,5 +1,6 @@
 //! The `spadger` command as people use it: real processes, sockets and signals, all on loopback.
 
+mod allocate;
 mod architectures;
 mod bench;
 mod cells;
@@ -37,6 +38,7 @@ mod scenarios;
 mod sharing;
 mod sickness;
 mod sim;
+mod ssh;
 mod stored;
 mod stored_pipelines;
 mod support;

@@ -199,8 +199,11 @@ fn results_are_json_lines() {
 #[test]
 fn bad_usage_and_input_are_named_and_exit_255() {
     for (line, causes) in [
-        ("spadger run --sshlogin x echo ::: a", &["--sshlogin is not supported", "--connect"][..]),
-        ("spadger run -kS x echo ::: a", &["-S is not supported", "--connect"]),
+        (
+            "spadger run --sqlmaster x echo ::: a",
+            &["--sqlmaster is not supported", "--connect"][..],
+        ),
+        ("spadger run -kJ x echo ::: a", &["-J is not supported", "an alias"]),
         ("spadger run --round-robin cat", &["--round-robin is not supported", "--pipepart"]),
         ("spadger run --memfree=1G echo", &["--memfree is not supported", "--need mem="]),
         ("spadger run --joblgo x echo", &["--joblgo is not supported", "--joblog?"]),

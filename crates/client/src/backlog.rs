@@ -11,6 +11,7 @@ use spadger_wire::task_io::Printed;
 use spadger_wire::{AttemptTerms, Class, Needs, Outcome, Progress, Runner, Status};
 
 use crate::cancels::TagRanges;
+use crate::prospects::Prospects;
 use crate::suspects::{Setback, Site, Suspects};
 use crate::table::{Pending, PendingTable};
 use crate::{Source, Spec, Terms, Trail};
@@ -29,6 +30,7 @@ const NOWHERE: TaskId = TaskId { index: 0, generation: 0 };
 pub(crate) struct Backlog<S> {
     pub(crate) source: S,
     pub(crate) suspects: Suspects,
+    pub(crate) prospects: Prospects,
     /// The rest of the job that is being sent, and its terms.
     job: VecDeque<Spec>,
     terms: Rc<Terms>,
@@ -61,6 +63,7 @@ impl<S: Source> Backlog<S> {
         Self {
             source,
             suspects: Suspects::default(),
+            prospects: Prospects::default(),
             job: VecDeque::new(),
             terms: Rc::default(),
             ready: VecDeque::new(),
@@ -78,15 +81,17 @@ impl<S: Source> Backlog<S> {
     /// How far a client of this `age` has got, that has `outstanding` tasks at schedulers.
     pub(crate) fn progress(&self, age: Span, outstanding: usize) -> Progress {
         let here = self.source.queued() + self.job.len() + self.ready.len() + self.delayed.len();
-        let stranded = self.delayed.values().find(|task| task.deferrals > 0);
+        let stranded = self.delayed.values().filter(|task| task.deferrals > 0);
+        let stranded = stranded.map(|task| &task.terms.class);
         Progress {
             age,
             unfinished: (outstanding + here) as u64,
             succeeded: self.succeeded,
             failed: self.failed,
             slot_seconds: self.slot_nanos as f64 / 1e9,
-            class: stranded.map_or(&self.terms, |task| &task.terms).class.in_brief(),
-            is_stranded: stranded.is_some(),
+            class: stranded.clone().next().unwrap_or(&self.terms.class).in_brief(),
+            stranded: stranded.clone().count() as u64,
+            awaiting: self.prospects.count(stranded),
             granted: Vec::new(),
         }
     }
@@ -295,7 +300,8 @@ impl<S: Source> Backlog<S> {
         restored
     }
 
-    /// Takes back a task that no worker could run, to offer it again while its patience lasts.
+    /// Takes back a task that no worker could run, to offer it again while its patience lasts. It spends
+    /// none while the fleet can get a worker for it.
     fn defer(&mut self, now: Time, mut task: Pending) {
         if task.cancelled {
             return self.give_up(now, task, Status::Cancelled);
@@ -306,16 +312,18 @@ impl<S: Source> Backlog<S> {
                 .ready
                 .push_back(Pending { is_out_of_workers: true, ..task.with_class(class) });
         }
-        if OFFER_AGAIN_AFTER * task.deferrals.into() >= task.terms.patience {
+        let is_promised =
+            task.terms.patience > Span::ZERO && self.prospects.could_run(&task.terms.class);
+        if !is_promised && OFFER_AGAIN_AFTER * task.deferrals.into() >= task.terms.patience {
             // `Unplaced` promises that the task did not run.
             let status = if task.tried { Status::Lost } else { Status::Unplaced };
             return self.give_up(now, task, status);
         }
         if task.deferrals > 0 {
             // The first time, it may only have met a scheduler that a new worker has yet to reach.
-            self.source.stranded(task.spec.tag, &task.terms);
+            self.source.stranded(task.spec.tag, &task.terms, self.prospects.promise());
         }
-        task.deferrals = task.deferrals.saturating_add(1);
+        task.deferrals = if is_promised { 1 } else { task.deferrals.saturating_add(1) };
         self.delayed.insert((now + OFFER_AGAIN_AFTER, task.spec.tag), task);
     }
 

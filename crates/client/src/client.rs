@@ -302,6 +302,7 @@ impl<S: Source> Client<S> {
                 out.send(from, FromClient::Progress(Box::new(progress)));
             }
             ToClient::Dismissed(reason) => self.take_dismissal(now, &reason, out),
+            ToClient::Promised(promise) => self.backlog.prospects.set(from, promise),
             // Only the keeper that a client works for has a use for this.
             ToClient::Granted { .. } => {}
             ToClient::Census(_)
@@ -508,7 +509,10 @@ impl<S: Source> Machine for Client<S> {
                 self.began.get_or_insert(now);
                 return self.attach(now, peer, &info.hello, out);
             }
-            Input::Down(peer) => self.detach(now, peer),
+            Input::Down(peer) => {
+                self.backlog.prospects.forget(peer);
+                self.detach(now, peer);
+            }
             Input::Cells(listed) => {
                 self.notice_cells(now, out);
                 self.selection.revise(now, listed, &mut self.rng);

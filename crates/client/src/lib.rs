@@ -10,6 +10,7 @@ mod cell;
 mod client;
 mod failover;
 mod observer;
+mod prospects;
 mod route;
 mod saved;
 mod selection;

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use spadger_core::{Attachment, NodeId, Span, Time};
-use spadger_wire::{Band, Chunk, ChunkRequest, Class, Outcome, Payload, Profile, Status, Work};
+use spadger_wire::{
+    Band, Chunk, ChunkRequest, Class, Outcome, Payload, Profile, Promise, Status, Work,
+};
 
 /// Emits jobs and takes their outcomes.
 ///
@@ -42,8 +44,9 @@ pub trait Source {
     /// Hears that a task starts over after an attempt that ended so. Its output so far is void.
     fn restart(&mut self, _tag: u64, _after: Status) {}
 
-    /// Hears, now and then, that a task waits for a worker that has what it needs.
-    fn stranded(&mut self, _tag: u64, _terms: &Terms) {}
+    /// Hears, now and then, that a task waits for a worker that has what it needs. If the fleet's
+    /// `promise` has such a worker, the wait has no limit.
+    fn stranded(&mut self, _tag: u64, _terms: &Terms, _promise: Option<&Promise>) {}
 
     /// Hears of the workers that have joined a scheduler's roster, and those that have left it.
     fn roster_changed(&mut self, _joined: &[(NodeId, Arc<Profile>)], _left: &[NodeId]) {}

@@ -11,10 +11,13 @@
 //! - They end as programs do, and so flush their files: when their pipe closes, or on SIGINT if
 //!   their call is cancelled. A call with no input has all the idle ones end, and waits for that.
 
+use std::env;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
+
+use spadger_os::{environment, invocation};
 
 /// How a worker starts processes for Python calls.
 #[derive(Clone, Debug)]
@@ -37,6 +40,11 @@ impl Python {
     pub fn ask(interpreter: OsString, worker: &str, slots: u32) -> Result<(String, Self), String> {
         let mut command = Command::new(&interpreter);
         command.args(["-P", "-m", "spadger._launch", &slots.to_string(), worker]);
+        if let Some(folder) = invocation::sent_folder() {
+            let own = environment::variable("PYTHONPATH");
+            let path = [folder].into_iter().chain(own.iter().flat_map(env::split_paths));
+            command.env("PYTHONPATH", env::join_paths(path).map_err(|cause| cause.to_string())?);
+        }
         let shown = interpreter.display();
         let output = command.stdin(Stdio::null()).output();
         let output =

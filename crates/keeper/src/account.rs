@@ -71,6 +71,8 @@ pub struct Batch {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Standing {
     pub(crate) slots: u64,
+    /// Those that the fleet would add for tasks that wait.
+    pub(crate) promised_slots: u32,
     /// Whether its client has no task, and no attachment to wind up.
     pub(crate) is_idle: bool,
     /// Why the fleet takes no more of its work, if it does not.
@@ -239,7 +241,8 @@ impl Account {
 
     fn standing(&self) -> Standing {
         let dismissal = self.client.dismissal().map(String::from);
-        Standing { slots: self.slots, is_idle: self.client.is_idle(), dismissal }
+        let promised_slots = self.client.promised_slots();
+        Standing { slots: self.slots, promised_slots, is_idle: self.client.is_idle(), dismissal }
     }
 
     fn make_batch(&mut self, now: Time) {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use spadger_client::{Source, Spec, Terms, Trail};
 use spadger_core::{Attachment, NodeId, Time};
 use spadger_wire::task_io::Printed;
-use spadger_wire::{Band, Chunk, ChunkRequest, Outcome, Payload, Profile, Status};
+use spadger_wire::{Band, Chunk, ChunkRequest, Outcome, Payload, Profile, Promise, Status};
 
 use crate::tag::{self, TaskKey};
 
@@ -114,7 +114,7 @@ impl Source for Feed {
         self.reports.push(Report::Restart(tag));
     }
 
-    fn stranded(&mut self, tag: u64, terms: &Terms) {
+    fn stranded(&mut self, tag: u64, terms: &Terms, _promise: Option<&Promise>) {
         let job = |tag| TaskKey::of_tag(tag).job;
         if !matches!(self.reports.last(), Some(Report::Stranded(last, _)) if job(*last) == job(tag))
         {

@@ -7,6 +7,7 @@ use spadger_jobs::{EndedTally, SlotNumbers};
 use spadger_wire::Runner;
 use spadger_wire::task_io::Exit;
 
+use crate::account::Standing;
 use crate::calls::State;
 use crate::marks::{Mark, Marks};
 use crate::records::{JobRecord, Stopped};
@@ -121,8 +122,12 @@ impl Job {
         *self.record.header.class.runner() == Runner::BroughtHandler
     }
 
-    /// How many more tasks it may send to a fleet of so many `slots`, but for any delay.
-    pub(crate) fn room(&mut self, now: Time, slots: u64) -> u32 {
+    /// How many more tasks it may send to a fleet that stands so, but for any delay.
+    pub(crate) fn room(
+        &mut self,
+        now: Time,
+        &Standing { slots, promised_slots, .. }: &Standing,
+    ) -> u32 {
         self.recent.advance(now);
         let header = &self.record.header;
         let width = (slots / u64::from(header.class.slots())).try_into().unwrap_or(u32::MAX);
@@ -130,7 +135,7 @@ impl Job {
         let sends_to_start = header.halt.is_set() || header.delay.is_some() || header.numbers_slots;
         let least = if header.is_uniform { 0 } else { LEAST_SPARE_IF_VARIED };
         let spare = (self.recent.current + self.recent.previous).clamp(least, MOST_SPARE);
-        let most = width.saturating_add(if sends_to_start { 0 } else { spare });
+        let most = width.saturating_add(if sends_to_start { 0 } else { spare + promised_slots });
         let most = header.concurrency.map_or(most, |jobs| most.min(jobs.of(slots)));
         most.max(1).saturating_sub(self.outstanding)
     }

@@ -94,6 +94,12 @@ impl Client {
         self.0.node.call(|node, _| node.machine().view().slots).await.unwrap_or(0)
     }
 
+    /// The slots that `spadger allocate` would add for tasks that wait. A program that keeps only
+    /// enough tasks in flight for the fleet should count these too, or it will never grow.
+    pub async fn promised_slots(&self) -> u64 {
+        self.0.node.call(|node, _| node.machine().promised_slots().into()).await.unwrap_or(0)
+    }
+
     /// The workers that the fleet has now.
     pub async fn workers(&self) -> Vec<WorkerInfo> {
         let profiles = self.0.node.call(|node, _| node.machine().workers()).await;

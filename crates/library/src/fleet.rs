@@ -29,6 +29,8 @@ pub struct Fleet {
 enum FleetPlace {
     Remote(Vec<String>),
     Local(Arc<LocalFleet>),
+    /// Other hosts, on which this process has started it.
+    Started(Nodes),
 }
 
 impl Fleet {
@@ -69,6 +71,12 @@ impl Fleet {
         let mut local = LocalFleet::start(nodes, Hosting::Loops(loops), &addresses, 1).await?;
         local.add_workers(&specs).await?;
         Ok(Self::new(FleetPlace::Local(Arc::new(local))))
+    }
+
+    /// The fleet that `-S` has started, which is reached as `nodes` says.
+    #[doc(hidden)]
+    pub fn started(nodes: Nodes) -> Self {
+        Self::new(FleetPlace::Started(nodes))
     }
 
     fn new(place: FleetPlace) -> Self {
@@ -121,7 +129,7 @@ impl Fleet {
         }
         let local = match &self.place {
             FleetPlace::Local(local) => Some(Arc::clone(local)),
-            FleetPlace::Remote(_) => None,
+            FleetPlace::Remote(_) | FleetPlace::Started(_) => None,
         };
         ClientCore::open(&name, self.nodes(Purpose::Submit)?, local)
             .await
@@ -133,6 +141,9 @@ impl Fleet {
         let seeds = match &self.place {
             FleetPlace::Local(local) => {
                 return Ok(Nodes { timeouts: self.timeouts, ..local.nodes().clone() });
+            }
+            FleetPlace::Started(nodes) => {
+                return Ok(Nodes { timeouts: self.timeouts, ..nodes.clone() });
             }
             FleetPlace::Remote(seeds) => seeds.clone(),
         };

@@ -10,7 +10,7 @@ use spadger_client::{Source, Spec, Terms, Trail};
 use spadger_core::{Attachment, NodeId, Span, Time};
 use spadger_wire as protocol;
 use spadger_wire::task_io::Printed;
-use spadger_wire::{Band, Chunk, ChunkRequest, Needs, Payload, Profile, Runner};
+use spadger_wire::{Band, Chunk, ChunkRequest, Needs, Payload, Profile, Promise, Runner};
 
 use crate::blob_server::BlobServer;
 use crate::capture::Capture;
@@ -363,13 +363,21 @@ impl Source for JobSource {
         }
     }
 
-    fn stranded(&mut self, tag: u64, terms: &Terms) {
-        if !std::mem::replace(&mut self.open[(tag >> INDEX_BITS) as usize].warned, true) {
-            tracing::warn!(
-                "{}; waiting up to {} for one",
-                self.no_worker_for(terms),
-                terms.patience
-            );
+    fn stranded(&mut self, tag: u64, terms: &Terms, promise: Option<&Promise>) {
+        if std::mem::replace(&mut self.open[(tag >> INDEX_BITS) as usize].warned, true) {
+            return;
+        }
+        let lack = self.no_worker_for(terms);
+        let patience = terms.patience;
+        match promise {
+            Some(promise) if promise.could_run(&terms.class) => {
+                tracing::warn!("{lack}; waiting for one that the fleet has asked for")
+            }
+            Some(promise) => tracing::warn!(
+                "{lack}; waiting up to {patience} for one. Of those that it can get, {}",
+                promise.explain_lack(&terms.class)
+            ),
+            None => tracing::warn!("{lack}; waiting up to {patience} for one"),
         }
     }
 

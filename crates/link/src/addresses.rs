@@ -102,6 +102,14 @@ impl AddressBook {
         book
     }
 
+    /// An earlier seed is kept for as long as it answers, as any scheduler is.
+    pub(crate) fn replace_seeds(&mut self, now: Time, seeds: Vec<String>) {
+        self.names.values_mut().filter(|name| name.is_seed()).for_each(|name| name.forget_at = now);
+        for seed in seeds {
+            self.add(seed, None, Time::NEVER);
+        }
+    }
+
     pub(crate) fn deadline(&self) -> Option<Time> {
         self.due
     }

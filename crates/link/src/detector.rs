@@ -68,6 +68,8 @@ const SOON: u64 = 8;
 #[derive(Debug)]
 pub(crate) struct FailureDetector {
     timeouts: Timeouts,
+    /// The least that a worker waits for a scheduler, whatever that has announced.
+    pub(crate) least_patience: Span,
     stretch: u64,
     stretched_at: Time,
     /// Peers that fell silent, and until when their return makes that a false alarm.
@@ -76,7 +78,13 @@ pub(crate) struct FailureDetector {
 
 impl FailureDetector {
     pub(crate) fn new(timeouts: Timeouts) -> Self {
-        Self { timeouts, stretch: 1, stretched_at: Time::ZERO, suspects: VecDeque::new() }
+        Self {
+            timeouts,
+            least_patience: Span::ZERO,
+            stretch: 1,
+            stretched_at: Time::ZERO,
+            suspects: VecDeque::new(),
+        }
     }
 
     pub(crate) fn lost_after(&self) -> Span {
@@ -91,7 +99,8 @@ impl FailureDetector {
             ),
             (Role::Worker(_), _) => SilenceLimits {
                 silent_after: Timeouts::SOLE_SCHEDULER,
-                gone_after: link.its_lost_after + Timeouts::WORKERS_MARGIN,
+                gone_after: (link.its_lost_after + Timeouts::WORKERS_MARGIN)
+                    .max(self.least_patience),
             },
             (_, Role::Worker(_)) => SilenceLimits {
                 silent_after: self.timeouts.worker * self.stretch,

@@ -166,6 +166,17 @@ impl<M: Machine> Node<M> {
         self.peers(Side::Dialled).filter_map(|peer| self.member(peer)).collect()
     }
 
+    /// Gives it other schedulers to start from.
+    pub fn replace_seeds(&mut self, now: Time, seeds: Vec<String>) {
+        self.addresses.replace_seeds(now, seeds);
+    }
+
+    /// Has a worker wait at least so long for a silent scheduler. That suits one whose death it would
+    /// hear of in another way.
+    pub fn set_least_patience(&mut self, patience: Span) {
+        self.detector.least_patience = patience;
+    }
+
     /// The seeds and members that it has not reached.
     pub fn unreachable(&self) -> Vec<Unreachable> {
         self.addresses.unreachable()

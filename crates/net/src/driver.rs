@@ -28,6 +28,8 @@ pub struct NodeOptions {
     pub listener: Option<Listener>,
     /// Its identity, seeds and timeouts.
     pub link: LinkConfig,
+    /// The seeds that take their place, if the fleet's schedulers can move.
+    pub later_seeds: Option<watch::Receiver<Vec<String>>>,
 }
 
 /// What a machine is built from.
@@ -88,7 +90,10 @@ impl EventLoops {
     ) -> io::Result<Handle<M>> {
         let (sender, requests) = mpsc::unbounded_channel();
         self.run(index, move || {
-            let NodeOptions { medium, listener, link } = options;
+            let NodeOptions { medium, listener, link, later_seeds } = options;
+            if let Some(seeds) = later_seeds {
+                spawn_local(follow_seeds(seeds, sender.downgrade()));
+            }
             let (meter, timer) = (listener.is_some().then(UtilizationMeter::start), Timer::new()?);
             let make_node = async move {
                 let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
@@ -129,6 +134,18 @@ async fn review_keys<M>(
         && let Some(node) = node.upgrade()
     {
         Handle(node).request(DriverRequest::ReviewKeys);
+    }
+}
+
+async fn follow_seeds<M: Machine>(
+    mut seeds: watch::Receiver<Vec<String>>,
+    node: mpsc::WeakUnboundedSender<DriverRequest<M>>,
+) {
+    while seeds.changed().await.is_ok()
+        && let Some(node) = node.upgrade()
+    {
+        let seeds = seeds.borrow_and_update().clone();
+        Handle(node).visit(|node, now| node.replace_seeds(now, seeds));
     }
 }
 

@@ -197,6 +197,12 @@ impl Key {
     }
 }
 
+impl Clone for Key {
+    fn clone(&self) -> Self {
+        Self::from_pem(self.to_pem().as_bytes()).expect("a key reads what it has written")
+    }
+}
+
 /// Says what kind of key it is, and what it allows.
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -40,6 +40,7 @@ async fn serve(key: Key) -> Served {
     let hello = Hello { id: NodeId(1), role: Role::scheduler(address.to_string()) };
     let link = LinkConfig { hello, seeds: Vec::new(), timeouts };
     let options = NodeOptions {
+        later_seeds: None,
         medium: Network::new(&key, true).unwrap().into(),
         listener: Some(listener),
         link,

@@ -145,6 +145,11 @@ impl LocalFleet {
         self.schedulers.len()
     }
 
+    /// The addresses that they have bound.
+    pub fn scheduler_addresses(&self) -> impl Iterator<Item = SocketAddr> {
+        self.schedulers.iter().map(|&(_, address)| address)
+    }
+
     /// How many workers were started.
     pub fn worker_count(&self) -> usize {
         self.workers.len()

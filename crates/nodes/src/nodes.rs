@@ -13,6 +13,7 @@ use spadger_os::{entropy, system};
 use spadger_scheduler::Scheduler;
 use spadger_wire::{CellName, ClientProfile, Hello, Listing, Role, limits};
 use spadger_worker::Worker;
+use tokio::sync::watch;
 
 /// What the nodes of one process share.
 #[derive(Clone, Debug)]
@@ -25,6 +26,8 @@ pub struct Nodes {
     pub timeouts: Timeouts,
     /// The schedulers that they start from.
     pub seeds: Vec<String>,
+    /// The seeds that take their place, if the fleet's schedulers can move.
+    pub later_seeds: Option<watch::Receiver<Vec<String>>>,
 }
 
 impl Nodes {
@@ -35,7 +38,8 @@ impl Nodes {
         timeouts: Timeouts,
         seeds: Vec<String>,
     ) -> io::Result<Self> {
-        Ok(Self { loops: EventLoops::start(threads)?, medium: medium.into(), timeouts, seeds })
+        let loops = EventLoops::start(threads)?;
+        Ok(Self { loops, medium: medium.into(), timeouts, seeds, later_seeds: None })
     }
 
     /// Starts a scheduler.
@@ -119,7 +123,8 @@ impl Nodes {
         let hello = Hello { id: NodeId(entropy::seed()), role };
         let link =
             spadger_link::LinkConfig { hello, seeds: self.seeds.clone(), timeouts: self.timeouts };
-        NodeOptions { medium: self.medium.clone(), listener: None, link }
+        let later_seeds = self.later_seeds.clone();
+        NodeOptions { medium: self.medium.clone(), listener: None, link, later_seeds }
     }
 }
 

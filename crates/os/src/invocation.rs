@@ -37,6 +37,16 @@ pub fn program() -> io::Result<PathBuf> {
     }
 }
 
+/// Whether this program is the Python package, and so no binary that could run by itself.
+pub fn is_package() -> bool {
+    SCRIPT.get().is_some()
+}
+
+/// The folder that has the package, if that was sent to this host and is run from there.
+pub fn sent_folder() -> Option<PathBuf> {
+    program().ok().filter(|program| program.is_dir())
+}
+
 /// The interpreter that is likeliest to have the Python package.
 pub fn python() -> OsString {
     SCRIPT.get().map_or_else(|| "python3".into(), |script| script.interpreter.clone())

@@ -10,6 +10,8 @@ use crate::{Jobs, Settings};
 pub(crate) struct Pacer {
     /// The fleet's slots, as last seen.
     slots: u64,
+    /// Those that it would add for tasks that wait.
+    promised_slots: u64,
     slots_per_task: u64,
     /// A local fleet has none, since it keeps to `-j` by having that many slots.
     jobs: Option<Jobs>,
@@ -25,6 +27,7 @@ impl Pacer {
     pub(crate) fn new(settings: &Settings, numbers_slots: bool) -> Self {
         Self {
             slots: 0,
+            promised_slots: 0,
             slots_per_task: settings.needs.slots.into(),
             jobs: settings.jobs.filter(|_| settings.remote),
             // A task that has been submitted will start, also after a halt.
@@ -39,8 +42,8 @@ impl Pacer {
         }
     }
 
-    pub(crate) fn set_slots(&mut self, slots: u64) {
-        self.slots = slots;
+    pub(crate) fn set_slots(&mut self, slots: u64, promised: u64) {
+        (self.slots, self.promised_slots) = (slots, promised);
     }
 
     /// How many tasks the fleet can run at once.
@@ -50,7 +53,8 @@ impl Pacer {
 
     /// How many tasks may be outstanding, if `spare` may wait beyond two for each slot.
     pub(crate) fn max_outstanding(&self, spare: u64) -> u64 {
-        let most = if self.submits_to_start { self.width() } else { 2 * self.slots + spare };
+        let queued = 2 * self.slots + self.promised_slots + spare;
+        let most = if self.submits_to_start { self.width() } else { queued };
         self.jobs.map_or(most, |jobs| most.min(jobs.of(self.slots).into())).max(1)
     }
 

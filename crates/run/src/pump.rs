@@ -208,7 +208,8 @@ impl Pump {
 
     async fn look_at_fleet(&mut self) {
         self.heed_dismissal();
-        self.pace.set_slots(self.client.slots().await);
+        let promised = if self.settings.remote { self.client.promised_slots().await } else { 0 };
+        self.pace.set_slots(self.client.slots().await, promised);
         if self.builder.transfers.sends_any() {
             self.builder.transfers.see(&self.client.workers().await);
         }

@@ -275,6 +275,12 @@ impl Settings {
         }
     }
 
+    /// Whether some workers that run commands could not run its tasks.
+    pub fn is_choosy(&self) -> bool {
+        let Needs { labels, excluded, slots, .. } = &self.needs;
+        !(labels.is_empty() && excluded.is_empty() && self.resource_needs.is_empty()) || *slots > 1
+    }
+
     /// Has the command run once, if it would take values only from standard input and has no place for one.
     pub fn run_once_if_valueless(&mut self) {
         let syntax = Syntax::new(&self.spellings, Vec::new(), None);
@@ -305,7 +311,7 @@ impl Settings {
     }
 
     /// Whether each command runs in a folder of its own, which is removed afterwards.
-    pub(crate) fn uses_scratch_folders(&self) -> bool {
+    pub fn uses_scratch_folders(&self) -> bool {
         let FileSettings { base, sent, sends_values, returned } = &self.files;
         let has_files =
             *sends_values || [base, sent, returned].iter().any(|paths| !paths.is_empty());

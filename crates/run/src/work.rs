@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use spadger_core::NodeId;
 use spadger_library::{Canceller, Client, Fleet, Worker};
@@ -143,6 +144,11 @@ impl PreparedWork {
         self.marker.as_ref()?.left_behind()
     }
 
+    /// Has its tasks wait so long for a worker, in place of what the settings said.
+    pub fn wait_for_worker(&mut self, patience: Duration) {
+        self.builder.job = self.builder.job.clone().wait_for_worker(patience);
+    }
+
     /// Prints each command instead of running it, and returns the exit status.
     pub fn print_commands(self) -> Result<u8, String> {
         let mut stdout = io::BufWriter::new(io::stdout().lock());
@@ -188,7 +194,7 @@ impl PreparedWork {
         Fleet::local([worker]).await.map_err(|cause| cause.to_string())
     }
 
-    /// Connects to `fleet`, and opens the outputs. Only a remote fleet has `schedulers`.
+    /// Connects to `fleet`, and opens the outputs. Only a fleet that outlives this process has `schedulers`.
     pub async fn connect(
         self,
         fleet: &Fleet,
@@ -202,7 +208,7 @@ impl PreparedWork {
             builder.add_base_files()?;
         }
         if let Some(marker) = &marker {
-            let id = client.id().await.map(NodeId).filter(|_| settings.remote);
+            let id = client.id().await.map(NodeId).filter(|_| !schedulers.is_empty());
             marker.record(id.map(|client| FleetJob { client, schedulers }).as_ref())?;
         }
         client.check(&builder.job).map_err(|cause| cause.to_string())?;

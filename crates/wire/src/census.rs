@@ -6,9 +6,13 @@ use serde::{Deserialize, Serialize};
 use spadger_core::{Attachment, KeyId, NodeId, Span, TenantId};
 
 use crate::bounded::at_most;
-use crate::limits::{ACTIVE_JOBS, BATCH, CLIENT_PAGE, COUNTED_TENANTS, KEEPERS, PAGE, RESOURCES};
+use crate::limits::{
+    ACTIVE_JOBS, AWAITED_BYTES, AWAITED_CLASSES, BATCH, CLIENT_PAGE, COUNTED_TENANTS, KEEPERS,
+    PAGE, RESOURCES,
+};
 use crate::{
-    Amount, Class, ClientProfile, KeeperEntry, Priority, Profile, TenantEntry, Trouble, Waits,
+    Amount, Class, ClientProfile, KeeperEntry, Needs, Priority, Profile, TenantEntry, Trouble,
+    Waits,
 };
 
 /// Which clients a census lists. A submit-only key is shown only its own tenant's.
@@ -114,12 +118,34 @@ pub struct Progress {
     pub slot_seconds: f64,
     /// The class of a task that no worker could run, or else of its latest. It is without its data.
     pub class: Class,
-    /// Whether it has a task that no worker could run.
-    pub is_stranded: bool,
+    /// Its tasks that no worker could run.
+    pub stranded: u64,
+    /// The classes of those that a [prospect](crate::Prospect) could run, each with how many there are.
+    /// The last stands for any further classes too.
+    #[serde(deserialize_with = "at_most::<AWAITED_CLASSES, _, _>")]
+    pub awaiting: Vec<(Class, u64)>,
     /// Its stored jobs, by their keeper's numbers for them, each with how many of its tasks this
     /// scheduler has at workers.
     #[serde(deserialize_with = "at_most::<ACTIVE_JOBS, _, _>")]
     pub granted: Vec<(u32, u32)>,
+}
+
+impl Progress {
+    /// Whether `awaiting` has room for `class` too.
+    pub fn has_room_for(awaiting: &[(Class, u64)], class: &Class) -> bool {
+        let classes = awaiting.iter().map(|(class, _)| class).chain([class]);
+        let bytes: usize =
+            classes.filter_map(|it| it.placement.needs.as_deref()).map(Needs::bytes).sum();
+        awaiting.len() < AWAITED_CLASSES && bytes <= AWAITED_BYTES
+    }
+
+    /// Whether its classes are within the limits, which a page of a census relies on.
+    pub(crate) fn is_valid(&self) -> bool {
+        let mut classes = self.awaiting.iter().map(|(class, _)| class).chain([&self.class]);
+        let fit = |((last, _), rest): (&(Class, u64), _)| Self::has_room_for(rest, last);
+        classes.all(|class| class.is_valid() && *class == class.in_brief())
+            && self.awaiting.split_last().is_none_or(fit)
+    }
 }
 
 /// Running tasks of one client at one worker.

@@ -18,6 +18,7 @@ mod message;
 mod order;
 mod payload;
 mod profile;
+mod prospect;
 pub mod resource;
 mod task;
 pub mod task_io;
@@ -46,6 +47,7 @@ pub use message::{
 pub use order::{Band, BandRank, ClientRank, Flow, JobPart, Order, Rank};
 pub use payload::Payload;
 pub use profile::{Label, Needs, Profile, Runner};
+pub use prospect::{Promise, Prospect};
 pub use resource::{Amount, Need, Resource, Supply};
 pub use task::{Outcome, Status, Task, Work};
 pub use tenant::{Claim, Priority, Purpose, Tenant};

@@ -85,6 +85,14 @@ pub const AVOIDED: usize = 1024;
 pub const CAUSE: usize = 1024;
 /// Handlers that one client has brought, and that a worker keeps running for it.
 pub const BROUGHT_HANDLERS: usize = 8;
+/// Kinds of worker that a fleet can get.
+pub const PROSPECTS: usize = 64;
+/// The slots that those are said to add. Beyond that, demand shows as they come.
+pub const PROMISED_SLOTS: u32 = 16 << 10;
+/// Classes for which one client says that it awaits such workers.
+pub const AWAITED_CLASSES: usize = 16;
+/// The bytes of those classes' names and labels together.
+pub const AWAITED_BYTES: usize = 8 << 10;
 /// Keepers of one fleet.
 pub const KEEPERS: usize = 256;
 /// Bytes in a call to a keeper, or in its answer. With the caller's details, that fits a frame.

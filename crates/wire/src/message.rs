@@ -20,7 +20,7 @@ use crate::limits::{BATCH, CLIENTS, KEEPERS, PAGE, RESOURCES, WORKERS};
 use crate::{
     AccountEntry, Amount, Band, Census, Chunk, ChunkRequest, Claim, Class, DataOwner, Flow,
     JobPart, KeeperCall, KeeperEntry, KeeperId, Listing, Load, Need, Outcome, Priority, Profile,
-    Progress, Rank, Runner, Task, Traffic, Trouble, Verdict,
+    Progress, Promise, Rank, Runner, Task, Traffic, Trouble, Verdict,
 };
 
 /// From a client to a scheduler.
@@ -99,6 +99,9 @@ pub enum FromClient {
     Call { keeper: KeeperId, number: u64, request: Bytes },
     /// From a keeper: its answer to the `Call` of this number.
     Answer { number: u64, reply: Bytes },
+    /// The sender gets these workers when tasks wait for them, for as long as it is connected. That
+    /// needs the fleet's key.
+    Promise(Promise),
 }
 
 /// From a scheduler to a client.
@@ -194,6 +197,8 @@ pub enum ToClient {
         #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
         ids: Vec<TaskId>,
     },
+    /// All that has been promised, from now on. A task that such a worker could run waits for it.
+    Promised(Promise),
 }
 
 /// From a scheduler to a worker.

@@ -235,7 +235,9 @@ impl Needs {
             Some(Need { name: name.clone(), amount }.to_string())
         };
         let most: Vec<_> = self.resources.iter().filter_map(most).collect();
-        if most.is_empty() {
+        if workers.clone().next().is_none() {
+            return format!("no worker {self}: the fleet has none");
+        } else if most.is_empty() {
             return format!("no worker {self}");
         }
         let needed: Vec<_> = self.resources.iter().map(Need::to_string).collect();

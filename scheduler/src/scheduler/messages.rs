@@ -151,6 +151,7 @@ impl Scheduler {
             FromClient::Attach(attachment) => {
                 self.check_tenant(from, attachment)?;
                 self.books.attach(from, attachment)?;
+                self.prospects.greet(from, out);
             }
             FromClient::Adopt { attachment, epoch, are_moving, roster } => {
                 self.check_tenant(from, attachment)?;
@@ -213,6 +214,9 @@ impl Scheduler {
             FromClient::Chunk(chunk) => self.relay.answer(from, chunk, out)?,
             FromClient::Keep { id, name } => {
                 self.keepers.register(now, (from, &self.books.clients()[from]), id, name, out)?;
+            }
+            FromClient::Promise(promise) => {
+                self.prospects.promise(from, promise, self.books.clients(), out)?;
             }
             FromClient::ListKeepers => {
                 out.send(from, ToClient::Keepers(self.keepers.list(now, self.books.clients())));

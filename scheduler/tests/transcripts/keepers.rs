@@ -85,6 +85,22 @@ fn a_keepers_client_is_told_which_of_its_tasks_are_at_workers() {
 }
 
 #[test]
+fn clients_hear_of_promised_workers_for_as_long_as_their_allocator_is_there() {
+    let (mut t, _, [_]) = fleet();
+    let (allocator, bob) = (t.connect("allocator", Role::client("allocate")), bob(&mut t));
+    let prospect = spadger_wire::Prospect { profile: Profile::plain("", 4), lifetime: None };
+    let promise = spadger_wire::Promise { prospects: vec![prospect], slots: 8 };
+    t.hear(allocator, FromClient::Promise(promise.clone()));
+    t.note("Saying it again is no news. A client that attaches later is told too.");
+    t.hear(allocator, FromClient::Promise(promise.clone()));
+    let later = t.connect("later", Role::client("run"));
+    t.hear(later, FromClient::Attach(Attachment { id: 0xb, ..ANN }));
+    t.hear(bob, FromClient::Promise(promise));
+    t.happen(Input::Down(allocator));
+    t.check("prospects");
+}
+
+#[test]
 fn with_all_its_workers_an_adoption_waits_for_no_other() {
     let (mut t, ann, [_]) = fleet();
     t.machine.expect_no_more_workers();

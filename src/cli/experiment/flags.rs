@@ -7,10 +7,10 @@ use spadger_experiment::{Choice, Defaults, Experiment, ExperimentOptions, MAX_RU
 use spadger_loadgen::trace::NamedColumns;
 use spadger_loadgen::{Arrivals, TaskKind, Victims, Width};
 use spadger_report::Objective;
-use spadger_wire::{Order, ProbeRatio, limits};
+use spadger_wire::{Order, ProbeRatio, Resource, limits};
 
 use super::output::Outputs;
-use crate::cli::failure::Fallible;
+use crate::cli::failure::{Failure, Fallible};
 use crate::cli::sharing::SharingArgs;
 use crate::cli::{files, note, values};
 
@@ -153,7 +153,23 @@ pub(in crate::cli) struct Flags {
     html: Option<PathBuf>,
 }
 
+/// What the flags say of a fleet on hosts, which is started once for all the runs.
+pub(in crate::cli) struct HostsLayout {
+    pub(in crate::cli) schedulers: Option<u32>,
+    pub(in crate::cli) slots: Option<u32>,
+    pub(in crate::cli) resources: Vec<Resource>,
+}
+
 impl Flags {
+    /// Takes out the flags that describe the fleet. The experiment then uses that as it finds it.
+    pub(in crate::cli) fn take_layout(&mut self) -> Fallible<HostsLayout> {
+        if self.schedulers.len() > 1 || self.slots.len() > 1 {
+            return Err(Failure::usage("with -S, --schedulers and --slots each take one number"));
+        }
+        let resources = std::mem::take(&mut self.sharing.resource);
+        Ok(HostsLayout { schedulers: self.schedulers.pop(), slots: self.slots.pop(), resources })
+    }
+
     /// The experiment that they ask for, and where its results go. Both are checked.
     ///
     /// Only `sim` has a flag for `round_trip`.

@@ -110,7 +110,7 @@ impl ListedJob {
         };
 
         let stranded =
-            progress.filter(|progress| progress.is_stranded).map(|progress| &progress.class);
+            progress.filter(|progress| progress.stranded > 0).map(|progress| &progress.class);
         let at_scheduler = entries.iter().find_map(|entry| entry.waiting_class.as_ref());
         let class = stranded.or(at_scheduler).or(progress.map(|progress| &progress.class));
         let class = class.cloned().unwrap_or_default();

@@ -27,7 +27,10 @@ pub(super) struct Explainer<'a> {
     situations: BTreeMap<&'a Class, Situation>,
 }
 
-/// A worker that takes tasks, and what it runs.
+/// The workers that take tasks.
+pub(in crate::cli) struct BusyWorkers<'a>(Vec<BusyWorker<'a>>);
+
+/// One of them, and what it runs.
 struct BusyWorker<'a> {
     entry: &'a WorkerEntry,
     occupants: Vec<&'a Occupant>,
@@ -51,19 +54,7 @@ type Holders = Vec<(Option<NodeId>, u64)>;
 
 impl<'a> Explainer<'a> {
     pub(super) fn new(view: &'a Observation, jobs: &'a [ListedJob]) -> Self {
-        let mut workers = BTreeMap::new();
-        for (id, entries) in view.workers() {
-            if !entries[0].leaving {
-                workers.insert(id, BusyWorker { entry: entries[0], occupants: Vec::new() });
-            }
-        }
-        for occupant in view.occupants() {
-            if let Some(worker) = workers.get_mut(&occupant.worker) {
-                worker.occupants.push(occupant);
-            }
-        }
-        let workers: Vec<_> = workers.into_values().collect();
-
+        let BusyWorkers(workers) = BusyWorkers::of(view);
         let waiting =
             jobs.iter().filter(|job| job.waiting > 0 && !job.is_silent && job.hold.is_none());
         let rivals: BTreeMap<_, _> = waiting.map(|job| (&job.class, job.client.1)).collect();
@@ -214,6 +205,32 @@ fn holders<'a>(occupants: impl Iterator<Item = &'a Occupant>) -> Holders {
     let mut holders: Holders = slots.into_iter().collect();
     holders.sort_by_key(|&(_, slots)| Reverse(slots));
     holders
+}
+
+impl<'a> BusyWorkers<'a> {
+    pub(in crate::cli) fn of(view: &'a Observation) -> Self {
+        let mut workers = BTreeMap::new();
+        for (id, entries) in view.workers() {
+            if !entries[0].leaving {
+                workers.insert(id, BusyWorker { entry: entries[0], occupants: Vec::new() });
+            }
+        }
+        for occupant in view.occupants() {
+            if let Some(worker) = workers.get_mut(&occupant.worker) {
+                worker.occupants.push(occupant);
+            }
+        }
+        Self(workers.into_values().collect())
+    }
+
+    pub(in crate::cli) fn could_run(&self, class: &Class) -> bool {
+        self.0.iter().any(|worker| worker.entry.load.is_some() && worker.could_run(class))
+    }
+
+    /// Whether tasks of `class` wait only for their files, or for their turn.
+    pub(in crate::cli) fn have_room_for(&self, class: &Class) -> bool {
+        matches!(situation(class, &self.0, &BTreeMap::new()), Situation::Turn)
+    }
 }
 
 impl BusyWorker<'_> {

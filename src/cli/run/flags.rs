@@ -16,6 +16,7 @@ use super::output_flags::OutputArgs;
 use super::parsers;
 use super::replacement_flags::ReplacementArgs;
 use crate::cli::failure::{Failure, Fallible};
+use crate::cli::hosts::HostArgs;
 use crate::cli::network_flags::NetworkArgs;
 use crate::cli::sharing::SharingArgs;
 use crate::cli::values;
@@ -50,6 +51,7 @@ Examples:
   spadger run -k 'gzip -c {} | wc -c' ::: *.log
   spadger run --csv --header : align {sample} {reads} :::: samples.csv
   zcat big.gz | spadger run --pipe --block 10M awk /error/
+  spadger run -S node1,node2,node3 ./simulate ::: {1..1000}
   spadger run --connect HOST:7400 --basefile fit.sh --trc {}.out ./fit.sh ::: *.dat
   spadger run --framed-handler score='python3 score.py' < rows.txt
 
@@ -80,8 +82,8 @@ pub(in crate::cli) struct RunArgs {
     #[command(flatten)]
     replacements: ReplacementArgs,
 
-    /// Tasks at once: N, +N or -N beside the cores or the fleet's slots, N% of them, or 0 for 256
-    /// [default: 100%]
+    /// Tasks at once: N, +N or -N beside the cores or the fleet's slots, N% of them, or 0 for 256.
+    /// With -S, it is for each host [default: 100%]
     #[arg(short, long, visible_short_alias = 'P', aliases = ["max-procs", "maxprocs"], value_name = "N",
         allow_hyphen_values = true, value_parser = parsers::jobs, help_heading = "Running")]
     jobs: Option<Jobs>,
@@ -158,6 +160,8 @@ pub(in crate::cli) struct RunArgs {
         value_parser = values::failover_timeout, help_heading = "Fleet")]
     pub(in crate::cli) failover_timeout: Span,
     #[command(flatten)]
+    pub(in crate::cli) hosts: HostArgs,
+    #[command(flatten)]
     sharing: SharingArgs,
     #[command(flatten)]
     pub(in crate::cli) network: NetworkArgs,
@@ -165,6 +169,7 @@ pub(in crate::cli) struct RunArgs {
 
 impl RunArgs {
     pub(in crate::cli) fn settings(&self) -> Fallible<Settings> {
+        self.hosts.check_alone(&self.named_schedulers())?;
         let (command, sources) = self.input.command_and_sources(&self.words)?;
         let framed = self.framed_handler.clone().map(|(name, command)| HandlerChoice {
             name,
@@ -199,7 +204,7 @@ impl RunArgs {
             handler,
             sources,
             input,
-            remote: !self.schedulers().is_empty(),
+            remote: self.hosts.any() || !self.schedulers().is_empty(),
             jobs: self.jobs,
             delay: self.delay.filter(|&delay| delay > Span::ZERO).map(Into::into),
             niceness: self.nice,
@@ -231,8 +236,12 @@ impl RunArgs {
         self.words.len() - settings.command.len()
     }
 
-    /// The addresses of the fleet to run on. Without any, it is this machine.
+    /// The addresses of the fleet to run on. Without any, it is this machine or the hosts.
     pub(in crate::cli) fn schedulers(&self) -> Vec<String> {
+        if self.hosts.any() { Vec::new() } else { self.named_schedulers() }
+    }
+
+    fn named_schedulers(&self) -> Vec<String> {
         self.connect.iter().flatten().cloned().collect()
     }
 

@@ -6,12 +6,13 @@
 use std::time::Duration;
 
 use spadger_core::NodeId;
+use spadger_nodes::Nodes;
 use spadger_run::Console;
 use spadger_wire::Listing;
 
 use crate::cli::failure::Fallible;
 use crate::cli::jobs;
-use crate::cli::observer::{FleetArgs, FleetObserver};
+use crate::cli::observer::FleetObserver;
 
 /// How often to look while the run is stalled. Each look costs every worker a packet.
 const LOOK_EVERY: Duration = Duration::from_secs(2);
@@ -19,11 +20,13 @@ const LOOK_EVERY: Duration = Duration::from_secs(2);
 const CHECK_EVERY: Duration = Duration::from_millis(250);
 
 /// Watches the job of this `client`. It ends only if it fails.
-pub(super) async fn watch(fleet: FleetArgs, client: NodeId, console: Console) -> Fallible<()> {
+pub(super) async fn watch(
+    nodes: impl FnOnce() -> Fallible<Nodes>,
+    client: NodeId,
+    console: Console,
+) -> Fallible<()> {
     until_stalled(&console).await;
-    let key = fleet.network.any_key()?;
-    let observer =
-        FleetObserver::start(&fleet, &key, "progress", Some(Listing::One(client))).await?;
+    let observer = FleetObserver::among(nodes()?, "progress", Some(Listing::One(client))).await?;
     loop {
         let own =
             jobs::list(&observer.look().await?).into_iter().find(|job| job.client.1 == client);

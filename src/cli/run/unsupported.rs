@@ -5,12 +5,10 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 use crate::cli::failure::Failure;
 
 /// Options, separated by spaces and with no hyphens inside their names, and what to do instead.
-const NEAREST: [(&str, &str); 29] = [
-    (
-        "-S --sshlogin --slf --sshloginfile --ssh --sshdelay -M --controlmaster --filterhosts --filterhost",
-        "run `spadger worker --allow-commands` on each host, and give --connect",
-    ),
-    ("--onall --nonall", "give --connect, --require name={} and the workers' names as values"),
+const NEAREST: [(&str, &str); 30] = [
+    ("--sshdelay -M --controlmaster", "each host has one connection, for all of its tasks"),
+    ("--filterhosts --filterhost", "a host that is down is always left out"),
+    ("--onall --nonall", "give --require name={}, and the workers' names as values"),
     ("--hostgroups --hostgroup --hgrp --hostgrp", "label the workers, and give --require KEY={}"),
     ("--rsyncopts", "files travel over the fleet's own links, and rsync is not used"),
     (

@@ -6,9 +6,7 @@ use std::time::Duration;
 use spadger_core::printable;
 use spadger_keeper::calls::{Reply, Request, Summary};
 use spadger_keeper::{Connection, JobId};
-use spadger_link::Timeouts;
 use spadger_net::REVOKED;
-use spadger_nodes::Nodes;
 use spadger_wire::{KeeperEntry, KeeperId, Tenant};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -51,10 +49,7 @@ impl Keepers {
         command: &'static str,
     ) -> Fallible<Self> {
         let key = fleet.network.any_key()?;
-        // Nothing is waiting to fail over, so a slow scheduler gets as long as a sole one.
-        let timeouts = Timeouts { failover: Timeouts::SOLE_SCHEDULER, ..Timeouts::DEFAULT };
-        let nodes = Nodes::new(1, fleet.network.following(&key)?, timeouts, fleet.connect.clone())?;
-        let connection = Connection::open(nodes, command).await?;
+        let connection = Connection::open(fleet.nodes(&key)?, command).await?;
         Ok(Self { connection, fleet, local: None, tenant: key.tenant(), command })
     }
 

@@ -139,6 +139,10 @@ impl SubmitArgs {
             return Err(Failure::usage(
                 "a stored job goes on by itself, and `spadger retry` runs its failures again: leave out --resume and --retry-failed",
             ));
+        } else if self.run.hosts.any() {
+            return Err(Failure::usage(
+                "a stored job needs a fleet that outlives this command: start one with `spadger up -S HOSTS --keep DIR`, and give --connect",
+            ));
         } else if self.run.name.as_deref() == Some(calls::LAST) {
             return Err(Failure::usage(
                 "`last` always means the newest job: choose another --name",
@@ -241,7 +245,8 @@ impl Uploader {
 
 fn hide_if_refused(flag: clap::Arg) -> clap::Arg {
     match flag.get_id().as_str() {
-        "resume" | "resume_failed" | "retry_failed" | "resource" => flag.hide(true),
+        "resume" | "resume_failed" | "retry_failed" | "resource" | "sshlogin" | "sshloginfile"
+        | "ssh" => flag.hide(true),
         _ => flag,
     }
 }

@@ -51,6 +51,11 @@ impl<S: Source> Client<S> {
         view
     }
 
+    /// The slots that the fleet would add for tasks that wait.
+    pub fn promised_slots(&self) -> u32 {
+        self.backlog.prospects.slots()
+    }
+
     /// Whether it waits for the directory, or for cells that it has only just chosen.
     pub fn is_connecting(&self) -> bool {
         self.selection.connecting_until.is_some()

@@ -1,7 +1,7 @@
 //! Saying how far the work has got, and giving it up on an operator's order.
 
 use spadger_machine::Input;
-use spadger_wire::Needs;
+use spadger_wire::{Needs, Promise, Prospect};
 
 use super::*;
 
@@ -27,6 +27,34 @@ fn progress_counts_tasks_that_are_at_no_scheduler_too() {
     t.wait(Span::millis(5));
     t.hear(s1.peer, ToClient::ReportProgress);
     t.check("progress");
+}
+
+#[test]
+fn a_task_waits_beyond_its_patience_only_for_a_worker_that_is_promised() {
+    let mut t = start();
+    let s1 = scheduler(&mut t, "s1");
+    let prospect = Prospect { profile: Profile::plain("", 4), lifetime: None };
+    t.hear(s1.peer, ToClient::Promised(Promise { prospects: vec![prospect], slots: 8 }));
+    for (slots, tag) in [(4, 0), (5, 1)] {
+        let mut wide = terms(0);
+        wide.class.placement.needs = Needs { slots, ..Needs::default() }.shared();
+        submit(&mut t, wide, tag..tag + 1);
+    }
+    let turn_away = |t: &mut Transcript| {
+        let ids = submitted(t);
+        t.hear(s1.peer, outcomes(s1.attachment, &ids, Status::Unplaced));
+    };
+    turn_away(&mut t);
+    t.hear(s1.peer, ToClient::ReportProgress);
+    for round in 0..5 {
+        if round == 3 {
+            t.note("The promise is taken back.");
+            t.hear(s1.peer, ToClient::Promised(Promise::default()));
+        }
+        t.wait(Span::millis(200));
+        turn_away(&mut t);
+    }
+    t.check("prospects");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::ops::Range;
 use spadger_client::{Source, Spec, Terms, Trail};
 use spadger_core::{Attachment, Time};
 use spadger_transcript::Page;
-use spadger_wire::{Band, Chunk, ChunkRequest, Outcome, Payload, Profile, Work};
+use spadger_wire::{Band, Chunk, ChunkRequest, Outcome, Payload, Profile, Promise, Work};
 
 #[derive(Default)]
 pub(crate) struct Script {
@@ -56,9 +56,11 @@ impl Source for Script {
             .line(format!("    the user's task {tag}: {status:?}, with {retries} retries spent"));
     }
 
-    fn stranded(&mut self, tag: u64, terms: &Terms) {
+    fn stranded(&mut self, tag: u64, terms: &Terms, promise: Option<&Promise>) {
+        let is_promised = promise.is_some_and(|it| it.could_run(&terms.class));
+        let hope = if is_promised { ", but one is promised" } else { "" };
         let needs = terms.class.placement.needs.as_ref().unwrap();
-        self.page.line(format!("    the user's task {tag} waits: no worker {needs}"));
+        self.page.line(format!("    the user's task {tag} waits: no worker {needs}{hope}"));
     }
 
     fn waiting_for(&mut self, worker: &Profile, tasks: usize) {

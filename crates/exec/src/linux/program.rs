@@ -1,7 +1,7 @@
 //! What a new process is to run, and why it could not.
 
 use std::env;
-use std::ffi::{OsStr, c_char};
+use std::ffi::{OsStr, OsString, c_char};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
@@ -92,10 +92,13 @@ impl Program<'_> {
         let is_among = |name: &OsStr, variables: &[(&OsStr, &OsStr)]| {
             variables.iter().any(|(other, _)| *other == name)
         };
-        let temporary = self.sandbox.map(|it| ("TMPDIR".as_ref(), it.temporary.as_os_str()));
-        let variables: Vec<_> = temporary.into_iter().chain(self.variables.clone()).collect();
+        let of_sandbox = self.sandbox.into_iter().flat_map(|sandbox| {
+            let temporary = ("TMPDIR".as_ref(), sandbox.temporary.as_os_str());
+            [temporary, ("SPADGER_CONFINED".as_ref(), "1".as_ref())]
+        });
+        let variables: Vec<_> = of_sandbox.chain(self.variables.clone()).collect();
         let mut environment = CStrings::default();
-        let inherited = self.own_environment.is_none().then(environment::variables);
+        let inherited = self.own_environment.is_none().then(inheritance);
         for (name, value) in inherited.unwrap_or_default() {
             if !is_among(&name, &variables) && !withholds(&variables, &name) {
                 environment.push(&[name.as_bytes(), b"=", value.as_bytes()])?;
@@ -169,6 +172,18 @@ pub(crate) fn shell() -> &'static OsStr {
         bashes.find(|path| Path::new(path).exists()).unwrap_or("/bin/sh")
     });
     OsStr::new(*SHELL)
+}
+
+/// This process's variables, for a child. A bash that takes itself for the first below sshd reads
+/// `~/.bashrc` even for one command, and what that prints would pass for a task's output.
+fn inheritance() -> Vec<(OsString, OsString)> {
+    let mut variables = environment::variables();
+    let is_below_sshd = variables.iter().any(|(name, _)| name == "SSH_CLIENT");
+    if is_below_sshd && variables.iter().all(|(name, level)| name != "SHLVL" || level == "0") {
+        variables.retain(|(name, _)| name != "SHLVL");
+        variables.push(("SHLVL".into(), "1".into()));
+    }
+    variables
 }
 
 /// Whether a process with these variables must not inherit the worker's variable `name`. On AMD, a

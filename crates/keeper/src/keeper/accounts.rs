@@ -306,7 +306,7 @@ impl Keeper {
     fn feed_job(&mut self, holder: Holder, serial: Serial) -> Stored {
         let now = self.moment.now;
         let account = self.accounts.get_mut(&holder).expect("the account is open");
-        for _ in 0..self.jobs.touch(serial).room(now, account.standing.slots) {
+        for _ in 0..self.jobs.touch(serial).room(now, &account.standing) {
             let Some(task) = self.jobs.next_ready(serial) else { break };
             let (key, job) = (TaskKey { job: serial, task }, self.jobs.touch(serial));
             if now < job.next_start {

@@ -51,6 +51,30 @@ fn a_node_dials_its_seed_and_then_every_scheduler_that_it_hears_of() {
 }
 
 #[test]
+fn a_seed_that_is_replaced_is_given_up_once_the_new_one_answers() {
+    let mut rig = Rig::new(Role::client("test"), &[FIRST]);
+    rig.page.note("The seeds are replaced.");
+    rig.replace_seeds(&[SECOND]);
+    rig.open(Peer(1), VERSION);
+    rig.greet(Peer(1), 2, Role::scheduler(SECOND.into()));
+    rig.wait(Span::secs(3));
+    rig.page.check("new_seeds");
+}
+
+#[test]
+fn a_patient_worker_keeps_its_connection_to_a_scheduler_that_has_paused() {
+    for (patience, is_kept) in [(Span::ZERO, false), (Span::secs(3600), true)] {
+        let mut rig = Rig::new(worker(), &[FIRST]);
+        rig.node.set_least_patience(patience);
+        rig.open(Peer(0), VERSION);
+        rig.greet(Peer(0), 1, Role::scheduler(FIRST.into()));
+        rig.set_answering(Peer(0), false);
+        rig.wait(Span::secs(600));
+        assert_eq!(rig.node.schedulers().len(), usize::from(is_kept));
+    }
+}
+
+#[test]
 fn a_peer_of_another_version_is_refused_and_both_are_named() {
     let mut rig = Rig::new(Role::scheduler(FIRST.into()), &[]);
     for version in [VERSION - 1, VERSION + 1] {

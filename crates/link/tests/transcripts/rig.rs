@@ -51,6 +51,11 @@ impl Rig {
         rig
     }
 
+    pub(crate) fn replace_seeds(&mut self, seeds: &[&str]) {
+        self.node.replace_seeds(self.now, seeds.iter().map(|&seed| seed.into()).collect());
+        self.turn();
+    }
+
     pub(crate) fn accept(&mut self, from: &str) -> Peer {
         let peer = self.node.accept(self.now, from.parse::<SocketAddr>().unwrap()).unwrap();
         self.page.line(format!("{from} dials in, as {peer:?}"));

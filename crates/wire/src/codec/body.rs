@@ -155,8 +155,12 @@ fn decode_message(
             *outcomes = records::read(rest, own_buffer, PAYLOAD)?
         }
         // A scheduler passes this class on, in pages that must fit a frame.
-        Message::FromClient(FromClient::Progress(progress))
-            if !progress.class.is_valid() || progress.class != progress.class.in_brief() =>
+        Message::FromClient(FromClient::Progress(progress)) if !progress.is_valid() => {
+            return None;
+        }
+        Message::FromClient(FromClient::Promise(promise))
+        | Message::ToClient(ToClient::Promised(promise))
+            if !promise.is_valid() =>
         {
             return None;
         }

@@ -127,11 +127,17 @@ fn the_largest_page_of_clients_fits_a_frame() {
         placement: PlacementTerms { needs: Some(needs.into()), ..PlacementTerms::default() },
         ..Class::default()
     };
+    let mut awaited = Class::default();
+    awaited.placement.needs = Needs { labels: vec![(text(), text())], ..Needs::default() }.shared();
+    let mut awaiting = Vec::new();
+    while Progress::has_room_for(&awaiting, &awaited) {
+        awaiting.push((awaited.clone(), u64::MAX));
+    }
     let client = ClientEntry {
         profile: ClientProfile { name: text(), user: text(), host: text(), runs_stored_jobs: true }
             .into(),
         waiting_class: Some(class.clone()),
-        progress: Some(Progress { class, ..Progress::default() }),
+        progress: Some(Progress { class, awaiting, ..Progress::default() }),
         ..samples::client_entry()
     };
     let page = Census { listed: vec![client; limits::CLIENT_PAGE], ..Census::default() };

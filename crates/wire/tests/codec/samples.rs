@@ -27,6 +27,8 @@ fn keepers() -> Vec<Frame> {
     vec![
         frame(FromClient::Keep { id, name: "k".into() }),
         frame(FromClient::ListKeepers),
+        frame(FromClient::Promise(promise())),
+        frame(ToClient::Promised(promise())),
         frame(ToClient::Keepers(vec![KeeperEntry { id, name: "k".into(), is_away: true }])),
         frame(FromClient::Call { keeper: id, number, request: "request".into() }),
         frame(ToClient::Call(call.into())),
@@ -243,6 +245,12 @@ fn trouble() -> Trouble {
     Trouble { cause: "why".into(), ago: Span(3), tenant: Some(TenantId(1)) }
 }
 
+fn promise() -> spadger_wire::Promise {
+    let prospect =
+        spadger_wire::Prospect { profile: Profile::plain("", 4), lifetime: Some(Span::secs(60)) };
+    spadger_wire::Promise { prospects: vec![prospect], slots: 8 }
+}
+
 fn progress() -> Progress {
     let class = Class {
         placement: PlacementTerms { priority: 4, ..PlacementTerms::default() },
@@ -256,7 +264,8 @@ fn progress() -> Progress {
         failed: 4,
         slot_seconds: 0.5,
         class,
-        is_stranded: true,
+        stranded: 3,
+        awaiting: vec![(Class::default(), 2)],
     }
 }
 
