@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the Python package outside the checkout, as a wheel and from a git URL, and runs its tests,
 # the tutorial, and CPython's and joblib's tests on it. The package's tests also run on the newest
-# Python. It needs root, micromamba, and Debian's python3-venv and libpython3.11-testsuite.
+# Python. It needs what ssh.sh does, micromamba, and Debian's python3-venv and libpython3.11-testsuite.
 # Usage: python.sh [dev|python]. The first shares the tests' build, and saves minutes.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -15,7 +15,7 @@ cd "$scratch"
 
 /usr/bin/python3 -m venv wheel
 wheel/bin/pip wheel --quiet --no-deps --wheel-dir . "$checkout/python"
-packages=(spadger-*-cp311-abi3-*.whl dask joblib==1.6.0 pandas pydantic pytest pytest-timeout scikit-learn)
+packages=(spadger-*-cp311-abi3-*.whl dask joblib==1.6.0 pandas pydantic pytest pytest-timeout scikit-learn uv)
 wheel/bin/pip install --quiet "${packages[@]}" mypy
 (cd "$checkout/python" && "$scratch/wheel/bin/mypy" --cache-dir "$scratch/mypy" spadger)
 pytest=(-m pytest --color no --quiet -p no:cacheprovider --timeout 120)
@@ -23,6 +23,7 @@ wheel/bin/python "${pytest[@]}" "$checkout/python/tests"
 wheel/bin/spadger bench --processes --workers 2 --rate 1k --warmup 0 --duration 1s >/dev/null
 echo 'ok: the wheel'
 bash "$checkout/.ci/tutorial.sh" wheel/bin
+bash "$checkout/.ci/ssh.sh" wheel/bin/spadger
 
 micromamba create --quiet --yes --prefix "$scratch/newest" --channel conda-forge python=3.14 python-gil pip
 newest/bin/python -m pip install --quiet --root-user-action ignore "${packages[@]}"

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Tries fleet.sbatch and worker.sbatch on a Slurm of three nodes, each a network namespace. Needs root, Slurm, MUNGE,
+# Tries fleet.sbatch, worker.sbatch and `spadger allocate` on a Slurm of three nodes, each a network namespace. Needs root, Slurm, MUNGE,
 # bindfs, iproute2, procps and jq. It runs in namespaces of its own, so no port, file or process escapes.
 set -euo pipefail
 fail() { echo "slurm: FAILED: $*" >&2; exit 1; }
@@ -10,7 +10,7 @@ if [ -z "${INSIDE_TRIAL:-}" ]; then
     for tool in slurmctld slurmd sbatch munged bindfs ip jq pgrep setpriv unshare; do
         command -v "$tool" >/dev/null || fail "$tool is not on the PATH"
     done
-    exec env -i INSIDE_TRIAL=1 PATH="$PATH" timeout --foreground --verbose --signal KILL 400 \
+    exec env -i INSIDE_TRIAL=1 PATH="$PATH" timeout --foreground --verbose --signal KILL 600 \
         unshare --net --uts --pid --mount-proc --kill-child "$0" "$1"
 fi
 
@@ -270,8 +270,81 @@ fi
 grep -q 'has 30s left' "$scratch/long.log" || fail 'the run did not say that time was short'
 within=40 await prints '3 idle' sinfo --noheader --format '%D %T'
 same "$(squeue --noheader --states all --jobs "$job" --format %T | xargs)" 'COMPLETED COMPLETED'
-kill "${pid[standing]}"
 passed 'a lent node takes only tasks that it has time for, and leaves before its time limit'
+
+# An ordinary user's allocator. Its log is in allocate.out.
+install -o nobody -m 600 "$key" "$scratch/bin/own.key"
+install -d -o nobody "$scratch/bin/home"
+allocate() {
+    HOME=$scratch/bin/home TMPDIR=$scratch/tmp SPADGER_CONNECT=head:7400 SPADGER_KEY=$scratch/bin/own.key \
+        setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups spadger allocate "$@" &>allocate.out &
+    pid[allocate]=$!
+    await grep -q 'asking Slurm\|error' allocate.out
+}
+end_allocator() { kill "${pid[allocate]}" && wait "${pid[allocate]}"; }
+in_state() { squeue --noheader --states "$1" | wc -l; }
+submitted() { grep -c 'is submitted' allocate.out || true; }
+spadger keeper --key "$key" --join head:7400 --dir "$scratch/bin/store" &>"$scratch/keeper.log" &
+pid[keeper]=$!
+
+for options in -N2 --array=1-2 -c9 --job-name=x --bogus "$fleet"; do
+    allocate --max-workers 1 -- "$options"
+    status=0
+    wait "${pid[allocate]}" || status=$?
+    same "$options: $status $(grep -c '^error' allocate.out)" "$options: 2 1"
+done
+passed 'allocate refuses options that could not give a worker'
+
+allocate --max-workers 2 --idle-timeout 3s -- --exclusive --time 10
+for flag in --slots-per-task=5 --timeout=1h --need=mem=1GiB --need=gpus=5 --require=a=b --handler=score; do
+    if [ $flag = --handler=score ]; then command=(); else command=(echo); fi
+    if standing spadger run --wait-for-worker 1s $flag "${command[@]}" ::: x 2>/dev/null; then fail "$flag was met"; fi
+done
+same "$(submitted)" 0
+grep -q 'cannot run on what Slurm would give.* has 5 slots' allocate.out || fail 'it did not say why tasks wait'
+began=$EPOCHREALTIME
+job=$(standing spadger submit --need gpus=3 'uname -n #' ::: 1)
+until [ "$(submitted)" = 1 ]; do sleep 0.01; done
+echo "slurm: from a task's submission to sbatch: $(awk "BEGIN { print $EPOCHREALTIME - $began }") s"
+standing spadger wait "$job"
+[[ $(standing spadger output "$job") == n[12] ]] || fail 'the task ran on the small node'
+same "$(standing spadger run 'sleep 1; uname -n #' ::: {1..60} | sort -u | wc -l) $(submitted)" '2 2'
+await prints 0 in_state pending,running
+await prints 2 grep -c 'has ended' allocate.out
+end_allocator
+passed 'allocate asks only for workers that can run what waits, up to its limit, and they leave when idle'
+
+blocker=$(submit -N3 --exclusive --wrap 'sleep 900')
+await prints 1 in_state running
+allocate --max-workers 3 --idle-timeout 3s -- -c2
+standing spadger run echo ::: 1 2 3 >outlasted.txt 2>/dev/null &
+run=$!
+job=$(standing spadger submit echo ::: {1..100})
+await prints 3 in_state pending
+kill -KILL "${pid[allocate]}"
+wait "${pid[allocate]}" 2>/dev/null || true
+allocate --max-workers 3 --idle-timeout 3s -- -c2
+standing spadger cancel "$job" >/dev/null
+await prints 2 in_state pending
+sleep 5
+scancel "$blocker"
+wait $run
+same "$(sort outlasted.txt | xargs) $(submitted)" '1 2 3 0'
+await prints 0 in_state pending,running
+end_allocator
+passed 'allocate finds its jobs after SIGKILL and cancels what is not needed, and a run waits for them'
+
+allocate --max-workers 3 --cache-dir /dev/null/cache
+job=$(standing spadger submit echo ::: {1..100})
+await prints 5 submitted
+grep -q 'before its worker joined (error: cannot use --cache-dir .*submitting none for 10s' allocate.out || fail 'it did not back off'
+end_allocator
+allocate --max-workers 3 -- --hold
+await prints 3 in_state pending
+end_allocator
+await prints 0 in_state pending,running
+kill "${pid[keeper]}" "${pid[standing]}"
+passed 'allocate backs off from jobs that fail, says why, and cancels its requests as it stops'
 
 # Slurm looks at time limits every 30 s.
 submit_sleepers --time 1
