@@ -6,8 +6,8 @@ use spadger_core::{Rng, Span, Time};
 use spadger_wire::{Status, Work};
 
 use crate::audit::Record;
-use crate::faults::{Step, pick};
 use crate::rig::{Layout, Rig, sleeps, terms};
+use crate::scripts::{Step, pick};
 
 /// When the sleeper's tasks have all become expendable, in a trial.
 const OVERDUE_BY: Span = Span::secs(100);

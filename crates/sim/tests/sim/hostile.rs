@@ -20,8 +20,9 @@ use spadger_wire::*;
 use spadger_worker::{Timed, Worker};
 
 use crate::blobs::{CACHE_SIZE, CheckedStore};
-use crate::faults::{add_data, add_resources, pick, seeds, share};
+use crate::faults::seeds;
 use crate::rig::{Layout, Rig, terms};
+use crate::scripts::{add_data, add_resources, pick, share};
 
 #[derive(Default)]
 struct Jobs {

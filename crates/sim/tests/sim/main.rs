@@ -15,5 +15,6 @@ mod progress;
 mod reference;
 mod rig;
 mod runs;
+mod scripts;
 mod sharing;
 mod sickness;
