@@ -35,7 +35,6 @@ def read(given: Given) -> Requirements | None:
     if isinstance(given, (str, os.PathLike)):
         if not os.path.isfile(given):
             raise ValueError(f"requirements takes a list, or a file, and {given!r} is neither")
-        # Both installers know the encodings that such files come in.
         text, folder = Path(given).read_bytes(), Path(given).parent
     else:
         text, folder = b"\n".join(sorted({os.fsencode(it).strip() for it in given})), Path()
@@ -67,6 +66,9 @@ def _with_files(
             files[names[path]] = _with_files(_read(path), path.parent, files, names)
         return line[1] + names[path].encode()
 
+    # PowerShell saves the output of `pip freeze` in UTF-16.
+    if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = text.decode("utf-16").encode()
     return _NESTED.sub(take_list, _ARCHIVE.sub(take_archive, text.removeprefix(codecs.BOM_UTF8)))
 
 

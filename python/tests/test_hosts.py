@@ -128,6 +128,9 @@ def test_a_file_of_requirements_is_read_as_windows_saves_it(tmp_path):
     (tmp_path / "requirements.txt").write_text(text, encoding="utf-16", newline="")
     with spadger.Executor(1, requirements=tmp_path / "requirements.txt") as pool:
         assert pool.submit(lambda: __import__("tiny").ANSWER).result() == 7
+    wheel(tmp_path, 9)
+    with spadger.Executor(1, requirements=tmp_path / "requirements.txt") as pool:
+        assert pool.submit(lambda: __import__("tiny").ANSWER).result() == 9
     with pytest.raises(ValueError, match="takes a list, or a file"):
         spadger.Executor(requirements="numpy")
 
