@@ -72,6 +72,11 @@ impl Books {
         entry.has_data.then_some(entry.client)
     }
 
+    /// The attachment that a client's submissions belong to, once it has one.
+    pub(crate) fn own_attachment(&self, client: Peer) -> Option<Attachment> {
+        self.clients[client].own.map(|key| self.attachments[key].attachment)
+    }
+
     pub(crate) fn client_of(&self, key: AttachmentKey) -> Peer {
         self.attachments[key].client
     }

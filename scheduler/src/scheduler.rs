@@ -236,7 +236,7 @@ impl Scheduler {
         self.census.forget(peer);
         self.dismissals.forget(peer);
         self.keepers.forget(now, peer, out);
-        self.relay.forget(peer);
+        self.relay.forget(peer, out);
         self.roll_call.strike_off(peer);
         if let Some(worker) = self.books.workers().get(peer) {
             self.adoptions.depart(now, worker.id, WorkerExit::Abrupt);
@@ -258,8 +258,7 @@ impl Scheduler {
         if self.books.workers().get(peer).is_some() {
             let recalled = self.books.recall_from_worker(peer, out);
             self.books.suspect_worker(now, peer, out);
-            // Its chunks must not hold up other workers'.
-            self.relay.count_received(peer, u32::MAX);
+            self.relay.do_without_worker(peer, out);
             self.place_elsewhere(now, peer, recalled, out);
         } else if self.books.clients().get(peer).is_some() {
             self.books.suspect_client(peer, out);
@@ -384,7 +383,11 @@ impl Machine for Scheduler {
 
     fn depends_on(&self, peer: Peer) -> bool {
         match self.books.workers().get(peer) {
-            Some(worker) => worker.granted > 0 || self.adoptions.is_awaiting(worker.id),
+            Some(worker) => {
+                worker.granted > 0
+                    || self.adoptions.is_awaiting(worker.id)
+                    || self.relay.awaits(peer)
+            }
             None => {
                 self.books.has_tasks_of(peer)
                     || self.adoptions.awaits_move_for(peer)

@@ -161,6 +161,11 @@ impl Workers {
         self.by_id.get(&id).copied()
     }
 
+    /// As [`Workers::find`], unless that worker is silent.
+    pub(crate) fn find_answering(&self, id: NodeId) -> Option<Peer> {
+        self.find(id).filter(|&peer| !self.all[peer].is_silent)
+    }
+
     pub(crate) fn total_slots(&self) -> u64 {
         self.total_slots
     }

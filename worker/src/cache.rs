@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use spadger_wire::Payload;
+use spadger_core::{Span, Time};
+use spadger_wire::{DataOwner, Payload};
 
 use crate::download::{BlobOrigin, Download};
+use crate::leases::Leases;
 use crate::{BlobKey, Store};
 
 /// The most blobs, however small. Each takes memory, a file, and perhaps a mapping.
@@ -13,6 +15,7 @@ const MOST_BLOBS: usize = 1 << 14;
 #[derive(Debug)]
 pub(crate) struct Cache {
     pub(crate) store: Box<dyn Store>,
+    pub(crate) leases: Leases,
     capacity: u64,
     /// A blob counts in full from its first chunk on.
     used: u64,
@@ -30,9 +33,10 @@ struct CacheEntry {
 }
 
 impl Cache {
-    pub(crate) fn new(store: Box<dyn Store>, capacity: u64) -> Self {
+    pub(crate) fn new(store: Box<dyn Store>, capacity: u64, keep_for: Span) -> Self {
         Self {
             store,
+            leases: Leases::new(keep_for),
             capacity,
             used: 0,
             entries: BTreeMap::new(),
@@ -47,6 +51,24 @@ impl Cache {
 
     pub(crate) fn used(&self) -> u64 {
         self.used
+    }
+
+    /// How many more bytes of values may be pinned, within so many quarters of it.
+    pub(crate) fn room_for_values(&self, quarters: usize) -> u64 {
+        let (count, bytes) = self.leases.pinned();
+        let room = (self.capacity / 4 * quarters as u64).saturating_sub(bytes);
+        if count < MOST_BLOBS / 4 * quarters { room } else { 0 }
+    }
+
+    /// How many bytes of pinned values would have to go, for these blobs to fit.
+    pub(crate) fn shortfall(&self, keys: &BTreeSet<BlobKey>) -> u64 {
+        let unpinned = keys.iter().filter(|key| !self.leases.is_pinned(key));
+        let bytes = self.leases.pinned().1 + unpinned.map(|key| key.id.len).sum::<u64>();
+        bytes.saturating_sub(self.capacity)
+    }
+
+    pub(crate) fn contains(&self, key: BlobKey) -> bool {
+        self.entries.contains_key(&key)
     }
 
     pub(crate) fn is_whole(&self, key: BlobKey) -> bool {
@@ -81,14 +103,32 @@ impl Cache {
     pub(crate) fn add(&mut self, key: BlobKey) {
         self.entries.entry(key).or_insert_with(|| {
             self.used += key.id.len;
-            CacheEntry { last_use: 0, download: Some(Download::default()) }
+            let mut download = Download::default();
+            download.is_looking_nearby = key.id.value().is_some() && self.store.look_nearby(key);
+            CacheEntry { last_use: 0, download: Some(download) }
         });
         self.touch(key);
     }
 
-    /// Removes the least recently used blob that is not `needed`, and returns its length.
+    /// Counts a blob that the store has whole, though no chunk of it was fetched.
+    pub(crate) fn add_whole(&mut self, key: BlobKey) {
+        let entry = self.entries.entry(key).or_insert_with(|| {
+            self.used += key.id.len;
+            CacheEntry { last_use: 0, download: None }
+        });
+        entry.download = None;
+        self.touch(key);
+    }
+
+    /// Counts and pins a value that a task has made. It may take the cache past its bound for a while.
+    pub(crate) fn add_value(&mut self, now: Time, key: BlobKey, owner: DataOwner) {
+        self.add_whole(key);
+        self.leases.grant(now, key, owner);
+    }
+
+    /// Removes the least recently used blob that is neither pinned nor `needed`, and returns its length.
     pub(crate) fn evict(&mut self, needed: impl Fn(&BlobKey) -> bool) -> Option<u64> {
-        let key = *self.by_use.values().find(|key| !needed(key))?;
+        let key = *self.by_use.values().find(|key| !self.leases.is_pinned(key) && !needed(key))?;
         tracing::debug!(blob = ?key.id, "evicting");
         self.remove(key);
         Some(key.id.len)
@@ -99,6 +139,7 @@ impl Cache {
         let entry = self.entries.remove(&key)?;
         self.by_use.remove(&entry.last_use);
         self.used -= key.id.len;
+        self.leases.end(key);
         self.store.remove(key);
         entry.download?.origin()
     }
@@ -120,7 +161,10 @@ impl Cache {
     }
 
     pub(crate) fn check_invariants(&self) {
-        assert!(self.used <= self.capacity && self.entries.len() <= MOST_BLOBS);
+        let fetched = || self.entries.keys().filter(|key| key.id.value().is_none());
+        assert!(fetched().map(|key| key.id.len).sum::<u64>() <= self.capacity);
+        assert!(fetched().count() <= MOST_BLOBS);
+        self.leases.check_invariants(|key| self.is_whole(key));
         assert_eq!(self.used, self.entries.keys().map(|key| key.id.len).sum());
         assert_eq!(self.by_use.len(), self.entries.len());
     }

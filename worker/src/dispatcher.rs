@@ -150,7 +150,7 @@ impl<E: Executor> Dispatcher<E> {
         let next_ask = || self.slots.forecast().next_ask(now, self.pace.round_trip());
         self.next_ask = has_reservations.then(next_ask).flatten();
 
-        self.fetch_blobs(out);
+        self.tend_blobs(now, out);
         self.stage(now, ledger);
         self.slots.flush(now);
         Dispatched { ended, has_asked }
@@ -161,7 +161,8 @@ impl<E: Executor> Dispatcher<E> {
         let auction = self.auction.as_ref().map(|auction| auction.until);
         let answers = earliest(auction, self.schedulers.deadline());
         let waits = earliest(earliest(hand_back, answers), self.eviction_deadline());
-        earliest(earliest(self.slots.deadline(), self.next_ask), waits)
+        let lease = self.loader.as_ref().and_then(|loader| loader.cache.leases.deadline());
+        earliest(earliest(self.slots.deadline(), self.next_ask), earliest(waits, lease))
     }
 
     pub(crate) fn set_resources(&mut self, resources: Vec<Resource>) {

@@ -9,6 +9,8 @@ use spadger_wire::{BlobId, Payload};
 /// Chunks are asked for, arrive, go to the store in order, and are then stored.
 #[derive(Debug, Default)]
 pub(crate) struct Download {
+    /// No chunk is asked for while the store looks for it on this host.
+    pub(crate) is_looking_nearby: bool,
     origin: Option<BlobOrigin>,
     /// The chunks that have been asked for and have not gone to the store: the number of each
     /// request, and its answer once that has come.

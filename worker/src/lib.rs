@@ -12,6 +12,7 @@ mod forecast;
 mod grants;
 mod health;
 mod lanes;
+mod leases;
 mod ledger;
 mod loader;
 mod pace;

@@ -15,18 +15,23 @@
 //! stored. After 60, the scheduler dies and the tasks are dropped. Another scheduler grants them
 //! again, and the worker asks it for chunks 60 and up.
 
+mod values;
+
 use std::collections::{BTreeMap, BTreeSet};
 
-use spadger_core::{Attachment, PoolId, TenantId};
+use spadger_core::{Attachment, PoolId, TenantId, Time};
 use spadger_machine::{Outbox, Peer};
-use spadger_wire::{Chunk, ChunkRequest, Claim, Class, Data, DataOwner, FromWorker, Task, limits};
+use spadger_wire::{
+    Chunk, ChunkFault, ChunkRequest, Claim, Class, Data, DataOwner, FromWorker, Task, limits,
+};
 
+use self::values::HeldValues;
 use crate::cache::Cache;
 use crate::download::BlobOrigin;
 use crate::grants::QueuedGrant;
 use crate::ledger::AccountKey;
 use crate::reservations::WaitingProbe;
-use crate::{BlobKey, Store, StoreEvent};
+use crate::{BlobKey, Store, StoreEvent, WorkerConfig};
 
 /// The bytes that may be on their way from one client. More keeps a long link fuller. Less keeps other
 /// clients' tasks waiting less, since they queue behind chunks in the sockets' buffers.
@@ -54,6 +59,7 @@ pub(crate) struct Loader {
     has_changed: bool,
     /// The bytes of all chunks so far.
     pub(crate) received: u64,
+    values: HeldValues,
 }
 
 #[derive(Debug)]
@@ -72,6 +78,8 @@ pub(crate) enum LoadFailure {
     Client(String),
     /// This worker cannot keep it.
     Worker(String),
+    /// It is a value that is not where its client took it to be.
+    Moved,
 }
 
 /// The blobs that a class's tasks need.
@@ -80,10 +88,11 @@ pub(crate) fn keys_of(class: &Class) -> impl Iterator<Item = BlobKey> {
 }
 
 impl Loader {
-    pub(crate) fn new(store: Box<dyn Store>, capacity: u64, slots: u32) -> Self {
+    pub(crate) fn new(store: Box<dyn Store>, capacity: u64, config: &WorkerConfig) -> Self {
         Self {
-            cache: Cache::new(store, capacity),
-            limit: slots.into(),
+            cache: Cache::new(store, capacity, config.keep_for),
+            limit: config.slots.into(),
+            values: HeldValues::default(),
             grants: Vec::new(),
             slots: BTreeMap::new(),
             set_aside: BTreeMap::new(),
@@ -120,10 +129,7 @@ impl Loader {
     pub(crate) fn remove_dropped(&mut self, data: &Data, queued: impl Fn() -> BTreeSet<BlobKey>) {
         for &id in &data.dropped {
             let key = BlobKey { tenant: data.tenant, id };
-            if self.cache.is_whole(key)
-                && !self.grants.iter().any(|loading| loading.keys.contains(&key))
-                && !queued().contains(&key)
-            {
+            if self.cache.is_whole(key) && !self.is_loading(key) && !queued().contains(&key) {
                 self.cache.remove(key);
             }
         }
@@ -177,6 +183,7 @@ impl Loader {
 
     pub(crate) fn forget_scheduler(&mut self, scheduler: Peer) {
         self.requests.retain(|_, (asked, _)| *asked != scheduler);
+        self.values.forget_scheduler(scheduler);
         for probes in self.set_aside.values_mut() {
             probes.retain(|(from, _)| *from != scheduler);
         }
@@ -222,7 +229,8 @@ impl Loader {
             }
             Ok(_) => self
                 .fail(key, LoadFailure::Client("its client sent a chunk of the wrong size".into())),
-            Err(cause) => self.fail(key, LoadFailure::Client(cause)),
+            Err(ChunkFault::Unreadable(cause)) => self.fail(key, LoadFailure::Client(cause)),
+            Err(ChunkFault::Lacking | ChunkFault::OutOfReach) => self.fail(key, LoadFailure::Moved),
         }
     }
 
@@ -231,12 +239,25 @@ impl Loader {
     /// `queued` gives the blobs of the tasks in the lanes.
     pub(crate) fn take_loaded(
         &mut self,
+        now: Time,
         queued: impl Fn() -> BTreeSet<BlobKey>,
     ) -> Vec<LoadingGrant> {
         while let Some((key, event)) = self.cache.store.poll() {
             self.has_changed = true;
             match event {
                 StoreEvent::Stored => self.cache.count_stored(key),
+                StoreEvent::Kept(owner) => {
+                    self.cache.add_value(now, key, owner);
+                    self.shrink_cache(&queued);
+                }
+                StoreEvent::Found => self.cache.add_whole(key),
+                StoreEvent::NotFound => {
+                    self.cache
+                        .download(key)
+                        .into_iter()
+                        .for_each(|it| it.is_looking_nearby = false);
+                }
+                StoreEvent::Read(number, chunk) => self.values.note_read(number, chunk),
                 StoreEvent::GivenUp => drop(self.cache.remove(key)),
                 StoreEvent::NoSpace(_) if self.free_disk(key.id.len, queued()) => {
                     self.cache.remove(key);
@@ -271,6 +292,7 @@ impl Loader {
         if !std::mem::take(&mut self.has_changed) {
             return;
         }
+        self.values.shortfall = None;
         let mut shares = BTreeMap::<Owner, Share>::new();
         let mut needed = BTreeSet::new();
         for LoadingGrant { grant, origin, owner, keys, .. } in &self.grants {
@@ -280,7 +302,8 @@ impl Loader {
             }
             share.slots += grant.slots();
             if !make_room(&mut self.cache, keys, &needed, &queued) {
-                // There may be room once a queued task has started.
+                // There may be room once a queued task has started, or some values have gone.
+                self.values.shortfall = Some((self.cache.shortfall(keys), keys.clone()));
                 self.has_changed = true;
                 return;
             }
@@ -288,6 +311,9 @@ impl Loader {
                 self.cache.add(key);
                 let Some(download) = self.cache.download(key) else { continue };
                 download.set_origin(Some(*origin));
+                if download.is_looking_nearby {
+                    continue;
+                }
                 share.bytes += download.bytes_in_flight(key.id);
                 while share.bytes < WINDOW && download.next_index() < key.id.chunks() {
                     let (number, index) = (self.next_number, download.next_index());
@@ -333,6 +359,18 @@ impl Loader {
         assert!(self.failed.is_empty(), "a turn left failures unrecorded");
         assert_eq!(self.slots(), self.grants.iter().map(|loading| loading.grant.slots()).sum());
         assert!(self.set_aside.keys().all(|&owner| self.slots_of(owner) > 0));
+    }
+
+    fn is_loading(&self, key: BlobKey) -> bool {
+        self.grants.iter().any(|loading| loading.keys.contains(&key))
+    }
+
+    /// Evicts what no task here needs, until the cache is within its bound.
+    fn shrink_cache(&mut self, queued: impl Fn() -> BTreeSet<BlobKey>) {
+        if !self.cache.has_room_for(&BTreeSet::new()) {
+            let loading = self.grants.iter().flat_map(|loading| &loading.keys).copied().collect();
+            make_room(&mut self.cache, &BTreeSet::new(), &loading, queued);
+        }
     }
 
     /// Gives up on a blob, and fails the grants that it was being fetched for. Any others fetch it

@@ -163,6 +163,10 @@ impl Schedulers {
     }
 
     #[inline]
+    pub(crate) fn is_spare(&self, peer: Peer) -> bool {
+        self.spare.contains(&peer)
+    }
+
     pub(crate) fn has_spare(&self) -> bool {
         !self.spare.is_empty()
     }

@@ -2,7 +2,7 @@
 
 use spadger_core::{Attachment, Rng, Time, earliest, printable};
 use spadger_machine::{Input, Machine, Outbox, Peer, Violation};
-use spadger_wire::{Amount, FromWorker, Load, Resource, ToWorker, Trouble, Verdict};
+use spadger_wire::{Amount, FromWorker, Load, Resource, ToWorker, Trouble, ValueOrder, Verdict};
 
 use crate::custody::Custody;
 use crate::departure::{Departure, leave};
@@ -111,8 +111,22 @@ impl<E: Executor> Worker<E> {
             ToWorker::Refuse { count } => dispatcher.settle_asks(now, from, count)?,
             ToWorker::Bids { auction, bids } => dispatcher.hear_bids(from, auction, bids),
             ToWorker::Chunk(chunk) => {
-                dispatcher.receive_chunk(from, chunk)?;
+                dispatcher.loader()?.receive(from, chunk);
                 out.send(from, FromWorker::ChunkReceived);
+            }
+            ToWorker::SendChunk { tenant, request } => {
+                dispatcher.loader()?.read_value(from, tenant, request)?;
+            }
+            ToWorker::Values { attachment, order: ValueOrder::Free, ids } => {
+                dispatcher.loader()?.free_values(attachment.tenant, ids);
+            }
+            ToWorker::Values { attachment, order: ValueOrder::Renew, ids } => {
+                let is_leaving = dispatcher.is_draining() || dispatcher.schedulers().is_spare(from);
+                let ids =
+                    dispatcher.loader()?.renew_values(now, attachment.tenant, ids, is_leaving);
+                if !ids.is_empty() {
+                    out.send(from, FromWorker::Evacuate { attachment, ids });
+                }
             }
             ToWorker::Cancel { attachment, ids } => {
                 if let Some(account) = custody.ledger().find_for(from, attachment) {
@@ -246,6 +260,10 @@ impl<E: Executor> Machine for Worker<E> {
         let reported_to = reporter.report(dispatched, now, dispatcher, ledger, out);
         departure.leave_if_idle(now, dispatcher, ledger, out);
         dispatcher.offer(reported_to, out);
+        if dispatcher.holds_values() {
+            // Their clients may reach it only through the schedulers that it would leave.
+            return;
+        }
         if dispatcher.is_draining() && ledger.is_empty() {
             dispatcher
                 .update_schedulers(|all| all.announce_cleared(custody.is_certain_of_all(), out));
@@ -266,7 +284,9 @@ impl<E: Executor> Machine for Worker<E> {
     }
 
     fn is_drained(&self) -> bool {
-        let is_clear = self.is_draining() && self.custody.ledger().is_empty();
+        let is_clear = self.is_draining()
+            && self.custody.ledger().is_empty()
+            && !self.dispatcher.holds_values();
         (is_clear && self.dispatcher.schedulers().all_said_farewell()) || self.departure.is_over()
     }
 

@@ -1,5 +1,8 @@
 //! Tasks between their source and a scheduler: new ones, and those that go round again.
 
+mod inputs;
+mod room;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::take;
 use std::rc::Rc;
@@ -10,10 +13,13 @@ use spadger_core::{Rng, Span, TaskId, Time, earliest};
 use spadger_wire::task_io::Printed;
 use spadger_wire::{AttemptTerms, Class, Needs, Outcome, Progress, Runner, Status};
 
+use self::inputs::keeps_answer;
+use self::room::RoomWait;
 use crate::cancels::TagRanges;
 use crate::prospects::Prospects;
 use crate::suspects::{Setback, Site, Suspects};
 use crate::table::{Pending, PendingTable};
+use crate::values::Values;
 use crate::{Source, Spec, Terms, Trail};
 
 /// The span over which the first retries of a dead worker's tasks are spread. If one of those
@@ -24,13 +30,15 @@ const WIDEST_SPREAD: u64 = 16;
 /// How often a task that no worker could run is offered again.
 const OFFER_AGAIN_AFTER: Span = Span::millis(200);
 /// The id in the outcome of a task that is at no scheduler.
-const NOWHERE: TaskId = TaskId { index: 0, generation: 0 };
+pub(crate) const NOWHERE: TaskId = TaskId { index: 0, generation: 0 };
 
 #[derive(Debug)]
 pub(crate) struct Backlog<S> {
     pub(crate) source: S,
     pub(crate) suspects: Suspects,
     pub(crate) prospects: Prospects,
+    pub(crate) values: Values,
+    room: RoomWait,
     /// The rest of the job that is being sent, and its terms.
     job: VecDeque<Spec>,
     terms: Rc<Terms>,
@@ -64,6 +72,8 @@ impl<S: Source> Backlog<S> {
             source,
             suspects: Suspects::default(),
             prospects: Prospects::default(),
+            values: Values::default(),
+            room: RoomWait::default(),
             job: VecDeque::new(),
             terms: Rc::default(),
             ready: VecDeque::new(),
@@ -113,12 +123,17 @@ impl<S: Source> Backlog<S> {
     /// Describes the next task to send, and takes a job from the source if it needs one.
     #[inline]
     pub(crate) fn peek(&mut self, now: Time) -> Option<Next> {
-        if let Some(task) = self.ready.front() {
-            let class = self.class(&task.terms, task.retries);
-            return Some(Next { class, tag: task.spec.tag, starts_job: false });
-        }
-        let starts_job = self.job.is_empty();
-        while self.job.is_empty() {
+        let mut starts_job = false;
+        loop {
+            if self.values.has_consumers() {
+                self.prepare_first(now);
+            }
+            if let Some(task) = self.ready.front() {
+                let class = self.class(&task.terms, task.retries);
+                return Some(Next { class, tag: task.spec.tag, starts_job: false });
+            } else if let Some(spec) = self.job.front() {
+                return Some(Next { class: self.class(&self.terms, 0), tag: spec.tag, starts_job });
+            }
             // The buffer is empty, so these conversions move nothing and keep its allocation.
             let mut tasks = Vec::from(take(&mut self.job));
             let terms = self.source.next_job(now, &mut tasks);
@@ -127,8 +142,11 @@ impl<S: Source> Backlog<S> {
             if *terms != *self.terms {
                 self.terms = Rc::new(terms.clone());
             }
+            starts_job = true;
+            if self.terms.class.data.is_some() {
+                self.admit_job(now);
+            }
         }
-        Some(Next { class: self.class(&self.terms, 0), tag: self.job[0].tag, starts_job })
     }
 
     /// Moves the task that [`Backlog::peek`] described into `table`, and the rest of its job for as
@@ -204,7 +222,7 @@ impl<S: Source> Backlog<S> {
                 self.restore(now, task.next_attempt());
             }
             Status::Unplaced => self.defer(now, task),
-            _ => self.conclude_unsuccessful(now, task, outcome, site),
+            _ => self.conclude_unusual(now, task, outcome, site),
         }
     }
 
@@ -221,7 +239,7 @@ impl<S: Source> Backlog<S> {
         self.suspects.note_setback(now, site, setback, self.succeeded);
     }
 
-    fn conclude_unsuccessful(
+    fn conclude_unusual(
         &mut self,
         now: Time,
         task: Pending,
@@ -230,6 +248,12 @@ impl<S: Source> Backlog<S> {
     ) {
         let class = &task.terms.class;
         let mut elsewhere = None;
+        match outcome.status {
+            Status::Kept => return self.keep(now, task, outcome, site),
+            Status::NoRoom if keeps_answer(class) => return self.wait_for_room(now, task, site),
+            Status::NoRoom => outcome.status = Status::Failed,
+            _ => {}
+        }
         if outcome.status == Status::Unstarted {
             let site = site.filter(|_| !task.is_out_of_workers);
             elsewhere =
@@ -345,8 +369,12 @@ impl<S: Source> Backlog<S> {
     fn take_next(&mut self) -> Vec<Pending> {
         match self.ready.pop_front() {
             Some(task) => vec![task],
-            None => self.job.drain(..).map(|spec| Pending::new(spec, &self.terms)).collect(),
+            None => self.take_job(),
         }
+    }
+
+    fn take_job(&mut self) -> Vec<Pending> {
+        self.job.drain(..).map(|spec| Pending::new(spec, &self.terms)).collect()
     }
 
     /// Cancels the tasks here that have these tags.
@@ -374,13 +402,10 @@ impl<S: Source> Backlog<S> {
 
     #[inline(always)]
     fn complete(&mut self, now: Time, task: Pending, outcome: Outcome, site: Option<Site<'_>>) {
-        let trail = Trail {
-            terms: &task.terms,
-            input_bytes: task.spec.payload.len(),
-            retries: task.retries,
-            worker: site.map(|site| site.profile),
-        };
-        self.source.complete(now, task.spec.tag, outcome, trail);
+        self.source.complete(now, task.spec.tag, outcome, trail_of(&task, site));
+        if !self.values.is_empty() {
+            self.note_end(task.spec.tag, site);
+        }
     }
 
     pub(crate) fn advance(&mut self, now: Time) {
@@ -394,7 +419,18 @@ impl<S: Source> Backlog<S> {
         if has_credit && !(self.job.is_empty() && self.ready.is_empty()) {
             return Some(Time::ZERO);
         }
-        earliest(self.source.deadline(has_credit), self.delayed.keys().next().map(|&(at, _)| at))
+        let due = self.delayed.keys().next().map(|&(at, _)| at).filter(|&at| at < Time::NEVER);
+        earliest(self.source.deadline(has_credit), earliest(due, self.room.look_at))
+    }
+}
+
+#[inline(always)]
+fn trail_of<'a>(task: &'a Pending, site: Option<Site<'a>>) -> Trail<'a> {
+    Trail {
+        terms: &task.terms,
+        input_bytes: task.spec.payload.len(),
+        retries: task.retries,
+        worker: site.map(|site| site.profile),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The client: it spreads a source's jobs over the schedulers, and brings back one outcome a task.
 
 mod ending;
+mod fetching;
 mod messages;
 mod moving;
 mod routing;
@@ -13,7 +14,9 @@ use std::collections::BTreeMap;
 use rand::RngExt;
 use spadger_core::{Attachment, NodeId, Rng, Span, TenantId, Time, earliest, seeded};
 use spadger_machine::{Input, Machine, Outbox, Peer, PeerMap, Violation};
-use spadger_wire::{CellName, FromClient, Hello, Role, Runner, Task, ToClient, Traffic, Verdict};
+use spadger_wire::{
+    CellName, Chunk, FromClient, Hello, Role, Runner, Task, ToClient, Traffic, Verdict,
+};
 
 use self::seeking::Seeks;
 pub use self::view::View;
@@ -59,6 +62,8 @@ pub struct Client<S> {
     is_blocked: bool,
     failovers: Vec<Failover>,
     ack_at: Option<Time>,
+    /// When it next looks at the values that it is fetching.
+    look_at: Option<Time>,
     /// When it stops waiting for a scheduler, while it has none.
     give_up_at: Option<Time>,
     /// When it began to wait.
@@ -101,6 +106,7 @@ impl<S: Source> Client<S> {
             is_blocked: false,
             failovers: Vec::new(),
             ack_at: None,
+            look_at: None,
             give_up_at: None,
             cut_off_at: Time::ZERO,
             scratch: Vec::new(),
@@ -176,6 +182,7 @@ impl<S: Source> Client<S> {
     /// Notes that a cell's routes, or what they reach, have changed.
     fn note_change(&mut self, cell: &CellName) {
         self.have_routes_changed = true;
+        self.backlog.values.holders.is_stale = true;
         self.seeks.note_change();
         if let Ok(index) = self.find_cell(cell) {
             self.cells[index].note_change();
@@ -301,12 +308,16 @@ impl<S: Source> Client<S> {
         }
     }
 
-    /// A chunk goes to the scheduler that asked for it, or else nowhere.
     fn send_chunks(&mut self, out: &mut Outbox) {
         while let Some((attachment, chunk)) = self.backlog.source.next_chunk() {
-            if let Some(route) = self.routes.values().find(|route| route.attachment == attachment) {
-                out.send(route.peer, FromClient::Chunk(chunk));
-            }
+            self.send_chunk(attachment, chunk, out);
+        }
+    }
+
+    /// A chunk goes to the scheduler that asked for it, or else nowhere.
+    fn send_chunk(&self, asked_under: Attachment, chunk: Chunk, out: &mut Outbox) {
+        if let Some(route) = self.routes.values().find(|route| route.attachment == asked_under) {
+            out.send(route.peer, FromClient::Chunk(chunk));
         }
     }
 }
@@ -333,7 +344,7 @@ impl<S: Source> Machine for Client<S> {
             }
             Input::Down(peer) => {
                 self.backlog.prospects.forget(peer);
-                self.detach(now, peer);
+                self.detach(now, peer, out);
             }
             Input::Cells(listed) => {
                 self.notice_cells(now, out);
@@ -346,7 +357,7 @@ impl<S: Source> Machine for Client<S> {
                     self.note_change(&self.routes[peer].cell.clone());
                 }
             }
-            Input::Drain => self.close(out),
+            Input::Drain => self.close(now, out),
             // It gives up on a scheduler as soon as that is silent.
             Input::Silent(_) | Input::Answering(_) => {}
             // It has not been looking for a scheduler while it was frozen.
@@ -368,6 +379,7 @@ impl<S: Source> Machine for Client<S> {
         let tags = std::iter::from_fn(|| self.backlog.source.next_cancel()).collect();
         self.cancel(now, &tags, out);
         self.acknowledge(now, out);
+        self.review_values(now);
         // A failover with no adopter keeps the client at a draining scheduler, and leaving one makes a failover.
         self.tend_failovers(now, out);
         self.leave_unusable(now, out);
@@ -377,9 +389,14 @@ impl<S: Source> Machine for Client<S> {
         }
         self.judge_workers(now, out);
         self.finish_connecting(now);
+        // Leaving a scheduler may have changed the way to a holder.
+        self.review_values(now);
+        self.fetch_values(now, out);
+        self.backlog.tend_room(now);
         self.submit(now, out);
         self.send_chunks(out);
         self.cope_without_workers(now);
+        self.backlog.values.holders.advance(now, &self.routes, out);
         if self.has_cells {
             self.look_for_workers(now);
             self.tend_seeks(now, out);
@@ -400,15 +417,17 @@ impl<S: Source> Machine for Client<S> {
         let has_credit = !self.is_blocked && self.routes.values().any(Route::has_credit);
         let has_tasks = |_: &Time| self.routes.values().any(|route| route.table.len() > 0);
         let trial = self.backlog.suspects.next_trial().filter(has_tasks);
+        let for_values = earliest(self.look_at, self.backlog.values.holders.deadline());
         earliest(
             earliest(earliest(self.backlog.deadline(has_credit), trial), self.selection.deadline()),
-            earliest(self.ack_at, self.give_up_at),
+            earliest(earliest(self.ack_at, self.give_up_at), for_values),
         )
     }
 
     fn depends_on(&self, peer: Peer) -> bool {
         self.routes.get(peer).is_some_and(|route| route.table.len() > 0)
             || self.failovers.iter().any(|failover| failover.is_adopted_by(peer))
+            || self.backlog.values.fetches.awaits(peer)
     }
 
     fn is_drained(&self) -> bool {
@@ -420,6 +439,7 @@ impl<S: Source> Machine for Client<S> {
             return;
         }
         assert_eq!(self.peers().count(), self.routes.len(), "each route has one place in turn");
+        self.backlog.values.check_invariants();
         assert!(self.give_up_at.is_none() || self.routes.is_empty());
         for peer in self.peers() {
             let route = &self.routes[peer];

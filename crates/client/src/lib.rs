@@ -17,9 +17,10 @@ mod selection;
 mod source;
 mod suspects;
 mod table;
+mod values;
 mod workers;
 
 pub use client::{Client, ClientConfig, View};
 pub use observer::{Observer, Sighting};
 pub use saved::{SavedAttachment, SavedClient, SavedState, TaskRun};
-pub use source::{Source, Spec, Terms, Trail};
+pub use source::{Source, Spec, Terms, Trail, ValueWish, stand_in_for};

@@ -3,15 +3,22 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use spadger_core::{Attachment, NodeId, Span, Time};
 use spadger_wire::{
-    Band, Chunk, ChunkRequest, Class, Outcome, Payload, Profile, Promise, Status, Work,
+    Band, BlobId, Chunk, ChunkRequest, Class, Outcome, Payload, Profile, Promise, Status,
+    ValueName, Work,
 };
 
 /// Emits jobs and takes their outcomes.
 ///
 /// The client pulls a job only when it has credit, which is all the back-pressure there is.
+///
+/// A task whose class lets it may have its answer [kept](Source::kept) on its worker, as a *value*.
+/// Later tasks list that by its [stand-in](stand_in_for), and the source may [wish](ValueWish) to
+/// have it. Such a task gets an outcome only if its answer comes to the client after all, or is lost
+/// for good. Its tag stays in use until it is [forgotten](Source::forget).
 pub trait Source {
     /// Appends the tasks of the next job that is due, if any, and returns their terms.
     fn next_job(&mut self, now: Time, tasks: &mut Vec<Spec>) -> Option<&Terms>;
@@ -26,6 +33,26 @@ pub trait Source {
 
     /// Takes a task's one outcome.
     fn complete(&mut self, now: Time, tag: u64, outcome: Outcome, trail: Trail<'_>);
+
+    /// Hears that a task has succeeded after running so long, and that its answer of `len` bytes is kept.
+    fn kept(&mut self, _tag: u64, _len: u64, _ran: Span, _trail: Trail<'_>) {}
+
+    /// What it wants next of a value. It releases none before it has given out the tasks that list it.
+    fn next_wish(&mut self) -> Option<(u64, ValueWish)> {
+        None
+    }
+
+    /// Takes the next bytes of a value that is being fetched. The task's outcome follows the last.
+    fn value_part(&mut self, _tag: u64, _bytes: Bytes) {}
+
+    /// For a task that was kept and has now had its outcome: the length of its answer, or why it has
+    /// none. [`Source::read_chunk`] may then be asked for its stand-in.
+    fn answer_len(&self, _tag: u64) -> Result<u64, String> {
+        Err("its client keeps no answers".into())
+    }
+
+    /// Hears that nothing more will be said or asked of a task that was kept.
+    fn forget(&mut self, _tag: u64) {}
 
     /// What went wrong in an attempt, if that is an answer which reports an error. Such an attempt
     /// counts against its worker and is retried, as a failure is. The last is still a success.
@@ -90,6 +117,20 @@ pub trait Source {
 
     /// When the source next needs a turn, given whether the client has credit for a job.
     fn deadline(&self, has_credit: bool) -> Option<Time>;
+}
+
+/// What a source wants of a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ValueWish {
+    /// Bring it here.
+    Fetch,
+    /// It has no more use for it.
+    Release,
+}
+
+/// The id by which a source's tasks list the value of the task with this tag.
+pub fn stand_in_for(tag: u64, len: u64) -> BlobId {
+    ValueName { holder: NodeId(0), serial: tag }.id(len)
 }
 
 /// A task as its source describes it.

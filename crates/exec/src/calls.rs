@@ -17,7 +17,7 @@ use spadger_wire::{Status, Task, limits};
 use spadger_worker::{Ending, TaskReport, Ticket};
 use tokio::task::AbortHandle;
 
-use crate::store::CallBlobs;
+use crate::store::{CallBlobs, Keeping};
 
 /// The longest that an ending goes unseen, if the calls behind it turn out to be slow.
 const LOOK_WITHIN: Span = Span::millis(10);
@@ -98,6 +98,8 @@ struct QueueState {
     last_serial: u64,
     reports: VecDeque<TaskReport>,
     report_bytes: usize,
+    /// For the reports of long answers that may stay on the worker.
+    keepings: Vec<(Ticket, Keeping)>,
     runners: usize,
     has_starting_runner: bool,
     low_water: usize,
@@ -108,6 +110,7 @@ struct Active {
     serial: u64,
     began: Option<Time>,
     abort: Option<AbortHandle>,
+    keeping: Option<Keeping>,
 }
 
 impl CallQueue {
@@ -203,6 +206,13 @@ impl CallQueue {
             self.unfinished -= 1;
         }
         Some(report)
+    }
+
+    /// The leave to keep the long answer that has just been polled, if its call had that.
+    pub(crate) fn take_keeping(&self, ticket: Ticket) -> Option<Keeping> {
+        let keepings = &mut self.shared.lock().keepings;
+        let place = keepings.iter().position(|(its, _)| *its == ticket)?;
+        Some(keepings.swap_remove(place).1)
     }
 
     #[inline]
@@ -367,7 +377,8 @@ impl QueueState {
         if ticket.0 >= self.active.len() {
             self.active.resize_with(ticket.0 + 1, || None);
         }
-        self.active[ticket.0] = Some(Active { serial, began: None, abort: None });
+        let keeping = call.blobs.0.as_ref().and_then(|found| found.keeping.clone());
+        self.active[ticket.0] = Some(Active { serial, began: None, abort: None, keeping });
         self.ready.push_back((CallId { ticket, serial }, call));
     }
 
@@ -387,7 +398,10 @@ impl QueueState {
         if self.find(id).is_none() {
             return;
         }
-        self.active[id.ticket.0] = None;
+        let keeping = self.active[id.ticket.0].take().and_then(|active| active.keeping);
+        if let Some(keeping) = keeping.filter(|_| ending.output.len() > limits::PAYLOAD) {
+            self.keepings.push((id.ticket, keeping));
+        }
         self.report_bytes += ending.output.len();
         let may_go_on = ending.status != Status::Lost && !self.has_much_output();
         let successor = if may_go_on { self.staged.pop_front() } else { None };

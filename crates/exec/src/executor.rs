@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::task::Waker;
 
-use spadger_core::{Span, TenantId, Time, earliest};
+use spadger_core::{NodeId, Span, TenantId, Time, earliest};
 use spadger_os::signals;
 use spadger_wire::{Class, DataOwner, Payload, Runner, Status, Task, Work, limits};
 use spadger_worker::{Allocation, Ending, Executor, Start, TaskReport, Ticket, Timed};
@@ -84,15 +84,15 @@ impl Live {
         Ok(())
     }
 
-    /// An executor, and the store in which it finds blobs. They wake `waker` when they have
-    /// something to report.
-    pub fn new(spec: WorkerSpec, waker: Waker) -> (Self, DiskStore) {
+    /// The executor of the worker `id`, and the store in which it finds blobs. They wake `waker` when
+    /// they have something to report.
+    pub fn new(spec: WorkerSpec, id: NodeId, waker: Waker) -> (Self, DiskStore) {
         let slots = spec.config.slots;
         let variables = ResourceVariables::new(&spec.resources);
         let home = Arc::new(Home::new(spec.cache_dir.clone()));
         let confinement =
             Arc::new(Confinement::new(Arc::clone(&home), spec.hidden, spec.trusts_tenants));
-        let store = DiskStore::new(Arc::clone(&home), waker.clone());
+        let store = DiskStore::new(Arc::clone(&home), id, waker.clone());
         let disk = Disk { home, cached: store.files(), confinement };
         let mut queues = vec![CallQueue::new(Arc::new(Spinner::new(spec.speed)), waker.clone())];
         let ready = |(name, handler): (String, _)| match handler {
@@ -221,7 +221,7 @@ impl Live {
         Start::Running
     }
 
-    /// The next report of a function. A long answer is held back, and sent in parts.
+    /// The next report of a function. A long answer is held back, to be kept or sent in parts.
     #[inline]
     fn poll_queues(&mut self) -> Option<TaskReport> {
         loop {
@@ -231,8 +231,9 @@ impl Live {
             }
             assert!(!report.has_successor, "a call with much output keeps its slot");
             let Ending { ran, output, .. } = report.ending;
+            let keeping = self.queues.iter().find_map(|queue| queue.take_keeping(report.ticket));
             let handle = self.controls.register(report.ticket, None);
-            spawn_local(long_answer::send(output.into_bytes(), ran, handle));
+            spawn_local(long_answer::send(output.into_bytes(), ran, keeping, handle));
         }
     }
 }

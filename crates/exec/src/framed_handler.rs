@@ -11,6 +11,8 @@
 //! For example, calls 1 to 9 are in a pipeline, and the process answers three and exits. Call 4 fails,
 //! and 5 to 9 are placed again.
 
+mod answer_file;
+mod long_answers;
 mod pipeline;
 mod process;
 mod session;

@@ -61,6 +61,17 @@ struct Made {
     remover: Child,
 }
 
+impl Area {
+    fn folder_in(self, home: &Path, tenant: TenantId) -> PathBuf {
+        let name = match self {
+            Self::Blobs => "blobs",
+            Self::Tasks => "tasks",
+            Self::Temporary => "tmp",
+        };
+        home.join(format!("{:x}/{name}", tenant.0))
+    }
+}
+
 impl Home {
     pub(crate) fn new(parent: Option<PathBuf>) -> Self {
         Self { parent, made: Mutex::new(None), trouble: Mutex::new(None) }
@@ -80,13 +91,18 @@ impl Home {
             Some(made) => made,
             none => none.insert(self.make()?),
         };
-        let name = match area {
-            Area::Blobs => "blobs",
-            Area::Tasks => "tasks",
-            Area::Temporary => "tmp",
-        };
-        let folder = made.path.join(format!("{:x}/{name}", tenant.0));
+        let folder = area.folder_in(&made.path, tenant);
         fs::create_dir_all(&folder).map(|()| folder)
+    }
+
+    /// That folder of each worker that shares the root, whether it is there or not. This blocks.
+    pub(crate) fn folders_nearby(
+        &self,
+        tenant: TenantId,
+        area: Area,
+    ) -> impl Iterator<Item = PathBuf> {
+        let homes = fs::read_dir(root_in(&self.parent())).into_iter().flatten().flatten();
+        homes.map(move |home| area.folder_in(&home.path(), tenant))
     }
 
     /// A new file that outlasts the worker, and that no confined task can read. This blocks.
@@ -170,6 +186,29 @@ impl Home {
 
     fn lock(&self) -> MutexGuard<'_, Option<Made>> {
         self.made.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A folder for this process's own files. It goes as a worker's does, however the process ends.
+#[derive(Debug)]
+pub struct OwnFolder(Home);
+
+impl OwnFolder {
+    /// Its path. The first call makes it. This blocks.
+    pub fn path(&self) -> io::Result<PathBuf> {
+        self.0.folder(TenantId::FLEET, Area::Temporary)
+    }
+}
+
+impl Default for OwnFolder {
+    fn default() -> Self {
+        Self(Home::new(None))
+    }
+}
+
+impl Drop for OwnFolder {
+    fn drop(&mut self) {
+        self.0.remove();
     }
 }
 

@@ -39,6 +39,7 @@ mod worker_spec;
 
 pub use executor::Live;
 pub use function::{Function, Reply};
+pub use home::OwnFolder;
 pub use line_handler::{SurplusAnswers, finish_handlers};
 pub use linux::discovery::{keep_share_of_gpus, with_discovered};
 pub use linux::watchdog::keep_open_until_tasks_end;

@@ -1,4 +1,4 @@
-//! Sending a function's answer in parts, when it is too long for one message.
+//! Keeping a function's answer or sending it in parts, when it is too long for one message.
 
 use bytes::Bytes;
 use spadger_core::Span;
@@ -7,11 +7,22 @@ use spadger_wire::{Status, limits};
 use spadger_worker::Ending;
 
 use crate::control::TaskHandle;
+use crate::store::Keeping;
 
 /// The last part is the ending's own output, as all of a short answer is.
-pub(crate) async fn send(mut rest: Bytes, ran: Span, mut handle: TaskHandle) {
+pub(crate) async fn send(
+    mut rest: Bytes,
+    ran: Span,
+    keeping: Option<Keeping>,
+    mut handle: TaskHandle,
+) {
     if !handle.begin() {
         return;
+    }
+    if let Some(keeping) = keeping
+        && let Some(kept) = keeping.keep(vec![rest.clone()], ran).await
+    {
+        return handle.end(kept);
     }
     let mut part = 0;
     while rest.len() > limits::PAYLOAD {

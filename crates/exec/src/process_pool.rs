@@ -4,6 +4,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -71,6 +72,9 @@ pub(crate) struct ProcessPool<P> {
     rest: Cell<Span>,
     /// The folder that the processes run in. It comes after `idle`, so that it is removed after they end.
     scratch: RefCell<Option<Scratch>>,
+    /// Where Python's processes leave large answers. It is opened before any starts, so none can have
+    /// it lead elsewhere.
+    answer_folder: RefCell<Option<Arc<File>>>,
     /// Held while the scratch folder is being filled.
     filling: Mutex<()>,
 }
@@ -104,6 +108,7 @@ impl<P: Pooled> ProcessPool<P> {
             idle: RefCell::default(),
             rest: Cell::new(FIRST_REST),
             scratch: RefCell::default(),
+            answer_folder: RefCell::default(),
             filling: Mutex::new(()),
         }
     }
@@ -114,6 +119,10 @@ impl<P: Pooled> ProcessPool<P> {
 
     pub(crate) fn python(&self) -> Option<&Python> {
         self.recipe.python.as_ref()
+    }
+
+    pub(crate) fn answer_folder(&self) -> Option<Arc<File>> {
+        self.answer_folder.borrow().clone()
     }
 
     /// Starts a process for each slot, so that the first calls need not wait.
@@ -221,6 +230,11 @@ impl<P: Pooled> ProcessPool<P> {
         if self.scratch.borrow().is_none() {
             let scratch =
                 Scratch::fill(&self.recipe.disk, self.recipe.tenant, &found.handler_files).await?;
+            if self.python().is_some() {
+                let path = scratch.path().join(Python::FOLDER);
+                let opened = with_files(move || File::open(path).ok()).await;
+                self.answer_folder.replace(opened.ok().flatten().map(Arc::new));
+            }
             self.scratch.replace(Some(scratch));
         }
         Ok(())

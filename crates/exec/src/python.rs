@@ -8,6 +8,8 @@
 //! - An exception is an answer like any other. So `ID error` is free to mean a *note* of a call that
 //!   is still running, which goes to the client as standard error.
 //! - `0 error` says that the process will exit after its next answer.
+//! - An answer may be [`Python::IN_FILE`] and a name. The real answer is then the file of that name in
+//!   the folder [`Python::FOLDER`], and the worker keeps that without a copy, or else sends it.
 //! - They end as programs do, and so flush their files: when their pipe closes, or on SIGINT if
 //!   their call is cancelled. A call with no input has all the idle ones end, and waits for that.
 
@@ -31,6 +33,10 @@ pub struct Python {
 }
 
 impl Python {
+    /// The folder of the package's own files, in the processes' scratch folder.
+    pub(crate) const FOLDER: &str = ".spadger";
+    /// How an answer starts that names a file. `python/spadger/_wire.py` has it too.
+    pub(crate) const IN_FILE: &[u8] = b"\0\xff\xff\xff\xff";
     /// How long a process gets to exit, once it has no more calls to answer.
     pub(crate) const EXITS_WITHIN: Duration = Duration::from_secs(60);
     /// How long it gets for the `finally` blocks of a call that is cancelled.

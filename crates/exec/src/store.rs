@@ -4,20 +4,26 @@
 //! A file that the worker has evicted stays until the last task that has it has ended.
 
 mod cached;
+mod shelf;
 mod writer;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::io;
 use std::rc::Rc;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak, mpsc};
 use std::task::Waker;
 
+use spadger_core::NodeId;
 use spadger_wire::{Data, NamedBlob, Payload};
 use spadger_worker::{BlobKey, Store, StoreEvent};
 
 pub use self::cached::CallBlobs;
 pub(crate) use self::cached::{CachedFile, FoundFiles, Placed, are_intact};
 use self::cached::{FileId, News, StoreReporter, StoreRequest};
+pub(crate) use self::shelf::Keeping;
+use self::shelf::Shelf;
 use crate::home::Home;
 
 /// The worker's end.
@@ -25,6 +31,7 @@ use crate::home::Home;
 pub struct DiskStore {
     home: Arc<Home>,
     files: CachedFiles,
+    shelf: Arc<Shelf>,
     /// Those that are whole or being written. A file that is added anew has another serial.
     serials: BTreeMap<BlobKey, u64>,
     next_serial: u64,
@@ -35,27 +42,32 @@ pub struct DiskStore {
 }
 
 /// The executor's end: the blobs that are whole.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(crate) struct CachedFiles(Rc<RefCell<Whole>>);
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Whole {
+    shelf: Arc<Shelf>,
     files: BTreeMap<BlobKey, Arc<CachedFile>>,
     /// The latest lookup, since tasks of one class come in long runs.
     latest: Option<(Arc<Data>, Weak<FoundFiles>)>,
 }
 
 impl DiskStore {
-    /// A store that wakes `waker` when it has something to say.
-    pub(crate) fn new(home: Arc<Home>, waker: Waker) -> Self {
+    /// The store of the worker `id`. It wakes `waker` when it has something to say.
+    pub(crate) fn new(home: Arc<Home>, id: NodeId, waker: Waker) -> Self {
         let (sender, news) = mpsc::channel();
+        let reporter = StoreReporter { sender, waker };
+        let shelf = Arc::new(Shelf::new(Arc::clone(&home), id, reporter.clone()));
+        let whole = Whole { shelf: Arc::clone(&shelf), files: BTreeMap::new(), latest: None };
         Self {
             home,
-            files: CachedFiles::default(),
+            files: CachedFiles(Rc::new(whole.into())),
+            shelf,
             serials: BTreeMap::new(),
             next_serial: 0,
             writer: None,
-            reporter: StoreReporter { sender, waker },
+            reporter,
             news,
         }
     }
@@ -64,28 +76,80 @@ impl DiskStore {
         self.files.clone()
     }
 
-    fn request(&mut self, file: FileId, request: StoreRequest) {
-        if self.writer.is_none() {
-            match writer::start(Arc::clone(&self.home), self.reporter.clone()) {
-                Ok(writer) => self.writer = Some(writer),
-                Err(cause) => {
-                    let cause = format!("the worker cannot start a thread: {cause}");
-                    self.reporter.tell(file, News::Event(StoreEvent::Failed(cause)));
-                }
+    /// The file that a blob is in, or is now to be.
+    fn file_for(&mut self, key: BlobKey) -> FileId {
+        self.next_serial += u64::from(!self.serials.contains_key(&key));
+        FileId { key, serial: *self.serials.entry(key).or_insert(self.next_serial) }
+    }
+
+    fn writer(&mut self) -> io::Result<&Arc<mpsc::Sender<StoreRequest>>> {
+        match &mut self.writer {
+            Some(writer) => Ok(writer),
+            none => Ok(none.insert(writer::start(Arc::clone(&self.home), self.reporter.clone())?)),
+        }
+    }
+
+    /// Has the writer thread do something. If there can be none, `otherwise` is what has happened.
+    fn request(
+        &mut self,
+        file: FileId,
+        request: StoreRequest,
+        otherwise: impl FnOnce(io::Error) -> StoreEvent,
+    ) {
+        match self.writer() {
+            Ok(writer) => drop(writer.send(request)),
+            Err(cause) => self.reporter.tell(file, News::Event(otherwise(cause))),
+        }
+    }
+
+    /// Notes what has become of a file, and gives the event, unless that file has been removed since.
+    fn take(&mut self, FileId { key, serial }: FileId, news: News) -> Option<StoreEvent> {
+        let (file, event) = match news {
+            News::Event(event @ StoreEvent::Read(..)) => return Some(event),
+            News::Kept { owner, path, stamp } => {
+                self.remove(key);
+                let writer = self.writer().map_or_else(|_| Weak::new(), Arc::downgrade);
+                let file =
+                    CachedFile::new(self.file_for(key), path, stamp, self.reporter.clone(), writer);
+                (file, StoreEvent::Kept(owner))
             }
-        }
-        if let Some(writer) = &self.writer {
-            let _ = writer.send(request);
-        }
+            _ if self.serials.get(&key) != Some(&serial) => return None,
+            News::Event(StoreEvent::NotFound) => {
+                self.serials.remove(&key);
+                return Some(StoreEvent::NotFound);
+            }
+            News::Event(event) => return Some(event),
+            News::Whole(file, event) => (file, event),
+        };
+        self.files.0.borrow_mut().files.insert(key, Arc::new(file));
+        Some(event)
     }
 }
 
 impl Store for DiskStore {
     fn append(&mut self, key: BlobKey, chunk: Payload) {
         let is_first = !self.serials.contains_key(&key);
-        self.next_serial += u64::from(is_first);
-        let file = FileId { key, serial: *self.serials.entry(key).or_insert(self.next_serial) };
-        self.request(file, StoreRequest::Append { file, is_first, chunk });
+        let file = self.file_for(key);
+        let failure =
+            |cause| StoreEvent::Failed(format!("the worker cannot start a thread: {cause}"));
+        self.request(file, StoreRequest::Append { file, is_first, chunk }, failure);
+    }
+
+    fn look_nearby(&mut self, key: BlobKey) -> bool {
+        let file = self.file_for(key);
+        self.request(file, StoreRequest::LookNearby(file), |_| StoreEvent::NotFound);
+        true
+    }
+
+    fn read(&mut self, key: BlobKey, index: u32, number: u64) {
+        let whole = Arc::clone(&self.files.0.borrow().files[&key]);
+        let file = self.file_for(key);
+        let request = StoreRequest::Read { file, whole, index, number };
+        self.request(file, request, |_| StoreEvent::Read(number, None));
+    }
+
+    fn set_room(&mut self, bytes: u64) {
+        self.shelf.room.store(bytes, Ordering::Relaxed);
     }
 
     fn remove(&mut self, key: BlobKey) {
@@ -106,17 +170,13 @@ impl Store for DiskStore {
 
     #[inline]
     fn poll(&mut self) -> Option<(BlobKey, StoreEvent)> {
-        if self.next_serial == 0 {
+        if self.next_serial == 0 && self.shelf.is_unused() {
             return None;
         }
-        let is_current =
-            |(file, _): &(FileId, News)| self.serials.get(&file.key) == Some(&file.serial);
-        let (FileId { key, .. }, news) = self.news.try_iter().find(is_current)?;
-        match news {
-            News::Event(event) => Some((key, event)),
-            News::Whole(file) => {
-                self.files.0.borrow_mut().files.insert(key, Arc::new(file));
-                Some((key, StoreEvent::Stored))
+        loop {
+            let (file, news) = self.news.try_recv().ok()?;
+            if let Some(event) = self.take(file, news) {
+                return Some((file.key, event));
             }
         }
     }
@@ -129,11 +189,13 @@ impl Drop for DiskStore {
 }
 
 impl CachedFiles {
-    /// Has the worker drop the blobs that no running task has, and returns whether there are any.
+    /// Has the worker drop the blobs that no running task has and that it could fetch again, and
+    /// returns whether there are any.
     pub(crate) fn give_up_unused(&self) -> bool {
         let whole = self.0.borrow();
+        let fetched = whole.files.iter().filter(|(key, _)| key.id.value().is_none());
         let unused: Vec<_> =
-            whole.files.values().filter(|file| Arc::strong_count(file) == 1).collect();
+            fetched.map(|(_, file)| file).filter(|file| Arc::strong_count(file) == 1).collect();
         for file in &unused {
             file.give_up();
         }
@@ -163,6 +225,11 @@ impl CachedFiles {
                 Some(id) => Some(file(id)?),
                 None => None,
             },
+            keeping: data.keeps_answer.then(|| Keeping {
+                shelf: Arc::clone(&whole.shelf),
+                tenant: data.tenant,
+                owner: data.owner,
+            }),
         });
         whole.latest = Some((Arc::clone(data), Arc::downgrade(&found)));
         Some(found)

@@ -207,6 +207,8 @@ impl JobContext {
             let owner = self.tenant.key.and_then(|key| NonZeroU32::new(key.0 as u32));
             (data.tenant, data.owner) =
                 (self.tenant.id, DataOwner(owner.unwrap_or(NonZeroU32::MIN)));
+            // A stored job's results are all in the store.
+            data.keeps_answer = false;
             if let Some(handler) = &mut data.handler {
                 handler.setting = self.setting.clone();
             }

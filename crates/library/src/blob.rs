@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use spadger_client::stand_in_for;
 use spadger_os::files::Stamp;
 use spadger_wire::{BlobId, Digest, limits};
 
 use crate::lease::Lease;
-use crate::{Error, Output};
+use crate::{Error, Output, Value};
 
 /// The longest output that is copied to memory to be shared.
 const MOST_COPIED: u64 = 32 << 20;
@@ -64,6 +65,10 @@ enum BlobContent {
         file: Arc<File>,
         start: u64,
     },
+    /// A value, which the client's state machine finds by its stand-in.
+    Kept(#[allow(dead_code, reason = "it is freed once this is dropped")] Value),
+    /// A value that has been fetched.
+    Fetched(Output),
 }
 
 impl Blob {
@@ -126,6 +131,21 @@ impl Blob {
         Ok(Self { id: digest.id(), content: Arc::new(content), lease: None })
     }
 
+    pub(crate) fn of_value(value: &Value) -> Self {
+        let content = Arc::new(BlobContent::Kept(value.clone()));
+        Self { id: stand_in_for(value.tag(), value.size()), content, lease: None }
+    }
+
+    /// The answer of the task with this tag, which was kept and has since been fetched.
+    pub(crate) fn of_fetched(tag: u64, answer: Output) -> Self {
+        let id = stand_in_for(tag, answer.len());
+        Self { id, content: Arc::new(BlobContent::Fetched(answer)), lease: None }
+    }
+
+    pub(crate) fn is_kept(&self) -> bool {
+        matches!(*self.content, BlobContent::Kept(_))
+    }
+
     /// What it shares with its clones, and with no other blob that is alive.
     pub(crate) fn source(&self) -> usize {
         Arc::as_ptr(&self.content).addr()
@@ -144,6 +164,10 @@ impl Blob {
         };
         match &*self.content {
             BlobContent::Memory(bytes) => Ok(bytes.slice(range.start as usize..range.end as usize)),
+            BlobContent::Kept(_) => Err("its worker has it".into()),
+            BlobContent::Fetched(output) => output
+                .read(range.clone())
+                .map_err(|cause| format!("cannot read a temporary file: {cause}")),
             BlobContent::Spilled { file, start } => {
                 read(file, *start).map_err(|cause| format!("cannot read a temporary file: {cause}"))
             }

@@ -10,7 +10,7 @@ use std::task::Waker;
 
 use bytes::Bytes;
 use spadger_core::Attachment;
-use spadger_wire::{BlobId, Chunk, ChunkRequest};
+use spadger_wire::{BlobId, Chunk, ChunkFault, ChunkRequest};
 
 use crate::Blob;
 
@@ -42,7 +42,7 @@ impl BlobServer {
 
     /// Serves these until they are removed.
     pub(crate) fn add(&mut self, blobs: &[Blob]) {
-        for blob in blobs {
+        for blob in blobs.iter().filter(|blob| !blob.is_kept()) {
             self.blobs.entry((blob.id, blob.source())).or_insert_with(|| (blob.clone(), 0)).1 += 1;
         }
     }
@@ -68,6 +68,7 @@ impl BlobServer {
                 Err(cause) => Err(format!("its client cannot start a thread: {cause}")),
             },
         };
+        let content = content.map_err(ChunkFault::Unreadable);
         let _ = self.answer.send((attachment, Chunk { number: request.number, content }));
     }
 
@@ -85,7 +86,7 @@ impl BlobServer {
                 std::thread::Builder::new().name("blob-reader".into()).spawn(move || {
                     spadger_os::give_way();
                     for (attachment, ChunkRequest { number, index, .. }, copies) in reads {
-                        let content = read_any(&copies, index);
+                        let content = read_any(&copies, index).map_err(ChunkFault::Unreadable);
                         let _ = answer.send((attachment, Chunk { number, content }));
                         waker.wake_by_ref();
                     }

@@ -15,6 +15,7 @@ use crate::reach::reach;
 use crate::source::JobSource;
 use crate::spool::Spool;
 use crate::task::Extras;
+use crate::value::Wishes;
 use crate::{Error, Job};
 
 /// How long the schedulers get to hear that the client is leaving.
@@ -29,6 +30,7 @@ pub(crate) struct ClientCore {
     pub(crate) node: ClientNode,
     pub(crate) nodes: Nodes,
     pub(crate) exchange: Arc<Exchange>,
+    pub(crate) wishes: Arc<Wishes>,
     /// The fleet, if it is in this process and so has to be kept alive.
     local: Option<Arc<LocalFleet>>,
     data_owner: DataOwner,
@@ -45,6 +47,8 @@ impl ClientCore {
         let (shared, spool) = (Arc::clone(&exchange), Spool::start()?);
         let jobs = |host: &Host| JobSource::new(shared, spool, host.waker.clone());
         let node = nodes.client(0, name, local.is_some(), jobs).await?;
+        let wishes =
+            node.call(|node, _| node.machine().source().wishes()).await.ok_or(Error::Closed)?;
         let size = local.as_ref().map(|fleet| (fleet.scheduler_count(), fleet.worker_count()));
         reach(&node, move |node| {
             let view = node.machine().view();
@@ -58,7 +62,7 @@ impl ClientCore {
         .await?;
         let data_owner =
             DataOwner(NonZeroU32::new(random_seed() as u32).unwrap_or(NonZeroU32::MIN));
-        Ok(Self { node, nodes, exchange, local, data_owner, errands: OnceLock::new() })
+        Ok(Self { node, nodes, exchange, wishes, local, data_owner, errands: OnceLock::new() })
     }
 
     /// The way to the thread for errands, which is started when first needed. Neither the event loop

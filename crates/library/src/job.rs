@@ -40,6 +40,8 @@ pub struct Job {
     /// Whether its commands have a scratch folder, even if nothing is attached.
     pub(crate) in_scratch_folder: bool,
     pub(crate) error_reader: Option<ErrorReader>,
+    /// Whether any of its tasks may have its answer kept, and all are intermediate.
+    pub(crate) keeps_answers: bool,
 }
 
 /// Gives the error that a handler's answer reports, if any.
@@ -106,6 +108,7 @@ impl Job {
             brought: None,
             in_scratch_folder: false,
             error_reader: None,
+            keeps_answers: false,
         }
     }
 
@@ -273,6 +276,14 @@ impl Job {
         self
     }
 
+    /// Has long answers stay on their workers. Each such outcome has a [value](crate::Outcome::value),
+    /// and no output.
+    #[doc(hidden)]
+    pub fn keep_answers(mut self) -> Self {
+        self.keeps_answers = true;
+        self
+    }
+
     /// The blobs that all its tasks list.
     pub(crate) fn blobs(&self) -> Vec<Blob> {
         let of_handler = self.brought.iter().flat_map(|(_, blobs)| blobs);
@@ -310,7 +321,9 @@ impl Job {
     }
 
     fn data(&self, extras: &Extras, no_data: Data) -> Result<Option<Arc<Data>>, String> {
+        let is_command = self.needs.runner == Runner::Command;
         let data = Data {
+            keeps_answer: (self.keeps_answers || extras.own.keeps_answer) && !is_command,
             blobs: [&self.attached.names[..], &extras.attached.names].concat(),
             input: extras.input.as_ref().map(|blob| blob.id),
             handler: self.brought.as_ref().map(|(handler, _)| handler.clone()),
@@ -320,7 +333,6 @@ impl Job {
         if data == no_data && !self.in_scratch_folder {
             return Ok(None);
         }
-        let is_command = self.needs.runner == Runner::Command;
         if is_command && data.input.is_some() {
             return Err(NOT_A_COMMAND.into());
         }

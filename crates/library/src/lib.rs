@@ -8,6 +8,7 @@
 
 #![allow(clippy::disallowed_methods, reason = "only the state machines go without a clock")]
 
+mod awaited;
 mod blob;
 mod blob_server;
 mod capture;
@@ -33,6 +34,7 @@ mod spool;
 pub mod stored;
 mod submitter;
 mod task;
+mod value;
 mod worker;
 mod worker_builder;
 mod worker_info;
@@ -54,6 +56,8 @@ pub use spadger_exec::{SharedStdin, StdinPiece};
 pub use spadger_os::files::FileEntry;
 pub use spadger_wire::task_io::Returning;
 pub use task::Task;
+#[doc(hidden)]
+pub use value::Value;
 pub use worker::Worker;
 pub use worker_builder::WorkerBuilder;
 pub use worker_info::WorkerInfo;

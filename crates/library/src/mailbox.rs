@@ -9,7 +9,7 @@ use spadger_jobs::Engine;
 use crate::job::ErrorReader;
 use crate::live::LiveSender;
 use crate::promise::Resolver;
-use crate::{Blob, Job, Outcome, Task};
+use crate::{Blob, Job, Outcome, Task, Value};
 
 #[derive(Debug)]
 pub(crate) struct Mailbox {
@@ -27,11 +27,15 @@ pub(crate) struct Mailbox {
 #[derive(Debug)]
 pub(crate) struct MailboxState {
     pub(crate) engine: Engine<Task, Outcome>,
-    /// The promises that its tasks have made, by the tasks' indices.
-    pub(crate) resolvers: BTreeMap<u64, Arc<Resolver>>,
+    /// The promises that its tasks have made, by the tasks' indices, each with whether its task is intermediate.
+    pub(crate) resolvers: BTreeMap<u64, (Arc<Resolver>, bool)>,
+    /// The answers that are on workers, of tasks whose outcomes must have them.
+    pub(crate) unfetched: Vec<Value>,
     /// Whether any of its tasks has waited for another.
     pub(crate) has_held: bool,
     pub(crate) is_cancelled: bool,
+    /// Whether nothing is left that could take its outcomes.
+    pub(crate) is_abandoned: bool,
     /// Whether the client has ended, so that no more outcomes will come.
     pub(crate) is_closed: bool,
     pub(crate) sender: Option<Waker>,
@@ -43,8 +47,10 @@ impl Mailbox {
         let state = MailboxState {
             engine: Engine::new(job.limit, job.in_order),
             resolvers: BTreeMap::new(),
+            unfetched: Vec::new(),
             has_held: false,
             is_cancelled: false,
+            is_abandoned: false,
             is_closed: false,
             sender: None,
             receiver: None,
@@ -76,14 +82,18 @@ impl Mailbox {
     pub(crate) fn deliver(&self, outcomes: &mut Vec<Outcome>, input_bytes: usize) {
         self.update(|state| {
             if !state.resolvers.is_empty() {
-                for outcome in outcomes.iter() {
-                    if let Some(resolver) = state.resolvers.remove(&outcome.index) {
-                        resolver.resolve(outcome);
-                    }
-                }
+                outcomes.retain_mut(|outcome| state.keep_promise(outcome));
             }
             state.engine.end(outcomes, input_bytes);
         });
+    }
+
+    /// Has these answers fetched, and their tasks' outcomes delivered.
+    pub(crate) fn fetch(self: &Arc<Self>, values: Vec<Value>) {
+        for value in values {
+            let this = Arc::clone(self);
+            value.fetch(move |outcome| this.deliver(&mut vec![outcome.clone()], 0));
+        }
     }
 
     /// Whether the user can get no further until a task has ended.
@@ -106,5 +116,20 @@ impl Mailbox {
             state.is_closed = true;
             state.resolvers.clear();
         });
+    }
+}
+
+impl MailboxState {
+    /// Keeps any promise that a task has made. Returns whether its outcome is ready to be given.
+    fn keep_promise(&mut self, outcome: &mut Outcome) -> bool {
+        let Some((resolver, is_intermediate)) = self.resolvers.remove(&outcome.index) else {
+            return true;
+        };
+        resolver.resolve(outcome);
+        let value = outcome.details.as_mut().and_then(|details| details.value.take());
+        let unfetched = value.filter(|_| !is_intermediate && !self.is_abandoned);
+        let is_ready = unfetched.is_none();
+        self.unfetched.extend(unfetched);
+        is_ready
     }
 }

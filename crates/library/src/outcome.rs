@@ -10,7 +10,7 @@ use spadger_jobs::Indexed;
 use spadger_wire::Profile;
 use spadger_wire::task_io::{Exit, Usage};
 
-use crate::Output;
+use crate::{Output, Value};
 
 /// How a task ended, and what it produced. It displays as a short phrase, such as `exit status 3`.
 #[derive(Clone, Debug)]
@@ -33,6 +33,7 @@ pub(crate) struct Details {
     pub(crate) error: Option<String>,
     pub(crate) returned: Vec<ReturnedFile>,
     pub(crate) usage: Option<Usage>,
+    pub(crate) value: Option<Value>,
 }
 
 /// A folder or a file that a command has returned.
@@ -94,6 +95,12 @@ impl Outcome {
     /// The handler's answer, or the command's standard output.
     pub fn output(&self) -> &Output {
         &self.output
+    }
+
+    /// The handler's answer, if that has stayed on its worker.
+    #[doc(hidden)]
+    pub fn value(&self) -> Option<&Value> {
+        self.details.as_ref()?.value.as_ref()
     }
 
     /// The command's standard error.

@@ -103,6 +103,12 @@ impl Outcomes {
     fn refill(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
         self.feed.take_if(|feed| !feed());
         let mut state = self.submitter.mailbox.lock();
+        while !state.unfetched.is_empty() {
+            let unfetched = std::mem::take(&mut state.unfetched);
+            drop(state);
+            self.submitter.mailbox.fetch(unfetched);
+            state = self.submitter.mailbox.lock();
+        }
         let mut ready = Vec::from(std::mem::take(&mut self.ready));
         state.engine.give(&mut ready);
         self.ready = ready.into();
@@ -128,7 +134,11 @@ impl Stream for Outcomes {
 impl Drop for Outcomes {
     fn drop(&mut self) {
         self.make_room();
-        let is_over = self.submitter.mailbox.lock().engine.is_over();
+        let mut state = self.submitter.mailbox.lock();
+        state.is_abandoned = true;
+        state.unfetched.clear();
+        let is_over = state.engine.is_over();
+        drop(state);
         if !is_over {
             self.cancel();
         }

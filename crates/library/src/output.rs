@@ -1,6 +1,7 @@
 //! A task's output, in memory or on disk.
 
 use std::io::{self, Read};
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -70,6 +71,20 @@ impl Output {
                 self.reader().read_to_end(&mut bytes).map(|_| bytes.into())
             }
         }
+    }
+
+    /// Some of it, in memory.
+    pub(crate) fn read(&self, Range { mut start, end }: Range<u64>) -> io::Result<Bytes> {
+        let mut bytes = vec![0; (end - start) as usize];
+        let mut pieces = &self.pieces[..];
+        while let Some((first, rest)) =
+            pieces.split_first().filter(|(it, _)| it.len() as u64 <= start)
+        {
+            (pieces, start) = (rest, start - first.len() as u64);
+        }
+        let small = self.small.get(start as usize..).unwrap_or_default();
+        OutputReader { small, pieces, offset: start as usize }.read_exact(&mut bytes)?;
+        Ok(bytes.into())
     }
 
     #[inline]

@@ -1,17 +1,21 @@
 //! Users' jobs as the client's state machine sees them: a source of tasks.
 
+mod kept;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::task::Waker;
 
+use bytes::Bytes;
 use slab::Slab;
-use spadger_client::{Source, Spec, Terms, Trail};
+use spadger_client::{Source, Spec, Terms, Trail, ValueWish};
 use spadger_core::{Attachment, NodeId, Span, Time};
 use spadger_wire as protocol;
 use spadger_wire::task_io::Printed;
 use spadger_wire::{Band, Chunk, ChunkRequest, Needs, Payload, Profile, Promise, Runner};
 
+use self::kept::KeptTasks;
 use crate::blob_server::BlobServer;
 use crate::capture::Capture;
 use crate::exchange::{Exchange, JobRequest, Submission, input_bytes_of};
@@ -43,6 +47,7 @@ pub(crate) struct JobSource {
     /// The blobs that a task lists and its job does not, by tag.
     task_blobs: BTreeMap<u64, Arc<[Blob]>>,
     blob_server: BlobServer,
+    kept: KeptTasks,
     /// The fleet's workers, for explaining why none can run a task.
     workers: BTreeMap<NodeId, Arc<Profile>>,
     /// The latest workers to have left, which may be restarting.
@@ -60,6 +65,7 @@ struct OpenJob {
     outstanding: usize,
     ready: Vec<Outcome>,
     freed_bytes: usize,
+    has_changed: bool,
     warned: bool,
 }
 
@@ -76,7 +82,8 @@ impl JobSource {
             cancels: Vec::new(),
             captures: BTreeMap::new(),
             task_blobs: BTreeMap::new(),
-            blob_server: BlobServer::new(waker),
+            blob_server: BlobServer::new(waker.clone()),
+            kept: KeptTasks::new(waker),
             workers: BTreeMap::new(),
             departed: VecDeque::new(),
             spool,
@@ -125,6 +132,7 @@ impl JobSource {
                 outstanding: 0,
                 ready: Vec::new(),
                 freed_bytes: 0,
+                has_changed: false,
                 warned: false,
             })
         });
@@ -173,7 +181,7 @@ impl JobSource {
     fn deliver(&mut self, tag: u64, input_bytes: usize, outcome: impl FnOnce(u64) -> Outcome) {
         let key = (tag >> INDEX_BITS) as usize;
         let job = &mut self.open[key];
-        if job.ready.is_empty() {
+        if !std::mem::replace(&mut job.has_changed, true) {
             self.changed.push(key);
         }
         job.ready.push(outcome(job.index(tag)));
@@ -189,7 +197,9 @@ impl JobSource {
 
     fn hand_over(&mut self) {
         for key in self.changed.drain(..) {
-            let OpenJob { mailbox, ready, freed_bytes, outstanding, .. } = &mut self.open[key];
+            let OpenJob { mailbox, ready, freed_bytes, outstanding, has_changed, .. } =
+                &mut self.open[key];
+            *has_changed = false;
             mailbox.deliver(ready, std::mem::take(freed_bytes));
             if *outstanding == 0 {
                 let job = self.open.remove(key);
@@ -312,6 +322,8 @@ impl Source for JobSource {
             let mut state = self.open[(tag >> INDEX_BITS) as usize].mailbox.lock();
             state.engine.patience.give_up(now, trail.terms.patience > Span::ZERO);
         }
+        let is_kept = self.kept.contains(tag);
+        let reported_error = if is_kept { self.error_in(tag, &last) } else { None };
         let ran = last.ran;
         let retries = trail.retries;
         let worker = trail.worker.cloned();
@@ -325,16 +337,38 @@ impl Source for JobSource {
             let (status, output, details) = self.conclude(tag, last, trail.terms);
             (status, output, Some(Box::new(details)))
         };
-        self.deliver(tag, trail.input_bytes, |index| Outcome {
-            index,
-            status,
-            retries,
-            preferred,
-            ran,
-            worker,
-            output,
-            details,
-        });
+        let outcome =
+            |index| Outcome { index, status, retries, preferred, ran, worker, output, details };
+        if is_kept {
+            return self.complete_kept(tag, outcome(0), reported_error);
+        }
+        self.deliver(tag, trail.input_bytes, outcome);
+    }
+
+    fn kept(&mut self, tag: u64, len: u64, ran: Span, trail: Trail<'_>) {
+        self.keep(tag, len, ran, trail);
+    }
+
+    fn next_wish(&mut self) -> Option<(u64, ValueWish)> {
+        self.kept.next_wish()
+    }
+
+    fn value_part(&mut self, tag: u64, bytes: Bytes) {
+        let overflow = self.overflow();
+        let capture = self.captures.entry(tag).or_default();
+        match overflow {
+            _ if capture.write_error.is_some() => {}
+            Some(cause) => capture.fail(cause),
+            None => capture.stdout.append(bytes, &self.spool),
+        }
+    }
+
+    fn answer_len(&self, tag: u64) -> Result<u64, String> {
+        self.kept.answer_len(tag)
+    }
+
+    fn forget(&mut self, tag: u64) {
+        self.forget_kept(tag);
     }
 
     fn output(&mut self, tag: u64, part: Payload) {
@@ -457,6 +491,7 @@ impl Source for JobSource {
 impl Drop for JobSource {
     fn drop(&mut self) {
         self.hand_over();
+        self.kept.abandon(self.dismissal.as_deref().unwrap_or("its client has been closed"));
         let mut inbox = self.exchange.lock();
         inbox.closed = true;
         inbox.requests.drain(..).for_each(|(mailbox, _)| mailbox.close());

@@ -12,7 +12,7 @@ use crate::exchange::{JobRequest, Submission, input_bytes_of};
 use crate::live::LiveSender;
 use crate::mailbox::Mailbox;
 use crate::promise::Broken;
-use crate::task::{Extras, TermsKey};
+use crate::task::{Extras, ResultUse, TermsKey};
 use crate::{Job, Outcome, Promise, Status, Task};
 
 #[derive(Debug)]
@@ -67,7 +67,8 @@ impl Submitter {
     ) {
         if let Some(extras) = &mut task.extras {
             if let Some(resolver) = extras.resolver.take() {
-                self.mailbox.lock().resolvers.insert(index, resolver);
+                resolver.note_client(&self.connection.wishes);
+                self.mailbox.lock().resolvers.insert(index, (resolver, extras.is_intermediate));
             }
             if !extras.awaited.is_empty() {
                 return consignment.held.push((index, task));
@@ -144,13 +145,18 @@ impl Submitter {
         }));
     }
 
-    fn hold(self: &Arc<Self>, index: u64, task: Task) {
+    fn hold(self: &Arc<Self>, index: u64, mut task: Task) {
         let errands = match self.connection.errands() {
             Ok(errands) => errands,
             Err(cause) => return self.end_unsent(vec![(index, task)], Status::Failed, Some(cause)),
         };
-        let awaited = task.extras.iter().flat_map(|extras| &extras.awaited);
-        let promises: Vec<_> = awaited.map(|(promise, _)| promise.clone()).collect();
+        let mut promises = Vec::new();
+        for (promise, result_use) in task.extras.iter_mut().flat_map(|extras| &mut extras.awaited) {
+            if !matches!(result_use, ResultUse::None) {
+                *promise = promise.for_client(&self.connection.wishes);
+            }
+            promises.push(promise.clone());
+        }
         let mut state = self.mailbox.lock();
         state.has_held = true;
         state.engine.dependencies.hold(index, task, promises.iter().map(Promise::id));

@@ -9,8 +9,8 @@ use spadger_wire::task_io::CommandTask;
 use spadger_wire::{BlobId, Label, NamedBlob, Need, limits};
 
 use crate::files::Files;
-use crate::promise::Resolver;
-use crate::{Blob, Command, Error, Output, Promise, lease};
+use crate::promise::{Made, Resolver};
+use crate::{Blob, Command, Error, Promise, Value, lease};
 
 /// One piece of work: a [`Command`], or a handler's input. Make one with `into`.
 ///
@@ -35,6 +35,8 @@ pub(crate) struct Extras {
     pub(crate) awaited: Vec<(Promise, ResultUse)>,
     /// The end of its own promise, if it has made one.
     pub(crate) resolver: Option<Arc<Resolver>>,
+    /// Whether its outcome does without an answer that stays on its worker.
+    pub(crate) is_intermediate: bool,
 }
 
 /// What a task does with the result of another.
@@ -59,6 +61,7 @@ pub(crate) struct OwnTerms {
     pub(crate) preferred: Vec<Label>,
     pub(crate) needs: Vec<Need>,
     pub(crate) dropped: Vec<BlobId>,
+    pub(crate) keeps_answer: bool,
 }
 
 /// All of a task's extras that its terms depend on. It keeps no blob alive.
@@ -146,7 +149,23 @@ impl Task {
     /// Names its result, for other tasks to wait for. Submit it before them, since they count
     /// among their job's tasks in flight while they wait.
     pub fn promise(&mut self) -> Promise {
+        self.extras().own.keeps_answer = true;
         self.extras().resolver.get_or_insert_with(|| Arc::new(Resolver::new())).promise()
+    }
+
+    /// Says that its answer is only for the tasks that take its [promise](Task::promise). If that is
+    /// long enough to stay on its worker, it never comes here, and its outcome has no output.
+    #[must_use]
+    pub fn intermediate(mut self) -> Self {
+        self.extras().is_intermediate = true;
+        self
+    }
+
+    /// As [`Task::attach`], for a value of the client that this task is submitted to.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn attach_value(self, name: impl Into<String>, value: &Value) -> Self {
+        self.attach(name, &Blob::of_value(value))
     }
 
     /// Runs this task only once the task of `promise` has succeeded.
@@ -172,8 +191,11 @@ impl Task {
     /// Gives it the results that it has waited for, which have all come. This blocks.
     pub(crate) fn take_results(&mut self) -> Result<(), String> {
         for (promise, result_use) in std::mem::take(&mut self.extras().awaited) {
-            let is_small = |output: &&Output| output.len() <= limits::PAYLOAD as u64;
-            match (result_use, promise.result().ok().filter(is_small)) {
+            let small = match promise.result() {
+                Ok(Made::Output(output)) if output.len() <= limits::PAYLOAD as u64 => Some(output),
+                _ => None,
+            };
+            match (result_use, small) {
                 (ResultUse::None, _) => {}
                 (ResultUse::Input, Some(small)) => {
                     self.input = small.to_bytes().map_err(|cause| cause.to_string())?;

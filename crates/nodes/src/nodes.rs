@@ -73,15 +73,17 @@ impl Nodes {
         let profile =
             spec.profile().map_err(|cause| io::Error::new(io::ErrorKind::InvalidInput, cause))?;
         Live::prepare(&spec).await?;
+        let options = self.options(Role::Worker(Arc::new(profile)));
+        let id = options.link.hello.id;
         let build = move |host: Host| {
             let WorkerSpec { config, cache_size, .. } = spec;
             let resources = spec.resources.clone();
-            let (executor, store) = Live::new(spec, host.waker);
+            let (executor, store) = Live::new(spec, id, host.waker);
             Worker::new(config, executor, host.rng)
                 .with_resources(resources)
                 .with_store(Box::new(store), cache_size)
         };
-        self.loops.spawn(on_loop, self.options(Role::Worker(Arc::new(profile))), build).await
+        self.loops.spawn(on_loop, options, build).await
     }
 
     /// Starts a client, whose work is called `name`. It is `local` if no worker can die without it.

@@ -139,10 +139,11 @@ impl<M: Machine> Cluster<M> {
         self.checks_invariants = true;
     }
 
-    /// Starts a new life on a stopped host.
-    pub fn start(&mut self, host: u32, role: Role, seeds: Vec<String>, machine: M) {
-        let hello = Hello { id: NodeId(self.rng.random()), role };
-        self.start_as(host, hello, seeds, machine);
+    /// Starts a new life on a stopped host, and returns its id.
+    pub fn start(&mut self, host: u32, role: Role, seeds: Vec<String>, machine: M) -> NodeId {
+        let id = NodeId(self.rng.random());
+        self.start_as(host, Hello { id, role }, seeds, machine);
+        id
     }
 
     /// The same, for a node that chooses its own id.

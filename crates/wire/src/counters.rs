@@ -74,6 +74,7 @@ impl Endings {
     /// Counts one attempt.
     #[inline]
     pub fn count(&mut self, status: Status, slot_time: Span) {
+        let status = if status == Status::Kept { Status::Succeeded } else { status };
         self.by_status[status as usize] += 1;
         if slot_time > Span::ZERO {
             self.slot_seconds += slot_time.as_secs_f64();

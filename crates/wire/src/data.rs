@@ -13,14 +13,14 @@ use serde::{Deserialize, Serialize};
 use spadger_core::TenantId;
 
 use crate::bounded::at_most;
-use crate::limits;
 use crate::task_io::OwnEnvironment;
+use crate::{ValueName, limits};
 
 /// More than a blob or a variable takes, on the wire or in memory, beside its text.
 const EACH: usize = 64;
 const MOST_VARIABLES: usize = limits::DATA / EACH;
 
-/// Names a blob by its content.
+/// Names a blob by its content, unless it is a [value](BlobId::value).
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct BlobId {
     /// Its BLAKE3 hash.
@@ -47,6 +47,9 @@ pub struct Data {
     /// Blobs that the client no longer has, and that the worker need not keep.
     #[serde(deserialize_with = "at_most::<{ limits::DROPPED_BLOBS }, _, _>")]
     pub dropped: Vec<BlobId>,
+    /// Whether a long answer may stay on its worker, as a [value](BlobId::value).
+    #[serde(default)]
+    pub keeps_answer: bool,
 }
 
 /// Tells a tenant's clients apart. It is random, and the same at every scheduler.
@@ -134,8 +137,30 @@ pub struct ChunkRequest {
 pub struct Chunk {
     /// The number of the request.
     pub number: u64,
-    /// The bytes, or why the client cannot read them.
-    pub content: Result<Bytes, String>,
+    /// The bytes, or why they cannot be had.
+    pub content: Result<Bytes, ChunkFault>,
+}
+
+/// Why a chunk cannot be had.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ChunkFault {
+    /// Its client cannot read it, for this cause.
+    Unreadable(String),
+    /// It is of a value that its holder no longer has.
+    Lacking,
+    /// It is of a value that cannot be had there, or not now.
+    OutOfReach,
+}
+
+impl Chunk {
+    /// The bytes of its content, or of its cause.
+    pub fn size(&self) -> usize {
+        match &self.content {
+            Ok(bytes) => bytes.len(),
+            Err(ChunkFault::Unreadable(cause)) => cause.len(),
+            Err(ChunkFault::Lacking | ChunkFault::OutOfReach) => 0,
+        }
+    }
 }
 
 impl BlobId {
@@ -160,12 +185,31 @@ impl BlobId {
 impl Data {
     /// No data yet.
     pub fn of(tenant: TenantId, owner: DataOwner) -> Self {
-        Self { tenant, owner, blobs: Vec::new(), input: None, handler: None, dropped: Vec::new() }
+        Self {
+            tenant,
+            owner,
+            blobs: Vec::new(),
+            input: None,
+            handler: None,
+            dropped: Vec::new(),
+            keeps_answer: false,
+        }
     }
 
     /// Every blob that it lists. One may come twice.
     pub fn ids(&self) -> impl Iterator<Item = BlobId> {
         self.named().map(|blob| blob.id).chain(self.input)
+    }
+
+    /// The ids that may be of values. A handler's own files cannot be.
+    pub fn inputs_mut(&mut self) -> impl Iterator<Item = &mut BlobId> {
+        self.blobs.iter_mut().map(|blob| &mut blob.id).chain(&mut self.input)
+    }
+
+    /// The values that it lists. One may come twice.
+    #[inline]
+    pub fn values(&self) -> impl Iterator<Item = ValueName> {
+        self.blobs.iter().map(|blob| blob.id).chain(self.input).filter_map(BlobId::value)
     }
 
     /// Checks it against the limits.
@@ -210,7 +254,10 @@ impl BroughtHandler {
 
 impl fmt::Debug for BlobId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "blob-{:02x}{:02x}", self.hash[0], self.hash[1])
+        match self.value() {
+            Some(ValueName { holder, serial }) => write!(f, "value-{:x}-{serial:x}", holder.0),
+            None => write!(f, "blob-{:02x}{:02x}", self.hash[0], self.hash[1]),
+        }
     }
 }
 
@@ -218,7 +265,8 @@ impl fmt::Debug for Chunk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.content {
             Ok(bytes) => write!(f, "{} of {} bytes", self.number, bytes.len()),
-            Err(cause) => write!(f, "{} failed: {cause}", self.number),
+            Err(ChunkFault::Unreadable(cause)) => write!(f, "{} failed: {cause}", self.number),
+            Err(fault) => write!(f, "{} is {fault:?}", self.number),
         }
     }
 }

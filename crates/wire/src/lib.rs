@@ -23,6 +23,7 @@ pub mod resource;
 mod task;
 pub mod task_io;
 mod tenant;
+mod value;
 
 pub use cells::{Abilities, CellName, CellSummary, DirectoryEntry, ListedCell};
 pub use census::{
@@ -33,8 +34,8 @@ pub use class::{AttemptTerms, Class, PlacementTerms, Policy, ProbeRatio};
 pub use class_charges::ClassCharges;
 pub use counters::{Endings, TenantEntry, Waits};
 pub use data::{
-    BlobId, BlobKind, BroughtHandler, Chunk, ChunkRequest, Data, DataOwner, HandlerProtocol,
-    NamedBlob, ProcessSetting,
+    BlobId, BlobKind, BroughtHandler, Chunk, ChunkFault, ChunkRequest, Data, DataOwner,
+    HandlerProtocol, NamedBlob, ProcessSetting,
 };
 pub use digest::Digest;
 pub use greeting::{ClientProfile, Hello, Member, Role};
@@ -51,3 +52,4 @@ pub use prospect::{Promise, Prospect};
 pub use resource::{Amount, Need, Resource, Supply};
 pub use task::{Outcome, Status, Task, Work};
 pub use tenant::{Claim, Priority, Purpose, Tenant};
+pub use value::{ValueName, ValueOrder};

@@ -14,6 +14,8 @@ pub const BLOBS: usize = 512;
 pub const DROPPED_BLOBS: usize = 16;
 /// Bytes of a blob that travel in one message.
 pub const CHUNK: usize = 256 << 10;
+/// Chunks of values that one client has asked for, and has yet to be sent.
+pub const FETCHED_CHUNKS: usize = 32;
 /// Files of fewer bytes travel together, in bundles of about this size, and each task gets copies.
 pub const LARGE_FILE: u64 = 4 << 20;
 /// Bytes in the list of a task's blobs, with their names and any handler's command.

@@ -18,9 +18,9 @@ use crate::bounded::at_most;
 use crate::channel::Channel;
 use crate::limits::{BATCH, CLIENTS, KEEPERS, PAGE, RESOURCES, WORKERS};
 use crate::{
-    AccountEntry, Amount, Band, Census, Chunk, ChunkRequest, Claim, Class, DataOwner, Flow,
+    AccountEntry, Amount, Band, BlobId, Census, Chunk, ChunkRequest, Claim, Class, DataOwner, Flow,
     JobPart, KeeperCall, KeeperEntry, KeeperId, Listing, Load, Need, Outcome, Priority, Profile,
-    Progress, Promise, Rank, Runner, Task, Traffic, Trouble, Verdict,
+    Progress, Promise, Rank, Runner, Task, Traffic, Trouble, ValueOrder, Verdict,
 };
 
 /// From a client to a scheduler.
@@ -102,6 +102,15 @@ pub enum FromClient {
     /// The sender gets these workers when tasks wait for them, for as long as it is connected. That
     /// needs the fleet's key.
     Promise(Promise),
+    /// Asks the holder of a value for part of it.
+    SendChunk(ChunkRequest),
+    /// For a worker that has these values of the client's.
+    Values {
+        worker: NodeId,
+        order: ValueOrder,
+        #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
+        ids: Vec<BlobId>,
+    },
 }
 
 /// From a scheduler to a client.
@@ -199,6 +208,10 @@ pub enum ToClient {
     },
     /// All that has been promised, from now on. A task that such a worker could run waits for it.
     Promised(Promise),
+    /// Answers `SendChunk`.
+    Chunk(Chunk),
+    /// The holder of these values is leaving, or needs their room. Fetch them, and free them there.
+    Evacuate(#[serde(deserialize_with = "at_most::<BATCH, _, _>")] Vec<BlobId>),
 }
 
 /// From a scheduler to a worker.
@@ -251,6 +264,15 @@ pub enum ToWorker {
     Judged { attachment: Attachment, verdict: Verdict },
     /// As `Close`, but on an operator's order. The client may not know, and may ask for the tasks.
     Dismiss(Attachment),
+    /// Asks for part of one of a tenant's values.
+    SendChunk { tenant: TenantId, request: ChunkRequest },
+    /// What the attachment's client wants done with these values.
+    Values {
+        attachment: Attachment,
+        order: ValueOrder,
+        #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
+        ids: Vec<BlobId>,
+    },
 }
 
 /// From a worker to a scheduler.
@@ -295,7 +317,7 @@ pub enum FromWorker {
     Auction { auction: u32, tenant: TenantId, priority: Priority },
     /// An `Ask` for one task of each pool.
     Asks(#[serde(deserialize_with = "at_most::<BATCH, _, _>")] Vec<PoolId>),
-    /// Asks the attachment's client for part of a blob.
+    /// Asks for part of a blob of the attachment's client.
     SendChunk { attachment: Attachment, request: ChunkRequest },
     /// Answers `Chunk`, which makes room for another.
     ChunkReceived,
@@ -310,6 +332,14 @@ pub enum FromWorker {
     Trouble(Trouble),
     /// Takes back a `Leaving` that no `Cleared` has followed.
     Staying,
+    /// Answers `SendChunk`.
+    Chunk(Chunk),
+    /// Answers a renewal, if the worker would be rid of any of its values.
+    Evacuate {
+        attachment: Attachment,
+        #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
+        ids: Vec<BlobId>,
+    },
 }
 
 /// Reservations for some of a pool's tasks.
@@ -471,7 +501,8 @@ impl Message {
             Self::FromClient(
                 FromClient::Chunk(_) | FromClient::Call { .. } | FromClient::Answer { .. },
             )
-            | Self::ToClient(ToClient::Call(_) | ToClient::Answer { .. })
+            | Self::ToClient(ToClient::Call(_) | ToClient::Answer { .. } | ToClient::Chunk(_))
+            | Self::FromWorker(FromWorker::Chunk(_))
             | Self::ToWorker(ToWorker::Chunk(_)) => {
                 return Channel::Data;
             }
@@ -487,6 +518,7 @@ impl Message {
                     | ToClient::Granted { .. }
                     | ToClient::ReportProgress
                     | ToClient::Dismissed(_)
+                    | ToClient::Evacuate(_)
             ),
             Self::ToWorker(message) => matches!(
                 message,
@@ -499,6 +531,8 @@ impl Message {
                     | ToWorker::Fence { .. }
                     | ToWorker::Drain { .. }
                     | ToWorker::Judged { .. }
+                    | ToWorker::SendChunk { .. }
+                    | ToWorker::Values { .. }
             ),
             Self::FromWorker(message) => {
                 matches!(
@@ -507,6 +541,7 @@ impl Message {
                         | FromWorker::Staying
                         | FromWorker::SendChunk { .. }
                         | FromWorker::ChunkReceived
+                        | FromWorker::Evacuate { .. }
                 )
             }
         };

@@ -124,11 +124,15 @@ pub enum Status {
     Running,
     /// Its worker could not start it, and says why in its output. Another may, and it spends no retry.
     Unstarted,
+    /// It has succeeded, and its answer stays on its worker. Its output is that value's id.
+    Kept,
+    /// It did not start, because its worker has no room for more values. It spends no retry.
+    NoRoom,
 }
 
 impl Status {
     /// Every status, at the index that stands for it on the wire.
-    pub(crate) const ALL: [Self; 9] = [
+    pub(crate) const ALL: [Self; 11] = [
         Self::Succeeded,
         Self::Failed,
         Self::TimedOut,
@@ -138,5 +142,7 @@ impl Status {
         Self::Preempted,
         Self::Running,
         Self::Unstarted,
+        Self::Kept,
+        Self::NoRoom,
     ];
 }

@@ -2,13 +2,14 @@
 
 use spadger_core::{Attachment, NodeId, Time};
 use spadger_machine::{Outbox, Peer, Violation};
-use spadger_wire::{FromClient, FromWorker, Outcome, ToClient, ToWorker};
+use spadger_wire::{ChunkRequest, FromClient, FromWorker, Outcome, ToClient, ToWorker};
 
 use super::{Scheduler, WORKERS_MOVE_WITHIN};
 use crate::adoption::{AdoptionRequest, WorkerExit};
 use crate::batch::{Age, AttachmentKey};
 use crate::books::Parting;
 use crate::placement::SeekRequest;
+use crate::relay::Waiter;
 use crate::{census, roll_call};
 
 impl Scheduler {
@@ -62,8 +63,14 @@ impl Scheduler {
             }
             FromWorker::SendChunk { attachment, request } => {
                 match self.books.client_with_data(attachment) {
-                    Some(client) => self.relay.request(from, client, request)?,
+                    Some(client) => self.request_chunk(from, client, request, out)?,
                     None => out.send(from, ToWorker::Orphan(attachment)),
+                }
+            }
+            FromWorker::Chunk(chunk) => self.relay.answer(from, chunk, out)?,
+            FromWorker::Evacuate { attachment, ids } => {
+                if let Some(key) = self.books.find(attachment) {
+                    out.send(self.books.client_of(key), ToClient::Evacuate(ids));
                 }
             }
             FromWorker::ChunkReceived => self.relay.count_received(from, 1),
@@ -212,6 +219,13 @@ impl Scheduler {
                 turn.books.give_back(from, placement.recall(now, key, pool, count), turn.out);
             }
             FromClient::Chunk(chunk) => self.relay.answer(from, chunk, out)?,
+            FromClient::SendChunk(request) => self.request_chunk(from, from, request, out)?,
+            FromClient::Values { worker, order, ids } => {
+                let attachment = self.books.own_attachment(from).ok_or(Violation::UNEXPECTED)?;
+                if let Some(worker) = self.books.workers().find_answering(worker) {
+                    out.send(worker, ToWorker::Values { attachment, order, ids });
+                }
+            }
             FromClient::Keep { id, name } => {
                 self.keepers.register(now, (from, &self.books.clients()[from]), id, name, out)?;
             }
@@ -237,6 +251,20 @@ impl Scheduler {
             }
         }
         Ok(())
+    }
+
+    /// Takes a request for part of one of a client's blobs.
+    fn request_chunk(
+        &mut self,
+        asker: Peer,
+        client: Peer,
+        request: ChunkRequest,
+        out: &mut Outbox,
+    ) -> Result<(), Violation> {
+        let holder =
+            request.blob.value().and_then(|it| self.books.workers().find_answering(it.holder));
+        let tenant = self.books.tenant_of(client).id;
+        self.relay.request(Waiter { asker, client, tenant, request }, holder, out)
     }
 
     fn check_tenant(&self, client: Peer, attachment: Attachment) -> Result<(), Violation> {

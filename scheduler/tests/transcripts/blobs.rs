@@ -3,7 +3,10 @@
 use std::num::NonZeroU32;
 
 use spadger_machine::Input;
-use spadger_wire::{BlobId, BroughtHandler, Chunk, ChunkRequest, Data, DataOwner, HandlerProtocol};
+use spadger_wire::{
+    BlobId, BroughtHandler, Chunk, ChunkFault, ChunkRequest, Data, DataOwner, HandlerProtocol,
+    ToClient, ValueName, ValueOrder,
+};
 
 use super::*;
 
@@ -55,6 +58,39 @@ fn only_so_many_chunks_are_on_their_way_to_workers_that_answer() {
     t.hear(w1, FromWorker::ChunkReceived);
     t.happen(Input::Silent(w1));
     t.check("chunks_on_their_way");
+}
+
+#[test]
+fn a_values_chunks_come_from_its_holder_or_else_its_client() {
+    let mut t = start();
+    let [w1, w2] = ["w1", "w2"].map(|name| worker(&mut t, name));
+    let ann = t.connect("ann", Role::client("test"));
+    t.hear(ann, FromClient::Attach(ANN));
+    let holder = t.take_sent().into_iter().find_map(|(_, message)| match message {
+        Message::ToClient(ToClient::Roster { joined, .. }) => {
+            joined.iter().find(|it| it.1.name == "w1").map(|it| it.0)
+        }
+        _ => None,
+    });
+    let holder = holder.unwrap();
+    let blob = ValueName { holder, serial: 1 }.id(3);
+    t.hear(ann, ack(0, 2));
+    t.hear(ann, submit(with(Data { input: Some(blob), ..Data::of(ANN.tenant, OWNER) }), [0]));
+    t.skip_to_here();
+    let request = |number, index| ChunkRequest { number, blob, index };
+    t.note("w1 holds it. Its client and another worker share one request.");
+    t.hear(w2, FromWorker::SendChunk { attachment: ANN, request: request(7, 0) });
+    t.hear(ann, FromClient::SendChunk(request(8, 0)));
+    t.hear(w1, FromWorker::Chunk(Chunk { number: 0, content: Ok("abc".into()) }));
+    t.note("Orders go to the holder, and its wish to be rid of it comes back.");
+    t.hear(ann, FromClient::Values { worker: holder, order: ValueOrder::Renew, ids: vec![blob] });
+    t.hear(w1, FromWorker::Evacuate { attachment: ANN, ids: vec![blob] });
+    t.note("If the holder lacks it, or goes, a worker's request goes to the client. The client is told.");
+    t.hear(w2, FromWorker::SendChunk { attachment: ANN, request: request(9, 1) });
+    t.hear(w1, FromWorker::Chunk(Chunk { number: 2, content: Err(ChunkFault::Lacking) }));
+    t.hear(ann, FromClient::SendChunk(request(10, 2)));
+    t.happen(Input::Down(w1));
+    t.check("values");
 }
 
 #[test]

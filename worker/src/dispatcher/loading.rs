@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use spadger_core::{Attachment, Span, TenantId, Time};
 use spadger_machine::{Outbox, Peer, Violation};
 use spadger_wire::task_io::Printed;
-use spadger_wire::{Chunk, Claim, DataOwner, FromWorker, Grant, Outcome, Status};
+use spadger_wire::{Claim, DataOwner, FromWorker, Grant, Outcome, Status};
 
 use super::Dispatcher;
 use crate::download::BlobOrigin;
@@ -32,12 +32,17 @@ pub struct CacheReading {
 
 impl<E: Executor> Dispatcher<E> {
     pub(crate) fn set_store(&mut self, store: Box<dyn Store>, capacity: u64) {
-        self.loader = Some(Box::new(Loader::new(store, capacity, self.config.slots)));
+        self.loader = Some(Box::new(Loader::new(store, capacity, &self.config)));
     }
 
-    pub(crate) fn receive_chunk(&mut self, from: Peer, chunk: Chunk) -> Result<(), Violation> {
-        self.loader.as_mut().ok_or(Violation::UNEXPECTED)?.receive(from, chunk);
-        Ok(())
+    /// Its loader, for a message that only a worker with a store can be sent.
+    pub(crate) fn loader(&mut self) -> Result<&mut Loader, Violation> {
+        self.loader.as_deref_mut().ok_or(Violation::UNEXPECTED)
+    }
+
+    /// Whether any client still wants a value that was made here.
+    pub(crate) fn holds_values(&self) -> bool {
+        self.loader.as_deref().is_some_and(Loader::holds_values)
     }
 
     /// What it has of clients' data.
@@ -64,6 +69,12 @@ impl<E: Executor> Dispatcher<E> {
         let BlobOrigin { scheduler, attachment } = origin;
         if data.handler.is_some() {
             self.handler_owners.insert(attachment, (scheduler, data.owner));
+        }
+        if loader.has_no_room_for(&data) {
+            for task in grant.tasks {
+                ledger.account(grant.account).record(Outcome::bare(task.id, Status::NoRoom));
+            }
+            return None;
         }
         loader.remove_dropped(&data, || queued_blobs(&self.lanes));
         if loader.has_blobs_of(&grant.class) {
@@ -124,7 +135,7 @@ impl<E: Executor> Dispatcher<E> {
     pub(super) fn finish_loading(&mut self, now: Time, ledger: &mut Ledger, health: &mut Health) {
         let limit = self.loader.as_ref().map(|_| self.loading_limit());
         let (Some(loader), Some(limit)) = (&mut self.loader, limit) else { return };
-        let mut loaded = loader.take_loaded(|| queued_blobs(&self.lanes));
+        let mut loaded = loader.take_loaded(now, || queued_blobs(&self.lanes));
         if self.is_draining {
             loaded.extend(loader.take_all());
         }
@@ -143,6 +154,7 @@ impl<E: Executor> Dispatcher<E> {
         for (grant, failure) in failed {
             let (status, cause) = match failure {
                 LoadFailure::Client(cause) => (Status::Failed, cause),
+                LoadFailure::Moved => (Status::Preempted, String::new()),
                 LoadFailure::Worker(cause) => {
                     health.note(now, &cause, None);
                     (Status::Unstarted, cause)
@@ -163,8 +175,9 @@ impl<E: Executor> Dispatcher<E> {
     }
 
     #[inline]
-    pub(super) fn fetch_blobs(&mut self, out: &mut Outbox) {
+    pub(super) fn tend_blobs(&mut self, now: Time, out: &mut Outbox) {
         if let Some(loader) = &mut self.loader {
+            loader.tend_values(now, || queued_blobs(&self.lanes), out);
             loader.fetch(|| queued_blobs(&self.lanes), out);
         }
     }

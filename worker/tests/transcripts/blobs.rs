@@ -7,7 +7,10 @@ use std::rc::Rc;
 
 use spadger_machine::Input;
 use spadger_transcript::id;
-use spadger_wire::{BlobId, Chunk, Data, DataOwner, Needs, Payload, limits};
+use spadger_wire::{
+    BlobId, Chunk, ChunkFault, ChunkRequest, Data, DataOwner, Needs, Payload, ValueName,
+    ValueOrder, limits,
+};
 use spadger_worker::{BlobKey, Store, StoreEvent};
 
 use super::*;
@@ -33,6 +36,13 @@ impl Store for Disk {
     fn remove(&mut self, key: BlobKey) {
         self.0.borrow_mut().events.retain(|(other, _)| *other != key);
     }
+
+    fn read(&mut self, key: BlobKey, index: u32, number: u64) {
+        let chunk = vec![0; key.id.len_of(index) as usize].into();
+        self.0.borrow_mut().events.push_back((key, StoreEvent::Read(number, Some(chunk))));
+    }
+
+    fn set_room(&mut self, _: u64) {}
 
     fn poll(&mut self) -> Option<(BlobKey, StoreEvent)> {
         self.0.borrow_mut().events.pop_front()
@@ -159,7 +169,13 @@ fn the_cache_is_bounded_and_a_fetch_that_fails_costs_only_its_tasks() {
     t.hear(s1, needing(c, ANN, [4]));
     t.hear(s1, needing(b, ANN, [5]));
     t.note("The client cannot read one, and a task that is loading can be cancelled.");
-    t.hear(s1, ToWorker::Chunk(Chunk { number: 2, content: Err("it has changed".into()) }));
+    t.hear(
+        s1,
+        ToWorker::Chunk(Chunk {
+            number: 2,
+            content: Err(ChunkFault::Unreadable("it has changed".into())),
+        }),
+    );
     t.hear(s1, ToWorker::Cancel { attachment: ANN, ids: vec![id(5)] });
     t.note("A full disk first costs the blobs that no task needs, and only then the task.");
     t.hear(s1, needing(c, ANN, [6]));
@@ -168,4 +184,55 @@ fn the_cache_is_bounded_and_a_fetch_that_fails_costs_only_its_tasks() {
         t.hear(s1, chunk(number, 4));
     }
     t.check("cache");
+}
+
+/// Has the worker hold a value of Ann's.
+fn hold(t: &mut Transcript, disk: &Disk, serial: u64, len: u64) -> BlobId {
+    let id = ValueName { holder: NodeId(1), serial }.id(len);
+    t.page().line(format!("a task of Ann's makes {id:?}, of {len} bytes"));
+    let key = BlobKey { tenant: ANN.tenant, id };
+    disk.0.borrow_mut().events.push_back((key, StoreEvent::Kept(OWNER)));
+    t.turn();
+    id
+}
+
+fn order(order: ValueOrder, id: BlobId) -> ToWorker {
+    ToWorker::Values { attachment: ANN, order, ids: vec![id] }
+}
+
+#[test]
+fn a_value_is_served_to_its_tenant_until_it_is_freed() {
+    let (mut t, disk, s1, _) = worker(1, 12);
+    let read = |of: Attachment, blob| ToWorker::SendChunk {
+        tenant: of.tenant,
+        request: ChunkRequest { number: 7, blob, index: 0 },
+    };
+    let producer = |index| {
+        let data = Data { keeps_answer: true, ..Data::of(ANN.tenant, OWNER) };
+        let class = Class { data: Some(data.into()), ..Class::default() };
+        ToWorker::Grant(Grant { class, ..grant(ANN, [index], Span::ZERO) })
+    };
+    let value = hold(&mut t, &disk, 1, 6);
+    t.hear(s1, read(ANN, value));
+    t.hear(s1, read(BOB, value));
+    t.note(
+        "It takes half of the cache. So a producer is turned away, and a task that takes it runs.",
+    );
+    t.hear(s1, producer(0));
+    t.hear(s1, needing(value, ANN, [1]));
+    t.hear(s1, order(ValueOrder::Free, value));
+    t.hear(s1, producer(2));
+    t.hear(s1, read(ANN, value));
+    t.check("values");
+}
+
+#[test]
+fn a_worker_that_drains_waits_until_its_values_are_taken() {
+    let (mut t, disk, s1, _) = worker(1, 12);
+    let value = hold(&mut t, &disk, 1, 4);
+    t.hear(s1, order(ValueOrder::Renew, value));
+    t.hear(s1, ToWorker::Drain { by: "ann".into(), timeout: None });
+    t.hear(s1, order(ValueOrder::Renew, value));
+    t.hear(s1, order(ValueOrder::Free, value));
+    t.check("evacuation");
 }

@@ -34,12 +34,14 @@ impl<S: Source> Client<S> {
                 self.backlog.give_up(now, task, Status::Cancelled);
             }
         }
-        self.close(out);
+        self.close(now, out);
     }
 
     /// Gives up every task. Each scheduler stops what it has of them, and then hangs up.
-    pub(super) fn close(&mut self, out: &mut Outbox) {
+    pub(super) fn close(&mut self, now: Time, out: &mut Outbox) {
         self.closed = true;
+        self.backlog.values.free_all();
+        self.backlog.values.holders.advance(now, &self.routes, out);
         for failover in self.failovers.drain(..) {
             for adopter in failover.adopters() {
                 out.send(adopter, FromClient::Close(failover.attachment));

@@ -43,6 +43,7 @@ impl<S: Source> Client<S> {
                 for worker in left {
                     if self.workers.get(worker).is_none() {
                         self.backlog.suspects.forget(worker);
+                        self.backlog.values.holders.note_struck_off(now, worker);
                     }
                 }
                 self.has_unusable = true;
@@ -84,8 +85,11 @@ impl<S: Source> Client<S> {
                 self.take_recalled(now, from, &ids, is_last, out)?
             }
             ToClient::SendChunk(request) => {
-                self.backlog.source.read_chunk(route.attachment, request)
+                let under = route.attachment;
+                self.take_request(under, request);
             }
+            ToClient::Chunk(chunk) => self.take_chunk(now, from, chunk, out)?,
+            ToClient::Evacuate(ids) => self.evacuate(&ids),
             ToClient::Traffic(traffic) => route.traffic = Some(traffic),
             ToClient::Leaving => {
                 route.leaving = true;
@@ -150,6 +154,8 @@ impl<S: Source> Client<S> {
                 }
             } else if let Some(task) = table.remove(outcome.id) {
                 self.backlog.conclude(now, task, outcome, site);
+            } else if outcome.status == Status::Kept {
+                self.backlog.values.free_if_stray(&outcome);
             }
         }
     }

@@ -17,8 +17,9 @@ const OUTAGE: Span = Span::secs(60);
 
 impl<S: Source> Client<S> {
     /// Stops using a scheduler. What was outstanding there needs adopting.
-    pub(super) fn detach(&mut self, now: Time, peer: Peer) {
+    pub(super) fn detach(&mut self, now: Time, peer: Peer, out: &mut Outbox) {
         let Some(route) = self.routes.remove(peer) else { return };
+        self.forget_requests_at(now, peer, out);
         route.roster.keys().for_each(|&worker| self.workers.unlist(worker));
         self.note_change(&route.cell);
         self.cells.iter_mut().for_each(|cell| cell.rotation.retain(|&other| other != peer));
@@ -63,13 +64,13 @@ impl<S: Source> Client<S> {
                 out.send(peer, FromClient::Close(self.routes[peer].attachment));
                 self.routes[peer].leaving = true;
             }
-            self.detach(now, peer);
+            self.detach(now, peer, out);
         }
     }
 
     fn should_leave(&self, peer: Peer) -> bool {
         let route = &self.routes[peer];
-        if route.is_usable() {
+        if route.is_usable() || self.backlog.values.holders.rely_on(peer) {
             return false;
         }
         if !self.depends_on(peer) {

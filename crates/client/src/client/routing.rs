@@ -247,7 +247,8 @@ impl<S: Source> Client<S> {
     /// Keeps the link layer told of the cells that are chosen, and of those that failovers need.
     pub(super) fn tend_selection(&mut self, now: Time, out: &mut Outbox) {
         if self.selection.shrink_at.is_some_and(|at| at <= now) {
-            let (tasks, is_seeking) = (self.outstanding() as u64, !self.seeks.is_empty());
+            let tasks = self.outstanding() as u64;
+            let needs_all = !self.seeks.is_empty() || !self.backlog.values.holders.is_empty();
             let Self { cells, routes, selection, .. } = self;
             selection.shrink(now, |kept| {
                 let kept = cells.iter().filter(|cell| kept.contains(&cell.name));
@@ -255,7 +256,7 @@ impl<S: Source> Client<S> {
                     kept.filter_map(|cell| cell.routes(routes).max_by_key(|it| it.heard()));
                 let slots =
                     widest.flat_map(Route::heard_workers).map(|(_, it)| u64::from(it.slots));
-                !is_seeking && 2 * tasks <= slots.sum()
+                !needs_all && 2 * tasks <= slots.sum()
             });
         }
         if std::mem::take(&mut self.selection.has_changed) && !self.selection.listed().is_empty() {

@@ -203,7 +203,11 @@ impl<S: Source> Client<S> {
             self.routes.get_mut(to).filter(|route| left > 0 && route.has_credit())
         {
             let quota = Quota { waited: now - since, ..Quota::at_most(left) };
-            left -= route.submit(now, quota, &mut self.backlog, &mut self.scratch, out);
+            match route.submit(now, quota, &mut self.backlog, &mut self.scratch, out) {
+                // The rest have to wait for values.
+                0 => break,
+                sent => left -= sent,
+            }
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ mod saving;
 mod script;
 mod submission;
 mod suspects;
+mod values;
 
 use std::ops::Range;
 

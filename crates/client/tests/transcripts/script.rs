@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use spadger_client::{Source, Spec, Terms, Trail};
-use spadger_core::{Attachment, Time};
+use spadger_client::{Source, Spec, Terms, Trail, ValueWish};
+use spadger_core::{Attachment, Span, Time};
 use spadger_transcript::Page;
 use spadger_wire::{Band, Chunk, ChunkRequest, Outcome, Payload, Profile, Promise, Work};
 
@@ -14,9 +14,11 @@ pub(crate) struct Script {
     pub(crate) jobs: VecDeque<(Terms, Range<u64>)>,
     pub(crate) cancels: Vec<Range<u64>>,
     pub(crate) is_backed_up: bool,
+    pub(crate) are_answers_lost: bool,
     /// Chunks that have been asked for, and those that the test has let it finish reading.
     pub(crate) reading: Vec<(Attachment, Chunk)>,
     pub(crate) read: Vec<(Attachment, Chunk)>,
+    pub(crate) wishes: Vec<(u64, ValueWish)>,
     terms: Terms,
     sent: Vec<Range<u64>>,
 }
@@ -54,6 +56,26 @@ impl Source for Script {
         let (status, retries) = (outcome.status, trail.retries);
         self.page
             .line(format!("    the user's task {tag}: {status:?}, with {retries} retries spent"));
+    }
+
+    fn kept(&mut self, tag: u64, len: u64, _ran: Span, _trail: Trail<'_>) {
+        self.page.line(format!("    the user's task {tag} has its {len} bytes kept"));
+    }
+
+    fn next_wish(&mut self) -> Option<(u64, ValueWish)> {
+        self.wishes.pop()
+    }
+
+    fn value_part(&mut self, tag: u64, bytes: bytes::Bytes) {
+        self.page.line(format!("    the user gets {} bytes of value {tag}", bytes.len()));
+    }
+
+    fn answer_len(&self, _tag: u64) -> Result<u64, String> {
+        if self.are_answers_lost { Err("it is lost".into()) } else { Ok(3) }
+    }
+
+    fn forget(&mut self, tag: u64) {
+        self.page.line(format!("    the user forgets task {tag}"));
     }
 
     fn stranded(&mut self, tag: u64, terms: &Terms, promise: Option<&Promise>) {

@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use rustix::process::Signal;
 use spadger_core::{Span, Time};
 use spadger_os::clock;
@@ -30,15 +31,19 @@ const HINT_AFTER: Span = Span::secs(10);
 /// How long a process is frozen before it is killed. By then, all that it wrote has been read.
 const FREEZE_FOR: Span = Span::millis(5);
 
-struct Session<'a> {
-    pipeline: &'a Pipeline,
+pub(super) struct Session<'a> {
+    pub(super) pipeline: &'a Pipeline,
     /// When the oldest call began, as far as this side can tell.
     began: Time,
     /// How many parts of its answer have been sent.
-    parts: u64,
+    pub(super) parts: u64,
+    /// Those that are held back, in case it can be kept.
+    pub(super) held: Vec<Bytes>,
+    /// False once it has turned out to come in parts.
+    is_whole: bool,
     /// An empty buffer for what the process has said.
     said: Vec<Said>,
-    is_python: bool,
+    pub(super) is_python: bool,
     /// Whether the process will exit after its next answer.
     is_retiring: bool,
 }
@@ -54,6 +59,8 @@ enum SessionFault {
         oldest: u64,
     },
     NotReady(Span),
+    /// The file that has its answer cannot be read, for this cause.
+    Unreadable(String),
     /// The process exits after this answer.
     Retired(Ending),
 }
@@ -72,6 +79,8 @@ pub(super) async fn run(pipeline: Rc<Pipeline>) {
         pipeline: &pipeline,
         began: clock::now(),
         parts: 0,
+        held: Vec::new(),
+        is_whole: true,
         said: Vec::new(),
         is_python: pipeline.handler.pool.python().is_some(),
         is_retiring: false,
@@ -252,13 +261,21 @@ impl Session<'_> {
             return Err(SessionFault::OutOfTurn { answered, oldest });
         }
         let ending = match said {
-            Said::Part(_, stdout) => {
-                self.send_part(Printed { stdout, ..Printed::default() }).await;
+            Said::Part(_, part) => {
+                self.is_whole = false;
+                self.take_part(part).await;
                 return Ok(());
             }
             Said::Error(_, stderr) if self.is_python => {
                 self.send_part(Printed { stderr, ..Printed::default() }).await;
                 return Ok(());
+            }
+            Said::Answer(_, last) if !self.held.is_empty() => self.end_held(last, ran).await,
+            Said::Answer(_, answer)
+                if self.is_python && self.is_whole && answer.starts_with(Python::IN_FILE) =>
+            {
+                let ending = self.end_with_file(answer.slice(Python::IN_FILE.len()..), ran).await;
+                ending.map_err(SessionFault::Unreadable)?
             }
             Said::Answer(_, output) => {
                 Ending { status: Status::Succeeded, ran, output: output.into() }
@@ -272,11 +289,11 @@ impl Session<'_> {
         }
         pipeline.end_oldest(ending);
         self.began = now;
-        self.parts = 0;
+        (self.parts, self.is_whole) = (0, true);
         Ok(())
     }
 
-    async fn send_part(&mut self, printed: Printed) {
+    pub(super) async fn send_part(&mut self, printed: Printed) {
         let output = Printed { part: self.parts, ..printed }.encode();
         self.parts += 1;
         let waiting_since = clock::now();
@@ -313,6 +330,9 @@ impl Session<'_> {
             }
             SessionFault::OutOfTurn { answered, oldest } => {
                 format!("answered {answered}, where call {oldest} was next")
+            }
+            SessionFault::Unreadable(cause) => {
+                format!("left an answer that cannot be read: {cause}")
             }
             SessionFault::NotReady(limit) => format!("was not ready within {limit}"),
         };

@@ -6,15 +6,21 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak, mpsc};
 use std::task::Waker;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use spadger_os::files::{self, Stamp};
-use spadger_wire::{BlobKind, Payload};
+use spadger_wire::{BlobKind, DataOwner, Payload};
 use spadger_worker::{BlobKey, StoreEvent};
+
+use super::shelf::{Keeping, is_from_process};
+
+/// A whole blob is dated back by this, so that any write shows, however coarse the clock.
+const BACKDATED_BY: Duration = Duration::from_secs(10);
 
 /// Dropping it removes the file.
 #[derive(Debug)]
@@ -43,6 +49,8 @@ pub(crate) struct FoundFiles {
     pub(crate) blobs: Vec<Placed>,
     pub(crate) handler_files: Vec<Placed>,
     pub(crate) input: Option<Arc<CachedFile>>,
+    /// Set if a long answer may stay here.
+    pub(crate) keeping: Option<Keeping>,
 }
 
 /// A [`NamedBlob`](spadger_wire::NamedBlob), with its file.
@@ -65,7 +73,12 @@ impl CachedFile {
         reporter: StoreReporter,
         writer: Weak<mpsc::Sender<StoreRequest>>,
     ) -> Self {
-        let sharing = Mutex::new(Sharing::Nobody);
+        // The host's other workers may have links to a value, so how it is shared cannot be left open.
+        let sharing = Mutex::new(match id.key.id {
+            id if is_from_process(id) => Sharing::Linked { executable: false },
+            id if id.value().is_some() => Sharing::Mapped,
+            _ => Sharing::Nobody,
+        });
         Self { id, path, stamp, sharing, bytes: OnceLock::new(), reporter, writer }
     }
 
@@ -88,6 +101,15 @@ impl CachedFile {
             self.give_up();
         }
         is_intact
+    }
+
+    /// One of its chunks, unless it has been altered. This blocks.
+    pub(super) fn chunk(&self, index: u32) -> Option<Payload> {
+        let range = self.id.key.id.range_of(index);
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        let read =
+            File::open(&self.path).and_then(|file| file.read_exact_at(&mut bytes, range.start));
+        (self.is_intact() && read.is_ok()).then(|| bytes.into())
     }
 
     /// Has the worker drop it.
@@ -171,6 +193,18 @@ pub(crate) fn are_intact<'a>(files: impl Iterator<Item = &'a Arc<CachedFile>>) -
     files.filter(|file| !file.is_intact()).count() == 0
 }
 
+/// Makes a file of `len` bytes read-only, and gives the stamp that it is to keep. This blocks.
+pub(super) fn seal(path: &Path, len: u64) -> io::Result<Stamp> {
+    let metadata = path.symlink_metadata()?;
+    if !metadata.is_file() || metadata.len() != len {
+        return Err(io::Error::other("it is not the file that it should be"));
+    }
+    let file = File::open(path)?;
+    file.set_modified(SystemTime::now() - BACKDATED_BY)?;
+    file.set_permissions(PermissionsExt::from_mode(0o444))?;
+    Ok(Stamp::of(&file.metadata()?))
+}
+
 /// Reading a blob of 1 GiB instead would take that much memory which the system cannot reclaim.
 #[allow(unsafe_code)]
 fn map(file: &File) -> io::Result<Bytes> {
@@ -193,6 +227,14 @@ pub(super) enum StoreRequest {
         is_first: bool,
         chunk: Payload,
     },
+    /// Links a value that another worker of this host has.
+    LookNearby(FileId),
+    Read {
+        file: FileId,
+        whole: Arc<CachedFile>,
+        index: u32,
+        number: u64,
+    },
     /// Removes the file with this serial, unless it has become whole.
     Abandon(u64),
     /// Removes a file that nothing uses any more.
@@ -202,7 +244,13 @@ pub(super) enum StoreRequest {
 #[derive(Debug)]
 pub(super) enum News {
     Event(StoreEvent),
-    Whole(CachedFile),
+    Whole(CachedFile, StoreEvent),
+    /// A task has made it. It has no serial yet.
+    Kept {
+        owner: DataOwner,
+        path: PathBuf,
+        stamp: Stamp,
+    },
 }
 
 /// Tells the store of a file, from any thread.

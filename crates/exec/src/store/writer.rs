@@ -1,12 +1,11 @@
-//! The thread that writes blobs, checks them against their hashes, and removes them.
+//! The thread that writes blobs, checks them against their hashes, reads them and removes them.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak, mpsc};
-use std::time::{Duration, SystemTime};
 
 use spadger_os::files::{Stamp, is_out_of_space};
 use spadger_os::give_way;
@@ -14,11 +13,9 @@ use spadger_wire::Digest;
 use spadger_worker::StoreEvent;
 
 use super::CachedFile;
-use super::cached::{FileId, News, StoreReporter, StoreRequest};
+use super::cached::{FileId, News, StoreReporter, StoreRequest, seal};
+use super::shelf::file_name;
 use crate::home::{Area, Home};
-
-/// A whole blob is dated back by this, so that any write shows, however coarse the clock.
-const BACKDATED_BY: Duration = Duration::from_secs(10);
 
 struct BlobWriter {
     home: Arc<Home>,
@@ -32,7 +29,9 @@ struct BlobWriter {
 /// It is opened for each chunk, so that it holds no descriptor while its client is away.
 struct Partial {
     path: PathBuf,
-    digest: Digest,
+    written: u64,
+    /// A value has no hash to be checked against.
+    digest: Option<Digest>,
 }
 
 /// The thread ends once the sender has been dropped.
@@ -63,6 +62,13 @@ impl BlobWriter {
                     self.reporter.tell(file, news);
                 }
             }
+            StoreRequest::LookNearby(file) => {
+                let news = self.link_nearby(file).unwrap_or(News::Event(StoreEvent::NotFound));
+                self.reporter.tell(file, news);
+            }
+            StoreRequest::Read { file, whole, index, number } => {
+                self.reporter.tell(file, News::Event(StoreEvent::Read(number, whole.chunk(index))));
+            }
             StoreRequest::Abandon(serial) => self.abandon(serial),
             StoreRequest::Remove(path) => drop(fs::remove_file(path)),
         }
@@ -71,36 +77,48 @@ impl BlobWriter {
     fn append(&mut self, id: FileId, is_first: bool, chunk: &[u8]) -> io::Result<News> {
         let expected = id.key.id;
         if is_first {
-            let path = self.home.folder(id.key.tenant, Area::Blobs)?.join(id.serial.to_string());
-            self.partial
-                .insert(id.serial, Partial { path: path.clone(), digest: Digest::default() });
+            let (path, digest) =
+                (self.path_for(id)?, expected.value().is_none().then(Digest::default));
+            self.partial.insert(id.serial, Partial { path: path.clone(), written: 0, digest });
             reserve(&File::create_new(path)?, expected.len)?;
         }
-        let Partial { path, digest } = self.partial.get_mut(&id.serial).expect("it has begun");
-        let file = File::options().write(true).open(&path)?;
-        file.write_all_at(chunk, digest.bytes_so_far())?;
-        digest.update(chunk);
-        if digest.bytes_so_far() < expected.len {
+        let Partial { path, written, digest } =
+            self.partial.get_mut(&id.serial).expect("it has begun");
+        File::options().write(true).open(&path)?.write_all_at(chunk, *written)?;
+        *written += chunk.len() as u64;
+        digest.iter_mut().for_each(|digest| digest.update(chunk));
+        if *written < expected.len {
             return Ok(News::Event(StoreEvent::Stored));
         }
 
-        if digest.id() != expected {
+        if digest.as_ref().is_some_and(|digest| digest.id() != expected) {
             self.abandon(id.serial);
-
             return Ok(News::Event(StoreEvent::Mismatch));
         }
-        file.set_modified(SystemTime::now() - BACKDATED_BY)?;
-        file.set_permissions(PermissionsExt::from_mode(0o444))?;
-        let stamp = Stamp::of(&file.metadata()?);
-        let path = path.clone();
+        let (stamp, path) = (seal(path, expected.len)?, path.clone());
         self.partial.remove(&id.serial);
-        Ok(News::Whole(CachedFile::new(
-            id,
-            path,
-            stamp,
-            self.reporter.clone(),
-            self.requests.clone(),
-        )))
+        Ok(News::Whole(self.whole(id, path, stamp), StoreEvent::Stored))
+    }
+
+    /// Gives another worker's file a name here too, so that the two share its memory.
+    fn link_nearby(&self, id: FileId) -> Option<News> {
+        let (path, name) = (self.path_for(id).ok()?, file_name(id.key.id));
+        let mut folders = self.home.folders_nearby(id.key.tenant, Area::Blobs);
+        folders.find(|folder| fs::hard_link(folder.join(&name), &path).is_ok())?;
+        let Some(metadata) = path.symlink_metadata().ok().filter(|it| it.len() == id.key.id.len)
+        else {
+            let _ = fs::remove_file(&path);
+            return None;
+        };
+        Some(News::Whole(self.whole(id, path, Stamp::of(&metadata)), StoreEvent::Found))
+    }
+
+    fn path_for(&self, id: FileId) -> io::Result<PathBuf> {
+        Ok(self.home.folder(id.key.tenant, Area::Blobs)?.join(id.serial.to_string()))
+    }
+
+    fn whole(&self, id: FileId, path: PathBuf, stamp: Stamp) -> CachedFile {
+        CachedFile::new(id, path, stamp, self.reporter.clone(), self.requests.clone())
     }
 
     fn give_up(&mut self, file: FileId, cause: &io::Error) -> News {

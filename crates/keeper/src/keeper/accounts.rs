@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rand::RngExt;
 use spadger_client::{SavedClient, Spec, Terms};
 use spadger_core::{KeyId, NodeId, Span, TenantId, Time};
-use spadger_wire::{Chunk, Priority, Tenant, Work, limits};
+use spadger_wire::{Chunk, ChunkFault, Priority, Tenant, Work, limits};
 
 use super::{Effect, Event, Keeper, TRY_AGAIN_AFTER, Usage};
 use crate::account::Standing;
@@ -105,7 +105,10 @@ impl Keeper {
                 let name = ChunkName::new(id.holder.0, request.blob, request.index);
                 let content = self.store.chunk(&name).map_err(|error| self.store.explain(&error));
                 let content = content.and_then(|it| it.ok_or("its keeper lacks its data".into()));
-                let chunk = Chunk { number: request.number, content };
+                let chunk = Chunk {
+                    number: request.number,
+                    content: content.map_err(ChunkFault::Unreadable),
+                };
                 self.account(id.holder).order.chunks.push((attachment, chunk));
                 Ok(())
             }

@@ -114,7 +114,11 @@ fn trial(seed: u64, flaw: Flaw) -> Result<(), String> {
             Step::Cut(from, to) => rig.cluster.cut(from, to),
             Step::Heal(from, to) => rig.cluster.heal(from, to),
             Step::Backlog(from, to, delay) => rig.cluster.set_backlog(from, to, delay),
-            Step::Submit { client, .. } if leaving.contains(&client) => {}
+            Step::Submit { client, .. } | Step::SubmitGraph { client, .. }
+                if leaving.contains(&client) => {}
+            Step::SubmitGraph { client, terms, graph } => {
+                drop(rig.submit_graph(client, terms, graph))
+            }
             Step::Submit { client, terms, works, poisonous } => {
                 let tags = rig.submit_from(client, terms, works);
                 if poisonous {

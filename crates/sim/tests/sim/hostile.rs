@@ -164,11 +164,7 @@ fn trial(seed: u64) -> Vec<String> {
             (Role::scheduler(cluster.address(host)), Actor::Scheduler(scheduler.into()))
         } else if rig.workers().contains(&host) {
             let profile = rig.profile(host);
-            let store = CheckedStore {
-                audit: Default::default(),
-                disk: Default::default(),
-                stored: [].into(),
-            };
+            let store = CheckedStore { audit: Default::default(), disk: Default::default() };
             let config = spadger_worker::WorkerConfig {
                 grace: Span::millis(500),
                 ..spadger_worker::WorkerConfig::new(profile.slots)

@@ -1,6 +1,8 @@
 //! A small fleet with link layers and checkers, for tests to submit to and to break.
 
 use std::cell::Ref;
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -11,14 +13,17 @@ use spadger_machine::{Input, Machine, Outbox, Peer, Violation};
 use spadger_scheduler::Scheduler;
 use spadger_sim::{Actor, Cluster, Latency};
 use spadger_wire::{
-    AttemptTerms, Band, CellName, CellSummary, Class, FromWorker, Message, Profile, Role, Tenant,
-    ToClient, ToWorker, Work,
+    AttemptTerms, Band, CellName, CellSummary, Class, Data, DataOwner, FromWorker, Message,
+    Profile, Role, Tenant, ToClient, ToWorker, Work,
 };
 use spadger_worker::Worker;
 
-use crate::audit::{Audit, PART, Record, Script, Shared, Sickness, Witness};
+use crate::audit::{Audit, PART, Record, Shared, Sickness};
 use crate::blobs::{CACHE_SIZE, CheckedStore, Disk};
+use crate::graphs::Vertex;
 use crate::progress::{IdleRoom, LOOK_EVERY};
+use crate::source::Script;
+use crate::witness::Witness;
 
 /// The schedulers' and workers' `--drain`.
 const DRAIN: Span = Span::secs(30);
@@ -104,6 +109,8 @@ pub(crate) struct Rig {
     pub(crate) layout: Layout,
     pub(crate) cluster: Cluster<Subject>,
     audit: Shared,
+    /// Those of the workers' latest lives, by host.
+    disks: BTreeMap<u32, Disk>,
     /// Schedulers and workers that are draining, and when each stops whatever is left.
     drain_deadlines: Vec<(Time, u32)>,
     /// If it is being watched for.
@@ -140,6 +147,7 @@ impl Rig {
             layout,
             cluster,
             audit: Shared::default(),
+            disks: BTreeMap::new(),
             drain_deadlines: Vec::new(),
             idle_room: None,
         }
@@ -223,8 +231,8 @@ impl Rig {
         } else if self.workers().contains(&host) {
             let profile = self.profile(host);
             let disk = Disk::default();
-            let store =
-                CheckedStore { audit: audit.clone(), disk: disk.clone(), stored: [].into() };
+            self.disks.insert(host, disk.clone());
+            let store = CheckedStore { audit: audit.clone(), disk: disk.clone() };
             let worker = Worker::new(
                 spadger_worker::WorkerConfig {
                     grace,
@@ -240,13 +248,7 @@ impl Rig {
             (Role::Worker(profile), Actor::Worker(worker.into()))
         } else {
             self.abandon_tasks_of(host);
-            let script = Script {
-                audit,
-                jobs: Default::default(),
-                cancels: Vec::new(),
-                terms: Terms::default(),
-                chunks: Vec::new(),
-            };
+            let script = Script { audit, ..Script::default() };
             let tenant = self.tenant(host);
             self.cluster.give_key(host, tenant.clone());
             let client = Client::new(
@@ -264,7 +266,8 @@ impl Rig {
             }
             Joining::FirstAddress => vec![self.cluster.address(0)],
         };
-        self.cluster.start(host, role, seeds, Subject { actor, flaw });
+        let id = self.cluster.start(host, role, seeds, Subject { actor, flaw });
+        self.disks.get(&host).into_iter().for_each(|disk| disk.set_holder(id));
     }
 
     pub(crate) fn crash(&mut self, host: u32) {
@@ -335,6 +338,36 @@ impl Rig {
             Record { terms, band, hopeless, client: host, abandoned, ..Record::default() },
         );
         tags
+    }
+
+    /// Submits tasks whose answers may be kept, each once those that it takes have ended.
+    pub(crate) fn submit_graph(
+        &mut self,
+        host: u32,
+        mut terms: Terms,
+        graph: Vec<(Vertex, Work)>,
+    ) -> Range<usize> {
+        terms.class.data = Some(Data { keeps_answer: true, ..self.no_data(host) }.into());
+        let (vertices, works): (Vec<_>, _) = graph.into_iter().unzip();
+        let tags = self.submit_from(host, terms, works);
+        for (tag, mut vertex) in tags.clone().zip(vertices) {
+            vertex.inputs.iter_mut().for_each(|input| *input += tags.start);
+            self.audit.borrow_mut().tasks[tag].vertex = Some(vertex);
+        }
+        if let Some(source) = self.client(host).map(Client::source) {
+            let (terms, specs) = source.jobs.pop_back().unwrap();
+            source.graphs.waiting.extend(specs.into_iter().map(|spec| (terms.clone(), spec)));
+        }
+        tags
+    }
+
+    /// The data of a client's task that lists nothing.
+    pub(crate) fn no_data(&self, client: u32) -> Data {
+        Data::of(self.tenant(client).id, DataOwner(NonZeroU32::new(client).unwrap()))
+    }
+
+    pub(crate) fn disk(&self, worker: u32) -> &Disk {
+        &self.disks[&worker]
     }
 
     pub(crate) fn make_chatty(&mut self) {
@@ -446,6 +479,13 @@ impl Rig {
             rig.audit().is_settled() && busy(rig).is_none()
         });
         self.audit().check(lossless)?;
+        for host in self.workers() {
+            if self.cluster.peek(host).is_some()
+                && self.disk(host).values().iter().any(|&(_, is_own)| is_own)
+            {
+                return Err(format!("host {host} still holds a value"));
+            }
+        }
         match (self.cluster.violations().first().cloned(), busy(self)) {
             (Some(violation), _) => Err(violation),
             (None, Some(host)) => {

@@ -1,6 +1,5 @@
 //! Random fleets, and the jobs and faults that each meets.
 
-use std::num::NonZeroU32;
 use std::ops::Range;
 
 use rand::RngExt;
@@ -9,11 +8,11 @@ use spadger_client::Terms;
 use spadger_core::{Rng, Span};
 use spadger_sim::Latency;
 use spadger_wire::{
-    AttemptTerms, BlobKind, Class, Data, DataOwner, NamedBlob, Needs, Order, PlacementTerms,
-    Policy, Work,
+    AttemptTerms, BlobKind, Class, NamedBlob, Needs, Order, PlacementTerms, Policy, Work,
 };
 
 use crate::blobs::{BLOBS, blob};
+use crate::graphs::{Vertex, random_graph};
 use crate::rig::{Flaw, Joining, Layout, Rig, terms};
 
 /// The longest outage or pause that is promised to lose nothing.
@@ -59,6 +58,11 @@ pub(crate) enum Step {
         terms: Terms,
         works: Vec<Work>,
         poisonous: bool,
+    },
+    SubmitGraph {
+        client: u32,
+        terms: Terms,
+        graph: Vec<(Vertex, Work)>,
     },
     Cancel,
 }
@@ -184,7 +188,7 @@ pub(crate) fn add_resources(rng: &mut Rng, rig: &Rig, class: &mut Class) {
 
 /// Has a job's tasks need a blob or two of their client's.
 pub(crate) fn add_data(rng: &mut Rng, rig: &Rig, client: u32, class: &mut Class) {
-    let mut data = Data::of(rig.tenant(client).id, DataOwner(NonZeroU32::new(client).unwrap()));
+    let mut data = rig.no_data(client);
     for _ in 0..rng.random_range(1..=2) {
         let id = blob(rng.random_range(0..BLOBS));
         data.blobs.push(NamedBlob { name: Default::default(), id, kind: BlobKind::Bundle });
@@ -312,6 +316,20 @@ pub(crate) fn script(rng: &mut Rng, rig: &Rig, weather: Weather) -> Vec<(Span, S
             if let Step::Submit { terms, .. } = step {
                 add_resources(rng, rig, &mut terms.class);
             }
+        }
+    }
+    if rig.layout.flaw == Flaw::None && rng.random() {
+        for _ in 0..rng.random_range(1..4) {
+            // Most are under way when a fault comes.
+            let at = pick(rng, &moments[moments.len() - 2..]);
+            let at = Span(at.0.saturating_sub(some_time(rng, longest_task * 10).0)).max(length);
+            let terms = Terms { patience: Span::FOREVER, ..terms(pick(rng, &[0, 1, 3])) };
+            let graph = random_graph(rng).into_iter();
+            let graph = graph.map(|it| (it, Work::Sleep(some_time(rng, longest_task)))).collect();
+            steps.push((
+                at,
+                Step::SubmitGraph { client: rng.random_range(rig.clients()), terms, graph },
+            ));
         }
     }
     steps.sort_by_key(|&(at, _)| at);

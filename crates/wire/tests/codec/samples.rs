@@ -86,6 +86,8 @@ fn delivery() -> Vec<Frame> {
         Status::Preempted,
         Status::Running,
         Status::Unstarted,
+        Status::Kept,
+        Status::NoRoom,
     ];
     let outcomes =
         statuses.map(|status| Outcome { ran: Span(11), ..Outcome::bare(ID, status) }).to_vec();
@@ -366,6 +368,7 @@ fn data() -> Vec<Frame> {
         blobs: vec![blob],
         input: Some(id),
         dropped: vec![id],
+        keeps_answer: true,
         handler: Some(BroughtHandler {
             name,
             command,
@@ -391,8 +394,19 @@ fn data() -> Vec<Frame> {
         frame(FromWorker::SendChunk { attachment: ATTACHMENT, request }),
         frame(ToClient::SendChunk(request)),
         frame(FromClient::Chunk(Chunk { number: 7, content: Ok("abc".into()) })),
-        frame(ToWorker::Chunk(Chunk { number: 7, content: Err("gone".into()) })),
+        frame(ToWorker::Chunk(Chunk {
+            number: 7,
+            content: Err(ChunkFault::Unreadable("gone".into())),
+        })),
         frame(FromWorker::ChunkReceived),
+        frame(FromClient::SendChunk(request)),
+        frame(ToWorker::SendChunk { tenant: ATTACHMENT.tenant, request }),
+        frame(FromWorker::Chunk(Chunk { number: 7, content: Err(ChunkFault::Lacking) })),
+        frame(ToClient::Chunk(Chunk { number: 7, content: Err(ChunkFault::OutOfReach) })),
+        frame(FromClient::Values { worker: NodeId(4), order: ValueOrder::Renew, ids: vec![id] }),
+        frame(ToWorker::Values { attachment: ATTACHMENT, order: ValueOrder::Free, ids: vec![id] }),
+        frame(FromWorker::Evacuate { attachment: ATTACHMENT, ids: vec![id] }),
+        frame(ToClient::Evacuate(vec![id])),
     ]
 }
 
