@@ -12,11 +12,17 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._errors import CallError
     from ._executor import Executor
+    from ._future import Future
     from ._pack import Shared
 else:
     # Workers' processes and the `spadger` command import this package too, and start sooner
     # without these.
-    _HOMES = {"CallError": "._errors", "Executor": "._executor", "Shared": "._pack"}
+    _HOMES = {
+        "CallError": "._errors",
+        "Executor": "._executor",
+        "Future": "._future",
+        "Shared": "._pack",
+    }
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
@@ -27,4 +33,4 @@ else:
         return __all__
 
 
-__all__ = ["CallError", "Executor", "Shared"]
+__all__ = ["CallError", "Executor", "Future", "Shared"]

@@ -17,6 +17,7 @@ from types import FunctionType
 from typing import Any
 
 from . import _unpack, _wire
+from ._future import Kept
 from ._globals import Globals
 from ._pack import LARGE, Packer, Parcel, as_blob, pickle_call
 from ._watch import Watch
@@ -30,6 +31,8 @@ _FEW_CALLS = 8
 _REMEMBERED = 1024
 # The functions that are kept ready. Each keeps its closure alive.
 _KEPT = 32
+# A call can list only so many blobs, so the results of more futures than this go in the call itself.
+_MOST_BLOBS = 64
 # The weight of the latest call in a function's mean.
 _LATEST_WEIGHT = 1 / 16
 
@@ -93,25 +96,35 @@ class Capturer:
             parcel = as_blob(parcel)
         return Function(_paid_for(parcel), flags | _wire.BATCH, Usage())
 
-    def arguments(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Parcel:
-        if not kwargs and _wire.SCALARS.issuperset(map(type, args)):
-            return Parcel(pickle.dumps((args, kwargs), _wire.PICKLE_PROTOCOL))
-        return self.complete(self.packer.pack((args, kwargs), awaits_futures=True))
+    def arguments(self, args: tuple[object, ...], kwargs: dict[str, object]) -> tuple[Parcel, int]:
+        """Their pickle, and the flags that say what form it has."""
+        if not kwargs:
+            if _wire.NUMBERS.issuperset(map(type, args)) or all(map(_is_small, args)):
+                return Parcel(pickle.dumps((args, kwargs), _wire.PICKLE_PROTOCOL)), 0
+            if all(_is_small(it) or isinstance(it, Future) for it in args):
+                return _with_places(args), _wire.PLACES
+        return self.complete(self.packer.pack_arguments((args, kwargs))), 0
 
-    def results_of(self, futures: tuple[Future[Any], ...]) -> tuple[Parcel, list[Parcel]]:
-        """A list of their results, and the parts of that which other calls may share."""
-        parts = []
-        for future in futures:
-            part = self._results.get(future) or self.complete(self.packer.pack(future.result()))
-            # A call can list only so many blobs.
-            if len(part.data) >= LARGE and len(futures) <= 64:
-                part = as_blob(part, is_temporary=True)
-            self._results[future] = part
-            parts.append(part)
-        blobs = tuple(blob for part in parts for blob in part.blobs)
-        return Parcel(
-            pickle.dumps([part.data for part in parts], _wire.PICKLE_PROTOCOL), blobs
-        ), parts
+    def results_of(
+        self, futures: tuple[Future[Any], ...], kept: list[Kept | None]
+    ) -> tuple[Parcel, list[Parcel]]:
+        """A list of their results, and the parts of that which other calls may share.
+
+        A result that is `kept` is named, and not sent.
+        """
+        parts, shared = [], []
+        for future, its in zip(futures, kept, strict=True):
+            if its and its.value:
+                data = pickle_call(_unpack.returned, its.value.name)
+                parts.append(self.complete(Parcel(data, (its.value,), names=its.names)))
+            elif _is_small(result := future.result()):
+                parts.append(Parcel(pickle.dumps(result, _wire.PICKLE_PROTOCOL)))
+            else:
+                shared.append(self._result_of(future, has_blobs=len(futures) <= _MOST_BLOBS))
+                parts.append(shared[-1])
+        blobs = tuple([blob for part in parts for blob in part.blobs])
+        data = pickle.dumps([part.data for part in parts], _wire.PICKLE_PROTOCOL)
+        return Parcel(data, blobs), shared
 
     def complete(self, parcel: Parcel) -> Parcel:
         """The same value, with the globals that it needs as they are now."""
@@ -121,6 +134,15 @@ class Capturer:
         return (
             self._globals.capture(names, _stow_if_large).parcel if names and self._globals else None
         )
+
+    def _result_of(self, future: Future[Any], *, has_blobs: bool) -> Parcel:
+        part = self._results.get(future)
+        if part is None:
+            part = self.complete(self.packer.pack_result(future.result(), has_blobs=has_blobs))
+        if has_blobs and len(part.data) >= LARGE:
+            part = as_blob(part, is_temporary=True)
+        self._results[future] = part
+        return part
 
     def _pack_function(self, function: Callable[..., Any]) -> tuple[Parcel, int, Watch | None]:
         """The watch holds for as long as the pickle would be the same."""
@@ -147,6 +169,23 @@ def joined(update: Parcel | None, parcel: Parcel) -> Parcel:
         return parcel
     data = pickle_call(_unpack.with_globals, update.data, parcel.data)
     return Parcel(data, update.blobs + parcel.blobs, parcel.futures, parcel.copied)
+
+
+def _is_small(value: Any) -> bool:
+    """Whether plain `pickle` will do for it, and it need not go to a file."""
+    kind = type(value)
+    return kind in _wire.NUMBERS or (kind in _wire.SCALARS and len(value) < _SMALL_BYTES)
+
+
+def _with_places(args: tuple[object, ...]) -> Parcel:
+    """For small values and futures. It takes a fraction of the time that our pickler would."""
+    plain, places = list(args), []
+    indices: dict[Future[Any], int] = {}
+    for place, value in enumerate(args):
+        if isinstance(value, Future):
+            plain[place] = None
+            places.append((place, indices.setdefault(value, len(indices))))
+    return Parcel(pickle.dumps(((plain, places), {}), _wire.PICKLE_PROTOCOL), (), tuple(indices))
 
 
 def _stow_if_large(update: Parcel) -> Parcel:

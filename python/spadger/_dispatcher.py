@@ -22,12 +22,13 @@ from collections.abc import Callable, Collection
 from concurrent.futures import BrokenExecutor, Future
 from typing import Any
 
-from . import _native, _results, _wire
-from ._call import Call, Listener, read_answer
+from . import _native, _wire
+from ._call import Call, Listener, read_answer, settle
 from ._capture import Capturer
 from ._errors import CallError
 from ._fleet import Workers
-from ._pack import Parcel
+from ._inputs import Inputs, cancel, fail
+from ._parking import Parking
 
 # What a slow call costs of the window. A quick one costs less, in proportion, and at least 1.
 _FULL_COST = 1024
@@ -73,9 +74,8 @@ class Dispatcher:
         self._count_slots()
 
         self._errands: deque[Callable[[], object]] = deque()
-        self._waiting = _native.Dependencies()
-        # The results that calls share, until they end.
-        self._shared_inputs: dict[Call, list[Parcel]] = {}
+        self.inputs = Inputs(capturer, connection.wake, self._is_own_thread, self._queue_first)
+        self._parking = Parking(connection, self.post, self._is_own_thread)
         self._queued: deque[Call] = deque()
         self._sent: dict[int, Call] = {}
         self._in_flight = 0
@@ -91,6 +91,7 @@ class Dispatcher:
         self._is_closing = False
         self._failure: BaseException | None = None
 
+        self._has_ended = False
         self._settled = threading.Event()
         self._thread = threading.Thread(target=self._run, name="spadger", daemon=True)
         self._thread.start()
@@ -104,8 +105,9 @@ class Dispatcher:
                 raise RuntimeError(self._refusal)
             if self._failure:
                 raise BrokenExecutor(str(self._failure)) from self._failure
+            call.future._owner = self.inputs
             if call.arguments.futures:
-                self.post(self._await_inputs, call)
+                self.inputs.add(call)
                 return
             if call.size > _LARGE_CALL:
                 self._held += call.size
@@ -174,7 +176,7 @@ class Dispatcher:
         self._refusal = "an executor cannot be used in a fork of its process"
 
     def _is_own_thread(self) -> bool:
-        return threading.current_thread() is self._thread
+        return threading.get_ident() == self._thread.ident and not self._has_ended
 
     def _run(self) -> None:
         failure: BaseException = CallError("the executor was shut down")
@@ -194,11 +196,15 @@ class Dispatcher:
             self._run_errands()
             for call in self._sent.values():
                 call.future.set_exception(self._failure)
-            for call in [*self._waiting.remove(None), *self._queued]:
-                _fail(call.future, self._failure)
-            for calls in (self._sent, self._queued, self._shared_inputs):
-                calls.clear()
+            self._parking.abandon(self._failure)
+            for call in [*self.inputs.take_all(), *self._queued]:
+                fail(call.future, self._failure)
+            self._sent.clear()
+            self._queued.clear()
+            self.inputs.advance()
+            self.capturer.packer.folder = None
         finally:
+            self._has_ended = True
             self._settled.set()
 
     def _serve(self) -> None:
@@ -209,6 +215,8 @@ class Dispatcher:
             if self._pollers and time.monotonic() > poll_at:
                 self._pollers[:] = filter(_poll, self._pollers)
                 poll_at = time.monotonic() + _POLL_SECONDS
+            if self._is_closing and self._is_idle():
+                self._parking.bring_all()
             if self._is_closing and self._is_idle():
                 if not self._maps or not self._settled.is_set():
                     self._end_processes(self._exit_seconds)
@@ -242,11 +250,18 @@ class Dispatcher:
 
     def _is_idle(self) -> bool:
         with self._lock:
-            return not (self._errands or self._waiting or self._queued or self._sent)
+            is_busy = self._errands or self._queued or self._sent or self._parking.is_fetching()
+            return not is_busy and self.inputs.is_empty()
 
     def _turn(self, seconds: float) -> set[int]:
         """Returns the tasks that have ended and are no calls."""
-        notes, endings = self._connection.take(seconds)
+        others = self._take_news(0 if self.inputs.has_news() else seconds)
+        self._run_errands()
+        self._send_queued()
+        return others
+
+    def _take_news(self, seconds: float) -> set[int]:
+        notes, endings, fetched = self._connection.take(seconds)
         for index, note in notes:
             with self._lock:
                 noted = self._sent.get(index)
@@ -260,30 +275,49 @@ class Dispatcher:
             if not self._sent:
                 self._in_flight = 0
         # Slots get more to do before futures' callbacks have their time.
-        if not self._errands:
+        if not (
+            self._errands
+            or self.inputs.has_news()
+            or any(call and call.future._is_watched for call in calls)
+        ):
             self._send_queued()
-        others = set()
+        others, now = set(), time.monotonic()
         for call, (index, status, data, ran, worker) in zip(calls, endings, strict=True):
             if call:
-                self._conclude(call, status, data, ran, worker)
+                future = call.future
+                future.worker, future.run_time = worker, ran
+                future.wait_time = max(0.0, now - call.submitted - ran)
+                self._conclude(call, index, status, data, ran, worker)
             else:
                 others.add(index)
-        self._run_errands()
-        self._send_queued()
+        for index in fetched:
+            self._parking.note_fetched(index)
         return others
 
     def _run_errands(self) -> None:
+        self.inputs.advance()
         while self._errands:
             self._errands.popleft()()
+            self.inputs.advance()
 
     def _send_queued(self) -> None:
         with self._lock:
-            while self._queued and self._in_flight < self._window:
+            while self._queued and (
+                self._in_flight < self._window or self._may_pass(self._queued[0])
+            ):
                 call = self._queued.popleft()
                 if call.future.set_running_or_notify_cancel():
                     self._send(call)
                 else:
                     self._let_go(call)
+
+    def _may_pass(self, call: Call) -> bool:
+        """Whether it may go beyond the window, which producers that wait for room may be filling."""
+        return (
+            not self._is_limited
+            and self._in_flight < 2 * self._window
+            and any(isinstance(it, _native.Value) for it in call.inputs.blobs)
+        )
 
     def _send(self, call: Call) -> None:
         seconds = call.function.usage.seconds
@@ -310,65 +344,42 @@ class Dispatcher:
         self._in_flight += call.cost
 
     def _conclude(
-        self, call: Call, status: str, data: bytes, seconds: float, worker: str | None
+        self, call: Call, index: int, status: str, data: Any, seconds: float, worker: str | None
     ) -> None:
-        is_batch = call.function.flags & _OF_MAP
+        is_batch = call.flags & _OF_MAP
         call.function.usage.record(seconds)
-        if status == "answered" and not is_batch and data.startswith(_wire.PLAIN_ANSWER):
-            self._let_go(call)
-            _succeed(call.future, data[len(_wire.PLAIN_ANSWER) :])
+        self._let_go(call)
+        if not is_batch and status in ("returned", "stowed"):
+            settle(call.future, status, data, seconds, worker)
+            return
+        names = call.listener.names if call.listener else frozenset()
+        if status == "kept":
+            self._parking.park(call.future, index, data, names)
             return
 
-        answer = read_answer(status, data, seconds, worker)
-        if status == "unplaced" and not call.function.flags & _wire.SALVAGE:
+        answer = read_answer(status, data, seconds, worker, self.capturer.packer.folder)
+        if status == "unplaced" and not call.flags & _wire.SALVAGE:
             answer = answer._replace(error=CallError(self._lack or str(answer.error)))
         elif status == "cancelled" and self._failure:
             answer = answer._replace(error=self._failure)
-        self._let_go(call)
         if is_batch:
             call.future.set_result(answer)
-        elif answer.error is not None:
+        elif answer.file:
+            self._parking.park(call.future, index, answer.file, names)
+        else:
             call.future.set_exception(answer.error)
-        else:
-            _succeed(call.future, answer.result)
 
-    def _await_inputs(self, call: Call) -> None:
-        self._waiting.hold(id(call.future), call, list(map(id, call.arguments.futures)))
-        # As errands, a long chain's failure passes down in a loop, and not by recursion.
-        notify = functools.partial(self.post, self._take_input)
-        for future in (call.future, *call.arguments.futures):
-            future.add_done_callback(notify)
-
-    def _take_input(self, future: Future[Any]) -> None:
-        """`future` is done. Calls may wait for it, or it may be that of a call which waits."""
-        key = id(future)
-        if future.cancelled():
-            _cancel(self._waiting.remove(key) + self._waiting.fail(key))
-        elif (error := future.exception()) is not None:
-            for call in self._waiting.fail(key):
-                _fail(call.future, error)
-        else:
-            for call in self._waiting.succeed(key):
-                self._queue_with_inputs(call)
-
-    def _queue_with_inputs(self, call: Call) -> None:
-        try:
-            call.inputs, self._shared_inputs[call] = self.capturer.results_of(
-                call.arguments.futures
-            )
-        except Exception as error:
-            _fail(call.future, error)
-            return
+    def _queue_first(self, call: Call) -> None:
+        """It has its inputs. By going first, it has a tree's results used up as they come."""
         with self._lock:
             if call.size > _LARGE_CALL:
                 self._held += call.size
-            # It goes first, so that a tree's results are used up as they come.
             self._queued.appendleft(call)
 
     def _cancel_unsent(self) -> None:
         # Whether a call that has a free slot runs should not turn on which thread was quicker.
         self._send_queued()
-        _cancel(self._waiting.remove(None))
+        cancel(self.inputs.take_all())
         for call in self._queued.copy():
             call.future.cancel()
 
@@ -381,8 +392,6 @@ class Dispatcher:
         self._maps += change
 
     def _let_go(self, call: Call) -> None:
-        if call.arguments.futures:
-            self._shared_inputs.pop(call, None)
         if call.size > _LARGE_CALL:
             with self._gate:
                 self._held -= call.size
@@ -404,24 +413,3 @@ def log_warnings() -> None:
 def _poll(reference: Poller) -> bool:
     poll = reference()
     return poll is not None and poll()
-
-
-def _succeed(future: Future[Any], pickled: bytes) -> None:
-    try:
-        result = _results.loads(pickled)
-    except BaseException as error:
-        error.add_note("The call has returned, and its result cannot be loaded here.")
-        future.set_exception(error)
-    else:
-        future.set_result(result)
-
-
-def _fail(future: Future[Any], error: BaseException) -> None:
-    if future.set_running_or_notify_cancel():
-        future.set_exception(error)
-
-
-def _cancel(calls: list[Call]) -> None:
-    for call in calls:
-        call.future.cancel()
-        call.future.set_running_or_notify_cancel()

@@ -9,8 +9,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -18,6 +17,7 @@ from . import _launch, _native, _process, _replay, _setup, _shutdown
 from ._call import Call
 from ._dispatcher import Dispatcher, log_warnings
 from ._fleet import Workers
+from ._future import Future
 from ._map import start_map
 from ._pack import Shared
 from ._settings import (
@@ -61,6 +61,8 @@ class Executor(concurrent.futures.Executor):
         timeout: The seconds that one attempt may run, before its process is killed.
         initializer: What each process calls with `initargs`, before its first call.
         max_tasks_per_child: How many calls a process makes, before a new one takes its place.
+        slots_per_task: How many of a worker's slots each call takes, and so how many threads the
+            numeric libraries use.
         mp_context: Ignored, so that a call of `ProcessPoolExecutor` can stay as it is.
         modules: Modules, or the paths of files and packages, that the workers are sent.
         name: What `spadger jobs` calls its work. By default it is the name of the script.
@@ -89,6 +91,7 @@ class Executor(concurrent.futures.Executor):
         initializer: Callable[..., object] | None = None,
         initargs: Iterable[object] = (),
         max_tasks_per_child: int | None = None,
+        slots_per_task: int = 1,
         mp_context: object = None,
         modules: Iterable[Module] = (),
         name: str | None = None,
@@ -106,6 +109,7 @@ class Executor(concurrent.futures.Executor):
         if max_workers is not None and max_workers <= 0:
             raise ValueError("max_workers must be greater than 0")
         _check_range("retries", retries, 0, 255)
+        _check_range("slots_per_task", slots_per_task, 1, _MOST_SLOTS)
         _check_range("priority", priority, -128, 127)
         if timeout is not None and not 0 < timeout < 1e9:
             raise ValueError("timeout must be a number of seconds above 0, or None")
@@ -138,6 +142,7 @@ class Executor(concurrent.futures.Executor):
             retries=retries,
             timeout=None if timeout is None else datetime.timedelta(seconds=timeout),
             priority=priority,
+            slots_per_task=slots_per_task,
             require=dict(require or {}),
             exclude=[
                 (key, value)
@@ -149,11 +154,12 @@ class Executor(concurrent.futures.Executor):
             paths=module_paths(modules),
         )
         self._terms, self._limit = terms, max_workers
+        self._is_local = connect is None and hosts is None
         remote: Remote | Started | None = None if connect is None else _remote(connect, key, name)
         self._hosts = None
         if hosts is not None:
             # A call that only some hosts can run must not be given up on while those are starting.
-            is_choosy = bool(require or exclude or need)
+            is_choosy = bool(require or exclude or need) or slots_per_task > 1
             self._hosts = _start_hosts(hosts, ssh, as_flags(resources), is_choosy)
             remote = Started(self._hosts, name or _script_name())
         self._connect = functools.partial(_connect, remote, terms, max_workers, as_flags(resources))
@@ -176,7 +182,9 @@ class Executor(concurrent.futures.Executor):
         dispatcher = self._dispatchers[-1] if is_current else self._start()
         try:
             capturer = dispatcher.capturer
-            call = Call(capturer.for_call(fn), capturer.arguments(args, kwargs), dispatcher.retries)
+            function = capturer.for_call(fn)
+            arguments, flags = capturer.arguments(args, kwargs)
+            call = Call(function, arguments, dispatcher.retries, flags)
         except Exception as error:
             failed: Future[_T] = Future()
             failed.set_exception(error)
@@ -248,11 +256,22 @@ class Executor(concurrent.futures.Executor):
 
     @property
     def _max_workers(self) -> int:
-        """Dask keeps this many calls in flight."""
-        if self._hosts and not self._terms.needs:
+        """Dask keeps this many calls in flight. It asks before it chooses how to shuffle."""
+        if not self._is_local:
+            shuffle_by_tasks()
+        if self._hosts and not self._terms.needs and self._terms.slots_per_task == 1:
             slots = self._hosts.wait_for_all()
             return min(slots, self._limit or slots)
         return self._start().slots
+
+    @property
+    def _is_broken(self) -> bool:
+        return any(it.is_broken for it in self._dispatchers[-1:])
+
+    def _stop(self, futures: Collection[concurrent.futures.Future[Any]]) -> None:
+        """Cancels these calls, and ends those of them that are running."""
+        for dispatcher in self._dispatchers:
+            dispatcher.stop(futures)
 
     def _start(self) -> Dispatcher:
         """The dispatcher for new calls. After a reload, processes that have the old code get none."""
@@ -274,6 +293,13 @@ class Executor(concurrent.futures.Executor):
             self._dispatchers = [*(it for it in self._dispatchers if not it.is_broken), dispatcher]
             self._unused, self._reloads = None, _setup.reloads
             return dispatcher
+
+
+def shuffle_by_tasks() -> None:
+    """Unless Dask has been told otherwise, it would shuffle through one machine's disk."""
+    config = sys.modules.get("dask.config")
+    if config and config.get("dataframe.shuffle.method", None) is None:
+        config.set({"dataframe.shuffle.method": "tasks"})
 
 
 def _remote(addresses: str, key: str | os.PathLike[str] | None, name: str | None) -> Remote:
@@ -334,8 +360,9 @@ def _script_name() -> str:
 
 def _start_local(max_workers: int | None, resources: list[str], terms: Terms) -> _native.Connection:
     cores = _process.host[1] if _process.host else _native.cores()
-    slots = max_workers or cores
-    _check_range("max_workers", slots, 1, _MOST_SLOTS)
+    calls = max_workers or max(1, cores // terms.slots_per_task)
+    _check_range("max_workers", calls, 1, _MOST_SLOTS // terms.slots_per_task)
+    slots = calls * terms.slots_per_task
     command = _launch.command(slots, cores, os.uname().nodename)
     return _native.Connection(Local(slots, command, resources), terms)
 

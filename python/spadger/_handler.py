@@ -12,6 +12,7 @@ import os
 import pickle
 
 from . import _main, _native, _process, _unpack, _wire
+from ._returning import InFile, ResultWriter, pickle_by_value, pickle_result
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -55,11 +56,16 @@ class _Handler:
         # The answer to every call, if it could not be set up.
         self._refusal = b""
 
+        self._shares_folder = setup["shared"] is not None
+        name = f"result-{number}-{os.urandom(4).hex()}"
+        self._dumps = ResultWriter(os.path.join(setup["shared"] or folder, name)).dumps
+        # On a fleet, a map's results can only go to the caller.
+        self._dumps_item = self._dumps if self._shares_folder else pickle_result
         self._most_calls = setup["most_calls"]
         self._streams = _process.Streams(None if setup["is_local"] else self._answers.note)
         _signal.signal(_signal.SIGINT, self._interrupt)
         try:
-            _process.prepare(setup, self._folder, threads, worker, number)
+            _process.prepare(setup, self._folder, threads, worker, number, self._answers.note)
         except BaseException as raised:
             if self._is_interrupted:
                 raise
@@ -99,6 +105,8 @@ class _Handler:
     def _answer(self, call: bytes) -> bytes:
         try:
             return self._refusal or self._run(call)
+        except InFile as result:
+            return self._in_file(result)
         except BaseException as raised:
             return self._failure(raised)
         finally:
@@ -122,23 +130,38 @@ class _Handler:
             return self._run_batch(pickled, flags, token, items)
         function = self._load_function(pickled, flags)
         args, kwargs = self._load(memoryview(call)[arguments_start:])
-        return _wire.PLAIN_ANSWER + _pickle_result(function(*args, **kwargs))
+        if flags & _wire.PLACES:
+            args, places = args
+            for place, index in places:
+                args[place] = _unpack.inputs[index]
+        return _wire.PLAIN_ANSWER + self._dumps(function(*args, **kwargs))
 
     def _run_batch(self, pickled: bytes, flags: int, token: bytes | None, items: bytes) -> bytes:
         load = functools.partial(self._load_function, pickled, flags)
         is_copied, is_star = bool(flags & _wire.COPY), bool(flags & _wire.STAR)
         count, results, raised = self._answers.run_batch(
-            token, items, load, is_copied, is_star, self._load, _pickle_result
+            token, items, load, is_copied, is_star, self._load, self._dumps_item
         )
+        if isinstance(raised, InFile):
+            return self._in_file(raised.with_traceback(None), count, results)
         if raised is not None:
             return self._failure(raised, count, results)
-        return b"\0" + _wire.ANSWER.pack(count, 0) + results
+        return b"\0" + _wire.ANSWER.pack(count, 0, 0) + results
+
+    def _in_file(self, result: InFile, count: int = 0, results: bytes = b"") -> bytes:
+        """The answer of a call whose result is in a file, after any `results` of its batch."""
+        if result.names:
+            self._answers.note(bytes([_wire.NAMES]) + " ".join(result.names).encode())
+        path = os.fsencode(result.path)
+        if not self._shares_folder:
+            return _wire.IN_FILE + os.path.basename(path)
+        return b"\0" + _wire.ANSWER.pack(count, 0, len(path)) + path + results
 
     def _salvage(self, token: bytes) -> bytes:
         for name in os.listdir(self._folder):
             path = os.path.join(self._folder, name)
             if name.startswith("process-") and (found := _native.take_journal(path, token)):
-                return b"\0" + _wire.ANSWER.pack(found[0], 0) + found[1]
+                return b"\0" + _wire.ANSWER.pack(found[0], 0, 0) + found[1]
         raise LookupError("the batch left no journal")
 
     def _load_function(self, pickled: bytes, flags: int) -> Any:
@@ -177,26 +200,6 @@ class _Handler:
         while frames and frames.tb_next and frames.tb_frame.f_globals is globals():
             frames = frames.tb_next
         summary = summarise(error)
-        packed = pack_error(error.with_traceback(frames), self._worker, _pickle_by_value)
-        head = _wire.ANSWER.pack(count, len(packed))
+        packed = pack_error(error.with_traceback(frames), self._worker, pickle_by_value)
+        head = _wire.ANSWER.pack(count, len(packed), 0)
         return b"".join((bytes([len(summary)]), summary, head, packed, results))
-
-
-def _pickle_result(result: object) -> bytes:
-    """As the standard pool does, unless that fails."""
-    try:
-        if not isinstance(result, BaseException):
-            return pickle.dumps(result)
-    except Exception:  # noqa: S110
-        pass
-    try:
-        return _pickle_by_value(result)
-    except Exception as error:
-        error.add_note("The call has returned, and its result cannot be pickled.")
-        raise
-
-
-def _pickle_by_value(value: object) -> bytes:
-    from ._pickler import ResultPickler
-
-    return ResultPickler(None).dumps(value)

@@ -77,6 +77,13 @@ def _logging(is_local: bool) -> Iterator[Setting]:
             )
     if handlers or root.level != logging.WARNING:
         yield _configure_logging, (root.level, handlers)
+    loggers = list(root.manager.loggerDict.items())
+    if levels := {
+        name: it.level for name, it in loggers if isinstance(it, logging.Logger) and it.level
+    }:
+        yield _set_levels, (levels,)
+    if root.manager.disable:
+        yield logging.disable, (root.manager.disable,)
 
 
 def _add_filter(rule: Any) -> None:
@@ -88,6 +95,13 @@ def _add_filter(rule: Any) -> None:
 
 def _set_numpy_errors(settings: dict[str, Any]) -> None:
     __import__("numpy").seterr(**settings)
+
+
+def _set_levels(levels: dict[str, int]) -> None:
+    import logging
+
+    for name, level in levels.items():
+        logging.getLogger(name).setLevel(level)
 
 
 def _configure_logging(level: int, handlers: list[tuple[str, int, Any]]) -> None:

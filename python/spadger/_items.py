@@ -10,7 +10,7 @@ from typing import IO, Any, NamedTuple
 from . import _native
 from ._capture import Capturer
 from ._native import Blob
-from ._pack import Parcel
+from ._pack import Apart, Parcel
 
 # What one map keeps in memory of its items and results, and of large arrays among its items.
 _IN_MEMORY = 32 << 20
@@ -54,7 +54,7 @@ class Needs(NamedTuple):
     """What some items need where they are loaded."""
 
     update: Parcel | None = None
-    blobs: tuple[Blob, ...] = ()
+    blobs: tuple[Apart, ...] = ()
     futures: tuple[Future[Any], ...] = ()
 
 
@@ -73,13 +73,13 @@ class Reader:
     def __init__(self, items: Iterator[Any], capturer: Capturer) -> None:
         self._items: Iterator[Any] | None = items
         self._capturer = capturer
-        self._pack = capturer.packer.session(awaits_futures=True)
+        self._pack = capturer.packer.session()
         self._untaken = _native.Items()
         # The globals that those need.
         self._names: set[str] = set()
         # An item that is to travel alone, and which ended the last read.
         self._apart: Parcel | Exception | None = None
-        self._arrays: dict[str, Blob] = {}
+        self._arrays: dict[str, Apart] = {}
         self._array_bytes = 0
 
     def is_over(self) -> bool:
@@ -128,7 +128,11 @@ class Reader:
 
     def _within_memory(self, item: object, parcel: Parcel) -> Parcel:
         """Keeps one copy of an array that many items have. Beyond a bound, others go in the spool."""
-        if any(blob.name not in self._arrays for blob in parcel.blobs):
+        blobs = [it for it in parcel.blobs if isinstance(it, Blob)]
+        if len(blobs) < len(parcel.blobs):
+            # It is in files already.
+            return parcel
+        if any(blob.name not in self._arrays for blob in blobs):
             if self._array_bytes > _ARRAYS_IN_MEMORY:
                 return self._capturer.packer.pack(item, awaits_futures=True, has_blobs=False)
             self._array_bytes += parcel.copied

@@ -30,6 +30,7 @@ from ._call import Answer, Call, Listener
 from ._capture import Function, Usage, joined
 from ._dispatcher import Dispatcher
 from ._items import Kept, Needs, Read, Reader, Spool
+from ._local import LocalFile
 from ._pack import Parcel
 
 # What a batch aims at. Longer spends less on each; shorter shares the last of the work better.
@@ -73,7 +74,7 @@ class _Done(NamedTuple):
     """Some results, or else the exception of so many items."""
 
     length: int
-    results: Kept = b""
+    results: Kept | LocalFile = b""
     error: BaseException | None = None
 
 
@@ -156,7 +157,8 @@ class Map:
             while (done := self._take(deadline)) is not None:
                 if isinstance(done, BaseException):
                     raise done
-                results, error = _native.load_records(done, _results.loads)
+                results, error = _load(done)
+                del done
                 if is_chunked:
                     results = list(itertools.chain.from_iterable(results))
                 # Each is let go of as it is given.
@@ -238,13 +240,15 @@ class Map:
                 self._dispatcher.stop(flying)
             self._close()
 
-    def _take(self, deadline: float | None) -> bytes | BaseException | None:
+    def _take(self, deadline: float | None) -> bytes | LocalFile | BaseException | None:
         while True:
             self._news.clear()
             self._read_input()
             with self._lock:
                 if done := self._done.pop(self._taken, None):
                     self._taken += done.length
+                    if isinstance(done.results, LocalFile):
+                        return done.results
                     return self._spool.take(done.results) if done.error is None else done.error
                 if not self._is_open:
                     return None
@@ -300,10 +304,10 @@ class Map:
         span, (update, blobs, futures) = batch.span, batch.span.needs
         if batch.killed:
             arguments = Parcel(pickle.dumps((batch.token, b"")))
-            call = Call(_SALVAGE, arguments, 0, batch.killed.worker)
+            call = Call(_SALVAGE, arguments, 0, avoided=batch.killed.worker)
         else:
             arguments = Parcel(pickle.dumps((batch.token, span.records)), blobs, futures)
-            call = Call(self._function, joined(update, arguments), 0, span.avoided)
+            call = Call(self._function, joined(update, arguments), 0, avoided=span.avoided)
             call.listener = Listener(functools.partial(self._on_slow, call.future))
         self._flying[call.future] = batch
         try:
@@ -334,6 +338,10 @@ class Map:
         elif answer.is_answered:
             self._resize(span, answer)
         rest = self._finish(span, answer.results, answer.result)
+        if answer.file:
+            if not self._is_cancelled:
+                self._done[rest.start] = _Done(1, answer.file)
+            rest = _split(rest, 1)[1]
         if answer.error is not None and rest.length:
             lost, rest = _split(rest, failed)
             if lost.retries > 0:
@@ -349,7 +357,10 @@ class Map:
         by_time = _BATCH_SECONDS * count / max(answer.seconds, 1e-6)
         by_bytes = _BATCH_BYTES / max(len(span.records) / span.length, len(answer.result) / count)
         by_step = max(self._size, _GROWTH * count)
-        self._size = max(1, int(min(by_time, by_bytes, by_step, self._largest)))
+        # A large result ends its batch.
+        self._size = (
+            1 if answer.file else max(1, int(min(by_time, by_bytes, by_step, self._largest)))
+        )
 
     def _finish(self, span: _Span, count: int, results: bytes) -> _Span:
         """Keeps the results of a span's first items, and returns the rest of it."""
@@ -369,6 +380,13 @@ class Map:
             self._is_open = False
             self._dispatcher.close_map()
             self._news.set()
+
+
+def _load(results: bytes | LocalFile) -> tuple[list[Any], BaseException | None]:
+    """The results, as far as any that cannot be loaded, and then the exception of that."""
+    if isinstance(results, LocalFile):
+        return [_results.load_stowed(results.view())], None
+    return _native.load_records(results, _results.loads)
 
 
 def _split(span: _Span, count: int) -> tuple[_Span, _Span]:

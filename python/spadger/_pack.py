@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import pickle
 import sys
 from collections.abc import Callable
@@ -9,17 +10,22 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from . import _mapped, _unpack, _wire
-from ._native import Blob
+from . import _mapped, _stowed, _unpack, _wire
+from ._local import LocalFile, LocalFolder
+from ._native import Blob, Value
 from ._pickler import NAMED, Pickler
 
 # A buffer of this size is a blob, so the same array in many calls reaches each worker once.
 LARGE = 1 << 20
 # A call can list only so many blobs. Further buffers stay in its pickle.
 _MOST_BUFFERS = 64
+# A pickler is used again after a pickle that is shorter than this.
+_IDLE_BELOW = 4 << 10
 
 # It gives what `__reduce__` would, or else `NotImplemented`.
 Reducer = Callable[[Any], object]
+# What travels apart from a call, which knows it by its name.
+Apart = Blob | LocalFile | Value
 
 
 @dataclass(slots=True, weakref_slot=True)
@@ -27,7 +33,7 @@ class Parcel:
     """A pickle, and what must be at hand to load it."""
 
     data: bytes
-    blobs: tuple[Blob, ...] = ()
+    blobs: tuple[Apart, ...] = ()
     futures: tuple[Future[Any], ...] = ()
     # The bytes of those blobs that were made for it alone.
     copied: int = 0
@@ -44,8 +50,8 @@ class Shared:
     def __init__(self, value: object, main: dict[str, Any] | None) -> None:
         buffers: list[pickle.PickleBuffer] = []
         pickler = _CallPickler(main, buffers.append, _reduce_for_sharing)
-        data = pickler.dumps(value)
-        blob = _stow(data, [buffer.raw() for buffer in buffers], is_temporary=True)
+        pickled = pickler.pieces_of(value)
+        blob = Blob(_stowed.stow(pickled, [buffer.raw() for buffer in buffers]), is_temporary=True)
         self._blobs = (blob, *pickler.blobs)
         self._names = frozenset(pickler.names)
 
@@ -60,11 +66,38 @@ class Packer:
         self.main = main
         self._is_local = is_local
         self._reducer = reducer
+        # Where the large parts of arguments go, while its processes are local and have calls.
+        self.folder: LocalFolder | None = None
+        # The picklers that no thread is using. Making one takes longer than a small call's pickle.
+        self._idle: list[_CallPickler] = []
+
+    def pack_arguments(self, value: object) -> Parcel:
+        """As `pack`, for what only one call is sent, and which may have futures."""
+        try:
+            pickler = self._idle.pop()
+        except IndexError:
+            pickler = self._argument_pickler()
+        if pickler.registered != copyreg.dispatch_table:  # type: ignore[attr-defined]
+            pickler = self._argument_pickler()
+        parcel = pickler.pack(value)
+        # A large value leaves it with a table that is slow to clear.
+        if len(parcel.data) < _IDLE_BELOW and not parcel.copied:
+            pickler.imported.clear()
+            self._idle.append(pickler)
+        return parcel
 
     def pack(
         self, value: object, *, awaits_futures: bool = False, has_blobs: bool = True
     ) -> Parcel:
-        return self.session(awaits_futures=awaits_futures, has_blobs=has_blobs)(value)
+        pickler = _CallPickler(self.main, None if has_blobs else bool, self._reducer)
+        pickler.awaits_futures = awaits_futures
+        return pickler.pack(value)
+
+    def pack_result(self, value: object, *, has_blobs: bool) -> Parcel:
+        """As `pack`, for the result of a future among a call's arguments."""
+        pickler = _CallPickler(self.main, None if has_blobs else bool, self._reducer)
+        pickler.packer = self
+        return pickler.pack(value)
 
     def pack_state(self, value: object, defining: str | None) -> Parcel:
         """As `pack`, for a function or a global."""
@@ -72,13 +105,14 @@ class Packer:
         pickler.is_state, pickler.defining = True, defining
         return pickler.pack(value)
 
-    def session(
-        self, *, awaits_futures: bool, has_blobs: bool = True
-    ) -> Callable[[object], Parcel]:
-        """A function that packs one value after another, faster than `pack` would."""
-        pickler = _CallPickler(self.main, None if has_blobs else bool, self._reducer)
-        pickler.awaits_futures = awaits_futures
-        return pickler.pack
+    def session(self) -> Callable[[object], Parcel]:
+        """A function that packs one item of a map after another."""
+        return self._argument_pickler().pack
+
+    def _argument_pickler(self) -> _CallPickler:
+        pickler = _CallPickler(self.main, None, self._reducer)
+        pickler.awaits_futures, pickler.packer = True, self
+        return pickler
 
     def _reduce_state(self, value: object) -> object:
         reduced = self._reducer(value) if self._reducer else NotImplemented
@@ -89,7 +123,7 @@ class Packer:
 
 def as_blob(parcel: Parcel, *, is_temporary: bool = False) -> Parcel:
     """The same value, with its pickle moved into a blob."""
-    blob = _stow(parcel.data, [], is_temporary=is_temporary)
+    blob = Blob(_stowed.stow(_stowed.Pieces([parcel.data]), []), is_temporary)
     data = pickle_call(_unpack.stowed, blob.name)
     copied = parcel.copied + len(parcel.data)
     return Parcel(data, (blob, *parcel.blobs), parcel.futures, copied, parcel.names)
@@ -110,15 +144,19 @@ class _CallPickler(Pickler):
         """Without `on_buffer`, large buffers become blobs."""
         self._reducer = reducer
         self.awaits_futures = False
-        self.blobs: list[Blob] = []
+        # Set if large parts go to its folder, for as long as it has one.
+        self.packer: Packer | None = None
+        self.registered = dict(copyreg.dispatch_table)  # type: ignore[attr-defined]
+        self.blobs: list[Apart] = []
         self._futures: list[Future[Any]] = []
         # The functions and classes that have been found to need only their names.
-        self._imported: dict[int, object] = {}
+        self.imported: dict[int, object] = {}
         large: list[memoryview] = []
-        self._large = large
+        least = [LARGE]
+        self._large, self._least = large, least
 
         def stays_in_pickle(buffer: pickle.PickleBuffer) -> bool:
-            if buffer.raw().nbytes < LARGE or len(large) == _MOST_BUFFERS:
+            if buffer.raw().nbytes < least[0] or len(large) == _MOST_BUFFERS:
                 return True
             large.append(buffer.raw())
             return False
@@ -126,27 +164,33 @@ class _CallPickler(Pickler):
         super().__init__(main, on_buffer or stays_in_pickle)
 
     def pack(self, value: object) -> Parcel:
+        folder = self.packer.folder if self.packer else None
+        self._least[0] = _wire.FILE_BYTES if folder else LARGE
         try:
-            data = self.dumps(value)
-            if not (self._large or self.blobs or self._futures or self.names):
+            pieces = self.pieces_of(value)
+            size = pieces.size() if folder else 0
+            file = folder.write(pieces) if folder and size >= _wire.FILE_BYTES else None
+            data = b"" if file else b"".join(pieces)
+            if not (file or self._large or self.blobs or self._futures or self.names):
                 return Parcel(data)
-            own = [Blob([buffer]) for buffer in self._large]
-            if own:
-                data = pickle_call(_unpack.with_buffers, data, [blob.name for blob in own])
-            copied = sum(buffer.nbytes for buffer in self._large)
-            blobs = (*self.blobs, *own)
+            own = [(folder and folder.write_buffer(it)) or Blob([it]) for it in self._large]
+            copied = sum(buffer.nbytes for buffer in self._large) + (size if file else 0)
+            if own or file:
+                names = [blob.name for blob in own]
+                data = pickle_call(_unpack.with_buffers, file.name if file else data, names)
+            blobs = (*self.blobs, *own, *([file] if file else []))
             return Parcel(data, blobs, tuple(self._futures), copied, frozenset(self.names))
         finally:
             for found in (self._large, self.blobs, self._futures, self.names):
                 found.clear()
 
     def reducer_override(self, value: Any) -> object:
-        if id(value) in self._imported:
+        if id(value) in self.imported:
             return NotImplemented
         if isinstance(value, NAMED):
             reduced = self._reduce_named(value)
             if reduced is NotImplemented:
-                self._imported[id(value)] = value
+                self.imported[id(value)] = value
             return reduced
         if isinstance(value, Shared):
             self.blobs += value._blobs
@@ -177,14 +221,3 @@ class _Call:
 
     def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
         return self._reduced
-
-
-def _stow(data: bytes, buffers: list[memoryview], *, is_temporary: bool) -> Blob:
-    head = pickle.dumps((data, [buffer.nbytes for buffer in buffers]), _wire.PICKLE_PROTOCOL)
-    pieces: list[bytes | memoryview] = [_wire.STOWED.pack(len(head)), head]
-    end = _wire.STOWED.size + len(head)
-    for buffer in buffers:
-        padding = bytes(-end % _wire.ALIGNMENT)
-        pieces += [padding, buffer]
-        end += len(padding) + buffer.nbytes
-    return Blob(pieces, is_temporary)

@@ -6,7 +6,6 @@ import _thread
 import contextvars
 import dis
 import functools
-import io
 import pickle
 import sys
 import typing
@@ -17,6 +16,7 @@ from typing import Any
 import cloudpickle
 
 from . import _errors, _main, _results, _wire
+from ._stowed import Pieces
 
 CACHED_FUNCTION = type(functools.cache(id))
 _TYPE_ALIAS: Any = getattr(typing, "TypeAliasType", typing.NewType)
@@ -43,7 +43,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         main: dict[str, Any] | None,
         on_buffer: Callable[[pickle.PickleBuffer], object] | None = None,
     ) -> None:
-        self._file = io.BytesIO()
+        self._file = Pieces()
         self._main = main
         # The globals that the pickle needs where it is loaded. "*" stands for any of them.
         self.names: set[str] = set()
@@ -59,12 +59,15 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(self._file, _wire.PICKLE_PROTOCOL, on_buffer)
 
     def dumps(self, value: object) -> bytes:
+        return b"".join(self.pieces_of(value))
+
+    def pieces_of(self, value: object) -> Pieces:
+        """Its pickle. Large parts of that may be the value's own, and change with it."""
         try:
             self.dump(value)
-            return self._file.getvalue()
+            return Pieces(self._file)
         finally:
-            self._file.seek(0)
-            self._file.truncate()
+            self._file.clear()
             self.clear_memo()
             self._cells.clear()
 

@@ -8,7 +8,7 @@ import os
 import pickle
 import sys
 
-from . import _main, _unpack, _wire
+from . import _logs, _main, _unpack, _wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,8 +24,6 @@ _THREAD_COUNTS = (
     "NUMBA_NUM_THREADS",
     "NUMEXPR_NUM_THREADS",
 )
-# The most that one note has of what a call prints.
-_NOTE_BYTES = 256 << 10
 
 # In such a process: the name of its worker, and its share of the cores.
 host: tuple[str, int] | None = None
@@ -65,7 +63,14 @@ def restart_with_options(setup: dict[str, Any]) -> None:
         os.execv(sys.executable, [sys.executable, *setup["options"], *sys.orig_argv[command:]])
 
 
-def prepare(setup: dict[str, Any], folder: str, threads: int, worker: str, number: int) -> None:
+def prepare(
+    setup: dict[str, Any],
+    folder: str,
+    threads: int,
+    worker: str,
+    number: int,
+    note: Callable[[bytes], bool],
+) -> None:
     global host
     host = (worker, threads)
     # Whatever the script says, the process has the GPUs that it was given.
@@ -109,6 +114,7 @@ def prepare(setup: dict[str, Any], folder: str, threads: int, worker: str, numbe
             # No call can use what the setting is for.
             continue
         function(*args)
+    _logs.forward(note)
     if setup["initializer"] is not None:
         _main.initialize(pickle.loads(setup["initializer"]))
     _unpack.paths.clear()
@@ -143,7 +149,7 @@ def _join_tracker(pipe: str) -> None:
 class Streams:
     """Makes standard output and error write whole lines, and give `note` a copy for the caller."""
 
-    def __init__(self, note: Callable[[bytes], None] | None) -> None:
+    def __init__(self, note: Callable[[bytes], bool] | None) -> None:
         self._files = [_File(kind, note) for kind in (_wire.STDOUT, _wire.STDERR)]
         encoding = "utf-8" if note else sys.stdout.encoding
         self._stdout, self._stderr = sys.stdout, sys.stderr = [
@@ -160,12 +166,12 @@ class Streams:
 
 
 class _File(io.FileIO):
-    def __init__(self, descriptor: int, note: Callable[[bytes], None] | None) -> None:
+    def __init__(self, descriptor: int, note: Callable[[bytes], bool] | None) -> None:
         super().__init__(descriptor, "w", closefd=False)
         self._kind, self._note, self._process = bytes([descriptor]), note, os.getpid()
 
     def write(self, data: Any) -> int:
-        written = super().write(memoryview(data)[:_NOTE_BYTES])
+        written = super().write(memoryview(data)[: _wire.NOTE_BYTES])
         # A fork of the process has no call.
         if self._note and os.getpid() == self._process:
             self._note(self._kind + data[:written])

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from . import _wire
+from . import _stowed, _wire
 
 # The classes that this process has sent by value.
 sent_classes: weakref.WeakSet[type] = weakref.WeakSet()
@@ -22,6 +22,13 @@ def loads(pickled: bytes) -> Any:
     if _wire.CLASS_SETTER_BYTES not in pickled:
         return pickle.loads(pickled)
     return _Unpickler(io.BytesIO(pickled)).load()
+
+
+def load_stowed(view: memoryview) -> Any:
+    pickled, buffers, has_classes = _stowed.unstow(view)
+    if not has_classes:
+        return pickle.loads(pickled, buffers=buffers)
+    return _Unpickler(io.BytesIO(pickled), buffers=buffers).load()
 
 
 class _Unpickler(pickle.Unpickler):

@@ -47,6 +47,7 @@ class Terms(NamedTuple):
     retries: int
     timeout: datetime.timedelta | None
     priority: int
+    slots_per_task: int
     require: dict[str, str]
     exclude: list[tuple[str, str]]
     prefer: dict[str, str]

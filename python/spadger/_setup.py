@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _inherited, _launch, _process, _script, _wire
 from ._capture import Capturer
+from ._local import LocalFolder
 from ._native import Blob
 from ._pack import Packer, Parcel, Reducer
 from ._pickler import reduce_registered
@@ -47,6 +48,9 @@ def capture(recipe: Recipe, *, is_local: bool) -> tuple[Capturer, dict[str, Blob
     script, attributes = _script.read() if recipe.has_main else (None, [])
     reducer = functools.partial(_reduce, recipe.reducer, is_local)
     packer = Packer(main if recipe.has_main else None, reducer, is_local=is_local)
+    # With no such folder, large values go through pipes.
+    with contextlib.suppress(OSError):
+        packer.folder = LocalFolder() if is_local else None
     capturer = Capturer(packer, script.names if script else None)
 
     settings: list[Parcel] = []
@@ -59,6 +63,7 @@ def capture(recipe: Recipe, *, is_local: bool) -> tuple[Capturer, dict[str, Blob
     setup = {
         "format": _wire.FORMAT,
         "is_local": is_local,
+        "shared": packer.folder.path if packer.folder else None,
         "folder": os.getcwd() if is_local or recipe.has_own_hosts else None,
         "path": _launch.path() if is_local else _own_folders() if recipe.has_own_hosts else None,
         "requirements": recipe.requirements.digest if recipe.requirements else None,
@@ -76,7 +81,9 @@ def capture(recipe: Recipe, *, is_local: bool) -> tuple[Capturer, dict[str, Blob
         "most_calls": recipe.most_calls,
     }
     parcels = [*settings, initializer] if initializer else settings
-    blobs = {blob.name: blob for parcel in parcels for blob in parcel.blobs}
+    blobs = {
+        blob.name: blob for parcel in parcels for blob in parcel.blobs if isinstance(blob, Blob)
+    }
     blobs |= recipe.requirements.files if recipe.requirements else {}
     blobs[_wire.SETUP] = Blob([pickle.dumps(setup, _wire.PICKLE_PROTOCOL)])
     return capturer, {f"{_wire.SETUP_FOLDER}/{name}": blob for name, blob in blobs.items()}
@@ -103,6 +110,9 @@ def _reduce(own: Reducer | None, is_local: bool, value: object) -> object:
         return reduced
     # Shared memory has the types of `ctypes`, and a manager's proxies may have any module.
     kind = type(value)
+    if kind.__module__ == "partd.file" and not is_local:
+        # Each host would see only its own part of the data, and say nothing.
+        raise TypeError('Dask\'s "disk" shuffle needs one machine: on a fleet, choose "tasks"')
     is_special = hasattr(kind, "_b_base_") or hasattr(kind, "_callmethod")
     if not (is_special or kind.__module__.startswith(("multiprocessing", "socket", "torch"))):
         return reduce_registered(value)

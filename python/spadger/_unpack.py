@@ -7,7 +7,7 @@ import mmap
 import os
 import pickle
 
-from . import _main, _wire
+from . import _main, _native, _stowed, _wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,28 +43,35 @@ def call_each(function: Callable[..., object], is_star: bool, chunk: list[Any]) 
     return [function(*item) for item in chunk] if is_star else [function(item) for item in chunk]
 
 
-def with_buffers(data: bytes, names: list[str]) -> object:
-    """A value whose large buffers are blobs. The call may change them, and then has its own copy."""
-    return pickle.loads(data, buffers=[_map(name, mmap.ACCESS_COPY) for name in names])
+def with_buffers(data: bytes | str, names: list[str]) -> object:
+    """A value whose large buffers are files, as its pickle may be.
+
+    The call may change the buffers, and then has its own copy.
+    """
+    pickled = _map_own(data) if isinstance(data, str) else data
+    return pickle.loads(pickled, buffers=map(_map_own, names))
+
+
+def returned(name: str) -> object:
+    """The result in another call's answer, which the call may change likewise."""
+    view = _map_own(name)
+    if view[: len(_wire.PLAIN_ANSWER)] == _wire.PLAIN_ANSWER:
+        return pickle.loads(view[len(_wire.PLAIN_ANSWER) :])
+    data, buffers, _ = _stowed.unstow(view)
+    return pickle.loads(data, buffers=buffers)
 
 
 def stowed(name: str) -> object:
     """The value in a blob. Its buffers are read-only, and a host has one copy of them."""
     if name in _small:
         return pickle.loads(_small[name])
-    view = _map(name, mmap.ACCESS_READ)
-    (length,) = _wire.STOWED.unpack_from(view)
-    end = _wire.STOWED.size + length
-    data, sizes = pickle.loads(view[_wire.STOWED.size : end])
-    if not sizes and len(data) <= _SMALL_BYTES:
+    with open(paths[name], "rb") as file:
+        view = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    data, buffers, _ = _stowed.unstow(view)
+    if not buffers and len(data) <= _SMALL_BYTES:
         if len(_small) >= _KEPT_VALUES:
             _small.clear()
-        _small[name] = data
-    buffers = []
-    for size in sizes:
-        start = end + -end % _wire.ALIGNMENT
-        end = start + size
-        buffers.append(view[start:end])
+        _small[name] = bytes(data)
     return pickle.loads(data, buffers=buffers)
 
 
@@ -90,6 +97,6 @@ def _make_room(needed: int) -> None:
         total -= _kept.pop(name)[1]
 
 
-def _map(name: str, access: int) -> memoryview:
-    with open(paths[name], "rb") as file:
-        return memoryview(mmap.mmap(file.fileno(), 0, access=access))
+def _map_own(name: str) -> memoryview:
+    """A local file's name is its path."""
+    return memoryview(_native.Mapping(os.fsdecode(paths.get(name, name))))

@@ -101,8 +101,8 @@ class _Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
     def abort_everything(self, ensure_ready: bool = True) -> None:
         with _lock:
             futures = list(self._futures)
-        for dispatcher in self._executor._dispatchers if self._executor else ():
-            dispatcher.stop(futures)
+        if self._executor:
+            self._executor._stop(futures)
 
     def terminate(self) -> None:
         self.reset_batch_stats()
@@ -120,8 +120,7 @@ class _Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         threads = [self.inner_max_num_threads, *map(os.getenv, self.MAX_NUM_THREADS_VARS)]
         origin: list[object] = [settings, self._address(), threads, os.getcwd(), list(sys.path)]
         with _lock:
-            is_broken = _latest and any(it.is_broken for it in _latest[1]._dispatchers[-1:])
-            if _latest is None or is_broken or not _is_same(_latest[0], origin):
+            if _latest is None or _latest[1]._is_broken or not _is_same(_latest[0], origin):
                 executor = Executor(**settings)
                 executor._recipe = executor._recipe._replace(
                     has_main=settings.get("initializer") is not None,

@@ -82,9 +82,9 @@ impl Answers {
         lock(&self.shared.state).call = Some(call);
     }
 
-    /// Sends a note of the call that is running, if there is one.
-    fn note(&self, py: Python<'_>, note: &[u8]) {
-        py.detach(|| lock(&self.shared.state).note(note));
+    /// Sends a note of the call that is running, and returns whether there is one.
+    fn note(&self, py: Python<'_>, note: &[u8]) -> bool {
+        py.detach(|| lock(&self.shared.state).note(note))
     }
 
     /// With `is_last`, it says that the process will exit next.
@@ -213,11 +213,9 @@ impl AnswerState {
         self.note(&note);
     }
 
-    fn note(&mut self, note: &[u8]) {
-        if let Some(call) = self.call {
-            // It fails only if the worker has given up on the call.
-            let _ = self.write_frame(call, "error", note);
-        }
+    fn note(&mut self, note: &[u8]) -> bool {
+        // Writing fails only if the worker has given up on the call.
+        self.call.is_some_and(|call| self.write_frame(call, "error", note).is_ok())
     }
 
     fn write_frame(&mut self, id: u64, word: &str, bytes: &[u8]) -> io::Result<()> {

@@ -24,6 +24,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Notify;
 
 use crate::blob::Blob;
+use crate::endings::{EndedTask, Value, WorkerNames, describe, exception_in};
 use crate::hosts::{Hosts, stop_if_last};
 use crate::{lock, warnings};
 
@@ -46,7 +47,12 @@ pub(crate) struct Connection {
     receiver: Mutex<Option<Receiver>>,
     /// The hosts that it keeps running, if it has any.
     hosts: Mutex<Option<Arc<HostFleet>>>,
-    woken: Notify,
+    woken: Arc<Notify>,
+    /// The indices of the tasks whose values have been fetched, since the last `take`.
+    fetched: Arc<Mutex<Vec<u64>>>,
+    names: Mutex<WorkerNames>,
+    /// Whether its processes are on this machine. Their results then need no keeping.
+    is_local: bool,
 }
 
 struct Receiver {
@@ -74,6 +80,7 @@ struct PythonTerms {
     retries: u8,
     timeout: Option<Duration>,
     priority: i8,
+    slots_per_task: u32,
     require: BTreeMap<String, String>,
     /// Each is a key and a value.
     exclude: Vec<(String, String)>,
@@ -84,9 +91,12 @@ struct PythonTerms {
     paths: Vec<(PathBuf, PathBuf)>,
 }
 
-/// A task's index, its status, its answer or else the cause, its seconds of running,
-/// and its worker if it failed there.
-type EndedTask = (u64, &'static str, Py<PyBytes>, f64, Option<String>);
+#[derive(FromPyObject)]
+enum Attached {
+    Blob(Py<Blob>),
+    Value(Py<Value>),
+}
+
 /// A task's index, and a note from its process.
 type Note = (u64, Py<PyBytes>);
 
@@ -103,6 +113,7 @@ impl Connection {
             PythonPlace::Started { hosts, .. } => hosts.get().fleet().ok(),
             _ => None,
         };
+        let is_local = matches!(place, PythonPlace::Local { .. });
         let connect = async {
             let client = place.fleet(&terms.handler).await?.connect().await?;
             client.check(&job).map(|()| client)
@@ -116,7 +127,10 @@ impl Connection {
             sender: Mutex::default(),
             receiver: Mutex::default(),
             hosts: Mutex::new(hosts),
-            woken: Notify::new(),
+            woken: Arc::default(),
+            fetched: Arc::default(),
+            names: Mutex::default(),
+            is_local,
         })
     }
 
@@ -128,6 +142,9 @@ impl Connection {
             let (client, mut job) = (self.client()?, self.terms.job(&files)?);
             if let Some(patience) = lock(&self.hosts).as_ref().and_then(|hosts| hosts.patience()) {
                 job = job.wait_for_worker(patience);
+            }
+            if !self.is_local {
+                job = job.keep_answers();
             }
             client.check(&job).map(|()| client.open_live(job, true))
         };
@@ -149,15 +166,18 @@ impl Connection {
     fn send(
         &self,
         input: &[u8],
-        blobs: Vec<Py<Blob>>,
+        blobs: Vec<Attached>,
         retries: Option<u8>,
         prefetch: bool,
         worker: Option<String>,
         is_bound: bool,
     ) -> PyResult<u64> {
         let mut task = Task::from(input);
-        for Blob { name, blob, .. } in blobs.iter().map(Py::get) {
-            task = task.attach(name, blob);
+        for attached in blobs {
+            task = match attached {
+                Attached::Blob(it) => task.attach(&it.get().name, &it.get().blob),
+                Attached::Value(it) => task.attach_value(&it.get().name, &it.get().value),
+            };
         }
         if let Some(retries) = retries {
             task = task.retries(retries);
@@ -171,9 +191,22 @@ impl Connection {
         self.submit(task)
     }
 
-    /// The notes that have come, and then the tasks that have ended. It waits for either, for
-    /// `wake`, or for `timeout` seconds.
-    fn take(&self, py: Python<'_>, timeout: f64) -> PyResult<(Vec<Note>, Vec<EndedTask>)> {
+    /// Has a value brought here.
+    fn fetch(&self, value: &Value) {
+        let (fetched, woken) = (Arc::clone(&self.fetched), Arc::clone(&self.woken));
+        value.value.fetch(move |outcome| {
+            lock(&fetched).push(outcome.index());
+            woken.notify_one();
+        });
+    }
+
+    /// The notes that have come, the tasks that have ended, and the tasks whose values have been
+    /// fetched. It waits for any of them, for `wake`, or for `timeout` seconds.
+    fn take<'py>(
+        &self,
+        py: Python<'py>,
+        timeout: f64,
+    ) -> PyResult<(Vec<Note>, Vec<EndedTask<'py>>, Vec<u64>)> {
         let take = || {
             let mut receiver = lock(&self.receiver);
             let Receiver { outcomes, notes, used, poller, busy_since } = receiver.as_mut()?;
@@ -203,9 +236,9 @@ impl Connection {
             ended.extend(std::iter::from_fn(|| outcomes.next().now_or_never()?));
             events.extend(notes.take_ready());
             // Only a farewell succeeds with no answer.
-            let calls = ended
-                .iter()
-                .filter(|it| it.status() != Status::Succeeded || !it.output().is_empty());
+            let calls = ended.iter().filter(|it| {
+                it.status() != Status::Succeeded || !it.output().is_empty() || it.value().is_some()
+            });
             for worker in calls.filter_map(Outcome::worker) {
                 if !used.contains(worker) {
                     used.insert(worker.into());
@@ -222,7 +255,9 @@ impl Connection {
                 notes.push((index, PyBytes::new(py, &stderr.to_bytes()?).unbind()));
             }
         }
-        Ok((notes, ended.iter().map(|outcome| describe(py, outcome)).collect()))
+        let mut names = lock(&self.names);
+        let ended = ended.iter().map(|outcome| describe(py, outcome, &mut names));
+        Ok((notes, ended.collect::<PyResult<_>>()?, std::mem::take(&mut lock(&self.fetched))))
     }
 
     /// Ends the wait in `take`, or else the next one.
@@ -345,6 +380,7 @@ impl PythonTerms {
             .input_in_flight(usize::MAX)
             .give_up_together()
             .retries(self.retries)
+            .slots_per_task(self.slots_per_task)
             .priority(self.priority);
         if let Some(timeout) = self.timeout {
             job = job.timeout(timeout);
@@ -389,32 +425,6 @@ fn parse_all<T>(
     texts.iter().try_fold(settings, |settings, text| {
         add(settings, text).map_err(|cause| Error::Invalid(format!("{text}: {cause}")))
     })
-}
-
-fn describe(py: Python<'_>, outcome: &Outcome) -> EndedTask {
-    let cause = |status| (status, outcome.to_string().into());
-    let (status, bytes) = match outcome.status() {
-        Status::Succeeded => match outcome.output().to_bytes() {
-            Ok(answer) => ("answered", answer),
-            Err(error) => ("lost", format!("its answer cannot be read: {error}").into()),
-        },
-        Status::TimedOut => cause("timed out"),
-        Status::Cancelled => cause("cancelled"),
-        Status::Lost => cause("lost"),
-        Status::Unplaced => cause("unplaced"),
-        _ => cause("failed"),
-    };
-    let has_failed = status != "answered" || exception_in(&bytes).is_some();
-    let worker = outcome.worker().filter(|_| has_failed).map(String::from);
-    let bytes = PyBytes::new(py, &bytes).unbind();
-    (outcome.index(), status, bytes, outcome.run_time().as_secs_f64(), worker)
-}
-
-/// The summary of the exception in an answer, if it has one. `_wire.py` gives the form.
-fn exception_in(answer: &[u8]) -> Option<String> {
-    let (&length, rest) = answer.split_first()?;
-    let summary = rest.get(..length.into()).filter(|summary| !summary.is_empty())?;
-    Some(String::from_utf8_lossy(summary).into())
 }
 
 pub(crate) fn to_exception(error: Error) -> PyErr {

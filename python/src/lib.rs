@@ -7,10 +7,12 @@ mod blob;
 mod connection;
 mod contents;
 mod dependencies;
+mod endings;
 mod hosts;
 mod items;
 mod journal;
 mod records;
+mod shared_memory;
 mod warnings;
 
 use std::ffi::OsString;
@@ -32,6 +34,8 @@ mod _native {
     #[pymodule_export]
     use super::dependencies::Dependencies;
     #[pymodule_export]
+    use super::endings::Value;
+    #[pymodule_export]
     use super::hosts::Hosts;
     #[pymodule_export]
     use super::items::Items;
@@ -39,6 +43,8 @@ mod _native {
     use super::journal::take_journal;
     #[pymodule_export]
     use super::records::{load_records, pickle_record, split_records};
+    #[pymodule_export]
+    use super::shared_memory::{Folder, Mapping};
     #[pymodule_export]
     use super::warnings::take_warnings;
     #[pymodule_export]

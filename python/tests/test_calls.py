@@ -16,18 +16,15 @@ import spadger
 def test_a_call_gives_a_real_future(pool):
     future = pool.submit(int, "ff", base=16)
     assert isinstance(pool, concurrent.futures.Executor)
-    assert type(future) is Future
+    assert isinstance(future, Future)
     assert future.result() == 255
 
 
-def test_a_future_starts_as_the_standard_librarys_does(pool):
-    never = Future()
-    future = pool.submit(abs, never)
-    own = {"_condition": None, "_done_callbacks": None}
+def test_a_future_starts_as_the_standard_librarys_does():
+    future, own = spadger.Future(), {"_condition": None}
     assert vars(future) | own == vars(Future()) | own
     with pytest.raises(TimeoutError):
         future.result(0.01)
-    never.cancel()
 
 
 def test_many_calls_each_get_their_own_result(pool):

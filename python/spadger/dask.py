@@ -1,0 +1,123 @@
+"""A scheduler for Dask, whose large intermediate results stay where they are made.
+
+    import spadger.dask
+
+    dask.compute(total, scheduler=spadger.dask.get)  # on this machine, or at $SPADGER_CONNECT
+    dask.compute(total, scheduler=spadger.dask.get, executor=pool)
+
+Importing this makes "tasks" Dask's default method of shuffling. Its own default needs one disk.
+"""
+
+from __future__ import annotations
+
+import concurrent.futures
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import dask.config
+from dask._task_spec import Alias, DataNode, convert_legacy_graph, cull
+from dask.core import flatten
+from dask.local import nested_get
+from dask.order import order
+
+from ._executor import Executor, shuffle_by_tasks
+from ._future import Future
+
+__all__ = ["get"]
+
+shuffle_by_tasks()
+
+_lock = threading.Lock()
+# The executor that was made last, with all that it was started from. It stays warm for the next graph.
+_latest: tuple[list[object], Executor] | None = None
+
+
+def get(
+    graph: Any,
+    keys: Any,
+    executor: Executor | None = None,
+    num_workers: int | None = None,
+    **_: object,
+) -> Any:
+    """Computes `keys`, which may be lists within lists, and returns their results in that form.
+
+    Args:
+        executor: Where tasks run. By default it is Dask's setting `pool`, if that is a
+            `spadger.Executor`, and otherwise one with default arguments.
+        num_workers: The `max_workers` of that default one.
+    """
+    if executor is None and isinstance(dask.config.get("pool", None), Executor):
+        executor = dask.config.get("pool")
+    executor = executor or _default_executor(num_workers or dask.config.get("num_workers", None))
+    if not isinstance(executor, Executor):
+        raise TypeError(f"executor must be a spadger.Executor, not {type(executor).__name__}")
+    wanted = set(flatten([keys]))
+    nodes = convert_legacy_graph(graph if isinstance(graph, Mapping) else graph.__dask_graph__())
+    if missing := wanted - nodes.keys():
+        raise KeyError(f"{missing.pop()} is not a key in the graph")
+
+    submitted: list[weakref.ref[Future[Any]]] = []
+    try:
+        results = _submit(executor, cull(nodes, wanted), wanted, submitted)
+        futures = {it for it in results.values() if isinstance(it, Future)}
+        done, _ = concurrent.futures.wait(futures, return_when="FIRST_EXCEPTION")  # type: ignore[assignment]
+        for future in done:
+            future.result()
+    except BaseException:
+        executor._stop([future for it in submitted if (future := it())])
+        raise
+    values = {key: it.result() if isinstance(it, Future) else it for key, it in results.items()}
+    return nested_get(keys, values)
+
+
+def _submit(
+    executor: Executor,
+    nodes: dict[Hashable, Any],
+    wanted: set[Hashable],
+    submitted: list[weakref.ref[Future[Any]]],
+) -> dict[Hashable, object]:
+    """Returns a future or a value for each wanted key. It holds no other for longer than it must."""
+    users = dict.fromkeys(nodes, 0) | dict.fromkeys(wanted, 1)
+    for key, node in nodes.items():
+        for dependency in node.dependencies:
+            if dependency not in nodes:
+                raise ValueError(f"Missing dependency {dependency} for dependents {{{key!r}}}")
+            users[dependency] += 1
+    dispatcher = executor._start()
+    results: dict[Hashable, object] = {}
+    # This order has each task after its dependencies, and keeps few results alive.
+    for key in sorted(nodes, key=order(nodes).__getitem__):
+        node = nodes[key]
+        if isinstance(node, DataNode):
+            results[key] = node.value
+        elif isinstance(node, Alias):
+            results[key] = results[node.target]
+        else:
+            inputs = {it: results[it] for it in node.dependencies}
+            results[key] = future = executor.submit(_run, node, inputs)
+            submitted.append(weakref.ref(future))
+            dispatcher.inputs.claim(future)
+        for dependency in node.dependencies:
+            users[dependency] -= 1
+            if not users[dependency]:
+                del results[dependency]
+    return {key: results[key] for key in wanted}
+
+
+def _run(
+    node: Callable[[dict[Hashable, object]], object], inputs: dict[Hashable, object]
+) -> object:
+    return node(inputs)
+
+
+def _default_executor(max_workers: int | None) -> Executor:
+    global _latest
+    origin: list[object] = [max_workers, os.getenv("SPADGER_CONNECT"), os.getcwd(), list(sys.path)]
+    with _lock:
+        if _latest is None or _latest[1]._is_broken or _latest[0] != origin:
+            _latest = (origin, Executor(max_workers))
+        return _latest[1]
