@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the Python package outside the checkout, as a wheel and from a git URL, and runs its tests,
-# the tutorial, and CPython's and joblib's tests on it. The package's tests also run on the newest
-# Python. It needs what ssh.sh does, micromamba, and Debian's python3-venv and libpython3.11-testsuite.
+# the tutorial, and CPython's, joblib's and Dask's tests on it. The package's tests also run on the
+# newest Python. It needs what ssh.sh does, micromamba, and Debian's python3-venv and libpython3.11-testsuite.
 # Usage: python.sh [dev|python]. The first shares the tests' build, and saves minutes.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -15,7 +15,7 @@ cd "$scratch"
 
 /usr/bin/python3 -m venv wheel
 wheel/bin/pip wheel --quiet --no-deps --wheel-dir . "$checkout/python"
-packages=(spadger-*-cp311-abi3-*.whl dask joblib==1.6.0 pandas pydantic pytest pytest-timeout scikit-learn uv)
+packages=(spadger-*-cp311-abi3-*.whl dask==2026.11.0 joblib==1.6.0 pandas pyarrow pydantic pytest pytest-timeout scikit-learn uv)
 wheel/bin/pip install --quiet "${packages[@]}" mypy
 (cd "$checkout/python" && "$scratch/wheel/bin/mypy" --cache-dir "$scratch/mypy" spadger)
 pytest=(-m pytest --color no --quiet -p no:cacheprovider --timeout 120)
@@ -47,6 +47,9 @@ chosen=$(printf 'not %s and ' "${left_out[@]}")
 (cd joblib-*/ && JOBLIB_TESTS_DEFAULT_PARALLEL_BACKEND=spadger ../wheel/bin/python "${pytest[@]}" -p spadger.joblib \
     -k "${chosen% and }" joblib/test/test_parallel.py 2>"$scratch/joblib.log")
 echo "ok: joblib's tests"
+
+wheel/bin/python "$checkout/.ci/dask_suite.py"
+echo "ok: Dask's tests"
 
 /usr/bin/python3 -m venv git
 git/bin/pip install --quiet "git+file://$checkout#subdirectory=python"

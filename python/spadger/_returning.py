@@ -25,6 +25,16 @@ class InFile(Exception):
         self.path, self.names = path, names
 
 
+class _LongBytes:
+    """It is loaded as its `bytes`, and faster than `pickle` would."""
+
+    def __init__(self, content: Any) -> None:
+        self._content = content
+
+    def __reduce__(self) -> tuple[object, tuple[object]]:
+        return _stowed.copy_to_bytes, (pickle.PickleBuffer(self._content),)
+
+
 class ResultWriter:
     def __init__(self, prefix: str) -> None:
         """Its files' paths start with `prefix`."""
@@ -44,7 +54,8 @@ class ResultWriter:
         pieces, buffers = self._pieces, self._buffers
         try:
             try:
-                self._pickler.dump(result)
+                is_long = type(result) is bytes and len(result) >= _wire.FILE_BYTES
+                self._pickler.dump(_LongBytes(result) if is_long else result)
                 is_by_value = False
             except Exception:
                 pieces[:], buffers[:], is_by_value = [pickle_result(result)], [], True

@@ -6,7 +6,7 @@ import contextlib
 import os
 import struct
 
-from . import _wire
+from . import _native, _wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,6 +45,10 @@ def unstow(view: memoryview) -> tuple[memoryview, list[memoryview], bool]:
         end = start + size
         parts.append(view[start:end])
     return parts[0], parts[1:], has_classes
+
+
+def copy_to_bytes(buffer: memoryview) -> bytes:
+    return _native.copy_to_bytes(buffer)
 
 
 def write(path: str, pieces: Sequence[Piece]) -> bool:

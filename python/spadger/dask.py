@@ -16,20 +16,25 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Mapping
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import dask.config
-from dask._task_spec import Alias, DataNode, convert_legacy_graph, cull
+from dask._task_spec import Alias, DataNode, Task, TaskRef, convert_legacy_graph, cull
 from dask.core import flatten
 from dask.local import nested_get
 from dask.order import order
 
 from ._executor import Executor, shuffle_by_tasks
 from ._future import Future
+from ._wire import SCALARS
 
 __all__ = ["get"]
 
 shuffle_by_tasks()
+
+_FUNCTIONS = (FunctionType, BuiltinFunctionType)
+_PLAIN_ARGUMENTS = {*SCALARS, Alias, TaskRef}
 
 _lock = threading.Lock()
 # The executor that was made last, with all that it was started from. It stays warm for the next graph.
@@ -97,8 +102,7 @@ def _submit(
         elif isinstance(node, Alias):
             results[key] = results[node.target]
         else:
-            inputs = {it: results[it] for it in node.dependencies}
-            results[key] = future = executor.submit(_run, node, inputs)
+            results[key] = future = executor.submit(*_as_call(node, results))
             submitted.append(weakref.ref(future))
             dispatcher.inputs.claim(future)
         for dependency in node.dependencies:
@@ -106,6 +110,20 @@ def _submit(
             if not users[dependency]:
                 del results[dependency]
     return {key: results[key] for key in wanted}
+
+
+def _as_call(node: Any, results: dict[Hashable, object]) -> list[Any]:
+    """A function and its arguments. A plain call is several times as quick to send as its node."""
+    is_plain = type(node) is Task and not node.kwargs and type(node.func) in _FUNCTIONS
+    if is_plain and all(type(it) in _PLAIN_ARGUMENTS for it in node.args):
+        return [node.func, *[_argument(it, results) for it in node.args]]
+    return [_run, node, {it: results[it] for it in node.dependencies}]
+
+
+def _argument(value: Any, results: dict[Hashable, object]) -> object:
+    if type(value) in SCALARS:
+        return value
+    return results[value.target if type(value) is Alias else value.key]
 
 
 def _run(

@@ -44,7 +44,7 @@ mod _native {
     #[pymodule_export]
     use super::records::{load_records, pickle_record, split_records};
     #[pymodule_export]
-    use super::shared_memory::{Folder, Mapping};
+    use super::shared_memory::{Folder, Mapping, copy_to_bytes};
     #[pymodule_export]
     use super::warnings::take_warnings;
     #[pymodule_export]

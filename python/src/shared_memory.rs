@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
 use pyo3::buffer::PyBuffer;
+use pyo3::exceptions::PyBufferError;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use spadger_exec::OwnFolder;
@@ -87,6 +88,30 @@ impl Mapping {
             0 => Ok(()),
             _ => Err(PyErr::fetch(this.py())),
         }
+    }
+}
+
+/// As `bytes(buffer)`, but in huge pages, as NumPy's arrays are. For 32 MB that takes 3 ms
+/// in place of 10, if the kernel has such pages at hand.
+#[allow(unsafe_code)]
+#[pyfunction]
+pub(crate) fn copy_to_bytes(py: Python<'_>, buffer: PyBuffer<u8>) -> PyResult<Bound<'_, PyAny>> {
+    const HUGE_PAGE: usize = 2 << 20;
+    if !buffer.is_c_contiguous() {
+        return Err(PyBufferError::new_err("the buffer is not contiguous"));
+    }
+    let len = buffer.len_bytes();
+    // SAFETY: the new object has room for `len` bytes, which are all written before anything else can
+    // see it. The advice is for whole pages within it, and changes no content.
+    unsafe {
+        let bytes = ffi::PyBytes_FromStringAndSize(std::ptr::null(), len as ffi::Py_ssize_t);
+        let bytes = Bound::from_owned_ptr_or_err(py, bytes)?;
+        let start = ffi::PyBytes_AsString(bytes.as_ptr());
+        let skipped = start.align_offset(HUGE_PAGE).min(len);
+        let whole = (len - skipped) / HUGE_PAGE * HUGE_PAGE;
+        libc::madvise(start.add(skipped).cast(), whole, libc::MADV_HUGEPAGE);
+        std::ptr::copy_nonoverlapping(buffer.buf_ptr().cast(), start, len);
+        Ok(bytes)
     }
 }
 

@@ -37,7 +37,12 @@ use crate::store::FoundFiles;
 
 /// The work that may wait in one pipeline. More wakes each side less often; less keeps fewer calls
 /// behind one that turns out to be slow.
-const WORK_AHEAD: Span = Span::millis(2);
+const WORK_AHEAD: Span = Span::millis(4);
+/// With this much work in a pipeline, its answers are left to pile up for a moment. Waking for each
+/// would cost a tenth of a 100 µs call.
+const RESTS_WITH: Span = Span::millis(2);
+/// Shorter calls' answers pile up by themselves.
+const RESTS_FROM: Span = Span::micros(20);
 const MOST_AHEAD: u64 = 1024;
 /// One call may be sent ahead for this many that have been answered, so that a few quick ones at
 /// the start of a slow job bind nothing.
@@ -90,6 +95,12 @@ impl FramedHandler {
         self.answered.update(|answered| answered + 1);
         let weight = self.answered.get().min(MEMORY) as f64;
         self.mean_nanos.update(|mean| mean + (ran.0 as f64 - mean) / weight);
+    }
+
+    /// Whether a process that has so many calls will be busy for all of a rest.
+    fn may_rest(&self, calls: usize) -> bool {
+        let mean = Span(self.mean_nanos.get() as u64);
+        mean >= RESTS_FROM && mean * calls.saturating_sub(1) as u64 >= RESTS_WITH
     }
 
     /// How many calls may wait behind the one that a process is working on.

@@ -3,9 +3,11 @@
 //! Waking a thread whose core has gone idle takes longer than a hop's own work. So while its recent
 //! waits have been short, a thread polls for a moment after each piece of work. Between looks it
 //! offers its core to others. If those keep the core, they are tasks, and it stops for a good while.
+//! Nor does it poll while its process has work under way in as many others as there are cores.
 
 use std::ops::Range;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use spadger_core::{Span, Time};
 
@@ -26,6 +28,33 @@ const LONGEST_COUNTED: Span = Span::millis(4);
 /// A thread rests once others have kept its core for this much longer than they have left it.
 const PATIENCE: Span = Span::millis(12);
 const REST_FOR: Span = Span::secs(2);
+
+static BUSY_PROCESSES: AtomicUsize = AtomicUsize::new(0);
+
+/// Counts a process that is working for this one, until it is dropped.
+///
+/// The kernel may put two of them on one core and leave a polling thread the other, whose offers then
+/// show nothing.
+#[derive(Debug)]
+pub struct BusyProcess(());
+
+impl BusyProcess {
+    /// Counts one more.
+    pub fn count() -> Self {
+        BUSY_PROCESSES.fetch_add(1, Ordering::Relaxed);
+        Self(())
+    }
+
+    fn have_every_core() -> bool {
+        BUSY_PROCESSES.load(Ordering::Relaxed) >= system::cores()
+    }
+}
+
+impl Drop for BusyProcess {
+    fn drop(&mut self) {
+        BUSY_PROCESSES.fetch_sub(1, Ordering::Relaxed);
+    }
+}
 
 /// One thread's record of its waits.
 #[derive(Debug, Default)]
@@ -55,7 +84,10 @@ impl Poller {
         if waited >= LEAST_WAIT {
             self.short_waits = self.short_waits << 1 | u64::from(waited <= POLL_FOR);
         }
-        if self.short_waits.count_ones() >= SHORT_WAITS && work.end >= self.rest_until {
+        if self.short_waits.count_ones() >= SHORT_WAITS
+            && work.end >= self.rest_until
+            && !BusyProcess::have_every_core()
+        {
             self.poll_until = work.end + POLL_FOR;
         }
     }

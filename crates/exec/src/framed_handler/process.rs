@@ -1,10 +1,14 @@
 //! One process of a framed handler, and the reading of what it says.
 
 use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
 use std::pin::pin;
 use std::task::{Context, Waker};
 
 use bytes::BytesMut;
+use spadger_core::{Span, Time};
+use spadger_os::clock;
 use spadger_wire::task_io::Exit;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
@@ -30,9 +34,19 @@ pub(crate) struct FramedProcess {
 #[derive(Debug)]
 pub(super) struct AnswerPipe {
     pub(super) tree: ProcessTree,
-    pipe: pipe::Receiver,
+    pipe: Source,
     buffer: BytesMut,
+    last_read: usize,
     reader: FrameReader,
+}
+
+#[derive(Debug)]
+enum Source {
+    /// Each answer wakes the event loop.
+    Watched(pipe::Receiver),
+    /// Answers pile up until this time.
+    Resting(OwnedFd, Time),
+    Broken,
 }
 
 /// The process has ended, or closed its descriptor.
@@ -47,8 +61,9 @@ impl Pooled for FramedProcess {
             calls: pipe::Sender::from_owned_fd_unchecked(calls)?,
             answers: AnswerPipe {
                 tree: spawned.tree,
-                pipe: pipe::Receiver::from_owned_fd_unchecked(spawned.stdout)?,
+                pipe: Source::Watched(pipe::Receiver::from_owned_fd_unchecked(spawned.stdout)?),
                 buffer: BytesMut::new(),
+                last_read: 0,
                 reader: FrameReader::default(),
             },
             takes_blobs: None,
@@ -62,7 +77,10 @@ impl Pooled for FramedProcess {
 
     /// One that has never been ready is not spent: its first call is to fail, and say why.
     fn is_spent(&mut self) -> bool {
-        let AnswerPipe { pipe, buffer, .. } = &mut self.answers;
+        self.answers.watch();
+        let AnswerPipe { pipe: Source::Watched(pipe), buffer, .. } = &mut self.answers else {
+            return true;
+        };
         let mut byte = [0];
         let mut read = pin!(pipe.read(&mut byte));
         self.takes_blobs.is_some()
@@ -92,14 +110,53 @@ impl FramedProcess {
 impl AnswerPipe {
     /// Waits for more bytes. None are lost if this is dropped while waiting.
     pub(super) async fn read(&mut self) -> Result<(), Gone> {
+        self.last_read = self.read_more().await?;
+        Ok(())
+    }
+
+    async fn read_more(&mut self) -> Result<usize, Gone> {
         if self.buffer.capacity() - self.buffer.len() < LEAST_ROOM {
             self.buffer.reserve(READ);
         }
+        if let Source::Resting(pipe, until) = &self.pipe {
+            clock::sleep_until(*until).await;
+            let mut bytes = [MaybeUninit::uninit(); READ];
+            if let Ok((bytes @ [_, ..], _)) = rustix::io::read(pipe, &mut bytes) {
+                self.buffer.extend_from_slice(bytes);
+                return Ok(bytes.len());
+            }
+            self.watch();
+        }
+        let Source::Watched(pipe) = &mut self.pipe else { return Err(Gone) };
         tokio::select! {
             biased;
-            read = self.pipe.read_buf(&mut self.buffer) => read.ok().filter(|&bytes| bytes > 0).map(drop).ok_or(Gone),
+            read = pipe.read_buf(&mut self.buffer) => read.ok().filter(|&bytes| bytes > 0).ok_or(Gone),
             () = self.tree.wait_past_exit() => Err(Gone),
         }
+    }
+
+    /// Has the next read wait for the runtime's next tick, which comes within two milliseconds.
+    pub(super) fn rest(&mut self) {
+        let pipe = match std::mem::replace(&mut self.pipe, Source::Broken) {
+            Source::Watched(pipe) => pipe.into_nonblocking_fd().ok(),
+            Source::Resting(pipe, _) => Some(pipe),
+            Source::Broken => None,
+        };
+        let until = clock::now() + Span::micros(100);
+        self.pipe = pipe.map_or(Source::Broken, |pipe| Source::Resting(pipe, until));
+    }
+
+    /// Whether the last read was so short that the process is far from filling the pipe.
+    pub(super) fn has_kept_up(&self) -> bool {
+        self.last_read < LEAST_ROOM
+    }
+
+    fn watch(&mut self) {
+        self.pipe = match std::mem::replace(&mut self.pipe, Source::Broken) {
+            Source::Resting(pipe, _) => pipe::Receiver::from_owned_fd_unchecked(pipe)
+                .map_or(Source::Broken, Source::Watched),
+            other => other,
+        };
     }
 
     /// The next thing that it has said, as far as has been read.

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use rustix::process::Signal;
 use spadger_core::{Span, Time};
 use spadger_os::clock;
+use spadger_os::polling::BusyProcess;
 use spadger_wire::Status;
 use spadger_wire::task_io::Printed;
 use spadger_worker::Ending;
@@ -186,6 +187,7 @@ impl Session<'_> {
     async fn exchange(&mut self, process: &mut FramedProcess) -> Result<bool, SessionFault> {
         let pipeline = self.pipeline;
         let FramedProcess { calls, answers, .. } = process;
+        let _busy = BusyProcess::count();
         let is_writing = Cell::new(false);
         let mut writing = pin!(write_calls(pipeline, calls, &is_writing));
         let mut can_write = true;
@@ -205,6 +207,9 @@ impl Session<'_> {
                     self.take_answers(answers).await?;
                     if freeze.take_if(|freeze| pipeline.oldest() != Some(freeze.call)).is_some() {
                         answers.tree.signal_group(Signal::CONT);
+                    }
+                    if freeze.is_none() && pipeline.handler.may_rest(pipeline.unanswered()) && answers.has_kept_up() {
+                        answers.rest();
                     }
                     continue;
                 }
