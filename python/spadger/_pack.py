@@ -77,7 +77,7 @@ class Packer:
             pickler = self._idle.pop()
         except IndexError:
             pickler = self._argument_pickler()
-        if pickler.registered != copyreg.dispatch_table:  # type: ignore[attr-defined]
+        if pickler.registered != copyreg.dispatch_table:
             pickler = self._argument_pickler()
         parcel = pickler.pack(value)
         # A large value leaves it with a table that is slow to clear.
@@ -146,7 +146,7 @@ class _CallPickler(Pickler):
         self.awaits_futures = False
         # Set if large parts go to its folder, for as long as it has one.
         self.packer: Packer | None = None
-        self.registered = dict(copyreg.dispatch_table)  # type: ignore[attr-defined]
+        self.registered = dict(copyreg.dispatch_table)
         self.blobs: list[Apart] = []
         self._futures: list[Future[Any]] = []
         # The functions and classes that have been found to need only their names.

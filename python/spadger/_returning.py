@@ -47,7 +47,7 @@ class ResultWriter:
         """As `pickle_result`, but it raises `InFile` for a large one."""
         if type(result) in _wire.NUMBERS or isinstance(result, BaseException):
             return pickle_result(result)
-        if self._registered != copyreg.dispatch_table or (  # type: ignore[attr-defined]
+        if self._registered != copyreg.dispatch_table or (
             not self._knows_arrays and "numpy" in sys.modules
         ):
             self._renew()
@@ -77,7 +77,7 @@ class ResultWriter:
         self._pickler = pickle.Pickler(
             self._pieces, _wire.PICKLE_PROTOCOL, buffer_callback=self._stays_in_pickle
         )
-        self._registered = dict(copyreg.dispatch_table)  # type: ignore[attr-defined]
+        self._registered = dict(copyreg.dispatch_table)
         array = getattr(sys.modules.get("numpy"), "ndarray", None)
         self._knows_arrays = array is not None
         own = {array: _reduce_array} if array else {}

@@ -69,9 +69,8 @@ def get(
     try:
         results = _submit(executor, cull(nodes, wanted), wanted, submitted)
         futures = {it for it in results.values() if isinstance(it, Future)}
-        done, _ = concurrent.futures.wait(futures, return_when="FIRST_EXCEPTION")  # type: ignore[assignment]
-        for future in done:
-            future.result()
+        for ended in concurrent.futures.wait(futures, return_when="FIRST_EXCEPTION").done:
+            ended.result()
     except BaseException:
         executor._stop([future for it in submitted if (future := it())])
         raise
