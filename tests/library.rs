@@ -226,3 +226,16 @@ async fn a_job_that_gives_up_together_fails_each_task_that_no_worker_suits() {
     let outcomes = client.submit(job.in_flight(1).give_up_together(), vec!["x"; 4000]);
     assert!(outcomes.all(async |outcome| outcome.status() == Status::Unplaced).await);
 }
+
+#[tokio::test]
+async fn a_gang_is_one_task_with_all_its_members_output() {
+    let client = connect([(); 2].map(|()| Worker::builder().slots(2).allow_commands())).await;
+    let rank = || Command::new("printenv").arg("SPADGER_RANK");
+    let printed = text(client.run(Job::commands().gang(4), rank()).await.unwrap());
+    let mut ranks: Vec<_> = printed.lines().collect();
+    ranks.sort_unstable();
+    assert_eq!(ranks, ["0", "1", "2", "3"]);
+
+    let refused = text(client.run(Job::commands().nodes(0), rank()).await.unwrap());
+    assert!(refused.contains("from 1 to 1024 members"), "{refused}");
+}

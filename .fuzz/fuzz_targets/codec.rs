@@ -4,8 +4,8 @@
 
 use spadger_wire::codec::{Channel, Decoder, Direction, Encoder, Frame, VERSION};
 
-const DIRECTIONS: [Direction; 4] =
-    [Direction::FromClient, Direction::ToClient, Direction::ToWorker, Direction::FromWorker];
+const DIRECTIONS: [Direction; 5] =
+    [Direction::FromClient, Direction::ToClient, Direction::ToWorker, Direction::FromWorker, Direction::Lending];
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let [choice, cut, bytes @ ..] = bytes else { return };

@@ -27,7 +27,7 @@ mod zeromq;
 
 use std::process::ExitCode;
 
-const BENCHMARKS: [(&str, fn()); 41] = [
+const BENCHMARKS: [(&str, fn()); 42] = [
     ("ways/bench", ways::bench),
     ("ways/rust", ways::rust),
     ("ways/framed", ways::framed_handler),
@@ -65,6 +65,7 @@ const BENCHMARKS: [(&str, fn()); 41] = [
     ("live", placement::live),
     ("sharing", placement::sharing),
     ("resources", placement::resources),
+    ("fleet-wide", placement::fleet_wide),
     ("simulator", placement::simulator),
     ("models", placement::models),
     ("failover", resilience::failover),

@@ -55,10 +55,17 @@ pub(crate) fn sharing() {
 }
 
 pub(crate) fn resources() {
+    simulated_and_live(scenarios::read_resources);
+}
+
+pub(crate) fn fleet_wide() {
+    simulated_and_live(scenarios::read_fleet_wide);
+}
+
+fn simulated_and_live(read: fn(&str, u32) -> Vec<scenarios::Reading>) {
     let mut table = Table::new(1);
     table.row(["", "target", "sim, 100 workers", "bench, 20 workers"]);
-    let (simulated, live) =
-        (scenarios::read_resources("sim", 100), scenarios::read_resources("bench", 20));
+    let (simulated, live) = (read("sim", 100), read("bench", 20));
     for (simulated, live) in simulated.iter().zip(live) {
         let values = [simulated.value, live.value].map(|value| format!("{value:.3}"));
         table.row([live.what.into(), format!("{:?}", live.target)].into_iter().chain(values));

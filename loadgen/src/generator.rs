@@ -105,7 +105,7 @@ impl Lengths {
             Self::Same(length) => *length * width.into(),
             Self::Each(lengths) => lengths.iter().fold(Span::ZERO, |sum, &length| sum + length),
         };
-        Size::of(total * terms.class.slots().into())
+        Size::of(total * terms.class.all_slots().into())
     }
 }
 
@@ -122,7 +122,7 @@ impl Generator {
             draws: Draws::new(plan, shard),
             lengths_vary: matches!(plan.pacing, Pacing::Trace(_)) || plan.shape.lengths_vary(),
             terms: plan.terms.clone(),
-            payload: vec![0; plan.shape.payload].into(),
+            payload: plan.shape.to_payload(),
             preferences: RandomPreferences::new(plan, shard),
             origin,
             stop_at: origin + (plan.warmup + plan.duration).min(plan.stream.active.end),
@@ -356,6 +356,12 @@ impl Source for Generator {
             && run.jobs[(tag >> POSITION_BITS) as usize].due >= run.recorder.window.start
         {
             run.recorder.measurement.tasks.preemptions += u64::from(after == Status::Preempted);
+        }
+    }
+
+    fn held(&mut self, now: Time, slot_time: Span) {
+        if let Some(run) = self.run.as_mut().filter(|run| run.recorder.window.contains(&now)) {
+            run.recorder.measurement.held_slot_seconds += slot_time.as_secs_f64();
         }
     }
 

@@ -140,7 +140,8 @@ impl<'a> Replay<'a> {
     /// Runs the shard's next job, and returns how many tasks it had.
     #[inline]
     fn run(&mut self, shard: usize, busy: &mut FreeAt, slots: u64) -> u64 {
-        let ((draws, jobs), task_slots) = (&mut self.shards[shard], self.plan.terms.class.slots());
+        let ((draws, jobs), task_slots) =
+            (&mut self.shards[shard], self.plan.terms.class.all_slots());
         let (measured, mut last_end, mut tasks) = (draws.taken() >= jobs.start, self.due, 0);
         let mut asked = Span::ZERO;
         draws.take(|work| {

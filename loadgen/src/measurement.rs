@@ -37,6 +37,8 @@ pub struct Measurement {
     pub slot_seconds: f64,
     /// The part of that which successful tasks asked for.
     pub useful_slot_seconds: f64,
+    /// Slot time that gangs' members held while they waited for each other.
+    pub held_slot_seconds: f64,
     /// How long the fleet had no room for a job that was due.
     pub pushed_back: Span,
     /// From due to the last outcome, for successful jobs.
@@ -113,6 +115,7 @@ impl Default for Measurement {
             outstanding: 0,
             slot_seconds: 0.0,
             useful_slot_seconds: 0.0,
+            held_slot_seconds: 0.0,
             pushed_back: Span::ZERO,
             job_response: Series::default(),
             cohorts: Cohorts::default(),
@@ -163,6 +166,7 @@ impl Measurement {
         self.outstanding += other.outstanding;
         self.slot_seconds += other.slot_seconds;
         self.useful_slot_seconds += other.useful_slot_seconds;
+        self.held_slot_seconds += other.held_slot_seconds;
         self.pushed_back = self.pushed_back.max(other.pushed_back);
         self.job_response.merge(&other.job_response);
         self.cohorts.merge(other.cohorts);

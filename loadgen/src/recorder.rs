@@ -89,8 +89,10 @@ impl Recorder {
             .as_ref()
             .zip(trail.worker)
             .is_some_and(|(needs, worker)| !worker.meets(needs));
-        let worker = trail.worker.map(|worker| self.usage.place(worker));
-        let (slots, retries, preferred) = (class.slots(), trail.retries, trail.was_preferred());
+        // A gang's outcome names only one of its workers.
+        let worker =
+            trail.worker.filter(|_| class.gang().is_none()).map(|worker| self.usage.place(worker));
+        let (slots, retries, preferred) = (class.all_slots(), trail.retries, trail.was_preferred());
         let ending = RecordedEnding {
             at,
             length,

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use spadger_core::Span;
-use spadger_wire::limits;
+use spadger_wire::{Payload, limits};
 
 use crate::Distribution;
 
@@ -20,11 +20,22 @@ pub struct Shape {
     pub same_duration: bool,
     /// Bytes that each task carries.
     pub payload: usize,
+    /// The percentage of the memory that it asks for, that each task pretends not to use.
+    pub unused_memory: u8,
     /// Each task also prefers this many of these workers, drawn at random.
     pub prefer_random: Option<(u32, Arc<[String]>)>,
 }
 
 impl Shape {
+    /// What each task carries. Its executor reads only the first byte.
+    pub(crate) fn to_payload(&self) -> Payload {
+        let mut payload = vec![0; self.payload.max(usize::from(self.unused_memory > 0))];
+        if let Some(first) = payload.first_mut() {
+            *first = self.unused_memory;
+        }
+        payload.into()
+    }
+
     /// Whether the tasks of one job may differ in length.
     pub(crate) fn lengths_vary(&self) -> bool {
         match &self.task {

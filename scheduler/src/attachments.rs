@@ -9,6 +9,7 @@ use spadger_machine::Peer;
 
 use crate::allowance::Allowance;
 use crate::batch::{AttachmentKey, UnboundBatch};
+use crate::laggards::Laggards;
 use crate::shuns::Shuns;
 use crate::table::{TaskTable, Volume};
 
@@ -28,6 +29,7 @@ pub(crate) struct OpenAttachment {
     pub(crate) table: TaskTable,
     pub(crate) allowance: Allowance,
     pub(crate) shuns: Shuns,
+    pub(crate) laggards: Laggards,
     /// Cancelled tasks that have no row, and are still in a pool or parked.
     pub(crate) stale: Volume,
     /// Tasks that cannot be placed until the client, or a silent worker, is heard from.
@@ -47,6 +49,11 @@ impl Attachments {
     #[inline]
     pub(crate) fn get(&self, key: AttachmentKey) -> Option<&OpenAttachment> {
         self.entries.get(key.0)
+    }
+
+    #[inline]
+    pub(crate) fn get_mut(&mut self, key: AttachmentKey) -> Option<&mut OpenAttachment> {
+        self.entries.get_mut(key.0)
     }
 
     pub(crate) fn keys(&self) -> Vec<AttachmentKey> {
@@ -70,6 +77,7 @@ impl Attachments {
             table: TaskTable::default(),
             allowance: Allowance::default(),
             shuns: Shuns::default(),
+            laggards: Laggards::default(),
             stale: Volume::default(),
             parked: Vec::new(),
             has_leftovers: false,

@@ -10,6 +10,7 @@ mod grants;
 mod members;
 mod notices;
 mod outcomes;
+mod quotas;
 mod ranks;
 mod silence;
 
@@ -26,6 +27,7 @@ use crate::attachments::Attachments;
 use crate::batch::AttachmentKey;
 use crate::clients::Clients;
 use crate::counters::Counters;
+use crate::quotas::Quotas;
 use crate::table::TaskState;
 use crate::workers::Workers;
 
@@ -36,6 +38,8 @@ pub(crate) struct Books {
     attachments: Attachments,
     /// The attachments whose allowances have been used this turn, or have a timer.
     active_allowances: BTreeSet<AttachmentKey>,
+    pub(crate) quotas: Quotas,
+    are_quotas_stale: bool,
     counters: Counters,
     load_reports: LoadReports,
     /// How many tasks were outstanding, and until when that figure is used.
@@ -130,7 +134,7 @@ impl Books {
 
     /// How many tasks are not yet bound, if placement holds `unbound`.
     pub(crate) fn waiting(&self, unbound: usize) -> usize {
-        unbound + self.parked() - self.stale()
+        unbound + self.parked() + self.quotas.waiting() - self.stale()
     }
 
     /// How many tasks are parked.
@@ -185,6 +189,7 @@ impl Books {
             assert_eq!(worker.granted, logged.sum(), "a task is missing from its worker's log");
         }
         self.workers.check_invariants();
+        self.quotas.check_invariants();
         for (_, client) in self.clients.iter() {
             client.check_invariants();
         }

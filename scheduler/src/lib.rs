@@ -19,8 +19,10 @@ mod counters;
 mod dismissals;
 
 mod keepers;
+mod laggards;
 mod placement;
 mod prospects;
+mod quotas;
 mod recent;
 mod relay;
 mod roll_call;

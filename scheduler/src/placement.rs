@@ -3,6 +3,7 @@
 mod adaptive;
 mod early;
 mod hints;
+mod patience;
 mod pool;
 mod pools;
 mod preferences;

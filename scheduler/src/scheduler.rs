@@ -174,6 +174,10 @@ impl Scheduler {
             Input::Message(from, ToScheduler::Client(message)) => {
                 self.hear_client(now, from, message, out)?;
             }
+            Input::Message(from, ToScheduler::Scheduler(message)) => {
+                self.books.quotas.hear_scheduler(now, from, message, out);
+            }
+            Input::Ring(ring) => self.books.quotas.lenders.set_ring(*ring),
             Input::Up(peer, info) => self.welcome(now, peer, info, out)?,
             Input::Down(peer) => self.part_from(now, peer, out),
             Input::Silent(peer) => self.suspect(now, peer, out),
@@ -227,7 +231,7 @@ impl Scheduler {
                     out.send(peer, ToClient::Leaving);
                 }
             }
-            Role::Scheduler { .. } => {}
+            Role::Scheduler { cell, .. } => self.books.quotas.lenders.meet(peer, id, cell.clone()),
         }
         Ok(())
     }
@@ -252,6 +256,7 @@ impl Scheduler {
             self.books.remove_client(peer);
             self.prospects.forget(peer, self.books.clients(), out);
         }
+        self.books.quotas.forget(peer);
     }
 
     fn suspect(&mut self, now: Time, peer: Peer, out: &mut Outbox) {
@@ -264,6 +269,8 @@ impl Scheduler {
             self.books.suspect_client(peer, out);
             self.keepers.suspect(peer, out);
             self.adoptions.expect_moves_until(peer, now + WORKERS_MOVE_WITHIN * 2);
+        } else {
+            self.books.quotas.lenders.set_silent(peer, true);
         }
     }
 
@@ -275,6 +282,8 @@ impl Scheduler {
         } else if self.books.clients().get(peer).is_some() {
             let parked = self.books.welcome_client_back(peer);
             self.resume(now, peer, parked, out);
+        } else {
+            self.books.quotas.lenders.set_silent(peer, false);
         }
     }
 
@@ -357,6 +366,12 @@ impl Machine for Scheduler {
         self.books.announce_changes(out);
         let expired = self.books.expire_held_grants(now, out);
         self.requeue(now, expired, out);
+        if !self.books.quotas.is_unused() {
+            let released =
+                self.books.release_capped(now, self.workers_arrive_by, &mut self.rng, out);
+            let (placement, mut turn) = self.place(now, out);
+            released.into_iter().for_each(|batch| placement.submit(batch, &[], &mut turn));
+        }
         let (placement, mut turn) = self.place(now, out);
         placement.advance(&mut turn);
         self.books.give_notices(now, out);
@@ -378,7 +393,7 @@ impl Machine for Scheduler {
         let rare = earliest(self.adoptions.deadline(), self.census.deadline());
         let rare = earliest(rare, earliest(self.roll_call.deadline(), self.dismissals.deadline()));
         let for_clients = earliest(self.books.notice_deadline(), self.books.load_report_deadline());
-        earliest(earliest(busy, rare), for_clients)
+        earliest(earliest(busy, rare), earliest(for_clients, self.books.quota_deadline()))
     }
 
     fn depends_on(&self, peer: Peer) -> bool {

@@ -324,7 +324,7 @@ impl TaskTable {
             let is_its_row = |row: &TaskRow| row.generation == id.generation && row.state == state;
             let Some(row) = cell.filter(is_its_row) else { return false };
             match status {
-                Status::Running => return true,
+                Status::Running | Status::Held => return true,
                 Status::Succeeded => {
                     successes += 1;
                     their_slot_time += ran * row.slots();

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use spadger_core::{Attachment, NodeId, Span, Time};
 use spadger_machine::{Outbox, Peer, PeerMap};
-use spadger_wire::{Abilities, Class, Data, Profile, ToWorker};
+use spadger_wire::{Abilities, Class, Data, Gang, Profile, ToWorker};
 
 use self::deadlines::Deadlines;
 use self::index::WorkerIndex;
@@ -153,6 +153,10 @@ impl Workers {
             for need in &mut Arc::make_mut(needs).resources {
                 need.amount = self.totals.round_up(need);
             }
+        }
+        if shape.gang().is_some() {
+            // Gangs share a pool, so that the oldest has all its members before the next has any.
+            shape = shape.with_needs(|needs| needs.gang = Some(Gang::new(1, false)));
         }
         shape
     }

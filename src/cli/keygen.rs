@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use spadger_core::Span;
 use spadger_net::Key;
-use spadger_wire::{Priority, Tenant};
+use spadger_wire::{Need, Priority, Quota, Tenant};
 
 use super::failure::{Failure, Fallible, SUCCESS};
 use super::network_flags::{NetworkArgs, refusal};
@@ -22,7 +22,7 @@ pub(super) struct KeygenArgs {
     #[arg(long, value_name = "NAME", group = "holder")]
     tenant: Option<String>,
     /// Write a key that can only join as a worker
-    #[arg(long, group = "holder", conflicts_with_all = ["weight", "max_priority"])]
+    #[arg(long, group = "holder", conflicts_with_all = ["weight", "max_priority", "max_slots", "max_resource"])]
     worker: bool,
     /// The tenant's share of slot time, beside other tenants' weights [default: 1]
     #[arg(long, value_name = "W", requires = "tenant", value_parser = values::count::<{ Tenant::MAX_WEIGHT as usize }>)]
@@ -30,6 +30,12 @@ pub(super) struct KeygenArgs {
     /// The highest priority that the tenant may ask for [default: 0]
     #[arg(long, value_name = "P", requires = "tenant", allow_hyphen_values = true, value_parser = values::priority)]
     max_priority: Option<Priority>,
+    /// The most slots that the tenant's tasks hold at once, over the whole fleet. Preemptible tasks may go beyond it
+    #[arg(long, value_name = "N", requires = "tenant", allow_hyphen_values = true, value_parser = values::count::<{ Quota::MOST_SLOTS }>)]
+    max_slots: Option<u32>,
+    /// The same for a resource, such as gpus=4 or mem=256GiB. Repeatable
+    #[arg(long, value_name = "NAME=AMOUNT", requires = "tenant")]
+    max_resource: Vec<Need>,
     /// How long the tenant's or the workers' key is good for, such as 12h or 90d [default: for ever]
     #[arg(long, value_name = "T", requires = "holder", value_parser = values::positive_span)]
     expires_after: Option<Span>,
@@ -52,7 +58,10 @@ pub(super) fn run(args: &KeygenArgs) -> Fallible {
     let key = match &args.tenant {
         Some(tenant) => {
             let (weight, priority) = (args.weight.unwrap_or(1), args.max_priority.unwrap_or(0));
-            fleet_key()?.issue(tenant, weight, priority, lifetime).map_err(Failure::usage)?
+            let quota = Quota::new(args.max_slots, &args.max_resource).map_err(Failure::usage)?;
+            let tenant =
+                Tenant { quota: quota.map(Into::into), ..Tenant::named(tenant, weight, priority) };
+            fleet_key()?.issue(&tenant, lifetime).map_err(Failure::usage)?
         }
         None if args.worker => fleet_key()?.issue_for_workers(lifetime).map_err(Failure::usage)?,
         None => Key::generate().map_err(Failure::other)?,

@@ -1,7 +1,7 @@
 //! The flags that say how tasks share a fleet, which `run`, `bench` and `sim` all take.
 
 use spadger_core::Span;
-use spadger_wire::{Label, Needs, Priority, Resource};
+use spadger_wire::{Gang, Label, Needs, Priority, Resource, limits};
 
 use super::failure::{Failure, Fallible};
 use super::values;
@@ -30,6 +30,12 @@ pub(super) struct SharingArgs {
     /// The slots of one worker that each task takes [default: 1]
     #[arg(long, value_name = "N", value_parser = values::slots)]
     pub(super) slots_per_task: Option<u32>,
+    /// Each task is N members that start together. They are told SPADGER_RANK, SPADGER_GANG_SIZE and SPADGER_GANG_HOSTS
+    #[arg(long, value_name = "N", allow_hyphen_values = true, value_parser = values::count::<{ limits::GANG }>)]
+    gang: Option<u32>,
+    /// The same, with each member on a worker of its own
+    #[arg(long, value_name = "N", conflicts_with = "gang", allow_hyphen_values = true, value_parser = values::count::<{ limits::GANG }>)]
+    nodes: Option<u32>,
     /// What each task takes of a worker's resource, such as mem=4GiB or gpus=0.25. Repeatable
     #[arg(long, value_name = "NAME=AMOUNT")]
     pub(super) need: Vec<String>,
@@ -58,6 +64,7 @@ impl SharingArgs {
             slots: self.slots_per_task.unwrap_or(1),
             preferred: self.prefer.clone(),
             prefer_wait: self.prefer_wait.unwrap_or(Needs::PREFER_WAIT),
+            gang: self.gang.or(self.nodes).map(|size| Gang::new(size, self.nodes.is_some())),
             ..Needs::default()
         }
     }

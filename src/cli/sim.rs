@@ -79,6 +79,9 @@ struct StudyArgs {
     /// hybrid: the share of the workers that is kept for short jobs [default: 10%]
     #[arg(long, value_name = "SHARE", allow_hyphen_values = true, value_parser = values::partition)]
     short_partition: Option<f64>,
+    /// flow: what a round of the solver takes, for each worker and each waiting task [default: 5us]
+    #[arg(long, value_name = "T", allow_hyphen_values = true)]
+    solver_time: Option<Span>,
 }
 
 pub(super) async fn run(args: SimArgs) -> Fallible {
@@ -107,6 +110,7 @@ impl StudyArgs {
             commit: self.commit,
             long_job: self.long_job,
             short_partition: self.short_partition,
+            solver_time: self.solver_time,
         }
     }
 }

@@ -12,7 +12,7 @@ fn all_policies_get_the_same_jobs_and_costs_and_one_is_named_best() {
     let ended = home.run(&format!("{SMALL} --policy all --json r.json --html r.html"));
     let report: Value = serde_json::from_str(&home.read("r.json")).unwrap();
     let runs = report["runs"].as_array().unwrap();
-    assert_eq!(runs.len(), 10);
+    assert_eq!(runs.len(), 11);
     for run in runs {
         all_succeeded(run);
         assert_eq!(run["histograms"]["ideal_response"], runs[0]["histograms"]["ideal_response"]);
@@ -73,6 +73,7 @@ fn what_a_model_lacks_is_refused() {
         ("sim --policy shared-state --timeout 1s", "no timeouts"),
         ("sim --policy monolithic --preemptible", "no preemption"),
         ("sim --policy monolithic --probe-ratio 3", "--probe-ratio"),
+        ("sim --policy flow --gang 2", "no gangs"),
         ("sim --policy hybrid --chaos", "--chaos"),
         ("sim --policy hybrid --staleness 1ms", "a setting of --policy shared-state"),
         ("sim --policy hybrid --short-partition 100%", "below 1"),

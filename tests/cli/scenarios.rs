@@ -131,3 +131,36 @@ pub(crate) fn read_resources(command: &str, workers: u32) -> Vec<Reading> {
     .map(|(what, value, target)| Reading { what, value, target })
     .collect()
 }
+
+/// Runs the scenarios of quotas, gangs, slow hosts and overcommit with `command`, on `workers` workers.
+pub(crate) fn read_fleet_wide(command: &str, workers: u32) -> Vec<Reading> {
+    let run = |flags: &str, name| streams((&format!("{command} {flags}"), 10), name, str::to_owned);
+    let fleet = format!("--workers {workers}");
+    let sum = |streams: &[Value], of| streams.iter().filter_map(|it| it[of].as_f64()).sum::<f64>();
+    let running = |streams: &[Value]| {
+        sum(streams, "slot_utilization") * figure(&streams[0], "settings/total_slots")
+    };
+    let (gangs, longer) = (run(&fleet, "gangs"), run(&format!("{fleet} --duration 80s"), "gangs"));
+    let slow = run(&fleet, "slow-hosts");
+    let memory = run(&fleet, "overcommit");
+    let gigabytes = (running(&memory[..1]) + running(&memory[1..]) / 2.0) / f64::from(workers);
+    [
+        (
+            "quota: the tenant's slots, over its cap",
+            running(&run("", "quota")[1..]) / 20.0,
+            0.95..=1.01,
+        ),
+        ("gangs: the slots' time that is held idle", sum(&gangs, "held_slot_share"), 0.0..=0.1),
+        (
+            "  the widest's p99 over 80 s, over that over 20 s",
+            ratio("p99", &longer[5], &gangs[5]),
+            0.0..=1.5,
+        ),
+        ("slow-hosts: p99 in ms", figure(&slow[0], "job_response_us/p99") / 1e3, 100.0..=150.0),
+        ("overcommit: the memory in use", gigabytes / 16.0, 0.85..=0.94),
+        ("  ordinary tasks stopped", figure(&memory[0], "preemptions"), 0.0..=0.0),
+    ]
+    .into_iter()
+    .map(|(what, value, target)| Reading { what, value, target })
+    .collect()
+}

@@ -58,6 +58,13 @@ fn so_do_those_with_resources() {
 }
 
 #[test]
+fn so_do_those_with_quotas_gangs_slow_hosts_and_overcommit() {
+    for Reading { what, value, target } in scenarios::read_fleet_wide("sim", 40) {
+        assert!(target.contains(&value), "{what}: {value}");
+    }
+}
+
+#[test]
 fn one_clients_wide_tasks_leave_a_small_fleet_room_for_anothers_narrow_ones() {
     let home = with_scenario(include_str!("../../scenarios/wide-tasks.toml"));
     let run =

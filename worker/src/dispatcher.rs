@@ -6,6 +6,7 @@ mod admission;
 mod backfill;
 mod bidding;
 mod hand_back;
+mod holdings;
 mod intake;
 mod loading;
 mod occupants;
@@ -17,9 +18,9 @@ mod turns;
 
 use std::collections::BTreeMap;
 
-use spadger_core::{Attachment, Rng, Span, TaskId, Time, earliest};
-use spadger_machine::{Outbox, Peer};
-use spadger_wire::{Amount, DataOwner, FromWorker, Load, Resource};
+use spadger_core::{Attachment, Rng, Span, TaskId, TenantId, Time, earliest};
+use spadger_machine::{Outbox, Peer, Violation};
+use spadger_wire::{Amount, Class, DataOwner, FromWorker, Go, Load, Resource};
 
 pub use self::loading::CacheReading;
 use crate::auction::Auction;
@@ -33,6 +34,7 @@ use crate::reservations::{ReservationQueue, WaitingProbe};
 use crate::resources::Resources;
 use crate::schedulers::Schedulers;
 use crate::slots::Slots;
+use crate::stewards::Stewards;
 use crate::{Counts, Executor, WorkerConfig};
 
 #[derive(Debug)]
@@ -42,6 +44,7 @@ pub(crate) struct Dispatcher<E> {
     lanes: Lanes,
     standbys: Vec<Standby>,
     schedulers: Schedulers,
+    pub(crate) stewards: Stewards,
     /// `None` if the worker has no store for blobs.
     loader: Option<Box<Loader>>,
     /// The attachments that have brought handlers, each with its scheduler and its client.
@@ -95,6 +98,7 @@ impl<E: Executor> Dispatcher<E> {
             lanes: Lanes::default(),
             standbys: Vec::new(),
             schedulers: Schedulers::default(),
+            stewards: Stewards::default(),
             loader: None,
             handler_owners: BTreeMap::new(),
             pace: Pace::new(config.slots),
@@ -136,6 +140,7 @@ impl<E: Executor> Dispatcher<E> {
         ledger: &mut Ledger,
         out: &mut Outbox,
     ) -> Dispatched {
+        self.review_memory(now);
         // A task that can start now does, however long it has waited.
         self.review_staged(now, ledger);
         self.start_prefetched(now, ledger);
@@ -152,6 +157,7 @@ impl<E: Executor> Dispatcher<E> {
 
         self.tend_blobs(now, out);
         self.stage(now, ledger);
+        self.slots.report_holds(self.is_draining, ledger);
         self.slots.flush(now);
         Dispatched { ended, has_asked }
     }
@@ -260,6 +266,34 @@ impl<E: Executor> Dispatcher<E> {
         self.loader.iter().for_each(|loader| loader.check_invariants());
         let loading = self.loader.iter().flat_map(|loader| loader.accounts());
         ledger.check_invariants(waiting.chain(loading).chain(self.slots.accounts()));
+    }
+
+    /// Starts members of a gang.
+    pub(crate) fn go(&mut self, now: Time, go: &Go, ledger: &mut Ledger) {
+        if let Some(account) = ledger.find(go.attachment) {
+            self.slots.go(now, account, go, ledger, &mut self.lanes);
+        }
+    }
+
+    /// Hears of a gang that lacks members of `class`.
+    pub(crate) fn challenge(&mut self, tenant: TenantId, class: &Class) -> Result<(), Violation> {
+        let demand = self.slots.resources.demand(class.slots(), class.resources(), false)?;
+        if self.stewards.is_capped(tenant) && !class.attempt.preemptible {
+            self.slots.challenge_within(tenant, class);
+        }
+        if self.slots.challenge(class, &demand) {
+            // Otherwise the room could go to the next junior gang, of a tenant that has had less.
+            self.lanes.put_first(tenant, class.placement.priority);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn review_memory(&mut self, now: Time) {
+        if self.lanes.have_demands() || !self.standbys.is_empty() || self.slots.lends_memory() {
+            let has_standby = self.standbys.iter().any(|it| it.request.probe.may_borrow);
+            self.slots.review_memory(now, &mut self.lanes, has_standby);
+        }
     }
 
     /// Plans how much to prefetch, and gives the lanes their turns. Returns whether it has asked.

@@ -1,7 +1,7 @@
 //! What runs the tasks that the worker gives slots to.
 
 use spadger_core::{Span, TenantId, Time};
-use spadger_wire::{Class, DataOwner, Payload, Status, Task};
+use spadger_wire::{Amount, Class, DataOwner, Payload, Status, Task};
 
 use crate::Allocation;
 
@@ -28,6 +28,28 @@ pub trait Executor {
         _given: Vec<Allocation>,
     ) -> Start {
         self.start(now, ticket, task, class, tenant)
+    }
+
+    /// As [`Executor::start_with`], for a member of a gang.
+    fn start_member(
+        &mut self,
+        now: Time,
+        ticket: Ticket,
+        task: Task,
+        class: &Class,
+        member: Membership<'_>,
+    ) -> Start {
+        self.start_with(now, ticket, task, class, member.tenant, member.given)
+    }
+
+    /// A port on which a gang's member could listen.
+    fn spare_port(&mut self) -> u16 {
+        0
+    }
+
+    /// The most memory that a running task has used so far, if that is known.
+    fn memory_in_use(&self, _ticket: Ticket) -> Option<Amount> {
+        None
     }
 
     /// Stops a task early, unless it has ended. It keeps its slot until its ending is polled.
@@ -85,6 +107,21 @@ pub trait Executor {
 /// Names a running task. The numbers are small, and reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(pub usize);
+
+/// What a member of a gang starts with.
+#[derive(Debug)]
+pub struct Membership<'a> {
+    /// Its place in the gang, from 0.
+    pub rank: u32,
+    /// The host of every member, by rank.
+    pub hosts: &'a [String],
+    /// A port that was free on the first of those.
+    pub port: u16,
+    /// Whose task it is.
+    pub tenant: TenantId,
+    /// Its resources.
+    pub given: Vec<Allocation>,
+}
 
 /// What came of starting a task.
 #[derive(Debug)]

@@ -50,6 +50,8 @@ pub(crate) struct Lane {
     pub(crate) sent_ahead: u64,
     /// The part of `running` that a higher priority may take.
     pub(crate) preemptible: u64,
+    /// The part of `running` that gangs' members hold, and have yet to use.
+    pub(crate) held: u64,
     weight: f64,
     /// Slot time for its weight, beyond that of the waiting lane that has had least.
     ahead: f64,
@@ -96,7 +98,7 @@ impl Lane {
             running: 0,
             sent_ahead: 0,
             preemptible: 0,
-
+            held: 0,
             weight: 1.0,
             ahead: 0.0,
             last_busy: now,
@@ -109,6 +111,13 @@ impl Lane {
             WhichQueue::Pinned => &mut self.pinned,
             WhichQueue::Prefetched => &mut self.prefetched,
         }
+    }
+
+    /// The slots that count towards its share. Those of a gang that is gathering do not, or it could
+    /// never get more than its share at once. It pays for them when it starts.
+    #[inline]
+    fn in_use(&self) -> u64 {
+        self.running - self.held
     }
 
     /// What leads tasks of so many slots to this lane.

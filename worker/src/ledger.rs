@@ -19,7 +19,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use slab::Slab;
 use spadger_core::{Attachment, NodeId, TaskId, Time};
 use spadger_machine::{Outbox, Peer};
-use spadger_wire::{FromWorker, Outcome, Status, limits};
+use spadger_wire::{FromWorker, Outcome, limits};
 
 /// Names an open account.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -197,7 +197,7 @@ impl Ledger {
     /// The tasks whose endings are kept.
     pub(crate) fn ended_ids(&self, key: AccountKey) -> impl Iterator<Item = TaskId> {
         let outcomes = self.accounts[key.0].outcomes.iter();
-        outcomes.filter(|outcome| outcome.status != Status::Running).map(|outcome| outcome.id)
+        outcomes.filter(|outcome| outcome.status.is_ending()).map(|outcome| outcome.id)
     }
 
     /// The orphan that expires first, and when.
@@ -320,7 +320,7 @@ impl Account {
 
     #[inline]
     pub(crate) fn record(&mut self, outcome: Outcome) {
-        if outcome.status != Status::Running {
+        if outcome.status.is_ending() {
             self.tasks -= 1;
         }
         if self.custody != Custodian::Abandoned {

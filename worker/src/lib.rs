@@ -21,6 +21,7 @@ mod reservations;
 mod resources;
 mod schedulers;
 mod slots;
+mod stewards;
 mod store;
 mod tallies;
 mod tickets;
@@ -30,7 +31,7 @@ mod worker;
 
 pub use config::WorkerConfig;
 pub use dispatcher::CacheReading;
-pub use executor::{Ending, Executor, Start, TaskReport, Ticket};
+pub use executor::{Ending, Executor, Membership, Start, TaskReport, Ticket};
 pub use resources::Allocation;
 pub use slots::Counts;
 pub use store::{BlobKey, Store, StoreEvent};

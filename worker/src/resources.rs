@@ -6,12 +6,14 @@
 //!
 //! For example, of three GPUs the first is half taken. A task that needs 1.25 gets the second, and a
 //! quarter of the first.
+//!
+//! The last bin is the headroom, from which [memory is lent](crate::slots) once its own bin is short.
 
 use std::ops::Range;
 
 use smallvec::SmallVec;
 use spadger_machine::Violation;
-use spadger_wire::resource::GPUS;
+use spadger_wire::resource::{GPUS, MEMORY};
 use spadger_wire::{Amount, Need, Resource, Supply};
 
 #[derive(Debug, Default)]
@@ -21,6 +23,8 @@ pub(crate) struct Resources {
     bins: Vec<Range<usize>>,
     /// The place of the GPUs among them, if there are any.
     gpus: Option<usize>,
+    /// The same for the memory.
+    memory: Option<usize>,
     pub(crate) free: Free,
 }
 
@@ -45,6 +49,7 @@ pub(crate) struct DemandPart {
     amount: u64,
     bins: Range<usize>,
     is_devices: bool,
+    may_borrow: bool,
 }
 
 /// The bins that one task has taken from, each with how much.
@@ -60,6 +65,8 @@ pub struct Allocation {
     pub amount: Amount,
     /// For devices: which, each with how much of it.
     pub devices: Vec<(String, Amount)>,
+    /// Whether other tasks have asked for the same, and may come to use it.
+    pub is_borrowed: bool,
 }
 
 impl Resources {
@@ -74,7 +81,49 @@ impl Resources {
             bins.push(first..free.len());
         }
         let gpus = all.iter().position(|its| its.name == GPUS && its.total() > Amount::ZERO);
-        Self { all, bins, gpus, free: Free(free) }
+        let is_memory =
+            |its: &Resource| its.name == MEMORY && matches!(its.supply, Supply::Amount(_));
+        let memory = all.iter().position(is_memory);
+        free.extend(memory.map(|_| 0));
+        Self { all, bins, gpus, memory, free: Free(free) }
+    }
+
+    pub(crate) fn total_memory(&self) -> u64 {
+        self.memory.map_or(0, |memory| self.all[memory].total().0)
+    }
+
+    pub(crate) fn memory_of(&self, demand: &Demand) -> u64 {
+        let part = demand.parts.iter().find(|part| self.is_memory(part));
+        part.map_or(0, |part| part.amount)
+    }
+
+    pub(crate) fn is_memory(&self, part: &DemandPart) -> bool {
+        Some(part.resource) == self.memory
+    }
+
+    /// Frees a task's memory, and counts that as borrowed.
+    pub(crate) fn borrow_instead(&mut self, holding: &mut ResourceHolding) {
+        let own = self.memory.map(|memory| self.bins[memory].start);
+        for (bin, amount) in holding.0.iter_mut().filter(|(bin, _)| Some(*bin) == own) {
+            self.free.0[*bin] += *amount;
+            *bin = self.free.headroom();
+        }
+    }
+
+    pub(crate) fn set_headroom(&mut self, amount: u64) {
+        if self.memory.is_some() {
+            let bin = self.free.headroom();
+            self.free.0[bin] = amount;
+        }
+    }
+
+    pub(crate) fn is_borrowed(&self, holding: &ResourceHolding) -> bool {
+        self.memory.is_some() && holding.0.iter().any(|&(bin, _)| bin == self.free.headroom())
+    }
+
+    /// What a task takes that has this demand.
+    pub(crate) fn amounts_of(&self, demand: &Demand) -> impl Iterator<Item = (String, Amount)> {
+        demand.parts.iter().map(|part| (self.all[part.resource].name.clone(), Amount(part.amount)))
     }
 
     #[inline]
@@ -94,7 +143,12 @@ impl Resources {
         holding
     }
 
-    pub(crate) fn demand(&self, slots: u32, needs: &[Need]) -> Result<Demand, Violation> {
+    pub(crate) fn demand(
+        &self,
+        slots: u32,
+        needs: &[Need],
+        may_borrow: bool,
+    ) -> Result<Demand, Violation> {
         let part = |need: &Need| {
             let resource = self.all.iter().position(|resource| resource.name == need.name)?;
             let total = self.all[resource].total();
@@ -104,6 +158,7 @@ impl Resources {
                 amount: need.amount.0,
                 bins: self.bins[resource].clone(),
                 is_devices: matches!(self.all[resource].supply, Supply::Devices(_)),
+                may_borrow: may_borrow && Some(resource) == self.memory,
             })
         };
         let is_sorted = needs.is_sorted_by(|a, b| a.name < b.name);
@@ -123,7 +178,8 @@ impl Resources {
                     devices.extend(held.map(|&(_, amount)| (name.clone(), Amount(amount))));
                 }
             }
-            Allocation { name: name.clone(), amount: Amount(part.amount), devices }
+            let is_borrowed = part.may_borrow && self.is_borrowed(holding);
+            Allocation { name: name.clone(), amount: Amount(part.amount), devices, is_borrowed }
         };
         demand.parts.iter().map(describe).collect()
     }
@@ -139,7 +195,15 @@ impl Resources {
     pub(crate) fn check_invariants<'a>(&self, holdings: impl Iterator<Item = &'a ResourceHolding>) {
         let mut free = self.free.clone();
         holdings.for_each(|holding| free.give_back(holding));
-        assert_eq!(free, Self::new(self.all.clone()).free, "a resource has leaked");
+        let (all, bins) =
+            (Self::new(self.all.clone()), self.bins.last().map_or(0, |last| last.end));
+        assert_eq!(free.0[..bins], all.free.0[..bins], "a resource has leaked");
+    }
+}
+
+impl Demand {
+    pub(crate) fn may_borrow(&self) -> bool {
+        self.parts.iter().any(|part| part.may_borrow)
     }
 }
 
@@ -178,8 +242,12 @@ impl Free {
     /// Keeps `part` back for so many tasks. Where that is not all there, it keeps all that is.
     pub(crate) fn keep_back(&mut self, part: &DemandPart, tasks: u64) {
         if !part.is_devices {
-            let bin = &mut self.0[part.bins.start];
-            *bin = bin.saturating_sub(part.amount.saturating_mul(tasks));
+            let (own, headroom) = (part.bins.start, self.headroom());
+            let fitting = self.0[own] / part.amount;
+            let borrowers = if part.may_borrow { tasks.saturating_sub(fitting) } else { 0 };
+            let lent = borrowers.min(self.0[headroom] / part.amount);
+            self.0[headroom] -= lent * part.amount;
+            self.0[own] = self.0[own].saturating_sub(part.amount.saturating_mul(tasks - lent));
             return;
         }
         for _ in 0..tasks {
@@ -188,6 +256,10 @@ impl Free {
             };
             self.subtract(&holding);
         }
+    }
+
+    fn headroom(&self) -> usize {
+        self.0.len() - 1
     }
 
     fn subtract(&mut self, holding: &ResourceHolding) {
@@ -209,8 +281,10 @@ impl Free {
         if fraction > 0 {
             let has_room =
                 |&bin: &usize| self.0[bin] >= fraction && !chosen.0.contains(&(bin, ONE));
-            let fullest = part.bins.clone().filter(has_room).min_by_key(|&bin| self.0[bin])?;
-            chosen.0.push((fullest, fraction));
+            let fullest = part.bins.clone().filter(has_room).min_by_key(|&bin| self.0[bin]);
+            let lent = || part.may_borrow.then(|| self.headroom()).filter(has_room);
+            let bin = fullest.or_else(lent)?;
+            chosen.0.push((bin, fraction));
         }
         Some(chosen)
     }
@@ -221,7 +295,7 @@ mod tests {
     use super::*;
 
     fn take(resources: &mut Resources, need: &str) -> Option<String> {
-        let demand = resources.demand(1, &[need.parse().unwrap()]).unwrap();
+        let demand = resources.demand(1, &[need.parse().unwrap()], false).unwrap();
         let holding = resources.free.take(&demand)?;
         Some(format!("{:?}", resources.describe(&demand, &holding)[0].devices))
     }

@@ -58,6 +58,10 @@ impl Schedulers {
         self.all.len()
     }
 
+    pub(crate) fn answering(&self) -> &[Peer] {
+        &self.answering
+    }
+
     pub(crate) fn all(&self) -> &[Peer] {
         &self.all
     }

@@ -4,9 +4,11 @@
 //! the one before it ends, and its timeout counts from then.
 
 mod eviction;
+mod gangs;
 mod gpu_loan;
 mod holding;
 mod invariants;
+mod overcommit;
 mod preemption;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -15,7 +17,9 @@ use spadger_core::{Span, TaskId, TenantId, Time, earliest};
 use spadger_wire::{Class, DataOwner, Endings, Outcome, Status, Task, Waits};
 
 use self::eviction::Tenure;
+use self::gangs::Hold;
 use self::gpu_loan::GpuLoan;
+use self::overcommit::Overcommit;
 use crate::forecast::Forecast;
 use crate::grants::QueuedGrant;
 use crate::lanes::{Lane, LaneKey, Lanes, WhichQueue};
@@ -42,6 +46,9 @@ pub(crate) struct Slots<E> {
     /// What each running task has of the resources, if it needs any.
     holdings: BTreeMap<Ticket, ResourceHolding>,
     gpu_loan: GpuLoan,
+    overcommit: Overcommit,
+    /// The members of gangs that have yet to start.
+    holds: BTreeMap<Ticket, Hold>,
     /// None is empty.
     pipelines: BTreeMap<Ticket, VecDeque<SentAhead>>,
     /// An empty buffer for the executor's reports.
@@ -93,6 +100,8 @@ struct RunningTask {
     is_preemptible: bool,
     /// Whether its class lets it be stopped and started again, at no cost to its retries.
     may_restart: bool,
+    /// Whether it is a gang's member that has yet to start.
+    is_held: bool,
     tenure: Tenure,
     timeout: Option<Time>,
     /// The status to report, once the task has been told to stop.
@@ -118,6 +127,8 @@ impl<E: Executor> Slots<E> {
             resources: Resources::default(),
             holdings: BTreeMap::new(),
             gpu_loan: GpuLoan::default(),
+            overcommit: Overcommit::default(),
+            holds: BTreeMap::new(),
             pipelines: BTreeMap::new(),
             reports: Vec::new(),
             timeouts: BTreeSet::new(),
@@ -175,14 +186,14 @@ impl<E: Executor> Slots<E> {
         lane: &mut Lane,
         account: &mut Account,
     ) -> usize {
-        if lane.demand.is_some() || self.resources.has_gpus() {
+        if lane.demand.is_some() || self.resources.has_gpus() || grant.class.gang().is_some() {
             self.start_tasks::<true>(now, grant, quota, lane, account)
         } else {
             self.start_tasks::<false>(now, grant, quota, lane, account)
         }
     }
 
-    /// It is compiled twice, so that tasks pay nothing for resources where none is involved.
+    /// It is compiled twice, so that tasks pay nothing for resources or gangs where none is involved.
     #[inline]
     fn start_tasks<const HAS_RESOURCES: bool>(
         &mut self,
@@ -225,7 +236,12 @@ impl<E: Executor> Slots<E> {
                 Start::Ended(ending) => self.stalled.push((ticket, ending)),
                 Start::Running => {}
             }
-            self.occupy(now, RunningTask::new(now, id, grant.account, lane.key, class), lane);
+            let mut task = RunningTask::new(now, id, grant.account, lane.key, class);
+            if HAS_RESOURCES && class.gang().is_some() {
+                (task.is_held, task.timeout) = (true, None);
+                lane.held += task_slots;
+            }
+            self.occupy(now, task, lane);
         }
         if let Some(counts) = &mut self.counts {
             counts.waits.record(now - grant.arrived, started as u64);
@@ -266,6 +282,7 @@ impl<E: Executor> Slots<E> {
             self.expendable -= task_slots;
         }
         lane.running -= task_slots;
+        lane.held -= if task.is_held { task_slots } else { 0 };
         if task.is_preemptible {
             lane.preemptible -= task_slots;
         }
@@ -275,6 +292,7 @@ impl<E: Executor> Slots<E> {
 
     /// Records what the running tasks have to report, and stops those that are out of time.
     pub(crate) fn collect(&mut self, now: Time, ledger: &mut Ledger, lanes: &mut Lanes) {
+        self.end_stopped_holds();
         // Endings come first, so that a late turn does not time out a task that finished in time.
         self.poll(now, ledger, lanes);
         if self.timeouts.first().is_some_and(|&(at, _)| at <= now) {
@@ -504,10 +522,12 @@ impl<E: Executor> Slots<E> {
     }
 
     pub(crate) fn deadline(&self) -> Option<Time> {
-        if self.stalled.iter().any(|&(ticket, _)| self.running[ticket].is_evicted()) {
+        let is_evicted = |&(ticket, _): &(Ticket, Ending)| self.running[ticket].is_evicted();
+        if self.stalled.iter().any(is_evicted) || self.has_stopped_holds() {
             return Some(Time::ZERO);
         }
-        earliest(self.executor.deadline(), self.timeouts.first().map(|&(at, _)| at))
+        let own = earliest(self.timeouts.first().map(|&(at, _)| at), self.overcommit.look_at);
+        earliest(self.executor.deadline(), own)
     }
 
     /// The account of each task that has started.
@@ -527,6 +547,7 @@ impl RunningTask {
             started: now,
             is_preemptible: class.attempt.preemptible,
             may_restart: class.attempt.preemptible,
+            is_held: false,
             tenure: Tenure::Secure,
             timeout: class.attempt.timeout.map(|limit| now + limit),
             stopped_as: None,
@@ -540,6 +561,7 @@ impl RunningTask {
             tracing::debug!(task = ?self.id, ?status, "stopping");
             self.stopped_as.get_or_insert(status);
             match status {
+                _ if self.is_held => {}
                 Status::TimedOut => executor.time_out(now, ticket),
                 _ => executor.stop(now, ticket),
             }

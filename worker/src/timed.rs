@@ -5,15 +5,18 @@ use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 use spadger_core::{Span, TenantId, Time, earliest};
-use spadger_wire::{Class, Status, Task, Work};
+use spadger_wire::resource::MEMORY;
+use spadger_wire::{Amount, Class, Status, Task, Work};
 
-use crate::{Ending, Executor, Start, TaskReport, Ticket};
+use crate::{Allocation, Ending, Executor, Start, TaskReport, Ticket};
 
 /// The naps that end within so long share a bucket. Longer makes fewer buckets to search; shorter
 /// makes less to sort again when a nap joins the first.
 const BUCKET: Span = Span(1 << 18);
 
 /// Runs synthetic tasks by letting time pass. It has no CPU to burn, so `spin` is `sleep`.
+///
+/// The first byte of a task's payload, if any, is the percentage of its memory that it leaves unused.
 #[derive(Debug)]
 pub struct Timed {
     speed: f64,
@@ -23,6 +26,8 @@ pub struct Timed {
     first_end: Option<Time>,
     /// When each ticket's nap ends, by which a stop finds it.
     ends: Vec<Time>,
+    /// What each running task that was given memory pretends to use.
+    memory: BTreeMap<Ticket, Amount>,
 }
 
 /// Naps are only appended, until their bucket is the first. One sorted tree would cost a few cache
@@ -62,7 +67,13 @@ impl Default for Timed {
 impl Timed {
     /// An executor that gets through tasks `speed` times as fast as they say.
     pub fn new(speed: f64) -> Self {
-        Self { speed, buckets: BTreeMap::new(), first_end: None, ends: Vec::new() }
+        Self {
+            speed,
+            buckets: BTreeMap::new(),
+            first_end: None,
+            ends: Vec::new(),
+            memory: BTreeMap::new(),
+        }
     }
 
     /// How long a task of this length takes here.
@@ -108,6 +119,28 @@ impl Executor for Timed {
         Start::Running
     }
 
+    fn start_with(
+        &mut self,
+        now: Time,
+        ticket: Ticket,
+        task: Task,
+        class: &Class,
+        tenant: TenantId,
+        given: Vec<Allocation>,
+    ) -> Start {
+        let memory = given.iter().find(|allocation| allocation.name == MEMORY);
+        if let Some(memory) = memory.filter(|_| task.work.length() > Span::ZERO) {
+            let percent = 100u8.saturating_sub(task.payload.first().copied().unwrap_or(0));
+            let used = u128::from(memory.amount.0) * u128::from(percent) / 100;
+            self.memory.insert(ticket, Amount(used as u64));
+        }
+        self.start(now, ticket, task, class, tenant)
+    }
+
+    fn memory_in_use(&self, ticket: Ticket) -> Option<Amount> {
+        self.memory.get(&ticket).copied()
+    }
+
     fn stop(&mut self, now: Time, ticket: Ticket) {
         if let Some(nap) = self.remove(ticket) {
             self.add(Nap { end: nap.end.min(now), is_stopped: true, ..nap });
@@ -125,6 +158,9 @@ impl Executor for Timed {
             first.remove();
             let next = self.buckets.values_mut().next();
             self.first_end = next.and_then(|bucket| Some(bucket.sorted().last()?.end));
+        }
+        if !self.memory.is_empty() {
+            self.memory.remove(&Ticket(nap.ticket as usize));
         }
         let status = if nap.is_stopped { Status::Cancelled } else { Status::Succeeded };
         Some(TaskReport::new(Ticket(nap.ticket as usize), Ending::silent(status, now - nap.start)))

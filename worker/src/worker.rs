@@ -161,6 +161,9 @@ impl<E: Executor> Worker<E> {
                     departure.cut_off_at(now + timeout);
                 }
             }
+            ToWorker::Go(go) => dispatcher.go(now, &go, custody.ledger_mut()),
+            ToWorker::Challenge { tenant, class } => dispatcher.challenge(tenant, &class)?,
+            ToWorker::Audit { tenant, ballot } => dispatcher.audit(now, from, tenant, ballot),
             ToWorker::Farewell => dispatcher.update_schedulers(|all| all.farewell(from)),
             ToWorker::Judged { attachment, verdict } => {
                 self.hear_verdict(now, from, attachment, verdict, out)
@@ -213,16 +216,22 @@ impl<E: Executor> Machine for Worker<E> {
             Input::Message(from, message) => return self.receive(now, from, message, out),
             Input::Up(peer, info) => {
                 dispatcher.update_schedulers(|all| all.add(peer, info.round_trip));
+                dispatcher.stewards.meet(peer);
                 departure.announce(now, peer, dispatcher.is_draining(), out);
                 custody.announce_orphans(now, peer, dispatcher, out);
             }
             Input::Down(peer) => {
+                dispatcher.miss_steward(peer, out);
+                dispatcher.stewards.forget(peer);
                 dispatcher.forget_scheduler(peer);
                 for account in custody.ledger().in_custody_of(peer) {
                     custody.orphan(now, account, dispatcher);
                 }
             }
-            Input::Silent(peer) => dispatcher.update_schedulers(|all| all.set_silent(peer, true)),
+            Input::Silent(peer) => {
+                dispatcher.update_schedulers(|all| all.set_silent(peer, true));
+                dispatcher.miss_steward(peer, out);
+            }
             Input::Answering(peer) => {
                 dispatcher.update_schedulers(|all| all.set_silent(peer, false))
             }
@@ -241,6 +250,7 @@ impl<E: Executor> Machine for Worker<E> {
             }
             Input::Drain => dispatcher.begin_draining(out),
             Input::Cells(_)
+            | Input::Ring(_)
             | Input::Key(..)
             | Input::Packets(_)
             | Input::Utilization(_)
@@ -258,6 +268,7 @@ impl<E: Executor> Machine for Worker<E> {
         departure.enforce(now, dispatcher, ledger, out);
         let dispatched = dispatcher.dispatch(collected, now, ledger, out);
         let reported_to = reporter.report(dispatched, now, dispatcher, ledger, out);
+        dispatcher.report_holdings(now, ledger, out);
         departure.leave_if_idle(now, dispatcher, ledger, out);
         dispatcher.offer(reported_to, out);
         if dispatcher.holds_values() {

@@ -1,6 +1,7 @@
 //! Tasks between their source and a scheduler: new ones, and those that go round again.
 
 mod inputs;
+mod members;
 mod room;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -14,9 +15,12 @@ use spadger_wire::task_io::Printed;
 use spadger_wire::{AttemptTerms, Class, Needs, Outcome, Progress, Runner, Status};
 
 use self::inputs::keeps_answer;
+pub(crate) use self::members::member_terms;
 use self::room::RoomWait;
 use crate::cancels::TagRanges;
+use crate::gangs::{Gangs, is_member};
 use crate::prospects::Prospects;
+use crate::speeds::Speeds;
 use crate::suspects::{Setback, Site, Suspects};
 use crate::table::{Pending, PendingTable};
 use crate::values::Values;
@@ -38,6 +42,8 @@ pub(crate) struct Backlog<S> {
     pub(crate) suspects: Suspects,
     pub(crate) prospects: Prospects,
     pub(crate) values: Values,
+    pub(crate) gangs: Gangs,
+    pub(crate) speeds: Speeds,
     room: RoomWait,
     /// The rest of the job that is being sent, and its terms.
     job: VecDeque<Spec>,
@@ -73,6 +79,8 @@ impl<S: Source> Backlog<S> {
             suspects: Suspects::default(),
             prospects: Prospects::default(),
             values: Values::default(),
+            gangs: Gangs::default(),
+            speeds: Speeds::default(),
             room: RoomWait::default(),
             job: VecDeque::new(),
             terms: Rc::default(),
@@ -91,6 +99,7 @@ impl<S: Source> Backlog<S> {
     /// How far a client of this `age` has got, that has `outstanding` tasks at schedulers.
     pub(crate) fn progress(&self, age: Span, outstanding: usize) -> Progress {
         let here = self.source.queued() + self.job.len() + self.ready.len() + self.delayed.len();
+        let here = here + self.gangs.queue.len();
         let stranded = self.delayed.values().filter(|task| task.deferrals > 0);
         let stranded = stranded.map(|task| &task.terms.class);
         Progress {
@@ -108,7 +117,7 @@ impl<S: Source> Backlog<S> {
 
     /// The tasks that have come back, and are at no scheduler.
     pub(crate) fn returned(&self) -> impl Iterator<Item = &Pending> {
-        self.ready.iter().chain(self.delayed.values())
+        self.ready.iter().chain(self.delayed.values()).chain(&self.gangs.queue)
     }
 
     pub(crate) fn next_serial(&mut self) -> u64 {
@@ -117,7 +126,10 @@ impl<S: Source> Backlog<S> {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.job.is_empty() && self.ready.is_empty() && self.delayed.is_empty()
+        self.job.is_empty()
+            && self.ready.is_empty()
+            && self.delayed.is_empty()
+            && self.gangs.is_empty()
     }
 
     /// Describes the next task to send, and takes a job from the source if it needs one.
@@ -129,6 +141,11 @@ impl<S: Source> Backlog<S> {
                 self.prepare_first(now);
             }
             if let Some(task) = self.ready.front() {
+                if task.terms.class.gang().is_some() && !is_member(task.spec.tag) {
+                    let task = self.ready.pop_front()?;
+                    self.enlist(now, task);
+                    continue;
+                }
                 let class = self.class(&task.terms, task.retries);
                 return Some(Next { class, tag: task.spec.tag, starts_job: false });
             } else if let Some(spec) = self.job.front() {
@@ -146,6 +163,10 @@ impl<S: Source> Backlog<S> {
             if self.terms.class.data.is_some() {
                 self.admit_job(now);
             }
+            if self.terms.class.gang().is_some() {
+                self.take_job().into_iter().for_each(|task| self.enlist(now, task));
+            }
+            self.speeds.note_job();
         }
     }
 
@@ -199,8 +220,11 @@ impl<S: Source> Backlog<S> {
         outcome: Outcome,
         site: Option<Site<'_>>,
     ) {
+        if is_member(task.spec.tag) {
+            return self.end_member(now, task.spec.tag, outcome, site);
+        }
         if outcome.ran > Span::ZERO {
-            self.slot_nanos += u128::from(outcome.ran.0) * u128::from(task.terms.class.slots());
+            self.slot_nanos += u128::from(outcome.ran.0) * u128::from(task.terms.class.all_slots());
         }
         match outcome.status {
             Status::Succeeded => {
@@ -266,7 +290,8 @@ impl<S: Source> Backlog<S> {
             status => matches!(status, Status::Failed | Status::Unstarted),
         };
         let blamed = site.filter(|_| is_setback && !task.cancelled);
-        if let Some(site) = blamed {
+        // Any member of a gang may be the first to notice another's fault.
+        if let Some(site) = blamed.filter(|_| class.gang().is_none()) {
             let setback = Setback {
                 class,
                 outcome: &outcome,
@@ -329,6 +354,8 @@ impl<S: Source> Backlog<S> {
     fn defer(&mut self, now: Time, mut task: Pending) {
         if task.cancelled {
             return self.give_up(now, task, Status::Cancelled);
+        } else if is_member(task.spec.tag) {
+            return self.give_up(now, task, Status::Unplaced);
         }
         if !task.terms.class.avoided().is_empty() {
             let class = task.terms.class.avoiding(Vec::new());
@@ -356,13 +383,16 @@ impl<S: Source> Backlog<S> {
         while self.peek(now).is_some_and(|next| next.class.placement.needs.is_some()) {
             self.take_next().into_iter().for_each(|task| self.defer(now, task));
         }
+        take(&mut self.gangs.queue).into_iter().for_each(|task| self.defer(now, task));
     }
 
     /// Sets the next task aside for a moment, and the rest of its job. That spends no patience.
     pub(crate) fn postpone_next(&mut self, now: Time) {
-        for task in self.take_next() {
-            self.delayed.insert((now + OFFER_AGAIN_AFTER, task.spec.tag), task);
-        }
+        self.take_next().into_iter().for_each(|task| self.postpone(now, task));
+    }
+
+    pub(crate) fn postpone(&mut self, now: Time, task: Pending) {
+        self.delayed.insert((now + OFFER_AGAIN_AFTER, task.spec.tag), task);
     }
 
     /// Takes out the task that [`Backlog::peek`] described, and the rest of its job.
@@ -379,6 +409,7 @@ impl<S: Source> Backlog<S> {
 
     /// Cancels the tasks here that have these tags.
     pub(crate) fn cancel(&mut self, now: Time, tags: &TagRanges) {
+        self.cancel_gangs(now, tags);
         let mut job = Vec::from(take(&mut self.job));
         let unsent = job.extract_if(.., |spec| tags.contains(spec.tag));
         let mut cancelled: Vec<_> = unsent.map(|spec| Pending::new(spec, &self.terms)).collect();
@@ -396,6 +427,9 @@ impl<S: Source> Backlog<S> {
     }
 
     pub(crate) fn give_up(&mut self, now: Time, task: Pending, status: Status) {
+        if is_member(task.spec.tag) {
+            return self.end_member(now, task.spec.tag, Outcome::bare(NOWHERE, status), None);
+        }
         self.failed += u64::from(status != Status::Cancelled);
         self.complete(now, task, Outcome::bare(NOWHERE, status), None);
     }

@@ -82,9 +82,20 @@ impl Cell {
     }
 
     /// Gives the next route that has credit its turn, for tasks of `class`.
+    ///
+    /// Gangs, and the tasks of a client that `is_capped`, all go to the first of the favoured. Through
+    /// two schedulers, they would get in each other's way.
     #[inline]
-    pub(crate) fn take_turn(&mut self, routes: &PeerMap<Route>, class: &Class) -> Option<Peer> {
+    pub(crate) fn take_turn(
+        &mut self,
+        routes: &PeerMap<Route>,
+        class: &Class,
+        is_capped: bool,
+    ) -> Option<Peer> {
         let has_credit = |&peer: &Peer| routes[peer].has_credit();
+        if is_capped || class.gang().is_some() {
+            return self.widest().filter(has_credit);
+        }
         let is_open = |peer: &Peer| routes[*peer].is_favoured && has_credit(peer);
         // The other policies are there to be compared, as they were published.
         let has_affinity = class.placement.policy == Policy::Adaptive;

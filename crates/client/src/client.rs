@@ -4,6 +4,7 @@ mod ending;
 mod fetching;
 mod messages;
 mod moving;
+mod mustering;
 mod routing;
 mod saving;
 mod seeking;
@@ -45,6 +46,8 @@ pub struct ClientConfig {
 #[derive(Debug)]
 pub struct Client<S> {
     tenant: TenantId,
+    /// Whether its key has a quota.
+    is_capped: bool,
     backlog: Backlog<S>,
     routes: PeerMap<Route>,
     /// The cells that it has routes to, in the order of their names.
@@ -94,6 +97,7 @@ impl<S: Source> Client<S> {
     pub fn new(config: ClientConfig, source: S, mut rng: Rng) -> Self {
         Self {
             tenant: config.tenant,
+            is_capped: false,
             backlog: Backlog::new(source, config.local, seeded(rng.random(), 0)),
             routes: PeerMap::default(),
             cells: Vec::new(),
@@ -131,6 +135,12 @@ impl<S: Source> Client<S> {
     /// whose hops take the commands' own cores, and whose worker seldom dies but with the host.
     pub fn prefetch_commands(&mut self) {
         self.backlog.prefetches_commands = true;
+    }
+
+    /// Says that it is this long after 1970, at `now`. That only decides which of two clients' gangs is
+    /// the older.
+    pub fn set_date(&mut self, now: Time, date: Span) {
+        self.backlog.gangs.calendar = date - (now - Time::ZERO);
     }
 
     /// The source of the client's jobs.
@@ -218,6 +228,7 @@ impl<S: Source> Client<S> {
             out.send(peer, FromClient::Compare);
         }
         self.backlog.suspects.verdicts().for_each(|verdict| out.send(peer, verdict));
+        self.backlog.speeds.ratings().for_each(|rating| out.send(peer, rating));
         Ok(())
     }
 
@@ -265,6 +276,19 @@ impl<S: Source> Client<S> {
                 {
                     self.trials.push((route.peer, worker));
                 }
+            }
+        }
+    }
+
+    /// Tells the schedulers which workers are slow, and has one tried now and then.
+    fn rate_workers(&mut self, out: &mut Outbox) {
+        for rating in std::mem::take(&mut self.backlog.speeds.news) {
+            self.peers().for_each(|peer| out.send(peer, rating.clone()));
+        }
+        if let Some((worker, trial)) = self.backlog.speeds.next_trial() {
+            let routes = self.routes.values().filter(|route| route.hears(&worker));
+            if let Some(route) = routes.max_by_key(|route| (route.table.len(), route.is_favoured)) {
+                out.send(route.peer, trial);
             }
         }
     }
@@ -363,6 +387,7 @@ impl<S: Source> Machine for Client<S> {
             // It has not been looking for a scheduler while it was frozen.
             Input::Thawed if self.give_up_at.is_some() => self.await_scheduler(now),
             Input::Key(..)
+            | Input::Ring(_)
             | Input::RoundTrip(..)
             | Input::Packets(_)
             | Input::Utilization(_)
@@ -388,11 +413,13 @@ impl<S: Source> Machine for Client<S> {
             return self.wind_up(now, wind_up_by, out);
         }
         self.judge_workers(now, out);
+        self.rate_workers(out);
         self.finish_connecting(now);
         // Leaving a scheduler may have changed the way to a holder.
         self.review_values(now);
         self.fetch_values(now, out);
         self.backlog.tend_room(now);
+        self.tend_gangs(now, out);
         self.submit(now, out);
         self.send_chunks(out);
         self.cope_without_workers(now);
@@ -420,7 +447,10 @@ impl<S: Source> Machine for Client<S> {
         let for_values = earliest(self.look_at, self.backlog.values.holders.deadline());
         earliest(
             earliest(earliest(self.backlog.deadline(has_credit), trial), self.selection.deadline()),
-            earliest(earliest(self.ack_at, self.give_up_at), for_values),
+            earliest(
+                earliest(self.ack_at, self.give_up_at),
+                earliest(for_values, self.gang_deadline()),
+            ),
         )
     }
 

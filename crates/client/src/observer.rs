@@ -140,6 +140,7 @@ impl Machine for Observer {
             | Input::Key(..)
             | Input::Packets(_)
             | Input::Utilization(_)
+            | Input::Ring(_)
             | Input::Thawed => {}
         }
         Ok(())

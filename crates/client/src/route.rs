@@ -11,6 +11,7 @@ use spadger_wire::{
 
 use crate::Source;
 use crate::backlog::{Backlog, Next};
+use crate::gangs::is_member;
 use crate::table::PendingTable;
 use crate::workers::ListedWorkers;
 
@@ -257,8 +258,9 @@ impl Route {
         while self.has_credit() && sent < most {
             let Some(Next { class, tag, starts_job }) = backlog.peek(now) else { break };
             let is_full = batch.len() == limits::BATCH || batch_bytes >= limits::BATCH_BYTES;
-            let needs_another_choice =
-                is_chosen && sent > 0 && class.placement.needs != batch_class.placement.needs;
+            let needs_another_choice = sent > 0
+                && ((is_chosen && class.placement.needs != batch_class.placement.needs)
+                    || (is_member(tag) && batch_class.gang().is_none()));
             if (sent >= enough && (starts_job || is_full)) || needs_another_choice {
                 break;
             }
@@ -291,7 +293,7 @@ impl Route {
                 batch.len() < most_tasks && batch_bytes < most_bytes
             });
             sent += batch.len() - before;
-            let band = backlog.source.band_of(tag);
+            let band = if is_member(tag) { Band::of_size(1) } else { backlog.source.band_of(tag) };
             if band != Band::of_size(1) {
                 jobs.push(JobPart { band, tasks: before as u32..batch.len() as u32 });
             }

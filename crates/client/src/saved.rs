@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use spadger_core::{Attachment, NodeId, Span, TaskId};
 use spadger_wire::CellName;
 
+use crate::gangs::{Roll, is_member};
+
 /// All that a later life of a client needs, to take over this one's tasks and run none twice.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SavedClient {
@@ -14,6 +16,22 @@ pub struct SavedClient {
     pub attachments: Vec<SavedAttachment>,
     /// Tasks that have had an attempt, and wait for their next. Their ids mean nothing.
     pub returned: Vec<TaskRun>,
+    /// The gangs that have members among those tasks.
+    #[serde(default)]
+    pub musters: Vec<SavedMuster>,
+}
+
+/// An attempt at a gang.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedMuster {
+    /// Its members' tags have this.
+    pub number: u64,
+    /// The gang's own tag.
+    pub tag: u64,
+    /// How far the gang has got.
+    pub state: SavedState,
+    /// And its members.
+    pub roll: Roll,
 }
 
 /// An attachment, and its tasks.
@@ -65,9 +83,10 @@ impl SavedClient {
         self.runs().map(|run| u64::from(run.count)).sum()
     }
 
-    /// The tags of all its tasks.
+    /// The tags by which its source knows its tasks.
     pub fn tags(&self) -> impl Iterator<Item = u64> {
-        self.runs().flat_map(|run| run.tasks()).map(|(_, tag)| tag)
+        let tags = self.runs().flat_map(|run| run.tasks()).map(|(_, tag)| tag);
+        tags.filter(|&tag| !is_member(tag)).chain(self.musters.iter().map(|muster| muster.tag))
     }
 
     fn runs(&self) -> impl Iterator<Item = &TaskRun> {

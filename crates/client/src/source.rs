@@ -71,6 +71,9 @@ pub trait Source {
     /// Hears that a task starts over after an attempt that ended so. Its output so far is void.
     fn restart(&mut self, _tag: u64, _after: Status) {}
 
+    /// Hears that a gang's members have held so much slot time idle, while they waited for each other.
+    fn held(&mut self, _now: Time, _slot_time: Span) {}
+
     /// Hears, now and then, that a task waits for a worker that has what it needs. If the fleet's
     /// `promise` has such a worker, the wait has no limit.
     fn stranded(&mut self, _tag: u64, _terms: &Terms, _promise: Option<&Promise>) {}
@@ -136,7 +139,7 @@ pub fn stand_in_for(tag: u64, len: u64) -> BlobId {
 /// A task as its source describes it.
 #[derive(Clone, Debug)]
 pub struct Spec {
-    /// The source's own name for the task, returned with its outcome.
+    /// The source's own name for the task, returned with its outcome. It is below 2⁶³.
     pub tag: u64,
     /// What to run.
     pub work: Work,

@@ -55,12 +55,15 @@ pub(crate) struct Attempt {
     pub(crate) found: Option<Arc<FoundFiles>>,
     pub(crate) given: Vec<Allocation>,
     pub(crate) variables: Variables,
+    /// Of a gang's members, only the first does.
+    pub(crate) returns_files: bool,
 }
 
 impl CommandRunner {
     pub(crate) async fn run(self: Rc<Self>, attempt: Attempt, mut handle: TaskHandle) {
         if handle.begin() {
-            let Attempt { payload, retries, tenant, found, given, variables } = attempt;
+            let Attempt { payload, retries, tenant, found, given, variables, returns_files } =
+                attempt;
             let launch = CommandLaunch {
                 payload: payload.into_bytes(),
                 retries,
@@ -72,7 +75,9 @@ impl CommandRunner {
             };
             let (Ok(ending) | Err(ending)) = match found {
                 None => self.run_plainly(launch, &handle).await,
-                Some(found) => Box::pin(self.run_in_scratch(launch, found, &handle)).await,
+                Some(found) => {
+                    Box::pin(self.run_in_scratch(launch, found, returns_files, &handle)).await
+                }
             };
             handle.end(ending);
         }
@@ -91,6 +96,7 @@ impl CommandRunner {
         &self,
         mut launch: CommandLaunch,
         found: Arc<FoundFiles>,
+        returns_files: bool,
         handle: &TaskHandle,
     ) -> Result<Ending, Ending> {
         let CommandTask { returns, options, .. } =
@@ -107,8 +113,9 @@ impl CommandRunner {
 
         let run = async {
             let is_confined = self.disk.confinement.confines(launch.tenant);
-            let results =
-                Results::before_command(&scratch, &returns, options.returning, is_confined);
+            let mut how = options.returning;
+            how.includes_unchanged &= returns_files;
+            let results = Results::before_command(&scratch, &returns, how, is_confined);
             let results = results.await.map_err(|cause| failure(Span::ZERO, None, cause))?;
             let (permit, command) = start(&self.throttle, launch, handle).await?;
             let mut finished = command.supervise(handle, &self.disk.home).await;
@@ -116,11 +123,13 @@ impl CommandRunner {
             if let Err(cause) = scratch.check_shared_files().await {
                 finished.fail(cause);
             }
-            if finished.status == Status::Succeeded
-                && !returns.is_empty()
-                && let Err(cause) = results.send(&mut finished, handle).await
-            {
-                finished.fail(cause);
+            if finished.status == Status::Succeeded && !returns.is_empty() {
+                let sent = if returns_files {
+                    results.send(&mut finished, handle).await
+                } else {
+                    results.expect_none().await
+                };
+                sent.unwrap_or_else(|cause| finished.fail(cause));
             }
             Ok(finished.into_ending())
         };
@@ -174,6 +183,7 @@ async fn start<'a>(
         let launch = launch.clone();
         match spawner.run(move || spawn(&launch, may_use_reserve)).await {
             Ok(started) => {
+                handle.show_memory(started.memory.shared_peak());
                 // Its process has begun, so it must not go elsewhere for nothing.
                 let failed = |cause| Ending { status: Status::Failed, ..cannot_start(cause) };
                 return Ok((permit, RunningCommand::new(started).map_err(failed)?));
@@ -240,6 +250,9 @@ fn spawn(launch: &CommandLaunch, may_use_reserve: bool) -> Result<Started, Unsta
             _ => refuse(CANNOT_RUN, program.explain(&cause)),
         })?;
     let limit = launch.given.iter().find(|allocation| allocation.name == MEMORY);
+    if limit.is_some_and(|limit| limit.is_borrowed) {
+        process.tree.sacrifice_first();
+    }
     let limit = limit.map(|limit| limit.amount.as_f64() as u64);
     let memory = MemoryWatch::new(process.tree.descendants().clone(), limit);
     let tether = Tether::of(&launch.given, launch.scratch.as_deref());

@@ -4,8 +4,8 @@
 //! for descriptors, or to load, and that is not the task's own time. So a task takes the worker's
 //! word that its timeout has passed only as leave to time out, once its own time is up too.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::task::Waker;
 
 use spadger_core::{Span, Time};
@@ -28,6 +28,8 @@ pub(crate) struct Control {
     /// The worker has found that the timeout has passed, by its own count.
     expired: Flag,
     resume: Notify,
+    /// The most bytes that its command has been seen to use, once that has started.
+    peak_memory: OnceLock<Arc<AtomicU64>>,
 }
 
 /// Something that happens once, and that one task can wait for.
@@ -67,6 +69,7 @@ impl Control {
             stopped: Flag::default(),
             expired: Flag::default(),
             resume: Notify::new(),
+            peak_memory: OnceLock::new(),
         }
     }
 
@@ -90,6 +93,10 @@ impl Control {
         self.resume.notify_one();
     }
 
+    pub(crate) fn peak_memory(&self) -> Option<u64> {
+        Some(self.peak_memory.get()?.load(Ordering::Relaxed)).filter(|&peak| peak > 0)
+    }
+
     fn claim(&self) -> bool {
         !self.claimed.swap(true, Ordering::Relaxed)
     }
@@ -110,6 +117,11 @@ impl TaskHandle {
     pub(crate) fn begin(&mut self) -> bool {
         self.owes_ending = self.control.claim();
         self.owes_ending
+    }
+
+    /// Lets the worker see how much memory the task uses.
+    pub(crate) fn show_memory(&self, peak: Arc<AtomicU64>) {
+        self.control.peak_memory.get_or_init(|| peak);
     }
 
     /// Waits for the order to stop.

@@ -8,8 +8,8 @@ use std::task::Waker;
 
 use spadger_core::{NodeId, Span, TenantId, Time, earliest};
 use spadger_os::signals;
-use spadger_wire::{Class, DataOwner, Payload, Runner, Status, Task, Work, limits};
-use spadger_worker::{Allocation, Ending, Executor, Start, TaskReport, Ticket, Timed};
+use spadger_wire::{Amount, Class, DataOwner, Payload, Runner, Status, Task, Work, limits};
+use spadger_worker::{Allocation, Ending, Executor, Membership, Start, TaskReport, Ticket, Timed};
 use tokio::task::spawn_local;
 
 use crate::calls::{Call, CallQueue};
@@ -25,9 +25,9 @@ use crate::process_pool::Recipe;
 use crate::resource_variables::ResourceVariables;
 use crate::scratch::Disk;
 use crate::spin::Spinner;
-use crate::store::{CachedFiles, CallBlobs, DiskStore};
+use crate::store::{CachedFiles, CallBlobs, DiskStore, FoundFiles};
 use crate::throttle::Throttle;
-use crate::{Handler, Python, WorkerSpec, long_answer, stderr, threads};
+use crate::{Handler, Python, WorkerSpec, gang, long_answer, stderr, threads};
 
 /// The executor of a real worker.
 #[derive(Debug)]
@@ -178,14 +178,9 @@ impl Live {
         let Some(CallBlobs(found)) = self.blobs_of(class) else { return go_round_again() };
         let processes =
             match (class.placement.needs.as_ref().map(|needs| &needs.runner), &self.commands) {
-                (Some(Runner::Command), Some(commands)) => {
-                    let retries = retries.try_into().unwrap_or(u8::MAX);
-                    let variables = self.variables.of_command(class.slots(), &given);
-                    let attempt =
-                        Attempt { payload: input, retries, tenant, found, given, variables };
-                    let handle = self.controls.register(ticket, class.attempt.timeout);
-                    spawn_local(Rc::clone(commands).run(attempt, handle));
-                    return Start::Running;
+                (Some(Runner::Command), Some(_)) => {
+                    let attempt = self.attempt(input, retries, class, tenant, found, given);
+                    return self.start_command(ticket, class, attempt);
                 }
                 (Some(Runner::BroughtHandler), Some(_)) => {
                     class.data.as_ref().and_then(|data| self.brought.get(data, None))
@@ -213,11 +208,29 @@ impl Live {
             Some(Processes::Frames(handler)) => {
                 self.pipelines.start(ticket, handler, &input, class, found, devices);
             }
-            None => {
-                let error = "this worker does not run such tasks".into();
-                return Start::Ended(failure(Span::ZERO, None, error));
-            }
+            None => return refuse(),
         }
+        Start::Running
+    }
+
+    fn attempt(
+        &self,
+        payload: Payload,
+        retries: u64,
+        class: &Class,
+        tenant: TenantId,
+        found: Option<Arc<FoundFiles>>,
+        given: Vec<Allocation>,
+    ) -> Attempt {
+        let retries = retries.try_into().unwrap_or(u8::MAX);
+        let variables = self.variables.of_command(class.slots(), &given);
+        Attempt { payload, retries, tenant, found, given, variables, returns_files: true }
+    }
+
+    fn start_command(&mut self, ticket: Ticket, class: &Class, attempt: Attempt) -> Start {
+        let Some(commands) = &self.commands else { return refuse() };
+        let handle = self.controls.register(ticket, class.attempt.timeout);
+        spawn_local(Rc::clone(commands).run(attempt, handle));
         Start::Running
     }
 
@@ -292,7 +305,41 @@ impl Executor for Live {
             Work::Real { retries } if self.queue_for(&task, class).is_none() => {
                 self.start_process(ticket, task.payload, retries, class, tenant, given)
             }
+            Work::Sleep(_) => self.timed.start_with(now, ticket, task, class, tenant, given),
             _ => self.start(now, ticket, task, class, tenant),
+        }
+    }
+
+    fn start_member(
+        &mut self,
+        now: Time,
+        ticket: Ticket,
+        task: Task,
+        class: &Class,
+        mut member: Membership<'_>,
+    ) -> Start {
+        let given = std::mem::take(&mut member.given);
+        let (Work::Real { retries }, Runner::Command) = (task.work, class.runner()) else {
+            return self.start_with(now, ticket, task, class, member.tenant, given);
+        };
+        let Some(CallBlobs(found)) = self.blobs_of(class) else { return go_round_again() };
+        let attempt = self.attempt(task.payload, retries, class, member.tenant, found, given);
+        let variables = gang::variables(&member, &attempt.variables);
+        self.start_command(
+            ticket,
+            class,
+            Attempt { variables, returns_files: member.rank == 0, ..attempt },
+        )
+    }
+
+    fn spare_port(&mut self) -> u16 {
+        gang::spare_port()
+    }
+
+    fn memory_in_use(&self, ticket: Ticket) -> Option<Amount> {
+        match self.controls.by_ticket.get(&ticket) {
+            Some(control) => control.peak_memory().map(Amount::whole),
+            None => self.timed.memory_in_use(ticket),
         }
     }
 
@@ -397,6 +444,11 @@ impl Drop for Live {
     fn drop(&mut self) {
         self.controls.by_ticket.values().for_each(|control| control.stop());
     }
+}
+
+#[cold]
+fn refuse() -> Start {
+    Start::Ended(failure(Span::ZERO, None, "this worker does not run such tasks".into()))
 }
 
 /// Has a task's client place it again, at no cost to it.

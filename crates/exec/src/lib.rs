@@ -19,6 +19,7 @@ mod executor;
 mod framed_handler;
 pub mod frames;
 mod function;
+mod gang;
 mod handlers;
 mod home;
 mod line_handler;

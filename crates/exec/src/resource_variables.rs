@@ -73,7 +73,7 @@ impl ResourceVariables {
         }
 
         let mut gpus = self.own_gpus.clone();
-        for Allocation { name, amount, devices } in given {
+        for Allocation { name, amount, devices, .. } in given {
             let names: Vec<_> = devices.iter().map(|(device, _)| device.as_str()).collect();
             if name == GPUS {
                 gpus = Some(names.join(","));

@@ -97,12 +97,8 @@ impl Bench {
                 "with --connect, the workers are the fleet's: take [[workers]] out of the scenario",
             ));
         }
-        let most = testbed.key.tenant().max_priority;
-        if let Some(spec) = experiment.streams.iter().find(|spec| spec.priority > most) {
-            return Err(ExperimentError::usage(format!(
-                "the priority {} is above this key's highest, {most}",
-                spec.priority
-            )));
+        for spec in &experiment.streams {
+            testbed.key.tenant().check_rights(&spec.class()).map_err(ExperimentError::usage)?;
         }
         if !testbed.is_remote() {
             let per_stream = options.clients.map_or(testbed.threads, |clients| clients as usize);

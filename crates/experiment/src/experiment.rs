@@ -315,6 +315,7 @@ fn only_stream(
         task: defaults.task.parse().expect("the default is a task"),
         same_duration: options.same_duration,
         payload: options.payload.unwrap_or(0),
+        unused_memory: 0,
         prefer_random: None,
     };
     let spec = StreamSpec {

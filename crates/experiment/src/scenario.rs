@@ -5,12 +5,13 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::{Deserialize, Deserializer, de};
 use spadger_core::{Span, TenantId};
 use spadger_loadgen::{Shape, Stream, WorkerPlan};
-use spadger_wire::{CellName, Needs, Priority, Profile, Tenant, limits};
+use spadger_wire::{CellName, Gang, Needs, Priority, Profile, Quota, Tenant, limits};
 use toml::{Spanned, Value};
 
 use crate::case::{Case, LoadDemand};
@@ -80,6 +81,8 @@ struct StreamFields {
     name: Field,
     tenant: Field,
     weight: Field,
+    max_slots: Field,
+    max_resource: Vec<Spanned<FlagValue>>,
     priority: Field,
     preemptible: bool,
     best_effort: bool,
@@ -96,6 +99,9 @@ struct StreamFields {
     retries: Field,
     timeout: Field,
     slots_per_task: Field,
+    gang: Field,
+    nodes: Field,
+    mem_used: Field,
     need: Vec<Spanned<FlagValue>>,
     require: Vec<Spanned<FlagValue>>,
     exclude: Vec<Spanned<FlagValue>>,
@@ -288,11 +294,22 @@ fn stream(spanned: &Spanned<StreamFields>, earlier: &[StreamSpec]) -> Result<Str
         }
         name => Ok(name),
     };
+    let members = values::count::<{ limits::GANG }>;
+    let gang = match (parse(&fields.gang, members)?, parse(&fields.nodes, members)?) {
+        (Some(_), Some(_)) => {
+            return Err(refuse("a stream has at most one of gang and nodes".into()));
+        }
+        (gang, nodes) => gang.or(nodes).map(|size| Gang::new(size, nodes.is_some())),
+    };
+    let percent = |text: &str| {
+        let percent = text.strip_suffix('%').and_then(|digits| digits.parse::<u8>().ok());
+        percent.filter(|&it| it <= 100).ok_or("it must be a whole percentage, such as 50%")
+    };
     let spec = StreamSpec {
         name: Some(parse(&fields.name, unique)?.unwrap_or(format!("stream-{}", index + 1))),
         stream: Stream {
             index,
-            tenant: tenant(fields, earlier)?,
+            tenant: tenant(spanned, earlier)?,
             active: start..parse(&fields.stop, after_start)?.unwrap_or(Span::FOREVER),
         },
         best_effort: fields.best_effort,
@@ -304,6 +321,7 @@ fn stream(spanned: &Spanned<StreamFields>, earlier: &[StreamSpec]) -> Result<Str
             task: parse(&fields.task, str::parse)?.unwrap_or_default(),
             same_duration: fields.same_duration,
             payload: parse(&fields.payload, values::payload)?.unwrap_or(0),
+            unused_memory: 100 - parse(&fields.mem_used, percent)?.unwrap_or(100),
             prefer_random: None,
         },
         retries: parse(&fields.retries, |text| {
@@ -320,6 +338,7 @@ fn stream(spanned: &Spanned<StreamFields>, earlier: &[StreamSpec]) -> Result<Str
             resources: parse_all(&fields.need, str::parse)?,
             preferred: parse_all(&fields.prefer, values::label)?,
             prefer_wait: parse(&fields.prefer_wait, str::parse)?.unwrap_or(Needs::PREFER_WAIT),
+            gang,
             ..Needs::default()
         },
         prefer_random: parse(&fields.prefer_random, values::count::<{ limits::LABELS }>)?,
@@ -332,8 +351,9 @@ fn stream(spanned: &Spanned<StreamFields>, earlier: &[StreamSpec]) -> Result<Str
     Ok(spec)
 }
 
-/// A tenant's first stream gives its weight.
-fn tenant(fields: &StreamFields, earlier: &[StreamSpec]) -> Result<Tenant, Mistake> {
+/// A tenant's first stream gives its weight and its quota.
+fn tenant(spanned: &Spanned<StreamFields>, earlier: &[StreamSpec]) -> Result<Tenant, Mistake> {
+    let fields = spanned.get_ref();
     let name = parse(&fields.tenant, |name| Tenant::check_name(name).map(|()| name.into()))?;
     let known = earlier
         .iter()
@@ -350,6 +370,20 @@ fn tenant(fields: &StreamFields, earlier: &[StreamSpec]) -> Result<Tenant, Mista
             (weight, _) => Ok(weight),
         }
     })?;
+    let slots = parse(&fields.max_slots, values::count::<{ Quota::MOST_SLOTS }>)?;
+    let quota =
+        Quota::new(slots, &parse_all(&fields.max_resource, str::parse)?).and_then(|quota| {
+            match (quota.map(Arc::new), known) {
+                (Some(_), _) if name.is_none() => {
+                    Err("a quota belongs to a tenant: give `tenant` too".into())
+                }
+                (Some(quota), Some(known)) if known.quota.as_ref() != Some(&quota) => {
+                    Err("an earlier stream gives this tenant another quota, or none".into())
+                }
+                (quota, _) => Ok(quota),
+            }
+        });
+    let quota = quota.map_err(|cause| Mistake::at(spanned, cause))?;
     let id = TenantId(earlier.len() as u64 + 1);
     let new = name.map(|name| Tenant {
         key: None,
@@ -357,6 +391,7 @@ fn tenant(fields: &StreamFields, earlier: &[StreamSpec]) -> Result<Tenant, Mista
         name,
         weight: weight.unwrap_or(1),
         max_priority: Priority::MAX,
+        quota,
     });
     Ok(known.cloned().or(new).unwrap_or_else(Tenant::fleet))
 }

@@ -86,13 +86,28 @@ impl StreamSpec {
             {
                 Err(format!("a task prefers at most {} labels", limits::LABELS))
             }
-            _ => self.needs.check(),
+            _ => self.needs.check().and_then(|()| self.stream.tenant.check_rights(&self.class())),
+        }
+    }
+
+    /// The class of its tasks, but for what each run chooses.
+    pub(crate) fn class(&self) -> Class {
+        let (priority, needs) = (self.priority, self.needs.clone().shared());
+        Class {
+            placement: PlacementTerms { priority, needs, ..PlacementTerms::default() },
+            attempt: AttemptTerms {
+                prefetch: true,
+                timeout: self.timeout,
+                preemptible: self.preemptible,
+                ..AttemptTerms::default()
+            },
+            data: None,
         }
     }
 
     /// Checks that some of `workers` can run its tasks.
     pub(crate) fn check_fits(&self, workers: &[Arc<Profile>]) -> Result<(), String> {
-        let fits = workers.iter().any(|worker| worker.meets(&self.needs));
+        let fits = self.needs.are_met_by(workers.iter().map(Arc::as_ref));
         let whose = self
             .name
             .as_ref()
@@ -105,7 +120,8 @@ impl StreamSpec {
     pub(crate) fn most_per_sec(&self, workforce: &Workforce) -> f64 {
         let at_once: f64 =
             workforce.workers.iter().map(|worker| worker.most_at_once(&self.needs) as f64).sum();
-        at_once / self.shape.task.mean().as_secs_f64()
+        let members = self.needs.gang.map_or(1, |gang| gang.size);
+        at_once / f64::from(members) / self.shape.task.mean().as_secs_f64()
     }
 
     /// Its plan, which rejects nothing and waits for every outcome.
@@ -121,28 +137,19 @@ impl StreamSpec {
             LoadDemand::Rate(rate) => open(rate),
             LoadDemand::Load(load) => open(
                 load * workforce.capacity
-                    / (self.shape.task.mean() * self.needs.slots.into()).as_secs_f64(),
+                    / (self.shape.task.mean() * self.needs.all_slots().into()).as_secs_f64(),
             ),
             LoadDemand::InFlight(tasks) => Pacing::Closed { in_flight: tasks.into() },
             LoadDemand::Trace | LoadDemand::Scenario => {
                 Pacing::Trace(self.trace.clone().expect("the trace was read").1)
             }
         };
-        let class = Class {
-            placement: PlacementTerms {
-                policy: case.policy.policy(),
-                probe_ratio: case.probe_ratio,
-                order: case.order,
-                priority: self.priority,
-                needs: self.needs.clone().shared(),
-            },
-            attempt: AttemptTerms {
-                prefetch: true,
-                timeout: self.timeout,
-                preemptible: self.preemptible,
-                ..AttemptTerms::default()
-            },
-            ..Class::default()
+        let mut class = self.class();
+        class.placement = PlacementTerms {
+            policy: case.policy.policy(),
+            probe_ratio: case.probe_ratio,
+            order: case.order,
+            ..class.placement
         };
         let eligible = workforce.workers.iter().filter(|worker| worker.meets(&self.needs));
         let prefer_random = self
@@ -202,6 +209,12 @@ impl StreamSpec {
             prefer_random: self.prefer_random,
             prefer_wait_secs: prefers.then(|| self.needs.prefer_wait.as_secs_f64()),
             slots_per_task: Some(self.needs.slots),
+            gang: self.needs.gang.filter(|gang| !gang.is_spread).map(|gang| gang.size),
+            nodes: self.needs.gang.filter(|gang| gang.is_spread).map(|gang| gang.size),
+            mem_used: Some(self.shape.unused_memory)
+                .filter(|&it| it > 0)
+                .map(|it| f64::from(100 - it) / 100.0),
+            quota: tenant.quota.as_ref().map(|quota| quota.to_string()),
             need: (!needs.is_empty()).then(|| needs.iter().map(Need::to_string).collect()),
             decision_per_job_secs: self
                 .decision

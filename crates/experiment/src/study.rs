@@ -36,6 +36,8 @@ pub struct StudyOptions {
     pub long_job: Option<Span>,
     /// Hybrid: the share of the workers that is kept for short jobs.
     pub short_partition: Option<f64>,
+    /// Flow: what a round takes, for each worker and each waiting task.
+    pub solver_time: Option<Span>,
 }
 
 impl StudyOptions {
@@ -59,6 +61,7 @@ impl StudyOptions {
             ("commit", self.commit.is_some(), Model::SharedState),
             ("long-job", self.long_job.is_some(), Model::Hybrid),
             ("short-partition", self.short_partition.is_some(), Model::Hybrid),
+            ("solver-time", self.solver_time.is_some(), Model::Flow),
         ];
         for (flag, is_given, model) in settings {
             if is_given && experiment.cases.iter().all(|case| case.policy.model() != Some(model)) {
@@ -95,6 +98,7 @@ impl StudyOptions {
             commit: self.commit.unwrap_or(default.commit),
             long_job: self.long_job.unwrap_or(default.long_job),
             short_partition: self.short_partition.unwrap_or(default.short_partition),
+            solver_time: self.solver_time.unwrap_or(default.solver_time),
         }
     }
 
@@ -122,6 +126,7 @@ impl StudyOptions {
                 settings.long_job_secs = secs(tuning.long_job);
                 settings.short_partition = Some(tuning.short_partition);
             }
+            Some(Model::Flow) => settings.solver_time_secs = secs(tuning.solver_time),
             None => {}
         }
         Some((Study { model, tuning, decisions }, settings))

@@ -161,6 +161,11 @@ impl Account {
         self.client.prefetch_commands();
     }
 
+    /// See [`Client::set_date`].
+    pub fn set_date(&mut self, now: Time, date: Span) {
+        self.client.set_date(now, date);
+    }
+
     /// Takes an order of its keeper's. Its next turn acts on that.
     pub fn obey(&mut self, Order { is_saved, is_backed_up, cancels, tasks, chunks }: Order) {
         if is_saved {

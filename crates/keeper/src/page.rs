@@ -214,7 +214,7 @@ impl JobContext {
             }
             data.check()?;
         }
-        self.tenant.check_priority(class.placement.priority)?;
+        self.tenant.check_rights(class)?;
         let is_real = *class.runner() != Runner::Synthetic;
         let is_valid = is_real && class.placement.policy == Policy::Adaptive && class.is_valid();
         if is_valid { Ok(()) } else { Err(MALFORMED.into()) }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use spadger_core::{Span, Time, earliest, seeded};
 use spadger_link::Node;
@@ -194,6 +194,7 @@ impl Turns {
         let is_local = self.config.is_local;
         let spawn = nodes.loops.spawn(0, options, move |host| {
             let mut account = Account::new(host.now, opening, host.rng);
+            account.set_date(host.now, clock::date());
             if is_local {
                 account.prefetch_commands();
             }
@@ -225,8 +226,6 @@ fn events_of(id: AccountId, node: &mut Node<Account>) -> Vec<Event> {
     events
 }
 
-#[allow(clippy::disallowed_methods, reason = "this is where the keeper gets its time")]
 fn moment(store: &Store) -> Moment {
-    let wall = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    Moment { now: clock::now(), wall, disk_room: store.disk_room() }
+    Moment { now: clock::now(), wall: clock::date().into(), disk_room: store.disk_room() }
 }

@@ -86,7 +86,7 @@ impl ClientCore {
     pub(crate) fn terms(&self, job: &Job, extras: &Extras) -> Result<Terms, String> {
         let tenant = self.nodes.medium.tenant();
         let terms = job.terms(extras, Data::of(tenant.id, self.data_owner))?;
-        tenant.check_priority(terms.class.placement.priority)?;
+        tenant.check_rights(&terms.class)?;
         Ok(terms)
     }
 }

@@ -12,8 +12,8 @@ use spadger_jobs::Capacity;
 use spadger_os::files::relative_path;
 use spadger_wire::task_io::CommandOptions;
 use spadger_wire::{
-    AttemptTerms, BlobKind, BroughtHandler, Class, Data, HandlerProtocol, NamedBlob, Need, Needs,
-    Order, Payload, PlacementTerms, ProcessSetting, Runner, limits,
+    AttemptTerms, BlobKind, BroughtHandler, Class, Data, Gang, HandlerProtocol, NamedBlob, Need,
+    Needs, Order, Payload, PlacementTerms, ProcessSetting, Runner, limits,
 };
 
 use crate::files::Files;
@@ -161,6 +161,21 @@ impl Job {
     /// How many of one worker's slots each task takes: 1 by default.
     pub fn slots_per_task(mut self, slots: u32) -> Self {
         self.needs.slots = slots;
+        self
+    }
+
+    /// Makes each command a gang of so many `members`, which start together or not at all.
+    ///
+    /// Each has the job's slots and resources, and is told its rank in `SPADGER_RANK`. If one fails, the
+    /// rest are stopped, and a retry is of them all. The task's output is what they all print.
+    pub fn gang(mut self, members: u32) -> Self {
+        self.needs.gang = Some(Gang::new(members, false));
+        self
+    }
+
+    /// As [`Job::gang`], with each member on a worker of its own.
+    pub fn nodes(mut self, members: u32) -> Self {
+        self.needs.gang = Some(Gang::new(members, true));
         self
     }
 

@@ -123,6 +123,7 @@ mod tests {
 
     fn grant(indices: Range<u32>) -> ToWorker {
         ToWorker::Grant(Grant {
+            is_capped: false,
             attachment: ATTACHMENT,
             client: NodeId(3),
             class: Class::default(),

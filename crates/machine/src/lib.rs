@@ -3,5 +3,5 @@
 mod machine;
 mod peers;
 
-pub use machine::{Action, Input, KeyChange, Machine, Outbox, PeerInfo, Violation};
+pub use machine::{Action, Input, KeyChange, Machine, Outbox, PeerInfo, Ring, Violation};
 pub use peers::{Peer, PeerMap};

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use spadger_core::{KeyId, Span, Time};
+use spadger_core::{KeyId, NodeId, Span, Time};
 use spadger_wire::{CellName, CellSummary, Hello, ListedCell, Message, Tenant};
 
 use crate::Peer;
@@ -63,6 +63,8 @@ pub enum Input<M> {
     Spare(Peer, bool),
     /// The fleet's cells, in the order of their names. Only a client is told, and only if there are several.
     Cells(Rc<[ListedCell]>),
+    /// What a scheduler is told of those, when they may have changed.
+    Ring(Box<Ring>),
     /// A peer's next message.
     Message(Peer, M),
     /// Something has become of a peer's key.
@@ -93,6 +95,7 @@ impl Input<Message> {
             Self::Answering(peer) => Input::Answering(peer),
             Self::Spare(peer, is_spare) => Input::Spare(peer, is_spare),
             Self::Cells(cells) => Input::Cells(cells),
+            Self::Ring(ring) => Input::Ring(ring),
             Self::Key(peer, change) => Input::Key(peer, change),
             Self::RoundTrip(peer, round_trip) => Input::RoundTrip(peer, round_trip),
             Self::Packets(packets) => Input::Packets(packets),
@@ -101,6 +104,17 @@ impl Input<Message> {
             Self::Drain => Input::Drain,
         })
     }
+}
+
+/// A fleet's cells, and one scheduler's place among them.
+#[derive(Clone, Debug)]
+pub struct Ring {
+    /// The scheduler's id.
+    pub id: NodeId,
+    /// Its cell.
+    pub cell: CellName,
+    /// All the cells.
+    pub cells: Rc<[CellName]>,
 }
 
 /// What can become of a peer's key while it is connected.
@@ -132,7 +146,8 @@ pub enum Action {
     ///
     /// What was sent before gets up to a second to be acknowledged, and is lost after that.
     HangUp(Peer, Option<String>),
-    /// Has a client connected to these cells, and no others. Until it says, it has all that it meets.
+    /// Has a client connected to these cells, and no others. Until it says, it has all that it meets. A
+    /// scheduler has these besides its neighbours.
     ///
     /// For a cell that does not answer, it is also connected to the next in the ring that does.
     UseCells(Vec<CellName>),

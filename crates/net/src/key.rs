@@ -26,7 +26,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use spadger_core::TenantId;
 use spadger_os::entropy;
-use spadger_wire::{Priority, Purpose, Tenant};
+use spadger_wire::{Purpose, Tenant};
 
 pub(crate) use self::credentials::{Chain, Credentials, check_proof};
 pub(crate) use self::holder::{FLEET_NAME, Holder};
@@ -67,7 +67,7 @@ pub enum KeyError {
     WrongKind(&'static str),
     #[error("it expired at {0}")]
     Expired(jiff::Timestamp),
-    #[error("it is another kind of key, or not for the same tenant, weight and priority")]
+    #[error("it is another kind of key, or not for the same tenant, weight, priority and quota")]
     OtherTenant,
     #[error(
         "it has none of the fleet keys that are in use: add the new key first, and remove the old one later"
@@ -102,16 +102,15 @@ impl Key {
         self.tenant().check_purpose(purpose).map_err(KeyError::WrongKind)
     }
 
-    /// A key to this fleet that can only submit, as the tenant `name`, for `lifetime` or for ever.
-    pub fn issue(
-        &self,
-        name: &str,
-        weight: u32,
-        max_priority: Priority,
-        lifetime: Option<Duration>,
-    ) -> Result<Self, KeyError> {
-        Tenant::check_name(name).map_err(KeyError::BadTenant)?;
-        self.sign(holder::names_for(name, weight, max_priority), lifetime)
+    /// A key to this fleet that can only submit, with the name and the rights of `tenant`, for
+    /// `lifetime` or for ever.
+    pub fn issue(&self, tenant: &Tenant, lifetime: Option<Duration>) -> Result<Self, KeyError> {
+        Tenant::check_name(&tenant.name).map_err(KeyError::BadTenant)?;
+        let key = self.sign(holder::names_for(tenant), lifetime)?;
+        if key.tenant().quota != tenant.quota {
+            return Err(KeyError::BadTenant("a key cannot carry the name of that resource"));
+        }
+        Ok(key)
     }
 
     /// A key to this fleet that can only join as a worker, for `lifetime` or for ever.
@@ -217,6 +216,9 @@ impl fmt::Display for Key {
             write!(f, "{key} (joins only as a worker")?;
         } else {
             write!(f, "{key} (submit-only, weight {weight}, priorities up to {max_priority}")?;
+        }
+        if let Some(quota) = &tenant.quota {
+            write!(f, ", at most {quota}")?;
         }
         match expires {
             Some(at) => write!(f, ", until {at})"),

@@ -230,7 +230,7 @@ async fn a_certificate_from_another_fleet_does_not_get_in() {
     let served = serve(Key::generate().unwrap()).await;
     // A stranger's key and certificate, with this fleet's authority so that it trusts the scheduler.
     let blocks = |key: &Key| {
-        key.issue("ann", 1, 0, None)
+        key.issue(&spadger_wire::Tenant::named("ann", 1, 0), None)
             .unwrap()
             .to_pem()
             .split("-----BEGIN")
@@ -249,7 +249,7 @@ async fn a_certificate_from_another_fleet_does_not_get_in() {
 #[tokio::test]
 async fn a_submit_only_key_is_no_worker_and_no_scheduler() {
     let served = serve(Key::generate().unwrap()).await;
-    let ann = served.key.issue("ann", 1, 0, None).unwrap();
+    let ann = served.key.issue(&spadger_wire::Tenant::named("ann", 1, 0), None).unwrap();
     for role in [Role::Worker(Profile::plain("w", 1).into()), Role::scheduler("127.0.0.1:1".into())]
     {
         served.greet(&ann, role).await.expect_close("submit-only").await;
@@ -265,7 +265,10 @@ async fn a_worker_key_is_no_client_and_no_scheduler() {
     for role in [Role::client("test"), Role::scheduler("127.0.0.1:1".into())] {
         served.greet(&key, role).await.expect_close("can only join as a worker").await;
     }
-    assert!(key.issue("ann", 1, 0, None).is_err() && key.issue_for_workers(None).is_err());
+    assert!(
+        key.issue(&spadger_wire::Tenant::named("ann", 1, 0), None).is_err()
+            && key.issue_for_workers(None).is_err()
+    );
     let impostor = serve(key).await;
     assert!(impostor.dial(&served.key).await.is_err());
 }
@@ -273,7 +276,8 @@ async fn a_worker_key_is_no_client_and_no_scheduler() {
 #[tokio::test]
 async fn a_tenant_cannot_adopt_cancel_or_close_anothers_tasks() {
     let served = serve(Key::generate().unwrap()).await;
-    let [ann, bob] = ["ann", "bob"].map(|name| served.key.issue(name, 1, 0, None).unwrap());
+    let [ann, bob] = ["ann", "bob"]
+        .map(|name| served.key.issue(&spadger_wire::Tenant::named(name, 1, 0), None).unwrap());
     assert!(ann.tenant().id != bob.tenant().id && ann.tenant().id != TenantId::FLEET);
     let (mut owner, attachment) = served.attach(&ann, 1).await;
     owner.say([submit(0)]).await;
@@ -294,13 +298,20 @@ async fn a_tenant_cannot_adopt_cancel_or_close_anothers_tasks() {
 #[tokio::test]
 async fn a_key_carries_its_rights_and_a_client_cannot_go_beyond_them() {
     let served = serve(Key::generate().unwrap()).await;
-    let ann =
-        Key::from_pem(served.key.issue("ann", 7, -2, None).unwrap().to_pem().as_bytes()).unwrap();
+    let ann = Key::from_pem(
+        served
+            .key
+            .issue(&spadger_wire::Tenant::named("ann", 7, -2), None)
+            .unwrap()
+            .to_pem()
+            .as_bytes(),
+    )
+    .unwrap();
     let tenant = ann.tenant();
     assert_eq!((&*tenant.name, tenant.weight, tenant.max_priority), ("ann", 7, -2));
     assert!(
-        served.key.issue("fleet", 1, 0, None).is_err()
-            && served.key.issue("bob", 0, 0, None).is_err()
+        served.key.issue(&spadger_wire::Tenant::named("fleet", 1, 0), None).is_err()
+            && served.key.issue(&spadger_wire::Tenant::named("bob", 0, 0), None).is_err()
     );
 
     let (mut visitor, _) = served.attach(&ann, 1).await;
@@ -311,7 +322,8 @@ async fn a_key_carries_its_rights_and_a_client_cannot_go_beyond_them() {
 #[tokio::test]
 async fn a_tenants_census_has_no_other_tenants_figures() {
     let served = serve(Key::generate().unwrap()).await;
-    let [ann, bob] = ["ann", "bob"].map(|name| served.key.issue(name, 1, 0, None).unwrap());
+    let [ann, bob] = ["ann", "bob"]
+        .map(|name| served.key.issue(&spadger_wire::Tenant::named(name, 1, 0), None).unwrap());
     for (id, (key, seen)) in
         (1..).zip([(&ann, "ann"), (&bob, "bob"), (&served.key, "ann bob fleet")])
     {

@@ -95,7 +95,11 @@ impl Nodes {
         source: impl FnOnce(&Host) -> S + Send + 'static,
     ) -> io::Result<Handle<Client<S>>> {
         let config = spadger_client::ClientConfig { tenant: self.medium.tenant().id, local };
-        let build = move |host: Host| Client::new(config, source(&host), host.rng);
+        let build = move |host: Host| {
+            let mut client = Client::new(config, source(&host), host.rng);
+            client.set_date(host.now, spadger_os::clock::date());
+            client
+        };
         self.loops.spawn(on_loop, self.options(client_role(name)), build).await
     }
 

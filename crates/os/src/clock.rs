@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use rustix::time::{ClockId, clock_gettime};
 use spadger_core::{Span, Time};
@@ -26,6 +26,11 @@ pub fn now() -> Time {
         }
         std::thread::yield_now();
     }
+}
+
+/// The time since 1970, by the wall clock.
+pub fn date() -> Span {
+    SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().into()
 }
 
 /// Leaves out the time that `pause` takes. Whoever reads the clock meanwhile waits, so `pause`

@@ -91,6 +91,7 @@ impl RawResults<'_> {
             efficiency: self.efficiency(),
             run_time_ratio: self.run_time_ratio(),
             slot_utilization: self.slot_utilization(),
+            held_slot_share: self.held_slot_share(),
             preferred_share: (preferring > 0).then(|| preferred as f64 / preferring as f64),
             misplaced,
             preemptions,

@@ -110,7 +110,8 @@ fn is_saturated(cpu: Cpu) -> bool {
 /// Whether a closed loop's tasks spend nearly all their time on the work that they asked for.
 fn runs_all_in_flight(raw: &RawResults<'_>) -> bool {
     let Some(in_flight) = raw.settings.in_flight else { return false };
-    let slots = in_flight as f64 * f64::from(raw.settings.slots_per_task.unwrap_or(1));
+    let members = raw.settings.gang.or(raw.settings.nodes).unwrap_or(1);
+    let slots = in_flight as f64 * f64::from(raw.settings.slots_per_task.unwrap_or(1) * members);
     let possible = slots * raw.measurement.window.as_secs_f64();
     raw.measurement.useful_slot_seconds > SATURATED * possible
 }

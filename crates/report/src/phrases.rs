@@ -81,7 +81,12 @@ pub(crate) fn jobs(settings: &RunSettings) -> String {
         .need
         .as_ref()
         .map_or(String::new(), |need| format!(" with {}", need.join(" and ")));
-    format!("{width} × {task}{slots}{need}{shared}{}", payload.unwrap_or_default())
+    let gang = match (settings.gang, settings.nodes) {
+        (Some(size), _) => format!(", in gangs of {size}"),
+        (_, Some(size)) => format!(", in gangs on {size} workers"),
+        _ => String::new(),
+    };
+    format!("{width} × {task}{slots}{need}{gang}{shared}{}", payload.unwrap_or_default())
 }
 
 /// The fleet of all the runs, with a gap for each setting that has a column.

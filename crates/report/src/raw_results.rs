@@ -97,7 +97,7 @@ impl<'a> RawResults<'a> {
                 let share = (active.end.min(end) - active.start.max(plan.warmup)).0 as f64
                     / plan.duration.0 as f64;
                 let each =
-                    plan.shape.task.mean().as_secs_f64() * f64::from(plan.terms.class.slots());
+                    plan.shape.task.mean().as_secs_f64() * f64::from(plan.terms.class.all_slots());
                 (
                     Some(tasks_per_sec * share),
                     Some(settings.load.unwrap_or(tasks_per_sec * each / seen.capacity)),
@@ -170,6 +170,13 @@ impl<'a> RawResults<'a> {
             self.measurement.window,
         )
         .unwrap_or(0.0)
+    }
+
+    /// The share of the slots' time for which gangs held them idle, if any did.
+    pub(crate) fn held_slot_share(&self) -> Option<f64> {
+        let Measurement { held_slot_seconds, window, .. } = self.measurement;
+        per_second(held_slot_seconds / self.settings.total_slots as f64, window)
+            .filter(|&it| it > 0.0)
     }
 
     /// The work that was asked for and done, as a share of the scarcer of slots and cores.

@@ -47,6 +47,7 @@ pub struct Record {
     pub(crate) run_time_ratio: Option<f64>,
     pub(crate) slot_utilization: f64,
     pub(crate) slot_share: Option<f64>,
+    pub(crate) held_slot_share: Option<f64>,
     pub(crate) cpu_utilization: Option<f64>,
     pub(crate) other_cpu_utilization: Option<f64>,
     pub(crate) busiest_loop_utilization: Option<f64>,

@@ -46,7 +46,11 @@ pub struct RunSettings {
     pub prefer_random: Option<u32>,
     pub prefer_wait_secs: Option<f64>,
     pub slots_per_task: Option<u32>,
+    pub gang: Option<u32>,
+    pub nodes: Option<u32>,
     pub need: Option<Vec<String>>,
+    pub mem_used: Option<f64>,
+    pub quota: Option<String>,
     pub warmup_secs: f64,
     pub duration_secs: Option<f64>,
     pub drain_secs: Option<f64>,
@@ -69,6 +73,7 @@ pub struct RunSettings {
     pub commit: Option<String>,
     pub long_job_secs: Option<f64>,
     pub short_partition: Option<f64>,
+    pub solver_time_secs: Option<f64>,
     pub seed: u64,
 }
 

@@ -28,7 +28,7 @@ impl Pacer {
         Self {
             slots: 0,
             promised_slots: 0,
-            slots_per_task: settings.needs.slots.into(),
+            slots_per_task: settings.needs.all_slots().into(),
             jobs: settings.jobs.filter(|_| settings.remote),
             // A task that has been submitted will start, also after a halt.
             submits_to_start: settings.halt.is_set()

@@ -288,6 +288,9 @@ fn job(settings: &Settings) -> Result<Job, String> {
         .priority(settings.priority)
         .slots_per_task(settings.needs.slots)
         .prefer_wait(settings.needs.prefer_wait.into());
+    if let Some(gang) = settings.needs.gang {
+        job = if gang.is_spread { job.nodes(gang.size) } else { job.gang(gang.size) };
+    }
     if settings.order == Order::Oldest {
         job = job.oldest_first();
     }

@@ -175,8 +175,15 @@ impl PreparedWork {
             worker =
                 worker.parse_resource(&resource.to_string()).map_err(|cause| cause.to_string())?;
         }
-        if let Some(jobs) = self.settings.jobs {
-            worker = worker.slots(jobs.of(spadger_os::cores() as u64));
+        let cores = spadger_os::cores() as u32;
+        let jobs = self.settings.jobs.map(|jobs| jobs.of(cores.into()));
+        if self.settings.needs.gang.is_some() {
+            // A gang runs here however few the cores are, and `-j` counts whole ones.
+            let each = self.settings.needs.all_slots();
+            let slots = jobs.map_or(cores.max(each), |jobs| jobs.saturating_mul(each));
+            worker = worker.slots(slots.min(spadger_wire::limits::SLOTS));
+        } else if let Some(jobs) = jobs {
+            worker = worker.slots(jobs);
         }
         let worker = match &self.settings.handler {
             None => worker.allow_commands(),

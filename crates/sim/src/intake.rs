@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use spadger_client::{Source, Spec, Terms, Trail};
-use spadger_core::{Time, earliest};
+use spadger_core::{Span, Time, earliest};
 use spadger_loadgen::Generator;
 use spadger_wire::{Band, Outcome, Status};
 
@@ -31,7 +31,7 @@ impl StreamCredit {
     /// Counts tasks with these terms in, or out if `tasks` is negative.
     pub(crate) fn take(&mut self, now: Time, tasks: i64, terms: &Terms, meter: &mut Meter) {
         self.0 -= tasks;
-        meter.want(now, tasks * i64::from(terms.class.slots()));
+        meter.want(now, tasks * i64::from(terms.class.all_slots()));
     }
 }
 
@@ -109,6 +109,10 @@ impl Source for Intake {
 
     fn restart(&mut self, tag: u64, after: Status) {
         self.generator.restart(tag, after);
+    }
+
+    fn held(&mut self, now: Time, slot_time: Span) {
+        self.generator.held(now, slot_time);
     }
 
     fn advance(&mut self, now: Time) {

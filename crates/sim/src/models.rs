@@ -4,7 +4,9 @@
 //! `Architecture` that decides where tasks go. `docs/architectures.md` says what they leave out.
 
 mod backlog;
+mod flow;
 mod hybrid;
+mod min_cost_flow;
 mod monolithic;
 mod offers;
 mod requests;
@@ -30,6 +32,8 @@ pub enum Model {
     SharedState,
     /// Long jobs are placed centrally, and short ones by sampling.
     Hybrid,
+    /// One scheduler places all the waiting tasks at once, by a minimum-cost flow.
+    Flow,
 }
 
 /// The settings of the models. Each reads only its own.
@@ -49,6 +53,8 @@ pub struct Tuning {
     pub long_job: Span,
     /// The share of the workers that it keeps for short jobs.
     pub short_partition: f64,
+    /// What a round of `flow` takes, for each worker and each waiting task.
+    pub solver_time: Span,
 }
 
 /// Which of the workers with room is chosen.
@@ -81,14 +87,21 @@ impl Default for Tuning {
             commit: Commit::Incremental,
             long_job: Span::secs(1),
             short_partition: 0.1,
+            solver_time: Span::micros(5),
         }
     }
 }
 
 impl Model {
     /// Every model.
-    pub const ALL: [Self; 5] =
-        [Self::Monolithic, Self::Offers, Self::Requests, Self::SharedState, Self::Hybrid];
+    pub const ALL: [Self; 6] = [
+        Self::Monolithic,
+        Self::Offers,
+        Self::Requests,
+        Self::SharedState,
+        Self::Hybrid,
+        Self::Flow,
+    ];
 
     /// The name in flags and reports.
     pub fn name(self) -> &'static str {
@@ -98,6 +111,7 @@ impl Model {
             Self::Requests => "requests",
             Self::SharedState => "shared-state",
             Self::Hybrid => "hybrid",
+            Self::Flow => "flow",
         }
     }
 
@@ -110,7 +124,10 @@ impl Model {
             let is_shared = plan.stream.tenant.id != plans[0].stream.tenant.id;
             let prefers = class.preference().is_some() || plan.shape.prefer_random.is_some();
             let lacking = [
-                ("priorities", class.placement.priority != 0 && self != Self::Monolithic),
+                (
+                    "priorities",
+                    class.placement.priority != 0 && !matches!(self, Self::Monolithic | Self::Flow),
+                ),
                 ("fair shares between tenants", is_shared && !has_shares),
                 (
                     "constraints",
@@ -118,9 +135,11 @@ impl Model {
                         !(needs.labels.is_empty() && needs.excluded.is_empty())
                     }) && !has_rules,
                 ),
-                ("tasks of several slots", class.slots() > 1 && !has_rules),
+                ("tasks of several slots", class.slots() > 1 && (!has_rules || self == Self::Flow)),
+                ("gangs", class.gang().is_some()),
+                ("quotas", plan.stream.tenant.quota.is_some()),
                 ("resources", !class.resources().is_empty()),
-                ("preferred workers", prefers),
+                ("preferred workers", prefers && self != Self::Flow),
                 ("preemption", class.attempt.preemptible),
                 ("timeouts", class.attempt.timeout.is_some()),
             ];
@@ -143,6 +162,7 @@ impl Model {
             Self::SharedState => {
                 ModelWorld::run::<shared_state::SharedState>(setting, tuning, watch)
             }
+            Self::Flow => ModelWorld::run::<flow::Flow>(setting, tuning, watch),
             Self::Hybrid => ModelWorld::run::<hybrid::Hybrid>(setting, tuning, watch),
         }
     }

@@ -47,9 +47,9 @@ pub(crate) struct SteadyWorld<'a> {
     links: Links,
     /// When each scheduler was last told its utilization, and its count of messages then.
     metered: Vec<(Time, u64)>,
-    /// The cells that each client has named.
+    /// The cells that each scheduler and each client has named.
     named_cells: Vec<BTreeSet<CellName>>,
-    /// The clients whose links may not be those that they have asked for.
+    /// Those whose links may not be those that they have asked for.
     to_rewire: BTreeSet<u32>,
     list_cells_at: Time,
     remote: Agenda<Letter>,
@@ -106,7 +106,7 @@ impl<'a> SteadyWorld<'a> {
             workers: fleet.workers.iter().map(|plan| new_worker(plan, rng())).collect(),
             links: Links::new(nodes),
             metered: vec![(Time::ZERO, 0); fleet.schedulers as usize],
-            named_cells: vec![BTreeSet::new(); shards.len()],
+            named_cells: vec![BTreeSet::new(); fleet.schedulers as usize + shards.len()],
             to_rewire: BTreeSet::new(),
             list_cells_at: Time::NEVER,
             shards,
@@ -257,15 +257,15 @@ impl<'a> SteadyWorld<'a> {
                     (peer, None)
                 }
                 Action::UseCells(cells) => {
-                    self.named_cells[(from - self.fleet.schedulers) as usize] =
-                        cells.into_iter().collect();
+                    self.named_cells[from as usize] = cells.into_iter().collect();
                     self.to_rewire.insert(from);
                     continue;
                 }
             };
             let link = self.links.get(from, peer);
             let letter = Letter { to: link.node, from: link.its_peer, message };
-            if from.max(link.node) < first_worker {
+            let schedulers = self.fleet.schedulers;
+            if (schedulers..first_worker).contains(&from.max(link.node)) {
                 self.local.push_back(letter);
             } else {
                 link.last_arrival =

@@ -189,6 +189,7 @@ pub fn contents(message: &Message) -> &dyn Debug {
         Message::ToClient(message) => message,
         Message::ToWorker(message) => message,
         Message::FromWorker(message) => message,
+        Message::Lending(message) => message,
     }
 }
 

@@ -11,8 +11,8 @@ use crate::limits::{
     PAGE, RESOURCES,
 };
 use crate::{
-    Amount, Class, ClientProfile, KeeperEntry, Needs, Priority, Profile, TenantEntry, Trouble,
-    Waits,
+    Amount, Class, ClientProfile, KeeperEntry, Needs, Priority, Profile, Quota, TenantEntry,
+    Trouble, Waits,
 };
 
 /// Which clients a census lists. A submit-only key is shown only its own tenant's.
@@ -99,6 +99,8 @@ pub struct ClientEntry {
     pub outstanding: u64,
     /// The class of some that wait, without its data.
     pub waiting_class: Option<Class>,
+    /// Its key's quota, if some of its tasks wait for room under that.
+    pub full_quota: Option<Arc<Quota>>,
     /// What it says itself, if it was asked and has answered.
     pub progress: Option<Progress>,
 }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use spadger_core::Span;
 
-use crate::{Amount, Data, DataOwner, Need, Needs, Order, Priority, Runner, limits};
+use crate::resource::MEMORY;
+use crate::{Amount, Data, DataOwner, Gang, Need, Needs, Order, Priority, Runner, limits};
 
 /// All that the fleet is told of a task, but its payload. Tasks of one class are interchangeable.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -55,6 +56,36 @@ impl Class {
     #[inline]
     pub fn slots(&self) -> u32 {
         self.placement.needs.as_ref().map_or(1, |needs| needs.slots)
+    }
+
+    /// The same, with all the members of a gang.
+    #[inline]
+    pub fn all_slots(&self) -> u32 {
+        self.placement.needs.as_ref().map_or(1, |needs| needs.all_slots())
+    }
+
+    /// Set if each task is a gang, or is a member of one.
+    #[inline]
+    pub fn gang(&self) -> Option<Gang> {
+        self.placement.needs.as_ref()?.gang
+    }
+
+    /// The same class, with its needs changed so.
+    #[must_use]
+    pub fn with_needs(&self, change: impl FnOnce(&mut Needs)) -> Self {
+        let mut needs = self.placement.needs.as_deref().cloned().unwrap_or_default();
+        change(&mut needs);
+        let placement = PlacementTerms { needs: needs.shared(), ..self.placement.clone() };
+        Self { placement, ..self.clone() }
+    }
+
+    /// Whether its tasks may use memory that others have asked for, and are not using. A handler's
+    /// process would keep that after its call was stopped.
+    #[inline]
+    pub fn may_borrow_memory(&self) -> bool {
+        self.attempt.preemptible
+            && self.resources().iter().any(|need| need.name == MEMORY)
+            && matches!(self.runner(), Runner::Command | Runner::Synthetic)
     }
 
     /// What else each task takes.
@@ -114,14 +145,7 @@ impl Class {
     /// The same class, which avoids these workers and no others.
     #[must_use]
     pub fn avoiding(&self, avoided: Vec<String>) -> Self {
-        let needs = self.placement.needs.as_deref().cloned().unwrap_or_default();
-        Self {
-            placement: PlacementTerms {
-                needs: Needs { avoided, ..needs }.shared(),
-                ..self.placement.clone()
-            },
-            ..self.clone()
-        }
+        self.with_needs(|needs| needs.avoided = avoided)
     }
 
     /// What runs its tasks.
@@ -134,18 +158,9 @@ impl Class {
     /// The same class, content with any worker that meets its needs.
     #[must_use]
     pub fn without_preference(&self) -> Self {
-        let needs = self.placement.needs.as_deref().map(|needs| Needs {
-            preferred: Vec::new(),
-            prefer_wait: Needs::PREFER_WAIT,
-            ..needs.clone()
-        });
-        Self {
-            placement: PlacementTerms {
-                needs: needs.and_then(Needs::shared),
-                ..self.placement.clone()
-            },
-            ..self.clone()
-        }
+        self.with_needs(|needs| {
+            (needs.preferred, needs.prefer_wait) = (Vec::new(), Needs::PREFER_WAIT)
+        })
     }
 }
 
@@ -178,6 +193,9 @@ impl fmt::Debug for Class {
             parts.extend(
                 needs.preferred.iter().map(|(key, value)| format!("prefers {key}={value}")),
             );
+        }
+        if let Some(Gang { size, is_spread, .. }) = self.gang() {
+            parts.push(format!("a {}gang of {size}", if is_spread { "spread " } else { "" }));
         }
         parts.extend(self.avoided().iter().map(|worker| format!("avoids {worker}")));
         if let Some(data) = &self.data {

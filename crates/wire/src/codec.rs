@@ -64,7 +64,7 @@ pub enum Frame {
     Message(Message),
 }
 
-/// Which of the four message types a connection brings.
+/// Which of the message types a connection brings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each is named after its message type")]
 pub enum Direction {
@@ -72,6 +72,7 @@ pub enum Direction {
     ToClient,
     ToWorker,
     FromWorker,
+    Lending,
 }
 
 /// Why bytes are not a frame. The connection cannot be read further.
@@ -93,6 +94,7 @@ impl Direction {
             (Role::Scheduler { .. }, Role::Client(_)) => Some(Self::ToClient),
             (Role::Scheduler { .. }, Role::Worker(_)) => Some(Self::ToWorker),
             (Role::Worker(_), Role::Scheduler { .. }) => Some(Self::FromWorker),
+            (Role::Scheduler { .. }, Role::Scheduler { .. }) => Some(Self::Lending),
             _ => None,
         }
     }

@@ -10,6 +10,7 @@ pub mod codec;
 mod counters;
 mod data;
 mod digest;
+mod gang;
 mod greeting;
 mod health;
 mod keeper;
@@ -19,6 +20,7 @@ mod order;
 mod payload;
 mod profile;
 mod prospect;
+mod quota;
 pub mod resource;
 mod task;
 pub mod task_io;
@@ -38,8 +40,9 @@ pub use data::{
     HandlerProtocol, NamedBlob, ProcessSetting,
 };
 pub use digest::Digest;
+pub use gang::{Gang, Go, HoldNote, Seniority};
 pub use greeting::{ClientProfile, Hello, Member, Role};
-pub use health::{Trouble, Verdict};
+pub use health::{Slowness, Trouble, Verdict, WorkKind};
 pub use keeper::{KeeperCall, KeeperEntry, KeeperId};
 pub use message::{
     Bid, FromClient, FromWorker, Grant, Lead, Message, Probe, ProbeKind, ToClient, ToScheduler,
@@ -49,6 +52,7 @@ pub use order::{Band, BandRank, ClientRank, Flow, JobPart, Order, Rank};
 pub use payload::Payload;
 pub use profile::{Label, Needs, Profile, Runner};
 pub use prospect::{Promise, Prospect};
+pub use quota::{Amounts, Ballot, Holding, Lending, LoanRequest, Measure, Quota};
 pub use resource::{Amount, Need, Resource, Supply};
 pub use task::{Outcome, Status, Task, Work};
 pub use tenant::{Claim, Priority, Purpose, Tenant};

@@ -24,6 +24,8 @@ pub const DATA: usize = 64 << 10;
 pub const CLASS: usize = 512 << 10;
 /// Tasks in one job.
 pub const JOB: usize = 1_000_000;
+/// Members of one gang.
+pub const GANG: usize = 1024;
 /// Tasks, outcomes or ids in one message. Longer lists are split.
 pub const BATCH: usize = 4096;
 /// Senders close a batch once its payloads reach this many bytes, which keeps it within a frame.

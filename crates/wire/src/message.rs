@@ -18,9 +18,10 @@ use crate::bounded::at_most;
 use crate::channel::Channel;
 use crate::limits::{BATCH, CLIENTS, KEEPERS, PAGE, RESOURCES, WORKERS};
 use crate::{
-    AccountEntry, Amount, Band, BlobId, Census, Chunk, ChunkRequest, Claim, Class, DataOwner, Flow,
-    JobPart, KeeperCall, KeeperEntry, KeeperId, Listing, Load, Need, Outcome, Priority, Profile,
-    Progress, Promise, Rank, Runner, Task, Traffic, Trouble, ValueOrder, Verdict,
+    AccountEntry, Amount, Ballot, Band, BlobId, Census, Chunk, ChunkRequest, Claim, Class,
+    DataOwner, Flow, Go, Holding, JobPart, KeeperCall, KeeperEntry, KeeperId, Lending, Listing,
+    Load, Need, Outcome, Priority, Profile, Progress, Promise, Rank, Runner, Slowness, Task,
+    Traffic, Trouble, ValueOrder, Verdict, WorkKind,
 };
 
 /// From a client to a scheduler.
@@ -111,6 +112,12 @@ pub enum FromClient {
         #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
         ids: Vec<BlobId>,
     },
+    /// Says that a worker is slow at this `kind` of the client's tasks, or with `None` that it is not.
+    Rate { worker: NodeId, kind: WorkKind, slowness: Option<Slowness> },
+    /// For the worker that holds these members of a gang.
+    Go { worker: NodeId, go: Box<Go> },
+    /// A gang whose members are of this class lacks some, which a junior gang may be keeping out.
+    Challenge(Class),
 }
 
 /// From a scheduler to a client.
@@ -212,6 +219,8 @@ pub enum ToClient {
     Chunk(Chunk),
     /// The holder of these values is leaving, or needs their room. Fetch them, and free them there.
     Evacuate(#[serde(deserialize_with = "at_most::<BATCH, _, _>")] Vec<BlobId>),
+    /// The client's key has a quota, so it had better use one scheduler of each cell.
+    Capped,
 }
 
 /// From a scheduler to a worker.
@@ -273,6 +282,12 @@ pub enum ToWorker {
         #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
         ids: Vec<BlobId>,
     },
+    /// Start these members of a gang.
+    Go(Box<Go>),
+    /// Tell any junior gangs that keep a member of this class out that their room is wanted.
+    Challenge { tenant: TenantId, class: Class },
+    /// Keep to the sender as the tenant's steward, unless another has a higher ballot. `Holding` answers it.
+    Audit { tenant: TenantId, ballot: Ballot },
 }
 
 /// From a worker to a scheduler.
@@ -340,6 +355,10 @@ pub enum FromWorker {
         #[serde(deserialize_with = "at_most::<BATCH, _, _>")]
         ids: Vec<BlobId>,
     },
+    /// Answers `Audit`, and follows any change.
+    Holding(Box<Holding>),
+    /// The steward of this tenant has stopped answering, and may have had a loan.
+    Stewardless { tenant: TenantId, ballot: Ballot },
 }
 
 /// Reservations for some of a pool's tasks.
@@ -368,6 +387,8 @@ pub struct Probe {
     pub kind: ProbeKind,
     /// The client that has their data, if they need any.
     pub data_owner: Option<DataOwner>,
+    /// Whether their tasks [may borrow memory](Class::may_borrow_memory).
+    pub may_borrow: bool,
 }
 
 /// When a probe's reservations count.
@@ -396,6 +417,7 @@ impl Probe {
             waited: Span::ZERO,
             kind: ProbeKind::Reserve,
             data_owner: None,
+            may_borrow: false,
         }
     }
 }
@@ -403,7 +425,19 @@ impl Probe {
 /// Leaves out the rare fields that have their defaults.
 impl fmt::Debug for Probe {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { pool, others, claim, needs, count, lead, flow, waited, kind, data_owner } = self;
+        let Self {
+            pool,
+            others,
+            claim,
+            needs,
+            count,
+            lead,
+            flow,
+            waited,
+            kind,
+            data_owner,
+            may_borrow,
+        } = self;
         let mut probe = f.debug_struct(&format!("{kind:?}"));
         probe.field("pool", pool).field("claim", claim).field("count", count);
         probe.field("lead", lead).field("flow", flow);
@@ -418,6 +452,9 @@ impl fmt::Debug for Probe {
         }
         if let Some(owner) = data_owner {
             probe.field("data_owner", &owner.0);
+        }
+        if *may_borrow {
+            probe.field("may_borrow", may_borrow);
         }
         probe.finish()
     }
@@ -446,6 +483,8 @@ pub struct Grant {
     pub class: Class,
     /// Their tenant's weight.
     pub weight: u32,
+    /// Whether they count against its quota, so that only its steward may grant them.
+    pub is_capped: bool,
     /// How many of the worker's asks this settles.
     pub answers: u32,
     /// The tasks.
@@ -475,6 +514,7 @@ pub enum Message {
     ToClient(ToClient),
     ToWorker(ToWorker),
     FromWorker(FromWorker),
+    Lending(Lending),
 }
 
 /// What a scheduler hears.
@@ -483,6 +523,7 @@ pub enum Message {
 pub enum ToScheduler {
     Client(FromClient),
     Worker(FromWorker),
+    Scheduler(Lending),
 }
 
 impl Message {
@@ -533,7 +574,9 @@ impl Message {
                     | ToWorker::Judged { .. }
                     | ToWorker::SendChunk { .. }
                     | ToWorker::Values { .. }
+                    | ToWorker::Go(_)
             ),
+            Self::Lending(_) => true,
             Self::FromWorker(message) => {
                 matches!(
                     message,
@@ -573,7 +616,7 @@ macro_rules! directions {
     )*};
 }
 
-directions!(FromClient, ToClient, ToWorker, FromWorker);
+directions!(FromClient, ToClient, ToWorker, FromWorker, Lending);
 
 impl TryFrom<Message> for ToScheduler {
     type Error = Message;
@@ -583,6 +626,7 @@ impl TryFrom<Message> for ToScheduler {
         match message {
             Message::FromClient(message) => Ok(Self::Client(message)),
             Message::FromWorker(message) => Ok(Self::Worker(message)),
+            Message::Lending(message) => Ok(Self::Scheduler(message)),
             other => Err(other),
         }
     }

@@ -9,7 +9,7 @@ use spadger_core::Span;
 use crate::bounded::at_most;
 use crate::limits::{AVOIDED, HANDLERS, LABELS, NAME, RESOURCES, SLOTS};
 use crate::resource::GPUS;
-use crate::{Amount, CellName, Need, Resource};
+use crate::{Amount, CellName, Gang, Need, Resource};
 
 /// A worker, as it describes itself. Nothing here changes during its life.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,6 +83,9 @@ pub struct Needs {
     pub preferred: Vec<Label>,
     /// How long the task waits for a preferred worker alone.
     pub prefer_wait: Span,
+    /// Set if the task is a gang. The rest is then what each member needs.
+    #[serde(default)]
+    pub gang: Option<Gang>,
 }
 
 impl Default for Needs {
@@ -97,6 +100,7 @@ impl Default for Needs {
             declines_gpus: false,
             preferred: Vec::new(),
             prefer_wait: Self::PREFER_WAIT,
+            gang: None,
         }
     }
 }
@@ -193,6 +197,20 @@ impl Needs {
         (self != Self { prefer_wait: self.prefer_wait, ..Self::default() }).then(|| Arc::new(self))
     }
 
+    /// The slots that the task takes, with all its members.
+    #[inline]
+    pub fn all_slots(&self) -> u32 {
+        self.slots * self.gang.map_or(1, |gang| gang.size)
+    }
+
+    /// Whether `workers` could run the task, if they had no other.
+    pub fn are_met_by<'a>(&self, mut workers: impl Iterator<Item = &'a Profile>) -> bool {
+        match self.gang {
+            Some(gang) => gang.room_among(self, workers) == gang.size,
+            None => workers.any(|worker| worker.meets(self)),
+        }
+    }
+
     /// About how much memory its names and labels take.
     pub fn bytes(&self) -> usize {
         let labels = self.labels.iter().chain(&self.excluded).chain(&self.preferred);
@@ -209,6 +227,12 @@ impl Needs {
         if !(1..=SLOTS).contains(&self.slots) {
             return Err(format!("a task takes from 1 to {SLOTS} slots"));
         }
+        if let Some(gang) = self.gang {
+            gang.check()?;
+            if !matches!(self.runner, Runner::Command | Runner::Synthetic) {
+                return Err("a gang's members are commands, and not calls of a handler".into());
+            }
+        }
         check_labels(&self.labels)?;
         check_labels(&self.excluded)?;
         check_labels(&self.preferred)?;
@@ -223,6 +247,12 @@ impl Needs {
         workers: impl Iterator<Item = &'a Profile> + Clone,
         timeout: Option<Span>,
     ) -> String {
+        if let Some(gang) = self.gang
+            && let room @ 1.. = gang.room_among(self, workers.clone())
+            && room < gang.size
+        {
+            return gang.explain_lack(room);
+        }
         if let Some(timeout) = timeout
             && workers.clone().any(|worker| worker.meets(self))
         {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
 use spadger_core::{Span, TaskId};
 
 use crate::Payload;
@@ -102,7 +103,7 @@ impl fmt::Debug for Outcome {
 
 /// The ways in which an attempt ends.
 // A whole word, for the same reason as `Work`'s tag.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[repr(u64)]
 pub enum Status {
     /// It ran to its end.
@@ -128,11 +129,13 @@ pub enum Status {
     Kept,
     /// It did not start, because its worker has no room for more values. It spends no retry.
     NoRoom,
+    /// It has not ended. It is a gang's member, and its output is a [`HoldNote`](crate::HoldNote).
+    Held,
 }
 
 impl Status {
     /// Every status, at the index that stands for it on the wire.
-    pub(crate) const ALL: [Self; 11] = [
+    pub(crate) const ALL: [Self; 12] = [
         Self::Succeeded,
         Self::Failed,
         Self::TimedOut,
@@ -144,5 +147,12 @@ impl Status {
         Self::Unstarted,
         Self::Kept,
         Self::NoRoom,
+        Self::Held,
     ];
+
+    /// Whether the attempt is over.
+    #[inline]
+    pub fn is_ending(self) -> bool {
+        !matches!(self, Self::Running | Self::Held)
+    }
 }

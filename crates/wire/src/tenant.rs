@@ -5,6 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use spadger_core::{KeyId, TenantId};
 
+use crate::{Class, Quota};
+
 /// Who a key says that its holder is. It comes from the key alone, and is never taken on trust.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tenant {
@@ -18,6 +20,9 @@ pub struct Tenant {
     pub max_priority: Priority,
     /// Which of its keys says so, unless that is the fleet key.
     pub key: Option<KeyId>,
+    /// The most that its tasks hold at once, apart from preemptible ones.
+    #[serde(default)]
+    pub quota: Option<Arc<Quota>>,
 }
 
 /// What a key is used for.
@@ -61,13 +66,26 @@ impl Tenant {
             weight: 1,
             max_priority: Priority::MAX,
             key: None,
+            quota: None,
         }
+    }
+
+    /// What a key is to say of the tenant `name`. It has no quota, and its ids come with the key.
+    pub fn named(name: &str, weight: u32, max_priority: Priority) -> Self {
+        Self { name: name.into(), weight, max_priority, ..Self::fleet() }
     }
 
     /// Whoever holds this worker key. No tenant can have its name.
     pub fn of_worker_key(key: KeyId) -> Self {
         let name = "(workers)".into();
-        Self { id: TenantId::WORKERS, name, weight: 1, max_priority: 0, key: Some(key) }
+        Self {
+            id: TenantId::WORKERS,
+            name,
+            weight: 1,
+            max_priority: 0,
+            key: Some(key),
+            quota: None,
+        }
     }
 
     /// Checks that its key may be used for `purpose`. The error describes the key.
@@ -83,13 +101,19 @@ impl Tenant {
         }
     }
 
-    /// Checks that its key may ask for this priority.
-    pub fn check_priority(&self, priority: Priority) -> Result<(), String> {
-        let most = self.max_priority;
+    /// Checks that its key may ask for tasks of `class`.
+    pub fn check_rights(&self, class: &Class) -> Result<(), String> {
+        let (priority, most) = (class.placement.priority, self.max_priority);
         if priority > most {
             return Err(format!("the priority {priority} is above this key's highest, {most}"));
         }
-        Ok(())
+        self.quota.as_ref().map_or(Ok(()), |quota| quota.check(class))
+    }
+
+    /// Its quota, if tasks of `class` count against that.
+    #[inline]
+    pub fn quota_for(&self, class: &Class) -> Option<&Arc<Quota>> {
+        self.quota.as_ref().filter(|_| !class.attempt.preemptible)
     }
 
     /// Whether its key lets it see, and cancel, the work of the tenant `other`.

@@ -66,6 +66,7 @@ impl Books {
 
     /// Drops the stale tasks that are parked. Placement must have dropped its own.
     pub(crate) fn finish_sweep(&mut self) {
+        self.quotas.remove(|key, task| self.attachments[key].table.state(task.id).is_none());
         for key in self.attachments.keys() {
             let entry = &mut self.attachments[key];
             entry.stale = Volume::default();

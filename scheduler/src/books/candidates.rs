@@ -2,17 +2,22 @@
 //!
 //! A *candidate* takes new work, has what the class needs and prefers, has time for it, and is not
 //! [shunned](crate::shuns). A shun counts only while some other worker could run the class, so it
-//! never strands a task.
+//! never strands a task. Nor does it count for a gang, which may need every worker.
+//!
+//! A candidate that is [slow](crate::laggards) is left out of samples, and is granted nothing, until a wait
+//! makes it worth having.
 
 use std::collections::BTreeMap;
 
 use rand::RngExt;
-use spadger_core::{NodeId, Rng};
+use spadger_core::{NodeId, PoolId, Rng, Span};
 use spadger_machine::{Outbox, Peer, Violation};
-use spadger_wire::{Class, Runner, ToWorker, Verdict};
+use spadger_wire::{Class, Runner, Slowness, ToWorker, Verdict, WorkKind};
 
 use super::Books;
+use super::grants::check_rights;
 use crate::batch::AttachmentKey;
+use crate::laggards::SlowWorkers;
 use crate::shuns::Shunned;
 use crate::workers::Workers;
 
@@ -21,7 +26,9 @@ impl Books {
     #[inline]
     pub(crate) fn candidates(&mut self, key: AttachmentKey, class: &Class) -> &mut [Peer] {
         let shunned = self.attachments[key].shuns.of(class.runner());
-        let Some(shunned) = shunned.filter(|all| has_other(&self.workers, all, class)) else {
+        let Some(shunned) =
+            shunned.filter(|all| class.gang().is_none() && has_other(&self.workers, all, class))
+        else {
             return self.workers.candidates(class);
         };
         let barred = shunned.iter().filter(|(_, shun)| !shun.is_on_trial);
@@ -44,11 +51,43 @@ impl Books {
         if !self.workers.is_eligible(worker) || !self.workers.suits(worker, class) {
             return 0;
         }
-        let Some(shunned) = self.attachments[key].shuns.of(class.runner()) else { return u32::MAX };
-        match shunned.get(&self.workers[worker].id) {
-            Some(shun) if has_other(&self.workers, shunned, class) => shun.is_on_trial.into(),
-            _ => u32::MAX,
+        let (entry, id) = (&self.attachments[key], self.workers[worker].id);
+        let by_speed = self.slow_workers(key, class).map_or(u32::MAX, |slow| slow.most_for(id));
+        let Some(shunned) = entry.shuns.of(class.runner()) else { return by_speed };
+        match shunned.get(&id) {
+            Some(shun) if class.gang().is_none() && has_other(&self.workers, shunned, class) => {
+                shun.is_on_trial.into()
+            }
+            _ => by_speed,
         }
+    }
+
+    /// The workers that are slow for `class`, if any other is in use that could run it.
+    #[inline]
+    pub(crate) fn slow_workers(&self, key: AttachmentKey, class: &Class) -> Option<&SlowWorkers> {
+        let entry = &self.attachments[key];
+        let slow = entry.laggards.of(class)?;
+        let shunned = entry.shuns.of(class.runner());
+        let is_fast =
+            |id| !slow.all.contains_key(id) && shunned.is_none_or(|it| !it.contains_key(id));
+        let mut workers = self.workers.iter();
+        workers
+            .any(|(peer, it)| is_fast(&it.id) && self.workers.would_serve(peer, class))
+            .then_some(slow)
+    }
+
+    /// See [`Laggards::tolerate`](crate::laggards::Laggards::tolerate).
+    #[inline]
+    pub(crate) fn tolerate(
+        &mut self,
+        key: AttachmentKey,
+        class: &Class,
+        pool: PoolId,
+        wait: Span,
+    ) -> bool {
+        self.attachments
+            .get_mut(key)
+            .is_some_and(|entry| entry.laggards.tolerate(class, pool, wait))
     }
 
     /// Whether `class` has needs that no worker meets, not even a silent one. A task with no needs
@@ -69,12 +108,24 @@ impl Books {
         count: usize,
         rng: &mut Rng,
     ) -> &[Peer] {
+        let slow = self
+            .slow_workers(key, class)
+            .into_iter()
+            .flat_map(|slow| slow.all.keys().filter(|&&id| slow.most_for(id) == 0));
+        let mut barred: Vec<_> = slow.filter_map(|&id| self.workers.find(id)).collect();
+        barred.sort_unstable();
         let candidates = self.candidates(key, class);
-        let count = count.min(candidates.len());
-        for i in 0..count {
-            candidates.swap(i, rng.random_range(i..candidates.len()));
+        let (mut chosen, mut end) = (0, candidates.len());
+        while chosen < count.min(end) {
+            candidates.swap(chosen, rng.random_range(chosen..end));
+            if barred.binary_search(&candidates[chosen]).is_ok() {
+                end -= 1;
+                candidates.swap(chosen, end);
+            } else {
+                chosen += 1;
+            }
         }
-        &candidates[..count]
+        &candidates[..chosen]
     }
 
     /// Shares `count` out evenly among a sample of the candidates, of at most so many `workers`.
@@ -107,6 +158,35 @@ impl Books {
         entry.shuns.judge(worker, runner, &verdict, self.workers.len())?;
         if let Some(peer) = self.workers.find(worker).filter(|_| verdict != Verdict::Trial) {
             out.send(peer, ToWorker::Judged { attachment: entry.attachment, verdict });
+        }
+        Ok(())
+    }
+
+    /// Takes a client's word on a worker's speed.
+    pub(crate) fn rate(
+        &mut self,
+        client: Peer,
+        worker: NodeId,
+        kind: WorkKind,
+        slowness: Option<Slowness>,
+    ) -> Result<(), Violation> {
+        let key = self.clients[client].own.ok_or(Violation::UNEXPECTED)?;
+        self.attachments[key].laggards.rate(worker, kind, slowness, self.workers.len());
+        Ok(())
+    }
+
+    /// Passes a gang's challenge on to the workers that could run its members.
+    pub(crate) fn challenge(
+        &mut self,
+        client: Peer,
+        class: Class,
+        out: &mut Outbox,
+    ) -> Result<(), Violation> {
+        check_rights(&class, self.tenant_of(client))?;
+        let tenant = self.tenant_of(client).id;
+        let shape = self.workers.shape_of(&class.without_preference());
+        for &worker in self.workers.candidates(&shape).iter() {
+            out.send(worker, ToWorker::Challenge { tenant, class: class.clone() });
         }
         Ok(())
     }

@@ -77,7 +77,7 @@ impl Books {
     pub(crate) fn grant(
         &mut self,
         now: Time,
-        batch: UnboundBatch,
+        mut batch: UnboundBatch,
         binding: Binding,
         out: &mut Outbox,
     ) -> u32 {
@@ -86,8 +86,9 @@ impl Books {
             self.park(batch);
             return 0;
         }
-        let UnboundBatch { key, class, age, mut tasks } = batch;
-        self.drop_stale(key, &mut tasks);
+        self.drop_stale(batch.key, &mut batch.tasks);
+        let is_capped = self.charge(&mut batch, peer);
+        let UnboundBatch { key, class, age, tasks } = batch;
         if tasks.is_empty() {
             return 0;
         }
@@ -104,12 +105,14 @@ impl Books {
         }
         let worker = &mut self.workers[peer];
         entry.shuns.note_grant(worker.id, class.runner());
+        entry.laggards.note_grant(worker.id, &class);
         tracing::debug!(attachment = ?entry.attachment, worker = ?worker.id, count, asked, is_held, "granting");
         let grant = Grant {
             attachment: entry.attachment,
             client: client.id,
             class,
             weight: client.tenant.weight,
+            is_capped,
             answers: if asked { count } else { 0 },
             tasks,
         };
@@ -166,6 +169,7 @@ impl Books {
         tracing::debug!(class = ?batch.class, count = batch.tasks.len(), "no worker can run these");
         let ids: Vec<_> = batch.tasks.iter().map(|task| task.id).collect();
         self.end(batch.key, &ids, TaskState::Waiting, Status::Unplaced, out);
+        self.are_quotas_stale = !self.quotas.is_unused();
     }
 
     /// Checks that a worker hands tasks back as it was granted them, as far as the books can tell.
@@ -219,6 +223,8 @@ impl Books {
 pub(super) fn check_rights(class: &Class, tenant: &Tenant) -> Result<(), Violation> {
     if class.placement.priority > tenant.max_priority {
         Err(Violation("a priority above what the key allows"))
+    } else if tenant.check_rights(class).is_err() {
+        Err(Violation("a task that is larger than the key's quota"))
     } else if class.data.as_ref().is_some_and(|data| data.tenant != tenant.id) {
         Err(Violation("another tenant's data"))
     } else {

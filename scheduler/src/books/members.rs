@@ -31,6 +31,7 @@ impl Books {
         out: &mut Outbox,
     ) {
         self.workers.add(peer, id, profile, round_trip);
+        self.quotas.add_worker(peer, &self.workers, out);
         // It may be reconnecting with tasks of these attachments. They must be reclaimed before it evicts
         // them, or drops their outcomes.
         for key in self.clients.iter().filter_map(|(_, client)| client.own) {
@@ -155,6 +156,7 @@ impl Books {
     /// Forgets an attachment, and tells the workers if any may have something of it.
     pub(crate) fn close(&mut self, key: AttachmentKey, parting: Parting, out: &mut Outbox) {
         self.active_allowances.remove(&key);
+        self.quotas.close(key);
         let entry = self.attachments.close(key);
         let attachment = entry.attachment;
         tracing::debug!(?attachment, ?parting, tasks = entry.table.outstanding(), "closing");

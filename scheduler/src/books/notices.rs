@@ -2,7 +2,7 @@
 
 use spadger_core::Time;
 use spadger_machine::{Outbox, Peer, Violation};
-use spadger_wire::{Grant, ToWorker};
+use spadger_wire::{Amounts, Grant, ToWorker};
 
 use super::Books;
 use crate::allowance::HeldGrant;
@@ -74,7 +74,14 @@ impl Books {
     fn undo(&mut self, held: Vec<HeldGrant>, out: &mut Outbox) -> Vec<UnboundBatch> {
         let mut batches = Vec::new();
         for HeldGrant { worker, grant, age, .. } in held {
-            let Grant { attachment, class, answers, tasks, .. } = grant;
+            let Grant { attachment, class, is_capped, answers, tasks, .. } = grant;
+            if is_capped {
+                self.quotas.refund(
+                    attachment.tenant,
+                    worker,
+                    &Amounts::of(&class, tasks.len() as u64),
+                );
+            }
             tracing::debug!(?attachment, count = tasks.len(), "recalling a held grant");
             if answers > 0 {
                 out.send(worker, ToWorker::Refuse { count: answers });

@@ -23,6 +23,12 @@ impl Books {
         self.attachments[key].table.mean_task()
     }
 
+    /// The slots that the attachment's tasks have been granted, and when it last had a grant.
+    pub(crate) fn granted(&self, key: AttachmentKey) -> (u64, Time) {
+        let (all, _) = self.attachments[key].table.holdings(Band::default());
+        (all.slots, all.last_grant)
+    }
+
     /// The rank of a task of `band`, whose submission has this `serial`.
     pub(crate) fn rank(&self, now: Time, key: AttachmentKey, band: Band, serial: u64) -> Rank {
         let entry = &self.attachments[key];

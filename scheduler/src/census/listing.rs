@@ -112,6 +112,9 @@ impl<'a> Findings<'a> {
             is_absent: false,
             outstanding: self.books.outstanding(peer) as u64,
             waiting_class: self.waiting_classes.get(&peer).map(|class| class.in_brief()),
+            full_quota: client.tenant.quota.clone().filter(|_| {
+                client.own.is_some_and(|key| self.books.quotas.holds_back(client.tenant.id, key))
+            }),
             progress: self.answers.progress.get(peer).cloned(),
         }
     }
@@ -131,6 +134,7 @@ impl<'a> Findings<'a> {
             is_absent: true,
             outstanding: 0,
             waiting_class: None,
+            full_quota: None,
             progress: None,
         }
     }

@@ -295,6 +295,7 @@ pub(super) fn sweep(
     let mut workers = turn.books.candidates(pool.key, &pool.class).to_vec();
     // An ask from a worker that the client has yet to hear of would park the whole pool.
     workers.retain(|&worker| !pool.is_known_at(worker) && turn.books.may_grant(pool.key, worker));
+    workers.retain(|&worker| pool.most_for(worker, turn.books) > 0);
     tracing::debug!(pool = ?pool.id, workers = workers.len(), "sweeping");
     for worker in workers {
         let most = turn.books.workers()[worker].profile.slots / pool.claim.slots;

@@ -217,6 +217,7 @@ impl Pool {
             flow: self.flow,
             waited,
             data_owner,
+            may_borrow: self.class.may_borrow_memory(),
             ..Probe::plain(self.id, self.claim, count)
         }
     }

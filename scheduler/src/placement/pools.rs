@@ -24,6 +24,7 @@ use spadger_wire::{
 
 use super::adaptive::Adaptive;
 use super::hints::{Hints, SEARCHED};
+use super::patience::Patience;
 use super::pool::Pool;
 use super::preferences::preference_wait;
 use super::queue::{TaskArrival, TaskOrigin};
@@ -69,6 +70,7 @@ struct Family {
 struct PoolEntry {
     pool: Pool,
     adaptive: Adaptive,
+    patience: Patience,
     awake: bool,
     timer: Option<Time>,
     /// How many of its tasks its client has been told are overdue.
@@ -155,6 +157,7 @@ impl Pools {
                     PoolEntry {
                         pool,
                         adaptive: Adaptive::default(),
+                        patience: Patience::new(arrival.age.since),
                         awake: false,
                         timer: None,
                         overdue: 0,
@@ -167,6 +170,7 @@ impl Pools {
         if let TaskOrigin::Moved(at) = arrival.origin {
             entry.settled_at = at + STAY_FOR;
         }
+        entry.patience.fed_at = entry.patience.fed_at.max(arrival.age.since);
         entry.adaptive.arrive(&arrival);
         entry.pool.push(arrival);
         entry.wake(&mut self.awake);
@@ -324,7 +328,7 @@ impl Pools {
         // A pool that gives up on a preference wakes another.
         let mut next = 0;
         while let Some(&id) = self.awake.get(next) {
-            let relax_at = self.relax(id, turn);
+            let relax_at = earliest(self.relax(id, turn), self.tolerate(id, turn));
             self.probe(id, relax_at, hints, turn);
             next += 1;
         }
@@ -353,6 +357,17 @@ impl Pools {
         None
     }
 
+    /// Lets in the slow workers that a pool's wait calls for, and returns when to look again.
+    #[inline]
+    fn tolerate(&mut self, id: PoolId, turn: &mut PlacementContext<'_>) -> Option<Time> {
+        let PoolEntry { pool, patience, .. } = &self.entries[&id];
+        let (key, (wait, again)) = (pool.key, patience.expected_wait(pool, turn).unzip());
+        if turn.books.tolerate(key, &pool.class, id, wait.unwrap_or_default()) {
+            self.review(|other| other == key);
+        }
+        again
+    }
+
     fn probe(
         &mut self,
         id: PoolId,
@@ -376,6 +391,7 @@ impl Pools {
         }
         if pool.waiting() == 0 {
             pool.withdraw_all(turn.out);
+            turn.books.tolerate(pool.key, &pool.class, id, Span::ZERO);
             let family = Family::of(pool);
             let pools = self.families.get_mut(&family).expect("each pool is in its family");
             pools.remove(&(pool.key, pool.band));

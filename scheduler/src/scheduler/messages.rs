@@ -73,6 +73,8 @@ impl Scheduler {
                     out.send(self.books.client_of(key), ToClient::Evacuate(ids));
                 }
             }
+            FromWorker::Holding(holding) => self.books.quotas.hear_holding(now, from, &holding),
+            FromWorker::Stewardless { tenant, ballot } => self.books.quotas.inherit(tenant, ballot),
             FromWorker::ChunkReceived => self.relay.count_received(from, 1),
             FromWorker::Leaving => self.retire(now, from, out),
             FromWorker::Staying => {
@@ -137,7 +139,7 @@ impl Scheduler {
                 )?;
                 if turn.books.clients()[from].is_dismissed {
                     turn.books.turn_away(batch, turn.out);
-                } else {
+                } else if let Some(batch) = turn.books.hold_if_capped(batch) {
                     placement.submit(batch, &jobs, &mut turn);
                 }
             }
@@ -155,10 +157,24 @@ impl Scheduler {
                 self.books.judge(from, worker, runner, verdict, out)?;
                 self.placement.review(from, &self.books);
             }
+            FromClient::Rate { worker, kind, slowness } => {
+                self.books.rate(from, worker, kind, slowness)?;
+                self.placement.review(from, &self.books);
+            }
+            FromClient::Go { worker, go } => {
+                self.check_tenant(from, go.attachment)?;
+                if let Some(worker) = self.books.workers().find(worker) {
+                    out.send(worker, ToWorker::Go(go));
+                }
+            }
+            FromClient::Challenge(class) => self.books.challenge(from, class, out)?,
             FromClient::Attach(attachment) => {
                 self.check_tenant(from, attachment)?;
                 self.books.attach(from, attachment)?;
                 self.prospects.greet(from, out);
+                if self.books.tenant_of(from).quota.is_some() {
+                    out.send(from, ToClient::Capped);
+                }
             }
             FromClient::Adopt { attachment, epoch, are_moving, roster } => {
                 self.check_tenant(from, attachment)?;

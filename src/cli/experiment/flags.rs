@@ -20,7 +20,7 @@ const JOBS: &str = "Jobs";
 const RUN: &str = "Run";
 const OUTPUT: &str = "Output";
 /// What a scenario says for each of its streams.
-const STREAM_FLAGS: [&str; 18] = [
+const STREAM_FLAGS: [&str; 20] = [
     "speed",
     "columns",
     "skip_bad_rows",
@@ -38,6 +38,8 @@ const STREAM_FLAGS: [&str; 18] = [
     "prefer",
     "prefer_wait",
     "slots_per_task",
+    "gang",
+    "nodes",
     "need",
 ];
 
@@ -57,7 +59,7 @@ pub(in crate::cli) struct Flags {
     #[arg(long, value_name = "K,..", value_delimiter = ',', value_parser = values::slots, help_heading = FLEET)]
     slots: Vec<u32>,
     /// adaptive (the default), sparrow, batch, per-task, random or all. sim also has models of other
-    /// schedulers: monolithic, offers, requests, shared-state and hybrid
+    /// schedulers: monolithic, offers, requests, shared-state, hybrid and flow
     #[arg(long, value_name = "P,..", value_delimiter = ',', help_heading = FLEET)]
     policy: Vec<Choice>,
     /// Probes per task, from 1 to 64 [default: 2]

@@ -71,6 +71,7 @@ pub(super) enum Reason {
     Files,
     Turn,
     Priority,
+    Quota,
     Full,
     After,
     Store,
@@ -134,7 +135,13 @@ impl ListedJob {
             waiting_reason: None,
             waiting_for: None,
             stored: None,
-            hold: None,
+            hold: entries
+                .iter()
+                .find_map(|entry| entry.full_quota.as_ref())
+                .filter(|_| unfinished > running && !entries.iter().all(|entry| entry.is_silent))
+                .map(|quota| {
+                    (Reason::Quota, format!("{} is at its quota of {quota}", first.tenant_name))
+                }),
             is_account: first.profile.runs_stored_jobs,
             client: (first.tenant, first.id),
             class,

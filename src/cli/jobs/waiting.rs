@@ -1,6 +1,6 @@
 //! Working out why a job's tasks wait, from what the workers have and whose tasks they are running.
 //!
-//! A stored job's keeper may give the reason. Otherwise it is the first of these that holds:
+//! A stored job's keeper may give the reason, and a scheduler gives that of a full quota. Otherwise it is the first of these that holds:
 //!
 //! 1. Its client is away or has stopped answering, so none of its tasks is started.
 //! 2. No worker that answers could run the tasks.
@@ -140,7 +140,7 @@ fn situation(
     let mut able: Vec<_> = workers.iter().filter(|worker| worker.could_run(class)).collect();
     if workers.is_empty() {
         return Situation::NoWorker("the fleet has no worker that takes tasks".into());
-    } else if able.is_empty() {
+    } else if !needs.are_met_by(able.iter().map(|worker| &*worker.entry.profile)) {
         let profiles = workers.iter().map(|worker| &*worker.entry.profile);
         return Situation::NoWorker(needs.explain_lack(profiles, class.attempt.timeout));
     }

@@ -103,7 +103,7 @@ pub(in crate::cli) async fn run(args: SubmitArgs) -> Fallible {
     let ids = |jobs: &[Found]| jobs.iter().map(|found| found.job.id).collect();
     let header =
         Header { name, after: ids(&after), after_each: ids(&after_each), ..packer.header() };
-    keepers.tenant.check_priority(header.class.placement.priority).map_err(Failure::usage)?;
+    keepers.tenant.check_rights(&header.class).map_err(Failure::usage)?;
 
     let job = JobId::from_random(entropy::seed());
     let mut uploader =

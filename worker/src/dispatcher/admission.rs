@@ -2,7 +2,7 @@
 
 use spadger_core::Time;
 use spadger_machine::{Outbox, Peer, Violation};
-use spadger_wire::{Claim, Class, FromWorker, Grant, Lead};
+use spadger_wire::{Amounts, Claim, Class, FromWorker, Grant, Lead};
 
 use super::Dispatcher;
 use super::intake::size_of_grant;
@@ -27,10 +27,21 @@ impl<E: Executor> Dispatcher<E> {
         self.take_in(from, size_of_grant(&grant), ledger)?;
         self.check_data(&grant)?;
         self.settle_asks(now, from, grant.answers)?;
-        let Grant { attachment, client, class, weight, answers, mut tasks } = grant;
+        let Grant { attachment, client, class, weight, is_capped, answers, mut tasks } = grant;
+        let is_allowed = !is_capped
+            || self.stewards.receive(
+                from,
+                attachment.tenant,
+                &Amounts::of(&class, tasks.len() as u64),
+            );
         // Past a fence, the client has been told that these never started, and placed them again.
         if tasks.is_empty() || is_fenced {
             tracing::debug!(?attachment, "ignoring a grant that came too late");
+            return Ok(());
+        }
+        if !is_allowed {
+            tracing::debug!(?attachment, "a grant is not from its tenant's steward");
+            out.send(from, FromWorker::HandBack { attachment, class, tasks });
             return Ok(());
         }
         let claim = Claim {
@@ -39,7 +50,8 @@ impl<E: Executor> Dispatcher<E> {
             priority: class.placement.priority,
             slots: class.slots(),
         };
-        let lane = self.lane(now, claim, self.demand(claim, class.resources())?)?.key;
+        let demand = self.demand(claim, class.resources(), class.may_borrow_memory())?;
+        let lane = self.lane(now, claim, demand)?.key;
         let stays = self.keeps(&class);
         if answers == 0 && !stays && self.makes_offers() {
             // These answer an offer, which others may have taken up since.

@@ -15,6 +15,7 @@ use crate::lanes::Lanes;
 use crate::ledger::Ledger;
 use crate::loader::{LoadFailure, Loader, keys_of};
 use crate::resources::Demand;
+use crate::slots::Slots;
 use crate::{BlobKey, Executor, Store};
 
 /// How long a task that has its blobs waits here for a slot, before it is handed back. Longer wastes
@@ -76,7 +77,7 @@ impl<E: Executor> Dispatcher<E> {
             }
             return None;
         }
-        loader.remove_dropped(&data, || queued_blobs(&self.lanes));
+        loader.remove_dropped(&data, || queued_blobs(&self.lanes, &self.slots));
         if loader.has_blobs_of(&grant.class) {
             return Some(grant);
         }
@@ -135,7 +136,7 @@ impl<E: Executor> Dispatcher<E> {
     pub(super) fn finish_loading(&mut self, now: Time, ledger: &mut Ledger, health: &mut Health) {
         let limit = self.loader.as_ref().map(|_| self.loading_limit());
         let (Some(loader), Some(limit)) = (&mut self.loader, limit) else { return };
-        let mut loaded = loader.take_loaded(now, || queued_blobs(&self.lanes));
+        let mut loaded = loader.take_loaded(now, || queued_blobs(&self.lanes, &self.slots));
         if self.is_draining {
             loaded.extend(loader.take_all());
         }
@@ -147,7 +148,8 @@ impl<E: Executor> Dispatcher<E> {
             if loading.grant.expires < Time::NEVER {
                 loading.grant.expires = now + LOADED_WAITS;
             }
-            let demand = self.demand(loading.claim, loading.grant.class.resources());
+            let class = &loading.grant.class;
+            let demand = self.demand(loading.claim, class.resources(), class.may_borrow_memory());
             let demand = demand.expect("it fitted when it was granted");
             self.lanes.open(now, loading.claim, demand).pinned.push(loading.grant);
         }
@@ -177,8 +179,8 @@ impl<E: Executor> Dispatcher<E> {
     #[inline]
     pub(super) fn tend_blobs(&mut self, now: Time, out: &mut Outbox) {
         if let Some(loader) = &mut self.loader {
-            loader.tend_values(now, || queued_blobs(&self.lanes), out);
-            loader.fetch(|| queued_blobs(&self.lanes), out);
+            loader.tend_values(now, || queued_blobs(&self.lanes, &self.slots), out);
+            loader.fetch(|| queued_blobs(&self.lanes, &self.slots), out);
         }
     }
 
@@ -207,7 +209,7 @@ impl<E: Executor> Dispatcher<E> {
     }
 }
 
-fn queued_blobs(lanes: &Lanes) -> BTreeSet<BlobKey> {
+fn queued_blobs(lanes: &Lanes, slots: &Slots<impl Executor>) -> BTreeSet<BlobKey> {
     let grants = lanes.iter().flat_map(|lane| lane.pinned.iter().chain(lane.prefetched.iter()));
-    grants.flat_map(|grant| keys_of(&grant.class)).collect()
+    grants.map(|grant| &grant.class).chain(slots.held_classes()).flat_map(keys_of).collect()
 }

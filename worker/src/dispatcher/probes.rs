@@ -28,7 +28,8 @@ impl<E: Executor> Dispatcher<E> {
             return Ok(());
         }
         self.take_in(scheduler, size_of_probe(&probe), ledger)?;
-        let demand = self.demand(probe.claim, &std::mem::take(&mut probe.needs))?;
+        let demand =
+            self.demand(probe.claim, &std::mem::take(&mut probe.needs), probe.may_borrow)?;
         // A task that waited here for a resource might have found it free at another worker.
         if demand.is_some() {
             probe.lead = if self.config.is_alone { Lead::EarlyIfShort } else { Lead::None };
@@ -154,11 +155,12 @@ impl<E: Executor> Dispatcher<E> {
         &self,
         claim: Claim,
         needs: &[Need],
+        may_borrow: bool,
     ) -> Result<Option<Arc<Demand>>, Violation> {
         if needs.is_empty() {
             return Ok(None);
         }
-        Ok(Some(Arc::new(self.slots.resources.demand(claim.slots, needs)?)))
+        Ok(Some(Arc::new(self.slots.resources.demand(claim.slots, needs, may_borrow)?)))
     }
 
     #[inline]

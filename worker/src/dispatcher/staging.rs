@@ -45,7 +45,10 @@ impl<E: Executor> Dispatcher<E> {
                 skip -= grant.tasks.len();
                 continue;
             }
-            if grant.class.slots() > 1 || ledger.is_full(grant.account) {
+            if grant.class.slots() > 1
+                || grant.class.gang().is_some()
+                || ledger.is_full(grant.account)
+            {
                 return;
             }
             let tasks = grant.tasks.range(skip..).take(room);
@@ -69,6 +72,7 @@ impl<E: Executor> Dispatcher<E> {
             if class.attempt.prefetch
                 && !class.attempt.preemptible
                 && class.slots() == 1
+                && class.gang().is_none()
                 && !ledger.is_full(grant.account)
             {
                 self.slots.send_ahead(now, &mut grant, lane);

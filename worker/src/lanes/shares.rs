@@ -17,8 +17,8 @@
 
 use std::cmp::Reverse;
 
-use spadger_core::{Span, Time};
-use spadger_wire::limits;
+use spadger_core::{Span, TenantId, Time};
+use spadger_wire::{Priority, limits};
 
 use super::{Lane, LaneKey, LaneTurn, Lanes};
 use crate::reservations::MOST_DEFERRALS;
@@ -48,7 +48,7 @@ impl Lanes {
         };
         for rivals in self.lanes.chunk_by_mut(|a, b| a.key.0 == b.key.0) {
             for siblings in rivals.chunk_by_mut(Lane::is_sibling_of) {
-                let ahead = usage(siblings, |lane| lane.running, elapsed, slots);
+                let ahead = usage(siblings, Lane::in_use, elapsed, slots);
                 siblings.iter_mut().for_each(|lane| lane.ahead = ahead);
             }
             // If no lane waits, what they have used took nothing from anyone, and is forgiven.
@@ -90,7 +90,7 @@ impl Lanes {
         }
         let horizon = horizon().0 as f64;
         let usage = |lane: &Lane| {
-            lane.ahead + (lane.running + lane.admitted()) as f64 * horizon / lane.weight
+            lane.ahead + (lane.in_use() + lane.admitted()) as f64 * horizon / lane.weight
         };
         let least =
             rivals.fold(first, |least, lane| if usage(lane) < usage(least) { lane } else { least });
@@ -102,19 +102,30 @@ impl Lanes {
     pub(crate) fn in_order(&self, horizon: Span, slots: u32) -> Vec<LaneKey> {
         let mut queued = Vec::new();
         for siblings in self.lanes.chunk_by(Lane::is_sibling_of) {
-            let used = usage(siblings, |lane| lane.running + lane.admitted(), horizon, slots);
+            let used = usage(siblings, |lane| lane.in_use() + lane.admitted(), horizon, slots);
             let take_turns = take_turns(siblings, slots);
             for lane in siblings {
                 if let Some(arrived) = lane.pinned.oldest().or(lane.reservations.front_arrived()) {
                     let may_defer = lane.passed_over < MOST_DEFERRALS.into();
                     let share = take_turns
-                        .then(|| (lane.running + lane.admitted(), Reverse(lane.passed_over)));
+                        .then(|| (lane.in_use() + lane.admitted(), Reverse(lane.passed_over)));
                     queued.push((lane.key, used, (may_defer, share, arrived)));
                 }
             }
         }
         queued.sort_by(|a, b| a.0.0.cmp(&b.0.0).then(a.1.total_cmp(&b.1)).then(a.2.cmp(&b.2)));
         queued.into_iter().map(|(key, ..)| key).collect()
+    }
+
+    /// Puts a tenant behind all the others, so that its turn is next.
+    pub(crate) fn put_first(&mut self, tenant: TenantId, priority: Priority) {
+        let rivals = self.iter().filter(|lane| lane.key.priority() == priority);
+        let least = rivals.map(|lane| lane.ahead).fold(0.0, f64::min);
+        for lane in
+            self.iter_mut().filter(|lane| (lane.key.priority(), lane.key.1) == (priority, tenant))
+        {
+            lane.ahead = least - GAP.0 as f64;
+        }
     }
 
     /// Counts a turn against the other lanes of the same tenant.

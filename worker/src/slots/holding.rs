@@ -40,7 +40,12 @@ impl<E: Executor> Slots<E> {
             && given.iter().all(|allocation| allocation.name != GPUS)
             && (needs.declines_gpus || !self.gpu_loan.lend(ticket, &mut self.resources))
         {
-            given.push(Allocation { name: GPUS.into(), amount: Amount::ZERO, devices: Vec::new() });
+            let (name, devices) = (GPUS.into(), Vec::new());
+            given.push(Allocation { name, amount: Amount::ZERO, devices, is_borrowed: false });
+        }
+        if class.gang().is_some() {
+            self.hold(ticket, task, class, given);
+            return Start::Running;
         }
         self.executor.start_with(now, ticket, task, class, tenant, given)
     }

@@ -31,6 +31,7 @@ impl<E: Executor> Slots<E> {
         assert_eq!(self.expendable, slots_of(&|task| task.tenure == Tenure::Expendable));
         for lane in lanes.iter() {
             assert_eq!(lane.running, slots_of(&|task| task.lane == lane.key));
+            assert_eq!(lane.held, slots_of(&|task| task.lane == lane.key && task.is_held));
             let sent_ahead =
                 self.pipelines.values().flatten().filter(|sent| sent.task.lane == lane.key);
             assert_eq!(lane.sent_ahead, sent_ahead.count() as u64);

@@ -55,8 +55,14 @@ impl<E: Executor> Slots<E> {
         }
         for ticket in self.victims(priority) {
             let Some(holding) = self.holdings.get(&ticket) else { continue };
-            if demand.parts.iter().any(|part| !free.has(part) && holding.has_any(part)) {
-                free.give_back(holding);
+            let mut lacking =
+                demand.parts.iter().filter(|part| !free.has(part) && holding.has_any(part));
+            let Some(first) = lacking.next() else { continue };
+            let is_for_memory = lacking.next().is_none() && self.resources.is_memory(first);
+            if is_for_memory && self.make_borrower(now, ticket, lanes) {
+                free = self.free_after_stopping(|_| false);
+            } else {
+                free.give_back(&self.holdings[&ticket]);
                 self.make_way(now, ticket, lanes);
             }
         }
@@ -103,7 +109,7 @@ impl<E: Executor> Slots<E> {
         victims.into_iter().map(|(.., ticket)| ticket).collect()
     }
 
-    fn make_way(&mut self, now: Time, ticket: Ticket, lanes: &mut Lanes) {
+    pub(super) fn make_way(&mut self, now: Time, ticket: Ticket, lanes: &mut Lanes) {
         let task = &mut self.running[ticket];
         if task.tenure == Tenure::Expendable {
             return self.evict(now, ticket, Eviction::ClientAway, lanes);

@@ -3,9 +3,11 @@
 mod blobs;
 mod cells;
 mod delivery;
+mod gangs;
 mod operations;
 mod order;
 mod placement;
+mod quotas;
 mod resources;
 mod staging;
 
@@ -52,6 +54,7 @@ fn grant(attachment: Attachment, indices: impl IntoIterator<Item = u32>, length:
         client: NodeId(attachment.id),
         class: Class::default(),
         weight: 1,
+        is_capped: false,
         answers: tasks.len() as u32,
         tasks,
     }

@@ -168,3 +168,31 @@ fn a_higher_priority_preempts_the_commands_that_borrow_the_gpus() {
     t.wait(MS);
     t.check("preempting_for_borrowed_gpus");
 }
+
+#[test]
+fn a_preemptible_task_borrows_unused_memory_and_gives_it_back() {
+    let (mut t, s1) = worker_with(4, &["mem=10GB"]);
+    let using = |percent: u8, class: &Class, of, index, length| {
+        let mut grant = Grant { class: class.clone(), ..grant(of, [index], length) };
+        grant.tasks[0].payload = vec![100 - percent].into();
+        ToWorker::Grant(grant)
+    };
+    let (ordinary, mut preemptible) = (class("mem=5GB"), class("mem=4GB"));
+    preemptible.attempt.preemptible = true;
+    t.hear(s1, probe_for(&ordinary, 1, ANN, 2));
+    t.hear(s1, using(40, &ordinary, ANN, 0, MS * 1200));
+    t.hear(s1, using(40, &ordinary, ANN, 1, MS * 3000));
+    t.note("All the memory is spoken for. Once those two have had time to grow, 5 GB can be lent.");
+    t.hear(
+        s1,
+        needing(&preemptible, Probe { may_borrow: true, ..probe(BOB, 1) }, ProbeKind::Reserve),
+    );
+    t.wait(MS * 600);
+    t.hear(s1, using(100, &preemptible, BOB, 0, MS * 3000));
+    t.wait(MS * 600);
+    t.note("An ordinary task never waits for a borrower. This one uses all that it asks for.");
+    t.hear(s1, probe_for(&ordinary, 1, ANN, 1));
+    t.hear(s1, using(100, &ordinary, ANN, 2, MS * 3000));
+    t.wait(MS * 50);
+    t.check("overcommit");
+}

@@ -8,8 +8,13 @@ use super::Client;
 use super::routing::requirements;
 use crate::Source;
 use crate::failover::Failover;
+use crate::gangs::is_member;
 use crate::route::RouteCredit;
+use crate::speeds;
 use crate::suspects::Site;
+
+/// The outcomes of one message that show its worker's speed. They are all from that worker.
+const TIMED_PER_MESSAGE: usize = 4;
 
 impl<S: Source> Client<S> {
     pub(super) fn receive(
@@ -43,6 +48,7 @@ impl<S: Source> Client<S> {
                 for worker in left {
                     if self.workers.get(worker).is_none() {
                         self.backlog.suspects.forget(worker);
+                        self.backlog.speeds.forget(worker);
                         self.backlog.values.holders.note_struck_off(now, worker);
                     }
                 }
@@ -90,6 +96,7 @@ impl<S: Source> Client<S> {
             }
             ToClient::Chunk(chunk) => self.take_chunk(now, from, chunk, out)?,
             ToClient::Evacuate(ids) => self.evacuate(&ids),
+            ToClient::Capped => self.is_capped = true,
             ToClient::Traffic(traffic) => route.traffic = Some(traffic),
             ToClient::Leaving => {
                 route.leaving = true;
@@ -144,13 +151,31 @@ impl<S: Source> Client<S> {
         if are_scattered(&outcomes) {
             // Each task is then a cache miss away. In a loop this short, the misses overlap.
             for task in outcomes.iter().filter_map(|outcome| table.get(outcome.id)) {
-                self.backlog.source.warm(task.spec.tag);
+                if !is_member(task.spec.tag) {
+                    self.backlog.source.warm(task.spec.tag);
+                }
+            }
+        }
+        for outcome in
+            outcomes.iter().take(TIMED_PER_MESSAGE).filter(|it| it.ran >= speeds::SHORTEST)
+        {
+            if let (Status::Succeeded | Status::Kept, Some(task), Some(worker)) =
+                (outcome.status, table.get(outcome.id), worker)
+                && !is_member(task.spec.tag)
+            {
+                self.backlog.speeds.note(&task.terms.class, worker, outcome.ran);
             }
         }
         for outcome in outcomes {
-            if outcome.status == Status::Running {
-                if let Some(task) = table.get_mut(outcome.id) {
-                    self.backlog.source.output(task.spec.tag, outcome.output);
+            if !outcome.status.is_ending() {
+                match table.get(outcome.id).map(|task| task.spec.tag) {
+                    Some(tag) if is_member(tag) => {
+                        self.backlog.hear_member(now, tag, attachment, outcome, site)
+                    }
+                    Some(tag) if outcome.status == Status::Running => {
+                        self.backlog.source.output(tag, outcome.output)
+                    }
+                    _ => {}
                 }
             } else if let Some(task) = table.remove(outcome.id) {
                 self.backlog.conclude(now, task, outcome, site);

@@ -80,7 +80,7 @@ impl<S: Source> Client<S> {
     #[inline]
     fn turn_in(&mut self, index: usize, class: &Class, quota: Quota) -> Destination {
         self.review_cell(index);
-        match self.cells[index].take_turn(&self.routes, class) {
+        match self.cells[index].take_turn(&self.routes, class, self.is_capped) {
             Some(peer) => Destination::Route(peer, quota),
             None => Destination::Blocked,
         }
@@ -112,7 +112,7 @@ impl<S: Source> Client<S> {
         }
         // A shun counts only while some other worker could run the task.
         let best = self
-            .best_cell(now, class, needs, |capacity| capacity.in_use)
+            .best_cell(now, class, needs, usable_by(class))
             .or_else(|| self.best_cell(now, class, needs, |capacity| capacity.all));
         let Some(Candidate { index, capacity, load, own, .. }) = best else {
             self.selection.grow(now, needs, f64::INFINITY, &mut self.rng);
@@ -212,7 +212,11 @@ impl<S: Source> Client<S> {
     /// Has the client use more cells, if it has a task and none of its own can take any.
     pub(super) fn look_for_workers(&mut self, now: Time) {
         let is_stuck = self.selection.is_partial() && !self.routes.values().any(Route::is_usable);
-        if is_stuck && (self.outstanding() > 0 || self.backlog.peek(now).is_some()) {
+        if is_stuck
+            && (self.outstanding() > 0
+                || self.backlog.peek(now).is_some()
+                || !self.backlog.gangs.queue.is_empty())
+        {
             self.selection.grow(now, &None, f64::INFINITY, &mut self.rng);
         }
     }
@@ -286,10 +290,16 @@ impl<S: Source> Client<S> {
     }
 }
 
+/// The part of a cell's capacity that tasks of `class` use. A gang may need the shunned workers too.
+pub(super) fn usable_by(class: &Class) -> fn(Capacity) -> u64 {
+    if class.gang().is_some() { |capacity| capacity.all } else { |capacity| capacity.in_use }
+}
+
 /// What a worker must have to run tasks of `class`, without what they only prefer.
 pub(super) fn requirements(class: &Class) -> Option<Arc<Needs>> {
-    match class.preference() {
-        Some(_) => class.without_preference().placement.needs,
-        None => class.placement.needs.clone(),
+    match (class.preference(), class.gang()) {
+        (_, Some(_)) => class.without_preference().with_needs(|it| it.gang = None).placement.needs,
+        (Some(_), None) => class.without_preference().placement.needs,
+        (None, None) => class.placement.needs.clone(),
     }
 }

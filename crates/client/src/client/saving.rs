@@ -13,10 +13,12 @@ use spadger_machine::Peer;
 use spadger_wire::{CellName, Profile};
 
 use super::Client;
+use crate::backlog::member_terms;
 use crate::failover::Failover;
+use crate::gangs::{Muster, is_member, split_tag};
 use crate::route::Route;
 use crate::table::{Pending, PendingTable, StartKnowledge};
-use crate::{SavedAttachment, SavedClient, SavedState, Source, Spec, TaskRun, Terms};
+use crate::{SavedAttachment, SavedClient, SavedMuster, SavedState, Source, Spec, TaskRun, Terms};
 
 impl<S: Source> Client<S> {
     /// Its outstanding work. `widen` is given each live attachment's scheduler and frontier, and returns
@@ -50,9 +52,13 @@ impl<S: Source> Client<S> {
                 tasks: runs_of(&mut failover.table, failover.frontier),
             });
         }
-        for task in self.backlog.returned().filter(|task| task.tried) {
+        for task in self.backlog.returned().filter(|task| task.tried || is_member(task.spec.tag)) {
             let id = TaskId { index: 0, generation: 0 };
             TaskRun::add(&mut saved.returned, id, task.spec.tag, state_of(task, 0));
+        }
+        for (&number, Muster { task, roll, .. }) in &self.backlog.gangs.musters {
+            let (tag, state) = (task.spec.tag, state_of(task, 0));
+            saved.musters.push(SavedMuster { number, tag, state, roll: roll.clone() });
         }
         saved
     }
@@ -64,20 +70,19 @@ impl<S: Source> Client<S> {
         saved: SavedClient,
         mut describe: impl FnMut(u64) -> (Spec, Rc<Terms>),
     ) {
-        let mut pending = |tag, state: SavedState| {
+        let mut members = BTreeMap::new();
+        for SavedMuster { number, tag, state, roll } in saved.musters {
             let (spec, terms) = describe(tag);
-            Pending {
-                retries: state.retries,
-                tried: state.was_tried,
-                cancelled: state.is_cancelled,
-                start: match state.has_started {
-                    true => StartKnowledge::NamedEarlier,
-                    false => StartKnowledge::Unknown,
-                },
-                // The frontier of a restored attachment is 1.
-                number: (!state.may_start).into(),
-                ..Pending::new(spec, &terms)
-            }
+            members.insert(number, (spec.clone(), member_terms(&terms)));
+            let is_gathering = roll.meeting.is_none();
+            let gangs = &mut self.backlog.gangs;
+            gangs.open(restored(spec, &terms, state), Some((number, roll)));
+            gangs.resume(now, number, is_gathering);
+        }
+        let mut pending = |tag, state| {
+            let (spec, terms) =
+                if is_member(tag) { members[&split_tag(tag).0].clone() } else { describe(tag) };
+            restored(Spec { tag, ..spec }, &terms, state)
         };
         for SavedAttachment { attachment, epoch, workers, kept_for, tasks } in saved.attachments {
             let mut route = former_route(attachment, workers, kept_for);
@@ -99,7 +104,30 @@ impl<S: Source> Client<S> {
         let own = self.routes.values().map(|route| (route.attachment, &route.table));
         let adopted = self.failovers.iter().map(|failover| (failover.attachment, &failover.table));
         let (_, table) = own.chain(adopted).find(|&(other, _)| other == attachment)?;
-        Some(table.get(id)?.spec.tag)
+        let tag = table.get(id)?.spec.tag;
+        if !is_member(tag) {
+            return Some(tag);
+        }
+        // One member stands for its gang.
+        let (number, place) = split_tag(tag);
+        let Muster { task, roll, .. } = self.backlog.gangs.musters.get(&number)?;
+        let is_first = roll.meeting.is_some() && roll.members.keys().next() == Some(&place);
+        is_first.then_some(task.spec.tag)
+    }
+}
+
+fn restored(spec: Spec, terms: &Rc<Terms>, state: SavedState) -> Pending {
+    Pending {
+        retries: state.retries,
+        tried: state.was_tried,
+        cancelled: state.is_cancelled,
+        start: match state.has_started {
+            true => StartKnowledge::NamedEarlier,
+            false => StartKnowledge::Unknown,
+        },
+        // The frontier of a restored attachment is 1.
+        number: (!state.may_start).into(),
+        ..Pending::new(spec, terms)
     }
 }
 

@@ -16,7 +16,7 @@ use spadger_machine::{Outbox, Peer, Violation};
 use spadger_wire::{Class, FromClient, limits};
 
 use super::Client;
-use super::routing::requirements;
+use super::routing::{requirements, usable_by};
 use crate::Source;
 use crate::route::{Quota, Transfer};
 
@@ -152,7 +152,7 @@ impl<S: Source> Client<S> {
         let mut seekers = BTreeSet::new();
         for index in 0..self.cells.len() {
             if !waiting_in.contains(&self.cells[index].name)
-                && self.capacity(now, index, &needs).in_use > 0
+                && usable_by(class)(self.capacity(now, index, &needs)) > 0
             {
                 seekers.extend(self.cells[index].widest());
             }

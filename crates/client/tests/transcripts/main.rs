@@ -2,9 +2,11 @@
 
 mod cells;
 mod failover;
+mod gangs;
 mod operations;
 mod saving;
 mod script;
+mod speeds;
 mod submission;
 mod suspects;
 mod values;

@@ -97,6 +97,22 @@ impl Results {
         send_parts(reader, finished, handle).await.map_err(cannot_return)
     }
 
+    /// Fails if a member of a gang has written a result, which would be lost. An empty one is no loss.
+    pub(super) async fn expect_none(mut self) -> Result<(), String> {
+        let changed = with_files(move || {
+            self.roots.retain(|(path, _)| path.exists());
+            self.changed()
+        });
+        let changed = changed.await?.map_err(cannot_return)?;
+        match changed.iter().find(|entry| entry.metadata.is_file() && entry.metadata.len() > 0) {
+            Some(entry) => {
+                let cause = io::Error::other("only rank 0 of a gang returns files");
+                Err(cannot_return(explain(&entry.name, &cause)))
+            }
+            None => Ok(()),
+        }
+    }
+
     fn note_sent_files(mut self) -> Result<Self, String> {
         for (path, name) in self.roots.iter().filter(|(path, _)| path.exists()) {
             for entry in files::walk(path.clone(), name.clone()) {

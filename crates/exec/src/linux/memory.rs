@@ -38,7 +38,7 @@ struct Gauge {
     descendants: Descendants,
     began: Instant,
     limit: Option<u64>,
-    peak: AtomicU64,
+    peak: Arc<AtomicU64>,
     exceeded: Notify,
 }
 
@@ -52,7 +52,8 @@ pub(crate) async fn start_thread() -> io::Result<()> {
 impl MemoryWatch {
     pub(crate) fn new(descendants: Descendants, limit: Option<u64>) -> Self {
         let (mark, began) = (descendants.mark, Instant::now());
-        let gauge = Gauge { descendants, began, limit, peak: 0.into(), exceeded: Notify::new() };
+        let gauge =
+            Gauge { descendants, began, limit, peak: Arc::default(), exceeded: Notify::new() };
         let watch = Self { gauge: Arc::new(gauge) };
         watched().insert(mark, Arc::clone(&watch.gauge));
         if limit.is_some() {
@@ -68,6 +69,10 @@ impl MemoryWatch {
     /// The most bytes that it has been seen to use, if it has been looked at.
     pub(crate) fn peak(&self) -> Option<u64> {
         Some(self.gauge.peak.load(Ordering::Relaxed)).filter(|&peak| peak > 0)
+    }
+
+    pub(crate) fn shared_peak(&self) -> Arc<AtomicU64> {
+        Arc::clone(&self.gauge.peak)
     }
 
     /// Waits until it has been seen over its limit.

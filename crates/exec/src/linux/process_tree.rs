@@ -185,6 +185,14 @@ impl ProcessTree {
         &self.descendants
     }
 
+    /// Has the kernel kill it before any other, if the host runs out of memory.
+    pub(crate) fn sacrifice_first(&self) {
+        if let LeaderState::Running(Leader { id, .. }) = &self.leader {
+            // It may have ended already.
+            let _ = std::fs::write(format!("/proc/{}/oom_score_adj", id.as_raw_nonzero()), "1000");
+        }
+    }
+
     /// What the system says that its leader has used, once that has ended.
     pub(crate) fn usage(&self) -> Usage {
         match self.leader {

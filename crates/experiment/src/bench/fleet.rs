@@ -77,7 +77,7 @@ impl Testbed {
 
     /// The network of a generator that submits as `tenant`.
     fn network_of(&self, tenant: &Tenant) -> Result<Network> {
-        let key = self.key.issue(&tenant.name, tenant.weight, tenant.max_priority, None);
+        let key = self.key.issue(tenant, None);
         self.network(&key.map_err(|cause| {
             ExperimentError::usage(format!(
                 "cannot make a key for the tenant {}: {cause}",

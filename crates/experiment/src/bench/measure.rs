@@ -1,7 +1,7 @@
 //! One run on a fleet that is ready: start the generators, watch them, and gather the figures.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use spadger_core::{NodeId, Span, Time, count};
 use spadger_loadgen::{Fault, Measurement, Plan, RunProgress};
@@ -44,7 +44,7 @@ pub(super) async fn measure(
     let plan = &plans[0];
     let window = origin + plan.warmup..origin + plan.warmup + plan.duration;
     let mut seen = Observations {
-        began: Some(wall_clock() + (window.start - clock::now())),
+        began: Some(spadger_os::clock::date() + (window.start - clock::now())),
         workers: fleet.workforce.workers.clone(),
         capacity: fleet.workforce.capacity,
         has_speeds: fleet.workforce.has_speeds,
@@ -166,11 +166,6 @@ async fn traffic(fleet: &BenchFleet) -> Option<BTreeMap<NodeId, Traffic>> {
         }
     };
     tokio::time::timeout(Duration::from_secs(1), answers).await.ok()?
-}
-
-#[allow(clippy::disallowed_methods, reason = "it only dates the log, and no figure depends on it")]
-fn wall_clock() -> Span {
-    SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().into()
 }
 
 /// Carries out the faults of `--chaos`.

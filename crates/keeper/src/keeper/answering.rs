@@ -141,7 +141,7 @@ impl Keeper {
         }
         // The key that it was submitted with may have been revoked since.
         if job.outstanding == 0 && job.record.upload.tenant.id == tenant.id {
-            if let Err(cause) = tenant.check_priority(job.record.header.class.placement.priority) {
+            if let Err(cause) = tenant.check_rights(&job.record.header.class) {
                 return Reply::Failed(cause);
             }
             self.leave_account(serial);

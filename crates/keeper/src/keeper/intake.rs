@@ -279,7 +279,7 @@ fn check_pieces(pieces: &[Piece]) -> Result<(), String> {
 
 fn check_header(tenant: &Tenant, header: &Header, definition: &Definition) -> Result<(), String> {
     let Header { name, after, after_each, class, .. } = header;
-    tenant.check_priority(class.placement.priority)?;
+    tenant.check_rights(class)?;
     if after.len() + after_each.len() > MOST_DEPENDENCIES {
         Err(format!("a job comes after at most {MOST_DEPENDENCIES} others"))
     } else if calls::encode(definition).len() > calls::LONGEST {

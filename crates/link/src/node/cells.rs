@@ -7,7 +7,7 @@
 //!   one other cell, and a client knows where to look for them.
 //! - A client's are the cells that its machine names.
 //! - A scheduler's are the cells 1, 4, 16 and so on places further round. So news crosses a thousand
-//!   cells in a few steps.
+//!   cells in a few steps. It also has any that its machine names.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,7 +21,7 @@ use crate::directory::MOST_TRIED;
 /// A node's choice of cells.
 #[derive(Debug, Default)]
 pub(super) struct CellChoice {
-    /// A client's anchors, once it has named any.
+    /// The anchors that its machine has named, once it has.
     pub(super) named: Option<Vec<CellName>>,
     /// Whether anything has happened that bears on the choice.
     pub(super) is_stale: bool,
@@ -103,7 +103,8 @@ impl<M: Machine> Node<M> {
                 let is_power_of_four = |place: usize| 4usize.pow(place.ilog(4)) == place;
                 let ring = (1..).zip(self.directory.ring_after(cell));
                 let anchors = ring.filter(|&(place, _)| is_power_of_four(place));
-                Some(anchors.map(|(_, cell)| cell.clone()).collect())
+                let named = self.choice.named.iter().flatten();
+                Some(anchors.map(|(_, cell)| cell).chain(named).cloned().collect())
             }
         }
     }

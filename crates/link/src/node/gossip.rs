@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use spadger_core::{NodeId, Span, Time, earliest};
-use spadger_machine::{Input, Machine, Peer, Violation};
+use spadger_machine::{Input, Machine, Peer, Ring, Violation};
 use spadger_wire::codec::Frame;
 use spadger_wire::{CellName, CellSummary, DirectoryEntry, Member, Role, limits};
 
@@ -185,6 +185,18 @@ impl<M: Machine> Node<M> {
         }
         if self.hello.role.is_client() {
             self.notify(now, Input::Cells(self.directory.listed_cells().collect()));
+        } else if self.choice.is_stale {
+            self.describe_ring(now);
+        }
+    }
+
+    fn describe_ring(&mut self, now: Time) {
+        if let Role::Scheduler { cell, has_other_cells: true, .. } = &self.hello.role {
+            let cells = self.directory.ring_after(cell).chain([cell]).cloned().collect();
+            self.notify(
+                now,
+                Input::Ring(Ring { id: self.hello.id, cell: cell.clone(), cells }.into()),
+            );
         }
     }
 
@@ -210,6 +222,7 @@ impl<M: Machine> Node<M> {
             self.revise(now, Record { entry, address: address.clone(), revised: now });
         }
         self.directory.drop_long_gone(now);
+        self.describe_ring(now);
     }
 
     /// Has a scheduler give up on those of the cells that it dials which it has long not reached.

@@ -99,7 +99,7 @@ mod tests {
     fn the_newest_fleet_key_signs_a_tenants() {
         let [old, new] = [(); 2].map(|()| Key::generate().unwrap());
         let ann = joined(&[&old, &new])
-            .issue("ann", 1, 0, None)
+            .issue(&spadger_wire::Tenant::named("ann", 1, 0), None)
             .unwrap()
             .credentials(&spadger_wire::Tenant::fleet())
             .unwrap();

@@ -1,10 +1,12 @@
 //! What a certificate says of its holder: the tenant, its rights, and any expiry.
 
+use std::sync::Arc;
+
 use aws_lc_rs::digest;
 use jiff::Timestamp;
 use rustls::pki_types::CertificateDer;
 use spadger_core::{KeyId, TenantId};
-use spadger_wire::{Priority, Tenant};
+use spadger_wire::{Measure, Quota, Tenant};
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 
@@ -16,6 +18,8 @@ pub(super) const WORKER_NAME: &str = "worker.spadger";
 const TENANT_SUFFIX: &str = ".tenant.spadger";
 /// Its second name has its weight and its highest priority in front of this, as `w3.p-1`.
 const RIGHTS_SUFFIX: &str = ".rights.spadger";
+/// Each cap of its quota is a further name: the slots, as `8`, or thousandths of a resource, as `500.gpus`.
+const QUOTA_SUFFIX: &str = ".quota.spadger";
 /// A keeper that acts for a tenant has a third name: the id of the tenant's key in front of this.
 const ACTING_SUFFIX: &str = ".acting.spadger";
 /// A certificate that never expires is valid until this time, the start of the year 4096.
@@ -28,13 +32,19 @@ pub(crate) struct Holder {
 }
 
 /// The names in a tenant's certificate.
-pub(super) fn names_for(tenant: &str, weight: u32, max_priority: Priority) -> Vec<String> {
-    vec![format!("{tenant}{TENANT_SUFFIX}"), format!("w{weight}.p{max_priority}{RIGHTS_SUFFIX}")]
+pub(super) fn names_for(Tenant { name, weight, max_priority, quota, .. }: &Tenant) -> Vec<String> {
+    let caps = quota.iter().flat_map(|quota| &quota.0).map(|(measure, most)| match measure {
+        Measure::Slots => format!("{most}{QUOTA_SUFFIX}"),
+        Measure::Resource(name) => format!("{most}.{name}{QUOTA_SUFFIX}"),
+    });
+    let own =
+        [format!("{name}{TENANT_SUFFIX}"), format!("w{weight}.p{max_priority}{RIGHTS_SUFFIX}")];
+    own.into_iter().chain(caps).collect()
 }
 
 /// The names in the certificate of a keeper that acts as the holder of this tenant's `key`.
 pub(super) fn names_acting_for(tenant: &Tenant, key: KeyId) -> Vec<String> {
-    let mut names = names_for(&tenant.name, tenant.weight, tenant.max_priority);
+    let mut names = names_for(tenant);
     names.push(format!("{key}{ACTING_SUFFIX}"));
     names
 }
@@ -43,7 +53,8 @@ impl Holder {
     /// The holder that a certificate names. This does not check who signed it.
     pub(crate) fn of(certificate: &CertificateDer<'_>) -> Option<Self> {
         let end_entity = webpki::EndEntityCert::try_from(certificate).ok()?;
-        let names: Vec<_> = end_entity.valid_dns_names().collect();
+        let (caps, names): (Vec<_>, Vec<_>) =
+            end_entity.valid_dns_names().partition(|name| name.ends_with(QUOTA_SUFFIX));
         if names == [FLEET_NAME] {
             return Some(Self { tenant: Tenant::fleet(), expires: None });
         }
@@ -54,7 +65,7 @@ impl Holder {
         let key = KeyId(u64::from_be_bytes(hash(public_key)));
         let not_after = signed.validity().not_after.to_unix_duration().as_secs();
         let not_after = Timestamp::from_second(not_after.try_into().ok()?).ok()?;
-        let tenant = match names[..] {
+        let mut tenant = match names[..] {
             [WORKER_NAME] => Tenant::of_worker_key(key),
             [name, rights] => tenant_in(name, rights, key)?,
             [name, rights, acting] => {
@@ -64,6 +75,10 @@ impl Holder {
             // A further name would be a later version's restriction, which this one could not enforce.
             _ => return None,
         };
+        if !caps.is_empty() {
+            tenant.quota =
+                Some(Arc::new(Quota(caps.into_iter().map(cap_in).collect::<Option<_>>()?)));
+        }
         Some(Self { tenant, expires: (not_after < NEVER).then_some(not_after) })
     }
 
@@ -84,6 +99,15 @@ fn tenant_in(name: &str, rights: &str, key: KeyId) -> Option<Tenant> {
         weight: weight.parse().ok().filter(|weight| (1..=Tenant::MAX_WEIGHT).contains(weight))?,
         max_priority: priority.parse().ok()?,
         key: Some(key),
+        quota: None,
+    })
+}
+
+fn cap_in(name: &str) -> Option<(Measure, u64)> {
+    let cap = name.strip_suffix(QUOTA_SUFFIX)?;
+    Some(match cap.split_once('.') {
+        Some((most, resource)) => (Measure::Resource(resource.into()), most.parse().ok()?),
+        None => (Measure::Slots, cap.parse().ok()?),
     })
 }
 

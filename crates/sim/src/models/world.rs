@@ -2,7 +2,10 @@
 //!
 //! All that schedules sits together with the clients, so only messages to and from workers take time.
 
-use spadger_client::{Source, Spec, Trail};
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use spadger_client::{Source, Spec, Terms, Trail};
 use spadger_core::{Rng, Span, TaskId, Time, earliest, seeded};
 use spadger_loadgen::{Generator, Plan, Shard};
 use spadger_wire::{Outcome, Status};
@@ -68,7 +71,16 @@ pub(super) struct ModelWorld<'a, E> {
     /// Each worker's slots that have no task running in them.
     free: Vec<u32>,
     jobs: u64,
+    /// For each job that has a preference and is not over.
+    preferences: BTreeMap<u64, Preference>,
     agenda: Agenda<WorldEvent<E>>,
+}
+
+struct Preference {
+    terms: Terms,
+    /// Those that may run its tasks, and that they prefer.
+    workers: Vec<usize>,
+    tasks_left: usize,
 }
 
 enum WorldEvent<E> {
@@ -131,6 +143,7 @@ impl<'a, E> ModelWorld<'a, E> {
             streams: plans.iter().map(stream).collect(),
             free: fleet.workers.iter().map(|worker| worker.profile.slots).collect(),
             jobs: 0,
+            preferences: BTreeMap::new(),
             agenda: Agenda::default(),
         }
     }
@@ -173,6 +186,15 @@ impl<'a, E> ModelWorld<'a, E> {
         let terms = room.is_left().then(|| generator.next_job(self.now, &mut specs))??;
         room.take(self.now, specs.len() as i64, terms, &mut self.meter);
         self.jobs += 1;
+        if let Some(needs) = terms.class.preference() {
+            let eligible = self.eligible[stream].iter().copied();
+            let workers =
+                eligible.filter(|&it| self.fleet.workers[it].profile.is_preferred(needs)).collect();
+            self.preferences.insert(
+                self.jobs,
+                Preference { terms: terms.clone(), workers, tasks_left: specs.len() },
+            );
+        }
 
         let length = |spec: &Spec| spec.work.length();
         let estimate = specs.iter().map(length).fold(Span::ZERO, |a, b| a + b) / specs.len() as u64;
@@ -191,13 +213,26 @@ impl<'a, E> ModelWorld<'a, E> {
     }
 
     fn complete(&mut self, worker: usize, task: ModelTask) {
-        let ((generator, room), terms) =
-            (&mut self.streams[task.stream], &self.plans[task.stream].terms);
+        let (generator, room) = &mut self.streams[task.stream];
+        let own_terms = self.preferences.get(&task.job).map(|preference| &preference.terms);
+        let terms = own_terms.unwrap_or(&self.plans[task.stream].terms);
         let bare = Outcome::bare(TaskId { index: 0, generation: 0 }, Status::Succeeded);
         let worker = Some(&self.fleet.workers[worker].profile);
         let trail = Trail { terms, input_bytes: 0, retries: 0, worker };
         generator.complete(self.now, task.tag, Outcome { ran: task.length, ..bare }, trail);
         room.take(self.now, -1, terms, &mut self.meter);
+        if let Entry::Occupied(mut preference) = self.preferences.entry(task.job) {
+            preference.get_mut().tasks_left -= 1;
+            if preference.get().tasks_left == 0 {
+                preference.remove();
+            }
+        }
+    }
+
+    /// The workers that a task prefers, if any, and how long it waits for one.
+    pub(super) fn preference(&self, task: ModelTask) -> Option<(&[usize], Span)> {
+        let Preference { terms, workers, .. } = self.preferences.get(&task.job)?;
+        Some((&workers[..], terms.class.preference()?.prefer_wait)).filter(|_| !workers.is_empty())
     }
 
     /// Each worker's slots that have no task running in them.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use spadger_core::NodeId;
-use spadger_machine::{Input, Machine, Peer, PeerInfo};
+use spadger_machine::{Input, Machine, Peer, PeerInfo, Ring};
 use spadger_wire::{CellName, CellSummary, Hello, ListedCell, Role, Tenant};
 
 use super::SteadyWorld;
@@ -34,6 +34,11 @@ impl SteadyWorld<'_> {
         }
         if fleet.cells > 1 {
             self.list_cells();
+            let cells: Rc<[_]> = (0..fleet.cells).map(|first| fleet.cell_of(first)).collect();
+            for node in 0..fleet.schedulers {
+                let (id, cell) = (NodeId(node.into()), fleet.cell_of(node));
+                self.deliver(node, Input::Ring(Ring { id, cell, cells: Rc::clone(&cells) }.into()));
+            }
         }
         while self.step() {}
         true
@@ -74,20 +79,22 @@ impl SteadyWorld<'_> {
         self.list_cells_at = self.now + CellSummary::revised_every(cells as usize);
     }
 
-    /// Wires a client to the cells that it has named, and tells it which links are spare.
-    pub(super) fn rewire(&mut self, client: u32) {
-        let named = self.named_cells[(client - self.fleet.schedulers) as usize].clone();
-        let mut wired = BTreeSet::new();
-        for (peer, scheduler) in self.links.of(client).collect::<Vec<_>>() {
+    /// Wires a client or a scheduler to the cells that it has named, and tells it which links are spare.
+    pub(super) fn rewire(&mut self, node: u32) {
+        let named = self.named_cells[node as usize].clone();
+        let mut wired = BTreeSet::from([node]);
+        for (peer, scheduler) in self
+            .links
+            .of(node)
+            .filter(|&(_, other)| other < self.fleet.schedulers)
+            .collect::<Vec<_>>()
+        {
             wired.insert(scheduler);
-            self.deliver(
-                client,
-                Input::Spare(peer, !named.contains(&self.fleet.cell_of(scheduler))),
-            );
+            self.deliver(node, Input::Spare(peer, !named.contains(&self.fleet.cell_of(scheduler))));
         }
         for scheduler in 0..self.fleet.schedulers {
             if !wired.contains(&scheduler) && named.contains(&self.fleet.cell_of(scheduler)) {
-                self.wire(scheduler, client);
+                self.wire(scheduler, node);
             }
         }
     }

@@ -7,11 +7,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use spadger_client::Terms;
-use spadger_core::Time;
+use spadger_core::{TenantId, Time};
 use spadger_wire::{AttemptTerms, Band, Payload, Profile, Status};
 
 use crate::blobs;
+use crate::gangs::{self, MemberStart};
 use crate::graphs::{ValueRecord, Vertex};
+use crate::quotas::Holdings;
 
 /// The most bytes in a part of a task's output. The rig's workers keep eight of them.
 pub(crate) const PART: usize = 4096;
@@ -37,6 +39,7 @@ pub(crate) struct Audit {
     pub(crate) shunned: BTreeMap<String, bool>,
     /// Workers that have died or left.
     pub(crate) gone_workers: Vec<Arc<Profile>>,
+    pub(crate) holdings: Holdings,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,7 +60,10 @@ pub(crate) struct Record {
     pub(crate) client: u32,
     /// When its client first took it from its source.
     pub(crate) sent: Option<Time>,
+    pub(crate) tenant: Option<TenantId>,
+    /// For a gang, these and the counts below are of rank 0.
     pub(crate) starts: Vec<(Time, u32)>,
+    pub(crate) members: Vec<MemberStart>,
     /// The host that last started it, until it ends there.
     pub(crate) running_on: Option<u32>,
     pub(crate) finishes: u32,
@@ -140,7 +146,7 @@ impl Audit {
             };
             return Err(format!("task {tag} {broken}: {task:?}"));
         }
-        Ok(())
+        gangs::check(self, lossless)
     }
 
     /// Checks that a sick worker cost no task more than one attempt, and none that it could not start.

@@ -11,7 +11,9 @@ use spadger_wire::limits;
 
 use crate::audit::Sickness;
 use crate::away;
+use crate::gangs::add_gangs;
 use crate::progress::{LOOK_EVERY, check_oldest_first};
+use crate::quotas::random_quota;
 use crate::rig::{Flaw, Joining, Layout, Rig};
 use crate::scripts::{
     LONGEST_OUTAGE, Step, Weather, churn_script, dead_host_script, layout, pick, queue_script,
@@ -73,7 +75,7 @@ fn trial(seed: u64, flaw: Flaw) -> Result<(), String> {
         println!("{weather:?} {:?}", rig.layout);
     }
 
-    let steps = match weather {
+    let mut steps = match weather {
         Weather::DeadHost => dead_host_script(&mut rng, &rig),
         Weather::Away => away::script(&mut rng, &rig),
         Weather::Churn => churn_script(&mut rng, &rig),
@@ -81,6 +83,16 @@ fn trial(seed: u64, flaw: Flaw) -> Result<(), String> {
         Weather::Sickness => sickness_script(&mut rng, &rig),
         _ => script(&mut rng, &rig, weather),
     };
+    let is_calm = matches!(weather, Weather::Schedulers | Weather::Drains | Weather::Outages);
+    if flaw == Flaw::None && (is_calm || weather == Weather::Anything) {
+        let rng = &mut seeded(seed, 1);
+        if rng.random_bool(0.3) {
+            add_gangs(rng, &rig, &mut steps);
+        }
+        if rng.random_bool(0.3) {
+            rig.set_quota(random_quota(rng), is_calm);
+        }
+    }
     if weather == Weather::Sickness || (weather == Weather::Anything && rng.random_bool(0.3)) {
         let sickness = pick(&mut rng, &[Sickness::FailsAtOnce, Sickness::CannotStart]);
         rig.set_sickness(rng.random_range(rig.workers()), Some(sickness));
@@ -117,7 +129,7 @@ fn trial(seed: u64, flaw: Flaw) -> Result<(), String> {
             Step::Submit { client, .. } | Step::SubmitGraph { client, .. }
                 if leaving.contains(&client) => {}
             Step::SubmitGraph { client, terms, graph } => {
-                drop(rig.submit_graph(client, terms, graph))
+                rig.submit_graph(client, terms, graph);
             }
             Step::Submit { client, terms, works, poisonous } => {
                 let tags = rig.submit_from(client, terms, works);
@@ -176,6 +188,13 @@ fn every_promise_holds_under_random_faults() {
     };
     let failures: String = seeds().filter_map(failure).take(10).collect();
     assert!(failures.is_empty(), "{failures}");
+}
+
+#[test]
+fn gangs_end_beside_a_quota_an_empty_cell_or_a_shunned_worker() {
+    for seed in [1181, 1190, 1398, 1904, 2246, 3353] {
+        assert_eq!(trial(seed, Flaw::None), Ok(()), "seed {seed}");
+    }
 }
 
 #[test]

@@ -69,6 +69,7 @@ fn direction_of(message: &Message) -> Direction {
         Message::ToWorker(_) => Direction::ToWorker,
         Message::FromWorker(_) => Direction::FromWorker,
         Message::FromClient(_) => Direction::FromClient,
+        Message::Lending(_) => Direction::Lending,
     }
 }
 

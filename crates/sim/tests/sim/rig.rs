@@ -14,7 +14,7 @@ use spadger_scheduler::Scheduler;
 use spadger_sim::{Actor, Cluster, Latency};
 use spadger_wire::{
     AttemptTerms, Band, CellName, CellSummary, Class, Data, DataOwner, FromWorker, Message,
-    Profile, Role, Tenant, ToClient, ToWorker, Work,
+    Profile, Quota, Role, Tenant, ToClient, ToWorker, Work,
 };
 use spadger_worker::Worker;
 
@@ -115,6 +115,8 @@ pub(crate) struct Rig {
     drain_deadlines: Vec<(Time, u32)>,
     /// If it is being watched for.
     idle_room: Option<IdleRoom>,
+    /// Every tenant's.
+    quota: Option<Arc<Quota>>,
 }
 
 pub(crate) fn terms(retries: u8) -> Terms {
@@ -150,6 +152,7 @@ impl Rig {
             disks: BTreeMap::new(),
             drain_deadlines: Vec::new(),
             idle_room: None,
+            quota: None,
         }
     }
 
@@ -188,6 +191,7 @@ impl Rig {
         let resources = resources.map(|text| text.parse().unwrap()).collect();
         Profile {
             cell: (!self.layout.are_homes_given).then(|| self.cell_of(host)),
+            host: host.to_string(),
             labels,
             resources,
             keeps_for: self.layout.keep_for,
@@ -208,8 +212,25 @@ impl Rig {
             key: None,
             id: TenantId(host.into()),
             weight: 1 + 2 * (host - self.clients().start),
+            quota: self.quota.clone(),
             ..Tenant::fleet()
         }
+    }
+
+    /// Gives this quota to the clients that start from now on. It `is_checked` only where the faults
+    /// leave every worker within its steward's reach.
+    pub(crate) fn set_quota(&mut self, quota: Quota, is_checked: bool) {
+        self.audit.borrow_mut().holdings.quota = is_checked.then(|| quota.clone());
+        self.quota = Some(quota.into());
+    }
+
+    pub(crate) fn could_run(&self, class: &Class) -> bool {
+        let workers: Vec<_> = self.workers().map(|host| self.profile(host)).collect();
+        class
+            .placement
+            .needs
+            .as_ref()
+            .is_none_or(|needs| needs.are_met_by(workers.iter().map(Arc::as_ref)))
     }
 
     /// Starts the host, unless it is running.
@@ -317,25 +338,35 @@ impl Rig {
     pub(crate) fn submit_from(
         &mut self,
         host: u32,
-        terms: Terms,
+        mut terms: Terms,
         works: Vec<Work>,
     ) -> Range<usize> {
+        let tenant = self.tenant(host);
+        if tenant.check_rights(&terms.class).is_err() {
+            terms.class = terms.class.with_needs(|needs| needs.gang = None);
+            terms.class.attempt.preemptible = true;
+            terms.patience =
+                if self.could_run(&terms.class) { Span::FOREVER } else { Span::secs(1) };
+        }
         let first = self.audit().tasks.len();
         let tags = first..first + works.len();
         let spec = |(tag, work)| Spec { tag, work, payload: tag.to_le_bytes().to_vec().into() };
         let job = (terms.clone(), (first as u64..).zip(works).map(spec).collect());
-        let hopeless = terms
-            .class
-            .placement
-            .needs
-            .as_ref()
-            .is_some_and(|needs| !self.workers().any(|host| self.profile(host).meets(needs)));
+        let hopeless = !self.could_run(&terms.class);
         let abandoned =
             self.client(host).map(|client| client.source().jobs.push_back(job)).is_none();
         let band = Band::of_size(tags.len() as u32);
         self.audit.borrow_mut().tasks.resize(
             tags.end,
-            Record { terms, band, hopeless, client: host, abandoned, ..Record::default() },
+            Record {
+                terms,
+                band,
+                hopeless,
+                client: host,
+                tenant: Some(tenant.id),
+                abandoned,
+                ..Record::default()
+            },
         );
         tags
     }

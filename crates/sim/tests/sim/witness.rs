@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use spadger_core::{Span, TenantId, Time};
 use spadger_wire::{Amount, Class, DataOwner, Need, Profile, Status, Task, Work, task_io};
-use spadger_worker::{Allocation, Ending, Executor, Start, TaskReport, Ticket, Timed};
+use spadger_worker::{Allocation, Ending, Executor, Membership, Start, TaskReport, Ticket, Timed};
 
 use crate::audit::{PART, Shared, Sickness, last_words};
 use crate::blobs::Disk;
+use crate::gangs::MemberStart;
 
 /// An executor that notes what it runs. Each task carries its tag, and echoes it.
 ///
@@ -25,6 +26,8 @@ pub(crate) struct Witness {
     staged: VecDeque<(Task, Class)>,
     pipelines: BTreeMap<Ticket, VecDeque<SentAhead>>,
     disk: Disk,
+    /// The rank of the member that is being started, and its start's place in its gang's record.
+    member: Option<(u32, usize)>,
 }
 
 struct SentAhead {
@@ -37,9 +40,24 @@ struct SentAhead {
 struct Attempt {
     tag: u64,
     slots: u32,
+    may_borrow: bool,
     parts: usize,
     /// Whose answer it is, if that may be kept.
     keeping: Option<(TenantId, DataOwner)>,
+    member: Option<(u32, usize)>,
+}
+
+impl Attempt {
+    /// Whether it stands for its task, as the first member of a gang does.
+    fn is_first(self) -> bool {
+        self.member.is_none_or(|(rank, _)| rank == 0)
+    }
+}
+
+impl Drop for Witness {
+    fn drop(&mut self) {
+        self.audit.borrow_mut().holdings.forget_host(self.host);
+    }
 }
 
 impl Witness {
@@ -55,11 +73,13 @@ impl Witness {
             staged: VecDeque::new(),
             pipelines: BTreeMap::new(),
             disk,
+            member: None,
         }
     }
 
     /// What is wrong with giving a task this, beside all that the running tasks have.
-    fn fault_in(&self, given: &[Allocation], needs: &[Need]) -> Option<&'static str> {
+    fn fault_in(&self, given: &[Allocation], class: &Class) -> Option<&'static str> {
+        let needs = class.resources();
         let is_as_needed = |(allocation, need): (&Allocation, &Need)| {
             let of_devices: u64 = allocation.devices.iter().map(|(_, amount)| amount.0).sum();
             (&allocation.name, allocation.amount) == (&need.name, need.amount)
@@ -67,9 +87,17 @@ impl Witness {
         };
         if given.len() != needs.len() || !given.iter().zip(needs).all(is_as_needed) {
             return Some("it was not given what it needs");
+        } else if given.iter().any(|it| it.is_borrowed) && !class.attempt.preemptible {
+            return Some("it borrows, and cannot be stopped");
         }
         let mut taken = BTreeMap::<(&str, Option<&str>), u64>::new();
-        for allocation in self.running.keys().flat_map(|ticket| &self.given[ticket]).chain(given) {
+        let running =
+            self.running.iter().map(|(ticket, it)| (&self.given[ticket][..], it.may_borrow));
+        let all =
+            running.chain([(given, class.may_borrow_memory())]).flat_map(|(given, may_borrow)| {
+                given.iter().filter(move |allocation| !may_borrow || allocation.name != "mem")
+            });
+        for allocation in all {
             *taken.entry((&allocation.name, None)).or_default() += allocation.amount.0;
             for (device, amount) in &allocation.devices {
                 *taken.entry((&allocation.name, Some(device))).or_default() += amount.0;
@@ -81,9 +109,15 @@ impl Witness {
         taken.into_iter().any(is_overdrawn).then_some("a resource is overdrawn")
     }
 
-    fn end(&self, Attempt { tag, parts, keeping, .. }: Attempt, ending: Ending) -> Ending {
-        let task = &mut self.audit.borrow_mut().tasks[tag as usize];
-        task.finishes += u32::from(ending.status == Status::Succeeded);
+    fn end(&self, ticket: Ticket, attempt: Attempt, ending: Ending) -> Ending {
+        let (Attempt { tag, parts, keeping, member, .. }, audit) =
+            (attempt, &mut *self.audit.borrow_mut());
+        audit.holdings.remove((self.host, ticket));
+        let task = &mut audit.tasks[tag as usize];
+        if let Some((_, place)) = member {
+            task.members[place].has_finished = ending.status == Status::Succeeded;
+        }
+        task.finishes += u32::from(ending.status == Status::Succeeded && attempt.is_first());
         task.running_on.take_if(|host| *host == self.host);
         let keeping = keeping.filter(|_| ending.status == Status::Succeeded);
         match keeping.and_then(|owner| self.disk.keep(tag, task.value_len(), owner)) {
@@ -116,12 +150,14 @@ impl Executor for Witness {
     ) -> Start {
         let tag = u64::from_le_bytes(task.payload[..].try_into().unwrap());
         let mut audit = self.audit.borrow_mut();
+        let member = self.member.take();
+        let is_first = member.is_none_or(|(rank, _)| rank == 0);
         let sickness = audit.sick.get(&self.host).copied();
         if sickness == Some(Sickness::CannotStart) {
             audit.tasks[tag as usize].refused_on.push(self.host);
             return Start::Ended(Ending::silent(Status::Unstarted, Span::ZERO));
         }
-        audit.tasks[tag as usize].starts.push((now, self.host));
+        audit.tasks[tag as usize].starts.extend(is_first.then_some((now, self.host)));
         if sickness == Some(Sickness::FailsAtOnce) {
             audit.tasks[tag as usize].failed_on.push(self.host);
             return Start::Ended(Ending::silent(Status::Failed, Span::ZERO));
@@ -130,7 +166,18 @@ impl Executor for Witness {
         let wanted = audit.tasks[tag as usize].terms.class.clone();
         let keeping =
             class.data.as_ref().filter(|it| it.keeps_answer).map(|it| (it.tenant, it.owner));
-        let attempt = Attempt { tag, slots: wanted.slots(), parts: 0, keeping };
+        let attempt = Attempt {
+            tag,
+            slots: wanted.slots(),
+            may_borrow: wanted.may_borrow_memory(),
+            parts: 0,
+            keeping,
+            member,
+        };
+        let owner = audit.tasks[tag as usize].tenant.unwrap();
+        if !audit.holdings.add((self.host, ticket), owner, &wanted) {
+            audit.findings.push(format!("task {tag} took its tenant over its quota at {now:?}"));
+        }
         let taken = self.running.values().map(|other| other.slots).sum::<u32>() + attempt.slots;
         if taken == self.profile.slots {
             audit.filled_at.insert(self.host, now);
@@ -138,7 +185,7 @@ impl Executor for Witness {
             audit
                 .findings
                 .push(format!("task {tag} started on host {} with too few slots free", self.host));
-        } else if let Some(fault) = self.fault_in(&given, wanted.resources()) {
+        } else if let Some(fault) = self.fault_in(&given, &wanted) {
             audit.findings.push(format!("task {tag} on host {}: {fault}", self.host));
         } else if wanted.placement.needs.is_some_and(|needs| !self.profile.meets(&needs)) {
             audit.findings.push(format!("task {tag} was misplaced on host {}", self.host));
@@ -154,7 +201,7 @@ impl Executor for Witness {
         drop(audit);
         self.given.insert(ticket, given);
         match self.timed.start(now, ticket, task, class, tenant) {
-            Start::Ended(ending) => Start::Ended(self.end(attempt, ending)),
+            Start::Ended(ending) => Start::Ended(self.end(ticket, attempt, ending)),
             Start::Running => {
                 self.running.insert(ticket, attempt);
                 self.printing
@@ -162,6 +209,35 @@ impl Executor for Witness {
                 Start::Running
             }
         }
+    }
+
+    fn start_member(
+        &mut self,
+        now: Time,
+        ticket: Ticket,
+        task: Task,
+        class: &Class,
+        member: Membership<'_>,
+    ) -> Start {
+        let tag = usize::from_le_bytes(task.payload[..].try_into().unwrap());
+        let mut audit = self.audit.borrow_mut();
+        let (starts, rank, hosts) = (&mut audit.tasks[tag].members, member.rank, member.hosts);
+        self.member = Some((rank, starts.len()));
+        starts.push(MemberStart {
+            at: now,
+            rank,
+            host: self.host,
+            hosts: hosts.into(),
+            has_finished: false,
+        });
+        drop(audit);
+        self.start_with(now, ticket, task, class, member.tenant, member.given)
+    }
+
+    /// Each task uses half of what it has asked for.
+    fn memory_in_use(&self, ticket: Ticket) -> Option<Amount> {
+        let memory = self.given.get(&ticket)?.iter().find(|allocation| allocation.name == "mem")?;
+        Some(Amount(memory.amount.0 / 2))
     }
 
     /// Workers on odd hosts stage, as those with handlers do.
@@ -195,7 +271,7 @@ impl Executor for Witness {
     }
 
     fn stop(&mut self, now: Time, ticket: Ticket) {
-        if let Some(attempt) = self.running.get(&ticket) {
+        if let Some(attempt) = self.running.get(&ticket).filter(|it| it.is_first()) {
             self.audit.borrow_mut().tasks[attempt.tag as usize].stops += 1;
         }
         self.timed.stop(now, ticket);
@@ -219,7 +295,7 @@ impl Executor for Witness {
         }
         let TaskReport { ticket, ending, .. } = self.timed.poll(now)?;
         let attempt = self.running.remove(&ticket).unwrap();
-        let ending = self.end(attempt, ending);
+        let ending = self.end(ticket, attempt, ending);
         if let Some(next) = self.pipelines.get_mut(&ticket).and_then(VecDeque::pop_front) {
             self.start(now, ticket, next.task, &next.class, TenantId::FLEET);
             if next.is_stopped {

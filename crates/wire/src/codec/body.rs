@@ -89,6 +89,7 @@ fn encode_message(message: &Message, classes: &mut Classes, out: &mut SplicedBuf
         Message::ToClient(message) => write(message, buffer),
         Message::ToWorker(message) => write(message, buffer),
         Message::FromWorker(message) => write(message, buffer),
+        Message::Lending(message) => write(message, buffer),
     }
     match message {
         Message::FromClient(FromClient::Submit { class, tasks, .. })
@@ -142,6 +143,7 @@ fn decode_message(
         Direction::ToClient => read(body).map(|(head, rest)| (Message::ToClient(head), rest)),
         Direction::ToWorker => read(body).map(|(head, rest)| (Message::ToWorker(head), rest)),
         Direction::FromWorker => read(body).map(|(head, rest)| (Message::FromWorker(head), rest)),
+        Direction::Lending => read(body).map(|(head, rest)| (Message::Lending(head), rest)),
     }?;
     match &mut message {
         Message::FromClient(FromClient::Submit { class, tasks, .. })
@@ -164,7 +166,18 @@ fn decode_message(
         {
             return None;
         }
-        Message::FromClient(FromClient::Seek { class, .. })
+        Message::FromClient(FromClient::Go { go, .. }) | Message::ToWorker(ToWorker::Go(go))
+            if !go.is_valid() =>
+        {
+            return None;
+        }
+        Message::FromWorker(FromWorker::Holding(holding))
+            if !(holding.held.is_valid() && holding.received.is_valid()) =>
+        {
+            return None;
+        }
+        Message::FromClient(FromClient::Seek { class, .. } | FromClient::Challenge(class))
+        | Message::ToWorker(ToWorker::Challenge { class, .. })
         | Message::ToClient(ToClient::Overdue { class, .. })
             if !class.is_valid() || class.data.is_some() =>
         {

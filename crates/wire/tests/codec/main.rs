@@ -66,6 +66,7 @@ fn direction_of(frame: &Frame) -> Direction {
         Frame::Message(Message::ToClient(_)) => Direction::ToClient,
         Frame::Message(Message::ToWorker(_)) => Direction::ToWorker,
         Frame::Message(Message::FromWorker(_)) => Direction::FromWorker,
+        Frame::Message(Message::Lending(_)) => Direction::Lending,
         _ => Direction::FromClient,
     }
 }
@@ -85,6 +86,7 @@ fn noops(indices: std::ops::Range<u32>) -> Vec<Task> {
 
 fn grant(tasks: Vec<Task>) -> Frame {
     frame(ToWorker::Grant(Grant {
+        is_capped: false,
         attachment: ATTACHMENT,
         client: NodeId(5),
         class: Class::default(),

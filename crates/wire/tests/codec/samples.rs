@@ -13,7 +13,7 @@ const OCCUPANCY: Occupancy = Occupancy {
 };
 
 pub(crate) fn samples() -> Vec<Frame> {
-    [delivery(), placement(), data(), operations(), keepers()].concat()
+    [delivery(), placement(), sharing(), data(), operations(), keepers()].concat()
 }
 
 fn keepers() -> Vec<Frame> {
@@ -51,6 +51,7 @@ fn delivery() -> Vec<Frame> {
         excluded: labels.clone(),
         avoided: vec!["w".into()],
         prefer_wait: Span(31),
+        gang: None,
     };
     let claim = Claim { tenant: TenantId(1), weight: 3, priority: -1, slots: 2 };
     let class = Class {
@@ -88,6 +89,7 @@ fn delivery() -> Vec<Frame> {
         Status::Unstarted,
         Status::Kept,
         Status::NoRoom,
+        Status::Held,
     ];
     let outcomes =
         statuses.map(|status| Outcome { ran: Span(11), ..Outcome::bare(ID, status) }).to_vec();
@@ -135,6 +137,7 @@ fn delivery() -> Vec<Frame> {
         client: NodeId(5),
         class: class.clone(),
         weight: 3,
+        is_capped: true,
         answers: 28,
         tasks: tasks.clone(),
     };
@@ -289,8 +292,53 @@ pub(crate) fn client_entry() -> ClientEntry {
         is_silent: true,
         outstanding: 8,
         waiting_class: Some(Class::default()),
+        full_quota: Quota::new(Some(8), &[]).unwrap().map(Arc::new),
         progress: Some(progress()),
     }
+}
+
+fn sharing() -> Vec<Frame> {
+    let (tenant, worker) = (TenantId(1), NodeId(2));
+    let class = Class::default()
+        .with_needs(|its| (its.gang, its.resources) = (Some(Gang::new(2, true)), needs()));
+    let go = Go {
+        attachment: ATTACHMENT,
+        members: vec![(ID, 1)],
+        hosts: vec!["a".into(), "b".into()],
+        port: 3,
+    };
+    let (ballot, amounts) = (Ballot { round: 4, lot: NodeId(5) }, Amounts::of(&class, 2));
+    let request = LoanRequest {
+        tenant,
+        quota: Quota::new(Some(8), &needs()).unwrap().unwrap(),
+        cell: CellName::default(),
+        ballot,
+        holds: amounts.clone(),
+        keeps: amounts.clone(),
+        next: amounts.clone(),
+        wants: amounts.clone(),
+    };
+    let holding = Holding {
+        tenant,
+        ballot,
+        is_after_outage: true,
+        held: amounts.clone(),
+        received: amounts.clone(),
+    };
+    let slowness = Some(Slowness { extra: Span(6), is_on_trial: true });
+    vec![
+        frame(FromClient::Rate { worker, kind: WorkKind::of(&class), slowness }),
+        frame(FromClient::Go { worker, go: go.clone().into() }),
+        frame(ToWorker::Go(go.into())),
+        frame(FromClient::Challenge(class.clone())),
+        frame(ToWorker::Challenge { tenant, class }),
+        frame(ToClient::Capped),
+        frame(ToWorker::Audit { tenant, ballot }),
+        frame(FromWorker::Holding(holding.into())),
+        frame(FromWorker::Stewardless { tenant, ballot }),
+        frame(Lending::Borrow(request.into())),
+        frame(Lending::Lend { tenant, ballot, loan: amounts }),
+    ]
 }
 
 fn placement() -> Vec<Frame> {
@@ -319,6 +367,7 @@ fn placement() -> Vec<Frame> {
         needs: needs(),
         waited: Span(2),
         kind: ProbeKind::Standby,
+        may_borrow: true,
         data_owner: Some(DataOwner(NonZeroU32::MIN)),
     };
     vec![

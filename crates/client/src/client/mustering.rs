@@ -1,0 +1,111 @@
+//! What a client says for its [gangs](crate::gangs).
+
+use spadger_core::{Span, Time};
+use spadger_machine::Outbox;
+use spadger_wire::FromClient;
+
+use super::Client;
+use super::routing::requirements;
+use crate::Source;
+use crate::gangs::Fate;
+use crate::route::Route;
+
+/// The gangs that gather at once. Others wait their turn, and cost no scheduler anything.
+const MOST_GATHERING: usize = 64;
+/// How soon `Go` is repeated, in case its scheduler has died.
+const REPEAT_AFTER: Span = Span::millis(100);
+/// The time between repeats, and between challenges, doubles up to this.
+const LONGEST_INTERVAL: Span = Span::secs(1);
+/// How long a gang keeps its holds without getting another, at least. It keeps them for half its age
+/// if that is longer, so that it can gather among tasks of any length.
+const HOLD_FOR: Span = Span::secs(10);
+
+impl<S: Source> Client<S> {
+    #[inline]
+    pub(super) fn tend_gangs(&mut self, now: Time, out: &mut Outbox) {
+        if self.backlog.gangs.is_empty() && self.backlog.gangs.unwanted.is_empty() {
+            return;
+        }
+        while let Some(number) = self.backlog.gangs.next_due(now) {
+            self.look_at_muster(now, number, out);
+        }
+        while !self.backlog.gangs.unwanted.is_empty() {
+            let tags = self.backlog.gangs.unwanted.drain(..).map(|tag| tag..tag + 1).collect();
+            self.cancel(now, &tags, out);
+        }
+        while self.may_muster()
+            && let Some(task) = self.backlog.gangs.queue.pop_front()
+        {
+            let needs = requirements(&task.terms.class);
+            let workers = self.workers.iter().map(|(_, worker)| &**worker);
+            let could_run = task
+                .terms
+                .class
+                .placement
+                .needs
+                .as_ref()
+                .is_some_and(|needs| needs.are_met_by(workers));
+            if !could_run && self.has_cells {
+                self.selection.grow(now, &needs, f64::INFINITY, &mut self.rng);
+            }
+            if could_run || self.selection.connecting_until.is_none() {
+                self.backlog.muster(now, task, could_run);
+            } else {
+                self.backlog.postpone(now, task);
+            }
+        }
+    }
+
+    pub(super) fn gang_deadline(&self) -> Option<Time> {
+        let gangs = &self.backlog.gangs;
+        if !gangs.queue.is_empty() && self.may_muster() {
+            Some(Time::ZERO)
+        } else {
+            gangs.deadline()
+        }
+    }
+
+    fn may_muster(&self) -> bool {
+        self.backlog.gangs.gathering.len() < MOST_GATHERING
+            && self.routes.values().any(Route::is_usable)
+    }
+
+    fn look_at_muster(&mut self, now: Time, number: u64, out: &mut Outbox) {
+        let gangs = &mut self.backlog.gangs;
+        let age = gangs.age_of(now, &gangs.musters[&number].task.terms.class);
+        let muster = gangs.musters.get_mut(&number).expect("only an open muster has a timer");
+        let route_to = |worker| self.routes.values().find(|route| route.hears(&worker));
+        let size = muster.gang().size;
+        if muster.roll.meeting.is_none() && muster.holds().count() == size as usize {
+            if muster.holds().any(|hold| route_to(hold.worker).is_none()) {
+                return gangs.stop(number, Fate::Regather);
+            }
+            muster.rank_members();
+            let slots = muster.task.terms.class.slots();
+            self.backlog.source.held(now, muster.idle_time(now) * slots.into());
+            muster.interval = REPEAT_AFTER / 2;
+            gangs.gathering.remove(&number);
+        }
+        muster.interval = (muster.interval * 2).clamp(Span::millis(1), LONGEST_INTERVAL);
+        if muster.roll.meeting.is_some() {
+            let orders = muster.orders();
+            let again = (!orders.is_empty()).then(|| now + muster.interval);
+            for (worker, go) in orders {
+                if let Some(route) = route_to(worker) {
+                    out.send(route.peer, FromClient::Go { worker, go: go.into() });
+                }
+            }
+            return gangs.look_at(number, again);
+        }
+        if muster.held_at.last().is_some_and(|&latest| now - latest >= HOLD_FOR.max(age / 2)) {
+            return gangs.stop(number, Fate::Regather);
+        }
+        let (class, again) = (muster.task.terms.class.in_brief(), now + muster.interval);
+        for cell in &self.cells {
+            if let Some(route) = cell.routes(&self.routes).max_by_key(|route| route.heard()) {
+                out.send(route.peer, FromClient::Challenge(class.clone()));
+            }
+        }
+        gangs.look_at(number, Some(again));
+    }
+}
