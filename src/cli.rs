@@ -11,6 +11,7 @@ mod experiment;
 mod failure;
 mod files;
 mod hosts;
+mod http;
 mod jobs;
 mod keeper;
 mod keygen;
@@ -20,6 +21,7 @@ mod missing;
 mod network_flags;
 mod nodes;
 mod observer;
+mod rates;
 mod report;
 mod run;
 mod sharing;
@@ -33,6 +35,7 @@ mod tests;
 mod top;
 mod up;
 mod values;
+mod web;
 
 use std::io::{self, Write};
 
@@ -97,7 +100,9 @@ enum CliCommand {
     Drain(drain::DrainArgs),
     /// Watch a fleet's throughput, waits, tenants, jobs and workers
     Top(top::TopArgs),
-    /// Show, merge, compare or convert saved reports and histogram logs
+    /// Watch a fleet and its jobs in a browser
+    Web(web::WebArgs),
+    /// Show where a job's time went, or show, merge, compare or convert saved reports
     Report(report::ReportArgs),
     /// Write a fleet key, a key that can only submit, or a key for workers
     Keygen(keygen::KeygenArgs),
@@ -152,7 +157,8 @@ fn dispatch(command: CliCommand) -> Fallible {
             CliCommand::Cancel(args) => cancel::run(args).await,
             CliCommand::Drain(args) => drain::run(args).await,
             CliCommand::Top(args) => top::run(args).await,
-            CliCommand::Report(args) => report::run(&args),
+            CliCommand::Web(args) => web::run(args).await,
+            CliCommand::Report(args) => report::run(&args).await,
             CliCommand::Keygen(args) => keygen::run(&args),
             CliCommand::Completions(args) => completions::run(&args),
         }

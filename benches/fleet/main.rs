@@ -5,6 +5,7 @@
 
 #![allow(clippy::disallowed_methods, reason = "benchmarks read the clock")]
 
+mod dashboard;
 mod data;
 mod footprint;
 mod growth;
@@ -27,7 +28,7 @@ mod zeromq;
 
 use std::process::ExitCode;
 
-const BENCHMARKS: [(&str, fn()); 42] = [
+const BENCHMARKS: [(&str, fn()); 45] = [
     ("ways/bench", ways::bench),
     ("ways/rust", ways::rust),
     ("ways/framed", ways::framed_handler),
@@ -47,6 +48,9 @@ const BENCHMARKS: [(&str, fn()); 42] = [
     ("roles", footprint::roles),
     ("watching", watching::cost),
     ("jobs", watching::jobs),
+    ("web/views", dashboard::views),
+    ("web/peak", dashboard::peak),
+    ("web/memory", dashboard::memory),
     ("commands", real::commands),
     ("pipe", real::pipe),
     ("batches", real::batches),

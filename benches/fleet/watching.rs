@@ -116,7 +116,7 @@ fn record() -> f64 {
                 times,
                 Span::ZERO,
                 black_box(&outcome),
-                Trail { terms: &terms, input_bytes: 0, retries: 0, worker },
+                Trail { terms: &terms, input_bytes: 0, retries: 0, worker, earlier: &[] },
             );
         }
     }

@@ -39,7 +39,13 @@ fn run(
                 now,
                 tag,
                 Outcome::bare(TaskId { index: 0, generation: 0 }, status),
-                Trail { terms: &Terms::default(), input_bytes: 0, retries: 0, worker: None },
+                Trail {
+                    terms: &Terms::default(),
+                    input_bytes: 0,
+                    retries: 0,
+                    worker: None,
+                    earlier: &[],
+                },
             );
         }
         generator.advance(now);

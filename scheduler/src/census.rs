@@ -198,7 +198,7 @@ impl CensusAnswers {
         keepers: &Keepers,
         out: &mut Outbox,
     ) {
-        let sick = books.sick_workers();
+        let (sick, slow) = (books.sick_workers(), books.slow_for());
         let workers = books.workers().iter().map(|(peer, worker)| WorkerEntry {
             id: worker.id,
             profile: worker.profile.clone(),
@@ -208,6 +208,8 @@ impl CensusAnswers {
             leaving: worker.standing != Standing::Serving,
             time_left: books.workers().time_left(peer),
             shunned_by: sick.get(&peer).map_or(0, |causes| causes.len() as u32),
+            slow_for: slow.get(&worker.id).copied().unwrap_or(0),
+            ended: worker.ended,
             trouble: self.troubles.get(peer).cloned(),
         });
         let workers: Vec<_> = workers.collect();

@@ -22,6 +22,7 @@ impl Counters {
             self.tenants.len() - 1
         });
         self.tenants[index].weight = tenant.weight;
+        self.tenants[index].quota.clone_from(&tenant.quota);
         index
     }
 }

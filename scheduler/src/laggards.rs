@@ -4,7 +4,7 @@
 //! The client decides which are slow, as it does for [shuns](crate::shuns). A pool's wait decides the
 //! *tolerance*: the most extra time that a worker may take, and still be given its tasks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use spadger_core::{NodeId, PoolId, Span};
 use spadger_wire::{Class, Policy, Slowness, WorkKind};
@@ -54,6 +54,11 @@ impl Laggards {
             && class.preference().is_none()
             && class.gang().is_none();
         is_choosy.then(|| self.by_kind.get(&WorkKind::of(class)))?
+    }
+
+    /// Those that are slow for any kind of task.
+    pub(crate) fn all(&self) -> BTreeSet<NodeId> {
+        self.by_kind.values().flat_map(|slow| slow.all.keys().copied()).collect()
     }
 
     /// Ends a worker's trial, if it is on one, because it has been granted a task.

@@ -11,10 +11,15 @@ use std::ops::{AddAssign, Range, Sub};
 
 use spadger_core::{Span, TaskId, Time};
 use spadger_machine::{Peer, Violation};
-use spadger_wire::{Band, Class, ClassCharges, Endings, JobPart, Outcome, Status, Task, limits};
+use spadger_wire::{
+    Band, Class, ClassCharges, Endings, JobPart, Outcome, Status, Task, Waits, limits,
+};
 
 /// The tasks that the mean length remembers. Fewer follow a change sooner; more are steadier.
 const MEMORY: u32 = 64;
+
+/// The most tasks of one batch whose latency is taken. Timing every task would slow the peak.
+const TIMED_PER_BATCH: usize = 8;
 
 const OVER_CREDIT: Violation = Violation("more tasks than there is credit for");
 
@@ -30,6 +35,10 @@ pub(crate) struct TaskTable {
     bands: Vec<GrantedShare>,
     /// The run time of recent tasks, and how many those are.
     ran: (Span, u32),
+    /// When each timed task arrived, by its index.
+    arrivals: Vec<Time>,
+    /// The timed tasks that have just succeeded: when each arrived, and how many it stands for.
+    timed: Vec<(Time, u16)>,
 }
 
 /// What some tasks have been granted.
@@ -68,6 +77,8 @@ struct TaskRow {
     bytes: u32,
     /// The slots that it takes, beyond one.
     extra_slots: u16,
+    /// How many tasks its latency stands for. It is 0 unless the task is timed.
+    weight: u16,
     state: TaskState,
     band: Band,
     has_retry: bool,
@@ -149,6 +160,24 @@ impl TaskTable {
         self.add_rows(&tasks[next..], Band::of_size(1), class, credit)
     }
 
+    /// Times a few of the `tasks` that it has just admitted. Which those are varies with `turn`.
+    pub(crate) fn time_some(&mut self, tasks: &[Task], since: Time, turn: u64) {
+        self.arrivals.resize(self.rows.len(), Time::ZERO);
+        for group in tasks.chunks(tasks.len().div_ceil(TIMED_PER_BATCH).max(1)) {
+            let index = group[turn as usize % group.len()].id.index as usize;
+            self.arrivals[index] = since;
+            self.rows[index].as_mut().expect("it was admitted").weight = group.len() as u16;
+        }
+    }
+
+    /// Counts the timed tasks that have succeeded since this was last called.
+    #[inline]
+    pub(crate) fn record_latencies(&mut self, now: Time, latencies: &mut Waits) {
+        for (since, weight) in self.timed.drain(..) {
+            latencies.record(now - since, weight.into());
+        }
+    }
+
     #[inline]
     fn add_rows(
         &mut self,
@@ -161,6 +190,7 @@ impl TaskTable {
             generation: 0,
             bytes: 0,
             extra_slots: (class.slots() - 1) as u16,
+            weight: 0,
             state: TaskState::Waiting,
             band,
             has_retry: class.attempt.has_retry,
@@ -199,6 +229,7 @@ impl TaskTable {
             generation: id.generation,
             bytes: 0,
             extra_slots: 0,
+            weight: 0,
             has_retry: false,
             kind: RowOrigin::Inherited,
             state,
@@ -330,6 +361,9 @@ impl TaskTable {
                     their_slot_time += ran * row.slots();
                 }
                 _ => ended.count(status, ran * row.slots()),
+            }
+            if row.weight > 0 && matches!(status, Status::Succeeded | Status::Kept) {
+                self.timed.push((self.arrivals[id.index as usize], row.weight));
             }
             *cell = None;
             self.classes.release(id);

@@ -54,6 +54,8 @@ pub(crate) struct KnownWorker {
     pub(crate) listed_in: u64,
     /// Tasks that it has from this scheduler.
     pub(crate) granted: u32,
+    /// The attempts that it has ended for this scheduler.
+    pub(crate) ended: u64,
     pub(crate) log: GrantLog,
     releases: Vec<(Attachment, u32)>,
     /// The output that those releases cover.
@@ -199,6 +201,7 @@ impl Workers {
             log: GrantLog::default(),
             listed_in: self.roster.version + 1,
             granted: 0,
+            ended: 0,
 
             releases: Vec::new(),
             release_bytes: 0,

@@ -17,6 +17,7 @@ use super::hosts::{HostArgs, not_with_hosts, with_fleet};
 use super::logs;
 use super::network_flags::NetworkArgs;
 use super::values;
+use super::web::WebFlag;
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -49,6 +50,8 @@ struct TestbedArgs {
     /// Give each scheduler and worker a process of its own
     #[arg(long, help_heading = "This machine")]
     processes: bool,
+    #[command(flatten, next_help_heading = "This machine")]
+    web: WebFlag,
     /// Use a running fleet, through any of its schedulers
     #[arg(long, env = "SPADGER_CONNECT", value_name = "ADDRS", value_delimiter = ',', value_parser = values::address,
         conflicts_with_all = ["cells", "schedulers", "workers", "slots", "resource", "processes", "chaos"], help_heading = "Network")]
@@ -116,6 +119,7 @@ async fn measure(
     key: Key,
     connect: Vec<String>,
 ) -> Fallible {
+    let dashboard = args.web.start(&args.network, &key)?;
     let testbed = Testbed {
         key,
         offload: !args.network.no_offload,
@@ -132,7 +136,7 @@ async fn measure(
     }
 
     let mut runs = Vec::new();
-    let result = bench.measure(&mut Terminal::new()?, &mut runs).await;
+    let result = bench.measure(&mut Terminal::new()?.with_dashboard(dashboard), &mut runs).await;
     match result {
         Ok(()) => outputs.deliver("bench", Some(host::hardware()), runs),
         Err(error) => {

@@ -19,11 +19,11 @@ use tracing::level_filters::LevelFilter;
 
 use super::execution_flags::ExecutionArgs;
 use super::failure::{Failure, Fallible, SUCCESS};
-use super::metrics::{self, Metered};
+use super::metrics::Metered;
 use super::network_flags::NetworkArgs;
 use super::nodes::{self, DEFAULT_ADDRESS};
 use super::signals::{Signals, survive_user_signals};
-use super::{logs, values};
+use super::{http, logs, values};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct SchedulerArgs {
@@ -233,7 +233,7 @@ impl Daemon {
         if let Some(listener) = self.metrics.take() {
             // A worker counts from its first reading on.
             node.call(|node, _| drop(M::read(node))).await;
-            tokio::spawn(metrics::serve(listener, node.clone()));
+            tokio::spawn(http::serve(listener, node.clone()));
         }
     }
 

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use spadger_os::overwrite::{self, FileKind};
-use spadger_report::{Report, export, hlog, page};
+use spadger_report::{Report, export, hlog, page, tasks};
 
 use super::failure::{Failure, Fallible};
 
@@ -14,6 +14,8 @@ pub(super) const HLOG: FileKind =
     FileKind { name: "a histogram log of Spadger's", starts: hlog::starts_log };
 pub(super) const PAGE: FileKind = FileKind { name: "a report's page", starts: page::starts_html };
 pub(super) const PLOT: FileKind = FileKind { name: "a report's plot", starts: page::starts_svg };
+pub(super) const TIMELINE: FileKind =
+    FileKind { name: "a job's timeline", starts: tasks::starts_trace };
 pub(super) const FIGURES: FileKind =
     FileKind { name: "a report's table of figures", starts: export::starts_csv };
 pub(super) const PERCENTILES: FileKind =

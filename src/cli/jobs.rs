@@ -10,8 +10,7 @@ use spadger_report::Table;
 use spadger_wire::Listing;
 
 pub(super) use self::job::ListedJob;
-pub(super) use self::list::list;
-use self::list::list_with;
+pub(super) use self::list::{list, list_with};
 pub(super) use self::waiting::BusyWorkers;
 use super::failure::{Fallible, SUCCESS};
 use super::missing::{Missing, report_missing};
@@ -57,7 +56,8 @@ pub(super) async fn run(args: JobsArgs) -> Fallible {
         // This comes first, since it keeps the fleet from leaving.
         let mut keepers = Keepers::of_this_machine(folder, "jobs").await?;
         let stored = keepers.list(args.all).await?;
-        listed.add(&observe(keepers.fleet()).await?, stored);
+        listed
+            .add(&observe(keepers.local_fleet().expect("they are this machine's")).await?, stored);
         keepers.close().await;
     }
     if let Some(fleet) = args.place.fleet() {
@@ -72,9 +72,9 @@ pub(super) async fn run(args: JobsArgs) -> Fallible {
 
     let Listed { jobs, missing, has_answer } = listed;
     if args.json {
-        super::print(&super::to_json(&Json { schema: 1, jobs: &jobs, unreachable: &missing })?)?;
+        super::print(&json(&jobs, &missing)?)?;
     } else if !jobs.is_empty() {
-        super::print(&table(&jobs, args.all).to_string())?;
+        super::print(&table(&jobs, args.all, |_, _| {}).to_string())?;
     } else if has_answer {
         super::print("There are no jobs.\n")?;
     }
@@ -108,15 +108,27 @@ async fn print_status(place: &PlaceArgs, job: String) -> Fallible {
     Ok(SUCCESS)
 }
 
-fn table(jobs: &[ListedJob], has_states: bool) -> Table {
+pub(super) fn json(jobs: &[ListedJob], unreachable: &[Missing]) -> std::io::Result<String> {
+    super::to_json(&Json { schema: 1, jobs, unreachable })
+}
+
+/// `adorn` is called after each job's row.
+pub(super) fn table<'a>(
+    jobs: impl IntoIterator<Item = &'a ListedJob>,
+    has_states: bool,
+    adorn: impl Fn(&mut Table, &ListedJob),
+) -> Table {
     let mut table = Table::new(ListedJob::TEXT_COLUMNS + usize::from(has_states)).ending_in_text();
-    let mut add_row = |mut cells: Vec<String>, state: &str| {
+    let with_state = |mut cells: Vec<String>, state: &str| {
         if has_states {
             cells.insert(2, state.into());
         }
-        table.row(cells);
+        cells
     };
-    add_row(ListedJob::TITLES.map(String::from).into(), "state");
-    jobs.iter().for_each(|job| add_row(job.cells().into(), job.state));
+    table.row(with_state(ListedJob::TITLES.map(String::from).into(), "state"));
+    for job in jobs {
+        table.row(with_state(job.cells().into(), job.state));
+        adorn(&mut table, job);
+    }
     table
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use spadger_client::{Observer, Sighting};
-use spadger_core::NodeId;
+use spadger_core::{NodeId, Time};
 use spadger_link::{Node, Timeouts};
 use spadger_net::{Handle, Key};
 use spadger_nodes::Nodes;
@@ -19,10 +19,11 @@ use super::values;
 /// How long every scheduler has to answer.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// Nothing is waiting to fail over, so a slow scheduler gets as long as a sole one.
-const PATIENT: Timeouts = Timeouts { failover: Timeouts::SOLE_SCHEDULER, ..Timeouts::DEFAULT };
+pub(super) const PATIENT: Timeouts =
+    Timeouts { failover: Timeouts::SOLE_SCHEDULER, ..Timeouts::DEFAULT };
 
 // Which fleet to look at. A doc comment would replace each command's help.
-#[derive(Debug, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 pub(super) struct FleetArgs {
     /// Schedulers of the fleet. One is enough
     #[arg(long, env = "SPADGER_CONNECT", value_name = "ADDRS", default_value = DEFAULT_ADDRESS, value_delimiter = ',', value_parser = values::address)]
@@ -38,6 +39,7 @@ pub(super) struct FleetObserver {
 }
 
 /// The schedulers' latest answers.
+#[derive(Default)]
 pub(super) struct Observation {
     pub(super) sightings: Vec<Sighting>,
     /// The schedulers that have given none.
@@ -126,6 +128,16 @@ impl FleetObserver {
 impl Observation {
     pub(super) fn censuses(&self) -> impl Iterator<Item = (&Sighting, &Census)> {
         self.sightings.iter().filter_map(|sighting| Some((sighting, &sighting.census.as_ref()?.1)))
+    }
+
+    /// Counts a scheduler as missing if its latest answer came before `time`.
+    pub(super) fn forget_before(&mut self, time: Time) {
+        for index in 0..self.sightings.len() {
+            if self.sightings[index].census.take_if(|(at, _)| *at < time).is_some() {
+                let address = self.address_of(self.sightings[index].id);
+                self.missing.push(Missing::scheduler(address, "it has stopped answering"));
+            }
+        }
     }
 
     pub(super) fn has_keepers(&self) -> bool {

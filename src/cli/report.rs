@@ -1,18 +1,25 @@
 //! `spadger report`: saved results, shown, merged, compared or converted.
 
+mod tasks;
+
+use std::borrow::Cow;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use spadger_core::Span;
-use spadger_report::{Collection, compare, export, page};
+use spadger_report::{Collection, Saved, compare, export, page};
+use spadger_run::RecordKind;
 
+use self::tasks::TaskSource;
 use super::failure::{Failure, Fallible, SUCCESS};
 use super::files::{self, Destination};
+use super::stored::PlaceArgs;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct ReportArgs {
-    /// JSON reports, or HdrHistogram interval logs of any tool, plain or gzipped
+    /// JSON reports, or HdrHistogram interval logs of any tool, plain or gzipped. Or one job: the --json
+    /// or the --joblog of a run, or a stored job's id, its name or `last`
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// Add up the files, as of generators that ran side by side
@@ -33,7 +40,7 @@ pub(super) struct ReportArgs {
     #[arg(long, value_name = "SHARE", default_value = "10%", requires = "baseline", allow_hyphen_values = true, value_parser = tolerance, help_heading = "Regressions")]
     tolerance: f64,
 
-    /// Save a page of plots, which works offline. For any of these four, - prints it instead
+    /// Save a page of plots, which works offline. For any of these five, - prints it instead
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     html: Option<PathBuf>,
     /// Save one of the page's plots
@@ -54,11 +61,35 @@ pub(super) struct ReportArgs {
     /// Save one histogram's percentiles in milliseconds, for HdrHistogram's plotters
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     hgrm: Option<PathBuf>,
+    /// Save a job's attempts in Chrome's trace format, for Perfetto
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    timeline: Option<PathBuf>,
+    #[command(flatten)]
+    place: PlaceArgs,
 }
 
 type ReportForm<'a> = &'a dyn Fn(&Collection) -> Result<String, String>;
 
-pub(super) fn run(args: &ReportArgs) -> Fallible {
+pub(super) async fn run(args: &ReportArgs) -> Fallible {
+    let first = &args.files[0];
+    if let Some(job) = tasks::stored_job(args) {
+        return tasks::show(args, TaskSource::Stored(job)).await;
+    }
+    let file = open(first)?;
+    match RecordKind::of(&file.start()) {
+        Some(kind) => tasks::show(args, TaskSource::File(kind, file)).await,
+        None => show_runs(args, file),
+    }
+}
+
+/// Shows reports and histogram logs, the `first` of which is open.
+fn show_runs(args: &ReportArgs, first: Saved) -> Fallible {
+    if args.timeline.is_some() {
+        return Err(Failure::usage(format!(
+            "{} has no tasks for --timeline: give the --json or the --joblog of a run, or a stored job",
+            name_of(&args.files[0])
+        )));
+    }
     let forms: [(_, _, ReportForm<'_>); 4] = [
         (&args.html, files::PAGE, &|all| Ok(page::html(all))),
         (&args.svg, files::PLOT, &|all| page::svg(all, &args.plot)),
@@ -70,16 +101,17 @@ pub(super) fn run(args: &ReportArgs) -> Fallible {
     });
     files::check(forms.clone().map(|(file, _)| file), args.files.iter().chain(&args.baseline))?;
 
-    let each = args.files.iter().map(|path| args.read(path)).collect::<Fallible<_>>()?;
+    let others = args.files[1..].iter().map(|path| args.read(path, open(path)?));
+    let each =
+        [args.read(&args.files[0], first)].into_iter().chain(others).collect::<Fallible<_>>()?;
     let all = if args.merge {
         Collection::merge(each).map_err(Failure::usage)?
     } else {
         Collection::join(each)
     };
-    let verdict = args
-        .baseline
-        .as_ref()
-        .map(|path| compare(&all, &args.read(path)?, args.tolerance).map_err(Failure::usage));
+    let verdict = args.baseline.as_ref().map(|path| {
+        compare(&all, &args.read(path, open(path)?)?, args.tolerance).map_err(Failure::usage)
+    });
     let verdict = verdict.transpose()?;
     let outputs = forms.map(|(file, form)| match form(&all) {
         Ok(text) => Ok((file, text)),
@@ -98,15 +130,24 @@ pub(super) fn run(args: &ReportArgs) -> Fallible {
     }
 }
 
+fn name_of(path: &Path) -> Cow<'_, str> {
+    if files::is_dash(path) { "standard input".into() } else { path.to_string_lossy() }
+}
+
+fn open(path: &Path) -> Fallible<Saved> {
+    let file = match files::is_dash(path) {
+        true => Saved::open(io::stdin()),
+        false => File::open(path).map_err(|cause| cause.to_string()).and_then(Saved::open),
+    };
+    file.map_err(|cause| Failure::usage(format!("{}: {cause}", name_of(path))))
+}
+
 impl ReportArgs {
-    fn read(&self, path: &Path) -> Fallible<Collection> {
-        let name =
-            if files::is_dash(path) { "standard input".into() } else { path.to_string_lossy() };
-        let all = match files::is_dash(path) {
-            true => Collection::read(io::stdin(), &name, self.unit),
-            false => File::open(path)
-                .map_err(|cause| cause.to_string())
-                .and_then(|file| Collection::read(file, &name, self.unit)),
+    fn read(&self, path: &Path, file: Saved) -> Fallible<Collection> {
+        let name = name_of(path);
+        let all = match RecordKind::of(&file.start()) {
+            Some(_) => Err(tasks::ALONE.into()),
+            None => Collection::read(file, &name, self.unit),
         };
         let chosen =
             all.and_then(|all| if self.only.is_empty() { Ok(all) } else { all.select(&self.only) });

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use spadger_core::{Span, count, counted};
 use spadger_report::Table;
-use spadger_report::figures::time;
+use spadger_report::figures::{rate, time};
 use spadger_wire::limits;
 use tokio::time::{Instant, sleep};
 
 use super::failure::{Failure, Fallible, SUCCESS};
 use super::missing::report_missing;
 use super::observer::{FleetArgs, FleetObserver};
+use super::rates::Rates;
 use super::survey::{Survey, SurveyedWorker, show_resources};
 use super::values;
 
@@ -79,64 +80,56 @@ impl Survey {
         if self.schedulers.is_empty() {
             return String::new();
         }
-        let title =
-            |name: &str, draining| format!("{name}{}", if draining { " (draining)" } else { "" });
+        let schedulers = self.scheduler_table();
+        if self.workers.is_empty() {
+            return format!("{schedulers}\nThere are no workers.\n");
+        }
+        let warnings = self.workers.iter().filter_map(SurveyedWorker::warning);
+        let warnings: String = warnings.map(|line| format!("\n{line}\n")).collect();
+        format!("{schedulers}\n{}{warnings}", self.worker_table(&self.workers, None, |_, _| {}))
+    }
+
+    pub(super) fn scheduler_table(&self) -> Table {
         let has_cells = self.has_cells();
-        let name_and_cell =
-            |name: String, cell: &str| [name].into_iter().chain(has_cells.then(|| cell.to_owned()));
-        let mut schedulers = Table::new(1 + usize::from(has_cells));
+        let mut table = Table::new(1 + usize::from(has_cells));
         let titles = ["workers", "clients", "waiting", "round trip"];
-        schedulers.row(name_and_cell("scheduler".into(), "cell").chain(titles.map(String::from)));
+        table.row(["scheduler"].into_iter().chain(has_cells.then_some("cell")).chain(titles));
         for scheduler in &self.schedulers {
+            let name = format!(
+                "{}{}",
+                scheduler.address,
+                if scheduler.draining { " (draining)" } else { "" }
+            );
             let counts =
                 [scheduler.workers as u64, scheduler.clients.into(), scheduler.waiting].map(count);
-            schedulers.row(
-                name_and_cell(title(&scheduler.address, scheduler.draining), &scheduler.cell)
-                    .chain(counts)
-                    .chain([time(scheduler.round_trip_us * 1e3)]),
-            );
+            let cells = [name].into_iter().chain(has_cells.then(|| scheduler.cell.clone()));
+            table.row(cells.chain(counts).chain([time(scheduler.round_trip_us * 1e3)]));
         }
-        let mut workers = Table::new(1 + usize::from(has_cells));
-        let titles = [
-            "slots",
-            "running",
-            "queued",
-            "schedulers",
-            "round trip",
-            "runs",
-            "resources",
-            "labels",
-        ];
-        workers.row(name_and_cell("worker".into(), "cell").chain(titles.map(String::from)));
-        for worker in &self.workers {
-            let counts = [
-                worker.slots.into(),
-                worker.running.into(),
-                worker.queued.into(),
-                worker.schedulers as u64,
-            ]
-            .map(count);
-            let labels: Vec<_> =
-                worker.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-            let runs = worker
-                .commands
-                .then_some("commands")
-                .into_iter()
-                .chain(worker.handlers.iter().map(String::as_str));
-            let runs = runs.collect::<Vec<_>>().join(",");
-            workers.row(name_and_cell(worker.title(), &worker.cell).chain(counts).chain([
-                time(worker.round_trip_us * 1e3),
-                runs,
-                show_resources([worker]),
-                labels.join(","),
-            ]));
+        table
+    }
+
+    /// The table of some `workers`, with their `rates` if there are any. `adorn` is called after each one's row.
+    pub(super) fn worker_table<'a>(
+        &self,
+        workers: impl IntoIterator<Item = &'a SurveyedWorker>,
+        rates: Option<&Rates>,
+        adorn: impl Fn(&mut Table, &SurveyedWorker),
+    ) -> Table {
+        let has_cells = self.has_cells();
+        let mut table = Table::new(1 + usize::from(has_cells));
+        let titles = ["worker"].into_iter().chain(has_cells.then_some("cell"));
+        let titles = titles.chain(["slots", "running", "queued"]).chain(rates.map(|_| "tasks/s"));
+        table.row(titles.chain(["schedulers", "round trip", "runs", "resources", "labels"]));
+        for worker in workers {
+            let mut cells = vec![worker.title()];
+            cells.extend(has_cells.then(|| worker.cell.clone()));
+            cells.extend([worker.slots, worker.running, worker.queued].map(|it| count(it.into())));
+            cells.extend(rates.map(|rates| rate(rates.of_worker(worker.node))));
+            cells.extend([count(worker.schedulers as u64), time(worker.round_trip_us * 1e3)]);
+            cells.extend([worker.runs(), show_resources([worker]), worker.show_labels()]);
+            table.row(cells);
+            adorn(&mut table, worker);
         }
-        if self.workers.is_empty() {
-            format!("{schedulers}\nThere are no workers.\n")
-        } else {
-            let warnings = self.workers.iter().filter_map(SurveyedWorker::warning);
-            let warnings: String = warnings.map(|line| format!("\n{line}\n")).collect();
-            format!("{schedulers}\n{workers}{warnings}")
-        }
+        table
     }
 }

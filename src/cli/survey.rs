@@ -1,4 +1,4 @@
-//! The fleet's schedulers and workers, put together for `status` and `top`.
+//! The fleet's schedulers and workers, put together for `status`, `top` and the dashboard.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -35,6 +35,8 @@ pub(super) struct SurveyedScheduler {
 pub(super) struct SurveyedWorker {
     pub(super) name: String,
     pub(super) id: String,
+    #[serde(skip)]
+    pub(super) node: NodeId,
     /// Its home. It serves another cell while that has no scheduler.
     pub(super) cell: String,
     /// Whether it takes tasks from every scheduler of a cell.
@@ -53,6 +55,8 @@ pub(super) struct SurveyedWorker {
     pub(super) time_left_secs: Option<f64>,
     /// The jobs that have stopped using it.
     pub(super) shunned_by: u32,
+    /// Those that have found it slow.
+    pub(super) slow_for: u32,
     pub(super) trouble: Option<String>,
     pub(super) trouble_secs_ago: Option<f64>,
 }
@@ -133,6 +137,7 @@ impl Survey {
         self.workers.push(SurveyedWorker {
             name,
             id,
+            node: entries[0].id,
             cell: cell.unwrap_or_default().to_string(),
             is_ready,
             slots,
@@ -147,6 +152,7 @@ impl Survey {
             draining,
             time_left_secs: time_left.map(Span::as_secs_f64),
             shunned_by: entries.iter().map(|entry| entry.shunned_by).max().unwrap_or(0),
+            slow_for: entries.iter().map(|entry| entry.slow_for).max().unwrap_or(0),
             trouble_secs_ago: trouble.as_ref().map(|trouble| trouble.ago.as_secs_f64()),
             trouble: trouble.map(|trouble| trouble.cause),
         });
@@ -154,14 +160,29 @@ impl Survey {
 }
 
 impl SurveyedWorker {
-    /// Its name, and whether it is leaving or shunned.
-    pub(super) fn title(&self) -> String {
+    /// Whether it is leaving, shunned or slow, in a word or two.
+    pub(super) fn condition(&self) -> Option<String> {
         match self.time_left_secs {
-            _ if self.draining => format!("{} (draining)", self.name),
-            _ if self.shunned_by > 0 => format!("{} (shunned)", self.name),
-            Some(left) => format!("{} ({} left)", self.name, elapsed(left)),
-            None => self.name.clone(),
+            _ if self.draining => Some("draining".into()),
+            _ if self.shunned_by > 0 => Some("shunned".into()),
+            _ if self.slow_for > 0 => Some("slow".into()),
+            left => Some(format!("{} left", elapsed(left?))),
         }
+    }
+
+    /// Its name and its condition.
+    pub(super) fn title(&self) -> String {
+        self.condition().map_or(self.name.clone(), |it| format!("{} ({it})", self.name))
+    }
+
+    /// What it runs, beside synthetic tasks.
+    pub(super) fn runs(&self) -> String {
+        let handlers = self.handlers.iter().map(String::as_str);
+        Vec::from_iter(self.commands.then_some("commands").into_iter().chain(handlers)).join(",")
+    }
+
+    pub(super) fn show_labels(&self) -> String {
+        Vec::from_iter(self.labels.iter().map(|(key, value)| format!("{key}={value}"))).join(",")
     }
 
     /// A line that says what is wrong with it, or lately was.

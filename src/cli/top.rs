@@ -1,6 +1,5 @@
 //! `spadger top`: the fleet's state, live.
 
-mod rates;
 mod screen;
 
 use std::io::{self, IsTerminal};
@@ -12,10 +11,10 @@ use spadger_wire::Listing;
 use tokio::sync::mpsc;
 use tokio::time::MissedTickBehavior;
 
-use self::rates::Rates;
 use self::screen::Screen;
 use super::failure::{Failure, Fallible, SUCCESS};
 use super::observer::{FleetArgs, FleetObserver};
+use super::rates::Rates;
 use super::signals::Signals;
 use super::survey::Survey;
 use super::{jobs, values};
@@ -68,12 +67,13 @@ async fn watch(
     let mut ticks = tokio::time::interval(interval.into());
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut rates, mut screen) = (Rates::default(), Screen::default());
-    let look = async |rates: &mut Rates| -> Fallible<_> {
+    let look = async |rates: &mut Rates, screen: &mut Screen| -> Fallible<_> {
         let view = observer.look().await?;
         rates.update(&view.sightings);
+        screen.note_throughput(rates.total(|tenant| tenant.succeeded));
         Ok((Survey::new(&view), jobs::list(&view)))
     };
-    let (mut survey, mut jobs) = look(&mut rates).await?;
+    let (mut survey, mut jobs) = look(&mut rates, &mut screen).await?;
 
     loop {
         terminal.draw(|frame| screen.draw(frame, &survey, &jobs, &rates))?;
@@ -81,7 +81,7 @@ async fn watch(
             _ = ticks.tick() => {
                 observer.refresh().await;
                 tokio::time::sleep(ANSWERS_WITHIN.min(interval / 2).into()).await;
-                (survey, jobs) = look(&mut rates).await?;
+                (survey, jobs) = look(&mut rates, &mut screen).await?;
             }
             event = events.recv() => match event {
                 None | Some(Event::Key(

@@ -24,6 +24,7 @@ use super::hosts::{HostArgs, not_with_hosts};
 use super::network_flags::NetworkArgs;
 use super::nodes::{self, DEFAULT_ADDRESS};
 use super::signals::Signals;
+use super::web::{Dashboard, WebFlag};
 use super::{shell_word, values};
 
 #[derive(Debug, clap::Args)]
@@ -47,6 +48,8 @@ pub(super) struct UpArgs {
     /// Also run a keeper, which stores submitted jobs in this folder
     #[arg(long, value_name = "DIR")]
     keep: Option<PathBuf>,
+    #[command(flatten)]
+    web: WebFlag,
     #[command(flatten)]
     execution: ExecutionArgs,
     #[command(flatten)]
@@ -108,7 +111,13 @@ impl UpArgs {
     }
 
     /// What is printed once the fleet is up: a `table` of its nodes, its `size`, and commands to try.
-    fn welcome(&self, table: &Table, size: &str, seeds: &[String]) -> String {
+    fn welcome(
+        &self,
+        table: &Table,
+        size: &str,
+        seeds: &[String],
+        dashboard: Option<&Dashboard>,
+    ) -> String {
         let connect = self.connect_flags(seeds);
         let run = match self.execution.handlers().next() {
             _ if self.execution.allow_commands => {
@@ -121,8 +130,9 @@ impl UpArgs {
         };
         let submit = self.keep.as_ref().map(|_| run.replacen("spadger run", "spadger submit", 1));
         let run = run + &submit.unwrap_or_default();
+        let web = dashboard.map(|it| format!("\n{}\n", it.announcement())).unwrap_or_default();
         format!(
-            "{table}\nThe fleet is up: {size}. Ctrl-C stops it. Try:\n\n  spadger bench {connect}\n{run}"
+            "{table}{web}\nThe fleet is up: {size}. Ctrl-C stops it. Try:\n\n  spadger bench {connect}\n{run}"
         )
     }
 }
@@ -137,6 +147,7 @@ pub(super) async fn run(args: UpArgs) -> Fallible {
     worker.hidden.extend(args.keep.as_deref().map(Store::folder_in));
     let workers = share_host(&worker, &args)?;
     let key = args.key()?;
+    let dashboard = args.web.start(&args.network, &key)?;
     let mut signals = Signals::catch()?;
     let mut exits = signal(SignalKind::child())?;
     let mut fleet = match &args.listen {
@@ -155,7 +166,8 @@ pub(super) async fn run(args: UpArgs) -> Fallible {
             fleet.add_keeper(spawner.keeper(dir, &fleet.nodes().seeds, false).await?);
         }
         fleet.add_workers(&workers).await?;
-        super::print(&introduce(&mut fleet, &args))?;
+        dashboard.iter().for_each(|it| it.watch(&fleet.nodes().seeds));
+        super::print(&introduce(&mut fleet, &args, dashboard.as_ref()))?;
 
         loop {
             exits.recv().await;
@@ -205,7 +217,7 @@ fn resolve(asked: &str) -> Fallible<SocketAddr> {
     Ok(SocketAddr::new(bound.ip(), if asked.ends_with(":0") { 0 } else { bound.port() }))
 }
 
-fn introduce(fleet: &mut LocalFleet, args: &UpArgs) -> String {
+fn introduce(fleet: &mut LocalFleet, args: &UpArgs, dashboard: Option<&Dashboard>) -> String {
     let mut table = Table::new(1);
     for (name, child) in fleet.children() {
         table.row([name, format!("pid {}", child.id().unwrap_or_default())]);
@@ -215,5 +227,5 @@ fn introduce(fleet: &mut LocalFleet, args: &UpArgs) -> String {
             .map(|(number, noun)| counted(number.into(), noun));
     let cells = if args.cells > 1 { format!(" in {} cells", args.cells) } else { String::new() };
     let size = format!("{schedulers}, {workers} × {slots}{cells}");
-    args.welcome(&table, &size, &fleet.nodes().seeds)
+    args.welcome(&table, &size, &fleet.nodes().seeds, dashboard)
 }

@@ -227,10 +227,50 @@ impl Ended {
 
 /// The status and the body of a page.
 pub(crate) fn http_get(address: &str, path: &str) -> (u16, String) {
+    let (status, _, body) = http(address, &format!("GET {path}"), "");
+    (status, body)
+}
+
+/// The status, the headers and the body that answer a `request` such as `GET /`. Each of its `headers` ends in CRLF.
+pub(crate) fn http(address: &str, request: &str, headers: &str) -> (u16, String, String) {
     let mut stream = std::net::TcpStream::connect(address).unwrap();
-    write!(stream, "GET {path} HTTP/1.1\r\nHost: {address}\r\n\r\n").unwrap();
+    let request = format!("{request} HTTP/1.1\r\nHost: {address}\r\n{headers}\r\n");
+    stream.write_all(request.as_bytes()).unwrap();
     let response = std::io::read_to_string(stream).unwrap();
-    (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.into())
+    let (head, body) = response.split_once("\r\n\r\n").unwrap();
+    (head[9..12].parse().unwrap(), head.into(), body.into())
+}
+
+/// Where a dashboard is, and its token.
+#[derive(Clone)]
+pub(crate) struct Dashboard {
+    pub(crate) address: String,
+    pub(crate) token: String,
+}
+
+impl Dashboard {
+    /// What comes before the URL, where it is printed.
+    pub(crate) const ANNOUNCEMENT: &str = "The dashboard is at http://";
+
+    /// The one that the last of these `lines` announces.
+    pub(crate) fn announced_in(lines: &[String]) -> Self {
+        let url = lines.last().unwrap().trim().strip_prefix(Self::ANNOUNCEMENT).unwrap();
+        let (address, token) = url.split_once("/?token=").unwrap();
+        Self { address: address.into(), token: token.into() }
+    }
+
+    pub(crate) fn ask(&self, request: &str) -> (u16, String) {
+        let (status, _, body) =
+            http(&self.address, request, &format!("Authorization: Bearer {}\r\n", self.token));
+        (status, body)
+    }
+
+    /// Waits until the view at `path` has `text`, and returns it.
+    pub(crate) fn await_text(&self, path: &str, text: &str) -> String {
+        wait_until(&format!("{path} has `{text}`"), || {
+            Some(self.ask(&format!("GET {path}")).1).filter(|page| page.contains(text))
+        })
+    }
 }
 
 /// A figure of a report, by a path such as `tasks/lost`.

@@ -42,6 +42,9 @@ pub trait Executor {
         self.start_with(now, ticket, task, class, member.tenant, member.given)
     }
 
+    /// Hears that the task which is next started with this ticket has waited so long for its blobs.
+    fn note_loading(&mut self, _ticket: Ticket, _took: Span) {}
+
     /// A port on which a gang's member could listen.
     fn spare_port(&mut self) -> u16 {
         0

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use spadger_core::Time;
+use spadger_core::{Span, Time};
 use spadger_wire::{Class, Task};
 
 use crate::ledger::AccountKey;
@@ -20,6 +20,8 @@ pub(crate) struct QueuedGrant {
     pub(crate) account: AccountKey,
     pub(crate) class: Class,
     pub(crate) arrived: Time,
+    /// How long they waited for their blobs.
+    pub(crate) loaded_in: Span,
     /// When they are handed back.
     pub(crate) expires: Time,
     pub(crate) tasks: VecDeque<Task>,

@@ -14,7 +14,7 @@ mod preemption;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use spadger_core::{Span, TaskId, TenantId, Time, earliest};
-use spadger_wire::{Class, DataOwner, Endings, Outcome, Status, Task, Waits};
+use spadger_wire::{Class, DataOwner, Endings, Outcome, Runner, Status, Task, Waits};
 
 use self::eviction::Tenure;
 use self::gangs::Hold;
@@ -216,6 +216,9 @@ impl<E: Executor> Slots<E> {
             started += 1;
             let id = task.id;
             let ticket = self.running.next();
+            if grant.loaded_in > Span::ZERO && *class.runner() == Runner::Command {
+                self.executor.note_loading(ticket, grant.loaded_in);
+            }
             let start = if HAS_RESOURCES {
                 self.start_with_resources(now, ticket, task, class, tenant, demand)
             } else {

@@ -1,5 +1,6 @@
 //! Tasks between their source and a scheduler: new ones, and those that go round again.
 
+mod history;
 mod inputs;
 mod members;
 mod room;
@@ -11,9 +12,10 @@ use std::sync::Arc;
 
 use rand::RngExt;
 use spadger_core::{Rng, Span, TaskId, Time, earliest};
-use spadger_wire::task_io::Printed;
+use spadger_wire::task_io::{EarlierAttempt, Printed};
 use spadger_wire::{AttemptTerms, Class, Needs, Outcome, Progress, Runner, Status};
 
+use self::history::History;
 use self::inputs::keeps_answer;
 pub(crate) use self::members::member_terms;
 use self::room::RoomWait;
@@ -45,6 +47,7 @@ pub(crate) struct Backlog<S> {
     pub(crate) gangs: Gangs,
     pub(crate) speeds: Speeds,
     room: RoomWait,
+    history: History,
     /// The rest of the job that is being sent, and its terms.
     job: VecDeque<Spec>,
     terms: Rc<Terms>,
@@ -82,6 +85,7 @@ impl<S: Source> Backlog<S> {
             gangs: Gangs::default(),
             speeds: Speeds::default(),
             room: RoomWait::default(),
+            history: History::default(),
             job: VecDeque::new(),
             terms: Rc::default(),
             ready: VecDeque::new(),
@@ -130,6 +134,7 @@ impl<S: Source> Backlog<S> {
             && self.ready.is_empty()
             && self.delayed.is_empty()
             && self.gangs.is_empty()
+            && self.history.is_empty()
     }
 
     /// Describes the next task to send, and takes a job from the source if it needs one.
@@ -230,6 +235,9 @@ impl<S: Source> Backlog<S> {
             Status::Succeeded => {
                 let error = self.source.error_in(task.spec.tag, &outcome);
                 let is_retried = error.is_some() && task.has_retry() && !task.cancelled;
+                if is_retried {
+                    self.history.add(now, task.spec.tag, &outcome, error.clone(), site);
+                }
                 if (error.is_some() || !self.suspects.is_empty())
                     && let Some(site) = site
                 {
@@ -243,6 +251,10 @@ impl<S: Source> Backlog<S> {
             }
             Status::Preempted => {
                 self.source.restart(task.spec.tag, Status::Preempted);
+                // Without a time, it has only been sent round again.
+                if outcome.ran > Span::ZERO {
+                    self.history.add(now, task.spec.tag, &outcome, None, site);
+                }
                 self.restore(now, task.next_attempt());
             }
             Status::Unplaced => self.defer(now, task),
@@ -310,6 +322,7 @@ impl<S: Source> Backlog<S> {
             self.failed += u64::from(outcome.status != Status::Cancelled);
             return self.complete(now, task, outcome, site);
         }
+        self.history.add(now, task.spec.tag, &outcome, None, site);
         self.retry(now, task, outcome.status, blamed);
     }
 
@@ -436,7 +449,8 @@ impl<S: Source> Backlog<S> {
 
     #[inline(always)]
     fn complete(&mut self, now: Time, task: Pending, outcome: Outcome, site: Option<Site<'_>>) {
-        self.source.complete(now, task.spec.tag, outcome, trail_of(&task, site));
+        let earlier = self.history.take(now, task.spec.tag);
+        self.source.complete(now, task.spec.tag, outcome, trail_of(&task, site, &earlier));
         if !self.values.is_empty() {
             self.note_end(task.spec.tag, site);
         }
@@ -459,12 +473,17 @@ impl<S: Source> Backlog<S> {
 }
 
 #[inline(always)]
-fn trail_of<'a>(task: &'a Pending, site: Option<Site<'a>>) -> Trail<'a> {
+fn trail_of<'a>(
+    task: &'a Pending,
+    site: Option<Site<'a>>,
+    earlier: &'a [EarlierAttempt],
+) -> Trail<'a> {
     Trail {
         terms: &task.terms,
         input_bytes: task.spec.payload.len(),
         retries: task.retries,
         worker: site.map(|site| site.profile),
+        earlier,
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use spadger_core::{Attachment, NodeId, Span, Time};
+use spadger_wire::task_io::EarlierAttempt;
 use spadger_wire::{
     Band, BlobId, Chunk, ChunkRequest, Class, Outcome, Payload, Profile, Promise, Status,
     ValueName, Work,
@@ -158,6 +159,8 @@ pub struct Trail<'a> {
     pub retries: u8,
     /// Where the last was, if that is known.
     pub worker: Option<&'a Arc<Profile>>,
+    /// The attempts that did not count, the oldest first.
+    pub earlier: &'a [EarlierAttempt],
 }
 
 impl Trail<'_> {

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use rustix::io::Errno;
 use spadger_core::{Span, TenantId};
+use spadger_os::clock;
 use spadger_wire::resource::MEMORY;
 use spadger_wire::task_io::{CommandTask, Exit};
 use spadger_wire::{Payload, Status};
@@ -57,13 +58,23 @@ pub(crate) struct Attempt {
     pub(crate) variables: Variables,
     /// Of a gang's members, only the first does.
     pub(crate) returns_files: bool,
+    /// How long it has waited for its blobs.
+    pub(crate) loaded_in: Span,
 }
 
 impl CommandRunner {
     pub(crate) async fn run(self: Rc<Self>, attempt: Attempt, mut handle: TaskHandle) {
         if handle.begin() {
-            let Attempt { payload, retries, tenant, found, given, variables, returns_files } =
-                attempt;
+            let Attempt {
+                payload,
+                retries,
+                tenant,
+                found,
+                given,
+                variables,
+                returns_files,
+                loaded_in,
+            } = attempt;
             let launch = CommandLaunch {
                 payload: payload.into_bytes(),
                 retries,
@@ -76,7 +87,8 @@ impl CommandRunner {
             let (Ok(ending) | Err(ending)) = match found {
                 None => self.run_plainly(launch, &handle).await,
                 Some(found) => {
-                    Box::pin(self.run_in_scratch(launch, found, returns_files, &handle)).await
+                    let run = self.run_in_scratch(launch, found, returns_files, loaded_in, &handle);
+                    Box::pin(run).await
                 }
             };
             handle.end(ending);
@@ -97,8 +109,10 @@ impl CommandRunner {
         mut launch: CommandLaunch,
         found: Arc<FoundFiles>,
         returns_files: bool,
+        loaded_in: Span,
         handle: &TaskHandle,
     ) -> Result<Ending, Ending> {
+        let began = clock::now();
         let CommandTask { returns, options, .. } =
             CommandTask::decode(&launch.payload).ok_or_else(malformed)?;
         let returns: Vec<_> = returns.into_iter().map(Bytes::copy_from_slice).collect();
@@ -117,8 +131,10 @@ impl CommandRunner {
             how.includes_unchanged &= returns_files;
             let results = Results::before_command(&scratch, &returns, how, is_confined);
             let results = results.await.map_err(|cause| failure(Span::ZERO, None, cause))?;
+            let files_in = loaded_in + (clock::now() - began);
             let (permit, command) = start(&self.throttle, launch, handle).await?;
             let mut finished = command.supervise(handle, &self.disk.home).await;
+            let ended = clock::now();
             drop(permit);
             if let Err(cause) = scratch.check_shared_files().await {
                 finished.fail(cause);
@@ -130,6 +146,9 @@ impl CommandRunner {
                     results.expect_none().await
                 };
                 sent.unwrap_or_else(|cause| finished.fail(cause));
+            }
+            if let Some(usage) = &mut finished.printed.usage {
+                (usage.files_in, usage.files_out) = (files_in, clock::now() - ended);
             }
             Ok(finished.into_ending())
         };

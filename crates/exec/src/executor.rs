@@ -40,6 +40,8 @@ pub struct Live {
     files: CachedFiles,
     variables: ResourceVariables,
     controls: Controls,
+    /// How long the task that is about to start has waited for its blobs, if it has.
+    loading: Option<(Ticket, Span)>,
     pipelines: Pipelines,
     /// The queue of `spin` tasks, and then a queue for each function.
     queues: Vec<CallQueue>,
@@ -130,6 +132,7 @@ impl Live {
             files: store.files(),
             variables,
             pipelines: Pipelines::new(waker.clone()),
+            loading: None,
             controls: Controls { by_ticket: BTreeMap::new(), reports, reported, waker },
             queues,
             staging: None,
@@ -224,10 +227,21 @@ impl Live {
     ) -> Attempt {
         let retries = retries.try_into().unwrap_or(u8::MAX);
         let variables = self.variables.of_command(class.slots(), &given);
-        Attempt { payload, retries, tenant, found, given, variables, returns_files: true }
+        Attempt {
+            payload,
+            retries,
+            tenant,
+            found,
+            given,
+            variables,
+            returns_files: true,
+            loaded_in: Span::ZERO,
+        }
     }
 
-    fn start_command(&mut self, ticket: Ticket, class: &Class, attempt: Attempt) -> Start {
+    fn start_command(&mut self, ticket: Ticket, class: &Class, mut attempt: Attempt) -> Start {
+        let loading = self.loading.take().filter(|&(whose, _)| whose == ticket);
+        attempt.loaded_in = loading.map_or(Span::ZERO, |(_, took)| took);
         let Some(commands) = &self.commands else { return refuse() };
         let handle = self.controls.register(ticket, class.attempt.timeout);
         spawn_local(Rc::clone(commands).run(attempt, handle));
@@ -330,6 +344,10 @@ impl Executor for Live {
             class,
             Attempt { variables, returns_files: member.rank == 0, ..attempt },
         )
+    }
+
+    fn note_loading(&mut self, ticket: Ticket, took: Span) {
+        self.loading = Some((ticket, took));
     }
 
     fn spare_port(&mut self) -> u16 {

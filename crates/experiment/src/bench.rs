@@ -225,6 +225,7 @@ impl Bench {
             monitor.say(&format!("note: going on without {missing}"));
         }
         self.experiment.check_fits(&fleet.workforce)?;
+        monitor.fleet_is_ready(&fleet.nodes.seeds);
 
         // Only now are a running fleet's workers known.
         let mut plans = self.experiment.plans(case, demand, &fleet.workforce);

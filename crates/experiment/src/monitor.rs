@@ -10,6 +10,9 @@ pub trait Monitor {
 
     /// Shows a line that stays.
     fn say(&self, text: &str);
+
+    /// Hears of the schedulers that the next run uses.
+    fn fleet_is_ready(&mut self, _schedulers: &[String]) {}
 }
 
 /// Runs `work`, unless a request to stop comes first.

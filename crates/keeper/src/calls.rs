@@ -2,11 +2,13 @@
 //!
 //! A call whose answer is lost is made again, so each may safely arrive twice.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use spadger_core::NodeId;
+use spadger_jobs::AttemptLog;
 use spadger_wire::{BlobId, Class, Tenant};
 
 use crate::{Definition, Ending, Header, JobId, Part};
@@ -41,6 +43,8 @@ pub enum Request {
     Present(JobId),
     /// Asks for a job's results.
     Read(Reading),
+    /// Asks for the attempts of those of these `tasks` that have ended. They count from 0, and are in order.
+    Attempts { job: JobId, tasks: Vec<Range<u32>> },
     /// Stops a job.
     Cancel(JobId),
     /// Runs again the tasks that have not succeeded, unless that was done for this `nonce`.
@@ -64,6 +68,8 @@ pub enum Reply {
     Presentation(Bytes),
     /// Answers `Read`, and says where the next call is to go on, if anywhere.
     Results(Vec<Excerpt>, Option<Cursor>),
+    /// Answers `Attempts`, and says at which task the next call is to go on, if any.
+    Attempts(Box<AttemptLog>, Option<u32>),
     /// The call itself is wrong, for this reason. Nothing has changed.
     Invalid(String),
     /// The keeper cannot do it, for this reason. Nothing has changed.
@@ -168,6 +174,8 @@ pub struct Summary {
     pub hold: Option<(Hold, String)>,
     /// The jobs that it comes after, as a whole or task by task.
     pub after: Vec<JobId>,
+    /// It changes with each `retry`.
+    pub round: u64,
     /// How many tasks it has.
     pub tasks: u32,
     /// Those that have succeeded.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use spadger_client::{Source, Spec, Terms, Trail};
 use spadger_core::{Attachment, NodeId, Time};
-use spadger_wire::task_io::Printed;
+use spadger_wire::task_io::{EarlierAttempt, Printed};
 use spadger_wire::{Band, Chunk, ChunkRequest, Outcome, Payload, Profile, Promise, Status};
 
 use crate::tag::{self, TaskKey};
@@ -46,6 +46,7 @@ pub(crate) struct Concluded {
     pub(crate) retries: u8,
     pub(crate) worker: Option<Arc<Profile>>,
     pub(crate) input_bytes: usize,
+    pub(crate) earlier: Vec<EarlierAttempt>,
 }
 
 impl Feed {
@@ -59,6 +60,7 @@ impl Feed {
                     retries: 0,
                     worker: None,
                     input_bytes: task.payload.len(),
+                    earlier: Vec::new(),
                 };
                 self.reports.push(Report::Ended(task.tag, concluded));
             }
@@ -95,7 +97,8 @@ impl Source for Feed {
             outcome.output = Printed::failure(None, self.no_worker_for(trail.terms)).encode();
         }
         let Trail { retries, input_bytes, worker, .. } = trail;
-        let concluded = Concluded { outcome, retries, worker: worker.cloned(), input_bytes };
+        let (worker, earlier) = (worker.cloned(), trail.earlier.into());
+        let concluded = Concluded { outcome, retries, worker, input_bytes, earlier };
         self.reports.push(Report::Ended(tag, concluded));
     }
 

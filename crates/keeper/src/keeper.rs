@@ -5,6 +5,7 @@
 
 mod accounts;
 mod answering;
+mod attempts;
 mod bounds;
 mod intake;
 mod pages;

@@ -3,6 +3,7 @@
 //! These types are part of the store's format. Those that are stored by the names of their fields may
 //! gain any field that has a default. The others, which come by the million, may gain one only at the end.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
@@ -11,8 +12,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use spadger_core::Span;
 use spadger_jobs::{ERROR_STATUS, Halt, Jobs};
-use spadger_wire::task_io::{Exit, FilePiece, Usage};
-use spadger_wire::{Class, ProcessSetting, Tenant};
+use spadger_wire::task_io::{EarlierAttempt, Exit, FilePiece, Usage, describe_ending};
+use spadger_wire::{Class, ProcessSetting, Status, Tenant};
 
 use crate::tag::Serial;
 
@@ -157,6 +158,9 @@ pub struct Ending {
     pub parts: u64,
     /// What follows those.
     pub last: Part,
+    /// The attempts before the last, but for any that ended before its keeper restarted.
+    #[serde(default)]
+    pub earlier: Vec<EarlierAttempt>,
 }
 
 /// The ways in which a stored task ends. The store has each as a letter.
@@ -223,6 +227,19 @@ impl Part {
 }
 
 impl Ending {
+    /// How it ended, as a short phrase such as `exit status 3`.
+    pub fn describe(&self) -> Cow<'_, str> {
+        let status = match self.status {
+            EndingStatus::Succeeded => Status::Succeeded,
+            EndingStatus::Failed => Status::Failed,
+            EndingStatus::TimedOut => Status::TimedOut,
+            EndingStatus::Cancelled => Status::Cancelled,
+            EndingStatus::Lost => Status::Lost,
+            EndingStatus::Unplaced => Status::Unplaced,
+        };
+        describe_ending(status, self.exit, self.error.as_deref())
+    }
+
     /// Its exit status, as a shell would give it.
     pub(crate) fn exit_status(&self) -> u8 {
         match (self.status, self.exit) {

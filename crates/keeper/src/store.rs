@@ -251,6 +251,25 @@ impl Store {
         decode(&self.one::<Vec<u8>>("SELECT record FROM endings WHERE key = ?1", [key.row()])?)
     }
 
+    /// Gives `take` the endings of a run of one job's tasks, in order, until it has had enough.
+    pub(crate) fn read_endings<B>(
+        &self,
+        from: TaskKey,
+        until: TaskKey,
+        mut take: impl FnMut(u32, Ending) -> ControlFlow<B>,
+    ) -> Stored<ControlFlow<B>> {
+        let sql = "SELECT key, record FROM endings WHERE key >= ?1 AND key < ?2 ORDER BY key";
+        let mut statement = self.db.prepare_cached(sql)?;
+        let mut rows = statement.query([from.row(), until.row()])?;
+        while let Some(row) = rows.next()? {
+            let task = TaskKey::of_tag(row.get::<_, i64>(0)? as u64).task;
+            if let stop @ ControlFlow::Break(_) = take(task, decode(blob(row, 1)?)?) {
+                return Ok(stop);
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
     /// Deletes a task's output and its ending, and returns the bytes that they took.
     pub(crate) fn remove_results(&mut self, key: TaskKey) -> Stored<u64> {
         let mut bytes = 0;

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use spadger_core::Span;
 use spadger_jobs::Indexed;
 use spadger_wire::Profile;
-use spadger_wire::task_io::{Exit, Usage};
+use spadger_wire::task_io::{EarlierAttempt, Exit, Usage, describe_ending};
 
 use crate::{Output, Value};
 
@@ -34,6 +34,7 @@ pub(crate) struct Details {
     pub(crate) returned: Vec<ReturnedFile>,
     pub(crate) usage: Option<Usage>,
     pub(crate) value: Option<Value>,
+    pub(crate) earlier: Vec<EarlierAttempt>,
 }
 
 /// A folder or a file that a command has returned.
@@ -147,6 +148,19 @@ impl Outcome {
         Some(self.details.as_ref()?.usage?.cpu_time.into())
     }
 
+    /// How long its worker took to get its command's files, and to send back its results.
+    #[doc(hidden)]
+    pub fn file_times(&self) -> Option<(Span, Span)> {
+        let usage = self.details.as_ref()?.usage?;
+        Some((usage.files_in, usage.files_out))
+    }
+
+    /// The attempts that did not count, the oldest first.
+    #[doc(hidden)]
+    pub fn earlier_attempts(&self) -> &[EarlierAttempt] {
+        self.details.as_ref().map_or(&[], |details| &details.earlier)
+    }
+
     /// The name of the worker that had the last attempt, if that is known.
     pub fn worker(&self) -> Option<&str> {
         Some(&self.worker.as_ref()?.name)
@@ -184,15 +198,15 @@ impl Indexed for Outcome {
 
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.status, self.error(), self.exit_code(), self.signal()) {
-            (_, Some(error), ..) if !error.is_empty() => f.write_str(error),
-            (Status::Succeeded, ..) => f.write_str("succeeded"),
-            (Status::Failed, _, Some(code), _) => write!(f, "exit status {code}"),
-            (Status::Failed, _, _, Some(signal)) => write!(f, "killed by signal {signal}"),
-            (Status::Failed | Status::Unplaced, ..) => f.write_str("failed"),
-            (Status::TimedOut, ..) => f.write_str("timed out"),
-            (Status::Cancelled, ..) => f.write_str("cancelled"),
-            (Status::Lost, ..) => f.write_str("lost with its worker, and may have run"),
-        }
+        let status = match self.status {
+            Status::Succeeded => spadger_wire::Status::Succeeded,
+            Status::Failed => spadger_wire::Status::Failed,
+            Status::TimedOut => spadger_wire::Status::TimedOut,
+            Status::Cancelled => spadger_wire::Status::Cancelled,
+            Status::Lost => spadger_wire::Status::Lost,
+            Status::Unplaced => spadger_wire::Status::Unplaced,
+        };
+        let exit = self.details.as_ref().and_then(|details| details.exit);
+        f.write_str(&describe_ending(status, exit, self.error()))
     }
 }

@@ -331,11 +331,12 @@ impl Source for JobSource {
         let (status, output, details) = if is_answer(&last, trail.terms)
             && last.output.len() <= SMALL
             && !self.captures.contains_key(&tag)
+            && trail.earlier.is_empty()
         {
             (Status::Succeeded, Output::small(last.output.into_bytes()), None)
         } else {
             let (status, output, details) = self.conclude(tag, last, trail.terms);
-            (status, output, Some(Box::new(details)))
+            (status, output, Some(Box::new(Details { earlier: trail.earlier.into(), ..details })))
         };
         let outcome =
             |index| Outcome { index, status, retries, preferred, ran, worker, output, details };

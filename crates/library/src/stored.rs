@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use spadger_client::Terms;
 use spadger_core::{Span, TenantId};
-use spadger_wire::task_io::{Exit, FilePiece, Usage};
+use spadger_wire::task_io::{EarlierAttempt, Exit, FilePiece, Usage};
 use spadger_wire::{BlobId, Data, DataOwner, Profile};
 
 use crate::capture::Capture;
@@ -56,6 +56,7 @@ pub struct Conclusion {
     pub exit: Option<Exit>,
     pub error: Option<String>,
     pub usage: Option<Usage>,
+    pub earlier: Vec<EarlierAttempt>,
 }
 
 impl Describer {
@@ -131,7 +132,8 @@ impl Assembler {
 
     /// The outcome that has the parts so far. The next part begins another.
     pub fn finish(&mut self, conclusion: Conclusion) -> Outcome {
-        let Conclusion { index, status, retries, ran, worker, exit, error, usage } = conclusion;
+        let Conclusion { index, status, retries, ran, worker, exit, error, usage, earlier } =
+            conclusion;
         let Capture { stdout, details, .. } = std::mem::take(&mut self.capture);
         Outcome {
             index,
@@ -141,7 +143,7 @@ impl Assembler {
             ran,
             worker: worker.map(|name| Arc::new(Profile::plain(name, 1))),
             output: stdout,
-            details: Some(Box::new(Details { exit, error, usage, ..details })),
+            details: Some(Box::new(Details { exit, error, usage, earlier, ..details })),
         }
     }
 }

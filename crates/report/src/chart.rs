@@ -61,6 +61,8 @@ pub(crate) enum Pen {
     Reference(Option<usize>),
     /// One of two pale colours, for bands behind the lines.
     Band(usize),
+    /// One colour at so many hundredths of its strength, for a heat map.
+    Heat(u8),
 }
 
 #[derive(Clone, Debug)]
@@ -124,16 +126,19 @@ impl Axis {
         } else {
             round(&[1.0]).filter(within).collect()
         };
-        let ticks = ticks
-            .iter()
-            .step_by(ticks.len().div_ceil(TICKS).max(1))
-            .map(|&tick| (tick, terse(&show(tick))));
-        Self {
-            title: format!("{title} (log scale)"),
-            range,
-            logarithmic: true,
-            ticks: ticks.collect(),
-        }
+        Self::logarithmic(title, range, ticks, show)
+    }
+
+    /// Logarithmic, over `range`.
+    pub(crate) fn logarithmic(
+        title: &str,
+        range: Range<f64>,
+        ticks: Vec<f64>,
+        show: impl Fn(f64) -> String,
+    ) -> Self {
+        let ticks = ticks.iter().step_by(ticks.len().div_ceil(TICKS).max(1));
+        let ticks = ticks.map(|&tick| (tick, terse(&show(tick)))).collect();
+        Self { title: format!("{title} (log scale)"), range, logarithmic: true, ticks }
     }
 
     pub(crate) fn end(&self) -> f64 {
@@ -190,11 +195,12 @@ impl ValueFormatter<f64> for Axis {
 }
 
 impl Pen {
-    fn colour(self) -> RGBColor {
+    fn colour(self) -> RGBAColor {
         match self {
-            Self::Nth(nth) | Self::Reference(Some(nth)) => PALETTE[nth % PALETTE.len()],
-            Self::Reference(None) => INK,
-            Self::Band(nth) => BANDS[nth],
+            Self::Nth(nth) | Self::Reference(Some(nth)) => PALETTE[nth % PALETTE.len()].into(),
+            Self::Reference(None) => INK.into(),
+            Self::Band(nth) => BANDS[nth].into(),
+            Self::Heat(strength) => PALETTE[1].mix(f64::from(strength) / 100.0),
         }
     }
 
@@ -209,13 +215,16 @@ impl Pen {
 
     /// The CSS border that looks like it, for a legend.
     pub(crate) fn border(self) -> String {
-        let RGBColor(red, green, blue) = self.colour();
+        if self == Self::Reference(None) {
+            return "dashed currentColor".into();
+        }
+        let RGBAColor(red, green, blue, alpha) = self.colour();
         let style = match (self, self.dashes()) {
             (_, None) => "solid",
             (Self::Reference(_), _) => "dashed",
             _ => "dotted",
         };
-        format!("{style} #{red:02x}{green:02x}{blue:02x}")
+        format!("{style} rgb({red} {green} {blue} / {alpha})")
     }
 }
 

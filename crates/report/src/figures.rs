@@ -1,5 +1,7 @@
 //! Numbers for people: three significant figures, and a unit.
 
+use spadger_core::Span;
+
 /// A rate, as `--rate` takes it: `1.25M`.
 pub fn rate(per_second: f64) -> String {
     scaled(per_second, &[(1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, "")])
@@ -14,6 +16,11 @@ pub fn time(nanos: f64) -> String {
         nanos,
         &[(86_400e9, " d"), (3600e9, " h"), (1e9, " s"), (1e6, " ms"), (1e3, " µs"), (1.0, " ns")],
     )
+}
+
+/// The same, of a span.
+pub fn span(span: Span) -> String {
+    time(span.0 as f64)
 }
 
 /// A time as a clock shows it, from seconds: `0:05`, `12:00`, `31:02:45`.
@@ -31,7 +38,7 @@ pub(crate) fn micros(micros: Option<f64>) -> String {
 }
 
 /// A share of one: `80%`.
-pub(crate) fn percent(share: f64) -> String {
+pub fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
 }
 

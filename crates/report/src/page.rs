@@ -1,27 +1,23 @@
-//! The HTML page. It has no script, and loads nothing.
+//! The page of some runs. It has no script, and loads nothing.
 
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{DOCTYPE, Markup, html};
 use spadger_core::{count, counted};
 use spadger_loadgen::Latencies;
 
-use crate::chart::{ChartMark, MarkShape, ZOOM};
+use crate::chart::ZOOM;
 use crate::collection::CollectedRecord;
 use crate::figures::{micros, rate, ratio, share};
+use crate::html::{figure, key_figures, offline_page};
 use crate::labels::Labels;
 use crate::phrases::{fleet, jobs, sentence, shared_fleet, shared_jobs};
-use crate::plots::{self, Curve, PARTS, Plot};
+use crate::plots::{self, Curve, PARTS};
 use crate::{
     Collection, Record, Report, Table, comparison, limit, ranking, sizes, streams, summary, verdict,
 };
 
-/// Small enough for its text to be read on a phone, to whose width it shrinks.
-const CHART: (u32, u32) = (440, 290);
 const LONE_CHART: (u32, u32) = (720, 380);
 /// Runs that get a section of their own.
 const DETAILED: usize = 100;
-/// So that tables fit a laptop's window, one with more columns has smaller type, and a longer cell wraps.
-const MOST_COLUMNS: usize = 13;
-const LONGEST_CELL: usize = 20;
 
 /// The page's plot with this name, as a file of its own.
 pub fn svg(collection: &Collection, name: &str) -> Result<String, String> {
@@ -61,44 +57,31 @@ pub fn html(collection: &Collection) -> String {
         })
         .collect();
     let headline = headline(entries);
-    let page = html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:";
-                link rel="icon" href="data:,";
-                title { "Spadger: " (headline) }
-                style { (PreEscaped(include_str!("page.css"))) }
-            }
-            body {
-                header.failed[runs.clone().any(|entry| !entry.record.passed())] {
-                    h1 { (headline) }
-                    (subtitle(collection))
-                }
-                @match (&entries[..], collection.report()) {
-                    ([only], _) => (figures(only)),
-                    (_, Some(report)) => (table(&comparison::table(&report.runs))),
-                    _ => (table(&collection.table())),
-                }
-                @for conclusion in collection.report().iter().flat_map(|report| ranking::conclusions(&report.runs)) { p { (conclusion) } }
-                @for sweep in collection.length_sweeps() { p { (sweep.conclusion()) } }
-                (findings(entries))
-                @if !with_streams.is_empty() { (table(&streams::table(with_streams))) }
-                @if let Some(by_size) = collection.by_size() { (table(&by_size)) }
-                @if curves.len() < entries.len() {
-                    p { "The plots of single runs show " (curves.len()) " of the " (count(entries.len() as u64)) "." }
-                }
-                div.plots { @for plot in plots::all(collection) { (figure(&plot, &curves)) } }
-                @if runs.clone().next().is_some() { h2 { "In full" } }
-                @for entry in runs.take(DETAILED) { (details(entry, entries.len() == 1)) }
-                @if !collection.reports.is_empty() { h2 { "To repeat it" } }
-                @for report in &collection.reports { (provenance(report)) }
-            }
+    let body = html! {
+        header.failed[runs.clone().any(|entry| !entry.record.passed())] {
+            h1 { (headline) }
+            (subtitle(collection))
         }
+        @match (&entries[..], collection.report()) {
+            ([only], _) => (figures(only)),
+            (_, Some(report)) => (comparison::table(&report.runs).html()),
+            _ => (collection.table().html()),
+        }
+        @for conclusion in collection.report().iter().flat_map(|report| ranking::conclusions(&report.runs)) { p { (conclusion) } }
+        @for sweep in collection.length_sweeps() { p { (sweep.conclusion()) } }
+        (findings(entries))
+        @if !with_streams.is_empty() { (streams::table(with_streams).html()) }
+        @if let Some(by_size) = collection.by_size() { (by_size.html()) }
+        @if curves.len() < entries.len() {
+            p { "The plots of single runs show " (curves.len()) " of the " (count(entries.len() as u64)) "." }
+        }
+        div.plots { @for plot in plots::all(collection) { (figure(&plot, html! { @if plot.id == "parts" { (parts(&curves).html()) } })) } }
+        @if runs.clone().next().is_some() { h2 { "In full" } }
+        @for entry in runs.take(DETAILED) { (details(entry, entries.len() == 1)) }
+        @if !collection.reports.is_empty() { h2 { "To repeat it" } }
+        @for report in &collection.reports { (provenance(report)) }
     };
-    page.into_string()
+    offline_page(&headline, body)
 }
 
 fn headline(entries: &[CollectedRecord]) -> String {
@@ -180,9 +163,7 @@ fn figures(CollectedRecord { record, is_run, .. }: &CollectedRecord) -> Markup {
             ("values", count(response.count), None),
         ]);
     }
-    html! {
-        dl.figures { @for (title, value, note) in figures { div { dt { (title) } dd { (value) @if let Some(note) = note { small { (note) } } } } } }
-    }
+    key_figures(figures)
 }
 
 fn findings(entries: &[CollectedRecord]) -> Markup {
@@ -198,25 +179,6 @@ fn findings(entries: &[CollectedRecord]) -> Markup {
     };
     let findings: Vec<_> = entries.iter().flat_map(each).take(DETAILED).collect();
     html! { @if !findings.is_empty() { ul { @for finding in findings { li { (finding) } } } } }
-}
-
-fn figure(Plot { id, title, caption, chart }: &Plot, curves: &[Curve<'_>]) -> Markup {
-    let border = |mark: &ChartMark| {
-        format!(
-            "border-top: {} {}",
-            if let MarkShape::Blocks(_) = mark.shape { "0.8rem" } else { "3px" },
-            mark.pen.border()
-        )
-    };
-    html! {
-        figure id=(id) {
-            figcaption { h2 { (title) } p { (caption) } }
-            // plotters escapes whatever text it is given.
-            div role="img" aria-label=(title) { (PreEscaped(chart.svg(CHART, false))) }
-            ul.legend { @for mark in &chart.marks { li { i style=(border(mark)) {} (mark.label) } } }
-            @if *id == "parts" { (table(&parts(curves))) }
-        }
-    }
 }
 
 fn parts(curves: &[Curve<'_>]) -> Table {
@@ -241,9 +203,9 @@ fn details(CollectedRecord { label, record, .. }: &CollectedRecord, is_alone: bo
         details open[is_alone] {
             summary { (label) }
             table.facts { @for row in summary::facts(record).rows { tr { @for cell in row { td.text { (cell) } } } } }
-            @if record.histogram(Record::RESPONSE).is_some() { (table(&summary::percentiles(record))) }
-            @if let Some(by_size) = sizes::table(record).filter(|_| !is_alone) { (table(&by_size)) }
-            @if let Some(capacity) = &record.capacity { (table(&capacity.table())) }
+            @if record.histogram(Record::RESPONSE).is_some() { (summary::percentiles(record).html()) }
+            @if let Some(by_size) = sizes::table(record).filter(|_| !is_alone) { (by_size.html()) }
+            @if let Some(capacity) = &record.capacity { (capacity.table().html()) }
         }
     }
 }
@@ -254,16 +216,4 @@ fn provenance(report: &Report) -> Markup {
         format!("on {} of {cpu}, under {}", counted(hardware.cores as u64, "core"), hardware.os)
     });
     html! { pre { code { (report.command_line) } } footer { "Spadger " (report.version) ", " (machine) "." } }
-}
-
-/// Its first row is its titles.
-fn table(table: &Table) -> Markup {
-    let Some((titles, rows)) = table.rows.split_first() else { return html! {} };
-    let is_text = |column| column < table.text_columns;
-    html! {
-        div.scroll { table.wide[titles.len() > MOST_COLUMNS] {
-            tr { @for (column, title) in titles.iter().enumerate() { th.text[is_text(column)] { (title) } } }
-            @for row in rows { tr { @for (column, cell) in row.iter().enumerate() { td.text[is_text(column)].long[cell.len() > LONGEST_CELL] { (cell) } } } }
-        } }
-    }
 }

@@ -10,7 +10,7 @@ use crate::labels::{Labels, ListSetting};
 const GAP: &str = "…";
 
 /// `text` with a capital and a full stop.
-pub(crate) fn sentence(text: &str) -> String {
+pub fn sentence(text: &str) -> String {
     let mut characters = text.chars();
     characters
         .next()

@@ -12,6 +12,7 @@ use crate::task_builder::TaskBuilder;
 pub(crate) struct Ended<'a> {
     pub(crate) item: &'a Item,
     pub(crate) outcome: &'a Outcome,
+    pub(crate) submitted_at: SystemTime,
     /// When the outcome arrived here.
     pub(crate) at: SystemTime,
     pub(crate) builder: &'a TaskBuilder,
@@ -27,8 +28,8 @@ impl Ended<'_> {
 
     /// When its last attempt started, since 1970 and by this host's clock.
     pub(crate) fn started(&self) -> Duration {
-        let ended = self.at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        ended.saturating_sub(self.outcome.run_time())
+        let (_, files_out) = self.outcome.file_times().unwrap_or_default();
+        since_1970(self.at).saturating_sub(self.outcome.run_time() + Duration::from(files_out))
     }
 
     pub(crate) fn may_have_started(&self) -> bool {
@@ -55,4 +56,8 @@ impl Ended<'_> {
     fn is_answer(&self) -> bool {
         self.builder.calls_handler && self.outcome.status() == Status::Succeeded
     }
+}
+
+pub(crate) fn since_1970(time: SystemTime) -> Duration {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
 }

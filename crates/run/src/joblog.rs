@@ -1,7 +1,7 @@
 //! The job log, in GNU parallel's format, and resuming from it.
 
 mod history;
-mod reader;
+pub(crate) mod reader;
 mod record;
 mod resume;
 
@@ -18,7 +18,7 @@ use spadger_wire::Digest;
 
 use self::history::History;
 use self::reader::LoggedEnding;
-pub(crate) use self::record::{HEADER, LogRecord};
+pub(crate) use self::record::{HEADER, LogRecord, NO_HOST};
 use self::resume::Matcher;
 use crate::earlier::EarlierTasks;
 use crate::ended::Ended;

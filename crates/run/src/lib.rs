@@ -24,6 +24,7 @@ mod notes;
 mod output;
 mod pace;
 mod pump;
+mod recorded;
 mod settings;
 mod source;
 mod stored;
@@ -35,6 +36,7 @@ mod work;
 pub use console::{Console, ProgressMode};
 pub use item::Item;
 pub use marker::FleetJob;
+pub use recorded::RecordKind;
 pub use settings::{
     BatchSettings, BlockHeader, BlockSettings, BlockSize, Columns, FileSettings, Grouping,
     HandlerChoice, InputMode, JobLogFile, OutputSettings, Resume, Settings, Tag, Trim,

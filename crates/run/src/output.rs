@@ -1,7 +1,7 @@
 //! Where tasks' output and endings go: the output streams, files, the JSON and the job log.
 
 mod folders;
-mod json;
+pub(crate) mod json;
 mod layout;
 mod live;
 mod printer;

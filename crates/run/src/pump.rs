@@ -75,6 +75,7 @@ pub(crate) struct Pump {
 
 struct Unprinted {
     item: Item,
+    submitted_at: SystemTime,
     /// The memory that its block takes until it ends, and what keeps that for a local worker.
     block_bytes: usize,
     stdin: Option<SharedStdin>,
@@ -246,7 +247,7 @@ impl Pump {
             if self.settings.output.announces_commands {
                 self.console.show_command(&self.builder.display(&item));
             }
-            let bytes = item.size();
+            let (bytes, submitted_at) = (item.size(), SystemTime::now());
             let Built { task, stdin, stamps } = self.builder.task(&mut item);
             let index = match self.sender.send(task).await {
                 Ok(index) => index,
@@ -255,7 +256,8 @@ impl Pump {
             let block_bytes = bytes - item.size();
             let live = self.live.is_some().then(Box::default);
             self.unprinted_bytes += bytes;
-            self.unprinted.insert(index, Unprinted { item, block_bytes, stdin, stamps, live });
+            self.unprinted
+                .insert(index, Unprinted { item, submitted_at, block_bytes, stdin, stamps, live });
             self.outstanding += 1;
             if self.settings.output.prints_commands {
                 self.print_live(index);
@@ -411,7 +413,7 @@ impl Pump {
         if let Some(limit) = &mut self.reorder_limit {
             limit.release(task.output_bytes(&outcome));
         }
-        let Unprinted { item, mut live, .. } = task;
+        let Unprinted { item, submitted_at, mut live, .. } = task;
         self.unprinted_bytes -= item.size();
         if let Some(live) = &mut live {
             let written = self.sink.write_live(&item, &self.builder, live);
@@ -423,6 +425,7 @@ impl Pump {
             let ended = Ended {
                 item: &item,
                 outcome: &outcome,
+                submitted_at,
                 at,
                 builder: &self.builder,
                 live_stdout_len,

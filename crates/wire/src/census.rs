@@ -72,6 +72,10 @@ pub struct WorkerEntry {
     pub time_left: Option<Span>,
     /// The clients of this scheduler that have stopped using it, because it is sick.
     pub shunned_by: u32,
+    /// Those that have found it slow.
+    pub slow_for: u32,
+    /// The attempts that it has ended for this scheduler.
+    pub ended: u64,
     /// What has lately gone wrong with it, if anything.
     pub trouble: Option<Trouble>,
 }

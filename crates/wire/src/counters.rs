@@ -1,10 +1,12 @@
 //! What nodes count as they work. They count by the batch, so it costs next to nothing.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use spadger_core::Span;
 
-use crate::Status;
 use crate::bounded::at_most;
+use crate::{Quota, Status};
 
 /// The bounds within each decade, in tenths.
 const STEPS: [u64; 6] = [10, 15, 20, 30, 50, 70];
@@ -41,6 +43,11 @@ pub struct TenantEntry {
     pub outstanding: u64,
     /// Its tasks that have ended.
     pub ended: Endings,
+    /// How long those that succeeded took, from their arrival to their outcome. In a large batch, a
+    /// few stand for the rest.
+    pub latencies: Waits,
+    /// The quota in its latest key.
+    pub quota: Option<Arc<Quota>>,
 }
 
 impl Waits {

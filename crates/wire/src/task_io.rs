@@ -3,11 +3,13 @@
 //! A command's input is a [`CommandTask`], and a handler's is the user's own bytes. Output is a
 //! [`Printed`], except for a handler's successful reply, which is again the user's own.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use spadger_core::Span;
 
-use crate::Payload;
+use crate::{Payload, Status};
 
 /// All of a command's payload: its line, its options, the files to return, and then its attached
 /// standard input.
@@ -107,6 +109,25 @@ pub struct Usage {
     pub peak_memory: u64,
     /// The time in the program and in the kernel.
     pub cpu_time: Span,
+    /// The time before it started, in which its worker fetched and unpacked its files.
+    #[serde(default)]
+    pub files_in: Span,
+    /// The time after it ended, in which its worker sent files back.
+    #[serde(default)]
+    pub files_out: Span,
+}
+
+/// An attempt after which its task started over.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EarlierAttempt {
+    /// Where it ran, if that is known.
+    pub worker: Option<String>,
+    /// How long it ran, or nothing if it was lost.
+    pub ran: Span,
+    /// How long before its task's outcome it ended.
+    pub ended_before: Span,
+    /// How it ended, for people.
+    pub cause: String,
 }
 
 /// A folder, or some of a file.
@@ -158,6 +179,23 @@ impl Exit {
             Some(Self::Signal(signal)) => 128u8.wrapping_add(signal as u8),
             _ => 1,
         }
+    }
+}
+
+/// How an attempt ended, as a short phrase such as `exit status 3`.
+pub fn describe_ending(status: Status, exit: Option<Exit>, error: Option<&str>) -> Cow<'_, str> {
+    match (status, error, exit) {
+        (_, Some(error), _) if !error.is_empty() => error.into(),
+        (Status::Succeeded, ..) => "succeeded".into(),
+        (Status::Failed, _, Some(Exit::Code(code))) => format!("exit status {code}").into(),
+        (Status::Failed, _, Some(Exit::Signal(signal))) => {
+            format!("killed by signal {signal}").into()
+        }
+        (Status::TimedOut, ..) => "timed out".into(),
+        (Status::Cancelled, ..) => "cancelled".into(),
+        (Status::Preempted, ..) => "preempted".into(),
+        (Status::Lost, ..) => "lost with its worker, and may have run".into(),
+        _ => "failed".into(),
     }
 }
 

@@ -191,6 +191,15 @@ impl Books {
         Ok(())
     }
 
+    /// The workers that clients have found slow, each with how many have.
+    pub(crate) fn slow_for(&self) -> BTreeMap<NodeId, u32> {
+        let mut slow = BTreeMap::new();
+        for worker in self.attachments.iter().flat_map(|entry| entry.laggards.all()) {
+            *slow.entry(worker).or_default() += 1;
+        }
+        slow
+    }
+
     /// The workers that clients have found sick, each with the cause that each of those gives.
     pub(crate) fn sick_workers(&self) -> BTreeMap<Peer, Vec<&str>> {
         let mut sick = BTreeMap::<_, Vec<_>>::new();

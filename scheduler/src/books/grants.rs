@@ -38,6 +38,8 @@ impl Books {
         }
         let bytes_before = entry.table.bytes();
         entry.table.admit(&tasks, jobs, &class, credit.tasks)?;
+        // The clock's last digits are as good as random.
+        entry.table.time_some(&tasks, age.since, age.since.0);
         if class.attempt.tracked {
             entry.allowance.number(&tasks, &entry.table);
         }

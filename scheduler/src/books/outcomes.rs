@@ -29,10 +29,13 @@ impl Books {
 
         let there = TaskState::Granted(from);
         let outstanding_before = entry.table.outstanding();
-        let ended = &mut self.counters.tenants[entry.tenant].ended;
-        entry.table.settle(&mut outcomes, there, ended);
+        let counters = &mut self.counters.tenants[entry.tenant];
+        entry.table.settle(&mut outcomes, there, &mut counters.ended);
+        entry.table.record_latencies(now, &mut counters.latencies);
+        let ended = outstanding_before - entry.table.outstanding();
         let worker = &mut self.workers[from];
-        worker.granted -= (outstanding_before - entry.table.outstanding()) as u32;
+        worker.granted -= ended as u32;
+        worker.ended += ended as u64;
 
         let client = entry.client;
         self.deliver(key, there, outcomes, out);

@@ -7,6 +7,7 @@ use spadger_experiment::Monitor;
 use spadger_os::clock;
 
 use crate::cli::signals::Signals;
+use crate::cli::web::Dashboard;
 
 const CLEAR: &str = "\r\x1b[K";
 
@@ -17,6 +18,7 @@ pub(in crate::cli) struct Terminal {
     /// The terminal's width, if there is one.
     columns: Option<usize>,
     shown: Time,
+    dashboard: Option<Dashboard>,
 }
 
 impl Terminal {
@@ -28,7 +30,14 @@ impl Terminal {
             .map(|size| size.ws_col)
             .filter(|&width| width > 0);
         let columns = capable.then(|| width.unwrap_or(80).into());
-        Ok(Self { signals: Signals::catch()?, columns, shown: clock::now() })
+        Ok(Self { signals: Signals::catch()?, columns, shown: clock::now(), dashboard: None })
+    }
+
+    /// The same, which also shows each run's fleet on a `dashboard`, if there is one.
+    pub(in crate::cli) fn with_dashboard(mut self, dashboard: Option<Dashboard>) -> Self {
+        dashboard.iter().for_each(|it| self.say(&it.announcement()));
+        self.dashboard = dashboard;
+        self
     }
 }
 
@@ -39,6 +48,10 @@ impl Monitor for Terminal {
 
     fn say(&self, text: &str) {
         crate::cli::note(&format!("{}{text}", if self.columns.is_some() { CLEAR } else { "" }));
+    }
+
+    fn fleet_is_ready(&mut self, schedulers: &[String]) {
+        self.dashboard.iter().for_each(|it| it.watch(schedulers));
     }
 
     fn progress(&mut self, text: impl FnOnce() -> String) {

@@ -13,25 +13,25 @@ use crate::cli::stored::Found;
 pub(in crate::cli) struct ListedJob {
     pub(in crate::cli) id: String,
     pub(in crate::cli) name: String,
-    pub(super) state: &'static str,
+    pub(in crate::cli) state: &'static str,
     pub(in crate::cli) tenant: String,
     key_id: Option<String>,
-    user: String,
-    host: String,
-    pub(super) age_secs: f64,
+    pub(in crate::cli) user: String,
+    pub(in crate::cli) host: String,
+    pub(in crate::cli) age_secs: f64,
     priority: i8,
     pub(in crate::cli) running: u64,
-    pub(super) waiting: u64,
+    pub(in crate::cli) waiting: u64,
     /// Whether its client has no connection to any scheduler.
     pub(in crate::cli) absent: bool,
     /// The outcomes that workers are keeping for it meanwhile.
     pub(super) kept: u64,
-    succeeded: Option<u64>,
-    failed: Option<u64>,
+    pub(in crate::cli) succeeded: Option<u64>,
+    pub(in crate::cli) failed: Option<u64>,
     slot_seconds: Option<f64>,
     pub(super) waiting_reason: Option<Reason>,
     pub(in crate::cli) waiting_for: Option<String>,
-    stored: Option<StoredDetails>,
+    pub(in crate::cli) stored: Option<StoredDetails>,
     /// Why it waits, if its keeper has said.
     #[serde(skip)]
     pub(super) hold: Option<(Reason, String)>,
@@ -52,14 +52,14 @@ pub(in crate::cli) struct ListedJob {
 
 /// What only a stored job has.
 #[derive(Debug, Serialize)]
-struct StoredDetails {
+pub(in crate::cli) struct StoredDetails {
     keeper: String,
-    tasks: u32,
+    pub(in crate::cli) tasks: u32,
     bytes: u64,
-    after: Vec<String>,
+    pub(in crate::cli) after: Vec<String>,
     took_secs: Option<f64>,
     exit_status: Option<u8>,
-    stopped_because: Option<String>,
+    pub(in crate::cli) stopped_because: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -212,6 +212,10 @@ impl ListedJob {
     pub(in crate::cli) fn title(&self) -> String {
         let name = if self.name.is_empty() { &self.id } else { &self.name };
         if self.tenant.is_empty() { name.clone() } else { format!("{name} ({})", self.tenant) }
+    }
+
+    pub(in crate::cli) fn has_ended(&self) -> bool {
+        self.stored.as_ref().is_some_and(|stored| stored.exit_status.is_some())
     }
 
     /// Its row under [`ListedJob::TITLES`].

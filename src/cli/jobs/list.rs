@@ -15,7 +15,7 @@ pub(in crate::cli) fn list(view: &Observation) -> Vec<ListedJob> {
 }
 
 /// The same, with these `stored` jobs in place of the clients that their keepers run them with.
-pub(super) fn list_with(view: &Observation, stored: Vec<Found>) -> Vec<ListedJob> {
+pub(in crate::cli) fn list_with(view: &Observation, stored: Vec<Found>) -> Vec<ListedJob> {
     let mut entries = BTreeMap::<_, Vec<&ClientEntry>>::new();
     let mut occupants = BTreeMap::<_, Vec<&Occupant>>::new();
     for (_, census) in view.censuses() {

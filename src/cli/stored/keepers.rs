@@ -7,6 +7,7 @@ use spadger_core::printable;
 use spadger_keeper::calls::{Reply, Request, Summary};
 use spadger_keeper::{Connection, JobId};
 use spadger_net::REVOKED;
+use spadger_nodes::Nodes;
 use spadger_wire::{KeeperEntry, KeeperId, Tenant};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -28,9 +29,8 @@ const LOCAL_ANSWERS_WITHIN: Duration = Duration::from_millis(200);
 /// The keepers of one fleet.
 pub(in crate::cli) struct Keepers {
     connection: Connection,
-    fleet: FleetArgs,
     /// Set if the fleet is this machine's own, which is started whenever it is not running.
-    local: Option<LocalFolder>,
+    local: Option<(LocalFolder, FleetArgs)>,
     /// Whose key the user has.
     pub(super) tenant: Tenant,
     command: &'static str,
@@ -49,20 +49,40 @@ impl Keepers {
         command: &'static str,
     ) -> Fallible<Self> {
         let key = fleet.network.any_key()?;
-        let connection = Connection::open(fleet.nodes(&key)?, command).await?;
-        Ok(Self { connection, fleet, local: None, tenant: key.tenant(), command })
+        Self::among(fleet.nodes(&key)?, key.tenant(), command).await
+    }
+
+    /// Those of the fleet that `nodes` leads to, with a key of this `tenant`.
+    pub(in crate::cli) async fn among(
+        nodes: Nodes,
+        tenant: Tenant,
+        command: &'static str,
+    ) -> Fallible<Self> {
+        Ok(Self {
+            connection: Connection::open(nodes, command).await?,
+            local: None,
+            tenant,
+            command,
+        })
     }
 
     pub(in crate::cli) async fn of_this_machine(
         folder: LocalFolder,
         command: &'static str,
     ) -> Fallible<Self> {
-        let keepers = Self::of_fleet(folder.start_fleet().await?, command).await?;
-        Ok(Self { local: Some(folder), ..keepers })
+        let fleet = folder.start_fleet().await?;
+        let keepers = Self::of_fleet(fleet.clone(), command).await?;
+        Ok(Self { local: Some((folder, fleet)), ..keepers })
     }
 
-    pub(in crate::cli) fn fleet(&self) -> &FleetArgs {
-        &self.fleet
+    /// The way to this machine's own fleet, if they are of that.
+    pub(in crate::cli) fn local_fleet(&self) -> Option<&FleetArgs> {
+        self.local.as_ref().map(|(_, fleet)| fleet)
+    }
+
+    /// Has the keepers listed again, and does not wait.
+    pub(in crate::cli) fn refresh(&self) {
+        self.connection.refresh();
     }
 
     /// The keepers, of which there is at least one. Some may be away.
@@ -85,7 +105,7 @@ impl Keepers {
     }
 
     /// Calls a keeper. If it is away, that waits for it a while.
-    pub(super) async fn call(
+    pub(in crate::cli) async fn call(
         &mut self,
         keeper: &KeeperEntry,
         request: &Request,
@@ -224,13 +244,12 @@ impl Keepers {
 
     /// Pauses, and has the keepers listed again. This machine's own fleet may have to be started first.
     async fn look_again(&mut self) -> Fallible<()> {
-        if let Some(folder) = self.local.clone() {
-            let fleet = folder.start_fleet().await?;
-            if fleet.connect != self.fleet.connect {
-                *self = Self { local: Some(folder), ..Self::of_fleet(fleet, self.command).await? };
-            }
+        if let Some((folder, fleet)) = self.local.clone()
+            && folder.start_fleet().await?.connect != fleet.connect
+        {
+            *self = Self::of_this_machine(folder, self.command).await?;
         }
-        self.connection.refresh();
+        self.refresh();
         sleep(TRY_EVERY).await;
         Ok(())
     }
@@ -245,6 +264,6 @@ fn check_same_store(entries: &[KeeperEntry], wanted: KeeperId) -> Fallible<()> {
 }
 
 /// The failure for a reply of the wrong kind.
-pub(super) fn unexpected() -> Failure {
+pub(in crate::cli) fn unexpected() -> Failure {
     Failure::other("the keeper's answer does not fit the question")
 }

@@ -27,18 +27,24 @@ pub(in crate::cli) struct OrderArgs {
 
 pub(in crate::cli) async fn retry(args: OrderArgs) -> Fallible {
     let (mut keepers, jobs) = args.place.find("retry", &args.jobs).await?;
-    for Found { keeper, job } in oldest_first(jobs) {
-        let request = Request::Retry { job: job.id, nonce: entropy::seed() };
-        let Reply::Retrying(tasks) = keepers.call(&keeper, &request).await? else {
-            return Err(unexpected());
-        };
-        print(&match tasks {
-            0 => format!("nothing has failed in {}\n", title(&job)),
-            tasks => format!("retrying {} of {}\n", counted(tasks.into(), "task"), title(&job)),
+    for found in oldest_first(jobs) {
+        let job = &found.job;
+        print(&match retry_one(&mut keepers, &found).await? {
+            0 => format!("nothing has failed in {}\n", title(job)),
+            tasks => format!("retrying {} of {}\n", counted(tasks.into(), "task"), title(job)),
         })?;
     }
     keepers.close().await;
     Ok(SUCCESS)
+}
+
+/// Returns how many tasks are to run again.
+pub(in crate::cli) async fn retry_one(keepers: &mut Keepers, found: &Found) -> Fallible<u32> {
+    let request = Request::Retry { job: found.job.id, nonce: entropy::seed() };
+    match keepers.call(&found.keeper, &request).await? {
+        Reply::Retrying(tasks) => Ok(tasks),
+        _ => Err(unexpected()),
+    }
 }
 
 pub(in crate::cli) async fn forget(args: OrderArgs) -> Fallible {
@@ -95,6 +101,6 @@ pub(super) fn oldest_first(mut jobs: Vec<Found>) -> Vec<Found> {
 }
 
 /// Such as `3fa91c07de, align (ann)`.
-fn title(job: &Summary) -> String {
+pub(in crate::cli) fn title(job: &Summary) -> String {
     printable(&format!("{}, {} ({})", job.id, job.name, job.tenant.name))
 }

@@ -39,6 +39,11 @@ impl PlaceArgs {
         Ok((keepers, found))
     }
 
+    /// Whether there is anywhere to find a stored job.
+    pub(in crate::cli) fn may_have_jobs(&self) -> bool {
+        self.named_fleet().is_some() || self.local_store().is_some()
+    }
+
     /// The folder of this machine's own keeper, if no fleet is named and any job has been submitted to it.
     pub(in crate::cli) fn local_store(&self) -> Option<LocalFolder> {
         LocalFolder::find().ok().filter(|folder| self.named_fleet().is_none() && folder.has_store())

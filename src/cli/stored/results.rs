@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use spadger_core::{count, counted};
-use spadger_keeper::calls::{Cursor, Reading, Reply, Request, State};
+use spadger_keeper::calls::{Content, Cursor, Excerpt, Reading, Reply, Request, State};
 use spadger_run::{Console, ProgressMode, Replay, Showing};
 
 use super::keepers::unexpected;
@@ -95,17 +95,13 @@ pub(in crate::cli) async fn fetch(args: FetchArgs) -> Fallible {
 /// Reads a job's results and shows them. It also returns an exit status, if their reader has gone.
 pub(super) async fn replay(
     keepers: &mut Keepers,
-    Found { keeper, job }: &Found,
+    found: &Found,
     Selection { tasks, only_failed, follows }: Selection,
     showing: Showing,
     console: &Console,
 ) -> Fallible<(Replay, Option<u8>)> {
-    let Reply::Presentation(presentation) = keepers.call(keeper, &Request::Present(job.id)).await?
-    else {
-        return Err(unexpected());
-    };
-    let replay = Replay::open(&presentation, parse_stored, showing, console.clone());
-    let mut replay = replay.map_err(Failure::other)?;
+    let mut replay = open_replay(keepers, found, showing, console).await?;
+    let Found { keeper, job } = found;
     let mut next = Some(Cursor { task: tasks.start, ..Cursor::default() });
     while let Some(from) = next {
         let (until, content) = (tasks.end, showing.content());
@@ -124,8 +120,57 @@ pub(super) async fn replay(
     Ok((replay, None))
 }
 
+async fn open_replay(
+    keepers: &mut Keepers,
+    Found { keeper, job }: &Found,
+    showing: Showing,
+    console: &Console,
+) -> Fallible<Replay> {
+    let Reply::Presentation(presentation) = keepers.call(keeper, &Request::Present(job.id)).await?
+    else {
+        return Err(unexpected());
+    };
+    Replay::open(&presentation, parse_stored, showing, console.clone()).map_err(Failure::other)
+}
+
+/// Reads some of one task's results, from this place on.
+pub(in crate::cli) async fn read_task(
+    keepers: &mut Keepers,
+    Found { keeper, job }: &Found,
+    from: Cursor,
+    content: Content,
+) -> Fallible<(Vec<Excerpt>, Option<Cursor>)> {
+    let reading = Reading {
+        job: job.id,
+        from,
+        until: from.task + 1,
+        only_failed: false,
+        content,
+        follows: false,
+    };
+    match keepers.call(keeper, &Request::Read(reading)).await? {
+        Reply::Results(excerpts, next) => Ok((excerpts, next)),
+        _ => Err(unexpected()),
+    }
+}
+
+/// The commands of the tasks that these excerpts begin, each with its task's number from 1.
+pub(in crate::cli) async fn commands(
+    keepers: &mut Keepers,
+    found: &Found,
+    excerpts: &[Excerpt],
+) -> Fallible<Vec<(u64, Vec<u8>)>> {
+    let replay =
+        open_replay(keepers, found, Showing::Failures, &Console::new(ProgressMode::Never)).await?;
+    let command = |excerpt: &Excerpt| match excerpt {
+        Excerpt::Task { task, item } => Some((u64::from(*task) + 1, replay.command(*task, item))),
+        _ => None,
+    };
+    Ok(excerpts.iter().filter_map(command).collect())
+}
+
 /// Says so if there is, or would have been, more to come.
-fn note_unfinished(Found { job, .. }: &Found, console: &Console) {
+pub(in crate::cli) fn note_unfinished(Found { job, .. }: &Found, console: &Console) {
     let ended = job.succeeded + job.failed;
     let progress =
         format!("{} of its {} had ended", count(ended.into()), counted(job.tasks.into(), "task"));

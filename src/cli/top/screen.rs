@@ -1,6 +1,7 @@
 //! What `top` draws. It fits 80 × 24, and gives whatever more there is to the workers.
 
 use std::cmp::Reverse;
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use ratatui::Frame;
@@ -10,16 +11,18 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::widgets::{Paragraph, Row, Sparkline, Table};
-use spadger_core::{Span, count, counted, printable};
+use spadger_core::{count, counted, printable};
 use spadger_report::figures::{rate, time};
-use spadger_wire::Waits;
+use spadger_report::live::percentile;
 
-use super::rates::Rates;
 use crate::cli::jobs::ListedJob;
+use crate::cli::rates::Rates;
 use crate::cli::survey::{Survey, SurveyedWorker, show_resources};
 
 const ORDERS: [&str; 3] = ["name", "use", "queue"];
 const BAR: usize = 12;
+/// Updates whose throughput is remembered: more than any terminal has columns.
+const HISTORY: usize = 1024;
 
 #[derive(Debug, Default)]
 pub(super) struct Screen {
@@ -29,9 +32,16 @@ pub(super) struct Screen {
     /// The first row that is shown, and how many there is room for.
     first: usize,
     page: usize,
+    /// Successes a second at each update, the latest last.
+    history: VecDeque<f64>,
 }
 
 impl Screen {
+    pub(super) fn note_throughput(&mut self, per_second: f64) {
+        self.history.push_back(per_second);
+        self.history.drain(..self.history.len().saturating_sub(HISTORY));
+    }
+
     pub(super) fn press(&mut self, key: KeyCode) {
         self.first = match key {
             KeyCode::Down | KeyCode::Char('j') => self.first.saturating_add(1),
@@ -75,7 +85,7 @@ impl Screen {
         let [summary, throughput, tenants, busiest, main, keys] =
             Layout::vertical(rows).areas(frame.area());
         frame.render_widget(Paragraph::new(lines), summary);
-        draw_throughput(frame, throughput, rates);
+        draw_throughput(frame, throughput, &self.history);
         draw_tenants(frame, tenants, rates);
 
         let mut jobs: Vec<_> = jobs.iter().collect();
@@ -154,13 +164,7 @@ fn summarise(survey: &Survey, jobs: &[ListedJob], rates: &Rates) -> Vec<Line<'st
         sum(|worker| worker.slots),
         counted(jobs.len() as u64, "job")
     );
-    let wait = |share| match rates.wait(share) {
-        None => "-".into(),
-        Some(Span::FOREVER) => {
-            format!("over {}", time(Waits::BOUNDS[Waits::BOUNDS.len() - 1].0 as f64))
-        }
-        Some(bound) => format!("≤ {}", time(bound.0 as f64)),
-    };
+    let wait = |share| percentile(&rates.waits(), share);
     let waiting = count(survey.schedulers.iter().map(|scheduler| scheduler.waiting).sum());
     let missing = survey
         .unreachable
@@ -183,10 +187,10 @@ fn summarise(survey: &Survey, jobs: &[ListedJob], rates: &Rates) -> Vec<Line<'st
     .collect()
 }
 
-fn draw_throughput(frame: &mut Frame<'_>, area: Rect, rates: &Rates) {
+fn draw_throughput(frame: &mut Frame<'_>, area: Rect, history: &VecDeque<f64>) {
     let [figures, graph] = Layout::horizontal([Length(17), Fill(1)])
         .areas(Rect { height: area.height.saturating_sub(1), ..area });
-    let recent = rates.history.range(rates.history.len().saturating_sub(graph.width.into())..);
+    let recent = history.range(history.len().saturating_sub(graph.width.into())..);
     let (now, most) = (
         recent.clone().last().copied().unwrap_or(0.0),
         recent.clone().copied().fold(0.0, f64::max),

@@ -22,6 +22,7 @@ use crate::cli::failure::{Fallible, SUCCESS};
 use crate::cli::hosts::{explain_folder, with_fleet};
 use crate::cli::nodes::DEFAULT_ADDRESS;
 use crate::cli::signals::Signals;
+use crate::cli::web::Dashboard;
 use crate::cli::{logs, note, print};
 
 /// How often the list of hosts is read. It must be the same twice, so a file that is being saved does no harm.
@@ -35,12 +36,13 @@ pub(super) async fn run(args: &UpArgs) -> Fallible {
     let logins = args.hosts.some_logins()?;
     let key = args.key()?;
     let config = config(args, &key)?;
+    let dashboard = args.web.start(&args.network, &key)?;
     logs::show_bare(io::stderr(), Level::WARN)?;
     let mut signals = Signals::catch()?;
     with_fleet(HostFleet::start(config, logins.clone())?, async |fleet| {
         let serve = async {
             tokio::select! {
-                result = serve(args, &key, fleet) => result,
+                result = serve(args, &key, fleet, dashboard.as_ref()) => result,
                 () = follow_list(args, logins, fleet) => Ok(SUCCESS),
             }
         };
@@ -78,7 +80,12 @@ fn config(args: &UpArgs, key: &Key) -> Fallible<HostsConfig> {
 }
 
 /// Ends only if the fleet cannot start.
-async fn serve(args: &UpArgs, key: &Key, fleet: &HostFleet) -> Fallible {
+async fn serve(
+    args: &UpArgs,
+    key: &Key,
+    fleet: &HostFleet,
+    dashboard: Option<&Dashboard>,
+) -> Fallible {
     let hosts = fleet.all_ready().await?;
     let mut seeds = fleet.seeds();
     let first_seeds = seeds.borrow_and_update().clone();
@@ -88,7 +95,8 @@ async fn serve(args: &UpArgs, key: &Key, fleet: &HostFleet) -> Fallible {
         None => None,
     };
     logs::flush();
-    print(&introduce(args, &hosts, &first_seeds))?;
+    dashboard.iter().for_each(|it| it.watch(&first_seeds));
+    print(&introduce(args, &hosts, &first_seeds, dashboard))?;
 
     let keep = async {
         match keeper {
@@ -100,6 +108,7 @@ async fn serve(args: &UpArgs, key: &Key, fleet: &HostFleet) -> Fallible {
         while seeds.changed().await.is_ok() {
             if let now @ [_, ..] = &seeds.borrow_and_update()[..] {
                 note(&format!("new clients now need {}", args.connect_flags(now)));
+                dashboard.iter().for_each(|it| it.watch(now));
             }
         }
     };
@@ -174,7 +183,12 @@ fn say_if_new(said: &mut String, text: String) {
     }
 }
 
-fn introduce(args: &UpArgs, hosts: &[ReadyHost], seeds: &[String]) -> String {
+fn introduce(
+    args: &UpArgs,
+    hosts: &[ReadyHost],
+    seeds: &[String],
+    dashboard: Option<&Dashboard>,
+) -> String {
     let mut table = Table::new(3);
     for ReadyHost { name, slots, through_ssh } in hosts {
         let way = if *through_ssh { "through ssh" } else { "" };
@@ -184,5 +198,5 @@ fn introduce(args: &UpArgs, hosts: &[ReadyHost], seeds: &[String]) -> String {
     let [schedulers, workers, slots] =
         [(seeds.len() as u64, "scheduler"), (hosts.len() as u64, "worker"), (slots, "slot")]
             .map(|(number, noun)| counted(number, noun));
-    args.welcome(&table, &format!("{schedulers}, {workers} with {slots}"), seeds)
+    args.welcome(&table, &format!("{schedulers}, {workers} with {slots}"), seeds, dashboard)
 }

@@ -1,6 +1,6 @@
 //! Taking in granted tasks.
 
-use spadger_core::Time;
+use spadger_core::{Span, Time};
 use spadger_machine::{Outbox, Peer, Violation};
 use spadger_wire::{Amounts, Claim, Class, FromWorker, Grant, Lead};
 
@@ -75,7 +75,8 @@ impl<E: Executor> Dispatcher<E> {
             WhichQueue::Prefetched
         };
         let expires = if stays { Time::NEVER } else { now + self.pace.longest_wait() };
-        let grant = QueuedGrant { account, class, arrived: now, expires, tasks: tasks.into() };
+        let (tasks, loaded_in) = (tasks.into(), Span::ZERO);
+        let grant = QueuedGrant { account, class, arrived: now, loaded_in, expires, tasks };
         let origin = BlobOrigin { scheduler: from, attachment };
         if let Some(grant) = self.load_if_needed(origin, claim, grant, ledger, out) {
             self.lanes[lane].grants(queue).push(grant);

@@ -145,6 +145,7 @@ impl<E: Executor> Dispatcher<E> {
             health.note(now, &cause, None);
         }
         for mut loading in loaded {
+            loading.grant.loaded_in = now - loading.grant.arrived;
             if loading.grant.expires < Time::NEVER {
                 loading.grant.expires = now + LOADED_WAITS;
             }

@@ -90,7 +90,7 @@ impl<S: Source> Backlog<S> {
     pub(crate) fn complete_value(&mut self, now: Time, tag: u64, outcome: Outcome) {
         let value = self.values.get(tag).expect("it has a user");
         let Pending { terms, retries, .. } = &value.task;
-        let trail = Trail { terms, input_bytes: 0, retries: *retries, worker: None };
+        let trail = Trail { terms, input_bytes: 0, retries: *retries, worker: None, earlier: &[] };
         self.source.complete(now, tag, Outcome { ran: value.ran, ..outcome }, trail);
         self.note_end(tag, None);
     }
@@ -122,8 +122,9 @@ impl<S: Source> Backlog<S> {
         }
         self.succeeded += 1;
         let tag = task.spec.tag;
+        let earlier = self.history.take(now, tag);
         if self.values.get(tag).is_none() {
-            self.source.kept(tag, id.len, outcome.ran, super::trail_of(&task, site));
+            self.source.kept(tag, id.len, outcome.ran, super::trail_of(&task, site, &earlier));
         }
         self.values.add(task, id, outcome.ran, site);
         self.wake_waiting(tag);

@@ -6,7 +6,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use spadger_core::Span;
-use spadger_wire::task_io::{Exit, Printed, Usage};
+use spadger_wire::task_io::{Exit, Printed, Usage, describe_ending};
 use spadger_wire::{Outcome, Payload, Status};
 
 use super::Member;
@@ -62,11 +62,13 @@ impl Transcript {
                 text.len()
             }));
         }
-        if let Some(Usage { peak_memory, cpu_time }) = printed.usage {
+        if let Some(Usage { peak_memory, cpu_time, files_in, files_out }) = printed.usage {
             let all = self.usage.get_or_insert_default();
             *all = Usage {
                 peak_memory: all.peak_memory.max(peak_memory),
                 cpu_time: all.cpu_time + cpu_time,
+                files_in: all.files_in.max(files_in),
+                files_out: all.files_out.max(files_out),
             };
         }
         let Printed { stdout, stderr, returned, .. } = printed;
@@ -98,14 +100,11 @@ impl Transcript {
         let Printed { exit, error, .. } = Printed::decode(&outcome.output).unwrap_or_default();
         (self.exit, self.error) = (exit, error);
         let Some(hold) = member.hold.as_ref().filter(|_| has_run) else { return };
-        let what = match (outcome.status, self.error.take(), exit) {
-            (Status::Succeeded, ..) => return,
-            (_, Some(error), _) => error,
-            (Status::TimedOut, ..) => "timed out".into(),
-            (Status::Failed, _, Some(Exit::Code(code))) => format!("exit status {code}"),
-            (Status::Failed, _, Some(Exit::Signal(signal))) => format!("killed by signal {signal}"),
-            _ => "lost".into(),
-        };
+        let error = self.error.take();
+        if outcome.status == Status::Succeeded {
+            return;
+        }
+        let what = describe_ending(outcome.status, exit, error.as_deref());
         self.error = Some(format!("rank {}, on {}: {what}", member.rank, hold.name));
     }
 

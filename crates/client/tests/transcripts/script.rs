@@ -56,6 +56,9 @@ impl Source for Script {
         let (status, retries) = (outcome.status, trail.retries);
         self.page
             .line(format!("    the user's task {tag}: {status:?}, with {retries} retries spent"));
+        for attempt in trail.earlier {
+            self.page.line(format!("        after {attempt:?}"));
+        }
     }
 
     fn kept(&mut self, tag: u64, len: u64, _ran: Span, _trail: Trail<'_>) {

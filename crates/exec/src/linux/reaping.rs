@@ -30,7 +30,8 @@ pub(crate) fn try_reap(child: Pid) -> io::Result<Option<(Option<Exit>, Usage)>> 
     let span =
         |time: libc::timeval| Span::secs(time.tv_sec as u64) + Span::micros(time.tv_usec as u64);
     let cpu_time = span(used.ru_utime) + span(used.ru_stime);
-    Ok(Some((exit, Usage { peak_memory: (used.ru_maxrss as u64) << 10, cpu_time })))
+    let peak_memory = (used.ru_maxrss as u64) << 10;
+    Ok(Some((exit, Usage { peak_memory, cpu_time, ..Usage::default() })))
 }
 
 /// The most bytes that this process has had.

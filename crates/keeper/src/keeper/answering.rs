@@ -169,7 +169,9 @@ impl Keeper {
                 return Ok(Some(Reply::Jobs(self.list(tenant, from, all))));
             }
             Some(Request::Forget(id)) => return Ok((!self.is_deleting(id)).then_some(Reply::Done)),
-            Some(Request::Await(id) | Request::Present(id)) => id,
+            Some(Request::Await(id) | Request::Present(id) | Request::Attempts { job: id, .. }) => {
+                id
+            }
             Some(Request::Read(reading)) => reading.job,
             _ => unreachable!("orders have been carried out"),
         };
@@ -177,6 +179,10 @@ impl Keeper {
         Ok(match request {
             Some(Request::Present(_)) => {
                 Some(Reply::Presentation(self.store.definition(serial)?.presentation))
+            }
+            Some(Request::Attempts { tasks, .. }) => {
+                let (log, next) = self.read_attempts(serial, tasks)?;
+                Some(Reply::Attempts(log.into(), next))
             }
             Some(Request::Read(reading)) => {
                 let (excerpts, next) = self.read(serial, reading)?;
@@ -239,6 +245,7 @@ impl Keeper {
             stopped_because: record.stop.as_ref().map(|stop| stop.cause.clone()),
             hold: (state == State::Unfinished).then(|| self.hold_of(job)).flatten(),
             after: [&header.after[..], &header.after_each].concat(),
+            round: record.last_retry.map_or(0, |(nonce, _)| nonce),
             tasks: job.tasks(),
             succeeded: record.succeeded,
             failed: record.failed,

@@ -66,7 +66,7 @@ impl Keeper {
     }
 
     fn end_task(&mut self, key: TaskKey, concluded: Concluded) -> Stored {
-        let Concluded { outcome, retries, worker, .. } = concluded;
+        let Concluded { outcome, retries, worker, earlier, .. } = concluded;
         let job = &self.jobs[key.job];
         let calls_handler = *job.record.header.class.runner() != Runner::Command;
         let slot = job.slot_of(key.task);
@@ -99,6 +99,7 @@ impl Keeper {
             usage,
             parts,
             last: Part { stdout, stderr, returned },
+            earlier,
         };
         if calls_handler && !has_succeeded {
             ending.last.stdout.clear();

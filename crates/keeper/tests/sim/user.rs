@@ -94,8 +94,21 @@ impl User {
                         job.retry_orders += 1;
                         Some(Request::Retry { job: id, nonce: self.rng.random() })
                     }
-                    State::Succeeded | State::Cancelled => None,
+                    State::Succeeded => {
+                        Some(Request::Attempts { job: id, tasks: vec![0..1, 1..u32::MAX] })
+                    }
+                    State::Cancelled => None,
                 }
+            }
+            (Request::Attempts { .. }, Reply::Attempts(log, None)) => {
+                let audit = &mut *self.audit.borrow_mut();
+                let last = log.attempts.iter().filter(|attempt| !attempt.is_repeated);
+                let successes =
+                    (1..=audit.jobs[number].tasks.len() as u64).map(|task| (task, None));
+                if !last.map(|attempt| (attempt.task, attempt.cause)).eq(successes) {
+                    audit.findings.push(format!("job {number} has succeeded, and has {log:?}"));
+                }
+                None
             }
             (Request::Retry { job, .. }, Reply::Retrying(1..)) => Some(follow(job)),
             (request @ Request::Retry { .. }, Reply::Failed(cause))

@@ -11,14 +11,18 @@ use super::record::{HEADER, NO_HOST};
 const LONGEST_LINE: u64 = 16 << 20;
 
 /// What a line says of a task.
-pub(super) struct LoggedLine<'a> {
-    pub(super) task: u64,
+pub(crate) struct LoggedLine<'a> {
+    pub(crate) task: u64,
+    pub(crate) host: &'a [u8],
     /// The bytes of its input.
     pub(super) sent: u64,
-    pub(super) started: Option<SystemTime>,
+    pub(crate) started: Option<SystemTime>,
+    pub(crate) ran: Option<Duration>,
     pub(super) ending: LoggedEnding,
+    /// Its exit status, which is -1 if it did not end by itself, and the signal that ended it.
+    pub(crate) exit: (i64, i64),
     /// As the log has it.
-    pub(super) command: &'a [u8],
+    pub(crate) command: &'a [u8],
 }
 
 /// How a logged task ended.
@@ -32,14 +36,14 @@ pub(super) enum LoggedEnding {
 }
 
 /// Whether a file that starts with `text` is a job log.
-pub(super) fn starts_log(text: &str) -> bool {
+pub(crate) fn starts_log(text: &str) -> bool {
     let line = text.lines().next().unwrap_or_default();
     HEADER.starts_with(line.trim_end()) || parse(line.as_bytes()).is_some()
 }
 
 /// Gives `take` each line about a task. A last line without a newline comes with where it starts,
 /// and is `None` if too little of it is there.
-pub(super) fn read(
+pub(crate) fn read(
     mut log: impl BufRead,
     mut take: impl FnMut(Option<LoggedLine<'_>>, Option<u64>) -> Result<(), String>,
 ) -> io::Result<()> {
@@ -75,15 +79,22 @@ pub(super) fn read(
 
 fn parse(line: &[u8]) -> Option<LoggedLine<'_>> {
     let fields: Vec<_> = line.splitn(9, |&byte| byte == b'\t').collect();
-    let [task, host, started, _, sent, _, exit, signal, command] = fields[..] else { return None };
+    let [task, host, started, ran, sent, _, exit, signal, command] = fields[..] else {
+        return None;
+    };
     let number = |field: &[u8]| str::from_utf8(field).ok()?.trim().parse::<i64>().ok();
-    let seconds =
-        || Duration::try_from_secs_f64(str::from_utf8(started).ok()?.trim().parse().ok()?).ok();
+    let seconds = |field: &[u8]| {
+        Duration::try_from_secs_f64(str::from_utf8(field).ok()?.trim().parse().ok()?).ok()
+    };
+    let exit = (number(exit)?, number(signal)?);
     Some(LoggedLine {
         task: u64::try_from(number(task)?).ok().filter(|&task| task > 0)?,
+        host,
         sent: number(sent).map_or(0, i64::unsigned_abs),
-        started: seconds().and_then(|since| SystemTime::UNIX_EPOCH.checked_add(since)),
-        ending: match (number(exit)?, number(signal)?) {
+        started: seconds(started).and_then(|since| SystemTime::UNIX_EPOCH.checked_add(since)),
+        ran: seconds(ran),
+        exit,
+        ending: match exit {
             (0, 0) => LoggedEnding::Succeeded,
             _ if host == NO_HOST.as_bytes() => LoggedEnding::Unstarted,
             _ => LoggedEnding::Failed,

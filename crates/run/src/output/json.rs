@@ -3,14 +3,16 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::io::{self, Read, Write};
+use std::time::Duration;
 
 use base64::display::Base64Display;
 use base64::engine::general_purpose::STANDARD;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
+use spadger_core::Span;
 use spadger_library::{Output, Status};
 use spadger_os::overwrite::FileKind;
 
-use crate::ended::Ended;
+use crate::ended::{Ended, since_1970};
 
 pub(crate) const KIND: FileKind =
     FileKind { name: "the JSON of a run", starts: |text| text.starts_with(r#"{"seq":"#) };
@@ -30,14 +32,27 @@ struct JsonLine<'a> {
     attempts: u32,
     worker: Option<&'a str>,
     ran_where_preferred: Option<bool>,
+    submitted_unix_secs: f64,
     started_unix_secs: f64,
     run_time_us: f64,
+    files_in_us: Option<f64>,
+    files_out_us: Option<f64>,
+    earlier_attempts: Vec<JsonAttempt>,
     cpu_time_us: Option<f64>,
     peak_memory_bytes: Option<u64>,
     stdout: Option<JsonOutput<'a>>,
     stdout_base64: Option<JsonOutput<'a>>,
     stderr: Option<JsonOutput<'a>>,
     stderr_base64: Option<JsonOutput<'a>>,
+}
+
+/// An attempt after which its task started over.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct JsonAttempt {
+    pub(crate) worker: Option<String>,
+    pub(crate) started_unix_secs: f64,
+    pub(crate) run_time_us: f64,
+    pub(crate) cause: String,
 }
 
 enum JsonOutput<'a> {
@@ -50,6 +65,14 @@ pub(crate) fn write(ended: &Ended<'_>, mut writer: impl Write) -> io::Result<()>
     let (stdout, stdout_base64) = text_or_base64(outcome.output());
     let (stderr, stderr_base64) = text_or_base64(outcome.stderr());
     let command = ended.command();
+    let earlier = outcome.earlier_attempts().iter().map(|it| JsonAttempt {
+        worker: it.worker.clone(),
+        started_unix_secs: secs(
+            since_1970(ended.at).saturating_sub((it.ended_before + it.ran).into()),
+        ),
+        run_time_us: micros(it.ran),
+        cause: it.cause.clone(),
+    });
     let line = JsonLine {
         seq: item.number,
         args: item.values.iter().map(|value| String::from_utf8_lossy(value)).collect(),
@@ -67,8 +90,12 @@ pub(crate) fn write(ended: &Ended<'_>, mut writer: impl Write) -> io::Result<()>
         attempts: outcome.attempts(),
         worker: outcome.worker(),
         ran_where_preferred: outcome.ran_where_preferred(),
-        started_unix_secs: ended.started().as_micros() as f64 / 1e6,
-        run_time_us: outcome.run_time().as_nanos() as f64 / 1e3,
+        submitted_unix_secs: secs(since_1970(ended.submitted_at)),
+        started_unix_secs: secs(ended.started()),
+        run_time_us: micros(outcome.run_time().into()),
+        files_in_us: outcome.file_times().map(|(files_in, _)| micros(files_in)),
+        files_out_us: outcome.file_times().map(|(_, files_out)| micros(files_out)),
+        earlier_attempts: earlier.collect(),
         cpu_time_us: outcome.cpu_time().map(|time| time.as_micros() as f64),
         peak_memory_bytes: outcome.peak_memory(),
         stdout,
@@ -78,6 +105,14 @@ pub(crate) fn write(ended: &Ended<'_>, mut writer: impl Write) -> io::Result<()>
     };
     serde_json::to_writer(&mut writer, &line)?;
     writer.write_all(b"\n")
+}
+
+fn secs(time: Duration) -> f64 {
+    time.as_micros() as f64 / 1e6
+}
+
+fn micros(span: Span) -> f64 {
+    span.0 as f64 / 1e3
 }
 
 /// `output` for its two fields: the first if it is UTF-8, and otherwise the second.

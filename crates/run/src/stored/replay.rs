@@ -108,6 +108,11 @@ impl Replay {
         }
     }
 
+    /// The command of the task that counts so from 0, and was made from this `item`.
+    pub fn command(&self, task: u32, item: &[u8]) -> Vec<u8> {
+        self.builder.display(&StoredItem::decode(item, u64::from(task) + 1))
+    }
+
     /// How many tasks' files could not be saved. It has said why for each.
     pub fn unsaved(&self) -> u64 {
         self.unsaved
@@ -150,12 +155,25 @@ impl Replay {
     }
 
     fn end(&mut self, ending: Ending) -> Result<(), WriteError> {
-        let Ending { status, retries, at, ran, worker, slot, exit, error, usage, last, .. } =
-            ending;
+        let Ending {
+            status,
+            retries,
+            at,
+            ran,
+            worker,
+            slot,
+            exit,
+            error,
+            usage,
+            last,
+            earlier,
+            ..
+        } = ending;
         self.item.slot = slot;
         self.add(last)?;
         let (index, status) = (self.item.number - 1, status_of(status));
-        let conclusion = Conclusion { index, status, retries, ran, worker, exit, error, usage };
+        let conclusion =
+            Conclusion { index, status, retries, ran, worker, exit, error, usage, earlier };
         let mut outcome = self.assembler.finish(conclusion);
         match self.showing {
             Showing::Output => return self.end_output(&outcome),
@@ -167,6 +185,7 @@ impl Replay {
         let ended = Ended {
             item: &self.item,
             outcome: &outcome,
+            submitted_at: self.stored_at,
             at: SystemTime::UNIX_EPOCH + Duration::from_micros(at),
             builder: &self.builder,
             live_stdout_len: None,

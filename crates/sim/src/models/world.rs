@@ -218,7 +218,7 @@ impl<'a, E> ModelWorld<'a, E> {
         let terms = own_terms.unwrap_or(&self.plans[task.stream].terms);
         let bare = Outcome::bare(TaskId { index: 0, generation: 0 }, Status::Succeeded);
         let worker = Some(&self.fleet.workers[worker].profile);
-        let trail = Trail { terms, input_bytes: 0, retries: 0, worker };
+        let trail = Trail { terms, input_bytes: 0, retries: 0, worker, earlier: &[] };
         generator.complete(self.now, task.tag, Outcome { ran: task.length, ..bare }, trail);
         room.take(self.now, -1, terms, &mut self.meter);
         if let Entry::Occupied(mut preference) = self.preferences.entry(task.job) {

@@ -111,7 +111,15 @@ fn delivery() -> Vec<Frame> {
     let (mut waits, mut ended) = (Waits::default(), Endings::default());
     waits.record(Span::micros(15), 32);
     ended.count(Status::Failed, Span::secs(2));
-    let tenant = TenantEntry { name: "t".into(), weight: 3, submitted: 33, outstanding: 34, ended };
+    let tenant = TenantEntry {
+        name: "t".into(),
+        weight: 3,
+        submitted: 33,
+        outstanding: 34,
+        ended,
+        latencies: waits.clone(),
+        quota: None,
+    };
     let entry = WorkerEntry {
         in_use: Vec::new(),
         id: NodeId(12),
@@ -121,6 +129,8 @@ fn delivery() -> Vec<Frame> {
         leaving: false,
         time_left: None,
         shunned_by: 0,
+        slow_for: 0,
+        ended: 0,
         trouble: None,
     };
     let probe = |lead| Probe { lead, ..Probe::plain(pool, claim, count) };
@@ -469,6 +479,8 @@ fn operations() -> Vec<Frame> {
         leaving: true,
         time_left: Some(Span(11)),
         shunned_by: 1,
+        slow_for: 2,
+        ended: 3,
         trouble: Some(trouble()),
     };
     let census = Census {
