@@ -46,13 +46,12 @@ impl RecordKind {
     /// That of a file which starts with `text`, if it is either.
     pub fn of(text: &str) -> Option<Self> {
         let text = text.trim_start();
-        match text.strip_prefix('{').map(str::trim_start) {
-            // `args` comes first once the fields have been sorted.
-            Some(fields) if fields.starts_with("\"seq\"") || fields.starts_with("\"args\"") => {
-                Some(Self::Json)
-            }
-            None if !text.is_empty() && reader::starts_log(text) => Some(Self::JobLog),
-            _ => None,
+        let has = |field: &str| text.contains(&format!("\"{field}\":"));
+        if text.starts_with('{') {
+            // Once the fields have been sorted, `args` comes first, and `seq` may be far off.
+            ((has("seq") || has("args")) && !has("schema")).then_some(Self::Json)
+        } else {
+            (!text.is_empty() && reader::starts_log(text)).then_some(Self::JobLog)
         }
     }
 
