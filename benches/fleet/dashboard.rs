@@ -1,8 +1,9 @@
 //! What the dashboard takes to serve its views, and what it costs the fleet.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{scope, sleep};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use serde_json::Value;
 use spadger_report::Table;
@@ -10,9 +11,10 @@ use spadger_report::figures::{rate, time};
 
 use crate::Samples;
 use crate::data::FRAMED;
-use crate::support::{Dashboard, Home, Process, figure, memory_of};
+use crate::support::{Daemons, Dashboard, Home, Signal, figure, memory_of};
 
 const ROUNDS: usize = 7;
+const SECOND: Duration = Duration::from_secs(1);
 /// What each of ten browsers has open.
 const WATCHED: [&str; 10] = [
     "/",
@@ -27,12 +29,6 @@ const WATCHED: [&str; 10] = [
     "/jobs",
 ];
 
-fn bench_with_dashboard(home: &Home, flags: &str) -> (Process, Dashboard) {
-    let mut bench = home.start(&format!("bench {flags} --web=127.0.0.1:0"));
-    let dashboard = Dashboard::announced_in(&bench.log_until(Dashboard::ANNOUNCEMENT));
-    (bench, dashboard)
-}
-
 /// Asks for each of [`WATCHED`] once a second, as their pages do, for as long as `work` takes.
 fn while_watched<T>(dashboard: &Dashboard, work: impl FnOnce() -> T) -> T {
     let is_over = AtomicBool::new(false);
@@ -42,7 +38,7 @@ fn while_watched<T>(dashboard: &Dashboard, work: impl FnOnce() -> T) -> T {
             threads.spawn(move || {
                 while !is_over.load(Ordering::Relaxed) {
                     assert_eq!(dashboard.ask(&format!("GET {path}")).0, 200);
-                    sleep(Duration::from_secs(1));
+                    sleep(SECOND);
                 }
             });
         }
@@ -55,10 +51,11 @@ fn while_watched<T>(dashboard: &Dashboard, work: impl FnOnce() -> T) -> T {
 /// A fleet of 1,000 workers under load, with 1,000 stored jobs, of which one has a million tasks.
 pub(crate) fn views() {
     let home = Home::new();
-    home.script("spadger keygen");
+    home.script("mkdir spadger && spadger keygen spadger/fleet.key");
     std::fs::write(home.path("framed.py"), FRAMED).unwrap();
     let flags = "--workers 1000 --slots 4 --rate 2k --task sleep:exp:100ms --duration 30m --key spadger/fleet.key";
-    let (_bench, dashboard) = bench_with_dashboard(&home, flags);
+    let mut bench = home.start(&format!("bench {flags} --web=127.0.0.1:0"));
+    let dashboard = Dashboard::announced_in(&bench.log_until(Dashboard::ANNOUNCEMENT));
     dashboard.await_text("/", "1,000 workers");
     let status: Value = serde_json::from_str(&dashboard.ask("GET /api/status").1).unwrap();
     let scheduler = status["schedulers"][0]["address"].as_str().unwrap();
@@ -97,7 +94,7 @@ pub(crate) fn views() {
             (whole, page) = (whole + took, later);
         }
         let after_a_census = |_| {
-            sleep(Duration::from_secs(1));
+            sleep(SECOND);
             get().0
         };
         let later: Samples = (0..ROUNDS).map(after_a_census).collect();
@@ -115,29 +112,58 @@ pub(crate) fn views() {
     print!("{table}");
 }
 
-/// The peak of `bench`, with no dashboard and with one that ten browsers watch.
+/// The peak of a fleet of processes, in seconds with and without a dashboard that ten browsers watch.
+///
+/// The machine's speed drifts by more than the dashboard costs, so the two take turns within one run.
 pub(crate) fn peak() {
-    const PEAK: &str = "--in-flight 32768 --tasks-per-job 100 --duration 6s --json r.json";
+    const TURNS: u32 = 30;
+    let fleet = Daemons::start(2, 8, 1024, "--log-level warn");
+    let mut web = fleet.start_script("exec spadger web --listen 127.0.0.1:0");
+    let dashboard = Dashboard::announced_in(&web.lines_until(Dashboard::ANNOUNCEMENT));
+    let now = || UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
     let [mut alone, mut watched, mut ratios] = <[Samples; 3]>::default();
-    for _ in 0..ROUNDS {
-        let home = Home::new();
-        let read =
-            || figure(&serde_json::from_str(&home.read("r.json")).unwrap(), "runs/0/tasks_per_sec");
-        home.run(&format!("bench {PEAK}"));
-        let without = read();
-        let (bench, dashboard) = bench_with_dashboard(&home, PEAK);
-        // They stop asking just before it ends.
-        while_watched(&dashboard, || sleep(Duration::from_secs(6)));
-        assert_eq!(bench.end().status, Some(0));
+    for _ in 0..3 {
+        let load = format!(
+            "--in-flight 32768 --tasks-per-job 100 --warmup 1s --duration {}s",
+            2 * TURNS + 2
+        );
+        let bench = fleet.bench(&load);
+        sleep(2 * SECOND);
+        let turn = |_| {
+            let stopped_at = now();
+            web.signal(Signal::STOP);
+            sleep(SECOND);
+            let continued_at = now();
+            web.signal(Signal::CONT);
+            while_watched(&dashboard, || sleep(SECOND.mul_f64(0.9)));
+            [stopped_at..continued_at, continued_at..now()]
+        };
+        let turns: Vec<_> = (0..TURNS).map(turn).collect();
+        let run = bench.end().run();
+        let [without, with] = [0, 1].map(|side| {
+            turns.iter().map(|turn| rate_during(&run, &turn[side])).sum::<f64>() / f64::from(TURNS)
+        });
         alone.push(without);
-        watched.push(read());
-        ratios.push(read() / without);
+        watched.push(with);
+        ratios.push(with / without);
     }
     let mut table = Table::new(1);
-    table.row(["Tasks a second, with no dashboard".into(), alone.show(rate)]);
+    table.row(["Tasks a second, with the dashboard suspended".into(), alone.show(rate)]);
     table.row(["  with ten browsers".into(), watched.show(rate)]);
-    table.row(["  the ratio in each round".into(), ratios.show(|ratio| format!("{ratio:.3}"))]);
+    table.row(["  the ratio".into(), ratios.show(|ratio| format!("{ratio:.3}"))]);
     print!("{table}");
+}
+
+/// A run's tasks a second in a `period` of seconds since 1970.
+fn rate_during(run: &Value, period: &Range<f64>) -> f64 {
+    let tasks_in = |moment: &Value| {
+        let start = figure(run, "started_unix_secs") + figure(moment, "start_secs");
+        let overlap =
+            (start + figure(moment, "length_secs")).min(period.end) - start.max(period.start);
+        overlap.max(0.0) * figure(moment, "tasks_per_sec")
+    };
+    run["timeline"].as_array().unwrap().iter().map(tasks_in).sum::<f64>()
+        / (period.end - period.start)
 }
 
 /// The memory of `spadger web` over an hour, while it is watched and jobs come and go.
@@ -157,7 +183,7 @@ pub(crate) fn memory() {
             ))
             .assert(0, "");
             dashboard.await_text("/jobs/last", "Timeline");
-            sleep(Duration::from_secs(60));
+            sleep(60 * SECOND);
             if minute % 10 == 0 || minute == 1 {
                 println!("after {minute} min: {:.1} MB", memory_of(web.id()).unwrap().0);
             }

@@ -65,7 +65,7 @@ pub(crate) fn fleet_wide() {
 fn simulated_and_live(read: fn(&str, u32) -> Vec<scenarios::Reading>) {
     let mut table = Table::new(1);
     table.row(["", "target", "sim, 100 workers", "bench, 20 workers"]);
-    let (simulated, live) = (read("sim", 100), read("bench", 20));
+    let (simulated, live) = (read("sim", 100), read("bench --drain 60s", 20));
     for (simulated, live) in simulated.iter().zip(live) {
         let values = [simulated.value, live.value].map(|value| format!("{value:.3}"));
         table.row([live.what.into(), format!("{:?}", live.target)].into_iter().chain(values));

@@ -51,6 +51,16 @@ fn a_cap_on_a_resource_holds_over_stored_jobs_and_runs_together() {
 }
 
 #[test]
+fn a_stored_job_says_that_it_waits_for_the_quota() {
+    let fleet = fleet();
+    let _keeper = fleet.keeper("store", "");
+    fleet.script("spadger submit --key ann.key --name naps 'sleep 600 #' ::: $(seq 9)");
+    let job =
+        fleet.await_job("naps", |job| job["running"] == 3 && job["waiting_reason"] == "quota");
+    assert_eq!(job["waiting_for"], "ann is at its quota of 3 slots and licences=1");
+}
+
+#[test]
 fn a_task_that_could_never_fit_is_refused_at_once() {
     let fleet = fleet();
     for flags in ["--slots-per-task 4", "--gang 4", "--need licences=2"] {

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::mem::take;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::vec;
 
 use rand::RngExt;
 use spadger_core::{Rng, Span, TaskId, Time, earliest};
@@ -216,8 +217,41 @@ impl<S: Source> Backlog<S> {
         }
     }
 
-    /// Ends an attempt at `site`: the task gets its outcome, or goes round again.
+    /// Concludes the successes that `outcomes` start with, if only their source needs to hear of them.
+    ///
+    /// That is nearly all at the peak. Each task stays in its row meanwhile, which saves copying it.
+    #[inline(never)]
+    pub(crate) fn conclude_plain(
+        &mut self,
+        now: Time,
+        table: &mut PendingTable,
+        outcomes: &mut vec::IntoIter<Outcome>,
+        site: Option<Site<'_>>,
+    ) {
+        if !(self.suspects.is_empty() && self.history.is_empty() && self.values.is_empty()) {
+            return;
+        }
+        while let [next @ Outcome { id, status: Status::Succeeded, .. }, ..] = outcomes.as_slice()
+            && let Some(task) = table.get(*id)
+            && !is_member(task.spec.tag)
+            && self.source.error_in(task.spec.tag, next).is_none()
+        {
+            let (id, outcome) = (*id, outcomes.next().expect("it has been seen"));
+            self.count_slot_time(task, outcome.ran);
+            self.succeeded += 1;
+            self.source.complete(now, task.spec.tag, outcome, trail_of(task, site, &[]));
+            table.remove(id);
+        }
+    }
+
     #[inline(always)]
+    fn count_slot_time(&mut self, task: &Pending, ran: Span) {
+        if ran > Span::ZERO {
+            self.slot_nanos += u128::from(ran.0) * u128::from(task.terms.class.all_slots());
+        }
+    }
+
+    /// Ends an attempt at `site`: the task gets its outcome, or goes round again.
     pub(crate) fn conclude(
         &mut self,
         now: Time,
@@ -228,9 +262,7 @@ impl<S: Source> Backlog<S> {
         if is_member(task.spec.tag) {
             return self.end_member(now, task.spec.tag, outcome, site);
         }
-        if outcome.ran > Span::ZERO {
-            self.slot_nanos += u128::from(outcome.ran.0) * u128::from(task.terms.class.all_slots());
-        }
+        self.count_slot_time(&task, outcome.ran);
         match outcome.status {
             Status::Succeeded => {
                 let error = self.source.error_in(task.spec.tag, &outcome);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use spadger_wire::{ClientEntry, Occupant};
 
-use super::job::ListedJob;
+use super::job::{ListedJob, Reason};
 use super::waiting::Explainer;
 use crate::cli::observer::Observation;
 use crate::cli::stored::Found;
@@ -37,13 +37,25 @@ pub(in crate::cli) fn list_with(view: &Observation, stored: Vec<Found>) -> Vec<L
     };
     let clients: Vec<_> = entries.into_iter().map(merge).collect();
     let running: BTreeMap<_, _> = clients.iter().map(|(id, job)| (*id, job.running)).collect();
+    let full_quotas: BTreeMap<_, _> =
+        clients.iter().filter_map(|(id, job)| Some((*id, job.hold.clone()?))).collect();
     let mut jobs: Vec<_> = clients.into_iter().map(|(_, job)| job).collect();
     let accounts: BTreeSet<_> = stored.iter().filter_map(|found| found.job.client).collect();
     for found in stored {
         let client = found.job.client;
         let granted = client.and_then(|client| granted.get(&(client, found.job.serial)).copied());
         let of_client = client.and_then(|client| running.get(&client).copied());
-        jobs.push(ListedJob::of_stored(found, granted.unwrap_or(0), of_client.unwrap_or(0)));
+        let full_quota = client.and_then(|client| full_quotas.get(&client));
+        let (sent, is_preemptible) = (found.job.outstanding, found.job.class.attempt.preemptible);
+        let mut job = ListedJob::of_stored(found, granted.unwrap_or(0), of_client.unwrap_or(0));
+        let waits_at_fleet = u64::from(sent) > job.running && !is_preemptible;
+        if full_quota.is_some()
+            && waits_at_fleet
+            && matches!(job.hold, None | Some((Reason::Turn, _)))
+        {
+            job.hold = full_quota.cloned();
+        }
+        jobs.push(job);
     }
 
     let explainer = Explainer::new(view, &jobs);

@@ -166,6 +166,8 @@ impl<S: Source> Client<S> {
                 self.backlog.speeds.note(&task.terms.class, worker, outcome.ran);
             }
         }
+        let mut outcomes = outcomes.into_iter();
+        self.backlog.conclude_plain(now, table, &mut outcomes, site);
         for outcome in outcomes {
             if !outcome.status.is_ending() {
                 match table.get(outcome.id).map(|task| task.spec.tag) {

@@ -1,7 +1,7 @@
 //! A job's unsuccessful attempts, grouped by cause.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use spadger_jobs::AttemptLog;
 
@@ -10,6 +10,7 @@ const EXAMPLES: usize = 5;
 
 #[derive(Debug, Default)]
 pub(super) struct Failures {
+    /// The first of some causes that differ only in what they quote.
     pub(super) cause: u32,
     /// The tasks that ended so.
     pub(super) tasks: u64,
@@ -22,11 +23,18 @@ pub(super) struct Failures {
 
 impl Failures {
     pub(super) fn by_cause(log: &AttemptLog) -> Vec<Self> {
-        let causes = 0..log.causes.count() as u32;
-        let mut all: Vec<_> = causes.map(|cause| Self { cause, ..Self::default() }).collect();
+        let (mut all, mut by_wording) = (Vec::new(), BTreeMap::new());
+        let place_of = |cause| {
+            let unquoted: Vec<_> = log.causes.text(cause).split('"').step_by(2).collect();
+            *by_wording.entry(unquoted).or_insert_with(|| {
+                all.push(Self { cause, ..Self::default() });
+                all.len() - 1
+            })
+        };
+        let places: Vec<_> = (0..log.causes.count() as u32).map(place_of).collect();
         for attempt in &log.attempts {
             let Some(cause) = attempt.cause else { continue };
-            let group = &mut all[cause as usize];
+            let group = &mut all[places[cause as usize]];
             group.tasks += u64::from(!attempt.is_repeated);
             group.repeated += u64::from(attempt.is_repeated);
             group.workers.extend(attempt.worker);

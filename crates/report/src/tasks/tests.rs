@@ -125,6 +125,20 @@ fn a_trace_has_an_event_for_each_attempt_and_a_process_for_each_worker() {
 }
 
 #[test]
+fn causes_that_differ_only_in_what_they_quote_are_one() {
+    let mut log = run(4, 1, |_, _| Span::millis(1));
+    let causes = ["exit status 1", r#"it printed "a""#, "exit status 2", r#"it printed "b""#];
+    for (attempt, cause) in log.attempts.iter_mut().zip(causes) {
+        attempt.cause = Some(log.causes.number(cause));
+    }
+    let groups = TaskReport::new(log).failures;
+    assert_eq!(
+        Vec::from_iter(groups.iter().map(|it| (it.cause, it.tasks))),
+        [(1, 2), (0, 1), (2, 1)]
+    );
+}
+
+#[test]
 fn attempts_that_overlap_get_lanes_of_their_own() {
     let attempts = [(0, 5), (1, 1), (2, 9), (5, 1)].map(|(started, ran)| Attempt {
         started: Span(started),
