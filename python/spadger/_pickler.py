@@ -85,8 +85,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return _main.attribute, (name,)
             if place := _place_of_sentinel(value):
                 return _main.imported, place
-        # Its copy would be read-only too, where the standard pool's is not.
-        if kind.__name__ == "ndarray" and kind.__module__ == "numpy" and not value.flags.writeable:
+        is_array = kind.__name__ == "ndarray" and kind.__module__ == "numpy"
+        if is_array and _wire.COPIES_ARE_WRITABLE and not value.flags.writeable:
             return value.copy("K").__reduce_ex__(_wire.PICKLE_PROTOCOL)
         return NotImplemented
 

@@ -114,7 +114,7 @@ def _reduce_array(array: Any) -> Any:
     """Offers a large array's buffer, and leaves its copy as the standard pool's would be."""
     if array.nbytes < _APART_BYTES or not array.dtype.isnative:
         return array.__reduce_ex__(_STANDARD_PROTOCOL)
-    if _STANDARD_PROTOCOL < _wire.PICKLE_PROTOCOL and not array.flags.writeable:
+    if _wire.COPIES_ARE_WRITABLE and not array.flags.writeable:
         array = array.copy("A")
     elif not array.flags.forc:
         array = array.copy()

@@ -18,10 +18,13 @@ a fleet it gives the worker its name, and the stowed value is then the whole ans
 While a call runs, its process may send *notes*, each of which starts with a byte for its kind.
 """
 
+import pickle
 import struct
 
 FORMAT = 3
 PICKLE_PROTOCOL = 5
+# Whether the standard pool's copy of a read-only array can be written to, as it can before 3.14.
+COPIES_ARE_WRITABLE = pickle.DEFAULT_PROTOCOL < PICKLE_PROTOCOL
 
 # Flags, and the lengths of the first two pickles.
 CALL = struct.Struct("<BQQ")
