@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the Python package outside the checkout, as a wheel and from a git URL, and runs its tests,
-# the tutorial, and CPython's, joblib's and Dask's tests on it. The package's tests also run on the
+# the tutorial, and CPython's, joblib's and Dask's tests on it. The package's local tests also run on the
 # newest Python. It needs what ssh.sh does, micromamba, and Debian's python3-venv and libpython3.11-testsuite.
 # Usage: python.sh [dev|python]. The first shares the tests' build, and saves minutes.
 set -euo pipefail
@@ -27,7 +27,7 @@ bash "$checkout/.ci/ssh.sh" wheel/bin/spadger
 
 micromamba create --quiet --yes --prefix "$scratch/newest" --channel conda-forge python=3.14 python-gil pip
 newest/bin/python -m pip install --quiet --root-user-action ignore "${packages[@]}"
-newest/bin/python "${pytest[@]}" "$checkout/python/tests"
+newest/bin/python "${pytest[@]}" -k 'not fleet' "$checkout/python/tests"
 echo 'ok: Python 3.14'
 
 wheel/bin/python "$checkout/.ci/cpython_executor.py"
