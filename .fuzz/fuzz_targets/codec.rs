@@ -4,8 +4,13 @@
 
 use spadger_wire::codec::{Channel, Decoder, Direction, Encoder, Frame, VERSION};
 
-const DIRECTIONS: [Direction; 5] =
-    [Direction::FromClient, Direction::ToClient, Direction::ToWorker, Direction::FromWorker, Direction::Lending];
+const DIRECTIONS: [Direction; 5] = [
+    Direction::FromClient,
+    Direction::ToClient,
+    Direction::ToWorker,
+    Direction::FromWorker,
+    Direction::Lending,
+];
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let [choice, cut, bytes @ ..] = bytes else { return };
@@ -14,7 +19,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         encoder.encode(Frame::Version(VERSION));
         decoder.feed(Channel::Control, &encoder.take(Channel::Control).unwrap_or_default());
         decoder.next_frame().expect("the version decodes");
-        decoder.set_direction(Some(DIRECTIONS[usize::from(choice % 4)]));
+        decoder.set_direction(Some(DIRECTIONS[usize::from(*choice) % DIRECTIONS.len()]));
         (encoder, decoder)
     };
     let (_, mut decoder) = connect();

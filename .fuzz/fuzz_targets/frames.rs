@@ -3,7 +3,7 @@
 #![no_main]
 
 use bytes::BytesMut;
-use spadger_exec::frames::{Malformed, FrameReader, Said};
+use spadger_exec::frames::{FrameReader, Malformed, Said};
 use spadger_wire::limits;
 
 fn read(bytes: &[u8], step: usize) -> (Vec<Said>, Option<Malformed>) {

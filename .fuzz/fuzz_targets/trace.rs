@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use spadger_loadgen::trace::{TraceFormat, TraceOptions, Trace};
+use spadger_loadgen::trace::{Trace, TraceFormat, TraceOptions};
 
 /// Each format, with the value of `--columns` if there is one.
 const FORMS: [(TraceFormat, Option<&str>); 6] = [
