@@ -14,12 +14,13 @@ trap 'dpkg --purge spadger >/dev/null 2>&1; rm -rf "$scratch"' EXIT
 # Cargo takes its checkouts for unchanging, and would reuse what it has built from another commit.
 cargo clean --quiet --workspace --profile "$profile"
 cd "$scratch"
+bash "$checkout/.ci/unoptimised.sh" >unoptimised.toml
 
 bench() {
     "$1" bench --rate 1k --warmup 0 --duration 1s --json - | jq -e '.runs[0].tasks | .succeeded == .submitted and .succeeded > 0' >/dev/null
 }
 
-cargo install --quiet --locked --git "file://$checkout" --profile "$profile" --root "$scratch"
+cargo install --quiet --locked --git "file://$checkout" --profile "$profile" --config unoptimised.toml --root "$scratch"
 bench bin/spadger
 echo 'ok: cargo install --git'
 

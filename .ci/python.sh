@@ -52,6 +52,8 @@ wheel/bin/python "$checkout/.ci/dask_suite.py"
 echo "ok: Dask's tests"
 
 /usr/bin/python3 -m venv git
+bash "$checkout/.ci/unoptimised.sh" >unoptimised.toml
+MATURIN_PEP517_ARGS+=" --config $scratch/unoptimised.toml"
 git/bin/pip install --quiet "git+file://$checkout#subdirectory=python"
 [[ $(git/bin/python -c 'import spadger; print(spadger.Executor().submit(lambda x: x + 1, 1).result())') == 2 ]]
 git/bin/spadger --version

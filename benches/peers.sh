@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Fetches NATS, GNU parallel, Dask and HyperQueue into the build folder, builds the ZeroMQ peer, the
-# Python package and the first release there, and runs benchmarks beside them.
+# Python package and release 0.2 there, and runs benchmarks beside them.
 # It needs Debian or Ubuntu with package lists, python3-venv, iproute2 and libzmq3-dev, and no root.
 # Usage: benches/peers.sh [BENCHMARK]...
 set -euo pipefail
@@ -14,9 +14,9 @@ cc -O2 -Wall -Wextra -o "$peers/bin/zeromq-peer" benches/fleet/zeromq_peer.c -lz
 for package in nats-server parallel; do
     (cd "$peers" && apt-get download -qq "$package" && dpkg --extract "$package"_*.deb . && rm "$package"_*.deb)
 done
-if [[ ! -e $peers/bin/spadger-0.1 ]]; then
-    cargo install --quiet --locked --git "file://$PWD" --rev cd3d205 --root "$peers/released" spadger
-    ln -s ../released/bin/spadger "$peers/bin/spadger-0.1"
+if [[ ! -e $peers/bin/spadger-0.2 ]]; then
+    cargo install --quiet --locked --git "file://$PWD" --rev ba512af --root "$peers/released" spadger
+    ln -s ../released/bin/spadger "$peers/bin/spadger-0.2"
 fi
 export PATH=$peers/bin:$peers/usr/bin:$peers/usr/sbin:$PATH
 

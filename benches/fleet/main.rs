@@ -138,10 +138,6 @@ impl Samples {
         self.0.sort_by(f64::total_cmp);
     }
 
-    fn count(&self) -> usize {
-        self.0.len()
-    }
-
     fn median(&self) -> f64 {
         self.quantile(0.5)
     }

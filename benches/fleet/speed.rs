@@ -36,8 +36,7 @@ pub(crate) fn beside_nats() {
     let (home, mut idle) = (Home::new(), <[[Samples; 2]; 2]>::default());
     for _ in 0..ROUNDS {
         for (samples, (responders, in_flight)) in peer.iter_mut().zip(PEERS) {
-            let replies =
-                nats::closed_loop(responders, in_flight, Duration::ZERO, MEASURED).count();
+            let replies = nats::closed_loop(responders, in_flight, Duration::ZERO, MEASURED).len();
             samples.push(replies as f64 / MEASURED.as_secs_f64());
         }
         for (samples, flags) in closed.iter_mut().zip(CLOSED) {

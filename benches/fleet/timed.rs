@@ -1,4 +1,4 @@
-//! Tasks that take time, beside the first release. `benches/peers.sh` builds that as `spadger-0.1`.
+//! Tasks that take time, beside release 0.2. `benches/peers.sh` builds that as `spadger-0.2`.
 
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use crate::support::{Daemons, Home, Process, all_succeeded, figure};
 use crate::{Samples, micros};
 
 const ROUNDS: usize = 3;
-const BUILDS: [&str; 2] = ["spadger", "spadger-0.1"];
+const BUILDS: [&str; 2] = ["spadger", "spadger-0.2"];
 const HANDLER_CALL: Duration = Duration::from_micros(10);
 
 /// One figure of a run, and how to print it.
@@ -59,7 +59,7 @@ fn percent(share: f64) -> String {
 /// The share of the machine that goes to the tasks' own work.
 pub(crate) fn efficiency() {
     let (home, mut table) = (Home::new(), Table::new(1));
-    table.row(["median (least to most)", "this build", "first release"]);
+    table.row(["median (least to most)", "this build", "0.2"]);
     for length_us in [3, 10, 100, 1000] {
         let flags =
             format!("--in-flight 4096 --workers 1 --slots {} --task spin:{length_us}us", cores());
@@ -101,11 +101,7 @@ pub(crate) fn cliffs() {
             let [ours, released] =
                 runs.each_ref().map(|runs| runs.iter().map(read).collect::<Samples>());
             let ratio = ours.median() / released.median();
-            println!(
-                "  {name}: {}, {ratio:.2}× the first release's {}",
-                ours.show(show),
-                released.show(show)
-            );
+            println!("  {name}: {}, {ratio:.2}× 0.2's {}", ours.show(show), released.show(show));
         }
     }
 }

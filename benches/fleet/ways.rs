@@ -174,7 +174,7 @@ fn call(payload: Bytes) -> Task {
         return payload.into();
     }
     let mut bytes = payload.to_vec();
-    bytes[..8].copy_from_slice(&spadger_os::random_seed().to_le_bytes());
+    bytes[..8].copy_from_slice(&spadger_os::entropy::seed().to_le_bytes());
     Blob::new(bytes).temporary().into()
 }
 
