@@ -24,6 +24,7 @@ mod observer;
 mod rates;
 mod report;
 mod run;
+mod scheduler;
 mod sharing;
 mod signals;
 mod sim;
@@ -36,6 +37,7 @@ mod top;
 mod up;
 mod values;
 mod web;
+mod worker;
 
 use std::io::{self, Write};
 
@@ -81,9 +83,9 @@ enum CliCommand {
     /// Ask Slurm for workers while tasks wait, and give them back
     Allocate(Box<allocate::AllocateArgs>),
     /// Run one scheduler
-    Scheduler(daemon::SchedulerArgs),
+    Scheduler(scheduler::SchedulerArgs),
     /// Run one worker
-    Worker(daemon::WorkerArgs),
+    Worker(worker::WorkerArgs),
     /// Run one keeper, which stores submitted jobs
     Keeper(keeper::KeeperArgs),
     #[command(hide = true)]
@@ -150,8 +152,8 @@ fn dispatch(command: CliCommand) -> Fallible {
             CliCommand::Agent => hosts::agent().await,
             CliCommand::Allocate(args) => allocate::run(*args).await,
             CliCommand::Up(args) => up::run(args).await,
-            CliCommand::Scheduler(args) => daemon::scheduler(args).await,
-            CliCommand::Worker(args) => daemon::worker(args).await,
+            CliCommand::Scheduler(args) => scheduler::run(args).await,
+            CliCommand::Worker(args) => worker::run(args).await,
             CliCommand::Status(args) => status::run(args).await,
             CliCommand::Jobs(args) => jobs::run(args).await,
             CliCommand::Cancel(args) => cancel::run(args).await,

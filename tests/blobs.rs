@@ -76,3 +76,34 @@ async fn a_file_is_shared_as_it_was_or_not_at_all() {
     assert_eq!(outcomes.next().await.unwrap().into_result().unwrap(), "second");
     assert!(Blob::open("/").unwrap_err().to_string().contains("not a regular file"));
 }
+
+#[tokio::test]
+async fn tasks_with_equal_blobs_do_not_depend_on_each_other_s_files() {
+    let client = client().await;
+    let files = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
+    let blobs = files.each_ref().map(|file| {
+        std::fs::write(file, "equal").unwrap();
+        Blob::open(file).unwrap()
+    });
+    let [first, _second] = files;
+    drop(first);
+    let tasks = blobs.map(|blob| Task::from("a").attach("a", &blob));
+    let mut outcomes = client.submit(Job::handler("pick").in_order(), tasks);
+    outcomes.next().await.unwrap();
+    assert_eq!(outcomes.next().await.unwrap().into_result().unwrap(), "equal");
+}
+
+#[tokio::test]
+async fn workers_drop_the_temporary_blobs_of_jobs() {
+    let cache = tempfile::tempdir().unwrap();
+    let worker = Worker::builder().allow_commands().cache_dir(cache.path());
+    let client = Fleet::local([worker]).await.unwrap().connect().await.unwrap();
+    let mut count = 0;
+    for seed in 0..10 {
+        let job = Job::commands().attach("a", &Blob::new(pattern(seed, 100_000)).temporary());
+        let find = Command::shell(r#"find "$1" -size 100000c | wc -l"#).arg(cache.path());
+        let printed = client.run(job, find).await.unwrap().into_result().unwrap();
+        count = str::from_utf8(&printed).unwrap().trim().parse().unwrap();
+    }
+    assert!((1..=4).contains(&count), "{count} files are kept");
+}

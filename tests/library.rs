@@ -6,6 +6,8 @@ mod dependencies;
 mod released_0_1;
 #[path = "released/0.2/api.rs"]
 mod released_0_2;
+#[path = "released/0.3/api.rs"]
+mod released_0_3;
 #[path = "library/values.rs"]
 mod values;
 

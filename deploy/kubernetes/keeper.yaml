@@ -18,7 +18,7 @@ spec:
             - {name: SPADGER_KEY, value: /etc/spadger/fleet.key}
             # Below the volume's size, which also holds the journal.
             - {name: SPADGER_STORE_SIZE, value: 56GiB}
-            - {name: SPADGER_TENANT_SIZE, value: 16GiB}
+            - {name: SPADGER_TENANT_STORE_SIZE, value: 16GiB}
           resources:
             requests: {cpu: 500m, memory: 256Mi}
             limits: {memory: 2Gi}

@@ -16,4 +16,4 @@ labels:
 images:
   - name: spadger
     newName: registry.example.com/spadger
-    newTag: 0.2.0
+    newTag: 0.3.0

@@ -50,7 +50,8 @@ class Executor(concurrent.futures.Executor):
         max_workers: How many calls run at once. By default there is one for each core, or with
             `connect` as many as the fleet has slots for.
         connect: The `host:port` of any of a fleet's schedulers, or several with commas. By
-            default it is `$SPADGER_CONNECT`. With neither, or with "", calls run on this machine.
+            default it is `$SPADGER_CONNECT`, unless `hosts` or `resources` is given. With no
+            address, or with "", calls run on this machine.
         key: The path of the fleet's key. By default it is `$SPADGER_KEY`, or else
             `~/.config/spadger/fleet.key`.
         hosts: Hosts to start workers on over ssh, each as `[SLOTS/][USER@]HOST[:PORT]`, or ":"
@@ -123,6 +124,10 @@ class Executor(concurrent.futures.Executor):
             raise TypeError(f"name must be text, not {type(name).__name__}")
         if hosts is not None and connect:
             raise ValueError("hosts starts a fleet of its own: leave out connect")
+        if hosts is not None and key is not None:
+            raise ValueError("hosts starts a fleet with a key of its own: leave out key")
+        if hosts is None and ssh is not None:
+            raise ValueError("ssh is for logging in to hosts: give those too")
         if connect is None and hosts is None and not resources:
             connect = os.environ.get("SPADGER_CONNECT")
         connect = connect or None

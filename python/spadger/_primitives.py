@@ -33,8 +33,9 @@ def reduce(value: Any, *, is_local: bool) -> object:
     if not is_local:
         raise TypeError(f"a {kind.__name__} of this machine cannot be sent to a fleet's workers")
     if is_lock and context.get_spawning_popen() is not None:
-        _lent[id(value)] = value._semlock
-        return _borrow_lock, (kind, _address(), id(value), value._semlock.maxvalue)
+        semaphore = value._semlock
+        _lent[id(semaphore)] = semaphore
+        return _borrow_lock, (kind, _address(), id(semaphore), semaphore.maxvalue)
     return special(value) if special else NotImplemented
 
 

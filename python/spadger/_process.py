@@ -1,9 +1,8 @@
-"""Making a worker's process like its caller's, from the setup that `_settings` has written."""
+"""Making a worker's process like its caller's, from the setup that `_setup` has written."""
 
 from __future__ import annotations
 
 import io
-import itertools
 import os
 import pickle
 import sys
@@ -32,14 +31,10 @@ statements: list[tuple[bytes, bool, str | None]] = []
 
 
 def take_number(folder: str) -> int:
-    """A number that no other process of the executor has had at this worker, and a file for it."""
-    for number in itertools.count(sum(it.startswith("process-") for it in os.listdir(folder)) + 1):
-        try:
-            open(os.path.join(folder, f"process-{number}"), "x").close()
-        except FileExistsError:
-            continue
-        break
-    return number
+    """A number that no other process of the executor has had at this worker."""
+    with open(os.path.join(folder, "processes"), "ab", buffering=0) as tally:
+        tally.write(b".")
+        return tally.tell()
 
 
 def read_setup(folder: str, worker: str) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from . import _inherited, _launch, _process, _script, _wire
 from ._capture import Capturer
 from ._local import LocalFolder
 from ._native import Blob
-from ._pack import Packer, Parcel, Reducer
+from ._pack import Packer, Parcel
 from ._pickler import reduce_registered
 
 if TYPE_CHECKING:
@@ -37,7 +37,8 @@ class Recipe(NamedTuple):
     # Whether calls share a `__main__`, and inherit its settings. Under joblib's own backend they do not.
     has_main: bool = True
     threads: int | None = None
-    reducer: Reducer | None = None
+    # Pickles values in a way of its own. It is told whether the processes are local.
+    reducer: Callable[[bool, object], object] | None = None
 
 
 def capture(recipe: Recipe, *, is_local: bool) -> tuple[Capturer, dict[str, Blob]]:
@@ -105,8 +106,8 @@ def _pack_initializer(recipe: Recipe, capturer: Capturer, is_local: bool) -> Par
     return capturer.complete(parcel)
 
 
-def _reduce(own: Reducer | None, is_local: bool, value: object) -> object:
-    if own and (reduced := own(value)) is not NotImplemented:
+def _reduce(own: Callable[[bool, object], object] | None, is_local: bool, value: object) -> object:
+    if own and (reduced := own(is_local, value)) is not NotImplemented:
         return reduced
     # Shared memory has the types of `ctypes`, and a manager's proxies may have any module.
     kind = type(value)

@@ -11,9 +11,6 @@ Importing this makes "tasks" Dask's default method of shuffling. Its own default
 from __future__ import annotations
 
 import concurrent.futures
-import os
-import sys
-import threading
 import weakref
 from collections.abc import Callable, Hashable, Mapping
 from types import BuiltinFunctionType, FunctionType
@@ -27,6 +24,7 @@ from dask.order import order
 
 from ._executor import Executor, shuffle_by_tasks
 from ._future import Future
+from ._warm import Warm
 from ._wire import SCALARS
 
 __all__ = ["get"]
@@ -36,9 +34,7 @@ shuffle_by_tasks()
 _FUNCTIONS = (FunctionType, BuiltinFunctionType)
 _PLAIN_ARGUMENTS = {*SCALARS, Alias, TaskRef}
 
-_lock = threading.Lock()
-# The executor that was made last, with all that it was started from. It stays warm for the next graph.
-_latest: tuple[list[object], Executor] | None = None
+_warm = Warm()
 
 
 def get(
@@ -132,9 +128,4 @@ def _run(
 
 
 def _default_executor(max_workers: int | None) -> Executor:
-    global _latest
-    origin: list[object] = [max_workers, os.getenv("SPADGER_CONNECT"), os.getcwd(), list(sys.path)]
-    with _lock:
-        if _latest is None or _latest[1]._is_broken or _latest[0] != origin:
-            _latest = (origin, Executor(max_workers))
-        return _latest[1]
+    return _warm.get(max_workers, lambda: Executor(max_workers))

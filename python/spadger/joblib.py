@@ -11,10 +11,8 @@ which are joblib's own.
 
 from __future__ import annotations
 
-import functools
 import inspect
 import os
-import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -31,6 +29,7 @@ from joblib.parallel import (
 
 from . import _mapped, _native
 from ._executor import Executor
+from ._warm import Warm
 
 __all__: list[str] = []
 
@@ -38,8 +37,7 @@ __all__: list[str] = []
 _ARGUMENTS = frozenset(inspect.signature(Executor).parameters) - {"prefer", "require"}
 
 _lock = threading.Lock()
-# The executor that was used last, with all that it was started from. It stays warm for the next loop.
-_latest: tuple[list[object], Executor] | None = None
+_warm = Warm()
 
 
 class _Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
@@ -113,22 +111,21 @@ class _Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         return os.getenv("SPADGER_CONNECT") if connect is None else connect
 
     def _executor_for(self, n_jobs: int) -> Executor:
-        global _latest
         is_whole_fleet = n_jobs < 0 and bool(self._address())
         max_workers = None if is_whole_fleet else self.effective_n_jobs(n_jobs)
         settings = {"max_workers": max_workers, **self._settings, **self._more}
         threads = [self.inner_max_num_threads, *map(os.getenv, self.MAX_NUM_THREADS_VARS)]
-        origin: list[object] = [settings, self._address(), threads, os.getcwd(), list(sys.path)]
-        with _lock:
-            if _latest is None or _latest[1]._is_broken or not _is_same(_latest[0], origin):
-                executor = Executor(**settings)
-                executor._recipe = executor._recipe._replace(
-                    has_main=settings.get("initializer") is not None,
-                    threads=self.inner_max_num_threads,
-                    reducer=functools.partial(_mapped.reduce_argument, not self._address()),
-                )
-                _latest = (origin, executor)
-            return _latest[1]
+
+        def start() -> Executor:
+            executor = Executor(**settings)
+            executor._recipe = executor._recipe._replace(
+                has_main=settings.get("initializer") is not None,
+                threads=self.inner_max_num_threads,
+                reducer=_mapped.reduce_argument,
+            )
+            return executor
+
+        return _warm.get([settings, threads], start)
 
 
 def _run(batch: Callable[[], object]) -> object:
@@ -138,14 +135,6 @@ def _run(batch: Callable[[], object]) -> object:
 
 def _restore(nesting_level: int | None, threads: int | None, settings: dict[str, Any]) -> _Backend:
     return _Backend(nesting_level, threads, **settings)
-
-
-def _is_same(first: list[object], second: list[object]) -> bool:
-    try:
-        return first == second
-    except ValueError:
-        # Arrays among `initargs` have no one truth value.
-        return False
 
 
 joblib.register_parallel_backend("spadger", _Backend)

@@ -369,7 +369,7 @@ impl PythonPlace {
 impl PythonTerms {
     /// Python decides how many tasks are in flight, so the job sets no limit.
     fn job(&self, blobs: &BTreeMap<String, Py<Blob>>) -> Result<Job, Error> {
-        let mut files = Files::read(Files::list(self.paths.clone())?, Access::Shared, u64::MAX)?;
+        let mut files = Files::open(self.paths.clone(), Access::Shared)?;
         for (name, blob) in blobs {
             files.attach(name, &blob.get().blob);
         }

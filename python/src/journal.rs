@@ -20,7 +20,7 @@ pub(crate) struct Journal(MmapMut);
 impl Journal {
     #[allow(unsafe_code, reason = "a write to a file costs ten times what a quick item does")]
     pub(crate) fn create(path: &Path) -> io::Result<Self> {
-        let mut file = File::options().read(true).write(true).open(path)?;
+        let mut file = File::options().read(true).write(true).create_new(true).open(path)?;
         // With a hole instead, a full disk would crash the process.
         file.write_all(&vec![0; BYTES])?;
         // SAFETY: The file is this process's own. Another touches it only once this has been killed.

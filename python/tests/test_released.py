@@ -1,17 +1,21 @@
-"""What release 0.2's package offered still stands."""
+"""What each release's package offered still stands."""
 
 import inspect
 import json
 from pathlib import Path
 
+import pytest
+
 import spadger
 
-RELEASED = json.loads((Path(__file__).parents[2] / "tests/released/0.2/python.json").read_text())
+SAMPLES = Path(__file__).parents[2] / "tests/released"
 
 
-def test_the_names_and_their_arguments_stand():
-    assert set(RELEASED["names"]) <= set(spadger.__all__)
-    for method, released in RELEASED["arguments"].items():
+@pytest.mark.parametrize("release", ["0.2", "0.3"])
+def test_the_names_and_their_arguments_stand(release):
+    sample = json.loads((SAMPLES / release / "python.json").read_text())
+    assert set(sample["names"]) <= set(spadger.__all__)
+    for method, released in sample["arguments"].items():
         parameters = inspect.signature(getattr(spadger.Executor, method)).parameters.values()
         now = [f"{parameter.name} {parameter.kind.name}" for parameter in parameters]
         assert set(released) <= set(now)

@@ -1,11 +1,9 @@
 //! Internal to Spadger: the scheduler's state machine and placement policies.
 //!
 //! `placement` decides where tasks go. `books` records where they went, which is what delivery
-//! rests on. Neither outlives the process, and nothing is shared with another scheduler.
+//! rests on. Neither outlives the process.
 //!
-//! Each module imports only those below it: `scheduler`; `census`; `placement`, `absentees`, `adoption`, `dismissals`, `relay` and
-//! `roll_call`; `books`; `clients` and `attachments`; `workers` and `allowance`; `table`; and `batch`,
-//! `counters`, `recent` and `shuns`.
+//! `scheduler` imports `placement`, which imports `books`, and neither imports what is above it.
 
 mod absentees;
 mod adoption;

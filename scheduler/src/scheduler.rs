@@ -5,6 +5,7 @@ mod orders;
 
 use spadger_core::{Rng, Span, Time, earliest};
 use spadger_machine::{Action, Input, Machine, Outbox, Peer, PeerInfo, Violation};
+use spadger_wire::limits::WORKERS_ARRIVE_WITHIN;
 use spadger_wire::{
     CellSummary, Message, Role, TenantEntry, ToClient, ToScheduler, Traffic, Waits, limits,
 };
@@ -20,9 +21,6 @@ use crate::placement::{Placement, PlacementContext};
 use crate::prospects::Prospects;
 use crate::relay::Relay;
 use crate::roll_call::RollCall;
-
-/// How long after it starts, thaws or is found again a scheduler expects workers to be still finding it.
-const WORKERS_ARRIVE_WITHIN: Span = Span::secs(8);
 
 /// How long workers take to find that their cell has no scheduler left, and to move to another. An
 /// idle one pings every 6 s or so, and takes 2 s of silence for a failure.
@@ -269,8 +267,6 @@ impl Scheduler {
             self.books.suspect_client(peer, out);
             self.keepers.suspect(peer, out);
             self.adoptions.expect_moves_until(peer, now + WORKERS_MOVE_WITHIN * 2);
-        } else {
-            self.books.quotas.lenders.set_silent(peer, true);
         }
     }
 
@@ -282,8 +278,6 @@ impl Scheduler {
         } else if self.books.clients().get(peer).is_some() {
             let parked = self.books.welcome_client_back(peer);
             self.resume(now, peer, parked, out);
-        } else {
-            self.books.quotas.lenders.set_silent(peer, false);
         }
     }
 

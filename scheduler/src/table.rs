@@ -65,7 +65,7 @@ pub(crate) struct Volume {
 /// Where a task is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum TaskState {
-    /// Here: in a pool, or parked.
+    /// Here: in a pool, behind a quota's gate, or parked.
     Waiting,
     /// At this worker, or on its way there.
     Granted(Peer),

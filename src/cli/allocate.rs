@@ -4,7 +4,6 @@ mod waiting;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -44,8 +43,8 @@ pub(super) struct AllocateArgs {
     #[arg(long, env = "SPADGER_IDLE_TIMEOUT", value_name = "T", default_value = "1m", value_parser = values::positive_span)]
     idle_timeout: Span,
     /// Call its jobs spadger-NAME, by which it finds them after a restart [default: from the fleet's address and SBATCH_ARGS]
-    #[arg(long, value_parser = job_name)]
-    name: Option<String>,
+    #[arg(long, value_name = "NAME", value_parser = job_name)]
+    job_name: Option<String>,
     /// The schedulers, as the nodes reach them [default: those of --connect]
     #[arg(long, value_name = "ADDRS", value_delimiter = ',', value_parser = values::address)]
     join: Vec<String>,
@@ -59,6 +58,8 @@ pub(super) struct AllocateArgs {
     execution: ExecutionArgs,
     #[command(flatten)]
     fleet: FleetArgs,
+    #[command(flatten)]
+    log: logs::LogArgs,
 }
 
 struct Allocator {
@@ -77,7 +78,7 @@ pub(super) async fn run(mut args: AllocateArgs) -> Fallible {
     let profile =
         args.execution.profile_elsewhere(WorkerSpec { labels: args.label.clone(), ..plain })?;
     let worker = args.worker_settings(&key)?;
-    let mut slurm = Slurm::new(args.name, args.options, &worker).map_err(Failure::usage)?;
+    let mut slurm = Slurm::new(args.job_name, args.options, &worker).map_err(Failure::usage)?;
     let grants = slurm.survey(&profile, args.slots.is_some()).await.map_err(Failure::usage)?;
 
     let observer = FleetObserver::start(&args.fleet, &key, "allocate", Some(Listing::All)).await?;
@@ -85,8 +86,7 @@ pub(super) async fn run(mut args: AllocateArgs) -> Fallible {
     if view.censuses().next().is_none() {
         return Ok(report_missing(&view.missing));
     }
-    let log = logs::start(io::stderr())?;
-    tracing_subscriber::fmt().with_writer(move || log.clone()).with_target(false).init();
+    args.log.start()?;
     let most = counted(args.max_workers.into(), "worker");
     info!("asking Slurm for up to {most} while tasks wait, in jobs called {}", slurm.name());
 

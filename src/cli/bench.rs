@@ -53,9 +53,9 @@ struct TestbedArgs {
     #[command(flatten, next_help_heading = "This machine")]
     web: WebFlag,
     /// Use a running fleet, through any of its schedulers
-    #[arg(long, env = "SPADGER_CONNECT", value_name = "ADDRS", value_delimiter = ',', value_parser = values::address,
-        conflicts_with_all = ["cells", "schedulers", "workers", "slots", "resource", "processes", "chaos"], help_heading = "Network")]
-    connect: Vec<String>,
+    #[arg(long, env = "SPADGER_CONNECT", value_name = "ADDRS", value_delimiter = ',', value_parser = values::ConnectAddress(std::convert::identity),
+        help_heading = "Network")]
+    connect: Vec<Option<String>>,
     /// How long a scheduler may be silent before its tasks move to another
     #[arg(long, env = "SPADGER_FAILOVER_TIMEOUT", value_name = "T", default_value_t = Timeouts::DEFAULT.failover,
         value_parser = values::failover_timeout, help_heading = "Network")]
@@ -66,18 +66,24 @@ struct TestbedArgs {
     hosts: HostArgs,
 }
 
-pub(super) async fn run(BenchArgs { flags, mut args }: BenchArgs) -> Fallible {
+pub(super) async fn run(BenchArgs { flags, args }: BenchArgs) -> Fallible {
+    let connect: Vec<_> = args.connect.iter().flatten().cloned().collect();
     if args.hosts.any() {
+        args.hosts.check_alone(&connect)?;
         return on_hosts(flags, args).await;
     }
+    let for_own_fleet = flags.first_for_own_fleet().or(args.processes.then_some("--processes"));
+    if let Some(flag) = for_own_fleet.filter(|_| !connect.is_empty()) {
+        return Err(Failure::usage(format!(
+            "{flag} cannot be used with --connect or $SPADGER_CONNECT, whose fleet is running already"
+        )));
+    }
     let (experiment, outputs) = flags.check(&Bench::DEFAULTS, Vec::new())?;
-    let key = if args.connect.is_empty() { own_key(&args)? } else { args.network.any_key()? };
-    let connect = std::mem::take(&mut args.connect);
+    let key = if connect.is_empty() { own_key(&args)? } else { args.network.any_key()? };
     measure(&args, experiment, outputs, key, connect).await
 }
 
 async fn on_hosts(mut flags: Flags, args: TestbedArgs) -> Fallible {
-    args.hosts.check_alone(&args.connect)?;
     let logins = args.hosts.some_logins()?;
     let layout = flags.take_layout()?;
     let schedulers = layout.schedulers.unwrap_or(Bench::DEFAULTS.schedulers);

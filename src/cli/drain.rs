@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use spadger_core::{NodeId, Span, printable};
-use spadger_wire::{FromClient, Listing, Profile};
+use spadger_wire::{CellName, FromClient, Listing, Profile};
 
 use super::failure::{Failure, Fallible};
 use super::jobs;
@@ -72,12 +72,17 @@ async fn drain(observer: &FleetObserver, args: &DrainArgs) -> Fallible {
     let status = report_missing(&missing);
     let mut noted = BTreeSet::new();
     note_absent_jobs(&view, &named, &mut noted);
+    let mut cells = cells_of_workers(&view);
     while args.wait && !named.is_empty() {
         let view = observer.look_again(LOOK_EVERY).await?;
-        if view.censuses().next().is_none() {
+        cells.extend(cells_of_workers(&view));
+        // Only the schedulers of its own cell can tell that a worker has gone.
+        let is_seen =
+            |id| cells.get(id).is_none_or(|cell| view.censuses().any(|(it, _)| it.cell == *cell));
+        if !named.keys().all(is_seen) {
             report_missing(&view.missing);
             return Err(Failure::other(
-                "no scheduler answers, so the workers may still be draining",
+                "no scheduler answers for the workers, so they may still be draining",
             ));
         }
         let left = view.workers();
@@ -87,6 +92,14 @@ async fn drain(observer: &FleetObserver, args: &DrainArgs) -> Fallible {
         note_absent_jobs(&view, &named, &mut noted);
     }
     Ok(status)
+}
+
+/// The cell through which each worker is seen.
+fn cells_of_workers(view: &Observation) -> BTreeMap<NodeId, CellName> {
+    let of_each = view.censuses().flat_map(|(scheduler, census)| {
+        census.workers.iter().map(|worker| (worker.id, scheduler.cell.clone()))
+    });
+    of_each.collect()
 }
 
 /// The workers that have this name, or else this host, or else the only name that starts so.

@@ -38,8 +38,8 @@ pub(super) struct KeeperArgs {
     #[arg(long, env = "SPADGER_STORE_SIZE", value_name = "SIZE", default_value = "256GiB", value_parser = values::bytes)]
     store_size: u64,
     /// The same for each tenant, but for the fleet's own
-    #[arg(long, env = "SPADGER_TENANT_SIZE", value_name = "SIZE", default_value = "32GiB", value_parser = values::bytes)]
-    tenant_size: u64,
+    #[arg(long, env = "SPADGER_TENANT_STORE_SIZE", value_name = "SIZE", default_value = "32GiB", value_parser = values::bytes)]
+    tenant_store_size: u64,
     /// Be the keeper that `submit` starts for one machine
     #[arg(long, hide = true)]
     local: bool,
@@ -68,7 +68,7 @@ pub(super) async fn run(args: KeeperArgs) -> Fallible {
     };
     let config = ServiceConfig {
         name: args.name.unwrap_or_else(spadger_os::hostname),
-        bounds: Bounds { store: args.store_size, tenant: args.tenant_size },
+        bounds: Bounds { store: args.store_size, tenant: args.tenant_store_size },
         is_local: args.local,
         nodes: Nodes::new(1, network, Timeouts::DEFAULT, args.join)?,
         acting_for: Box::new(acting_for),

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
 use tracing::Level;
+use tracing::level_filters::LevelFilter;
 
 /// Lines that may wait to be written. More are dropped, and counted.
 const QUEUED_LINES: usize = 4096;
@@ -15,6 +16,23 @@ const QUEUED_LINES: usize = 4096;
 const FLUSH_WITHIN: Duration = Duration::from_secs(1);
 
 static QUEUE: OnceLock<LogQueue> = OnceLock::new();
+
+// The flags of a command that keeps a log. A doc comment would replace each command's help.
+#[derive(Debug, clap::Args)]
+pub(super) struct LogArgs {
+    /// The least that is logged: off, error, warn, info or debug
+    #[arg(long, env = "SPADGER_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    log_level: LevelFilter,
+    /// How each line of the log is written
+    #[arg(long, env = "SPADGER_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
 
 /// Takes whole lines, and never blocks.
 #[derive(Clone)]
@@ -26,6 +44,22 @@ pub(super) struct LogQueue {
 enum LogRequest {
     Write(Vec<u8>),
     Flush(mpsc::Sender<()>),
+}
+
+impl LogArgs {
+    /// Starts the log, on standard error.
+    pub(super) fn start(&self) -> io::Result<()> {
+        let log = start(io::stderr())?;
+        let logger = tracing_subscriber::fmt()
+            .with_writer(move || log.clone())
+            .with_max_level(self.log_level);
+        let logger = logger.with_target(false).log_internal_errors(false);
+        match self.log_format {
+            LogFormat::Text => logger.init(),
+            LogFormat::Json => logger.json().flatten_event(true).init(),
+        }
+        Ok(())
+    }
 }
 
 /// Starts the thread that writes to `destination`. A process has one log.

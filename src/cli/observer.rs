@@ -26,7 +26,8 @@ pub(super) const PATIENT: Timeouts =
 #[derive(Clone, Debug, clap::Args)]
 pub(super) struct FleetArgs {
     /// Schedulers of the fleet. One is enough
-    #[arg(long, env = "SPADGER_CONNECT", value_name = "ADDRS", default_value = DEFAULT_ADDRESS, value_delimiter = ',', value_parser = values::address)]
+    #[arg(long, env = "SPADGER_CONNECT", value_name = "ADDRS", default_value = DEFAULT_ADDRESS, value_delimiter = ',',
+        value_parser = values::ConnectAddress(|address| address.unwrap_or_else(|| DEFAULT_ADDRESS.into())))]
     pub(super) connect: Vec<String>,
     #[command(flatten)]
     pub(super) network: NetworkArgs,

@@ -20,7 +20,6 @@ use spadger_run::{Console, PreparedWork, Settings};
 use tracing::Level;
 
 pub(super) use self::flags::RunArgs;
-pub(super) use self::parsers::ConnectAddress;
 pub(super) use self::unsupported::explain;
 use super::failure::{Failure, Fallible};
 use super::logs;

@@ -54,11 +54,11 @@ pub(super) struct SurveyedWorker {
     pub(super) draining: bool,
     pub(super) time_left_secs: Option<f64>,
     /// The jobs that have stopped using it.
-    pub(super) shunned_by: u32,
+    pub(super) shunning_clients: u32,
     /// Those that have found it slow.
-    pub(super) slow_for: u32,
+    pub(super) slow_for_clients: u32,
     pub(super) trouble: Option<String>,
-    pub(super) trouble_secs_ago: Option<f64>,
+    pub(super) trouble_age_secs: Option<f64>,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -151,9 +151,9 @@ impl Survey {
             round_trip_us,
             draining,
             time_left_secs: time_left.map(Span::as_secs_f64),
-            shunned_by: entries.iter().map(|entry| entry.shunned_by).max().unwrap_or(0),
-            slow_for: entries.iter().map(|entry| entry.slow_for).max().unwrap_or(0),
-            trouble_secs_ago: trouble.as_ref().map(|trouble| trouble.ago.as_secs_f64()),
+            shunning_clients: entries.iter().map(|entry| entry.shunned_by).max().unwrap_or(0),
+            slow_for_clients: entries.iter().map(|entry| entry.slow_for).max().unwrap_or(0),
+            trouble_age_secs: trouble.as_ref().map(|trouble| trouble.ago.as_secs_f64()),
             trouble: trouble.map(|trouble| trouble.cause),
         });
     }
@@ -164,8 +164,8 @@ impl SurveyedWorker {
     pub(super) fn condition(&self) -> Option<String> {
         match self.time_left_secs {
             _ if self.draining => Some("draining".into()),
-            _ if self.shunned_by > 0 => Some("shunned".into()),
-            _ if self.slow_for > 0 => Some("slow".into()),
+            _ if self.shunning_clients > 0 => Some("shunned".into()),
+            _ if self.slow_for_clients > 0 => Some("slow".into()),
             left => Some(format!("{} left", elapsed(left?))),
         }
     }
@@ -187,7 +187,7 @@ impl SurveyedWorker {
 
     /// A line that says what is wrong with it, or lately was.
     pub(super) fn warning(&self) -> Option<String> {
-        let state = match (self.shunned_by, self.trouble_secs_ago) {
+        let state = match (self.shunning_clients, self.trouble_age_secs) {
             (0, ago) => format!("had trouble {} ago", elapsed(ago?)),
             (jobs, _) => format!("is shunned by {}", counted(jobs.into(), "job")),
         };

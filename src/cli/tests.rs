@@ -6,7 +6,8 @@ use clap::CommandFactory;
 
 use super::Cli;
 
-/// Each line is a command, and one way to give it a flag.
+/// Each line is a command, and one way to give it a flag. It prints those that `--help` lists, for a
+/// new release's sample.
 #[test]
 fn every_released_flag_stands() {
     let mut spellings = Vec::new();
@@ -24,16 +25,20 @@ fn every_released_flag_stands() {
                 .chain(shorts.map(|short| format!("-{short}")))
                 .chain(flag.get_env().map(|name| format!("${}", name.display())));
             let value = if flag.get_action().takes_values() { " VALUE" } else { "" };
-            spellings
-                .extend(all.map(|spelling| format!("{} {spelling}{value}", command.get_name())));
+            for spelling in all {
+                let line = format!("{} {spelling}{value}", command.get_name());
+                if !command.is_hide_set() && !flag.is_hide_set() {
+                    println!("{line}");
+                }
+                spellings.push(line);
+            }
         }
     }
-    let releases = [
-        include_str!("../../tests/released/0.1/flags.txt"),
-        include_str!("../../tests/released/0.2/flags.txt"),
-    ];
-    for released in releases.into_iter().flat_map(str::lines) {
-        assert!(spellings.iter().any(|spelling| spelling == released), "{released} is gone");
+    for release in ["0.1", "0.2", "0.3"] {
+        let path = format!("{}/tests/released/{release}/flags.txt", env!("CARGO_MANIFEST_DIR"));
+        for released in fs::read_to_string(path).unwrap().lines() {
+            assert!(spellings.iter().any(|spelling| spelling == released), "{released} is gone");
+        }
     }
 }
 

@@ -1,5 +1,9 @@
 //! Parsers for the values of flags.
 
+use std::ffi::OsStr;
+
+use clap::builder::TypedValueParser;
+use clap::parser::ValueSource;
 use std::net::SocketAddr;
 
 use spadger_core::Span;
@@ -55,4 +59,35 @@ pub(super) fn handler(text: &str) -> Result<(String, String), String> {
     let (key, command) =
         parts.ok_or("a handler is NAME=COMMAND, such as score='python3 score.py'")?;
     Ok((name(key)?, command.into()))
+}
+
+/// Reads an address of `--connect`. Its function is given `None` for a `SPADGER_CONNECT` that is empty.
+#[derive(Clone)]
+pub(super) struct ConnectAddress<T>(pub(super) fn(Option<String>) -> T);
+
+impl<T: Clone + Send + Sync + 'static> TypedValueParser for ConnectAddress<T> {
+    type Value = T;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        flag: Option<&clap::Arg>,
+        text: &OsStr,
+    ) -> Result<Self::Value, clap::Error> {
+        address.parse_ref(command, flag, text).map(Some).map(self.0)
+    }
+
+    /// On the command line, an empty address is more likely a variable that was never set.
+    fn parse_ref_(
+        &self,
+        command: &clap::Command,
+        flag: Option<&clap::Arg>,
+        text: &OsStr,
+        source: ValueSource,
+    ) -> Result<Self::Value, clap::Error> {
+        match source {
+            ValueSource::EnvVariable if text.is_empty() => Ok(self.0(None)),
+            _ => self.parse_ref(command, flag, text),
+        }
+    }
 }

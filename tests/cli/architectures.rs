@@ -82,3 +82,11 @@ fn what_a_model_lacks_is_refused() {
         home.run(line).assert_refused(2, &[cause]);
     }
 }
+
+#[test]
+fn a_model_is_not_compared_with_a_fleet_that_gets_other_jobs() {
+    for flags in ["--cells 4", "--clients 2"] {
+        let ended = Home::new().run(&format!("{SMALL} --policy adaptive,offers {flags}"));
+        ended.assert_refused(2, &["one cell and one client"]);
+    }
+}

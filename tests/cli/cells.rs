@@ -88,6 +88,17 @@ fn jobs_cancel_and_drain_span_the_cells() {
 }
 
 #[test]
+fn a_drain_does_not_take_the_loss_of_a_cell_for_its_worker_leaving() {
+    let mut fleet = three_cells();
+    let _run = fleet.start_script("exec spadger run --require name=wc sleep ::: 100");
+    fleet.await_running(1);
+    let mut drain = fleet.start_script("exec spadger drain --wait wc");
+    drain.lines_until("draining wc");
+    fleet.schedulers.pop().unwrap().0.signal(Signal::KILL);
+    drain.end().assert(1, "").assert_says("may still be draining");
+}
+
+#[test]
 fn a_task_that_waits_moves_to_a_cell_that_joins() {
     let mut fleet = schedulers(&[]);
     fleet.workers.push(fleet.worker_with(WORKER));

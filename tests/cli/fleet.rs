@@ -33,7 +33,6 @@ fn up_prints_a_line_that_works_and_takes_its_processes_with_it() {
     }
 }
 
-#[cfg(target_os = "linux")]
 #[test]
 fn a_crowd_of_local_workers_gives_way_to_the_schedulers() {
     use rustix::process::getpriority_process;

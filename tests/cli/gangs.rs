@@ -36,6 +36,15 @@ fn members_know_their_ranks_and_where_to_meet() {
 }
 
 #[test]
+fn a_stored_job_sends_no_more_gangs_than_fit() {
+    let fleet = fleet();
+    let _keeper = fleet.keeper("store", "");
+    let submit = "spadger submit --gang 6 'echo {%} #' ::: $(seq 8)";
+    let script = format!("spadger wait $({submit}) && spadger output last | sort -u");
+    fleet.script(&script).assert(0, "1\n2\n");
+}
+
+#[test]
 fn two_runs_of_gangs_of_eight_share_twelve_slots() {
     let run = format!("spadger run --gang 8 --env D=$PWD '{MEET}'");
     let script = format!("{run} ::: a b c & {run} ::: d e f && wait $! && ls ?.? | wc -l");
@@ -98,4 +107,10 @@ fn a_size_that_makes_no_sense_is_refused() {
     home.run("run --gang 2 --handler h=cat ::: a").assert_refused(255, &["not calls of a handler"]);
     home.run("sim --workers 2 --gang 9").assert_refused(2, &["could never start"]);
     assert!(!home.path("ran").exists());
+}
+
+#[test]
+fn a_report_of_gangs_does_not_call_the_workers_idle() {
+    let run = Home::new().report("sim --workers 10 --gang 2 --duration 1s");
+    assert!(run["worker_use"].is_null() && run["slot_utilization"].as_f64() > Some(0.3));
 }

@@ -121,3 +121,40 @@ fn what_makes_no_sense_for_tasks_is_refused() {
     }
     assert_eq!(home.read("notes"), "mine\n");
 }
+
+#[test]
+fn a_task_that_a_resumed_run_has_mended_counts_once() {
+    let home = Home::new();
+    let run = "spadger run --json r.json --joblog r.log --resume-failed 'test -e {}' ::: a b";
+    home.script(&format!("touch a; {run}; touch b; {run}")).assert(0, "");
+    for source in ["r.json", "r.log"] {
+        let text = home.run(&format!("report {source}")).stdout;
+        assert!(text.starts_with("2 tasks in") && text.contains("none failed"), "{text}");
+    }
+}
+
+#[test]
+fn a_resumed_run_drops_half_a_record_and_keeps_the_columns() {
+    let run =
+        "spadger run -j1 --json r.json --results r.csv --joblog r.log --resume --colsep , echo";
+    for (json, row) in [(r#"{"seq":2,"ar"#, "2,vm,1"), ("", "2,h,1,1,0,0,0,0,echo,c,,\"c\n")] {
+        let home = Home::new();
+        let tear = format!("printf '{json}' >> r.json; printf '{row}' >> r.csv");
+        home.script(&format!("{run} ::: a,b; {tear}; {run} ::: a,b c")).assert(0, "");
+        assert!(home.run("report r.json").stdout.starts_with("2 tasks in"));
+        let table = home.read("r.csv");
+        assert!(table.ends_with(",echo c,c,,\"c\n\",\n"), "{table}");
+        assert_eq!(table.matches("\n2,").count(), 1, "{table}");
+    }
+}
+
+#[test]
+fn a_run_with_retries_replays_as_jq_prints_it() {
+    let home = Home::new();
+    home.script("spadger run --json r.json --retries 2 exit ::: 0 1");
+    let pretty = |line| serde_json::to_string_pretty(&serde_json::from_str::<Value>(line).unwrap());
+    let text = home.read("r.json");
+    let pretty: String = text.lines().map(|line| pretty(line).unwrap() + "\n").collect();
+    std::fs::write(home.path("pretty.json"), pretty).unwrap();
+    assert_eq!(home.report("sim --workers 1 --trace pretty.json")["tasks"]["succeeded"], 2);
+}

@@ -113,13 +113,13 @@ fn revoking_a_key_stops_the_jobs_that_were_stored_with_it() {
 
 #[test]
 fn at_its_bound_a_tenant_is_refused_and_its_jobs_wait_until_it_makes_room() {
-    let (fleet, _keeper) = fleet("--tenant-size 2MB");
+    let (fleet, _keeper) = fleet("--tenant-store-size 2MB");
     let fill = "spadger submit --name old 'head -c 1500000 /dev/zero' > id; spadger wait old
         spadger submit --name new -j 1 'head -c {} /dev/zero' ::: 600000 1 1 > id";
     as_tenant(&fleet, "ann", fill).assert(0, "");
     let job =
         fleet.await_job("new", |job| job["waiting_reason"] == "store" && job["succeeded"] == 1);
-    assert!(job["waiting_for"].as_str().unwrap().contains("--tenant-size"), "{job}");
+    assert!(job["waiting_for"].as_str().unwrap().contains("--tenant-store-size"), "{job}");
     as_tenant(&fleet, "ann", "spadger submit echo ::: a")
         .assert_refused(1, &["full for ann", "forget"]);
     as_tenant(&fleet, "bob", "spadger submit echo ::: a > id; spadger wait last").assert(0, "");

@@ -53,3 +53,11 @@ fn a_refused_run_leaves_files_as_they_were() {
     );
     assert!(!home.path("new.json").exists());
 }
+
+#[test]
+fn every_command_takes_an_empty_variable_for_no_fleet() {
+    let home = Home::new();
+    let bench = "spadger bench --workers 1 --rate 100 --warmup 0 --duration 100ms > /dev/null";
+    home.script(&format!("SPADGER_CONNECT= {bench}")).assert(0, "");
+    home.script("SPADGER_CONNECT= spadger status").assert_says("there is no key");
+}

@@ -29,6 +29,11 @@ macro_rules! for_each_release {
             fn release_0_2() {
                 super::$test(super::samples("0.2"));
             }
+
+            #[test]
+            fn release_0_3() {
+                super::$test(super::samples("0.3"));
+            }
         }
     )*};
 }
@@ -104,11 +109,14 @@ fn a_report_opens_with_fields_added_and_with_fields_missing(home: Home) {
 fn each_reports_command_line_still_gives_all_of_its_fields(home: Home) {
     for sample in REPORTS.map(|name| home.read(&format!("{name}.json"))) {
         let line = serde_json::from_str::<Value>(&sample).unwrap()["command_line"].take();
-        assert_has_fields(
-            &home.script(&format!("{} --json -", line.as_str().unwrap())).json(),
-            &sample,
-        );
+        let now = home.script(&format!("{} --json -", line.as_str().unwrap())).json();
+        assert_has_fields(&now, &sample);
     }
+    let line =
+        serde_json::from_str::<Value>(&home.read("chaos.json")).unwrap()["command_line"].take();
+    let again = format!("{} --json r.json > text", line.as_str().unwrap());
+    let compared = home.script(&format!("{again}; spadger report r.json --baseline chaos.json"));
+    assert!(compared.stdout.contains("p99") && !compared.stdout.contains("exclude"));
 }
 
 fn a_job_log_resumes_and_a_tasks_json_has_its_fields(home: Home) {
@@ -212,4 +220,49 @@ fn a_store_of_format_1_has_its_results_and_its_pipeline_goes_on() {
     script("spadger retry broken > said && spadger wait each calls blocks").assert(0, "");
     script("for job in each calls blocks; do spadger output $job; done")
         .assert(0, "shared\nx\nshared\ny\np\nq r\n3\n");
+}
+
+#[test]
+fn release_0_3s_keys_keep_their_rights_and_its_records_give_reports() {
+    let home = samples("0.3");
+    for line in home.read("keys.txt").lines() {
+        let (file, fact) = line.split_once(' ').unwrap();
+        let shown = home.run(&format!("keygen --show {file}")).stdout;
+        assert!(shown.contains(fact), "{shown} lacks {fact}");
+    }
+    let trace = home.run("report run.json --timeline -").json();
+    assert_has_fields(&trace, &home.read("timeline.json"));
+    assert!(home.run("report run.json").stdout.starts_with("2 tasks in"));
+}
+
+#[test]
+fn release_0_3s_notes_say_what_has_been_done() {
+    let home = samples("0.3");
+    home.script("tar -xzf results.tar.gz").assert(0, "");
+    // The results move to their tasks' new numbers.
+    let run = "spadger run --resume --results 'results/{#}/' 'echo {} >> ran; echo {}' ::: new a b";
+    home.script(&format!("{run} > printed && cat ran results/3/stdout")).assert(0, "new\nb\n");
+    home.run("run --retry-failed --joblog sent.log").assert_refused(255, &["--env"]);
+}
+
+#[test]
+fn release_0_3s_store_has_its_results_and_its_gang_goes_on() {
+    let home = samples("0.3");
+    home.script("tar -xzf store.tar.gz").assert(0, "");
+    let mut scheduler = home.start("scheduler --listen 127.0.0.1:0 --key fleet.key");
+    let address = scheduler.address();
+    let fleet = format!("export SPADGER_KEY=capped.key SPADGER_{{JOIN,CONNECT}}={address};");
+    let script = |script: &str| home.script(&format!("{fleet} {script}"));
+    let mut keeper =
+        home.start_script(&format!("{fleet} exec spadger keeper --key fleet.key --dir k"));
+    keeper.lines_until("keeping jobs");
+
+    assert_has_fields(&script("spadger jobs --all --json").json(), &home.read("jobs.json"));
+    script("spadger output retried").assert(0, "a 1\nb 2\n");
+    let report = script("spadger report retried").stdout;
+    assert!(report.starts_with("2 tasks in") && report.contains("running in vain"), "{report}");
+
+    let offers = "--key worker.key --allow-commands --slots 2 --label zone=a --trust-tenants";
+    let _worker = home.start_script(&format!("{fleet} exec spadger worker {offers}"));
+    script("spadger wait gang && spadger output gang | sort").assert(0, "0 x\n1 x\n");
 }

@@ -6,22 +6,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use spadger_core::{NodeId, Span, TenantId, Time};
+use spadger_core::{NodeId, TenantId, Time};
 use spadger_machine::{Outbox, Peer};
+use spadger_wire::limits::WORKERS_ARRIVE_WITHIN;
 use spadger_wire::{Amounts, Ballot, FromWorker, Holding};
-
-/// As long as workers take to find a scheduler that has just started.
-const WARN_FOR: Span = Span::secs(8);
 
 #[derive(Debug, Default)]
 pub(crate) struct Stewards {
-    all: BTreeMap<TenantId, Promise>,
+    all: BTreeMap<TenantId, Allegiance>,
     /// The tenants that hold anything, or have news.
     watched: BTreeSet<TenantId>,
 }
 
 #[derive(Debug)]
-struct Promise {
+struct Allegiance {
     ballot: Ballot,
     /// `None` once its connection has closed.
     steward: Option<Peer>,
@@ -49,7 +47,7 @@ impl Stewards {
             if promise.steward.is_none_or(|it| !answering.contains(&it))
                 && promise.newcomers.contains(&from)
             {
-                promise.warns_until = now + WARN_FOR;
+                promise.warns_until = now + WORKERS_ARRIVE_WITHIN;
             }
             promise.ballot = ballot;
             if let Some(former) = promise.steward.replace(from) {
@@ -124,9 +122,9 @@ impl Stewards {
         });
     }
 
-    fn watch(&mut self, tenant: TenantId) -> &mut Promise {
+    fn watch(&mut self, tenant: TenantId) -> &mut Allegiance {
         self.watched.insert(tenant);
-        self.all.entry(tenant).or_insert_with(|| Promise {
+        self.all.entry(tenant).or_insert_with(|| Allegiance {
             ballot: Ballot { round: 0, lot: NodeId(0) },
             steward: None,
             newcomers: BTreeSet::new(),

@@ -1,4 +1,4 @@
-//! The worker: four parts, which message goes to which, and the order in which they take a turn.
+//! The worker: its parts, which message goes to which, and the order in which they take a turn.
 
 use spadger_core::{Attachment, Rng, Time, earliest, printable};
 use spadger_machine::{Input, Machine, Outbox, Peer, Violation};
@@ -107,6 +107,9 @@ impl<E: Executor> Worker<E> {
             ToWorker::Grant(grant) => {
                 let is_fenced = custody.is_fenced(grant.attachment);
                 dispatcher.accept(now, from, grant, is_fenced, custody.ledger_mut(), out)?;
+            }
+            ToWorker::VoidGrant(grant) => {
+                dispatcher.accept(now, from, grant, true, custody.ledger_mut(), out)?;
             }
             ToWorker::Refuse { count } => dispatcher.settle_asks(now, from, count)?,
             ToWorker::Bids { auction, bids } => dispatcher.hear_bids(from, auction, bids),

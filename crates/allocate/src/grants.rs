@@ -19,14 +19,15 @@ pub(crate) const NODE_FORMAT: &str = "%N|%c|%m|%G|%h|%L|%l|%f";
 pub struct Grants(Vec<(Prospect, BTreeSet<String>)>);
 
 /// What Slurm says of its cluster.
-pub(crate) struct Cluster<'a> {
+pub struct Cluster<'a> {
     /// A line for each node of the request's partitions.
-    pub(crate) nodes: &'a str,
+    pub nodes: &'a str,
     /// The settings of those partitions, and then of the cluster.
-    pub(crate) settings: [&'a str; 2],
-    /// The nodes that the request is kept to, if it is, and those that it leaves out.
-    pub(crate) listed: Option<&'a str>,
-    pub(crate) excluded: &'a str,
+    pub settings: [&'a str; 2],
+    /// The nodes that the request is kept to, if it is.
+    pub listed: Option<&'a str>,
+    /// Those that it leaves out.
+    pub excluded: &'a str,
 }
 
 impl Grants {
@@ -43,7 +44,7 @@ impl Grants {
     }
 
     /// For workers that are like `worker`, and have its slots if it `has_own_slots`.
-    pub(crate) fn estimate(
+    pub fn estimate(
         request: &Request,
         cluster: &Cluster<'_>,
         worker: &Profile,
@@ -112,7 +113,7 @@ fn grant(
 
     let (kind, asked) = request.gpus().unwrap_or_default();
     let of_kind = gpus_in(gres).filter(|(its, _)| kind.is_none() || *its == kind);
-    let all_gpus: u64 = of_kind.map(|(_, count)| count).sum();
+    let all_gpus: u64 = of_kind.map(|(_, count)| count).fold(0, u64::saturating_add);
     let gpus = if is_whole { all_gpus } else { asked };
 
     let by_units = [
@@ -121,9 +122,11 @@ fn grant(
         ("mem-per-cpu", "DefMemPerCPU", cpus.into()),
     ];
     let by_units = || by_units.iter().filter(|(.., units)| *units > 0);
-    let given = by_units().find_map(|(option, _, units)| Some(request.mebibytes(option)? * units));
+    let given = by_units()
+        .find_map(|(option, _, units)| Some(request.mebibytes(option)?.saturating_mul(*units)));
     let usual = cluster.settings.iter().find_map(|settings| {
-        by_units().find_map(|(_, name, units)| Some(setting(settings, name)? * units))
+        by_units()
+            .find_map(|(_, name, units)| Some(setting(settings, name)?.saturating_mul(*units)))
     });
     // 0 stands for all of it.
     let memory = given.or(usual).filter(|&mib| mib > 0).unwrap_or(all_memory);
@@ -133,9 +136,11 @@ fn grant(
     }
 
     let mut profile = Profile { slots: cpus.min(limits::SLOTS), ..worker.clone() };
-    let devices = (0..gpus).map(|number| number.to_string()).collect();
-    let found =
-        [(MEMORY, Supply::Amount(Amount::whole(memory << 20))), (GPUS, Supply::Devices(devices))];
+    let devices = (0..gpus).take(limits::DEVICES).map(|number| number.to_string()).collect();
+    let found = [
+        (MEMORY, Supply::Amount(Amount::whole(memory.saturating_mul(1 << 20)))),
+        (GPUS, Supply::Devices(devices)),
+    ];
     for (name, supply) in found {
         let resource = Resource { name: name.into(), supply };
         if resource.total() > Amount::ZERO && worker.resources.iter().all(|own| own.name != name) {

@@ -12,7 +12,8 @@ mod script;
 mod slurm;
 
 pub use demand::{Demand, Queue, Queues};
-pub use grants::Grants;
+pub use grants::{Cluster, Grants};
 pub use planner::{FleetWorker, JobId, JobState, ListedJob, Planner, Step};
+pub use request::Request;
 pub use script::WorkerSettings;
 pub use slurm::Slurm;

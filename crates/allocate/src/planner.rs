@@ -118,7 +118,7 @@ pub struct Planner {
 struct Job {
     stage: Stage,
     since: Time,
-    /// Whether it was submitted by this process, and has had no worker yet.
+    /// Whether it was submitted by this process, and its worker has yet to prove sound.
     is_fresh: bool,
 }
 
@@ -282,6 +282,12 @@ impl Planner {
             |job: &Job| matches!(job.stage, Stage::Left | Stage::Withdrawn | Stage::Cancelled);
         if self.count(|job| !is_ending(job) || now - job.since < ENDS_WITHIN) < self.max_workers {
             return vec![Step::Submit(self.excluded(now, &classes))];
+        }
+        let is_leaving = |job: &Job| {
+            job.stage == Stage::Draining || (is_ending(job) && now - job.since < ENDS_WITHIN)
+        };
+        if coming + self.count(is_leaving) >= wanted {
+            return Vec::new();
         }
         self.make_room(now, &classes, workers).into_iter().collect()
     }

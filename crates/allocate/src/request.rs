@@ -16,8 +16,9 @@ const REFUSED: [(&str, &str); 5] = [
     ("wrap", "each job runs a worker"),
 ];
 
+/// What `sbatch` makes of the user's options.
 #[derive(Debug)]
-pub(crate) struct Request {
+pub struct Request {
     options: BTreeMap<String, String>,
     /// The CPUs that the job would get now.
     pub(crate) cpus: Option<u32>,
@@ -27,7 +28,7 @@ pub(crate) struct Request {
 
 impl Request {
     /// Reads what `sbatch` has `said` of a script that asks to be called `name`.
-    pub(crate) fn parse(said: &str, name: &str) -> Result<Self, String> {
+    pub fn parse(said: &str, name: &str) -> Result<Self, String> {
         let lines = said.lines().map(|line| line.trim_start_matches("sbatch: "));
         let listed = lines.skip_while(|&line| line != "defined options");
         let listed = listed.take_while(|&line| line != "end of defined options");
@@ -50,7 +51,7 @@ impl Request {
             return Err("leave out sbatch's --nodes: each job is one worker, on one node".into());
         } else if !self.options.is_empty() && self.get("job-name") != Some(name) {
             return Err(
-                "give sbatch only options, and no script or --job-name: the allocator's --name names its jobs"
+                "give sbatch only options, and no script or --job-name: the allocator's own --job-name names its jobs"
                     .into(),
             );
         }
@@ -65,7 +66,10 @@ impl Request {
     pub(crate) fn gpus(&self) -> Option<(Option<&str>, u64)> {
         let tasks = self.get("ntasks").or(self.get("ntasks-per-node"));
         let tasks = tasks.and_then(|tasks| tasks.parse().ok()).unwrap_or(1);
-        let per_task = self.get("gpus-per-task").map(counted).map(|(kind, it)| (kind, it * tasks));
+        let per_task = self
+            .get("gpus-per-task")
+            .map(counted)
+            .map(|(kind, it)| (kind, it.saturating_mul(tasks)));
         let per_job = self.get("gpus").or(self.get("gpus-per-node")).map(counted);
         per_job.or_else(|| gpus_in(self.get("gres")?).next()).or(per_task)
     }
@@ -76,7 +80,7 @@ impl Request {
         let (number, unit) =
             text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
         let shift = ["G", "T", "P"].iter().position(|&it| it == unit).map_or(0, |it| 10 * (it + 1));
-        Some(number.parse::<u64>().ok()? << shift)
+        number.parse::<u64>().ok()?.checked_mul(1 << shift)
     }
 }
 
@@ -102,9 +106,10 @@ fn counted(text: &str) -> (Option<&str>, u64) {
 /// Reads `[[DAYS-]HOURS:]MINUTES:SECONDS`, as Slurm prints it. Words such as `infinite` are no time.
 pub(crate) fn time(text: &str) -> Option<Span> {
     let (days, clock) = text.split_once('-').unwrap_or(("0", text));
-    let seconds =
-        clock.split(':').try_fold(0, |sum, part| Some(sum * 60 + part.parse::<u64>().ok()?));
-    Some(Span::secs(days.parse::<u64>().ok()? * 86_400 + seconds?))
+    let number = |text: &str| text.parse::<u32>().ok();
+    let add = |sum: u32, part| sum.checked_mul(60)?.checked_add(number(part)?);
+    let seconds = clock.split(':').try_fold(0, add)?;
+    Some(Span::secs(number(days)?.checked_mul(86_400)?.checked_add(seconds)?.into()))
 }
 
 /// What `sbatch` says of these options, if the job would get so many `cpus`.

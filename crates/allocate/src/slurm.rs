@@ -49,6 +49,23 @@ struct Said {
     stderr: String,
 }
 
+impl ListedJob {
+    /// Reads a line of `squeue --format=%A|%T|%N|%r`.
+    pub fn parse(line: &str) -> Option<Self> {
+        let [id, state, node, reason] = line.splitn(4, '|').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let state = match state {
+            "PENDING" | "CONFIGURING" => JobState::Pending(reason.into()),
+            "COMPLETING" | "STAGE_OUT" => JobState::Completing,
+            "BOOT_FAIL" | "CANCELLED" | "COMPLETED" | "DEADLINE" | "FAILED" | "NODE_FAIL"
+            | "OUT_OF_MEMORY" | "PREEMPTED" | "TIMEOUT" => JobState::Ended(state.into()),
+            _ => JobState::Running,
+        };
+        Some(Self { id: id.trim().parse().ok()?, state, node: node.into() })
+    }
+}
+
 impl Slurm {
     /// Fails if an allocator of this `name` is running. By default, the name stands for the settings.
     pub fn new(
@@ -72,7 +89,7 @@ impl Slurm {
         // Not every file system has locks.
         if let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
             return Err(format!(
-                "the allocator {name} is running already: stop it, or give this one another --name"
+                "the allocator {name} is running already: stop it, or give this one another --job-name"
             ));
         }
         remove_old_logs(&folder);
@@ -142,20 +159,7 @@ impl Slurm {
     pub async fn list(&self) -> Result<Vec<ListedJob>, String> {
         let options = ["--noheader", "--states=all", "--format=%A|%T|%N|%r"].map(String::from);
         let listed = ask("squeue", options.into_iter().chain(self.own_jobs())).await?;
-        let read = |line: &str| {
-            let [id, state, node, reason] = line.splitn(4, '|').collect::<Vec<_>>()[..] else {
-                return None;
-            };
-            let state = match state {
-                "PENDING" | "CONFIGURING" => JobState::Pending(reason.into()),
-                "COMPLETING" | "STAGE_OUT" => JobState::Completing,
-                "BOOT_FAIL" | "CANCELLED" | "COMPLETED" | "DEADLINE" | "FAILED" | "NODE_FAIL"
-                | "OUT_OF_MEMORY" | "PREEMPTED" | "TIMEOUT" => JobState::Ended(state.into()),
-                _ => JobState::Running,
-            };
-            Some(ListedJob { id: id.trim().parse().ok()?, state, node: node.into() })
-        };
-        Ok(listed.lines().filter_map(read).collect())
+        Ok(listed.lines().filter_map(ListedJob::parse).collect())
     }
 
     /// Cancels one job, or with `None` all, unless it has started.

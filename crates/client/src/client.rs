@@ -53,7 +53,7 @@ pub struct Client<S> {
     /// The cells that it has routes to, in the order of their names.
     cells: Vec<Cell>,
     workers: ListedWorkers,
-    /// Whether the fleet has turned out to have several cells. Only then do the next five matter.
+    /// Whether the fleet has turned out to have several cells. Only then do the next four matter.
     has_cells: bool,
     selection: Selection,
     /// The cells that the link layer was last told to use.

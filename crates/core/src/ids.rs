@@ -22,7 +22,7 @@ impl NodeId {
     }
 }
 
-/// Names a submit-only key. It is public: the start of a hash of the public key.
+/// Names a submit-only key or a worker key. It is public: the start of a hash of the public key.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct KeyId(pub u64);
 

@@ -42,7 +42,7 @@ pub use executor::Live;
 pub use function::{Function, Reply};
 pub use home::OwnFolder;
 pub use line_handler::{SurplusAnswers, finish_handlers};
-pub use linux::discovery::{keep_share_of_gpus, with_discovered};
+pub use linux::discovery::{keep_share_of_gpus, usable_memory, with_discovered};
 pub use linux::watchdog::keep_open_until_tasks_end;
 pub use python::Python;
 pub use stdin::{SharedStdin, StdinPiece};

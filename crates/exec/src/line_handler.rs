@@ -19,7 +19,7 @@ use spadger_os::clock;
 use spadger_wire::{Payload, Status, limits};
 use spadger_worker::Ending;
 use tokio::sync::{Mutex, mpsc, oneshot};
-use tokio::task::{JoinSet, spawn_local};
+use tokio::task::JoinSet;
 
 use self::process::{LineAnswer, LineFault, LineProcess, quote};
 use crate::control::TaskHandle;
@@ -45,6 +45,8 @@ pub(crate) struct LineHandler {
     /// True until a process has answered, or the user has been told to flush.
     may_need_hint: Cell<bool>,
     gave_surplus: Cell<bool>,
+    /// Serves requests to finish, until this is dropped.
+    _finisher: JoinSet<()>,
 }
 
 /// Ends the idle processes of every line handler in this process, and reads what they still print.
@@ -69,13 +71,16 @@ pub struct SurplusAnswers;
 
 impl LineHandler {
     pub(crate) fn new(recipe: Recipe) -> Rc<Self> {
-        let handler = Rc::new(Self {
-            pool: ProcessPool::new(recipe),
-            may_need_hint: Cell::new(true),
-            gave_surplus: Cell::new(false),
-        });
-        spawn_local(Self::serve_finish_requests(Rc::downgrade(&handler)));
-        handler
+        Rc::new_cyclic(|handler| {
+            let mut finisher = JoinSet::new();
+            finisher.spawn_local(Self::serve_finish_requests(Weak::clone(handler)));
+            Self {
+                pool: ProcessPool::new(recipe),
+                may_need_hint: Cell::new(true),
+                gave_surplus: Cell::new(false),
+                _finisher: finisher,
+            }
+        })
     }
 
     pub(crate) async fn start_ahead(self: Rc<Self>, variables: Variables) {

@@ -1,4 +1,4 @@
-//! Every call that only Linux has: starting, finding, confining, measuring and ending processes.
+//! Linux's own calls for starting, finding, confining, measuring and ending processes.
 
 pub(crate) mod child;
 pub(crate) mod confinement;

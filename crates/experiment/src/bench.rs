@@ -2,6 +2,7 @@
 
 mod fleet;
 mod measure;
+mod ticks;
 
 use spadger_core::Span;
 use spadger_loadgen::{Pacing, Plan, TaskKind};

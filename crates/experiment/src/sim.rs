@@ -69,7 +69,7 @@ impl Simulation {
         clients: Option<u32>,
         study: StudyOptions,
     ) -> Result<Self> {
-        study.check(&experiment)?;
+        study.check(&experiment, clients)?;
         Ok(Self {
             threads: check(&experiment, jitter)?,
             states: experiment.cases.iter().map(|_| CaseState::default()).collect(),

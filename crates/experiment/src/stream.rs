@@ -204,7 +204,7 @@ impl StreamSpec {
             priority: Some(self.priority),
             preemptible: Some(self.preemptible),
             require: Some(texts(&self.needs.labels)),
-            exclude: Some(texts(&self.needs.excluded)),
+            exclude: Some(texts(&self.needs.excluded)).filter(|labels| !labels.is_empty()),
             prefer: Some(texts(&self.needs.preferred)),
             prefer_random: self.prefer_random,
             prefer_wait_secs: prefers.then(|| self.needs.prefer_wait.as_secs_f64()),

@@ -52,7 +52,7 @@ impl StudyOptions {
     }
 
     /// Refuses a setting that no run would read.
-    pub(crate) fn check(&self, experiment: &Experiment) -> Result<()> {
+    pub(crate) fn check(&self, experiment: &Experiment, clients: Option<u32>) -> Result<()> {
         let settings = [
             ("fit", self.fit.is_some(), Model::Monolithic),
             ("offer-timeout", self.offer_timeout.is_some(), Model::Offers),
@@ -70,6 +70,13 @@ impl StudyOptions {
                     "--{flag} is a setting of --policy {model}"
                 )));
             }
+        }
+        let cases = || experiment.cases.iter();
+        let is_divided = clients.is_some_and(|it| it > 1) || cases().any(|case| case.cells > 1);
+        if is_divided && cases().any(|case| case.policy.model().is_some()) {
+            return Err(ExperimentError::usage(
+                "the models of other schedulers have one cell and one client: leave out --cells and --clients",
+            ));
         }
         match (self.usual(experiment), experiment.chaos()) {
             (Some(_), Some(_)) => Err(ExperimentError::usage(

@@ -130,7 +130,7 @@ impl Job {
     ) -> u32 {
         self.recent.advance(now);
         let header = &self.record.header;
-        let width = (slots / u64::from(header.class.slots())).try_into().unwrap_or(u32::MAX);
+        let width = (slots / u64::from(header.class.all_slots())).try_into().unwrap_or(u32::MAX);
         // A task that has been sent will start, also after a halt.
         let sends_to_start = header.halt.is_set() || header.delay.is_some() || header.numbers_slots;
         let least = if header.is_uniform { 0 } else { LEAST_SPARE_IF_VARIED };
@@ -182,7 +182,7 @@ impl Job {
     /// Counts the ending of an outstanding task. If the job is to stop for it, it returns why.
     pub(crate) fn end(&mut self, now: Time, task: u32, ending: &Ending) -> Option<Stopped> {
         let header = &self.record.header;
-        self.record.slot_seconds += ending.ran.as_secs_f64() * f64::from(header.class.slots());
+        self.record.slot_seconds += ending.ran.as_secs_f64() * f64::from(header.class.all_slots());
         let calls_handler = *header.class.runner() != Runner::Command;
         // Every other task would end the same way.
         let is_fatal = match ending.status {

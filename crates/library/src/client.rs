@@ -78,7 +78,9 @@ impl Client {
     /// only with `keep_output`.
     pub fn open_live(&self, mut job: Job, keep_output: bool) -> (Sender, Outcomes, LiveOutput) {
         job.options.live_output = true;
-        let (live, output) = live::channel(keep_output);
+        // A handler's second stream has only notes, which are of no use once they have been given.
+        let keep_errors = keep_output && job.needs.runner == spadger_wire::Runner::Command;
+        let (live, output) = live::channel(keep_output, keep_errors);
         let (sender, outcomes) = self.begin(job, None, Some(live));
         (sender, outcomes, output)
     }
@@ -96,6 +98,7 @@ impl Client {
 
     /// The slots that `spadger allocate` would add for tasks that wait. A program that keeps only
     /// enough tasks in flight for the fleet should count these too, or it will never grow.
+    #[doc(hidden)]
     pub async fn promised_slots(&self) -> u64 {
         self.0.node.call(|node, _| node.machine().promised_slots().into()).await.unwrap_or(0)
     }
@@ -107,16 +110,19 @@ impl Client {
     }
 
     /// The workers that it has found sick at any time, by name, each with the cause.
+    #[doc(hidden)]
     pub fn sick_workers(&self) -> Vec<(String, String)> {
         self.0.exchange.lock().sick.clone().into_iter().collect()
     }
 
     /// The number that the fleet knows it by, unless it has been closed.
+    #[doc(hidden)]
     pub async fn id(&self) -> Option<u64> {
         self.0.node.call(|node, _| node.id().0).await
     }
 
     /// Why the fleet takes no more of its tasks, if it does not.
+    #[doc(hidden)]
     pub fn dismissal(&self) -> Option<String> {
         self.0.exchange.lock().dismissal.clone()
     }
@@ -131,6 +137,7 @@ impl Client {
 
     /// Resolves once it and its jobs have been dropped, and so has any local fleet, whose processes
     /// are then gone.
+    #[doc(hidden)]
     pub fn gone(&self) -> impl Future<Output = ()> + Send + use<> {
         self.0.nodes.loops.ended()
     }

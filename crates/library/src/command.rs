@@ -41,6 +41,7 @@ impl Command {
     }
 
     /// As [`Command::new`], with arguments that are not copied.
+    #[doc(hidden)]
     pub fn with_arguments(program: Bytes, arguments: Vec<Bytes>) -> Self {
         Self::of(CommandLine { program: Some(program), arguments, ..CommandLine::default() })
     }
@@ -86,15 +87,25 @@ impl Command {
 
     /// Gives it a standard input of any size that is not sent, and so works only on a
     /// [local](crate::Fleet::local) fleet. Keep `shared` until the task has ended.
+    #[doc(hidden)]
     #[must_use]
     pub fn shared_stdin(mut self, shared: &SharedStdin) -> Self {
         self.0.options.stdin = shared.stdin();
         self
     }
 
-    /// Has these files and folders of its scratch folder [sent back](crate::Outcome::take_returned), if it succeeds.
+    /// Has this file or folder of its [scratch folder](crate::Job::in_scratch_folder)
+    /// [sent back](crate::Outcome::take_returned), if it succeeds.
     #[must_use]
-    pub fn returning(mut self, paths: Vec<Bytes>, how: Returning) -> Self {
+    pub fn returning(mut self, path: impl AsRef<Path>) -> Self {
+        self.0.returns.push(bytes(path.as_ref()));
+        self
+    }
+
+    /// As [`Command::returning`], for all its paths at once.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn returning_all(mut self, paths: Vec<Bytes>, how: Returning) -> Self {
         self.0.options.returning = how;
         self.0.returns = paths;
         self

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use spadger_client::Terms;
 use spadger_net::{Handle, Host};
-use spadger_nodes::{LocalFleet, Nodes};
-use spadger_os::random_seed;
+use spadger_nodes::{LocalFleet, Nodes, Starting};
+use spadger_os::entropy;
 use spadger_wire::{Data, DataOwner};
 
 use crate::exchange::Exchange;
@@ -45,8 +45,7 @@ impl ClientCore {
     ) -> Result<Self, Error> {
         let exchange = Arc::<Exchange>::default();
         let (shared, spool) = (Arc::clone(&exchange), Spool::start()?);
-        let jobs = |host: &Host| JobSource::new(shared, spool, host.waker.clone());
-        let node = nodes.client(0, name, local.is_some(), jobs).await?;
+        let node = start_node(&nodes, name, local.is_some(), shared, spool).await?;
         let wishes =
             node.call(|node, _| node.machine().source().wishes()).await.ok_or(Error::Closed)?;
         let size = local.as_ref().map(|fleet| (fleet.scheduler_count(), fleet.worker_count()));
@@ -61,7 +60,7 @@ impl ClientCore {
         })
         .await?;
         let data_owner =
-            DataOwner(NonZeroU32::new(random_seed() as u32).unwrap_or(NonZeroU32::MIN));
+            DataOwner(NonZeroU32::new(entropy::seed() as u32).unwrap_or(NonZeroU32::MIN));
         Ok(Self { node, nodes, exchange, wishes, local, data_owner, errands: OnceLock::new() })
     }
 
@@ -105,4 +104,15 @@ pub(crate) async fn leave(node: ClientNode) {
     if tokio::time::timeout(FAREWELL, node.drain()).await.is_err() {
         node.stop().await;
     }
+}
+
+fn start_node<'a>(
+    nodes: &'a Nodes,
+    name: &'a str,
+    is_local: bool,
+    exchange: Arc<Exchange>,
+    spool: Spool,
+) -> Starting<'a, spadger_client::Client<JobSource>> {
+    let jobs = |host: &Host| JobSource::new(exchange, spool, host.waker.clone());
+    Box::pin(nodes.client(0, name, is_local, jobs))
 }

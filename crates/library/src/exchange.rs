@@ -63,6 +63,7 @@ impl Exchange {
             && let JobRequest::Submit(more) = &request
             && Arc::ptr_eq(job, mailbox)
             && Arc::ptr_eq(&last.terms, &more.terms)
+            && last.blobs.iter().map(Blob::source).eq(more.blobs.iter().map(Blob::source))
             && let [task] = &more.tasks[..]
         {
             return last.tasks.push(task.clone());

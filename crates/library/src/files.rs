@@ -43,14 +43,26 @@ struct Bundler {
 }
 
 impl Files {
+    /// Reads these files and folders, each given by its path here and its path in a scratch folder.
+    /// This blocks.
+    pub fn open(
+        roots: impl IntoIterator<Item = (impl Into<PathBuf>, impl Into<PathBuf>)>,
+        access: Access,
+    ) -> Result<Self, Error> {
+        let roots = roots.into_iter().map(|(path, name)| (path.into(), name.into()));
+        Self::read(Self::list(roots.collect())?, access, u64::MAX)
+    }
+
     /// Lists all that is in these files and folders, each given by its path here and its name in a
     /// scratch folder. This blocks.
+    #[doc(hidden)]
     pub fn list(roots: Vec<(PathBuf, PathBuf)>) -> Result<Vec<FileEntry>, Error> {
         let entries = roots.into_iter().flat_map(|(path, name)| files::walk(path, name));
         entries.collect::<Result<_, _>>().map_err(Error::Invalid)
     }
 
     /// Reads the files that were listed, unless they are over a worker's `cache_size`. This blocks.
+    #[doc(hidden)]
     pub fn read(entries: Vec<FileEntry>, access: Access, cache_size: u64) -> Result<Self, Error> {
         Self::read_entries(entries, access, cache_size).map_err(Error::Invalid)
     }

@@ -18,7 +18,7 @@ use spadger_wire::{
 
 use crate::files::Files;
 use crate::task::{Extras, set_need};
-use crate::{Blob, Error, Task};
+use crate::{Blob, Error, Task, lease};
 
 const NOT_A_COMMAND: &str = "a job of commands was given a handler's input";
 const HAS_FOLDER: &str = "a command with blobs runs in a scratch folder, and can have no other";
@@ -78,6 +78,7 @@ impl Job {
     }
 
     /// A job whose tasks are inputs for the workers' [handler for each client](crate::WorkerBuilder::client_handler) of this name.
+    #[doc(hidden)]
     pub fn client_handler(name: impl Into<String>) -> Self {
         let name = name.into();
         Self::handler(&name).bringing(name, OsStr::new(""), HandlerProtocol::Frames)
@@ -240,6 +241,7 @@ impl Job {
     /// Shares one [wait for a worker](Job::wait_for_worker) among all its tasks: while some are being
     /// given up on, the next do not wait. One with needs of its own still waits, if a worker that met
     /// them has left and so may be restarting.
+    #[doc(hidden)]
     pub fn give_up_together(mut self) -> Self {
         self.gives_up_together = true;
         self
@@ -278,7 +280,7 @@ impl Job {
     }
 
     /// Runs its commands at this niceness.
-    pub fn niceness(mut self, niceness: i8) -> Self {
+    pub fn nice(mut self, niceness: i8) -> Self {
         self.options.niceness = Some(niceness);
         self
     }
@@ -286,6 +288,7 @@ impl Job {
     /// For a handler that reports errors within its answers. `read` is given an answer's start, and
     /// returns any error in it. Such an answer spends a retry and counts against its worker, as a
     /// failure does. The last one is still the task's output.
+    #[doc(hidden)]
     pub fn errors_in_answers(mut self, read: fn(&[u8]) -> Option<String>) -> Self {
         self.error_reader = Some(read);
         self
@@ -337,12 +340,17 @@ impl Job {
 
     fn data(&self, extras: &Extras, no_data: Data) -> Result<Option<Arc<Data>>, String> {
         let is_command = self.needs.runner == Runner::Command;
+        let mut dropped = extras.own.dropped.clone();
+        if dropped.is_empty() && !self.attached.names.is_empty() {
+            dropped = lease::dropped();
+            dropped.retain(|&id| self.attached.names.iter().all(|blob| blob.id != id));
+        }
         let data = Data {
             keeps_answer: (self.keeps_answers || extras.own.keeps_answer) && !is_command,
             blobs: [&self.attached.names[..], &extras.attached.names].concat(),
             input: extras.input.as_ref().map(|blob| blob.id),
             handler: self.brought.as_ref().map(|(handler, _)| handler.clone()),
-            dropped: extras.own.dropped.clone(),
+            dropped,
             ..no_data.clone()
         };
         if data == no_data && !self.in_scratch_folder {

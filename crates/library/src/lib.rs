@@ -1,5 +1,5 @@
-//! Spadger's Rust API. Programs get it through the `spadger` crate, and `spadger run` and the Python
-//! package use nothing else of it. Only [`stored`] is not among them.
+//! Spadger's Rust API. Programs get it through the `spadger` crate. `spadger run` and the Python
+//! package are built on it too. The items that only those two need are hidden.
 //!
 //! A job's engine is in its `Mailbox`. A [`Sender`] adds tasks to the engine, and puts them in the
 //! client's `Exchange`. On the client's event loop, `JobSource` feeds them to the state machine, and
@@ -31,6 +31,7 @@ mod reach;
 mod sender;
 mod source;
 mod spool;
+#[doc(hidden)]
 pub mod stored;
 mod submitter;
 mod task;
@@ -52,8 +53,11 @@ pub use outcomes::{Canceller, Outcomes};
 pub use output::Output;
 pub use promise::Promise;
 pub use sender::Sender;
+#[doc(hidden)]
 pub use spadger_exec::{SharedStdin, StdinPiece};
+#[doc(hidden)]
 pub use spadger_os::files::FileEntry;
+#[doc(hidden)]
 pub use spadger_wire::task_io::Returning;
 pub use task::Task;
 #[doc(hidden)]

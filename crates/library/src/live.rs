@@ -49,8 +49,9 @@ pub enum Restart {
 #[derive(Clone, Debug)]
 pub(crate) struct LiveSender {
     events: mpsc::UnboundedSender<Queued>,
-    /// Whether outcomes have the output too.
+    /// Whether outcomes have the standard output too, and whether they have the standard error.
     pub(crate) keeps_output: bool,
+    pub(crate) keeps_errors: bool,
 }
 
 /// The memory that a client's queued events take.
@@ -71,9 +72,9 @@ struct CountedBytes {
     total: Arc<AtomicUsize>,
 }
 
-pub(crate) fn channel(keeps_output: bool) -> (LiveSender, LiveOutput) {
+pub(crate) fn channel(keeps_output: bool, keeps_errors: bool) -> (LiveSender, LiveOutput) {
     let (events, receiver) = mpsc::unbounded_channel();
-    (LiveSender { events, keeps_output }, LiveOutput(receiver))
+    (LiveSender { events, keeps_output, keeps_errors }, LiveOutput(receiver))
 }
 
 impl Restart {

@@ -181,6 +181,7 @@ impl Outcome {
     }
 
     /// Makes it a failure with this cause, as when its results could not be saved.
+    #[doc(hidden)]
     pub fn fail(&mut self, cause: impl Into<String>) {
         self.status = Status::Failed;
         let details = self.details.get_or_insert_default();

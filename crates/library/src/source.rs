@@ -228,6 +228,8 @@ impl JobSource {
         stderr.append(printed.stderr, &self.spool);
         if live.keeps_output {
             capture.stdout.extend(&stdout);
+        }
+        if live.keeps_errors {
             capture.details.stderr.extend(&stderr);
         }
         live.send(job.index(tag), LiveEvent::Printed { stdout, stderr }, &self.untaken);

@@ -105,6 +105,7 @@ impl Task {
     }
 
     /// Runs this task on another worker than the one of this name, if any other could run it.
+    #[doc(hidden)]
     #[must_use]
     pub fn avoid(mut self, worker: impl Into<String>) -> Self {
         self.extras().own.avoided = Some(worker.into());
@@ -182,6 +183,7 @@ impl Task {
 
     /// A task that is never sent, and fails with this cause. It keeps an index for input that could
     /// not be made into a task.
+    #[doc(hidden)]
     pub fn failed(cause: impl Into<String>) -> Self {
         let mut task = Self::from(Bytes::new());
         task.extras().refusal = Some(cause.into());

@@ -184,6 +184,7 @@ impl WorkerBuilder {
     /// Adds a handler of which each client gets processes of its own, in a scratch folder that has its
     /// job's [files](crate::Job::files). They share this process's standard output and error, and speak
     /// the Python package's dialect of the framed protocol.
+    #[doc(hidden)]
     pub fn client_handler(mut self, name: impl Into<String>, command: impl Into<OsString>) -> Self {
         let python =
             Python { interpreter: OsString::new(), command: command.into(), shares_output: true };

@@ -27,6 +27,7 @@ impl WorkerInfo {
     }
 
     /// How many of a job's tasks it can run at once, which is 0 if it does not suit them.
+    #[doc(hidden)]
     pub fn capacity_for(&self, job: &Job) -> u64 {
         self.0.most_at_once(&job.needs)
     }

@@ -87,7 +87,7 @@ impl Inbox {
             Frame::Message(Message::ToWorker(ToWorker::Grant(grant))) => {
                 let attachment = grant.attachment;
                 if self.ended.contains(&attachment) {
-                    grant.tasks.clear();
+                    *frame = Frame::Message(ToWorker::VoidGrant(grant.clone()).into());
                 } else if let Some(ids) = self.cancelled_among(attachment, &grant.tasks) {
                     self.repeat = Some(ToWorker::Cancel { attachment, ids }.into());
                 }
@@ -162,9 +162,10 @@ mod tests {
     }
 
     #[test]
-    fn a_grant_that_the_end_of_its_attachment_overtook_still_answers_but_has_no_tasks() {
+    fn a_grant_that_the_end_of_its_attachment_overtook_is_void() {
+        let ToWorker::Grant(late) = grant(0..2) else { unreachable!() };
         for end in [ToWorker::Close(ATTACHMENT), ToWorker::Orphan(ATTACHMENT)] {
-            check(&[grant(0..2), end.clone()], &[end, grant(0..0)]);
+            check(&[grant(0..2), end.clone()], &[end, ToWorker::VoidGrant(late.clone())]);
         }
     }
 }

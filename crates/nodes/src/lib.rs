@@ -7,4 +7,4 @@ mod local;
 mod nodes;
 
 pub use local::{Hosting, KEEPING, LISTENING, LocalFleet, NodeIndex, Spawner};
-pub use nodes::{Nodes, client_profile, describe, node_ended};
+pub use nodes::{Nodes, Starting, client_profile, describe, node_ended};

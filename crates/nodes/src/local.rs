@@ -111,7 +111,7 @@ impl LocalFleet {
         if let Hosting::Loops(_) = self.hosting {
             return self.start_workers(specs).await;
         }
-        let watcher = self.nodes.surveyor::<NoTasks>("starting").await?;
+        let watcher = start_watcher(&self.nodes).await?;
         for wave in specs.chunks(WAVE_PER_CORE * cores()) {
             // A wave starts while the one before it connects, so that no core is idle between them.
             let earlier = self.worker_count();
@@ -275,6 +275,10 @@ fn dialable(mut address: SocketAddr) -> SocketAddr {
         _ => {}
     }
     address
+}
+
+fn start_watcher(nodes: &Nodes) -> crate::Starting<'_, spadger_client::Client<NoTasks>> {
+    Box::pin(nodes.surveyor("starting"))
 }
 
 /// The source of a client that only watches workers join.

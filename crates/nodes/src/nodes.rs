@@ -1,6 +1,7 @@
 //! Starting each kind of node on an event loop.
 
 use std::io;
+use std::pin::Pin;
 use std::sync::Arc;
 
 use spadger_client::{Client, Observer, Source};
@@ -14,6 +15,12 @@ use spadger_scheduler::Scheduler;
 use spadger_wire::{CellName, ClientProfile, Hello, Listing, Role, limits};
 use spadger_worker::Worker;
 use tokio::sync::watch;
+
+/// A node that is starting.
+///
+/// An `async fn` is compiled again in every crate that awaits it, and with it here a whole state machine
+/// and its driver. A function that returns this is compiled once, which saves minutes of a build.
+pub type Starting<'a, M> = Pin<Box<dyn Future<Output = io::Result<Handle<M>>> + Send + 'a>>;
 
 /// What the nodes of one process share.
 #[derive(Clone, Debug)]
@@ -43,13 +50,13 @@ impl Nodes {
     }
 
     /// Starts a scheduler.
-    pub async fn scheduler(
+    pub fn scheduler(
         &self,
         on_loop: usize,
         listener: Listener,
         advertise: Option<String>,
         cell: CellName,
-    ) -> io::Result<Handle<Scheduler>> {
+    ) -> Starting<'_, Scheduler> {
         let address = advertise.unwrap_or_else(|| listener.address().to_string());
         let options = NodeOptions {
             listener: Some(listener),
@@ -59,13 +66,16 @@ impl Nodes {
             worker_timeout: self.timeouts.worker,
             lost_after: self.timeouts.lost_after,
         };
-        self.loops
-            .spawn(on_loop, options, move |host| Scheduler::new(host.now, config, host.rng))
-            .await
+        let build = move |host: Host| Scheduler::new(host.now, config, host.rng);
+        Box::pin(self.loops.spawn(on_loop, options, build))
     }
 
     /// Starts a worker.
-    pub async fn worker(
+    pub fn worker(&self, on_loop: usize, spec: WorkerSpec) -> Starting<'_, Worker<Live>> {
+        Box::pin(self.start_worker(on_loop, spec))
+    }
+
+    async fn start_worker(
         &self,
         on_loop: usize,
         spec: WorkerSpec,
@@ -116,12 +126,9 @@ impl Nodes {
     }
 
     /// Starts a client that submits nothing, and whose censuses list these clients, if any.
-    pub async fn observer(
-        &self,
-        name: &str,
-        listing: Option<Listing>,
-    ) -> io::Result<Handle<Observer>> {
-        self.loops.spawn(0, self.options(client_role(name)), move |_| Observer::new(listing)).await
+    pub fn observer(&self, name: &str, listing: Option<Listing>) -> Starting<'_, Observer> {
+        let options = self.options(client_role(name));
+        Box::pin(self.loops.spawn(0, options, move |_| Observer::new(listing)))
     }
 
     /// The options of a new node that listens nowhere.

@@ -16,6 +16,5 @@ pub mod signals;
 pub mod state_folder;
 pub mod system;
 
-pub use entropy::seed as random_seed;
 pub use signals::ignores_hangup;
 pub use system::{cores, default_worker_name, give_way, hostname};

@@ -15,11 +15,7 @@ pub fn cores() -> usize {
 
 /// Whether this process may use less CPU time than the cores that it runs on have.
 pub(crate) fn has_cpu_quota() -> bool {
-    #[cfg(target_os = "linux")]
-    if let Ok(allowed) = rustix::thread::sched_getaffinity(None) {
-        return cores() < allowed.count() as usize;
-    }
-    false
+    rustix::thread::sched_getaffinity(None).is_ok_and(|allowed| cores() < allowed.count() as usize)
 }
 
 /// What this host calls itself.
@@ -47,13 +43,11 @@ pub fn default_worker_name() -> String {
 
 /// Has this thread, which moves bulk data, give way to the event loops and to tasks.
 ///
-/// Only on Linux is niceness a thread's own, so elsewhere this does nothing.
+/// On Linux, niceness is a thread's own.
 pub fn give_way() {
     /// A thread that is this much nicer gets a tenth of a core that it has to share.
     const NICER_BY: i32 = 10;
-    if cfg!(target_os = "linux") {
-        let _ = rustix::process::nice(NICER_BY);
-    }
+    let _ = rustix::process::nice(NICER_BY);
 }
 
 /// Has the allocator keep a few megabytes that have been freed, for the payloads that come next.

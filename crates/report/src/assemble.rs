@@ -28,6 +28,10 @@ impl Record {
         let whole = streams.iter().cloned().reduce(RawResults::merge).expect("a run has a stream");
         let whole = RawResults { settings, ..whole };
         let mut run = whole.to_run_record();
+        // A gang's outcome names only one of its workers, so their use is not known.
+        if streams.iter().any(|it| it.settings.gang.or(it.settings.nodes).is_some()) {
+            run.worker_use = None;
+        }
         if run.settings.scenario.is_none() {
             return run;
         }

@@ -50,6 +50,7 @@ pub struct RunSettings {
     pub nodes: Option<u32>,
     pub need: Option<Vec<String>>,
     pub mem_used: Option<f64>,
+    /// The tenant's `max_slots` and `max_resource`, in words.
     pub quota: Option<String>,
     pub warmup_secs: f64,
     pub duration_secs: Option<f64>,

@@ -1,5 +1,6 @@
 //! Where tasks' output and endings go: the output streams, files, the JSON and the job log.
 
+mod appending;
 mod folders;
 pub(crate) mod json;
 mod layout;
@@ -22,7 +23,7 @@ pub(crate) use self::layout::OutputLayout;
 pub(crate) use self::live::LiveTask;
 use self::printer::Printer;
 pub(crate) use self::summary::Summary;
-use self::table::ResultsTable;
+use self::table::{ResultsFormat, ResultsTable};
 use crate::EndedTally;
 use crate::ended::Ended;
 use crate::joblog::JobLog;
@@ -65,14 +66,18 @@ impl Sink {
     ) -> Result<Self, String> {
         let output = &settings.output;
         let continues = settings.continues();
-        let json = output.json.as_ref().map(|path| open(path, continues, &console)).transpose()?;
+        let mut json = None;
+        if let Some(path) = &output.json {
+            if continues {
+                mend(path, ResultsFormat::Json)?;
+            }
+            json = Some(open(path, continues, &console)?);
+        }
         let mut table = None;
         if let Some((path, format)) = &layout.table {
-            table = Some(ResultsTable::new(
-                open(path, continues, &console)?,
-                *format,
-                layout.names.clone(),
-            ));
+            let columns = if continues { mend(path, *format)? } else { 0 };
+            let file = open(path, continues, &console)?;
+            table = Some(ResultsTable::new(file, *format, layout.names.clone(), columns));
         }
         let mut printer = None;
         if output.json.as_deref() != Some(Path::new("-")) {
@@ -252,6 +257,18 @@ fn open(path: &Path, append: bool, console: &Console) -> Result<BufWriter<File>,
         .map_or_else(|| File::options().create(true).append(true).open(path), Ok);
     let file = file.map_err(|cause| format!("cannot write {}: {cause}", path.display()))?;
     Ok(BufWriter::with_capacity(BUFFER_BYTES, file))
+}
+
+/// Readies any file of an earlier run for more records. If it is a table, this returns its columns.
+fn mend(path: &Path, format: ResultsFormat) -> Result<usize, String> {
+    if !path.is_file() || overwrite::own_stream(path).is_some() {
+        return Ok(0);
+    }
+    let mended = File::options().read(true).append(true).open(path).and_then(|file| match format {
+        ResultsFormat::Json => appending::mend_json(&file).map(|()| 0),
+        ResultsFormat::Csv(delimiter) => appending::mend_table(&file, delimiter),
+    });
+    mended.map_err(|cause| format!("cannot add to {}: {cause}", path.display()))
 }
 
 /// Saves a task's standard output in the temporary folder, under a name like GNU parallel's.

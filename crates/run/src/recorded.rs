@@ -42,6 +42,22 @@ struct JsonTask {
     earlier_attempts: Vec<JsonAttempt>,
 }
 
+/// The place in a log of each task's last attempt, if that has failed. A resumed run may try it again.
+#[derive(Default)]
+struct Failures(BTreeMap<u64, usize>);
+
+impl Failures {
+    /// Takes the log's last attempt as its task's latest.
+    fn note_last(&mut self, log: &mut AttemptLog) {
+        let place = log.attempts.len() - 1;
+        let Attempt { task, cause, .. } = log.attempts[place];
+        if let Some(earlier) = self.0.remove(&task) {
+            log.attempts[earlier].is_repeated = true;
+        }
+        self.0.extend(cause.map(|_| (task, place)));
+    }
+}
+
 impl RecordKind {
     /// That of a file which starts with `text`, if it is either.
     pub fn of(text: &str) -> Option<Self> {
@@ -71,6 +87,7 @@ impl RecordKind {
 }
 
 fn read_json(file: impl BufRead, log: &mut AttemptLog) -> Result<bool, String> {
+    let mut failures = Failures::default();
     for task in serde_json::Deserializer::from_reader(file).into_iter::<JsonTask>() {
         let task = match task {
             Ok(task) => task,
@@ -113,6 +130,7 @@ fn read_json(file: impl BufRead, log: &mut AttemptLog) -> Result<bool, String> {
         log.lacks_waits |= task.submitted_unix_secs.is_none();
         log.lacks_files &= task.submitted_unix_secs.is_none();
         log.add_task(time(task.submitted_unix_secs.unwrap_or(0.0))?, attempts);
+        failures.note_last(log);
         log.set_command(task.seq, task.command.as_bytes());
     }
     Ok(false)
@@ -120,8 +138,7 @@ fn read_json(file: impl BufRead, log: &mut AttemptLog) -> Result<bool, String> {
 
 fn read_job_log(file: impl BufRead, log: &mut AttemptLog) -> Result<bool, String> {
     let mut is_torn = false;
-    // A resumed run adds a line for each task that it tries again.
-    let mut failed = BTreeMap::<u64, usize>::new();
+    let mut failures = Failures::default();
     log.lacks_waits = true;
     let read = reader::read(file, |line, _| {
         let Some(line) = line else {
@@ -143,10 +160,6 @@ fn read_job_log(file: impl BufRead, log: &mut AttemptLog) -> Result<bool, String
                 Some(describe_ending(Status::Failed, Some(Exit::Signal(signal as i32)), None))
             }
         };
-        if let Some(earlier) = failed.remove(&line.task) {
-            log.attempts[earlier].is_repeated = true;
-        }
-        failed.extend(cause.is_some().then_some((line.task, log.attempts.len())));
         log.attempts.push(Attempt {
             task: line.task,
             worker: (host != NO_HOST && host != "?").then(|| log.workers.number(&host)),
@@ -155,6 +168,7 @@ fn read_job_log(file: impl BufRead, log: &mut AttemptLog) -> Result<bool, String
             ran,
             ..Attempt::default()
         });
+        failures.note_last(log);
         log.set_command(line.task, line.command);
         Ok(())
     });

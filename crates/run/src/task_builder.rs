@@ -176,7 +176,7 @@ impl TaskBuilder {
     fn command_task(&mut self, item: &mut Item) -> Result<Built, String> {
         let block = item.block.take();
         let files = self.transfers.for_task(item)?;
-        let command = self.command(item).returning(files.returns, files.returning);
+        let command = self.command(item).returning_all(files.returns, files.returning);
         let mut built = match block {
             None => Built::of(command.into()),
             Some(block) => self.piped(command, *block),
@@ -298,7 +298,7 @@ fn job(settings: &Settings) -> Result<Job, String> {
         job = job.timeout(timeout);
     }
     if let Some(niceness) = settings.niceness {
-        job = job.niceness(niceness);
+        job = job.nice(niceness);
     }
 
     if settings.preemptible {

@@ -81,7 +81,11 @@ impl Endings {
     /// Counts one attempt.
     #[inline]
     pub fn count(&mut self, status: Status, slot_time: Span) {
-        let status = if status == Status::Kept { Status::Succeeded } else { status };
+        let status = match status {
+            Status::Kept => Status::Succeeded,
+            Status::NoRoom => Status::Unstarted,
+            _ => status,
+        };
         self.by_status[status as usize] += 1;
         if slot_time > Span::ZERO {
             self.slot_seconds += slot_time.as_secs_f64();

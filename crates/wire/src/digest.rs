@@ -14,11 +14,6 @@ impl Digest {
         self.0.update(bytes);
     }
 
-    /// How many it has had.
-    pub fn bytes_so_far(&self) -> u64 {
-        self.0.count()
-    }
-
     /// A hash of `parts` that is the same in every build, and so can be stored.
     pub fn short<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u64 {
         let mut digest = Self::default();

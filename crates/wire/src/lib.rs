@@ -18,6 +18,7 @@ pub mod limits;
 mod message;
 mod order;
 mod payload;
+mod placement;
 mod profile;
 mod prospect;
 mod quota;
@@ -44,12 +45,10 @@ pub use gang::{Gang, Go, HoldNote, Seniority};
 pub use greeting::{ClientProfile, Hello, Member, Role};
 pub use health::{Slowness, Trouble, Verdict, WorkKind};
 pub use keeper::{KeeperCall, KeeperEntry, KeeperId};
-pub use message::{
-    Bid, FromClient, FromWorker, Grant, Lead, Message, Probe, ProbeKind, ToClient, ToScheduler,
-    ToWorker,
-};
+pub use message::{FromClient, FromWorker, Message, ToClient, ToScheduler, ToWorker};
 pub use order::{Band, BandRank, ClientRank, Flow, JobPart, Order, Rank};
 pub use payload::Payload;
+pub use placement::{Bid, Grant, Lead, Probe, ProbeKind};
 pub use profile::{Label, Needs, Profile, Runner};
 pub use prospect::{Promise, Prospect};
 pub use quota::{Amounts, Ballot, Holding, Lending, LoanRequest, Measure, Quota};

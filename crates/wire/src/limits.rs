@@ -105,3 +105,6 @@ pub const CALL: usize = FRAME - (64 << 10);
 pub const CALLS: usize = 4;
 /// Stored jobs that a keeper runs at once for one key. Others wait their turn.
 pub const ACTIVE_JOBS: usize = 1024;
+
+/// How long after it starts, thaws or is found again a scheduler expects workers to be still finding it.
+pub const WORKERS_ARRIVE_WITHIN: spadger_core::Span = spadger_core::Span::secs(8);

@@ -44,7 +44,16 @@ impl FromStr for Order {
 /// Jobs are banded by their number of tasks, so small ones never queue behind large ones. That
 /// number is known when a job arrives, and every scheduler is told the same.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "u8")]
 pub struct Band(u8);
+
+impl TryFrom<u8> for Band {
+    type Error = &'static str;
+
+    fn try_from(number: u8) -> Result<Self, Self::Error> {
+        (usize::from(number) < Self::COUNT).then_some(Self(number)).ok_or("there is no such band")
+    }
+}
 
 impl Band {
     /// How many there are. The first half are for sizes, and the rest for streams.
@@ -155,5 +164,16 @@ impl fmt::Debug for ClientRank {
 impl fmt::Debug for BandRank {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "({:?} has {} slots, submission {})", self.band, self.slots, self.serial)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_band_beyond_the_last_is_refused() {
+        assert_eq!(postcard::from_bytes(&[63]), Ok(Band::of_stream(31)));
+        assert!(postcard::from_bytes::<Band>(&[64]).is_err());
     }
 }

@@ -39,7 +39,8 @@ pub(super) fn read(text: impl Read, draft: &mut TraceDraft) -> Result<(), TraceE
         input: BufReader::new(text),
         line: 1,
         last: b'\n',
-        is_line_blank: true,
+        indent: Some(0),
+        own_indent: 0,
         begun: false,
     };
     while objects.advance().map_err(|error| TraceError::of_file(unreadable(error)))? {
@@ -83,15 +84,17 @@ fn explain(error: serde_json::Error) -> String {
     format!("this is not a task's result: {}", excerpt(cause))
 }
 
-/// Yields one object's bytes at a time. It ends where a line's first mark is `{`, so that an object
-/// which was cut short does not take the next with it.
+/// Yields one object's bytes at a time. It ends where a line starts with a `{` that is indented no
+/// further than its own, so that an object which was cut short does not take the next with it.
 struct Objects<R> {
     input: BufReader<R>,
     line: u64,
     /// The byte that was read last.
     last: u8,
-    /// Whether the line has had only spaces so far.
-    is_line_blank: bool,
+    /// How much white space the line has had, if it has had nothing else.
+    indent: Option<usize>,
+    /// That of the line on which this object starts.
+    own_indent: usize,
     /// Whether any of this object has been read.
     begun: bool,
 }
@@ -102,6 +105,7 @@ impl<R: Read> Objects<R> {
         self.begun = false;
         while let Some(byte) = self.peek()? {
             if !byte.is_ascii_whitespace() && !b"[,]\x1a".contains(&byte) {
+                self.own_indent = self.indent.unwrap_or(0);
                 return Ok(true);
             }
             self.consume(byte);
@@ -121,14 +125,18 @@ impl<R: Read> Objects<R> {
         self.input.consume(1);
         self.line += u64::from(byte == b'\r' || (byte == b'\n' && self.last != b'\r'));
         self.last = byte;
-        self.is_line_blank = matches!(byte, b'\n' | b'\r') || (self.is_line_blank && byte == b' ');
+        self.indent = match byte {
+            b'\n' | b'\r' => Some(0),
+            b' ' | b'\t' => self.indent.map(|indent| indent + 1),
+            _ => None,
+        };
     }
 }
 
 impl<R: Read> Read for Objects<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let (Some(byte), Some(place)) = (self.peek()?, buffer.first_mut()) else { return Ok(0) };
-        if self.begun && byte == b'{' && self.is_line_blank {
+        if self.begun && byte == b'{' && self.indent.is_some_and(|it| it <= self.own_indent) {
             return Ok(0);
         }
         self.begun = true;

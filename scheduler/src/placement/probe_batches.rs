@@ -23,8 +23,8 @@ impl ProbeBatches {
     pub(super) fn probe(&mut self, worker: Peer, probe: Probe, out: &mut Outbox) {
         let batch = self.open(worker);
         let is_alike = |first: &Probe| {
-            (first.claim, first.count, first.data_owner)
-                == (probe.claim, probe.count, probe.data_owner)
+            (first.claim, first.count, first.data_owner, first.may_borrow)
+                == (probe.claim, probe.count, probe.data_owner, probe.may_borrow)
                 && first.needs == probe.needs
         };
         match &mut batch.probe {

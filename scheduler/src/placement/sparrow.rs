@@ -251,7 +251,9 @@ impl SparrowJob {
         for (worker, count) in turn.books.spread(self.key, &self.class, count, usize::MAX, turn.rng)
         {
             let (needs, data_owner) = (self.class.resources().to_vec(), self.class.data_owner());
-            let probe = Probe { needs, data_owner, ..Probe::plain(self.id, claim, count) };
+            let may_borrow = self.class.may_borrow_memory();
+            let probe =
+                Probe { needs, data_owner, may_borrow, ..Probe::plain(self.id, claim, count) };
             batches.probe(worker, probe, turn.out);
             self.reservations.push((worker, count));
             self.reserved += count as usize;

@@ -21,7 +21,7 @@ const TURN: Span = Span::millis(250);
 
 #[derive(Debug, Default)]
 pub(super) struct Count {
-    claim: Claim,
+    claim: Candidacy,
     /// The highest round that it has heard of.
     round: u64,
     shares: BTreeMap<Peer, Share>,
@@ -33,7 +33,7 @@ pub(super) struct Count {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-enum Claim {
+enum Candidacy {
     /// It is made once tasks wait.
     #[default]
     None,
@@ -64,7 +64,7 @@ impl Count {
     }
 
     pub(super) fn ballot(&self) -> Option<Ballot> {
-        if let Claim::Made { ballot, .. } = self.claim { Some(ballot) } else { None }
+        if let Candidacy::Made { ballot, .. } = self.claim { Some(ballot) } else { None }
     }
 
     /// Whether it may grant tasks.
@@ -74,10 +74,10 @@ impl Count {
 
     pub(super) fn is_claim_due(&self, now: Time, has_tasks: bool) -> bool {
         match self.claim {
-            Claim::None => has_tasks,
-            Claim::Due => true,
-            Claim::Made { .. } => false,
-            Claim::Displaced(until) => has_tasks && until <= now,
+            Candidacy::None => has_tasks,
+            Candidacy::Due => true,
+            Candidacy::Made { .. } => false,
+            Candidacy::Displaced(until) => has_tasks && until <= now,
         }
     }
 
@@ -90,7 +90,8 @@ impl Count {
     ) {
         self.round = self.round.saturating_add(1);
         tracing::debug!(?tenant, round = self.round, "claiming to be a steward");
-        self.claim = Claim::Made { ballot: Ballot { round: self.round, lot }, is_accepted: false };
+        self.claim =
+            Candidacy::Made { ballot: Ballot { round: self.round, lot }, is_accepted: false };
         for (peer, worker) in workers.iter() {
             self.add_worker(tenant, peer, &worker.profile, out);
         }
@@ -99,7 +100,7 @@ impl Count {
     /// Has it make a claim, unless it knows of a later one than this `ballot`.
     pub(super) fn succeed(&mut self, ballot: Ballot) {
         if ballot.round >= self.round && self.ballot().is_none_or(|own| own < ballot) {
-            (self.round, self.claim) = (ballot.round, Claim::Due);
+            (self.round, self.claim) = (ballot.round, Candidacy::Due);
         }
     }
 
@@ -134,11 +135,11 @@ impl Count {
     pub(super) fn hear(&mut self, now: Time, worker: Peer, holding: &Holding) {
         self.remove_grant(worker, &holding.received);
         self.round = self.round.max(holding.ballot.round);
-        let Claim::Made { ballot, is_accepted } = self.claim else { return };
+        let Candidacy::Made { ballot, is_accepted } = self.claim else { return };
         if holding.ballot > ballot {
-            self.claim = Claim::Displaced(if is_accepted { now + TURN } else { now });
+            self.claim = Candidacy::Displaced(if is_accepted { now + TURN } else { now });
         } else if holding.ballot == ballot {
-            self.claim = Claim::Made { ballot, is_accepted: true };
+            self.claim = Candidacy::Made { ballot, is_accepted: true };
             self.change(worker, |share| {
                 (share.held, share.is_reported) = (holding.held.clone(), true)
             });
@@ -155,9 +156,9 @@ impl Count {
 
     pub(super) fn deadline(&self, has_tasks: bool) -> Option<Time> {
         match self.claim {
-            Claim::Displaced(until) => has_tasks.then_some(until),
-            Claim::None => has_tasks.then_some(Time::ZERO),
-            Claim::Due | Claim::Made { .. } => self.awaits_workers_until,
+            Candidacy::Displaced(until) => has_tasks.then_some(until),
+            Candidacy::None => has_tasks.then_some(Time::ZERO),
+            Candidacy::Due | Candidacy::Made { .. } => self.awaits_workers_until,
         }
     }
 

@@ -39,7 +39,6 @@ pub(crate) struct Lenders {
 struct Other {
     id: NodeId,
     cell: CellName,
-    is_silent: bool,
 }
 
 #[derive(Debug, Default)]
@@ -66,11 +65,7 @@ impl Lenders {
     }
 
     pub(crate) fn meet(&mut self, peer: Peer, id: NodeId, cell: CellName) {
-        self.others.insert(peer, Other { id, cell, is_silent: false });
-    }
-
-    pub(crate) fn set_silent(&mut self, peer: Peer, is_silent: bool) {
-        self.others.entry(peer).and_modify(|other| other.is_silent = is_silent);
+        self.others.insert(peer, Other { id, cell });
     }
 
     pub(super) fn forget(&mut self, peer: Peer) {
@@ -103,7 +98,7 @@ impl Lenders {
     /// The tenant's lender, if any answers. `Some(None)` is this scheduler.
     fn lender_of(&mut self, tenant: TenantId) -> Option<Option<Peer>> {
         let (home, ring) = (self.home_of(tenant)?, self.ring.as_ref()?);
-        let others = self.others.iter().filter(|(_, it)| it.cell == home && !it.is_silent);
+        let others = self.others.iter().filter(|(_, it)| it.cell == home);
         let own = (ring.cell == home).then_some((None, ring.id));
         let all = others.map(|(&peer, other)| (Some(peer), other.id)).chain(own);
         all.max_by_key(|&(_, id)| id).map(|(peer, _)| peer)

@@ -212,3 +212,22 @@ fn a_task_with_needs_probes_only_workers_that_could_hold_it_and_takes_no_offer()
     }
     t.check("resources");
 }
+
+#[test]
+fn the_probes_of_every_late_policy_say_that_their_tasks_may_borrow_memory() {
+    let mut t = start();
+    let profile =
+        Profile { resources: vec!["mem=8GiB".parse().unwrap()], ..Profile::plain("w1", 2) };
+    t.connect("w1", Role::Worker(profile.into()));
+    let ann = t.connect("ann", Role::client("test"));
+    t.hear(ann, FromClient::Attach(ANN));
+    t.hear(ann, ack(0, 1));
+    t.skip_to_here();
+    for (task, policy) in [(0, Policy::Sparrow), (1, Policy::Adaptive)] {
+        let mut class =
+            class(policy).with_needs(|needs| needs.resources = vec!["mem=1GiB".parse().unwrap()]);
+        class.attempt.preemptible = true;
+        t.hear(ann, submit(class, [task]));
+    }
+    t.check("borrowing");
+}

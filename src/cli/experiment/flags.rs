@@ -163,6 +163,19 @@ pub(in crate::cli) struct HostsLayout {
 }
 
 impl Flags {
+    /// The first flag that has been given, of those that need a fleet to be started.
+    pub(in crate::cli) fn first_for_own_fleet(&self) -> Option<&'static str> {
+        let flags = [
+            ("--cells", !self.cells.is_empty()),
+            ("--schedulers", !self.schedulers.is_empty()),
+            ("--workers", !self.workers.is_empty()),
+            ("--slots", !self.slots.is_empty()),
+            ("--resource", !self.sharing.resource.is_empty()),
+            ("--chaos", self.chaos.is_some()),
+        ];
+        flags.into_iter().find_map(|(flag, is_given)| is_given.then_some(flag))
+    }
+
     /// Takes out the flags that describe the fleet. The experiment then uses that as it finds it.
     pub(in crate::cli) fn take_layout(&mut self) -> Fallible<HostsLayout> {
         if self.schedulers.len() > 1 || self.slots.len() > 1 {

@@ -146,13 +146,13 @@ pub(in crate::cli) struct RunArgs {
     retry_failed: bool,
 
     /// Run on this fleet, through any of its schedulers [default: on this machine]
-    #[arg(long, env = "SPADGER_CONNECT", value_name = "ADDRS", value_delimiter = ',', value_parser = parsers::ConnectAddress, help_heading = "Fleet")]
+    #[arg(long, env = "SPADGER_CONNECT", value_name = "ADDRS", value_delimiter = ',', value_parser = values::ConnectAddress(std::convert::identity), help_heading = "Fleet")]
     connect: Vec<Option<String>>,
     /// What `spadger jobs` calls this job [default: the program's name, without its arguments]
     #[arg(long, value_name = "TEXT", value_parser = parsers::job_name, help_heading = "Fleet")]
     pub(in crate::cli) name: Option<String>,
     /// How long a task waits while the fleet has no worker that could run it [default: 5s, or for
-    /// ever if it is stored]
+    /// ever if it is stored on a fleet]
     #[arg(long, value_name = "T", help_heading = "Fleet")]
     pub(in crate::cli) wait_for_worker: Option<Span>,
     /// How long a scheduler may be silent before its tasks move to another

@@ -1,10 +1,9 @@
 //! Parsers for the values of `run`'s flags, in the forms that GNU parallel takes.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use clap::parser::ValueSource;
 use regex::bytes::{Regex, RegexBuilder};
 use spadger_core::Span;
 use spadger_run::{BlockSize, HandlerChoice, Jobs, Trim};
@@ -16,37 +15,6 @@ use crate::cli::values;
 /// Bytes, which need not be UTF-8. To clap, a bare `Vec` would be a flag that repeats.
 #[derive(Clone, Debug)]
 pub(super) struct RawText(pub(super) Vec<u8>);
-
-/// An address of `--connect`, or `None` for a `SPADGER_CONNECT` that is empty.
-#[derive(Clone)]
-pub(in crate::cli) struct ConnectAddress;
-
-impl TypedValueParser for ConnectAddress {
-    type Value = Option<String>;
-
-    fn parse_ref(
-        &self,
-        command: &clap::Command,
-        flag: Option<&clap::Arg>,
-        text: &OsStr,
-    ) -> Result<Self::Value, clap::Error> {
-        values::address.parse_ref(command, flag, text).map(Some)
-    }
-
-    /// On the command line, an empty address is more likely a variable that was never set.
-    fn parse_ref_(
-        &self,
-        command: &clap::Command,
-        flag: Option<&clap::Arg>,
-        text: &OsStr,
-        source: ValueSource,
-    ) -> Result<Self::Value, clap::Error> {
-        match source {
-            ValueSource::EnvVariable if text.is_empty() => Ok(None),
-            _ => self.parse_ref(command, flag, text),
-        }
-    }
-}
 
 pub(super) fn job_name(text: &str) -> Result<String, String> {
     let is_valid = (1..=limits::NAME).contains(&text.len());

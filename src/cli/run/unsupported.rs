@@ -17,7 +17,7 @@ const NEAREST: [(&str, &str); 30] = [
     ),
     (
         "--semaphore --semaphorename --id --semaphoretimeout --st --fg --bg --wait",
-        "pipe the commands into one `spadger run -j N`, or use flock",
+        "pipe the commands into one `spadger run -j N`, or use `spadger submit` and `spadger wait`",
     ),
     (
         "--rpl --parens --plus",

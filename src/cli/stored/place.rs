@@ -8,12 +8,12 @@ use crate::cli::failure::{Failure, Fallible};
 use crate::cli::network_flags::NetworkArgs;
 use crate::cli::nodes::DEFAULT_ADDRESS;
 use crate::cli::observer::FleetArgs;
-use crate::cli::run::ConnectAddress;
+use crate::cli::values::ConnectAddress;
 
 #[derive(Debug, clap::Args)]
 pub(in crate::cli) struct PlaceArgs {
     /// Schedulers of the fleet. One is enough [default: this machine]
-    #[arg(long, env = "SPADGER_CONNECT", value_name = "ADDRS", value_delimiter = ',', value_parser = ConnectAddress)]
+    #[arg(long, env = "SPADGER_CONNECT", value_name = "ADDRS", value_delimiter = ',', value_parser = ConnectAddress(std::convert::identity))]
     connect: Vec<Option<String>>,
     #[command(flatten)]
     network: NetworkArgs,

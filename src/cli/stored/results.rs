@@ -130,7 +130,9 @@ async fn open_replay(
     else {
         return Err(unexpected());
     };
-    Replay::open(&presentation, parse_stored, showing, console.clone()).map_err(Failure::other)
+    let submitted_at = std::time::UNIX_EPOCH + job.submitted_at;
+    Replay::open(&presentation, submitted_at, parse_stored, showing, console.clone())
+        .map_err(Failure::other)
 }
 
 /// Reads some of one task's results, from this place on.

@@ -38,7 +38,7 @@ const WITHDRAW_WITHIN: Duration = Duration::from_secs(2);
 #[derive(Debug, clap::Args)]
 #[command(
     args_override_self = true,
-    mut_args = hide_if_refused,
+    mut_args = hide_if_useless,
     override_usage = "spadger submit [OPTIONS] [COMMAND]... [::: VALUE... | :::: FILE...]...",
     after_help = "It takes the command, the input and the flags of `spadger run`, and prints the job's id.
 
@@ -243,10 +243,10 @@ impl Uploader {
     }
 }
 
-fn hide_if_refused(flag: clap::Arg) -> clap::Arg {
+fn hide_if_useless(flag: clap::Arg) -> clap::Arg {
     match flag.get_id().as_str() {
         "resume" | "resume_failed" | "retry_failed" | "resource" | "sshlogin" | "sshloginfile"
-        | "ssh" => flag.hide(true),
+        | "ssh" | "progress" | "no_progress" | "failover_timeout" => flag.hide(true),
         _ => flag,
     }
 }

@@ -232,7 +232,7 @@ fn draw_tenants(frame: &mut Frame<'_>, area: Rect, rates: &Rates) {
 /// A narrow terminal has only the columns that say which job it is, and what holds it up.
 fn draw_jobs(frame: &mut Frame<'_>, area: Rect, jobs: &[&ListedJob]) {
     const WIDE: u16 = 130;
-    // For each of `Job::TITLES`: its width, and whether it is shown in any case.
+    // For each of `ListedJob::TITLES`: its width, and whether it is shown in any case.
     const COLUMNS: [(Constraint, bool); ListedJob::TITLES.len()] = [
         (Length(10), true),
         (Fill(1), true),

@@ -94,7 +94,9 @@ impl Site {
                 return Ok(answer(StatusCode::OK, JSON, to_json(&fleet.seen().survey)?));
             }
             (_, ["api", "jobs"]) => {
-                let (listed, keepers) = fleet.list(visit.text("all").is_some()).await;
+                let (listed, keepers) = fleet
+                    .list(visit.text("all").is_some_and(|all| all != "false" && all != "0"))
+                    .await;
                 let missing = [fleet.seen().view.missing.clone(), keepers].concat();
                 return Ok(answer(StatusCode::OK, JSON, jobs::json(&listed, &missing)?));
             }

@@ -20,7 +20,7 @@ impl<E: Executor> Dispatcher<E> {
         now: Time,
         from: Peer,
         grant: Grant,
-        is_fenced: bool,
+        is_void: bool,
         ledger: &mut Ledger,
         out: &mut Outbox,
     ) -> Result<(), Violation> {
@@ -35,7 +35,7 @@ impl<E: Executor> Dispatcher<E> {
                 &Amounts::of(&class, tasks.len() as u64),
             );
         // Past a fence, the client has been told that these never started, and placed them again.
-        if tasks.is_empty() || is_fenced {
+        if tasks.is_empty() || is_void {
             tracing::debug!(?attachment, "ignoring a grant that came too late");
             return Ok(());
         }

@@ -26,3 +26,13 @@ fn a_new_steward_hears_of_all_that_the_old_one_has_granted() {
     t.happen(Input::Silent(s2));
     t.check("stewards");
 }
+
+#[test]
+fn a_grant_that_its_job_s_end_has_overtaken_gives_its_quota_back() {
+    let (mut t, s1, _) = worker(2);
+    t.hear(s1, audit(1));
+    t.hear(s1, ToWorker::Close(ANN));
+    t.hear(s1, ToWorker::VoidGrant(Grant { is_capped: true, answers: 0, ..grant(ANN, 0..2, MS) }));
+    t.wait(MS * 2);
+    t.check("void_grant");
+}

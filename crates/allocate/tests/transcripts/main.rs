@@ -190,6 +190,19 @@ fn at_its_limit_a_worker_that_is_short_of_time_makes_way() {
 }
 
 #[test]
+fn only_as_many_workers_make_way_as_are_wanted() {
+    let mut rig = Rig::new(3);
+    rig.demand("100 tasks", &[(100, wide(1))]);
+    (1..=3).for_each(|id| rig.join(id, "n1", 4, 3600));
+    rig.demand("none", &[]);
+    rig.workers.iter_mut().for_each(|worker| worker.time_left = Some(Span::secs(300)));
+    rig.demand("a task of half an hour", &[(1, lasting(1800))]);
+    rig.end(1, "COMPLETED", "n1");
+    rig.wait(5);
+    rig.page.check("one_makes_way");
+}
+
+#[test]
 fn it_backs_off_from_failures_and_never_gives_up() {
     let mut rig = Rig::new(3);
     rig.demand("100 tasks", &[(100, wide(1))]);

@@ -59,6 +59,11 @@ pub fn keep_share_of_gpus(resource: &mut Resource, index: usize, sharers: usize)
     }
 }
 
+/// The bytes of memory that this process may use, where the system tells.
+pub fn usable_memory() -> Option<u64> {
+    HostFiles::this().memory()
+}
+
 impl HostFiles<'_> {
     fn this() -> Self {
         Self { root: Path::new("/"), variable: &spadger_os::environment::text }

@@ -140,16 +140,10 @@ impl BlobWriter {
 }
 
 /// Finds out before a blob is fetched whether the disk can hold it, if the file system can tell.
-#[cfg(target_os = "linux")]
 fn reserve(file: &File, len: u64) -> io::Result<()> {
     use rustix::io::Errno;
     match rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, len) {
         Err(cause @ (Errno::NOSPC | Errno::DQUOT)) => Err(cause.into()),
         _ => Ok(()),
     }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn reserve(_file: &File, _len: u64) -> io::Result<()> {
-    Ok(())
 }

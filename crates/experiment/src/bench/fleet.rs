@@ -10,7 +10,7 @@ use spadger_link::Timeouts;
 use spadger_loadgen::{Generator, Shard, Victim, WorkerPlan};
 use spadger_net::{Handle, Key, Network};
 use spadger_nodes::{
-    Hosting, LocalFleet, NodeIndex, Nodes, Spawner, describe, fleet_wait, node_ended,
+    Hosting, LocalFleet, NodeIndex, Nodes, Spawner, Starting, describe, fleet_wait, node_ended,
 };
 use spadger_wire::Tenant;
 
@@ -137,8 +137,7 @@ impl BenchFleet {
             }
             for index in 0..wanted.count {
                 let on_loop = fleet.generators.len();
-                let client =
-                    nodes.client(on_loop, "bench", shares_fate, |_| Generator::default()).await?;
+                let client = start_generator(&nodes, on_loop, shares_fate).await?;
                 let shard = Shard { index, of: wanted.count };
                 fleet.generators.push(GeneratorNode { client, stream, shard });
             }
@@ -159,7 +158,7 @@ impl BenchFleet {
     /// Connects to every cell, if there are several.
     async fn survey(&mut self) -> Result<()> {
         if self.cells > 1 {
-            let surveyor = self.nodes.surveyor("bench").await?;
+            let surveyor = start_surveyor(&self.nodes).await?;
             fleet_wait::wait_for_reachable(&surveyor).await?;
             self.surveyor = Some(surveyor);
         }
@@ -253,4 +252,16 @@ fn node_index(victim: Victim) -> NodeIndex {
         Victim::Scheduler(index) => NodeIndex::Scheduler(index as usize),
         Victim::Worker(index) => NodeIndex::Worker(index as usize),
     }
+}
+
+fn start_generator(
+    nodes: &Nodes,
+    on_loop: usize,
+    is_local: bool,
+) -> Starting<'_, Client<Generator>> {
+    Box::pin(nodes.client(on_loop, "bench", is_local, |_| Generator::default()))
+}
+
+fn start_surveyor(nodes: &Nodes) -> Starting<'_, Client<Generator>> {
+    Box::pin(nodes.surveyor("bench"))
 }

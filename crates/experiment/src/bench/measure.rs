@@ -12,9 +12,9 @@ use spadger_report::{Cpu, Observations};
 use spadger_wire::Traffic;
 
 use super::fleet::{BenchFleet, GeneratorNode};
+use super::ticks::Ticks;
 use crate::Monitor;
 use crate::error::Result;
-use crate::host::Ticks;
 use crate::monitor::unless_interrupted;
 
 /// How often a generator is asked whether the schedulers have sent their counts.

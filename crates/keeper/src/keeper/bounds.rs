@@ -82,7 +82,9 @@ impl Keeper {
             ))
         } else if tenant.id != TenantId::FLEET && own.bytes + more.bytes >= self.bounds.tenant {
             let bound = size(self.bounds.tenant);
-            Some(format!("the store is full for {name}, at the keeper's --tenant-size of {bound}"))
+            Some(format!(
+                "the store is full for {name}, at the keeper's --tenant-store-size of {bound}"
+            ))
         } else if own.jobs + more.jobs > MOST_JOBS {
             Some(format!("a keeper stores at most {} jobs for {name}", count(MOST_JOBS)))
         } else if own.tasks + more.tasks > MOST_TASKS {

@@ -99,11 +99,7 @@ fn is_low_on_space(file: &File) -> bool {
 }
 
 /// Where the file system cannot do this, the space is freed with the file's last piece.
-#[cfg(target_os = "linux")]
 fn free(file: &File, start: u64, len: u64) {
     use rustix::fs::{FallocateFlags, fallocate};
     let _ = fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, start, len);
 }
-
-#[cfg(not(target_os = "linux"))]
-fn free(_file: &File, _start: u64, _len: u64) {}

@@ -55,22 +55,17 @@ pub fn socket_buffer_bytes() -> io::Result<(usize, usize)> {
     let reported =
         socket2::SockRef::from(&bind((Ipv4Addr::LOCALHOST, 0).into())?).recv_buffer_size()?;
     // Linux reports double, to cover its own bookkeeping.
-    Ok((if cfg!(target_os = "linux") { reported / 2 } else { reported }, BUFFER))
+    Ok((reported / 2, BUFFER))
 }
 
 /// The most bytes that one datagram carries over loopback, if the system says.
 pub(super) fn loopback_payload() -> Option<u16> {
-    #[cfg(target_os = "linux")]
-    {
-        /// Those of IPv6 and UDP.
-        const HEADERS: u32 = 48;
-        let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).ok()?;
-        socket.connect(socket.local_addr().ok()?).ok()?;
-        let mtu = rustix::net::sockopt::ip_mtu(&socket).ok()?;
-        Some(mtu.saturating_sub(HEADERS).try_into().unwrap_or(u16::MAX))
-    }
-    #[cfg(not(target_os = "linux"))]
-    None
+    /// Those of IPv6 and UDP.
+    const HEADERS: u32 = 48;
+    let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).ok()?;
+    socket.connect(socket.local_addr().ok()?).ok()?;
+    let mtu = rustix::net::sockopt::ip_mtu(&socket).ok()?;
+    Some(mtu.saturating_sub(HEADERS).try_into().unwrap_or(u16::MAX))
 }
 
 fn bind(address: SocketAddr) -> io::Result<UdpSocket> {
@@ -123,7 +118,6 @@ impl Socket {
     }
 
     /// Whether packets that have yet to leave this host take half of the send buffer.
-    #[cfg(target_os = "linux")]
     #[allow(unsafe_code, reason = "neither std, socket2 nor rustix has SIOCOUTQ")]
     pub(super) fn is_half_full(&self) -> bool {
         use std::os::fd::AsRawFd;
@@ -133,12 +127,6 @@ impl Socket {
         let result = unsafe { libc::ioctl(self.io.as_raw_fd(), libc::TIOCOUTQ, &raw mut queued) };
         let size = socket2::SockRef::from(self.io.get_ref()).send_buffer_size();
         result == 0 && size.is_ok_and(|size| queued as usize > size / 2)
-    }
-
-    /// Other systems do not hold packets against the socket that sent them.
-    #[cfg(not(target_os = "linux"))]
-    pub(super) fn is_half_full(&self) -> bool {
-        false
     }
 
     /// How many packets of `mtu` bytes one system call can send.
@@ -158,9 +146,9 @@ impl Socket {
             match INBOX.with_borrow_mut(|inbox| self.receive_batch(inbox, &mut take)) {
                 Ok(BATCH) => {}
                 // A short batch emptied the socket, which saves the call that would find that out.
-                Ok(_) if cfg!(target_os = "linux") => ready.clear_ready(),
+                Ok(_) => ready.clear_ready(),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => ready.clear_ready(),
-                Ok(_) | Err(_) => {}
+                Err(_) => {}
             }
         }
         true

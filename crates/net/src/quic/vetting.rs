@@ -185,7 +185,7 @@ impl Vetting {
     }
 }
 
-/// It fails while an earlier proof is on its way, and always if the peer is of the first release.
+/// It fails while an earlier proof is on its way.
 fn send_proof(identity: &TlsIdentity, quic: &mut quinn_proto::Connection) -> Option<()> {
     let proof = identity.credentials.prove(&challenge(quic, quic.side()));
     let id = quic.streams().open(Dir::Bi)?;

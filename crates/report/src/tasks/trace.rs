@@ -36,7 +36,7 @@ struct Details<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     command: Option<&'a str>,
     ending: &'a str,
-    waited_us: f64,
+    wait_time_us: f64,
     files_in_us: f64,
     run_time_us: f64,
     files_out_us: f64,
@@ -79,7 +79,7 @@ pub(super) fn write(report: &TaskReport) -> String {
                 task: attempt.task,
                 command: log.command(attempt.task),
                 ending: attempt.cause.map_or("succeeded", |cause| log.causes.text(cause)),
-                waited_us: micros(attempt.waited),
+                wait_time_us: micros(attempt.waited),
                 files_in_us: micros(attempt.files_in),
                 run_time_us: micros(attempt.ran),
                 files_out_us: micros(attempt.files_out),

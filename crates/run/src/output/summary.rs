@@ -71,7 +71,8 @@ impl Summary {
         for Cause { text, tasks, example } in &self.causes {
             let such_as = if *tasks > 1 { "such as " } else { "" };
             lines.push(format!("  {} × {text} ({such_as}{example})", count(*tasks)));
-            unlisted -= tasks;
+            // A stored job's tally may be older than its causes.
+            unlisted = unlisted.saturating_sub(*tasks);
         }
         if unlisted > 0 {
             lines.push(format!("  {} × another cause", count(unlisted)));

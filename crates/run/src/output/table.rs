@@ -17,6 +17,9 @@ pub(super) const KIND: FileKind = FileKind {
     },
 };
 
+/// The last columns.
+const OUTPUTS: [&[u8]; 2] = [b"Stdout", b"Stderr"];
+
 /// The kind of file, which its name's ending gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum ResultsFormat {
@@ -62,8 +65,15 @@ impl ResultsFormat {
 }
 
 impl ResultsTable {
-    /// Adds to what `file` has.
-    pub(super) fn new(file: BufWriter<File>, format: ResultsFormat, names: Vec<Vec<u8>>) -> Self {
+    /// Adds to what `file` has, under a header of so many `columns` if that is known.
+    pub(super) fn new(
+        file: BufWriter<File>,
+        format: ResultsFormat,
+        mut names: Vec<Vec<u8>>,
+        columns: usize,
+    ) -> Self {
+        let of_values = columns.saturating_sub(HEADER.split('\t').count() + OUTPUTS.len());
+        names.resize(names.len().max(of_values), Vec::new());
         let has_rows = file.get_ref().metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
         Self { file, format, names, needs_header: !has_rows }
     }
@@ -102,7 +112,7 @@ impl ResultsTable {
             self.names.extend(numbers.map(|number| format!("V{number}").into_bytes()));
             let names = self.names.iter().map(Vec::as_slice);
             let columns = HEADER.split('\t').map(str::as_bytes).chain(names);
-            rows.write_record(columns.chain([&b"Stdout"[..], b"Stderr"]))?;
+            rows.write_record(columns.chain(OUTPUTS))?;
         }
         // A short row must not move the outputs into other columns.
         let padding = std::iter::repeat_n(&b""[..], self.names.len().saturating_sub(values.len()));

@@ -37,7 +37,9 @@ pub struct Replay {
     sink: Sink,
     console: Console,
     assembler: Assembler,
+    /// When it was submitted, by its submitter's clock and by its keeper's.
     stored_at: SystemTime,
+    submitted_at: SystemTime,
     announces_commands: bool,
     /// The task whose results are coming.
     item: Item,
@@ -62,6 +64,7 @@ impl Replay {
     /// Opens the outputs of the job that has this `presentation`. `parse` reads its command line.
     pub fn open(
         presentation: &[u8],
+        submitted_at: SystemTime,
         parse: impl FnOnce(Vec<OsString>) -> Result<Settings, String>,
         showing: Showing,
         console: Console,
@@ -83,6 +86,7 @@ impl Replay {
             console,
             assembler: Assembler::new().map_err(|cause| cause.to_string())?,
             stored_at,
+            submitted_at,
             announces_commands: settings.output.announces_commands && showing == Showing::Output,
             item: Item::new(0, Vec::new()),
             live: LiveTask::default(),
@@ -185,7 +189,7 @@ impl Replay {
         let ended = Ended {
             item: &self.item,
             outcome: &outcome,
-            submitted_at: self.stored_at,
+            submitted_at: self.submitted_at,
             at: SystemTime::UNIX_EPOCH + Duration::from_micros(at),
             builder: &self.builder,
             live_stdout_len: None,

@@ -75,6 +75,10 @@ fn direction_of(message: &Message) -> Direction {
 
 /// What the decoder makes of `message` once one of its bytes has been changed, or made a huge number.
 fn damage(message: &Message, rng: &mut Rng) -> Option<Message> {
+    if matches!(message, Message::ToWorker(spadger_wire::ToWorker::VoidGrant(_))) {
+        // It never crosses the wire.
+        return None;
+    }
     let (mut encoder, mut decoder) = (Encoder::default(), Decoder::default());
     encoder.encode(Frame::Version(VERSION));
     decoder.feed(Channel::Control, &encoder.take(Channel::Control)?);

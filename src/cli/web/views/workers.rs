@@ -34,9 +34,9 @@ impl Health {
     ];
 
     fn of(worker: &SurveyedWorker, seen: &Seen) -> Self {
-        if worker.shunned_by > 0 {
+        if worker.shunning_clients > 0 {
             Self::Shunned
-        } else if worker.slow_for > 0 || worker.trouble.is_some() || worker.draining {
+        } else if worker.slow_for_clients > 0 || worker.trouble.is_some() || worker.draining {
             Self::Ailing
         } else if worker.running == 0 && seen.rates.of_worker(worker.node) == 0.0 {
             Self::Idle
