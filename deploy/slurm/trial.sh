@@ -1,6 +1,10 @@
 #!/usr/bin/env bash
 # Tries fleet.sbatch, worker.sbatch and `spadger allocate` on a Slurm of three nodes, each a network namespace. Needs root, Slurm, MUNGE,
 # bindfs, iproute2, procps and jq. It runs in namespaces of its own, so no port, file or process escapes.
+#
+# The nodes have 4, 4 and 2 CPUs, made-up GPUs and `proctrack/pgid`, and share a disk and /proc. After each
+# case, no process or key may be left. With `proctrack/linuxproc`, which loses track of orphans, SIGKILL of
+# fleet.sbatch alone stops the fleet but leaves the user's command running.
 set -euo pipefail
 fail() { echo "slurm: FAILED: $*" >&2; exit 1; }
 

@@ -122,7 +122,7 @@ fn a_stream_resumes_unless_its_blocks_have_changed() {
 #[test]
 fn the_manuals_line_for_fasta_keeps_a_header_whole() {
     let flags = r"--recstart '>' --recend '\n'";
-    assert!(include_str!("../../docs/input.md").contains(&format!("For FASTA, give `{flags}`")));
+    assert!(include_str!("../../docs/tasks.md").contains(&format!("For FASTA, give `{flags}`")));
     for source in ["--pipe -N1 < f", "--pipepart -a f --block 1"] {
         let line = format!("spadger run -k {flags} {source} head -1");
         script(&format!(r"printf '>a c.7A>G\nAC\n>b 5->3\nGT\n' > f; {line}"))

@@ -1,4 +1,4 @@
-//! What limited a run, and how to say so. `docs/measuring.md` lists the same rules in the same order.
+//! What limited a run, and how to say so. The first rule that applies decides.
 
 use spadger_wire::Policy;
 
