@@ -21,7 +21,7 @@ with open(3, "rb") as calls, open(4, "wb", buffering=0) as answers:
 "#;
 const FILE_BYTES: u64 = 1 << 30;
 
-/// A Python handler that echoes, on two slots, beside the first release's local line handler.
+/// A Python handler that echoes, on two slots, beside release 0.2's local line handler.
 pub(crate) fn framed() {
     let up = Up::start("--workers 1 --slots 2 --allow-commands");
     std::fs::write(up.home.path("framed.py"), FRAMED).unwrap();
@@ -36,9 +36,9 @@ pub(crate) fn framed() {
             "spadger run -j2 --handler echo='python3 lines.py'".into(),
         ),
         (
-            "  in the first release",
+            "  in release 0.2",
             LINE_CALLS,
-            "spadger-0.1 run -j2 --handler echo='python3 lines.py'".into(),
+            "spadger-0.2 run -j2 --handler echo='python3 lines.py'".into(),
         ),
     ];
     let mut rates = <[Samples; 4]>::default();
