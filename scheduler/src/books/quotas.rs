@@ -2,9 +2,11 @@
 
 use spadger_core::{Rng, Time};
 use spadger_machine::{Outbox, Peer};
+use spadger_wire::Class;
 use spadger_wire::Task;
 
 use super::Books;
+use crate::batch::AttachmentKey;
 use crate::batch::UnboundBatch;
 use crate::quotas::{QueueKey, QuotaContext};
 use crate::table::TaskState;
@@ -51,6 +53,13 @@ impl Books {
             self.are_quotas_stale = true;
         }
         true
+    }
+
+    /// Whether an attachment's tasks of this class count against a quota.
+    pub(crate) fn is_capped(&self, key: AttachmentKey, class: &Class) -> bool {
+        let has_quota = |client| self.clients[client].tenant.quota_for(class).is_some();
+        // An empty pool may outlive its attachment by a turn.
+        !self.quotas.is_unused() && self.attachments.get(key).is_some_and(|it| has_quota(it.client))
     }
 
     /// The capped tasks that there is now room for.

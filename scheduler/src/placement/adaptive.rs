@@ -139,7 +139,7 @@ impl Adaptive {
     ) -> Option<Time> {
         let now = turn.now;
         let round = round(turn);
-        if allows_prefetch(pool) {
+        if allows_prefetch(pool, turn) {
             fill_windows(pool, hints, turn);
             fill_offers(pool, hints, turn);
         }
@@ -318,16 +318,20 @@ fn round(turn: &PlacementContext<'_>) -> Span {
 /// Tasks that have just bounced would only bounce again, off the next worker that expects short ones.
 /// A wide task that bounced would lose the slots that it had gathered, and only a worker knows
 /// whether it has resources free.
-fn allows_prefetch(pool: &Pool) -> bool {
+///
+/// A capped task would hold its quota on the way. An ask that crossed it would then be refused, while
+/// the task bounced off the slot that the ask had taken, and the two could take turns for ever.
+fn allows_prefetch(pool: &Pool, turn: &PlacementContext<'_>) -> bool {
     pool.class.attempt.prefetch
         && pool.claim.slots == 1
         && pool.class.resources().is_empty()
         && !pool.queue.is_all_handed_back()
+        && !turn.books.is_capped(pool.key, &pool.class)
 }
 
 fn lead(pool: &Pool, age: Span, turn: &PlacementContext<'_>) -> Lead {
     let short = round(turn) * EARLY_ROUNDS;
-    if !allows_prefetch(pool) {
+    if !allows_prefetch(pool, turn) {
         Lead::None
     } else if pool.class.attempt.tracked {
         Lead::EarlyIfShort

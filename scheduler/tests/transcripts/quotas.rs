@@ -124,3 +124,20 @@ fn a_lender_learns_and_then_lends_each_cell_its_turn() {
     t.hear(b, borrow(1, 0));
     t.check("lender");
 }
+
+#[test]
+fn a_capped_task_is_granted_only_when_it_is_asked_for() {
+    let mut t = start();
+    let w1 = worker(&mut t, "w1");
+    let hello = Hello { id: NodeId(9), role: Role::client("test") };
+    let ann = t.connect_as("ann", hello, Tenant { quota: Some(quota().into()), ..Tenant::fleet() });
+    t.hear(ann, FromClient::Attach(ANN));
+    t.hear(ann, ack(0, 1));
+    t.skip_to_here();
+    t.hear(w1, FromWorker::Offer { slots: 2 });
+    t.hear(ann, submit(class(Policy::Adaptive), 0..1));
+    let ballot = claimed(&mut t);
+    t.note("The offer has drawn no grant, and nor does this.");
+    t.hear(w1, holding(ballot, 0, 0));
+    t.check("capped_offer");
+}

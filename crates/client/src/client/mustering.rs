@@ -2,13 +2,14 @@
 
 use spadger_core::{Span, Time};
 use spadger_machine::Outbox;
-use spadger_wire::FromClient;
+use spadger_wire::{Class, FromClient};
 
 use super::Client;
 use super::routing::requirements;
 use crate::Source;
 use crate::gangs::Fate;
 use crate::route::Route;
+use crate::workers::ListedWorkers;
 
 /// The gangs that gather at once. Others wait their turn, and cost no scheduler anything.
 const MOST_GATHERING: usize = 64;
@@ -37,14 +38,7 @@ impl<S: Source> Client<S> {
             && let Some(task) = self.backlog.gangs.queue.pop_front()
         {
             let needs = requirements(&task.terms.class);
-            let workers = self.workers.iter().map(|(_, worker)| &**worker);
-            let could_run = task
-                .terms
-                .class
-                .placement
-                .needs
-                .as_ref()
-                .is_some_and(|needs| needs.are_met_by(workers));
+            let could_run = has_room_for(&self.workers, &task.terms.class);
             if !could_run && self.has_cells {
                 self.selection.grow(now, &needs, f64::INFINITY, &mut self.rng);
             }
@@ -97,7 +91,10 @@ impl<S: Source> Client<S> {
             }
             return gangs.look_at(number, again);
         }
-        if muster.held_at.last().is_some_and(|&latest| now - latest >= HOLD_FOR.max(age / 2)) {
+        let is_overdue =
+            muster.held_at.last().is_some_and(|&latest| now - latest >= HOLD_FOR.max(age / 2));
+        // Workers may have left since it was mustered, and its holds would then only keep others out.
+        if is_overdue || !has_room_for(&self.workers, &muster.task.terms.class) {
             return gangs.stop(number, Fate::Regather);
         }
         let (class, again) = (muster.task.terms.class.in_brief(), now + muster.interval);
@@ -108,4 +105,10 @@ impl<S: Source> Client<S> {
         }
         gangs.look_at(number, Some(again));
     }
+}
+
+/// Whether these workers could run a gang of `class`, if they had no other task.
+fn has_room_for(workers: &ListedWorkers, class: &Class) -> bool {
+    let profiles = workers.iter().map(|(_, worker)| &**worker);
+    class.placement.needs.as_ref().is_some_and(|needs| needs.are_met_by(profiles))
 }

@@ -64,3 +64,16 @@ fn a_spread_gang_moves_a_second_member_and_one_that_cannot_fit_is_unplaced() {
     at(&mut t, s, W2, Outcome::bare(moved, Status::Succeeded));
     t.check("spread_gang");
 }
+
+#[test]
+fn a_gang_lets_go_once_the_fleet_has_no_room_for_it() {
+    let mut t = start();
+    let s = scheduler(&mut t, "s1");
+    submit(&mut t, gang(2, false, 0), 0..1);
+    t.wait(Span::ZERO);
+    let ids = submitted(&mut t);
+    note(&mut t, s, W1, ids[0], READY);
+    t.hear(s.peer, ToClient::Roster { version: Some(2), joined: Vec::new(), left: vec![W2] });
+    t.wait(Span::millis(20));
+    t.check("shrunken_fleet");
+}

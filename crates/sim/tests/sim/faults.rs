@@ -192,7 +192,14 @@ fn every_promise_holds_under_random_faults() {
 
 #[test]
 fn gangs_end_beside_a_quota_an_empty_cell_or_a_shunned_worker() {
-    for seed in [1181, 1190, 1398, 1904, 2246, 3353] {
+    for seed in [1181, 1190, 1398, 1904, 2246, 3353, 15002] {
+        assert_eq!(trial(seed, Flaw::None), Ok(()), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_capped_tenant_s_asks_and_grants_do_not_thwart_each_other() {
+    for seed in [9530, 9708, 10939] {
         assert_eq!(trial(seed, Flaw::None), Ok(()), "seed {seed}");
     }
 }
