@@ -181,6 +181,7 @@ impl Quotas {
                 gate.release(turn.now, room, &mut released);
             }
         }
+        self.stewards.retain(|_, steward| !steward.loan.has_lapsed(turn.now));
         let borrowers = self.stewards.iter().filter(|(_, it)| it.loan.deadline().is_some());
         self.lenders.dial_for(borrowers.map(|(&tenant, _)| tenant), turn.out);
         released

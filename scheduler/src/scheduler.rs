@@ -7,7 +7,8 @@ use spadger_core::{Rng, Span, Time, earliest};
 use spadger_machine::{Action, Input, Machine, Outbox, Peer, PeerInfo, Violation};
 use spadger_wire::limits::WORKERS_ARRIVE_WITHIN;
 use spadger_wire::{
-    CellSummary, Message, Role, TenantEntry, ToClient, ToScheduler, Traffic, Waits, limits,
+    CellSummary, Message, Role, TenantEntry, ToClient, ToScheduler, ToWorker, Traffic, Waits,
+    limits,
 };
 
 use crate::absentees::Absentees;
@@ -188,6 +189,7 @@ impl Scheduler {
             Input::Thawed => self.workers_arrive_by = now + WORKERS_ARRIVE_WITHIN,
             Input::Drain => {
                 self.draining = true;
+                self.books.workers().broadcast(&ToWorker::Leaving, out);
                 for (peer, _) in self.books.clients().iter() {
                     out.send(peer, ToClient::Leaving);
                 }
@@ -217,6 +219,9 @@ impl Scheduler {
                 self.books.add_worker(peer, id, profile.clone(), info.round_trip, out);
                 self.placement.worker_joined(peer, &self.books);
                 self.census.greet(peer, out);
+                if self.draining {
+                    out.send(peer, ToWorker::Leaving);
+                }
             }
             Role::Client(_) if self.books.clients().len() >= limits::CLIENTS => {
                 return Err(Violation("the scheduler has its limit of clients"));

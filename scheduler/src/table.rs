@@ -347,7 +347,7 @@ impl TaskTable {
                 self.bands[band.index()].slots -= slots;
             }
         };
-        let mut run_time = Span::ZERO;
+        let (mut run_time, mut never_ran) = (Span::ZERO, 0);
         let (mut successes, mut their_slot_time) = (0, Span::ZERO);
 
         outcomes.retain(|&Outcome { id, status, ran, .. }| {
@@ -360,7 +360,10 @@ impl TaskTable {
                     successes += 1;
                     their_slot_time += ran * row.slots();
                 }
-                _ => ended.count(status, ran * row.slots()),
+                _ => {
+                    ended.count(status, ran * row.slots());
+                    never_ran += u32::from(ran == Span::ZERO);
+                }
             }
             if row.weight > 0 && matches!(status, Status::Succeeded | Status::Kept) {
                 self.timed.push((self.arrivals[id.index as usize], row.weight));
@@ -377,7 +380,7 @@ impl TaskTable {
         self.outstanding -= settled.tasks;
         self.bytes -= settled.bytes;
         if was_granted {
-            self.count_run_time(run_time, settled.tasks as u32);
+            self.count_run_time(run_time, settled.tasks as u32 - never_ran);
         }
     }
 

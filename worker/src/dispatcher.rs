@@ -5,6 +5,7 @@
 mod admission;
 mod backfill;
 mod bidding;
+mod gangs;
 mod hand_back;
 mod holdings;
 mod intake;
@@ -18,9 +19,9 @@ mod turns;
 
 use std::collections::BTreeMap;
 
-use spadger_core::{Attachment, Rng, Span, TaskId, TenantId, Time, earliest};
-use spadger_machine::{Outbox, Peer, Violation};
-use spadger_wire::{Amount, Class, DataOwner, FromWorker, Go, Load, Resource};
+use spadger_core::{Attachment, Rng, Span, TaskId, Time, earliest};
+use spadger_machine::{Outbox, Peer};
+use spadger_wire::{Amount, DataOwner, FromWorker, Load, Resource};
 
 pub use self::loading::CacheReading;
 use crate::auction::Auction;
@@ -266,26 +267,6 @@ impl<E: Executor> Dispatcher<E> {
         self.loader.iter().for_each(|loader| loader.check_invariants());
         let loading = self.loader.iter().flat_map(|loader| loader.accounts());
         ledger.check_invariants(waiting.chain(loading).chain(self.slots.accounts()));
-    }
-
-    /// Starts members of a gang.
-    pub(crate) fn go(&mut self, now: Time, go: &Go, ledger: &mut Ledger) {
-        if let Some(account) = ledger.find(go.attachment) {
-            self.slots.go(now, account, go, ledger, &mut self.lanes);
-        }
-    }
-
-    /// Hears of a gang that lacks members of `class`.
-    pub(crate) fn challenge(&mut self, tenant: TenantId, class: &Class) -> Result<(), Violation> {
-        let demand = self.slots.resources.demand(class.slots(), class.resources(), false)?;
-        if self.stewards.is_capped(tenant) && !class.attempt.preemptible {
-            self.slots.challenge_within(tenant, class);
-        }
-        if self.slots.challenge(class, &demand) {
-            // Otherwise the room could go to the next junior gang, of a tenant that has had less.
-            self.lanes.put_first(tenant, class.placement.priority);
-        }
-        Ok(())
     }
 
     #[inline]

@@ -119,6 +119,11 @@ impl Loader {
         self.slots.values().any(|&slots| slots >= limit)
     }
 
+    /// Whether a loading task waits for room in the cache.
+    pub(crate) fn lacks_room(&self) -> bool {
+        self.values.shortfall.is_some()
+    }
+
     /// Whether all of a class's blobs are here. They count as used.
     pub(crate) fn has_blobs_of(&mut self, class: &Class) -> bool {
         keys_of(class).for_each(|key| self.cache.touch(key));

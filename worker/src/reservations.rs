@@ -230,6 +230,11 @@ impl ReservationQueue {
         self.flows.iter().flatten().map(|entry| &entry.reservations)
     }
 
+    /// Those whose pools have any left here that are not withdrawn.
+    pub(crate) fn live(&self) -> impl Iterator<Item = &Reservations> {
+        self.iter().filter(|it| self.pools.has_live(it.key()))
+    }
+
     pub(crate) fn check_invariants(&self) {
         assert_eq!(self.entries, self.iter().count());
         assert!(self.flows.len() == 1 || self.flows.iter().all(|flow| !flow.is_empty()));

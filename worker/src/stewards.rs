@@ -16,6 +16,8 @@ pub(crate) struct Stewards {
     all: BTreeMap<TenantId, Allegiance>,
     /// The tenants that hold anything, or have news.
     watched: BTreeSet<TenantId>,
+    /// The schedulers that are draining.
+    leaving: BTreeSet<Peer>,
 }
 
 #[derive(Debug)]
@@ -25,7 +27,7 @@ struct Allegiance {
     steward: Option<Peer>,
     /// The schedulers that have connected since it was made.
     newcomers: BTreeSet<Peer>,
-    /// Until when those are warned that they follow a steward which was lost.
+    /// Until when those are warned that they follow a steward which was lost or is leaving.
     warns_until: Time,
     /// What the steward was last told.
     told: Amounts,
@@ -42,11 +44,12 @@ impl Stewards {
         (tenant, ballot): (TenantId, Ballot),
         answering: &[Peer],
     ) {
+        let former = self.all.get(&tenant).and_then(|promise| promise.steward);
+        // Clients leave a steward that stays only for a scheduler that has all its workers.
+        let stays = former.is_some_and(|it| answering.contains(&it) && !self.leaving.contains(&it));
         let promise = self.watch(tenant);
         if ballot >= promise.ballot {
-            if promise.steward.is_none_or(|it| !answering.contains(&it))
-                && promise.newcomers.contains(&from)
-            {
+            if !stays && promise.newcomers.contains(&from) {
                 promise.warns_until = now + WORKERS_ARRIVE_WITHIN;
             }
             promise.ballot = ballot;
@@ -75,7 +78,12 @@ impl Stewards {
         self.all.values_mut().for_each(|promise| _ = promise.newcomers.insert(scheduler));
     }
 
+    pub(crate) fn note_leaving(&mut self, scheduler: Peer) {
+        self.leaving.insert(scheduler);
+    }
+
     pub(crate) fn forget(&mut self, scheduler: Peer) {
+        self.leaving.remove(&scheduler);
         for promise in self.all.values_mut() {
             promise.steward.take_if(|steward| *steward == scheduler);
             promise.owed.remove(&scheduler);

@@ -36,6 +36,10 @@ impl Tallies {
         self.withdrawn > 0
     }
 
+    pub(crate) fn has_live(&self, key: PoolKey) -> bool {
+        self.by_pool.get(&key).is_some_and(|tally| tally.live > 0)
+    }
+
     #[inline]
     pub(crate) fn add(
         &mut self,

@@ -165,8 +165,11 @@ impl<E: Executor> Worker<E> {
                 }
             }
             ToWorker::Go(go) => dispatcher.go(now, &go, custody.ledger_mut()),
-            ToWorker::Challenge { tenant, class } => dispatcher.challenge(tenant, &class)?,
+            ToWorker::Challenge { tenant, class } => {
+                dispatcher.challenge(now, tenant, &class, out)?
+            }
             ToWorker::Audit { tenant, ballot } => dispatcher.audit(now, from, tenant, ballot),
+            ToWorker::Leaving => dispatcher.stewards.note_leaving(from),
             ToWorker::Farewell => dispatcher.update_schedulers(|all| all.farewell(from)),
             ToWorker::Judged { attachment, verdict } => {
                 self.hear_verdict(now, from, attachment, verdict, out)

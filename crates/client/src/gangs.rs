@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 use spadger_core::{Attachment, NodeId, Span, TaskId, Time};
-use spadger_wire::{Class, Gang, Go, Status};
+use spadger_wire::{CellName, Class, Gang, Go, Status};
 
 pub(crate) use self::output::{MemberOutput, Transcript};
 use crate::table::Pending;
@@ -47,6 +47,8 @@ pub(crate) struct Muster {
     pub(crate) held_at: Vec<Time>,
     /// How long until it next repeats its challenge, or its `Go`.
     pub(crate) interval: Span,
+    /// How many more of its members each cell could hold, as far as that has been worked out.
+    pub(crate) room: BTreeMap<CellName, u32>,
     look_at: Option<Time>,
 }
 
@@ -117,8 +119,14 @@ impl Gangs {
     pub(crate) fn open(&mut self, task: Pending, saved: Option<(u64, Roll)>) -> u64 {
         let (number, roll) = saved.unwrap_or((self.last_number + 1, Roll::default()));
         self.last_number = self.last_number.max(number);
-        let muster =
-            Muster { task, roll, held_at: Vec::new(), interval: Span::ZERO, look_at: None };
+        let muster = Muster {
+            task,
+            roll,
+            held_at: Vec::new(),
+            interval: Span::ZERO,
+            room: BTreeMap::new(),
+            look_at: None,
+        };
         self.musters.insert(number, muster);
         number
     }
@@ -149,6 +157,14 @@ impl Gangs {
             self.unwanted.extend(roll.members.keys().map(|&place| member_tag(number, place)));
             self.gathering.remove(&number);
             self.look_at(number, None);
+        }
+    }
+
+    /// Notes that so many members have gone to a cell, the first of which has this tag.
+    pub(crate) fn note_sent(&mut self, tag: u64, cell: &CellName, count: u32) {
+        let muster = self.musters.get_mut(&split_tag(tag).0);
+        if let Some(room) = muster.and_then(|muster| muster.room.get_mut(cell)) {
+            *room = room.saturating_sub(count);
         }
     }
 

@@ -147,10 +147,7 @@ impl Suspects {
     ) {
         let Setback { class, outcome, is_final } = setback;
         let runner = class.runner();
-        let record = self
-            .records
-            .entry(runner.clone())
-            .or_insert_with(|| TrackRecord { successes, ..TrackRecord::default() });
+        let record = TrackRecord::of(&mut self.records, runner, successes);
         if let Some(shun) = record.shunned.get_mut(&site.id) {
             shun.streak.add(outcome);
             if std::mem::take(&mut shun.is_on_trial) {
@@ -224,8 +221,9 @@ impl Suspects {
         class: &Class,
         site: Site<'_>,
         refusal: &Payload,
+        successes: u64,
     ) -> Option<Class> {
-        let record = self.records.entry(class.runner().clone()).or_default();
+        let record = TrackRecord::of(&mut self.records, class.runner(), successes);
         if record.refusal != *refusal {
             (record.refusal, record.refused_by) = (refusal.clone(), BTreeSet::new());
         }
@@ -303,6 +301,17 @@ impl Suspects {
                 judge(worker, runner, shun.cause.clone().map_or(Verdict::Paused, Verdict::Sick))
             })
         })
+    }
+}
+
+impl TrackRecord {
+    /// A runner's record. A new one begins with the `successes` that the client has seen.
+    fn of<'a>(
+        records: &'a mut BTreeMap<Runner, Self>,
+        runner: &Runner,
+        successes: u64,
+    ) -> &'a mut Self {
+        records.entry(runner.clone()).or_insert_with(|| Self { successes, ..Self::default() })
     }
 }
 

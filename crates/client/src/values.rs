@@ -90,6 +90,13 @@ impl Values {
             < self.consumers.len()
     }
 
+    /// Whether any is on its way to the client. One that must first be made again is not.
+    pub(crate) fn is_any_being_fetched(&self) -> bool {
+        self.fetches
+            .wanted()
+            .any(|tag| self.all.get(&tag).is_some_and(|it| it.place == Place::Holder))
+    }
+
     pub(crate) fn get(&self, tag: u64) -> Option<&Value> {
         self.all.get(&tag)
     }

@@ -22,7 +22,7 @@ pub use crate::channel::Channel;
 use crate::{CellName, DirectoryEntry, Hello, Member, Message, Role};
 
 /// The protocol version. Raise it in any release that changes the bytes of a frame or their meaning.
-pub const VERSION: u16 = 3;
+pub const VERSION: u16 = 4;
 
 /// The bytes of a frame's length.
 const PREFIX: usize = size_of::<u32>();

@@ -3,12 +3,14 @@
 //! A member is placed as any task is. Its worker then *holds* it: it has its slots, and does not start.
 //! Once all are held, their client says [`Go`].
 
+use std::cmp::Reverse;
+
 use serde::{Deserialize, Serialize};
 use spadger_core::{Attachment, Span, TaskId};
 
 use crate::bounded::at_most;
 use crate::limits::{GANG, NAME};
-use crate::{Needs, Profile};
+use crate::{Class, Needs, Priority, Profile};
 
 /// What makes a task a gang.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -31,6 +33,10 @@ pub struct Seniority {
     pub lot: u32,
 }
 
+/// A gang's claim to room that another wants too. The lesser goes first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Standing(Reverse<Priority>, Seniority);
+
 /// The output of an outcome whose status is [`Held`](crate::Status::Held).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum HoldNote {
@@ -39,8 +45,8 @@ pub enum HoldNote {
         /// A port that is free on its host.
         port: u16,
     },
-    /// Its room is wanted: by a senior gang, or because its worker is leaving. Only its client can give
-    /// that up, since `Go` may be on its way.
+    /// Its room is wanted: by a senior gang or a task of a higher priority, or because its worker is
+    /// leaving. Only its client can give that up, since `Go` may be on its way.
     Wanted,
     /// Answers `Go`.
     Started,
@@ -101,6 +107,13 @@ impl Gang {
         } else {
             format!("a gang of {size} could never start: the workers have room for {room} at once")
         }
+    }
+}
+
+impl Class {
+    /// The standing of the gang that this is the class of, if any.
+    pub fn standing(&self) -> Option<Standing> {
+        self.gang().map(|gang| Standing(Reverse(self.placement.priority), gang.seniority))
     }
 }
 

@@ -41,7 +41,7 @@ pub use data::{
     HandlerProtocol, NamedBlob, ProcessSetting,
 };
 pub use digest::Digest;
-pub use gang::{Gang, Go, HoldNote, Seniority};
+pub use gang::{Gang, Go, HoldNote, Seniority, Standing};
 pub use greeting::{ClientProfile, Hello, Member, Role};
 pub use health::{Slowness, Trouble, Verdict, WorkKind};
 pub use keeper::{KeeperCall, KeeperEntry, KeeperId};

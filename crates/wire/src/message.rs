@@ -287,6 +287,8 @@ pub enum ToWorker {
     Challenge { tenant: TenantId, class: Class },
     /// Keep to the sender as the tenant's steward, unless another has a higher ballot. `Holding` answers it.
     Audit { tenant: TenantId, ballot: Ballot },
+    /// The sender is draining, so its clients go to another scheduler whether or not that has every worker.
+    Leaving,
     /// A `Grant` that the end of its attachment has overtaken. The worker's own link layer makes it.
     /// Its tasks do not run, but it still settles asks and counts as received.
     #[serde(skip)]

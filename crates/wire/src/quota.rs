@@ -10,7 +10,7 @@ use std::ops::{AddAssign, SubAssign};
 use serde::{Deserialize, Serialize};
 use spadger_core::{NodeId, TenantId, counted};
 
-use crate::{Amount, CellName, Class, Need, limits};
+use crate::{Amount, CellName, Class, Need, Standing, limits};
 
 /// What can be capped.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -45,8 +45,8 @@ pub struct Holding {
     pub tenant: TenantId,
     /// That of the steward to which the worker keeps.
     pub ballot: Ballot,
-    /// Whether the last steward was lost before the hearer met this worker. Others that have the
-    /// tenant's tasks may then be on their way to it.
+    /// Whether the hearer met this worker later than the last steward, which is lost or leaving. Others
+    /// that have the tenant's tasks may then be on their way to it.
     pub is_after_outage: bool,
     /// What those tasks take, whether they run or wait.
     pub held: Amounts,
@@ -89,6 +89,9 @@ pub struct LoanRequest {
     pub next: Amounts,
     /// The loan with which all could.
     pub wants: Amounts,
+    /// The first of the gangs that wait there and may hold some of the quota already, and the loan with
+    /// which all its members there could be held.
+    pub gathering: Option<(Standing, Amounts)>,
 }
 
 impl Amounts {

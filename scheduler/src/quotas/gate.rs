@@ -5,14 +5,15 @@
 //! they are *stuck*: they wait for a worker, so other queues get the room, and theirs waits behind them.
 //!
 //! A gang's members go through together. Any that come by themselves are *stragglers*: the rest of their
-//! gang may hold room already, so they go ahead of everything, the most senior first.
+//! gang may hold room already, so they go ahead of everything, the most senior first. Only what has
+//! been let through for a gang that is as senior counts against their room.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use spadger_core::{Span, TaskId, Time};
-use spadger_wire::{Amounts, Band, Class, Priority, Quota, Seniority, Task};
+use spadger_wire::{Amounts, Band, Class, Priority, Quota, Standing, Task};
 
 use crate::batch::{Age, AttachmentKey, UnboundBatch, discard};
 
@@ -55,7 +56,7 @@ struct Waiting {
 /// The lesser goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Urgency {
-    Straggler(Seniority),
+    Straggler(Standing),
     Ordinary,
 }
 
@@ -76,6 +77,8 @@ pub(super) struct Demand {
     pub(super) next: Amounts,
     /// The same, with the tasks of every queue that is not stuck, at least as far as they fill the quota.
     pub(super) all: Amounts,
+    /// The first gang that has stragglers here, and what those take.
+    pub(super) gathering: Option<(Standing, Amounts)>,
 }
 
 impl Gate {
@@ -158,6 +161,8 @@ impl Gate {
         released: &mut Vec<UnboundBatch>,
     ) {
         let mut taken = self.let_through(|queue| !queue.is_stuck);
+        let mut taken_by_gangs: Vec<_> =
+            self.queues.values().flat_map(Queue::members_let_through).collect();
         let mut queues =
             Vec::from_iter(self.queues.iter_mut().filter(|(_, queue)| !queue.is_stuck));
         loop {
@@ -173,7 +178,14 @@ impl Gate {
                     break;
                 }
                 let (class, least) = queue.next();
-                let room = room(&queue.quota).less(&taken).less(&gathered);
+                let room = room(&queue.quota).less(&gathered);
+                let room = match queue.waiting[0].urgency() {
+                    Urgency::Ordinary => room.less(&taken),
+                    Urgency::Straggler(own) => {
+                        let ahead = taken_by_gangs.iter().filter(|(other, _)| *other <= own);
+                        ahead.fold(room, |room, (_, amounts)| room.less(amounts))
+                    }
+                };
                 let fitting = room.times(&Amounts::of(class, 1));
                 if fitting < least {
                     let wanted = Amounts::of(class, least);
@@ -183,7 +195,9 @@ impl Gate {
                 }
                 let most = if class.gang().is_some() { least } else { (fitting / rivals).max(1) };
                 let batch = queue.take(now, key.key, most);
-                taken += &Amounts::of(&batch.class, batch.tasks.len() as u64);
+                let amounts = Amounts::of(&batch.class, batch.tasks.len() as u64);
+                taken += &amounts;
+                taken_by_gangs.extend(batch.class.standing().map(|standing| (standing, amounts)));
                 released.push(batch);
                 self.turns += 1;
                 (queue.last_turn, served) = (self.turns, Some(priority));
@@ -196,7 +210,9 @@ impl Gate {
 
     pub(super) fn demand(&self) -> Demand {
         let let_through = self.let_through(|_| true);
-        let mut demand = Demand { quota: None, next: let_through.clone(), all: let_through };
+        let gathering = self.gathering();
+        let mut demand =
+            Demand { quota: None, next: let_through.clone(), all: let_through, gathering };
         let open = self.queues.iter().filter(|(_, it)| !it.is_stuck && !it.waiting.is_empty());
         if let Some((_, first)) = open.clone().min_by_key(|(key, queue)| queue.rank(key)) {
             let (class, least) = first.next();
@@ -217,6 +233,14 @@ impl Gate {
             demand.all += &own;
         }
         demand
+    }
+
+    fn gathering(&self) -> Option<(Standing, Amounts)> {
+        let mut gangs = BTreeMap::<_, Amounts>::new();
+        for (standing, amounts) in self.queues.values().flat_map(Queue::stragglers) {
+            *gangs.entry(standing).or_default() += &amounts;
+        }
+        gangs.pop_first()
     }
 
     /// When a queue's tasks will be stuck, and leave their room to others.
@@ -247,6 +271,24 @@ impl Queue {
         (&first.class, whole.map_or(1, |gang| gang.size.into()))
     }
 
+    /// The runs of gangs' members that have been let through, each with its standing.
+    fn members_let_through(&self) -> impl Iterator<Item = (Standing, Amounts)> {
+        self.let_through.iter().filter_map(|run| {
+            Some((run.class.standing()?, Amounts::of(&run.class, run.ids.len() as u64)))
+        })
+    }
+
+    /// Its stragglers, whether they wait or have been let through.
+    fn stragglers(&self) -> impl Iterator<Item = (Standing, Amounts)> {
+        let waiting = self.waiting.iter().take_while(|it| it.urgency() != Urgency::Ordinary);
+        let runs = waiting.map(|it| (&it.class, it.tasks.len()));
+        let runs = runs.chain(self.let_through.iter().map(|run| (&run.class, run.ids.len())));
+        runs.filter_map(|(class, tasks)| match Urgency::of(class, tasks) {
+            Urgency::Straggler(standing) => Some((standing, Amounts::of(class, tasks as u64))),
+            Urgency::Ordinary => None,
+        })
+    }
+
     /// A gang's members are never stuck, since the others already hold room that is no use without them.
     fn stuck_at(&self) -> Option<Time> {
         let first = self.let_through.front().filter(|run| run.class.gang().is_none())?;
@@ -267,8 +309,15 @@ impl Queue {
 
 impl Waiting {
     fn urgency(&self) -> Urgency {
-        let part = self.class.gang().filter(|gang| self.tasks.len() < gang.size as usize);
-        part.map_or(Urgency::Ordinary, |gang| Urgency::Straggler(gang.seniority))
+        Urgency::of(&self.class, self.tasks.len())
+    }
+}
+
+impl Urgency {
+    /// That of so many `tasks` of a class, which go together.
+    fn of(class: &Class, tasks: usize) -> Self {
+        let is_part = class.gang().is_some_and(|gang| tasks < gang.size as usize);
+        class.standing().filter(|_| is_part).map_or(Self::Ordinary, Self::Straggler)
     }
 }
 

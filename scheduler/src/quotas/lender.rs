@@ -4,13 +4,17 @@
 //! wide task or a gang always gets its room in one piece. The first goes to the back once it has had a
 //! turn. Nothing is lent twice: a cell gets its part only as the others say that they have let it go.
 //!
+//! A gang's members may be in several cells, and those that are held keep their part of the quota until
+//! the rest come. So a cell where a gang is gathering is lent that gang's room ahead of the line, the
+//! most senior gang's first.
+//!
 //! A lender stores nothing. When it first hears of a tenant, another may have been lending until then.
 //! So for a while it *learns*, and lets each cell keep only what that has.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use spadger_core::{Span, TenantId, Time};
-use spadger_wire::{Amounts, LoanRequest};
+use spadger_wire::{Amounts, LoanRequest, Standing};
 
 /// It covers the time in which stewards notice that a lender has died, and reach the next.
 const LEARN_FOR: Span = Span::secs(1);
@@ -42,6 +46,10 @@ struct Borrower {
 impl Lender {
     /// The most that the tenant may hold in the asker's cell, from now on.
     pub(super) fn lend(&mut self, now: Time, request: &LoanRequest) -> Amounts {
+        if !self.0.contains_key(&request.tenant) {
+            let is_recent = |borrower: &Borrower| now - borrower.asked_at < FORGET_AFTER;
+            self.0.retain(|_, account| account.line.iter().any(is_recent));
+        }
         let Account { learns_until, line, turn_ends } = self.0.entry(request.tenant).or_default();
         let is_quiet = |borrower: &Borrower| now - borrower.asked_at >= QUIET_AFTER;
         if line.iter().all(is_quiet) {
@@ -63,16 +71,30 @@ impl Lender {
         }
         let place = place.unwrap_or(line.len() - 1);
 
-        let mut others = Amounts::default();
+        // What the other cells keep from this one: from its share, and from the room for its gang.
+        let (mut from_share, mut from_gang) = (Amounts::default(), Amounts::default());
         for (at, other) in line.iter().enumerate().filter(|&(at, _)| at != place) {
-            let LoanRequest { holds, wants, .. } = &other.request;
-            others +=
-                &if at < place && !is_quiet(other) { holds.max(wants) } else { holds.clone() };
+            let LoanRequest { holds, wants, gathering, .. } = &other.request;
+            let is_senior = |its: &Standing| {
+                request.gathering.as_ref().is_none_or(|(own, _)| (its, at) < (own, place))
+            };
+            let least = match gathering {
+                Some((standing, room)) if is_senior(standing) && !is_quiet(other) => {
+                    holds.max(room)
+                }
+                _ => holds.clone(),
+            };
+            from_share +=
+                &if at < place && !is_quiet(other) { least.max(wants) } else { least.clone() };
+            from_gang += &least;
         }
+        let share = request.quota.less(&from_share).clamp(&request.wants);
         let loan = if now < *learns_until {
             request.quota.clamp(&request.keeps)
+        } else if let Some((_, room)) = &request.gathering {
+            share.max(&request.quota.less(&from_gang).clamp(room))
         } else {
-            request.quota.less(&others).clamp(&request.wants)
+            share
         };
         let is_enough = |next: &Amounts, loan: &Amounts| loan.max(next) == *loan;
         line[place].request.holds = request.holds.max(&loan);

@@ -139,21 +139,27 @@ impl Loan {
         if self.ballot != count.ballot() {
             (self.ballot, self.amounts, self.active_at) = (count.ballot(), Amounts::default(), now);
         }
-        let is_active = !(self.amounts.is_empty() && count.total().is_empty() && gate.is_empty());
+        // A steward that has been displaced hears no more of what the tenant holds.
+        let holds_any = self.ballot.is_some() && !count.total().is_empty();
+        let is_active = holds_any || !(self.amounts.is_empty() && gate.is_empty());
         if is_active {
             self.active_at = now;
         }
-        let claim = self.ballot.filter(|_| now < self.active_at + ASK_IDLY_FOR);
+        let claim = self.ballot.filter(|_| !self.has_lapsed(now));
         let Some((ballot, ring)) = claim.zip(lenders.ring.as_ref()) else {
             return self.ask_at = None;
         };
 
-        let Demand { quota, mut next, all: mut wants } = gate.demand();
+        let Demand { quota, mut next, all: mut wants, gathering } = gate.demand();
         self.quota = quota.unwrap_or_else(|| Arc::clone(&self.quota));
         next += count.total();
         wants += count.total();
         let slots = turn.workers.total_slots().max(next.get(&Measure::Slots));
         wants -= &Amounts::new(wants.get(&Measure::Slots).saturating_sub(slots), []);
+        let gathering = gathering.map(|(standing, mut members)| {
+            members += count.total();
+            (standing, self.quota.clamp(&members))
+        });
         let request = LoanRequest {
             tenant,
             quota: Quota::clone(&self.quota),
@@ -163,6 +169,7 @@ impl Loan {
             keeps: count.reported().max(&self.amounts),
             next: self.quota.clamp(&next),
             wants: self.quota.clamp(&wants),
+            gathering,
         };
         if self.ask_at.is_some_and(|at| now < at) && self.asked.as_ref() == Some(&request) {
             return;
@@ -177,6 +184,11 @@ impl Loan {
             _ => return,
         }
         self.asked = Some(request);
+    }
+
+    /// Whether the tenant has had no task here for so long that its steward can be forgotten.
+    pub(super) fn has_lapsed(&self, now: Time) -> bool {
+        now >= self.active_at + ASK_IDLY_FOR
     }
 
     pub(super) fn deadline(&self) -> Option<Time> {

@@ -26,6 +26,17 @@ fn holding(ballot: Ballot, held: u64, received: u64) -> FromWorker {
     )
 }
 
+fn capped_client(t: &mut Transcript) -> Peer {
+    let hello = Hello { id: NodeId(9), role: Role::client("test") };
+    t.connect_as("ann", hello, Tenant { quota: Some(quota().into()), ..Tenant::fleet() })
+}
+
+fn gang(lot: u32) -> Class {
+    let seniority = Seniority { born: Span::ZERO, lot };
+    let gang = Some(Gang { seniority, ..Gang::new(3, false) });
+    class(Policy::Random).with_needs(|needs| needs.gang = gang)
+}
+
 fn claimed(t: &mut Transcript) -> Ballot {
     let ballot = |(_, message)| match message {
         Message::ToWorker(ToWorker::Audit { ballot, .. }) => Some(ballot),
@@ -38,8 +49,7 @@ fn claimed(t: &mut Transcript) -> Ballot {
 fn a_steward_grants_only_what_the_workers_reports_leave_room_for() {
     let mut t = start();
     let [w1, w2] = ["w1", "w2"].map(|name| worker(&mut t, name));
-    let hello = Hello { id: NodeId(9), role: Role::client("test") };
-    let ann = t.connect_as("ann", hello, Tenant { quota: Some(quota().into()), ..Tenant::fleet() });
+    let ann = capped_client(&mut t);
     t.skip_to_here();
     t.hear(ann, FromClient::Attach(ANN));
     t.hear(ann, ack(0, 2));
@@ -65,16 +75,10 @@ fn a_steward_grants_only_what_the_workers_reports_leave_room_for() {
 fn a_gang_goes_through_whole_and_a_straggler_goes_first() {
     let mut t = start();
     let w1 = worker(&mut t, "w1");
-    let hello = Hello { id: NodeId(9), role: Role::client("test") };
-    let ann = t.connect_as("ann", hello, Tenant { quota: Some(quota().into()), ..Tenant::fleet() });
+    let ann = capped_client(&mut t);
     t.hear(ann, FromClient::Attach(ANN));
     t.hear(ann, ack(0, 1));
     t.skip_to_here();
-    let gang = |lot| {
-        let seniority = Seniority { born: Span::ZERO, lot };
-        let gang = Some(Gang { seniority, ..Gang::new(3, false) });
-        class(Policy::Random).with_needs(|needs| needs.gang = gang)
-    };
     t.hear(ann, submit(gang(2), 0..3));
     let ballot = claimed(&mut t);
     t.note("Two members of another gang are held, so there is no room for these three.");
@@ -84,32 +88,101 @@ fn a_gang_goes_through_whole_and_a_straggler_goes_first() {
 }
 
 #[test]
-fn a_lender_learns_and_then_lends_each_cell_its_turn() {
+fn a_straggler_does_not_wait_behind_a_junior_gang_that_was_let_through() {
+    let mut t = start();
+    let w1 = worker(&mut t, "w1");
+    let ann = capped_client(&mut t);
+    t.hear(ann, FromClient::Attach(ANN));
+    t.hear(ann, ack(0, 1));
+    let member = |lot| {
+        let mut class = gang(lot);
+        class.placement.policy = Policy::Adaptive;
+        class
+    };
+    t.hear(ann, submit(member(2), 0..3));
+    let ballot = claimed(&mut t);
+    t.hear(w1, holding(ballot, 0, 0));
+    t.skip_to_here();
+    t.note("Three members wait for a worker, and take all the room. A junior straggler has none.");
+    t.hear(ann, submit(member(3), 3..4));
+    t.note("A senior one is let through, and probed for.");
+    t.hear(ann, submit(member(1), 4..5));
+    t.check("senior_straggler");
+}
+
+/// Ann's lender, and the stewards of two cells.
+fn lender() -> (Transcript, Peer, Peer) {
     let mut t = start();
     let cells: Vec<_> = (0..2).map(|index| CellName::dealt(index, 2)).collect();
     let [a, b] = [("a", 0), ("b", 1)]
         .map(|(name, at)| t.connect(name, Role::scheduler_in(cells[at].clone(), name.into())));
     t.happen(Input::Ring(
-        Ring { id: NodeId(9), cell: cells[HOME].clone(), cells: cells.clone().into() }.into(),
+        Ring { id: NodeId(9), cell: cells[HOME].clone(), cells: cells.into() }.into(),
     ));
     t.skip_to_here();
-    let borrow = |cell: usize, holds: u64| {
-        let (ballot, cell) = (Ballot { round: 1, lot: NodeId(0) }, cells[cell].clone());
-        let (holds, next, wants) = (slots(holds), slots(3.min(holds + 1)), slots(3));
-        Lending::Borrow(
-            LoanRequest {
-                tenant: ANN.tenant,
-                quota: quota(),
-                cell,
-                ballot,
-                keeps: holds.clone(),
-                holds,
-                next,
-                wants,
-            }
-            .into(),
-        )
+    (t, a, b)
+}
+
+fn request(cell: usize, holds: u64) -> LoanRequest {
+    LoanRequest {
+        tenant: ANN.tenant,
+        quota: quota(),
+        cell: CellName::dealt(cell, 2),
+        ballot: Ballot { round: 1, lot: NodeId(0) },
+        keeps: slots(holds),
+        holds: slots(holds),
+        next: slots(3.min(holds + 1)),
+        wants: slots(3),
+        gathering: None,
+    }
+}
+
+fn borrow(cell: usize, holds: u64) -> Lending {
+    Lending::Borrow(request(cell, holds).into())
+}
+
+#[test]
+fn a_cell_where_a_gang_gathers_is_lent_room_ahead_of_the_line() {
+    let (mut t, a, b) = lender();
+    let for_gang = |cell, holds, lot| {
+        let gathering = Some((gang(lot).standing().unwrap(), slots(holds + 1)));
+        Lending::Borrow(LoanRequest { gathering, ..request(cell, holds) }.into())
     };
+    t.hear(a, borrow(0, 2));
+    t.hear(b, borrow(1, 0));
+    t.wait(Span::secs(1));
+    t.note("The first in line wants the last slot too, and the second has it.");
+    t.hear(b, for_gang(1, 0, 2));
+    t.hear(a, borrow(0, 2));
+    t.note("It goes to a senior gang, once the junior one's cell has let it go.");
+    t.hear(a, for_gang(0, 2, 1));
+    t.hear(b, for_gang(1, 0, 2));
+    t.hear(a, for_gang(0, 2, 1));
+    t.check("lender_for_gang");
+}
+
+#[test]
+fn a_steward_whose_tenant_has_long_been_idle_is_forgotten() {
+    let mut t = start();
+    let w1 = worker(&mut t, "w1");
+    let ann = capped_client(&mut t);
+    t.hear(ann, FromClient::Attach(ANN));
+    t.hear(ann, ack(0, 1));
+    t.hear(ann, submit(class(Policy::Adaptive), 0..1));
+    let ballot = claimed(&mut t);
+    t.hear(w1, holding(ballot, 0, 0));
+    t.hear(ann, FromClient::Close(ANN));
+    t.wait(Span::secs(61));
+    t.hear(w1, FromWorker::Offer { slots: 1 });
+    t.skip_to_here();
+    t.note("A new worker is not audited.");
+    worker(&mut t, "w2");
+    t.check("idle_steward");
+}
+
+#[test]
+fn a_lender_learns_and_then_lends_each_cell_its_turn() {
+    let (mut t, a, b) = lender();
     t.hear(a, borrow(0, 1));
     t.hear(b, borrow(1, 1));
     t.wait(Span::secs(1));
@@ -129,8 +202,7 @@ fn a_lender_learns_and_then_lends_each_cell_its_turn() {
 fn a_capped_task_is_granted_only_when_it_is_asked_for() {
     let mut t = start();
     let w1 = worker(&mut t, "w1");
-    let hello = Hello { id: NodeId(9), role: Role::client("test") };
-    let ann = t.connect_as("ann", hello, Tenant { quota: Some(quota().into()), ..Tenant::fleet() });
+    let ann = capped_client(&mut t);
     t.hear(ann, FromClient::Attach(ANN));
     t.hear(ann, ack(0, 1));
     t.skip_to_here();

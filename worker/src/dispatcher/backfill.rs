@@ -110,7 +110,7 @@ impl<E: Executor> Dispatcher<E> {
     }
 
     /// What tasks of this priority could have, once all that is admitted and `kept_back` has its own.
-    fn obtainable(&self, priority: Priority, kept_back: &[Arc<Demand>]) -> Free {
+    pub(super) fn obtainable(&self, priority: Priority, kept_back: &[Arc<Demand>]) -> Free {
         let mut free = self.slots.free_after_preempting(priority);
         for lane in self.lanes.iter() {
             let Some(demand) = &lane.demand else { continue };

@@ -3,10 +3,8 @@
 //! A member that is held counts as running: it has its slots and resources, and a fence names it. But
 //! its executor has yet to hear of it, and its timeout has not begun.
 
-use std::cmp::Reverse;
-
 use spadger_core::{Span, TenantId, Time};
-use spadger_wire::{Class, Go, HoldNote, Outcome, Priority, Seniority, Status, Task, task_io};
+use spadger_wire::{Class, Go, HoldNote, Outcome, Status, Task, task_io};
 
 use super::{RunningTask, Slots};
 use crate::lanes::Lanes;
@@ -78,7 +76,7 @@ impl<E: Executor> Slots<E> {
     /// Wants the room of the gangs that are junior to one of `class`, if a member of that, which takes
     /// `demand`, would then fit. Returns whether there are any.
     pub(crate) fn challenge(&mut self, class: &Class, demand: &Demand) -> bool {
-        let is_junior = |hold: &Hold| standing(&hold.class) > standing(class);
+        let is_junior = |hold: &Hold| hold.class.standing() > class.standing();
         let juniors = self.holds.iter().filter(|(_, hold)| is_junior(hold));
         let (mut slots, mut free) = (self.free(), self.resources.free.clone());
         for (ticket, hold) in juniors {
@@ -90,11 +88,44 @@ impl<E: Executor> Slots<E> {
         helps
     }
 
+    /// Wants the holds of the gangs that `gives_way` picks, if a task of so many `slots` and this `demand`
+    /// could not start beside them even once all that runs has ended.
+    pub(crate) fn want_holds_for(
+        &mut self,
+        slots: u64,
+        demand: Option<&Demand>,
+        gives_way: impl Fn(&Class) -> bool,
+    ) {
+        let is_picked = |hold: &Hold| gives_way(&hold.class);
+        let picked = self.holds.values().filter(|hold| is_picked(hold));
+        let held: u64 = picked.map(|hold| u64::from(hold.class.slots())).sum();
+        let mut free = self.resources.free.clone();
+        for (ticket, holding) in &self.holdings {
+            if !self.holds.get(ticket).is_some_and(is_picked) {
+                free.give_back(holding);
+            }
+        }
+        self.gpu_loan.holding().into_iter().for_each(|gpus| free.give_back(gpus));
+        if held + slots > self.capacity || demand.is_some_and(|demand| !free.fits(demand)) {
+            self.holds.values_mut().for_each(|hold| hold.is_wanted |= is_picked(hold));
+        }
+    }
+
+    /// Wants every hold, unless some task is running.
+    pub(crate) fn want_holds_if_idle(&mut self) {
+        let is_idle = self.running_tasks() == self.holds.len();
+        self.holds.values_mut().for_each(|hold| hold.is_wanted |= is_idle);
+    }
+
+    pub(crate) fn holds_member_of(&self, class: &Class) -> bool {
+        self.holds.values().any(|hold| hold.class.standing() == class.standing())
+    }
+
     /// Wants the holds of a tenant's own junior gangs, which may have the rest of its quota.
     pub(crate) fn challenge_within(&mut self, tenant: TenantId, class: &Class) {
         for (&ticket, hold) in &mut self.holds {
             hold.is_wanted |= self.running[ticket].lane.tenant() == tenant
-                && standing(&hold.class) > standing(class);
+                && hold.class.standing() > class.standing();
         }
     }
 
@@ -127,11 +158,6 @@ impl<E: Executor> Slots<E> {
     pub(super) fn has_stopped_holds(&self) -> bool {
         self.holds.keys().any(|&ticket| self.running[ticket].stopped_as.is_some())
     }
-}
-
-/// The lesser goes first.
-fn standing(class: &Class) -> (Reverse<Priority>, Option<Seniority>) {
-    (Reverse(class.placement.priority), class.gang().map(|gang| gang.seniority))
 }
 
 fn tell(member: &RunningTask, note: HoldNote, ledger: &mut Ledger) {

@@ -1,7 +1,7 @@
 //! Holding the members of gangs.
 
 use spadger_transcript::id;
-use spadger_wire::{Ballot, Gang, Go, Seniority};
+use spadger_wire::{Ballot, Gang, Go, Policy, Seniority};
 
 use super::*;
 
@@ -45,4 +45,41 @@ fn under_a_quota_a_junior_gang_gives_way_to_its_tenants_senior_wherever_there_is
     t.hear(s1, ToWorker::Challenge { tenant: BOB.tenant, class: wide.clone() });
     t.hear(s1, ToWorker::Challenge { tenant: ANN.tenant, class: wide });
     t.check("capped_gang");
+}
+
+#[test]
+fn a_wide_task_and_a_gang_do_not_wait_for_each_other() {
+    let (mut t, s1, s2) = worker(3);
+    let wide = |priority| {
+        let plain = probe(BOB, 1);
+        Probe { claim: Claim { tenant: ANN.tenant, priority, slots: 3, ..plain.claim }, ..plain }
+    };
+    t.hear(s1, ToWorker::Probe(probe(ANN, 1)));
+    t.hear(s1, ToWorker::Grant(Grant { class: class(2), ..grant(ANN, [0], MS) }));
+    t.note("A wide task gathers the other slots, ahead of the gang's next member.");
+    t.hear(s2, ToWorker::Probe(wide(0)));
+    t.hear(s1, ToWorker::Probe(probe(ANN, 1)));
+    t.note("A gang that has no hold here may not pass it. The one that has may.");
+    t.hear(s1, ToWorker::Challenge { tenant: ANN.tenant, class: class(3) });
+    t.hear(s1, ToWorker::Challenge { tenant: ANN.tenant, class: class(2) });
+    t.hear(s1, ToWorker::Grant(Grant { class: class(2), ..grant(ANN, [1], MS) }));
+    t.note("For a wide task of a higher priority, the holds are wanted.");
+    t.hear(s2, ToWorker::Probe(Probe { pool: PoolId(1), ..wide(1) }));
+    t.hear(s1, ToWorker::Challenge { tenant: ANN.tenant, class: class(2) });
+    t.check("gang_and_wide_task");
+}
+
+#[test]
+fn a_hold_is_wanted_if_a_task_that_has_its_quota_waits_behind_it() {
+    let (mut t, s1, _) = worker(1);
+    t.hear(s1, ToWorker::Audit { tenant: ANN.tenant, ballot: Ballot { round: 1, lot: NodeId(0) } });
+    let capped =
+        |index, class| Grant { class, is_capped: true, answers: 0, ..grant(ANN, [index], MS) };
+    t.hear(s1, ToWorker::Grant(capped(0, class(2))));
+    t.hear(s1, ToWorker::Challenge { tenant: ANN.tenant, class: class(2) });
+    let mut bound_early = Class::default();
+    bound_early.placement.policy = Policy::Random;
+    t.hear(s1, ToWorker::Grant(capped(1, bound_early)));
+    t.hear(s1, ToWorker::Challenge { tenant: ANN.tenant, class: class(2) });
+    t.check("gang_and_pinned_task");
 }

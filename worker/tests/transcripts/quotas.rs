@@ -36,3 +36,13 @@ fn a_grant_that_its_job_s_end_has_overtaken_gives_its_quota_back() {
     t.wait(MS * 2);
     t.check("void_grant");
 }
+
+#[test]
+fn a_new_scheduler_that_follows_a_draining_steward_is_warned_to_await_its_workers() {
+    let (mut t, s1, _) = worker(2);
+    t.hear(s1, audit(1));
+    let s3 = t.connect("s3", Role::scheduler("s3".into()));
+    t.hear(s1, ToWorker::Leaving);
+    t.hear(s3, audit(2));
+    t.check("draining_steward");
+}

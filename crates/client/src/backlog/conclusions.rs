@@ -134,8 +134,9 @@ impl<S: Source> Backlog<S> {
         }
         if outcome.status == Status::Unstarted {
             let site = site.filter(|_| !task.is_out_of_workers);
-            elsewhere =
-                site.and_then(|site| self.suspects.class_for_restart(class, site, &outcome.output));
+            elsewhere = site.and_then(|site| {
+                self.suspects.class_for_restart(class, site, &outcome.output, self.succeeded)
+            });
             outcome.status = if elsewhere.is_some() { Status::Unstarted } else { Status::Failed };
         }
         // A synthetic task takes as long on any worker that is not meant to be slower.

@@ -35,7 +35,10 @@ impl<S: Source> Backlog<S> {
     }
 
     /// Sends out a gang's members, unless the workers `could_run` it only if there were more.
-    pub(crate) fn muster(&mut self, now: Time, task: Pending, could_run: bool) {
+    ///
+    /// If it `is_capped`, they take up room under its quota that a junior gang may be waiting for, with
+    /// holds. So it challenges before it has any hold.
+    pub(crate) fn muster(&mut self, now: Time, task: Pending, could_run: bool, is_capped: bool) {
         if !could_run {
             return self.defer(now, task);
         }
@@ -44,6 +47,14 @@ impl<S: Source> Backlog<S> {
         let number = self.gangs.open(task, None);
         self.gangs.gathering.insert(number);
         (0..size).for_each(|_| self.add_member(number, &terms));
+        if is_capped {
+            self.challenge_soon(now, number);
+        }
+    }
+
+    fn challenge_soon(&mut self, now: Time, number: u64) {
+        self.gangs.musters.get_mut(&number).expect("it is open").interval = CHALLENGE_AFTER;
+        self.gangs.look_at(number, Some(now + CHALLENGE_AFTER));
     }
 
     fn add_member(&mut self, number: u64, terms: &Rc<Terms>) {
@@ -108,8 +119,7 @@ impl<S: Source> Backlog<S> {
         if muster.held_at.len() == gang.size as usize {
             self.gangs.look_at(number, Some(now));
         } else {
-            muster.interval = CHALLENGE_AFTER;
-            self.gangs.look_at(number, Some(now + CHALLENGE_AFTER));
+            self.challenge_soon(now, number);
         }
     }
 

@@ -1,9 +1,8 @@
 //! Producers that wait, because the workers have no room for more of this client's values.
 //!
 //! A producer that is turned away tries a few other workers, and then waits. Some go again whenever a
-//! value is freed or made. If nothing
-//! that could free a value is under way, waiting would never end. Producers then run without leave to
-//! keep their answers, which come to the client, until a value is freed.
+//! value is freed or made. If nothing that could free a value is under way, waiting would never end.
+//! Producers then run without leave to keep their answers, which come to the client, until a value is freed.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -80,7 +79,7 @@ impl<S: Source> Backlog<S> {
             return;
         }
         self.values.evacuate_fetched();
-        if self.values.has_running_consumers(&self.delayed) || !self.values.fetches.is_empty() {
+        if self.values.has_running_consumers(&self.delayed) || self.values.is_any_being_fetched() {
             self.room.hopeful_at = now;
         }
         let has_waiting = self.delayed.range((Time::NEVER, 0)..).next().is_some();

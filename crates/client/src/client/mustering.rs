@@ -7,7 +7,7 @@ use spadger_wire::{Class, FromClient};
 use super::Client;
 use super::routing::requirements;
 use crate::Source;
-use crate::gangs::Fate;
+use crate::gangs::{Fate, split_tag};
 use crate::route::Route;
 use crate::workers::ListedWorkers;
 
@@ -43,7 +43,7 @@ impl<S: Source> Client<S> {
                 self.selection.grow(now, &needs, f64::INFINITY, &mut self.rng);
             }
             if could_run || self.selection.connecting_until.is_none() {
-                self.backlog.muster(now, task, could_run);
+                self.backlog.muster(now, task, could_run, self.is_capped);
             } else {
                 self.backlog.postpone(now, task);
             }
@@ -57,6 +57,18 @@ impl<S: Source> Client<S> {
         } else {
             gangs.deadline()
         }
+    }
+
+    /// How many more members of this one's gang the cell at `index` could hold, if it had no other task.
+    pub(super) fn room_for_members(&mut self, tag: u64, index: usize) -> u32 {
+        let cell = &self.cells[index];
+        let Some(muster) = self.backlog.gangs.musters.get_mut(&split_tag(tag).0) else { return 0 };
+        let (gang, needs) = (muster.gang(), &muster.task.terms.class.placement.needs);
+        *muster.room.entry(cell.name.clone()).or_insert_with(|| {
+            let workers = cell.widest().into_iter().flat_map(|it| self.routes[it].heard_workers());
+            let profiles = workers.map(|(_, worker)| &**worker);
+            gang.room_among(needs.as_ref().expect("a gang has needs"), profiles)
+        })
     }
 
     fn may_muster(&self) -> bool {

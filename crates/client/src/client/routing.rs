@@ -4,6 +4,9 @@
 //! there, over its capacity for this kind of task, and the share of its slots that other clients want.
 //! That share counts only up to 1, so on a full fleet a client spreads its tasks over all its cells,
 //! and has its fair share of each.
+//!
+//! A cell is sent no more of a gang's members than it could hold together. One more would wait there for
+//! the room of the others.
 
 use std::sync::Arc;
 
@@ -14,7 +17,9 @@ use spadger_wire::{Abilities, CellName, Class, FromClient, Needs};
 
 use super::Client;
 use crate::Source;
+use crate::backlog::Next;
 use crate::cell::{Capacity, CellLoad};
+use crate::gangs::is_member;
 use crate::route::{Quota, Route};
 
 /// Tasks sent in one turn, before the next scheduler gets its own. More saves packets under a heavy
@@ -43,6 +48,8 @@ struct Candidate {
     own: u64,
     /// Whether it has room, and a worker that the task prefers.
     is_preferred: bool,
+    /// How many more it could hold, if the task is a gang's member.
+    members: Option<u32>,
 }
 
 impl<S: Source> Client<S> {
@@ -55,20 +62,19 @@ impl<S: Source> Client<S> {
             && let Some(next) = self.backlog.peek(now)
         {
             let destination = if self.has_cells {
-                self.choose_cell(now, &next.class, sent)
+                self.choose_cell(now, &next, sent)
             } else {
                 self.turn_in(0, &next.class, Quota::ANY)
             };
             match destination {
                 Destination::Route(peer, quota) => {
                     let quota = Quota { enough: TASKS_PER_TURN - sent, ..quota };
-                    sent += self.routes[peer].submit(
-                        now,
-                        quota,
-                        &mut self.backlog,
-                        &mut self.scratch,
-                        out,
-                    );
+                    let route = &mut self.routes[peer];
+                    let count = route.submit(now, quota, &mut self.backlog, &mut self.scratch, out);
+                    if is_member(next.tag) {
+                        self.backlog.gangs.note_sent(next.tag, &route.cell, count as u32);
+                    }
+                    sent += count;
                 }
                 Destination::Blocked => return self.is_blocked = true,
                 Destination::Postponed => self.backlog.postpone_next(now),
@@ -104,17 +110,18 @@ impl<S: Source> Client<S> {
         self.cells[index].capacity(now, needs, &self.routes, &self.backlog.suspects)
     }
 
-    /// Decides for the next task, which is of `class`, once so many have been `sent` in this turn.
-    fn choose_cell(&mut self, now: Time, class: &Class, sent: usize) -> Destination {
+    /// Decides for the `next` task, once so many have been `sent` in this turn.
+    fn choose_cell(&mut self, now: Time, next: &Next, sent: usize) -> Destination {
+        let class = &next.class;
         let needs = &requirements(class);
         if let Some(peer) = self.take_trial(needs) {
             return Destination::Route(peer, Quota::at_most(1));
         }
         // A shun counts only while some other worker could run the task.
         let best = self
-            .best_cell(now, class, needs, usable_by(class))
-            .or_else(|| self.best_cell(now, class, needs, |capacity| capacity.all));
-        let Some(Candidate { index, capacity, load, own, .. }) = best else {
+            .best_cell(now, next, needs, usable_by(class))
+            .or_else(|| self.best_cell(now, next, needs, |capacity| capacity.all));
+        let Some(Candidate { index, capacity, load, own, members, .. }) = best else {
             self.selection.grow(now, needs, f64::INFINITY, &mut self.rng);
             return self.do_without_cell(now, class, needs);
         };
@@ -129,14 +136,16 @@ impl<S: Source> Client<S> {
         // Half of the room leaves some for other clients. In a backlog or a flood, batches grow with it.
         let room = ((1.0 - load) * capacity as f64 / 2.0).ceil() as usize;
         let backlog = own.saturating_sub(capacity) as usize;
-        self.turn_in(index, class, Quota::at_most(room.max(backlog.max(sent) / 8).max(1)))
+        let most =
+            room.max(backlog.max(sent) / 8).min(members.map_or(usize::MAX, |it| it as usize));
+        self.turn_in(index, class, Quota::at_most(most.max(1)))
     }
 
     /// The best of a few cells that have some `capacity`. One that has credit beats any that has none.
     fn best_cell(
         &mut self,
         now: Time,
-        class: &Class,
+        Next { class, tag, .. }: &Next,
         needs: &Option<Arc<Needs>>,
         capacity: fn(Capacity) -> u64,
     ) -> Option<Candidate> {
@@ -148,6 +157,7 @@ impl<S: Source> Client<S> {
             if capacity == 0 {
                 continue;
             }
+            let members = is_member(*tag).then(|| self.room_for_members(*tag, index));
             let cell = &mut self.cells[index];
             let CellLoad { own, others } = cell.load(&self.routes);
             let has_credit = cell.routes(&self.routes).any(Route::has_credit);
@@ -157,12 +167,15 @@ impl<S: Source> Client<S> {
                 && class
                     .preference()
                     .is_some_and(|it| cell.has_any_of(&it.preferred, &self.routes));
-            let rank = |it: Candidate| (!it.is_preferred, it.load, std::cmp::Reverse(it.capacity));
-            let candidate = Candidate { index, capacity, load, own, is_preferred };
+            let rank = |it: Candidate| {
+                (it.members == Some(0), !it.is_preferred, it.load, std::cmp::Reverse(it.capacity))
+            };
+            let candidate = Candidate { index, capacity, load, own, is_preferred, members };
             if best.is_none_or(|best| rank(candidate) < rank(best)) {
                 best = Some(candidate);
             }
-            compared += usize::from(has_credit && class.preference().is_none());
+            compared +=
+                usize::from(has_credit && class.preference().is_none() && members != Some(0));
             if compared == COMPARED {
                 break;
             }

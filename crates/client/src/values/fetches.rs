@@ -64,6 +64,11 @@ impl Fetches {
         self.wanted.remove(&tag);
     }
 
+    /// The tags of the values that are wanted.
+    pub(crate) fn wanted(&self) -> impl Iterator<Item = u64> {
+        self.wanted.keys().copied()
+    }
+
     /// The first value that is wanted, of those whose tags are `least` or more.
     pub(crate) fn first_from(&self, least: u64) -> Option<u64> {
         self.wanted.range(least..).next().map(|(&tag, _)| tag)

@@ -4,7 +4,7 @@ use spadger_client::{Client, ClientConfig};
 use spadger_core::{NodeId, PoolId, Span, TenantId, seeded};
 use spadger_machine::Input;
 use spadger_wire::{
-    Abilities, CellName, CellSummary, FromClient, ListedCell, Message, Needs, Profile, Role,
+    Abilities, CellName, CellSummary, FromClient, Gang, ListedCell, Message, Needs, Profile, Role,
     Status, ToClient,
 };
 
@@ -177,4 +177,18 @@ fn workers_of_two_homes() {
     t.note("Only when both have vouched is the task known not to have started.");
     t.hear(c.peer, adopted);
     t.check("workers_of_two_homes");
+}
+
+#[test]
+fn a_cell_is_sent_no_more_members_than_it_could_hold() {
+    let (mut t, ..) = two_cells();
+    let mut gang = terms(0);
+    gang.class = gang.class.with_needs(|needs| {
+        needs.gang = Some(Gang::new(2, true));
+        needs.preferred = vec![("name".into(), "wa".into())];
+    });
+    t.note("Both members prefer the worker of a, which has room. But they may not share it.");
+    submit(&mut t, gang, 0..1);
+    t.wait(Span::ZERO);
+    t.check("gang_over_cells");
 }

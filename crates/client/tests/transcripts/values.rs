@@ -74,3 +74,20 @@ fn a_producer_waits_for_room_and_in_the_end_does_without() {
     t.wait(Span::secs(1));
     t.check("no_room");
 }
+
+#[test]
+fn a_value_that_is_to_be_fetched_is_not_made_again_only_to_wait_for_room() {
+    let mut t = start();
+    let s1 = scheduler(&mut t, "s1");
+    submit(&mut t, keeping(1, None), 0..1);
+    keep(&mut t, s1, W1, 7);
+    wish(&mut t, 0, ValueWish::Fetch);
+    t.hear(s1.peer, ToClient::Chunk(Chunk { number: 1, content: Err(ChunkFault::Lacking) }));
+    for status in [Status::NoRoom, Status::Unplaced, Status::NoRoom] {
+        let ids = submitted(&mut t);
+        t.hear(s1.peer, outcomes(s1.attachment, &ids, status));
+    }
+    t.note("The fetch waits for this very task, so it will free nothing.");
+    t.wait(Span::secs(1));
+    t.check("no_room_to_remake");
+}

@@ -1,6 +1,7 @@
 //! Random fleets under random faults, then healing, and a demand that everything finishes.
 //!
-//! `SEEDS=17` replays one trial, and `SEEDS=0..100000` runs many.
+//! `SEEDS=17` replays one trial, and prints each host's state if it is stuck,
+//! and `SEEDS=0..100000` runs many.
 
 use std::ops::Range;
 use std::panic::catch_unwind;
@@ -30,6 +31,24 @@ fn would_strand_a_worker(rig: &mut Rig, dying: u32) -> bool {
     let has_met_one =
         |host| rig.cluster.peek(host).is_some_and(|node| node.schedulers().len() == 1);
     is_sole_seed && has_others && workers.any(has_met_one)
+}
+
+/// Whether a partition could leave a quota with two lenders. That takes several cells, and either two
+/// schedulers of one that take each other for dead, or cells that have yet to meet.
+fn splits_lenders(rig: &Rig, steps: &[(Span, Step)]) -> bool {
+    let is_scheduler = |host: u32| rig.schedulers().contains(&host);
+    let mut have_met_by = Span::ZERO;
+    let mut is_split = false;
+    for (at, step) in steps {
+        match *step {
+            Step::Start(host) if is_scheduler(host) => have_met_by = *at + Span::millis(500),
+            Step::Cut(a, b) if a != b && is_scheduler(a) && is_scheduler(b) => {
+                is_split |= rig.cell_of(a) == rig.cell_of(b) || *at < have_met_by;
+            }
+            _ => {}
+        }
+    }
+    is_split && rig.layout.cells > 1
 }
 
 /// Each pause of a host, until it is next resumed.
@@ -90,7 +109,7 @@ fn trial(seed: u64, flaw: Flaw) -> Result<(), String> {
             add_gangs(rng, &rig, &mut steps);
         }
         if rng.random_bool(0.3) {
-            rig.set_quota(random_quota(rng), is_calm);
+            rig.set_quota(random_quota(rng), is_calm && !splits_lenders(&rig, &steps));
         }
     }
     if weather == Weather::Sickness || (weather == Weather::Anything && rng.random_bool(0.3)) {
@@ -101,9 +120,13 @@ fn trial(seed: u64, flaw: Flaw) -> Result<(), String> {
         rig.watch_for_idle_room();
     }
     let pauses = pauses_in(&steps);
-    let mut has_stranded_worker = false;
+    let (mut has_stranded_worker, mut was_fleet_gone) = (false, false);
     for (at, step) in steps {
-        rig.run_for(at - std::mem::replace(&mut clock, at));
+        let gap = at - std::mem::replace(&mut clock, at);
+        rig.run_for(gap);
+        // A scheduler that was to start while it still drained stays down, and may have been the last.
+        was_fleet_gone |=
+            gap > LONGEST_OUTAGE && rig.schedulers().all(|it| rig.cluster.peek(it).is_none());
         if replaying {
             println!("{at} {step:?}");
         }
@@ -150,8 +173,18 @@ fn trial(seed: u64, flaw: Flaw) -> Result<(), String> {
         rig.hosts().for_each(|host| rig.start(host));
         rig.audit().is_settled()
     };
-    rig.run_until(Span::secs(900), LOOK_EVERY, heal);
-    rig.finish(matches!(weather, Weather::Schedulers | Weather::Drains) && !has_stranded_worker)?;
+    let took = rig.run_until(Span::secs(900), LOOK_EVERY, heal);
+    if took.is_none() && replaying {
+        for host in rig.hosts() {
+            let actor = rig.cluster.peek(host).map(|node| &node.machine().actor);
+            println!("host {host} is stuck as {actor:?}");
+        }
+    }
+    rig.finish(
+        matches!(weather, Weather::Schedulers | Weather::Drains)
+            && !has_stranded_worker
+            && !was_fleet_gone,
+    )?;
 
     let Layout { schedulers, workers, slots, grace, .. } = rig.layout;
     match weather {
@@ -163,7 +196,7 @@ fn trial(seed: u64, flaw: Flaw) -> Result<(), String> {
         Weather::Away => away::check(&rig),
         Weather::Sickness => rig.audit().check_sickness_is_contained(),
         Weather::Queue => check_oldest_first(&rig.audit(), &pauses),
-        _ if grace < LONGEST_OUTAGE => Ok(()),
+        _ if grace < LONGEST_OUTAGE || was_fleet_gone => Ok(()),
         _ => rig.audit().check_losses_have_a_cause(),
     }
 }
@@ -192,7 +225,10 @@ fn every_promise_holds_under_random_faults() {
 
 #[test]
 fn gangs_end_beside_a_quota_an_empty_cell_or_a_shunned_worker() {
-    for seed in [1181, 1190, 1398, 1904, 2246, 3353, 15002] {
+    for seed in [
+        1181, 1190, 1398, 1904, 2246, 3353, 5470, 14685, 15002, 25461, 40736, 49923, 59398, 67365,
+        75566,
+    ] {
         assert_eq!(trial(seed, Flaw::None), Ok(()), "seed {seed}");
     }
 }
@@ -200,6 +236,20 @@ fn gangs_end_beside_a_quota_an_empty_cell_or_a_shunned_worker() {
 #[test]
 fn a_capped_tenant_s_asks_and_grants_do_not_thwart_each_other() {
     for seed in [9530, 9708, 10939] {
+        assert_eq!(trial(seed, Flaw::None), Ok(()), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_quota_holds_when_a_new_scheduler_follows_a_draining_one() {
+    for seed in [102_557, 108_378] {
+        assert_eq!(trial(seed, Flaw::None), Ok(()), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_fetch_does_not_keep_its_own_value_waiting_for_room() {
+    for seed in [18068, 22691] {
         assert_eq!(trial(seed, Flaw::None), Ok(()), "seed {seed}");
     }
 }

@@ -1,8 +1,9 @@
 //! Gangs: their checker, and that they neither deadlock nor starve.
 
 use rand::RngExt;
+use rand::seq::IndexedRandom;
 use spadger_client::Terms;
-use spadger_core::{Rng, Span, Time};
+use spadger_core::{Rng, Span, Time, seeded};
 use spadger_wire::{Gang, Status};
 
 use crate::audit::{Audit, Record};
@@ -112,5 +113,25 @@ fn a_gang_that_needs_the_whole_fleet_is_not_starved_by_a_backlog_of_long_tasks()
         let has_ended = |rig: &mut Rig| rig.audit().tasks[tag].outcome.is_some();
         assert!(rig.run_until(Span::secs(400), Span::secs(1), has_ended).is_some());
         assert!(!rig.audit().is_settled());
+    }
+}
+
+#[test]
+fn gangs_and_wide_tasks_of_any_priority_share_a_fleet_without_stalling() {
+    for (priority, seed) in (-1..=1).flat_map(|it| (0..30).map(move |seed| (it, seed))) {
+        let layout = Layout { clients: 2, one_key: seed % 2 == 0, seed, ..Layout::default() };
+        let (mut rig, rng) = (Rig::running(layout), &mut seeded(seed, 0));
+        let mut wide = Terms { class: terms(0).class.with_needs(|it| it.slots = 2), ..terms(0) };
+        wide.class.placement.priority = priority;
+        for _ in 0..12 {
+            let terms = [gang(8), wide.clone(), terms(0)].choose(rng).unwrap().clone();
+            let works = sleeps(rng.random_range(1..4), rng.random_range(1..50));
+            rig.submit_from(rng.random_range(rig.clients()), terms, works);
+            rig.run_for(Span::millis(rng.random_range(0..20)));
+        }
+        // A gang that has stalled lets go only after 10 s.
+        let took = rig.run_until(Span::secs(9), Span::millis(10), |rig| rig.audit().is_settled());
+        assert!(took.is_some(), "priority {priority}, {layout:?}");
+        rig.finish(true).unwrap();
     }
 }

@@ -14,6 +14,8 @@ use crate::audit::{Audit, Record};
 pub(crate) const LOOK_EVERY: Span = Span::millis(250);
 /// The promised second, and the time to greet a worker over the slowest network.
 const LONGEST_WAIT: Span = Span::millis(1250);
+/// A task that has data starts only once that has come, which takes several more round trips.
+const LONGEST_LOAD: Span = Span::millis(500);
 /// Tasks that are sent or started within this time of each other may go in either order.
 const SAME_TIME: Span = Span::millis(400);
 
@@ -44,8 +46,11 @@ impl IdleRoom {
                 }
             }
         }
-        if let Some(((tag, host), since)) = self.0.iter().find(|&(_, &it)| now - it > LONGEST_WAIT)
-        {
+        let is_late = |&(&(tag, _), &since): &(&(usize, u32), &Time)| {
+            let has_data = audit.tasks[tag].terms.class.data.is_some();
+            now - since > LONGEST_WAIT + if has_data { LONGEST_LOAD } else { Span::ZERO }
+        };
+        if let Some(((tag, host), since)) = self.0.iter().find(is_late) {
             let task = &audit.tasks[*tag];
             let finding = format!(
                 "task {tag} has waited since {since:?} beside room on host {host}: {task:?}"

@@ -135,3 +135,9 @@ impl Source for Script {
         (has_room && has_job || !self.graphs.wishes.is_empty()).then_some(Time::ZERO)
     }
 }
+
+impl std::fmt::Debug for Script {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Script").field("jobs", &self.jobs).finish_non_exhaustive()
+    }
+}

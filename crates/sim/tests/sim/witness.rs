@@ -316,3 +316,9 @@ impl Executor for Witness {
         if is_due { Some(Time::ZERO) } else { self.timed.deadline() }
     }
 }
+
+impl std::fmt::Debug for Witness {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Witness").field("host", &self.host).finish_non_exhaustive()
+    }
+}

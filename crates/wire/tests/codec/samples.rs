@@ -226,6 +226,7 @@ fn delivery() -> Vec<Frame> {
             forgetful: vec![NodeId(13)],
         }),
         frame(ToWorker::Farewell),
+        frame(ToWorker::Leaving),
         frame(ToWorker::Reclaim(attachment)),
         frame(ToWorker::Probe(probe(Lead::None))),
     ];
@@ -327,6 +328,7 @@ fn sharing() -> Vec<Frame> {
         keeps: amounts.clone(),
         next: amounts.clone(),
         wants: amounts.clone(),
+        gathering: Some((Default::default(), amounts.clone())),
     };
     let holding = Holding {
         tenant,
