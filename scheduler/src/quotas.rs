@@ -20,7 +20,7 @@ use std::sync::Arc;
 use rand::RngExt;
 use spadger_core::{NodeId, Rng, TaskId, TenantId, Time, earliest};
 use spadger_machine::{Outbox, Peer};
-use spadger_wire::{Amounts, Ballot, Class, Holding, Lending, Quota, Task};
+use spadger_wire::{Amounts, Ballot, Class, Holding, Lending, Quota, Standing, Task};
 
 use self::count::Count;
 use self::gate::Gate;
@@ -109,6 +109,13 @@ impl Quotas {
     pub(crate) fn hear_holding(&mut self, now: Time, worker: Peer, holding: &Holding) {
         if let Some(steward) = self.stewards.get_mut(&holding.tenant) {
             steward.count.hear(now, worker, holding);
+        }
+    }
+
+    /// Notes that a gang has some of its members held, in any cell.
+    pub(crate) fn note_holds(&mut self, now: Time, tenant: TenantId, gang: Standing) {
+        if let Some(steward) = self.stewards.get_mut(&tenant) {
+            steward.gate.note_holds(now, gang);
         }
     }
 

@@ -165,8 +165,8 @@ impl<E: Executor> Worker<E> {
                 }
             }
             ToWorker::Go(go) => dispatcher.go(now, &go, custody.ledger_mut()),
-            ToWorker::Challenge { tenant, class } => {
-                dispatcher.challenge(now, tenant, &class, out)?
+            ToWorker::Challenge { tenant, class, has_holds } => {
+                dispatcher.challenge(now, tenant, &class, has_holds, out)?
             }
             ToWorker::Audit { tenant, ballot } => dispatcher.audit(now, from, tenant, ballot),
             ToWorker::Leaving => dispatcher.stewards.note_leaving(from),

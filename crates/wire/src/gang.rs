@@ -45,8 +45,8 @@ pub enum HoldNote {
         /// A port that is free on its host.
         port: u16,
     },
-    /// Its room is wanted: by a senior gang or a task of a higher priority, or because its worker is
-    /// leaving. Only its client can give that up, since `Go` may be on its way.
+    /// Its room is wanted: by a senior gang, by a task that may not wait for it, or because its worker
+    /// is leaving. Only its client can give that up, since `Go` may be on its way.
     Wanted,
     /// Answers `Go`.
     Started,

@@ -115,8 +115,8 @@ pub enum FromClient {
     Rate { worker: NodeId, kind: WorkKind, slowness: Option<Slowness> },
     /// For the worker that holds these members of a gang.
     Go { worker: NodeId, go: Box<Go> },
-    /// A gang whose members are of this class lacks some, which a junior gang may be keeping out.
-    Challenge(Class),
+    /// A gang whose members are of this class lacks some, which something may be keeping out.
+    Challenge { class: Class, has_holds: bool },
 }
 
 /// From a scheduler to a client.
@@ -283,8 +283,9 @@ pub enum ToWorker {
     },
     /// Start these members of a gang.
     Go(Box<Go>),
-    /// Tell any junior gangs that keep a member of this class out that their room is wanted.
-    Challenge { tenant: TenantId, class: Class },
+    /// A gang lacks members of this class. End any wait here that is in its way, and waits for it in turn.
+    /// Unless it `has_holds`, that can only be for its tenant's quota.
+    Challenge { tenant: TenantId, class: Class, has_holds: bool },
     /// Keep to the sender as the tenant's steward, unless another has a higher ballot. `Holding` answers it.
     Audit { tenant: TenantId, ballot: Ballot },
     /// The sender is draining, so its clients go to another scheduler whether or not that has every worker.

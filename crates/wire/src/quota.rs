@@ -89,7 +89,7 @@ pub struct LoanRequest {
     pub next: Amounts,
     /// The loan with which all could.
     pub wants: Amounts,
-    /// The first of the gangs that wait there and may hold some of the quota already, and the loan with
+    /// The first of the gangs that wait there and hold some of the quota already, and the loan with
     /// which all its members there could be held.
     pub gathering: Option<(Standing, Amounts)>,
 }

@@ -10,7 +10,7 @@
 use std::collections::BTreeMap;
 
 use rand::RngExt;
-use spadger_core::{NodeId, PoolId, Rng, Span};
+use spadger_core::{NodeId, PoolId, Rng, Span, Time};
 use spadger_machine::{Outbox, Peer, Violation};
 use spadger_wire::{Class, Runner, Slowness, ToWorker, Verdict, WorkKind};
 
@@ -178,15 +178,20 @@ impl Books {
     /// Passes a gang's challenge on to the workers that could run its members.
     pub(crate) fn challenge(
         &mut self,
+        now: Time,
         client: Peer,
         class: Class,
+        has_holds: bool,
         out: &mut Outbox,
     ) -> Result<(), Violation> {
         check_rights(&class, self.tenant_of(client))?;
         let tenant = self.tenant_of(client).id;
+        if let Some(standing) = class.standing().filter(|_| has_holds) {
+            self.quotas.note_holds(now, tenant, standing);
+        }
         let shape = self.workers.shape_of(&class.without_preference());
         for &worker in self.workers.candidates(&shape).iter() {
-            out.send(worker, ToWorker::Challenge { tenant, class: class.clone() });
+            out.send(worker, ToWorker::Challenge { tenant, class: class.clone(), has_holds });
         }
         Ok(())
     }

@@ -19,6 +19,8 @@ use crate::batch::{Age, AttachmentKey, UnboundBatch, discard};
 
 /// By then, every worker that could run them has been probed.
 const STUCK_AFTER: Span = Span::millis(300);
+/// A gang that has holds says so every second, for as long as it lacks members.
+const HOLDS_LAST: Span = Span::secs(2);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct QueueKey {
@@ -33,6 +35,8 @@ pub(super) struct Gate {
     queues: BTreeMap<QueueKey, Queue>,
     /// How many turns have been given.
     turns: u64,
+    /// The gangs that have holds, each with when it last said so.
+    holders: BTreeMap<Standing, Time>,
 }
 
 #[derive(Debug)]
@@ -77,7 +81,7 @@ pub(super) struct Demand {
     pub(super) next: Amounts,
     /// The same, with the tasks of every queue that is not stuck, at least as far as they fill the quota.
     pub(super) all: Amounts,
-    /// The first gang that has stragglers here, and what those take.
+    /// The first gang that has holds, and stragglers here, and what those take.
     pub(super) gathering: Option<(Standing, Amounts)>,
 }
 
@@ -137,12 +141,17 @@ impl Gate {
         }
     }
 
+    pub(super) fn note_holds(&mut self, now: Time, gang: Standing) {
+        self.holders.insert(gang, now);
+    }
+
     pub(super) fn close(&mut self, key: AttachmentKey) {
         self.queues.retain(|its, _| its.key != key);
     }
 
     /// Forgets the tasks that have been granted or cancelled since they were let through.
     pub(super) fn review(&mut self, now: Time, is_waiting: &dyn Fn(AttachmentKey, TaskId) -> bool) {
+        self.holders.retain(|_, said_at| now - *said_at < HOLDS_LAST);
         self.queues.retain(|QueueKey { key, .. }, queue| {
             queue.let_through.retain_mut(|run| {
                 while run.ids.pop_front_if(|id| !is_waiting(*key, *id)).is_some() {}
@@ -161,8 +170,7 @@ impl Gate {
         released: &mut Vec<UnboundBatch>,
     ) {
         let mut taken = self.let_through(|queue| !queue.is_stuck);
-        let mut taken_by_gangs: Vec<_> =
-            self.queues.values().flat_map(Queue::members_let_through).collect();
+        let mut taken_by_gangs = by_gang(self.queues.values().flat_map(Queue::runs_let_through));
         let mut queues =
             Vec::from_iter(self.queues.iter_mut().filter(|(_, queue)| !queue.is_stuck));
         loop {
@@ -181,10 +189,9 @@ impl Gate {
                 let room = room(&queue.quota).less(&gathered);
                 let room = match queue.waiting[0].urgency() {
                     Urgency::Ordinary => room.less(&taken),
-                    Urgency::Straggler(own) => {
-                        let ahead = taken_by_gangs.iter().filter(|(other, _)| *other <= own);
-                        ahead.fold(room, |room, (_, amounts)| room.less(amounts))
-                    }
+                    Urgency::Straggler(own) => taken_by_gangs
+                        .range(..=own)
+                        .fold(room, |room, (_, amounts)| room.less(amounts)),
                 };
                 let fitting = room.times(&Amounts::of(class, 1));
                 if fitting < least {
@@ -197,7 +204,9 @@ impl Gate {
                 let batch = queue.take(now, key.key, most);
                 let amounts = Amounts::of(&batch.class, batch.tasks.len() as u64);
                 taken += &amounts;
-                taken_by_gangs.extend(batch.class.standing().map(|standing| (standing, amounts)));
+                if let Some(standing) = batch.class.standing() {
+                    *taken_by_gangs.entry(standing).or_default() += &amounts;
+                }
                 released.push(batch);
                 self.turns += 1;
                 (queue.last_turn, served) = (self.turns, Some(priority));
@@ -236,11 +245,16 @@ impl Gate {
     }
 
     fn gathering(&self) -> Option<(Standing, Amounts)> {
-        let mut gangs = BTreeMap::<_, Amounts>::new();
-        for (standing, amounts) in self.queues.values().flat_map(Queue::stragglers) {
-            *gangs.entry(standing).or_default() += &amounts;
+        if self.holders.is_empty() {
+            return None;
         }
-        gangs.pop_first()
+        let stragglers = self.queues.values().flat_map(Queue::stragglers);
+        by_gang(
+            stragglers.filter(|(class, _)| {
+                class.standing().is_some_and(|it| self.holders.contains_key(&it))
+            }),
+        )
+        .pop_first()
     }
 
     /// When a queue's tasks will be stuck, and leave their room to others.
@@ -258,6 +272,17 @@ impl Gate {
     }
 }
 
+/// What each gang's members take, of these runs of tasks.
+fn by_gang<'a>(runs: impl Iterator<Item = (&'a Class, usize)>) -> BTreeMap<Standing, Amounts> {
+    let mut gangs = BTreeMap::<_, Amounts>::new();
+    for (class, tasks) in runs {
+        if let Some(standing) = class.standing() {
+            *gangs.entry(standing).or_default() += &Amounts::of(class, tasks as u64);
+        }
+    }
+    gangs
+}
+
 impl Queue {
     fn rank(&self, key: &QueueKey) -> (Urgency, Reverse<Priority>, u64) {
         (self.waiting[0].urgency(), Reverse(key.shape.placement.priority), self.last_turn)
@@ -271,22 +296,17 @@ impl Queue {
         (&first.class, whole.map_or(1, |gang| gang.size.into()))
     }
 
-    /// The runs of gangs' members that have been let through, each with its standing.
-    fn members_let_through(&self) -> impl Iterator<Item = (Standing, Amounts)> {
-        self.let_through.iter().filter_map(|run| {
-            Some((run.class.standing()?, Amounts::of(&run.class, run.ids.len() as u64)))
-        })
+    /// The class of each run of tasks that has been let through, and how many it has.
+    fn runs_let_through(&self) -> impl Iterator<Item = (&Class, usize)> {
+        self.let_through.iter().map(|run| (&run.class, run.ids.len()))
     }
 
-    /// Its stragglers, whether they wait or have been let through.
-    fn stragglers(&self) -> impl Iterator<Item = (Standing, Amounts)> {
-        let waiting = self.waiting.iter().take_while(|it| it.urgency() != Urgency::Ordinary);
-        let runs = waiting.map(|it| (&it.class, it.tasks.len()));
-        let runs = runs.chain(self.let_through.iter().map(|run| (&run.class, run.ids.len())));
-        runs.filter_map(|(class, tasks)| match Urgency::of(class, tasks) {
-            Urgency::Straggler(standing) => Some((standing, Amounts::of(class, tasks as u64))),
-            Urgency::Ordinary => None,
-        })
+    /// The same for its stragglers, whether they wait or have been let through.
+    fn stragglers(&self) -> impl Iterator<Item = (&Class, usize)> {
+        let is_straggler =
+            |&(class, tasks): &(&Class, usize)| Urgency::of(class, tasks) != Urgency::Ordinary;
+        let waiting = self.waiting.iter().map(|it| (&it.class, it.tasks.len()));
+        waiting.take_while(is_straggler).chain(self.runs_let_through().filter(is_straggler))
     }
 
     /// A gang's members are never stuck, since the others already hold room that is no use without them.

@@ -5,7 +5,7 @@
 //! turn. Nothing is lent twice: a cell gets its part only as the others say that they have let it go.
 //!
 //! A gang's members may be in several cells, and those that are held keep their part of the quota until
-//! the rest come. So a cell where a gang is gathering is lent that gang's room ahead of the line, the
+//! the rest come. So a cell where such a gang waits is lent that gang's room ahead of the line, the
 //! most senior gang's first.
 //!
 //! A lender stores nothing. When it first hears of a tenant, another may have been lending until then.

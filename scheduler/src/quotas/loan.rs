@@ -21,6 +21,8 @@ const ASK_EVERY: Span = Span::millis(10);
 const ASK_IDLY_EVERY: Span = Span::secs(1);
 /// How long it goes on asking after its tenant's last task, so that the lender need not learn anew.
 const ASK_IDLY_FOR: Span = Span::secs(60);
+/// How long after that task the steward is forgotten. The next one must then hear from every worker.
+const LAPSES_AFTER: Span = Span::secs(3600);
 
 /// The schedulers that could lend.
 #[derive(Debug, Default)]
@@ -145,7 +147,7 @@ impl Loan {
         if is_active {
             self.active_at = now;
         }
-        let claim = self.ballot.filter(|_| !self.has_lapsed(now));
+        let claim = self.ballot.filter(|_| now < self.active_at + ASK_IDLY_FOR);
         let Some((ballot, ring)) = claim.zip(lenders.ring.as_ref()) else {
             return self.ask_at = None;
         };
@@ -188,7 +190,7 @@ impl Loan {
 
     /// Whether the tenant has had no task here for so long that its steward can be forgotten.
     pub(super) fn has_lapsed(&self, now: Time) -> bool {
-        now >= self.active_at + ASK_IDLY_FOR
+        now >= self.active_at + LAPSES_AFTER
     }
 
     pub(super) fn deadline(&self) -> Option<Time> {

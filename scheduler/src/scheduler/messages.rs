@@ -167,7 +167,9 @@ impl Scheduler {
                     out.send(worker, ToWorker::Go(go));
                 }
             }
-            FromClient::Challenge(class) => self.books.challenge(from, class, out)?,
+            FromClient::Challenge { class, has_holds } => {
+                self.books.challenge(now, from, class, has_holds, out)?
+            }
             FromClient::Attach(attachment) => {
                 self.check_tenant(from, attachment)?;
                 self.books.attach(from, attachment)?;

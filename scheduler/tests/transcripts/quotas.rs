@@ -172,7 +172,7 @@ fn a_steward_whose_tenant_has_long_been_idle_is_forgotten() {
     let ballot = claimed(&mut t);
     t.hear(w1, holding(ballot, 0, 0));
     t.hear(ann, FromClient::Close(ANN));
-    t.wait(Span::secs(61));
+    t.wait(Span::secs(3601));
     t.hear(w1, FromWorker::Offer { slots: 1 });
     t.skip_to_here();
     t.note("A new worker is not audited.");

@@ -3,24 +3,28 @@
 //! - A junior gang whose holds are in its way is told that they are wanted.
 //! - A wide task may be gathering the room beside the gang's own holds, and need those too. If that task
 //!   has a higher priority, the holds are wanted. If it has the same, the gang's next member passes it.
-//!   Only a gang that has a hold here may pass, so the task is not passed for ever.
-//! - A capped task that was bound early has its quota while it waits, and a gang may need that. So holds
-//!   that keep it waiting are wanted too.
+//!   That is done only for a gang that has a hold here, so the task is not passed for ever.
+//! - A capped task that was bound early has its quota while it waits, and a gang may need that. So its
+//!   tenant's holds that shut it out are wanted too.
 //! - So are holds beside which nothing runs, if the cache is full of what they and the queued tasks need.
 //!   The gang's next member could never be loaded.
 
 use std::sync::Arc;
 
-use spadger_core::{TenantId, Time};
+use rand::seq::IteratorRandom;
+use spadger_core::{Span, TenantId, Time};
 use spadger_machine::{Outbox, Violation};
 use spadger_wire::{Claim, Class, Flow, FromWorker, Go, Lead, Priority};
 
 use super::{Dispatcher, Standby};
 use crate::Executor;
-use crate::lanes::Lane;
+use crate::lanes::LaneKey;
 use crate::ledger::Ledger;
 use crate::reservations::Reservations;
 use crate::resources::Demand;
+
+/// How long a task waits before holds are wanted for it. By then it would have found any free room elsewhere.
+const SHUT_OUT_AFTER: Span = Span::millis(300);
 
 impl<E: Executor> Dispatcher<E> {
     /// Starts members of a gang.
@@ -36,6 +40,7 @@ impl<E: Executor> Dispatcher<E> {
         now: Time,
         tenant: TenantId,
         class: &Class,
+        has_holds: bool,
         out: &mut Outbox,
     ) -> Result<(), Violation> {
         let priority = class.placement.priority;
@@ -47,11 +52,14 @@ impl<E: Executor> Dispatcher<E> {
         if self.stewards.is_capped(tenant) && !class.attempt.preemptible {
             self.slots.challenge_within(tenant, class);
         }
+        if !has_holds {
+            return Ok(());
+        }
         if self.slots.challenge(class, &demand) {
             // Otherwise the room could go to the next junior gang, of a tenant that has had less.
             self.lanes.put_first(tenant, priority);
         }
-        self.make_way_for_queued();
+        self.make_way_for_queued(now);
         let is_spread = class.gang().is_some_and(|gang| gang.is_spread);
         if self.slots.holds_member_of(class) && !is_spread && self.has_room_for(priority, &demand) {
             if self.loader.as_ref().is_some_and(|loader| loader.lacks_room()) {
@@ -64,13 +72,17 @@ impl<E: Executor> Dispatcher<E> {
     }
 
     /// Wants the holds that shut out the next task of a lane, if that may not wait for their gangs.
-    fn make_way_for_queued(&mut self) {
-        let holds_quota =
-            |lane: &Lane| lane.pinned.slots() > 0 && self.stewards.is_capped(lane.key.tenant());
-        let is_quota_held = self.lanes.iter().any(holds_quota);
-        for lane in self.lanes.iter().filter(|lane| lane.all_queued() > 0) {
-            let gives_way =
-                |class: &Class| is_quota_held || class.placement.priority < lane.key.priority();
+    fn make_way_for_queued(&mut self, now: Time) {
+        for lane in self.lanes.iter() {
+            let arrived = lane.pinned.oldest().or(lane.reservations.front_arrived());
+            if arrived.is_none_or(|at| now - at < SHUT_OUT_AFTER) {
+                continue;
+            }
+            let (tenant, priority) = (lane.key.tenant(), lane.key.priority());
+            let holds_quota = lane.pinned.slots() > 0 && self.stewards.is_capped(tenant);
+            let gives_way = |gang: LaneKey| {
+                gang.priority() < priority || (holds_quota && gang.tenant() == tenant)
+            };
             self.slots.want_holds_for(lane.next_slots(), lane.demand.as_deref(), gives_way);
         }
     }
@@ -105,7 +117,9 @@ impl<E: Executor> Dispatcher<E> {
                 (it.flow, it.task_slots) == (Flow::UNRANKED, claim.slots)
                     && !self.schedulers.is_overdue(it.scheduler)
             };
-            let Some(&found) = lane.reservations.live().find(could_be_member) else { continue };
+            // Reservations do not say which are a gang's. At random, its own soon has a turn.
+            let found = lane.reservations.live().filter(could_be_member).choose(&mut self.rng);
+            let Some(&found) = found else { continue };
             let ask = Reservations { count: 1, ..found };
             lane.reservations.withdraw(ask.scheduler, ask.pool, 1);
             self.schedulers.ask(now, ask, lane);

@@ -7,7 +7,7 @@ use spadger_core::{Span, TenantId, Time};
 use spadger_wire::{Class, Go, HoldNote, Outcome, Status, Task, task_io};
 
 use super::{RunningTask, Slots};
-use crate::lanes::Lanes;
+use crate::lanes::{LaneKey, Lanes};
 use crate::ledger::{AccountKey, Ledger};
 use crate::resources::Demand;
 use crate::{Allocation, Ending, Executor, Membership, Start, Ticket};
@@ -88,26 +88,25 @@ impl<E: Executor> Slots<E> {
         helps
     }
 
-    /// Wants the holds of the gangs that `gives_way` picks, if a task of so many `slots` and this `demand`
+    /// Wants the holds in the lanes that `gives_way` picks, if a task of so many `slots` and this `demand`
     /// could not start beside them even once all that runs has ended.
     pub(crate) fn want_holds_for(
         &mut self,
         slots: u64,
         demand: Option<&Demand>,
-        gives_way: impl Fn(&Class) -> bool,
+        gives_way: impl Fn(LaneKey) -> bool,
     ) {
-        let is_picked = |hold: &Hold| gives_way(&hold.class);
-        let picked = self.holds.values().filter(|hold| is_picked(hold));
-        let held: u64 = picked.map(|hold| u64::from(hold.class.slots())).sum();
+        let is_picked =
+            |ticket: Ticket| self.running[ticket].is_held && gives_way(self.running[ticket].lane);
+        let picked = self.holds.iter().filter(|&(&ticket, _)| is_picked(ticket));
+        let held: u64 = picked.map(|(_, hold)| u64::from(hold.class.slots())).sum();
         let mut free = self.resources.free.clone();
-        for (ticket, holding) in &self.holdings {
-            if !self.holds.get(ticket).is_some_and(is_picked) {
-                free.give_back(holding);
-            }
+        for (_, holding) in self.holdings.iter().filter(|&(&ticket, _)| !is_picked(ticket)) {
+            free.give_back(holding);
         }
         self.gpu_loan.holding().into_iter().for_each(|gpus| free.give_back(gpus));
         if held + slots > self.capacity || demand.is_some_and(|demand| !free.fits(demand)) {
-            self.holds.values_mut().for_each(|hold| hold.is_wanted |= is_picked(hold));
+            self.holds.iter_mut().for_each(|(&ticket, hold)| hold.is_wanted |= is_picked(ticket));
         }
     }
 

@@ -13,6 +13,10 @@ fn class(born: u64) -> Class {
     class
 }
 
+fn challenge(of: Attachment, class: Class) -> ToWorker {
+    ToWorker::Challenge { tenant: of.tenant, class, has_holds: true }
+}
+
 #[test]
 fn members_keep_their_slots_until_go_and_only_their_client_gives_those_up() {
     let (mut t, s1, s2) = worker(2);
@@ -21,9 +25,12 @@ fn members_keep_their_slots_until_go_and_only_their_client_gives_those_up() {
     t.note("They neither start nor time out, and nothing else gets their slots.");
     t.hear(s2, ToWorker::Probe(probe(BOB, 1)));
     t.wait(MS * 10);
-    t.note("A junior gang's challenge does nothing. A senior one's is passed on.");
-    t.hear(s2, ToWorker::Challenge { tenant: BOB.tenant, class: class(3) });
-    t.hear(s2, ToWorker::Challenge { tenant: BOB.tenant, class: class(1) });
+    t.note("A junior gang's challenge does nothing.");
+    t.hear(s2, challenge(BOB, class(3)));
+    t.note("Nor does that of a senior one which has no holds, and only waits for its quota.");
+    t.hear(s2, ToWorker::Challenge { tenant: BOB.tenant, class: class(1), has_holds: false });
+    t.note("With holds, it is passed on.");
+    t.hear(s2, challenge(BOB, class(1)));
     t.hear(s1, ToWorker::Cancel { attachment: ANN, ids: vec![id(1)] });
     t.note("`Go` may come through any scheduler, and more than once.");
     let go = Go { attachment: ANN, members: vec![(id(0), 2)], hosts: vec!["a".into(); 3], port: 1 };
@@ -42,8 +49,8 @@ fn under_a_quota_a_junior_gang_gives_way_to_its_tenants_senior_wherever_there_is
     t.hear(s1, ToWorker::Grant(grant));
     let wide = class(1).with_needs(|needs| needs.slots = 3);
     t.note("The hold is not in the way of another tenant's gang, which would not fit anyway.");
-    t.hear(s1, ToWorker::Challenge { tenant: BOB.tenant, class: wide.clone() });
-    t.hear(s1, ToWorker::Challenge { tenant: ANN.tenant, class: wide });
+    t.hear(s1, challenge(BOB, wide.clone()));
+    t.hear(s1, challenge(ANN, wide));
     t.check("capped_gang");
 }
 
@@ -60,12 +67,14 @@ fn a_wide_task_and_a_gang_do_not_wait_for_each_other() {
     t.hear(s2, ToWorker::Probe(wide(0)));
     t.hear(s1, ToWorker::Probe(probe(ANN, 1)));
     t.note("A gang that has no hold here may not pass it. The one that has may.");
-    t.hear(s1, ToWorker::Challenge { tenant: ANN.tenant, class: class(3) });
-    t.hear(s1, ToWorker::Challenge { tenant: ANN.tenant, class: class(2) });
+    t.hear(s1, challenge(ANN, class(3)));
+    t.hear(s1, challenge(ANN, class(2)));
     t.hear(s1, ToWorker::Grant(Grant { class: class(2), ..grant(ANN, [1], MS) }));
-    t.note("For a wide task of a higher priority, the holds are wanted.");
+    t.note("For a wide task of a higher priority, the holds are wanted once it has waited.");
     t.hear(s2, ToWorker::Probe(Probe { pool: PoolId(1), ..wide(1) }));
-    t.hear(s1, ToWorker::Challenge { tenant: ANN.tenant, class: class(2) });
+    t.hear(s1, challenge(ANN, class(2)));
+    t.wait(MS * 300);
+    t.hear(s1, challenge(ANN, class(2)));
     t.check("gang_and_wide_task");
 }
 
@@ -76,10 +85,11 @@ fn a_hold_is_wanted_if_a_task_that_has_its_quota_waits_behind_it() {
     let capped =
         |index, class| Grant { class, is_capped: true, answers: 0, ..grant(ANN, [index], MS) };
     t.hear(s1, ToWorker::Grant(capped(0, class(2))));
-    t.hear(s1, ToWorker::Challenge { tenant: ANN.tenant, class: class(2) });
+    t.hear(s1, challenge(ANN, class(2)));
     let mut bound_early = Class::default();
     bound_early.placement.policy = Policy::Random;
     t.hear(s1, ToWorker::Grant(capped(1, bound_early)));
-    t.hear(s1, ToWorker::Challenge { tenant: ANN.tenant, class: class(2) });
+    t.wait(MS * 300);
+    t.hear(s1, challenge(ANN, class(2)));
     t.check("gang_and_pinned_task");
 }

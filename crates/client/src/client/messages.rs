@@ -130,11 +130,11 @@ impl<S: Source> Client<S> {
         if self.has_cells && worker.is_none() && attachment == self.routes[from].attachment {
             outcomes.retain(|outcome| !self.try_elsewhere(now, from, outcome));
         }
+        let has_unseen_cells = self.has_unseen_cells();
         let route = &mut self.routes[from];
         route.count_outcomes(now, outcomes.iter().map(|outcome| outcome.output.len()).sum());
         self.ack_at = earliest(self.ack_at, route.ack_at);
         let roster = &self.workers;
-        let has_unseen_cells = self.selection.is_partial();
         let site = worker
             .and_then(|id| Some(Site { id, profile: roster.get(id)?, roster, has_unseen_cells }));
         let table = match adopted_by(&mut self.failovers, from, attachment) {

@@ -110,9 +110,17 @@ impl<S: Source> Client<S> {
             return gangs.stop(number, Fate::Regather);
         }
         let (class, again) = (muster.task.terms.class.in_brief(), now + muster.interval);
-        for cell in &self.cells {
-            if let Some(route) = cell.routes(&self.routes).max_by_key(|route| route.heard()) {
-                out.send(route.peer, FromClient::Challenge(class.clone()));
+        let has_holds = !muster.held_at.is_empty();
+        // Without holds, it could only say what a senior gang of this client says too.
+        let is_senior =
+            |other: &u64| gangs.musters[other].task.terms.class.standing() < class.standing();
+        if has_holds || !gangs.gathering.iter().any(is_senior) {
+            for cell in &self.cells {
+                let hears_most = || cell.routes(&self.routes).max_by_key(|route| route.heard());
+                // Members go to the widest, which is their steward if they have one.
+                if let Some(peer) = cell.widest().or_else(|| hears_most().map(|route| route.peer)) {
+                    out.send(peer, FromClient::Challenge { class: class.clone(), has_holds });
+                }
             }
         }
         gangs.look_at(number, Some(again));

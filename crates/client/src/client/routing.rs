@@ -5,8 +5,8 @@
 //! That share counts only up to 1, so on a full fleet a client spreads its tasks over all its cells,
 //! and has its fair share of each.
 //!
-//! A cell is sent no more of a gang's members than it could hold together. One more would wait there for
-//! the room of the others.
+//! A gang's member goes to a cell that could hold it beside the members that it has been sent, if there
+//! is one. Elsewhere, it would wait for the room of the others.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use spadger_wire::{Abilities, CellName, Class, FromClient, Needs};
 use super::Client;
 use crate::Source;
 use crate::backlog::Next;
-use crate::cell::{Capacity, CellLoad};
+use crate::cell::{Capacity, Cell, CellLoad};
 use crate::gangs::is_member;
 use crate::route::{Quota, Route};
 
@@ -246,6 +246,15 @@ impl<S: Source> Client<S> {
 
     pub(super) fn find_cell(&self, name: &CellName) -> Result<usize, usize> {
         self.cells.binary_search_by_key(&name, |cell| &cell.name)
+    }
+
+    /// Whether there may be cells whose workers it does not know. After a pause, it must learn them again.
+    #[inline]
+    pub(super) fn has_unseen_cells(&self) -> bool {
+        let has_roster = |cell: &Cell| cell.routes(&self.routes).any(Route::has_roster);
+        let listed = self.selection.listed().len();
+        self.selection.is_partial()
+            || (listed > 1 && (self.cells.len() < listed || !self.cells.iter().all(has_roster)))
     }
 
     pub(super) fn has_roster_of(&self, name: &CellName) -> bool {

@@ -248,6 +248,11 @@ fn a_quota_holds_when_a_new_scheduler_follows_a_draining_one() {
 }
 
 #[test]
+fn a_refused_task_waits_for_a_cell_that_its_client_is_rejoining() {
+    assert_eq!(trial(166_699, Flaw::None), Ok(()));
+}
+
+#[test]
 fn a_fetch_does_not_keep_its_own_value_waiting_for_room() {
     for seed in [18068, 22691] {
         assert_eq!(trial(seed, Flaw::None), Ok(()), "seed {seed}");

@@ -176,7 +176,15 @@ fn decode_message(
         {
             return None;
         }
-        Message::FromClient(FromClient::Seek { class, .. } | FromClient::Challenge(class))
+        Message::FromClient(FromClient::Challenge { class, .. })
+        | Message::ToWorker(ToWorker::Challenge { class, .. })
+            if class.gang().is_none() =>
+        {
+            return None;
+        }
+        Message::FromClient(
+            FromClient::Seek { class, .. } | FromClient::Challenge { class, .. },
+        )
         | Message::ToWorker(ToWorker::Challenge { class, .. })
         | Message::ToClient(ToClient::Overdue { class, .. })
             if !class.is_valid() || class.data.is_some() =>
