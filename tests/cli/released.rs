@@ -257,7 +257,10 @@ fn release_0_3s_store_has_its_results_and_its_gang_goes_on() {
         home.start_script(&format!("{fleet} exec spadger keeper --key fleet.key --dir k"));
     keeper.lines_until("keeping jobs");
 
-    assert_has_fields(&script("spadger jobs --all --json").json(), &home.read("jobs.json"));
+    let jobs = wait_until("the keeper has joined", || {
+        Some(script("spadger jobs --all --json").json()).filter(|all| all["jobs"][0].is_object())
+    });
+    assert_has_fields(&jobs, &home.read("jobs.json"));
     script("spadger output retried").assert(0, "a 1\nb 2\n");
     let report = script("spadger report retried").stdout;
     assert!(report.starts_with("2 tasks in") && report.contains("running in vain"), "{report}");

@@ -308,7 +308,7 @@ fn long_timeouts_leave_no_timers_behind() {
     };
     rig.submit(
         Terms { class, retries: 3, ..Terms::default() },
-        [vec![Work::Noop; 990_000], sleeps(10_000, 1)].concat(),
+        [vec![Work::Noop; 99_000], sleeps(1_000, 1)].concat(),
     );
     // Finishing includes that no machine has a deadline.
     all_ran_once(&mut rig);

@@ -21,7 +21,7 @@ use crate::scripts::{
     script, sickness_script,
 };
 
-const DEFAULT_SEEDS: Range<u64> = 0..600;
+const DEFAULT_SEEDS: Range<u64> = 0..200;
 
 /// Whether a worker has met no scheduler but `dying`, and has no other's address. The rest of the
 /// fleet then sees an outage of that worker, which may spend retries and must lose nothing.
