@@ -138,3 +138,16 @@ fn a_draft_that_a_killed_run_has_left_is_removed() {
         .assert(0, ".spadger-mine12 .spadger-used12\n");
     holder.signal(Signal::KILL);
 }
+
+#[test]
+fn a_result_whose_time_is_just_before_its_tasks_start_is_not_replaced_on_resuming() {
+    let home = Home::new();
+    let run = |flags| {
+        let command = "--return res 'mkdir res; echo {} > res/all' ::: first second";
+        home.script(&format!("spadger run -j1 --joblog log {flags} {command}"))
+    };
+    run("").assert(1, "");
+    home.script("touch -d @$(awk 'NR == 2 { printf \"%.3f\", $3 - 1 }' log) res/all").assert(0, "");
+    run("--resume-failed").assert(1, "").assert_says("the result of task 1");
+    assert_eq!(home.read("res/all"), "first\n");
+}

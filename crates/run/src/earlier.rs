@@ -3,12 +3,16 @@
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use spadger_core::counted;
 
 use crate::Item;
 use crate::file_paths::{ResultPaths, path_key};
+
+/// How far a file's time may be behind the moment when it was written. The kernel's is a tick behind, and
+/// some file systems round it down to an even second.
+const FILE_TIME_LAG: Duration = Duration::from_secs(2);
 
 /// The thread that reads the input adds to it.
 #[derive(Clone)]
@@ -56,7 +60,11 @@ impl EarlierTasks {
         let found = self.lock();
         let is_new = || {
             let modified = target.metadata().and_then(|file| file.modified());
-            modified.is_ok_and(|at| found.since.is_some_and(|since| at >= since))
+            modified.is_ok_and(|at| {
+                found.since.is_some_and(|since| {
+                    since.duration_since(at).unwrap_or_default() <= FILE_TIME_LAG
+                })
+            })
         };
         let task = |path| found.returned.get(&path_key(path)).copied();
         task(target).or_else(|| task(root).filter(|_| is_new()))
